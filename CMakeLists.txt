@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(funcol VERSION 0.0.0 DESCRIPTION "Functional collectives over a device mesh" LANGUAGES CXX)
+
+option(FUNCOL_BUILD_TOOLS "Build the funcol command" ${PROJECT_IS_TOP_LEVEL})
+option(FUNCOL_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(FUNCOL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
+set(FUNCOL_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/Targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+find_package(spdlog REQUIRED)
+
+add_library(funcol)
+add_library(funcol::funcol ALIAS funcol)
+set_target_properties(funcol PROPERTIES LINKER_LANGUAGE CXX)
+target_compile_features(funcol PUBLIC cxx_std_20)
+target_link_libraries(funcol PUBLIC ${FUNCOL_PUBLIC_LIBRARIES} PRIVATE ${FUNCOL_PRIVATE_LIBRARIES})
+
+add_subdirectory(process_group)
+add_subdirectory(funcol)
+add_subdirectory(mesh)
+
+if(FUNCOL_BUILD_TOOLS)
+  add_subdirectory(tools)
+endif()
+if(FUNCOL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,141 @@
+// Each call's options. They are aggregates that only ever grow at the end, so name the fields:
+// {.timeout = absl::Seconds(5)}. The fields that they share:
+//   timeout       How long the call may stand still waiting for other ranks; the group's if unset.
+//   stream        On a GPU, inputs are read after the work already on this stream.
+//   check_first   On a GPU, check that the ranks agree before launching. The host always does.
+//   reproducible  Fold terms left to right by group rank. Shared memory always does.
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "funcol/process_group/device.h"
+
+namespace funcol {
+
+struct AllReduceOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  bool reproducible = false;
+};
+
+struct ReduceOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  bool reproducible = false;
+};
+
+struct ReduceScatterOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  bool reproducible = false;
+};
+
+struct AllGatherOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  // Lets the ranks' lengths along the dim differ; they tell each other. Set it on every rank.
+  bool uneven = false;
+  // Each rank's length, where known. It implies `uneven`, and fixes the result's shape at once.
+  std::vector<int64_t> sizes = {};
+};
+
+struct GatherOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  // As in AllGatherOptions.
+  bool uneven = false;
+  std::vector<int64_t> sizes = {};
+};
+
+struct AllToAllOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  // The shape that each rank will send here, where known. It fixes the result's shapes at once.
+  std::vector<std::vector<int64_t>> output_shapes = {};
+};
+
+struct AllToAllSingleOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  // Rows for each rank; equal parts if empty. If one rank gives splits, all must give some.
+  std::vector<int64_t> input_splits = {};
+  // Rows from each rank, where known. It fixes the result's shape at once.
+  std::vector<int64_t> output_splits = {};
+};
+
+struct ScatterOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+struct BroadcastOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+struct PermuteOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+struct BarrierOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+struct AllReduceCoalescedOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  bool reproducible = false;
+};
+
+struct AllGatherCoalescedOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+struct ReduceScatterCoalescedOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  bool reproducible = false;
+};
+
+struct SendOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+struct RecvOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  // Where the result is to live.
+  Device device = {};
+};
+
+struct ExchangeOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+}  // namespace funcol

@@ -1,0 +1,43 @@
+// Calls that involve only their peers. They match in order for each pair of ranks, apart from the
+// group's collectives, and both ends must name the same shape and dtype. A rank may be its own peer.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "funcol/future.h"
+#include "funcol/group.h"
+#include "funcol/operand.h"
+#include "funcol/options.h"
+#include "funcol/process_group/source_location.h"
+#include "funcol/tensor.h"
+
+namespace funcol {
+
+// Finishes only once the matching recv has been called.
+Future<void> send(Operand x, int destination, const Group& group, const SendOptions& options = {},
+                  SourceLocation where = SourceLocation::current());
+
+Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
+                    const RecvOptions& options = {},
+                    SourceLocation where = SourceLocation::current());
+
+struct Send {
+  Operand tensor;
+  int destination = 0;
+};
+
+struct Recv {
+  std::vector<int64_t> shape;
+  DType dtype = DType::kFloat32;
+  int source = 0;
+  Device device = {};
+};
+
+// Sends and receives that proceed together, so that their order cannot deadlock. Gives one tensor
+// for each of `recvs`, once the sends have finished too. If one is refused, all are.
+Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<Recv>& recvs,
+                                     const Group& group, const ExchangeOptions& options = {},
+                                     SourceLocation where = SourceLocation::current());
+
+}  // namespace funcol

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "funcol/process_group/allocator.h"
+#include "funcol/process_group/detail/ref.h"
+#include "funcol/process_group/device.h"
+#include "funcol/process_group/dtype.h"
+
+namespace funcol {
+namespace detail {
+struct TensorState;
+struct TensorAccess;
+void retain(TensorState* state);
+void release(TensorState* state);
+}  // namespace detail
+
+// A shape, or strides in elements. It does not own them: write {4, 8}, or pass a vector.
+using Dims = absl::Span<const int64_t>;
+
+inline constexpr int kMaxDims = 32;
+
+struct TensorOptions {
+  Device device = {};
+  Stream stream = {};
+  // funcol's own if unset, whose memory the host's other ranks can read in place.
+  std::shared_ptr<Allocator> allocator = {};
+};
+
+struct BlobOptions {
+  // In elements, of any sign. Row-major if empty.
+  std::vector<int64_t> strides = {};
+  Device device = {};
+  // Runs once, on any thread, when funcol no longer needs the memory; not if from_blob fails.
+  std::function<void()> deleter = {};
+};
+
+// A value with a shape, strides, a dtype and a device. Copies and views share storage, but writing
+// one tensor never changes another. Threads may share a Tensor as they may share an int.
+// A negative dim counts from the end. Bad arguments give kInvalidArgument.
+class Tensor {
+ public:
+  // A meta tensor of shape [0]. A moved-from tensor is the same.
+  Tensor() = default;
+
+  // Row-major and not initialised.
+  static absl::StatusOr<Tensor> empty(Dims shape, DType dtype, const TensorOptions& options = {});
+  static absl::StatusOr<Tensor> zeros(Dims shape, DType dtype, const TensorOptions& options = {});
+  // A host tensor with a copy of row-major `values`: from_values<float>({1, 2, 3, 4}, {2, 2}).
+  template <Element T>
+  static absl::StatusOr<Tensor> from_values(absl::Span<const T> values, Dims shape) {
+    return copy_of(values.data(), static_cast<int64_t>(values.size()), shape, kDTypeOf<T>);
+  }
+  // Borrows `data`, which funcol never writes and no result aliases. Leave it unchanged until each
+  // call that was given it has finished, or until the deleter has run.
+  static absl::StatusOr<Tensor> from_blob(const void* data, Dims shape, DType dtype,
+                                          BlobOptions options = {});
+  // A shape and dtype with no storage, for ranks whose data a call does not read.
+  static absl::StatusOr<Tensor> meta(Dims shape, DType dtype, Device device = {});
+
+  // Both are good until this tensor is destroyed, assigned or written.
+  Dims shape() const;
+  Dims strides() const;
+  int ndim() const;
+  int64_t numel() const;
+  int64_t nbytes() const;
+  DType dtype() const;
+  Device device() const;
+  bool is_meta() const;
+  bool is_borrowed() const;
+  bool is_contiguous() const;
+
+  // The elements of a contiguous host tensor whose dtype is T's.
+  template <Element T>
+  absl::StatusOr<absl::Span<const T>> values() const& {
+    if (absl::Status status = check_readable(kDTypeOf<T>); !status.ok()) return status;
+    return absl::Span<const T>(static_cast<const T*>(data()), static_cast<size_t>(numel()));
+  }
+  // The elements for writing, row-major. Copies first if anything else holds the storage or if the
+  // tensor is not contiguous, and refuses borrowed memory. The span is good until this tensor is
+  // next copied, viewed or passed to a call.
+  template <Element T>
+  absl::StatusOr<absl::Span<T>> mutable_values() & {
+    if (absl::Status status = make_host_writable(kDTypeOf<T>); !status.ok()) return status;
+    return absl::Span<T>(static_cast<T*>(const_cast<void*>(data())), static_cast<size_t>(numel()));
+  }
+  // The same two, for code that handles any dtype.
+  absl::StatusOr<absl::Span<const std::byte>> bytes() const&;
+  absl::StatusOr<absl::Span<std::byte>> mutable_bytes() &;
+
+  // A span of a temporary would dangle.
+  template <Element T>
+  void values() const&& = delete;
+  template <Element T>
+  void mutable_values() && = delete;
+  void bytes() const&& = delete;
+  void mutable_bytes() && = delete;
+
+  // A row-major copy of a host tensor's elements, whatever its strides.
+  template <Element T>
+  absl::StatusOr<std::vector<T>> to_vector() const {
+    const absl::StatusOr<Tensor> dense = contiguous();
+    if (!dense.ok()) return dense.status();
+    const absl::StatusOr<absl::Span<const T>> elements = dense->template values<T>();
+    if (!elements.ok()) return elements.status();
+    return std::vector<T>(elements->begin(), elements->end());
+  }
+
+  // The first element, on any device. Null for a meta tensor, and may be for an empty one.
+  const void* data() const;
+  // As mutable_values, on any device.
+  absl::StatusOr<void*> mutable_data() &;
+
+  // Views.
+  absl::StatusOr<Tensor> narrow(int dim, int64_t start, int64_t length) const;
+  // Every `step`-th index of [start, stop), where 0 <= start <= stop <= the dim's length.
+  absl::StatusOr<Tensor> slice(int dim, int64_t start, int64_t stop, int64_t step = 1) const;
+  absl::StatusOr<Tensor> select(int dim, int64_t index) const;
+  absl::StatusOr<Tensor> unsqueeze(int dim) const;
+  absl::StatusOr<Tensor> transpose(int first, int second) const;
+  absl::StatusOr<Tensor> permute(absl::Span<const int> dims) const;
+  // Repeats dims of length 1 and adds leading ones; -1 keeps a dim.
+  absl::StatusOr<Tensor> expand(Dims shape) const;
+  // A view if the tensor is contiguous, and otherwise a copy. One length may be -1.
+  absl::StatusOr<Tensor> reshape(Dims shape) const;
+
+  // This tensor if it is contiguous, and otherwise a row-major copy.
+  absl::StatusOr<Tensor> contiguous() const;
+  // A row-major copy in storage of its own.
+  absl::StatusOr<Tensor> clone() const;
+
+ private:
+  friend struct detail::TensorAccess;
+
+  static absl::StatusOr<Tensor> copy_of(const void* values, int64_t count, Dims shape, DType dtype);
+  absl::Status check_readable(DType wanted) const;
+  absl::Status make_host_writable(DType wanted);
+
+  detail::Ref<detail::TensorState> state_;
+};
+
+// Such as "float32[2, 2] {1, 2, 3, 4}"; a long tensor shows its first elements.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+}  // namespace funcol

@@ -1,0 +1,38 @@
+#include "base/deadline.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+
+#include "base/status.h"
+
+namespace funcol::detail {
+
+absl::Duration monotonic_now() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return absl::DurationFromTimespec(now);
+}
+
+absl::Duration Deadline::remaining() const {
+  return std::max(at_ - monotonic_now(), absl::ZeroDuration());
+}
+
+int Deadline::poll_milliseconds() const {
+  const absl::Duration wait = std::min(remaining(), absl::Hours(1));
+  return static_cast<int>(absl::ToInt64Milliseconds(absl::Ceil(wait, absl::Milliseconds(1))));
+}
+
+absl::Status wait_for_descriptor(int descriptor, short events, const Deadline& deadline) {
+  while (true) {
+    pollfd request{descriptor, events, 0};
+    const int ready = poll(&request, 1, deadline.poll_milliseconds());
+    if (ready > 0) return absl::OkStatus();
+    if (ready < 0 && errno != EINTR) return system_error("poll", errno);
+    if (deadline.passed()) return absl::DeadlineExceededError("timed out");
+  }
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,21 @@
+#include "base/status.h"
+
+#include <cerrno>
+#include <system_error>
+
+namespace funcol::detail {
+
+absl::Status with_context(const absl::Status& status, const std::string& context) {
+  if (status.ok()) return status;
+  return {status.code(), text(context, ": ", status.message())};
+}
+
+absl::Status system_error(const std::string& action, int error_number) {
+  const bool exhausted = error_number == ENOMEM || error_number == EMFILE ||
+                         error_number == ENFILE || error_number == ENOSPC ||
+                         error_number == ENOBUFS || error_number == EFBIG;
+  return {exhausted ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kUnavailable,
+          text(action, ": ", std::generic_category().message(error_number))};
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <sstream>
+#include <string>
+#include <utility>
+
+#define FUNCOL_RETURN_IF_ERROR(expression)                                   \
+  do {                                                                       \
+    if (absl::Status status_or_ok = (expression); !status_or_ok.ok()) [[unlikely]] { \
+      return status_or_ok;                                                   \
+    }                                                                        \
+  } while (false)
+
+#define FUNCOL_JOIN_EXPANDED(left, right) left##right
+#define FUNCOL_JOIN(left, right) FUNCOL_JOIN_EXPANDED(left, right)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
+#define FUNCOL_ASSIGN_OR_RETURN(target, expression)                       \
+  auto FUNCOL_JOIN(outcome_, __LINE__) = (expression);                    \
+  if (!FUNCOL_JOIN(outcome_, __LINE__).ok()) [[unlikely]] {               \
+    return std::move(FUNCOL_JOIN(outcome_, __LINE__)).status();           \
+  }                                                                       \
+  target = *std::move(FUNCOL_JOIN(outcome_, __LINE__))
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace funcol::detail {
+
+// Unlike absl::StrCat, takes whatever prints, std::string_view included under every Abseil build.
+template <class... Parts>
+[[gnu::cold, gnu::noinline]] std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  (out << ... << parts);
+  return std::move(out).str();
+}
+
+template <class... Parts>
+[[gnu::cold, gnu::noinline]] absl::Status invalid(const Parts&... parts) {
+  return absl::InvalidArgumentError(text(parts...));
+}
+
+// `status` with `context` and a colon before its message.
+absl::Status with_context(const absl::Status& status, const std::string& context);
+
+// "<action>: <the system's words for error_number>". Running out of memory or descriptors is
+// kResourceExhausted, and the rest kUnavailable.
+absl::Status system_error(const std::string& action, int error_number);
+
+}  // namespace funcol::detail

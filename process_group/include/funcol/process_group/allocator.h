@@ -1,0 +1,38 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+
+#include "funcol/process_group/device.h"
+
+namespace funcol {
+
+// A framework's own source of memory for results. Any thread may call it, funcol's included, and it
+// must not call funcol. Other ranks cannot map such memory, so large host calls make an extra copy.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  // `bytes` is positive. The memory is aligned to 16 bytes or more and, on a GPU, usable by work
+  // that is put on `stream` from now on.
+  virtual absl::StatusOr<void*> allocate(int64_t bytes, Device device, Stream stream) = 0;
+  // Takes what `allocate` returned and was given.
+  virtual void deallocate(void* data, int64_t bytes, Device device, Stream stream) = 0;
+};
+
+// This process's use of funcol's own allocator for large host tensors.
+struct MemoryStats {
+  // Allocated here and still held, by this process or by another rank.
+  int64_t bytes_in_use = 0;
+  // Freed and kept for reuse; never above `cache_limit`.
+  int64_t bytes_cached = 0;
+  int64_t cache_limit = 0;
+};
+
+MemoryStats host_memory_stats();
+
+// Sets the most freed memory that is kept, and gives the excess back to the system.
+void set_host_cache_limit(int64_t bytes);
+
+}  // namespace funcol

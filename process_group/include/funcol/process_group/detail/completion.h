@@ -1,0 +1,53 @@
+// Not part of the API.
+#pragma once
+
+#include <absl/functional/any_invocable.h>
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <cstdint>
+
+namespace funcol::detail {
+
+// The outcome of one piece of work, shared by its one producer and its consumers. A new Completion
+// counts the producer and one consumer.
+class Completion {
+ public:
+  Completion() = default;
+  Completion(const Completion&) = delete;
+  Completion& operator=(const Completion&) = delete;
+  virtual ~Completion() = default;
+
+  // Acquires what the producer wrote before `finish`.
+  bool ready() const { return listeners_.load(std::memory_order_acquire) == this; }
+  // Only once ready.
+  const absl::Status& status() const { return status_; }
+
+  // Runs `listener` inside `finish`, or now if that has happened.
+  void on_ready(absl::AnyInvocable<void()> listener);
+  // Publishes the outcome and gives up the producer's share.
+  void finish(absl::Status status);
+  // Takes the value of `source`, which succeeded and has this object's type.
+  virtual void take_value(Completion& /*source*/) {}
+
+  // Acquires the reads of consumers that have let go, so that a sole consumer may move the value.
+  uint32_t consumers() const { return shares_.load(std::memory_order_acquire) / kConsumer; }
+
+  friend void retain(Completion* completion) {
+    completion->shares_.fetch_add(kConsumer, std::memory_order_relaxed);
+  }
+  friend void release(Completion* completion) { completion->drop(kConsumer); }
+
+ private:
+  static constexpr uint32_t kProducer = 1;
+  static constexpr uint32_t kConsumer = 2;
+
+  void drop(uint32_t share);
+
+  std::atomic<uint32_t> shares_{kProducer + kConsumer};
+  // A stack of listeners until the work is finished, then `this`.
+  std::atomic<void*> listeners_{nullptr};
+  absl::Status status_;
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "funcol/process_group/allocator.h"
+#include "funcol/process_group/device.h"
+#include "funcol/process_group/process_group.h"
+#include "funcol/process_group/store.h"
+
+namespace funcol {
+
+struct InitOptions {
+  // RANK and WORLD_SIZE if unset.
+  std::optional<int> rank = {};
+  std::optional<int> size = {};
+  // If unset, the TCP store at MASTER_ADDR and MASTER_PORT, served by the launcher or by rank 0.
+  std::shared_ptr<Store> store = {};
+  // The device that this rank works on. Host tensors work whatever it is.
+  std::optional<Device> device = {};
+  // For start-up and for every call. If unset, FUNCOL_TIMEOUT (such as "30s"), or else 10 minutes.
+  std::optional<absl::Duration> timeout = {};
+  // Allocates the results of collectives; funcol's own if unset.
+  std::shared_ptr<Allocator> allocator = {};
+  // "shm" or "auto". If empty, FUNCOL_BACKEND, or else "auto".
+  std::string_view backend = {};
+};
+
+// Blocks until every rank has joined, and returns the group of all of them. With no options and
+// none of the four variables set, that is a world of one. Each call makes a new world.
+absl::StatusOr<ProcessGroup> init(const InitOptions& options = {});
+
+}  // namespace funcol

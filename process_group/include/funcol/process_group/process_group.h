@@ -1,0 +1,156 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+#include <absl/types/span.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "funcol/process_group/buffer.h"
+#include "funcol/process_group/device.h"
+#include "funcol/process_group/reduce_op.h"
+#include "funcol/process_group/source_location.h"
+#include "funcol/process_group/work.h"
+
+namespace funcol {
+namespace detail {
+class GroupHandle;
+struct GroupAccess;
+}  // namespace detail
+
+// The fields that every call's options share:
+//   timeout       How long the call may stand still waiting for other ranks; the group's if unset.
+//   stream        On a GPU, inputs are read after the work already on this stream.
+//   check_first   On a GPU, check that the ranks agree before launching. The host always does.
+//   reproducible  Fold terms left to right by group rank. Shared memory always does.
+struct BufferOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
+struct BufferReduceOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  bool reproducible = false;
+};
+
+struct BufferAllToAllOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  // Elements for and from each rank. Give both on every rank, or neither for equal parts.
+  std::vector<int64_t> input_counts = {};
+  std::vector<int64_t> output_counts = {};
+};
+
+struct BufferSend {
+  ConstBuffer input;
+  int destination = 0;
+};
+
+struct BufferRecv {
+  Buffer output;
+  int source = 0;
+};
+
+struct SubgroupOptions {
+  // The parent's if unset.
+  std::optional<absl::Duration> timeout = {};
+  // For error messages.
+  std::string_view name = {};
+};
+
+// An ordered set of ranks, with collectives on the caller's own memory.
+//
+// Copies are handles to one group, and any thread may use them, but all ranks must make the same
+// collective calls in the same order. Roots and peers are ranks of this group. Buffers must stay
+// valid, and be left alone, until their Work has finished. A call's two buffers may overlap only in
+// the way that it names. Destroying the last handle or Work finishes the queued calls within the
+// timeout, and aborts the group if they do not.
+class ProcessGroup {
+ public:
+  // There is no move, so that no handle is ever empty.
+  ProcessGroup(const ProcessGroup&) = default;
+  ProcessGroup& operator=(const ProcessGroup&) = default;
+  ~ProcessGroup() = default;
+
+  int rank() const;
+  int size() const;
+  // Each member's rank in the world, in group order. Error messages use these.
+  absl::Span<const int> world_ranks() const;
+  std::string_view name() const;
+  // The backend for host memory, such as "shm".
+  std::string_view backend() const;
+  // This rank's device, as given to `init`.
+  Device device() const;
+  absl::Duration timeout() const;
+
+  // OK, or the first cause of failure that this rank saw. A failed group stays failed.
+  absl::Status status() const;
+  // Fails the group's pending and later calls, on every rank, with kAborted.
+  void abort(std::string_view reason = {}) const;
+
+  // Every rank of this group calls, and blocks until all have. The result has `ranks` in the order
+  // given, or is empty on a rank that is not among them. Ranks may give different lists, to make
+  // several groups at once, as long as all the ranks in a list give that list.
+  absl::StatusOr<std::optional<ProcessGroup>> subgroup(
+      absl::Span<const int> ranks, const SubgroupOptions& options = {},
+      SourceLocation where = SourceLocation::current()) const;
+
+  // `output` may be `input`.
+  Work all_reduce(ConstBuffer input, Buffer output, ReduceOp op,
+                  const BufferReduceOptions& options = {},
+                  SourceLocation where = SourceLocation::current()) const;
+  // `output` may be `input`, and is ignored off the root.
+  Work reduce(ConstBuffer input, Buffer output, ReduceOp op, int root,
+              const BufferReduceOptions& options = {},
+              SourceLocation where = SourceLocation::current()) const;
+  // `input` is size() times as long as `output`, which may be this rank's part of it.
+  Work reduce_scatter(ConstBuffer input, Buffer output, ReduceOp op,
+                      const BufferReduceOptions& options = {},
+                      SourceLocation where = SourceLocation::current()) const;
+  // `output` is size() times as long as `input`, which may be this rank's part of it.
+  Work all_gather(ConstBuffer input, Buffer output, const BufferOptions& options = {},
+                  SourceLocation where = SourceLocation::current()) const;
+  // As all_gather, but `output` is ignored off the root.
+  Work gather(ConstBuffer input, Buffer output, int root, const BufferOptions& options = {},
+              SourceLocation where = SourceLocation::current()) const;
+  // The reverse of gather; `input` is ignored off the root.
+  Work scatter(ConstBuffer input, Buffer output, int root, const BufferOptions& options = {},
+               SourceLocation where = SourceLocation::current()) const;
+  // `output` may be `input`, which is ignored off the root.
+  Work broadcast(ConstBuffer input, Buffer output, int root, const BufferOptions& options = {},
+                 SourceLocation where = SourceLocation::current()) const;
+  Work all_to_all(ConstBuffer input, Buffer output, const BufferAllToAllOptions& options = {},
+                  SourceLocation where = SourceLocation::current()) const;
+  Work barrier(const BufferOptions& options = {},
+               SourceLocation where = SourceLocation::current()) const;
+
+  // These involve only their peers, and match in order for each pair. A send finishes only once its
+  // recv has been called.
+  Work send(ConstBuffer input, int destination, const BufferOptions& options = {},
+            SourceLocation where = SourceLocation::current()) const;
+  Work recv(Buffer output, int source, const BufferOptions& options = {},
+            SourceLocation where = SourceLocation::current()) const;
+  Work exchange(absl::Span<const BufferSend> sends, absl::Span<const BufferRecv> recvs,
+                const BufferOptions& options = {},
+                SourceLocation where = SourceLocation::current()) const;
+
+  // Whether the two are handles to one group.
+  friend bool operator==(const ProcessGroup&, const ProcessGroup&) = default;
+
+ private:
+  friend struct detail::GroupAccess;
+  explicit ProcessGroup(std::shared_ptr<const detail::GroupHandle> handle);
+
+  std::shared_ptr<const detail::GroupHandle> handle_;
+};
+
+}  // namespace funcol

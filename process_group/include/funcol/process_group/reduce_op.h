@@ -1,0 +1,34 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <iosfwd>
+#include <string_view>
+
+#include "funcol/process_group/dtype.h"
+
+namespace funcol {
+
+enum class ReduceOp : uint8_t {
+  kSum = 0,
+  kAvg = 1,
+  kProduct = 2,
+  kMin = 3,
+  kMax = 4,
+  kBitAnd = 5,
+  kBitOr = 6,
+  kBitXor = 7,
+};
+
+// "sum", "avg", "product", "min", "max", "band", "bor", "bxor".
+std::string_view to_string(ReduceOp op);
+// The inverse of to_string, for command lines and files. The error lists the names.
+absl::StatusOr<ReduceOp> parse_reduce_op(std::string_view name);
+std::ostream& operator<<(std::ostream& out, ReduceOp op);
+
+// kInvalidArgument for a bitwise op on floats, avg on bool, and any op on float8.
+absl::Status check_reduction(DType dtype, ReduceOp op);
+
+}  // namespace funcol

@@ -1,0 +1,27 @@
+// What a layer above needs to make groups of its own, as a mesh does.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "funcol/process_group/process_group.h"
+
+namespace funcol::detail {
+
+// A blocking collective on `parent` that checks that every rank gave the same `description`, such
+// as "DeviceMesh::create(dp=2, tp=2)". If `verdict` is an error, this rank refuses the call and
+// gets that error. The result is the same on all ranks, and new for each call.
+absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view description,
+                                  const absl::Status& verdict, SourceLocation where);
+
+// The group of `ranks`, which are distinct ranks of `parent` and include this one. It neither
+// communicates nor blocks: members find each other by `family`, from `agree_on`, and the list. So a
+// rank must derive each list of a family at most once. `parent` may have failed.
+absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, uint64_t family,
+                                          absl::Span<const int> ranks,
+                                          const SubgroupOptions& options);
+
+}  // namespace funcol::detail

@@ -1,0 +1,1 @@
+# Adds the stores to funcol_process_group_layer.

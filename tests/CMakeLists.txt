@@ -1,0 +1,42 @@
+find_package(Catch2 REQUIRED)
+
+add_library(funcol_test_support STATIC support/subprocess.cc)
+funcol_set_build_options(funcol_test_support)
+target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
+target_link_libraries(funcol_test_support PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES}
+                                                 Catch2::Catch2)
+if(Catch2_VERSION VERSION_LESS 3)
+  target_sources(funcol_test_support PRIVATE support/catch_main.cc)
+else()
+  target_link_libraries(funcol_test_support PUBLIC Catch2::Catch2WithMain)
+endif()
+
+# A Catch2 program that ctest runs as one test, under a deadline. With USES_COMMAND, its sources see
+# FUNCOL_COMMAND, the path of the built command.
+function(funcol_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "USES_COMMAND" "" "SOURCES;LIBRARIES;LABELS")
+  add_executable(${name} ${test_SOURCES})
+  funcol_set_build_options(${name})
+  # Tests spend their time in the library, and optimising them doubles the build's.
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(${name} PRIVATE funcol_test_support ${test_LIBRARIES})
+  if(test_USES_COMMAND)
+    add_dependencies(${name} funcol_command)
+    target_compile_definitions(${name} PRIVATE FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>")
+  endif()
+  add_test(NAME ${name} COMMAND ${name} --warn NoAssertions)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 LABELS "${test_LABELS}")
+endfunction()
+target_compile_options(funcol_test_support PRIVATE -O0)
+
+add_subdirectory(store)
+add_subdirectory(library)
+add_subdirectory(mesh)
+if(FUNCOL_BUILD_TOOLS)
+  add_subdirectory(launch)
+  add_subdirectory(cases)
+  add_subdirectory(stress)
+  add_subdirectory(bench)
+  add_subdirectory(package)
+endif()

@@ -1,0 +1,24 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# The command without its main, so that tests can link the parts. Each folder adds its sources.
+add_library(funcol_tools STATIC)
+funcol_set_build_options(funcol_tools)
+target_include_directories(funcol_tools PUBLIC .)
+# For base/, the helpers that every layer uses.
+target_include_directories(funcol_tools PUBLIC ${PROJECT_SOURCE_DIR}/process_group)
+target_link_libraries(funcol_tools PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES} CLI11::CLI11
+                                          nlohmann_json::nlohmann_json)
+target_sources(funcol_tools PRIVATE cli/command.cc)
+
+add_subdirectory(launch)
+add_subdirectory(cases)
+add_subdirectory(stress)
+add_subdirectory(bench)
+
+add_executable(funcol_command cli/main.cc)
+funcol_set_build_options(funcol_command)
+set_target_properties(funcol_command PROPERTIES OUTPUT_NAME funcol)
+target_compile_definitions(funcol_command PRIVATE FUNCOL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(funcol_command PRIVATE funcol_tools)
+install(TARGETS funcol_command)

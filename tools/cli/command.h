@@ -1,0 +1,31 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <functional>
+
+namespace CLI {  // NOLINT(readability-identifier-naming): CLI11's own name.
+class App;
+}
+
+namespace funcol::tools {
+
+inline constexpr int kExitGood = 0;
+inline constexpr int kExitCheckFailed = 1;
+inline constexpr int kExitBadUsage = 2;
+
+// A subcommand. If the user chose it, `run` is called after parsing and gives the exit status.
+struct Command {
+  CLI::App* parser = nullptr;
+  std::function<int()> run;
+};
+
+// Prints "funcol: <message>" to standard error, and returns `exit_status`.
+int complain(const absl::Status& status, int exit_status);
+
+Command add_run_command(CLI::App& app);
+Command add_stress_command(CLI::App& app);
+Command add_replay_command(CLI::App& app);
+Command add_bench_command(CLI::App& app);
+
+}  // namespace funcol::tools
