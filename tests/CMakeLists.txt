@@ -1,6 +1,6 @@
 find_package(Catch2 REQUIRED)
 
-add_library(funcol_test_support STATIC support/subprocess.cc)
+add_library(funcol_test_support STATIC support/subprocess.cc support/temporary_directory.cc)
 funcol_set_build_options(funcol_test_support)
 target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_test_support PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES}
