@@ -88,6 +88,7 @@ class DeviceMesh {
   friend bool operator==(const DeviceMesh& left, const DeviceMesh& right);
 
  private:
+  friend std::string to_string(const DeviceMesh& mesh);
   struct State;
   explicit DeviceMesh(std::shared_ptr<const State> state);
 

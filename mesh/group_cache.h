@@ -1,0 +1,39 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "funcol/process_group/process_group.h"
+#include "rank_grid.h"
+
+namespace funcol::detail {
+
+// The groups of one created mesh and all its views. Members find each other by their rank list, so
+// each list has one group, which lives as long as any of those meshes. Any thread may use it.
+class GroupCache {
+ public:
+  // `family` comes from agree_on(parent, ...).
+  GroupCache(const ProcessGroup& parent, uint64_t family, std::optional<absl::Duration> timeout)
+      : parent_(parent), family_(family), timeout_(timeout) {}
+
+  const ProcessGroup& parent() const { return parent_; }
+
+  // The group of `members`, which include this rank. A new group is named after their dims.
+  absl::StatusOr<ProcessGroup> group_of(const RankGrid& members);
+
+ private:
+  const ProcessGroup parent_;
+  const uint64_t family_;
+  const std::optional<absl::Duration> timeout_;
+
+  std::mutex mutex_;
+  std::map<std::vector<int>, ProcessGroup> groups_;
+};
+
+}  // namespace funcol::detail
