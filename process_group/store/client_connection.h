@@ -1,0 +1,55 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/deadline.h"
+#include "base/file_descriptor.h"
+#include "base/status.h"
+
+namespace funcol::detail::store {
+
+// A client's end of one connection, for one thread at a time.
+class ClientConnection {
+ public:
+  explicit ClientConnection(FileDescriptor socket) : socket_(std::move(socket)) {}
+
+  // Introduces the client, and gives kFailedPrecondition if what answers is not a store.
+  absl::Status shake_hands(const Deadline& deadline);
+
+  absl::Status send(std::string_view bytes, const Deadline& deadline);
+  absl::StatusOr<std::string> receive_blob(const Deadline& deadline);
+
+  template <std::integral Integer>
+  absl::StatusOr<Integer> receive(const Deadline& deadline) {
+    Integer value = 0;
+    FUNCOL_RETURN_IF_ERROR(receive_bytes(reinterpret_cast<char*>(&value), sizeof value, deadline));
+    return value;
+  }
+
+  // Sends a request whose reply is one integer.
+  template <std::integral Integer>
+  absl::StatusOr<Integer> ask(std::string_view request, const Deadline& deadline) {
+    FUNCOL_RETURN_IF_ERROR(send(request, deadline));
+    return receive<Integer>(deadline);
+  }
+
+  // Returns once the server has served every request sent before.
+  absl::Status ping(const Deadline& deadline);
+
+  bool is_open() const { return socket_.valid(); }
+  void close() { socket_ = {}; }
+
+ private:
+  absl::Status receive_bytes(char* bytes, size_t size, const Deadline& deadline);
+
+  FileDescriptor socket_;
+};
+
+}  // namespace funcol::detail::store

@@ -1,0 +1,37 @@
+#include "store/protocol.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
+
+#include "base/status.h"
+
+namespace funcol::detail::store {
+
+absl::Status check_sizes(std::string_view key, std::string_view value) {
+  if (key.size() >= kMaxKeyBytes) {
+    return invalid("a store key of ", key.size(), " bytes is over the limit of ", kMaxKeyBytes - 1);
+  }
+  if (value.size() > kMaxValueBytes) {
+    return invalid("a store value of ", value.size(), " bytes is over the limit of ",
+                   kMaxValueBytes);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> add_to_counter(const std::string& counter, int64_t amount) {
+  int64_t total = 0;
+  if (!absl::SimpleAtoi(counter, &total)) return invalid("the value is not a counter");
+  if (__builtin_add_overflow(total, amount, &total)) return invalid("the counter would overflow");
+  return total;
+}
+
+std::string quote_key(std::string_view key) {
+  return text('"', absl::CHexEscape(std::string(key)), '"');
+}
+
+absl::Status key_timed_out(std::string_view key, absl::Duration timeout) {
+  return absl::DeadlineExceededError(
+      text("the store key ", quote_key(key), " was not set within ", timeout));
+}
+
+}  // namespace funcol::detail::store

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <absl/functional/any_invocable.h>
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "store/protocol.h"
+#include "store/request_parser.h"
+
+namespace funcol::detail::store {
+
+using ClientId = uint64_t;
+
+// What the server's requests mean, apart from sockets and threads.
+class Service {
+ public:
+  // Queues bytes for a client, which may be another than the one being served.
+  using Send = absl::AnyInvocable<void(ClientId client, std::string_view bytes)>;
+
+  explicit Service(Send send, size_t capacity_bytes = kMaxStoredBytes)
+      : send_(std::move(send)), free_bytes_(capacity_bytes) {}
+
+  // The protocol cannot report an error, so after one the caller drops the client.
+  absl::Status serve(ClientId client, Request request);
+  void forget(ClientId client);
+
+ private:
+  using Blobs = std::vector<std::string>;
+
+  absl::Status execute(ClientId client, Request& request, std::string& reply);
+  absl::Status set_all(Blobs& keys_and_values);
+  absl::Status set(const std::string& key, std::string value);
+  absl::Status compare_set(const Blobs& key_expected_desired, std::string& reply);
+  absl::Status get_all(const Blobs& keys, std::string& reply) const;
+  absl::Status add(const std::string& key, int64_t amount, std::string& reply);
+  absl::Status append(const std::string& key, const std::string& suffix);
+  bool erase(const std::string& key);
+  absl::Status begin_wait(ClientId client, const Blobs& keys, std::string& reply);
+  void cancel_wait(ClientId client);
+  void wake_waiters(const std::string& key);
+  std::set<std::string> missing_among(const Blobs& keys) const;
+
+  Send send_;
+  size_t free_bytes_;
+  std::map<std::string, std::string> values_;
+  std::set<ClientId> validated_;
+  // The same waits, by client and by key.
+  std::map<ClientId, std::set<std::string>> awaited_keys_;
+  std::map<std::string, std::set<ClientId>> waiters_;
+};
+
+}  // namespace funcol::detail::store

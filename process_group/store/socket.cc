@@ -1,0 +1,161 @@
+#include "store/socket.h"
+
+#include <absl/strings/escaping.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+
+#include "base/status.h"
+
+namespace funcol::detail::store {
+namespace {
+
+constexpr int kMaxPort = 65535;
+// A port that is free on a name's first address may be taken on its second.
+constexpr int kFreePortAttempts = 8;
+
+void enable(int socket, int level, int option) {
+  const int on = 1;
+  setsockopt(socket, level, option, &on, sizeof on);
+}
+
+FileDescriptor open_socket(const Address& address) {
+  FileDescriptor result(
+      socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  // On clients too: a closed socket's port stays barred to a server unless both had this.
+  if (result.valid()) enable(result.get(), SOL_SOCKET, SO_REUSEADDR);
+  return result;
+}
+
+// While nothing listens on a local port, the kernel may pick it as a client's own port, and TCP
+// then joins the socket to itself.
+bool is_connected_to_itself(int socket) {
+  Address own;
+  Address peer;
+  return getsockname(socket, own.get(), &own.length) == 0 &&
+         getpeername(socket, peer.get(), &peer.length) == 0 && own == peer;
+}
+
+// Returns 0 or an error number.
+int add_listener(Address address, Listeners& listeners) {
+  FileDescriptor socket = open_socket(address);
+  if (!socket.valid()) return errno;
+  if (address.storage.ss_family == AF_INET6) enable(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY);
+  address.set_port(listeners.port);
+  if (bind(socket.get(), address.get(), address.length) != 0 ||
+      listen(socket.get(), SOMAXCONN) != 0 ||
+      getsockname(socket.get(), address.get(), &address.length) != 0) {
+    return errno;
+  }
+  listeners.port = address.port();
+  listeners.sockets.push_back(std::move(socket));
+  return 0;
+}
+
+int add_listeners(const std::vector<Address>& addresses, Listeners& listeners) {
+  for (const Address& address : addresses) {
+    const int error = add_listener(address, listeners);
+    if (error != 0 && error != EADDRNOTAVAIL && error != EAFNOSUPPORT) return error;
+  }
+  return listeners.sockets.empty() ? EADDRNOTAVAIL : 0;
+}
+
+absl::Status lookup_error(const std::string& host, int error) {
+  const std::string action = text("cannot resolve \"", absl::CHexEscape(host), '"');
+  if (error == EAI_SYSTEM) return system_error(action, errno);
+  return {error == EAI_AGAIN ? absl::StatusCode::kUnavailable : absl::StatusCode::kInvalidArgument,
+          text(action, ": ", gai_strerror(error))};
+}
+
+}  // namespace
+
+int Address::port() const {
+  return ntohs(storage.ss_family == AF_INET6
+                   ? reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_port
+                   : reinterpret_cast<const sockaddr_in*>(&storage)->sin_port);
+}
+
+void Address::set_port(int port) {
+  (storage.ss_family == AF_INET6 ? reinterpret_cast<sockaddr_in6*>(&storage)->sin6_port
+                                 : reinterpret_cast<sockaddr_in*>(&storage)->sin_port) =
+      htons(static_cast<uint16_t>(port));
+}
+
+bool operator==(const Address& left, const Address& right) {
+  return left.length == right.length && std::memcmp(left.get(), right.get(), left.length) == 0;
+}
+
+std::string endpoint_text(std::string_view host, int port) {
+  const bool bare_ipv6 = host.find(':') != std::string_view::npos && !host.starts_with('[');
+  return bare_ipv6 ? text('[', host, "]:", port) : text(host, ':', port);
+}
+
+absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port) {
+  if (host.empty()) return invalid("the store's host is empty");
+  if (port < 0 || port > kMaxPort) return invalid("port ", port, " is not from 0 to ", kMaxPort);
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  // No name has these characters, so a mistyped address need not wait for a name server.
+  if (host.find_first_of("[]:") != std::string_view::npos) hints.ai_flags = AI_NUMERICHOST;
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  const std::string name(bracketed ? host.substr(1, host.size() - 2) : host);
+
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
+    return lookup_error(std::string(host), error);
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    Address address{.length = entry->ai_addrlen};
+    std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
+    address.set_port(port);
+    if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) {
+      addresses.push_back(address);
+    }
+  }
+  return addresses;
+}
+
+absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline& deadline) {
+  FileDescriptor socket = open_socket(address);
+  if (!socket.valid()) return system_error("socket", errno);
+  if (connect(socket.get(), address.get(), address.length) != 0) {
+    if (errno != EINPROGRESS && errno != EINTR) return system_error("connect", errno);
+    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket.get(), POLLOUT, deadline));
+    int error = 0;
+    socklen_t length = sizeof error;
+    if (getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length) != 0) error = errno;
+    if (error != 0) return system_error("connect", error);
+  }
+  if (is_connected_to_itself(socket.get())) {
+    // Closing by a reset frees the port at once for the server that is still to come.
+    const linger reset{.l_onoff = 1, .l_linger = 0};
+    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    return system_error("connect", ECONNREFUSED);
+  }
+  send_without_delay(socket.get());
+  return socket;
+}
+
+absl::StatusOr<Listeners> listen_on(std::string_view host, int port) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Address> addresses, resolve(host, port));
+  for (int attempt = 1;; ++attempt) {
+    Listeners listeners{.sockets = {}, .port = port};
+    const int error = add_listeners(addresses, listeners);
+    if (error == 0) return listeners;
+    if (error != EADDRINUSE || port != 0 || attempt == kFreePortAttempts) {
+      return system_error(text("cannot serve the store on ", endpoint_text(host, port)), error);
+    }
+  }
+}
+
+void send_without_delay(int socket) { enable(socket, IPPROTO_TCP, TCP_NODELAY); }
+
+}  // namespace funcol::detail::store

@@ -1,0 +1,49 @@
+// TCP sockets for the store. All are non-blocking and close on exec.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <sys/socket.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/deadline.h"
+#include "base/file_descriptor.h"
+
+namespace funcol::detail::store {
+
+struct Address {
+  sockaddr_storage storage = {};
+  socklen_t length = sizeof(sockaddr_storage);
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  int port() const;
+  void set_port(int port);
+
+  friend bool operator==(const Address& left, const Address& right);
+};
+
+// "host:port", with brackets around an IPv6 address.
+std::string endpoint_text(std::string_view host, int port);
+
+// Every address of a name, an IPv4 address, or an IPv6 address with or without brackets. Gives
+// kInvalidArgument for a host that does not exist, and kUnavailable if the lookup failed for now.
+absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port);
+
+// One attempt.
+absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline& deadline);
+
+struct Listeners {
+  std::vector<FileDescriptor> sockets;
+  int port = 0;
+};
+
+// Listens, on one port, on each of the host's addresses that this machine has.
+absl::StatusOr<Listeners> listen_on(std::string_view host, int port);
+
+// Requests and replies are small and answer each other, so none should wait to fill a packet.
+void send_without_delay(int socket);
+
+}  // namespace funcol::detail::store

@@ -1,0 +1,255 @@
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <map>
+#include <new>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "base/deadline.h"
+#include "base/fork.h"
+#include "base/status.h"
+#include "base/thread.h"
+#include "funcol/process_group/store.h"
+#include "store/request_parser.h"
+#include "store/service.h"
+#include "store/socket.h"
+
+namespace funcol {
+namespace detail::store {
+namespace {
+
+// What an event's tag stands for. A client's is its id, which is never reused.
+constexpr uint64_t kStopTag = 0;
+constexpr uint64_t kListenerTag = 1;
+constexpr ClientId kFirstClient = 2;
+
+constexpr size_t kReadBytes = size_t{64} << 10;
+constexpr absl::Duration kAcceptPause = absl::Milliseconds(50);
+
+struct Client {
+  FileDescriptor socket;
+  RequestParser parser;
+  // At most one read. Nothing more is read or served while `output` is stuck, which bounds the
+  // memory of a client that sends requests and ignores the replies.
+  std::string input;
+  std::string output;
+  size_t output_sent = 0;
+  uint32_t events = EPOLLIN;
+};
+
+// The next two return whether the client is still there.
+
+bool receive_input(Client& client) {
+  std::array<char, kReadBytes> bytes;
+  const ssize_t received = recv(client.socket.get(), bytes.data(), bytes.size(), 0);
+  if (received < 0) return errno == EAGAIN || errno == EINTR;
+  client.input.append(bytes.data(), received);
+  return received > 0;
+}
+
+bool send_output(Client& client) {
+  while (client.output_sent < client.output.size()) {
+    const ssize_t sent = send(client.socket.get(), client.output.data() + client.output_sent,
+                              client.output.size() - client.output_sent, MSG_NOSIGNAL);
+    if (sent < 0) return errno == EAGAIN || errno == EINTR;
+    client.output_sent += sent;
+  }
+  std::string().swap(client.output);
+  client.output_sent = 0;
+  return true;
+}
+
+// Moves bytes between the sockets and the Service. Only `stop` may be called during `run`.
+class EventLoop {
+ public:
+  explicit EventLoop(std::vector<FileDescriptor> listeners)
+      : listeners_(std::move(listeners)), service_([this](ClientId id, std::string_view bytes) {
+          clients_.at(id).output.append(bytes);
+          due_.insert(id);
+        }) {}
+
+  // A forked child may hold copies of the sockets, which closing alone would leave open.
+  ~EventLoop() {
+    for (const FileDescriptor& listener : listeners_) shutdown(listener.get(), SHUT_RDWR);
+    for (const auto& [id, client] : clients_) shutdown(client.socket.get(), SHUT_RDWR);
+  }
+
+  absl::Status open() {
+    epoll_ = FileDescriptor(epoll_create1(EPOLL_CLOEXEC));
+    if (epoll_.valid()) stop_ = FileDescriptor(eventfd(0, EFD_CLOEXEC));
+    if (stop_.valid() && watch(EPOLL_CTL_ADD, stop_, EPOLLIN, kStopTag) &&
+        watch_listeners(EPOLL_CTL_ADD, EPOLLIN)) {
+      return absl::OkStatus();
+    }
+    return system_error("cannot start the store's server", errno);
+  }
+
+  void run() {
+    std::array<epoll_event, 64> events;
+    while (true) {
+      const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
+                                   accept_again_ ? accept_again_->poll_milliseconds() : -1);
+      for (int index = 0; index < count; ++index) {
+        if (events[index].data.u64 == kStopTag) return;
+        handle_event(events[index].data.u64);
+      }
+      if (accept_again_ && accept_again_->passed()) {
+        accept_again_.reset();
+        watch_listeners(EPOLL_CTL_MOD, EPOLLIN);
+      }
+    }
+  }
+
+  void stop() const { eventfd_write(stop_.get(), 1); }
+
+ private:
+  bool watch(int operation, const FileDescriptor& descriptor, uint32_t events, uint64_t tag) const {
+    epoll_event event{.events = events, .data = {.u64 = tag}};
+    return epoll_ctl(epoll_.get(), operation, descriptor.get(), &event) == 0;
+  }
+
+  bool watch_listeners(int operation, uint32_t events) const {
+    bool all = true;
+    for (const FileDescriptor& listener : listeners_) {
+      all = all && watch(operation, listener, events, kListenerTag);
+    }
+    return all;
+  }
+
+  void handle_event(uint64_t tag) {
+    try {
+      if (tag == kListenerTag) {
+        for (const FileDescriptor& listener : listeners_) accept_client(listener);
+      } else {
+        due_.insert(tag);
+      }
+      while (!due_.empty()) {
+        tag = due_.extract(due_.begin()).value();
+        const auto found = clients_.find(tag);
+        if (found != clients_.end() && !advance(tag, found->second)) drop(tag);
+      }
+    } catch (const std::bad_alloc&) {
+      drop(tag);
+    }
+  }
+
+  void accept_client(const FileDescriptor& listener) {
+    FileDescriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket.valid()) {
+      if (errno == EAGAIN) return;
+      // Out of descriptors, say. The listener stays readable, so watching it would spin.
+      watch_listeners(EPOLL_CTL_MOD, 0);
+      accept_again_.emplace(kAcceptPause);
+      return;
+    }
+    send_without_delay(socket.get());
+    const ClientId id = next_client_++;
+    Client& client = clients_[id];
+    client.socket = std::move(socket);
+    if (!watch(EPOLL_CTL_ADD, client.socket, client.events, id)) drop(id);
+  }
+
+  // Does what can be done for a client without blocking, and returns whether to keep it.
+  bool advance(ClientId id, Client& client) {
+    if (!send_output(client)) return false;
+    if (client.output.empty() && client.input.empty() && !receive_input(client)) return false;
+    if (!serve_input(id, client)) return false;
+    due_.erase(id);
+    const uint32_t events = client.output.empty() ? EPOLLIN : EPOLLOUT;
+    return std::exchange(client.events, events) == events ||
+           watch(EPOLL_CTL_MOD, client.socket, events, id);
+  }
+
+  bool serve_input(ClientId id, Client& client) {
+    std::string_view input = client.input;
+    while (!input.empty() && client.output.empty()) {
+      absl::StatusOr<std::optional<Request>> request = client.parser.parse(input);
+      if (!request.ok()) return false;
+      if (!request->has_value()) break;
+      if (!service_.serve(id, **std::move(request)).ok() || !send_output(client)) return false;
+    }
+    client.input.erase(0, client.input.size() - input.size());
+    return true;
+  }
+
+  void drop(ClientId id) {
+    const auto client = clients_.extract(id);
+    if (!client) return;
+    watch(EPOLL_CTL_DEL, client.mapped().socket, 0, id);
+    shutdown(client.mapped().socket.get(), SHUT_RDWR);
+    service_.forget(id);
+  }
+
+  std::vector<FileDescriptor> listeners_;
+  FileDescriptor epoll_;
+  FileDescriptor stop_;
+  std::optional<Deadline> accept_again_;
+  ClientId next_client_ = kFirstClient;
+  std::map<ClientId, Client> clients_;
+  // Clients with an event, or with a reply that another client's request gave them.
+  std::set<ClientId> due_;
+  Service service_;
+};
+
+}  // namespace
+}  // namespace detail::store
+
+class TcpStoreServer::State {
+ public:
+  explicit State(detail::store::Listeners listeners)
+      : port_(listeners.port), serving_(std::make_unique<Serving>(std::move(listeners.sockets))) {}
+
+  ~State() {
+    if (fork_guard_.inherited()) {
+      // The thread is gone, and the sockets and the stop event are still the parent's.
+      [[maybe_unused]] const Serving* abandoned = serving_.release();
+    } else if (serving_->thread.joinable()) {
+      serving_->loop.stop();
+      serving_->thread.join();
+    }
+  }
+
+  absl::Status start() {
+    detail::store::EventLoop& loop = serving_->loop;
+    FUNCOL_RETURN_IF_ERROR(loop.open());
+    FUNCOL_ASSIGN_OR_RETURN(
+        serving_->thread, detail::start_background_thread("funcol-store", [&loop] { loop.run(); }));
+    return absl::OkStatus();
+  }
+
+  int port() const { return port_; }
+
+ private:
+  struct Serving {
+    explicit Serving(std::vector<detail::FileDescriptor> listeners) : loop(std::move(listeners)) {}
+
+    detail::store::EventLoop loop;
+    std::thread thread;
+  };
+
+  detail::ForkGuard fork_guard_;
+  int port_;
+  std::unique_ptr<Serving> serving_;
+};
+
+absl::StatusOr<TcpStoreServer> TcpStoreServer::listen(const TcpStoreServerOptions& options) {
+  FUNCOL_ASSIGN_OR_RETURN(detail::store::Listeners listeners,
+                          detail::store::listen_on(options.host, options.port));
+  auto state = std::make_unique<State>(std::move(listeners));
+  FUNCOL_RETURN_IF_ERROR(state->start());
+  return TcpStoreServer(std::move(state));
+}
+
+TcpStoreServer::TcpStoreServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
+TcpStoreServer::TcpStoreServer(TcpStoreServer&&) noexcept = default;
+TcpStoreServer& TcpStoreServer::operator=(TcpStoreServer&&) noexcept = default;
+TcpStoreServer::~TcpStoreServer() = default;
+
+int TcpStoreServer::port() const { return state_ ? state_->port() : 0; }
+
+}  // namespace funcol
