@@ -1,0 +1,9 @@
+target_sources(
+  funcol_tools
+  PRIVATE descendants.cc
+          launcher.cc
+          output_relay.cc
+          rank_process.cc
+          run_command.cc
+          signal_forwarding.cc
+          supervisor.cc)

@@ -66,6 +66,10 @@ absl::StatusOr<LaunchResult> launch(const LaunchOptions& options);
 // For a result that is not ok, such as "rank 1 exited with status 7".
 std::string describe_failure(const LaunchResult& result);
 
+// For a command that ends with its job: prints what went wrong, if anything, and gives the exit
+// status. That is 128 plus the signal for a job that was stopped, and SIGINT is raised again.
+int exit_status_for(const absl::StatusOr<LaunchResult>& result);
+
 // The path of the running program.
 absl::StatusOr<std::string> own_executable();
 

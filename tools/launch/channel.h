@@ -1,0 +1,57 @@
+// The messages between the launcher and its supervisor. The two are copies of one program joined by
+// a SOCK_SEQPACKET pair, so plain structs travel whole.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <optional>
+
+namespace funcol::tools {
+
+// With no signal, it starts the ranks. Otherwise it passes the signal on.
+struct Order {
+  int store_port = 0;
+  int signal = 0;
+  // If so, everything in the launcher's process group has had the signal already.
+  bool from_terminal = false;
+};
+
+struct Report {
+  enum class Kind {
+    // `error_number` says why `rank` did not start: for want of a process, or of the program.
+    kCannotSpawn,
+    kCannotExecute,
+    // `rank` ended badly, with `wait_status`, before the supervisor began to end the job.
+    kRankFailed,
+    // The last report is one of these two.
+    kAllEnded,
+    kSomeWouldNotEnd,
+  };
+
+  Kind kind = Kind::kAllEnded;
+  int rank = -1;
+  int error_number = 0;
+  int wait_status = 0;
+};
+
+// Safe in a signal handler. A peer that has gone shows at the next receive.
+template <class Message>
+void send_message(int channel, const Message& message, int flags = 0) {
+  while (send(channel, &message, sizeof message, MSG_NOSIGNAL | flags) < 0 && errno == EINTR) {
+  }
+}
+
+// Empty once the peer has gone.
+template <class Message>
+std::optional<Message> receive_message(int channel) {
+  Message message;
+  while (true) {
+    const ssize_t size = recv(channel, &message, sizeof message, 0);
+    if (size == sizeof message) return message;
+    // A peer that left messages unread shows as a reset, once, ahead of those that it sent.
+    if (size >= 0 || (errno != EINTR && errno != ECONNRESET)) return std::nullopt;
+  }
+}
+
+}  // namespace funcol::tools

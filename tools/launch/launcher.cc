@@ -1,0 +1,242 @@
+#include "launch/launcher.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/escaping.h>
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <system_error>
+
+#include "base/status.h"
+#include "cli/command.h"
+#include "funcol/process_group/store.h"
+#include "launch/channel.h"
+#include "launch/output_relay.h"
+#include "launch/signal_forwarding.h"
+#include "launch/supervisor.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::FileDescriptor;
+using detail::invalid;
+using detail::system_error;
+using detail::text;
+
+constexpr size_t kLaterFailuresShown = 4;
+constexpr int kExitSignalBase = 128;
+
+absl::Status check_options(const LaunchOptions& options) {
+  if (options.ranks < 1 || options.ranks > kMaxLaunchedRanks) {
+    return invalid("the number of ranks must be from 1 to ", kMaxLaunchedRanks, ", not ",
+                   options.ranks);
+  }
+  if (options.command.empty()) return invalid("no program was given");
+  for (const auto& [name, value] : options.environment) {
+    if (name.empty() || name.find('=') != std::string::npos) {
+      return invalid('"', name, "\" cannot name an environment variable");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Otherwise a pipe or socket would take a closed one's number, and be written to as output.
+void open_closed_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
+absl::Status open_pipe(FileDescriptor& read_end, FileDescriptor& write_end) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return system_error("cannot make the ranks' pipes", errno);
+  read_end = FileDescriptor(ends[0]);
+  write_end = FileDescriptor(ends[1]);
+  return absl::OkStatus();
+}
+
+// The descriptors that one of the launcher and the supervisor keeps.
+struct Side {
+  FileDescriptor channel;
+  std::vector<OutputPipes> pipes;
+};
+
+absl::Status connect_sides(const LaunchOptions& options, Side& launcher, Side& supervisor) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    return system_error("socketpair", errno);
+  }
+  launcher.channel = FileDescriptor(ends[0]);
+  supervisor.channel = FileDescriptor(ends[1]);
+  launcher.pipes.resize(options.ranks);
+  supervisor.pipes.resize(options.ranks);
+  if (options.output == RankOutput::kInherit) return absl::OkStatus();
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].out, supervisor.pipes[rank].out));
+    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].err, supervisor.pipes[rank].err));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimit& open_files,
+                                       Side& launcher) {
+  Side supervisor;
+  FUNCOL_RETURN_IF_ERROR(connect_sides(options, launcher, supervisor));
+  InheritedState inherited{.signal_mask = {}, .open_files = open_files};
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &inherited.signal_mask);
+  const pid_t pid = fork();
+  const int error = errno;
+  if (pid == 0) {
+    launcher = {};
+    supervise(options, inherited, std::move(supervisor.channel), std::move(supervisor.pipes));
+  }
+  pthread_sigmask(SIG_SETMASK, &inherited.signal_mask, nullptr);
+  if (pid < 0) return system_error("cannot start the job's supervisor", error);
+  return pid;
+}
+
+void record_failure(const Report& report, LaunchResult& result) {
+  const bool killed = WIFSIGNALED(report.wait_status);
+  const RankFailure failure{.rank = report.rank,
+                            .exit_status = killed ? 0 : WEXITSTATUS(report.wait_status),
+                            .signal = killed ? WTERMSIG(report.wait_status) : 0};
+  if (result.failed_rank >= 0) {
+    result.later_failures.push_back(failure);
+    return;
+  }
+  result.failed_rank = failure.rank;
+  result.exit_status = failure.exit_status;
+  result.signal = failure.signal;
+}
+
+absl::Status error_in(const Report& report, const LaunchOptions& options) {
+  switch (report.kind) {
+    case Report::Kind::kCannotSpawn:
+      return system_error(text("cannot start rank ", report.rank), report.error_number);
+    case Report::Kind::kCannotExecute:
+      return invalid("cannot run \"", absl::Utf8SafeCHexEscape(options.command[0]),
+                     "\": ", std::generic_category().message(report.error_number));
+    case Report::Kind::kSomeWouldNotEnd:
+      return absl::UnavailableError("some of the job's processes could not be killed");
+    case Report::Kind::kRankFailed:
+    case Report::Kind::kAllEnded:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRelay& relay,
+                            LaunchResult& result) {
+  absl::Status status;
+  while (true) {
+    relay.relay_until_readable(channel);
+    const std::optional<Report> report = receive_message<Report>(channel);
+    if (!report) return absl::UnavailableError("the job's supervisor died, and the ranks with it");
+    status.Update(error_in(*report, options));
+    if (report->kind == Report::Kind::kRankFailed) record_failure(*report, result);
+    if (report->kind == Report::Kind::kAllEnded || report->kind == Report::Kind::kSomeWouldNotEnd) {
+      return status;
+    }
+  }
+}
+
+absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
+  // After the fork, so that the supervisor inherits neither the port nor a lock of the thread's.
+  FUNCOL_ASSIGN_OR_RETURN(const TcpStoreServer store,
+                          TcpStoreServer::listen({.host = kStoreHost, .port = options.port}));
+  const SignalForwarding signals(side.channel.get());
+  send_message(side.channel.get(), Order{.store_port = store.port()});
+  OutputRelay relay(std::move(side.pipes), options.output == RankOutput::kLabelledLines, signals);
+
+  LaunchResult result;
+  absl::Status status = follow_reports(options, side.channel.get(), relay, result);
+  relay.finish();
+  result.ok = status.ok() && result.failed_rank < 0;
+  if (!result.ok) relay.end_error_line();
+  if (result.ok) status = relay.status();
+  FUNCOL_RETURN_IF_ERROR(status);
+  result.stop_signal = signals.stop_signal();
+  return result;
+}
+
+std::string describe(const RankFailure& failure) {
+  if (failure.signal == 0) {
+    return text("rank ", failure.rank, " exited with status ", failure.exit_status);
+  }
+  return text("rank ", failure.rank, " was killed by signal ", failure.signal, " (",
+              strsignal(failure.signal), ")");
+}
+
+}  // namespace
+
+absl::StatusOr<LaunchResult> launch(const LaunchOptions& options) {
+  FUNCOL_RETURN_IF_ERROR(check_options(options));
+  open_closed_standard_streams();
+
+  // Each rank takes up to four descriptors here, and the usual soft limit is 1,024.
+  rlimit open_files{};
+  getrlimit(RLIMIT_NOFILE, &open_files);
+  const rlimit raised{.rlim_cur = open_files.rlim_max, .rlim_max = open_files.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &raised);
+  const absl::Cleanup restore_limit = [&] { setrlimit(RLIMIT_NOFILE, &open_files); };
+
+  Side side;
+  FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, start_supervisor(options, open_files, side));
+  absl::StatusOr<LaunchResult> result = run_job(options, std::move(side));
+  while (waitpid(supervisor, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  return result;
+}
+
+int exit_status_for(const absl::StatusOr<LaunchResult>& result) {
+  if (!result.ok()) {
+    return complain(result.status(),
+                    absl::IsInvalidArgument(result.status()) ? kExitBadUsage : kExitCheckFailed);
+  }
+  if (result->ok) return kExitGood;
+  // Standard error may be a closed pipe, which must not replace the exit status.
+  std::signal(SIGPIPE, SIG_IGN);
+  complain(absl::AbortedError(describe_failure(*result)), kExitCheckFailed);
+  // A shell leaves its loop or script only if the command really died of SIGINT.
+  if (result->stop_signal == SIGINT) std::raise(SIGINT);
+  return result->stop_signal == 0 ? kExitCheckFailed : kExitSignalBase + result->stop_signal;
+}
+
+std::string describe_failure(const LaunchResult& result) {
+  if (result.stop_signal != 0) {
+    return text("stopped by signal ", result.stop_signal, " (", strsignal(result.stop_signal), ")");
+  }
+  std::string description = describe({result.failed_rank, result.exit_status, result.signal});
+  const std::vector<RankFailure>& later = result.later_failures;
+  for (size_t index = 0; index < std::min(later.size(), kLaterFailuresShown); ++index) {
+    description += (index == 0 ? "; then " : ", ") + describe(later[index]);
+  }
+  if (later.size() > kLaterFailuresShown) {
+    description += text(", and ", later.size() - kLaterFailuresShown, " more failed");
+  }
+  return description;
+}
+
+absl::StatusOr<std::string> own_executable() {
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return system_error("cannot read /proc/self/exe", error.value());
+  // The file has been replaced, as by a rebuild. A child's link still leads to this very program.
+  if (!std::filesystem::exists(path, error)) return std::string("/proc/self/exe");
+  return path.string();
+}
+
+bool started_by_launcher() {
+  return std::getenv("RANK") != nullptr || std::getenv("WORLD_SIZE") != nullptr;
+}
+
+}  // namespace funcol::tools

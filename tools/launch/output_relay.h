@@ -1,0 +1,67 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file_descriptor.h"
+#include "launch/rank_process.h"
+#include "launch/signal_forwarding.h"
+
+namespace funcol::tools {
+
+// A longer line is passed on in pieces, and another rank's line may then split it.
+inline constexpr size_t kMaxHeldLineBytes = size_t{16} << 20;
+
+// Copies the ranks' pipes to standard output and error, a whole line at a time. A line ends in "\n"
+// or, for progress displays, in "\r".
+class OutputRelay {
+ public:
+  OutputRelay(std::vector<OutputPipes> pipes, bool label_lines, const SignalForwarding& signals);
+
+  void relay_until_readable(int descriptor);
+  // Passes on what is left in the pipes, and last lines that have no end.
+  void finish();
+  // So that a message of the launcher's own starts a line.
+  void end_error_line();
+
+  // The first failure to write. A reader that has gone away, such as `head`, is none.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  struct Source {
+    detail::FileDescriptor pipe;
+    int destination = 0;
+    std::string label;
+    // The start of a line.
+    std::string held = {};
+  };
+
+  // How the last write to a file ended.
+  struct Cursor {
+    const Source* writer = nullptr;
+    char last = '\n';
+  };
+
+  // Returns how many bytes there were.
+  size_t read_from(Source& source);
+  void release(Source& source, size_t size);
+  std::string arrange_lines(const Source& source, std::string_view text);
+  Cursor& cursor_of(int destination);
+  void write_all(int destination, std::string_view bytes);
+  bool wait_until_writable(int destination) const;
+
+  const SignalForwarding& signals_;
+  std::vector<Source> sources_;
+  bool destinations_are_one_file_;
+  // Both are indexed by descriptor.
+  std::array<Cursor, 3> cursors_ = {};
+  std::array<bool, 3> given_up_ = {};
+  absl::Status status_;
+};
+
+}  // namespace funcol::tools

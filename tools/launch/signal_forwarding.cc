@@ -1,0 +1,62 @@
+#include "launch/signal_forwarding.h"
+
+#include <atomic>
+#include <cerrno>
+
+#include "launch/channel.h"
+
+namespace funcol::tools {
+namespace {
+
+// Each stands alone and publishes no other memory, so relaxed order is enough. The channel is set
+// before the system call that installs the handler.
+std::atomic<int> supervisor_channel = -1;
+std::atomic<int> first_stop_signal = 0;
+
+// Sends from the handler itself, so that signals get through while the output is blocked.
+void forward(int signal, siginfo_t* info, void* /*context*/) {
+  const int saved_errno = errno;
+  if (int none = 0; is_stop_signal(signal)) {
+    first_stop_signal.compare_exchange_strong(none, signal, std::memory_order_relaxed);
+  }
+  // The kernel's SIGHUP may have reached only the session's leader.
+  const bool from_terminal = info->si_code == SI_KERNEL && signal != SIGHUP;
+  send_message(supervisor_channel.load(std::memory_order_relaxed),
+               Order{.signal = signal, .from_terminal = from_terminal}, MSG_DONTWAIT);
+  errno = saved_errno;
+}
+
+}  // namespace
+
+SignalForwarding::SignalForwarding(int channel) {
+  supervisor_channel.store(channel, std::memory_order_relaxed);
+  first_stop_signal.store(0, std::memory_order_relaxed);
+
+  struct sigaction forwarding = {};
+  forwarding.sa_sigaction = forward;
+  forwarding.sa_flags = SA_SIGINFO;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    replace_action(signal, forwarding);
+  }
+  struct sigaction ignoring = {};
+  ignoring.sa_handler = SIG_IGN;
+  replace_action(SIGPIPE, ignoring);
+}
+
+SignalForwarding::~SignalForwarding() {
+  for (const auto& [signal, action] : replaced_) sigaction(signal, &action, nullptr);
+}
+
+int SignalForwarding::stop_signal() const {
+  return first_stop_signal.load(std::memory_order_relaxed);
+}
+
+void SignalForwarding::replace_action(int signal, const struct sigaction& action) {
+  struct sigaction previous = {};
+  sigaction(signal, nullptr, &previous);
+  if (previous.sa_handler == SIG_IGN) return;
+  replaced_.emplace_back(signal, previous);
+  sigaction(signal, &action, nullptr);
+}
+
+}  // namespace funcol::tools

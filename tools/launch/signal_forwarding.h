@@ -1,0 +1,32 @@
+#pragma once
+
+#include <csignal>
+#include <utility>
+#include <vector>
+
+namespace funcol::tools {
+
+// Whether the signal asks the job to end. The others that are passed on are SIGUSR1 and SIGUSR2.
+constexpr bool is_stop_signal(int signal) {
+  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
+}
+
+// While it lives, signals go to the supervisor as Orders and SIGPIPE is ignored. A signal
+// that was being ignored, as under nohup, stays so. Only one may exist at a time.
+class SignalForwarding {
+ public:
+  explicit SignalForwarding(int channel);
+  SignalForwarding(const SignalForwarding&) = delete;
+  SignalForwarding& operator=(const SignalForwarding&) = delete;
+  ~SignalForwarding();
+
+  // The first stop signal so far, or 0.
+  int stop_signal() const;
+
+ private:
+  void replace_action(int signal, const struct sigaction& action);
+
+  std::vector<std::pair<int, struct sigaction>> replaced_;
+};
+
+}  // namespace funcol::tools
