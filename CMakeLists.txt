@@ -15,7 +15,8 @@ find_package(spdlog REQUIRED)
 
 add_library(funcol)
 add_library(funcol::funcol ALIAS funcol)
-set_target_properties(funcol PROPERTIES LINKER_LANGUAGE CXX)
+set_target_properties(funcol PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(funcol PUBLIC cxx_std_20)
 target_link_libraries(funcol PUBLIC ${FUNCOL_PUBLIC_LIBRARIES} PRIVATE ${FUNCOL_PRIVATE_LIBRARIES})
 
@@ -30,3 +31,5 @@ if(FUNCOL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Package.cmake)
