@@ -11,6 +11,9 @@ else()
   target_link_libraries(funcol_test_support PUBLIC Catch2::Catch2WithMain)
 endif()
 
+# What the sanitizer builds need, and no more.
+add_custom_target(concurrent_tests)
+
 # A Catch2 program that ctest runs as one test, under a deadline. With USES_COMMAND, its sources see
 # FUNCOL_COMMAND, the path of the built command.
 function(funcol_add_test name)
@@ -27,6 +30,9 @@ function(funcol_add_test name)
   endif()
   add_test(NAME ${name} COMMAND ${name} --warn NoAssertions)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 LABELS "${test_LABELS}")
+  if("concurrent" IN_LIST test_LABELS)
+    add_dependencies(concurrent_tests ${name})
+  endif()
 endfunction()
 target_compile_options(funcol_test_support PRIVATE -O0)
 
