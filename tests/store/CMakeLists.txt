@@ -1,0 +1,4 @@
+funcol_add_test(
+  store_test
+  SOURCES request_parser_test.cc store_test.cc tcp_connection_test.cc tcp_protocol_test.cc
+  LABELS concurrent)

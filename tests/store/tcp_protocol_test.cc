@@ -1,0 +1,192 @@
+// The bytes on the wire, from both ends.
+#include <future>
+
+#include "store/service.h"
+#include "wire.h"
+
+namespace funcol::test {
+namespace {
+
+std::string ping() { return u8(13) + u32(0xF00DF00D); }
+std::string pong() { return u32(0xF00DF00D); }
+
+TEST_CASE("the server answers each of the fourteen requests as PyTorch's does") {
+  const TcpStoreServer server = value_of(TcpStoreServer::listen());
+  const RawSocket client(server);
+  client.exchange(validate() + ping(), pong());
+  client.exchange(u8(1) + blob("a") + blob("1") + u8(3) + blob("a"), blob("1"));
+  client.exchange(u8(3) + blob("absent"), blob(""));
+  client.exchange(u8(4) + blob("a") + u64(-3), u64(-2));
+
+  client.exchange(u8(2) + blob("c") + blob("x") + blob("y"), blob("x"));
+  client.exchange(u8(5) + u64(2) + blob("a") + blob("c"), u8(1));
+  client.exchange(u8(2) + blob("c") + blob("") + blob("first"), blob("first"));
+  client.exchange(u8(2) + blob("c") + blob("wrong") + blob("second"), blob("first"));
+  client.exchange(u8(2) + blob("c") + blob("first") + blob("third"), blob("third"));
+  client.exchange(u8(5) + u64(2) + blob("a") + blob("c"), u8(0));
+  client.exchange(u8(6) + u64(2) + blob("a") + blob("c"), u8(0));
+
+  client.send(u8(9) + blob("c") + blob("+") + u8(9) + blob("new") + blob("n"));
+  client.send(u8(11) + u64(2) + blob("m") + blob("M") + blob("a") + blob("A"));
+  client.exchange(u8(10) + u64(4) + blob("c") + blob("new") + blob("m") + blob("a"),
+                  blob("third+") + blob("n") + blob("M") + blob("A"));
+  client.exchange(u8(7), u64(4));
+  client.exchange(u8(8) + blob("a") + u8(8) + blob("a") + u8(7), u64(1) + u64(0) + u64(3));
+  client.exchange(u8(12), u8(1));
+}
+
+TEST_CASE("a wait is answered once all its keys exist, and never after it is cancelled") {
+  const TcpStoreServer server = value_of(TcpStoreServer::listen());
+  const std::shared_ptr<Store> writer = client_of(server);
+  const RawSocket waiter(server);
+  waiter.exchange(validate() + u8(6) + u64(3) + blob("/a") + blob("/b") + blob("/a") + ping(),
+                  pong());
+  REQUIRE_OK(writer->set("a", "1"));
+  waiter.exchange(ping(), pong());
+  REQUIRE_OK(writer->set("b", "2"));
+  waiter.expect(u8(0));
+
+  waiter.exchange(u8(6) + u64(1) + blob("/c") + u8(12), u8(1));
+  RawSocket(server).exchange(validate() + u8(6) + u64(1) + blob("/c") + ping(), pong());
+  REQUIRE_OK(writer->set("c", "3"));
+  waiter.exchange(ping(), pong());
+}
+
+TEST_CASE("the server drops a malformed client and serves the rest") {
+  const TcpStoreServer server = value_of(TcpStoreServer::listen());
+  const std::shared_ptr<Store> good = client_of(server);
+  REQUIRE_OK(good->set("big", std::string(8 << 20, 'v')));
+  const std::string big = blob("/big");
+  const std::string wait = u8(6) + u64(1) + blob("absent");
+  const std::vector<std::string> streams = {
+      "GET / HTTP/1.1\r\n\r\n",
+      ping(),
+      u8(0) + u32(1),
+      validate() + u8(14),
+      validate() + u8(3) + u64(uint64_t{1} << 62),
+      validate() + u8(6) + u64(uint64_t{1} << 40),
+      validate() + wait + wait,
+      validate() + u8(4) + big + u64(1),
+      validate() + u8(9) + big + blob("v"),
+      validate() + u8(10) + u64(5) + big + big + big + big + big,
+  };
+  for (size_t index = 0; index < streams.size(); ++index) {
+    CAPTURE(index);
+    const RawSocket bad(server);
+    bad.send(streams[index]);
+    CHECK(bad.receive(1).empty());
+    CHECK(value_of(good->add("served", 1)) == static_cast<int64_t>(index) + 1);
+  }
+}
+
+TEST_CASE("clients that stop in mid-request or read no replies hold up nobody") {
+  const TcpStoreServer server = value_of(TcpStoreServer::listen());
+  const std::shared_ptr<Store> good = client_of(server);
+  REQUIRE_OK(good->set("big", std::string(8 << 20, 'v')));
+  const RawSocket truncated(server);
+  truncated.send(validate() + u8(1) + blob("/half") + u64(10) + "12345");
+  const RawSocket deaf(server);
+  std::string requests = validate();
+  for (int count = 0; count < 1000; ++count) requests += u8(3) + blob("/big");
+  deaf.exchange(requests + u8(1) + blob("/after") + blob(""), u64(8 << 20));
+
+  CHECK(absl::IsDeadlineExceeded(good->get("after", absl::Milliseconds(20)).status()));
+  CHECK(absl::IsDeadlineExceeded(good->get("half", absl::ZeroDuration()).status()));
+  truncated.send("67890");
+  CHECK(value_of(good->get("half", kPatience)) == "1234567890");
+}
+
+TEST_CASE("a full store takes more once something is erased") {
+  using detail::store::Code;
+  detail::store::Service service([](auto /*client*/, auto /*bytes*/) {}, /*capacity_bytes=*/1000);
+  const std::string value(600, 'v');
+  REQUIRE_OK(service.serve(1, {.code = Code::kValidate, .number = 0x3C85F7CE}));
+  REQUIRE_OK(service.serve(1, {Code::kSet, {"a", value}}));
+  REQUIRE_OK(service.serve(1, {Code::kSet, {"a", value}}));
+  CHECK(absl::IsResourceExhausted(service.serve(1, {Code::kSet, {"b", value}})));
+  REQUIRE_OK(service.serve(1, {Code::kDelete, {"a"}}));
+  REQUIRE_OK(service.serve(1, {Code::kSet, {"b", value}}));
+}
+
+// A server whose part the test plays.
+class ScriptedServer {
+ public:
+  ScriptedServer()
+      : listeners_(value_of(detail::store::listen_on("127.0.0.1", 0))),
+        client_(std::async(std::launch::async, [this] {
+          return connect_tcp_store("127.0.0.1", listeners_.port, {.timeout = kPatience});
+        })) {}
+
+  RawSocket accept_client() const {
+    const int listener = listeners_.sockets.front().get();
+    REQUIRE_OK(detail::wait_for_descriptor(listener, POLLIN, detail::Deadline(kPatience)));
+    RawSocket socket{detail::FileDescriptor(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK))};
+    socket.expect(validate() + u8(13));
+    return socket;
+  }
+
+  RawSocket greet_client() const {
+    RawSocket socket = accept_client();
+    socket.send(socket.receive(4));
+    return socket;
+  }
+
+  absl::StatusOr<std::shared_ptr<Store>> client() { return client_.get(); }
+
+ private:
+  detail::store::Listeners listeners_;
+  std::future<absl::StatusOr<std::shared_ptr<Store>>> client_;
+};
+
+TEST_CASE("the client takes a key that arrives while it cancels its wait") {
+  ScriptedServer server;
+  const RawSocket peer = server.greet_client();
+  const std::shared_ptr<Store> store = value_of(server.client());
+  auto value =
+      std::async(std::launch::async, [&] { return store->get("k", absl::ZeroDuration()); });
+  peer.expect(u8(6) + u64(1) + blob("/k") + u8(12));
+  peer.exchange(u8(0) + u8(1), u8(3) + blob("/k"));
+  peer.send(blob("v"));
+  CHECK(value_of(value.get()) == "v");
+}
+
+TEST_CASE("the client does not take a key erased under it for an empty value") {
+  ScriptedServer server;
+  const RawSocket peer = server.greet_client();
+  const std::shared_ptr<Store> store = value_of(server.client());
+  auto value = std::async(std::launch::async, [&] { return store->get("k", kPatience); });
+  const std::string wait = u8(6) + u64(1) + blob("/k");
+  peer.expect(wait);
+  peer.exchange(u8(0), u8(3) + blob("/k"));
+  peer.exchange(blob(""), u8(5) + u64(1) + blob("/k"));
+  peer.exchange(u8(1), wait);
+  peer.send(u8(0) + blob("again"));
+  CHECK(value_of(value.get()) == "again");
+}
+
+TEST_CASE("the client refuses a reply too large to be a value") {
+  ScriptedServer server;
+  const RawSocket peer = server.greet_client();
+  const std::shared_ptr<Store> store = value_of(server.client());
+  peer.send(u8(0) + u64(uint64_t{1} << 50));
+  CHECK(contains(message_of(store->get("k", kPatience).status()), "does not follow"));
+}
+
+TEST_CASE("a get times out even if the server has stalled") {
+  ScriptedServer server;
+  const RawSocket peer = server.greet_client();
+  const std::shared_ptr<Store> store = value_of(server.client());
+  CHECK(absl::IsDeadlineExceeded(store->get("k", absl::Milliseconds(1)).status()));
+}
+
+TEST_CASE("the client says so when what answers is not a store") {
+  ScriptedServer server;
+  const RawSocket peer = server.accept_client();
+  peer.send("HTTP/1.1 400 Bad Request\r\n");
+  const absl::Status status = server.client().status();
+  CHECK(absl::IsFailedPrecondition(status));
+  CHECK(contains(message_of(status), "does not follow the store's protocol"));
+}
+
+}  // namespace
+}  // namespace funcol::test
