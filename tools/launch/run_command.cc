@@ -41,11 +41,23 @@ int run(const RunArguments& arguments, const std::vector<std::string>& command) 
   return exit_status_for(launch(options));
 }
 
+// Keeps the count that add_verbatim_command expects out of the help.
+class RunHelp final : public CLI::Formatter {
+ public:
+  std::string make_option_usage(const CLI::Option* /*option*/) const override {
+    return "-- PROGRAM [ARGS...]";
+  }
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_positional() ? "" : Formatter::make_option_opts(option);
+  }
+};
+
 // An ordinary list option would split an argument such as "[a,b]". One that is still short of its
 // expected count takes each as it is.
 CLI::Option* add_verbatim_command(CLI::App& parser) {
   constexpr int kMoreThanAnyCommand = 1 << 24;
   parser.positionals_at_end();
+  parser.formatter(std::make_shared<RunHelp>());
   return parser.add_option("PROGRAM")
       ->description("The program and its arguments")
       ->required()
