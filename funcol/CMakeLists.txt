@@ -1,0 +1,13 @@
+funcol_add_layer(
+  funcol_tensor_layer
+  BELOW funcol_process_group_layer
+  SOURCES collectives.cc
+          even_call.cc
+          inputs.cc
+          point_to_point.cc
+          tensor.cc
+          tensor_call.cc
+          tensor_print.cc
+          tensor_state.cc
+          tensor_views.cc
+          uneven_calls.cc)

@@ -1,7 +1,55 @@
 funcol_add_layer(
   funcol_process_group_layer
   SOURCES base/deadline.cc
+          base/doorbell.cc
           base/fork.cc
+          base/lists.cc
+          base/log.cc
           base/status.cc
-          base/thread.cc)
+          base/thread.cc
+          init.cc
+          kernels/copy.cc
+          kernels/fold.cc
+          memory/free_extents.cc
+          memory/heap_file.cc
+          memory/memory.cc
+          memory/shared_block.cc
+          memory/shared_heap.cc
+          runtime/buffer_calls.cc
+          runtime/checks.cc
+          runtime/communicator.cc
+          runtime/completion.cc
+          runtime/continuation.cc
+          runtime/derived_group.cc
+          runtime/diagnosis.cc
+          runtime/engine.cc
+          runtime/environment.cc
+          runtime/group_health.cc
+          runtime/lane.cc
+          runtime/launch.cc
+          runtime/operation.cc
+          runtime/process_group.cc
+          runtime/work.cc
+          shm/backend.cc
+          shm/channel.cc
+          shm/cores.cc
+          shm/host.cc
+          shm/last_call.cc
+          shm/lifeline.cc
+          shm/local_socket.cc
+          shm/movement.cc
+          shm/quarantine.cc
+          shm/reduction.cc
+          shm/region.cc
+          shm/rendezvous.cc
+          shm/robust_mutex.cc
+          shm/segment.cc
+          thread_ranks.cc
+          types/device.cc
+          types/dtype.cc
+          types/reduce_op.cc)
 add_subdirectory(store)
+
+# The fold must vectorise, and keep its order and its NaNs, whatever flags the build has.
+set_source_files_properties(
+  kernels/fold.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")

@@ -19,4 +19,26 @@ class ForkGuard {
   unsigned born_in_;
 };
 
+// This process's one T, made anew after a fork. It is never destroyed, since background threads and
+// static tensors may outlive main.
+template <class T>
+T& process_local() {
+  struct Instance {
+    ForkGuard guard;
+    T value;
+    const Instance* inherited = nullptr;  // Keeps leak checkers quiet in a child.
+  };
+  // Release and acquire publish the instance's construction.
+  static std::atomic<Instance*> current{nullptr};
+  Instance* seen = current.load(std::memory_order_acquire);
+  if (seen != nullptr && !seen->guard.inherited()) [[likely]] {
+    return seen->value;
+  }
+  auto* made = new Instance;
+  made->inherited = seen;
+  if (current.compare_exchange_strong(seen, made, std::memory_order_acq_rel)) return made->value;
+  delete made;
+  return seen->value;
+}
+
 }  // namespace funcol::detail

@@ -7,22 +7,22 @@
 #include <string>
 #include <utility>
 
-#define FUNCOL_RETURN_IF_ERROR(expression)                                   \
-  do {                                                                       \
+#define FUNCOL_RETURN_IF_ERROR(expression)                                           \
+  do {                                                                               \
     if (absl::Status status_or_ok = (expression); !status_or_ok.ok()) [[unlikely]] { \
-      return status_or_ok;                                                   \
-    }                                                                        \
+      return status_or_ok;                                                           \
+    }                                                                                \
   } while (false)
 
 #define FUNCOL_JOIN_EXPANDED(left, right) left##right
 #define FUNCOL_JOIN(left, right) FUNCOL_JOIN_EXPANDED(left, right)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define FUNCOL_ASSIGN_OR_RETURN(target, expression)                       \
-  auto FUNCOL_JOIN(outcome_, __LINE__) = (expression);                    \
-  if (!FUNCOL_JOIN(outcome_, __LINE__).ok()) [[unlikely]] {               \
-    return std::move(FUNCOL_JOIN(outcome_, __LINE__)).status();           \
-  }                                                                       \
+#define FUNCOL_ASSIGN_OR_RETURN(target, expression)             \
+  auto FUNCOL_JOIN(outcome_, __LINE__) = (expression);          \
+  if (!FUNCOL_JOIN(outcome_, __LINE__).ok()) [[unlikely]] {     \
+    return std::move(FUNCOL_JOIN(outcome_, __LINE__)).status(); \
+  }                                                             \
   target = *std::move(FUNCOL_JOIN(outcome_, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)
 

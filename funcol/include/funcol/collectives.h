@@ -76,7 +76,8 @@ Future<Tensor> permute_tensor(Operand x, absl::Span<const int> destinations, con
 Future<void> barrier(const Group& group, const BarrierOptions& options = {},
                      SourceLocation where = SourceLocation::current());
 
-// One call for many tensors, whose shapes and dtypes may differ. Results of one dtype share storage.
+// One call for many tensors, whose shapes and dtypes may differ. Results of one dtype share
+// storage.
 
 Future<std::vector<Tensor>> all_reduce_coalesced(OperandList tensors, ReduceOp op,
                                                  const Group& group,

@@ -70,23 +70,29 @@ class [[nodiscard]] Future {
   std::optional<Dims> shape() const
     requires std::same_as<T, Tensor>
   {
-    return detail::known_shape(state());
+    const Tensor* tensor = detail::shaped_value(state());
+    return tensor != nullptr ? std::optional(tensor->shape()) : std::nullopt;
   }
   std::optional<DType> dtype() const
     requires std::same_as<T, Tensor>
   {
-    return detail::known_dtype(state());
+    if (const Tensor* tensor = detail::shaped_value(state())) return tensor->dtype();
+    return state() != nullptr ? state()->dtype : std::nullopt;
   }
   // The same for one tensor of a list.
   std::optional<Dims> shape(size_t index) const
     requires std::same_as<T, std::vector<Tensor>>
   {
-    return detail::known_shape(state(), index);
+    const T* list = detail::shaped_value(state());
+    if (list == nullptr || index >= list->size()) return std::nullopt;
+    return (*list)[index].shape();
   }
   std::optional<DType> dtype(size_t index) const
     requires std::same_as<T, std::vector<Tensor>>
   {
-    return detail::known_dtype(state(), index);
+    const T* list = detail::shaped_value(state());
+    if (list == nullptr) return state() != nullptr ? state()->dtype : std::nullopt;
+    return index < list->size() ? std::optional((*list)[index].dtype()) : std::nullopt;
   }
 
   // A future of what `function` makes of the value; an error skips it and is passed on. It may
@@ -159,9 +165,11 @@ template <class First, class... Rest>
 auto when_all(const Future<First>& first, const Future<Rest>&... rest) {
   using Values = std::tuple<detail::ValueOf<First>, detail::ValueOf<Rest>...>;
   const Work inputs[] = {detail::FutureAccess::work(first), detail::FutureAccess::work(rest)...};
-  auto takers = std::tuple(detail::FutureAccess::taker(first), detail::FutureAccess::taker(rest)...);
+  auto takers =
+      std::tuple(detail::FutureAccess::taker(first), detail::FutureAccess::taker(rest)...);
   return detail::FutureAccess::after(inputs, [takers = std::move(takers)] {
-    return Future<Values>(std::apply([](const auto&... take) { return Values(take()...); }, takers));
+    return Future<Values>(
+        std::apply([](const auto&... take) { return Values(take()...); }, takers));
   });
 }
 

@@ -1,5 +1,6 @@
 // Calls that involve only their peers. They match in order for each pair of ranks, apart from the
-// group's collectives, and both ends must name the same shape and dtype. A rank may be its own peer.
+// group's collectives, and both ends must name the same shape and dtype. A rank may be its own
+// peer.
 #pragma once
 
 #include <cstdint>

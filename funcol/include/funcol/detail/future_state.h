@@ -48,10 +48,13 @@ struct FutureState<void> final : Completion {
   static std::monostate take() { return {}; }
 };
 
-std::optional<Dims> known_shape(const FutureState<Tensor>* state);
-std::optional<DType> known_dtype(const FutureState<Tensor>* state);
-std::optional<Dims> known_shape(const FutureState<std::vector<Tensor>>* state, size_t index);
-std::optional<DType> known_dtype(const FutureState<std::vector<Tensor>>* state, size_t index);
+// The value as soon as the shapes and dtypes in it may be read, and otherwise null.
+template <class T>
+const T* shaped_value(const FutureState<T>* state) {
+  if (state == nullptr) return nullptr;
+  const bool known = state->shapes_known || (state->ready() && state->status().ok());
+  return known ? &*state->value : nullptr;
+}
 
 // The T of the Future<T> that a continuation's return type stands for.
 template <class Returned>

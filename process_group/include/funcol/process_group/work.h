@@ -54,6 +54,8 @@ struct WorkAccess {
   static const std::shared_ptr<const Anchor>& anchor(const Work& work) { return work.anchor_; }
 };
 
+absl::Status empty_work_error();
+
 // Work that has already ended with `status`.
 Work finished_work(absl::Status status, std::unique_ptr<Completion> completion = nullptr);
 

@@ -19,7 +19,7 @@ class Completion {
   virtual ~Completion() = default;
 
   // Acquires what the producer wrote before `finish`.
-  bool ready() const { return listeners_.load(std::memory_order_acquire) == this; }
+  bool ready() const { return listeners_.load() == this; }
   // Only once ready.
   const absl::Status& status() const { return status_; }
 
@@ -45,7 +45,8 @@ class Completion {
   void drop(uint32_t share);
 
   std::atomic<uint32_t> shares_{kProducer + kConsumer};
-  // A stack of listeners until the work is finished, then `this`.
+  // A stack of listeners until the work is finished, then `this`. It is seq_cst, since threads test
+  // it before they sleep.
   std::atomic<void*> listeners_{nullptr};
   absl::Status status_;
 };

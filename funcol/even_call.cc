@@ -1,0 +1,149 @@
+#include "even_call.h"
+
+#include <algorithm>
+
+#include "base/lists.h"
+#include "base/status.h"
+
+namespace funcol::detail {
+namespace {
+
+uint32_t bit_of(DType dtype) { return 1U << static_cast<int>(dtype); }
+
+}  // namespace
+
+Dims gathered_shape(const TensorState& input) {
+  static constexpr int64_t kOne[] = {1};
+  return input.shape.empty() ? Dims(kOne) : Dims(input.shape);
+}
+
+absl::Status EvenCall::infer() {
+  if (has_root(given_.pattern)) FUNCOL_RETURN_IF_ERROR(check_rank("root", given_.root, size()));
+  begin_results();
+  for (size_t index = 0; index < inputs().size(); ++index) {
+    FUNCOL_RETURN_IF_ERROR(infer_result(inputs()[index]));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EvenCall::infer_result(const TensorState& input) {
+  const bool divides = cuts_input(given_.pattern);
+  const bool joins = cuts_output(given_.pattern);
+  if (reduces(given_.pattern)) FUNCOL_RETURN_IF_ERROR(check_reduction(input.dtype, given_.op));
+  if (!divides && !joins) return add_result(input.shape, input.dtype);
+
+  const Dims given = divides ? Dims(input.shape) : gathered_shape(input);
+  DimVector shape(given.begin(), given.end());
+  FUNCOL_ASSIGN_OR_RETURN(const int dim, normalize_dim(given_.dim, static_cast<int>(shape.size())));
+  if (divides && shape[dim] % size() != 0) {
+    return invalid("dim ", dim, " of ", detail::describe(input), " does not divide among ", size(),
+                   " ranks");
+  }
+  if (divides) shape[dim] /= size();
+  if (joins && __builtin_mul_overflow(shape[dim], size(), &shape[dim])) {
+    return invalid("the result's size overflows 64 bits");
+  }
+  return add_result(shape, input.dtype);
+}
+
+int EvenCall::dim_of(const TensorState& input) const {
+  return given_.dim < 0 ? given_.dim + std::max(input.ndim(), 1) : given_.dim;
+}
+
+void EvenCall::plan(Transfer& transfer) {
+  Hash hash = call().hash().add(given_.op).add(given_.root);
+  for (size_t index = 0; index < inputs().size(); ++index) {
+    const TensorState& input = inputs()[index];
+    hash.add(input.dtype).add(dim_of(input)).add_all(input.shape);
+  }
+  transfer.fingerprint = hash.value();
+  if (inputs().size() == 0) return transfer.reset(Pattern::kBarrier);
+  plan_dtype_of(transfer, 0);
+}
+
+void EvenCall::plan_dtype_of(Transfer& transfer, size_t first) {
+  transfer.reset(given_.pattern);
+  transfer.dtype = inputs()[first].dtype;
+  transfer.op = given_.op;
+  transfer.root = given_.root;
+  dtypes_planned_ |= bit_of(transfer.dtype);
+  const bool reads = reads_inputs();
+  for (size_t index = first; index < inputs().size(); ++index) {
+    const TensorState& input = inputs()[index];
+    if (input.dtype != transfer.dtype) continue;
+    const int dim = dim_of(input);
+    if (reads) {
+      transfer.input.add(cuts_input(given_.pattern)
+                             ? range_view(input, dim, 0, input.shape[dim] / size())
+                             : whole_view(input));
+    }
+    const int64_t offset = reserve(transfer, index);
+    if (cuts_output(given_.pattern)) {
+      const TensorState& result = state_of(results()[index]);
+      View part = range_view(result, dim, 0, result.shape[dim] / size());
+      part.offset += offset;
+      transfer.output.add(std::move(part));
+    }
+  }
+  if (!cuts_output(given_.pattern)) {
+    transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
+  }
+}
+
+absl::StatusOr<bool> EvenCall::resume(Transfer& transfer) {
+  if (inputs().size() == 1) {
+    deliver(transfer);
+    return false;
+  }
+  int64_t offset = 0;
+  for (size_t index = 0; index < inputs().size(); ++index) {
+    if (inputs()[index].dtype != transfer.dtype) continue;
+    deliver(transfer, index, offset);
+    offset += state_of(results()[index]).nbytes();
+  }
+  for (size_t index = 0; index < inputs().size(); ++index) {
+    if ((dtypes_planned_ & bit_of(inputs()[index].dtype)) != 0) continue;
+    plan_dtype_of(transfer, index);
+    return true;
+  }
+  return false;
+}
+
+bool EvenCall::reads_inputs() const {
+  return !only_root_sends(given_.pattern) || rank() == given_.root;
+}
+
+std::string EvenCall::arguments() const {
+  std::string listed = inputs().describe();
+  if (reduces(given_.pattern)) listed += text(", ", given_.op);
+  if (cuts_input(given_.pattern) != cuts_output(given_.pattern))
+    listed += text(", dim ", given_.dim);
+  if (has_root(given_.pattern)) listed += text(", root ", given_.root);
+  return listed;
+}
+
+absl::Status PermuteCall::infer() {
+  std::vector<int> sorted = destinations_;
+  std::sort(sorted.begin(), sorted.end());
+  if (sorted.size() != static_cast<size_t>(size()) || sorted.front() != 0 ||
+      sorted.back() != size() - 1 ||
+      std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end()) {
+    return invalid("the destinations ", bracketed(destinations_), " do not name each of ", size(),
+                   " ranks once");
+  }
+  return EvenCall::infer();
+}
+
+void PermuteCall::plan(Transfer& transfer) {
+  EvenCall::plan(transfer);
+  transfer.fingerprint = Hash(transfer.fingerprint).add_all(destinations_).value();
+  transfer.destination = destinations_[rank()];
+  transfer.source = static_cast<int>(std::find(destinations_.begin(), destinations_.end(), rank()) -
+                                     destinations_.begin());
+}
+
+std::string PermuteCall::arguments() const {
+  return text(EvenCall::arguments(), ", destinations ", bracketed(destinations_));
+}
+
+}  // namespace funcol::detail

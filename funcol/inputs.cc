@@ -1,0 +1,88 @@
+#include "inputs.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/status.h"
+
+namespace funcol {
+namespace {
+
+template <class T>
+detail::Ref<detail::Completion> source_of(const Future<T>& future) {
+  const auto& source = detail::WorkAccess::completion(detail::FutureAccess::work(future));
+  return source ? source : source_of(Future<T>(detail::empty_work_error()));
+}
+
+}  // namespace
+
+Operand::Operand(const Future<Tensor>& future) : source_(source_of(future)) {}
+
+Operand::Operand(absl::StatusOr<Tensor> tensor) {
+  if (tensor.ok()) {
+    tensor_ = *std::move(tensor);
+  } else {
+    source_ = source_of(Future<Tensor>(std::move(tensor)));
+  }
+}
+
+OperandList::OperandList(const Future<std::vector<Tensor>>& future) : source_(source_of(future)) {}
+
+namespace detail {
+
+Inputs::Inputs(OperandList&& list)
+    : operands_(std::make_move_iterator(list.operands_.begin()),
+                std::make_move_iterator(list.operands_.end())),
+      list_(std::move(list.source_)) {
+  has_futures_ =
+      list_ || std::any_of(operands_.begin(), operands_.end(), [](const Operand& operand) {
+        return static_cast<bool>(operand.source_);
+      });
+}
+
+template <class Visit>
+void Inputs::for_each_future(Visit visit) const {
+  if (!has_futures_) return;
+  if (list_) visit(*list_);
+  for (const Operand& operand : operands_) {
+    if (operand.source_) visit(*operand.source_);
+  }
+}
+
+absl::Status Inputs::failure() const {
+  absl::Status first;
+  for_each_future([&](const Completion& source) {
+    if (source.ready()) first.Update(source.status());
+  });
+  return first;
+}
+
+bool Inputs::settled() const {
+  bool all_ready = true;
+  for_each_future([&](const Completion& source) { all_ready &= source.ready(); });
+  return all_ready || !failure().ok();
+}
+
+bool Inputs::shapes_known() const {
+  if (!has_futures_) return true;
+  if (list_) return listed() != nullptr;
+  return std::all_of(operands_.begin(), operands_.end(), [](const Operand& operand) {
+    return !operand.source_ || shaped(operand) != nullptr;
+  });
+}
+
+void Inputs::wake_when_settled(const Anchor& anchor) const {
+  for_each_future([&](Completion& source) { anchor.wake_after(source); });
+}
+
+std::string Inputs::describe() const {
+  if (!shapes_known()) return failure().ok() ? "a pending operand" : "a failed operand";
+  std::string described;
+  for (size_t index = 0; index < size(); ++index) {
+    described += text(index == 0 ? "" : ", ", detail::describe((*this)[index]));
+  }
+  return described;
+}
+
+}  // namespace detail
+}  // namespace funcol

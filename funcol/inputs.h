@@ -1,0 +1,59 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/status/status.h>
+
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "funcol/operand.h"
+#include "runtime/anchor.h"
+#include "tensor_state.h"
+
+namespace funcol::detail {
+
+// A call's operands, some of which may still be on their way.
+class Inputs {
+ public:
+  Inputs() = default;
+  explicit Inputs(Operand&& operand) : has_futures_(operand.source_) {
+    operands_.push_back(std::move(operand));
+  }
+  explicit Inputs(OperandList&& list);
+
+  // The first error among the operands that have finished.
+  absl::Status failure() const;
+  // Whether all have finished, or one has failed.
+  bool settled() const;
+  bool shapes_known() const;
+  void wake_when_settled(const Anchor& anchor) const;
+
+  // These need `shapes_known`; a tensor's storage needs `settled`, and no failure.
+  size_t size() const { return list_ ? listed()->size() : operands_.size(); }
+  const TensorState& operator[](size_t index) const {
+    if (list_) return state_of((*listed())[index]);
+    const Operand& operand = operands_[index];
+    return state_of(operand.source_ ? *shaped(operand) : operand.tensor_);
+  }
+
+  // Such as "float32[4], int8[2, 2]".
+  std::string describe() const;
+
+ private:
+  static const Tensor* shaped(const Operand& operand) {
+    return shaped_value(static_cast<const FutureState<Tensor>*>(operand.source_.get()));
+  }
+  const std::vector<Tensor>* listed() const {
+    return shaped_value(static_cast<const FutureState<std::vector<Tensor>>*>(list_.get()));
+  }
+  template <class Visit>
+  void for_each_future(Visit visit) const;
+
+  absl::InlinedVector<Operand, 1> operands_;
+  // In place of `operands_`, a future of the whole list.
+  Ref<Completion> list_;
+  bool has_futures_ = false;
+};
+
+}  // namespace funcol::detail

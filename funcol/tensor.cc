@@ -1,0 +1,158 @@
+// Making a tensor, and reaching its elements.
+#include "funcol/tensor.h"
+
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "base/lists.h"
+#include "base/status.h"
+#include "kernels/copy.h"
+#include "runtime/checks.h"
+#include "tensor_state.h"
+
+namespace funcol {
+namespace {
+
+using detail::invalid;
+using detail::Memory;
+using detail::state_of;
+
+absl::Status check_has_data(const Tensor& tensor) {
+  if (!tensor.is_meta()) return absl::OkStatus();
+  return invalid("the tensor ", describe(state_of(tensor)), " is meta, and has no data");
+}
+
+absl::Status check_on_host(const Tensor& tensor, DType wanted) {
+  FUNCOL_RETURN_IF_ERROR(check_has_data(tensor));
+  if (!tensor.device().is_cpu()) {
+    return invalid("the tensor is on ", tensor.device(), ", not on the host");
+  }
+  if (tensor.dtype() == wanted) return absl::OkStatus();
+  return invalid("the tensor is ", tensor.dtype(), ", not ", wanted);
+}
+
+absl::Status check_strides(Dims shape, Dims strides, DType dtype) {
+  if (strides.size() != shape.size()) {
+    return invalid("the strides ", detail::bracketed(strides), " do not fit the shape ",
+                   detail::bracketed(shape));
+  }
+  long double reach = 0;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] > 1) reach += std::abs(static_cast<long double>(strides[dim])) * shape[dim];
+  }
+  if (reach * element_size(dtype) < 0x1p62L) return absl::OkStatus();
+  return invalid("the strides ", detail::bracketed(strides), " overflow 64 bits");
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> Tensor::empty(Dims shape, DType dtype, const TensorOptions& options) {
+  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, detail::make_meta(shape, dtype, options.device));
+  FUNCOL_ASSIGN_OR_RETURN(
+      detail::Ref<Memory> memory,
+      detail::allocate_memory(tensor.nbytes(), options.device, options.stream, options.allocator));
+  std::byte* data = memory->data();
+  detail::attach_storage(tensor, std::move(memory), data);
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::zeros(Dims shape, DType dtype, const TensorOptions& options) {
+  FUNCOL_RETURN_IF_ERROR(detail::check_device(options.device));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, empty(shape, dtype, options));
+  std::memset(tensor.state_->data, 0, tensor.nbytes());
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::copy_of(const void* values, int64_t count, Dims shape, DType dtype) {
+  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, empty(shape, dtype));
+  if (count != tensor.numel()) {
+    return invalid(count, " values do not fit the shape ", detail::bracketed(shape));
+  }
+  if (count > 0) std::memcpy(tensor.state_->data, values, tensor.nbytes());
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::from_blob(const void* data, Dims shape, DType dtype,
+                                         BlobOptions options) {
+  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, detail::make_meta(shape, dtype, options.device));
+  if (tensor.numel() > 0) FUNCOL_RETURN_IF_ERROR(detail::check_pointer(data, dtype));
+  if (!options.strides.empty()) {
+    FUNCOL_RETURN_IF_ERROR(check_strides(shape, options.strides, dtype));
+    detail::set_strides(tensor, options.strides);
+  }
+  detail::Ref<Memory> memory = detail::borrow_memory(data, std::move(options.deleter));
+  std::byte* first = memory->data();
+  detail::attach_storage(tensor, std::move(memory), first);
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::meta(Dims shape, DType dtype, Device device) {
+  return detail::make_meta(shape, dtype, device);
+}
+
+Dims Tensor::shape() const { return state_of(*this).shape; }
+Dims Tensor::strides() const { return state_of(*this).strides; }
+int Tensor::ndim() const { return state_of(*this).ndim(); }
+int64_t Tensor::numel() const { return state_of(*this).numel; }
+int64_t Tensor::nbytes() const { return state_of(*this).nbytes(); }
+DType Tensor::dtype() const { return state_of(*this).dtype; }
+Device Tensor::device() const { return state_of(*this).device; }
+bool Tensor::is_meta() const { return !state_of(*this).memory; }
+bool Tensor::is_contiguous() const { return state_of(*this).contiguous; }
+const void* Tensor::data() const { return state_of(*this).data; }
+
+bool Tensor::is_borrowed() const {
+  return !is_meta() && state_->memory->kind() == Memory::Kind::kBorrowed;
+}
+
+absl::StatusOr<absl::Span<const std::byte>> Tensor::bytes() const& {
+  FUNCOL_RETURN_IF_ERROR(check_readable(dtype()));
+  return absl::Span<const std::byte>(state_->data, nbytes());
+}
+
+absl::StatusOr<absl::Span<std::byte>> Tensor::mutable_bytes() & {
+  FUNCOL_RETURN_IF_ERROR(make_host_writable(dtype()));
+  return absl::Span<std::byte>(state_->data, nbytes());
+}
+
+absl::StatusOr<void*> Tensor::mutable_data() & {
+  FUNCOL_RETURN_IF_ERROR(check_has_data(*this));
+  if (is_borrowed()) {
+    return invalid("the tensor borrows its memory, which funcol never writes; clone() it first");
+  }
+  // Acquires the reads of the copies that have gone.
+  const bool sole = state_->shares.load(std::memory_order_acquire) == 1;
+  if (!sole || !state_->memory->exclusive() || !state_->contiguous) {
+    FUNCOL_ASSIGN_OR_RETURN(*this, clone());
+  }
+  return state_->data;
+}
+
+absl::StatusOr<Tensor> Tensor::contiguous() const {
+  if (is_contiguous()) return *this;
+  return clone();
+}
+
+absl::StatusOr<Tensor> Tensor::clone() const {
+  if (is_meta()) return meta(shape(), dtype(), device());
+  FUNCOL_RETURN_IF_ERROR(detail::check_device(device()));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
+                          empty(shape(), dtype(), {.allocator = state_->memory->allocator()}));
+  const detail::View view = whole_view(*state_);
+  detail::pack(detail::Piece::of(view), 0, view.bytes, copy.state_->data);
+  return copy;
+}
+
+absl::Status Tensor::check_readable(DType wanted) const {
+  FUNCOL_RETURN_IF_ERROR(check_on_host(*this, wanted));
+  if (is_contiguous()) return absl::OkStatus();
+  return invalid("the tensor is not contiguous; call contiguous() or to_vector()");
+}
+
+absl::Status Tensor::make_host_writable(DType wanted) {
+  FUNCOL_RETURN_IF_ERROR(check_on_host(*this, wanted));
+  return mutable_data().status();
+}
+
+}  // namespace funcol

@@ -1,0 +1,91 @@
+#include "tensor_call.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace funcol::detail {
+
+absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
+  group_ = &communicator_of(group);
+  const bool settled = inputs_.settled();
+  if (!settled) inputs_.wake_when_settled(*GroupAccess::handle(group));
+  return check(settled);
+}
+
+absl::Status TensorCall::begin(Transfer& transfer) {
+  if (!checked_) FUNCOL_RETURN_IF_ERROR(check(true));
+  plan(transfer);
+  return absl::OkStatus();
+}
+
+absl::Status TensorCall::check(bool settled) {
+  FUNCOL_RETURN_IF_ERROR(inputs_.failure());
+  if (!inputs_.shapes_known()) return absl::OkStatus();
+  if (!std::exchange(inferred_, true)) {
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      FUNCOL_RETURN_IF_ERROR(refuse(call(), check_device(inputs_[index].device)));
+      held_bytes_ += std::min(inputs_[index].nbytes(), INT64_MAX - held_bytes_);
+    }
+    FUNCOL_RETURN_IF_ERROR(refuse(call(), infer()));
+  }
+  if (!settled) return absl::OkStatus();
+  for (size_t index = 0; index < inputs_.size() && reads_inputs(); ++index) {
+    if (inputs_[index].memory) continue;
+    return refuse(call(), invalid("the input ", detail::describe(inputs_[index]),
+                                  " is a meta tensor, but this rank's data is needed"));
+  }
+  checked_ = true;
+  return absl::OkStatus();
+}
+
+void TensorCall::begin_results() {
+  if (many_results_ != nullptr && !*many_results_) many_results_->emplace();
+}
+
+absl::Status TensorCall::add_result(Dims shape, DType dtype) {
+  FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, Device::cpu()));
+  if (one_result_ != nullptr) {
+    *one_result_ = std::move(result);
+  } else {
+    begin_results();
+    (*many_results_)->push_back(std::move(result));
+  }
+  return absl::OkStatus();
+}
+
+absl::Span<Tensor> TensorCall::results() {
+  if (one_result_ != nullptr) return {&**one_result_, 1};
+  return absl::MakeSpan(**many_results_);
+}
+
+absl::Status TensorCall::check_list_for_ranks() const {
+  if (inputs_.size() != static_cast<size_t>(size())) {
+    return invalid("the list has ", inputs_.size(), " tensors for a group of ", size());
+  }
+  for (size_t index = 1; index < inputs_.size(); ++index) {
+    if (inputs_[index].dtype == inputs_[0].dtype) continue;
+    return invalid("the list mixes ", inputs_[0].dtype, " and ", inputs_[index].dtype);
+  }
+  return absl::OkStatus();
+}
+
+int64_t TensorCall::reserve(Transfer& transfer, size_t index) {
+  transfer.makes_result = true;
+  const int64_t offset = transfer.result_bytes;
+  // A sum that would overflow is more than any allocator gives.
+  transfer.result_bytes += std::min(state_of(results()[index]).nbytes(), INT64_MAX - offset);
+  return offset;
+}
+
+void TensorCall::deliver(Transfer& transfer, size_t index, int64_t offset) {
+  if (transfer.result)
+    attach_storage(results()[index], transfer.result, transfer.result_data + offset);
+}
+
+void TensorCall::deliver(Transfer& transfer) {
+  if (transfer.result)
+    attach_storage(results()[0], std::move(transfer.result), transfer.result_data);
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "funcol/future.h"
+#include "funcol/group.h"
+#include "inputs.h"
+#include "runtime/checks.h"
+#include "runtime/launch.h"
+
+namespace funcol::detail {
+
+// A call on tensors. Its shape rules run at the call if the operands' shapes are known by then, so
+// that the future knows its shape and a bad call is refused at once, and otherwise when its turn
+// comes. The result is built in place, in the future's state.
+class TensorCall : public Operation {
+ public:
+  TensorCall(const Call& call, Inputs inputs) : Operation(call), inputs_(std::move(inputs)) {}
+
+  // Ties the call to its group and its future, and says whether to refuse it at once.
+  template <class T>
+  absl::Status prepare(const ProcessGroup& group, FutureState<T>& state) {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      one_result_ = &state.value;
+    } else if constexpr (!std::is_void_v<T>) {
+      many_results_ = &state.value;
+    }
+    absl::Status verdict = check_at_call(group);
+    if constexpr (!std::is_void_v<T>) {
+      if (!verdict.ok() || !inferred_) return verdict;
+      state.shapes_known = state.value.has_value();
+      if (!state.shapes_known) state.dtype = inputs_[0].dtype;
+    }
+    return verdict;
+  }
+
+  bool operands_ready() const final { return inputs_.settled(); }
+  absl::Status begin(Transfer& transfer) final;
+  int64_t held_bytes() const final { return held_bytes_; }
+
+ protected:
+  // Checks the arguments against the inputs' shapes, and adds all results if that fixes theirs.
+  virtual absl::Status infer() = 0;
+  // Describes the first transfer, with the fingerprint.
+  virtual void plan(Transfer& transfer) = 0;
+  // If not, the inputs may be meta tensors.
+  virtual bool reads_inputs() const { return true; }
+
+  const Inputs& inputs() const { return inputs_; }
+  int rank() const { return group_->rank(); }
+  int size() const { return group_->size(); }
+  int world_rank(int rank) const { return group_->world_ranks()[rank]; }
+
+  // A list of no results needs this; any other is made by `add_result`.
+  void begin_results();
+  absl::Status add_result(Dims shape, DType dtype);
+  absl::Span<Tensor> results();
+  // For a list whose tensors must have one dtype, and one tensor for each rank.
+  absl::Status check_list_for_ranks() const;
+
+  // Places result `index` next in the transfer's result, and gives its offset there.
+  int64_t reserve(Transfer& transfer, size_t index);
+  // Gives result `index` its storage, unless the transfer made none on this rank.
+  void deliver(Transfer& transfer, size_t index, int64_t offset);
+  // The same for a transfer's only result.
+  void deliver(Transfer& transfer);
+
+ private:
+  absl::Status check_at_call(const ProcessGroup& group);
+  absl::Status check(bool settled);
+
+  Inputs inputs_;
+  const Communicator* group_ = nullptr;
+  std::optional<Tensor>* one_result_ = nullptr;
+  std::optional<std::vector<Tensor>>* many_results_ = nullptr;
+  int64_t held_bytes_ = 0;
+  bool inferred_ = false;
+  bool checked_ = false;
+};
+
+// A call that is prepared, for `launch`.
+template <class T>
+struct PreparedCall {
+  PreparedCall(const ProcessGroup& group, std::unique_ptr<TensorCall> made, Route call_route)
+      : call(std::move(made)), route(call_route), verdict(call->prepare(group, *state)) {}
+
+  Future<T> launch(const ProcessGroup& group) {
+    return FutureAccess::make<T>(
+        detail::launch(group, std::move(call), std::move(verdict), route, std::move(state)));
+  }
+
+  std::unique_ptr<TensorCall> call;
+  Route route;
+  std::unique_ptr<FutureState<T>> state = std::make_unique<FutureState<T>>();
+  absl::Status verdict;
+};
+
+template <class T>
+Future<T> start(const Group& group, std::unique_ptr<TensorCall> call, Route route = {}) {
+  const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
+  if (!ranks.ok()) return Future<T>(refuse(call->call(), ranks.status()));
+  return PreparedCall<T>(*ranks, std::move(call), route).launch(*ranks);
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/status/statusor.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "funcol/tensor.h"
+#include "kernels/view.h"
+#include "memory/memory.h"
+
+namespace funcol::detail {
+
+using DimVector = absl::InlinedVector<int64_t, 4>;
+
+// What the copies of one Tensor share. It never changes while it has several holders, except that a
+// call gives its result storage, before the future that leads to it becomes ready.
+struct TensorState {
+  int ndim() const { return static_cast<int>(shape.size()); }
+  int64_t nbytes() const { return numel * element_size(dtype); }
+
+  // Ordered as Memory's count is.
+  std::atomic<uint32_t> shares{1};
+  DType dtype = DType::kFloat32;
+  bool contiguous = true;
+  Device device;
+  int64_t numel = 0;
+  DimVector shape;
+  DimVector strides;
+  // Null for a meta tensor.
+  Ref<Memory> memory;
+  std::byte* data = nullptr;
+};
+
+struct TensorAccess {
+  static const TensorState& state(const Tensor& tensor) {
+    return tensor.state_ ? *tensor.state_ : default_state();
+  }
+  // For a tensor that was just made.
+  static TensorState& mutable_state(Tensor& tensor) { return *tensor.state_; }
+  static Tensor make() {
+    Tensor tensor;
+    tensor.state_ = Ref<TensorState>::adopt(new TensorState);
+    return tensor;
+  }
+
+ private:
+  static const TensorState& default_state();
+};
+
+inline const TensorState& state_of(const Tensor& tensor) { return TensorAccess::state(tensor); }
+
+// A row-major tensor with no storage yet.
+absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device);
+
+inline void attach_storage(Tensor& tensor, Ref<Memory> memory, std::byte* data) {
+  TensorState& state = TensorAccess::mutable_state(tensor);
+  state.memory = std::move(memory);
+  state.data = data;
+}
+
+// Replaces the row-major strides of a tensor that was just made.
+void set_strides(Tensor& tensor, Dims strides);
+
+// `dim`, counted from the start, among `count` dims.
+absl::StatusOr<int> normalize_dim(int dim, int count);
+
+// "float32[4, 8]".
+std::string describe(DType dtype, Dims shape);
+inline std::string describe(const TensorState& tensor) {
+  return describe(tensor.dtype, tensor.shape);
+}
+
+View whole_view(const TensorState& tensor);
+// The indices [start, start + length) of `dim`. Its step leads to the next range of that length.
+View range_view(const TensorState& tensor, int dim, int64_t start, int64_t length);
+
+}  // namespace funcol::detail

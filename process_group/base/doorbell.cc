@@ -1,0 +1,25 @@
+#include "base/doorbell.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
+#include <ctime>
+
+namespace funcol::detail {
+
+void Doorbell::sleep(uint32_t ticket, absl::Duration limit) {
+  const timespec relative = absl::ToTimespec(limit);
+  syscall(SYS_futex, &word_, FUTEX_WAIT, ticket,
+          limit == absl::InfiniteDuration() ? nullptr : &relative, nullptr, 0);
+}
+
+void Doorbell::wake(uint32_t word) {
+  // If this fails, another ringer has already moved the count on, and does the waking.
+  if (word_.compare_exchange_strong(word, word + 1)) {
+    syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  }
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,179 @@
+#include "kernels/copy.h"
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+namespace funcol::detail {
+namespace {
+
+enum class Direction { kPack, kUnpack };
+
+std::byte* locate(const View& view, std::byte* start, int64_t run_index) {
+  for (const View::Axis& axis : view.axes) {
+    start += run_index % axis.count * axis.stride;
+    run_index /= axis.count;
+  }
+  return start;
+}
+
+// `Size` is an integer, or a constant so that a short run becomes a single move.
+template <Direction kDirection, class Size>
+void move_runs(std::byte* strided, int64_t stride, std::byte* flat, Size run, int64_t count) {
+  for (int64_t index = 0; index < count; ++index) {
+    if constexpr (kDirection == Direction::kPack) {
+      std::memcpy(flat + index * run, strided + index * stride, run);
+    } else {
+      std::memcpy(strided + index * stride, flat + index * run, run);
+    }
+  }
+}
+
+template <Direction kDirection>
+void move_row(std::byte* strided, int64_t stride, std::byte* flat, int64_t run, int64_t count) {
+  const auto with = [&](auto size) { move_runs<kDirection>(strided, stride, flat, size, count); };
+  switch (run) {
+    case 1:
+      return with(std::integral_constant<int64_t, 1>());
+    case 2:
+      return with(std::integral_constant<int64_t, 2>());
+    case 4:
+      return with(std::integral_constant<int64_t, 4>());
+    case 8:
+      return with(std::integral_constant<int64_t, 8>());
+    case 16:
+      return with(std::integral_constant<int64_t, 16>());
+    default:
+      return with(run);
+  }
+}
+
+template <Direction kDirection>
+void move_view(const View& view, std::byte* start, int64_t from, int64_t bytes, std::byte* flat) {
+  if (view.axes.empty()) return move_runs<kDirection>(start + from, 0, flat, bytes, 1);
+  const View::Axis& inner = view.axes.front();
+  while (bytes > 0) {
+    const int64_t run_index = from / view.run;
+    const int64_t within = from % view.run;
+    std::byte* strided = locate(view, start, run_index);
+    int64_t moved = 0;
+    if (within != 0 || bytes < view.run) {
+      moved = std::min(bytes, view.run - within);
+      move_runs<kDirection>(strided + within, 0, flat, moved, 1);
+    } else {
+      const int64_t count = std::min(bytes / view.run, inner.count - run_index % inner.count);
+      move_row<kDirection>(strided, inner.stride, flat, view.run, count);
+      moved = count * view.run;
+    }
+    from += moved;
+    flat += moved;
+    bytes -= moved;
+  }
+}
+
+// A place in a piece's stream, from which bytes remain.
+class Cursor {
+ public:
+  Cursor(const Piece& piece, int64_t from)
+      : piece_(piece), view_(piece.views.data()), from_(from) {}
+
+  // Moves to the view that holds the next byte, and gives how many it has left.
+  int64_t settle() {
+    while (from_ >= view_->bytes) from_ -= (view_++)->bytes;
+    return view_->bytes - from_;
+  }
+  const View& view() const { return *view_; }
+  // These three only for what `settle` gave. `take_run` only for a view without axes.
+  std::byte* take_run(int64_t bytes) {
+    return piece_.start(*view_) + std::exchange(from_, from_ + bytes);
+  }
+  template <Direction kDirection>
+  void move(std::byte* flat, int64_t bytes) {
+    move_view<kDirection>(*view_, piece_.start(*view_), from_, bytes, flat);
+    from_ += bytes;
+  }
+  absl::Span<std::byte> take_next_run(int64_t most) {
+    const int64_t within = from_ % view_->run;
+    const int64_t bytes = std::min(most, view_->run - within);
+    std::byte* start = locate(*view_, piece_.start(*view_), from_ / view_->run) + within;
+    from_ += bytes;
+    return {start, static_cast<size_t>(bytes)};
+  }
+
+ private:
+  const Piece& piece_;
+  const View* view_;
+  int64_t from_;
+};
+
+template <Direction kDirection>
+void move_piece(const Piece& piece, int64_t from, int64_t bytes, std::byte* flat) {
+  for (Cursor cursor(piece, from); bytes > 0;) {
+    const int64_t moved = std::min(bytes, cursor.settle());
+    cursor.move<kDirection>(flat, moved);
+    flat += moved;
+    bytes -= moved;
+  }
+}
+
+// Copies up to `most` bytes between two strided views, and gives how many.
+int64_t copy_strided(Cursor& source, Cursor& target, int64_t most) {
+  // Below this, finding each run costs more than passing through a buffer.
+  constexpr int64_t kLongRun = 512;
+  if (std::max(source.view().run, target.view().run) < kLongRun) {
+    std::byte bounce[8192];
+    const int64_t bytes = std::min<int64_t>(most, sizeof(bounce));
+    source.move<Direction::kPack>(bounce, bytes);
+    target.move<Direction::kUnpack>(bounce, bytes);
+    return bytes;
+  }
+  const bool by_source = source.view().run > target.view().run;
+  const absl::Span<std::byte> run = (by_source ? source : target).take_next_run(most);
+  const auto bytes = static_cast<int64_t>(run.size());
+  if (by_source) {
+    target.move<Direction::kUnpack>(run.data(), bytes);
+  } else {
+    source.move<Direction::kPack>(run.data(), bytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void pack(const Piece& source, int64_t from, int64_t bytes, std::byte* flat) {
+  move_piece<Direction::kPack>(source, from, bytes, flat);
+}
+
+void unpack(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes) {
+  move_piece<Direction::kUnpack>(target, from, bytes, const_cast<std::byte*>(flat));
+}
+
+void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes) {
+  Cursor reader(source, from);
+  Cursor writer(target, from);
+  while (bytes > 0) {
+    int64_t moved = std::min({bytes, reader.settle(), writer.settle()});
+    const bool flat_source = reader.view().axes.empty();
+    const bool flat_target = writer.view().axes.empty();
+    if (flat_source && flat_target) {
+      const std::byte* in = reader.take_run(moved);
+      if (std::byte* out = writer.take_run(moved); out != in) std::memcpy(out, in, moved);
+    } else if (flat_source) {
+      writer.move<Direction::kUnpack>(reader.take_run(moved), moved);
+    } else if (flat_target) {
+      reader.move<Direction::kPack>(writer.take_run(moved), moved);
+    } else {
+      moved = copy_strided(reader, writer, moved);
+    }
+    bytes -= moved;
+  }
+}
+
+absl::Span<const std::byte> run_at(const Piece& piece, int64_t from) {
+  const View& view = piece.views.front();
+  if (view.axes.empty()) return {piece.start(view) + from, static_cast<size_t>(view.bytes - from)};
+  return Cursor(piece, from).take_next_run(view.run);
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,22 @@
+// Copies between strided host memory. Each takes the bytes [from, from + bytes) of a piece's
+// stream.
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/view.h"
+
+namespace funcol::detail {
+
+void pack(const Piece& source, int64_t from, int64_t bytes, std::byte* flat);
+void unpack(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes);
+// Does nothing where both are the same contiguous memory.
+void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes);
+
+// What is contiguous from byte `from` of a piece that has one view.
+absl::Span<const std::byte> run_at(const Piece& piece, int64_t from);
+
+}  // namespace funcol::detail

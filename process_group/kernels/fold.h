@@ -1,0 +1,24 @@
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "funcol/process_group/dtype.h"
+#include "funcol/process_group/reduce_op.h"
+
+namespace funcol::detail {
+
+enum class InstructionSet { kBaseline, kAvx2 };
+
+// The widest that this processor runs.
+InstructionSet best_instruction_set();
+
+// Folds `bytes` of each term into `out`, left to right. An element's bits depend on its terms
+// alone, whatever its position and the instruction set. `out` may be one of the terms, and the pair
+// of `dtype` and `op` has passed check_reduction.
+void fold(DType dtype, ReduceOp op, absl::Span<const std::byte* const> terms, std::byte* out,
+          int64_t bytes, InstructionSet instructions = best_instruction_set());
+
+}  // namespace funcol::detail

@@ -1,0 +1,46 @@
+#include "memory/free_extents.h"
+
+#include <iterator>
+
+#include "memory/heap_file.h"
+
+namespace funcol::detail {
+
+void FreeExtents::add(uint64_t offset, uint64_t bytes) {
+  const int zone = HeapFile::zone_of(offset);
+  if (const auto after = bytes_at_.find(offset + bytes);
+      after != bytes_at_.end() && HeapFile::zone_of(after->first) == zone) {
+    bytes += after->second;
+    erase(after);
+  }
+  if (const auto next = bytes_at_.lower_bound(offset); next != bytes_at_.begin()) {
+    const auto before = std::prev(next);
+    if (before->first + before->second == offset && HeapFile::zone_of(before->first) == zone) {
+      offset = before->first;
+      bytes += before->second;
+      erase(before);
+    }
+  }
+  insert(offset, bytes);
+}
+
+std::optional<uint64_t> FreeExtents::take(uint64_t bytes) {
+  const auto fit = by_size_.lower_bound({bytes, 0});
+  if (fit == by_size_.end()) return std::nullopt;
+  const auto [available, offset] = *fit;
+  erase(bytes_at_.find(offset));
+  if (available > bytes) insert(offset + bytes, available - bytes);
+  return offset;
+}
+
+void FreeExtents::insert(uint64_t offset, uint64_t bytes) {
+  bytes_at_.emplace(offset, bytes);
+  by_size_.emplace(bytes, offset);
+}
+
+void FreeExtents::erase(std::map<uint64_t, uint64_t>::iterator extent) {
+  by_size_.erase({extent->second, extent->first});
+  bytes_at_.erase(extent);
+}
+
+}  // namespace funcol::detail

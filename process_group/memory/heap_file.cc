@@ -1,0 +1,125 @@
+#include "memory/heap_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cerrno>
+#include <fstream>
+#include <utility>
+
+#include "base/random.h"
+#include "base/status.h"
+
+namespace funcol::detail {
+namespace {
+
+// Only under strict accounting can the kernel refuse a page of a memfd when it is first touched.
+bool overcommit_is_strict() {
+  int mode = 0;
+  std::ifstream("/proc/sys/vm/overcommit_memory") >> mode;
+  return mode == 2;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
+  FileDescriptor descriptor(memfd_create("funcol-heap", MFD_CLOEXEC));
+  if (!descriptor.valid()) return system_error("cannot create shared memory", errno);
+  auto file = std::make_shared<HeapFile>(std::move(descriptor), true);
+  FUNCOL_RETURN_IF_ERROR(file->grow_to_hold(0));
+  FUNCOL_RETURN_IF_ERROR(file->reserve(0, sizeof(Header)));
+  FUNCOL_RETURN_IF_ERROR(file->map_header());
+  file->header().id = random_id();
+  return file;
+}
+
+absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::open(FileDescriptor descriptor,
+                                                         const std::shared_ptr<HeapFile>& own) {
+  uint64_t id = 0;
+  if (pread(descriptor.get(), &id, sizeof(id), offsetof(Header, id)) != sizeof(id)) {
+    return absl::UnavailableError("cannot read another rank's shared memory");
+  }
+  if (id == own->header().id) return own;
+  auto file = std::make_shared<HeapFile>(std::move(descriptor), false);
+  FUNCOL_RETURN_IF_ERROR(file->map_header());
+  return file;
+}
+
+HeapFile::HeapFile(FileDescriptor descriptor, bool owned)
+    : descriptor_(std::move(descriptor)), owned_(owned) {}
+
+HeapFile::~HeapFile() {
+  for (int zone = 0; zone < kZones; ++zone) {
+    std::byte* base = zones_[zone].load(std::memory_order_acquire);
+    if (base != nullptr) munmap(base, zone_end(zone) - zone_start(zone));
+  }
+}
+
+int HeapFile::zone_of(uint64_t offset) {
+  return static_cast<int>(std::bit_width(offset / kFirstZoneBytes));
+}
+
+absl::StatusOr<std::byte*> HeapFile::address_of(uint64_t offset) {
+  const int zone = zone_of(offset);
+  const uint64_t start = zone_start(zone);
+  std::byte* base = zones_[zone].load(std::memory_order_acquire);
+  if (base == nullptr) [[unlikely]] {
+    const uint64_t bytes = zone_end(zone) - start;
+    void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
+                        descriptor(), static_cast<off_t>(start));
+    if (mapped == MAP_FAILED) {
+      return system_error(text("cannot map ", bytes, " bytes of shared memory"), errno);
+    }
+    // A core dump would fill in every hole of the file.
+    madvise(mapped, bytes, MADV_DONTDUMP);
+    if (zones_[zone].compare_exchange_strong(base, static_cast<std::byte*>(mapped),
+                                             std::memory_order_acq_rel)) {
+      base = static_cast<std::byte*>(mapped);
+    } else {
+      munmap(mapped, bytes);
+    }
+  }
+  return base + (offset - start);
+}
+
+absl::Status HeapFile::grow_to_hold(int zone) {
+  const uint64_t bytes = zone_end(zone);
+  if (bytes <= file_bytes_) return absl::OkStatus();
+  // Going past this limit would raise SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
+    return absl::ResourceExhaustedError(
+        text("shared memory needs a file size limit (ulimit -f) of ", bytes, " bytes or more"));
+  }
+  if (ftruncate(descriptor(), static_cast<off_t>(bytes)) != 0) {
+    return system_error(text("cannot grow shared memory to ", bytes, " bytes"), errno);
+  }
+  file_bytes_ = bytes;
+  return absl::OkStatus();
+}
+
+absl::Status HeapFile::reserve(uint64_t offset, uint64_t bytes) {
+  static const bool strict = overcommit_is_strict();
+  while (strict &&
+         fallocate(descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+    if (errno != EINTR) {
+      return system_error(text("cannot reserve ", bytes, " bytes of shared memory"), errno);
+    }
+  }
+  return absl::OkStatus();
+}
+
+void HeapFile::discard(uint64_t offset, uint64_t bytes) {
+  fallocate(descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(bytes));
+}
+
+absl::Status HeapFile::map_header() {
+  FUNCOL_ASSIGN_OR_RETURN(std::byte * start, address_of(0));
+  header_ = reinterpret_cast<Header*>(start);
+  return absl::OkStatus();
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,102 @@
+#include "memory/memory.h"
+
+#include <cstdlib>
+#include <exception>
+#include <new>
+#include <utility>
+
+#include "base/status.h"
+#include "memory/shared_heap.h"
+
+namespace funcol::detail {
+namespace {
+
+// One malloc holds this object and its bytes.
+class SmallMemory final : public Memory {
+ public:
+  static absl::StatusOr<Ref<Memory>> make(int64_t bytes) {
+    constexpr size_t kAlignment = 64;
+    size_t room = bytes + kAlignment;
+    void* place = std::malloc(sizeof(SmallMemory) + room);
+    if (place == nullptr) return absl::ResourceExhaustedError("out of memory");
+    void* data = static_cast<std::byte*>(place) + sizeof(SmallMemory);
+    std::align(kAlignment, bytes, data, room);
+    return Ref<Memory>::adopt(new (place) SmallMemory(static_cast<std::byte*>(data)));
+  }
+
+ private:
+  explicit SmallMemory(std::byte* data) : Memory(Kind::kPrivate, data) {}
+
+  void destroy() override {
+    this->~SmallMemory();
+    std::free(this);
+  }
+};
+
+class FrameworkMemory final : public Memory {
+ public:
+  FrameworkMemory(void* data, int64_t bytes, Device device, Stream stream,
+                  std::shared_ptr<Allocator> allocator)
+      : Memory(Kind::kPrivate, static_cast<std::byte*>(data)),
+        bytes_(bytes),
+        device_(device),
+        stream_(stream),
+        allocator_(std::move(allocator)) {}
+  ~FrameworkMemory() override { allocator_->deallocate(data(), bytes_, device_, stream_); }
+
+  std::shared_ptr<Allocator> allocator() const override { return allocator_; }
+
+ private:
+  int64_t bytes_;
+  Device device_;
+  Stream stream_;
+  std::shared_ptr<Allocator> allocator_;
+};
+
+class BorrowedMemory final : public Memory {
+ public:
+  BorrowedMemory(const void* data, std::function<void()> deleter)
+      : Memory(Kind::kBorrowed, static_cast<std::byte*>(const_cast<void*>(data))),
+        deleter_(std::move(deleter)) {}
+  ~BorrowedMemory() override {
+    if (deleter_) deleter_();
+  }
+
+ private:
+  std::function<void()> deleter_;
+};
+
+absl::StatusOr<Ref<Memory>> allocate_from(const std::shared_ptr<Allocator>& allocator,
+                                          int64_t bytes, Device device, Stream stream) {
+  absl::StatusOr<void*> data;
+  try {
+    data = allocator->allocate(bytes, device, stream);
+  } catch (const std::exception& error) {
+    data = absl::ResourceExhaustedError(error.what());
+  }
+  if (data.ok() && *data == nullptr) data = absl::ResourceExhaustedError("it returned null");
+  if (!data.ok()) {
+    return with_context(data.status(), text("the allocator gave no ", bytes, " bytes on ", device));
+  }
+  return Ref<Memory>::adopt(new FrameworkMemory(*data, bytes, device, stream, allocator));
+}
+
+}  // namespace
+
+absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream stream,
+                                            const std::shared_ptr<Allocator>& allocator) {
+  if (bytes == 0) return SmallMemory::make(0);
+  if (allocator != nullptr) return allocate_from(allocator, bytes, device, stream);
+  if (!device.is_cpu()) {
+    return absl::UnimplementedError(
+        text("cannot allocate on ", device, ": this build of funcol has no CUDA backend"));
+  }
+  if (bytes <= kLargestPrivateBytes) return SmallMemory::make(bytes);
+  return SharedHeap::instance().allocate(bytes);
+}
+
+Ref<Memory> borrow_memory(const void* data, std::function<void()> deleter) {
+  return Ref<Memory>::adopt(new BorrowedMemory(data, std::move(deleter)));
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <memory>
+
+#include "funcol/process_group/work.h"
+#include "runtime/engine.h"
+
+namespace funcol::detail {
+
+// What a Work keeps alive, and the engine that a thread drives while it waits for that Work.
+class Anchor {
+ public:
+  explicit Anchor(Engine& engine) : engine_(engine) {}
+  Anchor(const Anchor&) = delete;
+  Anchor& operator=(const Anchor&) = delete;
+  virtual ~Anchor() = default;
+
+  Engine& engine() const { return engine_; }
+
+  // Wakes the engine's sleepers once `completion` is ready, whichever engine finishes it.
+  void wake_after(Completion& completion) const {
+    if (engine_.inherited()) return;
+    completion.on_ready([weak = engine_.weak_from_this()] {
+      if (const std::shared_ptr<Engine> engine = weak.lock()) engine->wake();
+    });
+  }
+
+ private:
+  Engine& engine_;
+};
+
+// As continue_after, for a `result` that needs nothing more once `inputs` have succeeded.
+Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result);
+
+// Whether this thread is inside a function given to `then`.
+bool in_continuation();
+
+// For any use of a group in a child of the process that made it.
+absl::Status inherited_through_fork();
+
+}  // namespace funcol::detail

@@ -1,0 +1,96 @@
+#include "runtime/communicator.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/hash.h"
+#include "base/status.h"
+#include "funcol/process_group/process_group.h"
+#include "runtime/checks.h"
+
+namespace funcol::detail {
+namespace {
+
+// Finishes when all that was queued before it has.
+class EndMarker final : public Operation {
+ public:
+  EndMarker() : Operation({CallName("end"), BufferOptions{}, SourceLocation::current()}) {}
+
+  bool communicates() const override { return false; }
+  absl::Status begin(Transfer& /*transfer*/) override { return absl::OkStatus(); }
+
+ private:
+  std::string arguments() const override { return {}; }
+};
+
+}  // namespace
+
+absl::Status Route::check(int size) const {
+  if (kind == Kind::kCollective) return absl::OkStatus();
+  return check_rank(kind == Kind::kSend ? "destination" : "source", peer, size);
+}
+
+absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(std::shared_ptr<World> world,
+                                                                 GroupSpec spec) {
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> membership,
+                          world->engine->backend().join(spec.key, spec.world_ranks, spec.rank));
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel, membership->open_collectives());
+  std::vector<int> everyone(spec.world_ranks.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  auto group =
+      std::make_unique<Communicator>(std::move(world), std::move(spec), std::move(membership));
+  group->collectives_ =
+      std::make_unique<Lane>(*group, std::move(channel), std::move(everyone), false);
+  return group;
+}
+
+Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
+                           std::unique_ptr<Membership> membership)
+    : world_(std::move(world)),
+      spec_(std::move(spec)),
+      membership_(std::move(membership)),
+      health_(*membership_, world_rank()) {}
+
+Communicator::~Communicator() { drain(); }
+
+absl::StatusOr<Lane*> Communicator::lane(Route route) {
+  if (route.kind == Route::Kind::kCollective) return collectives_.get();
+  const std::lock_guard lock(pairs_mutex_);
+  if (const auto known = pairs_.find(route); known != pairs_.end()) return known->second.get();
+  const bool sending = route.kind == Route::Kind::kSend;
+  std::vector<int> ends{sending ? rank() : route.peer, sending ? route.peer : rank()};
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel,
+                          membership_->open_pair(ends[0], ends[1], sending));
+  pairs_[route] = std::make_unique<Lane>(*this, std::move(channel), std::move(ends), true);
+  return pairs_[route].get();
+}
+
+void Communicator::abort(std::string_view reason) {
+  health_.fail(absl::AbortedError(text("rank ", world_rank(), " aborted group \"", name(), "\"",
+                                       reason.empty() ? "" : ": ", reason)));
+}
+
+uint64_t Communicator::next_family() {
+  return Hash(key()).add(families_.fetch_add(1, std::memory_order_relaxed)).value();
+}
+
+void Communicator::drain() {
+  std::vector<Ref<Completion>> ends;
+  const auto mark = [&](Lane& lane) {
+    auto marker = std::make_unique<EndMarker>();
+    marker->queued.completion = new Completion;
+    ends.push_back(Ref<Completion>::adopt(marker->queued.completion));
+    engine().submit(lane, std::move(marker));
+  };
+  mark(*collectives_);
+  for (const auto& [route, lane] : pairs_) mark(*lane);
+
+  const auto drained = [&] {
+    return std::all_of(ends.begin(), ends.end(), [](const auto& end) { return end->ready(); });
+  };
+  if (engine().drive_until(drained, timeout())) return;
+  abort(text("it was destroyed, and its queued calls did not finish within ", timeout()));
+  engine().drive_until(drained, absl::InfiniteDuration());
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+#include <absl/types/span.h>
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "runtime/group_health.h"
+#include "runtime/lane.h"
+#include "runtime/world.h"
+
+namespace funcol::detail {
+
+struct GroupSpec {
+  // The same on all members, and unlike that of any other group of the world.
+  uint64_t key = 0;
+  std::string name;
+  std::vector<int> world_ranks;
+  int rank = 0;
+  absl::Duration timeout;
+};
+
+// Which of a group's lanes a call takes.
+struct Route {
+  enum class Kind : uint8_t { kCollective, kSend, kRecv };
+
+  static Route send_to(int peer) { return {Kind::kSend, peer}; }
+  static Route recv_from(int peer) { return {Kind::kRecv, peer}; }
+  absl::Status check(int size) const;
+  friend auto operator<=>(const Route&, const Route&) = default;
+
+  Kind kind = Kind::kCollective;
+  int peer = 0;
+};
+
+// The state behind a ProcessGroup. Any thread may call it.
+class Communicator {
+ public:
+  static absl::StatusOr<std::unique_ptr<Communicator>> join(std::shared_ptr<World> world,
+                                                            GroupSpec spec);
+  Communicator(std::shared_ptr<World> world, GroupSpec spec,
+               std::unique_ptr<Membership> membership);
+  // Finishes the queued calls within the timeout, or else aborts.
+  ~Communicator();
+
+  uint64_t key() const { return spec_.key; }
+  std::string_view name() const { return spec_.name; }
+  absl::Span<const int> world_ranks() const { return spec_.world_ranks; }
+  int rank() const { return spec_.rank; }
+  int size() const { return static_cast<int>(spec_.world_ranks.size()); }
+  int world_rank() const { return spec_.world_ranks[spec_.rank]; }
+  absl::Duration timeout() const { return spec_.timeout; }
+
+  const std::shared_ptr<World>& shared_world() const { return world_; }
+  const World& world() const { return *world_; }
+  Engine& engine() const { return *world_->engine; }
+  Backend& backend() const { return engine().backend(); }
+  Membership& membership() const { return *membership_; }
+  GroupHealth& health() { return health_; }
+
+  // `route` has passed its check.
+  absl::StatusOr<Lane*> lane(Route route);
+  void abort(std::string_view reason);
+  // A new key for each call; ranks that call in the same order get the same keys.
+  uint64_t next_family();
+
+ private:
+  void drain();
+
+  std::shared_ptr<World> world_;
+  GroupSpec spec_;
+  std::unique_ptr<Membership> membership_;
+  GroupHealth health_;
+  std::unique_ptr<Lane> collectives_;
+  std::mutex pairs_mutex_;
+  std::map<Route, std::unique_ptr<Lane>> pairs_;
+  // Relaxed: callers order their calls.
+  std::atomic<uint64_t> families_{0};
+};
+
+}  // namespace funcol::detail

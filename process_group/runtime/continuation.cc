@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "funcol/process_group/work.h"
+#include "runtime/anchor.h"
+
+namespace funcol::detail {
+namespace {
+
+using Anchors = std::vector<std::shared_ptr<const Anchor>>;
+
+thread_local int continuation_depth = 0;
+
+// Keeps the groups of several inputs alive. Any that belong to another engine than the first one's
+// are moved on by their own progress threads.
+class JointAnchor final : public Anchor {
+ public:
+  explicit JointAnchor(Anchors anchors)
+      : Anchor(anchors.front()->engine()), anchors_(std::move(anchors)) {}
+
+ private:
+  Anchors anchors_;
+};
+
+std::shared_ptr<const Anchor> join_anchors(Anchors anchors) {
+  std::erase(anchors, nullptr);
+  anchors.erase(std::unique(anchors.begin(), anchors.end()), anchors.end());
+  if (anchors.empty()) return nullptr;
+  if (anchors.size() == 1) return anchors.front();
+  return std::make_shared<JointAnchor>(std::move(anchors));
+}
+
+class Continuation {
+ public:
+  Continuation(size_t inputs, Completion* result, absl::AnyInvocable<Work()> body)
+      : outcomes_(inputs), awaited_(inputs + 1), result_(result), body_(std::move(body)) {}
+
+  // Whoever arrives last runs the body, and gets the anchor of the Work that it returned.
+  std::shared_ptr<const Anchor> arrive() {
+    return awaited_.fetch_sub(1, std::memory_order_acq_rel) == 1 ? run() : nullptr;
+  }
+  void arrive(size_t input, absl::Status outcome) {
+    outcomes_[input] = std::move(outcome);
+    arrive();
+  }
+
+ private:
+  std::shared_ptr<const Anchor> run() {
+    const auto failure = std::find_if(outcomes_.begin(), outcomes_.end(),
+                                      [](const absl::Status& outcome) { return !outcome.ok(); });
+    if (failure != outcomes_.end() || !body_) {
+      body_ = nullptr;
+      result_->finish(failure != outcomes_.end() ? *failure : absl::OkStatus());
+      return nullptr;
+    }
+    Work next = call_body();
+    body_ = nullptr;
+    if (!WorkAccess::completion(next)) next = finished_work(empty_work_error());
+    Ref<Completion> source = WorkAccess::completion(next);
+    std::shared_ptr<const Anchor> anchor = WorkAccess::anchor(next);
+    next = {};
+    Completion& awaited = *source;
+    awaited.on_ready([result = result_, source = std::move(source)]() mutable {
+      absl::Status outcome = source->status();
+      if (outcome.ok()) result->take_value(*source);
+      source = {};
+      result->finish(std::move(outcome));
+    });
+    return anchor;
+  }
+
+  Work call_body() {
+    ++continuation_depth;
+    Work next;
+    try {
+      next = body_();
+    } catch (const std::exception& error) {
+      next = finished_work(absl::UnknownError(text("a continuation threw: ", error.what())));
+    } catch (...) {
+      next = finished_work(absl::UnknownError("a continuation threw"));
+    }
+    --continuation_depth;
+    return next;
+  }
+
+  std::vector<absl::Status> outcomes_;
+  // The inputs and `continue_after` itself. acq_rel shows each one's outcome to the last.
+  std::atomic<size_t> awaited_;
+  Completion* result_;
+  absl::AnyInvocable<Work()> body_;
+};
+
+}  // namespace
+
+bool in_continuation() { return continuation_depth > 0; }
+
+Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
+                    absl::AnyInvocable<Work()> body) {
+  auto completion = Ref<Completion>::adopt(result.release());
+  const auto continuation =
+      std::make_shared<Continuation>(inputs.size(), completion.get(), std::move(body));
+  Anchors anchors;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    anchors.push_back(WorkAccess::anchor(inputs[index]));
+    Completion* input = WorkAccess::completion(inputs[index]).get();
+    if (input == nullptr) {
+      continuation->arrive(index, empty_work_error());
+    } else {
+      input->on_ready(
+          [continuation, index, input] { continuation->arrive(index, input->status()); });
+    }
+  }
+  anchors.push_back(continuation->arrive());
+  std::shared_ptr<const Anchor> anchor = join_anchors(std::move(anchors));
+  if (anchor != nullptr) anchor->wake_after(*completion);
+  return WorkAccess::make(std::move(completion), std::move(anchor));
+}
+
+Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result) {
+  return continue_after(inputs, std::move(result), nullptr);
+}
+
+}  // namespace funcol::detail

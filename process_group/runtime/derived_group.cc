@@ -1,0 +1,127 @@
+#include "runtime/derived_group.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/hash.h"
+#include "base/lists.h"
+#include "base/status.h"
+#include "runtime/checks.h"
+#include "runtime/launch.h"
+
+namespace funcol {
+namespace detail {
+namespace {
+
+class Agreement final : public Operation {
+ public:
+  Agreement(std::string_view description, SourceLocation where)
+      : Operation({CallName("set-up"), BufferOptions{}, where}), description_(description) {}
+
+  absl::Status begin(Transfer& transfer) override {
+    transfer.reset(Pattern::kBarrier);
+    transfer.fingerprint = call().hash().add_all(description_).value();
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string arguments() const override { return description_; }
+
+  std::string description_;
+};
+
+// Checks, alike on all ranks, that the ranks in each list gave that list.
+class ListAgreement final : public Operation {
+ public:
+  ListAgreement(const ProcessGroup& parent, absl::Span<const int> ranks, SourceLocation where)
+      : Operation({CallName("subgroup"), BufferOptions{}, where}),
+        ranks_(ranks.begin(), ranks.end()),
+        own_{Hash().add_all(ranks).value(), static_cast<int64_t>(ranks.size()),
+             std::count(ranks.begin(), ranks.end(), parent.rank())},
+        claims_(parent.size()) {}
+
+  absl::Status begin(Transfer& transfer) override {
+    transfer.reset(Pattern::kAllGather);
+    transfer.fingerprint = call().hash().value();
+    transfer.input.add(View::contiguous(&own_, sizeof(Claim)));
+    transfer.output.add(View::parts(claims_.data(), sizeof(Claim)));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> resume(Transfer& transfer) override {
+    std::map<uint64_t, int64_t> members;
+    for (const Claim& claim : claims_) members[claim.list] += claim.is_member;
+    const auto complete = [&](const Claim& claim) { return members[claim.list] == claim.length; };
+    if (std::all_of(claims_.begin(), claims_.end(), complete)) return false;
+    // The lists must differ, so this is reported as any disagreement is, with each rank's list.
+    transfer.reset(Pattern::kBarrier);
+    transfer.fingerprint = own_.list;
+    return true;
+  }
+
+ private:
+  struct Claim {
+    uint64_t list;
+    int64_t length;
+    int64_t is_member;
+  };
+
+  std::string arguments() const override { return bracketed(ranks_); }
+
+  std::vector<int> ranks_;
+  Claim own_;
+  std::vector<Claim> claims_;
+};
+
+absl::Status check_subgroup(absl::Span<const int> ranks, const SubgroupOptions& options, int size) {
+  std::vector<bool> listed(size);
+  for (const int rank : ranks) {
+    FUNCOL_RETURN_IF_ERROR(check_rank("member", rank, size));
+    if (listed[rank]) return invalid("rank ", rank, " is listed twice in ", bracketed(ranks));
+    listed[rank] = true;
+  }
+  return check_timeout(options.timeout);
+}
+
+}  // namespace
+
+absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view description,
+                                  const absl::Status& verdict, SourceLocation where) {
+  FUNCOL_RETURN_IF_ERROR(
+      launch(parent, std::make_unique<Agreement>(description, where), verdict).wait());
+  return communicator_of(parent).next_family();
+}
+
+absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, uint64_t family,
+                                          absl::Span<const int> ranks,
+                                          const SubgroupOptions& options) {
+  const Communicator& from = communicator_of(parent);
+  if (from.engine().inherited()) return inherited_through_fork();
+  GroupSpec spec;
+  spec.key = Hash(family).add_all(ranks).value();
+  for (const int rank : ranks) spec.world_ranks.push_back(from.world_ranks()[rank]);
+  spec.name = options.name.empty() ? bracketed(spec.world_ranks) : std::string(options.name);
+  spec.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), from.rank()) - ranks.begin());
+  spec.timeout = options.timeout.value_or(from.timeout());
+  return GroupAccess::join(from.shared_world(), std::move(spec));
+}
+
+}  // namespace detail
+
+absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::subgroup(absl::Span<const int> ranks,
+                                                                   const SubgroupOptions& options,
+                                                                   SourceLocation where) const {
+  auto agreement = std::make_unique<detail::ListAgreement>(*this, ranks, where);
+  absl::Status verdict = refuse(agreement->call(), detail::check_subgroup(ranks, options, size()));
+  FUNCOL_RETURN_IF_ERROR(detail::launch(*this, std::move(agreement), std::move(verdict)).wait());
+  const uint64_t family = handle_->communicator().next_family();
+  if (std::find(ranks.begin(), ranks.end(), rank()) == ranks.end()) return std::nullopt;
+  FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
+                          detail::derive_group(*this, family, ranks, options));
+  return group;
+}
+
+}  // namespace funcol

@@ -1,0 +1,276 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/deadline.h"
+#include "base/status.h"
+#include "base/thread.h"
+#include "runtime/patience.h"
+
+namespace funcol::detail {
+namespace {
+
+// How often the progress thread looks in, and after how many quiet looks it waits to be woken.
+constexpr absl::Duration kTick = absl::Microseconds(500);
+constexpr int kQuietTicks = 40;
+// Deaths and deadlines ring no bell, so sleep is cut this short to look for them.
+constexpr absl::Duration kLongestSleep = absl::Milliseconds(10);
+constexpr absl::Duration kWatchInterval = absl::Milliseconds(2);
+constexpr uint64_t kTurnsPerWatch = 16;
+
+}  // namespace
+
+// A claim on `driving_`.
+class Engine::Driver {
+ public:
+  explicit Driver(Engine& engine) : engine_(engine) {}
+  // A thread may have gone to sleep on finding the engine taken.
+  ~Driver() {
+    if (let_go()) engine_.wake();
+  }
+
+  bool take() {
+    if (!held_) held_ = !engine_.driving_.load() && !engine_.driving_.exchange(true);
+    return held_;
+  }
+  bool let_go() {
+    if (!held_) return false;
+    engine_.driving_.store(false);
+    held_ = false;
+    return true;
+  }
+
+ private:
+  Engine& engine_;
+  bool held_ = false;
+};
+
+// A place among `waiters_`.
+class Engine::Waiter {
+ public:
+  explicit Waiter(Engine& engine) : engine_(engine) {}
+  ~Waiter() { leave(); }
+
+  void enter() {
+    if (!std::exchange(counted_, true)) engine_.waiters_.fetch_add(1);
+  }
+  void leave() {
+    if (!std::exchange(counted_, false)) return;
+    engine_.waiters_.fetch_sub(1);
+    engine_.unpark();
+  }
+
+ private:
+  Engine& engine_;
+  bool counted_ = false;
+};
+
+absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> backend) {
+  auto engine = std::make_shared<Engine>(std::move(backend));
+  FUNCOL_ASSIGN_OR_RETURN(
+      engine->progress_thread_,
+      start_background_thread("funcol-progress", [engine] { engine->run_progress_thread(); }));
+  return engine;
+}
+
+Engine::Engine(std::unique_ptr<Backend> backend)
+    : backend_(std::move(backend)), bell_(backend_->doorbell()), crowded_(backend_->crowded()) {}
+
+void Engine::shut_down() {
+  stopping_.store(true);
+  tick_bell_.ring();
+  unpark();
+  wake();
+  // A continuation on the progress thread may have held the last handle.
+  if (progress_thread_.get_id() == std::this_thread::get_id()) {
+    progress_thread_.detach();
+  } else {
+    progress_thread_.join();
+  }
+}
+
+void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
+  lane.weigh(*operation);
+  if (Driver driver(*this); driver.take()) {
+    empty_inbox();
+    enqueue(lane, std::move(operation));
+  } else {
+    Operation* added = operation.release();
+    added->queued.lane = &lane;
+    added->queued.next = inbox_.load();
+    while (!inbox_.compare_exchange_weak(added->queued.next, added)) {
+    }
+    wake();
+  }
+  unpark();
+}
+
+bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit) {
+  std::optional<Deadline> deadline;
+  if (limit != absl::InfiniteDuration()) deadline.emplace(limit);
+  Patience patience(crowded_);
+  Waiter waiter(*this);
+  Driver driver(*this);
+  while (!done()) {
+    Lane::Turn turn;
+    if (driver.take()) {
+      turn = step();
+    } else {
+      waiter.enter();
+    }
+    if (turn.finished) {
+      // A continuation may be slow, and then the progress thread has to carry on.
+      waiter.leave();
+      driver.let_go();
+      publish(std::move(turn.finished));
+    }
+    if (deadline && deadline->passed()) {
+      if (driver.take()) watch();
+      return done();
+    }
+    if (turn.advanced) {
+      patience.reset();
+    } else if (!patience.linger()) {
+      waiter.enter();
+      driver.let_go();
+      doze(done, deadline ? deadline->remaining() : limit);
+    }
+  }
+  return true;
+}
+
+void Engine::enqueue(Lane& lane, std::unique_ptr<Operation> operation) {
+  if (lane.idle()) active_.push_back(&lane);
+  lane.push(std::move(operation));
+  submitted_.store(submitted_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  busy_.store(true, std::memory_order_relaxed);
+}
+
+void Engine::empty_inbox() {
+  if (inbox_.load() == nullptr) return;
+  Operation* oldest = nullptr;
+  for (Operation* newest = inbox_.exchange(nullptr); newest != nullptr;) {
+    Operation* older = std::exchange(newest->queued.next, oldest);
+    oldest = std::exchange(newest, older);
+  }
+  while (oldest != nullptr) {
+    std::unique_ptr<Operation> operation(oldest);
+    oldest = std::exchange(operation->queued.next, nullptr);
+    Lane& lane = *operation->queued.lane;
+    enqueue(lane, std::move(operation));
+  }
+}
+
+// Lanes take turns, so that a long call holds up no other group.
+Lane::Turn Engine::step() {
+  empty_inbox();
+  for (size_t tried = 0; tried < active_.size(); ++tried) {
+    if (next_lane_ >= active_.size()) next_lane_ = 0;
+    Lane& lane = *active_[next_lane_];
+    Lane::Turn turn = lane.step();
+    if (lane.idle()) {
+      active_.erase(active_.begin() + static_cast<ptrdiff_t>(next_lane_));
+      busy_.store(!active_.empty(), std::memory_order_relaxed);
+    } else {
+      ++next_lane_;
+    }
+    if (turn.advanced) {
+      // A busy rank never sleeps, and must still notice that another of its lanes is stuck.
+      if (active_.size() > (turn.finished ? 0 : 1) && ++turns_ % kTurnsPerWatch == 0) watch();
+      return turn;
+    }
+  }
+  return {};
+}
+
+void Engine::watch() {
+  const absl::Duration now = monotonic_now();
+  if (now < next_watch_) return;
+  next_watch_ = now + kWatchInterval;
+  for (Lane* lane : active_) lane->watch(now);
+}
+
+bool Engine::poll() {
+  Driver driver(*this);
+  if (!driver.take()) return false;
+  Lane::Turn turn = step();
+  if (!turn.advanced) watch();
+  if (turn.finished) {
+    driver.let_go();
+    publish(std::move(turn.finished));
+  }
+  return turn.advanced;
+}
+
+// Sleeps, unless a last look after arming the doorbell finds something to do.
+void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit) {
+  const uint32_t ticket = bell_.arm();
+  if (Driver driver(*this); driver.take()) {
+    watch();
+    Lane::Turn turn = step();
+    if (turn.finished) {
+      driver.let_go();
+      publish(std::move(turn.finished));
+    }
+    if (turn.advanced) return;
+    // With nothing to do there is nobody to wake, and two sleepers would wake each other for ever.
+    driver.let_go();
+  }
+  if (!done()) bell_.sleep(ticket, std::min(limit, kLongestSleep));
+}
+
+void Engine::publish(std::unique_ptr<Operation> finished) {
+  Completion* completion = finished->queued.completion;
+  absl::Status outcome = std::move(finished->queued.outcome);
+  // First, so that whoever sees the outcome finds the inputs released.
+  finished.reset();
+  if (completion != nullptr) completion->finish(std::move(outcome));
+  wake();
+}
+
+void Engine::run_progress_thread() {
+  const auto relieved = [this] { return stopping_.load() || !has_unattended_work(); };
+  uint64_t seen = 0;
+  int quiet_ticks = 0;
+  while (true) {
+    const uint32_t ticket = tick_bell_.arm();
+    if (stopping_.load()) return;
+    tick_bell_.sleep(ticket, kTick);
+
+    // A caller that is in the middle of a wait holds `driving_`, or counts among the waiters.
+    Patience patience(/*crowded=*/true);
+    while (!relieved() && !driving_.load()) {
+      if (poll()) {
+        patience.reset();
+      } else if (!patience.linger()) {
+        doze(relieved, kLongestSleep);
+      }
+    }
+
+    const uint64_t submitted = submitted_.load(std::memory_order_relaxed);
+    quiet_ticks = submitted == std::exchange(seen, submitted) ? quiet_ticks + 1 : 0;
+    if (quiet_ticks >= kQuietTicks) {
+      park();
+      quiet_ticks = 0;
+    }
+  }
+}
+
+bool Engine::has_unattended_work() {
+  return waiters_.load() == 0 &&
+         (busy_.load(std::memory_order_relaxed) || inbox_.load() != nullptr);
+}
+
+void Engine::park() {
+  const uint32_t ticket = park_bell_.arm();
+  // Finding `driving_` free acquires the last driver's `busy_`; a later driver that adds work
+  // rings.
+  if (driving_.load() || has_unattended_work() || stopping_.load()) return;
+  park_bell_.sleep(ticket, absl::InfiniteDuration());
+}
+
+void Engine::unpark() { park_bell_.ring(); }
+
+}  // namespace funcol::detail

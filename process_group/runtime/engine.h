@@ -1,0 +1,89 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "base/doorbell.h"
+#include "base/fork.h"
+#include "runtime/backend.h"
+#include "runtime/lane.h"
+
+namespace funcol::detail {
+
+// Moves all of one rank's lanes forward. Handing work to another thread costs far more than a small
+// collective, so callers do the work: they post in `submit` and finish in `drive_until`. A progress
+// thread looks in at intervals, and steps in only when work is pending and nobody is waiting.
+//
+// Whoever wins `driving_` owns the lanes. Nobody blocks on it: a caller that loses leaves its call
+// in the inbox. Outcomes are published after letting go, since that runs the user's code.
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  static absl::StatusOr<std::shared_ptr<Engine>> start(std::unique_ptr<Backend> backend);
+  explicit Engine(std::unique_ptr<Backend> backend);
+  // Ends the progress thread, once all lanes are idle for good.
+  void shut_down();
+
+  Backend& backend() const { return *backend_; }
+  bool inherited() const { return fork_guard_.inherited(); }
+
+  void submit(Lane& lane, std::unique_ptr<Operation> operation);
+  // Works and sleeps until `done`, or returns false after `limit`. Whatever makes `done` true,
+  // other than the engine's own work, must be followed by `wake`.
+  bool drive_until(absl::FunctionRef<bool()> done, absl::Duration limit);
+  // Does a bounded amount of work, if there is any and no other thread is at it.
+  bool poll();
+  void wake() { bell_.ring(); }
+
+ private:
+  class Driver;
+  class Waiter;
+
+  // These need `driving_`.
+  void enqueue(Lane& lane, std::unique_ptr<Operation> operation);
+  void empty_inbox();
+  Lane::Turn step();
+  void watch();
+
+  void doze(absl::FunctionRef<bool()> done, absl::Duration limit);
+  void publish(std::unique_ptr<Operation> finished);
+
+  void run_progress_thread();
+  bool has_unattended_work();
+  void park();
+  void unpark();
+
+  std::unique_ptr<Backend> backend_;
+  Doorbell& bell_;
+  bool crowded_;
+  ForkGuard fork_guard_;
+
+  // These atomics are seq_cst, as the doorbells need, unless their use says otherwise.
+  std::atomic<bool> driving_{false};
+  // A stack through Operation::Queued::next, newest first.
+  std::atomic<Operation*> inbox_{nullptr};
+  // Threads in `drive_until` that may not hold `driving_`; the progress thread makes way for them.
+  std::atomic<int> waiters_{0};
+  std::atomic<bool> stopping_{false};
+  // Written under `driving_` and relaxed: hints that spare the progress thread from taking it.
+  std::atomic<uint64_t> submitted_{0};
+  std::atomic<bool> busy_{false};
+
+  std::vector<Lane*> active_;
+  size_t next_lane_ = 0;
+  uint64_t turns_ = 0;
+  absl::Duration next_watch_;
+
+  // The progress thread sleeps on one between looks, and on the other while the rank is quiet.
+  Doorbell tick_bell_;
+  Doorbell park_bell_;
+  std::thread progress_thread_;
+};
+
+}  // namespace funcol::detail

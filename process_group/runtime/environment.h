@@ -1,0 +1,27 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <string>
+
+#include "funcol/process_group/init.h"
+
+namespace funcol::detail {
+
+// InitOptions, with what they leave open taken from the environment, and checked.
+struct Settings {
+  int rank = 0;
+  int size = 1;
+  absl::Duration timeout;
+  // The TCP store's address; the port is 0 where none is needed.
+  std::string host;
+  int port = 0;
+  bool serves_store = false;
+  // Keeps this attempt's keys apart from those that a launcher's store kept from an earlier one.
+  std::string key_prefix;
+};
+
+absl::StatusOr<Settings> read_settings(const InitOptions& options);
+
+}  // namespace funcol::detail

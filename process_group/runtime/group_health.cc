@@ -1,0 +1,28 @@
+#include "runtime/group_health.h"
+
+#include "base/log.h"
+#include "base/status.h"
+
+namespace funcol::detail {
+
+absl::Status GroupHealth::status() {
+  if (!failed()) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  if (cause_.ok()) record(membership_.announced_failure());
+  return cause_;
+}
+
+void GroupHealth::fail(const absl::Status& cause) {
+  const std::lock_guard lock(mutex_);
+  if (!cause_.ok()) return;
+  record(membership_.failure_announced() ? membership_.announced_failure() : cause);
+  membership_.announce_failure(cause_);
+}
+
+void GroupHealth::record(const absl::Status& cause) {
+  cause_ = cause;
+  failed_.store(true);
+  log(LogLevel::kError, world_rank_, text(cause));
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,232 @@
+#include "runtime/lane.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "runtime/communicator.h"
+
+namespace funcol::detail {
+namespace {
+
+// A lane floods at 8 large calls, 64 MiB of input, or 4,096 small calls.
+constexpr int64_t kFloodWeight = int64_t{64} << 20;
+constexpr int64_t kLeastWeight = kFloodWeight / 4096;
+constexpr int64_t kMostWeight = kFloodWeight / 8;
+
+}  // namespace
+
+Lane::Lane(Communicator& group, std::unique_ptr<Channel> channel, std::vector<int> members,
+           bool point_to_point)
+    : group_(group),
+      channel_(std::move(channel)),
+      members_(std::move(members)),
+      point_to_point_(point_to_point) {
+  transfer_.allocator = group.world().allocator;
+}
+
+void Lane::push(std::unique_ptr<Operation> operation) {
+  if (operation->call().timeout) ++own_timeouts_;
+  Operation* added = operation.release();
+  if (head_ != nullptr) {
+    tail_ = tail_->queued.next = added;
+    note_backlog();
+    return;
+  }
+  head_ = tail_ = added;
+  if (state_ == State::kNew && added->communicates() && added->operands_ready() &&
+      !group_.health().failed()) {
+    begin();
+  }
+}
+
+Lane::Turn Lane::step() {
+  if (head_ != tail_) note_backlog();
+  switch (state_) {
+    case State::kNew:
+      if (!head_->communicates()) return pop(absl::OkStatus());
+      if (group_.health().failed()) return fail_head();
+      if (!head_->operands_ready()) return {};
+      begin();
+      return {true, nullptr};
+    case State::kRefused:
+      return replace_refused();
+    case State::kRunning:
+    case State::kExplaining:
+      return run();
+    case State::kStopped:
+      break;
+  }
+  return fail_head();
+}
+
+void Lane::begin() {
+  const Call& call = head_->call();
+  transfer_.device = Device::cpu();
+  transfer_.stream = call.stream;
+  transfer_.check_first = call.check_first;
+  transfer_.reproducible = call.reproducible;
+  head_->queued.outcome = head_->begin(transfer_);
+  if (!head_->queued.outcome.ok()) {
+    state_ = State::kRefused;
+    return;
+  }
+  ++number_;
+  state_ = State::kRunning;
+  channel_->start(transfer_);
+  group_.backend().note_call({call.name.text, group_.key(), group_.name(), call.where});
+}
+
+// The caller hears at once, while a stand-in keeps the call's place in the order.
+Lane::Turn Lane::replace_refused() {
+  std::unique_ptr<Operation> refused(head_);
+  head_ = new Refusal(*refused, refused->queued.outcome);
+  head_->queued.next = refused->queued.next;
+  head_->queued.weight = refused->queued.weight;
+  if (tail_ == refused.get()) tail_ = head_;
+  state_ = State::kNew;
+  return {true, std::move(refused)};
+}
+
+Lane::Turn Lane::run() {
+  const Step step = channel_->advance();
+  // A failure stops only a call that is blocked, so one that all ranks have done their part of
+  // succeeds even if a rank has since aborted or gone.
+  if (step == Step::kBlocked) return group_.health().failed() ? fail_head() : Turn{};
+  stalled_since_.reset();
+  if (step == Step::kFailed) {
+    return fail(local_failure(scene(), *head_, group_.world_rank(), channel_->error()));
+  }
+  if (step == Step::kFinished) return resume();
+  if (step == Step::kDisagreed) explain();
+  return {true, nullptr};
+}
+
+Lane::Turn Lane::resume() {
+  if (state_ == State::kExplaining) {
+    std::vector<int> everyone(members_.size());
+    std::iota(everyone.begin(), everyone.end(), 0);
+    return fail(disagreement(scene(), world_ranks(everyone), statements_));
+  }
+  const absl::StatusOr<bool> more = head_->resume(transfer_);
+  if (!more.ok()) return fail(local_failure(scene(), *head_, group_.world_rank(), more.status()));
+  if (*more) {
+    channel_->start(transfer_);
+    return {true, nullptr};
+  }
+  state_ = State::kNew;
+  transfer_.result = {};
+  return pop(absl::OkStatus());
+}
+
+// Only a fingerprint travels with each call; the words are exchanged when they are needed.
+void Lane::explain() {
+  constexpr CallName kExplanation("explanation");
+  own_statement_ = make_statement(*head_);
+  statements_.resize(members_.size());
+  transfer_.reset(Pattern::kAllGather);
+  transfer_.fingerprint = kExplanation.hash;
+  transfer_.device = Device::cpu();
+  transfer_.input.add(View::contiguous(&own_statement_, sizeof(Statement)));
+  transfer_.output.add(View::parts(statements_.data(), sizeof(Statement)));
+  state_ = State::kExplaining;
+  channel_->start(transfer_);
+}
+
+Lane::Turn Lane::fail(const absl::Status& cause) {
+  group_.health().fail(cause);
+  return fail_head();
+}
+
+Lane::Turn Lane::fail_head() {
+  if (state_ != State::kStopped) {
+    channel_->stop();
+    transfer_.reset(Pattern::kBarrier);
+    state_ = State::kStopped;
+  }
+  return pop(group_.health().status());
+}
+
+Lane::Turn Lane::pop(absl::Status outcome) {
+  std::unique_ptr<Operation> finished(std::exchange(head_, head_->queued.next));
+  if (head_ == nullptr) {
+    tail_ = nullptr;
+    head_unwanted_.store(false, std::memory_order_relaxed);
+  }
+  if (finished->call().timeout) --own_timeouts_;
+  weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
+  finished->queued.outcome = std::move(outcome);
+  return {true, std::move(finished)};
+}
+
+void Lane::weigh(Operation& operation) {
+  operation.queued.weight = std::clamp(operation.held_bytes(), kLeastWeight, kMostWeight);
+  weight_in_.fetch_add(operation.queued.weight, std::memory_order_relaxed);
+}
+
+bool Lane::flooded() const {
+  if (!head_unwanted_.load(std::memory_order_relaxed)) return false;
+  const int64_t finished = weight_finished();
+  return weight_in_.load(std::memory_order_relaxed) - finished > kFloodWeight &&
+         tolerated_at_.load(std::memory_order_relaxed) != finished;
+}
+
+void Lane::note_backlog() {
+  const Completion* completion = head_->queued.completion;
+  head_unwanted_.store(completion == nullptr || completion->consumers() == 0,
+                       std::memory_order_relaxed);
+}
+
+void Lane::watch(absl::Duration now) {
+  if (state_ != State::kRunning && state_ != State::kExplaining) return;
+  if (!stalled_since_) {
+    stalled_since_ = now;
+    return;
+  }
+  if (!find_departure()) find_lateness(now);
+}
+
+bool Lane::find_departure() {
+  std::vector<int> died;
+  std::vector<int> left;
+  for (size_t index = 0; index < members_.size(); ++index) {
+    const Presence presence = group_.membership().presence(members_[index]);
+    if (presence == Presence::kPresent) continue;
+    (presence == Presence::kDied ? died : left).push_back(static_cast<int>(index));
+  }
+  // Asked afterwards, since a rank may do its part and go between the two questions.
+  if ((died.empty() && left.empty()) || channel_->missing().empty()) return false;
+  group_.health().fail(departure(scene(), *head_, group_.world_rank(),
+                                 world_ranks(died.empty() ? left : died),
+                                 died.empty() ? Presence::kLeft : Presence::kDied));
+  return true;
+}
+
+// A call's time runs while the lane stands still, also if the call is not yet first in line.
+void Lane::find_lateness(absl::Duration now) {
+  for (Operation* operation = head_; operation != nullptr; operation = operation->queued.next) {
+    std::optional<absl::Duration>& first_seen = operation->queued.first_seen;
+    if (!first_seen) first_seen = operation == head_ ? *stalled_since_ : now;
+    const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
+    if (now - std::max(*first_seen, *stalled_since_) >= timeout) {
+      const std::vector<int> missing = channel_->missing();
+      if (missing.empty()) return;
+      group_.health().fail(lateness(scene(), *head_, group_.world_rank(), world_ranks(missing),
+                                    timeout, group_.backend()));
+      return;
+    }
+    // With one timeout for all, none can run out before the head's.
+    if (own_timeouts_ == 0) return;
+  }
+}
+
+std::vector<int> Lane::world_ranks(const std::vector<int>& channel_ranks) const {
+  std::vector<int> ranks;
+  ranks.reserve(channel_ranks.size());
+  for (const int rank : channel_ranks) ranks.push_back(group_.world_ranks()[members_[rank]]);
+  return ranks;
+}
+
+Scene Lane::scene() const { return {group_.name(), number_, point_to_point_}; }
+
+}  // namespace funcol::detail

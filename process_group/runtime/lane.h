@@ -1,0 +1,96 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/time/time.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "runtime/diagnosis.h"
+#include "runtime/operation.h"
+
+namespace funcol::detail {
+
+class Communicator;
+
+// Calls that run in order over one channel: a group's collectives, or its messages from one rank to
+// another. Only the thread that drives the engine calls it, except where a method says otherwise.
+class Lane {
+ public:
+  struct Turn {
+    bool advanced = false;
+    // Its outcome is set, and is for the engine to publish.
+    std::unique_ptr<Operation> finished;
+  };
+
+  // `members` are the channel's ranks, as ranks of the group.
+  Lane(Communicator& group, std::unique_ptr<Channel> channel, std::vector<int> members,
+       bool point_to_point);
+
+  bool idle() const { return head_ == nullptr; }
+  // Starts the call at once if it is first in line, but finishes nothing.
+  void push(std::unique_ptr<Operation> operation);
+  // Does a bounded amount of work, and finishes one call at most.
+  Turn step();
+  // Fails the group if the lane is stuck because a rank has gone or time has run out.
+  void watch(absl::Duration now);
+
+  // Any thread may call these four. They are relaxed: they only pace callers.
+  void weigh(Operation& operation);
+  // Whether calls whose results nobody wants are piling up.
+  bool flooded() const;
+  // Keeps `flooded` false for as long as `weight_finished` stays at `weight`.
+  void tolerate_flood_at(int64_t weight) { tolerated_at_.store(weight, std::memory_order_relaxed); }
+  int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
+
+ private:
+  enum class State : uint8_t {
+    kNew,         // The head has not begun.
+    kRefused,     // It gave an error in `begin`.
+    kRunning,     // Its transfer is on the channel.
+    kExplaining,  // The ranks disagreed, and are telling each other what they called.
+    kStopped,     // The group has failed.
+  };
+
+  void begin();
+  Turn replace_refused();
+  Turn run();
+  Turn resume();
+  void explain();
+  Turn fail(const absl::Status& cause);
+  Turn fail_head();
+  Turn pop(absl::Status outcome);
+  void note_backlog();
+
+  bool find_departure();
+  void find_lateness(absl::Duration now);
+  std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
+  Scene scene() const;
+
+  Communicator& group_;
+  std::unique_ptr<Channel> channel_;
+  std::vector<int> members_;
+  bool point_to_point_;
+
+  // The queue owns its operations.
+  Operation* head_ = nullptr;
+  Operation* tail_ = nullptr;
+  int64_t own_timeouts_ = 0;
+  State state_ = State::kNew;
+  uint64_t number_ = 0;
+  Transfer transfer_;
+  Statement own_statement_{};
+  std::vector<Statement> statements_;
+  std::optional<absl::Duration> stalled_since_;
+
+  std::atomic<int64_t> weight_in_{0};
+  std::atomic<int64_t> weight_out_{0};
+  std::atomic<int64_t> tolerated_at_{-1};
+  std::atomic<bool> head_unwanted_{false};
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/hash.h"
+#include "funcol/process_group/detail/completion.h"
+#include "funcol/process_group/source_location.h"
+#include "runtime/transfer.h"
+
+namespace funcol::detail {
+
+class Lane;
+
+struct CallName {
+  // Calls match if they have the same `matches`, as send and recv do.
+  constexpr explicit CallName(const char* name, std::string_view matches = {})
+      : text(name), hash(Hash().add_all(matches.empty() ? name : matches).value()) {}
+
+  // Another form of the call, which does not match this one.
+  constexpr CallName variant() const {
+    CallName other = *this;
+    other.hash = Hash(hash).add(1).value();
+    return other;
+  }
+
+  const char* text;
+  uint64_t hash;
+};
+
+// What all calls have in common.
+struct Call {
+  template <class Options>
+  Call(CallName call_name, const Options& options, SourceLocation location)
+      : name(call_name),
+        where(location),
+        timeout(options.timeout),
+        stream(options.stream),
+        check_first(options.check_first) {
+    if constexpr (requires { options.reproducible; }) reproducible = options.reproducible;
+  }
+
+  // The start of the call's fingerprint.
+  Hash hash() const { return Hash(name.hash).add(reproducible); }
+
+  CallName name;
+  SourceLocation where;
+  std::optional<absl::Duration> timeout;
+  Stream stream;
+  bool check_first;
+  bool reproducible = false;
+};
+
+// A queued call: one or more transfers that take one place in a group's order. The engine calls it
+// from one thread at a time, and destroys it before its outcome is published.
+class Operation {
+ public:
+  explicit Operation(const Call& call) : call_(call) {}
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  virtual ~Operation() = default;
+
+  const Call& call() const { return call_; }
+  // Such as "all_reduce(float32[100], sum) at train.cc:12".
+  std::string describe() const;
+
+  // The engine's doorbell must be rung when this becomes true.
+  virtual bool operands_ready() const { return true; }
+  // Describes the first transfer and sets its fingerprint. An error refuses the call.
+  virtual absl::Status begin(Transfer& transfer) = 0;
+  // Takes a finished transfer, and returns true after describing another. An error fails the group.
+  virtual absl::StatusOr<bool> resume(Transfer& /*transfer*/) { return false; }
+  // The input that the call keeps alive while it is queued.
+  virtual int64_t held_bytes() const { return 0; }
+  // False for a marker that only waits its turn.
+  virtual bool communicates() const { return true; }
+
+  // The runtime's own record of a queued call.
+  struct Queued {
+    Lane* lane = nullptr;
+    Operation* next = nullptr;
+    // The producer's share; null if the outcome is already out.
+    Completion* completion = nullptr;
+    absl::Status outcome;
+    int64_t weight = 0;
+    std::optional<absl::Duration> first_seen;
+  } queued;
+
+ protected:
+  // What stands in the brackets of `describe`, and after them.
+  virtual std::string arguments() const = 0;
+  virtual std::string remark() const { return {}; }
+
+ private:
+  friend class Refusal;
+
+  Call call_;
+};
+
+// Takes the place of a refused call. It matches any other refusal, and nothing else.
+class Refusal final : public Operation {
+ public:
+  Refusal(const Operation& refused, const absl::Status& reason);
+
+  absl::Status begin(Transfer& transfer) override;
+
+ private:
+  std::string arguments() const override { return arguments_; }
+  std::string remark() const override { return remark_; }
+
+  std::string arguments_;
+  std::string remark_;
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,37 @@
+#include "funcol/process_group/process_group.h"
+
+#include <utility>
+
+#include "runtime/launch.h"
+
+namespace funcol {
+
+ProcessGroup::ProcessGroup(std::shared_ptr<const detail::GroupHandle> handle)
+    : handle_(std::move(handle)) {}
+
+int ProcessGroup::rank() const { return handle_->communicator().rank(); }
+
+int ProcessGroup::size() const { return handle_->communicator().size(); }
+
+absl::Span<const int> ProcessGroup::world_ranks() const {
+  return handle_->communicator().world_ranks();
+}
+
+std::string_view ProcessGroup::name() const { return handle_->communicator().name(); }
+
+std::string_view ProcessGroup::backend() const { return handle_->engine().backend().name(); }
+
+Device ProcessGroup::device() const { return handle_->communicator().world().device; }
+
+absl::Duration ProcessGroup::timeout() const { return handle_->communicator().timeout(); }
+
+absl::Status ProcessGroup::status() const {
+  if (handle_->engine().inherited()) return detail::inherited_through_fork();
+  return handle_->communicator().health().status();
+}
+
+void ProcessGroup::abort(std::string_view reason) const {
+  if (!handle_->engine().inherited()) handle_->communicator().abort(reason);
+}
+
+}  // namespace funcol

@@ -1,0 +1,173 @@
+// What a backend is asked to do. It knows bytes and ranks; shapes, checks and messages stay above.
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "funcol/process_group/allocator.h"
+#include "funcol/process_group/device.h"
+#include "funcol/process_group/reduce_op.h"
+#include "kernels/view.h"
+#include "memory/memory.h"
+
+namespace funcol::detail {
+
+// "Cut" marks a side with a piece for each rank; any other side is whole.
+enum class Pattern : uint8_t {
+  kBarrier,
+  kAllReduce,
+  kReduce,
+  kReduceScatter,  // The input is cut.
+  kAllGather,      // The output is cut.
+  kGather,         // The output is cut.
+  kScatter,        // The input is cut.
+  kAllToAll,       // Both are cut.
+  kBroadcast,
+  kPermute,  // To one rank and from one rank, either of which may be nobody.
+};
+
+constexpr bool reduces(Pattern pattern) {
+  return pattern == Pattern::kAllReduce || pattern == Pattern::kReduce ||
+         pattern == Pattern::kReduceScatter;
+}
+constexpr bool cuts_input(Pattern pattern) {
+  return pattern == Pattern::kReduceScatter || pattern == Pattern::kScatter ||
+         pattern == Pattern::kAllToAll;
+}
+constexpr bool cuts_output(Pattern pattern) {
+  return pattern == Pattern::kAllGather || pattern == Pattern::kGather ||
+         pattern == Pattern::kAllToAll;
+}
+constexpr bool only_root_sends(Pattern pattern) {
+  return pattern == Pattern::kScatter || pattern == Pattern::kBroadcast;
+}
+constexpr bool only_root_receives(Pattern pattern) {
+  return pattern == Pattern::kReduce || pattern == Pattern::kGather;
+}
+constexpr bool has_root(Pattern pattern) {
+  return only_root_sends(pattern) || only_root_receives(pattern);
+}
+
+inline constexpr int kNobody = -1;
+
+// A rank's input or output.
+class Side {
+ public:
+  // A view that every rank's piece includes, moved on by that many steps. Coalesced calls add many.
+  void add(View view) {
+    bytes_ += view.bytes;
+    views_.push_back(std::move(view));
+  }
+  // The next rank's piece, where pieces are unlike each other.
+  void add_listed(View view) {
+    listed_ = true;
+    views_.push_back(std::move(view));
+  }
+  void clear() {
+    views_.clear();
+    listed_ = false;
+    bytes_ = 0;
+  }
+  void rebase(Memory* memory, std::byte* base) {
+    for (View& view : views_) {
+      view.memory = memory;
+      view.base = base;
+    }
+  }
+
+  bool listed() const { return listed_; }
+  absl::Span<const View> views() const { return views_; }
+  Piece piece(int rank) const {
+    return listed_ ? Piece::of(views_[rank]) : Piece{views_, rank, bytes_};
+  }
+
+ private:
+  std::vector<View> views_;
+  bool listed_ = false;
+  int64_t bytes_ = 0;
+};
+
+// One movement of data among a channel's ranks. The two ends of each piece agree on its length: the
+// fingerprint vouches for that, or an earlier transfer of the same call has checked it.
+struct Transfer {
+  // Begins the description of a transfer. The call's fingerprint and options stay.
+  void reset(Pattern next) {
+    pattern = next;
+    input.clear();
+    output.clear();
+    makes_result = false;
+    result_bytes = 0;
+    result = {};
+    result_data = nullptr;
+  }
+
+  bool sends_to(int self, int peer) const {
+    if (pattern == Pattern::kPermute) return peer == destination;
+    return connects(self, peer);
+  }
+  // For a rank that has an input.
+  bool sends_to_others(int self) const {
+    if (pattern == Pattern::kPermute) return destination != self && destination != kNobody;
+    return !only_root_receives(pattern) || self != root;
+  }
+  bool receives_from(int self, int peer) const {
+    if (pattern == Pattern::kPermute) return peer == source;
+    return connects(peer, self);
+  }
+  bool receives(int self) const {
+    if (pattern == Pattern::kPermute) return source != kNobody;
+    return connects(root, self);
+  }
+
+  // For kPermute on a channel of one pair.
+  void set_message_ends(bool sending) {
+    destination = sending ? 1 : kNobody;
+    source = sending ? kNobody : 0;
+  }
+  void set_result(Ref<Memory> memory, std::byte* data) {
+    result = std::move(memory);
+    result_data = data;
+    output.rebase(result.get(), data);
+  }
+
+  // Ranks whose fingerprints differ move nothing.
+  uint64_t fingerprint = 0;
+  Device device;
+  Stream stream;
+  bool check_first = false;
+  bool reproducible = false;
+
+  Pattern pattern = Pattern::kBarrier;
+  DType dtype = DType::kUInt8;
+  ReduceOp op = ReduceOp::kSum;
+  int root = 0;
+  int destination = kNobody;
+  int source = kNobody;
+  // A side is empty on a rank that does not use it. A reduction's output is contiguous.
+  Side input;
+  Side output;
+
+  // The same on all ranks. If set, the output's views are offsets into `result_bytes` of memory
+  // that the backend provides, through `set_result`, on each rank that receives. That memory is
+  // immutable afterwards, so it may be shared with other ranks or be a sender's input.
+  bool makes_result = false;
+  int64_t result_bytes = 0;
+  // If set, results must come from it.
+  std::shared_ptr<Allocator> allocator;
+  Ref<Memory> result;
+  std::byte* result_data = nullptr;
+
+ private:
+  bool connects(int from, int to) const {
+    if (only_root_sends(pattern)) return from == root;
+    if (only_root_receives(pattern)) return to == root;
+    return pattern != Pattern::kBarrier;
+  }
+};
+
+}  // namespace funcol::detail

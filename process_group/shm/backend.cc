@@ -1,0 +1,107 @@
+#include "shm/backend.h"
+
+#include <utility>
+#include <vector>
+
+#include "base/hash.h"
+#include "base/status.h"
+#include "shm/channel.h"
+#include "shm/cores.h"
+#include "shm/segment.h"
+
+namespace funcol::detail::shm {
+namespace {
+
+class ShmMembership final : public Membership {
+ public:
+  ShmMembership(const Host& host, uint64_t key, Segment segment, absl::Span<const int> world_ranks,
+                int rank)
+      : host_(host),
+        key_(key),
+        segment_(std::move(segment)),
+        world_ranks_(world_ranks.begin(), world_ranks.end()),
+        rank_(rank) {}
+  ~ShmMembership() override { segment_.member(rank_).left.store(true, std::memory_order_release); }
+
+  absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
+    return make_channel({host_, segment_, world_ranks_, rank_});
+  }
+
+  absl::StatusOr<std::unique_ptr<Channel>> open_pair(int sender, int receiver,
+                                                     bool sending) override {
+    constexpr int kPairs = -1;
+    const uint64_t key = Hash(key_).add(kPairs).add(sender).add(receiver).value();
+    FUNCOL_ASSIGN_OR_RETURN(Segment segment, Segment::join(host_, key, 2));
+    return make_channel({host_,
+                         std::move(segment),
+                         {world_ranks_[sender], world_ranks_[receiver]},
+                         sending ? 0 : 1});
+  }
+
+  Presence presence(int rank) override {
+    if (segment_.member(rank).left.load(std::memory_order_acquire)) return Presence::kLeft;
+    return host_.page(world_ranks_[rank]).pulse.presence();
+  }
+
+  void announce_failure(const absl::Status& cause) override {
+    segment_.announce_failure(cause);
+    for (const int rank : world_ranks_) host_.page(rank).bell.ring();
+  }
+  bool failure_announced() const override { return segment_.failure_announced(); }
+  absl::Status announced_failure() const override { return segment_.announced_failure(); }
+
+ private:
+  const Host& host_;
+  uint64_t key_;
+  Segment segment_;
+  std::vector<int> world_ranks_;
+  int rank_;
+};
+
+class ShmBackend final : public Backend {
+ public:
+  explicit ShmBackend(std::unique_ptr<Host> host) : host_(std::move(host)) {
+    std::vector<cpu_set_t> cores;
+    cores.reserve(host_->size());
+    for (int rank = 0; rank < host_->size(); ++rank) cores.push_back(host_->page(rank).cores);
+    crowded_ = is_crowded(cores, host_->rank(), core_quota());
+  }
+
+  ~ShmBackend() override {
+    host_->leave();
+    for (int rank = 0; rank < host_->size(); ++rank) {
+      if (host_->page(rank).pulse.presence() == Presence::kPresent) return;
+    }
+    Segment::forget_unjoined(*host_);
+  }
+
+  std::string_view name() const override { return "shm"; }
+  Doorbell& doorbell() override { return host_->page(host_->rank()).bell; }
+  bool crowded() const override { return crowded_; }
+
+  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, absl::Span<const int> world_ranks,
+                                                   int rank) override {
+    FUNCOL_ASSIGN_OR_RETURN(Segment segment,
+                            Segment::join(*host_, key, static_cast<int>(world_ranks.size())));
+    return std::make_unique<ShmMembership>(*host_, key, std::move(segment), world_ranks, rank);
+  }
+
+  void note_call(const CallNote& note) override {
+    host_->page(host_->rank()).last_call.write(note);
+  }
+  std::string last_call(int world_rank) const override {
+    return host_->page(world_rank).last_call.read();
+  }
+
+ private:
+  std::unique_ptr<Host> host_;
+  bool crowded_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(std::unique_ptr<Host> host) {
+  return std::make_unique<ShmBackend>(std::move(host));
+}
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/backend.h"
+#include "shm/host.h"
+
+namespace funcol::detail::shm {
+
+// All of the host's ranks have attached.
+std::unique_ptr<Backend> make_backend(std::unique_ptr<Host> host);
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,97 @@
+#include "shm/channel.h"
+
+#include <utility>
+#include <vector>
+
+#include "memory/shared_block.h"
+#include "shm/movement.h"
+#include "shm/quarantine.h"
+#include "shm/reduction.h"
+
+namespace funcol::detail::shm {
+namespace {
+
+class ShmChannel final : public Channel {
+ public:
+  explicit ShmChannel(Rounds rounds)
+      : rounds_(std::move(rounds)), reduction_(rounds_), movement_(rounds_) {}
+  ~ShmChannel() override { mark_stopped(); }
+
+  void start(Transfer& transfer) override {
+    in_flight_ = &transfer;
+    error_ = reduces(transfer.pattern) ? reduction_.start(transfer) : movement_.start(transfer);
+  }
+
+  Step advance() override {
+    if (!error_.ok()) return Step::kFailed;
+    const bool reducing = reduces(in_flight_->pattern);
+    const absl::StatusOr<Step> step = reducing ? reduction_.advance() : movement_.advance();
+    if (!step.ok()) {
+      error_ = step.status();
+      return Step::kFailed;
+    }
+    if (*step == Step::kFinished && reducing && reduction_.continue_as_gather()) {
+      start(*in_flight_);
+      return Step::kAdvanced;
+    }
+    if (*step == Step::kFinished || *step == Step::kDisagreed) end_transfer();
+    return *step;
+  }
+
+  absl::Status error() const override { return error_; }
+
+  std::vector<int> missing() override {
+    std::vector<int> ranks;
+    for (int rank = 0; rank < rounds_.size(); ++rank) {
+      if (!rounds_.has_posted(rank)) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  void stop() override {
+    if (in_flight_ != nullptr) quarantine(*in_flight_);
+    end_transfer();
+    mark_stopped();
+  }
+
+ private:
+  void end_transfer() {
+    in_flight_ = nullptr;
+    movement_.release();
+  }
+
+  void quarantine(const Transfer& transfer) {
+    std::vector<Ref<Memory>> exposed;
+    const auto add = [&](Memory* memory) {
+      if (SharedBlock::from(memory) != nullptr) exposed.push_back(Ref<Memory>::share(memory));
+    };
+    for (const View& view : transfer.input.views()) add(view.memory);
+    add(transfer.result.get());
+    if (!exposed.empty()) Quarantine::instance().add(rounds_.segment(), std::move(exposed));
+  }
+
+  // Speaks for the ranks that are gone as well, since they cannot.
+  void mark_stopped() {
+    for (int rank = 0; rank < rounds_.size(); ++rank) {
+      if (rank == rounds_.rank() ||
+          rounds_.host().page(rounds_.world_rank(rank)).pulse.presence() != Presence::kPresent) {
+        rounds_.segment().member(rank).stopped.store(true, std::memory_order_release);
+      }
+    }
+    Quarantine::instance().sweep();
+  }
+
+  Rounds rounds_;
+  Reduction reduction_;
+  Movement movement_;
+  Transfer* in_flight_ = nullptr;
+  absl::Status error_;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> make_channel(Rounds rounds) {
+  return std::make_unique<ShmChannel>(std::move(rounds));
+}
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <absl/types/span.h>
+#include <sched.h>
+
+#include <optional>
+
+namespace funcol::detail::shm {
+
+// The cores that this process may run on.
+cpu_set_t allowed_cores();
+
+// The cores' worth of time that this process's control group allows, if it is limited.
+std::optional<double> core_quota();
+
+// Whether `rank` must share its cores with more ranks than there are cores.
+bool is_crowded(absl::Span<const cpu_set_t> cores_of_ranks, int rank, std::optional<double> quota);
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,61 @@
+#include "shm/host.h"
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "base/status.h"
+#include "memory/shared_block.h"
+#include "memory/shared_heap.h"
+#include "shm/cores.h"
+
+namespace funcol::detail::shm {
+namespace {
+
+size_t rank_in(Address address) { return address >> HeapFile::kOffsetBits; }
+uint64_t offset_in(Address address) { return address % (Address{1} << HeapFile::kOffsetBits); }
+
+}  // namespace
+
+absl::StatusOr<Ref<Memory>> Host::make_board(int size) {
+  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> board, SharedHeap::instance().allocate(
+                                                 sizeof(Directory) + size * sizeof(RankPage)));
+  auto* pages = reinterpret_cast<RankPage*>(new (board->data()) Directory + 1);
+  std::uninitialized_value_construct_n(pages, size);
+  return board;
+}
+
+absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank,
+                                                   std::vector<std::shared_ptr<HeapFile>> heaps,
+                                                   uint64_t board, absl::Duration timeout) {
+  std::unique_ptr<Host> host(new Host);
+  host->rank_ = rank;
+  host->timeout_ = timeout;
+  host->heaps_ = std::move(heaps);
+  FUNCOL_ASSIGN_OR_RETURN(host->board_, SharedBlock::hold(host->heaps_.front(), board));
+  host->page(rank).cores = allowed_cores();
+  FUNCOL_RETURN_IF_ERROR(host->lifeline_.start(host->page(rank).pulse));
+  return host;
+}
+
+Address Host::address_of(const Memory* memory) const {
+  const SharedBlock* block = SharedBlock::from(memory);
+  if (block == nullptr) return kNoAddress;
+  const auto has_block = [&](const auto& heap) { return heap.get() == block->file(); };
+  // A result that came from another rank can be passed on in place.
+  const auto owner = has_block(heaps_[rank_])
+                         ? heaps_.begin() + rank_
+                         : std::find_if(heaps_.begin(), heaps_.end(), has_block);
+  if (owner == heaps_.end()) return kNoAddress;
+  return static_cast<Address>(owner - heaps_.begin()) << HeapFile::kOffsetBits | block->offset();
+}
+
+absl::StatusOr<std::byte*> Host::data_at(Address address) const {
+  return heaps_[rank_in(address)]->address_of(offset_in(address) + sizeof(BlockHeader));
+}
+
+absl::StatusOr<Ref<Memory>> Host::hold(Address address) const {
+  return SharedBlock::hold(heaps_[rank_in(address)], offset_in(address));
+}
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+#include <sched.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/doorbell.h"
+#include "memory/heap_file.h"
+#include "memory/memory.h"
+#include "shm/last_call.h"
+#include "shm/lifeline.h"
+#include "shm/robust_mutex.h"
+
+namespace funcol::detail::shm {
+
+// Names a block to every rank: a rank above an offset into that rank's heap.
+using Address = uint64_t;
+inline constexpr Address kNoAddress = 0;
+
+// What one rank shows to all. Each part has cache lines of its own.
+struct RankPage {
+  alignas(128) Doorbell bell;
+  alignas(128) Pulse pulse;
+  cpu_set_t cores{};
+  alignas(128) LastCall last_call;
+};
+
+// A hash table of the segments that some of their members have yet to join.
+struct alignas(128) Directory {
+  RobustMutex mutex;
+  std::array<Address, 1024> buckets{};
+};
+
+// One rank's view of what a world shares: every rank's heap, and the board, which is a Directory
+// followed by a RankPage for each rank. Any thread may call it.
+class Host {
+ public:
+  // A board for rank 0 to hand out.
+  static absl::StatusOr<Ref<Memory>> make_board(int size);
+  // `board` is an offset into rank 0's heap.
+  static absl::StatusOr<std::unique_ptr<Host>> attach(int rank,
+                                                      std::vector<std::shared_ptr<HeapFile>> heaps,
+                                                      uint64_t board, absl::Duration timeout);
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(heaps_.size()); }
+  absl::Duration timeout() const { return timeout_; }
+  Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
+  RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
+  void leave() { lifeline_.stop(); }
+
+  // kNoAddress for memory that the other ranks cannot reach.
+  Address address_of(const Memory* memory) const;
+  // For both, someone must hold the block for as long as the caller relies on that.
+  absl::StatusOr<std::byte*> data_at(Address address) const;
+  absl::StatusOr<Ref<Memory>> hold(Address address) const;
+
+ private:
+  Host() = default;
+
+  int rank_ = 0;
+  absl::Duration timeout_;
+  std::vector<std::shared_ptr<HeapFile>> heaps_;
+  Ref<Memory> board_;
+  Lifeline lifeline_;
+};
+
+}  // namespace funcol::detail::shm

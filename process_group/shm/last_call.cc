@@ -1,0 +1,46 @@
+#include "shm/last_call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+
+namespace funcol::detail::shm {
+
+void LastCall::write(const CallNote& note) {
+  if (std::exchange(written_name_, note.name) != note.name) name_.write(note.name);
+  if (std::exchange(written_file_, note.where.file()) != note.where.file()) {
+    file_.write(note.where.file());
+  }
+  if (std::exchange(written_group_, note.group_key) != note.group_key)
+    group_.write(note.group_name);
+  line_.store(note.where.line(), std::memory_order_relaxed);
+}
+
+std::string LastCall::read() const {
+  const int line = line_.load(std::memory_order_relaxed);
+  if (line < 0) return {};
+  return text(name_.read(), " on group \"", group_.read(), "\" at ", file_.read(), ":", line);
+}
+
+void LastCall::Text::write(std::string_view text) {
+  text.remove_prefix(text.size() - std::min(text.size(), sizeof(words_)));
+  for (std::atomic<uint64_t>& word : words_) {
+    uint64_t packed = 0;
+    const size_t copied = text.copy(reinterpret_cast<char*>(&packed), sizeof(packed));
+    word.store(packed, std::memory_order_relaxed);
+    if (copied < sizeof(packed)) break;
+    text.remove_prefix(copied);
+  }
+}
+
+std::string LastCall::Text::read() const {
+  std::string text;
+  for (const std::atomic<uint64_t>& word : words_) {
+    const uint64_t packed = word.load(std::memory_order_relaxed);
+    text.append(reinterpret_cast<const char*>(&packed), sizeof(packed));
+  }
+  return text.substr(0, text.find('\0'));
+}
+
+}  // namespace funcol::detail::shm

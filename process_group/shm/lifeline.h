@@ -1,0 +1,44 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "runtime/backend.h"
+#include "shm/robust_mutex.h"
+
+namespace funcol::detail::shm {
+
+// Tells other ranks whether a rank is alive. One of its threads holds the mutex throughout, so a
+// death frees it. That takes no descriptor for each peer, and neither a paused rank nor a forked
+// child confuses it.
+class Pulse {
+ public:
+  Presence presence();
+
+ private:
+  friend class Lifeline;
+
+  RobustMutex held_;
+  // Both seq_cst: of two ranks that leave together, one must see that both have.
+  std::atomic<bool> started_{false};
+  std::atomic<Presence> presence_{Presence::kPresent};
+};
+
+// The thread that holds this rank's Pulse.
+class Lifeline {
+ public:
+  ~Lifeline() { stop(); }
+
+  absl::Status start(Pulse& pulse);
+  // Marks the rank as having left.
+  void stop();
+
+ private:
+  std::promise<void> stop_;
+  std::thread thread_;
+};
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,335 @@
+#include "shm/movement.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "memory/shared_block.h"
+#include "memory/shared_heap.h"
+
+namespace funcol::detail::shm {
+namespace {
+
+// The opening message's body is a Region for each source if kOutputListed, and then the data if
+// kInline or else a Region for each part.
+constexpr uint64_t kOutputListed = 1;
+constexpr uint64_t kInline = 2;
+constexpr uint64_t kUnevenInline = 4;  // The data begins with each rank's offset into it.
+constexpr uint64_t kLendable = 8;
+constexpr uint64_t kSharesResult = 16;
+constexpr uint64_t kOutOfReach = 32;  // The input is neither inline nor reachable.
+// In a later message.
+constexpr uint64_t kMoreChunks = 1;
+
+const std::byte* input_part(const Slot& message, int size) {
+  return message.body() + ((message.flags & kOutputListed) != 0 ? size * sizeof(Region) : 0);
+}
+
+const Region& region_at(const std::byte* list, int index) {
+  return reinterpret_cast<const Region*>(list)[index];
+}
+
+}  // namespace
+
+Movement::Movement(Rounds& rounds) : rounds_(rounds), remote_(size_t{2} * rounds.size()) {}
+
+absl::Status Movement::start(Transfer& transfer) {
+  transfer_ = &transfer;
+  copies_.clear();
+  own_copy_.clear();
+  chunks_to_.clear();
+  chunks_from_.clear();
+  chunk_start_ = 0;
+  survey_input();
+  // With both ends private there is no better way than through the message.
+  const int64_t private_limit = transfer.makes_result ? kInlinePrivateBytes : kChunkBytes;
+  inline_ = outgoing_bytes_ <= (any_reachable_ ? kInlineSharedBytes : private_limit);
+  if (!inline_ && !any_reachable_ && has_one_source() && transfer.makes_result) {
+    return plan_relocation();
+  }
+  state_ = State::kOpen;
+  return inline_ && outgoing_bytes_ > kInlinePrivateBytes ? absl::OkStatus() : open();
+}
+
+absl::StatusOr<Step> Movement::advance() {
+  switch (state_) {
+    case State::kRelocate:
+      if (!copies_.advance()) return Step::kAdvanced;
+      copies_.clear();
+      [[fallthrough]];
+    case State::kOpen:
+      FUNCOL_RETURN_IF_ERROR(open());
+      return Step::kAdvanced;
+    case State::kAwaitOpening:
+      if (!rounds_.complete()) return Step::kBlocked;
+      return read_opening();
+    case State::kCopy:
+      return copy_some();
+    case State::kCopyOwn:
+      return copy_own_piece();
+    case State::kAwaitChunk:
+      break;
+  }
+  return rounds_.complete() ? read_chunk() : Step::kBlocked;
+}
+
+int64_t Movement::chunk_bytes() const {
+  return std::min(kChunkBytes, rounds_.segment().capacity() / parts() / kCacheLine * kCacheLine);
+}
+
+void Movement::survey_input() {
+  const Side& input = transfer_->input;
+  outgoing_bytes_ = 0;
+  any_reachable_ = lendable_ = false;
+  if (input.views().empty()) return;
+  int64_t all_bytes = 0;
+  for (int part = 0; part < parts(); ++part) all_bytes += input.piece(part).bytes;
+  if (parts() > 1) {
+    outgoing_bytes_ = all_bytes - input.piece(rounds_.rank()).bytes;
+  } else if (rounds_.size() > 1 && transfer_->sends_to_others(rounds_.rank())) {
+    outgoing_bytes_ = all_bytes;
+  }
+  if (all_bytes <= kInlineSharedBytes) return;
+
+  lendable_ = true;
+  for (int part = 0; part < parts(); ++part) {
+    const Piece piece = input.piece(part);
+    if (!region_of(rounds_.host(), piece).reachable()) continue;
+    any_reachable_ = true;
+    const int64_t lent = input.listed() ? piece.bytes : all_bytes;
+    lendable_ &= 2 * lent >= SharedBlock::from(piece.views[0].memory)->bytes();
+  }
+}
+
+// One copy then serves however many ranks receive it. A scatter's root leaves its own piece for
+// later, so as not to keep them waiting.
+absl::Status Movement::plan_relocation() {
+  Transfer& transfer = *transfer_;
+  const auto moves = [&](int part) { return parts() == 1 || part != rounds_.rank(); };
+  FUNCOL_ASSIGN_OR_RETURN(
+      relocated_, SharedHeap::instance().allocate(outgoing_bytes_ + (parts() - 1) * kCacheLine));
+  std::swap(original_input_, transfer.input);
+  transfer.input.clear();
+  int64_t offset = 0;
+  for (int part = 0; part < parts(); ++part) {
+    const Piece piece = original_input_.piece(part);
+    View view = piece.views[0];
+    view.offset = piece.start(view) - view.base;
+    view.step = 0;
+    if (moves(part)) {
+      view = View::contiguous(relocated_->data() + offset, piece.bytes);
+      view.memory = relocated_.get();
+      offset += round_up(piece.bytes, kCacheLine);
+    }
+    if (parts() == 1) {
+      transfer.input.add(std::move(view));
+    } else {
+      transfer.input.add_listed(std::move(view));
+    }
+  }
+  for (int part = 0; part < parts(); ++part) {
+    if (moves(part)) copies_.add(original_input_.piece(part), transfer.input.piece(part));
+  }
+  any_reachable_ = lendable_ = true;
+  state_ = State::kRelocate;
+  return absl::OkStatus();
+}
+
+absl::Status Movement::open() {
+  Transfer& transfer = *transfer_;
+  const Host& host = rounds_.host();
+  const int self = rounds_.rank();
+  std::byte* body = rounds_.draft();
+  uint64_t flags = lendable_ ? kLendable : 0;
+  Address result = kNoAddress;
+
+  const bool shareable = may_share_result(transfer) && transfer.receives(self);
+  if (shareable && transfer.pattern == Pattern::kAllGather) {
+    flags |= kSharesResult;
+    if (self == 0) {
+      FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
+      result = host.address_of(transfer.result.get());
+    }
+  } else if (shareable && !has_one_source()) {
+    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
+    flags |= kOutputListed;
+    for (int peer = 0; peer < rounds_.size(); ++peer, body += sizeof(Region)) {
+      *reinterpret_cast<Region*>(body) = region_of(host, transfer.output.piece(peer));
+    }
+  }
+
+  if (inline_) {
+    flags |= kInline | (transfer.input.listed() ? kUnevenInline : 0);
+    write_inline(body);
+  } else {
+    if (!any_reachable_) flags |= kOutOfReach;
+    for (int part = 0; part < parts(); ++part) {
+      reinterpret_cast<Region*>(body)[part] = region_of(host, transfer.input.piece(part));
+    }
+  }
+  rounds_.post(transfer.fingerprint, flags, result);
+  state_ = State::kAwaitOpening;
+  // Done while the message travels.
+  return shareable ? absl::OkStatus() : provide_result(transfer, self);
+}
+
+void Movement::write_inline(std::byte* body) const {
+  if (outgoing_bytes_ == 0) return;
+  const Side& input = transfer_->input;
+  if (parts() == 1) return pack(input.piece(0), 0, outgoing_bytes_, body);
+  int64_t offset = input.listed() ? rounds_.size() * sizeof(int64_t) : 0;
+  for (int peer = 0; peer < rounds_.size(); ++peer) {
+    if (peer == rounds_.rank()) continue;
+    if (input.listed()) reinterpret_cast<int64_t*>(body)[peer] = offset;
+    const Piece piece = input.piece(peer);
+    pack(piece, 0, piece.bytes, body + offset);
+    offset += piece.bytes;
+  }
+}
+
+const std::byte* Movement::find_inline(const Slot& message, int sender, int64_t bytes) const {
+  const std::byte* data = input_part(message, rounds_.size());
+  const int self = rounds_.rank();
+  if (parts() == 1) return data;
+  if ((message.flags & kUnevenInline) != 0)
+    return data + reinterpret_cast<const int64_t*>(data)[self];
+  return data + (self - (self > sender ? 1 : 0)) * bytes;
+}
+
+absl::StatusOr<Step> Movement::read_opening() {
+  const Rounds::Tally tally = rounds_.tally();
+  if (!tally.agreed) return Step::kDisagreed;
+  needs_second_round_ = (tally.flags_of_all & kInline) == 0;
+  if (needs_second_round_ && (tally.flags_of_all & kSharesResult) != 0 &&
+      ((tally.flags_of_any & kOutOfReach) != 0 ||
+       transfer_->result_bytes * rounds_.size() >= 2 * kSharedGatherBytes)) {
+    FUNCOL_RETURN_IF_ERROR(plan_shared_gather());
+    return copy_some();
+  }
+  // Starting from the next rank spreads the reads over the senders.
+  for (int step = 1; step < rounds_.size(); ++step) {
+    const int peer = (rounds_.rank() + step) % rounds_.size();
+    if (receives_from(peer)) FUNCOL_RETURN_IF_ERROR(plan_receive(peer));
+    if (!inline_ && sends_to(peer)) FUNCOL_RETURN_IF_ERROR(plan_send(peer));
+  }
+  if (receives_from(rounds_.rank())) FUNCOL_RETURN_IF_ERROR(plan_own_piece());
+  return needs_second_round_ ? copy_some() : copy_own_piece();
+}
+
+absl::Status Movement::plan_shared_gather() {
+  const int self = rounds_.rank();
+  if (self != 0) {
+    FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));
+  }
+  copies_.add(transfer_->input.piece(self), transfer_->output.piece(self));
+  return absl::OkStatus();
+}
+
+absl::Status Movement::plan_receive(int peer) {
+  Transfer& transfer = *transfer_;
+  const int self = rounds_.rank();
+  const Slot& message = rounds_.message(peer);
+  const int64_t bytes = transfer.output.piece(peer).bytes;
+  if ((message.flags & kInline) != 0 || bytes == 0) {
+    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
+    if (bytes > 0) unpack(find_inline(message, peer, bytes), transfer.output.piece(peer), 0, bytes);
+    return absl::OkStatus();
+  }
+  const Region& source = region_at(input_part(message, rounds_.size()), parts() == 1 ? 0 : self);
+  if (source.run == bytes && (message.flags & kLendable) != 0 && has_one_source() &&
+      may_share_result(transfer)) {
+    return share_result(transfer, rounds_.host(), source.block, source.offset);
+  }
+  FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
+  if (source.reachable()) {
+    View& view = remote_[2 * peer];
+    FUNCOL_ASSIGN_OR_RETURN(view, view_of(rounds_.host(), source, bytes));
+    copies_.add(Piece::of(view), transfer.output.piece(peer));
+    return absl::OkStatus();
+  }
+  const Slot& own = rounds_.message(self);
+  const bool pushed = (own.flags & kOutputListed) != 0 && region_at(own.body(), peer).reachable();
+  if (!pushed) chunks_from_.push_back(peer);
+  return absl::OkStatus();
+}
+
+absl::Status Movement::plan_send(int peer) {
+  const Piece piece = transfer_->input.piece(peer);
+  if (piece.bytes == 0 || region_of(rounds_.host(), piece).reachable()) return absl::OkStatus();
+  const Slot& message = rounds_.message(peer);
+  if ((message.flags & kOutputListed) == 0 ||
+      !region_at(message.body(), rounds_.rank()).reachable()) {
+    chunks_to_.push_back(peer);
+    return absl::OkStatus();
+  }
+  View& view = remote_[2 * peer + 1];
+  FUNCOL_ASSIGN_OR_RETURN(
+      view, view_of(rounds_.host(), region_at(message.body(), rounds_.rank()), piece.bytes));
+  copies_.add(piece, Piece::of(view));
+  return absl::OkStatus();
+}
+
+absl::Status Movement::plan_own_piece() {
+  Transfer& transfer = *transfer_;
+  const int self = rounds_.rank();
+  const Piece piece = transfer.input.piece(self);
+  if (lendable_ && has_one_source() && may_share_result(transfer) && piece.is_contiguous() &&
+      SharedBlock::from(piece.views[0].memory) != nullptr) {
+    transfer.set_result(Ref<Memory>::share(piece.views[0].memory), piece.start(piece.views[0]));
+    return absl::OkStatus();
+  }
+  FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
+  own_copy_.add(piece, transfer.output.piece(self));
+  return absl::OkStatus();
+}
+
+Step Movement::copy_some() {
+  state_ = State::kCopy;
+  if (!copies_.advance()) return Step::kAdvanced;
+  // The second round also tells the others that this rank is done with their memory.
+  post_chunk();
+  return copy_own_piece();
+}
+
+Step Movement::post_chunk() {
+  const int64_t chunk = chunk_bytes();
+  uint64_t flags = 0;
+  for (const int peer : chunks_to_) {
+    const Piece piece = transfer_->input.piece(peer);
+    const int64_t left = piece.bytes - chunk_start_;
+    if (left > chunk) flags = kMoreChunks;
+    if (left > 0) {
+      pack(piece, chunk_start_, std::min(left, chunk),
+           rounds_.draft() + (parts() == 1 ? 0 : peer * chunk));
+    }
+    if (parts() == 1) break;
+  }
+  rounds_.post(transfer_->fingerprint, flags);
+  state_ = State::kAwaitChunk;
+  return Step::kAdvanced;
+}
+
+// No other rank waits for this copy, so it comes after all that they do wait for.
+Step Movement::copy_own_piece() {
+  state_ = State::kCopyOwn;
+  if (!own_copy_.advance()) return Step::kAdvanced;
+  state_ = State::kAwaitChunk;
+  return needs_second_round_ ? Step::kAdvanced : Step::kFinished;
+}
+
+Step Movement::read_chunk() {
+  const int64_t chunk = chunk_bytes();
+  for (const int peer : chunks_from_) {
+    const Piece piece = transfer_->output.piece(peer);
+    const int64_t bytes = std::min(chunk, piece.bytes - chunk_start_);
+    if (bytes <= 0) continue;
+    unpack(rounds_.message(peer).body() + (parts() == 1 ? 0 : rounds_.rank() * chunk), piece,
+           chunk_start_, bytes);
+  }
+  if ((rounds_.tally().flags_of_any & kMoreChunks) == 0) return Step::kFinished;
+  chunk_start_ += chunk;
+  return post_chunk();
+}
+
+}  // namespace funcol::detail::shm

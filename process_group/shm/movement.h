@@ -1,0 +1,81 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "shm/copy_list.h"
+#include "shm/region.h"
+#include "shm/rounds.h"
+
+namespace funcol::detail::shm {
+
+// Every pattern that moves data without reducing it. Each rank's opening message says where its
+// data is, from which both ends of a piece choose the same way, the first of these that can be:
+//   1. Small pieces travel in the opening message itself, and no other round is needed.
+//   2. A result that is one whole piece of shared memory is that memory, with no copy.
+//   3. The ranks of a large all-gather each write their piece of one result, which all then hold.
+//   4. The receiver reads the sender's shared memory.
+//   5. The sender writes into the receiver's shared result.
+//   6. The piece passes through the sender's messages, a chunk each round.
+class Movement {
+ public:
+  explicit Movement(Rounds& rounds);
+
+  absl::Status start(Transfer& transfer);
+  absl::StatusOr<Step> advance();
+  void release() { relocated_ = {}; }
+
+ private:
+  enum class State : uint8_t { kRelocate, kOpen, kAwaitOpening, kCopy, kCopyOwn, kAwaitChunk };
+
+  int parts() const { return cuts_input(transfer_->pattern) ? rounds_.size() : 1; }
+  bool sends_to(int peer) const { return transfer_->sends_to(rounds_.rank(), peer); }
+  bool receives_from(int peer) const { return transfer_->receives_from(rounds_.rank(), peer); }
+  bool has_one_source() const { return !cuts_output(transfer_->pattern); }
+  int64_t chunk_bytes() const;
+
+  void survey_input();
+  absl::Status plan_relocation();
+  absl::Status open();
+  void write_inline(std::byte* body) const;
+  const std::byte* find_inline(const Slot& message, int sender, int64_t bytes) const;
+
+  absl::StatusOr<Step> read_opening();
+  absl::Status plan_shared_gather();
+  absl::Status plan_receive(int peer);
+  absl::Status plan_send(int peer);
+  absl::Status plan_own_piece();
+  Step copy_some();
+  Step post_chunk();
+  Step copy_own_piece();
+  Step read_chunk();
+
+  Rounds& rounds_;
+  Transfer* transfer_ = nullptr;
+  State state_ = State::kOpen;
+
+  // For the other ranks, counting once what goes to several.
+  int64_t outgoing_bytes_ = 0;
+  bool any_reachable_ = false;
+  // The input's pieces make up most of one block, so holding the block for a piece wastes little.
+  bool lendable_ = false;
+  bool inline_ = false;
+  bool needs_second_round_ = false;
+
+  // A private input's pieces, copied into shared memory for the receivers to keep.
+  Ref<Memory> relocated_;
+  Side original_input_;
+
+  // Two for each peer: what this rank reads there, and what it writes.
+  std::vector<View> remote_;
+  CopyList copies_;
+  CopyList own_copy_;
+  std::vector<int> chunks_to_;
+  std::vector<int> chunks_from_;
+  int64_t chunk_start_ = 0;
+};
+
+}  // namespace funcol::detail::shm

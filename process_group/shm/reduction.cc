@@ -1,0 +1,183 @@
+#include "shm/reduction.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "kernels/copy.h"
+#include "kernels/fold.h"
+#include "shm/region.h"
+#include "shm/tuning.h"
+
+namespace funcol::detail::shm {
+namespace {
+
+// The opening message's flags.
+constexpr uint64_t kInPlace = 1;  // The body has a Region for each part.
+constexpr uint64_t kChunked = 2;  // The body has each part's first chunk.
+constexpr uint64_t kSharesResult = 4;
+
+}  // namespace
+
+Reduction::Reduction(Rounds& rounds)
+    : rounds_(rounds), views_(rounds.size()), terms_(rounds.size()) {}
+
+absl::Status Reduction::start(Transfer& transfer) {
+  transfer_ = &transfer;
+  const int size = rounds_.size();
+  const Piece own = transfer.input.piece(rounds_.rank());
+  piece_bytes_ = own.bytes;
+  split_ = transfer.pattern == Pattern::kAllReduce && size > 1 &&
+           piece_bytes_ > kLargestPrivateBytes && piece_bytes_ * size >= kSplitReductionBytes;
+  parts_ = split_ || cuts_input(transfer.pattern) ? size : 1;
+  longest_ = split_ ? round_up(divide_up(piece_bytes_, size), kCacheLine) : piece_bytes_;
+  const int64_t total = longest_ * parts_;
+  chunk_ = longest_;
+  if (total > kChunkBytes) {
+    const int64_t room = rounds_.segment().capacity() / parts_ / kCacheLine * kCacheLine;
+    chunk_ = std::min({longest_, kChunkBytes, room});
+  }
+  in_place_ = total > kInlineSharedBytes && region_of(rounds_.host(), own).reachable();
+  reads_own_input_ = has_long_runs(own);
+  round_start_ = folded_ = 0;
+  state_ = State::kOpen;
+  return in_place_ || total <= kInlinePrivateBytes ? open() : absl::OkStatus();
+}
+
+absl::StatusOr<Step> Reduction::advance() {
+  if (state_ == State::kOpen) {
+    FUNCOL_RETURN_IF_ERROR(open());
+    return Step::kAdvanced;
+  }
+  if (state_ == State::kFold) return fold_some();
+  if (!rounds_.complete()) return Step::kBlocked;
+  if (state_ == State::kAwaitOpening) return read_opening();
+  return state_ == State::kAwaitChunk ? fold_some() : Step::kFinished;
+}
+
+bool Reduction::continue_as_gather() {
+  if (!split_ || (opening_.flags_of_all & kSharesResult) != 0) return false;
+  Transfer& transfer = *transfer_;
+  const Piece whole = transfer.output.piece(0);
+  std::byte* output = whole.start(whole.views.front());
+  const auto share = [&](int rank) {
+    View view = View::contiguous(output + range_of(rank).from, range_of(rank).bytes);
+    view.memory = transfer.result.get();
+    return view;
+  };
+  transfer.pattern = Pattern::kAllGather;
+  transfer.makes_result = false;
+  transfer.input.clear();
+  transfer.input.add(share(rounds_.rank()));
+  transfer.output.clear();
+  for (int rank = 0; rank < rounds_.size(); ++rank) transfer.output.add_listed(share(rank));
+  return true;
+}
+
+Reduction::Range Reduction::range_of(int rank) const {
+  if (!split_) return {0, transfer_->receives(rank) ? piece_bytes_ : 0};
+  const int64_t from = std::min(rank * longest_, piece_bytes_);
+  return {from, std::min(longest_, piece_bytes_ - from)};
+}
+
+absl::Status Reduction::open() {
+  Transfer& transfer = *transfer_;
+  const bool shares = split_ && may_share_result(transfer);
+  Address result = kNoAddress;
+  if (shares && rounds_.rank() == 0) {
+    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, 0));
+    result = rounds_.host().address_of(transfer.result.get());
+  }
+  if (in_place_) {
+    auto* regions = reinterpret_cast<Region*>(rounds_.draft());
+    for (int part = 0; part < parts_; ++part) {
+      regions[part] = region_of(rounds_.host(), transfer.input.piece(part));
+    }
+  } else {
+    pack_chunks();
+  }
+  rounds_.post(transfer.fingerprint,
+               (in_place_ ? kInPlace : kChunked) | (shares ? kSharesResult : 0), result);
+  state_ = State::kAwaitOpening;
+  // Done while the message travels.
+  return shares ? absl::OkStatus() : provide_result(transfer, rounds_.rank());
+}
+
+void Reduction::pack_chunks() {
+  const int self = rounds_.rank();
+  const auto pack_for = [&](int rank) {
+    const Range range = range_of(rank);
+    const int64_t bytes = std::min(chunk_, range.bytes - round_start_);
+    if (bytes <= 0) return;
+    pack(transfer_->input.piece(rank), range.from + round_start_, bytes,
+         rounds_.draft() + chunk_offset(rank));
+  };
+  if (parts_ == 1 && transfer_->pattern != Pattern::kReduce) return pack_for(self);
+  for (int rank = 0; rank < rounds_.size(); ++rank) {
+    if (rank != self || !reads_own_input_) pack_for(rank);
+  }
+}
+
+absl::StatusOr<Step> Reduction::read_opening() {
+  opening_ = rounds_.tally();
+  if (!opening_.agreed) return Step::kDisagreed;
+  const int self = rounds_.rank();
+  if ((opening_.flags_of_all & kSharesResult) != 0 && self != 0) {
+    FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));
+  }
+  FUNCOL_RETURN_IF_ERROR(provide_result(*transfer_, self));
+  for (int peer = 0; peer < rounds_.size(); ++peer) {
+    const Slot& message = rounds_.message(peer);
+    views_[peer].bytes = 0;
+    if (peer == self || (message.flags & kInPlace) == 0) continue;
+    const Region& region = reinterpret_cast<const Region*>(message.body())[parts_ == 1 ? 0 : self];
+    FUNCOL_ASSIGN_OR_RETURN(views_[peer], view_of(rounds_.host(), region, piece_bytes_));
+  }
+  return fold_some();
+}
+
+Step Reduction::fold_some() {
+  const Transfer& transfer = *transfer_;
+  const int self = rounds_.rank();
+  const Range range = range_of(self);
+  const bool chunked = (opening_.flags_of_any & kChunked) != 0;
+  const int64_t round_end = chunked ? std::min(range.bytes, round_start_ + chunk_) : range.bytes;
+  const int64_t slice_end = std::min(round_end, folded_ + kSliceBytes);
+  while (folded_ < slice_end) {
+    const int64_t at = range.from + folded_;
+    int64_t bytes = slice_end - folded_;
+    for (int peer = 0; peer < rounds_.size(); ++peer) {
+      if (peer == self ? reads_own_input_ : views_[peer].bytes > 0) {
+        const absl::Span<const std::byte> run =
+            run_at(peer == self ? transfer.input.piece(self) : Piece::of(views_[peer]), at);
+        terms_[peer] = run.data();
+        bytes = std::min(bytes, static_cast<int64_t>(run.size()));
+      } else {
+        terms_[peer] = rounds_.message(peer).body() + chunk_offset(self) + (folded_ - round_start_);
+      }
+    }
+    const Piece output = transfer.output.piece(0);
+    fold(transfer.dtype, transfer.op, terms_, output.start(output.views.front()) + at, bytes);
+    folded_ += bytes;
+  }
+  if (folded_ >= round_end) return end_round();
+  state_ = State::kFold;
+  return Step::kAdvanced;
+}
+
+Step Reduction::end_round() {
+  round_start_ += chunk_;
+  if ((opening_.flags_of_any & kChunked) != 0 && round_start_ < longest_) {
+    if (!in_place_) pack_chunks();
+    state_ = State::kAwaitChunk;
+  } else if ((opening_.flags_of_any & kInPlace) != 0 ||
+             (opening_.flags_of_all & kSharesResult) != 0) {
+    state_ = State::kAwaitClosing;
+  } else {
+    return Step::kFinished;
+  }
+  rounds_.post(transfer_->fingerprint, 0);
+  return Step::kAdvanced;
+}
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "shm/rounds.h"
+
+namespace funcol::detail::shm {
+
+// All-reduce, reduce and reduce-scatter. A rank folds its range of everyone's terms, in rank order,
+// straight into the result. It reads a term where it lies if that is shared memory, and otherwise
+// from its owner's messages, a chunk each round.
+//
+// In a large all-reduce each rank folds only a share. The ranks then write one result between them
+// if they can; if not, the transfer ends as an all-gather of the shares.
+class Reduction {
+ public:
+  explicit Reduction(Rounds& rounds);
+
+  absl::Status start(Transfer& transfer);
+  absl::StatusOr<Step> advance();
+  // Once finished: true if it has turned the transfer into the all-gather that remains to be done.
+  bool continue_as_gather();
+
+ private:
+  enum class State : uint8_t { kOpen, kAwaitOpening, kFold, kAwaitChunk, kAwaitClosing };
+
+  struct Range {
+    int64_t from;
+    int64_t bytes;
+  };
+
+  // Which bytes `rank` folds, of each rank's piece for it.
+  Range range_of(int rank) const;
+  // Which part of a message holds the chunk for `rank`.
+  int64_t chunk_offset(int rank) const { return parts_ == 1 ? 0 : rank * chunk_; }
+
+  absl::Status open();
+  void pack_chunks();
+  absl::StatusOr<Step> read_opening();
+  Step fold_some();
+  Step end_round();
+
+  Rounds& rounds_;
+  Transfer* transfer_ = nullptr;
+  State state_ = State::kOpen;
+
+  int64_t piece_bytes_ = 0;
+  // The longest range, and how many different ranges or pieces the ranks fold.
+  int64_t longest_ = 0;
+  int parts_ = 1;
+  bool split_ = false;
+  int64_t chunk_ = 0;
+  bool in_place_ = false;
+  bool reads_own_input_ = false;
+
+  Rounds::Tally opening_;
+  // Of the terms that are read in place; empty for the rest.
+  std::vector<View> views_;
+  std::vector<const std::byte*> terms_;
+  // Within this rank's range.
+  int64_t round_start_ = 0;
+  int64_t folded_ = 0;
+};
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,47 @@
+#include "shm/region.h"
+
+#include <utility>
+
+#include "base/status.h"
+#include "shm/tuning.h"
+
+namespace funcol::detail::shm {
+
+bool has_long_runs(const Piece& piece) {
+  return piece.is_contiguous() || (piece.views.size() == 1 && piece.views[0].run >= kShortestRun);
+}
+
+Region region_of(const Host& host, const Piece& piece) {
+  if (piece.bytes == 0 || !has_long_runs(piece) || piece.views[0].axes.size() > 1) return {};
+  const View& view = piece.views[0];
+  const Address block = host.address_of(view.memory);
+  if (block == kNoAddress) return {};
+  return {block, piece.start(view) - view.memory->data(), view.run,
+          view.axes.empty() ? view.run : view.axes[0].stride};
+}
+
+absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t bytes) {
+  FUNCOL_ASSIGN_OR_RETURN(std::byte * data, host.data_at(region.block));
+  View view = View::contiguous(data + region.offset, region.run);
+  view.repeat(bytes / region.run, region.stride);
+  return view;
+}
+
+absl::Status provide_result(Transfer& transfer, int rank) {
+  if (!transfer.makes_result || transfer.result || !transfer.receives(rank))
+    return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, allocate_memory(transfer.result_bytes, Device::cpu(),
+                                                              {}, transfer.allocator));
+  std::byte* data = memory->data();
+  transfer.set_result(std::move(memory), data);
+  return absl::OkStatus();
+}
+
+absl::Status share_result(Transfer& transfer, const Host& host, Address address, int64_t offset) {
+  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, host.hold(address));
+  std::byte* data = memory->data() + offset;
+  transfer.set_result(std::move(memory), data);
+  return absl::OkStatus();
+}
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <memory>
+#include <string>
+
+#include "base/deadline.h"
+#include "shm/host.h"
+
+namespace funcol::detail::shm {
+
+struct Attendee {
+  int rank;
+  int size;
+  absl::Duration timeout;
+};
+
+// Called with the invitation on rank 0, and returns it on every rank.
+using PassInvitation = absl::FunctionRef<absl::StatusOr<std::string>(const std::string&)>;
+
+// Blocks until all ranks can reach each other's heaps. Rank 0 invites the others to a local socket,
+// collects their heaps' descriptors and hands out all of them; the sockets are then closed.
+absl::StatusOr<std::unique_ptr<Host>> rendezvous(const Attendee& self, const Deadline& deadline,
+                                                 PassInvitation pass);
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,35 @@
+#include "shm/robust_mutex.h"
+
+#include <absl/time/clock.h>
+
+#include <cerrno>
+
+#include "base/status.h"
+
+namespace funcol::detail::shm {
+
+RobustMutex::RobustMutex() {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_init(&mutex_, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
+absl::Status RobustMutex::lock(absl::Duration timeout) {
+  const timespec until = absl::ToTimespec(absl::Now() + timeout);
+  if (acquired(pthread_mutex_timedlock(&mutex_, &until))) return absl::OkStatus();
+  return absl::DeadlineExceededError(text("a paused rank has held a shared lock for ", timeout));
+}
+
+bool RobustMutex::try_lock() { return acquired(pthread_mutex_trylock(&mutex_)); }
+
+void RobustMutex::unlock() { pthread_mutex_unlock(&mutex_); }
+
+bool RobustMutex::acquired(int result) {
+  if (result == EOWNERDEAD) pthread_mutex_consistent(&mutex_);
+  return result == 0 || result == EOWNERDEAD;
+}
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "memory/memory.h"
+#include "shm/host.h"
+
+namespace funcol::detail::shm {
+
+// One rank's message of one round. A small call's flag, fingerprint and data share a cache line.
+struct Slot {
+  std::byte* body() { return reinterpret_cast<std::byte*>(this + 1); }
+  const std::byte* body() const { return reinterpret_cast<const std::byte*>(this + 1); }
+
+  // Written last, which publishes the rest. It is seq_cst: of the ranks that post and then look for
+  // the others, one must find all, and ring the sleepers' doorbells.
+  std::atomic<uint64_t> round{0};
+  uint64_t fingerprint = 0;
+  uint64_t flags = 0;
+  Address result = kNoAddress;
+};
+
+// The shared memory of one channel: a header, a Member for each rank, and two slots for each rank.
+class Segment {
+ public:
+  struct Member {
+    // Each is set once, after the rank's last access that it speaks of, and releases those.
+    // The rank has left the group.
+    std::atomic<bool> left{false};
+    // The rank will not touch the other ranks' inputs or results again.
+    std::atomic<bool> stopped{false};
+  };
+
+  // The first member to arrive makes the segment, and the others find it by `key`.
+  static absl::StatusOr<Segment> join(const Host& host, uint64_t key, int size);
+  // Frees the segments that still wait for a member, once all ranks have gone.
+  static void forget_unjoined(const Host& host);
+
+  int size() const { return size_; }
+  // The bytes that a slot's body holds.
+  int64_t capacity() const { return capacity_for(size_); }
+  Member& member(int rank) const { return reinterpret_cast<Member*>(&header() + 1)[rank]; }
+  Slot& slot(int rank, uint64_t round) const {
+    return *reinterpret_cast<Slot*>(slots_ + (2 * rank + round % 2) * slot_stride_);
+  }
+
+  void announce_failure(const absl::Status& cause) const;
+  bool failure_announced() const { return header().failure.load() == Failure::kWritten; }
+  absl::Status announced_failure() const;
+
+ private:
+  enum class Failure : uint32_t { kNone, kBeingWritten, kWritten };
+
+  struct alignas(128) Header {
+    // Under the directory's mutex.
+    uint64_t key = 0;
+    Address next = kNoAddress;
+    int joined = 1;
+    // kWritten publishes the code and the message. seq_cst, since ranks test it before they sleep.
+    alignas(128) std::atomic<Failure> failure{Failure::kNone};
+    absl::StatusCode code = absl::StatusCode::kOk;
+    uint32_t length = 0;
+    std::array<char, 12000> message;
+  };
+
+  static int64_t capacity_for(int size);
+  static int64_t slot_stride_for(int size);
+  static int64_t slots_offset_for(int size);
+  static absl::StatusOr<Segment> create(uint64_t key, int size);
+  static Header& header_of(const Memory& memory);
+
+  Segment(Ref<Memory> memory, int size);
+  Header& header() const { return header_of(*memory_); }
+
+  Ref<Memory> memory_;
+  int size_;
+  std::byte* slots_;
+  int64_t slot_stride_;
+};
+
+inline Segment::Header& Segment::header_of(const Memory& memory) {
+  return *reinterpret_cast<Header*>(memory.data());
+}
+
+}  // namespace funcol::detail::shm

@@ -1,0 +1,73 @@
+#include "funcol/process_group/thread_ranks.h"
+
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "funcol/process_group/init.h"
+
+namespace funcol {
+namespace {
+
+class FirstFailure {
+ public:
+  void note(int rank, const absl::Status& status) {
+    const std::lock_guard lock(mutex_);
+    if (!status.ok()) status_.Update(detail::with_context(status, detail::text("rank ", rank)));
+  }
+  void note_exception() {
+    const std::lock_guard lock(mutex_);
+    if (!exception_) exception_ = std::current_exception();
+  }
+  // Once all ranks have ended.
+  absl::Status report() const {
+    if (exception_) std::rethrow_exception(exception_);
+    return status_;
+  }
+
+ private:
+  std::mutex mutex_;
+  absl::Status status_;
+  std::exception_ptr exception_;
+};
+
+}  // namespace
+
+absl::Status run_ranks_as_threads(int size,
+                                  absl::FunctionRef<absl::Status(ProcessGroup world)> body,
+                                  const ThreadRanksOptions& options) {
+  if (size < 1) return detail::invalid("cannot run ", size, " ranks");
+  const std::shared_ptr<Store> store = make_memory_store();
+  FirstFailure failure;
+  const auto run_rank = [&](int rank) {
+    // This handle outlives the note, so the cause comes before the errors of ranks that see it go.
+    const absl::StatusOr<ProcessGroup> world = init({.rank = rank,
+                                                     .size = size,
+                                                     .store = store,
+                                                     .timeout = options.timeout,
+                                                     .allocator = options.allocator,
+                                                     .backend = options.backend});
+    try {
+      failure.note(rank, world.ok() ? body(*world) : world.status());
+    } catch (...) {
+      failure.note_exception();
+    }
+  };
+  std::vector<std::thread> threads;
+  for (int rank = 0; rank < size; ++rank) {
+    try {
+      threads.emplace_back(run_rank, rank);
+    } catch (const std::system_error& error) {
+      failure.note(rank, absl::ResourceExhaustedError(error.what()));
+      break;
+    }
+  }
+  for (std::thread& thread : threads) thread.join();
+  return failure.report();
+}
+
+}  // namespace funcol
