@@ -1,7 +1,9 @@
 
 #include <csignal>
+#include <deque>
 #include <filesystem>
 
+#include "base/status.h"
 #include "funcol/process_group/store.h"
 #include "job.h"
 #include "launch/launcher.h"
@@ -59,6 +61,21 @@ TEST_CASE("the store is served at MASTER_PORT while the ranks run") {
       connect_tcp_store("127.0.0.1", std::stoi(launcher.out()), {.timeout = absl::Seconds(60)});
   REQUIRE_OK(store.status());
   CHECK((*store)->add("n", 4).value_or(0) == 4);
+}
+
+TEST_CASE("jobs that start at once with no port given each keep to their own ranks") {
+  std::deque<Subprocess> jobs;
+  for (int number = 1; number <= 8; ++number) {
+    jobs.emplace_back(
+        Strings{FUNCOL_COMMAND, "run", "-n", "2", "--", JOB_MEMBER, std::to_string(number)});
+  }
+  for (int number = 1; number <= 8; ++number) {
+    const ProcessResult result = jobs[number - 1].wait();
+    INFO(result);
+    CHECK(result.exit_status == 0);
+    const std::string members = detail::text(number, "00;", number, "01;");
+    CHECK(sorted_lines(result.out) == Strings{members, members});
+  }
 }
 
 TEST_CASE("a busy port fails with its number, and starts no rank") {

@@ -236,7 +236,11 @@ absl::StatusOr<std::string> own_executable() {
 }
 
 bool started_by_launcher() {
-  return std::getenv("RANK") != nullptr || std::getenv("WORLD_SIZE") != nullptr;
+  const auto is_set = [](const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr && *value != '\0';
+  };
+  return is_set("RANK") || is_set("WORLD_SIZE");
 }
 
 }  // namespace funcol::tools

@@ -73,7 +73,7 @@ int exit_status_for(const absl::StatusOr<LaunchResult>& result);
 // The path of the running program.
 absl::StatusOr<std::string> own_executable();
 
-// Whether RANK or WORLD_SIZE is set.
+// Whether RANK or WORLD_SIZE is set. As for init(), an empty one is not.
 bool started_by_launcher();
 
 }  // namespace funcol::tools
