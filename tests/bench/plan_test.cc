@@ -1,0 +1,115 @@
+// The parts of the benchmark that need no ranks.
+#include "bench/plan.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <sstream>
+
+#include "bench/report.h"
+#include "bench/values.h"
+#include "support/catch.h"
+
+namespace funcol::tools::bench {
+namespace {
+
+std::vector<int64_t> sizes_in(const Sweep& sweep, int ranks) {
+  const absl::StatusOr<std::vector<Trial>> trials = plan_trials(sweep, ranks);
+  REQUIRE_OK(trials.status());
+  std::vector<int64_t> sizes;
+  for (const Trial& trial : *trials) sizes.push_back(trial.bytes());
+  return sizes;
+}
+
+std::string squeezed(const std::string& line) {
+  std::istringstream words(line);
+  std::string result;
+  for (std::string word; words >> word;) result.append(result.empty() ? "" : " ").append(word);
+  return result;
+}
+
+std::vector<float> input_of(const Trial& trial, int rank, int round = 1) {
+  std::vector<float> values(trial.input_count());
+  fill_input(trial, rank, round, {reinterpret_cast<std::byte*>(values.data()), values.size() * 4});
+  return values;
+}
+
+int64_t wrong_in(const Trial& trial, int rank, const std::vector<float>& values) {
+  return count_wrong(trial, rank, /*round=*/1,
+                     {reinterpret_cast<const std::byte*>(values.data()), values.size() * 4});
+}
+
+std::vector<float> sum_without(const Trial& trial, int absent_rank) {
+  std::vector<float> sum(trial.input_count());
+  for (int rank = 0; rank < trial.ranks; ++rank) {
+    if (rank == absent_rank) continue;
+    const std::vector<float> input = input_of(trial, rank);
+    std::transform(sum.begin(), sum.end(), input.begin(), sum.begin(), std::plus());
+  }
+  return sum;
+}
+
+TEST_CASE("sizes take binary units") {
+  CHECK(parse_size("0").value_or(-1) == 0);
+  CHECK(parse_size("1.5k").value_or(-1) == 1536);
+  CHECK(parse_size("64MB").value_or(-1) == 64 << 20);
+  CHECK(parse_size("4GiB").value_or(-1) == int64_t{4} << 30);
+  for (const char* bad : {"", "M", "-1", "1.2.3", "8X", "8Kx", "1e3", "nan", "2T"}) {
+    CAPTURE(bad);
+    CHECK(absl::IsInvalidArgument(parse_size(bad).status()));
+  }
+}
+
+TEST_CASE("sizes step by a factor or an increment, and parts are rounded down to 16 bytes") {
+  using Sizes = std::vector<int64_t>;
+  CHECK(sizes_in({.min_bytes = "8", .max_bytes = "511", .step_factor = 4}, 2) == Sizes{8, 32, 128});
+  CHECK(sizes_in({.min_bytes = "0", .max_bytes = "20", .step_bytes = "10"}, 2) == Sizes{0, 8, 20});
+  CHECK(sizes_in(
+            {.collective = "all_gather", .min_bytes = "32", .max_bytes = "128", .step_factor = 2},
+            3) == Sizes{0, 48, 96});
+  CHECK(sizes_in({.step_factor = std::numeric_limits<int64_t>::max()}, 2) == Sizes{32 << 20});
+}
+
+TEST_CASE("all means every choice that the collective can take") {
+  CHECK(sizes_in({.op = "all", .root = "all"}, 3).size() == 5);
+  CHECK(sizes_in({.collective = "reduce", .dtype = "int8", .op = "all", .root = "all"}, 3).size() ==
+        8 * 3);
+  CHECK(sizes_in({.collective = "all_gather", .dtype = "all", .op = "all"}, 3).size() == 11);
+}
+
+TEST_CASE("a line has the columns and bandwidths of nccl-tests") {
+  const auto line = [](Collective collective, std::optional<Measurement> in_place) {
+    const Trial trial{.collective = collective, .ranks = 4, .count = 250000, .root = 2};
+    return squeezed(table_line({trial, {.seconds = 1e-3, .wrong = 3}, in_place}));
+  };
+  CHECK(line(Collective::kAllReduce, Measurement{.seconds = 5e-4}) ==
+        "1000000 250000 float sum -1 1000.00 1.00 1.50 3 500.00 2.00 3.00 N/A");
+  CHECK(line(Collective::kAllToAll, {}) ==
+        "4000000 250000 float none -1 1000.00 4.00 3.00 3 N/A N/A N/A N/A");
+  CHECK(line(Collective::kBroadcast, {})
+            .starts_with("1000000 250000 float none 2 1000.00 1.00 1.00"));
+}
+
+TEST_CASE("the check notices a missing term, a shifted result and a NaN") {
+  const Trial trial{.ranks = GENERATE(2, 9), .count = 90};
+  std::vector<float> sum = sum_without(trial, -1);
+  CHECK(wrong_in(trial, 0, sum) == 0);
+  for (int absent = 0; absent < trial.ranks; ++absent) {
+    CHECK(wrong_in(trial, 0, sum_without(trial, absent)) > 30);
+  }
+  sum[7] = std::numeric_limits<float>::quiet_NaN();
+  CHECK(wrong_in(trial, 0, sum) == 1);
+  std::rotate(sum.begin(), sum.begin() + trial.ranks, sum.end());
+  CHECK(wrong_in(trial, 0, sum) > 75);
+}
+
+TEST_CASE("the check notices another rank's data, an earlier call's, and a short result") {
+  const Trial trial{.collective = Collective::kBroadcast, .ranks = 3, .count = 40, .root = 2};
+  CHECK(wrong_in(trial, 0, input_of(trial, 2)) == 0);
+  CHECK(wrong_in(trial, 0, input_of(trial, 0)) == 40);
+  CHECK(wrong_in(trial, 0, input_of(trial, 2, /*round=*/0)) == 40);
+  CHECK(wrong_in(trial, 0, {}) == 40);
+}
+
+}  // namespace
+}  // namespace funcol::tools::bench

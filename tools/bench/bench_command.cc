@@ -1,0 +1,170 @@
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <memory>
+
+#include "base/status.h"
+#include "bench/plan.h"
+#include "bench/report.h"
+#include "cli/command.h"
+#include "funcol/process_group/init.h"
+#include "launch/launcher.h"
+
+namespace funcol::tools {
+namespace bench {
+namespace {
+
+using detail::invalid;
+
+constexpr char kFooter[] = R"(Examples:
+  funcol bench -b 64 -e 64M -f 4
+  funcol bench all_gather -n 4 -b 1M -e 1M -d bfloat16 --json
+  funcol run -n 8 -- funcol bench reduce_scatter -b 1K -e 1K -o all
+
+The flags and columns are those of nccl-tests, except that -n is the number of ranks, as in the
+other commands; its iterations are --iters. Under a launcher, bench joins that launcher's job.
+
+Exit status: 0 good, 1 a wrong value or a failed call, 2 bad usage.)";
+
+struct Arguments {
+  int ranks = 2;
+  Sweep sweep;
+  Repeats repeats;
+  std::string backend;
+  std::string inject;
+  bool json = false;
+};
+
+int complain_of(const absl::Status& status) {
+  return complain(status, absl::IsInvalidArgument(status) ? kExitBadUsage : kExitCheckFailed);
+}
+
+absl::Status check_repeats(const Arguments& arguments) {
+  const Repeats& repeats = arguments.repeats;
+  if (repeats.iterations < 1) return invalid("--iters must be at least 1");
+  if (repeats.warmups < 0) return invalid("-w must not be negative");
+  if (repeats.checks < 0) return invalid("-c must not be negative");
+  if (!arguments.inject.empty() && repeats.checks == 0) return invalid("--inject needs a check");
+  return absl::OkStatus();
+}
+
+// Ranks that are sure to exhaust the host should not leave the kernel to choose what to kill.
+absl::Status check_memory(const std::vector<Trial>& trials) {
+  const int64_t memory = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const Trial& trial : trials) {
+    if (trial.bytes() > memory / trial.ranks) {
+      return invalid(trial.ranks, " buffers of ", trial.bytes(),
+                     " bytes do not fit in this host's ", memory, " bytes of memory");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Finds bad usage once, before there are several ranks to report it.
+absl::Status check_before_launch(const Arguments& arguments) {
+  if (arguments.ranks < 1 || arguments.ranks > kMaxLaunchedRanks) {
+    return invalid("-n must be from 1 to ", kMaxLaunchedRanks, ", not ", arguments.ranks);
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, arguments.ranks));
+  FUNCOL_RETURN_IF_ERROR(check_memory(trials));
+  return init({.rank = 0, .size = 1, .store = make_memory_store(), .backend = arguments.backend})
+      .status();
+}
+
+absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI::App& parser) {
+  FUNCOL_RETURN_IF_ERROR(check_before_launch(arguments));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string program, own_executable());
+  LaunchOptions options{.ranks = arguments.ranks, .command = {program, parser.get_name()}};
+  for (const CLI::Option* option : parser.get_options()) {
+    for (const std::string& value : option->results()) {
+      if (value.empty()) continue;
+      options.command.push_back(detail::text("--", option->get_lnames().front(), '=', value));
+    }
+  }
+  return launch(options);
+}
+
+absl::StatusOr<Report> run_trials(const Arguments& arguments, const ProcessGroup& world) {
+  FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, world.size()));
+  Report report{.collective = trials.front().collective,
+                .ranks = world.size(),
+                .backend = std::string(world.backend()),
+                .repeats = arguments.repeats};
+  report.repeats.corrupt = !arguments.inject.empty();
+  const bool prints_table = world.rank() == 0 && !arguments.json;
+  if (prints_table) std::cout << table_header(report) << std::flush;
+  for (const Trial& trial : trials) {
+    FUNCOL_ASSIGN_OR_RETURN(const Row row, measure(trial, report.repeats, world));
+    report.rows.push_back(row);
+    if (prints_table) std::cout << table_line(row) << std::flush;
+  }
+  if (world.rank() == 0) {
+    std::cout << (arguments.json ? to_json_text(report) : table_footer(report)) << std::flush;
+    if (!std::cout) return absl::UnavailableError("cannot write the results");
+  }
+  // A launcher may end the job as soon as any rank exits with a failure.
+  FUNCOL_RETURN_IF_ERROR(world.barrier().wait());
+  return report;
+}
+
+int join_job(const Arguments& arguments, bool ranks_given) {
+  const absl::StatusOr<ProcessGroup> world = init({.backend = arguments.backend});
+  if (!world.ok()) return complain_of(world.status());
+  if (ranks_given && arguments.ranks != world->size()) {
+    return complain_of(
+        invalid("-n is ", arguments.ranks, ", but the launcher started ", world->size(), " ranks"));
+  }
+  const absl::StatusOr<Report> report = run_trials(arguments, *world);
+  if (!report.ok()) return complain_of(report.status());
+  if (report->total_wrong() == 0) return kExitGood;
+  if (world->rank() != 0) return kExitCheckFailed;
+  return complain_of(absl::DataLossError(detail::text("wrong values: ", report->total_wrong())));
+}
+
+int run(const Arguments& arguments, const CLI::App& parser) {
+  if (const absl::Status status = check_repeats(arguments); !status.ok())
+    return complain_of(status);
+  if (started_by_launcher()) return join_job(arguments, parser.count("--ranks") > 0);
+  return exit_status_for(launch_copies(arguments, parser));
+}
+
+template <class Value>
+void add_with_default(CLI::App& parser, const char* names, Value& value, const std::string& help) {
+  parser.add_option(names, value, help)->capture_default_str();
+}
+
+void add_options(CLI::App& parser, Arguments& arguments) {
+  Sweep& sweep = arguments.sweep;
+  Repeats& repeats = arguments.repeats;
+  add_with_default(parser, "COLLECTIVE,--collective", sweep.collective, collective_names());
+  add_with_default(parser, "-n,--ranks", arguments.ranks, "Number of ranks (not iterations)");
+  add_with_default(parser, "-b,--minbytes", sweep.min_bytes, "Smallest size; K, M, G are binary");
+  add_with_default(parser, "-e,--maxbytes", sweep.max_bytes, "Largest size");
+  add_with_default(parser, "-i,--stepbytes", sweep.step_bytes, "Added from one size to the next");
+  add_with_default(parser, "-f,--stepfactor", sweep.step_factor,
+                   "Multiplies sizes, in place of -i");
+  add_with_default(parser, "-d,--datatype", sweep.dtype, "A dtype, such as half or int32, or all");
+  add_with_default(parser, "-o,--op", sweep.op, "sum, avg, prod, min, max, band, bor, bxor or all");
+  add_with_default(parser, "-r,--root", sweep.root, "The root of a rooted collective, or all");
+  add_with_default(parser, "--iters", repeats.iterations, "Timed calls for each size");
+  add_with_default(parser, "-w,--warmup_iters", repeats.warmups, "Untimed calls before those");
+  add_with_default(parser, "-c,--check", repeats.checks, "Checked calls after them");
+  parser.add_option("--backend", arguments.backend, "The backend (default: as init chooses)");
+  parser.add_option("--inject", arguments.inject, "Damage a result, to show that the check fails")
+      ->check(CLI::IsMember({"corrupt"}));
+  parser.add_flag("--json", arguments.json, "Print one JSON document in place of the table");
+}
+
+}  // namespace
+}  // namespace bench
+
+Command add_bench_command(CLI::App& app) {
+  const auto arguments = std::make_shared<bench::Arguments>();
+  CLI::App* parser = app.add_subcommand("bench", "Time a collective and check its results");
+  parser->footer(bench::kFooter);
+  bench::add_options(*parser, *arguments);
+  return {parser, [arguments, parser] { return bench::run(*arguments, *parser); }};
+}
+
+}  // namespace funcol::tools

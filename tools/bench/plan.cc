@@ -1,0 +1,170 @@
+#include "bench/plan.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "base/status.h"
+
+namespace funcol::tools::bench {
+namespace {
+
+using detail::invalid;
+using detail::with_context;
+
+constexpr double kMaxBytes = 0x1p40;
+constexpr size_t kMaxSizes = 10000;
+
+template <class Value>
+struct Spelling {
+  Value value;
+  std::string_view nccl_name;
+};
+
+constexpr Spelling<DType> kDTypes[] = {
+    {DType::kBool, "bool"},         {DType::kUInt8, "uint8"},       {DType::kInt8, "int8"},
+    {DType::kInt32, "int32"},       {DType::kInt64, "int64"},       {DType::kFloat16, "half"},
+    {DType::kBFloat16, "bfloat16"}, {DType::kFloat32, "float"},     {DType::kFloat64, "double"},
+    {DType::kFloat8E4M3, "f8e4m3"}, {DType::kFloat8E5M2, "f8e5m2"},
+};
+
+constexpr Spelling<ReduceOp> kOps[] = {
+    {ReduceOp::kSum, "sum"},   {ReduceOp::kAvg, "avg"},     {ReduceOp::kProduct, "prod"},
+    {ReduceOp::kMin, "min"},   {ReduceOp::kMax, "max"},     {ReduceOp::kBitAnd, "band"},
+    {ReduceOp::kBitOr, "bor"}, {ReduceOp::kBitXor, "bxor"},
+};
+
+template <class Value, size_t kSize>
+std::string_view name_in(const Spelling<Value> (&spellings)[kSize], Value value) {
+  for (const Spelling<Value>& spelling : spellings) {
+    if (spelling.value == value) return spelling.nccl_name;
+  }
+  return to_string(value);
+}
+
+template <class Value, size_t kSize>
+absl::StatusOr<std::vector<Value>> choose(const Spelling<Value> (&spellings)[kSize],
+                                          absl::StatusOr<Value> (*parse)(std::string_view),
+                                          std::string_view name) {
+  std::vector<Value> chosen;
+  for (const Spelling<Value>& spelling : spellings) {
+    if (name == "all" || name == spelling.nccl_name) chosen.push_back(spelling.value);
+  }
+  if (chosen.empty()) {
+    FUNCOL_ASSIGN_OR_RETURN(const Value value, parse(name));
+    chosen.push_back(value);
+  }
+  return chosen;
+}
+
+absl::StatusOr<std::vector<int>> choose_roots(const std::string& text, int ranks) {
+  int chosen = 0;
+  const bool all = text == "all" || text == "-1";
+  if (!all && (!absl::SimpleAtoi(text, &chosen) || chosen < 0 || chosen >= ranks)) {
+    return invalid("-r takes a rank from 0 to ", ranks - 1, " or all, not \"", text, '"');
+  }
+  std::vector<int> roots;
+  for (int root = 0; root < ranks; ++root) {
+    if (all || root == chosen) roots.push_back(root);
+  }
+  return roots;
+}
+
+absl::StatusOr<int64_t> size_flag(const char* flag, const std::string& text) {
+  const absl::StatusOr<int64_t> size = parse_size(text);
+  return size.ok() ? size : with_context(size.status(), flag);
+}
+
+absl::StatusOr<std::vector<int64_t>> choose_sizes(const Sweep& sweep) {
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t first, size_flag("-b", sweep.min_bytes));
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t last, size_flag("-e", sweep.max_bytes));
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t step, size_flag("-i", sweep.step_bytes));
+  const int64_t factor = sweep.step_factor;
+  if (first > last) return invalid("-b ", sweep.min_bytes, " is larger than -e ", sweep.max_bytes);
+  if (factor < 1) return invalid("-f must be at least 1, not ", factor);
+  if (factor > 1 && first == 0) return invalid("-f cannot multiply a -b of 0");
+  if (factor == 1 && step == 0) return invalid("-i must not be 0");
+
+  std::vector<int64_t> sizes = {first};
+  while (sizes.back() <= (factor > 1 ? last / factor : last - step)) {
+    if (sizes.size() == kMaxSizes) {
+      return invalid("that is over ", kMaxSizes, " sizes; give a larger -i, or -f");
+    }
+    sizes.push_back(factor > 1 ? sizes.back() * factor : sizes.back() + step);
+  }
+  return sizes;
+}
+
+// Trials that differ in dtype and op.
+absl::StatusOr<std::vector<Trial>> choose_kinds(const Sweep& sweep, int ranks) {
+  FUNCOL_ASSIGN_OR_RETURN(const Collective collective, parse_collective(sweep.collective));
+  FUNCOL_ASSIGN_OR_RETURN(const auto dtypes, choose(kDTypes, parse_dtype, sweep.dtype));
+  FUNCOL_ASSIGN_OR_RETURN(auto ops, choose(kOps, parse_reduce_op, sweep.op));
+  const bool reduces = traits_of(collective).reduces;
+  if (!reduces) ops = {ReduceOp::kSum};
+
+  std::vector<Trial> kinds;
+  absl::Status refusal;
+  for (const DType dtype : dtypes) {
+    for (const ReduceOp op : ops) {
+      if (reduces) refusal = check_reduction(dtype, op);
+      if (!refusal.ok()) continue;
+      kinds.push_back({.collective = collective, .ranks = ranks, .dtype = dtype, .op = op});
+    }
+  }
+  if (kinds.empty()) return refusal;
+  return kinds;
+}
+
+// The power of two that a suffix such as "", "k", "mb" or "gib" stands for.
+std::optional<int> exponent_of(std::string_view suffix) {
+  if (suffix.empty() || suffix == "b") return 0;
+  const size_t unit = std::string_view("kmgt").find(suffix.front());
+  suffix.remove_prefix(1);
+  if (unit == std::string_view::npos || !(suffix.empty() || suffix == "b" || suffix == "ib")) {
+    return std::nullopt;
+  }
+  return 10 * (static_cast<int>(unit) + 1);
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> parse_size(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(std::string(text));
+  const size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
+  const std::optional<int> exponent = exponent_of(std::string_view(lower).substr(digits));
+  double number = 0;
+  if (!exponent || !absl::SimpleAtod(lower.substr(0, digits), &number)) {
+    return invalid('"', text, "\" is not a size such as 64, 8K or 1.5M");
+  }
+  const double bytes = std::ldexp(number, *exponent);
+  if (bytes > kMaxBytes) return invalid(text, " is over the limit of 1T");
+  return static_cast<int64_t>(bytes);
+}
+
+absl::StatusOr<std::vector<Trial>> plan_trials(const Sweep& sweep, int ranks) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Trial> kinds, choose_kinds(sweep, ranks));
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int64_t> sizes, choose_sizes(sweep));
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<int> roots, choose_roots(sweep.root, ranks));
+  if (!kinds.front().traits().rooted) roots = {0};
+  std::vector<Trial> trials;
+  for (Trial trial : kinds) {
+    for (const int root : roots) {
+      trial.root = root;
+      for (const int64_t size : sizes) {
+        trial.count = count_for_size(trial.collective, ranks, trial.dtype, size);
+        trials.push_back(trial);
+      }
+    }
+  }
+  return trials;
+}
+
+std::string_view nccl_name(DType dtype) { return name_in(kDTypes, dtype); }
+
+std::string_view nccl_name(ReduceOp op) { return name_in(kOps, op); }
+
+}  // namespace funcol::tools::bench

@@ -1,0 +1,20 @@
+// Inputs that differ by rank, position and round, and the check of what they should give.
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "bench/collective.h"
+
+namespace funcol::tools::bench {
+
+// `input` has room for the trial's input_count(). With a new `round`, a result left over from an
+// earlier call is wrong.
+void fill_input(const Trial& trial, int rank, int round, absl::Span<std::byte> input);
+
+// How many elements of this rank's result are wrong; all, if it has the wrong length.
+int64_t count_wrong(const Trial& trial, int rank, int round, absl::Span<const std::byte> result);
+
+}  // namespace funcol::tools::bench
