@@ -36,6 +36,7 @@ function(funcol_add_test name)
 endfunction()
 target_compile_options(funcol_test_support PRIVATE -O0)
 
+add_subdirectory(internals)
 add_subdirectory(store)
 add_subdirectory(library)
 add_subdirectory(mesh)

@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <cfenv>
+#include <cmath>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "kernels/copy.h"
+#include "kernels/fold.h"
+#include "support/catch.h"
+
+namespace funcol::detail {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+Bytes random_bytes(std::mt19937& random, size_t count) {
+  Bytes bytes(count);
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
+  return bytes;
+}
+
+// Every finite value comes back, and each midpoint between neighbours goes to the even one.
+template <class Half>
+void check_rounding(uint16_t infinity) {
+  int wrong = 0;
+  for (uint16_t bits = 0; bits < infinity; ++bits) {
+    const auto low = static_cast<float>(Half{bits});
+    const auto gap = bits + 1 < infinity
+                         ? static_cast<float>(Half{static_cast<uint16_t>(bits + 1)}) - low
+                         : low - static_cast<float>(Half{static_cast<uint16_t>(bits - 1)});
+    const float middle = low + gap / 2;
+    wrong += Half::from(low).bits != bits;
+    wrong += Half::from(-low).bits != (bits | 0x8000);
+    wrong += Half::from(std::nextafter(middle, 0.0F)).bits != bits;
+    wrong += Half::from(middle).bits != bits + bits % 2;
+    wrong += Half::from(std::nextafter(middle, INFINITY)).bits != bits + 1;
+  }
+  CHECK(wrong == 0);
+  CHECK(Half::from(INFINITY).bits == infinity);
+  CHECK(std::isinf(static_cast<float>(Half{infinity})));
+  CHECK(std::isnan(static_cast<float>(Half::from(NAN))));
+}
+
+TEST_CASE("16-bit floats round to nearest, ties to even") {
+  CHECK(static_cast<float>(Float16{0x0001}) == 0x1p-24F);
+  CHECK(static_cast<float>(Float16{0x3c01}) == 1 + 0x1p-10F);
+  CHECK(static_cast<float>(Float16{0x7bff}) == 65504);
+  CHECK(static_cast<float>(BFloat16{0xc001}) == -2 - 0x1p-6F);
+  check_rounding<Float16>(0x7c00);
+  check_rounding<BFloat16>(0x7f80);
+}
+
+TEST_CASE("a fold's bits depend on neither the instruction set nor the position") {
+  const int ranks = GENERATE(1, 2, 3, 5);
+  std::mt19937 random(ranks);
+  // Random bits include NaNs, infinities and subnormals; the count is past a block, with a tail.
+  constexpr int64_t kCount = 1037;
+  for (int type = 0; type <= static_cast<int>(DType::kFloat64); ++type) {
+    for (int operation = 0; operation <= static_cast<int>(ReduceOp::kBitXor); ++operation) {
+      const auto dtype = static_cast<DType>(type);
+      const auto op = static_cast<ReduceOp>(operation);
+      if (!check_reduction(dtype, op).ok()) continue;
+      const int64_t size = element_size(dtype);
+      std::vector<Bytes> inputs(ranks);
+      std::vector<const std::byte*> terms;
+      for (Bytes& input : inputs) {
+        input = random_bytes(random, kCount * size);
+        terms.push_back(input.data());
+      }
+      Bytes together(kCount * size);
+      fold(dtype, op, terms, together.data(), kCount * size);
+      Bytes singly(kCount * size);
+      for (int64_t index = 0; index < kCount; ++index) {
+        fold(dtype, op, terms, &singly[index * size], size, InstructionSet::kBaseline);
+        for (const std::byte*& term : terms) term += size;
+      }
+      CAPTURE(ranks, dtype, op);
+      CHECK((together == singly));
+    }
+  }
+}
+
+#if defined(__x86_64__)
+TEST_CASE("a fold ignores the thread's rounding mode, and leaves it as it was") {
+  const float terms[] = {1, 0x1p-30F};
+  float sum = 0;
+  const auto* first = reinterpret_cast<const std::byte*>(terms);
+  std::fesetround(FE_UPWARD);
+  fold(DType::kFloat32, ReduceOp::kSum, {first, first + 4}, reinterpret_cast<std::byte*>(&sum), 4);
+  const volatile float one = terms[0];
+  const volatile float afterwards = one + terms[1];
+  std::fesetround(FE_TONEAREST);
+  CHECK(sum == 1);
+  CHECK(afterwards > 1);
+}
+#endif
+
+TEST_CASE("an average divides by more ranks than its dtype can count") {
+  const int8_t term = -1;
+  const std::vector terms(200, reinterpret_cast<const std::byte*>(&term));
+  int8_t average = 1;
+  fold(DType::kInt8, ReduceOp::kAvg, terms, reinterpret_cast<std::byte*>(&average), 1);
+  // The sum wraps to 56.
+  CHECK(average == 0);
+}
+
+// A view of `counts` with random gaps and directions, and the place of each byte of its stream.
+struct Layout {
+  Layout(std::mt19937& random, int64_t element, const std::vector<int64_t>& counts) {
+    for (int64_t byte = 0; byte < element; ++byte) places.push_back(byte);
+    view = View::contiguous(nullptr, element);
+    int64_t extent = element;
+    for (const int64_t count : counts) {
+      const int64_t gap = extent + (random() % 2 == 0 ? 0 : element);
+      const bool backwards = random() % 4 == 0;
+      view.repeat(count, backwards ? -gap : gap);
+      if (backwards) view.offset += (count - 1) * gap;
+      const std::vector<int64_t> inner = std::exchange(places, {});
+      for (int64_t index = 0; index < count; ++index) {
+        const int64_t start = (backwards ? count - 1 - index : index) * gap;
+        for (const int64_t place : inner) places.push_back(start + place);
+      }
+      extent = gap * count;
+    }
+    memory = random_bytes(random, extent);
+    view.base = memory.data();
+  }
+
+  View view;
+  std::vector<int64_t> places;
+  Bytes memory;
+};
+
+TEST_CASE("any range of one strided stream is copied into another, and nothing else is touched") {
+  std::mt19937 random(7);
+  for (int trial = 0; trial < 300; ++trial) {
+    const int64_t element = int64_t{1} << random() % 4;
+    std::vector<int64_t> counts(1 + random() % 3);
+    for (int64_t& count : counts) count = 1 + random() % 5;
+    counts[random() % counts.size()] = 1 + random() % 150;
+    const Layout source(random, element, counts);
+    std::shuffle(counts.begin(), counts.end(), random);
+    Layout target(random, element, counts);
+    const int64_t from = random() % source.view.bytes;
+    const int64_t bytes = random() % (source.view.bytes - from + 1);
+
+    Bytes expected = target.memory;
+    for (int64_t at = from; at < from + bytes; ++at) {
+      expected[target.places[at]] = source.memory[source.places[at]];
+    }
+    if (trial % 2 == 0) {
+      copy(Piece::of(source.view), Piece::of(target.view), from, bytes);
+    } else {
+      Bytes flat(bytes);
+      pack(Piece::of(source.view), from, bytes, flat.data());
+      unpack(flat.data(), Piece::of(target.view), from, bytes);
+    }
+    CAPTURE(trial);
+    REQUIRE((target.memory == expected));
+  }
+}
+
+}  // namespace
+}  // namespace funcol::detail
