@@ -21,6 +21,8 @@ int run(int argc, char** argv) {
 Exit status: 0 good, 1 a check failed, 2 bad usage.)");
   std::vector<Command> commands;
   commands.push_back(add_run_command(app));
+  commands.push_back(add_stress_command(app));
+  commands.push_back(add_replay_command(app));
   commands.push_back(add_bench_command(app));
 
   try {

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "cases/mesh_spec.h"
+
+namespace funcol::tools {
+
+// Does one rank's side of a case. A wrong result is kDataLoss.
+using CaseBody = std::function<absl::Status(const DeviceMesh& mesh, int rank)>;
+
+struct Case {
+  MeshSpec mesh;
+  CaseBody body;
+};
+
+struct ParsedLine {
+  // Empty if the line has none, or is too broken to tell.
+  std::string id;
+  absl::StatusOr<Case> outcome;
+};
+
+// Reads one line of a case file.
+ParsedLine parse_case(std::string_view line);
+
+}  // namespace funcol::tools

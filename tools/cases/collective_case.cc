@@ -1,0 +1,112 @@
+// Cases of one collective. Their arguments reach the library unchecked, for it to refuse.
+#include <utility>
+
+#include "base/status.h"
+#include "cases/expectation.h"
+#include "cases/ops.h"
+#include "cases/program/staged_input.h"
+#include "cases/values_json.h"
+
+namespace funcol::tools {
+namespace {
+
+// Knows which of a case's `args` were asked for, so that the others can be refused.
+class Args {
+ public:
+  Args(const Field& line, int rank, int ranks)
+      : args_(line.find("args")), line_(line), rank_(rank), ranks_(ranks) {}
+
+  Field get(std::string_view key) {
+    known_.push_back(key);
+    return line_["args"][key];
+  }
+
+  // This rank's entry in an optional list that has one for each.
+  std::optional<Field> own(std::string_view key) {
+    known_.push_back(key);
+    const std::optional<Field> all = args_ ? args_->find(key) : std::nullopt;
+    if (!all) return std::nullopt;
+    return all->for_each_of(ranks_).at(rank_);
+  }
+
+  void refuse_others() const {
+    if (args_) args_->allow_only(known_);
+  }
+
+ private:
+  std::optional<Field> args_;
+  const Field& line_;
+  int rank_;
+  int ranks_;
+  std::vector<std::string_view> known_;
+};
+
+CallArguments read_arguments(Call call, Args args) {
+  const auto lengths = [](const Field& list) { return list.integers<int64_t>(); };
+  CallArguments arguments;
+  if (has(call, CallTraits::kReduces)) arguments.op = read_reduce_op(args.get("reduce_op"));
+  if (has(call, CallTraits::kTakesRoot)) arguments.root = args.get("root").integer();
+  if (call == Call::kAllGather) arguments.dim = args.get("gather_dim").integer();
+  if (call == Call::kReduceScatter) arguments.dim = args.get("scatter_dim").integer();
+  if (call == Call::kPermute) arguments.destinations = args.get("src_dst").integers();
+  if (call == Call::kAllToAll) {
+    if (const auto shapes = args.own("output_shapes"))
+      arguments.output_shapes = shapes->list(lengths);
+  }
+  if (call == Call::kAllToAllSingle) {
+    if (const auto rows = args.own("input_split_sizes")) arguments.input_splits = lengths(*rows);
+    if (const auto rows = args.own("output_split_sizes")) arguments.output_splits = lengths(*rows);
+  }
+  args.refuse_others();
+  return arguments;
+}
+
+absl::StatusOr<Tensors> unstack(const Tensor& stacked) {
+  Tensors parts(stacked.shape()[0]);
+  for (int64_t index = 0; index < std::ssize(parts); ++index) {
+    FUNCOL_ASSIGN_OR_RETURN(parts[index], stacked.select(0, index));
+  }
+  return parts;
+}
+
+// In the format, a gather gives a tensor for each member, and a meta result is no tensor.
+absl::StatusOr<Tensors> make_call(Call call, const CallArguments& arguments,
+                                  const std::vector<Array>& inputs, const ProcessGroup& group) {
+  std::vector<Operand> operands;
+  for (const Array& input : inputs) {
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor tensor, to_tensor(input));
+    operands.push_back(call == Call::kGather ? Operand(tensor.unsqueeze(0)) : Operand(tensor));
+  }
+  FUNCOL_ASSIGN_OR_RETURN(
+      Tensors results, wait_for_results(start_call(call, arguments, std::move(operands), group)));
+  std::erase_if(results, [](const Tensor& result) { return result.is_meta(); });
+  if (call == Call::kGather && !results.empty()) return unstack(results[0]);
+  return results;
+}
+
+}  // namespace
+
+CaseBody read_collective(Call call, const Field& line, const MeshSpec& mesh) {
+  const std::string dim = line["mesh_dim"].string();
+  line["mesh_dim"].require(mesh.members(0, {dim}));
+  const auto inputs = read_tensor_lists(line["inputs"], read_dtype(line["dtype"]), mesh.size());
+  std::vector<CallArguments> arguments;
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    if (traits_of(call).arity == Arity::kOne && inputs[rank].size() != 1) {
+      line["inputs"].at(rank).refuse(
+          detail::text("has ", inputs[rank].size(), " tensors, but this op takes one"));
+    }
+    arguments.push_back(read_arguments(call, Args(line, rank, mesh.size())));
+  }
+  const Expectation expectation(line, mesh.size());
+  return [=](const DeviceMesh& devices, int rank) -> absl::Status {
+    FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, devices.group(dim));
+    absl::Status status =
+        expectation.check(make_call(call, arguments[rank], inputs[rank], group), rank);
+    // A call that every rank refuses leaves the group usable.
+    if (expectation.is_refusal()) status.Update(barrier(group).wait());
+    return status;
+  };
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,38 @@
+// Floating-point encodings, written apart from the library's so that each checks the other.
+#pragma once
+
+#include <cstdint>
+
+#include "funcol/process_group/dtype.h"
+
+namespace funcol::tools {
+
+// An IEEE 754 binary format.
+struct FloatFormat {
+  int exponent_bits = 0;
+  int mantissa_bits = 0;
+
+  constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  constexpr uint64_t sign_bit() const { return uint64_t{1} << (exponent_bits + mantissa_bits); }
+  constexpr uint64_t mantissa_mask() const { return (uint64_t{1} << mantissa_bits) - 1; }
+  constexpr uint64_t one() const { return static_cast<uint64_t>(bias()) << mantissa_bits; }
+  constexpr uint64_t infinity() const { return (sign_bit() - 1) & ~mantissa_mask(); }
+  constexpr uint64_t quiet_nan() const { return infinity() | uint64_t{1} << (mantissa_bits - 1); }
+  constexpr uint64_t magnitude(uint64_t bits) const { return bits & (sign_bit() - 1); }
+};
+
+// Floats that have arithmetic. Float8 is only moved, so its elements are treated as bytes.
+constexpr bool is_real(DType dtype) { return is_floating_point(dtype) && !is_float8(dtype); }
+
+// For a dtype that is_real.
+constexpr FloatFormat float_format(DType dtype) {
+  if (dtype == DType::kFloat16) return {5, 10};
+  if (dtype == DType::kBFloat16) return {8, 7};
+  return dtype == DType::kFloat32 ? FloatFormat{8, 23} : FloatFormat{11, 52};
+}
+
+double decode_float(uint64_t bits, FloatFormat format);
+// Rounds to nearest, ties to even.
+uint64_t encode_float(double value, FloatFormat format);
+
+}  // namespace funcol::tools

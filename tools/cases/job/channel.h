@@ -1,0 +1,35 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/deadline.h"
+#include "base/file_descriptor.h"
+
+namespace funcol::tools {
+
+// Messages over one end of a socket pair, between processes of this program.
+class Channel {
+ public:
+  Channel() = default;
+  explicit Channel(detail::FileDescriptor socket) : socket_(std::move(socket)) {}
+  // Both ends. They stay open across exec.
+  static absl::StatusOr<std::pair<Channel, Channel>> make_pair();
+
+  int descriptor() const { return socket_.get(); }
+  absl::Status send(std::string_view message,
+                    absl::Duration limit = absl::InfiniteDuration()) const;
+  // kUnavailable once every copy of the other end is closed.
+  absl::StatusOr<std::string> receive(absl::Duration limit) const;
+
+ private:
+  absl::Status fill(char* data, size_t size, const detail::Deadline& deadline) const;
+
+  detail::FileDescriptor socket_;
+};
+
+}  // namespace funcol::tools

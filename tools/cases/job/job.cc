@@ -1,0 +1,91 @@
+#include "cases/job/job.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "base/status.h"
+#include "cases/job/channel.h"
+#include "cases/job/crew.h"
+#include "cases/job/interruption.h"
+#include "cases/job/launched_job.h"
+#include "cli/command.h"
+#include "funcol/process_group/init.h"
+#include "launch/launcher.h"
+
+namespace funcol::tools {
+namespace {
+
+// Another launcher's job, seen from its rank 0.
+class JoinedJob : public Job {
+ public:
+  explicit JoinedJob(Crew& crew) : crew_(crew) {}
+
+  std::optional<int> fixed_size() const override { return crew_.size(); }
+  absl::Status start(int /*ranks*/) override { return absl::OkStatus(); }
+  Verdict run(std::string_view line) override { return crew_.lead(line); }
+  bool restarts() const override { return false; }
+  absl::Status stop() override { return absl::OkStatus(); }
+
+ private:
+  Crew& crew_;
+};
+
+int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
+  const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
+  if (!world.ok()) {
+    return complain(world.status(),
+                    absl::IsInvalidArgument(world.status()) ? kExitBadUsage : kExitCheckFailed);
+  }
+  Crew crew(*world, options);
+  if (world->rank() != 0) {
+    // Rank 0's status speaks for the job: were this rank to fail first, it might not get to report.
+    const absl::Status served = crew.follow();
+    return served.ok() ? kExitGood : complain(served, kExitCheckFailed);
+  }
+  // Launchers stop a job when a rank dies, which is just when there is something to report.
+  catch_interruptions();
+  JoinedJob job(crew);
+  const int exit_status = drive(job);
+  crew.dismiss();
+  return exit_status;
+}
+
+void relay_cases(Crew& crew, const Channel& driver) {
+  while (true) {
+    const absl::StatusOr<std::string> line = driver.receive(absl::InfiniteDuration());
+    if (!line.ok() || !driver.send(encode(crew.lead(*line))).ok()) break;
+  }
+  crew.dismiss();
+}
+
+// A rank of a LaunchedJob. Its driver reports every problem, so it says nothing and exits with 0,
+// which leaves the launcher to name only a rank that crashed.
+int serve_driver(const JobOptions& options) {
+  const Channel driver{detail::FileDescriptor(options.channel)};
+  const char* rank = std::getenv("RANK");
+  const bool leads = rank != nullptr && std::string_view(rank) == "0";
+  const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
+  if (leads) {
+    const absl::Status sent = driver.send(encode_start(world.status()));
+    if (!sent.ok()) return complain(sent, kExitCheckFailed);
+  }
+  if (!world.ok()) return kExitGood;
+  Crew crew(*world, options);
+  if (leads) {
+    relay_cases(crew, driver);
+  } else {
+    crew.follow().IgnoreError();
+  }
+  return kExitGood;
+}
+
+}  // namespace
+
+int with_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
+  if (options.channel >= 0) return serve_driver(options);
+  if (started_by_launcher()) return join_job(options, drive);
+  LaunchedJob job(options);
+  return drive(job);
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "funcol/mesh/device_mesh.h"
+
+namespace funcol::tools {
+
+inline constexpr int kMaxCaseRanks = 256;
+
+// A case's mesh. It works out groups without DeviceMesh, so that each checks the other.
+struct MeshSpec {
+  std::vector<std::string> names = {};
+  std::vector<int> shape = {};
+  // Row-major.
+  std::vector<int> ranks = {};
+
+  // Checks its arguments. No `ranks` stands for all of them in ascending order.
+  static absl::StatusOr<MeshSpec> make(std::vector<std::string> names, std::vector<int> shape,
+                                       std::vector<int> ranks = {});
+
+  int size() const { return static_cast<int>(ranks.size()); }
+  std::vector<int> coordinate(int rank) const;
+  // The ranks that differ from `rank` only along `dims`, row-major in the order of `dims`.
+  absl::StatusOr<std::vector<int>> members(int rank, const std::vector<std::string>& dims) const;
+
+  friend bool operator==(const MeshSpec&, const MeshSpec&) = default;
+};
+
+// Reads "dp=2,tp=4".
+absl::StatusOr<MeshSpec> parse_mesh(std::string_view text);
+
+// The dims refer to `names`, which is as long as `sizes`.
+std::vector<MeshDim> mesh_dims(const std::vector<std::string>& names,
+                               const std::vector<int>& sizes);
+
+absl::StatusOr<DeviceMesh> create_mesh(const ProcessGroup& world, const MeshSpec& spec,
+                                       std::optional<absl::Duration> timeout = {});
+
+// Where `value` first is in `values`; their number if it is not there.
+template <class T>
+int index_of(const std::vector<T>& values, const T& value) {
+  return static_cast<int>(std::find(values.begin(), values.end(), value) - values.begin());
+}
+
+}  // namespace funcol::tools

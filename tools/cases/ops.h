@@ -1,0 +1,14 @@
+// A reader for each kind of case. They throw FormatError.
+#pragma once
+
+#include "cases/call.h"
+#include "cases/case.h"
+#include "cases/json.h"
+
+namespace funcol::tools {
+
+CaseBody read_collective(Call call, const Field& line, const MeshSpec& mesh);
+CaseBody read_mesh_view(const Field& line, const MeshSpec& mesh);
+CaseBody read_program_case(const Field& line, const MeshSpec& mesh);
+
+}  // namespace funcol::tools

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "cases/array.h"
+#include "funcol/process_group/reduce_op.h"
+
+namespace funcol::tools {
+
+bool can_fold(DType dtype, ReduceOp op);
+
+// The reference reduction: `terms`, of one shape and dtype, folded from the left.
+Array fold(const std::vector<Array>& terms, ReduceOp op);
+
+}  // namespace funcol::tools

@@ -1,0 +1,110 @@
+#include "cases/replay.h"
+
+#include <iostream>
+#include <map>
+#include <utility>
+
+#include "base/status.h"
+#include "cases/case.h"
+#include "cases/case_file.h"
+#include "cases/json.h"
+#include "cases/printable.h"
+#include "cli/command.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::text;
+
+struct Entry {
+  std::string file;
+  CaseLine line;
+  std::string id;
+};
+
+// Prints each failure as it comes, or else one JSON object at the end.
+class Scoreboard {
+ public:
+  explicit Scoreboard(bool json) : json_(json) {}
+
+  void record(const Entry& entry, const Verdict& verdict) {
+    if (verdict.passed()) {
+      ++passed_;
+      return;
+    }
+    Json failure = Json::object().set("file", entry.file).set("line", entry.line.number);
+    failure.set("id", entry.id);
+    fail(std::move(failure), verdict,
+         text(entry.file, ":", entry.line.number, ": ", entry.id, entry.id.empty() ? "" : ": "));
+  }
+
+  void record_outside_cases(const Verdict& verdict) { fail(Json::object(), verdict, ""); }
+
+  int conclude() const {
+    if (json_) {
+      Json report = Json::object().set("passed", passed_).set("failed", failures_.size());
+      std::cout << report.set("failures", failures_).text() << std::endl;
+    } else {
+      std::cout << passed_ << " passed, " << failures_.size() << " failed" << std::endl;
+    }
+    return failures_.empty() ? kExitGood : kExitCheckFailed;
+  }
+
+ private:
+  void fail(Json failure, const Verdict& verdict, const std::string& place) {
+    if (!json_) std::cout << printable(place + verdict.message) << std::endl;
+    add_verdict(failure, verdict);
+    failures_.push_back(std::move(failure));
+  }
+
+  bool json_;
+  int64_t passed_ = 0;
+  std::vector<Json> failures_;
+};
+
+absl::StatusOr<std::vector<Entry>> read_entries(const std::vector<std::string>& files) {
+  std::vector<Entry> entries;
+  for (const std::string& file : files) {
+    FUNCOL_ASSIGN_OR_RETURN(std::vector<CaseLine> lines, read_case_lines(file));
+    if (lines.empty()) return detail::invalid(file, " has no cases");
+    for (CaseLine& line : lines) entries.push_back({file, std::move(line), ""});
+  }
+  return entries;
+}
+
+// Broken lines fail here.
+std::map<int, std::vector<Entry>> by_world_size(std::vector<Entry> entries, Scoreboard& score) {
+  std::map<int, std::vector<Entry>> worlds;
+  for (Entry& entry : entries) {
+    ParsedLine parsed = parse_case(entry.line.text);
+    entry.id = std::move(parsed.id);
+    if (parsed.outcome.ok()) {
+      worlds[parsed.outcome->mesh.size()].push_back(std::move(entry));
+    } else {
+      score.record(entry, verdict_of(Verdict::Kind::kInvalidCase, parsed.outcome.status()));
+    }
+  }
+  return worlds;
+}
+
+}  // namespace
+
+int replay(const ReplayOptions& options, Job& job) {
+  absl::StatusOr<std::vector<Entry>> entries = read_entries(options.files);
+  if (!entries.ok()) return complain(entries.status(), kExitBadUsage);
+  Scoreboard score(options.json);
+  for (const auto& [ranks, cases] : by_world_size(*std::move(entries), score)) {
+    const absl::Status started = job.start(ranks);
+    if (absl::IsInvalidArgument(started)) return complain(started, kExitBadUsage);
+    for (const Entry& entry : cases) {
+      score.record(entry, started.ok() ? job.run(entry.line.text)
+                                       : verdict_of(Verdict::Kind::kLostRank, started));
+    }
+    if (const absl::Status stopped = job.stop(); !stopped.ok()) {
+      score.record_outside_cases(verdict_of(Verdict::Kind::kLostRank, stopped));
+    }
+  }
+  return score.conclude();
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cases/job/job.h"
+
+namespace funcol::tools {
+
+struct ReplayOptions {
+  std::vector<std::string> files;
+  bool json = false;
+};
+
+// Runs the files' cases, reports on standard output, and gives the exit status.
+int replay(const ReplayOptions& options, Job& job);
+
+}  // namespace funcol::tools

@@ -1,0 +1,26 @@
+// The parts of the case format that several ops share.
+#pragma once
+
+#include "cases/array.h"
+#include "cases/json.h"
+#include "cases/mesh_spec.h"
+#include "funcol/process_group/reduce_op.h"
+
+namespace funcol::tools {
+
+inline constexpr int kCaseFormat = 1;
+
+DType read_dtype(const Field& name);
+ReduceOp read_reduce_op(const Field& name);
+Shape read_shape(const Field& lengths);
+
+Array read_elements(const Field& data, DType dtype, const Shape& shape);
+Json elements_json(const Array& array);
+
+// One list of {"shape", "data"} for each rank.
+std::vector<std::vector<Array>> read_tensor_lists(const Field& lists, DType dtype, int ranks);
+
+MeshSpec read_mesh(const Field& mesh);
+Json mesh_json(const MeshSpec& mesh);
+
+}  // namespace funcol::tools

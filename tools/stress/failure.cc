@@ -1,0 +1,92 @@
+#include "stress/failure.h"
+
+#include "base/deadline.h"
+#include "base/status.h"
+#include "cases/job/interruption.h"
+#include "cases/program/program_json.h"
+#include "stress/shrink.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::text;
+
+constexpr absl::Duration kShrinkingTime = absl::Minutes(1);
+constexpr int kMostReruns = 20;
+
+std::string counted(int64_t count, const char* noun) {
+  return text(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string size_of(const Program& program) {
+  int64_t elements = 0;
+  for (const Step& step : program.steps) {
+    for (const Part& part : step.parts) {
+      for (const Input& input : part.inputs)
+        elements += input.has_values() ? product(input.shape) : 0;
+    }
+  }
+  return text(counted(std::ssize(program.steps), "step"), ", ",
+              counted(program.mesh.size(), "rank"), " and ", counted(elements, "input element"));
+}
+
+// Runs variants of a failed case, and keeps the last that failed in the same way.
+class Trials {
+ public:
+  Trials(Job& job, StressFailure& failure)
+      : job_(job), failure_(failure), lost_(failure.verdict.kind == Verdict::Kind::kLostRank) {}
+
+  bool exhausted() const {
+    return deadline_.passed() || interruption() != 0 || (lost_ && !job_.restarts());
+  }
+
+  TrialResult run(const Program& program, int tries) {
+    const std::string line = program_line(with_explicit_data(program), failure_.id);
+    for (int attempt = 0; attempt < tries; ++attempt) {
+      if (exhausted()) return TrialResult::kGiveUp;
+      const Verdict verdict = job_.run(line);
+      ++runs_;
+      lost_ |= verdict.kind == Verdict::Kind::kLostRank;
+      if (verdict.kind != failure_.verdict.kind) continue;
+      failure_.line = line;
+      failure_.shrunk_verdict = verdict;
+      return TrialResult::kStillFails;
+    }
+    return TrialResult::kDoesNotFail;
+  }
+
+  int runs() const { return runs_; }
+
+ private:
+  Job& job_;
+  StressFailure& failure_;
+  bool lost_;
+  int runs_ = 0;
+  detail::Deadline deadline_{kShrinkingTime};
+};
+
+}  // namespace
+
+StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
+                          const Verdict& verdict) {
+  StressFailure failure = {
+      .id = id, .verdict = verdict, .line = program_line(with_explicit_data(plan.program()), id)};
+  Trials trials(job, failure);
+  if (trials.run(plan.program(), kMostReruns) != TrialResult::kStillFails) {
+    failure.shrinking =
+        trials.runs() == 0
+            ? "Not shrunk, since the job could not go on."
+            : text("Not shrunk, since ", counted(trials.runs(), "more run"),
+                   " did not fail so. The cause may lie in timing or in earlier cases.");
+    return failure;
+  }
+  // A failure that was slow to come back gets as many chances in each variant.
+  const int tries = trials.runs();
+  const Program smallest =
+      shrink(plan, [&](const Program& program) { return trials.run(program, tries); });
+  failure.shrinking = text("Shrunk from ", size_of(plan.program()), " to ", size_of(smallest),
+                           trials.exhausted() ? ", stopping early:" : ":");
+  return failure;
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "cases/job/job.h"
+#include "cases/program/plan.h"
+#include "stress/report.h"
+
+namespace funcol::tools {
+
+// Runs a case that failed again, and shrinks it if it fails again. The result has no file yet.
+StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
+                          const Verdict& verdict);
+
+}  // namespace funcol::tools

@@ -1,0 +1,106 @@
+#include "stress/generator.h"
+
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cases/compare.h"
+#include "cases/program/reference.h"
+#include "stress/random.h"
+#include "stress/step_generator.h"
+
+namespace funcol::tools {
+namespace {
+
+// A mesh lasts a few programs, so that its groups are seen both fresh and used.
+constexpr int64_t kProgramsForEachMesh = 8;
+
+enum class Purpose { kMesh, kSteps, kDamage };
+
+Random random_for(const GeneratorOptions& options, Purpose purpose, int64_t index) {
+  return Random(split_mix(split_mix(options.seed, static_cast<uint64_t>(purpose)), index));
+}
+
+int draw_divisor(Random& random, int number) {
+  std::vector<int> divisors;
+  for (int divisor = 1; divisor <= number; ++divisor) {
+    if (number % divisor == 0) divisors.push_back(divisor);
+  }
+  return random.one_of(divisors);
+}
+
+MeshSpec draw_mesh(Random random, int ranks) {
+  std::vector<std::string> names = {"dp", "tp", "pp"};
+  names.resize(random.one_of(std::array{1, 1, 2, 2, 3}));
+  std::vector<int> shape;
+  int left = ranks;
+  while (shape.size() + 1 < names.size()) {
+    shape.push_back(draw_divisor(random, left));
+    left /= shape.back();
+  }
+  shape.push_back(left);
+  // Groups of one rank exercise little, so most meshes go without them.
+  if (ranks > 1 && random.percent(85)) {
+    std::erase(shape, 1);
+    names.resize(shape.size());
+  }
+  return *MeshSpec::make(std::move(names), std::move(shape),
+                         random.percent(40) ? random.permutation(ranks) : std::vector<int>());
+}
+
+bool damage_shows(const Plan& plan, int step) {
+  Reference right(plan);
+  Reference damaged(plan, Damage::kApplied);
+  for (int rank = 0; rank < plan.program().mesh.size(); ++rank) {
+    if (plan.program().steps[step].parts[rank].waiting == Waiting::kNever) continue;
+    const std::vector<Recipe>& results = plan.role(step, rank).results;
+    for (int index = 0; index < std::ssize(results); ++index) {
+      if (results[index].type.meta) continue;
+      if (!compare_elements(damaged.result(step, rank, index).bytes,
+                            right.result(step, rank, index), {.any_nan = true})
+               .ok()) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+std::optional<Plan> try_damage(Program program, Random random) {
+  const int step = static_cast<int>(random.below(program.steps.size()));
+  std::vector<Input>& inputs = program.steps[step].parts[random.below(program.mesh.size())].inputs;
+  if (inputs.empty()) return std::nullopt;
+  Input& input = inputs[random.below(inputs.size())];
+  if (!input.has_values() || product(input.shape) == 0) return std::nullopt;
+  input.corrupt = random.below(product(input.stored_shape()));
+  Plan plan = *Plan::of(program);
+  if (!damage_shows(plan, step)) return std::nullopt;
+  return plan;
+}
+
+}  // namespace
+
+Plan generate(const GeneratorOptions& options, int64_t index) {
+  Plan plan(options.mesh
+                ? *options.mesh
+                : draw_mesh(random_for(options, Purpose::kMesh, index / kProgramsForEachMesh),
+                            options.ranks));
+  Random random = random_for(options, Purpose::kSteps, index);
+  const int steps = random.between(1, 8);
+  // A refused step is drawn again. A barrier always fits, so this ends.
+  while (plan.step_count() < steps) {
+    plan.add(draw_step(random, plan), options.max_step_bytes).IgnoreError();
+  }
+  return plan;
+}
+
+Plan generate_corrupted(const GeneratorOptions& options) {
+  for (int64_t index = 0;; ++index) {
+    std::optional<Plan> plan = try_damage(generate(options, index).program(),
+                                          random_for(options, Purpose::kDamage, index));
+    if (plan) return *std::move(plan);
+  }
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,139 @@
+#include "stress/shrink.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cases/program/fill.h"
+#include "stress/edits.h"
+
+namespace funcol::tools {
+namespace {
+
+constexpr int64_t kMostExplicitElements = 64;
+
+void make_contiguous(Part& part) {
+  for (Input& input : part.inputs) {
+    input.layout = Layout::kContiguous;
+    input.axis = 0;
+    if (product(input.shape) == 0) input.corrupt.reset();
+  }
+}
+
+void make_owned(Part& part) {
+  for (Input& input : part.inputs) input.storage = Storage::kOwned;
+}
+
+constexpr std::array<void (*)(Part&), 7> kSimplifications = {
+    [](Part& part) { part.delay_us = 0; },
+    [](Part& part) { part.lag = 0; },
+    [](Part& part) { part.waiting = Waiting::kWait; },
+    [](Part& part) { part.in_place = false; },
+    [](Part& part) { part.sizes_given = false; },
+    make_contiguous,
+    make_owned,
+};
+
+// Greedy. Every edit takes something away, so it comes to an end.
+class Shrinker {
+ public:
+  Shrinker(Plan plan, absl::FunctionRef<TrialResult(const Program&)> trial)
+      : plan_(std::move(plan)), trial_(trial) {}
+
+  Program run() && {
+    Program before;
+    while (program() != before) {
+      before = program();
+      for (int step = plan_.step_count() - 1; step >= 0; --step) accept(without_step(plan_, step));
+      // Ranks go before sizes: tensors that are only just large enough cannot lose a rank's share.
+      drop_ranks();
+      for (int step = 0; step < plan_.step_count(); ++step) shorten_dims(step);
+      for (int step = 0; step < plan_.step_count(); ++step) {
+        drop_inputs(step);
+        simplify_parts(step);
+      }
+    }
+    return before;
+  }
+
+ private:
+  const Program& program() const { return plan_.program(); }
+
+  bool accept(const Program& candidate) {
+    if (given_up_ || candidate.steps.empty() || candidate == program()) return false;
+    absl::StatusOr<Plan> plan = Plan::of(candidate);
+    if (!plan.ok()) return false;
+    const TrialResult outcome = trial_(candidate);
+    given_up_ = outcome == TrialResult::kGiveUp;
+    if (outcome == TrialResult::kStillFails) plan_ = *std::move(plan);
+    return outcome == TrialResult::kStillFails;
+  }
+
+  void shorten_dims(int step) {
+    int ndim = 0;
+    for (const Part& part : program().steps[step].parts) {
+      for (const Input& input : part.inputs) ndim = std::max<int>(ndim, std::ssize(input.shape));
+    }
+    for (int dim = 0; dim < ndim; ++dim) {
+      for (const auto& [numerator, denominator] : {std::pair{0, 1}, {1, 2}, {7, 8}, {63, 64}}) {
+        while (accept(with_shorter_dim(plan_, step, dim, numerator, denominator))) {
+        }
+      }
+    }
+  }
+
+  void drop_ranks() {
+    for (int dim = static_cast<int>(program().mesh.shape.size()) - 1; dim >= 0; --dim) {
+      for (int coordinate = program().mesh.shape[dim] - 1; coordinate >= 0; --coordinate) {
+        accept(without_coordinate(plan_, dim, coordinate));
+      }
+    }
+  }
+
+  void drop_inputs(int step) {
+    const bool each_rank = traits_of(program().steps[step].call).arity == Arity::kOneForEachSend;
+    for (int rank = 0; rank < (each_rank ? program().mesh.size() : 1); ++rank) {
+      for (int input = static_cast<int>(plan_.role(step, rank).inputs.size()); input-- > 0;) {
+        accept(without_input(plan_, step, rank, input));
+      }
+    }
+  }
+
+  void simplify_parts(int step) {
+    for (const auto simplify : kSimplifications) {
+      Program all = program();
+      std::ranges::for_each(all.steps[step].parts, simplify);
+      if (accept(all)) continue;
+      for (int rank = 0; rank < program().mesh.size(); ++rank) {
+        Program one = program();
+        simplify(one.steps[step].parts[rank]);
+        accept(one);
+      }
+    }
+  }
+
+  Plan plan_;
+  absl::FunctionRef<TrialResult(const Program&)> trial_;
+  bool given_up_ = false;
+};
+
+}  // namespace
+
+Program shrink(const Plan& plan, absl::FunctionRef<TrialResult(const Program&)> trial) {
+  return Shrinker(plan, trial).run();
+}
+
+Program with_explicit_data(Program program) {
+  for (Step& step : program.steps) {
+    for (Part& part : step.parts) {
+      for (Input& input : part.inputs) {
+        if (input.has_values() && product(input.stored_shape()) <= kMostExplicitElements) {
+          input.data = stored_values(input, Damage::kIgnored);
+        }
+      }
+    }
+  }
+  return program;
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,260 @@
+#include "stress/step_generator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cases/program/fold.h"
+#include "stress/shapes.h"
+
+namespace funcol::tools {
+namespace {
+
+using enum CallTraits::Trait;
+
+class StepGenerator {
+ public:
+  StepGenerator(Random& random, const Plan& plan)
+      : random_(random), plan_(plan), mesh_(plan.program().mesh) {}
+
+  Step draw() && {
+    draw_call();
+    const bool chained =
+        !step_.buffers && arity() != Arity::kNone && plan_.step_count() > 0 && random_.percent(60);
+    if (chained) {
+      link_to(random_.below(plan_.step_count()));
+    } else {
+      draw_inputs();
+    }
+    const int chance_of_sizes = random_.one_of(std::array{0, 0, 50, 100});
+    const int chance_of_overlap = random_.one_of(std::array{0, 50, 100});
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
+      Part& part = step_.parts[rank];
+      const bool takes_sizes = step_.uneven || split_ || step_.call == Call::kAllToAll;
+      part.sizes_given = takes_sizes && !step_.buffers && random_.percent(chance_of_sizes);
+      part.in_place = step_.buffers && is(kInPlace) && random_.percent(chance_of_overlap);
+      draw_routes(rank);
+      draw_waiting(part);
+    }
+    if (random_.percent(8)) {
+      const int late = random_.below(mesh_.size());
+      step_.parts[late].delay_us = 1 << random_.between(4, 12);
+    }
+    return std::move(step_);
+  }
+
+ private:
+  bool is(CallTraits::Trait trait) const { return has(step_.call, trait); }
+  Arity arity() const { return traits_of(step_.call).arity; }
+
+  void use_dims(std::vector<std::string> dims) {
+    step_.mesh_dims = std::move(dims);
+    places_.clear();
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
+      const std::vector<int> members = *mesh_.members(rank, step_.mesh_dims);
+      places_.push_back(index_of(members, rank));
+      members_ = static_cast<int>(members.size());
+    }
+  }
+
+  void draw_call() {
+    step_.call = static_cast<Call>(random_.below(kCallCount));
+    // Reductions have the most combinations of dtype and op to get through.
+    if (random_.percent(15)) {
+      step_.call = random_.one_of(std::array{Call::kAllReduce, Call::kReduceScatter});
+    }
+    step_.buffers = is(kOnBuffers) && random_.percent(28);
+    std::vector<std::string> dims = mesh_.names;
+    random_.shuffle(dims);
+    dims.resize(random_.percent(65) ? 1 : 1 + random_.below(dims.size()));
+    use_dims(std::move(dims));
+    if (is(kReduces)) step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllOps);
+    if (is(kTakesRoot)) step_.root = random_.below(members_);
+    if (step_.call == Call::kPermute) step_.destinations = random_.permutation(members_);
+    step_.uneven = is(kMayBeUneven) && !step_.buffers && random_.percent(40);
+    split_ = step_.call == Call::kAllToAllSingle && random_.percent(55);
+    step_.parts.resize(mesh_.size());
+  }
+
+  void draw_dim(int ndim) {
+    ndim = std::max(ndim, 1);
+    if (is(kTakesDim) && !step_.buffers) step_.dim = random_.between(-ndim, ndim - 1);
+  }
+
+  int draw_input_count() {
+    switch (arity()) {
+      case Arity::kNone:
+        return 0;
+      case Arity::kOne:
+        return 1;
+      case Arity::kOneForEachMember:
+        return members_;
+      case Arity::kSeveral:
+        return random_.percent(5) ? random_.between(5, 40) : random_.between(1, 4);
+      default:
+        return step_.call == Call::kSendRecv && members_ == 1 ? 0 : random_.between(0, 3);
+    }
+  }
+
+  void link_to(int earlier) {
+    const Step& source = plan_.program().steps[earlier];
+    // Only the same root can go on with a result that the others lack.
+    if (has(source.call, kTakesRoot) && is(kReadsRootOnly) && random_.percent(70)) {
+      use_dims(source.mesh_dims);
+      step_.root = source.root;
+    }
+    const bool whole_list = arity() == Arity::kSeveral && random_.percent(70);
+    const int wanted = draw_input_count();
+    const int first = arity() == Arity::kOne ? random_.below(8) : 0;
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
+      const int results = static_cast<int>(plan_.role(earlier, rank).results.size());
+      for (int index = 0; index < (whole_list ? results : wanted); ++index) {
+        step_.parts[rank].inputs.push_back(
+            {.link = Link{earlier, (first + index) % std::max(results, 1)}});
+      }
+    }
+    const std::vector<Input>& inputs = step_.parts[0].inputs;
+    draw_dim(inputs.empty() ? 1 : static_cast<int>(shape_of(inputs[0], 0).size()));
+  }
+
+  // Empty for a link to nothing.
+  Shape shape_of(const Input& input, int rank) const {
+    if (!input.link) return input.shape;
+    const std::vector<Recipe>& results = plan_.role(input.link->step, rank).results;
+    return input.link->result < std::ssize(results) ? results[input.link->result].type.shape
+                                                    : Shape{};
+  }
+
+  DType draw_dtype() {
+    while (true) {
+      const DType dtype = random_.one_of(kAllDTypes);
+      if (!is(kReduces) || can_fold(dtype, step_.op)) return dtype;
+    }
+  }
+
+  int draw_ndim() {
+    if (step_.buffers) return 1;
+    const int ndim = random_.one_of(std::array{0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 6});
+    return is(kDivides) || step_.uneven ? std::max(ndim, 1) : ndim;
+  }
+
+  // Plain random bits make most reductions overflow or saturate, which hides a lost term.
+  Fill draw_fill(DType dtype) {
+    using enum Fill;
+    if (!is(kReduces)) return dtype == DType::kBool || random_.percent(50) ? kBits : kModerate;
+    if (dtype == DType::kBool) return random_.one_of(std::array{kBits, kSparse, kDense});
+    if (step_.op == ReduceOp::kBitAnd) return kDense;
+    if (step_.op == ReduceOp::kBitOr) return kSparse;
+    return random_.one_of(std::array{kModerate, kModerate, kModerate, kModerate, kBits, kBits,
+                                     kSparse, kEdges, kEdges, kZeros});
+  }
+
+  // The dtype, shape and fill that the ranks' inputs start from.
+  Input draw_model(DType dtype, int ndim) {
+    int64_t count = draw_count(random_, dtype, members_);
+    // An all-reduce may work on one piece for each member.
+    if (step_.call == Call::kAllReduce && random_.percent(15)) count *= members_;
+    Input model = {.dtype = dtype, .shape = draw_shape(random_, count, ndim)};
+    if (is(kDivides)) model.shape[front_dim(step_, ndim)] *= members_;
+    model.fill = draw_fill(dtype);
+    return model;
+  }
+
+  void draw_inputs() {
+    const int ndim = draw_ndim();
+    draw_dim(ndim);
+    const Input model = draw_model(draw_dtype(), ndim);
+    const bool ragged = random_.percent(60);
+    std::vector<Input> models(draw_input_count(), model);
+    for (size_t index = 1; index < models.size(); ++index) {
+      if (arity() == Arity::kSeveral) {
+        const DType dtype = random_.percent(50) ? model.dtype : draw_dtype();
+        models[index] = draw_model(dtype, ndim + random_.below(2));
+      } else if (ragged) {
+        vary_shape(models[index].shape);
+      }
+    }
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
+      std::vector<Input>& inputs = step_.parts[rank].inputs;
+      inputs = arity() == Arity::kOneForEachSend ? draw_sends(model) : models;
+      for (Input& input : inputs) {
+        if (ragged && step_.call == Call::kAllToAll) vary_shape(input.shape);
+        if (step_.uneven || split_) vary_length(input.shape[front_dim(step_, ndim)]);
+        draw_form(input, rank);
+      }
+    }
+  }
+
+  std::vector<Input> draw_sends(const Input& model) {
+    std::vector<Input> sends(draw_input_count(), model);
+    for (Input& input : sends) {
+      if (random_.percent(20)) input.dtype = draw_dtype();
+      if (random_.percent(50)) vary_shape(input.shape);
+    }
+    return sends;
+  }
+
+  void vary_length(int64_t& length) { length = draw_length_near(random_, length); }
+
+  void vary_shape(Shape& shape) {
+    if (shape.empty() || random_.percent(10)) {
+      const int ndim = draw_ndim();
+      shape = draw_shape(random_, random_.below(40), ndim);
+    } else {
+      vary_length(shape[random_.below(shape.size())]);
+    }
+  }
+
+  void draw_form(Input& input, int rank) {
+    if (is(kReadsRootOnly) && places_[rank] != step_.root && random_.percent(50)) {
+      input = {.dtype = input.dtype, .shape = input.shape, .storage = Storage::kMeta};
+      return;
+    }
+    input.seed = static_cast<uint32_t>(random_.bits());
+    input.storage =
+        random_.one_of(std::array{Storage::kOwned, Storage::kTemporary, Storage::kBorrowed});
+    if (random_.percent(55)) return;
+    const bool any_layout = !step_.buffers && !input.shape.empty();
+    input.layout =
+        any_layout ? static_cast<Layout>(random_.below(kLayoutNames.size())) : Layout::kOffset;
+    if (input.has_axis()) input.axis = static_cast<int>(random_.below(input.shape.size()));
+    if (input.layout == Layout::kReversed) input.storage = Storage::kBorrowed;
+  }
+
+  // Where a rank's data goes, in calls that let each rank choose.
+  void draw_routes(int rank) {
+    Part& part = step_.parts[rank];
+    if (split_) {
+      part.splits = draw_splits(random_, at_least_1d(shape_of(part.inputs[0], rank))[0], members_);
+    }
+    if (arity() != Arity::kOneForEachSend) return;
+    const int nearest = step_.call == Call::kSendRecv ? 1 : 0;
+    while (part.peers.size() < part.inputs.size()) {
+      part.peers.push_back((places_[rank] + random_.between(nearest, members_ - 1)) % members_);
+    }
+  }
+
+  void draw_waiting(Part& part) {
+    using enum Waiting;
+    part.waiting = step_.buffers
+                       ? random_.one_of(std::array{kWait, kWait, kWait, kPoll, kWaitFor})
+                       : random_.one_of(std::array{kWait, kWait, kWait, kWait, kTake, kTake, kPoll,
+                                                   kWaitFor, kThen, kNever});
+    if (part.waiting != kNever && random_.percent(60)) part.lag = random_.between(1, 6);
+  }
+
+  Random& random_;
+  const Plan& plan_;
+  const MeshSpec& mesh_;
+  Step step_;
+  // The size of the step's groups, and each rank's place in its own.
+  int members_ = 1;
+  std::vector<int> places_;
+  // Whether an all_to_all_single gives splits.
+  bool split_ = false;
+};
+
+}  // namespace
+
+Step draw_step(Random& random, const Plan& plan) { return StepGenerator(random, plan).draw(); }
+
+}  // namespace funcol::tools

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cases/job/job.h"
+#include "cases/mesh_spec.h"
+
+namespace funcol::tools {
+
+inline constexpr int kDefaultStressRanks = 4;
+
+struct StressOptions {
+  std::optional<int> ranks = {};
+  std::optional<MeshSpec> mesh = {};
+  // Random if unset.
+  std::optional<uint64_t> seed = {};
+  int64_t cases = 200;
+  // Takes the place of `cases`.
+  std::optional<absl::Duration> duration = {};
+  bool corrupt = false;
+  bool json = false;
+  std::string junit_file = {};
+  // Named after the case if empty.
+  std::string failure_file = {};
+};
+
+// Runs random programs until one fails, reports, and gives the exit status.
+int stress(const StressOptions& options, Job& job);
+
+}  // namespace funcol::tools

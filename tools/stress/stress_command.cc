@@ -1,0 +1,95 @@
+#include <absl/strings/numbers.h>
+
+#include <limits>
+#include <memory>
+
+#include "base/status.h"
+#include "cases/job/job_flags.h"
+#include "cli/command.h"
+#include "stress/stress.h"
+
+namespace funcol::tools {
+namespace {
+
+// CLI11's own conversion reads 010 as 8, and wraps or clamps what does not fit.
+template <class Integer, class Target>
+CLI::Option* add_integer_flag(CLI::App& parser, const std::string& name, Target& target,
+                              Integer low, Integer high, const std::string& help) {
+  const auto read = [name, &target, low, high](const std::string& words) {
+    Integer value = 0;
+    if (!absl::SimpleAtoi(words, &value) || value < low || value > high) {
+      throw CLI::ValidationError(
+          name, detail::text(words, " is not a whole number from ", low, " to ", high));
+    }
+    target = value;
+  };
+  return parser.add_option_function<std::string>(name, read, help)->type_name("N");
+}
+
+void add_program_flags(CLI::App& parser, StressOptions& options) {
+  add_integer_flag(
+      parser, "-n,--ranks", options.ranks, 1, kMaxCaseRanks,
+      detail::text("Ranks to start (default: the mesh's size, or ", kDefaultStressRanks, ")"));
+  const auto read_mesh = [&options](const std::string& words) {
+    const absl::StatusOr<MeshSpec> mesh = parse_mesh(words);
+    if (!mesh.ok()) throw CLI::ValidationError("--mesh", std::string(mesh.status().message()));
+    options.mesh = *mesh;
+  };
+  parser
+      .add_option_function<std::string>("--mesh", read_mesh,
+                                        "One mesh for all cases (default: random meshes)")
+      ->type_name("NAME=SIZE,...");
+  add_integer_flag(parser, "--seed", options.seed, uint64_t{0},
+                   std::numeric_limits<uint64_t>::max(),
+                   "Fixes the programs (default: random, and printed)");
+  CLI::Option* cases = add_integer_flag(
+      parser, "--cases", options.cases, int64_t{1}, std::numeric_limits<int64_t>::max(),
+      detail::text("Programs to run (default: ", options.cases, ")"));
+  add_duration_flag(
+      parser, "--duration", [&options](absl::Duration duration) { options.duration = duration; },
+      "Run for this long, such as 30s or 10m")
+      ->excludes(cases);
+  parser
+      .add_option_function<std::string>(
+          "--inject", [&options](const std::string& /*fault*/) { options.corrupt = true; },
+          "Damage one rank's data on purpose; the run must fail")
+      ->check(CLI::IsMember({"corrupt"}))
+      ->type_name("FAULT");
+}
+
+void add_report_flags(CLI::App& parser, StressOptions& options) {
+  parser.add_flag("--json", options.json, "Print one JSON object in place of the text");
+  parser.add_option("--junit", options.junit_file, "Also write a JUnit XML report")
+      ->type_name("FILE");
+  parser
+      .add_option("--failure-file", options.failure_file,
+                  "Where a failing case goes (default: funcol-seed-S-case-K.jsonl)")
+      ->type_name("FILE");
+}
+
+}  // namespace
+
+Command add_stress_command(CLI::App& app) {
+  const auto options = std::make_shared<StressOptions>();
+  const auto job_options = std::make_shared<JobOptions>();
+  CLI::App* parser =
+      app.add_subcommand("stress", "Check random programs of collectives against a reference.");
+  add_program_flags(*parser, *options);
+  add_report_flags(*parser, *options);
+  add_job_flags(*parser, *job_options);
+  parser->footer(R"(It stops at the first failure, shrinks the case and saves it for funcol replay.
+Under a launcher it joins that job, and rank 0 reports.
+
+Examples:
+  funcol stress -n 4
+  funcol stress -n 8 --mesh dp=2,tp=4 --duration 10m --junit stress.xml
+  funcol stress -n 2 --seed 7 --inject corrupt
+  funcol run -n 8 -- funcol stress --cases 1000
+
+Exit status: 0 good, 1 a check failed, 2 bad usage.)");
+  return {parser, [options, job_options] {
+            return with_job(*job_options, [&](Job& job) { return stress(*options, job); });
+          }};
+}
+
+}  // namespace funcol::tools
