@@ -1,0 +1,97 @@
+
+#include "cases/program/fill.h"
+#include "cases/program/program_json.h"
+#include "cases/samples.h"
+#include "cases/values_json.h"
+#include "stress/generator.h"
+#include "stress/step_generator.h"
+
+namespace funcol::test {
+namespace {
+
+using namespace tools;
+
+Program read_back(const std::string& line) {
+  const Field fields = Field::parse(line);
+  return read_program(fields, read_mesh(fields["mesh"]));
+}
+
+// Saved cases depend on these. The figures come from a separate implementation of the rules in
+// docs/case-files.md, so a change that breaks this test is wrong.
+TEST_CASE("the fill rules never change") {
+  CHECK(split_mix(0, 0) == 0xe220a8397b1dcdaf);
+  const Array sample = filled(DType::kFloat32, {2}, Fill::kModerate, 1);
+  CHECK(sample.bits(0) == 0xbe825cc1);
+  CHECK(sample.bits(1) == 0x3f0eec67);
+
+  const std::vector<std::pair<std::string, uint64_t>> digests = {
+      {"bits", 0x25d004c17bb2dbf5},  {"sparse", 0x920d54df62ce7ee2},
+      {"dense", 0x0fcc9cd799aabd26}, {"moderate", 0x04223a9b4f395bec},
+      {"edges", 0xec974953a6f0d59d}, {"zeros", 0x6f9c8c73f4ea6c00}};
+  for (const auto& pinned : digests) {
+    const auto fill = Field::parse(Json(pinned.first).text()).choice<Fill>(kFillNames);
+    uint64_t digest = 0;
+    for (const DType dtype : kAllDTypes) {
+      const Array array = filled(dtype, {300}, fill, 4'000'000'007);
+      for (int index = 0; index < 300; ++index) digest = digest * 1'000'003 + array.bits(index);
+    }
+    INFO(pinned.first);
+    CHECK(digest == pinned.second);
+  }
+}
+
+TEST_CASE("a program reads back as it was written") {
+  for (int index = 0; index < 100; ++index) {
+    const Program program = generate({.ranks = 4, .seed = 3}, index).program();
+    INFO("program " << index);
+    CHECK(read_back(program_line(program, "id")) == program);
+  }
+}
+
+TEST_CASE("values that are written out keep every bit") {
+  for (const DType dtype : kAllDTypes) {
+    for (const Fill fill : {Fill::kBits, Fill::kEdges}) {
+      const Array array = filled(dtype, {500}, fill, 1);
+      INFO(dtype);
+      CHECK(read_elements(Field::parse(elements_json(array).text()), dtype, {500}) == array);
+    }
+  }
+}
+
+TEST_CASE("a program that makes no sense is refused with its cause") {
+  const std::string first = R"("dtype":"int32","shape":[2],"data":[1,2])";
+  const std::vector<Words> edits = {
+      {R"("lag":1)", R"("lagg":1)", R"(steps[0].ranks[0]: unknown key "lagg")"},
+      {R"("lag":1)", R"("lag":-1)", "outside the range 0 to"},
+      {R"("lag":1)", R"("in_place":true)", "cannot be in place"},
+      {R"("lag":1)", R"("peers":[0])", "peers must have"},
+      {R"("lag":1)", R"("splits":[1,1])", "only all_to_all_single"},
+      {R"("dim":0)", R"("dim":1)", "step 1: shape [2] has no dim 1"},
+      {R"("dim":0)", R"("dim":0,"buffers":true)", "cannot be an earlier result"},
+      {R"("all_gather_tensor")", R"("gather","root":2)", "no root 2"},
+      {R"("all_gather_tensor")", R"("all_to_all")", R"(unknown key "dim")"},
+      {R"({"step":0,"result":0})", R"({"step":1,"result":0})", "no earlier step 1"},
+      {R"({"step":0,"result":0})", R"({"step":0,"result":1})", "a future of result 1"},
+      {R"({"step":0,"result":0})", "", "number of tensors"},
+      {R"("mesh_dims":["dp"])", R"("mesh_dims":["dp","dp"])", "each named once"},
+      {R"([2],"data":[10,20])", R"([1],"data":[10])", "int32[1] does not go with"},
+      {R"("steps":[)", R"("steps":[],"other":[)", "1 to 1000 steps"},
+      {first, first + R"(,"corrupt":2)", "no element 2"},
+      {first, first + R"(,"layout":"stepped","axis":1)", "no axis 1"},
+      {first, first + R"(,"layout":"reversed","axis":0)", "only a borrowed"},
+      {first, first + R"(,"fill":"bits")", R"(unknown key "fill")"},
+      {first, R"("dtype":"int32","shape":[2],"storage":"meta")", "its data is read"},
+      {first, R"("dtype":"int32","shape":[2],"fill":"new","seed":1)", R"(unknown name "new")"},
+  };
+  REQUIRE_OK(parse_case(kProgramCase).outcome.status());
+  for (const Words& edit : edits) check_refused(with(kProgramCase, edit[0], edit[1]), edit[2]);
+  check_refused(with(with(kProgramCase, "int32", "float32"), "sum", "band"), "float32 has no band");
+
+  const std::string huge = R"([1000000000],"fill":"bits","seed":1)";
+  check_refused(
+      with(with(kProgramCase, R"([2],"data":[1,2])", huge), R"([2],"data":[10,20])", huge),
+      "limit of 1024 MiB");
+}
+
+}  // namespace
+}  // namespace funcol::test

@@ -1,0 +1,163 @@
+#include <csignal>
+
+#include "cases/json.h"
+#include "cases/samples.h"
+#include "support/temporary_directory.h"
+
+namespace funcol::test {
+namespace {
+
+using tools::Field;
+
+const std::string kGatherCase =
+    R"({"format":1,"id":"gather","mesh":{"shape":[3],"names":["dp"],"ranks":[2,0,1]},)"
+    R"("op":"gather","mesh_dim":"dp","args":{"root":0},"dtype":"bfloat16","inputs":[)"
+    R"([{"shape":[],"data":[0.5]}],[{"shape":[],"data":[1]}],[{"shape":[],"data":[2]}]],)"
+    R"("expect":[[],[],[{"shape":[],"data":[2]},{"shape":[],"data":[0.5]},{"shape":[],"data":[1]}]]})";
+
+const std::string kViewCase =
+    R"({"format":1,"id":"view","mesh":{"shape":[2],"names":["dp"],"ranks":[1,0]},"op":"mesh_view",)"
+    R"("args":{"steps":[{"kind":"unflatten","dim":"dp","sizes":[1,2],"names":["a","b"]},)"
+    R"({"kind":"slice","names":["b"]},{"kind":"flatten","name":"flat"}]},"dtype":"int64",)"
+    R"("expect":[[{"shape":[2],"data":[1,0]},{"shape":[1],"data":[1]}],)"
+    R"([{"shape":[2],"data":[1,0]},{"shape":[1],"data":[0]}]],"expect_names":["flat"]})";
+
+const std::string kRefusedCase =
+    R"({"format":1,"id":"refused","mesh":{"shape":[2],"names":["dp"]},"op":"reduce_scatter_tensor",)"
+    R"("mesh_dim":"dp","args":{"reduce_op":"sum","scatter_dim":0},"dtype":"uint8",)"
+    R"("inputs":[[{"shape":[1],"data":[1]}],[{"shape":[1],"data":[2]}]],"error":"invalid_argument"})";
+
+std::string joined(const Words& lines) {
+  std::string text;
+  for (const std::string& line : lines) text += line + '\n';
+  return text;
+}
+
+// Rank 1's first element is off by one, where a double could not tell.
+std::string wrong_sum() {
+  return with(kSumCase, R"({"data":[9007199254740995,2])", R"({"data":[9007199254740996,2])");
+}
+
+std::string late_by(const std::string& microseconds) {
+  return with(kProgramCase, R"("delay_us":0)", R"("delay_us":)" + microseconds);
+}
+
+ProcessResult replay(const std::string& input, Words flags = {}) {
+  flags.insert(flags.begin(), {"replay", "/dev/stdin"});
+  return run_process(funcol_command(flags), {.input = input});
+}
+
+TEST_CASE("replay passes right cases of several kinds and world sizes") {
+  const ProcessResult result =
+      replay(joined({kGatherCase, kSumCase, kRefusedCase, kViewCase, kProgramCase}));
+  INFO(result);
+  CHECK(result.exit_status == 0);
+  CHECK(result.out == "5 passed, 0 failed\n");
+  CHECK(result.err.empty());
+}
+
+TEST_CASE("replay reads a byte-order mark, CRLF and blank lines through a pipe") {
+  const ProcessResult result =
+      run_process({"sh", "-c", R"(cat | "$0" replay /dev/stdin)", FUNCOL_COMMAND},
+                  {.input = "\xef\xbb\xbf" + kSumCase + "\r\n\r\n \t\n{oops\r\n" + kSumCase});
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  CHECK(result.out.starts_with("/dev/stdin:4: not valid JSON at column 2"));
+  CHECK(result.out.ends_with("\n2 passed, 1 failed\n"));
+}
+
+TEST_CASE("replay fails each wrong case, and goes on to the next") {
+  const std::vector<Words> cases = {
+      {wrong_sum(),
+       "sum: rank 1: result 0: element [0] of int64[2] is 9007199254740995, expected "
+       "9007199254740996"},
+      {with(kSumCase, R"(2],"shape":[2])", R"(2],"shape":[1,2])"), "expected int64[1, 2]"},
+      {with(kSumCase, R"([{"data":[9007199254740995,2],"shape":[2]}])", "[]"), "got 1 tensors"},
+      {with(kSumCase, "all_reduce", "backward"), R"(unknown name "backward")"},
+      {with(kSumCase, R"([2],"data":[2,7])", R"([1],"data":[2])"), "FAILED_PRECONDITION"},
+      {with(kRefusedCase, R"([1],"data":[)", R"([2],"data":[0,)"), "expected INVALID_ARGUMENT"},
+      {with(kRefusedCase, R"([1],"data":[2])", R"([2],"data":[2,2])"), "rank 1: expected INVALID"},
+      {with(kViewCase, R"(["flat"])", R"(["dp"])"), "the view's dims are flat; expected dp"},
+      {with(kProgramCase, "[10,20]", R"([10,20],"corrupt":1)"), "is 23, expected 22"}};
+  for (const Words& wrong : cases) {
+    const ProcessResult result = replay(joined({kSumCase, wrong[0], kSumCase}));
+    INFO(result << "\nshould say: " << wrong[1]);
+    CHECK(result.exit_status == 1);
+    CHECK(result.out.starts_with("/dev/stdin:2: "));
+    CHECK(contains(result.out, wrong[1]));
+    CHECK(result.out.ends_with("\n2 passed, 1 failed\n"));
+  }
+}
+
+TEST_CASE("replay --json gives one object with the failures") {
+  const ProcessResult result =
+      replay(joined({kSumCase, with(wrong_sum(), R"("id":"sum")", R"("id":"a\"\n")")}), {"--json"});
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  const Field report = Field::parse(result.out);
+  CHECK(report["passed"].integer() == 1);
+  CHECK(report["failed"].integer() == 1);
+  const Field failure = report["failures"].at(0);
+  CHECK(failure["line"].integer() == 2);
+  CHECK(failure["id"].string() == "a\"\n");
+  CHECK(failure["kind"].string() == "wrong_result");
+  CHECK(failure["rank"].integer() == 1);
+}
+
+TEST_CASE("a case that times out does not fail the next") {
+  const ProcessResult result =
+      replay(joined({late_by("4000000"), kSumCase}), {"--timeout", "2s", "--json"});
+  INFO(result);
+  const Field report = Field::parse(result.out);
+  CHECK(report["passed"].integer() == 1);
+  CHECK(report["failures"].at(0)["kind"].string() == "timeout");
+}
+
+TEST_CASE("a rank that crashes fails its case and no other") {
+  const int rank = GENERATE(0, 1);
+  Subprocess process(funcol_command({"replay", "-"}),
+                     {.input = joined({kSumCase, wrong_sum(), late_by("50000000"), kSumCase})});
+  REQUIRE(process.wait_for_output("-:2: "));
+  kill(process_of_rank(rank), SIGKILL);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  CHECK(
+      contains(result.out, "-:3: chain: rank " + std::to_string(rank) + " was killed by signal 9"));
+  CHECK(result.out.ends_with("\n2 passed, 2 failed\n"));
+}
+
+TEST_CASE("replay joins a launcher's job, and runs the cases that fit in it") {
+  const std::string input = joined({kSumCase, kGatherCase, kViewCase});
+  const ProcessResult roomy = run_process(under_launcher(3, {"replay", "-"}), {.input = input});
+  const ProcessResult tight = run_process(under_launcher(2, {"replay", "-"}), {.input = input});
+  INFO(roomy << tight);
+  CHECK(roomy.exit_status == 0);
+  CHECK(roomy.out == "3 passed, 0 failed\n");
+  CHECK(tight.exit_status == 1);
+  CHECK(tight.out ==
+        "-:2: gather: the case needs 3 ranks, but the job has 2\n2 passed, 1 failed\n");
+}
+
+TEST_CASE("replay refuses bad usage") {
+  const TemporaryDirectory folder;
+  const std::string good = folder.write("good.jsonl", kSumCase);
+  const std::vector<std::pair<Words, std::string>> misuses = {
+      {{"replay"}, "at least one case file"},
+      {{"replay", good, folder.file("absent")}, "absent: No such file"},
+      {{"replay", folder.path()}, "Is a directory"},
+      {{"replay", good, folder.write("blank", "\n \n")}, "blank has no cases"},
+      {{"replay", folder.write("wide", "\xff\xfe{")}, "UTF-16"},
+      {{"replay", "/dev/zero"}, "limit of 256 MiB"},
+      {{"replay", good, "--backend", "pigeon"}, "pigeon"}};
+  for (const auto& misuse : misuses) {
+    const ProcessResult result = run_process(funcol_command(misuse.first));
+    INFO(result);
+    CHECK(result.exit_status == 2);
+    CHECK(contains(result.err, misuse.second));
+    CHECK(result.out.empty());
+  }
+}
+
+}  // namespace
+}  // namespace funcol::test

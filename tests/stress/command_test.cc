@@ -1,0 +1,171 @@
+#include <csignal>
+
+#include "cases/json.h"
+#include "cases/samples.h"
+#include "support/temporary_directory.h"
+
+namespace funcol::test {
+namespace {
+
+using tools::Field;
+
+// Runs the command in a folder of its own, where failing cases are saved.
+class StressRun {
+ protected:
+  ProcessResult run(const Words& command) const { return run_process(command, options); }
+  ProcessResult stress(Words flags) const {
+    flags.insert(flags.begin(), "stress");
+    return run(funcol_command(flags));
+  }
+
+  TemporaryDirectory folder;
+  ProcessOptions options = {.directory = folder.path()};
+};
+
+TEST_CASE_METHOD(StressRun, "short runs are clean") {
+  const Words flags = GENERATE(Words{"-n", "1"}, Words{"-n", "2"}, Words{"-n", "3"},
+                               Words{"-n", "5"}, Words{"-n", "8"}, Words{"--mesh", "dp=2,tp=3"});
+  const ProcessResult result = stress({flags[0], flags[1], "--seed", "1", "--cases", "100"});
+  INFO(result);
+  CHECK(result.exit_status == 0);
+  CHECK(result.out.starts_with("funcol stress: seed 1, "));
+  CHECK(contains(result.out, "reduce_scatter_tensor_coalesced"));
+  CHECK(result.out.ends_with("\n100 passed, 0 failed\n"));
+  // Progress is for terminals.
+  CHECK(result.err.empty());
+}
+
+TEST_CASE_METHOD(StressRun, "a timed run reports a seed that gives the same programs again") {
+  const ProcessResult timed =
+      stress({"-n", "2", "--duration", "300ms", "--json", "--junit", "r.xml"});
+  INFO(timed);
+  REQUIRE(timed.exit_status == 0);
+  const Field report = Field::parse(timed.out);
+  CHECK(report["seconds"].number() >= 0.3);
+  CHECK(report["failed"].integer() == 0);
+  CHECK(contains(read_file(folder.file("r.xml")), R"(tests="1" failures="0")"));
+
+  const ProcessResult again =
+      stress({"-n", "2", "--json", "--seed", std::to_string(report["seed"].integer<int64_t>()),
+              "--cases", std::to_string(report["passed"].integer())});
+  CHECK(again.out.substr(again.out.find("\"steps\"")) ==
+        timed.out.substr(timed.out.find("\"steps\"")));
+}
+
+TEST_CASE_METHOD(StressRun, "injected damage is found, shrunk and saved for replay") {
+  const std::string ranks = GENERATE("1", "4");
+  const std::string seed = GENERATE("1", "2", "3");
+  const ProcessResult result =
+      stress({"-n", ranks, "--seed", seed, "--cases", "1", "--inject", "corrupt"});
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  for (const char* words : {"  rank ", "element [", ", expected ", " to 1 step, "}) {
+    CHECK(contains(result.out, words));
+  }
+  const std::string file = "funcol-seed-" + seed + "-case-0.jsonl";
+  CHECK(result.out.ends_with("funcol replay " + file + "\n0 passed, 1 failed\n"));
+
+  const ProcessResult replayed = run(funcol_command({"replay", file}));
+  INFO(replayed);
+  CHECK(replayed.exit_status == 1);
+  const size_t start = replayed.out.find("rank ");
+  CHECK(contains(result.out, replayed.out.substr(start, replayed.out.find('\n') - start)));
+}
+
+TEST_CASE_METHOD(StressRun, "a failing case is in the reports, even if it cannot be saved") {
+  const ProcessResult result = stress({"-n", "2", "--seed", "1", "--inject", "corrupt", "--json",
+                                       "--junit", "r.xml", "--failure-file", "absent/case.jsonl"});
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  CHECK(contains(result.err, "cannot write absent/case.jsonl"));
+  const Field failure = Field::parse(result.out)["failures"].at(0);
+  CHECK(failure["kind"].string() == "wrong_result");
+  CHECK(!failure.find("file"));
+  REQUIRE_OK(tools::parse_case(failure["case"].string()).outcome.status());
+  const std::string xml = read_file(folder.file("r.xml"));
+  CHECK(contains(xml, R"(<failure type="wrong_result" message="rank )"));
+  CHECK(contains(xml, "&quot;corrupt&quot;"));
+}
+
+TEST_CASE_METHOD(StressRun, "a rank that crashes is a failure, reported with its case") {
+  const int rank = GENERATE(0, 2);
+  Subprocess process(
+      funcol_command({"stress", "-n", "3", "--duration", "100s", "--json", "--junit", "r.xml"}),
+      options);
+  REQUIRE(process.wait_for_output("seed "));
+  kill(process_of_rank(rank), SIGKILL);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  const std::string cause = "rank " + std::to_string(rank) + " was killed by signal 9";
+  const Field failure = Field::parse(result.out)["failures"].at(0);
+  CHECK(contains(failure["message"].string(), cause));
+  CHECK(contains(read_file(folder.file("r.xml")), cause));
+  // The case itself is sound.
+  CHECK(run(funcol_command({"replay", failure["file"].string()})).out == "1 passed, 0 failed\n");
+}
+
+TEST_CASE_METHOD(StressRun, "an interrupted run reports what it has done, and is no success") {
+  Subprocess process(funcol_command({"stress", "-n", "2", "--duration", "100s"}), options);
+  REQUIRE(process.wait_for_output("seed "));
+  const pid_t rank = process_of_rank(1);
+  process.send_signal(SIGINT);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status == 128 + SIGINT);
+  CHECK(contains(result.out, "Interrupted.\n"));
+  CHECK(result.out.ends_with(" passed, 0 failed\n"));
+  CHECK(kill(rank, 0) == -1);
+}
+
+TEST_CASE_METHOD(StressRun, "under a launcher it joins the job, and rank 0 alone reports") {
+  const ProcessResult clean = run(under_launcher(3, {"stress", "--duration", "300ms", "--json"}));
+  const ProcessResult damaged = run(under_launcher(2, {"stress", "--inject", "corrupt", "--json"}));
+  const ProcessResult mismatched = run(under_launcher(2, {"stress", "-n", "3"}));
+  INFO(clean << damaged << mismatched);
+  CHECK(clean.exit_status == 0);
+  CHECK(Field::parse(clean.out)["ranks"].integer() == 3);
+  CHECK(damaged.exit_status == 1);
+  CHECK(contains(Field::parse(damaged.out)["failures"].at(0)["shrinking"].string(), "Shrunk"));
+  CHECK(contains(mismatched.err, "-n is 3, but the launcher started 2"));
+  CHECK(contains(mismatched.err, "rank 0 exited with status 2"));
+}
+
+TEST_CASE_METHOD(StressRun, "under a launcher, rank 0 outlasts a crash to report it") {
+  Subprocess process(under_launcher(3, {"stress", "--duration", "100s", "--json"}), options);
+  REQUIRE(process.wait_for_output("seed "));
+  kill(process_of_rank(1), SIGKILL);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  const Field failure = Field::parse(result.out)["failures"].at(0);
+  CHECK(failure["kind"].string() == "lost_rank");
+  CHECK(contains(failure["message"].string(), "rank 1"));
+  CHECK(failure.find("file"));
+}
+
+TEST_CASE_METHOD(StressRun, "stress refuses bad usage") {
+  const std::vector<std::pair<Words, std::string>> misuses = {
+      {{"-n", "0"}, "from 1 to 256"},
+      {{"-n", "257"}, "from 1 to 256"},
+      {{"--cases", "0"}, "--cases"},
+      {{"--seed", "-1"}, "--seed"},
+      {{"--seed", "18446744073709551616"}, "--seed"},
+      {{"--duration", "30"}, "such as 500ms"},
+      {{"--timeout", "0s"}, "--timeout"},
+      {{"--duration", "1s", "--cases", "5"}, "excludes"},
+      {{"--mesh", "dp"}, "NAME=SIZE"},
+      {{"--mesh", "dp=2,dp=2"}, "a name of its own"},
+      {{"-n", "4", "--mesh", "dp=3"}, "the mesh has 3 ranks, but the job has 4"},
+      {{"--inject", "gremlins"}, "gremlins"},
+      {{"--backend", "pigeon"}, "pigeon"},
+      {{"--junit", "absent/r.xml"}, "cannot write absent/r.xml"}};
+  for (const auto& misuse : misuses) {
+    const ProcessResult result = stress(misuse.first);
+    INFO(result);
+    CHECK(result.exit_status == 2);
+    CHECK(contains(result.err, misuse.second));
+  }
+}
+
+}  // namespace
+}  // namespace funcol::test

@@ -1,0 +1,123 @@
+#include "stress/failure.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "cases/program/program_json.h"
+#include "cases/values_json.h"
+#include "stress/generator.h"
+#include "support/catch.h"
+
+namespace funcol::test {
+namespace {
+
+using namespace tools;
+using enum Verdict::Kind;
+
+Program program_in(std::string_view line) {
+  const Field fields = Field::parse(line);
+  return read_program(fields, read_mesh(fields["mesh"]));
+}
+
+// Stands for a library with a bug, which `judge` describes.
+class PretendJob : public Job {
+ public:
+  PretendJob(std::function<Verdict::Kind(const Plan&)> judge, bool restarts = true)
+      : judge_(std::move(judge)), restarts_(restarts) {}
+
+  std::optional<int> fixed_size() const override { return std::nullopt; }
+  absl::Status start(int /*ranks*/) override { return absl::OkStatus(); }
+  Verdict run(std::string_view line) override {
+    return {judge_(Plan::of(program_in(line)).value())};
+  }
+  bool restarts() const override { return restarts_; }
+  absl::Status stop() override { return absl::OkStatus(); }
+
+ private:
+  std::function<Verdict::Kind(const Plan&)> judge_;
+  bool restarts_;
+};
+
+// Whether three or more ranks make `call` and one passes a borrowed tensor of 100 elements or more.
+bool trips(const Plan& plan, Call call) {
+  const auto large = [](const Input& input) {
+    return input.has_values() && input.storage == Storage::kBorrowed && product(input.shape) >= 100;
+  };
+  const auto passes_one = [&](const Part& part) { return std::ranges::any_of(part.inputs, large); };
+  for (int index = 0; index < plan.step_count(); ++index) {
+    const Step& step = plan.program().steps[index];
+    if (step.call == call && plan.role(index, 0).members.size() >= 3 &&
+        std::ranges::any_of(step.parts, passes_one)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Plan first_that_trips(Call call) {
+  for (int index = 0;; ++index) {
+    Plan plan = generate({.ranks = 8, .seed = 4}, index);
+    if (plan.step_count() > 2 && trips(plan, call)) return plan;
+  }
+}
+
+TEST_CASE("shrinking keeps what a failure needs and nothing else") {
+  const Call call =
+      GENERATE(Call::kReduceScatter, Call::kAllToAll, Call::kAllToAllSingle, Call::kGather,
+               Call::kPermute, Call::kAllReduceCoalesced, Call::kExchange);
+  // Variants that fail in another way are no use.
+  PretendJob job([call](const Plan& plan) { return trips(plan, call) ? kWrongResult : kError; });
+  const StressFailure failure = investigate(job, first_that_trips(call), "id", {kWrongResult});
+  INFO(failure.line);
+  const Program program = program_in(failure.line);
+  CHECK(trips(*Plan::of(program), call));
+  CHECK(contains(failure.shrinking, "to 1 step, 3 ranks"));
+  int borrowed = 0;
+  for (const Part& part : program.steps[0].parts) {
+    CHECK((part.waiting == Waiting::kWait && part.lag == 0 && part.delay_us == 0));
+    for (const Input& input : part.inputs) {
+      CHECK(input.layout == Layout::kContiguous);
+      if (input.storage != Storage::kBorrowed) continue;
+      ++borrowed;
+      CHECK(product(input.shape) < 200);
+    }
+  }
+  CHECK(borrowed > 0);
+  CHECK(borrowed <= (call == Call::kAllToAll ? 3 : 1));
+}
+
+TEST_CASE("a failure that comes only now and then is still shrunk") {
+  int runs = 0;
+  PretendJob job([&](const Plan& plan) {
+    return trips(plan, Call::kGather) && ++runs % 3 == 0 ? kWrongResult : kPassed;
+  });
+  CHECK(contains(investigate(job, first_that_trips(Call::kGather), "id", {kWrongResult}).shrinking,
+                 "to 1 step, 3 ranks"));
+}
+
+TEST_CASE("a failure that cannot be had again is saved whole, and the report says so") {
+  const bool restarts = GENERATE(true, false);
+  const Plan plan = first_that_trips(Call::kGather);
+  PretendJob job([](const Plan& /*plan*/) { return kPassed; }, restarts);
+  const StressFailure failure = investigate(job, plan, "id", {kLostRank});
+  CHECK(program_in(failure.line).steps.size() == plan.program().steps.size());
+  CHECK(contains(failure.shrinking, restarts ? "20 more runs did not fail" : "could not go on"));
+}
+
+TEST_CASE("reports keep any text as text") {
+  const StressReport report = {
+      .seed = 18446744073709551615U,
+      .failure = StressFailure{.id = "id",
+                               .verdict = {kError, 1, "<a b=\"c\">&\x01\xff"},
+                               .line = "{}",
+                               .file = "it's $x"}};
+  CHECK(contains(report_junit(report), R"(message="&lt;a b=&quot;c&quot;&gt;&amp;\x01\xff">)"));
+  CHECK(contains(report_text(report), R"(funcol replay 'it'\''s $x')"));
+  CHECK(contains(report_json(report), R"("seed":18446744073709551615,)"));
+  CHECK(Field::parse(report_json(report))["failures"].at(0)["message"].string() ==
+        "<a b=\"c\">&\x01\xef\xbf\xbd");
+}
+
+}  // namespace
+}  // namespace funcol::test

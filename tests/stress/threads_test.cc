@@ -1,0 +1,48 @@
+#include <algorithm>
+#include <vector>
+
+#include "base/status.h"
+#include "cases/program/runner.h"
+#include "funcol/process_group/thread_ranks.h"
+#include "stress/generator.h"
+#include "support/catch.h"
+
+namespace funcol::test {
+namespace {
+
+using namespace tools;
+
+// Reaches the large-message algorithms, and is still quick under a sanitizer.
+constexpr int64_t kStepBytes = 4 << 20;
+
+TEST_CASE("random programs pass with ranks as threads") {
+  const int ranks = GENERATE(1, 2, 3, 4);
+  const GeneratorOptions options = {.ranks = ranks, .seed = 11, .max_step_bytes = kStepBytes};
+  const auto body = [&](const ProcessGroup& world) -> absl::Status {
+    for (int index = 0; index < 40; ++index) {
+      const absl::Status status = run_program(world, generate(options, index));
+      if (!status.ok()) return detail::with_context(status, detail::text("program ", index));
+    }
+    return absl::OkStatus();
+  };
+  INFO(ranks << " ranks");
+  REQUIRE_OK(run_ranks_as_threads(ranks, body, {.timeout = absl::Minutes(2)}));
+}
+
+TEST_CASE("a damaged input is always noticed") {
+  const int ranks = GENERATE(1, 3);
+  for (uint64_t seed = 0; seed < 15; ++seed) {
+    const Plan plan =
+        generate_corrupted({.ranks = ranks, .seed = seed, .max_step_bytes = kStepBytes / 16});
+    std::vector<absl::Status> outcomes(ranks);
+    REQUIRE_OK(run_ranks_as_threads(ranks, [&](const ProcessGroup& world) {
+      outcomes[world.rank()] = run_program(world, plan);
+      return world.barrier().wait();
+    }));
+    INFO(ranks << " ranks, seed " << seed);
+    CHECK(std::ranges::any_of(outcomes, absl::IsDataLoss));
+  }
+}
+
+}  // namespace
+}  // namespace funcol::test
