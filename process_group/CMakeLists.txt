@@ -49,6 +49,7 @@ funcol_add_layer(
           types/dtype.cc
           types/reduce_op.cc)
 add_subdirectory(store)
+add_subdirectory(nccl)
 
 # The fold must vectorise, and keep its order and its NaNs, whatever flags the build has.
 set_source_files_properties(

@@ -4,24 +4,37 @@
 #include <bit>
 #include <cstdint>
 
+#if defined(__CUDACC__)
+#define FUNCOL_ANY_DEVICE __host__ __device__
+#else
+#define FUNCOL_ANY_DEVICE
+#endif
+
 namespace funcol::detail {
+
+template <class Float>
+FUNCOL_ANY_DEVICE bool is_nan(Float value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
 
 inline constexpr uint32_t kFloatMagnitude = 0x7fffffff;
 inline constexpr uint32_t kFloatInfinity = 0x7f800000;
 
-inline float widen_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+FUNCOL_ANY_DEVICE inline float widen_bfloat16(uint16_t bits) {
+  return std::bit_cast<float>(uint32_t{bits} << 16);
+}
 
-inline uint16_t narrow_bfloat16(float value) {
+FUNCOL_ANY_DEVICE inline uint16_t narrow_bfloat16(float value) {
   constexpr uint32_t kNan = 0x7fc0;
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-  return static_cast<uint16_t>(__builtin_isnan(value) ? kNan : rounded);
+  return static_cast<uint16_t>(is_nan(value) ? kNan : rounded);
 }
 
 // Moves an exponent between float16's bias and float32's.
 inline constexpr uint32_t kFloat16Rebias = (127 - 15) << 23;
 
-inline float widen_float16(uint16_t bits) {
+FUNCOL_ANY_DEVICE inline float widen_float16(uint16_t bits) {
   const uint32_t magnitude = bits & 0x7fffU;
   const uint32_t subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
   const uint32_t normal = (magnitude << 13) + kFloat16Rebias;
@@ -30,7 +43,7 @@ inline float widen_float16(uint16_t bits) {
   return std::bit_cast<float>(wide | (bits & 0x8000U) << 16);
 }
 
-inline uint16_t narrow_float16(float value) {
+FUNCOL_ANY_DEVICE inline uint16_t narrow_float16(float value) {
   constexpr uint32_t kNan = 0x7e00;
   constexpr uint32_t kInfinity = 0x7c00;
   const auto bits = std::bit_cast<uint32_t>(value);

@@ -1,10 +1,9 @@
 #include "kernels/fold.h"
 
 #include <algorithm>
-#include <limits>
 #include <type_traits>
 
-#include "base/half.h"
+#include "kernels/fold_rules.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -25,61 +24,6 @@ using Terms = absl::Span<const std::byte* const>;
 
 // Elements that are folded at a time, in an accumulator that stays in the first-level cache.
 constexpr int64_t kBlock = 512;
-
-// Each format says how elements are stored and what they accumulate in.
-template <class T>
-struct Plain {
-  using Stored = T;
-  using Wide = T;
-  static T widen(T value) { return value; }
-  static T narrow(T value) {
-    // Which of two NaNs an addition keeps depends on the instruction, so all become one.
-    if constexpr (std::is_floating_point_v<T>) {
-      return __builtin_isnan(value) ? std::numeric_limits<T>::quiet_NaN() : value;
-    }
-    return value;
-  }
-};
-
-struct Bool : Plain<uint8_t> {
-  static uint8_t widen(uint8_t value) { return value != 0 ? 1 : 0; }
-};
-
-template <float (*kWiden)(uint16_t), uint16_t (*kNarrow)(float)>
-struct Half {
-  using Stored = uint16_t;
-  using Wide = float;
-  static float widen(uint16_t value) { return kWiden(value); }
-  static uint16_t narrow(float value) { return kNarrow(value); }
-};
-
-template <ReduceOp kOp, class T>
-T combine(T left, T right) {
-  if constexpr (kOp == ReduceOp::kMin || kOp == ReduceOp::kMax) {
-    bool wins = kOp == ReduceOp::kMin ? right < left : right > left;
-    if constexpr (std::is_floating_point_v<T>) wins |= __builtin_isnan(right) != 0;
-    return wins ? right : left;
-  } else if constexpr (std::is_floating_point_v<T>) {
-    return kOp == ReduceOp::kProduct ? left * right : left + right;
-  } else {
-    // Unsigned, so that overflow wraps.
-    const auto a = static_cast<std::make_unsigned_t<T>>(left);
-    const auto b = static_cast<std::make_unsigned_t<T>>(right);
-    if constexpr (kOp == ReduceOp::kProduct) return static_cast<T>(a * b);
-    if constexpr (kOp == ReduceOp::kBitAnd) return static_cast<T>(a & b);
-    if constexpr (kOp == ReduceOp::kBitOr) return static_cast<T>(a | b);
-    if constexpr (kOp == ReduceOp::kBitXor) return static_cast<T>(a ^ b);
-    return static_cast<T>(a + b);
-  }
-}
-
-template <ReduceOp kOp, class T>
-T conclude(T folded, int terms) {
-  if constexpr (kOp != ReduceOp::kAvg) return folded;
-  // `terms` may not fit a narrow T.
-  using Divided = decltype(folded / terms);
-  return static_cast<T>(static_cast<Divided>(folded) / static_cast<Divided>(terms));
-}
 
 template <class Format, ReduceOp kOp>
 struct Kernel {
@@ -118,9 +62,6 @@ struct Kernel {
     }
   }
 };
-
-using Float16Format = Half<widen_float16, narrow_float16>;
-using Function = void (*)(Terms, std::byte*, int64_t);
 
 struct Baseline {
   template <class Format, ReduceOp kOp>
@@ -206,55 +147,17 @@ using Avx2 = Baseline;
 struct StandardArithmetic {};
 #endif
 
-template <class Isa, class Format>
-Function choose_op(ReduceOp op) {
-  if constexpr (std::is_integral_v<typename Format::Wide>) {
-    if (op == ReduceOp::kBitAnd) return Isa::template run<Format, ReduceOp::kBitAnd>;
-    if (op == ReduceOp::kBitOr) return Isa::template run<Format, ReduceOp::kBitOr>;
-    if (op == ReduceOp::kBitXor) return Isa::template run<Format, ReduceOp::kBitXor>;
-  }
-  if (op == ReduceOp::kSum) return Isa::template run<Format, ReduceOp::kSum>;
-  if (op == ReduceOp::kAvg) return Isa::template run<Format, ReduceOp::kAvg>;
-  if (op == ReduceOp::kProduct) return Isa::template run<Format, ReduceOp::kProduct>;
-  if (op == ReduceOp::kMin) return Isa::template run<Format, ReduceOp::kMin>;
-  return Isa::template run<Format, ReduceOp::kMax>;
-}
-
 template <class Isa>
-Function choose_bool_op(ReduceOp op) {
-  if (op == ReduceOp::kBitXor) return Isa::template run<Bool, ReduceOp::kBitXor>;
-  const bool any = op == ReduceOp::kSum || op == ReduceOp::kMax || op == ReduceOp::kBitOr;
-  if (any) return Isa::template run<Bool, ReduceOp::kBitOr>;
-  return Isa::template run<Bool, ReduceOp::kBitAnd>;
-}
-
-template <class Isa>
-Function choose(DType dtype, ReduceOp op) {
-  switch (dtype) {
-    case DType::kBool:
-      return choose_bool_op<Isa>(op);
-    case DType::kUInt8:
-      return choose_op<Isa, Plain<uint8_t>>(op);
-    case DType::kInt8:
-      return choose_op<Isa, Plain<int8_t>>(op);
-    case DType::kInt32:
-      return choose_op<Isa, Plain<int32_t>>(op);
-    case DType::kInt64:
-      return choose_op<Isa, Plain<int64_t>>(op);
-    case DType::kFloat16:
-      return choose_op<Isa, Float16Format>(op);
-    case DType::kBFloat16:
-      return choose_op<Isa, Half<widen_bfloat16, narrow_bfloat16>>(op);
-    case DType::kFloat32:
-      return choose_op<Isa, Plain<float>>(op);
-    case DType::kFloat64:
-      return choose_op<Isa, Plain<double>>(op);
-    case DType::kFloat8E4M3:
-    case DType::kFloat8E5M2:
-      break;
+struct Run {
+  template <class Format, ReduceOp kOp>
+  void apply() const {
+    Isa::template run<Format, kOp>(terms, out, bytes);
   }
-  __builtin_unreachable();
-}
+
+  Terms terms;
+  std::byte* out;
+  int64_t bytes;
+};
 
 }  // namespace
 
@@ -273,9 +176,11 @@ InstructionSet best_instruction_set() {
 void fold(DType dtype, ReduceOp op, absl::Span<const std::byte* const> terms, std::byte* out,
           int64_t bytes, InstructionSet instructions) {
   [[maybe_unused]] const StandardArithmetic arithmetic;
-  const Function function =
-      instructions == InstructionSet::kAvx2 ? choose<Avx2>(dtype, op) : choose<Baseline>(dtype, op);
-  function(terms, out, bytes);
+  if (instructions == InstructionSet::kAvx2) {
+    with_fold_rule(dtype, op, Run<Avx2>{terms, out, bytes});
+  } else {
+    with_fold_rule(dtype, op, Run<Baseline>{terms, out, bytes});
+  }
 }
 
 }  // namespace funcol::detail

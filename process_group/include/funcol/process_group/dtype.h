@@ -6,21 +6,9 @@
 #include <iosfwd>
 #include <string_view>
 
-namespace funcol {
+#include "funcol/process_group/enums.h"
 
-enum class DType : uint8_t {
-  kBool = 0,
-  kUInt8 = 1,
-  kInt8 = 2,
-  kInt32 = 3,
-  kInt64 = 4,
-  kFloat16 = 5,
-  kBFloat16 = 6,
-  kFloat32 = 7,
-  kFloat64 = 8,
-  kFloat8E4M3 = 9,
-  kFloat8E5M2 = 10,
-};
+namespace funcol {
 
 // Bytes in one element; 0 for a value that is not a DType.
 constexpr int64_t element_size(DType dtype) {

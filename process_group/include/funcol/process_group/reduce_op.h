@@ -11,17 +11,6 @@
 
 namespace funcol {
 
-enum class ReduceOp : uint8_t {
-  kSum = 0,
-  kAvg = 1,
-  kProduct = 2,
-  kMin = 3,
-  kMax = 4,
-  kBitAnd = 5,
-  kBitOr = 6,
-  kBitXor = 7,
-};
-
 // "sum", "avg", "product", "min", "max", "band", "bor", "bxor".
 std::string_view to_string(ReduceOp op);
 // The inverse of to_string, for command lines and files. The error lists the names.

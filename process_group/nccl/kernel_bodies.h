@@ -1,0 +1,124 @@
+// What each GPU thread of our two kernels does. It is plain C++, so that a test can run it on the
+// host. `Access` has load<T>(address) and store<T>(address, value).
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/fold_rules.h"
+
+namespace funcol::detail::nccl {
+
+// Each kernel takes one of the two parameter structs, by value, on a one-dimensional grid.
+inline constexpr char kCopyKernel[] = "funcol_copy";
+inline constexpr char kFoldKernel[] = "funcol_fold";
+
+// Strided memory, counted in a copy's units.
+struct KernelLayout {
+  // A tensor's dims, its contiguous run, and its parts.
+  static constexpr int kMostAxes = 34;
+
+  template <class Index>
+  FUNCOL_ANY_DEVICE uint64_t address_of(Index unit) const {
+    uint64_t address = start;
+    for (int axis = 0; axis + 1 < axes; ++axis) {
+      const auto count = static_cast<Index>(counts[axis]);
+      address += static_cast<int64_t>(unit % count) * strides[axis];
+      unit /= count;
+    }
+    return address + static_cast<int64_t>(unit) * strides[axes - 1];
+  }
+
+  uint64_t start;
+  int32_t axes;
+  // Innermost first, with strides in bytes.
+  int64_t counts[kMostAxes];
+  int64_t strides[kMostAxes];
+};
+
+struct CopyParameters {
+  int64_t units;
+  // 1, 2, 4, 8 or 16.
+  int32_t unit_bytes;
+  KernelLayout source;
+  KernelLayout target;
+};
+
+struct FoldParameters {
+  // Term t starts at `terms` + t * `term_stride`.
+  uint64_t terms;
+  int64_t term_stride;
+  uint64_t out;
+  int64_t count;
+  int32_t term_count;
+  DType dtype;
+  ReduceOp op;
+};
+
+struct alignas(16) Unit16 {
+  uint64_t low;
+  uint64_t high;
+};
+
+template <class Unit, class Access>
+FUNCOL_ANY_DEVICE void copy_units(const CopyParameters& copy, int64_t thread, int64_t threads,
+                                  Access& access) {
+  const auto move = [&](auto unit) {
+    access.store(copy.target.address_of(unit),
+                 access.template load<Unit>(copy.source.address_of(unit)));
+  };
+  for (int64_t unit = thread; unit < copy.units; unit += threads) {
+    // A GPU divides 32-bit numbers several times faster.
+    if (copy.units <= INT32_MAX) {
+      move(static_cast<uint32_t>(unit));
+    } else {
+      move(static_cast<uint64_t>(unit));
+    }
+  }
+}
+
+template <class Access>
+FUNCOL_ANY_DEVICE void copy_body(const CopyParameters& copy, int64_t thread, int64_t threads,
+                                 Access& access) {
+  switch (copy.unit_bytes) {
+    case 16:
+      return copy_units<Unit16>(copy, thread, threads, access);
+    case 8:
+      return copy_units<uint64_t>(copy, thread, threads, access);
+    case 4:
+      return copy_units<uint32_t>(copy, thread, threads, access);
+    case 2:
+      return copy_units<uint16_t>(copy, thread, threads, access);
+    default:
+      return copy_units<uint8_t>(copy, thread, threads, access);
+  }
+}
+
+template <class Access>
+struct FoldElements {
+  template <class Format, ReduceOp kOp>
+  FUNCOL_ANY_DEVICE void apply() const {
+    using Stored = typename Format::Stored;
+    for (int64_t index = thread; index < fold.count; index += threads) {
+      const uint64_t offset = index * sizeof(Stored);
+      auto folded = Format::widen(access.template load<Stored>(fold.terms + offset));
+      for (int term = 1; term < fold.term_count; ++term) {
+        const uint64_t address = fold.terms + term * fold.term_stride + offset;
+        folded = combine<kOp>(folded, Format::widen(access.template load<Stored>(address)));
+      }
+      access.store(fold.out + offset, Format::narrow(conclude<kOp>(folded, fold.term_count)));
+    }
+  }
+
+  const FoldParameters& fold;
+  int64_t thread;
+  int64_t threads;
+  Access& access;
+};
+
+template <class Access>
+FUNCOL_ANY_DEVICE void fold_body(const FoldParameters& fold, int64_t thread, int64_t threads,
+                                 Access& access) {
+  with_fold_rule(fold.dtype, fold.op, FoldElements<Access>{fold, thread, threads, access});
+}
+
+}  // namespace funcol::detail::nccl
