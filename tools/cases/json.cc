@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/status.h"
+#include "cases/printable.h"
 
 namespace funcol::tools {
 namespace {
@@ -85,7 +86,8 @@ Field Field::parse(std::string_view text) {
 }
 
 void Field::refuse(const std::string& cause) const {
-  throw FormatError(path_.empty() ? cause : text(path_, ": ", cause));
+  // The cause may quote a NUL, at which what() would end.
+  throw FormatError(printable(path_.empty() ? cause : text(path_, ": ", cause)));
 }
 
 void Field::expect(bool holds, const char* what) const {

@@ -63,7 +63,7 @@ absl::StatusOr<int> choose_ranks(const StressOptions& options, const Job& job) {
 }
 
 std::string progress_line(const StressOptions& options, const StressReport& report) {
-  const absl::Duration elapsed = absl::Trunc(report.elapsed, absl::Seconds(1));
+  const std::string elapsed = text(absl::ToInt64Seconds(report.elapsed), "s");
   return options.duration
              ? text(report.passed, " cases passed, ", elapsed, " of ", *options.duration)
              : text(report.passed, " of ", options.cases, " cases passed, ", elapsed);

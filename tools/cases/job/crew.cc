@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "cases/case_file.h"
+#include "funcol/process_group/allocator.h"
 
 namespace funcol::tools {
 namespace {
@@ -16,6 +17,9 @@ using enum Verdict::Kind;
 
 // Between cases the driver may be reading a slow pipe.
 constexpr absl::Duration kLongestPause = absl::Minutes(10);
+
+// Random sizes fill any cache in the end, and until then a leak could hide in its growth.
+constexpr int64_t kCacheLimit = int64_t{32} << 20;
 
 Buffer text_buffer(std::string& bytes) { return {bytes.data(), std::ssize(bytes), DType::kUInt8}; }
 
@@ -35,7 +39,9 @@ Verdict summarise(const std::vector<Verdict>& verdicts) {
 }  // namespace
 
 Crew::Crew(const ProcessGroup& world, JobOptions options)
-    : world_(world), options_(std::move(options)) {}
+    : world_(world), options_(std::move(options)) {
+  set_host_cache_limit(kCacheLimit);
+}
 
 Verdict Crew::lead(std::string_view line) {
   if (!lost_.ok()) return {kLostRank, -1, "not run, since the job has lost a rank"};
