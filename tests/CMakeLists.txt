@@ -11,6 +11,11 @@ else()
   target_link_libraries(funcol_test_support PUBLIC Catch2::Catch2WithMain)
 endif()
 
+# Ranks as threads, and a serial model for their results. Optimised, since it walks every element.
+add_library(funcol_test_ranks STATIC support/array.cc support/checks.cc support/ranks.cc)
+funcol_set_build_options(funcol_test_ranks)
+target_link_libraries(funcol_test_ranks PUBLIC funcol_test_support)
+
 # What the sanitizer builds need, and no more.
 add_custom_target(concurrent_tests)
 
