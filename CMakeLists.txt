@@ -29,6 +29,7 @@ if(FUNCOL_BUILD_TOOLS)
 endif()
 if(FUNCOL_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
 

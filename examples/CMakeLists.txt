@@ -1,0 +1,4 @@
+add_executable(first_program first_program.cc)
+funcol_set_build_options(first_program)
+set_target_properties(first_program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(first_program PRIVATE funcol::funcol)
