@@ -17,8 +17,9 @@ Dims gathered_shape(const TensorState& input) {
   return input.shape.empty() ? Dims(kOne) : Dims(input.shape);
 }
 
+absl::Status EvenCall::check_arguments() const { return check_rank("root", given_.root, size()); }
+
 absl::Status EvenCall::infer() {
-  if (has_root(given_.pattern)) FUNCOL_RETURN_IF_ERROR(check_rank("root", given_.root, size()));
   begin_results();
   for (size_t index = 0; index < inputs().size(); ++index) {
     FUNCOL_RETURN_IF_ERROR(infer_result(inputs()[index]));
@@ -122,7 +123,7 @@ std::string EvenCall::arguments() const {
   return listed;
 }
 
-absl::Status PermuteCall::infer() {
+absl::Status PermuteCall::check_arguments() const {
   std::vector<int> sorted = destinations_;
   std::sort(sorted.begin(), sorted.end());
   if (sorted.size() != static_cast<size_t>(size()) || sorted.front() != 0 ||
@@ -131,7 +132,7 @@ absl::Status PermuteCall::infer() {
     return invalid("the destinations ", bracketed(destinations_), " do not name each of ", size(),
                    " ranks once");
   }
-  return EvenCall::infer();
+  return absl::OkStatus();
 }
 
 void PermuteCall::plan(Transfer& transfer) {

@@ -26,6 +26,7 @@ class EvenCall : public TensorCall {
   absl::StatusOr<bool> resume(Transfer& transfer) override;
 
  protected:
+  absl::Status check_arguments() const override;
   absl::Status infer() override;
   void plan(Transfer& transfer) override;
   bool reads_inputs() const override;
@@ -48,7 +49,7 @@ class PermuteCall final : public EvenCall {
         destinations_(destinations.begin(), destinations.end()) {}
 
  private:
-  absl::Status infer() override;
+  absl::Status check_arguments() const override;
   void plan(Transfer& transfer) override;
   std::string arguments() const override;
 

@@ -71,6 +71,27 @@ bool Inputs::shapes_known() const {
   });
 }
 
+std::optional<DType> Inputs::dtype() const {
+  if (list_ && listed() == nullptr)
+    return static_cast<const FutureState<std::vector<Tensor>>&>(*list_).dtype;
+  std::optional<DType> common;
+  for (size_t index = 0; index < size(); ++index) {
+    const bool unshaped = !list_ && operands_[index].source_ && shaped(operands_[index]) == nullptr;
+    const std::optional<DType> dtype =
+        unshaped ? static_cast<const FutureState<Tensor>&>(*operands_[index].source_).dtype
+                 : (*this)[index].dtype;
+    if (!dtype || (common && common != dtype)) return std::nullopt;
+    common = dtype;
+  }
+  return common;
+}
+
+bool Inputs::held_alone() const {
+  if (has_futures_) return true;
+  return !operands_.empty() && (*this)[0].shares.load(std::memory_order_relaxed) == 1 &&
+         (*this)[0].memory && (*this)[0].memory->exclusive();
+}
+
 void Inputs::wake_when_settled(const Anchor& anchor) const {
   for_each_future([&](Completion& source) { anchor.wake_after(source); });
 }
@@ -79,7 +100,9 @@ std::string Inputs::describe() const {
   if (!shapes_known()) return failure().ok() ? "a pending operand" : "a failed operand";
   std::string described;
   for (size_t index = 0; index < size(); ++index) {
-    described += text(index == 0 ? "" : ", ", detail::describe((*this)[index]));
+    // A message shows only part of a long list.
+    const std::string label = size() > 8 ? text("#", index, " ") : "";
+    described += text(index == 0 ? "" : ", ", label, detail::describe((*this)[index]));
   }
   return described;
 }

@@ -4,6 +4,7 @@
 #include <absl/status/status.h>
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -27,6 +28,10 @@ class Inputs {
   // Whether all have finished, or one has failed.
   bool settled() const;
   bool shapes_known() const;
+  // The one dtype of all, if they have one and it is known.
+  std::optional<DType> dtype() const;
+  // Whether the caller has let go of the first, which stands for them all.
+  bool held_alone() const;
   void wake_when_settled(const Anchor& anchor) const;
 
   // These need `shapes_known`; a tensor's storage needs `settled`, and no failure.

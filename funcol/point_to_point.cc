@@ -63,9 +63,10 @@ std::unique_ptr<TensorCall> receiving(Dims shape, DType dtype, Device device,
 }
 
 template <class T>
-void add_verdicts(absl::Status& verdict, const std::vector<PreparedCall<T>>& calls, int size) {
+void add_verdicts(absl::Status& peers, absl::Status& verdict,
+                  const std::vector<PreparedCall<T>>& calls, int size) {
   for (const PreparedCall<T>& prepared : calls) {
-    verdict.Update(refuse(prepared.call->call(), prepared.route.check(size)));
+    peers.Update(refuse(prepared.call->call(), prepared.route.check(size)));
     verdict.Update(prepared.verdict);
   }
 }
@@ -138,9 +139,11 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
         ranks, detail::receiving(message.shape, message.dtype, message.device, options, where),
         Route::recv_from(message.source));
   }
+  absl::Status peers;
   absl::Status verdict;
-  detail::add_verdicts(verdict, outgoing, ranks.size());
-  detail::add_verdicts(verdict, incoming, ranks.size());
+  detail::add_verdicts(peers, verdict, outgoing, ranks.size());
+  detail::add_verdicts(peers, verdict, incoming, ranks.size());
+  if (!peers.ok()) return Result(std::move(peers));
   const std::vector<Future<void>> sent = detail::launch_all(ranks, outgoing, verdict);
   return detail::join(sent, detail::launch_all(ranks, incoming, verdict), verdict.ok());
 }

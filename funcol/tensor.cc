@@ -18,13 +18,8 @@ using detail::invalid;
 using detail::Memory;
 using detail::state_of;
 
-absl::Status check_has_data(const Tensor& tensor) {
-  if (!tensor.is_meta()) return absl::OkStatus();
-  return invalid("the tensor ", describe(state_of(tensor)), " is meta, and has no data");
-}
-
 absl::Status check_on_host(const Tensor& tensor, DType wanted) {
-  FUNCOL_RETURN_IF_ERROR(check_has_data(tensor));
+  FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(tensor)));
   if (!tensor.device().is_cpu()) {
     return invalid("the tensor is on ", tensor.device(), ", not on the host");
   }
@@ -117,7 +112,7 @@ absl::StatusOr<absl::Span<std::byte>> Tensor::mutable_bytes() & {
 }
 
 absl::StatusOr<void*> Tensor::mutable_data() & {
-  FUNCOL_RETURN_IF_ERROR(check_has_data(*this));
+  FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(*this)));
   if (is_borrowed()) {
     return invalid("the tensor borrows its memory, which funcol never writes; clone() it first");
   }
@@ -136,6 +131,7 @@ absl::StatusOr<Tensor> Tensor::contiguous() const {
 
 absl::StatusOr<Tensor> Tensor::clone() const {
   if (is_meta()) return meta(shape(), dtype(), device());
+  FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
   FUNCOL_RETURN_IF_ERROR(detail::check_device(device()));
   FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
                           empty(shape(), dtype(), {.allocator = state_->memory->allocator()}));

@@ -10,6 +10,8 @@ absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
   group_ = &communicator_of(group);
   const bool settled = inputs_.settled();
   if (!settled) inputs_.wake_when_settled(*GroupAccess::handle(group));
+  FUNCOL_RETURN_IF_ERROR(inputs_.failure());
+  FUNCOL_RETURN_IF_ERROR(refuse(call(), check_arguments()));
   return check(settled);
 }
 
@@ -27,13 +29,13 @@ absl::Status TensorCall::check(bool settled) {
       FUNCOL_RETURN_IF_ERROR(refuse(call(), check_device(inputs_[index].device)));
       held_bytes_ += std::min(inputs_[index].nbytes(), INT64_MAX - held_bytes_);
     }
+    // Expanded views can be this large, and sums of their sizes would overflow.
+    if (held_bytes_ > int64_t{1} << 61) return refuse(call(), invalid("the input is too large"));
     FUNCOL_RETURN_IF_ERROR(refuse(call(), infer()));
   }
   if (!settled) return absl::OkStatus();
   for (size_t index = 0; index < inputs_.size() && reads_inputs(); ++index) {
-    if (inputs_[index].memory) continue;
-    return refuse(call(), invalid("the input ", detail::describe(inputs_[index]),
-                                  " is a meta tensor, but this rank's data is needed"));
+    FUNCOL_RETURN_IF_ERROR(refuse(call(), check_has_data(inputs_[index])));
   }
   checked_ = true;
   return absl::OkStatus();

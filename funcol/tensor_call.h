@@ -34,9 +34,9 @@ class TensorCall : public Operation {
     }
     absl::Status verdict = check_at_call(group);
     if constexpr (!std::is_void_v<T>) {
-      if (!verdict.ok() || !inferred_) return verdict;
+      if (!verdict.ok()) return verdict;
       state.shapes_known = state.value.has_value();
-      if (!state.shapes_known) state.dtype = inputs_[0].dtype;
+      if (!state.shapes_known) state.dtype = inputs_.dtype();
     }
     return verdict;
   }
@@ -44,8 +44,11 @@ class TensorCall : public Operation {
   bool operands_ready() const final { return inputs_.settled(); }
   absl::Status begin(Transfer& transfer) final;
   int64_t held_bytes() const final { return held_bytes_; }
+  bool holds_input_alone() const final { return inputs_.held_alone(); }
 
  protected:
+  // Checks what needs no shapes.
+  virtual absl::Status check_arguments() const { return absl::OkStatus(); }
   // Checks the arguments against the inputs' shapes, and adds all results if that fixes theirs.
   virtual absl::Status infer() = 0;
   // Describes the first transfer, with the fingerprint.

@@ -54,7 +54,7 @@ std::string to_string(const Tensor& tensor) {
   std::string shown = describe(state);
   if (!state.device.is_cpu()) shown += " on " + to_string(state.device);
   if (tensor.is_meta()) return shown + " (meta)";
-  if (!state.device.is_cpu()) return shown;
+  if (!state.device.is_cpu() || !check_has_data(state).ok()) return shown;
 
   const detail::View view = whole_view(state);
   const int64_t size = element_size(state.dtype);

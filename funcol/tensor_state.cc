@@ -68,6 +68,14 @@ absl::StatusOr<int> normalize_dim(int dim, int count) {
   return invalid("dim ", dim, " is out of range: it must be from ", -count, " to ", count - 1);
 }
 
+absl::Status check_has_data(const TensorState& tensor) {
+  if (!tensor.memory) return invalid(describe(tensor), " is a meta tensor, and has no data");
+  if (!tensor.memory->inherited()) return absl::OkStatus();
+  return absl::FailedPreconditionError(text(describe(tensor),
+                                            " is in the shared memory of the process that this one "
+                                            "was forked from; copy it out before forking"));
+}
+
 std::string describe(DType dtype, Dims shape) { return text(dtype, bracketed(shape)); }
 
 View whole_view(const TensorState& tensor) {

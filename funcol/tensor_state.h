@@ -68,6 +68,9 @@ void set_strides(Tensor& tensor, Dims strides);
 // `dim`, counted from the start, among `count` dims.
 absl::StatusOr<int> normalize_dim(int dim, int count);
 
+// An error for a meta tensor, and for one whose storage was inherited through fork.
+absl::Status check_has_data(const TensorState& tensor);
+
 // "float32[4, 8]".
 std::string describe(DType dtype, Dims shape);
 inline std::string describe(const TensorState& tensor) {

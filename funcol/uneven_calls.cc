@@ -108,8 +108,9 @@ class UnevenGather final : public JoiningCall {
       : JoiningCall(call, std::move(inputs), "sizes", std::move(sizes)), given_(arguments) {}
 
  private:
+  absl::Status check_arguments() const override { return check_rank("root", given_.root, size()); }
+
   absl::Status infer() override {
-    FUNCOL_RETURN_IF_ERROR(check_rank("root", given_.root, size()));
     const Dims shape = gathered_shape(inputs()[0]);
     FUNCOL_ASSIGN_OR_RETURN(const int dim,
                             normalize_dim(given_.dim, static_cast<int>(shape.size())));
@@ -254,8 +255,9 @@ class ListScatter final : public TensorCall {
   }
 
  private:
+  absl::Status check_arguments() const override { return check_rank("root", root_, size()); }
+
   absl::Status infer() override {
-    FUNCOL_RETURN_IF_ERROR(check_rank("root", root_, size()));
     FUNCOL_RETURN_IF_ERROR(check_list_for_ranks());
     return add_result(inputs()[rank()].shape, inputs()[0].dtype);
   }

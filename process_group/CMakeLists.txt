@@ -16,6 +16,7 @@ funcol_add_layer(
           memory/shared_block.cc
           memory/shared_heap.cc
           runtime/buffer_calls.cc
+          runtime/callback_scope.cc
           runtime/checks.cc
           runtime/communicator.cc
           runtime/completion.cc

@@ -73,6 +73,8 @@ absl::StatusOr<Ref<Memory>> allocate_from(const std::shared_ptr<Allocator>& allo
     data = allocator->allocate(bytes, device, stream);
   } catch (const std::exception& error) {
     data = absl::ResourceExhaustedError(error.what());
+  } catch (...) {
+    data = absl::ResourceExhaustedError("it threw");
   }
   if (data.ok() && *data == nullptr) data = absl::ResourceExhaustedError("it returned null");
   if (!data.ok()) {
@@ -86,7 +88,8 @@ absl::StatusOr<Ref<Memory>> allocate_from(const std::shared_ptr<Allocator>& allo
 absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream stream,
                                             const std::shared_ptr<Allocator>& allocator) {
   if (bytes == 0) return SmallMemory::make(0);
-  if (allocator != nullptr) return allocate_from(allocator, bytes, device, stream);
+  if (allocator != nullptr && allocator->serves(device))
+    return allocate_from(allocator, bytes, device, stream);
   if (!device.is_cpu()) {
     return absl::UnimplementedError(
         text("cannot allocate on ", device, ": this build of funcol has no CUDA backend"));

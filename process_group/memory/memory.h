@@ -32,6 +32,8 @@ class Memory {
   // Whether the caller's share is the only one, in any process. It acquires the reads of holders
   // that have let go, so the caller may then write.
   virtual bool exclusive() const { return shares_.load(std::memory_order_acquire) == 1; }
+  // Whether it is shared memory of the process that this one was forked from, which may reuse it.
+  virtual bool inherited() const { return false; }
   // Where a private copy of this storage should come from.
   virtual std::shared_ptr<Allocator> allocator() const { return nullptr; }
 

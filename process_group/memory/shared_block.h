@@ -37,6 +37,7 @@ class SharedBlock final : public Memory {
   uint64_t offset() const { return offset_; }
   int64_t bytes() const { return header_->bytes; }
   bool exclusive() const override;
+  bool inherited() const override { return file_->inherited(); }
 
   // A hold that no object stands for. Whoever drops it must also hold the block through this one.
   void add_bare_hold() const { header_->holders.fetch_add(1, std::memory_order_relaxed); }

@@ -34,9 +34,6 @@ class Anchor {
 // As continue_after, for a `result` that needs nothing more once `inputs` have succeeded.
 Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result);
 
-// Whether this thread is inside a function given to `then`.
-bool in_continuation();
-
 // For any use of a group in a child of the process that made it.
 absl::Status inherited_through_fork();
 

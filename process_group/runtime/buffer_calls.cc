@@ -313,16 +313,19 @@ Work ProcessGroup::recv(Buffer output, int source, const BufferOptions& options,
 Work ProcessGroup::exchange(absl::Span<const BufferSend> sends, absl::Span<const BufferRecv> recvs,
                             const BufferOptions& options, SourceLocation where) const {
   std::vector<std::pair<std::unique_ptr<detail::BufferCall>, detail::Route>> messages;
+  absl::Status peers;
   absl::Status verdict;
   const auto add = [&](CallName name, const detail::Arguments& arguments) {
     const detail::Call call(name, options, where);
     messages.emplace_back(std::make_unique<detail::BufferCall>(call, *this, arguments),
                           arguments.route);
-    verdict.Update(refuse(call, arguments.route.check(size())));
+    peers.Update(refuse(call, arguments.route.check(size())));
     verdict.Update(refuse(call, messages.back().first->check()));
   };
   for (const BufferSend& message : sends) add(detail::kSend, detail::sending(message));
   for (const BufferRecv& message : recvs) add(detail::kRecv, detail::receiving(message));
+
+  if (!peers.ok()) return detail::finished_work(peers);
 
   std::vector<Work> started;
   started.reserve(messages.size());

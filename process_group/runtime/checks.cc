@@ -54,8 +54,8 @@ absl::StatusOr<int64_t> check_lengths(std::string_view name, absl::Span<const in
 
 absl::Status pair_disagrees(int sender, const std::string& sent, int receiver,
                             const std::string& expected) {
-  return absl::FailedPreconditionError(text("ranks disagree: rank ", sender, " sends ", sent,
-                                            ", but rank ", receiver, " expects ", expected));
+  return absl::FailedPreconditionError(
+      text("rank ", sender, " sends ", sent, ", but rank ", receiver, " expects ", expected));
 }
 
 }  // namespace funcol::detail

@@ -16,7 +16,7 @@ class EndMarker final : public Operation {
  public:
   EndMarker() : Operation({CallName("end"), BufferOptions{}, SourceLocation::current()}) {}
 
-  bool communicates() const override { return false; }
+  Role role() const override { return Role::kEndMarker; }
   absl::Status begin(Transfer& /*transfer*/) override { return absl::OkStatus(); }
 
  private:

@@ -3,15 +3,11 @@
 #include <memory>
 #include <utility>
 
+#include "runtime/callback_scope.h"
+
 namespace funcol::detail {
-namespace {
 
-struct Listener {
-  absl::AnyInvocable<void()> run;
-  void* next;
-};
-
-}  // namespace
+using Listener = CallbackScope::Task;
 
 void Completion::on_ready(absl::AnyInvocable<void()> listener) {
   auto* added = new Listener{std::move(listener), listeners_.load()};
@@ -29,12 +25,13 @@ void Completion::finish(absl::Status status) {
     newest = std::exchange(listener->next, oldest);
     oldest = listener;
   }
+  if (oldest == nullptr) return drop(kProducer);
+  const CallbackScope scope;
   while (oldest != nullptr) {
-    const std::unique_ptr<Listener> listener(oldest);
-    oldest = static_cast<Listener*>(listener->next);
-    listener->run();
+    CallbackScope::run_inside(std::exchange(oldest, static_cast<Listener*>(oldest->next)));
   }
-  drop(kProducer);
+  // The producer's share keeps this alive for the listeners.
+  CallbackScope::run_inside(new Listener{[this] { drop(kProducer); }, nullptr});
 }
 
 // Acquire and release order every holder's accesses before the deletion.

@@ -8,13 +8,12 @@
 #include "base/status.h"
 #include "funcol/process_group/work.h"
 #include "runtime/anchor.h"
+#include "runtime/callback_scope.h"
 
 namespace funcol::detail {
 namespace {
 
 using Anchors = std::vector<std::shared_ptr<const Anchor>>;
-
-thread_local int continuation_depth = 0;
 
 // Keeps the groups of several inputs alive. Any that belong to another engine than the first one's
 // are moved on by their own progress threads.
@@ -37,8 +36,14 @@ std::shared_ptr<const Anchor> join_anchors(Anchors anchors) {
 
 class Continuation {
  public:
-  Continuation(size_t inputs, Completion* result, absl::AnyInvocable<Work()> body)
-      : outcomes_(inputs), awaited_(inputs + 1), result_(result), body_(std::move(body)) {}
+  Continuation(absl::Span<const Work> inputs, Completion* result, absl::AnyInvocable<Work()> body)
+      : outcomes_(inputs.size()),
+        awaited_(inputs.size() + 1),
+        result_(result),
+        body_(std::move(body)) {
+    inputs_.reserve(inputs.size());
+    for (const Work& input : inputs) inputs_.push_back(WorkAccess::completion(input));
+  }
 
   // Whoever arrives last runs the body, and gets the anchor of the Work that it returned.
   std::shared_ptr<const Anchor> arrive() {
@@ -51,6 +56,8 @@ class Continuation {
 
  private:
   std::shared_ptr<const Anchor> run() {
+    const CallbackScope scope;
+    inputs_.clear();
     const auto failure = std::find_if(outcomes_.begin(), outcomes_.end(),
                                       [](const absl::Status& outcome) { return !outcome.ok(); });
     if (failure != outcomes_.end() || !body_) {
@@ -75,7 +82,6 @@ class Continuation {
   }
 
   Work call_body() {
-    ++continuation_depth;
     Work next;
     try {
       next = body_();
@@ -84,10 +90,11 @@ class Continuation {
     } catch (...) {
       next = finished_work(absl::UnknownError("a continuation threw"));
     }
-    --continuation_depth;
     return next;
   }
 
+  // Held so that the inputs do not count as dropped.
+  std::vector<Ref<Completion>> inputs_;
   std::vector<absl::Status> outcomes_;
   // The inputs and `continue_after` itself. acq_rel shows each one's outcome to the last.
   std::atomic<size_t> awaited_;
@@ -97,13 +104,11 @@ class Continuation {
 
 }  // namespace
 
-bool in_continuation() { return continuation_depth > 0; }
-
 Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
                     absl::AnyInvocable<Work()> body) {
   auto completion = Ref<Completion>::adopt(result.release());
   const auto continuation =
-      std::make_shared<Continuation>(inputs.size(), completion.get(), std::move(body));
+      std::make_shared<Continuation>(inputs, completion.get(), std::move(body));
   Anchors anchors;
   for (size_t index = 0; index < inputs.size(); ++index) {
     anchors.push_back(WorkAccess::anchor(inputs[index]));

@@ -18,11 +18,35 @@ std::string place(const Scene& scene) {
               scene.group, "\"");
 }
 
+// Of a long statement, keeps the call's name, what lies around `focus`, and the call's place.
+std::string excerpt(std::string_view statement, size_t focus) {
+  constexpr size_t kHead = 80;
+  constexpr size_t kAround = 120;
+  constexpr size_t kTail = 400;
+  std::string kept;
+  bool skipping = false;
+  for (size_t at = 0; at < statement.size(); ++at) {
+    const bool keep = at < kHead || at + kTail >= statement.size() ||
+                      (at + kAround > focus && at < focus + kAround);
+    if (keep) kept += statement[at];
+    if (!keep && !skipping) kept += " ... ";
+    skipping = !keep;
+  }
+  return kept;
+}
+
+size_t first_difference(std::string_view left, std::string_view right) {
+  return std::mismatch(left.begin(), left.end(), right.begin(), right.end()).first - left.begin();
+}
+
 }  // namespace
 
-Statement make_statement(const Operation& operation) {
+Statement make_statement(const Operation& operation, const absl::Status& objection) {
+  constexpr size_t kRoomForTheRest = 2048;
   Statement statement{};
-  operation.describe().copy(statement.data(), statement.size() - 1);
+  std::string said = operation.describe(statement.size() - kRoomForTheRest);
+  if (!objection.ok()) said += text(", where ", objection.message());
+  said.copy(statement.data(), statement.size() - 1);
   return statement;
 }
 
@@ -39,7 +63,9 @@ absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
   std::string message = text("ranks disagree on ", place(scene), ":");
   for (size_t index = 0; index < std::min(sides.size(), kMostDetails); ++index) {
     message += text(index == 0 ? " " : "; ", name_ranks(sides[index].second), " called ",
-                    sides[index].first);
+                    excerpt(sides[index].first,
+                            first_difference(sides[index].first,
+                                             sides[index == 0 ? sides.size() - 1 : 0].first)));
   }
   if (sides.size() > kMostDetails) message += text("; and ", sides.size() - kMostDetails, " more");
   return absl::FailedPreconditionError(message);
@@ -65,6 +91,13 @@ absl::Status lateness(const Scene& scene, const Operation& operation, int waitin
                             : text("; the last call of rank ", rank, " was ", last);
   }
   return absl::DeadlineExceededError(message);
+}
+
+absl::Status stuck_operand(const Scene& scene, const Operation& operation, int rank,
+                           absl::Duration waited) {
+  return absl::DeadlineExceededError(text("rank ", rank, " did not arrive within ", waited, " at ",
+                                          place(scene), ": it is still waiting for an operand of ",
+                                          operation.describe()));
 }
 
 absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,

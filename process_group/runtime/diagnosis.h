@@ -24,8 +24,9 @@ struct Scene {
 };
 
 // Operation::describe, in the fixed size in which ranks exchange it.
-using Statement = std::array<char, 1024>;
-Statement make_statement(const Operation& operation);
+using Statement = std::array<char, 16384>;
+// `objection` is what this rank found wrong, if anything.
+Statement make_statement(const Operation& operation, const absl::Status& objection);
 
 absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
                           absl::Span<const Statement> statements);
@@ -36,6 +37,9 @@ absl::Status departure(const Scene& scene, const Operation& operation, int waiti
 absl::Status lateness(const Scene& scene, const Operation& operation, int waiting,
                       absl::Span<const int> missing, absl::Duration timeout,
                       const Backend& backend);
+
+absl::Status stuck_operand(const Scene& scene, const Operation& operation, int rank,
+                           absl::Duration waited);
 
 // An error that arose on `rank` itself, as the other ranks should read it.
 absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,

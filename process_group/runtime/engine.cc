@@ -7,6 +7,7 @@
 #include "base/deadline.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "runtime/callback_scope.h"
 #include "runtime/patience.h"
 
 namespace funcol::detail {
@@ -135,7 +136,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit) {
     } else if (!patience.linger()) {
       waiter.enter();
       driver.let_go();
-      doze(done, deadline ? deadline->remaining() : limit);
+      doze(done, deadline ? deadline->remaining() : limit, waiter);
     }
   }
   return true;
@@ -205,12 +206,13 @@ bool Engine::poll() {
 }
 
 // Sleeps, unless a last look after arming the doorbell finds something to do.
-void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit) {
+void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter) {
   const uint32_t ticket = bell_.arm();
   if (Driver driver(*this); driver.take()) {
     watch();
     Lane::Turn turn = step();
     if (turn.finished) {
+      waiter.leave();
       driver.let_go();
       publish(std::move(turn.finished));
     }
@@ -224,6 +226,7 @@ void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit) {
 void Engine::publish(std::unique_ptr<Operation> finished) {
   Completion* completion = finished->queued.completion;
   absl::Status outcome = std::move(finished->queued.outcome);
+  const CallbackScope scope;
   // First, so that whoever sees the outcome finds the inputs released.
   finished.reset();
   if (completion != nullptr) completion->finish(std::move(outcome));
@@ -245,7 +248,8 @@ void Engine::run_progress_thread() {
       if (poll()) {
         patience.reset();
       } else if (!patience.linger()) {
-        doze(relieved, kLongestSleep);
+        Waiter uncounted(*this);
+        doze(relieved, kLongestSleep, uncounted);
       }
     }
 

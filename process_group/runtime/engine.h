@@ -51,7 +51,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Lane::Turn step();
   void watch();
 
-  void doze(absl::FunctionRef<bool()> done, absl::Duration limit);
+  void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter);
   void publish(std::unique_ptr<Operation> finished);
 
   void run_progress_thread();

@@ -9,10 +9,13 @@
 namespace funcol::detail {
 namespace {
 
-// A lane floods at 8 large calls, 64 MiB of input, or 4,096 small calls.
+// Dropped calls flood a lane at 8 large ones, 64 MiB of input, or 4,096 small ones. Calls that
+// something still waits for, but whose inputs only the queue holds, may go four times as far.
 constexpr int64_t kFloodWeight = int64_t{64} << 20;
 constexpr int64_t kLeastWeight = kFloodWeight / 4096;
 constexpr int64_t kMostWeight = kFloodWeight / 8;
+
+using Role = Operation::Role;
 
 }  // namespace
 
@@ -22,11 +25,13 @@ Lane::Lane(Communicator& group, std::unique_ptr<Channel> channel, std::vector<in
       channel_(std::move(channel)),
       members_(std::move(members)),
       point_to_point_(point_to_point) {
-  transfer_.allocator = group.world().allocator;
+  const std::shared_ptr<Allocator>& allocator = group.world().allocator;
+  if (allocator != nullptr && allocator->serves(Device::cpu())) transfer_.allocator = allocator;
 }
 
 void Lane::push(std::unique_ptr<Operation> operation) {
   if (operation->call().timeout) ++own_timeouts_;
+  if (operation->role() == Role::kCall) ++calls_;
   Operation* added = operation.release();
   if (head_ != nullptr) {
     tail_ = tail_->queued.next = added;
@@ -34,7 +39,7 @@ void Lane::push(std::unique_ptr<Operation> operation) {
     return;
   }
   head_ = tail_ = added;
-  if (state_ == State::kNew && added->communicates() && added->operands_ready() &&
+  if (state_ == State::kNew && added->role() != Role::kEndMarker && added->operands_ready() &&
       !group_.health().failed()) {
     begin();
   }
@@ -44,7 +49,7 @@ Lane::Turn Lane::step() {
   if (head_ != tail_) note_backlog();
   switch (state_) {
     case State::kNew:
-      if (!head_->communicates()) return pop(absl::OkStatus());
+      if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
       if (group_.health().failed()) return fail_head();
       if (!head_->operands_ready()) return {};
       begin();
@@ -62,6 +67,7 @@ Lane::Turn Lane::step() {
 
 void Lane::begin() {
   const Call& call = head_->call();
+  stalled_since_.reset();
   transfer_.device = Device::cpu();
   transfer_.stream = call.stream;
   transfer_.check_first = call.check_first;
@@ -84,6 +90,7 @@ Lane::Turn Lane::replace_refused() {
   head_->queued.next = refused->queued.next;
   head_->queued.weight = refused->queued.weight;
   if (tail_ == refused.get()) tail_ = head_;
+  --calls_;
   state_ = State::kNew;
   return {true, std::move(refused)};
 }
@@ -92,7 +99,11 @@ Lane::Turn Lane::run() {
   const Step step = channel_->advance();
   // A failure stops only a call that is blocked, so one that all ranks have done their part of
   // succeeds even if a rank has since aborted or gone.
-  if (step == Step::kBlocked) return group_.health().failed() ? fail_head() : Turn{};
+  if (step == Step::kBlocked) {
+    const bool abandoned = has_only_refused_messages() && tail_->role() == Role::kEndMarker &&
+                           state_ == State::kRunning;
+    return abandoned || group_.health().failed() ? fail_head() : Turn{};
+  }
   stalled_since_.reset();
   if (step == Step::kFailed) {
     return fail(local_failure(scene(), *head_, group_.world_rank(), channel_->error()));
@@ -109,6 +120,10 @@ Lane::Turn Lane::resume() {
     return fail(disagreement(scene(), world_ranks(everyone), statements_));
   }
   const absl::StatusOr<bool> more = head_->resume(transfer_);
+  if (absl::IsFailedPrecondition(more.status()) && members_.size() > 1) {
+    object(more.status());
+    return {true, nullptr};
+  }
   if (!more.ok()) return fail(local_failure(scene(), *head_, group_.world_rank(), more.status()));
   if (*more) {
     channel_->start(transfer_);
@@ -119,15 +134,24 @@ Lane::Turn Lane::resume() {
   return pop(absl::OkStatus());
 }
 
+// Meets the others' next transfer with a fingerprint that matches none, so that all sides are
+// heard.
+void Lane::object(absl::Status objection) {
+  objection_ = std::move(objection);
+  transfer_.reset(Pattern::kBarrier);
+  transfer_.fingerprint = Hash(transfer_.fingerprint).add(group_.rank()).value();
+  channel_->start(transfer_);
+}
+
 // Only a fingerprint travels with each call; the words are exchanged when they are needed.
 void Lane::explain() {
   constexpr CallName kExplanation("explanation");
-  own_statement_ = make_statement(*head_);
   statements_.resize(members_.size());
+  statements_.push_back(make_statement(*head_, objection_));
   transfer_.reset(Pattern::kAllGather);
   transfer_.fingerprint = kExplanation.hash;
   transfer_.device = Device::cpu();
-  transfer_.input.add(View::contiguous(&own_statement_, sizeof(Statement)));
+  transfer_.input.add(View::contiguous(&statements_.back(), sizeof(Statement)));
   transfer_.output.add(View::parts(statements_.data(), sizeof(Statement)));
   state_ = State::kExplaining;
   channel_->start(transfer_);
@@ -151,9 +175,11 @@ Lane::Turn Lane::pop(absl::Status outcome) {
   std::unique_ptr<Operation> finished(std::exchange(head_, head_->queued.next));
   if (head_ == nullptr) {
     tail_ = nullptr;
-    head_unwanted_.store(false, std::memory_order_relaxed);
+    flood_weight_.store(0, std::memory_order_relaxed);
+    flood_doublings_.store(0, std::memory_order_relaxed);
   }
   if (finished->call().timeout) --own_timeouts_;
+  if (finished->role() == Role::kCall) --calls_;
   weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
   finished->queued.outcome = std::move(outcome);
   return {true, std::move(finished)};
@@ -165,25 +191,39 @@ void Lane::weigh(Operation& operation) {
 }
 
 bool Lane::flooded() const {
-  if (!head_unwanted_.load(std::memory_order_relaxed)) return false;
-  const int64_t finished = weight_finished();
-  return weight_in_.load(std::memory_order_relaxed) - finished > kFloodWeight &&
-         tolerated_at_.load(std::memory_order_relaxed) != finished;
+  const int64_t limit = flood_weight_.load(std::memory_order_relaxed);
+  if (limit == 0) return false;
+  const int64_t backlog = weight_in_.load(std::memory_order_relaxed) - weight_finished();
+  return backlog >> flood_doublings_.load(std::memory_order_relaxed) > limit;
 }
 
 void Lane::note_backlog() {
   const Completion* completion = head_->queued.completion;
-  head_unwanted_.store(completion == nullptr || completion->consumers() == 0,
-                       std::memory_order_relaxed);
+  const bool dropped = completion == nullptr || completion->consumers() == 0;
+  const int64_t limit = dropped ? kFloodWeight : head_->holds_input_alone() ? 4 * kFloodWeight : 0;
+  flood_weight_.store(limit, std::memory_order_relaxed);
 }
 
 void Lane::watch(absl::Duration now) {
-  if (state_ != State::kRunning && state_ != State::kExplaining) return;
-  if (!stalled_since_) {
+  const bool started = state_ == State::kRunning || state_ == State::kExplaining;
+  if (has_only_refused_messages() || (!started && head_->operands_ready())) {
+    stalled_since_.reset();
+  } else if (!stalled_since_) {
     stalled_since_ = now;
-    return;
+  } else if (!started) {
+    find_stuck_operand(now);
+  } else if (!find_departure()) {
+    find_lateness(now);
   }
-  if (!find_departure()) find_lateness(now);
+}
+
+// The group's timeout counts double, so that an operand that times out itself can say why.
+void Lane::find_stuck_operand(absl::Duration now) {
+  const absl::Duration timeout = head_->call().timeout.value_or(2 * group_.timeout());
+  if (now - *stalled_since_ < timeout) return;
+  Scene next = scene();
+  ++next.number;
+  group_.health().fail(stuck_operand(next, *head_, group_.world_rank(), timeout));
 }
 
 bool Lane::find_departure() {

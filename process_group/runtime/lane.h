@@ -41,10 +41,10 @@ class Lane {
 
   // Any thread may call these four. They are relaxed: they only pace callers.
   void weigh(Operation& operation);
-  // Whether calls whose results nobody wants are piling up.
+  // Whether calls that the caller has let go of are piling up.
   bool flooded() const;
-  // Keeps `flooded` false for as long as `weight_finished` stays at `weight`.
-  void tolerate_flood_at(int64_t weight) { tolerated_at_.store(weight, std::memory_order_relaxed); }
+  // Doubles what counts as a flood, until the lane is next idle.
+  void raise_flood_level() { flood_doublings_.fetch_add(1, std::memory_order_relaxed); }
   int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
 
  private:
@@ -60,14 +60,18 @@ class Lane {
   Turn replace_refused();
   Turn run();
   Turn resume();
+  void object(absl::Status objection);
   void explain();
   Turn fail(const absl::Status& cause);
   Turn fail_head();
+  // Refused messages may have no counterpart, so nobody waits for one on their account.
+  bool has_only_refused_messages() const { return point_to_point_ && calls_ == 0; }
   Turn pop(absl::Status outcome);
   void note_backlog();
 
   bool find_departure();
   void find_lateness(absl::Duration now);
+  void find_stuck_operand(absl::Duration now);
   std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
   Scene scene() const;
 
@@ -80,17 +84,20 @@ class Lane {
   Operation* head_ = nullptr;
   Operation* tail_ = nullptr;
   int64_t own_timeouts_ = 0;
+  int64_t calls_ = 0;
   State state_ = State::kNew;
   uint64_t number_ = 0;
   Transfer transfer_;
-  Statement own_statement_{};
+  absl::Status objection_;
+  // Each rank's, and then this rank's own.
   std::vector<Statement> statements_;
   std::optional<absl::Duration> stalled_since_;
 
   std::atomic<int64_t> weight_in_{0};
   std::atomic<int64_t> weight_out_{0};
-  std::atomic<int64_t> tolerated_at_{-1};
-  std::atomic<bool> head_unwanted_{false};
+  std::atomic<int> flood_doublings_{0};
+  // 0 while the oldest call is still the caller's concern.
+  std::atomic<int64_t> flood_weight_{0};
 };
 
 }  // namespace funcol::detail

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "runtime/callback_scope.h"
 #include "runtime/checks.h"
 
 namespace funcol::detail {
@@ -11,7 +12,7 @@ namespace {
 // The lane for a call, or why it takes no place in any.
 absl::StatusOr<Lane*> admit(Communicator& group, const Operation& operation, Route route) {
   if (group.engine().inherited()) return inherited_through_fork();
-  if (in_continuation()) {
+  if (CallbackScope::active()) {
     return refuse(operation.call(),
                   invalid("a collective inside a continuation would take a different place in the "
                           "order on each rank; pass the future as an operand instead"));
@@ -25,14 +26,14 @@ absl::StatusOr<Lane*> admit(Communicator& group, const Operation& operation, Rou
   return group.health().status();
 }
 
-// Holds back a caller that drops its futures faster than they finish, so that memory stays bounded.
-// The other ranks may be waiting for this caller elsewhere, so it is let go if nothing moves.
+// Holds back a caller that lets go of calls faster than they finish, so that memory stays bounded.
+// The other ranks may be waiting for this caller elsewhere, so the bound rises if nothing moves.
 void relieve(Engine& engine, Lane& lane) {
   constexpr absl::Duration kLongestStall = absl::Seconds(1);
   while (lane.flooded()) {
     const int64_t before = lane.weight_finished();
     const auto moved = [&] { return lane.weight_finished() != before || !lane.flooded(); };
-    if (!engine.drive_until(moved, kLongestStall)) lane.tolerate_flood_at(before);
+    if (!engine.drive_until(moved, kLongestStall)) lane.raise_flood_level();
   }
 }
 
@@ -43,7 +44,13 @@ GroupHandle::GroupHandle(std::unique_ptr<Communicator> communicator)
 
 GroupHandle::~GroupHandle() {
   // The group is still the parent's, and the child must neither drain nor leave it.
-  if (engine().inherited()) communicator_.release();  // NOLINT(bugprone-unused-return-value)
+  if (engine().inherited()) {
+    communicator_.release();  // NOLINT(bugprone-unused-return-value)
+  } else if (CallbackScope::active()) {
+    // A queued call may be waiting for the very continuation that held this handle.
+    CallbackScope::run_after(
+        new CallbackScope::Task{[group = std::move(communicator_)] {}, nullptr});
+  }
 }
 
 absl::StatusOr<ProcessGroup> GroupAccess::join(std::shared_ptr<World> world, GroupSpec spec) {

@@ -4,11 +4,12 @@
 
 namespace funcol::detail {
 
-std::string Operation::describe() const {
-  // The place must survive when a long description is cut to fit a message.
-  constexpr size_t kMostArguments = 400;
+std::string Operation::describe(size_t most_argument_bytes) const {
   std::string listed = arguments();
-  if (listed.size() > kMostArguments) listed.replace(kMostArguments, std::string::npos, "...");
+  if (listed.size() > most_argument_bytes) {
+    listed = text(listed.substr(0, most_argument_bytes), "... digest ", std::hex,
+                  Hash().add_all(listed).value());
+  }
   if (call_.reproducible) listed += ", reproducible";
   return text(call_.name.text, "(", listed, ") at ", call_.where.file(), ":", call_.where.line(),
               remark());

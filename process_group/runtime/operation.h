@@ -68,19 +68,28 @@ class Operation {
   virtual ~Operation() = default;
 
   const Call& call() const { return call_; }
-  // Such as "all_reduce(float32[100], sum) at train.cc:12".
-  std::string describe() const;
+  // Such as "all_reduce(float32[100], sum) at train.cc:12". Longer arguments end in a digest.
+  std::string describe(size_t most_argument_bytes = 400) const;
 
   // The engine's doorbell must be rung when this becomes true.
   virtual bool operands_ready() const { return true; }
   // Describes the first transfer and sets its fingerprint. An error refuses the call.
   virtual absl::Status begin(Transfer& transfer) = 0;
-  // Takes a finished transfer, and returns true after describing another. An error fails the group.
+  // Takes a finished transfer, and returns true after describing another. An error fails the group;
+  // kFailedPrecondition means that the ranks disagree, and that the others go on to another
+  // transfer.
   virtual absl::StatusOr<bool> resume(Transfer& /*transfer*/) { return false; }
   // The input that the call keeps alive while it is queued.
   virtual int64_t held_bytes() const { return 0; }
-  // False for a marker that only waits its turn.
-  virtual bool communicates() const { return true; }
+  // Whether the caller has let go of that input.
+  virtual bool holds_input_alone() const { return false; }
+
+  enum class Role : uint8_t {
+    kCall,
+    kRefusal,
+    kEndMarker,  // Only waits its turn.
+  };
+  virtual Role role() const { return Role::kCall; }
 
   // The runtime's own record of a queued call.
   struct Queued {
@@ -109,6 +118,7 @@ class Refusal final : public Operation {
  public:
   Refusal(const Operation& refused, const absl::Status& reason);
 
+  Role role() const override { return Role::kRefusal; }
   absl::Status begin(Transfer& transfer) override;
 
  private:

@@ -2,12 +2,13 @@
 
 #include "base/status.h"
 #include "runtime/anchor.h"
+#include "runtime/callback_scope.h"
 
 namespace funcol {
 
 bool Work::ready() const {
   if (!completion_ || completion_->ready() || anchor_->engine().inherited()) return true;
-  anchor_->engine().poll();
+  if (!detail::CallbackScope::active()) anchor_->engine().poll();
   return completion_->ready();
 }
 
@@ -18,6 +19,11 @@ absl::Status Work::wait_for(absl::Duration limit) const {
   if (!completion_->ready()) {
     detail::Engine& engine = anchor_->engine();
     if (engine.inherited()) return detail::inherited_through_fork();
+    if (detail::CallbackScope::active()) {
+      return absl::FailedPreconditionError(
+          "a continuation cannot wait for unfinished work, which may be queued behind it; use "
+          "when_all, or return the future");
+    }
     if (!engine.drive_until([this] { return completion_->ready(); }, limit)) {
       return absl::DeadlineExceededError(
           detail::text("the work has not finished within ", limit, ", and goes on"));

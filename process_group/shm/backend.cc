@@ -1,5 +1,6 @@
 #include "shm/backend.h"
 
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -7,6 +8,7 @@
 #include "base/status.h"
 #include "shm/channel.h"
 #include "shm/cores.h"
+#include "shm/quarantine.h"
 #include "shm/segment.h"
 
 namespace funcol::detail::shm {
@@ -21,10 +23,15 @@ class ShmMembership final : public Membership {
         segment_(std::move(segment)),
         world_ranks_(world_ranks.begin(), world_ranks.end()),
         rank_(rank) {}
-  ~ShmMembership() override { segment_.member(rank_).left.store(true, std::memory_order_release); }
+  ~ShmMembership() override {
+    segment_.member(rank_).left.store(true, std::memory_order_release);
+    Quarantine::instance().sweep();
+  }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
-    return make_channel({host_, segment_, world_ranks_, rank_});
+    std::vector<int> everyone(world_ranks_.size());
+    std::iota(everyone.begin(), everyone.end(), 0);
+    return make_channel({host_, segment_, world_ranks_, rank_}, watch(std::move(everyone)));
   }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_pair(int sender, int receiver,
@@ -35,7 +42,8 @@ class ShmMembership final : public Membership {
     return make_channel({host_,
                          std::move(segment),
                          {world_ranks_[sender], world_ranks_[receiver]},
-                         sending ? 0 : 1});
+                         sending ? 0 : 1},
+                        watch({sender, receiver}));
   }
 
   Presence presence(int rank) override {
@@ -51,6 +59,17 @@ class ShmMembership final : public Membership {
   absl::Status announced_failure() const override { return segment_.announced_failure(); }
 
  private:
+  HasGone watch(std::vector<int> members) const {
+    std::vector<Pulse*> pulses;
+    pulses.reserve(members.size());
+    for (const int member : members) pulses.push_back(&host_.page(world_ranks_[member]).pulse);
+    return [members = std::move(members), pulses = std::move(pulses), segment = segment_,
+            board = host_.board()](int rank) {
+      return segment.member(members[rank]).left.load(std::memory_order_acquire) ||
+             pulses[rank]->presence() != Presence::kPresent;
+    };
+  }
+
   const Host& host_;
   uint64_t key_;
   Segment segment_;
@@ -69,6 +88,7 @@ class ShmBackend final : public Backend {
 
   ~ShmBackend() override {
     host_->leave();
+    Quarantine::instance().sweep();
     for (int rank = 0; rank < host_->size(); ++rank) {
       if (host_->page(rank).pulse.presence() == Presence::kPresent) return;
     }
@@ -81,6 +101,7 @@ class ShmBackend final : public Backend {
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, absl::Span<const int> world_ranks,
                                                    int rank) override {
+    Quarantine::instance().sweep();
     FUNCOL_ASSIGN_OR_RETURN(Segment segment,
                             Segment::join(*host_, key, static_cast<int>(world_ranks.size())));
     return std::make_unique<ShmMembership>(*host_, key, std::move(segment), world_ranks, rank);

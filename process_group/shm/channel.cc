@@ -13,8 +13,11 @@ namespace {
 
 class ShmChannel final : public Channel {
  public:
-  explicit ShmChannel(Rounds rounds)
-      : rounds_(std::move(rounds)), reduction_(rounds_), movement_(rounds_) {}
+  ShmChannel(Rounds rounds, HasGone has_gone)
+      : rounds_(std::move(rounds)),
+        has_gone_(std::move(has_gone)),
+        reduction_(rounds_),
+        movement_(rounds_) {}
   ~ShmChannel() override { mark_stopped(); }
 
   void start(Transfer& transfer) override {
@@ -67,21 +70,23 @@ class ShmChannel final : public Channel {
     };
     for (const View& view : transfer.input.views()) add(view.memory);
     add(transfer.result.get());
-    if (!exposed.empty()) Quarantine::instance().add(rounds_.segment(), std::move(exposed));
+    if (exposed.empty()) return;
+    Quarantine::instance().add(std::move(exposed), [segment = rounds_.segment(), gone = has_gone_] {
+      for (int rank = 0; rank < segment.size(); ++rank) {
+        if (!segment.member(rank).stopped.load(std::memory_order_acquire) && !gone(rank))
+          return false;
+      }
+      return true;
+    });
   }
 
-  // Speaks for the ranks that are gone as well, since they cannot.
   void mark_stopped() {
-    for (int rank = 0; rank < rounds_.size(); ++rank) {
-      if (rank == rounds_.rank() ||
-          rounds_.host().page(rounds_.world_rank(rank)).pulse.presence() != Presence::kPresent) {
-        rounds_.segment().member(rank).stopped.store(true, std::memory_order_release);
-      }
-    }
+    rounds_.segment().member(rounds_.rank()).stopped.store(true, std::memory_order_release);
     Quarantine::instance().sweep();
   }
 
   Rounds rounds_;
+  HasGone has_gone_;
   Reduction reduction_;
   Movement movement_;
   Transfer* in_flight_ = nullptr;
@@ -90,8 +95,8 @@ class ShmChannel final : public Channel {
 
 }  // namespace
 
-std::unique_ptr<Channel> make_channel(Rounds rounds) {
-  return std::make_unique<ShmChannel>(std::move(rounds));
+std::unique_ptr<Channel> make_channel(Rounds rounds, HasGone has_gone) {
+  return std::make_unique<ShmChannel>(std::move(rounds), std::move(has_gone));
 }
 
 }  // namespace funcol::detail::shm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "runtime/backend.h"
@@ -7,6 +8,9 @@
 
 namespace funcol::detail::shm {
 
-std::unique_ptr<Channel> make_channel(Rounds rounds);
+// Whether a rank of a channel has left its group or died. It may be kept after the world has gone.
+using HasGone = std::function<bool(int rank)>;
+
+std::unique_ptr<Channel> make_channel(Rounds rounds, HasGone has_gone);
 
 }  // namespace funcol::detail::shm

@@ -53,6 +53,7 @@ class Host {
   absl::Duration timeout() const { return timeout_; }
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
+  const Ref<Memory>& board() const { return board_; }
   void leave() { lifeline_.stop(); }
 
   // kNoAddress for memory that the other ranks cannot reach.

@@ -203,7 +203,7 @@ absl::StatusOr<Step> Movement::read_opening() {
   needs_second_round_ = (tally.flags_of_all & kInline) == 0;
   if (needs_second_round_ && (tally.flags_of_all & kSharesResult) != 0 &&
       ((tally.flags_of_any & kOutOfReach) != 0 ||
-       transfer_->result_bytes * rounds_.size() >= 2 * kSharedGatherBytes)) {
+       transfer_->result_bytes >= kSharedGatherBytes / rounds_.size())) {
     FUNCOL_RETURN_IF_ERROR(plan_shared_gather());
     return copy_some();
   }

@@ -4,19 +4,14 @@
 
 namespace funcol::detail::shm {
 
-void Quarantine::add(Segment segment, std::vector<Ref<Memory>> exposed) {
+void Quarantine::add(std::vector<Ref<Memory>> exposed, std::function<bool()> all_stopped) {
   const std::lock_guard lock(mutex_);
-  cases_.push_back({std::move(segment), std::move(exposed)});
+  cases_.push_back({std::move(exposed), std::move(all_stopped)});
 }
 
 void Quarantine::sweep() {
   const std::lock_guard lock(mutex_);
-  std::erase_if(cases_, [](const Case& held) {
-    for (int rank = 0; rank < held.segment.size(); ++rank) {
-      if (!held.segment.member(rank).stopped.load(std::memory_order_acquire)) return false;
-    }
-    return true;
-  });
+  std::erase_if(cases_, [](const Case& held) { return held.all_stopped(); });
 }
 
 }  // namespace funcol::detail::shm

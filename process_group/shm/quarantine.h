@@ -1,11 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <vector>
 
 #include "base/fork.h"
 #include "memory/memory.h"
-#include "shm/segment.h"
 
 namespace funcol::detail::shm {
 
@@ -15,14 +15,15 @@ class Quarantine {
  public:
   static Quarantine& instance() { return process_local<Quarantine>(); }
 
-  void add(Segment segment, std::vector<Ref<Memory>> exposed);
+  // `all_stopped` must own whatever it reads, since it may outlive the world.
+  void add(std::vector<Ref<Memory>> exposed, std::function<bool()> all_stopped);
   // Lets go of what no rank can touch any more.
   void sweep();
 
  private:
   struct Case {
-    Segment segment;
     std::vector<Ref<Memory>> exposed;
+    std::function<bool()> all_stopped;
   };
 
   std::mutex mutex_;

@@ -28,7 +28,7 @@ absl::Status Reduction::start(Transfer& transfer) {
   const Piece own = transfer.input.piece(rounds_.rank());
   piece_bytes_ = own.bytes;
   split_ = transfer.pattern == Pattern::kAllReduce && size > 1 &&
-           piece_bytes_ > kLargestPrivateBytes && piece_bytes_ * size >= kSplitReductionBytes;
+           piece_bytes_ > kLargestPrivateBytes && piece_bytes_ >= kSplitReductionBytes / size;
   parts_ = split_ || cuts_input(transfer.pattern) ? size : 1;
   longest_ = split_ ? round_up(divide_up(piece_bytes_, size), kCacheLine) : piece_bytes_;
   const int64_t total = longest_ * parts_;

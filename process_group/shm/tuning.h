@@ -24,9 +24,9 @@ inline constexpr int64_t kShortestRun = 128;
 // it.
 inline constexpr int64_t kSplitReductionBytes = 64 * kKiB;
 
-// From this size ranks share one result of an all-gather. Below it, writing lines that other cores
-// hold costs more than each rank copying for itself.
-inline constexpr int64_t kSharedGatherBytes = 1024 * kKiB;
+// From this many bytes of all ranks' results, they share one result of an all-gather. Below it,
+// writing lines that other cores hold costs more than each rank copying for itself.
+inline constexpr int64_t kSharedGatherBytes = 2048 * kKiB;
 
 // The most bytes that one step copies or folds, so that other groups and deadlines get their turn.
 inline constexpr int64_t kSliceBytes = 1024 * kKiB;

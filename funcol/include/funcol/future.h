@@ -100,7 +100,8 @@ class [[nodiscard]] Future {
   //
   // It runs inside `then` if the work has finished. Otherwise it runs on the thread that finishes
   // the work: funcol's progress thread, or any thread of this rank that is waiting or polling.
-  // Keep it short. A collective called inside it is refused: pass the future as an operand instead.
+  // Keep it short. Inside it, waiting for unfinished work is an error, and a collective is refused:
+  // pass the future as an operand instead.
   template <class Function>
   auto then(Function function) const {
     auto body = [function = std::move(function),

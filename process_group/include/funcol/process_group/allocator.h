@@ -14,6 +14,9 @@ class Allocator {
  public:
   virtual ~Allocator() = default;
 
+  // funcol's own allocator serves the devices that this one does not.
+  virtual bool serves(Device /*device*/) const { return true; }
+
   // `bytes` is positive. The memory is aligned to 16 bytes or more and, on a GPU, usable by work
   // that is put on `stream` from now on.
   virtual absl::StatusOr<void*> allocate(int64_t bytes, Device device, Stream stream) = 0;

@@ -23,7 +23,7 @@ class Completion {
   // Only once ready.
   const absl::Status& status() const { return status_; }
 
-  // Runs `listener` inside `finish`, or now if that has happened.
+  // Runs `listener` on the thread that calls `finish`, or now if that has happened.
   void on_ready(absl::AnyInvocable<void()> listener);
   // Publishes the outcome and gives up the producer's share.
   void finish(absl::Status status);

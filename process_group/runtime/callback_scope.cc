@@ -1,0 +1,54 @@
+#include "runtime/callback_scope.h"
+
+#include <memory>
+
+namespace funcol::detail {
+namespace {
+
+struct TaskQueue {
+  void push(CallbackScope::Task* task) {
+    task->next = nullptr;
+    if (first == nullptr) {
+      first = task;
+    } else {
+      last->next = task;
+    }
+    last = task;
+  }
+
+  void run_all() {
+    while (first != nullptr) {
+      const std::unique_ptr<CallbackScope::Task> task(first);
+      first = static_cast<CallbackScope::Task*>(task->next);
+      task->run();
+    }
+  }
+
+  CallbackScope::Task* first = nullptr;
+  CallbackScope::Task* last = nullptr;
+};
+
+struct Scopes {
+  int depth = 0;
+  TaskQueue inside;
+  TaskQueue after;
+};
+
+constinit thread_local Scopes scopes;
+
+}  // namespace
+
+CallbackScope::CallbackScope() { ++scopes.depth; }
+
+CallbackScope::~CallbackScope() {
+  if (scopes.depth == 1) scopes.inside.run_all();
+  if (--scopes.depth == 0) scopes.after.run_all();
+}
+
+bool CallbackScope::active() { return scopes.depth > 0; }
+
+void CallbackScope::run_inside(Task* task) { scopes.inside.push(task); }
+
+void CallbackScope::run_after(Task* task) { scopes.after.push(task); }
+
+}  // namespace funcol::detail

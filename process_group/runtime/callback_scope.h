@@ -1,0 +1,30 @@
+#pragma once
+
+#include <absl/functional/any_invocable.h>
+
+namespace funcol::detail {
+
+// Marks this thread as one that may be running the user's code: a continuation or a deleter. What
+// that code sets off runs when the outermost scope ends, so that a chain of continuations does not
+// recurse, and nothing blocks while outcomes are still to be published.
+class CallbackScope {
+ public:
+  CallbackScope();
+  CallbackScope(const CallbackScope&) = delete;
+  CallbackScope& operator=(const CallbackScope&) = delete;
+  ~CallbackScope();
+
+  static bool active();
+
+  struct Task {
+    absl::AnyInvocable<void()> run;
+    // A Task, or whatever ends the list that it is in.
+    void* next;
+  };
+  // Both take ownership, and need an active scope. The first kind runs in order, inside the scope;
+  // the second afterwards, and may block.
+  static void run_inside(Task* task);
+  static void run_after(Task* task);
+};
+
+}  // namespace funcol::detail
