@@ -30,6 +30,7 @@ if(FUNCOL_BUILD_TOOLS)
 endif()
 if(FUNCOL_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
 
