@@ -59,7 +59,7 @@ absl::Status Inputs::failure() const {
 
 bool Inputs::settled() const {
   bool all_ready = true;
-  for_each_future([&](const Completion& source) { all_ready &= source.ready(); });
+  for_each_future([&](const Completion& source) { all_ready &= source.ready() || source.enqueued(); });
   return all_ready || !failure().ok();
 }
 
@@ -90,6 +90,31 @@ bool Inputs::held_alone() const {
   if (has_futures_) return true;
   return !operands_.empty() && (*this)[0].shares.load(std::memory_order_relaxed) == 1 &&
          (*this)[0].memory && (*this)[0].memory->exclusive();
+}
+
+std::optional<Device> Inputs::device() const {
+  if (shapes_known()) return size() == 0 ? Device::cpu() : (*this)[0].device;
+  // A call's future that knows its dtype, and has no launch, is the host's.
+  bool on_host = dtype().has_value();
+  for_each_future([&](const Completion& source) { on_host &= source.launch() == nullptr; });
+  return on_host ? std::optional(Device::cpu()) : std::nullopt;
+}
+
+void Inputs::for_each_pending(absl::FunctionRef<void(Completion&)> visit) const {
+  for_each_future([&](Completion& source) {
+    if (!source.ready()) visit(source);
+  });
+}
+
+void Inputs::drop_storage() {
+  absl::InlinedVector<Operand, 1> metas;
+  for (size_t index = 0; shapes_known() && index < size(); ++index) {
+    const TensorState& tensor = (*this)[index];
+    metas.emplace_back(*make_meta(tensor.shape, tensor.dtype, tensor.device));
+  }
+  operands_ = std::move(metas);
+  list_ = {};
+  has_futures_ = false;
 }
 
 void Inputs::wake_when_settled(const Anchor& anchor) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/inlined_vector.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include <cstddef>
@@ -25,14 +26,19 @@ class Inputs {
 
   // The first error among the operands that have finished.
   absl::Status failure() const;
-  // Whether all have finished, or one has failed.
+  // Whether all have finished or are enqueued on a GPU, or one has failed.
   bool settled() const;
   bool shapes_known() const;
   // The one dtype of all, if they have one and it is known.
   std::optional<DType> dtype() const;
   // Whether the caller has let go of the first, which stands for them all.
   bool held_alone() const;
+  // Empty while only an operand's value can tell.
+  std::optional<Device> device() const;
   void wake_when_settled(const Anchor& anchor) const;
+  void for_each_pending(absl::FunctionRef<void(Completion&)> visit) const;
+  // Keeps only what `describe` needs.
+  void drop_storage();
 
   // These need `shapes_known`; a tensor's storage needs `settled`, and no failure.
   size_t size() const { return list_ ? listed()->size() : operands_.size(); }

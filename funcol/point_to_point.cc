@@ -62,44 +62,6 @@ std::unique_ptr<TensorCall> receiving(Dims shape, DType dtype, Device device,
                                    false);
 }
 
-template <class T>
-void add_verdicts(absl::Status& peers, absl::Status& verdict,
-                  const std::vector<PreparedCall<T>>& calls, int size) {
-  for (const PreparedCall<T>& prepared : calls) {
-    peers.Update(refuse(prepared.call->call(), prepared.route.check(size)));
-    verdict.Update(prepared.verdict);
-  }
-}
-
-template <class T>
-std::vector<Future<T>> launch_all(const ProcessGroup& group, std::vector<PreparedCall<T>>& calls,
-                                  const absl::Status& verdict) {
-  std::vector<Future<T>> futures;
-  futures.reserve(calls.size());
-  for (PreparedCall<T>& prepared : calls) {
-    prepared.verdict = verdict;
-    futures.push_back(prepared.launch(group));
-  }
-  return futures;
-}
-
-// The received tensors, once the sends have finished too. Their shapes are known from the start.
-Future<std::vector<Tensor>> join(const std::vector<Future<void>>& sent,
-                                 const std::vector<Future<Tensor>>& received, bool accepted) {
-  auto state = std::make_unique<FutureState<std::vector<Tensor>>>();
-  std::vector<Work> works;
-  works.reserve(sent.size() + received.size());
-  for (const Future<void>& future : sent) works.push_back(FutureAccess::work(future));
-  state->value.emplace();
-  for (const Future<Tensor>& future : received) {
-    works.push_back(FutureAccess::work(future));
-    const auto& source = static_cast<FutureState<Tensor>&>(*WorkAccess::completion(works.back()));
-    if (accepted) state->value->push_back(*source.value);
-  }
-  state->shapes_known = accepted;
-  return FutureAccess::make<std::vector<Tensor>>(after_all(works, std::move(state)));
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -124,28 +86,22 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
   using Result = Future<std::vector<Tensor>>;
   if (!group.process_group().ok()) return Result(group.process_group().status());
   const ProcessGroup& ranks = *group.process_group();
-  if (absl::Status health = ranks.status(); !health.ok()) return Result(std::move(health));
 
-  std::vector<detail::PreparedCall<void>> outgoing;
-  outgoing.reserve(sends.size());
+  std::vector<detail::Request> messages;
+  messages.reserve(sends.size() + recvs.size());
   for (Send& message : sends) {
-    outgoing.emplace_back(ranks, detail::sending(std::move(message.tensor), options, where),
-                          Route::send_to(message.destination));
+    messages.push_back(detail::make_request<void>(ranks, detail::sending(std::move(message.tensor), options, where), Route::send_to(message.destination)));
   }
-  std::vector<detail::PreparedCall<Tensor>> incoming;
-  incoming.reserve(recvs.size());
+  // It has the very tensors that the receives fill in, so their shapes are known from the start.
+  auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
+  received->value.emplace();
   for (const Recv& message : recvs) {
-    incoming.emplace_back(
-        ranks, detail::receiving(message.shape, message.dtype, message.device, options, where),
-        Route::recv_from(message.source));
+    messages.push_back(detail::make_request<Tensor>(ranks, detail::receiving(message.shape, message.dtype, message.device, options, where), Route::recv_from(message.source)));
+    const auto& result = static_cast<detail::FutureState<Tensor>&>(*messages.back().result);
+    if (result.shapes_known) received->value->push_back(*result.value);
   }
-  absl::Status peers;
-  absl::Status verdict;
-  detail::add_verdicts(peers, verdict, outgoing, ranks.size());
-  detail::add_verdicts(peers, verdict, incoming, ranks.size());
-  if (!peers.ok()) return Result(std::move(peers));
-  const std::vector<Future<void>> sent = detail::launch_all(ranks, outgoing, verdict);
-  return detail::join(sent, detail::launch_all(ranks, incoming, verdict), verdict.ok());
+  received->shapes_known = received->value->size() == recvs.size();
+  return detail::FutureAccess::make<std::vector<Tensor>>(launch_together(ranks, std::move(messages), std::move(received)));
 }
 
 }  // namespace funcol

@@ -8,6 +8,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "kernels/copy.h"
+#include "memory/device_memory.h"
 #include "runtime/checks.h"
 #include "tensor_state.h"
 
@@ -53,9 +54,12 @@ absl::StatusOr<Tensor> Tensor::empty(Dims shape, DType dtype, const TensorOption
 }
 
 absl::StatusOr<Tensor> Tensor::zeros(Dims shape, DType dtype, const TensorOptions& options) {
-  FUNCOL_RETURN_IF_ERROR(detail::check_device(options.device));
   FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, empty(shape, dtype, options));
-  std::memset(tensor.state_->data, 0, tensor.nbytes());
+  if (tensor.state_->memory->on_device()) {
+ FUNCOL_RETURN_IF_ERROR(detail::zero_on_device(*tensor.state_->memory, tensor.nbytes()));
+ } else {
+ std::memset(tensor.state_->data, 0, tensor.nbytes());
+ }
   return tensor;
 }
 
@@ -76,7 +80,7 @@ absl::StatusOr<Tensor> Tensor::from_blob(const void* data, Dims shape, DType dty
     FUNCOL_RETURN_IF_ERROR(check_strides(shape, options.strides, dtype));
     detail::set_strides(tensor, options.strides);
   }
-  detail::Ref<Memory> memory = detail::borrow_memory(data, std::move(options.deleter));
+  detail::Ref<Memory> memory = options.device.is_cpu() ? detail::borrow_memory(data, std::move(options.deleter)) : detail::borrow_on_device(data, options.device, std::move(options.deleter));
   std::byte* first = memory->data();
   detail::attach_storage(tensor, std::move(memory), first);
   return tensor;
@@ -120,7 +124,9 @@ absl::StatusOr<void*> Tensor::mutable_data() & {
   const bool sole = state_->shares.load(std::memory_order_acquire) == 1;
   if (!sole || !state_->memory->exclusive() || !state_->contiguous) {
     FUNCOL_ASSIGN_OR_RETURN(*this, clone());
-  }
+ } else {
+ FUNCOL_RETURN_IF_ERROR(state_->memory->prepare_to_write());
+ }
   return state_->data;
 }
 
@@ -132,12 +138,31 @@ absl::StatusOr<Tensor> Tensor::contiguous() const {
 absl::StatusOr<Tensor> Tensor::clone() const {
   if (is_meta()) return meta(shape(), dtype(), device());
   FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
-  FUNCOL_RETURN_IF_ERROR(detail::check_device(device()));
-  FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
-                          empty(shape(), dtype(), {.allocator = state_->memory->allocator()}));
+  const Memory& memory = *state_->memory;
+  FUNCOL_ASSIGN_OR_RETURN(Tensor copy, empty(shape(), dtype(), {device(), memory.current_stream(), memory.allocator()}));
   const detail::View view = whole_view(*state_);
-  detail::pack(detail::Piece::of(view), 0, view.bytes, copy.state_->data);
+  if (copy.state_->memory->on_device()) {
+    FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *copy.state_->memory));
+  } else {
+    detail::pack(detail::Piece::of(view), 0, view.bytes, copy.state_->data);
+  }
   return copy;
+}
+
+absl::StatusOr<Tensor> Tensor::to(Device device, Stream stream) const {
+  if (device == this->device()) return *this;
+  if (is_meta()) return meta(shape(), dtype(), device);
+  FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
+  const bool between_gpus = !device.is_cpu() && !this->device().is_cpu();
+  FUNCOL_ASSIGN_OR_RETURN(const Tensor source, between_gpus ? to(Device::cpu()) : contiguous());
+  FUNCOL_ASSIGN_OR_RETURN(Tensor copy, empty(shape(), dtype(), {device, stream}));
+  if (numel() == 0) return copy;
+  FUNCOL_RETURN_IF_ERROR(device.is_cpu() ? detail::copy_to_host(whole_view(*source.state_), copy.state_->data) : detail::copy_to_device(source.state_->data, *copy.state_->memory, nbytes()));
+  return copy;
+}
+
+void Tensor::use_on(Stream stream) const {
+  if (!is_meta()) state_->memory->use_on(stream);
 }
 
 absl::Status Tensor::check_readable(DType wanted) const {

@@ -17,7 +17,8 @@ absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
 
 absl::Status TensorCall::begin(Transfer& transfer) {
   if (!checked_) FUNCOL_RETURN_IF_ERROR(check(true));
-  plan(transfer);
+  transfer.device = device_;
+ plan(transfer);
   return absl::OkStatus();
 }
 
@@ -26,7 +27,10 @@ absl::Status TensorCall::check(bool settled) {
   if (!inputs_.shapes_known()) return absl::OkStatus();
   if (!std::exchange(inferred_, true)) {
     for (size_t index = 0; index < inputs_.size(); ++index) {
-      FUNCOL_RETURN_IF_ERROR(refuse(call(), check_device(inputs_[index].device)));
+      device_ = inputs_[0].device;
+      if (inputs_[index].device != device_) {
+        return refuse(call(), invalid("the list mixes ", device_, " and ", inputs_[index].device));
+      }
       held_bytes_ += std::min(inputs_[index].nbytes(), INT64_MAX - held_bytes_);
     }
     // Expanded views can be this large, and sums of their sizes would overflow.
@@ -46,7 +50,7 @@ void TensorCall::begin_results() {
 }
 
 absl::Status TensorCall::add_result(Dims shape, DType dtype) {
-  FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, Device::cpu()));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, device_));
   if (one_result_ != nullptr) {
     *one_result_ = std::move(result);
   } else {

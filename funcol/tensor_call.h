@@ -41,6 +41,9 @@ class TensorCall : public Operation {
     return verdict;
   }
 
+  std::optional<Device> device() const final { return inferred_ ? device_ : inputs_.device(); }
+  void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final { inputs_.for_each_pending(visit); }
+  void drop_operands() final { inputs_.drop_storage(); }
   bool operands_ready() const final { return inputs_.settled(); }
   absl::Status begin(Transfer& transfer) final;
   int64_t held_bytes() const final { return held_bytes_; }
@@ -83,33 +86,25 @@ class TensorCall : public Operation {
   const Communicator* group_ = nullptr;
   std::optional<Tensor>* one_result_ = nullptr;
   std::optional<std::vector<Tensor>>* many_results_ = nullptr;
-  int64_t held_bytes_ = 0;
+  Device device_;
+ int64_t held_bytes_ = 0;
   bool inferred_ = false;
   bool checked_ = false;
 };
 
-// A call that is prepared, for `launch`.
+// The request for a call whose future is of T.
 template <class T>
-struct PreparedCall {
-  PreparedCall(const ProcessGroup& group, std::unique_ptr<TensorCall> made, Route call_route)
-      : call(std::move(made)), route(call_route), verdict(call->prepare(group, *state)) {}
-
-  Future<T> launch(const ProcessGroup& group) {
-    return FutureAccess::make<T>(
-        detail::launch(group, std::move(call), std::move(verdict), route, std::move(state)));
-  }
-
-  std::unique_ptr<TensorCall> call;
-  Route route;
-  std::unique_ptr<FutureState<T>> state = std::make_unique<FutureState<T>>();
-  absl::Status verdict;
-};
+Request make_request(const ProcessGroup& group, std::unique_ptr<TensorCall> call, Route route) {
+  auto state = std::make_unique<FutureState<T>>();
+  absl::Status verdict = call->prepare(group, *state);
+  return {std::move(call), std::move(verdict), route, std::move(state)};
+}
 
 template <class T>
 Future<T> start(const Group& group, std::unique_ptr<TensorCall> call, Route route = {}) {
   const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
   if (!ranks.ok()) return Future<T>(refuse(call->call(), ranks.status()));
-  return PreparedCall<T>(*ranks, std::move(call), route).launch(*ranks);
+  return FutureAccess::make<T>(launch(*ranks, make_request<T>(*ranks, std::move(call), route)));
 }
 
 }  // namespace funcol::detail

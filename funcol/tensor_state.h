@@ -74,7 +74,7 @@ absl::Status check_has_data(const TensorState& tensor);
 // "float32[4, 8]".
 std::string describe(DType dtype, Dims shape);
 inline std::string describe(const TensorState& tensor) {
-  return describe(tensor.dtype, tensor.shape);
+  return describe(tensor.dtype, tensor.shape).append(tensor.device.is_cpu() ? "" : " on a GPU");
 }
 
 View whole_view(const TensorState& tensor);

@@ -24,6 +24,8 @@ class AnnouncedCall : public TensorCall {
       return false;
     }
     FUNCOL_RETURN_IF_ERROR(plan_data(transfer, heard_));
+ transfer.device = *device();
+ transfer.uneven = true;
     return true;
   }
 
@@ -38,7 +40,8 @@ class AnnouncedCall : public TensorCall {
     for (int peer = 0; peer < size(); ++peer) told_.push_back(size_for(peer));
     heard_.resize(size());
     transfer.reset(Pattern::kAllToAll);
-    transfer.fingerprint = signature().value();
+    transfer.device = Device::cpu();
+ transfer.fingerprint = signature().value();
     transfer.input.add(View::parts(told_.data(), sizeof(Size)));
     transfer.output.add(View::parts(heard_.data(), sizeof(Size)));
   }
@@ -265,6 +268,7 @@ class ListScatter final : public TensorCall {
   void plan(Transfer& transfer) override {
     transfer.reset(Pattern::kScatter);
     transfer.root = root_;
+ transfer.uneven = true;
     Hash hash = call().hash().add(root_).add(inputs()[0].dtype);
     for (int peer = 0; peer < size(); ++peer) {
       hash.add_all(inputs()[peer].shape);

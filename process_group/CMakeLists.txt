@@ -31,6 +31,7 @@ funcol_add_layer(
           runtime/operation.cc
           runtime/process_group.cc
           runtime/work.cc
+          runtime/world.cc
           shm/backend.cc
           shm/channel.cc
           shm/cores.cc

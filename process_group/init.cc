@@ -90,7 +90,8 @@ absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
                           Engine::start(shm::make_backend(std::move(host))));
 
   auto world = std::make_shared<World>(std::move(engine));
-  world->device = options.device.value_or(Device::cpu());
+  world->device = settings.device;
+ world->host_only = settings.host_only;
   world->allocator = options.allocator;
   world->store_server = std::move(server);
   GroupSpec spec{.key = 0,
@@ -102,7 +103,9 @@ absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
   log(LogLevel::kInfo, settings.rank,
       text("joined a world of ", settings.size, " on ", world->engine->backend().name(),
            world->engine->backend().crowded() ? ", with more ranks than cores" : ""));
-  return GroupAccess::join(std::move(world), std::move(spec));
+  FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, GroupAccess::join(std::move(world), std::move(spec)));
+ FUNCOL_RETURN_IF_ERROR(prepare_device(group, std::nullopt, SourceLocation::current()));
+ return group;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "memory/device_memory.h"
 #include "memory/shared_heap.h"
 
 namespace funcol::detail {
@@ -66,11 +67,13 @@ class BorrowedMemory final : public Memory {
   std::function<void()> deleter_;
 };
 
-absl::StatusOr<Ref<Memory>> allocate_from(const std::shared_ptr<Allocator>& allocator,
+}  // namespace
+
+absl::StatusOr<void*> allocate_from(Allocator& allocator,
                                           int64_t bytes, Device device, Stream stream) {
   absl::StatusOr<void*> data;
   try {
-    data = allocator->allocate(bytes, device, stream);
+    data = allocator.allocate(bytes, device, stream);
   } catch (const std::exception& error) {
     data = absl::ResourceExhaustedError(error.what());
   } catch (...) {
@@ -80,19 +83,17 @@ absl::StatusOr<Ref<Memory>> allocate_from(const std::shared_ptr<Allocator>& allo
   if (!data.ok()) {
     return with_context(data.status(), text("the allocator gave no ", bytes, " bytes on ", device));
   }
-  return Ref<Memory>::adopt(new FrameworkMemory(*data, bytes, device, stream, allocator));
+  return data;
 }
-
-}  // namespace
 
 absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream stream,
                                             const std::shared_ptr<Allocator>& allocator) {
   if (bytes == 0) return SmallMemory::make(0);
-  if (allocator != nullptr && allocator->serves(device))
-    return allocate_from(allocator, bytes, device, stream);
-  if (!device.is_cpu()) {
-    return absl::UnimplementedError(
-        text("cannot allocate on ", device, ": this build of funcol has no CUDA backend"));
+  const bool theirs = allocator != nullptr && allocator->serves(device);
+  if (!device.is_cpu()) return allocate_on_device(bytes, device, stream, theirs ? allocator : nullptr);
+  if (theirs) {
+    FUNCOL_ASSIGN_OR_RETURN(void* data, allocate_from(*allocator, bytes, device, stream));
+    return Ref<Memory>::adopt(new FrameworkMemory(data, bytes, device, stream, allocator));
   }
   if (bytes <= kLargestPrivateBytes) return SmallMemory::make(bytes);
   return SharedHeap::instance().allocate(bytes);

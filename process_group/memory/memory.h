@@ -37,6 +37,13 @@ class Memory {
   // Where a private copy of this storage should come from.
   virtual std::shared_ptr<Allocator> allocator() const { return nullptr; }
 
+  // These matter only on a GPU; see Tensor::use_on.
+  virtual bool on_device() const { return false; }
+  virtual void use_on(Stream /*stream*/) {}
+  virtual Stream current_stream() const { return {}; }
+  // Orders the current stream after all that reads the memory.
+  virtual absl::Status prepare_to_write() { return absl::OkStatus(); }
+
   friend void retain(Memory* memory) { memory->shares_.fetch_add(1, std::memory_order_relaxed); }
   friend void release(Memory* memory) {
     if (last_share(memory->shares_)) memory->destroy();
@@ -66,6 +73,9 @@ inline constexpr int64_t kLargestPrivateBytes = 2048;
 // From `allocator` if there is one, and otherwise funcol's own, aligned to 64 bytes.
 absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device = {}, Stream stream = {},
                                             const std::shared_ptr<Allocator>& allocator = nullptr);
+
+// Turns whatever goes wrong in the user's allocator into an error.
+absl::StatusOr<void*> allocate_from(Allocator& allocator, int64_t bytes, Device device, Stream stream);
 
 Ref<Memory> borrow_memory(const void* data, std::function<void()> deleter);
 

@@ -1,8 +1,48 @@
 # Adds the NCCL backend to funcol_process_group_layer, or else what reports its absence. Only the
 # toolkit's headers and compiler are used: the driver and NCCL are loaded at run time.
 if(NOT FUNCOL_HAS_NCCL)
+  target_sources(funcol_process_group_layer PRIVATE absent.cc)
   return()
 endif()
 
-target_sources(funcol_process_group_layer PRIVATE libraries.cc)
+target_sources(
+  funcol_process_group_layer
+  PRIVATE composer.cc
+          device_cache.cc
+          gpu.cc
+          gpu_memory.cc
+          host_part.cc
+          job.cc
+          kernels.cc
+          launcher.cc
+          launcher_enqueue.cc
+          libraries.cc
+          links.cc
+          links_run.cc
+          queue.cc
+          watchdog.cc)
 target_link_libraries(funcol_process_group_layer PRIVATE funcol_cuda_headers)
+
+set(targets)
+foreach(architecture IN LISTS FUNCOL_CUDA_ARCHITECTURES)
+  list(APPEND targets -gencode arch=compute_${architecture},code=sm_${architecture})
+endforeach()
+list(GET FUNCOL_CUDA_ARCHITECTURES -1 newest)
+list(APPEND targets -gencode arch=compute_${newest},code=compute_${newest})
+
+# No fused multiply-add and no flushing of subnormals, so that a fold gives the host's bits.
+set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+add_custom_command(
+  OUTPUT ${image} kernel_image.cc
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O3 --expt-relaxed-constexpr -fmad=false
+          -ftz=false ${targets} -I${CMAKE_CURRENT_SOURCE_DIR}/.. -I${CMAKE_CURRENT_SOURCE_DIR}/../include
+          -MD -MF ${image}.d -fatbin ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${image}
+  COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name funcol_kernel_image ${image} >
+          kernel_image.inc
+  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/kernel_image.cc.in kernel_image.cc
+  DEPENDS kernels.cu kernel_image.cc.in
+  DEPFILE ${image}.d
+  COMMENT "Compiling the GPU kernels")
+add_library(funcol_kernel_image OBJECT ${CMAKE_CURRENT_BINARY_DIR}/kernel_image.cc)
+set_target_properties(funcol_kernel_image PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_sources(funcol PRIVATE $<TARGET_OBJECTS:funcol_kernel_image>)

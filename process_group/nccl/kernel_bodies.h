@@ -50,6 +50,8 @@ struct FoldParameters {
   uint64_t out;
   int64_t count;
   int32_t term_count;
+ // What an average divides by.
+ int32_t ranks;
   DType dtype;
   ReduceOp op;
 };
@@ -105,7 +107,7 @@ struct FoldElements {
         const uint64_t address = fold.terms + term * fold.term_stride + offset;
         folded = combine<kOp>(folded, Format::widen(access.template load<Stored>(address)));
       }
-      access.store(fold.out + offset, Format::narrow(conclude<kOp>(folded, fold.term_count)));
+      access.store(fold.out + offset, Format::narrow(conclude<kOp>(folded, fold.ranks)));
     }
   }
 

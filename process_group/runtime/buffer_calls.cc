@@ -19,7 +19,6 @@ int64_t bytes_of(const ConstBuffer& buffer) { return buffer.count * element_size
 
 absl::Status check_buffer(std::string_view role, const ConstBuffer& buffer) {
   absl::Status status = check_dtype(buffer.dtype);
-  status.Update(check_device(buffer.device));
   if (status.ok() && (buffer.count < 0 || buffer.count > INT64_MAX / element_size(buffer.dtype))) {
     status = invalid(buffer.count, " is not a valid count");
   }
@@ -56,12 +55,14 @@ class BufferCall : public Operation {
     return check_overlap();
   }
 
-  absl::Status begin(Transfer& transfer) override {
-    const bool sending = given_.route.kind == Route::Kind::kSend;
+  std::optional<Device> device() const override { return (reads() ? given_.input : given_.output).device; }
+
+ absl::Status begin(Transfer& transfer) override { const bool sending = given_.route.kind == Route::Kind::kSend;
     transfer.reset(given_.pattern);
     transfer.fingerprint =
         call().hash().add(dtype()).add(piece_count()).add(given_.op).add(given_.root).value();
-    transfer.dtype = dtype();
+    transfer.device = *device();
+ transfer.dtype = dtype();
     transfer.op = given_.op;
     transfer.root = given_.root;
     transfer.set_message_ends(sending);
@@ -83,6 +84,9 @@ class BufferCall : public Operation {
   absl::Status check_buffers() const {
     if (reads()) FUNCOL_RETURN_IF_ERROR(check_buffer("input", given_.input));
     if (writes()) FUNCOL_RETURN_IF_ERROR(check_buffer("output", given_.output));
+    if (reads() && writes() && given_.input.device != given_.output.device) {
+      return invalid("the input is on ", given_.input.device, " but the output is on ", given_.output.device);
+    }
     if (reads() && writes() && given_.input.dtype != given_.output.dtype) {
       return invalid("the input is ", given_.input.dtype, " but the output is ",
                      given_.output.dtype);
@@ -107,7 +111,7 @@ class BufferCall : public Operation {
     if (given_.pattern == Pattern::kBarrier) return {};
     const ConstBuffer& buffer = reads() ? given_.input : given_.output;
     std::string listed =
-        text(reads() ? "input" : "output", " buffer ", buffer.dtype, "[", buffer.count, "]");
+        text(reads() ? "input" : "output", " buffer ", buffer.dtype, "[", buffer.count, "]", buffer.device.is_cpu() ? "" : " on a GPU");
     if (reduces(given_.pattern)) listed += text(", ", given_.op);
     if (has_root(given_.pattern)) listed += text(", root ", given_.root);
     return listed;
@@ -169,7 +173,9 @@ class UnevenAllToAll final : public BufferCall {
                             world_ranks_[rank()], text(output_counts_[peer]));
     }
     transfer.reset(Pattern::kAllToAll);
-    list_pieces(transfer.input, given().input, input_counts_);
+    transfer.device = *device();
+ transfer.uneven = true;
+ list_pieces(transfer.input, given().input, input_counts_);
     list_pieces(transfer.output, given().output, output_counts_);
     return true;
   }
@@ -204,14 +210,17 @@ class UnevenAllToAll final : public BufferCall {
   bool counts_checked_ = false;
 };
 
-Work check_and_launch(const ProcessGroup& group, std::unique_ptr<BufferCall> call, Route route) {
+Request checked(std::unique_ptr<BufferCall> call, Route route = {}) {
   absl::Status verdict = refuse(call->call(), call->check());
-  return launch(group, std::move(call), std::move(verdict), route);
+  return {std::move(call), std::move(verdict), route};
+}
+
+Request request(const ProcessGroup& group, const Call& call, const Arguments& arguments) {
+  return checked(std::make_unique<BufferCall>(call, group, arguments), arguments.route);
 }
 
 Work start(const ProcessGroup& group, const Call& call, const Arguments& arguments) {
-  return check_and_launch(group, std::make_unique<BufferCall>(call, group, arguments),
-                          arguments.route);
+  return launch(group, request(group, call, arguments));
 }
 
 constexpr CallName kSend("ProcessGroup::send", "buffer message");
@@ -290,8 +299,7 @@ Work ProcessGroup::all_to_all(ConstBuffer input, Buffer output,
     return detail::start(*this, {kName, options, where}, arguments);
   }
   const detail::Call call(kName.variant(), options, where);
-  return detail::check_and_launch(
-      *this, std::make_unique<detail::UnevenAllToAll>(call, *this, arguments, options), {});
+  return detail::launch(*this, detail::checked(std::make_unique<detail::UnevenAllToAll>(call, *this, arguments, options)));
 }
 
 Work ProcessGroup::barrier(const BufferOptions& options, SourceLocation where) const {
@@ -312,28 +320,15 @@ Work ProcessGroup::recv(Buffer output, int source, const BufferOptions& options,
 
 Work ProcessGroup::exchange(absl::Span<const BufferSend> sends, absl::Span<const BufferRecv> recvs,
                             const BufferOptions& options, SourceLocation where) const {
-  std::vector<std::pair<std::unique_ptr<detail::BufferCall>, detail::Route>> messages;
-  absl::Status peers;
-  absl::Status verdict;
-  const auto add = [&](CallName name, const detail::Arguments& arguments) {
-    const detail::Call call(name, options, where);
-    messages.emplace_back(std::make_unique<detail::BufferCall>(call, *this, arguments),
-                          arguments.route);
-    peers.Update(refuse(call, arguments.route.check(size())));
-    verdict.Update(refuse(call, messages.back().first->check()));
-  };
-  for (const BufferSend& message : sends) add(detail::kSend, detail::sending(message));
-  for (const BufferRecv& message : recvs) add(detail::kRecv, detail::receiving(message));
-
-  if (!peers.ok()) return detail::finished_work(peers);
-
-  std::vector<Work> started;
-  started.reserve(messages.size());
-  for (auto& [call, route] : messages) {
-    started.push_back(detail::launch(*this, std::move(call), verdict, route));
+  std::vector<detail::Request> messages;
+  messages.reserve(sends.size() + recvs.size());
+  for (const BufferSend& message : sends) {
+    messages.push_back(detail::request(*this, {detail::kSend, options, where}, detail::sending(message)));
   }
-  if (started.empty()) return detail::finished_work(status());
-  return detail::after_all(started, std::make_unique<detail::Completion>());
+  for (const BufferRecv& message : recvs) {
+    messages.push_back(detail::request(*this, {detail::kRecv, options, where}, detail::receiving(message)));
+  }
+  return detail::launch_together(*this, std::move(messages), std::make_unique<detail::Completion>());
 }
 
 }  // namespace funcol

@@ -16,11 +16,6 @@ absl::Status check_rank(std::string_view role, int rank, int size) {
   return invalid("the ", role, ", ", rank, ", is not a rank of this group of ", size);
 }
 
-absl::Status check_device(Device device) {
-  if (device.is_cpu()) return absl::OkStatus();
-  return invalid("this build of funcol has no backend for ", device);
-}
-
 absl::Status check_dtype(DType dtype) {
   if (element_size(dtype) != 0) return absl::OkStatus();
   return invalid(static_cast<int>(dtype), " is not a DType");

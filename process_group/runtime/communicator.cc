@@ -25,11 +25,6 @@ class EndMarker final : public Operation {
 
 }  // namespace
 
-absl::Status Route::check(int size) const {
-  if (kind == Kind::kCollective) return absl::OkStatus();
-  return check_rank(kind == Kind::kSend ? "destination" : "source", peer, size);
-}
-
 absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(std::shared_ptr<World> world,
                                                                  GroupSpec spec) {
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> membership,
@@ -51,7 +46,10 @@ Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
       membership_(std::move(membership)),
       health_(*membership_, world_rank()) {}
 
-Communicator::~Communicator() { drain(); }
+Communicator::~Communicator() {
+ drain();
+ if (DeviceQueue* queue = world_->device_queue()) queue->close(*this);
+}
 
 absl::StatusOr<Lane*> Communicator::lane(Route route) {
   if (route.kind == Route::Kind::kCollective) return collectives_.get();

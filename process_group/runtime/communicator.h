@@ -17,6 +17,7 @@
 #include "runtime/backend.h"
 #include "runtime/group_health.h"
 #include "runtime/lane.h"
+#include "runtime/route.h"
 #include "runtime/world.h"
 
 namespace funcol::detail {
@@ -28,19 +29,6 @@ struct GroupSpec {
   std::vector<int> world_ranks;
   int rank = 0;
   absl::Duration timeout;
-};
-
-// Which of a group's lanes a call takes.
-struct Route {
-  enum class Kind : uint8_t { kCollective, kSend, kRecv };
-
-  static Route send_to(int peer) { return {Kind::kSend, peer}; }
-  static Route recv_from(int peer) { return {Kind::kRecv, peer}; }
-  absl::Status check(int size) const;
-  friend auto operator<=>(const Route&, const Route&) = default;
-
-  Kind kind = Kind::kCollective;
-  int peer = 0;
 };
 
 // The state behind a ProcessGroup. Any thread may call it.
@@ -62,7 +50,7 @@ class Communicator {
   absl::Duration timeout() const { return spec_.timeout; }
 
   const std::shared_ptr<World>& shared_world() const { return world_; }
-  const World& world() const { return *world_; }
+  World& world() const { return *world_; }
   Engine& engine() const { return *world_->engine; }
   Backend& backend() const { return engine().backend(); }
   Membership& membership() const { return *membership_; }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/callback_scope.h"
+#include "runtime/device_queue.h"
 
 namespace funcol::detail {
 
@@ -34,8 +35,12 @@ void Completion::finish(absl::Status status) {
   CallbackScope::run_inside(new Listener{[this] { drop(kProducer); }, nullptr});
 }
 
+bool Completion::enqueued() const { return launch_ != nullptr && launch_->enqueued(); }
+
 // Acquire and release order every holder's accesses before the deletion.
 void Completion::drop(uint32_t share) {
+ // On the last consumer's thread, while the streams that the value was given still exist.
+ if (share == kConsumer && enqueued() && consumers() == 1) drop_value();
   if (shares_.load(std::memory_order_acquire) == share ||
       shares_.fetch_sub(share, std::memory_order_acq_rel) == share) {
     delete this;

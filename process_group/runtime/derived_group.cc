@@ -91,7 +91,7 @@ absl::Status check_subgroup(absl::Span<const int> ranks, const SubgroupOptions& 
 absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view description,
                                   const absl::Status& verdict, SourceLocation where) {
   FUNCOL_RETURN_IF_ERROR(
-      launch(parent, std::make_unique<Agreement>(description, where), verdict).wait());
+      launch(parent, {std::make_unique<Agreement>(description, where), verdict}).wait());
   return communicator_of(parent).next_family();
 }
 
@@ -109,6 +109,10 @@ absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, uint64_t f
   return GroupAccess::join(from.shared_world(), std::move(spec));
 }
 
+absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived, SourceLocation where) {
+  return prepare_device(parent, derived != nullptr ? &communicator_of(*derived) : nullptr, where);
+}
+
 }  // namespace detail
 
 absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::subgroup(absl::Span<const int> ranks,
@@ -116,11 +120,13 @@ absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::subgroup(absl::Span<co
                                                                    SourceLocation where) const {
   auto agreement = std::make_unique<detail::ListAgreement>(*this, ranks, where);
   absl::Status verdict = refuse(agreement->call(), detail::check_subgroup(ranks, options, size()));
-  FUNCOL_RETURN_IF_ERROR(detail::launch(*this, std::move(agreement), std::move(verdict)).wait());
+  FUNCOL_RETURN_IF_ERROR(detail::launch(*this, {std::move(agreement), std::move(verdict)}).wait());
   const uint64_t family = handle_->communicator().next_family();
-  if (std::find(ranks.begin(), ranks.end(), rank()) == ranks.end()) return std::nullopt;
-  FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
-                          detail::derive_group(*this, family, ranks, options));
+  std::optional<ProcessGroup> group;
+  if (std::find(ranks.begin(), ranks.end(), rank()) != ranks.end()) {
+    FUNCOL_ASSIGN_OR_RETURN(group, detail::derive_group(*this, family, ranks, options));
+  }
+  FUNCOL_RETURN_IF_ERROR(detail::split_for_device(*this, group ? &*group : nullptr, where));
   return group;
 }
 

@@ -24,4 +24,8 @@ absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, uint64_t f
                                           absl::Span<const int> ranks,
                                           const SubgroupOptions& options);
 
+// Where `init` was given a GPU, gives `derived` its communicator now, from the parent's, instead of
+// at its first collective there. Every rank of `parent` calls, with null if it joins no group.
+absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived, SourceLocation where);
+
 }  // namespace funcol::detail

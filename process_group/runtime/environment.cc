@@ -9,6 +9,7 @@
 
 #include "base/status.h"
 #include "runtime/checks.h"
+#include "runtime/device_queue.h"
 
 namespace funcol::detail {
 namespace {
@@ -43,12 +44,34 @@ absl::StatusOr<absl::Duration> read_timeout(const InitOptions& options) {
   return invalid("FUNCOL_TIMEOUT=\"", setting, "\" is not a positive duration such as 30s or 5m");
 }
 
-absl::Status check_backend(const InitOptions& options) {
+absl::StatusOr<std::string> read_backend(const InitOptions& options) {
   const bool given = !options.backend.empty();
   const std::string name = given ? std::string(options.backend) : variable("FUNCOL_BACKEND");
-  if (name.empty() || name == "auto" || name == "shm") return absl::OkStatus();
-  return invalid("this build of funcol has no backend \"", name, "\"",
-                 given ? "" : " (from FUNCOL_BACKEND)", "; the choices are auto and shm");
+  if (name.empty() || name == "auto" || name == "shm" || name == "nccl") return name;
+  return invalid("this build of funcol has no backend \"", name, "\"", given ? "" : " (from FUNCOL_BACKEND)", "; the choices are auto, shm and nccl");
+}
+
+// Needs the rank.
+absl::Status choose_device(const InitOptions& options, Settings& settings) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::string backend, read_backend(options));
+  settings.host_only = backend == "shm";
+  settings.device = options.device.value_or(Device::cpu());
+  const bool contradictory = settings.host_only ? !settings.device.is_cpu() : backend == "nccl" && options.device == Device::cpu();
+  if (contradictory) return invalid("the backend ", backend, " cannot work on ", settings.device);
+  if (backend != "nccl" && settings.device.is_cpu()) return absl::OkStatus();
+
+  FUNCOL_ASSIGN_OR_RETURN(const int gpus, count_devices());
+  if (options.device) {
+    if (settings.device.index() >= 0 && settings.device.index() < gpus) return absl::OkStatus();
+    return absl::FailedPreconditionError(text("there is no ", settings.device, ": the driver shows ", gpus, " GPUs"));
+  }
+  int local_rank = settings.rank;
+  if (!options.rank && !variable("LOCAL_RANK").empty()) {
+    FUNCOL_ASSIGN_OR_RETURN(local_rank, integer_setting("LOCAL_RANK", std::nullopt, 0, kMostRanks));
+  }
+  // A launcher may show each rank only its own GPU.
+  settings.device = Device::cuda(local_rank % gpus);
+  return absl::OkStatus();
 }
 
 // True if nothing says that there are other ranks.
@@ -78,12 +101,8 @@ bool launcher_serves_store() {
              variable("MASTER_ADDR") + ":" + variable("MASTER_PORT");
 }
 
-}  // namespace
-
-absl::StatusOr<Settings> read_settings(const InitOptions& options) {
-  Settings settings;
-  FUNCOL_RETURN_IF_ERROR(check_backend(options));
-  FUNCOL_RETURN_IF_ERROR(check_device(options.device.value_or(Device::cpu())));
+absl::StatusOr<Settings> read_job(const InitOptions& options) {
+ Settings settings;
   FUNCOL_ASSIGN_OR_RETURN(settings.timeout, read_timeout(options));
   FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options));
   if (alone) return settings;
@@ -98,6 +117,14 @@ absl::StatusOr<Settings> read_settings(const InitOptions& options) {
   settings.host = variable("MASTER_ADDR");
   FUNCOL_ASSIGN_OR_RETURN(settings.port, integer_setting("MASTER_PORT", std::nullopt, 1, 65535));
   settings.serves_store = settings.rank == 0 && !launcher_serves_store();
+  return settings;
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> read_settings(const InitOptions& options) {
+  FUNCOL_ASSIGN_OR_RETURN(Settings settings, read_job(options));
+  FUNCOL_RETURN_IF_ERROR(choose_device(options, settings));
   return settings;
 }
 

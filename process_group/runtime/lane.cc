@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "base/status.h"
+#include "runtime/checks.h"
 #include "runtime/communicator.h"
 
 namespace funcol::detail {
@@ -68,11 +70,11 @@ Lane::Turn Lane::step() {
 void Lane::begin() {
   const Call& call = head_->call();
   stalled_since_.reset();
-  transfer_.device = Device::cpu();
-  transfer_.stream = call.stream;
-  transfer_.check_first = call.check_first;
-  transfer_.reproducible = call.reproducible;
+  call.pass_options(transfer_);
   head_->queued.outcome = head_->begin(transfer_);
+  if (head_->queued.outcome.ok() && head_->device() != Device::cpu()) {
+    head_->queued.outcome = refuse(call, invalid("a rank's first call on a GPU cannot take its operand from `then`; give init the device"));
+  }
   if (!head_->queued.outcome.ok()) {
     state_ = State::kRefused;
     return;
@@ -138,6 +140,7 @@ Lane::Turn Lane::resume() {
 // heard.
 void Lane::object(absl::Status objection) {
   objection_ = std::move(objection);
+ transfer_.device = Device::cpu();
   transfer_.reset(Pattern::kBarrier);
   transfer_.fingerprint = Hash(transfer_.fingerprint).add(group_.rank()).value();
   channel_->start(transfer_);
@@ -198,9 +201,7 @@ bool Lane::flooded() const {
 }
 
 void Lane::note_backlog() {
-  const Completion* completion = head_->queued.completion;
-  const bool dropped = completion == nullptr || completion->consumers() == 0;
-  const int64_t limit = dropped ? kFloodWeight : head_->holds_input_alone() ? 4 * kFloodWeight : 0;
+  const int64_t limit = head_->dropped() ? kFloodWeight : head_->holds_input_alone() ? 4 * kFloodWeight : 0;
   flood_weight_.store(limit, std::memory_order_relaxed);
 }
 

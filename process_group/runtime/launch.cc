@@ -37,6 +37,76 @@ void relieve(Engine& engine, Lane& lane) {
   }
 }
 
+// The queue for a call, which is null if it runs on the host. Sets the verdict if there is none.
+DeviceQueue* queue_for(Communicator& group, Request& request) {
+  const Call& call = request.operation->call();
+  if (call.timeout) request.verdict.Update(refuse(call, check_timeout(call.timeout)));
+  if (!request.verdict.ok()) return nullptr;
+  const std::optional<Device> device = request.operation->device();
+  if (!device) return group.world().device_queue();
+  if (device->is_cpu()) return nullptr;
+  const absl::StatusOr<DeviceQueue*> queue = group.world().device_queue_for(*device);
+  if (!queue.ok()) request.verdict = refuse(call, invalid(queue.status().message()));
+  return queue.value_or(nullptr);
+}
+
+Work make_work(const ProcessGroup& group, Ref<Completion> completion) {
+  return WorkAccess::make(std::move(completion), GroupAccess::handle(group));
+}
+
+Work launch_on_host(const ProcessGroup& group, Lane& lane, Request& request) {
+  auto completion = Ref<Completion>::adopt(request.result.release());
+  if (request.verdict.ok()) {
+    request.operation->queued.completion = completion.get();
+  } else {
+    request.operation = std::make_unique<Refusal>(*request.operation, request.verdict);
+    completion->finish(std::move(request.verdict));
+  }
+  Engine& engine = communicator_of(group).engine();
+  engine.submit(lane, std::move(request.operation));
+  relieve(engine, lane);
+  return make_work(group, std::move(completion));
+}
+
+// The Work is for `joined`, or else for the one request.
+Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<Request> requests, absl::Span<Lane* const> lanes, std::unique_ptr<Completion> joined, std::optional<const Communicator*> subgroup = std::nullopt) {
+  DeviceRequest batch;
+  batch.subgroup = subgroup;
+  Ref<Completion> outcome;
+  const auto add_result = [&](std::unique_ptr<Completion>& result) {
+    batch.results.push_back(result.get());
+    outcome = Ref<Completion>::adopt(result.release());
+  };
+  for (size_t index = 0; index < requests.size(); ++index) {
+    batch.parts.push_back({std::move(requests[index].operation), requests[index].route, lanes[index]});
+    add_result(requests[index].result);
+  }
+  if (joined != nullptr) add_result(joined);
+  Communicator& communicator = communicator_of(group);
+  queue.submit(communicator, std::move(batch));
+  for (Lane* lane : lanes) relieve(communicator.engine(), *lane);
+  return make_work(group, std::move(outcome));
+}
+
+class DeviceSetUp final : public Operation {
+ public:
+  DeviceSetUp(Device device, bool splits, SourceLocation where)
+      : Operation({CallName("set-up"), BufferOptions{}, where}), device_(device), splits_(splits) {}
+
+  std::string arguments() const override { return splits_ ? "a subgroup for GPUs" : "init for GPUs"; }
+  std::optional<Device> device() const override { return device_; }
+  absl::Status begin(Transfer& transfer) override {
+    transfer.reset(Pattern::kBarrier);
+    transfer.device = device_;
+    transfer.fingerprint = call().hash().add(splits_).value();
+    return absl::OkStatus();
+  }
+
+ private:
+  Device device_;
+  bool splits_;
+};
+
 }  // namespace
 
 GroupHandle::GroupHandle(std::unique_ptr<Communicator> communicator)
@@ -59,25 +129,48 @@ absl::StatusOr<ProcessGroup> GroupAccess::join(std::shared_ptr<World> world, Gro
   return ProcessGroup(std::make_shared<GroupHandle>(std::move(communicator)));
 }
 
-Work launch(const ProcessGroup& group, std::unique_ptr<Operation> operation, absl::Status verdict,
-            Route route, std::unique_ptr<Completion> result) {
+Work launch(const ProcessGroup& group, Request request) {
   Communicator& communicator = communicator_of(group);
-  const absl::StatusOr<Lane*> lane = admit(communicator, *operation, route);
-  if (!lane.ok()) return finished_work(lane.status(), std::move(result));
+  const absl::StatusOr<Lane*> lane = admit(communicator, *request.operation, request.route);
+  if (!lane.ok()) return finished_work(lane.status(), std::move(request.result));
+  DeviceQueue* queue = queue_for(communicator, request);
+  if (queue == nullptr) return launch_on_host(group, **lane, request);
+  return launch_on_device(group, *queue, {&request, 1}, {*lane}, nullptr);
+}
 
-  if (const Call& call = operation->call(); call.timeout) {
-    verdict.Update(refuse(call, check_timeout(call.timeout)));
+Work launch_together(const ProcessGroup& group, std::vector<Request> requests, std::unique_ptr<Completion> joined) {
+  if (requests.empty()) return finished_work(group.status(), std::move(joined));
+  Communicator& communicator = communicator_of(group);
+  std::vector<Lane*> lanes;
+  absl::Status verdict;
+  DeviceQueue* queue = nullptr;
+  for (Request& request : requests) {
+    const absl::StatusOr<Lane*> lane = admit(communicator, *request.operation, request.route);
+    if (!lane.ok()) return finished_work(lane.status(), std::move(joined));
+    lanes.push_back(*lane);
+    if (DeviceQueue* needed = queue_for(communicator, request)) queue = needed;
+    verdict.Update(request.verdict);
   }
-  auto completion = Ref<Completion>::adopt(result.release());
-  if (verdict.ok()) {
-    operation->queued.completion = completion.get();
-  } else {
-    operation = std::make_unique<Refusal>(*operation, verdict);
-    completion->finish(std::move(verdict));
+  if (queue != nullptr && verdict.ok()) {
+    return launch_on_device(group, *queue, absl::MakeSpan(requests), lanes, std::move(joined));
   }
-  communicator.engine().submit(**lane, std::move(operation));
-  relieve(communicator.engine(), **lane);
-  return WorkAccess::make(std::move(completion), GroupAccess::handle(group));
+  std::vector<Work> started;
+  started.reserve(requests.size());
+  for (size_t index = 0; index < requests.size(); ++index) {
+    requests[index].verdict = verdict;
+    started.push_back(launch_on_host(group, *lanes[index], requests[index]));
+  }
+  return after_all(started, std::move(joined));
+}
+
+absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Communicator*> subgroup, SourceLocation where) {
+  Communicator& group = communicator_of(parent);
+  const Device device = group.world().device;
+  if (device.is_cpu()) return absl::OkStatus();
+  Request request{std::make_unique<DeviceSetUp>(device, subgroup.has_value(), where)};
+  FUNCOL_ASSIGN_OR_RETURN(Lane* lane, admit(group, *request.operation, {}));
+  FUNCOL_ASSIGN_OR_RETURN(DeviceQueue* queue, group.world().device_queue_for(device));
+  return launch_on_device(parent, *queue, {&request, 1}, {lane}, nullptr, subgroup).wait();
 }
 
 }  // namespace funcol::detail

@@ -5,6 +5,8 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "funcol/process_group/process_group.h"
 #include "funcol/process_group/work.h"
@@ -38,9 +40,22 @@ inline Communicator& communicator_of(const ProcessGroup& group) {
   return GroupAccess::handle(group)->communicator();
 }
 
-// Queues `operation`, whose outcome goes to `result`. If `verdict` is an error, that is the outcome
-// at once, and a refusal takes the call's place.
-Work launch(const ProcessGroup& group, std::unique_ptr<Operation> operation, absl::Status verdict,
-            Route route = {}, std::unique_ptr<Completion> result = std::make_unique<Completion>());
+// A call for a group. If `verdict` is an error, that is the outcome at once, and a refusal takes the
+// call's place.
+struct Request {
+  std::unique_ptr<Operation> operation;
+  absl::Status verdict = {};
+  Route route = {};
+  std::unique_ptr<Completion> result = std::make_unique<Completion>();
+};
+
+Work launch(const ProcessGroup& group, Request request);
+
+// Messages that proceed together, and are refused together. `joined` finishes when they all have.
+Work launch_together(const ProcessGroup& group, std::vector<Request> requests, std::unique_ptr<Completion> joined);
+
+// Sets up `parent` for the world's GPU, if it has one, and with it `subgroup`, which may be null on
+// a rank that joins none. Every rank of `parent` calls, and blocks until all have.
+absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Communicator*> subgroup, SourceLocation where);
 
 }  // namespace funcol::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
@@ -47,6 +48,12 @@ struct Call {
     if constexpr (requires { options.reproducible; }) reproducible = options.reproducible;
   }
 
+  void pass_options(Transfer& transfer) const {
+    transfer.device = Device::cpu();
+    transfer.check_first = check_first;
+    transfer.reproducible = reproducible;
+  }
+
   // The start of the call's fingerprint.
   Hash hash() const { return Hash(name.hash).add(reproducible); }
 
@@ -71,6 +78,15 @@ class Operation {
   // Such as "all_reduce(float32[100], sum) at train.cc:12". Longer arguments end in a digest.
   std::string describe(size_t most_argument_bytes = 400) const;
 
+  // What stands in the brackets of `describe`.
+  virtual std::string arguments() const = 0;
+
+  // Where its data is; empty while an operand leaves that open.
+  virtual std::optional<Device> device() const { return Device::cpu(); }
+  virtual void for_each_pending_operand(absl::FunctionRef<void(Completion&)> /*visit*/) const {}
+  // Lets go of the inputs' storage, after the last `resume`. `describe` still works.
+  virtual void drop_operands() {}
+
   // The engine's doorbell must be rung when this becomes true.
   virtual bool operands_ready() const { return true; }
   // Describes the first transfer and sets its fingerprint. An error refuses the call.
@@ -81,7 +97,9 @@ class Operation {
   virtual absl::StatusOr<bool> resume(Transfer& /*transfer*/) { return false; }
   // The input that the call keeps alive while it is queued.
   virtual int64_t held_bytes() const { return 0; }
-  // Whether the caller has let go of that input.
+  // Whether nothing waits for its outcome.
+ virtual bool dropped() const { return queued.completion == nullptr || queued.completion->consumers() == 0; }
+ // Whether the caller has let go of its input.
   virtual bool holds_input_alone() const { return false; }
 
   enum class Role : uint8_t {
@@ -103,8 +121,7 @@ class Operation {
   } queued;
 
  protected:
-  // What stands in the brackets of `describe`, and after them.
-  virtual std::string arguments() const = 0;
+  // What `describe` ends with.
   virtual std::string remark() const { return {}; }
 
  private:

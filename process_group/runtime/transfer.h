@@ -100,8 +100,8 @@ struct Transfer {
     pattern = next;
     input.clear();
     output.clear();
-    makes_result = false;
-    result_bytes = 0;
+    uneven = makes_result = false;
+ result_bytes = 0;
     result = {};
     result_data = nullptr;
   }
@@ -138,7 +138,6 @@ struct Transfer {
   // Ranks whose fingerprints differ move nothing.
   uint64_t fingerprint = 0;
   Device device;
-  Stream stream;
   bool check_first = false;
   bool reproducible = false;
 
@@ -148,7 +147,9 @@ struct Transfer {
   int root = 0;
   int destination = kNobody;
   int source = kNobody;
-  // A side is empty on a rank that does not use it. A reduction's output is contiguous.
+  // The same on all ranks: pieces may differ in length.
+ bool uneven = false;
+ // A side is empty on a rank that does not use it. A reduction's output is contiguous.
   Side input;
   Side output;
 

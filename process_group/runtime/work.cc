@@ -1,14 +1,43 @@
 #include "funcol/process_group/work.h"
 
+#include <algorithm>
+
+#include "base/deadline.h"
 #include "base/status.h"
 #include "runtime/anchor.h"
 #include "runtime/callback_scope.h"
+#include "runtime/device_queue.h"
 
 namespace funcol {
 
+namespace {
+
+// OK if this thread may block on the engine.
+absl::Status check_can_wait(const detail::Engine& engine) {
+  if (engine.inherited()) return detail::inherited_through_fork();
+  if (!detail::CallbackScope::active()) return absl::OkStatus();
+  return absl::FailedPreconditionError("a continuation cannot wait for unfinished work, which may be queued behind it; use when_all, or return the future");
+}
+
+// A GPU rings no doorbell, so this asks it often at first, and then leaves that to the watchdog.
+bool wait_for_device(detail::Engine& engine, const detail::Completion& completion, absl::Duration limit) {
+  constexpr absl::Duration kPollInterval = absl::Microseconds(10);
+  const auto ready = [&] { return completion.ready(); };
+  const detail::Deadline deadline(limit);
+  const detail::Deadline polling(std::min(limit, absl::Milliseconds(1)));
+  do {
+    completion.launch()->poll();
+  } while (!engine.drive_until(ready, kPollInterval) && !polling.passed());
+  return engine.drive_until(ready, deadline.remaining());
+}
+
+}  // namespace
+
 bool Work::ready() const {
   if (!completion_ || completion_->ready() || anchor_->engine().inherited()) return true;
-  if (!detail::CallbackScope::active()) anchor_->engine().poll();
+  if (detail::CallbackScope::active()) return false;
+  anchor_->engine().poll();
+  if (completion_->launch() != nullptr) completion_->launch()->poll();
   return completion_->ready();
 }
 
@@ -18,21 +47,27 @@ absl::Status Work::wait_for(absl::Duration limit) const {
   if (!completion_) return detail::empty_work_error();
   if (!completion_->ready()) {
     detail::Engine& engine = anchor_->engine();
-    if (engine.inherited()) return detail::inherited_through_fork();
-    if (detail::CallbackScope::active()) {
-      return absl::FailedPreconditionError(
-          "a continuation cannot wait for unfinished work, which may be queued behind it; use "
-          "when_all, or return the future");
-    }
-    if (!engine.drive_until([this] { return completion_->ready(); }, limit)) {
-      return absl::DeadlineExceededError(
-          detail::text("the work has not finished within ", limit, ", and goes on"));
+    FUNCOL_RETURN_IF_ERROR(check_can_wait(engine));
+    const bool finished = completion_->launch() != nullptr ? wait_for_device(engine, *completion_, limit) : engine.drive_until([this] { return completion_->ready(); }, limit);
+    if (!finished) {
+      return absl::DeadlineExceededError(detail::text("the work has not finished within ", limit, ", and goes on"));
     }
   }
   return completion_->status();
 }
 
-absl::Status Work::wait_on(Stream /*stream*/) const { return wait(); }
+absl::Status Work::wait_on(Stream stream) const {
+  if (!completion_ || completion_->launch() == nullptr) return wait();
+  if (anchor_->engine().inherited()) return detail::inherited_through_fork();
+  const auto launched = [this] { return completion_->ready() || completion_->enqueued(); };
+  if (!launched()) {
+    FUNCOL_RETURN_IF_ERROR(check_can_wait(anchor_->engine()));
+    anchor_->engine().drive_until(launched, absl::InfiniteDuration());
+  }
+  if (!completion_->enqueued() || (completion_->ready() && !completion_->status().ok())) return wait();
+  FUNCOL_ASSIGN_OR_RETURN(const bool ordered, completion_->launch()->order(stream));
+  return ordered ? absl::OkStatus() : wait();
+}
 
 namespace detail {
 

@@ -1,26 +1,47 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "funcol/process_group/allocator.h"
 #include "funcol/process_group/device.h"
+#include "runtime/device_queue.h"
 #include "runtime/engine.h"
 
 namespace funcol::detail {
 
 // What all the groups of one `init` share on this rank.
-struct World {
+class World {
+ public:
   explicit World(std::shared_ptr<Engine> started) : engine(std::move(started)) {}
   World(const World&) = delete;
   World& operator=(const World&) = delete;
-  ~World() { engine->shut_down(); }
+  ~World();
 
+  // Null until a call has needed it.
+  DeviceQueue* device_queue() const { return started_queue_.load(std::memory_order_acquire); }
+  // Starts it if need be. A rank works on one GPU.
+  absl::StatusOr<DeviceQueue*> device_queue_for(Device gpu);
+
+  // These are set before the first group is made.
   std::shared_ptr<Engine> engine;
+  // A GPU if the ranks set up their groups for it as they make them.
   Device device;
+  bool host_only = false;
   std::shared_ptr<Allocator> allocator;
   // On the rank that serves the store, which must outlive the other ranks' start-up.
   std::shared_ptr<const void> store_server;
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<DeviceQueue> queue_;
+  Device queue_device_;
+  // Releases the two above.
+  std::atomic<DeviceQueue*> started_queue_{nullptr};
 };
 
 }  // namespace funcol::detail

@@ -62,8 +62,15 @@ class [[nodiscard]] Future {
   }
   // As `wait`, but gives up with kDeadlineExceeded after `limit`. The work goes on.
   Outcome wait_for(absl::Duration limit) const { return outcome(work_.wait_for(limit)); }
-  // The value, for use by later work on `stream`. For host tensors this is `wait`.
-  Outcome wait_on(Stream stream) const { return outcome(work_.wait_on(stream)); }
+  // The value, for use by later work on `stream`. For a call on a GPU it blocks only until the call
+  // is enqueued, and does not vouch that the ranks agreed. For any other future this is `wait`.
+  Outcome wait_on(Stream stream) const {
+    Outcome result = outcome(work_.wait_on(stream));
+    if constexpr (!std::is_void_v<T>) {
+      if (result.ok()) detail::use_on(*result, stream);
+    }
+    return result;
+  }
 
   // The result's shape and dtype, without waiting. Empty until the work has succeeded where the
   // inputs do not fix them. The shape is good as long as this future is.

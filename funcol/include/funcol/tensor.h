@@ -106,10 +106,10 @@ class Tensor {
   void bytes() const&& = delete;
   void mutable_bytes() && = delete;
 
-  // A row-major copy of a host tensor's elements, whatever its strides.
+  // A row-major copy of the elements, whatever the strides and the device.
   template <Element T>
   absl::StatusOr<std::vector<T>> to_vector() const {
-    const absl::StatusOr<Tensor> dense = contiguous();
+    const absl::StatusOr<Tensor> dense = device().is_cpu() ? contiguous() : to(Device::cpu());
     if (!dense.ok()) return dense.status();
     const absl::StatusOr<absl::Span<const T>> elements = dense->template values<T>();
     if (!elements.ok()) return elements.status();
@@ -138,6 +138,15 @@ class Tensor {
   absl::StatusOr<Tensor> contiguous() const;
   // A row-major copy in storage of its own.
   absl::StatusOr<Tensor> clone() const;
+  // This tensor if it is on `device`, and otherwise a row-major copy there, whose current stream is
+  // `stream`. Blocks until the copy is done.
+  absl::StatusOr<Tensor> to(Device device, Stream stream = {}) const;
+
+  // On a GPU, says that work on `stream` uses this tensor's storage, which is then reused only once
+  // that stream has passed its release. `stream` must outlive the storage, and becomes its current
+  // stream: the one that clone, contiguous, reshape, to and mutable_data work on. Allocating for a
+  // stream, a call's `options.stream` and Future::wait_on all do this for you.
+  void use_on(Stream stream) const;
 
  private:
   friend struct detail::TensorAccess;

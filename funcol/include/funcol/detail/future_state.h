@@ -5,8 +5,10 @@
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
+#include <concepts>
 #include <memory>
 #include <optional>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -36,7 +38,9 @@ struct FutureState final : Completion {
   }
   void take_value(Completion& source) override { value = static_cast<FutureState&>(source).take(); }
 
-  std::optional<T> value;
+  void drop_value() override { value.reset(); }
+
+ std::optional<T> value;
   // These two are set before the future is handed out. With `shapes_known`, `value` already holds
   // the result's tensors, and only their storage is still to come.
   bool shapes_known = false;
@@ -52,8 +56,19 @@ struct FutureState<void> final : Completion {
 template <class T>
 const T* shaped_value(const FutureState<T>* state) {
   if (state == nullptr) return nullptr;
-  const bool known = state->shapes_known || (state->ready() && state->status().ok());
+  const bool known = state->shapes_known || (state->ready() ? state->status().ok() : state->enqueued());
   return known ? &*state->value : nullptr;
+}
+
+// Tells the tensors in a future's value that `stream` uses them.
+inline void use_on(const Tensor& tensor, Stream stream) { tensor.use_on(stream); }
+template <class T>
+void use_on(const T& value, Stream stream) {
+  if constexpr (requires { std::tuple_size<T>::value; }) {
+    std::apply([&](const auto&... each) { (use_on(each, stream), ...); }, value);
+  } else if constexpr (requires { requires std::same_as<T, std::vector<typename T::value_type>>; }) {
+    for (const auto& each : value) use_on(each, stream);
+  }
 }
 
 // The T of the Future<T> that a continuation's return type stands for.

@@ -20,13 +20,15 @@ struct InitOptions {
   std::optional<int> size = {};
   // If unset, the TCP store at MASTER_ADDR and MASTER_PORT, served by the launcher or by rank 0.
   std::shared_ptr<Store> store = {};
-  // The device that this rank works on. Host tensors work whatever it is.
+  // The GPU that this rank works on, for which NCCL is then set up at once. If unset, that happens
+  // at the first call on a CUDA tensor, for that tensor's GPU. Host tensors work either way.
   std::optional<Device> device = {};
   // For start-up and for every call. If unset, FUNCOL_TIMEOUT (such as "30s"), or else 10 minutes.
   std::optional<absl::Duration> timeout = {};
   // Allocates the results of collectives; funcol's own if unset.
   std::shared_ptr<Allocator> allocator = {};
-  // "shm" or "auto". If empty, FUNCOL_BACKEND, or else "auto".
+  // "auto", "shm", which refuses CUDA tensors, or "nccl", which needs a GPU and by default takes
+  // LOCAL_RANK (or else the rank) modulo their number. If empty, FUNCOL_BACKEND, or else "auto".
   std::string_view backend = {};
 };
 

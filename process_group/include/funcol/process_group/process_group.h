@@ -88,7 +88,7 @@ class ProcessGroup {
   std::string_view name() const;
   // The backend for host memory, such as "shm".
   std::string_view backend() const;
-  // This rank's device, as given to `init`.
+  // This rank's GPU if `init` was given one or chose one, and otherwise the host.
   Device device() const;
   absl::Duration timeout() const;
 

@@ -31,7 +31,8 @@ class [[nodiscard]] Work {
   absl::Status wait() const;
   // As `wait`, but gives up with kDeadlineExceeded after `limit`. The call goes on.
   absl::Status wait_for(absl::Duration limit) const;
-  // Makes the result usable by later work on `stream`. For host memory this is `wait`.
+  // Makes the result usable by later work on `stream`. On a GPU it blocks only until the call is
+  // enqueued, and does not vouch that the ranks agreed. For host memory this is `wait`.
   absl::Status wait_on(Stream stream) const;
 
  private:

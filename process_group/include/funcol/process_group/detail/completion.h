@@ -6,8 +6,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <utility>
 
 namespace funcol::detail {
+
+class Launch;
 
 // The outcome of one piece of work, shared by its one producer and its consumers. A new Completion
 // counts the producer and one consumer.
@@ -30,6 +34,15 @@ class Completion {
   // Takes the value of `source`, which succeeded and has this object's type.
   virtual void take_value(Completion& /*source*/) {}
 
+  // Frees a value that no consumer is left to read.
+  virtual void drop_value() {}
+
+  // Null unless the work is on a GPU. It is set before any consumer can look.
+  const std::shared_ptr<const Launch>& launch() const { return launch_; }
+  void set_launch(std::shared_ptr<const Launch> launch) { launch_ = std::move(launch); }
+  // Whether the value may be used by work that is ordered after this one's.
+  bool enqueued() const;
+
   // Acquires the reads of consumers that have let go, so that a sole consumer may move the value.
   uint32_t consumers() const { return shares_.load(std::memory_order_acquire) / kConsumer; }
 
@@ -49,6 +62,7 @@ class Completion {
   // it before they sleep.
   std::atomic<void*> listeners_{nullptr};
   absl::Status status_;
+ std::shared_ptr<const Launch> launch_;
 };
 
 }  // namespace funcol::detail

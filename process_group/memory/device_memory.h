@@ -1,0 +1,27 @@
+// Memory on a GPU. The NCCL backend implements this, and a build without it gives errors.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "kernels/view.h"
+#include "memory/memory.h"
+
+namespace funcol::detail {
+
+// `bytes` is positive, and `allocator` is null or serves the device.
+absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Stream stream,
+                                               const std::shared_ptr<Allocator>& allocator);
+Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void()> deleter);
+
+// These work on the current stream of the memory on the device, which is not empty.
+absl::Status zero_on_device(Memory& target, int64_t bytes);
+absl::Status pack_on_device(const View& source, Memory& target);
+// And these two block until they are done.
+absl::Status copy_to_device(const std::byte* source, Memory& target, int64_t bytes);
+absl::Status copy_to_host(const View& contiguous_source, std::byte* target);
+
+}  // namespace funcol::detail

@@ -1,0 +1,47 @@
+// Linked in place of the backend in a build without it.
+#include <utility>
+
+#include "memory/device_memory.h"
+#include "runtime/device_queue.h"
+
+namespace funcol::detail {
+namespace {
+
+absl::Status absent() {
+  return absl::FailedPreconditionError(
+      "this build of funcol has no NCCL backend; build it where there is a CUDA toolkit");
+}
+
+}  // namespace
+
+absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t /*bytes*/, Device /*device*/,
+                                               Stream /*stream*/,
+                                               const std::shared_ptr<Allocator>& /*allocator*/) {
+  return absent();
+}
+
+Ref<Memory> borrow_on_device(const void* data, Device /*device*/, std::function<void()> deleter) {
+  return borrow_memory(data, std::move(deleter));
+}
+
+absl::Status zero_on_device(Memory& /*target*/, int64_t /*bytes*/) { return absent(); }
+
+absl::Status pack_on_device(const View& /*source*/, Memory& /*target*/) { return absent(); }
+
+absl::Status copy_to_device(const std::byte* /*source*/, Memory& /*target*/, int64_t /*bytes*/) {
+  return absent();
+}
+
+absl::Status copy_to_host(const View& /*contiguous_source*/, std::byte* /*target*/) {
+  return absent();
+}
+
+absl::StatusOr<int> count_devices() { return absent(); }
+
+absl::StatusOr<std::shared_ptr<DeviceQueue>> start_device_queue(
+    Device /*device*/, const std::shared_ptr<Engine>& /*engine*/,
+    const std::shared_ptr<Allocator>& /*allocator*/) {
+  return absent();
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "nccl/program.h"
+#include "runtime/transfer.h"
+
+namespace funcol::detail::nccl {
+
+// A rank's place in a communicator, which is null in a group of one.
+struct Seat {
+  ncclComm_t comm = nullptr;
+  int rank = 0;
+  int size = 1;
+};
+
+// Turns transfers whose results have memory into a Program. It uses NCCL's own collective where there
+// is one, and builds the rest from sends, receives and our kernels. Both ends skip an empty message.
+class Composer {
+ public:
+  using Scratch = absl::FunctionRef<absl::StatusOr<std::byte*>(int64_t bytes)>;
+
+  Composer(const NcclApi& nccl, Program& program, Scratch scratch)
+      : nccl_(nccl), first_(program.stages[0]), second_(program.stages[1]), scratch_(scratch) {}
+
+  absl::Status add_collective(const Transfer& transfer, const Seat& seat);
+  // One end of a message; `peer` is a rank of the seat's communicator.
+  absl::Status add_message(const Transfer& transfer, const Seat& seat, int peer);
+
+ private:
+  // Each gives contiguous memory, with the copy that fills or empties it if the view is not.
+  absl::StatusOr<const std::byte*> flat_input(const View& view);
+  absl::StatusOr<std::byte*> flat_output(const View& view);
+  void copy(const std::byte* source, std::byte* target, int64_t bytes);
+  void send(Program::Stage& stage, const std::byte* data, int64_t bytes, int peer) const;
+  void recv(Program::Stage& stage, std::byte* data, int64_t bytes, int peer) const;
+
+  absl::Status add_tensor(const Transfer& transfer, const View* input, const View* output);
+  absl::Status add_uneven(const Transfer& transfer);
+  void move(const Transfer& transfer, const std::byte* input, std::byte* output, int64_t bytes);
+  void reduce_natively(const Transfer& transfer, const std::byte* input, std::byte* output,
+                       int64_t bytes);
+  absl::Status reduce_by_fold(const Transfer& transfer, const std::byte* input, std::byte* output,
+                              int64_t bytes);
+  void fold(const Transfer& transfer, const std::byte* terms, int term_count, int64_t term_stride,
+            std::byte* output, int64_t bytes);
+
+  const NcclApi& nccl_;
+  Program::Stage& first_;
+  Program::Stage& second_;
+  Scratch scratch_;
+  Seat seat_;
+  // Ends of messages to this rank itself that still lack their other end.
+  std::vector<View> own_sends_;
+  std::vector<View> own_recvs_;
+};
+
+}  // namespace funcol::detail::nccl

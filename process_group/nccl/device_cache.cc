@@ -1,0 +1,154 @@
+#include "nccl/device_cache.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "runtime/callback_scope.h"
+
+namespace funcol::detail::nccl {
+namespace {
+
+// Eight sizes for each doubling.
+int64_t size_class(int64_t bytes) {
+  constexpr int64_t kSmallest = 512;
+  const auto grain = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  return round_up(bytes, std::max(grain, kSmallest));
+}
+
+}  // namespace
+
+Allocation::~Allocation() { cache_.take_back(std::move(block)); }
+
+absl::StatusOr<std::shared_ptr<Allocation>> DeviceCache::allocate(int64_t bytes, CUstream stream,
+                                                                  CUstream follows, bool capturing) {
+  const auto too_much = [&] { return text("cannot allocate ", bytes, " bytes on ", gpu_.device()); };
+  if (bytes > INT64_MAX / 2) return absl::ResourceExhaustedError(too_much());
+  const int64_t size = size_class(bytes);
+  // A captured stream cannot wait for an event from outside the capture.
+  std::optional<DeviceBlock> block = take_cached(size, capturing ? nullptr : &follows, false);
+  if (!block) {
+    if (!capturing && collectives_in_flight.load(std::memory_order_relaxed) == 0) shrink_to(kLimit);
+    CUdeviceptr made = 0;
+    CUresult result = gpu_.cuda().cuMemAlloc(&made, size);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && !capturing) {
+      block = take_cached(size, nullptr, true);
+      if (!block) {
+        shrink_to(0);
+        result = gpu_.cuda().cuMemAlloc(&made, size);
+      }
+    }
+    if (!block) {
+      if (result != CUDA_SUCCESS) return gpu_.cuda().failure(result, too_much());
+      block.emplace();
+      block->data = reinterpret_cast<std::byte*>(made);  // NOLINT(performance-no-int-to-ptr)
+      block->bytes = size;
+    }
+  }
+  auto allocation = std::make_shared<Allocation>(*this, *std::move(block));
+  for (const EventRef& fence : allocation->block.fences) {
+    FUNCOL_RETURN_IF_ERROR(fence->hold_up(stream));
+  }
+  allocation->block.fences.clear();
+  return allocation;
+}
+
+std::shared_ptr<Allocation> DeviceCache::adopt(const void* data, std::function<void()> release) {
+  DeviceBlock block;
+  block.data = static_cast<std::byte*>(const_cast<void*>(data));
+  block.release = release ? std::move(release) : [] {};
+  return std::make_shared<Allocation>(*this, std::move(block));
+}
+
+void DeviceCache::take_back(DeviceBlock block) {
+  if (gpu_.inherited()) return;
+  const std::lock_guard lock(mutex_);
+  if (block.release) {
+    foreign_.push_back(std::move(block));
+  } else {
+    cached_bytes_ += block.bytes;
+    cached_[block.bytes].push_back(std::move(block));
+  }
+}
+
+void DeviceCache::keep_for_ever(std::shared_ptr<Allocation> allocation) {
+ const std::lock_guard lock(mutex_);
+ lost_.push_back(std::move(allocation));
+}
+
+void DeviceCache::sweep() {
+  if (!gpu_.usable()) return;
+  const CallbackScope callbacks;
+  std::vector<std::function<void()>> releases;
+  {
+    const std::lock_guard lock(mutex_);
+    if (foreign_.empty()) return;
+    const Gpu::Scope scope(gpu_);
+    for (DeviceBlock& block : foreign_) {
+      if (is_clear(block, nullptr)) releases.push_back(std::exchange(block.release, nullptr));
+    }
+    std::erase_if(foreign_, [](const DeviceBlock& block) { return !block.release; });
+  }
+  for (const std::function<void()>& release : releases) release();
+}
+
+// Drops the fences that have passed, and says whether any remain on other streams than `ignored`.
+bool DeviceCache::is_clear(DeviceBlock& block, const CUstream* ignored) {
+  if (block.needs_default_fence) {
+    if (!gpu_.is_capturing(nullptr).ok()) return false;
+    const absl::StatusOr<EventRef> fence = gpu_.record(nullptr);
+    if (!fence.ok()) return false;
+    block.fences.push_back(*fence);
+    block.needs_default_fence = false;
+  }
+  bool clear = true;
+  const auto passed = [&](const EventRef& fence) {
+    if (ignored != nullptr && fence->stream == *ignored) return false;
+    const bool over = fence->passed().value_or(false);
+    clear &= over;
+    return over;
+  };
+  block.fences.erase(std::remove_if(block.fences.begin(), block.fences.end(), passed),
+                     block.fences.end());
+  return clear;
+}
+
+// Unless `any` will do, takes no block that would make the new stream wait for an unrelated one.
+std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstream* follows, bool any) {
+  constexpr size_t kMostTried = 8;
+  const std::lock_guard lock(mutex_);
+  std::deque<DeviceBlock>& alike = cached_[bytes];
+  for (size_t tried = 0; tried < std::min(kMostTried, alike.size()); ++tried) {
+    DeviceBlock block = std::move(alike.front());
+    alike.pop_front();
+    if (is_clear(block, follows) || (any && !block.needs_default_fence)) {
+      cached_bytes_ -= bytes;
+      return block;
+    }
+    alike.push_back(std::move(block));
+  }
+  return std::nullopt;
+}
+
+void DeviceCache::shrink_to(int64_t bytes) {
+  std::vector<std::byte*> freed;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto size = cached_.rbegin(); size != cached_.rend(); ++size) {
+      for (auto block = size->second.begin(); block != size->second.end() && cached_bytes_ > bytes;) {
+        if (is_clear(*block, nullptr)) {
+          freed.push_back(block->data);
+          cached_bytes_ -= block->bytes;
+          block = size->second.erase(block);
+        } else {
+          ++block;
+        }
+      }
+    }
+  }
+  // Outside the lock, which the watchdog needs in order to end whatever this waits for.
+  for (std::byte* data : freed) gpu_.cuda().cuMemFree(address(data));
+}
+
+}  // namespace funcol::detail::nccl

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/status/statusor.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "nccl/gpu.h"
+
+namespace funcol::detail::nccl {
+
+// A range of a GPU's memory, and what must pass before anything else may use it.
+struct DeviceBlock {
+  std::byte* data = nullptr;
+  int64_t bytes = 0;
+  // Set if the memory is not ours; gives it back to its owner.
+  std::function<void()> release;
+  absl::InlinedVector<EventRef, 1> fences;
+  // The default stream could not be fenced at the time, because of a capture elsewhere.
+  bool needs_default_fence = false;
+};
+
+// A block in use. Tensors hold it, and so do the calls and graphs that touch it, until they have
+// finished. Destroying it calls no CUDA.
+class Allocation {
+ public:
+  Allocation(DeviceCache& cache, DeviceBlock taken) : block(std::move(taken)), cache_(cache) {}
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  DeviceBlock block;
+
+ private:
+  DeviceCache& cache_;
+};
+
+// A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, so blocks are
+// kept, and are freed only when an allocation misses: if no collective is in flight and the cache is
+// over its limit, or if memory has run out. Any thread may call it.
+class DeviceCache {
+ public:
+  explicit DeviceCache(Gpu& gpu) : gpu_(gpu) {}
+
+  // Memory for work on `stream`, which already follows the work on `follows`. Needs a Gpu::Scope.
+  absl::StatusOr<std::shared_ptr<Allocation>> allocate(int64_t bytes, CUstream stream,
+                                                       CUstream follows, bool capturing);
+  std::shared_ptr<Allocation> adopt(const void* data, std::function<void()> release);
+  void take_back(DeviceBlock block);
+ // For memory of which nothing can tell any more when the device is done with it.
+ void keep_for_ever(std::shared_ptr<Allocation> allocation);
+  // Gives back the memory that is not ours and that all streams have passed. It runs the user's code.
+  void sweep();
+
+  // Relaxed: it only decides when to free.
+  std::atomic<int> collectives_in_flight{0};
+
+ private:
+  static constexpr int64_t kLimit = int64_t{2} << 30;
+
+  // Needs the mutex.
+ bool is_clear(DeviceBlock& block, const CUstream* ignored);
+
+ // These take it.
+  std::optional<DeviceBlock> take_cached(int64_t bytes, const CUstream* follows, bool any);
+
+  // Frees the blocks that no stream still needs, down to `bytes`.
+  void shrink_to(int64_t bytes);
+
+  Gpu& gpu_;
+  std::mutex mutex_;
+  // By size, each oldest first.
+  std::map<int64_t, std::deque<DeviceBlock>> cached_;
+  int64_t cached_bytes_ = 0;
+  std::vector<DeviceBlock> foreign_;
+ std::vector<std::shared_ptr<Allocation>> lost_;
+};
+
+}  // namespace funcol::detail::nccl

@@ -1,0 +1,162 @@
+#include "nccl/gpu.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <map>
+#include <utility>
+
+#include "base/status.h"
+#include "nccl/device_cache.h"
+#include "nccl/kernels.h"
+
+namespace funcol::detail::nccl {
+namespace {
+
+// Relaxed: it only keeps threads from starting new calls.
+std::atomic<bool> exit_began{false};
+
+struct Gpus {
+  std::mutex mutex;
+  std::map<int, std::unique_ptr<Gpu>> by_index;
+};
+
+template <class Handle>
+Handle take_spare(std::mutex& mutex, std::vector<Handle>& spare) {
+  const std::lock_guard lock(mutex);
+  if (spare.empty()) return nullptr;
+  Handle handle = spare.back();
+  spare.pop_back();
+  return handle;
+}
+
+}  // namespace
+
+bool exiting() { return exit_began.load(std::memory_order_relaxed); }
+
+void watch_for_exit() {
+  std::atexit([] { exit_began.store(true, std::memory_order_relaxed); });
+}
+
+Event::~Event() {
+  if (gpu.inherited()) return;
+  const std::lock_guard lock(gpu.pool_mutex_);
+  gpu.spare_events_.push_back(handle);
+}
+
+absl::StatusOr<bool> Event::passed() const {
+  const CUresult result = gpu.cuda().cuEventQuery(handle);
+  if (result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY) return result == CUDA_SUCCESS;
+  return gpu.cuda().failure(result, text("work on ", gpu.device(), " failed"));
+}
+
+absl::Status Event::hold_up(CUstream waiting) const {
+  return gpu.cuda().check(gpu.cuda().cuStreamWaitEvent(waiting, handle, 0), "ordering a stream");
+}
+
+Gpu::Scope::Scope(const Gpu& gpu) : gpu_(gpu) {
+  // If one of these fails, the calls inside the scope say so.
+  gpu_.cuda_.cuCtxGetCurrent(&previous_);
+  if (previous_ != gpu_.context_) gpu_.cuda_.cuCtxSetCurrent(gpu_.context_);
+  gpu_.cuda_.cuThreadExchangeStreamCaptureMode(&mode_);
+}
+
+Gpu::Scope::~Scope() {
+  if (exiting()) return;
+  gpu_.cuda_.cuThreadExchangeStreamCaptureMode(&mode_);
+  if (previous_ != gpu_.context_) gpu_.cuda_.cuCtxSetCurrent(previous_);
+}
+
+absl::StatusOr<Gpu*> Gpu::get(Device device) {
+  FUNCOL_ASSIGN_OR_RETURN(const CudaApi* cuda, CudaApi::load());
+  if (device.index() < 0 || device.index() >= cuda->device_count) {
+    return absl::FailedPreconditionError(
+        text("there is no ", device, ": the driver shows ", cuda->device_count, " GPUs"));
+  }
+  auto& gpus = process_local<Gpus>();
+  const std::lock_guard lock(gpus.mutex);
+  std::unique_ptr<Gpu>& known = gpus.by_index[device.index()];
+  if (known != nullptr) return known.get();
+
+  CUdevice handle = 0;
+  CUcontext context = nullptr;
+  const std::string action = text("opening ", device);
+  FUNCOL_RETURN_IF_ERROR(cuda->check(cuda->cuDeviceGet(&handle, device.index()), action));
+  FUNCOL_RETURN_IF_ERROR(cuda->check(cuda->cuDevicePrimaryCtxRetain(&context, handle), action));
+  auto gpu = std::make_unique<Gpu>(*cuda, device, context);
+  {
+    // Now, since loading a kernel at its first launch could wait for a stuck collective.
+    const Scope scope(*gpu);
+    FUNCOL_ASSIGN_OR_RETURN(gpu->kernels_, Kernels::load(*cuda));
+  }
+  watch_for_exit();
+  known = std::move(gpu);
+  return known.get();
+}
+
+Gpu::Gpu(const CudaApi& cuda, Device device, CUcontext context)
+    : cuda_(cuda), device_(device), context_(context), cache_(std::make_unique<DeviceCache>(*this)) {}
+
+Gpu::~Gpu() = default;
+
+absl::StatusOr<EventRef> Gpu::record(CUstream stream) {
+  CUevent handle = take_spare(pool_mutex_, spare_events_);
+  if (handle == nullptr) {
+    FUNCOL_RETURN_IF_ERROR(
+        cuda_.check(cuda_.cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING), "creating an event"));
+  }
+  EventRef event = std::make_shared<Event>(*this, handle, stream);
+  FUNCOL_RETURN_IF_ERROR(cuda_.check(cuda_.cuEventRecord(handle, stream), "recording an event"));
+  return event;
+}
+
+absl::StatusOr<bool> Gpu::is_capturing(CUstream stream) const {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  FUNCOL_RETURN_IF_ERROR(cuda_.check(cuda_.cuStreamIsCapturing(stream, &capture), "using a stream"));
+  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+absl::Status Gpu::keep_with_graph(CUstream stream, std::shared_ptr<const void> held) const {
+  using Holder = std::shared_ptr<const void>;
+  constexpr std::string_view kAction = "tying memory to a graph";
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = nullptr;
+#if CUDA_VERSION >= 13000
+  const CUresult found =
+      cuda_.cuStreamGetCaptureInfo(stream, &capture, nullptr, &graph, nullptr, nullptr, nullptr);
+#else
+  const CUresult found =
+      cuda_.cuStreamGetCaptureInfo(stream, &capture, nullptr, &graph, nullptr, nullptr);
+#endif
+  FUNCOL_RETURN_IF_ERROR(cuda_.check(found, kAction));
+  if (capture != CU_STREAM_CAPTURE_STATUS_ACTIVE) return invalid("the stream's capture has failed");
+  auto* holder = new Holder(std::move(held));
+  CUuserObject object = nullptr;
+  CUresult result = cuda_.cuUserObjectCreate(
+      &object, holder, [](void* kept) { delete static_cast<Holder*>(kept); }, 1,
+      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  if (result != CUDA_SUCCESS) {
+    delete holder;
+  } else {
+ result = cuda_.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+ if (result != CUDA_SUCCESS) cuda_.cuUserObjectRelease(object, 1);
+  }
+  return cuda_.check(result, kAction);
+}
+
+absl::StatusOr<CUstream> Gpu::take_stream() {
+  // The driver clamps this to its highest, so that a collective's kernel is not kept waiting for
+  // room while its peers spin.
+  constexpr int kPriority = -100;
+  CUstream stream = take_spare(pool_mutex_, spare_streams_);
+  if (stream != nullptr) return stream;
+  FUNCOL_RETURN_IF_ERROR(cuda_.check(
+      cuda_.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, kPriority), "creating a stream"));
+  return stream;
+}
+
+void Gpu::return_stream(CUstream stream) {
+  const std::lock_guard lock(pool_mutex_);
+  spare_streams_.push_back(stream);
+}
+
+}  // namespace funcol::detail::nccl

@@ -1,0 +1,176 @@
+#include "nccl/gpu_memory.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "memory/device_memory.h"
+#include "nccl/kernels.h"
+
+namespace funcol::detail {
+namespace nccl {
+
+absl::StatusOr<Ref<Memory>> GpuMemory::allocate(Gpu& gpu, int64_t bytes, CUstream stream,
+                                                CUstream follows, bool capturing,
+                                                const std::shared_ptr<Allocator>& allocator) {
+  std::shared_ptr<Allocation> allocation;
+  if (allocator == nullptr) {
+    FUNCOL_ASSIGN_OR_RETURN(allocation, gpu.cache().allocate(bytes, stream, follows, capturing));
+  } else {
+    const Device device = gpu.device();
+    FUNCOL_ASSIGN_OR_RETURN(void* data, allocate_from(*allocator, bytes, device, Stream(stream)));
+    allocation =
+        gpu.cache().adopt(data, [=] { allocator->deallocate(data, bytes, device, Stream(stream)); });
+  }
+  return Ref<Memory>::adopt(new GpuMemory(gpu, Kind::kPrivate, std::move(allocation), allocator));
+}
+
+GpuMemory::GpuMemory(Gpu& gpu, Kind kind, std::shared_ptr<Allocation> allocation,
+                     std::shared_ptr<Allocator> allocator)
+    : Memory(kind, allocation->block.data),
+      gpu_(gpu),
+      allocation_(std::move(allocation)),
+      allocator_(std::move(allocator)) {}
+
+GpuMemory::~GpuMemory() {
+  if (!gpu_.usable()) return;
+  if (!streams_.empty()) {
+    const Gpu::Scope scope(gpu_);
+    for (const Stream stream : streams_) fence(native(stream));
+  }
+  const bool gives_back = allocation_->block.release && allocation_.use_count() == 1;
+  allocation_.reset();
+  if (gives_back) gpu_.cache().sweep();
+}
+
+void GpuMemory::fence(CUstream stream) {
+  const absl::StatusOr<bool> capturing = gpu_.is_capturing(stream);
+  if (!capturing.ok() && stream == nullptr) {
+    allocation_->block.needs_default_fence = true;
+    return;
+  }
+  if (capturing.value_or(false)) {
+    if (gpu_.keep_with_graph(stream, allocation_).ok()) return;
+  } else if (const absl::StatusOr<EventRef> passed = gpu_.record(stream); passed.ok()) {
+    allocation_->block.fences.push_back(*passed);
+    return;
+  }
+  gpu_.cache().keep_for_ever(allocation_);
+}
+
+void GpuMemory::set_last_collective(EventRef done) {
+  const std::lock_guard lock(mutex_);
+  last_collective_ = std::move(done);
+}
+
+void GpuMemory::use_on(Stream stream) {
+  const std::lock_guard lock(mutex_);
+  streams_.erase(std::remove(streams_.begin(), streams_.end(), stream), streams_.end());
+  streams_.push_back(stream);
+}
+
+Stream GpuMemory::current_stream() const {
+  const std::lock_guard lock(mutex_);
+  return streams_.empty() ? Stream() : streams_.back();
+}
+
+absl::Status GpuMemory::prepare_to_write() {
+  const Stream writer = current_stream();
+  use_on(writer);
+  const Gpu::Scope scope(gpu_);
+  // What came before a capture is the caller's to order before the graph.
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu_.is_capturing(native(writer)));
+  if (capturing) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  if (last_collective_ != nullptr) FUNCOL_RETURN_IF_ERROR(last_collective_->hold_up(native(writer)));
+  for (const Stream reader : streams_) {
+    if (reader == writer) continue;
+    FUNCOL_ASSIGN_OR_RETURN(const EventRef read, gpu_.record(native(reader)));
+    FUNCOL_RETURN_IF_ERROR(read->hold_up(native(writer)));
+  }
+  return absl::OkStatus();
+}
+
+namespace {
+
+// Calls `work(gpu, stream)` for the memory's current stream, which then counts as using it.
+template <class Work>
+absl::Status on_current_stream(Memory* memory, Work work) {
+  GpuMemory* storage = GpuMemory::from(memory);
+  if (storage == nullptr) return invalid("the memory is not on a GPU that this process can use");
+  const Stream stream = storage->current_stream();
+  storage->use_on(stream);
+  Gpu& gpu = storage->gpu();
+  const Gpu::Scope scope(gpu);
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu.is_capturing(native(stream)));
+  if (capturing) FUNCOL_RETURN_IF_ERROR(gpu.keep_with_graph(native(stream), storage->allocation()));
+  return work(gpu, native(stream));
+}
+
+absl::Status finish_copy(const CudaApi& cuda, CUresult started, CUstream stream) {
+  return cuda.check(started == CUDA_SUCCESS ? cuda.cuStreamSynchronize(stream) : started,
+                    "copying between the host and a GPU");
+}
+
+}  // namespace
+}  // namespace nccl
+
+using nccl::address;
+using nccl::Gpu;
+
+absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Stream stream,
+                                               const std::shared_ptr<Allocator>& allocator) {
+  FUNCOL_ASSIGN_OR_RETURN(Gpu * gpu, Gpu::get(device));
+  gpu->cache().sweep();
+  const Gpu::Scope scope(*gpu);
+  CUstream user = nccl::native(stream);
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu->is_capturing(user));
+  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory,
+                          nccl::GpuMemory::allocate(*gpu, bytes, user, user, capturing, allocator));
+  memory->use_on(stream);
+  if (capturing) {
+    FUNCOL_RETURN_IF_ERROR(
+        gpu->keep_with_graph(user, nccl::GpuMemory::from(memory.get())->allocation()));
+  }
+  return memory;
+}
+
+Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void()> deleter) {
+  const absl::StatusOr<Gpu*> gpu = Gpu::get(device);
+  // Whatever would touch the memory reports the error.
+  if (!gpu.ok()) return borrow_memory(data, std::move(deleter));
+  return Ref<Memory>::adopt(new nccl::GpuMemory(
+      **gpu, Memory::Kind::kBorrowed, (*gpu)->cache().adopt(data, std::move(deleter)), nullptr));
+}
+
+absl::Status zero_on_device(Memory& target, int64_t bytes) {
+  return nccl::on_current_stream(&target, [&](const Gpu& gpu, CUstream stream) {
+    return gpu.cuda().check(gpu.cuda().cuMemsetD8Async(address(target.data()), 0, bytes, stream),
+                            "zeroing a tensor");
+  });
+}
+
+absl::Status pack_on_device(const View& source, Memory& target) {
+  return nccl::on_current_stream(source.memory, [&](const Gpu& gpu, CUstream stream) {
+    return gpu.kernels().copy(source, View::contiguous(target.data(), source.bytes), stream);
+  });
+}
+
+absl::Status copy_to_device(const std::byte* source, Memory& target, int64_t bytes) {
+  return nccl::on_current_stream(&target, [&](const Gpu& gpu, CUstream stream) {
+    const CUresult started =
+        gpu.cuda().cuMemcpyHtoDAsync(address(target.data()), source, bytes, stream);
+    return nccl::finish_copy(gpu.cuda(), started, stream);
+  });
+}
+
+absl::Status copy_to_host(const View& contiguous_source, std::byte* target) {
+  const View& source = contiguous_source;
+  return nccl::on_current_stream(source.memory, [&](const Gpu& gpu, CUstream stream) {
+    const CUresult started = gpu.cuda().cuMemcpyDtoHAsync(
+        target, address(source.base) + source.offset, source.bytes, stream);
+    return nccl::finish_copy(gpu.cuda(), started, stream);
+  });
+}
+
+}  // namespace funcol::detail

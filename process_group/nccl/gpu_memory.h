@@ -1,0 +1,56 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <mutex>
+
+#include "memory/memory.h"
+#include "nccl/device_cache.h"
+
+namespace funcol::detail::nccl {
+
+// A tensor's storage on a GPU. It remembers the streams that it was given, and fences each when the
+// last tensor lets go. Calls in flight hold the Allocation and not this, so that happens on the
+// user's thread, while the user's streams still exist.
+class GpuMemory final : public Memory {
+ public:
+  // Null for any other kind of memory.
+  static GpuMemory* from(Memory* memory) {
+    return memory != nullptr && memory->on_device() ? static_cast<GpuMemory*>(memory) : nullptr;
+  }
+  // As DeviceCache::allocate, but from `allocator` if there is one.
+  static absl::StatusOr<Ref<Memory>> allocate(Gpu& gpu, int64_t bytes, CUstream stream,
+                                              CUstream follows, bool capturing,
+                                              const std::shared_ptr<Allocator>& allocator);
+
+  GpuMemory(Gpu& gpu, Kind kind, std::shared_ptr<Allocation> allocation,
+            std::shared_ptr<Allocator> allocator);
+  ~GpuMemory() override;
+
+  Gpu& gpu() const { return gpu_; }
+  const std::shared_ptr<Allocation>& allocation() const { return allocation_; }
+  // The end of the latest collective that touches it.
+  void set_last_collective(EventRef done);
+
+  bool on_device() const override { return true; }
+  bool inherited() const override { return gpu_.inherited(); }
+  std::shared_ptr<Allocator> allocator() const override { return allocator_; }
+  void use_on(Stream stream) override;
+  Stream current_stream() const override;
+  absl::Status prepare_to_write() override;
+
+ private:
+  void fence(CUstream stream);
+
+  Gpu& gpu_;
+  std::shared_ptr<Allocation> allocation_;
+  std::shared_ptr<Allocator> allocator_;
+  mutable std::mutex mutex_;
+  // The current one last.
+  absl::InlinedVector<Stream, 2> streams_;
+  EventRef last_collective_;
+};
+
+}  // namespace funcol::detail::nccl

@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "nccl/job.h"
+#include "nccl/watchdog.h"
+
+namespace funcol::detail::nccl {
+namespace {
+
+// A GPU call's stand-in on the host. It runs whatever the call transfers on the host, and then one
+// small round in which the ranks compare fingerprints and pass on a new communicator's id.
+class HostPart final : public Operation {
+ public:
+  HostPart(std::shared_ptr<Job> job, size_t index)
+      : Operation(job->parts[index].operation->call()),
+        job_(std::move(job)),
+        part_(job_->parts[index]),
+        held_bytes_(part_.operation->held_bytes()) {}
+
+  // No rank may certify a call whose input, on this rank, is not yet certain.
+  bool operands_ready() const override {
+    const auto certain = [](const std::weak_ptr<const Job>& weak) {
+      const std::shared_ptr<const Job> operand = weak.lock();
+      return operand == nullptr || operand->certified();
+    };
+    const Job::End ending = job_->ending.load();
+    if (ending != Job::End::kNone) return ending == Job::End::kRefused;
+    return job_->planned.load() &&
+           std::all_of(job_->upstream.begin(), job_->upstream.end(), certain) && !job_->ended();
+  }
+
+  absl::Status begin(Transfer& transfer) override {
+    if (job_->ending.load() == Job::End::kRefused) return job_->cause;
+    if (!part_.starts_on_host) {
+      agree(transfer);
+      return absl::OkStatus();
+    }
+    adopt(transfer, part_.transfer);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> resume(Transfer& transfer) override {
+    if (agreeing_) return false;
+    const std::lock_guard lock(job_->mutex);
+    FUNCOL_ASSIGN_OR_RETURN(const bool more, part_.operation->resume(transfer));
+    if (more && !transfer.device.is_cpu()) {
+      part_.transfer = transfer;
+      agree(transfer);
+    }
+    return more;
+  }
+
+  int64_t held_bytes() const override { return held_bytes_; }
+  bool dropped() const override { return job_->watchdog->congested(); }
+
+  std::string arguments() const override {
+    const std::lock_guard lock(job_->words_mutex);
+    return part_.operation->arguments();
+  }
+
+ private:
+  static void adopt(Transfer& lanes, const Transfer& planned) {
+    std::shared_ptr<Allocator> allocator = std::move(lanes.allocator);
+    lanes = planned;
+    lanes.allocator = std::move(allocator);
+  }
+
+  void agree(Transfer& transfer) {
+    agreeing_ = true;
+    transfer.reset(part_.connects ? Pattern::kBroadcast : Pattern::kBarrier);
+    transfer.device = Device::cpu();
+    transfer.fingerprint = Hash(part_.fingerprint).add(DeviceType::kCuda).add(part_.connects).value();
+    if (!part_.connects) return;
+    transfer.root = 0;
+    if (part_.rank == 0) transfer.input.add(View::contiguous(&part_.id, sizeof(part_.id)));
+    transfer.output.add(View::contiguous(&part_.id, sizeof(part_.id)));
+  }
+
+  std::shared_ptr<Job> job_;
+  Job::Part& part_;
+  int64_t held_bytes_;
+  bool agreeing_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Operation> make_host_part(const std::shared_ptr<Job>& job, size_t index,
+                                          std::function<void()> changed) {
+  auto part = std::make_unique<HostPart>(job, index);
+  const auto outcome = Ref<Completion>::adopt(new Completion);
+  part->queued.completion = outcome.get();
+  outcome->on_ready([job, check = outcome.get(), changed = std::move(changed)] {
+    if (!check->status().ok()) job->end(Job::End::kFailed, check->status());
+    job->checks_pending.fetch_sub(1);
+    changed();
+  });
+  return part;
+}
+
+}  // namespace funcol::detail::nccl

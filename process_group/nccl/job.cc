@@ -1,0 +1,32 @@
+#include "nccl/job.h"
+
+#include "base/status.h"
+#include "nccl/watchdog.h"
+
+namespace funcol::detail::nccl {
+
+absl::StatusOr<bool> Job::order(Stream waiting) const {
+  if (captured && native(waiting) == caller_stream) return true;
+  const Gpu::Scope scope(done->gpu);
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, done->gpu.is_capturing(native(waiting)));
+  // No event can cross the edge of a capture.
+  if (capturing != captured) return false;
+  FUNCOL_RETURN_IF_ERROR(done->hold_up(native(waiting)));
+  return true;
+}
+
+void Job::poll() const { watchdog->retire(); }
+
+void Job::end(End how, const absl::Status& why) {
+  const std::lock_guard lock(ending_mutex);
+  if (ended()) return;
+  cause = why;
+  ending.store(how);
+}
+
+void Job::drop_operands() {
+  const std::lock_guard lock(words_mutex);
+  for (Part& part : parts) part.operation->drop_operands();
+}
+
+}  // namespace funcol::detail::nccl

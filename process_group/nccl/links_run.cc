@@ -1,0 +1,79 @@
+// Putting a Program on a stream.
+#include "base/status.h"
+#include "nccl/kernels.h"
+#include "nccl/links.h"
+
+namespace funcol::detail::nccl {
+namespace {
+
+constexpr std::string_view kAction = "launching a collective";
+
+ncclResult_t issue(const NcclApi& nccl, const NcclCall& call, CUstream stream) {
+  const auto& [kind, comm, in, out, count, rank, type, op] = call;
+  switch (kind) {
+    case NcclCall::Kind::kAllReduce:
+      return nccl.ncclAllReduce(in, out, count, type, op, comm, stream);
+    case NcclCall::Kind::kReduce:
+      return nccl.ncclReduce(in, out, count, type, op, rank, comm, stream);
+    case NcclCall::Kind::kReduceScatter:
+      return nccl.ncclReduceScatter(in, out, count, type, op, comm, stream);
+    case NcclCall::Kind::kAllGather:
+      return nccl.ncclAllGather(in, out, count, type, comm, stream);
+    case NcclCall::Kind::kBroadcast:
+      return nccl.ncclBroadcast(in, out, count, type, rank, comm, stream);
+    case NcclCall::Kind::kAllToAll:
+      return nccl.all_to_all(in, out, count, type, comm, stream);
+    case NcclCall::Kind::kGather:
+      return nccl.gather(in, out, count, type, rank, comm, stream);
+    case NcclCall::Kind::kScatter:
+      return nccl.scatter(in, out, count, type, rank, comm, stream);
+    case NcclCall::Kind::kSend:
+      return nccl.ncclSend(in, count, type, rank, comm, stream);
+    case NcclCall::Kind::kRecv:
+      break;
+  }
+  return nccl.ncclRecv(out, count, type, rank, comm, stream);
+}
+
+bool accepted(ncclResult_t result) { return result == ncclSuccess || result == ncclInProgress; }
+
+// Ends the group whatever happens inside it.
+ncclResult_t issue_together(const NcclApi& nccl, const std::vector<NcclCall>& calls,
+                            CUstream stream) {
+  if (calls.size() == 1) return issue(nccl, calls.front(), stream);
+  ncclResult_t result = nccl.ncclGroupStart();
+  if (!accepted(result)) return result;
+  for (size_t index = 0; index < calls.size() && accepted(result); ++index) {
+    result = issue(nccl, calls[index], stream);
+  }
+  const ncclResult_t ended = nccl.ncclGroupEnd();
+  return accepted(result) ? ended : result;
+}
+
+}  // namespace
+
+absl::Status Links::run(Program& program, CUstream stream,
+                        absl::FunctionRef<absl::Status()> compose) {
+  const std::lock_guard lock(launch_mutex_);
+  if (doomed()) return cause();
+  program.clear();
+  FUNCOL_RETURN_IF_ERROR(compose());
+  for (const Program::Stage& stage : program.stages) {
+    for (const auto& kernel : stage.kernels) {
+      const auto* copy = std::get_if<Copy>(&kernel);
+      FUNCOL_RETURN_IF_ERROR(copy != nullptr
+                                 ? gpu_.kernels().copy(copy->source, copy->target, stream)
+                                 : gpu_.kernels().fold(std::get<FoldParameters>(kernel), stream));
+    }
+    if (stage.calls.empty()) continue;
+    const ncclResult_t result = issue_together(nccl_, stage.calls, stream);
+    if (result == ncclSuccess) continue;
+    // Nothing may follow on the stream until the calls are really on it.
+    for (const NcclCall& call : stage.calls) {
+      FUNCOL_RETURN_IF_ERROR(settle(result, call.comm, kAction));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace funcol::detail::nccl

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "kernels/view.h"
+#include "nccl/kernel_bodies.h"
+#include "nccl/nccl_api.h"
+
+namespace funcol::detail::nccl {
+
+struct NcclCall {
+  enum class Kind : uint8_t {
+    kAllReduce,
+    kReduce,
+    kReduceScatter,
+    kAllGather,
+    kBroadcast,
+    kAllToAll,
+    kGather,
+    kScatter,
+    kSend,
+    kRecv,
+  };
+
+  Kind kind;
+  ncclComm_t comm;
+  const void* input;
+  void* output;
+  size_t count;
+  // The root or the peer.
+  int rank = 0;
+  ncclDataType_t type = ncclUint8;
+  ncclRedOp_t op = ncclSum;
+};
+
+struct Copy {
+  View source;
+  View target;
+};
+
+// What one launch puts on a stream. The calls of a stage are one NCCL group, so none of them reads
+// another's output.
+struct Program {
+  struct Stage {
+    std::vector<std::variant<Copy, FoldParameters>> kernels;
+    std::vector<NcclCall> calls;
+  };
+
+  void clear() {
+    for (Stage& stage : stages) {
+      stage.kernels.clear();
+      stage.calls.clear();
+    }
+  }
+
+  // Each stage's kernels come before its calls. The first packs and transfers; the second unpacks or
+  // folds, and transfers again only to gather a fold's shares.
+  std::array<Stage, 2> stages;
+};
+
+}  // namespace funcol::detail::nccl

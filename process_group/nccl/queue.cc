@@ -1,0 +1,230 @@
+// The NCCL backend as the runtime sees it: a launcher and a watchdog, each with its thread.
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <thread>
+#include <utility>
+
+#include "base/deadline.h"
+#include "base/status.h"
+#include "base/thread.h"
+#include "nccl/launcher.h"
+#include "nccl/watchdog.h"
+#include "runtime/communicator.h"
+#include "runtime/device_queue.h"
+
+namespace funcol::detail {
+namespace nccl {
+namespace {
+
+// The watchdog looks this often while there are jobs and for a while after, and otherwise rests.
+constexpr auto kBusyTick = std::chrono::microseconds(200);
+constexpr int kQuietTicks = 100;
+constexpr auto kRest = std::chrono::milliseconds(50);
+// How long shutting down waits for NCCL, which may itself be waiting for other ranks.
+constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
+
+void end_thread(std::thread& thread, bool can_join) {
+  if (!thread.joinable()) return;
+  // A continuation on the watchdog's thread may have held the last handle.
+  if (can_join && thread.get_id() != std::this_thread::get_id()) {
+    thread.join();
+  } else {
+    thread.detach();
+  }
+}
+
+class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queue> {
+ public:
+  Queue(const NcclApi& nccl, Gpu& gpu, CUstream stream, const std::shared_ptr<Engine>& engine,
+        std::shared_ptr<Allocator> allocator)
+      : gpu_(gpu),
+        stream_(stream),
+        engine_(engine),
+        links_(nccl, gpu),
+        watchdog_(gpu, links_, engine),
+        launcher_(gpu, links_, watchdog_, stream, std::move(allocator), engine) {}
+
+  absl::Status start() {
+    const std::shared_ptr<Queue> self = shared_from_this();
+    FUNCOL_ASSIGN_OR_RETURN(launcher_thread_, start_background_thread(
+                                                  "funcol-launcher", [self] { self->launcher_.run(); }));
+    FUNCOL_ASSIGN_OR_RETURN(watchdog_thread_,
+                            start_background_thread("funcol-watchdog", [self] { self->watch(); }));
+    return absl::OkStatus();
+  }
+
+  void submit(Communicator& group, DeviceRequest request) override {
+    const auto job = make_job(group, request);
+    {
+      const Gpu::Scope scope(gpu_);
+      if (const absl::Status marked = mark_inputs(*job); !marked.ok()) {
+        job->end(Job::End::kRefused, refuse(job->parts.front().operation->call(), marked));
+      }
+      // The checks are queued first, so that they run even if NCCL blocks this thread.
+      for (size_t index = 0; index < job->parts.size(); ++index) {
+        group.engine().submit(*request.parts[index].lane,
+                              make_host_part(job, index, [weak = weak_from_this()] {
+                                if (const std::shared_ptr<Queue> self = weak.lock()) self->on_check();
+                              }));
+      }
+      watchdog_.add(job);
+      rouse_watchdog();
+      launcher_.submit(job);
+    }
+    // The caller may end its capture as soon as this returns.
+    while (job->captured && watchdog_.has_unpublished(*job)) {
+      group.engine().drive_until([] { return false; }, absl::Microseconds(50));
+      watchdog_.retire();
+    }
+  }
+
+  void close(Communicator& group) override {
+    if (exiting()) return;
+    const Deadline deadline(group.timeout());
+    while (watchdog_.has_unpublished(group) && !exiting()) {
+      if (deadline.passed()) {
+        group.abort(text("it was destroyed, and its work on the GPU did not finish within ",
+                         group.timeout()));
+      }
+      // This may be the watchdog's own thread.
+      watchdog_.patrol();
+      group.engine().drive_until([] { return false; }, absl::Microseconds(100));
+    }
+    links_.close(&group, group.health().failed());
+  }
+
+  void shut_down() override {
+    const Deadline deadline(exiting() ? absl::ZeroDuration() : kLongestTeardown);
+    // Failed jobs hold their memory until the abort has drained the stream.
+    while (!deadline.passed() && watchdog_.patrol()) absl::SleepFor(absl::Microseconds(200));
+    const bool launcher_stopped = launcher_.stop(deadline.remaining());
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+      roused_.notify_one();
+    }
+    end_thread(launcher_thread_, launcher_stopped);
+    end_thread(watchdog_thread_, true);
+    const bool busy = watchdog_.patrol();
+    if (links_.await_teardown(deadline.remaining()) && launcher_stopped && !busy) {
+      gpu_.return_stream(stream_);
+    }
+  }
+
+ private:
+  std::shared_ptr<Job> make_job(Communicator& group, DeviceRequest& request) {
+    auto job = std::make_shared<Job>();
+    job->group = &group;
+    job->watchdog = &watchdog_;
+    job->rank = group.rank();
+    job->world_rank = group.world_rank();
+    job->results = std::move(request.results);
+    for (Completion* result : job->results) result->set_launch(job);
+    job->parts.resize(request.parts.size());
+    job->checks_pending.store(static_cast<int>(job->parts.size()));
+    for (size_t index = 0; index < job->parts.size(); ++index) {
+      Job::Part& part = job->parts[index];
+      part.operation = std::move(request.parts[index].operation);
+      part.route = request.parts[index].route;
+      part.operation->for_each_pending_operand([&](Completion& operand) { depend(job, operand); });
+    }
+    job->caller_stream = native(job->parts.front().operation->call().stream);
+    if (request.subgroup) {
+      job->split.emplace();
+      // A group of one needs no communicator.
+      if (const Communicator* child = *request.subgroup; child != nullptr && child->size() > 1) {
+        job->split = {child, child->world_ranks().front(), child->rank()};
+      }
+    }
+    return job;
+  }
+
+  // An operand that fails before the job is planned refuses it. Any later is too late for that.
+  static void depend(const std::shared_ptr<Job>& job, Completion& operand) {
+    if (operand.launch() == nullptr) return;
+    auto source = std::static_pointer_cast<const Job>(operand.launch());
+    job->upstream.emplace_back(source);
+    operand.on_ready([weak = std::weak_ptr(job), source = std::move(source)] {
+      const std::shared_ptr<Job> dependant = weak.lock();
+      if (dependant != nullptr && source->ended() && source->enqueued()) {
+        dependant->end(Job::End::kFailed, source->cause);
+      }
+    });
+  }
+
+  absl::Status mark_inputs(Job& job) {
+    FUNCOL_ASSIGN_OR_RETURN(job.captured, gpu_.is_capturing(job.caller_stream));
+    if (job.captured) return absl::OkStatus();
+    FUNCOL_ASSIGN_OR_RETURN(job.inputs_ready, gpu_.record(job.caller_stream));
+    return absl::OkStatus();
+  }
+
+  void on_check() {
+    launcher_.nudge();
+    if (const std::shared_ptr<Engine> engine = engine_.lock()) engine->wake();
+  }
+
+  void rouse_watchdog() {
+    const std::lock_guard lock(mutex_);
+    quiet_ticks_ = 0;
+    if (resting_) roused_.notify_one();
+  }
+
+  void watch() {
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+      resting_ = quiet_ticks_ >= kQuietTicks;
+      roused_.wait_for(lock, resting_ ? std::chrono::microseconds(kRest) : kBusyTick);
+      resting_ = false;
+      ++quiet_ticks_;
+      lock.unlock();
+      const bool busy = watchdog_.patrol();
+      lock.lock();
+      quiet_ticks_ = busy ? 0 : std::min(quiet_ticks_, kQuietTicks);
+    }
+  }
+
+  Gpu& gpu_;
+  CUstream stream_;
+  std::weak_ptr<Engine> engine_;
+  Links links_;
+  Watchdog watchdog_;
+  Launcher launcher_;
+  std::thread launcher_thread_;
+  std::thread watchdog_thread_;
+
+  std::mutex mutex_;
+  std::condition_variable roused_;
+  int quiet_ticks_ = 0;
+  bool resting_ = false;
+  bool stopping_ = false;
+};
+
+}  // namespace
+}  // namespace nccl
+
+absl::StatusOr<int> count_devices() {
+  FUNCOL_ASSIGN_OR_RETURN(const nccl::CudaApi* cuda, nccl::CudaApi::load());
+  FUNCOL_RETURN_IF_ERROR(nccl::NcclApi::load().status());
+  return cuda->device_count;
+}
+
+absl::StatusOr<std::shared_ptr<DeviceQueue>> start_device_queue(
+    Device device, const std::shared_ptr<Engine>& engine,
+    const std::shared_ptr<Allocator>& allocator) {
+  FUNCOL_ASSIGN_OR_RETURN(nccl::Gpu * gpu, nccl::Gpu::get(device));
+  FUNCOL_ASSIGN_OR_RETURN(const nccl::NcclApi* api, nccl::NcclApi::load());
+  const nccl::Gpu::Scope scope(*gpu);
+  FUNCOL_ASSIGN_OR_RETURN(CUstream stream, gpu->take_stream());
+  const bool theirs = allocator != nullptr && allocator->serves(device);
+  auto queue = std::make_shared<nccl::Queue>(*api, *gpu, stream, engine, theirs ? allocator : nullptr);
+  if (absl::Status started = queue->start(); !started.ok()) {
+    queue->shut_down();
+    return started;
+  }
+  return queue;
+}
+
+}  // namespace funcol::detail
