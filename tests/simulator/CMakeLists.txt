@@ -1,3 +1,28 @@
+# A CPU simulator of the CUDA driver and NCCL, for tests alone: see docs/simulator.md.
+add_library(funcol_simulator_core OBJECT
+  control.cc cuda_devices.cc cuda_graphs.cc cuda_kernels.cc cuda_streams.cc deadlock.cc
+  device_memory.cc machine.cc nccl_arithmetic.cc nccl_calls.cc nccl_communicators.cc nccl_groups.cc
+  nccl_rounds.cc scheduler.cc)
+funcol_set_build_options(funcol_simulator_core)
+set_target_properties(funcol_simulator_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(funcol_simulator_core PUBLIC -O2 -fno-semantic-interposition)
+target_include_directories(funcol_simulator_core PRIVATE
+  ${PROJECT_SOURCE_DIR}/process_group ${PROJECT_SOURCE_DIR}/process_group/include)
+target_link_libraries(funcol_simulator_core PUBLIC funcol_cuda_headers Threads::Threads)
+
+function(funcol_add_simulator target nccl_release)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  add_library(${target} SHARED nccl_release.cc)
+  funcol_set_build_options(${target})
+  target_compile_definitions(${target} PRIVATE FUNCOL_RELEASE=${nccl_release})
+  target_link_libraries(${target} PRIVATE funcol_simulator_core)
+  # Its threads never end, so it must not be unloaded.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()
+funcol_add_simulator(funcol_simulator 22809)
+funcol_add_simulator(funcol_simulator_old 22705)
+
 # Runs ctest tests of the calling folder on the simulator, under the label nccl-sim. With OLD, on
 # the one that poses as an NCCL before 2.28. ENVIRONMENT adds variables.
 function(funcol_use_simulator)

@@ -1,0 +1,200 @@
+// What the files that implement NCCL's calls share.
+#pragma once
+
+#include <nccl.h>
+
+#include <map>
+#include <optional>
+#include <tuple>
+
+#include "device_memory.h"
+#include "driver.h"
+
+namespace funcol::simulator {
+
+enum class Kind {
+  kAllReduce,
+  kReduce,
+  kReduceScatter,
+  kAllGather,
+  kBroadcast,
+  kAllToAll,
+  kGather,
+  kScatter,
+  kSend,
+  kRecv,
+  kSplit,
+};
+
+// One rank's arguments.
+struct Call {
+  bool is_message() const { return kind == Kind::kSend || kind == Kind::kRecv; }
+  bool reduces() const { return kind <= Kind::kReduceScatter; }
+
+  Kind kind;
+  const void* send = nullptr;
+  void* recv = nullptr;
+  size_t count = 0;
+  ncclDataType_t dtype = ncclUint8;
+  ncclRedOp_t op = ncclSum;
+  // The root, or the peer.
+  int root = 0;
+  // The rest is filled in by the simulator.
+  std::string_view name = {};
+  size_t share_bytes = 0;
+  // Empty where this rank has none.
+  Span input = {};
+  Span output = {};
+  bool captured = false;
+  int color = 0;
+  int key = 0;
+};
+
+using Bytes = std::vector<unsigned char>;
+struct Clique;
+
+// The calls that match each other. A seat is a rank's, or for a message the sender's or receiver's.
+struct Round {
+  struct Seat {
+    int rank = 0;
+    std::optional<Call> call = {};
+    std::weak_ptr<Op> launch = {};
+    // Its kernel has reached the call, and has read `input`.
+    bool arrived = false;
+    Bytes input = {};
+  };
+
+  std::vector<Seat> seats;
+  // The calls differ, so that it never finishes.
+  bool broken = false;
+  bool waits_for_all = true;
+  Bytes reduced;
+  // Of a split, by color.
+  std::map<int, std::shared_ptr<Clique>> children;
+};
+
+// The sender and the receiver. Collectives have negative ones.
+using Channel = std::pair<int, int>;
+
+// All ranks of one communicator.
+struct Clique {
+  struct Member {
+    // -1 until it has called init.
+    int device = -1;
+    bool joined = false;
+    bool finalized = false;
+  };
+
+  std::vector<Member> members;
+  // Some rank has aborted or revoked, so that calls may go unmatched.
+  bool disrupted = false;
+  // Places it among the communicators of a group, alike on every rank.
+  std::pair<uint64_t, uint64_t> launch_order = {random_below(1 << 30), new_id()};
+  // Those that some rank has yet to join, by channel and position.
+  std::map<std::pair<Channel, uint64_t>, std::shared_ptr<Round>> rounds;
+  // For each kind of collective and each channel, the ranks that have asked to connect.
+  std::map<std::pair<Kind, Channel>, std::vector<int>> connections;
+};
+
+struct Job;
+
+struct Communicator {
+  int size() const { return static_cast<int>(clique->members.size()); }
+
+  std::shared_ptr<Clique> clique;
+  int rank = 0;
+  int device = 0;
+  bool blocking = true;
+  bool initialized = false;
+  ncclResult_t error = ncclSuccess;
+  // Aborts and revokes so far. Any makes its kernels quit.
+  int stops = 0;
+  // The thread that is inside a call or group on it, and how many are inside a revoke.
+  uint64_t user = 0;
+  int revokers = 0;
+  int graphs = 0;
+  OpPtr last_launch;
+  // Calls made so far, by channel and seat.
+  std::map<std::pair<Channel, int>, uint64_t> positions;
+  // In non-blocking mode, what is in progress.
+  std::shared_ptr<Job> job;
+};
+
+using CommunicatorPtr = std::shared_ptr<Communicator>;
+
+// nccl_arithmetic.cc
+
+size_t element_bytes(ncclDataType_t dtype);
+Bytes reduce(std::vector<const Bytes*> terms, ncclDataType_t dtype, ncclRedOp_t op);
+
+// nccl_rounds.cc
+
+Channel channel_of(const Call& call, int rank);
+// Seats the call opposite its peers' calls, and compares them. Returns the round and the seat.
+std::pair<std::shared_ptr<Round>, int> take_seat(Communicator& communicator, const Call& call);
+// For a rank that will make no more calls.
+void check_nothing_awaits(const Communicator& communicator);
+// One kernel that does all of the calls.
+Work launch_work(const CommunicatorPtr& communicator, const std::vector<Call>& calls);
+
+// nccl_groups.cc
+
+// What a call leaves for the outermost group's end: a wait, and then an action.
+struct Step {
+  enum class Type { kConnect, kLaunch, kFinalize, kRevoke, kEnd };
+
+  Type type;
+  CommunicatorPtr communicator;
+  std::function<bool()> ready;
+  std::function<void(Awaited&)> list_awaited;
+  std::function<void()> finish;
+  // A later abort or revoke interrupts it.
+  int stops = communicator->stops;
+};
+
+struct GroupedCall {
+  CommunicatorPtr communicator;
+  StreamPtr stream;
+  Call call;
+};
+
+// Every call is made inside a group, if only one of its own.
+struct Group {
+  int depth = 0;
+  ncclResult_t error = ncclSuccess;
+  std::vector<GroupedCall> calls;
+  std::vector<Step> steps;
+  std::vector<CommunicatorPtr> claimed;
+};
+
+Group& this_group();
+int group_depth();
+void discard_open_groups();
+// Keeps other threads out until the outermost group ends.
+void claim(const CommunicatorPtr& communicator);
+ncclResult_t grouped_call(const char* name, const std::function<void()>& body);
+// Lets a job in progress finish, if it is time.
+void poll_job(Communicator& communicator);
+void cancel_job(Communicator& communicator);
+
+// nccl_calls.cc
+
+ncclResult_t communicate(const char* name, const Call& call, ncclComm_t handle, CUstream stream);
+// One launch for each communicator.
+std::vector<Step> launch_steps(const std::vector<GroupedCall>& calls);
+
+// nccl_communicators.cc
+
+// Claims a communicator that is fit for a new call, and refuses any other.
+CommunicatorPtr usable_communicator(ncclComm_t handle);
+// Ends the call with an error that NCCL defines, which is therefore no violation.
+[[noreturn]] void fail(ncclResult_t result, const std::string& why);
+ncclResult_t revoke_communicator(const char* name, ncclComm_t handle, int flags);
+void fail_communicators(int device, ncclResult_t result);
+void discard_leaked_communicators();
+
+// nccl_release.cc
+
+int nccl_version();
+
+}  // namespace funcol::simulator

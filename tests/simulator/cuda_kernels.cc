@@ -1,0 +1,201 @@
+// Runs the library's own kernel bodies, with every load and store checked.
+#include <bit>
+#include <cstring>
+
+#include "device_memory.h"
+#include "driver.h"
+#include "nccl/kernel_bodies.h"
+
+namespace funcol::simulator {
+namespace {
+
+using detail::nccl::CopyParameters;
+using detail::nccl::FoldParameters;
+
+// Enough to exercise a body's stride, and few enough to stay in the cache.
+constexpr int64_t kMostThreads = 3;
+constexpr unsigned kMostBlockThreads = 1024;
+
+struct Module {
+  int device;
+};
+
+struct Function {
+  int device;
+  bool is_copy;
+};
+
+struct Kernels {
+  Handles<CUmodule, Module> modules;
+  Handles<CUfunction, Function> functions;
+};
+
+// A kernel's loads, or its stores. Each of our kernels reads one allocation and writes one.
+class Tracker {
+ public:
+  explicit Tracker(int device) : device_(device) {}
+
+  template <size_t kBytes>
+  unsigned char* at(uint64_t address) {
+    uint64_t offset = address - start_;
+    if (offset >= size_ || size_ - offset < kBytes || offset % kBytes != 0) [[unlikely]] {
+      offset = bind({address, kBytes});
+    }
+    bits_[offset / 64] |= ((uint64_t{1} << kBytes) - 1) << offset % 64;
+    return allocation_->bytes.data() + offset;
+  }
+
+  Allocation* allocation() const { return allocation_; }
+
+  // Needs an allocation.
+  Footprint footprint() const {
+    const auto is_used = [](uint64_t word) { return word != 0; };
+    const auto first = std::find_if(bits_.begin(), bits_.end(), is_used);
+    const auto last = std::find_if(bits_.rbegin(), bits_.rend(), is_used).base();
+    Footprint touched;
+    touched.begin = (first - bits_.begin()) * 64 + std::countr_zero(*first);
+    touched.end = (last - bits_.begin()) * 64 - std::countl_zero(*(last - 1));
+    size_t count = 0;
+    for (auto word = first; word != last; ++word) count += std::popcount(*word);
+    if (count != touched.end - touched.begin) touched.bits.assign(first, last);
+    return touched;
+  }
+
+ private:
+  [[gnu::noinline]] uint64_t bind(Span span) {
+    Allocation& allocation = allocation_of(span, device_);
+    if (span.address % span.bytes != 0) {
+      refuse(Rule::kMemory, text("a misaligned access of ", span.bytes, " bytes"));
+    }
+    if (allocation_ != nullptr) refuse(Rule::kMemory, "strays from one allocation into another");
+    allocation_ = &allocation;
+    start_ = allocation.address;
+    size_ = allocation.bytes.size();
+    bits_.resize((size_ + 63) / 64);
+    return span.address - start_;
+  }
+
+  int device_;
+  Allocation* allocation_ = nullptr;
+  uint64_t start_ = 0;
+  size_t size_ = 0;
+  std::vector<uint64_t> bits_;
+};
+
+struct CheckedAccess {
+  template <class T>
+  T load(uint64_t address) {
+    T value;
+    std::memcpy(&value, loads.at<sizeof(T)>(address), sizeof(T));
+    return value;
+  }
+  template <class T>
+  void store(uint64_t address, T value) {
+    std::memcpy(stores.at<sizeof(T)>(address), &value, sizeof(T));
+  }
+
+  Tracker loads;
+  Tracker stores;
+};
+
+// Whether each thread overwrites only what it has itself read.
+bool is_in_place(const CopyParameters& copy) {
+  const auto& [from, to] = std::tie(copy.source, copy.target);
+  return from.start == to.start && from.axes == to.axes &&
+         std::equal(from.counts, from.counts + from.axes, to.counts) &&
+         std::equal(from.strides, from.strides + from.axes, to.strides);
+}
+
+bool is_in_place(const FoldParameters& fold) {
+  for (int term = 0; term < fold.term_count; ++term) {
+    if (fold.out == fold.terms + term * fold.term_stride) return true;
+  }
+  return false;
+}
+
+void declare_accesses(const Op& op, const CheckedAccess& access, bool in_place) {
+  Allocation* source = access.loads.allocation();
+  Allocation* target = access.stores.allocation();
+  if (source == nullptr || target == nullptr) return;
+  Footprint read = access.loads.footprint();
+  Footprint written = access.stores.footprint();
+  if (source == target && !in_place && read.overlaps(written)) {
+    violation(Rule::kRace, "the kernel's threads write what others of them read");
+  }
+  source->touch(op, std::move(read), Use::kRead);
+  target->touch(op, std::move(written), Use::kWrite);
+}
+
+template <auto kBody, class Parameters>
+Work kernel_work(const char* name, const Parameters& parameters, int64_t threads) {
+  Work work = simple_work([parameters, threads](const Op& op) {
+    CheckedAccess access{Tracker(op.device), Tracker(op.device)};
+    for (int64_t thread = threads; thread-- > 0;) kBody(parameters, thread, threads, access);
+    declare_accesses(op, access, is_in_place(parameters));
+  });
+  work.name = name;
+  return work;
+}
+
+void launch(const Function& function, const void* parameters, int64_t threads,
+            const StreamPtr& stream) {
+  using namespace detail::nccl;
+  if (function.device != stream->device) {
+    refuse(Rule::kContext, "the function was loaded for another device", CUDA_ERROR_INVALID_HANDLE);
+  }
+  ++device_at(stream->device).counters.kernels;
+  threads = std::min(threads, kMostThreads);
+  if (function.is_copy) {
+    const auto& copy = *static_cast<const CopyParameters*>(parameters);
+    enqueue(stream, kernel_work<copy_body<CheckedAccess>>(kCopyKernel, copy, threads));
+  } else {
+    const auto& fold = *static_cast<const FoldParameters*>(parameters);
+    enqueue(stream, kernel_work<fold_body<CheckedAccess>>(kFoldKernel, fold, threads));
+  }
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+CUresult cuModuleLoadData(CUmodule* module, const void* /*image*/) {
+  return cuda_call(__func__, [&] {
+    admit(current_device());
+    *module = forever<Kernels>().modules.add(std::make_shared<Module>(Module{current_device()}));
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return cuda_call(__func__, [&] {
+    const int device = forever<Kernels>().modules.at(module, Rule::kContext, "module")->device;
+    admit(device);
+    const bool is_copy = std::strcmp(name, detail::nccl::kCopyKernel) == 0;
+    if (!is_copy && std::strcmp(name, detail::nccl::kFoldKernel) != 0) {
+      throw Refusal{CUDA_ERROR_NOT_FOUND};
+    }
+    *function =
+        forever<Kernels>().functions.add(std::make_shared<Function>(Function{device, is_copy}));
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z,
+                        unsigned /*shared_bytes*/, CUstream handle, void** parameters,
+                        void** /*extra*/) {
+  return cuda_call(__func__, [&] {
+    const StreamPtr stream = current_stream_of(handle);
+    const bool is_line = grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1;
+    if (!is_line || grid_x == 0 || grid_x > INT32_MAX || block_x == 0 ||
+        block_x > kMostBlockThreads || parameters == nullptr) {
+      throw Refusal{CUDA_ERROR_INVALID_VALUE};
+    }
+    launch(*forever<Kernels>().functions.at(function, Rule::kContext, "function"), parameters[0],
+           int64_t{grid_x} * block_x, stream);
+  });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+}  // namespace funcol::simulator
