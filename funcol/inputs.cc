@@ -59,7 +59,8 @@ absl::Status Inputs::failure() const {
 
 bool Inputs::settled() const {
   bool all_ready = true;
-  for_each_future([&](const Completion& source) { all_ready &= source.ready() || source.enqueued(); });
+  for_each_future(
+      [&](const Completion& source) { all_ready &= source.ready() || source.enqueued(); });
   return all_ready || !failure().ok();
 }
 

@@ -90,18 +90,23 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
   std::vector<detail::Request> messages;
   messages.reserve(sends.size() + recvs.size());
   for (Send& message : sends) {
-    messages.push_back(detail::make_request<void>(ranks, detail::sending(std::move(message.tensor), options, where), Route::send_to(message.destination)));
+    messages.push_back(detail::make_request<void>(
+        ranks, detail::sending(std::move(message.tensor), options, where),
+        Route::send_to(message.destination)));
   }
   // It has the very tensors that the receives fill in, so their shapes are known from the start.
   auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
   received->value.emplace();
   for (const Recv& message : recvs) {
-    messages.push_back(detail::make_request<Tensor>(ranks, detail::receiving(message.shape, message.dtype, message.device, options, where), Route::recv_from(message.source)));
+    messages.push_back(detail::make_request<Tensor>(
+        ranks, detail::receiving(message.shape, message.dtype, message.device, options, where),
+        Route::recv_from(message.source)));
     const auto& result = static_cast<detail::FutureState<Tensor>&>(*messages.back().result);
     if (result.shapes_known) received->value->push_back(*result.value);
   }
   received->shapes_known = received->value->size() == recvs.size();
-  return detail::FutureAccess::make<std::vector<Tensor>>(launch_together(ranks, std::move(messages), std::move(received)));
+  return detail::FutureAccess::make<std::vector<Tensor>>(
+      launch_together(ranks, std::move(messages), std::move(received)));
 }
 
 }  // namespace funcol

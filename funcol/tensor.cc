@@ -56,10 +56,10 @@ absl::StatusOr<Tensor> Tensor::empty(Dims shape, DType dtype, const TensorOption
 absl::StatusOr<Tensor> Tensor::zeros(Dims shape, DType dtype, const TensorOptions& options) {
   FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, empty(shape, dtype, options));
   if (tensor.state_->memory->on_device()) {
- FUNCOL_RETURN_IF_ERROR(detail::zero_on_device(*tensor.state_->memory, tensor.nbytes()));
- } else {
- std::memset(tensor.state_->data, 0, tensor.nbytes());
- }
+    FUNCOL_RETURN_IF_ERROR(detail::zero_on_device(*tensor.state_->memory, tensor.nbytes()));
+  } else {
+    std::memset(tensor.state_->data, 0, tensor.nbytes());
+  }
   return tensor;
 }
 
@@ -80,7 +80,10 @@ absl::StatusOr<Tensor> Tensor::from_blob(const void* data, Dims shape, DType dty
     FUNCOL_RETURN_IF_ERROR(check_strides(shape, options.strides, dtype));
     detail::set_strides(tensor, options.strides);
   }
-  detail::Ref<Memory> memory = options.device.is_cpu() ? detail::borrow_memory(data, std::move(options.deleter)) : detail::borrow_on_device(data, options.device, std::move(options.deleter));
+  detail::Ref<Memory> memory =
+      options.device.is_cpu()
+          ? detail::borrow_memory(data, std::move(options.deleter))
+          : detail::borrow_on_device(data, options.device, std::move(options.deleter));
   std::byte* first = memory->data();
   detail::attach_storage(tensor, std::move(memory), first);
   return tensor;
@@ -124,9 +127,9 @@ absl::StatusOr<void*> Tensor::mutable_data() & {
   const bool sole = state_->shares.load(std::memory_order_acquire) == 1;
   if (!sole || !state_->memory->exclusive() || !state_->contiguous) {
     FUNCOL_ASSIGN_OR_RETURN(*this, clone());
- } else {
- FUNCOL_RETURN_IF_ERROR(state_->memory->prepare_to_write());
- }
+  } else {
+    FUNCOL_RETURN_IF_ERROR(state_->memory->prepare_to_write());
+  }
   return state_->data;
 }
 
@@ -139,7 +142,9 @@ absl::StatusOr<Tensor> Tensor::clone() const {
   if (is_meta()) return meta(shape(), dtype(), device());
   FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
   const Memory& memory = *state_->memory;
-  FUNCOL_ASSIGN_OR_RETURN(Tensor copy, empty(shape(), dtype(), {device(), memory.current_stream(), memory.allocator()}));
+  FUNCOL_ASSIGN_OR_RETURN(
+      Tensor copy,
+      empty(shape(), dtype(), {device(), memory.current_stream(), memory.allocator()}));
   const detail::View view = whole_view(*state_);
   if (copy.state_->memory->on_device()) {
     FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *copy.state_->memory));
@@ -157,7 +162,10 @@ absl::StatusOr<Tensor> Tensor::to(Device device, Stream stream) const {
   FUNCOL_ASSIGN_OR_RETURN(const Tensor source, between_gpus ? to(Device::cpu()) : contiguous());
   FUNCOL_ASSIGN_OR_RETURN(Tensor copy, empty(shape(), dtype(), {device, stream}));
   if (numel() == 0) return copy;
-  FUNCOL_RETURN_IF_ERROR(device.is_cpu() ? detail::copy_to_host(whole_view(*source.state_), copy.state_->data) : detail::copy_to_device(source.state_->data, *copy.state_->memory, nbytes()));
+  FUNCOL_RETURN_IF_ERROR(
+      device.is_cpu()
+          ? detail::copy_to_host(whole_view(*source.state_), copy.state_->data)
+          : detail::copy_to_device(source.state_->data, *copy.state_->memory, nbytes()));
   return copy;
 }
 

@@ -18,7 +18,7 @@ absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
 absl::Status TensorCall::begin(Transfer& transfer) {
   if (!checked_) FUNCOL_RETURN_IF_ERROR(check(true));
   transfer.device = device_;
- plan(transfer);
+  plan(transfer);
   return absl::OkStatus();
 }
 

@@ -42,7 +42,9 @@ class TensorCall : public Operation {
   }
 
   std::optional<Device> device() const final { return inferred_ ? device_ : inputs_.device(); }
-  void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final { inputs_.for_each_pending(visit); }
+  void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final {
+    inputs_.for_each_pending(visit);
+  }
   void drop_operands() final { inputs_.drop_storage(); }
   bool operands_ready() const final { return inputs_.settled(); }
   absl::Status begin(Transfer& transfer) final;
@@ -87,7 +89,7 @@ class TensorCall : public Operation {
   std::optional<Tensor>* one_result_ = nullptr;
   std::optional<std::vector<Tensor>>* many_results_ = nullptr;
   Device device_;
- int64_t held_bytes_ = 0;
+  int64_t held_bytes_ = 0;
   bool inferred_ = false;
   bool checked_ = false;
 };

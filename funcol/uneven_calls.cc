@@ -24,8 +24,8 @@ class AnnouncedCall : public TensorCall {
       return false;
     }
     FUNCOL_RETURN_IF_ERROR(plan_data(transfer, heard_));
- transfer.device = *device();
- transfer.uneven = true;
+    transfer.device = *device();
+    transfer.uneven = true;
     return true;
   }
 
@@ -41,7 +41,7 @@ class AnnouncedCall : public TensorCall {
     heard_.resize(size());
     transfer.reset(Pattern::kAllToAll);
     transfer.device = Device::cpu();
- transfer.fingerprint = signature().value();
+    transfer.fingerprint = signature().value();
     transfer.input.add(View::parts(told_.data(), sizeof(Size)));
     transfer.output.add(View::parts(heard_.data(), sizeof(Size)));
   }
@@ -268,7 +268,7 @@ class ListScatter final : public TensorCall {
   void plan(Transfer& transfer) override {
     transfer.reset(Pattern::kScatter);
     transfer.root = root_;
- transfer.uneven = true;
+    transfer.uneven = true;
     Hash hash = call().hash().add(root_).add(inputs()[0].dtype);
     for (int peer = 0; peer < size(); ++peer) {
       hash.add_all(inputs()[peer].shape);

@@ -73,7 +73,9 @@ absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
       text("DeviceMesh::create(", grid.ok() ? grid->describe() : detail::describe(dims), ")");
   FUNCOL_ASSIGN_OR_RETURN(const uint64_t family,
                           detail::agree_on(parent, call, grid.status(), where));
-  FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh, State::make_mesh(std::move(grid), std::make_shared<GroupCache>(parent, family, options.timeout)));
+  FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh,
+                          State::make_mesh(std::move(grid), std::make_shared<GroupCache>(
+                                                                parent, family, options.timeout)));
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
     const absl::StatusOr<ProcessGroup> group = mesh.group(dim);
     FUNCOL_RETURN_IF_ERROR(detail::split_for_device(parent, group.ok() ? &*group : nullptr, where));

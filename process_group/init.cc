@@ -91,7 +91,7 @@ absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
 
   auto world = std::make_shared<World>(std::move(engine));
   world->device = settings.device;
- world->host_only = settings.host_only;
+  world->host_only = settings.host_only;
   world->allocator = options.allocator;
   world->store_server = std::move(server);
   GroupSpec spec{.key = 0,
@@ -103,9 +103,10 @@ absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
   log(LogLevel::kInfo, settings.rank,
       text("joined a world of ", settings.size, " on ", world->engine->backend().name(),
            world->engine->backend().crowded() ? ", with more ranks than cores" : ""));
-  FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, GroupAccess::join(std::move(world), std::move(spec)));
- FUNCOL_RETURN_IF_ERROR(prepare_device(group, std::nullopt, SourceLocation::current()));
- return group;
+  FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
+                          GroupAccess::join(std::move(world), std::move(spec)));
+  FUNCOL_RETURN_IF_ERROR(prepare_device(group, std::nullopt, SourceLocation::current()));
+  return group;
 }
 
 }  // namespace

@@ -69,8 +69,8 @@ class BorrowedMemory final : public Memory {
 
 }  // namespace
 
-absl::StatusOr<void*> allocate_from(Allocator& allocator,
-                                          int64_t bytes, Device device, Stream stream) {
+absl::StatusOr<void*> allocate_from(Allocator& allocator, int64_t bytes, Device device,
+                                    Stream stream) {
   absl::StatusOr<void*> data;
   try {
     data = allocator.allocate(bytes, device, stream);
@@ -90,7 +90,8 @@ absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream
                                             const std::shared_ptr<Allocator>& allocator) {
   if (bytes == 0) return SmallMemory::make(0);
   const bool theirs = allocator != nullptr && allocator->serves(device);
-  if (!device.is_cpu()) return allocate_on_device(bytes, device, stream, theirs ? allocator : nullptr);
+  if (!device.is_cpu())
+    return allocate_on_device(bytes, device, stream, theirs ? allocator : nullptr);
   if (theirs) {
     FUNCOL_ASSIGN_OR_RETURN(void* data, allocate_from(*allocator, bytes, device, stream));
     return Ref<Memory>::adopt(new FrameworkMemory(data, bytes, device, stream, allocator));

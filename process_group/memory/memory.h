@@ -75,7 +75,8 @@ absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device = {}, S
                                             const std::shared_ptr<Allocator>& allocator = nullptr);
 
 // Turns whatever goes wrong in the user's allocator into an error.
-absl::StatusOr<void*> allocate_from(Allocator& allocator, int64_t bytes, Device device, Stream stream);
+absl::StatusOr<void*> allocate_from(Allocator& allocator, int64_t bytes, Device device,
+                                    Stream stream);
 
 Ref<Memory> borrow_memory(const void* data, std::function<void()> deleter);
 

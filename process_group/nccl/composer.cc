@@ -57,6 +57,12 @@ std::optional<ncclRedOp_t> native_op(ReduceOp op) {
   }
 }
 
+void add_copy(Program::Stage& stage, const View& source, const View& target) {
+  auto& copy = std::get<Copy>(stage.kernels.emplace_back());
+  copy.source = source;
+  copy.target = target;
+}
+
 View with_all_parts(View view, int parts) {
   view.repeat(parts, view.step);
   return view;
@@ -95,7 +101,7 @@ absl::Status Composer::add_message(const Transfer& transfer, const Seat& seat, i
   if (peer == seat.rank) {
     (sending ? own_sends_ : own_recvs_).push_back(view);
     if (own_sends_.empty() || own_recvs_.empty()) return absl::OkStatus();
-    first_.kernels.emplace_back(Copy{own_sends_.front(), own_recvs_.front()});
+    add_copy(first_, own_sends_.front(), own_recvs_.front());
     own_sends_.erase(own_sends_.begin());
     own_recvs_.erase(own_recvs_.begin());
   } else if (sending) {
@@ -111,19 +117,19 @@ absl::Status Composer::add_message(const Transfer& transfer, const Seat& seat, i
 absl::StatusOr<const std::byte*> Composer::flat_input(const View& view) {
   if (view.axes.empty()) return view.base + view.offset;
   FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(view.bytes));
-  first_.kernels.emplace_back(Copy{view, View::contiguous(flat, view.bytes)});
+  add_copy(first_, view, View::contiguous(flat, view.bytes));
   return flat;
 }
 
 absl::StatusOr<std::byte*> Composer::flat_output(const View& view) {
   if (view.axes.empty()) return view.base + view.offset;
   FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(view.bytes));
-  second_.kernels.emplace_back(Copy{View::contiguous(flat, view.bytes), view});
+  add_copy(second_, View::contiguous(flat, view.bytes), view);
   return flat;
 }
 
 void Composer::copy(const std::byte* source, std::byte* target, int64_t bytes) {
-  first_.kernels.emplace_back(Copy{View::contiguous(source, bytes), View::contiguous(target, bytes)});
+  add_copy(first_, View::contiguous(source, bytes), View::contiguous(target, bytes));
 }
 
 void Composer::send(Program::Stage& stage, const std::byte* data, int64_t bytes, int peer) const {
@@ -182,7 +188,7 @@ absl::Status Composer::add_uneven(const Transfer& transfer) {
     }
   }
   if (transfer.sends_to(self, self)) {
-    first_.kernels.emplace_back(Copy{piece(transfer.input, self), piece(transfer.output, self)});
+    add_copy(first_, piece(transfer.input, self), piece(transfer.output, self));
   }
   return absl::OkStatus();
 }
@@ -201,8 +207,12 @@ void Composer::move(const Transfer& transfer, const std::byte* input, std::byte*
     return;
   }
   const int self = seat_.rank;
-  const auto from = [&](int peer) { return input + (cuts_input(transfer.pattern) ? peer * bytes : 0); };
-  const auto to = [&](int peer) { return output + (cuts_output(transfer.pattern) ? peer * bytes : 0); };
+  const auto from = [&](int peer) {
+    return input + (cuts_input(transfer.pattern) ? peer * bytes : 0);
+  };
+  const auto to = [&](int peer) {
+    return output + (cuts_output(transfer.pattern) ? peer * bytes : 0);
+  };
   for (int peer = 0; peer < seat_.size; ++peer) {
     if (peer == self) continue;
     if (transfer.sends_to(self, peer)) send(first_, from(peer), bytes, peer);
@@ -213,7 +223,8 @@ void Composer::move(const Transfer& transfer, const std::byte* input, std::byte*
 
 void Composer::reduce_natively(const Transfer& transfer, const std::byte* input, std::byte* output,
                                int64_t bytes) {
-  // NCCL's own average multiplies each term by a rounded 1/n, which is exact only for powers of two.
+  // NCCL's own average multiplies each term by a rounded 1/n, which is exact only for powers of
+  // two.
   const bool divides_later = transfer.op == ReduceOp::kAvg && is_floating_point(transfer.dtype) &&
                              !std::has_single_bit(static_cast<unsigned>(seat_.size));
   const Kind kind = transfer.pattern == Pattern::kAllReduce ? Kind::kAllReduce
@@ -233,11 +244,13 @@ absl::Status Composer::reduce_by_fold(const Transfer& transfer, const std::byte*
   const bool all_reduce = transfer.pattern == Pattern::kAllReduce;
   if (all_reduce && bytes <= kLargestGatheredFold / seat_.size) {
     FUNCOL_ASSIGN_OR_RETURN(std::byte * terms, scratch_(bytes * seat_.size));
-    first_.calls.push_back({Kind::kAllGather, seat_.comm, input, terms, static_cast<size_t>(bytes)});
+    first_.calls.push_back(
+        {Kind::kAllGather, seat_.comm, input, terms, static_cast<size_t>(bytes)});
     fold(transfer, terms, seat_.size, bytes, output, bytes);
     return absl::OkStatus();
   }
-  const int64_t share = all_reduce ? round_up(divide_up(bytes, seat_.size), kShareAlignment) : bytes;
+  const int64_t share =
+      all_reduce ? round_up(divide_up(bytes, seat_.size), kShareAlignment) : bytes;
   const auto start = [&](int rank) {
     if (all_reduce) return std::min(rank * share, bytes);
     return cuts_input(transfer.pattern) ? rank * bytes : 0;

@@ -19,8 +19,9 @@ struct Seat {
   int size = 1;
 };
 
-// Turns transfers whose results have memory into a Program. It uses NCCL's own collective where there
-// is one, and builds the rest from sends, receives and our kernels. Both ends skip an empty message.
+// Turns transfers whose results have memory into a Program. It uses NCCL's own collective where
+// there is one, and builds the rest from sends, receives and our kernels. Both ends skip an empty
+// message.
 class Composer {
  public:
   using Scratch = absl::FunctionRef<absl::StatusOr<std::byte*>(int64_t bytes)>;

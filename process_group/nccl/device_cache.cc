@@ -22,8 +22,11 @@ int64_t size_class(int64_t bytes) {
 Allocation::~Allocation() { cache_.take_back(std::move(block)); }
 
 absl::StatusOr<std::shared_ptr<Allocation>> DeviceCache::allocate(int64_t bytes, CUstream stream,
-                                                                  CUstream follows, bool capturing) {
-  const auto too_much = [&] { return text("cannot allocate ", bytes, " bytes on ", gpu_.device()); };
+                                                                  CUstream follows,
+                                                                  bool capturing) {
+  const auto too_much = [&] {
+    return text("cannot allocate ", bytes, " bytes on ", gpu_.device());
+  };
   if (bytes > INT64_MAX / 2) return absl::ResourceExhaustedError(too_much());
   const int64_t size = size_class(bytes);
   // A captured stream cannot wait for an event from outside the capture.
@@ -73,8 +76,8 @@ void DeviceCache::take_back(DeviceBlock block) {
 }
 
 void DeviceCache::keep_for_ever(std::shared_ptr<Allocation> allocation) {
- const std::lock_guard lock(mutex_);
- lost_.push_back(std::move(allocation));
+  const std::lock_guard lock(mutex_);
+  lost_.push_back(std::move(allocation));
 }
 
 void DeviceCache::sweep() {
@@ -115,7 +118,8 @@ bool DeviceCache::is_clear(DeviceBlock& block, const CUstream* ignored) {
 }
 
 // Unless `any` will do, takes no block that would make the new stream wait for an unrelated one.
-std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstream* follows, bool any) {
+std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstream* follows,
+                                                    bool any) {
   constexpr size_t kMostTried = 8;
   const std::lock_guard lock(mutex_);
   std::deque<DeviceBlock>& alike = cached_[bytes];
@@ -136,7 +140,8 @@ void DeviceCache::shrink_to(int64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
     for (auto size = cached_.rbegin(); size != cached_.rend(); ++size) {
-      for (auto block = size->second.begin(); block != size->second.end() && cached_bytes_ > bytes;) {
+      for (auto block = size->second.begin();
+           block != size->second.end() && cached_bytes_ > bytes;) {
         if (is_clear(*block, nullptr)) {
           freed.push_back(block->data);
           cached_bytes_ -= block->bytes;

@@ -46,8 +46,8 @@ class Allocation {
 };
 
 // A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, so blocks are
-// kept, and are freed only when an allocation misses: if no collective is in flight and the cache is
-// over its limit, or if memory has run out. Any thread may call it.
+// kept, and are freed only when an allocation misses: if no collective is in flight and the cache
+// is over its limit, or if memory has run out. Any thread may call it.
 class DeviceCache {
  public:
   explicit DeviceCache(Gpu& gpu) : gpu_(gpu) {}
@@ -57,9 +57,10 @@ class DeviceCache {
                                                        CUstream follows, bool capturing);
   std::shared_ptr<Allocation> adopt(const void* data, std::function<void()> release);
   void take_back(DeviceBlock block);
- // For memory of which nothing can tell any more when the device is done with it.
- void keep_for_ever(std::shared_ptr<Allocation> allocation);
-  // Gives back the memory that is not ours and that all streams have passed. It runs the user's code.
+  // For memory of which nothing can tell any more when the device is done with it.
+  void keep_for_ever(std::shared_ptr<Allocation> allocation);
+  // Gives back the memory that is not ours and that all streams have passed. It runs the user's
+  // code.
   void sweep();
 
   // Relaxed: it only decides when to free.
@@ -69,9 +70,9 @@ class DeviceCache {
   static constexpr int64_t kLimit = int64_t{2} << 30;
 
   // Needs the mutex.
- bool is_clear(DeviceBlock& block, const CUstream* ignored);
+  bool is_clear(DeviceBlock& block, const CUstream* ignored);
 
- // These take it.
+  // These take it.
   std::optional<DeviceBlock> take_cached(int64_t bytes, const CUstream* follows, bool any);
 
   // Frees the blocks that no stream still needs, down to `bytes`.
@@ -83,7 +84,7 @@ class DeviceCache {
   std::map<int64_t, std::deque<DeviceBlock>> cached_;
   int64_t cached_bytes_ = 0;
   std::vector<DeviceBlock> foreign_;
- std::vector<std::shared_ptr<Allocation>> lost_;
+  std::vector<std::shared_ptr<Allocation>> lost_;
 };
 
 }  // namespace funcol::detail::nccl

@@ -94,7 +94,10 @@ absl::StatusOr<Gpu*> Gpu::get(Device device) {
 }
 
 Gpu::Gpu(const CudaApi& cuda, Device device, CUcontext context)
-    : cuda_(cuda), device_(device), context_(context), cache_(std::make_unique<DeviceCache>(*this)) {}
+    : cuda_(cuda),
+      device_(device),
+      context_(context),
+      cache_(std::make_unique<DeviceCache>(*this)) {}
 
 Gpu::~Gpu() = default;
 
@@ -111,7 +114,8 @@ absl::StatusOr<EventRef> Gpu::record(CUstream stream) {
 
 absl::StatusOr<bool> Gpu::is_capturing(CUstream stream) const {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  FUNCOL_RETURN_IF_ERROR(cuda_.check(cuda_.cuStreamIsCapturing(stream, &capture), "using a stream"));
+  FUNCOL_RETURN_IF_ERROR(
+      cuda_.check(cuda_.cuStreamIsCapturing(stream, &capture), "using a stream"));
   return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -137,8 +141,8 @@ absl::Status Gpu::keep_with_graph(CUstream stream, std::shared_ptr<const void> h
   if (result != CUDA_SUCCESS) {
     delete holder;
   } else {
- result = cuda_.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
- if (result != CUDA_SUCCESS) cuda_.cuUserObjectRelease(object, 1);
+    result = cuda_.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (result != CUDA_SUCCESS) cuda_.cuUserObjectRelease(object, 1);
   }
   return cuda_.check(result, kAction);
 }
@@ -149,8 +153,9 @@ absl::StatusOr<CUstream> Gpu::take_stream() {
   constexpr int kPriority = -100;
   CUstream stream = take_spare(pool_mutex_, spare_streams_);
   if (stream != nullptr) return stream;
-  FUNCOL_RETURN_IF_ERROR(cuda_.check(
-      cuda_.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, kPriority), "creating a stream"));
+  FUNCOL_RETURN_IF_ERROR(
+      cuda_.check(cuda_.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, kPriority),
+                  "creating a stream"));
   return stream;
 }
 

@@ -19,8 +19,8 @@ absl::StatusOr<Ref<Memory>> GpuMemory::allocate(Gpu& gpu, int64_t bytes, CUstrea
   } else {
     const Device device = gpu.device();
     FUNCOL_ASSIGN_OR_RETURN(void* data, allocate_from(*allocator, bytes, device, Stream(stream)));
-    allocation =
-        gpu.cache().adopt(data, [=] { allocator->deallocate(data, bytes, device, Stream(stream)); });
+    allocation = gpu.cache().adopt(
+        data, [=] { allocator->deallocate(data, bytes, device, Stream(stream)); });
   }
   return Ref<Memory>::adopt(new GpuMemory(gpu, Kind::kPrivate, std::move(allocation), allocator));
 }
@@ -82,7 +82,8 @@ absl::Status GpuMemory::prepare_to_write() {
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu_.is_capturing(native(writer)));
   if (capturing) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  if (last_collective_ != nullptr) FUNCOL_RETURN_IF_ERROR(last_collective_->hold_up(native(writer)));
+  if (last_collective_ != nullptr)
+    FUNCOL_RETURN_IF_ERROR(last_collective_->hold_up(native(writer)));
   for (const Stream reader : streams_) {
     if (reader == writer) continue;
     FUNCOL_ASSIGN_OR_RETURN(const EventRef read, gpu_.record(native(reader)));

@@ -70,7 +70,8 @@ class HostPart final : public Operation {
     agreeing_ = true;
     transfer.reset(part_.connects ? Pattern::kBroadcast : Pattern::kBarrier);
     transfer.device = Device::cpu();
-    transfer.fingerprint = Hash(part_.fingerprint).add(DeviceType::kCuda).add(part_.connects).value();
+    transfer.fingerprint =
+        Hash(part_.fingerprint).add(DeviceType::kCuda).add(part_.connects).value();
     if (!part_.connects) return;
     transfer.root = 0;
     if (part_.rank == 0) transfer.input.add(View::contiguous(&part_.id, sizeof(part_.id)));

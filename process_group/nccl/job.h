@@ -18,9 +18,9 @@ namespace funcol::detail::nccl {
 
 class Watchdog;
 
-// One DeviceRequest on its way. Three parties share it: the launcher plans and enqueues it, its host
-// lanes check it beside that, and the watchdog ends it. Its atomics are seq_cst, since the engine
-// tests them before it sleeps, and each publishes the fields that are noted with it.
+// One DeviceRequest on its way. Three parties share it: the launcher plans and enqueues it, its
+// host lanes check it beside that, and the watchdog ends it. Its atomics are seq_cst, since the
+// engine tests them before it sleeps, and each publishes the fields that are noted with it.
 struct Job final : Launch {
   struct Part {
     std::unique_ptr<Operation> operation;
@@ -29,9 +29,10 @@ struct Job final : Launch {
     Transfer transfer;
     // Set by `planned`.
     uint64_t fingerprint = 0;
- // For Link::warm.
- uint64_t kind = 0;
-    // The host lane runs the call's first transfers: its sizes, or all if its tensors are the host's.
+    // For Link::warm.
+    uint64_t kind = 0;
+    // The host lane runs the call's first transfers: its sizes, or all if its tensors are the
+    // host's.
     bool starts_on_host = false;
     // Null if the part needs no communicator. The rest is this rank's place in it.
     std::shared_ptr<Link> link;
@@ -73,15 +74,16 @@ struct Job final : Launch {
   Communicator* group = nullptr;
   Watchdog* watchdog = nullptr;
   int rank = 0;
- int world_rank = 0;
- CUstream caller_stream = nullptr;
+  int world_rank = 0;
+  CUstream caller_stream = nullptr;
   bool captured = false;
   // The caller's stream at the call; null if captured.
   EventRef inputs_ready;
   std::optional<Split> split;
-  // Calls in flight whose results are operands. Weak, so that a long chain is not kept whole: a call
-// that has gone has been published, and its outcome has reached this one.
- std::vector<std::weak_ptr<const Job>> upstream;
+  // Calls in flight whose results are operands. Weak, so that a long chain is not kept whole: a
+  // call
+  // that has gone has been published, and its outcome has reached this one.
+  std::vector<std::weak_ptr<const Job>> upstream;
 
   // Held while an operation plans or writes its result, and to publish the job.
   mutable std::mutex mutex;
@@ -92,7 +94,7 @@ struct Job final : Launch {
   mutable std::mutex words_mutex;
 
   std::mutex ending_mutex;
- std::atomic<End> ending{End::kNone};
+  std::atomic<End> ending{End::kNone};
   absl::Status cause;
   std::atomic<int> checks_pending{0};
 

@@ -50,8 +50,8 @@ struct FoldParameters {
   uint64_t out;
   int64_t count;
   int32_t term_count;
- // What an average divides by.
- int32_t ranks;
+  // What an average divides by.
+  int32_t ranks;
   DType dtype;
   ReduceOp op;
 };

@@ -16,7 +16,8 @@ uint64_t kind_of(const Job::Part& part) {
   const Transfer& transfer = part.transfer;
   Hash kind;
   kind.add(part.route.kind).add(part.route.peer).add(transfer.pattern).add(transfer.uneven);
-  if (reduces(transfer.pattern)) kind.add(transfer.dtype).add(transfer.op).add(transfer.reproducible);
+  if (reduces(transfer.pattern))
+    kind.add(transfer.dtype).add(transfer.op).add(transfer.reproducible);
   if (has_root(transfer.pattern)) kind.add(transfer.root);
   if (transfer.pattern == Pattern::kPermute) kind.add(transfer.destination).add(transfer.source);
   const Side& side = transfer.input.views().empty() ? transfer.output : transfer.input;
@@ -27,12 +28,14 @@ uint64_t kind_of(const Job::Part& part) {
 absl::Status check_own_messages(const Job& job) {
   int unmatched = 0;
   for (const Job::Part& part : job.parts) {
-    if (part.route.kind == Route::Kind::kCollective || part.route.peer != job.group->rank()) continue;
+    if (part.route.kind == Route::Kind::kCollective || part.route.peer != job.group->rank())
+      continue;
     unmatched += part.route.kind == Route::Kind::kSend ? 1 : -1;
   }
   if (unmatched == 0) return absl::OkStatus();
-  return refuse(job.parts.front().operation->call(),
-                invalid("on a GPU, a rank's message to itself needs both its ends in one exchange"));
+  return refuse(
+      job.parts.front().operation->call(),
+      invalid("on a GPU, a rank's message to itself needs both its ends in one exchange"));
 }
 
 }  // namespace
@@ -144,7 +147,7 @@ bool Launcher::plan(Job& job) {
     for (Job::Part& part : job.parts) {
       if (verdict.ok()) verdict = find_link(job, part);
       part.kind = kind_of(part);
- const bool cold = part.link != nullptr && !part.link->warm.contains(part.kind);
+      const bool cold = part.link != nullptr && !part.link->warm.contains(part.kind);
       const bool own = part.route.kind != Route::Kind::kCollective && part.link == nullptr;
       job.checks_first |= cold || own || part.starts_on_host || part.transfer.check_first;
     }

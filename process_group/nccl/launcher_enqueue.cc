@@ -33,10 +33,13 @@ void Launcher::launch(Job& job) {
   if (done.ok()) job.done = *done;
   if (done.ok() && !job.captured) {
     last_done_ = *done;
-    for (const Ref<Memory>& memory : touched_) GpuMemory::from(memory.get())->set_last_collective(*done);
+    for (const Ref<Memory>& memory : touched_)
+      GpuMemory::from(memory.get())->set_last_collective(*done);
   }
   if (!outcome.ok()) {
-    job.end(Job::End::kFailed, with_context(outcome, text("rank ", job.world_rank, ", in ", call.name.text, " at ", call.where.file(), ":", call.where.line())));
+    job.end(Job::End::kFailed,
+            with_context(outcome, text("rank ", job.world_rank, ", in ", call.name.text, " at ",
+                                       call.where.file(), ":", call.where.line())));
     // The other ranks may have launched, and this rank's communicator may be in any state.
     links_.doom(job.cause);
   }
@@ -66,7 +69,8 @@ absl::Status Launcher::connect(Job& job) {
     return part->route.kind == Route::Kind::kSend ? std::pair(job.rank, part->route.peer)
                                                   : std::pair(part->route.peer, job.rank);
   };
-  std::sort(connecting.begin(), connecting.end(), [&](auto* a, auto* b) { return ends(a) < ends(b); });
+  std::sort(connecting.begin(), connecting.end(),
+            [&](auto* a, auto* b) { return ends(a) < ends(b); });
   for (Job::Part* part : connecting) {
     FUNCOL_RETURN_IF_ERROR(links_.connect(*part->link, part->id, part->rank, part->size));
   }
@@ -83,7 +87,7 @@ absl::Status Launcher::enqueue(Job& job, CUstream stream) {
   FUNCOL_RETURN_IF_ERROR(links_.run(program_, stream, [&] { return compose(job, stream); }));
   if (!job.captured) return absl::OkStatus();
   auto held = std::make_shared<std::vector<std::shared_ptr<const void>>>(job.pinned.begin(),
-                                                                        job.pinned.end());
+                                                                         job.pinned.end());
   for (const Job::Part& part : job.parts) {
     if (part.link != nullptr) held->push_back(part.link->graphs);
   }

@@ -98,10 +98,15 @@ absl::Status Links::settle(ncclResult_t result, ncclComm_t comm, std::string_vie
   return nccl_.check(result, action);
 }
 
-absl::Status Links::asynchronous_error() {
-  constexpr std::string_view kAction = "a collective failed";
+bool Links::look_for_errors() {
   const std::unique_lock launching(launch_mutex_, std::try_to_lock);
-  if (!launching) return absl::OkStatus();
+  if (!launching) return false;
+  if (const absl::Status error = asynchronous_error(); !error.ok()) doom(error);
+  return true;
+}
+
+absl::Status Links::asynchronous_error() const {
+  constexpr std::string_view kAction = "a collective failed";
   const std::lock_guard lock(table_mutex_);
   for (const auto& [key, link] : links_) {
     if (link->comm == nullptr) continue;

@@ -32,8 +32,9 @@ struct Link {
   std::shared_ptr<const void> graphs = std::make_shared<char>();
 };
 
-// All of one rank's use of NCCL. One mutex keeps launches and polls apart, as NCCL demands. Teardown
-// can block on other ranks, so it runs on threads of its own. Any thread may call it, in a Gpu::Scope.
+// All of one rank's use of NCCL. One mutex keeps launches and polls apart, as NCCL demands.
+// Teardown can block on other ranks, so it runs on threads of its own. Any thread may call it, in a
+// Gpu::Scope.
 class Links {
  public:
   // The group's address, and the collective route or a pair's.
@@ -53,8 +54,8 @@ class Links {
   // `compose` fills the program under the launch mutex, where Link::comm is good.
   absl::Status run(Program& program, CUstream stream, absl::FunctionRef<absl::Status()> compose);
 
-  // OK also if a launch is under way.
-  absl::Status asynchronous_error();
+  // Dooms the communicators if NCCL has met an error. False if a launch kept it from asking.
+ bool look_for_errors();
 
   // Dooms all communicators: one abort can wait for another's stuck kernel, so they go together.
   void doom(const absl::Status& cause);
@@ -70,7 +71,8 @@ class Links {
 
  private:
   absl::Status settle(ncclResult_t result, ncclComm_t comm, std::string_view action) const;
-  absl::Status adopt(Link& link, absl::Status outcome);
+  absl::Status asynchronous_error() const;
+ absl::Status adopt(Link& link, absl::Status outcome);
   // Needs the table's mutex.
   void tear_down(std::vector<ncclComm_t> comms, bool abort, bool awaited);
 

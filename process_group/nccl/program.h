@@ -57,8 +57,8 @@ struct Program {
     }
   }
 
-  // Each stage's kernels come before its calls. The first packs and transfers; the second unpacks or
-  // folds, and transfers again only to gather a fold's shares.
+  // Each stage's kernels come before its calls. The first packs and transfers; the second unpacks
+  // or folds, and transfers again only to gather a fold's shares.
   std::array<Stage, 2> stages;
 };
 

@@ -48,8 +48,9 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   absl::Status start() {
     const std::shared_ptr<Queue> self = shared_from_this();
-    FUNCOL_ASSIGN_OR_RETURN(launcher_thread_, start_background_thread(
-                                                  "funcol-launcher", [self] { self->launcher_.run(); }));
+    FUNCOL_ASSIGN_OR_RETURN(launcher_thread_, start_background_thread("funcol-launcher", [self] {
+                              self->launcher_.run();
+                            }));
     FUNCOL_ASSIGN_OR_RETURN(watchdog_thread_,
                             start_background_thread("funcol-watchdog", [self] { self->watch(); }));
     return absl::OkStatus();
@@ -66,7 +67,8 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       for (size_t index = 0; index < job->parts.size(); ++index) {
         group.engine().submit(*request.parts[index].lane,
                               make_host_part(job, index, [weak = weak_from_this()] {
-                                if (const std::shared_ptr<Queue> self = weak.lock()) self->on_check();
+                                if (const std::shared_ptr<Queue> self = weak.lock())
+                                  self->on_check();
                               }));
       }
       watchdog_.add(job);
@@ -219,7 +221,8 @@ absl::StatusOr<std::shared_ptr<DeviceQueue>> start_device_queue(
   const nccl::Gpu::Scope scope(*gpu);
   FUNCOL_ASSIGN_OR_RETURN(CUstream stream, gpu->take_stream());
   const bool theirs = allocator != nullptr && allocator->serves(device);
-  auto queue = std::make_shared<nccl::Queue>(*api, *gpu, stream, engine, theirs ? allocator : nullptr);
+  auto queue =
+      std::make_shared<nccl::Queue>(*api, *gpu, stream, engine, theirs ? allocator : nullptr);
   if (absl::Status started = queue->start(); !started.ok()) {
     queue->shut_down();
     return started;

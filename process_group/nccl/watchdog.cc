@@ -52,8 +52,8 @@ bool Watchdog::has_unpublished(const Communicator& group) {
 }
 
 bool Watchdog::has_unpublished(const Job& job) {
- const std::lock_guard lock(mutex_);
- return !job.published;
+  const std::lock_guard lock(mutex_);
+  return !job.published;
 }
 
 bool Watchdog::tend(bool look_for_trouble) {
@@ -86,7 +86,6 @@ std::vector<Watchdog::Ended> Watchdog::examine(bool look_for_trouble) {
   }
   const absl::Duration now = monotonic_now();
   bool stream_is_busy = false;
-  bool any_finished = false;
   size_t in_flight = 0;
   for (const std::shared_ptr<Job>& job : jobs_) {
     // Jobs finish in order, so only the oldest that has not needs asking.
@@ -95,7 +94,7 @@ std::vector<Watchdog::Ended> Watchdog::examine(bool look_for_trouble) {
       if (!job->captured && !stream_is_busy) passed = job->done->passed();
       if (!passed.ok()) links_.doom(passed.status());
       job->finished_on_device = passed.value_or(false);
-      any_finished |= job->finished_on_device;
+      unvetted_ |= job->finished_on_device;
     }
     if (job->launching.load() && !job->finished_on_device) {
       if (!stream_is_busy && look_for_trouble) check_progress(*job, now);
@@ -104,9 +103,9 @@ std::vector<Watchdog::Ended> Watchdog::examine(bool look_for_trouble) {
     }
   }
   // NCCL also ends a kernel when it meets an error, so a finished one proves nothing until asked.
-  if (any_finished || (look_for_trouble && now >= next_error_poll_)) {
+  if (unvetted_ || (look_for_trouble && now >= next_error_poll_)) {
     next_error_poll_ = now + kErrorPollInterval;
-    if (const absl::Status error = links_.asynchronous_error(); !error.ok()) links_.doom(error);
+    if (links_.look_for_errors()) unvetted_ = false;
   }
   // Twice, since one job's failure can doom those before it. Every rank hears of a failure before
   // the abort lets its kernels end over garbage.
@@ -118,19 +117,22 @@ std::vector<Watchdog::Ended> Watchdog::examine(bool look_for_trouble) {
   links_.abort_if_doomed();
 
   std::vector<Ended> ended;
-  const auto oldest = std::find_if(jobs_.begin(), jobs_.end(), [](const auto& job) { return !job->published; });
-  congested_.store(in_flight > kMostDroppedInFlight && oldest != jobs_.end() && nobody_waits(**oldest),
-                   std::memory_order_relaxed);
+  const auto oldest =
+      std::find_if(jobs_.begin(), jobs_.end(), [](const auto& job) { return !job->published; });
+  congested_.store(
+      in_flight > kMostDroppedInFlight && oldest != jobs_.end() && nobody_waits(**oldest),
+      std::memory_order_relaxed);
   std::erase_if(jobs_, [&](const std::shared_ptr<Job>& job) {
     const Job::End ending = job->ending.load();
-    const bool over = ending != Job::End::kNone || job->finished_on_device ||
+    const bool over = ending != Job::End::kNone || (job->finished_on_device && !unvetted_) ||
                       (job->planned.load() && job->host_only);
     if (!job->published && over && job->checks_pending.load() == 0 &&
         (!job->ended() || job->failure_spread)) {
       // The launcher holds this only while it plans, and then is next in line anyway.
       if (const std::unique_lock lock(job->mutex, std::try_to_lock); lock) {
         job->published = true;
-        ended.push_back({job, std::move(job->results), job->ended() ? job->cause : absl::OkStatus()});
+        ended.push_back(
+            {job, std::move(job->results), job->ended() ? job->cause : absl::OkStatus()});
       }
     }
     return job->published && release_memory(*job);
@@ -150,13 +152,15 @@ void Watchdog::check_progress(Job& job, absl::Duration now) {
             absl::UnavailableError(text("rank ", group.world_ranks()[rank],
                                         " died or exited before finishing ", describe(job))));
   }
-  const absl::Duration timeout = job.parts.front().operation->call().timeout.value_or(group.timeout());
+  const absl::Duration timeout =
+      job.parts.front().operation->call().timeout.value_or(group.timeout());
   if (running < timeout) return;
   job.end(Job::End::kFailed,
-          absl::DeadlineExceededError(text(
-              "the GPU of rank ", group.world_rank(), " did not finish ", describe(job), " within ",
-              timeout, ", although all ranks called it: some stream has not reached it, or the ranks "
-              "ordered their calls on the GPU differently")));
+          absl::DeadlineExceededError(
+              text("the GPU of rank ", group.world_rank(), " did not finish ", describe(job),
+                   " within ", timeout,
+                   ", although all ranks called it: some stream has not reached it, or the ranks "
+                   "ordered their calls on the GPU differently")));
 }
 
 void Watchdog::spread_failure(Job& job) {

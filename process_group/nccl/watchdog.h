@@ -30,7 +30,7 @@ class Watchdog {
   bool patrol();
 
   bool has_unpublished(const Communicator& group);
- bool has_unpublished(const Job& job);
+  bool has_unpublished(const Job& job);
   // Whether jobs that nobody waits for are piling up on the GPU. Relaxed: it only paces launches.
   bool congested() const { return congested_.load(std::memory_order_relaxed); }
 
@@ -61,6 +61,8 @@ class Watchdog {
   // In call order.
   std::deque<std::shared_ptr<Job>> jobs_;
   absl::Duration next_error_poll_;
+ // A job has finished since NCCL was last asked for errors.
+ bool unvetted_ = false;
   std::atomic<bool> congested_{false};
 };
 

@@ -55,14 +55,17 @@ class BufferCall : public Operation {
     return check_overlap();
   }
 
-  std::optional<Device> device() const override { return (reads() ? given_.input : given_.output).device; }
+  std::optional<Device> device() const override {
+    return (reads() ? given_.input : given_.output).device;
+  }
 
- absl::Status begin(Transfer& transfer) override { const bool sending = given_.route.kind == Route::Kind::kSend;
+  absl::Status begin(Transfer& transfer) override {
+    const bool sending = given_.route.kind == Route::Kind::kSend;
     transfer.reset(given_.pattern);
     transfer.fingerprint =
         call().hash().add(dtype()).add(piece_count()).add(given_.op).add(given_.root).value();
     transfer.device = *device();
- transfer.dtype = dtype();
+    transfer.dtype = dtype();
     transfer.op = given_.op;
     transfer.root = given_.root;
     transfer.set_message_ends(sending);
@@ -85,7 +88,8 @@ class BufferCall : public Operation {
     if (reads()) FUNCOL_RETURN_IF_ERROR(check_buffer("input", given_.input));
     if (writes()) FUNCOL_RETURN_IF_ERROR(check_buffer("output", given_.output));
     if (reads() && writes() && given_.input.device != given_.output.device) {
-      return invalid("the input is on ", given_.input.device, " but the output is on ", given_.output.device);
+      return invalid("the input is on ", given_.input.device, " but the output is on ",
+                     given_.output.device);
     }
     if (reads() && writes() && given_.input.dtype != given_.output.dtype) {
       return invalid("the input is ", given_.input.dtype, " but the output is ",
@@ -110,8 +114,8 @@ class BufferCall : public Operation {
   std::string arguments() const override {
     if (given_.pattern == Pattern::kBarrier) return {};
     const ConstBuffer& buffer = reads() ? given_.input : given_.output;
-    std::string listed =
-        text(reads() ? "input" : "output", " buffer ", buffer.dtype, "[", buffer.count, "]", buffer.device.is_cpu() ? "" : " on a GPU");
+    std::string listed = text(reads() ? "input" : "output", " buffer ", buffer.dtype, "[",
+                              buffer.count, "]", buffer.device.is_cpu() ? "" : " on a GPU");
     if (reduces(given_.pattern)) listed += text(", ", given_.op);
     if (has_root(given_.pattern)) listed += text(", root ", given_.root);
     return listed;
@@ -174,8 +178,8 @@ class UnevenAllToAll final : public BufferCall {
     }
     transfer.reset(Pattern::kAllToAll);
     transfer.device = *device();
- transfer.uneven = true;
- list_pieces(transfer.input, given().input, input_counts_);
+    transfer.uneven = true;
+    list_pieces(transfer.input, given().input, input_counts_);
     list_pieces(transfer.output, given().output, output_counts_);
     return true;
   }
@@ -299,7 +303,8 @@ Work ProcessGroup::all_to_all(ConstBuffer input, Buffer output,
     return detail::start(*this, {kName, options, where}, arguments);
   }
   const detail::Call call(kName.variant(), options, where);
-  return detail::launch(*this, detail::checked(std::make_unique<detail::UnevenAllToAll>(call, *this, arguments, options)));
+  return detail::launch(*this, detail::checked(std::make_unique<detail::UnevenAllToAll>(
+                                   call, *this, arguments, options)));
 }
 
 Work ProcessGroup::barrier(const BufferOptions& options, SourceLocation where) const {
@@ -323,12 +328,15 @@ Work ProcessGroup::exchange(absl::Span<const BufferSend> sends, absl::Span<const
   std::vector<detail::Request> messages;
   messages.reserve(sends.size() + recvs.size());
   for (const BufferSend& message : sends) {
-    messages.push_back(detail::request(*this, {detail::kSend, options, where}, detail::sending(message)));
+    messages.push_back(
+        detail::request(*this, {detail::kSend, options, where}, detail::sending(message)));
   }
   for (const BufferRecv& message : recvs) {
-    messages.push_back(detail::request(*this, {detail::kRecv, options, where}, detail::receiving(message)));
+    messages.push_back(
+        detail::request(*this, {detail::kRecv, options, where}, detail::receiving(message)));
   }
-  return detail::launch_together(*this, std::move(messages), std::make_unique<detail::Completion>());
+  return detail::launch_together(*this, std::move(messages),
+                                 std::make_unique<detail::Completion>());
 }
 
 }  // namespace funcol

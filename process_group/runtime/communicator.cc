@@ -47,8 +47,8 @@ Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
       health_(*membership_, world_rank()) {}
 
 Communicator::~Communicator() {
- drain();
- if (DeviceQueue* queue = world_->device_queue()) queue->close(*this);
+  drain();
+  if (DeviceQueue* queue = world_->device_queue()) queue->close(*this);
 }
 
 absl::StatusOr<Lane*> Communicator::lane(Route route) {

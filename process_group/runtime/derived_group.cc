@@ -109,7 +109,8 @@ absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, uint64_t f
   return GroupAccess::join(from.shared_world(), std::move(spec));
 }
 
-absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived, SourceLocation where) {
+absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,
+                              SourceLocation where) {
   return prepare_device(parent, derived != nullptr ? &communicator_of(*derived) : nullptr, where);
 }
 

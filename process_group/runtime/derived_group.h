@@ -26,6 +26,7 @@ absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, uint64_t f
 
 // Where `init` was given a GPU, gives `derived` its communicator now, from the parent's, instead of
 // at its first collective there. Every rank of `parent` calls, with null if it joins no group.
-absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived, SourceLocation where);
+absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,
+                              SourceLocation where);
 
 }  // namespace funcol::detail

@@ -61,6 +61,7 @@ class DeviceQueue {
 // Both give kFailedPrecondition, with what is missing, where no call could run on a GPU.
 absl::StatusOr<int> count_devices();
 absl::StatusOr<std::shared_ptr<DeviceQueue>> start_device_queue(
-    Device device, const std::shared_ptr<Engine>& engine, const std::shared_ptr<Allocator>& allocator);
+    Device device, const std::shared_ptr<Engine>& engine,
+    const std::shared_ptr<Allocator>& allocator);
 
 }  // namespace funcol::detail

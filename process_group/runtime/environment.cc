@@ -48,7 +48,8 @@ absl::StatusOr<std::string> read_backend(const InitOptions& options) {
   const bool given = !options.backend.empty();
   const std::string name = given ? std::string(options.backend) : variable("FUNCOL_BACKEND");
   if (name.empty() || name == "auto" || name == "shm" || name == "nccl") return name;
-  return invalid("this build of funcol has no backend \"", name, "\"", given ? "" : " (from FUNCOL_BACKEND)", "; the choices are auto, shm and nccl");
+  return invalid("this build of funcol has no backend \"", name, "\"",
+                 given ? "" : " (from FUNCOL_BACKEND)", "; the choices are auto, shm and nccl");
 }
 
 // Needs the rank.
@@ -56,14 +57,17 @@ absl::Status choose_device(const InitOptions& options, Settings& settings) {
   FUNCOL_ASSIGN_OR_RETURN(const std::string backend, read_backend(options));
   settings.host_only = backend == "shm";
   settings.device = options.device.value_or(Device::cpu());
-  const bool contradictory = settings.host_only ? !settings.device.is_cpu() : backend == "nccl" && options.device == Device::cpu();
+  const bool contradictory = settings.host_only
+                                 ? !settings.device.is_cpu()
+                                 : backend == "nccl" && options.device == Device::cpu();
   if (contradictory) return invalid("the backend ", backend, " cannot work on ", settings.device);
   if (backend != "nccl" && settings.device.is_cpu()) return absl::OkStatus();
 
   FUNCOL_ASSIGN_OR_RETURN(const int gpus, count_devices());
   if (options.device) {
     if (settings.device.index() >= 0 && settings.device.index() < gpus) return absl::OkStatus();
-    return absl::FailedPreconditionError(text("there is no ", settings.device, ": the driver shows ", gpus, " GPUs"));
+    return absl::FailedPreconditionError(
+        text("there is no ", settings.device, ": the driver shows ", gpus, " GPUs"));
   }
   int local_rank = settings.rank;
   if (!options.rank && !variable("LOCAL_RANK").empty()) {
@@ -102,7 +106,7 @@ bool launcher_serves_store() {
 }
 
 absl::StatusOr<Settings> read_job(const InitOptions& options) {
- Settings settings;
+  Settings settings;
   FUNCOL_ASSIGN_OR_RETURN(settings.timeout, read_timeout(options));
   FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options));
   if (alone) return settings;

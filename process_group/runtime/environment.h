@@ -14,8 +14,8 @@ struct Settings {
   int rank = 0;
   int size = 1;
   absl::Duration timeout;
- Device device;
- bool host_only = false;
+  Device device;
+  bool host_only = false;
   // The TCP store's address; the port is 0 where none is needed.
   std::string host;
   int port = 0;

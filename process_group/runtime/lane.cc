@@ -73,7 +73,8 @@ void Lane::begin() {
   call.pass_options(transfer_);
   head_->queued.outcome = head_->begin(transfer_);
   if (head_->queued.outcome.ok() && head_->device() != Device::cpu()) {
-    head_->queued.outcome = refuse(call, invalid("a rank's first call on a GPU cannot take its operand from `then`; give init the device"));
+    head_->queued.outcome = refuse(call, invalid("a rank's first call on a GPU cannot take its "
+                                                 "operand from `then`; give init the device"));
   }
   if (!head_->queued.outcome.ok()) {
     state_ = State::kRefused;
@@ -140,7 +141,7 @@ Lane::Turn Lane::resume() {
 // heard.
 void Lane::object(absl::Status objection) {
   objection_ = std::move(objection);
- transfer_.device = Device::cpu();
+  transfer_.device = Device::cpu();
   transfer_.reset(Pattern::kBarrier);
   transfer_.fingerprint = Hash(transfer_.fingerprint).add(group_.rank()).value();
   channel_->start(transfer_);
@@ -201,7 +202,9 @@ bool Lane::flooded() const {
 }
 
 void Lane::note_backlog() {
-  const int64_t limit = head_->dropped() ? kFloodWeight : head_->holds_input_alone() ? 4 * kFloodWeight : 0;
+  const int64_t limit = head_->dropped()             ? kFloodWeight
+                        : head_->holds_input_alone() ? 4 * kFloodWeight
+                                                     : 0;
   flood_weight_.store(limit, std::memory_order_relaxed);
 }
 

@@ -69,7 +69,9 @@ Work launch_on_host(const ProcessGroup& group, Lane& lane, Request& request) {
 }
 
 // The Work is for `joined`, or else for the one request.
-Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<Request> requests, absl::Span<Lane* const> lanes, std::unique_ptr<Completion> joined, std::optional<const Communicator*> subgroup = std::nullopt) {
+Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<Request> requests,
+                      absl::Span<Lane* const> lanes, std::unique_ptr<Completion> joined,
+                      std::optional<const Communicator*> subgroup = std::nullopt) {
   DeviceRequest batch;
   batch.subgroup = subgroup;
   Ref<Completion> outcome;
@@ -78,7 +80,8 @@ Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<
     outcome = Ref<Completion>::adopt(result.release());
   };
   for (size_t index = 0; index < requests.size(); ++index) {
-    batch.parts.push_back({std::move(requests[index].operation), requests[index].route, lanes[index]});
+    batch.parts.push_back(
+        {std::move(requests[index].operation), requests[index].route, lanes[index]});
     add_result(requests[index].result);
   }
   if (joined != nullptr) add_result(joined);
@@ -93,7 +96,9 @@ class DeviceSetUp final : public Operation {
   DeviceSetUp(Device device, bool splits, SourceLocation where)
       : Operation({CallName("set-up"), BufferOptions{}, where}), device_(device), splits_(splits) {}
 
-  std::string arguments() const override { return splits_ ? "a subgroup for GPUs" : "init for GPUs"; }
+  std::string arguments() const override {
+    return splits_ ? "a subgroup for GPUs" : "init for GPUs";
+  }
   std::optional<Device> device() const override { return device_; }
   absl::Status begin(Transfer& transfer) override {
     transfer.reset(Pattern::kBarrier);
@@ -138,7 +143,8 @@ Work launch(const ProcessGroup& group, Request request) {
   return launch_on_device(group, *queue, {&request, 1}, {*lane}, nullptr);
 }
 
-Work launch_together(const ProcessGroup& group, std::vector<Request> requests, std::unique_ptr<Completion> joined) {
+Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
+                     std::unique_ptr<Completion> joined) {
   if (requests.empty()) return finished_work(group.status(), std::move(joined));
   Communicator& communicator = communicator_of(group);
   std::vector<Lane*> lanes;
@@ -163,13 +169,14 @@ Work launch_together(const ProcessGroup& group, std::vector<Request> requests, s
   return after_all(started, std::move(joined));
 }
 
-absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Communicator*> subgroup, SourceLocation where) {
+absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Communicator*> subgroup,
+                            SourceLocation where) {
   Communicator& group = communicator_of(parent);
   const Device device = group.world().device;
   if (device.is_cpu()) return absl::OkStatus();
   Request request{std::make_unique<DeviceSetUp>(device, subgroup.has_value(), where)};
-  FUNCOL_ASSIGN_OR_RETURN(Lane* lane, admit(group, *request.operation, {}));
-  FUNCOL_ASSIGN_OR_RETURN(DeviceQueue* queue, group.world().device_queue_for(device));
+  FUNCOL_ASSIGN_OR_RETURN(Lane * lane, admit(group, *request.operation, {}));
+  FUNCOL_ASSIGN_OR_RETURN(DeviceQueue * queue, group.world().device_queue_for(device));
   return launch_on_device(parent, *queue, {&request, 1}, {lane}, nullptr, subgroup).wait();
 }
 

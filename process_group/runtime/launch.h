@@ -40,8 +40,8 @@ inline Communicator& communicator_of(const ProcessGroup& group) {
   return GroupAccess::handle(group)->communicator();
 }
 
-// A call for a group. If `verdict` is an error, that is the outcome at once, and a refusal takes the
-// call's place.
+// A call for a group. If `verdict` is an error, that is the outcome at once, and a refusal takes
+// the call's place.
 struct Request {
   std::unique_ptr<Operation> operation;
   absl::Status verdict = {};
@@ -52,10 +52,12 @@ struct Request {
 Work launch(const ProcessGroup& group, Request request);
 
 // Messages that proceed together, and are refused together. `joined` finishes when they all have.
-Work launch_together(const ProcessGroup& group, std::vector<Request> requests, std::unique_ptr<Completion> joined);
+Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
+                     std::unique_ptr<Completion> joined);
 
 // Sets up `parent` for the world's GPU, if it has one, and with it `subgroup`, which may be null on
 // a rank that joins none. Every rank of `parent` calls, and blocks until all have.
-absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Communicator*> subgroup, SourceLocation where);
+absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Communicator*> subgroup,
+                            SourceLocation where);
 
 }  // namespace funcol::detail

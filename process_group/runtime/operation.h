@@ -98,8 +98,10 @@ class Operation {
   // The input that the call keeps alive while it is queued.
   virtual int64_t held_bytes() const { return 0; }
   // Whether nothing waits for its outcome.
- virtual bool dropped() const { return queued.completion == nullptr || queued.completion->consumers() == 0; }
- // Whether the caller has let go of its input.
+  virtual bool dropped() const {
+    return queued.completion == nullptr || queued.completion->consumers() == 0;
+  }
+  // Whether the caller has let go of its input.
   virtual bool holds_input_alone() const { return false; }
 
   enum class Role : uint8_t {

@@ -101,7 +101,7 @@ struct Transfer {
     input.clear();
     output.clear();
     uneven = makes_result = false;
- result_bytes = 0;
+    result_bytes = 0;
     result = {};
     result_data = nullptr;
   }
@@ -148,8 +148,8 @@ struct Transfer {
   int destination = kNobody;
   int source = kNobody;
   // The same on all ranks: pieces may differ in length.
- bool uneven = false;
- // A side is empty on a rank that does not use it. A reduction's output is contiguous.
+  bool uneven = false;
+  // A side is empty on a rank that does not use it. A reduction's output is contiguous.
   Side input;
   Side output;
 

@@ -16,11 +16,14 @@ namespace {
 absl::Status check_can_wait(const detail::Engine& engine) {
   if (engine.inherited()) return detail::inherited_through_fork();
   if (!detail::CallbackScope::active()) return absl::OkStatus();
-  return absl::FailedPreconditionError("a continuation cannot wait for unfinished work, which may be queued behind it; use when_all, or return the future");
+  return absl::FailedPreconditionError(
+      "a continuation cannot wait for unfinished work, which may be queued behind it; use "
+      "when_all, or return the future");
 }
 
 // A GPU rings no doorbell, so this asks it often at first, and then leaves that to the watchdog.
-bool wait_for_device(detail::Engine& engine, const detail::Completion& completion, absl::Duration limit) {
+bool wait_for_device(detail::Engine& engine, const detail::Completion& completion,
+                     absl::Duration limit) {
   constexpr absl::Duration kPollInterval = absl::Microseconds(10);
   const auto ready = [&] { return completion.ready(); };
   const detail::Deadline deadline(limit);
@@ -48,9 +51,12 @@ absl::Status Work::wait_for(absl::Duration limit) const {
   if (!completion_->ready()) {
     detail::Engine& engine = anchor_->engine();
     FUNCOL_RETURN_IF_ERROR(check_can_wait(engine));
-    const bool finished = completion_->launch() != nullptr ? wait_for_device(engine, *completion_, limit) : engine.drive_until([this] { return completion_->ready(); }, limit);
+    const bool finished = completion_->launch() != nullptr
+                              ? wait_for_device(engine, *completion_, limit)
+                              : engine.drive_until([this] { return completion_->ready(); }, limit);
     if (!finished) {
-      return absl::DeadlineExceededError(detail::text("the work has not finished within ", limit, ", and goes on"));
+      return absl::DeadlineExceededError(
+          detail::text("the work has not finished within ", limit, ", and goes on"));
     }
   }
   return completion_->status();
@@ -64,7 +70,8 @@ absl::Status Work::wait_on(Stream stream) const {
     FUNCOL_RETURN_IF_ERROR(check_can_wait(anchor_->engine()));
     anchor_->engine().drive_until(launched, absl::InfiniteDuration());
   }
-  if (!completion_->enqueued() || (completion_->ready() && !completion_->status().ok())) return wait();
+  if (!completion_->enqueued() || (completion_->ready() && !completion_->status().ok()))
+    return wait();
   FUNCOL_ASSIGN_OR_RETURN(const bool ordered, completion_->launch()->order(stream));
   return ordered ? absl::OkStatus() : wait();
 }

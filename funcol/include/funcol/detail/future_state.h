@@ -40,7 +40,7 @@ struct FutureState final : Completion {
 
   void drop_value() override { value.reset(); }
 
- std::optional<T> value;
+  std::optional<T> value;
   // These two are set before the future is handed out. With `shapes_known`, `value` already holds
   // the result's tensors, and only their storage is still to come.
   bool shapes_known = false;
@@ -56,7 +56,8 @@ struct FutureState<void> final : Completion {
 template <class T>
 const T* shaped_value(const FutureState<T>* state) {
   if (state == nullptr) return nullptr;
-  const bool known = state->shapes_known || (state->ready() ? state->status().ok() : state->enqueued());
+  const bool known =
+      state->shapes_known || (state->ready() ? state->status().ok() : state->enqueued());
   return known ? &*state->value : nullptr;
 }
 
@@ -66,7 +67,9 @@ template <class T>
 void use_on(const T& value, Stream stream) {
   if constexpr (requires { std::tuple_size<T>::value; }) {
     std::apply([&](const auto&... each) { (use_on(each, stream), ...); }, value);
-  } else if constexpr (requires { requires std::same_as<T, std::vector<typename T::value_type>>; }) {
+  } else if constexpr (requires {
+                         requires std::same_as<T, std::vector<typename T::value_type>>;
+                       }) {
     for (const auto& each : value) use_on(each, stream);
   }
 }

@@ -62,7 +62,7 @@ class Completion {
   // it before they sleep.
   std::atomic<void*> listeners_{nullptr};
   absl::Status status_;
- std::shared_ptr<const Launch> launch_;
+  std::shared_ptr<const Launch> launch_;
 };
 
 }  // namespace funcol::detail
