@@ -41,3 +41,10 @@ function(funcol_use_simulator)
     endif()
   endforeach()
 endfunction()
+
+funcol_add_test(simulator_test SOURCES cuda_test.cc nccl_calls_test.cc nccl_life_test.cc
+                LIBRARIES funcol_cuda_headers LABELS concurrent)
+target_compile_definitions(simulator_test PRIVATE
+  FUNCOL_OLD_SIMULATOR="$<TARGET_FILE:funcol_simulator_old>")
+add_dependencies(simulator_test funcol_simulator_old)
+funcol_use_simulator(simulator_test ENVIRONMENT FUNCOL_SIM_DEADLOCK_MS=300)
