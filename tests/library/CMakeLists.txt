@@ -1,10 +1,12 @@
 funcol_add_test(
   library_test
-  SOURCES buffer_calls_test.cc
+  SOURCES backlog_test.cc
+          buffer_calls_test.cc
           collectives_test.cc
           errors_test.cc
           future_test.cc
           groups_test.cc
+          lifetime_test.cc
           memory_test.cc
           point_to_point_test.cc
           reductions_test.cc

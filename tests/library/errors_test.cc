@@ -15,6 +15,9 @@ namespace {
 using enum ReduceOp;
 using enum absl::StatusCode;
 
+constexpr SourceLocation kFirstPlace = SourceLocation::current("trainer.cc", 12);
+constexpr SourceLocation kSecondPlace = SourceLocation::current("evaluator.cc", 345);
+
 Tensor floats(const Shape& shape) { return owned(pattern(shape, 0)); }
 
 template <class T>
@@ -155,19 +158,24 @@ std::vector<Disagreement> disagreements() {
          return status_of(all_reduce_coalesced(list, kSum, world, {}, where));
        },
        {"[11]", "[12]"}},
+      // A message shows only part of a long list, which must be the part that differs.
+      {[](World world, bool first, Where where) {
+         std::vector<Tensor> list(80, floats({100}));
+         list[39] = floats({first ? 101 : 102});
+         return status_of(all_reduce_coalesced(list, kSum, world, {}, where));
+       },
+       {"#39 float32[101]", "#39 float32[102]"}},
   };
 }
 
 TEST_CASE("Ranks that disagree are each told what both asked for, and where") {
-  const SourceLocation first_place = SourceLocation::current("trainer.cc", 12);
-  const SourceLocation second_place = SourceLocation::current("evaluator.cc", 345);
   for (const Disagreement& disagreement : disagreements()) {
     CAPTURE(disagreement.shown);
     on_ranks(2, [&](const ProcessGroup& world) {
       expect_usable(world);
       const bool first = world.rank() == 0;
       const absl::Status status =
-          disagreement.call(world, first, first ? first_place : second_place);
+          disagreement.call(world, first, first ? kFirstPlace : kSecondPlace);
       expect_error(status, kDisagreed, disagreement.shown);
       expect_error(status, kDisagreed, {"rank 0", "rank 1", "trainer.cc:12", "evaluator.cc:345"});
       expect_failed(world, kDisagreed);
@@ -175,13 +183,17 @@ TEST_CASE("Ranks that disagree are each told what both asked for, and where") {
   }
 }
 
-TEST_CASE("Split sizes that do not match the sender's fail the group") {
+TEST_CASE("Split sizes that do not match the sender's fail the group, and show the pair's counts") {
   on_ranks(2, [](const ProcessGroup& world) {
-    const Shape expected = world.rank() == 0 ? Shape{10, 37} : Shape{20, 20};
+    const bool first = world.rank() == 0;
+    const Shape expected = first ? Shape{10, 37} : Shape{20, 20};
     const Future<Tensor> result = all_to_all_single(
-        floats({30}), world, {.input_splits = {10, 20}, .output_splits = expected});
-    if (world.rank() == 0) expect_error(result, kDisagreed, {"rank 0", "rank 1", "37"});
-    expect_error(barrier(world), kDisagreed);
+        floats({30}), world, {.input_splits = {10, 20}, .output_splits = expected},
+        first ? kFirstPlace : kSecondPlace);
+    expect_error(result, kDisagreed,
+                 {"rank 1 sends a length of 10 on dim 0, but rank 0 expects 37",
+                  file_and_line(kFirstPlace), file_and_line(kSecondPlace)});
+    expect_failed(world, kDisagreed);
   });
 }
 
@@ -234,6 +246,26 @@ TEST_CASE("The group's timeout ends a call that nobody waits for") {
     wait_until([&] { return !hasty.status().ok(); });
     expect_error(hasty.status(), kDeadlineExceeded, {"rank 1"});
     timed_out = true;
+  });
+}
+
+TEST_CASE("A call whose operand never comes times out, by its own timeout or its group's") {
+  const bool own_timeout = GENERATE(true, false);
+  const absl::Duration brief = absl::Milliseconds(100);
+  std::atomic<bool> timed_out = false;
+  on_ranks(2, [&](const ProcessGroup& world) {
+    const ProcessGroup group =
+        *ok(world.subgroup({0, 1}, {.timeout = own_timeout ? world.timeout() : brief}));
+    if (world.rank() == 1) wait_until([&] { return timed_out.load(); });
+    const Future<Tensor> operand = all_reduce(floats({4}), kSum, world);
+    if (world.rank() == 0) {
+      const auto timeout = own_timeout ? std::optional(brief) : std::nullopt;
+      expect_error(all_reduce(operand, kSum, group, {.timeout = timeout}), kDeadlineExceeded,
+                   {"rank 0", "waiting for an operand", own_timeout ? "100ms" : "200ms"});
+      expect_failed(group, kDeadlineExceeded);
+      timed_out = true;
+    }
+    ok(operand);
   });
 }
 

@@ -41,18 +41,6 @@ template <class T>
 concept Dereferences = requires(T x) { *x; } || requires(T x) { x.operator->(); };
 static_assert(Dereferences<absl::StatusOr<Tensor>> && !Dereferences<Future<Tensor>>);
 
-// Runs `body` on two ranks, but holds rank 1 back until rank 0 calls `release_peer`. What rank 0
-// starts before that cannot have finished.
-using HeldBody =
-    absl::FunctionRef<void(const ProcessGroup& world, absl::FunctionRef<void()> release_peer)>;
-void with_peer_held(HeldBody body) {
-  std::atomic<bool> released = false;
-  on_ranks(2, [&](const ProcessGroup& world) {
-    if (world.rank() == 1) wait_until([&] { return released.load(); });
-    body(world, [&] { released = true; });
-  });
-}
-
 TEST_CASE("Every route to a late result waits for it") {
   const int64_t length = GENERATE(3, 200000);
   with_peer_held([length](const ProcessGroup& world, auto release_peer) {
@@ -105,6 +93,20 @@ TEST_CASE("A future knows its shape and dtype at once where the inputs fix them"
     release_peer();
     ok(after_unsized);
     EXPECT(unsized.shape() == Dims({8, 6}) && after_unsized.shape() == Dims({8, 6}));
+  });
+}
+
+TEST_CASE("An operand of unknown shape still gives its dtype, and delays no refusal of a root") {
+  with_peer_held([](const ProcessGroup& world, auto release_peer) {
+    const Future<Tensor> unsized =
+        all_gather_tensor(tensor_of<int>({1}), 0, world, {.uneven = true});
+    const Future<Tensor> total = all_reduce(unsized, kSum, world);
+    const Future<Tensor> refused = broadcast(unsized, 9, world);
+    EXPECT(unsized.dtype() == DType::kInt32 && total.dtype() == DType::kInt32 && refused.ready());
+    release_peer();
+    expect_error(refused, kRefused, {"root", "9"});
+    EXPECT(values_of<int>(ok(total)) == std::vector{2, 2});
+    expect_usable(world);
   });
 }
 

@@ -176,5 +176,41 @@ TEST_CASE("An allocator's failure comes through the future") {
   on_ranks(2, body, {.allocator = allocator});
 }
 
+// Throws what is no std::exception, if it is asked at all.
+class ThrowingAllocator final : public Allocator {
+ public:
+  explicit ThrowingAllocator(bool serves_host) : serves_host_(serves_host) {}
+
+  bool serves(Device device) const override { return serves_host_ || !device.is_cpu(); }
+  absl::StatusOr<void*> allocate(int64_t /*bytes*/, Device /*device*/, Stream /*stream*/) override {
+    throw 1;
+  }
+  void deallocate(void* /*data*/, int64_t /*bytes*/, Device /*device*/,
+                  Stream /*stream*/) override {}
+
+ private:
+  bool serves_host_;
+};
+
+TEST_CASE("Whatever an allocator throws comes through the future") {
+  const auto body = [](const ProcessGroup& world) {
+    expect_error(broadcast(owned(pattern({4}, 0)), 0, world), absl::StatusCode::kResourceExhausted,
+                 {"threw"});
+  };
+  on_ranks(2, body, {.allocator = std::make_shared<ThrowingAllocator>(/*serves_host=*/true)});
+}
+
+TEST_CASE("An allocator is not asked for a device that it does not serve") {
+  const int64_t length = GENERATE(4, 200000);
+  const auto allocator = std::make_shared<ThrowingAllocator>(/*serves_host=*/false);
+  const auto body = [&](const ProcessGroup& world) {
+    const std::vector<Array> all = patterns(2, {length});
+    expect_tensors(ok(when_all(start_calls(owned(all[world.rank()]), world))),
+                   expected_results(all, world.rank()));
+    ok(Tensor::zeros({length}, DType::kInt8, {.allocator = allocator}));
+  };
+  on_ranks(2, body, {.allocator = allocator});
+}
+
 }  // namespace
 }  // namespace funcol::test

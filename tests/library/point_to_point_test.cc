@@ -1,3 +1,5 @@
+#include <absl/time/clock.h>
+
 #include <atomic>
 #include <vector>
 
@@ -98,6 +100,28 @@ TEST_CASE("A peer outside the group is refused") {
     expect_error(send(owned(message), 5, world), kRefused, {"5"});
     expect_error(recv_like(message, -1, world), kRefused, {"-1"});
     expect_usable(world);
+  });
+}
+
+TEST_CASE("An exchange with a peer outside the group takes no place in any pair's order") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const std::vector<Array> all = patterns(2, {4});
+    const int peer = 1 - world.rank();
+    const auto exchange_receiving_from = [&](int source) {
+      return exchange({{owned(all[world.rank()]), peer}},
+                      {{{4}, DType::kFloat32, source, kTestDevice}}, world);
+    };
+    expect_error(exchange_receiving_from(7), kRefused, {"7"});
+    expect_tensors(ok(exchange_receiving_from(peer)), {all[peer]});
+  });
+}
+
+TEST_CASE("A refused send that no recv ever meets does not time out") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const ProcessGroup hasty = *ok(world.subgroup({0, 1}, {.timeout = absl::Milliseconds(100)}));
+    expect_error(send(Tensor::meta({4}, DType::kFloat32), 1 - world.rank(), hasty), kRefused);
+    absl::SleepFor(5 * hasty.timeout());
+    ok(barrier(hasty, {.timeout = world.timeout()}));
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include <atomic>
 #include <exception>
 #include <string>
 #include <vector>
@@ -26,6 +27,14 @@ void on_ranks(int size, RankBody body, ThreadRanksOptions options) {
   options.backend = kTestBackend;
   REQUIRE_OK(run_ranks_as_threads(size, recording_body, options));
   if (const std::string report = absl::StrJoin(failures, ""); !report.empty()) FAIL(report);
+}
+
+void with_peer_held(HeldBody body) {
+  std::atomic<bool> released = false;
+  on_ranks(2, [&](const ProcessGroup& world) {
+    if (world.rank() == 1) wait_until([&] { return released.load(); });
+    body(world, [&] { released = true; });
+  });
 }
 
 }  // namespace funcol::test

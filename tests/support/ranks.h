@@ -13,4 +13,10 @@ using RankBody = absl::FunctionRef<void(const ProcessGroup& world)>;
 // leaves the world when its body returns.
 void on_ranks(int size, RankBody body, ThreadRanksOptions options = {});
 
+// Runs `body` on two ranks, but holds rank 1 back until rank 0 calls `release_peer`. What rank 0
+// starts before that cannot have finished.
+using HeldBody =
+    absl::FunctionRef<void(const ProcessGroup& world, absl::FunctionRef<void()> release_peer)>;
+void with_peer_held(HeldBody body);
+
 }  // namespace funcol::test

@@ -1,0 +1,79 @@
+// When a caller that runs ahead of its peers is held back.
+#include <absl/time/clock.h>
+
+#include <atomic>
+#include <vector>
+
+#include "support/array.h"
+#include "support/catch.h"
+#include "support/ranks.h"
+
+namespace funcol::test {
+namespace {
+
+using enum ReduceOp;
+
+// 8 MiB, of which 8 fill the bound on dropped calls, and 32 the bound on chained ones.
+constexpr int64_t kLargeLength = 2 << 20;
+
+Tensor large_input() { return ok(Tensor::empty({kLargeLength}, DType::kInt32)); }
+
+// Rank 0 drops each step's future, while rank 1 dawdles and waits for each.
+template <class Step>
+void expect_bounded_lead(Step step) {
+  constexpr int kBound = 32;
+  // A stall of a second doubles the bound, which a busy machine may cause once.
+  constexpr int kLongestLead = 2 * kBound + 2;
+  std::atomic<int> begun_by_peer = 0;
+  on_ranks(2, [&](const ProcessGroup& world) {
+    for (int begun = 1; begun <= 2 * kLongestLead; ++begun) {
+      if (world.rank() == 0) {
+        (void)step(world);
+        EXPECT(begun - begun_by_peer <= kLongestLead);
+      } else {
+        absl::SleepFor(absl::Milliseconds(3));
+        ++begun_by_peer;
+        ok(step(world));
+      }
+    }
+    expect_usable(world);
+  });
+}
+
+TEST_CASE("A caller that drops the end of each chain stays a bounded way ahead") {
+  SECTION("of a continuation") {
+    const auto step = [](const ProcessGroup& world) {
+      return all_reduce(large_input(), kMax, world).then([](const Tensor&) {});
+    };
+    expect_bounded_lead(step);
+  }
+  SECTION("of two collectives") {
+    const auto step = [](const ProcessGroup& world) {
+      return all_gather_tensor(reduce_scatter_tensor(large_input(), kMax, 0, world), 0, world);
+    };
+    expect_bounded_lead(step);
+  }
+}
+
+TEST_CASE("A caller that keeps its exchanges' futures and their input is not held back") {
+  // Holding these back would stall for a second each at 8, 16, 32, 64 and 128 calls.
+  constexpr int kMessages = 130;
+  with_peer_held([](const ProcessGroup& world, auto release_peer) {
+    if (world.rank() == 1) {
+      for (int count = 0; count < kMessages; ++count) {
+        ok(recv({kLargeLength}, DType::kInt32, 0, world));
+      }
+      return;
+    }
+    const Tensor x = large_input();
+    const absl::Time start = absl::Now();
+    std::vector<Future<std::vector<Tensor>>> sent(kMessages);
+    for (auto& future : sent) future = exchange({{x, 1}}, {}, world);
+    EXPECT(absl::Now() - start < absl::Seconds(5));
+    release_peer();
+    ok(when_all(sent));
+  });
+}
+
+}  // namespace
+}  // namespace funcol::test
