@@ -140,9 +140,12 @@ TEST_CASE("A refused send does not leave its recv waiting") {
   on_ranks(2, [](const ProcessGroup& world) {
     if (world.rank() == 0) {
       expect_error(send(Tensor::meta({2}, DType::kFloat32), 1, world), kRefused, {"meta"});
+      // A rank that leaves takes its refused messages with it.
+      wait_until([&] { return !world.status().ok(); });
     } else {
       expect_error(recv({2}, DType::kFloat32, 0, world), kDisagreed, {"rank 0", "meta"});
     }
+    expect_error(world.status(), kDisagreed);
   });
 }
 
