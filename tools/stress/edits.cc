@@ -104,7 +104,11 @@ Program without_step(const Plan& plan, int step) {
   for (Step& later : program.steps) {
     for (int rank = 0; rank < std::ssize(later.parts); ++rank) {
       for (Input& input : later.parts[rank].inputs) {
-        if (!input.link || input.link->step < step || input.link->step-- > step) continue;
+        if (!input.link || input.link->step < step) continue;
+        if (input.link->step > step) {
+          --input.link->step;
+          continue;
+        }
         const TensorType& type = plan.role(step, rank).results[input.link->result].type;
         input = {.dtype = type.dtype,
                  .shape = type.shape,

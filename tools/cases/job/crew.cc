@@ -1,5 +1,7 @@
 #include "cases/job/crew.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -20,6 +22,14 @@ constexpr absl::Duration kLongestPause = absl::Minutes(10);
 
 // Random sizes fill any cache in the end, and until then a leak could hide in its growth.
 constexpr int64_t kCacheLimit = int64_t{32} << 20;
+constexpr int64_t kCasesBetweenTrims = 16;
+
+// For the same reason: glibc otherwise keeps much of what the largest case so far has freed.
+void return_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 Buffer text_buffer(std::string& bytes) { return {bytes.data(), std::ssize(bytes), DType::kUInt8}; }
 
@@ -87,6 +97,7 @@ absl::StatusOr<std::string> Crew::share_line(std::string line) const {
 
 absl::StatusOr<Verdict> Crew::run_together(const absl::StatusOr<Case>& parsed) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<Verdict> verdicts, share_verdicts(run_here(parsed)));
+  if (++cases_run_ % kCasesBetweenTrims == 0) return_freed_memory();
   Verdict summary = summarise(verdicts);
   if (!summary.passed()) {
     // Its groups may have failed, and a failed group stays so.

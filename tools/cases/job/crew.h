@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -43,6 +44,7 @@ class Crew {
   MeshSpec spec_;
   std::optional<DeviceMesh> mesh_;
   absl::Status lost_;
+  int64_t cases_run_ = 0;
 };
 
 }  // namespace funcol::tools
