@@ -1,3 +1,5 @@
+#include <absl/time/clock.h>
+
 #include <atomic>
 #include <vector>
 
@@ -101,6 +103,28 @@ TEST_CASE("A peer outside the group is refused") {
   });
 }
 
+TEST_CASE("An exchange with a peer outside the group takes no place in any pair's order") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const std::vector<Array> all = patterns(2, {4});
+    const int peer = 1 - world.rank();
+    const auto exchange_receiving_from = [&](int source) {
+      return exchange({{owned(all[world.rank()]), peer}},
+                      {{{4}, DType::kFloat32, source, kTestDevice}}, world);
+    };
+    expect_error(exchange_receiving_from(7), kRefused, {"7"});
+    expect_tensors(ok(exchange_receiving_from(peer)), {all[peer]});
+  });
+}
+
+TEST_CASE("A refused send that no recv ever meets does not time out") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const ProcessGroup hasty = *ok(world.subgroup({0, 1}, {.timeout = absl::Milliseconds(100)}));
+    expect_error(send(Tensor::meta({4}, DType::kFloat32), 1 - world.rank(), hasty), kRefused);
+    absl::SleepFor(5 * hasty.timeout());
+    ok(barrier(hasty, {.timeout = world.timeout()}));
+  });
+}
+
 TEST_CASE("Ends that disagree on a message both get an error that shows each side") {
   on_ranks(2, [](const ProcessGroup& world) {
     const absl::Status status = world.rank() == 0
@@ -116,9 +140,12 @@ TEST_CASE("A refused send does not leave its recv waiting") {
   on_ranks(2, [](const ProcessGroup& world) {
     if (world.rank() == 0) {
       expect_error(send(Tensor::meta({2}, DType::kFloat32), 1, world), kRefused, {"meta"});
+      // A rank that leaves takes its refused messages with it.
+      wait_until([&] { return !world.status().ok(); });
     } else {
       expect_error(recv({2}, DType::kFloat32, 0, world), kDisagreed, {"rank 0", "meta"});
     }
+    expect_error(world.status(), kDisagreed);
   });
 }
 
