@@ -1,20 +1,21 @@
 find_package(Catch2 REQUIRED)
 
-add_library(funcol_test_support STATIC support/subprocess.cc support/temporary_directory.cc)
+add_library(funcol_test_support STATIC support/catch_main.cc support/platform.cc
+                                       support/subprocess.cc support/temporary_directory.cc)
 funcol_set_build_options(funcol_test_support)
 target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_test_support PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES}
                                                  Catch2::Catch2)
-if(Catch2_VERSION VERSION_LESS 3)
-  target_sources(funcol_test_support PRIVATE support/catch_main.cc)
-else()
-  target_link_libraries(funcol_test_support PUBLIC Catch2::Catch2WithMain)
+if(FUNCOL_HAS_NCCL)
+  target_link_libraries(funcol_test_support PRIVATE funcol_cuda_headers)
+  set_property(SOURCE support/platform.cc PROPERTY COMPILE_DEFINITIONS FUNCOL_TEST_HAS_NCCL)
 endif()
 
 # Ranks as threads, and a serial model for their results. Optimised, since it walks every element.
-add_library(funcol_test_ranks STATIC support/array.cc support/checks.cc support/ranks.cc)
+add_library(funcol_test_ranks STATIC support/array.cc support/checks.cc support/ranks.cc
+                                     support/simulation.cc)
 funcol_set_build_options(funcol_test_ranks)
-target_link_libraries(funcol_test_ranks PUBLIC funcol_test_support)
+target_link_libraries(funcol_test_ranks PUBLIC funcol_test_support ${CMAKE_DL_LIBS})
 
 # What the sanitizer builds need, and no more.
 add_custom_target(concurrent_tests)

@@ -14,6 +14,29 @@ funcol_add_test(
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 
+# The same program on GPUs, for as many ranks as there are devices. Further arguments go to Catch2.
+function(add_nccl_run name)
+  add_test(NAME ${name} COMMAND library_test --warn NoAssertions ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT FUNCOL_TEST_BACKEND=nccl)
+endfunction()
+
+if(FUNCOL_HAS_NCCL)
+  add_dependencies(library_test funcol_simulator)
+  foreach(devices 2 3 4)
+    add_nccl_run(library_sim_${devices})
+    funcol_use_simulator(library_sim_${devices} ENVIRONMENT FUNCOL_SIM_DEVICES=${devices})
+  endforeach()
+  add_nccl_run(library_sim_5 "[ranks5]")
+  funcol_use_simulator(library_sim_5 ENVIRONMENT FUNCOL_SIM_DEVICES=5)
+
+  # One run for each tag, so that ctest shows what a machine has too few GPUs for.
+  foreach(ranks RANGE 1 5)
+    add_nccl_run(library_gpu_${ranks} "[ranks${ranks}]")
+    set_tests_properties(library_gpu_${ranks} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77
+                                                         RESOURCE_LOCK gpus)
+  endforeach()
+endif()
+
 if(FUNCOL_BUILD_TOOLS)
   funcol_add_test(
     library_process_test USES_COMMAND

@@ -40,7 +40,7 @@ void expect_bounded_lead(Step step) {
   });
 }
 
-TEST_CASE("A caller that drops the end of each chain stays a bounded way ahead") {
+TEST_CASE("A caller that drops the end of each chain stays a bounded way ahead", "[host]") {
   SECTION("of a continuation") {
     const auto step = [](const ProcessGroup& world) {
       return all_reduce(large_input(), kMax, world).then([](const Tensor&) {});
@@ -55,7 +55,7 @@ TEST_CASE("A caller that drops the end of each chain stays a bounded way ahead")
   }
 }
 
-TEST_CASE("A caller that keeps its exchanges' futures and their input is not held back") {
+TEST_CASE("A caller that keeps its exchanges' futures and their input is not held back", "[host]") {
   // Holding these back would stall for a second each at 8, 16, 32, 64 and 128 calls.
   constexpr int kMessages = 130;
   with_peer_held([](const ProcessGroup& world, auto release_peer) {

@@ -23,10 +23,26 @@ void on_buffers(absl::FunctionRef<void(const ProcessGroup&, const std::vector<Ar
   on_ranks(kRanks, [&](const ProcessGroup& world) { body(world, all); });
 }
 
-Buffer part_of(Floats& values, int index) {
-  const int64_t count = std::ssize(values) / kRanks;
-  return {values.data() + index * count, count, DType::kFloat32};
-}
+// A caller's own floats, on its rank's device.
+class Storage {
+ public:
+  explicit Storage(const Floats& values) : tensor_(tensor_of<float>(values)) {
+    whole = {ok(tensor_.mutable_data()), tensor_.numel(), DType::kFloat32, test_device()};
+  }
+
+  Buffer range(int64_t start, int64_t count) const {
+    return {static_cast<float*>(whole.data) + start, count, whole.dtype, whole.device};
+  }
+  Buffer part(int index) const {
+    return range(index * (whole.count / kRanks), whole.count / kRanks);
+  }
+  Array read() const { return {{whole.count}, values_of<float>(tensor_)}; }
+
+  Buffer whole;
+
+ private:
+  Tensor tensor_;
+};
 
 Floats part_of(const Array& array, int index) { return chunk(array, 0, index, kRanks).values; }
 
@@ -34,18 +50,19 @@ Floats part_of(const Array& array, int index) { return chunk(array, 0, index, kR
 void expect_output(const Floats& expected, absl::FunctionRef<Work(Buffer)> start,
                    SourceLocation where = SourceLocation::current()) {
   // One element more, to show a write past the end.
-  Floats output(expected.size() + 1, -1);
-  ok(start({output.data(), std::ssize(expected), DType::kFloat32}), where);
+  const Storage storage(Floats(expected.size() + 1, -1));
+  ok(start(storage.range(0, std::ssize(expected))), where);
+  Floats output = storage.read().values;
   expect(output.back() == -1, "no write past the end", where);
   output.pop_back();
   expect(output == expected, "the right output", where);
 }
 
-TEST_CASE("Buffer calls fill the output and leave the input alone") {
+TEST_CASE("Buffer calls fill the output and leave the input alone", "[ranks3]") {
   on_buffers([](const ProcessGroup& world, const std::vector<Array>& all) {
     const int rank = world.rank();
-    const Floats mine = all[rank].values;
-    const ConstBuffer in = as_buffer(mine);
+    const Storage mine(all[rank].values);
+    const ConstBuffer in = mine.whole;
     const ConstBuffer root_in = rank == kRoot ? in : ConstBuffer();
     const auto on_root = [&](const Array& array) {
       return rank == kRoot ? array.values : Floats();
@@ -66,48 +83,50 @@ TEST_CASE("Buffer calls fill the output and leave the input alone") {
     for (int peer = 0; peer < kRanks; ++peer) arrivals[peer] = chunk(all[peer], 0, rank, kRanks);
     expect_output(join(arrivals, 0).values, [&](Buffer out) { return world.all_to_all(in, out); });
     ok(world.barrier());
-    EXPECT(mine == all[rank].values);
+    EXPECT(mine.read().values == all[rank].values);
   });
 }
 
-TEST_CASE("Buffer calls work in place") {
+TEST_CASE("Buffer calls work in place", "[ranks3]") {
   on_buffers([](const ProcessGroup& world, const std::vector<Array>& all) {
     const int rank = world.rank();
     const Array total = sum(all);
-    Array x = all[rank];
-    ok(world.all_reduce(as_buffer(x.values), as_buffer(x.values), kSum));
-    EXPECT(x.values == total.values);
+    Storage x(all[rank].values);
+    ok(world.all_reduce(x.whole, x.whole, kSum));
+    EXPECT(x.read().values == total.values);
 
-    x = all[rank];
-    ok(world.reduce(as_buffer(x.values), as_buffer(x.values), kSum, kRoot));
-    EXPECT(x.values == (rank == kRoot ? total : all[rank]).values);
+    x = Storage(all[rank].values);
+    ok(world.reduce(x.whole, x.whole, kSum, kRoot));
+    EXPECT(x.read().values == (rank == kRoot ? total : all[rank]).values);
 
-    x = all[rank];
-    ok(world.broadcast(as_buffer(x.values), as_buffer(x.values), kRoot));
-    EXPECT(x.values == all[kRoot].values);
+    x = Storage(all[rank].values);
+    ok(world.broadcast(x.whole, x.whole, kRoot));
+    EXPECT(x.read().values == all[kRoot].values);
 
-    x = all[rank];
-    ok(world.reduce_scatter(as_buffer(x.values), part_of(x.values, rank), kSum));
-    EXPECT(part_of(x, rank) == part_of(total, rank));
-    ok(world.gather(part_of(x.values, rank), as_buffer(x.values), kRoot));
-    if (rank == kRoot) EXPECT(x.values == total.values);
-    ok(world.all_gather(part_of(x.values, rank), as_buffer(x.values)));
-    EXPECT(x.values == total.values);
+    x = Storage(all[rank].values);
+    ok(world.reduce_scatter(x.whole, x.part(rank), kSum));
+    EXPECT(part_of(x.read(), rank) == part_of(total, rank));
+    ok(world.gather(x.part(rank), x.whole, kRoot));
+    if (rank == kRoot) EXPECT(x.read().values == total.values);
+    ok(world.all_gather(x.part(rank), x.whole));
+    EXPECT(x.read().values == total.values);
 
-    x = all[rank];
-    ok(world.scatter(as_buffer(x.values), part_of(x.values, rank), kRoot));
-    EXPECT(part_of(x, rank) == part_of(all[kRoot], rank));
+    x = Storage(all[rank].values);
+    ok(world.scatter(x.whole, x.part(rank), kRoot));
+    EXPECT(part_of(x.read(), rank) == part_of(all[kRoot], rank));
   });
 }
 
-TEST_CASE("Buffers go between peers, and through an uneven all_to_all") {
+TEST_CASE("Buffers go between peers, and through an uneven all_to_all", "[ranks3]") {
   on_buffers([](const ProcessGroup& world, const std::vector<Array>& all) {
     const int next = (world.rank() + 1) % kRanks;
     const int previous = (world.rank() + kRanks - 1) % kRanks;
-    const ConstBuffer in = as_buffer(all[world.rank()].values);
-    const Work sent = world.send(in, next);
+    const Storage mine(all[world.rank()].values);
+    const ConstBuffer in = mine.whole;
+    // Only one rank sends first, since a GPU's recv cannot overtake its send.
+    if (world.rank() == 0) ok(world.send(in, next));
     expect_output(all[previous].values, [&](Buffer out) { return world.recv(out, previous); });
-    ok(sent);
+    if (world.rank() != 0) ok(world.send(in, next));
     expect_output(all[next].values,
                   [&](Buffer out) { return world.exchange({{in, previous}}, {{out, next}}); });
 
@@ -119,54 +138,54 @@ TEST_CASE("Buffers go between peers, and through an uneven all_to_all") {
   });
 }
 
-TEST_CASE("Buffer calls that are queued together all finish") {
+TEST_CASE("Buffer calls that are queued together all finish", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
-    std::vector<Floats> buffers(50);
+    std::vector<Storage> buffers;
     std::vector<Work> works(50);
     const auto inputs = [](int step) { return patterns(2, {step * step * 40}, step); };
     for (int step = 0; step < 50; ++step) {
-      buffers[step] = inputs(step)[world.rank()].values;
-      works[step] = world.all_reduce(as_buffer(buffers[step]), as_buffer(buffers[step]), kSum);
+      const Buffer buffer = buffers.emplace_back(inputs(step)[world.rank()].values).whole;
+      works[step] = world.all_reduce(buffer, buffer, kSum);
     }
     wait_until([&] { return std::ranges::all_of(works, &Work::ready); });
-    for (int step = 0; step < 50; ++step) EXPECT(buffers[step] == sum(inputs(step)).values);
+    for (int step = 0; step < 50; ++step)
+      EXPECT(buffers[step].read().values == sum(inputs(step)).values);
   });
 }
 
-TEST_CASE("Buffers that do not fit the call are refused") {
+TEST_CASE("Buffers that do not fit the call are refused", "[ranks3]") {
   on_ranks(kRanks, [](const ProcessGroup& world) {
-    Floats six(6);
-    Floats seven(7);
-    Floats other_six(6);
-    std::vector<int> ints(6);
-    const Buffer x = as_buffer(six);
-    expect_error(world.all_reduce(x, as_buffer(seven), kSum), kRefused, {"6", "7"});
-    expect_error(world.all_reduce(x, as_buffer(ints), kSum), kRefused, {"float32", "int32"});
+    const Storage six(Floats(6));
+    const Storage seven(Floats(7));
+    const Storage other_six(Floats(6));
+    const Buffer x = six.whole;
+    const Buffer ints = {other_six.whole.data, 6, DType::kInt32, x.device};
+    expect_error(world.all_reduce(x, seven.whole, kSum), kRefused, {"6", "7"});
+    expect_error(world.all_reduce(x, ints, kSum), kRefused, {"float32", "int32"});
     expect_error(world.all_reduce(x, x, kBitXor), kRefused, {"bxor"});
-    expect_error(world.all_reduce({nullptr, 6, DType::kFloat32}, x, kSum), kRefused, {"null"});
-    const Buffer negative = {six.data(), -6, DType::kFloat32};
+    expect_error(world.all_reduce({nullptr, 6, x.dtype, x.device}, x, kSum), kRefused, {"null"});
+    const Buffer negative = six.range(0, -6);
     expect_error(world.all_reduce(negative, negative, kSum), kRefused, {"-6"});
-    expect_error(world.all_reduce({seven.data(), 6, DType::kFloat32},
-                                  {seven.data() + 1, 6, DType::kFloat32}, kSum),
-                 kRefused, {"overlap"});
-    expect_error(world.all_gather(part_of(six, (world.rank() + 1) % kRanks), x), kRefused,
+    expect_error(world.all_reduce(seven.range(0, 6), seven.range(1, 6), kSum), kRefused,
                  {"overlap"});
-    expect_error(world.all_gather(x, as_buffer(seven)), kRefused, {"7"});
-    expect_error(world.reduce_scatter(as_buffer(seven), part_of(six, 0), kSum), kRefused, {"7"});
+    expect_error(world.all_gather(six.part((world.rank() + 1) % kRanks), x), kRefused, {"overlap"});
+    expect_error(world.all_gather(x, seven.whole), kRefused, {"7"});
+    expect_error(world.reduce_scatter(seven.whole, six.part(0), kSum), kRefused, {"7"});
     expect_error(world.broadcast(x, x, kRanks), kRefused, {"root"});
     expect_error(world.all_to_all(x, x), kRefused, {"overlap"});
-    expect_error(world.all_to_all(x, as_buffer(other_six), {.input_counts = {2, 2, 2}}), kRefused,
+    expect_error(world.all_to_all(x, other_six.whole, {.input_counts = {2, 2, 2}}), kRefused,
                  {"counts"});
     expect_usable(world);
   });
 }
 
-TEST_CASE("Ranks whose buffers differ in length are told both lengths") {
-  on_ranks(2, [](const ProcessGroup& world) {
-    Floats x(world.rank() == 0 ? 100 : 200, 1);
-    expect_error(world.all_reduce(as_buffer(x), as_buffer(x), kSum), kDisagreed,
+TEST_CASE("Ranks whose buffers differ in length are told both lengths", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    const Floats ones(world.rank() == 0 ? 100 : 200, 1);
+    const Storage x(ones);
+    expect_error(world.all_reduce(x.whole, x.whole, kSum), kDisagreed,
                  {"100", "200", "buffer_calls_test.cc:"});
-    EXPECT(std::ranges::count(x, 1.0F) == std::ssize(x));
+    EXPECT(x.read().values == ones);
   });
 }
 

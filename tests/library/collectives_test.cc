@@ -84,7 +84,7 @@ void check_exchanges(const Inputs& in) {
 
   const int previous = (in.rank + in.size - 1) % in.size;
   expect_tensor(ok(permute_tensor(in.x, next, in.group)), in.all[previous]);
-  const Recv from_previous = {shape_of(in.x.shape()), DType::kFloat32, previous, kTestDevice};
+  const Recv from_previous = {shape_of(in.x.shape()), DType::kFloat32, previous, test_device()};
   expect_tensors(ok(exchange({{in.x, next[in.rank]}}, {from_previous}, in.group)),
                  {in.all[previous]});
 }
@@ -123,29 +123,37 @@ void check_every_size(int ranks, const std::function<Tensor(const Array&, int ra
   on_ranks(ranks, body, options);
 }
 
+// Those of `sizes` that there are devices for.
+auto worlds_of(std::initializer_list<int> sizes) {
+  return Catch::Generators::filter(&has_room_for, Catch::Generators::values(sizes));
+}
+
 Tensor owned_on_even_ranks(const Array& array, int rank) {
   return rank % 2 == 0 ? owned(array) : borrowed(array);
 }
 
-TEST_CASE("Every collective is right on owned inputs") {
-  check_every_size(GENERATE(1, 2, 3), [](const Array& array, int) { return owned(array); });
+TEST_CASE("Every collective is right on owned inputs", "[ranks1]") {
+  check_every_size(GENERATE(worlds_of({1, 2, 3})),
+                   [](const Array& array, int) { return owned(array); });
 }
 
-TEST_CASE("Every collective is right on borrowed inputs") {
-  check_every_size(GENERATE(1, 2, 3), [](const Array& array, int) { return borrowed(array); });
+TEST_CASE("Every collective is right on borrowed inputs", "[ranks1]") {
+  check_every_size(GENERATE(worlds_of({1, 2, 3})),
+                   [](const Array& array, int) { return borrowed(array); });
 }
 
-TEST_CASE("Every collective is right when only some ranks borrow") {
-  check_every_size(GENERATE(2, 4), owned_on_even_ranks);
+TEST_CASE("Every collective is right when only some ranks borrow", "[ranks2]") {
+  check_every_size(GENERATE(worlds_of({2, 4})), owned_on_even_ranks);
 }
 
-TEST_CASE("Every collective is right with a framework's allocator, and returns its memory") {
+TEST_CASE("Every collective is right with a framework's allocator, and returns its memory",
+          "[ranks1]") {
   const auto allocator = std::make_shared<CountingAllocator>();
-  check_every_size(GENERATE(1, 3), owned_on_even_ranks, {.allocator = allocator});
+  check_every_size(GENERATE(worlds_of({1, 3})), owned_on_even_ranks, {.allocator = allocator});
   CHECK(allocator->all_returned());
 }
 
-TEST_CASE("A column of a matrix is broadcast and reduced by its strides") {
+TEST_CASE("A column of a matrix is broadcast and reduced by its strides", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     Array matrix{{3, 4}, Floats(12)};
     std::iota(matrix.values.begin(), matrix.values.end(), 100.0F * world.rank());
@@ -157,7 +165,7 @@ TEST_CASE("A column of a matrix is broadcast and reduced by its strides") {
   });
 }
 
-TEST_CASE("Every collective takes transposed, expanded, stepped and reversed views") {
+TEST_CASE("Every collective takes transposed, expanded, stepped and reversed views", "[ranks2]") {
   const int64_t side = GENERATE(4, 202);
   on_ranks(2, [side](const ProcessGroup& world) {
     const std::vector<Array> bases = patterns(2, {side, 2 * side});
@@ -176,13 +184,16 @@ TEST_CASE("Every collective takes transposed, expanded, stepped and reversed vie
       expect_tensor(base, mine);
     }
     const Shape backwards = {-2 * side, -1};
-    check_view(ok(Tensor::from_blob(&mine.values.back(), mine.shape, DType::kFloat32,
-                                    {.strides = backwards})),
-               backwards, 2 * side * side - 1);
+    const Tensor lender = owned(mine);
+    const int64_t last = lender.numel() - 1;
+    check_view(
+        ok(Tensor::from_blob(static_cast<const float*>(lender.data()) + last, mine.shape,
+                             DType::kFloat32, {.strides = backwards, .device = test_device()})),
+        backwards, last);
   });
 }
 
-TEST_CASE("Every collective takes empty tensors, and the next call works") {
+TEST_CASE("Every collective takes empty tensors, and the next call works", "[ranks4]") {
   on_ranks(4, [](const ProcessGroup& world) {
     const Tensor gathered = ok(all_gather_tensor(owned(pattern({1, 0, 2}, 0)), 0, world));
     EXPECT(shape_of(gathered.shape()) == Shape{4, 0, 2});
@@ -194,7 +205,7 @@ TEST_CASE("Every collective takes empty tensors, and the next call works") {
   });
 }
 
-TEST_CASE("A 0-d tensor is reduced and broadcast as it is, and gathered as shape [1]") {
+TEST_CASE("A 0-d tensor is reduced and broadcast as it is, and gathered as shape [1]", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     const Tensor x = owned({{}, {1.0F + world.rank()}});
     expect_tensor(ok(all_reduce(x, kSum, world)), {{}, {6}});
@@ -204,7 +215,7 @@ TEST_CASE("A 0-d tensor is reduced and broadcast as it is, and gathered as shape
   });
 }
 
-TEST_CASE("Gathers and scatters work along a middle dim") {
+TEST_CASE("Gathers and scatters work along a middle dim", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     const std::vector<Array> all = patterns(3, {2, 6, 5});
     const Tensor x = owned(all[world.rank()]);
@@ -215,11 +226,11 @@ TEST_CASE("Gathers and scatters work along a middle dim") {
   });
 }
 
-TEST_CASE("Off the root a meta tensor will do, and a scattered list may be ragged") {
+TEST_CASE("Off the root a meta tensor will do, and a scattered list may be ragged", "[ranks3]") {
   const int64_t width = GENERATE(2, 40000);
   on_ranks(3, [width](const ProcessGroup& world) {
     const auto on_root = [&](const Array& array) {
-      return world.rank() == 1 ? owned(array) : ok(Tensor::meta(array.shape, DType::kFloat32));
+      return world.rank() == 1 ? owned(array) : meta(array.shape);
     };
     const Array whole = pattern({3, width}, 0);
     expect_tensor(ok(broadcast(on_root(whole), 1, world)), whole);
@@ -230,7 +241,7 @@ TEST_CASE("Off the root a meta tensor will do, and a scattered list may be ragge
   });
 }
 
-TEST_CASE("Uneven gathers find the sizes themselves, or take them as given") {
+TEST_CASE("Uneven gathers find the sizes themselves, or take them as given", "[ranks3]") {
   const int64_t unit = GENERATE(1, 30000);
   const int dim = GENERATE(0, 1);
   on_ranks(3, [=](const ProcessGroup& world) {
@@ -248,7 +259,7 @@ TEST_CASE("Uneven gathers find the sizes themselves, or take them as given") {
   });
 }
 
-TEST_CASE("Uneven all-to-alls find the sizes themselves, or take them as given") {
+TEST_CASE("Uneven all-to-alls find the sizes themselves, or take them as given", "[ranks3]") {
   const int64_t width = GENERATE(2, 30000);
   on_ranks(3, [width](const ProcessGroup& world) {
     const auto piece = [&](int from, int to) {
@@ -276,7 +287,7 @@ TEST_CASE("Uneven all-to-alls find the sizes themselves, or take them as given")
   });
 }
 
-TEST_CASE("The tensors of an all_to_all may differ in their number of dims") {
+TEST_CASE("The tensors of an all_to_all may differ in their number of dims", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const Array sent[2][2] = {{pattern({}, 0), pattern({2, 1, 3}, 1)},
                               {pattern({5}, 2), pattern({0, 2}, 3)}};
@@ -286,7 +297,8 @@ TEST_CASE("The tensors of an all_to_all may differ in their number of dims") {
   });
 }
 
-TEST_CASE("A coalesced call takes mixed dtypes, empty tensors and another call's results") {
+TEST_CASE("A coalesced call takes mixed dtypes, empty tensors and another call's results",
+          "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const std::vector<Array> floats = patterns(2, {2, 3});
     const auto rank = static_cast<int8_t>(world.rank());

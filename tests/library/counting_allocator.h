@@ -3,29 +3,40 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
 
-#include "funcol/process_group/allocator.h"
+#include "base/status.h"
+#include "funcol/funcol.h"
 
 namespace funcol::test {
 
 // A framework's allocator that keeps its books.
 class CountingAllocator final : public Allocator {
  public:
-  absl::StatusOr<void*> allocate(int64_t bytes, Device /*device*/, Stream /*stream*/) override {
+  absl::StatusOr<void*> allocate(int64_t bytes, Device device, Stream stream) override {
     if (exhausted) return absl::ResourceExhaustedError("the framework has no memory left");
-    void* data = operator new(bytes);
+    Block block{.bytes = bytes};
+    void* data = nullptr;
+    if (device.is_cpu()) {
+      block.on_host.reset(new std::byte[bytes]);
+      data = block.on_host.get();
+    } else {
+      FUNCOL_ASSIGN_OR_RETURN(block.on_gpu, Tensor::empty({bytes}, DType::kUInt8,
+                                                          {.device = device, .stream = stream}));
+      FUNCOL_ASSIGN_OR_RETURN(data, block.on_gpu.mutable_data());
+    }
     const std::lock_guard lock(mutex_);
-    blocks_[data] = bytes;
+    blocks_[data] = std::move(block);
     return data;
   }
 
   // A block that comes back with the wrong size stays on the books.
-  void deallocate(void* data, int64_t bytes, Device /*device*/, Stream /*stream*/) override {
+  void deallocate(void* data, int64_t bytes, Device device, Stream stream) override {
     const std::lock_guard lock(mutex_);
-    if (blocks_[data] != bytes) return;
+    if (blocks_[data].bytes != bytes) return;
+    if (!device.is_cpu()) blocks_[data].on_gpu.use_on(stream);
     blocks_.erase(data);
-    operator delete(data);
   }
 
   bool holds(const void* data) const {
@@ -33,7 +44,7 @@ class CountingAllocator final : public Allocator {
     auto block = blocks_.upper_bound(data);
     if (block == blocks_.begin()) return false;
     --block;
-    return data < static_cast<const char*>(block->first) + block->second;
+    return data < static_cast<const char*>(block->first) + block->second.bytes;
   }
 
   bool all_returned() const {
@@ -44,8 +55,14 @@ class CountingAllocator final : public Allocator {
   std::atomic<bool> exhausted = false;
 
  private:
+  struct Block {
+    int64_t bytes = 0;
+    std::unique_ptr<std::byte[]> on_host = {};
+    Tensor on_gpu = {};
+  };
+
   mutable std::mutex mutex_;
-  std::map<const void*, int64_t> blocks_;
+  std::map<const void*, Block> blocks_;
 };
 
 }  // namespace funcol::test

@@ -46,7 +46,7 @@ void make_refused_calls(const ProcessGroup& world) {
   expect_refused(all_reduce(x, kBitAnd, world), {"band", "float32"});
   expect_refused(all_reduce(tensor_of<bool>({true}), kAvg, world), {"avg", "bool"});
   expect_refused(all_reduce(x, static_cast<ReduceOp>(99), world), {"99"});
-  expect_refused(all_reduce(Tensor::meta({2}, DType::kInt8), kSum, world), {"meta"});
+  expect_refused(all_reduce(meta({2}, DType::kInt8), kSum, world), {"meta"});
   expect_refused(all_reduce(x, kSum, world, {.timeout = absl::Seconds(-1)}), {"timeout"});
   expect_refused(all_gather_tensor(x, 2, world), {"dim 2"});
   expect_refused(all_gather_tensor(x, -3, world), {"dim -3"});
@@ -70,7 +70,8 @@ void make_refused_calls(const ProcessGroup& world) {
   expect_refused(all_gather_tensor_coalesced({x, ints}, 1, world), {"dim 1"});
 }
 
-TEST_CASE("A bad call is refused at once, and the group is usable if every rank refused") {
+TEST_CASE("A bad call is refused at once, and the group is usable if every rank refused",
+          "[ranks2]") {
   std::atomic<int> turn = 0;
   on_ranks(2, [&](const ProcessGroup& world) {
     // Taking turns shows that no refusal waits for the peer.
@@ -81,8 +82,9 @@ TEST_CASE("A bad call is refused at once, and the group is usable if every rank 
   });
 }
 
-TEST_CASE("A call that only some ranks refuse fails the group, and the others learn why") {
-  on_ranks(3, [](const ProcessGroup& world) {
+TEST_CASE("A call that only some ranks refuse fails the group, and the others learn why",
+          "[ranks3]") {
+  on_failing_ranks(3, [](const ProcessGroup& world) {
     const SourceLocation where = SourceLocation::current();
     const Future<Tensor> result =
         broadcast(floats({2}), world.rank() == 1 ? 77 : 0, world, {}, where);
@@ -168,10 +170,10 @@ std::vector<Disagreement> disagreements() {
   };
 }
 
-TEST_CASE("Ranks that disagree are each told what both asked for, and where") {
+TEST_CASE("Ranks that disagree are each told what both asked for, and where", "[ranks2]") {
   for (const Disagreement& disagreement : disagreements()) {
     CAPTURE(disagreement.shown);
-    on_ranks(2, [&](const ProcessGroup& world) {
+    on_failing_ranks(2, [&](const ProcessGroup& world) {
       expect_usable(world);
       const bool first = world.rank() == 0;
       const absl::Status status =
@@ -183,8 +185,9 @@ TEST_CASE("Ranks that disagree are each told what both asked for, and where") {
   }
 }
 
-TEST_CASE("Split sizes that do not match the sender's fail the group, and show the pair's counts") {
-  on_ranks(2, [](const ProcessGroup& world) {
+TEST_CASE("Split sizes that do not match the sender's fail the group, and show the pair's counts",
+          "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
     const bool first = world.rank() == 0;
     const Shape expected = first ? Shape{10, 37} : Shape{20, 20};
     const Future<Tensor> result = all_to_all_single(
@@ -197,8 +200,8 @@ TEST_CASE("Split sizes that do not match the sender's fail the group, and show t
   });
 }
 
-TEST_CASE("An error names ranks as the world numbers them, and its group") {
-  on_ranks(4, [](const ProcessGroup& world) {
+TEST_CASE("An error names ranks as the world numbers them, and its group", "[ranks4]") {
+  on_failing_ranks(4, [](const ProcessGroup& world) {
     const std::optional<ProcessGroup> pair = ok(world.subgroup({3, 2}, {.name = "experts"}));
     if (pair) {
       expect_error(all_reduce(floats({world.rank()}), kSum, *pair), kDisagreed,
@@ -208,9 +211,9 @@ TEST_CASE("An error names ranks as the world numbers them, and its group") {
   });
 }
 
-TEST_CASE("A rank that leaves while others need it is named") {
+TEST_CASE("A rank that leaves while others need it is named", "[ranks3]") {
   const int64_t length = GENERATE(2, 300000);
-  on_ranks(3, [length](const ProcessGroup& world) {
+  on_failing_ranks(3, [length](const ProcessGroup& world) {
     expect_usable(world);
     if (world.rank() == 2) return;
     const Future<Tensor> first = all_reduce(floats({length}), kSum, world);
@@ -220,7 +223,7 @@ TEST_CASE("A rank that leaves while others need it is named") {
   });
 }
 
-TEST_CASE("A rank that does not arrive in time is named, with its last call") {
+TEST_CASE("A rank that does not arrive in time is named, with its last call", "[ranks3]") {
   std::atomic<int> timed_out = 0;
   on_ranks(3, [&](const ProcessGroup& world) {
     const SourceLocation last = SourceLocation::current();
@@ -237,7 +240,7 @@ TEST_CASE("A rank that does not arrive in time is named, with its last call") {
   });
 }
 
-TEST_CASE("The group's timeout ends a call that nobody waits for") {
+TEST_CASE("The group's timeout ends a call that nobody waits for", "[host]") {
   std::atomic<bool> timed_out = false;
   on_ranks(2, [&](const ProcessGroup& world) {
     const ProcessGroup hasty = *ok(world.subgroup({0, 1}, {.timeout = absl::Milliseconds(100)}));
@@ -249,11 +252,12 @@ TEST_CASE("The group's timeout ends a call that nobody waits for") {
   });
 }
 
-TEST_CASE("A call whose operand never comes times out, by its own timeout or its group's") {
+TEST_CASE("A call whose operand never comes times out, by its own timeout or its group's",
+          "[ranks2]") {
   const bool own_timeout = GENERATE(true, false);
   const absl::Duration brief = absl::Milliseconds(100);
   std::atomic<bool> timed_out = false;
-  on_ranks(2, [&](const ProcessGroup& world) {
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
     const ProcessGroup group =
         *ok(world.subgroup({0, 1}, {.timeout = own_timeout ? world.timeout() : brief}));
     if (world.rank() == 1) wait_until([&] { return timed_out.load(); });
@@ -269,15 +273,16 @@ TEST_CASE("A call whose operand never comes times out, by its own timeout or its
   });
 }
 
-TEST_CASE("An abort fails pending and later calls on every rank") {
+TEST_CASE("An abort fails pending and later calls on every rank", "[ranks3]") {
   std::atomic<int> pending = 0;
-  on_ranks(3, [&](const ProcessGroup& world) {
+  on_failing_ranks(3, [&](const ProcessGroup& world) {
     if (world.rank() == 1) {
       wait_until([&] { return pending == 2; });
       world.abort("the loss is NaN");
     } else {
       const Future<Tensor> collective = all_reduce(floats({100000}), kSum, world);
-      const Future<Tensor> message = recv({2}, DType::kFloat32, 1, world);
+      const Future<Tensor> message =
+          recv({2}, DType::kFloat32, 1, world, {.device = test_device()});
       ++pending;
       expect_error(collective, kAborted, {"rank 1", "the loss is NaN"});
       expect_error(message, kAborted, {"rank 1", "the loss is NaN"});
@@ -288,7 +293,8 @@ TEST_CASE("An abort fails pending and later calls on every rank") {
   });
 }
 
-TEST_CASE("Dropping a group's last handle gives up within the timeout, and fails the group") {
+TEST_CASE("Dropping a group's last handle gives up within the timeout, and fails the group",
+          "[host]") {
   std::atomic<bool> dropped = false;
   on_ranks(2, [&](const ProcessGroup& world) {
     std::optional<ProcessGroup> group =
@@ -305,8 +311,8 @@ TEST_CASE("Dropping a group's last handle gives up within the timeout, and fails
   });
 }
 
-TEST_CASE("A failed operand passes its error on, and counts as a refusal") {
-  on_ranks(2, [](const ProcessGroup& world) {
+TEST_CASE("A failed operand passes its error on, and counts as a refusal", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
     const absl::Status lost = absl::DataLossError("the checkpoint is damaged");
     const Future<Tensor> failed(lost);
     const Future<Tensor> fails_later =

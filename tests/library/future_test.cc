@@ -41,7 +41,7 @@ template <class T>
 concept Dereferences = requires(T x) { *x; } || requires(T x) { x.operator->(); };
 static_assert(Dereferences<absl::StatusOr<Tensor>> && !Dereferences<Future<Tensor>>);
 
-TEST_CASE("Every route to a late result waits for it") {
+TEST_CASE("Every route to a late result waits for it", "[ranks2]") {
   const int64_t length = GENERATE(3, 200000);
   with_peer_held([length](const ProcessGroup& world, auto release_peer) {
     const std::vector<Array> all = patterns(2, {length});
@@ -56,12 +56,14 @@ TEST_CASE("Every route to a late result waits for it") {
     }
     release_peer();
     expect_tensor(ok(ok(result.wait_on(Stream())).narrow(0, length, length)), all[1]);
-    EXPECT(result.ready() && ok(printed) == to_string(owned(whole)));
+    // On a GPU, wait_on orders a stream and does not wait for the outcome.
+    if (!on_gpus()) EXPECT(result.ready());
+    EXPECT(ok(printed) == to_string(owned(whole)) && result.ready());
     for (const Future<Tensor>& route : {result, cloned, chained}) expect_tensor(ok(route), whole);
   });
 }
 
-TEST_CASE("wait_for gives up without cancelling, and wait may be repeated") {
+TEST_CASE("wait_for gives up without cancelling, and wait may be repeated", "[ranks2]") {
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const std::vector<Array> all = patterns(2, {4});
     const Future<Tensor> result = all_reduce(owned(all[world.rank()]), kSum, world);
@@ -77,7 +79,7 @@ TEST_CASE("wait_for gives up without cancelling, and wait may be repeated") {
   });
 }
 
-TEST_CASE("A future knows its shape and dtype at once where the inputs fix them") {
+TEST_CASE("A future knows its shape and dtype at once where the inputs fix them", "[ranks2]") {
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const Tensor x = owned(pattern({4, 6}, world.rank()));
     const Future<Tensor> part = reduce_scatter_tensor(x, kSum, 1, world);
@@ -96,7 +98,8 @@ TEST_CASE("A future knows its shape and dtype at once where the inputs fix them"
   });
 }
 
-TEST_CASE("An operand of unknown shape still gives its dtype, and delays no refusal of a root") {
+TEST_CASE("An operand of unknown shape still gives its dtype, and delays no refusal of a root",
+          "[ranks2]") {
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const Future<Tensor> unsized =
         all_gather_tensor(tensor_of<int>({1}), 0, world, {.uneven = true});
@@ -110,7 +113,7 @@ TEST_CASE("An operand of unknown shape still gives its dtype, and delays no refu
   });
 }
 
-TEST_CASE("Work and continuations finish while their rank stays away") {
+TEST_CASE("Work and continuations finish while their rank stays away", "[ranks2]") {
   const int64_t length = GENERATE(2, 400000);
   std::atomic<int> finished = 0;
   with_peer_held([&](const ProcessGroup& world, auto release_peer) {
@@ -124,7 +127,7 @@ TEST_CASE("Work and continuations finish while their rank stays away") {
   });
 }
 
-TEST_CASE("A chain crosses groups, and futures may be waited for in any order") {
+TEST_CASE("A chain crosses groups, and futures may be waited for in any order", "[ranks4]") {
   on_ranks(4, [](const ProcessGroup& world) {
     const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
     std::vector<Future<Tensor>> results;
@@ -142,7 +145,7 @@ TEST_CASE("A chain crosses groups, and futures may be waited for in any order") 
   });
 }
 
-TEST_CASE("then takes every kind of return value, and passes errors by") {
+TEST_CASE("then takes every kind of return value, and passes errors by", "[ranks2]") {
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const Future<void> start = barrier(world);
     const Future<Tensor> other = all_reduce(tensor_of<int>({world.rank() + 1}), kSum, world);
@@ -163,7 +166,8 @@ TEST_CASE("then takes every kind of return value, and passes errors by") {
   });
 }
 
-TEST_CASE("when_all waits for all, and gives the values in order or the first one's error") {
+TEST_CASE("when_all waits for all, and gives the values in order or the first one's error",
+          "[ranks2]") {
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const std::vector<Array> all = patterns(2, {3});
     const Future<Tensor> total = all_reduce(owned(all[world.rank()]), kSum, world);
@@ -183,7 +187,8 @@ TEST_CASE("when_all waits for all, and gives the values in order or the first on
   });
 }
 
-TEST_CASE("A collective inside a continuation is refused, whenever the continuation runs") {
+TEST_CASE("A collective inside a continuation is refused, whenever the continuation runs",
+          "[host]") {
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const auto nested = [world] { return barrier(world); };
     const Future<void> start = barrier(world);
@@ -195,7 +200,7 @@ TEST_CASE("A collective inside a continuation is refused, whenever the continuat
   });
 }
 
-TEST_CASE("Waiting on a moved future gives up its share, so that writing does not copy") {
+TEST_CASE("Waiting on a moved future gives up its share, so that writing does not copy", "[host]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const std::vector<Array> all = patterns(2, {2, 3});
     const Tensor x = owned(all[world.rank()]);
@@ -211,7 +216,7 @@ TEST_CASE("Waiting on a moved future gives up its share, so that writing does no
   });
 }
 
-TEST_CASE("A future or a Work that stands for nothing is ready, with an error") {
+TEST_CASE("A future or a Work that stands for nothing is ready, with an error", "[host]") {
   CHECK(Future<Tensor>().ready());
   CHECK(!Future<Tensor>().shape());
   CHECK(status_of(Future<Tensor>()).code() == kFailedPrecondition);
@@ -219,7 +224,7 @@ TEST_CASE("A future or a Work that stands for nothing is ready, with an error") 
   CHECK(Work().wait().code() == kFailedPrecondition);
 }
 
-TEST_CASE("A future keeps its group alive") {
+TEST_CASE("A future keeps its group alive", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const std::vector<Array> all = patterns(2, {50000});
     const Future<Tensor> result =
@@ -228,7 +233,8 @@ TEST_CASE("A future keeps its group alive") {
   });
 }
 
-TEST_CASE("Several threads of a rank wait on one future, and call on groups of their own") {
+TEST_CASE("Several threads of a rank wait on one future, and call on groups of their own",
+          "[host]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const std::vector<ProcessGroup> groups = {*ok(world.subgroup({0, 1})),
                                               *ok(world.subgroup({1, 0})), world};

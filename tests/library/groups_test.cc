@@ -16,17 +16,19 @@ Ints gathered_ids(const ProcessGroup& group, const ProcessGroup& world) {
   return values_of<int>(ok(all_gather_tensor(tensor_of<int>({world.rank()}), 0, group)));
 }
 
-TEST_CASE("A world of threads says what it is") {
+TEST_CASE("A world of threads says what it is", "[ranks3]") {
   const auto body = [](const ProcessGroup& world) {
     EXPECT(world.size() == 3 && world.world_ranks() == Ints{0, 1, 2});
-    EXPECT(world.backend() == kTestBackend && world.device() == kTestDevice);
+    EXPECT(world.backend() == "shm");
+    EXPECT(world.device() == (on_gpus() ? Device::cuda(world.rank()) : Device::cpu()));
     EXPECT(world.timeout() == absl::Seconds(42));
     EXPECT(gathered_ids(world, world) == Ints{0, 1, 2});
   };
   on_ranks(3, body, {.timeout = absl::Seconds(42)});
 }
 
-TEST_CASE("A world of threads reports the first rank to fail, not those that it took with it") {
+TEST_CASE("A world of threads reports the first rank to fail, not those that it took with it",
+          "[host]") {
   const absl::Status status = run_ranks_as_threads(3, [](const ProcessGroup& world) {
     return world.rank() == 1 ? absl::NotFoundError("no data") : barrier(world).wait();
   });
@@ -40,7 +42,7 @@ TEST_CASE("A world of threads reports the first rank to fail, not those that it 
   CHECK(run_ranks_as_threads(0, throwing_body).code() == kRefused);
 }
 
-TEST_CASE("A subgroup keeps its ranks in the order given") {
+TEST_CASE("A subgroup keeps its ranks in the order given", "[ranks4]") {
   on_ranks(4, [](const ProcessGroup& world) {
     const Ints order = {2, 0, 3, 1};
     const ProcessGroup group = *ok(world.subgroup(order));
@@ -57,7 +59,7 @@ TEST_CASE("A subgroup keeps its ranks in the order given") {
   });
 }
 
-TEST_CASE("A subgroup inherits the timeout unless it is given one") {
+TEST_CASE("A subgroup inherits the timeout unless it is given one", "[ranks2]") {
   const auto body = [](const ProcessGroup& world) {
     EXPECT(ok(world.subgroup({0, 1}))->timeout() == absl::Seconds(42));
     const ProcessGroup named =
@@ -67,7 +69,7 @@ TEST_CASE("A subgroup inherits the timeout unless it is given one") {
   on_ranks(2, body, {.timeout = absl::Seconds(42)});
 }
 
-TEST_CASE("A rank outside a subgroup gets none, and may leave") {
+TEST_CASE("A rank outside a subgroup gets none, and may leave", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     const std::optional<ProcessGroup> group = ok(world.subgroup({2, 1}));
     EXPECT(group.has_value() == (world.rank() != 0));
@@ -75,7 +77,7 @@ TEST_CASE("A rank outside a subgroup gets none, and may leave") {
   });
 }
 
-TEST_CASE("One call makes several subgroups, which are ordered and fail apart") {
+TEST_CASE("One call makes several subgroups, which are ordered and fail apart", "[ranks4]") {
   on_ranks(4, [](const ProcessGroup& world) {
     const bool even = world.rank() % 2 == 0;
     const Ints ranks = even ? Ints{0, 2} : Ints{3, 1};
@@ -95,7 +97,8 @@ TEST_CASE("One call makes several subgroups, which are ordered and fail apart") 
   });
 }
 
-TEST_CASE("Bad subgroup lists are refused, and lists that conflict are a disagreement") {
+TEST_CASE("Bad subgroup lists are refused, and lists that conflict are a disagreement",
+          "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     expect_error(world.subgroup({0, 5}), kRefused, {"5"});
     expect_error(world.subgroup({1, 1}), kRefused, {"1"});

@@ -18,7 +18,8 @@ namespace {
 using enum ReduceOp;
 using enum absl::StatusCode;
 
-TEST_CASE("A continuation may hold the last handle of a group whose next call waits for it") {
+TEST_CASE("A continuation may hold the last handle of a group whose next call waits for it",
+          "[ranks2]") {
   std::atomic<bool> dropped = false;
   std::atomic<bool> finished = false;
   on_ranks(2, [&](const ProcessGroup& world) {
@@ -40,7 +41,7 @@ TEST_CASE("A continuation may hold the last handle of a group whose next call wa
   });
 }
 
-TEST_CASE("A chain of continuations may be longer than any stack is deep") {
+TEST_CASE("A chain of continuations may be longer than any stack is deep", "[host]") {
   constexpr int kLinks = 200000;
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const int links = world.rank() == 0 ? kLinks : 0;
@@ -51,7 +52,8 @@ TEST_CASE("A chain of continuations may be longer than any stack is deep") {
   });
 }
 
-TEST_CASE("A continuation that waits for unfinished work gets an error, and harms nothing") {
+TEST_CASE("A continuation that waits for unfinished work gets an error, and harms nothing",
+          "[host]") {
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const Future<void> first = barrier(world);
     const Future<void> second = barrier(world);
@@ -66,7 +68,8 @@ TEST_CASE("A continuation that waits for unfinished work gets an error, and harm
   });
 }
 
-TEST_CASE("Memory that an aborted send showed to its peer comes back once the peer has left") {
+TEST_CASE("Memory that an aborted send showed to its peer comes back once the peer has left",
+          "[host]") {
   const int64_t in_use_before = host_memory_stats().bytes_in_use;
   on_ranks(2, [](const ProcessGroup& world) {
     for (int round = 0; round < 3; ++round) {
@@ -99,7 +102,8 @@ bool holds_in_child(absl::FunctionRef<void()> body) {
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
-TEST_CASE("A forked child cannot read memory that its parent may reuse, but keeps small tensors") {
+TEST_CASE("A forked child cannot read memory that its parent may reuse, but keeps small tensors",
+          "[host]") {
   const Array small = pattern({512}, 0);
   const Array large = pattern({4096}, 1);
   const Tensor copied = owned(small);

@@ -41,7 +41,7 @@ std::vector<Array> expected_results(const std::vector<Array>& all, int rank) {
   return {all[0], chunk(all[0], 0, rank, 2), join(all, 0), sum(all), all[1 - rank], all[rank]};
 }
 
-TEST_CASE("An input that is dropped in flight is not reused") {
+TEST_CASE("An input that is dropped in flight is not reused", "[host]") {
   const auto make_input = GENERATE(&owned, &borrowed);
   constexpr int64_t kLength = kMebibyte;
   std::atomic<bool> dropped = false;
@@ -55,7 +55,7 @@ TEST_CASE("An input that is dropped in flight is not reused") {
   });
 }
 
-TEST_CASE("Writing an input before or after the wait changes no rank's result") {
+TEST_CASE("Writing an input before or after the wait changes no rank's result", "[host]") {
   const int64_t length = GENERATE(4, 200000);
   const bool after_wait = GENERATE(false, true);
   std::atomic<bool> written = false;
@@ -72,7 +72,7 @@ TEST_CASE("Writing an input before or after the wait changes no rank's result") 
   });
 }
 
-TEST_CASE("Writing a result changes no input and no other rank's result") {
+TEST_CASE("Writing a result changes no input and no other rank's result", "[host]") {
   const int64_t length = GENERATE(4, 200000);
   const int writer = GENERATE(0, 1);
   on_ranks(2, [=](const ProcessGroup& world) {
@@ -86,7 +86,7 @@ TEST_CASE("Writing a result changes no input and no other rank's result") {
   });
 }
 
-TEST_CASE("Borrowed memory may be reused after the wait, and is let go") {
+TEST_CASE("Borrowed memory may be reused after the wait, and is let go", "[host]") {
   const int64_t length = GENERATE(4, 200000);
   std::atomic<int> deletions = 0;
   on_ranks(2, [&](const ProcessGroup& world) {
@@ -105,7 +105,7 @@ TEST_CASE("Borrowed memory may be reused after the wait, and is let go") {
   CHECK(deletions == 2);
 }
 
-TEST_CASE("Results outlive their group and its peers, and then all memory comes back") {
+TEST_CASE("Results outlive their group and its peers, and then all memory comes back", "[host]") {
   const int64_t length = GENERATE(4, 200000);
   const int64_t in_use_before = host_memory_stats().bytes_in_use;
   const std::vector<Array> all = patterns(2, {length});
@@ -121,7 +121,7 @@ TEST_CASE("Results outlive their group and its peers, and then all memory comes 
   CHECK(host_memory_stats().bytes_in_use <= in_use_before);
 }
 
-TEST_CASE("Freed memory is kept for reuse, but never more than the limit") {
+TEST_CASE("Freed memory is kept for reuse, but never more than the limit", "[host]") {
   const absl::Cleanup restore = [limit = host_memory_stats().cache_limit] {
     set_host_cache_limit(limit);
   };
@@ -149,7 +149,7 @@ TEST_CASE("Freed memory is kept for reuse, but never more than the limit") {
   });
 }
 
-TEST_CASE("A framework's allocator holds the results, and tensors that ask for it") {
+TEST_CASE("A framework's allocator holds the results, and tensors that ask for it", "[host]") {
   const int64_t length = GENERATE(4, 200000);
   const auto allocator = std::make_shared<CountingAllocator>();
   const auto body = [&](const ProcessGroup& world) {
@@ -166,7 +166,7 @@ TEST_CASE("A framework's allocator holds the results, and tensors that ask for i
   CHECK(allocator->all_returned());
 }
 
-TEST_CASE("An allocator's failure comes through the future") {
+TEST_CASE("An allocator's failure comes through the future", "[host]") {
   const auto allocator = std::make_shared<CountingAllocator>();
   allocator->exhausted = true;
   const auto body = [](const ProcessGroup& world) {
@@ -192,7 +192,7 @@ class ThrowingAllocator final : public Allocator {
   bool serves_host_;
 };
 
-TEST_CASE("Whatever an allocator throws comes through the future") {
+TEST_CASE("Whatever an allocator throws comes through the future", "[host]") {
   const auto body = [](const ProcessGroup& world) {
     expect_error(broadcast(owned(pattern({4}, 0)), 0, world), absl::StatusCode::kResourceExhausted,
                  {"threw"});
@@ -200,7 +200,7 @@ TEST_CASE("Whatever an allocator throws comes through the future") {
   on_ranks(2, body, {.allocator = std::make_shared<ThrowingAllocator>(/*serves_host=*/true)});
 }
 
-TEST_CASE("An allocator is not asked for a device that it does not serve") {
+TEST_CASE("An allocator is not asked for a device that it does not serve", "[host]") {
   const int64_t length = GENERATE(4, 200000);
   const auto allocator = std::make_shared<ThrowingAllocator>(/*serves_host=*/false);
   const auto body = [&](const ProcessGroup& world) {

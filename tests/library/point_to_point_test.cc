@@ -13,10 +13,10 @@ namespace {
 using enum absl::StatusCode;
 
 Future<Tensor> recv_like(const Array& array, int source, const ProcessGroup& group) {
-  return recv(array.shape, DType::kFloat32, source, group, {.device = kTestDevice});
+  return recv(array.shape, DType::kFloat32, source, group, {.device = test_device()});
 }
 
-TEST_CASE("Messages match in order for each pair, and involve nobody else") {
+TEST_CASE("Messages match in order for each pair, and involve nobody else", "[ranks3]") {
   std::vector<Array> messages(100);
   for (int index = 0; index < 100; ++index) {
     messages[index] = pattern({index % 25 == 3 ? 500000 : index * index}, index);
@@ -37,7 +37,7 @@ TEST_CASE("Messages match in order for each pair, and involve nobody else") {
   });
 }
 
-TEST_CASE("A send finishes only once its recv is called, and holds up no collective") {
+TEST_CASE("A send finishes only once its recv is called, and holds up no collective", "[host]") {
   const Array message = pattern({GENERATE(1, 300000)}, 0);
   on_ranks(2, [&](const ProcessGroup& world) {
     const Future<void> sent = world.rank() == 0 ? send(owned(message), 1, world) : Future<void>();
@@ -49,7 +49,7 @@ TEST_CASE("A send finishes only once its recv is called, and holds up no collect
   });
 }
 
-TEST_CASE("Ranks that all send first do not deadlock, and a rank may be its own peer") {
+TEST_CASE("Ranks that all send first do not deadlock, and a rank may be its own peer", "[host]") {
   const int64_t length = GENERATE(2, 300000);
   const int distance = GENERATE(0, 1);
   on_ranks(3, [=](const ProcessGroup& world) {
@@ -62,7 +62,7 @@ TEST_CASE("Ranks that all send first do not deadlock, and a rank may be its own 
   });
 }
 
-TEST_CASE("A received future is passed along a pipeline without blocking") {
+TEST_CASE("A received future is passed along a pipeline without blocking", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     const Array message = pattern({3, 20000}, 0);
     const int rank = world.rank();
@@ -74,7 +74,7 @@ TEST_CASE("A received future is passed along a pipeline without blocking") {
   });
 }
 
-TEST_CASE("An exchange gives a tensor for each recv, in the order asked") {
+TEST_CASE("An exchange gives a tensor for each recv, in the order asked", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     const auto message = [](int from, int to, int index) {
       return pattern({index == 0 ? 100000 : from, 2}, 9 * index + 3 * from + to);
@@ -86,7 +86,7 @@ TEST_CASE("An exchange gives a tensor for each recv, in the order asked") {
       for (int peer = 0; peer < 3; ++peer) {
         sends.push_back({owned(message(world.rank(), peer, index)), peer});
         expected.push_back(message(2 - peer, world.rank(), index));
-        recvs.push_back({expected.back().shape, DType::kFloat32, 2 - peer, kTestDevice});
+        recvs.push_back({expected.back().shape, DType::kFloat32, 2 - peer, test_device()});
       }
     }
     expect_tensors(ok(exchange(sends, recvs, world)), expected);
@@ -94,7 +94,7 @@ TEST_CASE("An exchange gives a tensor for each recv, in the order asked") {
   });
 }
 
-TEST_CASE("A peer outside the group is refused") {
+TEST_CASE("A peer outside the group is refused", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const Array message = pattern({2}, 0);
     expect_error(send(owned(message), 5, world), kRefused, {"5"});
@@ -103,60 +103,62 @@ TEST_CASE("A peer outside the group is refused") {
   });
 }
 
-TEST_CASE("An exchange with a peer outside the group takes no place in any pair's order") {
+TEST_CASE("An exchange with a peer outside the group takes no place in any pair's order",
+          "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const std::vector<Array> all = patterns(2, {4});
     const int peer = 1 - world.rank();
     const auto exchange_receiving_from = [&](int source) {
       return exchange({{owned(all[world.rank()]), peer}},
-                      {{{4}, DType::kFloat32, source, kTestDevice}}, world);
+                      {{{4}, DType::kFloat32, source, test_device()}}, world);
     };
     expect_error(exchange_receiving_from(7), kRefused, {"7"});
     expect_tensors(ok(exchange_receiving_from(peer)), {all[peer]});
   });
 }
 
-TEST_CASE("A refused send that no recv ever meets does not time out") {
+TEST_CASE("A refused send that no recv ever meets does not time out", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const ProcessGroup hasty = *ok(world.subgroup({0, 1}, {.timeout = absl::Milliseconds(100)}));
-    expect_error(send(Tensor::meta({4}, DType::kFloat32), 1 - world.rank(), hasty), kRefused);
+    expect_error(send(meta({4}), 1 - world.rank(), hasty), kRefused);
     absl::SleepFor(5 * hasty.timeout());
     ok(barrier(hasty, {.timeout = world.timeout()}));
   });
 }
 
-TEST_CASE("Ends that disagree on a message both get an error that shows each side") {
-  on_ranks(2, [](const ProcessGroup& world) {
+TEST_CASE("Ends that disagree on a message both get an error that shows each side", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
     const absl::Status status = world.rank() == 0
                                     ? status_of(send(owned(pattern({2, 3}, 0)), 1, world))
-                                    : status_of(recv({3, 2}, DType::kFloat32, 0, world));
+                                    : status_of(recv_like(pattern({3, 2}, 0), 0, world));
     expect_error(status, kDisagreed,
                  {"rank 0", "rank 1", "[2, 3]", "[3, 2]", "point_to_point_test.cc:"});
     expect_error(world.status(), kDisagreed);
   });
 }
 
-TEST_CASE("A refused send does not leave its recv waiting") {
-  on_ranks(2, [](const ProcessGroup& world) {
+TEST_CASE("A refused send does not leave its recv waiting", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
     if (world.rank() == 0) {
-      expect_error(send(Tensor::meta({2}, DType::kFloat32), 1, world), kRefused, {"meta"});
+      expect_error(send(meta({2}), 1, world), kRefused, {"meta"});
       // A rank that leaves takes its refused messages with it.
       wait_until([&] { return !world.status().ok(); });
     } else {
-      expect_error(recv({2}, DType::kFloat32, 0, world), kDisagreed, {"rank 0", "meta"});
+      expect_error(recv_like(pattern({2}, 0), 0, world), kDisagreed, {"rank 0", "meta"});
     }
     expect_error(world.status(), kDisagreed);
   });
 }
 
-TEST_CASE("A recv from a rank that has left, or that never sends, names it") {
+TEST_CASE("A recv from a rank that has left, or that never sends, names it", "[ranks2]") {
   const bool leaves = GENERATE(true, false);
   std::atomic<bool> done = leaves;
-  on_ranks(2, [&](const ProcessGroup& world) {
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
     if (world.rank() == 1) return wait_until([&] { return done.load(); });
     const absl::Duration timeout = leaves ? world.timeout() : absl::Milliseconds(100);
-    expect_error(recv({2}, DType::kFloat32, 1, world, {.timeout = timeout}),
-                 leaves ? kUnavailable : kDeadlineExceeded, {"rank 1"});
+    expect_error(
+        recv({2}, DType::kFloat32, 1, world, {.timeout = timeout, .device = test_device()}),
+        leaves ? kUnavailable : kDeadlineExceeded, {"rank 1"});
     done = true;
   });
 }

@@ -8,7 +8,6 @@
 
 #include "base/status.h"
 #include "support/catch.h"
-#include "support/platform.h"
 
 namespace funcol::test {
 namespace {
@@ -30,8 +29,7 @@ std::vector<std::string> this_test_case() {
 
 bool as_rank(RankBody body) {
   if (std::getenv(kRankMarker) == nullptr) return false;
-  const ProcessGroup world =
-      ok(init({.device = kTestDevice, .timeout = absl::Seconds(60), .backend = kTestBackend}));
+  const ProcessGroup world = ok(init({.timeout = absl::Seconds(60), .backend = "shm"}));
   body(world);
   std::cout << pass_line(world.rank()) << std::flush;
   return true;

@@ -24,18 +24,19 @@ template <Element T>
 Tensor filled(int64_t length, T value) {
   Tensor tensor = ok(Tensor::empty({length}, kDTypeOf<T>));
   std::fill_n(ok(tensor.mutable_values<T>()).data(), length, value);
-  return tensor;
+  return ok(tensor.to(test_device()));
 }
 
 // Each rank gives its one of `terms`, and must get the bits of `expected`. The lengths meet both
 // the vector loops and their tails, in the algorithms for small and for large tensors.
 template <Element T>
 void expect_reduction(const ProcessGroup& world, ReduceOp op, absl::Span<const T> terms, T expected,
-                      SourceLocation where = SourceLocation::current()) {
+                      bool reproducible = true, SourceLocation where = SourceLocation::current()) {
   for (const int64_t length : {1, 131, 70001}) {
     const Tensor x = filled(length, terms[world.rank()]);
-    const Tensor result = ok(all_reduce(x, op, world, {.reproducible = true}), where);
-    const Tensor wanted = filled(length, expected);
+    const Tensor reduced = ok(all_reduce(x, op, world, {.reproducible = reproducible}), where);
+    const Tensor result = ok(reduced.to(Device::cpu()));
+    const Tensor wanted = ok(filled(length, expected).to(Device::cpu()));
     const auto bytes = ok(result.bytes());
     expect(result.nbytes() == wanted.nbytes() &&
                std::memcmp(bytes.data(), wanted.data(), bytes.size()) == 0,
@@ -55,28 +56,30 @@ T from_float(float value) {
 // The same, with values that T holds exactly.
 template <Element T>
 void expect_exact(const ProcessGroup& world, ReduceOp op, const std::vector<float>& terms,
-                  float expected, SourceLocation where = SourceLocation::current()) {
+                  float expected, bool reproducible = true,
+                  SourceLocation where = SourceLocation::current()) {
   std::vector<T> typed(terms.size());
   std::ranges::transform(terms, typed.begin(), from_float<T>);
-  expect_reduction<T>(world, op, typed, from_float<T>(expected), where);
+  expect_reduction<T>(world, op, typed, from_float<T>(expected), reproducible, where);
 }
 
 template <Element T>
-void check_plain_arithmetic(const ProcessGroup& world) {
+void check_plain_arithmetic(const ProcessGroup& world, bool reproducible) {
   const std::vector<float> terms = {3, 7, 5};
-  expect_exact<T>(world, kSum, terms, 15);
-  expect_exact<T>(world, kAvg, terms, 5);
-  expect_exact<T>(world, kProduct, terms, 105);
-  expect_exact<T>(world, kMin, terms, 3);
-  expect_exact<T>(world, kMax, terms, 7);
+  expect_exact<T>(world, kSum, terms, 15, reproducible);
+  // NCCL's own avg of floats multiplies by a rounded third.
+  expect_exact<T>(world, kAvg, terms, 5, reproducible || !std::is_integral_v<T>);
+  expect_exact<T>(world, kProduct, terms, 105, reproducible);
+  expect_exact<T>(world, kMin, terms, 3, reproducible);
+  expect_exact<T>(world, kMax, terms, 7, reproducible);
   if constexpr (!std::is_unsigned_v<T>) {
-    expect_exact<T>(world, kMin, {3, -7, -5}, -7);
-    expect_exact<T>(world, kMax, {-3, -7, 5}, 5);
+    expect_exact<T>(world, kMin, {3, -7, -5}, -7, reproducible);
+    expect_exact<T>(world, kMax, {-3, -7, 5}, 5, reproducible);
   }
   if constexpr (std::is_integral_v<T>) {
-    expect_exact<T>(world, kBitAnd, {13, 7, 21}, 5);
-    expect_exact<T>(world, kBitOr, {13, 7, 21}, 31);
-    expect_exact<T>(world, kBitXor, {13, 7, 3}, 9);
+    expect_exact<T>(world, kBitAnd, {13, 7, 21}, 5, reproducible);
+    expect_exact<T>(world, kBitOr, {13, 7, 21}, 31, reproducible);
+    expect_exact<T>(world, kBitXor, {13, 7, 3}, 9, reproducible);
   }
 }
 
@@ -86,7 +89,8 @@ void check_nan_wins(const ProcessGroup& world) {
   for (int holder = 0; holder < world.size(); ++holder) {
     const Tensor x = filled(kLength, from_float<T>(world.rank() == holder ? kNan : world.rank()));
     for (const ReduceOp op : {kMin, kMax}) {
-      const std::vector<T> result = values_of<T>(ok(all_reduce(x, op, world)));
+      const std::vector<T> result =
+          values_of<T>(ok(all_reduce(x, op, world, {.reproducible = true})));
       const auto is_nan = [](T value) { return std::isnan(static_cast<float>(value)); };
       EXPECT(std::ranges::count_if(result, is_nan) == kLength);
     }
@@ -94,18 +98,19 @@ void check_nan_wins(const ProcessGroup& world) {
 }
 
 template <Element... Types>
-void check_plain_arithmetic_of(const ProcessGroup& world) {
-  (check_plain_arithmetic<Types>(world), ...);
+void check_plain_arithmetic_of(const ProcessGroup& world, bool reproducible) {
+  (check_plain_arithmetic<Types>(world, reproducible), ...);
 }
 
-TEST_CASE("Every op works on every numeric dtype") {
-  on_ranks(3, [](const ProcessGroup& world) {
+TEST_CASE("Every op works on every numeric dtype", "[ranks3]") {
+  const bool reproducible = GENERATE(true, false);
+  on_ranks(3, [reproducible](const ProcessGroup& world) {
     check_plain_arithmetic_of<uint8_t, int8_t, int32_t, int64_t, Float16, BFloat16, float, double>(
-        world);
+        world, reproducible);
   });
 }
 
-TEST_CASE("Integers wrap, and their avg sums first and then truncates") {
+TEST_CASE("Integers wrap, and their avg sums first and then truncates", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     using Int32 = std::numeric_limits<int32_t>;
     using Int64 = std::numeric_limits<int64_t>;
@@ -122,7 +127,7 @@ TEST_CASE("Integers wrap, and their avg sums first and then truncates") {
   });
 }
 
-TEST_CASE("Bools reduce as logic, and stay 0 or 1") {
+TEST_CASE("Bools reduce as logic, and stay 0 or 1", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     for (const ReduceOp any : {kSum, kMax, kBitOr}) {
       expect_reduction<bool>(world, any, {true, false, true}, true);
@@ -137,7 +142,7 @@ TEST_CASE("Bools reduce as logic, and stay 0 or 1") {
   });
 }
 
-TEST_CASE("NaN wins in min and max, whichever rank holds it") {
+TEST_CASE("NaN wins in min and max, whichever rank holds it", "[ranks3]") {
   on_ranks(3, [](const ProcessGroup& world) {
     check_nan_wins<Float16>(world);
     check_nan_wins<BFloat16>(world);
@@ -146,7 +151,7 @@ TEST_CASE("NaN wins in min and max, whichever rank holds it") {
   });
 }
 
-TEST_CASE("16-bit floats add in 32 bits and round once, at any length") {
+TEST_CASE("16-bit floats add in 32 bits and round once, at any length", "[ranks5]") {
   on_ranks(5, [](const ProcessGroup& world) {
     expect_exact<BFloat16>(world, kSum, {256, 1, 1, 1, 1}, 260);
     expect_exact<BFloat16>(world, kAvg, {256, 1, 1, 1, 1}, 52);
@@ -162,7 +167,7 @@ TEST_CASE("16-bit floats add in 32 bits and round once, at any length") {
   });
 }
 
-TEST_CASE("Terms fold left to right by group rank, in every reducing call") {
+TEST_CASE("Terms fold left to right by group rank, in every reducing call", "[ranks5]") {
   const int64_t length = GENERATE(5, 500, 100000);
   on_ranks(5, [length](const ProcessGroup& world) {
     const ProcessGroup group = *ok(world.subgroup({3, 1, 4, 0, 2}));
@@ -184,7 +189,7 @@ TEST_CASE("Terms fold left to right by group rank, in every reducing call") {
   });
 }
 
-TEST_CASE("Float8 is moved bit for bit, and not reduced") {
+TEST_CASE("Float8 is moved bit for bit, and not reduced", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const Tensor x = tensor_of<Float8E4M3>({{static_cast<uint8_t>(0x7e + world.rank())}});
     const auto both = values_of<Float8E4M3>(ok(all_gather_tensor(x, 0, world)));
@@ -193,7 +198,7 @@ TEST_CASE("Float8 is moved bit for bit, and not reduced") {
   });
 }
 
-TEST_CASE("16-bit floats convert to the nearest value, ties to even") {
+TEST_CASE("16-bit floats convert to the nearest value, ties to even", "[host]") {
   CHECK(Float16::from(1).bits == 0x3c00);
   CHECK(Float16::from(-2049).bits == 0xe800);
   CHECK(Float16::from(2051).bits == 0x6802);
@@ -212,7 +217,8 @@ TEST_CASE("16-bit floats convert to the nearest value, ties to even") {
   }
 }
 
-TEST_CASE("Dtypes and ops are parsed from their names, and a bad name lists the good ones") {
+TEST_CASE("Dtypes and ops are parsed from their names, and a bad name lists the good ones",
+          "[host]") {
   for (int number = 0; number <= static_cast<int>(DType::kFloat8E5M2); ++number) {
     const auto dtype = static_cast<DType>(number);
     CHECK(ok(parse_dtype(to_string(dtype))) == dtype);

@@ -39,7 +39,7 @@ bool refused(const absl::StatusOr<T>& outcome) {
   return absl::IsInvalidArgument(outcome.status());
 }
 
-TEST_CASE("A new tensor is row-major, and says what it is") {
+TEST_CASE("A new tensor is row-major, and says what it is", "[host]") {
   const Tensor x = ok(Tensor::zeros({2, 3, 4}, DType::kFloat64));
   CHECK(shape_of(x.shape()) == Shape{2, 3, 4});
   CHECK(shape_of(x.strides()) == Shape{12, 4, 1});
@@ -50,7 +50,7 @@ TEST_CASE("A new tensor is row-major, and says what it is") {
   CHECK(ok(Tensor::empty(Shape(kMaxDims, 1), DType::kInt8)).ndim() == kMaxDims);
 }
 
-TEST_CASE("zeros clears memory that was used before") {
+TEST_CASE("zeros clears memory that was used before", "[host]") {
   const Shape shape = {1 << 18};
   for (int round = 0; round < 3; ++round) {
     (void)owned(pattern(shape, round));
@@ -59,7 +59,7 @@ TEST_CASE("zeros clears memory that was used before") {
   }
 }
 
-TEST_CASE("A meta tensor has a shape and no data") {
+TEST_CASE("A meta tensor has a shape and no data", "[host]") {
   Tensor x = ok(Tensor::meta({int64_t{1} << 40, 4}, DType::kFloat32));
   CHECK((x.is_meta() && x.data() == nullptr && x.numel() == int64_t{1} << 42));
   CHECK(ok(x.transpose(0, 1)).is_meta());
@@ -68,7 +68,7 @@ TEST_CASE("A meta tensor has a shape and no data") {
   CHECK((Tensor().is_meta() && shape_of(Tensor().shape()) == Shape{0}));
 }
 
-TEST_CASE("Impossible shapes are refused, and impossible sizes are errors") {
+TEST_CASE("Impossible shapes are refused, and impossible sizes are errors", "[host]") {
   CHECK(refused(Tensor::empty({2, -1}, DType::kInt8)));
   CHECK(refused(Tensor::empty(Shape(kMaxDims + 1, 1), DType::kInt8)));
   CHECK(refused(Tensor::empty({2}, static_cast<DType>(99))));
@@ -81,7 +81,7 @@ TEST_CASE("Impossible shapes are refused, and impossible sizes are errors") {
   CHECK(absl::IsResourceExhausted(Tensor::empty({kLargest}, DType::kInt8).status()));
 }
 
-TEST_CASE("Views share storage and show the right elements") {
+TEST_CASE("Views share storage and show the right elements", "[host]") {
   const Tensor x = matrix();
   CHECK(ints(x.narrow(-1, 1, 2)) == Ints{1, 2, 5, 6, 9, 10});
   CHECK(ints(x.slice(1, 0, 4, 3)) == Ints{0, 3, 4, 7, 8, 11});
@@ -99,7 +99,7 @@ TEST_CASE("Views share storage and show the right elements") {
   CHECK(ok(x.clone()).data() != x.data());
 }
 
-TEST_CASE("A strided view gives no span until it is made contiguous") {
+TEST_CASE("A strided view gives no span until it is made contiguous", "[host]") {
   const Tensor x = ok(matrix().transpose(0, 1));
   CHECK(!x.is_contiguous());
   expect_error(x.values<int>(), kRefused, {"contiguous"});
@@ -109,7 +109,7 @@ TEST_CASE("A strided view gives no span until it is made contiguous") {
   expect_error(dense.values<float>(), kRefused, {"int32", "float32"});
 }
 
-TEST_CASE("Bad views are refused") {
+TEST_CASE("Bad views are refused", "[host]") {
   const Tensor x = matrix();
   CHECK(refused(x.narrow(2, 0, 1)));
   CHECK(refused(x.narrow(0, 2, 2)));
@@ -132,7 +132,7 @@ TEST_CASE("Bad views are refused") {
   CHECK(refused(ok(Tensor::empty(Shape(kMaxDims, 1), DType::kInt8)).unsqueeze(0)));
 }
 
-TEST_CASE("Writing one tensor never changes another, and copies only when it must") {
+TEST_CASE("Writing one tensor never changes another, and copies only when it must", "[host]") {
   const Array array = pattern({2, GENERATE(3, 100000)}, 0);
   Tensor x = owned(array);
   const void* storage = x.data();
@@ -152,13 +152,14 @@ TEST_CASE("Writing one tensor never changes another, and copies only when it mus
   expect_tensor(view, narrow(array, 1, 0, 1));
 }
 
-TEST_CASE("Writing an expanded tensor changes one element") {
+TEST_CASE("Writing an expanded tensor changes one element", "[host]") {
   Tensor x = ok(tensor_of<int>({7}).expand({3}));
   ok(x.mutable_values<int>())[1] = 8;
   CHECK(ints(x) == Ints{7, 8, 7});
 }
 
-TEST_CASE("from_blob borrows, is never written, and runs its deleter once after the last view") {
+TEST_CASE("from_blob borrows, is never written, and runs its deleter once after the last view",
+          "[host]") {
   const Ints memory = {0, 1, 2, 3, 4, 5};
   int deletions = 0;
   Tensor x = ok(Tensor::from_blob(memory.data(), {3, 2}, DType::kInt32,
@@ -175,7 +176,7 @@ TEST_CASE("from_blob borrows, is never written, and runs its deleter once after 
   CHECK(deletions == 1);
 }
 
-TEST_CASE("A refused from_blob does not run its deleter") {
+TEST_CASE("A refused from_blob does not run its deleter", "[host]") {
   const int64_t memory[2] = {};
   bool deleted = false;
   const auto borrow = [&](const void* data, const Shape& shape, const Shape& strides) {
@@ -190,7 +191,7 @@ TEST_CASE("A refused from_blob does not run its deleter") {
   CHECK(ok(borrow(nullptr, {0}, {})).numel() == 0);
 }
 
-TEST_CASE("A tensor prints its dtype, shape and first elements") {
+TEST_CASE("A tensor prints its dtype, shape and first elements", "[host]") {
   CHECK(to_string(owned({{2, 2}, {1, 2, 3, 4}})) == "float32[2, 2] {1, 2, 3, 4}");
   CHECK(to_string(ok(matrix().select(1, 1))) == "int32[3] {1, 5, 9}");
   CHECK(to_string(tensor_of<int8_t>({65, -1})) == "int8[2] {65, -1}");

@@ -93,21 +93,29 @@ Array as_strided(const Array& array, const Shape& shape, const Shape& strides, i
 }
 
 Tensor owned(const Array& array) {
-  return ok(Tensor::from_values<float>(array.values, array.shape));
+  return ok(ok(Tensor::from_values<float>(array.values, array.shape)).to(test_device()));
 }
 
 Tensor borrowed(const Array& array) {
+  if (!test_device().is_cpu()) {
+    const Tensor lender = owned(array);
+    return ok(Tensor::from_blob(lender.data(), array.shape, DType::kFloat32,
+                                {.device = test_device(), .deleter = [lender] {}}));
+  }
   auto memory = std::make_shared<std::vector<float>>(array.values);
   // The deleter spoils the values, so that a read after it shows.
   const auto deleter = [memory] { std::ranges::fill(*memory, -1.0F); };
-  return ok(Tensor::from_blob(memory->data(), array.shape, DType::kFloat32,
-                              {.device = kTestDevice, .deleter = deleter}));
+  return ok(Tensor::from_blob(memory->data(), array.shape, DType::kFloat32, {.deleter = deleter}));
+}
+
+Tensor meta(const Shape& shape, DType dtype) {
+  return ok(Tensor::meta(shape, dtype, test_device()));
 }
 
 void expect_tensor(const Tensor& tensor, const Array& expected, SourceLocation where) {
   const std::string shape = absl::StrJoin(expected.shape, ", ");
-  if (tensor.shape() != Dims(expected.shape) || tensor.device() != kTestDevice) {
-    expect(false, text("shape [", shape, "] on ", kTestDevice, ", but got ", tensor), where);
+  if (tensor.shape() != Dims(expected.shape) || tensor.device() != test_device()) {
+    expect(false, text("shape [", shape, "] on ", test_device(), ", but got ", tensor), where);
   }
   const std::vector<float> values = values_of<float>(tensor, where);
   const auto [got, wanted] = std::ranges::mismatch(values, expected.values);

@@ -31,10 +31,13 @@ Array chunk(const Array& array, int dim, int index, int count);
 // The values at `offset` plus each index times `strides`.
 Array as_strided(const Array& array, const Shape& shape, const Shape& strides, int64_t offset = 0);
 
+// Tensors from here on are on test_device().
+
 // A tensor in funcol's memory.
 Tensor owned(const Array& array);
 // A tensor in other memory, which its deleter frees.
 Tensor borrowed(const Array& array);
+Tensor meta(const Shape& shape, DType dtype = DType::kFloat32);
 
 void expect_tensor(const Tensor& tensor, const Array& expected,
                    SourceLocation where = SourceLocation::current());
@@ -47,7 +50,7 @@ void expect_usable(const ProcessGroup& group, SourceLocation where = SourceLocat
 // A 1-d tensor.
 template <Element T>
 Tensor tensor_of(absl::Span<const T> values) {
-  return ok(Tensor::from_values<T>(values, {static_cast<int64_t>(values.size())}));
+  return ok(ok(Tensor::from_values<T>(values, {std::ssize(values)})).to(test_device()));
 }
 
 template <Element T>

@@ -1,2 +1,25 @@
-#define CATCH_CONFIG_MAIN
+#if __has_include(<catch2/catch_session.hpp>)
+#include <catch2/catch_session.hpp>
+#else
+#define CATCH_CONFIG_RUNNER
 #include <catch2/catch.hpp>
+#endif
+
+#include <iostream>
+#include <vector>
+
+#include "support/platform.h"
+
+int main(int argc, char** argv) {
+  constexpr int kSkipped = 77;
+  const auto arguments = funcol::test::select_tests({argv, argv + argc});
+  if (!arguments.ok()) {
+    const bool skipped = absl::IsNotFound(arguments.status());
+    std::cout << (skipped ? "Skipped: " : "Failed: ") << arguments.status().message() << '\n';
+    return skipped ? kSkipped : 1;
+  }
+  std::vector<const char*> words;
+  for (const std::string& argument : *arguments) words.push_back(argument.c_str());
+  // Catch2's own status counts the failures, which might come to kSkipped.
+  return Catch::Session().run(static_cast<int>(words.size()), words.data()) == 0 ? 0 : 1;
+}

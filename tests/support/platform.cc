@@ -1,0 +1,73 @@
+#include "support/platform.h"
+
+#include <absl/strings/numbers.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+
+#include "base/status.h"
+#ifdef FUNCOL_TEST_HAS_NCCL
+#include "nccl/cuda_api.h"
+#endif
+
+namespace funcol::test {
+namespace {
+
+using detail::text;
+
+constexpr int kLargestTaggedWorld = 5;
+
+thread_local Device device_of_thread;
+
+const char* variable(const char* name, const char* fallback) {
+  const char* value = std::getenv(name);
+  return value == nullptr || *value == '\0' ? fallback : value;
+}
+
+absl::StatusOr<int> count_gpus() {
+#ifdef FUNCOL_TEST_HAS_NCCL
+  FUNCOL_ASSIGN_OR_RETURN(const detail::nccl::CudaApi* cuda, detail::nccl::CudaApi::load());
+  return cuda->device_count;
+#else
+  return absl::UnimplementedError("this build has no NCCL backend");
+#endif
+}
+
+absl::Status check_required_gpus(int gpus) {
+  int required = 0;
+  if (!absl::SimpleAtoi(variable("FUNCOL_REQUIRE_GPUS", "0"), &required) || required < 0) {
+    return absl::InvalidArgumentError("FUNCOL_REQUIRE_GPUS must be a count");
+  }
+  if (gpus >= required) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      text("FUNCOL_REQUIRE_GPUS asks for ", required, " GPUs, but there are ", gpus));
+}
+
+}  // namespace
+
+std::string_view test_backend() { return variable("FUNCOL_TEST_BACKEND", "shm"); }
+
+bool has_room_for(int ranks) { return !on_gpus() || ranks <= count_gpus().value_or(0); }
+
+Device test_device() { return device_of_thread; }
+void set_test_device(Device device) { device_of_thread = device; }
+
+absl::StatusOr<std::vector<std::string>> select_tests(std::vector<std::string> arguments) {
+  if (!on_gpus()) return arguments;
+  const absl::StatusOr<int> gpus = count_gpus();
+  FUNCOL_RETURN_IF_ERROR(check_required_gpus(gpus.value_or(0)));
+  if (!gpus.ok()) return absl::NotFoundError(gpus.status().message());
+
+  arguments.emplace_back("~[host]");
+  for (int ranks = *gpus + 1; ranks <= kLargestTaggedWorld; ++ranks) {
+    const std::string tag = text("[ranks", ranks, "]");
+    const std::string reason = text("the tests tagged ", tag, " need more GPUs than ", *gpus);
+    if (std::ranges::count(arguments, tag) > 0) return absl::NotFoundError(reason);
+    std::cout << "Skipped: " << reason << '\n';
+    arguments.push_back("~" + tag);
+  }
+  return arguments;
+}
+
+}  // namespace funcol::test
