@@ -227,6 +227,7 @@ TEST_CASE_METHOD(TwoStreams, "a fault drops work and host functions, and lasts u
   fill(first);
   const auto note = [](void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; };
   must(cuda().cuLaunchHostFunc(first, note, &ran));
+  let_work_run();
   simulator().fault(0);
   gate.open();
   CHECK(cuda().cuStreamSynchronize(first) == CUDA_ERROR_ILLEGAL_ADDRESS);
