@@ -7,6 +7,7 @@ target_link_libraries(funcol_test_support PUBLIC funcol::funcol ${FUNCOL_PRIVATE
                                                  Catch2::Catch2)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(funcol_test_support PRIVATE support/catch_main.cc)
+  set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()
   target_link_libraries(funcol_test_support PUBLIC Catch2::Catch2WithMain)
 endif()

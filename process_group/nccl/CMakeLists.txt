@@ -44,5 +44,5 @@ add_custom_command(
   DEPFILE ${image}.d
   COMMENT "Compiling the GPU kernels")
 add_library(funcol_kernel_image OBJECT ${CMAKE_CURRENT_BINARY_DIR}/kernel_image.cc)
-set_target_properties(funcol_kernel_image PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(funcol_kernel_image PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
 target_sources(funcol PRIVATE $<TARGET_OBJECTS:funcol_kernel_image>)

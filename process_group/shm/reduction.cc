@@ -15,7 +15,7 @@ namespace {
 // The opening message's flags.
 constexpr uint64_t kInPlace = 1;  // The body has a Region for each part.
 constexpr uint64_t kChunked = 2;  // The body has each part's first chunk.
-constexpr uint64_t kSharesResult = 4;
+constexpr uint64_t kSharesReduction = 4;
 
 }  // namespace
 
@@ -56,7 +56,7 @@ absl::StatusOr<Step> Reduction::advance() {
 }
 
 bool Reduction::continue_as_gather() {
-  if (!split_ || (opening_.flags_of_all & kSharesResult) != 0) return false;
+  if (!split_ || (opening_.flags_of_all & kSharesReduction) != 0) return false;
   Transfer& transfer = *transfer_;
   const Piece whole = transfer.output.piece(0);
   std::byte* output = whole.start(whole.views.front());
@@ -97,7 +97,7 @@ absl::Status Reduction::open() {
     pack_chunks();
   }
   rounds_.post(transfer.fingerprint,
-               (in_place_ ? kInPlace : kChunked) | (shares ? kSharesResult : 0), result);
+               (in_place_ ? kInPlace : kChunked) | (shares ? kSharesReduction : 0), result);
   state_ = State::kAwaitOpening;
   // Done while the message travels.
   return shares ? absl::OkStatus() : provide_result(transfer, rounds_.rank());
@@ -122,7 +122,7 @@ absl::StatusOr<Step> Reduction::read_opening() {
   opening_ = rounds_.tally();
   if (!opening_.agreed) return Step::kDisagreed;
   const int self = rounds_.rank();
-  if ((opening_.flags_of_all & kSharesResult) != 0 && self != 0) {
+  if ((opening_.flags_of_all & kSharesReduction) != 0 && self != 0) {
     FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));
   }
   FUNCOL_RETURN_IF_ERROR(provide_result(*transfer_, self));
@@ -171,7 +171,7 @@ Step Reduction::end_round() {
     if (!in_place_) pack_chunks();
     state_ = State::kAwaitChunk;
   } else if ((opening_.flags_of_any & kInPlace) != 0 ||
-             (opening_.flags_of_all & kSharesResult) != 0) {
+             (opening_.flags_of_all & kSharesReduction) != 0) {
     state_ = State::kAwaitClosing;
   } else {
     return Step::kFinished;

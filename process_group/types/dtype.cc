@@ -8,16 +8,16 @@
 namespace funcol {
 namespace {
 
-constexpr std::string_view kNames[] = {"bool",    "uint8",       "int8",       "int32",
+constexpr std::string_view kDTypeNames[] = {"bool",    "uint8",       "int8",       "int32",
                                        "int64",   "float16",     "bfloat16",   "float32",
                                        "float64", "float8_e4m3", "float8_e5m2"};
 
 }  // namespace
 
-std::string_view to_string(DType dtype) { return detail::name_of(dtype, kNames); }
+std::string_view to_string(DType dtype) { return detail::name_of(dtype, kDTypeNames); }
 
 absl::StatusOr<DType> parse_dtype(std::string_view name) {
-  return detail::value_named<DType>(name, kNames, "dtype");
+  return detail::value_named<DType>(name, kDTypeNames, "dtype");
 }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }

@@ -7,15 +7,15 @@
 namespace funcol {
 namespace {
 
-constexpr std::string_view kNames[] = {"sum", "avg",  "product", "min",
+constexpr std::string_view kOpNames[] = {"sum", "avg",  "product", "min",
                                        "max", "band", "bor",     "bxor"};
 
 }  // namespace
 
-std::string_view to_string(ReduceOp op) { return detail::name_of(op, kNames); }
+std::string_view to_string(ReduceOp op) { return detail::name_of(op, kOpNames); }
 
 absl::StatusOr<ReduceOp> parse_reduce_op(std::string_view name) {
-  return detail::value_named<ReduceOp>(name, kNames, "reduce op");
+  return detail::value_named<ReduceOp>(name, kOpNames, "reduce op");
 }
 
 std::ostream& operator<<(std::ostream& out, ReduceOp op) { return out << to_string(op); }

@@ -139,7 +139,7 @@ TEST_CASE_METHOD(TwoStreams, "kernels run the library's bodies") {
   spread(source + 16, memory + 4, second);
   finish();
   CHECK(download<int32_t>(memory, 8, first) == Ints{1, 10, 2, 20, 3, 30, 4, 40});
-  FoldParameters fold{source, 16, source, 4, 2, DType::kInt32, ReduceOp::kSum};
+  FoldParameters fold{source, 16, source, 4, 2, 2, DType::kInt32, ReduceOp::kSum};
   launch(detail::nccl::kFoldKernel, &fold, first);
   CHECK(download<int32_t>(source, 4, first) == Ints{11, 22, 33, 44});
   CHECK(simulator().counters(0).kernels == 3);
