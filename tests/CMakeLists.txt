@@ -3,6 +3,7 @@ find_package(Catch2 REQUIRED)
 add_library(funcol_test_support STATIC support/catch_main.cc support/platform.cc
                                        support/subprocess.cc support/temporary_directory.cc)
 funcol_set_build_options(funcol_test_support)
+set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_test_support PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES}
                                                  Catch2::Catch2)
