@@ -12,20 +12,19 @@ namespace funcol::tools {
 namespace {
 
 using detail::text;
-using nlohmann::json;
 
 std::string clipped(std::string words, size_t limit) {
   if (words.size() > limit) words.replace(limit, std::string::npos, "...");
   return words;
 }
 
-std::string excerpt(const json& value) {
+std::string excerpt(const nlohmann::json& value) {
   if (value.is_structured()) return value.is_array() ? "a list" : "an object";
   return clipped(value.dump(), 60);
 }
 
 // Goes over a document before it is built, since the builder keeps the last of two equal keys.
-class Inspector : public json::json_sax_t {
+class Inspector : public nlohmann::json::json_sax_t {
  public:
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
@@ -33,7 +32,7 @@ class Inspector : public json::json_sax_t {
   bool number_unsigned(uint64_t /*value*/) override { return true; }
   bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
   bool string(std::string& /*value*/) override { return true; }
-  bool binary(json::binary_t& /*value*/) override { return true; }
+  bool binary(nlohmann::json::binary_t& /*value*/) override { return true; }
   bool start_object(size_t /*size*/) override { return enter(); }
   bool start_array(size_t /*size*/) override { return enter(); }
   bool end_object() override { return leave(); }
@@ -45,7 +44,7 @@ class Inspector : public json::json_sax_t {
   }
 
   bool parse_error(size_t position, const std::string& /*token*/,
-                   const json::exception& error) override {
+                   const nlohmann::json::exception& error) override {
     // The library's words follow its error's name and its own count of lines.
     const std::string words = error.what();
     const size_t start = words.find(words.find("parse error") == std::string::npos ? "] " : ": ");
@@ -81,8 +80,8 @@ Field Field::parse(std::string_view text) {
     throw FormatError(detail::text("not valid JSON at column ", nul + 1, ": a NUL byte"));
   }
   Inspector inspector;
-  json::sax_parse(text, &inspector);
-  return {std::make_shared<const json>(json::parse(text)), ""};
+  nlohmann::json::sax_parse(text, &inspector);
+  return {std::make_shared<const nlohmann::json>(nlohmann::json::parse(text)), ""};
 }
 
 void Field::refuse(const std::string& cause) const {
@@ -179,9 +178,9 @@ size_t Field::place_among(absl::Span<const std::string_view> names) const {
 }
 
 Json::Json(std::string_view value)
-    : text_(json(value).dump(-1, ' ', false, json::error_handler_t::replace)) {}
+    : text_(nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {}
 
-Json::Json(double value) : text_(json(value).dump()) {}
+Json::Json(double value) : text_(nlohmann::json(value).dump()) {}
 
 Json Json::object() {
   Json empty;
