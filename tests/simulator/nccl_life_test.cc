@@ -57,6 +57,8 @@ TEST_CASE_METHOD(World, "hosts that block on each other are a deadlock") {
   auto second = start_blocked([&] { return ranks[1].send(0); });
   expect_violation(9, "the host of device 0 in ncclSend -> the host of device 1 in ncclSend");
   for (const Rank& self : ranks) must(nccl().revoke(self.comm, 0));
+  CHECK(first.get() != ncclSuccess);
+  CHECK(second.get() != ncclSuccess);
 }
 
 TEST_CASE_METHOD(World, "threads take turns") {
@@ -72,6 +74,7 @@ TEST_CASE_METHOD(World, "threads take turns") {
   ranks[0].all_reduce(1, children[0]);
   expect_violation(12, "another launch on device 0");
   must(ranks[1].all_reduce());
+  CHECK(call.get() == ncclSuccess);
 }
 
 TEST_CASE("a split orders by key, and leaves out ranks with no color") {
@@ -113,6 +116,7 @@ TEST_CASE_METHOD(Pair, "the life cycle is enforced") {
     must(one.all_reduce());
     expect_violation(6, "ncclCommSplit");
     must(nccl().revoke(zero.comm, 0));
+    CHECK(split.get() != ncclSuccess);
   }
   SECTION("one finalize") {
     must(nccl().ncclCommFinalize(zero.comm));
@@ -206,6 +210,7 @@ TEST_CASE("with one kernel at a time, freeing and aborting wait for the device")
     auto abort = start_blocked([&] { return nccl().ncclCommAbort(idle); });
     Rig::expect_violation(9, "ncclCommAbort");
     must(nccl().revoke(pair.zero.comm, 0));
+    CHECK(abort.get() == ncclSuccess);
   }
   SECTION("aborting in a group") {
     must(nccl().ncclGroupStart());

@@ -104,7 +104,7 @@ class Rig {
     REQUIRE(Simulator::find() != nullptr);
     set_modes({});
     use_device(0);
-    REQUIRE(simulator().take_violations() == std::vector<std::string>{});
+    expect_no_violation();
   }
   ~Rig() { simulator().reset(); }
 
@@ -125,7 +125,9 @@ class Rig {
   }
 
   static void expect_no_violation() {
-    CHECK(simulator().take_violations() == std::vector<std::string>{});
+    const std::vector<std::string> found = simulator().take_violations();
+    CAPTURE(found);
+    CHECK(found.empty());
   }
 };
 
