@@ -15,6 +15,7 @@ add_subdirectory(launch)
 add_subdirectory(cases)
 add_subdirectory(stress)
 add_subdirectory(bench)
+add_subdirectory(doctor)
 
 add_executable(funcol_command cli/main.cc)
 funcol_set_build_options(funcol_command)

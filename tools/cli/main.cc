@@ -17,6 +17,7 @@ int run(int argc, char** argv) {
   funcol stress -n 8 --mesh dp=2,tp=4 --duration 30s
   funcol replay failure.jsonl
   funcol bench -n 2 -b 64 -e 64M -f 4
+  funcol doctor --backend nccl
 
 Exit status: 0 good, 1 a check failed, 2 bad usage.)");
   std::vector<Command> commands;
@@ -24,6 +25,7 @@ Exit status: 0 good, 1 a check failed, 2 bad usage.)");
   commands.push_back(add_stress_command(app));
   commands.push_back(add_replay_command(app));
   commands.push_back(add_bench_command(app));
+  commands.push_back(add_doctor_command(app));
 
   try {
     app.parse(argc, argv);

@@ -1,0 +1,7 @@
+target_sources(funcol_tools PRIVATE doctor_command.cc host_checks.cc)
+if(FUNCOL_HAS_NCCL)
+  target_sources(funcol_tools PRIVATE gpu_checks.cc)
+  target_link_libraries(funcol_tools PRIVATE funcol_cuda_headers)
+else()
+  target_sources(funcol_tools PRIVATE no_gpu_checks.cc)
+endif()

@@ -1,0 +1,41 @@
+// What `funcol doctor` looks at.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace funcol::tools {
+
+struct Finding {
+  // A note is worth knowing, but stops nothing that was asked for.
+  enum class Status { kOk, kNote, kProblem };
+
+  std::string subject;
+  Status status = Status::kOk;
+  std::string found = {};
+  std::string advice = {};
+};
+
+struct GpuSurvey {
+  int gpu_count = 0;
+  std::vector<Finding> findings = {};
+};
+
+// The driver, the GPUs and NCCL. Whatever is missing is a problem if `required_gpus` is positive,
+// and otherwise a note.
+GpuSurvey survey_gpus(int required_gpus);
+
+inline Finding::Status status_of_missing(int required_gpus) {
+  return required_gpus > 0 ? Finding::Status::kProblem : Finding::Status::kNote;
+}
+
+// Runs a collective between two threads.
+Finding check_shared_memory();
+// NCCL keeps its buffers there, though funcol does not.
+Finding check_dev_shm();
+Finding check_launcher();
+
+// Empty if it is not set.
+std::string environment_variable(const char* name);
+
+}  // namespace funcol::tools

@@ -1,0 +1,102 @@
+#include <absl/strings/numbers.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <memory>
+
+#include "base/status.h"
+#include "cases/json.h"
+#include "cases/printable.h"
+#include "cli/command.h"
+#include "doctor/checks.h"
+
+namespace funcol::tools {
+namespace {
+
+struct DoctorOptions {
+  std::string backend;
+  bool json = false;
+};
+
+const char* name_of(Finding::Status status) {
+  constexpr const char* kNames[] = {"ok", "note", "problem"};
+  return kNames[static_cast<int>(status)];
+}
+
+absl::StatusOr<int> required_gpus(const DoctorOptions& options) {
+  const std::string setting = environment_variable("FUNCOL_REQUIRE_GPUS");
+  int count = 0;
+  if (!setting.empty() && (!absl::SimpleAtoi(setting, &count) || count < 0)) {
+    return detail::invalid("FUNCOL_REQUIRE_GPUS=\"", printable(setting),
+                           "\" is not a number of GPUs");
+  }
+  const std::string backend =
+      options.backend.empty() ? environment_variable("FUNCOL_BACKEND") : options.backend;
+  return std::max(count, backend == "nccl" ? 1 : 0);
+}
+
+void print_text(const std::vector<Finding>& findings, int64_t problems) {
+  constexpr int kStatusWidth = 9;
+  constexpr int kSubjectWidth = 15;
+  for (const Finding& finding : findings) {
+    std::cout << std::left << std::setw(kStatusWidth) << name_of(finding.status)
+              << std::setw(kSubjectWidth) << finding.subject << printable(finding.found) << '\n';
+    if (finding.advice.empty()) continue;
+    std::cout << std::string(kStatusWidth + kSubjectWidth, ' ') << finding.advice << '\n';
+  }
+  std::cout << problems << (problems == 1 ? " problem" : " problems") << std::endl;
+}
+
+void print_json(const std::vector<Finding>& findings, int64_t problems, int gpu_count) {
+  std::vector<Json> entries;
+  for (const Finding& finding : findings) {
+    Json entry = Json::object().set("subject", finding.subject);
+    entry.set("status", name_of(finding.status)).set("found", finding.found);
+    if (!finding.advice.empty()) entry.set("advice", finding.advice);
+    entries.push_back(std::move(entry));
+  }
+  Json report = Json::object().set("gpu_count", gpu_count).set("problems", problems);
+  std::cout << report.set("findings", entries).text() << std::endl;
+}
+
+int doctor(const DoctorOptions& options) {
+  const absl::StatusOr<int> required = required_gpus(options);
+  if (!required.ok()) return complain(required.status(), kExitBadUsage);
+  auto [gpu_count, findings] = survey_gpus(*required);
+  findings.push_back(check_shared_memory());
+  findings.push_back(check_launcher());
+  const int64_t problems =
+      std::ranges::count(findings, Finding::Status::kProblem, &Finding::status);
+  if (options.json) {
+    print_json(findings, problems, gpu_count);
+  } else {
+    print_text(findings, problems);
+  }
+  return problems == 0 ? kExitGood : kExitCheckFailed;
+}
+
+}  // namespace
+
+Command add_doctor_command(CLI::App& app) {
+  const auto options = std::make_shared<DoctorOptions>();
+  CLI::App* parser = app.add_subcommand("doctor", "Check that this machine can run funcol.");
+  parser
+      ->add_option("--backend", options->backend,
+                   "The backend that must work (default: FUNCOL_BACKEND, or auto)")
+      ->check(CLI::IsMember({"auto", "shm", "nccl"}))
+      ->type_name("NAME");
+  parser->add_flag("--json", options->json, "Print one JSON object in place of the text");
+  parser->footer(R"(It reports the driver, GPUs, NCCL, shared memory and launcher variables.
+A missing GPU or NCCL is a problem only for the nccl backend, or with FUNCOL_REQUIRE_GPUS=N.
+
+Examples:
+  funcol doctor --backend nccl
+  funcol run -n 2 --label -- funcol doctor
+
+Exit status: 0 no problem, 1 a problem, 2 bad usage.)");
+  return {parser, [options] { return doctor(*options); }};
+}
+
+}  // namespace funcol::tools
