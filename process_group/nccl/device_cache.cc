@@ -123,6 +123,11 @@ std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstrea
   constexpr size_t kMostTried = 8;
   const std::lock_guard lock(mutex_);
   std::deque<DeviceBlock>& alike = cached_[bytes];
+  // The newest first, so that a loop settles on one block and its events instead of touring all.
+  if (alike.size() > 1) {
+    alike.push_front(std::move(alike.back()));
+    alike.pop_back();
+  }
   for (size_t tried = 0; tried < std::min(kMostTried, alike.size()); ++tried) {
     DeviceBlock block = std::move(alike.front());
     alike.pop_front();
