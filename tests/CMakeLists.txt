@@ -21,15 +21,22 @@ target_link_libraries(funcol_test_ranks PUBLIC funcol_test_support ${CMAKE_DL_LI
 # What the sanitizer builds need, and no more.
 add_custom_target(concurrent_tests)
 
+# Catch2 version 2 only prints this for a tag that selects nothing, and exits with 0.
+set(no_match "No test cases matched")
+
+function(funcol_set_test_options name)
+  funcol_set_build_options(${name})
+  # Tests spend their time in the library, and optimising them doubles the build's.
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+
 # A Catch2 program that ctest runs as one test, under a deadline. With USES_COMMAND, its sources see
 # FUNCOL_COMMAND, the path of the built command.
 function(funcol_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "USES_COMMAND" "" "SOURCES;LIBRARIES;LABELS")
   add_executable(${name} ${test_SOURCES})
-  funcol_set_build_options(${name})
-  # Tests spend their time in the library, and optimising them doubles the build's.
-  target_compile_options(${name} PRIVATE -O0)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  funcol_set_test_options(${name})
   target_link_libraries(${name} PRIVATE funcol_test_support ${test_LIBRARIES})
   if(test_USES_COMMAND)
     add_dependencies(${name} funcol_command)

@@ -1,0 +1,47 @@
+# The same tests run on the simulator, with ranks as threads, and on GPUs, with ranks as processes.
+add_executable(
+  gpu_test
+  calls.cc
+  gpu.cc
+  gpu_ranks.cc
+  groups_test.cc
+  memory_test.cc
+  missing_test.cc
+  simulator_test.cc
+  streams_test.cc)
+funcol_set_test_options(gpu_test)
+target_link_libraries(gpu_test PRIVATE funcol_test_ranks funcol_cuda_headers)
+add_dependencies(gpu_test funcol_simulator funcol_simulator_old)
+
+set(anywhere "[streams],[memory],[groups],[graphs],[failures]")
+
+# Runs the test cases that TAGS selects. Further arguments go to funcol_use_simulator.
+function(add_simulated_test name tags)
+  add_test(NAME sim_${name} COMMAND gpu_test --warn NoAssertions ${tags})
+  set_tests_properties(sim_${name} PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION ${no_match})
+  funcol_use_simulator(sim_${name} ${ARGN})
+endfunction()
+
+set(all_modes "${anywhere},[counts],[faults]")
+add_simulated_test(2_ranks_early ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=2 FUNCOL_SIM_FINISH=early)
+add_simulated_test(3_ranks_one_kernel ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3
+                   FUNCOL_SIM_ONE_KERNEL=1 FUNCOL_SIM_FINISH=late)
+add_simulated_test(4_ranks ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=4)
+add_simulated_test(non_blocking ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3 NCCL_COMM_BLOCKING=0)
+add_simulated_test(old_nccl ${all_modes} OLD ENVIRONMENT FUNCOL_SIM_DEVICES=3)
+add_simulated_test(injected_failures [injected] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
+foreach(missing driver gpu nccl)
+  add_simulated_test(no_${missing} [no-${missing}])
+endforeach()
+
+if(FUNCOL_BUILD_TOOLS)
+  foreach(ranks 2 4)
+    add_test(NAME gpu_${ranks}_ranks
+             COMMAND ${PROJECT_SOURCE_DIR}/tools/gpu/on-gpus $<TARGET_FILE:funcol_command> ${ranks}
+                     $<TARGET_FILE:gpu_test> ${anywhere})
+    set_tests_properties(gpu_${ranks}_ranks PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600
+                                                       RESOURCE_LOCK gpus FAIL_REGULAR_EXPRESSION ${no_match})
+  endforeach()
+  add_custom_target(gpu_bundle_programs)
+  add_dependencies(gpu_bundle_programs funcol_command gpu_test)
+endif()

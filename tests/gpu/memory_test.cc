@@ -1,0 +1,248 @@
+// Device memory is reused only when every stream has finished with it.
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "calls.h"
+#include "gpu_ranks.h"
+#include "support/catch.h"
+
+namespace funcol::test {
+namespace {
+
+// Takes whatever blocks of that size are on offer to `stream`, and overwrites them there.
+std::vector<Tensor> overwrite_free_blocks(const Gpu& gpu, Dims shape, Stream stream) {
+  std::vector<Tensor> taken(16);
+  for (Tensor& tensor : taken) tensor = gpu.zeros(shape, stream);
+  return taken;
+}
+
+// Like a framework's cache, it takes a returned block to be free at once on the block's own stream.
+class EagerAllocator final : public Allocator {
+ public:
+  absl::StatusOr<void*> allocate(int64_t bytes, Device device, Stream stream) override {
+    void* data = Gpu::of(device).allocate(bytes);
+    Gpu::of(device).spoil(data, bytes, stream);
+    const std::lock_guard lock(mutex_);
+    blocks_[data] = {bytes, device, stream};
+    return data;
+  }
+
+  // A block that comes back with other arguments stays in use.
+  void deallocate(void* data, int64_t bytes, Device device, Stream stream) override {
+    Gpu::of(device).spoil(data, bytes, stream);
+    const std::lock_guard lock(mutex_);
+    Block& block = blocks_[data];
+    block.in_use = block != Block{bytes, device, stream};
+  }
+
+  bool gave(const Tensor& tensor) const {
+    const std::lock_guard lock(mutex_);
+    const auto block = blocks_.find(const_cast<void*>(tensor.data()));
+    return block != blocks_.end() && block->second.in_use;
+  }
+
+  // Returns the number of blocks that were still in use.
+  int free_all() {
+    const std::lock_guard lock(mutex_);
+    int in_use = 0;
+    for (const auto& [data, block] : std::exchange(blocks_, {})) {
+      in_use += block.in_use ? 1 : 0;
+      Gpu::of(block.device).synchronize(block.stream);
+      Gpu::of(block.device).free(data);
+    }
+    return in_use;
+  }
+
+ private:
+  struct Block {
+    int64_t bytes = 0;
+    Device device;
+    Stream stream;
+    bool in_use = true;
+    bool operator==(const Block&) const = default;
+  };
+
+  mutable std::mutex mutex_;
+  std::map<void*, Block> blocks_;
+};
+
+// The result is dropped while a gated stream has yet to read it.
+void expect_result_outlasts_its_reader(const GpuRank& me) {
+  const Gpu& gpu = me.gpu;
+  const std::vector<Array> inputs = inputs_for(me.world, 1);
+  const Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+  const Tensor sink = gpu.zeros(x.shape(), gpu.consumer);
+  Future<Tensor> total = sum_of(x, me.world, gpu.producer);
+  ok(total);
+  Gate gate(gpu, gpu.consumer);
+  gpu.copy(ok(total.wait_on(gpu.consumer)), sink, gpu.consumer);
+  total = {};
+  give_background_threads_time();
+  const std::vector<Tensor> here = overwrite_free_blocks(gpu, x.shape(), gpu.producer);
+  const std::vector<Tensor> elsewhere = overwrite_free_blocks(gpu, x.shape(), gpu.bystander);
+  gate.open();
+  gpu.expect_values(sink, sum(inputs), gpu.consumer);
+}
+
+}  // namespace
+
+TEST_CASE("a dropped input and future keep their memory until the call has run", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    warm_up(me.world, gpu);
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    const Shape& shape = inputs[0].shape;
+    Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    Future<Tensor> total;
+    std::vector<Tensor> here;
+    std::vector<Tensor> elsewhere;
+    me.rank_zero_first([&] {
+      total = sum_of(std::move(x), me.world, gpu.producer);
+      if (me.rank == 0) total = {};
+      here = overwrite_free_blocks(gpu, shape, gpu.producer);
+      elsewhere = overwrite_free_blocks(gpu, shape, gpu.bystander);
+    });
+    if (me.rank != 0) gpu.expect_values(ok(total), sum(inputs), gpu.consumer);
+    warm_up(me.world, gpu);
+    const Array zeros{shape, std::vector<float>(inputs[0].values.size())};
+    for (const Tensor& tensor : here) gpu.expect_values(tensor, zeros, gpu.producer);
+    for (const Tensor& tensor : elsewhere) gpu.expect_values(tensor, zeros, gpu.bystander);
+  });
+}
+
+TEST_CASE("a dropped result keeps its memory until its consumer has read it", "[memory]") {
+  on_gpu_ranks(expect_result_outlasts_its_reader);
+}
+
+TEST_CASE("use_on keeps a tensor's memory for another stream", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Array values = pattern({96}, me.rank);
+    Tensor x = gpu.upload(values, gpu.producer);
+    const Tensor sink = gpu.zeros(values.shape, gpu.consumer);
+    Gate gate(gpu, gpu.consumer);
+    x.use_on(gpu.consumer);
+    gpu.copy(x, sink, gpu.consumer);
+    x = {};
+    const std::vector<Tensor> taken = overwrite_free_blocks(gpu, values.shape, gpu.producer);
+    gate.open();
+    gpu.expect_values(sink, values, gpu.consumer);
+  });
+}
+
+TEST_CASE("a borrowed input's deleter runs once and only after the call", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    warm_up(me.world, gpu);
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    const Tensor staged = gpu.upload(inputs[me.rank], gpu.producer);
+    void* data = gpu.allocate(staged.nbytes());
+    const auto deletions = std::make_shared<std::atomic<int>>(0);
+    Tensor x =
+        ok(Tensor::from_blob(data, staged.shape(), DType::kFloat32,
+                             {.device = gpu.device, .deleter = [deletions] { ++*deletions; }}));
+    gpu.copy(staged, x, gpu.producer);
+    Future<Tensor> total;
+    me.rank_zero_first([&] {
+      total = sum_of(std::move(x), me.world, gpu.producer);
+      if (me.rank != 0) return;
+      give_background_threads_time();
+      EXPECT(*deletions == 0);
+    });
+    // Nobody waits for the call, and its result must not be the borrowed memory.
+    wait_until([&] { return *deletions > 0; });
+    gpu.spoil(data, staged.nbytes(), gpu.bystander);
+    gpu.synchronize(gpu.bystander);
+    gpu.expect_values(ok(total), sum(inputs), gpu.consumer);
+    EXPECT(*deletions == 1);
+    me.meet();
+    gpu.free(data);
+  });
+}
+
+TEST_CASE("the framework's allocator gives results and gets them back in order", "[memory]") {
+  const auto allocator = std::make_shared<EagerAllocator>();
+  on_gpu_ranks(
+      [&](const GpuRank& me) {
+        const Gpu& gpu = me.gpu;
+        for (const Call& call : every_call()) expect_right(call, me.world, gpu);
+        const Tensor x = gpu.zeros({8}, gpu.producer);
+        EXPECT(allocator->gave(ok(sum_of(x, me.world, gpu.producer))));
+        EXPECT(!allocator->gave(x));
+        expect_result_outlasts_its_reader(me);
+      },
+      {.allocator = allocator});
+  give_background_threads_time();
+  REQUIRE(allocator->free_all() == 0);
+}
+
+TEST_CASE("tensors move between the host and devices", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Array values = pattern({5, 7}, me.rank);
+    const Array transposed = as_strided(values, {7, 5}, {1, 7});
+    const Tensor host = ok(Tensor::from_values<float>(values.values, values.shape));
+    const Tensor x = ok(host.to(gpu.device, gpu.producer));
+    gpu.expect_values(x, values, gpu.bystander);
+    EXPECT(ok(x.to(gpu.device)).data() == x.data());
+    expect_error(x.values<float>(), kRefused);
+
+    gpu.expect_values(ok(ok(host.transpose(0, 1)).to(gpu.device)), transposed, gpu.bystander);
+    const Tensor back = ok(ok(x.transpose(0, 1)).to(Device::cpu()));
+    EXPECT(back.device().is_cpu() && back.is_contiguous());
+    EXPECT(values_of<float>(back) == transposed.values);
+    EXPECT(values_of<float>(ok(x.narrow(1, 2, 3))) == narrow(values, 1, 2, 3).values);
+    EXPECT(values_of<float>(ok(x.narrow(0, 0, 0))).empty());
+
+    const Gpu& next = Gpu::of(Device::cuda((gpu.device.index() + 1) % cuda().device_count));
+    next.expect_values(ok(x.to(next.device, next.bystander)), values, next.bystander);
+    EXPECT(!host.to(Device::cuda(cuda().device_count)).ok());
+  });
+}
+
+TEST_CASE("clone and contiguous work on the tensor's current stream", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Array values = pattern({5, 7}, me.rank);
+    const Tensor staged = gpu.upload(values, gpu.producer);
+    const Tensor x = gpu.zeros(values.shape, gpu.producer);
+    // Loading the kernels may wait for the device.
+    ok(ok(x.transpose(0, 1)).contiguous());
+    Gate gate(gpu, gpu.producer);
+    gpu.copy(staged, x, gpu.producer);
+    const Tensor twin = ok(x.clone());
+    const Tensor packed = ok(ok(x.transpose(0, 1)).contiguous());
+    gate.open();
+    EXPECT(twin.data() != x.data());
+    gpu.expect_values(twin, values, gpu.producer);
+    gpu.expect_values(packed, as_strided(values, {7, 5}, {1, 7}), gpu.producer);
+  });
+}
+
+TEST_CASE("writing a device tensor changes neither its copies nor a call in flight", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    warm_up(me.world, gpu);
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    const void* original = x.data();
+    EXPECT(ok(x.mutable_data()) == original);
+
+    Tensor copy = x;
+    EXPECT(ok(copy.mutable_data()) != original);
+    gpu.expect_values(copy, inputs[me.rank], gpu.producer);
+
+    Future<Tensor> total;
+    me.rank_zero_first([&] {
+      total = sum_of(x, me.world, gpu.producer);
+      gpu.spoil(ok(x.mutable_data()), x.nbytes(), gpu.producer);
+    });
+    gpu.expect_values(ok(total), sum(inputs), gpu.consumer);
+  });
+}
+
+}  // namespace funcol::test
