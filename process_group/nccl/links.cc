@@ -15,9 +15,11 @@ namespace {
 // How long a launch may keep the mutex before it counts as stuck inside NCCL.
 constexpr absl::Duration kLongestLaunch = absl::Milliseconds(100);
 
-void abort_together(const NcclApi& nccl, const std::vector<ncclComm_t>& comms) {
+// Stopping one communicator can wait for another's stuck kernel.
+template <class Stop>
+void stop_together(const NcclApi& nccl, const std::vector<ncclComm_t>& comms, Stop stop) {
   const bool grouped = comms.size() > 1 && nccl.ncclGroupStart() == ncclSuccess;
-  for (ncclComm_t comm : comms) nccl.ncclCommAbort(comm);
+  for (ncclComm_t comm : comms) stop(comm);
   if (grouped) nccl.ncclGroupEnd();
 }
 
@@ -144,9 +146,11 @@ void Links::abort_if_doomed() {
     tear_down(std::move(comms), true, !in_graph);
   } else if (nccl_.revoke != nullptr && monotonic_now() - doomed_at_ > kLongestLaunch &&
              !std::exchange(revoked_, true)) {
+    std::vector<ncclComm_t> comms;
     for (const auto& [key, link] : links_) {
-      if (link->comm != nullptr) nccl_.revoke(link->comm, 0);
+      if (link->comm != nullptr) comms.push_back(link->comm);
     }
+    stop_together(nccl_, comms, [&](ncclComm_t comm) { nccl_.revoke(comm, 0); });
   }
 }
 
@@ -176,7 +180,7 @@ void Links::tear_down(std::vector<ncclComm_t> comms, bool abort, bool awaited) {
         if (!exiting()) {
           const Gpu::Scope scope(gpu);
           if (abort) {
-            abort_together(nccl, comms);
+            stop_together(nccl, comms, nccl.ncclCommAbort);
           } else {
             finalize_and_destroy(nccl, comms.front());
           }

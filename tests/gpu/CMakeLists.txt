@@ -27,6 +27,8 @@ add_simulated_test(2_ranks_early ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=2 F
 add_simulated_test(3_ranks_one_kernel ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3
                    FUNCOL_SIM_ONE_KERNEL=1 FUNCOL_SIM_FINISH=late)
 add_simulated_test(4_ranks ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=4)
+set_property(TEST sim_4_ranks APPEND PROPERTY LABELS concurrent)
+add_dependencies(concurrent_tests gpu_test)
 add_simulated_test(non_blocking ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3 NCCL_COMM_BLOCKING=0)
 add_simulated_test(old_nccl ${all_modes} OLD ENVIRONMENT FUNCOL_SIM_DEVICES=3)
 add_simulated_test(injected_failures [injected] ENVIRONMENT FUNCOL_SIM_DEVICES=2)

@@ -307,11 +307,14 @@ TEST_CASE_METHOD(TwoStreams, "mistakes break a capture") {
   expect_violation(16, "cu");
 }
 
+// Catch2's and the sanitizers' handlers would hide the signal.
 TEST_CASE_METHOD(TwoStreams, "child: read device memory", "[.]") {
+  std::signal(SIGSEGV, SIG_DFL);
   CHECK(*static_cast<volatile char*>(pointer(memory)) != 0);
 }
 
 TEST_CASE("child: allocate with no context", "[.]") {
+  std::signal(SIGABRT, SIG_DFL);
   CUdeviceptr address = 0;
   cuda().cuMemAlloc(&address, 1);
 }
@@ -332,7 +335,7 @@ TEST_CASE("child: describe the libraries", "[.]") {
 
 TEST_CASE("some mistakes end the process") {
   const ProcessResult read = run_alone("child: read device memory");
-  CHECK(contains(read.out + read.err, "SEGV"));
+  CHECK(read.signal == SIGSEGV);
   const ProcessResult allocation = run_alone("child: allocate with no context");
   CHECK(allocation.signal == SIGABRT);
   CHECK(contains(allocation.err, "rule 4: cuMemAlloc"));
