@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "nccl/gpu.h"
+#include "nccl/native_types.h"
 
 namespace funcol::detail::nccl {
 namespace {
@@ -16,46 +17,6 @@ using Kind = NcclCall::Kind;
 // Up to this many bytes of all ranks' terms, each rank gathers and folds all of an all-reduce.
 constexpr int64_t kLargestGatheredFold = 256 << 10;
 constexpr int64_t kShareAlignment = 16;
-
-std::optional<ncclDataType_t> native_type(DType dtype) {
-  switch (dtype) {
-    case DType::kUInt8:
-      return ncclUint8;
-    case DType::kInt8:
-      return ncclInt8;
-    case DType::kInt32:
-      return ncclInt32;
-    case DType::kInt64:
-      return ncclInt64;
-    case DType::kFloat16:
-      return ncclFloat16;
-    case DType::kBFloat16:
-      return ncclBfloat16;
-    case DType::kFloat32:
-      return ncclFloat32;
-    case DType::kFloat64:
-      return ncclFloat64;
-    default:
-      return std::nullopt;
-  }
-}
-
-std::optional<ncclRedOp_t> native_op(ReduceOp op) {
-  switch (op) {
-    case ReduceOp::kSum:
-      return ncclSum;
-    case ReduceOp::kAvg:
-      return ncclAvg;
-    case ReduceOp::kProduct:
-      return ncclProd;
-    case ReduceOp::kMin:
-      return ncclMin;
-    case ReduceOp::kMax:
-      return ncclMax;
-    default:
-      return std::nullopt;
-  }
-}
 
 void add_copy(Program::Stage& stage, const View& source, const View& target) {
   auto& copy = std::get<Copy>(stage.kernels.emplace_back());
