@@ -11,6 +11,7 @@ target_link_libraries(funcol_tools PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRAR
                                           nlohmann_json::nlohmann_json)
 target_sources(funcol_tools PRIVATE cli/command.cc)
 
+add_subdirectory(device)
 add_subdirectory(launch)
 add_subdirectory(cases)
 add_subdirectory(stress)

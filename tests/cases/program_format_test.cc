@@ -25,9 +25,10 @@ TEST_CASE("the fill rules never change") {
   CHECK(sample.bits(1) == 0x3f0eec67);
 
   const std::vector<std::pair<std::string, uint64_t>> digests = {
-      {"bits", 0x25d004c17bb2dbf5},  {"sparse", 0x920d54df62ce7ee2},
-      {"dense", 0x0fcc9cd799aabd26}, {"moderate", 0x04223a9b4f395bec},
-      {"edges", 0xec974953a6f0d59d}, {"zeros", 0x6f9c8c73f4ea6c00}};
+      {"bits", 0x25d004c17bb2dbf5},    {"sparse", 0x920d54df62ce7ee2},
+      {"dense", 0x0fcc9cd799aabd26},   {"moderate", 0x04223a9b4f395bec},
+      {"edges", 0xec974953a6f0d59d},   {"zeros", 0x6f9c8c73f4ea6c00},
+      {"addends", 0x43fc184f846be389}, {"factors", 0x428ec464f2e709a0}};
   for (const auto& pinned : digests) {
     const auto fill = Field::parse(Json(pinned.first).text()).choice<Fill>(kFillNames);
     uint64_t digest = 0;
@@ -63,6 +64,8 @@ TEST_CASE("a program that makes no sense is refused with its cause") {
   const std::vector<Words> edits = {
       {R"("lag":1)", R"("lagg":1)", R"(steps[0].ranks[0]: unknown key "lagg")"},
       {R"("lag":1)", R"("lag":-1)", "outside the range 0 to"},
+      {R"("lag":1)", R"("stream":4)", "outside the range 0 to 3"},
+      {R"("dim":0)", R"("dim":0,"any_order":true)", R"(unknown key "any_order")"},
       {R"("lag":1)", R"("in_place":true)", "cannot be in place"},
       {R"("lag":1)", R"("peers":[0])", "peers must have"},
       {R"("lag":1)", R"("splits":[1,1])", "only all_to_all_single"},

@@ -49,10 +49,11 @@ ProcessResult replay(const std::string& input, Words flags = {}) {
 
 TEST_CASE("replay passes right cases of several kinds and world sizes") {
   const ProcessResult result =
-      replay(joined({kGatherCase, kSumCase, kRefusedCase, kViewCase, kProgramCase}));
+      replay(joined({kGatherCase, kSumCase, kRefusedCase, kViewCase, kProgramCase}),
+             GENERATE(Words{}, Words{"--threads"}));
   INFO(result);
   CHECK(result.exit_status == 0);
-  CHECK(result.out == "5 passed, 0 failed\n");
+  CHECK(result.out == "Ran on backend shm, device cpu\n5 passed, 0 failed\n");
   CHECK(result.err.empty());
 }
 
@@ -133,10 +134,11 @@ TEST_CASE("replay joins a launcher's job, and runs the cases that fit in it") {
   const ProcessResult tight = run_process(under_launcher(2, {"replay", "-"}), {.input = input});
   INFO(roomy << tight);
   CHECK(roomy.exit_status == 0);
-  CHECK(roomy.out == "3 passed, 0 failed\n");
+  CHECK(roomy.out == "Ran on backend shm, device cpu\n3 passed, 0 failed\n");
   CHECK(tight.exit_status == 1);
   CHECK(tight.out ==
-        "-:2: gather: the case needs 3 ranks, but the job has 2\n2 passed, 1 failed\n");
+        "-:2: gather: the case needs 3 ranks, but the job has 2\n"
+        "Ran on backend shm, device cpu\n2 passed, 1 failed\n");
 }
 
 TEST_CASE("replay refuses bad usage") {

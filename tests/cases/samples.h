@@ -46,6 +46,14 @@ inline void check_refused(const std::string& line, const std::string& cause) {
   CHECK(contains(message_of(status), cause));
 }
 
+inline void check_one_error(const ProcessResult& result, const std::string& cause) {
+  INFO(result << "\nshould say: " << cause);
+  CHECK(result.exit_status == 2);
+  CHECK(contains(result.err, cause));
+  CHECK(result.err.find('\n') == result.err.size() - 1);
+  CHECK(result.out.empty());
+}
+
 inline Words funcol_command(Words arguments) {
   arguments.insert(arguments.begin(), FUNCOL_COMMAND);
   return arguments;

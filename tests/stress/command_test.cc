@@ -35,6 +35,29 @@ TEST_CASE_METHOD(StressRun, "short runs are clean") {
   CHECK(result.err.empty());
 }
 
+TEST_CASE_METHOD(StressRun, "ranks can be threads, but not under a launcher") {
+  const ProcessResult clean = stress({"-n", "3", "--seed", "1", "--cases", "30", "--threads"});
+  INFO(clean);
+  CHECK(clean.exit_status == 0);
+  CHECK(clean.out.starts_with("funcol stress: seed 1, 3 ranks, backend shm, device cpu\n"));
+  CHECK(stress({"--seed", "1", "--threads", "--inject", "corrupt"}).exit_status == 1);
+  options.environment = {{"RANK", "0"}};
+  for (const char* command : {"stress", "bench"}) {
+    check_one_error(run(funcol_command({command, "--threads"})), "under a launcher");
+  }
+}
+
+TEST_CASE("asking for nccl without a driver is one error") {
+  const ProcessOptions options = {.environment = {{"FUNCOL_CUDA_LIBRARY", "./absent.so"}},
+                                  .input = kSumCase + '\n' + kProgramCase};
+  for (Words arguments : {Words{"stress"}, Words{"replay", "-"}, Words{"bench"}}) {
+    arguments.insert(arguments.end(), {"--backend", "nccl"});
+    check_one_error(run_process(funcol_command(arguments), options), FUNCOL_NO_DRIVER_ERROR);
+    arguments.emplace_back("--threads");
+    check_one_error(run_process(funcol_command(arguments), options), FUNCOL_NO_DRIVER_ERROR);
+  }
+}
+
 TEST_CASE_METHOD(StressRun, "a timed run reports a seed that gives the same programs again") {
   const ProcessResult timed =
       stress({"-n", "2", "--duration", "300ms", "--json", "--junit", "r.xml"});
@@ -102,7 +125,8 @@ TEST_CASE_METHOD(StressRun, "a rank that crashes is a failure, reported with its
   CHECK(contains(failure["message"].string(), cause));
   CHECK(contains(read_file(folder.file("r.xml")), cause));
   // The case itself is sound.
-  CHECK(run(funcol_command({"replay", failure["file"].string()})).out == "1 passed, 0 failed\n");
+  CHECK(run(funcol_command({"replay", failure["file"].string()})).out ==
+        "Ran on backend shm, device cpu\n1 passed, 0 failed\n");
 }
 
 TEST_CASE_METHOD(StressRun, "an interrupted run reports what it has done, and is no success") {

@@ -27,7 +27,7 @@ class PretendJob : public Job {
       : judge_(std::move(judge)), restarts_(restarts) {}
 
   std::optional<int> fixed_size() const override { return std::nullopt; }
-  absl::Status start(int /*ranks*/) override { return absl::OkStatus(); }
+  absl::StatusOr<Platform> start(int /*ranks*/) override { return Platform{}; }
   Verdict run(std::string_view line) override {
     return {judge_(Plan::of(program_in(line)).value())};
   }

@@ -19,7 +19,7 @@ add_library(
   program/tensor_action.cc)
 funcol_set_build_options(funcol_programs)
 target_include_directories(funcol_programs PUBLIC .. ${PROJECT_SOURCE_DIR}/process_group)
-target_link_libraries(funcol_programs PUBLIC funcol::funcol absl::str_format absl::strings)
+target_link_libraries(funcol_programs PUBLIC funcol_tool_devices absl::str_format absl::strings)
 
 target_link_libraries(funcol_tools PUBLIC funcol_programs)
 target_sources(
@@ -33,6 +33,8 @@ target_sources(
           job/interruption.cc
           job/job.cc
           job/launched_job.cc
+          job/own_job.cc
+          job/thread_job.cc
           job/verdict.cc
           json.cc
           mesh_view_case.cc

@@ -42,43 +42,55 @@ Pending start_tensor_call(Call call, const CallArguments& with, Operand x,
                           const ProcessGroup& group) {
   switch (call) {
     case Call::kAllReduce:
-      return all_reduce(std::move(x), with.op, group, {.reproducible = with.reproducible});
+      return all_reduce(std::move(x), with.op, group,
+                        with.options(AllReduceOptions{.reproducible = with.reproducible}));
     case Call::kAllGather:
-      return all_gather_tensor(std::move(x), with.dim, group,
-                               {.uneven = with.uneven, .sizes = with.output_splits});
+      return all_gather_tensor(
+          std::move(x), with.dim, group,
+          with.options(AllGatherOptions{.uneven = with.uneven, .sizes = with.output_splits}));
     case Call::kReduceScatter:
-      return reduce_scatter_tensor(std::move(x), with.op, with.dim, group,
-                                   {.reproducible = with.reproducible});
+      return reduce_scatter_tensor(
+          std::move(x), with.op, with.dim, group,
+          with.options(ReduceScatterOptions{.reproducible = with.reproducible}));
     case Call::kAllToAllSingle:
       return all_to_all_single(
           std::move(x), group,
-          {.input_splits = with.input_splits, .output_splits = with.output_splits});
+          with.options(AllToAllSingleOptions{.input_splits = with.input_splits,
+                                             .output_splits = with.output_splits}));
     case Call::kScatter:
-      return scatter(std::move(x), with.dim, with.root, group);
+      return scatter(std::move(x), with.dim, with.root, group, with.options<ScatterOptions>());
     case Call::kBroadcast:
-      return broadcast(std::move(x), with.root, group);
+      return broadcast(std::move(x), with.root, group, with.options<BroadcastOptions>());
     case Call::kGather:
-      return gather(std::move(x), with.dim, with.root, group,
-                    {.uneven = with.uneven, .sizes = with.output_splits});
+      return gather(
+          std::move(x), with.dim, with.root, group,
+          with.options(GatherOptions{.uneven = with.uneven, .sizes = with.output_splits}));
     case Call::kReduce:
-      return reduce(std::move(x), with.op, with.root, group, {.reproducible = with.reproducible});
+      return reduce(std::move(x), with.op, with.root, group,
+                    with.options(ReduceOptions{.reproducible = with.reproducible}));
     case Call::kPermute:
-      return permute_tensor(std::move(x), with.destinations, group);
+      return permute_tensor(std::move(x), with.destinations, group, with.options<PermuteOptions>());
     default:
       return no_such_form(call);
   }
 }
 
-Future<Tensors> send_and_recv(std::vector<Send> sends, const std::vector<Recv>& recvs,
+Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& with,
                               const ProcessGroup& group) {
   std::vector<Future<void>> sent;
   std::vector<Future<Tensor>> received;
   in_sender_order(
-      group.rank(), recvs,
+      group.rank(), with.recvs,
       [&] {
-        for (Send& one : sends) sent.push_back(send(std::move(one.tensor), one.destination, group));
+        for (Send& one : sends) {
+          sent.push_back(
+              send(std::move(one.tensor), one.destination, group, with.options<SendOptions>()));
+        }
       },
-      [&](const Recv& one) { received.push_back(recv(one.shape, one.dtype, one.source, group)); });
+      [&](const Recv& one) {
+        received.push_back(recv(one.shape, one.dtype, one.source, group,
+                                with.options(RecvOptions{.device = one.device})));
+      });
   return when_all(when_all(sent), when_all(received)).then([](const auto& both) {
     return std::get<Tensors>(both);
   });
@@ -91,8 +103,8 @@ Pending start_transfers(Call call, const CallArguments& with, std::vector<Operan
   for (size_t index = 0; index < inputs.size(); ++index) {
     sends.push_back({std::move(inputs[index]), with.destinations[index]});
   }
-  if (call == Call::kExchange) return exchange(std::move(sends), with.recvs, group);
-  return send_and_recv(std::move(sends), with.recvs, group);
+  if (call == Call::kSendRecv) return send_and_recv(std::move(sends), with, group);
+  return exchange(std::move(sends), with.recvs, group, with.options<ExchangeOptions>());
 }
 
 }  // namespace
@@ -103,7 +115,7 @@ Pending start_call(Call call, const CallArguments& arguments, std::vector<Operan
                    const ProcessGroup& group) {
   switch (traits_of(call).arity) {
     case Arity::kNone:
-      return barrier(group);
+      return barrier(group, arguments.options<BarrierOptions>());
     case Arity::kOne:
       return start_tensor_call(call, arguments, std::move(inputs.at(0)), group);
     case Arity::kOneForEachSend:
@@ -117,17 +129,22 @@ Pending start_list_call(Call call, const CallArguments& arguments, OperandList i
                         const ProcessGroup& group) {
   switch (call) {
     case Call::kAllToAll:
-      return all_to_all(std::move(inputs), group, {.output_shapes = arguments.output_shapes});
+      return all_to_all(
+          std::move(inputs), group,
+          arguments.options(AllToAllOptions{.output_shapes = arguments.output_shapes}));
     case Call::kScatterList:
-      return scatter(std::move(inputs), arguments.root, group);
+      return scatter(std::move(inputs), arguments.root, group, arguments.options<ScatterOptions>());
     case Call::kAllReduceCoalesced:
-      return all_reduce_coalesced(std::move(inputs), arguments.op, group,
-                                  {.reproducible = arguments.reproducible});
+      return all_reduce_coalesced(
+          std::move(inputs), arguments.op, group,
+          arguments.options(AllReduceCoalescedOptions{.reproducible = arguments.reproducible}));
     case Call::kAllGatherCoalesced:
-      return all_gather_tensor_coalesced(std::move(inputs), arguments.dim, group);
+      return all_gather_tensor_coalesced(std::move(inputs), arguments.dim, group,
+                                         arguments.options<AllGatherCoalescedOptions>());
     case Call::kReduceScatterCoalesced:
-      return reduce_scatter_tensor_coalesced(std::move(inputs), arguments.op, arguments.dim, group,
-                                             {.reproducible = arguments.reproducible});
+      return reduce_scatter_tensor_coalesced(
+          std::move(inputs), arguments.op, arguments.dim, group,
+          arguments.options(ReduceScatterCoalescedOptions{.reproducible = arguments.reproducible}));
     default:
       return no_such_form(call);
   }

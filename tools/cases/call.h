@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cases/array.h"
+#include "device/site.h"
 #include "funcol/collectives.h"
 #include "funcol/point_to_point.h"
 
@@ -80,6 +81,16 @@ struct CallArguments {
   std::vector<int64_t> output_splits = {};
   std::vector<int64_t> input_splits = {};
   std::vector<Shape> output_shapes = {};
+  Site site = {};
+  bool check_first = false;
+
+  // `own` with the fields that every call's options have.
+  template <class Options>
+  Options options(Options own = {}) const {
+    own.stream = site.stream;
+    own.check_first = check_first;
+    return own;
+  }
 };
 
 using Tensors = std::vector<Tensor>;

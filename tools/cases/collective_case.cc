@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "cases/compare.h"
 #include "cases/expectation.h"
 #include "cases/ops.h"
 #include "cases/program/staged_input.h"
@@ -74,12 +75,14 @@ absl::StatusOr<Tensors> make_call(Call call, const CallArguments& arguments,
                                   const std::vector<Array>& inputs, const ProcessGroup& group) {
   std::vector<Operand> operands;
   for (const Array& input : inputs) {
-    FUNCOL_ASSIGN_OR_RETURN(const Tensor tensor, to_tensor(input));
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor tensor, to_tensor(input, {group.device()}));
     operands.push_back(call == Call::kGather ? Operand(tensor.unsqueeze(0)) : Operand(tensor));
   }
   FUNCOL_ASSIGN_OR_RETURN(
       Tensors results, wait_for_results(start_call(call, arguments, std::move(operands), group)));
   std::erase_if(results, [](const Tensor& result) { return result.is_meta(); });
+  for (const Tensor& result : results)
+    FUNCOL_RETURN_IF_ERROR(compare_device(result, group.device()));
   if (call == Call::kGather && !results.empty()) return unstack(results[0]);
   return results;
 }

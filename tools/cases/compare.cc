@@ -69,8 +69,14 @@ absl::Status compare(const Tensor& got, const Array& want, Leniency leniency) {
   FUNCOL_RETURN_IF_ERROR(compare_type(got, want.dtype, want.shape));
   if (got.is_meta()) return wrong_result("got a meta tensor, expected one with data");
   if (!got.is_contiguous()) return wrong_result("got a tensor that is not row-major");
-  FUNCOL_ASSIGN_OR_RETURN(const auto bytes, got.bytes());
+  FUNCOL_ASSIGN_OR_RETURN(const Tensor on_host, got.to(Device::cpu()));
+  FUNCOL_ASSIGN_OR_RETURN(const auto bytes, on_host.bytes());
   return compare_elements(bytes, want, leniency);
+}
+
+absl::Status compare_device(const Tensor& got, Device device) {
+  if (got.device() == device) return absl::OkStatus();
+  return wrong_result("got a tensor on ", got.device(), ", expected one on ", device);
 }
 
 }  // namespace funcol::tools

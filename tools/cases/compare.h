@@ -33,7 +33,8 @@ std::string element_text(uint64_t bits, DType dtype);
 absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want,
                               Leniency leniency = {});
 absl::Status compare_type(const Tensor& got, DType dtype, const Shape& shape);
-// Both of the above.
+// Both of the above. A tensor on a GPU is read on its current stream.
 absl::Status compare(const Tensor& got, const Array& want, Leniency leniency = {});
+absl::Status compare_device(const Tensor& got, Device device);
 
 }  // namespace funcol::tools

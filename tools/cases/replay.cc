@@ -2,6 +2,7 @@
 
 #include <iostream>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "base/status.h"
@@ -40,11 +41,15 @@ class Scoreboard {
 
   void record_outside_cases(const Verdict& verdict) { fail(Json::object(), verdict, ""); }
 
+  void record_platform(const Platform& platform) { platform_ = platform; }
+
   int conclude() const {
     if (json_) {
       Json report = Json::object().set("passed", passed_).set("failed", failures_.size());
+      if (platform_) report.set("backend", platform_->backend).set("device", platform_->device);
       std::cout << report.set("failures", failures_).text() << std::endl;
     } else {
+      if (platform_) std::cout << "Ran on " << describe(*platform_) << '\n';
       std::cout << passed_ << " passed, " << failures_.size() << " failed" << std::endl;
     }
     return failures_.empty() ? kExitGood : kExitCheckFailed;
@@ -58,6 +63,8 @@ class Scoreboard {
   }
 
   bool json_;
+  // Unset until ranks have started.
+  std::optional<Platform> platform_;
   int64_t passed_ = 0;
   std::vector<Json> failures_;
 };
@@ -94,11 +101,12 @@ int replay(const ReplayOptions& options, Job& job) {
   if (!entries.ok()) return complain(entries.status(), kExitBadUsage);
   Scoreboard score(options.json);
   for (const auto& [ranks, cases] : by_world_size(*std::move(entries), score)) {
-    const absl::Status started = job.start(ranks);
-    if (absl::IsInvalidArgument(started)) return complain(started, kExitBadUsage);
+    const absl::StatusOr<Platform> started = job.start(ranks);
+    if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
+    if (started.ok()) score.record_platform(*started);
     for (const Entry& entry : cases) {
       score.record(entry, started.ok() ? job.run(entry.line.text)
-                                       : verdict_of(Verdict::Kind::kLostRank, started));
+                                       : verdict_of(Verdict::Kind::kLostRank, started.status()));
     }
     if (const absl::Status stopped = job.stop(); !stopped.ok()) {
       score.record_outside_cases(verdict_of(Verdict::Kind::kLostRank, stopped));

@@ -9,7 +9,7 @@ namespace funcol::tools {
 Command add_replay_command(CLI::App& app) {
   const auto options = std::make_shared<ReplayOptions>();
   const auto job_options = std::make_shared<JobOptions>();
-  CLI::App* parser = app.add_subcommand("replay", "Run recorded cases on real processes.");
+  CLI::App* parser = app.add_subcommand("replay", "Run recorded cases on real ranks.");
   parser->add_option("files", options->files, "Case files, one JSON object a line; - for stdin")
       ->type_name("FILE");
   parser->add_flag("--json", options->json, "Print one JSON object in place of the text");

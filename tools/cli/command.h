@@ -14,6 +14,9 @@ inline constexpr int kExitGood = 0;
 inline constexpr int kExitCheckFailed = 1;
 inline constexpr int kExitBadUsage = 2;
 
+inline constexpr char kThreadsHelp[] = "Run the ranks as threads of this process";
+inline constexpr char kThreadsUnderLauncher[] = "--threads cannot be used under a launcher";
+
 // A subcommand. If the user chose it, `run` is called after parsing and gives the exit status.
 struct Command {
   CLI::App* parser = nullptr;

@@ -66,7 +66,7 @@ Coverage::Coverage() {
   add_section("features",
               std::array{"0-d input", "dim other than 0", "uneven", "sizes given", "in place",
                          "several mesh dims", "chained", "chained across dims", "wait out of order",
-                         "late rank"},
+                         "late rank", "any order", "side stream", "check first"},
               itself);
 }
 
@@ -78,6 +78,7 @@ void Coverage::add_step(const Plan& plan, int index) {
   const Step& step = plan.program().steps[index];
   count(step.buffers ? "buffer_calls" : "calls", traits_of(step.call).name);
   if (has(step.call, kReduces)) count("ops", to_string(step.op));
+  if (step.any_order) count("features", "any order");
   if (step.mesh_dims.size() > 1) count("features", "several mesh dims");
   for (int rank = 0; rank < std::ssize(step.parts); ++rank) add_part(plan, index, rank);
 }
@@ -93,6 +94,8 @@ void Coverage::add_part(const Plan& plan, int index, int rank) {
   feature(step.uneven || !part.splits.empty(), "uneven");
   feature(part.sizes_given, "sizes given");
   feature(part.in_place, "in place");
+  feature(part.stream != 0, "side stream");
+  feature(part.check_first, "check first");
   feature(part.delay_us > 0, "late rank");
   feature(part.waiting != Waiting::kNever && waits_out_of_order(plan, index, rank),
           "wait out of order");

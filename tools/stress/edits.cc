@@ -55,7 +55,8 @@ void resize_to_splits(Part& part) {
   resize(part.inputs[0], 0, std::accumulate(part.splits.begin(), part.splits.end(), int64_t{0}));
 }
 
-void drop_members(const Step& step, Part& part, const Renumbering& places, int old_size) {
+void drop_members(const Step& step, Part& part, const Renumbering& places, int old_size,
+                  Shares shares) {
   if (traits_of(step.call).arity == Arity::kOneForEachMember) places.filter(part.inputs);
   if (!part.splits.empty()) {
     places.filter(part.splits);
@@ -63,7 +64,9 @@ void drop_members(const Step& step, Part& part, const Renumbering& places, int o
   }
   for (Input& input : part.inputs) {
     const int dim = divided_dim(step, part, input);
-    if (dim >= 0) resize(input, dim, input.shape[dim] / old_size * places.kept());
+    if (dim < 0) continue;
+    const int parts = shares == Shares::kGrow ? places.kept() : old_size;
+    resize(input, dim, (input.shape[dim] + parts - 1) / parts * places.kept());
   }
   if (part.peers.empty()) return;
   const Renumbering sends(static_cast<int>(part.peers.size()),
@@ -74,11 +77,12 @@ void drop_members(const Step& step, Part& part, const Renumbering& places, int o
 }
 
 // `members` is one of the step's groups that keeps some ranks. All that do keep the same places.
-void drop_ranks(Step& step, const Renumbering& ranks, const std::vector<int>& members) {
+void drop_ranks(Step& step, const Renumbering& ranks, const std::vector<int>& members,
+                Shares shares) {
   const int old_size = static_cast<int>(members.size());
   const Renumbering places(old_size, [&](int place) { return ranks.keeps(members[place]); });
   ranks.filter(step.parts);
-  for (Part& part : step.parts) drop_members(step, part, places, old_size);
+  for (Part& part : step.parts) drop_members(step, part, places, old_size, shares);
   step.root = std::max(places(step.root), 0);
   const std::vector<int> old_destinations = step.destinations;
   places.filter(step.destinations);
@@ -120,7 +124,7 @@ Program without_step(const Plan& plan, int step) {
   return program;
 }
 
-Program without_coordinate(const Plan& plan, int mesh_dim, int coordinate) {
+Program without_coordinate(const Plan& plan, int mesh_dim, int coordinate, Shares shares) {
   const MeshSpec& old = plan.program().mesh;
   if (old.shape[mesh_dim] == 1) return without_mesh_dim(plan.program(), mesh_dim);
   const Renumbering ranks(old.size(),
@@ -130,7 +134,7 @@ Program without_coordinate(const Plan& plan, int mesh_dim, int coordinate) {
   --mesh.shape[mesh_dim];
   std::erase_if(mesh.ranks, [&](int rank) { return !ranks.keeps(rank); });
   for (int step = 0; step < plan.step_count(); ++step) {
-    drop_ranks(program.steps[step], ranks, plan.role(step, mesh.ranks[0]).members);
+    drop_ranks(program.steps[step], ranks, plan.role(step, mesh.ranks[0]).members, shares);
   }
   for (int& rank : mesh.ranks) rank = ranks(rank);
   return program;

@@ -7,11 +7,14 @@
 
 namespace funcol::tools {
 
+// Where a call cuts a tensor into equal parts, what those of the remaining ranks do when one goes.
+enum class Shares { kStay, kGrow };
+
 // Inputs that were its results become tensors of the same shape.
 Program without_step(const Plan& plan, int step);
 
 // Leaves out the ranks at one coordinate of a mesh dim, or the dim itself if it has no other.
-Program without_coordinate(const Plan& plan, int mesh_dim, int coordinate);
+Program without_coordinate(const Plan& plan, int mesh_dim, int coordinate, Shares shares);
 
 // Leaves one tensor out of a coalesced call, or one send out of a rank's.
 Program without_input(const Plan& plan, int step, int rank, int input);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cases/compare.h"
+#include "cases/float_format.h"
 #include "cases/program/reference.h"
 #include "stress/random.h"
 #include "stress/step_generator.h"
@@ -73,6 +74,8 @@ std::optional<Plan> try_damage(Program program, Random random) {
   if (inputs.empty()) return std::nullopt;
   Input& input = inputs[random.below(inputs.size())];
   if (!input.has_values() || product(input.shape) == 0) return std::nullopt;
+  // Another order of folding could round the damage away.
+  if (program.steps[step].any_order && is_real(input.dtype)) return std::nullopt;
   input.corrupt = random.below(product(input.stored_shape()));
   Plan plan = *Plan::of(program);
   if (!damage_shows(plan, step)) return std::nullopt;

@@ -64,6 +64,14 @@ std::string failure_xml(const StressFailure& failure) {
               xml_text(failure.verdict.message), "\">", body, "</failure>\n    </testcase>\n");
 }
 
+std::string platform_xml(const StressReport& report) {
+  if (!report.platform) return "";
+  return absl::StrFormat(R"(      <property name="backend" value="%s"/>
+      <property name="device" value="%s"/>
+)",
+                         xml_text(report.platform->backend), xml_text(report.platform->device));
+}
+
 std::string seconds(const StressReport& report) {
   return absl::StrFormat("%.3f", absl::ToDoubleSeconds(report.elapsed));
 }
@@ -85,6 +93,9 @@ std::string report_json(const StressReport& report) {
   std::vector<Json> failures;
   if (report.failure) failures.push_back(failure_json(*report.failure));
   Json json = Json::object().set("seed", report.seed).set("ranks", report.ranks);
+  if (report.platform) {
+    json.set("backend", report.platform->backend).set("device", report.platform->device);
+  }
   json.set("passed", report.passed).set("failed", failures.size()).set("failures", failures);
   json.set("interrupted", report.interrupted).set("seconds", absl::ToDoubleSeconds(report.elapsed));
   json.set("steps", report.coverage.steps()).set("coverage", report.coverage.json());
@@ -102,10 +113,10 @@ std::string report_junit(const StressReport& report) {
       <property name="seed" value="%d"/>
       <property name="ranks" value="%d"/>
       <property name="passed" value="%d"/>
-    </properties>
+%s    </properties>
 )",
                                     failures + (shows_passes ? 1 : 0), failures, seconds(report),
-                                    report.seed, report.ranks, report.passed);
+                                    report.seed, report.ranks, report.passed, platform_xml(report));
   if (shows_passes) {
     xml += text(R"(    <testcase classname="funcol.stress" name="programs on )", report.ranks,
                 R"( ranks" time=")", seconds(report), "\">",

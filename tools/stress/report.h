@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cases/job/verdict.h"
+#include "device/platform.h"
 #include "stress/coverage.h"
 
 namespace funcol::tools {
@@ -33,6 +34,8 @@ struct StressReport {
   Coverage coverage = {};
   // A run ends at its first.
   std::optional<StressFailure> failure = {};
+  // Unset if the ranks did not start.
+  std::optional<Platform> platform = {};
 };
 
 std::string report_text(const StressReport& report);

@@ -24,12 +24,14 @@ void make_owned(Part& part) {
   for (Input& input : part.inputs) input.storage = Storage::kOwned;
 }
 
-constexpr std::array<void (*)(Part&), 7> kSimplifications = {
+constexpr std::array<void (*)(Part&), 9> kSimplifications = {
     [](Part& part) { part.delay_us = 0; },
     [](Part& part) { part.lag = 0; },
     [](Part& part) { part.waiting = Waiting::kWait; },
     [](Part& part) { part.in_place = false; },
     [](Part& part) { part.sizes_given = false; },
+    [](Part& part) { part.check_first = false; },
+    [](Part& part) { part.stream = part.result_stream = 0; },
     make_contiguous,
     make_owned,
 };
@@ -45,7 +47,6 @@ class Shrinker {
     while (program() != before) {
       before = program();
       for (int step = plan_.step_count() - 1; step >= 0; --step) accept(without_step(plan_, step));
-      // Ranks go before sizes: tensors that are only just large enough cannot lose a rank's share.
       drop_ranks();
       for (int step = 0; step < plan_.step_count(); ++step) shorten_dims(step);
       for (int step = 0; step < plan_.step_count(); ++step) {
@@ -85,7 +86,10 @@ class Shrinker {
   void drop_ranks() {
     for (int dim = static_cast<int>(program().mesh.shape.size()) - 1; dim >= 0; --dim) {
       for (int coordinate = program().mesh.shape[dim] - 1; coordinate >= 0; --coordinate) {
-        accept(without_coordinate(plan_, dim, coordinate));
+        // A tensor that is only just large enough cannot lose a rank's share.
+        if (!accept(without_coordinate(plan_, dim, coordinate, Shares::kStay))) {
+          accept(without_coordinate(plan_, dim, coordinate, Shares::kGrow));
+        }
       }
     }
   }

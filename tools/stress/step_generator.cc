@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cases/float_format.h"
 #include "cases/program/fold.h"
 #include "stress/shapes.h"
 
@@ -27,11 +28,15 @@ class StepGenerator {
     }
     const int chance_of_sizes = random_.one_of(std::array{0, 0, 50, 100});
     const int chance_of_overlap = random_.one_of(std::array{0, 50, 100});
+    const int chance_of_check = random_.one_of(std::array{0, 0, 0, 50, 100});
     for (int rank = 0; rank < mesh_.size(); ++rank) {
       Part& part = step_.parts[rank];
       const bool takes_sizes = step_.uneven || split_ || step_.call == Call::kAllToAll;
       part.sizes_given = takes_sizes && !step_.buffers && random_.percent(chance_of_sizes);
       part.in_place = step_.buffers && is(kInPlace) && random_.percent(chance_of_overlap);
+      part.check_first = random_.percent(chance_of_check);
+      part.stream = random_.below(kStreamCount);
+      part.result_stream = random_.percent(50) ? part.stream : random_.below(kStreamCount);
       draw_routes(rank);
       draw_waiting(part);
     }
@@ -68,6 +73,7 @@ class StepGenerator {
     dims.resize(random_.percent(65) ? 1 : 1 + random_.below(dims.size()));
     use_dims(std::move(dims));
     if (is(kReduces)) step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllOps);
+    step_.any_order = is(kReduces) && members_ <= kMostExactTerms && random_.percent(45);
     if (is(kTakesRoot)) step_.root = random_.below(members_);
     if (step_.call == Call::kPermute) step_.destinations = random_.permutation(members_);
     step_.uneven = is(kMayBeUneven) && !step_.buffers && random_.percent(40);
@@ -142,6 +148,11 @@ class StepGenerator {
     using enum Fill;
     if (!is(kReduces)) return dtype == DType::kBool || random_.percent(50) ? kBits : kModerate;
     if (dtype == DType::kBool) return random_.one_of(std::array{kBits, kSparse, kDense});
+    if (step_.any_order && is_real(dtype)) {
+      if (step_.op == ReduceOp::kSum || step_.op == ReduceOp::kAvg) return kAddends;
+      // Backends differ in min and max only over NaN and zeros of both signs.
+      return step_.op == ReduceOp::kProduct ? kFactors : kModerate;
+    }
     if (step_.op == ReduceOp::kBitAnd) return kDense;
     if (step_.op == ReduceOp::kBitOr) return kSparse;
     return random_.one_of(std::array{kModerate, kModerate, kModerate, kModerate, kBits, kBits,
@@ -235,10 +246,11 @@ class StepGenerator {
 
   void draw_waiting(Part& part) {
     using enum Waiting;
-    part.waiting = step_.buffers
-                       ? random_.one_of(std::array{kWait, kWait, kWait, kPoll, kWaitFor})
-                       : random_.one_of(std::array{kWait, kWait, kWait, kWait, kTake, kTake, kPoll,
-                                                   kWaitFor, kThen, kNever});
+    part.waiting =
+        step_.buffers
+            ? random_.one_of(std::array{kWait, kWait, kWait, kPoll, kWaitFor, kWaitOn, kWaitOn})
+            : random_.one_of(std::array{kWait, kWait, kWait, kWait, kTake, kTake, kPoll, kWaitFor,
+                                        kThen, kNever, kWaitOn, kWaitOn, kWaitOn});
     if (part.waiting != kNever && random_.percent(60)) part.lag = random_.between(1, 6);
   }
 

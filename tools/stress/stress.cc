@@ -127,14 +127,17 @@ int stress(const StressOptions& options, Job& job) {
     if (!written.ok()) return complain(written, kExitBadUsage);
   }
   StressReport report = {.seed = options.seed.value_or(std::random_device()()), .ranks = *ranks};
-  if (const absl::Status started = job.start(*ranks); !started.ok()) {
-    if (absl::IsInvalidArgument(started)) return complain(started, kExitBadUsage);
-    report.failure = job_failure("start", started);
+  const absl::StatusOr<Platform> started = job.start(*ranks);
+  if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
+  if (!started.ok()) {
+    report.failure = job_failure("start", started.status());
     return conclude(options, report);
   }
+  report.platform = *started;
   catch_interruptions();
   (options.json ? std::cerr : std::cout)
-      << text("funcol stress: seed ", report.seed, ", ", *ranks, *ranks == 1 ? " rank" : " ranks")
+      << text("funcol stress: seed ", report.seed, ", ", *ranks,
+              *ranks == 1 ? " rank, " : " ranks, ", describe(*started))
       << std::endl;
   run_cases(options, job, report);
   if (report.failure) save_case(options, *report.failure);

@@ -8,6 +8,7 @@
 #include "cases/job/crew.h"
 #include "cases/job/interruption.h"
 #include "cases/job/launched_job.h"
+#include "cases/job/thread_job.h"
 #include "cli/command.h"
 #include "funcol/process_group/init.h"
 #include "launch/launcher.h"
@@ -18,23 +19,24 @@ namespace {
 // Another launcher's job, seen from its rank 0.
 class JoinedJob : public Job {
  public:
-  explicit JoinedJob(Crew& crew) : crew_(crew) {}
+  JoinedJob(Crew& crew, const ProcessGroup& world) : crew_(crew), world_(world) {}
 
   std::optional<int> fixed_size() const override { return crew_.size(); }
-  absl::Status start(int /*ranks*/) override { return absl::OkStatus(); }
+  absl::StatusOr<Platform> start(int /*ranks*/) override { return platform_of(world_); }
   Verdict run(std::string_view line) override { return crew_.lead(line); }
   bool restarts() const override { return false; }
   absl::Status stop() override { return absl::OkStatus(); }
 
  private:
   Crew& crew_;
+  const ProcessGroup& world_;
 };
 
 int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
   if (!world.ok()) {
     return complain(world.status(),
-                    absl::IsInvalidArgument(world.status()) ? kExitBadUsage : kExitCheckFailed);
+                    is_bad_request(world.status()) ? kExitBadUsage : kExitCheckFailed);
   }
   Crew crew(*world, options);
   if (world->rank() != 0) {
@@ -44,18 +46,10 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   }
   // Launchers stop a job when a rank dies, which is just when there is something to report.
   catch_interruptions();
-  JoinedJob job(crew);
+  JoinedJob job(crew, *world);
   const int exit_status = drive(job);
   crew.dismiss();
   return exit_status;
-}
-
-void relay_cases(Crew& crew, const Channel& driver) {
-  while (true) {
-    const absl::StatusOr<std::string> line = driver.receive(absl::InfiniteDuration());
-    if (!line.ok() || !driver.send(encode(crew.lead(*line))).ok()) break;
-  }
-  crew.dismiss();
 }
 
 // A rank of a LaunchedJob. Its driver reports every problem, so it says nothing and exits with 0,
@@ -65,25 +59,24 @@ int serve_driver(const JobOptions& options) {
   const char* rank = std::getenv("RANK");
   const bool leads = rank != nullptr && std::string_view(rank) == "0";
   const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
-  if (leads) {
-    const absl::Status sent = driver.send(encode_start(world.status()));
-    if (!sent.ok()) return complain(sent, kExitCheckFailed);
-  }
-  if (!world.ok()) return kExitGood;
-  Crew crew(*world, options);
-  if (leads) {
-    relay_cases(crew, driver);
-  } else {
-    crew.follow().IgnoreError();
-  }
-  return kExitGood;
+  if (!world.ok() && !leads) return kExitGood;
+  const absl::Status told =
+      world.ok() ? serve(*world, options, driver) : greet(driver, world.status());
+  return told.ok() ? kExitGood : complain(told, kExitCheckFailed);
 }
 
 }  // namespace
 
 int with_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   if (options.channel >= 0) return serve_driver(options);
-  if (started_by_launcher()) return join_job(options, drive);
+  if (started_by_launcher()) {
+    if (options.threads) return complain(detail::invalid(kThreadsUnderLauncher), kExitBadUsage);
+    return join_job(options, drive);
+  }
+  if (options.threads) {
+    ThreadJob job(options);
+    return drive(job);
+  }
   LaunchedJob job(options);
   return drive(job);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <absl/functional/function_ref.h>
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
 #include <optional>
@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "cases/job/verdict.h"
+#include "device/platform.h"
 
 namespace funcol::tools {
 
@@ -20,6 +21,8 @@ struct JobOptions {
   std::string backend = {};
   // For the cases' calls.
   absl::Duration timeout = absl::Minutes(1);
+  // Whether the ranks are threads of this process.
+  bool threads = false;
   // The subcommand that ranks are started with.
   std::string command = {};
   // In such a rank, the inherited socket that leads to the driver.
@@ -35,8 +38,8 @@ class Job {
 
   // The number of ranks, if a launcher has settled it.
   virtual std::optional<int> fixed_size() const = 0;
-  // Readies that many ranks, unless the size is fixed. kInvalidArgument is the user's mistake.
-  virtual absl::Status start(int ranks) = 0;
+  // Readies that many ranks, unless the size is fixed. See is_bad_request for its errors.
+  virtual absl::StatusOr<Platform> start(int ranks) = 0;
   // A case for fewer ranks than the job has runs on the first ones.
   virtual Verdict run(std::string_view line) = 0;
   // Whether a case can still run after a rank is lost.
@@ -46,7 +49,8 @@ class Job {
 };
 
 // Gives the process's exit status. Under a launcher, rank 0 calls `drive` and the rest serve it.
-// Otherwise this process calls it, with a job that starts copies of this program as its ranks.
+// Otherwise this process calls it, with a job that starts its ranks as threads or as copies of
+// this program.
 int with_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive);
 
 }  // namespace funcol::tools

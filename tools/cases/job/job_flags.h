@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cases/job/job.h"
+#include "cli/command.h"
 
 namespace funcol::tools {
 
@@ -29,6 +30,7 @@ inline void add_job_flags(CLI::App& parser, JobOptions& options) {
   options.command = parser.get_name();
   parser.add_option("--backend", options.backend, "The backend (default: FUNCOL_BACKEND, or auto)")
       ->type_name("NAME");
+  parser.add_flag("--threads", options.threads, kThreadsHelp);
   add_duration_flag(
       parser, "--timeout", [&options](absl::Duration timeout) { options.timeout = timeout; },
       "How long a call may wait for other ranks (default: " +

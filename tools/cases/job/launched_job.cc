@@ -14,11 +14,6 @@
 namespace funcol::tools {
 namespace {
 
-using detail::text;
-
-// After a loss, how long the survivors have to end by themselves.
-constexpr absl::Duration kPatienceAfterLoss = absl::Seconds(5);
-
 // Empty if every rank ended well.
 std::string launch_ranks(const JobOptions& options, int ranks, int channel) {
   const absl::StatusOr<std::string> program = own_executable();
@@ -46,52 +41,11 @@ void detach_from(pid_t driver) {
   dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
-absl::Status decode_start(const std::string& message) {
-  return {static_cast<absl::StatusCode>(message.at(0)), message.substr(1)};
-}
-
 }  // namespace
-
-std::string encode_start(const absl::Status& status) {
-  return text(static_cast<char>(status.code()), status.message());
-}
 
 LaunchedJob::~LaunchedJob() { wind_up(kPatienceAfterLoss); }
 
-absl::Status LaunchedJob::start(int ranks) {
-  ranks_ = ranks;
-  FUNCOL_RETURN_IF_ERROR(fork_launcher());
-  const absl::StatusOr<std::string> greeting = to_leader_.receive(options_.verdict_timeout());
-  const absl::Status status = greeting.ok() ? decode_start(*greeting) : greeting.status();
-  if (status.ok()) return status;
-  return {status.code(), "cannot start the ranks: " + explain_loss(std::string(status.message()))};
-}
-
-Verdict LaunchedJob::run(std::string_view line) {
-  if (launcher_ < 0) {
-    if (const absl::Status status = start(ranks_); !status.ok()) {
-      return verdict_of(Verdict::Kind::kLostRank, status);
-    }
-  }
-  // Rank 0 answers for any other rank that stalls, so this is for rank 0 itself.
-  const absl::Duration limit = 2 * options_.verdict_timeout();
-  const absl::Status sent = to_leader_.send(line, limit);
-  const absl::StatusOr<std::string> reply = sent.ok() ? to_leader_.receive(limit) : sent;
-  Verdict verdict = reply.ok() ? decode_verdict(*reply) : Verdict{Verdict::Kind::kLostRank};
-  if (absl::IsDeadlineExceeded(reply.status())) {
-    verdict.message = text("rank 0 gave no verdict in ", limit);
-  }
-  if (verdict.kind == Verdict::Kind::kLostRank) verdict.message = explain_loss(verdict.message);
-  return verdict;
-}
-
-absl::Status LaunchedJob::stop() {
-  const std::string problem = wind_up(options_.verdict_timeout());
-  if (problem.empty()) return absl::OkStatus();
-  return absl::UnavailableError(text("after the last case for ", ranks_, " ranks: ", problem));
-}
-
-absl::Status LaunchedJob::fork_launcher() {
+absl::StatusOr<Channel> LaunchedJob::start_ranks(int ranks) {
   FUNCOL_ASSIGN_OR_RETURN(auto cases, Channel::make_pair());
   FUNCOL_ASSIGN_OR_RETURN(auto account, Channel::make_pair());
   const pid_t driver = getpid();
@@ -102,17 +56,14 @@ absl::Status LaunchedJob::fork_launcher() {
     account.first = {};
     fcntl(account.second.descriptor(), F_SETFD, FD_CLOEXEC);
     detach_from(driver);
-    account.second.send(launch_ranks(options_, ranks_, cases.second.descriptor())).IgnoreError();
+    account.second.send(launch_ranks(options(), ranks, cases.second.descriptor())).IgnoreError();
     _exit(0);
   }
-  to_leader_ = std::move(cases.first);
   from_launcher_ = std::move(account.first);
-  return absl::OkStatus();
+  return std::move(cases.first);
 }
 
-std::string LaunchedJob::wind_up(absl::Duration patience) {
-  if (launcher_ < 0) return "";
-  to_leader_ = {};
+std::string LaunchedJob::await_ranks(absl::Duration patience) {
   absl::StatusOr<std::string> account = from_launcher_.receive(patience);
   if (absl::IsDeadlineExceeded(account.status())) {
     kill(launcher_, SIGTERM);
@@ -121,14 +72,7 @@ std::string LaunchedJob::wind_up(absl::Duration patience) {
   if (!account.ok()) kill(launcher_, SIGKILL);
   while (waitpid(launcher_, nullptr, 0) < 0 && errno == EINTR) {
   }
-  launcher_ = -1;
   return account.value_or("the launcher was lost");
-}
-
-std::string LaunchedJob::explain_loss(const std::string& symptom) {
-  const std::string account = wind_up(kPatienceAfterLoss);
-  if (account.empty()) return symptom.empty() ? "rank 0 ended without a verdict" : symptom;
-  return symptom.empty() ? account : text(account, " (", symptom, ")");
 }
 
 }  // namespace funcol::tools

@@ -30,11 +30,17 @@ class Action {
   virtual absl::Status check_again() = 0;
 };
 
+// For a Part's `stream` and `result_stream`.
+struct Sites {
+  Site call;
+  Site result;
+};
+
 // An action refers to `plan` and `reference`.
 absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank);
+                                                           int step, int rank, Sites sites);
 absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank);
+                                                           int step, int rank, Sites sites);
 
 // What comes before the blocking wait on a Future or a Work. The call's timeout ends the polling.
 template <class Handle>

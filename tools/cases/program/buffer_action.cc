@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "cases/compare.h"
 #include "cases/program/action.h"
-#include "cases/program/staged_input.h"
+#include "device/lent_memory.h"
 
 namespace funcol::tools {
 namespace {
@@ -21,10 +21,12 @@ struct Region {
 // Lays all of a call's buffers out in one block, and checks every byte of it afterwards.
 class BufferAction : public Action {
  public:
-  BufferAction(const Plan& plan, int step, int rank)
+  BufferAction(const Plan& plan, int step, int rank, Sites sites)
       : call_(plan.program().steps[step].call),
         part_(plan.program().steps[step].parts[rank]),
-        arguments_(plan.arguments(step, rank)) {
+        recipes_(plan.role(step, rank).results),
+        result_stream_(sites.result.stream),
+        arguments_(plan.arguments(step, rank, sites.call)) {
     lay_out(plan.role(step, rank));
   }
 
@@ -39,20 +41,18 @@ class BufferAction : public Action {
       expected_.push_back(outputs_[index].type.meta ? nullptr
                                                     : &reference.result(step, rank, index));
     }
-    if (!part_.inputs.empty() && part_.inputs[0].storage == Storage::kBorrowed) {
-      heap_ = image_.bytes;
-      block_ = absl::MakeSpan(heap_);
-    } else {
-      FUNCOL_ASSIGN_OR_RETURN(tensor_, to_tensor(image_));
-      FUNCOL_ASSIGN_OR_RETURN(block_, tensor_.mutable_bytes());
-    }
+    using enum LentMemory::Origin;
+    const bool borrowed = !part_.inputs.empty() && part_.inputs[0].storage == Storage::kBorrowed;
+    FUNCOL_ASSIGN_OR_RETURN(
+        block_, LentMemory::make(image_.bytes, arguments_.site, borrowed ? kHeap : kTensor));
     return absl::OkStatus();
   }
 
   std::optional<Pending> start(const ProcessGroup& group, const Futures& /*earlier*/) override {
+    rewritten_ = block_.rewrite();
     switch (traits_of(call_).arity) {
       case Arity::kNone:
-        works_.push_back(group.barrier());
+        works_.push_back(group.barrier(options()));
         break;
       case Arity::kOne:
         works_.push_back(start_collective(group, buffer(inputs_[0]), buffer(outputs_[0])));
@@ -64,30 +64,38 @@ class BufferAction : public Action {
   }
 
   absl::Status finish() override {
-    absl::Status status;
+    absl::Status status = rewritten_;
     for (const Work& work : works_) {
       await_readiness(work, part_.waiting);
-      status.Update(work.wait());
+      status.Update(part_.waiting == Waiting::kWaitOn ? work.wait_on(result_stream_) : work.wait());
     }
-    FUNCOL_RETURN_IF_ERROR(status);
+    const absl::Status found = status.ok() ? check_and_overwrite() : status;
+    // A stream may get the results of a call that then fails, which only a wait shows.
+    for (const Work& work : works_) status.Update(work.wait());
+    return status.ok() ? found : status;
+  }
+
+  absl::Status check_again() override {
+    FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(result_stream_));
+    return check_block(found, "the buffers were written");
+  }
+
+ private:
+  absl::Status check_and_overwrite() {
+    FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(result_stream_));
     for (size_t index = 0; index < outputs_.size(); ++index) {
       const Region& output = outputs_[index];
       if (output.type.meta) continue;
-      const absl::Span<std::byte> got = block_.subspan(output.offset, output.type.bytes());
-      FUNCOL_RETURN_IF_ERROR(
-          compare_elements(got, *expected_[index], {.any_nan = output.type.computed}));
+      const auto got = absl::MakeSpan(found).subspan(output.offset, output.type.bytes());
+      FUNCOL_RETURN_IF_ERROR(compare_elements(got, *expected_[index], recipes_[index].leniency()));
       std::ranges::copy(got, &image_.bytes[output.offset]);
     }
-    FUNCOL_RETURN_IF_ERROR(check_block("the call wrote outside its outputs"));
+    FUNCOL_RETURN_IF_ERROR(check_block(found, "the call wrote outside its outputs"));
     // The memory is the caller's again, so no other rank may still depend on it.
-    scribble(block_);
     scribble(absl::MakeSpan(image_.bytes));
-    return absl::OkStatus();
+    return block_.scribble(result_stream_);
   }
 
-  absl::Status check_again() override { return check_block("the buffers were written"); }
-
- private:
   void lay_out(const Role& role) {
     const bool shifted = !part_.inputs.empty() && part_.inputs[0].layout == Layout::kOffset;
     int64_t end = kGuardBytes;
@@ -113,13 +121,17 @@ class BufferAction : public Action {
     }
   }
 
-  Buffer buffer(const Region& region) const {
-    if (region.type.meta) return {nullptr, 0, region.type.dtype};
-    return {&block_[region.offset], product(region.type.shape), region.type.dtype};
+  Buffer buffer(const Region& region) {
+    const Device device = arguments_.site.device;
+    if (region.type.meta) return {nullptr, 0, region.type.dtype, device};
+    return {block_.data() + region.offset, product(region.type.shape), region.type.dtype, device};
   }
 
+  BufferOptions options() const { return arguments_.options<BufferOptions>(); }
+
   Work start_collective(const ProcessGroup& group, ConstBuffer input, Buffer output) const {
-    const BufferReduceOptions reducing = {.reproducible = arguments_.reproducible};
+    const auto reducing =
+        arguments_.options(BufferReduceOptions{.reproducible = arguments_.reproducible});
     switch (call_) {
       case Call::kAllReduce:
         return group.all_reduce(input, output, arguments_.op, reducing);
@@ -128,17 +140,18 @@ class BufferAction : public Action {
       case Call::kReduceScatter:
         return group.reduce_scatter(input, output, arguments_.op, reducing);
       case Call::kAllGather:
-        return group.all_gather(input, output);
+        return group.all_gather(input, output, options());
       case Call::kGather:
-        return group.gather(input, output, arguments_.root);
+        return group.gather(input, output, arguments_.root, options());
       case Call::kScatter:
-        return group.scatter(input, output, arguments_.root);
+        return group.scatter(input, output, arguments_.root, options());
       case Call::kBroadcast:
-        return group.broadcast(input, output, arguments_.root);
+        return group.broadcast(input, output, arguments_.root, options());
       default:
         return group.all_to_all(
             input, output,
-            {.input_counts = arguments_.input_splits, .output_counts = arguments_.output_splits});
+            arguments_.options(BufferAllToAllOptions{.input_counts = arguments_.input_splits,
+                                                     .output_counts = arguments_.output_splits}));
     }
   }
 
@@ -152,26 +165,30 @@ class BufferAction : public Action {
       recvs[index] = {buffer(outputs_[index]), arguments_.recvs[index].source};
     }
     if (call_ == Call::kExchange) {
-      works_.push_back(group.exchange(sends, recvs));
+      works_.push_back(group.exchange(sends, recvs, options()));
       return;
     }
     in_sender_order(
         group.rank(), recvs,
         [&] {
           for (const BufferSend& one : sends) {
-            works_.push_back(group.send(one.input, one.destination));
+            works_.push_back(group.send(one.input, one.destination, options()));
           }
         },
-        [&](const BufferRecv& one) { works_.push_back(group.recv(one.output, one.source)); });
+        [&](const BufferRecv& one) {
+          works_.push_back(group.recv(one.output, one.source, options()));
+        });
   }
 
-  absl::Status check_block(const char* meaning) const {
-    const absl::Status status = compare_elements(block_, image_);
+  absl::Status check_block(const Bytes& found, const char* meaning) const {
+    const absl::Status status = compare_elements(found, image_);
     return status.ok() ? status : detail::with_context(status, meaning);
   }
 
   Call call_;
   const Part& part_;
+  const std::vector<Recipe>& recipes_;
+  Stream result_stream_;
   CallArguments arguments_;
   std::vector<Region> inputs_;
   std::vector<Region> outputs_;
@@ -179,18 +196,16 @@ class BufferAction : public Action {
   std::vector<const Array*> expected_;
   // What the block should hold.
   Array image_;
-  // The block is in one of these: other ranks can map a tensor's memory, but not the heap.
-  Tensor tensor_;
-  std::vector<std::byte> heap_;
-  absl::Span<std::byte> block_;
+  LentMemory block_;
+  absl::Status rewritten_;
   std::vector<Work> works_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank) {
-  auto action = std::make_unique<BufferAction>(plan, step, rank);
+                                                           int step, int rank, Sites sites) {
+  auto action = std::make_unique<BufferAction>(plan, step, rank, sites);
   FUNCOL_RETURN_IF_ERROR(action->prepare(reference, step, rank));
   return action;
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/status.h"
+#include "cases/float_format.h"
 
 namespace funcol::tools {
 namespace {
@@ -101,6 +102,9 @@ absl::Status check_types(const Step& step, const Part& part, const Role& role, c
     const TensorType& mine = role.inputs[index];
     if (mine.meta && (!has(step.call, kReadsRootOnly) || role.place == step.root)) {
       return invalid("input ", index, " is a meta tensor, but its data is read");
+    }
+    if (step.any_order && part.inputs[index].link && is_real(mine.dtype)) {
+      return invalid("floats that fold in any order cannot be earlier results");
     }
     if (arity == Arity::kOneForEachMember && mine.dtype != role.inputs[0].dtype) {
       return invalid("the list mixes dtypes");

@@ -53,6 +53,10 @@ class Rule {
         return (random & top_bit_) | edges_[random % edges_.size()];
       case Fill::kZeros:
         return random & top_bit_;
+      case Fill::kAddends:
+        return real_ ? addend(random) : random;
+      case Fill::kFactors:
+        return real_ ? factor(random) : random | 1;
       default:
         return random;
     }
@@ -66,6 +70,17 @@ class Rule {
   uint64_t moderate_float(uint64_t random) const {
     const uint64_t exponent = format_.bias() - 4 + (random >> format_.mantissa_bits) % 8;
     return (random & (top_bit_ | format_.mantissa_mask())) | exponent << format_.mantissa_bits;
+  }
+
+  // Whole and positive, with four of the significand's bits left for carries.
+  uint64_t addend(uint64_t random) const {
+    const uint64_t largest = uint64_t{1} << (format_.mantissa_bits - 3);
+    return encode_float(static_cast<double>(1 + random % largest), format_);
+  }
+
+  // A half, 1 or 2, of either sign.
+  uint64_t factor(uint64_t random) const {
+    return (random & top_bit_) | (format_.bias() - 1 + random % 3) << format_.mantissa_bits;
   }
 
   Fill fill_;

@@ -16,6 +16,10 @@ constexpr uint64_t split_mix(uint64_t seed, uint64_t index) {
   return bits ^ (bits >> 31);
 }
 
+// Up to this many terms of kAddends sum exactly, and of kFactors multiply exactly, in any order and
+// in every float dtype.
+inline constexpr int kMostExactTerms = 14;
+
 Array filled(DType dtype, const Shape& shape, Fill fill, uint32_t seed);
 
 // Whether an input's `corrupt` takes effect.

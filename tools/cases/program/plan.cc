@@ -72,25 +72,27 @@ absl::Status Plan::add(const Step& step, int64_t max_bytes) {
   return absl::OkStatus();
 }
 
-CallArguments Plan::arguments(int step_index, int rank) const {
+CallArguments Plan::arguments(int step_index, int rank, Site site) const {
   const Step& step = program_.steps[step_index];
   const Part& part = step.parts[rank];
   const Role& own = role(step_index, rank);
   CallArguments arguments = {
       .op = step.op,
-      .reproducible = true,
+      .reproducible = !step.any_order,
       .dim = step.dim,
       .root = step.root,
       .uneven = step.uneven,
       .destinations = step.call == Call::kPermute ? step.destinations : part.peers,
-      .input_splits = part.splits};
+      .input_splits = part.splits,
+      .site = site,
+      .check_first = part.check_first};
   if (part.sizes_given || step.buffers) {
     arguments.output_splits = arriving_lengths(step, roles_[step_index], rank);
   }
   for (const Recipe& result : own.results) {
     if (part.sizes_given) arguments.output_shapes.push_back(result.type.shape);
-    arguments.recvs.push_back(
-        {result.type.shape, result.type.dtype, index_of(own.members, result.pieces[0].rank)});
+    arguments.recvs.push_back({result.type.shape, result.type.dtype,
+                               index_of(own.members, result.pieces[0].rank), site.device});
   }
   return arguments;
 }
@@ -105,7 +107,9 @@ absl::StatusOr<TensorType> Plan::type_of(const Input& input, int rank) const {
       result >= std::ssize(role(step, rank).results)) {
     return invalid("there is no earlier step ", step, " with a future of result ", result);
   }
-  return role(step, rank).results[result].type;
+  const Recipe& recipe = role(step, rank).results[result];
+  if (recipe.tolerance > 0) return invalid("step ", step, "'s average is not exact enough to use");
+  return recipe.type;
 }
 
 absl::StatusOr<Role> Plan::role_without_results(const Step& step, int rank) const {

@@ -15,9 +15,9 @@
 
 namespace funcol::tools {
 
-enum class Fill { kBits, kSparse, kDense, kModerate, kEdges, kZeros };
-inline constexpr std::array<std::string_view, 6> kFillNames = {"bits",     "sparse", "dense",
-                                                               "moderate", "edges",  "zeros"};
+enum class Fill { kBits, kSparse, kDense, kModerate, kEdges, kZeros, kAddends, kFactors };
+inline constexpr std::array<std::string_view, 8> kFillNames = {
+    "bits", "sparse", "dense", "moderate", "edges", "zeros", "addends", "factors"};
 
 enum class Layout { kContiguous, kOffset, kTransposed, kStepped, kExpanded, kReversed };
 inline constexpr std::array<std::string_view, 6> kLayoutNames = {
@@ -27,9 +27,12 @@ enum class Storage { kOwned, kTemporary, kBorrowed, kMeta };
 inline constexpr std::array<std::string_view, 4> kStorageNames = {"owned", "temporary", "borrowed",
                                                                   "meta"};
 
-enum class Waiting { kWait, kTake, kPoll, kWaitFor, kThen, kNever };
-inline constexpr std::array<std::string_view, 6> kWaitingNames = {"wait",     "take", "poll",
-                                                                  "wait_for", "then", "never"};
+enum class Waiting { kWait, kTake, kPoll, kWaitFor, kThen, kNever, kWaitOn };
+inline constexpr std::array<std::string_view, 7> kWaitingNames = {
+    "wait", "take", "poll", "wait_for", "then", "never", "wait_on"};
+
+// A rank's streams are numbered from 0, the default one.
+inline constexpr int kStreamCount = 4;
 
 // One of the same rank's results from an earlier step.
 struct Link {
@@ -81,6 +84,11 @@ struct Part {
   Waiting waiting = Waiting::kWait;
   // How many more steps the rank starts before it waits for this one.
   int lag = 0;
+  // On a GPU: the stream that writes the inputs and is given to the call, and the one that uses the
+  // results and reuses the inputs.
+  int stream = 0;
+  int result_stream = 0;
+  bool check_first = false;
 
   friend bool operator==(const Part&, const Part&) = default;
 };
@@ -97,6 +105,8 @@ struct Step {
   std::vector<int> destinations = {};
   // One for each rank of the world.
   std::vector<Part> parts = {};
+  // Whether a reduction goes without `reproducible`. Its values must then make the order moot.
+  bool any_order = false;
 
   friend bool operator==(const Step&, const Step&) = default;
 };

@@ -21,6 +21,11 @@ bool read_flag(const Field& object, std::string_view key) {
   return flag && flag->boolean();
 }
 
+int read_stream(const Field& object, std::string_view key) {
+  const std::optional<Field> number = object.find(key);
+  return number ? number->integer(0, kStreamCount - 1) : 0;
+}
+
 Input read_input(const Field& field) {
   if (field.find("step")) {
     field.allow_only({"step", "result"});
@@ -50,8 +55,8 @@ Input read_input(const Field& field) {
 }
 
 Part read_part(const Field& field) {
-  field.allow_only(
-      {"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting", "lag"});
+  field.allow_only({"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting",
+                    "lag", "stream", "result_stream", "check_first"});
   Part part;
   if (const auto inputs = field.find("inputs")) part.inputs = inputs->list(read_input);
   if (const auto splits = field.find("splits")) part.splits = splits->integers<int64_t>();
@@ -61,6 +66,9 @@ Part read_part(const Field& field) {
   if (const auto delay = field.find("delay_us")) part.delay_us = delay->integer(0, kMaxDelayUs);
   if (const auto name = field.find("waiting")) part.waiting = name->choice<Waiting>(kWaitingNames);
   if (const auto lag = field.find("lag")) part.lag = lag->integer(0, kMaxSteps);
+  part.stream = read_stream(field, "stream");
+  part.result_stream = read_stream(field, "result_stream");
+  part.check_first = read_flag(field, "check_first");
   return part;
 }
 
@@ -75,7 +83,10 @@ Step read_step(const Field& field, int ranks) {
                .buffers = read_flag(field, "buffers"),
                .mesh_dims = field["mesh_dims"].strings()};
   std::vector<std::string_view> keys = {"call", "buffers", "mesh_dims", "ranks"};
-  if (has(step.call, kReduces)) step.op = read_reduce_op(field[keys.emplace_back("reduce_op")]);
+  if (has(step.call, kReduces)) {
+    step.op = read_reduce_op(field[keys.emplace_back("reduce_op")]);
+    step.any_order = read_flag(field, keys.emplace_back("any_order"));
+  }
   if (has(step.call, kTakesDim)) step.dim = field[keys.emplace_back("dim")].integer();
   if (has(step.call, kTakesRoot)) step.root = field[keys.emplace_back("root")].integer();
   if (has(step.call, kMayBeUneven)) step.uneven = read_flag(field, keys.emplace_back("uneven"));

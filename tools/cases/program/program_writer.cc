@@ -41,6 +41,9 @@ Json part_json(const Part& part) {
   if (part.delay_us != 0) json.set("delay_us", part.delay_us);
   if (part.waiting != Waiting::kWait) json.set("waiting", name_in(kWaitingNames, part.waiting));
   if (part.lag != 0) json.set("lag", part.lag);
+  if (part.stream != 0) json.set("stream", part.stream);
+  if (part.result_stream != 0) json.set("result_stream", part.result_stream);
+  if (part.check_first) json.set("check_first", true);
   return json;
 }
 
@@ -49,6 +52,7 @@ Json step_json(const Step& step) {
       Json::object().set("call", traits_of(step.call).name).set("mesh_dims", step.mesh_dims);
   if (step.buffers) json.set("buffers", true);
   if (has(step.call, kReduces)) json.set("reduce_op", to_string(step.op));
+  if (step.any_order) json.set("any_order", true);
   if (has(step.call, kTakesDim)) json.set("dim", step.dim);
   if (has(step.call, kTakesRoot)) json.set("root", step.root);
   if (step.uneven) json.set("uneven", true);

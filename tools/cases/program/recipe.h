@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "cases/compare.h"
 #include "cases/program/program.h"
 
 namespace funcol::tools {
@@ -41,6 +42,10 @@ struct Recipe {
   // Set side by side, or folded if there is an op.
   std::vector<Piece> pieces = {};
   std::optional<ReduceOp> op = {};
+  // As in Leniency.
+  double tolerance = 0;
+
+  Leniency leniency() const { return {type.computed, tolerance}; }
 
   friend bool operator==(const Recipe&, const Recipe&) = default;
 };

@@ -30,9 +30,13 @@ class Runner {
       FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
                               dims.size() == 1 ? mesh.group(dims[0]) : mesh.group(dims));
       const auto make = step.buffers ? make_buffer_action : make_tensor_action;
-      FUNCOL_ASSIGN_OR_RETURN(auto action, make(plan_, reference_, index, rank_));
+      const Part& part = step.parts[rank_];
+      Sites sites;
+      FUNCOL_ASSIGN_OR_RETURN(sites.call, site_on(group.device(), part.stream));
+      FUNCOL_ASSIGN_OR_RETURN(sites.result, site_on(group.device(), part.result_stream));
+      FUNCOL_ASSIGN_OR_RETURN(auto action, make(plan_, reference_, index, rank_, sites));
       runs_.push_back({group, std::move(action), index, absl::OkStatus()});
-      for (const Input& input : step.parts[rank_].inputs) {
+      for (const Input& input : part.inputs) {
         if (input.link) runs_[input.link->step].last_use = index;
       }
     }

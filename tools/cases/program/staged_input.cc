@@ -1,6 +1,5 @@
 #include "cases/program/staged_input.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -100,59 +99,57 @@ Array block_with_values(const Input& input) {
 
 }  // namespace
 
-void scribble(absl::Span<std::byte> memory) { std::ranges::fill(memory, std::byte{0xa5}); }
-
-absl::StatusOr<Tensor> to_tensor(const Array& array) {
-  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::empty(array.shape, array.dtype));
-  FUNCOL_ASSIGN_OR_RETURN(const auto bytes, tensor.mutable_bytes());
-  std::ranges::copy(array.bytes, bytes.begin());
-  return tensor;
-}
-
-absl::StatusOr<StagedInput> StagedInput::make(const Input& input, bool watched) {
+absl::StatusOr<StagedInput> StagedInput::make(const Input& input, bool watched, Site site) {
   StagedInput staged;
-  if (input.storage == Storage::kMeta) {
-    FUNCOL_ASSIGN_OR_RETURN(staged.tensor_, Tensor::meta(input.shape, input.dtype));
-    return staged;
-  }
+  staged.input_ = &input;
+  staged.watched_ = watched;
+  staged.site_ = site;
+  if (input.storage == Storage::kMeta) return staged;
   staged.original_ = block_with_values(input);
-  FUNCOL_RETURN_IF_ERROR(input.storage == Storage::kBorrowed ? staged.borrow(input, watched)
-                                                             : staged.own(input, watched));
+  if (input.storage == Storage::kBorrowed) {
+    FUNCOL_ASSIGN_OR_RETURN(LentMemory memory, LentMemory::make(staged.original_.bytes, site));
+    staged.borrowed_ = std::make_shared<LentMemory>(std::move(memory));
+  } else {
+    FUNCOL_ASSIGN_OR_RETURN(staged.owned_, to_tensor(staged.original_, site));
+  }
   return staged;
 }
 
-absl::Status StagedInput::own(const Input& input, bool watched) {
-  FUNCOL_ASSIGN_OR_RETURN(const Tensor block, to_tensor(original_));
-  FUNCOL_ASSIGN_OR_RETURN(tensor_, view_of(block, input));
-  if (watched && input.storage == Storage::kOwned) owned_ = block;
-  return absl::OkStatus();
-}
-
-absl::Status StagedInput::borrow(const Input& input, bool watched) {
-  const Arrangement arrangement = arrange(input);
-  const auto memory = std::make_shared<std::vector<std::byte>>(original_.bytes);
-  if (watched) borrowed_ = memory;
-  // If the library runs it too soon, another rank's result shows the scribbles.
-  const auto deleter = [memory, watched] {
-    if (!watched) scribble(absl::MakeSpan(*memory));
-  };
-  FUNCOL_ASSIGN_OR_RETURN(
-      tensor_, Tensor::from_blob(memory->data() + arrangement.offset * element_size(input.dtype),
-                                 input.shape, input.dtype,
-                                 {.strides = arrangement.strides, .deleter = deleter}));
-  return absl::OkStatus();
-}
-
-absl::Status StagedInput::check_and_overwrite() {
-  absl::Span<std::byte> memory;
-  if (borrowed_) {
-    memory = absl::MakeSpan(*borrowed_);
-  } else if (!owned_.is_meta()) {
-    FUNCOL_ASSIGN_OR_RETURN(memory, owned_.mutable_bytes());
+absl::StatusOr<Tensor> StagedInput::take() {
+  if (input_->storage == Storage::kMeta) {
+    return Tensor::meta(input_->shape, input_->dtype, site_.device);
   }
-  absl::Status status = compare_elements(memory, original_);
-  scribble(memory);
-  return status;
+  return borrowed_ ? take_borrowed() : take_owned();
+}
+
+absl::StatusOr<Tensor> StagedInput::take_owned() {
+  FUNCOL_ASSIGN_OR_RETURN(const Tensor block, still_being_written(owned_));
+  owned_ = watched_ && input_->storage == Storage::kOwned ? block : Tensor();
+  return view_of(block, *input_);
+}
+
+absl::StatusOr<Tensor> StagedInput::take_borrowed() {
+  FUNCOL_RETURN_IF_ERROR(borrowed_->rewrite());
+  const Arrangement arrangement = arrange(*input_);
+  const std::shared_ptr<LentMemory> memory = watched_ ? borrowed_ : std::move(borrowed_);
+  // If the library runs it too soon, another rank's result shows the scribbles. A GPU that cannot
+  // scribble fails the calls too.
+  const auto deleter = [memory, watched = watched_, stream = site_.stream] {
+    if (!watched) memory->scribble(stream).IgnoreError();
+  };
+  return Tensor::from_blob(
+      memory->data() + arrangement.offset * element_size(input_->dtype), input_->shape,
+      input_->dtype, {.strides = arrangement.strides, .device = site_.device, .deleter = deleter});
+}
+
+absl::Status StagedInput::check_and_overwrite(Stream stream) {
+  if (!borrowed_ && owned_.is_meta()) return absl::OkStatus();
+  // A call that does not read the memory need not wait for it to be written.
+  FUNCOL_RETURN_IF_ERROR(synchronize(site_));
+  FUNCOL_ASSIGN_OR_RETURN(const Bytes found,
+                          borrowed_ ? borrowed_->read(stream) : read_bytes(owned_));
+  FUNCOL_RETURN_IF_ERROR(borrowed_ ? borrowed_->scribble(stream) : scribble(owned_, stream));
+  return compare_elements(found, original_);
 }
 
 }  // namespace funcol::tools

@@ -1,44 +1,43 @@
 #pragma once
 
 #include <absl/status/statusor.h>
-#include <absl/types/span.h>
 
-#include <cstddef>
 #include <memory>
-#include <vector>
 
 #include "cases/program/program.h"
+#include "device/lent_memory.h"
+#include "device/site.h"
 #include "funcol/tensor.h"
 
 namespace funcol::tools {
 
-// Fills memory that no result should depend on.
-void scribble(absl::Span<std::byte> memory);
+inline absl::StatusOr<Tensor> to_tensor(const Array& array, Site site = {}) {
+  return make_tensor(array.bytes, array.shape, array.dtype, site);
+}
 
-// A tensor with a copy of `array`, in storage of its own.
-absl::StatusOr<Tensor> to_tensor(const Array& array);
-
-// An input as a tensor, with the layout and storage that it asks for.
+// An input as a tensor, with the layout and storage that it asks for. It refers to `input`.
 class StagedInput {
  public:
   // If `watched` is false, nobody will wait for the call, and the memory is the library's to free.
-  static absl::StatusOr<StagedInput> make(const Input& input, bool watched);
+  static absl::StatusOr<StagedInput> make(const Input& input, bool watched, Site site);
 
-  // Gives the tensor away.
-  Tensor take() { return std::move(tensor_); }
-  // For after the call: checks that the memory is as it was, and then overwrites it.
-  absl::Status check_and_overwrite();
+  // Gives the tensor away, once. On a GPU, the site's stream is still writing it.
+  absl::StatusOr<Tensor> take();
+  // For after the call: checks that the memory is as it was, and then overwrites it on `stream`.
+  absl::Status check_and_overwrite(Stream stream);
 
  private:
-  absl::Status own(const Input& input, bool watched);
-  absl::Status borrow(const Input& input, bool watched);
+  absl::StatusOr<Tensor> take_owned();
+  absl::StatusOr<Tensor> take_borrowed();
 
-  Tensor tensor_;
+  const Input* input_ = nullptr;
+  bool watched_ = false;
+  Site site_;
   // All of the memory, gaps included, as it was staged.
   Array original_;
-  // One of these holds the memory, if it is watched.
+  // One of these holds the memory until it is taken, and after that if it is watched.
   Tensor owned_;
-  std::shared_ptr<std::vector<std::byte>> borrowed_;
+  std::shared_ptr<LentMemory> borrowed_;
 };
 
 }  // namespace funcol::tools

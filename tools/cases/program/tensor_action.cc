@@ -20,8 +20,9 @@ Operand linked_operand(Link link, const Futures& earlier) {
 }
 
 template <class T>
-absl::StatusOr<Tensors> wait_as(Future<T>& future, Waiting waiting) {
+absl::StatusOr<Tensors> wait_as(Future<T>& future, Waiting waiting, Stream stream) {
   await_readiness(future, waiting);
+  if (waiting == Waiting::kWaitOn) return as_list(future.wait_on(stream));
   if (waiting == Waiting::kTake) return as_list(std::move(future).wait());
   if (waiting != Waiting::kThen) return as_list(future.wait());
   if constexpr (std::is_void_v<T>) {
@@ -33,19 +34,21 @@ absl::StatusOr<Tensors> wait_as(Future<T>& future, Waiting waiting) {
 
 class TensorAction : public Action {
  public:
-  TensorAction(const Plan& plan, int step, int rank)
+  TensorAction(const Plan& plan, int step, int rank, Sites sites)
       : plan_(plan),
         rank_(rank),
+        sites_(sites),
         call_(plan.program().steps[step].call),
         part_(plan.program().steps[step].parts[rank]),
         recipes_(plan.role(step, rank).results),
-        arguments_(plan.arguments(step, rank)) {}
+        arguments_(plan.arguments(step, rank, sites.call)) {}
 
   absl::Status prepare(Reference& reference, int step) {
     inputs_.resize(part_.inputs.size());
     for (size_t index = 0; index < inputs_.size(); ++index) {
       if (part_.inputs[index].link) continue;
-      FUNCOL_ASSIGN_OR_RETURN(inputs_[index], StagedInput::make(part_.inputs[index], waits()));
+      FUNCOL_ASSIGN_OR_RETURN(inputs_[index],
+                              StagedInput::make(part_.inputs[index], waits(), sites_.call));
     }
     for (int index = 0; waits() && index < std::ssize(recipes_); ++index) {
       expected_.push_back(recipes_[index].type.meta ? nullptr
@@ -65,20 +68,11 @@ class TensorAction : public Action {
 
   absl::Status finish() override {
     if (!waits()) return forecast_;
-    const auto wait = [&](auto& future) { return wait_as(future, part_.waiting); };
-    FUNCOL_ASSIGN_OR_RETURN(results_, std::visit(wait, pending_));
-    if (results_.size() != recipes_.size()) {
-      return wrong_result("got ", results_.size(), " tensors, expected ", recipes_.size());
-    }
-    for (size_t index = 0; index < results_.size(); ++index) {
-      FUNCOL_RETURN_IF_ERROR(check_result(index));
-    }
-    for (size_t index = 0; index < inputs_.size(); ++index) {
-      if (const absl::Status status = inputs_[index].check_and_overwrite(); !status.ok()) {
-        return with_context(status, text("the memory of input ", index, " was changed"));
-      }
-    }
-    return forecast_;
+    absl::Status found = wait_and_check();
+    // A stream may get the results of a call that then fails, which only a wait shows.
+    if (part_.waiting == Waiting::kWaitOn)
+      FUNCOL_RETURN_IF_ERROR(wait_for_results(pending_).status());
+    return found;
   }
 
   absl::Status check_again() override {
@@ -87,14 +81,31 @@ class TensorAction : public Action {
       FUNCOL_RETURN_IF_ERROR(check_result(index));
       if (results_[index].is_meta()) continue;
       // Results may share storage, across ranks too, but writing one must not change another.
-      FUNCOL_ASSIGN_OR_RETURN(const auto bytes, results_[index].mutable_bytes());
-      scribble(bytes);
+      FUNCOL_RETURN_IF_ERROR(scribble(results_[index], sites_.result.stream));
     }
     return absl::OkStatus();
   }
 
  private:
   bool waits() const { return part_.waiting != Waiting::kNever; }
+
+  absl::Status wait_and_check() {
+    const Stream stream = sites_.result.stream;
+    const auto wait = [&](auto& future) { return wait_as(future, part_.waiting, stream); };
+    FUNCOL_ASSIGN_OR_RETURN(results_, std::visit(wait, pending_));
+    if (results_.size() != recipes_.size()) {
+      return wrong_result("got ", results_.size(), " tensors, expected ", recipes_.size());
+    }
+    for (size_t index = 0; index < results_.size(); ++index) {
+      FUNCOL_RETURN_IF_ERROR(check_result(index));
+    }
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      if (const absl::Status status = inputs_[index].check_and_overwrite(stream); !status.ok()) {
+        return with_context(status, text("the memory of input ", index, " was changed"));
+      }
+    }
+    return forecast_;
+  }
 
   // The future of an earlier list, if that is exactly what this call takes.
   const Future<Tensors>* whole_list(const Futures& earlier) const {
@@ -135,8 +146,9 @@ class TensorAction : public Action {
     const Tensor& got = results_[index];
     const TensorType& type = recipes_[index].type;
     absl::Status status = type.meta ? compare_type(got, type.dtype, type.shape)
-                                    : compare(got, *expected_[index], {.any_nan = type.computed});
+                                    : compare(got, *expected_[index], recipes_[index].leniency());
     if (type.meta && !got.is_meta()) status.Update(wrong_result("expected a meta tensor"));
+    if (!type.meta) status.Update(compare_device(got, sites_.call.device));
     if (got.is_borrowed()) status.Update(wrong_result("got a view of borrowed memory"));
     if (status.ok() || results_.size() == 1) return status;
     return with_context(status, text("result ", index));
@@ -144,6 +156,7 @@ class TensorAction : public Action {
 
   const Plan& plan_;
   int rank_;
+  Sites sites_;
   Call call_;
   const Part& part_;
   const std::vector<Recipe>& recipes_;
@@ -159,8 +172,8 @@ class TensorAction : public Action {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank) {
-  auto action = std::make_unique<TensorAction>(plan, step, rank);
+                                                           int step, int rank, Sites sites) {
+  auto action = std::make_unique<TensorAction>(plan, step, rank, sites);
   FUNCOL_RETURN_IF_ERROR(action->prepare(reference, step));
   return action;
 }

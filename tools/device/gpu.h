@@ -1,0 +1,27 @@
+// The tools' own CUDA calls. In a build without the NCCL backend, each is an error that says so.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <string>
+
+#include "device/site.h"
+
+namespace funcol::tools::gpu {
+
+// Whether there is a driver, a GPU and NCCL. It takes no GPU into use.
+absl::Status check_available();
+
+absl::StatusOr<std::string> name_of(Device device);
+
+// A non-blocking stream, the same one each time.
+absl::StatusOr<Stream> numbered_stream(Device device, int number);
+absl::Status synchronize(Site site);
+
+// These only put work on the site's stream.
+absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value);
+absl::Status copy(Site site, const void* source, absl::Span<std::byte> target);
+
+}  // namespace funcol::tools::gpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string>
+#include <string_view>
+
+#include "funcol/process_group/process_group.h"
+
+namespace funcol::tools {
+
+// What a run was on. Every report names it, so that none can pass for another's.
+struct Platform {
+  // The one that moves the data, such as "shm" or "nccl".
+  std::string backend = {};
+  // "cpu", or the driver's name for the GPU.
+  std::string device = {};
+};
+
+// As this rank sees it.
+absl::StatusOr<Platform> platform_of(const ProcessGroup& world);
+
+// "backend shm, device cpu".
+std::string describe(const Platform& platform);
+
+// Whether ranks could start on that backend, found without starting any.
+absl::Status check_backend(std::string_view backend);
+
+// Whether an error of `init` means that the user asked for what cannot be had, such as a GPU.
+inline bool is_bad_request(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status);
+}
+
+}  // namespace funcol::tools
