@@ -2,3 +2,16 @@ funcol_add_test(
   bench_test USES_COMMAND
   SOURCES bench_command_test.cc plan_test.cc
   LIBRARIES funcol_tools)
+
+if(FUNCOL_HAS_NCCL)
+  funcol_add_test(
+    bench_simulator_test USES_COMMAND
+    SOURCES simulator_test.cc
+    LIBRARIES funcol_tools)
+  funcol_use_simulator(bench_simulator_test)
+
+  # The direct calls have a path of their own for each of these two.
+  add_test(NAME bench_simulator_old_non_blocking COMMAND bench_simulator_test "every collective*")
+  set_tests_properties(bench_simulator_old_non_blocking PROPERTIES TIMEOUT 300)
+  funcol_use_simulator(bench_simulator_old_non_blocking OLD ENVIRONMENT NCCL_COMM_BLOCKING=0)
+endif()

@@ -1,23 +1,7 @@
-#include <nlohmann/json.hpp>
-
-#include "support/catch.h"
-#include "support/subprocess.h"
+#include "bench/run_bench.h"
 
 namespace funcol::test {
 namespace {
-
-using Json = nlohmann::json;
-using Strings = std::vector<std::string>;
-
-const Strings kCollectives = {"all_reduce", "all_gather", "reduce_scatter",
-                              "all_to_all", "broadcast",  "reduce",
-                              "gather",     "scatter",    "sendrecv"};
-
-ProcessResult bench(const Strings& flags, Strings command = {}) {
-  command.insert(command.end(), {FUNCOL_COMMAND, "bench"});
-  command.insert(command.end(), flags.begin(), flags.end());
-  return run_process(command);
-}
 
 TEST_CASE("every collective checks clean for every dtype and op") {
   for (const std::string& collective : kCollectives) {
@@ -68,6 +52,18 @@ TEST_CASE("under a launcher, bench joins that job") {
   CHECK(joined.exit_status == 0);
   CHECK(Json::parse(joined.out).at("ranks") == 3);
   CHECK(contains(bench({"-n", "20"}, launcher).err, "-n is 20, but the launcher started 3 ranks"));
+}
+
+TEST_CASE("bench runs its ranks as threads, and names where") {
+  const ProcessResult result = bench({"-n", "3", "-b", "8K", "-e", "8K", "--threads", "--json"});
+  INFO(result);
+  CHECK(result.exit_status == 0);
+  const Json report = Json::parse(result.out);
+  CHECK(report.at("ranks") == 3);
+  CHECK(report.at("backend") == "shm");
+  CHECK(report.at("device") == "cpu");
+  CHECK(report.at("results").at(0).at("direct").is_null());
+  CHECK(bench({"-b", "64", "-e", "64", "--threads", "--inject", "corrupt"}).exit_status == 1);
 }
 
 TEST_CASE("bad usage of bench exits 2 and names the cause") {

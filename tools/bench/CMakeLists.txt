@@ -2,7 +2,15 @@ target_sources(
   funcol_tools
   PRIVATE bench_command.cc
           collective.cc
+          forms.cc
           measure.cc
+          packing.cc
           plan.cc
           report.cc
           values.cc)
+
+if(FUNCOL_HAS_NCCL)
+  target_sources(funcol_tools PRIVATE direct_nccl.cc)
+else()
+  target_sources(funcol_tools PRIVATE no_direct_nccl.cc)
+endif()

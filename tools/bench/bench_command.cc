@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <atomic>
 #include <iostream>
 #include <memory>
 
@@ -9,6 +10,7 @@
 #include "bench/report.h"
 #include "cli/command.h"
 #include "funcol/process_group/init.h"
+#include "funcol/process_group/thread_ranks.h"
 #include "launch/launcher.h"
 
 namespace funcol::tools {
@@ -17,9 +19,15 @@ namespace {
 
 using detail::invalid;
 
+// Not the default stream, which waits for others of its own accord.
+constexpr int kCallersStream = 1;
+// As init() has by default.
+constexpr absl::Duration kThreadsTimeout = absl::Minutes(10);
+
 constexpr char kFooter[] = R"(Examples:
   funcol bench -b 64 -e 64M -f 4
   funcol bench all_gather -n 4 -b 1M -e 1M -d bfloat16 --json
+  funcol bench --backend nccl -n 8 -b 8 -e 1G -f 8
   funcol run -n 8 -- funcol bench reduce_scatter -b 1K -e 1K -o all
 
 The flags and columns are those of nccl-tests, except that -n is the number of ranks, as in the
@@ -34,10 +42,15 @@ struct Arguments {
   std::string backend;
   std::string inject;
   bool json = false;
+  bool threads = false;
 };
 
 int complain_of(const absl::Status& status) {
   return complain(status, absl::IsInvalidArgument(status) ? kExitBadUsage : kExitCheckFailed);
+}
+
+int complain_of_start(const absl::Status& status) {
+  return complain(status, is_bad_request(status) ? kExitBadUsage : kExitCheckFailed);
 }
 
 absl::Status check_repeats(const Arguments& arguments) {
@@ -68,12 +81,10 @@ absl::Status check_before_launch(const Arguments& arguments) {
   }
   FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, arguments.ranks));
   FUNCOL_RETURN_IF_ERROR(check_memory(trials));
-  return init({.rank = 0, .size = 1, .store = make_memory_store(), .backend = arguments.backend})
-      .status();
+  return check_backend(arguments.backend);
 }
 
 absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI::App& parser) {
-  FUNCOL_RETURN_IF_ERROR(check_before_launch(arguments));
   FUNCOL_ASSIGN_OR_RETURN(const std::string program, own_executable());
   LaunchOptions options{.ranks = arguments.ranks, .command = {program, parser.get_name()}};
   for (const CLI::Option* option : parser.get_options()) {
@@ -89,13 +100,21 @@ absl::StatusOr<Report> run_trials(const Arguments& arguments, const ProcessGroup
   FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, world.size()));
   Report report{.collective = trials.front().collective,
                 .ranks = world.size(),
-                .backend = std::string(world.backend()),
+                .on_gpu = !world.device().is_cpu(),
                 .repeats = arguments.repeats};
+  FUNCOL_ASSIGN_OR_RETURN(report.platform, platform_of(world));
+  FUNCOL_ASSIGN_OR_RETURN(const Site site, site_on(world.device(), kCallersStream));
+  std::unique_ptr<DirectNccl> nccl;
+  if (report.on_gpu) {
+    FUNCOL_ASSIGN_OR_RETURN(nccl, DirectNccl::connect(world, site));
+  }
   report.repeats.corrupt = !arguments.inject.empty();
   const bool prints_table = world.rank() == 0 && !arguments.json;
   if (prints_table) std::cout << table_header(report) << std::flush;
-  for (const Trial& trial : trials) {
-    FUNCOL_ASSIGN_OR_RETURN(const Row row, measure(trial, report.repeats, world));
+  for (Trial trial : trials) {
+    trial.scales_terms = report.on_gpu;
+    FUNCOL_ASSIGN_OR_RETURN(const Row row,
+                            measure({trial, world, site}, report.repeats, nccl.get()));
     report.rows.push_back(row);
     if (prints_table) std::cout << table_line(row) << std::flush;
   }
@@ -108,9 +127,27 @@ absl::StatusOr<Report> run_trials(const Arguments& arguments, const ProcessGroup
   return report;
 }
 
+absl::Status verdict_on(const Report& report) {
+  if (report.total_wrong() == 0) return absl::OkStatus();
+  return absl::DataLossError(detail::text("wrong values: ", report.total_wrong()));
+}
+
+int run_as_threads(const Arguments& arguments) {
+  std::atomic<bool> started = false;
+  const auto body = [&](const ProcessGroup& world) -> absl::Status {
+    started = true;
+    FUNCOL_ASSIGN_OR_RETURN(const Report report, run_trials(arguments, world));
+    return verdict_on(report);
+  };
+  const absl::Status status = run_ranks_as_threads(
+      arguments.ranks, body, {.timeout = kThreadsTimeout, .backend = arguments.backend});
+  if (status.ok()) return kExitGood;
+  return started ? complain_of(status) : complain_of_start(status);
+}
+
 int join_job(const Arguments& arguments, bool ranks_given) {
   const absl::StatusOr<ProcessGroup> world = init({.backend = arguments.backend});
-  if (!world.ok()) return complain_of(world.status());
+  if (!world.ok()) return complain_of_start(world.status());
   if (ranks_given && arguments.ranks != world->size()) {
     return complain_of(
         invalid("-n is ", arguments.ranks, ", but the launcher started ", world->size(), " ranks"));
@@ -119,14 +156,21 @@ int join_job(const Arguments& arguments, bool ranks_given) {
   if (!report.ok()) return complain_of(report.status());
   if (report->total_wrong() == 0) return kExitGood;
   if (world->rank() != 0) return kExitCheckFailed;
-  return complain_of(absl::DataLossError(detail::text("wrong values: ", report->total_wrong())));
+  return complain_of(verdict_on(*report));
 }
 
 int run(const Arguments& arguments, const CLI::App& parser) {
   if (const absl::Status status = check_repeats(arguments); !status.ok())
     return complain_of(status);
-  if (started_by_launcher()) return join_job(arguments, parser.count("--ranks") > 0);
-  return exit_status_for(launch_copies(arguments, parser));
+  if (started_by_launcher()) {
+    if (arguments.threads) return complain_of(invalid(kThreadsUnderLauncher));
+    return join_job(arguments, parser.count("--ranks") > 0);
+  }
+  if (const absl::Status status = check_before_launch(arguments); !status.ok()) {
+    return complain_of_start(status);
+  }
+  return arguments.threads ? run_as_threads(arguments)
+                           : exit_status_for(launch_copies(arguments, parser));
 }
 
 template <class Value>
@@ -151,6 +195,7 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   add_with_default(parser, "-w,--warmup_iters", repeats.warmups, "Untimed calls before those");
   add_with_default(parser, "-c,--check", repeats.checks, "Checked calls after them");
   parser.add_option("--backend", arguments.backend, "The backend (default: as init chooses)");
+  parser.add_flag("--threads", arguments.threads, kThreadsHelp);
   parser.add_option("--inject", arguments.inject, "Damage a result, to show that the check fails")
       ->check(CLI::IsMember({"corrupt"}));
   parser.add_flag("--json", arguments.json, "Print one JSON document in place of the table");

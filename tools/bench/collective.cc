@@ -31,11 +31,12 @@ constexpr std::array<Traits, 9> kTraits = {{
 
 bool has_parts(const Traits& traits) { return traits.input_in_parts || traits.output_in_parts; }
 
-Future<Tensor> pass_along_ring(const Trial& trial, const Tensor& input, const ProcessGroup& group) {
+ResultFuture pass_along_ring(const Trial& trial, const Tensor& input, const ProcessGroup& group,
+                             Stream stream) {
   const int next = (group.rank() + 1) % trial.ranks;
   const int previous = (group.rank() + trial.ranks - 1) % trial.ranks;
-  return exchange({{input, next}}, {{{trial.count}, trial.dtype, previous}}, group)
-      .then([](std::vector<Tensor> received) { return std::move(received.front()); });
+  return exchange({{input, next}}, {{{trial.count}, trial.dtype, previous, input.device()}}, group,
+                  {.stream = stream});
 }
 
 }  // namespace
@@ -75,47 +76,48 @@ int64_t count_for_size(Collective collective, int ranks, DType dtype, int64_t by
   return bytes / element_size(dtype);
 }
 
-Future<Tensor> call_out_of_place(const Trial& trial, const Tensor& input,
-                                 const ProcessGroup& group) {
+ResultFuture call_out_of_place(const Trial& trial, const Tensor& input, const ProcessGroup& group,
+                               Stream stream) {
   switch (trial.collective) {
     case Collective::kAllReduce:
-      return all_reduce(input, trial.op, group);
+      return all_reduce(input, trial.op, group, {.stream = stream});
     case Collective::kAllGather:
-      return all_gather_tensor(input, /*dim=*/0, group);
+      return all_gather_tensor(input, /*dim=*/0, group, {.stream = stream});
     case Collective::kReduceScatter:
-      return reduce_scatter_tensor(input, trial.op, /*dim=*/0, group);
+      return reduce_scatter_tensor(input, trial.op, /*dim=*/0, group, {.stream = stream});
     case Collective::kAllToAll:
-      return all_to_all_single(input, group);
+      return all_to_all_single(input, group, {.stream = stream});
     case Collective::kBroadcast:
-      return broadcast(input, trial.root, group);
+      return broadcast(input, trial.root, group, {.stream = stream});
     case Collective::kReduce:
-      return reduce(input, trial.op, trial.root, group);
+      return reduce(input, trial.op, trial.root, group, {.stream = stream});
     case Collective::kGather:
-      return gather(input, /*dim=*/0, trial.root, group);
+      return gather(input, /*dim=*/0, trial.root, group, {.stream = stream});
     case Collective::kScatter:
-      return scatter(input, /*dim=*/0, trial.root, group);
+      return scatter(input, /*dim=*/0, trial.root, group, {.stream = stream});
     case Collective::kSendRecv:
-      return pass_along_ring(trial, input, group);
+      return pass_along_ring(trial, input, group, stream);
   }
   return {};
 }
 
-Work call_in_place(const Trial& trial, Buffer input, Buffer output, const ProcessGroup& group) {
+Work call_in_place(const Trial& trial, Buffer input, Buffer output, const ProcessGroup& group,
+                   Stream stream) {
   switch (trial.collective) {
     case Collective::kAllReduce:
-      return group.all_reduce(input, output, trial.op);
+      return group.all_reduce(input, output, trial.op, {.stream = stream});
     case Collective::kAllGather:
-      return group.all_gather(input, output);
+      return group.all_gather(input, output, {.stream = stream});
     case Collective::kReduceScatter:
-      return group.reduce_scatter(input, output, trial.op);
+      return group.reduce_scatter(input, output, trial.op, {.stream = stream});
     case Collective::kBroadcast:
-      return group.broadcast(input, output, trial.root);
+      return group.broadcast(input, output, trial.root, {.stream = stream});
     case Collective::kReduce:
-      return group.reduce(input, output, trial.op, trial.root);
+      return group.reduce(input, output, trial.op, trial.root, {.stream = stream});
     case Collective::kGather:
-      return group.gather(input, output, trial.root);
+      return group.gather(input, output, trial.root, {.stream = stream});
     case Collective::kScatter:
-      return group.scatter(input, output, trial.root);
+      return group.scatter(input, output, trial.root, {.stream = stream});
     case Collective::kAllToAll:
     case Collective::kSendRecv:
       break;

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <variant>
+#include <vector>
 
 #include "funcol/future.h"
 #include "funcol/process_group/process_group.h"
@@ -47,6 +49,8 @@ struct Trial {
   DType dtype = DType::kFloat32;
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
+  // Whether an average scales each term by a rounded 1/n before the sum, as NCCL's does.
+  bool scales_terms = false;
 
   const Traits& traits() const { return traits_of(collective); }
   int64_t input_count() const { return traits().input_in_parts ? count * ranks : count; }
@@ -61,9 +65,14 @@ struct Trial {
 // As in nccl-tests, a part is rounded down to 16 bytes.
 int64_t count_for_size(Collective collective, int ranks, DType dtype, int64_t bytes);
 
-Future<Tensor> call_out_of_place(const Trial& trial, const Tensor& input,
-                                 const ProcessGroup& group);
+// An exchange gives a list of one. Taking that out with `then` would make a stream wait on the
+// host.
+using ResultFuture = std::variant<Future<Tensor>, Future<std::vector<Tensor>>>;
+
+ResultFuture call_out_of_place(const Trial& trial, const Tensor& input, const ProcessGroup& group,
+                               Stream stream);
 // Only for a collective that has such a call.
-Work call_in_place(const Trial& trial, Buffer input, Buffer output, const ProcessGroup& group);
+Work call_in_place(const Trial& trial, Buffer input, Buffer output, const ProcessGroup& group,
+                   Stream stream);
 
 }  // namespace funcol::tools::bench

@@ -1,6 +1,7 @@
 #include "bench/values.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -121,10 +122,8 @@ double expected_reduction(const Trial& trial, int64_t index, int round) {
   return is_floating_point(trial.dtype) ? mean : std::trunc(mean);
 }
 
-// Only a float's average is rounded.
-double relative_tolerance(const Trial& trial) {
-  if (trial.op != ReduceOp::kAvg) return 0;
-  switch (trial.dtype) {
+double epsilon_of(DType dtype) {
+  switch (dtype) {
     case DType::kFloat16:
       return 0x1p-10;
     case DType::kBFloat16:
@@ -136,6 +135,15 @@ double relative_tolerance(const Trial& trial) {
     default:
       return 0;
   }
+}
+
+// Only a float's average is rounded. Scaled terms meet the roundings of 1/n, of the product and of
+// three sums; the expectation has one, and one more covers the products of their errors.
+double relative_tolerance(const Trial& trial) {
+  if (trial.op != ReduceOp::kAvg) return 0;
+  const bool rounds_terms =
+      trial.scales_terms && !std::has_single_bit(static_cast<unsigned>(trial.ranks));
+  return epsilon_of(trial.dtype) * (rounds_terms ? (kContributors + 3) / 2.0 : 1);
 }
 
 int64_t count_wrong_reductions(const Trial& trial, int rank, int round, const std::byte* result) {

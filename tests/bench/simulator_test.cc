@@ -1,0 +1,65 @@
+// Checks the results and the reports. The simulator's times mean nothing.
+#include <cmath>
+
+#include "bench/run_bench.h"
+
+namespace funcol::test {
+namespace {
+
+ProcessResult bench_on_gpus(Strings flags) {
+  flags.insert(flags.end(), {"--backend", "nccl", "--threads", "--iters", "2"});
+  return bench(flags);
+}
+
+TEST_CASE("every collective checks clean on a GPU, through funcol and directly") {
+  for (const std::string& collective : kCollectives) {
+    const ProcessResult result = bench_on_gpus(
+        {collective, "-n", "3", "-b", "8", "-e", "8K", "-f", "1024", "-r", "1", "--json"});
+    INFO(result);
+    REQUIRE(result.exit_status == 0);
+    const Json report = Json::parse(result.out);
+    CHECK(report.at("backend") == "nccl");
+    CHECK(report.at("device") == "funcol simulator");
+    CHECK(report.at("results").at(0).at("packing").is_null());
+    const Json& row = report.at("results").at(1);
+    const Json& direct = row.at("direct");
+    const Json& packing = row.at("packing");
+    CHECK(direct.at("wrong") == 0);
+    CHECK(packing.at("wrong") == 0);
+    const auto agree = [](double left, double right) { return std::abs(left - right) < 1e-6; };
+    const auto number = [](const Json& object, const char* key) {
+      return object.at(key).get<double>();
+    };
+    CHECK(agree(number(direct, "extra_host_us"),
+                number(direct, "funcol_host_us") - number(direct, "host_us")));
+    CHECK(agree(number(direct, "bandwidth_ratio"),
+                number(row.at("out_of_place"), "algbw") / number(direct, "algbw")));
+    CHECK(agree(number(packing, "bandwidth_ratio"),
+                number(packing, "kernel_bw") / number(packing, "copy_bw")));
+  }
+}
+
+TEST_CASE("every reduction checks clean on a GPU, and directly where NCCL has it") {
+  const ProcessResult result = bench_on_gpus(
+      {"-n", "3", "-b", "512", "-e", "512", "-d", "all", "-o", "all", "-w", "0", "--json"});
+  INFO(result.err);
+  REQUIRE(result.exit_status == 0);
+  const Json rows = Json::parse(result.out).at("results");
+  CHECK(rows.size() == 59);
+  for (const Json& row : rows) {
+    const bool bitwise = row.at("redop").get<std::string>().starts_with('b');
+    CHECK(row.at("direct").is_null() == (bitwise || row.at("type") == "bool"));
+  }
+}
+
+TEST_CASE("each of the five timed forms has a check that can fail") {
+  const ProcessResult result = bench_on_gpus({"-b", "8K", "-e", "8K", "--inject", "corrupt"});
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  CHECK(contains(result.out, "backend: nccl  device: funcol simulator"));
+  CHECK(contains(result.out, "against direct NCCL calls"));
+  CHECK(contains(result.out, ": 5 FAILED\n"));
+}
+
+}  // namespace
+}  // namespace funcol::test
