@@ -140,19 +140,21 @@ TEST_CASE("Buffers that do not fit the call are refused") {
     Floats other_six(6);
     std::vector<int> ints(6);
     const Buffer x = as_buffer(six);
-    expect_error(world.all_reduce(x, as_buffer(seven), kSum), kRefused, {"6", "7"});
+    expect_error(world.all_reduce(x, as_buffer(seven), kSum), kRefused,
+                 {"input of 6", "output of 7"});
     expect_error(world.all_reduce(x, as_buffer(ints), kSum), kRefused, {"float32", "int32"});
     expect_error(world.all_reduce(x, x, kBitXor), kRefused, {"bxor"});
     expect_error(world.all_reduce({nullptr, 6, DType::kFloat32}, x, kSum), kRefused, {"null"});
     const Buffer negative = {six.data(), -6, DType::kFloat32};
-    expect_error(world.all_reduce(negative, negative, kSum), kRefused, {"-6"});
+    expect_error(world.all_reduce(negative, negative, kSum), kRefused, {"-6 is not"});
     expect_error(world.all_reduce({seven.data(), 6, DType::kFloat32},
                                   {seven.data() + 1, 6, DType::kFloat32}, kSum),
                  kRefused, {"overlap"});
     expect_error(world.all_gather(part_of(six, (world.rank() + 1) % kRanks), x), kRefused,
                  {"overlap"});
-    expect_error(world.all_gather(x, as_buffer(seven)), kRefused, {"7"});
-    expect_error(world.reduce_scatter(as_buffer(seven), part_of(six, 0), kSum), kRefused, {"7"});
+    expect_error(world.all_gather(x, as_buffer(seven)), kRefused, {"output of 7"});
+    expect_error(world.reduce_scatter(as_buffer(seven), part_of(six, 0), kSum), kRefused,
+                 {"input of 7"});
     expect_error(world.broadcast(x, x, kRanks), kRefused, {"root"});
     expect_error(world.all_to_all(x, x), kRefused, {"overlap"});
     expect_error(world.all_to_all(x, as_buffer(other_six), {.input_counts = {2, 2, 2}}), kRefused,
@@ -165,7 +167,7 @@ TEST_CASE("Ranks whose buffers differ in length are told both lengths") {
   on_ranks(2, [](const ProcessGroup& world) {
     Floats x(world.rank() == 0 ? 100 : 200, 1);
     expect_error(world.all_reduce(as_buffer(x), as_buffer(x), kSum), kDisagreed,
-                 {"100", "200", "buffer_calls_test.cc:"});
+                 {"[100]", "[200]", "buffer_calls_test.cc:"});
     EXPECT(std::ranges::count(x, 1.0F) == std::ssize(x));
   });
 }

@@ -45,25 +45,25 @@ void make_refused_calls(const ProcessGroup& world) {
   const Tensor ints = tensor_of<int>({1, 2});
   expect_refused(all_reduce(x, kBitAnd, world), {"band", "float32"});
   expect_refused(all_reduce(tensor_of<bool>({true}), kAvg, world), {"avg", "bool"});
-  expect_refused(all_reduce(x, static_cast<ReduceOp>(99), world), {"99"});
+  expect_refused(all_reduce(x, static_cast<ReduceOp>(99), world), {"99 is not a ReduceOp"});
   expect_refused(all_reduce(Tensor::meta({2}, DType::kInt8), kSum, world), {"meta"});
   expect_refused(all_reduce(x, kSum, world, {.timeout = absl::Seconds(-1)}), {"timeout"});
   expect_refused(all_gather_tensor(x, 2, world), {"dim 2"});
   expect_refused(all_gather_tensor(x, -3, world), {"dim -3"});
   expect_refused(all_gather_tensor(x, 0, world, {.sizes = {4}}), {"sizes"});
-  expect_refused(all_gather_tensor(x, 0, world, {.sizes = {5, 5}}), {"5"});
-  expect_refused(reduce_scatter_tensor(x, kSum, 1, world), {"3", "2"});
+  expect_refused(all_gather_tensor(x, 0, world, {.sizes = {5, 5}}), {"length of 5"});
+  expect_refused(reduce_scatter_tensor(x, kSum, 1, world), {"[4, 3]", "among 2 ranks"});
   expect_refused(reduce_scatter_tensor(floats({}), kSum, 0, world), {"dim 0"});
-  expect_refused(broadcast(x, 2, world), {"root", "2"});
-  expect_refused(gather(x, 0, -1, world), {"root", "-1"});
-  expect_refused(reduce(x, kSum, 7, world), {"root", "7"});
-  expect_refused(scatter(x, 1, 0, world), {"3", "2"});
-  expect_refused(scatter({x, x, x}, 0, world), {"3", "2"});
-  expect_refused(all_to_all({x, x, x}, world), {"3", "2"});
+  expect_refused(broadcast(x, 2, world), {"root, 2,"});
+  expect_refused(gather(x, 0, -1, world), {"root, -1,"});
+  expect_refused(reduce(x, kSum, 7, world), {"root, 7,"});
+  expect_refused(scatter(x, 1, 0, world), {"[4, 3]", "among 2 ranks"});
+  expect_refused(scatter({x, x, x}, 0, world), {"3 tensors", "group of 2"});
+  expect_refused(all_to_all({x, x, x}, world), {"3 tensors", "group of 2"});
   expect_refused(all_to_all({x, ints}, world), {"float32", "int32"});
-  expect_refused(all_to_all_single(floats({5}), world), {"5", "2"});
+  expect_refused(all_to_all_single(floats({5}), world), {"[5]", "among 2 ranks"});
   expect_refused(all_to_all_single(x, world, {.input_splits = {1, 2}}), {"splits"});
-  expect_refused(all_to_all_single(x, world, {.input_splits = {5, -1}}), {"-1"});
+  expect_refused(all_to_all_single(x, world, {.input_splits = {5, -1}}), {"[5, -1]"});
   expect_refused(permute_tensor(x, {1, 1}, world), {"destinations"});
   expect_refused(permute_tensor(x, {0}, world), {"destinations"});
   expect_refused(all_reduce_coalesced({ints, x}, kBitOr, world), {"bor", "float32"});
@@ -87,11 +87,11 @@ TEST_CASE("A call that only some ranks refuse fails the group, and the others le
     const Future<Tensor> result =
         broadcast(floats({2}), world.rank() == 1 ? 77 : 0, world, {}, where);
     if (world.rank() == 1) {
-      expect_refused(result, {"77"});
+      expect_refused(result, {"root, 77,"});
       // The refused call kept its place, so this one cannot pair up with the others' first.
       expect_error(broadcast(floats({2}), 0, world), kDisagreed);
     } else {
-      expect_error(result, kDisagreed, {"rank 1", "77", "broadcast", file_and_line(where)});
+      expect_error(result, kDisagreed, {"rank 1", "root 77", "broadcast", file_and_line(where)});
     }
     expect_failed(world, kDisagreed);
   });

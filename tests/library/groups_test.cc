@@ -97,8 +97,8 @@ TEST_CASE("One call makes several subgroups, which are ordered and fail apart") 
 
 TEST_CASE("Bad subgroup lists are refused, and lists that conflict are a disagreement") {
   on_ranks(2, [](const ProcessGroup& world) {
-    expect_error(world.subgroup({0, 5}), kRefused, {"5"});
-    expect_error(world.subgroup({1, 1}), kRefused, {"1"});
+    expect_error(world.subgroup({0, 5}), kRefused, {"member, 5,"});
+    expect_error(world.subgroup({1, 1}), kRefused, {"rank 1 is listed twice"});
     expect_usable(world);
     expect_error(world.subgroup({world.rank(), 1 - world.rank()}), kDisagreed,
                  {"[0, 1]", "[1, 0]"});

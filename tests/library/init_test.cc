@@ -77,7 +77,7 @@ TEST_CASE("Options come before the environment, and bad ones are refused") {
   CHECK(ok(init_with({{"FUNCOL_BACKEND", "pigeon"}}, {.backend = "shm"})).backend() == "shm");
   expect_error(init_with({}, {.backend = "pigeon"}), kRefused, {"pigeon", "shm"});
   expect_error(init_with({}, {.rank = 3, .size = 2, .store = make_memory_store()}), kRefused,
-               {"3"});
+               {"RANK, 3,"});
   expect_error(init_with({}, {.timeout = absl::Seconds(-1)}), kRefused, {"timeout"});
 }
 

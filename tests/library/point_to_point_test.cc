@@ -1,6 +1,7 @@
 #include <absl/time/clock.h>
 
 #include <atomic>
+#include <optional>
 #include <vector>
 
 #include "support/array.h"
@@ -97,8 +98,8 @@ TEST_CASE("An exchange gives a tensor for each recv, in the order asked") {
 TEST_CASE("A peer outside the group is refused") {
   on_ranks(2, [](const ProcessGroup& world) {
     const Array message = pattern({2}, 0);
-    expect_error(send(owned(message), 5, world), kRefused, {"5"});
-    expect_error(recv_like(message, -1, world), kRefused, {"-1"});
+    expect_error(send(owned(message), 5, world), kRefused, {"destination, 5,"});
+    expect_error(recv_like(message, -1, world), kRefused, {"source, -1,"});
     expect_usable(world);
   });
 }
@@ -111,7 +112,7 @@ TEST_CASE("An exchange with a peer outside the group takes no place in any pair'
       return exchange({{owned(all[world.rank()]), peer}},
                       {{{4}, DType::kFloat32, source, kTestDevice}}, world);
     };
-    expect_error(exchange_receiving_from(7), kRefused, {"7"});
+    expect_error(exchange_receiving_from(7), kRefused, {"source, 7,"});
     expect_tensors(ok(exchange_receiving_from(peer)), {all[peer]});
   });
 }
@@ -146,6 +147,21 @@ TEST_CASE("A refused send does not leave its recv waiting") {
       expect_error(recv({2}, DType::kFloat32, 0, world), kDisagreed, {"rank 0", "meta"});
     }
     expect_error(world.status(), kDisagreed);
+  });
+}
+
+TEST_CASE("A refused send does not keep its rank from leaving, which a later recv is told") {
+  std::atomic<bool> left = false;
+  on_ranks(2, [&](const ProcessGroup& world) {
+    std::optional<ProcessGroup> pair = ok(world.subgroup({0, 1}));
+    if (world.rank() == 0) {
+      expect_error(send(Tensor::meta({2}, DType::kFloat32), 1, *pair), kRefused, {"meta"});
+      pair.reset();
+      left = true;
+    } else {
+      wait_until([&] { return left.load(); });
+      expect_error(recv({2}, DType::kFloat32, 0, *pair), kUnavailable, {"rank 0"});
+    }
   });
 }
 
