@@ -21,6 +21,11 @@ function(funcol_set_build_options target)
     target_compile_options(${target} PRIVATE -fsanitize=${FUNCOL_SANITIZE}
                                              -fno-sanitize-recover=all -fno-omit-frame-pointer)
     target_link_options(${target} PRIVATE -fsanitize=${FUNCOL_SANITIZE})
+    # These take nearly half of each file's time. Other builds do without, so that a missing include
+    # shows and clang-tidy can use their commands.
+    target_precompile_headers(
+      ${target} PRIVATE <absl/status/statusor.h> <absl/time/time.h> <absl/types/span.h> <algorithm>
+      <atomic> <functional> <memory> <mutex> <optional> <sstream> <thread> <vector>)
   endif()
 endfunction()
 
