@@ -55,7 +55,7 @@ class Links {
   absl::Status run(Program& program, CUstream stream, absl::FunctionRef<absl::Status()> compose);
 
   // Dooms the communicators if NCCL has met an error. False if a launch kept it from asking.
- bool look_for_errors();
+  bool look_for_errors();
 
   // Dooms all communicators: one abort can wait for another's stuck kernel, so they go together.
   void doom(const absl::Status& cause);
@@ -72,7 +72,7 @@ class Links {
  private:
   absl::Status settle(ncclResult_t result, ncclComm_t comm, std::string_view action) const;
   absl::Status asynchronous_error() const;
- absl::Status adopt(Link& link, absl::Status outcome);
+  absl::Status adopt(Link& link, absl::Status outcome);
   // Needs the table's mutex.
   void tear_down(std::vector<ncclComm_t> comms, bool abort, bool awaited);
 

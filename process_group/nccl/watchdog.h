@@ -61,8 +61,8 @@ class Watchdog {
   // In call order.
   std::deque<std::shared_ptr<Job>> jobs_;
   absl::Duration next_error_poll_;
- // A job has finished since NCCL was last asked for errors.
- bool unvetted_ = false;
+  // A job has finished since NCCL was last asked for errors.
+  bool unvetted_ = false;
   std::atomic<bool> congested_{false};
 };
 

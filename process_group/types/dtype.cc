@@ -9,8 +9,8 @@ namespace funcol {
 namespace {
 
 constexpr std::string_view kDTypeNames[] = {"bool",    "uint8",       "int8",       "int32",
-                                       "int64",   "float16",     "bfloat16",   "float32",
-                                       "float64", "float8_e4m3", "float8_e5m2"};
+                                            "int64",   "float16",     "bfloat16",   "float32",
+                                            "float64", "float8_e4m3", "float8_e5m2"};
 
 }  // namespace
 

@@ -8,7 +8,7 @@ namespace funcol {
 namespace {
 
 constexpr std::string_view kOpNames[] = {"sum", "avg",  "product", "min",
-                                       "max", "band", "bor",     "bxor"};
+                                         "max", "band", "bor",     "bxor"};
 
 }  // namespace
 

@@ -160,17 +160,17 @@ TEST_CASE("Buffers that do not fit the call are refused", "[ranks3]") {
     const Storage other_six(Floats(6));
     const Buffer x = six.whole;
     const Buffer ints = {other_six.whole.data, 6, DType::kInt32, x.device};
-    expect_error(world.all_reduce(x, seven.whole, kSum), kRefused, {"6", "7"});
+    expect_error(world.all_reduce(x, seven.whole, kSum), kRefused, {"input of 6", "output of 7"});
     expect_error(world.all_reduce(x, ints, kSum), kRefused, {"float32", "int32"});
     expect_error(world.all_reduce(x, x, kBitXor), kRefused, {"bxor"});
     expect_error(world.all_reduce({nullptr, 6, x.dtype, x.device}, x, kSum), kRefused, {"null"});
     const Buffer negative = six.range(0, -6);
-    expect_error(world.all_reduce(negative, negative, kSum), kRefused, {"-6"});
+    expect_error(world.all_reduce(negative, negative, kSum), kRefused, {"-6 is not"});
     expect_error(world.all_reduce(seven.range(0, 6), seven.range(1, 6), kSum), kRefused,
                  {"overlap"});
     expect_error(world.all_gather(six.part((world.rank() + 1) % kRanks), x), kRefused, {"overlap"});
-    expect_error(world.all_gather(x, seven.whole), kRefused, {"7"});
-    expect_error(world.reduce_scatter(seven.whole, six.part(0), kSum), kRefused, {"7"});
+    expect_error(world.all_gather(x, seven.whole), kRefused, {"output of 7"});
+    expect_error(world.reduce_scatter(seven.whole, six.part(0), kSum), kRefused, {"input of 7"});
     expect_error(world.broadcast(x, x, kRanks), kRefused, {"root"});
     expect_error(world.all_to_all(x, x), kRefused, {"overlap"});
     expect_error(world.all_to_all(x, other_six.whole, {.input_counts = {2, 2, 2}}), kRefused,
@@ -184,7 +184,7 @@ TEST_CASE("Ranks whose buffers differ in length are told both lengths", "[ranks2
     const Floats ones(world.rank() == 0 ? 100 : 200, 1);
     const Storage x(ones);
     expect_error(world.all_reduce(x.whole, x.whole, kSum), kDisagreed,
-                 {"100", "200", "buffer_calls_test.cc:"});
+                 {"[100]", "[200]", "buffer_calls_test.cc:"});
     EXPECT(x.read().values == ones);
   });
 }
