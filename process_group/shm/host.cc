@@ -20,7 +20,8 @@ uint64_t offset_in(Address address) { return address % (Address{1} << HeapFile::
 absl::StatusOr<Ref<Memory>> Host::make_board(int size) {
   FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> board, SharedHeap::instance().allocate(
                                                  sizeof(Directory) + size * sizeof(RankPage)));
-  auto* pages = reinterpret_cast<RankPage*>(new (board->data()) Directory + 1);
+  new (board->data()) Directory;
+  auto* pages = reinterpret_cast<RankPage*>(board->data() + sizeof(Directory));
   std::uninitialized_value_construct_n(pages, size);
   return board;
 }
