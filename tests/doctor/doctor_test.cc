@@ -14,10 +14,10 @@ using tools::Field;
 
 const Environment kNoDriver = {{"FUNCOL_CUDA_LIBRARY", "/nonexistent/libcuda.so.1"}};
 
-ProcessResult doctor(const std::vector<std::string>& flags, Environment environment = {}) {
+ProcessResult doctor(const std::vector<std::string>& flags, const Environment& environment = {}) {
   std::vector<std::string> command = {FUNCOL_COMMAND, "doctor"};
   command.insert(command.end(), flags.begin(), flags.end());
-  return run_process(command, {.environment = std::move(environment),
+  return run_process(command, {.environment = environment,
                                .unset = {"FUNCOL_BACKEND", "FUNCOL_REQUIRE_GPUS", "SLURM_STEP_ID",
                                          "LOCAL_WORLD_SIZE"}});
 }

@@ -26,6 +26,7 @@ Result only_at_root(Inputs inputs, int rank, Array array) {
 
 Result transposed_parts(Inputs inputs, int rank) {
   std::vector<Array> parts;
+  parts.reserve(inputs.size());
   for (const Array& input : inputs) parts.push_back(chunk(input, 0, rank, count(inputs)));
   return join(parts, 0);
 }

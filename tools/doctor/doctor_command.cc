@@ -20,7 +20,7 @@ struct DoctorOptions {
   bool json = false;
 };
 
-const char* name_of(Finding::Status status) {
+const char* status_name(Finding::Status status) {
   constexpr const char* kNames[] = {"ok", "note", "problem"};
   return kNames[static_cast<int>(status)];
 }
@@ -41,7 +41,7 @@ void print_text(const std::vector<Finding>& findings, int64_t problems) {
   constexpr int kStatusWidth = 9;
   constexpr int kSubjectWidth = 15;
   for (const Finding& finding : findings) {
-    std::cout << std::left << std::setw(kStatusWidth) << name_of(finding.status)
+    std::cout << std::left << std::setw(kStatusWidth) << status_name(finding.status)
               << std::setw(kSubjectWidth) << finding.subject << printable(finding.found) << '\n';
     if (finding.advice.empty()) continue;
     std::cout << std::string(kStatusWidth + kSubjectWidth, ' ') << finding.advice << '\n';
@@ -53,7 +53,7 @@ void print_json(const std::vector<Finding>& findings, int64_t problems, int gpu_
   std::vector<Json> entries;
   for (const Finding& finding : findings) {
     Json entry = Json::object().set("subject", finding.subject);
-    entry.set("status", name_of(finding.status)).set("found", finding.found);
+    entry.set("status", status_name(finding.status)).set("found", finding.found);
     if (!finding.advice.empty()) entry.set("advice", finding.advice);
     entries.push_back(std::move(entry));
   }
