@@ -54,7 +54,7 @@ absl::Status Event::hold_up(CUstream waiting) const {
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) : gpu_(gpu) {
-  // If one of these fails, the calls inside the scope say so.
+  // These fail only once the driver is unusable, and then so do the calls inside the scope.
   gpu_.cuda_.cuCtxGetCurrent(&previous_);
   if (previous_ != gpu_.context_) gpu_.cuda_.cuCtxSetCurrent(gpu_.context_);
   gpu_.cuda_.cuThreadExchangeStreamCaptureMode(&mode_);

@@ -134,7 +134,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     }
     job->caller_stream = native(job->parts.front().operation->call().stream);
     if (request.subgroup) {
-      job->split.emplace();
+      job->split = Job::Split{};
       // A group of one needs no communicator.
       if (const Communicator* child = *request.subgroup; child != nullptr && child->size() > 1) {
         job->split = {child, child->world_ranks().front(), child->rank()};

@@ -1,6 +1,7 @@
 #include "runtime/callback_scope.h"
 
 #include <memory>
+#include <utility>
 
 namespace funcol::detail {
 namespace {
@@ -49,6 +50,8 @@ bool CallbackScope::active() { return scopes.depth > 0; }
 
 void CallbackScope::run_inside(Task* task) { scopes.inside.push(task); }
 
-void CallbackScope::run_after(Task* task) { scopes.after.push(task); }
+void CallbackScope::run_after(absl::AnyInvocable<void()> task) {
+  scopes.after.push(new Task{std::move(task), nullptr});
+}
 
 }  // namespace funcol::detail

@@ -21,10 +21,10 @@ class CallbackScope {
     // A Task, or whatever ends the list that it is in.
     void* next;
   };
-  // Both take ownership, and need an active scope. The first kind runs in order, inside the scope;
+  // Both need an active scope. The first takes ownership, and runs its tasks in order, inside it;
   // the second afterwards, and may block.
   static void run_inside(Task* task);
-  static void run_after(Task* task);
+  static void run_after(absl::AnyInvocable<void()> task);
 };
 
 }  // namespace funcol::detail

@@ -83,7 +83,7 @@ absl::StatusOr<bool> is_alone(const InitOptions& options) {
   std::vector<std::string> set;
   std::vector<std::string> missing;
   const auto need = [&](const char* name) {
-    (variable(name).empty() ? missing : set).push_back(name);
+    (variable(name).empty() ? missing : set).emplace_back(name);
   };
   if (!options.rank) need("RANK");
   if (!options.size) need("WORLD_SIZE");

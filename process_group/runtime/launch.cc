@@ -123,8 +123,7 @@ GroupHandle::~GroupHandle() {
     communicator_.release();  // NOLINT(bugprone-unused-return-value)
   } else if (CallbackScope::active()) {
     // A queued call may be waiting for the very continuation that held this handle.
-    CallbackScope::run_after(
-        new CallbackScope::Task{[group = std::move(communicator_)] {}, nullptr});
+    CallbackScope::run_after([group = std::move(communicator_)] {});
   }
 }
 
