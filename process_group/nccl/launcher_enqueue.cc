@@ -21,6 +21,8 @@ void Launcher::launch(Job& job) {
     job.launching.store(true);
   }
   const Call& call = job.parts.front().operation->call();
+  // NVTX's own lazy start races between the ranks of one process.
+  [[maybe_unused]] static const bool nvtx_started = (nvtxInitialize(nullptr), true);
   nvtxRangePushA(call.name.text);
   CUstream stream = job.captured ? job.caller_stream : stream_;
   absl::Status outcome = connect(job);

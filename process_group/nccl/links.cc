@@ -170,10 +170,11 @@ void Links::close(const void* group, bool failed) {
 void Links::tear_down(std::vector<ncclComm_t> comms, bool abort, bool awaited) {
   if (comms.empty()) return;
   std::promise<void> done;
-  std::erase_if(teardowns_, [](const std::future<void>& teardown) {
-    return teardown.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  });
-  if (awaited) teardowns_.push_back(done.get_future());
+  std::erase_if(teardowns_,
+                [](const Teardown& old) { return old.ends_within(absl::ZeroDuration()); });
+  Teardown& teardown = teardowns_.emplace_back();
+  teardown.done = done.get_future();
+  teardown.awaited = awaited;
   absl::StatusOr<std::thread> thread = start_background_thread(
       "funcol-teardown", [&nccl = nccl_, &gpu = gpu_, comms = std::move(comms), abort,
                           done = std::move(done)]() mutable {
@@ -187,20 +188,32 @@ void Links::tear_down(std::vector<ncclComm_t> comms, bool abort, bool awaited) {
         }
         done.set_value();
       });
-  if (thread.ok()) thread->detach();
+  if (thread.ok()) teardown.thread = *std::move(thread);
 }
 
 bool Links::await_teardown(absl::Duration limit) {
-  std::vector<std::future<void>> teardowns;
+  std::list<Teardown> teardowns;
   {
     const std::lock_guard lock(table_mutex_);
     teardowns.swap(teardowns_);
   }
   const Deadline deadline(limit);
-  return std::all_of(teardowns.begin(), teardowns.end(), [&](const std::future<void>& teardown) {
-    return teardown.wait_for(absl::ToChronoMicroseconds(deadline.remaining())) ==
-           std::future_status::ready;
+  return std::all_of(teardowns.begin(), teardowns.end(), [&](const Teardown& teardown) {
+    return !teardown.awaited || teardown.ends_within(deadline.remaining());
   });
+}
+
+Links::Teardown::~Teardown() {
+  if (!thread.joinable()) return;
+  if (ends_within(absl::ZeroDuration())) {
+    thread.join();
+  } else {
+    thread.detach();
+  }
+}
+
+bool Links::Teardown::ends_within(absl::Duration limit) const {
+  return done.wait_for(absl::ToChronoMicroseconds(limit)) == std::future_status::ready;
 }
 
 }  // namespace funcol::detail::nccl

@@ -7,9 +7,11 @@
 #include <atomic>
 #include <cstdint>
 #include <future>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -70,6 +72,16 @@ class Links {
   bool await_teardown(absl::Duration limit);
 
  private:
+  // Its thread is joined if it has finished, and otherwise left to itself.
+  struct Teardown {
+    ~Teardown();
+    bool ends_within(absl::Duration limit) const;
+
+    std::future<void> done;
+    std::thread thread;
+    bool awaited = false;
+  };
+
   absl::Status settle(ncclResult_t result, ncclComm_t comm, std::string_view action) const;
   absl::Status asynchronous_error() const;
   absl::Status adopt(Link& link, absl::Status outcome);
@@ -87,7 +99,7 @@ class Links {
   std::atomic<bool> doomed_{false};
   absl::Duration doomed_at_;
   bool revoked_ = false;
-  std::vector<std::future<void>> teardowns_;
+  std::list<Teardown> teardowns_;
 };
 
 }  // namespace funcol::detail::nccl
