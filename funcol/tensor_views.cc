@@ -17,8 +17,8 @@ using detail::invalid;
 using detail::normalize_dim;
 
 // A tensor's layout, to be changed and made into a view.
-struct Layout {
-  explicit Layout(const Tensor& tensor)
+struct ViewLayout {
+  explicit ViewLayout(const Tensor& tensor)
       : base(detail::state_of(tensor)), shape(base.shape), strides(base.strides) {}
 
   absl::StatusOr<Tensor> view() const {
@@ -51,7 +51,7 @@ absl::StatusOr<Tensor> Tensor::slice(int dim, int64_t start, int64_t stop, int64
                    bracketed(shape()));
   }
   if (step < 1) return invalid("the step, ", step, ", is not positive");
-  Layout layout(*this);
+  ViewLayout layout(*this);
   layout.offset = start * layout.strides[dim];
   layout.shape[dim] = detail::divide_up(stop - start, step);
   if (layout.shape[dim] > 1) layout.strides[dim] *= step;
@@ -63,7 +63,7 @@ absl::StatusOr<Tensor> Tensor::select(int dim, int64_t index) const {
   if (index < 0 || index >= shape()[dim]) {
     return invalid(index, " is not an index of dim ", dim, " of the shape ", bracketed(shape()));
   }
-  Layout layout(*this);
+  ViewLayout layout(*this);
   layout.offset = index * layout.strides[dim];
   layout.shape.erase(layout.shape.begin() + dim);
   layout.strides.erase(layout.strides.begin() + dim);
@@ -72,7 +72,7 @@ absl::StatusOr<Tensor> Tensor::select(int dim, int64_t index) const {
 
 absl::StatusOr<Tensor> Tensor::unsqueeze(int dim) const {
   FUNCOL_ASSIGN_OR_RETURN(dim, normalize_dim(dim, ndim() + 1));
-  Layout layout(*this);
+  ViewLayout layout(*this);
   layout.shape.insert(layout.shape.begin() + dim, 1);
   layout.strides.insert(layout.strides.begin() + dim, 0);
   return layout.view();
@@ -81,7 +81,7 @@ absl::StatusOr<Tensor> Tensor::unsqueeze(int dim) const {
 absl::StatusOr<Tensor> Tensor::transpose(int first, int second) const {
   FUNCOL_ASSIGN_OR_RETURN(first, normalize_dim(first, ndim()));
   FUNCOL_ASSIGN_OR_RETURN(second, normalize_dim(second, ndim()));
-  Layout layout(*this);
+  ViewLayout layout(*this);
   std::swap(layout.shape[first], layout.shape[second]);
   std::swap(layout.strides[first], layout.strides[second]);
   return layout.view();
@@ -92,7 +92,7 @@ absl::StatusOr<Tensor> Tensor::permute(absl::Span<const int> dims) const {
     return invalid(bracketed(dims), " does not name each of ", ndim(), " dims once");
   };
   if (dims.size() != shape().size()) return refuse();
-  Layout layout(*this);
+  ViewLayout layout(*this);
   std::array<bool, kMaxDims> named{};
   for (size_t place = 0; place < dims.size(); ++place) {
     FUNCOL_ASSIGN_OR_RETURN(const int dim, normalize_dim(dims[place], ndim()));
@@ -109,7 +109,7 @@ absl::StatusOr<Tensor> Tensor::expand(Dims shape) const {
   };
   if (shape.size() < this->shape().size()) return refuse();
   const size_t added = shape.size() - ndim();
-  Layout layout(*this);
+  ViewLayout layout(*this);
   layout.shape.insert(layout.shape.begin(), added, 1);
   layout.strides.insert(layout.strides.begin(), added, 0);
   for (size_t dim = 0; dim < shape.size(); ++dim) {

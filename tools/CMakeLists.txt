@@ -17,6 +17,8 @@ add_subdirectory(cases)
 add_subdirectory(stress)
 add_subdirectory(bench)
 add_subdirectory(doctor)
+add_subdirectory(trace)
+add_subdirectory(faults)
 
 add_executable(funcol_command cli/main.cc)
 funcol_set_build_options(funcol_command)

@@ -1,13 +1,19 @@
 // The whole API.
 #pragma once
 
+#include "funcol/adjoints.h"
 #include "funcol/collectives.h"
 #include "funcol/future.h"
 #include "funcol/group.h"
 #include "funcol/mesh/device_mesh.h"
+#include "funcol/mesh/dtensor.h"
+#include "funcol/mesh/layout.h"
+#include "funcol/mesh/placement.h"
+#include "funcol/mesh/plan.h"
 #include "funcol/point_to_point.h"
 #include "funcol/process_group/init.h"
 #include "funcol/process_group/process_group.h"
 #include "funcol/process_group/store.h"
 #include "funcol/process_group/thread_ranks.h"
 #include "funcol/tensor.h"
+#include "funcol/trace.h"

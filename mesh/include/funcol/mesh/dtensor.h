@@ -1,0 +1,140 @@
+// A tensor that is spread over a mesh. Every rank of the mesh makes the same calls in the same
+// order. A layout that makes no sense gives kInvalidArgument, with the reason, on all of them.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "funcol/future.h"
+#include "funcol/mesh/device_mesh.h"
+#include "funcol/mesh/layout.h"
+#include "funcol/mesh/placement.h"
+#include "funcol/operand.h"
+#include "funcol/process_group/source_location.h"
+#include "funcol/tensor.h"
+
+namespace funcol {
+namespace detail {
+struct DTensorAccess;
+}  // namespace detail
+
+// The fields that these share with the collectives' options mean the same; see options.h.
+struct FromLocalOptions {
+  std::optional<absl::Duration> timeout = {};
+  // The global shape. If unset, it is what the ranks' pieces add up to.
+  std::optional<std::vector<int64_t>> shape = {};
+  // If false, the ranks do not communicate: `shape` is needed, and each checks only its own piece.
+  bool agree = true;
+};
+
+struct DistributeOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  // The rank whose tensor counts, as a row-major place in the mesh.
+  int source = 0;
+};
+
+struct RedistributeOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+  bool reproducible = false;
+  // The floating-point dtype in which the data travels, is reduced and arrives. The cast is part of
+  // the first copy.
+  std::optional<DType> dtype = {};
+};
+
+// This rank's piece of a global tensor, with the mesh and the layout. It is a value, as Tensor is.
+class DTensor {
+ public:
+  // Blocks until all ranks of the mesh have compared their pieces. Pieces that do not fit the
+  // placements are refused on all of them, and the mesh stays usable.
+  static absl::StatusOr<DTensor> from_local(Tensor local, const DeviceMesh& mesh,
+                                            Placements placements,
+                                            const FromLocalOptions& options = {},
+                                            SourceLocation where = SourceLocation::current());
+
+  const Tensor& to_local() const& { return local_; }
+  // Gives up this DTensor's share, so that writing to the result need not copy.
+  Tensor to_local() && { return std::move(local_); }
+  const DeviceMesh& mesh() const { return mesh_; }
+  const Layout& layout() const { return layout_; }
+  Placements placements() const { return layout_.placements(); }
+  // The global shape.
+  Dims shape() const { return layout_.shape(); }
+  DType dtype() const { return local_.dtype(); }
+  Device device() const { return local_.device(); }
+
+  // What this rank holds, and what a rank of the mesh's parent group holds.
+  ShardExtent shard() const;
+  absl::StatusOr<ShardExtent> shard_of(int rank) const;
+
+  // As Tensor::use_on.
+  void use_on(Stream stream) const { local_.use_on(stream); }
+
+ private:
+  friend struct detail::DTensorAccess;
+  DTensor(Tensor local, const DeviceMesh& mesh, const Layout& layout)
+      : local_(std::move(local)), mesh_(mesh), layout_(layout) {}
+
+  Tensor local_;
+  DeviceMesh mesh_;
+  Layout layout_;
+};
+
+// A call's input: a DTensor, an error that becomes the call's result, or a future. A future that
+// one of the calls below returned is not waited for; any other is, to learn its layout.
+class DTensorOperand {
+ public:
+  DTensorOperand(DTensor tensor) : tensor_(std::move(tensor)) {}
+  DTensorOperand(absl::StatusOr<DTensor> tensor) : tensor_(std::move(tensor)) {}
+  DTensorOperand(const Future<DTensor>& future);
+
+ private:
+  friend struct detail::DTensorAccess;
+
+  absl::StatusOr<DTensor> tensor_;
+  // Set if the local tensor's storage may still be on its way.
+  std::optional<Future<DTensor>> source_;
+};
+
+// Spreads the source rank's `whole`. The others pass its shape and dtype, and a meta tensor will
+// do. A future is waited for only if its shape is not yet known.
+Future<DTensor> distribute_tensor(Operand whole, const DeviceMesh& mesh, Placements placements,
+                                  const DistributeOptions& options = {},
+                                  SourceLocation where = SourceLocation::current());
+
+// The same global tensor under other placements, by the steps of RedistributePlan::create.
+Future<DTensor> redistribute(DTensorOperand x, Placements placements,
+                             const RedistributeOptions& options = {},
+                             SourceLocation where = SourceLocation::current());
+
+// Replicates along every mesh dim but `kept`, as FSDP and HSDP do under tensor parallelism.
+Future<DTensor> unshard(DTensorOperand x, std::string_view kept,
+                        const RedistributeOptions& options = {},
+                        SourceLocation where = SourceLocation::current());
+
+// The global tensor, on every rank.
+Future<Tensor> full_tensor(DTensorOperand x, const RedistributeOptions& options = {},
+                           SourceLocation where = SourceLocation::current());
+
+// The gradient of the input of `redistribute` or `unshard`, which had the placements `from`, given
+// that of its result under any placements. It has those of `from`, except that a Partial becomes
+// Replicate wherever `gradient` is not itself Partial. Nothing is divided.
+Future<DTensor> redistribute_adjoint(DTensorOperand gradient, Placements from,
+                                     const RedistributeOptions& options = {},
+                                     SourceLocation where = SourceLocation::current());
+
+// Such as "DTensor([8, 4] as {dp=2: S(0)}, local float32[4, 4] {1, 2, ...})".
+std::string to_string(const DTensor& tensor);
+std::ostream& operator<<(std::ostream& out, const DTensor& tensor);
+
+}  // namespace funcol
