@@ -1,8 +1,8 @@
 #include "funcol/process_group/thread_ranks.h"
 
 #include <exception>
+#include <future>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -43,15 +43,19 @@ absl::Status run_ranks_as_threads(int size,
   if (size < 1) return detail::invalid("cannot run ", size, " ranks");
   const std::shared_ptr<Store> store = make_memory_store();
   FirstFailure failure;
-  const auto run_rank = [&](int rank) {
+  // No rank starts until all have a thread, or it would wait for one that never comes.
+  std::promise<bool> all_made;
+  const auto run_rank = [&, go = all_made.get_future().share()](int rank) {
+    if (!go.get()) return;
     // This handle outlives the note, so the cause comes before the errors of ranks that see it go.
-    const absl::StatusOr<ProcessGroup> world = init({.rank = rank,
-                                                     .size = size,
-                                                     .store = store,
-                                                     .timeout = options.timeout,
-                                                     .allocator = options.allocator,
-                                                     .backend = options.backend});
+    absl::StatusOr<ProcessGroup> world;
     try {
+      world = init({.rank = rank,
+                    .size = size,
+                    .store = store,
+                    .timeout = options.timeout,
+                    .allocator = options.allocator,
+                    .backend = options.backend});
       failure.note(rank, world.ok() ? body(*world) : world.status());
     } catch (...) {
       failure.note_exception();
@@ -61,11 +65,13 @@ absl::Status run_ranks_as_threads(int size,
   for (int rank = 0; rank < size; ++rank) {
     try {
       threads.emplace_back(run_rank, rank);
-    } catch (const std::system_error& error) {
-      failure.note(rank, absl::ResourceExhaustedError(error.what()));
+    } catch (const std::exception& error) {
+      failure.note(rank, absl::ResourceExhaustedError(
+                             detail::text("cannot start its thread: ", error.what())));
       break;
     }
   }
+  all_made.set_value(std::ssize(threads) == size);
   for (std::thread& thread : threads) thread.join();
   return failure.report();
 }

@@ -6,22 +6,28 @@
 
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <string>
 
+#include "base/fork.h"
 #include "base/status.h"
 
 namespace funcol::detail {
 namespace {
 
-// Kept out of spdlog's registry, which belongs to the program, and never destroyed, since
-// background threads may outlive main.
-spdlog::logger* make_logger() {
+std::string log_setting() {
   const char* level = std::getenv("FUNCOL_LOG");
-  if (level == nullptr) return nullptr;
-  auto* logger = new spdlog::logger("funcol", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger->set_level(spdlog::level::from_str(level));
-  return logger;
+  return level == nullptr || *level == '\0' ? "off" : level;
 }
+
+// Kept out of spdlog's registry, which belongs to the program. It has a mutex of its own, since a
+// forked child may inherit that of spdlog's console sinks locked.
+struct ProcessLog {
+  ProcessLog() { logger.set_level(spdlog::level::from_str(log_setting())); }
+
+  std::mutex mutex;
+  spdlog::logger logger{"funcol", std::make_shared<spdlog::sinks::stderr_sink_st>()};
+};
 
 // Group names and abort reasons are the user's text, and must not pass for lines of the log.
 std::string on_one_line(std::string_view message) {
@@ -33,14 +39,34 @@ std::string on_one_line(std::string_view message) {
   return line;
 }
 
+void write_log_line(spdlog::level::level_enum level, const std::string& tag,
+                    std::string_view message) {
+  auto& process_log = process_local<ProcessLog>();
+  if (!process_log.logger.should_log(level)) return;
+  const std::string line = text('[', tag, "] ", on_one_line(message));
+  const std::lock_guard lock(process_log.mutex);
+  process_log.logger.log(level, spdlog::string_view_t(line));
+}
+
 }  // namespace
 
 void log(LogLevel level, int world_rank, std::string_view message) {
-  static spdlog::logger* const logger = make_logger();
-  if (logger == nullptr) return;
-  const std::string line = text("[rank ", world_rank, "] ", on_one_line(message));
-  logger->log(level == LogLevel::kInfo ? spdlog::level::info : spdlog::level::err,
-              spdlog::string_view_t(line));
+  write_log_line(level == LogLevel::kInfo ? spdlog::level::info : spdlog::level::err,
+                 text("rank ", world_rank), message);
+}
+
+void log_store_warning(std::string_view message) {
+  write_log_line(spdlog::level::warn, "store", message);
+}
+
+absl::Status check_log_setting() {
+  const std::string setting = log_setting();
+  // spdlog takes any word that it does not know for "off".
+  if (setting == "off" || spdlog::level::from_str(setting) != spdlog::level::off) {
+    return absl::OkStatus();
+  }
+  return invalid("FUNCOL_LOG=\"", absl::CHexEscape(setting),
+                 "\" is not a level; the choices are off, error, warning and info");
 }
 
 }  // namespace funcol::detail

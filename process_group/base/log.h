@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/status/status.h>
+
 #include <string_view>
 
 namespace funcol::detail {
@@ -8,5 +10,10 @@ enum class LogLevel { kInfo, kError };
 
 // Writes a line to standard error if FUNCOL_LOG names this level or a lower one.
 void log(LogLevel level, int world_rank, std::string_view message);
+// The same for a store's server, which may be a launcher's and so have no rank.
+void log_store_warning(std::string_view message);
+
+// Refuses a FUNCOL_LOG that names no level.
+absl::Status check_log_setting();
 
 }  // namespace funcol::detail

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <system_error>
 #include <utility>
 
@@ -10,25 +9,27 @@
 
 namespace funcol::detail {
 
-absl::StatusOr<std::thread> start_background_thread(const char* name,
-                                                    absl::AnyInvocable<void()> body) {
+SignalsBlocked::SignalsBlocked() {
   sigset_t blocked;
-  sigset_t previous;
   sigfillset(&blocked);
   // A fault in this thread should still reach the program's crash handler.
   for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
-  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  absl::StatusOr<std::thread> thread;
+  pthread_sigmask(SIG_SETMASK, &blocked, &previous_);
+}
+
+SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+absl::StatusOr<std::thread> start_background_thread(const char* name,
+                                                    absl::AnyInvocable<void()> body) {
+  const SignalsBlocked inherited_by_thread;
   try {
-    thread = std::thread([name, body = std::move(body)]() mutable {
+    return std::thread([name, body = std::move(body)]() mutable {
       pthread_setname_np(pthread_self(), name);
       body();
     });
   } catch (const std::system_error& error) {
-    thread = absl::ResourceExhaustedError(text("cannot start thread ", name, ": ", error.what()));
+    return absl::ResourceExhaustedError(text("cannot start thread ", name, ": ", error.what()));
   }
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  return thread;
 }
 
 }  // namespace funcol::detail

@@ -3,9 +3,22 @@
 #include <absl/functional/any_invocable.h>
 #include <absl/status/statusor.h>
 
+#include <csignal>
 #include <thread>
 
 namespace funcol::detail {
+
+// While it lives, this thread takes none of the program's signals.
+class SignalsBlocked {
+ public:
+  SignalsBlocked();
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked();
+
+ private:
+  sigset_t previous_;
+};
 
 // Starts a thread that takes none of the program's signals. `name` has at most 15 characters.
 absl::StatusOr<std::thread> start_background_thread(const char* name,

@@ -12,6 +12,7 @@
 
 #include "base/random.h"
 #include "base/status.h"
+#include "base/thread.h"
 
 namespace funcol::detail {
 namespace {
@@ -26,9 +27,12 @@ bool overcommit_is_strict() {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
+  // First, since it takes a descriptor for a moment, and the heap may take the last.
+  const bool strict_overcommit = overcommit_is_strict();
   FileDescriptor descriptor(memfd_create("funcol-heap", MFD_CLOEXEC));
   if (!descriptor.valid()) return system_error("cannot create shared memory", errno);
   auto file = std::make_shared<HeapFile>(std::move(descriptor), true);
+  file->strict_overcommit_ = strict_overcommit;
   FUNCOL_RETURN_IF_ERROR(file->grow_to_hold(0));
   FUNCOL_RETURN_IF_ERROR(file->reserve(0, sizeof(Header)));
   FUNCOL_RETURN_IF_ERROR(file->map_header());
@@ -101,9 +105,10 @@ absl::Status HeapFile::grow_to_hold(int zone) {
 }
 
 absl::Status HeapFile::reserve(uint64_t offset, uint64_t bytes) {
-  static const bool strict = overcommit_is_strict();
-  while (strict &&
-         fallocate(descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+  if (!strict_overcommit_) return absl::OkStatus();
+  // An interrupted call undoes its work, so under a fast timer it would never finish.
+  const SignalsBlocked uninterrupted;
+  while (fallocate(descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
     if (errno != EINTR) {
       return system_error(text("cannot reserve ", bytes, " bytes of shared memory"), errno);
     }

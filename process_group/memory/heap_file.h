@@ -66,6 +66,7 @@ class HeapFile {
 
   FileDescriptor descriptor_;
   bool owned_;
+  bool strict_overcommit_ = false;
   ForkGuard fork_guard_;
   uint64_t file_bytes_ = 0;
   Header* header_ = nullptr;

@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/job_name.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "runtime/checks.h"
 #include "runtime/device_queue.h"
@@ -115,18 +117,23 @@ absl::StatusOr<Settings> read_job(const InitOptions& options) {
                           integer_setting("WORLD_SIZE", options.size, 1, kMostRanks));
   FUNCOL_ASSIGN_OR_RETURN(settings.rank,
                           integer_setting("RANK", options.rank, 0, settings.size - 1));
-  settings.key_prefix = text("funcol/", variable("TORCHELASTIC_RESTART_COUNT"), "/");
+  settings.key_prefix =
+      text("funcol/", variable(kJobIdVariable), "/", variable("TORCHELASTIC_RUN_ID"), "/",
+           variable("TORCHELASTIC_RESTART_COUNT"), "/");
   if (options.store != nullptr || options.size == 1) return settings;
 
   settings.host = variable("MASTER_ADDR");
   FUNCOL_ASSIGN_OR_RETURN(settings.port, integer_setting("MASTER_PORT", std::nullopt, 1, 65535));
-  settings.serves_store = settings.rank == 0 && !launcher_serves_store();
+  settings.launcher_serves_store = launcher_serves_store();
+  settings.serves_store = settings.rank == 0 && !settings.launcher_serves_store;
+  settings.job = job_name(variable(kJobIdVariable), variable("WORLD_SIZE"));
   return settings;
 }
 
 }  // namespace
 
 absl::StatusOr<Settings> read_settings(const InitOptions& options) {
+  FUNCOL_RETURN_IF_ERROR(check_log_setting());
   FUNCOL_ASSIGN_OR_RETURN(Settings settings, read_job(options));
   FUNCOL_RETURN_IF_ERROR(choose_device(options, settings));
   return settings;

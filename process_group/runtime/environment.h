@@ -20,7 +20,10 @@ struct Settings {
   std::string host;
   int port = 0;
   bool serves_store = false;
-  // Keeps this attempt's keys apart from those that a launcher's store kept from an earlier one.
+  bool launcher_serves_store = false;
+  // What the TCP store must say that its job is, if it says anything.
+  std::string job;
+  // Keeps these keys apart from another job's, and from an earlier attempt's, in a shared store.
   std::string key_prefix;
 };
 

@@ -79,7 +79,9 @@ absl::StatusOr<LocalSocket> LocalSocket::connect(const std::string& name,
     }
     absl::SleepFor(absl::Milliseconds(1));
   }
-  if (!link.peer_is_same_user()) return absl::PermissionDeniedError("it belongs to another user");
+  if (!link.peer_is_same_user()) {
+    return absl::PermissionDeniedError("the local socket belongs to another user");
+  }
   return link;
 }
 
@@ -104,6 +106,8 @@ absl::Status LocalSocket::send(const void* message, size_t bytes, absl::Span<con
     std::memcpy(CMSG_DATA(rights), descriptors.data(), rights_bytes);
   }
   while (sendmsg(descriptor(), &envelope.header, MSG_NOSIGNAL) < 0) {
+    // Descriptors in flight count against the sender's limit, which says nothing of the receiver.
+    if (errno == ETOOMANYREFS) return system_error("cannot pass on shared memory", EMFILE);
     if (errno != EAGAIN && errno != EINTR) return system_error("cannot send to a rank", errno);
     FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLOUT, deadline));
   }
@@ -123,11 +127,11 @@ absl::StatusOr<std::vector<FileDescriptor>> LocalSocket::receive(void* message, 
   }
   std::vector<FileDescriptor> descriptors = take_descriptors(envelope.header);
   if (received == 0) return absl::UnavailableError("the connection was closed");
-  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
-    return system_error("cannot take the other ranks' shared memory", EMFILE);
-  }
   if (static_cast<size_t>(received) != bytes || (envelope.header.msg_flags & MSG_TRUNC) != 0) {
     return absl::FailedPreconditionError("a message has the wrong length");
+  }
+  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
+    return system_error("cannot take the other ranks' shared memory", EMFILE);
   }
   return descriptors;
 }

@@ -32,7 +32,8 @@ class LocalSocket {
   // Both give kUnavailable if the other end has closed.
   absl::Status send(const void* message, size_t bytes, absl::Span<const int> descriptors,
                     const Deadline& deadline) const;
-  // A message of any other length is an error.
+  // A message of any other length is an error. kResourceExhausted means that `message` arrived,
+  // but not all of its descriptors.
   absl::StatusOr<std::vector<FileDescriptor>> receive(void* message, size_t bytes,
                                                       const Deadline& deadline) const;
 

@@ -18,7 +18,8 @@ struct Attendee {
   absl::Duration timeout;
 };
 
-// Called with the invitation on rank 0, and returns it on every rank.
+// Called with the invitation on rank 0, and returns it on every rank. If start-up fails, rank 0
+// calls it again with the cause, for ranks that have yet to come.
 using PassInvitation = absl::FunctionRef<absl::StatusOr<std::string>(const std::string&)>;
 
 // Blocks until all ranks can reach each other's heaps. Rank 0 invites the others to a local socket,

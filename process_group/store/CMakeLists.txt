@@ -1,10 +1,13 @@
 target_sources(
   funcol_process_group_layer
   PRIVATE client_connection.cc
+          invitation_post.cc
           memory_store.cc
           protocol.cc
+          rank_claim.cc
           request_parser.cc
           service.cc
           socket.cc
+          socket_owners.cc
           tcp_client.cc
           tcp_server.cc)

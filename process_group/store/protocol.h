@@ -37,6 +37,9 @@ inline constexpr uint8_t kKeysPresent = 0;
 inline constexpr uint8_t kKeysMissing = 1;
 inline constexpr uint8_t kWaitCancelled = 1;
 
+// Holds TcpStoreServerOptions::job.
+inline constexpr char kJobKey[] = "funcol/job";
+
 // On the wire, where a client has put "/" before the key.
 inline constexpr size_t kMaxKeyBytes = size_t{8} << 10;
 inline constexpr size_t kMaxValueBytes = size_t{8} << 20;

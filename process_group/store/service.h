@@ -33,12 +33,13 @@ class Service {
   absl::Status serve(ClientId client, Request request);
   void forget(ClientId client);
 
+  absl::Status set(const std::string& key, std::string value);
+
  private:
   using Blobs = std::vector<std::string>;
 
   absl::Status execute(ClientId client, Request& request, std::string& reply);
   absl::Status set_all(Blobs& keys_and_values);
-  absl::Status set(const std::string& key, std::string value);
   absl::Status compare_set(const Blobs& key_expected_desired, std::string& reply);
   absl::Status get_all(const Blobs& keys, std::string& reply) const;
   absl::Status add(const std::string& key, int64_t amount, std::string& reply);

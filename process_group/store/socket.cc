@@ -11,6 +11,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/free_descriptors.h"
 #include "base/status.h"
 
 namespace funcol::detail::store {
@@ -36,10 +37,8 @@ FileDescriptor open_socket(const Address& address) {
 // While nothing listens on a local port, the kernel may pick it as a client's own port, and TCP
 // then joins the socket to itself.
 bool is_connected_to_itself(int socket) {
-  Address own;
-  Address peer;
-  return getsockname(socket, own.get(), &own.length) == 0 &&
-         getpeername(socket, peer.get(), &peer.length) == 0 && own == peer;
+  const std::optional<Ends> ends = Ends::of(socket);
+  return ends && ends->own == ends->peer;
 }
 
 // Returns 0 or an error number.
@@ -69,6 +68,8 @@ int add_listeners(const std::vector<Address>& addresses, Listeners& listeners) {
 absl::Status lookup_error(const std::string& host, int error) {
   const std::string action = text("cannot resolve \"", absl::CHexEscape(host), '"');
   if (error == EAI_SYSTEM) return system_error(action, errno);
+  // A resolver that cannot open its files says that the name is unknown.
+  FUNCOL_RETURN_IF_ERROR(check_free_descriptors(1, action));
   return {error == EAI_AGAIN ? absl::StatusCode::kUnavailable : absl::StatusCode::kInvalidArgument,
           text(action, ": ", gai_strerror(error))};
 }
@@ -85,6 +86,29 @@ void Address::set_port(int port) {
   (storage.ss_family == AF_INET6 ? reinterpret_cast<sockaddr_in6*>(&storage)->sin6_port
                                  : reinterpret_cast<sockaddr_in*>(&storage)->sin_port) =
       htons(static_cast<uint16_t>(port));
+}
+
+std::string_view Address::host_bytes() const {
+  if (storage.ss_family == AF_INET6) {
+    const in6_addr& host = reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_addr;
+    return {reinterpret_cast<const char*>(&host), sizeof host};
+  }
+  const in_addr& host = reinterpret_cast<const sockaddr_in*>(&storage)->sin_addr;
+  return {reinterpret_cast<const char*>(&host), sizeof host};
+}
+
+std::optional<Ends> Ends::of(int socket) {
+  Ends ends;
+  if (getsockname(socket, ends.own.get(), &ends.own.length) != 0 ||
+      getpeername(socket, ends.peer.get(), &ends.peer.length) != 0) {
+    return std::nullopt;
+  }
+  return ends;
+}
+
+bool Ends::on_one_host() const {
+  return peer.host_bytes() == own.host_bytes() ||
+         (peer.storage.ss_family == AF_INET && peer.host_bytes().front() == IN_LOOPBACKNET);
 }
 
 bool operator==(const Address& left, const Address& right) {

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 #include <sys/socket.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,8 +22,22 @@ struct Address {
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   int port() const;
   void set_port(int port);
+  // In network order: 4 bytes, or 16.
+  std::string_view host_bytes() const;
 
   friend bool operator==(const Address& left, const Address& right);
+};
+
+// The two ends of a connection.
+struct Ends {
+  // Empty if the socket is not connected, or no longer.
+  static std::optional<Ends> of(int socket);
+
+  // Whether the addresses alone show that the peer is in this network namespace.
+  bool on_one_host() const;
+
+  Address own;
+  Address peer;
 };
 
 // "host:port", with brackets around an IPv6 address.

@@ -1,5 +1,6 @@
 #include <absl/functional/function_ref.h>
 #include <absl/time/clock.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
@@ -13,6 +14,7 @@
 #include "store/client_connection.h"
 #include "store/protocol.h"
 #include "store/socket.h"
+#include "store/socket_owners.h"
 
 namespace funcol {
 namespace detail::store {
@@ -39,10 +41,23 @@ std::string key_request(Code code, std::string_view key) {
   return request;
 }
 
+// Where the owner cannot be found out, a TcpStoreServer still makes its own check.
+absl::Status check_server_user(const FileDescriptor& socket) {
+  const std::optional<Ends> ends = Ends::of(socket.get());
+  if (!ends || !ends->on_one_host()) return absl::OkStatus();
+  const absl::StatusOr<SocketOwners> owners = SocketOwners::open();
+  const std::optional<uid_t> owner = owners.ok() ? owners->of_listener(ends->peer) : std::nullopt;
+  if (!owner || *owner == geteuid()) return absl::OkStatus();
+  return absl::PermissionDeniedError(text("the port belongs to user ", *owner,
+                                          ", and this process to user ", geteuid(),
+                                          "; choose another port"));
+}
+
 absl::StatusOr<ClientConnection> open_connection(const Address& address,
                                                  const Deadline& connect_deadline,
                                                  const Deadline& reply_deadline) {
   FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, connect_to(address, connect_deadline));
+  FUNCOL_RETURN_IF_ERROR(check_server_user(socket));
   ClientConnection connection(std::move(socket));
   FUNCOL_RETURN_IF_ERROR(connection.shake_hands(reply_deadline));
   return connection;

@@ -1,6 +1,8 @@
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -12,12 +14,14 @@
 
 #include "base/deadline.h"
 #include "base/fork.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "base/thread.h"
 #include "funcol/process_group/store.h"
 #include "store/request_parser.h"
 #include "store/service.h"
 #include "store/socket.h"
+#include "store/socket_owners.h"
 
 namespace funcol {
 namespace detail::store {
@@ -30,6 +34,11 @@ constexpr ClientId kFirstClient = 2;
 
 constexpr size_t kReadBytes = size_t{64} << 10;
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(50);
+// A stranger is a client that has not sent VALIDATE, which a real one does as soon as it connects.
+constexpr size_t kMostStoreStrangers = 64;
+constexpr absl::Duration kStrangerLimit = absl::Seconds(5);
+// So that a flood of connections cannot fill a disk.
+constexpr int kMostWarnings = 100;
 
 struct Client {
   FileDescriptor socket;
@@ -40,7 +49,13 @@ struct Client {
   std::string output;
   size_t output_sent = 0;
   uint32_t events = EPOLLIN;
+  bool has_spoken = false;
 };
+
+bool has_hung_up(const FileDescriptor& socket) {
+  pollfd request{socket.get(), POLLRDHUP, 0};
+  return poll(&request, 1, 0) != 0;
+}
 
 // The next two return whether the client is still there.
 
@@ -79,7 +94,12 @@ class EventLoop {
     for (const auto& [id, client] : clients_) shutdown(client.socket.get(), SHUT_RDWR);
   }
 
-  absl::Status open() {
+  absl::Status open(std::string_view job) {
+    if (!job.empty()) {
+      FUNCOL_RETURN_IF_ERROR(check_sizes(kJobKey, job));
+      FUNCOL_RETURN_IF_ERROR(service_.set(text('/', kJobKey), std::string(job)));
+    }
+    FUNCOL_RETURN_IF_ERROR(open_owners());
     epoll_ = FileDescriptor(epoll_create1(EPOLL_CLOEXEC));
     if (epoll_.valid()) stop_ = FileDescriptor(eventfd(0, EFD_CLOEXEC));
     if (stop_.valid() && watch(EPOLL_CTL_ADD, stop_, EPOLLIN, kStopTag) &&
@@ -92,8 +112,7 @@ class EventLoop {
   void run() {
     std::array<epoll_event, 64> events;
     while (true) {
-      const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
-                                   accept_again_ ? accept_again_->poll_milliseconds() : -1);
+      const int count = epoll_wait(epoll_.get(), events.data(), events.size(), wait_milliseconds());
       for (int index = 0; index < count; ++index) {
         if (events[index].data.u64 == kStopTag) return;
         handle_event(events[index].data.u64);
@@ -102,12 +121,44 @@ class EventLoop {
         accept_again_.reset();
         watch_listeners(EPOLL_CTL_MOD, EPOLLIN);
       }
+      while (strangers_.size() > kMostStoreStrangers ||
+             (!strangers_.empty() && strangers_.begin()->second.passed())) {
+        dismiss_stranger(strangers_.begin()->first);
+      }
     }
   }
 
   void stop() const { eventfd_write(stop_.get(), 1); }
 
  private:
+  // Some sandboxes have no sock_diag, which shows in that it does not know our own listener.
+  absl::Status open_owners() {
+    absl::StatusOr<SocketOwners> owners = SocketOwners::open();
+    if (absl::IsResourceExhausted(owners.status())) return owners.status();
+    Address own;
+    if (owners.ok() && getsockname(listeners_.front().get(), own.get(), &own.length) == 0 &&
+        owners->of_listener(own) == user_) {
+      owners_ = *std::move(owners);
+    } else {
+      warn("this system does not say who owns a socket, so other users are not refused");
+    }
+    return absl::OkStatus();
+  }
+
+  int wait_milliseconds() const {
+    const int for_stranger =
+        strangers_.empty() ? -1 : strangers_.begin()->second.poll_milliseconds();
+    // The pause is short beside a stranger's limit.
+    return accept_again_ ? accept_again_->poll_milliseconds() : for_stranger;
+  }
+
+  template <class... Parts>
+  void warn(const Parts&... parts) {
+    if (warnings_ == kMostWarnings) return;
+    const bool last = ++warnings_ == kMostWarnings;
+    log_store_warning(text(parts..., last ? " (no more warnings follow)" : ""));
+  }
+
   bool watch(int operation, const FileDescriptor& descriptor, uint32_t events, uint64_t tag) const {
     epoll_event event{.events = events, .data = {.u64 = tag}};
     return epoll_ctl(epoll_.get(), operation, descriptor.get(), &event) == 0;
@@ -147,11 +198,30 @@ class EventLoop {
       accept_again_.emplace(kAcceptPause);
       return;
     }
+    if (!admits(socket)) return;
     send_without_delay(socket.get());
     const ClientId id = next_client_++;
+    strangers_.emplace(id, kStrangerLimit);
     Client& client = clients_[id];
     client.socket = std::move(socket);
     if (!watch(EPOLL_CTL_ADD, client.socket, client.events, id)) drop(id);
+  }
+
+  // A process on another host has no user here, and is let in.
+  bool admits(const FileDescriptor& socket) {
+    if (!owners_) return true;
+    const std::optional<Ends> ends = Ends::of(socket.get());
+    if (!ends) return false;
+    const std::optional<uid_t> owner = owners_->of_connection(ends->peer, ends->own);
+    if (owner && *owner != user_) warn("refused a process of user ", *owner);
+    // One of this host's has no owner once it has hung up, though what it sent can still be read.
+    return owner ? *owner == user_ : !ends->on_one_host() && !has_hung_up(socket);
+  }
+
+  void dismiss_stranger(ClientId id) {
+    // Its greeting may have come since the last events were taken.
+    handle_event(id);
+    if (strangers_.contains(id)) drop(id);
   }
 
   // Does what can be done for a client without blocking, and returns whether to keep it.
@@ -167,17 +237,29 @@ class EventLoop {
 
   bool serve_input(ClientId id, Client& client) {
     std::string_view input = client.input;
+    // Before the parser, which would take in a whole request of any kind.
+    if (!input.empty() && !std::exchange(client.has_spoken, true) &&
+        input.front() != static_cast<char>(Code::kValidate)) {
+      return accepts(invalid("it does not speak the store's protocol"));
+    }
     while (!input.empty() && client.output.empty()) {
       absl::StatusOr<std::optional<Request>> request = client.parser.parse(input);
-      if (!request.ok()) return false;
+      if (!accepts(request.status())) return false;
       if (!request->has_value()) break;
-      if (!service_.serve(id, **std::move(request)).ok() || !send_output(client)) return false;
+      if (!accepts(service_.serve(id, **std::move(request))) || !send_output(client)) return false;
+      strangers_.erase(id);
     }
     client.input.erase(0, client.input.size() - input.size());
     return true;
   }
 
+  bool accepts(const absl::Status& request) {
+    if (!request.ok()) warn("dropped a client: ", request.message());
+    return request.ok();
+  }
+
   void drop(ClientId id) {
+    strangers_.erase(id);
     const auto client = clients_.extract(id);
     if (!client) return;
     watch(EPOLL_CTL_DEL, client.mapped().socket, 0, id);
@@ -188,9 +270,14 @@ class EventLoop {
   std::vector<FileDescriptor> listeners_;
   FileDescriptor epoll_;
   FileDescriptor stop_;
+  const uid_t user_ = geteuid();
+  std::optional<SocketOwners> owners_;
+  int warnings_ = 0;
   std::optional<Deadline> accept_again_;
   ClientId next_client_ = kFirstClient;
   std::map<ClientId, Client> clients_;
+  // Oldest first.
+  std::map<ClientId, Deadline> strangers_;
   // Clients with an event, or with a reply that another client's request gave them.
   std::set<ClientId> due_;
   Service service_;
@@ -214,9 +301,9 @@ class TcpStoreServer::State {
     }
   }
 
-  absl::Status start() {
+  absl::Status start(std::string_view job) {
     detail::store::EventLoop& loop = serving_->loop;
-    FUNCOL_RETURN_IF_ERROR(loop.open());
+    FUNCOL_RETURN_IF_ERROR(loop.open(job));
     FUNCOL_ASSIGN_OR_RETURN(
         serving_->thread, detail::start_background_thread("funcol-store", [&loop] { loop.run(); }));
     return absl::OkStatus();
@@ -241,7 +328,7 @@ absl::StatusOr<TcpStoreServer> TcpStoreServer::listen(const TcpStoreServerOption
   FUNCOL_ASSIGN_OR_RETURN(detail::store::Listeners listeners,
                           detail::store::listen_on(options.host, options.port));
   auto state = std::make_unique<State>(std::move(listeners));
-  FUNCOL_RETURN_IF_ERROR(state->start());
+  FUNCOL_RETURN_IF_ERROR(state->start(options.job));
   return TcpStoreServer(std::move(state));
 }
 

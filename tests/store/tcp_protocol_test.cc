@@ -61,6 +61,7 @@ TEST_CASE("the server drops a malformed client and serves the rest") {
   const std::vector<std::string> streams = {
       "GET / HTTP/1.1\r\n\r\n",
       ping(),
+      u8(1) + blob("early") + u64(8 << 20),
       u8(0) + u32(1),
       validate() + u8(14),
       validate() + u8(3) + u64(uint64_t{1} << 62),
@@ -94,6 +95,36 @@ TEST_CASE("clients that stop in mid-request or read no replies hold up nobody") 
   CHECK(absl::IsDeadlineExceeded(good->get("half", absl::ZeroDuration()).status()));
   truncated.send("67890");
   CHECK(value_of(good->get("half", kPatience)) == "1234567890");
+}
+
+TEST_CASE("silent connections are few and short-lived, and idle clients are left alone") {
+  const TcpStoreServer server = value_of(TcpStoreServer::listen());
+  const std::shared_ptr<Store> idle = client_of(server);
+  const detail::Deadline time_limit(absl::Seconds(5));
+  std::vector<RawSocket> silent;
+  silent.reserve(200);
+  for (int count = 0; count < 200; ++count) silent.emplace_back(server);
+  CHECK(value_of(client_of(server)->add("n", 1)) == 1);
+  CHECK(silent[135].receive(1).empty());
+  CHECK_FALSE(time_limit.passed());
+  silent.back().send(validate().substr(0, 3));
+  CHECK(silent.back().receive(1).empty());
+  CHECK(value_of(idle->add("n", 1)) == 2);
+}
+
+TEST_CASE("a client that floods the server with requests does not starve another") {
+  const TcpStoreServer server = value_of(TcpStoreServer::listen());
+  const RawSocket flooder(server);
+  flooder.send(validate());
+  std::string requests;
+  for (int count = 0; count < 1000; ++count) requests += u8(1) + blob("/noise") + blob("");
+  auto served = std::async(std::launch::async, [store = client_of(server)] {
+    return store->get("noise", kPatience).ok() && store->set("k", "v").ok();
+  });
+  while (served.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    flooder.send(requests);
+  }
+  CHECK(served.get());
 }
 
 TEST_CASE("a full store takes more once something is erased") {

@@ -62,7 +62,7 @@ class RawSocket {
     size_t filled = 0;
     while (filled < size) {
       REQUIRE_OK(detail::wait_for_descriptor(socket_.get(), POLLIN, deadline_));
-      const ssize_t received = recv(socket_.get(), bytes.data() + filled, size - filled, 0);
+      const ssize_t received = ::recv(socket_.get(), bytes.data() + filled, size - filled, 0);
       if (received <= 0) break;
       filled += received;
     }

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <optional>
 
 namespace funcol::tools {
@@ -12,6 +13,7 @@ namespace funcol::tools {
 // With no signal, it starts the ranks. Otherwise it passes the signal on.
 struct Order {
   int store_port = 0;
+  uint64_t job_id = 0;
   int signal = 0;
   // If so, everything in the launcher's process group has had the signal already.
   bool from_terminal = false;

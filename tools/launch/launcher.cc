@@ -14,6 +14,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/job_name.h"
+#include "base/random.h"
 #include "base/status.h"
 #include "cli/command.h"
 #include "funcol/process_group/store.h"
@@ -150,11 +152,14 @@ absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRel
 }
 
 absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
+  const uint64_t job_id = detail::random_id();
+  const std::string job = detail::job_name(text(job_id), text(options.ranks));
   // After the fork, so that the supervisor inherits neither the port nor a lock of the thread's.
-  FUNCOL_ASSIGN_OR_RETURN(const TcpStoreServer store,
-                          TcpStoreServer::listen({.host = kStoreHost, .port = options.port}));
+  FUNCOL_ASSIGN_OR_RETURN(
+      const TcpStoreServer store,
+      TcpStoreServer::listen({.host = kStoreHost, .port = options.port, .job = job}));
   const SignalForwarding signals(side.channel.get());
-  send_message(side.channel.get(), Order{.store_port = store.port()});
+  send_message(side.channel.get(), Order{.store_port = store.port(), .job_id = job_id});
   OutputRelay relay(std::move(side.pipes), options.output == RankOutput::kLabelledLines, signals);
 
   LaunchResult result;

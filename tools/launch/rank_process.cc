@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/job_name.h"
 #include "base/status.h"
 
 namespace funcol::tools {
@@ -37,6 +38,7 @@ bool set_environment(const RankSetup& setup, int rank) {
                     {"LOCAL_WORLD_SIZE", std::to_string(setup.options.ranks)},
                     {"MASTER_ADDR", kStoreHost},
                     {"MASTER_PORT", std::to_string(setup.store_port)},
+                    {detail::kJobIdVariable, std::to_string(setup.job_id)},
                     {"FUNCOL_LAUNCHER_STORE", detail::text(kStoreHost, ':', setup.store_port)}});
   for (const auto& [name, value] : variables) {
     if (setenv(name.c_str(), value.c_str(), /*replace=*/1) != 0) return false;

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <cstdint>
 #include <variant>
 
 #include "base/file_descriptor.h"
@@ -30,6 +31,7 @@ struct RankSetup {
   const LaunchOptions& options;
   const InheritedState& inherited;
   int store_port = 0;
+  uint64_t job_id = 0;
 };
 
 // The new process once it runs the program, or else the report of why it does not. The caller must

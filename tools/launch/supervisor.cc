@@ -50,7 +50,8 @@ class Supervisor {
       report({.kind = Report::Kind::kAllEnded});
       return;
     }
-    const bool started = start_ranks({options_, inherited, order->store_port}, std::move(outputs));
+    const bool started =
+        start_ranks({options_, inherited, order->store_port, order->job_id}, std::move(outputs));
     // The ranks stay in the launcher's process group, where the terminal reaches them. Leaving it
     // lets the supervisor outlive a SIGKILL to that whole group.
     setsid();

@@ -35,7 +35,8 @@ struct TcpStoreOptions {
   absl::Duration timeout = absl::Minutes(5);
 };
 
-// A client of a TcpStoreServer or of PyTorch's TCPStore, such as the one in torchrun's agent.
+// A client of a TcpStoreServer or of PyTorch's TCPStore, such as the one in torchrun's agent. Gives
+// kPermissionDenied if the server is on this host and another user's.
 absl::StatusOr<std::shared_ptr<Store>> connect_tcp_store(std::string_view host, int port,
                                                          const TcpStoreOptions& options = {});
 
@@ -44,9 +45,13 @@ struct TcpStoreServerOptions {
   std::string_view host = "127.0.0.1";
   // 0 takes a free port.
   int port = 0;
+  // Unless empty, the value that the key "funcol/job" has from the start. Launchers set it, and
+  // `init` then refuses the store if its own job has another name.
+  std::string_view job = {};
 };
 
-// Serves PyTorch's TCPStore protocol from a thread of its own, until it is destroyed.
+// Serves PyTorch's TCPStore protocol from a thread of its own, until it is destroyed. It refuses
+// the other users of this host.
 class TcpStoreServer {
  public:
   // Fails at once, with the port's number, if the port is taken.

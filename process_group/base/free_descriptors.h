@@ -1,0 +1,29 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <sys/eventfd.h>
+
+#include <cerrno>
+#include <string>
+#include <vector>
+
+#include "base/file_descriptor.h"
+#include "base/status.h"
+
+namespace funcol::detail {
+
+// kResourceExhausted, after `action`, unless this process could open `count` more descriptors now.
+// It is for where a lack of them would otherwise show as a long wait, or as another error.
+inline absl::Status check_free_descriptors(int count, const std::string& action) {
+  std::vector<FileDescriptor> opened;
+  opened.reserve(count);
+  for (int index = 0; index < count; ++index) {
+    if (!opened.emplace_back(eventfd(0, EFD_CLOEXEC)).valid()) {
+      const int error = errno;
+      return error == EMFILE || error == ENFILE ? system_error(action, error) : absl::OkStatus();
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace funcol::detail

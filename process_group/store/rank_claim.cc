@@ -1,0 +1,62 @@
+#include "store/rank_claim.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include <fstream>
+#include <vector>
+
+#include "base/status.h"
+
+namespace funcol::detail::store {
+namespace {
+
+// A claim takes a few requests, so one that is unfinished after this long was made by the dead.
+constexpr absl::Duration kClaimLimit = absl::Seconds(2);
+
+std::optional<pid_t> running_process_named(const std::string& name) {
+  pid_t pid = 0;
+  const bool running =
+      absl::SimpleAtoi(name.substr(0, name.find(' ')), &pid) && name_process(pid) == name;
+  return running ? std::optional(pid) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> name_process(pid_t pid) {
+  // Counted from the state, which follows the program's name; that may hold any character.
+  constexpr size_t kStartTimeField = 19;
+  std::string stat;
+  std::ifstream file(text("/proc/", pid, "/stat"));
+  std::getline(file, stat, '\0');
+  const size_t name_end = stat.rfind(") ");
+  if (name_end == std::string::npos) return std::nullopt;
+  const std::vector<std::string> fields = absl::StrSplit(stat.substr(name_end + 2), ' ');
+  if (fields.size() <= kStartTimeField || fields[0] == "Z" || fields[0] == "X") return std::nullopt;
+  return text(pid, ' ', fields[kStartTimeField]);
+}
+
+// Claims queue up by a counter. Each reads who had the rank after the one before it, and writes who
+// has it now, so of two that are made at once exactly one succeeds.
+absl::Status claim_rank(Store& store, const std::string& key_prefix, int rank,
+                        const std::string& own_name) {
+  const std::string claims = text(key_prefix, "claims/", rank);
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t claim, store.add(claims, 1));
+  std::string holder = own_name;
+  std::optional<pid_t> rival;
+  if (claim > 1) {
+    const std::string earlier_key = text(claims, '/', claim - 1);
+    const absl::StatusOr<std::string> earlier = store.get(earlier_key, kClaimLimit);
+    if (!earlier.ok() && !absl::IsDeadlineExceeded(earlier.status())) return earlier.status();
+    if (earlier.ok() && *earlier != own_name) rival = running_process_named(*earlier);
+    if (rival) holder = *earlier;
+    FUNCOL_RETURN_IF_ERROR(store.erase(earlier_key).status());
+  }
+  FUNCOL_RETURN_IF_ERROR(store.set(text(claims, '/', claim), holder));
+  if (!rival) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      text("rank ", rank, " is taken by process ", *rival,
+           "; give each process its own RANK, and each job its own MASTER_PORT"));
+}
+
+}  // namespace funcol::detail::store
