@@ -1,0 +1,15 @@
+funcol_add_test(
+  faults_test USES_COMMAND
+  SOURCES command_test.cc judge_test.cc supervisor_test.cc
+  LIBRARIES funcol_tools)
+
+set(trials stress --faults kill,stall,mismatch --mesh dp=2,tp=2 --seed 1)
+
+add_test(NAME faults_shared_memory COMMAND funcol_command ${trials} --backend shm --cases 60)
+set_tests_properties(faults_shared_memory PROPERTIES TIMEOUT 600)
+
+if(FUNCOL_HAS_NCCL)
+  add_test(NAME faults_simulated COMMAND funcol_command ${trials} --backend nccl --threads --cases 24)
+  set_tests_properties(faults_simulated PROPERTIES TIMEOUT 600)
+  funcol_use_simulator(faults_simulated)
+endif()

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "cases/job/job_flags.h"
 #include "cli/command.h"
+#include "faults/run.h"
 #include "stress/stress.h"
 
 namespace funcol::tools {
@@ -67,27 +68,57 @@ void add_report_flags(CLI::App& parser, StressOptions& options) {
       ->type_name("FILE");
 }
 
+// After the other flags, some of which these exclude.
+void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
+  const auto read_kinds = [&options](const std::string& words) {
+    const auto kinds = faults::parse_fault_kinds(words);
+    if (!kinds.ok()) throw CLI::ValidationError("--faults", std::string(kinds.status().message()));
+    options.kinds = *kinds;
+  };
+  CLI::Option* kinds =
+      parser
+          .add_option_function<std::string>(
+              "--faults", read_kinds,
+              "Run trials that each kill, stall or mismatch one rank, with short timeouts")
+          ->type_name("KIND,...")
+          ->excludes("--failure-file");
+  add_integer_flag(parser, "--trial", options.trial, int64_t{0},
+                   std::numeric_limits<int64_t>::max(), "Run only this trial")
+      ->needs(kinds)
+      ->needs("--seed")
+      ->excludes("--cases")
+      ->excludes("--duration");
+}
+
 }  // namespace
 
 Command add_stress_command(CLI::App& app) {
   const auto options = std::make_shared<StressOptions>();
   const auto job_options = std::make_shared<JobOptions>();
+  const auto fault_options = std::make_shared<faults::FaultOptions>();
   CLI::App* parser =
       app.add_subcommand("stress", "Check random programs of collectives against a reference.");
   add_program_flags(*parser, *options);
   add_report_flags(*parser, *options);
   add_job_flags(*parser, *job_options);
+  add_fault_flags(*parser, *fault_options);
   parser->footer(R"(It stops at the first failure, shrinks the case and saves it for funcol replay.
 Under a launcher it joins that job, and rank 0 reports.
+With --faults it checks that every rank is told the true cause of a fault, and times that.
 
 Examples:
   funcol stress -n 4
   funcol stress -n 8 --mesh dp=2,tp=4 --duration 10m --junit stress.xml
   funcol stress -n 2 --seed 7 --inject corrupt
+  funcol stress --faults kill,stall,mismatch --mesh dp=2,tp=2
   funcol run -n 8 -- funcol stress --cases 1000
 
 Exit status: 0 good, 1 a check failed, 2 bad usage.)");
-  return {parser, [options, job_options] {
+  return {parser, [parser, options, job_options, fault_options] {
+            if (!fault_options->kinds.empty()) {
+              if (parser->count("--timeout") > 0) fault_options->timeout = job_options->timeout;
+              return faults::run_fault_trials(*options, *job_options, *fault_options);
+            }
             return with_job(*job_options, [&](Job& job) { return stress(*options, job); });
           }};
 }

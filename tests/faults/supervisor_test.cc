@@ -1,0 +1,99 @@
+// The supervisor, on ranks that misbehave.
+#include "faults/supervisor.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+
+#include "base/status.h"
+#include "faults/rank.h"
+#include "funcol/process_group/store.h"
+#include "support/catch.h"
+
+namespace funcol::tools::faults {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+// Of two ranks, the second of which does `mischief`.
+Observation observe_mischief(absl::FunctionRef<void()> mischief,
+                             absl::Duration limit = absl::Minutes(1)) {
+  const Trial trial = {.mesh = parse_mesh("dp=2").value()};
+  Workspace workspace = Workspace::make().value();
+  const absl::Cleanup remove = [&] { workspace.remove(); };
+  const auto body = [&](int process, Board& board) {
+    if (process == 1) mischief();
+    board.ranks[process].ended = true;
+  };
+  return supervise(trial, workspace, limit, body).value();
+}
+
+TEST_CASE("ranks that behave leave nothing to report") {
+  const Observation seen = observe_mischief([] {});
+  CHECK_FALSE(seen.hung);
+  CHECK(seen.crashes.empty());
+  CHECK(seen.leftovers.empty());
+}
+
+TEST_CASE("a rank that never ends is a hang") {
+  const Observation seen = observe_mischief([] { raise(SIGSTOP); }, absl::Milliseconds(200));
+  CHECK(seen.hung);
+  CHECK_FALSE(seen.ranks[1].ended);
+}
+
+TEST_CASE("an end that nobody asked for is a crash") {
+  CHECK(observe_mischief([] { raise(SIGKILL); }).crashes ==
+        Lines{"rank 1 was killed by signal 9 (Killed)"});
+  CHECK(observe_mischief([] { _exit(0); }).crashes == Lines{"rank 1 exited with status 0"});
+}
+
+TEST_CASE("files that are left behind are found") {
+  const std::string shared = detail::text("/dev/shm/funcol-test-", getpid());
+  const absl::Cleanup remove = [&] { unlink(shared.c_str()); };
+  const Observation seen = observe_mischief([&] {
+    std::ofstream(detail::text(std::getenv("TMPDIR"), "/scratch")) << 'x';
+    std::ofstream(shared) << 'x';
+  });
+  CHECK(seen.leftovers == Lines{"the temporary file scratch", shared});
+}
+
+TEST_CASE("a process that is left behind is found, with its listening socket") {
+  const Observation seen = observe_mischief([] {
+    const auto server = TcpStoreServer::listen({.port = std::stoi(std::getenv("MASTER_PORT"))});
+    if (!server.ok() || count_listening_sockets() == 0) _exit(1);
+    if (fork() == 0) {
+      sleep(60);
+      _exit(0);
+    }
+    _exit(0);
+  });
+  REQUIRE(seen.leftovers.size() == 2);
+  CHECK(seen.leftovers[0] == "a process that a rank started");
+  CHECK(seen.leftovers[1].starts_with("a listening socket on port "));
+}
+
+TEST_CASE("a fault counts as in a copy only if the library was reading the input") {
+  // Off the root, a broadcast reads nothing.
+  const int root = GENERATE(0, 1);
+  const Call call = {
+      .collective = Collective::kBroadcast, .root = root, .rows = 1 << 18, .borrowers = 3};
+  const Trial trial = {.mesh = parse_mesh("dp=2").value(),
+                       .steps = {{call}, {call}, {call}},
+                       .fault = {.kind = FaultKind::kKill, .victim = 1, .moment = Moment::kInCopy},
+                       .timeout = absl::Seconds(30)};
+  Workspace workspace = Workspace::make().value();
+  const absl::Cleanup remove = [&] { workspace.remove(); };
+  const auto body = [&](int process, Board& board) { play_process(trial, process, "shm", board); };
+  const Observation seen = supervise(trial, workspace, absl::Minutes(1), body).value();
+  CHECK(seen.crashes.empty());
+  REQUIRE(seen.injection);
+  CHECK(seen.injection->moment == (root == 1 ? Moment::kInCopy : Moment::kBetweenCalls));
+  REQUIRE(seen.ranks[0].errors.size() == 1);
+  CHECK(seen.ranks[0].errors[0].step == 1 - root);
+}
+
+}  // namespace
+}  // namespace funcol::tools::faults

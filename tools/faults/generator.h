@@ -1,0 +1,32 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "faults/trial.h"
+
+namespace funcol::tools::faults {
+
+struct TrialOptions {
+  // Of kKill, kStall and kMismatch. Half of the stalls become pauses.
+  std::vector<FaultKind> kinds = {};
+  // At least 2.
+  int ranks = 0;
+  // Random for each trial if unset.
+  std::optional<MeshSpec> mesh = {};
+  uint64_t seed = 0;
+  // For trials that may have to wait for it. The rest get a longer one.
+  absl::Duration timeout = {};
+  bool threads = false;
+  bool on_gpu = false;
+  // Damages trial 0.
+  bool corrupt = false;
+};
+
+// The same on every machine.
+Trial generate_trial(const TrialOptions& options, int64_t index);
+
+}  // namespace funcol::tools::faults

@@ -1,0 +1,274 @@
+#include "faults/judge.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <utility>
+
+#include "base/lists.h"
+#include "base/status.h"
+
+namespace funcol::tools::faults {
+namespace {
+
+constexpr std::string_view kCycleWords = "ranks wait for each other in a cycle";
+constexpr std::string_view kDisagreementWords = "ranks disagree on ";
+
+// "rank 2" or "ranks 0, 1" in a message.
+struct Mention {
+  std::vector<int> ranks;
+  size_t begin = 0;
+  size_t end = 0;
+
+  bool is(int rank) const { return ranks == std::vector{rank}; }
+  bool has(int rank) const { return std::ranges::count(ranks, rank) > 0; }
+};
+
+std::vector<Mention> mentions_in(std::string_view message) {
+  std::vector<Mention> mentions;
+  for (size_t begin = 0; (begin = message.find("rank", begin)) != std::string_view::npos; ++begin) {
+    if (begin > 0 && absl::ascii_isalnum(message[begin - 1])) continue;
+    const bool plural = message.substr(begin).starts_with("ranks");
+    Mention mention = {{}, begin, begin + (plural ? 5 : 4)};
+    for (std::string_view gap = " "; message.substr(mention.end).starts_with(gap); gap = ", ") {
+      int rank = 0;
+      const auto [end, error] = std::from_chars(message.data() + mention.end + gap.size(),
+                                                message.data() + message.size(), rank);
+      if (error != std::errc()) break;
+      mention.ranks.push_back(rank);
+      mention.end = end - message.data();
+      if (!plural) break;
+    }
+    if (!mention.ranks.empty()) mentions.push_back(std::move(mention));
+  }
+  return mentions;
+}
+
+bool names_rank(std::string_view words, int rank) {
+  return std::ranges::any_of(mentions_in(words), [&](const Mention& at) { return at.has(rank); });
+}
+
+// Whether it has that file and line, and not just the start of a longer number.
+bool has_place(std::string_view words, std::string_view place) {
+  for (size_t at = 0; (at = words.find(place, at)) != std::string_view::npos; ++at) {
+    const size_t end = at + place.size();
+    if (end == words.size() || !absl::ascii_isdigit(words[end])) return true;
+  }
+  return false;
+}
+
+// One party to a disagreement, and what the message says that it called.
+struct Side {
+  Mention who;
+  std::string_view call;
+};
+
+std::vector<Side> sides_in(std::string_view message) {
+  std::vector<Side> sides;
+  for (const Mention& mention : mentions_in(message)) {
+    if (!message.substr(mention.end).starts_with(" called ")) continue;
+    if (!sides.empty()) sides.back().call.remove_suffix(message.size() - mention.begin);
+    sides.push_back({mention, message.substr(mention.end)});
+  }
+  return sides;
+}
+
+class Judge {
+  using enum Harm;
+
+ public:
+  Judge(const Trial& trial, const Observation& seen)
+      : trial_(trial), fault_(trial.fault), seen_(seen) {}
+
+  Judgement run() && {
+    if (seen_.hung) find(kHang, describe_hang());
+    for (const std::string& crash : seen_.crashes) find(kCrash, crash);
+    for (const std::string& leftover : seen_.leftovers) find(kLeftBehind, leftover);
+    for (int rank = 0; rank < trial_.ranks(); ++rank) judge_rank(rank);
+    if (!seen_.injection && fault_.kind != FaultKind::kNone && judgement_.findings.empty()) {
+      find(kWrongError, "the fault was never injected");
+    }
+    judgement_.circumstance = circumstance();
+    judgement_.inconclusive = inconclusive();
+    return std::move(judgement_);
+  }
+
+ private:
+  void find(Harm harm, std::string message) {
+    judgement_.findings.push_back({harm, std::move(message)});
+  }
+
+  bool is_killed(int rank) const {
+    return fault_.kind == FaultKind::kKill && rank == fault_.victim && seen_.injection;
+  }
+
+  std::string describe_hang() const {
+    std::vector<int> waiting;
+    std::vector<int> ending;
+    for (int rank = 0; rank < trial_.ranks(); ++rank) {
+      const bool held = fault_.kind == FaultKind::kStall && rank == fault_.victim;
+      if (is_killed(rank) || held || seen_.ranks[rank].ended) continue;
+      (seen_.ranks[rank].reported ? ending : waiting).push_back(rank);
+    }
+    if (!waiting.empty()) return detail::name_ranks(waiting) + " got neither a result nor an error";
+    if (!ending.empty()) return detail::name_ranks(ending) + " did not get through teardown";
+    return seen_.ranks[fault_.victim].ended || is_killed(fault_.victim) ? "a process did not exit"
+                                                                        : "the victim did not end";
+  }
+
+  void judge_rank(int rank) {
+    const RankOutcome& outcome = seen_.ranks[rank];
+    if (!outcome.wrong_value.empty()) {
+      find(kWrongValue, detail::text("rank ", rank, ", ", outcome.wrong_value));
+    }
+    const bool harmless = fault_.kind == FaultKind::kNone || fault_.kind == FaultKind::kPause;
+    const bool stalled = fault_.kind == FaultKind::kStall && rank == fault_.victim;
+    for (const RankError& error : outcome.errors) {
+      std::optional<Finding> finding;
+      if (harmless || !seen_.injection || error.at < seen_.injection->at) {
+        finding = {kWrongError, "an error that no fault explains"};
+      } else if (!stalled) {
+        // What a victim is told when it wakes depends on how the others have gone.
+        finding = fault_.kind == FaultKind::kMismatch ? judge_mismatch(error) : judge_loss(error);
+      }
+      if (!finding) continue;
+      find(finding->harm, detail::text("rank ", rank, " got ", finding->message, ": ",
+                                       absl::StatusCodeToString(error.status.code()), ": ",
+                                       error.status.message()));
+      return;
+    }
+    if (harmless || !seen_.injection || is_killed(rank) || !outcome.reported) return;
+    if (outcome.errors.empty()) {
+      find(kWrongError, detail::text("rank ", rank, " finished as if there had been no fault"));
+    } else if (took_part_in_mismatch(rank) && outcome.errors.front().step > fault_.step) {
+      find(kWrongValue,
+           detail::text("rank ", rank, " was told that the mismatched call succeeded"));
+    } else if (!stalled) {
+      judgement_.detection_times.push_back(
+          outcome.errors.front().at - seen_.injection->at -
+          (fault_.kind == FaultKind::kStall ? trial_.timeout : absl::ZeroDuration()));
+    }
+  }
+
+  bool took_part_in_mismatch(int rank) const {
+    if (fault_.kind != FaultKind::kMismatch) return false;
+    const Call& call = trial_.steps[fault_.step].front();
+    // A message involves only its two ends.
+    if (call.collective == Collective::kExchange) return rank == fault_.victim;
+    return std::ranges::count(trial_.members(call.dim, fault_.victim), rank) > 0;
+  }
+
+  // A rank that dies before anyone knows it can only be missed. If any rank's init has succeeded,
+  // the victim was known.
+  bool is_init_timeout(const RankError& error) const {
+    const auto joined = [](const RankOutcome& outcome) {
+      return outcome.reported && (outcome.errors.empty() || outcome.errors[0].step != kInitStep);
+    };
+    return fault_.kind == FaultKind::kKill && seen_.injection &&
+           seen_.injection->moment == Moment::kInit && absl::IsDeadlineExceeded(error.status) &&
+           error.step == kInitStep && std::ranges::none_of(seen_.ranks, joined);
+  }
+
+  std::optional<Finding> judge_loss(const RankError& error) const {
+    const std::vector<Mention> mentions = mentions_in(std::string(error.status.message()));
+    if (mentions.empty()) return Finding{kWrongCulprit, "an error that names no rank"};
+    if (!mentions.front().is(fault_.victim)) {
+      return Finding{kWrongCulprit,
+                     detail::text("an error that blames ", detail::name_ranks(mentions[0].ranks))};
+    }
+    const bool right = fault_.kind == FaultKind::kStall
+                           ? absl::IsDeadlineExceeded(error.status)
+                           : absl::IsUnavailable(error.status) || is_init_timeout(error);
+    return right ? std::nullopt : std::optional(Finding{kWrongError, "the wrong code"});
+  }
+
+  bool is_cycle(const RankError& error) const {
+    return fault_.kind == FaultKind::kMismatch && fault_.difference == Difference::kMeshDim &&
+           std::string(error.status.message()).find(kCycleWords) != std::string::npos;
+  }
+
+  std::optional<Finding> judge_mismatch(const RankError& error) const {
+    const std::string message(error.status.message());
+    const bool cycle = is_cycle(error);
+    if (!cycle && message.find(kDisagreementWords) == std::string::npos) {
+      return Finding{kWrongCulprit, "an error that reports no disagreement"};
+    }
+    if (cycle ? !absl::IsDeadlineExceeded(error.status)
+              : !absl::IsFailedPrecondition(error.status)) {
+      return Finding{kWrongError, "the wrong code"};
+    }
+    const std::optional<std::string_view> account =
+        cycle ? account_of_cycle(message) : account_of_victim(message);
+    if (!account) return Finding{kWrongCulprit, "an error that does not set the victim apart"};
+    if (has_place(*account, seen_.injection->place)) return std::nullopt;
+    return Finding{kWrongError, "an error without the file and line of the victim's call"};
+  }
+
+  std::optional<std::string_view> account_of_cycle(std::string_view message) const {
+    return names_rank(message, fault_.victim) ? std::optional(message) : std::nullopt;
+  }
+
+  // What a disagreement says of the victim's call, if it sets that apart from the others'.
+  std::optional<std::string_view> account_of_victim(std::string_view message) const {
+    const std::vector<Side> sides = sides_in(message);
+    const auto own =
+        std::ranges::find_if(sides, [&](const Side& side) { return side.who.is(fault_.victim); });
+    if (own == sides.end() || sides.size() < 2) return std::nullopt;
+    // Split sizes differ between ranks anyway, so it is the objections that point to a pair.
+    if (fault_.difference == Difference::kSplits) {
+      int objections = 0;
+      for (const Side& side : sides) {
+        if (mentions_in(side.call).empty()) continue;
+        if (!names_rank(side.call, fault_.victim)) return std::nullopt;
+        ++objections;
+      }
+      return objections > 0 ? std::optional(own->call) : std::nullopt;
+    }
+    return sides.size() == 2 ? std::optional(own->call) : std::nullopt;
+  }
+
+  template <class Test>
+  bool any_error(Test test) const {
+    return std::ranges::any_of(seen_.ranks, [&](const RankOutcome& outcome) {
+      return std::ranges::any_of(outcome.errors, test);
+    });
+  }
+
+  std::string circumstance() const {
+    if (!seen_.injection) return "not injected";
+    if (fault_.kind == FaultKind::kMismatch) {
+      const bool cycle = any_error([&](const RankError& error) { return is_cycle(error); });
+      return detail::text(name_of(fault_.difference), cycle ? ", as a cycle" : "");
+    }
+    const bool missed = any_error([&](const RankError& error) { return is_init_timeout(error); });
+    return detail::text(name_of(seen_.injection->moment), missed ? ", by its timeout" : "");
+  }
+
+  bool inconclusive() const {
+    const auto about_errors = [](const Finding& finding) {
+      return finding.harm == kWrongCulprit || finding.harm == kWrongError;
+    };
+    if (judgement_.findings.empty() || !std::ranges::all_of(judgement_.findings, about_errors)) {
+      return false;
+    }
+    absl::Duration delay = seen_.longest_gap;
+    for (const RankOutcome& outcome : seen_.ranks) delay = std::max(delay, outcome.runnable);
+    // A short stall takes up to half of the timeout, and delays can add up along a chain of ranks.
+    return delay >= trial_.timeout / 3 && any_error([&](const RankError& error) {
+             return error.at - seen_.started >= trial_.timeout;
+           });
+  }
+
+  const Trial& trial_;
+  const Fault& fault_;
+  const Observation& seen_;
+  Judgement judgement_;
+};
+
+}  // namespace
+
+Judgement judge(const Trial& trial, const Observation& seen) { return Judge(trial, seen).run(); }
+
+}  // namespace funcol::tools::faults

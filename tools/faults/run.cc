@@ -1,0 +1,245 @@
+#include "faults/run.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <random>
+#include <set>
+
+#include "base/deadline.h"
+#include "base/status.h"
+#include "cases/job/interruption.h"
+#include "cases/printable.h"
+#include "cli/command.h"
+#include "faults/generator.h"
+#include "faults/rank.h"
+#include "faults/report.h"
+#include "faults/supervisor.h"
+#include "launch/launcher.h"
+
+namespace funcol::tools::faults {
+namespace {
+
+constexpr char kSimulatorDevice[] = "funcol simulator";
+constexpr absl::Duration kHostTimeout = absl::Milliseconds(300);
+constexpr absl::Duration kSimulatorTimeout = absl::Milliseconds(500);
+// It has to cover making contexts and connecting.
+constexpr absl::Duration kGpuTimeout = absl::Seconds(20);
+// Added to a few timeouts to make a trial's deadline.
+constexpr absl::Duration kHangAllowance = absl::Seconds(20);
+constexpr int kMostAttempts = 4;
+// Each keeps a folder, and may have waited for a deadline.
+constexpr size_t kMostFailures = 20;
+
+absl::Status save_report(const std::string& path, const std::string& content) {
+  if (path.empty()) return absl::OkStatus();
+  std::ofstream file(path, std::ios::binary);
+  file << content << std::flush;
+  return file ? absl::OkStatus() : detail::system_error(detail::text("cannot write ", path), errno);
+}
+
+absl::StatusOr<int> count_trial_ranks(const StressOptions& options) {
+  if (started_by_launcher()) {
+    return detail::invalid("--faults starts its own ranks, and cannot be used under a launcher");
+  }
+  const int ranks =
+      options.ranks.value_or(options.mesh ? options.mesh->size() : kDefaultStressRanks);
+  if (options.mesh && options.mesh->size() != ranks) {
+    return detail::invalid("the mesh has ", options.mesh->size(), " ranks, but -n is ", ranks);
+  }
+  if (ranks < 2 || ranks > kMaxTrialRanks) {
+    return detail::invalid("--faults needs 2 to ", kMaxTrialRanks, " ranks, not ", ranks);
+  }
+  return ranks;
+}
+
+class FaultRun {
+ public:
+  FaultRun(const StressOptions& stress, const JobOptions& job, const FaultOptions& options)
+      : stress_(stress), job_(job), options_(options) {}
+
+  // Finds the platform, and settles what depends on it.
+  absl::Status prepare(int ranks) {
+    FUNCOL_ASSIGN_OR_RETURN(report_.platform, probe());
+    const bool on_gpu = report_.platform.device != to_string(Device::cpu());
+    const bool simulated = report_.platform.device == kSimulatorDevice;
+    if (simulated && !job_.threads) {
+      return detail::invalid("the simulator's ranks must share a process: add --threads");
+    }
+    // Otherwise it would end the process at the calls that a fault leaves unmatched.
+    if (simulated) setenv("FUNCOL_SIM_HANG", "1", 1);
+    report_.seed = stress_.seed.value_or(std::random_device()());
+    report_.ranks = ranks;
+    report_.threads = job_.threads;
+    report_.timeout = options_.timeout.value_or(simulated ? kSimulatorTimeout
+                                                : on_gpu  ? kGpuTimeout
+                                                          : kHostTimeout);
+    trials_ = {.kinds = options_.kinds,
+               .ranks = ranks,
+               .mesh = stress_.mesh,
+               .seed = report_.seed,
+               .timeout = report_.timeout,
+               .threads = job_.threads,
+               .on_gpu = on_gpu,
+               .corrupt = stress_.corrupt};
+    return absl::OkStatus();
+  }
+
+  absl::Status run_trials() {
+    (stress_.json ? std::cerr : std::cout) << heading_of(report_) << std::flush;
+    const absl::Duration start = detail::monotonic_now();
+    for (int64_t done = 0; wants_more(done); ++done) {
+      report_.interrupted = interruption() != 0;
+      report_.gave_up = report_.failures.size() >= kMostFailures;
+      if (report_.interrupted || report_.gave_up) break;
+      show_progress(detail::text(done, " trials, ", report_.failures.size(), " failed"));
+      FUNCOL_RETURN_IF_ERROR(run_trial(options_.trial.value_or(done)));
+      report_.elapsed = detail::monotonic_now() - start;
+    }
+    show_progress("");
+    return absl::OkStatus();
+  }
+
+  const FaultReport& report() const { return report_; }
+
+ private:
+  static void show_progress(const std::string& line) {
+    if (isatty(STDERR_FILENO) != 0) std::cerr << detail::text("\r\033[K", line);
+  }
+
+  bool wants_more(int64_t done) const {
+    if (options_.trial) return done == 0;
+    return stress_.duration ? report_.elapsed < *stress_.duration : done < stress_.cases;
+  }
+
+  // The workspace is removed if that fails.
+  absl::StatusOr<Observation> observe(const Trial& trial, Workspace& workspace) const {
+    const absl::Duration limit = 4 * trial.timeout + kHangAllowance * (1 + trial.ranks() / 16);
+    absl::StatusOr<Observation> seen = supervise(
+        trial, workspace, limit,
+        [&](int process, Board& board) { play_process(trial, process, job_.backend, board); });
+    if (!seen.ok()) workspace.remove();
+    return seen;
+  }
+
+  // In a world of one in another process, since this one must stay fit to fork.
+  absl::StatusOr<Platform> probe() const {
+    const Trial alone = {.mesh = MeshSpec::make({"all"}, {1}).value(), .timeout = kGpuTimeout};
+    FUNCOL_ASSIGN_OR_RETURN(Workspace workspace, Workspace::make());
+    FUNCOL_ASSIGN_OR_RETURN(const Observation seen, observe(alone, workspace));
+    workspace.remove();
+    if (!seen.ranks[0].errors.empty()) return seen.ranks[0].errors[0].status;
+    if (seen.platform) return *seen.platform;
+    return absl::UnavailableError(
+        detail::text("cannot start a rank: ", seen.crashes.empty() ? "it hung" : seen.crashes[0]));
+  }
+
+  absl::Status run_trial(int64_t index) {
+    Trial trial = generate_trial(trials_, index);
+    for (int attempt = 1;; ++attempt) {
+      FUNCOL_ASSIGN_OR_RETURN(Workspace workspace, Workspace::make());
+      FUNCOL_ASSIGN_OR_RETURN(const Observation seen, observe(trial, workspace));
+      const Judgement judgement = judge(trial, seen);
+      if (judgement.inconclusive && attempt < kMostAttempts) {
+        workspace.remove();
+        ++report_.repeats;
+        trial.timeout *= 4;
+        continue;
+      }
+      report_.count(trial.fault.kind, judgement);
+      if (judgement.findings.empty()) {
+        workspace.remove();
+      } else {
+        note_failure(index, trial, judgement, workspace);
+      }
+      return absl::OkStatus();
+    }
+  }
+
+  void note_failure(int64_t index, const Trial& trial, const Judgement& judgement,
+                    const Workspace& workspace) {
+    const FailedTrial& failure = report_.failures.emplace_back(FailedTrial{
+        .id = detail::text("seed-", report_.seed, "-trial-", index),
+        .fault = detail::text(name_of(trial.fault.kind), " of rank ", trial.fault.victim, " (",
+                              judgement.circumstance, ") on the mesh ", mesh_words(trial.mesh),
+                              trial.ranks_linger ? ", where failed ranks stay" : ""),
+        .findings = judgement.findings,
+        .folder = workspace.folder(),
+        .command = command_for(index)});
+    show_progress("");
+    if (!stress_.json) std::cout << account_of(failure) << std::flush;
+  }
+
+  std::vector<std::string> command_for(int64_t index) const {
+    std::vector<std::string> words = {"funcol", "stress"};
+    const auto add = [&](const char* flag, const auto& value) {
+      words.insert(words.end(), {flag, detail::text(value)});
+    };
+    add("--faults", absl::StrJoin(options_.kinds, ",", [](std::string* list, FaultKind kind) {
+          *list += name_of(kind);
+        }));
+    add("--seed", report_.seed);
+    add("--trial", index);
+    add("-n", report_.ranks);
+    // Joined, since a dim's name may start with a dash.
+    if (stress_.mesh) words.push_back(detail::text("--mesh=", mesh_words(*stress_.mesh)));
+    add("--backend", report_.platform.backend);
+    if (job_.threads) words.emplace_back("--threads");
+    if (options_.timeout) add("--timeout", *options_.timeout);
+    if (stress_.corrupt) add("--inject", "corrupt");
+    return words;
+  }
+
+  const StressOptions& stress_;
+  const JobOptions& job_;
+  const FaultOptions& options_;
+  TrialOptions trials_;
+  FaultReport report_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<FaultKind>> parse_fault_kinds(const std::string& words) {
+  constexpr std::array kChoices = {FaultKind::kKill, FaultKind::kStall, FaultKind::kMismatch};
+  std::set<FaultKind> kinds;
+  const std::vector<std::string> names = absl::StrSplit(words, ',');
+  for (const std::string& name : names) {
+    const auto kind =
+        std::ranges::find_if(kChoices, [&](FaultKind choice) { return name_of(choice) == name; });
+    if (kind == kChoices.end()) {
+      return detail::invalid("\"", printable(name), "\" is not kill, stall or mismatch");
+    }
+    kinds.insert(*kind);
+  }
+  return std::vector(kinds.begin(), kinds.end());
+}
+
+int run_fault_trials(const StressOptions& stress, const JobOptions& job,
+                     const FaultOptions& options) {
+  const absl::StatusOr<int> ranks = count_trial_ranks(stress);
+  if (!ranks.ok()) return complain(ranks.status(), kExitBadUsage);
+  // Tried now, so that a long run does not end with nowhere to report, or leave an old report.
+  if (const absl::Status saved = save_report(stress.junit_file, ""); !saved.ok()) {
+    return complain(saved, kExitBadUsage);
+  }
+  catch_interruptions();
+  FaultRun run(stress, job, options);
+  if (const absl::Status prepared = run.prepare(*ranks); !prepared.ok()) {
+    return complain(prepared, is_bad_request(prepared) ? kExitBadUsage : kExitCheckFailed);
+  }
+  absl::Status status = run.run_trials();
+  const FaultReport& report = run.report();
+  std::cout << (stress.json ? json_of(report) : summary_of(report)) << std::flush;
+  status.Update(save_report(stress.junit_file, junit_of(report)));
+  if (!status.ok()) return complain(status, kExitCheckFailed);
+  if (!report.failures.empty()) return kExitCheckFailed;
+  return report.interrupted ? 128 + interruption() : kExitGood;
+}
+
+}  // namespace funcol::tools::faults

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cases/job/job.h"
+#include "faults/trial.h"
+#include "stress/stress.h"
+
+namespace funcol::tools::faults {
+
+struct FaultOptions {
+  std::vector<FaultKind> kinds = {};
+  // Runs that one alone.
+  std::optional<int64_t> trial = {};
+  // The backend's own short one if unset.
+  std::optional<absl::Duration> timeout = {};
+};
+
+// Reads "kill,stall,mismatch", or some of these. Their order makes no difference.
+absl::StatusOr<std::vector<FaultKind>> parse_fault_kinds(const std::string& words);
+
+// Runs the trials, reports, and gives the exit status. This process must have a single thread.
+int run_fault_trials(const StressOptions& stress, const JobOptions& job,
+                     const FaultOptions& options);
+
+}  // namespace funcol::tools::faults
