@@ -291,6 +291,8 @@ TEST_CASE("no future succeeds when an abort completes its event", "[faults]") {
   on_gpu_ranks(
       [&](const GpuRank& me) {
         const Future<Tensor> total = stuck_call(me);
+        // An abort during the ranks' check on the host would fail the call by that path instead.
+        give_background_threads_time();
         if (me.rank == 0) me.world.abort("enough");
         if (polled) expect_error(total, StatusCode::kAborted, {"enough"});
         expect_aborted(me);
