@@ -31,5 +31,6 @@ Command add_stress_command(CLI::App& app);
 Command add_replay_command(CLI::App& app);
 Command add_bench_command(CLI::App& app);
 Command add_doctor_command(CLI::App& app);
+Command add_trace_command(CLI::App& app);
 
 }  // namespace funcol::tools

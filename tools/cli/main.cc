@@ -9,7 +9,8 @@ namespace funcol::tools {
 namespace {
 
 int run(int argc, char** argv) {
-  CLI::App app("Runs, tests and times programs that use funcol's collectives.", "funcol");
+  CLI::App app("Runs, tests, times and diagnoses programs that use funcol's collectives.",
+               "funcol");
   app.set_version_flag("--version", "funcol " FUNCOL_VERSION);
   app.require_subcommand(0, 1);
   app.footer(R"(Examples:
@@ -18,6 +19,7 @@ int run(int argc, char** argv) {
   funcol replay failure.jsonl
   funcol bench -n 2 -b 64 -e 64M -f 4
   funcol doctor --backend nccl
+  funcol trace traces --perfetto timeline.json
 
 Exit status: 0 good, 1 a check failed, 2 bad usage.)");
   std::vector<Command> commands;
@@ -26,6 +28,7 @@ Exit status: 0 good, 1 a check failed, 2 bad usage.)");
   commands.push_back(add_replay_command(app));
   commands.push_back(add_bench_command(app));
   commands.push_back(add_doctor_command(app));
+  commands.push_back(add_trace_command(app));
 
   try {
     app.parse(argc, argv);

@@ -1,0 +1,201 @@
+#include "trace/record.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/status.h"
+#include "cases/json.h"
+#include "trace/line_fields.h"
+
+namespace funcol::tools::flight {
+namespace {
+
+using detail::text;
+
+constexpr std::string_view kHeaderKind = "funcol-flight-record";
+constexpr int64_t kLargestCount = std::numeric_limits<int64_t>::max();
+
+// Steps over the lines that are not blank.
+class LineCursor {
+ public:
+  explicit LineCursor(std::string_view content)
+      : rest_(content), separator_(content.find('\n') == std::string_view::npos ? '\r' : '\n') {}
+
+  bool next() {
+    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+    while (!rest_.empty()) {
+      line_ = rest_.substr(0, rest_.find(separator_));
+      rest_.remove_prefix(std::min(line_.size() + 1, rest_.size()));
+      ++number_;
+      while (line_.starts_with(kByteOrderMark)) line_.remove_prefix(kByteOrderMark.size());
+      if (line_.find_first_not_of(" \t\r") != std::string_view::npos) return true;
+    }
+    return false;
+  }
+
+  int64_t number() const { return number_; }
+
+  const LineFields& parse() {
+    if (std::ssize(line_) > kMaxRecordLineBytes) {
+      throw FormatError(text("longer than the limit of ", kMaxRecordLineBytes >> 20, " MiB"));
+    }
+    fields_.parse(line_);
+    return fields_;
+  }
+
+ private:
+  std::string_view rest_;
+  char separator_;
+  std::string_view line_;
+  int64_t number_ = 0;
+  LineFields fields_;
+};
+
+Header read_header(const LineFields& fields) {
+  Header header;
+  header.world = fields.hex("world");
+  header.size = fields.integer("size", 1, kMaxRecordRanks);
+  header.rank = fields.integer("rank", 0, header.size - 1);
+  header.host = fields.string("host");
+  header.pid = fields.integer("pid", 0, kLargestCount);
+  if (const std::string& reason = fields.string("reason"); reason != "requested") {
+    header.failure = reason.empty() ? "no reason was given" : reason;
+  }
+  header.written_ns = fields.integer("written_ns", 0, kEndOfTime);
+  header.dropped = fields.integer("dropped", 0, kLargestCount);
+  return header;
+}
+
+RecordedGroup read_group(const LineFields& fields, const Header& header, int last_rank) {
+  RecordedGroup group{fields.hex("group"), fields.string("name"),
+                      fields.integers("ranks", 0, last_rank)};
+  std::vector<int> sorted = group.ranks;
+  std::sort(sorted.begin(), sorted.end());
+  if (const auto twice = std::adjacent_find(sorted.begin(), sorted.end()); twice != sorted.end()) {
+    throw FormatError(text("\"ranks\" has ", *twice, " twice"));
+  }
+  if (!std::binary_search(sorted.begin(), sorted.end(), header.rank)) {
+    throw FormatError(text("\"ranks\" lacks this file's rank, ", header.rank));
+  }
+  return group;
+}
+
+CallState state_of(std::string_view outcome) {
+  if (outcome == "OK") return CallState::kOk;
+  return outcome == "REFUSED" ? CallState::kRefused : CallState::kFailed;
+}
+
+// `words` is scratch space.
+RecordedCall read_call(const LineFields& fields, Record& record, int last_rank, Wording& words) {
+  RecordedCall call;
+  call.rank = record.header.rank;
+  call.lane.group = fields.hex("group");
+  call.number = fields.integer("number", 1, kLargestCount);
+  if (fields.has("sender") || fields.has("receiver")) {
+    call.lane.sender = fields.integer("sender", 0, last_rank);
+    call.lane.receiver = fields.integer("receiver", 0, last_rank);
+    if (call.lane.sender != call.rank && call.lane.receiver != call.rank) {
+      throw FormatError(text("the message is neither from nor to this file's rank, ", call.rank));
+    }
+  }
+  call.began = fields.has("fingerprint");
+  if (call.began) call.fingerprint = fields.hex("fingerprint");
+  call.bytes = fields.integer("bytes", 0, kLargestCount);
+  call.called_ns = fields.integer("called_ns", 0, kEndOfTime);
+  words.name = fields.string("name");
+  words.arguments = fields.string("arguments");
+  words.file = fields.string("file");
+  words.line = fields.integer("line", 0, std::numeric_limits<int>::max());
+  words.outcome.clear();
+  if (fields.has("outcome") || fields.has("finished_ns")) {
+    words.outcome = fields.string("outcome");
+    if (words.outcome.empty()) throw FormatError("\"outcome\" is empty");
+    call.state = state_of(words.outcome);
+    // The clock may have been set back during the call.
+    call.finished_ns = std::max(call.called_ns, fields.integer("finished_ns", 0, kEndOfTime));
+  }
+  call.words = &*record.wordings->insert(words).first;
+  return call;
+}
+
+void read_body(LineCursor& lines, Record& record) {
+  const int last_rank = (record.header.size > 0 ? record.header.size : kMaxRecordRanks) - 1;
+  Wording words;
+  while (lines.next()) {
+    if (std::ssize(record.flaws) >= kMaxDamagedLines) {
+      record.flaws.push_back(
+          {lines.number(), text("not read from here on, after ", kMaxDamagedLines, " bad lines")});
+      return;
+    }
+    try {
+      const LineFields& fields = lines.parse();
+      const std::string& kind = fields.string("kind");
+      if (kind == "call") {
+        record.calls.push_back(read_call(fields, record, last_rank, words));
+      } else if (kind == "group") {
+        record.groups.push_back(read_group(fields, record.header, last_rank));
+      } else if (kind == "end") {
+        if (lines.next()) record.flaws.push_back({lines.number(), "text follows the end line"});
+        return;
+      } else {
+        throw FormatError("\"kind\" must be \"group\", \"call\" or \"end\"");
+      }
+    } catch (const FormatError& error) {
+      record.flaws.push_back({lines.number(), error.what()});
+    }
+  }
+  record.flaws.push_back({0, "cut off before its end line"});
+}
+
+}  // namespace
+
+absl::StatusOr<Header> parse_header(std::string_view content) {
+  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff") ||
+      content.substr(0, 2).find('\0') != std::string_view::npos) {
+    return detail::invalid("line 1: UTF-16 or binary, where flight records are UTF-8");
+  }
+  LineCursor lines(content);
+  if (!lines.next()) return detail::invalid("line 1: the file is empty");
+  try {
+    const LineFields& fields = lines.parse();
+    if (!fields.has("kind") || fields.string("kind") != kHeaderKind) {
+      throw FormatError("not the header of a flight record");
+    }
+    if (const int64_t format = fields.integer("format", 1, kLargestCount); format > kRecordFormat) {
+      return absl::UnimplementedError(text("line ", lines.number(), ": format ", format,
+                                           " needs a newer funcol; this one reads format ",
+                                           kRecordFormat));
+    }
+    return read_header(fields);
+  } catch (const FormatError& error) {
+    return detail::invalid("line ", lines.number(), ": ", error.what());
+  }
+}
+
+absl::StatusOr<Record> parse_record(std::string_view content,
+                                    const std::optional<Header>& stand_in) {
+  const absl::StatusOr<Header> header = parse_header(content);
+  if (!header.ok() && (!stand_in || absl::IsUnimplemented(header.status()))) return header.status();
+  Record record;
+  record.header = header.ok() ? *header : *stand_in;
+  if (!header.ok()) record.flaws.push_back({0, std::string(header.status().message())});
+  LineCursor lines(content);
+  if (lines.next()) read_body(lines, record);
+  record.calls.shrink_to_fit();
+  if (!header.ok()) {
+    for (const RecordedCall& call : record.calls) {
+      record.header.written_ns =
+          std::max({record.header.written_ns, call.called_ns, call.finished_ns});
+    }
+  }
+  return record;
+}
+
+std::string hex_key(uint64_t key) {
+  std::string digits(16, '0');
+  for (size_t place = 16; key != 0; key >>= 4) digits[--place] = "0123456789abcdef"[key & 15];
+  return digits;
+}
+
+}  // namespace funcol::tools::flight
