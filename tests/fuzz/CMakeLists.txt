@@ -1,0 +1,59 @@
+option(FUNCOL_FUZZ "Build the libFuzzer programs, which need Clang" OFF)
+
+funcol_add_test(
+  fuzz_test
+  SOURCES case_files.cc mutate.cc seeded_test.cc store_frames.cc trace_files.cc
+  LIBRARIES funcol_tools)
+
+if(NOT FUNCOL_FUZZ)
+  return()
+endif()
+
+add_custom_target(fuzzers)
+
+# The program fuzz_NAME, from NAME.cc and those sources of the targets FROM whose paths match
+# MATCHING. Only these are instrumented; LIBRARIES supply what they refer to.
+function(funcol_add_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 fuzzer "" "MATCHING" "FROM;LIBRARIES")
+  set(program fuzz_${name})
+  add_executable(${program} ${name}.cc fuzzer_main.cc mutate.cc)
+  foreach(target IN LISTS fuzzer_FROM)
+    get_target_property(folder ${target} SOURCE_DIR)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
+      cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
+      if(path MATCHES "^(${fuzzer_MATCHING})\\.cc$" AND NOT path MATCHES "_command\\.cc$|/replay")
+        target_sources(${program} PRIVATE ${source})
+      endif()
+    endforeach()
+  endforeach()
+  funcol_set_build_options(${program})
+  set(sanitizers -fsanitize=fuzzer,address,undefined)
+  target_compile_options(${program} PRIVATE -O1 -g1 ${sanitizers} -fno-sanitize-recover=all)
+  target_link_options(${program} PRIVATE ${sanitizers})
+  target_compile_definitions(${program} PRIVATE FUZZ_TARGET=${name})
+  target_include_directories(${program} PRIVATE .. ${PROJECT_SOURCE_DIR}/tools
+                                                ${PROJECT_SOURCE_DIR}/process_group)
+  target_link_libraries(${program} PRIVATE ${fuzzer_LIBRARIES} ${FUNCOL_PUBLIC_LIBRARIES}
+                                           absl::str_format absl::strings)
+  add_dependencies(fuzzers ${program})
+endfunction()
+
+find_package(nlohmann_json REQUIRED)
+
+funcol_add_fuzzer(
+  store_frames
+  FROM funcol_process_group_layer
+  MATCHING "process_group/(store/(protocol|request_parser|service)|base/status)")
+# A case that has been read holds the code that would run it, and so refers to the library.
+funcol_add_fuzzer(
+  case_files
+  FROM funcol_tools funcol_programs
+  MATCHING "tools/cases/(program/)?[^/]*"
+  LIBRARIES funcol_tool_devices nlohmann_json::nlohmann_json)
+funcol_add_fuzzer(
+  trace_files
+  FROM funcol_tools funcol_process_group_layer
+  MATCHING "tools/trace/.*|tools/cases/(json|printable)|process_group/base/(lists|status)"
+  LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)
