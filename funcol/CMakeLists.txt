@@ -1,10 +1,14 @@
 funcol_add_layer(
   funcol_tensor_layer
   BELOW funcol_process_group_layer
-  SOURCES collectives.cc
+  SOURCES adjoints.cc
+          block_call.cc
+          block_move.cc
+          collectives.cc
           even_call.cc
           inputs.cc
           point_to_point.cc
+          sized_calls.cc
           tensor.cc
           tensor_call.cc
           tensor_print.cc

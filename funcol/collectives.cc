@@ -3,7 +3,9 @@
 #include <memory>
 #include <utility>
 
+#include "base/status.h"
 #include "even_call.h"
+#include "sized_calls.h"
 #include "uneven_calls.h"
 
 namespace funcol {
@@ -15,22 +17,15 @@ using detail::EvenArguments;
 using detail::Inputs;
 using detail::Pattern;
 using detail::start;
+using detail::start_even;
+using detail::start_gather;
 using Tensors = std::vector<Tensor>;
 
-template <class Result, class Operands>
-Future<Result> start_even(const Group& group, const Call& call, Operands& operands,
-                          const EvenArguments& arguments) {
-  return start<Result>(
-      group, std::make_unique<detail::EvenCall>(call, Inputs(std::move(operands)), arguments));
-}
-
-template <class Options>
-Future<Tensor> start_gather(const Group& group, Call call, Operand& x,
-                            const EvenArguments& arguments, const Options& options) {
-  if (!options.uneven && options.sizes.empty())
-    return start_even<Tensor>(group, call, x, arguments);
+Future<Tensor> start_split(const Group& group, Call call, Operand& x,
+                           const EvenArguments& arguments, const std::vector<int64_t>& sizes) {
+  if (sizes.empty()) return start_even<Tensor>(group, call, x, arguments);
   call.name = call.name.variant();
-  return start<Tensor>(group, uneven_gather(call, Inputs(std::move(x)), arguments, options.sizes));
+  return start<Tensor>(group, uneven_split(call, Inputs(std::move(x)), arguments, sizes));
 }
 
 }  // namespace
@@ -51,7 +46,8 @@ Future<Tensor> all_gather_tensor(Operand x, int dim, const Group& group,
 Future<Tensor> reduce_scatter_tensor(Operand x, ReduceOp op, int dim, const Group& group,
                                      const ReduceScatterOptions& options, SourceLocation where) {
   constexpr CallName kName("reduce_scatter_tensor");
-  return start_even<Tensor>(group, {kName, options, where}, x, {Pattern::kReduceScatter, op, dim});
+  return start_split(group, {kName, options, where}, x, {Pattern::kReduceScatter, op, dim},
+                     options.sizes);
 }
 
 Future<Tensors> all_to_all(OperandList tensors, const Group& group, const AllToAllOptions& options,
@@ -75,15 +71,19 @@ Future<Tensor> all_to_all_single(Operand x, const Group& group,
 Future<Tensor> scatter(Operand x, int dim, int root, const Group& group,
                        const ScatterOptions& options, SourceLocation where) {
   constexpr CallName kName("scatter");
-  return start_even<Tensor>(group, {kName, options, where}, x,
-                            {.pattern = Pattern::kScatter, .dim = dim, .root = root});
+  return start_split(group, {kName, options, where}, x,
+                     {.pattern = Pattern::kScatter, .dim = dim, .root = root}, options.sizes);
 }
 
 Future<Tensor> scatter(OperandList tensors, int root, const Group& group,
                        const ScatterOptions& options, SourceLocation where) {
-  constexpr CallName kName = CallName("scatter").variant();
-  return start<Tensor>(group,
-                       list_scatter({kName, options, where}, Inputs(std::move(tensors)), root));
+  constexpr CallName kName("scatter", "scatter of a list");
+  const Call call(kName, options, where);
+  if (!options.sizes.empty()) {
+    tensors = {
+        Operand(refuse(call, detail::invalid("a list has its own sizes, and takes no others")))};
+  }
+  return start<Tensor>(group, list_scatter(call, Inputs(std::move(tensors)), root));
 }
 
 Future<Tensor> broadcast(Operand x, int root, const Group& group, const BroadcastOptions& options,

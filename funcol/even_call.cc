@@ -12,6 +12,25 @@ uint32_t bit_of(DType dtype) { return 1U << static_cast<int>(dtype); }
 
 }  // namespace
 
+absl::Status EvenArguments::check_op(DType dtype) const {
+  return reduces(pattern) || op == ReduceOp::kAvg ? check_reduction(dtype, op) : absl::OkStatus();
+}
+
+View EvenArguments::applied_to(View input, DType dtype, int ranks) const {
+  if (op == ReduceOp::kAvg && !reduces(pattern)) {
+    input.convert({dtype, dtype, Conversion::Share::kQuotient, ranks});
+  }
+  return input;
+}
+
+std::string EvenArguments::describe() const {
+  std::string listed;
+  if (reduces(pattern) || op == ReduceOp::kAvg) listed += text(", ", op);
+  if (cuts_input(pattern) != cuts_output(pattern)) listed += text(", dim ", dim);
+  if (has_root(pattern)) listed += text(", root ", root);
+  return listed;
+}
+
 Dims gathered_shape(const TensorState& input) {
   static constexpr int64_t kOne[] = {1};
   return input.shape.empty() ? Dims(kOne) : Dims(input.shape);
@@ -30,7 +49,7 @@ absl::Status EvenCall::infer() {
 absl::Status EvenCall::infer_result(const TensorState& input) {
   const bool divides = cuts_input(given_.pattern);
   const bool joins = cuts_output(given_.pattern);
-  if (reduces(given_.pattern)) FUNCOL_RETURN_IF_ERROR(check_reduction(input.dtype, given_.op));
+  FUNCOL_RETURN_IF_ERROR(given_.check_op(input.dtype));
   if (!divides && !joins) return add_result(input.shape, input.dtype);
 
   const Dims given = divides ? Dims(input.shape) : gathered_shape(input);
@@ -76,7 +95,7 @@ void EvenCall::plan_dtype_of(Transfer& transfer, size_t first) {
     if (reads) {
       transfer.input.add(cuts_input(given_.pattern)
                              ? range_view(input, dim, 0, input.shape[dim] / size())
-                             : whole_view(input));
+                             : given_.applied_to(whole_view(input), input.dtype, size()));
     }
     const int64_t offset = reserve(transfer, index);
     if (cuts_output(given_.pattern)) {
@@ -114,14 +133,7 @@ bool EvenCall::reads_inputs() const {
   return !only_root_sends(given_.pattern) || rank() == given_.root;
 }
 
-std::string EvenCall::arguments() const {
-  std::string listed = inputs().describe();
-  if (reduces(given_.pattern)) listed += text(", ", given_.op);
-  if (cuts_input(given_.pattern) != cuts_output(given_.pattern))
-    listed += text(", dim ", given_.dim);
-  if (has_root(given_.pattern)) listed += text(", root ", given_.root);
-  return listed;
-}
+std::string EvenCall::arguments() const { return inputs().describe() + given_.describe(); }
 
 absl::Status PermuteCall::check_arguments() const {
   std::vector<int> sorted = destinations_;

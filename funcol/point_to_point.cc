@@ -15,10 +15,10 @@ constexpr CallName kSend("send", "message");
 constexpr CallName kRecv("recv", "message");
 
 // One end of a message. A receiver's input is a meta tensor of what it expects.
-class Message final : public TensorCall {
+class Message final : public CopyableCall<Message> {
  public:
   Message(const Call& call, Operand tensor, bool sending)
-      : TensorCall(call, Inputs(std::move(tensor))), sending_(sending) {}
+      : CopyableCall(call, Inputs(std::move(tensor))), sending_(sending) {}
 
   absl::StatusOr<bool> resume(Transfer& transfer) override {
     deliver(transfer);

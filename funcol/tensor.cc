@@ -138,14 +138,22 @@ absl::StatusOr<Tensor> Tensor::contiguous() const {
   return clone();
 }
 
-absl::StatusOr<Tensor> Tensor::clone() const {
-  if (is_meta()) return meta(shape(), dtype(), device());
+absl::StatusOr<Tensor> Tensor::clone() const { return copy_as(dtype()); }
+
+absl::StatusOr<Tensor> Tensor::to(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  FUNCOL_RETURN_IF_ERROR(detail::check_cast(this->dtype(), dtype));
+  return copy_as(dtype);
+}
+
+absl::StatusOr<Tensor> Tensor::copy_as(DType dtype) const {
+  if (is_meta()) return meta(shape(), dtype, device());
   FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
   const Memory& memory = *state_->memory;
   FUNCOL_ASSIGN_OR_RETURN(
-      Tensor copy,
-      empty(shape(), dtype(), {device(), memory.current_stream(), memory.allocator()}));
-  const detail::View view = whole_view(*state_);
+      Tensor copy, empty(shape(), dtype, {device(), memory.current_stream(), memory.allocator()}));
+  detail::View view = whole_view(*state_);
+  view.convert({state_->dtype, dtype});
   if (copy.state_->memory->on_device()) {
     FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *copy.state_->memory));
   } else {

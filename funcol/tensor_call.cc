@@ -6,6 +6,12 @@
 
 namespace funcol::detail {
 
+std::unique_ptr<TensorCall> TensorCall::with_inputs(Inputs inputs) const {
+  std::unique_ptr<TensorCall> twin = copy();
+  twin->inputs_ = std::move(inputs);
+  return twin;
+}
+
 absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
   group_ = &communicator_of(group);
   const bool settled = inputs_.settled();

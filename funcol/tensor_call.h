@@ -41,6 +41,9 @@ class TensorCall : public Operation {
     return verdict;
   }
 
+  // For a call that has not been prepared: the same call on other inputs.
+  std::unique_ptr<TensorCall> with_inputs(Inputs inputs) const;
+
   std::optional<Device> device() const final { return inferred_ ? device_ : inputs_.device(); }
   void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final {
     inputs_.for_each_pending(visit);
@@ -52,6 +55,7 @@ class TensorCall : public Operation {
   bool holds_input_alone() const final { return inputs_.held_alone(); }
 
  protected:
+  virtual std::unique_ptr<TensorCall> copy() const = 0;
   // Checks what needs no shapes.
   virtual absl::Status check_arguments() const { return absl::OkStatus(); }
   // Checks the arguments against the inputs' shapes, and adds all results if that fixes theirs.
@@ -92,6 +96,18 @@ class TensorCall : public Operation {
   int64_t held_bytes_ = 0;
   bool inferred_ = false;
   bool checked_ = false;
+};
+
+// Gives `Self`, which derives from `Base` through this, its `copy`.
+template <class Self, class Base = TensorCall>
+class CopyableCall : public Base {
+ public:
+  using Base::Base;
+
+ protected:
+  std::unique_ptr<TensorCall> copy() const override {
+    return std::make_unique<Self>(static_cast<const Self&>(*this));
+  }
 };
 
 // The request for a call whose future is of T.

@@ -53,11 +53,12 @@ class AnnouncedCall : public TensorCall {
 
 // A call whose result is the ranks' pieces, of differing lengths, joined along one dim.
 class JoiningCall : public AnnouncedCall<int64_t> {
- protected:
+ public:
   JoiningCall(const Call& call, Inputs inputs, std::string_view option,
               std::vector<int64_t> lengths)
       : AnnouncedCall(call, std::move(inputs)), option_(option), expected_(std::move(lengths)) {}
 
+ protected:
   absl::Status infer_join(Dims shape, int dim) {
     shape_.assign(shape.begin(), shape.end());
     dim_ = dim;
@@ -104,11 +105,11 @@ class JoiningCall : public AnnouncedCall<int64_t> {
   int dim_ = 0;
 };
 
-class UnevenGather final : public JoiningCall {
+class UnevenGather final : public CopyableCall<UnevenGather, JoiningCall> {
  public:
   UnevenGather(const Call& call, Inputs inputs, const EvenArguments& arguments,
                std::vector<int64_t> sizes)
-      : JoiningCall(call, std::move(inputs), "sizes", std::move(sizes)), given_(arguments) {}
+      : CopyableCall(call, std::move(inputs), "sizes", std::move(sizes)), given_(arguments) {}
 
  private:
   absl::Status check_arguments() const override { return check_rank("root", given_.root, size()); }
@@ -118,37 +119,38 @@ class UnevenGather final : public JoiningCall {
     FUNCOL_ASSIGN_OR_RETURN(const int dim,
                             normalize_dim(given_.dim, static_cast<int>(shape.size())));
     length_ = shape[dim];
+    FUNCOL_RETURN_IF_ERROR(given_.check_op(inputs()[0].dtype));
     FUNCOL_RETURN_IF_ERROR(infer_join(shape, dim));
     if (expected().empty() || expected()[rank()] == length_) return absl::OkStatus();
     return invalid("sizes gives this rank a length of ", expected()[rank()], ", but it has ",
                    length_);
   }
 
-  Hash signature() const override { return JoiningCall::signature().add(given_.root); }
+  Hash signature() const override {
+    return JoiningCall::signature().add(given_.root).add(given_.op);
+  }
   int64_t size_for(int /*peer*/) const override { return length_; }
 
   absl::Status plan_data(Transfer& transfer, const std::vector<int64_t>& lengths) override {
     transfer.reset(given_.pattern);
     transfer.root = given_.root;
-    transfer.input.add(whole_view(inputs()[0]));
+    transfer.input.add(given_.applied_to(whole_view(inputs()[0]), inputs()[0].dtype, size()));
     return plan_output(transfer, lengths);
   }
 
   std::string arguments() const override {
-    return text(inputs().describe(), ", dim ", given_.dim,
-                has_root(given_.pattern) ? text(", root ", given_.root) : "", ", uneven",
-                describe_expected());
+    return text(inputs().describe(), given_.describe(), ", uneven", describe_expected());
   }
 
   EvenArguments given_;
   int64_t length_ = 0;
 };
 
-class UnevenAllToAll final : public JoiningCall {
+class UnevenAllToAll final : public CopyableCall<UnevenAllToAll, JoiningCall> {
  public:
   UnevenAllToAll(const Call& call, Inputs inputs, std::vector<int64_t> input_splits,
                  std::vector<int64_t> output_splits)
-      : JoiningCall(call, std::move(inputs), "output_splits", std::move(output_splits)),
+      : CopyableCall(call, std::move(inputs), "output_splits", std::move(output_splits)),
         splits_(std::move(input_splits)) {}
 
  private:
@@ -192,10 +194,10 @@ struct FixedShape {
   std::array<int64_t, kMaxDims> lengths;
 };
 
-class ListAllToAll final : public AnnouncedCall<FixedShape> {
+class ListAllToAll final : public CopyableCall<ListAllToAll, AnnouncedCall<FixedShape>> {
  public:
   ListAllToAll(const Call& call, Inputs inputs, std::vector<std::vector<int64_t>> output_shapes)
-      : AnnouncedCall(call, std::move(inputs)), expected_(std::move(output_shapes)) {}
+      : CopyableCall(call, std::move(inputs)), expected_(std::move(output_shapes)) {}
 
  private:
   absl::Status infer() override {
@@ -246,47 +248,6 @@ class ListAllToAll final : public AnnouncedCall<FixedShape> {
   std::vector<std::vector<int64_t>> expected_;
 };
 
-// Every rank knows every shape, so nothing needs announcing.
-class ListScatter final : public TensorCall {
- public:
-  ListScatter(const Call& call, Inputs inputs, int root)
-      : TensorCall(call, std::move(inputs)), root_(root) {}
-
-  absl::StatusOr<bool> resume(Transfer& transfer) override {
-    deliver(transfer);
-    return false;
-  }
-
- private:
-  absl::Status check_arguments() const override { return check_rank("root", root_, size()); }
-
-  absl::Status infer() override {
-    FUNCOL_RETURN_IF_ERROR(check_list_for_ranks());
-    return add_result(inputs()[rank()].shape, inputs()[0].dtype);
-  }
-
-  void plan(Transfer& transfer) override {
-    transfer.reset(Pattern::kScatter);
-    transfer.root = root_;
-    transfer.uneven = true;
-    Hash hash = call().hash().add(root_).add(inputs()[0].dtype);
-    for (int peer = 0; peer < size(); ++peer) {
-      hash.add_all(inputs()[peer].shape);
-      if (reads_inputs()) transfer.input.add_listed(whole_view(inputs()[peer]));
-    }
-    transfer.fingerprint = hash.value();
-    reserve(transfer, 0);
-    transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
-  }
-
-  bool reads_inputs() const override { return rank() == root_; }
-  std::string arguments() const override {
-    return text("{", inputs().describe(), "}, root ", root_);
-  }
-
-  int root_;
-};
-
 }  // namespace
 
 std::unique_ptr<TensorCall> uneven_gather(const Call& call, Inputs inputs,
@@ -305,10 +266,6 @@ std::unique_ptr<TensorCall> uneven_all_to_all(const Call& call, Inputs inputs,
 std::unique_ptr<TensorCall> list_all_to_all(const Call& call, Inputs inputs,
                                             std::vector<std::vector<int64_t>> output_shapes) {
   return std::make_unique<ListAllToAll>(call, std::move(inputs), std::move(output_shapes));
-}
-
-std::unique_ptr<TensorCall> list_scatter(const Call& call, Inputs inputs, int root) {
-  return std::make_unique<ListScatter>(call, std::move(inputs), root);
 }
 
 }  // namespace funcol::detail

@@ -1,8 +1,9 @@
-// The calls whose pieces differ in size.
+// The calls whose pieces differ in size, where the ranks tell each other the sizes.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "even_call.h"
@@ -15,13 +16,21 @@ std::unique_ptr<TensorCall> uneven_gather(const Call& call, Inputs inputs,
                                           const EvenArguments& arguments,
                                           std::vector<int64_t> sizes);
 
+// An even gather, or an uneven one if `options` ask for that.
+template <class Options>
+Future<Tensor> start_gather(const Group& group, Call call, Operand& x,
+                            const EvenArguments& arguments, const Options& options) {
+  if (!options.uneven && options.sizes.empty())
+    return start_even<Tensor>(group, call, x, arguments);
+  call.name = call.name.variant();
+  return start<Tensor>(group, uneven_gather(call, Inputs(std::move(x)), arguments, options.sizes));
+}
+
 std::unique_ptr<TensorCall> uneven_all_to_all(const Call& call, Inputs inputs,
                                               std::vector<int64_t> input_splits,
                                               std::vector<int64_t> output_splits);
 
 std::unique_ptr<TensorCall> list_all_to_all(const Call& call, Inputs inputs,
                                             std::vector<std::vector<int64_t>> output_shapes);
-
-std::unique_ptr<TensorCall> list_scatter(const Call& call, Inputs inputs, int root);
 
 }  // namespace funcol::detail

@@ -1,4 +1,15 @@
 funcol_add_layer(
   funcol_mesh_layer
   BELOW funcol_tensor_layer
-  SOURCES device_mesh.cc group_cache.cc rank_grid.cc)
+  SOURCES cuts.cc
+          device_mesh.cc
+          dtensor.cc
+          from_local.cc
+          group_cache.cc
+          layout.cc
+          placement.cc
+          plan.cc
+          plan_print.cc
+          planner.cc
+          rank_grid.cc
+          redistribute.cc)

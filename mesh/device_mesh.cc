@@ -6,7 +6,9 @@
 
 #include "base/status.h"
 #include "group_cache.h"
+#include "mesh_access.h"
 #include "rank_grid.h"
+#include "runtime/checks.h"
 #include "runtime/derived_group.h"
 
 namespace funcol {
@@ -66,8 +68,8 @@ absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
                                               absl::Span<const MeshDim> dims,
                                               const MeshOptions& options, SourceLocation where) {
   absl::StatusOr<RankGrid> grid = RankGrid::make(dims, options.ranks, parent.size());
-  if (grid.ok() && options.timeout && *options.timeout <= absl::ZeroDuration()) {
-    grid = invalid("the timeout must be positive, not ", *options.timeout);
+  if (const absl::Status timeout = detail::check_timeout(options.timeout); !timeout.ok()) {
+    grid = timeout;
   }
   const std::string call =
       text("DeviceMesh::create(", grid.ok() ? grid->describe() : detail::describe(dims), ")");
@@ -161,6 +163,18 @@ absl::StatusOr<DeviceMesh> DeviceMesh::flatten(absl::Span<const std::string_view
 absl::StatusOr<DeviceMesh> DeviceMesh::unflatten(std::string_view name,
                                                  absl::Span<const MeshDim> dims) const {
   return State::make_mesh(state_->grid.unflatten(name, dims), state_->cache);
+}
+
+absl::StatusOr<ProcessGroup> detail::MeshAccess::group_along(const DeviceMesh& mesh,
+                                                             absl::Span<const int> dims) {
+  const DeviceMesh::State& state = *mesh.state_;
+  if (!state.coordinate) return state.left_out();
+  if (dims.size() == 1) return state.dim_groups[dims[0]];
+  return state.cache->group_of(state.grid.slice(dims, *state.coordinate));
+}
+
+const ProcessGroup& detail::MeshAccess::parent(const DeviceMesh& mesh) {
+  return mesh.state_->cache->parent();
 }
 
 bool operator==(const DeviceMesh& left, const DeviceMesh& right) {

@@ -14,7 +14,7 @@ absl::StatusOr<ProcessGroup> GroupCache::group_of(const RankGrid& members) {
   if (const auto found = groups_.find(members.ranks()); found != groups_.end()) {
     return found->second;
   }
-  const std::string name = absl::StrJoin(members.names(), "+");
+  const std::string name = members.ndim() == 0 ? "self" : absl::StrJoin(members.names(), "+");
   FUNCOL_ASSIGN_OR_RETURN(
       const ProcessGroup group,
       derive_group(parent_, family_, members.ranks(), {.timeout = timeout_, .name = name}));

@@ -8,6 +8,7 @@ funcol_add_layer(
           base/status.cc
           base/thread.cc
           init.cc
+          kernels/convert.cc
           kernels/copy.cc
           kernels/fold.cc
           memory/free_extents.cc
@@ -53,6 +54,7 @@ funcol_add_layer(
 add_subdirectory(store)
 add_subdirectory(nccl)
 
-# The fold must vectorise, and keep its order and its NaNs, whatever flags the build has.
+# These must vectorise, and keep their order and their NaNs, whatever flags the build has.
 set_source_files_properties(
-  kernels/fold.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
+  kernels/convert.cc kernels/fold.cc
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")

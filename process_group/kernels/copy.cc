@@ -5,6 +5,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "kernels/convert.h"
+
 namespace funcol::detail {
 namespace {
 
@@ -72,6 +74,30 @@ void move_view(const View& view, std::byte* start, int64_t from, int64_t bytes, 
   }
 }
 
+void pack_converted(const View& view, std::byte* start, int64_t from, int64_t bytes,
+                    std::byte* flat) {
+  const int64_t read_size = element_size(view.conversion.from);
+  const int64_t written_size = element_size(view.conversion.to);
+  // Shorter runs are collected first, so that the conversion vectorises.
+  constexpr int64_t kShortestConvertedRun = 256;
+  alignas(64) std::byte collected[4096];
+  int64_t at = from / written_size * read_size;
+  for (const int64_t end = at + bytes / written_size * read_size; at < end;) {
+    const std::byte* in = collected;
+    int64_t taken = 0;
+    if (view.axes.empty() || view.run >= kShortestConvertedRun) {
+      in = locate(view, start, at / view.run) + at % view.run;
+      taken = std::min(end - at, view.run - at % view.run);
+    } else {
+      taken = std::min<int64_t>(end - at, sizeof(collected));
+      move_view<Direction::kPack>(view, start, at, taken, collected);
+    }
+    convert(view.conversion, in, flat, taken / read_size);
+    flat += taken / read_size * written_size;
+    at += taken;
+  }
+}
+
 // A place in a piece's stream, from which bytes remain.
 class Cursor {
  public:
@@ -84,13 +110,17 @@ class Cursor {
     return view_->bytes - from_;
   }
   const View& view() const { return *view_; }
-  // These three only for what `settle` gave. `take_run` only for a view without axes.
+  // These three only for what `settle` gave. `take_run` only for a flat view.
   std::byte* take_run(int64_t bytes) {
     return piece_.start(*view_) + std::exchange(from_, from_ + bytes);
   }
   template <Direction kDirection>
   void move(std::byte* flat, int64_t bytes) {
-    move_view<kDirection>(*view_, piece_.start(*view_), from_, bytes, flat);
+    if (view_->conversion.changes()) [[unlikely]] {
+      pack_converted(*view_, piece_.start(*view_), from_, bytes, flat);
+    } else {
+      move_view<kDirection>(*view_, piece_.start(*view_), from_, bytes, flat);
+    }
     from_ += bytes;
   }
   absl::Span<std::byte> take_next_run(int64_t most) {
@@ -121,14 +151,15 @@ void move_piece(const Piece& piece, int64_t from, int64_t bytes, std::byte* flat
 int64_t copy_strided(Cursor& source, Cursor& target, int64_t most) {
   // Below this, finding each run costs more than passing through a buffer.
   constexpr int64_t kLongRun = 512;
-  if (std::max(source.view().run, target.view().run) < kLongRun) {
-    std::byte bounce[8192];
+  const int64_t source_run = source.view().conversion.changes() ? 0 : source.view().run;
+  if (std::max(source_run, target.view().run) < kLongRun) {
+    alignas(64) std::byte bounce[8192];
     const int64_t bytes = std::min<int64_t>(most, sizeof(bounce));
     source.move<Direction::kPack>(bounce, bytes);
     target.move<Direction::kUnpack>(bounce, bytes);
     return bytes;
   }
-  const bool by_source = source.view().run > target.view().run;
+  const bool by_source = source_run > target.view().run;
   const absl::Span<std::byte> run = (by_source ? source : target).take_next_run(most);
   const auto bytes = static_cast<int64_t>(run.size());
   if (by_source) {
@@ -154,7 +185,7 @@ void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes)
   Cursor writer(target, from);
   while (bytes > 0) {
     int64_t moved = std::min({bytes, reader.settle(), writer.settle()});
-    const bool flat_source = reader.view().axes.empty();
+    const bool flat_source = reader.view().is_flat();
     const bool flat_target = writer.view().axes.empty();
     if (flat_source && flat_target) {
       const std::byte* in = reader.take_run(moved);

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "kernels/fold_rules.h"
+#include "kernels/standard_arithmetic.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -123,28 +124,8 @@ struct Avx2 {
     for (; i < count; ++i) out[i] = narrow_float16(in[i]);
   }
 };
-
-// A program may flush subnormals or round otherwise on some threads, and ranks must still agree.
-class StandardArithmetic {
- public:
-  StandardArithmetic() {
-    if (altered()) _mm_setcsr(saved_ & ~kModeBits);
-  }
-  ~StandardArithmetic() {
-    if (altered()) _mm_setcsr(saved_);
-  }
-
- private:
-  // Flush to zero, the rounding direction, and denormals-are-zero.
-  static constexpr unsigned kModeBits = 0xe040;
-
-  bool altered() const { return (saved_ & kModeBits) != 0; }
-
-  unsigned saved_ = _mm_getcsr();
-};
 #else
 using Avx2 = Baseline;
-struct StandardArithmetic {};
 #endif
 
 template <class Isa>

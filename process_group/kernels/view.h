@@ -6,6 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "funcol/process_group/dtype.h"
+#include "kernels/conversion.h"
+
 namespace funcol::detail {
 
 class Memory;
@@ -40,13 +43,23 @@ struct View {
       run = 0;
       axes.clear();
     } else if (axes.empty() && stride == run) {
-      run = bytes;
+      run *= count;
     } else if (!axes.empty() && stride == axes.back().count * axes.back().stride) {
       axes.back().count *= count;
     } else {
       axes.push_back({count, stride});
     }
   }
+
+  // Makes an input's stream that of its converted elements, which `bytes` then counts. The rest
+  // still describes the memory.
+  void convert(const Conversion& applied) {
+    if (!applied.changes()) return;
+    conversion = applied;
+    bytes = bytes / element_size(applied.from) * element_size(applied.to);
+  }
+  // Whether the stream is the very bytes at its start.
+  bool is_flat() const { return axes.empty() && !conversion.changes(); }
 
   // Apart from `offset`, so that a view of a result can be laid out before the result has memory.
   std::byte* base = nullptr;
@@ -59,6 +72,7 @@ struct View {
   absl::InlinedVector<Axis, 1> axes;
   // What holds the bytes; null for a caller's buffer.
   Memory* memory = nullptr;
+  Conversion conversion;
 };
 
 // Views read one after another, each moved on by `part` of its steps.
@@ -66,7 +80,7 @@ struct Piece {
   static Piece of(const View& view) { return {{&view, 1}, 0, view.bytes}; }
 
   std::byte* start(const View& view) const { return view.base + view.offset + part * view.step; }
-  bool is_contiguous() const { return views.size() == 1 && views[0].axes.empty(); }
+  bool is_contiguous() const { return views.size() == 1 && views[0].is_flat(); }
 
   absl::Span<const View> views;
   int64_t part = 0;

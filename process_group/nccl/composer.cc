@@ -34,7 +34,9 @@ View with_all_parts(View view, int parts) {
 absl::Status Composer::add_collective(const Transfer& transfer, const Seat& seat) {
   seat_ = seat;
   if (transfer.pattern == Pattern::kBarrier) return absl::OkStatus();
-  if (transfer.uneven) return add_uneven(transfer);
+  if (transfer.uneven) {
+    return reduces(transfer.pattern) ? add_uneven_reduction(transfer) : add_uneven(transfer);
+  }
   // A coalesced call has an input view for each tensor. So has its output if that is cut, and
   // otherwise the results lie one after another in one view.
   const absl::Span<const View> inputs = transfer.input.views();
@@ -76,7 +78,7 @@ absl::Status Composer::add_message(const Transfer& transfer, const Seat& seat, i
 }
 
 absl::StatusOr<const std::byte*> Composer::flat_input(const View& view) {
-  if (view.axes.empty()) return view.base + view.offset;
+  if (view.is_flat() || view.bytes == 0) return view.base + view.offset;
   FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(view.bytes));
   add_copy(first_, view, View::contiguous(flat, view.bytes));
   return flat;
@@ -150,6 +152,26 @@ absl::Status Composer::add_uneven(const Transfer& transfer) {
   }
   if (transfer.sends_to(self, self)) {
     add_copy(first_, piece(transfer.input, self), piece(transfer.output, self));
+  }
+  return absl::OkStatus();
+}
+
+// A reduce-scatter of unlike pieces, which NCCL lacks. Each rank collects its terms and folds them.
+absl::Status Composer::add_uneven_reduction(const Transfer& transfer) {
+  const absl::Span<const View> pieces = transfer.input.views();
+  const View& output = transfer.output.views().front();
+  const int64_t bytes = output.bytes;
+  std::byte* terms = nullptr;
+  if (bytes > 0) {
+    FUNCOL_ASSIGN_OR_RETURN(terms, scratch_(bytes * seat_.size));
+    add_copy(first_, pieces[seat_.rank], View::contiguous(terms + seat_.rank * bytes, bytes));
+    fold(transfer, terms, seat_.size, bytes, output.base + output.offset, bytes);
+  }
+  for (int peer = 0; peer < seat_.size; ++peer) {
+    if (peer == seat_.rank) continue;
+    FUNCOL_ASSIGN_OR_RETURN(const std::byte* flat, flat_input(pieces[peer]));
+    send(first_, flat, pieces[peer].bytes, peer);
+    if (bytes > 0) recv(first_, terms + peer * bytes, bytes, peer);
   }
   return absl::OkStatus();
 }

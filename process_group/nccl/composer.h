@@ -43,6 +43,7 @@ class Composer {
 
   absl::Status add_tensor(const Transfer& transfer, const View* input, const View* output);
   absl::Status add_uneven(const Transfer& transfer);
+  absl::Status add_uneven_reduction(const Transfer& transfer);
   void move(const Transfer& transfer, const std::byte* input, std::byte* output, int64_t bytes);
   void reduce_natively(const Transfer& transfer, const std::byte* input, std::byte* output,
                        int64_t bytes);

@@ -1,15 +1,17 @@
-// What each GPU thread of our two kernels does. It is plain C++, so that a test can run it on the
+// What each GPU thread of our kernels does. It is plain C++, so that a test can run it on the
 // host. `Access` has load<T>(address) and store<T>(address, value).
 #pragma once
 
 #include <cstdint>
 
+#include "kernels/conversion_rules.h"
 #include "kernels/fold_rules.h"
 
 namespace funcol::detail::nccl {
 
-// Each kernel takes one of the two parameter structs, by value, on a one-dimensional grid.
+// Each kernel takes its parameter struct, by value, on a one-dimensional grid.
 inline constexpr char kCopyKernel[] = "funcol_copy";
+inline constexpr char kConvertKernel[] = "funcol_convert";
 inline constexpr char kFoldKernel[] = "funcol_fold";
 
 // Strided memory, counted in a copy's units.
@@ -43,6 +45,14 @@ struct CopyParameters {
   KernelLayout target;
 };
 
+// Its units are elements, whose size differs between the two layouts.
+struct ConvertParameters {
+  int64_t units;
+  Conversion conversion;
+  KernelLayout source;
+  KernelLayout target;
+};
+
 struct FoldParameters {
   // Term t starts at `terms` + t * `term_stride`.
   uint64_t terms;
@@ -61,21 +71,25 @@ struct alignas(16) Unit16 {
   uint64_t high;
 };
 
-template <class Unit, class Access>
-FUNCOL_ANY_DEVICE void copy_units(const CopyParameters& copy, int64_t thread, int64_t threads,
-                                  Access& access) {
-  const auto move = [&](auto unit) {
-    access.store(copy.target.address_of(unit),
-                 access.template load<Unit>(copy.source.address_of(unit)));
-  };
-  for (int64_t unit = thread; unit < copy.units; unit += threads) {
+template <class Move>
+FUNCOL_ANY_DEVICE void for_each_unit(int64_t units, int64_t thread, int64_t threads, Move move) {
+  for (int64_t unit = thread; unit < units; unit += threads) {
     // A GPU divides 32-bit numbers several times faster.
-    if (copy.units <= INT32_MAX) {
+    if (units <= INT32_MAX) {
       move(static_cast<uint32_t>(unit));
     } else {
       move(static_cast<uint64_t>(unit));
     }
   }
+}
+
+template <class Unit, class Access>
+FUNCOL_ANY_DEVICE void copy_units(const CopyParameters& copy, int64_t thread, int64_t threads,
+                                  Access& access) {
+  for_each_unit(copy.units, thread, threads, [&](auto unit) {
+    access.store(copy.target.address_of(unit),
+                 access.template load<Unit>(copy.source.address_of(unit)));
+  });
 }
 
 template <class Access>
@@ -93,6 +107,31 @@ FUNCOL_ANY_DEVICE void copy_body(const CopyParameters& copy, int64_t thread, int
     default:
       return copy_units<uint8_t>(copy, thread, threads, access);
   }
+}
+
+template <class Access>
+struct ConvertElements {
+  template <class From, class To>
+  FUNCOL_ANY_DEVICE void apply() const {
+    for_each_unit(convert.units, thread, threads, [&](auto unit) {
+      const auto value =
+          access.template load<typename From::Stored>(convert.source.address_of(unit));
+      access.store(convert.target.address_of(unit),
+                   share_of<To>(cast_element<From, To>(value), convert.conversion));
+    });
+  }
+
+  const ConvertParameters& convert;
+  int64_t thread;
+  int64_t threads;
+  Access& access;
+};
+
+template <class Access>
+FUNCOL_ANY_DEVICE void convert_body(const ConvertParameters& convert, int64_t thread,
+                                    int64_t threads, Access& access) {
+  with_conversion_rule(convert.conversion,
+                       ConvertElements<Access>{convert, thread, threads, access});
 }
 
 template <class Access>

@@ -42,12 +42,20 @@ absl::StatusOr<std::unique_ptr<Kernels>> Kernels::load(const CudaApi& cuda) {
   FUNCOL_RETURN_IF_ERROR(
       cuda.check(cuda.cuModuleGetFunction(&kernels->copy_, module, kCopyKernel), kAction));
   FUNCOL_RETURN_IF_ERROR(
+      cuda.check(cuda.cuModuleGetFunction(&kernels->convert_, module, kConvertKernel), kAction));
+  FUNCOL_RETURN_IF_ERROR(
       cuda.check(cuda.cuModuleGetFunction(&kernels->fold_, module, kFoldKernel), kAction));
   return kernels;
 }
 
 absl::Status Kernels::copy(const View& source, const View& target, CUstream stream) const {
   if (source.bytes == 0) return absl::OkStatus();
+  if (const Conversion& conversion = source.conversion; conversion.changes()) {
+    ConvertParameters parameters{source.bytes / element_size(conversion.to), conversion,
+                                 layout_of(source, element_size(conversion.from)),
+                                 layout_of(target, element_size(conversion.to))};
+    return launch(convert_, &parameters, parameters.units, stream);
+  }
   if (source.axes.empty() && target.axes.empty()) {
     if (start_of(source) == start_of(target)) return absl::OkStatus();
     return cuda_.check(

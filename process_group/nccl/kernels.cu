@@ -25,6 +25,12 @@ extern "C" __global__ void funcol_copy(
   copy_body(copy, this_thread(), all_threads(), memory);
 }
 
+extern "C" __global__ void funcol_convert(
+    const __grid_constant__ funcol::detail::nccl::ConvertParameters convert) {
+  GlobalMemory memory;
+  convert_body(convert, this_thread(), all_threads(), memory);
+}
+
 extern "C" __global__ void funcol_fold(
     const __grid_constant__ funcol::detail::nccl::FoldParameters fold) {
   GlobalMemory memory;

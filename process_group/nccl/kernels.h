@@ -17,7 +17,7 @@ class Kernels {
   static absl::StatusOr<std::unique_ptr<Kernels>> load(const CudaApi& cuda);
   explicit Kernels(const CudaApi& cuda) : cuda_(cuda) {}
 
-  // The views have the same length.
+  // The views have the same length, and the source may convert.
   absl::Status copy(const View& source, const View& target, CUstream stream) const;
   absl::Status fold(FoldParameters parameters, CUstream stream) const;
 
@@ -26,6 +26,7 @@ class Kernels {
 
   const CudaApi& cuda_;
   CUfunction copy_ = nullptr;
+  CUfunction convert_ = nullptr;
   CUfunction fold_ = nullptr;
 };
 

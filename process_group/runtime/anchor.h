@@ -34,6 +34,10 @@ class Anchor {
 // As continue_after, for a `result` that needs nothing more once `inputs` have succeeded.
 Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result);
 
+// Work that ends as `source` does, on a stream too. `view` already has its value, which shares the
+// tensors that `source` fills in. That value may hold groups: it goes with its last consumer.
+Work present(const Work& source, std::unique_ptr<Completion> view);
+
 // For any use of a group in a child of the process that made it.
 absl::Status inherited_through_fork();
 

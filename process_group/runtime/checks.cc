@@ -21,6 +21,13 @@ absl::Status check_dtype(DType dtype) {
   return invalid(static_cast<int>(dtype), " is not a DType");
 }
 
+absl::Status check_cast(DType from, DType to) {
+  FUNCOL_RETURN_IF_ERROR(check_dtype(to));
+  const auto castable = [](DType dtype) { return is_floating_point(dtype) && !is_float8(dtype); };
+  if (from == to || (castable(from) && castable(to))) return absl::OkStatus();
+  return invalid("cannot cast ", from, " to ", to, ": both must be floats of 16 bits or more");
+}
+
 absl::Status check_timeout(const std::optional<absl::Duration>& timeout) {
   if (!timeout || *timeout > absl::ZeroDuration()) return absl::OkStatus();
   return invalid("the timeout, ", *timeout, ", is not positive");

@@ -39,8 +39,12 @@ bool Completion::enqueued() const { return launch_ != nullptr && launch_->enqueu
 
 // Acquire and release order every holder's accesses before the deletion.
 void Completion::drop(uint32_t share) {
-  // On the last consumer's thread, while the streams that the value was given still exist.
-  if (share == kConsumer && enqueued() && consumers() == 1) drop_value();
+  // On the last consumer's thread, while the streams that the value was given still exist, and
+  // where a group that it holds may be drained.
+  if (share == kConsumer && (origin_ || enqueued()) && consumers() == 1) {
+    drop_value();
+    origin_ = {};
+  }
   if (shares_.load(std::memory_order_acquire) == share ||
       shares_.fetch_sub(share, std::memory_order_acq_rel) == share) {
     delete this;

@@ -126,6 +126,17 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
   return WorkAccess::make(std::move(completion), std::move(anchor));
 }
 
+Work present(const Work& source, std::unique_ptr<Completion> view) {
+  auto presented = Ref<Completion>::adopt(view.release());
+  const Ref<Completion>& origin = WorkAccess::completion(source);
+  presented->set_origin(origin);
+  presented->set_launch(origin->launch());
+  origin->on_ready([to = presented.get(), from = origin.get()] { to->finish(from->status()); });
+  const std::shared_ptr<const Anchor>& anchor = WorkAccess::anchor(source);
+  if (anchor != nullptr) anchor->wake_after(*presented);
+  return WorkAccess::make(std::move(presented), anchor);
+}
+
 Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result) {
   return continue_after(inputs, std::move(result), nullptr);
 }

@@ -70,7 +70,6 @@ struct Call {
 class Operation {
  public:
   explicit Operation(const Call& call) : call_(call) {}
-  Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation() = default;
 
@@ -106,6 +105,7 @@ class Operation {
 
   enum class Role : uint8_t {
     kCall,
+    kSetUp,  // A check or a preparation, which gives the caller no data.
     kRefusal,
     kEndMarker,  // Only waits its turn.
   };
@@ -123,6 +123,9 @@ class Operation {
   } queued;
 
  protected:
+  // Only before it is queued.
+  Operation(const Operation&) = default;
+
   // What `describe` ends with.
   virtual std::string remark() const { return {}; }
 

@@ -53,6 +53,11 @@ constexpr bool has_root(Pattern pattern) {
   return only_root_sends(pattern) || only_root_receives(pattern);
 }
 
+// What a rank sends in an all-reduce of `bytes`, counted as a reduce-scatter and an all-gather.
+constexpr int64_t all_reduce_bytes(int64_t bytes, int64_t ranks) {
+  return 2 * (bytes - bytes / ranks);
+}
+
 inline constexpr int kNobody = -1;
 
 // A rank's input or output.
@@ -149,7 +154,8 @@ struct Transfer {
   int source = kNobody;
   // The same on all ranks: pieces may differ in length.
   bool uneven = false;
-  // A side is empty on a rank that does not use it. A reduction's output is contiguous.
+  // A side is empty on a rank that does not use it. A reduction's output is contiguous, and its
+  // `dtype` is that of the input's stream.
   Side input;
   Side output;
 

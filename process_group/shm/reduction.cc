@@ -31,13 +31,21 @@ absl::Status Reduction::start(Transfer& transfer) {
            piece_bytes_ > kLargestPrivateBytes && piece_bytes_ >= kSplitReductionBytes / size;
   parts_ = split_ || cuts_input(transfer.pattern) ? size : 1;
   longest_ = split_ ? round_up(divide_up(piece_bytes_, size), kCacheLine) : piece_bytes_;
+  bool reachable = region_of(rounds_.host(), own).reachable();
+  if (transfer.input.listed()) {
+    reachable = true;
+    for (const View& view : transfer.input.views()) {
+      longest_ = std::max(longest_, view.bytes);
+      reachable &= view.bytes == 0 || region_of(rounds_.host(), Piece::of(view)).reachable();
+    }
+  }
   const int64_t total = longest_ * parts_;
   chunk_ = longest_;
   if (total > kChunkBytes) {
     const int64_t room = rounds_.segment().capacity() / parts_ / kCacheLine * kCacheLine;
     chunk_ = std::min({longest_, kChunkBytes, room});
   }
-  in_place_ = total > kInlineSharedBytes && region_of(rounds_.host(), own).reachable();
+  in_place_ = total > kInlineSharedBytes && reachable;
   reads_own_input_ = has_long_runs(own);
   round_start_ = folded_ = 0;
   state_ = State::kOpen;
@@ -75,7 +83,7 @@ bool Reduction::continue_as_gather() {
 }
 
 Reduction::Range Reduction::range_of(int rank) const {
-  if (!split_) return {0, transfer_->receives(rank) ? piece_bytes_ : 0};
+  if (!split_) return {0, transfer_->receives(rank) ? transfer_->input.piece(rank).bytes : 0};
   const int64_t from = std::min(rank * longest_, piece_bytes_);
   return {from, std::min(longest_, piece_bytes_ - from)};
 }
@@ -129,7 +137,7 @@ absl::StatusOr<Step> Reduction::read_opening() {
   for (int peer = 0; peer < rounds_.size(); ++peer) {
     const Slot& message = rounds_.message(peer);
     views_[peer].bytes = 0;
-    if (peer == self || (message.flags & kInPlace) == 0) continue;
+    if (peer == self || (message.flags & kInPlace) == 0 || piece_bytes_ == 0) continue;
     const Region& region = reinterpret_cast<const Region*>(message.body())[parts_ == 1 ? 0 : self];
     FUNCOL_ASSIGN_OR_RETURN(views_[peer], view_of(rounds_.host(), region, piece_bytes_));
   }

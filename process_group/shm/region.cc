@@ -8,7 +8,8 @@
 namespace funcol::detail::shm {
 
 bool has_long_runs(const Piece& piece) {
-  return piece.is_contiguous() || (piece.views.size() == 1 && piece.views[0].run >= kShortestRun);
+  if (piece.views.size() != 1 || piece.views[0].conversion.changes()) return false;
+  return piece.views[0].axes.empty() || piece.views[0].run >= kShortestRun;
 }
 
 Region region_of(const Host& host, const Piece& piece) {

@@ -22,7 +22,7 @@ struct Region {
   int64_t stride = 0;
 };
 
-// Whether a piece is one view whose runs are worth taking one at a time.
+// Whether a piece is one view whose runs are worth taking, as they are, one at a time.
 bool has_long_runs(const Piece& piece);
 
 // Not reachable if the piece is empty, private, or laid out in any other way.

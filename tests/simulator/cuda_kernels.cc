@@ -1,6 +1,7 @@
 // Runs the library's own kernel bodies, with every load and store checked.
 #include <bit>
 #include <cstring>
+#include <string_view>
 
 #include "device_memory.h"
 #include "driver.h"
@@ -9,6 +10,7 @@
 namespace funcol::simulator {
 namespace {
 
+using detail::nccl::ConvertParameters;
 using detail::nccl::CopyParameters;
 using detail::nccl::FoldParameters;
 
@@ -22,7 +24,7 @@ struct Module {
 
 struct Function {
   int device;
-  bool is_copy;
+  std::string_view name;
 };
 
 struct Kernels {
@@ -106,6 +108,8 @@ bool is_in_place(const CopyParameters& copy) {
          std::equal(from.strides, from.strides + from.axes, to.strides);
 }
 
+bool is_in_place(const ConvertParameters& /*convert*/) { return false; }
+
 bool is_in_place(const FoldParameters& fold) {
   for (int term = 0; term < fold.term_count; ++term) {
     if (fold.out == fold.terms + term * fold.term_stride) return true;
@@ -145,9 +149,12 @@ void launch(const Function& function, const void* parameters, int64_t threads,
   }
   ++device_at(stream->device).counters.kernels;
   threads = std::min(threads, kMostThreads);
-  if (function.is_copy) {
+  if (function.name == kCopyKernel) {
     const auto& copy = *static_cast<const CopyParameters*>(parameters);
     enqueue(stream, kernel_work<copy_body<CheckedAccess>>(kCopyKernel, copy, threads));
+  } else if (function.name == kConvertKernel) {
+    const auto& convert = *static_cast<const ConvertParameters*>(parameters);
+    enqueue(stream, kernel_work<convert_body<CheckedAccess>>(kConvertKernel, convert, threads));
   } else {
     const auto& fold = *static_cast<const FoldParameters*>(parameters);
     enqueue(stream, kernel_work<fold_body<CheckedAccess>>(kFoldKernel, fold, threads));
@@ -170,12 +177,12 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return cuda_call(__func__, [&] {
     const int device = forever<Kernels>().modules.at(module, Rule::kContext, "module")->device;
     admit(device);
-    const bool is_copy = std::strcmp(name, detail::nccl::kCopyKernel) == 0;
-    if (!is_copy && std::strcmp(name, detail::nccl::kFoldKernel) != 0) {
-      throw Refusal{CUDA_ERROR_NOT_FOUND};
-    }
+    constexpr std::string_view kNames[] = {detail::nccl::kCopyKernel, detail::nccl::kConvertKernel,
+                                           detail::nccl::kFoldKernel};
+    const auto* known = std::find(std::begin(kNames), std::end(kNames), name);
+    if (known == std::end(kNames)) throw Refusal{CUDA_ERROR_NOT_FOUND};
     *function =
-        forever<Kernels>().functions.add(std::make_shared<Function>(Function{device, is_copy}));
+        forever<Kernels>().functions.add(std::make_shared<Function>(Function{device, *known}));
   });
 }
 

@@ -27,7 +27,7 @@ Future<Tensor> all_gather_tensor(Operand x, int dim, const Group& group,
                                  const AllGatherOptions& options = {},
                                  SourceLocation where = SourceLocation::current());
 
-// This rank's equal share, along `dim`, of the reduction.
+// This rank's share, along `dim`, of the reduction. Shares are equal unless the options give sizes.
 Future<Tensor> reduce_scatter_tensor(Operand x, ReduceOp op, int dim, const Group& group,
                                      const ReduceScatterOptions& options = {},
                                      SourceLocation where = SourceLocation::current());
@@ -44,7 +44,7 @@ Future<Tensor> all_to_all_single(Operand x, const Group& group,
 
 // Off the root, the next three read no data, so meta tensors will do.
 
-// This rank's equal share, along `dim`, of the root's tensor.
+// This rank's share, along `dim`, of the root's tensor.
 Future<Tensor> scatter(Operand x, int dim, int root, const Group& group,
                        const ScatterOptions& options = {},
                        SourceLocation where = SourceLocation::current());

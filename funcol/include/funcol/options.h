@@ -35,6 +35,8 @@ struct ReduceScatterOptions {
   Stream stream = {};
   bool check_first = false;
   bool reproducible = false;
+  // Each rank's length along the dim, the same on all ranks. Equal shares if empty.
+  std::vector<int64_t> sizes = {};
 };
 
 struct AllGatherOptions {
@@ -78,6 +80,8 @@ struct ScatterOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
+  // As in ReduceScatterOptions; not for a list.
+  std::vector<int64_t> sizes = {};
 };
 
 struct BroadcastOptions {

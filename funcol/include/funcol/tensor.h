@@ -141,6 +141,9 @@ class Tensor {
   // This tensor if it is on `device`, and otherwise a row-major copy there, whose current stream is
   // `stream`. Blocks until the copy is done.
   absl::StatusOr<Tensor> to(Device device, Stream stream = {}) const;
+  // This tensor if it has `dtype`, and otherwise a row-major copy rounded to nearest. Both dtypes
+  // must be floats of 16 bits or more; float64 reaches 16 bits through float32.
+  absl::StatusOr<Tensor> to(DType dtype) const;
 
   // On a GPU, says that work on `stream` uses this tensor's storage, which is then reused only once
   // that stream has passed its release. `stream` must outlive the storage, and becomes its current
@@ -152,6 +155,7 @@ class Tensor {
   friend struct detail::TensorAccess;
 
   static absl::StatusOr<Tensor> copy_of(const void* values, int64_t count, Dims shape, DType dtype);
+  absl::StatusOr<Tensor> copy_as(DType dtype) const;
   absl::Status check_readable(DType wanted) const;
   absl::Status make_host_writable(DType wanted);
 

@@ -62,10 +62,11 @@ const T* shaped_value(const FutureState<T>* state) {
 }
 
 // Tells the tensors in a future's value that `stream` uses them.
-inline void use_on(const Tensor& tensor, Stream stream) { tensor.use_on(stream); }
 template <class T>
 void use_on(const T& value, Stream stream) {
-  if constexpr (requires { std::tuple_size<T>::value; }) {
+  if constexpr (requires { value.use_on(stream); }) {
+    value.use_on(stream);
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
     std::apply([&](const auto&... each) { (use_on(each, stream), ...); }, value);
   } else if constexpr (requires {
                          requires std::same_as<T, std::vector<typename T::value_type>>;

@@ -16,6 +16,9 @@
 #include "funcol/process_group/source_location.h"
 
 namespace funcol {
+namespace detail {
+struct MeshAccess;
+}  // namespace detail
 
 // As one size of a mesh, stands for whatever the others leave.
 inline constexpr int kInferSize = -1;
@@ -89,6 +92,7 @@ class DeviceMesh {
 
  private:
   friend std::string to_string(const DeviceMesh& mesh);
+  friend struct detail::MeshAccess;
   struct State;
   explicit DeviceMesh(std::shared_ptr<const State> state);
 

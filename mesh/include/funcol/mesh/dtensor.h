@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "funcol/future.h"
@@ -103,7 +104,7 @@ class DTensorOperand {
 
   absl::StatusOr<DTensor> tensor_;
   // Set if the local tensor's storage may still be on its way.
-  std::optional<Future<DTensor>> source_;
+  std::optional<Future<Tensor>> source_;
 };
 
 // Spreads the source rank's `whole`. The others pass its shape and dtype, and a meta tensor will

@@ -9,6 +9,8 @@
 #include <memory>
 #include <utility>
 
+#include "funcol/process_group/detail/ref.h"
+
 namespace funcol::detail {
 
 class Launch;
@@ -43,6 +45,10 @@ class Completion {
   // Whether the value may be used by work that is ordered after this one's.
   bool enqueued() const;
 
+  // If set, this only presents the result of that work in another form; see `present`.
+  const Ref<Completion>& origin() const { return origin_; }
+  void set_origin(Ref<Completion> origin) { origin_ = std::move(origin); }
+
   // Acquires the reads of consumers that have let go, so that a sole consumer may move the value.
   uint32_t consumers() const { return shares_.load(std::memory_order_acquire) / kConsumer; }
 
@@ -63,6 +69,7 @@ class Completion {
   std::atomic<void*> listeners_{nullptr};
   absl::Status status_;
   std::shared_ptr<const Launch> launch_;
+  Ref<Completion> origin_;
 };
 
 }  // namespace funcol::detail

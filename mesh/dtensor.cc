@@ -1,0 +1,54 @@
+#include "funcol/mesh/dtensor.h"
+
+#include <memory>
+#include <ostream>
+
+#include "base/status.h"
+#include "dtensor_access.h"
+#include "runtime/anchor.h"
+
+namespace funcol {
+
+using detail::FutureAccess;
+using detail::FutureState;
+using detail::WorkAccess;
+
+ShardExtent DTensor::shard() const { return *layout_.shard(*mesh_.coordinate()); }
+
+absl::StatusOr<ShardExtent> DTensor::shard_of(int rank) const {
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, mesh_.coordinate_of(rank));
+  return layout_.shard(coordinate);
+}
+
+DTensorOperand::DTensorOperand(const Future<DTensor>& future) {
+  const Work& work = FutureAccess::work(future);
+  const auto* state = static_cast<const FutureState<DTensor>*>(WorkAccess::completion(work).get());
+  if (state == nullptr || !state->origin()) {
+    tensor_ = future.wait();
+    return;
+  }
+  tensor_ = *state->value;
+  source_ = FutureAccess::make<Tensor>(WorkAccess::make(state->origin(), WorkAccess::anchor(work)));
+}
+
+Future<DTensor> detail::DTensorAccess::when_filled(const Future<Tensor>& local,
+                                                   const DeviceMesh& mesh, const Layout& layout) {
+  const Work& work = FutureAccess::work(local);
+  const Tensor* piece =
+      shaped_value(static_cast<const FutureState<Tensor>*>(WorkAccess::completion(work).get()));
+  if (piece == nullptr) return Future<DTensor>(local.wait().status());
+  auto state = std::make_unique<FutureState<DTensor>>();
+  state->value = make(*piece, mesh, layout);
+  state->shapes_known = true;
+  return FutureAccess::make<DTensor>(present(work, std::move(state)));
+}
+
+std::string to_string(const DTensor& tensor) {
+  return detail::text("DTensor(", tensor.layout(), ", local ", tensor.to_local(), ")");
+}
+
+std::ostream& operator<<(std::ostream& out, const DTensor& tensor) {
+  return out << to_string(tensor);
+}
+
+}  // namespace funcol

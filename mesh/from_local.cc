@@ -1,0 +1,168 @@
+// Making a DTensor from the pieces that the ranks already hold.
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "base/hash.h"
+#include "base/lists.h"
+#include "base/status.h"
+#include "dtensor_access.h"
+#include "layout_state.h"
+#include "mesh_access.h"
+#include "runtime/checks.h"
+#include "runtime/launch.h"
+
+namespace funcol {
+namespace detail {
+namespace {
+
+// What one rank passed. Every rank judges the same list of these, and so reaches the same verdict.
+struct LocalPiece {
+  Dims shape() const { return {lengths.data(), static_cast<size_t>(ndim)}; }
+
+  // Of the placements and the global shape.
+  uint64_t arguments;
+  int32_t ndim;
+  DType dtype;
+  bool on_host;
+  std::array<int64_t, kMaxDims> lengths;
+};
+
+class PieceSurvey final : public Operation {
+ public:
+  // `pieces` has this rank's, and outlives the call.
+  PieceSurvey(const Call& call, std::vector<LocalPiece>& pieces, int rank)
+      : Operation(call), pieces_(pieces), rank_(rank) {}
+
+  Role role() const override { return Role::kSetUp; }
+  absl::Status begin(Transfer& transfer) override {
+    transfer.reset(Pattern::kAllGather);
+    transfer.fingerprint = call().hash().value();
+    transfer.input.add(View::contiguous(&pieces_[rank_], sizeof(LocalPiece)));
+    transfer.output.add(View::parts(pieces_.data(), sizeof(LocalPiece)));
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string arguments() const override {
+    return detail::describe(pieces_[rank_].dtype, pieces_[rank_].shape());
+  }
+
+  std::vector<LocalPiece>& pieces_;
+  int rank_;
+};
+
+LocalPiece piece_of(const Tensor& local, Placements placements, const FromLocalOptions& options) {
+  Hash arguments;
+  for (const Placement& placement : placements) {
+    const bool from_end = placement.is_shard() && placement.dim() < 0;
+    arguments.add(placement.kind()).add(placement.dim() + (from_end ? local.ndim() : 0));
+    arguments.add(placement.split_factor()).add(placement.op());
+  }
+  if (options.shape) arguments.add_all(*options.shape);
+  LocalPiece piece{arguments.value(), local.ndim(), local.dtype(), local.device().is_cpu(), {}};
+  std::ranges::copy(local.shape(), piece.lengths.begin());
+  return piece;
+}
+
+absl::Status check_alike(absl::Span<const LocalPiece> pieces, absl::Span<const int> ranks) {
+  const auto holding = [&](size_t place) {
+    const LocalPiece& piece = pieces[place];
+    return text("rank ", ranks[place], " holds ", describe(piece.dtype, piece.shape()),
+                piece.on_host ? "" : " on a GPU");
+  };
+  for (size_t place = 1; place < pieces.size(); ++place) {
+    if (pieces[place].ndim != pieces[0].ndim || pieces[place].dtype != pieces[0].dtype ||
+        pieces[place].on_host != pieces[0].on_host) {
+      return invalid("the pieces are not of one tensor: ", holding(0), ", but ", holding(place));
+    }
+    if (pieces[place].arguments != pieces[0].arguments) {
+      return invalid("ranks ", ranks[0], " and ", ranks[place],
+                     " give different placements or global shapes");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Each dim's length is the sum over one set of the ranks that cut it.
+std::vector<int64_t> summed_shape(absl::Span<const LocalPiece> pieces, const LayoutState& layout) {
+  const Geometry& geometry = layout.geometry;
+  std::vector<int64_t> shape(layout.cuts.size());
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    Coordinate coordinate = geometry.coordinate_of(0);
+    for (int index = 0; index < geometry.ranks_along(layout.cuts[dim]); ++index) {
+      geometry.move_to(index, layout.cuts[dim], coordinate);
+      const LocalPiece& piece = pieces[geometry.index_along(geometry.real_dims(), coordinate)];
+      // A sum that would overflow is refused as too large.
+      shape[dim] += std::min(piece.lengths[dim], INT64_MAX - shape[dim]);
+    }
+  }
+  return shape;
+}
+
+absl::Status check_fit(const Layout& layout, Dims piece, absl::Span<const int> coordinate,
+                       int rank) {
+  const LayoutState& state = state_of(layout);
+  const DimVector expected = shape_of(state.geometry.box_at(state.cuts, coordinate));
+  if (piece == Dims(expected)) return absl::OkStatus();
+  return invalid("rank ", rank, " holds a piece of shape ", bracketed(piece), ", but its shard of ",
+                 layout, " has the shape ", bracketed(expected));
+}
+
+absl::StatusOr<Layout> judge(absl::Span<const LocalPiece> pieces, absl::Span<const int> ranks,
+                             const DeviceMesh& mesh, Placements placements,
+                             const FromLocalOptions& options) {
+  FUNCOL_RETURN_IF_ERROR(check_alike(pieces, ranks));
+  absl::StatusOr<Layout> layout =
+      Layout::create(mesh, placements, options.shape ? *options.shape : pieces[0].shape());
+  if (layout.ok() && !options.shape) {
+    layout = Layout::create(mesh, placements, summed_shape(pieces, state_of(*layout)));
+  }
+  for (int place = 0; layout.ok() && place < mesh.size(); ++place) {
+    FUNCOL_RETURN_IF_ERROR(check_fit(*layout, pieces[place].shape(),
+                                     state_of(*layout).geometry.coordinate_of(place),
+                                     ranks[place]));
+  }
+  return layout;
+}
+
+absl::StatusOr<Layout> trust(const Tensor& local, const DeviceMesh& mesh, Placements placements,
+                             const FromLocalOptions& options) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, mesh.coordinate());
+  if (!options.shape) {
+    return invalid("the ranks do not compare their pieces, so the global shape must be given");
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const Layout layout, Layout::create(mesh, placements, *options.shape));
+  const ProcessGroup& parent = MeshAccess::parent(mesh);
+  FUNCOL_RETURN_IF_ERROR(
+      check_fit(layout, local.shape(), coordinate, parent.world_ranks()[parent.rank()]));
+  return layout;
+}
+
+}  // namespace
+}  // namespace detail
+
+absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh,
+                                            Placements placements, const FromLocalOptions& options,
+                                            SourceLocation where) {
+  using namespace detail;
+  const Call call(CallName("DTensor::from_local"), BufferOptions{options.timeout}, where);
+  absl::StatusOr<Layout> layout;
+  if (options.agree) {
+    FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.group(mesh.names()));
+    std::vector<LocalPiece> pieces(group.size());
+    pieces[group.rank()] = piece_of(local, placements, options);
+    FUNCOL_RETURN_IF_ERROR(
+        launch(group, {std::make_unique<PieceSurvey>(call, pieces, group.rank())}).wait());
+    layout = judge(pieces, group.world_ranks(), mesh, placements, options);
+  } else {
+    layout = trust(local, mesh, placements, options);
+  }
+  FUNCOL_RETURN_IF_ERROR(refuse(call, layout.status()));
+  FUNCOL_RETURN_IF_ERROR(refuse(call, state_of(*layout).check(local.dtype())));
+  return DTensor(std::move(local), mesh, *layout);
+}
+
+}  // namespace funcol

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cuts.h"
+#include "funcol/mesh/layout.h"
+
+namespace funcol::detail {
+
+struct LayoutState {
+  LayoutState() = default;
+  LayoutState(const LayoutState&) = delete;
+  LayoutState& operator=(const LayoutState&) = delete;
+
+  // Whether a tensor of `dtype` can be so laid out.
+  absl::Status check(DType dtype) const;
+  // Such as "{dp=2: S(0), tp=2: R}".
+  std::string describe_placements() const;
+
+  Geometry geometry;
+  std::vector<std::string> names;
+  // With views of the names.
+  std::vector<MeshDim> mesh_dims;
+  std::vector<Placement> placements;
+  Cuts cuts;
+  // That of all the Partials, if there are any.
+  std::optional<ReduceOp> op;
+  // Of all but the names, which views of one mesh may give differently.
+  uint64_t hash = 0;
+};
+
+struct LayoutAccess {
+  static const LayoutState& state(const Layout& layout) { return *layout.state_; }
+  static Layout make(std::shared_ptr<const LayoutState> state) { return Layout(std::move(state)); }
+};
+
+inline const LayoutState& state_of(const Layout& layout) { return LayoutAccess::state(layout); }
+
+// "[S(0), R]".
+std::string describe(Placements placements);
+uint64_t hash_of(Placements placements);
+
+}  // namespace funcol::detail

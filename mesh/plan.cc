@@ -1,0 +1,220 @@
+#include "funcol/mesh/plan.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "base/fork.h"
+#include "base/hash.h"
+#include "base/status.h"
+#include "plan_state.h"
+#include "runtime/checks.h"
+
+namespace funcol {
+namespace detail {
+namespace {
+
+// Keeps the plans that were used since the older half was last dropped.
+class PlanCache {
+ public:
+  std::shared_ptr<const PlanState> find(const PlanRequest& request) {
+    constexpr size_t kHalf = 512;
+    const uint64_t key = request.hash();
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<const PlanState> plan = look_in(newer_, key, request);
+    if (plan != nullptr) return plan;
+    plan = look_in(older_, key, request);
+    if (plan == nullptr) plan = std::make_shared<PlanState>(request);
+    if (newer_.size() == kHalf) older_ = std::exchange(newer_, {});
+    newer_.emplace(key, plan);
+    return plan;
+  }
+
+ private:
+  using Plans = std::unordered_multimap<uint64_t, std::shared_ptr<const PlanState>>;
+
+  static std::shared_ptr<const PlanState> look_in(const Plans& plans, uint64_t key,
+                                                  const PlanRequest& request) {
+    for (auto [entry, end] = plans.equal_range(key); entry != end; ++entry) {
+      if (entry->second->request() == request) return entry->second;
+    }
+    return nullptr;
+  }
+
+  std::mutex mutex_;
+  Plans newer_;
+  Plans older_;
+};
+
+Pattern pattern_of(PlanStep::Kind kind) {
+  switch (kind) {
+    case PlanStep::Kind::kAllGather:
+      return Pattern::kAllGather;
+    case PlanStep::Kind::kReduceScatter:
+      return Pattern::kReduceScatter;
+    case PlanStep::Kind::kAllReduce:
+      return Pattern::kAllReduce;
+    case PlanStep::Kind::kScatter:
+      return Pattern::kScatter;
+    case PlanStep::Kind::kBroadcast:
+      return Pattern::kBroadcast;
+    case PlanStep::Kind::kLocal:
+    case PlanStep::Kind::kAllToAll:
+      break;
+  }
+  return Pattern::kAllToAll;
+}
+
+// Whether copies of a value reduce to that value.
+bool copies_will_do(ReduceOp op, DType dtype) {
+  if (op == ReduceOp::kSum || op == ReduceOp::kProduct) return dtype == DType::kBool;
+  return op != ReduceOp::kBitXor;
+}
+
+}  // namespace
+
+uint64_t PlanRequest::hash() const {
+  return Hash(from ? state_of(*from).hash : 0)
+      .add(source)
+      .add(state_of(to).hash)
+      .add(dtype)
+      .add(transport)
+      .value();
+}
+
+absl::StatusOr<RedistributePlan> PlanState::find(const PlanRequest& request) {
+  const LayoutState& to = state_of(request.to);
+  FUNCOL_RETURN_IF_ERROR(check_dtype(request.dtype));
+  FUNCOL_RETURN_IF_ERROR(check_cast(request.dtype, request.transport));
+  if (request.from) FUNCOL_RETURN_IF_ERROR(state_of(*request.from).check(request.dtype));
+  FUNCOL_RETURN_IF_ERROR(to.check(request.transport));
+  FUNCOL_RETURN_IF_ERROR(
+      check_rank("source", request.source, to.geometry.ranks_along(to.geometry.real_dims())));
+  return RedistributePlan(process_local<PlanCache>().find(request));
+}
+
+PlanState::PlanState(const PlanRequest& request) : request_(request) {
+  const LayoutState* from = request.from ? &state_of(*request.from) : nullptr;
+  const LayoutState& to = state_of(request.to);
+  const int64_t element_bytes = element_size(request.transport);
+  legs_ = from != nullptr ? plan_between(*from, to, element_bytes)
+                          : plan_from_one_rank(to, element_bytes);
+  if (to.op && !copies_will_do(*to.op, request.transport)) divided_ = partial_only_in(to, from);
+
+  const Cuts reached = !legs_.empty() ? legs_.back().to : from != nullptr ? from->cuts : to.cuts;
+  const bool has_local_work = reached != to.cuts || !divided_.empty() ||
+                              (legs_.empty() && request.dtype != request.transport);
+  const bool in_place = legs_.empty() && !has_local_work;
+  if (has_local_work || in_place) legs_.push_back({PlanStep::Kind::kLocal, {}, reached, to.cuts});
+  if (in_place) return;
+  for (const Leg& leg : legs_) steps_.push_back({leg.kind, {leg.group.begin(), leg.group.end()}});
+}
+
+const std::vector<std::shared_ptr<const BlockMove>>& PlanState::moves(
+    absl::Span<const int> coordinate) const {
+  const std::lock_guard lock(mutex_);
+  auto& moves = moves_[geometry().index_along(geometry().real_dims(), coordinate)];
+  while (moves.size() < legs_.size()) {
+    moves.push_back(std::make_shared<BlockMove>(make_move(moves.size(), coordinate)));
+  }
+  return moves;
+}
+
+std::vector<Box> PlanState::boxes(const Leg& leg, const Cuts& cuts,
+                                  absl::Span<const int> coordinate) const {
+  std::vector<Box> boxes(geometry().ranks_along(leg.group));
+  Coordinate member(coordinate.begin(), coordinate.end());
+  for (int index = 0; index < std::ssize(boxes); ++index) {
+    geometry().move_to(index, leg.group, member);
+    boxes[index] = geometry().box_at(cuts, member);
+  }
+  return boxes;
+}
+
+BlockMove PlanState::make_move(size_t index, absl::Span<const int> coordinate) const {
+  const Leg& leg = legs_[index];
+  const Pattern pattern = pattern_of(leg.kind);
+  BlockMove move(pattern, boxes(leg, leg.from, coordinate), boxes(leg, leg.to, coordinate),
+                 geometry().index_along(leg.group, coordinate),
+                 has_root(pattern) ? request_.source : 0);
+  if (reduces(pattern)) move.op = *state_of(*request_.from).op;
+  move.conversion = {index == 0 ? request_.dtype : request_.transport, request_.transport};
+  if (leg.kind == PlanStep::Kind::kLocal && !divided_.empty()) {
+    move.conversion.share = share_at(coordinate);
+    move.conversion.divisor = geometry().ranks_along(divided_);
+  }
+  move.signature = Hash(request_.hash()).add(index).value();
+  move.purpose = text("to bring ", request_.describe());
+  return move;
+}
+
+Conversion::Share PlanState::share_at(absl::Span<const int> coordinate) const {
+  using Share = Conversion::Share;
+  const bool first = geometry().index_along(divided_, coordinate) == 0;
+  const ReduceOp op = *state_of(request_.to).op;
+  if (op == ReduceOp::kSum) return first ? Share::kQuotientAndRemainder : Share::kQuotient;
+  if (first) return Share::kWhole;
+  return op == ReduceOp::kProduct ? Share::kOne : Share::kZero;
+}
+
+Traffic PlanState::traffic(const Leg& leg, absl::Span<const int> coordinate) const {
+  const Pattern pattern = pattern_of(leg.kind);
+  const int64_t others = geometry().ranks_along(leg.group) - 1;
+  const int self = geometry().index_along(leg.group, coordinate);
+  const Box held = geometry().box_at(leg.from, coordinate);
+  const Box wanted = geometry().box_at(leg.to, coordinate);
+  const int64_t element_bytes = element_size(request_.transport);
+  const int64_t result = volume(wanted) * element_bytes;
+  const int64_t kept = volume(intersect(held, wanted)) * element_bytes;
+  if (pattern == Pattern::kAllReduce) {
+    const int64_t each_way = all_reduce_bytes(result, others + 1);
+    return {each_way, each_way};
+  }
+  if (has_root(pattern) && self != request_.source) return {0, result};
+  Traffic traffic{-kept, reduces(pattern) ? others * result : result - kept};
+  for (const Box& box : boxes(leg, leg.to, coordinate)) {
+    traffic.bytes_sent += volume(intersect(held, box)) * element_bytes;
+  }
+  return traffic;
+}
+
+}  // namespace detail
+
+RedistributePlan::RedistributePlan(std::shared_ptr<const detail::PlanState> state)
+    : state_(std::move(state)) {}
+
+absl::StatusOr<RedistributePlan> RedistributePlan::create(const Layout& from, Placements to,
+                                                          DType dtype,
+                                                          std::optional<DType> transport) {
+  FUNCOL_ASSIGN_OR_RETURN(const Layout target, from.with_placements(to));
+  return detail::PlanState::find({from, 0, target, dtype, transport.value_or(dtype)});
+}
+
+absl::StatusOr<RedistributePlan> RedistributePlan::distribute(const Layout& to, DType dtype,
+                                                              int source) {
+  return detail::PlanState::find({std::nullopt, source, to, dtype, dtype});
+}
+
+absl::Span<const PlanStep> RedistributePlan::steps() const { return state_->steps(); }
+
+int RedistributePlan::collectives() const {
+  return static_cast<int>(std::ranges::count_if(
+      steps(), [](const PlanStep& step) { return step.kind != PlanStep::Kind::kLocal; }));
+}
+
+absl::StatusOr<Traffic> RedistributePlan::traffic(absl::Span<const int> coordinate) const {
+  FUNCOL_RETURN_IF_ERROR(state_->geometry().check(coordinate));
+  Traffic total;
+  for (const detail::Leg& leg : state_->legs()) {
+    const Traffic part = state_->traffic(leg, coordinate);
+    total.bytes_sent += part.bytes_sent;
+    total.bytes_received += part.bytes_received;
+  }
+  return total;
+}
+
+bool operator==(const RedistributePlan& left, const RedistributePlan& right) {
+  return left.state_->request() == right.state_->request();
+}
+
+}  // namespace funcol

@@ -1,0 +1,32 @@
+#pragma once
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace funcol::detail {
+
+#if defined(__x86_64__)
+// A program may flush subnormals or round otherwise on some threads, and ranks must still agree.
+class StandardArithmetic {
+ public:
+  StandardArithmetic() {
+    if (altered()) _mm_setcsr(saved_ & ~kModeBits);
+  }
+  ~StandardArithmetic() {
+    if (altered()) _mm_setcsr(saved_);
+  }
+
+ private:
+  // Flush to zero, the rounding direction, and denormals-are-zero.
+  static constexpr unsigned kModeBits = 0xe040;
+
+  bool altered() const { return (saved_ & kModeBits) != 0; }
+
+  unsigned saved_ = _mm_getcsr();
+};
+#else
+struct StandardArithmetic {};
+#endif
+
+}  // namespace funcol::detail
