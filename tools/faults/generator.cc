@@ -10,7 +10,6 @@
 namespace funcol::tools::faults {
 namespace {
 
-constexpr int kPatientFactor = 16;
 constexpr int64_t kLeastLargeBytes = int64_t{256} << 10;
 constexpr std::array kTrialDTypes = {DType::kInt32, DType::kInt64, DType::kFloat32,
                                      DType::kFloat64};

@@ -10,6 +10,9 @@
 
 namespace funcol::tools::faults {
 
+// For the timeout of a trial in which nothing should wait for it.
+inline constexpr int kPatientFactor = 16;
+
 struct TrialOptions {
   // Of kKill, kStall and kMismatch. Half of the stalls become pauses.
   std::vector<FaultKind> kinds = {};
@@ -18,7 +21,7 @@ struct TrialOptions {
   // Random for each trial if unset.
   std::optional<MeshSpec> mesh = {};
   uint64_t seed = 0;
-  // For trials that may have to wait for it. The rest get a longer one.
+  // For trials that may have to wait for it.
   absl::Duration timeout = {};
   bool threads = false;
   bool on_gpu = false;

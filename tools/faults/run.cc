@@ -33,7 +33,6 @@ constexpr absl::Duration kSimulatorTimeout = absl::Milliseconds(500);
 constexpr absl::Duration kGpuTimeout = absl::Seconds(20);
 // Added to a few timeouts to make a trial's deadline.
 constexpr absl::Duration kHangAllowance = absl::Seconds(20);
-constexpr int kMostAttempts = 4;
 // Each keeps a folder, and may have waited for a deadline.
 constexpr size_t kMostFailures = 20;
 
@@ -142,11 +141,11 @@ class FaultRun {
 
   absl::Status run_trial(int64_t index) {
     Trial trial = generate_trial(trials_, index);
-    for (int attempt = 1;; ++attempt) {
+    while (true) {
       FUNCOL_ASSIGN_OR_RETURN(Workspace workspace, Workspace::make());
       FUNCOL_ASSIGN_OR_RETURN(const Observation seen, observe(trial, workspace));
       const Judgement judgement = judge(trial, seen);
-      if (judgement.inconclusive && attempt < kMostAttempts) {
+      if (judgement.inconclusive && trial.timeout < kPatientFactor * report_.timeout) {
         workspace.remove();
         ++report_.repeats;
         trial.timeout *= 4;
