@@ -17,7 +17,8 @@ class Quarantine {
 
   // `all_stopped` must own whatever it reads, since it may outlive the world.
   void add(std::vector<Ref<Memory>> exposed, std::function<bool()> all_stopped);
-  // Lets go of what no rank can touch any more.
+  // Lets go of what no rank can touch any more. If anything is left, a thread goes on looking until
+  // nothing is, since this process may never make or leave another group.
   void sweep();
 
  private:
@@ -26,8 +27,13 @@ class Quarantine {
     std::function<bool()> all_stopped;
   };
 
+  // With the mutex held. Returns whether any case is left.
+  bool release_stopped();
+  void sweep_until_empty();
+
   std::mutex mutex_;
   std::vector<Case> cases_;
+  bool has_sweeper_ = false;
 };
 
 }  // namespace funcol::detail::shm

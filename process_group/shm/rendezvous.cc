@@ -1,5 +1,6 @@
 #include "shm/rendezvous.h"
 
+#include <fcntl.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -178,8 +179,7 @@ class Hub {
 
   absl::StatusOr<std::unique_ptr<Host>> gather_and_attach(PassInvitation pass) {
     if (self_.size > 1) FUNCOL_RETURN_IF_ERROR(invite(pass));
-    // After the invitation, so that the guests can be told if it fails.
-    FUNCOL_ASSIGN_OR_RETURN(heaps_[0], own_step(0, SharedHeap::instance().file()));
+    FUNCOL_ASSIGN_OR_RETURN(heaps_[0], own_step(0, open_own_heap()));
     FUNCOL_RETURN_IF_ERROR(gather());
     strangers_.clear();
     listener_ = {};
@@ -202,6 +202,13 @@ class Hub {
     const absl::Status passed = pass(invitation_.words()).status();
     invited_ = passed.ok();
     return absl::IsResourceExhausted(passed) ? cannot_start(0, passed) : passed;
+  }
+
+  // After the invitation, so that the guests can be told if it fails. The heap stays for good, so
+  // it must not take the last descriptor, which telling them needs.
+  absl::StatusOr<std::shared_ptr<HeapFile>> open_own_heap() const {
+    const FileDescriptor spare(fcntl(listener_.descriptor(), F_DUPFD_CLOEXEC, 0));
+    return SharedHeap::instance().file();
   }
 
   absl::Status gather() {

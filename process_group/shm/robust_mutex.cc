@@ -17,15 +17,23 @@ RobustMutex::RobustMutex() {
   pthread_mutexattr_destroy(&attributes);
 }
 
-absl::Status RobustMutex::lock(absl::Duration timeout) {
+absl::Status RobustMutex::lock(absl::Duration timeout, int world_rank) {
   const timespec until = absl::ToTimespec(absl::Now() + timeout);
-  if (acquired(pthread_mutex_timedlock(&mutex_, &until))) return absl::OkStatus();
-  return absl::DeadlineExceededError(text("a paused rank has held a shared lock for ", timeout));
+  if (acquired(pthread_mutex_timedlock(&mutex_, &until))) {
+    holder_.store(world_rank, std::memory_order_relaxed);
+    return absl::OkStatus();
+  }
+  const int holder = holder_.load(std::memory_order_relaxed);
+  return absl::DeadlineExceededError(text(holder == kNoRank ? "a rank" : text("rank ", holder),
+                                          " is paused, and has held a shared lock for ", timeout));
 }
 
 bool RobustMutex::try_lock() { return acquired(pthread_mutex_trylock(&mutex_)); }
 
-void RobustMutex::unlock() { pthread_mutex_unlock(&mutex_); }
+void RobustMutex::unlock() {
+  holder_.store(kNoRank, std::memory_order_relaxed);
+  pthread_mutex_unlock(&mutex_);
+}
 
 bool RobustMutex::acquired(int result) {
   if (result == EOWNERDEAD) pthread_mutex_consistent(&mutex_);

@@ -4,6 +4,8 @@
 #include <absl/time/time.h>
 #include <pthread.h>
 
+#include <atomic>
+
 namespace funcol::detail::shm {
 
 // A mutex in shared memory, which the kernel frees when its holder dies.
@@ -11,7 +13,10 @@ class RobustMutex {
  public:
   RobustMutex();
 
-  absl::Status lock(absl::Duration timeout);
+  static constexpr int kNoRank = -1;
+
+  // Whoever times out while the caller holds it names `world_rank`.
+  absl::Status lock(absl::Duration timeout, int world_rank = kNoRank);
   bool try_lock();
   void unlock();
 
@@ -19,6 +24,8 @@ class RobustMutex {
   bool acquired(int result);
 
   pthread_mutex_t mutex_{};
+  // Only for the error, so it orders nothing.
+  std::atomic<int> holder_{kNoRank};
 };
 
 }  // namespace funcol::detail::shm
