@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "guarded_job.h"
 #include "shm/local_socket.h"
+#include "store/socket_owners.h"
 #include "store/wire.h"
 #include "support/array.h"
 #include "support/catch.h"
@@ -300,6 +301,19 @@ TEST_CASE("The local socket and its clients refuse another user, even with the s
   job.require_unharmed();
 }
 
+// The kernel shows it as root's, which would let anybody write to root's store and hang up.
+TEST_CASE("A connection that has been closed has no owner") {
+  namespace store = detail::store;
+  const store::Listeners listeners = ok(store::listen_on("127.0.0.1", 0));
+  const store::Address address = ok(store::resolve("127.0.0.1", listeners.port)).front();
+  FileDescriptor client = ok(store::connect_to(address, Deadline(kPatience)));
+  const store::Ends ends = store::Ends::of(client.get()).value();
+  const store::SocketOwners owners = ok(store::SocketOwners::open());
+  CHECK((owners.of_connection(ends.own, ends.peer) == geteuid()));
+  client = {};
+  CHECK_FALSE(owners.of_connection(ends.own, ends.peer).has_value());
+}
+
 TEST_CASE("The store and its clients refuse another user") {
   const std::string host = GENERATE("127.0.0.1", "127.0.0.2", "::1");
   const absl::StatusOr<TcpStoreServer> server = TcpStoreServer::listen({.host = host});
@@ -318,7 +332,7 @@ TEST_CASE("The store and its clients refuse another user") {
       ::send(link.get(), requests.data(), requests.size(), MSG_NOSIGNAL);
       return link;
     };
-    // The kernel shows these as root's once they are closed.
+    // Some of these hang up before the server has looked at them.
     for (int count = 0; count < 200; ++count) send_requests();
     EXPECT(answer_to(send_requests(), "", 0).empty());
   });
