@@ -91,6 +91,19 @@ void check_timeline(const flight::History& history) {
   require(calls == 0, "the timeline has each call once");
 }
 
+void check_json(const std::vector<std::string>& files, const std::string& json,
+                const flight::Divergence& found) {
+  require(tools::Field::parse(json)["culprits"].integers() == found.culprits,
+          "the JSON reads back");
+  int left_out = 0;
+  std::vector<flight::Record> reversed = read_all(files, left_out);
+  std::ranges::reverse(reversed);
+  const flight::History again = flight::merge_records(std::move(reversed)).value();
+  require(flight::json_report(again, flight::find_divergence(again),
+                              flight::find_lateness(again)) == json,
+          "the order of the files changes nothing");
+}
+
 std::string joined(const MadeJob& job) {
   std::string files;
   for (int rank = 0; rank < std::ssize(job.ranks); ++rank) {
@@ -132,20 +145,13 @@ bool check(std::string_view input) {
   const flight::Divergence found = flight::find_divergence(*history);
   const flight::Lateness lateness = flight::find_lateness(*history);
   check_divergence(*history, found);
-  check_timeline(*history);
   for (const std::string& line : split(flight::text_report(*history, found, lateness), '\n')) {
     require(tools::printable(line) == line, "the text is fit for a terminal");
   }
-  const std::string json = flight::json_report(*history, found, lateness);
-  require(tools::Field::parse(json)["culprits"].integers() == found.culprits,
-          "the JSON reads back");
-
-  std::vector<flight::Record> reversed = read_all(files, left_out);
-  std::ranges::reverse(reversed);
-  const flight::History again = flight::merge_records(std::move(reversed)).value();
-  require(flight::json_report(again, flight::find_divergence(again),
-                              flight::find_lateness(again)) == json,
-          "the order of the files changes nothing");
+  // These cost several times all the rest, so they take turns.
+  if (input.size() % 8 == 0) check_timeline(*history);
+  if (input.size() % 8 == 1)
+    check_json(files, flight::json_report(*history, found, lateness), found);
   return left_out == 0 && history->flaws.empty();
 }
 

@@ -349,6 +349,7 @@ TEST_CASE("files that contradict the others are named, and the rest is used") {
       {R"("number":1)", R"("number":1,"sender":1,"receiver":2)", "neither from nor to"},
       {R"("number":1)", R"("x":)" + std::string(40, '['), "deeper than the limit of 32"},
       {R"("number":1)", std::string(1 << 20, ' '), "line 3: longer than the limit of 1 MiB"},
+      {R"("OK")", R"("ok")", "line 3: \"outcome\" must be OK, REFUSED or a status code"},
       {R"("end"})", "\"end\"}\nmore", "line 7: text follows the end line"},
   }));
   std::string file = job.file(0);

@@ -56,7 +56,9 @@ std::vector<Symptom> first_failures(const History& history) {
     }
   }
   if (symptoms.empty()) return symptoms;
-  std::ranges::stable_sort(symptoms, {}, &Symptom::moment_ns);
+  std::ranges::sort(symptoms, {}, [](const Symptom& symptom) {
+    return std::pair(symptom.moment_ns, symptom.meeting.front()->lane);
+  });
   std::erase_if(symptoms, [first = symptoms.front()](const Symptom& symptom) {
     return symptom.code != first.code || symptom.moment_ns - first.moment_ns > kSpreadNs;
   });

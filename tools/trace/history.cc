@@ -25,9 +25,10 @@ int most_common_size(const std::vector<Record>& records) {
 
 void keep_one_for_each_rank(std::vector<Record> records, History& history) {
   const auto order = [](const Record& record) {
-    return std::tuple(record.header.rank, -record.header.written_ns, record.flaws.size());
+    return std::tuple(record.header.rank, -record.header.written_ns, record.flaws.size(),
+                      std::string_view(record.path));
   };
-  std::ranges::stable_sort(records, {}, order);
+  std::ranges::sort(records, {}, order);
   for (Record& record : records) {
     const Header& header = record.header;
     if (header.rank >= history.size || (header.size > 0 && header.size != history.size)) {
@@ -93,6 +94,17 @@ void drop_repeated_calls(Record& record) {
   record.flaws.push_back({0, text("an earlier call has the number of ", dropped, " of its calls")});
 }
 
+// The calls come in the order of their ranks. The keys are copied, since millions of calls that are
+// compared through pointers miss the cache.
+void sort_calls(std::vector<const RecordedCall*>& calls) {
+  std::vector<std::pair<int64_t, size_t>> order;
+  order.reserve(calls.size());
+  for (const RecordedCall* call : calls) order.emplace_back(call->number, order.size());
+  std::ranges::sort(order);
+  const std::vector<const RecordedCall*> by_rank = calls;
+  for (size_t index = 0; index < calls.size(); ++index) calls[index] = by_rank[order[index].second];
+}
+
 void fill_lanes(History& history) {
   for (const Record& record : history.records) {
     for (const RecordedCall& call : record.calls) {
@@ -106,7 +118,7 @@ void fill_lanes(History& history) {
     lane.members = key.is_messages() ? std::vector{key.sender, key.receiver}
                                      : history.groups.at(key.group).ranks;
     std::ranges::sort(lane.members);
-    std::ranges::stable_sort(lane.calls, {}, &RecordedCall::number);
+    sort_calls(lane.calls);
   }
 }
 

@@ -83,7 +83,12 @@ RecordedGroup read_group(const LineFields& fields, const Header& header, int las
 
 CallState state_of(std::string_view outcome) {
   if (outcome == "OK") return CallState::kOk;
-  return outcome == "REFUSED" ? CallState::kRefused : CallState::kFailed;
+  if (outcome == "REFUSED") return CallState::kRefused;
+  // Otherwise a damaged "OK" would read as a failure.
+  for (int code = 1; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code) {
+    if (outcome == absl::StatusCodeToString(absl::StatusCode{code})) return CallState::kFailed;
+  }
+  throw FormatError("\"outcome\" must be OK, REFUSED or a status code such as UNAVAILABLE");
 }
 
 // `words` is scratch space.
@@ -110,7 +115,6 @@ RecordedCall read_call(const LineFields& fields, Record& record, int last_rank, 
   words.outcome.clear();
   if (fields.has("outcome") || fields.has("finished_ns")) {
     words.outcome = fields.string("outcome");
-    if (words.outcome.empty()) throw FormatError("\"outcome\" is empty");
     call.state = state_of(words.outcome);
     // The clock may have been set back during the call.
     call.finished_ns = std::max(call.called_ns, fields.integer("finished_ns", 0, kEndOfTime));

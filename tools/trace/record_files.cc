@@ -142,8 +142,7 @@ std::vector<uint64_t> worlds_in(const std::vector<FoundFile>& files) {
   std::vector<uint64_t> worlds;
   worlds.reserve(written.size());
   for (const auto& [world, time] : written) worlds.push_back(world);
-  std::stable_sort(worlds.begin(), worlds.end(),
-                   [&](uint64_t left, uint64_t right) { return written[left] > written[right]; });
+  std::ranges::sort(worlds, {}, [&](uint64_t world) { return std::pair(-written[world], world); });
   return worlds;
 }
 

@@ -37,6 +37,7 @@ std::string counted(int64_t count, const char* noun) {
 
 // To three digits.
 std::string time_span(int64_t nanoseconds) {
+  if (nanoseconds == 0) return "0s";
   int64_t unit = 1;
   while (nanoseconds / unit >= 1000) unit *= 10;
   return absl::FormatDuration(absl::Nanoseconds(nanoseconds / unit * unit));
@@ -93,7 +94,7 @@ std::string headline(const History& history, const Divergence& found) {
     case Finding::kStuck:
       return text("Stuck: no rank finished ", place, ", though none is missing.");
     default:
-      return text("Failure: ", place, " ended in ", shortened(found.call->words->outcome), ".");
+      return text("Failure: ", place, " ended in ", found.call->words->outcome, ".");
   }
 }
 

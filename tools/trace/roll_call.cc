@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <utility>
 
 namespace funcol::tools::flight {
 namespace {
@@ -65,7 +66,7 @@ RollCall take_roll(const History& history, Meeting meeting, int64_t moment_ns) {
     roll.absent.push_back({rank, ends ? Role::kRecordEnds : Role::kNeverCalled,
                            last_call_before(*record, moment_ns)});
   }
-  std::ranges::stable_sort(roll.absent, {}, &Absence::rank);
+  std::ranges::sort(roll.absent, {}, &Absence::rank);
   return roll;
 }
 
@@ -78,7 +79,8 @@ std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting) {
     if (is_new) sides.emplace_back();
     sides[place->second].push_back(call);
   }
-  std::ranges::stable_sort(sides, {}, [](const auto& side) { return -std::ssize(side); });
+  std::ranges::sort(
+      sides, {}, [](const auto& side) { return std::pair(-std::ssize(side), side.front()->rank); });
   return sides;
 }
 

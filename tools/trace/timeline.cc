@@ -74,7 +74,8 @@ class TimelineWriter {
  private:
   void write_group(const RecordedGroup& group, std::vector<const RecordedCall*>& calls,
                    const Header& header) {
-    std::ranges::stable_sort(calls, {}, &RecordedCall::called_ns);
+    std::ranges::sort(calls, {},
+                      [](const RecordedCall* call) { return std::pair(call->called_ns, call); });
     const int64_t first_thread = next_thread_;
     TrackRows rows;
     for (const RecordedCall* call : calls) {
