@@ -65,8 +65,10 @@ struct Board {
   Moment moment = Moment::kBetweenCalls;
   absl::Duration injected_at = {};
   FixedText<1024> place;
-  // The supervisor ends a sleeping victim's stall with it. It orders nothing else.
+  // The supervisor's. They order nothing else. The first ends a sleeping victim's stall, and the
+  // second says that a survivor's process has ended, so that nobody lingers for one that crashed.
   std::atomic<bool> resumed = false;
+  std::atomic<bool> dismissed = false;
 
   FixedText<64> backend;
   FixedText<256> device;

@@ -57,7 +57,8 @@ class TrialRank {
     if (!injector_.abandons()) {
       record_.runnable = longest_runnable_time();
       record_.reported = true;
-      while (trial_.ranks_linger && !board_.survivors_have(&RankRecord::reported, trial_)) {
+      while (trial_.ranks_linger && !board_.dismissed &&
+             !board_.survivors_have(&RankRecord::reported, trial_)) {
         absl::SleepFor(absl::Milliseconds(1));
       }
     }

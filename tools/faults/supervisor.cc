@@ -148,6 +148,9 @@ absl::StatusOr<Observation> supervise(const Trial& trial, Workspace& workspace,
       board->resumed = true;
       if (!trial.threads) processes.resume(trial.fault.victim);
     }
+    for (int process = 0; process < count && !board->dismissed; ++process) {
+      board->dismissed = process != trial.fault.victim && processes.state(process, WEXITED);
+    }
     absl::SleepFor(kLookInterval);
     const absl::Duration gap = detail::monotonic_now() - last;
     last += gap;
