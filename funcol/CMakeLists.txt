@@ -14,4 +14,9 @@ funcol_add_layer(
           tensor_print.cc
           tensor_state.cc
           tensor_views.cc
+          trace/call_notes.cc
+          trace/compare.cc
+          trace/replay.cc
+          trace/trace.cc
+          trace/tracer.cc
           uneven_calls.cc)

@@ -43,7 +43,7 @@ class BlockCall final : public CopyableCall<BlockCall> {
   bool can_share_input() const {
     const TensorState& input = inputs()[0];
     return move_->keeps_all && !move_->conversion.changes() && input.contiguous && input.memory &&
-           input.memory->kind() != Memory::Kind::kBorrowed;
+           peers_are_real() && input.memory->kind() != Memory::Kind::kBorrowed;
   }
 
   bool reads_inputs() const override { return !move_->sent.boxes.empty(); }

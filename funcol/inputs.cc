@@ -40,6 +40,29 @@ Inputs::Inputs(OperandList&& list)
       });
 }
 
+Operand Inputs::item_of(const Future<std::vector<Tensor>>& list, size_t item) {
+  Operand operand{Tensor()};
+  operand.source_ = source_of(list);
+  operand.item_ = static_cast<uint32_t>(item);
+  return operand;
+}
+
+void Inputs::for_each_source(absl::FunctionRef<void(const Source&)> visit) const {
+  const auto foreseen = [](const Ref<Completion>& future) {
+    return !future || static_cast<const Forecast&>(*future).shapes_known;
+  };
+  if (!foreseen(list_)) return visit({nullptr, false, list_.get(), std::nullopt});
+  for (size_t index = 0; index < size(); ++index) {
+    if (list_) {
+      visit({&(*this)[index], false, list_.get(), index});
+      continue;
+    }
+    const Operand& operand = operands_[index];
+    visit({foreseen(operand.source_) ? &(*this)[index] : nullptr, operand.tensor_.is_borrowed(),
+           operand.source_.get(), operand.item_.value_or(0)});
+  }
+}
+
 template <class Visit>
 void Inputs::for_each_future(Visit visit) const {
   if (!has_futures_) return;
@@ -73,13 +96,12 @@ bool Inputs::shapes_known() const {
 }
 
 std::optional<DType> Inputs::dtype() const {
-  if (list_ && listed() == nullptr)
-    return static_cast<const FutureState<std::vector<Tensor>>&>(*list_).dtype;
+  if (list_ && listed() == nullptr) return static_cast<const Forecast&>(*list_).dtype;
   std::optional<DType> common;
   for (size_t index = 0; index < size(); ++index) {
     const bool unshaped = !list_ && operands_[index].source_ && shaped(operands_[index]) == nullptr;
     const std::optional<DType> dtype =
-        unshaped ? static_cast<const FutureState<Tensor>&>(*operands_[index].source_).dtype
+        unshaped ? static_cast<const Forecast&>(*operands_[index].source_).dtype
                  : (*this)[index].dtype;
     if (!dtype || (common && common != dtype)) return std::nullopt;
     common = dtype;

@@ -24,6 +24,20 @@ class Inputs {
   }
   explicit Inputs(OperandList&& list);
 
+  // For an `item` that the list will have.
+  static Operand item_of(const Future<std::vector<Tensor>>& list, size_t item);
+
+  // Where an operand, or a whole list, comes from. It does not depend on what has finished.
+  struct Source {
+    // Null unless its shape was fixed when it was made.
+    const TensorState* tensor;
+    bool borrowed;
+    const Completion* future;
+    // Among the future's results; empty for all of them.
+    std::optional<size_t> index;
+  };
+  void for_each_source(absl::FunctionRef<void(const Source&)> visit) const;
+
   // The first error among the operands that have finished.
   absl::Status failure() const;
   // Whether all have finished or are enqueued on a GPU, or one has failed.
@@ -52,11 +66,16 @@ class Inputs {
   std::string describe() const;
 
  private:
-  static const Tensor* shaped(const Operand& operand) {
-    return shaped_value(static_cast<const FutureState<Tensor>*>(operand.source_.get()));
+  static const std::vector<Tensor>* listed(const Ref<Completion>& list) {
+    return shaped_value(static_cast<const FutureState<std::vector<Tensor>>*>(list.get()));
   }
-  const std::vector<Tensor>* listed() const {
-    return shaped_value(static_cast<const FutureState<std::vector<Tensor>>*>(list_.get()));
+  const std::vector<Tensor>* listed() const { return listed(list_); }
+  static const Tensor* shaped(const Operand& operand) {
+    if (!operand.item_) {
+      return shaped_value(static_cast<const FutureState<Tensor>*>(operand.source_.get()));
+    }
+    const std::vector<Tensor>* list = listed(operand.source_);
+    return list != nullptr ? &(*list)[*operand.item_] : nullptr;
   }
   template <class Visit>
   void for_each_future(Visit visit) const;

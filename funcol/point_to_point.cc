@@ -27,6 +27,7 @@ class Message final : public CopyableCall<Message> {
 
  private:
   absl::Status infer() override {
+    begin_results();
     return sending_ ? absl::OkStatus() : add_result(inputs()[0].shape, inputs()[0].dtype);
   }
 

@@ -129,6 +129,7 @@ absl::StatusOr<void*> Tensor::mutable_data() & {
     FUNCOL_ASSIGN_OR_RETURN(*this, clone());
   } else {
     FUNCOL_RETURN_IF_ERROR(state_->memory->prepare_to_write());
+    state_->trace_mark.store(0, std::memory_order_relaxed);
   }
   return state_->data;
 }

@@ -3,22 +3,52 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "runtime/observer.h"
+#include "trace/call_notes.h"
 
 namespace funcol::detail {
 
 std::unique_ptr<TensorCall> TensorCall::with_inputs(Inputs inputs) const {
   std::unique_ptr<TensorCall> twin = copy();
   twin->inputs_ = std::move(inputs);
+  twin->one_result_ = nullptr;
+  twin->many_results_ = nullptr;
   return twin;
 }
 
 absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
+  if (Observer::any()) [[unlikely]] {
+    notes_ = std::make_shared<CallNotes>(with_inputs({}));
+  }
   group_ = &communicator_of(group);
   const bool settled = inputs_.settled();
   if (!settled) inputs_.wake_when_settled(*GroupAccess::handle(group));
   FUNCOL_RETURN_IF_ERROR(inputs_.failure());
   FUNCOL_RETURN_IF_ERROR(refuse(call(), check_arguments()));
   return check(settled);
+}
+
+void TensorCall::sketch(OperandSketch& operands) const {
+  if (!inputs_.shapes_known() || inputs_.size() == 0) return;
+  const TensorState& first = inputs_[0];
+  operands.set(inputs_.size(), first.dtype, first.shape,
+               inputs_.size() == 1 ? first.nbytes() : held_bytes_);
+}
+
+Rehearsal TensorCall::rehearse(const Communicator& group) {
+  std::optional<std::vector<Tensor>> results;
+  many_results_ = &results;
+  group_ = &group;
+  rehearsing_ = true;
+  Transfer transfer;
+  Rehearsal rehearsal;
+  for (bool more = begin(transfer).ok(); more; more = resume(transfer).value_or(false)) {
+    rehearsal.fingerprint = transfer.fingerprint;
+    // The others only announce sizes.
+    if (transfer.makes_result) rehearsal.bytes_sent += transfer.bytes_sent(rank(), size());
+  }
+  many_results_ = nullptr;
+  return rehearsal;
 }
 
 absl::Status TensorCall::begin(Transfer& transfer) {
@@ -44,7 +74,7 @@ absl::Status TensorCall::check(bool settled) {
     FUNCOL_RETURN_IF_ERROR(refuse(call(), infer()));
   }
   if (!settled) return absl::OkStatus();
-  for (size_t index = 0; index < inputs_.size() && reads_inputs(); ++index) {
+  for (size_t index = 0; index < inputs_.size() && reads_inputs() && peers_are_real(); ++index) {
     FUNCOL_RETURN_IF_ERROR(refuse(call(), check_has_data(inputs_[index])));
   }
   checked_ = true;
@@ -57,6 +87,7 @@ void TensorCall::begin_results() {
 
 absl::Status TensorCall::add_result(Dims shape, DType dtype) {
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, device_));
+  if (notes_ != nullptr) notes_->add_result(state_of(result));
   if (one_result_ != nullptr) {
     *one_result_ = std::move(result);
   } else {

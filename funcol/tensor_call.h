@@ -17,6 +17,8 @@
 
 namespace funcol::detail {
 
+class CallNotes;
+
 // A call on tensors. Its shape rules run at the call if the operands' shapes are known by then, so
 // that the future knows its shape and a bad call is refused at once, and otherwise when its turn
 // comes. The result is built in place, in the future's state.
@@ -44,6 +46,13 @@ class TensorCall : public Operation {
   // For a call that has not been prepared: the same call on other inputs.
   std::unique_ptr<TensorCall> with_inputs(Inputs inputs) const;
 
+  const Inputs& inputs() const { return inputs_; }
+  // Null unless a trace has seen the call.
+  const std::shared_ptr<CallNotes>& notes() const { return notes_; }
+
+  void sketch(OperandSketch& operands) const final;
+  // In place of `prepare`, for inputs whose shapes are known.
+  Rehearsal rehearse(const Communicator& group) final;
   std::optional<Device> device() const final { return inferred_ ? device_ : inputs_.device(); }
   void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final {
     inputs_.for_each_pending(visit);
@@ -65,7 +74,8 @@ class TensorCall : public Operation {
   // If not, the inputs may be meta tensors.
   virtual bool reads_inputs() const { return true; }
 
-  const Inputs& inputs() const { return inputs_; }
+  // If not, no other rank is there to be heard from.
+  bool peers_are_real() const { return !rehearsing_ && !group_->world().dry_run; }
   int rank() const { return group_->rank(); }
   int size() const { return group_->size(); }
   int world_rank(int rank) const { return group_->world_ranks()[rank]; }
@@ -96,6 +106,8 @@ class TensorCall : public Operation {
   int64_t held_bytes_ = 0;
   bool inferred_ = false;
   bool checked_ = false;
+  bool rehearsing_ = false;
+  std::shared_ptr<CallNotes> notes_;
 };
 
 // Gives `Self`, which derives from `Base` through this, its `copy`.

@@ -33,6 +33,8 @@ struct TensorState {
   // Null for a meta tensor.
   Ref<Memory> memory;
   std::byte* data = nullptr;
+  // Names these values to traces; 0 until one has seen them. Relaxed: it orders nothing.
+  mutable std::atomic<uint64_t> trace_mark{0};
 };
 
 struct TensorAccess {

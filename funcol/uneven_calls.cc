@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -23,6 +24,9 @@ class AnnouncedCall : public TensorCall {
       deliver_all(transfer);
       return false;
     }
+    for (int peer = 0; peer < size() && !peers_are_real(); ++peer) {
+      heard_[peer] = expected_from(peer).value_or(told_[peer]);
+    }
     FUNCOL_RETURN_IF_ERROR(plan_data(transfer, heard_));
     transfer.device = *device();
     transfer.uneven = true;
@@ -32,6 +36,8 @@ class AnnouncedCall : public TensorCall {
  protected:
   virtual Hash signature() const = 0;
   virtual Size size_for(int peer) const = 0;
+  // Empty if the caller gave none.
+  virtual std::optional<Size> expected_from(int peer) const = 0;
   virtual absl::Status plan_data(Transfer& transfer, const std::vector<Size>& sizes) = 0;
   virtual void deliver_all(Transfer& transfer) { deliver(transfer); }
 
@@ -68,6 +74,10 @@ class JoiningCall : public AnnouncedCall<int64_t> {
 
   Hash signature() const override {
     return call().hash().add(inputs()[0].dtype).add(dim_).add_all(shape_);
+  }
+
+  std::optional<int64_t> expected_from(int peer) const override {
+    return expected_.empty() ? std::nullopt : std::optional(expected_[peer]);
   }
 
   absl::Status plan_output(Transfer& transfer, const std::vector<int64_t>& lengths) {
@@ -188,6 +198,11 @@ class UnevenAllToAll final : public CopyableCall<UnevenAllToAll, JoiningCall> {
 };
 
 struct FixedShape {
+  static FixedShape of(Dims shape) {
+    FixedShape fixed{std::ssize(shape), {}};
+    std::copy(shape.begin(), shape.end(), fixed.lengths.begin());
+    return fixed;
+  }
   Dims dims() const { return {lengths.data(), static_cast<size_t>(ndim)}; }
 
   int64_t ndim;
@@ -212,11 +227,9 @@ class ListAllToAll final : public CopyableCall<ListAllToAll, AnnouncedCall<Fixed
 
   Hash signature() const override { return call().hash().add(inputs()[0].dtype); }
 
-  FixedShape size_for(int peer) const override {
-    const TensorState& input = inputs()[peer];
-    FixedShape shape{input.ndim(), {}};
-    std::copy(input.shape.begin(), input.shape.end(), shape.lengths.begin());
-    return shape;
+  FixedShape size_for(int peer) const override { return FixedShape::of(inputs()[peer].shape); }
+  std::optional<FixedShape> expected_from(int peer) const override {
+    return expected_.empty() ? std::nullopt : std::optional(FixedShape::of(expected_[peer]));
   }
 
   absl::Status plan_data(Transfer& transfer, const std::vector<FixedShape>& shapes) override {

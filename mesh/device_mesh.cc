@@ -73,8 +73,9 @@ absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
   }
   const std::string call =
       text("DeviceMesh::create(", grid.ok() ? grid->describe() : detail::describe(dims), ")");
-  FUNCOL_ASSIGN_OR_RETURN(const uint64_t family,
-                          detail::agree_on(parent, call, grid.status(), where));
+  FUNCOL_ASSIGN_OR_RETURN(const uint64_t key, detail::agree_on(parent, call, grid.status(), where));
+  FUNCOL_ASSIGN_OR_RETURN(const detail::Family family,
+                          detail::bind_family(parent, key, grid->ranks()));
   FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh,
                           State::make_mesh(std::move(grid), std::make_shared<GroupCache>(
                                                                 parent, family, options.timeout)));
@@ -163,6 +164,10 @@ absl::StatusOr<DeviceMesh> DeviceMesh::flatten(absl::Span<const std::string_view
 absl::StatusOr<DeviceMesh> DeviceMesh::unflatten(std::string_view name,
                                                  absl::Span<const MeshDim> dims) const {
   return State::make_mesh(state_->grid.unflatten(name, dims), state_->cache);
+}
+
+void DeviceMesh::abort(std::string_view reason) const {
+  detail::abort_family(state_->cache->parent(), state_->cache->family(), "the mesh", reason);
 }
 
 absl::StatusOr<ProcessGroup> detail::MeshAccess::group_along(const DeviceMesh& mesh,

@@ -156,7 +156,9 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
     pieces[group.rank()] = piece_of(local, placements, options);
     FUNCOL_RETURN_IF_ERROR(
         launch(group, {std::make_unique<PieceSurvey>(call, pieces, group.rank())}).wait());
-    layout = judge(pieces, group.world_ranks(), mesh, placements, options);
+    layout = communicator_of(group).world().dry_run
+                 ? trust(local, mesh, placements, options)
+                 : judge(pieces, group.world_ranks(), mesh, placements, options);
   } else {
     layout = trust(local, mesh, placements, options);
   }

@@ -7,10 +7,12 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "funcol/process_group/process_group.h"
 #include "rank_grid.h"
+#include "runtime/derived_group.h"
 
 namespace funcol::detail {
 
@@ -18,18 +20,18 @@ namespace funcol::detail {
 // each list has one group, which lives as long as any of those meshes. Any thread may use it.
 class GroupCache {
  public:
-  // `family` comes from agree_on(parent, ...).
-  GroupCache(const ProcessGroup& parent, uint64_t family, std::optional<absl::Duration> timeout)
-      : parent_(parent), family_(family), timeout_(timeout) {}
+  GroupCache(const ProcessGroup& parent, Family family, std::optional<absl::Duration> timeout)
+      : parent_(parent), family_(std::move(family)), timeout_(timeout) {}
 
   const ProcessGroup& parent() const { return parent_; }
+  const Family& family() const { return family_; }
 
   // The group of `members`, which include this rank. A new group is named after their dims.
   absl::StatusOr<ProcessGroup> group_of(const RankGrid& members);
 
  private:
   const ProcessGroup parent_;
-  const uint64_t family_;
+  const Family family_;
   const std::optional<absl::Duration> timeout_;
 
   std::mutex mutex_;

@@ -7,6 +7,7 @@ funcol_add_layer(
           base/log.cc
           base/status.cc
           base/thread.cc
+          dry_run.cc
           init.cc
           kernels/convert.cc
           kernels/copy.cc
@@ -16,6 +17,10 @@ funcol_add_layer(
           memory/memory.cc
           memory/shared_block.cc
           memory/shared_heap.cc
+          record/call_record.cc
+          record/flight_recorder.cc
+          record/record_folder.cc
+          record/record_format.cc
           runtime/buffer_calls.cc
           runtime/callback_scope.cc
           runtime/checks.cc
@@ -27,10 +32,15 @@ funcol_add_layer(
           runtime/engine.cc
           runtime/environment.cc
           runtime/group_health.cc
+          runtime/inquiry.cc
           runtime/lane.cc
+          runtime/lane_watch.cc
           runtime/launch.cc
+          runtime/observer.cc
           runtime/operation.cc
+          runtime/plight.cc
           runtime/process_group.cc
+          runtime/shrink.cc
           runtime/work.cc
           runtime/world.cc
           shm/backend.cc

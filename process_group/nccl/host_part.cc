@@ -58,6 +58,10 @@ class HostPart final : public Operation {
     const std::lock_guard lock(job_->words_mutex);
     return part_.operation->arguments();
   }
+  void sketch(OperandSketch& operands) const override {
+    const std::lock_guard lock(job_->words_mutex);
+    part_.operation->sketch(operands);
+  }
 
  private:
   static void adopt(Transfer& lanes, const Transfer& planned) {

@@ -61,6 +61,7 @@ struct Job final : Launch {
   bool enqueued() const override { return on_stream.load(); }
   absl::StatusOr<bool> order(Stream waiting) const override;
   void poll() const override;
+  bool awaits_ranks() const override { return checks_pending.load() > 0; }
 
   // Keeps the first ending.
   void end(End how, const absl::Status& why);
@@ -114,6 +115,7 @@ struct Job final : Launch {
   bool finished_on_device = false;
   bool failure_spread = false;
   std::optional<absl::Duration> running_since;
+  std::optional<absl::Duration> death_seen;
 };
 
 // The operation that takes part `index`'s place in its host lane. `changed` is called when it ends.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr absl::Duration kErrorPollInterval = absl::Milliseconds(10);
 // A peer may exit as soon as its own part is done, so its death must also have stopped this rank.
-constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(500);
+constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(50);
 constexpr size_t kMostDroppedInFlight = 64;
 
 bool nobody_waits(const Job& job) {
@@ -146,8 +146,10 @@ void Watchdog::check_progress(Job& job, absl::Duration now) {
   const absl::Duration running = now - job.running_since.value_or(now);
   if (!job.running_since) job.running_since = now;
   Communicator& group = *job.group;
-  for (int rank = 0; rank < group.size() && running > kGraceAfterDeath; ++rank) {
+  for (int rank = 0; rank < group.size() && running > kErrorPollInterval; ++rank) {
     if (!involves(job, rank) || group.membership().presence(rank) != Presence::kDied) continue;
+    if (!job.death_seen) job.death_seen = now;
+    if (now - *job.death_seen < kGraceAfterDeath) continue;
     job.end(Job::End::kFailed,
             absl::UnavailableError(text("rank ", group.world_ranks()[rank],
                                         " died or exited before finishing ", describe(job))));

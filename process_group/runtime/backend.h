@@ -13,6 +13,7 @@
 
 #include "base/doorbell.h"
 #include "funcol/process_group/source_location.h"
+#include "runtime/rank_reports.h"
 #include "runtime/transfer.h"
 
 namespace funcol::detail {
@@ -44,6 +45,9 @@ class Channel {
 
 enum class Presence : uint32_t { kPresent = 0, kLeft = 1, kDied = 2 };
 
+// Whether a member goes on when its group shrinks.
+enum class Fate : uint32_t { kOpen = 0, kStays = 1, kDropped = 2 };
+
 // A rank's membership of one group; destroying it, after its channels, leaves the group. Any thread
 // may call it.
 class Membership {
@@ -64,6 +68,9 @@ class Membership {
   // Cheap enough for every call.
   virtual bool failure_announced() const = 0;
   virtual absl::Status announced_failure() const = 0;
+
+  // Gives a member's fate, which is the first other than kOpen that any member has proposed.
+  virtual Fate settle(int rank, Fate proposal) = 0;
 };
 
 // A call, as other ranks are told of it when they time out on this one.
@@ -80,6 +87,10 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string_view name() const = 0;
+  // The same on all ranks of a world, and unlike any other world's.
+  virtual uint64_t world_id() const = 0;
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
   virtual Doorbell& doorbell() = 0;
   // Whether ranks outnumber the cores that they may use.
   virtual bool crowded() const = 0;
@@ -93,6 +104,16 @@ class Backend {
   virtual void note_call(const CallNote& note) = 0;
   // In words; empty if the rank has made none.
   virtual std::string last_call(int world_rank) const = 0;
+
+  // In the world, where Membership's is in one group.
+  virtual Presence presence(int world_rank) = 0;
+  // How many failures have been announced in all of the world's groups. Cheap.
+  virtual uint64_t failures() const = 0;
+  // One thread at a time posts each kind. A rank's last report can be read after it has stopped.
+  virtual void post_waits(const WaitReport& report) = 0;
+  virtual WaitReport waits_of(int world_rank) const = 0;
+  virtual void post_plight(const PlightReport& report) = 0;
+  virtual PlightReport plight_of(int world_rank) const = 0;
 };
 
 }  // namespace funcol::detail

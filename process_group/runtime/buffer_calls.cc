@@ -59,6 +59,12 @@ class BufferCall : public Operation {
     return (reads() ? given_.input : given_.output).device;
   }
 
+  void sketch(OperandSketch& operands) const override {
+    if (given_.pattern == Pattern::kBarrier) return;
+    const ConstBuffer& buffer = reads() ? given_.input : given_.output;
+    operands.set(1, buffer.dtype, {buffer.count}, bytes_of(buffer));
+  }
+
   absl::Status begin(Transfer& transfer) override {
     const bool sending = given_.route.kind == Route::Kind::kSend;
     transfer.reset(given_.pattern);
@@ -150,6 +156,7 @@ class UnevenAllToAll final : public BufferCall {
                  const BufferAllToAllOptions& options)
       : BufferCall(call, group, arguments),
         world_ranks_(group.world_ranks()),
+        counts_checked_(communicator_of(group).world().dry_run),
         input_counts_(options.input_counts),
         output_counts_(options.output_counts) {}
 
@@ -167,6 +174,11 @@ class UnevenAllToAll final : public BufferCall {
     transfer.input.add(View::parts(input_counts_.data(), sizeof(int64_t)));
     transfer.output.add(View::parts(announced_.data(), sizeof(int64_t)));
     return absl::OkStatus();
+  }
+
+  Rehearsal rehearse(const Communicator& group) override {
+    return {BufferCall::rehearse(group).fingerprint,
+            (given().input.count - input_counts_[rank()]) * element_size(dtype())};
   }
 
   absl::StatusOr<bool> resume(Transfer& transfer) override {
@@ -208,10 +220,11 @@ class UnevenAllToAll final : public BufferCall {
   }
 
   absl::Span<const int> world_ranks_;
+  // In a dry run nobody announces any.
+  bool counts_checked_;
   std::vector<int64_t> input_counts_;
   std::vector<int64_t> output_counts_;
   std::vector<int64_t> announced_;
-  bool counts_checked_ = false;
 };
 
 Request checked(std::unique_ptr<BufferCall> call, Route route = {}) {

@@ -1,6 +1,7 @@
 #include "runtime/communicator.h"
 
 #include <algorithm>
+#include <exception>
 #include <numeric>
 
 #include "base/hash.h"
@@ -25,26 +26,28 @@ class EndMarker final : public Operation {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(std::shared_ptr<World> world,
-                                                                 GroupSpec spec) {
+absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(
+    std::shared_ptr<World> world, GroupSpec spec, std::shared_ptr<Membership> family) {
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> membership,
                           world->engine->backend().join(spec.key, spec.world_ranks, spec.rank));
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel, membership->open_collectives());
   std::vector<int> everyone(spec.world_ranks.size());
   std::iota(everyone.begin(), everyone.end(), 0);
-  auto group =
-      std::make_unique<Communicator>(std::move(world), std::move(spec), std::move(membership));
+  auto group = std::make_unique<Communicator>(std::move(world), std::move(spec),
+                                              std::move(membership), std::move(family));
   group->collectives_ =
       std::make_unique<Lane>(*group, std::move(channel), std::move(everyone), false);
   return group;
 }
 
 Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
-                           std::unique_ptr<Membership> membership)
+                           std::unique_ptr<Membership> membership,
+                           std::shared_ptr<Membership> family)
     : world_(std::move(world)),
-      spec_(std::move(spec)),
+      spec_(std::make_shared<GroupSpec>(std::move(spec))),
+      family_(std::move(family)),
       membership_(std::move(membership)),
-      health_(*membership_, world_rank()) {}
+      health_(*membership_, family_.get(), engine().plight(), world_rank()) {}
 
 Communicator::~Communicator() {
   drain();
@@ -64,8 +67,7 @@ absl::StatusOr<Lane*> Communicator::lane(Route route) {
 }
 
 void Communicator::abort(std::string_view reason) {
-  health_.fail(absl::AbortedError(text("rank ", world_rank(), " aborted group \"", name(), "\"",
-                                       reason.empty() ? "" : ": ", reason)));
+  health_.fail(aborted(world_rank(), text("group \"", name(), "\""), reason));
 }
 
 uint64_t Communicator::next_family() {
@@ -86,8 +88,13 @@ void Communicator::drain() {
   const auto drained = [&] {
     return std::all_of(ends.begin(), ends.end(), [](const auto& end) { return end->ready(); });
   };
-  if (engine().drive_until(drained, timeout())) return;
-  abort(text("it was destroyed, and its queued calls did not finish within ", timeout()));
+  // The exception is what the user needs to see, and the peers may never match these calls.
+  constexpr absl::Duration kUnwindingLimit = absl::Seconds(1);
+  const bool unwinding = std::uncaught_exceptions() > 0;
+  const absl::Duration limit = unwinding ? std::min(timeout(), kUnwindingLimit) : timeout();
+  if (engine().drive_until(drained, limit)) return;
+  abort(text("it was destroyed", unwinding ? " by an exception" : "",
+             ", and its queued calls did not finish within ", limit));
   engine().drive_until(drained, absl::InfiniteDuration());
 }
 

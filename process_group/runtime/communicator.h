@@ -16,38 +16,33 @@
 
 #include "runtime/backend.h"
 #include "runtime/group_health.h"
+#include "runtime/group_spec.h"
 #include "runtime/lane.h"
 #include "runtime/route.h"
 #include "runtime/world.h"
 
 namespace funcol::detail {
 
-struct GroupSpec {
-  // The same on all members, and unlike that of any other group of the world.
-  uint64_t key = 0;
-  std::string name;
-  std::vector<int> world_ranks;
-  int rank = 0;
-  absl::Duration timeout;
-};
-
 // The state behind a ProcessGroup. Any thread may call it.
 class Communicator {
  public:
+  // The group also fails when a failure is announced in `family`, which may be null.
   static absl::StatusOr<std::unique_ptr<Communicator>> join(std::shared_ptr<World> world,
-                                                            GroupSpec spec);
-  Communicator(std::shared_ptr<World> world, GroupSpec spec,
-               std::unique_ptr<Membership> membership);
+                                                            GroupSpec spec,
+                                                            std::shared_ptr<Membership> family);
+  Communicator(std::shared_ptr<World> world, GroupSpec spec, std::unique_ptr<Membership> membership,
+               std::shared_ptr<Membership> family);
   // Finishes the queued calls within the timeout, or else aborts.
   ~Communicator();
 
-  uint64_t key() const { return spec_.key; }
-  std::string_view name() const { return spec_.name; }
-  absl::Span<const int> world_ranks() const { return spec_.world_ranks; }
-  int rank() const { return spec_.rank; }
-  int size() const { return static_cast<int>(spec_.world_ranks.size()); }
-  int world_rank() const { return spec_.world_ranks[spec_.rank]; }
-  absl::Duration timeout() const { return spec_.timeout; }
+  const std::shared_ptr<const GroupSpec>& spec() const { return spec_; }
+  uint64_t key() const { return spec_->key; }
+  std::string_view name() const { return spec_->name; }
+  absl::Span<const int> world_ranks() const { return spec_->world_ranks; }
+  int rank() const { return spec_->rank; }
+  int size() const { return static_cast<int>(spec_->world_ranks.size()); }
+  int world_rank() const { return spec_->world_ranks[spec_->rank]; }
+  absl::Duration timeout() const { return spec_->timeout; }
 
   const std::shared_ptr<World>& shared_world() const { return world_; }
   World& world() const { return *world_; }
@@ -61,19 +56,23 @@ class Communicator {
   void abort(std::string_view reason);
   // A new key for each call; ranks that call in the same order get the same keys.
   uint64_t next_family();
+  // True only the first time.
+  bool begin_shrinking() { return !shrunk_.exchange(true, std::memory_order_relaxed); }
 
  private:
   void drain();
 
   std::shared_ptr<World> world_;
-  GroupSpec spec_;
+  std::shared_ptr<const GroupSpec> spec_;
+  std::shared_ptr<Membership> family_;
   std::unique_ptr<Membership> membership_;
   GroupHealth health_;
   std::unique_ptr<Lane> collectives_;
   std::mutex pairs_mutex_;
   std::map<Route, std::unique_ptr<Lane>> pairs_;
-  // Relaxed: callers order their calls.
+  // Both relaxed: callers order their calls.
   std::atomic<uint64_t> families_{0};
+  std::atomic<bool> shrunk_{false};
 };
 
 }  // namespace funcol::detail

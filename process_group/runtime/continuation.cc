@@ -9,6 +9,7 @@
 #include "funcol/process_group/work.h"
 #include "runtime/anchor.h"
 #include "runtime/callback_scope.h"
+#include "runtime/observer.h"
 
 namespace funcol::detail {
 namespace {
@@ -116,6 +117,7 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
     if (input == nullptr) {
       continuation->arrive(index, empty_work_error());
     } else {
+      if (Observer::any()) Observer::tell_use(*input, absl::ZeroDuration());
       input->on_ready(
           [continuation, index, input] { continuation->arrive(index, input->status()); });
     }

@@ -21,6 +21,7 @@ class Agreement final : public Operation {
   Agreement(std::string_view description, SourceLocation where)
       : Operation({CallName("set-up"), BufferOptions{}, where}), description_(description) {}
 
+  Role role() const override { return Role::kSetUp; }
   absl::Status begin(Transfer& transfer) override {
     transfer.reset(Pattern::kBarrier);
     transfer.fingerprint = call().hash().add_all(description_).value();
@@ -43,6 +44,7 @@ class ListAgreement final : public Operation {
              std::count(ranks.begin(), ranks.end(), parent.rank())},
         claims_(parent.size()) {}
 
+  Role role() const override { return Role::kSetUp; }
   absl::Status begin(Transfer& transfer) override {
     transfer.reset(Pattern::kAllGather);
     transfer.fingerprint = call().hash().value();
@@ -95,18 +97,38 @@ absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view d
   return communicator_of(parent).next_family();
 }
 
-absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, uint64_t family,
+absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const Family& family,
                                           absl::Span<const int> ranks,
                                           const SubgroupOptions& options) {
   const Communicator& from = communicator_of(parent);
   if (from.engine().inherited()) return inherited_through_fork();
   GroupSpec spec;
-  spec.key = Hash(family).add_all(ranks).value();
+  spec.key = Hash(family.key).add_all(ranks).value();
   for (const int rank : ranks) spec.world_ranks.push_back(from.world_ranks()[rank]);
   spec.name = options.name.empty() ? bracketed(spec.world_ranks) : std::string(options.name);
   spec.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), from.rank()) - ranks.begin());
   spec.timeout = options.timeout.value_or(from.timeout());
-  return GroupAccess::join(from.shared_world(), std::move(spec));
+  return GroupAccess::join(family.world ? family.world : from.shared_world(), std::move(spec),
+                           family.bond);
+}
+
+absl::StatusOr<Family> bind_family(const ProcessGroup& parent, uint64_t key,
+                                   absl::Span<const int> ranks) {
+  const auto own = std::find(ranks.begin(), ranks.end(), parent.rank());
+  if (own == ranks.end()) return Family{key};
+  std::vector<int> world_ranks;
+  for (const int rank : ranks) world_ranks.push_back(parent.world_ranks()[rank]);
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> bond,
+                          communicator_of(parent).backend().join(
+                              key, world_ranks, static_cast<int>(own - ranks.begin())));
+  return Family{key, std::move(bond)};
+}
+
+void abort_family(const ProcessGroup& parent, const Family& family, std::string_view what,
+                  std::string_view reason) {
+  const Communicator& group = communicator_of(parent);
+  if (family.bond == nullptr || group.engine().inherited()) return;
+  family.bond->announce_failure(aborted(group.world_rank(), what, reason));
 }
 
 absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,
@@ -125,7 +147,7 @@ absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::subgroup(absl::Span<co
   const uint64_t family = handle_->communicator().next_family();
   std::optional<ProcessGroup> group;
   if (std::find(ranks.begin(), ranks.end(), rank()) != ranks.end()) {
-    FUNCOL_ASSIGN_OR_RETURN(group, detail::derive_group(*this, family, ranks, options));
+    FUNCOL_ASSIGN_OR_RETURN(group, detail::derive_group(*this, {family}, ranks, options));
   }
   FUNCOL_RETURN_IF_ERROR(detail::split_for_device(*this, group ? &*group : nullptr, where));
   return group;

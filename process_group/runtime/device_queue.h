@@ -28,6 +28,8 @@ class Launch {
   virtual absl::StatusOr<bool> order(Stream stream) const = 0;
   // Publishes what has finished on the device. The caller keeps the call's group alive.
   virtual void poll() const = 0;
+  // Whether some rank is not yet known to have made the call.
+  virtual bool awaits_ranks() const = 0;
 };
 
 // Calls of one group that launch as one, each with its lane.

@@ -10,9 +10,6 @@
 namespace funcol::detail {
 namespace {
 
-// Keeps a message readable, and within what a group can announce.
-constexpr size_t kMostDetails = 8;
-
 std::string place(const Scene& scene) {
   return text(scene.point_to_point ? "message " : "call ", scene.number, " of group \"",
               scene.group, "\"");
@@ -41,12 +38,18 @@ size_t first_difference(std::string_view left, std::string_view right) {
 
 }  // namespace
 
-Statement make_statement(const Operation& operation, const absl::Status& objection) {
+Statement make_statement(const Operation& operation, const absl::Status& objection,
+                         bool has_failed_groups) {
   constexpr size_t kRoomForTheRest = 2048;
   Statement statement{};
-  std::string said = operation.describe(statement.size() - kRoomForTheRest);
+  std::string said = operation.describe(statement.words.size() - kRoomForTheRest);
   if (!objection.ok()) said += text(", where ", objection.message());
-  said.copy(statement.data(), statement.size() - 1);
+  const absl::Status reason = operation.reason_refused();
+  if (has_failed_groups && (absl::IsUnavailable(reason) || absl::IsDeadlineExceeded(reason))) {
+    said = std::string(reason.message());
+    statement.passed_on = reason.code();
+  }
+  said.copy(statement.words.data(), statement.words.size() - 1);
   return statement;
 }
 
@@ -54,7 +57,10 @@ absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
                           absl::Span<const Statement> statements) {
   std::vector<std::pair<std::string_view, std::vector<int>>> sides;
   for (size_t index = 0; index < ranks.size(); ++index) {
-    const std::string_view said = statements[index].data();
+    const std::string_view said = statements[index].words.data();
+    if (const absl::StatusCode code = statements[index].passed_on; code != absl::StatusCode::kOk) {
+      return {code, std::string(said)};
+    }
     auto side = std::find_if(sides.begin(), sides.end(),
                              [&](const auto& known) { return known.first == said; });
     if (side == sides.end()) side = sides.insert(side, {said, {}});
@@ -79,17 +85,19 @@ absl::Status departure(const Scene& scene, const Operation& operation, int waiti
                                      waiting, " called ", operation.describe()));
 }
 
+std::string describe_call(const Scene& scene, const Operation& operation) {
+  constexpr size_t kMostArgumentBytes = 160;
+  return text(place(scene), ", ", operation.describe(kMostArgumentBytes));
+}
+
 absl::Status lateness(const Scene& scene, const Operation& operation, int waiting,
-                      absl::Span<const int> missing, absl::Duration timeout,
-                      const Backend& backend) {
+                      absl::Span<const int> late, absl::Span<const int> held_up,
+                      absl::Duration timeout, absl::Span<const std::string> details) {
   std::string message =
-      text(name_ranks(missing), " did not arrive within ", timeout, " at ", place(scene),
-           ", for which rank ", waiting, " called ", operation.describe());
-  for (const int rank : missing.subspan(0, kMostDetails)) {
-    const std::string last = backend.last_call(rank);
-    message += last.empty() ? text("; rank ", rank, " has made no call")
-                            : text("; the last call of rank ", rank, " was ", last);
-  }
+      text(name_ranks(late), " did not arrive within ", timeout,
+           held_up.empty() ? " at " : text(", and so kept ", name_ranks(held_up), " from "),
+           place(scene), ", for which rank ", waiting, " called ", operation.describe());
+  for (const std::string& detail : details) message += text("; ", detail);
   return absl::DeadlineExceededError(message);
 }
 
@@ -98,6 +106,11 @@ absl::Status stuck_operand(const Scene& scene, const Operation& operation, int r
   return absl::DeadlineExceededError(text("rank ", rank, " did not arrive within ", waited, " at ",
                                           place(scene), ": it is still waiting for an operand of ",
                                           operation.describe()));
+}
+
+absl::Status aborted(int rank, std::string_view what, std::string_view reason) {
+  return absl::AbortedError(
+      text("rank ", rank, " aborted ", what, reason.empty() ? "" : ": ", reason));
 }
 
 absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,

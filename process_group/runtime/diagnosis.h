@@ -15,6 +15,9 @@
 
 namespace funcol::detail {
 
+// Keeps a message readable, and within what a group can announce.
+inline constexpr size_t kMostDetails = 8;
+
 // Where in a group's order something went wrong.
 struct Scene {
   std::string_view group;
@@ -23,23 +26,37 @@ struct Scene {
   bool point_to_point;
 };
 
-// Operation::describe, in the fixed size in which ranks exchange it.
-using Statement = std::array<char, 16384>;
-// `objection` is what this rank found wrong, if anything.
-Statement make_statement(const Operation& operation, const absl::Status& objection);
+// One rank's side of a disagreement, in the fixed size in which ranks exchange it.
+struct Statement {
+  // Operation::describe, or else the message that goes with `passed_on`.
+  std::array<char, 16380> words;
+  // Not kOk if the rank could not make the call because another group had lost a rank.
+  absl::StatusCode passed_on;
+};
+// `objection` is what this rank found wrong, if anything. `has_failed_groups` tells a group's
+// error, as the reason for a refusal, from one that the program made up.
+Statement make_statement(const Operation& operation, const absl::Status& objection,
+                         bool has_failed_groups);
 
+// Or the failure that one side passes on.
 absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
                           absl::Span<const Statement> statements);
 
 absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how);
 
+// Such as `call 3 of group "tp", all_reduce(float32[4], sum) at train.cc:12`.
+std::string describe_call(const Scene& scene, const Operation& operation);
+
+// `held_up` are the call's missing ranks if they only wait for the `late` ones, elsewhere.
 absl::Status lateness(const Scene& scene, const Operation& operation, int waiting,
-                      absl::Span<const int> missing, absl::Duration timeout,
-                      const Backend& backend);
+                      absl::Span<const int> late, absl::Span<const int> held_up,
+                      absl::Duration timeout, absl::Span<const std::string> details);
 
 absl::Status stuck_operand(const Scene& scene, const Operation& operation, int rank,
                            absl::Duration waited);
+
+absl::Status aborted(int rank, std::string_view what, std::string_view reason);
 
 // An error that arose on `rank` itself, as the other ranks should read it.
 absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,

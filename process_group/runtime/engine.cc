@@ -1,5 +1,7 @@
 #include "runtime/engine.h"
 
+#include <absl/time/clock.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -8,6 +10,7 @@
 #include "base/status.h"
 #include "base/thread.h"
 #include "runtime/callback_scope.h"
+#include "runtime/device_queue.h"
 #include "runtime/patience.h"
 
 namespace funcol::detail {
@@ -20,6 +23,13 @@ constexpr int kQuietTicks = 40;
 constexpr absl::Duration kLongestSleep = absl::Milliseconds(10);
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(2);
 constexpr uint64_t kTurnsPerWatch = 16;
+// A quiet rank looks this often for another's failure, to write its own flight record.
+constexpr absl::Duration kLongestPark = absl::Milliseconds(100);
+
+const void* mark_of_this_thread() {
+  thread_local const char mark = 0;
+  return &mark;
+}
 
 }  // namespace
 
@@ -77,9 +87,14 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> b
 }
 
 Engine::Engine(std::unique_ptr<Backend> backend)
-    : backend_(std::move(backend)), bell_(backend_->doorbell()), crowded_(backend_->crowded()) {}
+    : backend_(std::move(backend)),
+      bell_(backend_->doorbell()),
+      crowded_(backend_->crowded()),
+      plight_(*backend_),
+      recorder_(backend_->world_id(), backend_->rank(), backend_->size()) {}
 
 void Engine::shut_down() {
+  record_new_failures();
   stopping_.store(true);
   tick_bell_.ring();
   unpark();
@@ -94,6 +109,8 @@ void Engine::shut_down() {
 
 void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
   lane.weigh(*operation);
+  operation->queued.stamp = plight_.stamp();
+  note_caller();
   if (Driver driver(*this); driver.take()) {
     empty_inbox();
     enqueue(lane, std::move(operation));
@@ -108,7 +125,24 @@ void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
   unpark();
 }
 
-bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit) {
+void Engine::note_caller() {
+  const void* known = sole_caller_.load(std::memory_order_relaxed);
+  if (known == mark_of_this_thread() || known == this) return;
+  if (known != nullptr || !sole_caller_.compare_exchange_strong(known, mark_of_this_thread(),
+                                                                std::memory_order_relaxed)) {
+    sole_caller_.store(this, std::memory_order_relaxed);
+  }
+}
+
+Attention Engine::attention_to(const Completion* awaited, absl::Duration limit) const {
+  const bool parked = awaited != nullptr && limit == absl::InfiniteDuration() &&
+                      sole_caller_.load(std::memory_order_relaxed) == mark_of_this_thread() &&
+                      (awaited->launch() == nullptr || awaited->launch()->awaits_ranks());
+  return parked ? Attention::kParked : Attention::kWaiting;
+}
+
+bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
+                         const Completion* awaited) {
   std::optional<Deadline> deadline;
   if (limit != absl::InfiniteDuration()) deadline.emplace(limit);
   Patience patience(crowded_);
@@ -124,11 +158,10 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit) {
     if (turn.finished) {
       // A continuation may be slow, and then the progress thread has to carry on.
       waiter.leave();
-      driver.let_go();
-      publish(std::move(turn.finished));
+      publish(std::move(turn.finished), driver);
     }
     if (deadline && deadline->passed()) {
-      if (driver.take()) watch();
+      if (driver.take()) watch(Attention::kWaiting);
       return done();
     }
     if (turn.advanced) {
@@ -136,7 +169,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit) {
     } else if (!patience.linger()) {
       waiter.enter();
       driver.let_go();
-      doze(done, deadline ? deadline->remaining() : limit, waiter);
+      doze(done, deadline ? deadline->remaining() : limit, waiter, attention_to(awaited, limit));
     }
   }
   return true;
@@ -178,43 +211,62 @@ Lane::Turn Engine::step() {
       ++next_lane_;
     }
     if (turn.advanced) {
+      if (std::exchange(waits_posted_, false)) [[unlikely]] {
+        backend_->post_waits({});
+      }
       // A busy rank never sleeps, and must still notice that another of its lanes is stuck.
-      if (active_.size() > (turn.finished ? 0 : 1) && ++turns_ % kTurnsPerWatch == 0) watch();
+      if (active_.size() > (turn.finished ? 0 : 1) && ++turns_ % kTurnsPerWatch == 0) {
+        watch(Attention::kElsewhere);
+      }
       return turn;
     }
   }
   return {};
 }
 
-void Engine::watch() {
+void Engine::watch(Attention attention) {
   const absl::Duration now = monotonic_now();
   if (now < next_watch_) return;
   next_watch_ = now + kWatchInterval;
-  for (Lane* lane : active_) lane->watch(now);
+  report_waits(now, attention);
+  const bool rank_waits = std::ranges::any_of(active_, &Lane::started);
+  for (Lane* lane : active_) lane->watch(now, rank_waits);
 }
 
-bool Engine::poll() {
+void Engine::report_waits(absl::Duration now, Attention attention) {
+  WaitReport report{.written = now, .attention = attention};
+  for (Lane* lane : active_) {
+    if (report.count < std::ssize(report.waits) && lane->report(report.waits[report.count])) {
+      ++report.count;
+    } else {
+      // The rank may yet move in a way that the report does not show.
+      report.attention = std::min(report.attention, Attention::kWaiting);
+    }
+  }
+  if (report.count == 0) return;
+  backend_->post_waits(report);
+  waits_posted_ = true;
+}
+
+bool Engine::poll(Attention attention) {
   Driver driver(*this);
   if (!driver.take()) return false;
   Lane::Turn turn = step();
-  if (!turn.advanced) watch();
-  if (turn.finished) {
-    driver.let_go();
-    publish(std::move(turn.finished));
-  }
+  if (!turn.advanced) watch(attention);
+  if (turn.finished) publish(std::move(turn.finished), driver);
   return turn.advanced;
 }
 
 // Sleeps, unless a last look after arming the doorbell finds something to do.
-void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter) {
+void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter,
+                  Attention attention) {
   const uint32_t ticket = bell_.arm();
   if (Driver driver(*this); driver.take()) {
-    watch();
+    watch(attention);
     Lane::Turn turn = step();
     if (turn.finished) {
       waiter.leave();
-      driver.let_go();
-      publish(std::move(turn.finished));
+      publish(std::move(turn.finished), driver);
     }
     if (turn.advanced) return;
     // With nothing to do there is nobody to wake, and two sleepers would wake each other for ever.
@@ -223,7 +275,8 @@ void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& 
   if (!done()) bell_.sleep(ticket, std::min(limit, kLongestSleep));
 }
 
-void Engine::publish(std::unique_ptr<Operation> finished) {
+void Engine::publish(std::unique_ptr<Operation> finished, Driver& driver) {
+  driver.let_go();
   Completion* completion = finished->queued.completion;
   absl::Status outcome = std::move(finished->queued.outcome);
   const CallbackScope scope;
@@ -231,6 +284,28 @@ void Engine::publish(std::unique_ptr<Operation> finished) {
   finished.reset();
   if (completion != nullptr) completion->finish(std::move(outcome));
   wake();
+}
+
+absl::Status Engine::tell(absl::Status error) {
+  if (error.ok() || inherited()) return error;
+  plight_.hear(error);
+  record_new_failures();
+  return error;
+}
+
+std::vector<CallRecord> Engine::calls() {
+  Driver driver(*this);
+  while (!driver.take()) absl::SleepFor(absl::Microseconds(50));
+  empty_inbox();
+  std::vector<CallRecord> records = recorder_.finished_calls();
+  for (const Lane* lane : active_) lane->record_pending(records);
+  return records;
+}
+
+void Engine::record_new_failures() {
+  const uint64_t failures = backend_->failures() + plight_.failures();
+  if (!recorder_.is_behind(failures)) return;
+  recorder_.write_for_failure(failures, plight_.cause(), [this] { return calls(); });
 }
 
 void Engine::run_progress_thread() {
@@ -241,15 +316,17 @@ void Engine::run_progress_thread() {
     const uint32_t ticket = tick_bell_.arm();
     if (stopping_.load()) return;
     tick_bell_.sleep(ticket, kTick);
+    record_new_failures();
 
     // A caller that is in the middle of a wait holds `driving_`, or counts among the waiters.
     Patience patience(/*crowded=*/true);
     while (!relieved() && !driving_.load()) {
-      if (poll()) {
+      record_new_failures();
+      if (poll(Attention::kElsewhere)) {
         patience.reset();
       } else if (!patience.linger()) {
         Waiter uncounted(*this);
-        doze(relieved, kLongestSleep, uncounted);
+        doze(relieved, kLongestSleep, uncounted, Attention::kElsewhere);
       }
     }
 
@@ -257,7 +334,7 @@ void Engine::run_progress_thread() {
     quiet_ticks = submitted == std::exchange(seen, submitted) ? quiet_ticks + 1 : 0;
     if (quiet_ticks >= kQuietTicks) {
       park();
-      quiet_ticks = 0;
+      quiet_ticks = kQuietTicks;
     }
   }
 }
@@ -272,7 +349,7 @@ void Engine::park() {
   // Finding `driving_` free acquires the last driver's `busy_`; a later driver that adds work
   // rings.
   if (driving_.load() || has_unattended_work() || stopping_.load()) return;
-  park_bell_.sleep(ticket, absl::InfiniteDuration());
+  park_bell_.sleep(ticket, kLongestPark);
 }
 
 void Engine::unpark() { park_bell_.ring(); }

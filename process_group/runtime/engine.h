@@ -12,8 +12,10 @@
 
 #include "base/doorbell.h"
 #include "base/fork.h"
+#include "record/flight_recorder.h"
 #include "runtime/backend.h"
 #include "runtime/lane.h"
+#include "runtime/plight.h"
 
 namespace funcol::detail {
 
@@ -31,15 +33,24 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void shut_down();
 
   Backend& backend() const { return *backend_; }
+  Plight& plight() { return plight_; }
+  FlightRecorder& recorder() { return recorder_; }
   bool inherited() const { return fork_guard_.inherited(); }
 
   void submit(Lane& lane, std::unique_ptr<Operation> operation);
   // Works and sleeps until `done`, or returns false after `limit`. Whatever makes `done` true,
-  // other than the engine's own work, must be followed by `wake`.
-  bool drive_until(absl::FunctionRef<bool()> done, absl::Duration limit);
+  // other than the engine's own work, must be followed by `wake`. `awaited` is the call that the
+  // program is waiting for, if it is.
+  bool drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
+                   const Completion* awaited = nullptr);
   // Does a bounded amount of work, if there is any and no other thread is at it.
-  bool poll();
+  bool poll(Attention attention = Attention::kWaiting);
   void wake() { bell_.ring(); }
+
+  // The program is being given `error`, and may end. Returns it.
+  absl::Status tell(absl::Status error);
+  // The calls so far, pending ones too. It waits for a turn at the lanes.
+  std::vector<CallRecord> calls();
 
  private:
   class Driver;
@@ -49,10 +60,16 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void enqueue(Lane& lane, std::unique_ptr<Operation> operation);
   void empty_inbox();
   Lane::Turn step();
-  void watch();
+  void watch(Attention attention);
+  void report_waits(absl::Duration now, Attention attention);
 
-  void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter);
-  void publish(std::unique_ptr<Operation> finished);
+  void note_caller();
+  Attention attention_to(const Completion* awaited, absl::Duration limit) const;
+  void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter,
+            Attention attention);
+  // Lets go of the lanes first.
+  void publish(std::unique_ptr<Operation> finished, Driver& driver);
+  void record_new_failures();
 
   void run_progress_thread();
   bool has_unattended_work();
@@ -63,6 +80,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Doorbell& bell_;
   bool crowded_;
   ForkGuard fork_guard_;
+  Plight plight_;
+  FlightRecorder recorder_;
 
   // These atomics are seq_cst, as the doorbells need, unless their use says otherwise.
   std::atomic<bool> driving_{false};
@@ -75,7 +94,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<uint64_t> submitted_{0};
   std::atomic<bool> busy_{false};
 
+  // A mark of the one thread that has made calls, or `this` if several have. Relaxed: a thread that
+  // is only now making its first call is as good as one that has yet to.
+  std::atomic<const void*> sole_caller_{nullptr};
+
   std::vector<Lane*> active_;
+  bool waits_posted_ = false;
   size_t next_lane_ = 0;
   uint64_t turns_ = 0;
   absl::Duration next_watch_;

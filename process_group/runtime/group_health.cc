@@ -8,19 +8,21 @@ namespace funcol::detail {
 absl::Status GroupHealth::status() {
   if (!failed()) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  if (cause_.ok()) record(membership_.announced_failure());
+  if (cause_.ok()) record(announcer()->announced_failure());
   return cause_;
 }
 
 void GroupHealth::fail(const absl::Status& cause) {
   const std::lock_guard lock(mutex_);
   if (!cause_.ok()) return;
-  record(membership_.failure_announced() ? membership_.announced_failure() : cause);
+  const Membership* earlier = announcer();
+  record(earlier != nullptr ? earlier->announced_failure() : cause);
   membership_.announce_failure(cause_);
 }
 
 void GroupHealth::record(const absl::Status& cause) {
   cause_ = cause;
+  plight_.suffer(cause);
   failed_.store(true);
   log(LogLevel::kError, world_rank_, text(cause));
 }

@@ -6,24 +6,32 @@
 #include <mutex>
 
 #include "runtime/backend.h"
+#include "runtime/plight.h"
 
 namespace funcol::detail {
 
 // The first cause of a group's failure that this rank saw. Any thread may call it.
 class GroupHealth {
  public:
-  GroupHealth(Membership& membership, int world_rank)
-      : membership_(membership), world_rank_(world_rank) {}
+  // The group also fails with `family`, if there is one.
+  GroupHealth(Membership& membership, const Membership* family, Plight& plight, int world_rank)
+      : membership_(membership), family_(family), plight_(plight), world_rank_(world_rank) {}
 
-  bool failed() const { return failed_.load() || membership_.failure_announced(); }
+  bool failed() const { return failed_.load() || announcer() != nullptr; }
   absl::Status status();
   // Fails the group on all ranks. If it has failed already, the earlier cause stays.
   void fail(const absl::Status& cause);
 
  private:
+  const Membership* announcer() const {
+    if (membership_.failure_announced()) return &membership_;
+    return family_ != nullptr && family_->failure_announced() ? family_ : nullptr;
+  }
   void record(const absl::Status& cause);
 
   Membership& membership_;
+  const Membership* family_;
+  Plight& plight_;
   int world_rank_;
   std::mutex mutex_;
   absl::Status cause_;

@@ -17,6 +17,10 @@ constexpr int64_t kFloodWeight = int64_t{64} << 20;
 constexpr int64_t kLeastWeight = kFloodWeight / 4096;
 constexpr int64_t kMostWeight = kFloodWeight / 8;
 
+// Of the calls that are queued behind a stuck or failed one, which must not push it from the
+// record.
+constexpr int kMostQueuedRecords = 64;
+
 using Role = Operation::Role;
 
 }  // namespace
@@ -34,6 +38,9 @@ Lane::Lane(Communicator& group, std::unique_ptr<Channel> channel, std::vector<in
 void Lane::push(std::unique_ptr<Operation> operation) {
   if (operation->call().timeout) ++own_timeouts_;
   if (operation->role() == Role::kCall) ++calls_;
+  if (operation->role() != Role::kEndMarker) {
+    group_.engine().recorder().note_called(operation->queued.progress, ++pushed_);
+  }
   Operation* added = operation.release();
   if (head_ != nullptr) {
     tail_ = tail_->queued.next = added;
@@ -72,7 +79,7 @@ void Lane::begin() {
   stalled_since_.reset();
   call.pass_options(transfer_);
   head_->queued.outcome = head_->begin(transfer_);
-  if (head_->queued.outcome.ok() && head_->device() != Device::cpu()) {
+  if (head_->queued.outcome.ok() && head_->device() != Device::cpu() && !group_.world().dry_run) {
     head_->queued.outcome = refuse(call, invalid("a rank's first call on a GPU cannot take its "
                                                  "operand from `then`; give init the device"));
   }
@@ -80,7 +87,7 @@ void Lane::begin() {
     state_ = State::kRefused;
     return;
   }
-  ++number_;
+  head_->queued.progress.note_begun(transfer_);
   state_ = State::kRunning;
   channel_->start(transfer_);
   group_.backend().note_call({call.name.text, group_.key(), group_.name(), call.where});
@@ -92,6 +99,8 @@ Lane::Turn Lane::replace_refused() {
   head_ = new Refusal(*refused, refused->queued.outcome);
   head_->queued.next = refused->queued.next;
   head_->queued.weight = refused->queued.weight;
+  head_->queued.stamp = refused->queued.stamp;
+  head_->queued.progress = refused->queued.progress;
   if (tail_ == refused.get()) tail_ = head_;
   --calls_;
   state_ = State::kNew;
@@ -134,6 +143,7 @@ Lane::Turn Lane::resume() {
   }
   state_ = State::kNew;
   transfer_.result = {};
+  if (head_->role() != Role::kRefusal) group_.engine().plight().note_success(head_->queued.stamp);
   return pop(absl::OkStatus());
 }
 
@@ -151,7 +161,8 @@ void Lane::object(absl::Status objection) {
 void Lane::explain() {
   constexpr CallName kExplanation("explanation");
   statements_.resize(members_.size());
-  statements_.push_back(make_statement(*head_, objection_));
+  statements_.push_back(
+      make_statement(*head_, objection_, group_.engine().plight().failures() > 0));
   transfer_.reset(Pattern::kAllGather);
   transfer_.fingerprint = kExplanation.hash;
   transfer_.device = Device::cpu();
@@ -185,6 +196,9 @@ Lane::Turn Lane::pop(absl::Status outcome) {
   if (finished->call().timeout) --own_timeouts_;
   if (finished->role() == Role::kCall) --calls_;
   weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
+  if (finished->role() != Role::kEndMarker && (outcome.ok() || ++failed_ <= kMostQueuedRecords)) {
+    group_.engine().recorder().note_finished(origin(), *finished, outcome);
+  }
   finished->queued.outcome = std::move(outcome);
   return {true, std::move(finished)};
 }
@@ -208,62 +222,6 @@ void Lane::note_backlog() {
   flood_weight_.store(limit, std::memory_order_relaxed);
 }
 
-void Lane::watch(absl::Duration now) {
-  const bool started = state_ == State::kRunning || state_ == State::kExplaining;
-  if (has_only_refused_messages() || (!started && head_->operands_ready())) {
-    stalled_since_.reset();
-  } else if (!stalled_since_) {
-    stalled_since_ = now;
-  } else if (!started) {
-    find_stuck_operand(now);
-  } else if (!find_departure()) {
-    find_lateness(now);
-  }
-}
-
-// The group's timeout counts double, so that an operand that times out itself can say why.
-void Lane::find_stuck_operand(absl::Duration now) {
-  const absl::Duration timeout = head_->call().timeout.value_or(2 * group_.timeout());
-  if (now - *stalled_since_ < timeout) return;
-  Scene next = scene();
-  ++next.number;
-  group_.health().fail(stuck_operand(next, *head_, group_.world_rank(), timeout));
-}
-
-bool Lane::find_departure() {
-  std::vector<int> died;
-  std::vector<int> left;
-  for (size_t index = 0; index < members_.size(); ++index) {
-    const Presence presence = group_.membership().presence(members_[index]);
-    if (presence == Presence::kPresent) continue;
-    (presence == Presence::kDied ? died : left).push_back(static_cast<int>(index));
-  }
-  // Asked afterwards, since a rank may do its part and go between the two questions.
-  if ((died.empty() && left.empty()) || channel_->missing().empty()) return false;
-  group_.health().fail(departure(scene(), *head_, group_.world_rank(),
-                                 world_ranks(died.empty() ? left : died),
-                                 died.empty() ? Presence::kLeft : Presence::kDied));
-  return true;
-}
-
-// A call's time runs while the lane stands still, also if the call is not yet first in line.
-void Lane::find_lateness(absl::Duration now) {
-  for (Operation* operation = head_; operation != nullptr; operation = operation->queued.next) {
-    std::optional<absl::Duration>& first_seen = operation->queued.first_seen;
-    if (!first_seen) first_seen = operation == head_ ? *stalled_since_ : now;
-    const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
-    if (now - std::max(*first_seen, *stalled_since_) >= timeout) {
-      const std::vector<int> missing = channel_->missing();
-      if (missing.empty()) return;
-      group_.health().fail(lateness(scene(), *head_, group_.world_rank(), world_ranks(missing),
-                                    timeout, group_.backend()));
-      return;
-    }
-    // With one timeout for all, none can run out before the head's.
-    if (own_timeouts_ == 0) return;
-  }
-}
-
 std::vector<int> Lane::world_ranks(const std::vector<int>& channel_ranks) const {
   std::vector<int> ranks;
   ranks.reserve(channel_ranks.size());
@@ -271,6 +229,22 @@ std::vector<int> Lane::world_ranks(const std::vector<int>& channel_ranks) const 
   return ranks;
 }
 
-Scene Lane::scene() const { return {group_.name(), number_, point_to_point_}; }
+Scene Lane::scene() const {
+  return {group_.name(), head_->queued.progress.number, point_to_point_};
+}
+
+CallOrigin Lane::origin() const {
+  if (!point_to_point_) return {group_.spec(), kNobody, kNobody};
+  return {group_.spec(), members_[0], members_[1]};
+}
+
+void Lane::record_pending(std::vector<CallRecord>& records) const {
+  int count = 0;
+  for (const Operation* operation = head_; operation != nullptr && count < kMostQueuedRecords;
+       operation = operation->queued.next, ++count) {
+    if (operation->role() == Role::kEndMarker) continue;
+    records.emplace_back().fill(origin(), *operation, nullptr);
+  }
+}
 
 }  // namespace funcol::detail

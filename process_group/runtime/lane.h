@@ -16,6 +16,7 @@
 namespace funcol::detail {
 
 class Communicator;
+class Inquiry;
 
 // Calls that run in order over one channel: a group's collectives, or its messages from one rank to
 // another. Only the thread that drives the engine calls it, except where a method says otherwise.
@@ -36,8 +37,14 @@ class Lane {
   void push(std::unique_ptr<Operation> operation);
   // Does a bounded amount of work, and finishes one call at most.
   Turn step();
-  // Fails the group if the lane is stuck because a rank has gone or time has run out.
-  void watch(absl::Duration now);
+  // Whether its first call is on the channel, and so depends only on other ranks.
+  bool started() const { return state_ == State::kRunning || state_ == State::kExplaining; }
+  // False unless the lane has stood still, for other ranks, since an earlier `watch`.
+  bool report(WaitReport::Wait& wait);
+  // Fails the group if the lane is stuck because a rank has gone or failed, or time has run out.
+  // `rank_waits` says that some lane of this rank has started a call.
+  void watch(absl::Duration now, bool rank_waits);
+  void record_pending(std::vector<CallRecord>& records) const;
 
   // Any thread may call these four. They are relaxed: they only pace callers.
   void weigh(Operation& operation);
@@ -69,11 +76,15 @@ class Lane {
   Turn pop(absl::Status outcome);
   void note_backlog();
 
-  bool find_departure();
-  void find_lateness(absl::Duration now);
-  void find_stuck_operand(absl::Duration now);
+  // Each gives the cause of failure that it finds, or OK.
+  absl::Status find_departure();
+  absl::Status find_failure_elsewhere(absl::Duration now);
+  absl::Status find_lateness(absl::Duration now);
+  absl::Status find_stuck_operand(absl::Duration now);
+  Inquiry inquire(absl::Duration now);
   std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
   Scene scene() const;
+  CallOrigin origin() const;
 
   Communicator& group_;
   std::unique_ptr<Channel> channel_;
@@ -86,12 +97,14 @@ class Lane {
   int64_t own_timeouts_ = 0;
   int64_t calls_ = 0;
   State state_ = State::kNew;
-  uint64_t number_ = 0;
+  uint64_t pushed_ = 0;
+  int64_t failed_ = 0;
   Transfer transfer_;
   absl::Status objection_;
   // Each rank's, and then this rank's own.
   std::vector<Statement> statements_;
   std::optional<absl::Duration> stalled_since_;
+  absl::Duration next_deadlock_search_;
 
   std::atomic<int64_t> weight_in_{0};
   std::atomic<int64_t> weight_out_{0};

@@ -1,10 +1,12 @@
 #include "runtime/launch.h"
 
+#include <numeric>
 #include <utility>
 
 #include "base/status.h"
 #include "runtime/callback_scope.h"
 #include "runtime/checks.h"
+#include "runtime/observer.h"
 
 namespace funcol::detail {
 namespace {
@@ -17,13 +19,13 @@ absl::StatusOr<Lane*> admit(Communicator& group, const Operation& operation, Rou
                   invalid("a collective inside a continuation would take a different place in the "
                           "order on each rank; pass the future as an operand instead"));
   }
-  if (group.health().failed()) return group.health().status();
+  if (group.health().failed()) return group.engine().tell(group.health().status());
   FUNCOL_RETURN_IF_ERROR(refuse(operation.call(), route.check(group.size())));
   absl::StatusOr<Lane*> lane = group.lane(route);
   if (lane.ok()) return lane;
   group.health().fail(with_context(
       lane.status(), text("rank ", group.world_rank(), " could not begin ", operation.describe())));
-  return group.health().status();
+  return group.engine().tell(group.health().status());
 }
 
 // Holds back a caller that lets go of calls faster than they finish, so that memory stays bounded.
@@ -41,7 +43,7 @@ void relieve(Engine& engine, Lane& lane) {
 DeviceQueue* queue_for(Communicator& group, Request& request) {
   const Call& call = request.operation->call();
   if (call.timeout) request.verdict.Update(refuse(call, check_timeout(call.timeout)));
-  if (!request.verdict.ok()) return nullptr;
+  if (!request.verdict.ok() || group.world().dry_run) return nullptr;
   const std::optional<Device> device = request.operation->device();
   if (!device) return group.world().device_queue();
   if (device->is_cpu()) return nullptr;
@@ -127,10 +129,23 @@ GroupHandle::~GroupHandle() {
   }
 }
 
-absl::StatusOr<ProcessGroup> GroupAccess::join(std::shared_ptr<World> world, GroupSpec spec) {
+absl::StatusOr<ProcessGroup> GroupAccess::join(std::shared_ptr<World> world, GroupSpec spec,
+                                               std::shared_ptr<Membership> family) {
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Communicator> communicator,
-                          Communicator::join(std::move(world), std::move(spec)));
+                          Communicator::join(std::move(world), std::move(spec), std::move(family)));
   return ProcessGroup(std::make_shared<GroupHandle>(std::move(communicator)));
+}
+
+absl::StatusOr<ProcessGroup> GroupAccess::join_all(std::shared_ptr<World> world,
+                                                   absl::Duration timeout) {
+  const Backend& backend = world->engine->backend();
+  GroupSpec spec{.key = 0,
+                 .name = "world",
+                 .world_ranks = std::vector<int>(backend.size()),
+                 .rank = backend.rank(),
+                 .timeout = timeout};
+  std::iota(spec.world_ranks.begin(), spec.world_ranks.end(), 0);
+  return join(std::move(world), std::move(spec));
 }
 
 Work launch(const ProcessGroup& group, Request request) {
@@ -138,6 +153,9 @@ Work launch(const ProcessGroup& group, Request request) {
   const absl::StatusOr<Lane*> lane = admit(communicator, *request.operation, request.route);
   if (!lane.ok()) return finished_work(lane.status(), std::move(request.result));
   DeviceQueue* queue = queue_for(communicator, request);
+  if (Observer::any() && request.verdict.ok()) [[unlikely]] {
+    Observer::tell_calls(group, {&request, 1}, nullptr);
+  }
   if (queue == nullptr) return launch_on_host(group, **lane, request);
   return launch_on_device(group, *queue, {&request, 1}, {*lane}, nullptr);
 }
@@ -151,10 +169,19 @@ Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
   DeviceQueue* queue = nullptr;
   for (Request& request : requests) {
     const absl::StatusOr<Lane*> lane = admit(communicator, *request.operation, request.route);
-    if (!lane.ok()) return finished_work(lane.status(), std::move(joined));
+    if (!lane.ok()) {
+      // Someone may hold a share of each.
+      for (Request& each : requests) {
+        static_cast<void>(finished_work(lane.status(), std::move(each.result)));
+      }
+      return finished_work(lane.status(), std::move(joined));
+    }
     lanes.push_back(*lane);
     if (DeviceQueue* needed = queue_for(communicator, request)) queue = needed;
     verdict.Update(request.verdict);
+  }
+  if (Observer::any() && verdict.ok()) {
+    Observer::tell_calls(group, absl::MakeSpan(requests), joined.get());
   }
   if (queue != nullptr && verdict.ok()) {
     return launch_on_device(group, *queue, absl::MakeSpan(requests), lanes, std::move(joined));
@@ -165,7 +192,20 @@ Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
     requests[index].verdict = verdict;
     started.push_back(launch_on_host(group, *lanes[index], requests[index]));
   }
+  // Joining the messages is no use of their results.
+  const Observer::Pause unobserved;
   return after_all(started, std::move(joined));
+}
+
+std::vector<Work> launch_each(const ProcessGroup& group, std::vector<Request> requests) {
+  if (requests.size() == 1) return {launch(group, std::move(requests.front()))};
+  std::vector<Work> works;
+  works.reserve(requests.size());
+  for (const Request& request : requests) {
+    works.push_back(make_work(group, Ref<Completion>::share(request.result.get())));
+  }
+  static_cast<void>(launch_together(group, std::move(requests), std::make_unique<Completion>()));
+  return works;
 }
 
 absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Communicator*> subgroup,

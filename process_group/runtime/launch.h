@@ -30,7 +30,11 @@ class GroupHandle final : public Anchor {
 };
 
 struct GroupAccess {
-  static absl::StatusOr<ProcessGroup> join(std::shared_ptr<World> world, GroupSpec spec);
+  static absl::StatusOr<ProcessGroup> join(std::shared_ptr<World> world, GroupSpec spec,
+                                           std::shared_ptr<Membership> family = nullptr);
+  // The group of all of a new world's ranks.
+  static absl::StatusOr<ProcessGroup> join_all(std::shared_ptr<World> world,
+                                               absl::Duration timeout);
   static const std::shared_ptr<const GroupHandle>& handle(const ProcessGroup& group) {
     return group.handle_;
   }
@@ -54,6 +58,9 @@ Work launch(const ProcessGroup& group, Request request);
 // Messages that proceed together, and are refused together. `joined` finishes when they all have.
 Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
                      std::unique_ptr<Completion> joined);
+
+// As one of the two above, with a Work for each request.
+std::vector<Work> launch_each(const ProcessGroup& group, std::vector<Request> requests);
 
 // Sets up `parent` for the world's GPU, if it has one, and with it `subgroup`, which may be null on
 // a rank that joins none. Every rank of `parent` calls, and blocks until all have.

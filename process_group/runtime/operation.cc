@@ -1,24 +1,37 @@
 #include "runtime/operation.h"
 
+#include <utility>
+
 #include "base/status.h"
+#include "runtime/communicator.h"
 
 namespace funcol::detail {
 
-std::string Operation::describe(size_t most_argument_bytes) const {
+std::string Operation::brief_arguments(size_t most_bytes) const {
   std::string listed = arguments();
-  if (listed.size() > most_argument_bytes) {
-    listed = text(listed.substr(0, most_argument_bytes), "... digest ", std::hex,
-                  Hash().add_all(listed).value());
+  if (listed.size() > most_bytes) {
+    listed =
+        text(listed.substr(0, most_bytes), "... digest ", std::hex, Hash().add_all(listed).value());
   }
   if (call_.reproducible) listed += ", reproducible";
-  return text(call_.name.text, "(", listed, ") at ", call_.where.file(), ":", call_.where.line(),
-              remark());
+  return listed;
 }
 
-Refusal::Refusal(const Operation& refused, const absl::Status& reason)
-    : Operation(refused.call()),
-      arguments_(refused.arguments()),
-      remark_(text(", which was refused (", reason.message(), ")")) {
+std::string Operation::describe(size_t most_argument_bytes) const {
+  const absl::Status reason = reason_refused();
+  return text(call_.name.text, "(", brief_arguments(most_argument_bytes), ") at ",
+              call_.where.file(), ":", call_.where.line(),
+              reason.ok() ? "" : text(", which was refused (", reason.message(), ")"));
+}
+
+Rehearsal Operation::rehearse(const Communicator& group) {
+  Transfer transfer;
+  if (!begin(transfer).ok()) return {};
+  return {transfer.fingerprint, transfer.bytes_sent(group.rank(), group.size())};
+}
+
+Refusal::Refusal(const Operation& refused, absl::Status reason)
+    : Operation(refused.call()), arguments_(refused.arguments()), reason_(std::move(reason)) {
   if (call_.timeout && *call_.timeout <= absl::ZeroDuration()) call_.timeout.reset();
 }
 

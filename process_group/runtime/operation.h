@@ -14,10 +14,13 @@
 #include "base/hash.h"
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/source_location.h"
+#include "record/call_record.h"
+#include "runtime/plight.h"
 #include "runtime/transfer.h"
 
 namespace funcol::detail {
 
+class Communicator;
 class Lane;
 
 struct CallName {
@@ -65,6 +68,12 @@ struct Call {
   bool reproducible = false;
 };
 
+// What a call would do.
+struct Rehearsal {
+  uint64_t fingerprint = 0;
+  int64_t bytes_sent = 0;
+};
+
 // A queued call: one or more transfers that take one place in a group's order. The engine calls it
 // from one thread at a time, and destroys it before its outcome is published.
 class Operation {
@@ -74,11 +83,18 @@ class Operation {
   virtual ~Operation() = default;
 
   const Call& call() const { return call_; }
-  // Such as "all_reduce(float32[100], sum) at train.cc:12". Longer arguments end in a digest.
+  // Such as "all_reduce(float32[100], sum) at train.cc:12".
   std::string describe(size_t most_argument_bytes = 400) const;
+  // `arguments`, which end in a digest if they are longer.
+  std::string brief_arguments(size_t most_bytes = 400) const;
 
   // What stands in the brackets of `describe`.
   virtual std::string arguments() const = 0;
+
+  // Cheap enough for every call, where `arguments` is not.
+  virtual void sketch(OperandSketch& /*operands*/) const {}
+  // For a call that has passed its checks, and is not yet queued.
+  virtual Rehearsal rehearse(const Communicator& group);
 
   // Where its data is; empty while an operand leaves that open.
   virtual std::optional<Device> device() const { return Device::cpu(); }
@@ -110,6 +126,8 @@ class Operation {
     kEndMarker,  // Only waits its turn.
   };
   virtual Role role() const { return Role::kCall; }
+  // OK unless it is a refusal.
+  virtual absl::Status reason_refused() const { return absl::OkStatus(); }
 
   // The runtime's own record of a queued call.
   struct Queued {
@@ -120,14 +138,13 @@ class Operation {
     absl::Status outcome;
     int64_t weight = 0;
     std::optional<absl::Duration> first_seen;
+    Plight::Stamp stamp;
+    CallProgress progress;
   } queued;
 
  protected:
   // Only before it is queued.
   Operation(const Operation&) = default;
-
-  // What `describe` ends with.
-  virtual std::string remark() const { return {}; }
 
  private:
   friend class Refusal;
@@ -138,17 +155,17 @@ class Operation {
 // Takes the place of a refused call. It matches any other refusal, and nothing else.
 class Refusal final : public Operation {
  public:
-  Refusal(const Operation& refused, const absl::Status& reason);
+  Refusal(const Operation& refused, absl::Status reason);
 
   Role role() const override { return Role::kRefusal; }
+  absl::Status reason_refused() const override { return reason_; }
   absl::Status begin(Transfer& transfer) override;
 
  private:
   std::string arguments() const override { return arguments_; }
-  std::string remark() const override { return remark_; }
 
   std::string arguments_;
-  std::string remark_;
+  absl::Status reason_;
 };
 
 }  // namespace funcol::detail

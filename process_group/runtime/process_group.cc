@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "funcol/process_group/flight_recorder.h"
 #include "runtime/launch.h"
 
 namespace funcol {
@@ -27,11 +28,18 @@ absl::Duration ProcessGroup::timeout() const { return handle_->communicator().ti
 
 absl::Status ProcessGroup::status() const {
   if (handle_->engine().inherited()) return detail::inherited_through_fork();
-  return handle_->communicator().health().status();
+  return handle_->engine().tell(handle_->communicator().health().status());
 }
 
 void ProcessGroup::abort(std::string_view reason) const {
   if (!handle_->engine().inherited()) handle_->communicator().abort(reason);
+}
+
+absl::StatusOr<std::string> write_flight_record(const ProcessGroup& group,
+                                                std::string_view directory) {
+  detail::Engine& engine = detail::communicator_of(group).engine();
+  if (engine.inherited()) return detail::inherited_through_fork();
+  return engine.recorder().write_on_request(directory, [&] { return engine.calls(); });
 }
 
 }  // namespace funcol

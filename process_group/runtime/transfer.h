@@ -105,7 +105,7 @@ struct Transfer {
     pattern = next;
     input.clear();
     output.clear();
-    uneven = makes_result = false;
+    message = uneven = makes_result = false;
     result_bytes = 0;
     result = {};
     result_data = nullptr;
@@ -129,8 +129,21 @@ struct Transfer {
     return connects(root, self);
   }
 
+  // To other ranks, counting a piece once for each that gets it.
+  int64_t bytes_sent(int self, int ranks) const {
+    if (input.views().empty()) return 0;
+    if (pattern == Pattern::kAllReduce) return all_reduce_bytes(input.piece(0).bytes, ranks);
+    if (message) return input.piece(0).bytes;
+    int64_t bytes = 0;
+    for (int peer = 0; peer < ranks; ++peer) {
+      if (peer != self && sends_to(self, peer)) bytes += input.piece(peer).bytes;
+    }
+    return bytes;
+  }
+
   // For kPermute on a channel of one pair.
   void set_message_ends(bool sending) {
+    message = pattern == Pattern::kPermute;
     destination = sending ? 1 : kNobody;
     source = sending ? kNobody : 0;
   }
@@ -152,6 +165,8 @@ struct Transfer {
   int root = 0;
   int destination = kNobody;
   int source = kNobody;
+  // Those two are ends of a pair, and not ranks of the group.
+  bool message = false;
   // The same on all ranks: pieces may differ in length.
   bool uneven = false;
   // A side is empty on a rank that does not use it. A reduction's output is contiguous, and its

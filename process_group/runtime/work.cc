@@ -7,6 +7,7 @@
 #include "runtime/anchor.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
+#include "runtime/observer.h"
 
 namespace funcol {
 
@@ -31,7 +32,7 @@ bool wait_for_device(detail::Engine& engine, const detail::Completion& completio
   do {
     completion.launch()->poll();
   } while (!engine.drive_until(ready, kPollInterval) && !polling.passed());
-  return engine.drive_until(ready, deadline.remaining());
+  return engine.drive_until(ready, deadline.remaining(), &completion);
 }
 
 }  // namespace
@@ -48,27 +49,30 @@ absl::Status Work::wait() const { return wait_for(absl::InfiniteDuration()); }
 
 absl::Status Work::wait_for(absl::Duration limit) const {
   if (!completion_) return detail::empty_work_error();
+  const detail::ObservedWait observed(*completion_);
   if (!completion_->ready()) {
     detail::Engine& engine = anchor_->engine();
     FUNCOL_RETURN_IF_ERROR(check_can_wait(engine));
-    const bool finished = completion_->launch() != nullptr
-                              ? wait_for_device(engine, *completion_, limit)
-                              : engine.drive_until([this] { return completion_->ready(); }, limit);
+    const bool finished =
+        completion_->launch() != nullptr
+            ? wait_for_device(engine, *completion_, limit)
+            : engine.drive_until([this] { return completion_->ready(); }, limit, completion_.get());
     if (!finished) {
       return absl::DeadlineExceededError(
           detail::text("the work has not finished within ", limit, ", and goes on"));
     }
   }
-  return completion_->status();
+  if (completion_->status().ok() || anchor_ == nullptr) return completion_->status();
+  return anchor_->engine().tell(completion_->status());
 }
 
 absl::Status Work::wait_on(Stream stream) const {
   if (!completion_ || completion_->launch() == nullptr) return wait();
   if (anchor_->engine().inherited()) return detail::inherited_through_fork();
   const auto launched = [this] { return completion_->ready() || completion_->enqueued(); };
-  if (!launched()) {
+  if (const detail::ObservedWait observed(*completion_); !launched()) {
     FUNCOL_RETURN_IF_ERROR(check_can_wait(anchor_->engine()));
-    anchor_->engine().drive_until(launched, absl::InfiniteDuration());
+    anchor_->engine().drive_until(launched, absl::InfiniteDuration(), completion_.get());
   }
   if (!completion_->enqueued() || (completion_->ready() && !completion_->status().ok()))
     return wait();

@@ -17,10 +17,13 @@ namespace funcol::detail {
 // What all the groups of one `init` share on this rank.
 class World {
  public:
-  explicit World(std::shared_ptr<Engine> started) : engine(std::move(started)) {}
+  explicit World(const std::shared_ptr<Engine>& started);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
+
+  // The same, but with no queue for the GPU yet, since one that has been aborted stays so.
+  std::shared_ptr<World> renewed() const;
 
   // Null until a call has needed it.
   DeviceQueue* device_queue() const { return started_queue_.load(std::memory_order_acquire); }
@@ -28,15 +31,20 @@ class World {
   absl::StatusOr<DeviceQueue*> device_queue_for(Device gpu);
 
   // These are set before the first group is made.
+  // Shuts the engine down with the last world that has it.
   std::shared_ptr<Engine> engine;
   // A GPU if the ranks set up their groups for it as they make them.
   Device device;
   bool host_only = false;
+  // The other ranks are stand-ins: no data is read or written.
+  bool dry_run = false;
   std::shared_ptr<Allocator> allocator;
   // On the rank that serves the store, which must outlive the other ranks' start-up.
   std::shared_ptr<const void> store_server;
 
  private:
+  World() = default;
+
   std::mutex mutex_;
   std::shared_ptr<DeviceQueue> queue_;
   Device queue_device_;

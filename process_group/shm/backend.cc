@@ -52,11 +52,18 @@ class ShmMembership final : public Membership {
   }
 
   void announce_failure(const absl::Status& cause) override {
-    segment_.announce_failure(cause);
+    if (segment_.announce_failure(cause)) {
+      host_.directory().failures.fetch_add(1, std::memory_order_relaxed);
+    }
     for (const int rank : world_ranks_) host_.page(rank).bell.ring();
   }
   bool failure_announced() const override { return segment_.failure_announced(); }
   absl::Status announced_failure() const override { return segment_.announced_failure(); }
+
+  Fate settle(int rank, Fate proposal) override {
+    Fate fate = Fate::kOpen;
+    return segment_.member(rank).fate.compare_exchange_strong(fate, proposal) ? proposal : fate;
+  }
 
  private:
   HasGone watch(std::vector<int> members) const {
@@ -96,6 +103,9 @@ class ShmBackend final : public Backend {
   }
 
   std::string_view name() const override { return "shm"; }
+  uint64_t world_id() const override { return host_->directory().world_id; }
+  int rank() const override { return host_->rank(); }
+  int size() const override { return host_->size(); }
   Doorbell& doorbell() override { return host_->page(host_->rank()).bell; }
   bool crowded() const override { return crowded_; }
 
@@ -112,6 +122,19 @@ class ShmBackend final : public Backend {
   }
   std::string last_call(int world_rank) const override {
     return host_->page(world_rank).last_call.read();
+  }
+
+  Presence presence(int world_rank) override { return host_->page(world_rank).pulse.presence(); }
+  uint64_t failures() const override {
+    return host_->directory().failures.load(std::memory_order_relaxed);
+  }
+  void post_waits(const WaitReport& report) override { host_->page(rank()).waits.post(report); }
+  WaitReport waits_of(int world_rank) const override {
+    return host_->page(world_rank).waits.read();
+  }
+  void post_plight(const PlightReport& report) override { host_->page(rank()).plight.post(report); }
+  PlightReport plight_of(int world_rank) const override {
+    return host_->page(world_rank).plight.read();
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <new>
 #include <utility>
 
+#include "base/random.h"
 #include "base/status.h"
 #include "memory/shared_block.h"
 #include "memory/shared_heap.h"
@@ -20,7 +21,7 @@ uint64_t offset_in(Address address) { return address % (Address{1} << HeapFile::
 absl::StatusOr<Ref<Memory>> Host::make_board(int size) {
   FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> board, SharedHeap::instance().allocate(
                                                  sizeof(Directory) + size * sizeof(RankPage)));
-  new (board->data()) Directory;
+  (new (board->data()) Directory)->world_id = random_id();
   auto* pages = reinterpret_cast<RankPage*>(board->data() + sizeof(Directory));
   std::uninitialized_value_construct_n(pages, size);
   return board;

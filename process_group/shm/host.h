@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -15,6 +16,7 @@
 #include "memory/memory.h"
 #include "shm/last_call.h"
 #include "shm/lifeline.h"
+#include "shm/notice.h"
 #include "shm/robust_mutex.h"
 
 namespace funcol::detail::shm {
@@ -29,10 +31,15 @@ struct RankPage {
   alignas(128) Pulse pulse;
   cpu_set_t cores{};
   alignas(128) LastCall last_call;
+  alignas(128) Notice<WaitReport> waits;
+  alignas(128) Notice<PlightReport> plight;
 };
 
-// A hash table of the segments that some of their members have yet to join.
 struct alignas(128) Directory {
+  uint64_t world_id = 0;
+  // Relaxed: a hint to look at the ranks' reports, which order themselves.
+  std::atomic<uint64_t> failures{0};
+  // Guards a hash table of the segments that some of their members have yet to join.
   RobustMutex mutex;
   std::array<Address, 1024> buckets{};
 };

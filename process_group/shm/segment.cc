@@ -19,7 +19,7 @@ namespace funcol::detail::shm {
 absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, int size) {
   if (size == 1) return create(key, size);
   Directory& directory = host.directory();
-  FUNCOL_RETURN_IF_ERROR(directory.mutex.lock(host.timeout()));
+  FUNCOL_RETURN_IF_ERROR(directory.mutex.lock(host.timeout(), host.rank()));
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
 
   Address* link = &directory.buckets[key % directory.buckets.size()];
@@ -43,7 +43,7 @@ absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, int size) 
 
 void Segment::forget_unjoined(const Host& host) {
   Directory& directory = host.directory();
-  if (!directory.mutex.lock(host.timeout()).ok()) return;
+  if (!directory.mutex.lock(host.timeout(), host.rank()).ok()) return;
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
   for (Address& first : directory.buckets) {
     while (first != kNoAddress) {
@@ -55,13 +55,14 @@ void Segment::forget_unjoined(const Host& host) {
   }
 }
 
-void Segment::announce_failure(const absl::Status& cause) const {
+bool Segment::announce_failure(const absl::Status& cause) const {
   Header& shared = header();
   Failure none = Failure::kNone;
-  if (!shared.failure.compare_exchange_strong(none, Failure::kBeingWritten)) return;
+  if (!shared.failure.compare_exchange_strong(none, Failure::kBeingWritten)) return false;
   shared.code = cause.code();
   shared.length = cause.message().copy(shared.message.data(), shared.message.size());
   shared.failure.store(Failure::kWritten);
+  return true;
 }
 
 absl::Status Segment::announced_failure() const {

@@ -35,6 +35,8 @@ class Segment {
     std::atomic<bool> left{false};
     // The rank will not touch the other ranks' inputs or results again.
     std::atomic<bool> stopped{false};
+    // Changes once. Nothing else depends on it.
+    std::atomic<Fate> fate{Fate::kOpen};
   };
 
   // The first member to arrive makes the segment, and the others find it by `key`.
@@ -50,7 +52,8 @@ class Segment {
     return *reinterpret_cast<Slot*>(slots_ + (2 * rank + round % 2) * slot_stride_);
   }
 
-  void announce_failure(const absl::Status& cause) const;
+  // False if another was announced first.
+  bool announce_failure(const absl::Status& cause) const;
   bool failure_announced() const { return header().failure.load() == Failure::kWritten; }
   absl::Status announced_failure() const;
 

@@ -1,16 +1,21 @@
 funcol_add_test(
   library_test
-  SOURCES backlog_test.cc
+  SOURCES adjoints_test.cc
+          backlog_test.cc
           buffer_calls_test.cc
           collectives_test.cc
+          dtensor_test.cc
           errors_test.cc
           future_test.cc
           groups_test.cc
           lifetime_test.cc
           memory_test.cc
           point_to_point_test.cc
+          recovery_test.cc
           reductions_test.cc
+          sharded.cc
           tensor_test.cc
+          trace_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 
@@ -40,6 +45,6 @@ endif()
 if(FUNCOL_BUILD_TOOLS)
   funcol_add_test(
     library_process_test USES_COMMAND
-    SOURCES init_test.cc jobs_test.cc rank_processes.cc
+    SOURCES deaths_test.cc init_test.cc jobs_test.cc rank_processes.cc
     LIBRARIES funcol_test_ranks)
 endif()

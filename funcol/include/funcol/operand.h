@@ -2,7 +2,9 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -27,6 +29,8 @@ class Operand {
 
   Tensor tensor_;
   detail::Ref<detail::Completion> source_;
+  // If set, the source is a future of a list, and this is that item.
+  std::optional<uint32_t> item_;
 };
 
 // A call's list of inputs: braces or a vector of operands, or another call's list of results.

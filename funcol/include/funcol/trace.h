@@ -46,12 +46,12 @@ struct TracedCall {
   std::string group;
   // The group's members, as ranks of the world.
   std::shared_ptr<const std::vector<int>> ranks;
-  // False for messages and for local steps, which not all members of the group make.
+  // False for a message, and for a call in a group of one, such as a plan's local step.
   bool collective = true;
   std::vector<TracedValue> operands;
   std::vector<TracedValue> results;
-  // To other ranks. A piece counts once for each rank that gets it, a broadcast or a reduce once
-  // for each rank but the root, and an all-reduce as a reduce-scatter and an all-gather.
+  // To other ranks. A piece counts once for each rank that gets it, and an all-reduce as a
+  // reduce-scatter and an all-gather.
   int64_t bytes_sent = 0;
 
   // If the result was waited for within the scope: how many calls had been made at the first wait.

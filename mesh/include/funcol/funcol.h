@@ -11,6 +11,8 @@
 #include "funcol/mesh/placement.h"
 #include "funcol/mesh/plan.h"
 #include "funcol/point_to_point.h"
+#include "funcol/process_group/dry_run.h"
+#include "funcol/process_group/flight_recorder.h"
 #include "funcol/process_group/init.h"
 #include "funcol/process_group/process_group.h"
 #include "funcol/process_group/store.h"

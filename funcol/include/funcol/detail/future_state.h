@@ -27,8 +27,15 @@ namespace detail {
 template <class T>
 using ValueOf = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
+// What a future knows early. Both are set before it is handed out.
+struct Forecast : Completion {
+  // The value already holds the result's tensors, and only their storage is still to come.
+  bool shapes_known = false;
+  std::optional<DType> dtype;
+};
+
 template <class T>
-struct FutureState final : Completion {
+struct FutureState final : Forecast {
   // For a consumer that will not look again.
   T take() {
     if constexpr (std::is_copy_constructible_v<T>) {
@@ -41,10 +48,6 @@ struct FutureState final : Completion {
   void drop_value() override { value.reset(); }
 
   std::optional<T> value;
-  // These two are set before the future is handed out. With `shapes_known`, `value` already holds
-  // the result's tensors, and only their storage is still to come.
-  bool shapes_known = false;
-  std::optional<DType> dtype;
 };
 
 template <>

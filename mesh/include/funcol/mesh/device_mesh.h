@@ -87,6 +87,10 @@ class DeviceMesh {
   // Splits one dim in place, row-major.
   absl::StatusOr<DeviceMesh> unflatten(std::string_view name, absl::Span<const MeshDim> dims) const;
 
+  // As ProcessGroup::abort, on every rank, for all groups of the mesh that `create` made and of its
+  // views. The parent group stays usable. A rank that the mesh leaves out aborts nothing.
+  void abort(std::string_view reason = {}) const;
+
   // Equal meshes have the same names and shape, and the same ranks of the world in each place.
   friend bool operator==(const DeviceMesh& left, const DeviceMesh& right);
 

@@ -67,6 +67,13 @@ struct SubgroupOptions {
   std::string_view name = {};
 };
 
+struct ShrinkOptions {
+  // How long to wait for ranks that are alive but have not called; the group's timeout if unset.
+  std::optional<absl::Duration> timeout = {};
+  // Ranks of the group to drop without waiting for them, such as one that is known to be stuck.
+  std::vector<int> exclude = {};
+};
+
 // An ordered set of ranks, with collectives on the caller's own memory.
 //
 // Copies are handles to one group, and any thread may use them, but all ranks must make the same
@@ -96,6 +103,12 @@ class ProcessGroup {
   absl::Status status() const;
   // Fails the group's pending and later calls, on every rank, with kAborted.
   void abort(std::string_view reason = {}) const;
+  // A working group of the survivors, in the same order, with this one's name and timeout. It
+  // aborts this group if that has not failed, and blocks until each rank has called, gone or been
+  // dropped. All get the same members; a rank that was dropped gets kFailedPrecondition. A group
+  // shrinks once: after another failure, shrink the result.
+  absl::StatusOr<ProcessGroup> shrink(const ShrinkOptions& options = {},
+                                      SourceLocation where = SourceLocation::current()) const;
 
   // Every rank of this group calls, and blocks until all have. The result has `ranks` in the order
   // given, or is empty on a rank that is not among them. Ranks may give different lists, to make

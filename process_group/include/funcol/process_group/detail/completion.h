@@ -49,6 +49,10 @@ class Completion {
   const Ref<Completion>& origin() const { return origin_; }
   void set_origin(Ref<Completion> origin) { origin_ = std::move(origin); }
 
+  // Not 0 if a trace has seen the call. It is set before any consumer can look.
+  uint64_t trace_mark() const { return origin_ ? origin_->trace_mark() : trace_mark_; }
+  void set_trace_mark(uint64_t mark) { trace_mark_ = mark; }
+
   // Acquires the reads of consumers that have let go, so that a sole consumer may move the value.
   uint32_t consumers() const { return shares_.load(std::memory_order_acquire) / kConsumer; }
 
@@ -70,6 +74,7 @@ class Completion {
   absl::Status status_;
   std::shared_ptr<const Launch> launch_;
   Ref<Completion> origin_;
+  uint64_t trace_mark_ = 0;
 };
 
 }  // namespace funcol::detail

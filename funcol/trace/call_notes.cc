@@ -1,0 +1,40 @@
+#include "trace/call_notes.h"
+
+#include <atomic>
+#include <utility>
+
+#include "tensor_call.h"
+
+namespace funcol::detail {
+
+uint64_t new_trace_mark() {
+  // Relaxed: only its uniqueness matters.
+  static std::atomic<uint64_t> last{0};
+  return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+NotedTensor NotedTensor::of(const TensorState& tensor) {
+  uint64_t mark = 0;
+  const uint64_t fresh = new_trace_mark();
+  if (tensor.trace_mark.compare_exchange_strong(mark, fresh, std::memory_order_relaxed)) {
+    mark = fresh;
+  }
+  return {mark, *make_meta(tensor.shape, tensor.dtype, tensor.device)};
+}
+
+CallNotes::CallNotes(std::unique_ptr<const TensorCall> unprepared)
+    : prototype_(std::move(unprepared)) {}
+
+CallNotes::~CallNotes() = default;
+
+void CallNotes::add_result(const TensorState& result) {
+  const std::lock_guard lock(mutex_);
+  results_.push_back(NotedTensor::of(result));
+}
+
+std::vector<NotedTensor> CallNotes::results() const {
+  const std::lock_guard lock(mutex_);
+  return results_;
+}
+
+}  // namespace funcol::detail

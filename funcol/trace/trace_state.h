@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "funcol/trace.h"
+#include "runtime/route.h"
+#include "trace/call_notes.h"
+
+namespace funcol::detail {
+
+// What a TracedCall does not show.
+struct TraceStep {
+  ProcessGroup group;
+  Route route = {};
+  // Calls that were made as one have the first one's index.
+  size_t batch = 0;
+  // Null for a call that is not on tensors.
+  std::shared_ptr<const CallNotes> notes = nullptr;
+  bool sets_up = false;
+  // Its operands are that call's whole list of results.
+  std::optional<size_t> list_from = {};
+  // For a receive, a meta tensor of what it expects, which it takes in place of an operand.
+  std::optional<Tensor> expected = {};
+  // Empty while its operands' shapes are not known.
+  std::optional<uint64_t> fingerprint = {};
+};
+
+struct TraceState {
+  static const TraceState& of(const Trace& trace);
+
+  std::vector<TracedCall> calls;
+  // One for each call.
+  std::vector<TraceStep> steps;
+  std::vector<TracedValue> inputs;
+  absl::Duration blocked;
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,120 @@
+#include "funcol/process_group/dry_run.h"
+
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "base/random.h"
+#include "base/status.h"
+#include "runtime/checks.h"
+#include "runtime/launch.h"
+
+namespace funcol {
+namespace detail {
+namespace {
+
+class DryChannel final : public Channel {
+ public:
+  void start(Transfer& /*transfer*/) override {}
+  Step advance() override { return Step::kFinished; }
+  absl::Status error() const override { return absl::OkStatus(); }
+  std::vector<int> missing() override { return {}; }
+  void stop() override {}
+};
+
+class DryMembership final : public Membership {
+ public:
+  explicit DryMembership(int size) : fates_(size, Fate::kOpen) {}
+
+  absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
+    return std::make_unique<DryChannel>();
+  }
+  absl::StatusOr<std::unique_ptr<Channel>> open_pair(int /*sender*/, int /*receiver*/,
+                                                     bool /*sending*/) override {
+    return open_collectives();
+  }
+  Presence presence(int /*rank*/) override { return Presence::kPresent; }
+
+  void announce_failure(const absl::Status& cause) override {
+    const std::lock_guard lock(mutex_);
+    cause_.Update(cause);
+  }
+  bool failure_announced() const override { return !announced_failure().ok(); }
+  absl::Status announced_failure() const override {
+    const std::lock_guard lock(mutex_);
+    return cause_;
+  }
+
+  // A stand-in stays unless it is dropped before anyone asks.
+  Fate settle(int rank, Fate proposal) override {
+    const std::lock_guard lock(mutex_);
+    if (fates_[rank] == Fate::kOpen) {
+      fates_[rank] = proposal == Fate::kOpen ? Fate::kStays : proposal;
+    }
+    return fates_[rank];
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  absl::Status cause_;
+  std::vector<Fate> fates_;
+};
+
+// The stand-ins always agree, and are never late, so there is nothing to tell them or to learn.
+class DryBackend final : public Backend {
+ public:
+  DryBackend(int rank, int size) : rank_(rank), size_(size) {}
+
+  std::string_view name() const override { return "dry-run"; }
+  uint64_t world_id() const override { return id_; }
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  Doorbell& doorbell() override { return bell_; }
+  bool crowded() const override { return false; }
+
+  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t /*key*/,
+                                                   absl::Span<const int> world_ranks,
+                                                   int /*rank*/) override {
+    return std::make_unique<DryMembership>(static_cast<int>(world_ranks.size()));
+  }
+
+  void note_call(const CallNote& /*note*/) override {}
+  std::string last_call(int /*world_rank*/) const override { return {}; }
+  Presence presence(int /*world_rank*/) override { return Presence::kPresent; }
+  uint64_t failures() const override { return 0; }
+  void post_waits(const WaitReport& /*report*/) override {}
+  WaitReport waits_of(int /*world_rank*/) const override { return {}; }
+  void post_plight(const PlightReport& /*report*/) override {}
+  PlightReport plight_of(int /*world_rank*/) const override { return {}; }
+
+ private:
+  uint64_t id_ = random_id();
+  int rank_;
+  int size_;
+  Doorbell bell_;
+};
+
+absl::StatusOr<ProcessGroup> start_dry_run(int rank, int size) {
+  // Each group lists its ranks.
+  constexpr int kMostRanks = 1 << 24;
+  if (size < 1 || size > kMostRanks) {
+    return invalid("the size, ", size, ", is not from 1 to ", kMostRanks);
+  }
+  FUNCOL_RETURN_IF_ERROR(check_rank("rank", rank, size));
+  FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Engine> engine,
+                          Engine::start(std::make_unique<DryBackend>(rank, size)));
+  auto world = std::make_shared<World>(engine);
+  world->dry_run = true;
+  return GroupAccess::join_all(std::move(world), absl::Minutes(10));
+}
+
+}  // namespace
+}  // namespace detail
+
+absl::StatusOr<ProcessGroup> init_dry_run(int rank, int size) {
+  absl::StatusOr<ProcessGroup> world = detail::start_dry_run(rank, size);
+  if (!world.ok()) return detail::with_context(world.status(), "funcol::init_dry_run");
+  return world;
+}
+
+}  // namespace funcol

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <absl/time/clock.h>
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "record/call_record.h"
+
+namespace funcol::detail {
+
+// One rank's latest calls, and the file that they are written to.
+class FlightRecorder {
+ public:
+  static constexpr size_t kCapacity = 2048;
+
+  FlightRecorder(uint64_t world, int rank, int size);
+
+  // These three are for the thread that drives the engine.
+  void note_called(CallProgress& progress, uint64_t number) {
+    progress.sequence = ++called_;
+    progress.number = number;
+    progress.called_ns = absl::GetCurrentTimeNanos();
+  }
+  void note_finished(const CallOrigin& origin, const Operation& operation,
+                     const absl::Status& outcome) {
+    ring_[finished_++ % kCapacity].fill(origin, operation, &outcome);
+  }
+  std::vector<CallRecord> finished_calls() const;
+
+  // Any thread may call the rest.
+  using Calls = absl::FunctionRef<std::vector<CallRecord>()>;
+  // Whether failures have been counted since the file was last written for one.
+  bool is_behind(uint64_t failures) const {
+    return failures > recorded_failures_.load(std::memory_order_acquire);
+  }
+  // `cause` is OK if only other ranks' groups have failed. Trouble with the file is only logged.
+  void write_for_failure(uint64_t failures, const absl::Status& cause, Calls calls);
+  // Gives the file's path.
+  absl::StatusOr<std::string> write_on_request(std::string_view directory, Calls calls);
+
+ private:
+  absl::StatusOr<std::string> write(std::string_view directory, std::string_view reason,
+                                    std::vector<CallRecord> calls) const;
+
+  uint64_t world_;
+  int rank_;
+  int size_;
+  // FUNCOL_TRACE_DIR, or empty.
+  std::string setting_;
+
+  std::vector<CallRecord> ring_;
+  uint64_t called_ = 0;
+  uint64_t finished_ = 0;
+
+  std::mutex file_mutex_;
+  // Releases the file, so that a thread that finds nothing to do may let the program end.
+  std::atomic<uint64_t> recorded_failures_{0};
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,103 @@
+// Finding out why a lane stands still.
+#include <algorithm>
+#include <vector>
+
+#include "runtime/communicator.h"
+#include "runtime/inquiry.h"
+#include "runtime/lane.h"
+
+namespace funcol::detail {
+namespace {
+
+// A cycle that cannot end is reported after this long, if the timeout is longer. The wait allows
+// for a thread that has yet to make its first call.
+constexpr absl::Duration kDeadlockPatience = absl::Seconds(5);
+
+}  // namespace
+
+bool Lane::report(WaitReport::Wait& wait) {
+  if (!started() || !stalled_since_ || has_only_refused_messages()) return false;
+  const std::vector<int> missing = world_ranks(channel_->missing());
+  wait.since = *stalled_since_;
+  wait.missing_count = static_cast<int>(std::min(missing.size(), wait.missing.size()));
+  std::copy_n(missing.begin(), wait.missing_count, wait.missing.begin());
+  wait.call.assign(describe_call(scene(), *head_));
+  return !missing.empty();
+}
+
+void Lane::watch(absl::Duration now, bool rank_waits) {
+  // An operand, or a turn on the GPU, may be waiting for a call that will say itself what is wrong.
+  const bool excused =
+      !started() && (head_->operands_ready() || (rank_waits && !head_->call().timeout));
+  if (has_only_refused_messages() || excused) return stalled_since_.reset();
+  if (!stalled_since_) {
+    stalled_since_ = now;
+    next_deadlock_search_ = now + kDeadlockPatience;
+    return;
+  }
+  absl::Status cause = started() ? find_departure() : find_stuck_operand(now);
+  if (cause.ok() && started()) cause = find_failure_elsewhere(now);
+  if (cause.ok() && started()) cause = find_lateness(now);
+  if (!cause.ok()) group_.health().fail(cause);
+}
+
+// The group's timeout counts double, so that an operand that times out itself can say why.
+absl::Status Lane::find_stuck_operand(absl::Duration now) {
+  const absl::Duration timeout = head_->call().timeout.value_or(2 * group_.timeout());
+  if (now - *stalled_since_ < timeout) return absl::OkStatus();
+  return stuck_operand(scene(), *head_, group_.world_rank(), timeout);
+}
+
+absl::Status Lane::find_departure() {
+  const Backend& backend = group_.backend();
+  std::vector<int> gone;
+  // Those that went with no failure to explain it.
+  std::vector<int> died;
+  std::vector<int> left;
+  for (const int member : members_) {
+    const Presence presence = group_.membership().presence(member);
+    if (presence == Presence::kPresent) continue;
+    const int rank = gone.emplace_back(group_.world_ranks()[member]);
+    if (cause_of_going(backend, {rank}).ok()) {
+      (presence == Presence::kDied ? died : left).push_back(rank);
+    }
+  }
+  // Asked afterwards, since a rank may do its part and go between the two questions.
+  if (gone.empty() || channel_->missing().empty()) return absl::OkStatus();
+  if (!died.empty()) return departure(scene(), *head_, group_.world_rank(), died, Presence::kDied);
+  if (absl::Status cause = cause_of_going(backend, gone); !cause.ok()) return cause;
+  return departure(scene(), *head_, group_.world_rank(), left.empty() ? gone : left,
+                   Presence::kLeft);
+}
+
+absl::Status Lane::find_failure_elsewhere(absl::Duration now) {
+  if (group_.backend().failures() > 0) {
+    absl::Status cause = inquire(now).contagion(head_->queued.stamp.known_gone);
+    if (!cause.ok()) return cause;
+  }
+  if (now < next_deadlock_search_) return absl::OkStatus();
+  next_deadlock_search_ = now + absl::Seconds(1);
+  return inquire(now).deadlock(scene(), *head_);
+}
+
+// A call's time runs while the lane stands still, also if the call is not yet first in line.
+absl::Status Lane::find_lateness(absl::Duration now) {
+  for (Operation* operation = head_; operation != nullptr; operation = operation->queued.next) {
+    std::optional<absl::Duration>& first_seen = operation->queued.first_seen;
+    if (!first_seen) first_seen = operation == head_ ? *stalled_since_ : now;
+    const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
+    if (now - std::max(*first_seen, *stalled_since_) >= timeout) {
+      return inquire(now).timeout(scene(), *head_, timeout);
+    }
+    // With one timeout for all, none can run out before the head's.
+    if (own_timeouts_ == 0) break;
+  }
+  return absl::OkStatus();
+}
+
+Inquiry Lane::inquire(absl::Duration now) {
+  return {group_.backend(), group_.world_rank(), world_ranks(channel_->missing()), *stalled_since_,
+          now};
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,69 @@
+// What a rank tells all others about itself, so that they can find the cause of a wait. Ranks are
+// ranks of the world, and times are monotonic_now's.
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/time/time.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace funcol::detail {
+
+template <size_t kBytes>
+struct FixedText {
+  // Keeps both ends of a text that is too long, since a call's place comes last.
+  void assign(std::string_view text) {
+    constexpr std::string_view kGap = " ... ";
+    bytes.fill('\0');
+    if (text.size() < kBytes) {
+      text.copy(bytes.data(), text.size());
+      return;
+    }
+    constexpr size_t kEnd = (kBytes - 1 - kGap.size()) / 2;
+    text.copy(bytes.data(), kEnd);
+    kGap.copy(bytes.data() + kEnd, kGap.size());
+    text.copy(bytes.data() + kEnd + kGap.size(), kEnd, text.size() - kEnd);
+  }
+  std::string_view view() const { return bytes.data(); }
+
+  std::array<char, kBytes> bytes{};
+};
+
+// How closely a rank's program is attending to its calls.
+enum class Attention : uint8_t {
+  kElsewhere,
+  kWaiting,  // Some thread waits or polls.
+  kParked,   // The only thread that has ever called waits, with no limit, for other ranks.
+};
+
+// A rank's calls that stand still for other ranks.
+struct WaitReport {
+  struct Wait {
+    absl::Duration since;
+    // Some of them, if there are more.
+    int missing_count = 0;
+    std::array<int, 32> missing{};
+    // Such as `call 3 of group "tp", all_reduce(float32[4], sum) at train.cc:12`.
+    FixedText<384> call;
+  };
+
+  absl::Duration written;
+  Attention attention = Attention::kElsewhere;
+  int count = 0;
+  std::array<Wait, 6> waits{};
+};
+
+// The failure that a rank has met and not got over.
+struct PlightReport {
+  absl::Status cause() const { return {code, std::string(message.view())}; }
+
+  // kOk if there is none.
+  absl::StatusCode code = absl::StatusCode::kOk;
+  absl::Duration since;
+  FixedText<4000> message;
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,199 @@
+// Failures that cross groups, and getting over them.
+#include <absl/time/clock.h>
+
+#include <atomic>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "support/array.h"
+#include "support/catch.h"
+#include "support/ranks.h"
+
+namespace funcol::test {
+namespace {
+
+using enum absl::StatusCode;
+
+DeviceMesh square_of(const ProcessGroup& world, absl::Duration timeout = absl::Seconds(30)) {
+  return ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}, {.timeout = timeout}));
+}
+
+Future<Tensor> sum_over(const Group& group, SourceLocation where = SourceLocation::current()) {
+  return all_reduce(tensor_of<int>({1}), ReduceOp::kSum, group, {}, where);
+}
+
+// Keeps ranks, and so their groups, until all have come.
+class Gathering {
+ public:
+  explicit Gathering(int ranks) : awaited_(ranks) {}
+  void arrive() { --awaited_; }
+  void await() const {
+    wait_until([&] { return awaited_.load() <= 0; });
+  }
+  void join() {
+    arrive();
+    await();
+  }
+
+ private:
+  std::atomic<int> awaited_;
+};
+
+TEST_CASE("The diagonal hears the first cause, whether the bystander stays, leaves or chains",
+          "[ranks4]") {
+  enum class Bystander { kStays, kLeaves, kChains };
+  const auto bystander = GENERATE(Bystander::kStays, Bystander::kLeaves, Bystander::kChains);
+  Gathering survivors(3);
+  on_failing_ranks(4, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = square_of(world);
+    if (world.rank() == 3) return;
+    // Ranks 1 and 2 need rank 3, and rank 0 only them.
+    Future<Tensor> result = sum_over({mesh, world.rank() == 1 ? "dp" : "tp"});
+    if (world.rank() == 1 && bystander == Bystander::kChains) {
+      result = all_reduce(result, ReduceOp::kSum, {mesh, "tp"});
+    }
+    const absl::Status error = status_of(result);
+    expect_error(error, kUnavailable);
+    expect(message_of(error).starts_with("rank 3 left"), message_of(error));
+    if (bystander != Bystander::kLeaves) survivors.join();
+  });
+}
+
+TEST_CASE("Ranks that know of a loss may go on in another group, however late", "[host]") {
+  on_ranks(3, [](const ProcessGroup& world) {
+    const std::optional<ProcessGroup> pair = ok(world.subgroup({0, 1}));
+    if (!pair) return;
+    // Until the world, and not just its group, has lost rank 2.
+    absl::SleepFor(absl::Milliseconds(300));
+    expect_error(sum_over(world), kUnavailable, {"rank 2"});
+    if (world.rank() == 1) absl::SleepFor(absl::Milliseconds(200));
+    expect_usable(*pair);
+  });
+}
+
+TEST_CASE("A timeout names the rank that holds the others up", "[ranks4]") {
+  Gathering all(4);
+  on_failing_ranks(4, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = square_of(world);
+    if (world.rank() == 0) {
+      expect_error(barrier({mesh, "tp"}, {.timeout = absl::Seconds(2)}), kDeadlineExceeded,
+                   {"rank 3 did not arrive within 2s, and so kept rank 1 from call",
+                    "the last call of rank 3 was"});
+      mesh.abort();
+    } else if (world.rank() == 1) {
+      expect_error(sum_over({mesh, "dp"}), kAborted);
+    }
+    all.join();
+  });
+}
+
+void check_cycle(absl::Duration timeout) {
+  const SourceLocation places[] = {SourceLocation::current(),  // On lines of their own.
+                                   SourceLocation::current()};
+  Gathering all(4);
+  on_failing_ranks(4, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = square_of(world, timeout);
+    const bool on_dp = world.rank() == 0 || world.rank() == 3;
+    const Future<Tensor> sum = sum_over({mesh, on_dp ? "dp" : "tp"}, places[on_dp ? 0 : 1]);
+    expect_error(
+        sum, kDeadlineExceeded,
+        {"in a cycle", "rank 0 waits for rank 2", "rank 1 waits for rank 0", "group \"dp\"",
+         "group \"tp\"", file_and_line(places[0]), file_and_line(places[1])});
+    all.join();
+  });
+}
+
+TEST_CASE("A cycle across groups is reported as one, with each call's place", "[ranks4]") {
+  check_cycle(absl::Seconds(2));
+}
+
+TEST_CASE("A cycle that cannot end is reported long before the timeout", "[host]") {
+  check_cycle(absl::Hours(1));
+}
+
+TEST_CASE("A cycle that a second thread will break is left alone", "[host]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const ProcessGroup other = *ok(world.subgroup({0, 1}));
+    if (world.rank() == 1) {
+      ok(barrier(other));
+      ok(barrier(other));
+      ok(barrier(world));
+      return;
+    }
+    std::atomic<bool> has_called = false;
+    const std::jthread helper([&] {
+      static_cast<void>(barrier(other).wait());
+      has_called = true;
+      absl::SleepFor(absl::Milliseconds(6500));
+      static_cast<void>(barrier(other));
+    });
+    wait_until([&] { return has_called.load(); });
+    ok(barrier(world));
+  });
+}
+
+TEST_CASE("Aborting a mesh, from any thread, releases the waiters of all its groups", "[ranks4]") {
+  Gathering waiting(3);
+  Gathering all(4);
+  on_failing_ranks(4, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = square_of(world);
+    if (world.rank() == 3) {
+      waiting.await();
+      std::jthread([&] { ok(mesh.slice({"tp"})).abort("loss is NaN"); }).join();
+    }
+    // Rank 0 waits in a group without rank 3, and rank 2 in one that is made only now.
+    const Future<Tensor> sum = world.rank() == 2   ? sum_over({mesh, {"tp", "dp"}})
+                               : world.rank() == 1 ? sum_over({mesh, "dp"})
+                                                   : sum_over({mesh, "tp"});
+    waiting.arrive();
+    expect_error(sum, kAborted, {"rank 3 aborted the mesh: loss is NaN"});
+    expect_error(sum_over({mesh, "dp"}), kAborted);
+    all.join();
+    ok(barrier(world));
+  });
+}
+
+TEST_CASE("Survivors shrink, build a new mesh, and can shrink again", "[ranks4]") {
+  on_failing_ranks(4, [](const ProcessGroup& world) {
+    expect_usable(world);
+    if (world.rank() == 1) return;
+    expect_error(sum_over(world), kUnavailable, {"rank 1"});
+    const ProcessGroup three = ok(world.shrink());
+    EXPECT(three.world_ranks() == std::vector{0, 2, 3} && three.timeout() == world.timeout());
+    expect_error(world.shrink(), kRefused, {"shrunk already"});
+    {
+      const DeviceMesh mesh = ok(DeviceMesh::create(three, {{"dp", kInferSize}}));
+      EXPECT(values_of<int>(ok(sum_over({mesh, "dp"}))) == std::vector{3});
+    }
+    if (world.rank() == 0) return;
+    expect_error(sum_over(three), kUnavailable, {"rank 0"});
+    const ProcessGroup two = ok(three.shrink());
+    EXPECT(two.rank() == world.rank() - 2);
+    expect_usable(two);
+  });
+}
+
+TEST_CASE("Shrinking drops ranks that are excluded or late, and tells them", "[host]") {
+  const bool excludes = GENERATE(false, true);
+  Gathering shrunk(2);
+  Gathering ready(3);
+  on_ranks(3, [&](const ProcessGroup& world) {
+    expect_error(world.shrink({.exclude = {3}}), kRefused, {"excluded rank"});
+    ready.join();
+    if (world.rank() == 2) {
+      shrunk.await();
+      expect_error(world.status(), kAborted, {"shrinking"});
+      expect_error(world.shrink(), kFailedPrecondition, {"rank 2 was dropped"});
+      return;
+    }
+    const ProcessGroup pair = ok(world.shrink(
+        excludes ? ShrinkOptions{.exclude = {2}} : ShrinkOptions{.timeout = absl::Seconds(1)}));
+    shrunk.arrive();
+    EXPECT(pair.world_ranks() == std::vector{0, 1});
+    expect_usable(pair);
+  });
+}
+
+}  // namespace
+}  // namespace funcol::test

@@ -1,0 +1,157 @@
+// Tracing, and dry runs.
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sharded.h"
+#include "support/catch.h"
+#include "support/ranks.h"
+
+namespace funcol::test {
+namespace {
+
+using Indices = std::vector<size_t>;
+
+// Chains through futures, through a wait, through a list, and through shapes that are found late.
+std::vector<Tensor> traced_program(const Tensor& x, const Tensor& ragged,
+                                   const ProcessGroup& world) {
+  const int peer = 1 - world.rank();
+  const Future<Tensor> part = reduce_scatter_tensor(x, ReduceOp::kSum, 0, world);
+  const Future<Tensor> joined = all_gather_tensor(ragged, 0, world, {.uneven = true});
+  const Future<std::vector<Tensor>> swapped = all_to_all({part, joined}, world);
+  const std::vector<Tensor> back = ok(all_to_all(swapped, world));
+  const Future<std::vector<Tensor>> passed =
+      exchange({{back[0], peer}}, {{{2, 3}, DType::kFloat32, peer, world.device()}}, world);
+  return {back[1], ok(all_reduce_coalesced(passed, ReduceOp::kMax, world))[0]};
+}
+
+TEST_CASE("A trace has each call's operands, and replays on new inputs", "[ranks2]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const auto inputs = [&](int seed) {
+      return std::vector{owned(pattern({4, 3}, seed + world.rank())),
+                         owned(pattern({world.rank() + 1}, seed + 2 + world.rank()))};
+    };
+    std::optional<TraceScope> scope(std::in_place);
+    const std::vector<Tensor> first = inputs(0);
+    traced_program(first[0], first[1], world);
+    const Trace trace = scope->trace();
+    scope.reset();
+
+    const absl::Span<const TracedCall> calls = trace.calls();
+    EXPECT(calls.size() == 7 && trace.inputs().size() == 2 && trace.unwaited().empty());
+    EXPECT(calls[0].name == "reduce_scatter_tensor" && calls[0].group == "world");
+    EXPECT(calls[0].arguments == "float32[4, 3], sum, dim 0" && calls[0].bytes_sent == 24);
+    EXPECT(calls[2].name == "all_to_all" && calls[2].operands[0] == calls[0].results[0]);
+    EXPECT(calls[2].operands[1] == TracedValue{1, 0, DType::kFloat32, Shape{3}});
+    EXPECT(calls[3].operands == calls[2].results && calls[3].waited_after == 4U);
+    EXPECT(!calls[2].waited_after && !calls[4].collective && calls[5].operands.empty());
+    EXPECT(calls[4].operands[0] == calls[3].results[0] && calls[6].operands == calls[5].results);
+    ok(compare_traces(trace, world));
+
+    const std::vector<Tensor> second = inputs(10);
+    const auto replayed = ok(trace.replay(second));
+    const std::vector<Tensor> direct = traced_program(second[0], second[1], world);
+    EXPECT(values_of<float>(ok(replayed[3])[1]) == values_of<float>(direct[0]));
+    EXPECT(values_of<float>(ok(replayed[6])[0]) == values_of<float>(direct[1]));
+    EXPECT(ok(replayed[4]).empty());
+    expect_error(trace.replay({second[0]}), kRefused, {"has 2 inputs, not 1"});
+    expect_error(trace.replay({second[1], second[1]}), kRefused, {"input 0", "float32[4, 3]"});
+  });
+}
+
+TEST_CASE("A trace shows dropped futures, time blocked, and tensors that were written", "[host]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const Tensor x = owned(pattern({8}, 1));
+    const TraceScope outer;
+    static_cast<void>(broadcast(x, 0, world));
+    const TraceScope inner;
+    const Future<Tensor> sum = all_reduce(x, ReduceOp::kSum, world);
+    Tensor y = ok(permute_tensor(x, {1, 0}, world));
+    ok(y.mutable_values<float>())[0] = 1;
+    const Future<void> late = barrier(world).then([] {});
+    ok(all_reduce(y, ReduceOp::kSum, world));
+    expect_error(broadcast(x, 7, world), kRefused);
+    ok(late);
+
+    const Trace trace = inner.trace();
+    EXPECT(trace.unwaited() == Indices{0} && outer.trace().unwaited() == Indices{0, 1});
+    EXPECT(trace.calls().size() == 4 && trace.inputs().size() == 2);
+    EXPECT(trace.calls()[0].operands == trace.calls()[1].operands);
+    EXPECT(!trace.calls()[3].operands[0].call);
+    EXPECT(trace.calls()[1].blocked > absl::ZeroDuration());
+    EXPECT(trace.blocked() >= trace.calls()[1].blocked + trace.calls()[3].blocked);
+    const std::string printed = to_string(trace);
+    for (const char* part :
+         {"%0 = all_reduce(float32[8], sum) of in0 on \"world\" at ", "wait %1, blocked for ",
+          "nobody waited for %0", "group \"world\": 4 calls, 96 bytes sent"}) {
+      expect(contains(printed, part), printed);
+    }
+  });
+}
+
+TEST_CASE("Calls on buffers are traced, and refuse to replay", "[host]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const TraceScope scope;
+    float values[4] = {};
+    const Buffer buffer{values, 4, DType::kFloat32};
+    ok(world.all_reduce(buffer, buffer, ReduceOp::kSum));
+    const Trace trace = scope.trace();
+    EXPECT(trace.totals() == std::vector<GroupTotals>{{"world", 1, 16}});
+    expect_error(trace.replay({}), kRefused, {"ProcessGroup::all_reduce", "cannot be replayed"});
+  });
+}
+
+Trace dry_trace(int rank, int64_t length, int calls) {
+  const ProcessGroup world = ok(init_dry_run(rank, 4));
+  const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
+  const TraceScope scope;
+  ok(all_reduce(meta({8}), ReduceOp::kSum, {mesh, "dp"}));
+  for (int call = 0; call < calls; ++call) ok(all_gather_tensor(meta({length}), 0, {mesh, "tp"}));
+  return scope.trace();
+}
+
+TEST_CASE("Traces are compared on the groups that their ranks share", "[host]") {
+  CHECK(!first_difference(dry_trace(0, 4, 1), dry_trace(1, 4, 1)));
+  CHECK(!first_difference(dry_trace(0, 4, 1), dry_trace(2, 5, 1)));
+  const std::string unlike = first_difference(dry_trace(0, 4, 1), dry_trace(1, 5, 1)).value_or("");
+  CHECK(contains(unlike, "call 1 of group \"tp\": rank 0 called all_gather_tensor(float32[4]"));
+  CHECK(contains(unlike, "rank 1 called all_gather_tensor(float32[5]"));
+  CHECK(contains(first_difference(dry_trace(0, 4, 0), dry_trace(1, 4, 1)).value_or(""),
+                 "rank 0 made no such call"));
+
+  on_ranks(4, [](const ProcessGroup& world) {
+    const Trace trace = dry_trace(world.rank(), 4, world.rank() == 3 ? 3 : 2);
+    expect_error(compare_traces(trace, world), kDisagreed,
+                 {"call 3 of group \"tp\"", "rank 2 made no such call", "rank 3 called"});
+    expect_usable(world);
+  });
+}
+
+TEST_CASE("A dry run gives one rank's calls and bytes for each mesh dim", "[host]") {
+  const ProcessGroup world = ok(init_dry_run(1234, 4096));
+  const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"ddp", 8}, {"fsdp", 64}, {"tp", 8}}));
+  const TraceScope scope;
+  const PlacementList at_rest{Replicate(), StridedShard(0, 8), Shard(0)};
+  const Tensor piece = ok(Tensor::meta({16, 4096}, DType::kFloat32, Device::cuda(5)));
+  const DTensor weight =
+      ok(DTensor::from_local(piece, mesh, at_rest, {.shape = Shape{8192, 4096}, .agree = false}));
+  const DTensor gathered = ok(unshard(weight, "tp", {.dtype = DType::kBFloat16}));
+  EXPECT(gathered.to_local().is_meta() && gathered.device() == Device::cuda(5));
+  EXPECT(shape_of(gathered.to_local().shape()) == Shape{1024, 4096});
+  ok(all_reduce(meta({1024}), ReduceOp::kSum, {mesh, "tp"}));
+  const Tensor routed = ok(all_to_all_single(
+      meta({8, 2}), {mesh, "tp"}, {.input_splits = Shape(8, 1), .output_splits = Shape(8, 3)}));
+  EXPECT(shape_of(routed.shape()) == Shape{24, 2});
+  EXPECT(ok(all_gather_tensor(meta({3}), 0, {mesh, "ddp"}, {.uneven = true})).numel() == 24);
+  ok(send(meta({5}), 0, {mesh, "ddp"}));
+  expect_error(reduce_scatter_tensor(meta({7}), ReduceOp::kSum, 0, {mesh, "tp"}), kRefused);
+
+  CHECK(scope.trace().totals() == std::vector<GroupTotals>{{"fsdp", 1, 63 * 16 * 4096 * 2},
+                                                           {"tp", 2, 2 * 7 * 512 + 7 * 8},
+                                                           {"ddp", 2, 7 * 12 + 20}});
+  expect_error(init_dry_run(4, 4), kRefused, {"rank"});
+  expect_error(DTensor::from_local(piece, mesh, at_rest), kRefused, {"shape must be given"});
+}
+
+}  // namespace
+}  // namespace funcol::test
