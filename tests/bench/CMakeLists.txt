@@ -1,6 +1,6 @@
 funcol_add_test(
   bench_test USES_COMMAND
-  SOURCES bench_command_test.cc plan_test.cc
+  SOURCES bench_command_test.cc layouts_test.cc plan_test.cc
   LIBRARIES funcol_tools)
 
 if(FUNCOL_HAS_NCCL)
@@ -9,6 +9,8 @@ if(FUNCOL_HAS_NCCL)
     SOURCES simulator_test.cc
     LIBRARIES funcol_tools)
   funcol_use_simulator(bench_simulator_test)
+  target_compile_definitions(bench_simulator_test
+                             PRIVATE TARGETS_SCRIPT="${PROJECT_SOURCE_DIR}/tools/gpu/targets.awk")
 
   # The direct calls have a path of their own for each of these two.
   add_test(NAME bench_simulator_old_non_blocking COMMAND bench_simulator_test "every collective*")

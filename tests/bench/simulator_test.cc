@@ -52,6 +52,18 @@ TEST_CASE("every reduction checks clean on a GPU, and directly where NCCL has it
   }
 }
 
+TEST_CASE("moves between layouts check clean on a GPU, and its bundle can judge them") {
+  const ProcessResult result = bench_on_gpus({"--layouts", "-n", "4", "-b", "64K"});
+  const ProcessResult judged = run_process(
+      {"awk", "-v", "ranks=4", "-v", "gpus=4", "-f", TARGETS_SCRIPT}, {.input = result.out});
+  INFO(result << judged);
+  CHECK(result.exit_status == 0);
+  CHECK(contains(result.out, "N/A    N/A       0\n"));
+  CHECK(judged.exit_status == 0);
+  CHECK(contains(judged.out, "unshard time over its bare collective's"));
+  CHECK(contains(judged.out, "reshard time over its bare collective's"));
+}
+
 TEST_CASE("each of the five timed forms has a check that can fail") {
   const ProcessResult result = bench_on_gpus({"-b", "8K", "-e", "8K", "--inject", "corrupt"});
   INFO(result);

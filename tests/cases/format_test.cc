@@ -22,7 +22,7 @@ TEST_CASE("a broken line is refused with its cause") {
       {R"("format":1)", R"("format":2)", "version 2 is unknown"},
       {R"("format":1,)", "", R"("format" is missing)"},
       {R"("id":"sum")", R"("id":"sum","id":"other")", R"(the key "id" appears twice)"},
-      {R"("all_reduce")", R"("redistribute")", R"(op: unknown name "redistribute")"},
+      {R"("all_reduce")", R"("shuffle")", R"(op: unknown name "shuffle")"},
       {R"("shape":[2],"names")", R"("shape":[3],"names")", "for 2 ranks, but the mesh has 3"},
       {R"("shape":[2],"names")", R"("shape":[0],"names")", "has size 0"},
       {R"("shape":[2],"names")", R"("shape":[2000000000],"names")", "limit of 256"},
@@ -43,6 +43,7 @@ TEST_CASE("a broken line is refused with its cause") {
       {R"("expect")", R"("expected")", R"("expect" is missing)"},
       {R"("expect")", R"("error":"invalid_argument","expect")", "not both"},
       {R"("expect")", R"("error":"aborted","other")", R"(unknown name "aborted")"},
+      {R"("expect")", R"("peer_collectives":1,"expect")", "all_reduce has no count of collectives"},
       {R"("expect")", R"("tolerance":-1,"expect")", "tolerance: is negative"},
   };
   REQUIRE_OK(parse_case(kSumCase).outcome.status());

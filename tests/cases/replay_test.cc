@@ -27,12 +27,6 @@ const std::string kRefusedCase =
     R"("mesh_dim":"dp","args":{"reduce_op":"sum","scatter_dim":0},"dtype":"uint8",)"
     R"("inputs":[[{"shape":[1],"data":[1]}],[{"shape":[1],"data":[2]}]],"error":"invalid_argument"})";
 
-std::string joined(const Words& lines) {
-  std::string text;
-  for (const std::string& line : lines) text += line + '\n';
-  return text;
-}
-
 // Rank 1's first element is off by one, where a double could not tell.
 std::string wrong_sum() {
   return with(kSumCase, R"({"data":[9007199254740995,2])", R"({"data":[9007199254740996,2])");
@@ -42,15 +36,10 @@ std::string late_by(const std::string& microseconds) {
   return with(kProgramCase, R"("delay_us":0)", R"("delay_us":)" + microseconds);
 }
 
-ProcessResult replay(const std::string& input, Words flags = {}) {
-  flags.insert(flags.begin(), {"replay", "/dev/stdin"});
-  return run_process(funcol_command(flags), {.input = input});
-}
-
 TEST_CASE("replay passes right cases of several kinds and world sizes") {
   const ProcessResult result =
-      replay(joined({kGatherCase, kSumCase, kRefusedCase, kViewCase, kProgramCase}),
-             GENERATE(Words{}, Words{"--threads"}));
+      run_replay(joined({kGatherCase, kSumCase, kRefusedCase, kViewCase, kProgramCase}),
+                 GENERATE(Words{}, Words{"--threads"}));
   INFO(result);
   CHECK(result.exit_status == 0);
   CHECK(result.out == "Ran on backend shm, device cpu\n5 passed, 0 failed\n");
@@ -74,14 +63,14 @@ TEST_CASE("replay fails each wrong case, and goes on to the next") {
        "9007199254740996"},
       {with(kSumCase, R"(2],"shape":[2])", R"(2],"shape":[1,2])"), "expected int64[1, 2]"},
       {with(kSumCase, R"([{"data":[9007199254740995,2],"shape":[2]}])", "[]"), "got 1 tensors"},
-      {with(kSumCase, "all_reduce", "backward"), R"(unknown name "backward")"},
+      {with(kSumCase, "all_reduce", "shuffle"), R"(unknown name "shuffle")"},
       {with(kSumCase, R"([2],"data":[2,7])", R"([1],"data":[2])"), "FAILED_PRECONDITION"},
       {with(kRefusedCase, R"([1],"data":[)", R"([2],"data":[0,)"), "expected INVALID_ARGUMENT"},
       {with(kRefusedCase, R"([1],"data":[2])", R"([2],"data":[2,2])"), "rank 1: expected INVALID"},
       {with(kViewCase, R"(["flat"])", R"(["dp"])"), "the view's dims are flat; expected dp"},
       {with(kProgramCase, "[10,20]", R"([10,20],"corrupt":1)"), "is 23, expected 22"}};
   for (const Words& wrong : cases) {
-    const ProcessResult result = replay(joined({kSumCase, wrong[0], kSumCase}));
+    const ProcessResult result = run_replay(joined({kSumCase, wrong[0], kSumCase}));
     INFO(result << "\nshould say: " << wrong[1]);
     CHECK(result.exit_status == 1);
     CHECK(result.out.starts_with("/dev/stdin:2: "));
@@ -91,8 +80,8 @@ TEST_CASE("replay fails each wrong case, and goes on to the next") {
 }
 
 TEST_CASE("replay --json gives one object with the failures") {
-  const ProcessResult result =
-      replay(joined({kSumCase, with(wrong_sum(), R"("id":"sum")", R"("id":"a\"\n")")}), {"--json"});
+  const ProcessResult result = run_replay(
+      joined({kSumCase, with(wrong_sum(), R"("id":"sum")", R"("id":"a\"\n")")}), {"--json"});
   INFO(result);
   CHECK(result.exit_status == 1);
   const Field report = Field::parse(result.out);
@@ -107,7 +96,7 @@ TEST_CASE("replay --json gives one object with the failures") {
 
 TEST_CASE("a case that times out does not fail the next") {
   const ProcessResult result =
-      replay(joined({late_by("4000000"), kSumCase}), {"--timeout", "2s", "--json"});
+      run_replay(joined({late_by("4000000"), kSumCase}), {"--timeout", "2s", "--json"});
   INFO(result);
   const Field report = Field::parse(result.out);
   CHECK(report["passed"].integer() == 1);

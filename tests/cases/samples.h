@@ -59,6 +59,17 @@ inline Words funcol_command(Words arguments) {
   return arguments;
 }
 
+inline std::string joined(const Words& lines) {
+  std::string text;
+  for (const std::string& line : lines) text += line + '\n';
+  return text;
+}
+
+inline ProcessResult run_replay(const std::string& input, Words flags = {}) {
+  flags.insert(flags.begin(), {"replay", "/dev/stdin"});
+  return run_process(funcol_command(flags), {.input = input});
+}
+
 inline Words under_launcher(int ranks, const Words& arguments) {
   Words command = funcol_command({"run", "-n", std::to_string(ranks), "--", FUNCOL_COMMAND});
   command.insert(command.end(), arguments.begin(), arguments.end());

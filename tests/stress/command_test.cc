@@ -30,6 +30,7 @@ TEST_CASE_METHOD(StressRun, "short runs are clean") {
   CHECK(result.exit_status == 0);
   CHECK(result.out.starts_with("funcol stress: seed 1, "));
   CHECK(contains(result.out, "reduce_scatter_tensor_coalesced"));
+  CHECK(contains(result.out, "distribute_tensor"));
   CHECK(result.out.ends_with("\n100 passed, 0 failed\n"));
   // Progress is for terminals.
   CHECK(result.err.empty());
@@ -93,6 +94,21 @@ TEST_CASE_METHOD(StressRun, "injected damage is found, shrunk and saved for repl
   CHECK(replayed.exit_status == 1);
   const size_t start = replayed.out.find("rank ");
   CHECK(contains(result.out, replayed.out.substr(start, replayed.out.find('\n') - start)));
+}
+
+TEST_CASE_METHOD(StressRun, "so is damage in a layout program, which such a seed starts with") {
+  const std::string seed = GENERATE("4", "8", "12");
+  const ProcessResult result = stress({"--mesh", "dp=2,tp=2", "--seed", seed, "--inject", "corrupt",
+                                       "--json", "--failure-file", "case.jsonl"});
+  const ProcessResult replayed = run(funcol_command({"replay", "case.jsonl", "--json"}));
+  INFO(result << replayed);
+  CHECK(result.exit_status == 1);
+  const Field failure = Field::parse(result.out)["failures"].at(0);
+  CHECK(Field::parse(failure["case"].string())["op"].string() == "layout_program");
+  CHECK(contains(failure["shrinking"].string(), ", 1 rank and 1 input element:"));
+  CHECK(contains(failure["shrunk_message"].string(), ", expected "));
+  CHECK(Field::parse(replayed.out)["failures"].at(0)["message"].string() ==
+        failure["shrunk_message"].string());
 }
 
 TEST_CASE_METHOD(StressRun, "a failing case is in the reports, even if it cannot be saved") {

@@ -7,6 +7,8 @@
 #include "cases/program/program_json.h"
 #include "cases/values_json.h"
 #include "stress/generator.h"
+#include "stress/layout_generator.h"
+#include "stress/shrink.h"
 #include "support/catch.h"
 
 namespace funcol::test {
@@ -85,6 +87,37 @@ TEST_CASE("shrinking keeps what a failure needs and nothing else") {
   }
   CHECK(borrowed > 0);
   CHECK(borrowed <= (call == Call::kAllToAll ? 3 : 1));
+}
+
+// Whether a step folds the terms of three or more ranks into shards, for 10 elements or more.
+bool scatters_terms(const LayoutProgram& program) {
+  const std::vector<Stage> stages = stages_of(program).value();
+  return product(program.shape) >= 10 && std::ranges::any_of(stages, [&](const Stage& stage) {
+           return std::ranges::any_of(stage.folded, [&](int dim) {
+             return program.mesh.shape[dim] >= 3 && stage.placements[dim].is_shard();
+           });
+         });
+}
+
+TEST_CASE("so does shrinking a layout program") {
+  const GeneratorOptions options = {.ranks = 8, .seed = GENERATE(1U, 2U, 3U, 4U, 5U)};
+  LayoutProgram first;
+  for (int index = 0; first.steps.size() < 4 || !scatters_terms(first); ++index) {
+    first = generate_layouts(options, index);
+  }
+  const LayoutProgram smallest = shrink(first, [](const LayoutProgram& program) {
+    for (int step = 1; step < std::ssize(program.steps); ++step) {
+      if (program.steps[step].any_order) CHECK(order_is_moot(program, *stages_of(program), step));
+    }
+    return scatters_terms(program) ? TrialResult::kStillFails : TrialResult::kDoesNotFail;
+  });
+  REQUIRE(scatters_terms(smallest));
+  CHECK(smallest.mesh.shape == std::vector{3});
+  CHECK(product(smallest.shape) < 20);
+  CHECK(smallest.holdings == std::vector<Holding>(3));
+  REQUIRE(smallest.steps.size() == 2);
+  CHECK(smallest.steps[1].parts == std::vector<Part>(3));
+  CHECK(!smallest.steps[1].cast);
 }
 
 TEST_CASE("a failure that comes only now and then is still shrunk") {

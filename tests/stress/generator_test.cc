@@ -2,7 +2,10 @@
 
 #include <set>
 
+#include "cases/layouts/layout_json.h"
+#include "cases/values_json.h"
 #include "stress/coverage.h"
+#include "stress/layout_generator.h"
 #include "stress/shapes.h"
 #include "support/catch.h"
 
@@ -25,8 +28,26 @@ TEST_CASE("a run of moderate length covers every row of the table") {
   Coverage coverage;
   CHECK(contains(coverage.json().text(), R"("late rank":0)"));
   for (int index = 0; index < 500; ++index) coverage.add(generate({.ranks = 4, .seed = 1}, index));
+  for (int index = 0; index < 300; ++index) {
+    coverage.add(generate_layouts({.ranks = 4, .seed = 1}, index));
+  }
   INFO(coverage.table());
   CHECK(!contains(coverage.json().text(), ":0"));
+}
+
+TEST_CASE("a drawn layout program is valid unless too large, and reads back the same") {
+  const MeshSpec mesh = *parse_mesh(GENERATE("a=3", "a=2,b=1,c=3", "a=2,b=2,c=2,d=2"));
+  Random random(1);
+  for (int draw = 0; draw < 200; ++draw) {
+    const LayoutProgram program = draw_layout_program(random, mesh);
+    const std::string line = program_line(program, "id");
+    const absl::Status status = stages_of(program).status();
+    INFO(line << '\n' << status);
+    if (contains(message_of(status), "more than the limit")) continue;
+    REQUIRE_OK(status);
+    const Field fields = Field::parse(line);
+    CHECK(read_layout_program(fields, read_mesh(fields["mesh"])) == program);
+  }
 }
 
 TEST_CASE("sizes fall at and beside every power of two, for one rank and for all") {
@@ -47,6 +68,7 @@ TEST_CASE("a given mesh is used, and the largest world gets programs too") {
   const Plan plan = generate({.ranks = kMaxCaseRanks, .mesh = mesh, .seed = 2}, 0);
   CHECK(plan.program().mesh == mesh);
   CHECK(plan.step_count() > 0);
+  CHECK(generate_layouts({.ranks = kMaxCaseRanks, .mesh = mesh, .seed = 2}, 0).mesh == mesh);
 }
 
 }  // namespace

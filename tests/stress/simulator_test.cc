@@ -14,7 +14,7 @@ Words on_gpus(Words arguments) {
 }
 
 TEST_CASE("damage on a GPU is found, and its case means the same on the host") {
-  const std::string seed = GENERATE("1", "2", "3");
+  const std::string seed = GENERATE("1", "2", "3", "4");
   const TemporaryDirectory folder;
   const std::string file = folder.file("case.jsonl");
   const ProcessResult result =

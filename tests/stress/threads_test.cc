@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "cases/layouts/layout_runner.h"
 #include "cases/program/runner.h"
 #include "funcol/process_group/thread_ranks.h"
 #include "stress/generator.h"
@@ -29,18 +30,42 @@ TEST_CASE("random programs pass with ranks as threads") {
   REQUIRE_OK(run_ranks_as_threads(ranks, body, {.timeout = absl::Minutes(2)}));
 }
 
+absl::Status run_layouts_on(const ProcessGroup& world, const LayoutProgram& program) {
+  FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh, create_mesh(world, program.mesh));
+  return run_layout_program(mesh, world.rank(), program);
+}
+
+TEST_CASE("random layout programs pass with ranks as threads") {
+  const MeshSpec mesh = *parse_mesh(GENERATE("a=3", "a=2,b=2", "a=2,b=1,c=3"));
+  const GeneratorOptions options = {mesh.size(), mesh, /*seed=*/11, kStepBytes};
+  const auto body = [&](const ProcessGroup& world) -> absl::Status {
+    for (int index = 0; index < 40; ++index) {
+      const absl::Status status = run_layouts_on(world, generate_layouts(options, index));
+      if (!status.ok()) return detail::with_context(status, detail::text("program ", index));
+    }
+    return absl::OkStatus();
+  };
+  INFO(mesh.size() << " ranks");
+  REQUIRE_OK(run_ranks_as_threads(mesh.size(), body, {.timeout = absl::Minutes(2)}));
+}
+
 TEST_CASE("a damaged input is always noticed") {
   const int ranks = GENERATE(1, 3);
   for (uint64_t seed = 0; seed < 15; ++seed) {
-    const Plan plan =
-        generate_corrupted({.ranks = ranks, .seed = seed, .max_step_bytes = kStepBytes / 16});
+    const GeneratorOptions options = {
+        .ranks = ranks, .seed = seed, .max_step_bytes = kStepBytes / 16};
+    const Plan plan = generate_corrupted(options);
+    const LayoutProgram layouts = generate_corrupted_layouts(options);
     std::vector<absl::Status> outcomes(ranks);
+    std::vector<absl::Status> layout_outcomes(ranks);
     REQUIRE_OK(run_ranks_as_threads(ranks, [&](const ProcessGroup& world) {
       outcomes[world.rank()] = run_program(world, plan);
+      layout_outcomes[world.rank()] = run_layouts_on(world, layouts);
       return world.barrier().wait();
     }));
     INFO(ranks << " ranks, seed " << seed);
     CHECK(std::ranges::any_of(outcomes, absl::IsDataLoss));
+    CHECK(std::ranges::any_of(layout_outcomes, absl::IsDataLoss));
   }
 }
 

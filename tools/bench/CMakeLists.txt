@@ -3,7 +3,10 @@ target_sources(
   PRIVATE bench_command.cc
           collective.cc
           forms.cc
+          layouts.cc
+          layouts_report.cc
           measure.cc
+          memory_use.cc
           packing.cc
           plan.cc
           report.cc

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/status.h"
+#include "bench/layouts.h"
 #include "bench/plan.h"
 #include "bench/report.h"
 #include "cli/command.h"
@@ -24,10 +25,14 @@ constexpr int kCallersStream = 1;
 // As init() has by default.
 constexpr absl::Duration kThreadsTimeout = absl::Minutes(10);
 
+constexpr int kLayoutRanks = 8;
+constexpr char kLayoutBytes[] = "64M";
+
 constexpr char kFooter[] = R"(Examples:
   funcol bench -b 64 -e 64M -f 4
   funcol bench all_gather -n 4 -b 1M -e 1M -d bfloat16 --json
   funcol bench --backend nccl -n 8 -b 8 -e 1G -f 8
+  funcol bench --layouts
   funcol run -n 8 -- funcol bench reduce_scatter -b 1K -e 1K -o all
 
 The flags and columns are those of nccl-tests, except that -n is the number of ranks, as in the
@@ -41,6 +46,7 @@ struct Arguments {
   Repeats repeats;
   std::string backend;
   std::string inject;
+  bool layouts = false;
   bool json = false;
   bool threads = false;
 };
@@ -63,14 +69,28 @@ absl::Status check_repeats(const Arguments& arguments) {
 }
 
 // Ranks that are sure to exhaust the host should not leave the kernel to choose what to kill.
-absl::Status check_memory(const std::vector<Trial>& trials) {
+absl::Status check_memory(int buffers, int64_t bytes) {
   const int64_t memory = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const Trial& trial : trials) {
-    if (trial.bytes() > memory / trial.ranks) {
-      return invalid(trial.ranks, " buffers of ", trial.bytes(),
-                     " bytes do not fit in this host's ", memory, " bytes of memory");
-    }
+  if (bytes <= memory / buffers) return absl::OkStatus();
+  return invalid(buffers, " buffers of ", bytes, " bytes do not fit in this host's ", memory,
+                 " bytes of memory");
+}
+
+absl::StatusOr<int64_t> layout_bytes(const Arguments& arguments) {
+  absl::StatusOr<int64_t> bytes = parse_size(arguments.sweep.min_bytes);
+  if (!bytes.ok()) return detail::with_context(bytes.status(), "-b");
+  return bytes;
+}
+
+absl::Status check_sizes(const Arguments& arguments) {
+  if (arguments.layouts) {
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, layout_bytes(arguments));
+    FUNCOL_RETURN_IF_ERROR(check_layout_size(bytes, arguments.ranks));
+    return check_memory(2 * arguments.ranks, bytes);
   }
+  FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, arguments.ranks));
+  for (const Trial& trial : trials)
+    FUNCOL_RETURN_IF_ERROR(check_memory(trial.ranks, trial.bytes()));
   return absl::OkStatus();
 }
 
@@ -79,8 +99,7 @@ absl::Status check_before_launch(const Arguments& arguments) {
   if (arguments.ranks < 1 || arguments.ranks > kMaxLaunchedRanks) {
     return invalid("-n must be from 1 to ", kMaxLaunchedRanks, ", not ", arguments.ranks);
   }
-  FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, arguments.ranks));
-  FUNCOL_RETURN_IF_ERROR(check_memory(trials));
+  FUNCOL_RETURN_IF_ERROR(check_sizes(arguments));
   return check_backend(arguments.backend);
 }
 
@@ -96,7 +115,29 @@ absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI
   return launch(options);
 }
 
-absl::StatusOr<Report> run_trials(const Arguments& arguments, const ProcessGroup& world) {
+// Prints `words` on rank 0.
+absl::Status conclude(const ProcessGroup& world, const std::string& words) {
+  if (world.rank() == 0) {
+    std::cout << words << std::flush;
+    if (!std::cout) return absl::UnavailableError("cannot write the results");
+  }
+  // A launcher may end the job as soon as any rank exits with a failure.
+  return world.barrier().wait();
+}
+
+// These two give the number of wrong values.
+absl::StatusOr<int64_t> run_layouts(const Arguments& arguments, const ProcessGroup& world) {
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, layout_bytes(arguments));
+  FUNCOL_ASSIGN_OR_RETURN(const Site site, site_on(world.device(), kCallersStream));
+  FUNCOL_ASSIGN_OR_RETURN(
+      const LayoutReport report,
+      measure_layouts(world, site, bytes, arguments.repeats, arguments.threads));
+  FUNCOL_RETURN_IF_ERROR(
+      conclude(world, arguments.json ? layouts_json(report) : layouts_table(report)));
+  return report.total_wrong();
+}
+
+absl::StatusOr<int64_t> run_trials(const Arguments& arguments, const ProcessGroup& world) {
   FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, world.size()));
   Report report{.collective = trials.front().collective,
                 .ranks = world.size(),
@@ -108,7 +149,6 @@ absl::StatusOr<Report> run_trials(const Arguments& arguments, const ProcessGroup
   if (report.on_gpu) {
     FUNCOL_ASSIGN_OR_RETURN(nccl, DirectNccl::connect(world, site));
   }
-  report.repeats.corrupt = !arguments.inject.empty();
   const bool prints_table = world.rank() == 0 && !arguments.json;
   if (prints_table) std::cout << table_header(report) << std::flush;
   for (Trial trial : trials) {
@@ -118,26 +158,26 @@ absl::StatusOr<Report> run_trials(const Arguments& arguments, const ProcessGroup
     report.rows.push_back(row);
     if (prints_table) std::cout << table_line(row) << std::flush;
   }
-  if (world.rank() == 0) {
-    std::cout << (arguments.json ? to_json_text(report) : table_footer(report)) << std::flush;
-    if (!std::cout) return absl::UnavailableError("cannot write the results");
-  }
-  // A launcher may end the job as soon as any rank exits with a failure.
-  FUNCOL_RETURN_IF_ERROR(world.barrier().wait());
-  return report;
+  FUNCOL_RETURN_IF_ERROR(
+      conclude(world, arguments.json ? to_json_text(report) : table_footer(report)));
+  return report.total_wrong();
 }
 
-absl::Status verdict_on(const Report& report) {
-  if (report.total_wrong() == 0) return absl::OkStatus();
-  return absl::DataLossError(detail::text("wrong values: ", report.total_wrong()));
+absl::StatusOr<int64_t> run_on_rank(const Arguments& arguments, const ProcessGroup& world) {
+  return arguments.layouts ? run_layouts(arguments, world) : run_trials(arguments, world);
+}
+
+absl::Status verdict_on(int64_t wrong) {
+  if (wrong == 0) return absl::OkStatus();
+  return absl::DataLossError(detail::text("wrong values: ", wrong));
 }
 
 int run_as_threads(const Arguments& arguments) {
   std::atomic<bool> started = false;
   const auto body = [&](const ProcessGroup& world) -> absl::Status {
     started = true;
-    FUNCOL_ASSIGN_OR_RETURN(const Report report, run_trials(arguments, world));
-    return verdict_on(report);
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t wrong, run_on_rank(arguments, world));
+    return verdict_on(wrong);
   };
   const absl::Status status = run_ranks_as_threads(
       arguments.ranks, body, {.timeout = kThreadsTimeout, .backend = arguments.backend});
@@ -152,14 +192,18 @@ int join_job(const Arguments& arguments, bool ranks_given) {
     return complain_of(
         invalid("-n is ", arguments.ranks, ", but the launcher started ", world->size(), " ranks"));
   }
-  const absl::StatusOr<Report> report = run_trials(arguments, *world);
-  if (!report.ok()) return complain_of(report.status());
-  if (report->total_wrong() == 0) return kExitGood;
+  const absl::StatusOr<int64_t> wrong = run_on_rank(arguments, *world);
+  if (!wrong.ok()) return complain_of(wrong.status());
+  if (*wrong == 0) return kExitGood;
   if (world->rank() != 0) return kExitCheckFailed;
-  return complain_of(verdict_on(*report));
+  return complain_of(verdict_on(*wrong));
 }
 
-int run(const Arguments& arguments, const CLI::App& parser) {
+int run(Arguments arguments, const CLI::App& parser) {
+  arguments.repeats.corrupt = !arguments.inject.empty();
+  if (arguments.layouts && parser.count("--ranks") == 0) arguments.ranks = kLayoutRanks;
+  if (arguments.layouts && parser.count("--minbytes") == 0)
+    arguments.sweep.min_bytes = kLayoutBytes;
   if (const absl::Status status = check_repeats(arguments); !status.ok())
     return complain_of(status);
   if (started_by_launcher()) {
@@ -199,6 +243,13 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   parser.add_option("--inject", arguments.inject, "Damage a result, to show that the check fails")
       ->check(CLI::IsMember({"corrupt"}));
   parser.add_flag("--json", arguments.json, "Print one JSON document in place of the table");
+  CLI::Option* layouts = parser.add_flag(
+      "--layouts", arguments.layouts,
+      detail::text("Time two DTensor moves of -b bytes beside their bare collectives (default: -n ",
+                   kLayoutRanks, " -b ", kLayoutBytes, ")"));
+  for (const char* other : {"--collective", "-e", "-i", "-f", "-d", "-o", "-r"}) {
+    layouts->excludes(parser.get_option(other));
+  }
 }
 
 }  // namespace

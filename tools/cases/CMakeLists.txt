@@ -6,6 +6,10 @@ add_library(
   call.cc
   compare.cc
   float_format.cc
+  layouts/geometry.cc
+  layouts/layout_program.cc
+  layouts/layout_reference.cc
+  layouts/layout_runner.cc
   mesh_spec.cc
   program/buffer_action.cc
   program/checks.cc
@@ -27,6 +31,7 @@ target_sources(
   PRIVATE case.cc
           case_file.cc
           collective_case.cc
+          dtensor_case.cc
           expectation.cc
           job/channel.cc
           job/crew.cc
@@ -37,6 +42,7 @@ target_sources(
           job/thread_job.cc
           job/verdict.cc
           json.cc
+          layouts/layout_json.cc
           mesh_view_case.cc
           printable.cc
           program/program_reader.cc

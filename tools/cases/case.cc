@@ -14,6 +14,7 @@ namespace {
 struct Op {
   std::string_view name;
   CaseBody (*read)(const Field& line, const MeshSpec& mesh);
+  bool counts_collectives = false;
 };
 
 template <Call Which>
@@ -21,7 +22,7 @@ CaseBody read_call(const Field& line, const MeshSpec& mesh) {
   return read_collective(Which, line, mesh);
 }
 
-constexpr std::array<Op, 12> kOps = {{
+constexpr std::array<Op, 17> kOps = {{
     {"all_reduce", read_call<Call::kAllReduce>},
     {"reduce", read_call<Call::kReduce>},
     {"all_gather_tensor", read_call<Call::kAllGather>},
@@ -33,7 +34,12 @@ constexpr std::array<Op, 12> kOps = {{
     {"all_to_all_single", read_call<Call::kAllToAllSingle>},
     {"permute_tensor", read_call<Call::kPermute>},
     {"mesh_view", read_mesh_view},
+    {"distribute_tensor", read_distribute_tensor, true},
+    {"redistribute", read_redistribute, true},
+    {"full_tensor", read_full_tensor, true},
+    {"backward", read_backward, true},
     {"program", read_program_case},
+    {"layout_program", read_layout_program_case},
 }};
 
 const Op& read_op(const Field& name) {
@@ -47,6 +53,13 @@ void check_format(const Field& format) {
     format.refuse(
         detail::text("version ", version, " is unknown; this funcol reads version ", kCaseFormat));
   }
+}
+
+std::optional<int> read_peer_collectives(const Field& line, const Op& op) {
+  const std::optional<Field> count = line.find("peer_collectives");
+  if (!count) return std::nullopt;
+  if (!op.counts_collectives) count->refuse(detail::text(op.name, " has no count of collectives"));
+  return count->integer(0);
 }
 
 }  // namespace
@@ -65,7 +78,7 @@ ParsedLine parse_case(std::string_view line) {
     const Op& op = read_op(fields["op"]);
     MeshSpec mesh = read_mesh(fields["mesh"]);
     CaseBody body = op.read(fields, mesh);
-    parsed.outcome = Case{std::move(mesh), std::move(body)};
+    parsed.outcome = Case{std::move(mesh), std::move(body), read_peer_collectives(fields, op)};
   } catch (const FormatError& error) {
     parsed.outcome = absl::InvalidArgumentError(error.what());
   }

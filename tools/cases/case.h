@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,12 +11,16 @@
 
 namespace funcol::tools {
 
-// Does one rank's side of a case. A wrong result is kDataLoss.
-using CaseBody = std::function<absl::Status(const DeviceMesh& mesh, int rank)>;
+// Does one rank's side of a case. A wrong result is kDataLoss. An op that can have
+// `peer_collectives` sets `collectives` to the number that its call issued.
+using CaseBody =
+    std::function<absl::Status(const DeviceMesh& mesh, int rank, std::optional<int>& collectives)>;
 
 struct Case {
   MeshSpec mesh;
   CaseBody body;
+  // The most collectives that a rank may issue, if the case says.
+  std::optional<int> peer_collectives = {};
 };
 
 struct ParsedLine {

@@ -1,12 +1,16 @@
-// Cases of one collective. Their arguments reach the library unchecked, for it to refuse.
+// Cases of one collective or its adjoint. Their arguments reach the library unchecked, for it to
+// refuse.
+#include <array>
 #include <utility>
 
 #include "base/status.h"
 #include "cases/compare.h"
 #include "cases/expectation.h"
+#include "cases/issued.h"
 #include "cases/ops.h"
 #include "cases/program/staged_input.h"
 #include "cases/values_json.h"
+#include "funcol/adjoints.h"
 
 namespace funcol::tools {
 namespace {
@@ -87,22 +91,85 @@ absl::StatusOr<Tensors> make_call(Call call, const CallArguments& arguments,
   return results;
 }
 
-}  // namespace
+// `forward` has the forward call's arguments.
+Future<Tensor> start_adjoint(Call call, const CallArguments& forward, Operand gradient,
+                             const ProcessGroup& group) {
+  switch (call) {
+    case Call::kAllReduce:
+      return all_reduce_adjoint(std::move(gradient), forward.op, group);
+    case Call::kAllGather:
+      return all_gather_tensor_adjoint(std::move(gradient), forward.dim, group);
+    case Call::kReduceScatter:
+      return reduce_scatter_tensor_adjoint(std::move(gradient), forward.op, forward.dim, group);
+    case Call::kAllToAllSingle:
+      return all_to_all_single_adjoint(
+          std::move(gradient), group,
+          {.input_splits = forward.input_splits, .output_splits = forward.output_splits});
+    default:
+      return permute_tensor_adjoint(std::move(gradient), forward.destinations, group);
+  }
+}
 
-CaseBody read_collective(Call call, const Field& line, const MeshSpec& mesh) {
-  const std::string dim = line["mesh_dim"].string();
+std::string read_mesh_dim(const Field& line, const MeshSpec& mesh) {
+  std::string dim = line["mesh_dim"].string();
   line["mesh_dim"].require(mesh.members(0, {dim}));
-  const auto inputs = read_tensor_lists(line["inputs"], read_dtype(line["dtype"]), mesh.size());
+  return dim;
+}
+
+CaseBody read_collective_backward(Call call, const Field& line, const MeshSpec& mesh) {
+  const std::string dim = read_mesh_dim(line, mesh);
+  const auto gradients = read_inputs(line, mesh.size(), /*one_each=*/true);
   std::vector<CallArguments> arguments;
+  std::vector<Shape> input_shapes;
   for (int rank = 0; rank < mesh.size(); ++rank) {
-    if (traits_of(call).arity == Arity::kOne && inputs[rank].size() != 1) {
-      line["inputs"].at(rank).refuse(
-          detail::text("has ", inputs[rank].size(), " tensors, but this op takes one"));
-    }
-    arguments.push_back(read_arguments(call, Args(line, rank, mesh.size())));
+    Args args(line, rank, mesh.size());
+    args.get("forward");
+    input_shapes.push_back(read_shape(args.get("input_shapes").for_each_of(mesh.size()).at(rank)));
+    arguments.push_back(read_arguments(call, args));
   }
   const Expectation expectation(line, mesh.size());
-  return [=](const DeviceMesh& devices, int rank) -> absl::Status {
+  return [=](const DeviceMesh& devices, int rank, std::optional<int>& collectives) -> absl::Status {
+    FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, devices.group(dim));
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor gradient, to_tensor(gradients[rank][0], {group.device()}));
+    const absl::StatusOr<Tensor> result = counting_collectives(
+        collectives, [&] { return start_adjoint(call, arguments[rank], gradient, group).wait(); });
+    absl::Status status = expectation.check(as_list(result), rank);
+    if (expectation.is_refusal()) {
+      status.Update(barrier(group).wait());
+    } else if (status.ok()) {
+      status = compare_device(*result, group.device());
+      if (result->shape() != Dims(input_shapes[rank])) {
+        status.Update(wrong_result("the gradient has shape ", shape_text(result->shape()),
+                                   ", but the forward input ", shape_text(input_shapes[rank])));
+      }
+    }
+    return status;
+  };
+}
+
+}  // namespace
+
+CaseBody read_backward(const Field& line, const MeshSpec& mesh) {
+  constexpr std::array kCalls = {Call::kAllReduce, Call::kAllGather, Call::kReduceScatter,
+                                 Call::kAllToAllSingle, Call::kPermute};
+  std::vector<std::string_view> names(kCalls.size());
+  std::ranges::transform(kCalls, names.begin(), [](Call call) { return traits_of(call).name; });
+  names.emplace_back("redistribute");
+  const auto forward = line["args"]["forward"].choice<size_t>(names);
+  return forward < kCalls.size() ? read_collective_backward(kCalls[forward], line, mesh)
+                                 : read_redistribute_backward(line, mesh);
+}
+
+CaseBody read_collective(Call call, const Field& line, const MeshSpec& mesh) {
+  const std::string dim = read_mesh_dim(line, mesh);
+  const auto inputs = read_inputs(line, mesh.size(), traits_of(call).arity == Arity::kOne);
+  std::vector<CallArguments> arguments(mesh.size());
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    arguments[rank] = read_arguments(call, Args(line, rank, mesh.size()));
+  }
+  const Expectation expectation(line, mesh.size());
+  return [=](const DeviceMesh& devices, int rank,
+             std::optional<int>& /*collectives*/) -> absl::Status {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, devices.group(dim));
     absl::Status status =
         expectation.check(make_call(call, arguments[rank], inputs[rank], group), rank);

@@ -65,7 +65,8 @@ CaseBody read_mesh_view(const Field& line, const MeshSpec& mesh) {
   const Expectation expectation(line, mesh.size());
   const std::vector<std::string> names =
       expectation.is_refusal() ? std::vector<std::string>() : line["expect_names"].strings();
-  return [=](const DeviceMesh& devices, int rank) -> absl::Status {
+  return [=](const DeviceMesh& devices, int rank,
+             std::optional<int>& /*collectives*/) -> absl::Status {
     const absl::StatusOr<DeviceMesh> view = apply_all(views, devices);
     FUNCOL_RETURN_IF_ERROR(expectation.check(ranks_and_coordinate(view), rank));
     return expectation.is_refusal() ? absl::OkStatus() : compare_names(*view, names);

@@ -21,6 +21,7 @@ struct Entry {
   std::string file;
   CaseLine line;
   std::string id;
+  std::optional<int> peer_collectives = {};
 };
 
 // Prints each failure as it comes, or else one JSON object at the end.
@@ -29,6 +30,11 @@ class Scoreboard {
   explicit Scoreboard(bool json) : json_(json) {}
 
   void record(const Entry& entry, const Verdict& verdict) {
+    if (entry.peer_collectives && verdict.collectives) {
+      compared_ = true;
+      collectives_ += *verdict.collectives;
+      peer_collectives_ += *entry.peer_collectives;
+    }
     if (verdict.passed()) {
       ++passed_;
       return;
@@ -46,10 +52,15 @@ class Scoreboard {
   int conclude() const {
     if (json_) {
       Json report = Json::object().set("passed", passed_).set("failed", failures_.size());
+      report.set("collectives", collectives_).set("peer_collectives", peer_collectives_);
       if (platform_) report.set("backend", platform_->backend).set("device", platform_->device);
       std::cout << report.set("failures", failures_).text() << std::endl;
     } else {
       if (platform_) std::cout << "Ran on " << describe(*platform_) << '\n';
+      if (compared_) {
+        std::cout << "Collectives: " << collectives_ << " issued, against " << peer_collectives_
+                  << " in peer_collectives\n";
+      }
       std::cout << passed_ << " passed, " << failures_.size() << " failed" << std::endl;
     }
     return failures_.empty() ? kExitGood : kExitCheckFailed;
@@ -67,6 +78,10 @@ class Scoreboard {
   std::optional<Platform> platform_;
   int64_t passed_ = 0;
   std::vector<Json> failures_;
+  // Over the cases that have both counts.
+  bool compared_ = false;
+  int64_t collectives_ = 0;
+  int64_t peer_collectives_ = 0;
 };
 
 absl::StatusOr<std::vector<Entry>> read_entries(const std::vector<std::string>& files) {
@@ -86,6 +101,7 @@ std::map<int, std::vector<Entry>> by_world_size(std::vector<Entry> entries, Scor
     ParsedLine parsed = parse_case(entry.line.text);
     entry.id = std::move(parsed.id);
     if (parsed.outcome.ok()) {
+      entry.peer_collectives = parsed.outcome->peer_collectives;
       worlds[parsed.outcome->mesh.size()].push_back(std::move(entry));
     } else {
       score.record(entry, verdict_of(Verdict::Kind::kInvalidCase, parsed.outcome.status()));

@@ -105,6 +105,26 @@ std::vector<std::vector<Array>> read_tensor_lists(const Field& lists, DType dtyp
   return lists.for_each_of(ranks).list([&](const Field& list) { return list.list(read_tensor); });
 }
 
+std::vector<std::vector<Array>> read_inputs(const Field& line, int ranks, bool one_each) {
+  auto inputs = read_tensor_lists(line["inputs"], read_dtype(line["dtype"]), ranks);
+  for (int rank = 0; one_each && rank < ranks; ++rank) {
+    if (inputs[rank].size() == 1) continue;
+    line["inputs"].at(rank).refuse(
+        text("has ", inputs[rank].size(), " tensors, but this op takes one"));
+  }
+  return inputs;
+}
+
+std::vector<Placement> read_placements(const Field& list) {
+  return list.list([](const Field& name) { return name.require(parse_placement(name.string())); });
+}
+
+Json placements_json(Placements placements) {
+  std::vector<std::string> names;
+  for (const Placement& placement : placements) names.push_back(to_string(placement));
+  return names;
+}
+
 MeshSpec read_mesh(const Field& mesh) {
   const std::optional<Field> ranks = mesh.find("ranks");
   if (ranks && ranks->size() == 0) ranks->refuse("is empty");

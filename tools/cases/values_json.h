@@ -4,6 +4,7 @@
 #include "cases/array.h"
 #include "cases/json.h"
 #include "cases/mesh_spec.h"
+#include "funcol/mesh/placement.h"
 #include "funcol/process_group/reduce_op.h"
 
 namespace funcol::tools {
@@ -19,6 +20,11 @@ Json elements_json(const Array& array);
 
 // One list of {"shape", "data"} for each rank.
 std::vector<std::vector<Array>> read_tensor_lists(const Field& lists, DType dtype, int ranks);
+// A case's `inputs`.
+std::vector<std::vector<Array>> read_inputs(const Field& line, int ranks, bool one_each);
+
+std::vector<Placement> read_placements(const Field& list);
+Json placements_json(Placements placements);
 
 MeshSpec read_mesh(const Field& mesh);
 Json mesh_json(const MeshSpec& mesh);

@@ -7,6 +7,11 @@ function judge(what, figure, target, met, excuse) {
          what, figure, target, excuse != "" ? " (" excuse ")" : ""
 }
 
+BEGIN {
+  alone = ranks == 1 ? "one rank uses no NCCL" : ""
+  sharing = ranks > gpus ? "ranks take turns on a GPU" : ""
+}
+
 { sub(/^\[0\] /, "") }
 
 # A row of the table that compares with direct NCCL calls and with a plain copy.
@@ -18,10 +23,14 @@ $1 == "#" && NF == 16 && $2 ~ /^[0-9]+$/ {
   if ($15 != "N/A" && (packing == "" || $15 + 0 < packing + 0)) packing = $15
 }
 
+# A row of `--layouts`.
+($1 == "unshard" || $1 == "reshard") && NF == 11 {
+  ++moves
+  judge($1 " time over its bare collective's", $5, "<= 1.25", $5 + 0 <= 1.25, sharing)
+}
+
 END {
-  if (rows == 0) exit 1
-  alone = ranks == 1 ? "one rank uses no NCCL" : ""
-  sharing = ranks > gpus ? "ranks take turns on a GPU" : ""
+  if (rows == 0) exit moves == 0
   judge("host time over direct NCCL, us", extra, "<= 3", extra + 0 <= 3, alone)
   judge("bandwidth over direct NCCL's, from 16 MiB", bandwidth, ">= 0.97", bandwidth + 0 >= 0.97,
         alone sharing)

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/status.h"
+#include "cases/layouts/geometry.h"
 #include "stress/step_generator.h"
 
 namespace funcol::tools {
@@ -40,6 +42,16 @@ bool waits_out_of_order(const Plan& plan, int index, int rank) {
   return false;
 }
 
+// What happens along one mesh dim, such as "S to R".
+std::string move_name(const Placement& from, const Placement& to) {
+  const auto letter = [](const Placement& placement) {
+    return placement.is_shard() ? "S" : placement.is_partial() ? "P" : "R";
+  };
+  const bool other =
+      from != to && from.is_shard() == to.is_shard() && from.is_partial() == to.is_partial();
+  return detail::text(letter(from), " to ", other ? "other " : "", letter(to));
+}
+
 }  // namespace
 
 Coverage::Coverage() {
@@ -67,6 +79,21 @@ Coverage::Coverage() {
               std::array{"0-d input", "dim other than 0", "uneven", "sizes given", "in place",
                          "several mesh dims", "chained", "chained across dims", "wait out of order",
                          "late rank", "any order", "side stream", "check first"},
+              itself);
+  add_section("dtensor_calls", kLayoutCallNames, itself);
+  add_section("placements",
+              std::array{"replicate", "shard", "negative dim", "nested shard", "strided shard",
+                         "uneven shard", "empty shard", "partial", "several partial"},
+              itself);
+  add_section("partial_ops", kAllOps, printed);
+  add_section("moves",
+              std::array{"R to R", "R to S", "R to P", "S to R", "S to S", "S to other S", "S to P",
+                         "P to R", "P to S", "P to P", "P to other P"},
+              itself);
+  add_section("global_sizes", kSizeClasses, [](const SizeClass& size) { return size.name; });
+  add_section("dtensors",
+              std::array{"0-d", "shape agreed", "source not 0", "strided local", "borrowed local",
+                         "cast", "fold in any order", "pending input"},
               itself);
 }
 
@@ -112,6 +139,69 @@ void Coverage::add_part(const Plan& plan, int index, int rank) {
     if (!input.link) count("storage", kStorageNames[static_cast<size_t>(input.storage)]);
     if (input.has_values()) count("layouts", kLayoutNames[static_cast<size_t>(input.layout)]);
   }
+}
+
+void Coverage::add(const LayoutProgram& program) {
+  const std::vector<Stage> stages = *stages_of(program);
+  for (int index = 0; index < std::ssize(stages); ++index, ++steps_) {
+    add_layout_step(program, stages, index);
+  }
+}
+
+void Coverage::add_layout_step(const LayoutProgram& program, const std::vector<Stage>& stages,
+                               int index) {
+  const LayoutStep& step = program.steps[index];
+  const Stage& stage = stages[index];
+  const auto feature = [&](bool present, std::string_view name) {
+    if (present) count("dtensors", name);
+  };
+  count("dtensor_calls", kLayoutCallNames[static_cast<size_t>(step.call)]);
+  count("dtypes", to_string(stage.dtype));
+  count("global_sizes", size_class(product(program.shape) * element_size(stage.dtype)));
+  add_placements(program, step, stage);
+  feature(program.shape.empty(), "0-d");
+  feature(!step.shape_given, "shape agreed");
+  feature(step.source != 0, "source not 0");
+  feature(step.cast && step.cast != stages[step.input].dtype, "cast");
+  feature(step.any_order && places_along(program.mesh, stage.folded) > 1, "fold in any order");
+  for (int rank = 0; rank < program.mesh.size(); ++rank) {
+    feature(step.starts() && program.holdings[rank].has_axis(), "strided local");
+    feature(step.starts() && program.holdings[rank].storage == Storage::kBorrowed,
+            "borrowed local");
+    const Part& maker = program.steps[step.input].parts[rank];
+    feature(!step.starts() && (maker.waiting == Waiting::kNever || step.input + maker.lag >= index),
+            "pending input");
+  }
+  for (size_t dim = 0; !step.starts() && dim < stage.placements.size(); ++dim) {
+    if (program.mesh.shape[dim] == 1) continue;
+    count("moves", move_name(stages[step.input].placements[dim], stage.placements[dim]));
+  }
+}
+
+void Coverage::add_placements(const LayoutProgram& program, const LayoutStep& step,
+                              const Stage& stage) {
+  const auto feature = [&](bool present, std::string_view name) {
+    if (present) count("placements", name);
+  };
+  std::vector<int> cuts(program.shape.size());
+  for (const Placement& placement : stage.placements) {
+    feature(placement.is_replicate(), "replicate");
+    feature(placement.is_partial(), "partial");
+    feature(placement.is_shard(), placement.split_factor() > 1 ? "strided shard" : "shard");
+    feature(placement.is_shard() && ++cuts[placement.dim()] > 1, "nested shard");
+    if (placement.is_partial()) count("partial_ops", to_string(placement.op()));
+  }
+  for (const Placement& written : step.placements) feature(written.dim() < 0, "negative dim");
+  feature(partial_dims(stage.placements).size() > 1, "several partial");
+  // The first rank of the mesh has the largest shard, and the last the smallest.
+  const auto elements_on = [&](int rank) {
+    return product(
+        box_at(program.shape, stage.placements, program.mesh, program.mesh.coordinate(rank)).shape);
+  };
+  const int64_t most = elements_on(program.mesh.ranks.front());
+  const int64_t fewest = elements_on(program.mesh.ranks.back());
+  feature(fewest < most, "uneven shard");
+  feature(fewest == 0 && most > 0, "empty shard");
 }
 
 void Coverage::count(std::string_view section, std::string_view name) {

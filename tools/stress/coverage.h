@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cases/json.h"
+#include "cases/layouts/layout_program.h"
 #include "cases/program/plan.h"
 
 namespace funcol::tools {
@@ -16,6 +17,8 @@ class Coverage {
   Coverage();
 
   void add(const Plan& plan);
+  // For a valid program.
+  void add(const LayoutProgram& program);
 
   int64_t steps() const { return steps_; }
   std::string table() const;
@@ -35,6 +38,8 @@ class Coverage {
 
   void add_step(const Plan& plan, int index);
   void add_part(const Plan& plan, int index, int rank);
+  void add_layout_step(const LayoutProgram& program, const std::vector<Stage>& stages, int index);
+  void add_placements(const LayoutProgram& program, const LayoutStep& step, const Stage& stage);
   void count(std::string_view section, std::string_view name);
 
   std::vector<Section> sections_;

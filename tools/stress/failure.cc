@@ -3,6 +3,7 @@
 #include "base/deadline.h"
 #include "base/status.h"
 #include "cases/job/interruption.h"
+#include "cases/layouts/layout_json.h"
 #include "cases/program/program_json.h"
 #include "stress/shrink.h"
 
@@ -18,7 +19,7 @@ std::string counted(int64_t count, const char* noun) {
   return text(count, " ", noun, count == 1 ? "" : "s");
 }
 
-std::string size_of(const Program& program) {
+int64_t input_elements(const Program& program) {
   int64_t elements = 0;
   for (const Step& step : program.steps) {
     for (const Part& part : step.parts) {
@@ -26,8 +27,16 @@ std::string size_of(const Program& program) {
         elements += input.has_values() ? product(input.shape) : 0;
     }
   }
+  return elements;
+}
+
+int64_t input_elements(const LayoutProgram& program) { return product(program.terms().shape); }
+
+template <class AnyProgram>
+std::string size_of(const AnyProgram& program) {
   return text(counted(std::ssize(program.steps), "step"), ", ",
-              counted(program.mesh.size(), "rank"), " and ", counted(elements, "input element"));
+              counted(program.mesh.size(), "rank"), " and ",
+              counted(input_elements(program), "input element"));
 }
 
 // Runs variants of a failed case, and keeps the last that failed in the same way.
@@ -40,7 +49,8 @@ class Trials {
     return deadline_.passed() || interruption() != 0 || (lost_ && !job_.restarts());
   }
 
-  TrialResult run(const Program& program, int tries) {
+  template <class AnyProgram>
+  TrialResult run(const AnyProgram& program, int tries) {
     const std::string line = program_line(with_explicit_data(program), failure_.id);
     for (int attempt = 0; attempt < tries; ++attempt) {
       if (exhausted()) return TrialResult::kGiveUp;
@@ -65,14 +75,14 @@ class Trials {
   detail::Deadline deadline_{kShrinkingTime};
 };
 
-}  // namespace
-
-StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
-                          const Verdict& verdict) {
+// `subject` is `program` in the form that `shrink` takes.
+template <class Subject, class AnyProgram>
+StressFailure rerun_and_shrink(Job& job, const Subject& subject, const AnyProgram& program,
+                               const std::string& id, const Verdict& verdict) {
   StressFailure failure = {
-      .id = id, .verdict = verdict, .line = program_line(with_explicit_data(plan.program()), id)};
+      .id = id, .verdict = verdict, .line = program_line(with_explicit_data(program), id)};
   Trials trials(job, failure);
-  if (trials.run(plan.program(), kMostReruns) != TrialResult::kStillFails) {
+  if (trials.run(program, kMostReruns) != TrialResult::kStillFails) {
     failure.shrinking =
         trials.runs() == 0
             ? "Not shrunk, since the job could not go on."
@@ -82,11 +92,23 @@ StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
   }
   // A failure that was slow to come back gets as many chances in each variant.
   const int tries = trials.runs();
-  const Program smallest =
-      shrink(plan, [&](const Program& program) { return trials.run(program, tries); });
-  failure.shrinking = text("Shrunk from ", size_of(plan.program()), " to ", size_of(smallest),
+  const AnyProgram smallest =
+      shrink(subject, [&](const AnyProgram& variant) { return trials.run(variant, tries); });
+  failure.shrinking = text("Shrunk from ", size_of(program), " to ", size_of(smallest),
                            trials.exhausted() ? ", stopping early:" : ":");
   return failure;
+}
+
+}  // namespace
+
+StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
+                          const Verdict& verdict) {
+  return rerun_and_shrink(job, plan, plan.program(), id, verdict);
+}
+
+StressFailure investigate(Job& job, const LayoutProgram& program, const std::string& id,
+                          const Verdict& verdict) {
+  return rerun_and_shrink(job, program, program, id, verdict);
 }
 
 }  // namespace funcol::tools

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cases/job/job.h"
+#include "cases/layouts/layout_program.h"
 #include "cases/program/plan.h"
 #include "stress/report.h"
 
@@ -10,6 +11,8 @@ namespace funcol::tools {
 
 // Runs a case that failed again, and shrinks it if it fails again. The result has no file yet.
 StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
+                          const Verdict& verdict);
+StressFailure investigate(Job& job, const LayoutProgram& program, const std::string& id,
                           const Verdict& verdict);
 
 }  // namespace funcol::tools

@@ -1,5 +1,6 @@
 #include "stress/generator.h"
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <utility>
@@ -7,7 +8,9 @@
 
 #include "cases/compare.h"
 #include "cases/float_format.h"
+#include "cases/layouts/layout_reference.h"
 #include "cases/program/reference.h"
+#include "stress/layout_generator.h"
 #include "stress/random.h"
 #include "stress/step_generator.h"
 
@@ -17,7 +20,7 @@ namespace {
 // A mesh lasts a few programs, so that its groups are seen both fresh and used.
 constexpr int64_t kProgramsForEachMesh = 8;
 
-enum class Purpose { kMesh, kSteps, kDamage };
+enum class Purpose { kMesh, kSteps, kDamage, kLayouts };
 
 Random random_for(const GeneratorOptions& options, Purpose purpose, int64_t index) {
   return Random(split_mix(split_mix(options.seed, static_cast<uint64_t>(purpose)), index));
@@ -48,6 +51,12 @@ MeshSpec draw_mesh(Random random, int ranks) {
   }
   return *MeshSpec::make(std::move(names), std::move(shape),
                          random.percent(40) ? random.permutation(ranks) : std::vector<int>());
+}
+
+MeshSpec mesh_for(const GeneratorOptions& options, int64_t index) {
+  if (options.mesh) return *options.mesh;
+  return draw_mesh(random_for(options, Purpose::kMesh, index / kProgramsForEachMesh),
+                   options.ranks);
 }
 
 bool damage_shows(const Plan& plan, int step) {
@@ -82,13 +91,23 @@ std::optional<Plan> try_damage(Program program, Random random) {
   return plan;
 }
 
+bool damage_shows(const LayoutProgram& program) {
+  const std::vector<Stage> stages = *stages_of(program);
+  const LayoutReference right(program, stages);
+  const LayoutReference damaged(program, stages, Damage::kApplied);
+  // Every rank checks the last step.
+  const int last = static_cast<int>(stages.size()) - 1;
+  return std::ranges::any_of(program.mesh.ranks, [&](int rank) {
+    return !compare_elements(damaged.local(last, rank).bytes, right.local(last, rank),
+                             {.any_nan = true})
+                .ok();
+  });
+}
+
 }  // namespace
 
 Plan generate(const GeneratorOptions& options, int64_t index) {
-  Plan plan(options.mesh
-                ? *options.mesh
-                : draw_mesh(random_for(options, Purpose::kMesh, index / kProgramsForEachMesh),
-                            options.ranks));
+  Plan plan(mesh_for(options, index));
   Random random = random_for(options, Purpose::kSteps, index);
   const int steps = random.between(1, 8);
   // A refused step is drawn again. A barrier always fits, so this ends.
@@ -103,6 +122,35 @@ Plan generate_corrupted(const GeneratorOptions& options) {
     std::optional<Plan> plan = try_damage(generate(options, index).program(),
                                           random_for(options, Purpose::kDamage, index));
     if (plan) return *std::move(plan);
+  }
+}
+
+bool is_layout_case(uint64_t seed, int64_t index) { return (seed + index) % 4 == 0; }
+
+LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index) {
+  const MeshSpec mesh = mesh_for(options, index);
+  Random random = random_for(options, Purpose::kLayouts, index);
+  // One that is too large is drawn again. Many are empty or 0-d, so this ends.
+  while (true) {
+    LayoutProgram program = draw_layout_program(random, mesh);
+    const absl::StatusOr<std::vector<Stage>> stages = stages_of(program, options.max_step_bytes);
+    if (!stages.ok()) continue;
+    for (int step = 1; step < std::ssize(*stages); ++step) {
+      program.steps[step].any_order = order_is_moot(program, *stages, step) && random.percent(60);
+    }
+    return program;
+  }
+}
+
+LayoutProgram generate_corrupted_layouts(const GeneratorOptions& options) {
+  for (int64_t index = 0;; ++index) {
+    LayoutProgram program = generate_layouts(options, index);
+    if (product(program.shape) == 0) continue;
+    program.corrupt =
+        random_for(options, Purpose::kDamage, index).below(product(program.terms().stored_shape()));
+    // Another order of folding could round the damage away.
+    for (LayoutStep& step : program.steps) step.any_order &= !is_real(program.dtype);
+    if (damage_shows(program)) return program;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "cases/layouts/layout_program.h"
 #include "cases/program/plan.h"
 
 namespace funcol::tools {
@@ -22,5 +23,12 @@ Plan generate(const GeneratorOptions& options, int64_t index);
 // One of the run's programs, with one bit of one rank's input damaged where a result that some
 // rank checks depends on it.
 Plan generate_corrupted(const GeneratorOptions& options);
+
+// Whether a run's case number `index` is a layout program, as every fourth is.
+bool is_layout_case(uint64_t seed, int64_t index);
+
+// The same two for layout programs, where `max_step_bytes` limits the whole program.
+LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index);
+LayoutProgram generate_corrupted_layouts(const GeneratorOptions& options);
 
 }  // namespace funcol::tools

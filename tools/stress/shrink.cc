@@ -10,8 +10,6 @@
 namespace funcol::tools {
 namespace {
 
-constexpr int64_t kMostExplicitElements = 64;
-
 void make_contiguous(Part& part) {
   for (Input& input : part.inputs) {
     input.layout = Layout::kContiguous;
@@ -24,13 +22,9 @@ void make_owned(Part& part) {
   for (Input& input : part.inputs) input.storage = Storage::kOwned;
 }
 
-constexpr std::array<void (*)(Part&), 9> kSimplifications = {
-    [](Part& part) { part.delay_us = 0; },
-    [](Part& part) { part.lag = 0; },
-    [](Part& part) { part.waiting = Waiting::kWait; },
+constexpr std::array<void (*)(Part&), 5> kPlainerInputs = {
     [](Part& part) { part.in_place = false; },
     [](Part& part) { part.sizes_given = false; },
-    [](Part& part) { part.check_first = false; },
     [](Part& part) { part.stream = part.result_stream = 0; },
     make_contiguous,
     make_owned,
@@ -51,7 +45,8 @@ class Shrinker {
       for (int step = 0; step < plan_.step_count(); ++step) shorten_dims(step);
       for (int step = 0; step < plan_.step_count(); ++step) {
         drop_inputs(step);
-        simplify_parts(step);
+        simplify_parts(step, kPlainerTimings);
+        simplify_parts(step, kPlainerInputs);
       }
     }
     return before;
@@ -76,7 +71,7 @@ class Shrinker {
       for (const Input& input : part.inputs) ndim = std::max<int>(ndim, std::ssize(input.shape));
     }
     for (int dim = 0; dim < ndim; ++dim) {
-      for (const auto& [numerator, denominator] : {std::pair{0, 1}, {1, 2}, {7, 8}, {63, 64}}) {
+      for (const auto& [numerator, denominator] : kShorterFractions) {
         while (accept(with_shorter_dim(plan_, step, dim, numerator, denominator))) {
         }
       }
@@ -103,8 +98,8 @@ class Shrinker {
     }
   }
 
-  void simplify_parts(int step) {
-    for (const auto simplify : kSimplifications) {
+  void simplify_parts(int step, absl::Span<void (*const)(Part&)> simplifications) {
+    for (const auto simplify : simplifications) {
       Program all = program();
       std::ranges::for_each(all.steps[step].parts, simplify);
       if (accept(all)) continue;

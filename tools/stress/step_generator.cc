@@ -143,22 +143,6 @@ class StepGenerator {
     return is(kDivides) || step_.uneven ? std::max(ndim, 1) : ndim;
   }
 
-  // Plain random bits make most reductions overflow or saturate, which hides a lost term.
-  Fill draw_fill(DType dtype) {
-    using enum Fill;
-    if (!is(kReduces)) return dtype == DType::kBool || random_.percent(50) ? kBits : kModerate;
-    if (dtype == DType::kBool) return random_.one_of(std::array{kBits, kSparse, kDense});
-    if (step_.any_order && is_real(dtype)) {
-      if (step_.op == ReduceOp::kSum || step_.op == ReduceOp::kAvg) return kAddends;
-      // Backends differ in min and max only over NaN and zeros of both signs.
-      return step_.op == ReduceOp::kProduct ? kFactors : kModerate;
-    }
-    if (step_.op == ReduceOp::kBitAnd) return kDense;
-    if (step_.op == ReduceOp::kBitOr) return kSparse;
-    return random_.one_of(std::array{kModerate, kModerate, kModerate, kModerate, kBits, kBits,
-                                     kSparse, kEdges, kEdges, kZeros});
-  }
-
   // The dtype, shape and fill that the ranks' inputs start from.
   Input draw_model(DType dtype, int ndim) {
     int64_t count = draw_count(random_, dtype, members_);
@@ -166,7 +150,8 @@ class StepGenerator {
     if (step_.call == Call::kAllReduce && random_.percent(15)) count *= members_;
     Input model = {.dtype = dtype, .shape = draw_shape(random_, count, ndim)};
     if (is(kDivides)) model.shape[front_dim(step_, ndim)] *= members_;
-    model.fill = draw_fill(dtype);
+    model.fill = draw_fill(random_, dtype, is(kReduces) ? std::optional(step_.op) : std::nullopt,
+                           step_.any_order);
     return model;
   }
 
@@ -266,6 +251,24 @@ class StepGenerator {
 };
 
 }  // namespace
+
+Fill exact_fill(ReduceOp op) {
+  if (op == ReduceOp::kSum || op == ReduceOp::kAvg) return Fill::kAddends;
+  // Backends differ in min and max only over NaN and zeros of both signs.
+  return op == ReduceOp::kProduct ? Fill::kFactors : Fill::kModerate;
+}
+
+// Plain random bits make most reductions overflow or saturate, which hides a lost term.
+Fill draw_fill(Random& random, DType dtype, std::optional<ReduceOp> op, bool any_order) {
+  using enum Fill;
+  if (!op) return dtype == DType::kBool || random.percent(50) ? kBits : kModerate;
+  if (dtype == DType::kBool) return random.one_of(std::array{kBits, kSparse, kDense});
+  if (any_order && is_real(dtype)) return exact_fill(*op);
+  if (op == ReduceOp::kBitAnd) return kDense;
+  if (op == ReduceOp::kBitOr) return kSparse;
+  return random.one_of(std::array{kModerate, kModerate, kModerate, kModerate, kBits, kBits, kSparse,
+                                  kEdges, kEdges, kZeros});
+}
 
 Step draw_step(Random& random, const Plan& plan) { return StepGenerator(random, plan).draw(); }
 

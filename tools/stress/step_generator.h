@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "cases/program/plan.h"
 #include "stress/random.h"
@@ -15,6 +16,12 @@ inline constexpr std::array kAllDTypes = {DType::kBool,       DType::kUInt8,    
 inline constexpr std::array kAllOps = {ReduceOp::kSum,   ReduceOp::kAvg,   ReduceOp::kProduct,
                                        ReduceOp::kMin,   ReduceOp::kMax,   ReduceOp::kBitAnd,
                                        ReduceOp::kBitOr, ReduceOp::kBitXor};
+
+// The fill whose floats give one result under `op` in any order.
+Fill exact_fill(ReduceOp op);
+
+// For values that are reduced with `op`, or else only moved.
+Fill draw_fill(Random& random, DType dtype, std::optional<ReduceOp> op, bool any_order);
 
 // A step to follow those of `plan`. One that takes earlier results may not suit their shapes, and
 // any may be too large, so the plan may refuse it.

@@ -10,6 +10,7 @@
 #include "base/deadline.h"
 #include "base/status.h"
 #include "cases/job/interruption.h"
+#include "cases/layouts/layout_json.h"
 #include "cases/program/program_json.h"
 #include "cli/command.h"
 #include "stress/failure.h"
@@ -76,17 +77,26 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
   while (options.duration ? report.elapsed < *options.duration : report.passed < options.cases) {
     report.interrupted = interruption() != 0;
     if (report.interrupted) return;
-    const Plan plan = options.corrupt && report.passed == 0 ? generate_corrupted(generator)
-                                                            : generate(generator, report.passed);
-    const std::string id = text("seed-", report.seed, "-case-", report.passed);
-    const Verdict verdict = job.run(program_line(plan.program(), id));
-    report.coverage.add(plan);
-    report.elapsed = detail::monotonic_now() - start;
-    if (!verdict.passed()) {
+    const int64_t index = report.passed;
+    const std::string id = text("seed-", report.seed, "-case-", index);
+    const auto run = [&](const auto& subject, const std::string& line) {
+      const Verdict verdict = job.run(line);
+      report.coverage.add(subject);
+      report.elapsed = detail::monotonic_now() - start;
+      if (verdict.passed()) return;
       progress.show(text(id, " failed; shrinking it"));
-      report.failure = investigate(job, plan, id, verdict);
-      return;
+      report.failure = investigate(job, subject, id, verdict);
+    };
+    const bool corrupt = options.corrupt && index == 0;
+    if (is_layout_case(report.seed, index)) {
+      const LayoutProgram program =
+          corrupt ? generate_corrupted_layouts(generator) : generate_layouts(generator, index);
+      run(program, program_line(program, id));
+    } else {
+      const Plan plan = corrupt ? generate_corrupted(generator) : generate(generator, index);
+      run(plan, program_line(plan.program(), id));
     }
+    if (report.failure) return;
     ++report.passed;
     if (progress.due()) progress.show(progress_line(options, report));
   }

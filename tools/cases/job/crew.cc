@@ -9,6 +9,7 @@
 
 #include "base/status.h"
 #include "cases/case_file.h"
+#include "cases/compare.h"
 #include "funcol/process_group/allocator.h"
 
 namespace funcol::tools {
@@ -43,7 +44,14 @@ Verdict summarise(const std::vector<Verdict>& verdicts) {
   Verdict summary = *std::ranges::max_element(verdicts, {}, &Verdict::kind);
   const auto failed = std::ssize(verdicts) - std::ranges::count(verdicts, kPassed, &Verdict::kind);
   if (failed > 1 && summary.rank >= 0) summary.message += text("; ", failed, " ranks failed");
+  summary.collectives = std::ranges::max_element(verdicts, {}, &Verdict::collectives)->collectives;
   return summary;
+}
+
+absl::Status check_collectives(std::optional<int> issued, std::optional<int> most) {
+  if (!issued || !most || *issued <= *most) return absl::OkStatus();
+  return wrong_result("issued ", *issued, *issued == 1 ? " collective" : " collectives",
+                      ", but peer_collectives is ", *most);
 }
 
 }  // namespace
@@ -114,8 +122,12 @@ Verdict Crew::run_here(const absl::StatusOr<Case>& parsed) {
             text("the case needs ", parsed->mesh.size(), " ranks, but the job has ", size())};
   }
   absl::Status status = set_stage(parsed->mesh);
-  if (status.ok() && mesh_) status = parsed->body(*mesh_, world_.rank());
-  return verdict_on_rank(world_.rank(), status);
+  std::optional<int> collectives;
+  if (status.ok() && mesh_) status = parsed->body(*mesh_, world_.rank(), collectives);
+  status.Update(check_collectives(collectives, parsed->peer_collectives));
+  Verdict verdict = verdict_on_rank(world_.rank(), status);
+  verdict.collectives = collectives;
+  return verdict;
 }
 
 absl::Status Crew::set_stage(const MeshSpec& spec) {

@@ -38,7 +38,8 @@ void add_verdict(Json& object, const Verdict& verdict) {
 }
 
 std::string encode(const Verdict& verdict) {
-  return text(kind_name(verdict.kind), " ", verdict.rank, "\n", verdict.message);
+  return text(kind_name(verdict.kind), " ", verdict.rank, " ", verdict.collectives.value_or(-1),
+              "\n", verdict.message);
 }
 
 Verdict decode_verdict(std::string_view bytes) {
@@ -46,13 +47,15 @@ Verdict decode_verdict(std::string_view bytes) {
   std::istringstream head{std::string(bytes.substr(0, end))};
   std::string name;
   int rank = -1;
-  head >> name >> rank;
+  int collectives = -1;
+  head >> name >> rank >> collectives;
   const auto* kind = std::ranges::find(kKindNames, name);
   if (head.fail() || end == std::string_view::npos || kind == kKindNames.end()) {
     return {kWrongResult, -1, "a rank's verdict was damaged on its way"};
   }
   return {static_cast<Verdict::Kind>(kind - kKindNames.begin()), rank,
-          std::string(bytes.substr(end + 1))};
+          std::string(bytes.substr(end + 1)),
+          collectives < 0 ? std::nullopt : std::optional(collectives)};
 }
 
 }  // namespace funcol::tools

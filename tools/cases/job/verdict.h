@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,8 @@ struct Verdict {
   // The rank that saw what the message says, or -1.
   int rank = -1;
   std::string message = {};
+  // How many the case's call issued, if they were counted: over several ranks, the most.
+  std::optional<int> collectives = {};
 
   bool passed() const { return kind == Kind::kPassed; }
 };

@@ -6,6 +6,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <type_traits>
+#include <utility>
 
 #include "cases/call.h"
 #include "cases/program/plan.h"
@@ -51,6 +53,20 @@ void await_readiness(const Handle& handle, Waiting waiting) {
   } else if (waiting == Waiting::kWaitFor) {
     while (!handle.wait_for(kInterval).ok() && !handle.ready()) {
     }
+  }
+}
+
+// Waits in the given way, which is not kNever.
+template <class T>
+typename Future<T>::Outcome wait_as(Future<T>& future, Waiting waiting, Stream stream) {
+  await_readiness(future, waiting);
+  if (waiting == Waiting::kWaitOn) return future.wait_on(stream);
+  if (waiting == Waiting::kTake) return std::move(future).wait();
+  if (waiting != Waiting::kThen) return future.wait();
+  if constexpr (std::is_void_v<T>) {
+    return future.then([] {}).wait();
+  } else {
+    return future.then([](T value) { return value; }).wait();
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "cases/ops.h"
 #include "cases/program/checks.h"
+#include "cases/program/part_json.h"
 #include "cases/program/program_json.h"
 #include "cases/program/runner.h"
 #include "cases/values_json.h"
@@ -15,16 +16,6 @@ using enum CallTraits::Trait;
 
 constexpr int kMaxDelayUs = 60'000'000;
 constexpr int kMaxSteps = 1000;
-
-bool read_flag(const Field& object, std::string_view key) {
-  const std::optional<Field> flag = object.find(key);
-  return flag && flag->boolean();
-}
-
-int read_stream(const Field& object, std::string_view key) {
-  const std::optional<Field> number = object.find(key);
-  return number ? number->integer(0, kStreamCount - 1) : 0;
-}
 
 Input read_input(const Field& field) {
   if (field.find("step")) {
@@ -52,24 +43,6 @@ Input read_input(const Field& field) {
   }
   field.allow_only(keys);
   return input;
-}
-
-Part read_part(const Field& field) {
-  field.allow_only({"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting",
-                    "lag", "stream", "result_stream", "check_first"});
-  Part part;
-  if (const auto inputs = field.find("inputs")) part.inputs = inputs->list(read_input);
-  if (const auto splits = field.find("splits")) part.splits = splits->integers<int64_t>();
-  if (const auto peers = field.find("peers")) part.peers = peers->integers();
-  part.sizes_given = read_flag(field, "sizes_given");
-  part.in_place = read_flag(field, "in_place");
-  if (const auto delay = field.find("delay_us")) part.delay_us = delay->integer(0, kMaxDelayUs);
-  if (const auto name = field.find("waiting")) part.waiting = name->choice<Waiting>(kWaitingNames);
-  if (const auto lag = field.find("lag")) part.lag = lag->integer(0, kMaxSteps);
-  part.stream = read_stream(field, "stream");
-  part.result_stream = read_stream(field, "result_stream");
-  part.check_first = read_flag(field, "check_first");
-  return part;
 }
 
 Call read_call(const Field& name) {
@@ -100,20 +73,55 @@ Step read_step(const Field& field, int ranks) {
 
 }  // namespace
 
-Program read_program(const Field& line, const MeshSpec& mesh) {
-  const Field steps = line["steps"];
+bool read_flag(const Field& object, std::string_view key) {
+  const std::optional<Field> flag = object.find(key);
+  return flag && flag->boolean();
+}
+
+int read_stream(const Field& object, std::string_view key) {
+  const std::optional<Field> number = object.find(key);
+  return number ? number->integer(0, kStreamCount - 1) : 0;
+}
+
+Part read_part(const Field& field) {
+  field.allow_only({"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting",
+                    "lag", "stream", "result_stream", "check_first"});
+  Part part;
+  if (const auto inputs = field.find("inputs")) part.inputs = inputs->list(read_input);
+  if (const auto splits = field.find("splits")) part.splits = splits->integers<int64_t>();
+  if (const auto peers = field.find("peers")) part.peers = peers->integers();
+  part.sizes_given = read_flag(field, "sizes_given");
+  part.in_place = read_flag(field, "in_place");
+  if (const auto delay = field.find("delay_us")) part.delay_us = delay->integer(0, kMaxDelayUs);
+  if (const auto name = field.find("waiting")) part.waiting = name->choice<Waiting>(kWaitingNames);
+  if (const auto lag = field.find("lag")) part.lag = lag->integer(0, kMaxSteps);
+  part.stream = read_stream(field, "stream");
+  part.result_stream = read_stream(field, "result_stream");
+  part.check_first = read_flag(field, "check_first");
+  return part;
+}
+
+Field steps_in(const Field& line) {
+  Field steps = line["steps"];
   if (steps.size() == 0 || steps.size() > kMaxSteps) {
     steps.refuse("a program has 1 to " + std::to_string(kMaxSteps) + " steps");
   }
   for (const char* key : {"expect", "error", "tolerance"}) {
     if (const auto field = line.find(key)) field->refuse("a program's results are computed");
   }
-  return {mesh, steps.list([&](const Field& step) { return read_step(step, mesh.size()); })};
+  return steps;
+}
+
+Program read_program(const Field& line, const MeshSpec& mesh) {
+  return {mesh,
+          steps_in(line).list([&](const Field& step) { return read_step(step, mesh.size()); })};
 }
 
 CaseBody read_program_case(const Field& line, const MeshSpec& mesh) {
   const auto plan = std::make_shared<const Plan>(line.require(Plan::of(read_program(line, mesh))));
-  return [plan](const DeviceMesh& devices, int rank) { return run_program(devices, rank, *plan); };
+  return [plan](const DeviceMesh& devices, int rank, std::optional<int>& /*collectives*/) {
+    return run_program(devices, rank, *plan);
+  };
 }
 
 }  // namespace funcol::tools

@@ -1,3 +1,4 @@
+#include "cases/program/part_json.h"
 #include "cases/program/program_json.h"
 #include "cases/values_json.h"
 
@@ -5,19 +6,6 @@ namespace funcol::tools {
 namespace {
 
 using enum CallTraits::Trait;
-
-template <class Names, class Enum>
-std::string_view name_in(const Names& names, Enum value) {
-  return names.at(static_cast<size_t>(value));
-}
-
-template <class T>
-Json list_json(const std::vector<T>& values, Json (*write)(const T&)) {
-  std::vector<Json> items;
-  items.reserve(values.size());
-  for (const T& value : values) items.push_back(write(value));
-  return items;
-}
 
 Json input_json(const Input& input) {
   Json json = Json::object();
@@ -30,21 +18,6 @@ Json input_json(const Input& input) {
   if (input.corrupt) json.set("corrupt", *input.corrupt);
   if (input.data) return json.set("data", elements_json(*input.data));
   return json.set("fill", name_in(kFillNames, input.fill)).set("seed", input.seed);
-}
-
-Json part_json(const Part& part) {
-  Json json = Json::object().set("inputs", list_json(part.inputs, input_json));
-  if (!part.splits.empty()) json.set("splits", part.splits);
-  if (!part.peers.empty()) json.set("peers", part.peers);
-  if (part.sizes_given) json.set("sizes_given", true);
-  if (part.in_place) json.set("in_place", true);
-  if (part.delay_us != 0) json.set("delay_us", part.delay_us);
-  if (part.waiting != Waiting::kWait) json.set("waiting", name_in(kWaitingNames, part.waiting));
-  if (part.lag != 0) json.set("lag", part.lag);
-  if (part.stream != 0) json.set("stream", part.stream);
-  if (part.result_stream != 0) json.set("result_stream", part.result_stream);
-  if (part.check_first) json.set("check_first", true);
-  return json;
 }
 
 Json step_json(const Step& step) {
@@ -61,6 +34,22 @@ Json step_json(const Step& step) {
 }
 
 }  // namespace
+
+Json part_json(const Part& part) {
+  Json json = Json::object();
+  if (!part.inputs.empty()) json.set("inputs", list_json(part.inputs, input_json));
+  if (!part.splits.empty()) json.set("splits", part.splits);
+  if (!part.peers.empty()) json.set("peers", part.peers);
+  if (part.sizes_given) json.set("sizes_given", true);
+  if (part.in_place) json.set("in_place", true);
+  if (part.delay_us != 0) json.set("delay_us", part.delay_us);
+  if (part.waiting != Waiting::kWait) json.set("waiting", name_in(kWaitingNames, part.waiting));
+  if (part.lag != 0) json.set("lag", part.lag);
+  if (part.stream != 0) json.set("stream", part.stream);
+  if (part.result_stream != 0) json.set("result_stream", part.result_stream);
+  if (part.check_first) json.set("check_first", true);
+  return json;
+}
 
 std::string program_line(const Program& program, std::string_view id) {
   return Json::object()

@@ -1,4 +1,3 @@
-#include <type_traits>
 #include <utility>
 
 #include "base/status.h"
@@ -17,19 +16,6 @@ Operand linked_operand(Link link, const Futures& earlier) {
   if (const auto* single = std::get_if<Future<Tensor>>(&pending)) return *single;
   return std::get<Future<Tensors>>(pending).then(
       [index = link.result](const Tensors& list) { return list.at(index); });
-}
-
-template <class T>
-absl::StatusOr<Tensors> wait_as(Future<T>& future, Waiting waiting, Stream stream) {
-  await_readiness(future, waiting);
-  if (waiting == Waiting::kWaitOn) return as_list(future.wait_on(stream));
-  if (waiting == Waiting::kTake) return as_list(std::move(future).wait());
-  if (waiting != Waiting::kThen) return as_list(future.wait());
-  if constexpr (std::is_void_v<T>) {
-    return as_list(future.then([] {}).wait());
-  } else {
-    return as_list(future.then([](T value) { return value; }).wait());
-  }
 }
 
 class TensorAction : public Action {
@@ -91,7 +77,7 @@ class TensorAction : public Action {
 
   absl::Status wait_and_check() {
     const Stream stream = sites_.result.stream;
-    const auto wait = [&](auto& future) { return wait_as(future, part_.waiting, stream); };
+    const auto wait = [&](auto& future) { return as_list(wait_as(future, part_.waiting, stream)); };
     FUNCOL_ASSIGN_OR_RETURN(results_, std::visit(wait, pending_));
     if (results_.size() != recipes_.size()) {
       return wrong_result("got ", results_.size(), " tensors, expected ", recipes_.size());

@@ -1,0 +1,82 @@
+#include <cmath>
+
+#include "base/status.h"
+#include "bench/memory_use.h"
+#include "bench/run_bench.h"
+#include "funcol/process_group/thread_ranks.h"
+
+namespace funcol::test {
+namespace {
+
+constexpr int64_t kMebibyte = 1 << 20;
+
+TEST_CASE("moves between layouts check clean, and need no more memory than input and result") {
+  const Strings flags = GENERATE(Strings{}, Strings{"-n", "6", "--threads"}, Strings{"-n", "3"});
+  Strings all = {"--layouts", "-b", "4M", "--iters", "2", "--json"};
+  all.insert(all.end(), flags.begin(), flags.end());
+  const ProcessResult result = bench(all);
+  INFO(result);
+  REQUIRE(result.exit_status == 0);
+  const Json report = Json::parse(result.out);
+  const int ranks = flags.empty() ? 8 : std::stoi(flags[1]);
+  CHECK(report.at("ranks") == ranks);
+  CHECK(report.at("wrong") == 0);
+  REQUIRE(report.at("results").size() == 2);
+  for (const Json& row : report.at("results")) {
+    const Json& own = row.at("dtensor");
+    CHECK(std::abs(row.at("time_ratio").get<double>() * row.at("bare").at("time_us").get<double>() -
+                   own.at("time_us").get<double>()) < 1e-3);
+    CHECK(own.at("apart_bytes") > ranks * row.at("size").get<int64_t>());
+    CHECK(row.at("memory_ratio") >= 1.0);
+    CHECK(row.at("memory_ratio") <= 1.1);
+  }
+  if (flags.empty()) {
+    CHECK(contains(report.at("results").at(0).at("from").get<std::string>(),
+                   "{replicate=2: R, shard=2: S(0), tp=2: S(1)}"));
+  }
+}
+
+TEST_CASE("each move and each bare collective has a check that can fail") {
+  const ProcessResult result = bench({"--layouts", "-n", "2", "-b", "64K", "--inject", "corrupt"});
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  CHECK(contains(result.out, "\n  unshard       65536 "));
+  CHECK(contains(result.err, "wrong values: 4"));
+}
+
+TEST_CASE("bench --layouts refuses what it cannot run") {
+  const std::vector<Strings> misuses = {{"-n", "1", "at least 2 ranks"},
+                                        {"-b", "1K", "needs -b of at least 131072"},
+                                        {"-b", "lots", "-b: "},
+                                        {"-b", "1T", "do not fit"},
+                                        {"-d", "half", "excludes"}};
+  for (const Strings& misuse : misuses) {
+    const ProcessResult result = bench({"--layouts", misuse[0], misuse[1]});
+    INFO(result);
+    CHECK(result.exit_status == 2);
+    CHECK(contains(result.err, misuse[2]));
+  }
+}
+
+TEST_CASE("the peak includes a temporary that is gone by the end, even one that was cached") {
+  const auto allocate = [](int64_t bytes) { return Tensor::empty({bytes}, DType::kUInt8); };
+  const auto work = [&]() -> absl::StatusOr<std::vector<Tensor>> {
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor temporary, allocate(4 * kMebibyte));
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor kept, allocate(kMebibyte));
+    return std::vector{kept};
+  };
+  const int64_t limit = host_memory_stats().cache_limit;
+  REQUIRE_OK(allocate(4 * kMebibyte).status());
+  REQUIRE_OK(allocate(16 * kMebibyte).status());
+  tools::bench::MemoryUse use;
+  REQUIRE_OK(run_ranks_as_threads(1, [&](const ProcessGroup& world) -> absl::Status {
+    FUNCOL_ASSIGN_OR_RETURN(use, tools::bench::measure_memory(world, /*threads=*/true, work));
+    return absl::OkStatus();
+  }));
+  CHECK(use.held / kMebibyte == 1);
+  CHECK(use.peak / kMebibyte == 5);
+  CHECK(host_memory_stats().cache_limit == limit);
+}
+
+}  // namespace
+}  // namespace funcol::test

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "funcol/trace.h"
+
+namespace funcol::tools {
+
+// Gives what `call` does, and sets `collectives` to how many it issued among several ranks.
+template <class Function>
+auto counting_collectives(std::optional<int>& collectives, Function call) {
+  const TraceScope scope;
+  auto outcome = call();
+  const Trace trace = scope.trace();
+  collectives = static_cast<int>(std::ranges::count_if(trace.calls(), [](const TracedCall& issued) {
+    return issued.collective && issued.ranks->size() > 1;
+  }));
+  return outcome;
+}
+
+}  // namespace funcol::tools
