@@ -22,7 +22,7 @@ class FlightRecorder {
 
   FlightRecorder(uint64_t world, int rank, int size);
 
-  // These three are for the thread that drives the engine.
+  // These four are for the thread that drives the engine.
   void note_called(CallProgress& progress, uint64_t number) {
     progress.sequence = ++called_;
     progress.number = number;
@@ -32,6 +32,7 @@ class FlightRecorder {
                      const absl::Status& outcome) {
     ring_[finished_++ % kCapacity].fill(origin, operation, &outcome);
   }
+  uint64_t finished() const { return finished_; }
   std::vector<CallRecord> finished_calls() const;
 
   // Any thread may call the rest.

@@ -229,8 +229,8 @@ void Engine::watch(Attention attention) {
   if (now < next_watch_) return;
   next_watch_ = now + kWatchInterval;
   report_waits(now, attention);
-  const bool rank_waits = std::ranges::any_of(active_, &Lane::started);
-  for (Lane* lane : active_) lane->watch(now, rank_waits);
+  const bool moved = std::exchange(ended_at_watch_, recorder_.finished()) != recorder_.finished();
+  for (Lane* lane : active_) lane->watch(now, moved);
 }
 
 void Engine::report_waits(absl::Duration now, Attention attention) {

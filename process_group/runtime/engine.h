@@ -100,6 +100,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   std::vector<Lane*> active_;
   bool waits_posted_ = false;
+  uint64_t ended_at_watch_ = 0;
   size_t next_lane_ = 0;
   uint64_t turns_ = 0;
   absl::Duration next_watch_;

@@ -37,13 +37,11 @@ class Lane {
   void push(std::unique_ptr<Operation> operation);
   // Does a bounded amount of work, and finishes one call at most.
   Turn step();
-  // Whether its first call is on the channel, and so depends only on other ranks.
-  bool started() const { return state_ == State::kRunning || state_ == State::kExplaining; }
   // False unless the lane has stood still, for other ranks, since an earlier `watch`.
   bool report(WaitReport::Wait& wait);
   // Fails the group if the lane is stuck because a rank has gone or failed, or time has run out.
-  // `rank_waits` says that some lane of this rank has started a call.
-  void watch(absl::Duration now, bool rank_waits);
+  // `rank_moved` says that some call of this rank has ended since the last look.
+  void watch(absl::Duration now, bool rank_moved);
   void record_pending(std::vector<CallRecord>& records) const;
 
   // Any thread may call these four. They are relaxed: they only pace callers.
@@ -63,6 +61,8 @@ class Lane {
     kStopped,     // The group has failed.
   };
 
+  // Whether the head is on the channel, and so depends only on other ranks.
+  bool started() const { return state_ == State::kRunning || state_ == State::kExplaining; }
   void begin();
   Turn replace_refused();
   Turn run();

@@ -25,10 +25,10 @@ bool Lane::report(WaitReport::Wait& wait) {
   return !missing.empty();
 }
 
-void Lane::watch(absl::Duration now, bool rank_waits) {
-  // An operand, or a turn on the GPU, may be waiting for a call that will say itself what is wrong.
+void Lane::watch(absl::Duration now, bool rank_moved) {
+  // An operand, or a turn on the GPU, may be at the end of a long line of this rank's other calls.
   const bool excused =
-      !started() && (head_->operands_ready() || (rank_waits && !head_->call().timeout));
+      !started() && (head_->operands_ready() || (rank_moved && !head_->call().timeout));
   if (has_only_refused_messages() || excused) return stalled_since_.reset();
   if (!stalled_since_) {
     stalled_since_ = now;

@@ -6,6 +6,7 @@ funcol_add_test(
           collectives_test.cc
           dtensor_test.cc
           errors_test.cc
+          flight_record_test.cc
           future_test.cc
           groups_test.cc
           lifetime_test.cc
