@@ -67,8 +67,8 @@ Pattern pattern_of(PlanStep::Kind kind) {
 
 // Whether copies of a value reduce to that value.
 bool copies_will_do(ReduceOp op, DType dtype) {
-  if (op == ReduceOp::kSum || op == ReduceOp::kProduct) return dtype == DType::kBool;
-  return op != ReduceOp::kBitXor;
+  if (op == ReduceOp::kSum) return dtype == DType::kBool;
+  return op != ReduceOp::kProduct && op != ReduceOp::kBitXor;
 }
 
 }  // namespace

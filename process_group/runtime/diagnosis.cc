@@ -10,6 +10,8 @@
 namespace funcol::detail {
 namespace {
 
+constexpr std::string_view kObjection = ", where ";
+
 std::string place(const Scene& scene) {
   return text(scene.point_to_point ? "message " : "call ", scene.number, " of group \"",
               scene.group, "\"");
@@ -36,6 +38,23 @@ size_t first_difference(std::string_view left, std::string_view right) {
   return std::mismatch(left.begin(), left.end(), right.begin(), right.end()).first - left.begin();
 }
 
+// What some ranks said, and who they are.
+using Party = std::pair<std::string_view, std::vector<int>>;
+
+// Where ranks rightly differ in their sizes, only an objection shows which two of them matter.
+void put_objection_first(std::vector<Party>& sides) {
+  const auto objector = std::ranges::find_if(sides, [](const Party& side) {
+    return side.first.find(kObjection) != std::string_view::npos;
+  });
+  if (objector == sides.end()) return;
+  const std::string_view objection = objector->first.substr(objector->first.rfind(kObjection));
+  std::ranges::stable_partition(sides, [&](const Party& side) {
+    return std::ranges::any_of(side.second, [&](int rank) {
+      return objection.find(text("rank ", rank, " ")) != std::string_view::npos;
+    });
+  });
+}
+
 }  // namespace
 
 Statement make_statement(const Operation& operation, const absl::Status& objection,
@@ -43,7 +62,7 @@ Statement make_statement(const Operation& operation, const absl::Status& objecti
   constexpr size_t kRoomForTheRest = 2048;
   Statement statement{};
   std::string said = operation.describe(statement.words.size() - kRoomForTheRest);
-  if (!objection.ok()) said += text(", where ", objection.message());
+  if (!objection.ok()) said += text(kObjection, objection.message());
   const absl::Status reason = operation.reason_refused();
   if (has_failed_groups && (absl::IsUnavailable(reason) || absl::IsDeadlineExceeded(reason))) {
     said = std::string(reason.message());
@@ -55,7 +74,7 @@ Statement make_statement(const Operation& operation, const absl::Status& objecti
 
 absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
                           absl::Span<const Statement> statements) {
-  std::vector<std::pair<std::string_view, std::vector<int>>> sides;
+  std::vector<Party> sides;
   for (size_t index = 0; index < ranks.size(); ++index) {
     const std::string_view said = statements[index].words.data();
     if (const absl::StatusCode code = statements[index].passed_on; code != absl::StatusCode::kOk) {
@@ -66,6 +85,7 @@ absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
     if (side == sides.end()) side = sides.insert(side, {said, {}});
     side->second.push_back(ranks[index]);
   }
+  if (sides.size() > kMostDetails) put_objection_first(sides);
   std::string message = text("ranks disagree on ", place(scene), ":");
   for (size_t index = 0; index < std::min(sides.size(), kMostDetails); ++index) {
     message += text(index == 0 ? " " : "; ", name_ranks(sides[index].second), " called ",

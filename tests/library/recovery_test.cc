@@ -2,6 +2,7 @@
 #include <absl/time/clock.h>
 
 #include <atomic>
+#include <numeric>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -130,6 +131,22 @@ TEST_CASE("A cycle that a second thread will break is left alone", "[host]") {
     });
     wait_until([&] { return has_called.load(); });
     ok(barrier(world));
+  });
+}
+
+TEST_CASE("Split sizes that disagree name the pair and both counts, in a large group too",
+          "[host]") {
+  on_ranks(12, [](const ProcessGroup& world) {
+    // Every rank sends its own number of rows, and rank 10 expects one too few from rank 11.
+    const Shape sent(12, world.rank() + 1);
+    Shape expected(12);
+    std::iota(expected.begin(), expected.end(), 1);
+    if (world.rank() == 10) --expected[11];
+    expect_error(all_to_all_single(owned(pattern({12 * sent[0]}, 0)), world,
+                                   {.input_splits = sent, .output_splits = expected}),
+                 kFailedPrecondition,
+                 {"rank 11 sends a length of 12 on dim 0, but rank 10 expects 11",
+                  "rank 11 called all_to_all_single"});
   });
 }
 

@@ -40,7 +40,9 @@ TEST_CASE("A trace has each call's operands, and replays on new inputs", "[ranks
     const absl::Span<const TracedCall> calls = trace.calls();
     EXPECT(calls.size() == 7 && trace.inputs().size() == 2 && trace.unwaited().empty());
     EXPECT(calls[0].name == "reduce_scatter_tensor" && calls[0].group == "world");
-    EXPECT(calls[0].arguments == "float32[4, 3], sum, dim 0" && calls[0].bytes_sent == 24);
+    EXPECT(calls[0].arguments ==
+           (on_gpus() ? "float32[4, 3] on a GPU, sum, dim 0" : "float32[4, 3], sum, dim 0"));
+    EXPECT(calls[0].bytes_sent == 24);
     EXPECT(calls[2].name == "all_to_all" && calls[2].operands[0] == calls[0].results[0]);
     EXPECT(calls[2].operands[1] == TracedValue{1, 0, DType::kFloat32, Shape{3}});
     EXPECT(calls[3].operands == calls[2].results && calls[3].waited_after == 4U);
