@@ -225,6 +225,25 @@ TEST_CASE("a pending call is stuck only once it has waited") {
   Judged(job).finds(Finding::kStuck, {});
 }
 
+TEST_CASE("a record that was written just before its calls failed gives the same verdict") {
+  MadeJob job = MadeJob::mesh(2, 2);
+  job.fail_with("another rank's group failed");
+  for (MadeRank& rank : job.ranks) rank.written = 100;
+  job.ranks[2] = {.reason = "UNAVAILABLE: rank 3 died", .written = 110};
+  job.ranks[3].has_file = false;
+  job.call(0, "tp", {.called = 5});
+  job.call(2, "tp", {.called = 10});
+  Judged(job).finds(Finding::kNoRecord, {3}).says("Rank 2 reported: UNAVAILABLE: rank 3 died");
+}
+
+TEST_CASE("a refused call that is still pending matches one that has finished") {
+  MadeJob job = MadeJob::flat(2);
+  job.ranks[1].written = 20;
+  job.call(0, "world", {10, 15, "REFUSED", "5"});
+  job.call(1, "world", {.called = 10, .fingerprint = "5"});
+  Judged(job).finds(Finding::kNone, {});
+}
+
 TEST_CASE("records written at different moments, or by some ranks only, show no divergence") {
   MadeJob job = MadeJob::flat(3);
   job.ranks[2].has_file = false;

@@ -320,22 +320,45 @@ const RecordedCall* start_of_drift(const History& history, const RecordedCall& c
   return since;
 }
 
-// The first to write, preferring ranks that saw the first failure themselves.
-const Record* witness_of(const History& history, Meeting first_failure) {
+// The code that a record's reason begins with; empty if the rank only heard of another's failure.
+std::string_view code_in(const Record& record) {
+  const std::string_view reason = record.header.failure;
+  const size_t end = reason.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_");
+  return end < reason.size() && reason[end] == ':' ? reason.substr(0, end) : std::string_view();
+}
+
+// The first to write, preferring ranks that made the call at issue.
+const Record* witness_of(const History& history, Meeting at_issue) {
   const auto order = [&](const Record& record) {
     const bool saw_it =
-        std::ranges::binary_search(first_failure, record.header.rank, {}, &RecordedCall::rank);
-    return std::tuple(record.header.failure.empty(), !saw_it, record.header.written_ns);
+        std::ranges::binary_search(at_issue, record.header.rank, {}, &RecordedCall::rank);
+    return std::tuple(record.header.failure.empty(), code_in(record).empty(), !saw_it,
+                      record.header.written_ns);
   };
   const Record& first = *std::ranges::min_element(history.records, {}, order);
   return first.header.failure.empty() ? nullptr : &first;
+}
+
+// A record can be written between a group's failure and the end of its calls. If the failure was
+// over a missing rank, then the calls that miss one count however briefly they have waited.
+std::vector<Symptom> about_to_fail(const History& history, std::vector<Symptom> pending,
+                                   std::string_view code) {
+  if (code != kTimedOut && code != kLostRank) return {};
+  std::erase_if(pending, [&](const Symptom& symptom) {
+    return take_roll(history, symptom.meeting, symptom.moment_ns).absent.empty();
+  });
+  for (Symptom& symptom : pending) symptom.code = code;
+  return pending;
 }
 
 }  // namespace
 
 Divergence find_divergence(const History& history) {
   std::vector<Symptom> symptoms = first_failures(history);
-  const Record* witness = witness_of(history, symptoms.empty() ? Meeting() : symptoms[0].meeting);
+  const Record* witness = witness_of(history, {});
+  if (symptoms.empty() && witness != nullptr) {
+    symptoms = about_to_fail(history, pending_calls(history), code_in(*witness));
+  }
   int64_t in_progress = 0;
   if (symptoms.empty()) {
     symptoms = pending_calls(history);
@@ -355,6 +378,7 @@ Divergence find_divergence(const History& history) {
     }
     found = std::move(search).result();
     found.out_of_step_since = start_of_drift(history, *found.call);
+    witness = witness_of(history, history.meeting_of(*found.call));
   } else if (witness != nullptr) {
     found.finding = Finding::kFailure;
   }

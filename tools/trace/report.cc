@@ -94,7 +94,9 @@ std::string headline(const History& history, const Divergence& found) {
     case Finding::kStuck:
       return text("Stuck: no rank finished ", place, ", though none is missing.");
     default:
-      return text("Failure: ", place, " ended in ", found.call->words->outcome, ".");
+      return found.call->state == CallState::kFailed
+                 ? text("Failure: ", place, " ended in ", found.call->words->outcome, ".")
+                 : text("Failure: ", place, " had not finished.");
   }
 }
 
@@ -227,7 +229,7 @@ std::string text_report(const History& history, const Divergence& divergence,
   if (parties > kMostShown) lines.push_back(text("  and ", parties - kMostShown, " more"));
   if (!divergence.bystanders.empty()) {
     lines.push_back(
-        text("  ", name_ranks(divergence.bystanders), " held up others only by waiting in turn"));
+        text("  missed elsewhere, but only while waiting: ", name_ranks(divergence.bystanders)));
   }
   if (divergence.out_of_step_since != nullptr) {
     lines.push_back(drift_line(history, *divergence.out_of_step_since));

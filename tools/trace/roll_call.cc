@@ -14,9 +14,18 @@ bool took_its_place(const RecordedCall& call) {
 
 bool has_side(const RecordedCall& call) { return call.began || call.state == CallState::kRefused; }
 
-// None for a refused call, since those match each other.
-std::optional<uint64_t> side_of(const RecordedCall& call) {
-  return call.state == CallState::kRefused ? std::nullopt : std::optional(call.fingerprint);
+// Gives each call's fingerprint, or none for a refused call, since those match each other.
+auto side_finder(Meeting meeting) {
+  // Until it has finished, a refused call shows only by its fingerprint.
+  const auto refused = std::ranges::find_if(meeting, [](const RecordedCall* call) {
+    return call->state == CallState::kRefused && call->began;
+  });
+  return [model = refused == meeting.end() ? nullptr : *refused](const RecordedCall& call) {
+    const bool is_refused = call.state == CallState::kRefused ||
+                            (call.state == CallState::kPending && model != nullptr &&
+                             call.fingerprint == model->fingerprint);
+    return is_refused ? std::nullopt : std::optional(call.fingerprint);
+  };
 }
 
 const RecordedCall* last_call_before(const Record& record, int64_t moment_ns) {
@@ -71,6 +80,7 @@ RollCall take_roll(const History& history, Meeting meeting, int64_t moment_ns) {
 }
 
 std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting) {
+  const auto side_of = side_finder(meeting);
   std::vector<std::vector<const RecordedCall*>> sides;
   std::map<std::optional<uint64_t>, size_t> places;
   for (const RecordedCall* call : meeting) {
@@ -85,6 +95,7 @@ std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting) {
 }
 
 bool is_mismatch(Meeting meeting) {
+  const auto side_of = side_finder(meeting);
   const RecordedCall* first = nullptr;
   for (const RecordedCall* call : meeting) {
     if (!has_side(*call)) continue;

@@ -1,0 +1,56 @@
+// A rank of a 2x2 mesh whose job goes wrong in the way named.
+// Usage: traced_job healthy|mismatch|killed|stalled|late|cycle
+#include <absl/time/clock.h>
+
+#include <csignal>
+#include <iostream>
+#include <string_view>
+
+#include "funcol/funcol.h"
+#include "funcol/process_group/flight_recorder.h"
+
+namespace funcol {
+namespace {
+
+constexpr int kSteps = 30;
+
+absl::Status step(const DeviceMesh& mesh, int rank, std::string_view fault) {
+  const bool at_fault = rank == 3;
+  if (at_fault && fault == "killed") raise(SIGKILL);
+  if (at_fault && fault == "stalled") absl::SleepFor(absl::Seconds(3));
+  if (at_fault && fault == "late") absl::SleepFor(absl::Milliseconds(30));
+  const int64_t length = at_fault && fault == "mismatch" ? 200 : 100;
+  const Tensor x = Tensor::zeros({length}, DType::kFloat32).value();
+  AllReduceOptions options;
+  if (fault == "stalled" || fault == "cycle") options.timeout = absl::Seconds(1.5);
+
+  if (fault == "cycle" && (rank == 0 || rank == 3)) {
+    return all_reduce(x, ReduceOp::kSum, {mesh, "dp"}, options).wait().status();
+  }
+  const auto sum = all_reduce(x, ReduceOp::kSum, {mesh, "tp"}, options).wait();
+  if (!sum.ok()) return sum.status();
+  return all_reduce(*sum, ReduceOp::kAvg, {mesh, "dp"}, options).wait().status();
+}
+
+absl::Status train(const ProcessGroup& world, std::string_view fault) {
+  const DeviceMesh mesh = DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}).value();
+  absl::Status status;
+  for (int number = 1; number <= kSteps && status.ok(); ++number) {
+    status = step(mesh, world.rank(), fault == "late" || number == kSteps ? fault : "");
+  }
+  if (!status.ok()) return status;
+  status = barrier(world).wait();
+  if (!status.ok()) return status;
+  return write_flight_record(world).status();
+}
+
+}  // namespace
+}  // namespace funcol
+
+int main(int argc, char** argv) {
+  if (argc != 2) return 2;
+  const absl::StatusOr<funcol::ProcessGroup> world = funcol::init({.timeout = absl::Seconds(60)});
+  const absl::Status status = world.ok() ? funcol::train(*world, argv[1]) : world.status();
+  if (!status.ok()) std::cerr << status << '\n';
+  return status.ok() ? 0 : 1;
+}
