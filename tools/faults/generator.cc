@@ -32,7 +32,8 @@ class TrialGenerator {
     for (int dim = 0; dim < std::ssize(trial_.mesh.shape); ++dim) {
       if (size_of(dim) > 1) dims_.push_back(dim);
     }
-    trial_.ranks_linger = random_.percent(50);
+    // After a disagreement other groups go on, so a rank that stayed idle would be a second fault.
+    trial_.ranks_linger = random_.percent(50) && fault_.kind != FaultKind::kMismatch;
     fault_.victim = random_.below(options_.ranks);
     if (fault_.kind == FaultKind::kStall && random_.percent(50)) fault_.kind = FaultKind::kPause;
 
