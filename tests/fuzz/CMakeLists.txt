@@ -12,7 +12,8 @@ endif()
 add_custom_target(fuzzers)
 
 # The program fuzz_NAME, from NAME.cc and those sources of the targets FROM whose paths match
-# MATCHING. Only these are instrumented; LIBRARIES supply what they refer to.
+# MATCHING, less the commands and what starts jobs. Only these are instrumented; LIBRARIES supply
+# what they refer to.
 function(funcol_add_fuzzer name)
   cmake_parse_arguments(PARSE_ARGV 1 fuzzer "" "MATCHING" "FROM;LIBRARIES")
   set(program fuzz_${name})
@@ -23,7 +24,7 @@ function(funcol_add_fuzzer name)
     foreach(source IN LISTS sources)
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
       cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
-      if(path MATCHES "^(${fuzzer_MATCHING})\\.cc$" AND NOT path MATCHES "_command\\.cc$|/replay")
+      if(path MATCHES "^(${fuzzer_MATCHING})\\.cc$" AND NOT path MATCHES "_command\\.cc$|/replay|/job/")
         target_sources(${program} PRIVATE ${source})
       endif()
     endforeach()
@@ -50,7 +51,7 @@ funcol_add_fuzzer(
 funcol_add_fuzzer(
   case_files
   FROM funcol_tools funcol_programs
-  MATCHING "tools/cases/(program/)?[^/]*"
+  MATCHING "tools/cases/.*"
   LIBRARIES funcol_tool_devices nlohmann_json::nlohmann_json)
 funcol_add_fuzzer(
   trace_files

@@ -82,6 +82,18 @@ std::vector<std::string> seeds() {
           R"("dtype":"int64","inputs":[[],[]],"expect_names":["c"],"expect":[)"
           R"([{"shape":[2],"data":[0,1]},{"shape":[1],"data":[0]}],)"
           R"([{"shape":[2],"data":[0,1]},{"shape":[1],"data":[1]}]]})",
+      collective("backward", R"("forward":"all_reduce","reduce_op":"sum","input_shapes":[[2],[2]])",
+                 "float32", one_each, expect),
+      collective("redistribute", R"j("global_shape":[4],"from":["S(0)"],"to":["SS(0,2)"])j",
+                 "float32", one_each, expect + R"(,"peer_collectives":1)"),
+      collective("full_tensor", R"j("global_shape":[2],"from":["P(max)"])j", "int32", one_each,
+                 expect),
+      start +
+          R"j("layout_program","tensor":{"dtype":"float32","shape":[3],"data":[1,2,3,4,5,6],)j"
+          R"j("ranks":[{},{"storage":"borrowed"}]},"steps":[)j"
+          R"j({"call":"from_local","placements":["P(sum)"],"agree":true,"shape_given":false},)j"
+          R"j({"call":"redistribute","input":0,"placements":["S(-1)"],"ranks":[{"lag":1},{}]},)j"
+          R"j({"call":"full_tensor","input":1,"dtype":"bfloat16"}]})j",
       program(R"({"call":"all_reduce","mesh_dims":["dp"],"reduce_op":"sum","ranks":[)"
               R"({"inputs":[{"dtype":"float32","shape":[2,1],"data":[1.5,2],"layout":"transposed",)"
               R"("axis":0}],"waiting":"never"},{"inputs":[{"dtype":"float32","shape":[2,1],)"
