@@ -78,5 +78,18 @@ TEST_CASE("the peak includes a temporary that is gone by the end, even one that 
   CHECK(host_memory_stats().cache_limit == limit);
 }
 
+TEST_CASE("--planning times plans and a dry run, and starts no job") {
+  const ProcessResult result = bench({"--planning", "-n", "128", "--json"});
+  INFO(result);
+  REQUIRE(result.exit_status == 0);
+  const Json report = Json::parse(result.out);
+  CHECK(report.at("plans") == 64);
+  CHECK(report.at("plan_worst_ms") >= report.at("plan_median_ms"));
+  CHECK(report.at("groups").at(1) ==
+        Json{{"group", "tp"}, {"calls", 100}, {"bytes_sent", 100LL * 2 * 7 * 2048 * 4096 * 2 / 8}});
+  CHECK(bench({"--planning", "-n", "100"}).exit_status == 2);
+  CHECK(bench({"--planning", "--layouts"}).exit_status == 2);
+}
+
 }  // namespace
 }  // namespace funcol::test

@@ -9,6 +9,7 @@ target_sources(
           memory_use.cc
           packing.cc
           plan.cc
+          planning.cc
           report.cc
           values.cc)
 

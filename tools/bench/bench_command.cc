@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "bench/layouts.h"
 #include "bench/plan.h"
+#include "bench/planning.h"
 #include "bench/report.h"
 #include "cli/command.h"
 #include "funcol/process_group/init.h"
@@ -25,6 +26,7 @@ constexpr int kCallersStream = 1;
 // As init() has by default.
 constexpr absl::Duration kThreadsTimeout = absl::Minutes(10);
 
+constexpr int kPlanningRanks = 4096;
 constexpr int kLayoutRanks = 8;
 constexpr char kLayoutBytes[] = "64M";
 
@@ -47,6 +49,7 @@ struct Arguments {
   std::string backend;
   std::string inject;
   bool layouts = false;
+  bool planning = false;
   bool json = false;
   bool threads = false;
 };
@@ -199,7 +202,18 @@ int join_job(const Arguments& arguments, bool ranks_given) {
   return complain_of(verdict_on(*wrong));
 }
 
+int run_planning(int ranks, bool json) {
+  const absl::StatusOr<std::string> report = measure_planning(ranks, json);
+  if (!report.ok()) return complain_of(report.status());
+  std::cout << *report << std::flush;
+  return std::cout ? kExitGood : complain_of(absl::UnavailableError("cannot write the results"));
+}
+
 int run(Arguments arguments, const CLI::App& parser) {
+  if (arguments.planning) {
+    return run_planning(parser.count("--ranks") > 0 ? arguments.ranks : kPlanningRanks,
+                        arguments.json);
+  }
   arguments.repeats.corrupt = !arguments.inject.empty();
   if (arguments.layouts && parser.count("--ranks") == 0) arguments.ranks = kLayoutRanks;
   if (arguments.layouts && parser.count("--minbytes") == 0)
@@ -249,6 +263,16 @@ void add_options(CLI::App& parser, Arguments& arguments) {
                    kLayoutRanks, " -b ", kLayoutBytes, ")"));
   for (const char* other : {"--collective", "-e", "-i", "-f", "-d", "-o", "-r"}) {
     layouts->excludes(parser.get_option(other));
+  }
+  CLI::Option* planning =
+      parser.add_flag("--planning", arguments.planning,
+                      detail::text("Time one rank's plans and dry run, with no job (default: -n ",
+                                   kPlanningRanks, ")"));
+  for (CLI::Option* other : parser.get_options()) {
+    const std::string name = other->get_name();
+    if (other != planning && name != "--ranks" && name != "--json" && name != "--help") {
+      planning->excludes(other);
+    }
   }
 }
 
