@@ -56,7 +56,10 @@ Future<Tensor> reduce_scatter_tensor_adjoint(Operand gradient, ReduceOp op, int 
 Future<std::vector<Tensor>> all_to_all_adjoint(OperandList gradients, const Group& group,
                                                const AllToAllOptions& options,
                                                SourceLocation where) {
-  return all_to_all(std::move(gradients), group, options, where);
+  AllToAllOptions reversed = options;
+  // Those were the shapes of the gradients.
+  reversed.output_shapes.clear();
+  return all_to_all(std::move(gradients), group, reversed, where);
 }
 
 Future<Tensor> all_to_all_single_adjoint(Operand gradient, const Group& group,

@@ -8,9 +8,10 @@
 
 namespace funcol::detail {
 
-std::unique_ptr<TensorCall> TensorCall::with_inputs(Inputs inputs) const {
+std::unique_ptr<TensorCall> TensorCall::with_inputs(Inputs inputs, Stream stream) const {
   std::unique_ptr<TensorCall> twin = copy();
   twin->inputs_ = std::move(inputs);
+  twin->set_stream(stream);
   twin->one_result_ = nullptr;
   twin->many_results_ = nullptr;
   return twin;
@@ -62,6 +63,7 @@ absl::Status TensorCall::check(bool settled) {
   FUNCOL_RETURN_IF_ERROR(inputs_.failure());
   if (!inputs_.shapes_known()) return absl::OkStatus();
   if (!std::exchange(inferred_, true)) {
+    if (notes_ != nullptr) notes_->set_operands(inputs_);
     for (size_t index = 0; index < inputs_.size(); ++index) {
       device_ = inputs_[0].device;
       if (inputs_[index].device != device_) {

@@ -43,8 +43,8 @@ class TensorCall : public Operation {
     return verdict;
   }
 
-  // For a call that has not been prepared: the same call on other inputs.
-  std::unique_ptr<TensorCall> with_inputs(Inputs inputs) const;
+  // For a call that has not been prepared: the same call on other inputs and another stream.
+  std::unique_ptr<TensorCall> with_inputs(Inputs inputs, Stream stream = {}) const;
 
   const Inputs& inputs() const { return inputs_; }
   // Null unless a trace has seen the call.

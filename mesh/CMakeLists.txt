@@ -12,4 +12,5 @@ funcol_add_layer(
           plan_print.cc
           planner.cc
           rank_grid.cc
-          redistribute.cc)
+          redistribute.cc
+          refusal.cc)

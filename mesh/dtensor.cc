@@ -32,13 +32,13 @@ DTensorOperand::DTensorOperand(const Future<DTensor>& future) {
 }
 
 Future<DTensor> detail::DTensorAccess::when_filled(const Future<Tensor>& local,
-                                                   const DeviceMesh& mesh, const Layout& layout) {
+                                                   const DeviceMesh& mesh, const Layout& layout,
+                                                   DType dtype) {
   const Work& work = FutureAccess::work(local);
   const Tensor* piece =
       shaped_value(static_cast<const FutureState<Tensor>*>(WorkAccess::completion(work).get()));
-  if (piece == nullptr) return Future<DTensor>(local.wait().status());
   auto state = std::make_unique<FutureState<DTensor>>();
-  state->value = make(*piece, mesh, layout);
+  state->value = make(piece != nullptr ? *piece : *Tensor::meta({0}, dtype), mesh, layout);
   state->shapes_known = true;
   return FutureAccess::make<DTensor>(present(work, std::move(state)));
 }

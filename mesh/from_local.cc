@@ -11,6 +11,7 @@
 #include "dtensor_access.h"
 #include "layout_state.h"
 #include "mesh_access.h"
+#include "refusal.h"
 #include "runtime/checks.h"
 #include "runtime/launch.h"
 
@@ -162,9 +163,11 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
   } else {
     layout = trust(local, mesh, placements, options);
   }
-  FUNCOL_RETURN_IF_ERROR(refuse(call, layout.status()));
-  FUNCOL_RETURN_IF_ERROR(refuse(call, state_of(*layout).check(local.dtype())));
-  return DTensor(std::move(local), mesh, *layout);
+  const absl::Status verdict =
+      refuse(call, layout.ok() ? state_of(*layout).check(local.dtype()) : layout.status());
+  if (verdict.ok()) return DTensor(std::move(local), mesh, *layout);
+  // The other ranks may go on to a call that this one now skips.
+  return options.agree ? verdict : refuse_throughout(mesh, call, verdict);
 }
 
 }  // namespace funcol

@@ -1,6 +1,5 @@
 // Running a plan, for each of the calls that follow one.
-#include <memory>
-#include <string>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -9,6 +8,7 @@
 #include "dtensor_access.h"
 #include "mesh_access.h"
 #include "plan_state.h"
+#include "refusal.h"
 #include "runtime/checks.h"
 #include "runtime/launch.h"
 
@@ -16,53 +16,20 @@ namespace funcol {
 namespace detail {
 namespace {
 
-// A call that was refused before it had a plan.
-class Unplanned final : public Operation {
- public:
-  using Operation::Operation;
-
-  absl::Status begin(Transfer& /*transfer*/) override { return absl::InternalError("no plan"); }
-  std::string arguments() const override { return "..."; }
-};
-
-// Other ranks may have a plan, and be waiting in any group of the mesh. So the refusal takes a
-// place in each, where it matches theirs or else shows the disagreement.
-absl::Status refuse_throughout(const DeviceMesh& mesh, const Call& call,
-                               const absl::Status& error) {
-  // Beyond this many dims, only each of them and all of them.
-  constexpr size_t kMostCombinedDims = 4;
-  MeshDims dims;
-  for (int dim = 0; dim < mesh.ndim(); ++dim) {
-    if (mesh.shape()[dim] > 1) dims.push_back(dim);
-  }
-  std::vector<MeshDims> sets(1);
-  for (const int dim : dims) {
-    const size_t extended = dims.size() <= kMostCombinedDims ? sets.size() : 1;
-    for (size_t index = 0; index < extended; ++index) {
-      sets.push_back(sets[index]);
-      sets.back().push_back(dim);
-    }
-  }
-  if (dims.size() > kMostCombinedDims) sets.push_back(dims);
-  for (const MeshDims& set : absl::MakeSpan(sets).subspan(1)) {
-    const absl::StatusOr<ProcessGroup> group = MeshAccess::group_along(mesh, set);
-    if (group.ok()) static_cast<void>(launch(*group, {std::make_unique<Unplanned>(call), error}));
-  }
-  return error;
-}
-
 // The local result of a plan, with its layout unless there is no plan.
 struct Arrival {
   explicit Arrival(const absl::Status& error) : local(error) {}
-  Arrival(Future<Tensor> result, const Layout& to) : local(std::move(result)), layout(to) {}
+  Arrival(Future<Tensor> result, const PlanRequest& request)
+      : local(std::move(result)), layout(request.to), dtype(request.transport) {}
 
   Future<DTensor> on(const DeviceMesh& mesh) const {
     if (!layout) return Future<DTensor>(local.wait().status());
-    return DTensorAccess::when_filled(local, mesh, *layout);
+    return DTensorAccess::when_filled(local, mesh, *layout, dtype);
   }
 
   Future<Tensor> local;
   std::optional<Layout> layout;
+  DType dtype = DType::kFloat32;
 };
 
 Arrival follow(const absl::StatusOr<RedistributePlan>& plan, Inputs input, const DeviceMesh& mesh,
@@ -81,7 +48,7 @@ Arrival follow(const absl::StatusOr<RedistributePlan>& plan, Inputs input, const
     call.name = CallName(name_of(leg.kind), "step of a plan");
     result = move_blocks(std::exchange(input, {}), moves[index], *group, call);
   }
-  return {std::move(result), state.request().to};
+  return {std::move(result), state.request()};
 }
 
 // `choose` gives the placements to go to, or why there are none, for the operand's DTensor.

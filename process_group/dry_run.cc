@@ -80,7 +80,6 @@ class DryBackend final : public Backend {
 
   void note_call(const CallNote& /*note*/) override {}
   std::string last_call(int /*world_rank*/) const override { return {}; }
-  Presence presence(int /*world_rank*/) override { return Presence::kPresent; }
   uint64_t failures() const override { return 0; }
   void post_waits(const WaitReport& /*report*/) override {}
   WaitReport waits_of(int /*world_rank*/) const override { return {}; }

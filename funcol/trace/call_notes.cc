@@ -27,6 +27,20 @@ CallNotes::CallNotes(std::unique_ptr<const TensorCall> unprepared)
 
 CallNotes::~CallNotes() = default;
 
+void CallNotes::set_operands(const Inputs& inputs) {
+  const std::lock_guard lock(mutex_);
+  operands_.emplace();
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    operands_->push_back(
+        *make_meta(inputs[index].shape, inputs[index].dtype, inputs[index].device));
+  }
+}
+
+std::optional<std::vector<Tensor>> CallNotes::operands() const {
+  const std::lock_guard lock(mutex_);
+  return operands_;
+}
+
 void CallNotes::add_result(const TensorState& result) {
   const std::lock_guard lock(mutex_);
   results_.push_back(NotedTensor::of(result));

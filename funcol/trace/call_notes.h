@@ -10,6 +10,7 @@
 
 namespace funcol::detail {
 
+class Inputs;
 class TensorCall;
 
 // A number that nothing else in this process has been given, and never 0.
@@ -35,13 +36,17 @@ class CallNotes {
   // The call as it was made, without its inputs.
   const TensorCall& prototype() const { return *prototype_; }
 
-  // Any thread may call these two, since a call may find its results' shapes while it runs.
+  // Any thread may call the rest, since a call may learn its shapes only when it runs.
+  void set_operands(const Inputs& inputs);
+  // Meta tensors like them, once their shapes are known.
+  std::optional<std::vector<Tensor>> operands() const;
   void add_result(const TensorState& result);
   std::vector<NotedTensor> results() const;
 
  private:
   std::unique_ptr<const TensorCall> prototype_;
   mutable std::mutex mutex_;
+  std::optional<std::vector<Tensor>> operands_;
   std::vector<NotedTensor> results_;
 };
 

@@ -17,9 +17,15 @@ using Results = Future<std::vector<Tensor>>;
 absl::Status check_replay(const TraceState& trace, absl::Span<const Tensor> inputs) {
   for (size_t index = 0; index < trace.calls.size(); ++index) {
     const TracedCall& call = trace.calls[index];
-    if (trace.steps[index].notes != nullptr || trace.steps[index].sets_up) continue;
-    return invalid(call.name, " at ", call.where.file(), ":", call.where.line(),
-                   " works on the caller's own buffers, and cannot be replayed");
+    const TraceStep& step = trace.steps[index];
+    const auto refusal = [&](std::string_view why) {
+      return invalid(call.name, " at ", call.where.file(), ":", call.where.line(), why,
+                     ", and cannot be replayed");
+    };
+    if (step.notes == nullptr && !step.sets_up)
+      return refusal(" works on the caller's own buffers");
+    if (!step.fingerprint)
+      return refusal(" was still waiting for an operand's shape when the trace was taken");
   }
   if (inputs.size() != trace.inputs.size()) {
     return invalid("the trace has ", trace.inputs.size(), " inputs, not ", inputs.size());
@@ -27,9 +33,7 @@ absl::Status check_replay(const TraceState& trace, absl::Span<const Tensor> inpu
   for (size_t index = 0; index < inputs.size(); ++index) {
     const TracedValue& traced = trace.inputs[index];
     const Tensor& given = inputs[index];
-    if (!traced.shape || (given.dtype() == traced.dtype && given.shape() == Dims(*traced.shape))) {
-      continue;
-    }
+    if (given.dtype() == traced.dtype && given.shape() == Dims(*traced.shape)) continue;
     return invalid("input ", index, " is ", describe(given.dtype(), given.shape()),
                    ", but the trace has ", describe(traced.dtype, *traced.shape));
   }
@@ -37,7 +41,7 @@ absl::Status check_replay(const TraceState& trace, absl::Span<const Tensor> inpu
 }
 
 Request request_again(const TraceState& trace, size_t index, absl::Span<const Tensor> inputs,
-                      const std::vector<Results>& earlier) {
+                      const std::vector<Results>& earlier, Stream stream) {
   const TraceStep& step = trace.steps[index];
   std::vector<Operand> operands;
   for (const TracedValue& value : trace.calls[index].operands) {
@@ -45,17 +49,16 @@ Request request_again(const TraceState& trace, size_t index, absl::Span<const Te
                                   : Operand(inputs[value.index]));
   }
   if (step.expected) operands.emplace_back(*step.expected);
-  Inputs given = step.list_from ? Inputs(OperandList(earlier[*step.list_from]))
-                                : Inputs(OperandList(std::move(operands)));
+  Inputs given{OperandList(std::move(operands))};
   return make_request<std::vector<Tensor>>(
-      step.group, step.notes->prototype().with_inputs(std::move(given)), step.route);
+      step.group, step.notes->prototype().with_inputs(std::move(given), stream), step.route);
 }
 
 }  // namespace
 }  // namespace detail
 
 absl::StatusOr<std::vector<Future<std::vector<Tensor>>>> Trace::replay(
-    absl::Span<const Tensor> inputs) const {
+    absl::Span<const Tensor> inputs, const ReplayOptions& options) const {
   using namespace detail;
   if (const absl::Status checked = check_replay(*state_, inputs); !checked.ok()) {
     return with_context(checked, "Trace::replay");
@@ -71,7 +74,7 @@ absl::StatusOr<std::vector<Future<std::vector<Tensor>>>> Trace::replay(
     }
     std::vector<Request> batch;
     for (size_t index = first; index < steps.size() && steps[index].batch == first; ++index) {
-      batch.push_back(request_again(*state_, index, inputs, results));
+      batch.push_back(request_again(*state_, index, inputs, results, options.stream));
     }
     for (Work& work : launch_each(step.group, std::move(batch))) {
       results.push_back(FutureAccess::make<std::vector<Tensor>>(std::move(work)));

@@ -21,7 +21,8 @@ struct TraceStep {
   // Null for a call that is not on tensors.
   std::shared_ptr<const CallNotes> notes = nullptr;
   bool sets_up = false;
-  // Its operands are that call's whole list of results.
+  // Its operands are one future of a list, which that call made if it is a traced one.
+  bool takes_list = false;
   std::optional<size_t> list_from = {};
   // For a receive, a meta tensor of what it expects, which it takes in place of an operand.
   std::optional<Tensor> expected = {};

@@ -47,22 +47,22 @@ class Linker {
   void link(size_t index, std::vector<NotedOperand> operands) {
     TracedCall& call = trace_.calls[index];
     TraceStep& step = trace_.steps[index];
+    // Read before the operands, so that a call with results also has those.
     results_.push_back(step.notes != nullptr ? step.notes->results() : std::vector<NotedTensor>());
     if (step.notes == nullptr) return;
-    for (size_t item = 0; step.list_from && item < results_[*step.list_from].size(); ++item) {
-      operands.push_back({{}, step.list_from, item});
+    const std::optional<std::vector<Tensor>> likes = step.notes->operands();
+    if (likes) {
+      take_rehearsal(call, step, *step.notes->prototype().with_inputs(Inputs(OperandList(*likes))));
     }
-    std::vector<Operand> metas;
-    for (NotedOperand& operand : operands) {
-      if (operand.call && operand.index < results_[*operand.call].size()) {
-        operand.tensor = results_[*operand.call][operand.index];
+    if (step.takes_list) {
+      const size_t known = step.list_from ? results_[*step.list_from].size() : 0;
+      for (size_t item = 0; item < (likes ? likes->size() : known); ++item) {
+        operands.push_back({{new_trace_mark(), std::nullopt}, step.list_from, item});
       }
-      call.operands.push_back(value_of(operand));
-      if (operand.tensor.like) metas.emplace_back(*operand.tensor.like);
     }
-    if (metas.size() == operands.size() && !(step.list_from && metas.empty())) {
-      if (step.expected) metas.emplace_back(*step.expected);
-      take_rehearsal(call, step, *step.notes->prototype().with_inputs(Inputs(std::move(metas))));
+    for (size_t item = 0; item < operands.size(); ++item) {
+      if (likes) operands[item].tensor.like = (*likes)[item];
+      call.operands.push_back(value_of(operands[item]));
     }
     for (const NotedTensor& result : results_.back()) {
       call.results.push_back(traced(result, index, call.results.size()));
@@ -145,21 +145,18 @@ class Tracer final : public Observer {
     step.notes = on_tensors->notes();
     on_tensors->inputs().for_each_source([&](const Inputs::Source& source) {
       const auto made = calls_of_.find(source.future != nullptr ? source.future->trace_mark() : 0);
+      const auto maker = made != calls_of_.end() ? std::optional(made->second.first) : std::nullopt;
       if (request.route.kind == Route::Kind::kRecv) {
         step.expected = NotedTensor::of(*source.tensor).like;
       } else if (source.tensor != nullptr) {
         operands.push_back({NotedTensor::of(*source.tensor), std::nullopt, 0});
         // The caller may have put other values in its own memory.
         if (source.borrowed) operands.back().tensor.mark = new_trace_mark();
-      } else if (made == calls_of_.end()) {
-        // A continuation's list is taken to be for a call with a tensor for each rank.
-        for (int item = 0; item < (source.index ? 1 : group.size()); ++item) {
-          operands.push_back({{new_trace_mark(), std::nullopt}, std::nullopt, 0});
-        }
       } else if (source.index) {
-        operands.push_back({{}, made->second.first, *source.index});
+        operands.push_back({{new_trace_mark(), std::nullopt}, maker, *source.index});
       } else {
-        step.list_from = made->second.first;
+        step.takes_list = true;
+        step.list_from = maker;
       }
     });
   }

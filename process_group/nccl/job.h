@@ -91,7 +91,7 @@ struct Job final : Launch {
   std::vector<Part> parts;
   std::vector<Completion*> results;
   bool published = false;
-  // Held while an operation describes itself or drops its operands.
+  // Held while an operation begins, describes itself or drops its operands.
   mutable std::mutex words_mutex;
 
   std::mutex ending_mutex;

@@ -22,6 +22,11 @@ uint64_t kind_of(const Job::Part& part) {
   if (transfer.pattern == Pattern::kPermute) kind.add(transfer.destination).add(transfer.source);
   const Side& side = transfer.input.views().empty() ? transfer.output : transfer.input;
   if (!side.views().empty()) kind.add(std::bit_width(static_cast<uint64_t>(side.piece(0).bytes)));
+  // An empty piece is not sent, and so connects nothing.
+  for (const Side* each : {&transfer.input, &transfer.output}) {
+    if (!each->listed()) continue;
+    for (const View& piece : each->views()) kind.add(piece.bytes > 0);
+  }
   return kind.value();
 }
 
@@ -161,7 +166,11 @@ bool Launcher::plan(Job& job) {
 absl::Status Launcher::plan_part(Job& job, Job::Part& part) {
   const Call& call = part.operation->call();
   call.pass_options(part.transfer);
-  FUNCOL_RETURN_IF_ERROR(part.operation->begin(part.transfer));
+  {
+    // The flight recorder may be describing the call.
+    const std::lock_guard lock(job.words_mutex);
+    FUNCOL_RETURN_IF_ERROR(part.operation->begin(part.transfer));
+  }
   const Device device = part.operation->device().value_or(Device::cpu());
   if (device != job.parts.front().operation->device()) {
     return refuse(call, invalid("the tensors of one exchange are on different devices"));

@@ -85,7 +85,6 @@ absl::Status Launcher::connect(Job& job) {
 
 absl::Status Launcher::enqueue(Job& job, CUstream stream) {
   if (job.inputs_ready != nullptr) FUNCOL_RETURN_IF_ERROR(job.inputs_ready->hold_up(stream));
-  job.inputs_ready = nullptr;
   FUNCOL_RETURN_IF_ERROR(links_.run(program_, stream, [&] { return compose(job, stream); }));
   if (!job.captured) return absl::OkStatus();
   auto held = std::make_shared<std::vector<std::shared_ptr<const void>>>(job.pinned.begin(),

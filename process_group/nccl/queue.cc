@@ -82,6 +82,11 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     }
   }
 
+  void abort(const absl::Status& cause) override {
+    links_.doom(cause);
+    rouse_watchdog();
+  }
+
   void close(Communicator& group) override {
     if (exiting()) return;
     const Deadline deadline(group.timeout());

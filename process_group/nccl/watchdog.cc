@@ -148,6 +148,8 @@ void Watchdog::check_progress(Job& job, absl::Duration now) {
   Communicator& group = *job.group;
   for (int rank = 0; rank < group.size() && running > kErrorPollInterval; ++rank) {
     if (!involves(job, rank) || group.membership().presence(rank) != Presence::kDied) continue;
+    // Until its stream reaches the call, nothing shows whether the death has stopped it.
+    if (job.inputs_ready != nullptr && !job.inputs_ready->passed().value_or(true)) break;
     if (!job.death_seen) job.death_seen = now;
     if (now - *job.death_seen < kGraceAfterDeath) continue;
     job.end(Job::End::kFailed,
@@ -188,6 +190,7 @@ bool Watchdog::release_memory(Job& job) {
     for (std::shared_ptr<Allocation>& memory : job.pinned) gpu_.cache().keep_for_ever(memory);
   }
   job.pinned.clear();
+  job.inputs_ready = nullptr;
   gpu_.cache().collectives_in_flight.fetch_sub(1, std::memory_order_relaxed);
   return true;
 }

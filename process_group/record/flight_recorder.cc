@@ -3,12 +3,14 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <new>
 #include <utility>
 
 #include "base/log.h"
 #include "base/status.h"
+#include "base/thread.h"
 #include "record/record_folder.h"
 #include "record/record_format.h"
 
@@ -33,14 +35,14 @@ void FlightRecorder::write_for_failure(uint64_t failures, const absl::Status& ca
   if (!is_behind(failures)) return;
   try {
     if (setting_ != kRecordsOff) {
-      const absl::StatusOr<std::string> path =
-          write({}, cause.ok() ? "another rank's group failed" : cause.ToString(), calls());
+      const absl::StatusOr<std::string> path = write_in_time(
+          prepare_file({}, cause.ok() ? "another rank's group failed" : cause.ToString(), calls()));
       log(LogLevel::kError, rank_,
           path.ok() ? text("wrote the flight record to ", *path)
                     : text("wrote no flight record: ", path.status().message()));
     }
-  } catch (
-      const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the failure itself matters more.
+  } catch (const std::bad_alloc&) {
+    log(LogLevel::kError, rank_, "wrote no flight record: out of memory");
   }
   recorded_failures_.store(failures, std::memory_order_release);
 }
@@ -48,20 +50,46 @@ void FlightRecorder::write_for_failure(uint64_t failures, const absl::Status& ca
 absl::StatusOr<std::string> FlightRecorder::write_on_request(std::string_view directory,
                                                              Calls calls) {
   const std::lock_guard lock(file_mutex_);
-  return write(directory, "requested", calls());
+  return write_in_time(prepare_file(directory, "requested", calls()));
 }
 
-absl::StatusOr<std::string> FlightRecorder::write(std::string_view directory,
-                                                  std::string_view reason,
-                                                  std::vector<CallRecord> calls) const {
-  const std::string world = hex_id(world_);
-  std::string folder(directory.empty() && setting_ != kRecordsOff ? setting_ : directory);
-  if (folder.empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(folder, default_record_folder(world));
-  }
+FlightRecorder::FileTask FlightRecorder::prepare_file(std::string_view directory,
+                                                      std::string_view reason,
+                                                      std::vector<CallRecord> calls) const {
   std::ranges::sort(calls, {}, [](const CallRecord& call) { return call.progress.sequence; });
-  return replace_file(folder, absl::StrCat("funcol-", world, "-rank", rank_, ".jsonl"),
-                      format_record({world_, rank_, size_, reason}, calls));
+  return FileTask([folder = std::string(directory.empty() && setting_ != kRecordsOff ? setting_
+                                                                                     : directory),
+                   world = hex_id(world_), rank = rank_,
+                   contents = format_record({world_, rank_, size_, reason},
+                                            calls)]() mutable -> absl::StatusOr<std::string> {
+    if (folder.empty()) {
+      FUNCOL_ASSIGN_OR_RETURN(folder, default_record_folder(world));
+    }
+    return replace_file(folder, absl::StrCat("funcol-", world, "-rank", rank, ".jsonl"), contents);
+  });
+}
+
+// A file system that hangs must not turn an error into a hang.
+absl::StatusOr<std::string> FlightRecorder::write_in_time(FileTask task) {
+  constexpr std::chrono::seconds kLongestWait(2);
+  const auto too_slow = [] {
+    return absl::DeadlineExceededError(
+        "the file system is slow, and a record is still being written");
+  };
+  if (slow_write_.valid() &&
+      slow_write_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    return too_slow();
+  }
+  std::future<absl::StatusOr<std::string>> path = task.get_future();
+  FUNCOL_ASSIGN_OR_RETURN(std::thread writer,
+                          start_background_thread("funcol-record", std::move(task)));
+  if (path.wait_for(kLongestWait) == std::future_status::ready) {
+    writer.join();
+    return path.get();
+  }
+  writer.detach();
+  slow_write_ = std::move(path);
+  return too_slow();
 }
 
 }  // namespace funcol::detail

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <future>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -47,8 +48,11 @@ class FlightRecorder {
   absl::StatusOr<std::string> write_on_request(std::string_view directory, Calls calls);
 
  private:
-  absl::StatusOr<std::string> write(std::string_view directory, std::string_view reason,
-                                    std::vector<CallRecord> calls) const;
+  // Gives the file's path. It may outlive the recorder.
+  using FileTask = std::packaged_task<absl::StatusOr<std::string>()>;
+  FileTask prepare_file(std::string_view directory, std::string_view reason,
+                        std::vector<CallRecord> calls) const;
+  absl::StatusOr<std::string> write_in_time(FileTask task);
 
   uint64_t world_;
   int rank_;
@@ -61,6 +65,8 @@ class FlightRecorder {
   uint64_t finished_ = 0;
 
   std::mutex file_mutex_;
+  // Of a write that was not waited for to its end.
+  std::future<absl::StatusOr<std::string>> slow_write_;
   // Releases the file, so that a thread that finds nothing to do may let the program end.
   std::atomic<uint64_t> recorded_failures_{0};
 };

@@ -105,8 +105,6 @@ class Backend {
   // In words; empty if the rank has made none.
   virtual std::string last_call(int world_rank) const = 0;
 
-  // In the world, where Membership's is in one group.
-  virtual Presence presence(int world_rank) = 0;
   // How many failures have been announced in all of the world's groups. Cheap.
   virtual uint64_t failures() const = 0;
   // One thread at a time posts each kind. A rank's last report can be read after it has stopped.

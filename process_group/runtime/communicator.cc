@@ -67,7 +67,8 @@ absl::StatusOr<Lane*> Communicator::lane(Route route) {
 }
 
 void Communicator::abort(std::string_view reason) {
-  health_.fail(aborted(world_rank(), text("group \"", name(), "\""), reason));
+  health_.fail(
+      aborted(world_rank(), text("group \"", name(), "\""), reason, engine().plight().current()));
 }
 
 uint64_t Communicator::next_family() {

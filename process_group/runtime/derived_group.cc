@@ -128,7 +128,8 @@ void abort_family(const ProcessGroup& parent, const Family& family, std::string_
                   std::string_view reason) {
   const Communicator& group = communicator_of(parent);
   if (family.bond == nullptr || group.engine().inherited()) return;
-  family.bond->announce_failure(aborted(group.world_rank(), what, reason));
+  family.bond->announce_failure(
+      aborted(group.world_rank(), what, reason, group.engine().plight().current()));
 }
 
 absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,

@@ -54,6 +54,8 @@ class DeviceQueue {
   virtual ~DeviceQueue() = default;
 
   virtual void submit(Communicator& group, DeviceRequest request) = 0;
+  // Fails all its calls, later ones too, and aborts their communicators.
+  virtual void abort(const absl::Status& cause) = 0;
   // Once the group's lanes are drained: ends its work within the timeout, and frees what it has.
   virtual void close(Communicator& group) = 0;
   // Once all groups are closed.

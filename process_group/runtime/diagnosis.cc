@@ -1,6 +1,7 @@
 #include "runtime/diagnosis.h"
 
 #include <algorithm>
+#include <charconv>
 #include <utility>
 #include <vector>
 
@@ -105,6 +106,18 @@ absl::Status departure(const Scene& scene, const Operation& operation, int waiti
                                      waiting, " called ", operation.describe()));
 }
 
+std::optional<int> lost_rank(const absl::Status& error) {
+  const std::string_view words(error.message().data(), error.message().size());
+  const size_t verb = std::min(words.find(" died or "), words.find(" left the group"));
+  if (!absl::IsUnavailable(error) || !words.starts_with("rank") || verb == std::string_view::npos) {
+    return std::nullopt;
+  }
+  int rank = 0;
+  const char* digits = words.data() + words.find(' ') + 1;
+  const bool read = std::from_chars(digits, words.data() + words.size(), rank).ec == std::errc();
+  return read ? std::optional(rank) : std::nullopt;
+}
+
 std::string describe_call(const Scene& scene, const Operation& operation) {
   constexpr size_t kMostArgumentBytes = 160;
   return text(place(scene), ", ", operation.describe(kMostArgumentBytes));
@@ -128,9 +141,11 @@ absl::Status stuck_operand(const Scene& scene, const Operation& operation, int r
                                           operation.describe()));
 }
 
-absl::Status aborted(int rank, std::string_view what, std::string_view reason) {
-  return absl::AbortedError(
-      text("rank ", rank, " aborted ", what, reason.empty() ? "" : ": ", reason));
+absl::Status aborted(int rank, std::string_view what, std::string_view reason,
+                     const absl::Status& plight) {
+  return absl::AbortedError(text(
+      "rank ", rank, " aborted ", what, reason.empty() ? "" : ": ", reason,
+      plight.ok() || absl::IsAborted(plight) ? "" : text("; before that, ", plight.message())));
 }
 
 absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,

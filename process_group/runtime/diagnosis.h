@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -45,6 +46,9 @@ absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
 absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how);
 
+// The first rank that an error says has died or left, if it says so. Only words pass between ranks.
+std::optional<int> lost_rank(const absl::Status& error);
+
 // Such as `call 3 of group "tp", all_reduce(float32[4], sum) at train.cc:12`.
 std::string describe_call(const Scene& scene, const Operation& operation);
 
@@ -56,7 +60,9 @@ absl::Status lateness(const Scene& scene, const Operation& operation, int waitin
 absl::Status stuck_operand(const Scene& scene, const Operation& operation, int rank,
                            absl::Duration waited);
 
-absl::Status aborted(int rank, std::string_view what, std::string_view reason);
+// `plight` is the failure that the rank had not got over, or OK.
+absl::Status aborted(int rank, std::string_view what, std::string_view reason,
+                     const absl::Status& plight);
 
 // An error that arose on `rank` itself, as the other ranks should read it.
 absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,

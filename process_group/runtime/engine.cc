@@ -109,7 +109,7 @@ void Engine::shut_down() {
 
 void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
   lane.weigh(*operation);
-  operation->queued.stamp = plight_.stamp();
+  operation->queued.epoch = plight_.epoch();
   note_caller();
   if (Driver driver(*this); driver.take()) {
     empty_inbox();
@@ -305,7 +305,7 @@ std::vector<CallRecord> Engine::calls() {
 void Engine::record_new_failures() {
   const uint64_t failures = backend_->failures() + plight_.failures();
   if (!recorder_.is_behind(failures)) return;
-  recorder_.write_for_failure(failures, plight_.cause(), [this] { return calls(); });
+  recorder_.write_for_failure(failures, plight_.last_cause(), [this] { return calls(); });
 }
 
 void Engine::run_progress_thread() {

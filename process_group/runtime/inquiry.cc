@@ -13,6 +13,8 @@ namespace {
 
 // A rank that has met a failure may yet arrive, and has this long to.
 constexpr absl::Duration kGraceAfterFailure = absl::Milliseconds(20);
+// A wait that has lasted this long is no mere delay in passing.
+constexpr absl::Duration kSettled = absl::Seconds(1);
 constexpr std::string_view kCycle = "ranks wait for each other in a cycle";
 
 using Wait = WaitReport::Wait;
@@ -27,39 +29,62 @@ absl::Span<const int> missing_in(const Wait& wait) {
 
 }  // namespace
 
-absl::Status cause_of_going(const Backend& backend, absl::Span<const int> gone) {
-  PlightReport earliest;
-  for (const int rank : gone) {
-    const PlightReport plight = backend.plight_of(rank);
-    if (plight.code == absl::StatusCode::kOk) continue;
-    if (earliest.code == absl::StatusCode::kOk || plight.since < earliest.since) earliest = plight;
-  }
-  return earliest.cause();
+Inquiry::Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Duration now)
+    : backend_(backend),
+      plight_(plight),
+      rank_(backend.rank()),
+      call_(std::move(call)),
+      now_(now) {}
+
+absl::Status Inquiry::departure(absl::Span<const int> died, absl::Span<const int> left) const {
+  // The earliest failure that explains a rank's going. An abort explains no death.
+  PlightReport reason;
+  const auto unexplained = [&](absl::Span<const int> ranks, Presence how) {
+    std::vector<int> rest;
+    for (const int rank : ranks) {
+      const PlightReport plight = backend_.plight_of(rank);
+      if (!is_news(plight.cause()) ||
+          (how == Presence::kDied && plight.code == absl::StatusCode::kAborted)) {
+        rest.push_back(rank);
+      } else if (reason.code == absl::StatusCode::kOk || plight.since < reason.since) {
+        reason = plight;
+      }
+    }
+    return rest;
+  };
+  const std::vector<int> dead = unexplained(died, Presence::kDied);
+  const std::vector<int> absent = unexplained(left, Presence::kLeft);
+  if (dead.empty() && reason.code != absl::StatusCode::kOk) return reason.cause();
+  return detail::departure(call_.scene, call_.operation, rank_, dead.empty() ? absent : dead,
+                           dead.empty() ? Presence::kLeft : Presence::kDied);
 }
 
-Inquiry::Inquiry(Backend& backend, int rank, std::vector<int> missing, absl::Duration since,
-                 absl::Duration now)
-    : backend_(backend), rank_(rank), missing_(std::move(missing)), since_(since), now_(now) {}
-
-absl::Status Inquiry::contagion(int known_gone) const {
-  for (const int rank : missing_) {
+absl::Status Inquiry::contagion() {
+  for (const int rank : call_.missing) {
     const PlightReport plight = backend_.plight_of(rank);
-    if (now_ < std::max(since_, plight.since) + kGraceAfterFailure) continue;
-    const bool loss =
-        plight.code == absl::StatusCode::kUnavailable && count_gone(backend_) > known_gone;
-    if (loss || (plight.message.view().starts_with(kCycle) && since_ < plight.since)) {
-      return plight.cause();
-    }
+    absl::Status cause = plight.cause();
+    if (now_ < std::max(call_.since, plight.since) + kGraceAfterFailure) continue;
+    // A call that is no older than the cycle's error is an attempt to get over it.
+    const bool in_cycle =
+        plight.message.view().starts_with(kCycle) && call_.since + kSettled < plight.since;
+    if (!in_cycle && !(lost_rank(cause) && is_news(cause))) continue;
+    plight_.adopt(plight);
+    return cause;
   }
   return absl::OkStatus();
 }
 
-absl::Status Inquiry::deadlock(const Scene& scene, const Operation& operation) {
-  explore(now_ - absl::Seconds(1));
+absl::Status Inquiry::deadlock() {
+  // So each report was written after the wait for its rank began.
+  explore(now_ - kSettled);
+  const auto settled = [&](const Wait& wait) { return wait.since < now_ - kSettled; };
   // A rank is stuck if it is parked, and each of its waits needs a rank that is stuck.
   std::set<int> stuck;
   for (const auto& [rank, report] : reports_) {
-    if (report.count > 0 && report.attention == Attention::kParked) stuck.insert(rank);
+    if (report.count > 0 && report.attention == Attention::kParked &&
+        std::ranges::all_of(waits_in(report), settled)) {
+      stuck.insert(rank);
+    }
   }
   const auto needs_stuck = [&](absl::Span<const int> ranks) {
     return std::ranges::any_of(ranks, [&](int rank) { return stuck.contains(rank); });
@@ -70,39 +95,44 @@ absl::Status Inquiry::deadlock(const Scene& scene, const Operation& operation) {
   };
   while (std::erase_if(stuck, may_move) > 0) {
   }
-  if (!needs_stuck(missing_)) return absl::OkStatus();
+  if (!needs_stuck(call_.missing)) return absl::OkStatus();
   std::erase_if(reports_, [&](const auto& entry) { return !stuck.contains(entry.first); });
-  return cycle(scene, operation);
+  return cycle();
 }
 
-absl::Status Inquiry::timeout(const Scene& scene, const Operation& operation,
-                              absl::Duration limit) {
-  if (missing_.empty()) return absl::OkStatus();
+absl::Status Inquiry::timeout(absl::Duration limit) {
+  if (call_.missing.empty()) return absl::OkStatus();
   explore(now_ - limit / 2);
-  if (ends(Attention::kElsewhere).empty()) return cycle(scene, operation);
   const std::vector<int> late = ends(Attention::kWaiting);
-  for (const int rank : late) {
-    // It gave up on another rank first.
-    const absl::Status cause = backend_.plight_of(rank).cause();
-    if (absl::IsDeadlineExceeded(cause) || absl::IsUnavailable(cause)) return cause;
-  }
   std::vector<std::string> details;
   for (const int rank : absl::MakeSpan(late).subspan(0, kMostDetails)) {
     details.push_back(last_seen(rank));
   }
+  if (ends(Attention::kElsewhere).empty()) {
+    if (late.empty()) return cycle();
+    // Their calls close the cycle, but they may be stuck in their own code instead.
+    return absl::DeadlineExceededError(text(cycle().message(), "; but no thread of ",
+                                            name_ranks(late),
+                                            " is waiting: ", absl::StrJoin(details, "; ")));
+  }
+  for (const int rank : late) {
+    // It gave up on another rank first.
+    absl::Status cause = backend_.plight_of(rank).cause();
+    if ((absl::IsDeadlineExceeded(cause) || lost_rank(cause)) && is_news(cause)) return cause;
+  }
   std::vector<int> held_up;
-  for (const int rank : missing_) {
+  for (const int rank : call_.missing) {
     if (!std::ranges::binary_search(late, rank)) held_up.push_back(rank);
   }
-  const bool direct = held_up.size() + late.size() == missing_.size();
-  return lateness(scene, operation, rank_, late, direct ? std::vector<int>() : held_up, limit,
-                  details);
+  const bool direct = held_up.size() + late.size() == call_.missing.size();
+  return lateness(call_.scene, call_.operation, rank_, late, direct ? std::vector<int>() : held_up,
+                  limit, details);
 }
 
 void Inquiry::explore(absl::Duration oldest) {
   std::vector<std::pair<int, absl::Duration>> unread;
-  unread.reserve(missing_.size());
-  for (const int rank : missing_) unread.emplace_back(rank, since_);
+  unread.reserve(call_.missing.size());
+  for (const int rank : call_.missing) unread.emplace_back(rank, call_.since);
   while (!unread.empty()) {
     const auto [rank, awaited_since] = unread.back();
     unread.pop_back();
@@ -117,8 +147,8 @@ void Inquiry::explore(absl::Duration oldest) {
 }
 
 std::vector<int> Inquiry::ends(Attention least) const {
-  std::set<int> seen(missing_.begin(), missing_.end());
-  std::vector<int> unvisited = missing_;
+  std::set<int> seen(call_.missing.begin(), call_.missing.end());
+  std::vector<int> unvisited = call_.missing;
   std::vector<int> found;
   while (!unvisited.empty()) {
     const int rank = unvisited.back();
@@ -140,14 +170,14 @@ std::vector<int> Inquiry::ends(Attention least) const {
 }
 
 // From this call on, through ranks that all have reports, until one comes again.
-absl::Status Inquiry::cycle(const Scene& scene, const Operation& operation) const {
+absl::Status Inquiry::cycle() const {
   constexpr int kMostLinks = 16;
   const auto next_of = [&](absl::Span<const int> ranks) {
     return *std::ranges::find_if(ranks, [&](int rank) { return reports_.contains(rank); });
   };
-  int awaited = next_of(missing_);
+  int awaited = next_of(call_.missing);
   std::string message = text(kCycle, ": rank ", rank_, " waits for rank ", awaited, " in ",
-                             describe_call(scene, operation));
+                             describe_call(call_.scene, call_.operation));
   std::set<int> passed{rank_};
   while (passed.insert(awaited).second) {
     const int waiting = awaited;
@@ -158,6 +188,10 @@ absl::Status Inquiry::cycle(const Scene& scene, const Operation& operation) cons
     message += text("; rank ", waiting, " waits for rank ", awaited, " in ", wait.call.view());
   }
   return absl::DeadlineExceededError(message);
+}
+
+bool Inquiry::is_news(const absl::Status& cause) const {
+  return !cause.ok() && !plight_.knew_of(cause, call_.operation.queued.epoch);
 }
 
 std::string Inquiry::last_seen(int rank) const {

@@ -16,22 +16,28 @@
 
 namespace funcol::detail {
 
-// For ranks that have gone: the earliest failure that one of them had met, or OK.
-absl::Status cause_of_going(const Backend& backend, absl::Span<const int> gone);
+// A call that stands still.
+struct Standstill {
+  Scene scene;
+  const Operation& operation;
+  std::vector<int> missing;
+  absl::Duration since;
+};
 
 class Inquiry {
  public:
-  // Into a call of `rank`, which has waited for `missing` from `since` until `now`.
-  Inquiry(Backend& backend, int rank, std::vector<int> missing, absl::Duration since,
-          absl::Duration now);
+  Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Duration now);
 
-  // A failure that has stopped a missing rank and that this call should share at once, or OK: the
-  // loss of a rank, unless the program knew of `known_gone` and called anyway, or a cycle.
-  absl::Status contagion(int known_gone) const;
+  // For a call whose group these ranks have died in or left: who is to blame.
+  absl::Status departure(absl::Span<const int> died, absl::Span<const int> left) const;
+  // A failure that has stopped a missing rank and that this call should share at once, or OK: a
+  // cycle that it stood in, or the loss of a rank, unless the program knew of that and called
+  // anyway.
+  absl::Status contagion();
   // The cycle, if no rank that the call depends on can ever move, and otherwise OK.
-  absl::Status deadlock(const Scene& scene, const Operation& operation);
+  absl::Status deadlock();
   // The error once time has run out; OK if no rank is missing any more.
-  absl::Status timeout(const Scene& scene, const Operation& operation, absl::Duration limit);
+  absl::Status timeout(absl::Duration limit);
 
  private:
   // Reads the reports of all that the call depends on. A report older than `oldest` is from a rank
@@ -39,13 +45,14 @@ class Inquiry {
   void explore(absl::Duration oldest);
   // The ranks at the ends of the waits, looking past those that are at least this attentive.
   std::vector<int> ends(Attention least) const;
-  absl::Status cycle(const Scene& scene, const Operation& operation) const;
+  absl::Status cycle() const;
+  bool is_news(const absl::Status& cause) const;
   std::string last_seen(int rank) const;
 
   Backend& backend_;
+  Plight& plight_;
   int rank_;
-  std::vector<int> missing_;
-  absl::Duration since_;
+  Standstill call_;
   absl::Duration now_;
   // With no waits for a rank that is not known to be waiting.
   std::map<int, WaitReport> reports_;

@@ -99,7 +99,7 @@ Lane::Turn Lane::replace_refused() {
   head_ = new Refusal(*refused, refused->queued.outcome);
   head_->queued.next = refused->queued.next;
   head_->queued.weight = refused->queued.weight;
-  head_->queued.stamp = refused->queued.stamp;
+  head_->queued.epoch = refused->queued.epoch;
   head_->queued.progress = refused->queued.progress;
   if (tail_ == refused.get()) tail_ = head_;
   --calls_;
@@ -143,7 +143,7 @@ Lane::Turn Lane::resume() {
   }
   state_ = State::kNew;
   transfer_.result = {};
-  if (head_->role() != Role::kRefusal) group_.engine().plight().note_success(head_->queued.stamp);
+  if (head_->role() != Role::kRefusal) group_.engine().plight().note_success(head_->queued.epoch);
   return pop(absl::OkStatus());
 }
 

@@ -77,7 +77,7 @@ class Lane {
   void note_backlog();
 
   // Each gives the cause of failure that it finds, or OK.
-  absl::Status find_departure();
+  absl::Status find_departure(absl::Duration now);
   absl::Status find_failure_elsewhere(absl::Duration now);
   absl::Status find_lateness(absl::Duration now);
   absl::Status find_stuck_operand(absl::Duration now);

@@ -35,7 +35,7 @@ void Lane::watch(absl::Duration now, bool rank_moved) {
     next_deadlock_search_ = now + kDeadlockPatience;
     return;
   }
-  absl::Status cause = started() ? find_departure() : find_stuck_operand(now);
+  absl::Status cause = started() ? find_departure(now) : find_stuck_operand(now);
   if (cause.ok() && started()) cause = find_failure_elsewhere(now);
   if (cause.ok() && started()) cause = find_lateness(now);
   if (!cause.ok()) group_.health().fail(cause);
@@ -48,36 +48,27 @@ absl::Status Lane::find_stuck_operand(absl::Duration now) {
   return stuck_operand(scene(), *head_, group_.world_rank(), timeout);
 }
 
-absl::Status Lane::find_departure() {
-  const Backend& backend = group_.backend();
-  std::vector<int> gone;
-  // Those that went with no failure to explain it.
+absl::Status Lane::find_departure(absl::Duration now) {
   std::vector<int> died;
   std::vector<int> left;
   for (const int member : members_) {
     const Presence presence = group_.membership().presence(member);
     if (presence == Presence::kPresent) continue;
-    const int rank = gone.emplace_back(group_.world_ranks()[member]);
-    if (cause_of_going(backend, {rank}).ok()) {
-      (presence == Presence::kDied ? died : left).push_back(rank);
-    }
+    (presence == Presence::kDied ? died : left).push_back(group_.world_ranks()[member]);
   }
   // Asked afterwards, since a rank may do its part and go between the two questions.
-  if (gone.empty() || channel_->missing().empty()) return absl::OkStatus();
-  if (!died.empty()) return departure(scene(), *head_, group_.world_rank(), died, Presence::kDied);
-  if (absl::Status cause = cause_of_going(backend, gone); !cause.ok()) return cause;
-  return departure(scene(), *head_, group_.world_rank(), left.empty() ? gone : left,
-                   Presence::kLeft);
+  if ((died.empty() && left.empty()) || channel_->missing().empty()) return absl::OkStatus();
+  return inquire(now).departure(died, left);
 }
 
 absl::Status Lane::find_failure_elsewhere(absl::Duration now) {
   if (group_.backend().failures() > 0) {
-    absl::Status cause = inquire(now).contagion(head_->queued.stamp.known_gone);
+    absl::Status cause = inquire(now).contagion();
     if (!cause.ok()) return cause;
   }
   if (now < next_deadlock_search_) return absl::OkStatus();
   next_deadlock_search_ = now + absl::Seconds(1);
-  return inquire(now).deadlock(scene(), *head_);
+  return inquire(now).deadlock();
 }
 
 // A call's time runs while the lane stands still, also if the call is not yet first in line.
@@ -87,7 +78,7 @@ absl::Status Lane::find_lateness(absl::Duration now) {
     if (!first_seen) first_seen = operation == head_ ? *stalled_since_ : now;
     const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
     if (now - std::max(*first_seen, *stalled_since_) >= timeout) {
-      return inquire(now).timeout(scene(), *head_, timeout);
+      return inquire(now).timeout(timeout);
     }
     // With one timeout for all, none can run out before the head's.
     if (own_timeouts_ == 0) break;
@@ -96,7 +87,9 @@ absl::Status Lane::find_lateness(absl::Duration now) {
 }
 
 Inquiry Lane::inquire(absl::Duration now) {
-  return {group_.backend(), group_.world_rank(), world_ranks(channel_->missing()), *stalled_since_,
+  return {group_.backend(),
+          group_.engine().plight(),
+          {scene(), *head_, world_ranks(channel_->missing()), *stalled_since_},
           now};
 }
 

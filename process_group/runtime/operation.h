@@ -138,13 +138,14 @@ class Operation {
     absl::Status outcome;
     int64_t weight = 0;
     std::optional<absl::Duration> first_seen;
-    Plight::Stamp stamp;
+    Plight::Epoch epoch = 0;
     CallProgress progress;
   } queued;
 
  protected:
-  // Only before it is queued.
+  // Both only before it is queued.
   Operation(const Operation&) = default;
+  void set_stream(Stream stream) { call_.stream = stream; }
 
  private:
   friend class Refusal;

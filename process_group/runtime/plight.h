@@ -1,9 +1,13 @@
 #pragma once
 
 #include <absl/status/status.h>
+#include <absl/time/time.h>
+#include <absl/types/span.h>
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <mutex>
 
 #include "runtime/backend.h"
@@ -14,51 +18,54 @@ namespace funcol::detail {
 // other groups. It lasts until a call that was made afterwards succeeds. Any thread may call it.
 class Plight {
  public:
-  // What the program knew when it made a call.
-  struct Stamp {
-    // Changes with each failure, and each time that the program hears of one.
-    uint32_t epoch = 0;
-    // How many ranks had left the world when it last heard.
-    int32_t known_gone = 0;
-  };
+  // Advances with each failure, and when the program first hears of one. A call notes it.
+  using Epoch = uint32_t;
 
   explicit Plight(Backend& backend) : backend_(backend) {}
 
   // One of this rank's groups has failed.
   void suffer(const absl::Status& cause);
+  // Another rank's plight is about to fail one of them, and is as old as it was there.
+  void adopt(const PlightReport& report);
   // The program is being given `error`.
   void hear(const absl::Status& error);
-  // The program has dealt with all failures so far.
-  void recover();
+  // The program has dealt with all failures so far, and knows that it has lost these ranks.
+  void recover(absl::Span<const int> lost);
 
-  Stamp stamp() const { return stamp_.load(std::memory_order_relaxed); }
-  void note_success(Stamp called) {
+  Epoch epoch() const { return epoch_.load(std::memory_order_relaxed); }
+  void note_success(Epoch called) {
     if (posted_.load(std::memory_order_relaxed)) [[unlikely]] {
       end_if_unchanged(called);
     }
   }
+  // Whether `cause` is the loss of a rank that the program knew of when it made a call.
+  bool knew_of(const absl::Status& cause, Epoch called) const;
 
-  // How many of this rank's groups have failed, and the first cause of the latest trouble.
+  // How many of this rank's groups have failed.
   uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
-  absl::Status cause() const;
+  // The first cause of the latest trouble, and the same only while it lasts.
+  absl::Status last_cause() const;
+  absl::Status current() const;
 
  private:
   // These need the mutex.
-  void post(const absl::Status& cause);
+  void post(const absl::Status& cause, absl::Duration since);
   void retract();
+  Epoch advance();
 
-  void end_if_unchanged(Stamp called);
+  void end_if_unchanged(Epoch called);
 
   Backend& backend_;
   mutable std::mutex mutex_;
   absl::Status cause_;
+  // The latest failures that the program has not been given.
+  std::deque<absl::Status> unheard_;
+  // By rank of the world, since when the program has known that it is lost.
+  std::map<int, Epoch> known_losses_;
   // All three are written under the mutex, and relaxed: a stale value only changes who hears first.
   std::atomic<bool> posted_{false};
-  std::atomic<Stamp> stamp_{Stamp{0, 0}};
+  std::atomic<Epoch> epoch_{0};
   std::atomic<uint64_t> failures_{0};
 };
-
-// How many ranks have died or left the world.
-int count_gone(Backend& backend);
 
 }  // namespace funcol::detail

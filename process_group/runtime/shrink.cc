@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <vector>
 
 #include "base/deadline.h"
@@ -55,21 +56,30 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
 
   for (const int excluded : options.exclude) group.membership().settle(excluded, Fate::kDropped);
   group.abort("it is shrinking");
-  group.engine().plight().recover();
+  group.engine().plight().recover({});
   if (group.membership().settle(rank(), Fate::kStays) != Fate::kStays) {
     return refuse(call, absl::FailedPreconditionError(
                             text("rank ", group.world_rank(), " was dropped from group \"", name(),
                                  "\": it was excluded, or the others did not wait this long")));
   }
   const std::vector<int> survivors = await_survivors(group, deadline);
-  // Ranks may have gone meanwhile, and the program knows that they are not in the new group.
-  group.engine().plight().recover();
+  std::vector<int> lost;
+  for (int member = 0; member < size(); ++member) {
+    if (!std::ranges::binary_search(survivors, member)) lost.push_back(world_ranks()[member]);
+  }
+  group.engine().plight().recover(lost);
 
-  const Family family{.key = Hash(group.key()).add(call.name.hash).value(),
-                      .world = group.world().renewed()};
+  Family family{.key = Hash(group.key()).add(call.name.hash).value()};
+  if (DeviceQueue* queue = group.world().device_queue()) {
+    // A GPU's calls launch in one order, so its old queue cannot go on beside the new one.
+    queue->abort(group.health().status());
+    family.world = group.world().renewed();
+  }
   FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup smaller,
                           derive_group(*this, family, survivors, {.name = name()}));
-  FUNCOL_RETURN_IF_ERROR(prepare_device(smaller, std::nullopt, where));
+  const absl::Status prepared = prepare_device(smaller, std::nullopt, where);
+  // If a member has died meanwhile, the caller needs the group to shrink it in turn.
+  if (!prepared.ok() && !communicator_of(smaller).health().failed()) return prepared;
   return smaller;
 }
 

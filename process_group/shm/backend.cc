@@ -124,7 +124,6 @@ class ShmBackend final : public Backend {
     return host_->page(world_rank).last_call.read();
   }
 
-  Presence presence(int world_rank) override { return host_->page(world_rank).pulse.presence(); }
   uint64_t failures() const override {
     return host_->directory().failures.load(std::memory_order_relaxed);
   }

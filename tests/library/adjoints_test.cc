@@ -93,6 +93,9 @@ TEST_CASE("Every collective has its adjoint", "[ranks3]") {
                    {.input_splits = {1, 2, 3}, .output_splits = Shape(3, rank + 1)});
     const std::vector<Shape> ragged{{rank + 1}, {2, rank}, {}};
     EXPECT_LIST_ADJOINT(ragged, all_to_all, world);
+    const std::vector<Shape> growing{{1}, {2}, {3}};
+    EXPECT_LIST_ADJOINT(growing, all_to_all, world,
+                        {.output_shapes = std::vector(3, Shape{rank + 1})});
     const std::vector<Shape> pieces{{2}, {0, 3}, {4, 5}};
     expect_adjoint(
         world, pieces, [&](const TensorList& x) { return scatter(x, 1, world); },

@@ -245,6 +245,27 @@ TEST_CASE("A result neither aliases borrowed memory nor keeps a whole replica", 
   });
 }
 
+TEST_CASE("A rank whose operand failed never slips a call behind the others", "[ranks2]") {
+  const Array whole = pattern({4, 4}, 9);
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = line_of(world);
+    const DTensor good = sharded(whole, mesh, {Shard(0)});
+    const Tensor piece = world.rank() == 1 ? owned(whole) : good.to_local();
+    const auto skipped = full_tensor(
+        DTensor::from_local(piece, mesh, {Shard(0)}, {.shape = whole.shape, .agree = false}));
+    expect_error(skipped, world.rank() == 1 ? kRefused : kDisagreed, {"holds a piece"});
+    expect_error(full_tensor(good), kDisagreed);
+  });
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = line_of(world);
+    const Tensor piece = world.rank() == 1 ? meta(whole.shape) : owned(whole);
+    // Rank 1's slice is refused at once, in a group that rank 0 is not in.
+    const DTensor x = ok(DTensor::from_local(piece, mesh, {kR}));
+    const auto chained = full_tensor(redistribute(x, {Shard(0)}));
+    expect_error(chained, world.rank() == 1 ? kRefused : kDisagreed, {"meta tensor"});
+  });
+}
+
 TEST_CASE("Placements that one rank refuses, or that ranks disagree on, fail all", "[ranks2]") {
   on_failing_ranks(2, [](const ProcessGroup& world) {
     const Array whole = pattern({4, 4}, 9);

@@ -62,14 +62,37 @@ TEST_CASE("The diagonal hears the first cause, whether the bystander stays, leav
 }
 
 TEST_CASE("Ranks that know of a loss may go on in another group, however late", "[host]") {
-  on_ranks(3, [](const ProcessGroup& world) {
+  on_ranks(4, [](const ProcessGroup& world) {
     const std::optional<ProcessGroup> pair = ok(world.subgroup({0, 1}));
-    if (!pair) return;
-    // Until the world, and not just its group, has lost rank 2.
-    absl::SleepFor(absl::Milliseconds(300));
+    if (world.rank() == 2) return;
     expect_error(sum_over(world), kUnavailable, {"rank 2"});
+    // Rank 3 then leaves as well, which is no news to the pair.
+    if (!pair) return;
     if (world.rank() == 1) absl::SleepFor(absl::Milliseconds(200));
     expect_usable(*pair);
+
+    // Nor does the old error, seen again, excuse a rank that is late later on.
+    if (world.rank() == 1) {
+      expect_error(world.status(), kUnavailable);
+      wait_until([&] { return !pair->status().ok(); });
+    } else {
+      expect_error(barrier(*pair, {.timeout = absl::Milliseconds(200)}), kDeadlineExceeded,
+                   {"rank 1 did not arrive"});
+    }
+  });
+}
+
+TEST_CASE("A rank that hangs with a call posted is named beside the cycle", "[host]") {
+  Gathering done(1);
+  on_ranks(2, [&](const ProcessGroup& world) {
+    if (world.rank() == 0) {
+      const Future<Tensor> prefetched = recv({1}, DType::kInt32, 1, world);
+      done.await();
+      return;
+    }
+    expect_error(barrier(world, {.timeout = absl::Seconds(1)}), kDeadlineExceeded,
+                 {"no thread of rank 0 is waiting", "the last call of rank 0 was recv"});
+    done.arrive();
   });
 }
 
@@ -92,7 +115,6 @@ TEST_CASE("A timeout names the rank that holds the others up", "[ranks4]") {
 void check_cycle(absl::Duration timeout) {
   const SourceLocation places[] = {SourceLocation::current(),  // On lines of their own.
                                    SourceLocation::current()};
-  Gathering all(4);
   on_failing_ranks(4, [&](const ProcessGroup& world) {
     const DeviceMesh mesh = square_of(world, timeout);
     const bool on_dp = world.rank() == 0 || world.rank() == 3;
@@ -101,7 +123,9 @@ void check_cycle(absl::Duration timeout) {
         sum, kDeadlineExceeded,
         {"in a cycle", "rank 0 waits for rank 2", "rank 1 waits for rank 0", "group \"dp\"",
          "group \"tp\"", file_and_line(places[0]), file_and_line(places[1])});
-    all.join();
+    // The ranks regroup, one of them slowly.
+    if (world.rank() == 2) absl::SleepFor(absl::Milliseconds(200));
+    ok(barrier(world));
   });
 }
 
@@ -188,6 +212,23 @@ TEST_CASE("Survivors shrink, build a new mesh, and can shrink again", "[ranks4]"
     const ProcessGroup two = ok(three.shrink());
     EXPECT(two.rank() == world.rank() - 2);
     expect_usable(two);
+  });
+}
+
+TEST_CASE("A rank that aborts the mesh passes on why, and all can then shrink", "[ranks4]") {
+  Gathering told(1);
+  on_failing_ranks(4, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = square_of(world);
+    if (world.rank() == 3) return;
+    if (world.rank() == 1) {
+      expect_error(sum_over({mesh, "dp"}), kUnavailable);
+      mesh.abort("a rank is lost");
+      told.arrive();
+    } else {
+      told.await();
+      expect_error(sum_over({mesh, "dp"}), kAborted, {"a rank is lost; before that, rank 3 left"});
+    }
+    expect_usable(ok(world.shrink()));
   });
 }
 

@@ -91,6 +91,31 @@ TEST_CASE("A trace shows dropped futures, time blocked, and tensors that were wr
   });
 }
 
+TEST_CASE("Operands from continuations are inputs, with the shapes that they turn out to have",
+          "[host]") {
+  with_peer_held([](const ProcessGroup& world, absl::FunctionRef<void()> release_peer) {
+    const TraceScope scope;
+    const Future<Tensor> first = broadcast(owned(pattern({2}, 1)), 0, world);
+    const Future<Tensor> made = first.then([](const Tensor&) { return owned(pattern({5}, 2)); });
+    const auto sums = all_reduce_coalesced(when_all({first, made, made}), ReduceOp::kSum, world);
+    const auto again = all_reduce_coalesced(sums, ReduceOp::kSum, world);
+    if (world.rank() == 0) {
+      expect_error(scope.trace().replay({meta({2})}), kRefused, {"still waiting"});
+      release_peer();
+    }
+    ok(again);
+    const Trace trace = scope.trace();
+    EXPECT(trace.inputs().size() == 4 && trace.inputs()[3].shape == Shape{5});
+    EXPECT(trace.calls()[1].bytes_sent == 48 &&
+           trace.calls()[2].operands == trace.calls()[1].results);
+    const Tensor two = owned(pattern({2}, 3));
+    const Array five = pattern({5}, 4);
+    expect_error(trace.replay({two, two, two, two}), kRefused, {"input 2"});
+    expect_tensor(ok(ok(trace.replay({two, two, owned(five), owned(five)}))[2])[2],
+                  sum({five, five, five, five}));
+  });
+}
+
 TEST_CASE("Calls on buffers are traced, and refuse to replay", "[host]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const TraceScope scope;

@@ -32,7 +32,7 @@ struct TracedValue {
   // Among the trace's inputs, or among that call's results.
   size_t index = 0;
   DType dtype = DType::kFloat32;
-  // Empty if the call that makes it had not yet found it when the trace was taken.
+  // Empty if it was not yet known when the trace was taken.
   std::optional<std::vector<int64_t>> shape;
 };
 
@@ -68,6 +68,11 @@ struct GroupTotals {
   int64_t bytes_sent = 0;
 };
 
+struct ReplayOptions {
+  // On a GPU, in place of each traced call's own.
+  Stream stream = {};
+};
+
 // The calls that one thread made within a TraceScope. It is an immutable value. It keeps their
 // groups alive, and no tensor's storage.
 class Trace {
@@ -91,7 +96,7 @@ class Trace {
   // calls is no part of the trace, so such a tensor is one of the inputs. Calls on a
   // ProcessGroup's own buffers cannot be replayed.
   absl::StatusOr<std::vector<Future<std::vector<Tensor>>>> replay(
-      absl::Span<const Tensor> inputs) const;
+      absl::Span<const Tensor> inputs, const ReplayOptions& options = {}) const;
 
  private:
   friend class detail::Tracer;
