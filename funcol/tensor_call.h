@@ -112,6 +112,7 @@ class TensorCall : public Operation {
 
 // Gives `Self`, which derives from `Base` through this, its `copy`.
 template <class Self, class Base = TensorCall>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): it has only its base's constructors.
 class CopyableCall : public Base {
  public:
   using Base::Base;

@@ -49,7 +49,7 @@ void put_objection_first(std::vector<Party>& sides) {
   });
   if (objector == sides.end()) return;
   const std::string_view objection = objector->first.substr(objector->first.rfind(kObjection));
-  std::ranges::stable_partition(sides, [&](const Party& side) {
+  std::stable_partition(sides.begin(), sides.end(), [&](const Party& side) {
     return std::ranges::any_of(side.second, [&](int rank) {
       return objection.find(text("rank ", rank, " ")) != std::string_view::npos;
     });
