@@ -1,33 +1,21 @@
 #include "faults/report.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 
 #include "base/status.h"
 #include "cases/json.h"
 #include "cases/printable.h"
+#include "cli/output.h"
 
 namespace funcol::tools::faults {
 namespace {
 
 std::string command_line(const std::vector<std::string>& words) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("/._-=,").find(c) != std::string_view::npos;
-  };
-  return absl::StrJoin(words, " ", [&](std::string* line, const std::string& word) {
-    *line += std::ranges::all_of(word, plain)
-                 ? word
-                 : detail::text("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
-  });
-}
-
-std::string escape_xml(const std::string& words) {
-  return absl::StrReplaceAll(words,
-                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
+  return absl::StrJoin(
+      words, " ", [](std::string* line, const std::string& word) { *line += shell_word(word); });
 }
 
 std::string harm_name(Harm harm) { return std::string(kHarmNames[static_cast<int>(harm)]); }

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <fstream>
 #include <iostream>
 #include <random>
 #include <set>
@@ -17,6 +16,7 @@
 #include "cases/job/interruption.h"
 #include "cases/printable.h"
 #include "cli/command.h"
+#include "cli/output.h"
 #include "faults/generator.h"
 #include "faults/rank.h"
 #include "faults/report.h"
@@ -37,10 +37,7 @@ constexpr absl::Duration kHangAllowance = absl::Seconds(20);
 constexpr size_t kMostFailures = 20;
 
 absl::Status save_report(const std::string& path, const std::string& content) {
-  if (path.empty()) return absl::OkStatus();
-  std::ofstream file(path, std::ios::binary);
-  file << content << std::flush;
-  return file ? absl::OkStatus() : detail::system_error(detail::text("cannot write ", path), errno);
+  return path.empty() ? absl::OkStatus() : write_file(path, content);
 }
 
 absl::StatusOr<int> count_trial_ranks(const StressOptions& options) {

@@ -1,34 +1,20 @@
 #include "stress/report.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <vector>
 
 #include "base/status.h"
 #include "cases/printable.h"
+#include "cli/output.h"
 
 namespace funcol::tools {
 namespace {
 
 using detail::text;
 
-// A path as one word of a command that the user may paste.
-std::string shell_word(const std::string& path) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("/._-").find(c) != std::string_view::npos;
-  };
-  const std::string word = path.starts_with('-') ? "./" + path : path;
-  if (std::ranges::all_of(word, plain)) return word;
-  return text("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
-}
-
-std::string xml_text(const std::string& words) {
-  return absl::StrReplaceAll(printable(words),
-                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
-}
+std::string xml_text(const std::string& words) { return escape_xml(printable(words)); }
 
 std::vector<std::string> account_of(const StressFailure& failure) {
   std::vector<std::string> lines = {text("FAILED ", failure.id),
@@ -36,7 +22,8 @@ std::vector<std::string> account_of(const StressFailure& failure) {
   if (!failure.shrinking.empty()) lines.push_back(failure.shrinking);
   if (failure.shrunk_verdict) lines.push_back(text("  ", failure.shrunk_verdict->message));
   if (!failure.file.empty()) {
-    lines.push_back(text("To reproduce: funcol replay ", shell_word(failure.file)));
+    const std::string path = text(failure.file.starts_with('-') ? "./" : "", failure.file);
+    lines.push_back(text("To reproduce: funcol replay ", shell_word(path)));
   } else if (!failure.line.empty()) {
     lines.emplace_back("To reproduce, give this line to funcol replay:");
     lines.push_back(failure.line);

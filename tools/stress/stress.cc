@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <fstream>
 #include <iostream>
 #include <random>
 
@@ -13,6 +12,7 @@
 #include "cases/layouts/layout_json.h"
 #include "cases/program/program_json.h"
 #include "cli/command.h"
+#include "cli/output.h"
 #include "stress/failure.h"
 #include "stress/generator.h"
 #include "stress/report.h"
@@ -41,12 +41,6 @@ class Progress {
   bool on_terminal_ = isatty(STDERR_FILENO) != 0;
   detail::Deadline next_{absl::ZeroDuration()};
 };
-
-absl::Status write_file(const std::string& path, const std::string& content) {
-  std::ofstream file(path, std::ios::binary);
-  file << content << std::flush;
-  return file ? absl::OkStatus() : detail::system_error("cannot write " + path, errno);
-}
 
 absl::StatusOr<int> choose_ranks(const StressOptions& options, const Job& job) {
   const int ranks = job.fixed_size().value_or(

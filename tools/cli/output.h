@@ -1,0 +1,18 @@
+// What the commands' reports share.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <string>
+
+namespace funcol::tools {
+
+// As one word of a command that the user may paste.
+std::string shell_word(const std::string& word);
+
+// For text or an attribute. It must already be fit to print.
+std::string escape_xml(const std::string& words);
+
+absl::Status write_file(const std::string& path, const std::string& content);
+
+}  // namespace funcol::tools
