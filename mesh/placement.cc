@@ -1,6 +1,7 @@
 #include "funcol/mesh/placement.h"
 
 #include <charconv>
+#include <memory>
 #include <optional>
 #include <ostream>
 
@@ -19,8 +20,8 @@ std::optional<std::string_view> bracketed_after(std::string_view name, std::stri
 
 std::optional<int> whole_number(std::string_view text) {
   int value = 0;
-  const char* end = text.data() + text.size();
-  const std::from_chars_result read = std::from_chars(text.data(), end, value);
+  const char* end = std::to_address(text.end());
+  const std::from_chars_result read = std::from_chars(std::to_address(text.begin()), end, value);
   return read.ec == std::errc() && read.ptr == end ? std::optional(value) : std::nullopt;
 }
 

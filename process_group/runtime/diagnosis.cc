@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -114,7 +115,7 @@ std::optional<int> lost_rank(const absl::Status& error) {
   }
   int rank = 0;
   const char* digits = words.data() + words.find(' ') + 1;
-  const bool read = std::from_chars(digits, words.data() + words.size(), rank).ec == std::errc();
+  const bool read = std::from_chars(digits, std::to_address(words.end()), rank).ec == std::errc();
   return read ? std::optional(rank) : std::nullopt;
 }
 
