@@ -14,11 +14,6 @@ namespace {
 
 constexpr std::string_view kObjection = ", where ";
 
-std::string place(const Scene& scene) {
-  return text(scene.point_to_point ? "message " : "call ", scene.number, " of group \"",
-              scene.group, "\"");
-}
-
 // Of a long statement, keeps the call's name, what lies around `focus`, and the call's place.
 std::string excerpt(std::string_view statement, size_t focus) {
   constexpr size_t kHead = 80;
@@ -58,6 +53,11 @@ void put_objection_first(std::vector<Party>& sides) {
 }
 
 }  // namespace
+
+std::string place(const Scene& scene) {
+  return text(scene.point_to_point ? "message " : "call ", scene.number, " of group \"",
+              scene.group, "\"");
+}
 
 Statement make_statement(const Operation& operation, const absl::Status& objection,
                          bool has_failed_groups) {

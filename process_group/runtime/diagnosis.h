@@ -27,6 +27,9 @@ struct Scene {
   bool point_to_point;
 };
 
+// Such as `call 3 of group "tp"`.
+std::string place(const Scene& scene);
+
 // One rank's side of a disagreement, in the fixed size in which ranks exchange it.
 struct Statement {
   // Operation::describe, or else the message that goes with `passed_on`.

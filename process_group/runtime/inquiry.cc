@@ -27,6 +27,10 @@ absl::Span<const int> missing_in(const Wait& wait) {
   return absl::MakeSpan(wait.missing).first(wait.missing_count);
 }
 
+std::string link_of_cycle(int waiting, int awaited, std::string_view call) {
+  return text("rank ", waiting, " waits for rank ", awaited, " in ", call);
+}
+
 }  // namespace
 
 Inquiry::Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Duration now)
@@ -64,9 +68,12 @@ absl::Status Inquiry::contagion() {
     const PlightReport plight = backend_.plight_of(rank);
     absl::Status cause = plight.cause();
     if (now_ < std::max(call_.since, plight.since) + kGraceAfterFailure) continue;
-    // A call that is no older than the cycle's error is an attempt to get over it.
+    // Another call that is no older than the cycle's error is an attempt to get over it.
+    const std::string_view words = plight.message.view();
     const bool in_cycle =
-        plight.message.view().starts_with(kCycle) && call_.since + kSettled < plight.since;
+        words.starts_with(kCycle) &&
+        (call_.since + kSettled < plight.since ||
+         words.find(link_of_cycle(rank_, rank, place(call_.scene))) != std::string_view::npos);
     if (!in_cycle && !(lost_rank(cause) && is_news(cause))) continue;
     plight_.adopt(plight);
     return cause;
@@ -104,6 +111,15 @@ absl::Status Inquiry::timeout(absl::Duration limit) {
   if (call_.missing.empty()) return absl::OkStatus();
   explore(now_ - limit / 2);
   const std::vector<int> late = ends(Attention::kWaiting);
+  for (const auto& [rank, report] : reports_) {
+    // It gave up on another rank first, and may have gone on to wait elsewhere.
+    const PlightReport plight = backend_.plight_of(rank);
+    absl::Status cause = plight.cause();
+    const bool relevant = plight.since > call_.since || std::ranges::binary_search(late, rank);
+    if (relevant && (absl::IsDeadlineExceeded(cause) || lost_rank(cause)) && is_news(cause)) {
+      return cause;
+    }
+  }
   std::vector<std::string> details;
   for (const int rank : absl::MakeSpan(late).subspan(0, kMostDetails)) {
     details.push_back(last_seen(rank));
@@ -114,11 +130,6 @@ absl::Status Inquiry::timeout(absl::Duration limit) {
     return absl::DeadlineExceededError(text(cycle().message(), "; but no thread of ",
                                             name_ranks(late),
                                             " is waiting: ", absl::StrJoin(details, "; ")));
-  }
-  for (const int rank : late) {
-    // It gave up on another rank first.
-    absl::Status cause = backend_.plight_of(rank).cause();
-    if ((absl::IsDeadlineExceeded(cause) || lost_rank(cause)) && is_news(cause)) return cause;
   }
   std::vector<int> held_up;
   for (const int rank : call_.missing) {
@@ -176,8 +187,8 @@ absl::Status Inquiry::cycle() const {
     return *std::ranges::find_if(ranks, [&](int rank) { return reports_.contains(rank); });
   };
   int awaited = next_of(call_.missing);
-  std::string message = text(kCycle, ": rank ", rank_, " waits for rank ", awaited, " in ",
-                             describe_call(call_.scene, call_.operation));
+  std::string message = text(
+      kCycle, ": ", link_of_cycle(rank_, awaited, describe_call(call_.scene, call_.operation)));
   std::set<int> passed{rank_};
   while (passed.insert(awaited).second) {
     const int waiting = awaited;
@@ -185,7 +196,7 @@ absl::Status Inquiry::cycle() const {
     awaited = next_of(missing_in(wait));
     if (passed.size() > kMostLinks)
       return absl::DeadlineExceededError(text(message, "; and so on"));
-    message += text("; rank ", waiting, " waits for rank ", awaited, " in ", wait.call.view());
+    message += text("; ", link_of_cycle(waiting, awaited, wait.call.view()));
   }
   return absl::DeadlineExceededError(message);
 }

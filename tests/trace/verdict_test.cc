@@ -143,20 +143,21 @@ TEST_CASE("a rank that never called, called too late or never began is absent") 
   MadeJob job = MadeJob::flat(2);
   job.all_call("world", {.called = 10, .finished = 20, .line = 9});
   job.call(0, "world", {30, 2 * kSecond, kTimedOut});
-  std::string words;
+  const auto expect_absent = [&](const std::string& words) {
+    Judged(job).finds(Finding::kAbsent, {1}).says("rank 1 did not arrive at call 2").says(words);
+  };
   SECTION("never") {
-    words =
-        "rank 1 never made this call; the last call was all_reduce(float32[4], sum) at train.cc:9";
+    expect_absent(
+        "rank 1 never made this call; the last call was all_reduce(float32[4], sum) at train.cc:9");
   }
   SECTION("late") {
     job.call(1, "world", {3 * kSecond, 3 * kSecond, kTimedOut, ""});
-    words = "only after the failure";
+    expect_absent("only after the failure");
   }
   SECTION("behind an operand") {
     job.call(1, "world", {.called = 30, .fingerprint = ""});
-    words = "but it never began";
+    expect_absent("but it never began");
   }
-  Judged(job).finds(Finding::kAbsent, {1}).says("rank 1 did not arrive at call 2").says(words);
 }
 
 TEST_CASE("the rank at the end of a chain of waits is blamed, whoever timed out first") {
@@ -178,8 +179,8 @@ TEST_CASE("a send that nobody waits for makes no cycle") {
 
 TEST_CASE("a cycle across groups is given in order, with each call's source") {
   MadeJob job = deadlocked_job();
-  SECTION("as it stood") {}
-  SECTION("though a rank went on after its timeout") { job.call(0, "tp", {.called = 6 * kSecond}); }
+  const bool a_rank_went_on_after_its_timeout = GENERATE(false, true);
+  if (a_rank_went_on_after_its_timeout) job.call(0, "tp", {.called = 6 * kSecond});
   Judged(job)
       .finds(Finding::kCycle, {0, 1, 2, 3})
       .says(
