@@ -7,6 +7,10 @@
 
 #include "kernels/convert.h"
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace funcol::detail {
 namespace {
 
@@ -51,6 +55,39 @@ void move_row(std::byte* strided, int64_t stride, std::byte* flat, int64_t run, 
   }
 }
 
+// Packs `count` runs of `view` past the cache, or returns false if that would be no faster. The
+// processor's own prefetching has hardly begun on a run of a page or less when it ends.
+bool stream_row([[maybe_unused]] const View& view, [[maybe_unused]] const std::byte* strided,
+                [[maybe_unused]] std::byte* flat, [[maybe_unused]] int64_t count) {
+#if defined(__x86_64__)
+  constexpr int64_t kLine = 64;
+  const int64_t run = view.run;
+  // A smaller copy, or a chunk for a message, is about to be read from the cache.
+  const bool large = view.bytes >= (4 << 20) && count * run >= (512 << 10);
+  if (!large || run < 1024 || run > 4096 ||
+      (reinterpret_cast<uintptr_t>(flat) | run) % kLine != 0) {
+    return false;
+  }
+  const int64_t stride = view.axes.front().stride;
+  for (int64_t index = 0; index < count; ++index) {
+    const std::byte* in = strided + index * stride;
+    const std::byte* next = index + 1 < count ? in + stride : in;
+    for (int64_t line = 0; line < run; line += kLine, flat += kLine) {
+      __builtin_prefetch(next + line);
+      for (int64_t at = 0; at < kLine; at += sizeof(__m128i)) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(flat + at),
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + line + at)));
+      }
+    }
+  }
+  // Such stores are not ordered before the atomic that publishes them without this.
+  _mm_sfence();
+  return true;
+#else
+  return false;
+#endif
+}
+
 template <Direction kDirection>
 void move_view(const View& view, std::byte* start, int64_t from, int64_t bytes, std::byte* flat) {
   if (view.axes.empty()) return move_runs<kDirection>(start + from, 0, flat, bytes, 1);
@@ -65,7 +102,9 @@ void move_view(const View& view, std::byte* start, int64_t from, int64_t bytes, 
       move_runs<kDirection>(strided + within, 0, flat, moved, 1);
     } else {
       const int64_t count = std::min(bytes / view.run, inner.count - run_index % inner.count);
-      move_row<kDirection>(strided, inner.stride, flat, view.run, count);
+      if (kDirection != Direction::kPack || !stream_row(view, strided, flat, count)) {
+        move_row<kDirection>(strided, inner.stride, flat, view.run, count);
+      }
       moved = count * view.run;
     }
     from += moved;

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cfenv>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 #include <random>
 #include <utility>
 #include <vector>
@@ -158,6 +160,27 @@ TEST_CASE("any range of one strided stream is copied into another, and nothing e
     }
     CAPTURE(trial);
     REQUIRE((target.memory == expected));
+  }
+}
+
+TEST_CASE("A large pack of page-sized runs is right from any place, to any alignment") {
+  constexpr int64_t kRun = 2048;
+  constexpr int64_t kRows = 2100;
+  std::vector<uint32_t> matrix(kRows * 2 * kRun / sizeof(uint32_t));
+  std::iota(matrix.begin(), matrix.end(), 0);
+  const auto* first = reinterpret_cast<const std::byte*>(matrix.data()) + 4;
+  View view = View::contiguous(first, kRun);
+  view.repeat(kRows, 2 * kRun);
+  std::vector<std::byte> expected;
+  for (int64_t row = 0; row < kRows; ++row) {
+    expected.insert(expected.end(), first + row * 2 * kRun, first + row * 2 * kRun + kRun);
+  }
+  for (const auto& [from, misalignment] : {std::pair(0, 0), {64, 0}, {0, 16}}) {
+    std::vector<std::byte> room(view.bytes + 128);
+    std::byte* flat = room.data() + -reinterpret_cast<uintptr_t>(room.data()) % 64 + misalignment;
+    pack(Piece::of(view), from, view.bytes - from - 8, flat);
+    CHECK(std::memcmp(flat, expected.data() + from, view.bytes - from - 8) == 0);
+    CHECK(flat[view.bytes - from - 8] == std::byte{0});
   }
 }
 
