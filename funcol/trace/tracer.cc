@@ -11,7 +11,6 @@
 
 namespace funcol {
 namespace detail {
-namespace {
 
 struct NotedOperand {
   NotedTensor tensor;
@@ -19,6 +18,8 @@ struct NotedOperand {
   std::optional<size_t> call;
   size_t index = 0;
 };
+
+namespace {
 
 TracedValue traced(const NotedTensor& tensor, std::optional<size_t> call, size_t index) {
   TracedValue value{call, index, DType::kFloat32, std::nullopt};

@@ -25,7 +25,6 @@
 
 namespace funcol {
 namespace detail::store {
-namespace {
 
 // What an event's tag stands for. A client's is its id, which is never reused.
 constexpr uint64_t kStopTag = 0;
@@ -283,7 +282,6 @@ class EventLoop {
   Service service_;
 };
 
-}  // namespace
 }  // namespace detail::store
 
 class TcpStoreServer::State {
