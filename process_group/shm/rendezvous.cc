@@ -372,8 +372,8 @@ class Guest {
         LocalSocket::connect(invitation_.socket_name(), own_deadline_);
     if (absl::IsUnavailable(link.status())) {
       return with_context(link.status(),
-                          text("rank ", self_.rank, " cannot share memory with rank 0, which has ",
-                               "gone or is on another host or in another network namespace"));
+                          text("rank 0 has gone, or is on another host or in another network ",
+                               "namespace, so rank ", self_.rank, " cannot share memory with it"));
     }
     FUNCOL_ASSIGN_OR_RETURN(link_, own_step(self_.rank, std::move(link)));
     return absl::OkStatus();
