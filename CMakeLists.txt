@@ -25,6 +25,12 @@ add_subdirectory(process_group)
 add_subdirectory(funcol)
 add_subdirectory(mesh)
 
+# Most of the time for a file goes to its headers, so each target of the tools and the tests is one
+# unit, unless CMAKE_UNITY_BUILD is given. File-local names must be unique within a target.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+endif()
 if(FUNCOL_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()

@@ -4,8 +4,8 @@
 #include "driver.h"
 
 namespace funcol::simulator {
-namespace {
 
+// Capture is named in headers, so the types of its members cannot be file-local.
 struct UserObject {
   UserObject(CUhostFn destroy_function, void* destroy_argument)
       : destroy(destroy_function), argument(destroy_argument) {}
@@ -38,14 +38,6 @@ struct Graph {
   std::vector<std::shared_ptr<UserObject>> objects;
 };
 
-struct Executable {
-  std::shared_ptr<Graph> graph;
-  std::vector<StreamPtr> branches = {};
-  OpPtr last_replay = {};
-};
-
-}  // namespace
-
 struct Capture {
   struct Branch {
     StreamPtr stream;
@@ -64,6 +56,12 @@ struct Capture {
 };
 
 namespace {
+
+struct Executable {
+  std::shared_ptr<Graph> graph;
+  std::vector<StreamPtr> branches = {};
+  OpPtr last_replay = {};
+};
 
 struct Graphs {
   std::vector<std::shared_ptr<Capture>> captures;
