@@ -23,7 +23,11 @@ absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
   const Deadline deadline(settings.timeout);
   FUNCOL_ASSIGN_OR_RETURN(InvitationPost post,
                           InvitationPost::open(settings, options.store, deadline));
-  const auto pass = [&](const std::string& invitation) { return post.pass(invitation); };
+  const auto pass = [&](const std::string& invitation) {
+    absl::StatusOr<std::string> passed = post.pass(invitation);
+    post.disconnect();
+    return passed;
+  };
   FUNCOL_ASSIGN_OR_RETURN(
       std::unique_ptr<shm::Host> host,
       shm::rendezvous({settings.rank, settings.size, settings.timeout}, deadline, pass));

@@ -90,7 +90,9 @@ absl::StatusOr<std::string> InvitationPost::pass(const std::string& invitation) 
 
 absl::StatusOr<std::string> InvitationPost::pass_over_tcp(const std::string& invitation) {
   while (true) {
+    disconnect();
     const absl::StatusOr<std::shared_ptr<Store>> client = connect_to_own_job();
+    client_ = client.value_or(nullptr);
     absl::StatusOr<std::string> passed =
         client.ok() ? pass_through(**client, invitation) : client.status();
     if (!absl::IsUnavailable(passed.status()) || settings_.rank == 0 ||

@@ -24,6 +24,11 @@ class InvitationPost {
 
   // Gives rank 0's `invitation` on every rank. Rank 0 may call it again to replace what it said.
   absl::StatusOr<std::string> pass(const std::string& invitation);
+  // For a start-up that needs no more of the store, and may need the descriptor.
+  void disconnect() { client_ = nullptr; }
+
+  // The store that carried the invitation, still connected.
+  Store& store() const { return store_ != nullptr ? *store_ : *client_; }
 
   // Null unless this rank serves the store.
   const std::shared_ptr<TcpStoreServer>& server() const { return server_; }
@@ -40,6 +45,7 @@ class InvitationPost {
   std::shared_ptr<Store> store_;
   Deadline deadline_;
   std::shared_ptr<TcpStoreServer> server_;
+  std::shared_ptr<Store> client_;
   std::optional<std::string> process_name_;
   // Which of this rank's worlds this is, from 1; 0 until the store has said.
   int64_t world_ = 0;

@@ -41,6 +41,11 @@ bool is_connected_to_itself(int socket) {
   return ends && ends->own == ends->peer;
 }
 
+absl::Status connect_error(int error_number) {
+  const absl::Status error = system_error("connect", error_number);
+  return error_number == ECONNREFUSED ? absl::NotFoundError(error.message()) : error;
+}
+
 // Returns 0 or an error number.
 int add_listener(Address address, Listeners& listeners) {
   FileDescriptor socket = open_socket(address);
@@ -151,18 +156,18 @@ absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline
   FileDescriptor socket = open_socket(address);
   if (!socket.valid()) return system_error("socket", errno);
   if (connect(socket.get(), address.get(), address.length) != 0) {
-    if (errno != EINPROGRESS && errno != EINTR) return system_error("connect", errno);
+    if (errno != EINPROGRESS && errno != EINTR) return connect_error(errno);
     FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket.get(), POLLOUT, deadline));
     int error = 0;
     socklen_t length = sizeof error;
     if (getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length) != 0) error = errno;
-    if (error != 0) return system_error("connect", error);
+    if (error != 0) return connect_error(error);
   }
   if (is_connected_to_itself(socket.get())) {
     // Closing by a reset frees the port at once for the server that is still to come.
     const linger reset{.l_onoff = 1, .l_linger = 0};
     setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-    return system_error("connect", ECONNREFUSED);
+    return connect_error(ECONNREFUSED);
   }
   send_without_delay(socket.get());
   return socket;

@@ -47,7 +47,7 @@ std::string endpoint_text(std::string_view host, int port);
 // kInvalidArgument for a host that does not exist, and kUnavailable if the lookup failed for now.
 absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port);
 
-// One attempt.
+// One attempt. kNotFound means that the host answered, and that nothing listens there.
 absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline& deadline);
 
 struct Listeners {

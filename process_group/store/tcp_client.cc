@@ -209,7 +209,8 @@ class TcpClient final : public Store {
 };
 
 bool may_succeed_later(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
+  return absl::IsUnavailable(status) || absl::IsNotFound(status) ||
+         absl::IsDeadlineExceeded(status);
 }
 
 // In a forked child another thread may have been changing the client, so it is left as it is.
