@@ -9,6 +9,7 @@ set(FUNCOL_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,und
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Gloo.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)

@@ -36,6 +36,7 @@ funcol_add_layer(
           runtime/lane.cc
           runtime/lane_watch.cc
           runtime/launch.cc
+          runtime/network_settings.cc
           runtime/observer.cc
           runtime/operation.cc
           runtime/plight.cc
@@ -62,6 +63,7 @@ funcol_add_layer(
           types/dtype.cc
           types/reduce_op.cc)
 add_subdirectory(store)
+add_subdirectory(gloo)
 add_subdirectory(nccl)
 
 # These must vectorise, and keep their order and their NaNs, whatever flags the build has.

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <numeric>
 #include <utility>
 
 #include "base/random.h"
@@ -24,7 +25,11 @@ class DryChannel final : public Channel {
 
 class DryMembership final : public Membership {
  public:
-  explicit DryMembership(int size) : fates_(size, Fate::kOpen) {}
+  explicit DryMembership(int size) : survivors_(size) {
+    std::iota(survivors_.begin(), survivors_.end(), 0);
+  }
+
+  std::string_view route() const override { return "dry-run"; }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     return std::make_unique<DryChannel>();
@@ -45,19 +50,15 @@ class DryMembership final : public Membership {
     return cause_;
   }
 
-  // A stand-in stays unless it is dropped before anyone asks.
-  Fate settle(int rank, Fate proposal) override {
-    const std::lock_guard lock(mutex_);
-    if (fates_[rank] == Fate::kOpen) {
-      fates_[rank] = proposal == Fate::kOpen ? Fate::kStays : proposal;
-    }
-    return fates_[rank];
+  void exclude(int rank) override { std::erase(survivors_, rank); }
+  std::optional<std::vector<int>> survivors(const Deadline& /*deadline*/) override {
+    return survivors_;
   }
 
  private:
   mutable std::mutex mutex_;
   absl::Status cause_;
-  std::vector<Fate> fates_;
+  std::vector<int> survivors_;
 };
 
 // The stand-ins always agree, and are never late, so there is nothing to tell them or to learn.
@@ -65,7 +66,6 @@ class DryBackend final : public Backend {
  public:
   DryBackend(int rank, int size) : rank_(rank), size_(size) {}
 
-  std::string_view name() const override { return "dry-run"; }
   uint64_t world_id() const override { return id_; }
   int rank() const override { return rank_; }
   int size() const override { return size_; }

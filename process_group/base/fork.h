@@ -19,6 +19,18 @@ class ForkGuard {
   unsigned born_in_;
 };
 
+// While it lives, a forked child closes its copy of a descriptor. Only the first 64 are closed.
+class ClosedOnFork {
+ public:
+  explicit ClosedOnFork(int descriptor);
+  ClosedOnFork(const ClosedOnFork&) = delete;
+  ClosedOnFork& operator=(const ClosedOnFork&) = delete;
+  ~ClosedOnFork();
+
+ private:
+  std::atomic<int>* place_ = nullptr;
+};
+
 // This process's one T, made anew after a fork. It is never destroyed, since background threads and
 // static tensors may outlive main.
 template <class T>

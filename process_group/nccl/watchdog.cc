@@ -147,14 +147,16 @@ void Watchdog::check_progress(Job& job, absl::Duration now) {
   if (!job.running_since) job.running_since = now;
   Communicator& group = *job.group;
   for (int rank = 0; rank < group.size() && running > kErrorPollInterval; ++rank) {
-    if (!involves(job, rank) || group.membership().presence(rank) != Presence::kDied) continue;
+    if (!involves(job, rank)) continue;
+    const Presence presence = group.membership().presence(rank);
+    if (!is_lost(presence)) continue;
     // Until its stream reaches the call, nothing shows whether the death has stopped it.
     if (job.inputs_ready != nullptr && !job.inputs_ready->passed().value_or(true)) break;
     if (!job.death_seen) job.death_seen = now;
     if (now - *job.death_seen < kGraceAfterDeath) continue;
-    job.end(Job::End::kFailed,
-            absl::UnavailableError(text("rank ", group.world_ranks()[rank],
-                                        " died or exited before finishing ", describe(job))));
+    job.end(Job::End::kFailed, absl::UnavailableError(text("rank ", group.world_ranks()[rank], " ",
+                                                           describe_going(presence),
+                                                           " before finishing ", describe(job))));
   }
   const absl::Duration timeout =
       job.parts.front().operation->call().timeout.value_or(group.timeout());

@@ -7,10 +7,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/deadline.h"
 #include "base/doorbell.h"
 #include "funcol/process_group/source_location.h"
 #include "runtime/rank_reports.h"
@@ -26,6 +28,12 @@ enum class Step : uint8_t {
   kFailed,     // See Channel::error.
 };
 
+enum class Presence : uint32_t { kPresent = 0, kLeft = 1, kDied = 2, kCutOff = 3 };
+
+constexpr bool is_lost(Presence presence) {
+  return presence == Presence::kDied || presence == Presence::kCutOff;
+}
+
 // Carries transfers, one at a time, among a fixed list of ranks. One thread at a time calls it.
 class Channel {
  public:
@@ -38,21 +46,24 @@ class Channel {
   virtual absl::Status error() const = 0;
   // The channel's ranks that the transfer is blocked on just now.
   virtual std::vector<int> missing() = 0;
+  // Whether the transfer cannot finish now that this rank of the channel has gone.
+  virtual bool needs(int /*rank*/, Presence /*how*/) { return !missing().empty(); }
+  // For a blocked transfer whose group has failed: whether all that it needs may be on its way.
+  virtual bool may_yet_finish() { return false; }
   // Gives up the transfer in flight, and all later ones. Memory that other ranks could still touch
   // is kept from reuse.
   virtual void stop() = 0;
 };
-
-enum class Presence : uint32_t { kPresent = 0, kLeft = 1, kDied = 2 };
-
-// Whether a member goes on when its group shrinks.
-enum class Fate : uint32_t { kOpen = 0, kStays = 1, kDropped = 2 };
 
 // A rank's membership of one group; destroying it, after its channels, leaves the group. Any thread
 // may call it.
 class Membership {
  public:
   virtual ~Membership() = default;
+
+  // As ProcessGroup's `backend` and `hosts`.
+  virtual std::string_view route() const = 0;
+  virtual int host_of(int /*rank*/) const { return 0; }
 
   // Each channel is opened once. This one has all of the group's ranks.
   virtual absl::StatusOr<std::unique_ptr<Channel>> open_collectives() = 0;
@@ -69,8 +80,11 @@ class Membership {
   virtual bool failure_announced() const = 0;
   virtual absl::Status announced_failure() const = 0;
 
-  // Gives a member's fate, which is the first other than kOpen that any member has proposed.
-  virtual Fate settle(int rank, Fate proposal) = 0;
+  // For shrinking, by one thread. The first leaves a member out without waiting for it. The second
+  // is called until it gives the survivors, which are the same for all of them, or else a list
+  // without this rank. A member that has not called by `deadline` is left out.
+  virtual void exclude(int rank) = 0;
+  virtual std::optional<std::vector<int>> survivors(const Deadline& deadline) = 0;
 };
 
 // A call, as other ranks are told of it when they time out on this one.
@@ -86,7 +100,6 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual std::string_view name() const = 0;
   // The same on all ranks of a world, and unlike any other world's.
   virtual uint64_t world_id() const = 0;
   virtual int rank() const = 0;

@@ -99,10 +99,14 @@ absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
   return absl::FailedPreconditionError(message);
 }
 
+std::string_view describe_going(Presence how) {
+  if (how == Presence::kCutOff) return "died or became unreachable";
+  return how == Presence::kDied ? "died or exited" : "left the group";
+}
+
 absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how) {
-  return absl::UnavailableError(text(name_ranks(gone),
-                                     how == Presence::kDied ? " died or exited" : " left the group",
+  return absl::UnavailableError(text(name_ranks(gone), " ", describe_going(how),
                                      " before finishing ", place(scene), ", for which rank ",
                                      waiting, " called ", operation.describe()));
 }

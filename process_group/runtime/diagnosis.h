@@ -46,6 +46,9 @@ Statement make_statement(const Operation& operation, const absl::Status& objecti
 absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
                           absl::Span<const Statement> statements);
 
+// Such as "died or exited".
+std::string_view describe_going(Presence how);
+
 absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how);
 

@@ -10,6 +10,7 @@
 #include "base/job_name.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "gloo/start_up.h"
 #include "runtime/checks.h"
 #include "runtime/device_queue.h"
 
@@ -50,14 +51,17 @@ absl::StatusOr<std::string> read_backend(const InitOptions& options) {
   const bool given = !options.backend.empty();
   const std::string name = given ? std::string(options.backend) : variable("FUNCOL_BACKEND");
   if (name.empty() || name == "auto" || name == "shm" || name == "nccl") return name;
+  if (name == "gloo" && net::is_built()) return name;
   return invalid("this build of funcol has no backend \"", name, "\"",
-                 given ? "" : " (from FUNCOL_BACKEND)", "; the choices are auto, shm and nccl");
+                 given ? "" : " (from FUNCOL_BACKEND)", "; the choices are auto, shm",
+                 net::is_built() ? ", gloo" : "", " and nccl");
 }
 
 // Needs the rank.
 absl::Status choose_device(const InitOptions& options, Settings& settings) {
   FUNCOL_ASSIGN_OR_RETURN(const std::string backend, read_backend(options));
-  settings.host_only = backend == "shm";
+  FUNCOL_ASSIGN_OR_RETURN(settings.network, read_network_settings(options, backend));
+  settings.host_only = backend == "shm" || backend == "gloo";
   settings.device = options.device.value_or(Device::cpu());
   const bool contradictory = settings.host_only
                                  ? !settings.device.is_cpu()

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "funcol/process_group/init.h"
+#include "runtime/network_settings.h"
 
 namespace funcol::detail {
 
@@ -16,6 +17,7 @@ struct Settings {
   absl::Duration timeout;
   Device device;
   bool host_only = false;
+  NetworkSettings network;
   // The TCP store's address; the port is 0 where none is needed.
   std::string host;
   int port = 0;

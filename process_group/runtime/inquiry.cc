@@ -40,15 +40,15 @@ Inquiry::Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Durati
       call_(std::move(call)),
       now_(now) {}
 
-absl::Status Inquiry::departure(absl::Span<const int> died, absl::Span<const int> left) const {
+absl::Status Inquiry::departure(absl::Span<const int> lost, Presence how_lost,
+                                absl::Span<const int> left) const {
   // The earliest failure that explains a rank's going. An abort explains no death.
   PlightReport reason;
   const auto unexplained = [&](absl::Span<const int> ranks, Presence how) {
     std::vector<int> rest;
     for (const int rank : ranks) {
       const PlightReport plight = backend_.plight_of(rank);
-      if (!is_news(plight.cause()) ||
-          (how == Presence::kDied && plight.code == absl::StatusCode::kAborted)) {
+      if (!is_news(plight.cause()) || (is_lost(how) && plight.code == absl::StatusCode::kAborted)) {
         rest.push_back(rank);
       } else if (reason.code == absl::StatusCode::kOk || plight.since < reason.since) {
         reason = plight;
@@ -56,11 +56,11 @@ absl::Status Inquiry::departure(absl::Span<const int> died, absl::Span<const int
     }
     return rest;
   };
-  const std::vector<int> dead = unexplained(died, Presence::kDied);
+  const std::vector<int> dead = unexplained(lost, how_lost);
   const std::vector<int> absent = unexplained(left, Presence::kLeft);
   if (dead.empty() && reason.code != absl::StatusCode::kOk) return reason.cause();
   return detail::departure(call_.scene, call_.operation, rank_, dead.empty() ? absent : dead,
-                           dead.empty() ? Presence::kLeft : Presence::kDied);
+                           dead.empty() ? Presence::kLeft : how_lost);
 }
 
 absl::Status Inquiry::contagion() {

@@ -28,8 +28,9 @@ class Inquiry {
  public:
   Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Duration now);
 
-  // For a call whose group these ranks have died in or left: who is to blame.
-  absl::Status departure(absl::Span<const int> died, absl::Span<const int> left) const;
+  // For a call whose group these ranks have been lost from or have left: who is to blame.
+  absl::Status departure(absl::Span<const int> lost, Presence how_lost,
+                         absl::Span<const int> left) const;
   // A failure that has stopped a missing rank and that this call should share at once, or OK: a
   // cycle that it stood in, or the loss of a rank, unless the program knew of that and called
   // anyway.

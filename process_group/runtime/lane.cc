@@ -114,7 +114,8 @@ Lane::Turn Lane::run() {
   if (step == Step::kBlocked) {
     const bool abandoned = has_only_refused_messages() && tail_->role() == Role::kEndMarker &&
                            state_ == State::kRunning;
-    return abandoned || group_.health().failed() ? fail_head() : Turn{};
+    const bool doomed = group_.health().failed() && !channel_->may_yet_finish();
+    return abandoned || doomed ? fail_head() : Turn{};
   }
   stalled_since_.reset();
   if (step == Step::kFailed) {

@@ -49,16 +49,19 @@ absl::Status Lane::find_stuck_operand(absl::Duration now) {
 }
 
 absl::Status Lane::find_departure(absl::Duration now) {
-  std::vector<int> died;
+  std::vector<int> lost;
   std::vector<int> left;
-  for (const int member : members_) {
-    const Presence presence = group_.membership().presence(member);
+  Presence how_lost = Presence::kDied;
+  bool needed = false;
+  for (int rank = 0; rank < std::ssize(members_); ++rank) {
+    const Presence presence = group_.membership().presence(members_[rank]);
     if (presence == Presence::kPresent) continue;
-    (presence == Presence::kDied ? died : left).push_back(group_.world_ranks()[member]);
+    (is_lost(presence) ? lost : left).push_back(group_.world_ranks()[members_[rank]]);
+    if (presence == Presence::kCutOff) how_lost = presence;
+    // Asked afterwards, since a rank may do its part and go between the two questions.
+    needed = needed || channel_->needs(rank, presence);
   }
-  // Asked afterwards, since a rank may do its part and go between the two questions.
-  if ((died.empty() && left.empty()) || channel_->missing().empty()) return absl::OkStatus();
-  return inquire(now).departure(died, left);
+  return needed ? inquire(now).departure(lost, how_lost, left) : absl::OkStatus();
 }
 
 absl::Status Lane::find_failure_elsewhere(absl::Duration now) {

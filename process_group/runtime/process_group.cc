@@ -20,7 +20,17 @@ absl::Span<const int> ProcessGroup::world_ranks() const {
 
 std::string_view ProcessGroup::name() const { return handle_->communicator().name(); }
 
-std::string_view ProcessGroup::backend() const { return handle_->engine().backend().name(); }
+std::string_view ProcessGroup::backend() const {
+  return handle_->communicator().membership().route();
+}
+
+std::vector<int> ProcessGroup::hosts() const {
+  std::vector<int> hosts(size());
+  for (int member = 0; member < size(); ++member) {
+    hosts[member] = handle_->communicator().membership().host_of(member);
+  }
+  return hosts;
+}
 
 Device ProcessGroup::device() const { return handle_->communicator().world().device; }
 

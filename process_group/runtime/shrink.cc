@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "base/deadline.h"
@@ -24,22 +25,14 @@ absl::Status check_shrink(Communicator& group, const ShrinkOptions& options) {
   return invalid("group \"", group.name(), "\" has shrunk already; shrink the result instead");
 }
 
-// Each fate is settled once, by whoever is first, so all ranks find the same survivors whatever
-// happens meanwhile.
 std::vector<int> await_survivors(Communicator& group, const Deadline& deadline) {
-  Membership& members = group.membership();
-  std::vector<int> survivors;
-  for (int rank = 0; rank < group.size(); ++rank) {
-    Fate fate = Fate::kOpen;
-    const auto settled = [&] {
-      const bool lost = members.presence(rank) != Presence::kPresent || deadline.passed();
-      fate = members.settle(rank, lost ? Fate::kDropped : Fate::kOpen);
-      return fate != Fate::kOpen;
-    };
-    group.engine().drive_until(settled, absl::InfiniteDuration());
-    if (fate == Fate::kStays) survivors.push_back(rank);
-  }
-  return survivors;
+  std::optional<std::vector<int>> survivors;
+  const auto settled = [&] {
+    if (!survivors) survivors = group.membership().survivors(deadline);
+    return survivors.has_value();
+  };
+  group.engine().drive_until(settled, absl::InfiniteDuration());
+  return survivors.value_or(std::vector<int>());
 }
 
 }  // namespace
@@ -54,15 +47,15 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
   FUNCOL_RETURN_IF_ERROR(refuse(call, check_shrink(group, options)));
   const Deadline deadline(options.timeout.value_or(timeout()));
 
-  for (const int excluded : options.exclude) group.membership().settle(excluded, Fate::kDropped);
+  for (const int excluded : options.exclude) group.membership().exclude(excluded);
   group.abort("it is shrinking");
   group.engine().plight().recover({});
-  if (group.membership().settle(rank(), Fate::kStays) != Fate::kStays) {
+  const std::vector<int> survivors = await_survivors(group, deadline);
+  if (!std::ranges::binary_search(survivors, rank())) {
     return refuse(call, absl::FailedPreconditionError(
                             text("rank ", group.world_rank(), " was dropped from group \"", name(),
                                  "\": it was excluded, or the others did not wait this long")));
   }
-  const std::vector<int> survivors = await_survivors(group, deadline);
   std::vector<int> lost;
   for (int member = 0; member < size(); ++member) {
     if (!std::ranges::binary_search(survivors, member)) lost.push_back(world_ranks()[member]);

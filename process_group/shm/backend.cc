@@ -28,6 +28,8 @@ class ShmMembership final : public Membership {
     Quarantine::instance().sweep();
   }
 
+  std::string_view route() const override { return "shm"; }
+
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     std::vector<int> everyone(world_ranks_.size());
     std::iota(everyone.begin(), everyone.end(), 0);
@@ -60,12 +62,28 @@ class ShmMembership final : public Membership {
   bool failure_announced() const override { return segment_.failure_announced(); }
   absl::Status announced_failure() const override { return segment_.announced_failure(); }
 
-  Fate settle(int rank, Fate proposal) override {
+  void exclude(int rank) override { settle(rank, Fate::kDropped); }
+
+  // Each fate is settled once, by whoever is first, so all find the same whatever happens
+  // meanwhile.
+  std::optional<std::vector<int>> survivors(const Deadline& deadline) override {
+    std::vector<int> staying;
+    if (settle(rank_, Fate::kStays) != Fate::kStays) return staying;
+    for (int rank = 0; rank < segment_.size(); ++rank) {
+      const bool lost = presence(rank) != Presence::kPresent || deadline.passed();
+      const Fate fate = settle(rank, lost ? Fate::kDropped : Fate::kOpen);
+      if (fate == Fate::kOpen) return std::nullopt;
+      if (fate == Fate::kStays) staying.push_back(rank);
+    }
+    return staying;
+  }
+
+ private:
+  Fate settle(int rank, Fate proposal) {
     Fate fate = Fate::kOpen;
     return segment_.member(rank).fate.compare_exchange_strong(fate, proposal) ? proposal : fate;
   }
 
- private:
   HasGone watch(std::vector<int> members) const {
     std::vector<Pulse*> pulses;
     pulses.reserve(members.size());
@@ -102,7 +120,6 @@ class ShmBackend final : public Backend {
     Segment::forget_unjoined(*host_);
   }
 
-  std::string_view name() const override { return "shm"; }
   uint64_t world_id() const override { return host_->directory().world_id; }
   int rank() const override { return host_->rank(); }
   int size() const override { return host_->size(); }

@@ -27,11 +27,12 @@ absl::StatusOr<Ref<Memory>> Host::make_board(int size) {
   return board;
 }
 
-absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank,
+absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank, int world_rank,
                                                    std::vector<std::shared_ptr<HeapFile>> heaps,
                                                    uint64_t board, absl::Duration timeout) {
   std::unique_ptr<Host> host(new Host);
   host->rank_ = rank;
+  host->world_rank_ = world_rank;
   host->timeout_ = timeout;
   host->heaps_ = std::move(heaps);
   FUNCOL_ASSIGN_OR_RETURN(host->board_, SharedBlock::hold(host->heaps_.front(), board));

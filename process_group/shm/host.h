@@ -51,11 +51,14 @@ class Host {
   // A board for rank 0 to hand out.
   static absl::StatusOr<Ref<Memory>> make_board(int size);
   // `board` is an offset into rank 0's heap.
-  static absl::StatusOr<std::unique_ptr<Host>> attach(int rank,
+  static absl::StatusOr<std::unique_ptr<Host>> attach(int rank, int world_rank,
                                                       std::vector<std::shared_ptr<HeapFile>> heaps,
                                                       uint64_t board, absl::Duration timeout);
 
+  // Among this host's ranks, which is all that the rest of this backend knows of the world.
   int rank() const { return rank_; }
+  // For messages.
+  int world_rank() const { return world_rank_; }
   int size() const { return static_cast<int>(heaps_.size()); }
   absl::Duration timeout() const { return timeout_; }
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
@@ -73,6 +76,7 @@ class Host {
   Host() = default;
 
   int rank_ = 0;
+  int world_rank_ = 0;
   absl::Duration timeout_;
   std::vector<std::shared_ptr<HeapFile>> heaps_;
   Ref<Memory> board_;

@@ -138,7 +138,11 @@ absl::StatusOr<T> own_step(int rank, absl::StatusOr<T> outcome) {
 class Hub {
  public:
   Hub(const Attendee& self, const Deadline& deadline)
-      : self_(self), deadline_(deadline), guests_(self.size), heaps_(self.size) {}
+      : self_(self),
+        hub_rank_(self.world_rank(0)),
+        deadline_(deadline),
+        guests_(self.size),
+        heaps_(self.size) {}
 
   absl::StatusOr<std::unique_ptr<Host>> run(PassInvitation pass) {
     absl::StatusOr<std::unique_ptr<Host>> host = gather_and_attach(pass);
@@ -179,14 +183,16 @@ class Hub {
 
   absl::StatusOr<std::unique_ptr<Host>> gather_and_attach(PassInvitation pass) {
     if (self_.size > 1) FUNCOL_RETURN_IF_ERROR(invite(pass));
-    FUNCOL_ASSIGN_OR_RETURN(heaps_[0], own_step(0, open_own_heap()));
+    FUNCOL_ASSIGN_OR_RETURN(heaps_[0], own_step(hub_rank_, open_own_heap()));
     FUNCOL_RETURN_IF_ERROR(gather());
     strangers_.clear();
     listener_ = {};
-    FUNCOL_ASSIGN_OR_RETURN(const Ref<Memory> board, own_step(0, Host::make_board(self_.size)));
+    FUNCOL_ASSIGN_OR_RETURN(const Ref<Memory> board,
+                            own_step(hub_rank_, Host::make_board(self_.size)));
     const uint64_t offset = SharedBlock::from(board.get())->offset();
-    FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Host> host,
-                            own_step(0, Host::attach(0, heaps_, offset, self_.timeout)));
+    FUNCOL_ASSIGN_OR_RETURN(
+        std::unique_ptr<Host> host,
+        own_step(hub_rank_, Host::attach(0, hub_rank_, heaps_, offset, self_.timeout)));
     for (int rank = 1; rank < self_.size; ++rank) {
       const absl::Status handed = hand_out(rank, offset);
       // The guest may be only paused, and attach later.
@@ -198,10 +204,11 @@ class Hub {
 
   absl::Status invite(PassInvitation pass) {
     invitation_ = {.socket = random_id(), .secret = random_id()};
-    FUNCOL_ASSIGN_OR_RETURN(listener_, own_step(0, LocalSocket::listen(invitation_.socket_name())));
+    FUNCOL_ASSIGN_OR_RETURN(listener_,
+                            own_step(hub_rank_, LocalSocket::listen(invitation_.socket_name())));
     const absl::Status passed = pass(invitation_.words()).status();
     invited_ = passed.ok();
-    return absl::IsResourceExhausted(passed) ? cannot_start(0, passed) : passed;
+    return absl::IsResourceExhausted(passed) ? cannot_start(hub_rank_, passed) : passed;
   }
 
   // After the invitation, so that the guests can be told if it fails. The heap stays for good, so
@@ -224,7 +231,7 @@ class Hub {
   std::vector<int> absent_ranks() const {
     std::vector<int> absent;
     for (int rank = 1; rank < self_.size; ++rank) {
-      if (!guests_[rank].valid()) absent.push_back(rank);
+      if (!guests_[rank].valid()) absent.push_back(self_.world_rank(rank));
     }
     return absent;
   }
@@ -238,15 +245,16 @@ class Hub {
     }
     const int ready = poll(requests.data(), requests.size(),
                            std::min(deadline_.poll_milliseconds(), kIdleMilliseconds));
-    if (ready < 0 && errno != EINTR) return cannot_start(0, system_error("poll", errno));
+    if (ready < 0 && errno != EINTR) return cannot_start(hub_rank_, system_error("poll", errno));
     if (ready <= 0) {
       // The guests would be stuck at this process's store, and be blamed for it.
-      return cannot_start(0, check_free_descriptors(1, "cannot accept a rank's connection"));
+      return cannot_start(hub_rank_,
+                          check_free_descriptors(1, "cannot accept a rank's connection"));
     }
     size_t next = 1 + strangers_.size();
     for (int rank = 1; rank < self_.size; ++rank) {
       if (guests_[rank].valid() && requests[next++].revents != 0) {
-        return lost(rank, absl::UnavailableError(""));
+        return lost(self_.world_rank(rank), absl::UnavailableError(""));
       }
     }
     for (size_t index = 0; index < strangers_.size(); ++index) {
@@ -254,7 +262,7 @@ class Hub {
     }
     std::erase_if(strangers_, [](const LocalSocket& link) { return !link.valid(); });
     if (requests.front().revents == 0) return absl::OkStatus();
-    FUNCOL_ASSIGN_OR_RETURN(LocalSocket link, own_step(0, listener_.accept()));
+    FUNCOL_ASSIGN_OR_RETURN(LocalSocket link, own_step(hub_rank_, listener_.accept()));
     if (link.valid()) strangers_.push_back(std::move(link));
     if (strangers_.size() > kMostStrangers) {
       send_verdict(std::move(strangers_.front()), {kComeAgain, "rank 0 has too many connections"});
@@ -269,7 +277,8 @@ class Hub {
     absl::StatusOr<std::vector<FileDescriptor>> heap =
         link.receive(&hello, sizeof(hello), deadline_);
     const bool invited = hello.secret == invitation_.secret;
-    if (invited && absl::IsResourceExhausted(heap.status())) return cannot_start(0, heap.status());
+    if (invited && absl::IsResourceExhausted(heap.status()))
+      return cannot_start(hub_rank_, heap.status());
     if (invited && heap.ok()) FUNCOL_RETURN_IF_ERROR(hello.outcome.status());
     if (!invited || !heap.ok() || heap->size() != 1) {
       send_verdict(std::move(link),
@@ -284,8 +293,9 @@ class Hub {
     if (hello.rank < 1 || hello.rank >= self_.size || guests_[hello.rank].valid()) {
       return absl::FailedPreconditionError(text("two processes say they are rank ", hello.rank));
     }
-    FUNCOL_ASSIGN_OR_RETURN(heaps_[hello.rank],
-                            own_step(0, HeapFile::open(std::move(heap->front()), heaps_[0])));
+    FUNCOL_ASSIGN_OR_RETURN(
+        heaps_[hello.rank],
+        own_step(hub_rank_, HeapFile::open(std::move(heap->front()), heaps_[0])));
     guests_[hello.rank] = std::exchange(link, {});
     deadline_ = Deadline(std::min(deadline_.remaining(), absl::Milliseconds(hello.patience_ms)));
     return absl::OkStatus();
@@ -301,13 +311,18 @@ class Hub {
         batch.push_back(heap->descriptor());
       }
       Reply reply{.board = board};
-      FUNCOL_RETURN_IF_ERROR(send_reply(guests_[rank], 0, rank, reply, batch, deadline_));
-      FUNCOL_RETURN_IF_ERROR(receive_reply(guests_[rank], 0, rank, reply, deadline_).status());
+      FUNCOL_RETURN_IF_ERROR(
+          send_reply(guests_[rank], hub_rank_, self_.world_rank(rank), reply, batch, deadline_));
+      FUNCOL_RETURN_IF_ERROR(
+          receive_reply(guests_[rank], hub_rank_, self_.world_rank(rank), reply, deadline_)
+              .status());
     }
     return absl::OkStatus();
   }
 
   Attendee self_;
+  // In the world, for messages.
+  int hub_rank_;
   Deadline deadline_;
   Invitation invitation_;
   LocalSocket listener_;
@@ -350,6 +365,8 @@ class Guest {
  public:
   Guest(const Attendee& self, const Deadline& deadline, const Invitation& invitation)
       : self_(self),
+        own_rank_(self.world_rank(self.rank)),
+        hub_rank_(self.world_rank(0)),
         own_deadline_(deadline),
         deadline_(deadline.remaining() + kGrace),
         invitation_(invitation) {}
@@ -359,9 +376,9 @@ class Guest {
     absl::StatusOr<std::unique_ptr<Host>> host = receive_heaps();
     // If rank 0 has given up, its reason is still to be read.
     Reply reply{.outcome = Outcome::of(host.status())};
-    send_reply(link_, self_.rank, 0, reply, {}, deadline_).IgnoreError();
+    send_reply(link_, own_rank_, hub_rank_, reply, {}, deadline_).IgnoreError();
     if (host.ok()) {
-      FUNCOL_RETURN_IF_ERROR(receive_reply(link_, self_.rank, 0, reply, deadline_).status());
+      FUNCOL_RETURN_IF_ERROR(receive_reply(link_, own_rank_, hub_rank_, reply, deadline_).status());
     }
     return host;
   }
@@ -371,16 +388,18 @@ class Guest {
     absl::StatusOr<LocalSocket> link =
         LocalSocket::connect(invitation_.socket_name(), own_deadline_);
     if (absl::IsUnavailable(link.status())) {
-      return with_context(link.status(),
-                          text("rank 0 has gone, or is on another host or in another network ",
-                               "namespace, so rank ", self_.rank, " cannot share memory with it"));
+      return with_context(
+          link.status(),
+          text("rank ", hub_rank_, " has gone, or is on another host or in another network ",
+               "namespace, so rank ", own_rank_, " cannot share memory with it"));
     }
-    FUNCOL_ASSIGN_OR_RETURN(link_, own_step(self_.rank, std::move(link)));
+    FUNCOL_ASSIGN_OR_RETURN(link_, own_step(own_rank_, std::move(link)));
     return absl::OkStatus();
   }
 
   absl::Status prepare() {
     FUNCOL_RETURN_IF_ERROR(check_build(invitation_));
+    FUNCOL_RETURN_IF_ERROR(self_.objection);
     FUNCOL_ASSIGN_OR_RETURN(own_heap_, SharedHeap::instance().file());
     return absl::OkStatus();
   }
@@ -388,7 +407,7 @@ class Guest {
   absl::Status say_hello() {
     // First, so that rank 0 can be told if the rest fails.
     const absl::Status connected = connect();
-    const absl::Status prepared = cannot_start(self_.rank, prepare());
+    const absl::Status prepared = cannot_start(own_rank_, prepare());
     if (!connected.ok()) return prepared.ok() ? connected : prepared;
     const Hello hello{invitation_.secret, absl::ToInt64Milliseconds(own_deadline_.remaining()),
                       self_.rank, self_.size, Outcome::of(prepared)};
@@ -397,7 +416,7 @@ class Guest {
     const absl::Status sent = link_.send(&hello, sizeof(hello), heap, own_deadline_);
     FUNCOL_RETURN_IF_ERROR(prepared);
     // If rank 0 has hung up, its reason is still to be read.
-    return absl::IsUnavailable(sent) ? absl::OkStatus() : cannot_start(self_.rank, sent);
+    return absl::IsUnavailable(sent) ? absl::OkStatus() : cannot_start(own_rank_, sent);
   }
 
   absl::StatusOr<std::unique_ptr<Host>> receive_heaps() {
@@ -405,23 +424,26 @@ class Guest {
     while (true) {
       Reply reply;
       FUNCOL_ASSIGN_OR_RETURN(std::vector<FileDescriptor> batch,
-                              receive_reply(link_, self_.rank, 0, reply, deadline_));
+                              receive_reply(link_, own_rank_, hub_rank_, reply, deadline_));
       for (FileDescriptor& descriptor : batch) {
         FUNCOL_ASSIGN_OR_RETURN(
             heaps.emplace_back(),
-            own_step(self_.rank, HeapFile::open(std::move(descriptor), own_heap_)));
+            own_step(own_rank_, HeapFile::open(std::move(descriptor), own_heap_)));
       }
       if (heaps.size() >= static_cast<size_t>(self_.size)) {
-        return own_step(self_.rank,
-                        Host::attach(self_.rank, std::move(heaps), reply.board, self_.timeout));
+        return own_step(own_rank_, Host::attach(self_.rank, own_rank_, std::move(heaps),
+                                                reply.board, self_.timeout));
       }
       // If rank 0 has hung up, its reason is still to be read.
-      const absl::Status sent = send_reply(link_, self_.rank, 0, {}, {}, deadline_);
+      const absl::Status sent = send_reply(link_, own_rank_, hub_rank_, {}, {}, deadline_);
       if (!absl::IsUnavailable(sent)) FUNCOL_RETURN_IF_ERROR(sent);
     }
   }
 
   Attendee self_;
+  // In the world, for messages.
+  int own_rank_;
+  int hub_rank_;
   Deadline own_deadline_;
   Deadline deadline_;
   Invitation invitation_;

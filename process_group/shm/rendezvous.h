@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
+#include <absl/types/span.h>
 
 #include <memory>
 #include <string>
@@ -12,10 +13,19 @@
 
 namespace funcol::detail::shm {
 
+// Its rank and size count only the ranks that meet here.
 struct Attendee {
+  int world_rank(int attendee) const {
+    return world_ranks.empty() ? attendee : world_ranks[attendee];
+  }
+
   int rank;
   int size;
   absl::Duration timeout;
+  // Empty if they are the whole world.
+  absl::Span<const int> world_ranks = {};
+  // Why a guest will not join, for rank 0 to tell all.
+  absl::Status objection = {};
 };
 
 // Called with the invitation on rank 0, and returns it on every rank. If start-up fails, rank 0

@@ -19,7 +19,7 @@ namespace funcol::detail::shm {
 absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, int size) {
   if (size == 1) return create(key, size);
   Directory& directory = host.directory();
-  FUNCOL_RETURN_IF_ERROR(directory.mutex.lock(host.timeout(), host.rank()));
+  FUNCOL_RETURN_IF_ERROR(directory.mutex.lock(host.timeout(), host.world_rank()));
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
 
   Address* link = &directory.buckets[key % directory.buckets.size()];
@@ -43,7 +43,7 @@ absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, int size) 
 
 void Segment::forget_unjoined(const Host& host) {
   Directory& directory = host.directory();
-  if (!directory.mutex.lock(host.timeout(), host.rank()).ok()) return;
+  if (!directory.mutex.lock(host.timeout(), host.world_rank()).ok()) return;
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
   for (Address& first : directory.buckets) {
     while (first != kNoAddress) {

@@ -26,6 +26,9 @@ struct Slot {
   Address result = kNoAddress;
 };
 
+// Whether a member goes on when its group shrinks.
+enum class Fate : uint32_t { kOpen = 0, kStays = 1, kDropped = 2 };
+
 // The shared memory of one channel: a header, a Member for each rank, and two slots for each rank.
 class Segment {
  public:

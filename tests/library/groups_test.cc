@@ -19,7 +19,9 @@ Ints gathered_ids(const ProcessGroup& group, const ProcessGroup& world) {
 TEST_CASE("A world of threads says what it is", "[ranks3]") {
   const auto body = [](const ProcessGroup& world) {
     EXPECT(world.size() == 3 && world.world_ranks() == Ints{0, 1, 2});
-    EXPECT(world.backend() == "shm");
+    const Ints hosts = {0, 1 / ranks_per_host(), 2 / ranks_per_host()};
+    EXPECT(world.hosts() == hosts);
+    EXPECT(world.backend() == (hosts[2] == 0 ? "shm" : hosts[1] == 0 ? "shm+gloo" : "gloo"));
     EXPECT(world.device() == (on_gpus() ? Device::cuda(world.rank()) : Device::cpu()));
     EXPECT(world.timeout() == absl::Seconds(42));
     EXPECT(gathered_ids(world, world) == Ints{0, 1, 2});

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <limits>
 
 #include "base/status.h"
 #ifdef FUNCOL_TEST_HAS_NCCL
@@ -47,6 +48,14 @@ absl::Status check_required_gpus(int gpus) {
 }  // namespace
 
 std::string_view test_backend() { return variable("FUNCOL_TEST_BACKEND", "shm"); }
+
+int ranks_per_host() {
+  if (test_backend() == "gloo") return 1;
+  int ranks = 0;
+  const bool split =
+      test_backend() != "shm" && absl::SimpleAtoi(variable("FUNCOL_RANKS_PER_HOST", ""), &ranks);
+  return split ? ranks : std::numeric_limits<int>::max();
+}
 
 bool has_room_for(int ranks) { return !on_gpus() || ranks <= count_gpus().value_or(0); }
 

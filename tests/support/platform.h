@@ -1,5 +1,6 @@
-// Where the library's suite runs: on the host, or with FUNCOL_TEST_BACKEND=nccl on one GPU for each
-// rank. Tests take their groups from on_ranks and their tensors from array.h, which follow this.
+// Where the library's suite runs: on the backend in FUNCOL_TEST_BACKEND, which for nccl means one
+// GPU for each rank. Tests take their groups from on_ranks and their tensors from array.h, which
+// follow this.
 //
 // Each test carries one tag: [ranks1] to [ranks5], the fewest GPUs that it needs, or [host].
 #pragma once
@@ -16,6 +17,9 @@ namespace funcol::test {
 
 std::string_view test_backend();
 inline bool on_gpus() { return test_backend() == "nccl"; }
+
+// What the backend and FUNCOL_RANKS_PER_HOST make of a world of threads.
+int ranks_per_host();
 
 // Whether there is a device for each rank.
 bool has_room_for(int ranks);

@@ -27,9 +27,15 @@ struct InitOptions {
   std::optional<absl::Duration> timeout = {};
   // Allocates the results of collectives; funcol's own if unset.
   std::shared_ptr<Allocator> allocator = {};
-  // "auto", "shm", which refuses CUDA tensors, or "nccl", which needs a GPU and by default takes
-  // LOCAL_RANK (or else the rank) modulo their number. If empty, FUNCOL_BACKEND, or else "auto".
+  // If empty, FUNCOL_BACKEND, or else "auto".
+  //   "auto"  Shared memory where ranks can share it, Gloo between hosts, and NCCL for GPUs.
+  //   "shm"   One host. It refuses CUDA tensors.
+  //   "gloo"  The network, even within a host. It refuses CUDA tensors.
+  //   "nccl"  As "auto", but it needs a GPU: by default the local rank modulo their number.
   std::string_view backend = {};
+  // A rank on another host is lost once it and its host have been silent this long. If unset,
+  // FUNCOL_HEARTBEAT_LIMIT, or else 10 seconds.
+  std::optional<absl::Duration> heartbeat_limit = {};
 };
 
 // Blocks until every rank has joined, and returns the group of all of them. With no options and

@@ -93,8 +93,11 @@ class ProcessGroup {
   // Each member's rank in the world, in group order. Error messages use these.
   absl::Span<const int> world_ranks() const;
   std::string_view name() const;
-  // The backend for host memory, such as "shm".
+  // How this group moves host memory: "shm" on one host, "gloo" where each member is on a host of
+  // its own, and otherwise "shm+gloo".
   std::string_view backend() const;
+  // Each member's host, numbered from 0 in the group's order. A host's ranks share memory.
+  std::vector<int> hosts() const;
   // This rank's GPU if `init` was given one or chose one, and otherwise the host.
   Device device() const;
   absl::Duration timeout() const;

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/deadline.h"
+#include "gloo/links.h"
+#include "runtime/backend.h"
+
+namespace funcol::detail::net {
+
+// A world on several hosts; `hosts` has each rank's. `local` is the shared-memory backend of this
+// host's ranks, in order. Blocks until this rank has its first links.
+absl::StatusOr<std::unique_ptr<Backend>> make_backend(uint64_t world_id, std::vector<int> hosts,
+                                                      std::unique_ptr<Backend> local,
+                                                      Links::Setup links, const Deadline& deadline);
+
+}  // namespace funcol::detail::net

@@ -1,0 +1,350 @@
+#include "gloo/grapevine.h"
+
+#include <algorithm>
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "gloo/report_format.h"
+
+namespace funcol::detail::net {
+namespace {
+
+// No group has this key. Its topic records the questions that concern no group.
+constexpr uint64_t kNoGroup = 0;
+constexpr size_t kFailuresKept = 256;
+// They must fit one message.
+constexpr size_t kDeparturesKept = 512;
+constexpr size_t kMostBlockers = 256;
+// A rank that has been asked and has said nothing for this long may have made calls since.
+constexpr absl::Duration kFreshFor = absl::Milliseconds(500);
+
+template <class Value>
+const Value* find_by_key(const std::deque<std::pair<uint64_t, Value>>& list, uint64_t key) {
+  const auto found = std::ranges::find(list, key, &std::pair<uint64_t, Value>::first);
+  return found == list.end() ? nullptr : &found->second;
+}
+
+}  // namespace
+
+Grapevine::Grapevine(Links::Setup setup, Backend& local)
+    : local_(local),
+      rank_(setup.rank),
+      size_(setup.size),
+      links_(std::move(setup), workers_, *this) {}
+
+Grapevine::~Grapevine() {
+  {
+    const std::lock_guard lock(mutex_);
+    leaving_ = true;
+  }
+  links_.send_to_all(heartbeat());
+  links_.close();
+  workers_.finish();
+}
+
+absl::Status Grapevine::start(const Deadline& deadline) {
+  FUNCOL_RETURN_IF_ERROR(links_.start());
+  std::vector<int> neighbours;
+  for (int distance = 1; distance < size_; distance *= 2) {
+    neighbours.push_back((rank_ + distance) % size_);
+    neighbours.push_back((rank_ - distance + size_) % size_);
+  }
+  return links_.await(neighbours, deadline);
+}
+
+Grapevine::Topic& Grapevine::join(uint64_t key) {
+  const std::lock_guard lock(mutex_);
+  Topic& topic = topics_[key];
+  topic.key_ = key;
+  if (const absl::Status* cause = find_by_key(failures_heard_, key)) {
+    topic.cause_ = *cause;
+    topic.failed_.store(true);
+  }
+  return topic;
+}
+
+void Grapevine::leave(Topic& topic) {
+  const std::lock_guard lock(mutex_);
+  if (departures_.size() == kDeparturesKept) departures_.pop_front();
+  departures_.emplace_back(topic.key_, topic.own_.started);
+  topics_.erase(departures_.back().first);
+}
+
+Grapevine::Topic* Grapevine::topic_for(uint64_t key) {
+  if (!topics_.contains(key) && find_by_key(departures_, key) != nullptr) return nullptr;
+  return &topics_[key];
+}
+
+void Grapevine::announce_failure(Topic& topic, const absl::Status& cause) {
+  hear_of_failure(topic.key_, cause);
+}
+
+absl::Status Grapevine::announced_failure(const Topic& topic) {
+  const std::lock_guard lock(mutex_);
+  return topic.cause_;
+}
+
+// It is passed on first, since this rank may exit as soon as it knows.
+void Grapevine::hear_of_failure(uint64_t key, const absl::Status& cause) {
+  std::unique_lock lock(mutex_);
+  if (cause.ok()) return;
+  if (failed_groups_.insert(key).second) {
+    lock.unlock();
+    links_.send_to_all(compose(Kind::kFailure).put(key).put(cause).bytes());
+    lock.lock();
+    if (failures_heard_.size() == kFailuresKept) failures_heard_.pop_front();
+    failures_heard_.emplace_back(key, cause);
+    failures_.fetch_add(1, std::memory_order_relaxed);
+  }
+  if (const auto topic = topics_.find(key); topic != topics_.end()) {
+    topic->second.cause_.Update(cause);
+    topic->second.failed_.store(true);
+  }
+  local_.doorbell().ring();
+}
+
+void Grapevine::note_started(Topic& topic, uint64_t transfers) {
+  const std::lock_guard lock(mutex_);
+  topic.own_.started = transfers;
+  topic.own_.blocked_on.clear();
+}
+
+void Grapevine::note_blocked(Topic& topic, std::vector<int> ranks) {
+  ranks.resize(std::min(ranks.size(), kMostBlockers));
+  const std::lock_guard lock(mutex_);
+  topic.own_.blocked_on = std::move(ranks);
+}
+
+Sighting Grapevine::ask(Topic* topic, int rank, uint64_t about, absl::Duration interval) {
+  const absl::Duration now = monotonic_now();
+  std::unique_lock lock(mutex_);
+  Topic& subject = topic != nullptr ? *topic : topics_[kNoGroup];
+  Sighting& known = subject.sightings_[rank];
+  const bool due = !known.unanswered && (known.about != about || now - known.asked >= interval);
+  if (due) {
+    known.asked = now;
+    known.unanswered = true;
+  }
+  Sighting sighting = known;
+  sighting.standing = standing_of(subject, rank);
+  lock.unlock();
+  if (due) links_.send(rank, compose(Kind::kQuestion).put(subject.key_).put(about).bytes(), true);
+  return sighting;
+}
+
+Standing Grapevine::standing_of(const Topic& topic, int rank) {
+  if (const auto peer = peers_.find(rank);
+      peer != peers_.end() && peer->second.presence == Presence::kLeft) {
+    const auto joined = peer->second.farewell.find(topic.key_);
+    return {joined == peer->second.farewell.end() ? 0 : joined->second, true, {}};
+  }
+  const auto known = topic.sightings_.find(rank);
+  return known == topic.sightings_.end() ? Standing() : known->second.standing;
+}
+
+void Grapevine::answer(int rank, Reader& question) {
+  const auto key = question.get<uint64_t>();
+  Standing own;
+  absl::Status cause;
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto topic = topics_.find(key); topic != topics_.end()) {
+      own = topic->second.own_;
+      cause = topic->second.cause_;
+    } else if (const uint64_t* started = find_by_key(departures_, key)) {
+      own = {*started, true, {}};
+      if (const absl::Status* heard = find_by_key(failures_heard_, key)) cause = *heard;
+    }
+  }
+  // The link may be newer than the failure.
+  if (!cause.ok()) links_.send(rank, compose(Kind::kFailure).put(key).put(cause).bytes());
+  Writer reply = compose(Kind::kAnswer);
+  reply.put(key).put(question.get<uint64_t>()).put(own.started).put(own.left).put(own.blocked_on);
+  reply.put(local_.last_call(local_.rank()));
+  put_report(reply, local_.waits_of(local_.rank()));
+  put_report(reply, local_.plight_of(local_.rank()));
+  links_.send(rank, reply.bytes());
+}
+
+void Grapevine::hear_answer(int rank, Reader& reader) {
+  const auto key = reader.get<uint64_t>();
+  const auto about = reader.get<uint64_t>();
+  Standing standing{reader.get<uint64_t>(), reader.get<uint8_t>() != 0, reader.get_list<int>()};
+  const std::lock_guard lock(mutex_);
+  Peer& peer = peers_[rank];
+  peer.last_call = reader.get_string();
+  peer.last_call_heard = monotonic_now();
+  peer.waits = get_waits(reader, size_);
+  peer.plight = get_plight(reader);
+  const auto topic = topics_.find(key);
+  if (topic == topics_.end()) return;
+  Sighting& sighting = topic->second.sightings_[rank];
+  sighting = {std::move(standing), about, sighting.asked, false};
+}
+
+Presence Grapevine::presence(const Topic& topic, int rank) {
+  const std::lock_guard lock(mutex_);
+  const auto known = topic.sightings_.find(rank);
+  if (known != topic.sightings_.end() && known->second.standing.left) return Presence::kLeft;
+  const auto peer = peers_.find(rank);
+  if (peer == peers_.end()) return Presence::kPresent;
+  const bool only_vanished = peer->second.presence == Presence::kPresent && peer->second.vanished;
+  return only_vanished ? Presence::kDied : peer->second.presence;
+}
+
+bool Grapevine::seen_to_die(int rank) {
+  const std::lock_guard lock(mutex_);
+  return peers_[rank].presence == Presence::kDied;
+}
+
+absl::Status Grapevine::own_trouble(int rank) {
+  const std::lock_guard lock(mutex_);
+  const auto peer = peers_.find(rank);
+  return peer == peers_.end() ? absl::OkStatus() : peer->second.own_trouble;
+}
+
+void Grapevine::tell_plight(const PlightReport& report) {
+  Writer message = compose(Kind::kPlight);
+  put_report(message, report);
+  links_.send_to_all(message.bytes());
+}
+
+std::string Grapevine::last_call(int rank) {
+  const std::lock_guard lock(mutex_);
+  const Peer& peer = peers_[rank];
+  const bool heard = peer.last_call_heard != absl::ZeroDuration();
+  if (!heard || monotonic_now() - peer.last_call_heard < kFreshFor) return peer.last_call;
+  return text(peer.last_call.empty() ? "none" : peer.last_call, " when it last answered");
+}
+
+WaitReport Grapevine::waits_of(int rank) {
+  const std::lock_guard lock(mutex_);
+  const Peer& peer = peers_[rank];
+  return peer.waits != nullptr ? *peer.waits : WaitReport{};
+}
+
+PlightReport Grapevine::plight_of(int rank) {
+  const std::lock_guard lock(mutex_);
+  const Peer& peer = peers_[rank];
+  return peer.plight != nullptr ? *peer.plight : PlightReport{};
+}
+
+std::string Grapevine::swap_addresses(Topic& topic, uint64_t channel, int rank,
+                                      const std::string& own, const std::atomic<bool>& stop) {
+  links_.send(rank, compose(Kind::kOffer).put(topic.key_).put(channel).put(own).bytes());
+  std::unique_lock lock(mutex_);
+  offered_.wait(lock, [&] { return stop.load() || topic.offers_.contains({channel, rank}); });
+  return stop.load() ? "" : std::move(topic.offers_.extract({channel, rank}).mapped());
+}
+
+void Grapevine::wake() {
+  const std::lock_guard lock(mutex_);
+  offered_.notify_all();
+}
+
+void Grapevine::cast(const Topic& topic, int rank, const Ballot& ballot) {
+  links_.send(rank,
+              compose(Kind::kBallot).put(topic.key_).put(ballot.stage).put(ballot.dropped).bytes());
+}
+
+std::map<int, Ballot> Grapevine::ballots(const Topic& topic) {
+  const std::lock_guard lock(mutex_);
+  return topic.ballots_;
+}
+
+std::string Grapevine::heartbeat() {
+  const std::lock_guard lock(mutex_);
+  if (!leaving_) return compose(Kind::kHeartbeat).put(local_.last_call(local_.rank())).bytes();
+  Writer goodbye = compose(Kind::kGoodbye);
+  put_report(goodbye, local_.plight_of(local_.rank()));
+  for (const auto& [key, started] : departures_) goodbye.put(key).put(started);
+  return goodbye.bytes();
+}
+
+void Grapevine::hear_goodbye(int rank, Reader& reader) {
+  links_.drop(rank);
+  const std::lock_guard lock(mutex_);
+  Peer& peer = peers_[rank];
+  peer.plight = get_plight(reader);
+  while (!reader.rest().empty()) {
+    const auto key = reader.get<uint64_t>();
+    peer.farewell[key] = reader.get<uint64_t>();
+  }
+  if (peer.presence == Presence::kPresent) peer.presence = Presence::kLeft;
+}
+
+void Grapevine::on_message(int rank, std::string_view message) {
+  Reader reader(message);
+  switch (const auto kind = reader.get<Kind>()) {
+    case Kind::kGoodbye:
+      return hear_goodbye(rank, reader);
+    case Kind::kLost: {
+      const int lost = reader.get<int>();
+      return hear_of_loss(lost, reader.get<Presence>());
+    }
+    case Kind::kFailure: {
+      const auto key = reader.get<uint64_t>();
+      return hear_of_failure(key, reader.get_status());
+    }
+    case Kind::kQuestion:
+      return answer(rank, reader);
+    case Kind::kAnswer:
+      return hear_answer(rank, reader);
+    case Kind::kHeartbeat: {
+      const std::lock_guard lock(mutex_);
+      peers_[rank].last_call = reader.get_string();
+      peers_[rank].last_call_heard = monotonic_now();
+      return;
+    }
+    case Kind::kPlight: {
+      const std::lock_guard lock(mutex_);
+      peers_[rank].plight = get_plight(reader);
+      return;
+    }
+    case Kind::kOffer:
+    case Kind::kBallot: {
+      const std::lock_guard lock(mutex_);
+      Topic* topic = topic_for(reader.get<uint64_t>());
+      if (topic == nullptr) return;
+      if (kind == Kind::kBallot) {
+        topic->ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
+        return local_.doorbell().ring();
+      }
+      const auto channel = reader.get<uint64_t>();
+      topic->offers_[{channel, rank}] = reader.get_string();
+      return offered_.notify_all();
+    }
+  }
+}
+
+void Grapevine::on_loss(int rank, Loss loss, const absl::Status& error) {
+  // The others hang up on hearing goodbye.
+  if (const std::lock_guard lock(mutex_); leaving_) return;
+  log(LogLevel::kInfo, rank_, text("lost the link to rank ", rank, ": ", error.message()));
+  if (loss == Loss::kClosed) return hear_of_loss(rank, Presence::kDied);
+  if (loss == Loss::kSilent) return hear_of_loss(rank, Presence::kCutOff);
+  const std::lock_guard lock(mutex_);
+  if (loss == Loss::kRefused) {
+    peers_[rank].vanished = true;
+  } else {
+    peers_[rank].own_trouble = with_context(error, text("cannot link to rank ", rank));
+  }
+}
+
+void Grapevine::hear_of_loss(int rank, Presence how) {
+  if (rank < 0 || rank >= size_ || rank == rank_ || !is_lost(how)) return;
+  {
+    const std::lock_guard lock(mutex_);
+    Presence& presence = peers_[rank].presence;
+    if (presence != Presence::kPresent) return;
+    presence = how;
+  }
+  links_.send_to_all(compose(Kind::kLost).put(rank).put(how).bytes());
+  // A rank that is cut off from some must not go on with the rest. A dead one's link is left to
+  // deliver its last words.
+  if (how == Presence::kCutOff) links_.drop(rank);
+  local_.doorbell().ring();
+}
+
+}  // namespace funcol::detail::net

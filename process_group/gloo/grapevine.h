@@ -1,0 +1,183 @@
+// What ranks on different hosts tell each other, apart from data. Ranks are ranks of the world.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "gloo/bytes.h"
+#include "gloo/links.h"
+#include "runtime/backend.h"
+
+namespace funcol::detail::net {
+
+// Where a member stands in a group's collectives.
+struct Standing {
+  // How many transfers it has begun.
+  uint64_t started = 0;
+  bool left = false;
+  // Ranks of the group.
+  std::vector<int> blocked_on;
+};
+
+// The latest answer to `ask`.
+struct Sighting {
+  Standing standing;
+  // The transfer that was asked about.
+  uint64_t about = 0;
+  absl::Duration asked = -absl::InfiniteDuration();
+  bool unanswered = false;
+};
+
+// A member's word in a group that shrinks.
+struct Ballot {
+  enum class Stage : uint8_t { kCalled, kProposed, kDecided };
+
+  friend bool operator==(const Ballot&, const Ballot&) = default;
+
+  Stage stage = Stage::kCalled;
+  // A bit for each rank of the group.
+  std::string dropped;
+};
+
+// Each rank links to those 1, 2, 4 and so on away from it. Deaths and failed groups, which are
+// rare, spread over all links to every rank. Everything else is asked for by a rank that is kept
+// waiting, so a healthy call costs nothing here. Any thread may call it.
+class Grapevine final : private Links::Listener {
+ public:
+  // One group's share of what is known.
+  class Topic {
+   public:
+    bool failed() const { return failed_.load(); }
+
+   private:
+    friend class Grapevine;
+
+    uint64_t key_ = 0;
+    // seq_cst, since threads test it before they sleep. The rest is under the grapevine's mutex.
+    std::atomic<bool> failed_{false};
+    absl::Status cause_;
+    Standing own_;
+    std::map<int, Sighting> sightings_;
+    // Wires' addresses, by channel and rank.
+    std::map<std::pair<uint64_t, int>, std::string> offers_;
+    std::map<int, Ballot> ballots_;
+  };
+
+  // `local` is this host's backend, which holds this rank's own reports.
+  Grapevine(Links::Setup setup, Backend& local);
+  // Says goodbye.
+  ~Grapevine() override;
+  absl::Status start(const Deadline& deadline);
+
+  Workers& workers() { return workers_; }
+  const Links& links() const { return links_; }
+
+  // It lasts until `leave`.
+  Topic& join(uint64_t key);
+  void leave(Topic& topic);
+
+  void announce_failure(Topic& topic, const absl::Status& cause);
+  absl::Status announced_failure(const Topic& topic);
+  uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
+
+  void note_started(Topic& topic, uint64_t transfers);
+  void note_blocked(Topic& topic, std::vector<int> ranks);
+  // Asks again if the last question was `interval` ago, and gives what is known. With no topic it
+  // asks only for the rank's reports, which come with every answer.
+  Sighting ask(Topic* topic, int rank, uint64_t about, absl::Duration interval);
+
+  Presence presence(const Topic& topic, int rank);
+  // Whether the rank is known to have died, and not only to be no longer there.
+  bool seen_to_die(int rank);
+  // Why this rank cannot link to that one through a lack of its own, or OK.
+  absl::Status own_trouble(int rank);
+
+  void tell_plight(const PlightReport& report);
+  std::string last_call(int rank);
+  WaitReport waits_of(int rank);
+  PlightReport plight_of(int rank);
+
+  // Swaps wires' addresses with a rank that does the same for this channel. Empty once `stop` is
+  // set and `wake` called.
+  std::string swap_addresses(Topic& topic, uint64_t channel, int rank, const std::string& own,
+                             const std::atomic<bool>& stop);
+  void wake();
+
+  void cast(const Topic& topic, int rank, const Ballot& ballot);
+  std::map<int, Ballot> ballots(const Topic& topic);
+
+ private:
+  enum class Kind : uint8_t {
+    kHeartbeat,
+    kGoodbye,
+    kLost,
+    kFailure,
+    kPlight,
+    kQuestion,
+    kAnswer,
+    kOffer,
+    kBallot,
+  };
+
+  struct Peer {
+    Presence presence = Presence::kPresent;
+    // It was found gone, with no word of how.
+    bool vanished = false;
+    absl::Status own_trouble;
+    std::string last_call = "not reported";
+    absl::Duration last_call_heard;
+    // Null until there is one, since they are large.
+    std::unique_ptr<WaitReport> waits;
+    std::unique_ptr<PlightReport> plight;
+    // From its goodbye: how many transfers it began in each group.
+    std::map<uint64_t, uint64_t> farewell;
+  };
+
+  static Writer compose(Kind kind) { return Writer().put(kind); }
+
+  void on_message(int rank, std::string_view message) override;
+  void on_loss(int rank, Loss loss, const absl::Status& error) override;
+  std::string heartbeat() override;
+
+  void hear_goodbye(int rank, Reader& reader);
+  void hear_of_loss(int rank, Presence how);
+  void hear_of_failure(uint64_t key, const absl::Status& cause);
+  void answer(int rank, Reader& question);
+  void hear_answer(int rank, Reader& reader);
+  // These need the mutex. A topic is null if this rank has left that group.
+  Topic* topic_for(uint64_t key);
+  Standing standing_of(const Topic& topic, int rank);
+
+  Backend& local_;
+  int rank_;
+  int size_;
+
+  std::mutex mutex_;
+  std::condition_variable offered_;
+  std::map<int, Peer> peers_;
+  std::map<uint64_t, Topic> topics_;
+  std::set<uint64_t> failed_groups_;
+  // The latest of each: for a group that this rank joins late, and for ranks that ask after it.
+  std::deque<std::pair<uint64_t, absl::Status>> failures_heard_;
+  std::deque<std::pair<uint64_t, uint64_t>> departures_;
+  bool leaving_ = false;
+  // Relaxed: a hint to look at the reports.
+  std::atomic<uint64_t> failures_{0};
+
+  Workers workers_;
+  Links links_;
+};
+
+}  // namespace funcol::detail::net

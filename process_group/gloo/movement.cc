@@ -1,0 +1,108 @@
+#include <vector>
+
+#include "base/status.h"
+#include "gloo/patterns.h"
+
+namespace funcol::detail::net {
+
+std::vector<std::vector<int>> carrying_turns(const Crew& crew) {
+  std::vector<std::vector<int>> turns;
+  std::vector<size_t> loads(crew.neighbours().size());
+  for (int member = 0; member < crew.size(); ++member) {
+    const int place = crew.place_of(crew.carrier(crew.own_host(), member));
+    if (loads[place] == turns.size()) turns.emplace_back(loads.size(), kNobody);
+    turns[loads[place]++][place] = member;
+  }
+  return turns;
+}
+
+absl::Status swap_pieces(Courier& courier, Stretches inputs, Stretches outputs,
+                         bool between_neighbours) {
+  const Crew& crew = courier.crew();
+  const int self = crew.rank();
+  // Starting from the next rank spreads the load over the receivers.
+  for (int step = 1; step < crew.size(); ++step) {
+    const int to = (self + step) % crew.size();
+    const int from = (self - step + crew.size()) % crew.size();
+    if (!crew.is_neighbour(to)) courier.send(to, inputs[to]);
+    if (!crew.is_neighbour(from)) courier.recv(from, outputs[from]);
+  }
+  FUNCOL_RETURN_IF_ERROR(courier.dispatch());
+  if (between_neighbours && crew.has_neighbours()) {
+    Transfer& local = courier.draft(Pattern::kAllToAll);
+    for (const int peer : crew.neighbours()) {
+      local.input.add_listed(peer == self ? View() : inputs[peer].view());
+      local.output.add_listed(peer == self ? View() : outputs[peer].view());
+    }
+    FUNCOL_RETURN_IF_ERROR(courier.run_draft());
+  }
+  FUNCOL_RETURN_IF_ERROR(courier.copy(inputs[self], outputs[self]));
+  return courier.deliver();
+}
+
+absl::Status gather_everywhere(Courier& courier, Stretch input, Stretches outputs) {
+  const Crew& crew = courier.crew();
+  const int self = crew.rank();
+  for (int step = 1; step < crew.hosts(); ++step) {
+    courier.send(crew.carrier((crew.own_host() + step) % crew.hosts(), self), input);
+  }
+  for (int member = 0; member < crew.size(); ++member) {
+    if (member != self && crew.carrier(crew.own_host(), member) == self) {
+      courier.recv(member, outputs[member]);
+    }
+  }
+  FUNCOL_RETURN_IF_ERROR(courier.dispatch());
+  FUNCOL_RETURN_IF_ERROR(courier.copy(input, outputs[self]));
+  FUNCOL_RETURN_IF_ERROR(courier.deliver());
+  if (!crew.has_neighbours()) return absl::OkStatus();
+
+  for (const std::vector<int>& turn : carrying_turns(crew)) {
+    Transfer& local = courier.draft(Pattern::kAllGather);
+    for (const int member : turn) {
+      local.output.add_listed(member == kNobody ? View() : outputs[member].view());
+    }
+    local.input.add(local.output.views()[crew.place_of(self)]);
+    FUNCOL_RETURN_IF_ERROR(courier.run_draft());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status gather_at(Courier& courier, int root, Stretch input, Stretches outputs) {
+  std::vector<Stretch> inputs(courier.crew().size());
+  inputs[root] = input;
+  return swap_pieces(courier, inputs, outputs, courier.crew().is_neighbour(root));
+}
+
+// Down a binomial tree of hosts.
+absl::Status spread(Courier& courier, int root, Stretch input, Stretch output) {
+  const Crew& crew = courier.crew();
+  const int hosts = crew.hosts();
+  const int position = (crew.own_host() - crew.host_of(root) + hosts) % hosts;
+  const auto agent_at = [&](int at) {
+    return crew.carrier((crew.host_of(root) + at) % hosts, root);
+  };
+  const bool is_agent = agent_at(position) == crew.rank();
+  const Stretch data = crew.rank() == root ? input : output;
+  if (is_agent) {
+    int reach = 1;
+    while (reach <= position) reach *= 2;
+    if (position > 0) {
+      courier.recv(agent_at(position - reach / 2), output);
+      FUNCOL_RETURN_IF_ERROR(courier.deliver());
+    }
+    for (; position + reach < hosts; reach *= 2) courier.send(agent_at(position + reach), data);
+    FUNCOL_RETURN_IF_ERROR(courier.dispatch());
+  }
+  if (crew.has_neighbours()) {
+    Transfer& local = courier.draft(Pattern::kBroadcast);
+    local.root = crew.place_of(agent_at(position));
+    if (is_agent) local.input.add(data.view());
+    local.output.add(output.view());
+    FUNCOL_RETURN_IF_ERROR(courier.run_draft());
+  } else {
+    FUNCOL_RETURN_IF_ERROR(courier.copy(data, output));
+  }
+  return courier.deliver();
+}
+
+}  // namespace funcol::detail::net

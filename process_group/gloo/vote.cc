@@ -1,0 +1,89 @@
+#include "gloo/vote.h"
+
+#include <map>
+
+namespace funcol::detail::net {
+
+using Stage = Ballot::Stage;
+
+Vote::Vote(Grapevine& grapevine, Grapevine::Topic& topic, const Crew& crew)
+    : grapevine_(grapevine),
+      topic_(topic),
+      crew_(crew),
+      own_{Stage::kCalled, std::string((crew.size() + 7) / 8, '\0')} {}
+
+std::optional<std::vector<int>> Vote::poll(const Deadline& deadline) {
+  count(deadline);
+  // The dropped are told too, for when they call.
+  if (!cast_ || (own_.stage != Stage::kCalled && own_ != *cast_)) {
+    for (int rank = 0; rank < crew_.size(); ++rank) {
+      if (rank != crew_.rank()) grapevine_.cast(topic_, crew_.world_rank(rank), own_);
+    }
+    cast_ = own_;
+    cast_at_ = monotonic_now();
+  }
+  if (is_dropped(crew_.rank())) return std::vector<int>();
+  if (own_.stage != Stage::kDecided) return std::nullopt;
+  std::vector<int> survivors;
+  for (int rank = 0; rank < crew_.size(); ++rank) {
+    if (!is_dropped(rank)) survivors.push_back(rank);
+  }
+  return survivors;
+}
+
+void Vote::count(const Deadline& deadline) {
+  constexpr absl::Duration kAskingInterval = absl::Milliseconds(100);
+  // Before the ballots, since a rank may decide and go between the two.
+  std::vector<int> gone;
+  for (int rank = 0; rank < crew_.size(); ++rank) {
+    if (rank == crew_.rank() || is_dropped(rank)) continue;
+    const int world_rank = crew_.world_rank(rank);
+    grapevine_.ask(&topic_, world_rank, 0, kAskingInterval);
+    if (grapevine_.presence(topic_, world_rank) != Presence::kPresent) gone.push_back(rank);
+  }
+  const std::map<int, Ballot> ballots = grapevine_.ballots(topic_);
+  const auto ballot_of = [&](int rank) -> const Ballot* {
+    const auto found = ballots.find(crew_.world_rank(rank));
+    const bool valid =
+        found != ballots.end() && found->second.dropped.size() == own_.dropped.size();
+    return valid ? &found->second : nullptr;
+  };
+
+  // First, so that another's proposal cannot hide a decision.
+  for (int rank = 0; rank < crew_.size(); ++rank) {
+    const Ballot* ballot = ballot_of(rank);
+    if (ballot != nullptr && ballot->stage == Stage::kDecided && !is_dropped(rank)) {
+      own_ = *ballot;
+      return;
+    }
+  }
+  for (int rank = 0; rank < crew_.size(); ++rank) {
+    const Ballot* ballot = ballot_of(rank);
+    if (ballot == nullptr || is_dropped(rank)) continue;
+    for (size_t byte = 0; byte < own_.dropped.size(); ++byte) {
+      own_.dropped[byte] = static_cast<char>(own_.dropped[byte] | ballot->dropped[byte]);
+    }
+  }
+  for (const int rank : gone) drop(rank);
+
+  // A rank that has called and is then paused would hold up the rest for ever.
+  const bool overdue = cast_ == own_ && own_.stage == Stage::kProposed && deadline.passed() &&
+                       monotonic_now() - cast_at_ > grapevine_.links().heartbeat_limit();
+  const Ballot proposal{Stage::kProposed, own_.dropped};
+  bool all_called = true;
+  bool unanimous = cast_ == proposal;
+  for (int rank = 0; rank < crew_.size(); ++rank) {
+    if (rank == crew_.rank() || is_dropped(rank)) continue;
+    const Ballot* ballot = ballot_of(rank);
+    if (ballot != nullptr && *ballot == proposal) continue;
+    unanimous = false;
+    if (ballot == nullptr ? deadline.passed() : overdue) {
+      drop(rank);
+    } else if (ballot == nullptr) {
+      all_called = false;
+    }
+  }
+  if (all_called) own_.stage = unanimous ? Stage::kDecided : Stage::kProposed;
+}
+
+}  // namespace funcol::detail::net

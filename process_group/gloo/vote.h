@@ -1,0 +1,38 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <optional>
+#include <vector>
+
+#include "base/deadline.h"
+#include "gloo/crew.h"
+#include "gloo/grapevine.h"
+
+namespace funcol::detail::net {
+
+// How the ranks of a group that spans hosts agree on its survivors. Each tells all that it has
+// called, and once it has heard from or given up on everyone, proposes whom to drop. It adds what
+// others propose, and decides when all that remain propose the same. A rank that has decided never
+// proposes again, so no rank that it keeps can decide otherwise.
+class Vote {
+ public:
+  Vote(Grapevine& grapevine, Grapevine::Topic& topic, const Crew& crew);
+
+  void drop(int rank) { own_.dropped[rank / 8] |= static_cast<char>(1 << rank % 8); }
+  // As Membership::survivors.
+  std::optional<std::vector<int>> poll(const Deadline& deadline);
+
+ private:
+  bool is_dropped(int rank) const { return (own_.dropped[rank / 8] >> rank % 8 & 1) != 0; }
+  void count(const Deadline& deadline);
+
+  Grapevine& grapevine_;
+  Grapevine::Topic& topic_;
+  const Crew& crew_;
+  Ballot own_;
+  std::optional<Ballot> cast_;
+  absl::Duration cast_at_;
+};
+
+}  // namespace funcol::detail::net

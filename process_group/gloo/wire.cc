@@ -1,0 +1,135 @@
+#include "gloo/wire.h"
+
+#include <gloo/common/error.h>
+#include <gloo/transport/context.h>
+#include <gloo/transport/device.h>
+#include <gloo/transport/tcp/device.h>
+
+#include <chrono>
+#include <exception>
+#include <string_view>
+#include <utility>
+
+#include "base/status.h"
+#include "base/thread.h"
+
+namespace funcol::detail::net {
+namespace {
+
+// Gloo's ranks never travel, so each end calls itself 0 and the other 1.
+constexpr int kOtherEnd = 1;
+constexpr uint64_t kTripwireTag = 0;
+// Gloo's waits have no "for ever", and it adds this to its clock's nanoseconds.
+constexpr std::chrono::milliseconds kCentury = std::chrono::hours(24 * 365 * 100);
+constexpr std::chrono::milliseconds kAtOnce{0};
+
+template <class Call>
+absl::Status call_gloo(const Call& call) {
+  try {
+    call();
+    return absl::OkStatus();
+  } catch (const std::exception& error) {
+    std::string_view words = error.what();
+    // Its place in Gloo's source comes first.
+    if (const size_t end = words.find("] "); words.starts_with('[') && end != words.npos) {
+      words.remove_prefix(end + 2);
+    }
+    return absl::UnavailableError(text("Gloo: ", words));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Nic> open_nic(const std::string& numeric_address) {
+  const SignalsBlocked inherited_by_gloos_thread;
+  Nic nic;
+  FUNCOL_RETURN_IF_ERROR(
+      call_gloo([&] { nic = gloo::transport::tcp::CreateDevice(numeric_address.c_str()); }));
+  return nic;
+}
+
+Parcel::Parcel(std::unique_ptr<gloo::transport::UnboundBuffer> buffer, bool outgoing)
+    : buffer_(std::move(buffer)), outgoing_(outgoing) {}
+Parcel::Parcel(Parcel&&) noexcept = default;
+Parcel::~Parcel() = default;
+
+absl::Status Parcel::wait() {
+  const auto arrives_within = [&](std::chrono::milliseconds limit) {
+    return outgoing_ ? buffer_->waitSend(limit) : buffer_->waitRecv(limit);
+  };
+  return call_gloo([&] {
+    // A wait that was ended says false even if the message is complete; one that runs out throws.
+    for (auto limit = kCentury; !arrives_within(limit);) limit = kAtOnce;
+  });
+}
+
+void Parcel::give_up() {
+  if (outgoing_) {
+    buffer_->abortWaitSend();
+  } else {
+    buffer_->abortWaitRecv();
+  }
+}
+
+Wire::Wire() = default;
+Wire::~Wire() = default;
+
+absl::StatusOr<std::shared_ptr<Wire>> Wire::listen(const Nic& nic) {
+  std::shared_ptr<Wire> wire(new Wire);
+  FUNCOL_RETURN_IF_ERROR(call_gloo([&] {
+    wire->context_ = nic->createContext(0, 2);
+    wire->context_->setTimeout(gloo::kNoTimeout);
+    const std::vector<char> address = wire->context_->createPair(kOtherEnd)->address().bytes();
+    wire->address_.assign(address.begin(), address.end());
+    wire->tripwire_ = wire->context_->createUnboundBuffer(nullptr, 0);
+  }));
+  return wire;
+}
+
+absl::Status Wire::connect(const std::string& address) {
+  return call_gloo([&] {
+    context_->getPair(kOtherEnd)->connect({address.begin(), address.end()});
+    tripwire_->recv(kOtherEnd, kTripwireTag, 0, 0);
+  });
+}
+
+// By a wait that runs out. Pair::close would reset the connection instead, and Gloo ends a process
+// that accepts a connection which has been reset.
+void Wire::cut() {
+  call_gloo([&] { context_->createUnboundBuffer(nullptr, 0)->waitRecv(kAtOnce); }).IgnoreError();
+  const std::lock_guard lock(mutex_);
+  cut_ = true;
+  if (awaited_ != nullptr) awaited_->give_up();
+}
+
+void Wire::check() {
+  const std::lock_guard lock(mutex_);
+  if (awaited_ == nullptr) return;
+  tripwire_->abortWaitRecv();
+  if (!call_gloo([&] { tripwire_->waitRecv(kCentury); }).ok()) awaited_->give_up();
+}
+
+absl::Status Wire::wait(Parcel& parcel) {
+  std::unique_lock lock(mutex_);
+  awaited_ = &parcel;
+  if (cut_) parcel.give_up();
+  lock.unlock();
+  absl::Status outcome = parcel.wait();
+  lock.lock();
+  awaited_ = nullptr;
+  return outcome;
+}
+
+absl::StatusOr<Parcel> Wire::send(uint64_t tag, const std::byte* data, int64_t bytes) {
+  auto buffer = context_->createUnboundBuffer(const_cast<std::byte*>(data), bytes);
+  FUNCOL_RETURN_IF_ERROR(call_gloo([&] { buffer->send(kOtherEnd, tag); }));
+  return Parcel(std::move(buffer), true);
+}
+
+absl::StatusOr<Parcel> Wire::recv(uint64_t tag, std::byte* data, int64_t bytes) {
+  auto buffer = context_->createUnboundBuffer(data, bytes);
+  FUNCOL_RETURN_IF_ERROR(call_gloo([&] { buffer->recv(kOtherEnd, tag); }));
+  return Parcel(std::move(buffer), false);
+}
+
+}  // namespace funcol::detail::net
