@@ -13,6 +13,7 @@ include(cmake/Cuda.cmake)
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
 find_package(spdlog REQUIRED)
+find_package(OpenSSL 1.1.1 REQUIRED COMPONENTS Crypto)
 
 add_library(funcol)
 add_library(funcol::funcol ALIAS funcol)

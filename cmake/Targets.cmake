@@ -11,7 +11,7 @@ endif()
 set(FUNCOL_PUBLIC_LIBRARIES absl::any_invocable absl::function_ref absl::span absl::status
                             absl::statusor absl::time)
 set(FUNCOL_PRIVATE_LIBRARIES absl::inlined_vector absl::strings spdlog::spdlog Threads::Threads
-                             ${CMAKE_DL_LIBS})
+                             OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
 function(funcol_set_build_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)

@@ -5,6 +5,7 @@ funcol_add_layer(
           base/fork.cc
           base/lists.cc
           base/log.cc
+          base/processes.cc
           base/status.cc
           base/thread.cc
           dry_run.cc
@@ -36,6 +37,7 @@ funcol_add_layer(
           runtime/lane.cc
           runtime/lane_watch.cc
           runtime/launch.cc
+          runtime/launchers.cc
           runtime/observer.cc
           runtime/operation.cc
           runtime/plight.cc

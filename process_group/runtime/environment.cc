@@ -3,15 +3,18 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
-#include <cstdlib>
 #include <optional>
 #include <vector>
 
 #include "base/job_name.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "base/variable.h"
 #include "runtime/checks.h"
 #include "runtime/device_queue.h"
+#include "runtime/launchers.h"
+#include "store/secret.h"
+#include "store/socket.h"
 
 namespace funcol::detail {
 namespace {
@@ -19,12 +22,6 @@ namespace {
 constexpr absl::Duration kDefaultTimeout = absl::Minutes(10);
 // Ranks of one host are numbered in 16 bits.
 constexpr int kMostRanks = 65535;
-
-// Empty counts as not set.
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 absl::StatusOr<int> integer_setting(const char* name, std::optional<int> given, int least,
                                     int most) {
@@ -72,8 +69,9 @@ absl::Status choose_device(const InitOptions& options, Settings& settings) {
         text("there is no ", settings.device, ": the driver shows ", gpus, " GPUs"));
   }
   int local_rank = settings.rank;
-  if (!options.rank && !variable("LOCAL_RANK").empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(local_rank, integer_setting("LOCAL_RANK", std::nullopt, 0, kMostRanks));
+  const char* local_name = find_launcher().value_or(kPlainLauncher).local_rank;
+  if (!options.rank && !variable(local_name).empty()) {
+    FUNCOL_ASSIGN_OR_RETURN(local_rank, integer_setting(local_name, std::nullopt, 0, kMostRanks));
   }
   // A launcher may show each rank only its own GPU.
   settings.device = Device::cuda(local_rank % gpus);
@@ -81,15 +79,15 @@ absl::Status choose_device(const InitOptions& options, Settings& settings) {
 }
 
 // True if nothing says that there are other ranks.
-absl::StatusOr<bool> is_alone(const InitOptions& options) {
+absl::StatusOr<bool> is_alone(const InitOptions& options, const Launcher& launcher) {
   std::vector<std::string> set;
   std::vector<std::string> missing;
   const auto need = [&](const char* name) {
     (variable(name).empty() ? missing : set).emplace_back(name);
   };
-  if (!options.rank) need("RANK");
-  if (!options.size) need("WORLD_SIZE");
-  if (options.store == nullptr && options.size != 1) {
+  if (!options.rank) need(launcher.rank);
+  if (!options.size) need(launcher.size);
+  if (launcher.kind == Launcher::Kind::kPlain && options.store == nullptr && options.size != 1) {
     need("MASTER_ADDR");
     need("MASTER_PORT");
   }
@@ -100,33 +98,80 @@ absl::StatusOr<bool> is_alone(const InitOptions& options) {
                  " not set; set what is missing, or start the program with `funcol run`");
 }
 
-bool launcher_serves_store() {
-  // Variables are inherited, so a launcher's word counts only for the address that it gave.
-  return variable("TORCHELASTIC_USE_AGENT_STORE") == "True" ||
-         variable("FUNCOL_LAUNCHER_STORE") ==
-             variable("MASTER_ADDR") + ":" + variable("MASTER_PORT");
+// MASTER_ADDR and MASTER_PORT are ignored: a shell may have them set for all of its jobs.
+absl::Status meet_on_this_host(const Launcher& launcher, Settings& settings) {
+  FUNCOL_ASSIGN_OR_RETURN(settings.job, local_job_name(launcher));
+  settings.host = "127.0.0.1";
+  settings.announces_port = true;
+  settings.serves_store = settings.rank == 0;
+  return absl::OkStatus();
+}
+
+absl::Status check_master_is_set(const Launcher& launcher) {
+  std::vector<std::string> missing;
+  for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
+    if (variable(name).empty()) missing.emplace_back(name);
+  }
+  if (missing.empty()) return absl::OkStatus();
+  return invalid(
+      absl::StrJoin(missing, ", "), missing.size() == 1 ? " is" : " are", " not set, and ",
+      launcher.name, spans_hosts(launcher) == true ? " has started" : " may have started",
+      " ranks on several hosts; give every rank MASTER_ADDR (rank 0's host), MASTER_PORT (a free ",
+      "port there) and ", store::kSecretVariable, " (the same random text)");
+}
+
+absl::Status meet_at_master(const Launcher& launcher, const std::string& size_text,
+                            Settings& settings) {
+  FUNCOL_RETURN_IF_ERROR(check_master_is_set(launcher));
+  settings.host = variable("MASTER_ADDR");
+  FUNCOL_ASSIGN_OR_RETURN(settings.port, integer_setting("MASTER_PORT", std::nullopt, 1, 65535));
+  if (launcher.kind == Launcher::Kind::kPlain) {
+    settings.agent_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+    // Variables are inherited, so a launcher's word counts only for the address that it gave.
+    settings.launcher_serves_store =
+        settings.agent_serves_store ||
+        variable("FUNCOL_LAUNCHER_STORE") == text(settings.host, ':', variable("MASTER_PORT"));
+  }
+  settings.restartable = settings.agent_serves_store;
+  settings.serves_store = settings.rank == 0 && !settings.launcher_serves_store;
+  const std::string id = variable(kJobIdVariable);
+  if (id.empty()) settings.job = launchers_job_name(launcher);
+  if (settings.job.empty()) settings.job = job_name(id, size_text);
+  // Every rank says so at once, in place of waiting for a store that rank 0 cannot serve.
+  if (settings.secret.empty() && !settings.launcher_serves_store && spans_hosts(launcher) == true &&
+      !store::is_loopback_everywhere(settings.host)) {
+    return store::secret_needed(store::endpoint_text(settings.host, settings.port));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Settings> read_job(const InitOptions& options) {
   Settings settings;
   FUNCOL_ASSIGN_OR_RETURN(settings.timeout, read_timeout(options));
-  FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options));
+  const Launcher launcher = find_launcher().value_or(kPlainLauncher);
+  FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options, launcher));
   if (alone) return settings;
 
   FUNCOL_ASSIGN_OR_RETURN(settings.size,
-                          integer_setting("WORLD_SIZE", options.size, 1, kMostRanks));
+                          integer_setting(launcher.size, options.size, 1, kMostRanks));
   FUNCOL_ASSIGN_OR_RETURN(settings.rank,
-                          integer_setting("RANK", options.rank, 0, settings.size - 1));
-  settings.key_prefix =
-      text("funcol/", variable(kJobIdVariable), "/", variable("TORCHELASTIC_RUN_ID"), "/",
-           variable("TORCHELASTIC_RESTART_COUNT"), "/");
-  if (options.store != nullptr || options.size == 1) return settings;
+                          integer_setting(launcher.rank, options.rank, 0, settings.size - 1));
+  const std::string run = variable("TORCHELASTIC_RUN_ID");
+  settings.key_prefix = text("funcol/", variable(kJobIdVariable), "/", run, "/");
+  // The caller's store may be a client of the agent's.
+  settings.restartable = options.store != nullptr && !run.empty();
+  const bool plain = launcher.kind == Launcher::Kind::kPlain;
+  if (options.store != nullptr || options.size == 1 || (!plain && settings.size == 1)) {
+    return settings;
+  }
 
-  settings.host = variable("MASTER_ADDR");
-  FUNCOL_ASSIGN_OR_RETURN(settings.port, integer_setting("MASTER_PORT", std::nullopt, 1, 65535));
-  settings.launcher_serves_store = launcher_serves_store();
-  settings.serves_store = settings.rank == 0 && !settings.launcher_serves_store;
-  settings.job = job_name(variable(kJobIdVariable), variable("WORLD_SIZE"));
+  settings.secret = variable(store::kSecretVariable);
+  const std::string size_text = variable(launcher.size);
+  // Options may make another job of the launcher's ranks, which its name would not tell apart.
+  const bool on_one_host =
+      !plain && spans_hosts(launcher) == false && text(settings.size) == size_text;
+  FUNCOL_RETURN_IF_ERROR(on_one_host ? meet_on_this_host(launcher, settings)
+                                     : meet_at_master(launcher, size_text, settings));
   return settings;
 }
 

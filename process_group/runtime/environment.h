@@ -16,14 +16,22 @@ struct Settings {
   absl::Duration timeout;
   Device device;
   bool host_only = false;
-  // The TCP store's address; the port is 0 where none is needed.
+  // The TCP store's address; the port is 0 where none is needed, or where rank 0 announces it.
   std::string host;
   int port = 0;
+  // Rank 0 takes a free port on loopback, and announces it under the name in `job`.
+  bool announces_port = false;
+  // Never to be shown.
+  std::string secret;
+  // The store is torchrun's, which has no secret.
+  bool agent_serves_store = false;
+  // The ranks may be restarted while their store keeps its keys.
+  bool restartable = false;
   bool serves_store = false;
   bool launcher_serves_store = false;
   // What the TCP store must say that its job is, if it says anything.
   std::string job;
-  // Keeps these keys apart from another job's, and from an earlier attempt's, in a shared store.
+  // Keeps these keys apart from another job's in a shared store.
   std::string key_prefix;
 };
 

@@ -7,6 +7,8 @@
 #include <cstdint>
 
 #include "store/protocol.h"
+#include "store/secret.h"
+#include "store/socket.h"
 
 namespace funcol::detail::store {
 namespace {
@@ -19,19 +21,57 @@ absl::Status not_a_store() {
 
 }  // namespace
 
-absl::Status ClientConnection::shake_hands(const Deadline& deadline) {
+absl::Status ClientConnection::shake_hands(const Credentials& credentials,
+                                           const Deadline& deadline) {
+  // On this host the kernel has said whose the server is.
+  const std::optional<Ends> ends = Ends::of(socket_.get());
+  const bool may_be_open =
+      credentials.secret.empty() || credentials.allow_open_server || (ends && ends->on_one_host());
   std::string request;
   put_code(request, Code::kValidate);
   put_integer(request, kValidateMagic);
   FUNCOL_RETURN_IF_ERROR(send(request, deadline));
-  return ping(deadline);
+  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask_for_echo(deadline));
+  if (echo == kSecretWanted) return prove_secret(credentials.secret, deadline);
+  if (echo != kPingNonce) return not_a_store();
+  if (may_be_open) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      text("it has no secret, so it is not the store of a job with ", kSecretVariable));
 }
 
-absl::Status ClientConnection::ping(const Deadline& deadline) {
+absl::Status ClientConnection::prove_secret(const std::string& secret, const Deadline& deadline) {
+  if (secret.empty()) {
+    return absl::PermissionDeniedError(
+        text("it needs the job's secret, and this process has none; ", "set ", kSecretVariable,
+             " as on the store's host"));
+  }
+  std::string challenges(kChallengeBytes, '\0');
+  FUNCOL_RETURN_IF_ERROR(receive_bytes(challenges.data(), challenges.size(), deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string own_challenge, make_challenge());
+  challenges += own_challenge;
+  FUNCOL_ASSIGN_OR_RETURN(const std::string proof, make_proof(Prover::kClient, secret, challenges));
+  FUNCOL_ASSIGN_OR_RETURN(const uint8_t verdict, ask<uint8_t>(own_challenge + proof, deadline));
+  if (verdict != kSecretAccepted) {
+    return absl::PermissionDeniedError(
+        text("it has another secret than this process; set the same ", kSecretVariable,
+             " on every host, and give each job its own port"));
+  }
+  std::string given(kProofBytes, '\0');
+  FUNCOL_RETURN_IF_ERROR(receive_bytes(given.data(), given.size(), deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string due, make_proof(Prover::kServer, secret, challenges));
+  if (same_proof(given, due)) return absl::OkStatus();
+  return absl::PermissionDeniedError("it could not prove that it has the job's secret");
+}
+
+absl::StatusOr<uint32_t> ClientConnection::ask_for_echo(const Deadline& deadline) {
   std::string request;
   put_code(request, Code::kPing);
   put_integer(request, kPingNonce);
-  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask<uint32_t>(request, deadline));
+  return ask<uint32_t>(request, deadline);
+}
+
+absl::Status ClientConnection::ping(const Deadline& deadline) {
+  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask_for_echo(deadline));
   return echo == kPingNonce ? absl::OkStatus() : not_a_store();
 }
 

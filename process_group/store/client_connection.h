@@ -15,13 +15,19 @@
 
 namespace funcol::detail::store {
 
+struct Credentials {
+  std::string secret;
+  bool allow_open_server = false;
+};
+
 // A client's end of one connection, for one thread at a time.
 class ClientConnection {
  public:
   explicit ClientConnection(FileDescriptor socket) : socket_(std::move(socket)) {}
 
-  // Introduces the client, and gives kFailedPrecondition if what answers is not a store.
-  absl::Status shake_hands(const Deadline& deadline);
+  // Introduces the client, and gives kFailedPrecondition if what answers is not a store, and
+  // kPermissionDenied if the two do not have the same secret.
+  absl::Status shake_hands(const Credentials& credentials, const Deadline& deadline);
 
   absl::Status send(std::string_view bytes, const Deadline& deadline);
   absl::StatusOr<std::string> receive_blob(const Deadline& deadline);
@@ -47,6 +53,8 @@ class ClientConnection {
   void close() { socket_ = {}; }
 
  private:
+  absl::StatusOr<uint32_t> ask_for_echo(const Deadline& deadline);
+  absl::Status prove_secret(const std::string& secret, const Deadline& deadline);
   absl::Status receive_bytes(char* bytes, size_t size, const Deadline& deadline);
 
   FileDescriptor socket_;

@@ -11,10 +11,14 @@
 
 #include "base/fork.h"
 #include "base/free_descriptors.h"
+#include "base/processes.h"
 #include "base/status.h"
+#include "store/fresh_invitation.h"
+#include "store/port_notice.h"
 #include "store/protocol.h"
 #include "store/rank_claim.h"
 #include "store/socket.h"
+#include "store/tcp_client.h"
 
 namespace funcol::detail {
 namespace {
@@ -28,6 +32,26 @@ constexpr absl::Duration kReplaceLimit = absl::Seconds(1);
 constexpr int64_t kInvitationsKept = 64;
 // The server's own, the local socket, and both ends of rank 0's connection; each other rank adds 1.
 constexpr int kDescriptorsToServe = 8;
+// The port's notice, and one rank that is asking there.
+constexpr int kDescriptorsToAnnounce = 2;
+
+absl::StatusOr<std::shared_ptr<TcpStoreServer>> start_store(const Settings& settings) {
+  struct Served {
+    TcpStoreServer server;
+    std::shared_ptr<store::PortNotice> notice;
+  };
+  FUNCOL_ASSIGN_OR_RETURN(TcpStoreServer started,
+                          TcpStoreServer::listen({.host = settings.host,
+                                                  .port = settings.port,
+                                                  .job = settings.job,
+                                                  .secret = settings.secret}));
+  const auto served = std::make_shared<Served>(Served{std::move(started), nullptr});
+  if (settings.announces_port) {
+    FUNCOL_ASSIGN_OR_RETURN(served->notice,
+                            store::announce_port(settings.job, served->server.port()));
+  }
+  return std::shared_ptr<TcpStoreServer>(served, &served->server);
+}
 
 // Worlds that are alive together share rank 0's server, since only one can have the port.
 class SharedServers {
@@ -37,10 +61,7 @@ class SharedServers {
     std::erase_if(servers_, [](const auto& entry) { return entry.second.expired(); });
     std::weak_ptr<TcpStoreServer>& known = servers_[{settings.host, settings.port}];
     if (std::shared_ptr<TcpStoreServer> running = known.lock()) return running;
-    FUNCOL_ASSIGN_OR_RETURN(TcpStoreServer started, TcpStoreServer::listen({.host = settings.host,
-                                                                            .port = settings.port,
-                                                                            .job = settings.job}));
-    auto server = std::make_shared<TcpStoreServer>(std::move(started));
+    FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<TcpStoreServer> server, start_store(settings));
     known = server;
     return server;
   }
@@ -58,7 +79,9 @@ absl::Status check_job(Store& client, const Settings& settings) {
   const std::string shown =
       absl::StrReplaceAll(absl::CHexEscape(*job), {{"\\\"", "\""}, {"\\\\", "\\"}});
   return absl::FailedPreconditionError(
-      text("the store at ", store::endpoint_text(settings.host, settings.port),
+      text("the store at ",
+           settings.announces_port ? "rank 0's port"
+                                   : store::endpoint_text(settings.host, settings.port),
            " belongs to another job: it has ", shown, ", and rank ", settings.rank, " has ",
            settings.job, "; give each job its own MASTER_PORT"));
 }
@@ -70,10 +93,11 @@ absl::StatusOr<InvitationPost> InvitationPost::open(const Settings& settings,
                                                     const Deadline& deadline) {
   InvitationPost post(settings, std::move(store), deadline);
   if (settings.size == 1) return post;
-  post.process_name_ = store::name_process(getpid());
+  post.process_name_ = name_process(getpid());
   if (!settings.serves_store) return post;
   // A server with no descriptors would leave rank 0's own connection waiting.
-  const int needed = kDescriptorsToServe + settings.size - 1;
+  const int needed = kDescriptorsToServe + settings.size - 1 +
+                     (settings.announces_port ? kDescriptorsToAnnounce : 0);
   FUNCOL_RETURN_IF_ERROR(check_free_descriptors(
       needed, text("rank 0 cannot open the ", needed, " descriptors that its store needs")));
   FUNCOL_ASSIGN_OR_RETURN(post.server_, process_local<SharedServers>().serve(settings));
@@ -107,12 +131,26 @@ absl::StatusOr<std::string> InvitationPost::pass_over_tcp(const std::string& inv
   }
 }
 
+absl::StatusOr<std::shared_ptr<Store>> InvitationPost::reach_store() const {
+  const TcpStoreOptions options = {
+      .timeout = deadline_.passed() ? kReplaceLimit : deadline_.remaining(),
+      .secret = settings_.secret,
+      .allow_open_server = settings_.agent_serves_store};
+  if (server_ != nullptr) return connect_tcp_store(settings_.host, server_->port(), options);
+  if (!settings_.announces_port) return connect_tcp_store(settings_.host, settings_.port, options);
+  absl::StatusOr<std::shared_ptr<Store>> client = store::connect_with_retries(
+      settings_.host,
+      [&](const Deadline& deadline) { return store::ask_for_port(settings_.job, deadline); },
+      options);
+  if (client.ok()) return client;
+  return with_context(client.status(), text("cannot find the store of this job (", settings_.job,
+                                            ") in this host's network namespace"));
+}
+
 absl::StatusOr<std::shared_ptr<Store>> InvitationPost::connect_to_own_job() const {
   std::optional<Deadline> hand_over;
   while (true) {
-    const absl::Duration timeout = deadline_.passed() ? kReplaceLimit : deadline_.remaining();
-    absl::StatusOr<std::shared_ptr<Store>> client =
-        connect_tcp_store(settings_.host, settings_.port, {.timeout = timeout});
+    absl::StatusOr<std::shared_ptr<Store>> client = reach_store();
     if (absl::IsDeadlineExceeded(client.status())) {
       return with_context(client.status(), settings_.launcher_serves_store
                                                ? "the launcher serves no store"
@@ -130,10 +168,11 @@ absl::StatusOr<std::shared_ptr<Store>> InvitationPost::connect_to_own_job() cons
 absl::StatusOr<std::string> InvitationPost::pass_through(Store& store,
                                                          const std::string& invitation) {
   const std::string& prefix = settings_.key_prefix;
+  if (world_ == 0 && process_name_) {
+    FUNCOL_RETURN_IF_ERROR(store::claim_rank(store, prefix, settings_.rank, *process_name_));
+  }
+  if (settings_.restartable) return pass_afresh(store, invitation);
   if (world_ == 0) {
-    if (process_name_) {
-      FUNCOL_RETURN_IF_ERROR(store::claim_rank(store, prefix, settings_.rank, *process_name_));
-    }
     // Each rank counts its own worlds, so that a second init does not read the first one's key.
     FUNCOL_ASSIGN_OR_RETURN(world_, store.add(text(prefix, "inits/", settings_.rank), 1));
   }
@@ -148,6 +187,18 @@ absl::StatusOr<std::string> InvitationPost::pass_through(Store& store,
   absl::StatusOr<std::string> received = store.get(key(world_), deadline_.remaining());
   if (!absl::IsDeadlineExceeded(received.status())) return received;
   return absl::DeadlineExceededError(text("rank 0 did not arrive within ", settings_.timeout));
+}
+
+absl::StatusOr<std::string> InvitationPost::pass_afresh(Store& store,
+                                                        const std::string& invitation) {
+  if (settings_.rank != 0) return store::take_fresh_invitation(store, settings_, deadline_);
+  if (world_ == 0) {
+    FUNCOL_ASSIGN_OR_RETURN(world_,
+                            store::give_fresh_invitation(store, settings_, invitation, deadline_));
+  } else {
+    FUNCOL_RETURN_IF_ERROR(store::replace_fresh_invitation(store, settings_, world_, invitation));
+  }
+  return invitation;
 }
 
 }  // namespace funcol::detail

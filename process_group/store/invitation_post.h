@@ -23,6 +23,7 @@ class InvitationPost {
                                              const Deadline& deadline);
 
   // Gives rank 0's `invitation` on every rank. Rank 0 may call it again to replace what it said.
+  // Where ranks are restartable, the first call returns only once every rank has made its own.
   absl::StatusOr<std::string> pass(const std::string& invitation);
   // For a start-up that needs no more of the store, and may need the descriptor.
   void disconnect() { client_ = nullptr; }
@@ -38,8 +39,10 @@ class InvitationPost {
       : settings_(std::move(settings)), store_(std::move(store)), deadline_(deadline) {}
 
   absl::StatusOr<std::string> pass_over_tcp(const std::string& invitation);
+  absl::StatusOr<std::shared_ptr<Store>> reach_store() const;
   absl::StatusOr<std::shared_ptr<Store>> connect_to_own_job() const;
   absl::StatusOr<std::string> pass_through(Store& store, const std::string& invitation);
+  absl::StatusOr<std::string> pass_afresh(Store& store, const std::string& invitation);
 
   Settings settings_;
   std::shared_ptr<Store> store_;
@@ -47,7 +50,7 @@ class InvitationPost {
   std::shared_ptr<TcpStoreServer> server_;
   std::shared_ptr<Store> client_;
   std::optional<std::string> process_name_;
-  // Which of this rank's worlds this is, from 1; 0 until the store has said.
+  // Which of this rank's worlds, or rank 0's rounds, this is, from 1; 0 until the store has said.
   int64_t world_ = 0;
 };
 

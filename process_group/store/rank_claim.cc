@@ -1,11 +1,10 @@
 #include "store/rank_claim.h"
 
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_split.h>
 
-#include <fstream>
-#include <vector>
+#include <optional>
 
+#include "base/processes.h"
 #include "base/status.h"
 
 namespace funcol::detail::store {
@@ -22,19 +21,6 @@ std::optional<pid_t> running_process_named(const std::string& name) {
 }
 
 }  // namespace
-
-std::optional<std::string> name_process(pid_t pid) {
-  // Counted from the state, which follows the program's name; that may hold any character.
-  constexpr size_t kStartTimeField = 19;
-  std::string stat;
-  std::ifstream file(text("/proc/", pid, "/stat"));
-  std::getline(file, stat, '\0');
-  const size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const std::vector<std::string> fields = absl::StrSplit(stat.substr(name_end + 2), ' ');
-  if (fields.size() <= kStartTimeField || fields[0] == "Z" || fields[0] == "X") return std::nullopt;
-  return text(pid, ' ', fields[kStartTimeField]);
-}
 
 // Claims queue up by a counter. Each reads who had the rank after the one before it, and writes who
 // has it now, so of two that are made at once exactly one succeeds.

@@ -1,6 +1,7 @@
 #include "store/socket.h"
 
 #include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -13,6 +14,8 @@
 
 #include "base/free_descriptors.h"
 #include "base/status.h"
+#include "base/variable.h"
+#include "store/secret.h"
 
 namespace funcol::detail::store {
 namespace {
@@ -79,6 +82,64 @@ absl::Status lookup_error(const std::string& host, int error) {
           text(action, ": ", gai_strerror(error))};
 }
 
+absl::StatusOr<std::vector<Address>> look_up(std::string_view host, int port, int flags) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  hints.ai_flags = flags;
+  // No name has these characters, so a mistyped address need not wait for a name server.
+  if (host.find_first_of("[]:") != std::string_view::npos) hints.ai_flags = AI_NUMERICHOST;
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  const std::string name(bracketed ? host.substr(1, host.size() - 2) : host);
+
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
+    return lookup_error(std::string(host), error);
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    Address address{.length = entry->ai_addrlen};
+    std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
+    address.set_port(port);
+    if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) {
+      addresses.push_back(address);
+    }
+  }
+  return addresses;
+}
+
+bool is_numeric_host(std::string_view host) { return look_up(host, 0, AI_NUMERICHOST).ok(); }
+
+absl::StatusOr<int> store_family() {
+  const std::string family = variable("FUNCOL_SOCKET_FAMILY");
+  if (family.empty()) return AF_UNSPEC;
+  if (family == "ipv4") return AF_INET;
+  if (family == "ipv6") return AF_INET6;
+  return invalid("FUNCOL_SOCKET_FAMILY=\"", absl::CHexEscape(family), "\" is not ipv4 or ipv6");
+}
+
+absl::StatusOr<std::vector<Address>> wildcard_addresses(int port) {
+  FUNCOL_ASSIGN_OR_RETURN(const int family, store_family());
+  std::vector<Address> addresses;
+  for (const char* wildcard : {"0.0.0.0", "::"}) {
+    FUNCOL_ASSIGN_OR_RETURN(const std::vector<Address> found, resolve(wildcard, port));
+    if (family == AF_UNSPEC || family == found[0].storage.ss_family) addresses.push_back(found[0]);
+  }
+  return addresses;
+}
+
+absl::StatusOr<Listeners> listen_at(const std::vector<Address>& addresses, std::string_view host,
+                                    int port) {
+  for (int attempt = 1;; ++attempt) {
+    Listeners listeners{.sockets = {}, .port = port};
+    const int error = add_listeners(addresses, listeners);
+    if (error == 0) return listeners;
+    if (error != EADDRINUSE || port != 0 || attempt == kFreePortAttempts) {
+      return system_error(text("cannot serve the store on ", endpoint_text(host, port)), error);
+    }
+  }
+}
+
 }  // namespace
 
 int Address::port() const {
@@ -102,6 +163,11 @@ std::string_view Address::host_bytes() const {
   return {reinterpret_cast<const char*>(&host), sizeof host};
 }
 
+bool Address::is_loopback() const {
+  if (storage.ss_family == AF_INET) return host_bytes().front() == IN_LOOPBACKNET;
+  return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_addr);
+}
+
 std::optional<Ends> Ends::of(int socket) {
   Ends ends;
   if (getsockname(socket, ends.own.get(), &ends.own.length) != 0 ||
@@ -112,8 +178,7 @@ std::optional<Ends> Ends::of(int socket) {
 }
 
 bool Ends::on_one_host() const {
-  return peer.host_bytes() == own.host_bytes() ||
-         (peer.storage.ss_family == AF_INET && peer.host_bytes().front() == IN_LOOPBACKNET);
+  return peer.host_bytes() == own.host_bytes() || peer.is_loopback();
 }
 
 bool operator==(const Address& left, const Address& right) {
@@ -125,31 +190,26 @@ std::string endpoint_text(std::string_view host, int port) {
   return bare_ipv6 ? text('[', host, "]:", port) : text(host, ':', port);
 }
 
+bool is_loopback_everywhere(std::string_view host) {
+  if (absl::EqualsIgnoreCase(std::string(host), "localhost")) return true;
+  const absl::StatusOr<std::vector<Address>> addresses = look_up(host, 0, AI_NUMERICHOST);
+  return addresses.ok() && std::ranges::all_of(*addresses, &Address::is_loopback);
+}
+
 absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port) {
   if (host.empty()) return invalid("the store's host is empty");
   if (port < 0 || port > kMaxPort) return invalid("port ", port, " is not from 0 to ", kMaxPort);
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  // No name has these characters, so a mistyped address need not wait for a name server.
-  if (host.find_first_of("[]:") != std::string_view::npos) hints.ai_flags = AI_NUMERICHOST;
-  const bool bracketed = host.starts_with('[') && host.ends_with(']');
-  const std::string name(bracketed ? host.substr(1, host.size() - 2) : host);
+  FUNCOL_ASSIGN_OR_RETURN(const int family, store_family());
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<Address> addresses, look_up(host, port, 0));
+  if (family == AF_UNSPEC || is_numeric_host(host)) return addresses;
 
-  addrinfo* first = nullptr;
-  if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
-    return lookup_error(std::string(host), error);
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
-  std::vector<Address> addresses;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    Address address{.length = entry->ai_addrlen};
-    std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
-    address.set_port(port);
-    if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) {
-      addresses.push_back(address);
-    }
-  }
-  return addresses;
+  const bool is_this_host = std::ranges::any_of(addresses, &Address::is_loopback);
+  std::erase_if(addresses, [&](const Address& other) { return other.storage.ss_family != family; });
+  if (!addresses.empty()) return addresses;
+  // /etc/hosts often gives a host's own name in one family only.
+  if (is_this_host) return look_up(family == AF_INET ? "127.0.0.1" : "::1", port, AI_NUMERICHOST);
+  return invalid('"', absl::CHexEscape(std::string(host)), "\" has no address of the family that ",
+                 "FUNCOL_SOCKET_FAMILY=", variable("FUNCOL_SOCKET_FAMILY"), " asks for");
 }
 
 absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline& deadline) {
@@ -175,14 +235,20 @@ absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline
 
 absl::StatusOr<Listeners> listen_on(std::string_view host, int port) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<Address> addresses, resolve(host, port));
-  for (int attempt = 1;; ++attempt) {
-    Listeners listeners{.sockets = {}, .port = port};
-    const int error = add_listeners(addresses, listeners);
-    if (error == 0) return listeners;
-    if (error != EADDRINUSE || port != 0 || attempt == kFreePortAttempts) {
-      return system_error(text("cannot serve the store on ", endpoint_text(host, port)), error);
-    }
+  return listen_at(addresses, host, port);
+}
+
+absl::StatusOr<Listeners> listen_as_store(std::string_view host, int port, bool has_secret) {
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<Address> addresses, resolve(host, port));
+  if (!has_secret && !std::ranges::all_of(addresses, &Address::is_loopback)) {
+    return secret_needed(endpoint_text(host, port));
   }
+  // Debian maps a host's own name to 127.0.1.1, which hides the address that other hosts know.
+  if (has_secret && !is_loopback_everywhere(host) &&
+      std::ranges::any_of(addresses, &Address::is_loopback)) {
+    FUNCOL_ASSIGN_OR_RETURN(addresses, wildcard_addresses(port));
+  }
+  return listen_at(addresses, host, port);
 }
 
 void send_without_delay(int socket) { enable(socket, IPPROTO_TCP, TCP_NODELAY); }

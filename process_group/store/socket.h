@@ -24,6 +24,7 @@ struct Address {
   void set_port(int port);
   // In network order: 4 bytes, or 16.
   std::string_view host_bytes() const;
+  bool is_loopback() const;
 
   friend bool operator==(const Address& left, const Address& right);
 };
@@ -43,8 +44,12 @@ struct Ends {
 // "host:port", with brackets around an IPv6 address.
 std::string endpoint_text(std::string_view host, int port);
 
+// Whether `host` means loopback on every machine: "localhost", or such an address.
+bool is_loopback_everywhere(std::string_view host);
+
 // Every address of a name, an IPv4 address, or an IPv6 address with or without brackets. Gives
 // kInvalidArgument for a host that does not exist, and kUnavailable if the lookup failed for now.
+// FUNCOL_SOCKET_FAMILY, "ipv4" or "ipv6", narrows a name's addresses to that family.
 absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port);
 
 // One attempt. kNotFound means that the host answered, and that nothing listens there.
@@ -57,6 +62,9 @@ struct Listeners {
 
 // Listens, on one port, on each of the host's addresses that this machine has.
 absl::StatusOr<Listeners> listen_on(std::string_view host, int port);
+// The same as a store does: beyond loopback only with a secret, and then wherever other hosts may
+// look for `host`.
+absl::StatusOr<Listeners> listen_as_store(std::string_view host, int port, bool has_secret);
 
 // Requests and replies are small and answer each other, so none should wait to fill a packet.
 void send_without_delay(int socket);

@@ -1,3 +1,5 @@
+#include "store/tcp_client.h"
+
 #include <absl/functional/function_ref.h>
 #include <absl/time/clock.h>
 #include <unistd.h>
@@ -21,6 +23,7 @@ namespace detail::store {
 namespace {
 
 constexpr size_t kMaxIdleConnections = 2;
+constexpr int kHandshakeAttempts = 4;
 constexpr absl::Duration kFirstRetryPause = absl::Milliseconds(2);
 constexpr absl::Duration kLongestRetryPause = absl::Milliseconds(200);
 // So that an address that drops packets leaves time for a name's other addresses.
@@ -53,22 +56,30 @@ absl::Status check_server_user(const FileDescriptor& socket) {
                                           "; choose another port"));
 }
 
+// A crowded server hangs up on the oldest clients that are still introducing themselves.
 absl::StatusOr<ClientConnection> open_connection(const Address& address,
+                                                 const Credentials& credentials,
                                                  const Deadline& connect_deadline,
                                                  const Deadline& reply_deadline) {
-  FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, connect_to(address, connect_deadline));
-  FUNCOL_RETURN_IF_ERROR(check_server_user(socket));
-  ClientConnection connection(std::move(socket));
-  FUNCOL_RETURN_IF_ERROR(connection.shake_hands(reply_deadline));
-  return connection;
+  for (int attempt = 1;; ++attempt) {
+    FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, connect_to(address, connect_deadline));
+    FUNCOL_RETURN_IF_ERROR(check_server_user(socket));
+    ClientConnection connection(std::move(socket));
+    const absl::Status greeted = connection.shake_hands(credentials, reply_deadline);
+    if (greeted.ok()) return connection;
+    if (!absl::IsUnavailable(greeted) || attempt == kHandshakeAttempts) return greeted;
+  }
 }
 
 // A connection carries one call at a time, so each call borrows an idle one or opens another.
 class TcpClient final : public Store {
  public:
-  TcpClient(std::string endpoint, const Address& address, absl::Duration reply_timeout,
-            ClientConnection connection)
-      : endpoint_(std::move(endpoint)), address_(address), reply_timeout_(reply_timeout) {
+  TcpClient(std::string endpoint, const Address& address, Credentials credentials,
+            absl::Duration reply_timeout, ClientConnection connection)
+      : endpoint_(std::move(endpoint)),
+        address_(address),
+        credentials_(std::move(credentials)),
+        reply_timeout_(reply_timeout) {
     idle_.push_back(std::move(connection));
   }
 
@@ -185,7 +196,8 @@ class TcpClient final : public Store {
       }
     }
     const Deadline deadline(reply_timeout_);
-    absl::StatusOr<ClientConnection> opened = open_connection(address_, deadline, deadline);
+    absl::StatusOr<ClientConnection> opened =
+        open_connection(address_, credentials_, deadline, deadline);
     if (opened.ok() || absl::IsResourceExhausted(opened.status())) return opened;
     return lose_store(opened.status());
   }
@@ -201,6 +213,7 @@ class TcpClient final : public Store {
   const ForkGuard fork_guard_;
   const std::string endpoint_;
   const Address address_;
+  const Credentials credentials_;
   const absl::Duration reply_timeout_;
 
   std::mutex mutex_;
@@ -219,31 +232,40 @@ void delete_unless_inherited(TcpClient* client) {
 }
 
 absl::StatusOr<std::shared_ptr<Store>> try_each_address(std::string_view host, int port,
-                                                        absl::Duration reply_timeout,
+                                                        const TcpStoreOptions& options,
                                                         const Deadline& deadline) {
+  if (port == 0) return invalid("port 0 names no server");
+  const Credentials credentials{std::string(options.secret), options.allow_open_server};
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<Address> addresses, resolve(host, port));
   absl::Status failure = absl::UnavailableError("the host has no address");
   for (const Address& address : addresses) {
-    const Deadline attempt(std::min(deadline.remaining(), kConnectAttemptLimit));
-    absl::StatusOr<ClientConnection> connection = open_connection(address, attempt, deadline);
+    const Deadline attempt(std::min(
+        {deadline.remaining(), kConnectAttemptLimit, options.timeout / std::ssize(addresses)}));
+    absl::StatusOr<ClientConnection> connection =
+        open_connection(address, credentials, attempt, deadline);
     if (connection.ok()) {
-      return std::shared_ptr<Store>(
-          new TcpClient(endpoint_text(host, port), address, reply_timeout, *std::move(connection)),
-          delete_unless_inherited);
+      return std::shared_ptr<Store>(new TcpClient(endpoint_text(host, port), address, credentials,
+                                                  options.timeout, *std::move(connection)),
+                                    delete_unless_inherited);
     }
     if (may_succeed_later(failure)) failure = connection.status();
   }
   return failure;
 }
 
-absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view host, int port,
-                                                            absl::Duration timeout) {
-  if (port == 0) return invalid("port 0 names no server");
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view host,
+                                                            FindPort find_port,
+                                                            const TcpStoreOptions& options) {
+  const absl::Duration timeout = options.timeout;
   if (timeout <= absl::ZeroDuration())
     return invalid("the timeout, ", timeout, ", is not positive");
   const Deadline deadline(timeout);
   for (absl::Duration pause = kFirstRetryPause;; pause = std::min(pause * 2, kLongestRetryPause)) {
-    absl::StatusOr<std::shared_ptr<Store>> client = try_each_address(host, port, timeout, deadline);
+    const absl::StatusOr<int> port = find_port(deadline);
+    absl::StatusOr<std::shared_ptr<Store>> client =
+        port.ok() ? try_each_address(host, *port, options, deadline) : port.status();
     if (!may_succeed_later(client.status())) return client;
     absl::SleepFor(std::min(pause, deadline.remaining()));
     if (deadline.passed()) {
@@ -253,13 +275,13 @@ absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view hos
   }
 }
 
-}  // namespace
 }  // namespace detail::store
 
 absl::StatusOr<std::shared_ptr<Store>> connect_tcp_store(std::string_view host, int port,
                                                          const TcpStoreOptions& options) {
-  absl::StatusOr<std::shared_ptr<Store>> client =
-      detail::store::connect_with_retries(host, port, options.timeout);
+  absl::StatusOr<std::shared_ptr<Store>> client = detail::store::connect_with_retries(
+      host, [port](const detail::Deadline& /*deadline*/) -> absl::StatusOr<int> { return port; },
+      options);
   if (client.ok()) return client;
   return detail::with_context(
       client.status(),

@@ -19,6 +19,7 @@
 #include "base/thread.h"
 #include "funcol/process_group/store.h"
 #include "store/request_parser.h"
+#include "store/secret.h"
 #include "store/service.h"
 #include "store/socket.h"
 #include "store/socket_owners.h"
@@ -35,12 +36,16 @@ constexpr size_t kReadBytes = size_t{64} << 10;
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(50);
 // A stranger is a client that has not sent VALIDATE, which a real one does as soon as it connects.
 constexpr size_t kMostStoreStrangers = 64;
+// With a secret it is one until it has proved that, which takes a round trip.
+constexpr size_t kMostUnprovenStrangers = 256;
 constexpr absl::Duration kStrangerLimit = absl::Seconds(5);
 // So that a flood of connections cannot fill a disk.
 constexpr int kMostWarnings = 100;
 
 struct Client {
   FileDescriptor socket;
+  // Until it has proved the secret, if there is one.
+  std::optional<SecretGate> gate;
   RequestParser parser;
   // At most one read. Nothing more is read or served while `output` is stuck, which bounds the
   // memory of a client that sends requests and ignores the replies.
@@ -93,7 +98,8 @@ class EventLoop {
     for (const auto& [id, client] : clients_) shutdown(client.socket.get(), SHUT_RDWR);
   }
 
-  absl::Status open(std::string_view job) {
+  absl::Status open(std::string_view job, std::string_view secret) {
+    secret_ = secret;
     if (!job.empty()) {
       FUNCOL_RETURN_IF_ERROR(check_sizes(kJobKey, job));
       FUNCOL_RETURN_IF_ERROR(service_.set(text('/', kJobKey), std::string(job)));
@@ -120,7 +126,7 @@ class EventLoop {
         accept_again_.reset();
         watch_listeners(EPOLL_CTL_MOD, EPOLLIN);
       }
-      while (strangers_.size() > kMostStoreStrangers ||
+      while (strangers_.size() > (secret_.empty() ? kMostStoreStrangers : kMostUnprovenStrangers) ||
              (!strangers_.empty() && strangers_.begin()->second.passed())) {
         dismiss_stranger(strangers_.begin()->first);
       }
@@ -198,15 +204,22 @@ class EventLoop {
       return;
     }
     if (!admits(socket)) return;
+    std::optional<SecretGate> gate;
+    if (!secret_.empty()) {
+      absl::StatusOr<std::string> challenge = make_challenge();
+      if (!accepts(challenge.status())) return;
+      gate.emplace(secret_, *std::move(challenge));
+    }
     send_without_delay(socket.get());
     const ClientId id = next_client_++;
     strangers_.emplace(id, kStrangerLimit);
     Client& client = clients_[id];
     client.socket = std::move(socket);
+    client.gate = std::move(gate);
     if (!watch(EPOLL_CTL_ADD, client.socket, client.events, id)) drop(id);
   }
 
-  // A process on another host has no user here, and is let in.
+  // A process on another host has no user here, and is left to prove the secret.
   bool admits(const FileDescriptor& socket) {
     if (!owners_) return true;
     const std::optional<Ends> ends = Ends::of(socket.get());
@@ -241,7 +254,8 @@ class EventLoop {
         input.front() != static_cast<char>(Code::kValidate)) {
       return accepts(invalid("it does not speak the store's protocol"));
     }
-    while (!input.empty() && client.output.empty()) {
+    if (client.gate && !pass_gate(id, client, *client.gate, input)) return false;
+    while (!client.gate && !input.empty() && client.output.empty()) {
       absl::StatusOr<std::optional<Request>> request = client.parser.parse(input);
       if (!accepts(request.status())) return false;
       if (!request->has_value()) break;
@@ -250,6 +264,16 @@ class EventLoop {
     }
     client.input.erase(0, client.input.size() - input.size());
     return true;
+  }
+
+  bool pass_gate(ClientId id, Client& client, SecretGate& gate, std::string_view& input) {
+    const absl::Status advanced = gate.advance(input, client.output);
+    if (!send_output(client) || !accepts(advanced)) return false;
+    if (!gate.is_open()) return true;
+    client.gate.reset();
+    strangers_.erase(id);
+    // The gate took the client's own.
+    return accepts(service_.serve(id, {.code = Code::kValidate, .number = kValidateMagic}));
   }
 
   bool accepts(const absl::Status& request) {
@@ -267,6 +291,7 @@ class EventLoop {
   }
 
   std::vector<FileDescriptor> listeners_;
+  std::string secret_;
   FileDescriptor epoll_;
   FileDescriptor stop_;
   const uid_t user_ = geteuid();
@@ -299,9 +324,9 @@ class TcpStoreServer::State {
     }
   }
 
-  absl::Status start(std::string_view job) {
+  absl::Status start(const TcpStoreServerOptions& options) {
     detail::store::EventLoop& loop = serving_->loop;
-    FUNCOL_RETURN_IF_ERROR(loop.open(job));
+    FUNCOL_RETURN_IF_ERROR(loop.open(options.job, options.secret));
     FUNCOL_ASSIGN_OR_RETURN(
         serving_->thread, detail::start_background_thread("funcol-store", [&loop] { loop.run(); }));
     return absl::OkStatus();
@@ -323,10 +348,11 @@ class TcpStoreServer::State {
 };
 
 absl::StatusOr<TcpStoreServer> TcpStoreServer::listen(const TcpStoreServerOptions& options) {
-  FUNCOL_ASSIGN_OR_RETURN(detail::store::Listeners listeners,
-                          detail::store::listen_on(options.host, options.port));
+  FUNCOL_ASSIGN_OR_RETURN(
+      detail::store::Listeners listeners,
+      detail::store::listen_as_store(options.host, options.port, !options.secret.empty()));
   auto state = std::make_unique<State>(std::move(listeners));
-  FUNCOL_RETURN_IF_ERROR(state->start(options.job));
+  FUNCOL_RETURN_IF_ERROR(state->start(options));
   return TcpStoreServer(std::move(state));
 }
 

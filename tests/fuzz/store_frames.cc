@@ -3,6 +3,7 @@
 #include <set>
 
 #include "store/request_parser.h"
+#include "store/secret.h"
 #include "store/service.h"
 #include "targets.h"
 
@@ -133,6 +134,59 @@ class WatchedService {
   bool validated_ = false;
 };
 
+constexpr std::string_view kSecret = "secret";
+
+// The bytes that open a gate whose challenge is all "s", given the client's number and challenge.
+std::string handshake(std::string_view number, std::string_view challenge) {
+  std::string bytes = encode({Code::kValidate, {}, store::kValidateMagic});
+  store::put_code(bytes, Code::kPing);
+  const std::string challenges = std::string(store::kChallengeBytes, 's').append(challenge);
+  return bytes.append(number).append(challenge).append(
+      store::make_proof(store::Prover::kClient, kSecret, challenges).value());
+}
+
+struct Passage {
+  bool open = false;
+  size_t taken = 0;
+  std::string output;
+
+  friend bool operator==(const Passage&, const Passage&) = default;
+};
+
+Passage pass_in_pieces(std::string_view input, size_t piece_size) {
+  store::SecretGate gate(kSecret, std::string(store::kChallengeBytes, 's'));
+  Passage passage;
+  while (passage.taken < input.size() && !gate.is_open()) {
+    std::string_view piece = input.substr(passage.taken, piece_size);
+    passage.taken += piece.size();
+    const absl::Status status = gate.advance(piece, passage.output);
+    passage.taken -= piece.size();
+    if (status.ok()) continue;
+    std::string_view rest = input;
+    require(!gate.advance(rest, passage.output).ok(), "a refusal is final");
+    break;
+  }
+  passage.open = gate.is_open();
+  return passage;
+}
+
+// Gives how many bytes a store with a secret takes as a good handshake, or 0.
+size_t check_gate(std::string_view input) {
+  const Passage passage = pass_in_pieces(input, input.size());
+  require(pass_in_pieces(input, 1 + input.size() % 7) == passage,
+          "how bytes are split changes nothing");
+  constexpr size_t kNumberAt = 6;
+  constexpr size_t kChallengeAt = 10;
+  const std::string due = input.size() < kChallengeAt + store::kChallengeBytes
+                              ? ""
+                              : handshake(input.substr(kNumberAt, sizeof(uint32_t)),
+                                          input.substr(kChallengeAt, store::kChallengeBytes));
+  require(passage.open == (!due.empty() && input.starts_with(due)),
+          "only the proof opens the gate");
+  require(!passage.open || passage.taken == due.size(), "the gate takes no request's bytes");
+  return passage.open ? passage.taken : 0;
+}
+
 }  // namespace
 
 std::vector<std::string> seeds() {
@@ -159,10 +213,12 @@ std::vector<std::string> seeds() {
     std::string& bytes = inputs.emplace_back(encode({Code::kValidate, {}, store::kValidateMagic}));
     for (const Request& request : session) bytes += encode(request);
   }
+  inputs.push_back(handshake("ping", std::string(store::kChallengeBytes, 'c')) + inputs.front());
   return inputs;
 }
 
 bool check(std::string_view input) {
+  input.remove_prefix(check_gate(input));
   const Frames frames = parse_in_pieces(input, input.size());
   for (const size_t piece_size : std::array<size_t, 2>{1, 2 + input.size() % 23}) {
     require(parse_in_pieces(input, piece_size) == frames, "how bytes are split changes nothing");

@@ -203,7 +203,7 @@ TEST_CASE("A rank 0 whose store closes before it has invited anybody is named at
   std::optional server = ok(TcpStoreServer::listen({.port = job.port()}));
   const RankProcess guest = job.start(
       1, {"reduce"}, {{"TORCHELASTIC_RUN_ID", "run"}, {"TORCHELASTIC_RESTART_COUNT", "0"}});
-  ok(client_of(*server)->get("funcol//run/0/inits/1", kPatience));
+  ok(client_of(*server)->get("funcol//run/inits/1", kPatience));
   server.reset();
   require_parts(outcome_of(guest), {"rank 0 died or left during start-up"});
 }

@@ -148,7 +148,7 @@ class TappedJob {
     });
   }
 
-  const std::string key_ = "funcol////invitation/1";
+  const std::string key_ = "funcol///invitation/1";
   std::shared_ptr<Store> zero_store_ = make_memory_store();
   std::future<absl::Status> rank_zero_;
 };

@@ -15,10 +15,11 @@
 namespace funcol {
 
 struct InitOptions {
-  // RANK and WORLD_SIZE if unset.
+  // If unset, from the launcher: RANK and WORLD_SIZE, or those of mpirun, mpiexec or srun.
   std::optional<int> rank = {};
   std::optional<int> size = {};
   // If unset, the TCP store at MASTER_ADDR and MASTER_PORT, served by the launcher or by rank 0.
+  // On one host, mpirun, mpiexec and srun need neither variable.
   std::shared_ptr<Store> store = {};
   // The GPU that this rank works on, for which NCCL is then set up at once. If unset, that happens
   // at the first call on a CUDA tensor, for that tensor's GPU. Host tensors work either way.
@@ -33,7 +34,7 @@ struct InitOptions {
 };
 
 // Blocks until every rank has joined, and returns the group of all of them. With no options and
-// none of the four variables set, that is a world of one. Each call makes a new world.
+// no launcher's variables set, that is a world of one. Each call makes a new world.
 absl::StatusOr<ProcessGroup> init(const InitOptions& options = {});
 
 }  // namespace funcol

@@ -33,21 +33,31 @@ std::shared_ptr<Store> make_memory_store();
 struct TcpStoreOptions {
   // Bounds connecting, which is retried since the server may start later, and then each reply.
   absl::Duration timeout = absl::Minutes(5);
+  // What the server was given, if anything. It is never sent.
+  std::string_view secret = {};
+  // Whether a client with a secret will use a server on another host that has none, as PyTorch's.
+  bool allow_open_server = false;
 };
 
 // A client of a TcpStoreServer or of PyTorch's TCPStore, such as the one in torchrun's agent. Gives
-// kPermissionDenied if the server is on this host and another user's.
+// kPermissionDenied if the two have different secrets, or if the server is on this host and another
+// user's.
 absl::StatusOr<std::shared_ptr<Store>> connect_tcp_store(std::string_view host, int port,
                                                          const TcpStoreOptions& options = {});
 
 struct TcpStoreServerOptions {
-  // A name or an IPv4 or IPv6 address. The server listens on nothing else.
+  // A name or an IPv4 or IPv6 address. The server listens on nothing else, with one exception. A
+  // host's own name often means loopback there and nowhere else, so a server with a secret takes
+  // such a name, other than "localhost", to mean every address.
   std::string_view host = "127.0.0.1";
   // 0 takes a free port.
   int port = 0;
   // Unless empty, the value that the key "funcol/job" has from the start. Launchers set it, and
   // `init` then refuses the store if its own job has another name.
   std::string_view job = {};
+  // Unless empty, only clients with the same one are served, which PyTorch's cannot be. Any address
+  // other than loopback needs one. Traffic is not encrypted.
+  std::string_view secret = {};
 };
 
 // Serves PyTorch's TCPStore protocol from a thread of its own, until it is destroyed. It refuses

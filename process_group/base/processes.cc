@@ -1,0 +1,65 @@
+#include "base/processes.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <sys/stat.h>
+
+#include <fstream>
+#include <vector>
+
+#include "base/status.h"
+
+namespace funcol::detail {
+namespace {
+
+// Counted from the state, which follows the program's name; that may hold any character.
+constexpr size_t kParentField = 1;
+constexpr size_t kStartTimeField = 19;
+
+// Empty unless the process is running.
+std::vector<std::string> status_fields(pid_t pid) {
+  std::string line;
+  std::ifstream file(text("/proc/", pid, "/stat"));
+  std::getline(file, line, '\0');
+  const size_t name_end = line.rfind(") ");
+  if (name_end == std::string::npos) return {};
+  std::vector<std::string> fields = absl::StrSplit(line.substr(name_end + 2), ' ');
+  if (fields.size() <= kStartTimeField || fields[0] == "Z" || fields[0] == "X") return {};
+  return fields;
+}
+
+// Hosts or containers that start alike give their processes the same ids and start times.
+std::string name_process_table() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat space = {};
+  stat("/proc/self/ns/pid", &space);
+  return text(boot, ' ', space.st_ino);
+}
+
+}  // namespace
+
+std::optional<std::string> name_process(pid_t pid) {
+  const std::vector<std::string> fields = status_fields(pid);
+  if (fields.empty()) return std::nullopt;
+  return text(pid, ' ', fields[kStartTimeField], ' ', name_process_table());
+}
+
+pid_t parent_of(pid_t pid) {
+  const std::vector<std::string> fields = status_fields(pid);
+  pid_t parent = 0;
+  return !fields.empty() && absl::SimpleAtoi(fields[kParentField], &parent) ? parent : 0;
+}
+
+std::map<std::string, std::string> first_environment_of(pid_t pid) {
+  std::map<std::string, std::string> variables;
+  std::ifstream file(text("/proc/", pid, "/environ"));
+  for (std::string entry; std::getline(file, entry, '\0');) {
+    const size_t equals = entry.find('=');
+    if (equals == std::string::npos) continue;
+    variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  return variables;
+}
+
+}  // namespace funcol::detail
