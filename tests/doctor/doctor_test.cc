@@ -17,9 +17,8 @@ const Environment kNoDriver = {{"FUNCOL_CUDA_LIBRARY", "/nonexistent/libcuda.so.
 ProcessResult doctor(const std::vector<std::string>& flags, const Environment& environment = {}) {
   std::vector<std::string> command = {FUNCOL_COMMAND, "doctor"};
   command.insert(command.end(), flags.begin(), flags.end());
-  return run_process(command, {.environment = environment,
-                               .unset = {"FUNCOL_BACKEND", "FUNCOL_REQUIRE_GPUS", "SLURM_STEP_ID",
-                                         "LOCAL_WORLD_SIZE"}});
+  return run_process(
+      command, {.environment = environment, .unset = {"FUNCOL_BACKEND", "FUNCOL_REQUIRE_GPUS"}});
 }
 
 // Requires that the report has this finding, with advice unless all is well.
@@ -71,12 +70,16 @@ TEST_CASE("shared memory is tried") {
 TEST_CASE("launcher variables are read as init reads them") {
   require_finding(doctor({"--json"}), "launcher", "ok", "rank 0 of 1");
   require_finding(doctor({"--json"}, {{"RANK", "1"}}), "launcher", "problem", "WORLD_SIZE");
-  require_finding(doctor({"--json"}, {{"PMI_RANK", "3"}}), "launcher", "note", "PMI_RANK=3");
+  require_finding(doctor({"--json"}, {{"PMI_RANK", "3"}}), "launcher", "problem",
+                  "PMI_SIZE is not set");
+  require_finding(doctor({"--json"}, {{"PMI_RANK", "3"}, {"PMI_SIZE", "4"}}), "launcher", "problem",
+                  "MASTER_ADDR, MASTER_PORT are not set");
   Environment job = {
       {"RANK", "1"}, {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", "1"}};
   require_finding(doctor({"--json"}, job), "launcher", "ok", "rank 1 of 4");
   job.emplace_back("LOCAL_WORLD_SIZE", "2");
-  require_finding(doctor({"--json"}, job), "launcher", "problem", "several hosts");
+  job[2].second = "first-host";
+  require_finding(doctor({"--json"}, job), "launcher", "problem", "set FUNCOL_JOB_SECRET");
 }
 
 TEST_CASE("a variable's value stays text") {

@@ -1,7 +1,15 @@
 funcol_add_test(
   launch_test USES_COMMAND
-  SOURCES ending_test.cc output_test.cc starting_test.cc
+  SOURCES ending_test.cc launchers_test.cc nodes_test.cc output_test.cc real_launchers_test.cc
+          starting_test.cc
   LIBRARIES funcol_tools)
+
+# Each needs something of the machine, and skips without it.
+foreach(part open_mpi hydra torchrun names)
+  add_test(NAME launch_${part} COMMAND launch_test [${part}])
+  set_tests_properties(launch_${part} PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "Skipped: "
+                                                 FAIL_REGULAR_EXPRESSION ${no_match})
+endforeach()
 
 add_executable(job_member job_member.cc)
 funcol_set_build_options(job_member)

@@ -4,9 +4,11 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
+#include <iostream>
 #include <string>
 #include <vector>
 
+#include "funcol/process_group/store.h"
 #include "support/catch.h"
 #include "support/subprocess.h"
 
@@ -33,6 +35,11 @@ inline Strings sorted_lines(const std::string& text) {
   std::sort(lines.begin(), lines.end());
   return lines;
 }
+
+inline std::string unused_port() { return std::to_string(TcpStoreServer::listen().value().port()); }
+
+// For a test that ctest runs by itself, and that then returns.
+inline void skip(const std::string& reason) { std::cout << "Skipped: " << reason << '\n'; }
 
 template <class Condition>
 bool eventually(Condition holds) {

@@ -19,10 +19,8 @@ using Variables = std::map<std::string, std::string>;
 // Calls init with only `variables` set, of those that it reads.
 absl::StatusOr<ProcessGroup> init_with(const Variables& variables,
                                        const InitOptions& options = {}) {
-  for (const char* name :
-       {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "FUNCOL_TIMEOUT", "FUNCOL_BACKEND"}) {
-    unsetenv(name);
-  }
+  for (const char* name : job_variables()) unsetenv(name);
+  for (const char* name : {"FUNCOL_TIMEOUT", "FUNCOL_BACKEND"}) unsetenv(name);
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
   absl::StatusOr<ProcessGroup> world = init(options);
   for (const auto& variable : variables) unsetenv(variable.first.c_str());

@@ -14,6 +14,9 @@
 #include <ostream>
 #include <system_error>
 
+#include "runtime/launchers.h"
+#include "store/secret.h"
+
 namespace funcol::test {
 namespace {
 
@@ -54,7 +57,7 @@ std::vector<std::string> child_environment(const ProcessOptions& options) {
     const std::string text = *entry;
     entries[text.substr(0, text.find('='))] = text;
   }
-  for (const char* name : {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}) entries.erase(name);
+  for (const char* name : job_variables()) entries.erase(name);
   for (const std::string& name : options.unset) entries.erase(name);
   for (const auto& [name, value] : options.environment) {
     entries[name].assign(name).append("=").append(value);
@@ -85,6 +88,13 @@ void isolate(posix_spawnattr_t& attributes) {
 }
 
 }  // namespace
+
+std::vector<const char*> job_variables() {
+  std::vector<const char*> names = detail::launcher_variables();
+  names.insert(names.end(),
+               {detail::store::kSecretVariable, "FUNCOL_SOCKET_FAMILY", "FUNCOL_SOCKET_IFNAME"});
+  return names;
+}
 
 std::ostream& operator<<(std::ostream& out, const ProcessResult& result) {
   return out << (result.timed_out ? "timed out, " : "") << "exit status " << result.exit_status

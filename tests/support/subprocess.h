@@ -16,8 +16,11 @@
 
 namespace funcol::test {
 
-// The child gets this process's environment without RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT,
-// then without `unset`, then with `environment`.
+// Those that would make a process part of the job, if any, that the tests themselves run in.
+std::vector<const char*> job_variables();
+
+// The child gets this process's environment without job_variables, then without `unset`, then with
+// `environment`.
 struct ProcessOptions {
   std::vector<std::pair<std::string, std::string>> environment = {};
   std::vector<std::string> unset = {};

@@ -1,14 +1,14 @@
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
 #include "base/status.h"
+#include "base/variable.h"
 #include "doctor/checks.h"
 #include "funcol/funcol.h"
 #include "runtime/environment.h"
+#include "runtime/launchers.h"
 
 namespace funcol::tools {
 namespace {
@@ -44,10 +44,7 @@ std::string list_variables(std::initializer_list<const char*> names) {
 
 }  // namespace
 
-std::string environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
+std::string environment_variable(const char* name) { return detail::variable(name); }
 
 Finding check_shared_memory() {
   const absl::Status status =
@@ -70,29 +67,20 @@ Finding check_dev_shm() {
 }
 
 Finding check_launcher() {
+  const detail::Launcher launcher = detail::find_launcher().value_or(detail::kPlainLauncher);
   const std::string variables =
-      list_variables({"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR",
-                      "MASTER_PORT", "FUNCOL_BACKEND", "FUNCOL_TIMEOUT"});
+      list_variables({launcher.rank, launcher.size, launcher.local_rank, launcher.local_size,
+                      "MASTER_ADDR", "MASTER_PORT", "FUNCOL_BACKEND", "FUNCOL_TIMEOUT"});
   const std::string suffix = variables.empty() ? "" : text(" (", variables, ")");
   const absl::StatusOr<detail::Settings> settings = detail::read_settings({});
   if (!settings.ok()) {
     return {"launcher", Status::kProblem, text(settings.status().message(), suffix),
             "init() would fail: correct or unset these variables."};
   }
-  if (int here = 0;
-      absl::SimpleAtoi(environment_variable("LOCAL_WORLD_SIZE"), &here) && here < settings->size) {
-    return {"launcher", Status::kProblem, text("the job spans several hosts", suffix),
-            "Start all ranks on one host."};
-  }
-  const std::string foreign = list_variables({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_STEP_ID"});
-  if (environment_variable("RANK").empty() && !foreign.empty()) {
-    return {"launcher", Status::kNote,
-            text(foreign, " is set but RANK is not, so each process would be a world of one"),
-            "Have that launcher start one `funcol run`, or set RANK, WORLD_SIZE, MASTER_ADDR and "
-            "MASTER_PORT from its variables."};
-  }
+  const bool plain = launcher.kind == detail::Launcher::Kind::kPlain;
   return {"launcher", Status::kOk,
-          text("init() would give rank ", settings->rank, " of ", settings->size, suffix)};
+          text("init() would give rank ", settings->rank, " of ", settings->size,
+               plain ? "" : text(" under ", launcher.name), suffix)};
 }
 
 }  // namespace funcol::tools

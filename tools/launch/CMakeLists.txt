@@ -2,6 +2,8 @@ target_sources(
   funcol_tools
   PRIVATE descendants.cc
           launcher.cc
+          node_watch.cc
+          nodes.cc
           output_relay.cc
           rank_process.cc
           run_command.cc

@@ -10,13 +10,16 @@
 
 namespace funcol::tools {
 
-// With no signal, it starts the ranks. Otherwise it passes the signal on.
+// The first starts the ranks. Each later one has a signal to pass on, or news of another node.
 struct Order {
   int store_port = 0;
   uint64_t job_id = 0;
+  int first_rank = 0;
+  int world_size = 0;
   int signal = 0;
   // If so, everything in the launcher's process group has had the signal already.
   bool from_terminal = false;
+  bool other_node_failed = false;
 };
 
 struct Report {

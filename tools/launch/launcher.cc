@@ -9,20 +9,20 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <system_error>
 
-#include "base/job_name.h"
-#include "base/random.h"
 #include "base/status.h"
+#include "base/variable.h"
 #include "cli/command.h"
-#include "funcol/process_group/store.h"
 #include "launch/channel.h"
+#include "launch/node_watch.h"
+#include "launch/nodes.h"
 #include "launch/output_relay.h"
 #include "launch/signal_forwarding.h"
 #include "launch/supervisor.h"
+#include "runtime/launchers.h"
 
 namespace funcol::tools {
 namespace {
@@ -46,7 +46,7 @@ absl::Status check_options(const LaunchOptions& options) {
       return invalid('"', name, "\" cannot name an environment variable");
     }
   }
-  return absl::OkStatus();
+  return check_node_options(options);
 }
 
 // Otherwise a pipe or socket would take a closed one's number, and be written to as output.
@@ -106,11 +106,20 @@ absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimi
   return pid;
 }
 
-void record_failure(const Report& report, LaunchResult& result) {
+std::string describe(const RankFailure& failure) {
+  if (failure.signal == 0) {
+    return text("rank ", failure.rank, " exited with status ", failure.exit_status);
+  }
+  return text("rank ", failure.rank, " was killed by signal ", failure.signal, " (",
+              strsignal(failure.signal), ")");
+}
+
+void record_failure(const Report& report, NodeWatch& nodes, LaunchResult& result) {
   const bool killed = WIFSIGNALED(report.wait_status);
   const RankFailure failure{.rank = report.rank,
                             .exit_status = killed ? 0 : WEXITSTATUS(report.wait_status),
                             .signal = killed ? WTERMSIG(report.wait_status) : 0};
+  nodes.report_failure(describe(failure));
   if (result.failed_rank >= 0) {
     result.later_failures.push_back(failure);
     return;
@@ -137,14 +146,14 @@ absl::Status error_in(const Report& report, const LaunchOptions& options) {
 }
 
 absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRelay& relay,
-                            LaunchResult& result) {
+                            NodeWatch& nodes, LaunchResult& result) {
   absl::Status status;
   while (true) {
     relay.relay_until_readable(channel);
     const std::optional<Report> report = receive_message<Report>(channel);
     if (!report) return absl::UnavailableError("the job's supervisor died, and the ranks with it");
     status.Update(error_in(*report, options));
-    if (report->kind == Report::Kind::kRankFailed) record_failure(*report, result);
+    if (report->kind == Report::Kind::kRankFailed) record_failure(*report, nodes, result);
     if (report->kind == Report::Kind::kAllEnded || report->kind == Report::Kind::kSomeWouldNotEnd) {
       return status;
     }
@@ -152,33 +161,30 @@ absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRel
 }
 
 absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
-  const uint64_t job_id = detail::random_id();
-  const std::string job = detail::job_name(text(job_id), text(options.ranks));
   // After the fork, so that the supervisor inherits neither the port nor a lock of the thread's.
-  FUNCOL_ASSIGN_OR_RETURN(
-      const TcpStoreServer store,
-      TcpStoreServer::listen({.host = kStoreHost, .port = options.port, .job = job}));
-  const SignalForwarding signals(side.channel.get());
-  send_message(side.channel.get(), Order{.store_port = store.port(), .job_id = job_id});
-  OutputRelay relay(std::move(side.pipes), options.output == RankOutput::kLabelledLines, signals);
+  FUNCOL_ASSIGN_OR_RETURN(const NodeShare share, gather_nodes(options));
+  const int channel = side.channel.get();
+  const SignalForwarding signals(channel);
+  send_message(channel, Order{.store_port = share.store_port,
+                              .job_id = share.job_id,
+                              .first_rank = share.first_rank,
+                              .world_size = share.world_size});
+  NodeWatch nodes(options, share, channel);
+  FUNCOL_RETURN_IF_ERROR(nodes.start());
+  OutputRelay relay(std::move(side.pipes), share.first_rank,
+                    options.output == RankOutput::kLabelledLines, signals);
 
   LaunchResult result;
-  absl::Status status = follow_reports(options, side.channel.get(), relay, result);
+  absl::Status status = follow_reports(options, channel, relay, nodes, result);
+  if (!status.ok()) nodes.report_failure(std::string(status.message()));
   relay.finish();
-  result.ok = status.ok() && result.failed_rank < 0;
+  result.other_nodes_failure = nodes.finish(signals);
+  result.ok = status.ok() && result.failed_rank < 0 && result.other_nodes_failure.empty();
   if (!result.ok) relay.end_error_line();
   if (result.ok) status = relay.status();
   FUNCOL_RETURN_IF_ERROR(status);
   result.stop_signal = signals.stop_signal();
   return result;
-}
-
-std::string describe(const RankFailure& failure) {
-  if (failure.signal == 0) {
-    return text("rank ", failure.rank, " exited with status ", failure.exit_status);
-  }
-  return text("rank ", failure.rank, " was killed by signal ", failure.signal, " (",
-              strsignal(failure.signal), ")");
 }
 
 }  // namespace
@@ -220,8 +226,14 @@ std::string describe_failure(const LaunchResult& result) {
   if (result.stop_signal != 0) {
     return text("stopped by signal ", result.stop_signal, " (", strsignal(result.stop_signal), ")");
   }
-  std::string description = describe({result.failed_rank, result.exit_status, result.signal});
-  const std::vector<RankFailure>& later = result.later_failures;
+  std::vector<RankFailure> later = result.later_failures;
+  const RankFailure first = {result.failed_rank, result.exit_status, result.signal};
+  std::string description = result.other_nodes_failure;
+  if (description.empty()) {
+    description = describe(first);
+  } else if (first.rank >= 0) {
+    later.insert(later.begin(), first);
+  }
   for (size_t index = 0; index < std::min(later.size(), kLaterFailuresShown); ++index) {
     description += (index == 0 ? "; then " : ", ") + describe(later[index]);
   }
@@ -241,11 +253,9 @@ absl::StatusOr<std::string> own_executable() {
 }
 
 bool started_by_launcher() {
-  const auto is_set = [](const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr && *value != '\0';
-  };
-  return is_set("RANK") || is_set("WORLD_SIZE");
+  const std::optional<detail::Launcher> launcher = detail::find_launcher();
+  return launcher && (launcher->kind != detail::Launcher::Kind::kSlurm ||
+                      detail::variable(launcher->size) != "1");
 }
 
 }  // namespace funcol::tools

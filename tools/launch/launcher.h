@@ -21,14 +21,22 @@ enum class RankOutput {
 };
 
 struct LaunchOptions {
+  // On this node.
   int ranks = 1;
   // The program, looked up in PATH, and its arguments. No shell reads them.
   std::vector<std::string> command = {};
   // Set in every rank, on top of this process's environment.
   std::vector<std::pair<std::string, std::string>> environment = {};
   RankOutput output = RankOutput::kLines;
-  // The store's port on 127.0.0.1; 0 takes a free one.
+  // Where node 0 serves the store; an IPv6 address has no brackets. With one node, port 0 takes a
+  // free one. The store's secret is FUNCOL_JOB_SECRET.
+  std::string host = "127.0.0.1";
   int port = 0;
+  // Each node has a launcher of its own, and this one is `node`.
+  int nodes = 1;
+  int node = 0;
+  // How long it waits for the others to start.
+  absl::Duration join_timeout = absl::Minutes(10);
   // After a rank fails, how long the rest have to report their own errors; and then again from
   // SIGTERM to SIGKILL.
   absl::Duration failure_grace = absl::Seconds(2);
@@ -44,7 +52,7 @@ struct RankFailure {
 };
 
 struct LaunchResult {
-  // Whether every rank exited with status 0.
+  // Whether every rank here exited with status 0, and no other node is known to have failed.
   bool ok = false;
   // The first rank to fail, or -1, with its exit status or else the signal that killed it.
   int failed_rank = -1;
@@ -54,10 +62,12 @@ struct LaunchResult {
   std::vector<RankFailure> later_failures = {};
   // SIGINT, SIGTERM, SIGHUP or SIGQUIT if one told the launcher to stop, and otherwise 0.
   int stop_signal = 0;
+  // The job's first failure, if that was on another node.
+  std::string other_nodes_failure = {};
 };
 
-// Runs a job on this host and serves its store. Returns when the ranks and all their descendants
-// have ended. A rank that fails is a result, and a job that cannot start is an error: a
+// Runs this node's share of a job, and on node 0 its store. Returns when the ranks and all their
+// descendants have ended. A rank that fails is a result, and a job that cannot start is an error: a
 // kInvalidArgument if the options or the program are at fault.
 //
 // It handles this process's signals meanwhile and restores them after, so calls must not overlap.
@@ -73,7 +83,7 @@ int exit_status_for(const absl::StatusOr<LaunchResult>& result);
 // The path of the running program.
 absl::StatusOr<std::string> own_executable();
 
-// Whether RANK or WORLD_SIZE is set. As for init(), an empty one is not.
+// Whether this process is a rank already. A Slurm step of one task is just a place to run in.
 bool started_by_launcher();
 
 }  // namespace funcol::tools

@@ -31,11 +31,11 @@ bool ends_line(char last) { return kLineEnds.find(last) != std::string_view::npo
 
 }  // namespace
 
-OutputRelay::OutputRelay(std::vector<OutputPipes> pipes, bool label_lines,
+OutputRelay::OutputRelay(std::vector<OutputPipes> pipes, int first_rank, bool label_lines,
                          const SignalForwarding& signals)
     : signals_(signals), destinations_are_one_file_(is_same_file(STDOUT_FILENO, STDERR_FILENO)) {
   for (size_t rank = 0; rank < pipes.size(); ++rank) {
-    const std::string label = label_lines ? detail::text('[', rank, "] ") : "";
+    const std::string label = label_lines ? detail::text('[', first_rank + rank, "] ") : "";
     sources_.push_back({std::move(pipes[rank].out), STDOUT_FILENO, label});
     sources_.push_back({std::move(pipes[rank].err), STDERR_FILENO, label});
   }

@@ -21,7 +21,8 @@ inline constexpr size_t kMaxHeldLineBytes = size_t{16} << 20;
 // or, for progress displays, in "\r".
 class OutputRelay {
  public:
-  OutputRelay(std::vector<OutputPipes> pipes, bool label_lines, const SignalForwarding& signals);
+  OutputRelay(std::vector<OutputPipes> pipes, int first_rank, bool label_lines,
+              const SignalForwarding& signals);
 
   void relay_until_readable(int descriptor);
   // Passes on what is left in the pipes, and last lines that have no end.

@@ -30,16 +30,17 @@ void drop_torchrun_variables() {
 
 bool set_environment(const RankSetup& setup, int rank) {
   drop_torchrun_variables();
+  const Order& start = setup.start;
   std::vector<std::pair<std::string, std::string>> variables = setup.options.environment;
-  variables.insert(variables.end(),
-                   {{"RANK", std::to_string(rank)},
-                    {"LOCAL_RANK", std::to_string(rank)},
-                    {"WORLD_SIZE", std::to_string(setup.options.ranks)},
-                    {"LOCAL_WORLD_SIZE", std::to_string(setup.options.ranks)},
-                    {"MASTER_ADDR", kStoreHost},
-                    {"MASTER_PORT", std::to_string(setup.store_port)},
-                    {detail::kJobIdVariable, std::to_string(setup.job_id)},
-                    {"FUNCOL_LAUNCHER_STORE", detail::text(kStoreHost, ':', setup.store_port)}});
+  variables.insert(variables.end(), {{"RANK", std::to_string(rank)},
+                                     {"LOCAL_RANK", std::to_string(rank - start.first_rank)},
+                                     {"WORLD_SIZE", std::to_string(start.world_size)},
+                                     {"LOCAL_WORLD_SIZE", std::to_string(setup.options.ranks)},
+                                     {"MASTER_ADDR", setup.options.host},
+                                     {"MASTER_PORT", std::to_string(start.store_port)},
+                                     {detail::kJobIdVariable, std::to_string(start.job_id)},
+                                     {"FUNCOL_LAUNCHER_STORE",
+                                      detail::text(setup.options.host, ':', start.store_port)}});
   for (const auto& [name, value] : variables) {
     if (setenv(name.c_str(), value.c_str(), /*replace=*/1) != 0) return false;
   }

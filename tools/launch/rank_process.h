@@ -4,7 +4,6 @@
 #include <sys/types.h>
 
 #include <csignal>
-#include <cstdint>
 #include <variant>
 
 #include "base/file_descriptor.h"
@@ -12,8 +11,6 @@
 #include "launch/launcher.h"
 
 namespace funcol::tools {
-
-inline constexpr char kStoreHost[] = "127.0.0.1";
 
 // One end of each of a rank's two pipes; neither is valid if the rank inherits the launcher's.
 struct OutputPipes {
@@ -30,12 +27,11 @@ struct InheritedState {
 struct RankSetup {
   const LaunchOptions& options;
   const InheritedState& inherited;
-  int store_port = 0;
-  uint64_t job_id = 0;
+  const Order& start;
 };
 
 // The new process once it runs the program, or else the report of why it does not. The caller must
-// have a single thread, and the rank is killed if that ends.
+// have a single thread, and the rank is killed if that ends. `rank` is the one in the world.
 std::variant<pid_t, Report> start_rank(const RankSetup& setup, int rank, const OutputPipes& output);
 
 }  // namespace funcol::tools

@@ -50,8 +50,7 @@ class Supervisor {
       report({.kind = Report::Kind::kAllEnded});
       return;
     }
-    const bool started =
-        start_ranks({options_, inherited, order->store_port, order->job_id}, std::move(outputs));
+    const bool started = start_ranks({options_, inherited, *order}, std::move(outputs));
     // The ranks stay in the launcher's process group, where the terminal reaches them. Leaving it
     // lets the supervisor outlive a SIGKILL to that whole group.
     setsid();
@@ -63,11 +62,14 @@ class Supervisor {
  private:
   bool start_ranks(const RankSetup& setup, std::vector<OutputPipes> outputs) {
     if (!child_ended_.valid() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) {
-      report({.kind = Report::Kind::kCannotSpawn, .rank = 0, .error_number = errno});
+      report({.kind = Report::Kind::kCannotSpawn,
+              .rank = setup.start.first_rank,
+              .error_number = errno});
       return false;
     }
-    for (int rank = 0; rank < options_.ranks; ++rank) {
-      const std::variant<pid_t, Report> outcome = start_rank(setup, rank, outputs[rank]);
+    for (int local = 0; local < options_.ranks; ++local) {
+      const int rank = setup.start.first_rank + local;
+      const std::variant<pid_t, Report> outcome = start_rank(setup, rank, outputs[local]);
       if (const Report* failure = std::get_if<Report>(&outcome)) {
         report(*failure);
         return false;
@@ -124,6 +126,8 @@ class Supervisor {
     if (!order) {
       channel_ = {};
       hurried_ = true;
+    } else if (order->other_node_failed) {
+      a_rank_failed_ = true;
     } else if (!is_stop_signal(order->signal)) {
       for (const auto& [pid, rank] : running_ranks_) kill(pid, order->signal);
     } else {

@@ -1,9 +1,9 @@
 #include "cases/job/job.h"
 
-#include <cstdlib>
 #include <utility>
 
 #include "base/status.h"
+#include "base/variable.h"
 #include "cases/job/channel.h"
 #include "cases/job/crew.h"
 #include "cases/job/interruption.h"
@@ -12,6 +12,7 @@
 #include "cli/command.h"
 #include "funcol/process_group/init.h"
 #include "launch/launcher.h"
+#include "runtime/launchers.h"
 
 namespace funcol::tools {
 namespace {
@@ -56,8 +57,8 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
 // which leaves the launcher to name only a rank that crashed.
 int serve_driver(const JobOptions& options) {
   const Channel driver{detail::FileDescriptor(options.channel)};
-  const char* rank = std::getenv("RANK");
-  const bool leads = rank != nullptr && std::string_view(rank) == "0";
+  const std::optional<detail::Launcher> launcher = detail::find_launcher();
+  const bool leads = launcher && detail::variable(launcher->rank) == "0";
   const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
   if (!world.ok() && !leads) return kExitGood;
   const absl::Status told =

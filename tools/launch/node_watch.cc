@@ -1,0 +1,171 @@
+#include "launch/node_watch.h"
+
+#include <absl/time/clock.h>
+
+#include <chrono>
+#include <utility>
+#include <vector>
+
+#include "base/deadline.h"
+#include "base/job_name.h"
+#include "base/status.h"
+#include "base/thread.h"
+#include "launch/channel.h"
+#include "store/protocol.h"
+#include "store/socket.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::Deadline;
+using detail::text;
+
+constexpr std::chrono::milliseconds kBeatInterval(500);
+constexpr absl::Duration kExchangeLimit = absl::Seconds(2);
+// How long node 0 stays for launchers that have fallen silent, in a healthy job and a failed one.
+constexpr absl::Duration kSilenceLimit = absl::Seconds(10);
+constexpr absl::Duration kSilenceLimitAfterFailure = absl::Seconds(2);
+constexpr absl::Duration kOutlastPause = absl::Milliseconds(20);
+
+constexpr char kFailuresKey[] = "funcol/nodes/failures";
+constexpr char kFirstFailureKey[] = "funcol/nodes/first_failure";
+// Both count for all nodes but 0.
+constexpr char kBeatsKey[] = "funcol/nodes/beats";
+constexpr char kDeparturesKey[] = "funcol/nodes/departures";
+
+}  // namespace
+
+NodeWatch::NodeWatch(const LaunchOptions& options, const NodeShare& share, int channel)
+    : options_(options), share_(share), channel_(channel) {}
+
+absl::Status NodeWatch::start() {
+  if (options_.nodes == 1) return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(thread_,
+                          detail::start_background_thread("funcol-nodes", [this] { watch(); }));
+  return absl::OkStatus();
+}
+
+void NodeWatch::report_failure(const std::string& description) {
+  const std::lock_guard lock(mutex_);
+  if (own_failure_.empty()) own_failure_ = text("on node ", options_.node, ", ", description);
+  changed_.notify_one();
+}
+
+std::string NodeWatch::finish(const SignalForwarding& signals) {
+  stop();
+  if (options_.node == 0 && store_ != nullptr) outlast_others(signals);
+  return others_failure_;
+}
+
+void NodeWatch::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_one();
+  }
+  if (thread_.joinable()) thread_.join();
+}
+
+void NodeWatch::watch() {
+  std::string own_failure;
+  for (bool leaving = false; !leaving;) {
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait_for(lock, kBeatInterval,
+                        [&] { return stopping_ || own_failure != own_failure_; });
+      own_failure = own_failure_;
+      leaving = stopping_;
+    }
+    const absl::Status exchanged = exchange(own_failure, leaving);
+    if (exchanged.ok()) continue;
+    store_ = nullptr;
+    // Silence is for the ranks to judge, by their own limit.
+    if (!absl::IsAborted(exchanged) && !absl::IsPermissionDenied(exchanged)) continue;
+    if (!leaving && !failure_known_ && own_failure.empty()) {
+      note_failure("node 0's launcher has gone");
+    }
+    return;
+  }
+}
+
+absl::Status NodeWatch::exchange(const std::string& own_failure, bool leaving) {
+  if (store_ == nullptr) {
+    if (store_has_closed()) return absl::AbortedError("the store has closed");
+    FUNCOL_ASSIGN_OR_RETURN(store_, reach_node_zero(options_, kExchangeLimit));
+    // Whatever answers on that port later may be the next job's store.
+    FUNCOL_ASSIGN_OR_RETURN(const std::string job,
+                            store_->get(detail::store::kJobKey, kExchangeLimit));
+    if (job != detail::job_name(text(share_.job_id), "")) return absl::AbortedError(job);
+  }
+  if (!own_failure.empty() && !reported_) {
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kFailuresKey, 1));
+    reported_ = true;
+    if (failures == 1) {
+      failure_known_ = true;
+      FUNCOL_RETURN_IF_ERROR(store_->set(kFirstFailureKey, own_failure));
+    }
+  }
+  FUNCOL_RETURN_IF_ERROR(learn_first_failure());
+  if (options_.node == 0) return absl::OkStatus();
+  if (!leaving) return store_->add(kBeatsKey, 1).status();
+  FUNCOL_RETURN_IF_ERROR(store_->set(node_left_key(options_.node), "1"));
+  return store_->add(kDeparturesKey, 1).status();
+}
+
+absl::Status NodeWatch::learn_first_failure() {
+  if (failure_known_) return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kFailuresKey, 0));
+  if (failures == 0) return absl::OkStatus();
+  note_failure(store_->get(kFirstFailureKey, kExchangeLimit).value_or("another node failed"));
+  return absl::OkStatus();
+}
+
+bool NodeWatch::store_has_closed() const {
+  const auto addresses = detail::store::resolve(options_.host, share_.store_port);
+  if (!addresses.ok()) return false;
+  bool refused = false;
+  for (const detail::store::Address& address : *addresses) {
+    const absl::Status answer =
+        detail::store::connect_to(address, Deadline(kExchangeLimit)).status();
+    // The store may be behind an address that is silent for now.
+    if (answer.ok() || absl::IsDeadlineExceeded(answer)) return false;
+    refused = refused || absl::IsNotFound(answer);
+  }
+  return refused;
+}
+
+void NodeWatch::note_failure(std::string description) {
+  failure_known_ = true;
+  others_failure_ = std::move(description);
+  send_message(channel_, Order{.other_node_failed = true}, MSG_DONTWAIT);
+}
+
+void NodeWatch::outlast_others(const SignalForwarding& signals) {
+  // A job that has been told to stop leaves the others just time to learn that.
+  const Deadline after_signal(kSilenceLimitAfterFailure);
+  int64_t beats = 0;
+  absl::Duration last_beat = detail::monotonic_now();
+  while (signals.stop_signal() == 0 || (reported_ && !after_signal.passed())) {
+    const absl::StatusOr<int64_t> departures = store_->add(kDeparturesKey, 0);
+    const absl::StatusOr<int64_t> latest = store_->add(kBeatsKey, 0);
+    if (!departures.ok() || !latest.ok() || !learn_first_failure().ok()) return;
+    if (*departures >= options_.nodes - 1) return;
+    if (std::exchange(beats, *latest) != *latest) last_beat = detail::monotonic_now();
+    const absl::Duration limit = failure_known_ ? kSilenceLimitAfterFailure : kSilenceLimit;
+    if (detail::monotonic_now() - last_beat > limit) {
+      if (!failure_known_) others_failure_ = text(name_silent_nodes(), " fell silent");
+      return;
+    }
+    absl::SleepFor(kOutlastPause);
+  }
+}
+
+std::string NodeWatch::name_silent_nodes() const {
+  std::vector<int> silent;
+  for (int node = 1; node < options_.nodes; ++node) {
+    if (store_->add(node_left_key(node), 0).value_or(0) == 0) silent.push_back(node);
+  }
+  return name_nodes(silent);
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "funcol/process_group/store.h"
+#include "launch/launcher.h"
+#include "launch/nodes.h"
+#include "launch/signal_forwarding.h"
+
+namespace funcol::tools {
+
+// Keeps a launcher in touch with the other nodes' while its ranks run. A rank that fails before it
+// calls init() is known only to its own launcher, and the other nodes' ranks would wait for it.
+class NodeWatch {
+ public:
+  // When another node fails, it says so on `channel`, to the supervisor.
+  NodeWatch(const LaunchOptions& options, const NodeShare& share, int channel);
+  NodeWatch(const NodeWatch&) = delete;
+  NodeWatch& operator=(const NodeWatch&) = delete;
+  ~NodeWatch() { stop(); }
+
+  // Does nothing for a job of one node.
+  absl::Status start();
+  // Tells the other nodes, if it is this one's first.
+  void report_failure(const std::string& description);
+  // For when this node's ranks have ended. Node 0 stays, with its store, while any other runs.
+  // Gives the job's first failure if that was another node's.
+  std::string finish(const SignalForwarding& signals);
+
+ private:
+  void stop();
+  void watch();
+  // One exchange with the store; kAborted if that has gone for good.
+  absl::Status exchange(const std::string& own_failure, bool leaving);
+  absl::Status learn_first_failure();
+  bool store_has_closed() const;
+  void note_failure(std::string description);
+  void outlast_others(const SignalForwarding& signals);
+  std::string name_silent_nodes() const;
+
+  const LaunchOptions& options_;
+  const NodeShare& share_;
+  const int channel_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::string own_failure_;
+  bool stopping_ = false;
+  std::thread thread_;
+
+  // The thread's, until it is joined.
+  std::shared_ptr<Store> store_;
+  bool reported_ = false;
+  bool failure_known_ = false;
+  std::string others_failure_;
+};
+
+}  // namespace funcol::tools

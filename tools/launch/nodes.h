@@ -1,0 +1,41 @@
+// How the launchers of a job's nodes find their places, through the store that node 0 serves.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "funcol/process_group/store.h"
+#include "launch/launcher.h"
+
+namespace funcol::tools {
+
+// This node's part of the job.
+struct NodeShare {
+  uint64_t job_id = 0;
+  int store_port = 0;
+  int first_rank = 0;
+  int world_size = 0;
+  // Only on node 0.
+  std::optional<TcpStoreServer> server = {};
+};
+
+absl::Status check_node_options(const LaunchOptions& options);
+
+// Waits for every node. Ranks are numbered in the order of the nodes, which may differ in size.
+absl::StatusOr<NodeShare> gather_nodes(const LaunchOptions& options);
+
+absl::StatusOr<std::shared_ptr<Store>> reach_node_zero(const LaunchOptions& options,
+                                                       absl::Duration timeout);
+
+// "node 2" or "nodes 1, 3".
+std::string name_nodes(const std::vector<int>& nodes);
+
+// Set once a node's launcher has no more use for the store.
+std::string node_left_key(int node);
+
+}  // namespace funcol::tools
