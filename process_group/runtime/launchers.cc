@@ -72,6 +72,7 @@ Origin origin_of(const Launcher& launcher) {
     names.insert(names.end(), {"FUNCOL_LAUNCHER_STORE", "TORCHELASTIC_ERROR_FILE"});
   }
   if (launcher.kind == Launcher::Kind::kOpenMpi) names.push_back("PMIX_NAMESPACE");
+  if (launcher.kind == Launcher::Kind::kHydra) names.push_back(launcher.local_size);
   Origin origin{.pid = getppid()};
   for (; origin.pid > 0; origin = {parent_of(origin.pid), origin.generations + 1}) {
     std::map<std::string, std::string> inherited = first_environment_of(origin.pid);

@@ -76,7 +76,7 @@ TEST_CASE("the innermost launcher wins") {
     const Strings in_slurm = imitate(kImitations[2], command);
     command.insert(command.begin(), {FUNCOL_COMMAND, "run", "-n", "1", "--"});
     require_lines(run_process(command), Strings(2, "100;101;"));
-    if (inner == kImitations[0]) require_lines(run_process(in_slurm), Strings(4, "100;101;"));
+    require_lines(run_process(in_slurm), Strings(4, "100;101;"));
   }
 }
 
