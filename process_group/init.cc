@@ -14,6 +14,7 @@
 #include "shm/backend.h"
 #include "shm/rendezvous.h"
 #include "store/invitation_post.h"
+#include "store/socket.h"
 
 namespace funcol {
 namespace detail {
@@ -22,10 +23,7 @@ namespace {
 // A store that only this host can reach settles the question without a search.
 bool may_span_hosts(const Settings& settings) {
   if (settings.size == 1 || !settings.network.allowed || !net::is_built()) return false;
-  const std::string& host = settings.host;
-  const bool loopback =
-      host.starts_with("127.") || host == "localhost" || host == "::1" || host == "[::1]";
-  return settings.network.ranks_per_host != 0 || !loopback;
+  return settings.network.ranks_per_host != 0 || !store::is_loopback_everywhere(settings.host);
 }
 
 // Rank 0 decides how the ranks meet, and its invitation shows which way that is.

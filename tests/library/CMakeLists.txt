@@ -20,6 +20,15 @@ funcol_add_test(
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 
+if(FUNCOL_HAS_GLOO)
+  add_test(NAME library_gloo COMMAND library_test --warn NoAssertions)
+  add_test(NAME library_hosts_of_2 COMMAND library_test --warn NoAssertions)
+  set_tests_properties(library_gloo PROPERTIES TIMEOUT 600 ENVIRONMENT FUNCOL_TEST_BACKEND=gloo)
+  set_tests_properties(
+    library_hosts_of_2 PROPERTIES TIMEOUT 600 LABELS concurrent
+                                  ENVIRONMENT "FUNCOL_TEST_BACKEND=auto;FUNCOL_RANKS_PER_HOST=2")
+endif()
+
 # The same program on GPUs, for as many ranks as there are devices. Further arguments go to Catch2.
 function(add_nccl_run name)
   add_test(NAME ${name} COMMAND library_test --warn NoAssertions ${ARGN})
@@ -34,6 +43,11 @@ if(FUNCOL_HAS_NCCL)
   endforeach()
   add_nccl_run(library_sim_5 "[ranks5]")
   funcol_use_simulator(library_sim_5 ENVIRONMENT FUNCOL_SIM_DEVICES=5)
+  if(FUNCOL_HAS_GLOO)
+    add_nccl_run(library_sim_hosts_of_2 "[ranks3],[ranks4]")
+    funcol_use_simulator(library_sim_hosts_of_2 ENVIRONMENT FUNCOL_SIM_DEVICES=4
+                         FUNCOL_RANKS_PER_HOST=2)
+  endif()
 
   # One run for each tag, so that ctest shows what a machine has too few GPUs for.
   foreach(ranks RANGE 1 5)

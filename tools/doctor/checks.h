@@ -34,6 +34,8 @@ Finding check_shared_memory();
 // NCCL keeps its buffers there, though funcol does not.
 Finding check_dev_shm();
 Finding check_launcher();
+// Joins the job, if a launcher has started one, and shows its hosts and how this rank reaches them.
+std::vector<Finding> check_routes(const std::string& backend);
 
 // Empty if it is not set.
 std::string environment_variable(const char* name);

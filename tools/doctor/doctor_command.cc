@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "base/status.h"
+#include "base/variable.h"
 #include "cases/json.h"
 #include "cases/printable.h"
 #include "cli/command.h"
@@ -25,6 +26,10 @@ const char* status_name(Finding::Status status) {
   return kNames[static_cast<int>(status)];
 }
 
+std::string backend_of(const DoctorOptions& options) {
+  return options.backend.empty() ? detail::variable("FUNCOL_BACKEND") : options.backend;
+}
+
 absl::StatusOr<int> required_gpus(const DoctorOptions& options) {
   const std::string setting = environment_variable("FUNCOL_REQUIRE_GPUS");
   int count = 0;
@@ -32,9 +37,7 @@ absl::StatusOr<int> required_gpus(const DoctorOptions& options) {
     return detail::invalid("FUNCOL_REQUIRE_GPUS=\"", printable(setting),
                            "\" is not a number of GPUs");
   }
-  const std::string backend =
-      options.backend.empty() ? environment_variable("FUNCOL_BACKEND") : options.backend;
-  return std::max(count, backend == "nccl" ? 1 : 0);
+  return std::max(count, backend_of(options) == "nccl" ? 1 : 0);
 }
 
 void print_text(const std::vector<Finding>& findings, int64_t problems) {
@@ -67,6 +70,7 @@ int doctor(const DoctorOptions& options) {
   auto [gpu_count, findings] = survey_gpus(*required);
   findings.push_back(check_shared_memory());
   findings.push_back(check_launcher());
+  for (Finding& route : check_routes(backend_of(options))) findings.push_back(std::move(route));
   const int64_t problems =
       std::ranges::count(findings, Finding::Status::kProblem, &Finding::status);
   if (options.json) {
@@ -85,10 +89,11 @@ Command add_doctor_command(CLI::App& app) {
   parser
       ->add_option("--backend", options->backend,
                    "The backend that must work (default: FUNCOL_BACKEND, or auto)")
-      ->check(CLI::IsMember({"auto", "shm", "nccl"}))
+      ->check(CLI::IsMember({"auto", "shm", "gloo", "nccl"}))
       ->type_name("NAME");
   parser->add_flag("--json", options->json, "Print one JSON object in place of the text");
   parser->footer(R"(It reports the driver, GPUs, NCCL, shared memory and launcher variables.
+Under a launcher it joins the job, and shows the hosts and the routes between them.
 A missing GPU or NCCL is a problem only for the nccl backend, or with FUNCOL_REQUIRE_GPUS=N.
 
 Examples:

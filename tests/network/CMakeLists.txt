@@ -1,0 +1,35 @@
+funcol_add_test(
+  network_test
+  SOURCES gloo_test.cc
+  LIBRARIES funcol_test_ranks
+  LABELS concurrent)
+
+if(NOT FUNCOL_BUILD_TOOLS)
+  return()
+endif()
+
+set(on_hosts ${PROJECT_SOURCE_DIR}/tools/on-hosts)
+
+# The support library has Catch2's main, so this takes only the sources that it needs.
+add_executable(host_rank host_rank.cc ../support/checks.cc)
+funcol_set_test_options(host_rank)
+target_include_directories(host_rank PRIVATE .. ${PROJECT_SOURCE_DIR}/process_group)
+target_link_libraries(host_rank PRIVATE funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES})
+
+target_sources(network_test PRIVATE hosts_test.cc)
+target_compile_definitions(
+  network_test PRIVATE HOST_RANK="$<TARGET_FILE:host_rank>" ON_HOSTS="${on_hosts}"
+                       FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>")
+
+# Runs the rest of its arguments, unless this machine cannot make network namespaces.
+function(add_hosts_test name)
+  add_test(NAME hosts_${name} COMMAND sh -c [["$0" 1,1 -- true && exec "$@"]] ${on_hosts} ${ARGN})
+  set_tests_properties(
+    hosts_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 FAIL_REGULAR_EXPRESSION ${no_match}
+                             ENVIRONMENT FUNCOL=$<TARGET_FILE:funcol_command>)
+endfunction()
+
+add_hosts_test(jobs $<TARGET_FILE:network_test> [hosts])
+set(stress -- $<TARGET_FILE:funcol_command> stress --cases 100)
+add_hosts_test(stress_2x2 ${on_hosts} 2,2 ${stress} --mesh dp=2,tp=2 --seed 1)
+add_hosts_test(stress_3_and_1 ${on_hosts} 3,1 ${stress} --seed 2)

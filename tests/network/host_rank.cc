@@ -1,0 +1,174 @@
+// A rank for the tests between hosts. It plays the part that its arguments name, and prints one
+// line: "rank R: " and the outcome.
+#include <absl/time/clock.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/deadline.h"
+#include "base/lists.h"
+#include "base/status.h"
+#include "base/variable.h"
+#include "funcol/funcol.h"
+#include "support/checks.h"
+
+namespace funcol::test {
+namespace {
+
+using detail::monotonic_now;
+using detail::text;
+using detail::variable;
+
+class CountingStore final : public Store {
+ public:
+  explicit CountingStore(std::shared_ptr<Store> store) : store_(std::move(store)) {}
+
+  absl::Status set(std::string_view key, std::string_view value) override {
+    return counted().set(key, value);
+  }
+  absl::StatusOr<std::string> get(std::string_view key, absl::Duration timeout) override {
+    return counted().get(key, timeout);
+  }
+  absl::StatusOr<int64_t> add(std::string_view key, int64_t amount) override {
+    return counted().add(key, amount);
+  }
+  absl::StatusOr<bool> erase(std::string_view key) override { return counted().erase(key); }
+
+  int requests() const { return requests_; }
+
+ private:
+  Store& counted() {
+    ++requests_;
+    return *store_;
+  }
+
+  std::shared_ptr<Store> store_;
+  std::atomic<int> requests_ = 0;
+};
+
+absl::Status sum_ranks(const ProcessGroup& group, size_t length) {
+  std::vector<int> values(length, group.rank() + 1);
+  FUNCOL_RETURN_IF_ERROR(
+      group.all_reduce(as_buffer(values), as_buffer(values), ReduceOp::kSum).wait());
+  EXPECT(values == std::vector(length, group.size() * (group.size() + 1) / 2));
+  return absl::OkStatus();
+}
+
+std::string describe_route(const ProcessGroup& group) {
+  ok(sum_ranks(group, 100'000));
+  return text(group.backend(), ' ', detail::bracketed(group.hosts()));
+}
+
+std::string routes(const ProcessGroup& world) {
+  if (world.size() == 2) return describe_route(world);
+  const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
+  const std::string whole = describe_route(world);
+  const std::string across = describe_route(ok(mesh.group("dp")));
+  return text(whole, ", dp ", across, ", tp ", describe_route(ok(mesh.group("tp"))));
+}
+
+void commit(const std::string& fault) {
+  if (fault == "cut") {
+    // NOLINTNEXTLINE(bugprone-command-processor,cert-env33-c): a fixed command.
+    EXPECT(std::system("ip link set link0 down") == 0);
+    return;
+  }
+  // The child keeps all of this rank's sockets open.
+  if (fault == "orphan" && fork() == 0) {
+    sleep(20);
+    _exit(0);
+  }
+  std::raise(SIGKILL);
+}
+
+// The hosts share one clock, so the line can say how long the error took.
+std::string suffer(const ProcessGroup& world, const std::string& fault, int victim, size_t length) {
+  int64_t moment[] = {absl::ToInt64Nanoseconds(monotonic_now() + absl::Milliseconds(200))};
+  ok(sum_ranks(world, length));
+  ok(world.broadcast(as_buffer(moment), as_buffer(moment), 0));
+  const auto since_fault = [&] { return monotonic_now() - absl::Nanoseconds(moment[0]); };
+  const std::jthread saboteur([&] {
+    if (world.rank() != victim) return;
+    absl::SleepFor(-since_fault());
+    commit(fault);
+  });
+  absl::Status status;
+  while (status.ok()) status = sum_ranks(world, length);
+  const int64_t delay = absl::ToInt64Milliseconds(since_fault());
+  const ProcessGroup survivors = ok(world.shrink());
+  ok(sum_ranks(survivors, length));
+  return text(status, " after ", delay, " ms; survivors ",
+              detail::bracketed(survivors.world_ranks()));
+}
+
+std::string pause_beyond_limit(const ProcessGroup& world) {
+  ok(sum_ranks(world, 1));
+  if (world.rank() == world.size() - 1) {
+    const pid_t parent = getpid();
+    if (fork() == 0) {
+      sleep(3);
+      kill(parent, SIGCONT);
+      _exit(0);
+    }
+    std::raise(SIGSTOP);
+  }
+  return sum_ranks(world, 1).ToString();
+}
+
+int64_t count_entries(const char* folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+// The most that any rank needs.
+std::string costs(const ProcessGroup& world, const CountingStore& store) {
+  const int at_start = store.requests();
+  int64_t most[] = {at_start, 0, count_entries("/proc/self/task"), count_entries("/proc/self/fd")};
+  ok(sum_ranks(world, 1));
+  absl::SleepFor(absl::Milliseconds(1500));
+  most[1] = store.requests() - at_start;
+  ok(world.all_reduce(as_buffer(most), as_buffer(most), ReduceOp::kMax));
+  return text("store requests ", most[0], " then ", most[1], "; threads ", most[2],
+              ", descriptors ", most[3]);
+}
+
+void play(const std::vector<std::string>& arguments) {
+  const std::string& part = arguments.at(0);
+  const auto say = [](const std::string& outcome) {
+    std::cout << text("rank ", variable("RANK"), ": ", outcome, '\n') << std::flush;
+  };
+  std::shared_ptr<CountingStore> store;
+  if (part == "costs") {
+    const std::string secret = variable("FUNCOL_JOB_SECRET");
+    store = std::make_shared<CountingStore>(ok(connect_tcp_store(
+        variable("MASTER_ADDR"), std::stoi(variable("MASTER_PORT")), {.secret = secret})));
+  }
+  const absl::StatusOr<ProcessGroup> world = init({.store = store});
+  if (!world.ok()) return say(world.status().ToString());
+  if (part == "routes") return say(routes(*world));
+  if (part == "costs") return say(costs(*world, *store));
+  if (part == "pause") return say(pause_beyond_limit(*world));
+  if (part == "exit") {
+    say(sum_ranks(*world, std::stoul(arguments.at(1))).ToString());
+    _exit(0);
+  }
+  say(suffer(*world, part, std::stoi(arguments.at(1)), std::stoul(arguments.at(2))));
+}
+
+}  // namespace
+}  // namespace funcol::test
+
+int main(int argc, char** argv) {
+  try {
+    funcol::test::play({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

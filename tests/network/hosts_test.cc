@@ -1,0 +1,173 @@
+// Jobs on two hosts that are made of network namespaces.
+#include <absl/strings/str_split.h>
+
+#include <map>
+#include <regex>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "support/catch.h"
+#include "support/subprocess.h"
+#include "support/temporary_directory.h"
+
+namespace funcol::test {
+namespace {
+
+using detail::text;
+using Words = std::vector<std::string>;
+using Outcomes = std::map<int, std::string>;
+
+struct HostJob {
+  std::string hosts = "2,2";
+  // Of host_rank.
+  Words arguments = {"routes"};
+  std::vector<std::pair<std::string, std::string>> environment = {};
+  Words launcher_options = {};
+  // Shell commands that each rank runs first.
+  std::string preamble = {};
+};
+
+// The launchers see no rank fail, and so end none. A call's timeout is far beyond the job's.
+Outcomes run_on_hosts(const HostJob& job) {
+  Words command = {ON_HOSTS, job.hosts};
+  command.insert(command.end(), job.launcher_options.begin(), job.launcher_options.end());
+  command.insert(command.end(), {"--", "unshare", "--mount", "sh", "-c",
+                                 job.preamble + "\n\"$0\" \"$@\"; true", HOST_RANK});
+  command.insert(command.end(), job.arguments.begin(), job.arguments.end());
+  auto environment = job.environment;
+  environment.emplace_back("FUNCOL", FUNCOL_COMMAND);
+  const ProcessResult result =
+      run_process(command, {.environment = environment, .timeout = absl::Seconds(60)});
+  UNSCOPED_INFO(result);
+  Outcomes outcomes;
+  for (const std::string& line : Words(absl::StrSplit(result.out, '\n'))) {
+    if (!line.starts_with("rank ")) continue;
+    outcomes[std::stoi(line.substr(5))] = line.substr(line.find(": ") + 2);
+  }
+  if (result.timed_out) FAIL("the job did not end");
+  return outcomes;
+}
+
+void require_from(const Outcomes& outcomes, const std::vector<int>& ranks, const Words& parts) {
+  CAPTURE(outcomes);
+  for (const int rank : ranks) {
+    CAPTURE(rank);
+    REQUIRE(outcomes.contains(rank));
+    for (const std::string& part : parts) REQUIRE(contains(outcomes.at(rank), part));
+  }
+}
+
+TEST_CASE("Each group takes its own route", "[.hosts]") {
+  require_from(run_on_hosts({}), {0, 1, 2, 3},
+               {"shm+gloo [0, 0, 1, 1], dp gloo [0, 1], tp shm [0, 0]"});
+
+  const Outcomes uneven = run_on_hosts({.hosts = "3,1"});
+  require_from(uneven, {0}, {"shm+gloo [0, 0, 0, 1], dp shm [0, 0], tp shm [0, 0]"});
+  require_from(uneven, {3}, {"shm+gloo [0, 0, 0, 1], dp gloo [0, 1], tp gloo [0, 1]"});
+
+  require_from(run_on_hosts({.environment = {{"FUNCOL_BACKEND", "gloo"}}}), {0, 1, 2, 3},
+               {"gloo [0, 1, 2, 3], dp gloo [0, 1], tp gloo [0, 1]"});
+}
+
+TEST_CASE("Ranks with one host name and the settings of one host find that they are apart", "[.hosts]") {
+  HostJob job{.hosts = "1,1", .preamble = "export LOCAL_WORLD_SIZE=2 LOCAL_RANK=$RANK"};
+  require_from(run_on_hosts(job), {0, 1}, {"gloo [0, 1]"});
+
+  job.environment = {{"FUNCOL_BACKEND", "shm"}, {"FUNCOL_TIMEOUT", "1s"}};
+  require_from(run_on_hosts(job), {1}, {"on another host", "cannot share memory"});
+}
+
+TEST_CASE("Ranks whose names resolve in different orders connect", "[.hosts]") {
+  const TemporaryDirectory folder;
+  folder.write("hosts", "10.77.0.1 first\nfd77::1 first\n");
+  folder.write("gai.0", "precedence ::ffff:0:0/96 100\nprecedence ::/0 1\n");
+  folder.write("gai.1", "precedence ::ffff:0:0/96 1\nprecedence ::/0 100\n");
+  const int first_in_ipv6 = GENERATE(0, 1);
+  const std::string preamble = R"sh(
+    mount --bind "$FILES/hosts" /etc/hosts
+    mount --bind "$FILES/gai.$((RANK == FIRST_IN_IPV6))" /etc/gai.conf
+    export MASTER_ADDR=first MASTER_PORT=29501
+    echo "rank $((RANK + 10)): $(getent ahosts first | head -n 1)")sh";
+  const Outcomes outcomes = run_on_hosts(
+      {.hosts = "1,1",
+       .environment = {{"FILES", folder.path()}, {"FIRST_IN_IPV6", text(first_in_ipv6)}},
+       .preamble = preamble});
+  require_from(outcomes, {10 + first_in_ipv6}, {"fd77::1"});
+  require_from(outcomes, {11 - first_in_ipv6}, {"10.77.0.1"});
+  require_from(outcomes, {0, 1}, {"gloo [0, 1]"});
+}
+
+TEST_CASE("The family and the interface can be chosen", "[.hosts]") {
+  require_from(run_on_hosts({.hosts = "1,1",
+                             .environment = {{"ON_HOSTS_MASTER", "[fd77::1]:29500"}},
+                             .launcher_options = {"--family", "ipv6", "--interface", "link0"}}),
+               {0, 1}, {"gloo [0, 1]"});
+  // Each host's loopback leads nowhere, which shows that the choice is followed.
+  require_from(run_on_hosts({.hosts = "1,1", .launcher_options = {"--interface", "lo"}}), {0, 1},
+               {"cannot reach rank", "at 127.0.0.1:"});
+  require_from(run_on_hosts({.hosts = "1,1",
+                             .preamble = "[ $RANK = 0 ] || export FUNCOL_SOCKET_IFNAME=ib9"}),
+               {0, 1}, {"rank 1 could not start", "no interface \"ib9\"", "link0"});
+}
+
+TEST_CASE("A dead rank is named on every rank, and the others go on", "[.hosts]") {
+  using Death = std::tuple<const char*, const char*, int, const char*>;
+  const auto [hosts, fault, victim, length] =
+      GENERATE(Death{"2,2", "kill", 3, "1"}, Death{"2,2", "kill", 0, "4000000"},
+               Death{"3,1", "kill", 3, "4000000"}, Death{"3,1", "kill", 1, "1"},
+               Death{"3,1", "orphan", 3, "1"});
+  CAPTURE(hosts, fault, victim, length);
+  std::vector<int> others = {0, 1, 2, 3};
+  std::erase(others, victim);
+  require_from(run_on_hosts({.hosts = hosts, .arguments = {fault, text(victim), length}}), others,
+               {text("UNAVAILABLE: rank ", victim, " died or exited"),
+                text("survivors [", others[0], ", ", others[1], ", ", others[2], "]")});
+}
+
+TEST_CASE("A cut link is named on both sides, and each goes on alone", "[.hosts]") {
+  const std::vector<std::pair<std::string, std::string>> limit = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}};
+  const Outcomes even = run_on_hosts({.arguments = {"cut", "2", "4000000"}, .environment = limit});
+  require_from(even, {0, 1}, {"UNAVAILABLE", "became unreachable", "survivors [0, 1]"});
+  require_from(even, {2, 3}, {"UNAVAILABLE", "became unreachable", "survivors [2, 3]"});
+  CHECK(std::regex_search(even.at(0), std::regex("ranks? [23](, 3)? died or")));
+  CHECK(std::regex_search(even.at(3), std::regex("ranks? [01](, 1)? died or")));
+
+  const Outcomes uneven =
+      run_on_hosts({.hosts = "3,1", .arguments = {"cut", "0", "1"}, .environment = limit});
+  require_from(uneven, {0, 1, 2}, {"rank 3 died or became unreachable", "survivors [0, 1, 2]"});
+  require_from(uneven, {3}, {"became unreachable", "survivors [3]"});
+}
+
+TEST_CASE("A rank that is paused for longer than the heartbeat limit is not lost", "[.hosts]") {
+  require_from(run_on_hosts({.hosts = "3,1",
+                             .arguments = {"pause"},
+                             .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}}}),
+               {0, 1, 2, 3}, {"OK"});
+}
+
+TEST_CASE("Ranks may exit as soon as their last call has finished", "[.hosts]") {
+  require_from(run_on_hosts({.arguments = {"exit", GENERATE("1", "4000000")}}), {0, 1, 2, 3},
+               {"OK"});
+}
+
+TEST_CASE("A rank's store requests do not grow with the world, and end with start-up", "[.hosts]") {
+  const auto requests_with = [](const std::string& hosts) {
+    const Outcomes outcomes = run_on_hosts({.hosts = hosts, .arguments = {"costs"}});
+    require_from(outcomes, {0}, {"store requests", " then 0;"});
+    return std::stoi(outcomes.at(0).substr(outcomes.at(0).find_first_of("0123456789")));
+  };
+  CHECK(requests_with("16,16") <= requests_with("2,2"));
+}
+
+TEST_CASE("Doctor shows the hosts and the routes", "[.hosts]") {
+  const ProcessResult result = run_process({ON_HOSTS, "3,1", "--", FUNCOL_COMMAND, "doctor"}, {.environment = {{"FUNCOL", FUNCOL_COMMAND}}});
+  INFO(result);
+  CHECK(result.exit_status == 0);
+  CHECK(contains(result.out, "2 hosts"));
+  CHECK(contains(result.out, "has ranks 0, 1, 2"));
+  CHECK(contains(result.out, "shared memory with ranks 1, 2, and Gloo with 1 other rank"));
+}
+
+}  // namespace
+}  // namespace funcol::test

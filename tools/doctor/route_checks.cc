@@ -1,0 +1,87 @@
+#include <absl/time/time.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+
+#include "base/lists.h"
+#include "base/status.h"
+#include "base/variable.h"
+#include "doctor/checks.h"
+#include "funcol/process_group/init.h"
+#include "runtime/environment.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::text;
+
+// Unless FUNCOL_TIMEOUT is set. Someone who runs a check is not waiting for a job to load.
+constexpr absl::Duration kJoinLimit = absl::Seconds(30);
+constexpr int kMostHostsShown = 8;
+
+using HostName = std::array<uint8_t, HOST_NAME_MAX + 1>;
+
+std::string counted(int64_t count, const char* noun) {
+  return text(count, ' ', noun, count == 1 ? "" : "s");
+}
+
+std::vector<int> ranks_on(const std::vector<int>& hosts, int host) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(hosts); ++rank) {
+    if (hosts[rank] == host) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+std::string describe_hosts(const std::vector<int>& hosts, const std::vector<HostName>& names) {
+  const int count = std::ranges::max(hosts) + 1;
+  std::string words = counted(count, "host");
+  for (int host = 0; host < std::min(count, kMostHostsShown); ++host) {
+    const std::vector<int> ranks = ranks_on(hosts, host);
+    const HostName& name = names[ranks.front()];
+    words += text(host == 0 ? ": " : "; ", std::string(name.begin(), std::ranges::find(name, 0)),
+                  " has ", detail::name_ranks(ranks));
+  }
+  return count > kMostHostsShown ? text(words, "; and so on") : words;
+}
+
+std::string describe_routes(const std::vector<int>& hosts, int rank) {
+  std::vector<int> neighbours = ranks_on(hosts, hosts[rank]);
+  const int64_t remote = std::ssize(hosts) - std::ssize(neighbours);
+  std::erase(neighbours, rank);
+  const std::string near = text("shared memory with ", detail::name_ranks(neighbours));
+  const std::string far = text("Gloo with ", counted(remote, "other rank"));
+  return text("rank ", rank, " uses ",
+              remote == 0 ? near : neighbours.empty() ? far : text(near, ", and ", far));
+}
+
+absl::StatusOr<std::vector<Finding>> join_and_look(const InitOptions& options) {
+  FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup world, init(options));
+  HostName own{};
+  gethostname(reinterpret_cast<char*>(own.data()), own.size() - 1);
+  std::vector<HostName> names(world.size());
+  const Buffer all{names.data(), std::ssize(own) * world.size(), DType::kUInt8};
+  FUNCOL_RETURN_IF_ERROR(world.all_gather(as_buffer(own), all).wait());
+  const std::vector<int> hosts = world.hosts();
+  return std::vector<Finding>{{"hosts", Finding::Status::kOk, describe_hosts(hosts, names)},
+                              {"routes", Finding::Status::kOk, describe_routes(hosts, world.rank())}};
+}
+
+}  // namespace
+
+std::vector<Finding> check_routes(const std::string& backend) {
+  // Host tensors take the same routes under nccl, and the GPUs have their own checks.
+  InitOptions options{.backend = backend == "nccl" ? std::string_view("auto") : backend};
+  if (detail::variable("FUNCOL_TIMEOUT").empty()) options.timeout = kJoinLimit;
+  const absl::StatusOr<detail::Settings> settings = detail::read_settings(options);
+  // The launcher's check reports variables that are wrong whatever the backend.
+  if (settings.ok() ? settings->size == 1 : !detail::read_settings({}).ok()) return {};
+  const absl::StatusOr<std::vector<Finding>> findings = join_and_look(options);
+  if (findings.ok()) return *findings;
+  return {{"routes", Finding::Status::kProblem, std::string(findings.status().message()),
+           "Run doctor on every rank of the job; the hosts must reach each other on any TCP port."}};
+}
+
+}  // namespace funcol::tools
