@@ -70,7 +70,8 @@ TEST_CASE("Each group takes its own route", "[.hosts]") {
                {"gloo [0, 1, 2, 3], dp gloo [0, 1], tp gloo [0, 1]"});
 }
 
-TEST_CASE("Ranks with one host name and the settings of one host find that they are apart", "[.hosts]") {
+TEST_CASE("Ranks with one host name and the settings of one host find that they are apart",
+          "[.hosts]") {
   HostJob job{.hosts = "1,1", .preamble = "export LOCAL_WORLD_SIZE=2 LOCAL_RANK=$RANK"};
   require_from(run_on_hosts(job), {0, 1}, {"gloo [0, 1]"});
 
@@ -161,7 +162,8 @@ TEST_CASE("A rank's store requests do not grow with the world, and end with star
 }
 
 TEST_CASE("Doctor shows the hosts and the routes", "[.hosts]") {
-  const ProcessResult result = run_process({ON_HOSTS, "3,1", "--", FUNCOL_COMMAND, "doctor"}, {.environment = {{"FUNCOL", FUNCOL_COMMAND}}});
+  const ProcessResult result = run_process({ON_HOSTS, "3,1", "--", FUNCOL_COMMAND, "doctor"},
+                                           {.environment = {{"FUNCOL", FUNCOL_COMMAND}}});
   INFO(result);
   CHECK(result.exit_status == 0);
   CHECK(contains(result.out, "2 hosts"));

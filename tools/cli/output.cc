@@ -12,6 +12,10 @@
 
 namespace funcol::tools {
 
+std::string counted(int64_t count, const char* noun) {
+  return detail::text(count, ' ', noun, count == 1 ? "" : "s");
+}
+
 std::string shell_word(const std::string& word) {
   const auto plain = [](char c) {
     return absl::ascii_isalnum(c) || std::string_view("/._-=,").find(c) != std::string_view::npos;

@@ -3,9 +3,13 @@
 
 #include <absl/status/status.h>
 
+#include <cstdint>
 #include <string>
 
 namespace funcol::tools {
+
+// "1 rank" or "2 ranks".
+std::string counted(int64_t count, const char* noun);
 
 // As one word of a command that the user may paste.
 std::string shell_word(const std::string& word);

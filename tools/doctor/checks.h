@@ -37,7 +37,5 @@ Finding check_launcher();
 // Joins the job, if a launcher has started one, and shows its hosts and how this rank reaches them.
 std::vector<Finding> check_routes(const std::string& backend);
 
-// Empty if it is not set.
-std::string environment_variable(const char* name);
 
 }  // namespace funcol::tools

@@ -31,7 +31,7 @@ std::string backend_of(const DoctorOptions& options) {
 }
 
 absl::StatusOr<int> required_gpus(const DoctorOptions& options) {
-  const std::string setting = environment_variable("FUNCOL_REQUIRE_GPUS");
+  const std::string setting = detail::variable("FUNCOL_REQUIRE_GPUS");
   int count = 0;
   if (!setting.empty() && (!absl::SimpleAtoi(setting, &count) || count < 0)) {
     return detail::invalid("FUNCOL_REQUIRE_GPUS=\"", printable(setting),

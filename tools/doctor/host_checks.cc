@@ -36,7 +36,7 @@ absl::Status probe(const ProcessGroup& world) {
 std::string list_variables(std::initializer_list<const char*> names) {
   std::vector<std::string> set;
   for (const char* name : names) {
-    const std::string value = environment_variable(name);
+    const std::string value = detail::variable(name);
     if (!value.empty()) set.push_back(text(name, "=", value));
   }
   return absl::StrJoin(set, " ");
@@ -44,7 +44,6 @@ std::string list_variables(std::initializer_list<const char*> names) {
 
 }  // namespace
 
-std::string environment_variable(const char* name) { return detail::variable(name); }
 
 Finding check_shared_memory() {
   const absl::Status status =

@@ -7,6 +7,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "cli/output.h"
 #include "base/variable.h"
 #include "doctor/checks.h"
 #include "funcol/process_group/init.h"
@@ -22,10 +23,6 @@ constexpr absl::Duration kJoinLimit = absl::Seconds(30);
 constexpr int kMostHostsShown = 8;
 
 using HostName = std::array<uint8_t, HOST_NAME_MAX + 1>;
-
-std::string counted(int64_t count, const char* noun) {
-  return text(count, ' ', noun, count == 1 ? "" : "s");
-}
 
 std::vector<int> ranks_on(const std::vector<int>& hosts, int host) {
   std::vector<int> ranks;
@@ -54,7 +51,9 @@ std::string describe_routes(const std::vector<int>& hosts, int rank) {
   const std::string near = text("shared memory with ", detail::name_ranks(neighbours));
   const std::string far = text("Gloo with ", counted(remote, "other rank"));
   return text("rank ", rank, " uses ",
-              remote == 0 ? near : neighbours.empty() ? far : text(near, ", and ", far));
+              remote == 0          ? near
+              : neighbours.empty() ? far
+                                   : text(near, ", and ", far));
 }
 
 absl::StatusOr<std::vector<Finding>> join_and_look(const InitOptions& options) {
@@ -65,8 +64,9 @@ absl::StatusOr<std::vector<Finding>> join_and_look(const InitOptions& options) {
   const Buffer all{names.data(), std::ssize(own) * world.size(), DType::kUInt8};
   FUNCOL_RETURN_IF_ERROR(world.all_gather(as_buffer(own), all).wait());
   const std::vector<int> hosts = world.hosts();
-  return std::vector<Finding>{{"hosts", Finding::Status::kOk, describe_hosts(hosts, names)},
-                              {"routes", Finding::Status::kOk, describe_routes(hosts, world.rank())}};
+  return std::vector<Finding>{
+      {"hosts", Finding::Status::kOk, describe_hosts(hosts, names)},
+      {"routes", Finding::Status::kOk, describe_routes(hosts, world.rank())}};
 }
 
 }  // namespace
@@ -80,8 +80,9 @@ std::vector<Finding> check_routes(const std::string& backend) {
   if (settings.ok() ? settings->size == 1 : !detail::read_settings({}).ok()) return {};
   const absl::StatusOr<std::vector<Finding>> findings = join_and_look(options);
   if (findings.ok()) return *findings;
-  return {{"routes", Finding::Status::kProblem, std::string(findings.status().message()),
-           "Run doctor on every rank of the job; the hosts must reach each other on any TCP port."}};
+  return {
+      {"routes", Finding::Status::kProblem, std::string(findings.status().message()),
+       "Run doctor on every rank of the job; the hosts must reach each other on any TCP port."}};
 }
 
 }  // namespace funcol::tools

@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
+#include "cli/output.h"
 #include "cases/job/interruption.h"
 #include "cases/layouts/layout_json.h"
 #include "cases/program/program_json.h"
@@ -14,10 +15,6 @@ using detail::text;
 
 constexpr absl::Duration kShrinkingTime = absl::Minutes(1);
 constexpr int kMostReruns = 20;
-
-std::string counted(int64_t count, const char* noun) {
-  return text(count, " ", noun, count == 1 ? "" : "s");
-}
 
 int64_t input_elements(const Program& program) {
   int64_t elements = 0;

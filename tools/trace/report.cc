@@ -9,6 +9,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "cli/output.h"
 #include "cases/json.h"
 #include "cases/printable.h"
 
@@ -29,10 +30,6 @@ constexpr std::array<std::string_view, 7> kRoleNames = {
 
 std::string shortened(const std::string& words, size_t limit = 200) {
   return words.size() <= limit ? words : text(words.substr(0, limit), "...");
-}
-
-std::string counted(int64_t count, const char* noun) {
-  return text(count, " ", noun, count == 1 ? "" : "s");
 }
 
 // To three digits.
