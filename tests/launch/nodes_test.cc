@@ -63,6 +63,15 @@ TEST_CASE("node 0 keeps its store while another node runs") {
   CHECK(first.wait().exit_status == 0);
 }
 
+TEST_CASE("a stopped node 0 waits for the others only for its grace") {
+  const Nodes nodes;
+  Subprocess first(nodes.command(0, 1, "echo ended", {"--grace", "100ms"}));
+  const Subprocess second(nodes.command(1, 1, "exec sleep 600"));
+  REQUIRE(first.wait_for_output("ended"));
+  first.send_signal(SIGTERM);
+  require_failure(first.wait(), "stopped by signal 15", 128 + SIGTERM);
+}
+
 TEST_CASE("a node that comes back early waits for node 0's next job") {
   const Nodes nodes;
   Subprocess first(

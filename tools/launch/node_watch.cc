@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 
 #include <chrono>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -141,18 +142,19 @@ void NodeWatch::note_failure(std::string description) {
 }
 
 void NodeWatch::outlast_others(const SignalForwarding& signals) {
-  // A job that has been told to stop leaves the others just time to learn that.
-  const Deadline after_signal(kSilenceLimitAfterFailure);
+  // The other nodes may have had the same signal, and be using their grace.
+  std::optional<Deadline> after_signal;
   int64_t beats = 0;
   absl::Duration last_beat = detail::monotonic_now();
-  while (signals.stop_signal() == 0 || (reported_ && !after_signal.passed())) {
+  while (true) {
     const absl::StatusOr<int64_t> departures = store_->add(kDeparturesKey, 0);
     const absl::StatusOr<int64_t> latest = store_->add(kBeatsKey, 0);
     if (!departures.ok() || !latest.ok() || !learn_first_failure().ok()) return;
     if (*departures >= options_.nodes - 1) return;
     if (std::exchange(beats, *latest) != *latest) last_beat = detail::monotonic_now();
     const absl::Duration limit = failure_known_ ? kSilenceLimitAfterFailure : kSilenceLimit;
-    if (detail::monotonic_now() - last_beat > limit) {
+    if (!after_signal && signals.stop_signal() != 0) after_signal.emplace(options_.stop_grace);
+    if (detail::monotonic_now() - last_beat > limit || (after_signal && after_signal->passed())) {
       if (!failure_known_) others_failure_ = text(name_silent_nodes(), " fell silent");
       return;
     }
