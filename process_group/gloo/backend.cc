@@ -159,10 +159,12 @@ class NetBackend final : public Backend {
   // An inquiry reads reports without waiting, so those of all that this rank waits for are fetched
   // beforehand.
   void follow(const WaitReport& own) {
+    // Of each wait's ranks. Each takes a link, and many ranks may be waiting for the same ones.
+    constexpr int kMostFollowed = 4;
     absl::Duration since = own.written;
     for (int index = 0; index < own.count; ++index) since = std::min(since, own.waits[index].since);
     const absl::Duration interval = asking_interval(own.written - since);
-    if (own.written - followed_ < interval / 2) return;
+    if (own.written - since < 2 * interval || own.written - followed_ < interval / 2) return;
     followed_ = own.written;
     std::set<int> seen{rank()};
     for (std::vector<int> unread{rank()}; !unread.empty();) {
@@ -171,7 +173,8 @@ class NetBackend final : public Backend {
       if (!world_.is_neighbour(next)) grapevine_.ask(nullptr, next, 0, interval);
       const WaitReport report = waits_of(next);
       for (const WaitReport::Wait& wait : absl::MakeSpan(report.waits).first(report.count)) {
-        for (const int missing : absl::MakeSpan(wait.missing).first(wait.missing_count)) {
+        for (const int missing :
+             absl::MakeSpan(wait.missing).first(std::min(wait.missing_count, kMostFollowed))) {
           if (seen.insert(missing).second) unread.push_back(missing);
         }
       }

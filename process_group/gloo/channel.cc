@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <condition_variable>
 #include <new>
-#include <numeric>
 #include <optional>
 #include <set>
 #include <utility>
@@ -15,12 +14,14 @@
 namespace funcol::detail::net {
 namespace {
 
-constexpr absl::Duration kFirstQuestion = absl::Milliseconds(10);
+constexpr absl::Duration kFirstQuestion = absl::Milliseconds(25);
+// Once all ranks have come, a wait is usually only for data.
+constexpr absl::Duration kFirstQuestionAboutData = absl::Milliseconds(100);
 constexpr absl::Duration kLongestQuestionGap = absl::Milliseconds(250);
 // A rank that has not answered for this long is taken not to have arrived.
 constexpr absl::Duration kMuteLimit = absl::Milliseconds(200);
-// Up to this size a rank asks all the others. Beyond it, it follows whom each is waiting for.
-constexpr int kSmallGroup = 32;
+// Up to this size a rank asks all the others. Beyond it, only those that it waits for.
+constexpr int kSmallGroup = 16;
 // A rank that has finished may abort or exit while what it sent is still on its way.
 constexpr absl::Duration kGraceAfterAbort = absl::Milliseconds(100);
 constexpr absl::Duration kGraceAfterExit = absl::Milliseconds(400);
@@ -72,17 +73,26 @@ class NetChannel final : public Channel {
 
   std::vector<int> missing() override {
     const Courier::Holdup holdup = courier_->holdup();
-    if (collective_) grapevine_.note_blocked(topic_, holdup.ranks);
-    const absl::Duration interval = asking_interval(monotonic_now() - moved_);
-    if (holdup.ranks.empty() || interval == absl::InfiniteDuration()) return holdup.ranks;
+    const absl::Duration waited = monotonic_now() - moved_;
+    const bool agreed = holdup.stage == Courier::Stage::kAgreed;
+    in_transit_ = collective_ || agreed;
+    if (holdup.ranks.empty() || waited < (agreed ? kFirstQuestionAboutData : kFirstQuestion)) {
+      return holdup.ranks;
+    }
+    const absl::Duration interval = asking_interval(waited);
     for (const int rank : holdup.ranks) {
+      if (crew_.is_neighbour(rank)) continue;
       grapevine_.ask(&topic_, crew_.world_rank(rank), number_, interval);
       trouble_.Update(grapevine_.own_trouble(crew_.world_rank(rank)));
     }
-    if (!collective_ || holdup.agreed) return holdup.ranks;
-    std::vector<int> absent = find_absent(holdup.ranks, interval);
+    if (!collective_ || agreed) return holdup.ranks;
+    std::vector<int> absent = find_absent(holdup, interval);
+    grapevine_.note_absent(topic_, absent);
+    in_transit_ = absent.empty();
     return absent.empty() ? holdup.ranks : absent;
   }
+
+  bool in_transit() const override { return in_transit_; }
 
   bool needs(int rank, Presence how) override {
     const Courier::Holdup holdup = courier_->holdup();
@@ -97,7 +107,8 @@ class NetChannel final : public Channel {
       if (standing.left && standing.started < number_) return true;
     }
     // Once all have agreed, the ranks that wait for this one find it gone themselves.
-    const bool likely = awaited || (!holdup.agreed && grapevine_.seen_to_die(world_rank));
+    const bool likely =
+        awaited || (holdup.stage != Courier::Stage::kAgreed && grapevine_.seen_to_die(world_rank));
     return how == Presence::kDied && likely && has_lasted(exit_seen_, kGraceAfterExit);
   }
 
@@ -140,30 +151,37 @@ class NetChannel final : public Channel {
     return now - std::max(*noticed, moved_) >= limit;
   }
 
-  // The ranks that have not begun this transfer. Those that it waits for may only be passing on
-  // another's silence.
-  std::vector<int> find_absent(std::vector<int> unasked, absl::Duration interval) {
-    if (crew_.size() <= kSmallGroup) {
-      unasked.resize(crew_.size());
-      std::iota(unasked.begin(), unasked.end(), 0);
+  // The ranks that have not begun this transfer. Those that it waits for may only be waiting for
+  // them in turn, and then say who they are.
+  std::vector<int> find_absent(const Courier::Holdup& holdup, absl::Duration interval) {
+    std::set<int> absent;
+    std::vector<int> to_ask;
+    if (holdup.stage == Courier::Stage::kMeetingNeighbours) {
+      absent.insert(holdup.ranks.begin(), holdup.ranks.end());
+    } else {
+      to_ask = holdup.ranks;
     }
-    std::set<int> asked{crew_.rank()};
-    std::vector<int> absent;
-    while (!unasked.empty()) {
-      const int rank = unasked.back();
-      unasked.pop_back();
-      if (rank < 0 || rank >= crew_.size() || !asked.insert(rank).second) continue;
-      const Sighting seen = grapevine_.ask(&topic_, crew_.world_rank(rank), number_, interval);
-      if (seen.standing.started >= number_) {
-        unasked.insert(unasked.end(), seen.standing.blocked_on.begin(),
-                       seen.standing.blocked_on.end());
-      } else if (seen.about == number_ || seen.standing.left ||
-                 (seen.unanswered && monotonic_now() - seen.asked > kMuteLimit)) {
-        absent.push_back(rank);
+    const bool asks_all = crew_.size() <= kSmallGroup;
+    if (asks_all) {
+      to_ask.clear();
+      for (int rank = 0; rank < crew_.size(); ++rank) {
+        if (!crew_.is_neighbour(rank)) to_ask.push_back(rank);
       }
     }
-    std::ranges::sort(absent);
-    return absent;
+    for (const int rank : to_ask) {
+      const Sighting seen = grapevine_.ask(&topic_, crew_.world_rank(rank), number_, interval);
+      const absl::Duration silence =
+          seen.unanswered ? monotonic_now() - seen.asked : absl::ZeroDuration();
+      if (seen.standing.started < number_) {
+        if (seen.about == number_ || seen.standing.left || silence > kMuteLimit)
+          absent.insert(rank);
+      } else if (!asks_all && seen.standing.started == number_ && silence <= kMuteLimit) {
+        absent.insert(seen.standing.absent.begin(), seen.standing.absent.end());
+      }
+    }
+    std::erase_if(
+        absent, [&](int rank) { return rank < 0 || rank >= crew_.size() || rank == crew_.rank(); });
+    return {absent.begin(), absent.end()};
   }
 
   std::unique_ptr<Courier> courier_;
@@ -178,6 +196,7 @@ class NetChannel final : public Channel {
   absl::Duration moved_;
   std::optional<absl::Duration> failure_seen_;
   std::optional<absl::Duration> exit_seen_;
+  bool in_transit_ = false;
   absl::Status trouble_;
 
   std::mutex mutex_;
@@ -196,7 +215,6 @@ std::unique_ptr<Channel> make_channel(std::unique_ptr<Courier> courier, Grapevin
 }
 
 absl::Duration asking_interval(absl::Duration waited) {
-  if (waited < kFirstQuestion) return absl::InfiniteDuration();
   return std::clamp(waited / 8, kFirstQuestion, kLongestQuestionGap);
 }
 

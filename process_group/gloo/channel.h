@@ -13,7 +13,7 @@ namespace funcol::detail::net {
 std::unique_ptr<Channel> make_channel(std::unique_ptr<Courier> courier, Grapevine& grapevine,
                                       Grapevine::Topic& topic, bool collective, Doorbell& bell);
 
-// A rank that has been kept waiting for `waited` asks the others about it this often, if at all.
+// A rank that has been kept waiting for `waited` asks the others about it this often.
 absl::Duration asking_interval(absl::Duration waited);
 
 }  // namespace funcol::detail::net

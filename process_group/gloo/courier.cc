@@ -37,13 +37,14 @@ void Courier::begin(uint64_t fingerprint) {
 }
 
 absl::Status Courier::agree() {
-  if (holdup_.agreed) return absl::OkStatus();
+  if (holdup_.stage == Stage::kAgreed) return absl::OkStatus();
   own_verdict_ = {fingerprint_, 1};
   if (local_ != nullptr) {
     check_.reset(Pattern::kBarrier);
     check_.fingerprint = fingerprint_;
     FUNCOL_ASSIGN_OR_RETURN(own_verdict_.agreed, run_locally(check_));
   }
+  reach(Stage::kMeetingHosts);
   const bool speaks = crew_.place_of(crew_.rank()) == 0;
   if (speaks) FUNCOL_RETURN_IF_ERROR(compare_between_hosts());
   if (local_ != nullptr) {
@@ -56,30 +57,46 @@ absl::Status Courier::agree() {
   }
   disagreed_ = own_verdict_.agreed == 0;
   if (disagreed_) return absl::FailedPreconditionError("the ranks disagree");
-  const std::lock_guard lock(mutex_);
-  holdup_.agreed = true;
+  reach(Stage::kAgreed);
   return absl::OkStatus();
 }
 
-// In each round a host learns of twice as many hosts behind it.
+void Courier::reach(Stage stage) {
+  const std::lock_guard lock(mutex_);
+  holdup_.stage = stage;
+}
+
+// Up a tree of hosts and down again, which takes fewer messages than any other way. The first two
+// hosts are its joint root, so that two hosts need only one exchange.
 absl::Status Courier::compare_between_hosts() {
-  const int hosts = crew_.hosts();
-  const auto bytes_of = [](Verdict& verdict) {
-    return Stretch{reinterpret_cast<std::byte*>(&verdict), sizeof(verdict)};
-  };
-  for (int distance = 1; distance < hosts; distance *= 2) {
-    const int ahead = crew_.on_host((crew_.own_host() + distance) % hosts).front();
-    const int behind = crew_.on_host((crew_.own_host() - distance + hosts) % hosts).front();
-    FUNCOL_RETURN_IF_ERROR(connect(std::min(ahead, behind)));
-    FUNCOL_RETURN_IF_ERROR(connect(std::max(ahead, behind)));
-    FUNCOL_RETURN_IF_ERROR(post(kVerdictTag, {behind, false, bytes_of(their_verdict_)}, verdicts_));
-    FUNCOL_RETURN_IF_ERROR(post(kVerdictTag, {ahead, true, bytes_of(own_verdict_)}, verdicts_));
-    FUNCOL_RETURN_IF_ERROR(wait_for(verdicts_));
-    if (their_verdict_.agreed == 0 || their_verdict_.fingerprint != fingerprint_) {
-      own_verdict_.agreed = 0;
-    }
+  const int own = crew_.own_host();
+  const int above = crew_.on_host(own < 2 ? 1 - own : own / kBranches).front();
+  std::vector<int> below;
+  for (int host = std::max(2, own * kBranches);
+       host < std::min(crew_.hosts(), (own + 1) * kBranches); ++host) {
+    below.push_back(crew_.on_host(host).front());
   }
-  return absl::OkStatus();
+  const auto pass = [&](int peer, bool outgoing, Verdict& verdict) {
+    FUNCOL_RETURN_IF_ERROR(connect(peer));
+    const Stretch bytes{reinterpret_cast<std::byte*>(&verdict), sizeof(verdict)};
+    return post(kVerdictTag, {peer, outgoing, bytes}, verdicts_);
+  };
+  const auto await_and_weigh = [&](size_t heard) {
+    FUNCOL_RETURN_IF_ERROR(wait_for(verdicts_));
+    for (const Verdict& verdict : absl::MakeSpan(their_verdicts_).first(heard)) {
+      if (verdict.agreed == 0 || verdict.fingerprint != fingerprint_) own_verdict_.agreed = 0;
+    }
+    return absl::OkStatus();
+  };
+  for (size_t index = 0; index < below.size(); ++index) {
+    FUNCOL_RETURN_IF_ERROR(pass(below[index], false, their_verdicts_[index]));
+  }
+  FUNCOL_RETURN_IF_ERROR(await_and_weigh(below.size()));
+  FUNCOL_RETURN_IF_ERROR(pass(above, false, their_verdicts_[0]));
+  FUNCOL_RETURN_IF_ERROR(pass(above, true, own_verdict_));
+  FUNCOL_RETURN_IF_ERROR(await_and_weigh(1));
+  for (const int peer : below) FUNCOL_RETURN_IF_ERROR(pass(peer, true, own_verdict_));
+  return wait_for(verdicts_);
 }
 
 void Courier::send(int peer, Stretch bytes) {
@@ -243,14 +260,14 @@ void Courier::close() {
 absl::Status Courier::hold(std::vector<int> ranks, std::shared_ptr<Wire> wire, bool unwired,
                            bool local) {
   const std::lock_guard lock(mutex_);
-  holdup_ = {std::move(ranks), unwired, local, holdup_.agreed};
+  holdup_ = {std::move(ranks), unwired, local, holdup_.stage};
   awaited_wire_ = std::move(wire);
   return interrupted_.load() ? interruption() : absl::OkStatus();
 }
 
 absl::Status Courier::lose_wire(int peer, const absl::Status& error) {
   const std::lock_guard lock(mutex_);
-  holdup_ = {{peer}, true, false, holdup_.agreed};
+  holdup_ = {{peer}, true, false, holdup_.stage};
   return with_context(error, text("the connection to rank ", crew_.world_rank(peer), " broke"));
 }
 

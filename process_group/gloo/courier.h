@@ -4,6 +4,7 @@
 #include <absl/types/span.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -41,6 +42,8 @@ struct Stretch {
 // them. Any error ends the transfer.
 class Courier {
  public:
+  enum class Stage : uint8_t { kMeetingNeighbours, kMeetingHosts, kAgreed };
+
   // What it is waiting for.
   struct Holdup {
     std::vector<int> ranks;
@@ -48,7 +51,7 @@ class Courier {
     bool unwired = false;
     // They are on this host, and the courier is asleep, so its channel may be asked.
     bool local = false;
-    bool agreed = false;
+    Stage stage = Stage::kMeetingNeighbours;
   };
 
   // `key` names the channel. `local` has this host's ranks, and is null if there is only one.
@@ -101,7 +104,9 @@ class Courier {
     std::shared_ptr<Wire> wire;
     Parcel parcel;
   };
-  // What each round of an agreement carries.
+  static constexpr int kBranches = 8;
+
+  // What an agreement passes between hosts.
   struct Verdict {
     uint64_t fingerprint;
     uint64_t agreed;
@@ -115,6 +120,7 @@ class Courier {
   absl::Status hold(std::vector<int> ranks, std::shared_ptr<Wire> wire, bool unwired, bool local);
   absl::Status lose_wire(int peer, const absl::Status& error);
   void note_progress();
+  void reach(Stage stage);
   // Needs the mutex.
   void look_at_neighbours();
 
@@ -127,7 +133,7 @@ class Courier {
   uint64_t fingerprint_ = 0;
   bool disagreed_ = false;
   Verdict own_verdict_{};
-  Verdict their_verdict_{};
+  std::array<Verdict, kBranches> their_verdicts_{};
   // Memory comes first, so that it outlives what uses it.
   std::vector<Ref<Memory>> scratch_;
   std::vector<Ref<Memory>> stranded_memory_;

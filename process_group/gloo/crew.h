@@ -26,6 +26,8 @@ class Crew {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(world_ranks_.size()); }
   int world_rank(int member) const { return world_ranks_[member]; }
+  // The rank that many places before this one, round a ring.
+  int behind(int places) const { return (rank_ - places + size()) % size(); }
 
   int hosts() const { return static_cast<int>(hosts_.size()); }
   int host_of(int member) const { return seats_[member].host; }

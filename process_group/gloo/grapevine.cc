@@ -15,7 +15,7 @@ constexpr uint64_t kNoGroup = 0;
 constexpr size_t kFailuresKept = 256;
 // They must fit one message.
 constexpr size_t kDeparturesKept = 512;
-constexpr size_t kMostBlockers = 256;
+constexpr size_t kMostAbsent = 256;
 // A rank that has been asked and has said nothing for this long may have made calls since.
 constexpr absl::Duration kFreshFor = absl::Milliseconds(500);
 
@@ -107,13 +107,13 @@ void Grapevine::hear_of_failure(uint64_t key, const absl::Status& cause) {
 void Grapevine::note_started(Topic& topic, uint64_t transfers) {
   const std::lock_guard lock(mutex_);
   topic.own_.started = transfers;
-  topic.own_.blocked_on.clear();
+  topic.own_.absent.clear();
 }
 
-void Grapevine::note_blocked(Topic& topic, std::vector<int> ranks) {
-  ranks.resize(std::min(ranks.size(), kMostBlockers));
+void Grapevine::note_absent(Topic& topic, std::vector<int> ranks) {
+  ranks.resize(std::min(ranks.size(), kMostAbsent));
   const std::lock_guard lock(mutex_);
-  topic.own_.blocked_on = std::move(ranks);
+  topic.own_.absent = std::move(ranks);
 }
 
 Sighting Grapevine::ask(Topic* topic, int rank, uint64_t about, absl::Duration interval) {
@@ -160,7 +160,7 @@ void Grapevine::answer(int rank, Reader& question) {
   // The link may be newer than the failure.
   if (!cause.ok()) links_.send(rank, compose(Kind::kFailure).put(key).put(cause).bytes());
   Writer reply = compose(Kind::kAnswer);
-  reply.put(key).put(question.get<uint64_t>()).put(own.started).put(own.left).put(own.blocked_on);
+  reply.put(key).put(question.get<uint64_t>()).put(own.started).put(own.left).put(own.absent);
   reply.put(local_.last_call(local_.rank()));
   put_report(reply, local_.waits_of(local_.rank()));
   put_report(reply, local_.plight_of(local_.rank()));
@@ -175,11 +175,13 @@ void Grapevine::hear_answer(int rank, Reader& reader) {
   Peer& peer = peers_[rank];
   peer.last_call = reader.get_string();
   peer.last_call_heard = monotonic_now();
-  peer.waits = get_waits(reader, size_);
-  peer.plight = get_plight(reader);
   const auto topic = topics_.find(key);
   if (topic == topics_.end()) return;
+  peer.waits = get_waits(reader, size_);
+  peer.plight = get_plight(reader);
   Sighting& sighting = topic->second.sightings_[rank];
+  // The answer may have been written as soon as the question left.
+  if (peer.waits != nullptr) peer.waits->written -= monotonic_now() - sighting.asked;
   sighting = {std::move(standing), about, sighting.asked, false};
 }
 

@@ -27,8 +27,8 @@ struct Standing {
   // How many transfers it has begun.
   uint64_t started = 0;
   bool left = false;
-  // Ranks of the group.
-  std::vector<int> blocked_on;
+  // The ranks of the group that it has found not to have begun the last of those.
+  std::vector<int> absent;
 };
 
 // The latest answer to `ask`.
@@ -93,7 +93,7 @@ class Grapevine final : private Links::Listener {
   uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
 
   void note_started(Topic& topic, uint64_t transfers);
-  void note_blocked(Topic& topic, std::vector<int> ranks);
+  void note_absent(Topic& topic, std::vector<int> ranks);
   // Asks again if the last question was `interval` ago, and gives what is known. With no topic it
   // asks only for the rank's reports, which come with every answer.
   Sighting ask(Topic* topic, int rank, uint64_t about, absl::Duration interval);

@@ -1,9 +1,30 @@
+#include <algorithm>
 #include <vector>
 
 #include "base/status.h"
 #include "gloo/patterns.h"
 
 namespace funcol::detail::net {
+namespace {
+
+absl::Status gather_round_ring(Courier& courier, Stretch input, Stretches outputs) {
+  const Crew& crew = courier.crew();
+  for (int step = 0; step + 1 < crew.size(); ++step) {
+    courier.send(crew.behind(-1), step == 0 ? input : outputs[crew.behind(step)]);
+    courier.recv(crew.behind(1), outputs[crew.behind(step + 1)]);
+    FUNCOL_RETURN_IF_ERROR(courier.deliver());
+  }
+  return courier.copy(input, outputs[crew.rank()]);
+}
+
+}  // namespace
+
+bool suits_ring(const Crew& crew, Stretches pieces) {
+  // Below this, the steps' latency outweighs their order.
+  constexpr int64_t kShortestPiece = 32 << 10;
+  return crew.size() > 2 && crew.hosts() == crew.size() &&
+         std::ranges::max(pieces, {}, &Stretch::bytes).bytes >= kShortestPiece;
+}
 
 std::vector<std::vector<int>> carrying_turns(const Crew& crew) {
   std::vector<std::vector<int>> turns;
@@ -22,8 +43,8 @@ absl::Status swap_pieces(Courier& courier, Stretches inputs, Stretches outputs,
   const int self = crew.rank();
   // Starting from the next rank spreads the load over the receivers.
   for (int step = 1; step < crew.size(); ++step) {
-    const int to = (self + step) % crew.size();
-    const int from = (self - step + crew.size()) % crew.size();
+    const int to = crew.behind(-step);
+    const int from = crew.behind(step);
     if (!crew.is_neighbour(to)) courier.send(to, inputs[to]);
     if (!crew.is_neighbour(from)) courier.recv(from, outputs[from]);
   }
@@ -43,6 +64,7 @@ absl::Status swap_pieces(Courier& courier, Stretches inputs, Stretches outputs,
 absl::Status gather_everywhere(Courier& courier, Stretch input, Stretches outputs) {
   const Crew& crew = courier.crew();
   const int self = crew.rank();
+  if (suits_ring(crew, outputs)) return gather_round_ring(courier, input, outputs);
   for (int step = 1; step < crew.hosts(); ++step) {
     courier.send(crew.carrier((crew.own_host() + step) % crew.hosts(), self), input);
   }

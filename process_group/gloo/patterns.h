@@ -26,6 +26,10 @@ absl::Status spread(Courier& courier, int root, Stretch input, Stretch output);
 absl::Status reduce_across_hosts(Courier& courier, const Transfer& transfer, Stretches inputs,
                                  Stretch output);
 
+// Whether these pieces, one for each rank, should pass from each rank to the next. That needs two
+// wires a rank in any group, and no rank hears from many at once.
+bool suits_ring(const Crew& crew, Stretches pieces);
+
 // The ranks that each of this host's ranks is the carrier for, in turns: a turn has one rank or
 // kNobody for each of them.
 std::vector<std::vector<int>> carrying_turns(const Crew& crew);

@@ -1,5 +1,4 @@
-// Every rank folds a share, so all get the same bits. Where hosts have several ranks, each host
-// first folds its own terms, unless the order matters.
+// Each share of a reduction is finished by one rank, so all ranks get the same bits.
 #include <algorithm>
 #include <vector>
 
@@ -41,17 +40,32 @@ void fold_into(Stretch output, DType dtype, ReduceOp op, Stretches terms) {
   if (output.bytes > 0) fold(dtype, op, starts, output.data, output.bytes);
 }
 
+enum class Way : uint8_t {
+  kInOrder,  // A rank gets all terms of its share, and folds them as shared memory does.
+  kByHost,   // It gets one sum from each host.
+  kRing,     // Each rank adds its term to a running sum.
+};
+
+Way choose_way(const Crew& crew, const Transfer& transfer, Stretches pieces) {
+  // A partial float16 sum may overflow where the average would not.
+  if (transfer.reproducible ||
+      (transfer.dtype == DType::kFloat16 && transfer.op == ReduceOp::kAvg)) {
+    return Way::kInOrder;
+  }
+  if (crew.hosts() < crew.size()) return Way::kByHost;
+  // A ring would round 16-bit floats at each rank, and saves no bytes.
+  return suits_ring(crew, pieces) && element_size(transfer.dtype) != 2 ? Way::kRing : Way::kInOrder;
+}
+
 // Gives each rank the fold of all ranks' pieces for it, a slab at a time.
 class SlabReducer {
  public:
-  SlabReducer(Courier& courier, const Transfer& transfer)
+  SlabReducer(Courier& courier, const Transfer& transfer, Stretches pieces)
       : courier_(courier),
         crew_(courier.crew()),
         dtype_(transfer.dtype),
         op_(transfer.op),
-        // A host's float16 sum may overflow where the average would not.
-        in_order_(transfer.reproducible || crew_.hosts() == crew_.size() ||
-                  (dtype_ == DType::kFloat16 && op_ == ReduceOp::kAvg)) {}
+        way_(choose_way(crew_, transfer, pieces)) {}
 
   // Gives the slab's length.
   absl::StatusOr<int64_t> prepare(int64_t longest_piece) {
@@ -59,8 +73,10 @@ class SlabReducer {
         std::min(round_up(longest_piece, kShareAlignment),
                  std::clamp(round_up(kBytesOfAllSlabs / crew_.size(), kShareAlignment),
                             kSmallestSlab, kLargestSlab));
-    if (!in_order_ && crew_.has_neighbours()) turns_ = carrying_turns(crew_);
-    const int64_t terms = in_order_ ? crew_.size() : crew_.hosts();
+    if (way_ == Way::kByHost && crew_.has_neighbours()) turns_ = carrying_turns(crew_);
+    const int64_t terms = way_ == Way::kRing     ? 2
+                          : way_ == Way::kByHost ? crew_.hosts()
+                                                 : crew_.size();
     FUNCOL_ASSIGN_OR_RETURN(const Stretch for_terms, courier_.scratch(terms * slab));
     FUNCOL_ASSIGN_OR_RETURN(const Stretch for_sums, courier_.scratch(std::ssize(turns_) * slab));
     terms_ = cut(for_terms, terms, slab);
@@ -69,18 +85,44 @@ class SlabReducer {
   }
 
   absl::Status reduce(Stretches inputs, Stretch output) {
+    if (way_ == Way::kInOrder) return reduce_in_order(inputs, output);
+    const ReduceOp op = op_ == ReduceOp::kAvg ? ReduceOp::kSum : op_;
+    FUNCOL_RETURN_IF_ERROR(way_ == Way::kRing ? reduce_round_ring(op, inputs, output)
+                                              : reduce_by_host(op, inputs, output));
+    if (op_ == ReduceOp::kAvg && output.bytes > 0) {
+      View quotients = output.view();
+      quotients.convert({dtype_, dtype_, Conversion::Share::kQuotient, crew_.size()});
+      pack(Piece::of(quotients), 0, output.bytes, output.data);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status reduce_in_order(Stretches inputs, Stretch output) {
     std::vector<Stretch> terms = slab_of(terms_, 0, output.bytes);
-    if (!in_order_) return reduce_by_host(inputs, terms, output);
     terms[crew_.rank()] = inputs[crew_.rank()];
     FUNCOL_RETURN_IF_ERROR(swap_pieces(courier_, inputs, terms, true));
     fold_into(output, dtype_, op_, terms);
     return absl::OkStatus();
   }
 
- private:
-  absl::Status reduce_by_host(Stretches inputs, std::vector<Stretch>& terms, Stretch output) {
+  absl::Status reduce_round_ring(ReduceOp op, Stretches inputs, Stretch output) {
+    Stretch sum = inputs[crew_.behind(1)];
+    for (int step = 2; step <= crew_.size(); ++step) {
+      const Stretch own = inputs[crew_.behind(step)];
+      const Stretch received = terms_[step % 2].slice(0, own.bytes);
+      courier_.send(crew_.behind(-1), sum);
+      courier_.recv(crew_.behind(1), received);
+      FUNCOL_RETURN_IF_ERROR(courier_.deliver());
+      sum = step == crew_.size() ? output : received;
+      fold_into(sum, dtype_, op, {received, own});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status reduce_by_host(ReduceOp op, Stretches inputs, Stretch output) {
     const int self = crew_.rank();
-    const ReduceOp op = op_ == ReduceOp::kAvg ? ReduceOp::kSum : op_;
+    std::vector<Stretch> terms = slab_of(terms_, 0, output.bytes);
     const auto hand_over = [&](int member, Stretch sum) {
       if (member == self) {
         terms[crew_.own_host()] = sum;
@@ -109,11 +151,6 @@ class SlabReducer {
     }
     FUNCOL_RETURN_IF_ERROR(courier_.deliver());
     fold_into(output, dtype_, op, terms);
-    if (op_ == ReduceOp::kAvg && output.bytes > 0) {
-      View quotients = output.view();
-      quotients.convert({dtype_, dtype_, Conversion::Share::kQuotient, crew_.size()});
-      pack(Piece::of(quotients), 0, output.bytes, output.data);
-    }
     return absl::OkStatus();
   }
 
@@ -121,7 +158,7 @@ class SlabReducer {
   const Crew& crew_;
   DType dtype_;
   ReduceOp op_;
-  bool in_order_;
+  Way way_;
   std::vector<std::vector<int>> turns_;
   std::vector<Stretch> terms_;
   std::vector<Stretch> host_sums_;
@@ -156,7 +193,7 @@ absl::Status reduce_across_hosts(Courier& courier, const Transfer& transfer, Str
   const std::vector<Stretch> results = cut(scatters ? Stretch() : output, size, share);
   const int64_t longest = std::ranges::max(pieces, {}, &Stretch::bytes).bytes;
 
-  SlabReducer reducer(courier, transfer);
+  SlabReducer reducer(courier, transfer, pieces);
   FUNCOL_ASSIGN_OR_RETURN(const int64_t slab, reducer.prepare(longest));
   const bool receives = transfer.receives(self);
   FUNCOL_ASSIGN_OR_RETURN(const Stretch for_root, courier.scratch(receives ? 0 : slab));

@@ -46,6 +46,8 @@ class Channel {
   virtual absl::Status error() const = 0;
   // The channel's ranks that the transfer is blocked on just now.
   virtual std::vector<int> missing() = 0;
+  // Whether those, as last given, may have all come, with only their messages still to arrive.
+  virtual bool in_transit() const { return false; }
   // Whether the transfer cannot finish now that this rank of the channel has gone.
   virtual bool needs(int /*rank*/, Presence /*how*/) { return !missing().empty(); }
   // For a blocked transfer whose group has failed: whether all that it needs may be on its way.

@@ -236,9 +236,10 @@ void Engine::watch(Attention attention) {
 void Engine::report_waits(absl::Duration now, Attention attention) {
   WaitReport report{.written = now, .attention = attention};
   for (Lane* lane : active_) {
-    if (report.count < std::ssize(report.waits) && lane->report(report.waits[report.count])) {
-      ++report.count;
-    } else {
+    const bool shown =
+        report.count < std::ssize(report.waits) && lane->report(report.waits[report.count]);
+    if (shown) ++report.count;
+    if (!shown || lane->in_transit()) {
       // The rank may yet move in a way that the report does not show.
       report.attention = std::min(report.attention, Attention::kWaiting);
     }

@@ -82,6 +82,7 @@ absl::Status Inquiry::contagion() {
 }
 
 absl::Status Inquiry::deadlock() {
+  if (call_.in_transit) return absl::OkStatus();
   // So each report was written after the wait for its rank began.
   explore(now_ - kSettled);
   const auto settled = [&](const Wait& wait) { return wait.since < now_ - kSettled; };
@@ -125,6 +126,12 @@ absl::Status Inquiry::timeout(absl::Duration limit) {
     details.push_back(last_seen(rank));
   }
   if (ends(Attention::kElsewhere).empty()) {
+    if (call_.in_transit) {
+      return absl::DeadlineExceededError(text("the network brought rank ", rank_, " nothing from ",
+                                              name_ranks(call_.missing), " within ", limit, " for ",
+                                              describe_call(call_.scene, call_.operation),
+                                              ", although no rank is late"));
+    }
     if (late.empty()) return cycle();
     // Their calls close the cycle, but they may be stuck in their own code instead.
     return absl::DeadlineExceededError(text(cycle().message(), "; but no thread of ",

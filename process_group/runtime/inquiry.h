@@ -22,6 +22,8 @@ struct Standstill {
   const Operation& operation;
   std::vector<int> missing;
   absl::Duration since;
+  // As Channel::in_transit.
+  bool in_transit;
 };
 
 class Inquiry {

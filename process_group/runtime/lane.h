@@ -39,6 +39,8 @@ class Lane {
   Turn step();
   // False unless the lane has stood still, for other ranks, since an earlier `watch`.
   bool report(WaitReport::Wait& wait);
+  // Whether what it last reported may end with no rank's program doing anything.
+  bool in_transit() const { return channel_->in_transit(); }
   // Fails the group if the lane is stuck because a rank has gone or failed, or time has run out.
   // `rank_moved` says that some call of this rank has ended since the last look.
   void watch(absl::Duration now, bool rank_moved);

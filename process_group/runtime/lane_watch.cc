@@ -92,7 +92,7 @@ absl::Status Lane::find_lateness(absl::Duration now) {
 Inquiry Lane::inquire(absl::Duration now) {
   return {group_.backend(),
           group_.engine().plight(),
-          {scene(), *head_, world_ranks(channel_->missing()), *stalled_since_},
+          {scene(), *head_, world_ranks(channel_->missing()), *stalled_since_, in_transit()},
           now};
 }
 

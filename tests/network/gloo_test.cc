@@ -88,8 +88,9 @@ TEST_CASE("A call that times out leaves the same ranks' other groups working") {
     if (world.rank() == 0) {
       expect_error(doomed.broadcast(as_buffer(values), as_buffer(values), 0,
                                     {.timeout = absl::Milliseconds(100)}),
-                   kDeadlineExceeded, {"rank 1"});
+                   kDeadlineExceeded, {"rank 1 did not arrive"});
     }
+    wait_until([&] { return !doomed.status().ok(); });
     expect_usable(world);
   });
 }
@@ -122,7 +123,7 @@ TEST_CASE("A group larger than those that are asked in full names its late rank"
     // Rank 0 waits for the late rank only through others.
     const auto timeout = world.rank() == 0 ? std::optional(absl::Seconds(3)) : std::nullopt;
     expect_error(world.barrier({.timeout = timeout}), kDeadlineExceeded,
-                 {"rank 21 did not arrive within 3s for call 2"});
+                 {"rank 21 did not arrive within 3s at call 2"});
   });
 }
 

@@ -1,11 +1,14 @@
 // A rank for the tests between hosts. It plays the part that its arguments name, and prints one
 // line: "rank R: " and the outcome.
 #include <absl/time/clock.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
-#include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <iostream>
 #include <string>
@@ -13,6 +16,7 @@
 #include <vector>
 
 #include "base/deadline.h"
+#include "base/file_descriptor.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "base/variable.h"
@@ -74,12 +78,16 @@ std::string routes(const ProcessGroup& world) {
   return text(whole, ", dp ", across, ", tp ", describe_route(ok(mesh.group("tp"))));
 }
 
+void set_link(bool up) {
+  const detail::FileDescriptor any_socket(socket(AF_INET, SOCK_DGRAM, 0));
+  ifreq request{};
+  std::strcpy(request.ifr_name, "link0");
+  request.ifr_flags = up ? IFF_UP : 0;
+  EXPECT(ioctl(any_socket.get(), SIOCSIFFLAGS, &request) == 0);
+}
+
 void commit(const std::string& fault) {
-  if (fault == "cut") {
-    // NOLINTNEXTLINE(bugprone-command-processor,cert-env33-c): a fixed command.
-    EXPECT(std::system("ip link set link0 down") == 0);
-    return;
-  }
+  if (fault == "cut") return set_link(false);
   // The child keeps all of this rank's sockets open.
   if (fault == "orphan" && fork() == 0) {
     sleep(20);
@@ -103,6 +111,11 @@ std::string suffer(const ProcessGroup& world, const std::string& fault, int vict
   while (status.ok()) status = sum_ranks(world, length);
   const int64_t delay = absl::ToInt64Milliseconds(since_fault());
   const ProcessGroup survivors = ok(world.shrink());
+  // The lost stay lost when the link comes back, and the launchers need it to end.
+  if (world.rank() == victim) {
+    absl::SleepFor(absl::Milliseconds(300));
+    set_link(true);
+  }
   ok(sum_ranks(survivors, length));
   return text(status, " after ", delay, " ms; survivors ",
               detail::bracketed(survivors.world_ranks()));
@@ -113,7 +126,7 @@ std::string pause_beyond_limit(const ProcessGroup& world) {
   if (world.rank() == world.size() - 1) {
     const pid_t parent = getpid();
     if (fork() == 0) {
-      sleep(3);
+      sleep(2);
       kill(parent, SIGCONT);
       _exit(0);
     }

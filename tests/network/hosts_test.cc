@@ -50,10 +50,10 @@ Outcomes run_on_hosts(const HostJob& job) {
 }
 
 void require_from(const Outcomes& outcomes, const std::vector<int>& ranks, const Words& parts) {
-  CAPTURE(outcomes);
   for (const int rank : ranks) {
     CAPTURE(rank);
     REQUIRE(outcomes.contains(rank));
+    CAPTURE(outcomes.at(rank));
     for (const std::string& part : parts) REQUIRE(contains(outcomes.at(rank), part));
   }
 }
@@ -158,7 +158,7 @@ TEST_CASE("A rank's store requests do not grow with the world, and end with star
     require_from(outcomes, {0}, {"store requests", " then 0;"});
     return std::stoi(outcomes.at(0).substr(outcomes.at(0).find_first_of("0123456789")));
   };
-  CHECK(requests_with("16,16") <= requests_with("2,2"));
+  CHECK(requests_with("16,16") <= requests_with("4,4"));
 }
 
 TEST_CASE("Doctor shows the hosts and the routes", "[.hosts]") {

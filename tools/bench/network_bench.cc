@@ -79,7 +79,7 @@ class DirectContext final : public gloo::Context {
 std::vector<double> time_calls(const ProcessGroup& world, const std::vector<Call>& calls,
                                int64_t bytes) {
   constexpr int kTurns = 21;
-  const int64_t repeats = std::max<int64_t>(1, 16 * kMiB / bytes);
+  const int64_t repeats = std::max<int64_t>(1, 4 * kMiB / bytes);
   std::vector<std::array<double, kTurns>> seconds(calls.size());
   for (const Call& call : calls) call();
   for (int turn = 0; turn < kTurns; ++turn) {
