@@ -45,6 +45,7 @@ class NetChannel final : public Channel {
     if (collective_) grapevine_.note_started(topic_, number_);
     courier_->begin(transfer.fingerprint);
     moved_ = monotonic_now();
+    lateness_ = Lateness::kNone;
     failure_seen_.reset();
     exit_seen_.reset();
     running_.store(true);
@@ -59,7 +60,10 @@ class NetChannel final : public Channel {
     const bool running = running_.load();
     if (!running && outcome_.ok()) return Step::kFinished;
     if (!running && courier_->disagreed()) return Step::kDisagreed;
-    if (std::exchange(progress_, courier_->progress()) != progress_) {
+    const bool all_came = lateness_ == Lateness::kJustOver;
+    if (all_came) lateness_ = Lateness::kOver;
+    if (const uint64_t progress = courier_->progress(); progress != progress_ || all_came) {
+      progress_ = progress;
       moved_ = monotonic_now();
       return Step::kAdvanced;
     }
@@ -89,6 +93,9 @@ class NetChannel final : public Channel {
     std::vector<int> absent = find_absent(holdup, interval);
     grapevine_.note_absent(topic_, absent);
     in_transit_ = absent.empty();
+    if (!in_transit_ && lateness_ == Lateness::kNone) lateness_ = Lateness::kSome;
+    if (in_transit_ && lateness_ == Lateness::kSome) lateness_ = Lateness::kJustOver;
+    if (lateness_ == Lateness::kJustOver) return {};
     return absent.empty() ? holdup.ranks : absent;
   }
 
@@ -124,6 +131,9 @@ class NetChannel final : public Channel {
   }
 
  private:
+  // The last rank's coming counts as progress, once.
+  enum class Lateness : uint8_t { kNone, kSome, kJustOver, kOver };
+
   void run(Transfer& transfer) {
     absl::Status outcome;
     try {
@@ -197,6 +207,7 @@ class NetChannel final : public Channel {
   std::optional<absl::Duration> failure_seen_;
   std::optional<absl::Duration> exit_seen_;
   bool in_transit_ = false;
+  Lateness lateness_ = Lateness::kNone;
   absl::Status trouble_;
 
   std::mutex mutex_;

@@ -54,6 +54,8 @@ struct Links::Link {
   absl::Duration spoke;
   absl::Duration answer_due = absl::InfiniteDuration();
   absl::Duration next_knock;
+  // It grows, since knocks fill a paused rank's listen queue.
+  absl::Duration knock_gap;
   bool knocking = false;
   absl::Status last_knock;
 };
@@ -93,7 +95,7 @@ absl::Status Links::await(const std::vector<int>& ranks, const Deadline& deadlin
     error.Update(absl::DeadlineExceededError("it did not answer in time"));
     const store::Address door = door_of(rank);
     return with_context(absl::IsNotFound(error) ? absl::UnavailableError(error.message()) : error,
-                        text("rank ", setup_.rank, " cannot reach rank ", rank, " at ",
+                        text("rank ", rank, " died or cannot be reached at ",
                              store::endpoint_text(numeric_text(door), door.port())));
   }
   return absl::OkStatus();
@@ -153,7 +155,8 @@ void Links::end(Link& link) {
 }
 
 void Links::knock(Link& link, absl::Duration now) {
-  link.next_knock = now + heartbeat_limit() / 4;
+  link.knock_gap = std::min(std::max(kAnswerLimit, 2 * link.knock_gap), heartbeat_limit() / 4);
+  link.next_knock = now + link.knock_gap;
   const auto visit = [this, &link, address = link.wire->address()] {
     const absl::Status outcome =
         setup_.door->knock(door_of(link.rank), setup_.rank, address, Deadline(kKnockLimit));
@@ -296,6 +299,7 @@ absl::Status Links::read(Link& link, Wire& wire) {
       link.heard = monotonic_now();
       link.answer_due = absl::InfiniteDuration();
       link.next_knock = link.heard;
+      link.knock_gap = absl::ZeroDuration();
     }
     listener_.on_message(link.rank, message);
   }

@@ -104,9 +104,17 @@ absl::Status RollCall::find_absent() {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t rounds, store_.add(text(prefix_, "rounds/", rank), 0));
     if (rounds < round_) absent.push_back(rank);
   }
+  const bool never_came = round_ == 1 && !absent.empty();
+  // Otherwise one has stopped in this round: the last with no entry, as its children come after it.
+  const auto has_written = [&](int rank) {
+    return store_.get(key(rank), absl::ZeroDuration()).ok();
+  };
+  for (int rank = size_ - 1; rank >= 0 && absent.empty(); --rank) {
+    if (!has_written(rank)) absent.push_back(rank);
+  }
   if (!absent.empty()) {
     verdict = absl::DeadlineExceededError(text(
-        name_ranks(absent), round_ == 1 ? " did not arrive in time" : " stopped during start-up"));
+        name_ranks(absent), never_came ? " did not arrive in time" : " stopped during start-up"));
   }
   store_.set(verdict_key, Writer().put(verdict).bytes()).IgnoreError();
   write(0, verdict).IgnoreError();

@@ -1,5 +1,6 @@
 #include "gloo/start_up.h"
 
+#include <absl/strings/match.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
@@ -269,6 +270,9 @@ absl::StatusOr<std::unique_ptr<Backend>> start_backend(const Settings& settings,
       StartUp(settings, store, terms, deadline).run();
   // The others have yet to read why, and the store ends with this rank.
   if (!backend.ok() && settings.serves_store) absl::SleepFor(absl::Seconds(1));
+  const bool lost_server = settings.rank != 0 && !settings.launcher_serves_store &&
+                           absl::StrContains(backend.status().message(), "lost the store");
+  if (lost_server) return with_context(backend.status(), "rank 0 died or left during start-up");
   return backend;
 }
 

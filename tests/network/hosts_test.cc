@@ -106,7 +106,7 @@ TEST_CASE("The family and the interface can be chosen", "[.hosts]") {
                {0, 1}, {"gloo [0, 1]"});
   // Each host's loopback leads nowhere, which shows that the choice is followed.
   require_from(run_on_hosts({.hosts = "1,1", .launcher_options = {"--interface", "lo"}}), {0, 1},
-               {"cannot reach rank", "at 127.0.0.1:"});
+               {"cannot be reached at 127.0.0.1:"});
   require_from(run_on_hosts({.hosts = "1,1",
                              .preamble = "[ $RANK = 0 ] || export FUNCOL_SOCKET_IFNAME=ib9"}),
                {0, 1}, {"rank 1 could not start", "no interface \"ib9\"", "link0"});

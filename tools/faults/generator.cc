@@ -164,7 +164,7 @@ class TrialGenerator {
       fault_.moment = random_.one_of(
           std::array{kInit, kMeshCreation, kBetweenCalls, kInCall, kInCopy, kInCopy});
     } while ((trial_.corrupt && fault_.moment < kBetweenCalls) ||
-             (fault_.moment == kInCopy && (options_.threads || options_.on_gpu)));
+             (fault_.moment == kInCopy && (options_.threads || !options_.copies_in_process)));
     // Init is long, and only its later part comes after the victim has connected.
     const bool late_in_init = fault_.moment == kInit && random_.percent(70);
     fault_.delay = absl::Microseconds(late_in_init ? draw_scaled(1000, 4) : draw_scaled(4, 8));

@@ -62,8 +62,12 @@ class FaultRun {
 
   // Finds the platform, and settles what depends on it.
   absl::Status prepare(int ranks) {
-    FUNCOL_ASSIGN_OR_RETURN(report_.platform, probe());
+    FUNCOL_ASSIGN_OR_RETURN(report_.platform, probe(1));
     const bool on_gpu = report_.platform.device != to_string(Device::cpu());
+    // The route between ranks shows only once there are some.
+    if (!on_gpu) {
+      FUNCOL_ASSIGN_OR_RETURN(report_.platform, probe(ranks));
+    }
     const bool simulated = report_.platform.device == kSimulatorDevice;
     if (simulated && !job_.threads) {
       return detail::invalid("the simulator's ranks must share a process: add --threads");
@@ -82,7 +86,7 @@ class FaultRun {
                .seed = report_.seed,
                .timeout = report_.timeout,
                .threads = job_.threads,
-               .on_gpu = on_gpu,
+               .copies_in_process = report_.platform.backend == "shm",
                .corrupt = stress_.corrupt};
     return absl::OkStatus();
   }
@@ -124,11 +128,11 @@ class FaultRun {
     return seen;
   }
 
-  // In a world of one in another process, since this one must stay fit to fork.
-  absl::StatusOr<Platform> probe() const {
-    const Trial alone = {.mesh = MeshSpec::make({"all"}, {1}).value(), .timeout = kGpuTimeout};
+  // In other processes, since this one must stay fit to fork.
+  absl::StatusOr<Platform> probe(int ranks) const {
+    const Trial idle = {.mesh = MeshSpec::make({"all"}, {ranks}).value(), .timeout = kGpuTimeout};
     FUNCOL_ASSIGN_OR_RETURN(Workspace workspace, Workspace::make());
-    FUNCOL_ASSIGN_OR_RETURN(const Observation seen, observe(alone, workspace));
+    FUNCOL_ASSIGN_OR_RETURN(const Observation seen, observe(idle, workspace));
     workspace.remove();
     if (!seen.ranks[0].errors.empty()) return seen.ranks[0].errors[0].status;
     if (seen.platform) return *seen.platform;
@@ -185,7 +189,7 @@ class FaultRun {
     add("-n", report_.ranks);
     // Joined, since a dim's name may start with a dash.
     if (stress_.mesh) words.push_back(detail::text("--mesh=", mesh_words(*stress_.mesh)));
-    add("--backend", report_.platform.backend);
+    add("--backend", report_.platform.backend == "shm+gloo" ? "auto" : report_.platform.backend);
     if (job_.threads) words.emplace_back("--threads");
     if (options_.timeout) add("--timeout", *options_.timeout);
     if (stress_.corrupt) add("--inject", "corrupt");
