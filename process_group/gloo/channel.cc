@@ -20,6 +20,8 @@ constexpr absl::Duration kFirstQuestionAboutData = absl::Milliseconds(100);
 constexpr absl::Duration kLongestQuestionGap = absl::Milliseconds(250);
 // A rank that has not answered for this long is taken not to have arrived.
 constexpr absl::Duration kMuteLimit = absl::Milliseconds(200);
+// What a rank has said of others is believed for this long after it falls silent.
+constexpr absl::Duration kHearsayLimit = absl::Seconds(1);
 // Up to this size a rank asks all the others. Beyond it, only those that it waits for.
 constexpr int kSmallGroup = 16;
 // A rank that has finished may abort or exit while what it sent is still on its way.
@@ -185,7 +187,7 @@ class NetChannel final : public Channel {
       if (seen.standing.started < number_) {
         if (seen.about == number_ || seen.standing.left || silence > kMuteLimit)
           absent.insert(rank);
-      } else if (!asks_all && seen.standing.started == number_ && silence <= kMuteLimit) {
+      } else if (!asks_all && seen.standing.started == number_ && silence <= kHearsayLimit) {
         absent.insert(seen.standing.absent.begin(), seen.standing.absent.end());
       }
     }

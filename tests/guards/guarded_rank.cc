@@ -124,6 +124,8 @@ absl::Status run_interrupted() {
                  absl::StatusCode::kDeadlineExceeded);
     EXPECT(earliest.passed());
   }
+  // Otherwise the next call would close a cycle with that one, and might share its error.
+  wait_until([&] { return !unanswered.status().ok(); });
   FUNCOL_RETURN_IF_ERROR(reduce_on(world));
   const itimerval off{};
   EXPECT(setitimer(ITIMER_REAL, &off, nullptr) == 0 && interruptions > 0);

@@ -51,7 +51,7 @@ TEST_CASE("Ranks that never come are named, wherever they stand in the tree") {
     absl::SleepFor(absl::Milliseconds(hasty == 0 ? 0 : 100));
   };
   for (const absl::Status& outcome : start({0, 2, 3, 4, 6}, 7, adjust)) {
-    expect_error(outcome, kDeadlineExceeded, {"ranks 1, 5 did not arrive in time"});
+    CHECK_NOTHROW(expect_error(outcome, kDeadlineExceeded, {"ranks 1, 5 did not arrive in time"}));
   }
 }
 
@@ -62,21 +62,23 @@ TEST_CASE("Ranks that disagree on the backend or the size all fail at once") {
     };
   };
   for (const absl::Status& outcome : start({0, 1, 2}, 3, one_has(2, "auto"))) {
-    expect_error(outcome, kFailedPrecondition,
-                 {"rank 0 has the backend gloo and rank 2 has the backend auto"});
+    CHECK_NOTHROW(expect_error(outcome, kFailedPrecondition,
+                               {"rank 0 has the backend gloo and rank 2 has the backend auto"}));
   }
   for (const absl::Status& outcome : start({0, 1}, 2, one_has(0, "shm"))) {
-    expect_error(outcome, kFailedPrecondition, {"rank 1 could not start", "same backend"});
+    CHECK_NOTHROW(
+        expect_error(outcome, kFailedPrecondition, {"rank 1 could not start", "same backend"}));
   }
   const auto larger = [](InitOptions& options) { options.size = options.rank == 1 ? 4 : 3; };
   for (const absl::Status& outcome : start({0, 1, 2}, 3, larger)) {
-    expect_error(outcome, kFailedPrecondition, {"rank 0 has 3 and rank 1 has 4"});
+    CHECK_NOTHROW(expect_error(outcome, kFailedPrecondition, {"rank 0 has 3 and rank 1 has 4"}));
   }
 }
 
 TEST_CASE("A heartbeat limit must be finite and not too short") {
   for (const absl::Duration limit : {absl::Milliseconds(99), absl::InfiniteDuration()}) {
-    expect_error(init({.heartbeat_limit = limit}), kRefused, {"heartbeat limit", "100ms"});
+    CHECK_NOTHROW(
+        expect_error(init({.heartbeat_limit = limit}), kRefused, {"heartbeat limit", "100ms"}));
   }
 }
 
@@ -123,7 +125,7 @@ TEST_CASE("A group larger than those that are asked in full names its late rank"
     // Rank 0 waits for the late rank only through others.
     const auto timeout = world.rank() == 0 ? std::optional(absl::Seconds(3)) : std::nullopt;
     expect_error(world.barrier({.timeout = timeout}), kDeadlineExceeded,
-                 {"rank 21 did not arrive within 3s at call 2"});
+                 {"rank 21 did not arrive within 3s", "call 2 of group"});
   });
 }
 
