@@ -26,6 +26,7 @@ target_link_libraries(funcol PUBLIC ${FUNCOL_PUBLIC_LIBRARIES} PRIVATE ${FUNCOL_
 add_subdirectory(process_group)
 add_subdirectory(funcol)
 add_subdirectory(mesh)
+add_subdirectory(matmul)
 
 # Most of the time for a file goes to its headers, so each target of the tools and the tests is one
 # unit, unless CMAKE_UNITY_BUILD is given. File-local names must be unique within a target.

@@ -8,6 +8,10 @@ get_target_property(FUNCOL_LIBRARY_TYPE funcol TYPE)
 
 install(TARGETS funcol EXPORT funcolTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT funcolTargets NAMESPACE funcol:: DESTINATION ${package_directory})
+if(TARGET funcol_matmul)
+  install(TARGETS funcol_matmul EXPORT funcolMatmulTargets)
+  install(EXPORT funcolMatmulTargets NAMESPACE funcol:: DESTINATION ${package_directory})
+endif()
 
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/funcolConfig.cmake.in funcolConfig.cmake
                               INSTALL_DESTINATION ${package_directory})

@@ -50,7 +50,7 @@ absl::Status EvenCall::infer_result(const TensorState& input) {
   const bool divides = cuts_input(given_.pattern);
   const bool joins = cuts_output(given_.pattern);
   FUNCOL_RETURN_IF_ERROR(given_.check_op(input.dtype));
-  if (!divides && !joins) return add_result(input.shape, input.dtype);
+  if (!divides && !joins) return add_result(input.shape, input.dtype, &input);
 
   const Dims given = divides ? Dims(input.shape) : gathered_shape(input);
   DimVector shape(given.begin(), given.end());
@@ -63,7 +63,7 @@ absl::Status EvenCall::infer_result(const TensorState& input) {
   if (joins && __builtin_mul_overflow(shape[dim], size(), &shape[dim])) {
     return invalid("the result's size overflows 64 bits");
   }
-  return add_result(shape, input.dtype);
+  return add_result(shape, input.dtype, &input);
 }
 
 int EvenCall::dim_of(const TensorState& input) const {

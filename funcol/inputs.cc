@@ -132,8 +132,7 @@ void Inputs::for_each_pending(absl::FunctionRef<void(Completion&)> visit) const 
 void Inputs::drop_storage() {
   absl::InlinedVector<Operand, 1> metas;
   for (size_t index = 0; shapes_known() && index < size(); ++index) {
-    const TensorState& tensor = (*this)[index];
-    metas.emplace_back(*make_meta(tensor.shape, tensor.dtype, tensor.device));
+    metas.emplace_back(meta_like((*this)[index]));
   }
   operands_ = std::move(metas);
   list_ = {};

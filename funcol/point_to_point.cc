@@ -58,9 +58,11 @@ std::unique_ptr<TensorCall> sending(Operand tensor, const Options& options, Sour
 
 template <class Options>
 std::unique_ptr<TensorCall> receiving(Dims shape, DType dtype, Device device,
+                                      const std::shared_ptr<const Wrapper>& wrapper,
                                       const Options& options, SourceLocation where) {
-  return std::make_unique<Message>(Call(kRecv, options, where), Tensor::meta(shape, dtype, device),
-                                   false);
+  absl::StatusOr<Tensor> expected = Tensor::meta(shape, dtype, device);
+  if (expected.ok()) attach_wrapper(*expected, wrapper);
+  return std::make_unique<Message>(Call(kRecv, options, where), std::move(expected), false);
 }
 
 }  // namespace
@@ -76,9 +78,9 @@ Future<void> send(Operand x, int destination, const Group& group, const SendOpti
 
 Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options, SourceLocation where) {
-  return detail::start<Tensor>(group,
-                               detail::receiving(shape, dtype, options.device, options, where),
-                               Route::recv_from(source));
+  return detail::start<Tensor>(
+      group, detail::receiving(shape, dtype, options.device, options.wrapper, options, where),
+      Route::recv_from(source));
 }
 
 Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<Recv>& recvs,
@@ -99,9 +101,11 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
   auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
   received->value.emplace();
   for (const Recv& message : recvs) {
-    messages.push_back(detail::make_request<Tensor>(
-        ranks, detail::receiving(message.shape, message.dtype, message.device, options, where),
-        Route::recv_from(message.source)));
+    messages.push_back(
+        detail::make_request<Tensor>(ranks,
+                                     detail::receiving(message.shape, message.dtype, message.device,
+                                                       message.wrapper, options, where),
+                                     Route::recv_from(message.source)));
     const auto& result = static_cast<detail::FutureState<Tensor>&>(*messages.back().result);
     if (result.shapes_known) received->value->push_back(*result.value);
   }

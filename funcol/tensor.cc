@@ -41,6 +41,11 @@ absl::Status check_strides(Dims shape, Dims strides, DType dtype) {
   return invalid("the strides ", detail::bracketed(strides), " overflow 64 bits");
 }
 
+absl::StatusOr<Tensor> with_wrapper(absl::StatusOr<Tensor> made, const Tensor& source) {
+  if (made.ok()) detail::attach_wrapper(*made, source.wrapper());
+  return made;
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> Tensor::empty(Dims shape, DType dtype, const TensorOptions& options) {
@@ -104,6 +109,8 @@ bool Tensor::is_meta() const { return !state_of(*this).memory; }
 bool Tensor::is_contiguous() const { return state_of(*this).contiguous; }
 const void* Tensor::data() const { return state_of(*this).data; }
 
+const std::shared_ptr<const Wrapper>& Tensor::wrapper() const { return state_of(*this).wrapper; }
+
 bool Tensor::is_borrowed() const {
   return !is_meta() && state_->memory->kind() == Memory::Kind::kBorrowed;
 }
@@ -148,15 +155,17 @@ absl::StatusOr<Tensor> Tensor::to(DType dtype) const {
 }
 
 absl::StatusOr<Tensor> Tensor::copy_as(DType dtype) const {
-  if (is_meta()) return meta(shape(), dtype, device());
+  if (is_meta()) return with_wrapper(meta(shape(), dtype, device()), *this);
   FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
   const Memory& memory = *state_->memory;
   FUNCOL_ASSIGN_OR_RETURN(
-      Tensor copy, empty(shape(), dtype, {device(), memory.current_stream(), memory.allocator()}));
+      Tensor copy,
+      with_wrapper(empty(shape(), dtype, {device(), memory.current_stream(), memory.allocator()}),
+                   *this));
   detail::View view = whole_view(*state_);
   view.convert({state_->dtype, dtype});
   if (copy.state_->memory->on_device()) {
-    FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *copy.state_->memory));
+    FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *copy.state_->memory, 0));
   } else {
     detail::pack(detail::Piece::of(view), 0, view.bytes, copy.state_->data);
   }
@@ -165,11 +174,12 @@ absl::StatusOr<Tensor> Tensor::copy_as(DType dtype) const {
 
 absl::StatusOr<Tensor> Tensor::to(Device device, Stream stream) const {
   if (device == this->device()) return *this;
-  if (is_meta()) return meta(shape(), dtype(), device);
+  if (is_meta()) return with_wrapper(meta(shape(), dtype(), device), *this);
   FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
   const bool between_gpus = !device.is_cpu() && !this->device().is_cpu();
   FUNCOL_ASSIGN_OR_RETURN(const Tensor source, between_gpus ? to(Device::cpu()) : contiguous());
-  FUNCOL_ASSIGN_OR_RETURN(Tensor copy, empty(shape(), dtype(), {device, stream}));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
+                          with_wrapper(empty(shape(), dtype(), {device, stream}), *this));
   if (numel() == 0) return copy;
   FUNCOL_RETURN_IF_ERROR(
       device.is_cpu()

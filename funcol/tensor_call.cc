@@ -56,6 +56,10 @@ absl::Status TensorCall::begin(Transfer& transfer) {
   if (!checked_) FUNCOL_RETURN_IF_ERROR(check(true));
   transfer.device = device_;
   plan(transfer);
+  for (size_t index = 0; wrapped_ && index < inputs_.size(); ++index) {
+    transfer.fingerprint =
+        Hash(transfer.fingerprint).add_all(describe_wrapper(inputs_[index])).value();
+  }
   return absl::OkStatus();
 }
 
@@ -69,6 +73,7 @@ absl::Status TensorCall::check(bool settled) {
       if (inputs_[index].device != device_) {
         return refuse(call(), invalid("the list mixes ", device_, " and ", inputs_[index].device));
       }
+      wrapped_ |= inputs_[index].wrapper != nullptr;
       held_bytes_ += std::min(inputs_[index].nbytes(), INT64_MAX - held_bytes_);
     }
     // Expanded views can be this large, and sums of their sizes would overflow.
@@ -87,8 +92,9 @@ void TensorCall::begin_results() {
   if (many_results_ != nullptr && !*many_results_) many_results_->emplace();
 }
 
-absl::Status TensorCall::add_result(Dims shape, DType dtype) {
+absl::Status TensorCall::add_result(Dims shape, DType dtype, const TensorState* like) {
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, device_));
+  if (wrapped_) attach_wrapper(result, (like != nullptr ? *like : inputs_[0]).wrapper);
   if (notes_ != nullptr) notes_->add_result(state_of(result));
   if (one_result_ != nullptr) {
     *one_result_ = std::move(result);
@@ -109,6 +115,10 @@ absl::Status TensorCall::check_list_for_ranks() const {
     return invalid("the list has ", inputs_.size(), " tensors for a group of ", size());
   }
   for (size_t index = 1; index < inputs_.size(); ++index) {
+    if (!same_wrapper(inputs_[index], inputs_[0])) {
+      return invalid("the list mixes ", detail::describe(inputs_[0]), " and ",
+                     detail::describe(inputs_[index]));
+    }
     if (inputs_[index].dtype == inputs_[0].dtype) continue;
     return invalid("the list mixes ", inputs_[0].dtype, " and ", inputs_[index].dtype);
   }

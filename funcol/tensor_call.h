@@ -82,9 +82,10 @@ class TensorCall : public Operation {
 
   // A list of no results needs this; any other is made by `add_result`.
   void begin_results();
-  absl::Status add_result(Dims shape, DType dtype);
+  // It takes the wrapper of `like`, which is by default the first input.
+  absl::Status add_result(Dims shape, DType dtype, const TensorState* like = nullptr);
   absl::Span<Tensor> results();
-  // For a list whose tensors must have one dtype, and one tensor for each rank.
+  // For a list whose tensors must have one dtype and wrapper, and one tensor for each rank.
   absl::Status check_list_for_ranks() const;
 
   // Places result `index` next in the transfer's result, and gives its offset there.
@@ -104,6 +105,7 @@ class TensorCall : public Operation {
   std::optional<std::vector<Tensor>>* many_results_ = nullptr;
   Device device_;
   int64_t held_bytes_ = 0;
+  bool wrapped_ = false;
   bool inferred_ = false;
   bool checked_ = false;
   bool rehearsing_ = false;

@@ -51,7 +51,7 @@ std::string element_text(DType dtype, const std::byte* element) {
 std::string to_string(const Tensor& tensor) {
   constexpr int64_t kMostShown = 32;
   const detail::TensorState& state = detail::state_of(tensor);
-  std::string shown = detail::describe(state.dtype, state.shape);
+  std::string shown = detail::describe(state.dtype, state.shape) + describe_wrapper(state);
   if (!state.device.is_cpu()) shown += " on " + to_string(state.device);
   if (tensor.is_meta()) return shown + " (meta)";
   if (!state.device.is_cpu() || !check_has_data(state).ok()) return shown;

@@ -1,9 +1,12 @@
 #include "tensor_state.h"
 
+#include <absl/strings/escaping.h>
+
 #include <algorithm>
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "funcol/wrapper.h"
 #include "runtime/checks.h"
 
 namespace funcol::detail {
@@ -50,6 +53,17 @@ absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device) {
     state.numel *= shape[dim];
   }
   return tensor;
+}
+
+Tensor meta_like(const TensorState& tensor) {
+  Tensor meta = *make_meta(tensor.shape, tensor.dtype, tensor.device);
+  attach_wrapper(meta, tensor.wrapper);
+  return meta;
+}
+
+std::string describe_wrapper(const TensorState& tensor) {
+  if (tensor.wrapper == nullptr) return {};
+  return text(" wrapped as \"", absl::Utf8SafeCHexEscape(tensor.wrapper->describe()), '"');
 }
 
 void set_strides(Tensor& tensor, Dims strides) {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "funcol/tensor.h"
@@ -33,6 +34,7 @@ struct TensorState {
   // Null for a meta tensor.
   Ref<Memory> memory;
   std::byte* data = nullptr;
+  std::shared_ptr<const Wrapper> wrapper;
   // Names these values to traces; 0 until one has seen them. Relaxed: it orders nothing.
   mutable std::atomic<uint64_t> trace_mark{0};
 };
@@ -58,6 +60,20 @@ inline const TensorState& state_of(const Tensor& tensor) { return TensorAccess::
 // A row-major tensor with no storage yet.
 absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device);
 
+// The same with the shape, dtype, device and wrapper of `tensor`.
+Tensor meta_like(const TensorState& tensor);
+
+// For a tensor that was just made.
+inline void attach_wrapper(Tensor& tensor, const std::shared_ptr<const Wrapper>& wrapper) {
+  if (wrapper != nullptr) TensorAccess::mutable_state(tensor).wrapper = wrapper;
+}
+
+// Empty for a tensor with no wrapper, and otherwise such as ` wrapped as "float8"`.
+std::string describe_wrapper(const TensorState& tensor);
+inline bool same_wrapper(const TensorState& left, const TensorState& right) {
+  return left.wrapper == right.wrapper || describe_wrapper(left) == describe_wrapper(right);
+}
+
 inline void attach_storage(Tensor& tensor, Ref<Memory> memory, std::byte* data) {
   TensorState& state = TensorAccess::mutable_state(tensor);
   state.memory = std::move(memory);
@@ -76,7 +92,9 @@ absl::Status check_has_data(const TensorState& tensor);
 // "float32[4, 8]".
 std::string describe(DType dtype, Dims shape);
 inline std::string describe(const TensorState& tensor) {
-  return describe(tensor.dtype, tensor.shape).append(tensor.device.is_cpu() ? "" : " on a GPU");
+  return describe(tensor.dtype, tensor.shape)
+      .append(describe_wrapper(tensor))
+      .append(tensor.device.is_cpu() ? "" : " on a GPU");
 }
 
 View whole_view(const TensorState& tensor);

@@ -24,6 +24,7 @@ struct ViewLayout {
   absl::StatusOr<Tensor> view() const {
     FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, detail::make_meta(shape, base.dtype, base.device));
     detail::set_strides(tensor, strides);
+    detail::attach_wrapper(tensor, base.wrapper);
     const bool has_elements = base.memory && tensor.numel() > 0;
     detail::attach_storage(tensor, base.memory,
                            base.data + (has_elements ? offset * element_size(base.dtype) : 0));
@@ -135,7 +136,15 @@ absl::StatusOr<Tensor> Tensor::reshape(Dims shape) const {
   }
   FUNCOL_ASSIGN_OR_RETURN(const Tensor dense, contiguous());
   detail::attach_storage(reshaped, detail::state_of(dense).memory, detail::state_of(dense).data);
+  detail::attach_wrapper(reshaped, wrapper());
   return reshaped;
+}
+
+Tensor Tensor::wrapped(std::shared_ptr<const Wrapper> wrapper) const {
+  if (wrapper == this->wrapper()) return *this;
+  Tensor view = *ViewLayout(*this).view();
+  view.state_->wrapper = std::move(wrapper);
+  return view;
 }
 
 }  // namespace funcol

@@ -4,6 +4,7 @@ funcol_add_layer(
   SOURCES cuts.cc
           device_mesh.cc
           dtensor.cc
+          elementwise.cc
           from_local.cc
           group_cache.cc
           layout.cc

@@ -20,6 +20,30 @@ absl::StatusOr<ShardExtent> DTensor::shard_of(int rank) const {
   return layout_.shard(coordinate);
 }
 
+absl::StatusOr<DTensor> DTensor::transpose(int first, int second) const {
+  FUNCOL_ASSIGN_OR_RETURN(Tensor turned, local_.transpose(first, second));
+  first += first < 0 ? turned.ndim() : 0;
+  second += second < 0 ? turned.ndim() : 0;
+  std::vector<int64_t> lengths(shape().begin(), shape().end());
+  std::swap(lengths[first], lengths[second]);
+  std::vector<Placement> placed(placements().begin(), placements().end());
+  for (Placement& placement : placed) {
+    if (!placement.is_shard() || (placement.dim() != first && placement.dim() != second)) continue;
+    const int dim = first + second - placement.dim();
+    placement = placement.kind() == Placement::Kind::kShard
+                    ? Placement(Shard(dim))
+                    : StridedShard(dim, placement.split_factor());
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const Layout layout, Layout::create(mesh_, placed, lengths));
+  return DTensor(std::move(turned), mesh_, layout);
+}
+
+absl::StatusOr<DTensor> DTensorOperand::wait_on(Stream stream) const {
+  if (source_) FUNCOL_RETURN_IF_ERROR(source_->wait_on(stream).status());
+  if (tensor_.ok()) tensor_->use_on(stream);
+  return tensor_;
+}
+
 DTensorOperand::DTensorOperand(const Future<DTensor>& future) {
   const Work& work = FutureAccess::work(future);
   const auto* state = static_cast<const FutureState<DTensor>*>(WorkAccess::completion(work).get());

@@ -25,6 +25,8 @@ struct LocalPiece {
 
   // Of the placements and the global shape.
   uint64_t arguments;
+  // Of its description; 0 for none.
+  uint64_t wrapper;
   int32_t ndim;
   DType dtype;
   bool on_host;
@@ -63,7 +65,10 @@ LocalPiece piece_of(const Tensor& local, Placements placements, const FromLocalO
     arguments.add(placement.split_factor()).add(placement.op());
   }
   if (options.shape) arguments.add_all(*options.shape);
-  LocalPiece piece{arguments.value(), local.ndim(), local.dtype(), local.device().is_cpu(), {}};
+  const uint64_t wrapper =
+      local.wrapper() == nullptr ? 0 : Hash().add_all(describe_wrapper(state_of(local))).value();
+  LocalPiece piece{arguments.value(),       wrapper, local.ndim(), local.dtype(),
+                   local.device().is_cpu(), {}};
   std::ranges::copy(local.shape(), piece.lengths.begin());
   return piece;
 }
@@ -78,6 +83,10 @@ absl::Status check_alike(absl::Span<const LocalPiece> pieces, absl::Span<const i
     if (pieces[place].ndim != pieces[0].ndim || pieces[place].dtype != pieces[0].dtype ||
         pieces[place].on_host != pieces[0].on_host) {
       return invalid("the pieces are not of one tensor: ", holding(0), ", but ", holding(place));
+    }
+    if (pieces[place].wrapper != pieces[0].wrapper) {
+      return invalid("the pieces of ranks ", ranks[0], " and ", ranks[place],
+                     " have different wrappers");
     }
     if (pieces[place].arguments != pieces[0].arguments) {
       return invalid("ranks ", ranks[0], " and ", ranks[place],

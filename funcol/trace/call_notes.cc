@@ -19,7 +19,7 @@ NotedTensor NotedTensor::of(const TensorState& tensor) {
   if (tensor.trace_mark.compare_exchange_strong(mark, fresh, std::memory_order_relaxed)) {
     mark = fresh;
   }
-  return {mark, *make_meta(tensor.shape, tensor.dtype, tensor.device)};
+  return {mark, meta_like(tensor)};
 }
 
 CallNotes::CallNotes(std::unique_ptr<const TensorCall> unprepared)
@@ -31,8 +31,7 @@ void CallNotes::set_operands(const Inputs& inputs) {
   const std::lock_guard lock(mutex_);
   operands_.emplace();
   for (size_t index = 0; index < inputs.size(); ++index) {
-    operands_->push_back(
-        *make_meta(inputs[index].shape, inputs[index].dtype, inputs[index].device));
+    operands_->push_back(meta_like(inputs[index]));
   }
 }
 

@@ -19,7 +19,7 @@ Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void
 
 // These work on the current stream of the memory on the device, which is not empty.
 absl::Status zero_on_device(Memory& target, int64_t bytes);
-absl::Status pack_on_device(const View& source, Memory& target);
+absl::Status pack_on_device(const View& source, Memory& target, int64_t offset);
 // And these two block until they are done.
 absl::Status copy_to_device(const std::byte* source, Memory& target, int64_t bytes);
 absl::Status copy_to_host(const View& contiguous_source, std::byte* target);

@@ -26,7 +26,9 @@ Ref<Memory> borrow_on_device(const void* data, Device /*device*/, std::function<
 
 absl::Status zero_on_device(Memory& /*target*/, int64_t /*bytes*/) { return absent(); }
 
-absl::Status pack_on_device(const View& /*source*/, Memory& /*target*/) { return absent(); }
+absl::Status pack_on_device(const View& /*source*/, Memory& /*target*/, int64_t /*offset*/) {
+  return absent();
+}
 
 absl::Status copy_to_device(const std::byte* /*source*/, Memory& /*target*/, int64_t /*bytes*/) {
   return absent();

@@ -151,9 +151,10 @@ absl::Status zero_on_device(Memory& target, int64_t bytes) {
   });
 }
 
-absl::Status pack_on_device(const View& source, Memory& target) {
+absl::Status pack_on_device(const View& source, Memory& target, int64_t offset) {
   return nccl::on_current_stream(source.memory, [&](const Gpu& gpu, CUstream stream) {
-    return gpu.kernels().copy(source, View::contiguous(target.data(), source.bytes), stream);
+    return gpu.kernels().copy(source, View::contiguous(target.data() + offset, source.bytes),
+                              stream);
   });
 }
 

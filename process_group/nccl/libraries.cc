@@ -1,10 +1,8 @@
-#include <dlfcn.h>
-
-#include <cstdlib>
 #include <string>
 
 #include "base/status.h"
 #include "nccl/cuda_api.h"
+#include "nccl/library.h"
 #include "nccl/nccl_api.h"
 
 // Expands its argument first, so that a versioned name is what gets looked up.
@@ -13,34 +11,6 @@
 
 namespace funcol::detail::nccl {
 namespace {
-
-// Never unloaded: both libraries start threads and register exit handlers.
-class Library {
- public:
-  Library(const char* variable, const char* usual_name) {
-    const char* named = std::getenv(variable);
-    name_ = named != nullptr && *named != '\0' ? named : usual_name;
-    handle_ = dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ == nullptr) error_ = dlerror();
-  }
-
-  template <class Function>
-  void find(Function& function, const char* symbol) {
-    function = reinterpret_cast<Function>(dlsym(handle_, symbol));
-  }
-  template <class Function>
-  void require(Function& function, const char* symbol) {
-    find(function, symbol);
-    if (function == nullptr && error_.empty()) error_ = text(name_, " has no ", symbol);
-  }
-
-  const std::string& error() const { return error_; }
-
- private:
-  std::string name_;
-  void* handle_;
-  std::string error_;
-};
 
 absl::StatusOr<CudaApi> open_cuda() {
   CudaApi api;

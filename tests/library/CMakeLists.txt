@@ -17,16 +17,25 @@ funcol_add_test(
           sharded.cc
           tensor_test.cc
           trace_test.cc
+          wrapper_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 
 if(FUNCOL_HAS_GLOO)
-  add_test(NAME library_gloo COMMAND library_test --warn NoAssertions)
-  add_test(NAME library_hosts_of_2 COMMAND library_test --warn NoAssertions)
-  set_tests_properties(library_gloo PROPERTIES TIMEOUT 600 ENVIRONMENT FUNCOL_TEST_BACKEND=gloo)
-  set_tests_properties(
-    library_hosts_of_2 PROPERTIES TIMEOUT 600 LABELS concurrent
-                                  ENVIRONMENT "FUNCOL_TEST_BACKEND=auto;FUNCOL_RANKS_PER_HOST=2")
+  # Further arguments go to Catch2.
+  function(add_network_run name environment)
+    add_test(NAME ${name} COMMAND library_test --warn NoAssertions --filenames-as-tags ${ARGN})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}"
+                                            FAIL_REGULAR_EXPRESSION ${no_match})
+  endfunction()
+  add_network_run(library_gloo FUNCOL_TEST_BACKEND=gloo)
+  # In two parts, since the whole takes minutes under the sanitizers.
+  set(hosts_of_2 "FUNCOL_TEST_BACKEND=auto;FUNCOL_RANKS_PER_HOST=2")
+  add_network_run(library_hosts_of_2_failures "${hosts_of_2}"
+                  "[#errors_test],[#lifetime_test],[#point_to_point_test],[#recovery_test]")
+  add_network_run(library_hosts_of_2 "${hosts_of_2}"
+                  "~[#errors_test]~[#lifetime_test]~[#point_to_point_test]~[#recovery_test]")
+  set_tests_properties(library_hosts_of_2_failures PROPERTIES LABELS concurrent)
 endif()
 
 # The same program on GPUs, for as many ranks as there are devices. Further arguments go to Catch2.

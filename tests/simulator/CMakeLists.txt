@@ -10,6 +10,11 @@ target_include_directories(funcol_simulator_core PRIVATE
   ${PROJECT_SOURCE_DIR}/process_group ${PROJECT_SOURCE_DIR}/process_group/include)
 target_link_libraries(funcol_simulator_core PUBLIC funcol_cuda_headers Threads::Threads)
 
+if(FUNCOL_CUBLAS_INCLUDE_DIR)
+  target_sources(funcol_simulator_core PRIVATE cublas_calls.cc)
+  target_include_directories(funcol_simulator_core SYSTEM PRIVATE ${FUNCOL_CUBLAS_INCLUDE_DIR})
+endif()
+
 function(funcol_add_simulator target nccl_release)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   add_library(${target} SHARED nccl_release.cc)
@@ -35,6 +40,7 @@ function(funcol_use_simulator)
     set_property(TEST ${test} APPEND PROPERTY LABELS nccl-sim)
     set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT ${use_ENVIRONMENT}
                  FUNCOL_CUDA_LIBRARY=$<TARGET_FILE:${library}>
+                 FUNCOL_CUBLAS_LIBRARY=$<TARGET_FILE:${library}>
                  FUNCOL_NCCL_LIBRARY=$<TARGET_FILE:${library}>)
     if(TARGET ${test})
       add_dependencies(${test} ${library})

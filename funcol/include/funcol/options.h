@@ -9,12 +9,15 @@
 #include <absl/time/time.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "funcol/process_group/device.h"
 
 namespace funcol {
+
+class Wrapper;
 
 struct AllReduceOptions {
   std::optional<absl::Duration> timeout = {};
@@ -134,6 +137,8 @@ struct RecvOptions {
   bool check_first = false;
   // Where the result is to live.
   Device device = {};
+  // The sender's, which the result gets.
+  std::shared_ptr<const Wrapper> wrapper = {};
 };
 
 struct ExchangeOptions {

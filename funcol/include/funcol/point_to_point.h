@@ -33,6 +33,7 @@ struct Recv {
   DType dtype = DType::kFloat32;
   int source = 0;
   Device device = {};
+  std::shared_ptr<const Wrapper> wrapper = {};
 };
 
 // Sends and receives that proceed together, so that their order cannot deadlock. Gives one tensor

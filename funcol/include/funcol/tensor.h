@@ -18,6 +18,9 @@
 #include "funcol/process_group/dtype.h"
 
 namespace funcol {
+
+class Wrapper;
+
 namespace detail {
 struct TensorState;
 struct TensorAccess;
@@ -145,6 +148,13 @@ class Tensor {
   // must be floats of 16 bits or more; float64 reaches 16 bits through float32.
   absl::StatusOr<Tensor> to(DType dtype) const;
 
+  // A view with `wrapper`, or with none if that is null; see wrapper.h. Views, copies, casts and
+  // the results of collectives have their input's. Reading and writing concern only the stored
+  // values.
+  Tensor wrapped(std::shared_ptr<const Wrapper> wrapper) const;
+  Tensor unwrapped() const { return wrapped(nullptr); }
+  const std::shared_ptr<const Wrapper>& wrapper() const;
+
   // On a GPU, says that work on `stream` uses this tensor's storage, which is then reused only once
   // that stream has passed its release. `stream` must outlive the storage, and becomes its current
   // stream: the one that clone, contiguous, reshape, to and mutable_data work on. Allocating for a
@@ -161,6 +171,10 @@ class Tensor {
 
   detail::Ref<detail::TensorState> state_;
 };
+
+// A row-major copy of `parts`, joined along `dim`. They must be alike in all else, wrappers too. On
+// a GPU it is made on `stream`.
+absl::StatusOr<Tensor> concatenate(absl::Span<const Tensor> parts, int dim, Stream stream = {});
 
 // Such as "float32[2, 2] {1, 2, 3, 4}"; a long tensor shows its first elements.
 std::string to_string(const Tensor& tensor);

@@ -19,3 +19,10 @@
 #include "funcol/process_group/thread_ranks.h"
 #include "funcol/tensor.h"
 #include "funcol/trace.h"
+#include "funcol/wrapper.h"
+
+// These two need the target funcol::matmul.
+#if __has_include("funcol/matmul.h")
+#include "funcol/float8.h"
+#include "funcol/matmul.h"
+#endif

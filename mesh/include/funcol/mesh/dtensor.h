@@ -2,11 +2,13 @@
 // order. A layout that makes no sense gives kInvalidArgument, with the reason, on all of them.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
 #include <cstdint>
 #include <iosfwd>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -53,6 +55,12 @@ struct RedistributeOptions {
   std::optional<DType> dtype = {};
 };
 
+struct ElementwiseOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  bool check_first = false;
+};
+
 // This rank's piece of a global tensor, with the mesh and the layout. It is a value, as Tensor is.
 class DTensor {
  public:
@@ -78,6 +86,15 @@ class DTensor {
   ShardExtent shard() const;
   absl::StatusOr<ShardExtent> shard_of(int rank) const;
 
+  // As Tensor's. Every rank gives the same wrapper.
+  DTensor wrapped(std::shared_ptr<const Wrapper> wrapper) const {
+    return {local_.wrapped(std::move(wrapper)), mesh_, layout_};
+  }
+  DTensor unwrapped() const { return wrapped(nullptr); }
+  const std::shared_ptr<const Wrapper>& wrapper() const { return local_.wrapper(); }
+  // A view, whose shards turn with it.
+  absl::StatusOr<DTensor> transpose(int first, int second) const;
+
   // As Tensor::use_on.
   void use_on(Stream stream) const { local_.use_on(stream); }
 
@@ -98,6 +115,9 @@ class DTensorOperand {
   DTensorOperand(DTensor tensor) : tensor_(std::move(tensor)) {}
   DTensorOperand(absl::StatusOr<DTensor> tensor) : tensor_(std::move(tensor)) {}
   DTensorOperand(const Future<DTensor>& future);
+
+  // As Future::wait_on, for code that works on the piece itself.
+  absl::StatusOr<DTensor> wait_on(Stream stream) const;
 
  private:
   friend struct detail::DTensorAccess;
@@ -133,6 +153,17 @@ Future<Tensor> full_tensor(DTensorOperand x, const RedistributeOptions& options 
 Future<DTensor> redistribute_adjoint(DTensorOperand gradient, Placements from,
                                      const RedistributeOptions& options = {},
                                      SourceLocation where = SourceLocation::current());
+
+using ElementwiseFunction =
+    absl::FunctionRef<absl::StatusOr<Tensor>(absl::Span<const Tensor> pieces)>;
+
+// Applies `function`, which must treat each element by itself, to this rank's pieces of operands
+// with one shape. It first waits for them and brings all to the first one's placements, with every
+// Partial reduced, so the function need not be linear. A result with no wrapper gets the first's.
+absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
+                                    ElementwiseFunction function,
+                                    const ElementwiseOptions& options = {},
+                                    SourceLocation where = SourceLocation::current());
 
 // Such as "DTensor([8, 4] as {dp=2: S(0)}, local float32[4, 4] {1, 2, ...})".
 std::string to_string(const DTensor& tensor);

@@ -1,0 +1,65 @@
+// Wrappers send a tensor's matrix products to kernels of your own, such as low-precision ones.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "funcol/process_group/process_group.h"
+#include "funcol/tensor.h"
+
+namespace funcol {
+
+// This rank's piece of one side of a product.
+struct Factor {
+  // With its wrapper, if it has one. It may be strided or empty.
+  Tensor values;
+  // If it is sharded, the ranks that hold all of its pieces between them. They make the same
+  // product at the same point, so a wrapper may call collectives on this group.
+  std::optional<ProcessGroup> peers = {};
+};
+
+// One rank's part of a matrix product. With E groups, of which group e has the indices from
+// bounds[e] up to bounds[e + 1], it is one of:
+//   left [M, K], right [K, N], no bounds    gives [M, N]
+//   left [M, K], right [E, K, N]            gives [M, N]: each group of rows has its own matrix,
+//   and
+//                                           rows in no group are zero
+//   left [M, K], right [K, N], with bounds  gives [E, M, N]: each group of K has its own result
+struct Product {
+  enum class Pass : uint8_t { kForward = 0, kInputGradient = 1, kWeightGradient = 2 };
+
+  Pass pass = Pass::kForward;
+  Factor left;
+  Factor right;
+  std::vector<int64_t> bounds = {};
+  // The result's.
+  DType dtype = DType::kFloat32;
+  Stream stream = {};
+};
+
+// A configuration that travels with a tensor; see Tensor::wrapped. It must not change, and any
+// thread may call it.
+class Wrapper {
+ public:
+  virtual ~Wrapper() = default;
+
+  // Its kind and all of its settings. Wrappers are the same, on one rank or on two, if this is.
+  virtual std::string describe() const = 0;
+
+  // Makes every product in which an operand has this wrapper, and both products of its backward
+  // pass, though one of those has no wrapped factor. `plain_product` is the usual one.
+  virtual absl::StatusOr<Tensor> multiply(const Product& product) const = 0;
+
+  // A DTensor's contraction dim is split between ranks only at multiples of this, and is gathered
+  // where it is not.
+  virtual int64_t block_length() const { return 1; }
+
+  // Whether one product may have both wrappers. The weight's then makes it.
+  virtual bool mixes_with(const Wrapper& other) const { return describe() == other.describe(); }
+};
+
+}  // namespace funcol

@@ -1,0 +1,43 @@
+# The matrix products, in a library of their own so that users of collectives alone link no BLAS.
+set(FUNCOL_MATMUL AUTO CACHE STRING "Build funcol::matmul: ON, OFF, or AUTO if it can be built")
+if(NOT FUNCOL_MATMUL)
+  return()
+endif()
+
+set(BLA_VENDOR OpenBLAS)
+find_package(BLAS QUIET)
+find_path(FUNCOL_CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas)
+if(NOT BLAS_FOUND OR NOT FUNCOL_CBLAS_INCLUDE_DIR)
+  if(NOT FUNCOL_MATMUL STREQUAL "AUTO")
+    message(FATAL_ERROR "funcol: cannot build funcol::matmul, since OpenBLAS was not found")
+  endif()
+  message(NOTICE "funcol: building without funcol::matmul, since OpenBLAS was not found")
+  return()
+endif()
+
+add_library(funcol_matmul float8.cc host_gemm.cc matmul.cc multiplication.cc mxfp8.cc
+                          plain_product.cc sharding.cc)
+add_library(funcol::matmul ALIAS funcol_matmul)
+funcol_set_build_options(funcol_matmul)
+set_target_properties(
+  funcol_matmul PROPERTIES EXPORT_NAME matmul POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
+                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# A scale must round alike on every rank, whatever flags the build has.
+target_compile_options(funcol_matmul PRIVATE -fno-fast-math -ffp-contract=off)
+target_include_directories(funcol_matmul PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                           PRIVATE ${PROJECT_SOURCE_DIR}/process_group)
+target_include_directories(funcol_matmul SYSTEM PRIVATE ${FUNCOL_CBLAS_INCLUDE_DIR})
+target_link_libraries(funcol_matmul PUBLIC funcol PRIVATE BLAS::BLAS ${CMAKE_DL_LIBS})
+install(DIRECTORY include/ TYPE INCLUDE)
+
+# Only cuBLAS's header is used: it is loaded at run time.
+if(FUNCOL_HAS_NCCL)
+  find_path(FUNCOL_CUBLAS_INCLUDE_DIR cublas_api.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(FUNCOL_HAS_NCCL AND FUNCOL_CUBLAS_INCLUDE_DIR)
+  target_sources(funcol_matmul PRIVATE cublas_gemm.cc)
+  target_include_directories(funcol_matmul SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
+                                                          ${FUNCOL_CUBLAS_INCLUDE_DIR})
+else()
+  target_sources(funcol_matmul PRIVATE no_cublas.cc)
+endif()

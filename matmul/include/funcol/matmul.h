@@ -1,0 +1,136 @@
+// Matrix products and their gradients, for tensors and DTensors. They need the target
+// funcol::matmul. Operands are floats of one dtype and on one device, or errors, which are passed
+// on. If one has a wrapper, that makes the product; results have none. Each call blocks, except
+// that on a GPU it only enqueues its work.
+//
+// On DTensors every rank of the mesh makes the call. Along each mesh dim the weight keeps its
+// shard, or else the input does; the other operands are redistributed to match, and Partials are
+// reduced.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <optional>
+
+#include "funcol/mesh/dtensor.h"
+#include "funcol/process_group/source_location.h"
+#include "funcol/tensor.h"
+#include "funcol/wrapper.h"
+
+namespace funcol {
+
+struct ProductOptions {
+  // For the collectives that a call on DTensors needs.
+  std::optional<absl::Duration> timeout = {};
+  // On a GPU, inputs are read after the work already on this stream, and the result is made on it.
+  Stream stream = {};
+};
+
+struct ProductAdjointOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  // Which gradients to make.
+  bool input = true;
+  bool weight = true;
+};
+
+// Each has its operand's shape. A DTensor's is Partial wherever ranks hold terms of it, so pass it
+// to redistribute_adjoint or straight on to the next product.
+template <class T>
+struct ProductGradients {
+  std::optional<T> input;
+  std::optional<T> weight;
+  std::optional<T> bias;
+};
+
+using TensorOrError = absl::StatusOr<Tensor>;
+
+// input [M, K] times weight [K, N].
+absl::StatusOr<Tensor> mm(const TensorOrError& input, const TensorOrError& weight,
+                          const ProductOptions& options = {},
+                          SourceLocation where = SourceLocation::current());
+absl::StatusOr<DTensor> mm(const DTensorOperand& input, const DTensorOperand& weight,
+                           const ProductOptions& options = {},
+                           SourceLocation where = SourceLocation::current());
+
+// The same plus `bias`, which is broadcast to [M, N], and counts once in a Partial result.
+absl::StatusOr<Tensor> addmm(const TensorOrError& bias, const TensorOrError& input,
+                             const TensorOrError& weight, const ProductOptions& options = {},
+                             SourceLocation where = SourceLocation::current());
+absl::StatusOr<DTensor> addmm(const DTensorOperand& bias, const DTensorOperand& input,
+                              const DTensorOperand& weight, const ProductOptions& options = {},
+                              SourceLocation where = SourceLocation::current());
+
+// input [..., K] times the transpose of weight [N, K], plus bias [N].
+absl::StatusOr<Tensor> linear(const TensorOrError& input, const TensorOrError& weight,
+                              const ProductOptions& options = {},
+                              SourceLocation where = SourceLocation::current());
+absl::StatusOr<Tensor> linear(const TensorOrError& input, const TensorOrError& weight,
+                              const TensorOrError& bias, const ProductOptions& options = {},
+                              SourceLocation where = SourceLocation::current());
+absl::StatusOr<DTensor> linear(const DTensorOperand& input, const DTensorOperand& weight,
+                               const ProductOptions& options = {},
+                               SourceLocation where = SourceLocation::current());
+absl::StatusOr<DTensor> linear(const DTensorOperand& input, const DTensorOperand& weight,
+                               const DTensorOperand& bias, const ProductOptions& options = {},
+                               SourceLocation where = SourceLocation::current());
+
+// The rows of input [M, K] from offsets[e - 1], or 0, up to offsets[e], times weight[e] of
+// [E, K, N]. Any later rows give zeros. For DTensors all ranks give the same, global, offsets.
+absl::StatusOr<Tensor> grouped_mm(const TensorOrError& input, const TensorOrError& weight,
+                                  Dims offsets, const ProductOptions& options = {},
+                                  SourceLocation where = SourceLocation::current());
+absl::StatusOr<DTensor> grouped_mm(const DTensorOperand& input, const DTensorOperand& weight,
+                                   Dims offsets, const ProductOptions& options = {},
+                                   SourceLocation where = SourceLocation::current());
+
+// Each takes the gradient of a call's result and then that call's own operands. The wrapper that
+// made the result also makes the products for the input's and the weight's gradients.
+
+absl::StatusOr<ProductGradients<Tensor>> mm_adjoint(
+    const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
+    const ProductAdjointOptions& options = {}, SourceLocation where = SourceLocation::current());
+absl::StatusOr<ProductGradients<DTensor>> mm_adjoint(
+    const DTensorOperand& gradient, const DTensorOperand& input, const DTensorOperand& weight,
+    const ProductAdjointOptions& options = {}, SourceLocation where = SourceLocation::current());
+
+absl::StatusOr<ProductGradients<Tensor>> addmm_adjoint(
+    const TensorOrError& gradient, const TensorOrError& bias, const TensorOrError& input,
+    const TensorOrError& weight, const ProductAdjointOptions& options = {},
+    SourceLocation where = SourceLocation::current());
+absl::StatusOr<ProductGradients<DTensor>> addmm_adjoint(
+    const DTensorOperand& gradient, const DTensorOperand& bias, const DTensorOperand& input,
+    const DTensorOperand& weight, const ProductAdjointOptions& options = {},
+    SourceLocation where = SourceLocation::current());
+
+absl::StatusOr<ProductGradients<Tensor>> linear_adjoint(
+    const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
+    const ProductAdjointOptions& options = {}, SourceLocation where = SourceLocation::current());
+absl::StatusOr<ProductGradients<DTensor>> linear_adjoint(
+    const DTensorOperand& gradient, const DTensorOperand& input, const DTensorOperand& weight,
+    const ProductAdjointOptions& options = {}, SourceLocation where = SourceLocation::current());
+
+absl::StatusOr<ProductGradients<Tensor>> linear_adjoint(
+    const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
+    const TensorOrError& bias, const ProductAdjointOptions& options = {},
+    SourceLocation where = SourceLocation::current());
+absl::StatusOr<ProductGradients<DTensor>> linear_adjoint(
+    const DTensorOperand& gradient, const DTensorOperand& input, const DTensorOperand& weight,
+    const DTensorOperand& bias, const ProductAdjointOptions& options = {},
+    SourceLocation where = SourceLocation::current());
+
+absl::StatusOr<ProductGradients<Tensor>> grouped_mm_adjoint(
+    const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
+    Dims offsets, const ProductAdjointOptions& options = {},
+    SourceLocation where = SourceLocation::current());
+absl::StatusOr<ProductGradients<DTensor>> grouped_mm_adjoint(
+    const DTensorOperand& gradient, const DTensorOperand& input, const DTensorOperand& weight,
+    Dims offsets, const ProductAdjointOptions& options = {},
+    SourceLocation where = SourceLocation::current());
+
+// The product with no wrapper's say: OpenBLAS's on the host, and cuBLAS's on a GPU. The factors
+// have one dtype, and 16-bit floats add in 32 bits.
+absl::StatusOr<Tensor> plain_product(const Product& product);
+
+}  // namespace funcol

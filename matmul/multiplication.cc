@@ -1,0 +1,327 @@
+#include "multiplication.h"
+
+#include <absl/strings/escaping.h>
+
+#include <algorithm>
+#include <exception>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "base/lists.h"
+#include "base/status.h"
+#include "gemm.h"
+
+namespace funcol::detail {
+namespace {
+
+constexpr Labels kAllLabels = ~Labels{0};
+constexpr Labels kRowLabels = kInnerLabel - 1;
+
+std::string describe_operand(const Value& value) {
+  const auto& wrapper = value.piece().wrapper();
+  return text(value.piece().dtype(), bracketed(value.shape()),
+              wrapper == nullptr
+                  ? ""
+                  : text(" wrapped as \"", absl::Utf8SafeCHexEscape(wrapper->describe()), '"'));
+}
+
+int64_t count_of(Dims lengths) {
+  return std::accumulate(lengths.begin(), lengths.end(), int64_t{1}, std::multiplies());
+}
+
+absl::StatusOr<Factor> turned(absl::StatusOr<Factor> factor) {
+  if (!factor.ok()) return factor;
+  FUNCOL_ASSIGN_OR_RETURN(factor->values, factor->values.transpose(-2, -1));
+  return factor;
+}
+
+}  // namespace
+
+Multiplication::Multiplication(const Request& request, Operands operands,
+                               const ProductOptions& options)
+    : request_(request),
+      options_(options),
+      input_{std::move(operands.input)},
+      weight_{std::move(operands.weight)} {
+  if (operands.bias) bias_ = Labelled{*std::move(operands.bias)};
+  if (operands.gradient) gradient_ = Labelled{*std::move(operands.gradient)};
+}
+
+absl::StatusOr<Multiplication> Multiplication::check(const Request& request, Operands operands,
+                                                     const ProductOptions& options) {
+  Multiplication made(request, std::move(operands), options);
+  for (const auto step : {&Multiplication::label_dims, &Multiplication::label_bias,
+                          &Multiplication::read_offsets, &Multiplication::check_kinds}) {
+    FUNCOL_RETURN_IF_ERROR(made.in_context((made.*step)()));
+  }
+  made.sharding_.emplace(made.input_.value, made.input_.labels, made.weight_.value,
+                         made.weight_.labels, made.bounds_);
+  return made;
+}
+
+absl::Status Multiplication::in_context(const absl::Status& status) const {
+  if (status.ok()) return status;
+  return with_context(
+      status, text(request_.name, " at ", request_.where.file(), ':', request_.where.line()));
+}
+
+absl::Status Multiplication::label_dims() {
+  const Form form = request_.form;
+  const Dims input = input_.value.shape();
+  const Dims weight = weight_.value.shape();
+  weight_.labels = form == Form::kMm       ? DimLabels{kInnerLabel, kColumnLabel}
+                   : form == Form::kLinear ? DimLabels{kColumnLabel, kInnerLabel}
+                                           : DimLabels{kExpertLabel, kInnerLabel, kColumnLabel};
+  const auto length_of = [&](Labels label) {
+    return weight[std::ranges::find(weight_.labels, label) - weight_.labels.begin()];
+  };
+  if ((form == Form::kLinear ? input.empty() : input.size() != 2) ||
+      weight.size() != weight_.labels.size() || input.back() != length_of(kInnerLabel)) {
+    constexpr const char* kNeeded[] = {"[M, K] and [K, N]", "[..., K] and [N, K]",
+                                       "[M, K] and [E, K, N]"};
+    return invalid("the input ", bracketed(input), " and the weight ", bracketed(weight),
+                   " are not ", kNeeded[static_cast<int>(form)]);
+  }
+  for (size_t dim = 0; dim + 1 < input.size(); ++dim) input_.labels.push_back(kRowLabel << dim);
+  result_labels_ = input_.labels;
+  input_.labels.push_back(kInnerLabel);
+  result_labels_.push_back(kColumnLabel);
+  result_shape_.assign(input.begin(), input.end());
+  result_shape_.back() = length_of(kColumnLabel);
+  if (!gradient_) return absl::OkStatus();
+  gradient_->labels = result_labels_;
+  if (gradient_->value.shape() == Dims(result_shape_)) return absl::OkStatus();
+  return invalid("the gradient is ", bracketed(gradient_->value.shape()), ", but the result is ",
+                 bracketed(result_shape_));
+}
+
+absl::Status Multiplication::label_bias() {
+  if (!bias_) return absl::OkStatus();
+  const Dims bias = bias_->value.shape();
+  bool fits = bias.size() <= (request_.form == Form::kLinear ? 1 : 2);
+  for (size_t dim = 0; fits && dim < bias.size(); ++dim) {
+    const size_t result_dim = result_shape_.size() - bias.size() + dim;
+    const bool whole = bias[dim] == result_shape_[result_dim];
+    fits = whole || bias[dim] == 1;
+    bias_->labels.push_back(whole ? result_labels_[result_dim] : 0);
+  }
+  if (fits) return absl::OkStatus();
+  return invalid("the bias ", bracketed(bias), " does not fit the result ",
+                 bracketed(result_shape_));
+}
+
+absl::Status Multiplication::read_offsets() {
+  if (request_.form != Form::kGrouped) return absl::OkStatus();
+  const Dims offsets = request_.offsets;
+  bounds_ = {0};
+  bounds_.insert(bounds_.end(), offsets.begin(), offsets.end());
+  if (std::ssize(offsets) != weight_.value.shape()[0]) {
+    return invalid("there are ", offsets.size(), " offsets for ", weight_.value.shape()[0],
+                   " matrices");
+  }
+  if (std::ranges::is_sorted(bounds_) && bounds_.back() <= result_shape_[0])
+    return absl::OkStatus();
+  return invalid("the offsets ", bracketed(offsets), " do not rise from 0 to at most the input's ",
+                 result_shape_[0], " rows");
+}
+
+absl::Status Multiplication::check_kinds() {
+  // The weight comes first, so that its wrapper is the one that is used.
+  std::vector<const Value*> all = {&weight_.value, &input_.value};
+  if (bias_) all.push_back(&bias_->value);
+  if (gradient_) all.push_back(&gradient_->value);
+  const Value* typed = nullptr;
+  const Value* wrapped = nullptr;
+  for (const Value* value : all) {
+    const Tensor& piece = value->piece();
+    const auto mixes = [&](const Value& other, const char* what) {
+      return invalid("the operands have different ", what, ": ", describe_operand(other), " and ",
+                     describe_operand(*value));
+    };
+    if (piece.is_meta())
+      return invalid(describe_operand(*value), " is a meta tensor, and has no data");
+    if (piece.device() != all[0]->piece().device()) return mixes(*all[0], "devices");
+    if (value->spread() != nullptr && value->spread()->mesh() != all[0]->spread()->mesh()) {
+      return mixes(*all[0], "meshes");
+    }
+    const bool is_bias = bias_ && value == &bias_->value;
+    if (piece.wrapper() != nullptr) {
+      if (wrapped != nullptr && !wrapped->piece().wrapper()->mixes_with(*piece.wrapper())) {
+        return mixes(*wrapped, "wrappers");
+      }
+      if (wrapped == nullptr) wrapped = value;
+      // Its wrapper knows what a packed form stands for.
+      if (!is_bias && !is_multipliable(piece.dtype())) continue;
+    }
+    if (!is_multipliable(piece.dtype())) {
+      return invalid(describe_operand(*value), " is not a float of 16 bits or more");
+    }
+    if (typed != nullptr && typed->piece().dtype() != piece.dtype()) return mixes(*typed, "dtypes");
+    typed = value;
+  }
+  if (typed != nullptr) dtype_ = typed->piece().dtype();
+  if (wrapped != nullptr) wrapper_ = wrapped->piece().wrapper();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Value> Multiplication::forward() {
+  FUNCOL_ASSIGN_OR_RETURN(const Sharding sharding, sharding_for(input_, kInnerLabel));
+  FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(input_, sharding));
+  absl::StatusOr<Factor> weight = place(weight_, sharding);
+  FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? turned(weight) : weight);
+  FUNCOL_ASSIGN_OR_RETURN(Tensor result, multiply(Product::Pass::kForward, std::move(rows),
+                                                  std::move(matrix), sharding));
+  if (bias_) {
+    // As a term of a Partial sum, each rank has only its share of the bias.
+    FUNCOL_ASSIGN_OR_RETURN(const Factor bias, place(*bias_, sharding, kInnerLabel));
+    FUNCOL_RETURN_IF_ERROR(in_context(add_into(result, bias.values, options_.stream)));
+  }
+  return assemble(result, result_shape_, sharding.place(result_labels_, kAllLabels));
+}
+
+absl::StatusOr<Value> Multiplication::input_gradient() {
+  FUNCOL_ASSIGN_OR_RETURN(const Sharding sharding, sharding_for(*gradient_, kColumnLabel));
+  FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(*gradient_, sharding));
+  absl::StatusOr<Factor> weight = place(weight_, sharding);
+  FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? weight : turned(weight));
+  FUNCOL_ASSIGN_OR_RETURN(
+      const Tensor result,
+      multiply(Product::Pass::kInputGradient, std::move(rows), std::move(matrix), sharding));
+  return assemble(result, input_.value.shape(), sharding.place(input_.labels, kAllLabels));
+}
+
+absl::StatusOr<Value> Multiplication::weight_gradient() {
+  FUNCOL_ASSIGN_OR_RETURN(const Sharding sharding, sharding_for(input_, kRowLabels));
+  FUNCOL_ASSIGN_OR_RETURN(Factor left, place_rows(input_, sharding));
+  FUNCOL_ASSIGN_OR_RETURN(Factor right, place_rows(*gradient_, sharding));
+  if (request_.form == Form::kLinear) std::swap(left, right);
+  FUNCOL_ASSIGN_OR_RETURN(left, turned(left));
+  FUNCOL_ASSIGN_OR_RETURN(
+      const Tensor result,
+      multiply(Product::Pass::kWeightGradient, std::move(left), std::move(right), sharding));
+  return assemble(result, weight_.value.shape(), sharding.place(weight_.labels, kAllLabels));
+}
+
+absl::StatusOr<Value> Multiplication::bias_gradient() {
+  FUNCOL_ASSIGN_OR_RETURN(const Factor gradient, place_rows(*gradient_, *sharding_));
+  const Labels kept =
+      std::accumulate(bias_->labels.begin(), bias_->labels.end(), Labels{0}, std::bit_or());
+  Tensor sums = gradient.values.unwrapped();
+  for (const int dim : {0, 1}) {
+    if ((kept & (dim == 0 ? kRowLabels : kColumnLabel)) != 0) continue;
+    absl::StatusOr<Tensor> summed = sum_along(sums, dim, options_.stream);
+    FUNCOL_RETURN_IF_ERROR(in_context(summed.status()));
+    sums = *std::move(summed);
+  }
+  return assemble(sums, bias_->value.shape(),
+                  sharding_->place(bias_->labels, kRowLabels | kColumnLabel));
+}
+
+absl::StatusOr<Sharding> Multiplication::sharding_for(const Labelled& summed_in,
+                                                      Labels summed) const {
+  Sharding sharding = *sharding_;
+  if (wrapper_ != nullptr) {
+    FUNCOL_RETURN_IF_ERROR(sharding.keep_blocks_whole(summed_in.value, summed_in.labels, summed,
+                                                      wrapper_->block_length(), !bounds_.empty()));
+  }
+  return sharding;
+}
+
+absl::StatusOr<Factor> Multiplication::place(Labelled& operand, const Sharding& sharding,
+                                             Labels summed) const {
+  const std::vector<Placement> wanted = sharding.place(operand.labels, summed);
+  if (operand.value.placements() != Placements(wanted)) {
+    FUNCOL_ASSIGN_OR_RETURN(DTensor moved,
+                            redistribute(*operand.value.spread(), wanted,
+                                         {options_.timeout, options_.stream}, request_.where)
+                                .wait_on(options_.stream));
+    operand.value = Value(std::move(moved));
+  }
+  Factor factor{operand.value.piece()};
+  std::vector<std::string_view> cutting;
+  for (size_t dim = 0; dim < wanted.size() && wrapper_ != nullptr; ++dim) {
+    if (wanted[dim].is_shard()) cutting.push_back(operand.value.spread()->mesh().names()[dim]);
+  }
+  if (!cutting.empty()) {
+    FUNCOL_ASSIGN_OR_RETURN(factor.peers, operand.value.spread()->mesh().group(cutting));
+  }
+  return factor;
+}
+
+absl::StatusOr<Factor> Multiplication::place_rows(Labelled& operand,
+                                                  const Sharding& sharding) const {
+  FUNCOL_ASSIGN_OR_RETURN(Factor factor, place(operand, sharding));
+  const Dims shape = factor.values.shape();
+  if (shape.size() == 2) return factor;
+  FUNCOL_ASSIGN_OR_RETURN(
+      factor.values,
+      factor.values.reshape({count_of(shape.first(shape.size() - 1)), shape.back()}));
+  return factor;
+}
+
+absl::StatusOr<Tensor> Multiplication::multiply(Product::Pass pass, Factor left, Factor right,
+                                                const Sharding& sharding) const {
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<int64_t> bounds, local_bounds(sharding));
+  const Product product{pass,   std::move(left), std::move(right), std::move(bounds),
+                        dtype_, options_.stream};
+  absl::StatusOr<Tensor> result;
+  try {
+    result = wrapper_ != nullptr ? wrapper_->multiply(product) : plain_product(product);
+  } catch (const std::exception& error) {
+    result = absl::UnknownError(error.what());
+  } catch (...) {
+    result = absl::UnknownError("the wrapper threw");
+  }
+  FUNCOL_RETURN_IF_ERROR(in_context(result.status()));
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int64_t> shape, shape_of_result(product));
+  if (result->shape() == Dims(shape) && result->dtype() == dtype_ && !result->is_meta() &&
+      result->device() == product.left.values.device()) {
+    return result->unwrapped();
+  }
+  return in_context(invalid("the wrapper gave ", describe_operand(Value(*result)),
+                            result->is_meta() ? " with no data" : "", " on ", result->device(),
+                            ", not ", dtype_, bracketed(shape), " on ",
+                            product.left.values.device()));
+}
+
+// Of this rank's experts, among this rank's rows.
+absl::StatusOr<std::vector<int64_t>> Multiplication::local_bounds(const Sharding& sharding) const {
+  if (bounds_.empty()) return bounds_;
+  FUNCOL_ASSIGN_OR_RETURN(const ShardExtent rows,
+                          own_shard(input_.value.shape(), sharding.place(input_.labels)));
+  FUNCOL_ASSIGN_OR_RETURN(const ShardExtent experts,
+                          own_shard(weight_.value.shape(), sharding.place(weight_.labels)));
+  const int64_t first = experts.shape[0] == 0 ? 0 : experts.offset[0];
+  std::vector<int64_t> bounds;
+  for (int64_t expert = first; expert <= first + experts.shape[0]; ++expert) {
+    bounds.push_back(std::clamp<int64_t>(bounds_[expert] - rows.offset[0], 0, rows.shape[0]));
+  }
+  return bounds;
+}
+
+absl::StatusOr<ShardExtent> Multiplication::own_shard(Dims shape, Placements placements) const {
+  const DTensor* any = input_.value.spread();
+  if (any == nullptr) {
+    return ShardExtent{std::vector<int64_t>(shape.size()), {shape.begin(), shape.end()}};
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const Layout layout, Layout::create(any->mesh(), placements, shape));
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, any->mesh().coordinate());
+  return layout.shard(coordinate);
+}
+
+absl::StatusOr<Value> Multiplication::assemble(const Tensor& piece, Dims shape,
+                                               Placements placements) const {
+  FUNCOL_ASSIGN_OR_RETURN(const ShardExtent shard, own_shard(shape, placements));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor shaped, piece.reshape(shard.shape));
+  const DTensor* any = input_.value.spread();
+  if (any == nullptr) return Value(std::move(shaped));
+  FUNCOL_ASSIGN_OR_RETURN(
+      DTensor spread,
+      DTensor::from_local(std::move(shaped), any->mesh(), placements,
+                          {.shape = std::vector(shape.begin(), shape.end()), .agree = false},
+                          request_.where));
+  return Value(std::move(spread));
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "funcol/matmul.h"
+#include "sharding.h"
+#include "value.h"
+
+namespace funcol::detail {
+
+// The weight is [K, N], [N, K] or [E, K, N].
+enum class Form : uint8_t { kMm, kLinear, kGrouped };
+
+// One product and its backward pass: the one route to a wrapper, for plain and sharded operands.
+class Multiplication {
+ public:
+  struct Request {
+    const char* name;
+    Form form;
+    Dims offsets;
+    SourceLocation where;
+  };
+  struct Operands {
+    Value input;
+    Value weight;
+    std::optional<Value> bias;
+    // The result's.
+    std::optional<Value> gradient;
+  };
+
+  static absl::StatusOr<Multiplication> check(const Request& request, Operands operands,
+                                              const ProductOptions& options);
+
+  absl::StatusOr<Value> forward();
+  // These need the result's gradient, and the last needs a bias.
+  absl::StatusOr<Value> input_gradient();
+  absl::StatusOr<Value> weight_gradient();
+  absl::StatusOr<Value> bias_gradient();
+
+ private:
+  // An operand, as it was last placed.
+  struct Labelled {
+    Value value;
+    DimLabels labels = {};
+  };
+
+  Multiplication(const Request& request, Operands operands, const ProductOptions& options);
+
+  absl::Status label_dims();
+  absl::Status label_bias();
+  absl::Status read_offsets();
+  absl::Status check_kinds();
+  absl::Status in_context(const absl::Status& status) const;
+
+  absl::StatusOr<Sharding> sharding_for(const Labelled& summed_in, Labels summed) const;
+  absl::StatusOr<Factor> place(Labelled& operand, const Sharding& sharding,
+                               Labels summed = 0) const;
+  // As a matrix with all of its leading dims as rows.
+  absl::StatusOr<Factor> place_rows(Labelled& operand, const Sharding& sharding) const;
+  absl::StatusOr<Tensor> multiply(Product::Pass pass, Factor left, Factor right,
+                                  const Sharding& sharding) const;
+  absl::StatusOr<std::vector<int64_t>> local_bounds(const Sharding& sharding) const;
+  absl::StatusOr<ShardExtent> own_shard(Dims shape, Placements placements) const;
+  // `piece` may have any shape with the right elements.
+  absl::StatusOr<Value> assemble(const Tensor& piece, Dims shape, Placements placements) const;
+
+  Request request_;
+  ProductOptions options_;
+  Labelled input_;
+  Labelled weight_;
+  std::optional<Labelled> bias_;
+  std::optional<Labelled> gradient_;
+
+  std::vector<int64_t> bounds_;
+  std::vector<int64_t> result_shape_;
+  DimLabels result_labels_;
+  DType dtype_ = DType::kFloat32;
+  std::shared_ptr<const Wrapper> wrapper_;
+  std::optional<Sharding> sharding_;
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,97 @@
+#include "sharding.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace funcol::detail {
+
+Sharding::Sharding(const Value& input, const DimLabels& input_labels, const Value& weight,
+                   const DimLabels& weight_labels, Dims bounds) {
+  const auto cut_in = [](const Placement& placement, const DimLabels& labels) {
+    return placement.is_shard() ? labels[placement.dim()] : 0;
+  };
+  constexpr Labels kBoth = kRowLabel | kExpertLabel;
+  for (size_t dim = 0; dim < input.placements().size(); ++dim) {
+    const Labels in_input = cut_in(input.placements()[dim], input_labels);
+    const Labels in_weight = cut_in(weight.placements()[dim], weight_labels);
+    cuts_.push_back(in_weight == 0 || (in_input | in_weight) == kBoth ? in_input | in_weight
+                                                                      : in_weight);
+  }
+  if (std::ranges::count(cuts_, kBoth) > 0 &&
+      !experts_have_their_rows(input, input_labels, weight, weight_labels, bounds)) {
+    std::ranges::replace(cuts_, kBoth, kExpertLabel);
+  }
+}
+
+bool Sharding::experts_have_their_rows(const Value& input, const DimLabels& input_labels,
+                                       const Value& weight, const DimLabels& weight_labels,
+                                       Dims bounds) const {
+  const absl::StatusOr<std::vector<ShardExtent>> rows = shards(input, input_labels);
+  const absl::StatusOr<std::vector<ShardExtent>> experts = shards(weight, weight_labels);
+  if (!rows.ok() || !experts.ok()) return false;
+  for (size_t rank = 0; rank < rows->size(); ++rank) {
+    const ShardExtent& held = (*rows)[rank];
+    const ShardExtent& own = (*experts)[rank];
+    if (own.shape[0] == 0) continue;
+    const int64_t first = bounds[own.offset[0]];
+    const int64_t end = bounds[own.offset[0] + own.shape[0]];
+    if (first < end && (first < held.offset[0] || end > held.offset[0] + held.shape[0]))
+      return false;
+  }
+  return true;
+}
+
+absl::Status Sharding::keep_blocks_whole(const Value& value, const DimLabels& labels, Labels summed,
+                                         int64_t block, bool grouped) {
+  if (block <= 1 || cuts_.empty()) return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<ShardExtent> extents, shards(value, labels));
+  const auto first =
+      std::ranges::find_if(labels, [&](Labels label) { return (label & summed) != 0; });
+  int64_t inner = 1;
+  for (int dim = value.ndim() - 1; dim >= 0; --dim) {
+    if ((labels[dim] & summed) == 0) continue;
+    const int64_t length = value.shape()[dim];
+    const auto cuts_block = [&](const ShardExtent& extent) {
+      return extent.shape[dim] > 0 && extent.offset[dim] * inner % block != 0;
+    };
+    const bool repeats_ragged = labels.begin() + dim != first && length * inner % block != 0;
+    // Each expert's blocks start with its own first row.
+    const bool by_expert = grouped && labels[dim] == kRowLabel;
+    if (by_expert || repeats_ragged || std::ranges::any_of(extents, cuts_block)) {
+      std::ranges::replace(cuts_, labels[dim], 0);
+    }
+    inner *= length;
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) const {
+  std::vector<Placement> placements;
+  for (const Labels cut : cuts_) {
+    const auto dim = std::ranges::find_if(labels, [&](Labels label) { return (label & cut) != 0; });
+    if (dim != labels.end()) {
+      placements.push_back(Shard(static_cast<int>(dim - labels.begin())));
+    } else {
+      placements.push_back((cut & summed) != 0 ? Placement(Partial()) : Placement());
+    }
+  }
+  return placements;
+}
+
+absl::StatusOr<std::vector<ShardExtent>> Sharding::shards(const Value& value,
+                                                          const DimLabels& labels) const {
+  const DTensor& tensor = *value.spread();
+  FUNCOL_ASSIGN_OR_RETURN(const Layout layout, tensor.layout().with_placements(place(labels)));
+  std::vector<ShardExtent> extents;
+  const absl::Span<const int> sizes = tensor.mesh().shape();
+  std::vector<int> coordinate(sizes.size());
+  for (int rank = 0; rank < tensor.mesh().size(); ++rank) {
+    FUNCOL_ASSIGN_OR_RETURN(extents.emplace_back(), layout.shard(coordinate));
+    for (size_t dim = sizes.size(); dim-- > 0 && ++coordinate[dim] == sizes[dim];)
+      coordinate[dim] = 0;
+  }
+  return extents;
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,52 @@
+// How a product lies on a mesh. As in an einsum, dims that go together have one label, and each
+// mesh dim cuts a label: in every tensor that has it. A result that lacks it is Partial.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "funcol/mesh/placement.h"
+#include "value.h"
+
+namespace funcol::detail {
+
+// A set. The input's dim d, other than its last, is bit d.
+using Labels = uint64_t;
+inline constexpr Labels kRowLabel = 1;
+inline constexpr Labels kInnerLabel = Labels{1} << kMaxDims;
+inline constexpr Labels kColumnLabel = kInnerLabel << 1;
+inline constexpr Labels kExpertLabel = kInnerLabel << 2;
+
+// One for each dim of a tensor; none for a dim that is broadcast.
+using DimLabels = std::vector<Labels>;
+
+class Sharding {
+ public:
+  // `bounds` are the experts' rows, if there are experts.
+  Sharding(const Value& input, const DimLabels& input_labels, const Value& weight,
+           const DimLabels& weight_labels, Dims bounds);
+
+  // Leaves whole any of the dims that are summed over, which `value` has in the order of their
+  // flattening, if a cut would fall inside a block.
+  absl::Status keep_blocks_whole(const Value& value, const DimLabels& labels, Labels summed,
+                                 int64_t block, bool grouped);
+
+  // Where it lacks what a mesh dim cuts, a tensor is Partial if that is among `summed`, and
+  // otherwise replicated.
+  std::vector<Placement> place(const DimLabels& labels, Labels summed = 0) const;
+
+ private:
+  bool experts_have_their_rows(const Value& input, const DimLabels& input_labels,
+                               const Value& weight, const DimLabels& weight_labels,
+                               Dims bounds) const;
+  // Each rank's, in row-major order.
+  absl::StatusOr<std::vector<ShardExtent>> shards(const Value& value,
+                                                  const DimLabels& labels) const;
+
+  // For each mesh dim. Only rows and experts are ever cut together.
+  std::vector<Labels> cuts_;
+};
+
+}  // namespace funcol::detail

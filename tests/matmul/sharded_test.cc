@@ -1,0 +1,180 @@
+// Products of DTensors.
+#include <array>
+#include <random>
+
+#include "model.h"
+#include "support/catch.h"
+#include "support/ranks.h"
+
+namespace funcol::test {
+namespace {
+
+using enum Problem::Form;
+using PlacementList = std::vector<Placement>;
+
+DTensor spread(const Array& array, const DeviceMesh& mesh, Placements placements,
+               const std::shared_ptr<const Wrapper>& wrapper = nullptr) {
+  return ok(distribute_tensor(owned(array).wrapped(wrapper), mesh, placements));
+}
+
+PlacementList any_placements(const Shape& shape, std::mt19937& random) {
+  const auto ndim = static_cast<int>(shape.size());
+  const auto draw = [&]() -> Placement {
+    const int choice = static_cast<int>(random() % (ndim + 2));
+    return choice < ndim ? Placement(Shard(choice)) : choice == ndim ? Placement() : Partial();
+  };
+  PlacementList placements = {draw(), draw()};
+  if (placements[0].is_shard() && placements[0] == placements[1] && random() % 2 == 0) {
+    placements[0] = StridedShard(placements[0].dim(), 2);
+  }
+  return placements;
+}
+
+// Compares random layouts on a 2x2 mesh with the same product on one rank.
+void compare_layouts(const std::vector<Problem>& problems,
+                     const std::shared_ptr<const Wrapper>& wrapper, int trials) {
+  on_ranks(4, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
+    std::mt19937 random(7);
+    for (const Problem& problem : problems) {
+      const Array gradient = (wrapper ? fractions : small_numbers)(result_shape(problem), 4);
+      const Attempt<Tensor> alone = attempt(
+          problem, owned(problem.input), owned(problem.weight).wrapped(wrapper),
+          problem.bias ? std::optional(owned(*problem.bias)) : std::nullopt, owned(gradient));
+      for (int trial = 0; trial < trials; ++trial) {
+        const auto anyhow = [&](const Array& array) {
+          return spread(array, mesh, any_placements(array.shape, random));
+        };
+        const DTensor x = anyhow(problem.input);
+        const DTensor w = anyhow(problem.weight).wrapped(wrapper);
+        const auto b = problem.bias ? std::optional(anyhow(*problem.bias)) : std::nullopt;
+        const Attempt<DTensor> got = attempt(problem, x, w, b, anyhow(gradient));
+        const auto check = [&](const std::optional<DTensor>& sharded,
+                               const std::optional<Tensor>& expected) {
+          // Only the order of a sum may differ; another rounding would show as 1e-2.
+          expect(
+              distance(ok(full_tensor(sharded.value())), expected.value()) <= (wrapper ? 1e-5 : 0),
+              to_string(x.layout()) + " times " + to_string(w.layout()) + " to match one rank's");
+        };
+        check(got.result, alone.result);
+        check(got.gradients.input, alone.gradients.input);
+        check(got.gradients.weight, alone.gradients.weight);
+        if (b) check(got.gradients.bias, alone.gradients.bias);
+      }
+    }
+  });
+}
+
+TEST_CASE("Any layouts give the product and gradients of one rank", "[ranks4]") {
+  const auto numbers = small_numbers;
+  compare_layouts({{kMm, numbers({5, 6}, 1), numbers({6, 3}, 2)},
+                   {kMm, numbers({5, 1}, 1), numbers({1, 7}, 2), numbers({5, 1}, 3)},
+                   {kMm, numbers({4, 3}, 1), numbers({3, 2}, 2), numbers({4, 2}, 3)},
+                   {kLinear, numbers({3, 5, 4}, 1), numbers({6, 4}, 2), numbers({6}, 3)},
+                   {kGrouped, numbers({9, 4}, 1), numbers({3, 4, 5}, 2), {}, {2, 2, 8}},
+                   {kGrouped, numbers({8, 2}, 1), numbers({4, 2, 3}, 2), {}, {1, 4, 6, 8}}},
+                  nullptr, on_gpus() ? 10 : 60);
+}
+
+TEST_CASE("Any layouts give the low-precision product of one rank, splits through blocks too",
+          "[ranks4]") {
+  compare_layouts(
+      {{kMm, fractions({40, 96}, 1), fractions({96, 64}, 2), fractions({64}, 3)},
+       {kLinear, fractions({2, 48, 64}, 1), fractions({32, 64}, 2)},
+       {kLinear, fractions({3, 64, 32}, 1), fractions({32, 32}, 2)},
+       {kGrouped, fractions({80, 32}, 1), fractions({4, 32, 32}, 2), {}, {5, 40, 40, 80}}},
+      GENERATE(float8_wrapper(), mxfp8_wrapper()), on_gpus() ? 2 : 20);
+}
+
+TEST_CASE("Each kind of parallelism has its layout, and moves only what it must", "[ranks2]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 2}}));
+    const auto on = [&](const Shape& shape, Placement placement) {
+      return spread(small_numbers(shape, 1), mesh, {placement});
+    };
+    const auto expect_route = [](const auto& product, Placement placement, size_t collectives,
+                                 SourceLocation where = SourceLocation::current()) {
+      const TraceScope scope;
+      const DTensor result = ok(product());
+      expect(result.placements()[0] == placement, to_string(result.layout()), where);
+      expect(scope.trace().calls().size() == collectives, "that many collectives", where);
+    };
+    const DTensor whole = on({2, 6, 4}, Replicate());
+    const DTensor features = on({2, 6, 4}, Shard(2));
+    const DTensor sequence = on({2, 6, 4}, Shard(1));
+    const DTensor column = on({8, 4}, Shard(0));
+    const DTensor row = on({8, 4}, Shard(1));
+    const DTensor shared = on({8, 4}, Replicate());
+    const DTensor bias = on({8}, Shard(0));
+    expect_route([&] { return linear(whole, column, bias); }, Shard(2), 0);
+    expect_route([&] { return linear(features, row); }, Partial(), 0);
+    expect_route([&] { return linear(sequence, shared); }, Shard(1), 0);
+    expect_route([&] { return linear(sequence, column); }, Shard(2), 1);
+
+    const DTensor tokens = on({8, 4}, Shard(0));
+    const DTensor experts = on({4, 4, 3}, Shard(0));
+    expect_route([&] { return grouped_mm(tokens, experts, {1, 4, 4, 8}); }, Shard(0), 0);
+    expect_route([&] { return grouped_mm(shared, experts, {1, 3, 4, 8}); }, Partial(), 0);
+    expect_route([&] { return grouped_mm(tokens, experts, {1, 3, 4, 8}); }, Partial(), 1);
+
+    // The ranks hold the terms 3 and 4.
+    const DTensor sum = ok(addmm(spread({{1}, {10}}, mesh, {Replicate()}),
+                                 spread({{1, 2}, {3, 4}}, mesh, {Shard(1)}),
+                                 spread({{2, 1}, {1, 1}}, mesh, {Shard(0)})));
+    EXPECT(sum.placements()[0] == Partial());
+    expect_tensor(ok(full_tensor(sum)), {{1, 1}, {17}});
+
+    const DeviceMesh other = ok(DeviceMesh::create(world, {{"dp", 2}}));
+    expect_error(linear(whole, spread(small_numbers({8, 4}, 1), other, {Shard(0)})), kRefused,
+                 {"different meshes"});
+  });
+}
+
+// As a user would write one.
+class Counting final : public Wrapper {
+ public:
+  std::string describe() const override { return "counting"; }
+  absl::StatusOr<Tensor> multiply(const Product& product) const override {
+    ++passes[static_cast<int>(product.pass)];
+    return plain_product(product);
+  }
+
+  mutable std::array<int, 3> passes{};
+};
+
+TEST_CASE("A wrapper sees every product of a tensor-parallel forward and backward pass",
+          "[ranks2]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 2}}));
+    const auto counter = std::make_shared<Counting>();
+    const Problem first{kLinear, small_numbers({5, 4}, 1), small_numbers({6, 4}, 2)};
+    const Problem second{kLinear, solve(first, small_numbers({5, 6}, 0)).result,
+                         small_numbers({3, 6}, 3)};
+    const Array gradient = small_numbers({5, 3}, 4);
+    const DTensor x = spread(first.input, mesh, {Replicate()});
+    const DTensor up = spread(first.weight, mesh, {Shard(0)}, counter);
+    const DTensor down = spread(second.weight, mesh, {Shard(1)}, counter);
+
+    const DTensor hidden = ok(linear(x, up));
+    const DTensor y = ok(linear(hidden, down));
+    EXPECT(counter->passes == std::array{2, 0, 0} && y.wrapper() == nullptr);
+    const auto late = ok(linear_adjoint(spread(gradient, mesh, {Replicate()}), hidden, down));
+    const auto early = ok(linear_adjoint(late.input.value(), x, up));
+    EXPECT(counter->passes == std::array{2, 2, 2});
+
+    const Solution expected_late = solve(second, gradient);
+    const Solution expected_early = solve(first, expected_late.input);
+    expect_tensor(ok(full_tensor(y)), expected_late.result);
+    expect_tensor(ok(full_tensor(late.weight.value())), expected_late.weight);
+    expect_tensor(ok(full_tensor(early.weight.value())), expected_early.weight);
+    expect_tensor(ok(full_tensor(early.input.value())), expected_early.input);
+    EXPECT(early.weight.value().layout() == up.layout() &&
+           late.weight.value().layout() == down.layout());
+
+    EXPECT(!ok(linear_adjoint(hidden, x, up, {.input = false})).input);
+    EXPECT(counter->passes == std::array{2, 2, 3});
+  });
+}
+
+}  // namespace
+}  // namespace funcol::test
