@@ -5,6 +5,7 @@ funcol_add_layer(
           block_call.cc
           block_move.cc
           collectives.cc
+          dlpack.cc
           even_call.cc
           inputs.cc
           point_to_point.cc

@@ -16,6 +16,8 @@ namespace funcol::detail {
 absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Stream stream,
                                                const std::shared_ptr<Allocator>& allocator);
 Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void()> deleter);
+// Orders `stream` after all the work that uses `memory`, and makes it the current stream.
+absl::Status hand_to_stream(Memory& memory, Stream stream);
 
 // These work on the current stream of the memory on the device, which is not empty.
 absl::Status zero_on_device(Memory& target, int64_t bytes);

@@ -24,6 +24,8 @@ Ref<Memory> borrow_on_device(const void* data, Device /*device*/, std::function<
   return borrow_memory(data, std::move(deleter));
 }
 
+absl::Status hand_to_stream(Memory& /*memory*/, Stream /*stream*/) { return absent(); }
+
 absl::Status zero_on_device(Memory& /*target*/, int64_t /*bytes*/) { return absent(); }
 
 absl::Status pack_on_device(const View& /*source*/, Memory& /*target*/) { return absent(); }

@@ -74,31 +74,34 @@ Stream GpuMemory::current_stream() const {
   return streams_.empty() ? Stream() : streams_.back();
 }
 
-absl::Status GpuMemory::prepare_to_write() {
-  const Stream writer = current_stream();
-  use_on(writer);
+absl::Status GpuMemory::hand_to(Stream stream) {
+  use_on(stream);
   const Gpu::Scope scope(gpu_);
   // What came before a capture is the caller's to order before the graph.
-  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu_.is_capturing(native(writer)));
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu_.is_capturing(native(stream)));
   if (capturing) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
   if (last_collective_ != nullptr)
-    FUNCOL_RETURN_IF_ERROR(last_collective_->hold_up(native(writer)));
-  for (const Stream reader : streams_) {
-    if (reader == writer) continue;
-    FUNCOL_ASSIGN_OR_RETURN(const EventRef read, gpu_.record(native(reader)));
-    FUNCOL_RETURN_IF_ERROR(read->hold_up(native(writer)));
+    FUNCOL_RETURN_IF_ERROR(last_collective_->hold_up(native(stream)));
+  for (const Stream other : streams_) {
+    if (other == stream) continue;
+    FUNCOL_ASSIGN_OR_RETURN(const EventRef passed, gpu_.record(native(other)));
+    FUNCOL_RETURN_IF_ERROR(passed->hold_up(native(stream)));
   }
   return absl::OkStatus();
 }
 
 namespace {
 
+absl::Status not_on_a_gpu() {
+  return invalid("the memory is not on a GPU that this process can use");
+}
+
 // Calls `work(gpu, stream)` for the memory's current stream, which then counts as using it.
 template <class Work>
 absl::Status on_current_stream(Memory* memory, Work work) {
   GpuMemory* storage = GpuMemory::from(memory);
-  if (storage == nullptr) return invalid("the memory is not on a GPU that this process can use");
+  if (storage == nullptr) return not_on_a_gpu();
   const Stream stream = storage->current_stream();
   storage->use_on(stream);
   Gpu& gpu = storage->gpu();
@@ -142,6 +145,11 @@ Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void
   if (!gpu.ok()) return borrow_memory(data, std::move(deleter));
   return Ref<Memory>::adopt(new nccl::GpuMemory(
       **gpu, Memory::Kind::kBorrowed, (*gpu)->cache().adopt(data, std::move(deleter)), nullptr));
+}
+
+absl::Status hand_to_stream(Memory& memory, Stream stream) {
+  nccl::GpuMemory* storage = nccl::GpuMemory::from(&memory);
+  return storage == nullptr ? nccl::not_on_a_gpu() : storage->hand_to(stream);
 }
 
 absl::Status zero_on_device(Memory& target, int64_t bytes) {

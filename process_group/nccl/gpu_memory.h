@@ -33,13 +33,15 @@ class GpuMemory final : public Memory {
   const std::shared_ptr<Allocation>& allocation() const { return allocation_; }
   // The end of the latest collective that touches it.
   void set_last_collective(EventRef done);
+  // See hand_to_stream.
+  absl::Status hand_to(Stream stream);
 
   bool on_device() const override { return true; }
   bool inherited() const override { return gpu_.inherited(); }
   std::shared_ptr<Allocator> allocator() const override { return allocator_; }
   void use_on(Stream stream) override;
   Stream current_stream() const override;
-  absl::Status prepare_to_write() override;
+  absl::Status prepare_to_write() override { return hand_to(current_stream()); }
 
  private:
   void fence(CUstream stream);

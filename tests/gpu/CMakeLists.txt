@@ -2,6 +2,7 @@
 add_executable(
   gpu_test
   calls.cc
+  dlpack_test.cc
   gpu.cc
   gpu_ranks.cc
   groups_test.cc

@@ -4,6 +4,7 @@ funcol_add_test(
           backlog_test.cc
           buffer_calls_test.cc
           collectives_test.cc
+          dlpack_test.cc
           dtensor_test.cc
           errors_test.cc
           flight_record_test.cc

@@ -1,8 +1,9 @@
-// The whole API.
+// The whole API, except for funcol/torch.h, which needs libtorch.
 #pragma once
 
 #include "funcol/adjoints.h"
 #include "funcol/collectives.h"
+#include "funcol/dlpack.h"
 #include "funcol/future.h"
 #include "funcol/group.h"
 #include "funcol/mesh/device_mesh.h"
