@@ -5,6 +5,7 @@ option(FUNCOL_BUILD_TOOLS "Build the funcol command" ${PROJECT_IS_TOP_LEVEL})
 option(FUNCOL_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(FUNCOL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 set(FUNCOL_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
+set(FUNCOL_TORCH_PREFIX "" CACHE PATH "Where libtorch is, to build the test of funcol/torch.h")
 
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)

@@ -43,6 +43,10 @@ function(check_installed_headers)
     file(STRINGS ${prefix}/${INCLUDEDIR}/${header} includes REGEX "^ *# *include")
     # Only funcol's, Abseil's and the standard library's: no spdlog, JSON, CUDA or NCCL.
     list(FILTER includes EXCLUDE REGEX "[<\"](funcol|absl)/|<[a-z_]+>")
+    # The adapter alone needs libtorch, and the README's program builds without it.
+    if(header MATCHES "^funcol/torch[./]")
+      list(FILTER includes EXCLUDE REGEX "<(ATen|c10|torch)/")
+    endif()
     if(includes)
       message(FATAL_ERROR "${header} exposes a private dependency: ${includes}")
     endif()

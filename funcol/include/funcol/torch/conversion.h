@@ -1,0 +1,139 @@
+// Tensors to and from libtorch. Unlike funcol/torch.h, this leaves out autograd's headers.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/dlpack.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "funcol/dlpack.h"
+#include "funcol/tensor.h"
+
+// Not funcol::torch, which would make `torch` ambiguous after `using namespace funcol`.
+namespace funcol::libtorch {
+
+// What the adapter throws for one of funcol's errors.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(absl::Status status)
+      : std::runtime_error(status.ToString()), status_(std::move(status)) {}
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status status_;
+};
+
+// Torch's current stream on `device`; the default Stream for the host.
+inline Stream current_stream(c10::Device device) {
+  if (!device.is_cuda()) return {};
+  return Stream(c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle());
+}
+
+namespace detail {
+
+inline constexpr std::pair<DType, c10::ScalarType> kScalarTypes[] = {
+    {DType::kBool, c10::kBool},
+    {DType::kUInt8, c10::kByte},
+    {DType::kInt8, c10::kChar},
+    {DType::kInt32, c10::kInt},
+    {DType::kInt64, c10::kLong},
+    {DType::kFloat16, c10::kHalf},
+    {DType::kBFloat16, c10::kBFloat16},
+    {DType::kFloat32, c10::kFloat},
+    {DType::kFloat64, c10::kDouble},
+    {DType::kFloat8E4M3, c10::kFloat8_e4m3fn},
+    {DType::kFloat8E5M2, c10::kFloat8_e5m2},
+};
+
+template <class T>
+T value_or_throw(absl::StatusOr<T> outcome) {
+  if (!outcome.ok()) throw Error(std::move(outcome).status());
+  return *std::move(outcome);
+}
+
+template <class... Parts>
+absl::Status refusal(const Parts&... parts) {
+  return absl::InvalidArgumentError(c10::str(parts...));
+}
+
+inline c10::TensorOptions options_of(const Tensor& tensor) {
+  const Device device = tensor.device();
+  const c10::TensorOptions options(
+      device.is_cpu() ? c10::Device(c10::kCPU)
+                      : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(device.index())));
+  for (const auto& [dtype, scalar_type] : kScalarTypes) {
+    if (dtype == tensor.dtype()) return options.dtype(scalar_type);
+  }
+  throw Error(refusal("torch has no dtype for ", to_string(tensor.dtype())));
+}
+
+inline absl::StatusOr<DType> dtype_of(const at::Tensor& tensor) {
+  for (const auto& [dtype, scalar_type] : kScalarTypes) {
+    if (scalar_type == tensor.scalar_type()) return dtype;
+  }
+  return refusal("funcol has no dtype for torch's ", tensor.scalar_type());
+}
+
+inline absl::StatusOr<Tensor> borrow(const at::Tensor& given) {
+  if (!given.defined()) return refusal("the torch tensor is undefined");
+  if (!given.is_cpu() && !given.is_cuda()) {
+    return refusal("the torch tensor is on ", given.device(), ", not on the host or on CUDA");
+  }
+  if (given.layout() != c10::kStrided || given.is_nested() || !given.has_storage()) {
+    return refusal("the torch tensor is not dense: it is sparse or nested, or has no storage");
+  }
+  const absl::StatusOr<DType> dtype = dtype_of(given);
+  if (!dtype.ok()) return dtype.status();
+  // The memory of these two kinds does not hold their values.
+  const at::Tensor plain = given.is_neg() || given._is_zerotensor() ? given.clone() : given;
+  absl::StatusOr<Tensor> tensor = Tensor::from_blob(
+      plain.const_data_ptr(), Dims(plain.sizes().data(), plain.sizes().size()), *dtype,
+      {.strides = plain.strides().vec(),
+       .device = plain.is_cpu() ? Device::cpu() : Device::cuda(plain.device().index()),
+       // Holds the storage and not the tensor, which would keep its autograd graph.
+       .deleter = [storage = plain.storage()] {}});
+  if (tensor.ok()) tensor->use_on(current_stream(plain.device()));
+  return tensor;
+}
+
+}  // namespace detail
+
+// Borrows the tensor's memory, as Tensor::from_blob does, and keeps it alive. Do not write or
+// resize it until the calls that were given it have finished. Autograd does not follow.
+inline Tensor from_torch(const at::Tensor& tensor) {
+  return detail::value_or_throw(detail::borrow(tensor));
+}
+
+// A row-major tensor that torch may write, for use on its current stream. As with
+// to_dlpack_writable, move the tensor in, or it is copied.
+inline at::Tensor to_torch(Tensor tensor) {
+  const c10::TensorOptions options = detail::options_of(tensor);
+  const std::vector<int64_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const Stream stream = current_stream(options.device());
+  DLManagedTensor* managed =
+      detail::value_or_throw(to_dlpack_unversioned(std::move(tensor), stream));
+  if (managed->dl_tensor.data == nullptr) {
+    managed->deleter(managed);
+    return at::empty(shape, options);
+  }
+  return at::for_blob(managed->dl_tensor.data, shape)
+      .context(managed,
+               [](void* context) {
+                 auto* owned = static_cast<DLManagedTensor*>(context);
+                 owned->deleter(owned);
+               })
+      .options(options)
+      .target_device(options.device())
+      .make_tensor();
+}
+
+}  // namespace funcol::libtorch

@@ -1,0 +1,25 @@
+# libtorch's own CMake package would put all of the prefix's headers first, and a conda prefix has
+# another Abseil among them. So the test sees only torch's folders.
+set(torch_headers ${CMAKE_CURRENT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${torch_headers})
+foreach(part include/ATen include/c10 include/torch lib/libtorch_cpu.so lib/libc10.so)
+  if(NOT EXISTS ${FUNCOL_TORCH_PREFIX}/${part})
+    message(FATAL_ERROR "There is no libtorch in ${FUNCOL_TORCH_PREFIX}: it lacks ${part}")
+  endif()
+endforeach()
+foreach(folder ATen c10 torch)
+  file(CREATE_LINK ${FUNCOL_TORCH_PREFIX}/include/${folder} ${torch_headers}/${folder} SYMBOLIC)
+endforeach()
+
+funcol_add_test(
+  torch_test
+  SOURCES abi_test.cc autograd_test.cc conversion_test.cc
+  LIBRARIES funcol_test_ranks ${FUNCOL_TORCH_PREFIX}/lib/libtorch_cpu.so
+            ${FUNCOL_TORCH_PREFIX}/lib/libc10.so
+  LABELS torch)
+target_include_directories(torch_test SYSTEM PRIVATE ${torch_headers})
+# A conda libtorch needs the newer libstdc++ beside it, which the run path finds but the linker not.
+# The path is given by hand, since CMake warns that the prefix's libcrypto hides the system's.
+set_target_properties(torch_test PROPERTIES SKIP_BUILD_RPATH ON)
+target_link_options(torch_test PRIVATE LINKER:--allow-shlib-undefined
+                    LINKER:-rpath,${FUNCOL_TORCH_PREFIX}/lib LINKER:-rpath,$<TARGET_FILE_DIR:funcol>)
