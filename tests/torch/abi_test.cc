@@ -7,6 +7,7 @@
 
 namespace funcol::detail::dlpack {
 
+// NOLINTBEGIN(bugprone-macro-parentheses): two arguments are types.
 #define SAME_FIELD(Ours, ours, Theirs, theirs)                      \
   static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs) && \
                 sizeof(Ours{}.ours) == sizeof(Theirs{}.theirs))
@@ -37,6 +38,7 @@ SAME_FIELD(Versioned, flags, DLManagedTensorVersioned, flags);
 SAME_FIELD(Versioned, tensor, DLManagedTensorVersioned, dl_tensor);
 
 #undef SAME_FIELD
+// NOLINTEND(bugprone-macro-parentheses)
 
 static_assert(kMajorVersion == DLPACK_MAJOR_VERSION && kMinorVersion <= DLPACK_MINOR_VERSION);
 static_assert(kReadOnlyFlag == DLPACK_FLAG_BITMASK_READ_ONLY);
