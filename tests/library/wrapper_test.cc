@@ -51,6 +51,7 @@ TEST_CASE("A wrapper stays through views, copies, casts and moves", "[ranks1]") 
           meta({2}).wrapped(label()).to(Device::cuda(1)), concatenate({x, x}, 1)}) {
       expect_label(ok(made));
     }
+    expect_error(to_dlpack(x), kRefused, {"blue", "unwrapped()"});
     Tensor written = x;
     ok(written.mutable_data());
     expect_label(written);

@@ -43,10 +43,21 @@ function(check_installed_headers)
     file(STRINGS ${prefix}/${INCLUDEDIR}/${header} includes REGEX "^ *# *include")
     # Only funcol's, Abseil's and the standard library's: no spdlog, JSON, CUDA or NCCL.
     list(FILTER includes EXCLUDE REGEX "[<\"](funcol|absl)/|<[a-z_]+>")
+    # The adapter alone needs libtorch, and the README's program builds without it.
+    if(header MATCHES "^funcol/torch[./]")
+      list(FILTER includes EXCLUDE REGEX "<(ATen|c10|torch)/")
+    endif()
     if(includes)
       message(FATAL_ERROR "${header} exposes a private dependency: ${includes}")
     endif()
   endforeach()
+endfunction()
+
+function(build_consumer folder)
+  run(${CMAKE_COMMAND} -S ${folder} -B ${folder}/build -G "${GENERATOR}"
+      -DCMAKE_CXX_COMPILER=${COMPILER} "-DCMAKE_CXX_FLAGS=${FLAGS}"
+      "-DCMAKE_PREFIX_PATH=${prefix};${DEPENDENCY_PREFIXES}")
+  run(${CMAKE_COMMAND} --build ${folder}/build)
 endfunction()
 
 function(build_readme_program)
@@ -58,10 +69,7 @@ function(build_readme_program)
   endif()
   file(WRITE ${consumer}/first_program.cc "${program}")
   file(WRITE ${consumer}/CMakeLists.txt "${build_script}")
-  run(${CMAKE_COMMAND} -S ${consumer} -B ${consumer}/build -G "${GENERATOR}"
-      -DCMAKE_CXX_COMPILER=${COMPILER} "-DCMAKE_CXX_FLAGS=${FLAGS}"
-      "-DCMAKE_PREFIX_PATH=${prefix};${DEPENDENCY_PREFIXES}")
-  run(${CMAKE_COMMAND} --build ${consumer}/build)
+  build_consumer(${consumer})
 endfunction()
 
 function(check_readme_output)
@@ -72,9 +80,31 @@ function(check_readme_output)
   endif()
 endfunction()
 
+function(check_no_blas)
+  run(ldd ${consumer}/build/first_program)
+  if(output MATCHES "blas")
+    message(FATAL_ERROR "A program that uses only collectives links a BLAS:\n${output}")
+  endif()
+endfunction()
+
+# With the lines that docs/matmul.md gives.
+function(build_product_program)
+  file(READ ${SOURCE_DIR}/docs/matmul.md page)
+  string(REGEX MATCH "```cmake\n([^\n]*\n)([^`]*)```" block "${page}")
+  file(WRITE ${consumer}/products/CMakeLists.txt
+       "cmake_minimum_required(VERSION 3.22)\nproject(products CXX)\n${CMAKE_MATCH_1}"
+       "add_executable(train ${SOURCE_DIR}/examples/experts.cc)\n${CMAKE_MATCH_2}")
+  build_consumer(${consumer}/products)
+  run(${prefix}/${BINDIR}/funcol run -n 2 -- ${consumer}/products/build/train)
+endfunction()
+
 file(REMOVE_RECURSE ${SCRATCH_DIR})
 install_and_move()
 check_installed_headers()
 build_readme_program()
 check_readme_output()
+check_no_blas()
+if(HAS_MATMUL)
+  build_product_program()
+endif()
 file(REMOVE_RECURSE ${SCRATCH_DIR})
