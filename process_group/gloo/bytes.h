@@ -4,7 +4,6 @@
 #include <absl/status/status.h>
 
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -51,7 +50,7 @@ class Reader {
   T get() {
     T value{};
     const std::string_view raw = take(sizeof(T));
-    if (raw.size() == sizeof(T)) std::memcpy(&value, raw.data(), sizeof(T));
+    if (raw.size() == sizeof(T)) raw.copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
   std::string get_string() { return std::string(take(get<uint32_t>())); }

@@ -115,6 +115,10 @@ class NetChannel final : public Channel {
           grapevine_.ask(&topic_, world_rank, number_, kFirstQuestion).standing;
       if (standing.left && standing.started < number_) return true;
     }
+    // A child that the rank forked may keep its end of the wire open.
+    if (how == Presence::kLeft && !collective_ && holdup.stage != Courier::Stage::kAgreed) {
+      return has_lasted(exit_seen_, kExplanationLimit);
+    }
     // Once all have agreed, the ranks that wait for this one find it gone themselves.
     const bool likely =
         awaited || (holdup.stage != Courier::Stage::kAgreed && grapevine_.seen_to_die(world_rank));

@@ -109,11 +109,18 @@ void Courier::recv(int peer, Stretch bytes) {
 
 absl::Status Courier::dispatch() {
   std::vector<int> strangers;
+  int64_t bytes = 0;
+  bool writes_to_caller = false;
   for (const Order& order : orders_) {
     if (!wires_.contains(order.peer)) strangers.push_back(order.peer);
+    bytes += order.bytes.bytes;
+    writes_to_caller |= !order.outgoing && order.bytes.memory == nullptr;
   }
-  // A rank that disagrees may never ask for the same wire.
-  if (!strangers.empty()) FUNCOL_RETURN_IF_ERROR(agree());
+  // A rank that disagrees may never ask for the same wire. And a verdict that queued behind much
+  // data would look like a standstill.
+  if (!strangers.empty() || writes_to_caller || bytes > kLongestParcel) {
+    FUNCOL_RETURN_IF_ERROR(agree());
+  }
   // With every rank going upwards, no two wait for each other.
   std::ranges::sort(strangers);
   for (const int peer : strangers) FUNCOL_RETURN_IF_ERROR(connect(peer));
@@ -212,6 +219,8 @@ absl::StatusOr<bool> Courier::run_locally(Transfer& transfer) {
 }
 
 absl::Status Courier::copy(const Piece& source, const Piece& target) {
+  // A call on which the ranks disagree leaves the caller's memory alone.
+  if (target.bytes > 0 && target.views[0].memory == nullptr) FUNCOL_RETURN_IF_ERROR(agree());
   shm::CopyList copies;
   copies.add(source, target);
   while (!copies.advance()) {

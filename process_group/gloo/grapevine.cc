@@ -283,6 +283,8 @@ void Grapevine::on_message(int rank, std::string_view message) {
       return hear_goodbye(rank, reader);
     case Kind::kLost: {
       const int lost = reader.get<int>();
+      // A rank that has been given up sees the others hang up, and takes that for their deaths.
+      if (const std::lock_guard lock(mutex_); peers_[rank].presence == Presence::kCutOff) return;
       return hear_of_loss(lost, reader.get<Presence>());
     }
     case Kind::kFailure: {
@@ -335,14 +337,19 @@ void Grapevine::on_loss(int rank, Loss loss, const absl::Status& error) {
 }
 
 void Grapevine::hear_of_loss(int rank, Presence how) {
-  if (rank < 0 || rank >= size_ || rank == rank_ || !is_lost(how)) return;
+  if (rank < 0 || rank >= size_ || !is_lost(how)) return;
+  bool passes_on = false;
   {
     const std::lock_guard lock(mutex_);
+    given_up_ |= rank == rank_;
+    if (rank == rank_) return;
+    passes_on = !given_up_;
+    if (given_up_) how = Presence::kCutOff;
     Presence& presence = peers_[rank].presence;
     if (presence != Presence::kPresent) return;
     presence = how;
   }
-  links_.send_to_all(compose(Kind::kLost).put(rank).put(how).bytes());
+  if (passes_on) links_.send_to_all(compose(Kind::kLost).put(rank).put(how).bytes());
   // A rank that is cut off from some must not go on with the rest. A dead one's link is left to
   // deliver its last words.
   if (how == Presence::kCutOff) links_.drop(rank);

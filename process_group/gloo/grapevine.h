@@ -101,7 +101,7 @@ class Grapevine final : private Links::Listener {
   Presence presence(const Topic& topic, int rank);
   // Whether the rank is known to have died, and not only to be no longer there.
   bool seen_to_die(int rank);
-  // Why this rank cannot link to that one through a lack of its own, or OK.
+  // Why this rank cannot link to that one although it may be there, or OK.
   absl::Status own_trouble(int rank);
 
   void tell_plight(const PlightReport& report);
@@ -173,6 +173,8 @@ class Grapevine final : private Links::Listener {
   std::deque<std::pair<uint64_t, absl::Status>> failures_heard_;
   std::deque<std::pair<uint64_t, uint64_t>> departures_;
   bool leaving_ = false;
+  // The others count this rank as lost.
+  bool given_up_ = false;
   // Relaxed: a hint to look at the reports.
   std::atomic<uint64_t> failures_{0};
 

@@ -242,8 +242,18 @@ void Links::serve(Link& link) {
   if (error.ok()) error = read(link, **wire);
 
   std::unique_lock lock(mutex_);
+  Loss loss = link.read_here > 0 ? Loss::kClosed : Loss::kOwn;
+  if (wire.ok() && loss == Loss::kOwn && !link.ended) {
+    // Either end may have lacked a descriptor, and that is no death. A process that is dying may
+    // close its door last.
+    lock.unlock();
+    absl::SleepFor(kLongestTick);
+    const absl::Status answer =
+        setup_.door->knock(door_of(link.rank), setup_.rank, "", Deadline(kKnockLimit));
+    if (absl::IsNotFound(answer)) loss = Loss::kRefused;
+    lock.lock();
+  }
   const bool dropped = std::exchange(link.ended, true);
-  const Loss loss = !wire.ok() ? Loss::kOwn : link.read_here > 0 ? Loss::kClosed : Loss::kRefused;
   if (!dropped) link.error = error;
   link.unread.clear();
   link.backlog.clear();
@@ -272,8 +282,8 @@ absl::Status Links::read(Link& link, Wire& wire) {
   const auto await_frame = [&](size_t number) {
     auto* frame = reinterpret_cast<std::byte*>((*frames)[number % kFramesAwaited].data());
     absl::StatusOr<Parcel> parcel = wire.recv(kMessageTag, frame, kFrameBytes);
-    if (parcel.ok()) awaited.push_back(*std::move(parcel));
     error.Update(parcel.status());
+    if (parcel.ok()) awaited.push_back(*std::move(parcel));
   };
   for (size_t number = 0; number < kFramesAwaited; ++number) await_frame(number);
   {

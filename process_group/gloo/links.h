@@ -23,7 +23,7 @@ enum class Loss : uint8_t {
   kClosed,   // The rank closed a working link, so it has died unless it said goodbye.
   kSilent,   // Neither it nor its host has answered for the heartbeat limit.
   kRefused,  // Its door has gone, and it may have left in good order.
-  kOwn,      // This rank lacks something, such as a descriptor.
+  kOwn,      // It could not be made, as for want of a descriptor.
 };
 
 // Short messages between ranks, in order for each pair, and the heartbeats that find a lost rank. A

@@ -33,6 +33,12 @@ std::optional<std::vector<int>> Vote::poll(const Deadline& deadline) {
 
 void Vote::count(const Deadline& deadline) {
   constexpr absl::Duration kAskingInterval = absl::Milliseconds(100);
+  // A rank that has been paused has yet to read what the others said meanwhile.
+  constexpr absl::Duration kPause = absl::Seconds(1);
+  const absl::Duration now = monotonic_now();
+  if (cast_ && now - counted_at_ > kPause) resumed_at_ = now;
+  counted_at_ = now;
+  const bool late = deadline.passed() && now - resumed_at_ > kPause;
   // Before the ballots, since a rank may decide and go between the two.
   std::vector<int> gone;
   for (int rank = 0; rank < crew_.size(); ++rank) {
@@ -67,8 +73,8 @@ void Vote::count(const Deadline& deadline) {
   for (const int rank : gone) drop(rank);
 
   // A rank that has called and is then paused would hold up the rest for ever.
-  const bool overdue = cast_ == own_ && own_.stage == Stage::kProposed && deadline.passed() &&
-                       monotonic_now() - cast_at_ > grapevine_.links().heartbeat_limit();
+  const bool overdue = cast_ == own_ && own_.stage == Stage::kProposed && late &&
+                       now - cast_at_ > grapevine_.links().heartbeat_limit();
   const Ballot proposal{Stage::kProposed, own_.dropped};
   bool all_called = true;
   bool unanimous = cast_ == proposal;
@@ -77,7 +83,7 @@ void Vote::count(const Deadline& deadline) {
     const Ballot* ballot = ballot_of(rank);
     if (ballot != nullptr && *ballot == proposal) continue;
     unanimous = false;
-    if (ballot == nullptr ? deadline.passed() : overdue) {
+    if (ballot == nullptr ? late : overdue) {
       drop(rank);
     } else if (ballot == nullptr) {
       all_called = false;

@@ -33,6 +33,8 @@ class Vote {
   Ballot own_;
   std::optional<Ballot> cast_;
   absl::Duration cast_at_;
+  absl::Duration counted_at_;
+  absl::Duration resumed_at_ = -absl::InfiniteDuration();
 };
 
 }  // namespace funcol::detail::net

@@ -116,6 +116,19 @@ TEST_CASE("Buffers are left alone once their call has failed in the middle") {
   });
 }
 
+TEST_CASE("Ranks that agree leave each other's buffers alone if a third does not") {
+  on_gloo(3, [](const ProcessGroup& world) {
+    std::vector<int> values(100, world.rank());
+    std::vector<int> output(100);
+    ok(world.broadcast(as_buffer(values), as_buffer(output), 0));
+    std::ranges::fill(output, 7);
+    if (world.rank() == 2) absl::SleepFor(absl::Milliseconds(50));
+    expect_error(world.broadcast(as_buffer(values), as_buffer(output), world.rank() == 2 ? 1 : 0),
+                 kDisagreed);
+    EXPECT(output == std::vector(100, 7));
+  });
+}
+
 TEST_CASE("A group larger than those that are asked in full names its late rank") {
   constexpr int kSize = 34;
   constexpr int kLate = 21;

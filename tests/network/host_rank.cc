@@ -86,13 +86,16 @@ void set_link(bool up) {
   EXPECT(ioctl(any_socket.get(), SIOCSIFFLAGS, &request) == 0);
 }
 
+// It keeps all of this rank's connections open.
+void fork_idle_child() {
+  if (fork() != 0) return;
+  sleep(20);
+  _exit(0);
+}
+
 void commit(const std::string& fault) {
   if (fault == "cut") return set_link(false);
-  // The child keeps all of this rank's sockets open.
-  if (fault == "orphan" && fork() == 0) {
-    sleep(20);
-    _exit(0);
-  }
+  if (fault == "orphan") fork_idle_child();
   std::raise(SIGKILL);
 }
 
@@ -121,18 +124,62 @@ std::string suffer(const ProcessGroup& world, const std::string& fault, int vict
               detail::bracketed(survivors.world_ranks()));
 }
 
+// Stops this process for a while, from `delay` on.
+void pause_process(absl::Duration delay, absl::Duration length) {
+  const pid_t parent = getpid();
+  if (fork() != 0) return;
+  absl::SleepFor(delay);
+  kill(parent, SIGSTOP);
+  absl::SleepFor(length);
+  kill(parent, SIGCONT);
+  _exit(0);
+}
+
 std::string pause_beyond_limit(const ProcessGroup& world) {
   ok(sum_ranks(world, 1));
   if (world.rank() == world.size() - 1) {
-    const pid_t parent = getpid();
-    if (fork() == 0) {
-      sleep(2);
-      kill(parent, SIGCONT);
-      _exit(0);
-    }
-    std::raise(SIGSTOP);
+    pause_process(absl::ZeroDuration(), absl::Seconds(2));
+    absl::SleepFor(absl::Milliseconds(100));
   }
   return sum_ranks(world, 1).ToString();
+}
+
+// The last rank calls first, and is paused until the others have gone on without it.
+std::string pause_in_shrink(const ProcessGroup& world) {
+  const bool last = world.rank() == world.size() - 1;
+  const ProcessGroup group = *ok(world.subgroup({0, 1, 2, 3}));
+  if (last) pause_process(absl::Milliseconds(100), absl::Seconds(4));
+  if (!last) absl::SleepFor(absl::Milliseconds(600));
+  const absl::StatusOr<ProcessGroup> survivors =
+      group.shrink({.timeout = absl::Seconds(last ? 2 : 1)});
+  ok(sum_ranks(world, 1));
+  return survivors.ok() ? text("survivors ", detail::bracketed(survivors->world_ranks()))
+                        : survivors.status().ToString();
+}
+
+// Each call takes longer than its timeout, though its data keeps coming.
+std::string send_slowly(const ProcessGroup& world) {
+  const Tensor data = ok(Tensor::zeros({40 << 20}, DType::kUInt8));
+  ok(broadcast(data.narrow(0, 0, 1), 0, world));
+  return status_of(broadcast(data, 0, world, {.timeout = absl::Seconds(1)})).ToString();
+}
+
+// The first rank forks a child, which keeps their connection open, and leaves the group.
+std::string leave_with_child(const ProcessGroup& world) {
+  std::optional<ProcessGroup> pair = ok(world.subgroup({0, 1}));
+  int value[] = {0};
+  const auto pass = [&] {
+    return (world.rank() == 0 ? pair->send(as_buffer(value), 1) : pair->recv(as_buffer(value), 0))
+        .wait();
+  };
+  ok(pass());
+  if (world.rank() == 0) {
+    fork_idle_child();
+    pair.reset();
+  }
+  const absl::Status outcome = pair ? pass() : absl::OkStatus();
+  if (world.rank() == 0) absl::SleepFor(absl::Seconds(4));
+  return outcome.ToString();
 }
 
 int64_t count_entries(const char* folder) {
@@ -167,6 +214,9 @@ void play(const std::vector<std::string>& arguments) {
   if (part == "routes") return say(routes(*world));
   if (part == "costs") return say(costs(*world, *store));
   if (part == "pause") return say(pause_beyond_limit(*world));
+  if (part == "pause-in-shrink") return say(pause_in_shrink(*world));
+  if (part == "slow") return say(send_slowly(*world));
+  if (part == "leave") return say(leave_with_child(*world));
   if (part == "exit") {
     say(sum_ranks(*world, std::stoul(arguments.at(1))).ToString());
     _exit(0);

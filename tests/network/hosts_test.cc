@@ -147,6 +147,30 @@ TEST_CASE("A rank that is paused for longer than the heartbeat limit is not lost
                {0, 1, 2, 3}, {"OK"});
 }
 
+TEST_CASE("A rank that is paused inside shrink learns that it was dropped", "[.hosts]") {
+  const Outcomes outcomes = run_on_hosts({.hosts = "3,1",
+                                          .arguments = {"pause-in-shrink"},
+                                          .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}}});
+  require_from(outcomes, {0, 1, 2}, {"survivors [0, 1, 2]"});
+  require_from(outcomes, {3}, {"rank 3 was dropped"});
+}
+
+TEST_CASE("A slow link is no timeout while data keeps coming", "[.hosts]") {
+  const Outcomes outcomes =
+      run_on_hosts({.hosts = "1,1",
+                    .arguments = {"slow"},
+                    .preamble = "tc qdisc add dev link0 root tbf rate 160mbit burst 256kb latency "
+                                "50ms && echo \"rank 1$RANK: slowed\""});
+  require_from(outcomes, {0, 1}, {"OK"});
+  if (!outcomes.contains(10)) WARN("this kernel cannot slow a link, so it ran at full speed");
+}
+
+TEST_CASE("A message's peer that has left is named, even if its child keeps the connection",
+          "[.hosts]") {
+  require_from(run_on_hosts({.hosts = "1,1", .arguments = {"leave"}}), {1},
+               {"rank 0 left the group"});
+}
+
 TEST_CASE("Ranks may exit as soon as their last call has finished", "[.hosts]") {
   require_from(run_on_hosts({.arguments = {"exit", GENERATE("1", "4000000")}}), {0, 1, 2, 3},
                {"OK"});

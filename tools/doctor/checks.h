@@ -37,5 +37,4 @@ Finding check_launcher();
 // Joins the job, if a launcher has started one, and shows its hosts and how this rank reaches them.
 std::vector<Finding> check_routes(const std::string& backend);
 
-
 }  // namespace funcol::tools

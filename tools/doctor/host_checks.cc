@@ -44,7 +44,6 @@ std::string list_variables(std::initializer_list<const char*> names) {
 
 }  // namespace
 
-
 Finding check_shared_memory() {
   const absl::Status status =
       run_ranks_as_threads(2, probe, {.timeout = absl::Seconds(10), .backend = "shm"});

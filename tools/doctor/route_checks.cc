@@ -7,8 +7,8 @@
 
 #include "base/lists.h"
 #include "base/status.h"
-#include "cli/output.h"
 #include "base/variable.h"
+#include "cli/output.h"
 #include "doctor/checks.h"
 #include "funcol/process_group/init.h"
 #include "runtime/environment.h"

@@ -2,10 +2,10 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "cli/output.h"
 #include "cases/job/interruption.h"
 #include "cases/layouts/layout_json.h"
 #include "cases/program/program_json.h"
+#include "cli/output.h"
 #include "stress/shrink.h"
 
 namespace funcol::tools {

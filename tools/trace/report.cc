@@ -9,9 +9,9 @@
 
 #include "base/lists.h"
 #include "base/status.h"
-#include "cli/output.h"
 #include "cases/json.h"
 #include "cases/printable.h"
+#include "cli/output.h"
 
 namespace funcol::tools::flight {
 namespace {
