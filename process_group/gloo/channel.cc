@@ -83,7 +83,8 @@ class NetChannel final : public Channel {
     const bool agreed = holdup.stage == Courier::Stage::kAgreed;
     in_transit_ = collective_ || agreed;
     if (holdup.ranks.empty() || waited < (agreed ? kFirstQuestionAboutData : kFirstQuestion)) {
-      return holdup.ranks;
+      // Only the ranks' answers can tell a late rank from a slow network.
+      return collective_ && !agreed ? std::vector<int>() : holdup.ranks;
     }
     const absl::Duration interval = asking_interval(waited);
     for (const int rank : holdup.ranks) {
@@ -92,7 +93,8 @@ class NetChannel final : public Channel {
       trouble_.Update(grapevine_.own_trouble(crew_.world_rank(rank)));
     }
     if (!collective_ || agreed) return holdup.ranks;
-    std::vector<int> absent = find_absent(holdup, interval);
+    const auto [absent, all_heard] = find_absent(holdup, interval);
+    if (absent.empty() && !all_heard) return {};
     grapevine_.note_absent(topic_, absent);
     in_transit_ = absent.empty();
     if (!in_transit_ && lateness_ == Lateness::kNone) lateness_ = Lateness::kSome;
@@ -140,6 +142,12 @@ class NetChannel final : public Channel {
   // The last rank's coming counts as progress, once.
   enum class Lateness : uint8_t { kNone, kSome, kJustOver, kOver };
 
+  struct Roll {
+    std::vector<int> absent;
+    // False while a rank still has time to answer.
+    bool all_heard;
+  };
+
   void run(Transfer& transfer) {
     absl::Status outcome;
     try {
@@ -169,8 +177,9 @@ class NetChannel final : public Channel {
 
   // The ranks that have not begun this transfer. Those that it waits for may only be waiting for
   // them in turn, and then say who they are.
-  std::vector<int> find_absent(const Courier::Holdup& holdup, absl::Duration interval) {
+  Roll find_absent(const Courier::Holdup& holdup, absl::Duration interval) {
     std::set<int> absent;
+    bool all_heard = true;
     std::vector<int> to_ask;
     if (holdup.stage == Courier::Stage::kMeetingNeighbours) {
       absent.insert(holdup.ranks.begin(), holdup.ranks.end());
@@ -189,15 +198,18 @@ class NetChannel final : public Channel {
       const absl::Duration silence =
           seen.unanswered ? monotonic_now() - seen.asked : absl::ZeroDuration();
       if (seen.standing.started < number_) {
-        if (seen.about == number_ || seen.standing.left || silence > kMuteLimit)
+        if (seen.about == number_ || seen.standing.left || silence > kMuteLimit) {
           absent.insert(rank);
+        } else {
+          all_heard = false;
+        }
       } else if (!asks_all && seen.standing.started == number_ && silence <= kHearsayLimit) {
         absent.insert(seen.standing.absent.begin(), seen.standing.absent.end());
       }
     }
     std::erase_if(
         absent, [&](int rank) { return rank < 0 || rank >= crew_.size() || rank == crew_.rank(); });
-    return {absent.begin(), absent.end()};
+    return {{absent.begin(), absent.end()}, all_heard};
   }
 
   std::unique_ptr<Courier> courier_;

@@ -8,10 +8,11 @@ funcol_add_test(
 set(recorded_cases ${PROJECT_SOURCE_DIR}/../shared/cases)
 target_compile_definitions(cases_test PRIVATE RECORDED_CASES="${recorded_cases}")
 
-# Runs the rest of its arguments, unless there is no such file.
+# Runs the rest of its arguments, unless the first is no file.
+set(if_present sh -c [[test -f "$0" && exec "$@" || exit 77]])
+
 function(add_recorded_test test file)
-  add_test(NAME ${test} COMMAND sh -c [[test -f "$0" || exit 77; exec "$@"]]
-                                ${recorded_cases}/${file} ${ARGN})
+  add_test(NAME ${test} COMMAND ${if_present} ${recorded_cases}/${file} ${ARGN})
   set_tests_properties(${test} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 
@@ -19,7 +20,9 @@ foreach(name collectives mesh redistribute backward)
   set(replay $<TARGET_FILE:funcol_command> replay ${recorded_cases}/${name}.jsonl)
   add_recorded_test(recorded_${name} ${name}.jsonl ${replay})
   if(FUNCOL_HAS_GLOO)
-    add_recorded_test(recorded_${name}_gloo ${name}.jsonl ${replay} --backend gloo)
+    # The largest cases have 8 ranks.
+    add_hosts_test(recorded_${name} ${if_present} ${recorded_cases}/${name}.jsonl
+                   ${PROJECT_SOURCE_DIR}/tools/on-hosts 5,3 -- ${replay} --backend gloo)
   endif()
   if(FUNCOL_HAS_NCCL)
     add_recorded_test(recorded_${name}_simulated ${name}.jsonl ${replay} --backend nccl --threads)

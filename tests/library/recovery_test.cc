@@ -96,6 +96,17 @@ TEST_CASE("A rank that hangs with a call posted is named beside the cycle", "[ho
   });
 }
 
+TEST_CASE("Even the shortest timeout names the late rank, and does not blame the network",
+          "[host]") {
+  Gathering done(1);
+  on_ranks(2, [&](const ProcessGroup& world) {
+    if (world.rank() == 0) return done.await();
+    const absl::Status error = barrier(world, {.timeout = absl::Milliseconds(1)}).wait();
+    done.arrive();
+    expect_error(error, kDeadlineExceeded, {"rank 0 did not arrive"});
+  });
+}
+
 TEST_CASE("A timeout names the rank that holds the others up", "[ranks4]") {
   Gathering all(4);
   on_failing_ranks(4, [&](const ProcessGroup& world) {

@@ -23,7 +23,8 @@ target_compile_definitions(
 
 # Runs the rest of its arguments, unless this machine cannot make network namespaces.
 function(add_hosts_test name)
-  add_test(NAME hosts_${name} COMMAND sh -c [["$0" 1,1 -- true && exec "$@"]] ${on_hosts} ${ARGN})
+  add_test(NAME hosts_${name} COMMAND sh -c [["$0" 1,1 -- true && exec "$@"]]
+                                        ${PROJECT_SOURCE_DIR}/tools/on-hosts ${ARGN})
   set_tests_properties(
     hosts_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 FAIL_REGULAR_EXPRESSION ${no_match}
                              ENVIRONMENT FUNCOL=$<TARGET_FILE:funcol_command>)
