@@ -9,6 +9,7 @@ funcol_add_layer(
           dlpack.cc
           even_call.cc
           inputs.cc
+          plain_call.cc
           point_to_point.cc
           sized_calls.cc
           tensor.cc

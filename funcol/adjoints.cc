@@ -106,8 +106,8 @@ Future<Tensor> reduce_adjoint(Operand gradient, ReduceOp op, int root, const Gro
                               const BroadcastOptions& options, SourceLocation where) {
   const Call call(CallName("reduce_adjoint"), options, where);
   require_linear(op, gradient, call);
-  return detail::start_even<Tensor>(group, call, gradient,
-                                    {.pattern = Pattern::kBroadcast, .op = op, .root = root});
+  return detail::start_even(group, call, gradient,
+                            {.pattern = Pattern::kBroadcast, .op = op, .root = root});
 }
 
 Future<Tensor> permute_tensor_adjoint(Operand gradient, absl::Span<const int> destinations,
@@ -146,8 +146,7 @@ Future<std::vector<Tensor>> reduce_scatter_tensor_coalesced_adjoint(
     const AllGatherCoalescedOptions& options, SourceLocation where) {
   const Call call(CallName("reduce_scatter_tensor_coalesced_adjoint"), options, where);
   require_linear(op, gradients, call);
-  return detail::start_even<std::vector<Tensor>>(group, call, gradients,
-                                                 {Pattern::kAllGather, op, dim});
+  return detail::start_even(group, call, gradients, {Pattern::kAllGather, op, dim});
 }
 
 }  // namespace funcol

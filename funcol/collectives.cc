@@ -23,7 +23,7 @@ using Tensors = std::vector<Tensor>;
 
 Future<Tensor> start_split(const Group& group, Call call, Operand& x,
                            const EvenArguments& arguments, const std::vector<int64_t>& sizes) {
-  if (sizes.empty()) return start_even<Tensor>(group, call, x, arguments);
+  if (sizes.empty()) return start_even(group, call, x, arguments);
   call.name = call.name.variant();
   return start<Tensor>(group, uneven_split(call, Inputs(std::move(x)), arguments, sizes));
 }
@@ -33,7 +33,7 @@ Future<Tensor> start_split(const Group& group, Call call, Operand& x,
 Future<Tensor> all_reduce(Operand x, ReduceOp op, const Group& group,
                           const AllReduceOptions& options, SourceLocation where) {
   constexpr CallName kName("all_reduce");
-  return start_even<Tensor>(group, {kName, options, where}, x, {Pattern::kAllReduce, op});
+  return start_even(group, {kName, options, where}, x, {Pattern::kAllReduce, op});
 }
 
 Future<Tensor> all_gather_tensor(Operand x, int dim, const Group& group,
@@ -61,7 +61,7 @@ Future<Tensor> all_to_all_single(Operand x, const Group& group,
                                  const AllToAllSingleOptions& options, SourceLocation where) {
   constexpr CallName kName("all_to_all_single");
   if (options.input_splits.empty() && options.output_splits.empty()) {
-    return start_even<Tensor>(group, {kName, options, where}, x, {Pattern::kAllToAll});
+    return start_even(group, {kName, options, where}, x, {Pattern::kAllToAll});
   }
   return start<Tensor>(group,
                        uneven_all_to_all({kName.variant(), options, where}, Inputs(std::move(x)),
@@ -89,8 +89,8 @@ Future<Tensor> scatter(OperandList tensors, int root, const Group& group,
 Future<Tensor> broadcast(Operand x, int root, const Group& group, const BroadcastOptions& options,
                          SourceLocation where) {
   constexpr CallName kName("broadcast");
-  return start_even<Tensor>(group, {kName, options, where}, x,
-                            {.pattern = Pattern::kBroadcast, .root = root});
+  return start_even(group, {kName, options, where}, x,
+                    {.pattern = Pattern::kBroadcast, .root = root});
 }
 
 Future<Tensor> gather(Operand x, int dim, int root, const Group& group,
@@ -103,8 +103,8 @@ Future<Tensor> gather(Operand x, int dim, int root, const Group& group,
 Future<Tensor> reduce(Operand x, ReduceOp op, int root, const Group& group,
                       const ReduceOptions& options, SourceLocation where) {
   constexpr CallName kName("reduce");
-  return start_even<Tensor>(group, {kName, options, where}, x,
-                            {.pattern = Pattern::kReduce, .op = op, .root = root});
+  return start_even(group, {kName, options, where}, x,
+                    {.pattern = Pattern::kReduce, .op = op, .root = root});
 }
 
 Future<Tensor> permute_tensor(Operand x, absl::Span<const int> destinations, const Group& group,
@@ -124,15 +124,15 @@ Future<Tensors> all_reduce_coalesced(OperandList tensors, ReduceOp op, const Gro
                                      const AllReduceCoalescedOptions& options,
                                      SourceLocation where) {
   constexpr CallName kName("all_reduce_coalesced");
-  return start_even<Tensors>(group, {kName, options, where}, tensors, {Pattern::kAllReduce, op});
+  return start_even(group, {kName, options, where}, tensors, {Pattern::kAllReduce, op});
 }
 
 Future<Tensors> all_gather_tensor_coalesced(OperandList tensors, int dim, const Group& group,
                                             const AllGatherCoalescedOptions& options,
                                             SourceLocation where) {
   constexpr CallName kName("all_gather_tensor_coalesced");
-  return start_even<Tensors>(group, {kName, options, where}, tensors,
-                             {.pattern = Pattern::kAllGather, .dim = dim});
+  return start_even(group, {kName, options, where}, tensors,
+                    {.pattern = Pattern::kAllGather, .dim = dim});
 }
 
 Future<Tensors> reduce_scatter_tensor_coalesced(OperandList tensors, ReduceOp op, int dim,
@@ -140,8 +140,7 @@ Future<Tensors> reduce_scatter_tensor_coalesced(OperandList tensors, ReduceOp op
                                                 const ReduceScatterCoalescedOptions& options,
                                                 SourceLocation where) {
   constexpr CallName kName("reduce_scatter_tensor_coalesced");
-  return start_even<Tensors>(group, {kName, options, where}, tensors,
-                             {Pattern::kReduceScatter, op, dim});
+  return start_even(group, {kName, options, where}, tensors, {Pattern::kReduceScatter, op, dim});
 }
 
 }  // namespace funcol

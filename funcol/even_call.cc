@@ -4,6 +4,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "plain_call.h"
 
 namespace funcol::detail {
 namespace {
@@ -66,15 +67,10 @@ absl::Status EvenCall::infer_result(const TensorState& input) {
   return add_result(shape, input.dtype, &input);
 }
 
-int EvenCall::dim_of(const TensorState& input) const {
-  return given_.dim < 0 ? given_.dim + std::max(input.ndim(), 1) : given_.dim;
-}
-
 void EvenCall::plan(Transfer& transfer) {
-  Hash hash = call().hash().add(given_.op).add(given_.root);
+  Hash hash = given_.hash(call());
   for (size_t index = 0; index < inputs().size(); ++index) {
-    const TensorState& input = inputs()[index];
-    hash.add(input.dtype).add(dim_of(input)).add_all(input.shape);
+    hash = given_.add_input(hash, inputs()[index]);
   }
   transfer.fingerprint = hash.value();
   if (inputs().size() == 0) return transfer.reset(Pattern::kBarrier);
@@ -82,16 +78,13 @@ void EvenCall::plan(Transfer& transfer) {
 }
 
 void EvenCall::plan_dtype_of(Transfer& transfer, size_t first) {
-  transfer.reset(given_.pattern);
-  transfer.dtype = inputs()[first].dtype;
-  transfer.op = given_.op;
-  transfer.root = given_.root;
+  given_.begin_transfer(transfer, inputs()[first].dtype);
   dtypes_planned_ |= bit_of(transfer.dtype);
   const bool reads = reads_inputs();
   for (size_t index = first; index < inputs().size(); ++index) {
     const TensorState& input = inputs()[index];
     if (input.dtype != transfer.dtype) continue;
-    const int dim = dim_of(input);
+    const int dim = given_.dim_of(input);
     if (reads) {
       transfer.input.add(cuts_input(given_.pattern)
                              ? range_view(input, dim, 0, input.shape[dim] / size())
@@ -108,6 +101,7 @@ void EvenCall::plan_dtype_of(Transfer& transfer, size_t first) {
   if (!cuts_output(given_.pattern)) {
     transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
   }
+  transfer.piece_bytes = transfer.output.piece(0).bytes;
 }
 
 absl::StatusOr<bool> EvenCall::resume(Transfer& transfer) {
@@ -129,9 +123,7 @@ absl::StatusOr<bool> EvenCall::resume(Transfer& transfer) {
   return false;
 }
 
-bool EvenCall::reads_inputs() const {
-  return !only_root_sends(given_.pattern) || rank() == given_.root;
-}
+bool EvenCall::reads_inputs() const { return given_.reads_input(rank()); }
 
 std::string EvenCall::arguments() const { return inputs().describe() + given_.describe(); }
 
@@ -157,6 +149,20 @@ void PermuteCall::plan(Transfer& transfer) {
 
 std::string PermuteCall::arguments() const {
   return text(EvenCall::arguments(), ", destinations ", bracketed(destinations_));
+}
+
+Future<Tensor> start_even(const Group& group, const Call& call, Operand& x,
+                          const EvenArguments& arguments) {
+  if (std::optional<Future<Tensor>> started = start_plain(group, call, x, arguments)) {
+    return *std::move(started);
+  }
+  return start<Tensor>(group, std::make_unique<EvenCall>(call, Inputs(std::move(x)), arguments));
+}
+
+Future<std::vector<Tensor>> start_even(const Group& group, const Call& call, OperandList& tensors,
+                                       const EvenArguments& arguments) {
+  return start<std::vector<Tensor>>(
+      group, std::make_unique<EvenCall>(call, Inputs(std::move(tensors)), arguments));
 }
 
 }  // namespace funcol::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +15,22 @@ struct EvenArguments {
   View applied_to(View input, DType dtype, int ranks) const;
   // Such as ", sum, dim 0".
   std::string describe() const;
+
+  bool reads_input(int rank) const { return !only_root_sends(pattern) || rank == root; }
+  int dim_of(const TensorState& input) const {
+    return dim < 0 ? dim + std::max(input.ndim(), 1) : dim;
+  }
+  // The call's fingerprint is the first, with each input added by the second.
+  Hash hash(const Call& call) const { return call.hash().add(op).add(root); }
+  Hash add_input(Hash hash, const TensorState& input) const {
+    return hash.add(input.dtype).add(dim_of(input)).add_all(input.shape);
+  }
+  void begin_transfer(Transfer& transfer, DType dtype) const {
+    transfer.reset(pattern);
+    transfer.dtype = dtype;
+    transfer.op = op;
+    transfer.root = root;
+  }
 
   Pattern pattern = Pattern::kBarrier;
   // With a pattern that does not reduce, kAvg divides each input by the number of ranks.
@@ -41,7 +58,6 @@ class EvenCall : public CopyableCall<EvenCall> {
 
  private:
   absl::Status infer_result(const TensorState& input);
-  int dim_of(const TensorState& input) const;
   void plan_dtype_of(Transfer& transfer, size_t first);
 
   EvenArguments given_;
@@ -63,12 +79,10 @@ class PermuteCall final : public CopyableCall<PermuteCall, EvenCall> {
   std::vector<int> destinations_;
 };
 
-template <class Result, class Operands>
-Future<Result> start_even(const Group& group, const Call& call, Operands& operands,
-                          const EvenArguments& arguments) {
-  return start<Result>(group,
-                       std::make_unique<EvenCall>(call, Inputs(std::move(operands)), arguments));
-}
+Future<Tensor> start_even(const Group& group, const Call& call, Operand& x,
+                          const EvenArguments& arguments);
+Future<std::vector<Tensor>> start_even(const Group& group, const Call& call, OperandList& tensors,
+                                       const EvenArguments& arguments);
 
 // A gather's view of an input's dims, in which a 0-d tensor has the shape [1].
 Dims gathered_shape(const TensorState& input);

@@ -111,8 +111,7 @@ std::optional<DType> Inputs::dtype() const {
 
 bool Inputs::held_alone() const {
   if (has_futures_) return true;
-  return !operands_.empty() && (*this)[0].shares.load(std::memory_order_relaxed) == 1 &&
-         (*this)[0].memory && (*this)[0].memory->exclusive();
+  return !operands_.empty() && detail::held_alone((*this)[0]);
 }
 
 std::optional<Device> Inputs::device() const {

@@ -27,6 +27,12 @@ class Inputs {
   // For an `item` that the list will have.
   static Operand item_of(const Future<std::vector<Tensor>>& list, size_t item);
 
+  // Null while its tensor is still to come, and if it has none.
+  static const Tensor* at_hand(const Operand& operand) {
+    if (!operand.source_) return &operand.tensor_;
+    return operand.source_->ready() && operand.source_->status().ok() ? shaped(operand) : nullptr;
+  }
+
   // Where an operand, or a whole list, comes from. It does not depend on what has finished.
   struct Source {
     // Null unless its shape was fixed when it was made.

@@ -193,6 +193,11 @@ void Tensor::use_on(Stream stream) const {
 }
 
 absl::Status Tensor::check_readable(DType wanted) const {
+  const detail::TensorState& state = state_of(*this);
+  if (state.dtype == wanted && state.contiguous && state.device.is_cpu() && has_data(state))
+      [[likely]] {
+    return absl::OkStatus();
+  }
   FUNCOL_RETURN_IF_ERROR(check_on_host(*this, wanted));
   if (is_contiguous()) return absl::OkStatus();
   return invalid("the tensor is not contiguous; call contiguous() or to_vector()");

@@ -55,8 +55,22 @@ absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device) {
   return tensor;
 }
 
+Tensor dense_like(const TensorState& tensor, int dim, int64_t length) {
+  Tensor dense = TensorAccess::make(new TensorState(&tensor));
+  TensorState& state = TensorAccess::mutable_state(dense);
+  if (dim >= 0) state.shape[dim] = length;
+  state.numel = 1;
+  int64_t stride = 1;
+  for (size_t inner = state.shape.size(); inner-- > 0;) {
+    state.strides[inner] = stride;
+    stride *= std::max<int64_t>(state.shape[inner], 1);
+    state.numel *= state.shape[inner];
+  }
+  return dense;
+}
+
 Tensor meta_like(const TensorState& tensor) {
-  Tensor meta = *make_meta(tensor.shape, tensor.dtype, tensor.device);
+  Tensor meta = dense_like(tensor);
   attach_wrapper(meta, tensor.wrapper);
   return meta;
 }
@@ -83,8 +97,8 @@ absl::StatusOr<int> normalize_dim(int dim, int count) {
 }
 
 absl::Status check_has_data(const TensorState& tensor) {
+  if (has_data(tensor)) return absl::OkStatus();
   if (!tensor.memory) return invalid(describe(tensor), " is a meta tensor, and has no data");
-  if (!tensor.memory->inherited()) return absl::OkStatus();
   return absl::FailedPreconditionError(text(describe(tensor),
                                             " is in the shared memory of the process that this one "
                                             "was forked from; copy it out before forking"));

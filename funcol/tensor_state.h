@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "base/small_blocks.h"
 #include "funcol/tensor.h"
 #include "kernels/view.h"
 #include "memory/memory.h"
@@ -19,7 +20,12 @@ using DimVector = absl::InlinedVector<int64_t, 4>;
 
 // What the copies of one Tensor share. It never changes while it has several holders, except that a
 // call gives its result storage, before the future that leads to it becomes ready.
-struct TensorState {
+struct TensorState : InSmallBlock {
+  TensorState() = default;
+  // With the dtype, device and shape of `other`. Its strides have only their number.
+  explicit TensorState(const TensorState* other)
+      : dtype(other->dtype), device(other->device), shape(other->shape), strides(other->shape) {}
+
   int ndim() const { return static_cast<int>(shape.size()); }
   int64_t nbytes() const { return numel * element_size(dtype); }
 
@@ -45,9 +51,9 @@ struct TensorAccess {
   }
   // For a tensor that was just made.
   static TensorState& mutable_state(Tensor& tensor) { return *tensor.state_; }
-  static Tensor make() {
+  static Tensor make(TensorState* state = new TensorState) {
     Tensor tensor;
-    tensor.state_ = Ref<TensorState>::adopt(new TensorState);
+    tensor.state_ = Ref<TensorState>::adopt(state);
     return tensor;
   }
 
@@ -62,6 +68,15 @@ absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device);
 
 // The same with the shape, dtype, device and wrapper of `tensor`.
 Tensor meta_like(const TensorState& tensor);
+
+// The same with no wrapper, and with `length` along `dim` if that is given. Its size must fit.
+Tensor dense_like(const TensorState& tensor, int dim = -1, int64_t length = 0);
+
+// Whether it and its storage have one holder. Relaxed: it only paces callers.
+inline bool held_alone(const TensorState& tensor) {
+  return tensor.shares.load(std::memory_order_relaxed) == 1 && tensor.memory &&
+         tensor.memory->exclusive();
+}
 
 // For a tensor that was just made.
 inline void attach_wrapper(Tensor& tensor, const std::shared_ptr<const Wrapper>& wrapper) {
@@ -86,7 +101,11 @@ void set_strides(Tensor& tensor, Dims strides);
 // `dim`, counted from the start, among `count` dims.
 absl::StatusOr<int> normalize_dim(int dim, int count);
 
-// An error for a meta tensor, and for one whose storage was inherited through fork.
+// Not so for a meta tensor, and for one whose storage was inherited through fork.
+inline bool has_data(const TensorState& tensor) {
+  return tensor.memory &&
+         (tensor.memory->kind() != Memory::Kind::kShared || !tensor.memory->inherited());
+}
 absl::Status check_has_data(const TensorState& tensor);
 
 // "float32[4, 8]".

@@ -20,8 +20,7 @@ std::unique_ptr<TensorCall> uneven_gather(const Call& call, Inputs inputs,
 template <class Options>
 Future<Tensor> start_gather(const Group& group, Call call, Operand& x,
                             const EvenArguments& arguments, const Options& options) {
-  if (!options.uneven && options.sizes.empty())
-    return start_even<Tensor>(group, call, x, arguments);
+  if (!options.uneven && options.sizes.empty()) return start_even(group, call, x, arguments);
   call.name = call.name.variant();
   return start<Tensor>(group, uneven_gather(call, Inputs(std::move(x)), arguments, options.sizes));
 }

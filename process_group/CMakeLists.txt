@@ -6,6 +6,7 @@ funcol_add_layer(
           base/lists.cc
           base/log.cc
           base/processes.cc
+          base/small_blocks.cc
           base/status.cc
           base/thread.cc
           dry_run.cc
@@ -13,6 +14,7 @@ funcol_add_layer(
           kernels/convert.cc
           kernels/copy.cc
           kernels/fold.cc
+          kernels/half_sums.cc
           memory/free_extents.cc
           memory/heap_file.cc
           memory/memory.cc
@@ -20,6 +22,7 @@ funcol_add_layer(
           memory/shared_heap.cc
           record/call_record.cc
           record/flight_recorder.cc
+          record/quick_clock.cc
           record/record_folder.cc
           record/record_format.cc
           runtime/buffer_calls.cc
@@ -43,6 +46,7 @@ funcol_add_layer(
           runtime/operation.cc
           runtime/plight.cc
           runtime/process_group.cc
+          runtime/prompt_call.cc
           runtime/shrink.cc
           runtime/work.cc
           runtime/world.cc
@@ -54,6 +58,7 @@ funcol_add_layer(
           shm/lifeline.cc
           shm/local_socket.cc
           shm/movement.cc
+          shm/postcard.cc
           shm/quarantine.cc
           shm/reduction.cc
           shm/region.cc
@@ -70,5 +75,5 @@ add_subdirectory(nccl)
 
 # These must vectorise, and keep their order and their NaNs, whatever flags the build has.
 set_source_files_properties(
-  kernels/convert.cc kernels/fold.cc
+  kernels/convert.cc kernels/fold.cc kernels/half_sums.cc
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")

@@ -7,10 +7,6 @@
 
 #include "kernels/convert.h"
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
-
 namespace funcol::detail {
 namespace {
 
@@ -55,41 +51,30 @@ void move_row(std::byte* strided, int64_t stride, std::byte* flat, int64_t run, 
   }
 }
 
-// Packs `count` runs of `view` past the cache, or returns false if that would be no faster. The
+// Moves `count` runs of `view` past the cache, or returns false if that would be no faster. The
 // processor's own prefetching has hardly begun on a run of a page or less when it ends.
-bool stream_row([[maybe_unused]] const View& view, [[maybe_unused]] const std::byte* strided,
-                [[maybe_unused]] std::byte* flat, [[maybe_unused]] int64_t count) {
-#if defined(__x86_64__)
-  constexpr int64_t kLine = 64;
+template <Direction kDirection>
+bool stream_row(const View& view, std::byte* strided, std::byte* flat, int64_t count,
+                Stores stores) {
+  constexpr bool kPacks = kDirection == Direction::kPack;
   const int64_t run = view.run;
   // A smaller copy, or a chunk for a message, is about to be read from the cache.
-  const bool large = view.bytes >= (4 << 20) && count * run >= (512 << 10);
-  if (!large || run < 1024 || run > 4096 ||
-      (reinterpret_cast<uintptr_t>(flat) | run) % kLine != 0) {
-    return false;
-  }
+  const bool large = view.bytes >= (4 << 20) && count * run >= (512 << 10) && run <= 4096;
+  if (run < 1024 || (stores != Stores::kStreaming && !(kPacks && large))) return false;
   const int64_t stride = view.axes.front().stride;
   for (int64_t index = 0; index < count; ++index) {
-    const std::byte* in = strided + index * stride;
-    const std::byte* next = index + 1 < count ? in + stride : in;
-    for (int64_t line = 0; line < run; line += kLine, flat += kLine) {
-      __builtin_prefetch(next + line);
-      for (int64_t at = 0; at < kLine; at += sizeof(__m128i)) {
-        _mm_stream_si128(reinterpret_cast<__m128i*>(flat + at),
-                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + line + at)));
-      }
-    }
+    const std::byte* in = kPacks ? strided + index * stride : flat + index * run;
+    const bool fetches_next = index + 1 < count && run <= 4096;
+    stream_bytes(kPacks ? flat + index * run : strided + index * stride, in, run,
+                 fetches_next ? in + (kPacks ? stride : run) : in);
   }
-  // Such stores are not ordered before the atomic that publishes them without this.
-  _mm_sfence();
+  end_streaming();
   return true;
-#else
-  return false;
-#endif
 }
 
 template <Direction kDirection>
-void move_view(const View& view, std::byte* start, int64_t from, int64_t bytes, std::byte* flat) {
+void move_view(const View& view, std::byte* start, int64_t from, int64_t bytes, std::byte* flat,
+               Stores stores = Stores::kCached) {
   if (view.axes.empty()) return move_runs<kDirection>(start + from, 0, flat, bytes, 1);
   const View::Axis& inner = view.axes.front();
   while (bytes > 0) {
@@ -102,7 +87,7 @@ void move_view(const View& view, std::byte* start, int64_t from, int64_t bytes, 
       move_runs<kDirection>(strided + within, 0, flat, moved, 1);
     } else {
       const int64_t count = std::min(bytes / view.run, inner.count - run_index % inner.count);
-      if (kDirection != Direction::kPack || !stream_row(view, strided, flat, count)) {
+      if (!stream_row<kDirection>(view, strided, flat, count, stores)) {
         move_row<kDirection>(strided, inner.stride, flat, view.run, count);
       }
       moved = count * view.run;
@@ -154,11 +139,11 @@ class Cursor {
     return piece_.start(*view_) + std::exchange(from_, from_ + bytes);
   }
   template <Direction kDirection>
-  void move(std::byte* flat, int64_t bytes) {
+  void move(std::byte* flat, int64_t bytes, Stores stores = Stores::kCached) {
     if (view_->conversion.changes()) [[unlikely]] {
       pack_converted(*view_, piece_.start(*view_), from_, bytes, flat);
     } else {
-      move_view<kDirection>(*view_, piece_.start(*view_), from_, bytes, flat);
+      move_view<kDirection>(*view_, piece_.start(*view_), from_, bytes, flat, stores);
     }
     from_ += bytes;
   }
@@ -186,8 +171,17 @@ void move_piece(const Piece& piece, int64_t from, int64_t bytes, std::byte* flat
   }
 }
 
+void copy_flat(std::byte* out, const std::byte* in, int64_t bytes, Stores stores) {
+  if (stores == Stores::kCached) {
+    std::memcpy(out, in, bytes);
+    return;
+  }
+  stream_bytes(out, in, bytes, in);
+  end_streaming();
+}
+
 // Copies up to `most` bytes between two strided views, and gives how many.
-int64_t copy_strided(Cursor& source, Cursor& target, int64_t most) {
+int64_t copy_runs(Cursor& source, Cursor& target, int64_t most) {
   // Below this, finding each run costs more than passing through a buffer.
   constexpr int64_t kLongRun = 512;
   const int64_t source_run = source.view().conversion.changes() ? 0 : source.view().run;
@@ -211,15 +205,16 @@ int64_t copy_strided(Cursor& source, Cursor& target, int64_t most) {
 
 }  // namespace
 
-void pack(const Piece& source, int64_t from, int64_t bytes, std::byte* flat) {
+void pack_strided(const Piece& source, int64_t from, int64_t bytes, std::byte* flat) {
   move_piece<Direction::kPack>(source, from, bytes, flat);
 }
 
-void unpack(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes) {
+void unpack_strided(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes) {
   move_piece<Direction::kUnpack>(target, from, bytes, const_cast<std::byte*>(flat));
 }
 
-void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes) {
+void copy_strided(const Piece& source, const Piece& target, int64_t from, int64_t bytes,
+                  Stores stores) {
   Cursor reader(source, from);
   Cursor writer(target, from);
   while (bytes > 0) {
@@ -228,13 +223,13 @@ void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes)
     const bool flat_target = writer.view().axes.empty();
     if (flat_source && flat_target) {
       const std::byte* in = reader.take_run(moved);
-      if (std::byte* out = writer.take_run(moved); out != in) std::memcpy(out, in, moved);
+      if (std::byte* out = writer.take_run(moved); out != in) copy_flat(out, in, moved, stores);
     } else if (flat_source) {
-      writer.move<Direction::kUnpack>(reader.take_run(moved), moved);
+      writer.move<Direction::kUnpack>(reader.take_run(moved), moved, stores);
     } else if (flat_target) {
-      reader.move<Direction::kPack>(writer.take_run(moved), moved);
+      reader.move<Direction::kPack>(writer.take_run(moved), moved, stores);
     } else {
-      moved = copy_strided(reader, writer, moved);
+      moved = copy_runs(reader, writer, moved);
     }
     bytes -= moved;
   }

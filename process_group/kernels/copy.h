@@ -6,15 +6,38 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
+#include "kernels/stream.h"
 #include "kernels/view.h"
 
 namespace funcol::detail {
 
-void pack(const Piece& source, int64_t from, int64_t bytes, std::byte* flat);
-void unpack(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes);
+// The three below, for pieces of any layout.
+void pack_strided(const Piece& source, int64_t from, int64_t bytes, std::byte* flat);
+void unpack_strided(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes);
+void copy_strided(const Piece& source, const Piece& target, int64_t from, int64_t bytes,
+                  Stores stores);
+
+inline void pack(const Piece& source, int64_t from, int64_t bytes, std::byte* flat) {
+  if (!source.is_contiguous()) return pack_strided(source, from, bytes, flat);
+  if (bytes > 0) std::memcpy(flat, source.start(source.views[0]) + from, bytes);
+}
+
+inline void unpack(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes) {
+  if (!target.is_contiguous()) return unpack_strided(flat, target, from, bytes);
+  if (bytes > 0) std::memcpy(target.start(target.views[0]) + from, flat, bytes);
+}
+
 // Does nothing where both are the same contiguous memory.
-void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes);
+inline void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes,
+                 Stores stores = Stores::kCached) {
+  if (!source.is_contiguous() || !target.is_contiguous() || stores != Stores::kCached) {
+    return copy_strided(source, target, from, bytes, stores);
+  }
+  std::byte* out = target.start(target.views[0]);
+  if (out != source.start(source.views[0])) pack(source, from, bytes, out + from);
+}
 
 // What is contiguous from byte `from` of a piece that has one view, and converts nothing.
 absl::Span<const std::byte> run_at(const Piece& piece, int64_t from);

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "kernels/fold_rules.h"
+#include "kernels/half_sums.h"
 #include "kernels/standard_arithmetic.h"
 
 #if defined(__x86_64__)
@@ -31,11 +32,13 @@ struct Kernel {
   using Stored = typename Format::Stored;
   using Wide = typename Format::Wide;
 
-  static void run(Terms terms, std::byte* result, int64_t bytes) {
-    const int64_t count = bytes / static_cast<int64_t>(sizeof(Stored));
+  static void run(Terms terms, std::byte* result, int64_t from, int64_t bytes) {
+    const int64_t count = (bytes - from) / static_cast<int64_t>(sizeof(Stored));
     const auto size = static_cast<int>(terms.size());
-    const auto term = [&](int index) { return reinterpret_cast<const Stored*>(terms[index]); };
-    auto* out = reinterpret_cast<Stored*>(result);
+    const auto term = [&](int index) {
+      return reinterpret_cast<const Stored*>(terms[index] + from);
+    };
+    auto* out = reinterpret_cast<Stored*>(result + from);
     if (size == 2) {
       const Stored* left = term(0);
       const Stored* right = term(1);
@@ -67,7 +70,7 @@ struct Kernel {
 struct Baseline {
   template <class Format, ReduceOp kOp>
   static void run(Terms terms, std::byte* out, int64_t bytes) {
-    Kernel<Format, kOp>::run(terms, out, bytes);
+    Kernel<Format, kOp>::run(terms, out, 0, bytes);
   }
 };
 
@@ -77,10 +80,16 @@ struct Avx2 {
   template <class Format, ReduceOp kOp>
   [[gnu::target("avx2,f16c"), gnu::flatten]] static void run(Terms terms, std::byte* out,
                                                              int64_t bytes) {
-    if constexpr (std::is_same_v<Format, Float16Format>) {
+    constexpr bool kFloat16 = std::is_same_v<Format, Float16Format>;
+    if constexpr ((kFloat16 || std::is_same_v<Format, BFloat16Format>) &&
+                  (kOp == ReduceOp::kSum || kOp == ReduceOp::kAvg)) {
+      const int64_t done = sum_halves_avx2(kFloat16 ? DType::kFloat16 : DType::kBFloat16,
+                                           kOp == ReduceOp::kAvg, terms, out, bytes);
+      Kernel<Format, kOp>::run(terms, out, done, bytes);
+    } else if constexpr (kFloat16) {
       run_float16<kOp>(terms, out, bytes);
     } else {
-      Kernel<Format, kOp>::run(terms, out, bytes);
+      Kernel<Format, kOp>::run(terms, out, 0, bytes);
     }
   }
 
@@ -100,7 +109,7 @@ struct Avx2 {
         for (int64_t i = 0; i < length; ++i) folded[i] = combine<kOp>(folded[i], next[i]);
       }
       for (int64_t i = 0; i < length; ++i) {
-        folded[i] = Plain<float>::narrow(conclude<kOp>(folded[i], size));
+        folded[i] = Plain<float>::narrow(folded[i]);
       }
       narrow(folded, out + at, length);
     }

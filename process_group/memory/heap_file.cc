@@ -10,6 +10,7 @@
 #include <fstream>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "base/thread.h"
@@ -17,11 +18,32 @@
 namespace funcol::detail {
 namespace {
 
+constexpr uint64_t kHugePage = 2 << 20;
+
 // Only under strict accounting can the kernel refuse a page of a memfd when it is first touched.
 bool overcommit_is_strict() {
   int mode = 0;
   std::ifstream("/proc/sys/vm/overcommit_memory") >> mode;
   return mode == 2;
+}
+
+// A huge page can only be mapped at a multiple of its size.
+void* map_aligned(int descriptor, uint64_t offset, uint64_t bytes) {
+  void* room = mmap(nullptr, bytes + kHugePage, PROT_NONE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return room;
+  const uint64_t slack = -reinterpret_cast<uintptr_t>(room) % kHugePage;
+  std::byte* start = static_cast<std::byte*>(room) + slack;
+  if (slack > 0) munmap(room, slack);
+  munmap(start + bytes, kHugePage - slack);
+  void* mapped = mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE | MAP_FIXED,
+                      descriptor, static_cast<off_t>(offset));
+  if (mapped == MAP_FAILED) {
+    const int error = errno;
+    munmap(start, bytes);
+    errno = error;
+  }
+  return mapped;
 }
 
 }  // namespace
@@ -72,8 +94,7 @@ absl::StatusOr<std::byte*> HeapFile::address_of(uint64_t offset) {
   std::byte* base = zones_[zone].load(std::memory_order_acquire);
   if (base == nullptr) [[unlikely]] {
     const uint64_t bytes = zone_end(zone) - start;
-    void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
-                        descriptor(), static_cast<off_t>(start));
+    void* mapped = map_aligned(descriptor(), start, bytes);
     if (mapped == MAP_FAILED) {
       return system_error(text("cannot map ", bytes, " bytes of shared memory"), errno);
     }
@@ -87,6 +108,21 @@ absl::StatusOr<std::byte*> HeapFile::address_of(uint64_t offset) {
     }
   }
   return base + (offset - start);
+}
+
+// Most systems give shared memory no huge pages unasked, but since Linux 6.1 they make one on
+// request from a range that has a page.
+void HeapFile::prefer_huge_pages(uint64_t offset, uint64_t bytes) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE
+  // A larger tensor may be one that is never filled.
+  constexpr uint64_t kMostBytes = uint64_t{1} << 30;
+  if (bytes > kMostBytes) return;
+  for (uint64_t at = round_up(offset, kHugePage); at + kHugePage <= offset + bytes;
+       at += kHugePage) {
+    std::byte* page = *address_of(at);
+    *page = {};
+    if (madvise(page, kHugePage, kCollapse) != 0) return;
+  }
 }
 
 absl::Status HeapFile::grow_to_hold(int zone) {

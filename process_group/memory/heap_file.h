@@ -53,6 +53,9 @@ class HeapFile {
 
   absl::StatusOr<std::byte*> address_of(uint64_t offset);
 
+  // For a range that the caller holds and has not used. Where it can, this commits the memory.
+  void prefer_huge_pages(uint64_t offset, uint64_t bytes);
+
   // For the owner, one thread at a time.
   absl::Status grow_to_hold(int zone);
   // Makes sure that touching the range cannot raise SIGBUS.

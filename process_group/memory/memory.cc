@@ -1,10 +1,10 @@
 #include "memory/memory.h"
 
-#include <cstdlib>
 #include <exception>
 #include <new>
 #include <utility>
 
+#include "base/small_blocks.h"
 #include "base/status.h"
 #include "memory/device_memory.h"
 #include "memory/shared_heap.h"
@@ -12,26 +12,28 @@
 namespace funcol::detail {
 namespace {
 
-// One malloc holds this object and its bytes.
+// One block holds this object and its bytes.
 class SmallMemory final : public Memory {
  public:
-  static absl::StatusOr<Ref<Memory>> make(int64_t bytes) {
+  static Ref<Memory> make(int64_t bytes) {
     constexpr size_t kAlignment = 64;
-    size_t room = bytes + kAlignment;
-    void* place = std::malloc(sizeof(SmallMemory) + room);
-    if (place == nullptr) return absl::ResourceExhaustedError("out of memory");
-    void* data = static_cast<std::byte*>(place) + sizeof(SmallMemory);
-    std::align(kAlignment, bytes, data, room);
-    return Ref<Memory>::adopt(new (place) SmallMemory(static_cast<std::byte*>(data)));
+    const size_t extent = sizeof(SmallMemory) + kAlignment + bytes;
+    auto* place = static_cast<std::byte*>(SmallBlocks::take(extent));
+    std::byte* data = place + sizeof(SmallMemory);
+    data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
+    return Ref<Memory>::adopt(new (place) SmallMemory(data, extent));
   }
 
  private:
-  explicit SmallMemory(std::byte* data) : Memory(Kind::kPrivate, data) {}
+  SmallMemory(std::byte* data, size_t extent) : Memory(Kind::kPrivate, data), extent_(extent) {}
 
   void destroy() override {
+    const size_t extent = extent_;
     this->~SmallMemory();
-    std::free(this);
+    SmallBlocks::give(this, extent);
   }
+
+  size_t extent_;
 };
 
 class FrameworkMemory final : public Memory {
@@ -88,7 +90,7 @@ absl::StatusOr<void*> allocate_from(Allocator& allocator, int64_t bytes, Device 
 
 absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream stream,
                                             const std::shared_ptr<Allocator>& allocator) {
-  if (bytes == 0) return SmallMemory::make(0);
+  if (bytes == 0) return allocate_private(0);
   const bool theirs = allocator != nullptr && allocator->serves(device);
   if (!device.is_cpu())
     return allocate_on_device(bytes, device, stream, theirs ? allocator : nullptr);
@@ -96,9 +98,15 @@ absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream
     FUNCOL_ASSIGN_OR_RETURN(void* data, allocate_from(*allocator, bytes, device, stream));
     return Ref<Memory>::adopt(new FrameworkMemory(data, bytes, device, stream, allocator));
   }
-  if (bytes <= kLargestPrivateBytes) return SmallMemory::make(bytes);
-  return SharedHeap::instance().allocate(bytes);
+  if (bytes > kLargestPrivateBytes) return SharedHeap::instance().allocate(bytes);
+  try {
+    return allocate_private(bytes);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory");
+  }
 }
+
+Ref<Memory> allocate_private(int64_t bytes) { return SmallMemory::make(bytes); }
 
 Ref<Memory> borrow_memory(const void* data, std::function<void()> deleter) {
   return Ref<Memory>::adopt(new BorrowedMemory(data, std::move(deleter)));

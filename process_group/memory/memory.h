@@ -70,9 +70,16 @@ class Memory {
 // Host memory up to this size is private: it is cheaper to copy than to lend to another rank.
 inline constexpr int64_t kLargestPrivateBytes = 2048;
 
+// A core takes several times as long to write what another core's own cache holds. So memory that
+// one rank writes and another reads is best taken from what has lain unused for a while.
+enum class Reuse : uint8_t { kLatest, kCooled };
+
 // From `allocator` if there is one, and otherwise funcol's own, aligned to 64 bytes.
 absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device = {}, Stream stream = {},
                                             const std::shared_ptr<Allocator>& allocator = nullptr);
+
+// The same for at most kLargestPrivateBytes of funcol's own host memory. It fails as `new` does.
+Ref<Memory> allocate_private(int64_t bytes);
 
 // Turns whatever goes wrong in the user's allocator into an error.
 absl::StatusOr<void*> allocate_from(Allocator& allocator, int64_t bytes, Device device,

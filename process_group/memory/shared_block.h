@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/small_blocks.h"
 #include "memory/heap_file.h"
 #include "memory/memory.h"
 
@@ -24,7 +25,7 @@ struct alignas(128) BlockHeader {
 
 // One hold on a block of any process's heap. The block's owner reuses it only when all holds are
 // gone, and the hold keeps the heap mapped after its owner has exited.
-class SharedBlock final : public Memory {
+class SharedBlock final : public Memory, public InSmallBlock {
  public:
   // A further hold on a block that someone is known to hold throughout this call.
   static absl::StatusOr<Ref<Memory>> hold(std::shared_ptr<HeapFile> file, uint64_t offset);

@@ -18,6 +18,13 @@ uint64_t page_bytes() {
   return bytes;
 }
 
+// Once this much has passed through a core's own cache, what was there before has left it.
+int64_t cooling_bytes() {
+  static const int64_t bytes =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 20, 4 << 20) * 3 / 2;
+  return bytes;
+}
+
 // Eight sizes for each doubling: blocks are reused across like sizes, and the slack is not touched.
 uint64_t extent_for(uint64_t bytes) {
   const uint64_t grain = std::max<uint64_t>(std::bit_floor(bytes) / 8, 1);
@@ -44,25 +51,41 @@ absl::StatusOr<std::shared_ptr<HeapFile>> SharedHeap::file() {
   return file_;
 }
 
-absl::StatusOr<Ref<Memory>> SharedHeap::allocate(int64_t bytes) {
+absl::StatusOr<Ref<Memory>> SharedHeap::allocate(int64_t bytes, Reuse reuse) {
   FUNCOL_RETURN_IF_ERROR(check_fits_machine(bytes));
   const uint64_t extent = extent_for(bytes);
-  const std::lock_guard lock(mutex_);
-  FUNCOL_RETURN_IF_ERROR(open_file());
+  std::unique_lock lock(mutex_);
+  if (file_ == nullptr) FUNCOL_RETURN_IF_ERROR(open_file());
   collect_returned();
-  Block block{};
-  if (std::deque<Block>& alike = cached_[extent]; !alike.empty()) {
-    block = alike.back();
-    alike.pop_back();
-    stats_.bytes_cached -= static_cast<int64_t>(extent);
-  } else {
+  std::optional<Block> block = take_cached(extent, reuse);
+  const bool fresh = !block;
+  if (fresh) {
     FUNCOL_ASSIGN_OR_RETURN(block, carve(extent));
   }
   stats_.bytes_in_use += static_cast<int64_t>(extent);
-  block.header->holders.store(1, std::memory_order_relaxed);
-  block.header->extent = extent;
-  block.header->bytes = bytes;
-  return SharedBlock::adopt(file_, block.offset, block.header);
+  lock.unlock();
+  if (fresh) file_->prefer_huge_pages(block->offset, sizeof(BlockHeader) + bytes);
+  block->header->holders.store(1, std::memory_order_relaxed);
+  block->header->extent = extent;
+  block->header->bytes = bytes;
+  return SharedBlock::adopt(file_, block->offset, block->header);
+}
+
+std::optional<SharedHeap::Block> SharedHeap::take_cached(uint64_t extent, Reuse reuse) {
+  std::deque<Block>& alike = cached_[extent];
+  if (alike.empty()) return std::nullopt;
+  // Blocks could not cool in a cache that cannot keep them.
+  const bool cools =
+      reuse == Reuse::kCooled && stats_.bytes_cached + cooling_bytes() < stats_.cache_limit / 2;
+  if (cools && static_cast<int64_t>(alike.size() * extent) < cooling_bytes()) return std::nullopt;
+  const Block block = reuse == Reuse::kCooled ? alike.front() : alike.back();
+  if (reuse == Reuse::kCooled) {
+    alike.pop_front();
+  } else {
+    alike.pop_back();
+  }
+  stats_.bytes_cached -= static_cast<int64_t>(extent);
+  return block;
 }
 
 void SharedHeap::recycle(uint64_t offset, BlockHeader* header) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "base/fork.h"
 #include "funcol/process_group/allocator.h"
@@ -26,7 +27,7 @@ class SharedHeap {
 
   absl::StatusOr<std::shared_ptr<HeapFile>> file();
   // Always a SharedBlock. Its bytes are not initialised.
-  absl::StatusOr<Ref<Memory>> allocate(int64_t bytes);
+  absl::StatusOr<Ref<Memory>> allocate(int64_t bytes, Reuse reuse = Reuse::kLatest);
   // Takes a block that has lost its last holder.
   void recycle(uint64_t offset, BlockHeader* header);
 
@@ -44,6 +45,7 @@ class SharedHeap {
 
   // The rest need the mutex.
   absl::Status open_file();
+  std::optional<Block> take_cached(uint64_t extent, Reuse reuse);
   absl::StatusOr<Block> carve(uint64_t extent);
   absl::Status open_zone_for(uint64_t extent);
   void cache(uint64_t offset, BlockHeader* header);

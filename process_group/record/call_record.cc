@@ -2,7 +2,6 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/time/clock.h>
 
 #include "runtime/operation.h"
 
@@ -10,23 +9,15 @@ namespace funcol::detail {
 
 void CallRecord::fill(const CallOrigin& origin, const Operation& operation,
                       const absl::Status* ending) {
-  name = operation.call().name.text;
-  where = operation.call().where;
-  if (group != origin.group) group = origin.group;
-  sender = origin.sender;
-  receiver = origin.receiver;
-  progress = operation.queued.progress;
+  fill_success(origin, operation.call().name.text, operation.call().where,
+               operation.queued.progress);
   operands.count = 0;
   operands.bytes = 0;
   operation.sketch(operands);
-  finished_ns = ending != nullptr ? absl::GetCurrentTimeNanos() : 0;
-  outcome = ending != nullptr ? ending->code() : absl::StatusCode::kOk;
   refused = operation.role() == Operation::Role::kRefusal;
-  if (ending != nullptr && ending->ok() && !refused) {
-    arguments.clear();
-  } else {
-    arguments = operation.brief_arguments();
-  }
+  if (ending != nullptr && ending->ok() && !refused) return;
+  if (ending != nullptr) outcome = ending->code();
+  arguments = operation.brief_arguments();
 }
 
 std::string CallRecord::describe_arguments() const {

@@ -4,7 +4,6 @@
 #include <absl/status/status.h>
 #include <absl/types/span.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -24,7 +23,9 @@ struct OperandSketch {
     count = static_cast<uint32_t>(operands);
     dtype = first_dtype;
     ndim = static_cast<uint8_t>(shape.size());
-    std::copy_n(shape.begin(), std::min(shape.size(), lengths.size()), lengths.begin());
+    for (size_t dim = 0; dim < lengths.size(); ++dim) {
+      if (dim < shape.size()) lengths[dim] = shape[dim];
+    }
     bytes = all_bytes;
   }
 
@@ -65,7 +66,20 @@ struct CallOrigin {
 };
 
 struct CallRecord {
-  // `ending` is null for a call that is still pending.
+  // Sets all but the operands and `finished_ns`.
+  void fill_success(const CallOrigin& origin, const char* call_name, SourceLocation call_place,
+                    const CallProgress& call_progress) {
+    name = call_name;
+    where = call_place;
+    if (group != origin.group) group = origin.group;
+    sender = origin.sender;
+    receiver = origin.receiver;
+    progress = call_progress;
+    outcome = absl::StatusCode::kOk;
+    refused = false;
+    if (!arguments.empty()) arguments.clear();
+  }
+  // Sets all but `finished_ns`. `ending` is null for a call that is still pending.
   void fill(const CallOrigin& origin, const Operation& operation, const absl::Status* ending);
   // In full if the call did not succeed, and otherwise a summary.
   std::string describe_arguments() const;

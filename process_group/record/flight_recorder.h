@@ -2,8 +2,8 @@
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
-#include <absl/time/clock.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <future>
@@ -13,6 +13,8 @@
 #include <vector>
 
 #include "record/call_record.h"
+#include "record/quick_clock.h"
+#include "runtime/operation.h"
 
 namespace funcol::detail {
 
@@ -23,15 +25,25 @@ class FlightRecorder {
 
   FlightRecorder(uint64_t world, int rank, int size);
 
-  // These four are for the thread that drives the engine.
+  // These five are for the thread that drives the engine.
   void note_called(CallProgress& progress, uint64_t number) {
     progress.sequence = ++called_;
     progress.number = number;
-    progress.called_ns = absl::GetCurrentTimeNanos();
+    progress.called_ns = clock_.now();
   }
   void note_finished(const CallOrigin& origin, const Operation& operation,
                      const absl::Status& outcome) {
-    ring_[finished_++ % kCapacity].fill(origin, operation, &outcome);
+    CallRecord& record = ring_[finished_++ % kCapacity];
+    record.fill(origin, operation, &outcome);
+    record.finished_ns = std::max(clock_.now(), record.progress.called_ns);
+  }
+  // For a call that succeeded within microseconds. Gives its operands to fill in.
+  OperandSketch& note_prompt(const CallOrigin& origin, const Call& call,
+                             const CallProgress& progress) {
+    CallRecord& record = ring_[finished_++ % kCapacity];
+    record.fill_success(origin, call.name.text, call.where, progress);
+    record.finished_ns = progress.called_ns;
+    return record.operands;
   }
   uint64_t finished() const { return finished_; }
   std::vector<CallRecord> finished_calls() const;
@@ -60,6 +72,7 @@ class FlightRecorder {
   // FUNCOL_TRACE_DIR, or empty.
   std::string setting_;
 
+  QuickClock clock_;
   std::vector<CallRecord> ring_;
   uint64_t called_ = 0;
   uint64_t finished_ = 0;

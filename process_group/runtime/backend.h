@@ -41,6 +41,10 @@ class Channel {
 
   // Runs on the caller's path, so it does only what is quick. `transfer` outlives the work.
   virtual void start(Transfer& transfer) = 0;
+  // Not 0 where `advance` does all the work on its caller's thread, so that a PromptCall pays.
+  virtual int64_t flat_bytes() const { return 0; }
+  // As `start`, for a flat transfer that fits `flat_bytes`. `advance` must follow at once.
+  virtual void start_flat(Transfer& /*transfer*/) {}
   // Does a bounded amount of work.
   virtual Step advance() = 0;
   virtual absl::Status error() const = 0;

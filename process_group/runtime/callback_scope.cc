@@ -30,7 +30,6 @@ struct TaskQueue {
 };
 
 struct Scopes {
-  int depth = 0;
   TaskQueue inside;
   TaskQueue after;
 };
@@ -39,14 +38,12 @@ constinit thread_local Scopes scopes;
 
 }  // namespace
 
-CallbackScope::CallbackScope() { ++scopes.depth; }
+CallbackScope::CallbackScope() { ++depth_; }
 
 CallbackScope::~CallbackScope() {
-  if (scopes.depth == 1) scopes.inside.run_all();
-  if (--scopes.depth == 0) scopes.after.run_all();
+  if (depth_ == 1) scopes.inside.run_all();
+  if (--depth_ == 0) scopes.after.run_all();
 }
-
-bool CallbackScope::active() { return scopes.depth > 0; }
 
 void CallbackScope::run_inside(Task* task) { scopes.inside.push(task); }
 

@@ -14,7 +14,7 @@ class CallbackScope {
   CallbackScope& operator=(const CallbackScope&) = delete;
   ~CallbackScope();
 
-  static bool active();
+  static bool active() { return depth_ > 0; }
 
   struct Task {
     absl::AnyInvocable<void()> run;
@@ -25,6 +25,9 @@ class CallbackScope {
   // the second afterwards, and may block.
   static void run_inside(Task* task);
   static void run_after(absl::AnyInvocable<void()> task);
+
+ private:
+  static inline constinit thread_local int depth_ = 0;
 };
 
 }  // namespace funcol::detail

@@ -51,6 +51,7 @@ class Communicator {
   Membership& membership() const { return *membership_; }
   GroupHealth& health() { return health_; }
 
+  Lane& collectives() const { return *collectives_; }
   // `route` has passed its check.
   absl::StatusOr<Lane*> lane(Route route);
   void abort(std::string_view reason);

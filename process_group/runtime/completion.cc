@@ -3,12 +3,17 @@
 #include <memory>
 #include <utility>
 
+#include "base/small_blocks.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
 
 namespace funcol::detail {
 
 using Listener = CallbackScope::Task;
+
+void* Completion::operator new(size_t bytes) { return SmallBlocks::take(bytes); }
+
+void Completion::operator delete(void* block, size_t bytes) { SmallBlocks::give(block, bytes); }
 
 void Completion::on_ready(absl::AnyInvocable<void()> listener) {
   auto* added = new Listener{std::move(listener), listeners_.load()};

@@ -109,8 +109,7 @@ void Engine::shut_down() {
 
 void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
   lane.weigh(*operation);
-  operation->queued.epoch = plight_.epoch();
-  note_caller();
+  operation->queued.epoch = note_call();
   if (Driver driver(*this); driver.take()) {
     empty_inbox();
     enqueue(lane, std::move(operation));
@@ -125,13 +124,21 @@ void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
   unpark();
 }
 
-void Engine::note_caller() {
+void Engine::adopt(Lane& lane, std::unique_ptr<Operation> operation, Step step) {
+  active_.push_back(&lane);
+  note_queued();
+  lane.weigh(*operation);
+  lane.adopt(std::move(operation), step);
+}
+
+Plight::Epoch Engine::note_call() {
   const void* known = sole_caller_.load(std::memory_order_relaxed);
-  if (known == mark_of_this_thread() || known == this) return;
-  if (known != nullptr || !sole_caller_.compare_exchange_strong(known, mark_of_this_thread(),
-                                                                std::memory_order_relaxed)) {
+  if (known != mark_of_this_thread() && known != this &&
+      (known != nullptr || !sole_caller_.compare_exchange_strong(known, mark_of_this_thread(),
+                                                                 std::memory_order_relaxed))) {
     sole_caller_.store(this, std::memory_order_relaxed);
   }
+  return plight_.epoch();
 }
 
 Attention Engine::attention_to(const Completion* awaited, absl::Duration limit) const {
@@ -178,6 +185,10 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
 void Engine::enqueue(Lane& lane, std::unique_ptr<Operation> operation) {
   if (lane.idle()) active_.push_back(&lane);
   lane.push(std::move(operation));
+  note_queued();
+}
+
+void Engine::note_queued() {
   submitted_.store(submitted_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   busy_.store(true, std::memory_order_relaxed);
 }

@@ -47,6 +47,23 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool poll(Attention attention = Attention::kWaiting);
   void wake() { bell_.ring(); }
 
+  // For PromptCall. The first takes the lanes if no call is pending, and `let_go` gives them up.
+  bool take_if_idle() {
+    if (driving_.exchange(true)) return false;
+    if (active_.empty() && inbox_.load() == nullptr) return true;
+    let_go();
+    return false;
+  }
+  Plight::Epoch note_call();
+  void adopt(Lane& lane, std::unique_ptr<Operation> operation, Step step);
+  void let_go() {
+    const bool pending = !active_.empty();
+    driving_.store(false);
+    wake();
+    if (pending) unpark();
+  }
+  bool crowded() const { return crowded_; }
+
   // The program is being given `error`, and may end. Returns it.
   absl::Status tell(absl::Status error);
   // The calls so far, pending ones too. It waits for a turn at the lanes.
@@ -58,12 +75,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // These need `driving_`.
   void enqueue(Lane& lane, std::unique_ptr<Operation> operation);
+  void note_queued();
   void empty_inbox();
   Lane::Turn step();
   void watch(Attention attention);
   void report_waits(absl::Duration now, Attention attention);
 
-  void note_caller();
   Attention attention_to(const Completion* awaited, absl::Duration limit) const;
   void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter,
             Attention attention);

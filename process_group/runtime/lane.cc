@@ -30,7 +30,8 @@ Lane::Lane(Communicator& group, std::unique_ptr<Channel> channel, std::vector<in
     : group_(group),
       channel_(std::move(channel)),
       members_(std::move(members)),
-      point_to_point_(point_to_point) {
+      point_to_point_(point_to_point),
+      flat_bytes_(channel_->flat_bytes()) {
   const std::shared_ptr<Allocator>& allocator = group.world().allocator;
   if (allocator != nullptr && allocator->serves(Device::cpu())) transfer_.allocator = allocator;
 }
@@ -38,9 +39,7 @@ Lane::Lane(Communicator& group, std::unique_ptr<Channel> channel, std::vector<in
 void Lane::push(std::unique_ptr<Operation> operation) {
   if (operation->call().timeout) ++own_timeouts_;
   if (operation->role() == Role::kCall) ++calls_;
-  if (operation->role() != Role::kEndMarker) {
-    group_.engine().recorder().note_called(operation->queued.progress, ++pushed_);
-  }
+  if (operation->role() != Role::kEndMarker) number(operation->queued.progress);
   Operation* added = operation.release();
   if (head_ != nullptr) {
     tail_ = tail_->queued.next = added;
@@ -52,6 +51,19 @@ void Lane::push(std::unique_ptr<Operation> operation) {
       !group_.health().failed()) {
     begin();
   }
+}
+
+void Lane::adopt(std::unique_ptr<Operation> operation, Step step) {
+  if (operation->call().timeout) ++own_timeouts_;
+  ++calls_;
+  head_ = tail_ = operation.release();
+  stalled_since_.reset();
+  state_ = State::kRunning;
+  if (step == Step::kDisagreed) explain();
+}
+
+void Lane::number(CallProgress& progress) {
+  group_.engine().recorder().note_called(progress, ++pushed_);
 }
 
 Lane::Turn Lane::step() {
@@ -87,9 +99,13 @@ void Lane::begin() {
     state_ = State::kRefused;
     return;
   }
-  head_->queued.progress.note_begun(transfer_);
+  note_begun(call, head_->queued.progress);
   state_ = State::kRunning;
   channel_->start(transfer_);
+}
+
+void Lane::note_begun(const Call& call, CallProgress& progress) {
+  progress.note_begun(transfer_);
   group_.backend().note_call({call.name.text, group_.key(), group_.name(), call.where});
 }
 
@@ -178,12 +194,14 @@ Lane::Turn Lane::fail(const absl::Status& cause) {
   return fail_head();
 }
 
+void Lane::stop() {
+  channel_->stop();
+  transfer_.reset(Pattern::kBarrier);
+  state_ = State::kStopped;
+}
+
 Lane::Turn Lane::fail_head() {
-  if (state_ != State::kStopped) {
-    channel_->stop();
-    transfer_.reset(Pattern::kBarrier);
-    state_ = State::kStopped;
-  }
+  if (state_ != State::kStopped) stop();
   return pop(group_.health().status());
 }
 

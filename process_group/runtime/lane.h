@@ -35,6 +35,8 @@ class Lane {
   bool idle() const { return head_ == nullptr; }
   // Starts the call at once if it is first in line, but finishes nothing.
   void push(std::unique_ptr<Operation> operation);
+  // For an idle lane: takes a PromptCall's operation, whose transfer last gave `step`.
+  void adopt(std::unique_ptr<Operation> operation, Step step);
   // Does a bounded amount of work, and finishes one call at most.
   Turn step();
   // False unless the lane has stood still, for other ranks, since an earlier `watch`.
@@ -55,6 +57,8 @@ class Lane {
   int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
 
  private:
+  friend class PromptCall;
+
   enum class State : uint8_t {
     kNew,         // The head has not begun.
     kRefused,     // It gave an error in `begin`.
@@ -65,7 +69,10 @@ class Lane {
 
   // Whether the head is on the channel, and so depends only on other ranks.
   bool started() const { return state_ == State::kRunning || state_ == State::kExplaining; }
+  void number(CallProgress& progress);
   void begin();
+  void note_begun(const Call& call, CallProgress& progress);
+  void stop();
   Turn replace_refused();
   Turn run();
   Turn resume();
@@ -92,6 +99,7 @@ class Lane {
   std::unique_ptr<Channel> channel_;
   std::vector<int> members_;
   bool point_to_point_;
+  int64_t flat_bytes_;
 
   // The queue owns its operations.
   Operation* head_ = nullptr;

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "base/hash.h"
+#include "base/small_blocks.h"
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/source_location.h"
 #include "record/call_record.h"
@@ -76,7 +77,7 @@ struct Rehearsal {
 
 // A queued call: one or more transfers that take one place in a group's order. The engine calls it
 // from one thread at a time, and destroys it before its outcome is published.
-class Operation {
+class Operation : public InSmallBlock {
  public:
   explicit Operation(const Call& call) : call_(call) {}
   Operation& operator=(const Operation&) = delete;

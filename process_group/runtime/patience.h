@@ -35,11 +35,6 @@ class Patience {
     return true;
   }
 
- private:
-  static constexpr int64_t kSpins = 500;
-  static constexpr absl::Duration kYielding = absl::Microseconds(200);
-  static constexpr int64_t kCrowdedYields = 16;
-
   static void relax() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -47,6 +42,11 @@ class Patience {
     asm volatile("yield");
 #endif
   }
+
+ private:
+  static constexpr int64_t kSpins = 500;
+  static constexpr absl::Duration kYielding = absl::Microseconds(200);
+  static constexpr int64_t kCrowdedYields = 16;
 
   bool crowded_;
   int64_t polls_ = 0;

@@ -68,6 +68,17 @@ class Side {
     bytes_ += view.bytes;
     views_.push_back(std::move(view));
   }
+  // As `add`, for `rows` rows that each hold `run` bytes for each of `parts`; 0 if they are not
+  // cut.
+  void add_rows(std::byte* data, Memory* memory, int64_t rows, int64_t run, int parts) {
+    View& view = views_.emplace_back();
+    view.base = data;
+    view.memory = memory;
+    view.bytes = view.run = run;
+    view.step = parts > 0 ? run : 0;
+    view.repeat(rows, parts * run);
+    bytes_ += view.bytes;
+  }
   // The next rank's piece, where pieces are unlike each other.
   void add_listed(View view) {
     listed_ = true;
@@ -106,9 +117,15 @@ struct Transfer {
     input.clear();
     output.clear();
     message = uneven = makes_result = false;
-    result_bytes = 0;
+    piece_bytes = result_bytes = 0;
     result = {};
-    result_data = nullptr;
+    flat_input = flat_output = result_data = nullptr;
+  }
+
+  // Whether every rank knows that no rank's input is over `bytes`.
+  bool fits(int64_t bytes, int ranks) const {
+    return piece_bytes > 0 && piece_bytes <= bytes &&
+           (!cuts_input(pattern) || piece_bytes * ranks <= bytes);
   }
 
   bool sends_to(int self, int peer) const {
@@ -169,6 +186,12 @@ struct Transfer {
   bool message = false;
   // The same on all ranks: pieces may differ in length.
   bool uneven = false;
+  // If not 0, the same on all ranks: the length of every piece, of a transfer that makes a result.
+  int64_t piece_bytes = 0;
+  // In place of the sides, for Channel::start_flat: all of this rank's pieces, one after another.
+  // Null where it has none. The output may be set after the start, and is the caller's to allocate.
+  const std::byte* flat_input = nullptr;
+  std::byte* flat_output = nullptr;
   // A side is empty on a rank that does not use it. A reduction's output is contiguous, and its
   // `dtype` is that of the input's stream.
   Side input;

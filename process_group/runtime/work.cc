@@ -45,7 +45,13 @@ bool Work::ready() const {
   return completion_->ready();
 }
 
-absl::Status Work::wait() const { return wait_for(absl::InfiniteDuration()); }
+absl::Status Work::wait() const {
+  if (completion_ && completion_->ready() && completion_->status().ok() &&
+      !detail::Observer::any()) {
+    return absl::OkStatus();
+  }
+  return wait_for(absl::InfiniteDuration());
+}
 
 absl::Status Work::wait_for(absl::Duration limit) const {
   if (!completion_) return detail::empty_work_error();

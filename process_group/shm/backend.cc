@@ -108,7 +108,7 @@ class ShmBackend final : public Backend {
     std::vector<cpu_set_t> cores;
     cores.reserve(host_->size());
     for (int rank = 0; rank < host_->size(); ++rank) cores.push_back(host_->page(rank).cores);
-    crowded_ = is_crowded(cores, host_->rank(), core_quota());
+    host_->set_crowded(is_crowded(cores, host_->rank(), core_quota()));
   }
 
   ~ShmBackend() override {
@@ -124,7 +124,7 @@ class ShmBackend final : public Backend {
   int rank() const override { return host_->rank(); }
   int size() const override { return host_->size(); }
   Doorbell& doorbell() override { return host_->page(host_->rank()).bell; }
-  bool crowded() const override { return crowded_; }
+  bool crowded() const override { return host_->crowded(); }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, absl::Span<const int> world_ranks,
                                                    int rank) override {
@@ -155,7 +155,6 @@ class ShmBackend final : public Backend {
 
  private:
   std::unique_ptr<Host> host_;
-  bool crowded_;
 };
 
 }  // namespace

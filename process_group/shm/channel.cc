@@ -5,6 +5,7 @@
 
 #include "memory/shared_block.h"
 #include "shm/movement.h"
+#include "shm/postcard.h"
 #include "shm/quarantine.h"
 #include "shm/reduction.h"
 
@@ -16,29 +17,31 @@ class ShmChannel final : public Channel {
   ShmChannel(Rounds rounds, HasGone has_gone)
       : rounds_(std::move(rounds)),
         has_gone_(std::move(has_gone)),
+        postcard_(rounds_),
         reduction_(rounds_),
         movement_(rounds_) {}
   ~ShmChannel() override { mark_stopped(); }
 
   void start(Transfer& transfer) override {
-    in_flight_ = &transfer;
-    error_ = reduces(transfer.pattern) ? reduction_.start(transfer) : movement_.start(transfer);
+    by_postcard_ = transfer.fits(kPostcardBytes, rounds_.size());
+    // No other rank touches the memory of a postcard.
+    if (!by_postcard_) in_flight_ = &transfer;
+    error_ = by_postcard_                ? postcard_.start(transfer)
+             : reduces(transfer.pattern) ? reduction_.start(transfer)
+                                         : movement_.start(transfer);
+    rounds_.announce();
+  }
+
+  int64_t flat_bytes() const override { return kPostcardBytes; }
+  void start_flat(Transfer& transfer) override {
+    by_postcard_ = true;
+    postcard_.start_flat(transfer);
   }
 
   Step advance() override {
+    rounds_.announce();
     if (!error_.ok()) return Step::kFailed;
-    const bool reducing = reduces(in_flight_->pattern);
-    const absl::StatusOr<Step> step = reducing ? reduction_.advance() : movement_.advance();
-    if (!step.ok()) {
-      error_ = step.status();
-      return Step::kFailed;
-    }
-    if (*step == Step::kFinished && reducing && reduction_.continue_as_gather()) {
-      start(*in_flight_);
-      return Step::kAdvanced;
-    }
-    if (*step == Step::kFinished || *step == Step::kDisagreed) end_transfer();
-    return *step;
+    return by_postcard_ ? postcard_.advance() : advance_in_rounds();
   }
 
   absl::Status error() const override { return error_; }
@@ -58,9 +61,25 @@ class ShmChannel final : public Channel {
   }
 
  private:
+  [[gnu::noinline]] Step advance_in_rounds() {
+    const bool reducing = reduces(in_flight_->pattern);
+    const absl::StatusOr<Step> step = reducing ? reduction_.advance() : movement_.advance();
+    if (!step.ok()) {
+      error_ = step.status();
+      return Step::kFailed;
+    }
+    if (*step == Step::kFinished && reducing && reduction_.continue_as_gather()) {
+      start(*in_flight_);
+      return Step::kAdvanced;
+    }
+    if (*step == Step::kFinished || *step == Step::kDisagreed) end_transfer();
+    return *step;
+  }
+
   void end_transfer() {
     in_flight_ = nullptr;
     movement_.release();
+    reduction_.release();
   }
 
   void quarantine(const Transfer& transfer) {
@@ -70,6 +89,7 @@ class ShmChannel final : public Channel {
     };
     for (const View& view : transfer.input.views()) add(view.memory);
     add(transfer.result.get());
+    add(reduction_.stages());
     if (exposed.empty()) return;
     Quarantine::instance().add(std::move(exposed), [segment = rounds_.segment(), gone = has_gone_] {
       for (int rank = 0; rank < segment.size(); ++rank) {
@@ -87,9 +107,11 @@ class ShmChannel final : public Channel {
 
   Rounds rounds_;
   HasGone has_gone_;
+  Postcard postcard_;
   Reduction reduction_;
   Movement movement_;
   Transfer* in_flight_ = nullptr;
+  bool by_postcard_ = false;
   absl::Status error_;
 };
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/copy.h"
+#include "shm/pusher.h"
 #include "shm/tuning.h"
 
 namespace funcol::detail::shm {
@@ -17,8 +18,12 @@ class CopyList {
     next_ = 0;
     copied_ = 0;
   }
-  void add(const Piece& source, const Piece& target) {
-    if (source.bytes > 0) copies_.push_back({source, target});
+  void add(const Piece& source, const Piece& target, Stores stores = Stores::kCached) {
+    if (source.bytes > 0) copies_.push_back({source, target, stores, false});
+  }
+  // The same, where other ranks are to read `target`.
+  void push(const Piece& source, const Piece& target, Stores stores) {
+    if (source.bytes > 0) copies_.push_back({source, target, stores, true});
   }
 
   // Does a slice, and returns true if nothing remains.
@@ -26,7 +31,11 @@ class CopyList {
     for (int64_t budget = kSliceBytes; budget > 0 && next_ < copies_.size();) {
       const Copy& next = copies_[next_];
       const int64_t bytes = std::min(budget, next.source.bytes - copied_);
-      copy(next.source, next.target, copied_, bytes);
+      if (next.pushed) {
+        pusher_.copy(next.source, next.target, copied_, bytes, next.stores);
+      } else {
+        copy(next.source, next.target, copied_, bytes, next.stores);
+      }
       budget -= bytes;
       copied_ += bytes;
       if (copied_ == next.source.bytes) {
@@ -41,9 +50,12 @@ class CopyList {
   struct Copy {
     Piece source;
     Piece target;
+    Stores stores;
+    bool pushed;
   };
 
   std::vector<Copy> copies_;
+  Pusher pusher_;
   size_t next_ = 0;
   int64_t copied_ = 0;
 };

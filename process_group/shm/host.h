@@ -64,6 +64,9 @@ class Host {
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
+  // Whether ranks outnumber the cores that they may use. It is set before any group is made.
+  bool crowded() const { return crowded_; }
+  void set_crowded(bool crowded) { crowded_ = crowded; }
   void leave() { lifeline_.stop(); }
 
   // kNoAddress for memory that the other ranks cannot reach.
@@ -77,6 +80,7 @@ class Host {
 
   int rank_ = 0;
   int world_rank_ = 0;
+  bool crowded_ = false;
   absl::Duration timeout_;
   std::vector<std::shared_ptr<HeapFile>> heaps_;
   Ref<Memory> board_;

@@ -42,14 +42,16 @@ absl::Status Movement::start(Transfer& transfer) {
   chunks_from_.clear();
   chunk_start_ = 0;
   survey_input();
+  stores_ = stores_for(transfer, rounds_.size());
   // With both ends private there is no better way than through the message.
-  const int64_t private_limit = transfer.makes_result ? kInlinePrivateBytes : kChunkBytes;
-  inline_ = outgoing_bytes_ <= (any_reachable_ ? kInlineSharedBytes : private_limit);
+  inline_ = outgoing_bytes_ <= (any_reachable_ || transfer.makes_result
+                                    ? inline_bytes(any_reachable_, rounds_.host().crowded())
+                                    : kChunkBytes);
   if (!inline_ && !any_reachable_ && has_one_source() && transfer.makes_result) {
     return plan_relocation();
   }
   state_ = State::kOpen;
-  return inline_ && outgoing_bytes_ > kInlinePrivateBytes ? absl::OkStatus() : open();
+  return inline_ && outgoing_bytes_ > kInlineCrowdedBytes ? absl::OkStatus() : open();
 }
 
 absl::StatusOr<Step> Movement::advance() {
@@ -108,7 +110,8 @@ absl::Status Movement::plan_relocation() {
   Transfer& transfer = *transfer_;
   const auto moves = [&](int part) { return parts() == 1 || part != rounds_.rank(); };
   FUNCOL_ASSIGN_OR_RETURN(
-      relocated_, SharedHeap::instance().allocate(outgoing_bytes_ + (parts() - 1) * kCacheLine));
+      relocated_, SharedHeap::instance().allocate(outgoing_bytes_ + (parts() - 1) * kCacheLine,
+                                                  reuse_across_ranks(rounds_.host())));
   std::swap(original_input_, transfer.input);
   transfer.input.clear();
   int64_t offset = 0;
@@ -128,8 +131,10 @@ absl::Status Movement::plan_relocation() {
       transfer.input.add_listed(std::move(view));
     }
   }
+  const bool many_read = transfer.pattern == Pattern::kBroadcast && !rounds_.host().crowded();
+  if (many_read && outgoing_bytes_ >= kStreamedBroadcastBytes) stores_ = Stores::kStreaming;
   for (int part = 0; part < parts(); ++part) {
-    if (moves(part)) copies_.add(original_input_.piece(part), transfer.input.piece(part));
+    if (moves(part)) copies_.push(original_input_.piece(part), transfer.input.piece(part), stores_);
   }
   any_reachable_ = lendable_ = true;
   state_ = State::kRelocate;
@@ -145,14 +150,19 @@ absl::Status Movement::open() {
   Address result = kNoAddress;
 
   const bool shareable = may_share_result(transfer) && transfer.receives(self);
-  if (shareable && transfer.pattern == Pattern::kAllGather) {
+  // The other ranks' inputs are probably where this one's is.
+  const bool large = transfer.pattern == Pattern::kAllGather &&
+                     shares_gather(transfer.result_bytes, rounds_.size());
+  const bool others_write = large || (!inline_ && !any_reachable_);
+  const Reuse reuse = others_write ? reuse_across_ranks(host) : Reuse::kLatest;
+  if (shareable && transfer.pattern == Pattern::kAllGather && (large || rounds_.size() > 2)) {
     flags |= kSharesResult;
     if (self == 0) {
-      FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
+      FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self, reuse));
       result = host.address_of(transfer.result.get());
     }
   } else if (shareable && !has_one_source()) {
-    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
+    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self, reuse));
     flags |= kOutputListed;
     for (int peer = 0; peer < rounds_.size(); ++peer, body += sizeof(Region)) {
       *reinterpret_cast<Region*>(body) = region_of(host, transfer.output.piece(peer));
@@ -200,10 +210,11 @@ const std::byte* Movement::find_inline(const Slot& message, int sender, int64_t 
 absl::StatusOr<Step> Movement::read_opening() {
   const Rounds::Tally tally = rounds_.tally();
   if (!tally.agreed) return Step::kDisagreed;
+  rounds_.claim_draft(0);
   needs_second_round_ = (tally.flags_of_all & kInline) == 0;
   if (needs_second_round_ && (tally.flags_of_all & kSharesResult) != 0 &&
       ((tally.flags_of_any & kOutOfReach) != 0 ||
-       transfer_->result_bytes >= kSharedGatherBytes / rounds_.size())) {
+       shares_gather(transfer_->result_bytes, rounds_.size()))) {
     FUNCOL_RETURN_IF_ERROR(plan_shared_gather());
     return copy_some();
   }
@@ -222,7 +233,7 @@ absl::Status Movement::plan_shared_gather() {
   if (self != 0) {
     FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));
   }
-  copies_.add(transfer_->input.piece(self), transfer_->output.piece(self));
+  copies_.push(transfer_->input.piece(self), transfer_->output.piece(self), stores_);
   return absl::OkStatus();
 }
 
@@ -245,7 +256,7 @@ absl::Status Movement::plan_receive(int peer) {
   if (source.reachable()) {
     View& view = remote_[2 * peer];
     FUNCOL_ASSIGN_OR_RETURN(view, view_of(rounds_.host(), source, bytes));
-    copies_.add(Piece::of(view), transfer.output.piece(peer));
+    copies_.add(Piece::of(view), transfer.output.piece(peer), stores_);
     return absl::OkStatus();
   }
   const Slot& own = rounds_.message(self);
@@ -266,7 +277,7 @@ absl::Status Movement::plan_send(int peer) {
   View& view = remote_[2 * peer + 1];
   FUNCOL_ASSIGN_OR_RETURN(
       view, view_of(rounds_.host(), region_at(message.body(), rounds_.rank()), piece.bytes));
-  copies_.add(piece, Piece::of(view));
+  copies_.push(piece, Piece::of(view), stores_);
   return absl::OkStatus();
 }
 
@@ -280,7 +291,7 @@ absl::Status Movement::plan_own_piece() {
     return absl::OkStatus();
   }
   FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
-  own_copy_.add(piece, transfer.output.piece(self));
+  own_copy_.add(piece, transfer.output.piece(self), stores_);
   return absl::OkStatus();
 }
 
@@ -327,7 +338,10 @@ Step Movement::read_chunk() {
     unpack(rounds_.message(peer).body() + (parts() == 1 ? 0 : rounds_.rank() * chunk), piece,
            chunk_start_, bytes);
   }
-  if ((rounds_.tally().flags_of_any & kMoreChunks) == 0) return Step::kFinished;
+  if ((rounds_.tally().flags_of_any & kMoreChunks) == 0) {
+    rounds_.claim_draft(sizeof(Region));
+    return Step::kFinished;
+  }
   chunk_start_ += chunk;
   return post_chunk();
 }

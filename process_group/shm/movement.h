@@ -64,6 +64,7 @@ class Movement {
   bool lendable_ = false;
   bool inline_ = false;
   bool needs_second_round_ = false;
+  Stores stores_ = Stores::kCached;
 
   // A private input's pieces, copied into shared memory for the receivers to keep.
   Ref<Memory> relocated_;

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
+#include "memory/shared_heap.h"
 #include "shm/region.h"
 #include "shm/tuning.h"
 
@@ -14,21 +15,22 @@ namespace {
 
 // The opening message's flags.
 constexpr uint64_t kInPlace = 1;  // The body has a Region for each part.
-constexpr uint64_t kChunked = 2;  // The body has each part's first chunk.
+constexpr uint64_t kInline = 2;   // The body has each part.
 constexpr uint64_t kSharesReduction = 4;
+constexpr uint64_t kStaged = 8;  // The body has the Address of the stages.
 
 }  // namespace
 
 Reduction::Reduction(Rounds& rounds)
-    : rounds_(rounds), views_(rounds.size()), terms_(rounds.size()) {}
+    : rounds_(rounds), views_(rounds.size()), chunks_(rounds.size()), terms_(rounds.size()) {}
 
 absl::Status Reduction::start(Transfer& transfer) {
   transfer_ = &transfer;
   const int size = rounds_.size();
   const Piece own = transfer.input.piece(rounds_.rank());
   piece_bytes_ = own.bytes;
-  split_ = transfer.pattern == Pattern::kAllReduce && size > 1 &&
-           piece_bytes_ > kLargestPrivateBytes && piece_bytes_ >= kSplitReductionBytes / size;
+  split_ = transfer.pattern == Pattern::kAllReduce && piece_bytes_ > kLargestPrivateBytes &&
+           splits_reduction(piece_bytes_, size);
   parts_ = split_ || cuts_input(transfer.pattern) ? size : 1;
   longest_ = split_ ? round_up(divide_up(piece_bytes_, size), kCacheLine) : piece_bytes_;
   bool reachable = region_of(rounds_.host(), own).reachable();
@@ -40,16 +42,21 @@ absl::Status Reduction::start(Transfer& transfer) {
     }
   }
   const int64_t total = longest_ * parts_;
-  chunk_ = longest_;
-  if (total > kChunkBytes) {
-    const int64_t room = rounds_.segment().capacity() / parts_ / kCacheLine * kCacheLine;
-    chunk_ = std::min({longest_, kChunkBytes, room});
+  chunk_ = std::min(longest_, std::max(kStageBytes / parts_ / kCacheLine * kCacheLine, 4 * kKiB));
+  // A split reduction has a second round anyway.
+  const bool fits = total <= inline_bytes(reachable, rounds_.host().crowded() && !split_);
+  in_place_ = !fits && reachable;
+  if (!fits && !reachable) {
+    const int64_t stages = std::min(kStages, divide_up(longest_, chunk_));
+    FUNCOL_ASSIGN_OR_RETURN(stages_,
+                            SharedHeap::instance().allocate(stages * parts_ * chunk_,
+                                                            reuse_across_ranks(rounds_.host())));
   }
-  in_place_ = total > kInlineSharedBytes && reachable;
   reads_own_input_ = has_long_runs(own);
-  round_start_ = folded_ = 0;
+  stores_ = stores_for(transfer, size);
+  round_start_ = folded_ = stage_ = 0;
   state_ = State::kOpen;
-  return in_place_ || total <= kInlinePrivateBytes ? open() : absl::OkStatus();
+  return stages_ ? absl::OkStatus() : open();
 }
 
 absl::StatusOr<Step> Reduction::advance() {
@@ -60,6 +67,7 @@ absl::StatusOr<Step> Reduction::advance() {
   if (state_ == State::kFold) return fold_some();
   if (!rounds_.complete()) return Step::kBlocked;
   if (state_ == State::kAwaitOpening) return read_opening();
+  rounds_.claim_draft(sizeof(Region));
   return state_ == State::kAwaitChunk ? fold_some() : Step::kFinished;
 }
 
@@ -75,6 +83,7 @@ bool Reduction::continue_as_gather() {
   };
   transfer.pattern = Pattern::kAllGather;
   transfer.makes_result = false;
+  transfer.piece_bytes = 0;
   transfer.input.clear();
   transfer.input.add(share(rounds_.rank()));
   transfer.output.clear();
@@ -93,7 +102,7 @@ absl::Status Reduction::open() {
   const bool shares = split_ && may_share_result(transfer);
   Address result = kNoAddress;
   if (shares && rounds_.rank() == 0) {
-    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, 0));
+    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, 0, reuse_across_ranks(rounds_.host())));
     result = rounds_.host().address_of(transfer.result.get());
   }
   if (in_place_) {
@@ -104,8 +113,10 @@ absl::Status Reduction::open() {
   } else {
     pack_chunks();
   }
-  rounds_.post(transfer.fingerprint,
-               (in_place_ ? kInPlace : kChunked) | (shares ? kSharesReduction : 0), result);
+  if (stages_)
+    *reinterpret_cast<Address*>(rounds_.draft()) = rounds_.host().address_of(stages_.get());
+  const uint64_t place = in_place_ ? kInPlace : stages_ ? kStaged : kInline;
+  rounds_.post(transfer.fingerprint, place | (shares ? kSharesReduction : 0), result);
   state_ = State::kAwaitOpening;
   // Done while the message travels.
   return shares ? absl::OkStatus() : provide_result(transfer, rounds_.rank());
@@ -113,12 +124,18 @@ absl::Status Reduction::open() {
 
 void Reduction::pack_chunks() {
   const int self = rounds_.rank();
+  std::byte* chunks = stages_ ? stages_->data() : rounds_.draft();
+  chunks_[self] = chunks;
   const auto pack_for = [&](int rank) {
     const Range range = range_of(rank);
     const int64_t bytes = std::min(chunk_, range.bytes - round_start_);
     if (bytes <= 0) return;
-    pack(transfer_->input.piece(rank), range.from + round_start_, bytes,
-         rounds_.draft() + chunk_offset(rank));
+    const Piece piece = transfer_->input.piece(rank);
+    const int64_t from = range.from + round_start_;
+    std::byte* chunk = chunks + chunk_offset(rank);
+    if (!stages_ || !piece.is_contiguous()) return pack(piece, from, bytes, chunk);
+    pusher_.copy(Piece::of(View::contiguous(piece.start(piece.views[0]) + from, bytes)),
+                 Piece::of(View::contiguous(chunk, bytes)), 0, bytes, Stores::kCached);
   };
   if (parts_ == 1 && transfer_->pattern != Pattern::kReduce) return pack_for(self);
   for (int rank = 0; rank < rounds_.size(); ++rank) {
@@ -129,15 +146,22 @@ void Reduction::pack_chunks() {
 absl::StatusOr<Step> Reduction::read_opening() {
   opening_ = rounds_.tally();
   if (!opening_.agreed) return Step::kDisagreed;
+  rounds_.claim_draft(0);
   const int self = rounds_.rank();
   if ((opening_.flags_of_all & kSharesReduction) != 0 && self != 0) {
     FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));
   }
   FUNCOL_RETURN_IF_ERROR(provide_result(*transfer_, self));
   for (int peer = 0; peer < rounds_.size(); ++peer) {
-    const Slot& message = rounds_.message(peer);
     views_[peer].bytes = 0;
-    if (peer == self || (message.flags & kInPlace) == 0 || piece_bytes_ == 0) continue;
+    if (peer == self) continue;
+    const Slot& message = rounds_.message(peer);
+    chunks_[peer] = message.body();
+    if ((message.flags & kStaged) != 0) {
+      FUNCOL_ASSIGN_OR_RETURN(
+          chunks_[peer], rounds_.host().data_at(*reinterpret_cast<const Address*>(message.body())));
+    }
+    if ((message.flags & kInPlace) == 0 || piece_bytes_ == 0) continue;
     const Region& region = reinterpret_cast<const Region*>(message.body())[parts_ == 1 ? 0 : self];
     FUNCOL_ASSIGN_OR_RETURN(views_[peer], view_of(rounds_.host(), region, piece_bytes_));
   }
@@ -148,7 +172,7 @@ Step Reduction::fold_some() {
   const Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const Range range = range_of(self);
-  const bool chunked = (opening_.flags_of_any & kChunked) != 0;
+  const bool chunked = (opening_.flags_of_any & kStaged) != 0;
   const int64_t round_end = chunked ? std::min(range.bytes, round_start_ + chunk_) : range.bytes;
   const int64_t slice_end = std::min(round_end, folded_ + kSliceBytes);
   while (folded_ < slice_end) {
@@ -161,24 +185,38 @@ Step Reduction::fold_some() {
         terms_[peer] = run.data();
         bytes = std::min(bytes, static_cast<int64_t>(run.size()));
       } else {
-        terms_[peer] = rounds_.message(peer).body() + chunk_offset(self) + (folded_ - round_start_);
+        terms_[peer] = chunks_[peer] + chunk_offset(self) + (folded_ - round_start_);
       }
     }
     const Piece output = transfer.output.piece(0);
-    fold(transfer.dtype, transfer.op, terms_, output.start(output.views.front()) + at, bytes);
+    fold_into(output.start(output.views.front()) + at, bytes);
     folded_ += bytes;
   }
+  if (stores_ == Stores::kStreaming) end_streaming();
   if (folded_ >= round_end) return end_round();
   state_ = State::kFold;
   return Step::kAdvanced;
 }
 
+void Reduction::fold_into(std::byte* out, int64_t bytes) {
+  const Transfer& transfer = *transfer_;
+  if (stores_ == Stores::kCached) return fold(transfer.dtype, transfer.op, terms_, out, bytes);
+  alignas(kCacheLine) std::byte folded[kKiB];
+  for (int64_t at = 0; at < bytes; at += kKiB) {
+    const int64_t length = std::min(kKiB, bytes - at);
+    fold(transfer.dtype, transfer.op, terms_, folded, length);
+    stream_bytes(out + at, folded, length, folded);
+    for (const std::byte*& term : terms_) term += length;
+  }
+}
+
 Step Reduction::end_round() {
   round_start_ += chunk_;
-  if ((opening_.flags_of_any & kChunked) != 0 && round_start_ < longest_) {
-    if (!in_place_) pack_chunks();
+  if ((opening_.flags_of_any & kStaged) != 0 && round_start_ < longest_) {
+    stage_ = (stage_ + 1) % kStages;
+    if (stages_) pack_chunks();
     state_ = State::kAwaitChunk;
-  } else if ((opening_.flags_of_any & kInPlace) != 0 ||
+  } else if ((opening_.flags_of_all & kInline) == 0 ||
              (opening_.flags_of_all & kSharesReduction) != 0) {
     state_ = State::kAwaitClosing;
   } else {

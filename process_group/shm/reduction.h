@@ -6,14 +6,16 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/stream.h"
 #include "runtime/backend.h"
+#include "shm/pusher.h"
 #include "shm/rounds.h"
 
 namespace funcol::detail::shm {
 
 // All-reduce, reduce and reduce-scatter. A rank folds its range of everyone's terms, in rank order,
 // straight into the result. It reads a term where it lies if that is shared memory, and otherwise
-// from its owner's messages, a chunk each round.
+// from its owner's message or stages, a chunk each round.
 //
 // In a large all-reduce each rank folds only a share. The ranks then write one result between them
 // if they can; if not, the transfer ends as an all-gather of the shares.
@@ -25,6 +27,9 @@ class Reduction {
   absl::StatusOr<Step> advance();
   // Once finished: true if it has turned the transfer into the all-gather that remains to be done.
   bool continue_as_gather();
+  // Null, or memory of its own that other ranks read.
+  Memory* stages() const { return stages_.get(); }
+  void release() { stages_ = {}; }
 
  private:
   enum class State : uint8_t { kOpen, kAwaitOpening, kFold, kAwaitChunk, kAwaitClosing };
@@ -36,13 +41,16 @@ class Reduction {
 
   // Which bytes `rank` folds, of each rank's piece for it.
   Range range_of(int rank) const;
-  // Which part of a message holds the chunk for `rank`.
-  int64_t chunk_offset(int rank) const { return parts_ == 1 ? 0 : rank * chunk_; }
+  // Where this round's chunk for `rank` lies, in a message or in the stages.
+  int64_t chunk_offset(int rank) const {
+    return (stage_ * parts_ + (parts_ == 1 ? 0 : rank)) * chunk_;
+  }
 
   absl::Status open();
   void pack_chunks();
   absl::StatusOr<Step> read_opening();
   Step fold_some();
+  void fold_into(std::byte* out, int64_t bytes);
   Step end_round();
 
   Rounds& rounds_;
@@ -57,11 +65,17 @@ class Reduction {
   int64_t chunk_ = 0;
   bool in_place_ = false;
   bool reads_own_input_ = false;
+  Stores stores_ = Stores::kCached;
+  Ref<Memory> stages_;
+  Pusher pusher_;
 
   Rounds::Tally opening_;
   // Of the terms that are read in place; empty for the rest.
   std::vector<View> views_;
+  // Of the rest: the stages, or the opening message.
+  std::vector<const std::byte*> chunks_;
   std::vector<const std::byte*> terms_;
+  int64_t stage_ = 0;
   // Within this rank's range.
   int64_t round_start_ = 0;
   int64_t folded_ = 0;

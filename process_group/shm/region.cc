@@ -1,8 +1,10 @@
 #include "shm/region.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
+#include "memory/shared_heap.h"
 #include "shm/tuning.h"
 
 namespace funcol::detail::shm {
@@ -28,11 +30,14 @@ absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t byt
   return view;
 }
 
-absl::Status provide_result(Transfer& transfer, int rank) {
+absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse) {
   if (!transfer.makes_result || transfer.result || !transfer.receives(rank))
     return absl::OkStatus();
-  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, allocate_memory(transfer.result_bytes, Device::cpu(),
-                                                              {}, transfer.allocator));
+  FUNCOL_ASSIGN_OR_RETURN(
+      Ref<Memory> memory,
+      may_share_result(transfer)
+          ? SharedHeap::instance().allocate(transfer.result_bytes, reuse)
+          : allocate_memory(transfer.result_bytes, Device::cpu(), {}, transfer.allocator));
   std::byte* data = memory->data();
   transfer.set_result(std::move(memory), data);
   return absl::OkStatus();
@@ -43,6 +48,17 @@ absl::Status share_result(Transfer& transfer, const Host& host, Address address,
   std::byte* data = memory->data() + offset;
   transfer.set_result(std::move(memory), data);
   return absl::OkStatus();
+}
+
+Stores stores_for(const Transfer& transfer, int ranks) {
+  const Side& side = transfer.output.views().empty() ? transfer.input : transfer.output;
+  if (side.views().empty()) return Stores::kCached;
+  // Each rank has a piece for or from every rank, or else just one.
+  const bool square = (cuts_input(transfer.pattern) || cuts_output(transfer.pattern)) &&
+                      !has_root(transfer.pattern);
+  const int64_t pieces = int64_t{ranks} * (square ? ranks : 1);
+  const int64_t bytes = std::min(side.piece(0).bytes, kStreamingBytes);
+  return bytes * pieces >= kStreamingBytes ? Stores::kStreaming : Stores::kCached;
 }
 
 }  // namespace funcol::detail::shm

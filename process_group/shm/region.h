@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "kernels/stream.h"
 #include "kernels/view.h"
 #include "runtime/transfer.h"
 #include "shm/host.h"
@@ -31,7 +32,7 @@ Region region_of(const Host& host, const Piece& piece);
 absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t bytes);
 
 // Gives the transfer a result of its own, if it needs one on this rank and has none.
-absl::Status provide_result(Transfer& transfer, int rank);
+absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::kLatest);
 
 // Makes the block at `address`, from `offset` on, the transfer's result.
 absl::Status share_result(Transfer& transfer, const Host& host, Address address, int64_t offset);
@@ -41,5 +42,13 @@ inline bool may_share_result(const Transfer& transfer) {
   return transfer.makes_result && transfer.allocator == nullptr &&
          transfer.result_bytes > kLargestPrivateBytes;
 }
+
+// For memory that one rank writes and another reads. Ranks that share cores share their caches.
+inline Reuse reuse_across_ranks(const Host& host) {
+  return host.crowded() ? Reuse::kLatest : Reuse::kCooled;
+}
+
+// For writing a transfer's output.
+Stores stores_for(const Transfer& transfer, int ranks);
 
 }  // namespace funcol::detail::shm

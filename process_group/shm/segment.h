@@ -18,8 +18,8 @@ struct Slot {
   std::byte* body() { return reinterpret_cast<std::byte*>(this + 1); }
   const std::byte* body() const { return reinterpret_cast<const std::byte*>(this + 1); }
 
-  // Written last, which publishes the rest. It is seq_cst: of the ranks that post and then look for
-  // the others, one must find all, and ring the sleepers' doorbells.
+  // Written last, which releases the rest. Reading is seq_cst, since ranks test it before they
+  // sleep.
   std::atomic<uint64_t> round{0};
   uint64_t fingerprint = 0;
   uint64_t flags = 0;

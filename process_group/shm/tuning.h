@@ -8,25 +8,50 @@ namespace funcol::detail::shm {
 inline constexpr int64_t kKiB = 1024;
 inline constexpr int64_t kCacheLine = 64;
 
+// A transfer whose inputs are all this small is a Postcard.
+inline constexpr int64_t kPostcardBytes = 2 * kKiB;
+
 // Data that travels in the call's first message needs no second meeting. That is worth a copy up to
 // the first size if peers could read it in place, and up to the second if it needs a copy anyway.
+// Where ranks outnumber cores, a meeting costs each of them a turn, and is worth the third.
 inline constexpr int64_t kInlineSharedBytes = 2 * kKiB;
-inline constexpr int64_t kInlinePrivateBytes = 16 * kKiB;
+inline constexpr int64_t kInlinePrivateBytes = 4 * kKiB;
+inline constexpr int64_t kInlineCrowdedBytes = 32 * kKiB;
+
+constexpr int64_t inline_bytes(bool reachable, bool crowded) {
+  return crowded ? kInlineCrowdedBytes : reachable ? kInlineSharedBytes : kInlinePrivateBytes;
+}
 
 // Private memory passes through the message slots in chunks small enough to stay in cache.
 inline constexpr int64_t kChunkBytes = 64 * kKiB;
 inline constexpr int64_t kSlotBytes = 256 * kKiB;
 
+// A reduction's private terms pass through a ring of this many stages, which is long enough for
+// each to leave its readers' caches before it is written again.
+inline constexpr int64_t kStageBytes = 512 * kKiB;
+inline constexpr int64_t kStages = 4;
+
 // Strided memory is read in place only if its runs are this long.
 inline constexpr int64_t kShortestRun = 128;
 
-// From this many bytes of all ranks' terms, each rank folds a share of an all-reduce, not all of
-// it.
-inline constexpr int64_t kSplitReductionBytes = 64 * kKiB;
+// From this many bytes of all ranks' data, a call's result would not stay in the shared cache.
+inline constexpr int64_t kStreamingBytes = 32768 * kKiB;
 
-// From this many bytes of all ranks' results, they share one result of an all-gather. Below it,
-// writing lines that other cores hold costs more than each rank copying for itself.
-inline constexpr int64_t kSharedGatherBytes = 2048 * kKiB;
+// Lines that several cores have read are the slowest to write again. From this size it is faster to
+// write past the cache, and let them all read from memory.
+inline constexpr int64_t kStreamedBroadcastBytes = 64 * kKiB;
+
+// Whether each rank folds only a share of an all-reduce. A pair saves little by that, and loses
+// more by writing a result that both then read, until it outgrows the cache.
+constexpr bool splits_reduction(int64_t bytes, int ranks) {
+  return ranks > 1 && bytes >= (ranks == 2 ? 2048 * kKiB : 64 * kKiB / ranks);
+}
+
+// Whether the ranks write one result of an all-gather between them. For a smaller one, writing
+// lines that other cores hold costs more than each rank copying for itself.
+constexpr bool shares_gather(int64_t bytes, int ranks) {
+  return bytes >= (ranks == 2 ? kStreamingBytes / 4 : 2048 * kKiB / ranks);
+}
 
 // The most bytes that one step copies or folds, so that other groups and deadlines get their turn.
 inline constexpr int64_t kSliceBytes = 1024 * kKiB;

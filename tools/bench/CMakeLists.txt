@@ -19,9 +19,11 @@ else()
   target_sources(funcol_tools PRIVATE no_direct_nccl.cc)
 endif()
 
+add_subdirectory(speed)
+
 if(FUNCOL_HAS_GLOO)
   add_executable(network_bench EXCLUDE_FROM_ALL network_bench.cc)
   funcol_set_build_options(network_bench)
-  target_include_directories(network_bench PRIVATE ${PROJECT_SOURCE_DIR}/process_group)
+  target_include_directories(network_bench PRIVATE .. ${PROJECT_SOURCE_DIR}/process_group)
   target_link_libraries(network_bench PRIVATE funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES} gloo)
 endif()

@@ -24,6 +24,7 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
+#include "bench/require.h"
 #include "funcol/funcol.h"
 
 namespace funcol::tools {
@@ -33,16 +34,6 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr char kLink[] = "link0";
 
 using Call = std::function<void()>;
-
-void require(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
-}
-
-template <class T>
-T require(absl::StatusOr<T> outcome) {
-  require(outcome.status());
-  return *std::move(outcome);
-}
 
 template <class T>
 Buffer buffer_of(T* data, size_t count) {

@@ -5,8 +5,10 @@
 #include <absl/status/status.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <utility>
 
 #include "funcol/process_group/detail/ref.h"
@@ -24,6 +26,15 @@ class Completion {
   Completion& operator=(const Completion&) = delete;
   virtual ~Completion() = default;
 
+  static void* operator new(size_t bytes);
+  static void operator delete(void* block, size_t bytes);
+  static void* operator new(size_t bytes, std::align_val_t alignment) {
+    return ::operator new(bytes, alignment);
+  }
+  static void operator delete(void* block, std::align_val_t alignment) {
+    ::operator delete(block, alignment);
+  }
+
   // Acquires what the producer wrote before `finish`.
   bool ready() const { return listeners_.load() == this; }
   // Only once ready.
@@ -33,6 +44,11 @@ class Completion {
   void on_ready(absl::AnyInvocable<void()> listener);
   // Publishes the outcome and gives up the producer's share.
   void finish(absl::Status status);
+  // The same for a success, while no other thread or listener knows of this object.
+  void succeed_unshared() {
+    listeners_.store(this, std::memory_order_relaxed);
+    shares_.store(kConsumer, std::memory_order_relaxed);
+  }
   // Takes the value of `source`, which succeeded and has this object's type.
   virtual void take_value(Completion& /*source*/) {}
 

@@ -1,0 +1,17 @@
+// Sums and averages of 16-bit floats in AVX2, which compilers do not find by themselves.
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "funcol/process_group/enums.h"
+
+namespace funcol::detail {
+
+// As `fold`, for all but a tail of under 32 bytes. Gives how many it has done.
+int64_t sum_halves_avx2(DType dtype, bool averages, absl::Span<const std::byte* const> terms,
+                        std::byte* out, int64_t bytes);
+
+}  // namespace funcol::detail

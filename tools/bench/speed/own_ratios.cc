@@ -1,0 +1,208 @@
+#include "own_ratios.h"
+
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+#include <fstream>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "bench/memory_use.h"
+#include "bench/require.h"
+#include "funcol/collectives.h"
+#include "stopwatch.h"
+
+namespace funcol::tools::speed {
+namespace {
+
+using detail::text;
+using Function = std::function<Future<Tensor>(const Tensor&)>;
+
+constexpr int64_t kKiB = 1 << 10;
+constexpr int64_t kMiB = 1 << 20;
+constexpr int64_t kLargeSizes[] = {256 * kKiB, 4 * kMiB, 64 * kMiB};
+
+// As any float dtype, these bytes are an ordinary number.
+void rewrite(Tensor& tensor) {
+  const absl::Span<std::byte> bytes = require(tensor.mutable_bytes());
+  std::fill(bytes.begin(), bytes.end(), std::byte{0x3c});
+}
+
+Contestant contestant(Dims shape, DType dtype, const Function& function) {
+  auto tensors = std::make_shared<std::array<Tensor, 2>>();
+  tensors->front() = require(Tensor::empty(shape, dtype));
+  return {[tensors] {
+            tensors->back() = {};
+            rewrite(tensors->front());
+          },
+          [tensors, function] {
+            tensors->back() = function(tensors->front()).wait().value();
+            consume(tensors->back());
+          }};
+}
+
+class Ratios {
+ public:
+  explicit Ratios(const ProcessGroup& world) : world_(world) {}
+
+  void halves() const {
+    for (const int64_t bytes : kLargeSizes) {
+      const std::vector<double> times = race(world_,
+                                             {contestant({bytes / 4}, DType::kFloat32, sum_),
+                                              contestant({bytes / 2}, DType::kBFloat16, sum_),
+                                              contestant({bytes / 2}, DType::kFloat16, sum_)},
+                                             bytes);
+      print(text("bfloat16 sum's bytes a second over float32's, ", bytes / kKiB, " KiB"),
+            times[0] / times[1]);
+      print(text("float16 sum's bytes a second over float32's, ", bytes / kKiB, " KiB"),
+            times[0] / times[2]);
+    }
+  }
+
+  void last_dim() const {
+    constexpr int64_t kRow = kKiB / 4;
+    const auto compare = [&](const char* name, int64_t width, const auto& along) {
+      for (const int64_t bytes : kLargeSizes) {
+        const int64_t rows = bytes / kKiB / world_.size() / world_.size() * world_.size();
+        const std::vector<double> times =
+            race(world_,
+                 {contestant({rows, width}, DType::kFloat32, std::bind_front(along, 0)),
+                  contestant({rows, width}, DType::kFloat32, std::bind_front(along, 1))},
+                 bytes);
+        print(text(name, " in rows of 1 KiB over dim 0, ", bytes / kKiB, " KiB"),
+              times[1] / times[0]);
+      }
+    };
+    compare("all_gather", kRow,
+            [&](int dim, const Tensor& x) { return all_gather_tensor(x, dim, world_); });
+    compare("reduce_scatter", kRow * world_.size(), [&](int dim, const Tensor& x) {
+      return reduce_scatter_tensor(x, ReduceOp::kSum, dim, world_);
+    });
+    compare("gather", kRow, [&](int dim, const Tensor& x) { return gather(x, dim, 0, world_); });
+    compare("scatter", kRow * world_.size(),
+            [&](int dim, const Tensor& x) { return scatter(x, dim, 0, world_); });
+  }
+
+  void coalesced() const {
+    std::vector<Tensor> inputs(100);
+    std::vector<Tensor> results;
+    for (Tensor& input : inputs) input = require(Tensor::empty({kKiB / 4}, DType::kFloat32));
+    const Contestant many = {
+        [&] {
+          results.clear();
+          std::ranges::for_each(inputs, rewrite);
+        },
+        [&] {
+          results = all_reduce_coalesced(inputs, ReduceOp::kSum, world_).wait().value();
+          for (const Tensor& result : results) consume(result);
+        }};
+    const std::vector<double> times =
+        race(world_, {contestant({100 * kKiB / 4}, DType::kFloat32, sum_), many}, 100 * kKiB);
+    print("all_reduce of 100 coalesced tensors of 1 KiB over one of 100 KiB", times[1] / times[0]);
+  }
+
+  void overlap() const {
+    constexpr int64_t kBytes = 16 * kMiB;
+    Tensor input = require(Tensor::empty({kBytes / 4}, DType::kFloat32));
+    Future<Tensor> pending;
+    const auto prepare = [&] {
+      pending = {};
+      rewrite(input);
+    };
+    const auto wait = [&] { require(pending.wait()); };
+    const double whole = race(world_, {{prepare, [&] { require(sum_(input).wait()); }}}, kBytes)[0];
+    const auto start_and_sleep = [&] {
+      prepare();
+      require(world_.barrier().wait());
+      pending = sum_(input);
+      absl::SleepFor(absl::Microseconds(2 * whole));
+    };
+    // Any other call would help the pending one along, so this one has no common start.
+    std::vector<int64_t> waits(21);
+    for (int64_t& taken : waits) {
+      start_and_sleep();
+      const int64_t start = now_ns();
+      wait();
+      taken = now_ns() - start;
+    }
+    require(world_.all_reduce(as_buffer(waits), as_buffer(waits), ReduceOp::kMax).wait());
+    std::ranges::sort(waits);
+    const int64_t median = waits[waits.size() / 2];
+    print("wait() after sleeping twice a 16 MiB all_reduce's time, % of that time",
+          static_cast<double>(median) / 10 / whole);
+  }
+
+  void memory() const {
+    const Function functions[] = {
+        sum_,
+        [&](const Tensor& x) { return all_gather_tensor(x, 0, world_); },
+        [&](const Tensor& x) { return reduce_scatter_tensor(x, ReduceOp::kSum, 0, world_); },
+        [&](const Tensor& x) { return all_to_all_single(x, world_); },
+        [&](const Tensor& x) { return broadcast(x, 0, world_); },
+        [&](const Tensor& x) { return scatter(x, 0, 0, world_); }};
+    for (const int64_t bytes : {64 * kMiB, 640 * kMiB}) {
+      const std::vector<float> callers(bytes / 4 / world_.size() * world_.size(), 1);
+      const Tensor borrowed =
+          require(Tensor::from_blob(callers.data(), {std::ssize(callers)}, DType::kFloat32));
+      int64_t most = 0;
+      for (const Tensor& input : {borrowed, require(borrowed.clone())}) {
+        for (const Function& function : functions) {
+          const int64_t before = private_bytes();
+          const bench::MemoryUse use = require(bench::measure_memory(
+              world_, false, [&] { return std::vector{require(function(input).wait())}; }));
+          most = std::max(most, use.peak - use.held + private_bytes() - before);
+        }
+      }
+      print(text("MiB of all ranks beyond inputs and results, at most, ", bytes / kMiB, " MiB"),
+            static_cast<double>(most) / kMiB);
+    }
+  }
+
+  void waiting() const {
+    constexpr int kSeconds = 5;
+    require(world_.barrier().wait());
+    if (world_.rank() != 0) absl::SleepFor(absl::Seconds(kSeconds));
+    const std::clock_t before = std::clock();
+    require(barrier(world_).wait());
+    print("waiting 5 s for a peer, % of a core",
+          100.0 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / kSeconds);
+  }
+
+ private:
+  static int64_t private_bytes() {
+    std::ifstream status("/proc/self/status");
+    for (std::string word; status >> word && word != "RssAnon:";) {
+    }
+    int64_t kibibytes = 0;
+    status >> kibibytes;
+    return kibibytes * kKiB;
+  }
+
+  void print(const std::string& what, double figure) const {
+    if (world_.rank() == 0) std::printf("%7.2f  %s\n", figure, what.c_str());
+  }
+
+  const ProcessGroup& world_;
+  Function sum_ = [this](const Tensor& x) { return all_reduce(x, ReduceOp::kSum, world_); };
+};
+
+}  // namespace
+
+void print_own_ratios(const ProcessGroup& world) {
+  const Ratios ratios(world);
+  ratios.halves();
+  ratios.last_dim();
+  ratios.coalesced();
+  ratios.overlap();
+  ratios.memory();
+  ratios.waiting();
+}
+
+}  // namespace funcol::tools::speed

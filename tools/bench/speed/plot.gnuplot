@@ -1,0 +1,19 @@
+# Draws plotted.txt, which table.awk writes, as performance.png.
+set terminal pngcairo noenhanced size 1200,720 font ",10"
+set output "performance.png"
+set multiplot layout 2,3
+set logscale xy
+set grid
+set key top left reverse Left
+set xtics ("64 B" 64, "1 KiB" 2**10, "16 KiB" 2**14, "256 KiB" 2**18, "4 MiB" 2**22, "64 MiB" 2**26)
+set autoscale xfix
+set rmargin 4
+set ylabel "microseconds"
+do for [name in "all_reduce all_gather reduce_scatter all_to_all broadcast scatter"] {
+  set title name
+  rows = "< grep '^".name." ' plotted.txt | sort -n -k 2"
+  plot rows using 2:3 with linespoints linecolor "#555555" dashtype 2 pointtype 4 title "the faster MPI", \
+       rows using 2:5 with linespoints linecolor "#e69f00" pointtype 9 title "funcol, borrowed", \
+       rows using 2:4 with linespoints linecolor "#0072b2" pointtype 7 title "funcol, own tensors"
+}
+unset multiplot
