@@ -13,8 +13,8 @@ if(FUNCOL_HAS_NCCL)
 endif()
 
 # Ranks as threads, and a serial model for their results. Optimised, since it walks every element.
-add_library(funcol_test_ranks STATIC support/array.cc support/checks.cc support/ranks.cc
-                                     support/simulation.cc)
+add_library(funcol_test_ranks STATIC support/array.cc support/checks.cc support/every_collective.cc
+                                     support/ranks.cc support/simulation.cc)
 funcol_set_build_options(funcol_test_ranks)
 target_link_libraries(funcol_test_ranks PUBLIC funcol_test_support ${CMAKE_DL_LIBS})
 
@@ -57,6 +57,7 @@ endif()
 add_subdirectory(internals)
 add_subdirectory(store)
 add_subdirectory(library)
+add_subdirectory(shm)
 add_subdirectory(mesh)
 if(TARGET funcol_matmul)
   add_subdirectory(matmul)

@@ -151,8 +151,9 @@ TEST_CASE("any range of one strided stream is copied into another, and nothing e
     for (int64_t at = from; at < from + bytes; ++at) {
       expected[target.places[at]] = source.memory[source.places[at]];
     }
-    if (trial % 2 == 0) {
-      copy(Piece::of(source.view), Piece::of(target.view), from, bytes);
+    if (trial % 3 != 0) {
+      copy(Piece::of(source.view), Piece::of(target.view), from, bytes,
+           trial % 3 == 1 ? Stores::kCached : Stores::kStreaming);
     } else {
       Bytes flat(bytes);
       pack(Piece::of(source.view), from, bytes, flat.data());
@@ -160,6 +161,53 @@ TEST_CASE("any range of one strided stream is copied into another, and nothing e
     }
     CAPTURE(trial);
     REQUIRE((target.memory == expected));
+  }
+}
+
+TEST_CASE("a streaming copy of long runs writes what an ordinary one does, at any alignment") {
+  std::mt19937 random(11);
+  for (int trial = 0; trial < 100; ++trial) {
+    const int64_t run = 1000 + random() % 4000;
+    const int64_t rows = 1 + random() % 4;
+    const auto view_in = [&](Bytes& memory, int64_t start, int64_t gap) {
+      View view = View::contiguous(&memory[start], run);
+      view.repeat(rows, run + gap);
+      return view;
+    };
+    Bytes input = random_bytes(random, rows * (run + 100) + 64);
+    Bytes streamed(input.size());
+    Bytes cached(input.size());
+    const View source = view_in(input, random() % 64, trial % 2 * 100);
+    const int64_t start = random() % 64;
+    const int64_t gap = trial / 2 % 2 * 99;
+    const int64_t from = random() % run;
+    const int64_t bytes = random() % (source.bytes - from + 1);
+    copy(Piece::of(source), Piece::of(view_in(cached, start, gap)), from, bytes);
+    copy(Piece::of(source), Piece::of(view_in(streamed, start, gap)), from, bytes,
+         Stores::kStreaming);
+    CAPTURE(trial);
+    REQUIRE((streamed == cached));
+  }
+}
+
+TEST_CASE("16-bit sums of every value are those of the plain code") {
+  const DType dtype = GENERATE(DType::kFloat16, DType::kBFloat16);
+  const ReduceOp op = GENERATE(ReduceOp::kSum, ReduceOp::kAvg);
+  std::vector<uint16_t> left(1 << 16);
+  std::iota(left.begin(), left.end(), 0);
+  const int64_t bytes = 2 * std::ssize(left);
+  // Near neighbours give ties and carries, and the opposite sign gives zeros and NaNs.
+  for (const int distance : {1, 0x80, 0x401, 0x8000, 0x8001}) {
+    std::vector<uint16_t> right = left;
+    std::ranges::rotate(right, right.begin() + distance);
+    const std::byte* const terms[] = {reinterpret_cast<const std::byte*>(left.data()),
+                                      reinterpret_cast<const std::byte*>(right.data())};
+    Bytes best(bytes);
+    Bytes plain(bytes);
+    fold(dtype, op, terms, best.data(), bytes);
+    fold(dtype, op, terms, plain.data(), bytes, InstructionSet::kBaseline);
+    CAPTURE(dtype, op, distance);
+    CHECK((best == plain));
   }
 }
 

@@ -1,8 +1,19 @@
+#include <absl/cleanup/cleanup.h>
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <cstring>
 #include <initializer_list>
 #include <optional>
+#include <set>
+#include <thread>
+#include <vector>
 
+#include "base/small_blocks.h"
 #include "memory/free_extents.h"
 #include "memory/heap_file.h"
+#include "memory/shared_heap.h"
+#include "record/quick_clock.h"
 #include "shm/cores.h"
 #include "support/catch.h"
 
@@ -37,6 +48,65 @@ TEST_CASE("zones tile the heap") {
     CHECK(HeapFile::zone_of(HeapFile::zone_end(zone) - 1) == zone);
   }
   CHECK(HeapFile::zone_end(HeapFile::kZones - 1) == uint64_t{1} << HeapFile::kOffsetBits);
+}
+
+TEST_CASE("a cooled block is not the one last freed, and cooling holds little memory") {
+  constexpr int64_t kBytes = 100 << 10;
+  const absl::Cleanup restore = [limit = host_memory_stats().cache_limit] {
+    set_host_cache_limit(limit);
+  };
+  const auto blocks_used = [](Reuse reuse, int64_t limit) {
+    set_host_cache_limit(0);
+    set_host_cache_limit(limit);
+    std::set<std::byte*> blocks;
+    for (int turn = 0; turn < 500; ++turn) {
+      blocks.insert(SharedHeap::instance().allocate(kBytes, reuse).value()->data());
+    }
+    return std::ssize(blocks);
+  };
+  CHECK(blocks_used(Reuse::kLatest, 512 << 20) == 1);
+  const int64_t cooled_bytes = kBytes * blocks_used(Reuse::kCooled, 512 << 20);
+  CHECK(cooled_bytes > 1 << 20);
+  CHECK(cooled_bytes < 7 << 20);
+  CHECK(blocks_used(Reuse::kCooled, 1 << 20) == 1);
+}
+
+TEST_CASE("small blocks never overlap, and may be given back by a thread that then ends") {
+  std::vector<unsigned char*> blocks(3000);
+  for (int pass = 0; pass < 3; ++pass) {
+    for (size_t bytes = 1; bytes < blocks.size(); ++bytes) {
+      blocks[bytes] = static_cast<unsigned char*>(SmallBlocks::take(bytes));
+      std::memset(blocks[bytes], static_cast<unsigned char>(bytes), bytes);
+    }
+    size_t spoilt = 0;
+    const auto give_all = [&] {
+      for (size_t bytes = 1; bytes < blocks.size(); ++bytes) {
+        const auto mark = static_cast<unsigned char>(bytes);
+        spoilt += bytes - std::count(blocks[bytes], blocks[bytes] + bytes, mark);
+        SmallBlocks::give(blocks[bytes], bytes);
+      }
+    };
+    if (pass == 1) {
+      std::thread(give_all).join();
+    } else {
+      give_all();
+    }
+    CHECK(spoilt == 0);
+  }
+}
+
+TEST_CASE("the quick clock stays with the system's, also after pauses") {
+  // A reading errs by a 256th of a millisecond or so, which leaves room for the system's own steps.
+  constexpr int64_t kToleranceNs = 200'000;
+  QuickClock clock;
+  int64_t worst = 0;
+  for (int reading = 1; reading <= 300'000; ++reading) {
+    if (reading % 100'000 == 0) absl::SleepFor(absl::Milliseconds(5));
+    const int64_t before = absl::GetCurrentTimeNanos();
+    const int64_t now = clock.now();
+    worst = std::max({worst, before - now, now - absl::GetCurrentTimeNanos()});
+  }
+  CHECK(worst < kToleranceNs);
 }
 
 cpu_set_t on(std::initializer_list<int> cores) {
