@@ -18,9 +18,7 @@ absl::Status EvenArguments::check_op(DType dtype) const {
 }
 
 View EvenArguments::applied_to(View input, DType dtype, int ranks) const {
-  if (op == ReduceOp::kAvg && !reduces(pattern)) {
-    input.convert({dtype, dtype, Conversion::Share::kQuotient, ranks});
-  }
+  if (divides()) input.convert({dtype, dtype, Conversion::Share::kQuotient, ranks});
   return input;
 }
 
@@ -51,7 +49,10 @@ absl::Status EvenCall::infer_result(const TensorState& input) {
   const bool divides = cuts_input(given_.pattern);
   const bool joins = cuts_output(given_.pattern);
   FUNCOL_RETURN_IF_ERROR(given_.check_op(input.dtype));
-  if (!divides && !joins) return add_result(input.shape, input.dtype, &input);
+  if (!divides && !joins) {
+    add_result(dense_like(input), &input);
+    return absl::OkStatus();
+  }
 
   const Dims given = divides ? Dims(input.shape) : gathered_shape(input);
   DimVector shape(given.begin(), given.end());
@@ -81,11 +82,14 @@ void EvenCall::plan_dtype_of(Transfer& transfer, size_t first) {
   given_.begin_transfer(transfer, inputs()[first].dtype);
   dtypes_planned_ |= bit_of(transfer.dtype);
   const bool reads = reads_inputs();
+  const bool takes_whole_inputs = !cuts_input(given_.pattern) && !given_.divides();
   for (size_t index = first; index < inputs().size(); ++index) {
     const TensorState& input = inputs()[index];
     if (input.dtype != transfer.dtype) continue;
     const int dim = given_.dim_of(input);
-    if (reads) {
+    if (reads && input.contiguous && takes_whole_inputs) {
+      transfer.input.add_rows(input.data, input.memory.get(), 1, input.nbytes(), 0);
+    } else if (reads) {
       transfer.input.add(cuts_input(given_.pattern)
                              ? range_view(input, dim, 0, input.shape[dim] / size())
                              : given_.applied_to(whole_view(input), input.dtype, size()));

@@ -16,6 +16,7 @@ struct EvenArguments {
   // Such as ", sum, dim 0".
   std::string describe() const;
 
+  bool divides() const { return op == ReduceOp::kAvg && !reduces(pattern); }
   bool reads_input(int rank) const { return !only_root_sends(pattern) || rank == root; }
   int dim_of(const TensorState& input) const {
     return dim < 0 ? dim + std::max(input.ndim(), 1) : dim;

@@ -81,20 +81,26 @@ absl::Status TensorCall::check(bool settled) {
     FUNCOL_RETURN_IF_ERROR(refuse(call(), infer()));
   }
   if (!settled) return absl::OkStatus();
-  for (size_t index = 0; index < inputs_.size() && reads_inputs() && peers_are_real(); ++index) {
-    FUNCOL_RETURN_IF_ERROR(refuse(call(), check_has_data(inputs_[index])));
+  const size_t read = reads_inputs() && peers_are_real() ? inputs_.size() : 0;
+  for (size_t index = 0; index < read; ++index) {
+    if (!has_data(inputs_[index])) return refuse(call(), check_has_data(inputs_[index]));
   }
   checked_ = true;
   return absl::OkStatus();
 }
 
 void TensorCall::begin_results() {
-  if (many_results_ != nullptr && !*many_results_) many_results_->emplace();
+  if (many_results_ != nullptr && !*many_results_) many_results_->emplace().reserve(inputs_.size());
 }
 
 absl::Status TensorCall::add_result(Dims shape, DType dtype, const TensorState* like) {
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, device_));
-  if (wrapped_) attach_wrapper(result, (like != nullptr ? *like : inputs_[0]).wrapper);
+  add_result(std::move(result), like != nullptr || !wrapped_ ? like : &inputs_[0]);
+  return absl::OkStatus();
+}
+
+void TensorCall::add_result(Tensor result, const TensorState* like) {
+  if (wrapped_) attach_wrapper(result, like->wrapper);
   if (notes_ != nullptr) notes_->add_result(state_of(result));
   if (one_result_ != nullptr) {
     *one_result_ = std::move(result);
@@ -102,7 +108,6 @@ absl::Status TensorCall::add_result(Dims shape, DType dtype, const TensorState* 
     begin_results();
     (*many_results_)->push_back(std::move(result));
   }
-  return absl::OkStatus();
 }
 
 absl::Span<Tensor> TensorCall::results() {

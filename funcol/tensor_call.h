@@ -84,6 +84,8 @@ class TensorCall : public Operation {
   void begin_results();
   // It takes the wrapper of `like`, which is by default the first input.
   absl::Status add_result(Dims shape, DType dtype, const TensorState* like = nullptr);
+  // The same for a meta tensor that was just made.
+  void add_result(Tensor result, const TensorState* like);
   absl::Span<Tensor> results();
   // For a list whose tensors must have one dtype and wrapper, and one tensor for each rank.
   absl::Status check_list_for_ranks() const;

@@ -5,12 +5,15 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/prefetch.h"
 #include "kernels/convert.h"
 
 namespace funcol::detail {
 namespace {
 
 enum class Direction { kPack, kUnpack };
+
+constexpr int64_t kShortestStreamedRun = 1024;
 
 std::byte* locate(const View& view, std::byte* start, int64_t run_index) {
   for (const View::Axis& axis : view.axes) {
@@ -25,6 +28,7 @@ template <Direction kDirection, class Size>
 void move_runs(std::byte* strided, int64_t stride, std::byte* flat, Size run, int64_t count) {
   for (int64_t index = 0; index < count; ++index) {
     if constexpr (kDirection == Direction::kPack) {
+      if (run >= 256 && count > 1) prefetch_later_run(strided + index * stride, run, stride);
       std::memcpy(flat + index * run, strided + index * stride, run);
     } else {
       std::memcpy(strided + index * stride, flat + index * run, run);
@@ -60,7 +64,9 @@ bool stream_row(const View& view, std::byte* strided, std::byte* flat, int64_t c
   const int64_t run = view.run;
   // A smaller copy, or a chunk for a message, is about to be read from the cache.
   const bool large = view.bytes >= (4 << 20) && count * run >= (512 << 10) && run <= 4096;
-  if (run < 1024 || (stores != Stores::kStreaming && !(kPacks && large))) return false;
+  if (run < kShortestStreamedRun || (stores != Stores::kStreaming && !(kPacks && large))) {
+    return false;
+  }
   const int64_t stride = view.axes.front().stride;
   for (int64_t index = 0; index < count; ++index) {
     const std::byte* in = kPacks ? strided + index * stride : flat + index * run;
@@ -165,19 +171,22 @@ template <Direction kDirection>
 void move_piece(const Piece& piece, int64_t from, int64_t bytes, std::byte* flat) {
   for (Cursor cursor(piece, from); bytes > 0;) {
     const int64_t moved = std::min(bytes, cursor.settle());
-    cursor.move<kDirection>(flat, moved);
+    if (cursor.view().is_flat()) {
+      move_runs<kDirection>(cursor.take_run(moved), 0, flat, moved, 1);
+    } else {
+      cursor.move<kDirection>(flat, moved);
+    }
     flat += moved;
     bytes -= moved;
   }
 }
 
 void copy_flat(std::byte* out, const std::byte* in, int64_t bytes, Stores stores) {
-  if (stores == Stores::kCached) {
+  if (stores == Stores::kStreaming && bytes >= kShortestStreamedRun) {
+    stream_bytes(out, in, bytes, in);
+  } else {
     std::memcpy(out, in, bytes);
-    return;
   }
-  stream_bytes(out, in, bytes, in);
-  end_streaming();
 }
 
 // Copies up to `most` bytes between two strided views, and gives how many.
@@ -233,12 +242,18 @@ void copy_strided(const Piece& source, const Piece& target, int64_t from, int64_
     }
     bytes -= moved;
   }
+  if (stores == Stores::kStreaming) end_streaming();
 }
 
 absl::Span<const std::byte> run_at(const Piece& piece, int64_t from) {
   const View& view = piece.views.front();
   if (view.axes.empty()) return {piece.start(view) + from, static_cast<size_t>(view.bytes - from)};
-  return Cursor(piece, from).take_next_run(view.run);
+  const int64_t within = from % view.run;
+  const int64_t stride = view.axes.front().stride;
+  std::byte* run = view.axes.size() == 1 ? piece.start(view) + from / view.run * stride
+                                         : locate(view, piece.start(view), from / view.run);
+  if (within == 0) prefetch_later_run(run, view.run, stride);
+  return {run + within, static_cast<size_t>(view.run - within)};
 }
 
 }  // namespace funcol::detail

@@ -39,7 +39,8 @@ inline void copy(const Piece& source, const Piece& target, int64_t from, int64_t
   if (out != source.start(source.views[0])) pack(source, from, bytes, out + from);
 }
 
-// What is contiguous from byte `from` of a piece that has one view, and converts nothing.
+// What is contiguous from byte `from` of a piece that has one view, and converts nothing. It is
+// for reading in order, and prefetches what follows.
 absl::Span<const std::byte> run_at(const Piece& piece, int64_t from);
 
 }  // namespace funcol::detail

@@ -16,8 +16,7 @@ namespace funcol::detail::shm {
 class Pusher {
  public:
   void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes, Stores stores) {
-    if (stores == Stores::kStreaming || bytes < kLeastTimedBytes || !source.is_contiguous() ||
-        !target.is_contiguous()) {
+    if (stores == Stores::kStreaming || bytes < kLeastTimedBytes) {
       return detail::copy(source, target, from, bytes, stores);
     }
     if (streams_left_ > 0) {

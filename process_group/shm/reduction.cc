@@ -133,9 +133,11 @@ void Reduction::pack_chunks() {
     const Piece piece = transfer_->input.piece(rank);
     const int64_t from = range.from + round_start_;
     std::byte* chunk = chunks + chunk_offset(rank);
-    if (!stages_ || !piece.is_contiguous()) return pack(piece, from, bytes, chunk);
-    pusher_.copy(Piece::of(View::contiguous(piece.start(piece.views[0]) + from, bytes)),
-                 Piece::of(View::contiguous(chunk, bytes)), 0, bytes, Stores::kCached);
+    if (!stages_) return pack(piece, from, bytes, chunk);
+    // Placed so that its byte `from` is the chunk's first.
+    View target = View::contiguous(chunk, from + bytes);
+    target.offset = -from;
+    pusher_.copy(piece, Piece::of(target), from, bytes, Stores::kCached);
   };
   if (parts_ == 1 && transfer_->pattern != Pattern::kReduce) return pack_for(self);
   for (int rank = 0; rank < rounds_.size(); ++rank) {

@@ -88,6 +88,10 @@ class Ratios {
     compare("gather", kRow, [&](int dim, const Tensor& x) { return gather(x, dim, 0, world_); });
     compare("scatter", kRow * world_.size(),
             [&](int dim, const Tensor& x) { return scatter(x, dim, 0, world_); });
+    // Unlike the last, this copies along dim 0 too.
+    compare("borrowed scatter", kRow * world_.size(), [&](int dim, const Tensor& x) {
+      return scatter(Tensor::from_blob(x.data(), x.shape(), x.dtype()), dim, 0, world_);
+    });
   }
 
   void coalesced() const {

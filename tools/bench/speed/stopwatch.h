@@ -28,6 +28,8 @@ int64_t now_ns();
 
 // Loads from each cache line, as a program that uses a result must.
 void consume(const void* data, int64_t bytes);
-inline void consume(const Tensor& tensor) { consume(tensor.data(), tensor.nbytes()); }
+inline void consume(const Tensor& tensor) {
+  if (!tensor.is_meta()) consume(tensor.data(), tensor.nbytes());
+}
 
 }  // namespace funcol::tools::speed
