@@ -19,6 +19,9 @@ namespace funcol::detail {
 namespace {
 
 constexpr uint64_t kHugePage = 2 << 20;
+// MADV_COLLAPSE. Most systems give shared memory no huge pages unasked, but since Linux 6.1 they
+// make one on request from a range that has a page.
+constexpr int kCollapse = 25;
 
 // Only under strict accounting can the kernel refuse a page of a memfd when it is first touched.
 bool overcommit_is_strict() {
@@ -110,10 +113,11 @@ absl::StatusOr<std::byte*> HeapFile::address_of(uint64_t offset) {
   return base + (offset - start);
 }
 
-// Most systems give shared memory no huge pages unasked, but since Linux 6.1 they make one on
-// request from a range that has a page.
+void HeapFile::prefer_huge_page_around(uint64_t offset) {
+  madvise(*address_of(offset - offset % kHugePage), kHugePage, kCollapse);
+}
+
 void HeapFile::prefer_huge_pages(uint64_t offset, uint64_t bytes) {
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE
   // A larger tensor may be one that is never filled.
   constexpr uint64_t kMostBytes = uint64_t{1} << 30;
   if (bytes > kMostBytes) return;

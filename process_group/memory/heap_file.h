@@ -55,6 +55,8 @@ class HeapFile {
 
   // For a range that the caller holds and has not used. Where it can, this commits the memory.
   void prefer_huge_pages(uint64_t offset, uint64_t bytes);
+  // The same for one huge page, which has a byte that was written at `offset`. Others may use it.
+  void prefer_huge_page_around(uint64_t offset);
 
   // For the owner, one thread at a time.
   absl::Status grow_to_hold(int zone);

@@ -68,6 +68,8 @@ absl::StatusOr<Ref<Memory>> SharedHeap::allocate(int64_t bytes, Reuse reuse) {
   block->header->holders.store(1, std::memory_order_relaxed);
   block->header->extent = extent;
   block->header->bytes = bytes;
+  // More like it will follow, and every rank would take a fault for each of their pages.
+  if (fresh && reuse == Reuse::kCooled) file_->prefer_huge_page_around(block->offset);
   return SharedBlock::adopt(file_, block->offset, block->header);
 }
 

@@ -39,7 +39,7 @@ inline constexpr int64_t kStreamingBytes = 32768 * kKiB;
 
 // Lines that several cores have read are the slowest to write again. From this size it is faster to
 // write past the cache, and let them all read from memory.
-inline constexpr int64_t kStreamedBroadcastBytes = 64 * kKiB;
+inline constexpr int64_t kStreamedBroadcastBytes = 32 * kKiB;
 
 // Whether each rank folds only a share of an all-reduce. A pair saves little by that, and loses
 // more by writing a result that both then read, until it outgrows the cache.
