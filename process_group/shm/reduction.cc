@@ -14,8 +14,8 @@ namespace funcol::detail::shm {
 namespace {
 
 // The opening message's flags.
-constexpr uint64_t kInPlace = 1;  // The body has a Region for each part.
-constexpr uint64_t kInline = 2;   // The body has each part.
+constexpr uint64_t kInPlace = 1;    // The body has a Region for each part.
+constexpr uint64_t kInMessage = 2;  // The body has each part.
 constexpr uint64_t kSharesReduction = 4;
 constexpr uint64_t kStaged = 8;  // The body has the Address of the stages.
 
@@ -115,7 +115,7 @@ absl::Status Reduction::open() {
   }
   if (stages_)
     *reinterpret_cast<Address*>(rounds_.draft()) = rounds_.host().address_of(stages_.get());
-  const uint64_t place = in_place_ ? kInPlace : stages_ ? kStaged : kInline;
+  const uint64_t place = in_place_ ? kInPlace : stages_ ? kStaged : kInMessage;
   rounds_.post(transfer.fingerprint, place | (shares ? kSharesReduction : 0), result);
   state_ = State::kAwaitOpening;
   // Done while the message travels.
@@ -218,7 +218,7 @@ Step Reduction::end_round() {
     stage_ = (stage_ + 1) % kStages;
     if (stages_) pack_chunks();
     state_ = State::kAwaitChunk;
-  } else if ((opening_.flags_of_all & kInline) == 0 ||
+  } else if ((opening_.flags_of_all & kInMessage) == 0 ||
              (opening_.flags_of_all & kSharesReduction) != 0) {
     state_ = State::kAwaitClosing;
   } else {
