@@ -5,15 +5,23 @@
 
 namespace funcol::detail {
 
-// Starts reading the run that is some way on from `run`, among runs `stride` apart, whether or not
-// there is one. The processor's own prefetching has hardly begun on a page or less when it ends.
+// Starts reading the line `distance` bytes on, whether or not there is one. It goes to the
+// second-level cache, which can have many more on their way than the first.
+inline void prefetch_beyond(const std::byte* address, int64_t distance) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside every object.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + distance),
+                     0, 1);
+}
+
+// How far to prefetch among runs of `bytes` that are `stride` apart; 0 for not at all. The
+// processor's own prefetching has hardly begun on a page or less when it ends.
+constexpr int64_t prefetch_distance(int64_t bytes, int64_t stride) {
+  return bytes > 4096 ? 0 : 4 * stride;
+}
+
 inline void prefetch_later_run(const std::byte* run, int64_t bytes, int64_t stride) {
-  if (bytes > 4096) return;
-  const uintptr_t later = reinterpret_cast<uintptr_t>(run) + (bytes > 1024 ? 1 : 2) * stride;
-  for (int64_t at = 0; at < bytes; at += 64) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside every object.
-    __builtin_prefetch(reinterpret_cast<const void*>(later + at));
-  }
+  const int64_t distance = prefetch_distance(bytes, stride);
+  for (int64_t at = 0; distance != 0 && at < bytes; at += 64) prefetch_beyond(run + at, distance);
 }
 
 // Starts taking a cache line from the other cores.

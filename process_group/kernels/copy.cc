@@ -55,8 +55,7 @@ void move_row(std::byte* strided, int64_t stride, std::byte* flat, int64_t run, 
   }
 }
 
-// Moves `count` runs of `view` past the cache, or returns false if that would be no faster. The
-// processor's own prefetching has hardly begun on a run of a page or less when it ends.
+// Moves `count` runs of `view` past the cache, or returns false if that would be no faster.
 template <Direction kDirection>
 bool stream_row(const View& view, std::byte* strided, std::byte* flat, int64_t count,
                 Stores stores) {
@@ -70,9 +69,8 @@ bool stream_row(const View& view, std::byte* strided, std::byte* flat, int64_t c
   const int64_t stride = view.axes.front().stride;
   for (int64_t index = 0; index < count; ++index) {
     const std::byte* in = kPacks ? strided + index * stride : flat + index * run;
-    const bool fetches_next = index + 1 < count && run <= 4096;
     stream_bytes(kPacks ? flat + index * run : strided + index * stride, in, run,
-                 fetches_next ? in + (kPacks ? stride : run) : in);
+                 kPacks ? prefetch_distance(run, stride) : 0);
   }
   end_streaming();
   return true;
@@ -183,7 +181,7 @@ void move_piece(const Piece& piece, int64_t from, int64_t bytes, std::byte* flat
 
 void copy_flat(std::byte* out, const std::byte* in, int64_t bytes, Stores stores) {
   if (stores == Stores::kStreaming && bytes >= kShortestStreamedRun) {
-    stream_bytes(out, in, bytes, in);
+    stream_bytes(out, in, bytes);
   } else {
     std::memcpy(out, in, bytes);
   }

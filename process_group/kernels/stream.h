@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/prefetch.h"
+
 #if defined(__x86_64__)
 #include <emmintrin.h>
 #endif
@@ -14,15 +16,14 @@ namespace funcol::detail {
 enum class Stores : uint8_t { kCached, kStreaming };
 
 #if defined(__x86_64__)
-// As memcpy. It meanwhile prefetches as many bytes from `ahead`. `end_streaming` must follow.
-inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes,
-                         const std::byte* ahead) {
+// As memcpy. It meanwhile prefetches what is `ahead` bytes on. `end_streaming` must follow.
+inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes, int64_t ahead = 0) {
   constexpr int64_t kLine = 64;
   auto at = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % kLine);
   if (at > bytes) at = bytes;
   if (at > 0) std::memcpy(out, in, at);
   for (; at + kLine <= bytes; at += kLine) {
-    __builtin_prefetch(ahead + at);
+    prefetch_beyond(in + at, ahead);
     for (int64_t part = at; part < at + kLine; part += sizeof(__m128i)) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(out + part),
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + part)));
@@ -34,7 +35,8 @@ inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes,
 // Such stores are not ordered before the atomic that publishes them without this.
 inline void end_streaming() { _mm_sfence(); }
 #else
-inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes, const std::byte*) {
+inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes,
+                         int64_t /*ahead*/ = 0) {
   std::memcpy(out, in, bytes);
 }
 inline void end_streaming() {}

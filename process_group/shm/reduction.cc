@@ -207,7 +207,7 @@ void Reduction::fold_into(std::byte* out, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kKiB) {
     const int64_t length = std::min(kKiB, bytes - at);
     fold(transfer.dtype, transfer.op, terms_, folded, length);
-    stream_bytes(out + at, folded, length, folded);
+    stream_bytes(out + at, folded, length);
     for (const std::byte*& term : terms_) term += length;
   }
 }

@@ -1,4 +1,5 @@
 # Draws plotted.txt, which table.awk writes, as performance.png.
+stats "plotted.txt" using 2 nooutput
 set terminal pngcairo noenhanced size 1200,720 font ",10"
 set output "performance.png"
 set multiplot layout 2,3
@@ -6,7 +7,7 @@ set logscale xy
 set grid
 set key top left reverse Left
 set xtics ("64 B" 64, "1 KiB" 2**10, "16 KiB" 2**14, "256 KiB" 2**18, "4 MiB" 2**22, "64 MiB" 2**26)
-set autoscale xfix
+set xrange [STATS_min / 1.5 : STATS_max * 1.5]
 set rmargin 4
 set ylabel "microseconds"
 do for [name in "all_reduce all_gather reduce_scatter all_to_all broadcast scatter"] {
