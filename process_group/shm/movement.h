@@ -15,7 +15,8 @@ namespace funcol::detail::shm {
 // Every pattern that moves data without reducing it. Each rank's opening message says where its
 // data is, from which both ends of a piece choose the same way, the first of these that can be:
 //   1. Small pieces travel in the opening message itself, and no other round is needed.
-//   2. A result that is one whole piece of shared memory is that memory, with no copy.
+//   2. A result that is one whole piece of shared memory is that memory, with no copy. A private
+//      piece is first copied there.
 //   3. The ranks of a large all-gather each write their piece of one result, which all then hold.
 //   4. The receiver reads the sender's shared memory.
 //   5. The sender writes into the receiver's shared result.
