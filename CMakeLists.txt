@@ -1,8 +1,13 @@
 cmake_minimum_required(VERSION 3.22)
-project(funcol VERSION 0.0.0 DESCRIPTION "Functional collectives over a device mesh" LANGUAGES CXX)
+
+file(STRINGS process_group/include/funcol/version.h version_lines REGEX "^#define")
+string(REGEX MATCHALL "[0-9]+" version_numbers "${version_lines}")
+list(JOIN version_numbers . version)
+project(funcol VERSION ${version} DESCRIPTION "Functional collectives over a device mesh" LANGUAGES CXX)
 
 option(FUNCOL_BUILD_TOOLS "Build the funcol command" ${PROJECT_IS_TOP_LEVEL})
 option(FUNCOL_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(FUNCOL_INSTALL "Make the rules that install funcol" ${PROJECT_IS_TOP_LEVEL})
 option(FUNCOL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 set(FUNCOL_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
 set(FUNCOL_TORCH_PREFIX "" CACHE PATH "Where libtorch is, to build the test of funcol/torch.h")
@@ -19,8 +24,7 @@ find_package(OpenSSL 1.1.1 REQUIRED COMPONENTS Crypto)
 
 add_library(funcol)
 add_library(funcol::funcol ALIAS funcol)
-set_target_properties(funcol PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
-                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+funcol_set_library_options(funcol)
 target_compile_features(funcol PUBLIC cxx_std_20)
 target_link_libraries(funcol PUBLIC ${FUNCOL_PUBLIC_LIBRARIES} PRIVATE ${FUNCOL_PRIVATE_LIBRARIES})
 
@@ -28,6 +32,13 @@ add_subdirectory(process_group)
 add_subdirectory(funcol)
 add_subdirectory(mesh)
 add_subdirectory(matmul)
+
+# The command and the tests also use what a shared library hides.
+if(BUILD_SHARED_LIBS)
+  funcol_relink(funcol_with_internals STATIC funcol)
+else()
+  add_library(funcol_with_internals ALIAS funcol)
+endif()
 
 # Most of the time for a file goes to its headers, so each target of the tools and the tests is one
 # unit, unless CMAKE_UNITY_BUILD is given. File-local names must be unique within a target.
@@ -44,4 +55,9 @@ if(FUNCOL_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
-include(cmake/Package.cmake)
+if(FUNCOL_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+if(FUNCOL_INSTALL AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/Archives.cmake)
+endif()

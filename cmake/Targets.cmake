@@ -7,6 +7,10 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
+# What is installed goes on finding dependencies that lie outside the system's folders.
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 set(FUNCOL_PUBLIC_LIBRARIES absl::any_invocable absl::function_ref absl::span absl::status
                             absl::statusor absl::time)
@@ -25,17 +29,52 @@ function(funcol_set_build_options target)
   endif()
 endfunction()
 
+# Objects for a static or a shared library, whose public headers are in the folder's include/.
+function(funcol_add_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  funcol_set_build_options(${target})
+  # exports.map says what a shared library shows, whatever the enclosing project's preset.
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  target_include_directories(${target} PUBLIC include)
+  if(FUNCOL_INSTALL)
+    install(DIRECTORY include/ TYPE INCLUDE)
+  endif()
+endfunction()
+
 # One layer of the library. It sees the headers of the layer BELOW and of no layer above.
 function(funcol_add_layer target)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "BELOW" "SOURCES")
-  add_library(${target} OBJECT ${layer_SOURCES})
-  funcol_set_build_options(${target})
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
-  target_include_directories(${target} PUBLIC include .)
+  funcol_add_objects(${target} ${layer_SOURCES})
+  target_include_directories(${target} PUBLIC .)
   target_link_libraries(${target} PUBLIC ${layer_BELOW} ${FUNCOL_PUBLIC_LIBRARIES}
                                          ${FUNCOL_PRIVATE_LIBRARIES})
   target_sources(funcol PRIVATE $<TARGET_OBJECTS:${target}>)
   target_include_directories(funcol PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-  install(DIRECTORY include/ TYPE INCLUDE)
+endfunction()
+
+# For a library that users link.
+function(funcol_set_library_options target)
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "SHARED_LIBRARY")
+    set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
+    set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports}
+                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+    # Its threads and handlers may outlive a dlclose, so it is never unloaded.
+    target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+  endif()
+endfunction()
+
+# The objects of the library `original`, as a library of another type that is not installed.
+function(funcol_relink target type original)
+  get_target_property(objects ${original} SOURCES)
+  get_target_property(libraries ${original} LINK_LIBRARIES)
+  get_target_property(includes ${original} INTERFACE_INCLUDE_DIRECTORIES)
+  add_library(${target} ${type} EXCLUDE_FROM_ALL ${objects})
+  funcol_set_library_options(${target})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC ${includes})
+  target_link_libraries(${target} PUBLIC ${libraries})
 endfunction()

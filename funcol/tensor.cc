@@ -46,6 +46,25 @@ absl::StatusOr<Tensor> with_wrapper(absl::StatusOr<Tensor> made, const Tensor& s
   return made;
 }
 
+absl::StatusOr<Tensor> copy_as(const Tensor& tensor, DType dtype) {
+  const detail::TensorState& state = state_of(tensor);
+  if (tensor.is_meta()) return with_wrapper(Tensor::meta(state.shape, dtype, state.device), tensor);
+  FUNCOL_RETURN_IF_ERROR(check_has_data(state));
+  const TensorOptions options = {state.device, state.memory->current_stream(),
+                                 state.memory->allocator()};
+  FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
+                          with_wrapper(Tensor::empty(state.shape, dtype, options), tensor));
+  const detail::TensorState& target = state_of(copy);
+  detail::View view = whole_view(state);
+  view.convert({state.dtype, dtype});
+  if (target.memory->on_device()) {
+    FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *target.memory, 0));
+  } else {
+    detail::pack(detail::Piece::of(view), 0, view.bytes, target.data);
+  }
+  return copy;
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> Tensor::empty(Dims shape, DType dtype, const TensorOptions& options) {
@@ -146,30 +165,12 @@ absl::StatusOr<Tensor> Tensor::contiguous() const {
   return clone();
 }
 
-absl::StatusOr<Tensor> Tensor::clone() const { return copy_as(dtype()); }
+absl::StatusOr<Tensor> Tensor::clone() const { return copy_as(*this, dtype()); }
 
 absl::StatusOr<Tensor> Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
   FUNCOL_RETURN_IF_ERROR(detail::check_cast(this->dtype(), dtype));
-  return copy_as(dtype);
-}
-
-absl::StatusOr<Tensor> Tensor::copy_as(DType dtype) const {
-  if (is_meta()) return with_wrapper(meta(shape(), dtype, device()), *this);
-  FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
-  const Memory& memory = *state_->memory;
-  FUNCOL_ASSIGN_OR_RETURN(
-      Tensor copy,
-      with_wrapper(empty(shape(), dtype, {device(), memory.current_stream(), memory.allocator()}),
-                   *this));
-  detail::View view = whole_view(*state_);
-  view.convert({state_->dtype, dtype});
-  if (copy.state_->memory->on_device()) {
-    FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *copy.state_->memory, 0));
-  } else {
-    detail::pack(detail::Piece::of(view), 0, view.bytes, copy.state_->data);
-  }
-  return copy;
+  return copy_as(*this, dtype);
 }
 
 absl::StatusOr<Tensor> Tensor::to(Device device, Stream stream) const {

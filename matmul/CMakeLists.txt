@@ -15,29 +15,37 @@ if(NOT BLAS_FOUND OR NOT FUNCOL_CBLAS_INCLUDE_DIR)
   return()
 endif()
 
-add_library(funcol_matmul float8.cc host_gemm.cc matmul.cc multiplication.cc mxfp8.cc
-                          plain_product.cc sharding.cc)
-add_library(funcol::matmul ALIAS funcol_matmul)
-funcol_set_build_options(funcol_matmul)
-set_target_properties(
-  funcol_matmul PROPERTIES EXPORT_NAME matmul POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
-                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+funcol_add_objects(funcol_matmul_objects float8.cc host_gemm.cc matmul.cc multiplication.cc mxfp8.cc
+                   plain_product.cc sharding.cc)
 # A scale must round alike on every rank, whatever flags the build has.
-target_compile_options(funcol_matmul PRIVATE -fno-fast-math -ffp-contract=off)
-target_include_directories(funcol_matmul PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-                           PRIVATE ${PROJECT_SOURCE_DIR}/process_group)
-target_include_directories(funcol_matmul SYSTEM PRIVATE ${FUNCOL_CBLAS_INCLUDE_DIR})
-target_link_libraries(funcol_matmul PUBLIC funcol PRIVATE BLAS::BLAS ${CMAKE_DL_LIBS})
-install(DIRECTORY include/ TYPE INCLUDE)
+target_compile_options(funcol_matmul_objects PRIVATE -fno-fast-math -ffp-contract=off)
+target_include_directories(funcol_matmul_objects PRIVATE ${PROJECT_SOURCE_DIR}/process_group
+                                                         $<TARGET_PROPERTY:funcol,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(funcol_matmul_objects SYSTEM PRIVATE ${FUNCOL_CBLAS_INCLUDE_DIR})
+target_link_libraries(funcol_matmul_objects PUBLIC ${FUNCOL_PUBLIC_LIBRARIES} ${BLAS_LIBRARIES} ${CMAKE_DL_LIBS})
+
+add_library(funcol_matmul $<TARGET_OBJECTS:funcol_matmul_objects>)
+add_library(funcol::matmul ALIAS funcol_matmul)
+funcol_set_library_options(funcol_matmul)
+set_target_properties(funcol_matmul PROPERTIES EXPORT_NAME matmul)
+target_include_directories(funcol_matmul PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(funcol_matmul PUBLIC funcol PRIVATE BLAS::BLAS absl::strings ${CMAKE_DL_LIBS})
+if(BUILD_SHARED_LIBS)
+  # libfuncol hides its own copy of these helpers.
+  target_sources(funcol_matmul PRIVATE ../process_group/base/fork.cc ../process_group/base/status.cc)
+  target_include_directories(funcol_matmul PRIVATE ../process_group)
+  funcol_set_build_options(funcol_matmul)
+  set_property(TARGET funcol_matmul APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+endif()
 
 # Only cuBLAS's header is used: it is loaded at run time.
 if(FUNCOL_HAS_NCCL)
   find_path(FUNCOL_CUBLAS_INCLUDE_DIR cublas_api.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 if(FUNCOL_HAS_NCCL AND FUNCOL_CUBLAS_INCLUDE_DIR)
-  target_sources(funcol_matmul PRIVATE cublas_gemm.cc)
-  target_include_directories(funcol_matmul SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
-                                                          ${FUNCOL_CUBLAS_INCLUDE_DIR})
+  target_sources(funcol_matmul_objects PRIVATE cublas_gemm.cc)
+  target_include_directories(funcol_matmul_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
+                                                                  ${FUNCOL_CUBLAS_INCLUDE_DIR})
 else()
-  target_sources(funcol_matmul PRIVATE no_cublas.cc)
+  target_sources(funcol_matmul_objects PRIVATE no_cublas.cc)
 endif()

@@ -6,7 +6,7 @@
 #include "base/fork.h"
 #include "base/status.h"
 #include "gemm.h"
-#include "nccl/gpu.h"
+#include "nccl/guest.h"
 #include "nccl/library.h"
 
 namespace funcol::detail {
@@ -48,8 +48,8 @@ class Cublas {
     // A handle has one stream at a time.
     const std::lock_guard lock(mutex_);
     FUNCOL_ASSIGN_OR_RETURN(cublasHandle_t handle, handle_for(gpu));
-    FUNCOL_RETURN_IF_ERROR(
-        check_cublas(set_stream_(handle, nccl::native(stream)), "cublasSetStream"));
+    FUNCOL_RETURN_IF_ERROR(check_cublas(
+        set_stream_(handle, static_cast<cudaStream_t>(stream.native())), "cublasSetStream"));
 
     const bool wide = gemm.dtype == DType::kFloat64;
     constexpr float kFloats[] = {0, 1};
@@ -95,12 +95,11 @@ class Cublas {
 }  // namespace
 
 absl::Status run_on_gpu(const Gemm& gemm, Device gpu, Stream stream) {
-  FUNCOL_ASSIGN_OR_RETURN(const nccl::Gpu* device, nccl::Gpu::get(gpu));
-  const nccl::Gpu::Scope scope(*device);
-  // The graph would outlive the tensors' memory.
-  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, device->is_capturing(nccl::native(stream)));
-  if (capturing) return invalid("a product cannot be captured in a CUDA graph");
-  return process_local<Cublas>().run(gemm, gpu, stream);
+  return nccl::run_in_context(gpu, stream, [&](bool capturing) {
+    // The graph would outlive the tensors' memory.
+    if (capturing) return invalid("a product cannot be captured in a CUDA graph");
+    return process_local<Cublas>().run(gemm, gpu, stream);
+  });
 }
 
 }  // namespace funcol::detail

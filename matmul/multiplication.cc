@@ -193,13 +193,13 @@ absl::StatusOr<Value> Multiplication::input_gradient() {
 
 absl::StatusOr<Value> Multiplication::weight_gradient() {
   FUNCOL_ASSIGN_OR_RETURN(const Sharding sharding, sharding_for(input_, kRowLabels));
-  FUNCOL_ASSIGN_OR_RETURN(Factor left, place_rows(input_, sharding));
-  FUNCOL_ASSIGN_OR_RETURN(Factor right, place_rows(*gradient_, sharding));
-  if (request_.form == Form::kLinear) std::swap(left, right);
-  FUNCOL_ASSIGN_OR_RETURN(left, turned(left));
-  FUNCOL_ASSIGN_OR_RETURN(
-      const Tensor result,
-      multiply(Product::Pass::kWeightGradient, std::move(left), std::move(right), sharding));
+  FUNCOL_ASSIGN_OR_RETURN(const Factor input, place_rows(input_, sharding));
+  FUNCOL_ASSIGN_OR_RETURN(const Factor gradient, place_rows(*gradient_, sharding));
+  const bool linear = request_.form == Form::kLinear;
+  FUNCOL_ASSIGN_OR_RETURN(Factor left, turned(linear ? gradient : input));
+  FUNCOL_ASSIGN_OR_RETURN(const Tensor result,
+                          multiply(Product::Pass::kWeightGradient, std::move(left),
+                                   linear ? input : gradient, sharding));
   return assemble(result, weight_.value.shape(), sharding.place(weight_.labels, kAllLabels));
 }
 

@@ -5,7 +5,7 @@ add_library(funcol_test_support STATIC support/catch_main.cc support/platform.cc
 funcol_set_build_options(funcol_test_support)
 set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
-target_link_libraries(funcol_test_support PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES}
+target_link_libraries(funcol_test_support PUBLIC funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
                                                  Catch2::Catch2)
 if(FUNCOL_HAS_NCCL)
   target_link_libraries(funcol_test_support PRIVATE funcol_cuda_headers)
@@ -78,5 +78,7 @@ if(FUNCOL_BUILD_TOOLS)
   add_subdirectory(guards)
   add_subdirectory(faults)
   add_subdirectory(fuzz)
+  add_subdirectory(compatibility)
+  add_subdirectory(docs)
   add_subdirectory(package)
 endif()

@@ -7,7 +7,7 @@ funcol_set_build_options(funcol_tools)
 target_include_directories(funcol_tools PUBLIC .)
 # For base/, the helpers that every layer uses.
 target_include_directories(funcol_tools PUBLIC ${PROJECT_SOURCE_DIR}/process_group)
-target_link_libraries(funcol_tools PUBLIC funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES} CLI11::CLI11
+target_link_libraries(funcol_tools PUBLIC funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES} CLI11::CLI11
                                           nlohmann_json::nlohmann_json)
 target_sources(funcol_tools PRIVATE cli/command.cc cli/output.cc)
 
@@ -25,4 +25,3 @@ funcol_set_build_options(funcol_command)
 set_target_properties(funcol_command PROPERTIES OUTPUT_NAME funcol)
 target_compile_definitions(funcol_command PRIVATE FUNCOL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(funcol_command PRIVATE funcol_tools)
-install(TARGETS funcol_command)

@@ -96,7 +96,7 @@ void SharedHeap::recycle(uint64_t offset, BlockHeader* header) {
   cache(offset, header);
 }
 
-MemoryStats SharedHeap::stats() {
+HostMemoryStats SharedHeap::stats() {
   const std::lock_guard lock(mutex_);
   collect_returned();
   return stats_;
@@ -191,7 +191,7 @@ void SharedHeap::give_back(uint64_t offset, uint64_t extent) {
 
 }  // namespace detail
 
-MemoryStats host_memory_stats() { return detail::SharedHeap::instance().stats(); }
+HostMemoryStats host_memory_stats() { return detail::SharedHeap::instance().stats(); }
 
 void set_host_cache_limit(int64_t bytes) { detail::SharedHeap::instance().set_cache_limit(bytes); }
 

@@ -31,7 +31,7 @@ class SharedHeap {
   // Takes a block that has lost its last holder.
   void recycle(uint64_t offset, BlockHeader* header);
 
-  MemoryStats stats();
+  HostMemoryStats stats();
   void set_cache_limit(int64_t bytes);
 
  private:
@@ -60,7 +60,7 @@ class SharedHeap {
   // By extent, each oldest first.
   std::map<uint64_t, std::deque<Block>> cached_;
   uint64_t frees_ = 0;
-  MemoryStats stats_{.cache_limit = kDefaultCacheLimit};
+  HostMemoryStats stats_{.cache_limit = kDefaultCacheLimit};
 };
 
 }  // namespace funcol::detail

@@ -37,6 +37,14 @@ void watch_for_exit() {
   std::atexit([] { exit_began.store(true, std::memory_order_relaxed); });
 }
 
+absl::Status run_in_context(Device device, Stream stream,
+                            absl::FunctionRef<absl::Status(bool capturing)> body) {
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device));
+  const Gpu::Scope scope(*gpu);
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu->is_capturing(native(stream)));
+  return body(capturing);
+}
+
 Event::~Event() {
   if (gpu.inherited()) return;
   const std::lock_guard lock(gpu.pool_mutex_);

@@ -10,6 +10,7 @@
 #include "base/fork.h"
 #include "funcol/process_group/device.h"
 #include "nccl/cuda_api.h"
+#include "nccl/guest.h"
 
 namespace funcol::detail::nccl {
 
@@ -22,8 +23,6 @@ inline CUdeviceptr address(const void* data) { return reinterpret_cast<CUdevicep
 
 // Whether the process has begun to exit, after which neither CUDA nor NCCL may be called.
 bool exiting();
-// Call it after whatever registers an exit handler of CUDA's or NCCL's, so that ours runs first.
-void watch_for_exit();
 
 // A point in a stream's work. It is recorded once, and goes back to the pool with its last holder.
 struct Event {

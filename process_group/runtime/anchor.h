@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "funcol/process_group/work.h"
+#include "funcol/process_group/detail/work_access.h"
 #include "runtime/engine.h"
 
 namespace funcol::detail {

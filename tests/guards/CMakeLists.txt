@@ -8,7 +8,7 @@ add_executable(guarded_rank census.cc guarded_rank.cc scarcity.cc ../support/arr
                             ../support/checks.cc ../support/platform.cc)
 funcol_set_test_options(guarded_rank)
 target_include_directories(guarded_rank PRIVATE .. ${PROJECT_SOURCE_DIR}/process_group)
-target_link_libraries(guarded_rank PRIVATE funcol::funcol ${FUNCOL_PRIVATE_LIBRARIES}
+target_link_libraries(guarded_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
                                            ${CMAKE_DL_LIBS})
 add_dependencies(guards_test guarded_rank)
 target_compile_definitions(guards_test PRIVATE GUARDED_RANK="$<TARGET_FILE:guarded_rank>")

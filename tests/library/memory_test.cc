@@ -126,14 +126,14 @@ TEST_CASE("Freed memory is kept for reuse, but never more than the limit", "[hos
     set_host_cache_limit(limit);
   };
   set_host_cache_limit(0);
-  const MemoryStats before = host_memory_stats();
+  const HostMemoryStats before = host_memory_stats();
   CHECK(before.bytes_cached == 0);
   set_host_cache_limit(8 * kMebibyte);
 
   std::vector<Tensor> tensors = spoil_free_memory(kMebibyte);
   CHECK(host_memory_stats().bytes_in_use >= before.bytes_in_use + 16 * kMebibyte);
   tensors.clear();
-  const MemoryStats freed = host_memory_stats();
+  const HostMemoryStats freed = host_memory_stats();
   CHECK(freed.bytes_in_use == before.bytes_in_use);
   CHECK(freed.bytes_cached >= 4 * kMebibyte);
   CHECK(freed.bytes_cached <= 8 * kMebibyte);

@@ -1,7 +1,7 @@
 funcol_add_test(
   matmul_test
   SOURCES float8_test.cc model.cc plain_test.cc sharded_test.cc
-  LIBRARIES funcol_test_ranks funcol::matmul)
+  LIBRARIES funcol_test_ranks funcol_matmul_objects)
 
 if(NOT FUNCOL_HAS_NCCL)
   return()

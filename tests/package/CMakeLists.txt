@@ -1,13 +1,30 @@
 if(FUNCOL_SANITIZE)
   set(consumer_flags -fsanitize=${FUNCOL_SANITIZE})
 endif()
-add_test(
-  NAME package_test
-  COMMAND
-    ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DBINARY_DIR=${PROJECT_BINARY_DIR}
-    -DSCRATCH_DIR=${CMAKE_CURRENT_BINARY_DIR}/scratch -DBINDIR=${CMAKE_INSTALL_BINDIR}
-    -DHAS_MATMUL=$<TARGET_EXISTS:funcol_matmul>
-    -DINCLUDEDIR=${CMAKE_INSTALL_INCLUDEDIR} -DGENERATOR=${CMAKE_GENERATOR}
-    -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=${CMAKE_CXX_FLAGS} ${consumer_flags}"
-    "-DDEPENDENCY_PREFIXES=${CMAKE_PREFIX_PATH}" -P ${CMAKE_CURRENT_SOURCE_DIR}/package_test.cmake)
-set_tests_properties(package_test PROPERTIES TIMEOUT 600)
+
+# What the scripts need to know. A file, since release-check runs one of them by itself.
+file(GENERATE OUTPUT settings.cmake CONTENT "
+set(SOURCE_DIR [[${PROJECT_SOURCE_DIR}]])
+set(BINARY_DIR [[${PROJECT_BINARY_DIR}]])
+set(VERSION ${PROJECT_VERSION})
+set(BINDIR [[${CMAKE_INSTALL_BINDIR}]])
+set(LIBDIR [[${CMAKE_INSTALL_LIBDIR}]])
+set(INCLUDEDIR [[${CMAKE_INSTALL_INCLUDEDIR}]])
+set(HAS_MATMUL $<TARGET_EXISTS:funcol_matmul>)
+set(GENERATOR [[${CMAKE_GENERATOR}]])
+set(COMPILER [[${CMAKE_CXX_COMPILER}]])
+set(FLAGS [[${CMAKE_CXX_FLAGS} ${consumer_flags}]])
+set(DEPENDENCY_PREFIXES [[${CMAKE_PREFIX_PATH}]])
+set(CMAKE_CPACK_COMMAND [[${CMAKE_CPACK_COMMAND}]])
+")
+
+set(scripts fetch_test)
+if(FUNCOL_INSTALL AND PROJECT_IS_TOP_LEVEL)
+  list(APPEND scripts package_test)
+endif()
+foreach(name IN LISTS scripts)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -DSETTINGS=${CMAKE_CURRENT_BINARY_DIR}/settings.cmake
+                                -DSCRATCH_DIR=${CMAKE_CURRENT_BINARY_DIR}/${name} -P
+                                ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cmake)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_REGULAR_EXPRESSION "^Skipped:")
+endforeach()

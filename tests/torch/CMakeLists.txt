@@ -22,4 +22,4 @@ target_include_directories(torch_test SYSTEM PRIVATE ${torch_headers})
 # The path is given by hand, since CMake warns that the prefix's libcrypto hides the system's.
 set_target_properties(torch_test PROPERTIES SKIP_BUILD_RPATH ON)
 target_link_options(torch_test PRIVATE LINKER:--allow-shlib-undefined
-                    LINKER:-rpath,${FUNCOL_TORCH_PREFIX}/lib LINKER:-rpath,$<TARGET_FILE_DIR:funcol>)
+                    LINKER:-rpath,${FUNCOL_TORCH_PREFIX}/lib)

@@ -15,7 +15,7 @@ absl::StatusOr<MemoryUse> measure_memory(
     absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>()> work) {
   const bool reads_heap = !threads || world.rank() == 0;
   FUNCOL_RETURN_IF_ERROR(world.barrier().wait());
-  const MemoryStats before = host_memory_stats();
+  const HostMemoryStats before = host_memory_stats();
   if (reads_heap) {
     set_host_cache_limit(0);
     set_host_cache_limit(std::numeric_limits<int64_t>::max());
@@ -23,7 +23,7 @@ absl::StatusOr<MemoryUse> measure_memory(
   absl::Status status = world.barrier().wait();
   const absl::StatusOr<std::vector<Tensor>> kept = status.ok() ? work() : status;
   status = kept.ok() ? world.barrier().wait() : kept.status();
-  const MemoryStats after = host_memory_stats();
+  const HostMemoryStats after = host_memory_stats();
   std::array<int64_t, 2> totals = {};
   if (reads_heap) {
     const int64_t held = after.bytes_in_use - before.bytes_in_use;

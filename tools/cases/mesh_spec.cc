@@ -111,7 +111,7 @@ std::vector<MeshDim> mesh_dims(const std::vector<std::string>& names,
 absl::StatusOr<DeviceMesh> create_mesh(const ProcessGroup& world, const MeshSpec& spec,
                                        std::optional<absl::Duration> timeout) {
   return DeviceMesh::create(world, mesh_dims(spec.names, spec.shape),
-                            {.ranks = spec.ranks, .timeout = timeout});
+                            {.timeout = timeout, .ranks = spec.ranks});
 }
 
 }  // namespace funcol::tools

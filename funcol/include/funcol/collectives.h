@@ -1,7 +1,9 @@
 // The functional collectives. None changes its input, and each returns once it is queued. All ranks
 // of a group make the same calls in the same order, with the same shapes and dtypes unless a call
 // says otherwise. Roots are ranks of the group, a negative dim counts from the end, results are
-// row-major, and errors come through the future.
+// row-major, and errors come through the future: kInvalidArgument at once for a bad argument, and
+// otherwise the cause for which the group has failed. Any thread may call, but threads that share a
+// group must agree on an order.
 #pragma once
 
 #include <absl/types/span.h>
@@ -18,6 +20,7 @@
 
 namespace funcol {
 
+// The reduction of all ranks' tensors, element by element, with the same bits on each.
 Future<Tensor> all_reduce(Operand x, ReduceOp op, const Group& group,
                           const AllReduceOptions& options = {},
                           SourceLocation where = SourceLocation::current());
@@ -54,6 +57,7 @@ Future<Tensor> scatter(OperandList tensors, int root, const Group& group,
                        const ScatterOptions& options = {},
                        SourceLocation where = SourceLocation::current());
 
+// The root's tensor.
 Future<Tensor> broadcast(Operand x, int root, const Group& group,
                          const BroadcastOptions& options = {},
                          SourceLocation where = SourceLocation::current());
@@ -73,11 +77,12 @@ Future<Tensor> permute_tensor(Operand x, absl::Span<const int> destinations, con
                               const PermuteOptions& options = {},
                               SourceLocation where = SourceLocation::current());
 
+// Finishes once every rank has called.
 Future<void> barrier(const Group& group, const BarrierOptions& options = {},
                      SourceLocation where = SourceLocation::current());
 
-// One call for many tensors, whose shapes and dtypes may differ. Results of one dtype share
-// storage.
+// As the calls above on each of `tensors`, but in one call. Their shapes and dtypes may differ.
+// Results of one dtype share storage.
 
 Future<std::vector<Tensor>> all_reduce_coalesced(OperandList tensors, ReduceOp op,
                                                  const Group& group,

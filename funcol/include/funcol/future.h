@@ -20,7 +20,8 @@
 namespace funcol {
 
 // A value or an error that is on its way. The work behind it finishes whether or not anyone waits,
-// and the future keeps its group alive. Copies share the result, and any thread may use them.
+// and until then the future keeps its group alive. Copies share the result, and any thread may use
+// them.
 template <class T>
 class [[nodiscard]] Future {
   using State = detail::FutureState<T>;
@@ -47,7 +48,7 @@ class [[nodiscard]] Future {
 
   // Whether the work has finished, well or badly. Does not block.
   bool ready() const { return work_.ready(); }
-  // Blocks until the work has finished. May be repeated.
+  // Blocks until the work has finished, and gives its value or error. May be repeated.
   Outcome wait() const& { return outcome(work_.wait()); }
   // Also gives up this future's share of the result, so that writing to it need not copy.
   Outcome wait() && {

@@ -30,6 +30,7 @@ class Group {
   Group(const Source& source, std::initializer_list<std::string_view> dims)
       : group_(source.group(dims)) {}
 
+  // The group, or why there is none.
   const absl::StatusOr<ProcessGroup>& process_group() const { return group_; }
 
  private:

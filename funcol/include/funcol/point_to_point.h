@@ -1,6 +1,6 @@
 // Calls that involve only their peers. They match in order for each pair of ranks, apart from the
 // group's collectives, and both ends must name the same shape and dtype. A rank may be its own
-// peer.
+// peer. Errors and threads are as in collectives.h.
 #pragma once
 
 #include <cstdint>
@@ -19,10 +19,13 @@ namespace funcol {
 Future<void> send(Operand x, int destination, const Group& group, const SendOptions& options = {},
                   SourceLocation where = SourceLocation::current());
 
+// The tensor that `source` sends.
 Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options = {},
                     SourceLocation where = SourceLocation::current());
 
+// One message of `exchange`, at either end. The fields are the arguments and options of the two
+// above.
 struct Send {
   Operand tensor;
   int destination = 0;

@@ -33,6 +33,7 @@ using Dims = absl::Span<const int64_t>;
 
 inline constexpr int kMaxDims = 32;
 
+// Where new storage lives and, on a GPU, the stream that first uses it.
 struct TensorOptions {
   Device device = {};
   Stream stream = {};
@@ -56,7 +57,7 @@ class Tensor {
   // A meta tensor of shape [0]. A moved-from tensor is the same.
   Tensor() = default;
 
-  // Row-major and not initialised.
+  // Row-major; `empty` is not initialised. Both give kResourceExhausted if there is no memory.
   static absl::StatusOr<Tensor> empty(Dims shape, DType dtype, const TensorOptions& options = {});
   static absl::StatusOr<Tensor> zeros(Dims shape, DType dtype, const TensorOptions& options = {});
   // A host tensor with a copy of row-major `values`: from_values<float>({1, 2, 3, 4}, {2, 2}).
@@ -74,16 +75,19 @@ class Tensor {
   // Both are good until this tensor is destroyed, assigned or written.
   Dims shape() const;
   Dims strides() const;
+  // The numbers of dims and of elements, and the bytes that those take when contiguous.
   int ndim() const;
   int64_t numel() const;
   int64_t nbytes() const;
   DType dtype() const;
   Device device() const;
+  // Whether it has no storage; has storage from from_blob; is row-major with no gaps.
   bool is_meta() const;
   bool is_borrowed() const;
   bool is_contiguous() const;
 
-  // The elements of a contiguous host tensor whose dtype is T's.
+  // The elements of a contiguous host tensor whose dtype is T's; an error for any other. The span
+  // is good until this tensor is destroyed, assigned or written.
   template <Element T>
   absl::StatusOr<absl::Span<const T>> values() const& {
     if (absl::Status status = check_readable(kDTypeOf<T>); !status.ok()) return status;
@@ -124,13 +128,17 @@ class Tensor {
   // As mutable_values, on any device.
   absl::StatusOr<void*> mutable_data() &;
 
-  // Views.
+  // Views, which share the storage. The first has `length` indices of `dim` from `start`.
   absl::StatusOr<Tensor> narrow(int dim, int64_t start, int64_t length) const;
   // Every `step`-th index of [start, stop), where 0 <= start <= stop <= the dim's length.
   absl::StatusOr<Tensor> slice(int dim, int64_t start, int64_t stop, int64_t step = 1) const;
+  // One index of `dim`, without that dim.
   absl::StatusOr<Tensor> select(int dim, int64_t index) const;
+  // With a new dim of length 1 at `dim`.
   absl::StatusOr<Tensor> unsqueeze(int dim) const;
+  // With two dims swapped.
   absl::StatusOr<Tensor> transpose(int first, int second) const;
+  // Dim i of the result is dims[i].
   absl::StatusOr<Tensor> permute(absl::Span<const int> dims) const;
   // Repeats dims of length 1 and adds leading ones; -1 keeps a dim.
   absl::StatusOr<Tensor> expand(Dims shape) const;
@@ -152,7 +160,9 @@ class Tensor {
   // the results of collectives have their input's. Reading and writing concern only the stored
   // values.
   Tensor wrapped(std::shared_ptr<const Wrapper> wrapper) const;
+  // As `wrapped(nullptr)`.
   Tensor unwrapped() const { return wrapped(nullptr); }
+  // Null if it has none.
   const std::shared_ptr<const Wrapper>& wrapper() const;
 
   // On a GPU, says that work on `stream` uses this tensor's storage, which is then reused only once
@@ -165,7 +175,6 @@ class Tensor {
   friend struct detail::TensorAccess;
 
   static absl::StatusOr<Tensor> copy_of(const void* values, int64_t count, Dims shape, DType dtype);
-  absl::StatusOr<Tensor> copy_as(DType dtype) const;
   absl::Status check_readable(DType wanted) const;
   absl::Status make_host_writable(DType wanted);
 

@@ -36,6 +36,7 @@ struct TracedValue {
   std::optional<std::vector<int64_t>> shape;
 };
 
+// One call, as the tracing rank made it.
 struct TracedCall {
   // Such as "all_reduce". A step of a plan has its collective's name, or "local".
   std::string name;
@@ -60,6 +61,7 @@ struct TracedCall {
   absl::Duration blocked;
 };
 
+// The sums of the calls on one group.
 struct GroupTotals {
   friend bool operator==(const GroupTotals&, const GroupTotals&) = default;
 
@@ -73,8 +75,8 @@ struct ReplayOptions {
   Stream stream = {};
 };
 
-// The calls that one thread made within a TraceScope. It is an immutable value. It keeps their
-// groups alive, and no tensor's storage.
+// The calls that one thread made within a TraceScope. It is an immutable value that any thread may
+// use. It keeps their groups alive, and no tensor's storage.
 class Trace {
  public:
   // There is no move, so that no trace is ever empty.
@@ -82,11 +84,13 @@ class Trace {
   Trace& operator=(const Trace&) = default;
   ~Trace() = default;
 
+  // In call order. Spans are good as long as this trace is.
   absl::Span<const TracedCall> calls() const;
   // The operands that no traced call made, in the order of their first use.
   absl::Span<const TracedValue> inputs() const;
   // The calls whose results were neither waited for nor used by another call.
   std::vector<size_t> unwaited() const;
+  // The time spent in all waits.
   absl::Duration blocked() const;
   // For each group that has several ranks, in the order of first use.
   std::vector<GroupTotals> totals() const;

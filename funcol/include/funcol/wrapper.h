@@ -26,18 +26,19 @@ struct Factor {
 // bounds[e] up to bounds[e + 1], it is one of:
 //   left [M, K], right [K, N], no bounds    gives [M, N]
 //   left [M, K], right [E, K, N]            gives [M, N]: each group of rows has its own matrix,
-//   and
-//                                           rows in no group are zero
+//                                           and rows in no group are zero
 //   left [M, K], right [K, N], with bounds  gives [E, M, N]: each group of K has its own result
 struct Product {
   enum class Pass : uint8_t { kForward = 0, kInputGradient = 1, kWeightGradient = 2 };
 
+  // Which of a call's three products this is.
   Pass pass = Pass::kForward;
   Factor left;
   Factor right;
   std::vector<int64_t> bounds = {};
   // The result's.
   DType dtype = DType::kFloat32;
+  // On a GPU, the factors are ready on it, and the result must be.
   Stream stream = {};
 };
 

@@ -1,6 +1,7 @@
 // Two low-precision wrappers, which need the target funcol::matmul. A wrapped weight keeps its
 // values in full precision, for the optimiser. Its products quantise both factors, dequantise them
-// and multiply in float32; for a GPU's tensors the first two steps run on the host.
+// and multiply in float32; for a GPU's tensors the first two steps run on the host. Errors and
+// threads are as in matmul.h.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -1,7 +1,8 @@
 // Matrix products and their gradients, for tensors and DTensors. They need the target
 // funcol::matmul. Operands are floats of one dtype and on one device, or errors, which are passed
 // on. If one has a wrapper, that makes the product; results have none. Each call blocks, except
-// that on a GPU it only enqueues its work.
+// that on a GPU it only enqueues its work. Shapes that do not fit give kInvalidArgument. Any thread
+// may call.
 //
 // On DTensors every rank of the mesh makes the call. Along each mesh dim the weight keeps its
 // shard, or else the input does; the other operands are redistributed to match, and Partials are
@@ -44,6 +45,7 @@ struct ProductGradients {
   std::optional<T> bias;
 };
 
+// Lets one call's result be the next one's operand.
 using TensorOrError = absl::StatusOr<Tensor>;
 
 // input [M, K] times weight [K, N].

@@ -1,4 +1,8 @@
 // The whole API, except for funcol/torch.h, which needs libtorch.
+//
+// Unless a declaration says otherwise: any thread may call it, it does not block on other ranks, a
+// bad argument gives kInvalidArgument, and a span or string_view that it is given need only last
+// for the call. Nothing in a namespace or folder named `detail` is part of the API.
 #pragma once
 
 #include "funcol/adjoints.h"
@@ -20,6 +24,7 @@
 #include "funcol/process_group/thread_ranks.h"
 #include "funcol/tensor.h"
 #include "funcol/trace.h"
+#include "funcol/version.h"
 #include "funcol/wrapper.h"
 
 // These two need the target funcol::matmul.

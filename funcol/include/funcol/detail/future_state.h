@@ -14,7 +14,7 @@
 #include <variant>
 #include <vector>
 
-#include "funcol/process_group/work.h"
+#include "funcol/process_group/detail/work_access.h"
 #include "funcol/tensor.h"
 
 namespace funcol {

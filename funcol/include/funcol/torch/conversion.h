@@ -1,4 +1,5 @@
-// Tensors to and from libtorch. Unlike funcol/torch.h, this leaves out autograd's headers.
+// Tensors to and from libtorch. Unlike funcol/torch.h, this leaves out autograd's headers. Any
+// thread may call these, and they throw Error for a tensor that the other side cannot hold.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -23,24 +23,26 @@ struct MeshAccess;
 // As one size of a mesh, stands for whatever the others leave.
 inline constexpr int kInferSize = -1;
 
+// A mesh copies the name.
 struct MeshDim {
   std::string_view name;
   int size = kInferSize;
 };
 
 struct MeshOptions {
+  // For the mesh's groups; the parent's if unset.
+  std::optional<absl::Duration> timeout = {};
   // Ranks of the parent group in row-major order, kept as given; all of them, ascending, if empty.
   // They may leave ranks out.
   std::vector<int> ranks = {};
-  // For the mesh's groups; the parent's if unset.
-  std::optional<absl::Duration> timeout = {};
 };
 
 // Ranks laid out on named dims, with a process group for each dim. It is an immutable value, and
 // any thread may use it. Only `create` communicates. Bad arguments give kInvalidArgument.
 class DeviceMesh {
  public:
-  // Every rank of `parent` calls with the same arguments, and blocks until all have.
+  // Every rank of `parent` calls with the same arguments, and blocks until all have. Ranks that
+  // differ get kFailedPrecondition. Names must be distinct and not empty.
   static absl::StatusOr<DeviceMesh> create(const ProcessGroup& parent,
                                            absl::Span<const MeshDim> dims,
                                            const MeshOptions& options = {},
@@ -51,21 +53,26 @@ class DeviceMesh {
   DeviceMesh& operator=(const DeviceMesh&) = default;
   ~DeviceMesh() = default;
 
+  // The number of dims.
   int ndim() const;
   // The number of ranks.
   int size() const;
+  // Each dim's size and name. Spans are good as long as this mesh is.
   absl::Span<const int> shape() const;
   absl::Span<const std::string_view> names() const;
   // Ranks of the parent group, row-major.
   absl::Span<const int> ranks() const;
+  // The index and the size of the dim with that name.
   absl::StatusOr<int> dim_index(std::string_view name) const;
   absl::StatusOr<int> size(std::string_view name) const;
 
   // False on a rank that MeshOptions::ranks left out. There, whatever needs this rank's place
   // (coordinate, group, slice) gives kFailedPrecondition.
   bool contains_this_rank() const;
+  // This rank's index along each dim, and along one.
   absl::StatusOr<std::vector<int>> coordinate() const;
   absl::StatusOr<int> coordinate(std::string_view name) const;
+  // From a rank of the parent group to its place in the mesh, and back.
   absl::StatusOr<std::vector<int>> coordinate_of(int rank) const;
   absl::StatusOr<int> rank_at(absl::Span<const int> coordinate) const;
 

@@ -1,5 +1,6 @@
 // A tensor that is spread over a mesh. Every rank of the mesh makes the same calls in the same
 // order. A layout that makes no sense gives kInvalidArgument, with the reason, on all of them.
+// Other errors, and threads, are as in collectives.h.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -71,9 +72,11 @@ class DTensor {
                                             const FromLocalOptions& options = {},
                                             SourceLocation where = SourceLocation::current());
 
+  // This rank's piece.
   const Tensor& to_local() const& { return local_; }
   // Gives up this DTensor's share, so that writing to the result need not copy.
   Tensor to_local() && { return std::move(local_); }
+  // References and spans are good until this DTensor is destroyed or assigned.
   const DeviceMesh& mesh() const { return mesh_; }
   const Layout& layout() const { return layout_; }
   Placements placements() const { return layout_.placements(); }
@@ -154,6 +157,7 @@ Future<DTensor> redistribute_adjoint(DTensorOperand gradient, Placements from,
                                      const RedistributeOptions& options = {},
                                      SourceLocation where = SourceLocation::current());
 
+// From one piece of each operand to a tensor of that shape. It runs on the calling thread.
 using ElementwiseFunction =
     absl::FunctionRef<absl::StatusOr<Tensor>(absl::Span<const Tensor> pieces)>;
 

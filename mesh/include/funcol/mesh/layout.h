@@ -27,8 +27,9 @@ struct ShardExtent {
   std::vector<int64_t> shape;
 };
 
-// A global shape and its placements on a mesh's dims. It is an immutable value and pure arithmetic,
-// so it can describe a mesh that does not exist. Bad arguments give kInvalidArgument.
+// A global shape and its placements on a mesh's dims. It is an immutable value that any thread may
+// use, and pure arithmetic, so it can describe a mesh that does not exist. Bad arguments give
+// kInvalidArgument.
 class Layout {
  public:
   // Refuses a wrong number of placements, a dim out of range, Partials with different ops, and a
@@ -42,9 +43,11 @@ class Layout {
   Layout& operator=(const Layout&) = default;
   ~Layout() = default;
 
+  // Spans are good as long as this layout is.
   absl::Span<const MeshDim> mesh_dims() const;
   // With every negative dim counted from the start.
   Placements placements() const;
+  // The global shape.
   Dims shape() const;
 
   // What the rank at `coordinate` of the mesh holds.
@@ -52,6 +55,7 @@ class Layout {
   // The same shape on the same mesh, placed otherwise.
   absl::StatusOr<Layout> with_placements(Placements placements) const;
 
+  // Whether the mesh dims, placements and shapes are equal.
   friend bool operator==(const Layout& left, const Layout& right);
 
  private:

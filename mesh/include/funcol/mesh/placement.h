@@ -71,7 +71,8 @@ struct Partial : Placement {
 // One for each mesh dim. It does not own them: write {Shard(0), Replicate()}, or pass a vector.
 using Placements = absl::Span<const Placement>;
 
-// "R", "S(0)", "SS(0,4)" or "P(sum)", which `parse_placement` reads.
+// "R", "S(0)", "SS(0,4)" or "P(sum)", which `parse_placement` reads. That gives kInvalidArgument
+// for other text.
 std::string to_string(const Placement& placement);
 std::ostream& operator<<(std::ostream& out, const Placement& placement);
 absl::StatusOr<Placement> parse_placement(std::string_view text);

@@ -17,6 +17,7 @@ namespace detail {
 class PlanState;
 }  // namespace detail
 
+// One collective or local operation of a plan.
 struct PlanStep {
   enum class Kind : uint8_t {
     // A slice, a cast or a division, with no communication.
@@ -44,7 +45,8 @@ struct Traffic {
 };
 
 // The steps that `redistribute` or `distribute_tensor` takes. Making one involves no communication,
-// gives the same on every rank, and looks in a bounded cache first. It is an immutable value.
+// gives the same on every rank, and looks in a bounded cache first. It is an immutable value that
+// any thread may use. Arguments that the call would refuse give kInvalidArgument.
 class RedistributePlan {
  public:
   // For a tensor of `dtype`, which travels as `transport` if that is set.
@@ -60,6 +62,7 @@ class RedistributePlan {
 
   // At most two of them are collectives. None if the data is already in place.
   absl::Span<const PlanStep> steps() const;
+  // How many of the steps communicate.
   int collectives() const;
   // Over all steps, for the rank at `coordinate` of the mesh.
   absl::StatusOr<Traffic> traffic(absl::Span<const int> coordinate) const;

@@ -18,14 +18,14 @@ class Allocator {
   virtual bool serves(Device /*device*/) const { return true; }
 
   // `bytes` is positive. The memory is aligned to 16 bytes or more and, on a GPU, usable by work
-  // that is put on `stream` from now on.
+  // that is put on `stream` from now on. An error or an exception fails the call that needed it.
   virtual absl::StatusOr<void*> allocate(int64_t bytes, Device device, Stream stream) = 0;
   // Takes what `allocate` returned and was given.
   virtual void deallocate(void* data, int64_t bytes, Device device, Stream stream) = 0;
 };
 
 // This process's use of funcol's own allocator for large host tensors.
-struct MemoryStats {
+struct HostMemoryStats {
   // Allocated here and still held, by this process or by another rank.
   int64_t bytes_in_use = 0;
   // Freed and kept for reuse; never above `cache_limit`.
@@ -33,7 +33,8 @@ struct MemoryStats {
   int64_t cache_limit = 0;
 };
 
-MemoryStats host_memory_stats();
+// The figures as they are now. Any thread may call this and the next.
+HostMemoryStats host_memory_stats();
 
 // Sets the most freed memory that is kept, and gives the excess back to the system.
 void set_host_cache_limit(int64_t bytes);

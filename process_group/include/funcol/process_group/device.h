@@ -13,9 +13,11 @@ class Device {
  public:
   constexpr Device() = default;
   static constexpr Device cpu() { return {}; }
+  // `index` is CUDA's own. It is checked where the device is used.
   static constexpr Device cuda(int index) { return {DeviceType::kCuda, index}; }
 
   constexpr DeviceType type() const { return type_; }
+  // 0 for the host.
   constexpr int index() const { return index_; }
   constexpr bool is_cpu() const { return type_ == DeviceType::kCpu; }
   friend constexpr bool operator==(Device, Device) = default;

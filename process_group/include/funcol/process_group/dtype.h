@@ -32,10 +32,12 @@ constexpr int64_t element_size(DType dtype) {
   return 0;
 }
 
+// Float8 is moved, and never reduced.
 constexpr bool is_float8(DType dtype) {
   return dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2;
 }
 
+// Float8 counts.
 constexpr bool is_floating_point(DType dtype) {
   return dtype == DType::kFloat16 || dtype == DType::kBFloat16 || dtype == DType::kFloat32 ||
          dtype == DType::kFloat64 || is_float8(dtype);
@@ -47,7 +49,7 @@ std::string_view to_string(DType dtype);
 absl::StatusOr<DType> parse_dtype(std::string_view name);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
-// Element types for the dtypes that C++20 lacks. `from` rounds to nearest, ties to even.
+// The 16-bit floats, which C++20 lacks. `from` rounds to nearest, ties to even.
 struct Float16 {
   uint16_t bits;
   static Float16 from(float value);
@@ -60,6 +62,7 @@ struct BFloat16 {
   explicit operator float() const;
 };
 
+// The codes of float8: E4M3 with no infinity, and E5M2.
 struct Float8E4M3 {
   uint8_t bits;
 };
@@ -86,6 +89,7 @@ constexpr DType dtype_of(const Float8E5M2*) { return DType::kFloat8E5M2; }
 template <class T>
 concept Element = requires(const T* element) { detail::dtype_of(element); };
 
+// Such as kDTypeOf<float>, which is DType::kFloat32.
 template <Element T>
 inline constexpr DType kDTypeOf = detail::dtype_of(static_cast<const T*>(nullptr));
 

@@ -5,6 +5,7 @@
 
 namespace funcol {
 
+// The numbers of both are fixed, so they may be stored.
 enum class DType : uint8_t {
   kBool = 0,
   kUInt8 = 1,
@@ -19,6 +20,7 @@ enum class DType : uint8_t {
   kFloat8E5M2 = 10,
 };
 
+// check_reduction says which dtypes have which.
 enum class ReduceOp : uint8_t {
   kSum = 0,
   kAvg = 1,

@@ -40,7 +40,9 @@ struct InitOptions {
 };
 
 // Blocks until every rank has joined, and returns the group of all of them. With no options and
-// no launcher's variables set, that is a world of one. Each call makes a new world.
+// no launcher's variables set, that is a world of one. Each call makes a new world, so threads that
+// call it must do so in one order on all ranks. An error names the setting that is wrong, or the
+// ranks that died, disagreed or did not arrive in time.
 absl::StatusOr<ProcessGroup> init(const InitOptions& options = {});
 
 }  // namespace funcol

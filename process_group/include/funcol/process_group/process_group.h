@@ -50,6 +50,7 @@ struct BufferAllToAllOptions {
   std::vector<int64_t> output_counts = {};
 };
 
+// One message of ProcessGroup::exchange, at either end.
 struct BufferSend {
   ConstBuffer input;
   int destination = 0;
@@ -88,10 +89,13 @@ class ProcessGroup {
   ProcessGroup& operator=(const ProcessGroup&) = default;
   ~ProcessGroup() = default;
 
+  // This rank's place in the group, from 0, and the number of members.
   int rank() const;
   int size() const;
   // Each member's rank in the world, in group order. Error messages use these.
   absl::Span<const int> world_ranks() const;
+  // "world", a mesh's dims, or the name in SubgroupOptions. This and the span above are good as
+  // long as the group is.
   std::string_view name() const;
   // How this group moves host memory: "shm" on one host, "gloo" where each member is on a host of
   // its own, and otherwise "shm+gloo".
@@ -100,6 +104,7 @@ class ProcessGroup {
   std::vector<int> hosts() const;
   // This rank's GPU if `init` was given one or chose one, and otherwise the host.
   Device device() const;
+  // For calls that give none.
   absl::Duration timeout() const;
 
   // OK, or the first cause of failure that this rank saw. A failed group stays failed.
@@ -115,10 +120,14 @@ class ProcessGroup {
 
   // Every rank of this group calls, and blocks until all have. The result has `ranks` in the order
   // given, or is empty on a rank that is not among them. Ranks may give different lists, to make
-  // several groups at once, as long as all the ranks in a list give that list.
+  // several groups at once, as long as all the ranks in a list give that list. It fails as a
+  // collective does.
   absl::StatusOr<std::optional<ProcessGroup>> subgroup(
       absl::Span<const int> ranks, const SubgroupOptions& options = {},
       SourceLocation where = SourceLocation::current()) const;
+
+  // The calls below return once they are queued. Their errors come through the Work:
+  // kInvalidArgument if refused, and otherwise the cause for which the group has failed.
 
   // `output` may be `input`.
   Work all_reduce(ConstBuffer input, Buffer output, ReduceOp op,
@@ -144,8 +153,10 @@ class ProcessGroup {
   // `output` may be `input`, which is ignored off the root.
   Work broadcast(ConstBuffer input, Buffer output, int root, const BufferOptions& options = {},
                  SourceLocation where = SourceLocation::current()) const;
+  // Part j of `input` goes to rank j, and part i of `output` comes from rank i.
   Work all_to_all(ConstBuffer input, Buffer output, const BufferAllToAllOptions& options = {},
                   SourceLocation where = SourceLocation::current()) const;
+  // Finishes once every rank has called.
   Work barrier(const BufferOptions& options = {},
                SourceLocation where = SourceLocation::current()) const;
 
@@ -155,6 +166,7 @@ class ProcessGroup {
             SourceLocation where = SourceLocation::current()) const;
   Work recv(Buffer output, int source, const BufferOptions& options = {},
             SourceLocation where = SourceLocation::current()) const;
+  // Messages that proceed together, so that their order cannot deadlock.
   Work exchange(absl::Span<const BufferSend> sends, absl::Span<const BufferRecv> recvs,
                 const BufferOptions& options = {},
                 SourceLocation where = SourceLocation::current()) const;

@@ -71,6 +71,7 @@ class TcpStoreServer {
   TcpStoreServer& operator=(TcpStoreServer&&) noexcept;
   ~TcpStoreServer();
 
+  // The port that it listens on, also if that was left to the system.
   int port() const;
 
  private:

@@ -13,6 +13,7 @@
 namespace funcol {
 
 struct ThreadRanksOptions {
+  // For start-up and for every call.
   absl::Duration timeout = absl::Seconds(30);
   // As in InitOptions.
   std::shared_ptr<Allocator> allocator = {};

@@ -1,4 +1,4 @@
-// The one autograd function behind funcol/torch.h. Nothing here is public.
+// Not part of the API. The one autograd function behind funcol/torch.h.
 #pragma once
 
 #include <ATen/ops/zeros.h>

@@ -1,0 +1,36 @@
+// Not part of the API.
+#pragma once
+
+#include <absl/functional/any_invocable.h>
+#include <absl/status/status.h>
+#include <absl/types/span.h>
+
+#include <memory>
+#include <utility>
+
+#include "funcol/process_group/work.h"
+
+namespace funcol::detail {
+
+struct WorkAccess {
+  static Work make(Ref<Completion> completion, std::shared_ptr<const Anchor> anchor) {
+    Work work;
+    work.anchor_ = std::move(anchor);
+    work.completion_ = std::move(completion);
+    return work;
+  }
+  static const Ref<Completion>& completion(const Work& work) { return work.completion_; }
+  static const std::shared_ptr<const Anchor>& anchor(const Work& work) { return work.anchor_; }
+};
+
+absl::Status empty_work_error();
+
+// Work that has already ended with `status`.
+Work finished_work(absl::Status status, std::unique_ptr<Completion> completion = nullptr);
+
+// Once all of `inputs` have finished, `result` gets the first one's error; if there is none, `body`
+// runs and `result` gets the outcome and value of the Work that it returns.
+Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
+                    absl::AnyInvocable<Work()> body);
+
+}  // namespace funcol::detail

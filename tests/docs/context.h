@@ -1,0 +1,28 @@
+// What the docs' snippets take for granted.
+#pragma once
+
+#include <funcol/funcol.h>
+
+#include <iostream>
+
+#ifdef WITH_TORCH
+#include <funcol/torch.h>
+
+extern at::Tensor x;
+extern at::Tensor shard;
+#else
+extern funcol::Tensor x;
+#endif
+
+using namespace funcol;
+
+extern ProcessGroup world;
+extern ProcessGroup group;
+extern DeviceMesh mesh;
+extern Tensor whole;
+extern Tensor piece;
+extern DTensor weight;
+
+absl::Status step(const DeviceMesh& mesh);
+void train_one_step(const DeviceMesh& mesh);
+void compute_something_else();
