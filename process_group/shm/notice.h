@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -12,12 +11,12 @@ namespace funcol::detail::shm {
 // A value that one thread at a time posts, and that any rank can read without the writer's help.
 template <class T>
 class Notice {
-  static_assert(std::is_trivially_copyable_v<T> && sizeof(T) % sizeof(uint64_t) == 0);
-  static constexpr size_t kWords = sizeof(T) / sizeof(uint64_t);
+  static_assert(std::is_trivially_copyable_v<T>);
+  static constexpr size_t kWords = (sizeof(T) + sizeof(uint64_t) - 1) / sizeof(uint64_t);
 
  public:
   void post(const T& value) {
-    std::array<uint64_t, kWords> plain;
+    std::array<uint64_t, kWords> plain{};
     std::memcpy(plain.data(), &value, sizeof(T));
     const uint64_t version = version_.load(std::memory_order_relaxed) + 1;
     Copy& copy = copies_[version % 2];
@@ -36,7 +35,10 @@ class Notice {
       for (size_t word = 0; word < kWords; ++word) {
         plain[word] = copies_[version % 2][word].load(std::memory_order_acquire);
       }
-      if (version_.load(std::memory_order_relaxed) == version) return std::bit_cast<T>(plain);
+      if (version_.load(std::memory_order_relaxed) != version) continue;
+      T value;
+      std::memcpy(static_cast<void*>(&value), plain.data(), sizeof(T));
+      return value;
     }
   }
 
