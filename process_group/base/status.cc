@@ -5,6 +5,10 @@
 
 namespace funcol::detail {
 
+std::string as_printed(const absl::Status& status) {
+  return status.ok() ? "OK" : text(absl::StatusCodeToString(status.code()), ": ", status.message());
+}
+
 absl::Status with_context(const absl::Status& status, const std::string& context) {
   if (status.ok()) return status;
   return {status.code(), text(context, ": ", status.message())};

@@ -36,7 +36,7 @@ void FlightRecorder::write_for_failure(uint64_t failures, const absl::Status& ca
   try {
     if (setting_ != kRecordsOff) {
       const absl::StatusOr<std::string> path = write_in_time(
-          prepare_file({}, cause.ok() ? "another rank's group failed" : cause.ToString(), calls()));
+          prepare_file({}, cause.ok() ? "another rank's group failed" : text(cause), calls()));
       log(LogLevel::kError, rank_,
           path.ok() ? text("wrote the flight record to ", *path)
                     : text("wrote no flight record: ", path.status().message()));

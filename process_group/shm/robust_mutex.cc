@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "base/deadline.h"
 #include "base/status.h"
 
 namespace funcol::detail::shm {
@@ -18,11 +19,16 @@ RobustMutex::RobustMutex() {
 }
 
 absl::Status RobustMutex::lock(absl::Duration timeout, int world_rank) {
-  const timespec until = absl::ToTimespec(absl::Now() + timeout);
-  if (acquired(pthread_mutex_timedlock(&mutex_, &until))) {
-    holder_.store(world_rank, std::memory_order_relaxed);
-    return absl::OkStatus();
-  }
+  // Unlocking wakes one waiter. If that one is paused just then, nothing wakes the others.
+  constexpr absl::Duration kLongestSleep = absl::Milliseconds(1);
+  const absl::Duration start = monotonic_now();
+  do {
+    const timespec until = absl::ToTimespec(absl::Now() + kLongestSleep);
+    if (acquired(pthread_mutex_timedlock(&mutex_, &until))) {
+      holder_.store(world_rank, std::memory_order_relaxed);
+      return absl::OkStatus();
+    }
+  } while (monotonic_now() - start < timeout);
   const int holder = holder_.load(std::memory_order_relaxed);
   return absl::DeadlineExceededError(text(holder == kNoRank ? "a rank" : text("rank ", holder),
                                           " is paused, and has held a shared lock for ", timeout));

@@ -14,10 +14,22 @@
 
 namespace funcol::detail::shm {
 
-// The directory has a bare hold on each segment in it. Each change to it is a single store, so a
-// rank that dies under the mutex leaves it whole.
+// A new segment is made outside the mutex, since a rank that is paused in there holds up the
+// others.
 absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, int size) {
   if (size == 1) return create(key, size);
+  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, find_or_list(host, key, size, {}));
+  if (!memory) {
+    FUNCOL_ASSIGN_OR_RETURN(const Segment offered, create(key, size));
+    FUNCOL_ASSIGN_OR_RETURN(memory, find_or_list(host, key, size, offered.memory_));
+  }
+  return Segment(std::move(memory), size);
+}
+
+// The directory has a bare hold on each segment in it. Each change to it is a single store, so a
+// rank that dies under the mutex leaves it whole.
+absl::StatusOr<Ref<Memory>> Segment::find_or_list(const Host& host, uint64_t key, int size,
+                                                  const Ref<Memory>& offered) {
   Directory& directory = host.directory();
   FUNCOL_RETURN_IF_ERROR(directory.mutex.lock(host.timeout(), host.world_rank()));
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
@@ -31,14 +43,15 @@ absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, int size) 
         *link = header.next;
         SharedBlock::from(memory.get())->drop_bare_hold();
       }
-      return Segment(std::move(memory), size);
+      return memory;
     }
     link = &header.next;
   }
-  FUNCOL_ASSIGN_OR_RETURN(Segment segment, create(key, size));
-  SharedBlock::from(segment.memory_.get())->add_bare_hold();
-  std::atomic_ref(*link).store(host.address_of(segment.memory_.get()), std::memory_order_release);
-  return segment;
+  if (offered) {
+    SharedBlock::from(offered.get())->add_bare_hold();
+    std::atomic_ref(*link).store(host.address_of(offered.get()), std::memory_order_release);
+  }
+  return offered;
 }
 
 void Segment::forget_unjoined(const Host& host) {

@@ -42,7 +42,7 @@ class Segment {
     std::atomic<Fate> fate{Fate::kOpen};
   };
 
-  // The first member to arrive makes the segment, and the others find it by `key`.
+  // The first member to arrive lists the segment, and the others find it by `key`.
   static absl::StatusOr<Segment> join(const Host& host, uint64_t key, int size);
   // Frees the segments that still wait for a member, once all ranks have gone.
   static void forget_unjoined(const Host& host);
@@ -79,6 +79,10 @@ class Segment {
   static int64_t slot_stride_for(int size);
   static int64_t slots_offset_for(int size);
   static absl::StatusOr<Segment> create(uint64_t key, int size);
+  // Joins the directory's segment for `key`. If there is none, lists and gives `offered`, which may
+  // be null.
+  static absl::StatusOr<Ref<Memory>> find_or_list(const Host& host, uint64_t key, int size,
+                                                  const Ref<Memory>& offered);
   static Header& header_of(const Memory& memory);
 
   Segment(Ref<Memory> memory, int size);

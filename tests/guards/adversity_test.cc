@@ -1,5 +1,9 @@
 // Real processes that run short, are interrupted, fork, throw or die. Each rank checks its own
 // values, and that it leaked nothing.
+#include <absl/time/clock.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <csignal>
 #include <filesystem>
 #include <future>
@@ -224,6 +228,26 @@ TEST_CASE("A rank that is paused while it holds a shared lock is named") {
   auto other = std::async(std::launch::async, [&] { return mutex.lock(absl::Milliseconds(1), 0); });
   CHECK(message_of(other.get()) == "rank 3 is paused, and has held a shared lock for 1ms");
   mutex.unlock();
+}
+
+TEST_CASE("A waiter that is woken and then paused keeps nobody from a shared lock") {
+  detail::shm::RobustMutex mutex;
+  REQUIRE_OK(mutex.lock(kPatience, 0));
+  // Stands for that waiter: it is first in the kernel's queue, and takes the wake-up but no lock.
+  auto paused = std::async(std::launch::async, [&] {
+    const int* word = reinterpret_cast<const int*>(&mutex);
+    const timespec limit = {.tv_sec = 1, .tv_nsec = 0};
+    syscall(SYS_futex, word, FUTEX_WAIT, *word, &limit);
+  });
+  absl::SleepFor(absl::Milliseconds(50));
+  auto other = std::async(std::launch::async, [&] {
+    const absl::Status status = mutex.lock(kPatience, 1);
+    if (status.ok()) mutex.unlock();
+    return status;
+  });
+  absl::SleepFor(absl::Milliseconds(50));
+  mutex.unlock();
+  REQUIRE_OK(other.get());
 }
 
 std::string log_of_rank_zero(const std::string& level) {

@@ -25,7 +25,9 @@ namespace funcol::libtorch {
 class Error : public std::runtime_error {
  public:
   explicit Error(absl::Status status)
-      : std::runtime_error(status.ToString()), status_(std::move(status)) {}
+      : std::runtime_error(absl::StatusCodeToString(status.code()) + ": " +
+                           std::string(status.message())),
+        status_(std::move(status)) {}
 
   const absl::Status& status() const { return status_; }
 
