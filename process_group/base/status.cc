@@ -5,8 +5,9 @@
 
 namespace funcol::detail {
 
-std::string as_printed(const absl::Status& status) {
-  return status.ok() ? "OK" : text(absl::StatusCodeToString(status.code()), ": ", status.message());
+void print_part(std::ostream& out, const absl::Status& status) {
+  out << absl::StatusCodeToString(status.code());
+  if (!status.ok()) out << ": " << status.message();
 }
 
 absl::Status with_context(const absl::Status& status, const std::string& context) {

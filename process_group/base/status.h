@@ -29,18 +29,18 @@
 namespace funcol::detail {
 
 template <class Part>
-const Part& as_printed(const Part& part) {
-  return part;
+void print_part(std::ostream& out, const Part& part) {
+  out << part;
 }
 // Its code and message, to which a newer Abseil's own printing adds lines about its source.
-std::string as_printed(const absl::Status& status);
+void print_part(std::ostream& out, const absl::Status& status);
 
 // Unlike absl::StrCat, takes whatever prints, std::string_view included under every Abseil build.
 template <class... Parts>
 [[gnu::cold, gnu::noinline]] std::string text(const Parts&... parts) {
   std::ostringstream out;
   out.imbue(std::locale::classic());
-  (out << ... << as_printed(parts));
+  (print_part(out, parts), ...);
   return std::move(out).str();
 }
 

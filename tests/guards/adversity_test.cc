@@ -248,6 +248,7 @@ TEST_CASE("A waiter that is woken and then paused keeps nobody from a shared loc
   absl::SleepFor(absl::Milliseconds(50));
   mutex.unlock();
   REQUIRE_OK(other.get());
+  paused.get();
 }
 
 std::string log_of_rank_zero(const std::string& level) {
