@@ -237,6 +237,8 @@ TEST_CASE("A rank that aborts the mesh passes on why, and all can then shrink", 
       told.arrive();
     } else {
       told.await();
+      // On one host an abort is seen at once. Between hosts the news has to travel.
+      if (world.backend() != "shm") wait_until([&] { return !ok(mesh.group("dp")).status().ok(); });
       expect_error(sum_over({mesh, "dp"}), kAborted, {"a rank is lost; before that, rank 3 left"});
     }
     expect_usable(ok(world.shrink()));
