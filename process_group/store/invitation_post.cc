@@ -123,6 +123,11 @@ absl::StatusOr<std::string> InvitationPost::pass_over_tcp(const std::string& inv
         settings_.launcher_serves_store) {
       return passed;
     }
+    // A store that falls silent, and does not hang up, is that of a paused rank 0.
+    if (deadline_.passed() && passed.status().message().find(": timed out") != std::string::npos) {
+      return absl::DeadlineExceededError(
+          text("rank 0 did not arrive: ", passed.status().message()));
+    }
     if (world_ == 1) return with_context(passed.status(), "rank 0 died or left during start-up");
     if (deadline_.passed()) return with_context(passed.status(), "waiting for rank 0");
     // A rank that starts a second world may first reach the server that rank 0 is about to close.
