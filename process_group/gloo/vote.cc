@@ -1,5 +1,6 @@
 #include "gloo/vote.h"
 
+#include <algorithm>
 #include <map>
 
 namespace funcol::detail::net {
@@ -33,12 +34,6 @@ std::optional<std::vector<int>> Vote::poll(const Deadline& deadline) {
 
 void Vote::count(const Deadline& deadline) {
   constexpr absl::Duration kAskingInterval = absl::Milliseconds(100);
-  // A rank that has been paused has yet to read what the others said meanwhile.
-  constexpr absl::Duration kPause = absl::Seconds(1);
-  const absl::Duration now = monotonic_now();
-  if (cast_ && now - counted_at_ > kPause) resumed_at_ = now;
-  counted_at_ = now;
-  const bool late = deadline.passed() && now - resumed_at_ > kPause;
   // Before the ballots, since a rank may decide and go between the two.
   std::vector<int> gone;
   for (int rank = 0; rank < crew_.size(); ++rank) {
@@ -48,6 +43,10 @@ void Vote::count(const Deadline& deadline) {
     if (grapevine_.presence(topic_, world_rank) != Presence::kPresent) gone.push_back(rank);
   }
   const std::map<int, Ballot> ballots = grapevine_.ballots(topic_);
+  // After the ballots, which a pause before them leaves stale: the others may since have dropped
+  // this rank.
+  const bool caught_up = !pauses_.just_resumed();
+  const bool late = caught_up && deadline.passed();
   const auto ballot_of = [&](int rank) -> const Ballot* {
     const auto found = ballots.find(crew_.world_rank(rank));
     const bool valid =
@@ -72,12 +71,14 @@ void Vote::count(const Deadline& deadline) {
   }
   for (const int rank : gone) drop(rank);
 
-  // A rank that has called and is then paused would hold up the rest for ever.
-  const bool overdue = cast_ == own_ && own_.stage == Stage::kProposed && late &&
-                       now - cast_at_ > grapevine_.links().heartbeat_limit();
+  // A rank that has called and is then paused would hold up the rest for ever. It is dropped only
+  // after a pause that it cannot fail to notice.
+  const bool overdue =
+      cast_ == own_ && own_.stage == Stage::kProposed && late &&
+      monotonic_now() - cast_at_ > std::max(grapevine_.links().heartbeat_limit(), 2 * kPause);
   const Ballot proposal{Stage::kProposed, own_.dropped};
   bool all_called = true;
-  bool unanimous = cast_ == proposal;
+  bool unanimous = caught_up && cast_ == proposal;
   for (int rank = 0; rank < crew_.size(); ++rank) {
     if (rank == crew_.rank() || is_dropped(rank)) continue;
     const Ballot* ballot = ballot_of(rank);

@@ -8,6 +8,7 @@
 #include "base/deadline.h"
 #include "gloo/crew.h"
 #include "gloo/grapevine.h"
+#include "gloo/pause_watch.h"
 
 namespace funcol::detail::net {
 
@@ -24,6 +25,8 @@ class Vote {
   std::optional<std::vector<int>> poll(const Deadline& deadline);
 
  private:
+  static constexpr absl::Duration kPause = absl::Seconds(1);
+
   bool is_dropped(int rank) const { return (own_.dropped[rank / 8] >> rank % 8 & 1) != 0; }
   void count(const Deadline& deadline);
 
@@ -33,8 +36,7 @@ class Vote {
   Ballot own_;
   std::optional<Ballot> cast_;
   absl::Duration cast_at_;
-  absl::Duration counted_at_;
-  absl::Duration resumed_at_ = -absl::InfiniteDuration();
+  PauseWatch pauses_{kPause};
 };
 
 }  // namespace funcol::detail::net
