@@ -19,6 +19,7 @@
 #include "shm/backend.h"
 #include "shm/local_socket.h"
 #include "shm/rendezvous.h"
+#include "store/tcp_client.h"
 
 namespace funcol::detail::net {
 namespace {
@@ -270,10 +271,15 @@ absl::StatusOr<std::unique_ptr<Backend>> start_backend(const Settings& settings,
       StartUp(settings, store, terms, deadline).run();
   // The others have yet to read why, and the store ends with this rank.
   if (!backend.ok() && settings.serves_store) absl::SleepFor(absl::Seconds(1));
-  const bool lost_server = settings.rank != 0 && !settings.launcher_serves_store &&
-                           absl::StrContains(backend.status().message(), "lost the store");
-  if (lost_server) return with_context(backend.status(), "rank 0 died or left during start-up");
-  return backend;
+  if (backend.ok() || settings.rank == 0 || settings.launcher_serves_store) return backend;
+  const absl::Status loss = store::why_lost(&store);
+  // The store may also have gone after the start-up failed for another reason.
+  if (loss.ok() || !absl::EndsWith(backend.status().message(), loss.message())) return backend;
+  if (!absl::IsDeadlineExceeded(loss)) {
+    return with_context(backend.status(), "rank 0 died or left during start-up");
+  }
+  return absl::DeadlineExceededError(
+      text("rank 0 stopped during start-up: ", backend.status().message()));
 }
 
 }  // namespace funcol::detail::net

@@ -21,14 +21,14 @@ RobustMutex::RobustMutex() {
 absl::Status RobustMutex::lock(absl::Duration timeout, int world_rank) {
   // Unlocking wakes one waiter. If that one is paused just then, nothing wakes the others.
   constexpr absl::Duration kLongestSleep = absl::Milliseconds(1);
-  const absl::Duration start = monotonic_now();
+  const Deadline deadline(timeout);
   do {
     const timespec until = absl::ToTimespec(absl::Now() + kLongestSleep);
     if (acquired(pthread_mutex_timedlock(&mutex_, &until))) {
       holder_.store(world_rank, std::memory_order_relaxed);
       return absl::OkStatus();
     }
-  } while (monotonic_now() - start < timeout);
+  } while (!deadline.passed());
   const int holder = holder_.load(std::memory_order_relaxed);
   return absl::DeadlineExceededError(text(holder == kNoRank ? "a rank" : text("rank ", holder),
                                           " is paused, and has held a shared lock for ", timeout));

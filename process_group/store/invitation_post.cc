@@ -114,17 +114,15 @@ absl::StatusOr<std::string> InvitationPost::pass(const std::string& invitation) 
 
 absl::StatusOr<std::string> InvitationPost::pass_over_tcp(const std::string& invitation) {
   while (true) {
-    disconnect();
-    const absl::StatusOr<std::shared_ptr<Store>> client = connect_to_own_job();
-    client_ = client.value_or(nullptr);
+    const absl::Status connected = connect_to_own_job();
     absl::StatusOr<std::string> passed =
-        client.ok() ? pass_through(**client, invitation) : client.status();
+        connected.ok() ? pass_through(*client_, invitation) : connected;
     if (!absl::IsUnavailable(passed.status()) || settings_.rank == 0 ||
         settings_.launcher_serves_store) {
       return passed;
     }
     // A store that falls silent, and does not hang up, is that of a paused rank 0.
-    if (deadline_.passed() && passed.status().message().find(": timed out") != std::string::npos) {
+    if (deadline_.passed() && absl::IsDeadlineExceeded(store::why_lost(client_.get()))) {
       return absl::DeadlineExceededError(
           text("rank 0 did not arrive: ", passed.status().message()));
     }
@@ -152,18 +150,18 @@ absl::StatusOr<std::shared_ptr<Store>> InvitationPost::reach_store() const {
                                             ") in this host's network namespace"));
 }
 
-absl::StatusOr<std::shared_ptr<Store>> InvitationPost::connect_to_own_job() const {
+absl::Status InvitationPost::connect_to_own_job() {
   std::optional<Deadline> hand_over;
   while (true) {
+    disconnect();
     absl::StatusOr<std::shared_ptr<Store>> client = reach_store();
     if (absl::IsDeadlineExceeded(client.status())) {
       return with_context(client.status(), settings_.launcher_serves_store
                                                ? "the launcher serves no store"
                                                : "rank 0 did not arrive");
     }
-    FUNCOL_RETURN_IF_ERROR(client.status());
-    const absl::Status own = check_job(**client, settings_);
-    if (own.ok()) return client;
+    FUNCOL_ASSIGN_OR_RETURN(client_, std::move(client));
+    absl::Status own = check_job(*client_, settings_);
     if (!hand_over) hand_over.emplace(std::min(kHandOverLimit, deadline_.remaining()));
     if (!absl::IsFailedPrecondition(own) || hand_over->passed()) return own;
     absl::SleepFor(kHandOverPause);

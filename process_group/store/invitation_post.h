@@ -40,7 +40,7 @@ class InvitationPost {
 
   absl::StatusOr<std::string> pass_over_tcp(const std::string& invitation);
   absl::StatusOr<std::shared_ptr<Store>> reach_store() const;
-  absl::StatusOr<std::shared_ptr<Store>> connect_to_own_job() const;
+  absl::Status connect_to_own_job();
   absl::StatusOr<std::string> pass_through(Store& store, const std::string& invitation);
   absl::StatusOr<std::string> pass_afresh(Store& store, const std::string& invitation);
 

@@ -84,6 +84,10 @@ class TcpClient final : public Store {
   }
 
   bool inherited() const { return fork_guard_.inherited(); }
+  absl::Status why_lost() {
+    const std::lock_guard lock(mutex_);
+    return loss_;
+  }
 
   absl::Status set(std::string_view key, std::string_view value) override {
     FUNCOL_RETURN_IF_ERROR(check_sizes(key, value));
@@ -188,7 +192,7 @@ class TcpClient final : public Store {
   absl::StatusOr<ClientConnection> borrow_connection() {
     {
       const std::lock_guard lock(mutex_);
-      FUNCOL_RETURN_IF_ERROR(lost_);
+      if (!loss_.ok()) return report_loss();
       if (!idle_.empty()) {
         ClientConnection connection = std::move(idle_.back());
         idle_.pop_back();
@@ -205,9 +209,11 @@ class TcpClient final : public Store {
   // For good: whatever answers on that port later may be another job's store.
   absl::Status lose_store(const absl::Status& cause) {
     const std::lock_guard lock(mutex_);
-    lost_.Update(
-        absl::UnavailableError(text("lost the store at ", endpoint_, ": ", cause.message())));
-    return lost_;
+    loss_.Update(cause);
+    return report_loss();
+  }
+  absl::Status report_loss() const {
+    return absl::UnavailableError(text("lost the store at ", endpoint_, ": ", loss_.message()));
   }
 
   const ForkGuard fork_guard_;
@@ -218,7 +224,7 @@ class TcpClient final : public Store {
 
   std::mutex mutex_;
   std::vector<ClientConnection> idle_;
-  absl::Status lost_;
+  absl::Status loss_;
 };
 
 bool may_succeed_later(const absl::Status& status) {
@@ -273,6 +279,11 @@ absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view hos
           text("no answer within ", timeout, " (", client.status().message(), ")"));
     }
   }
+}
+
+absl::Status why_lost(Store* store) {
+  auto* client = dynamic_cast<TcpClient*>(store);
+  return client == nullptr || client->inherited() ? absl::OkStatus() : client->why_lost();
 }
 
 }  // namespace detail::store

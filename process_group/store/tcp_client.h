@@ -19,4 +19,8 @@ absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view hos
                                                             FindPort find_port,
                                                             const TcpStoreOptions& options);
 
+// OK unless `store` is a TCP client that has lost its server. kDeadlineExceeded means that the
+// server fell silent, and did not hang up.
+absl::Status why_lost(Store* store);
+
 }  // namespace funcol::detail::store

@@ -2,11 +2,14 @@
 #include <absl/time/clock.h>
 
 #include <functional>
+#include <future>
 #include <numeric>
 #include <thread>
 #include <vector>
 
 #include "base/status.h"
+#include "gloo/start_up.h"
+#include "store/wire.h"
 #include "support/array.h"
 #include "support/catch.h"
 #include "support/ranks.h"
@@ -73,6 +76,26 @@ TEST_CASE("Ranks that disagree on the backend or the size all fail at once") {
   for (const absl::Status& outcome : start({0, 1, 2}, 3, larger)) {
     CHECK_NOTHROW(expect_error(outcome, kFailedPrecondition, {"rank 0 has 3 and rank 1 has 4"}));
   }
+}
+
+TEST_CASE("A paused rank 0 is told from a dead one after its invitation") {
+  const bool dies = GENERATE(false, true);
+  const ScriptedPort port;
+  auto started = std::async(std::launch::async, [&] {
+    detail::Settings settings;
+    settings.rank = 1;
+    settings.size = 2;
+    const auto store = ok(connect_tcp_store("127.0.0.1", port.number(),
+                                            {.timeout = dies ? kPatience : absl::Seconds(2)}));
+    return detail::net::start_backend(settings, *store, detail::net::make_invitation(settings),
+                                      detail::Deadline(kPatience))
+        .status();
+  });
+  std::optional<RawSocket> peer = port.greet_client();
+  peer->expect(u8(4));
+  if (dies) peer.reset();
+  CHECK_NOTHROW(expect_error(started.get(), dies ? kUnavailable : kDeadlineExceeded,
+                             {dies ? "rank 0 died or left during" : "rank 0 stopped during"}));
 }
 
 TEST_CASE("A heartbeat limit must be finite and not too short") {

@@ -139,34 +139,15 @@ TEST_CASE("a full store takes more once something is erased") {
   REQUIRE_OK(service.serve(1, {Code::kSet, {"b", value}}));
 }
 
-// A server whose part the test plays.
-class ScriptedServer {
+// A scripted port with a client on its way.
+class ScriptedServer : public ScriptedPort {
  public:
-  ScriptedServer()
-      : listeners_(value_of(detail::store::listen_on("127.0.0.1", 0))),
-        client_(std::async(std::launch::async, [this] {
-          return connect_tcp_store("127.0.0.1", listeners_.port, {.timeout = kPatience});
-        })) {}
-
-  RawSocket accept_client() const {
-    const int listener = listeners_.sockets.front().get();
-    REQUIRE_OK(detail::wait_for_descriptor(listener, POLLIN, detail::Deadline(kPatience)));
-    RawSocket socket{detail::FileDescriptor(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK))};
-    socket.expect(validate() + u8(13));
-    return socket;
-  }
-
-  RawSocket greet_client() const {
-    RawSocket socket = accept_client();
-    socket.send(socket.receive(4));
-    return socket;
-  }
-
   absl::StatusOr<std::shared_ptr<Store>> client() { return client_.get(); }
 
  private:
-  detail::store::Listeners listeners_;
-  std::future<absl::StatusOr<std::shared_ptr<Store>>> client_;
+  std::future<absl::StatusOr<std::shared_ptr<Store>>> client_ = std::async(
+      std::launch::async,
+      [port = number()] { return connect_tcp_store("127.0.0.1", port, {.timeout = kPatience}); });
 };
 
 TEST_CASE("the client takes a key that arrives while it cancels its wait") {

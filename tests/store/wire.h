@@ -81,4 +81,27 @@ class RawSocket {
   detail::FileDescriptor socket_;
 };
 
+// A loopback port, at which the test plays the server.
+class ScriptedPort {
+ public:
+  int number() const { return listeners_.port; }
+
+  RawSocket accept_client() const {
+    const int listener = listeners_.sockets.front().get();
+    REQUIRE_OK(detail::wait_for_descriptor(listener, POLLIN, detail::Deadline(kPatience)));
+    RawSocket socket{detail::FileDescriptor(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK))};
+    socket.expect(validate() + u8(13));
+    return socket;
+  }
+
+  RawSocket greet_client() const {
+    RawSocket socket = accept_client();
+    socket.send(socket.receive(4));
+    return socket;
+  }
+
+ private:
+  detail::store::Listeners listeners_ = value_of(detail::store::listen_on("127.0.0.1", 0));
+};
+
 }  // namespace funcol::test
