@@ -70,7 +70,8 @@ class NetChannel final : public Channel {
       return Step::kAdvanced;
     }
     if (running) return Step::kBlocked;
-    const bool explainable = courier_->holdup().unwired;
+    // This rank's own lack is the explanation that the others wait for.
+    const bool explainable = courier_->holdup().unwired && !absl::IsResourceExhausted(outcome_);
     return explainable && monotonic_now() < ended_ + kExplanationLimit ? Step::kBlocked
                                                                        : Step::kFailed;
   }

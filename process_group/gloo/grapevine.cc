@@ -327,7 +327,8 @@ void Grapevine::on_loss(int rank, Loss loss, const absl::Status& error) {
   if (const std::lock_guard lock(mutex_); leaving_) return;
   log(LogLevel::kInfo, rank_, text("lost the link to rank ", rank, ": ", error.message()));
   if (loss == Loss::kClosed) return hear_of_loss(rank, Presence::kDied);
-  if (loss == Loss::kSilent) return hear_of_loss(rank, Presence::kCutOff);
+  if (loss == Loss::kHungUp) hear_of_loss(rank_, Presence::kCutOff);
+  if (loss == Loss::kSilent || loss == Loss::kHungUp) return hear_of_loss(rank, Presence::kCutOff);
   const std::lock_guard lock(mutex_);
   if (loss == Loss::kRefused) {
     peers_[rank].vanished = true;

@@ -61,11 +61,16 @@ struct Links::Link {
 };
 
 Links::Links(Setup setup, Workers& workers, Listener& listener)
-    : setup_(std::move(setup)), workers_(workers), listener_(listener) {}
+    : setup_(std::move(setup)),
+      workers_(workers),
+      listener_(listener),
+      pauses_(heartbeat_limit() / 2) {}
 
 Links::~Links() = default;
 
 absl::Status Links::start() {
+  const std::lock_guard lock(mutex_);
+  pauses_.note_running();
   return workers_.run([this] { keep(); });
 }
 
@@ -193,6 +198,7 @@ void Links::look_after_links(absl::Duration now, absl::Duration overslept) {
   std::vector<std::tuple<int, Loss, absl::Status>> losses;
   {
     const std::lock_guard lock(mutex_);
+    pauses_.note_running();
     for (const auto& [rank, known] : links_) {
       Link& link = *known;
       if (std::exchange(link.error_untold, false))
@@ -243,14 +249,15 @@ void Links::serve(Link& link) {
 
   std::unique_lock lock(mutex_);
   Loss loss = link.read_here > 0 ? Loss::kClosed : Loss::kOwn;
-  if (wire.ok() && loss == Loss::kOwn && !link.ended) {
-    // Either end may have lacked a descriptor, and that is no death. A process that is dying may
-    // close its door last.
+  if (wire.ok() && !link.ended && (loss == Loss::kOwn || pauses_.just_resumed())) {
+    // Either end may have lacked a descriptor, or the other has given this one up, and neither is a
+    // death. A process that is dying may close its door last.
     lock.unlock();
     absl::SleepFor(kLongestTick);
     const absl::Status answer =
         setup_.door->knock(door_of(link.rank), setup_.rank, "", Deadline(kKnockLimit));
-    if (absl::IsNotFound(answer)) loss = Loss::kRefused;
+    if (loss == Loss::kOwn && absl::IsNotFound(answer)) loss = Loss::kRefused;
+    if (loss == Loss::kClosed && answer.ok()) loss = Loss::kHungUp;
     lock.lock();
   }
   const bool dropped = std::exchange(link.ended, true);

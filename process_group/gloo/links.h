@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "gloo/door.h"
+#include "gloo/pause_watch.h"
 #include "gloo/wire.h"
 #include "gloo/workers.h"
 
@@ -22,6 +23,7 @@ namespace funcol::detail::net {
 enum class Loss : uint8_t {
   kClosed,   // The rank closed a working link, so it has died unless it said goodbye.
   kSilent,   // Neither it nor its host has answered for the heartbeat limit.
+  kHungUp,   // It lives, and has given this rank up.
   kRefused,  // Its door has gone, and it may have left in good order.
   kOwn,      // It could not be made, as for want of a descriptor.
 };
@@ -98,6 +100,7 @@ class Links {
   // An entry stays for good, so that a lost rank stays lost.
   std::map<int, std::unique_ptr<Link>> links_;
   bool closing_ = false;
+  PauseWatch pauses_;
 };
 
 }  // namespace funcol::detail::net

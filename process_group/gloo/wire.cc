@@ -5,9 +5,11 @@
 #include <gloo/transport/device.h>
 #include <gloo/transport/tcp/device.h>
 
+#include <cerrno>
 #include <chrono>
 #include <exception>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "base/status.h"
@@ -34,7 +36,13 @@ absl::Status call_gloo(const Call& call) {
     if (const size_t end = words.find("] "); words.starts_with('[') && end != words.npos) {
       words.remove_prefix(end + 2);
     }
-    return absl::UnavailableError(text("Gloo: ", words));
+    // Its exceptions carry only the system's words for an error.
+    const auto says = [&](int number) {
+      return words.ends_with(std::generic_category().message(number));
+    };
+    return {says(EMFILE) || says(ENFILE) ? absl::StatusCode::kResourceExhausted
+                                         : absl::StatusCode::kUnavailable,
+            text("Gloo: ", words)};
   }
 }
 

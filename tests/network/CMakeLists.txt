@@ -11,10 +11,11 @@ endif()
 set(on_hosts ${PROJECT_SOURCE_DIR}/tools/on-hosts)
 
 # The support library has Catch2's main, so this takes only the sources that it needs.
-add_executable(host_rank host_rank.cc ../support/checks.cc)
+add_executable(host_rank host_rank.cc ../guards/scarcity.cc ../support/checks.cc)
 funcol_set_test_options(host_rank)
 target_include_directories(host_rank PRIVATE .. ${PROJECT_SOURCE_DIR}/process_group)
-target_link_libraries(host_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES})
+target_link_libraries(host_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
+                                        ${CMAKE_DL_LIBS})
 
 target_sources(network_test PRIVATE hosts_test.cc)
 target_compile_definitions(

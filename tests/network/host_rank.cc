@@ -21,6 +21,7 @@
 #include "base/status.h"
 #include "base/variable.h"
 #include "funcol/funcol.h"
+#include "guards/scarcity.h"
 #include "support/checks.h"
 
 namespace funcol::test {
@@ -144,6 +145,36 @@ std::string pause_beyond_limit(const ProcessGroup& world) {
   return sum_ranks(world, 1).ToString();
 }
 
+// The last rank is paused until the others have given it up, and then runs beside them again.
+std::string pause_until_lost(const ProcessGroup& world) {
+  constexpr absl::Duration kPause = absl::Seconds(4);
+  ok(sum_ranks(world, 1));
+  const detail::Deadline long_resumed(kPause + absl::Seconds(1));
+  if (world.rank() == world.size() - 1) {
+    pause_process(absl::ZeroDuration(), kPause);
+    absl::SleepFor(absl::Milliseconds(300));
+  }
+  const absl::Status status = sum_ranks(world, 1);
+  const absl::StatusOr<ProcessGroup> survivors = world.shrink();
+  absl::SleepFor(long_resumed.remaining());
+  if (!survivors.ok()) return text(status, "; ", survivors.status());
+  ok(sum_ranks(*survivors, 1));
+  return text(status, "; survivors ", detail::bracketed(survivors->world_ranks()));
+}
+
+// The first all-to-all needs new connections, for which `victim` has only `allowance` descriptors.
+std::string connect_in_want(const ProcessGroup& world, int victim, int allowance) {
+  ok(world.barrier());
+  std::optional<Scarcity> scarcity;
+  if (world.rank() == victim) scarcity.emplace("descriptors", allowance);
+  std::vector<int> sent(world.size(), world.rank());
+  std::vector<int> received(world.size());
+  const absl::Status status = world.all_to_all(as_buffer(sent), as_buffer(received)).wait();
+  scarcity.reset();
+  for (int rank = 0; status.ok() && rank < world.size(); ++rank) EXPECT(received[rank] == rank);
+  return text(status, "; survivors ", ok(world.shrink()).size());
+}
+
 // The last rank calls first, and is paused until the others have gone on without it.
 std::string pause_in_shrink(const ProcessGroup& world) {
   const bool last = world.rank() == world.size() - 1;
@@ -215,6 +246,10 @@ void play(const std::vector<std::string>& arguments) {
   if (part == "costs") return say(costs(*world, *store));
   if (part == "pause") return say(pause_beyond_limit(*world));
   if (part == "pause-in-shrink") return say(pause_in_shrink(*world));
+  if (part == "long-pause") return say(pause_until_lost(*world));
+  if (part == "want") {
+    return say(connect_in_want(*world, std::stoi(arguments.at(1)), std::stoi(arguments.at(2))));
+  }
   if (part == "slow") return say(send_slowly(*world));
   if (part == "leave") return say(leave_with_child(*world));
   if (part == "exit") {

@@ -147,6 +147,25 @@ TEST_CASE("A rank that is paused for longer than the heartbeat limit is not lost
                {0, 1, 2, 3}, {"OK"});
 }
 
+TEST_CASE("A paused rank whose listen queue fills is lost, and takes nobody with it", "[.hosts]") {
+  const Outcomes outcomes =
+      run_on_hosts({.hosts = "3,1",
+                    .arguments = {"long-pause"},
+                    .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}},
+                    .preamble = "[ $RANK != 3 ] || echo 4 >/proc/sys/net/core/somaxconn"});
+  require_from(outcomes, {0, 1, 2}, {"rank 3 died or became unreachable", "survivors [0, 1, 2]"});
+  require_from(outcomes, {3}, {"UNAVAILABLE", "died or became unreachable"});
+}
+
+TEST_CASE("A rank with no descriptor for a new connection says so, and is not lost", "[.hosts]") {
+  // With one to spare it can listen, and fails only in accepting or connecting.
+  const std::string allowance = GENERATE("0", "1");
+  const std::string victim = GENERATE("0", "3");
+  CAPTURE(allowance, victim);
+  require_from(run_on_hosts({.arguments = {"want", victim, allowance}}), {0, 1, 2, 3},
+               {"RESOURCE_EXHAUSTED", "Too many open files", "rank " + victim, "survivors 4"});
+}
+
 TEST_CASE("A rank that is paused inside shrink learns that it was dropped", "[.hosts]") {
   const Outcomes outcomes = run_on_hosts({.hosts = "3,1",
                                           .arguments = {"pause-in-shrink"},
