@@ -17,6 +17,7 @@ target_sources(
           patterns.cc
           reduction.cc
           report_format.cc
+          roll.cc
           roll_call.cc
           start_up.cc
           vote.cc

@@ -1,8 +1,6 @@
 #include "gloo/backend.h"
 
-#include <algorithm>
 #include <numeric>
-#include <set>
 #include <utility>
 
 #include "base/hash.h"
@@ -138,10 +136,7 @@ class NetBackend final : public Backend {
   }
 
   uint64_t failures() const override { return grapevine_.failures(); }
-  void post_waits(const WaitReport& report) override {
-    local_->post_waits(report);
-    if (report.count > 0) follow(report);
-  }
+  void post_waits(const WaitReport& report) override { local_->post_waits(report); }
   WaitReport waits_of(int world_rank) const override {
     return world_.is_neighbour(world_rank) ? local_->waits_of(world_.place_of(world_rank))
                                            : grapevine_.waits_of(world_rank);
@@ -154,39 +149,16 @@ class NetBackend final : public Backend {
     return world_.is_neighbour(world_rank) ? local_->plight_of(world_.place_of(world_rank))
                                            : grapevine_.plight_of(world_rank);
   }
-
- private:
-  // An inquiry reads reports without waiting, so those of all that this rank waits for are fetched
-  // beforehand.
-  void follow(const WaitReport& own) {
-    // Of each wait's ranks. Each takes a link, and many ranks may be waiting for the same ones.
-    constexpr int kMostFollowed = 4;
-    absl::Duration since = own.written;
-    for (int index = 0; index < own.count; ++index) since = std::min(since, own.waits[index].since);
-    const absl::Duration interval = asking_interval(own.written - since);
-    if (own.written - since < 2 * interval || own.written - followed_ < interval / 2) return;
-    followed_ = own.written;
-    std::set<int> seen{rank()};
-    for (std::vector<int> unread{rank()}; !unread.empty();) {
-      const int next = unread.back();
-      unread.pop_back();
-      if (!world_.is_neighbour(next)) grapevine_.ask(nullptr, next, 0, interval);
-      const WaitReport report = waits_of(next);
-      for (const WaitReport::Wait& wait : absl::MakeSpan(report.waits).first(report.count)) {
-        for (const int missing :
-             absl::MakeSpan(wait.missing).first(std::min(wait.missing_count, kMostFollowed))) {
-          if (seen.insert(missing).second) unread.push_back(missing);
-        }
-      }
-    }
+  Contact ask_after(int world_rank, absl::Duration since) override {
+    return world_.is_neighbour(world_rank) ? Contact() : grapevine_.ask_after(world_rank, since);
   }
 
+ private:
   uint64_t world_id_;
   std::vector<int> hosts_;
   Crew world_;
   std::unique_ptr<Backend> local_;
   mutable Grapevine grapevine_;
-  absl::Duration followed_;
 };
 
 }  // namespace

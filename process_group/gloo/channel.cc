@@ -4,26 +4,19 @@
 #include <condition_variable>
 #include <new>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "base/deadline.h"
 #include "base/status.h"
 #include "gloo/patterns.h"
+#include "gloo/roll.h"
+#include "runtime/question_pace.h"
 
 namespace funcol::detail::net {
 namespace {
 
-constexpr absl::Duration kFirstQuestion = absl::Milliseconds(25);
 // Once all ranks have come, a wait is usually only for data.
 constexpr absl::Duration kFirstQuestionAboutData = absl::Milliseconds(100);
-constexpr absl::Duration kLongestQuestionGap = absl::Milliseconds(250);
-// A rank that has not answered for this long is taken not to have arrived.
-constexpr absl::Duration kMuteLimit = absl::Milliseconds(200);
-// What a rank has said of others is believed for this long after it falls silent.
-constexpr absl::Duration kHearsayLimit = absl::Seconds(1);
-// Up to this size a rank asks all the others. Beyond it, only those that it waits for.
-constexpr int kSmallGroup = 16;
 // A rank that has finished may abort or exit while what it sent is still on its way.
 constexpr absl::Duration kGraceAfterAbort = absl::Milliseconds(100);
 constexpr absl::Duration kGraceAfterExit = absl::Milliseconds(400);
@@ -44,9 +37,9 @@ class NetChannel final : public Channel {
 
   void start(Transfer& transfer) override {
     ++number_;
-    if (collective_) grapevine_.note_started(topic_, number_);
+    grapevine_.note_started(topic_, courier_->key(), number_);
     courier_->begin(transfer.fingerprint);
-    moved_ = monotonic_now();
+    moved_ = begun_ = monotonic_now();
     lateness_ = Lateness::kNone;
     failure_seen_.reset();
     exit_seen_.reset();
@@ -82,29 +75,34 @@ class NetChannel final : public Channel {
     const Courier::Holdup holdup = courier_->holdup();
     const absl::Duration waited = monotonic_now() - moved_;
     const bool agreed = holdup.stage == Courier::Stage::kAgreed;
-    in_transit_ = collective_ || agreed;
-    if (holdup.ranks.empty() || waited < (agreed ? kFirstQuestionAboutData : kFirstQuestion)) {
+    in_transit_ = true;
+    confirmed_ = kLongAgo;
+    if (holdup.ranks.empty() ||
+        waited < (agreed ? kFirstQuestionAboutData : kShortestQuestionGap)) {
       // Only the ranks' answers can tell a late rank from a slow network.
-      return collective_ && !agreed ? std::vector<int>() : holdup.ranks;
+      return agreed ? holdup.ranks : std::vector<int>();
     }
-    const absl::Duration interval = asking_interval(waited);
+    const absl::Duration gap = question_gap(waited);
     for (const int rank : holdup.ranks) {
       if (crew_.is_neighbour(rank)) continue;
-      grapevine_.ask(&topic_, crew_.world_rank(rank), number_, interval);
+      ask(rank, gap);
       trouble_.Update(grapevine_.own_trouble(crew_.world_rank(rank)));
     }
-    if (!collective_ || agreed) return holdup.ranks;
-    const auto [absent, all_heard] = find_absent(holdup, interval);
-    if (absent.empty() && !all_heard) return {};
-    grapevine_.note_absent(topic_, absent);
-    in_transit_ = absent.empty();
+    if (agreed) return holdup.ranks;
+    const Roll roll = call_roll(holdup, gap);
+    const Absence absence = roll.absence();
+    if (absence.ranks.empty() && !roll.all_heard()) return {};
+    grapevine_.note_absent(topic_, courier_->key(), absence);
+    in_transit_ = absence.ranks.empty();
+    if (!in_transit_ && absence.certain) confirmed_ = absence.seen;
     if (!in_transit_ && lateness_ == Lateness::kNone) lateness_ = Lateness::kSome;
     if (in_transit_ && lateness_ == Lateness::kSome) lateness_ = Lateness::kJustOver;
     if (lateness_ == Lateness::kJustOver) return {};
-    return absent.empty() ? holdup.ranks : absent;
+    return in_transit_ ? holdup.ranks : absence.ranks;
   }
 
   bool in_transit() const override { return in_transit_; }
+  absl::Duration confirmed() const override { return confirmed_; }
 
   bool needs(int rank, Presence how) override {
     const Courier::Holdup holdup = courier_->holdup();
@@ -112,10 +110,8 @@ class NetChannel final : public Channel {
     if (how == Presence::kCutOff) return true;
     const bool awaited = std::ranges::count(holdup.ranks, rank) > 0;
     if (awaited && (holdup.unwired || holdup.local)) return true;
-    const int world_rank = crew_.world_rank(rank);
     if (how == Presence::kLeft && collective_) {
-      const Standing standing =
-          grapevine_.ask(&topic_, world_rank, number_, kFirstQuestion).standing;
+      const Standing standing = ask(rank, kShortestQuestionGap).standing;
       if (standing.left && standing.started < number_) return true;
     }
     // A child that the rank forked may keep its end of the wire open.
@@ -123,8 +119,8 @@ class NetChannel final : public Channel {
       return has_lasted(exit_seen_, kExplanationLimit);
     }
     // Once all have agreed, the ranks that wait for this one find it gone themselves.
-    const bool likely =
-        awaited || (holdup.stage != Courier::Stage::kAgreed && grapevine_.seen_to_die(world_rank));
+    const bool likely = awaited || (holdup.stage != Courier::Stage::kAgreed &&
+                                    grapevine_.seen_to_die(crew_.world_rank(rank)));
     return how == Presence::kDied && likely && has_lasted(exit_seen_, kGraceAfterExit);
   }
 
@@ -142,12 +138,6 @@ class NetChannel final : public Channel {
  private:
   // The last rank's coming counts as progress, once.
   enum class Lateness : uint8_t { kNone, kSome, kJustOver, kOver };
-
-  struct Roll {
-    std::vector<int> absent;
-    // False while a rank still has time to answer.
-    bool all_heard;
-  };
 
   void run(Transfer& transfer) {
     absl::Status outcome;
@@ -176,41 +166,26 @@ class NetChannel final : public Channel {
     return now - std::max(*noticed, moved_) >= limit;
   }
 
-  // The ranks that have not begun this transfer. Those that it waits for may only be waiting for
-  // them in turn, and then say who they are.
-  Roll find_absent(const Courier::Holdup& holdup, absl::Duration interval) {
-    std::set<int> absent;
-    bool all_heard = true;
-    std::vector<int> to_ask;
-    if (holdup.stage == Courier::Stage::kMeetingNeighbours) {
-      absent.insert(holdup.ranks.begin(), holdup.ranks.end());
-    } else {
-      to_ask = holdup.ranks;
-    }
+  Sighting ask(int rank, absl::Duration gap) {
+    return grapevine_.ask(topic_, courier_->key(), crew_.world_rank(rank),
+                          std::max(begun_, monotonic_now() - gap));
+  }
+
+  // In a small group a rank asks all the others, and otherwise only those that it waits for.
+  Roll call_roll(const Courier::Holdup& holdup, absl::Duration gap) {
+    Roll roll(crew_.rank(), crew_.size(), number_, begun_, monotonic_now());
     const bool asks_all = crew_.size() <= kSmallGroup;
-    if (asks_all) {
-      to_ask.clear();
-      for (int rank = 0; rank < crew_.size(); ++rank) {
-        if (!crew_.is_neighbour(rank)) to_ask.push_back(rank);
+    for (const int rank : holdup.ranks) {
+      if (holdup.stage == Courier::Stage::kMeetingNeighbours) {
+        roll.add(rank);
+      } else if (!asks_all) {
+        roll.follow(rank, [&](int other) { return ask(other, gap); });
       }
     }
-    for (const int rank : to_ask) {
-      const Sighting seen = grapevine_.ask(&topic_, crew_.world_rank(rank), number_, interval);
-      const absl::Duration silence =
-          seen.unanswered ? monotonic_now() - seen.asked : absl::ZeroDuration();
-      if (seen.standing.started < number_) {
-        if (seen.about == number_ || seen.standing.left || silence > kMuteLimit) {
-          absent.insert(rank);
-        } else {
-          all_heard = false;
-        }
-      } else if (!asks_all && seen.standing.started == number_ && silence <= kHearsayLimit) {
-        absent.insert(seen.standing.absent.begin(), seen.standing.absent.end());
-      }
+    for (int rank = 0; asks_all && rank < crew_.size(); ++rank) {
+      if (!crew_.is_neighbour(rank)) roll.weigh(rank, ask(rank, gap));
     }
-    std::erase_if(
-        absent, [&](int rank) { return rank < 0 || rank >= crew_.size() || rank == crew_.rank(); });
-    return {{absent.begin(), absent.end()}, all_heard};
+    return roll;
   }
 
   std::unique_ptr<Courier> courier_;
@@ -222,10 +197,12 @@ class NetChannel final : public Channel {
 
   uint64_t number_ = 0;
   uint64_t progress_ = 0;
+  absl::Duration begun_;
   absl::Duration moved_;
   std::optional<absl::Duration> failure_seen_;
   std::optional<absl::Duration> exit_seen_;
   bool in_transit_ = false;
+  absl::Duration confirmed_;
   Lateness lateness_ = Lateness::kNone;
   absl::Status trouble_;
 
@@ -242,10 +219,6 @@ class NetChannel final : public Channel {
 std::unique_ptr<Channel> make_channel(std::unique_ptr<Courier> courier, Grapevine& grapevine,
                                       Grapevine::Topic& topic, bool collective, Doorbell& bell) {
   return std::make_unique<NetChannel>(std::move(courier), grapevine, topic, collective, bell);
-}
-
-absl::Duration asking_interval(absl::Duration waited) {
-  return std::clamp(waited / 8, kFirstQuestion, kLongestQuestionGap);
 }
 
 }  // namespace funcol::detail::net

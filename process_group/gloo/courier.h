@@ -59,6 +59,7 @@ class Courier {
           std::unique_ptr<Channel> local, Backend& host);
   ~Courier() { close(); }
 
+  uint64_t key() const { return key_; }
   const Crew& crew() const { return crew_; }
 
   void begin(uint64_t fingerprint);

@@ -6,17 +6,18 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "gloo/report_format.h"
+#include "runtime/question_pace.h"
 
 namespace funcol::detail::net {
 namespace {
 
-// No group has this key. Its topic records the questions that concern no group.
+// No group has this key.
 constexpr uint64_t kNoGroup = 0;
 constexpr size_t kFailuresKept = 256;
 // They must fit one message.
 constexpr size_t kDeparturesKept = 512;
 constexpr size_t kMostAbsent = 256;
-// A rank that has been asked and has said nothing for this long may have made calls since.
+// A rank that has said nothing for this long may have made calls since.
 constexpr absl::Duration kFreshFor = absl::Milliseconds(500);
 
 template <class Value>
@@ -67,7 +68,7 @@ Grapevine::Topic& Grapevine::join(uint64_t key) {
 void Grapevine::leave(Topic& topic) {
   const std::lock_guard lock(mutex_);
   if (departures_.size() == kDeparturesKept) departures_.pop_front();
-  departures_.emplace_back(topic.key_, topic.own_.started);
+  departures_.emplace_back(topic.key_, topic.own_[topic.key_].started);
   topics_.erase(departures_.back().first);
 }
 
@@ -104,91 +105,108 @@ void Grapevine::hear_of_failure(uint64_t key, const absl::Status& cause) {
   local_.doorbell().ring();
 }
 
-void Grapevine::note_started(Topic& topic, uint64_t transfers) {
+void Grapevine::note_started(Topic& topic, uint64_t channel, uint64_t transfers) {
   const std::lock_guard lock(mutex_);
-  topic.own_.started = transfers;
-  topic.own_.absent.clear();
+  topic.own_[channel] = {transfers, false, {}};
 }
 
-void Grapevine::note_absent(Topic& topic, std::vector<int> ranks) {
-  ranks.resize(std::min(ranks.size(), kMostAbsent));
+void Grapevine::note_absent(Topic& topic, uint64_t channel, Absence absence) {
+  absence.ranks.resize(std::min(absence.ranks.size(), kMostAbsent));
   const std::lock_guard lock(mutex_);
-  topic.own_.absent = std::move(ranks);
+  topic.own_[channel].absence = std::move(absence);
 }
 
-Sighting Grapevine::ask(Topic* topic, int rank, uint64_t about, absl::Duration interval) {
+Sighting Grapevine::ask(Topic& topic, uint64_t channel, int rank, absl::Duration since) {
   const absl::Duration now = monotonic_now();
   std::unique_lock lock(mutex_);
-  Topic& subject = topic != nullptr ? *topic : topics_[kNoGroup];
-  Sighting& known = subject.sightings_[rank];
-  const bool due = !known.unanswered && (known.about != about || now - known.asked >= interval);
-  if (due) {
-    known.asked = now;
-    known.unanswered = true;
+  if (const Peer& peer = peers_[rank]; peer.presence == Presence::kLeft) {
+    const auto joined = peer.farewell.find(channel);
+    return {{joined == peer.farewell.end() ? 0 : joined->second, true, {}}, now, now};
   }
+  Sighting& known = topic.sightings_[{channel, rank}];
+  if (known.answered < known.asked || known.asked >= since) return known;
+  known.asked = now;
   Sighting sighting = known;
-  sighting.standing = standing_of(subject, rank);
+  const std::string question = pose_question(rank, topic.key_, channel, now);
   lock.unlock();
-  if (due) links_.send(rank, compose(Kind::kQuestion).put(subject.key_).put(about).bytes(), true);
+  links_.send(rank, question, true);
   return sighting;
 }
 
-Standing Grapevine::standing_of(const Topic& topic, int rank) {
-  if (const auto peer = peers_.find(rank);
-      peer != peers_.end() && peer->second.presence == Presence::kLeft) {
-    const auto joined = peer->second.farewell.find(topic.key_);
-    return {joined == peer->second.farewell.end() ? 0 : joined->second, true, {}};
-  }
-  const auto known = topic.sightings_.find(rank);
-  return known == topic.sightings_.end() ? Standing() : known->second.standing;
+Contact Grapevine::ask_after(int rank, absl::Duration since) {
+  std::unique_lock lock(mutex_);
+  const Peer& peer = peers_[rank];
+  // It has said all that it ever will.
+  if (peer.presence != Presence::kPresent || peer.vanished) return {};
+  if (peer.contact.answered < peer.asked || peer.asked >= since) return peer.contact;
+  const std::string question = pose_question(rank, kNoGroup, kNoGroup, monotonic_now());
+  const Contact contact = peer.contact;
+  lock.unlock();
+  links_.send(rank, question, true);
+  return contact;
+}
+
+// The answer repeats all three, so the time is only ever read by this rank's clock.
+std::string Grapevine::pose_question(int rank, uint64_t key, uint64_t channel, absl::Duration now) {
+  Peer& peer = peers_[rank];
+  peer.asked = std::max(peer.asked, now);
+  peer.contact.silent_since = std::min(peer.contact.silent_since, now);
+  return compose(Kind::kQuestion).put(key).put(channel).put(now).bytes();
 }
 
 void Grapevine::answer(int rank, Reader& question) {
   const auto key = question.get<uint64_t>();
+  const auto channel = question.get<uint64_t>();
   Standing own;
   absl::Status cause;
   {
     const std::lock_guard lock(mutex_);
     if (const auto topic = topics_.find(key); topic != topics_.end()) {
-      own = topic->second.own_;
+      own = topic->second.own_[channel];
       cause = topic->second.cause_;
     } else if (const uint64_t* started = find_by_key(departures_, key)) {
-      own = {*started, true, {}};
+      own = {channel == key ? *started : 0, true, {}};
       if (const absl::Status* heard = find_by_key(failures_heard_, key)) cause = *heard;
     }
   }
   // The link may be newer than the failure.
   if (!cause.ok()) links_.send(rank, compose(Kind::kFailure).put(key).put(cause).bytes());
   Writer reply = compose(Kind::kAnswer);
-  reply.put(key).put(question.get<uint64_t>()).put(own.started).put(own.left).put(own.absent);
+  reply.put(key).put(channel).put(question.get<absl::Duration>());
   reply.put(local_.last_call(local_.rank()));
+  put_report(reply, own);
+  // First, since a rank that gives up a wait posts its plight before it takes the wait down.
   put_report(reply, local_.waits_of(local_.rank()));
+  const std::lock_guard lock(plight_mutex_);
   put_report(reply, local_.plight_of(local_.rank()));
   links_.send(rank, reply.bytes());
 }
 
 void Grapevine::hear_answer(int rank, Reader& reader) {
   const auto key = reader.get<uint64_t>();
-  const auto about = reader.get<uint64_t>();
-  Standing standing{reader.get<uint64_t>(), reader.get<uint8_t>() != 0, reader.get_list<int>()};
+  const auto channel = reader.get<uint64_t>();
+  const auto asked = reader.get<absl::Duration>();
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[rank];
   peer.last_call = reader.get_string();
   peer.last_call_heard = monotonic_now();
+  // Two threads' questions may have left in the other order.
+  const absl::Duration latest = std::max(peer.contact.answered, asked);
+  peer.contact = {latest, latest < peer.asked ? peer.last_call_heard : absl::InfiniteDuration()};
+  Standing standing = get_standing(reader, asked);
+  peer.waits = get_waits(reader, size_, asked);
+  peer.plight = get_plight(reader);
   const auto topic = topics_.find(key);
   if (topic == topics_.end()) return;
-  peer.waits = get_waits(reader, size_);
-  peer.plight = get_plight(reader);
-  Sighting& sighting = topic->second.sightings_[rank];
-  // The answer may have been written as soon as the question left.
-  if (peer.waits != nullptr) peer.waits->written -= monotonic_now() - sighting.asked;
-  sighting = {std::move(standing), about, sighting.asked, false};
+  if (standing.left) topic->second.left_.insert(rank);
+  Sighting& sighting = topic->second.sightings_[{channel, rank}];
+  sighting.standing = std::move(standing);
+  sighting.answered = asked;
 }
 
 Presence Grapevine::presence(const Topic& topic, int rank) {
   const std::lock_guard lock(mutex_);
-  const auto known = topic.sightings_.find(rank);
-  if (known != topic.sightings_.end() && known->second.standing.left) return Presence::kLeft;
+  if (topic.left_.contains(rank)) return Presence::kLeft;
   const auto peer = peers_.find(rank);
   if (peer == peers_.end()) return Presence::kPresent;
   const bool only_vanished = peer->second.presence == Presence::kPresent && peer->second.vanished;
@@ -209,6 +227,7 @@ absl::Status Grapevine::own_trouble(int rank) {
 void Grapevine::tell_plight(const PlightReport& report) {
   Writer message = compose(Kind::kPlight);
   put_report(message, report);
+  const std::lock_guard lock(plight_mutex_);
   links_.send_to_all(message.bytes());
 }
 
@@ -216,7 +235,10 @@ std::string Grapevine::last_call(int rank) {
   const std::lock_guard lock(mutex_);
   const Peer& peer = peers_[rank];
   const bool heard = peer.last_call_heard != absl::ZeroDuration();
-  if (!heard || monotonic_now() - peer.last_call_heard < kFreshFor) return peer.last_call;
+  const absl::Duration now = monotonic_now();
+  const bool fresh =
+      now - peer.last_call_heard < kFreshFor && now - peer.contact.silent_since < kMuteLimit;
+  if (!heard || fresh) return peer.last_call;
   return text(peer.last_call.empty() ? "none" : peer.last_call, " when it last answered");
 }
 

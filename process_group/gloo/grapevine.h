@@ -18,27 +18,10 @@
 
 #include "gloo/bytes.h"
 #include "gloo/links.h"
+#include "gloo/standing.h"
 #include "runtime/backend.h"
 
 namespace funcol::detail::net {
-
-// Where a member stands in a group's collectives.
-struct Standing {
-  // How many transfers it has begun.
-  uint64_t started = 0;
-  bool left = false;
-  // The ranks of the group that it has found not to have begun the last of those.
-  std::vector<int> absent;
-};
-
-// The latest answer to `ask`.
-struct Sighting {
-  Standing standing;
-  // The transfer that was asked about.
-  uint64_t about = 0;
-  absl::Duration asked = -absl::InfiniteDuration();
-  bool unanswered = false;
-};
 
 // A member's word in a group that shrinks.
 struct Ballot {
@@ -59,6 +42,8 @@ class Grapevine final : private Links::Listener {
   // One group's share of what is known.
   class Topic {
    public:
+    // Also that of the channel of its collectives.
+    uint64_t key() const { return key_; }
     bool failed() const { return failed_.load(); }
 
    private:
@@ -68,9 +53,11 @@ class Grapevine final : private Links::Listener {
     // seq_cst, since threads test it before they sleep. The rest is under the grapevine's mutex.
     std::atomic<bool> failed_{false};
     absl::Status cause_;
-    Standing own_;
-    std::map<int, Sighting> sightings_;
-    // Wires' addresses, by channel and rank.
+    std::set<int> left_;
+    // By channel.
+    std::map<uint64_t, Standing> own_;
+    // These two are by channel and rank. The offers are wires' addresses.
+    std::map<std::pair<uint64_t, int>, Sighting> sightings_;
     std::map<std::pair<uint64_t, int>, std::string> offers_;
     std::map<int, Ballot> ballots_;
   };
@@ -92,11 +79,12 @@ class Grapevine final : private Links::Listener {
   absl::Status announced_failure(const Topic& topic);
   uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
 
-  void note_started(Topic& topic, uint64_t transfers);
-  void note_absent(Topic& topic, std::vector<int> ranks);
-  // Asks again if the last question was `interval` ago, and gives what is known. With no topic it
-  // asks only for the rank's reports, which come with every answer.
-  Sighting ask(Topic* topic, int rank, uint64_t about, absl::Duration interval);
+  void note_started(Topic& topic, uint64_t channel, uint64_t transfers);
+  void note_absent(Topic& topic, uint64_t channel, Absence absence);
+  // Gives what is known, and asks again unless a question is open or there has been one `since`.
+  Sighting ask(Topic& topic, uint64_t channel, int rank, absl::Duration since);
+  // The same for the rank's reports, which come with every answer.
+  Contact ask_after(int rank, absl::Duration since);
 
   Presence presence(const Topic& topic, int rank);
   // Whether the rank is known to have died, and not only to be no longer there.
@@ -136,6 +124,8 @@ class Grapevine final : private Links::Listener {
     // It was found gone, with no word of how.
     bool vanished = false;
     absl::Status own_trouble;
+    absl::Duration asked = kLongAgo;
+    Contact contact{.answered = kLongAgo};
     std::string last_call = "not reported";
     absl::Duration last_call_heard;
     // Null until there is one, since they are large.
@@ -158,12 +148,14 @@ class Grapevine final : private Links::Listener {
   void hear_answer(int rank, Reader& reader);
   // These need the mutex. A topic is null if this rank has left that group.
   Topic* topic_for(uint64_t key);
-  Standing standing_of(const Topic& topic, int rank);
+  std::string pose_question(int rank, uint64_t key, uint64_t channel, absl::Duration now);
 
   Backend& local_;
   int rank_;
   int size_;
 
+  // Keeps an answer with an older plight from overtaking word of a newer one.
+  std::mutex plight_mutex_;
   std::mutex mutex_;
   std::condition_variable offered_;
   std::map<int, Peer> peers_;

@@ -5,6 +5,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "gloo/bytes.h"
+#include "store/tcp_client.h"
 
 namespace funcol::detail::net {
 namespace {
@@ -31,6 +32,10 @@ std::vector<int> children_of(int rank, int size) {
   return children;
 }
 
+std::string encode_outcome(const absl::StatusOr<std::string>& outcome) {
+  return Writer().put(outcome.status()).bytes() + outcome.value_or("");
+}
+
 absl::StatusOr<std::string> decode_outcome(const std::string& value) {
   Reader reader(value);
   FUNCOL_RETURN_IF_ERROR(reader.get_status());
@@ -54,8 +59,8 @@ absl::StatusOr<std::string> RollCall::share(const absl::StatusOr<std::string>& o
 absl::Status RollCall::sign_off(const absl::Status& own) {
   const absl::StatusOr<std::string> merged =
       merge(own.ok() ? absl::StatusOr<std::string>("") : own);
-  // Rank 0 may read this and close the store before the store has said that it holds it.
-  write(rank_, merged).IgnoreError();
+  // Once rank 0 has read this it may leave or be paused, and its store would never acknowledge it.
+  store::set_without_waiting(store_, key(rank_), encode_outcome(merged)).IgnoreError();
   return merged.status();
 }
 
@@ -87,7 +92,7 @@ absl::StatusOr<std::string> RollCall::read(int rank) {
 }
 
 absl::Status RollCall::write(int rank, const absl::StatusOr<std::string>& outcome) {
-  return store_.set(key(rank), Writer().put(outcome.status()).bytes() + outcome.value_or(""));
+  return store_.set(key(rank), encode_outcome(outcome));
 }
 
 // The first rank to run out of time asks after every rank, and answers for those that are absent.

@@ -39,7 +39,7 @@ void Vote::count(const Deadline& deadline) {
   for (int rank = 0; rank < crew_.size(); ++rank) {
     if (rank == crew_.rank() || is_dropped(rank)) continue;
     const int world_rank = crew_.world_rank(rank);
-    grapevine_.ask(&topic_, world_rank, 0, kAskingInterval);
+    grapevine_.ask(topic_, topic_.key(), world_rank, monotonic_now() - kAskingInterval);
     if (grapevine_.presence(topic_, world_rank) != Presence::kPresent) gone.push_back(rank);
   }
   const std::map<int, Ballot> ballots = grapevine_.ballots(topic_);

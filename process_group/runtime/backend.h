@@ -52,6 +52,9 @@ class Channel {
   virtual std::vector<int> missing() = 0;
   // Whether those, as last given, may have all come, with only their messages still to arrive.
   virtual bool in_transit() const { return false; }
+  // The latest time at which those were all known not to have come, which may be any time from now
+  // on. kLongAgo if they are in transit, or if one is only silent.
+  virtual absl::Duration confirmed() const { return absl::InfiniteDuration(); }
   // Whether the transfer cannot finish now that this rank of the channel has gone.
   virtual bool needs(int /*rank*/, Presence /*how*/) { return !missing().empty(); }
   // For a blocked transfer whose group has failed: whether all that it needs may be on its way.
@@ -131,6 +134,9 @@ class Backend {
   virtual WaitReport waits_of(int world_rank) const = 0;
   virtual void post_plight(const PlightReport& report) = 0;
   virtual PlightReport plight_of(int world_rank) const = 0;
+  // Reports cross hosts only on request. This makes one, unless one is open or there has been one
+  // `since`. One thread at a time.
+  virtual Contact ask_after(int /*world_rank*/, absl::Duration /*since*/) { return {}; }
 };
 
 }  // namespace funcol::detail

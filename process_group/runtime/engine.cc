@@ -247,15 +247,10 @@ void Engine::watch(Attention attention) {
 void Engine::report_waits(absl::Duration now, Attention attention) {
   WaitReport report{.written = now, .attention = attention};
   for (Lane* lane : active_) {
-    const bool shown =
-        report.count < std::ssize(report.waits) && lane->report(report.waits[report.count]);
-    if (shown) ++report.count;
-    if (!shown || lane->in_transit()) {
-      // The rank may yet move in a way that the report does not show.
-      report.attention = std::min(report.attention, Attention::kWaiting);
-    }
+    // The rank may yet move in a way that the report does not show.
+    if (!lane->add_wait_to(report)) report.attention = std::min(attention, Attention::kWaiting);
   }
-  if (report.count == 0) return;
+  if (report.count == 0 && !report.unsure) return;
   backend_->post_waits(report);
   waits_posted_ = true;
 }

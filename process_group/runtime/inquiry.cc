@@ -7,6 +7,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "runtime/plight.h"
+#include "runtime/question_pace.h"
 
 namespace funcol::detail {
 namespace {
@@ -15,6 +16,10 @@ namespace {
 constexpr absl::Duration kGraceAfterFailure = absl::Milliseconds(20);
 // A wait that has lasted this long is no mere delay in passing.
 constexpr absl::Duration kSettled = absl::Seconds(1);
+// Word that a rank has not come may take this long to pass through other ranks.
+constexpr absl::Duration kOldestWord = absl::Seconds(2);
+// This rank may itself have been paused, with the answers that it misses waiting to be read.
+constexpr absl::Duration kCatchingUp = absl::Milliseconds(50);
 constexpr std::string_view kCycle = "ranks wait for each other in a cycle";
 
 using Wait = WaitReport::Wait;
@@ -39,6 +44,8 @@ Inquiry::Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Durati
       rank_(backend.rank()),
       call_(std::move(call)),
       now_(now) {}
+
+void Inquiry::canvass() { explore(kLongAgo, now_ - kShortestQuestionGap / 2, kMostFollowed); }
 
 absl::Status Inquiry::departure(absl::Span<const int> lost, Presence how_lost,
                                 absl::Span<const int> left) const {
@@ -82,10 +89,13 @@ absl::Status Inquiry::contagion() {
 }
 
 absl::Status Inquiry::deadlock() {
-  if (call_.in_transit) return absl::OkStatus();
-  // So each report was written after the wait for its rank began.
+  // Every wait must have begun before one moment, and its ranks have been missing after it.
+  const absl::Duration moment = now_ - kOldestWord;
+  if (call_.confirmed < moment) return absl::OkStatus();
   explore(now_ - kSettled);
-  const auto settled = [&](const Wait& wait) { return wait.since < now_ - kSettled; };
+  const auto settled = [&](const Wait& wait) {
+    return wait.since < moment && wait.confirmed >= moment;
+  };
   // A rank is stuck if it is parked, and each of its waits needs a rank that is stuck.
   std::set<int> stuck;
   for (const auto& [rank, report] : reports_) {
@@ -108,10 +118,14 @@ absl::Status Inquiry::deadlock() {
   return cycle();
 }
 
-absl::Status Inquiry::timeout(absl::Duration limit) {
+absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
   if (call_.missing.empty()) return absl::OkStatus();
-  explore(now_ - limit / 2);
-  const std::vector<int> late = ends(Attention::kWaiting);
+  explore(overdue - limit / 2, std::max(overdue, now_ - kShortestQuestionGap), kSmallGroup);
+  if (awaits_answers(limit, overdue)) return absl::OkStatus();
+  std::vector<int> late = ends(Attention::kWaiting);
+  // The others may well be waiting for these.
+  const auto is_unknown = [&](int rank) { return !is_accounted_for(rank, limit, overdue); };
+  if (!std::ranges::all_of(late, is_unknown)) std::erase_if(late, is_unknown);
   for (const auto& [rank, report] : reports_) {
     // It gave up on another rank first, and may have gone on to wait elsewhere.
     const PlightReport plight = backend_.plight_of(rank);
@@ -126,12 +140,7 @@ absl::Status Inquiry::timeout(absl::Duration limit) {
     details.push_back(last_seen(rank));
   }
   if (ends(Attention::kElsewhere).empty()) {
-    if (call_.in_transit) {
-      return absl::DeadlineExceededError(text("the network brought rank ", rank_, " nothing from ",
-                                              name_ranks(call_.missing), " within ", limit, " for ",
-                                              describe_call(call_.scene, call_.operation),
-                                              ", although no rank is late"));
-    }
+    FUNCOL_RETURN_IF_ERROR(network_stall(limit));
     if (late.empty()) return cycle();
     // Their calls close the cycle, but they may be stuck in their own code instead.
     return absl::DeadlineExceededError(text(cycle().message(), "; but no thread of ",
@@ -147,21 +156,65 @@ absl::Status Inquiry::timeout(absl::Duration limit) {
                   limit, details);
 }
 
-void Inquiry::explore(absl::Duration oldest) {
+void Inquiry::explore(absl::Duration oldest, absl::Duration since, int breadth) {
   std::vector<std::pair<int, absl::Duration>> unread;
-  unread.reserve(call_.missing.size());
-  for (const int rank : call_.missing) unread.emplace_back(rank, call_.since);
+  const auto follow = [&](absl::Span<const int> missing, absl::Duration awaited_since) {
+    for (int index = 0; index < std::ssize(missing); ++index) {
+      const int rank = missing[index];
+      // Before the report is read, which is then at least as new.
+      const Contact contact = backend_.ask_after(rank, index < breadth ? since : kLongAgo);
+      if (!reports_.contains(rank)) contacts_[rank] = contact;
+      unread.emplace_back(rank, awaited_since);
+    }
+  };
+  follow(call_.missing, call_.since);
   while (!unread.empty()) {
     const auto [rank, awaited_since] = unread.back();
     unread.pop_back();
     if (reports_.contains(rank)) continue;
     WaitReport& report = reports_[rank] = backend_.waits_of(rank);
     // What it waited for before it was itself awaited may have come since.
-    if (report.written < std::max(oldest, awaited_since)) report.count = 0;
+    if (report.written < std::max(oldest, awaited_since)) report = {};
+    for (const Wait& wait : waits_in(report)) follow(missing_in(wait), wait.since);
+  }
+}
+
+bool Inquiry::is_accounted_for(int rank, absl::Duration limit, absl::Duration overdue) const {
+  const Contact& contact = contacts_.at(rank);
+  if (contact.answered >= overdue) return !reports_.at(rank).unsure;
+  return now_ - contact.silent_since >= telling_silence(limit) && now_ - overdue >= kCatchingUp;
+}
+
+bool Inquiry::awaits_answers(absl::Duration limit, absl::Duration overdue) const {
+  if (now_ - overdue >= std::clamp(limit, 3 * kMuteLimit, absl::Seconds(2))) return false;
+  return std::ranges::any_of(contacts_, [&](const auto& entry) {
+    const auto& [rank, contact] = entry;
+    if (contact.answered < overdue) {
+      const bool asked = contact.silent_since != absl::InfiniteDuration();
+      return asked && !is_accounted_for(rank, limit, overdue);
+    }
+    // A rank that has made the call and shows no wait is between two steps of it.
+    const WaitReport& report = reports_.at(rank);
+    return report.unsure ||
+           (call_.in_transit && report.count == 0 && std::ranges::count(call_.missing, rank) > 0);
+  });
+}
+
+absl::Status Inquiry::network_stall(absl::Duration limit) const {
+  const auto stall = [&](int rank, absl::Span<const int> missing, std::string_view call) {
+    return absl::DeadlineExceededError(text("the network brought rank ", rank, " nothing from ",
+                                            name_ranks(missing), " within ", limit, " for ", call,
+                                            ", although no rank is late"));
+  };
+  if (call_.confirmed == kLongAgo) {
+    return stall(rank_, call_.missing, describe_call(call_.scene, call_.operation));
+  }
+  for (const auto& [rank, report] : reports_) {
     for (const Wait& wait : waits_in(report)) {
-      for (const int next : missing_in(wait)) unread.emplace_back(next, wait.since);
+      if (wait.confirmed == kLongAgo) return stall(rank, missing_in(wait), wait.call.view());
     }
   }
+  return absl::OkStatus();
 }
 
 std::vector<int> Inquiry::ends(Attention least) const {

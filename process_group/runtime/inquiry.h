@@ -22,13 +22,17 @@ struct Standstill {
   const Operation& operation;
   std::vector<int> missing;
   absl::Duration since;
-  // As Channel::in_transit.
+  // Both as Channel's.
   bool in_transit;
+  absl::Duration confirmed;
 };
 
 class Inquiry {
  public:
   Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Duration now);
+
+  // Asks for the reports of all that the call depends on, which a later inquiry will read.
+  void canvass();
 
   // For a call whose group these ranks have been lost from or have left: who is to blame.
   absl::Status departure(absl::Span<const int> lost, Presence how_lost,
@@ -39,13 +43,20 @@ class Inquiry {
   absl::Status contagion();
   // The cycle, if no rank that the call depends on can ever move, and otherwise OK.
   absl::Status deadlock();
-  // The error once time has run out; OK if no rank is missing any more.
-  absl::Status timeout(absl::Duration limit);
+  // The error once time has run out, which was first noticed at `overdue`. OK if no rank is missing
+  // any more, and for a short while if answers from other hosts are still to come.
+  absl::Status timeout(absl::Duration limit, absl::Duration overdue);
 
  private:
   // Reads the reports of all that the call depends on. A report older than `oldest` is from a rank
-  // that has stopped.
-  void explore(absl::Duration oldest);
+  // that has stopped. The first `breadth` ranks of each wait are asked, unless they have been
+  // `since`.
+  void explore(absl::Duration oldest, absl::Duration since = kLongAgo, int breadth = 0);
+  // Whether the rank has answered since `overdue`, or has shown that it will not.
+  bool is_accounted_for(int rank, absl::Duration limit, absl::Duration overdue) const;
+  bool awaits_answers(absl::Duration limit, absl::Duration overdue) const;
+  // For waits that go round in a circle: the one that no rank holds up, or OK.
+  absl::Status network_stall(absl::Duration limit) const;
   // The ranks at the ends of the waits, looking past those that are at least this attentive.
   std::vector<int> ends(Attention least) const;
   absl::Status cycle() const;
@@ -59,6 +70,7 @@ class Inquiry {
   absl::Duration now_;
   // With no waits for a rank that is not known to be waiting.
   std::map<int, WaitReport> reports_;
+  std::map<int, Contact> contacts_;
 };
 
 }  // namespace funcol::detail

@@ -40,9 +40,7 @@ class Lane {
   // Does a bounded amount of work, and finishes one call at most.
   Turn step();
   // False unless the lane has stood still, for other ranks, since an earlier `watch`.
-  bool report(WaitReport::Wait& wait);
-  // Whether what it last reported may end with no rank's program doing anything.
-  bool in_transit() const { return channel_->in_transit(); }
+  bool add_wait_to(WaitReport& report);
   // Fails the group if the lane is stuck because a rank has gone or failed, or time has run out.
   // `rank_moved` says that some call of this rank has ended since the last look.
   void watch(absl::Duration now, bool rank_moved);
@@ -90,6 +88,8 @@ class Lane {
   absl::Status find_failure_elsewhere(absl::Duration now);
   absl::Status find_lateness(absl::Duration now);
   absl::Status find_stuck_operand(absl::Duration now);
+  // Keeps the reports from other hosts current, for an inquiry that is near.
+  void canvass(absl::Duration now);
   Inquiry inquire(absl::Duration now);
   std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
   Scene scene() const;
@@ -114,6 +114,9 @@ class Lane {
   // Each rank's, and then this rank's own.
   std::vector<Statement> statements_;
   std::optional<absl::Duration> stalled_since_;
+  // These three belong to that standstill.
+  std::optional<absl::Duration> overdue_since_;
+  absl::Duration next_canvass_;
   absl::Duration next_deadlock_search_;
 
   std::atomic<int64_t> weight_in_{0};

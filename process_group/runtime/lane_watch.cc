@@ -5,6 +5,7 @@
 #include "runtime/communicator.h"
 #include "runtime/inquiry.h"
 #include "runtime/lane.h"
+#include "runtime/question_pace.h"
 
 namespace funcol::detail {
 namespace {
@@ -12,17 +13,22 @@ namespace {
 // A cycle that cannot end is reported after this long, if the timeout is longer. The wait allows
 // for a thread that has yet to make its first call.
 constexpr absl::Duration kDeadlockPatience = absl::Seconds(5);
+constexpr absl::Duration kDeadlockSearchGap = absl::Seconds(1);
 
 }  // namespace
 
-bool Lane::report(WaitReport::Wait& wait) {
+bool Lane::add_wait_to(WaitReport& report) {
   if (!started() || !stalled_since_ || has_only_refused_messages()) return false;
   const std::vector<int> missing = world_ranks(channel_->missing());
+  report.unsure |= missing.empty() && channel_->in_transit();
+  if (missing.empty() || report.count == std::ssize(report.waits)) return false;
+  WaitReport::Wait& wait = report.waits[report.count++];
   wait.since = *stalled_since_;
+  wait.confirmed = std::min(report.written, channel_->confirmed());
   wait.missing_count = static_cast<int>(std::min(missing.size(), wait.missing.size()));
   std::copy_n(missing.begin(), wait.missing_count, wait.missing.begin());
   wait.call.assign(describe_call(scene(), *head_));
-  return !missing.empty();
+  return true;
 }
 
 void Lane::watch(absl::Duration now, bool rank_moved) {
@@ -32,6 +38,8 @@ void Lane::watch(absl::Duration now, bool rank_moved) {
   if (has_only_refused_messages() || excused) return stalled_since_.reset();
   if (!stalled_since_) {
     stalled_since_ = now;
+    overdue_since_.reset();
+    next_canvass_ = now + 2 * kShortestQuestionGap;
     next_deadlock_search_ = now + kDeadlockPatience;
     return;
   }
@@ -65,12 +73,14 @@ absl::Status Lane::find_departure(absl::Duration now) {
 }
 
 absl::Status Lane::find_failure_elsewhere(absl::Duration now) {
-  if (group_.backend().failures() > 0) {
+  const bool has_failures = group_.backend().failures() > 0;
+  if (has_failures || now >= next_deadlock_search_ - kDeadlockSearchGap) canvass(now);
+  if (has_failures) {
     absl::Status cause = inquire(now).contagion();
     if (!cause.ok()) return cause;
   }
   if (now < next_deadlock_search_) return absl::OkStatus();
-  next_deadlock_search_ = now + absl::Seconds(1);
+  next_deadlock_search_ = now + kDeadlockSearchGap;
   return inquire(now).deadlock();
 }
 
@@ -80,19 +90,30 @@ absl::Status Lane::find_lateness(absl::Duration now) {
     std::optional<absl::Duration>& first_seen = operation->queued.first_seen;
     if (!first_seen) first_seen = operation == head_ ? *stalled_since_ : now;
     const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
-    if (now - std::max(*first_seen, *stalled_since_) >= timeout) {
-      return inquire(now).timeout(timeout);
+    const absl::Duration waited = now - std::max(*first_seen, *stalled_since_);
+    if (waited >= timeout) {
+      if (!overdue_since_) overdue_since_ = now;
+      return inquire(now).timeout(timeout, *overdue_since_);
     }
+    // So that a paused rank's silence has lasted long enough when time runs out.
+    if (waited + telling_silence(timeout) >= timeout) canvass(now);
     // With one timeout for all, none can run out before the head's.
     if (own_timeouts_ == 0) break;
   }
   return absl::OkStatus();
 }
 
+void Lane::canvass(absl::Duration now) {
+  if (now < next_canvass_) return;
+  next_canvass_ = now + question_gap(now - *stalled_since_);
+  inquire(now).canvass();
+}
+
 Inquiry Lane::inquire(absl::Duration now) {
   return {group_.backend(),
           group_.engine().plight(),
-          {scene(), *head_, world_ranks(channel_->missing()), *stalled_since_, in_transit()},
+          {scene(), *head_, world_ranks(channel_->missing()), *stalled_since_,
+           channel_->in_transit(), channel_->confirmed()},
           now};
 }
 

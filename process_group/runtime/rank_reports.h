@@ -12,6 +12,8 @@
 
 namespace funcol::detail {
 
+inline constexpr absl::Duration kLongAgo = -absl::InfiniteDuration();
+
 template <size_t kBytes>
 struct FixedText {
   // Keeps both ends of a text that is too long, since a call's place comes last.
@@ -43,6 +45,8 @@ enum class Attention : uint8_t {
 struct WaitReport {
   struct Wait {
     absl::Duration since;
+    // As Channel::confirmed.
+    absl::Duration confirmed;
     // Some of them, if there are more.
     int missing_count = 0;
     std::array<int, 32> missing{};
@@ -52,8 +56,18 @@ struct WaitReport {
 
   absl::Duration written;
   Attention attention = Attention::kElsewhere;
+  // A further call stands still, and the rank is still finding out for whom.
+  bool unsure = false;
   int count = 0;
   std::array<Wait, 6> waits{};
+};
+
+// How current the copy of another rank's reports is. On this host there is no copy.
+struct Contact {
+  // When the latest question that it has answered was asked.
+  absl::Duration answered = absl::InfiniteDuration();
+  // Since when it has owed an answer.
+  absl::Duration silent_since = absl::InfiniteDuration();
 };
 
 // The failure that a rank has met and not got over.

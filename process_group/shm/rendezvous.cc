@@ -27,7 +27,7 @@ namespace {
 using Heaps = std::vector<std::shared_ptr<HeapFile>>;
 
 // Change it with any message here, and with the layout or meaning of anything in shared memory.
-constexpr int kProtocolVersion = 3;
+constexpr int kProtocolVersion = 4;
 // A guest outwaits rank 0 by this much, since only rank 0 can say who is missing. A rank 0 that has
 // failed stays this long to tell the ranks that are on their way.
 constexpr absl::Duration kGrace = absl::Seconds(1);

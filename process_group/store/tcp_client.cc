@@ -90,13 +90,18 @@ class TcpClient final : public Store {
   }
 
   absl::Status set(std::string_view key, std::string_view value) override {
+    return write(key, value, true);
+  }
+
+  absl::Status write(std::string_view key, std::string_view value, bool acknowledged) {
     FUNCOL_RETURN_IF_ERROR(check_sizes(key, value));
     std::string request = key_request(Code::kSet, key);
     put_blob(request, value);
     return with_connection([&](ClientConnection& connection) {
       const Deadline deadline(reply_timeout_);
       FUNCOL_RETURN_IF_ERROR(connection.send(request, deadline));
-      return connection.ping(deadline);  // SET has no reply of its own.
+      // SET has no reply of its own.
+      return acknowledged ? connection.ping(deadline) : absl::OkStatus();
     });
   }
 
@@ -279,6 +284,11 @@ absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view hos
           text("no answer within ", timeout, " (", client.status().message(), ")"));
     }
   }
+}
+
+absl::Status set_without_waiting(Store& store, std::string_view key, std::string_view value) {
+  auto* client = dynamic_cast<TcpClient*>(&store);
+  return client != nullptr ? client->write(key, value, false) : store.set(key, value);
 }
 
 absl::Status why_lost(Store* store) {

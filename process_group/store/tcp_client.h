@@ -19,6 +19,9 @@ absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view hos
                                                             FindPort find_port,
                                                             const TcpStoreOptions& options);
 
+// As Store::set, but a TCP client returns once the request has left.
+absl::Status set_without_waiting(Store& store, std::string_view key, std::string_view value);
+
 // OK unless `store` is a TCP client that has lost its server. kDeadlineExceeded means that the
 // server fell silent, and did not hang up.
 absl::Status why_lost(Store* store);

@@ -8,6 +8,11 @@ set(trials stress --faults kill,stall,mismatch --mesh dp=2,tp=2 --seed 1)
 add_test(NAME faults_shared_memory COMMAND funcol_command ${trials} --backend shm --cases 60)
 set_tests_properties(faults_shared_memory PROPERTIES TIMEOUT 600)
 
+if(FUNCOL_HAS_GLOO)
+  add_test(NAME faults_gloo COMMAND funcol_command ${trials} --backend gloo --cases 36)
+  set_tests_properties(faults_gloo PROPERTIES TIMEOUT 600)
+endif()
+
 if(FUNCOL_HAS_NCCL)
   add_test(NAME faults_simulated COMMAND funcol_command ${trials} --backend nccl --threads --cases 24)
   set_tests_properties(faults_simulated PROPERTIES TIMEOUT 600)

@@ -1,0 +1,50 @@
+#include "gloo/roll.h"
+
+#include <algorithm>
+
+#include "runtime/question_pace.h"
+
+namespace funcol::detail::net {
+namespace {
+
+// What a rank says of others is believed for this long after somebody looked. Then they are asked.
+constexpr absl::Duration kHearsayLimit = absl::Seconds(1);
+
+}  // namespace
+
+bool Roll::weigh(int rank, const Sighting& sighting) {
+  if (sighting.standing.started >= number_) return false;
+  if (sighting.standing.left) {
+    add(rank);
+  } else if (sighting.answered < sighting.asked && now_ - sighting.asked > kMuteLimit) {
+    add(rank, now_, false);
+  } else if (sighting.answered >= begun_) {
+    add(rank, sighting.answered, true);
+  } else {
+    all_heard_ = false;
+  }
+  return true;
+}
+
+void Roll::follow(int rank, Ask ask) {
+  const Sighting informant = ask(rank);
+  if (weigh(rank, informant) || informant.standing.started > number_) return;
+  const Absence& hearsay = informant.standing.absence;
+  int asked = 0;
+  for (const int other : hearsay.ranks) {
+    if (other < 0 || other >= size_ || other == own_) continue;
+    if (now_ - hearsay.seen <= kHearsayLimit) {
+      add(other, hearsay.seen, hearsay.certain);
+    } else if (weigh(other, ask(other)) && ++asked == kMostFollowed) {
+      break;
+    }
+  }
+}
+
+void Roll::add(int rank, absl::Duration seen, bool certain) {
+  absent_.insert(rank);
+  seen_ = std::min(seen_, seen);
+  certain_ &= certain;
+}
+
+}  // namespace funcol::detail::net

@@ -1,0 +1,28 @@
+// How often a waiting rank asks after ranks on other hosts, and how long it gives them to answer.
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <algorithm>
+
+namespace funcol::detail {
+
+inline constexpr absl::Duration kShortestQuestionGap = absl::Milliseconds(25);
+// A rank that has not answered for this long is suspected.
+inline constexpr absl::Duration kMuteLimit = absl::Milliseconds(200);
+// Of one wait's ranks, for as long as it lasts. Each takes a link, and many ranks may be waiting
+// for the same ones.
+inline constexpr int kMostFollowed = 4;
+// So many can all be asked, once or within one group.
+inline constexpr int kSmallGroup = 16;
+
+inline absl::Duration question_gap(absl::Duration waited) {
+  return std::clamp(waited / 8, kShortestQuestionGap, absl::Milliseconds(250));
+}
+
+// The silence after which a call with this timeout blames a rank, as stopped and not just busy.
+inline absl::Duration telling_silence(absl::Duration timeout) {
+  return std::clamp(timeout / 2, kMuteLimit, absl::Seconds(2));
+}
+
+}  // namespace funcol::detail
