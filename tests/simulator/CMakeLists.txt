@@ -1,29 +1,38 @@
 # A CPU simulator of the CUDA driver and NCCL, for tests alone: see docs/simulator.md.
-add_library(funcol_simulator_core OBJECT
-  control.cc cuda_devices.cc cuda_graphs.cc cuda_kernels.cc cuda_streams.cc deadlock.cc
-  device_memory.cc machine.cc nccl_arithmetic.cc nccl_calls.cc nccl_communicators.cc nccl_groups.cc
-  nccl_rounds.cc scheduler.cc)
-funcol_set_build_options(funcol_simulator_core)
-set_target_properties(funcol_simulator_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_options(funcol_simulator_core PUBLIC -O2 -fno-semantic-interposition)
-target_include_directories(funcol_simulator_core PRIVATE
-  ${PROJECT_SOURCE_DIR}/process_group ${PROJECT_SOURCE_DIR}/process_group/include)
-target_link_libraries(funcol_simulator_core PUBLIC funcol_cuda_headers Threads::Threads)
-
-if(FUNCOL_CUBLAS_INCLUDE_DIR)
-  target_sources(funcol_simulator_core PRIVATE cublas_calls.cc)
-  target_include_directories(funcol_simulator_core SYSTEM PRIVATE ${FUNCOL_CUBLAS_INCLUDE_DIR})
-endif()
-
-function(funcol_add_simulator target nccl_release)
-  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-  add_library(${target} SHARED nccl_release.cc)
+function(funcol_add_simulator_objects target)
+  add_library(${target} OBJECT ${ARGN})
   funcol_set_build_options(${target})
-  target_compile_definitions(${target} PRIVATE FUNCOL_RELEASE=${nccl_release})
-  target_link_libraries(${target} PRIVATE funcol_simulator_core)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PUBLIC -O2 -fno-semantic-interposition)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests
+    ${PROJECT_SOURCE_DIR}/process_group ${PROJECT_SOURCE_DIR}/process_group/include)
+  target_link_libraries(${target} PUBLIC funcol_cuda_headers Threads::Threads)
+endfunction()
+
+# The driver, and what NCCL's kernels do. tests/real_nccl runs the real NCCL on these.
+funcol_add_simulator_objects(funcol_simulated_gpu
+  control.cc cuda_devices.cc cuda_graphs.cc cuda_kernels.cc cuda_streams.cc deadlock.cc
+  device_memory.cc machine.cc nccl_arithmetic.cc nccl_buffers.cc nccl_rounds.cc scheduler.cc)
+if(FUNCOL_CUBLAS_INCLUDE_DIR)
+  target_sources(funcol_simulated_gpu PRIVATE cublas_calls.cc)
+  target_include_directories(funcol_simulated_gpu SYSTEM PRIVATE ${FUNCOL_CUBLAS_INCLUDE_DIR})
+endif()
+funcol_add_simulator_objects(funcol_simulated_nccl nccl_calls.cc nccl_communicators.cc nccl_groups.cc)
+
+function(funcol_link_simulated_gpu target)
+  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
+  target_link_libraries(${target} PRIVATE funcol_simulated_gpu)
   # Its threads never end, so it must not be unloaded.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()
+
+function(funcol_add_simulator target nccl_release)
+  add_library(${target} SHARED nccl_release.cc)
+  funcol_set_build_options(${target})
+  target_compile_definitions(${target} PRIVATE FUNCOL_RELEASE=${nccl_release})
+  target_link_libraries(${target} PRIVATE funcol_simulated_nccl)
+  funcol_link_simulated_gpu(${target})
 endfunction()
 funcol_add_simulator(funcol_simulator 22809)
 funcol_add_simulator(funcol_simulator_old 22705)

@@ -65,6 +65,8 @@ struct Round {
   };
 
   std::vector<Seat> seats;
+  // Among its channel's rounds.
+  uint64_t position = 0;
   // The calls differ, so that it never finishes.
   bool broken = false;
   bool waits_for_all = true;
@@ -98,6 +100,16 @@ struct Clique {
 
 struct Job;
 
+// The way to a communicator's other ranks, where each is a process with its own copy of the rounds.
+class RemoteRanks {
+ public:
+  virtual ~RemoteRanks() = default;
+  // Tells the round's other ranks that this seat's kernel has arrived, and what it read.
+  virtual void announce(const Round& round, const Round::Seat& seat) = 0;
+  // Whether all that was announced would reach them even if this process ended now.
+  virtual bool flushed() const = 0;
+};
+
 struct Communicator {
   int size() const { return static_cast<int>(clique->members.size()); }
 
@@ -118,6 +130,8 @@ struct Communicator {
   std::map<std::pair<Channel, int>, uint64_t> positions;
   // In non-blocking mode, what is in progress.
   std::shared_ptr<Job> job;
+  // Null where all ranks share this process.
+  std::shared_ptr<RemoteRanks> remote;
 };
 
 using CommunicatorPtr = std::shared_ptr<Communicator>;
@@ -125,13 +139,21 @@ using CommunicatorPtr = std::shared_ptr<Communicator>;
 // nccl_arithmetic.cc
 
 size_t element_bytes(ncclDataType_t dtype);
-Bytes reduce(std::vector<const Bytes*> terms, ncclDataType_t dtype, ncclRedOp_t op);
+Bytes reduce(const std::vector<const Bytes*>& terms, ncclDataType_t dtype, ncclRedOp_t op);
+
+// nccl_buffers.cc
+
+// Fills in the call's spans, and refuses any that NCCL could not use.
+void locate_buffers(Call& call, const Communicator& communicator);
 
 // nccl_rounds.cc
 
 Channel channel_of(const Call& call, int rank);
 // Seats the call opposite its peers' calls, and compares them. Returns the round and the seat.
 std::pair<std::shared_ptr<Round>, int> take_seat(Communicator& communicator, const Call& call);
+// Seats a call that a rank in another process has announced.
+void arrive_from_remote(Communicator& communicator, int rank, uint64_t position, const Call& call,
+                        Bytes input);
 // For a rank that will make no more calls.
 void check_nothing_awaits(const Communicator& communicator);
 // One kernel that does all of the calls.

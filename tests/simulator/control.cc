@@ -22,6 +22,8 @@ void check_at_exit() {
     std::fprintf(stderr, "funcol simulator: never collected: %s\n", report.c_str());
   }
   if (!machine().violations.empty()) std::abort();
+  this_thread().call = "exit";
+  if (machine().teardowns > 0) violation(Rule::kLifeCycle, "a thread is inside NCCL's teardown");
   check_for_leaks("exit");
 }
 
@@ -29,7 +31,9 @@ class Control final : public test::Simulator {
  public:
   test::SimulatorCounters counters(int device) override {
     const std::lock_guard lock(machine().mutex);
-    return device_at(device).counters;
+    test::SimulatorCounters counters = device_at(device).counters;
+    counters.bytes_in_use = static_cast<int64_t>(device_at(device).bytes_in_use);
+    return counters;
   }
 
   int group_depth() override {
@@ -58,6 +62,28 @@ class Control final : public test::Simulator {
     machine().injections.push_back({device, function, nth, result});
   }
 
+  void hold_calls(int device, const std::string& prefix) override {
+    const std::lock_guard lock(machine().mutex);
+    device_at(device).held_prefixes.push_back(prefix);
+  }
+
+  void release_calls(int device) override {
+    const std::lock_guard lock(machine().mutex);
+    device_at(device).held_prefixes.clear();
+    machine().released.notify_all();
+  }
+
+  int64_t calls_made() override {
+    const std::lock_guard lock(machine().mutex);
+    return machine().calls_made;
+  }
+
+  void raise_at_call(int64_t nth, int signal) override {
+    const std::lock_guard lock(machine().mutex);
+    machine().signalled_call = machine().calls_made + nth;
+    machine().signal = signal;
+  }
+
   void raise_async_error(int device, int result) override {
     const std::lock_guard lock(machine().mutex);
     fail_communicators(device, static_cast<ncclResult_t>(result));
@@ -79,10 +105,13 @@ class Control final : public test::Simulator {
     check_for_leaks("reset");
     settle();
     for (Device& device : machine().devices) {
-      device.counters = {.live_communicators = device.counters.live_communicators};
+      device.counters = {.live_communicators = device.counters.live_communicators,
+                         .held_calls = device.counters.held_calls};
+      device.held_prefixes.clear();
       device.faulted = false;
       device.silent = false;
     }
+    machine().released.notify_all();
     machine().injections.clear();
     machine().modes = modes_from_environment();
   }

@@ -27,6 +27,9 @@ struct SimulatorCounters {
   int64_t splits = 0;
   int64_t aborts = 0;
   int64_t live_communicators = 0;
+  int64_t bytes_in_use = 0;
+  // Threads that are waiting in `hold_calls`.
+  int64_t held_calls = 0;
 };
 
 struct SimulatorModes {
@@ -68,6 +71,14 @@ class Simulator {
   // The nth call from now (1 is the next) of `function` for `device`, or for any if that is -1,
   // returns `result`, a CUresult or ncclResult_t. Names have no version suffix: "cuMemAlloc".
   virtual void fail_call(int device, const std::string& function, int nth, int result) = 0;
+  // The device's calls whose names start with `prefix` block until `release_calls` or a reset.
+  // With "cu", it is as if another thread held the context's lock.
+  virtual void hold_calls(int device, const std::string& prefix) = 0;
+  virtual void release_calls(int device) = 0;
+  // How many calls of any function this process has made.
+  virtual int64_t calls_made() = 0;
+  // The thread that makes the nth call from now, of any function, first raises `signal`.
+  virtual void raise_at_call(int64_t nth, int signal) = 0;
   // The device's communicators report this ncclResult_t when polled, and their work never ends.
   virtual void raise_async_error(int device, int result) = 0;
   // The device's NCCL calls are accepted, but its peers never hear of them.

@@ -41,7 +41,7 @@ struct Graph {
 struct Capture {
   struct Branch {
     StreamPtr stream;
-    // Its last node, if it has one.
+    // What its next node follows: usually its last one.
     std::vector<size_t> tail = {};
   };
 
@@ -196,6 +196,11 @@ void refuse_if_unsafe_for_captures() {
                     CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
   }
+}
+
+std::vector<size_t>& capture_tail(const StreamPtr& stream) {
+  if (!stream->capture) refuse(Rule::kCapture, "not capturing", CUDA_ERROR_ILLEGAL_STATE);
+  return std::ranges::find(stream->capture->branches, stream, &Capture::Branch::stream)->tail;
 }
 
 Mark capture_work(const StreamPtr& stream, const Work& work, const Mark& after) {

@@ -15,6 +15,9 @@ CUresult cuda_call(const char* name, const Body& body) {
   }));
 }
 
+// What cuDeviceGetName gives. Each library that is built on these files defines it.
+extern const char* const kDeviceName;
+
 // Ends the call if a failure was injected, or the device has faulted.
 void admit(int device);
 // Refuses a thread that has no current context.
@@ -44,6 +47,8 @@ inline void wait_for(const StreamPtr& stream, const Mark& point) {
 
 // enqueue() for when the stream or `after` is in a capture.
 Mark capture_work(const StreamPtr& stream, const Work& work, const Mark& after);
+// The nodes that the next work on a capturing stream will follow.
+std::vector<size_t>& capture_tail(const StreamPtr& stream);
 // Refuses the call, and invalidates the capture.
 [[noreturn]] void break_capture(Capture& capture, const std::string& what, CUresult result);
 // For calls that a capture in progress forbids, depending on its mode and this thread's.

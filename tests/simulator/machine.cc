@@ -1,6 +1,8 @@
 #include "machine.h"
 
+#include <algorithm>
 #include <charconv>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -20,6 +22,16 @@ test::SimulatorModes::Finish finish_from_environment() {
   if (name == "late") return Finish::kLate;
   if (name == "early") return Finish::kEarly;
   reject_setting("FUNCOL_SIM_FINISH", "either, late or early");
+}
+
+void wait_while_held(int device_index, std::string_view call) {
+  if (device_index < 0) return;
+  Device& device = device_at(device_index);
+  const auto holds = [&](const std::string& prefix) { return call.starts_with(prefix); };
+  ++device.counters.held_calls;
+  machine().released.wait(machine().mutex,
+                          [&] { return std::ranges::none_of(device.held_prefixes, holds); });
+  --device.counters.held_calls;
 }
 
 }  // namespace
@@ -76,6 +88,7 @@ void inject_failure(int device) {
   ThreadState& thread = this_thread();
   if (thread.injection_checked) return;
   thread.injection_checked = true;
+  wait_while_held(device, thread.call);
   int result = 0;
   for (Injection& injection : machine().injections) {
     const bool applies =
@@ -91,6 +104,7 @@ void begin_call(const char* name) {
   const std::string_view versioned = name;
   thread.call = versioned.substr(0, versioned.find('_'));
   thread.injection_checked = false;
+  if (++machine().calls_made == machine().signalled_call) std::raise(machine().signal);
   if (thread.in_callback) refuse(Rule::kCapture, "called from a host function or a destructor");
   if (machine().exiting) refuse(Rule::kLifeCycle, "called after exit began");
 }

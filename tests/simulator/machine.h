@@ -2,6 +2,7 @@
 // other functions expect it to be held.
 #pragma once
 
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -52,6 +53,7 @@ struct Device {
   // The stream whose NCCL kernel holds the device, when only one may.
   const Stream* nccl_kernel = nullptr;
   size_t bytes_in_use = 0;
+  std::vector<std::string> held_prefixes;
 };
 
 struct Injection {
@@ -69,6 +71,12 @@ struct Machine {
   std::vector<Device> devices = std::vector<Device>(setting("FUNCOL_SIM_DEVICES", 4));
   test::SimulatorModes modes = modes_from_environment();
   std::vector<Injection> injections;
+  std::condition_variable_any released;
+  int64_t calls_made = 0;
+  int64_t signalled_call = 0;
+  int signal = 0;
+  // Threads that are finalizing, destroying or aborting a communicator.
+  int teardowns = 0;
   std::vector<std::string> violations;
   uint64_t random_state = seed;
   uint64_t last_id = 0;
@@ -131,7 +139,7 @@ void violation(Rule rule, const std::string& what);
 // A violation that also ends the call: with `result`, or else its library's "invalid" one.
 [[noreturn]] void refuse(Rule rule, const std::string& what, int result = 0);
 
-// Ends the call if a test has asked for that. Only the first device that a call names counts.
+// Holds up or ends the call if a test has asked for that. Only the first device that a call names counts.
 void inject_failure(int device);
 
 void begin_call(const char* name);

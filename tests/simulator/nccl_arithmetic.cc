@@ -71,9 +71,8 @@ size_t element_bytes(ncclDataType_t dtype) {
   return dtype == ncclFloat16 || dtype == ncclBfloat16 ? 2 : 1;
 }
 
-Bytes reduce(std::vector<const Bytes*> terms, ncclDataType_t dtype, ncclRedOp_t op) {
+Bytes reduce(const std::vector<const Bytes*>& terms, ncclDataType_t dtype, ncclRedOp_t op) {
   if (terms.size() == 1) return *terms.front();
-  shuffle(terms);
   switch (dtype) {
     case ncclInt8:
       return reduce_as<Native<int8_t>>(terms, op);

@@ -3,6 +3,8 @@
 
 namespace funcol::simulator {
 
+const char* const kDeviceName = "funcol simulator";
+
 int nccl_version() {
   static const auto version = static_cast<int>(setting("FUNCOL_SIM_NCCL_VERSION", FUNCOL_RELEASE));
   return version;

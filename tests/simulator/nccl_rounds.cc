@@ -41,21 +41,38 @@ std::shared_ptr<Round> new_round(const Call& call, Channel channel, int ranks) {
   return round;
 }
 
-void compare_with_peers(Round& round, const Call& call, const Communicator& communicator) {
+void compare_with_peers(Round& round, const Call& call, int rank, const Clique& clique) {
   for (const Round::Seat& other : round.seats) {
     if (round.broken) return;
     if (other.call && !match(call, *other.call)) {
       round.broken = true;
-      report_mismatch(call, text(describe(call, communicator.rank), " meets ",
+      report_mismatch(call, text(describe(call, rank), " meets ",
                                  describe(*other.call, other.rank)));
     }
-    const Clique& clique = *communicator.clique;
     if (!other.call && clique.members[other.rank].finalized && !clique.disrupted) {
       round.broken = true;
-      report_mismatch(call, text(describe(call, communicator.rank), " needs rank ", other.rank,
+      report_mismatch(call, text(describe(call, rank), " needs rank ", other.rank,
                                  ", which has finalized"));
     }
   }
+}
+
+int seat_of(const Call& call, int rank) {
+  return !call.is_message() ? rank : call.kind == Kind::kSend ? 0 : 1;
+}
+
+std::shared_ptr<Round> join_round(Clique& clique, Channel channel, uint64_t position, int rank,
+                                  const Call& call) {
+  const std::pair key(channel, position);
+  std::shared_ptr<Round>& known = clique.rounds[key];
+  if (!known) known = new_round(call, channel, static_cast<int>(clique.members.size()));
+  std::shared_ptr<Round> round = known;
+  round->position = position;
+  compare_with_peers(*round, call, rank, clique);
+  round->seats[seat_of(call, rank)].call = call;
+  const auto is_taken = [](const Round::Seat& other) { return other.call.has_value(); };
+  if (std::ranges::all_of(round->seats, is_taken)) clique.rounds.erase(key);
+  return round;
 }
 
 // One call of a kernel.
@@ -64,23 +81,28 @@ struct Part {
   bool arrived() const { return round->seats[seat].arrived; }
 
   bool needs(const Round::Seat& other) const {
-    if (round->waits_for_all) return true;
+    // A process that finished early could leave before the others had announced their arrival.
+    if (round->waits_for_all || remote != nullptr) return true;
     if (call().output.bytes == 0) return false;
     const bool from_root = call().kind == Kind::kBroadcast || call().kind == Kind::kScatter;
     return !from_root || other.rank == call().root;
   }
 
   bool can_finish() const {
+    if (remote != nullptr && !remote->flushed()) return false;
     return !round->broken && std::ranges::all_of(round->seats, [&](const Round::Seat& other) {
       return other.arrived || !needs(other);
     });
   }
 
   void arrive() const {
-    round->seats[seat].arrived = true;
-    if (call().input.bytes == 0) return;
-    const unsigned char* input = bytes_of(call().input);
-    round->seats[seat].input.assign(input, input + call().input.bytes);
+    Round::Seat& own = round->seats[seat];
+    own.arrived = true;
+    if (call().input.bytes > 0) {
+      const unsigned char* input = bytes_of(call().input);
+      own.input.assign(input, input + call().input.bytes);
+    }
+    if (remote != nullptr) remote->announce(*round, own);
   }
 
   const Bytes& reduced() const {
@@ -88,7 +110,9 @@ struct Part {
       std::vector<const Bytes*> terms;
       terms.reserve(round->seats.size());
       for (const Round::Seat& other : round->seats) terms.push_back(&other.input);
-      round->reduced = reduce(std::move(terms), call().dtype, call().op);
+      // Processes reduce their own copies, and must all get the same bits.
+      if (remote == nullptr) shuffle(terms);
+      round->reduced = reduce(terms, call().dtype, call().op);
     }
     return round->reduced;
   }
@@ -115,6 +139,7 @@ struct Part {
 
   std::shared_ptr<Round> round;
   int seat;
+  RemoteRanks* remote;
 };
 
 class Kernel : public Task {
@@ -124,7 +149,7 @@ class Kernel : public Task {
     for (const Call& call : calls) {
       auto [round, seat] = take_seat(*communicator_, call);
       round->seats[seat].launch = op;
-      (call.is_message() ? messages_ : collectives_).push_back({std::move(round), seat});
+      (call.is_message() ? messages_ : collectives_).push_back({std::move(round), seat, communicator_->remote.get()});
     }
     op->after.push_back(communicator_->last_launch);
     communicator_->last_launch = op;
@@ -249,16 +274,19 @@ Channel channel_of(const Call& call, int rank) {
 std::pair<std::shared_ptr<Round>, int> take_seat(Communicator& communicator, const Call& call) {
   const bool split_after_revoke = call.kind == Kind::kSplit && communicator.stops > 0;
   const Channel channel = split_after_revoke ? kAfterRevoke : channel_of(call, communicator.rank);
-  const int seat = !call.is_message() ? communicator.rank : call.kind == Kind::kSend ? 0 : 1;
-  const std::pair key(channel, communicator.positions[{channel, seat}]++);
-  auto& rounds = communicator.clique->rounds;
-  if (!rounds.contains(key)) rounds[key] = new_round(call, channel, communicator.size());
-  const std::shared_ptr<Round> round = rounds[key];
-  compare_with_peers(*round, call, communicator);
-  round->seats[seat].call = call;
-  const auto is_taken = [](const Round::Seat& other) { return other.call.has_value(); };
-  if (std::ranges::all_of(round->seats, is_taken)) rounds.erase(key);
-  return {round, seat};
+  const int seat = seat_of(call, communicator.rank);
+  const uint64_t position = communicator.positions[{channel, seat}]++;
+  return {join_round(*communicator.clique, channel, position, communicator.rank, call), seat};
+}
+
+void arrive_from_remote(Communicator& communicator, int rank, uint64_t position, const Call& call,
+                        Bytes input) {
+  const std::shared_ptr<Round> round =
+      join_round(*communicator.clique, channel_of(call, rank), position, rank, call);
+  Round::Seat& seat = round->seats[seat_of(call, rank)];
+  seat.input = std::move(input);
+  seat.arrived = true;
+  note_change();
 }
 
 void check_nothing_awaits(const Communicator& communicator) {

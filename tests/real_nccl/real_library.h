@@ -1,0 +1,35 @@
+// The real libnccl, loaded with its CUDA runtime and its kernel launches redirected to this harness.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace funcol::real_nccl {
+
+struct Replacement {
+  template <class Function>
+  Replacement(std::string_view symbol, Function* replacement)
+      : name(symbol), function(reinterpret_cast<void*>(replacement)) {}
+
+  // As in a symbol table, so mangled for C++.
+  std::string_view name;
+  void* function;
+};
+using Replacements = std::vector<Replacement>;
+
+// One of the library's exports, or null. The first call loads FUNCOL_REAL_NCCL_LIBRARY, and ends
+// the process with the reason if that cannot be done.
+void* find_real(const char* name);
+// For choosing between the two CUDA runtimes' signatures, once the library is loaded.
+bool built_with_cuda_12();
+
+[[noreturn]] void give_up(const std::string& why);
+
+// What the other files put in place of the library's functions.
+Replacements runtime_functions();
+Replacements runtime_memory_functions();
+Replacements driver_memory_functions();
+Replacements launch_functions();
+
+}  // namespace funcol::real_nccl
