@@ -5,6 +5,8 @@
 
 namespace funcol::real_nccl {
 
+constexpr int kNotSupported = 3;
+
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
@@ -42,6 +44,21 @@ int nvmlDeviceGetP2PStatus(uintptr_t /*from*/, uintptr_t /*to*/, int /*capabilit
   *status = 0;
   return 0;
 }
+
+// NCCL 2.30 and later call these without looking for them first.
+int nvmlDeviceGetCurrPcieLinkGeneration(uintptr_t /*device*/, unsigned* generation) {
+  *generation = 5;
+  return 0;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(uintptr_t /*device*/, unsigned* lanes) {
+  *lanes = 16;
+  return 0;
+}
+
+int nvmlDeviceGetPciInfo_v3() { return kNotSupported; }
+int nvmlDeviceGetPciInfoExt() { return kNotSupported; }
+int nvmlDeviceGetPcieLinkMaxSpeed() { return kNotSupported; }
 
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming)

@@ -117,7 +117,7 @@ bool all_work_is_joined(const Capture& capture) {
 CUgraph end_capture(const StreamPtr& stream) {
   const std::shared_ptr<Capture> capture = stream->capture;
   if (!capture) refuse(Rule::kCapture, "not capturing", CUDA_ERROR_ILLEGAL_STATE);
-  if (capture->branches.front().stream != stream) {
+  if (!began_capture(*stream)) {
     break_capture(*capture, "another stream began the capture",
                   CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
   }
@@ -196,6 +196,10 @@ void refuse_if_unsafe_for_captures() {
                     CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
   }
+}
+
+bool began_capture(const Stream& stream) {
+  return stream.capture && stream.capture->branches.front().stream.get() == &stream;
 }
 
 std::vector<size_t>& capture_tail(const StreamPtr& stream) {

@@ -159,7 +159,7 @@ CUresult cuStreamDestroy(CUstream handle) {
   return cuda_call(__func__, [&] {
     const StreamPtr stream = streams().created.at(handle, Rule::kStreamsAndEvents, "stream");
     admit(stream->device);
-    if (stream->capture) refuse(Rule::kCapture, "the stream is being captured");
+    if (began_capture(*stream)) refuse(Rule::kCapture, "the stream is being captured");
     stream->destroyed = true;
     streams().created.live.erase(handle);
   });

@@ -47,6 +47,8 @@ inline void wait_for(const StreamPtr& stream, const Mark& point) {
 
 // enqueue() for when the stream or `after` is in a capture.
 Mark capture_work(const StreamPtr& stream, const Work& work, const Mark& after);
+// Whether the stream began a capture that has not ended, and did not merely join one.
+bool began_capture(const Stream& stream);
 // The nodes that the next work on a capturing stream will follow.
 std::vector<size_t>& capture_tail(const StreamPtr& stream);
 // Refuses the call, and invalidates the capture.
