@@ -48,6 +48,7 @@ funcol_add_layer(
           runtime/process_group.cc
           runtime/prompt_call.cc
           runtime/shrink.cc
+          runtime/wait_reporter.cc
           runtime/work.cc
           runtime/world.cc
           shm/backend.cc

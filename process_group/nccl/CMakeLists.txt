@@ -8,6 +8,7 @@ endif()
 target_sources(
   funcol_process_group_layer
   PRIVATE composer.cc
+          culprits.cc
           device_cache.cc
           gpu.cc
           gpu_memory.cc
@@ -16,11 +17,15 @@ target_sources(
           kernels.cc
           launcher.cc
           launcher_enqueue.cc
+          launcher_plan.cc
           libraries.cc
           links.cc
           links_run.cc
+          process_exit.cc
           queue.cc
-          watchdog.cc)
+          teardown.cc
+          watchdog.cc
+          watchdog_deadlines.cc)
 target_link_libraries(funcol_process_group_layer PRIVATE funcol_cuda_headers)
 
 set(targets)

@@ -49,3 +49,15 @@ absl::StatusOr<std::shared_ptr<DeviceQueue>> start_device_queue(
 }
 
 }  // namespace funcol::detail
+
+namespace funcol {
+
+absl::StatusOr<DeviceMemoryStats> device_memory_stats(Device /*device*/) { return detail::absent(); }
+
+absl::Status set_device_cache_limit(Device /*device*/, int64_t /*bytes*/) {
+  return detail::absent();
+}
+
+absl::Status release_device_cache(Device /*device*/) { return detail::absent(); }
+
+}  // namespace funcol

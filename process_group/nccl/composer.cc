@@ -77,6 +77,14 @@ absl::Status Composer::add_message(const Transfer& transfer, const Seat& seat, i
   return absl::OkStatus();
 }
 
+absl::Status Composer::add_first_contact(const Seat& seat, int peer) {
+  seat_ = seat;
+  FUNCOL_ASSIGN_OR_RETURN(std::byte * unused, scratch_(2));
+  send(first_, unused, 1, peer);
+  recv(first_, unused + 1, 1, peer);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<const std::byte*> Composer::flat_input(const View& view) {
   if (view.is_flat() || view.bytes == 0) return view.base + view.offset;
   FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(view.bytes));

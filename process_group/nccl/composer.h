@@ -32,6 +32,10 @@ class Composer {
   absl::Status add_collective(const Transfer& transfer, const Seat& seat);
   // One end of a message; `peer` is a rank of the seat's communicator.
   absl::Status add_message(const Transfer& transfer, const Seat& seat, int peer);
+  // Comes before the first message between two ranks, and connects both directions. NCCL joins the
+  // directions that one group needs in one handshake, which fails unless the peer's group needs the
+  // same.
+  absl::Status add_first_contact(const Seat& seat, int peer);
 
  private:
   // Each gives contiguous memory, with the copy that fills or empties it if the view is not.

@@ -1,5 +1,7 @@
 #include "nccl/device_cache.h"
 
+#include <absl/time/clock.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -32,7 +34,7 @@ absl::StatusOr<std::shared_ptr<Allocation>> DeviceCache::allocate(int64_t bytes,
   // A captured stream cannot wait for an event from outside the capture.
   std::optional<DeviceBlock> block = take_cached(size, capturing ? nullptr : &follows, false);
   if (!block) {
-    if (!capturing && collectives_in_flight.load(std::memory_order_relaxed) == 0) shrink_to(kLimit);
+    if (!capturing && !trim(size)) trim_due_.store(true, std::memory_order_relaxed);
     CUdeviceptr made = 0;
     CUresult result = gpu_.cuda().cuMemAlloc(&made, size);
     if (result == CUDA_ERROR_OUT_OF_MEMORY && !capturing) {
@@ -140,25 +142,79 @@ std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstrea
   return std::nullopt;
 }
 
+bool DeviceCache::trim(int64_t room) {
+  const DeviceMemoryStats now = stats();
+  const int64_t most = std::max<int64_t>(now.cache_limit - room, 0);
+  if (now.bytes_cached <= most) return true;
+  if (in_flight_.load(std::memory_order_relaxed) > 0) return false;
+  shrink_to(most);
+  return true;
+}
+
 void DeviceCache::shrink_to(int64_t bytes) {
-  std::vector<std::byte*> freed;
-  {
-    const std::lock_guard lock(mutex_);
+  const Gpu::Scope scope(gpu_);
+  for (const DeviceBlock& block : take_excess(bytes)) {
+    for (const EventRef& fence : block.fences) {
+      while (!fence->passed().value_or(true)) absl::SleepFor(absl::Microseconds(50));
+    }
+    gpu_.cuda().cuMemFree(address(block.data));
+  }
+}
+
+// The largest first, and those that no stream needs before those that one does.
+std::vector<DeviceBlock> DeviceCache::take_excess(int64_t bytes) {
+  std::vector<DeviceBlock> taken;
+  const std::lock_guard lock(mutex_);
+  for (const bool any : {false, true}) {
     for (auto size = cached_.rbegin(); size != cached_.rend(); ++size) {
-      for (auto block = size->second.begin();
-           block != size->second.end() && cached_bytes_ > bytes;) {
-        if (is_clear(*block, nullptr)) {
-          freed.push_back(block->data);
+      std::deque<DeviceBlock>& alike = size->second;
+      for (auto block = alike.begin(); block != alike.end() && cached_bytes_ > bytes;) {
+        if (is_clear(*block, nullptr) || (any && !block->needs_default_fence)) {
           cached_bytes_ -= block->bytes;
-          block = size->second.erase(block);
+          taken.push_back(std::move(*block));
+          block = alike.erase(block);
         } else {
           ++block;
         }
       }
     }
   }
-  // Outside the lock, which the watchdog needs in order to end whatever this waits for.
-  for (std::byte* data : freed) gpu_.cuda().cuMemFree(address(data));
+  return taken;
+}
+
+DeviceMemoryStats DeviceCache::stats() {
+  const std::lock_guard lock(mutex_);
+  return {cached_bytes_, limit_};
+}
+
+void DeviceCache::set_limit(int64_t bytes) {
+  {
+    const std::lock_guard lock(mutex_);
+    limit_ = bytes;
+  }
+  shrink_to(bytes);
 }
 
 }  // namespace funcol::detail::nccl
+
+namespace funcol {
+
+absl::StatusOr<DeviceMemoryStats> device_memory_stats(Device device) {
+  FUNCOL_ASSIGN_OR_RETURN(const detail::nccl::Gpu* gpu, detail::nccl::Gpu::get(device));
+  return gpu->cache().stats();
+}
+
+absl::Status set_device_cache_limit(Device device, int64_t bytes) {
+  if (bytes < 0) return detail::invalid("a cache's limit cannot be ", bytes, " bytes");
+  FUNCOL_ASSIGN_OR_RETURN(const detail::nccl::Gpu* gpu, detail::nccl::Gpu::get(device));
+  gpu->cache().set_limit(bytes);
+  return absl::OkStatus();
+}
+
+absl::Status release_device_cache(Device device) {
+  FUNCOL_ASSIGN_OR_RETURN(const detail::nccl::Gpu* gpu, detail::nccl::Gpu::get(device));
+  gpu->cache().shrink_to(0);
+  return absl::OkStatus();
+}
+
+}  // namespace funcol

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "funcol/process_group/allocator.h"
 #include "nccl/gpu.h"
 
 namespace funcol::detail::nccl {
@@ -45,9 +46,10 @@ class Allocation {
   DeviceCache& cache_;
 };
 
-// A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, so blocks are
-// kept, and are freed only when an allocation misses: if no collective is in flight and the cache
-// is over its limit, or if memory has run out. Any thread may call it.
+// A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, and so for any
+// collective whose peers are late. Blocks are therefore kept, and a steady loop frees none however
+// many it uses. The cache is trimmed to its limit when an allocation misses, and when the GPU has
+// had no collective for a while. Any thread may call it.
 class DeviceCache {
  public:
   explicit DeviceCache(Gpu& gpu) : gpu_(gpu) {}
@@ -63,28 +65,39 @@ class DeviceCache {
   // code.
   void sweep();
 
-  // Relaxed: it only decides when to free.
-  std::atomic<int> collectives_in_flight{0};
+  void note_collective_launched() { in_flight_.fetch_add(1, std::memory_order_relaxed); }
+  void note_collective_over() { in_flight_.fetch_sub(1, std::memory_order_relaxed); }
+  // Whether a miss found the cache over its limit while collectives were in flight.
+  bool trim_is_due() const { return trim_due_.load(std::memory_order_relaxed); }
+  void forgo_trim() { trim_due_.store(false, std::memory_order_relaxed); }
+  // Frees blocks until `room` more bytes would fit in the limit. False if collectives in flight
+  // prevent that.
+  bool trim(int64_t room = 0);
+  // Frees blocks down to `bytes`, after waiting for the streams that still use them.
+  void shrink_to(int64_t bytes);
+
+  DeviceMemoryStats stats();
+  void set_limit(int64_t bytes);
 
  private:
-  static constexpr int64_t kLimit = int64_t{2} << 30;
-
   // Needs the mutex.
   bool is_clear(DeviceBlock& block, const CUstream* ignored);
 
   // These take it.
   std::optional<DeviceBlock> take_cached(int64_t bytes, const CUstream* follows, bool any);
-
-  // Frees the blocks that no stream still needs, down to `bytes`.
-  void shrink_to(int64_t bytes);
+  std::vector<DeviceBlock> take_excess(int64_t bytes);
 
   Gpu& gpu_;
   std::mutex mutex_;
   // By size, each oldest first.
   std::map<int64_t, std::deque<DeviceBlock>> cached_;
   int64_t cached_bytes_ = 0;
+  int64_t limit_ = int64_t{2} << 30;
   std::vector<DeviceBlock> foreign_;
   std::vector<std::shared_ptr<Allocation>> lost_;
+  // Both relaxed: they only decide when to free.
+  std::atomic<int> in_flight_{0};
+  std::atomic<bool> trim_due_{false};
 };
 
 }  // namespace funcol::detail::nccl

@@ -1,7 +1,5 @@
 #include "nccl/gpu.h"
 
-#include <atomic>
-#include <cstdlib>
 #include <map>
 #include <utility>
 
@@ -12,8 +10,8 @@
 namespace funcol::detail::nccl {
 namespace {
 
-// Relaxed: it only keeps threads from starting new calls.
-std::atomic<bool> exit_began{false};
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+bool is_per_thread(CUstream stream) { return stream == CU_STREAM_PER_THREAD; }
 
 struct Gpus {
   std::mutex mutex;
@@ -31,11 +29,7 @@ Handle take_spare(std::mutex& mutex, std::vector<Handle>& spare) {
 
 }  // namespace
 
-bool exiting() { return exit_began.load(std::memory_order_relaxed); }
-
-void watch_for_exit() {
-  std::atexit([] { exit_began.store(true, std::memory_order_relaxed); });
-}
+Stream for_any_thread(Stream stream) { return is_per_thread(native(stream)) ? Stream() : stream; }
 
 absl::Status run_in_context(Device device, Stream stream,
                             absl::FunctionRef<absl::Status(bool capturing)> body) {
@@ -75,6 +69,7 @@ Gpu::Scope::~Scope() {
 }
 
 absl::StatusOr<Gpu*> Gpu::get(Device device) {
+  if (device.is_cpu()) return invalid("the device must be a GPU, and not ", device);
   FUNCOL_ASSIGN_OR_RETURN(const CudaApi* cuda, CudaApi::load());
   if (device.index() < 0 || device.index() >= cuda->device_count) {
     return absl::FailedPreconditionError(
@@ -124,7 +119,11 @@ absl::StatusOr<bool> Gpu::is_capturing(CUstream stream) const {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   FUNCOL_RETURN_IF_ERROR(
       cuda_.check(cuda_.cuStreamIsCapturing(stream, &capture), "using a stream"));
-  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  const bool capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+  if (capturing && is_per_thread(stream)) {
+    return invalid("funcol cannot be captured on cudaStreamPerThread; capture a stream that you made");
+  }
+  return capturing;
 }
 
 absl::Status Gpu::keep_with_graph(CUstream stream, std::shared_ptr<const void> held) const {

@@ -11,6 +11,7 @@
 #include "funcol/process_group/device.h"
 #include "nccl/cuda_api.h"
 #include "nccl/guest.h"
+#include "nccl/process_exit.h"
 
 namespace funcol::detail::nccl {
 
@@ -21,8 +22,9 @@ class Kernels;
 inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.native()); }
 inline CUdeviceptr address(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
 
-// Whether the process has begun to exit, after which neither CUDA nor NCCL may be called.
-bool exiting();
+// cudaStreamPerThread means another stream on each thread. The default stream is ordered with all of
+// them, so it stands in wherever a stream is remembered. Any other stream stands for itself.
+Stream for_any_thread(Stream stream);
 
 // A point in a stream's work. It is recorded once, and goes back to the pool with its last holder.
 struct Event {
@@ -75,6 +77,7 @@ class Gpu {
   const Kernels& kernels() const { return *kernels_; }
 
   absl::StatusOr<EventRef> record(CUstream stream);
+  // An error for a capture of cudaStreamPerThread, to which no other thread could add.
   absl::StatusOr<bool> is_capturing(CUstream stream) const;
   // Keeps `held` for as long as the graph that `stream` is capturing, or any instance of it, lives.
   // Destroying it must call no CUDA.

@@ -72,14 +72,23 @@ class HostPart final : public Operation {
 
   void agree(Transfer& transfer) {
     agreeing_ = true;
-    transfer.reset(part_.connects ? Pattern::kBroadcast : Pattern::kBarrier);
     transfer.device = Device::cpu();
-    transfer.fingerprint =
-        Hash(part_.fingerprint).add(DeviceType::kCuda).add(part_.connects).value();
-    if (!part_.connects) return;
-    transfer.root = 0;
-    if (part_.rank == 0) transfer.input.add(View::contiguous(&part_.id, sizeof(part_.id)));
-    transfer.output.add(View::contiguous(&part_.id, sizeof(part_.id)));
+    // The ends of a message may differ in whether their link is new, but not in which link it is.
+    const int64_t link = part_.is_message() ? part_.size : part_.connects;
+    transfer.fingerprint = Hash(part_.fingerprint).add(DeviceType::kCuda).add(link).value();
+    const View told = View::contiguous(&part_.told, sizeof(Job::Header));
+    if (part_.is_message() && part_.link != nullptr) {
+      transfer.reset(Pattern::kAllGather);
+      transfer.input.add(told);
+      transfer.output.add(View::parts(part_.heard.data(), sizeof(Job::Header)));
+    } else if (part_.connects) {
+      transfer.reset(Pattern::kBroadcast);
+      transfer.root = 0;
+      if (part_.rank == 0) transfer.input.add(told);
+      transfer.output.add(View::contiguous(part_.heard.data(), sizeof(Job::Header)));
+    } else {
+      transfer.reset(Pattern::kBarrier);
+    }
   }
 
   std::shared_ptr<Job> job_;
@@ -95,8 +104,9 @@ std::unique_ptr<Operation> make_host_part(const std::shared_ptr<Job>& job, size_
   auto part = std::make_unique<HostPart>(job, index);
   const auto outcome = Ref<Completion>::adopt(new Completion);
   part->queued.completion = outcome.get();
-  outcome->on_ready([job, check = outcome.get(), changed = std::move(changed)] {
+  outcome->on_ready([job, index, check = outcome.get(), changed = std::move(changed)] {
     if (!check->status().ok()) job->end(Job::End::kFailed, check->status());
+    job->parts[index].checked.store(check->status().ok());
     job->checks_pending.fetch_sub(1);
     changed();
   });

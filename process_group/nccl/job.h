@@ -3,6 +3,7 @@
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -13,6 +14,7 @@
 #include "nccl/device_cache.h"
 #include "nccl/links.h"
 #include "runtime/device_queue.h"
+#include "runtime/plight.h"
 
 namespace funcol::detail::nccl {
 
@@ -22,15 +24,26 @@ class Watchdog;
 // host lanes check it beside that, and the watchdog ends it. Its atomics are seq_cst, since the
 // engine tests them before it sleeps, and each publishes the fields that are noted with it.
 struct Job final : Launch {
+  // What one end of a message tells the other in its check. A collective's has only rank 0's id.
+  struct Header {
+    // If the message is a call of its own that needs only the peer in order to finish: how many
+    // messages the two ranks launch before it. Otherwise -1.
+    int64_t alone_after = -1;
+    // Of the communicator, from its rank 0.
+    ncclUniqueId id{};
+  };
+
   struct Part {
+    bool is_message() const { return route.kind != Route::Kind::kCollective; }
+    // Once `checked`.
+    const Header& heard_from_peer() const { return heard[route.kind == Route::Kind::kSend ? 1 : 0]; }
+
     std::unique_ptr<Operation> operation;
     Route route;
     // The call's next transfer.
     Transfer transfer;
     // Set by `planned`.
     uint64_t fingerprint = 0;
-    // For Link::warm.
-    uint64_t kind = 0;
     // The host lane runs the call's first transfers: its sizes, or all if its tensors are the
     // host's.
     bool starts_on_host = false;
@@ -39,14 +52,20 @@ struct Job final : Launch {
     int rank = 0;
     int size = 1;
     int peer = 0;
-    // The link is new, and the host lane brings its id from its rank 0.
+    // The link is new, and the host lane brings its id.
     bool connects = false;
-    ncclUniqueId id{};
+    Header told;
+    // By rank of the lane, whose rank 0 is a message's sender. Set by `checked`.
+    std::array<Header, 2> heard;
+    // The part's check has passed.
+    std::atomic<bool> checked{false};
+    // The launcher's own.
+    bool launched = false;
   };
 
   // The communicator that a subgroup gets from its parent's.
   struct Split {
-    // Null on a rank that joins none.
+    // Null on a rank that needs none.
     const void* child = nullptr;
     int color = 0;
     int rank = 0;
@@ -58,6 +77,15 @@ struct Job final : Launch {
     kFailed,   // Its group fails.
   };
 
+  enum class OnDevice : uint8_t {
+    kPending,
+    kFinished,
+    kUnknowable,  // CUDA has failed, so the job's memory may be in use for ever.
+  };
+
+  explicit Job(size_t part_count) : parts(part_count) {}
+
+  const Call& call() const { return parts.front().operation->call(); }
   bool enqueued() const override { return on_stream.load(); }
   absl::StatusOr<bool> order(Stream waiting) const override;
   void poll() const override;
@@ -76,14 +104,14 @@ struct Job final : Launch {
   Watchdog* watchdog = nullptr;
   int rank = 0;
   int world_rank = 0;
+  Plight::Epoch epoch = 0;
   CUstream caller_stream = nullptr;
   bool captured = false;
   // The caller's stream at the call; null if captured.
   EventRef inputs_ready;
   std::optional<Split> split;
   // Calls in flight whose results are operands. Weak, so that a long chain is not kept whole: a
-  // call
-  // that has gone has been published, and its outcome has reached this one.
+  // call that has gone has been published, and its outcome has reached this one.
   std::vector<std::weak_ptr<const Job>> upstream;
 
   // Held while an operation plans or writes its result, and to publish the job.
@@ -102,6 +130,7 @@ struct Job final : Launch {
   std::atomic<bool> planned{false};
   bool host_only = false;
   bool checks_first = false;
+  bool may_connect = false;
 
   // The launcher has begun to give it to the GPU, and then has finished with it.
   std::atomic<bool> launching{false};
@@ -111,11 +140,20 @@ struct Job final : Launch {
   std::vector<std::shared_ptr<Allocation>> pinned;
   EventRef done;
 
-  // The watchdog's own.
-  bool finished_on_device = false;
+  // It leaves kPending only after `pinned` and `done` are set.
+  std::atomic<OnDevice> on_device{OnDevice::kPending};
+  // The caller's stream was last seen not to have reached the call. It publishes nothing.
+  std::atomic<bool> awaits_inputs{false};
+
+  // The watchdog's own. `vetted`: the GPU has finished it, and NCCL has had no error since.
+  bool vetted = false;
   bool failure_spread = false;
+  bool slow = false;
   std::optional<absl::Duration> running_since;
   std::optional<absl::Duration> death_seen;
+  // What CUDA or NCCL reported, while its cause is being looked for.
+  absl::Status error;
+  absl::Duration error_seen;
 };
 
 // The operation that takes part `index`'s place in its host lane. `changed` is called when it ends.

@@ -1,51 +1,25 @@
-// The order of launches, and deciding what each needs first.
+// The order of launches, and when each may go.
 #include "nccl/launcher.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
-
-#include "base/status.h"
-#include "runtime/communicator.h"
 
 namespace funcol::detail::nccl {
 namespace {
 
-// Calls of one kind use the same connections: NCCL picks its algorithm by type, op and size.
-uint64_t kind_of(const Job::Part& part) {
-  const Transfer& transfer = part.transfer;
-  Hash kind;
-  kind.add(part.route.kind).add(part.route.peer).add(transfer.pattern).add(transfer.uneven);
-  if (reduces(transfer.pattern))
-    kind.add(transfer.dtype).add(transfer.op).add(transfer.reproducible);
-  if (has_root(transfer.pattern)) kind.add(transfer.root);
-  if (transfer.pattern == Pattern::kPermute) kind.add(transfer.destination).add(transfer.source);
-  const Side& side = transfer.input.views().empty() ? transfer.output : transfer.input;
-  if (!side.views().empty()) kind.add(std::bit_width(static_cast<uint64_t>(side.piece(0).bytes)));
-  // An empty piece is not sent, and so connects nothing.
-  for (const Side* each : {&transfer.input, &transfer.output}) {
-    if (!each->listed()) continue;
-    for (const View& piece : each->views()) kind.add(piece.bytes > 0);
-  }
-  return kind.value();
+bool is_first_contact(const Job::Part* part) {
+  return part->is_message() && part->link != nullptr && part->link->messages[part->peer] == 0;
 }
 
-absl::Status check_own_messages(const Job& job) {
-  int unmatched = 0;
-  for (const Job::Part& part : job.parts) {
-    if (part.route.kind == Route::Kind::kCollective || part.route.peer != job.group->rank())
-      continue;
-    unmatched += part.route.kind == Route::Kind::kSend ? 1 : -1;
-  }
-  if (unmatched == 0) return absl::OkStatus();
-  return refuse(
-      job.parts.front().operation->call(),
-      invalid("on a GPU, a rank's message to itself needs both its ends in one exchange"));
+// Whether the peer has made this message a call of its own, which needs nothing else to finish.
+bool peer_waits_for_it_alone(const Job::Part* part) {
+  return part->is_message() && part->link != nullptr && part->checked.load() &&
+         part->heard_from_peer().alone_after == part->link->messages[part->peer];
 }
 
 }  // namespace
 
-Launcher::Launcher(Gpu& gpu, Links& links, const Watchdog& watchdog, CUstream stream,
+Launcher::Launcher(Gpu& gpu, Links& links, Watchdog& watchdog, CUstream stream,
                    std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine)
     : gpu_(gpu),
       links_(links),
@@ -62,7 +36,7 @@ void Launcher::submit(std::shared_ptr<Job> job) {
   }
   advancing_ = true;
   lock.unlock();
-  const bool launched = advance(*job, false);
+  const bool launched = advance(job, false);
   lock.lock();
   advancing_ = false;
   if (!launched) waiting_.push_front(std::move(job));
@@ -89,7 +63,7 @@ void Launcher::run() {
     bool launched = false;
     {
       const Gpu::Scope scope(gpu_);
-      launched = advance(*job, true);
+      launched = advance(job, true);
     }
     lock.lock();
     advancing_ = false;
@@ -109,103 +83,59 @@ bool Launcher::stop(absl::Duration limit) {
   return changed_.wait_for(lock, absl::ToChronoMicroseconds(limit), [&] { return !advancing_; });
 }
 
-bool Launcher::advance(Job& job, bool may_block) {
+bool Launcher::advance(const std::shared_ptr<Job>& shared, bool may_block) {
+  Job& job = *shared;
   if (!job.planned.load()) {
-    if (!plan(job)) return false;
+    if (!plan(shared)) return false;
     wake_engine();
   }
-  if (job.ended() || job.host_only) return true;
-  if (job.checks_first && !(may_block && job.certified())) return false;
+  while (!job.ended() && !job.host_only && !std::ranges::all_of(job.parts, &Job::Part::launched)) {
+    const Parts parts = ready_parts(job, may_block);
+    if (parts.empty() || !has_room(job, may_block)) return false;
+    launch(job, parts);
+  }
+  if (job.launching.load()) finish_launch(job);
+  return true;
+}
+
+Launcher::Parts Launcher::ready_parts(Job& job, bool may_block) {
+  Parts parts;
+  for (Job::Part& part : job.parts) {
+    if (!part.launched) parts.push_back(&part);
+  }
+  // NCCL runs the communicators of one launch in turn, so each holds up the next.
+  const bool in_turn = std::ranges::any_of(
+      parts, [&](const Job::Part* part) { return part->link != parts.front()->link; });
+  if (!job.checks_first && !in_turn && std::ranges::none_of(parts, is_first_contact)) {
+    return job.may_connect && !may_block ? Parts() : parts;
+  }
+  if (!may_block) return {};
+
+  // A peer that has yet to call, or to connect, may be waiting for what this exchange sends to
+  // another. So the messages that are sure to finish go ahead of any that could block.
+  const bool certified = job.certified();
+  const bool could_block = in_turn || std::ranges::any_of(parts, [](const Job::Part* part) {
+                             return is_first_contact(part) && !peer_waits_for_it_alone(part);
+                           });
+  if (certified && (job.captured || !could_block)) return parts;
+  Parts ahead;
+  if (!job.captured) std::ranges::copy_if(parts, std::back_inserter(ahead), peer_waits_for_it_alone);
+  return ahead.empty() && certified ? parts : ahead;
+}
+
+bool Launcher::has_room(const Job& job, bool may_block) {
+  // Other ranks may be waiting for this one elsewhere, so the calls in flight may never finish.
+  constexpr absl::Duration kLongestTrimPause = absl::Seconds(1);
   // A split needs a parent with no work in flight.
   if (job.split && last_done_ != nullptr && !last_done_->passed().value_or(true)) return false;
   if (watchdog_.congested()) return false;
-  launch(job);
+  if (job.captured || !gpu_.cache().trim_is_due()) return true;
+  if (!may_block) return false;
+  if (!trim_pause_) trim_pause_.emplace(kLongestTrimPause);
+  if (!gpu_.cache().trim() && !trim_pause_->passed()) return false;
+  gpu_.cache().forgo_trim();
+  trim_pause_.reset();
   return true;
-}
-
-// False if an operand is not ready.
-bool Launcher::plan(Job& job) {
-  const std::lock_guard lock(job.mutex);
-  if (job.ended()) return true;
-  for (const Job::Part& part : job.parts) {
-    if (!part.operation->operands_ready()) return false;
-  }
-  // A capture can depend on nothing that is still running outside it.
-  for (const std::weak_ptr<const Job>& weak : job.upstream) {
-    const std::shared_ptr<const Job> operand = weak.lock();
-    if (job.captured && operand != nullptr && !operand->captured && operand->enqueued() &&
-        !operand->done->passed().value_or(true)) {
-      return false;
-    }
-  }
-  absl::Status verdict;
-  for (Job::Part& part : job.parts) {
-    if (verdict.ok()) verdict = plan_part(job, part);
-  }
-  job.host_only = std::all_of(job.parts.begin(), job.parts.end(), [](const Job::Part& part) {
-    return part.operation->device() == Device::cpu();
-  });
-  if (verdict.ok() && !job.host_only) verdict = check_own_messages(job);
-  if (!verdict.ok()) {
-    job.end(Job::End::kRefused, verdict);
-  } else if (!job.host_only) {
-    for (Job::Part& part : job.parts) {
-      if (verdict.ok()) verdict = find_link(job, part);
-      part.kind = kind_of(part);
-      const bool cold = part.link != nullptr && !part.link->warm.contains(part.kind);
-      const bool own = part.route.kind != Route::Kind::kCollective && part.link == nullptr;
-      job.checks_first |= cold || own || part.starts_on_host || part.transfer.check_first;
-    }
-    job.checks_first |= job.captured || job.split.has_value();
-    if (!verdict.ok()) job.end(Job::End::kFailed, verdict);
-  }
-  job.planned.store(true);
-  return true;
-}
-
-absl::Status Launcher::plan_part(Job& job, Job::Part& part) {
-  const Call& call = part.operation->call();
-  call.pass_options(part.transfer);
-  {
-    // The flight recorder may be describing the call.
-    const std::lock_guard lock(job.words_mutex);
-    FUNCOL_RETURN_IF_ERROR(part.operation->begin(part.transfer));
-  }
-  const Device device = part.operation->device().value_or(Device::cpu());
-  if (device != job.parts.front().operation->device()) {
-    return refuse(call, invalid("the tensors of one exchange are on different devices"));
-  }
-  if (!device.is_cpu() && device != gpu_.device()) {
-    return refuse(call, invalid("this rank works on ", gpu_.device(), ", not on ", device));
-  }
-  part.fingerprint = part.transfer.fingerprint;
-  part.starts_on_host = part.transfer.device.is_cpu();
-  return absl::OkStatus();
-}
-
-// Ranks plan their calls in one order, so they agree on which links exist.
-absl::Status Launcher::find_link(const Job& job, Job::Part& part) {
-  const Communicator& group = *job.group;
-  const bool message = part.route.kind != Route::Kind::kCollective;
-  part.rank = group.rank();
-  part.size = group.size();
-  part.peer = part.route.peer;
-  if (links_.doomed()) return links_.cause();
-  if (group.size() == 1 || (message && part.peer == part.rank)) return absl::OkStatus();
-  part.link = links_.find({&group, Route{}});
-  if (part.link != nullptr) return absl::OkStatus();
-  // Making the group's communicator would involve all of its ranks.
-  if (message) {
-    part.rank = part.route.kind == Route::Kind::kSend ? 0 : 1;
-    part.size = 2;
-    part.peer = 1 - part.rank;
-    part.link = links_.find({&group, part.route});
-    if (part.link != nullptr) return absl::OkStatus();
-  }
-  part.link = links_.add({&group, part.route});
-  part.connects = true;
-  if (part.rank != 0) return absl::OkStatus();
-  return links_.nccl().check(links_.nccl().ncclGetUniqueId(&part.id), "making a communicator's id");
 }
 
 void Launcher::wake_engine() const {

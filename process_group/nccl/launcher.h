@@ -6,7 +6,10 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <vector>
 
+#include "base/deadline.h"
 #include "nccl/job.h"
 #include "nccl/links.h"
 #include "nccl/program.h"
@@ -16,10 +19,10 @@ namespace funcol::detail::nccl {
 
 // Gives a rank's jobs to its GPU in call order, on one stream. The caller does it if nothing stands
 // in the way. Whatever must wait, for an operand or for the other ranks, is left to a thread: that
-// includes each first use of a communicator for a kind of call, in which NCCL blocks for its peers.
+// includes every call for which NCCL may have to connect, in which it blocks for its peers.
 class Launcher {
  public:
-  Launcher(Gpu& gpu, Links& links, const Watchdog& watchdog, CUstream stream,
+  Launcher(Gpu& gpu, Links& links, Watchdog& watchdog, CUstream stream,
            std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine);
 
   void submit(std::shared_ptr<Job> job);
@@ -32,21 +35,34 @@ class Launcher {
   bool stop(absl::Duration limit);
 
  private:
+  using Parts = absl::InlinedVector<Job::Part*, 2>;
+
   // One thread at a time, in a Gpu::Scope. True if the job needs nothing more of the launcher.
-  bool advance(Job& job, bool may_block);
-  bool plan(Job& job);
+  bool advance(const std::shared_ptr<Job>& job, bool may_block);
+  // The parts that can be launched now.
+  Parts ready_parts(Job& job, bool may_block);
+  bool has_room(const Job& job, bool may_block);
+  void wake_engine() const;
+
+  // In launcher_plan.cc.
+  bool plan(const std::shared_ptr<Job>& job);
   absl::Status plan_part(Job& job, Job::Part& part);
   absl::Status find_link(const Job& job, Job::Part& part);
-  void launch(Job& job);
-  absl::Status connect(Job& job);
-  absl::Status enqueue(Job& job, CUstream stream);
-  absl::Status compose(Job& job, CUstream stream);
-  absl::Status give_memory(Job& job, const Job::Part& part, Transfer& transfer, CUstream stream);
-  void wake_engine() const;
+  void plan_messages(const std::shared_ptr<Job>& job);
+
+  // In launcher_enqueue.cc.
+  void launch(Job& job, const Parts& parts);
+  void finish_launch(Job& job);
+  absl::Status connect(const Job& job, const Parts& parts);
+  absl::Status split(const Job& job);
+  absl::Status enqueue(Job& job, const Parts& parts);
+  absl::Status compose(Job& job, const Parts& parts);
+  absl::Status give_memory(Job& job, Job::Part& part);
+  CUstream stream_of(const Job& job) const { return job.captured ? job.caller_stream : stream_; }
 
   Gpu& gpu_;
   Links& links_;
-  const Watchdog& watchdog_;
+  Watchdog& watchdog_;
   CUstream stream_;
   std::shared_ptr<Allocator> allocator_;
   std::weak_ptr<Engine> engine_;
@@ -62,6 +78,10 @@ class Launcher {
   Program program_;
   std::vector<Ref<Memory>> touched_;
   EventRef last_done_;
+  // Jobs of messages, from the oldest that a peer may not have called yet.
+  std::deque<std::weak_ptr<const Job>> unmatched_;
+  // Set while launches pause so that the cache can be trimmed.
+  std::optional<Deadline> trim_pause_;
 };
 
 }  // namespace funcol::detail::nccl

@@ -11,42 +11,51 @@
 #include "runtime/communicator.h"
 
 namespace funcol::detail::nccl {
+namespace {
 
-void Launcher::launch(Job& job) {
+absl::Status with_place(const Job& job, const absl::Status& error) {
+  const Call& call = job.call();
+  return with_context(error, text("rank ", job.world_rank, ", in ", call.name.text, " at ",
+                                  call.where.file(), ":", call.where.line()));
+}
+
+}  // namespace
+
+void Launcher::launch(Job& job, const Parts& parts) {
   {
     // The watchdog publishes a job that has ended, and its group may then go.
     const std::lock_guard lock(job.mutex);
     if (job.ended()) return;
-    gpu_.cache().collectives_in_flight.fetch_add(1, std::memory_order_relaxed);
     job.launching.store(true);
   }
-  const Call& call = job.parts.front().operation->call();
   // NVTX's own lazy start races between the ranks of one process.
   [[maybe_unused]] static const bool nvtx_started = (nvtxInitialize(nullptr), true);
-  nvtxRangePushA(call.name.text);
-  CUstream stream = job.captured ? job.caller_stream : stream_;
-  absl::Status outcome = connect(job);
-  if (outcome.ok()) outcome = enqueue(job, stream);
-  // Also after a failure, so that the memory comes back once the stream has drained.
-  const absl::StatusOr<EventRef> done = gpu_.record(stream);
-  outcome.Update(done.status());
+  nvtxRangePushA(job.call().name.text);
+  absl::Status outcome = connect(job, parts);
+  if (outcome.ok() && job.split) outcome = split(job);
+  if (outcome.ok()) outcome = enqueue(job, parts);
   nvtxRangePop();
+  if (!outcome.ok()) watchdog_.fail_launch(job, with_place(job, outcome));
+}
+
+void Launcher::finish_launch(Job& job) {
+  // Also after a failure, so that the memory comes back once the stream has drained.
+  const absl::StatusOr<EventRef> done = gpu_.record(stream_of(job));
+  if (!done.ok()) job.end(Job::End::kFailed, with_place(job, done.status()));
+  // The other ranks may have launched, and this rank's communicator may be in any state.
+  if (job.ended()) links_.doom(job.cause);
 
   if (done.ok()) job.done = *done;
   if (done.ok() && !job.captured) {
     last_done_ = *done;
-    for (const Ref<Memory>& memory : touched_)
+    for (const Ref<Memory>& memory : touched_) {
       GpuMemory::from(memory.get())->set_last_collective(*done);
+    }
   }
-  if (!outcome.ok()) {
-    job.end(Job::End::kFailed,
-            with_context(outcome, text("rank ", job.world_rank, ", in ", call.name.text, " at ",
-                                       call.where.file(), ":", call.where.line())));
-    // The other ranks may have launched, and this rank's communicator may be in any state.
-    links_.doom(job.cause);
-  }
+  // In this order no storage is freed, which calls CUDA, under a mutex that the watchdog needs.
   job.drop_operands();
   touched_.clear();
+  gpu_.cache().note_collective_launched();
   {
     const std::lock_guard lock(job.mutex);
     for (Job::Part& part : job.parts) part.transfer.reset(Pattern::kBarrier);
@@ -56,77 +65,95 @@ void Launcher::launch(Job& job) {
         if (result->consumers() == 0) result->drop_value();
       }
     }
+    if (!done.ok() || job.captured) {
+      job.on_device.store(done.ok() ? Job::OnDevice::kFinished : Job::OnDevice::kUnknowable);
+    }
     job.launched.store(true);
   }
   wake_engine();
 }
 
-absl::Status Launcher::connect(Job& job) {
-  std::vector<Job::Part*> connecting;
-  for (Job::Part& part : job.parts) {
-    if (part.connects) connecting.push_back(&part);
+absl::Status Launcher::connect(const Job& job, const Parts& parts) {
+  Parts connecting;
+  for (Job::Part* part : parts) {
+    if (part->connects) connecting.push_back(part);
   }
-  // Connecting blocks, so all ranks take their pairs in one order: by sender, then by receiver.
-  const auto ends = [&](const Job::Part* part) {
-    return part->route.kind == Route::Kind::kSend ? std::pair(job.rank, part->route.peer)
-                                                  : std::pair(part->route.peer, job.rank);
-  };
-  std::sort(connecting.begin(), connecting.end(),
-            [&](auto* a, auto* b) { return ends(a) < ends(b); });
+  // Connecting blocks, so all ranks take their pairs in one order.
+  std::ranges::sort(connecting, {}, [&](const Job::Part* part) {
+    return std::pair(std::min(job.rank, part->route.peer), std::max(job.rank, part->route.peer));
+  });
   for (Job::Part* part : connecting) {
-    FUNCOL_RETURN_IF_ERROR(links_.connect(*part->link, part->id, part->rank, part->size));
+    if (part->link->connected) continue;
+    const ncclUniqueId& id = part->rank == 0 ? part->told.id : part->heard_from_peer().id;
+    FUNCOL_RETURN_IF_ERROR(links_.connect(*part->link, id, part->rank, part->size));
   }
-  const std::shared_ptr<Link>& parent = job.parts.front().link;
-  if (!job.split || parent == nullptr) return absl::OkStatus();
-  const auto& [group, color, rank] = *job.split;
-  const std::shared_ptr<Link> child = group != nullptr ? links_.add({group, Route{}}) : nullptr;
-  return links_.split(*parent, child.get(), color, rank);
+  return absl::OkStatus();
 }
 
-absl::Status Launcher::enqueue(Job& job, CUstream stream) {
+// A split that fails crashes the ranks that gave it no colour. So a rank that needs no communicator
+// takes a colour of its own, and drops what it gets.
+absl::Status Launcher::split(const Job& job) {
+  const std::shared_ptr<Link>& parent = job.parts.front().link;
+  if (parent == nullptr) return absl::OkStatus();
+  const auto& [group, color, rank] = *job.split;
+  const void* owner = group != nullptr ? group : &job;
+  const std::shared_ptr<Link> child = links_.add({owner, Links::kWholeGroup});
+  FUNCOL_RETURN_IF_ERROR(links_.split(*parent, *child, color, rank));
+  if (group == nullptr) links_.close(owner, /*failed=*/false);
+  return absl::OkStatus();
+}
+
+absl::Status Launcher::enqueue(Job& job, const Parts& parts) {
+  CUstream stream = stream_of(job);
   if (job.inputs_ready != nullptr) FUNCOL_RETURN_IF_ERROR(job.inputs_ready->hold_up(stream));
-  FUNCOL_RETURN_IF_ERROR(links_.run(program_, stream, [&] { return compose(job, stream); }));
+  FUNCOL_RETURN_IF_ERROR(compose(job, parts));
+  FUNCOL_RETURN_IF_ERROR(links_.run(program_, stream));
   if (!job.captured) return absl::OkStatus();
   auto held = std::make_shared<std::vector<std::shared_ptr<const void>>>(job.pinned.begin(),
                                                                          job.pinned.end());
-  for (const Job::Part& part : job.parts) {
-    if (part.link != nullptr) held->push_back(part.link->graphs);
+  for (const Job::Part* part : parts) {
+    if (part->link != nullptr) held->push_back(part->link->graphs);
   }
   return gpu_.keep_with_graph(stream, std::move(held));
 }
 
 // Runs each operation to its end, which gives its results their storage.
-absl::Status Launcher::compose(Job& job, CUstream stream) {
+absl::Status Launcher::compose(Job& job, const Parts& parts) {
   const std::lock_guard lock(job.mutex);
   if (job.ended()) return job.cause;
   const auto scratch = [&](int64_t bytes) -> absl::StatusOr<std::byte*> {
-    FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<Allocation> memory,
-                            gpu_.cache().allocate(bytes, stream, job.caller_stream, job.captured));
+    FUNCOL_ASSIGN_OR_RETURN(
+        std::shared_ptr<Allocation> memory,
+        gpu_.cache().allocate(bytes, stream_of(job), job.caller_stream, job.captured));
     return job.pinned.emplace_back(std::move(memory))->block.data;
   };
+  program_.clear();
   Composer composer(links_.nccl(), program_, scratch);
-  for (Job::Part& part : job.parts) {
-    if (part.link != nullptr) part.link->warm.insert(part.kind);
-    const Seat seat{part.link != nullptr ? part.link->comm : nullptr, part.rank, part.size};
-    for (bool more = true; more;) {
-      FUNCOL_RETURN_IF_ERROR(give_memory(job, part, part.transfer, stream));
-      FUNCOL_RETURN_IF_ERROR(part.route.kind == Route::Kind::kCollective
-                                 ? composer.add_collective(part.transfer, seat)
-                                 : composer.add_message(part.transfer, seat, part.peer));
-      FUNCOL_ASSIGN_OR_RETURN(more, part.operation->resume(part.transfer));
+  for (Job::Part* part : parts) {
+    const Seat seat{part->link != nullptr ? part->link->comm : nullptr, part->rank, part->size};
+    if (part->is_message() && part->link != nullptr && part->link->messages[part->peer]++ == 0) {
+      FUNCOL_RETURN_IF_ERROR(composer.add_first_contact(seat, part->peer));
     }
+    for (bool more = true; more;) {
+      FUNCOL_RETURN_IF_ERROR(give_memory(job, *part));
+      FUNCOL_RETURN_IF_ERROR(part->is_message()
+                                 ? composer.add_message(part->transfer, seat, part->peer)
+                                 : composer.add_collective(part->transfer, seat));
+      FUNCOL_ASSIGN_OR_RETURN(more, part->operation->resume(part->transfer));
+    }
+    part->launched = true;
   }
   return absl::OkStatus();
 }
 
 // Allocates the transfer's result, and pins all that it touches.
-absl::Status Launcher::give_memory(Job& job, const Job::Part& part, Transfer& transfer,
-                                   CUstream stream) {
+absl::Status Launcher::give_memory(Job& job, Job::Part& part) {
+  Transfer& transfer = part.transfer;
   if (transfer.makes_result && transfer.receives(part.rank)) {
     FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> result,
                             transfer.result_bytes == 0
                                 ? allocate_memory(0)
-                                : GpuMemory::allocate(gpu_, transfer.result_bytes, stream,
+                                : GpuMemory::allocate(gpu_, transfer.result_bytes, stream_of(job),
                                                       job.caller_stream, job.captured, allocator_));
     std::byte* data = result->data();
     transfer.set_result(std::move(result), data);

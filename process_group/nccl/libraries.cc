@@ -60,7 +60,6 @@ absl::StatusOr<NcclApi> open_nccl() {
   library.find(api.gather, "ncclGather");
   library.find(api.scatter, "ncclScatter");
   library.find(api.all_to_all, "ncclAlltoAll");
-  library.find(api.revoke, "ncclCommRevoke");
   if (Dl_info file{}; dladdr(reinterpret_cast<void*>(api.ncclGetVersion), &file) != 0) {
     api.path = file.dli_fname;
   }

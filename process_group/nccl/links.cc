@@ -1,44 +1,12 @@
-// Making communicators, watching them, and tearing them down.
+// Making communicators and watching them.
 #include "nccl/links.h"
 
-#include <absl/time/clock.h>
+#include <thread>
+#include <vector>
 
-#include <algorithm>
-
-#include "base/deadline.h"
 #include "base/status.h"
-#include "base/thread.h"
 
 namespace funcol::detail::nccl {
-namespace {
-
-// How long a launch may keep the mutex before it counts as stuck inside NCCL.
-constexpr absl::Duration kLongestLaunch = absl::Milliseconds(100);
-
-// Stopping one communicator can wait for another's stuck kernel.
-template <class Stop>
-void stop_together(const NcclApi& nccl, const std::vector<ncclComm_t>& comms, Stop stop) {
-  const bool grouped = comms.size() > 1 && nccl.ncclGroupStart() == ncclSuccess;
-  for (ncclComm_t comm : comms) stop(comm);
-  if (grouped) nccl.ncclGroupEnd();
-}
-
-void finalize_and_destroy(const NcclApi& nccl, ncclComm_t comm) {
-  ncclResult_t state = nccl.ncclCommFinalize(comm);
-  while (state == ncclSuccess || state == ncclInProgress) {
-    if (exiting()) return;
-    if (nccl.ncclCommGetAsyncError(comm, &state) != ncclSuccess) break;
-    if (state == ncclSuccess) {
-      nccl.ncclCommDestroy(comm);
-      return;
-    }
-    absl::SleepFor(absl::Microseconds(100));
-  }
-  // Destroying a communicator in any other state would free nothing.
-  nccl.ncclCommAbort(comm);
-}
-
-}  // namespace
 
 std::shared_ptr<Link> Links::find(const Key& key) const {
   const std::lock_guard lock(table_mutex_);
@@ -51,47 +19,45 @@ std::shared_ptr<Link> Links::add(const Key& key) {
   return links_[key] = std::make_shared<Link>();
 }
 
+absl::Status Links::call_nccl(absl::FunctionRef<absl::Status()> call) {
+  const std::lock_guard lock(launches_->mutex);
+  return doomed() ? cause() : call();
+}
+
 absl::Status Links::connect(Link& link, const ncclUniqueId& id, int rank, int size) {
-  // Blocking, since a communicator that is not starts a thread for each launch.
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 1;
-  const ncclResult_t started = nccl_.ncclCommInitRankConfig(&link.made, size, id, rank, &config);
-  [[maybe_unused]] static const bool watching = (watch_for_exit(), true);
-  return adopt(link, settle(started, link.made, "connecting the ranks' GPUs"));
+  return call_nccl([&] {
+    // Blocking, since a communicator that is not starts a thread for each launch.
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 1;
+    const ncclResult_t started = nccl_.ncclCommInitRankConfig(&link.comm, size, id, rank, &config);
+    [[maybe_unused]] static const bool watching = (watch_for_exit(), true);
+    FUNCOL_RETURN_IF_ERROR(settle(started, link.comm, "connecting the ranks' GPUs"));
+    return mark_connected(link);
+  });
 }
 
-absl::Status Links::split(Link& parent, Link* child, int color, int rank) {
+absl::Status Links::split(const Link& parent, Link& child, int color, int rank) {
   constexpr std::string_view kAction = "splitting a communicator";
-  // With no colour NCCL writes null here, perhaps late.
-  Link& target = child != nullptr ? *child : parent;
-  const std::lock_guard lock(launch_mutex_);
-  if (doomed()) return cause();
-  const ncclResult_t started = nccl_.ncclCommSplit(
-      parent.comm, child != nullptr ? color : NCCL_SPLIT_NOCOLOR, rank, &target.made, nullptr);
-  absl::Status outcome = settle(started, parent.comm, kAction);
-  if (child == nullptr || (started == ncclInProgress && !outcome.ok())) return outcome;
-  if (outcome.ok()) outcome = settle(ncclInProgress, child->made, kAction);
-  return adopt(*child, outcome);
+  return call_nccl([&] {
+    ncclResult_t state = nccl_.ncclCommSplit(parent.comm, color, rank, &child.comm, nullptr);
+    // A split that is not blocking reports success at once. Only the parent's state tells.
+    if (state == ncclSuccess) {
+      FUNCOL_RETURN_IF_ERROR(nccl_.check(nccl_.ncclCommGetAsyncError(parent.comm, &state), kAction));
+    }
+    FUNCOL_RETURN_IF_ERROR(settle(state, parent.comm, kAction));
+    return mark_connected(child);
+  });
 }
 
-// Even a failed set-up may leave a handle, which has to be aborted.
-absl::Status Links::adopt(Link& link, absl::Status outcome) {
+absl::Status Links::mark_connected(Link& link) {
   const std::lock_guard lock(table_mutex_);
-  const bool listed = std::any_of(links_.begin(), links_.end(),
-                                  [&](const auto& entry) { return entry.second.get() == &link; });
-  if (outcome.ok() && (doomed() || !listed)) {
-    outcome = doomed() ? cause_ : absl::AbortedError("the group was destroyed");
-  }
-  if (outcome.ok()) {
-    link.comm = link.made;
-  } else if (link.made != nullptr) {
-    tear_down({link.made}, true, true);
-  }
-  return outcome;
+  link.connected = true;
+  return absl::OkStatus();
 }
 
 // NCCL_COMM_BLOCKING=0 can make any call return early.
-absl::Status Links::settle(ncclResult_t result, ncclComm_t comm, std::string_view action) const {
+absl::Status Links::settle(ncclResult_t result, ncclComm_t comm, std::string_view action) {
+  if (result == ncclInProgress) launches_->non_blocking.store(true);
   while (result == ncclInProgress) {
     if (doomed()) return cause();
     FUNCOL_RETURN_IF_ERROR(nccl_.check(nccl_.ncclCommGetAsyncError(comm, &result), action));
@@ -100,30 +66,37 @@ absl::Status Links::settle(ncclResult_t result, ncclComm_t comm, std::string_vie
   return nccl_.check(result, action);
 }
 
-bool Links::look_for_errors() {
-  const std::unique_lock launching(launch_mutex_, std::try_to_lock);
-  if (!launching) return false;
-  if (const absl::Status error = asynchronous_error(); !error.ok()) doom(error);
-  return true;
+std::optional<absl::Status> Links::poll(const Link& link) const {
+  constexpr std::string_view kAction = "a collective failed";
+  // Polling a communicator that is not blocking ends its last launch; otherwise it only reads.
+  std::unique_lock launching(launches_->mutex, std::defer_lock);
+  if (launches_->non_blocking.load() && !launching.try_lock()) return std::nullopt;
+  // No teardown starts while this is held.
+  const std::lock_guard lock(table_mutex_);
+  if (doomed()) return cause_;
+  if (!link.connected) return absl::OkStatus();
+  ncclResult_t state = ncclSuccess;
+  FUNCOL_RETURN_IF_ERROR(nccl_.check(nccl_.ncclCommGetAsyncError(link.comm, &state), kAction));
+  return state == ncclInProgress ? absl::OkStatus() : nccl_.check(state, kAction);
 }
 
-absl::Status Links::asynchronous_error() const {
-  constexpr std::string_view kAction = "a collective failed";
-  const std::lock_guard lock(table_mutex_);
-  for (const auto& [key, link] : links_) {
-    if (link->comm == nullptr) continue;
-    ncclResult_t state = ncclSuccess;
-    FUNCOL_RETURN_IF_ERROR(nccl_.check(nccl_.ncclCommGetAsyncError(link->comm, &state), kAction));
-    if (state != ncclInProgress) FUNCOL_RETURN_IF_ERROR(nccl_.check(state, kAction));
+void Links::poll_graphs() {
+  std::vector<std::shared_ptr<Link>> captured;
+  {
+    const std::lock_guard lock(table_mutex_);
+    for (const auto& [key, link] : links_) {
+      if (link->in_graph()) captured.push_back(link);
+    }
   }
-  return absl::OkStatus();
+  for (const std::shared_ptr<Link>& link : captured) {
+    if (const absl::Status error = poll(*link).value_or(absl::OkStatus()); !error.ok()) doom(error);
+  }
 }
 
 void Links::doom(const absl::Status& cause) {
   const std::lock_guard lock(table_mutex_);
   if (doomed()) return;
   cause_ = cause;
-  doomed_at_ = monotonic_now();
   doomed_.store(true);
 }
 
@@ -134,24 +107,11 @@ absl::Status Links::cause() const {
 
 void Links::abort_if_doomed() {
   if (!doomed()) return;
-  const std::unique_lock launching(launch_mutex_, std::try_to_lock);
   const std::lock_guard lock(table_mutex_);
-  if (launching) {
-    std::vector<ncclComm_t> comms;
-    bool in_graph = false;
-    for (const auto& [key, link] : links_) {
-      if (link->comm != nullptr) comms.push_back(std::exchange(link->comm, nullptr));
-      in_graph |= link->graphs.use_count() > 1;
-    }
-    tear_down(std::move(comms), true, !in_graph);
-  } else if (nccl_.revoke != nullptr && monotonic_now() - doomed_at_ > kLongestLaunch &&
-             !std::exchange(revoked_, true)) {
-    std::vector<ncclComm_t> comms;
-    for (const auto& [key, link] : links_) {
-      if (link->comm != nullptr) comms.push_back(link->comm);
-    }
-    stop_together(nccl_, comms, [&](ncclComm_t comm) { nccl_.revoke(comm, 0); });
-  }
+  std::vector<std::shared_ptr<Link>> all;
+  all.reserve(links_.size());
+  for (const auto& [key, link] : links_) all.push_back(link);
+  if (!all.empty() && teardowns_.abort(std::move(all), launches_)) links_.clear();
 }
 
 void Links::close(const void* group, bool failed) {
@@ -161,59 +121,15 @@ void Links::close(const void* group, bool failed) {
   std::erase_if(links_, [&](const auto& entry) {
     const auto& [key, link] = entry;
     if (key.first != group) return false;
-    if (link->comm != nullptr) tear_down({link->comm}, failed, link->graphs.use_count() == 1);
+    if (!std::exchange(link->connected, false)) return true;
+    // No launch is for this link any more, so the abort has none to wait for.
+    if (failed) {
+      teardowns_.abort({link}, std::make_shared<LaunchLock>());
+    } else {
+      teardowns_.destroy(link);
+    }
     return true;
   });
-}
-
-// Each has its own thread, since ranks may destroy their groups in different orders.
-void Links::tear_down(std::vector<ncclComm_t> comms, bool abort, bool awaited) {
-  if (comms.empty()) return;
-  std::promise<void> done;
-  std::erase_if(teardowns_,
-                [](const Teardown& old) { return old.ends_within(absl::ZeroDuration()); });
-  Teardown& teardown = teardowns_.emplace_back();
-  teardown.done = done.get_future();
-  teardown.awaited = awaited;
-  absl::StatusOr<std::thread> thread = start_background_thread(
-      "funcol-teardown", [&nccl = nccl_, &gpu = gpu_, comms = std::move(comms), abort,
-                          done = std::move(done)]() mutable {
-        if (!exiting()) {
-          const Gpu::Scope scope(gpu);
-          if (abort) {
-            stop_together(nccl, comms, nccl.ncclCommAbort);
-          } else {
-            finalize_and_destroy(nccl, comms.front());
-          }
-        }
-        done.set_value();
-      });
-  if (thread.ok()) teardown.thread = *std::move(thread);
-}
-
-bool Links::await_teardown(absl::Duration limit) {
-  std::list<Teardown> teardowns;
-  {
-    const std::lock_guard lock(table_mutex_);
-    teardowns.swap(teardowns_);
-  }
-  const Deadline deadline(limit);
-  return std::all_of(teardowns.begin(), teardowns.end(), [&](const Teardown& teardown) {
-    return !teardown.awaited || teardown.ends_within(deadline.remaining());
-  });
-}
-
-Links::Teardown::~Teardown() {
-  if (!thread.joinable()) return;
-  if (ends_within(absl::ZeroDuration())) {
-    thread.join();
-  } else {
-    thread.detach();
-  }
-}
-
-bool Links::Teardown::ends_within(absl::Duration limit) const {
-  return done.wait_for(absl::ToChronoMicroseconds(limit)) == std::future_status::ready;
 }
 
 }  // namespace funcol::detail::nccl

@@ -52,12 +52,7 @@ ncclResult_t issue_together(const NcclApi& nccl, const std::vector<NcclCall>& ca
 
 }  // namespace
 
-absl::Status Links::run(Program& program, CUstream stream,
-                        absl::FunctionRef<absl::Status()> compose) {
-  const std::lock_guard lock(launch_mutex_);
-  if (doomed()) return cause();
-  program.clear();
-  FUNCOL_RETURN_IF_ERROR(compose());
+absl::Status Links::run(const Program& program, CUstream stream) {
   for (const Program::Stage& stage : program.stages) {
     for (const auto& kernel : stage.kernels) {
       const auto* copy = std::get_if<Copy>(&kernel);
@@ -66,12 +61,15 @@ absl::Status Links::run(Program& program, CUstream stream,
                                  : gpu_.kernels().fold(std::get<FoldParameters>(kernel), stream));
     }
     if (stage.calls.empty()) continue;
-    const ncclResult_t result = issue_together(nccl_, stage.calls, stream);
-    if (result == ncclSuccess) continue;
-    // Nothing may follow on the stream until the calls are really on it.
-    for (const NcclCall& call : stage.calls) {
-      FUNCOL_RETURN_IF_ERROR(settle(result, call.comm, kAction));
-    }
+    FUNCOL_RETURN_IF_ERROR(call_nccl([&] {
+      const ncclResult_t result = issue_together(nccl_, stage.calls, stream);
+      // Nothing may follow on the stream until the calls are really on it.
+      absl::Status outcome;
+      for (const NcclCall& call : stage.calls) {
+        if (outcome.ok()) outcome = settle(result, call.comm, kAction);
+      }
+      return outcome;
+    }));
   }
   return absl::OkStatus();
 }

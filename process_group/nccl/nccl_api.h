@@ -34,8 +34,8 @@
 namespace funcol::detail::nccl {
 
 struct NcclApi {
-  // 2.22.3, the first that can abort several communicators in one group.
-  static constexpr int kOldestVersion = 22203;
+  // 2.26.2, the first whose groups launch their communicators in the same order on all ranks.
+  static constexpr int kOldestVersion = 22602;
 
   // Loads libnccl.so.2, or FUNCOL_NCCL_LIBRARY, once for the process, and checks its version.
   static absl::StatusOr<const NcclApi*> load();
@@ -52,7 +52,6 @@ struct NcclApi {
   Rooted gather = nullptr;
   Rooted scatter = nullptr;
   decltype(&::ncclAllGather) all_to_all = nullptr;
-  ncclResult_t (*revoke)(ncclComm_t, int) = nullptr;
 
   int version = 0;
   // The file that was loaded.

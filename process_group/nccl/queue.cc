@@ -1,4 +1,4 @@
-// The NCCL backend as the runtime sees it: a launcher and a watchdog, each with its thread.
+// The NCCL backend as the runtime sees it: a launcher and a watchdog, and their threads.
 #include <absl/time/clock.h>
 
 #include <algorithm>
@@ -18,16 +18,18 @@ namespace funcol::detail {
 namespace nccl {
 namespace {
 
-// The watchdog looks this often while there are jobs and for a while after, and otherwise rests.
+// The GPU is polled this often while there are jobs and for a while after. Otherwise both threads
+// rest, for much less than the silence that marks a rank as stopped.
 constexpr auto kBusyTick = std::chrono::microseconds(200);
-constexpr int kQuietTicks = 100;
+constexpr auto kPatrolTick = std::chrono::milliseconds(5);
 constexpr auto kRest = std::chrono::milliseconds(50);
-// How long shutting down waits for NCCL, which may itself be waiting for other ranks.
-constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
+constexpr int kQuietTicks = 100;
+// A loop whose collectives come more often than this keeps all the memory that it uses.
+constexpr auto kIdleBeforeTrim = std::chrono::seconds(1);
 
 void end_thread(std::thread& thread, bool can_join) {
   if (!thread.joinable()) return;
-  // A continuation on the watchdog's thread may have held the last handle.
+  // A continuation on that very thread may have held the last handle.
   if (can_join && thread.get_id() != std::this_thread::get_id()) {
     thread.join();
   } else {
@@ -51,6 +53,8 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     FUNCOL_ASSIGN_OR_RETURN(launcher_thread_, start_background_thread("funcol-launcher", [self] {
                               self->launcher_.run();
                             }));
+    FUNCOL_ASSIGN_OR_RETURN(poller_thread_,
+                            start_background_thread("funcol-poller", [self] { self->poll(); }));
     FUNCOL_ASSIGN_OR_RETURN(watchdog_thread_,
                             start_background_thread("funcol-watchdog", [self] { self->watch(); }));
     return absl::OkStatus();
@@ -61,7 +65,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     {
       const Gpu::Scope scope(gpu_);
       if (const absl::Status marked = mark_inputs(*job); !marked.ok()) {
-        job->end(Job::End::kRefused, refuse(job->parts.front().operation->call(), marked));
+        job->end(Job::End::kRefused, refuse(job->call(), marked));
       }
       // The checks are queued first, so that they run even if NCCL blocks this thread.
       for (size_t index = 0; index < job->parts.size(); ++index) {
@@ -72,7 +76,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
                               }));
       }
       watchdog_.add(job);
-      rouse_watchdog();
+      rouse_poller();
       launcher_.submit(job);
     }
     // The caller may end its capture as soon as this returns.
@@ -84,7 +88,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   void abort(const absl::Status& cause) override {
     links_.doom(cause);
-    rouse_watchdog();
+    rouse_poller();
   }
 
   void close(Communicator& group) override {
@@ -95,8 +99,8 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
         group.abort(text("it was destroyed, and its work on the GPU did not finish within ",
                          group.timeout()));
       }
-      // This may be the watchdog's own thread.
-      watchdog_.patrol();
+      // This may be the poller's own thread.
+      watchdog_.retire();
       group.engine().drive_until([] { return false; }, absl::Microseconds(100));
     }
     links_.close(&group, group.health().failed());
@@ -105,16 +109,18 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   void shut_down() override {
     const Deadline deadline(exiting() ? absl::ZeroDuration() : kLongestTeardown);
     // Failed jobs hold their memory until the abort has drained the stream.
-    while (!deadline.passed() && watchdog_.patrol()) absl::SleepFor(absl::Microseconds(200));
+    while (!deadline.passed() && watchdog_.retire()) absl::SleepFor(absl::Microseconds(200));
     const bool launcher_stopped = launcher_.stop(deadline.remaining());
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
       roused_.notify_one();
+      stopped_.notify_one();
     }
     end_thread(launcher_thread_, launcher_stopped);
     end_thread(watchdog_thread_, true);
-    const bool busy = watchdog_.patrol();
+    end_thread(poller_thread_, true);
+    const bool busy = watchdog_.retire();
     if (links_.await_teardown(deadline.remaining()) && launcher_stopped && !busy) {
       gpu_.return_stream(stream_);
     }
@@ -122,14 +128,14 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
  private:
   std::shared_ptr<Job> make_job(Communicator& group, DeviceRequest& request) {
-    auto job = std::make_shared<Job>();
+    auto job = std::make_shared<Job>(request.parts.size());
     job->group = &group;
     job->watchdog = &watchdog_;
     job->rank = group.rank();
     job->world_rank = group.world_rank();
+    job->epoch = group.engine().plight().epoch();
     job->results = std::move(request.results);
     for (Completion* result : job->results) result->set_launch(job);
-    job->parts.resize(request.parts.size());
     job->checks_pending.store(static_cast<int>(job->parts.size()));
     for (size_t index = 0; index < job->parts.size(); ++index) {
       Job::Part& part = job->parts[index];
@@ -137,9 +143,9 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       part.route = request.parts[index].route;
       part.operation->for_each_pending_operand([&](Completion& operand) { depend(job, operand); });
     }
-    job->caller_stream = native(job->parts.front().operation->call().stream);
+    job->caller_stream = native(job->call().stream);
     if (request.subgroup) {
-      job->split = Job::Split{};
+      job->split = {nullptr, group.world_rank(), 0};
       // A group of one needs no communicator.
       if (const Communicator* child = *request.subgroup; child != nullptr && child->size() > 1) {
         job->split = {child, child->world_ranks().front(), child->rank()};
@@ -173,23 +179,36 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     if (const std::shared_ptr<Engine> engine = engine_.lock()) engine->wake();
   }
 
-  void rouse_watchdog() {
+  void rouse_poller() {
     const std::lock_guard lock(mutex_);
     quiet_ticks_ = 0;
     if (resting_) roused_.notify_one();
   }
 
-  void watch() {
+  void poll() {
+    constexpr int kIdleTicks = kQuietTicks + kIdleBeforeTrim / kRest;
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       resting_ = quiet_ticks_ >= kQuietTicks;
       roused_.wait_for(lock, resting_ ? std::chrono::microseconds(kRest) : kBusyTick);
       resting_ = false;
-      ++quiet_ticks_;
+      const bool idle = ++quiet_ticks_ > kIdleTicks;
+      lock.unlock();
+      const bool busy = watchdog_.retire();
+      if (idle && gpu_.usable()) gpu_.cache().trim();
+      lock.lock();
+      quiet_ticks_ = busy ? 0 : std::min(quiet_ticks_, kIdleTicks);
+    }
+  }
+
+  // Apart from the poller, which any CUDA call or continuation can hold up.
+  void watch() {
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
       lock.unlock();
       const bool busy = watchdog_.patrol();
       lock.lock();
-      quiet_ticks_ = busy ? 0 : std::min(quiet_ticks_, kQuietTicks);
+      stopped_.wait_for(lock, busy ? kPatrolTick : kRest, [&] { return stopping_; });
     }
   }
 
@@ -200,10 +219,12 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   Watchdog watchdog_;
   Launcher launcher_;
   std::thread launcher_thread_;
+  std::thread poller_thread_;
   std::thread watchdog_thread_;
 
   std::mutex mutex_;
   std::condition_variable roused_;
+  std::condition_variable stopped_;
   int quiet_ticks_ = 0;
   bool resting_ = false;
   bool stopping_ = false;

@@ -8,6 +8,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "nccl/job.h"
@@ -18,16 +19,23 @@ namespace funcol::detail::nccl {
 
 // Ends a rank's jobs: publishes those that have finished, and turns a failed group, a timeout or an
 // error of NCCL's into failed futures and an abort. Any thread may call it.
+//
+// Any CUDA call can wait for a stuck collective, since loading a kernel holds the context's lock
+// until the GPU is idle. So none is made under this class's mutexes, and none by `patrol`.
 class Watchdog {
  public:
   Watchdog(Gpu& gpu, Links& links, std::weak_ptr<Engine> engine)
       : gpu_(gpu), links_(links), engine_(std::move(engine)) {}
 
   void add(std::shared_ptr<Job> job);
-  // Publishes what has ended. It may run the user's code.
-  void retire();
-  // The same, after looking for trouble; returns whether any job remains.
+  // Asks the GPU, and publishes what has ended. It may run the user's code. False if no job remains.
+  bool retire();
+  // Looks for trouble, and shows the other ranks that this one is alive. It publishes, and so runs
+  // the user's code, only once the links are doomed and no deadline is left to keep. For one thread.
+  // False if no job remains.
   bool patrol();
+  // Ends a job whose launch gave `error`, with the cause of that if another rank is to blame.
+  void fail_launch(Job& job, const absl::Status& error);
 
   bool has_unpublished(const Communicator& group);
   bool has_unpublished(const Job& job);
@@ -41,13 +49,25 @@ class Watchdog {
     absl::Status outcome;
   };
 
-  // These need `mutex_` and a Gpu::Scope.
-  std::vector<Ended> examine(bool look_for_trouble);
-  void check_progress(Job& job, absl::Duration now);
-  void spread_failure(Job& job);
-  bool release_memory(Job& job);
+  void query_device();
+  void publish(const std::vector<Ended>& ended) const;
 
-  bool tend(bool look_for_trouble);
+  // These need `mutex_`.
+  void admit_arrivals();
+  // The oldest job that has begun to launch and that the GPU has not finished, or null.
+  std::shared_ptr<Job> running_job() const;
+  // Turns what is known into ended jobs, failed groups and an abort.
+  void examine();
+  void vet(Job& job);
+  void spread_failure(Job& job);
+  std::vector<Ended> take_ended();
+  // Forgets the published jobs that the GPU is done with, and returns those that it was given.
+  std::vector<std::shared_ptr<Job>> take_released();
+
+  // These need `mutex_` too, and are in watchdog_deadlines.cc. The first gives what this rank's
+  // GPU waits for, if that is a stopped rank.
+  std::optional<WaitReport::Wait> check_progress(Job& job);
+  void explain_error(Job& job);
 
   Gpu& gpu_;
   Links& links_;
@@ -60,10 +80,9 @@ class Watchdog {
   std::mutex mutex_;
   // In call order.
   std::deque<std::shared_ptr<Job>> jobs_;
-  absl::Duration next_error_poll_;
-  // A job has finished since NCCL was last asked for errors.
-  bool unvetted_ = false;
   std::atomic<bool> congested_{false};
+  // The patrolling thread's own.
+  bool wait_reported_ = false;
 };
 
 }  // namespace funcol::detail::nccl

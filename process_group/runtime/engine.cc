@@ -91,6 +91,7 @@ Engine::Engine(std::unique_ptr<Backend> backend)
       bell_(backend_->doorbell()),
       crowded_(backend_->crowded()),
       plight_(*backend_),
+      waits_(*backend_),
       recorder_(backend_->world_id(), backend_->rank(), backend_->size()) {}
 
 void Engine::shut_down() {
@@ -223,7 +224,7 @@ Lane::Turn Engine::step() {
     }
     if (turn.advanced) {
       if (std::exchange(waits_posted_, false)) [[unlikely]] {
-        backend_->post_waits({});
+        waits_.set_lane_waits({});
       }
       // A busy rank never sleeps, and must still notice that another of its lanes is stuck.
       if (active_.size() > (turn.finished ? 0 : 1) && ++turns_ % kTurnsPerWatch == 0) {
@@ -251,7 +252,7 @@ void Engine::report_waits(absl::Duration now, Attention attention) {
     if (!lane->add_wait_to(report)) report.attention = std::min(attention, Attention::kWaiting);
   }
   if (report.count == 0 && !report.unsure) return;
-  backend_->post_waits(report);
+  waits_.set_lane_waits(report);
   waits_posted_ = true;
 }
 

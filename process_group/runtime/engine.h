@@ -16,6 +16,7 @@
 #include "runtime/backend.h"
 #include "runtime/lane.h"
 #include "runtime/plight.h"
+#include "runtime/wait_reporter.h"
 
 namespace funcol::detail {
 
@@ -34,6 +35,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   Backend& backend() const { return *backend_; }
   Plight& plight() { return plight_; }
+  WaitReporter& waits() { return waits_; }
   FlightRecorder& recorder() { return recorder_; }
   bool inherited() const { return fork_guard_.inherited(); }
 
@@ -98,6 +100,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool crowded_;
   ForkGuard fork_guard_;
   Plight plight_;
+  WaitReporter waits_;
   FlightRecorder recorder_;
 
   // These atomics are seq_cst, as the doorbells need, unless their use says otherwise.

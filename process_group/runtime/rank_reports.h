@@ -55,6 +55,8 @@ struct WaitReport {
   };
 
   absl::Duration written;
+  // When a rank that uses a GPU last showed that it runs. Other hosts have its Contact instead.
+  absl::Duration alive = {};
   Attention attention = Attention::kElsewhere;
   // A further call stands still, and the rank is still finding out for whom.
   bool unsure = false;

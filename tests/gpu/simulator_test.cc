@@ -195,7 +195,9 @@ TEST_CASE("every rank splits for a subgroup and its members free it with the gro
       if (pair) warm_up(*pair, me.gpu);
     });
     EXPECT(cost.splits == 1);
-    EXPECT(cost.live_communicators == (me.rank < 2 ? 1 : 0));
+    // A rank that is left out gets a communicator of its own, which it drops.
+    const int held = me.rank < 2 ? 2 : 1;
+    wait_until([&] { return simulator().counters(me.rank).live_communicators == held; });
     pair.reset();
     wait_until([&] { return simulator().counters(me.rank).live_communicators == 1; });
     warm_up(me.world, me.gpu);

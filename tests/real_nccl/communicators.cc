@@ -130,7 +130,7 @@ void stop_kernels(ncclComm_t handle) {
   const auto found = entries().find(handle);
   if (found == entries().end()) return;
   simulator::Communicator& communicator = *found->second.communicator;
-  ++communicator.stops;
+  communicator.aborted = true;
   ++device_at(communicator.device).counters.aborts;
   simulator::note_change();
 }

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <cstdio>
@@ -24,6 +25,7 @@ namespace funcol::real_nccl {
 namespace {
 
 using simulator::text;
+using simulator::to_handle;
 
 // The code of each function, by name.
 using Symbols = std::map<std::string, std::span<unsigned char>, std::less<>>;
@@ -54,7 +56,7 @@ Symbols read_symbols(const link_map& loaded) {
                    section.sh_size / sizeof(Elf64_Sym))) {
       if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
       symbols[names + symbol.st_name] = {
-          simulator::to_handle<unsigned char*>(loaded.l_addr + symbol.st_value), symbol.st_size};
+          to_handle<unsigned char*>(loaded.l_addr + symbol.st_value), symbol.st_size};
     }
   }
   munmap(mapped, facts.st_size);
@@ -64,17 +66,37 @@ Symbols read_symbols(const link_map& loaded) {
 // `movabs rax, target; jmp rax`.
 constexpr std::array<unsigned char, 12> kJump = {0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};
 
+void protect(void* start, size_t bytes, int access) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(start) % sysconf(_SC_PAGESIZE);
+  if (mprotect(static_cast<char*>(start) - into_page, into_page + bytes, access) != 0) {
+    give_up(text("cannot change the library in memory: ", std::strerror(errno)));
+  }
+}
+
 void redirect(std::span<unsigned char> code, void* target) {
-  const size_t into_page = reinterpret_cast<uintptr_t>(code.data()) % sysconf(_SC_PAGESIZE);
-  const auto protect = [&](int access) {
-    if (mprotect(code.data() - into_page, into_page + kJump.size(), access) != 0) {
-      give_up(text("cannot change the library's code: ", std::strerror(errno)));
-    }
-  };
-  protect(PROT_READ | PROT_WRITE);
+  protect(code.data(), kJump.size(), PROT_READ | PROT_WRITE);
   std::memcpy(code.data(), kJump.data(), kJump.size());
   std::memcpy(code.data() + 2, static_cast<void*>(&target), sizeof(target));
-  protect(PROT_READ | PROT_EXEC);
+  protect(code.data(), kJump.size(), PROT_READ | PROT_EXEC);
+}
+
+// Changes what the library gets when it calls these functions of other libraries.
+void rebind_imports(const link_map& loaded, const Replacements& replacements) {
+  std::map<Elf64_Sxword, uintptr_t> dynamic;
+  for (const Elf64_Dyn* entry = loaded.l_ld; entry->d_tag != DT_NULL; ++entry) {
+    dynamic[entry->d_tag] = entry->d_un.d_ptr;
+  }
+  const auto* symbols = to_handle<const Elf64_Sym*>(dynamic[DT_SYMTAB]);
+  const auto* names = to_handle<const char*>(dynamic[DT_STRTAB]);
+  for (const Elf64_Rela& import : std::span(to_handle<const Elf64_Rela*>(dynamic[DT_JMPREL]),
+                                            dynamic[DT_PLTRELSZ] / sizeof(Elf64_Rela))) {
+    const auto found = std::ranges::find(
+        replacements, names + symbols[ELF64_R_SYM(import.r_info)].st_name, &Replacement::name);
+    if (found == replacements.end()) continue;
+    auto* slot = to_handle<void**>(loaded.l_addr + import.r_offset);
+    protect(static_cast<void*>(slot), sizeof(*slot), PROT_READ | PROT_WRITE);
+    *slot = found->function;
+  }
 }
 
 CUresult not_supported() { return CUDA_ERROR_NOT_SUPPORTED; }
@@ -119,6 +141,7 @@ Library load() {
   }
   const Symbols symbols = read_symbols(*loaded);
   redirect_all(symbols, path);
+  rebind_imports(*loaded, socket_functions());
   return {handle, symbols.contains("cudaGetDeviceProperties_v2")};
 }
 

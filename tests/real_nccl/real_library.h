@@ -31,5 +31,6 @@ Replacements runtime_functions();
 Replacements runtime_memory_functions();
 Replacements driver_memory_functions();
 Replacements launch_functions();
+Replacements socket_functions();
 
 }  // namespace funcol::real_nccl

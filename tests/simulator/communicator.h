@@ -5,6 +5,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <tuple>
 
 #include "device_memory.h"
@@ -88,7 +89,7 @@ struct Clique {
   };
 
   std::vector<Member> members;
-  // Some rank has aborted or revoked, so that calls may go unmatched.
+  // Some rank has aborted, so that calls may go unmatched.
   bool disrupted = false;
   // Places it among the communicators of a group, alike on every rank.
   std::pair<uint64_t, uint64_t> launch_order = {random_below(1 << 30), new_id()};
@@ -96,6 +97,8 @@ struct Clique {
   std::map<std::pair<Channel, uint64_t>, std::shared_ptr<Round>> rounds;
   // For each kind of collective and each channel, the ranks that have asked to connect.
   std::map<std::pair<Kind, Channel>, std::vector<int>> connections;
+  // By rank: the directions of its first connection with the rank half way round the ring.
+  std::map<int, std::set<Channel>> first_handshakes;
 };
 
 struct Job;
@@ -119,11 +122,10 @@ struct Communicator {
   bool blocking = true;
   bool initialized = false;
   ncclResult_t error = ncclSuccess;
-  // Aborts and revokes so far. Any makes its kernels quit.
-  int stops = 0;
-  // The thread that is inside a call or group on it, and how many are inside a revoke.
+  // It makes kernels quit, and blocked calls give up.
+  bool aborted = false;
+  // The thread that is inside a call or group on it.
   uint64_t user = 0;
-  int revokers = 0;
   int graphs = 0;
   OpPtr last_launch;
   // Calls made so far, by channel and seat.
@@ -163,15 +165,15 @@ Work launch_work(const CommunicatorPtr& communicator, const std::vector<Call>& c
 
 // What a call leaves for the outermost group's end: a wait, and then an action.
 struct Step {
-  enum class Type { kConnect, kLaunch, kFinalize, kRevoke, kEnd };
+  enum class Type { kConnect, kLaunch, kFinalize, kEnd };
 
   Type type;
   CommunicatorPtr communicator;
   std::function<bool()> ready;
   std::function<void(Awaited&)> list_awaited;
   std::function<void()> finish;
-  // A later abort or revoke interrupts it.
-  int stops = communicator->stops;
+  // Runs in place of `finish` if an abort comes first.
+  std::function<void()> give_up = [] {};
 };
 
 struct GroupedCall {
@@ -187,6 +189,8 @@ struct Group {
   std::vector<GroupedCall> calls;
   std::vector<Step> steps;
   std::vector<CommunicatorPtr> claimed;
+  // Freed when it ends.
+  std::vector<ncclComm_t> aborted;
 };
 
 Group& this_group();
@@ -211,7 +215,7 @@ std::vector<Step> launch_steps(const std::vector<GroupedCall>& calls);
 CommunicatorPtr usable_communicator(ncclComm_t handle);
 // Ends the call with an error that NCCL defines, which is therefore no violation.
 [[noreturn]] void fail(ncclResult_t result, const std::string& why);
-ncclResult_t revoke_communicator(const char* name, ncclComm_t handle, int flags);
+void free_aborted(ncclComm_t handle);
 void fail_communicators(int device, ncclResult_t result);
 void discard_leaked_communicators();
 

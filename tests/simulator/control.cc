@@ -78,10 +78,10 @@ class Control final : public test::Simulator {
     return machine().calls_made;
   }
 
-  void raise_at_call(int64_t nth, int signal) override {
+  void before_call(int64_t nth, void (*hook)()) override {
     const std::lock_guard lock(machine().mutex);
-    machine().signalled_call = machine().calls_made + nth;
-    machine().signal = signal;
+    machine().hooked_call = machine().calls_made + nth;
+    machine().hook = hook;
   }
 
   void raise_async_error(int device, int result) override {

@@ -77,8 +77,9 @@ class Simulator {
   virtual void release_calls(int device) = 0;
   // How many calls of any function this process has made.
   virtual int64_t calls_made() = 0;
-  // The thread that makes the nth call from now, of any function, first raises `signal`.
-  virtual void raise_at_call(int64_t nth, int signal) = 0;
+  // The thread that makes the nth call from now, of any function, first runs `hook`. That may call
+  // nothing of the simulator's.
+  virtual void before_call(int64_t nth, void (*hook)()) = 0;
   // The device's communicators report this ncclResult_t when polled, and their work never ends.
   virtual void raise_async_error(int device, int result) = 0;
   // The device's NCCL calls are accepted, but its peers never hear of them.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -98,13 +97,17 @@ void inject_failure(int device) {
   if (result != 0) throw Refusal{result};
 }
 
+void count_call() {
+  if (++machine().calls_made == machine().hooked_call) machine().hook();
+}
+
 void begin_call(const char* name) {
   ThreadState& thread = this_thread();
   if (thread.id == 0) thread.id = new_id();
   const std::string_view versioned = name;
   thread.call = versioned.substr(0, versioned.find('_'));
   thread.injection_checked = false;
-  if (++machine().calls_made == machine().signalled_call) std::raise(machine().signal);
+  count_call();
   if (thread.in_callback) refuse(Rule::kCapture, "called from a host function or a destructor");
   if (machine().exiting) refuse(Rule::kLifeCycle, "called after exit began");
 }

@@ -73,8 +73,8 @@ struct Machine {
   std::vector<Injection> injections;
   std::condition_variable_any released;
   int64_t calls_made = 0;
-  int64_t signalled_call = 0;
-  int signal = 0;
+  int64_t hooked_call = 0;
+  void (*hook)() = nullptr;
   // Threads that are finalizing, destroying or aborting a communicator.
   int teardowns = 0;
   std::vector<std::string> violations;
@@ -121,6 +121,7 @@ enum class Rule {
   kMessages = 7,
   kGroups = 8,
   kDeadlock = 9,
+  kConnections = 10,
   kInProgress = 11,
   kThreads = 12,
   kLifeCycle = 14,
@@ -142,6 +143,7 @@ void violation(Rule rule, const std::string& what);
 // Holds up or ends the call if a test has asked for that. Only the first device that a call names counts.
 void inject_failure(int device);
 
+void count_call();
 void begin_call(const char* name);
 // From now on, exit checks for leaks and forbids further calls.
 void watch_exit();

@@ -6,6 +6,15 @@ namespace {
 
 constexpr int kFirstVersionWithFloat8 = 22403;
 constexpr int kFloat8Types = 2;
+// An all-reduce changes from a tree to a ring at a size that is no power of two.
+constexpr size_t kLargestTreeBytes = 1500;
+
+// Calls with the same key use the same connections.
+std::pair<Kind, Channel> connections_for(const Call& call, int rank) {
+  constexpr Channel kRing = {-2, -2};
+  if (call.kind == Kind::kAllReduce && call.share_bytes > kLargestTreeBytes) return {call.kind, kRing};
+  return {call.is_message() ? Kind::kSend : call.kind, channel_of(call, rank)};
+}
 
 void check_arguments(const Call& call, int ranks) {
   if (call.root < 0 || call.root >= ranks) {
@@ -58,7 +67,7 @@ class Launch {
   }
 
   void check() const {
-    if (communicator_->stops > 0) fail(ncclInvalidUsage, "the communicator was revoked");
+    if (communicator_->aborted) fail(ncclInternalError, "the communicator was aborted");
     int unmatched = 0;
     for (const Call& call : calls_) {
       if (call.is_message() && call.root == communicator_->rank) {
@@ -70,11 +79,11 @@ class Launch {
 
   void ask_to_connect() {
     if (device_at(communicator_->device).silent) return;
+    check_first_handshake();
     const int rank = communicator_->rank;
     for (const Call& call : calls_) {
       if (communicator_->size() == 1 || (call.is_message() && call.root == rank)) continue;
-      const Kind kind = call.is_message() ? Kind::kSend : call.kind;
-      std::vector<int>& asked = communicator_->clique->connections[{kind, channel_of(call, rank)}];
+      std::vector<int>& asked = communicator_->clique->connections[connections_for(call, rank)];
       if (std::ranges::count(asked, rank) == 0) {
         if (call.captured) refuse(Rule::kCapture, text(call.name, " is captured with no warm-up"));
         asked.push_back(rank);
@@ -115,6 +124,25 @@ class Launch {
   }
 
  private:
+  // With the rank half way round the ring, NCCL connects all directions that a group needs in one
+  // message, which the peer cannot read if it needs only one of them.
+  void check_first_handshake() const {
+    const int rank = communicator_->rank;
+    const int size = communicator_->size();
+    const int opposite = (rank + size / 2) % size;
+    auto& handshakes = communicator_->clique->first_handshakes;
+    if (size % 2 != 0 || handshakes.contains(rank)) return;
+    for (const Call& call : calls_) {
+      if (call.is_message() && call.root == opposite) handshakes[rank].insert(channel_of(call, rank));
+    }
+    if (handshakes.contains(rank) && handshakes.contains(opposite) &&
+        handshakes[rank].size() != handshakes[opposite].size() &&
+        !machine().modes.hang_like_hardware) {
+      violation(Rule::kConnections, text("of ranks ", rank, " and ", opposite,
+                                         ", one connects both directions and the other one"));
+    }
+  }
+
   CommunicatorPtr communicator_;
   std::vector<Call> calls_;
   std::vector<StreamPtr> streams_;
@@ -124,7 +152,6 @@ class Launch {
 void add_to_group(Call call, ncclComm_t handle, CUstream stream_handle) {
   const CommunicatorPtr communicator = usable_communicator(handle);
   ++device_at(communicator->device).counters.nccl_calls;
-  if (communicator->stops > 0) fail(ncclInvalidUsage, "the communicator was revoked");
   check_arguments(call, communicator->size());
   const StreamPtr stream = stream_of(stream_handle, communicator->device);
   if (stream->device != communicator->device) {

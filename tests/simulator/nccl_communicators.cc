@@ -50,7 +50,7 @@ CommunicatorPtr create(std::shared_ptr<Clique> clique, int rank, bool blocking, 
   communicator->rank = rank;
   communicator->blocking = blocking;
   ++device_at(communicator->device).counters.live_communicators;
-  // Another thread may be watching for the handle, to revoke an init that hangs.
+  // Another thread may be watching for the handle, to abort an init that hangs.
   std::atomic_ref(*out).store(communicators().handles.add(communicator));
   return communicator;
 }
@@ -117,6 +117,16 @@ void finish_split(const Communicator& parent, Round& round, bool blocking, ncclC
   create(child, rank, blocking, out)->initialized = true;
 }
 
+// NCCL hands out the child even so, and it has to be aborted.
+void fail_split(const Communicator& parent, int color, ncclComm_t* out) {
+  if (color == NCCL_SPLIT_NOCOLOR) {
+    return violation(Rule::kLifeCycle, "a split with no color has failed, which crashes NCCL");
+  }
+  const auto alone = std::make_shared<Clique>();
+  alone->members = {{parent.device, true}};
+  create(alone, 0, parent.blocking, out);
+}
+
 void split(ncclComm_t handle, int color, int key, ncclComm_t* out, const ncclConfig_t* config) {
   *out = nullptr;
   const CommunicatorPtr parent = usable_communicator(handle);
@@ -138,10 +148,11 @@ void split(ncclComm_t handle, int color, int key, ncclComm_t* out, const ncclCon
     }
   };
   this_group().steps.push_back({Step::Type::kConnect, parent, ready, list_awaited,
-                                [=] { finish_split(*parent, *round, blocking, out); }});
+                                [=] { finish_split(*parent, *round, blocking, out); },
+ [=] { fail_split(*parent, color, out); }});
 }
 
-// Waits for the communicator's kernels and `others`, and except in a revoke for its graphs.
+// Waits for the communicator's kernels and graphs, and for `others`.
 void add_drain_step(Step::Type type, const CommunicatorPtr& communicator,
                     const std::vector<OpPtr>& others = {}) {
   const auto ops = [=] {
@@ -149,12 +160,12 @@ void add_drain_step(Step::Type type, const CommunicatorPtr& communicator,
     if (communicator->last_launch) all.push_back(communicator->last_launch);
     return all;
   };
-  const auto held = [=] { return type != Step::Type::kRevoke && communicator->graphs > 0; };
+  const auto held = [=] { return communicator->graphs > 0; };
   const auto ready = [=] { return !held() && std::ranges::all_of(ops(), &Op::done); };
   const auto list_awaited = [=](Awaited& awaited) {
     for (const OpPtr& op : ops()) awaited.add(op);
     if (held()) awaited.hosts.push_back(communicator->device);
-    awaited.abort |= communicator->stops > 0;
+    awaited.abort |= communicator->aborted;
   };
   const auto finish = [=] {
     for (const OpPtr& op : ops()) host_clock().include(op->clock);
@@ -170,21 +181,14 @@ void mark_finalized(const Communicator& communicator) {
 
 void finalize(ncclComm_t handle) {
   const CommunicatorPtr communicator = usable_communicator(handle);
-  if (communicator->stops > 0) refuse(Rule::kLifeCycle, "the communicator was revoked");
   mark_finalized(*communicator);
   add_drain_step(Step::Type::kFinalize, communicator);
 }
 
-CommunicatorPtr claim_to_free(ncclComm_t handle) {
-  CommunicatorPtr communicator = communicator_of(handle);
-  claim(communicator);
-  if (communicator->revokers > 0) refuse(Rule::kThreads, "a revoke of it has not returned");
-  return communicator;
-}
-
 void destroy(ncclComm_t handle) {
   if (handle == nullptr) return;
-  const CommunicatorPtr communicator = claim_to_free(handle);
+  const CommunicatorPtr communicator = communicator_of(handle);
+  claim(communicator);
   if (communicator->job || communicator->error != ncclSuccess || !communicator->initialized) {
     refuse(Rule::kLifeCycle, "the communicator is in progress or has failed, so must be aborted");
   }
@@ -194,7 +198,7 @@ void destroy(ncclComm_t handle) {
 }
 
 void stop(Communicator& communicator) {
-  ++communicator.stops;
+  communicator.aborted = true;
   communicator.clique->disrupted = true;
   cancel_job(communicator);
   note_change();
@@ -202,10 +206,13 @@ void stop(Communicator& communicator) {
 
 void abort_communicator(ncclComm_t handle) {
   if (handle == nullptr) return;
-  const CommunicatorPtr communicator = claim_to_free(handle);
+  const CommunicatorPtr communicator = communicator_of(handle);
+  // Inside a group this only raises a flag, so a blocked thread has until the group's end to leave.
+  if (this_group().depth == 1 || !communicator->blocking) claim(communicator);
+  if (communicator->aborted) refuse(Rule::kThreads, "the communicator was already aborted");
   ++device_at(communicator->device).counters.aborts;
   stop(*communicator);
-  communicators().handles.live.erase(handle);
+  this_group().aborted.push_back(handle);
   std::vector<OpPtr> others;
   if (machine().modes.one_kernel_per_device) others = unfinished_work(communicator->device);
   add_drain_step(Step::Type::kEnd, communicator, others);
@@ -233,6 +240,7 @@ CommunicatorPtr usable_communicator(ncclComm_t handle) {
   CommunicatorPtr communicator = communicators().handles.at(handle, Rule::kThreads, "communicator");
   claim(communicator);
   admit(communicator->device);
+  if (communicator->aborted) fail(ncclInternalError, "the communicator was aborted");
   if (communicator->error != ncclSuccess) throw Refusal{communicator->error};
   if (communicator->job) {
     refuse(Rule::kInProgress, "the last call is still in progress", ncclInvalidArgument);
@@ -242,14 +250,14 @@ CommunicatorPtr usable_communicator(ncclComm_t handle) {
   return communicator;
 }
 
-ncclResult_t revoke_communicator(const char* name, ncclComm_t handle, int flags) {
-  return grouped_call(name, [&] {
-    const CommunicatorPtr communicator = communicator_of(handle);
-    if (flags != 0) fail(ncclInvalidArgument, "flags must be 0");
-    stop(*communicator);
-    ++communicator->revokers;
-    add_drain_step(Step::Type::kRevoke, communicator);
-  });
+void free_aborted(ncclComm_t handle) {
+  auto node = communicators().handles.live.extract(handle);
+  // A reset has taken it.
+  if (!node) return;
+  const uint64_t user = node.mapped()->user;
+  if (user != 0 && user != this_thread().id) {
+    violation(Rule::kThreads, "another thread is still using a communicator that the group aborts");
+  }
 }
 
 void fail_communicators(int device, ncclResult_t result) {
@@ -303,7 +311,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child,
                            ncclConfig_t* config) {
-  return grouped_call(__func__, [&] { split(comm, color, key, child, config); });
+  const ncclResult_t result = grouped_call(__func__, [&] { split(comm, color, key, child, config); });
+  // Only the parent's state shows that a split is in progress.
+  return result == ncclInProgress ? ncclSuccess : result;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {

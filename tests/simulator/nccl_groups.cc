@@ -24,9 +24,7 @@ namespace {
 
 using OpenGroups = std::map<uint64_t, Group>;
 
-bool is_interruptible(const Step& step) {
-  return step.type != Step::Type::kRevoke && step.type != Step::Type::kEnd;
-}
+bool is_interruptible(const Step& step) { return step.type != Step::Type::kEnd; }
 
 bool has_step(const std::vector<Step>& steps, Step::Type type) {
   return std::ranges::count(steps, type, &Step::type) > 0;
@@ -34,7 +32,7 @@ bool has_step(const std::vector<Step>& steps, Step::Type type) {
 
 bool is_interrupted(const Job& job) {
   return std::ranges::any_of(job.steps, [](const Step& step) {
-    return is_interruptible(step) && step.communicator->stops != step.stops;
+    return is_interruptible(step) && step.communicator->aborted;
   });
 }
 
@@ -55,9 +53,8 @@ ncclResult_t finish(const Job& job) {
   const bool interrupted = is_interrupted(job);
   ncclResult_t result = interrupted ? ncclInternalError : ncclSuccess;
   for (const Step& step : job.steps) {
-    if (interrupted && is_interruptible(step)) continue;
     try {
-      step.finish();
+      (interrupted && is_interruptible(step) ? step.give_up : step.finish)();
     } catch (const Refusal& refusal) {
       result = as_nccl_result(refusal);
     }
@@ -98,6 +95,8 @@ void let_other_threads_in() {
 }
 
 ncclResult_t run_blocking(const Job& job) {
+  const int ends = has_step(job.steps, Step::Type::kEnd) ? 1 : 0;
+  machine().teardowns += ends;
   let_other_threads_in();
   block(
       job.steps.front().communicator->device, [&] { return is_ready(job); },
@@ -106,6 +105,7 @@ ncclResult_t run_blocking(const Job& job) {
           if (!step.ready()) step.list_awaited(awaited);
         }
       });
+  machine().teardowns -= ends;
   return finish(job);
 }
 
@@ -143,17 +143,15 @@ ncclResult_t result_of(const std::function<void()>& body) {
 
 void release_claims(const Group& group) {
   for (const CommunicatorPtr& communicator : group.claimed) communicator->user = 0;
-  for (const Step& step : group.steps) {
-    if (step.type == Step::Type::kRevoke) --step.communicator->revokers;
-  }
 }
 
 ncclResult_t end_group() {
   if (--this_group().depth > 0) return ncclSuccess;
   Group group = std::move(this_group());
   forever<OpenGroups>().erase(this_thread().id);
+  for (ncclComm_t handle : group.aborted) free_aborted(handle);
   if (group.error == ncclSuccess) group.error = result_of([&] { add_launches(group); });
-  // One bad call drops the group. Aborts and revokes have taken effect already, so they stay.
+  // One bad call drops the group. Aborts have taken effect already, so they stay.
   if (group.error != ncclSuccess) std::erase_if(group.steps, is_interruptible);
   ncclResult_t result = ncclSuccess;
   const ncclResult_t refused = result_of([&] { result = run(group.steps); });
@@ -213,7 +211,7 @@ void poll_job(Communicator& communicator) {
 }
 
 void cancel_job(Communicator& communicator) {
-  if (const std::shared_ptr<Job> job = communicator.job) detach(*job, ncclInternalError);
+  if (const std::shared_ptr<Job> job = communicator.job) detach(*job, finish(*job));
 }
 
 // NOLINTBEGIN(readability-identifier-naming)

@@ -20,23 +20,25 @@ std::future<ncclResult_t> start_first_use(const World& world) {
   return call;
 }
 
-TEST_CASE_METHOD(World, "a first use blocks until the peers call, or a revoke") {
+// Aborts the communicator in a group that ends once `call`, which is blocked on it, has failed.
+void abort_under(std::future<ncclResult_t>& call, ncclComm_t comm) {
+  must(nccl().ncclGroupStart());
+  must(nccl().ncclCommAbort(comm));
+  CHECK(call.get() != ncclSuccess);
+  must(nccl().ncclGroupEnd());
+}
+
+TEST_CASE_METHOD(World, "a first use blocks until the peers call, or an abort in a group") {
   auto call = start_first_use(*this);
   SECTION("the peer calls") {
     must(ranks[1].all_reduce());
     CHECK(call.get() == ncclSuccess);
   }
-  SECTION("a revoke") {
-    must(nccl().revoke(ranks[0].comm, 0));
-    CHECK(call.get() != ncclSuccess);
-    CHECK(ranks[0].all_reduce() == ncclInvalidUsage);
-    expect_no_violation();
-    nccl().ncclCommFinalize(ranks[0].comm);
-    expect_violation(14, "revoked");
-  }
+  SECTION("an abort") { abort_under(call, std::exchange(ranks[0].comm, nullptr)); }
+  expect_no_violation();
 }
 
-TEST_CASE_METHOD(Rig, "an init blocks until a revoke, and then needs an abort") {
+TEST_CASE_METHOD(Rig, "an init blocks until an abort in a group") {
   ncclUniqueId id;
   must(nccl().ncclGetUniqueId(&id));
   ncclComm_t comm = nullptr;
@@ -45,20 +47,40 @@ TEST_CASE_METHOD(Rig, "an init blocks until a revoke, and then needs an abort") 
     return nccl().ncclCommInitRankConfig(&comm, 2, id, 0, nullptr);
   });
   REQUIRE(eventually([] { return simulator().counters(0).live_communicators == 1; }));
-  must(nccl().revoke(comm, 0));
-  CHECK(init.get() != ncclSuccess);
-  nccl().ncclCommDestroy(comm);
-  expect_violation(14, "must be aborted");
-  must(nccl().ncclCommAbort(comm));
+  abort_under(init, comm);
+  expect_no_violation();
 }
 
 TEST_CASE_METHOD(World, "hosts that block on each other are a deadlock") {
   auto first = start_blocked([&] { return ranks[0].send(1); });
   auto second = start_blocked([&] { return ranks[1].send(0); });
   expect_violation(9, "the host of device 0 in ncclSend -> the host of device 1 in ncclSend");
-  for (const Rank& self : ranks) must(nccl().revoke(self.comm, 0));
-  CHECK(first.get() != ncclSuccess);
-  CHECK(second.get() != ncclSuccess);
+  abort_under(first, std::exchange(ranks[0].comm, nullptr));
+  abort_under(second, std::exchange(ranks[1].comm, nullptr));
+}
+
+TEST_CASE_METHOD(World, "both ends must connect the same directions at once") {
+  auto both = start_blocked([&] {
+    must(nccl().ncclGroupStart());
+    must(ranks[0].send(1));
+    must(ranks[0].recv(1));
+    return nccl().ncclGroupEnd();
+  });
+  REQUIRE(eventually([] { return simulator().counters(0).nccl_groups > 0; }));
+  must(ranks[1].recv(0));
+  expect_violation(10, "both directions");
+  abort_under(both, std::exchange(ranks[0].comm, nullptr));
+}
+
+TEST_CASE_METHOD(World, "a failed split crashes with no color, and otherwise leaves a child") {
+  const int color = GENERATE(NCCL_SPLIT_NOCOLOR, 0);
+  ncclComm_t parent = std::exchange(ranks[0].comm, nullptr);
+  ncclComm_t& child = children.emplace_back();
+  auto split = start_blocked([&] { return nccl().ncclCommSplit(parent, color, 0, &child, {}); });
+  REQUIRE(eventually([] { return simulator().counters(0).splits > 0; }));
+  abort_under(split, parent);
+  if (color == NCCL_SPLIT_NOCOLOR) expect_violation(14, "no color");
+  CHECK((child == nullptr) == (color == NCCL_SPLIT_NOCOLOR));
 }
 
 TEST_CASE_METHOD(World, "threads take turns") {
@@ -115,8 +137,8 @@ TEST_CASE_METHOD(Pair, "the life cycle is enforced") {
     auto split = start_blocked([&] { return nccl().ncclCommSplit(zero.comm, 0, 0, &other, {}); });
     must(one.all_reduce());
     expect_violation(6, "ncclCommSplit");
-    must(nccl().revoke(zero.comm, 0));
-    CHECK(split.get() != ncclSuccess);
+    abort_under(split, std::exchange(zero.comm, nullptr));
+    must(nccl().ncclCommAbort(other));
   }
   SECTION("one finalize") {
     must(nccl().ncclCommFinalize(zero.comm));
@@ -152,10 +174,10 @@ TEST_CASE("non-blocking calls launch late, and keep their errors") {
   }
 }
 
-TEST_CASE("a non-blocking split writes its result late") {
+TEST_CASE("a non-blocking split reports success at once, and writes its result late") {
   World world(1, {.non_blocking = true});
   ncclComm_t& child = world.children.emplace_back();
-  REQUIRE(nccl().ncclCommSplit(world.ranks[0].comm, 0, 0, &child, nullptr) == ncclInProgress);
+  REQUIRE(nccl().ncclCommSplit(world.ranks[0].comm, 0, 0, &child, nullptr) == ncclSuccess);
   CHECK(child == nullptr);
   must(settled(world.ranks[0].comm, ncclInProgress));
   CHECK(child != nullptr);
@@ -209,7 +231,7 @@ TEST_CASE("with one kernel at a time, freeing and aborting wait for the device")
     ncclComm_t idle = std::exchange(pair.children[0], nullptr);
     auto abort = start_blocked([&] { return nccl().ncclCommAbort(idle); });
     Rig::expect_violation(9, "ncclCommAbort");
-    must(nccl().revoke(pair.zero.comm, 0));
+    must(nccl().ncclCommAbort(std::exchange(pair.zero.comm, nullptr)));
     CHECK(abort.get() == ncclSuccess);
   }
   SECTION("aborting in a group") {

@@ -18,7 +18,7 @@ ncclResult_t ncclGetVersion(int* version) {
   return ncclSuccess;
 }
 
-#if FUNCOL_RELEASE >= 22807
+#if FUNCOL_RELEASE >= 22803
 ncclResult_t ncclAlltoAll(const void* send, void* recv, size_t count, ncclDataType_t dtype,
                           ncclComm_t comm, cudaStream_t stream) {
   return communicate(__func__, {Kind::kAllToAll, send, recv, count, dtype}, comm, stream);
@@ -34,10 +34,6 @@ ncclResult_t ncclScatter(const void* send, void* recv, size_t count, ncclDataTyp
                          ncclComm_t comm, cudaStream_t stream) {
   return communicate(__func__, {Kind::kScatter, send, recv, count, dtype, ncclSum, root}, comm,
                      stream);
-}
-
-ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
-  return revoke_communicator(__func__, comm, flags);
 }
 #endif
 

@@ -7,8 +7,6 @@ namespace funcol::simulator {
 namespace {
 
 constexpr Channel kCollectives = {-1, -1};
-// Ranks may have made different numbers of calls before a revoke, and can still split after it.
-constexpr Channel kAfterRevoke = {-2, -2};
 
 std::string describe(const Call& call, int rank) {
   return text("rank ", rank, "'s ", call.captured ? "captured " : "", call.name, "(count ",
@@ -165,7 +163,7 @@ class Kernel : public Task {
 
   Progress advance(const Op& op) override {
     if (!started_) return start(op);
-    if (communicator_->stops > 0) return quit();
+    if (communicator_->aborted) return quit();
     if (device_.silent || communicator_->error != ncclSuccess) return Progress::kStuck;
     const bool moved = advance_parts(collectives_.empty() ? messages_ : collectives_);
     if (collectives_.empty() && messages_.empty()) return Progress::kDone;
@@ -272,8 +270,7 @@ Channel channel_of(const Call& call, int rank) {
 }
 
 std::pair<std::shared_ptr<Round>, int> take_seat(Communicator& communicator, const Call& call) {
-  const bool split_after_revoke = call.kind == Kind::kSplit && communicator.stops > 0;
-  const Channel channel = split_after_revoke ? kAfterRevoke : channel_of(call, communicator.rank);
+  const Channel channel = channel_of(call, communicator.rank);
   const int seat = seat_of(call, communicator.rank);
   const uint64_t position = communicator.positions[{channel, seat}]++;
   return {join_round(*communicator.clique, channel, position, communicator.rank, call), seat};

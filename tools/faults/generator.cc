@@ -168,6 +168,8 @@ class TrialGenerator {
     // Init is long, and only its later part comes after the victim has connected.
     const bool late_in_init = fault_.moment == kInit && random_.percent(70);
     fault_.delay = absl::Microseconds(late_in_init ? draw_scaled(1000, 4) : draw_scaled(4, 8));
+    // So that the timer can also land where NCCL starts or connects, which takes far longer.
+    if (options_.on_gpus && !options_.threads) fault_.delay *= late_in_init ? 20 : 100;
     fault_.pause = options_.timeout * random_.between(1, 50) / 100;
     if (fault_.moment < kBetweenCalls && random_.percent(70)) {
       trial_.straggler = (fault_.victim + random_.between(1, options_.ranks - 1)) % options_.ranks;

@@ -24,6 +24,7 @@ struct TrialOptions {
   // For trials that may have to wait for it.
   absl::Duration timeout = {};
   bool threads = false;
+  bool on_gpus = false;
   // A trap in the input springs only if neither a GPU nor the kernel reads it.
   bool copies_in_process = true;
   // Damages trial 0.

@@ -86,6 +86,7 @@ class FaultRun {
                .seed = report_.seed,
                .timeout = report_.timeout,
                .threads = job_.threads,
+               .on_gpus = on_gpu,
                .copies_in_process = report_.platform.backend == "shm",
                .corrupt = stress_.corrupt};
     return absl::OkStatus();

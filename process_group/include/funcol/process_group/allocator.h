@@ -39,4 +39,18 @@ HostMemoryStats host_memory_stats();
 // Sets the most freed memory that is kept, and gives the excess back to the system.
 void set_host_cache_limit(int64_t bytes);
 
+// This process's freed memory on one GPU, which funcol's own allocator keeps for reuse.
+struct DeviceMemoryStats {
+  int64_t bytes_cached = 0;
+  // The cache is trimmed to this before it grows, and once collectives have paused for a second.
+  int64_t cache_limit = 0;
+};
+
+// Any thread may call these three. The last two give memory back to the driver, which waits for all
+// work on the GPU.
+absl::StatusOr<DeviceMemoryStats> device_memory_stats(Device device);
+absl::Status set_device_cache_limit(Device device, int64_t bytes);
+// Frees all that is cached, as for a framework whose own allocator has run out.
+absl::Status release_device_cache(Device device);
+
 }  // namespace funcol

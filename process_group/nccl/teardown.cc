@@ -1,0 +1,141 @@
+#include "nccl/teardown.h"
+
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/deadline.h"
+#include "base/thread.h"
+
+namespace funcol::detail::nccl {
+namespace {
+
+using LinkList = std::vector<std::shared_ptr<Link>>;
+
+constexpr absl::Duration kTeardownTick = absl::Milliseconds(1);
+// How long a launch may keep its lock before it counts as blocked inside NCCL.
+constexpr absl::Duration kLongestLaunch = absl::Milliseconds(50);
+// A graph that has been destroyed lets go of its communicators later, on a thread of the driver.
+constexpr absl::Duration kLongestGraphRelease = absl::Milliseconds(100);
+
+bool any_in_graph(const LinkList& links) { return std::ranges::any_of(links, &Link::in_graph); }
+
+// NCCL frees no communicator that a graph holds. Waiting out here keeps the exit free to go ahead.
+void await_graphs(const LinkList& links) {
+  while (any_in_graph(links) && !exiting()) absl::SleepFor(10 * kTeardownTick);
+}
+
+void finalize_and_destroy(const NcclApi& nccl, ncclComm_t comm) {
+  ncclResult_t state = nccl.ncclCommFinalize(comm);
+  while (state == ncclSuccess || state == ncclInProgress) {
+    if (nccl.ncclCommGetAsyncError(comm, &state) != ncclSuccess) break;
+    if (state == ncclSuccess) {
+      nccl.ncclCommDestroy(comm);
+      return;
+    }
+    absl::SleepFor(kTeardownTick);
+  }
+  // Destroying a communicator in any other state would free nothing.
+  nccl.ncclCommAbort(comm);
+}
+
+// Inside a group, ncclCommAbort only raises the flag at which the communicator's kernels and blocked
+// calls give up. That takes no CUDA call, and nothing is freed until the group ends. This returns
+// once every flag is up and no thread is launching.
+void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& launches) {
+  std::set<ncclComm_t> raised;
+  const auto raise_the_rest = [&] {
+    const size_t before = raised.size();
+    for (const std::shared_ptr<Link>& link : links) {
+      ncclComm_t comm = std::atomic_ref(link->comm).load();
+      if (comm != nullptr && raised.insert(comm).second) nccl.ncclCommAbort(comm);
+    }
+    return raised.size() > before;
+  };
+  const Deadline blocked(kLongestLaunch);
+  std::unique_lock launching(launches.mutex, std::defer_lock);
+  while (!launching.try_lock() && !exiting()) {
+    // A launch that is not blocking gives up by itself, and its polls would race with an abort.
+    if (blocked.passed() && !launches.non_blocking.load()) raise_the_rest();
+    absl::SleepFor(kTeardownTick);
+  }
+  // Aborting the parent of a split in progress brings its child to light.
+  while (launching && raise_the_rest()) {
+  }
+}
+
+void abort_together(const NcclApi& nccl, const Gpu& gpu, const LinkList& links,
+                    LaunchLock& launches) {
+  if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
+    nccl.ncclGroupStart();
+    raise_abort_flags(nccl, links, launches);
+  }
+  await_graphs(links);
+  if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
+    const Gpu::Scope scope(gpu);
+    nccl.ncclGroupEnd();
+  }
+}
+
+}  // namespace
+
+void Teardowns::destroy(const std::shared_ptr<Link>& link) {
+  start({link}, [&nccl = nccl_, &gpu = gpu_, link] {
+    await_graphs({link});
+    if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
+      const Gpu::Scope scope(gpu);
+      finalize_and_destroy(nccl, link->comm);
+    }
+  });
+}
+
+bool Teardowns::abort(LinkList links, std::shared_ptr<LaunchLock> launches) {
+  auto body = [&nccl = nccl_, &gpu = gpu_, links, launches = std::move(launches)] {
+    abort_together(nccl, gpu, links, *launches);
+  };
+  return start(std::move(links), std::move(body));
+}
+
+bool Teardowns::start(LinkList links, absl::AnyInvocable<void()> body) {
+  std::packaged_task<void()> task(std::move(body));
+  std::future<void> done = task.get_future();
+  absl::StatusOr<std::thread> thread = start_background_thread("funcol-teardown", std::move(task));
+  if (!thread.ok()) return false;
+  const std::lock_guard lock(mutex_);
+  std::erase_if(started_, [](const Teardown& old) { return old.ends_within(absl::ZeroDuration()); });
+  Teardown& teardown = started_.emplace_back();
+  teardown.links = std::move(links);
+  teardown.done = std::move(done);
+  teardown.thread = *std::move(thread);
+  return true;
+}
+
+bool Teardowns::await(absl::Duration limit) {
+  std::list<Teardown> teardowns;
+  {
+    const std::lock_guard lock(mutex_);
+    teardowns.swap(started_);
+  }
+  const Deadline deadline(limit);
+  const Deadline graphs_released(std::min(limit, kLongestGraphRelease));
+  return std::ranges::all_of(teardowns, [&](const Teardown& teardown) {
+    return teardown.ends_within(graphs_released.remaining()) || any_in_graph(teardown.links) ||
+           teardown.ends_within(deadline.remaining());
+  });
+}
+
+Teardowns::Teardown::~Teardown() {
+  if (ends_within(absl::ZeroDuration())) {
+    thread.join();
+  } else {
+    thread.detach();
+  }
+}
+
+bool Teardowns::Teardown::ends_within(absl::Duration limit) const {
+  return done.wait_for(absl::ToChronoMicroseconds(limit)) == std::future_status::ready;
+}
+
+}  // namespace funcol::detail::nccl

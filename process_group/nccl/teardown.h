@@ -1,0 +1,61 @@
+#pragma once
+
+#include <absl/functional/any_invocable.h>
+#include <absl/time/time.h>
+
+#include <atomic>
+#include <future>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "nccl/gpu.h"
+#include "nccl/link.h"
+
+namespace funcol::detail::nccl {
+
+// How long shutting down, or exiting, waits for NCCL, which may itself be waiting for other ranks.
+inline constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
+
+// Held by the one thread that is making a communicator or launching on one.
+struct LaunchLock {
+  std::mutex mutex;
+  // NCCL has been seen to return early, as NCCL_COMM_BLOCKING=0 makes it. It orders nothing.
+  std::atomic<bool> non_blocking{false};
+};
+
+// Ends communicators. That can block on other ranks, and ranks may destroy their groups in different
+// orders, so each teardown has a thread. Any thread may call it.
+class Teardowns {
+ public:
+  Teardowns(const NcclApi& nccl, Gpu& gpu) : nccl_(nccl), gpu_(gpu) {}
+
+  // For a healthy communicator with no work in flight.
+  void destroy(const std::shared_ptr<Link>& link);
+  // No launch may begin under `launches` any more. False if there was no thread to be had.
+  bool abort(std::vector<std::shared_ptr<Link>> links, std::shared_ptr<LaunchLock> launches);
+  // False if one is still going on after `limit`, other than one that waits for a graph to go.
+  bool await(absl::Duration limit);
+
+ private:
+  // Its thread is joined if it has finished, and otherwise left to itself.
+  struct Teardown {
+    ~Teardown();
+    bool ends_within(absl::Duration limit) const;
+
+    std::vector<std::shared_ptr<Link>> links;
+    std::future<void> done;
+    std::thread thread;
+  };
+
+  bool start(std::vector<std::shared_ptr<Link>> links, absl::AnyInvocable<void()> body);
+
+  const NcclApi& nccl_;
+  Gpu& gpu_;
+  std::mutex mutex_;
+  std::list<Teardown> started_;
+};
+
+}  // namespace funcol::detail::nccl
