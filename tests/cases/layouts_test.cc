@@ -97,7 +97,7 @@ TEST_CASE("replay fails a wrong value, layout or count of collectives") {
   }
 }
 
-TEST_CASE("the recorded layouts take at most 80% of PyTorch's collectives", "[.recorded]") {
+TEST_CASE("the recorded layouts take at most 80% of PyTorch's collectives") {
   const ProcessResult result =
       run_process(funcol_command({"replay", "--json", RECORDED_CASES "/redistribute.jsonl"}));
   INFO(result);
