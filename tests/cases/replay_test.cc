@@ -1,3 +1,5 @@
+#include "cases/replay.h"
+
 #include <csignal>
 
 #include "cases/json.h"
@@ -44,6 +46,42 @@ TEST_CASE("replay passes right cases of several kinds and world sizes") {
   CHECK(result.exit_status == 0);
   CHECK(result.out == "Ran on backend shm, device cpu\n5 passed, 0 failed\n");
   CHECK(result.err.empty());
+}
+
+// Passes every case, and keeps their ids in the order that they came.
+struct ListingJob final : tools::Job {
+  std::optional<int> fixed_size() const override { return std::nullopt; }
+  absl::StatusOr<tools::Platform> start(int /*ranks*/) override { return tools::Platform(); }
+  tools::Verdict run(std::string_view line) override {
+    ids.push_back(tools::parse_case(line).id);
+    return {};
+  }
+  bool restarts() const override { return true; }
+  absl::Status stop() override { return absl::OkStatus(); }
+
+  Words ids;
+};
+
+TEST_CASE("replay runs the cases of one mesh together, in the order of their files") {
+  const auto sum = [](const std::string& id, const std::string& mesh) {
+    return with(kSumCase, R"("sum","mesh":{"shape":[2],"names":["dp"])",
+                '"' + id + R"(","mesh":{)" + mesh);
+  };
+  const std::string line = R"("shape":[2],"names":["dp"])";
+  const std::string reversed = line + R"(,"ranks":[1,0])";
+  const std::string column = R"("shape":[2,1],"names":["dp","tp"])";
+  const std::string row = R"("shape":[1,2],"names":["dp","tp"])";
+  const std::string renamed = R"("shape":[2,1],"names":["dp","pp"])";
+  const auto round = [&](const std::string& number) {
+    return joined({sum("reversed" + number, reversed), sum("column" + number, column),
+                   sum("line" + number, line), sum("row" + number, row),
+                   sum("renamed" + number, renamed)});
+  };
+  const TemporaryDirectory folder;
+  ListingJob job;
+  CHECK(tools::replay({{folder.write("b", round("1")), folder.write("a", round("2"))}}, job) == 0);
+  CHECK(job.ids == Words{"reversed1", "reversed2", "column1", "column2", "line1", "line2", "row1",
+                         "row2", "renamed1", "renamed2"});
 }
 
 TEST_CASE("replay reads a byte-order mark, CRLF and blank lines through a pipe") {

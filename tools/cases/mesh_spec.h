@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <algorithm>
+#include <compare>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,7 +31,7 @@ struct MeshSpec {
   // The ranks that differ from `rank` only along `dims`, row-major in the order of `dims`.
   absl::StatusOr<std::vector<int>> members(int rank, const std::vector<std::string>& dims) const;
 
-  friend bool operator==(const MeshSpec&, const MeshSpec&) = default;
+  friend auto operator<=>(const MeshSpec&, const MeshSpec&) = default;
 };
 
 // Reads "dp=2,tp=4".

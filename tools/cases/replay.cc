@@ -1,5 +1,6 @@
 #include "cases/replay.h"
 
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -22,6 +23,8 @@ struct Entry {
   CaseLine line;
   std::string id;
   std::optional<int> peer_collectives = {};
+  // Meshes are numbered as they first appear.
+  size_t mesh_number = 0;
 };
 
 // Prints each failure as it comes, or else one JSON object at the end.
@@ -94,19 +97,24 @@ absl::StatusOr<std::vector<Entry>> read_entries(const std::vector<std::string>& 
   return entries;
 }
 
-// Broken lines fail here.
+// The cases of one mesh come together, since a job keeps only its last mesh, and on NCCL a new one
+// takes seconds. Broken lines fail here.
 std::map<int, std::vector<Entry>> by_world_size(std::vector<Entry> entries, Scoreboard& score) {
   std::map<int, std::vector<Entry>> worlds;
+  std::map<MeshSpec, size_t> mesh_numbers;
   for (Entry& entry : entries) {
     ParsedLine parsed = parse_case(entry.line.text);
     entry.id = std::move(parsed.id);
     if (parsed.outcome.ok()) {
       entry.peer_collectives = parsed.outcome->peer_collectives;
-      worlds[parsed.outcome->mesh.size()].push_back(std::move(entry));
+      const MeshSpec& mesh = parsed.outcome->mesh;
+      entry.mesh_number = mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second;
+      worlds[mesh.size()].push_back(std::move(entry));
     } else {
       score.record(entry, verdict_of(Verdict::Kind::kInvalidCase, parsed.outcome.status()));
     }
   }
+  for (auto& [ranks, cases] : worlds) std::ranges::stable_sort(cases, {}, &Entry::mesh_number);
   return worlds;
 }
 
