@@ -1,6 +1,9 @@
 #include "cases/replay.h"
 
+#include <absl/time/clock.h>
+
 #include <csignal>
+#include <regex>
 
 #include "cases/json.h"
 #include "cases/samples.h"
@@ -153,6 +156,74 @@ TEST_CASE("a rank that crashes fails its case and no other") {
   CHECK(
       contains(result.out, "-:3: chain: rank " + std::to_string(rank) + " was killed by signal 9"));
   CHECK(result.out.ends_with("\n2 passed, 2 failed\n"));
+}
+
+Words replay_in_any_job() {
+  return GENERATE(funcol_command({"replay", "-"}), funcol_command({"replay", "-", "--threads"}),
+                  under_launcher(2, {"replay", "-"}));
+}
+
+TEST_CASE("an interrupted replay finishes its case, and counts those that it did not run") {
+  Words cases(200, late_by("100000"));
+  cases[0] = wrong_sum();
+  Subprocess process(replay_in_any_job(), {.input = joined(cases)});
+  REQUIRE(process.wait_for_output("-:1: "));
+  absl::SleepFor(absl::Milliseconds(50));
+  terminate_as_timeout_does(process);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status > 0);
+  std::smatch counts;
+  REQUIRE(std::regex_search(result.out, counts,
+                            std::regex(R"(\n(\d+) passed, 1 failed, (\d+) not run\n$)")));
+  CHECK(std::stoi(counts[1]) + std::stoi(counts[2]) == 199);
+  CHECK(std::stoi(counts[2]) > 0);
+}
+
+TEST_CASE("an interrupted replay does not wait for a case that is stuck") {
+  Subprocess process(replay_in_any_job(),
+                     {.input = joined({kSumCase, wrong_sum(), late_by("50000000"), kGatherCase}),
+                      .timeout = absl::Seconds(40)});
+  REQUIRE(process.wait_for_output("-:2: "));
+  // For the next case to start.
+  absl::SleepFor(absl::Seconds(1));
+  terminate_as_timeout_does(process);
+  REQUIRE(process.wait_for_output(" not run\n"));
+  INFO(process.out());
+  CHECK(contains(process.out(), "-:3: chain: still running when interrupted\n"));
+  CHECK(process.out().ends_with("\n1 passed, 1 failed, 2 not run\n"));
+}
+
+TEST_CASE("an interrupted replay is no success, though no case failed") {
+  const int signal = GENERATE(SIGINT, SIGTERM);
+  Subprocess process(funcol_command({"replay", "--json", "-"}),
+                     {.input = joined(Words(600, late_by("100000")))});
+  while (tools::find_descendants().size() < 2) {
+    REQUIRE(process.out() + process.err() == "");
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  process.send_signal(signal);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status == 128 + signal);
+  const Field report = Field::parse(result.out);
+  CHECK(report["interrupted"].boolean());
+  CHECK(report["failed"].integer() == 0);
+  CHECK(report["not_run"].integer() > 0);
+  CHECK(report["passed"].integer() + report["not_run"].integer() == 600);
+}
+
+TEST_CASE("a later signal ends an interrupted replay at once") {
+  Subprocess process(funcol_command({"replay", "-"}),
+                     {.input = joined({wrong_sum(), late_by("50000000")})});
+  REQUIRE(process.wait_for_output("-:1: "));
+  // For the next case to start.
+  absl::SleepFor(absl::Seconds(1));
+  for (int sent = 0; sent < 10; ++sent) {
+    process.send_signal(SIGINT);
+    absl::SleepFor(absl::Milliseconds(200));
+  }
+  CHECK(process.wait().signal == SIGINT);
 }
 
 TEST_CASE("replay joins a launcher's job, and runs the cases that fit in it") {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <absl/strings/str_replace.h>
+#include <absl/time/clock.h>
 #include <sys/types.h>
 
+#include <csignal>
 #include <fstream>
 #include <string>
 #include <vector>
@@ -74,6 +76,13 @@ inline Words under_launcher(int ranks, const Words& arguments) {
   Words command = funcol_command({"run", "-n", std::to_string(ranks), "--", FUNCOL_COMMAND});
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
+}
+
+// `timeout` signals its command and then the command's group, and a launcher passes both on.
+inline void terminate_as_timeout_does(const Subprocess& process) {
+  process.send_signal(SIGTERM);
+  absl::SleepFor(absl::Milliseconds(10));
+  kill(-process.pid(), SIGTERM);
 }
 
 // The process of a rank, in the one job that the test is running.

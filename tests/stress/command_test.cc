@@ -158,6 +158,30 @@ TEST_CASE_METHOD(StressRun, "an interrupted run reports what it has done, and is
   CHECK(kill(rank, 0) == -1);
 }
 
+TEST_CASE_METHOD(StressRun, "under a launcher, an interruption is not taken for a lost rank") {
+  Subprocess process(under_launcher(2, {"stress", "--duration", "100s"}), options);
+  REQUIRE(process.wait_for_output("seed "));
+  terminate_as_timeout_does(process);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status == 128 + SIGTERM);
+  CHECK(contains(result.out, "Interrupted.\n"));
+  CHECK(result.out.ends_with(" passed, 0 failed\n"));
+}
+
+TEST_CASE_METHOD(StressRun, "an interrupted run reports though a rank is stuck") {
+  Subprocess process(funcol_command({"stress", "-n", "2", "--duration", "100s"}), options);
+  REQUIRE(process.wait_for_output("seed "));
+  kill(process_of_rank(1), SIGSTOP);
+  // For a case to get stuck.
+  absl::SleepFor(absl::Seconds(1));
+  process.send_signal(SIGTERM);
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status == 128 + SIGTERM);
+  CHECK(result.out.ends_with(" passed, 0 failed\n"));
+}
+
 TEST_CASE_METHOD(StressRun, "under a launcher it joins the job, and rank 0 alone reports") {
   const ProcessResult clean = run(under_launcher(3, {"stress", "--duration", "300ms", "--json"}));
   const ProcessResult damaged = run(under_launcher(2, {"stress", "--inject", "corrupt", "--json"}));

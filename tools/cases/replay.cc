@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "cases/case.h"
 #include "cases/case_file.h"
+#include "cases/job/interruption.h"
 #include "cases/json.h"
 #include "cases/printable.h"
 #include "cli/command.h"
@@ -42,19 +43,29 @@ class Scoreboard {
       ++passed_;
       return;
     }
+    const std::string place =
+        text(entry.file, ":", entry.line.number, ": ", entry.id, entry.id.empty() ? "" : ": ");
+    if (verdict.interrupted()) {
+      (json_ ? std::cerr : std::cout) << printable(place + verdict.message) << std::endl;
+      record_not_run(1);
+      return;
+    }
     Json failure = Json::object().set("file", entry.file).set("line", entry.line.number);
     failure.set("id", entry.id);
-    fail(std::move(failure), verdict,
-         text(entry.file, ":", entry.line.number, ": ", entry.id, entry.id.empty() ? "" : ": "));
+    fail(std::move(failure), verdict, place);
   }
+
+  void record_not_run(int64_t cases) { not_run_ += cases; }
 
   void record_outside_cases(const Verdict& verdict) { fail(Json::object(), verdict, ""); }
 
   void record_platform(const Platform& platform) { platform_ = platform; }
 
   int conclude() const {
+    const int signal = interruption();
     if (json_) {
       Json report = Json::object().set("passed", passed_).set("failed", failures_.size());
+      report.set("not_run", not_run_).set("interrupted", signal != 0);
       report.set("collectives", collectives_).set("peer_collectives", peer_collectives_);
       if (platform_) report.set("backend", platform_->backend).set("device", platform_->device);
       std::cout << report.set("failures", failures_).text() << std::endl;
@@ -64,9 +75,11 @@ class Scoreboard {
         std::cout << "Collectives: " << collectives_ << " issued, against " << peer_collectives_
                   << " in peer_collectives\n";
       }
-      std::cout << passed_ << " passed, " << failures_.size() << " failed" << std::endl;
+      std::cout << passed_ << " passed, " << failures_.size() << " failed"
+                << (signal != 0 ? text(", ", not_run_, " not run") : "") << std::endl;
     }
-    return failures_.empty() ? kExitGood : kExitCheckFailed;
+    if (!failures_.empty()) return kExitCheckFailed;
+    return signal != 0 ? 128 + signal : kExitGood;
   }
 
  private:
@@ -80,6 +93,7 @@ class Scoreboard {
   // Unset until ranks have started.
   std::optional<Platform> platform_;
   int64_t passed_ = 0;
+  int64_t not_run_ = 0;
   std::vector<Json> failures_;
   // Over the cases that have both counts.
   bool compared_ = false;
@@ -123,12 +137,21 @@ std::map<int, std::vector<Entry>> by_world_size(std::vector<Entry> entries, Scor
 int replay(const ReplayOptions& options, Job& job) {
   absl::StatusOr<std::vector<Entry>> entries = read_entries(options.files);
   if (!entries.ok()) return complain(entries.status(), kExitBadUsage);
+  catch_interruptions();
   Scoreboard score(options.json);
   for (const auto& [ranks, cases] : by_world_size(*std::move(entries), score)) {
+    if (interruption() != 0) {
+      score.record_not_run(std::ssize(cases));
+      continue;
+    }
     const absl::StatusOr<Platform> started = job.start(ranks);
     if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
     if (started.ok()) score.record_platform(*started);
     for (const Entry& entry : cases) {
+      if (interruption() != 0) {
+        score.record_not_run(1);
+        continue;
+      }
       score.record(entry, started.ok() ? job.run(entry.line.text)
                                        : verdict_of(Verdict::Kind::kLostRank, started.status()));
     }

@@ -22,7 +22,8 @@ Examples:
   grep all_reduce cases.jsonl | funcol replay --json -
   funcol run -n 8 -- funcol replay cases.jsonl
 
-Exit status: 0 all passed, 1 a case failed or a line is broken, 2 bad usage.)");
+Exit status: 0 all passed, 1 a case failed or a line is broken, 2 bad usage.
+After SIGINT or SIGTERM it still reports, and exits with 1 or 128 plus the signal's number.)");
   return {parser, [options, job_options] {
             if (options->files.empty() && job_options->channel < 0) {
               return complain(absl::InvalidArgumentError("replay needs at least one case file"),

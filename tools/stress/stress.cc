@@ -75,8 +75,10 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
     const std::string id = text("seed-", report.seed, "-case-", index);
     const auto run = [&](const auto& subject, const std::string& line) {
       const Verdict verdict = job.run(line);
-      report.coverage.add(subject);
       report.elapsed = detail::monotonic_now() - start;
+      report.interrupted = verdict.interrupted();
+      if (report.interrupted) return;
+      report.coverage.add(subject);
       if (verdict.passed()) return;
       progress.show(text(id, " failed; shrinking it"));
       report.failure = investigate(job, subject, id, verdict);
@@ -90,7 +92,7 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
       const Plan plan = corrupt ? generate_corrupted(generator) : generate(generator, index);
       run(plan, program_line(plan.program(), id));
     }
-    if (report.failure) return;
+    if (report.failure || report.interrupted) return;
     ++report.passed;
     if (progress.due()) progress.show(progress_line(options, report));
   }

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "base/status.h"
+#include "cases/job/interruption.h"
 
 namespace funcol::tools {
 
@@ -41,6 +42,16 @@ absl::StatusOr<std::string> Channel::receive(absl::Duration limit) const {
   std::string message(size, '\0');
   FUNCOL_RETURN_IF_ERROR(fill(message.data(), message.size(), deadline));
   return message;
+}
+
+absl::StatusOr<std::string> Channel::receive_until_interrupted(absl::Duration limit) const {
+  constexpr absl::Duration kLookInterval = absl::Milliseconds(100);
+  const detail::Deadline deadline(limit);
+  while (!deadline.passed() && absl::IsDeadlineExceeded(detail::wait_for_descriptor(
+                                   descriptor(), POLLIN, detail::Deadline(kLookInterval)))) {
+    if (interruption_overdue()) return absl::CancelledError("still running when interrupted");
+  }
+  return receive(deadline.remaining());
 }
 
 absl::Status Channel::fill(char* data, size_t size, const detail::Deadline& deadline) const {

@@ -25,6 +25,8 @@ class Channel {
                     absl::Duration limit = absl::InfiniteDuration()) const;
   // kUnavailable once every copy of the other end is closed.
   absl::StatusOr<std::string> receive(absl::Duration limit) const;
+  // Also gives up, with kCancelled, once an interruption is overdue.
+  absl::StatusOr<std::string> receive_until_interrupted(absl::Duration limit) const;
 
  private:
   absl::Status fill(char* data, size_t size, const detail::Deadline& deadline) const;

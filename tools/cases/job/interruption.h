@@ -2,10 +2,15 @@
 
 namespace funcol::tools {
 
-// From now on, the first SIGINT and the first SIGTERM are only noted. A second ends the process.
+// From now on, SIGINT and SIGTERM are only noted. One that comes more than a second after the first
+// ends the process.
 void catch_interruptions();
 
 // The signal that was noted, or 0.
 int interruption();
+
+// Whether the work in hand has had its 3 seconds since that signal. Launchers and schedulers soon
+// follow with SIGKILL, and the report has to be out by then.
+bool interruption_overdue();
 
 }  // namespace funcol::tools

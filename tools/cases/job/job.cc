@@ -1,5 +1,7 @@
 #include "cases/job/job.h"
 
+#include <cstdlib>
+#include <future>
 #include <utility>
 
 #include "base/status.h"
@@ -17,21 +19,53 @@
 namespace funcol::tools {
 namespace {
 
-// Another launcher's job, seen from its rank 0.
+// Another launcher's job, seen from a thread of its rank 0.
 class JoinedJob : public Job {
  public:
-  JoinedJob(Crew& crew, const ProcessGroup& world) : crew_(crew), world_(world) {}
+  JoinedJob(Channel to_leader, int size, absl::StatusOr<Platform> platform)
+      : to_leader_(std::move(to_leader)), size_(size), platform_(std::move(platform)) {}
 
-  std::optional<int> fixed_size() const override { return crew_.size(); }
-  absl::StatusOr<Platform> start(int /*ranks*/) override { return platform_of(world_); }
-  Verdict run(std::string_view line) override { return crew_.lead(line); }
+  std::optional<int> fixed_size() const override { return size_; }
+  absl::StatusOr<Platform> start(int /*ranks*/) override { return platform_; }
+  Verdict run(std::string_view line) override {
+    const absl::Status sent = to_leader_.send(line);
+    const absl::StatusOr<std::string> reply =
+        sent.ok() ? to_leader_.receive_until_interrupted(absl::InfiniteDuration()) : sent;
+    if (reply.ok()) return decode_verdict(*reply);
+    stuck_ = absl::IsCancelled(reply.status());
+    return verdict_of(stuck_ ? Verdict::Kind::kInterrupted : Verdict::Kind::kLostRank,
+                      reply.status());
+  }
   bool restarts() const override { return false; }
   absl::Status stop() override { return absl::OkStatus(); }
 
+  // Whether the ranks were left in a case.
+  bool stuck() const { return stuck_; }
+
  private:
-  Crew& crew_;
-  const ProcessGroup& world_;
+  Channel to_leader_;
+  int size_;
+  absl::StatusOr<Platform> platform_;
+  bool stuck_ = false;
 };
+
+// The driver has a thread of its own, so that it can report while this rank is stuck in a case.
+int lead_joined_job(Crew& crew, const absl::StatusOr<Platform>& platform,
+                    absl::FunctionRef<int(Job&)> drive) {
+  auto ends = Channel::make_pair();
+  if (!ends.ok()) return complain(ends.status(), kExitCheckFailed);
+  std::future<int> exit_status = std::async(std::launch::async, [&, size = crew.size()] {
+    JoinedJob job(std::move(ends->first), size, platform);
+    const int status = drive(job);
+    // Reports are flushed, and a stuck rank cannot be torn down.
+    if (job.stuck()) std::_Exit(status);
+    return status;
+  });
+  // After `exit_status`, so that an exception hangs up before it waits for the driver.
+  const Channel driver = std::move(ends->second);
+  lead_cases(crew, driver);
+  return exit_status.get();
+}
 
 int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
@@ -40,17 +74,13 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
                     is_bad_request(world.status()) ? kExitBadUsage : kExitCheckFailed);
   }
   Crew crew(*world, options);
-  if (world->rank() != 0) {
-    // Rank 0's status speaks for the job: were this rank to fail first, it might not get to report.
-    const absl::Status served = crew.follow();
-    return served.ok() ? kExitGood : complain(served, kExitCheckFailed);
-  }
-  // Launchers stop a job when a rank dies, which is just when there is something to report.
+  // Launchers stop a job when a rank dies, which is just when there is something to report. They
+  // signal every rank, and one that ended at once would fail the case in hand.
   catch_interruptions();
-  JoinedJob job(crew, *world);
-  const int exit_status = drive(job);
-  crew.dismiss();
-  return exit_status;
+  if (world->rank() == 0) return lead_joined_job(crew, platform_of(*world), drive);
+  // Rank 0's status speaks for the job: were this rank to fail first, it might not get to report.
+  const absl::Status served = crew.follow();
+  return served.ok() ? kExitGood : complain(served, kExitCheckFailed);
 }
 
 // A rank of a LaunchedJob. Its driver reports every problem, so it says nothing and exits with 0,

@@ -40,7 +40,8 @@ class Job {
   virtual std::optional<int> fixed_size() const = 0;
   // Readies that many ranks, unless the size is fixed. See is_bad_request for its errors.
   virtual absl::StatusOr<Platform> start(int ranks) = 0;
-  // A case for fewer ranks than the job has runs on the first ones.
+  // A case for fewer ranks than the job has runs on the first ones. After a verdict that is
+  // `interrupted`, only `stop` may follow.
   virtual Verdict run(std::string_view line) = 0;
   // Whether a case can still run after a rank is lost.
   virtual bool restarts() const = 0;

@@ -1,7 +1,6 @@
 #include "cases/job/own_job.h"
 
 #include "base/status.h"
-#include "cases/job/crew.h"
 
 namespace funcol::tools {
 namespace {
@@ -25,6 +24,14 @@ absl::Status greet(const Channel& driver, const absl::StatusOr<Platform>& start)
   return driver.send(static_cast<char>(start.status().code()) + words);
 }
 
+void lead_cases(Crew& crew, const Channel& driver) {
+  while (true) {
+    const absl::StatusOr<std::string> line = driver.receive(absl::InfiniteDuration());
+    if (!line.ok() || !driver.send(encode(crew.lead(*line))).ok()) break;
+  }
+  crew.dismiss();
+}
+
 absl::Status serve(const ProcessGroup& world, const JobOptions& options, const Channel& driver) {
   Crew crew(world, options);
   if (world.rank() != 0) {
@@ -32,18 +39,16 @@ absl::Status serve(const ProcessGroup& world, const JobOptions& options, const C
     return absl::OkStatus();
   }
   FUNCOL_RETURN_IF_ERROR(greet(driver, platform_of(world)));
-  while (true) {
-    const absl::StatusOr<std::string> line = driver.receive(absl::InfiniteDuration());
-    if (!line.ok() || !driver.send(encode(crew.lead(*line))).ok()) break;
-  }
-  crew.dismiss();
+  lead_cases(crew, driver);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Platform> OwnJob::start(int ranks) {
   ranks_ = ranks;
   FUNCOL_ASSIGN_OR_RETURN(to_leader_, start_ranks(ranks));
-  const absl::StatusOr<std::string> greeting = to_leader_->receive(options_.verdict_timeout());
+  const absl::StatusOr<std::string> greeting =
+      to_leader_->receive_until_interrupted(options_.verdict_timeout());
+  if (absl::IsCancelled(greeting.status())) wind_up(absl::ZeroDuration());
   absl::StatusOr<Platform> platform =
       greeting.ok() ? decode_greeting(*greeting) : greeting.status();
   if (!platform.ok()) {
@@ -58,13 +63,18 @@ absl::StatusOr<Platform> OwnJob::start(int ranks) {
 Verdict OwnJob::run(std::string_view line) {
   if (!to_leader_) {
     if (const absl::Status status = start(ranks_).status(); !status.ok()) {
-      return verdict_of(kLostRank, status);
+      return verdict_of(absl::IsCancelled(status) ? kInterrupted : kLostRank, status);
     }
   }
   // Rank 0 answers for any other rank that stalls, so this is for rank 0 itself.
   const absl::Duration limit = 2 * options_.verdict_timeout();
   const absl::Status sent = to_leader_->send(line, limit);
-  const absl::StatusOr<std::string> reply = sent.ok() ? to_leader_->receive(limit) : sent;
+  const absl::StatusOr<std::string> reply =
+      sent.ok() ? to_leader_->receive_until_interrupted(limit) : sent;
+  if (absl::IsCancelled(reply.status())) {
+    wind_up(absl::ZeroDuration());
+    return verdict_of(kInterrupted, reply.status());
+  }
   Verdict verdict = reply.ok() ? decode_verdict(*reply) : Verdict{kLostRank};
   if (absl::IsDeadlineExceeded(reply.status())) {
     verdict.message = text("rank 0 gave no verdict in ", limit);

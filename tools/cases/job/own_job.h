@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cases/job/channel.h"
+#include "cases/job/crew.h"
 #include "cases/job/job.h"
 
 namespace funcol::tools {
@@ -48,6 +49,9 @@ class OwnJob : public Job {
 
 // Rank 0's first message to the driver, which says how starting went.
 absl::Status greet(const Channel& driver, const absl::StatusOr<Platform>& start);
+
+// On rank 0: runs the driver's cases until it hangs up, and then dismisses the crew.
+void lead_cases(Crew& crew, const Channel& driver);
 
 // A rank's side: greets, and runs cases until the driver hangs up. The only error is a failure to
 // greet, since the driver reports the rest.

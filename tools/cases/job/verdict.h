@@ -13,7 +13,16 @@ namespace funcol::tools {
 // How a case went, on one rank or on all.
 struct Verdict {
   // When ranks differ the later kind is reported, as the likelier cause of the others.
-  enum class Kind { kPassed, kTimeout, kError, kWrongResult, kInvalidCase, kLostRank };
+  // kInterrupted is the driver's alone: it stopped waiting, so the case neither passed nor failed.
+  enum class Kind {
+    kPassed,
+    kInterrupted,
+    kTimeout,
+    kError,
+    kWrongResult,
+    kInvalidCase,
+    kLostRank
+  };
 
   Kind kind = Kind::kPassed;
   // The rank that saw what the message says, or -1.
@@ -23,6 +32,7 @@ struct Verdict {
   std::optional<int> collectives = {};
 
   bool passed() const { return kind == Kind::kPassed; }
+  bool interrupted() const { return kind == Kind::kInterrupted; }
 };
 
 // Such as "wrong_result".
