@@ -1,7 +1,9 @@
-funcol_add_test(
-  matmul_test
-  SOURCES float8_test.cc model.cc plain_test.cc sharded_test.cc
-  LIBRARIES funcol_test_ranks funcol_matmul_objects)
+add_library(matmul_test_objects OBJECT float8_test.cc model.cc plain_test.cc sharded_test.cc)
+funcol_set_test_options(matmul_test_objects)
+target_link_libraries(matmul_test_objects PRIVATE funcol_test_ranks funcol_matmul_objects)
+
+set(libraries matmul_test_objects funcol_test_ranks funcol_matmul_objects)
+funcol_add_test(matmul_test LIBRARIES ${libraries})
 
 if(NOT FUNCOL_HAS_NCCL)
   return()
@@ -11,11 +13,20 @@ target_sources(matmul_test PRIVATE codes_test.cc)
 target_link_libraries(matmul_test PRIVATE funcol_cuda_headers)
 
 if(FUNCOL_CUBLAS_INCLUDE_DIR)
+  # The same tests without OpenBLAS, which is also too large for the GPU bundle.
+  add_executable(cublas_test no_host_blas.cc)
+  funcol_set_test_options(cublas_test)
+  target_link_libraries(cublas_test PRIVATE ${libraries})
+  target_link_options(cublas_test PRIVATE LINKER:--as-needed)
+  add_dependencies(cublas_test funcol_simulator)
+  if(TARGET gpu_bundle_programs)
+    add_dependencies(gpu_bundle_programs cublas_test)
+  endif()
+
   foreach(name matmul_sim matmul_gpu)
-    add_test(NAME ${name} COMMAND matmul_test --warn NoAssertions)
+    add_test(NAME ${name} COMMAND cublas_test --warn NoAssertions)
     set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT FUNCOL_TEST_BACKEND=nccl)
   endforeach()
-  add_dependencies(matmul_test funcol_simulator)
   funcol_use_simulator(matmul_sim ENVIRONMENT FUNCOL_SIM_DEVICES=4)
   set_tests_properties(matmul_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpus)
 endif()
