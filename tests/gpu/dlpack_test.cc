@@ -10,7 +10,7 @@
 
 namespace funcol::test {
 
-TEST_CASE("an export orders the consumer's stream after the producer's", "[streams]") {
+TEST_CASE("an export orders the consumer's stream after the producer's", "[dlpack]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
     enum class Way { kReadOnly, kCopied, kMoved };
@@ -37,7 +37,7 @@ TEST_CASE("an export orders the consumer's stream after the producer's", "[strea
   });
 }
 
-TEST_CASE("an export takes a result that is still in flight, without a copy", "[streams]") {
+TEST_CASE("an export takes a result that is still in flight, without a copy", "[dlpack]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
     warm_up(me.world, gpu);
@@ -54,7 +54,7 @@ TEST_CASE("an export takes a result that is still in flight, without a copy", "[
   });
 }
 
-TEST_CASE("an import's deleter waits for its stream", "[streams]") {
+TEST_CASE("an import's deleter waits for its stream", "[dlpack]") {
   on_gpu_ranks([](const GpuRank& me) {
     namespace dl = detail::dlpack;
     struct Lender {
