@@ -26,7 +26,7 @@ class HostPart final : public Operation {
     };
     const Job::End ending = job_->ending.load();
     if (ending != Job::End::kNone) return ending == Job::End::kRefused;
-    return job_->planned.load() &&
+    return job_->planned.load() && has_left_device(job_->check_after) &&
            std::all_of(job_->upstream.begin(), job_->upstream.end(), certain) && !job_->ended();
   }
 

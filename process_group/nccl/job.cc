@@ -29,4 +29,9 @@ void Job::drop_operands() {
   for (Part& part : parts) part.operation->drop_operands();
 }
 
+bool has_left_device(const std::weak_ptr<const Job>& job) {
+  const std::shared_ptr<const Job> known = job.lock();
+  return known == nullptr || known->on_device.load() != Job::OnDevice::kPending;
+}
+
 }  // namespace funcol::detail::nccl

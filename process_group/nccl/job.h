@@ -127,10 +127,13 @@ struct Job final : Launch {
   absl::Status cause;
   std::atomic<int> checks_pending{0};
 
+  // It publishes the four below, and the parts' plans.
   std::atomic<bool> planned{false};
   bool host_only = false;
   bool checks_first = false;
   bool may_connect = false;
+  // Its check waits until the GPU has finished this job.
+  std::weak_ptr<const Job> check_after;
 
   // The launcher has begun to give it to the GPU, and then has finished with it.
   std::atomic<bool> launching{false};
@@ -155,6 +158,9 @@ struct Job final : Launch {
   absl::Status error;
   absl::Duration error_seen;
 };
+
+// For a job that has been launched, or none.
+bool has_left_device(const std::weak_ptr<const Job>& job);
 
 // The operation that takes part `index`'s place in its host lane. `changed` is called when it ends.
 std::unique_ptr<Operation> make_host_part(const std::shared_ptr<Job>& job, size_t index,

@@ -86,7 +86,7 @@ bool Launcher::stop(absl::Duration limit) {
 bool Launcher::advance(const std::shared_ptr<Job>& shared, bool may_block) {
   Job& job = *shared;
   if (!job.planned.load()) {
-    if (!plan(shared)) return false;
+    if (!plan(job)) return false;
     wake_engine();
   }
   while (!job.ended() && !job.host_only && !std::ranges::all_of(job.parts, &Job::Part::launched)) {
@@ -94,7 +94,9 @@ bool Launcher::advance(const std::shared_ptr<Job>& shared, bool may_block) {
     if (parts.empty() || !has_room(job, may_block)) return false;
     launch(job, parts);
   }
-  if (job.launching.load()) finish_launch(job);
+  if (!job.launching.load()) return true;
+  finish_launch(job);
+  if (!job.captured) last_launched_ = shared;
   return true;
 }
 
@@ -110,6 +112,13 @@ Launcher::Parts Launcher::ready_parts(Job& job, bool may_block) {
     return job.may_connect && !may_block ? Parts() : parts;
   }
   if (!may_block) return {};
+
+  // One checked message shows that the only peer is about to connect.
+  const auto same_peer = [&](const Job::Part* part) { return part->peer == parts.front()->peer; };
+  if (!job.checks_first && !in_turn && std::ranges::all_of(parts, same_peer)) {
+    const auto checked = [](const Job::Part* part) { return part->checked.load(); };
+    return std::ranges::any_of(parts, checked) ? parts : Parts();
+  }
 
   // A peer that has yet to call, or to connect, may be waiting for what this exchange sends to
   // another. So the messages that are sure to finish go ahead of any that could block.
@@ -127,7 +136,7 @@ bool Launcher::has_room(const Job& job, bool may_block) {
   // Other ranks may be waiting for this one elsewhere, so the calls in flight may never finish.
   constexpr absl::Duration kLongestTrimPause = absl::Seconds(1);
   // A split needs a parent with no work in flight.
-  if (job.split && last_done_ != nullptr && !last_done_->passed().value_or(true)) return false;
+  if (job.split && !has_left_device(last_launched_)) return false;
   if (watchdog_.congested()) return false;
   if (job.captured || !gpu_.cache().trim_is_due()) return true;
   if (!may_block) return false;

@@ -45,10 +45,10 @@ class Launcher {
   void wake_engine() const;
 
   // In launcher_plan.cc.
-  bool plan(const std::shared_ptr<Job>& job);
+  bool plan(Job& job);
   absl::Status plan_part(Job& job, Job::Part& part);
   absl::Status find_link(const Job& job, Job::Part& part);
-  void plan_messages(const std::shared_ptr<Job>& job);
+  void plan_lone_message(Job& job);
 
   // In launcher_enqueue.cc.
   void launch(Job& job, const Parts& parts);
@@ -77,9 +77,8 @@ class Launcher {
 
   Program program_;
   std::vector<Ref<Memory>> touched_;
-  EventRef last_done_;
-  // Jobs of messages, from the oldest that a peer may not have called yet.
-  std::deque<std::weak_ptr<const Job>> unmatched_;
+  // The latest job on `stream_`.
+  std::weak_ptr<const Job> last_launched_;
   // Set while launches pause so that the cache can be trimmed.
   std::optional<Deadline> trim_pause_;
 };

@@ -47,7 +47,6 @@ void Launcher::finish_launch(Job& job) {
 
   if (done.ok()) job.done = *done;
   if (done.ok() && !job.captured) {
-    last_done_ = *done;
     for (const Ref<Memory>& memory : touched_) {
       GpuMemory::from(memory.get())->set_last_collective(*done);
     }
@@ -76,7 +75,7 @@ void Launcher::finish_launch(Job& job) {
 absl::Status Launcher::connect(const Job& job, const Parts& parts) {
   Parts connecting;
   for (Job::Part* part : parts) {
-    if (part->connects) connecting.push_back(part);
+    if (part->connects && part->checked.load()) connecting.push_back(part);
   }
   // Connecting blocks, so all ranks take their pairs in one order.
   std::ranges::sort(connecting, {}, [&](const Job::Part* part) {

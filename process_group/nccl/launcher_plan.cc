@@ -55,8 +55,7 @@ absl::Status check_own_messages(const Job& job) {
 }  // namespace
 
 // False if an operand is not ready.
-bool Launcher::plan(const std::shared_ptr<Job>& shared) {
-  Job& job = *shared;
+bool Launcher::plan(Job& job) {
   const std::lock_guard lock(job.mutex);
   if (job.ended()) return true;
   for (const Job::Part& part : job.parts) {
@@ -88,7 +87,8 @@ bool Launcher::plan(const std::shared_ptr<Job>& shared) {
       job.checks_first |= own || part.starts_on_host || part.transfer.check_first;
     }
     job.checks_first |= job.captured || job.split.has_value();
-    if (job.parts.front().is_message()) plan_messages(shared);
+    const Job::Part& first = job.parts.front();
+    if (job.parts.size() == 1 && first.is_message() && first.link != nullptr) plan_lone_message(job);
     if (!verdict.ok()) job.end(Job::End::kFailed, verdict);
   }
   job.planned.store(true);
@@ -145,19 +145,18 @@ absl::Status Launcher::find_link(const Job& job, Job::Part& part) {
   return absl::OkStatus();
 }
 
-void Launcher::plan_messages(const std::shared_ptr<Job>& job) {
-  const auto is_matched = [](const std::weak_ptr<const Job>& weak) {
-    const std::shared_ptr<const Job> earlier = weak.lock();
-    return earlier == nullptr || !earlier->awaits_ranks();
-  };
-  while (!unmatched_.empty() && is_matched(unmatched_.front())) unmatched_.pop_front();
-  Job::Part& part = job->parts.front();
-  // An unmatched message before it may depend, through a third rank, on the peer's other messages.
-  const bool independent = unmatched_.empty() || part.size == 2;
-  if (job->parts.size() == 1 && part.link != nullptr && independent) {
-    part.told.alone_after = part.link->messages[part.peer];
-  }
-  unmatched_.emplace_back(job);
+// Tells the peer whether its end of this message is sure to finish if it is launched at once. Work
+// before it on this stream may depend, through a third rank, on the peer's other messages.
+void Launcher::plan_lone_message(Job& job) {
+  Job::Part& part = job.parts.front();
+  const std::shared_ptr<const Job> earlier = last_launched_.lock();
+  // The peer has launched the group's own collectives already.
+  const bool independent = has_left_device(earlier) ||
+                           (earlier->group == job.group && !earlier->parts.front().is_message());
+  // A peer whose messages have several communicators must know in which order to launch them.
+  const bool of_a_pair = part.size < job.group->size();
+  if (!independent && of_a_pair) job.check_after = earlier;
+  if (independent || of_a_pair) part.told.alone_after = part.link->messages[part.peer];
 }
 
 }  // namespace funcol::detail::nccl

@@ -46,23 +46,32 @@ void finalize_and_destroy(const NcclApi& nccl, ncclComm_t comm) {
 // once every flag is up and no thread is launching.
 void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& launches) {
   std::set<ncclComm_t> raised;
-  const auto raise_the_rest = [&] {
+  const auto raise_where = [&](auto chosen) {
     const size_t before = raised.size();
     for (const std::shared_ptr<Link>& link : links) {
       ncclComm_t comm = std::atomic_ref(link->comm).load();
-      if (comm != nullptr && raised.insert(comm).second) nccl.ncclCommAbort(comm);
+      if (comm == nullptr || raised.contains(comm) || !chosen(comm)) continue;
+      raised.insert(comm);
+      nccl.ncclCommAbort(comm);
     }
     return raised.size() > before;
   };
+  const auto any = [](ncclComm_t /*comm*/) { return true; };
   const Deadline blocked(kLongestLaunch);
   std::unique_lock launching(launches.mutex, std::defer_lock);
   while (!launching.try_lock() && !exiting()) {
     // A launch that is not blocking gives up by itself, and its polls would race with an abort.
-    if (blocked.passed() && !launches.non_blocking.load()) raise_the_rest();
+    if (blocked.passed() && !launches.non_blocking.load()) raise_where(any);
     absl::SleepFor(kTeardownTick);
   }
+  if (!launching) return;
+  // Aborting a call in progress waits for it, and it may wait for another communicator's kernel.
+  raise_where([&](ncclComm_t comm) {
+    ncclResult_t state = ncclSuccess;
+    return nccl.ncclCommGetAsyncError(comm, &state) != ncclSuccess || state != ncclInProgress;
+  });
   // Aborting the parent of a split in progress brings its child to light.
-  while (launching && raise_the_rest()) {
+  while (raise_where(any)) {
   }
 }
 

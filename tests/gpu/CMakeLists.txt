@@ -1,11 +1,14 @@
-# The same tests run on the simulator, with ranks as threads, and on GPUs, with ranks as processes.
+# The same tests run on the simulator, with ranks as threads, and on the real NCCL and on GPUs, with
+# ranks as processes.
 add_executable(
   gpu_test
   calls.cc
+  connections_test.cc
   dlpack_test.cc
   gpu.cc
   gpu_ranks.cc
   groups_test.cc
+  held_test.cc
   memory_test.cc
   missing_test.cc
   simulator_test.cc
@@ -14,7 +17,7 @@ funcol_set_test_options(gpu_test)
 target_link_libraries(gpu_test PRIVATE funcol_test_ranks funcol_cuda_headers)
 add_dependencies(gpu_test funcol_simulator funcol_simulator_old)
 
-set(anywhere "[streams],[memory],[groups],[graphs],[failures]")
+set(anywhere "[streams],[memory],[dlpack],[groups],[graphs],[failures]")
 
 # Runs the test cases that TAGS selects. Further arguments go to funcol_use_simulator.
 function(add_simulated_test name tags)
@@ -23,7 +26,7 @@ function(add_simulated_test name tags)
   funcol_use_simulator(sim_${name} ${ARGN})
 endfunction()
 
-set(all_modes "${anywhere},[counts],[faults]")
+set(all_modes "${anywhere},[held],[counts],[faults]")
 add_simulated_test(2_ranks_early ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=2 FUNCOL_SIM_FINISH=early)
 add_simulated_test(3_ranks_one_kernel ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3
                    FUNCOL_SIM_ONE_KERNEL=1 FUNCOL_SIM_FINISH=late)
@@ -33,6 +36,7 @@ add_dependencies(concurrent_tests gpu_test)
 add_simulated_test(non_blocking ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3 NCCL_COMM_BLOCKING=0)
 add_simulated_test(old_nccl ${all_modes} OLD ENVIRONMENT FUNCOL_SIM_DEVICES=3)
 add_simulated_test(injected_failures [injected] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
+add_simulated_test(exit [exit] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 foreach(missing driver gpu nccl)
   add_simulated_test(no_${missing} [no-${missing}])
 endforeach()

@@ -198,6 +198,21 @@ TEST_CASE("a rank that does not arrive is named at the timeout", "[failures]") {
       {.strands_calls = true});
 }
 
+TEST_CASE("a rank whose stream does not reach a call is named at the timeout", "[failures]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const Tensor x = warm_input(me);
+        std::optional<Gate> gate;
+        if (me.rank == 1) gate.emplace(me.gpu, me.gpu.producer);
+        me.meet();
+        const AllReduceOptions options{.timeout = absl::Seconds(1), .stream = me.gpu.producer};
+        expect_error(all_reduce(x, ReduceOp::kSum, me.world, options), StatusCode::kDeadlineExceeded,
+                     {"the stream of rank 1 did not reach"});
+        me.meet();
+      },
+      {.strands_calls = true});
+}
+
 TEST_CASE("abort ends the stuck calls of all of a rank's groups", "[failures]") {
   on_gpu_ranks(
       [](const GpuRank& me) {

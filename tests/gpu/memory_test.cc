@@ -1,8 +1,11 @@
 // Device memory is reused only when every stream has finished with it.
+#include <absl/cleanup/cleanup.h>
+
 #include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -178,6 +181,82 @@ TEST_CASE("the framework's allocator gives results and gets them back in order",
       {.allocator = allocator});
   give_background_threads_time();
   REQUIRE(allocator->free_all() == 0);
+}
+
+TEST_CASE("dropped results keep the cache within its limit", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    constexpr int64_t kLimit = 4 << 20;
+    const Gpu& gpu = me.gpu;
+    const auto cached = [&] { return ok(device_memory_stats(gpu.device)).bytes_cached; };
+    const int64_t usual = ok(device_memory_stats(gpu.device)).cache_limit;
+    EXPECT(usual == int64_t{2} << 30);
+    const absl::Cleanup restore = [&] { set_device_cache_limit(gpu.device, usual).IgnoreError(); };
+    ok(set_device_cache_limit(gpu.device, kLimit));
+    const Tensor x = gpu.zeros({1 << 19}, gpu.producer);
+    // Each is of another size, so none finds a block to reuse.
+    const auto sum_of_size = [&](int size) {
+      return sum_of(x.narrow(0, 0, (8 + size) << 15), me.world, gpu.producer);
+    };
+    for (int size = 0; size < 8; ++size) {
+      ok(sum_of_size(size));
+      EXPECT(cached() <= kLimit);
+    }
+
+    // Results that go together are trimmed with no further call.
+    std::vector<Tensor> held;
+    held.reserve(8);
+    for (int size = 0; size < 8; ++size) held.push_back(ok(sum_of_size(size)));
+    held.clear();
+    wait_until([&] { return cached() <= kLimit; });
+
+    EXPECT(cached() > 0);
+    ok(release_device_cache(gpu.device));
+    EXPECT(cached() == 0);
+    expect_error(set_device_cache_limit(gpu.device, -1), kRefused, {"-1"});
+    expect_error(release_device_cache(Device::cpu()), kRefused, {"GPU"});
+  });
+}
+
+TEST_CASE("the cache is trimmed although some collective is always in flight", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    warm_up(me.world, gpu);
+    const Tensor x = gpu.upload(inputs_for(me.world, 1)[me.rank], gpu.producer);
+    const int64_t usual = ok(device_memory_stats(gpu.device)).cache_limit;
+    const absl::Cleanup restore = [&] { set_device_cache_limit(gpu.device, usual).IgnoreError(); };
+    ok(set_device_cache_limit(gpu.device, 1 << 20));
+    Gate gate(gpu, gpu.producer);
+    const Future<Tensor> first = sum_of(x, me.world, gpu.producer);
+    ok(first.wait_on(gpu.consumer));
+    // Freeing now would wait for the gate, so these misses only note that a trim is due.
+    for (const int64_t length : {1 << 19, 1 << 20}) gpu.zeros({length}, gpu.bystander);
+    EXPECT(ok(device_memory_stats(gpu.device)).bytes_cached >= 6 << 20);
+    const Future<Tensor> second = sum_of(x, me.world, gpu.producer);
+    gate.open();
+    ok(second);
+    EXPECT(ok(device_memory_stats(gpu.device)).bytes_cached <= 1 << 20);
+  });
+}
+
+TEST_CASE("memory on the per-thread stream is safe to drop on another thread", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Stream per_thread(CU_STREAM_PER_THREAD);  // NOLINT(performance-no-int-to-ptr)
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    const Tensor sink = gpu.zeros(inputs[0].shape, per_thread);
+    const Future<Tensor> first = sum_of(gpu.upload(inputs[me.rank], per_thread), me.world, per_thread);
+    gpu.expect_values(ok(first.wait_on(per_thread)), sum(inputs), per_thread);
+    ok(first);
+
+    Tensor x = gpu.upload(inputs[me.rank], per_thread);
+    Gate gate(gpu, per_thread);
+    gpu.copy(x, sink, per_thread);
+    std::thread([&] { x = {}; }).join();
+    give_background_threads_time();
+    const std::vector<Tensor> taken = overwrite_free_blocks(gpu, sink.shape(), gpu.bystander);
+    gate.open();
+    gpu.expect_values(sink, inputs[me.rank], per_thread);
+  });
 }
 
 TEST_CASE("tensors move between the host and devices", "[memory]") {

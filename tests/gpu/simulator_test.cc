@@ -10,8 +10,8 @@
 #include "calls.h"
 #include "gpu_ranks.h"
 #include "nccl/nccl_api.h"
-#include "simulator/control.h"
 #include "support/catch.h"
+#include "support/simulation.h"
 
 namespace funcol::test {
 namespace {
@@ -20,12 +20,6 @@ using absl::StatusCode;
 using detail::text;
 
 constexpr int kVictim = 1;
-
-Simulator& simulator() {
-  Simulator* found = Simulator::find();
-  expect(found != nullptr, "FUNCOL_CUDA_LIBRARY to name the simulator");
-  return *found;
-}
 
 // What `step` adds to this rank's counters.
 SimulatorCounters cost_of(const GpuRank& me, absl::FunctionRef<void()> step) {

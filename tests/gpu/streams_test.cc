@@ -199,6 +199,18 @@ TEST_CASE("a graph replays captured calls on new data", "[graphs]") {
   });
 }
 
+TEST_CASE("a capture of the per-thread stream is refused, and the world goes on", "[graphs]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Stream per_thread(CU_STREAM_PER_THREAD);  // NOLINT(performance-no-int-to-ptr)
+    warm_up(me.world, me.gpu);
+    const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
+    capture(me, per_thread, [&] {
+      expect_error(sum_of(x, me.world, per_thread), kRefused, {"cudaStreamPerThread"});
+    });
+    warm_up(me.world, me.gpu);
+  });
+}
+
 TEST_CASE("the watchdog leaves a capture alone while it polls earlier work", "[graphs]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;

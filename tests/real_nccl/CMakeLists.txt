@@ -22,3 +22,38 @@ add_executable(real_nccl_trials trial_program.cc trials.cc)
 funcol_set_test_options(real_nccl_trials)
 target_include_directories(real_nccl_trials PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(real_nccl_trials PRIVATE funcol_tools)
+
+# Runs a command on the harness, with ranks that are `blocking` or `non_blocking`, and that pose as
+# `hosts` or share `one_host`. It fails if there is no NCCL.
+function(add_real_nccl_test name ranks mode place)
+  set(test real_nccl_${name}_${ranks}_${mode}_${place})
+  list(TRANSFORM ARGN REPLACE "^RANKS$" ${ranks})
+  add_test(NAME ${test} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-on-harness
+                                $<TARGET_FILE:funcol_real_nccl> ${FUNCOL_REAL_NCCL} ${ARGN})
+  set(settings NCCL_COMM_BLOCKING=set:$<STREQUAL:${mode},blocking>
+               NCCL_HOSTID=$<IF:$<STREQUAL:${place},one_host>,set:one,unset:>)
+  set_tests_properties(${test} PROPERTIES LABELS nccl-real TIMEOUT 600
+                       ENVIRONMENT_MODIFICATION "${settings}" FAIL_REGULAR_EXPRESSION ${no_match})
+endfunction()
+
+set(funcol $<TARGET_FILE:funcol_command>)
+set(gpu_tests ${funcol} run -n RANKS --label -- $<TARGET_FILE:gpu_test>)
+file(GLOB recorded ${PROJECT_SOURCE_DIR}/tests/cases/recorded/*.jsonl)
+set(replay ${funcol} replay --backend nccl ${recorded})
+set(stress ${funcol} stress --backend nccl -n RANKS)
+set(faults ${stress} --faults kill,stall,mismatch --timeout 2s)
+set(steps $<TARGET_FILE:real_nccl_trials> -n RANKS)
+
+add_real_nccl_test(ordering 2 blocking hosts ${gpu_tests} [streams],[memory],[dlpack],[graphs])
+add_real_nccl_test(ordering 4 non_blocking one_host ${gpu_tests} [streams],[memory],[dlpack],[graphs])
+add_real_nccl_test(groups 4 blocking hosts ${gpu_tests} [groups],[failures],[held])
+add_real_nccl_test(groups 2 non_blocking one_host ${gpu_tests} [groups],[failures],[held])
+# The cases have 1 to 8 ranks.
+add_real_nccl_test(recorded all blocking hosts ${replay})
+add_real_nccl_test(recorded all non_blocking one_host ${replay})
+add_real_nccl_test(stress 2 non_blocking hosts ${stress} --cases 40 --seed 1)
+add_real_nccl_test(stress 4 blocking one_host ${stress} --cases 40 --seed 3)
+add_real_nccl_test(faults 2 blocking one_host ${faults} --cases 6 --seed 1)
+add_real_nccl_test(faults 4 non_blocking hosts ${faults} --cases 6 --seed 2)
+add_real_nccl_test(steps 2 non_blocking hosts ${steps} --trials 6 --first 6)
+add_real_nccl_test(steps 4 blocking hosts ${steps} --trials 6)

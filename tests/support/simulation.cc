@@ -2,10 +2,15 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "simulator/control.h"
 #include "support/checks.h"
 
 namespace funcol::test {
+
+Simulator& simulator() {
+  Simulator* found = Simulator::find();
+  expect(found != nullptr, "FUNCOL_CUDA_LIBRARY to name the simulator");
+  return *found;
+}
 
 void tolerate_stranded_calls() {
   Simulator* simulator = Simulator::find();

@@ -22,6 +22,7 @@ class TrialGenerator {
   TrialGenerator(const TrialOptions& options, int64_t index)
       : options_(options), random_(split_mix(options.seed, index)) {
     trial_.threads = options.threads;
+    trial_.on_gpus = options.on_gpus;
     trial_.corrupt = options.corrupt && index == 0;
     // Taking turns gives even a short run every kind.
     fault_.kind = options.kinds[index % std::ssize(options.kinds)];

@@ -1,8 +1,10 @@
 #include "faults/rank.h"
 
+#include <absl/strings/str_replace.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 #include <filesystem>
 #include <fstream>
@@ -46,7 +48,7 @@ class TrialRank {
         record_(board.ranks[rank]),
         injector_(trial, rank, board) {}
 
-  // False if the rank was on a GPU.
+  // False if the rank was on a GPU, or may have been when its init failed.
   bool play(InitOptions options) {
     options.rank = rank_;
     options.size = trial_.ranks();
@@ -62,7 +64,7 @@ class TrialRank {
         absl::SleepFor(absl::Milliseconds(1));
       }
     }
-    const bool on_host = !world_ || world_->device().is_cpu();
+    const bool on_host = world_ ? world_->device().is_cpu() : !trial_.on_gpus;
     mesh_.reset();
     world_.reset();
     return on_host;
@@ -215,6 +217,10 @@ void play_process(const Trial& trial, int process, std::string_view backend, Boa
       });
     }
     return;
+  }
+  // Ranks that share a GPU must each pose as a host, and no launcher is here to name them.
+  if (const char* host = std::getenv("NCCL_HOSTID")) {
+    setenv("NCCL_HOSTID", absl::StrReplaceAll(host, {{"%r", detail::text(process)}}).c_str(), 1);
   }
   RankRecord& record = board.ranks[process];
   const int inherited = count_listening_sockets();

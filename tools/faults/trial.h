@@ -95,6 +95,7 @@ struct Trial {
   absl::Duration timeout = {};
   // Ranks that are threads get no signals: the victim leaves its groups, or sleeps.
   bool threads = false;
+  bool on_gpus = false;
   // Whether a rank that fails keeps its groups until all have failed, so that its going tells
   // nobody anything.
   bool ranks_linger = false;
