@@ -12,6 +12,7 @@ target_sources(
           device_cache.cc
           gpu.cc
           gpu_memory.cc
+          host_barrier.cc
           host_part.cc
           job.cc
           kernels.cc

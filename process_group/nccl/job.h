@@ -107,6 +107,8 @@ struct Job final : Launch {
   Plight::Epoch epoch = 0;
   CUstream caller_stream = nullptr;
   bool captured = false;
+  // If not, that shows only once its operands are ready.
+  bool known_to_need_gpu = false;
   // The caller's stream at the call; null if captured.
   EventRef inputs_ready;
   std::optional<Split> split;

@@ -95,10 +95,9 @@ absl::Status Launcher::split(const Job& job) {
   const std::shared_ptr<Link>& parent = job.parts.front().link;
   if (parent == nullptr) return absl::OkStatus();
   const auto& [group, color, rank] = *job.split;
-  const void* owner = group != nullptr ? group : &job;
-  const std::shared_ptr<Link> child = links_.add({owner, Links::kWholeGroup});
-  FUNCOL_RETURN_IF_ERROR(links_.split(*parent, *child, color, rank));
-  if (group == nullptr) links_.close(owner, /*failed=*/false);
+  const Links::Key key{group != nullptr ? group : &job, std::nullopt};
+  FUNCOL_RETURN_IF_ERROR(links_.split(*parent, *links_.add(key), color, rank));
+  if (group == nullptr) links_.discard(key);
   return absl::OkStatus();
 }
 

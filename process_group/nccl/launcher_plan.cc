@@ -123,7 +123,7 @@ absl::Status Launcher::find_link(const Job& job, Job::Part& part) {
   part.peer = part.route.peer;
   if (links_.doomed()) return links_.cause();
   if (group.size() == 1 || (part.is_message() && part.peer == part.rank)) return absl::OkStatus();
-  Links::Key key{&group, Links::kWholeGroup};
+  Links::Key key{&group, std::nullopt};
   part.link = links_.find(key);
   // Making the group's communicator would involve all of its ranks.
   if (part.link == nullptr && part.is_message()) {

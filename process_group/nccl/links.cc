@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "runtime/communicator.h"
 
 namespace funcol::detail::nccl {
 
@@ -114,22 +115,27 @@ void Links::abort_if_doomed() {
   if (!all.empty() && teardowns_.abort(std::move(all), launches_)) links_.clear();
 }
 
-void Links::close(const void* group, bool failed) {
+void Links::close(Communicator& group) {
   const std::lock_guard lock(table_mutex_);
   // A doomed communicator goes with the others.
   if (doomed()) return;
   std::erase_if(links_, [&](const auto& entry) {
     const auto& [key, link] = entry;
-    if (key.first != group) return false;
+    if (key.first != &group) return false;
     if (!std::exchange(link->connected, false)) return true;
-    // No launch is for this link any more, so the abort has none to wait for.
-    if (failed) {
+    if (group.health().failed()) {
+      // No launch is for this link any more, so the abort has none to wait for.
       teardowns_.abort({link}, std::make_shared<LaunchLock>());
     } else {
-      teardowns_.destroy(link);
+      teardowns_.destroy(link, HostBarrier(group, key.second));
     }
     return true;
   });
+}
+
+void Links::discard(const Key& key) {
+  const std::lock_guard lock(table_mutex_);
+  if (!doomed()) teardowns_.destroy(links_.extract(key).mapped(), HostBarrier());
 }
 
 }  // namespace funcol::detail::nccl

@@ -22,9 +22,8 @@ namespace funcol::detail::nccl {
 // CUDA, and they need a Gpu::Scope.
 class Links {
  public:
-  // The group's address, and kWholeGroup or the other rank of a pair.
-  using Key = std::pair<const void*, int>;
-  static constexpr int kWholeGroup = -1;
+  // The group's address and, for a pair's link, the other rank.
+  using Key = std::pair<const void*, std::optional<int>>;
 
   Links(const NcclApi& nccl, Gpu& gpu) : nccl_(nccl), gpu_(gpu), teardowns_(nccl, gpu) {}
 
@@ -53,7 +52,9 @@ class Links {
   void abort_if_doomed();
 
   // The group has no work in flight.
-  void close(const void* group, bool failed);
+  void close(Communicator& group);
+  // The same for a communicator of one rank, with this key.
+  void discard(const Key& key);
   // False if some teardown is still going on after `limit`.
   bool await_teardown(absl::Duration limit) { return teardowns_.await(limit); }
 

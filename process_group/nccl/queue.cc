@@ -103,7 +103,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       watchdog_.retire();
       group.engine().drive_until([] { return false; }, absl::Microseconds(100));
     }
-    links_.close(&group, group.health().failed());
+    links_.close(group);
   }
 
   void shut_down() override {
@@ -141,6 +141,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       Job::Part& part = job->parts[index];
       part.operation = std::move(request.parts[index].operation);
       part.route = request.parts[index].route;
+      job->known_to_need_gpu |= !part.operation->device().value_or(Device::cpu()).is_cpu();
       part.operation->for_each_pending_operand([&](Completion& operand) { depend(job, operand); });
     }
     job->caller_stream = native(job->call().stream);

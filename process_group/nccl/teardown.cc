@@ -19,6 +19,8 @@ constexpr absl::Duration kTeardownTick = absl::Milliseconds(1);
 constexpr absl::Duration kLongestLaunch = absl::Milliseconds(50);
 // A graph that has been destroyed lets go of its communicators later, on a thread of the driver.
 constexpr absl::Duration kLongestGraphRelease = absl::Milliseconds(100);
+// NCCL's proxy thread looks at the abort flag twice a second.
+constexpr absl::Duration kLongestAbort = absl::Seconds(2);
 
 bool any_in_graph(const LinkList& links) { return std::ranges::any_of(links, &Link::in_graph); }
 
@@ -27,18 +29,22 @@ void await_graphs(const LinkList& links) {
   while (any_in_graph(links) && !exiting()) absl::SleepFor(10 * kTeardownTick);
 }
 
-void finalize_and_destroy(const NcclApi& nccl, ncclComm_t comm) {
+// Calls NCCL, unless the process is exiting, and keeps it from exiting meanwhile.
+void before_exit(const Gpu& gpu, absl::FunctionRef<void()> call) {
+  const ExitDelay delay(kLongestTeardown);
+  if (!delay.granted()) return;
+  const Gpu::Scope scope(gpu);
+  call();
+}
+
+bool finalize(const NcclApi& nccl, ncclComm_t comm) {
   ncclResult_t state = nccl.ncclCommFinalize(comm);
   while (state == ncclSuccess || state == ncclInProgress) {
-    if (nccl.ncclCommGetAsyncError(comm, &state) != ncclSuccess) break;
-    if (state == ncclSuccess) {
-      nccl.ncclCommDestroy(comm);
-      return;
-    }
+    if (nccl.ncclCommGetAsyncError(comm, &state) != ncclSuccess) return false;
+    if (state == ncclSuccess) return true;
     absl::SleepFor(kTeardownTick);
   }
-  // Destroying a communicator in any other state would free nothing.
-  nccl.ncclCommAbort(comm);
+  return false;
 }
 
 // Inside a group, ncclCommAbort only raises the flag at which the communicator's kernels and blocked
@@ -82,21 +88,21 @@ void abort_together(const NcclApi& nccl, const Gpu& gpu, const LinkList& links,
     raise_abort_flags(nccl, links, launches);
   }
   await_graphs(links);
-  if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
-    const Gpu::Scope scope(gpu);
-    nccl.ncclGroupEnd();
-  }
+  before_exit(gpu, [&] { nccl.ncclGroupEnd(); });
 }
 
 }  // namespace
 
-void Teardowns::destroy(const std::shared_ptr<Link>& link) {
-  start({link}, [&nccl = nccl_, &gpu = gpu_, link] {
+void Teardowns::destroy(const std::shared_ptr<Link>& link, HostBarrier finalized) {
+  start({link}, [&nccl = nccl_, &gpu = gpu_, link, finalized = std::move(finalized),
+                 out_of_time = out_of_time_] {
     await_graphs({link});
-    if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
-      const Gpu::Scope scope(gpu);
-      finalize_and_destroy(nccl, link->comm);
-    }
+    bool healthy = false;
+    before_exit(gpu, [&] { healthy = finalize(nccl, link->comm); });
+    // ncclCommDestroy would wait, beyond recall, until this host's other ranks had finalized too.
+    healthy = healthy && finalized.wait([&] { return exiting() || out_of_time->load(); });
+    // Destroying a communicator that has failed would free nothing.
+    before_exit(gpu, [&] { (healthy ? nccl.ncclCommDestroy : nccl.ncclCommAbort)(link->comm); });
   });
 }
 
@@ -127,12 +133,17 @@ bool Teardowns::await(absl::Duration limit) {
     const std::lock_guard lock(mutex_);
     teardowns.swap(started_);
   }
-  const Deadline deadline(limit);
-  const Deadline graphs_released(std::min(limit, kLongestGraphRelease));
-  return std::ranges::all_of(teardowns, [&](const Teardown& teardown) {
-    return teardown.ends_within(graphs_released.remaining()) || any_in_graph(teardown.links) ||
-           teardown.ends_within(deadline.remaining());
-  });
+  const auto all_end_within = [&](absl::Duration time) {
+    const Deadline deadline(time);
+    const Deadline graphs_released(std::min(time, kLongestGraphRelease));
+    return std::ranges::all_of(teardowns, [&](const Teardown& teardown) {
+      return teardown.ends_within(graphs_released.remaining()) || any_in_graph(teardown.links) ||
+             teardown.ends_within(deadline.remaining());
+    });
+  };
+  if (all_end_within(limit)) return true;
+  out_of_time_->store(true);
+  return !exiting() && all_end_within(kLongestAbort);
 }
 
 Teardowns::Teardown::~Teardown() {

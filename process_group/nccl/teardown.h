@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "nccl/gpu.h"
+#include "nccl/host_barrier.h"
 #include "nccl/link.h"
 
 namespace funcol::detail::nccl {
@@ -33,10 +34,11 @@ class Teardowns {
   Teardowns(const NcclApi& nccl, Gpu& gpu) : nccl_(nccl), gpu_(gpu) {}
 
   // For a healthy communicator with no work in flight.
-  void destroy(const std::shared_ptr<Link>& link);
+  void destroy(const std::shared_ptr<Link>& link, HostBarrier finalized);
   // No launch may begin under `launches` any more. False if there was no thread to be had.
   bool abort(std::vector<std::shared_ptr<Link>> links, std::shared_ptr<LaunchLock> launches);
-  // False if one is still going on after `limit`, other than one that waits for a graph to go.
+  // Those that still wait for other ranks after `limit` are aborted. False if one goes on even so,
+  // other than for a graph. No teardown follows this.
   bool await(absl::Duration limit);
 
  private:
@@ -56,6 +58,8 @@ class Teardowns {
   Gpu& gpu_;
   std::mutex mutex_;
   std::list<Teardown> started_;
+  // Shared with the threads. It orders nothing.
+  std::shared_ptr<std::atomic<bool>> out_of_time_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace funcol::detail::nccl

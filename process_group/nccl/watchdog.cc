@@ -173,7 +173,8 @@ void Watchdog::vet(Job& job) {
 void Watchdog::spread_failure(Job& job) {
   if (job.published) return;
   GroupHealth& health = job.group->health();
-  const bool needs_gpu = job.planned.load() && !job.host_only;
+  // It may be waiting unplanned behind a launch that is blocked.
+  const bool needs_gpu = job.planned.load() ? !job.host_only : job.known_to_need_gpu;
   if (needs_gpu && health.failed()) job.end(Job::End::kFailed, health.status());
   if (needs_gpu && links_.doomed()) job.end(Job::End::kFailed, links_.cause());
   const Job::End ending = job.ending.load();
