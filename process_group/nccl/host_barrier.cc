@@ -1,8 +1,7 @@
 #include "nccl/host_barrier.h"
 
-#include <absl/time/clock.h>
-
 #include <algorithm>
+#include <utility>
 
 #include "base/hash.h"
 #include "runtime/communicator.h"
@@ -10,7 +9,7 @@
 namespace funcol::detail::nccl {
 
 HostBarrier::HostBarrier(const Communicator& group, std::optional<int> peer)
-    : engine_(group.engine().weak_from_this()) {
+    : weak_engine_(group.engine().weak_from_this()) {
   const Membership& members = group.membership();
   for (int rank = 0; rank < group.size(); ++rank) {
     if (rank == group.rank()) {
@@ -24,28 +23,35 @@ HostBarrier::HostBarrier(const Communicator& group, std::optional<int> peer)
   key_ = Hash(group.key()).add(kTeardown.hash).add(peer.has_value()).add_all(world_ranks_).value();
 }
 
-// Where the ranks cannot meet, the caller does what it would have done without them.
-bool HostBarrier::wait(absl::FunctionRef<bool()> give_up) const {
-  const std::shared_ptr<Engine> engine = engine_.lock();
-  if (engine == nullptr || world_ranks_.size() < 2) return true;
-  const auto members = engine->backend().join(key_, world_ranks_, rank_);
-  if (!members.ok()) return true;
-  const auto channel = (*members)->open_collectives();
-  if (!channel.ok()) return true;
-  const auto has_gone = [&](int rank) { return (*members)->presence(rank) != Presence::kPresent; };
-  Transfer barrier;
-  (*channel)->start(barrier);
-  bool met = true;
-  for (Step step = Step::kAdvanced; step == Step::kAdvanced || step == Step::kBlocked;) {
-    step = (*channel)->advance();
-    if (step != Step::kBlocked) continue;
-    if (std::ranges::all_of((*channel)->missing(), has_gone)) break;
-    met = !give_up();
-    if (!met) break;
-    absl::SleepFor(absl::Milliseconds(2));
+HostBarrier::~HostBarrier() {
+  if (channel_ != nullptr) channel_->stop();
+}
+
+void HostBarrier::open() {
+  if (world_ranks_.size() > 1) engine_ = weak_engine_.lock();
+  if (engine_ == nullptr) return;
+  members_ = engine_->backend().join(key_, world_ranks_, rank_).value_or(nullptr);
+  if (members_ != nullptr) channel_ = members_->open_collectives().value_or(nullptr);
+}
+
+bool HostBarrier::has_lost_a_rank() const {
+  for (int rank = 0; channel_ != nullptr && rank < std::ssize(world_ranks_); ++rank) {
+    if (has_gone(rank)) return true;
   }
-  (*channel)->stop();
-  return met;
+  return false;
+}
+
+bool HostBarrier::passed() {
+  if (channel_ == nullptr) return true;
+  if (arrival_ == nullptr) {
+    arrival_ = std::make_unique<Transfer>();
+    channel_->start(*arrival_);
+  }
+  const Step step = channel_->advance();
+  if (step == Step::kBlocked) {
+    return std::ranges::all_of(channel_->missing(), [&](int rank) { return has_gone(rank); });
+  }
+  return step != Step::kAdvanced;
 }
 
 }  // namespace funcol::detail::nccl

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,22 +9,36 @@
 
 namespace funcol::detail::nccl {
 
-// A meeting of the ranks of a communicator that are on this host, which outlasts their group.
+// A meeting of the ranks of a communicator that are on this host, which outlasts their group. Where
+// they cannot meet, it has passed. One thread at a time calls it.
 class HostBarrier {
  public:
   // For a communicator of one rank.
   HostBarrier() = default;
   // For the communicator of the whole group, or that of this rank and `peer`.
   HostBarrier(const Communicator& group, std::optional<int> peer);
+  HostBarrier(HostBarrier&&) = default;
+  ~HostBarrier();
 
-  // True once each rank has called this or gone, and false if `give_up` says so first.
-  bool wait(absl::FunctionRef<bool()> give_up) const;
+  // Comes first. Unlike the constructor, it can wait for a lock that a stopped rank holds.
+  void open();
+  bool has_lost_a_rank() const;
+  // This rank arrives with the first call. True once each has arrived or gone.
+  bool passed();
 
  private:
-  std::weak_ptr<Engine> engine_;
+  bool has_gone(int rank) const { return members_->presence(rank) != Presence::kPresent; }
+
+  std::weak_ptr<Engine> weak_engine_;
   uint64_t key_ = 0;
   std::vector<int> world_ranks_;
   int rank_ = 0;
+
+  std::shared_ptr<Engine> engine_;
+  std::unique_ptr<Membership> members_;
+  std::unique_ptr<Transfer> arrival_;
+  // Null unless it is open.
+  std::unique_ptr<Channel> channel_;
 };
 
 }  // namespace funcol::detail::nccl

@@ -121,9 +121,9 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     end_thread(watchdog_thread_, true);
     end_thread(poller_thread_, true);
     const bool busy = watchdog_.retire();
-    if (links_.await_teardown(deadline.remaining()) && launcher_stopped && !busy) {
-      gpu_.return_stream(stream_);
-    }
+    // After a failure the others may never come, and the survivors of a shrink are waiting.
+    const absl::Duration for_others = links_.doomed() ? absl::ZeroDuration() : deadline.remaining();
+    if (links_.await_teardown(for_others) && launcher_stopped && !busy) gpu_.return_stream(stream_);
   }
 
  private:

@@ -19,6 +19,8 @@ constexpr absl::Duration kTeardownTick = absl::Milliseconds(1);
 constexpr absl::Duration kLongestLaunch = absl::Milliseconds(50);
 // A graph that has been destroyed lets go of its communicators later, on a thread of the driver.
 constexpr absl::Duration kLongestGraphRelease = absl::Milliseconds(100);
+// How long finalizing takes at most if it waits for nobody.
+constexpr absl::Duration kLongestFinalize = absl::Milliseconds(500);
 // NCCL's proxy thread looks at the abort flag twice a second.
 constexpr absl::Duration kLongestAbort = absl::Seconds(2);
 
@@ -37,20 +39,11 @@ void before_exit(const Gpu& gpu, absl::FunctionRef<void()> call) {
   call();
 }
 
-bool finalize(const NcclApi& nccl, ncclComm_t comm) {
-  ncclResult_t state = nccl.ncclCommFinalize(comm);
-  while (state == ncclSuccess || state == ncclInProgress) {
-    if (nccl.ncclCommGetAsyncError(comm, &state) != ncclSuccess) return false;
-    if (state == ncclSuccess) return true;
-    absl::SleepFor(kTeardownTick);
-  }
-  return false;
-}
-
 // Inside a group, ncclCommAbort only raises the flag at which the communicator's kernels and blocked
-// calls give up. That takes no CUDA call, and nothing is freed until the group ends. This returns
-// once every flag is up and no thread is launching.
+// calls give up. That takes no CUDA call, and nothing is freed until the group ends. This opens the
+// group, and returns once every flag is up and no thread is launching.
 void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& launches) {
+  nccl.ncclGroupStart();
   std::set<ncclComm_t> raised;
   const auto raise_where = [&](auto chosen) {
     const size_t before = raised.size();
@@ -65,12 +58,11 @@ void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& l
   const auto any = [](ncclComm_t /*comm*/) { return true; };
   const Deadline blocked(kLongestLaunch);
   std::unique_lock launching(launches.mutex, std::defer_lock);
-  while (!launching.try_lock() && !exiting()) {
+  while (!launching.try_lock()) {
     // A launch that is not blocking gives up by itself, and its polls would race with an abort.
     if (blocked.passed() && !launches.non_blocking.load()) raise_where(any);
     absl::SleepFor(kTeardownTick);
   }
-  if (!launching) return;
   // Aborting a call in progress waits for it, and it may wait for another communicator's kernel.
   raise_where([&](ncclComm_t comm) {
     ncclResult_t state = ncclSuccess;
@@ -81,34 +73,102 @@ void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& l
   }
 }
 
-void abort_together(const NcclApi& nccl, const Gpu& gpu, const LinkList& links,
-                    LaunchLock& launches) {
-  if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
-    nccl.ncclGroupStart();
-    raise_abort_flags(nccl, links, launches);
-  }
+// Frees the communicators whose flags are up.
+void end_aborts(const NcclApi& nccl, const Gpu& gpu, const LinkList& links) {
   await_graphs(links);
   before_exit(gpu, [&] { nccl.ncclGroupEnd(); });
 }
+
+// One communicator's orderly end, which turns into an abort if its host's other ranks do not take
+// part. NCCL waits for those, with no limit, in ncclCommDestroy and in newer releases in ncclCommFinalize.
+class Destruction {
+ public:
+  Destruction(const NcclApi& nccl, const Gpu& gpu, std::shared_ptr<Link> link, HostBarrier finalized,
+              const std::atomic<bool>& out_of_time)
+      : nccl_(nccl),
+        gpu_(gpu),
+        links_{std::move(link)},
+        finalized_(std::move(finalized)),
+        out_of_time_(out_of_time) {}
+
+  void run() {
+    await_graphs(links_);
+    finalized_.open();
+    bool healthy = false;
+    if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
+      healthy = supervise_finalize();
+      if (!healthy) raise_abort_flags(nccl_, links_, finalizing_);
+      if (finalizer_.joinable()) finalizer_.join();
+    }
+    if (!healthy) return end_aborts(nccl_, gpu_, links_);
+    // Nothing could free a thread from ncclCommDestroy, so it is entered only when it cannot block.
+    while (healthy && !finalized_.passed()) {
+      healthy = !must_end();
+      absl::SleepFor(kTeardownTick);
+    }
+    before_exit(gpu_, [&] { (healthy ? nccl_.ncclCommDestroy : nccl_.ncclCommAbort)(comm()); });
+  }
+
+ private:
+  ncclComm_t comm() const { return links_.front()->comm; }
+  bool must_end() const { return exiting() || out_of_time_.load(); }
+
+  // If this fails, the finalizing thread may still be blocked.
+  bool supervise_finalize() {
+    std::packaged_task<bool()> task([this] { return finalize(); });
+    std::future<bool> outcome = task.get_future();
+    absl::StatusOr<std::thread> thread = start_background_thread("funcol-finalize", std::move(task));
+    if (!thread.ok()) return false;
+    finalizer_ = *std::move(thread);
+    const Deadline blocked(kLongestFinalize);
+    while (outcome.wait_for(absl::ToChronoMilliseconds(kLongestLaunch)) != std::future_status::ready) {
+      if (!blocked.passed() || !(must_end() || finalized_.has_lost_a_rank())) continue;
+      given_up_.store(true);
+      return false;
+    }
+    return outcome.get();
+  }
+
+  bool finalize() {
+    const Gpu::Scope scope(gpu_);
+    const std::lock_guard lock(finalizing_.mutex);
+    if (given_up_.load()) return false;
+    ncclResult_t state = nccl_.ncclCommFinalize(comm());
+    if (state == ncclInProgress) finalizing_.non_blocking.store(true);
+    while ((state == ncclSuccess || state == ncclInProgress) && !given_up_.load()) {
+      if (nccl_.ncclCommGetAsyncError(comm(), &state) != ncclSuccess) return false;
+      if (state == ncclSuccess) return true;
+      absl::SleepFor(kTeardownTick);
+    }
+    return false;
+  }
+
+  const NcclApi& nccl_;
+  const Gpu& gpu_;
+  const LinkList links_;
+  HostBarrier finalized_;
+  const std::atomic<bool>& out_of_time_;
+  LaunchLock finalizing_;
+  std::thread finalizer_;
+  // Set before the abort takes `finalizing_`, after which no call on the communicator may begin.
+  std::atomic<bool> given_up_{false};
+};
 
 }  // namespace
 
 void Teardowns::destroy(const std::shared_ptr<Link>& link, HostBarrier finalized) {
   start({link}, [&nccl = nccl_, &gpu = gpu_, link, finalized = std::move(finalized),
-                 out_of_time = out_of_time_] {
-    await_graphs({link});
-    bool healthy = false;
-    before_exit(gpu, [&] { healthy = finalize(nccl, link->comm); });
-    // ncclCommDestroy would wait, beyond recall, until this host's other ranks had finalized too.
-    healthy = healthy && finalized.wait([&] { return exiting() || out_of_time->load(); });
-    // Destroying a communicator that has failed would free nothing.
-    before_exit(gpu, [&] { (healthy ? nccl.ncclCommDestroy : nccl.ncclCommAbort)(link->comm); });
+                 out_of_time = out_of_time_]() mutable {
+    Destruction(nccl, gpu, link, std::move(finalized), *out_of_time).run();
   });
 }
 
 bool Teardowns::abort(LinkList links, std::shared_ptr<LaunchLock> launches) {
   auto body = [&nccl = nccl_, &gpu = gpu_, links, launches = std::move(launches)] {
-    abort_together(nccl, gpu, links, *launches);
+    if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
+      raise_abort_flags(nccl, links, *launches);
+    }
+    end_aborts(nccl, gpu, links);
   };
   return start(std::move(links), std::move(body));
 }

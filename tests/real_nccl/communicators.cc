@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
-#include <cstring>
+#include <list>
 #include <map>
 #include <span>
 #include <utility>
@@ -18,6 +19,7 @@ namespace {
 
 using simulator::device_at;
 using simulator::machine;
+using Clock = std::chrono::steady_clock;
 
 // A split whose result NCCL has yet to write.
 struct PendingChild {
@@ -95,7 +97,10 @@ void look_for_child(ncclComm_t parent) {
   add_entry(child, key, rank, size, device);
 }
 
-// Runs a real call in which the process must not exit, and which frees these communicators.
+// When each abort that is freeing its communicators began.
+std::list<Clock::time_point>& aborts() { return simulator::forever<std::list<Clock::time_point>>(); }
+
+// Runs a real call that frees these communicators, or finalizes one.
 template <class RealCall>
 ncclResult_t tear_down(const std::vector<ncclComm_t>& handles, const RealCall& call) {
   std::vector<Entry> ending;
@@ -104,16 +109,27 @@ ncclResult_t tear_down(const std::vector<ncclComm_t>& handles, const RealCall& c
   for (ncclComm_t handle : handles) {
     if (auto node = entries().extract(handle)) ending.push_back(std::move(node.mapped()));
   }
-  ++machine().teardowns;
+  const bool aborting = !ending.empty() && ending.front().communicator->aborted;
+  const auto abort = aborting ? aborts().insert(aborts().end(), Clock::now()) : aborts().end();
+  machine().teardowns += aborting ? 0 : 1;
   lock.unlock();
   const ncclResult_t result = call();
   lock.lock();
-  --machine().teardowns;
+  machine().teardowns -= aborting ? 0 : 1;
+  if (aborting) aborts().erase(abort);
   for (const Entry& entry : ending) {
     entry.disconnect();
     --device_at(entry.communicator->device).counters.live_communicators;
   }
   return result;
+}
+
+// From NCCL 2.32 an abort waits for a stopped rank of its host, and nothing can free it. A process
+// may leave such an abort behind, but only after it has waited.
+void check_aborts_at_exit() {
+  if (!aborts().empty() && Clock::now() - aborts().back() < std::chrono::seconds(5)) {
+    simulator::violation(simulator::Rule::kLifeCycle, "a thread is inside ncclCommAbort");
+  }
 }
 
 ncclResult_t end_communicator(ncclComm_t handle, ncclResult_t (*real)(ncclComm_t)) {
@@ -244,7 +260,9 @@ namespace funcol::simulator {
 
 int group_depth() { return real_nccl::open_group().depth; }
 void discard_open_groups() {}
-void discard_leaked_communicators() {}
+void discard_leaked_communicators() {
+  if (machine().exiting) real_nccl::check_aborts_at_exit();
+}
 void fail_communicators(int /*device*/, ncclResult_t /*result*/) {
   real_nccl::give_up("an error cannot be planted in the real library");
 }

@@ -75,7 +75,7 @@ struct Machine {
   int64_t calls_made = 0;
   int64_t hooked_call = 0;
   void (*hook)() = nullptr;
-  // Threads that are finalizing, destroying or aborting a communicator.
+  // Threads that are ending a communicator, which the exit must not overtake.
   int teardowns = 0;
   std::vector<std::string> violations;
   uint64_t random_state = seed;
