@@ -52,7 +52,9 @@ absl::StatusOr<std::shared_ptr<DeviceQueue>> start_device_queue(
 
 namespace funcol {
 
-absl::StatusOr<DeviceMemoryStats> device_memory_stats(Device /*device*/) { return detail::absent(); }
+absl::StatusOr<DeviceMemoryStats> device_memory_stats(Device /*device*/) {
+  return detail::absent();
+}
 
 absl::Status set_device_cache_limit(Device /*device*/, int64_t /*bytes*/) {
   return detail::absent();

@@ -84,7 +84,8 @@ std::vector<int> find_stopped_ranks(const Job& job, absl::Duration silence) {
   }
   std::vector<int> stopped;
   for (const int rank : suspects) {
-    if (rank != job.world_rank && is_silent(group.backend(), rank, silence)) stopped.push_back(rank);
+    if (rank != job.world_rank && is_silent(group.backend(), rank, silence))
+      stopped.push_back(rank);
   }
   return stopped;
 }

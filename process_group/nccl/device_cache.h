@@ -46,10 +46,10 @@ class Allocation {
   DeviceCache& cache_;
 };
 
-// A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, and so for any
-// collective whose peers are late. Blocks are therefore kept, and a steady loop frees none however
-// many it uses. The cache is trimmed to its limit when an allocation misses, and when the GPU has
-// had no collective for a while. Any thread may call it.
+// A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, and so for
+// any collective whose peers are late. Blocks are therefore kept, and a steady loop frees none
+// however many it uses. The cache is trimmed to its limit when an allocation misses, and when the
+// GPU has had no collective for a while. Any thread may call it.
 class DeviceCache {
  public:
   explicit DeviceCache(Gpu& gpu) : gpu_(gpu) {}

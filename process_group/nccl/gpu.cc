@@ -121,7 +121,8 @@ absl::StatusOr<bool> Gpu::is_capturing(CUstream stream) const {
       cuda_.check(cuda_.cuStreamIsCapturing(stream, &capture), "using a stream"));
   const bool capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
   if (capturing && is_per_thread(stream)) {
-    return invalid("funcol cannot be captured on cudaStreamPerThread; capture a stream that you made");
+    return invalid(
+        "funcol cannot be captured on cudaStreamPerThread; capture a stream that you made");
   }
   return capturing;
 }

@@ -22,8 +22,8 @@ class Kernels;
 inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.native()); }
 inline CUdeviceptr address(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
 
-// cudaStreamPerThread means another stream on each thread. The default stream is ordered with all of
-// them, so it stands in wherever a stream is remembered. Any other stream stands for itself.
+// cudaStreamPerThread means another stream on each thread. The default stream is ordered with all
+// of them, so it stands in wherever a stream is remembered. Any other stream stands for itself.
 Stream for_any_thread(Stream stream);
 
 // A point in a stream's work. It is recorded once, and goes back to the pool with its last holder.

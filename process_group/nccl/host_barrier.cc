@@ -14,7 +14,8 @@ HostBarrier::HostBarrier(const Communicator& group, std::optional<int> peer)
   for (int rank = 0; rank < group.size(); ++rank) {
     if (rank == group.rank()) {
       rank_ = static_cast<int>(world_ranks_.size());
-    } else if (rank != peer.value_or(rank) || members.host_of(rank) != members.host_of(group.rank())) {
+    } else if (rank != peer.value_or(rank) ||
+               members.host_of(rank) != members.host_of(group.rank())) {
       continue;
     }
     world_ranks_.push_back(group.world_ranks()[rank]);

@@ -36,7 +36,9 @@ struct Job final : Launch {
   struct Part {
     bool is_message() const { return route.kind != Route::Kind::kCollective; }
     // Once `checked`.
-    const Header& heard_from_peer() const { return heard[route.kind == Route::Kind::kSend ? 1 : 0]; }
+    const Header& heard_from_peer() const {
+      return heard[route.kind == Route::Kind::kSend ? 1 : 0];
+    }
 
     std::unique_ptr<Operation> operation;
     Route route;

@@ -128,7 +128,8 @@ Launcher::Parts Launcher::ready_parts(Job& job, bool may_block) {
                            });
   if (certified && (job.captured || !could_block)) return parts;
   Parts ahead;
-  if (!job.captured) std::ranges::copy_if(parts, std::back_inserter(ahead), peer_waits_for_it_alone);
+  if (!job.captured)
+    std::ranges::copy_if(parts, std::back_inserter(ahead), peer_waits_for_it_alone);
   return ahead.empty() && certified ? parts : ahead;
 }
 

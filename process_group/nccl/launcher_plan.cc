@@ -10,7 +10,8 @@ namespace funcol::detail::nccl {
 namespace {
 
 // Collectives of one kind mostly use the same connections: NCCL picks its algorithm by type, op and
-// size. Its thresholds lie anywhere, though, so only a repeat of the very call is sure not to connect.
+// size. Its thresholds lie anywhere, though, so only a repeat of the very call is sure not to
+// connect.
 uint64_t kind_of(const Transfer& transfer) {
   Hash kind;
   kind.add(transfer.pattern).add(transfer.uneven);
@@ -88,7 +89,8 @@ bool Launcher::plan(Job& job) {
     }
     job.checks_first |= job.captured || job.split.has_value();
     const Job::Part& first = job.parts.front();
-    if (job.parts.size() == 1 && first.is_message() && first.link != nullptr) plan_lone_message(job);
+    if (job.parts.size() == 1 && first.is_message() && first.link != nullptr)
+      plan_lone_message(job);
     if (!verdict.ok()) job.end(Job::End::kFailed, verdict);
   }
   job.planned.store(true);

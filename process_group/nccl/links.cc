@@ -43,7 +43,8 @@ absl::Status Links::split(const Link& parent, Link& child, int color, int rank) 
     ncclResult_t state = nccl_.ncclCommSplit(parent.comm, color, rank, &child.comm, nullptr);
     // A split that is not blocking reports success at once. Only the parent's state tells.
     if (state == ncclSuccess) {
-      FUNCOL_RETURN_IF_ERROR(nccl_.check(nccl_.ncclCommGetAsyncError(parent.comm, &state), kAction));
+      FUNCOL_RETURN_IF_ERROR(
+          nccl_.check(nccl_.ncclCommGetAsyncError(parent.comm, &state), kAction));
     }
     FUNCOL_RETURN_IF_ERROR(settle(state, parent.comm, kAction));
     return mark_connected(child);

@@ -39,9 +39,9 @@ void before_exit(const Gpu& gpu, absl::FunctionRef<void()> call) {
   call();
 }
 
-// Inside a group, ncclCommAbort only raises the flag at which the communicator's kernels and blocked
-// calls give up. That takes no CUDA call, and nothing is freed until the group ends. This opens the
-// group, and returns once every flag is up and no thread is launching.
+// Inside a group, ncclCommAbort only raises the flag at which the communicator's kernels and
+// blocked calls give up. That takes no CUDA call, and nothing is freed until the group ends. This
+// opens the group, and returns once every flag is up and no thread is launching.
 void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& launches) {
   nccl.ncclGroupStart();
   std::set<ncclComm_t> raised;
@@ -80,11 +80,12 @@ void end_aborts(const NcclApi& nccl, const Gpu& gpu, const LinkList& links) {
 }
 
 // One communicator's orderly end, which turns into an abort if its host's other ranks do not take
-// part. NCCL waits for those, with no limit, in ncclCommDestroy and in newer releases in ncclCommFinalize.
+// part. NCCL waits for those, with no limit, in ncclCommDestroy and in newer releases in
+// ncclCommFinalize.
 class Destruction {
  public:
-  Destruction(const NcclApi& nccl, const Gpu& gpu, std::shared_ptr<Link> link, HostBarrier finalized,
-              const std::atomic<bool>& out_of_time)
+  Destruction(const NcclApi& nccl, const Gpu& gpu, std::shared_ptr<Link> link,
+              HostBarrier finalized, const std::atomic<bool>& out_of_time)
       : nccl_(nccl),
         gpu_(gpu),
         links_{std::move(link)},
@@ -117,11 +118,13 @@ class Destruction {
   bool supervise_finalize() {
     std::packaged_task<bool()> task([this] { return finalize(); });
     std::future<bool> outcome = task.get_future();
-    absl::StatusOr<std::thread> thread = start_background_thread("funcol-finalize", std::move(task));
+    absl::StatusOr<std::thread> thread =
+        start_background_thread("funcol-finalize", std::move(task));
     if (!thread.ok()) return false;
     finalizer_ = *std::move(thread);
     const Deadline blocked(kLongestFinalize);
-    while (outcome.wait_for(absl::ToChronoMilliseconds(kLongestLaunch)) != std::future_status::ready) {
+    while (outcome.wait_for(absl::ToChronoMilliseconds(kLongestLaunch)) !=
+           std::future_status::ready) {
       if (!blocked.passed() || !(must_end() || finalized_.has_lost_a_rank())) continue;
       given_up_.store(true);
       return false;
@@ -179,7 +182,8 @@ bool Teardowns::start(LinkList links, absl::AnyInvocable<void()> body) {
   absl::StatusOr<std::thread> thread = start_background_thread("funcol-teardown", std::move(task));
   if (!thread.ok()) return false;
   const std::lock_guard lock(mutex_);
-  std::erase_if(started_, [](const Teardown& old) { return old.ends_within(absl::ZeroDuration()); });
+  std::erase_if(started_,
+                [](const Teardown& old) { return old.ends_within(absl::ZeroDuration()); });
   Teardown& teardown = started_.emplace_back();
   teardown.links = std::move(links);
   teardown.done = std::move(done);

@@ -27,8 +27,8 @@ struct LaunchLock {
   std::atomic<bool> non_blocking{false};
 };
 
-// Ends communicators. That can block on other ranks, and ranks may destroy their groups in different
-// orders, so each teardown has a thread. Any thread may call it.
+// Ends communicators. That can block on other ranks, and ranks may destroy their groups in
+// different orders, so each teardown has a thread. Any thread may call it.
 class Teardowns {
  public:
   Teardowns(const NcclApi& nccl, Gpu& gpu) : nccl_(nccl), gpu_(gpu) {}

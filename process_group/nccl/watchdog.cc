@@ -84,7 +84,8 @@ bool Watchdog::patrol() {
   lock.unlock();
 
   // After a shrink a doomed queue lives beside the new one, whose report it must leave alone.
-  if (std::exchange(wait_reported_, wait.has_value()) || wait) engine->waits().set_device_wait(wait);
+  if (std::exchange(wait_reported_, wait.has_value()) || wait)
+    engine->waits().set_device_wait(wait);
   engine->waits().note_alive();
   publish(ended);
   for (const Ended& end : ended) end.job->drop_operands();

@@ -28,11 +28,12 @@ class Watchdog {
       : gpu_(gpu), links_(links), engine_(std::move(engine)) {}
 
   void add(std::shared_ptr<Job> job);
-  // Asks the GPU, and publishes what has ended. It may run the user's code. False if no job remains.
+  // Asks the GPU, and publishes what has ended. It may run the user's code. False if no job
+  // remains.
   bool retire();
   // Looks for trouble, and shows the other ranks that this one is alive. It publishes, and so runs
-  // the user's code, only once the links are doomed and no deadline is left to keep. For one thread.
-  // False if no job remains.
+  // the user's code, only once the links are doomed and no deadline is left to keep. For one
+  // thread. False if no job remains.
   bool patrol();
   // Ends a job whose launch gave `error`, with the cause of that if another rank is to blame.
   void fail_launch(Job& job, const absl::Status& error);

@@ -37,17 +37,16 @@ absl::Status explain_timeout(const Job& job, absl::Span<const int> stopped, absl
                                             " within ", timeout));
   }
   if (job.awaits_inputs.load()) {
-    return absl::DeadlineExceededError(
-        text("the stream of rank ", job.world_rank, " did not reach ", describe(job), " within ",
-             timeout, ": earlier work on it has not finished"));
+    return absl::DeadlineExceededError(text("the stream of rank ", job.world_rank,
+                                            " did not reach ", describe(job), " within ", timeout,
+                                            ": earlier work on it has not finished"));
   }
   if (running < timeout + kMuteLimit) return absl::OkStatus();
   FUNCOL_RETURN_IF_ERROR(find_death(job));
-  return absl::DeadlineExceededError(
-      text("the GPU of rank ", job.world_rank, " did not finish ", describe(job), " within ",
-           timeout,
-           ", although all ranks called it: some stream has not reached it, or the ranks ordered "
-           "their calls on the GPU differently"));
+  return absl::DeadlineExceededError(text(
+      "the GPU of rank ", job.world_rank, " did not finish ", describe(job), " within ", timeout,
+      ", although all ranks called it: some stream has not reached it, or the ranks ordered "
+      "their calls on the GPU differently"));
 }
 
 }  // namespace

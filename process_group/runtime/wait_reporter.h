@@ -7,7 +7,8 @@
 
 namespace funcol::detail {
 
-// Posts a rank's WaitReport, to which its lanes and its GPU both contribute. Any thread may call it.
+// Posts a rank's WaitReport, to which its lanes and its GPU both contribute. Any thread may call
+// it.
 class WaitReporter {
  public:
   explicit WaitReporter(Backend& backend) : backend_(backend) {}

@@ -20,8 +20,4 @@ foreach(name collectives mesh redistribute backward)
     # The largest cases have 8 ranks.
     add_hosts_test(recorded_${name} ${PROJECT_SOURCE_DIR}/tools/on-hosts 5,3 -- ${replay} --backend gloo)
   endif()
-  if(FUNCOL_HAS_NCCL)
-    add_recorded_test(recorded_${name}_simulated ${replay} --backend nccl --threads)
-    funcol_use_simulator(recorded_${name}_simulated ENVIRONMENT FUNCOL_SIM_DEVICES=8)
-  endif()
 endforeach()

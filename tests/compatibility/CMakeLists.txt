@@ -1,5 +1,5 @@
-# Each folder has a release's program and stored files. They never change; a later release that adds
-# to the API or to a format adds a folder.
+# Each folder has a release's program and stored files. They never change once it is released; a
+# later release that adds to the API or to a format adds a folder.
 
 # The program links a shared library in every build, so that the list of exports is always tested.
 if(BUILD_SHARED_LIBS)
@@ -27,6 +27,10 @@ if(TARGET funcol_matmul)
   set(matmul_objects $<TARGET_OBJECTS:funcol_matmul_objects>)
 endif()
 
+add_executable(api_0_2 0.2/main.cc)
+funcol_set_test_options(api_0_2)
+target_link_libraries(api_0_2 PRIVATE ${shared})
+
 function(add_compatibility_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
@@ -34,6 +38,7 @@ endfunction()
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_compatibility_test(api_0_1 funcol_command run -n 4 -- $<TARGET_FILE:api_0_1>)
+add_compatibility_test(api_0_2 api_0_2)
 add_compatibility_test(cases_0_1 funcol_command replay ${here}/0.1/cases.jsonl)
 add_compatibility_test(traces_0_1 ${CMAKE_COMMAND} -DFUNCOL=$<TARGET_FILE:funcol_command>
                        -DFOLDER=${here}/0.1/traces -P ${here}/traces_test.cmake)
@@ -42,5 +47,6 @@ set_tests_properties(releases_unchanged PROPERTIES WORKING_DIRECTORY ${here})
 add_test(NAME exports_test
          COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DLIBRARIES=${libraries}"
                  "-DOBJECTS=$<TARGET_FILE:funcol_with_internals>;${matmul_objects}"
-                 -DPROGRAMS=$<TARGET_FILE:api_0_1> -P ${here}/exports_test.cmake)
+                 "-DPROGRAMS=$<TARGET_FILE:api_0_1>;$<TARGET_FILE:api_0_2>"
+                 -P ${here}/exports_test.cmake)
 set_tests_properties(exports_test PROPERTIES TIMEOUT 300)

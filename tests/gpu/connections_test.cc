@@ -28,7 +28,9 @@ class RingStep {
 
   // `order` is "send first", "recv first", or "recv and wait first".
   void in_two_calls(const std::string& order) const {
-    const auto start_send = [&] { return send(own_, next_, me_.world, {.stream = me_.gpu.producer}); };
+    const auto start_send = [&] {
+      return send(own_, next_, me_.world, {.stream = me_.gpu.producer});
+    };
     Future<void> sent;
     if (order == "send first") sent = start_send();
     const Future<Tensor> received = recv(expected_.shape, DType::kFloat32, previous_, me_.world,
@@ -159,8 +161,9 @@ TEST_CASE("a new size does not block its caller, although NCCL may connect for i
     // Each pair has one power of two. NCCL changes from a tree to a ring between the first, and
     // funcol from an all-gather to sends and receives between the second.
     const int64_t gathered = (int64_t{256} << 10) / me.size / 4;
-    const std::vector<int64_t> lengths =
-        reproducible ? std::vector<int64_t>{gathered, gathered + 16} : std::vector<int64_t>{256, 508};
+    const std::vector<int64_t> lengths = reproducible
+                                             ? std::vector<int64_t>{gathered, gathered + 16}
+                                             : std::vector<int64_t>{256, 508};
     const AllReduceOptions options{.stream = me.gpu.producer, .reproducible = reproducible};
     for (const int64_t length : lengths) {
       const std::vector<Array> inputs = patterns(me.size, {length});

@@ -206,8 +206,8 @@ TEST_CASE("a rank whose stream does not reach a call is named at the timeout", "
         if (me.rank == 1) gate.emplace(me.gpu, me.gpu.producer);
         me.meet();
         const AllReduceOptions options{.timeout = absl::Seconds(1), .stream = me.gpu.producer};
-        expect_error(all_reduce(x, ReduceOp::kSum, me.world, options), StatusCode::kDeadlineExceeded,
-                     {"the stream of rank 1 did not reach"});
+        expect_error(all_reduce(x, ReduceOp::kSum, me.world, options),
+                     StatusCode::kDeadlineExceeded, {"the stream of rank 1 did not reach"});
         me.meet();
       },
       {.strands_calls = true});

@@ -17,7 +17,9 @@ namespace {
 
 using absl::StatusCode;
 
-SimulatorCounters counters_of(const GpuRank& me) { return simulator().counters(me.gpu.device.index()); }
+SimulatorCounters counters_of(const GpuRank& me) {
+  return simulator().counters(me.gpu.device.index());
+}
 
 // This rank's calls whose names start with `prefix` block for as long as the result lives.
 auto hold(const GpuRank& me, const std::string& prefix) {
@@ -63,8 +65,8 @@ TEST_CASE("an abort frees a thread that is making a communicator or connecting",
   on_gpu_ranks(
       [&](const GpuRank& me) {
         const Tensor x = me.gpu.zeros({4}, me.gpu.producer);
-        expect_freed_without_rank_one(me, function,
-                                      [&] { return status_of(sum_of(x, me.world, me.gpu.producer)); });
+        expect_freed_without_rank_one(
+            me, function, [&] { return status_of(sum_of(x, me.world, me.gpu.producer)); });
       },
       {.backend = "auto", .strands_calls = true});
 }
@@ -80,7 +82,8 @@ TEST_CASE("futures fail however long NCCL takes to stop", "[held]") {
         if (me.rank == 1) simulator().hold_calls(me.gpu.device.index(), "ncclAllReduce");
         me.meet();
         const AllReduceOptions options{.timeout = absl::Milliseconds(300), .stream = stream};
-        expect_error(all_reduce(x, ReduceOp::kSum, me.world, options), StatusCode::kDeadlineExceeded);
+        expect_error(all_reduce(x, ReduceOp::kSum, me.world, options),
+                     StatusCode::kDeadlineExceeded);
         if (me.rank == 0) {
           wait_until([&] { return counters_of(me).held_calls > 0; });
           expect_error(sum_of(x, *other, stream), StatusCode::kDeadlineExceeded, {"all_reduce"});
@@ -133,8 +136,8 @@ TEST_CASE("teardown stays out of NCCL while a graph lives, and the exit waits fo
                                     const Tensor x = gpu.zeros({4}, gpu.producer);
                                     ok(sum_of(x, world, gpu.producer));
                                     ok(world.barrier());
-                                    graphs[world.rank()] = std::make_unique<Graph>(
-                                        gpu, gpu.producer, [&] {
+                                    graphs[world.rank()] =
+                                        std::make_unique<Graph>(gpu, gpu.producer, [&] {
                                           ok(sum_of(x, world, gpu.producer));
                                           ok(world.barrier());
                                         });

@@ -244,7 +244,8 @@ TEST_CASE("memory on the per-thread stream is safe to drop on another thread", "
     const Stream per_thread(CU_STREAM_PER_THREAD);  // NOLINT(performance-no-int-to-ptr)
     const std::vector<Array> inputs = inputs_for(me.world, 1);
     const Tensor sink = gpu.zeros(inputs[0].shape, per_thread);
-    const Future<Tensor> first = sum_of(gpu.upload(inputs[me.rank], per_thread), me.world, per_thread);
+    const Future<Tensor> first =
+        sum_of(gpu.upload(inputs[me.rank], per_thread), me.world, per_thread);
     gpu.expect_values(ok(first.wait_on(per_thread)), sum(inputs), per_thread);
     ok(first);
 

@@ -76,7 +76,8 @@ void add_entry(ncclComm_t handle, uint64_t key, int rank, int size, int device) 
   communicator->device = device;
   ++device_at(device).counters.live_communicators;
   // A split that failed early has no ranks.
-  entries()[handle] = {communicator, key, size > 1 ? connect_remote_ranks(communicator, key) : [] {}};
+  entries()[handle] = {communicator, key,
+                       size > 1 ? connect_remote_ranks(communicator, key) : [] {}};
 }
 
 // Takes note of the parent's newest child, if NCCL has written it by now.
@@ -98,7 +99,9 @@ void look_for_child(ncclComm_t parent) {
 }
 
 // When each abort that is freeing its communicators began.
-std::list<Clock::time_point>& aborts() { return simulator::forever<std::list<Clock::time_point>>(); }
+std::list<Clock::time_point>& aborts() {
+  return simulator::forever<std::list<Clock::time_point>>();
+}
 
 // Runs a real call that frees these communicators, or finalizes one.
 template <class RealCall>
@@ -161,9 +164,9 @@ simulator::CommunicatorPtr communicator_of(ncclComm_t handle) {
   return found->second.communicator;
 }
 
-#define FUNCOL_ADMIT(...)                                                        \
+#define FUNCOL_ADMIT(...)                                                           \
   if (const ncclResult_t refused = admit_call(__func__ __VA_OPT__(, ) __VA_ARGS__); \
-      refused != ncclSuccess)                                                    \
+      refused != ncclSuccess)                                                       \
   return refused
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -7,10 +7,10 @@
 #include "simulator/communicator.h"
 
 // The real library's function of that name.
-#define FUNCOL_REAL(name)                                                          \
-  [] {                                                                             \
+#define FUNCOL_REAL(name)                                                             \
+  [] {                                                                                \
     static const auto cached = reinterpret_cast<decltype(&::name)>(find_real(#name)); \
-    return cached;                                                                 \
+    return cached;                                                                    \
   }()
 
 namespace funcol::real_nccl {

@@ -1,5 +1,5 @@
-// Memory that NCCL allocates for itself. No simulated kernel touches it, so it is plain host memory,
-// and copies to it need no stream's order.
+// Memory that NCCL allocates for itself. No simulated kernel touches it, so it is plain host
+// memory, and copies to it need no stream's order.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -169,7 +169,8 @@ CUresult get_physical_properties(CUmemAllocationProp* properties, Handle handle)
 }
 
 CUresult export_physical(int* file, Handle handle) {
-  return cuda_call(__func__, [&] { *file = fcntl(physical(handle).file.get(), F_DUPFD_CLOEXEC, 0); });
+  return cuda_call(__func__,
+                   [&] { *file = fcntl(physical(handle).file.get(), F_DUPFD_CLOEXEC, 0); });
 }
 
 CUresult import_physical(Handle* handle, intptr_t file) {

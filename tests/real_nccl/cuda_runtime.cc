@@ -160,8 +160,8 @@ CUresult get_entry_point(const char* name, void** function, unsigned long long /
     *function = nullptr;
   }
   if (found != nullptr) {
-    *found = *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS
-                                  : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    *found =
+        *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
   }
   return CUDA_SUCCESS;
 }

@@ -1,5 +1,6 @@
-// NCCL's collectives, sends and receives. Each is noted and passed on to the real one, which checks,
-// connects and plans it. Where NCCL would launch its kernel, the simulator's runs the noted calls.
+// NCCL's collectives, sends and receives. Each is noted and passed on to the real one, which
+// checks, connects and plans it. Where NCCL would launch its kernel, the simulator's runs the noted
+// calls.
 #include "communicators.h"
 
 namespace funcol::real_nccl {
@@ -31,7 +32,8 @@ void note(Call call, ncclComm_t handle, CUstream stream) {
 template <class Real, class... Arguments>
 ncclResult_t pass_on(const char* name, const Call& call, ncclComm_t handle, CUstream stream,
                      Real real, Arguments... arguments) {
-  auto result = static_cast<ncclResult_t>(simulator::enter(name, [&] { note(call, handle, stream); }));
+  auto result =
+      static_cast<ncclResult_t>(simulator::enter(name, [&] { note(call, handle, stream); }));
   if (result == ncclSuccess) result = real(arguments..., handle, stream);
   if (result != ncclSuccess && result != ncclInProgress) forget_unlaunched_calls();
   return result;
@@ -121,8 +123,8 @@ ncclResult_t ncclAllGather(const void* send, void* recv, size_t count, ncclDataT
 
 ncclResult_t ncclBroadcast(const void* send, void* recv, size_t count, ncclDataType_t dtype,
                            int root, ncclComm_t comm, cudaStream_t stream) {
-  return pass_on(__func__, {Kind::kBroadcast, send, recv, count, dtype, ncclSum, root}, comm, stream,
-                 FUNCOL_REAL(ncclBroadcast), send, recv, count, dtype, root);
+  return pass_on(__func__, {Kind::kBroadcast, send, recv, count, dtype, ncclSum, root}, comm,
+                 stream, FUNCOL_REAL(ncclBroadcast), send, recv, count, dtype, root);
 }
 
 ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t dtype, int peer,

@@ -55,8 +55,8 @@ Symbols read_symbols(const link_map& loaded) {
          std::span(reinterpret_cast<const Elf64_Sym*>(bytes + section.sh_offset),
                    section.sh_size / sizeof(Elf64_Sym))) {
       if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
-      symbols[names + symbol.st_name] = {
-          to_handle<unsigned char*>(loaded.l_addr + symbol.st_value), symbol.st_size};
+      symbols[names + symbol.st_name] = {to_handle<unsigned char*>(loaded.l_addr + symbol.st_value),
+                                         symbol.st_size};
     }
   }
   munmap(mapped, facts.st_size);

@@ -1,4 +1,5 @@
-// The real libnccl, loaded with its CUDA runtime and its kernel launches redirected to this harness.
+// The real libnccl, loaded with its CUDA runtime and its kernel launches redirected to this
+// harness.
 #pragma once
 
 #include <string>

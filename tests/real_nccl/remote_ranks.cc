@@ -1,5 +1,5 @@
-// A kernel's data goes between processes in a memory file, passed in a local datagram. Neither has a
-// name in any folder, so a killed rank leaves nothing behind.
+// A kernel's data goes between processes in a memory file, passed in a local datagram. Neither has
+// a name in any folder, so a killed rank leaves nothing behind.
 #include "remote_ranks.h"
 
 #include <poll.h>

@@ -63,8 +63,8 @@ class TrialProgram {
  private:
   absl::Status in_phase(Phase phase, absl::FunctionRef<absl::Status()> body) {
     Simulator& simulator = *Simulator::find();
-    const bool struck =
-        trial_.fault.kind != FaultKind::kNone && rank_ == trial_.fault.victim && phase == aim_.phase;
+    const bool struck = trial_.fault.kind != FaultKind::kNone && rank_ == trial_.fault.victim &&
+                        phase == aim_.phase;
     if (struck) {
       pending_strike.board = &board_;
       pending_strike.moment = phase == Phase::kInit ? Moment::kInit : Moment::kInCall;
@@ -80,9 +80,10 @@ class TrialProgram {
 
   absl::Status live() {
     FUNCOL_RETURN_IF_ERROR(in_phase(Phase::kInit, [&]() -> absl::Status {
-      FUNCOL_ASSIGN_OR_RETURN(
-          world_,
-          init({.rank = rank_, .size = trial_.ranks(), .timeout = trial_.timeout, .backend = "nccl"}));
+      FUNCOL_ASSIGN_OR_RETURN(world_, init({.rank = rank_,
+                                            .size = trial_.ranks(),
+                                            .timeout = trial_.timeout,
+                                            .backend = "nccl"}));
       return absl::OkStatus();
     }));
     FUNCOL_RETURN_IF_ERROR(in_phase(Phase::kSplit, [&] { return make_groups(); }));

@@ -53,10 +53,10 @@ class Trials {
       trial.fault.victim = random.below(settings_.ranks);
       trial.fault.pause = trial.timeout * random.between(1, 25) / 100;
       const std::string what = detail::text(name_of(trial.fault.kind), " in ", kPhaseNames[phase]);
-      FUNCOL_ASSIGN_OR_RETURN(
-          passed, run_one(detail::text("trial ", index, ", ", what, ", of rank ",
-                                       trial.fault.victim, " at call ", aim.nth_call),
-                          trial, aim));
+      FUNCOL_ASSIGN_OR_RETURN(passed,
+                              run_one(detail::text("trial ", index, ", ", what, ", of rank ",
+                                                   trial.fault.victim, " at call ", aim.nth_call),
+                                      trial, aim));
       ++tally[what];
       failed += passed ? 0 : 1;
     }

@@ -348,7 +348,8 @@ TEST_CASE("the simulator poses as other machines") {
   };
   CHECK(contains(with("FUNCOL_SIM_DEVICES", "3"), "3 devices, NCCL 22809, new"));
   CHECK(contains(with("FUNCOL_NCCL_LIBRARY", FUNCOL_OLD_SIMULATOR), "NCCL 22705, old"));
-  CHECK(contains(with("FUNCOL_SIM_NCCL_VERSION", "22501"), "2.25.1 is too old: funcol needs 2.26.2"));
+  CHECK(
+      contains(with("FUNCOL_SIM_NCCL_VERSION", "22501"), "2.25.1 is too old: funcol needs 2.26.2"));
   CHECK(contains(with("FUNCOL_SIM_NCCL_VERSION", "22602"), "NCCL 22602, new"));
   CHECK(contains(with("FUNCOL_SIM_DEVICES", "0"), "no GPU"));
   CHECK(contains(with("FUNCOL_SIM_STUB_DRIVER", "1"), "CUDA_ERROR_STUB_LIBRARY"));

@@ -140,7 +140,8 @@ void violation(Rule rule, const std::string& what);
 // A violation that also ends the call: with `result`, or else its library's "invalid" one.
 [[noreturn]] void refuse(Rule rule, const std::string& what, int result = 0);
 
-// Holds up or ends the call if a test has asked for that. Only the first device that a call names counts.
+// Holds up or ends the call if a test has asked for that. Only the first device that a call names
+// counts.
 void inject_failure(int device);
 
 void count_call();

@@ -12,7 +12,8 @@ constexpr size_t kLargestTreeBytes = 1500;
 // Calls with the same key use the same connections.
 std::pair<Kind, Channel> connections_for(const Call& call, int rank) {
   constexpr Channel kRing = {-2, -2};
-  if (call.kind == Kind::kAllReduce && call.share_bytes > kLargestTreeBytes) return {call.kind, kRing};
+  if (call.kind == Kind::kAllReduce && call.share_bytes > kLargestTreeBytes)
+    return {call.kind, kRing};
   return {call.is_message() ? Kind::kSend : call.kind, channel_of(call, rank)};
 }
 
@@ -133,7 +134,8 @@ class Launch {
     auto& handshakes = communicator_->clique->first_handshakes;
     if (size % 2 != 0 || handshakes.contains(rank)) return;
     for (const Call& call : calls_) {
-      if (call.is_message() && call.root == opposite) handshakes[rank].insert(channel_of(call, rank));
+      if (call.is_message() && call.root == opposite)
+        handshakes[rank].insert(channel_of(call, rank));
     }
     if (handshakes.contains(rank) && handshakes.contains(opposite) &&
         handshakes[rank].size() != handshakes[opposite].size() &&

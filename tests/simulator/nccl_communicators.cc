@@ -149,7 +149,7 @@ void split(ncclComm_t handle, int color, int key, ncclComm_t* out, const ncclCon
   };
   this_group().steps.push_back({Step::Type::kConnect, parent, ready, list_awaited,
                                 [=] { finish_split(*parent, *round, blocking, out); },
- [=] { fail_split(*parent, color, out); }});
+                                [=] { fail_split(*parent, color, out); }});
 }
 
 // Waits for the communicator's kernels and graphs, and for `others`.
@@ -312,7 +312,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child,
                            ncclConfig_t* config) {
-  const ncclResult_t result = grouped_call(__func__, [&] { split(comm, color, key, child, config); });
+  const ncclResult_t result =
+      grouped_call(__func__, [&] { split(comm, color, key, child, config); });
   // Only the parent's state shows that a split is in progress.
   return result == ncclInProgress ? ncclSuccess : result;
 }

@@ -44,13 +44,13 @@ void compare_with_peers(Round& round, const Call& call, int rank, const Clique& 
     if (round.broken) return;
     if (other.call && !match(call, *other.call)) {
       round.broken = true;
-      report_mismatch(call, text(describe(call, rank), " meets ",
-                                 describe(*other.call, other.rank)));
+      report_mismatch(call,
+                      text(describe(call, rank), " meets ", describe(*other.call, other.rank)));
     }
     if (!other.call && clique.members[other.rank].finalized && !clique.disrupted) {
       round.broken = true;
-      report_mismatch(call, text(describe(call, rank), " needs rank ", other.rank,
-                                 ", which has finalized"));
+      report_mismatch(
+          call, text(describe(call, rank), " needs rank ", other.rank, ", which has finalized"));
     }
   }
 }
@@ -147,7 +147,8 @@ class Kernel : public Task {
     for (const Call& call : calls) {
       auto [round, seat] = take_seat(*communicator_, call);
       round->seats[seat].launch = op;
-      (call.is_message() ? messages_ : collectives_).push_back({std::move(round), seat, communicator_->remote.get()});
+      (call.is_message() ? messages_ : collectives_)
+          .push_back({std::move(round), seat, communicator_->remote.get()});
     }
     op->after.push_back(communicator_->last_launch);
     communicator_->last_launch = op;
