@@ -42,8 +42,6 @@ void Launcher::finish_launch(Job& job) {
   // Also after a failure, so that the memory comes back once the stream has drained.
   const absl::StatusOr<EventRef> done = gpu_.record(stream_of(job));
   if (!done.ok()) job.end(Job::End::kFailed, with_place(job, done.status()));
-  // The other ranks may have launched, and this rank's communicator may be in any state.
-  if (job.ended()) links_.doom(job.cause);
 
   if (done.ok()) job.done = *done;
   if (done.ok() && !job.captured) {

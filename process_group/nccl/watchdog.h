@@ -35,7 +35,8 @@ class Watchdog {
   // the user's code, only once the links are doomed and no deadline is left to keep. For one
   // thread. False if no job remains.
   bool patrol();
-  // Ends a job whose launch gave `error`, with the cause of that if another rank is to blame.
+  // Ends a job whose launch gave `error`, with the cause of that if another rank is to blame, and
+  // dooms the links, whose communicators may now be in any state.
   void fail_launch(Job& job, const absl::Status& error);
 
   bool has_unpublished(const Communicator& group);

@@ -95,8 +95,8 @@ void Watchdog::fail_launch(Job& job, const absl::Status& error) {
     std::unique_lock lock(mutex_);
     job.error = error;
     job.error_seen = seen;
-    if (!job.ended()) explain_error(job);
-    if (job.ended()) return;
+    examine();
+    if (job.failure_spread) return;
     lock.unlock();
     absl::SleepFor(absl::Milliseconds(1));
   }

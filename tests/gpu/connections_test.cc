@@ -10,6 +10,8 @@
 namespace funcol::test {
 namespace {
 
+constexpr int kAll = 1 << 20;  // More than any number of ranks.
+
 // One rank's part in passing a message to the next rank of a ring.
 class RingStep {
  public:
@@ -61,6 +63,7 @@ TEST_CASE("an exchange meets its peers' separate calls, the first time too", "[g
                                                      {"nccl", "recv and wait first", 1},
                                                      {"nccl", "recv and wait first", 2},
                                                      {"auto", "recv first", 1},
+                                                     {"auto", "", kAll},
                                                      {"auto", "recv and wait first", 2}}));
   CAPTURE(backend, order, exchangers);
   on_gpu_ranks(

@@ -1,4 +1,6 @@
 // Communicators: how groups get them, share a device, and fail.
+#include <atomic>
+#include <future>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -62,6 +64,41 @@ TEST_CASE("mesh dims and their views run calls", "[groups]") {
       warm_up(group, me.gpu);
       expect_right(every_call().back(), group, me.gpu);
     }
+  });
+}
+
+TEST_CASE("a split waits for the parent's work in flight", "[groups]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Tensor x = warm_input(me);
+    Gate gate(me.gpu, me.gpu.producer);
+    const Future<Tensor> total = sum_of(x, me.world, me.gpu.producer);
+    std::future<void> opened = std::async(std::launch::async, [&] {
+      give_background_threads_time();
+      gate.open();
+    });
+    warm_up(*reversed(me), me.gpu);
+    opened.get();
+    me.gpu.expect_values(ok(total), sum(inputs_for(me.world, 1)), me.gpu.consumer);
+  });
+}
+
+TEST_CASE("destroying a group finishes its work on the GPU first", "[groups]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    std::optional<ProcessGroup> group = reversed(me);
+    warm_up(*group, me.gpu);
+    const Tensor x = warm_input(me);
+    Gate gate(me.gpu, me.gpu.producer);
+    const Tensor total = ok(sum_of(x, *group, me.gpu.producer).wait_on(me.gpu.consumer));
+    std::atomic<bool> opening = false;
+    std::future<void> opened = std::async(std::launch::async, [&] {
+      give_background_threads_time();
+      opening = true;
+      gate.open();
+    });
+    group.reset();
+    EXPECT(opening);
+    opened.get();
+    me.gpu.expect_values(total, sum(inputs_for(me.world, 1)), me.gpu.consumer);
   });
 }
 
@@ -240,6 +277,45 @@ TEST_CASE("abort ends the stuck calls of all of a rank's groups", "[failures]") 
         gpu.expect_values(ok(finished), sum(inputs_for(me.world, 1)), gpu.consumer);
       },
       {.strands_calls = true});
+}
+
+TEST_CASE("a call fails with its operand, although the GPU finished both", "[failures]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const Gpu& gpu = me.gpu;
+        const ProcessGroup other = *reversed(me);
+        warm_up(other, gpu);
+        const Tensor x = warm_input(me);
+        // A host call that waits for its operand holds back the world's checks, but no launch.
+        const Tensor one = ok(Tensor::from_values<int32_t>({1}, {1}));
+        Future<Tensor> late;
+        if (me.rank != 0) late = all_reduce(one, ReduceOp::kSum, me.side_channel);
+        const Future<Tensor> on_host =
+            all_reduce(me.rank == 0 ? Operand(one) : Operand(late), ReduceOp::kSum, me.world);
+        // Alike to NCCL, but not in shape.
+        const Tensor odd = me.rank == 1 ? ok(x.reshape({x.shape()[1], x.shape()[0]})) : x;
+        const Future<Tensor> first = sum_of(odd, me.world, gpu.producer);
+        const Future<Tensor> second =
+            all_reduce(first, ReduceOp::kSum, other, {.stream = gpu.producer});
+        give_background_threads_time();
+        if (me.rank == 0) ok(all_reduce(one, ReduceOp::kSum, me.side_channel));
+        expect_error(first, kDisagreed, {"group \"world\""});
+        expect_error(second, kDisagreed, {"group \"world\""});
+        me.meet();
+      },
+      {.strands_calls = true});
+}
+
+TEST_CASE("shrinking ends the old groups' calls on the GPU", "[failures]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const ProcessGroup old = *reversed(me);
+    warm_up(old, me.gpu);
+    me.meet();
+    warm_up(ok(me.world.shrink()), me.gpu);
+    expect_error(sum_of(me.gpu.zeros({4}, me.gpu.producer), old, me.gpu.producer),
+                 StatusCode::kAborted, {"shrinking"});
+    me.meet();
+  });
 }
 
 TEST_CASE("a rank that leaves is named", "[failures]") {

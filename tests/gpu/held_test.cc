@@ -53,6 +53,8 @@ void expect_freed_without_rank_one(const GpuRank& me, const std::string& functio
 TEST_CASE("a split that fails is an error on the ranks that it leaves out too", "[held]") {
   on_gpu_ranks(
       [](const GpuRank& me) {
+        // A later split is as free to fail as the first.
+        ok(me.world.subgroup({1}));
         expect_freed_without_rank_one(me, "ncclCommSplit",
                                       [&] { return me.world.subgroup({1}).status(); });
       },
@@ -153,7 +155,7 @@ TEST_CASE("teardown stays out of NCCL while a graph lives, and the exit waits fo
   }
   // The simulator aborts the process if it exits before these have gone on and finished.
   std::thread([devices = cuda().device_count] {
-    absl::SleepFor(absl::Milliseconds(500));
+    absl::SleepFor(absl::Milliseconds(300));
     for (int device = 0; device < devices; ++device) simulator().release_calls(device);
   }).detach();
 }

@@ -2,6 +2,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <atomic>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -134,6 +135,59 @@ TEST_CASE("use_on keeps a tensor's memory for another stream", "[memory]") {
     const std::vector<Tensor> taken = overwrite_free_blocks(gpu, values.shape, gpu.producer);
     gate.open();
     gpu.expect_values(sink, values, gpu.consumer);
+  });
+}
+
+TEST_CASE("a call's stream is given its input and its result", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    Tensor total = ok(sum_of(x, me.world, gpu.consumer));
+    const Tensor input_sink = gpu.zeros(x.shape(), gpu.consumer);
+    const Tensor result_sink = gpu.zeros(x.shape(), gpu.consumer);
+    Gate gate(gpu, gpu.consumer);
+    gpu.copy(std::exchange(x, {}), input_sink, gpu.consumer);
+    gpu.copy(std::exchange(total, {}), result_sink, gpu.consumer);
+    const std::vector<Tensor> taken = overwrite_free_blocks(gpu, inputs[0].shape, gpu.producer);
+    gate.open();
+    gpu.expect_values(input_sink, inputs[me.rank], gpu.consumer);
+    gpu.expect_values(result_sink, sum(inputs), gpu.consumer);
+  });
+}
+
+TEST_CASE("releasing the cache waits for a stream that has yet to read a block", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Array values = pattern({96}, me.rank);
+    Tensor x = gpu.upload(values, gpu.producer);
+    const Tensor sink = gpu.zeros({96}, gpu.producer);
+    Gate gate(gpu, gpu.producer);
+    gpu.copy(std::exchange(x, {}), sink, gpu.producer);
+    std::future<absl::Status> freed =
+        std::async(std::launch::async, [&] { return release_device_cache(gpu.device); });
+    EXPECT(freed.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout);
+    gate.open();
+    ok(freed.get());
+    gpu.expect_values(sink, values, gpu.producer);
+  });
+}
+
+TEST_CASE("a launched call does not make the next write to its input copy it", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    warm_up(me.world, gpu);
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    const void* original = x.data();
+    Future<Tensor> total;
+    me.rank_zero_first([&] {
+      total = sum_of(x, me.world, gpu.producer);
+      ok(total.wait_on(gpu.consumer));
+      EXPECT(ok(x.mutable_data()) == original);
+      gpu.spoil(original, x.nbytes(), gpu.producer);
+    });
+    gpu.expect_values(ok(total), sum(inputs), gpu.consumer);
   });
 }
 

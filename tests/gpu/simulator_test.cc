@@ -259,6 +259,98 @@ TEST_CASE("a failure to split is reported on every rank", "[injected]") {
       {.strands_calls = true});
 }
 
+TEST_CASE("nothing is launched or set up after a launch has failed", "[faults]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const Stream stream = me.gpu.producer;
+        const std::optional<ProcessGroup> other = ok(me.world.subgroup({kVictim, 0}));
+        const std::optional<ProcessGroup> unconnected = ok(me.world.subgroup({kVictim, 0}));
+        if (other) warm_up(*other, me.gpu);
+        warm_up(me.world, me.gpu);
+        me.meet();
+        if (me.rank == kVictim) {
+          const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[0], stream);
+          const Tensor y = me.gpu.upload(inputs_for(*other, 1)[0], stream);
+          simulator().fail_call(kVictim, "ncclAllReduce", 1, ncclInternalError);
+          simulator().fail_call(-1, "ncclGetUniqueId", 1, ncclSystemError);
+          std::vector<Future<Tensor>> calls;
+          const SimulatorCounters cost = cost_of(me, [&] {
+            calls = {sum_of(x, me.world, stream), sum_of(y, *other, stream),
+                     sum_of(y, *unconnected, stream)};
+          });
+          EXPECT(cost.nccl_calls == 0);
+          for (const Future<Tensor>& call : calls)
+            expect_error(call, StatusCode::kInternal, {"NCCL"});
+        }
+        me.meet();
+      },
+      {.backend = "auto", .strands_calls = true});
+}
+
+TEST_CASE("an error that NCCL meets as its kernel ends fails the call", "[faults]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        warm_up(me.world, me.gpu);
+        const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
+        Gate gate(me.gpu, me.gpu.producer);
+        const Future<Tensor> total = sum_of(x, me.world, me.gpu.producer);
+        ok(total.wait_on(me.gpu.consumer));
+        // funcol learns that the kernel has ended only after the error.
+        if (me.rank == kVictim) simulator().hold_calls(kVictim, "cuEventQuery");
+        gate.open();
+        me.gpu.synchronize(me.gpu.consumer);
+        me.meet();
+        if (me.rank != kVictim) return;
+        simulator().raise_async_error(kVictim, ncclRemoteError);
+        simulator().release_calls(kVictim);
+        expect_error(total, StatusCode::kUnavailable, {"NCCL"});
+      },
+      {.strands_calls = true});
+}
+
+TEST_CASE("an error in a graph's replay aborts, and the graph may go later", "[faults]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const Stream stream = me.gpu.producer;
+        warm_up(me.world, me.gpu);
+        const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], stream);
+        me.meet();
+        {
+          Graph graph(me.gpu, stream, [&] {
+            ok(sum_of(x, me.world, stream));
+            me.meet();
+          });
+          me.meet();
+          simulator().raise_async_error(me.rank, ncclRemoteError);
+          simulator().hold_calls(me.rank, "ncclGroupEnd");
+          graph.launch(stream);
+          me.gpu.synchronize(stream);
+          give_background_threads_time();
+          // The abort's group would wait for the graph inside NCCL.
+          const int64_t entered = simulator().counters(me.rank).held_calls;
+          simulator().release_calls(me.rank);
+          EXPECT(entered == 0);
+        }
+        wait_until([&] { return simulator().counters(me.rank).live_communicators == 0; });
+        expect_error(sum_of(x, me.world, stream), StatusCode::kUnavailable, {"NCCL"});
+      },
+      {.strands_calls = true});
+}
+
+TEST_CASE("an error of NCCL's gives way to the failure of a rank that caused it", "[faults]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const std::optional<ProcessGroup> alone = ok(me.world.subgroup({0}));
+        const Future<Tensor> total = stuck_call(me);
+        give_background_threads_time();
+        if (alone) alone->abort("its disk is full");
+        me.meet();
+        if (me.rank == kVictim) simulator().raise_async_error(kVictim, ncclRemoteError);
+        expect_error(total, StatusCode::kAborted, {"rank 0", "its disk is full"});
+      },
+      {.strands_calls = true});
+}
+
 TEST_CASE("an asynchronous error fails the futures and aborts", "[faults]") {
   on_gpu_ranks(
       [](const GpuRank& me) {

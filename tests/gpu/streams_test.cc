@@ -1,5 +1,8 @@
 // How calls are ordered against the caller's streams, and captured from them.
+#include <atomic>
+#include <future>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -196,6 +199,51 @@ TEST_CASE("a graph replays captured calls on new data", "[graphs]") {
       for (const Tensor& tensor : neighbours) gpu.expect_values(tensor, zeros, stream);
     }
     warm_up(me.world, gpu);
+  });
+}
+
+TEST_CASE("a captured call waits for an operand that is still running", "[graphs]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    // On another communicator, so that NCCL does not order the two.
+    std::vector<int> everyone(me.size);
+    std::iota(everyone.begin(), everyone.end(), 0);
+    const ProcessGroup other = *ok(me.world.subgroup(everyone));
+    warm_up(other, gpu);
+    warm_up(me.world, gpu);
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    const Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    Gate gate(gpu, gpu.producer);
+    const Future<Tensor> earlier = sum_of(x, other, gpu.producer);
+    std::atomic<bool> opening = false;
+    std::future<void> opened = std::async(std::launch::async, [&] {
+      give_background_threads_time();
+      opening = true;
+      gate.open();
+    });
+    Future<Tensor> captured;
+    const std::unique_ptr<Graph> graph =
+        capture(me, gpu.consumer, [&] { captured = sum_of(earlier, me.world, gpu.consumer); });
+    EXPECT(opening);
+    opened.get();
+    graph->launch(gpu.consumer);
+    gpu.expect_values(ok(captured), sum(std::vector(me.size, sum(inputs))), gpu.consumer);
+  });
+}
+
+TEST_CASE("captured calls that disagree never reach NCCL, so other groups go on", "[graphs]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const std::optional<ProcessGroup> pair = ok(me.world.subgroup({0, 1}));
+    const Tensor x = gpu.zeros({8}, gpu.producer);
+    const auto call = [&](ReduceOp op) {
+      return all_reduce(x, op, me.world, {.stream = gpu.producer});
+    };
+    for (const ReduceOp op : {ReduceOp::kSum, ReduceOp::kMax}) ok(call(op));
+    capture(me, gpu.producer, [&] {
+      expect_error(call(me.rank == 1 ? ReduceOp::kMax : ReduceOp::kSum), kDisagreed, {"rank 1"});
+    });
+    if (pair) warm_up(*pair, gpu);
   });
 }
 

@@ -269,7 +269,7 @@ void fail_communicators(int device, ncclResult_t result) {
 void discard_leaked_communicators() {
   for (const auto& entry : std::exchange(communicators().handles.live, {})) {
     Communicator& leaked = *entry.second;
-    if (machine().exiting && member_of(leaked).finalized) continue;
+    if (machine().exiting && (leaked.aborted || member_of(leaked).finalized)) continue;
     violation(Rule::kLifeCycle, text("rank ", leaked.rank, " of ", leaked.size(), " on device ",
                                      leaked.device, " leaked its communicator"));
     stop(leaked);

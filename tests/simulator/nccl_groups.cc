@@ -179,6 +179,8 @@ int group_depth() {
 
 void discard_open_groups() {
   for (const auto& entry : std::exchange(forever<OpenGroups>(), {})) {
+    // An exit need not wait for aborted communicators to be freed.
+    if (machine().exiting && !entry.second.aborted.empty()) continue;
     violation(Rule::kGroups, "a thread never ended its group");
     release_claims(entry.second);
   }
