@@ -1,20 +1,24 @@
+add_library(funcol_test_gpu STATIC calls.cc gpu.cc)
+funcol_set_build_options(funcol_test_gpu)
+target_link_libraries(funcol_test_gpu PUBLIC funcol_test_ranks funcol_cuda_headers)
+
 # The same tests run on the simulator, with ranks as threads, and on the real NCCL and on GPUs, with
 # ranks as processes.
 add_executable(
   gpu_test
-  calls.cc
   connections_test.cc
+  counts_test.cc
   dlpack_test.cc
-  gpu.cc
   gpu_ranks.cc
   groups_test.cc
   held_test.cc
+  injected_test.cc
   memory_test.cc
   missing_test.cc
-  simulator_test.cc
-  streams_test.cc)
+  streams_test.cc
+  teardown_test.cc)
 funcol_set_test_options(gpu_test)
-target_link_libraries(gpu_test PRIVATE funcol_test_ranks funcol_cuda_headers)
+target_link_libraries(gpu_test PRIVATE funcol_test_gpu)
 add_dependencies(gpu_test funcol_simulator funcol_simulator_old)
 
 set(anywhere "[streams],[memory],[dlpack],[groups],[graphs],[failures]")
@@ -36,6 +40,7 @@ add_dependencies(concurrent_tests gpu_test)
 add_simulated_test(non_blocking ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3 NCCL_COMM_BLOCKING=0)
 add_simulated_test(old_nccl ${all_modes} OLD ENVIRONMENT FUNCOL_SIM_DEVICES=3)
 add_simulated_test(injected_failures [injected] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
+add_simulated_test(lingering_rank [lingering] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 add_simulated_test(exit [exit] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 foreach(missing driver gpu nccl)
   add_simulated_test(no_${missing} [no-${missing}])

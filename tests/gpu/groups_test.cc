@@ -1,5 +1,4 @@
 // Communicators: how groups get them, share a device, and fail.
-#include <atomic>
 #include <future>
 #include <numeric>
 #include <optional>
@@ -79,26 +78,6 @@ TEST_CASE("a split waits for the parent's work in flight", "[groups]") {
     warm_up(*reversed(me), me.gpu);
     opened.get();
     me.gpu.expect_values(ok(total), sum(inputs_for(me.world, 1)), me.gpu.consumer);
-  });
-}
-
-TEST_CASE("destroying a group finishes its work on the GPU first", "[groups]") {
-  on_gpu_ranks([](const GpuRank& me) {
-    std::optional<ProcessGroup> group = reversed(me);
-    warm_up(*group, me.gpu);
-    const Tensor x = warm_input(me);
-    Gate gate(me.gpu, me.gpu.producer);
-    const Tensor total = ok(sum_of(x, *group, me.gpu.producer).wait_on(me.gpu.consumer));
-    std::atomic<bool> opening = false;
-    std::future<void> opened = std::async(std::launch::async, [&] {
-      give_background_threads_time();
-      opening = true;
-      gate.open();
-    });
-    group.reset();
-    EXPECT(opening);
-    opened.get();
-    me.gpu.expect_values(total, sum(inputs_for(me.world, 1)), me.gpu.consumer);
   });
 }
 

@@ -1,11 +1,9 @@
 // Failures while a thread is held inside CUDA or NCCL, on the simulator or on the real NCCL.
 #include <absl/cleanup/cleanup.h>
-#include <absl/time/clock.h>
 
 #include <future>
 #include <memory>
 #include <optional>
-#include <thread>
 
 #include "calls.h"
 #include "gpu_ranks.h"
@@ -130,34 +128,27 @@ TEST_CASE("the deadline and the abort wait for no CUDA call", "[held]") {
       {.strands_calls = true});
 }
 
-TEST_CASE("teardown stays out of NCCL while a graph lives, and the exit waits for it", "[.exit]") {
-  std::vector<std::unique_ptr<Graph>> graphs(cuda().device_count);
-  REQUIRE_OK(run_ranks_as_threads(cuda().device_count,
-                                  [&](const ProcessGroup& world) {
-                                    const Gpu& gpu = Gpu::of(world.device());
-                                    const Tensor x = gpu.zeros({4}, gpu.producer);
-                                    ok(sum_of(x, world, gpu.producer));
-                                    ok(world.barrier());
-                                    graphs[world.rank()] =
-                                        std::make_unique<Graph>(gpu, gpu.producer, [&] {
-                                          ok(sum_of(x, world, gpu.producer));
-                                          ok(world.barrier());
-                                        });
-                                    ok(world.barrier());
-                                    simulator().hold_calls(world.rank(), "ncclCommFinalize");
-                                    return absl::OkStatus();
-                                  },
-                                  {.backend = "nccl"}));
-  CHECK(simulator().counters(0).held_calls == 0);
-  graphs.clear();
-  for (int device = 0; device < cuda().device_count; ++device) {
-    wait_until([&] { return simulator().counters(device).held_calls == 1; });
-  }
-  // The simulator aborts the process if it exits before these have gone on and finished.
-  std::thread([devices = cuda().device_count] {
-    absl::SleepFor(absl::Milliseconds(300));
-    for (int device = 0; device < devices; ++device) simulator().release_calls(device);
-  }).detach();
+TEST_CASE("a launch that an abort overtakes stays out of NCCL", "[held]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        warm_up(me.world, me.gpu);
+        const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
+        me.meet();
+        if (me.rank == 1) {
+          std::future<absl::Status> outcome;
+          {
+            const auto held = hold(me, "cuStreamWaitEvent");
+            outcome = std::async(std::launch::async,
+                                 [&] { return status_of(sum_of(x, me.world, me.gpu.producer)); });
+            wait_until([&] { return counters_of(me).held_calls > 0; });
+            me.world.abort("enough");
+            wait_until([&] { return counters_of(me).aborts > 0; });
+          }
+          expect_error(outcome.get(), StatusCode::kAborted, {"enough"});
+        }
+        me.meet();
+      },
+      {.strands_calls = true});
 }
 
 }  // namespace funcol::test

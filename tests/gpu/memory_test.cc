@@ -156,6 +156,30 @@ TEST_CASE("a call's stream is given its input and its result", "[memory]") {
   });
 }
 
+TEST_CASE("a stream may go once a dropped call that was given it has been launched", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    warm_up(me.world, gpu);
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    const Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    CUstream brief = nullptr;
+    gpu.run([&] { return cuda().cuStreamCreateWithPriority(&brief, CU_STREAM_NON_BLOCKING, 0); });
+    Tensor zeros = gpu.zeros({4}, Stream(brief));
+    Gate gate(gpu, gpu.producer);
+    const Future<Tensor> before = sum_of(x, me.world, gpu.producer);
+    // The first call of its kind is launched only when all ranks have made it.
+    me.rank_zero_first([&] {
+      static_cast<void>(
+          all_reduce(std::move(zeros), ReduceOp::kMax, me.world, {.stream = Stream(brief)}));
+    });
+    const Future<Tensor> after = sum_of(x, me.world, gpu.producer);
+    ok(after.wait_on(gpu.consumer));
+    gpu.run([&] { return cuda().cuStreamDestroy(brief); });
+    gate.open();
+    gpu.expect_values(ok(after), sum(inputs), gpu.consumer);
+  });
+}
+
 TEST_CASE("releasing the cache waits for a stream that has yet to read a block", "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;

@@ -24,6 +24,10 @@ funcol_set_test_options(real_nccl_trials)
 target_include_directories(real_nccl_trials PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(real_nccl_trials PRIVATE funcol_tools)
 
+add_executable(lost_rank_test lost_rank_test.cc)
+funcol_set_test_options(lost_rank_test)
+target_link_libraries(lost_rank_test PRIVATE funcol_test_gpu funcol_tools)
+
 execute_process(COMMAND ${CMAKE_NM} ${FUNCOL_REAL_NCCL_LIBRARY} COMMAND grep -c " cudaGetDevice$"
                 OUTPUT_VARIABLE redirectable OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 if(NOT redirectable OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -71,5 +75,6 @@ add_real_nccl_test(stress 2 non_blocking hosts ${stress} --cases 40 --seed 1)
 add_real_nccl_test(stress 4 blocking one_host ${stress} --cases 40 --seed 3)
 add_real_nccl_test(faults 2 blocking one_host ${faults} --cases 6 --seed 1)
 add_real_nccl_test(faults 4 non_blocking hosts ${faults} --cases 6 --seed 2)
+add_real_nccl_test(lost_rank 2_and_3 blocking hosts $<TARGET_FILE:lost_rank_test>)
 add_real_nccl_test(steps 2 non_blocking hosts ${steps} --trials 6 --first 6)
 add_real_nccl_test(steps 4 blocking hosts ${steps} --trials 6)

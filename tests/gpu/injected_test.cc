@@ -1,15 +1,14 @@
-// What only the simulator can show: the calls that the backend makes, and what it does when they
-// fail.
+// What the backend does when the simulator makes CUDA or NCCL fail.
 #include <nccl.h>
 
+#include <atomic>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/status.h"
 #include "calls.h"
 #include "gpu_ranks.h"
-#include "nccl/nccl_api.h"
 #include "support/catch.h"
 #include "support/simulation.h"
 
@@ -17,51 +16,8 @@ namespace funcol::test {
 namespace {
 
 using absl::StatusCode;
-using detail::text;
 
 constexpr int kVictim = 1;
-
-// What `step` adds to this rank's counters.
-SimulatorCounters cost_of(const GpuRank& me, absl::FunctionRef<void()> step) {
-  using C = SimulatorCounters;
-  const C before = simulator().counters(me.rank);
-  step();
-  C cost = simulator().counters(me.rank);
-  for (int64_t C::* field :
-       {&C::nccl_calls, &C::nccl_groups, &C::kernels, &C::copies, &C::allocations,
-        &C::events_created, &C::host_synchronizations, &C::splits, &C::live_communicators}) {
-    cost.*field -= before.*field;
-  }
-  return cost;
-}
-
-// Once `step` has been made a few times, it costs `nccl_calls` and nothing else.
-void expect_steady_state(const GpuRank& me, const std::string& name, int64_t nccl_calls,
-                         absl::FunctionRef<void()> step) {
-  constexpr int kWarmUps = 8;
-  for (int round = 0; round < 2 * kWarmUps; ++round) {
-    const SimulatorCounters cost = cost_of(me, step);
-    me.gpu.synchronize(me.gpu.producer);
-    me.gpu.synchronize(me.gpu.consumer);
-    if (round < kWarmUps) continue;
-    const auto expect_count = [&](const char* what, int64_t got, int64_t least, int64_t most) {
-      expect(least <= got && got <= most, text(most, " ", what, " for ", name, ", but got ", got));
-    };
-    expect_count("NCCL calls", cost.nccl_calls, nccl_calls, nccl_calls);
-    expect_count("NCCL groups", cost.nccl_groups, nccl_calls > 1 ? 1 : 0, 1);
-    expect_count("kernels", cost.kernels, 0, 0);
-    expect_count("copies", cost.copies, 0, 0);
-    expect_count("allocations", cost.allocations, 0, 0);
-    expect_count("new events", cost.events_created, 0, 0);
-    expect_count("host synchronisations", cost.host_synchronizations, 0, 0);
-  }
-}
-
-template <class T>
-void consume(const Future<T>& future, const Gpu& gpu) {
-  ok(future.wait_on(gpu.consumer));
-  ok(future);
-}
 
 // A call that is made while a failure is armed. It is checked once the failure has been cleared.
 struct Attempt {
@@ -141,65 +97,6 @@ void expect_aborted(const GpuRank& me) {
 
 }  // namespace
 
-TEST_CASE("a contiguous dim-0 call settles to one NCCL call and nothing else", "[counts]") {
-  on_gpu_ranks([](const GpuRank& me) {
-    const Gpu& gpu = me.gpu;
-    const int version = ok(detail::nccl::NcclApi::load())->version;
-    const Tensor x = gpu.upload(inputs_for(me.world, 1)[me.rank], gpu.producer);
-    for (const Call& call : every_call()) {
-      if (call.native_since == 0 || call.native_since > version) continue;
-      expect_steady_state(me, call.name, 1,
-                          [&] { consume(call.start(x, me.world, gpu.producer), gpu); });
-    }
-  });
-}
-
-TEST_CASE("a coalesced call or an exchange is one NCCL group", "[counts]") {
-  on_gpu_ranks([](const GpuRank& me) {
-    const Gpu& gpu = me.gpu;
-    const Stream stream = gpu.producer;
-    const std::vector<Tensor> list = {
-        gpu.zeros({4 * me.size}, stream), gpu.zeros({8 * me.size, 3}, stream),
-        ok(Tensor::zeros({4 * me.size}, DType::kInt64, {.device = gpu.device, .stream = stream}))};
-    expect_steady_state(me, "all_reduce_coalesced", 3, [&] {
-      consume(all_reduce_coalesced(list, ReduceOp::kSum, me.world, {.stream = stream}), gpu);
-    });
-    expect_steady_state(me, "all_gather_tensor_coalesced", 3, [&] {
-      consume(all_gather_tensor_coalesced(list, 0, me.world, {.stream = stream}), gpu);
-    });
-    expect_steady_state(me, "reduce_scatter_tensor_coalesced", 3, [&] {
-      consume(
-          reduce_scatter_tensor_coalesced(list, ReduceOp::kSum, 0, me.world, {.stream = stream}),
-          gpu);
-    });
-    const Send to_next{list[0], (me.rank + 1) % me.size};
-    const Recv from_previous{
-        {4 * me.size}, DType::kFloat32, (me.rank + me.size - 1) % me.size, gpu.device};
-    expect_steady_state(me, "exchange", 2, [&] {
-      consume(exchange({to_next}, {from_previous}, me.world, {.stream = stream}), gpu);
-    });
-  });
-}
-
-TEST_CASE("every rank splits for a subgroup and its members free it with the group", "[counts]") {
-  on_gpu_ranks([](const GpuRank& me) {
-    std::optional<ProcessGroup> pair;
-    const SimulatorCounters cost = cost_of(me, [&] {
-      pair = ok(me.world.subgroup({1, 0}));
-      if (pair) warm_up(*pair, me.gpu);
-    });
-    EXPECT(cost.splits == 1);
-    // A rank that is left out gets a communicator of its own, which it drops.
-    const int held = me.rank < 2 ? 2 : 1;
-    wait_until([&] { return simulator().counters(me.rank).live_communicators == held; });
-    pair.reset();
-    wait_until([&] { return simulator().counters(me.rank).live_communicators == 1; });
-    warm_up(me.world, me.gpu);
-    EXPECT(simulator().counters(me.rank).aborts == 0);
-    me.meet();
-  });
-}
-
 TEST_CASE("a failure of a launch's NCCL or CUDA call is reported", "[injected]") {
   // With how often every_call() is sure to make each.
   const auto [function, times] = GENERATE(table<std::string, int>({{"ncclGroupStart", 1},
@@ -273,12 +170,11 @@ TEST_CASE("nothing is launched or set up after a launch has failed", "[faults]")
           const Tensor y = me.gpu.upload(inputs_for(*other, 1)[0], stream);
           simulator().fail_call(kVictim, "ncclAllReduce", 1, ncclInternalError);
           simulator().fail_call(-1, "ncclGetUniqueId", 1, ncclSystemError);
-          std::vector<Future<Tensor>> calls;
-          const SimulatorCounters cost = cost_of(me, [&] {
-            calls = {sum_of(x, me.world, stream), sum_of(y, *other, stream),
-                     sum_of(y, *unconnected, stream)};
-          });
-          EXPECT(cost.nccl_calls == 0);
+          const int64_t before = simulator().counters(me.rank).nccl_calls;
+          const std::vector<Future<Tensor>> calls = {sum_of(x, me.world, stream),
+                                                     sum_of(y, *other, stream),
+                                                     sum_of(y, *unconnected, stream)};
+          EXPECT(simulator().counters(me.rank).nccl_calls == before);
           for (const Future<Tensor>& call : calls)
             expect_error(call, StatusCode::kInternal, {"NCCL"});
         }
@@ -389,6 +285,61 @@ TEST_CASE("no future succeeds when an abort completes its event", "[faults]") {
         expect_error(total.wait_on(me.gpu.consumer), StatusCode::kAborted);
       },
       {.strands_calls = true});
+}
+
+TEST_CASE("a failed call keeps its borrowed input while its kernel may run", "[faults]") {
+  // If so, funcol never learns that the kernel has ended.
+  const bool query_fails = GENERATE(false, true);
+  on_gpu_ranks(
+      [&](const GpuRank& me) {
+        const Gpu& gpu = me.gpu;
+        warm_up(me.world, gpu);
+        const Tensor like = gpu.upload(inputs_for(me.world, 1)[me.rank], gpu.producer);
+        const auto deletions = std::make_shared<std::atomic<int>>(0);
+        me.meet();
+        if (me.rank == kVictim) {
+          Tensor x = ok(
+              Tensor::from_blob(const_cast<void*>(like.data()), like.shape(), DType::kFloat32,
+                                {.device = gpu.device, .deleter = [deletions] { ++*deletions; }}));
+          const Future<Tensor> total = sum_of(std::move(x), me.world, gpu.producer);
+          ok(total.wait_on(gpu.consumer));
+          give_background_threads_time();
+          simulator().hold_calls(kVictim, "ncclCommAbort");
+          if (query_fails) {
+            simulator().fail_call(kVictim, "cuEventQuery", 1, CUDA_ERROR_UNKNOWN);
+          } else {
+            me.world.abort("enough");
+          }
+          const absl::Status outcome = status_of(total);
+          give_background_threads_time();
+          const int early = *deletions;
+          simulator().release_calls(kVictim);
+          EXPECT(!outcome.ok() && early == 0);
+          gpu.synchronize(gpu.consumer);
+          if (!query_fails) wait_until([&] { return *deletions == 1; });
+        }
+        me.meet();
+      },
+      {.strands_calls = true});
+}
+
+TEST_CASE("a block that is reused for want of memory waits for its last reader", "[faults]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    ok(release_device_cache(gpu.device));
+    const Array values = pattern({96}, me.rank);
+    const Tensor sink = gpu.zeros({96}, gpu.consumer);
+    Tensor x = gpu.upload(values, gpu.consumer);
+    const void* block = x.data();
+    Gate gate(gpu, gpu.consumer);
+    gpu.copy(std::exchange(x, {}), sink, gpu.consumer);
+    simulator().fail_call(me.rank, "cuMemAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+    const Tensor zeros = gpu.zeros({96}, gpu.producer);
+    EXPECT(zeros.data() == block);
+    give_background_threads_time();
+    gate.open();
+    gpu.expect_values(sink, values, gpu.consumer);
+  });
 }
 
 TEST_CASE("a device fault fails every rank's futures", "[faults]") {

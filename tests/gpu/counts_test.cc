@@ -1,0 +1,144 @@
+// The calls of CUDA and NCCL that the backend makes, as the simulator counts them.
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "calls.h"
+#include "gpu_ranks.h"
+#include "nccl/nccl_api.h"
+#include "support/catch.h"
+#include "support/simulation.h"
+
+namespace funcol::test {
+namespace {
+
+using detail::text;
+
+// What `step` adds to this rank's counters.
+SimulatorCounters cost_of(const GpuRank& me, absl::FunctionRef<void()> step) {
+  using C = SimulatorCounters;
+  const C before = simulator().counters(me.rank);
+  step();
+  C cost = simulator().counters(me.rank);
+  for (int64_t C::* field :
+       {&C::nccl_calls, &C::nccl_groups, &C::kernels, &C::copies, &C::allocations,
+        &C::events_created, &C::host_synchronizations, &C::splits, &C::live_communicators}) {
+    cost.*field -= before.*field;
+  }
+  return cost;
+}
+
+// Once `step` has been made a few times, it costs `nccl_calls` and nothing else.
+void expect_steady_state(const GpuRank& me, const std::string& name, int64_t nccl_calls,
+                         absl::FunctionRef<void()> step) {
+  constexpr int kWarmUps = 8;
+  for (int round = 0; round < 2 * kWarmUps; ++round) {
+    const SimulatorCounters cost = cost_of(me, step);
+    me.gpu.synchronize(me.gpu.producer);
+    me.gpu.synchronize(me.gpu.consumer);
+    if (round < kWarmUps) continue;
+    const auto expect_count = [&](const char* what, int64_t got, int64_t least, int64_t most) {
+      expect(least <= got && got <= most, text(most, " ", what, " for ", name, ", but got ", got));
+    };
+    expect_count("NCCL calls", cost.nccl_calls, nccl_calls, nccl_calls);
+    expect_count("NCCL groups", cost.nccl_groups, nccl_calls > 1 ? 1 : 0, 1);
+    expect_count("kernels", cost.kernels, 0, 0);
+    expect_count("copies", cost.copies, 0, 0);
+    expect_count("allocations", cost.allocations, 0, 0);
+    expect_count("new events", cost.events_created, 0, 0);
+    expect_count("host synchronisations", cost.host_synchronizations, 0, 0);
+  }
+}
+
+template <class T>
+void consume(const Future<T>& future, const Gpu& gpu) {
+  ok(future.wait_on(gpu.consumer));
+  ok(future);
+}
+
+}  // namespace
+
+TEST_CASE("a contiguous dim-0 call settles to one NCCL call and nothing else", "[counts]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const int version = ok(detail::nccl::NcclApi::load())->version;
+    const Tensor x = gpu.upload(inputs_for(me.world, 1)[me.rank], gpu.producer);
+    for (const Call& call : every_call()) {
+      if (call.native_since == 0 || call.native_since > version) continue;
+      expect_steady_state(me, call.name, 1,
+                          [&] { consume(call.start(x, me.world, gpu.producer), gpu); });
+    }
+  });
+}
+
+TEST_CASE("a coalesced call or an exchange is one NCCL group", "[counts]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Stream stream = gpu.producer;
+    const std::vector<Tensor> list = {
+        gpu.zeros({4 * me.size}, stream), gpu.zeros({8 * me.size, 3}, stream),
+        ok(Tensor::zeros({4 * me.size}, DType::kInt64, {.device = gpu.device, .stream = stream}))};
+    expect_steady_state(me, "all_reduce_coalesced", 3, [&] {
+      consume(all_reduce_coalesced(list, ReduceOp::kSum, me.world, {.stream = stream}), gpu);
+    });
+    expect_steady_state(me, "all_gather_tensor_coalesced", 3, [&] {
+      consume(all_gather_tensor_coalesced(list, 0, me.world, {.stream = stream}), gpu);
+    });
+    expect_steady_state(me, "reduce_scatter_tensor_coalesced", 3, [&] {
+      consume(
+          reduce_scatter_tensor_coalesced(list, ReduceOp::kSum, 0, me.world, {.stream = stream}),
+          gpu);
+    });
+    const Send to_next{list[0], (me.rank + 1) % me.size};
+    const Recv from_previous{
+        {4 * me.size}, DType::kFloat32, (me.rank + me.size - 1) % me.size, gpu.device};
+    expect_steady_state(me, "exchange", 2, [&] {
+      consume(exchange({to_next}, {from_previous}, me.world, {.stream = stream}), gpu);
+    });
+  });
+}
+
+TEST_CASE("every rank splits for a subgroup and its members free it with the group", "[counts]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    std::optional<ProcessGroup> pair;
+    const SimulatorCounters cost = cost_of(me, [&] {
+      pair = ok(me.world.subgroup({1, 0}));
+      if (pair) warm_up(*pair, me.gpu);
+    });
+    EXPECT(cost.splits == 1);
+    // A rank that is left out gets a communicator of its own, which it drops.
+    const int held = me.rank < 2 ? 2 : 1;
+    wait_until([&] { return simulator().counters(me.rank).live_communicators == held; });
+    pair.reset();
+    wait_until([&] { return simulator().counters(me.rank).live_communicators == 1; });
+    warm_up(me.world, me.gpu);
+    EXPECT(simulator().counters(me.rank).aborts == 0);
+    me.meet();
+  });
+}
+
+TEST_CASE("calls that nobody waits for do not pile up on the GPU without end", "[counts]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Stream stream = me.gpu.producer;
+    warm_up(me.world, me.gpu);
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    const Tensor x = me.gpu.upload(inputs[me.rank], stream);
+    const auto drop_calls = [&] {
+      for (int call = 0; call < 70; ++call) static_cast<void>(sum_of(x, me.world, stream));
+      me.meet();
+      give_background_threads_time();
+    };
+    Gate gate(me.gpu, stream);
+    drop_calls();
+    wait_until([&] {
+      const SimulatorCounters cost = cost_of(me, give_background_threads_time);
+      return cost.nccl_calls == 0;
+    });
+    EXPECT(cost_of(me, drop_calls).nccl_calls == 0);
+    gate.open();
+    me.gpu.expect_values(ok(sum_of(x, me.world, stream)), sum(inputs), me.gpu.consumer);
+  });
+}
+
+}  // namespace funcol::test

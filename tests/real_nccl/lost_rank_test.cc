@@ -1,0 +1,116 @@
+// A rank that dies or stops after it has made its call, which only the GPU's watchdog can notice.
+#include <absl/time/clock.h>
+
+#include <csignal>
+#include <exception>
+
+#include "base/deadline.h"
+#include "faults/supervisor.h"
+#include "gpu/calls.h"
+#include "support/catch.h"
+
+namespace funcol::test {
+namespace {
+
+using absl::StatusCode;
+using namespace tools::faults;
+
+constexpr int kLostRank = 1;
+// Time for the other ranks to launch their call, and to hear that all have made it.
+constexpr absl::Duration kSettle = absl::Milliseconds(500);
+
+struct Rank {
+  // Only the lost rank calls this.
+  void be_lost(int signal) const {
+    absl::SleepFor(kSettle);
+    board.injected_at = detail::monotonic_now();
+    board.injected = true;
+    raise(signal);
+  }
+
+  const ProcessGroup& world;
+  const Gpu& gpu;
+  const Tensor& x;
+  Board& board;
+};
+
+// Runs `body` in a process for each rank of a warm world, whose timeout is never reached.
+void on_processes(int size, FaultKind kind, absl::FunctionRef<void(const Rank&)> body) {
+  const Trial trial = {.mesh = tools::MeshSpec::make({"all"}, {size}).value(),
+                       .fault = {.kind = kind, .victim = kLostRank}};
+  const auto play = [&](int rank, Board& board) {
+    try {
+      const ProcessGroup world =
+          ok(init({.rank = rank, .size = size, .timeout = absl::Hours(1), .backend = "nccl"}));
+      const Gpu& gpu = Gpu::of(world.device());
+      warm_up(world, gpu);
+      body({world, gpu, gpu.upload(inputs_for(world, 1)[rank], gpu.producer), board});
+    } catch (const std::exception& failure) {
+      board.ranks[rank].wrong_value.write(failure.what());
+    }
+    board.ranks[rank].ended = true;
+  };
+  Workspace workspace = ok(Workspace::make());
+  const Observation seen = ok(supervise(trial, workspace, absl::Seconds(60), play));
+  workspace.remove();
+  for (const RankOutcome& outcome : seen.ranks) CHECK(outcome.wrong_value == "");
+  CHECK(seen.injection.has_value());
+  CHECK(seen.crashes == std::vector<std::string>());
+  CHECK_FALSE(seen.hung);
+}
+
+// The rank makes the call, but its GPU does not begin it.
+void call_and_be_lost(const Rank& me, const ProcessGroup& group, int signal) {
+  const Gate gate(me.gpu, me.gpu.producer);
+  const Future<Tensor> total = sum_of(me.x, group, me.gpu.producer);
+  me.be_lost(signal);
+}
+
+}  // namespace
+
+TEST_CASE("a death in a launched call is reported without waiting for the timeout") {
+  on_processes(2, FaultKind::kKill, [](const Rank& me) {
+    if (me.world.rank() == kLostRank) return call_and_be_lost(me, me.world, SIGKILL);
+    expect_error(sum_of(me.x, me.world, me.gpu.producer), StatusCode::kUnavailable,
+                 {"rank 1", "before finishing"});
+  });
+}
+
+// On hardware the dead rank may have sent all that this one needs.
+TEST_CASE("a death fails a call only once this rank's GPU has begun it") {
+  on_processes(2, FaultKind::kKill, [](const Rank& me) {
+    if (me.world.rank() == kLostRank) return call_and_be_lost(me, me.world, SIGKILL);
+    Gate gate(me.gpu, me.gpu.producer);
+    const Future<Tensor> total = sum_of(me.x, me.world, me.gpu.producer);
+    wait_until([&] { return me.board.injected.load(); });
+    absl::SleepFor(kSettle);
+    EXPECT(!total.ready());
+    gate.open();
+    expect_error(total, StatusCode::kUnavailable, {"rank 1"});
+  });
+}
+
+TEST_CASE("a rank that stops in a launched call is named, also by those who wait for its peer") {
+  on_processes(3, FaultKind::kStall, [](const Rank& me) {
+    const std::optional<ProcessGroup> pair = ok(me.world.subgroup({0, 1}));
+    Tensor x;
+    if (pair) {
+      warm_up(*pair, me.gpu);
+      x = me.gpu.upload(inputs_for(*pair, 1)[pair->rank()], me.gpu.producer);
+    }
+    ok(me.world.barrier());
+    if (me.world.rank() == kLostRank) {
+      return call_and_be_lost({me.world, me.gpu, x, me.board}, *pair, SIGSTOP);
+    }
+    if (pair) {
+      const AllReduceOptions options{.timeout = absl::Seconds(4), .stream = me.gpu.producer};
+      expect_error(all_reduce(x, ReduceOp::kSum, *pair, options), StatusCode::kDeadlineExceeded,
+                   {"rank 1 stopped responding"});
+    } else {
+      expect_error(recv({1}, DType::kInt32, 0, me.world, {.timeout = absl::Milliseconds(3500)}),
+                   StatusCode::kDeadlineExceeded, {"rank 1 did not arrive", "kept rank 0"});
+    }
+  });
+}
+
+}  // namespace funcol::test
