@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "calls.h"
 #include "gpu_ranks.h"
+#include "nccl/gpu.h"
 #include "nccl/nccl_api.h"
 #include "support/catch.h"
 #include "support/simulation.h"
@@ -29,11 +30,24 @@ SimulatorCounters cost_of(const GpuRank& me, absl::FunctionRef<void()> step) {
   return cost;
 }
 
+// The thread that ends a call may still hold its two events when the next call begins. That is too
+// rare for a warm-up to meet, so this leaves two spare ones in the pool.
+void add_spare_events(const Gpu& gpu) {
+  detail::nccl::Gpu& device = *ok(detail::nccl::Gpu::get(gpu.device));
+  const detail::nccl::Gpu::Scope scope(device);
+  std::vector<detail::nccl::EventRef> taken;
+  const auto created = [&] { return simulator().counters(gpu.device.index()).events_created; };
+  for (const int64_t before = created(); created() < before + 2;) {
+    taken.push_back(ok(device.record(detail::nccl::native(gpu.bystander))));
+  }
+}
+
 // Once `step` has been made a few times, it costs `nccl_calls` and nothing else.
 void expect_steady_state(const GpuRank& me, const std::string& name, int64_t nccl_calls,
                          absl::FunctionRef<void()> step) {
   constexpr int kWarmUps = 8;
   for (int round = 0; round < 2 * kWarmUps; ++round) {
+    if (round == kWarmUps) add_spare_events(me.gpu);
     const SimulatorCounters cost = cost_of(me, step);
     me.gpu.synchronize(me.gpu.producer);
     me.gpu.synchronize(me.gpu.consumer);
