@@ -63,8 +63,8 @@ void GpuMemory::set_last_collective(EventRef done) {
   last_collective_ = std::move(done);
 }
 
-void GpuMemory::use_on(Stream given) {
-  const Stream stream = for_any_thread(given);
+void GpuMemory::use_on(Stream stream) {
+  stream = for_any_thread(stream);
   const std::lock_guard lock(mutex_);
   streams_.erase(std::remove(streams_.begin(), streams_.end(), stream), streams_.end());
   streams_.push_back(stream);

@@ -38,7 +38,7 @@ class Launcher {
   using Parts = absl::InlinedVector<Job::Part*, 2>;
 
   // One thread at a time, in a Gpu::Scope. True if the job needs nothing more of the launcher.
-  bool advance(const std::shared_ptr<Job>& job, bool may_block);
+  bool advance(const std::shared_ptr<Job>& shared, bool may_block);
   // The parts that can be launched now.
   Parts ready_parts(Job& job, bool may_block);
   bool has_room(const Job& job, bool may_block);

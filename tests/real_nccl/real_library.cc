@@ -107,8 +107,7 @@ void redirect_all(const Symbols& symbols, const char* path) {
   for (const Replacement& needed : required) {
     const auto found = symbols.find(needed.name);
     if (found == symbols.end() || found->second.size() < kJump.size()) {
-      give_up(text(path, " cannot be redirected: its symbol table has no ", needed.name,
-                   "; NVIDIA's own builds keep theirs"));
+      give_up(text(path, " is not an NCCL, or has lost its symbol table: it has no ", needed.name));
     }
   }
   std::map<std::string_view, void*> targets;

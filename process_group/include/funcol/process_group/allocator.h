@@ -42,7 +42,7 @@ void set_host_cache_limit(int64_t bytes);
 // This process's freed memory on one GPU, which funcol's own allocator keeps for reuse.
 struct DeviceMemoryStats {
   int64_t bytes_cached = 0;
-  // The cache is trimmed to this before it grows, and once collectives have paused for a second.
+  // The cache is trimmed to this before it grows, and once a group has been idle for a second.
   int64_t cache_limit = 0;
 };
 
