@@ -199,7 +199,9 @@ TEST_CASE("an interrupted replay is no success, though no case failed") {
   Subprocess process(funcol_command({"replay", "--json", "-"}),
                      {.input = joined(Words(600, late_by("100000")))});
   while (tools::find_descendants().size() < 2) {
-    REQUIRE(process.out() + process.err() == "");
+    const std::string said = process.out() + process.err();
+    INFO(said);
+    REQUIRE(said.empty());
     absl::SleepFor(absl::Milliseconds(10));
   }
   process.send_signal(signal);
