@@ -53,9 +53,13 @@ void on_processes(int size, FaultKind kind, absl::FunctionRef<void(const Rank&)>
   Workspace workspace = ok(Workspace::make());
   const Observation seen = ok(supervise(trial, workspace, absl::Seconds(60), play));
   workspace.remove();
-  for (const RankOutcome& outcome : seen.ranks) CHECK(outcome.wrong_value == "");
+  for (const RankOutcome& outcome : seen.ranks) {
+    INFO(outcome.wrong_value);
+    CHECK(outcome.wrong_value.empty());
+  }
+  CAPTURE(seen.crashes);
+  CHECK(seen.crashes.empty());
   CHECK(seen.injection.has_value());
-  CHECK(seen.crashes == std::vector<std::string>());
   CHECK_FALSE(seen.hung);
 }
 
