@@ -134,20 +134,17 @@ TEST_CASE("a launch that an abort overtakes stays out of NCCL", "[held]") {
         // A kernel packs this input before NCCL is called.
         const Tensor x = ok(me.gpu.zeros({4, 6}, me.gpu.producer).transpose(0, 1));
         for (int round = 0; round < 2; ++round) ok(sum_of(x, me.world, me.gpu.producer));
-        me.meet();
-        if (me.rank == 1) {
-          std::future<absl::Status> outcome;
-          {
-            const auto held = hold(me, "cuLaunchKernel");
-            outcome = std::async(std::launch::async,
-                                 [&] { return status_of(sum_of(x, me.world, me.gpu.producer)); });
-            wait_until([&] { return counters_of(me).held_calls > 0; });
-            me.world.abort("enough");
-            wait_until([&] { return counters_of(me).live_communicators == 0; });
-          }
-          expect_error(outcome.get(), StatusCode::kAborted, {"enough"});
+        std::future<absl::Status> outcome;
+        {
+          const auto held = hold(me, "cuLaunchKernel");
+          outcome = std::async(std::launch::async,
+                               [&] { return status_of(sum_of(x, me.world, me.gpu.producer)); });
+          wait_until([&] { return counters_of(me).held_calls > 0; });
+          me.meet();
+          me.world.abort("enough");
+          wait_until([&] { return counters_of(me).live_communicators == 0; });
         }
-        me.meet();
+        expect_error(outcome.get(), StatusCode::kAborted, {"enough"});
       },
       {.strands_calls = true});
 }

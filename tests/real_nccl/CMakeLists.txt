@@ -63,7 +63,7 @@ execute_process(COMMAND grep -hE [["mesh":\{"shape":\[(1,)*([1-4]|2,(1,)*2)(,1)*
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${recorded})
 set(stress ${funcol} stress --backend nccl -n RANKS)
 set(faults ${stress} --faults kill,stall,mismatch --timeout 2s)
-set(steps $<TARGET_FILE:real_nccl_trials> -n RANKS)
+set(steps $<TARGET_FILE:real_nccl_trials> -n RANKS --timeout 5)
 
 add_real_nccl_test(ordering 2 blocking hosts ${gpu_tests} [streams],[memory],[dlpack],[graphs])
 add_real_nccl_test(ordering 4 non_blocking one_host ${gpu_tests} [streams],[memory],[dlpack],[graphs])
