@@ -49,7 +49,7 @@ absl::Status check_own_messages(const Job& job) {
   }
   if (unmatched == 0) return absl::OkStatus();
   return refuse(
-      job.parts.front().operation->call(),
+      job.call(),
       invalid("on a GPU, a rank's message to itself needs both its ends in one exchange"));
 }
 

@@ -33,7 +33,8 @@ absl::Status Links::connect(Link& link, const ncclUniqueId& id, int rank, int si
     const ncclResult_t started = nccl_.ncclCommInitRankConfig(&link.comm, size, id, rank, &config);
     [[maybe_unused]] static const bool watching = (watch_for_exit(), true);
     FUNCOL_RETURN_IF_ERROR(settle(started, link.comm, "connecting the ranks' GPUs"));
-    return mark_connected(link);
+    mark_connected(link);
+    return absl::OkStatus();
   });
 }
 
@@ -47,14 +48,14 @@ absl::Status Links::split(const Link& parent, Link& child, int color, int rank) 
           nccl_.check(nccl_.ncclCommGetAsyncError(parent.comm, &state), kAction));
     }
     FUNCOL_RETURN_IF_ERROR(settle(state, parent.comm, kAction));
-    return mark_connected(child);
+    mark_connected(child);
+    return absl::OkStatus();
   });
 }
 
-absl::Status Links::mark_connected(Link& link) {
+void Links::mark_connected(Link& link) {
   const std::lock_guard lock(table_mutex_);
   link.connected = true;
-  return absl::OkStatus();
 }
 
 // NCCL_COMM_BLOCKING=0 can make any call return early.

@@ -62,7 +62,7 @@ class Links {
   // Runs `call` under the launch mutex, unless the links are doomed.
   absl::Status call_nccl(absl::FunctionRef<absl::Status()> call);
   absl::Status settle(ncclResult_t result, ncclComm_t comm, std::string_view action);
-  absl::Status mark_connected(Link& link);
+  void mark_connected(Link& link);
 
   const NcclApi& nccl_;
   Gpu& gpu_;

@@ -18,7 +18,7 @@ constexpr absl::Duration kSlow = absl::Milliseconds(10);
 // A peer may exit as soon as its own part is done, so its death must also have stopped this rank.
 constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(50);
 // NCCL can notice a failure on another host before word of its cause has come.
-constexpr absl::Duration kLongestWordFromAfar = absl::Milliseconds(500);
+constexpr absl::Duration kGraceForRemoteCause = absl::Milliseconds(500);
 
 WaitReport::Wait wait_for_stopped(const Job& job, absl::Span<const int> stopped) {
   WaitReport::Wait wait{.since = *job.running_since, .confirmed = kLongAgo, .call = {}};
@@ -85,7 +85,7 @@ void Watchdog::explain_error(Job& job) {
   if (cause.ok() && links_.doomed()) cause = links_.cause();
   if (cause.ok()) cause = find_failed_rank(job);
   const bool spans_hosts = group.membership().route() != "shm";
-  if (cause.ok() && spans_hosts && monotonic_now() < job.error_seen + kLongestWordFromAfar) return;
+  if (cause.ok() && spans_hosts && monotonic_now() < job.error_seen + kGraceForRemoteCause) return;
   job.end(Job::End::kFailed, cause.ok() ? job.error : cause);
 }
 

@@ -14,7 +14,8 @@ constexpr int64_t kEchoMilliseconds = 1000;
 constexpr int64_t kPatienceMilliseconds = 3000;
 
 std::atomic<int> noted_signal = 0;
-// 0 until a signal comes.
+// 0 until a signal comes. Both are seq_cst, and this is set first, so whoever sees the signal
+// sees its time.
 std::atomic<int64_t> noted_at = 0;
 
 // Safe in a signal handler.
