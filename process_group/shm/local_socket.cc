@@ -118,12 +118,16 @@ absl::StatusOr<std::vector<FileDescriptor>> LocalSocket::receive(void* message, 
                                                                  const Deadline& deadline) const {
   Envelope envelope(message, bytes);
   ssize_t received = 0;
-  while ((received = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC)) < 0) {
+  while (true) {
+    // Wait first: Linux can report the end to a read that overlaps the peer's last send and close,
+    // with that message still queued.
+    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLIN, deadline));
+    received = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC);
+    if (received >= 0) break;
     // A reset is reported once, ahead of any message that the other end left.
     if (errno != EAGAIN && errno != EINTR && errno != ECONNRESET) {
       return system_error("cannot receive from a rank", errno);
     }
-    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLIN, deadline));
   }
   std::vector<FileDescriptor> descriptors = take_descriptors(envelope.header);
   if (received == 0) return absl::UnavailableError("the connection was closed");

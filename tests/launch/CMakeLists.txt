@@ -17,3 +17,8 @@ set_target_properties(job_member PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 target_link_libraries(job_member PRIVATE funcol::funcol)
 add_dependencies(launch_test job_member)
 target_compile_definitions(launch_test PRIVATE JOB_MEMBER="$<TARGET_FILE:job_member>")
+
+add_library(slow_receive MODULE slow_receive.cc)
+funcol_set_build_options(slow_receive)
+add_dependencies(launch_test slow_receive)
+target_compile_definitions(launch_test PRIVATE SLOW_RECEIVE="$<TARGET_FILE:slow_receive>")

@@ -102,6 +102,26 @@ TEST_CASE("a program that cannot be run is one clear error") {
   CHECK(contains(plain.err, "Permission denied"));
 }
 
+TEST_CASE("a message that its sender follows with a hang-up is not lost") {
+  // LD_PRELOAD cannot take a path with spaces, so the job runs in the library's folder.
+  const std::filesystem::path library = SLOW_RECEIVE;
+  const ProcessOptions racing = {.environment = {{"LD_PRELOAD", "./" + library.filename().string()},
+                                                 {"ASAN_OPTIONS", "verify_asan_link_order=0"}},
+                                 .directory = library.parent_path()};
+  SECTION("rank 0's last message of start-up") {
+    const ProcessResult result =
+        run_process({FUNCOL_COMMAND, "run", "-n", "3", "--", JOB_MEMBER, "1"}, racing);
+    INFO(result);
+    CHECK(result.err.empty());
+    CHECK(sorted_lines(result.out) == Strings(3, "100;101;102;"));
+  }
+  SECTION("the report that a program cannot be run") {
+    const ProcessResult result =
+        run_process({FUNCOL_COMMAND, "run", "-n", "1", "--", "./missing"}, racing);
+    CHECK(result.err == "funcol: cannot run \"./missing\": No such file or directory\n");
+  }
+}
+
 TEST_CASE("bad usage of run exits 2 and names the cause") {
   const std::vector<std::pair<Strings, std::string>> cases = {
       {{FUNCOL_COMMAND, "run", "-n", "2"}, "PROGRAM"},

@@ -2,11 +2,14 @@
 // a SOCK_SEQPACKET pair, so plain structs travel whole.
 #pragma once
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <cerrno>
 #include <cstdint>
 #include <optional>
+
+#include "base/deadline.h"
 
 namespace funcol::tools {
 
@@ -51,12 +54,16 @@ void send_message(int channel, const Message& message, int flags = 0) {
 template <class Message>
 std::optional<Message> receive_message(int channel) {
   Message message;
-  while (true) {
+  // Wait first: Linux can report the end to a read that overlaps the peer's last send and close,
+  // with that message still queued.
+  const detail::Deadline never(absl::InfiniteDuration());
+  while (detail::wait_for_descriptor(channel, POLLIN, never).ok()) {
     const ssize_t size = recv(channel, &message, sizeof message, 0);
     if (size == sizeof message) return message;
     // A peer that left messages unread shows as a reset, once, ahead of those that it sent.
-    if (size >= 0 || (errno != EINTR && errno != ECONNRESET)) return std::nullopt;
+    if (size >= 0 || (errno != EINTR && errno != ECONNRESET)) break;
   }
+  return std::nullopt;
 }
 
 }  // namespace funcol::tools
