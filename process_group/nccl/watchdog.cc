@@ -94,28 +94,40 @@ bool Watchdog::patrol() {
 
 void Watchdog::query_device() {
   std::optional<Gpu::Scope> scope;
-  while (true) {
-    std::unique_lock lock(mutex_);
-    admit_arrivals();
-    const std::shared_ptr<Job> job = running_job();
-    const bool slow = job != nullptr && job->slow;
-    lock.unlock();
-    if (job == nullptr || !job->launched.load()) return;
-    // It has been launched just now, in a capture or in vain, and has no event to ask.
-    if (!is_running(job)) continue;
-    if (!scope) scope.emplace(gpu_);
-    const absl::StatusOr<bool> passed = job->done->passed();
-    if (!passed.ok()) {
-      links_.doom(passed.status());
-      job->on_device.store(Job::OnDevice::kUnknowable);
-    } else if (*passed) {
-      job->on_device.store(Job::OnDevice::kFinished);
-    } else {
-      // Jobs finish in order, so the later ones need no asking.
-      if (slow) job->awaits_inputs.store(!job->inputs_ready->passed().value_or(true));
-      return;
+  // The batches double, so a poll that finds nothing is cheap, and many finished jobs need only a
+  // few searches of the list.
+  for (size_t most = 1;; most *= 2) {
+    const Queries queries = next_queries(most);
+    if (queries.empty()) return;
+    for (const auto& [job, slow] : queries) {
+      if (!job->launched.load()) return;
+      // It has been launched just now, in a capture or in vain, and has no event to ask.
+      if (!is_running(job)) continue;
+      if (!scope) scope.emplace(gpu_);
+      const absl::StatusOr<bool> passed = job->done->passed();
+      if (!passed.ok()) {
+        links_.doom(passed.status());
+        job->on_device.store(Job::OnDevice::kUnknowable);
+      } else if (*passed) {
+        job->on_device.store(Job::OnDevice::kFinished);
+      } else {
+        // Jobs finish in order, so the later ones need no asking.
+        if (slow) job->awaits_inputs.store(!job->inputs_ready->passed().value_or(true));
+        return;
+      }
     }
   }
+}
+
+Watchdog::Queries Watchdog::next_queries(size_t most) {
+  const std::lock_guard lock(mutex_);
+  admit_arrivals();
+  Queries queries;
+  for (const std::shared_ptr<Job>& job : jobs_) {
+    if (queries.size() == most) break;
+    if (is_running(job)) queries.push_back({job, job->slow});
+  }
+  return queries;
 }
 
 void Watchdog::publish(const std::vector<Ended>& ended) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
@@ -51,7 +52,16 @@ class Watchdog {
     absl::Status outcome;
   };
 
+  // A running job, with its `slow` as read under the mutex.
+  struct Query {
+    std::shared_ptr<Job> job;
+    bool slow;
+  };
+  using Queries = absl::InlinedVector<Query, 2>;
+
   void query_device();
+  // The oldest `most` jobs that have begun to launch and that the GPU has not finished.
+  Queries next_queries(size_t most);
   void publish(const std::vector<Ended>& ended) const;
 
   // These need `mutex_`.
