@@ -17,6 +17,24 @@ bool peer_waits_for_it_alone(const Job::Part* part) {
          part->heard_from_peer().alone_after == part->link->messages[part->peer];
 }
 
+bool have_one_peer(absl::Span<Job::Part* const> parts) {
+  return std::ranges::all_of(parts,
+                             [&](const Job::Part* part) { return part->peer == parts[0]->peer; });
+}
+
+// NCCL runs the communicators of one launch in turn, so each holds up the next.
+bool spans_communicators(absl::Span<Job::Part* const> parts) {
+  return std::ranges::any_of(parts,
+                             [&](const Job::Part* part) { return part->link != parts[0]->link; });
+}
+
+// Whether one of the parts could hold up the others, if they were launched together.
+bool could_block(absl::Span<Job::Part* const> parts) {
+  return spans_communicators(parts) || std::ranges::any_of(parts, [](const Job::Part* part) {
+           return is_first_contact(part) && !peer_waits_for_it_alone(part);
+         });
+}
+
 }  // namespace
 
 Launcher::Launcher(Gpu& gpu, Links& links, Watchdog& watchdog, CUstream stream,
@@ -105,17 +123,13 @@ Launcher::Parts Launcher::ready_parts(Job& job, bool may_block) {
   for (Job::Part& part : job.parts) {
     if (!part.launched) parts.push_back(&part);
   }
-  // NCCL runs the communicators of one launch in turn, so each holds up the next.
-  const bool in_turn = std::ranges::any_of(
-      parts, [&](const Job::Part* part) { return part->link != parts.front()->link; });
-  if (!job.checks_first && !in_turn && std::ranges::none_of(parts, is_first_contact)) {
+  const bool simple = !job.checks_first && !spans_communicators(parts);
+  if (simple && std::ranges::none_of(parts, is_first_contact)) {
     return job.may_connect && !may_block ? Parts() : parts;
   }
   if (!may_block) return {};
-
-  // One checked message shows that the only peer is about to connect.
-  const auto same_peer = [&](const Job::Part* part) { return part->peer == parts.front()->peer; };
-  if (!job.checks_first && !in_turn && std::ranges::all_of(parts, same_peer)) {
+  if (simple && have_one_peer(parts)) {
+    // One checked message shows that the only peer is about to connect.
     const auto checked = [](const Job::Part* part) { return part->checked.load(); };
     return std::ranges::any_of(parts, checked) ? parts : Parts();
   }
@@ -123,13 +137,10 @@ Launcher::Parts Launcher::ready_parts(Job& job, bool may_block) {
   // A peer that has yet to call, or to connect, may be waiting for what this exchange sends to
   // another. So the messages that are sure to finish go ahead of any that could block.
   const bool certified = job.certified();
-  const bool could_block = in_turn || std::ranges::any_of(parts, [](const Job::Part* part) {
-                             return is_first_contact(part) && !peer_waits_for_it_alone(part);
-                           });
-  if (certified && (job.captured || !could_block)) return parts;
+  if (job.captured) return certified ? parts : Parts();
+  if (certified && !could_block(parts)) return parts;
   Parts ahead;
-  if (!job.captured)
-    std::ranges::copy_if(parts, std::back_inserter(ahead), peer_waits_for_it_alone);
+  std::ranges::copy_if(parts, std::back_inserter(ahead), peer_waits_for_it_alone);
   return ahead.empty() && certified ? parts : ahead;
 }
 
