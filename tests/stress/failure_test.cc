@@ -138,6 +138,12 @@ TEST_CASE("a failure that cannot be had again is saved whole, and the report say
   CHECK(contains(failure.shrinking, restarts ? "20 more runs did not fail" : "could not go on"));
 }
 
+TEST_CASE("a run that made no step reports its failure, and no coverage") {
+  const StressReport report = {
+      .failure = StressFailure{.id = "start-up", .verdict = {kError, 1, "the cause"}}};
+  CHECK(report_text(report) == "FAILED start-up\n  the cause\n0 passed, 1 failed\n");
+}
+
 TEST_CASE("reports keep any text as text") {
   const StressReport report = {
       .seed = 18446744073709551615U,

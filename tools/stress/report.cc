@@ -66,9 +66,11 @@ std::string seconds(const StressReport& report) {
 }  // namespace
 
 std::string report_text(const StressReport& report) {
-  std::string out =
-      absl::StrFormat("\nCovered in %d steps and %.1f s:\n%s\n", report.coverage.steps(),
-                      absl::ToDoubleSeconds(report.elapsed), report.coverage.table());
+  std::string out;
+  if (report.coverage.steps() > 0) {
+    out = absl::StrFormat("\nCovered in %d steps and %.1f s:\n%s\n", report.coverage.steps(),
+                          absl::ToDoubleSeconds(report.elapsed), report.coverage.table());
+  }
   if (report.failure) {
     for (const std::string& line : account_of(*report.failure)) out += printable(line) + '\n';
   }
