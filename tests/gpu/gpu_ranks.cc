@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "calls.h"
 #include "support/catch.h"
 #include "support/simulation.h"
 
@@ -71,6 +72,11 @@ void GpuRank::rank_zero_first(absl::FunctionRef<void()> step) const {
   if (rank == 0) step();
   meet();
   if (rank != 0) step();
+}
+
+Tensor warm_input(const GpuRank& me) {
+  warm_up(me.world, me.gpu);
+  return me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
 }
 
 void on_gpu_ranks(Body body, const GpuRanksOptions& options) {

@@ -26,6 +26,9 @@ struct GpuRank {
   const ProcessGroup& side_channel;
 };
 
+// Warms up the world, and uploads this rank's one of inputs_for(world, 1) on the producer stream.
+Tensor warm_input(const GpuRank& me);
+
 struct GpuRanksOptions {
   std::string_view backend = "nccl";
   std::shared_ptr<Allocator> allocator = {};

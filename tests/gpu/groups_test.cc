@@ -21,11 +21,6 @@ std::optional<ProcessGroup> reversed(const GpuRank& me, int lowest = 0) {
   return ok(me.world.subgroup(ranks));
 }
 
-Tensor warm_input(const GpuRank& me) {
-  warm_up(me.world, me.gpu);
-  return me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
-}
-
 // The failure has freed the streams that waited for `future`, and later calls get its cause.
 void expect_failed(const GpuRank& me, const Future<Tensor>& future, StatusCode code,
                    const std::vector<std::string>& parts,

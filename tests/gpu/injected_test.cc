@@ -76,8 +76,7 @@ int count_failures(const std::string& function, int nth, bool warm,
 
 // Every rank has launched a call that cannot finish, since the victim's part never arrives.
 Future<Tensor> stuck_call(const GpuRank& me, std::optional<absl::Duration> timeout = {}) {
-  warm_up(me.world, me.gpu);
-  const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
+  const Tensor x = warm_input(me);
   me.meet();
   if (me.rank == kVictim) simulator().silence(kVictim);
   Future<Tensor> total =
@@ -186,8 +185,7 @@ TEST_CASE("nothing is launched or set up after a launch has failed", "[faults]")
 TEST_CASE("an error that NCCL meets as its kernel ends fails the call", "[faults]") {
   on_gpu_ranks(
       [](const GpuRank& me) {
-        warm_up(me.world, me.gpu);
-        const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
+        const Tensor x = warm_input(me);
         Gate gate(me.gpu, me.gpu.producer);
         const Future<Tensor> total = sum_of(x, me.world, me.gpu.producer);
         ok(total.wait_on(me.gpu.consumer));
@@ -293,8 +291,7 @@ TEST_CASE("a failed call keeps its borrowed input while its kernel may run", "[f
   on_gpu_ranks(
       [&](const GpuRank& me) {
         const Gpu& gpu = me.gpu;
-        warm_up(me.world, gpu);
-        const Tensor like = gpu.upload(inputs_for(me.world, 1)[me.rank], gpu.producer);
+        const Tensor like = warm_input(me);
         const auto deletions = std::make_shared<std::atomic<int>>(0);
         me.meet();
         if (me.rank == kVictim) {

@@ -298,8 +298,7 @@ TEST_CASE("dropped results keep the cache within its limit", "[memory]") {
 TEST_CASE("the cache is trimmed although some collective is always in flight", "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
-    warm_up(me.world, gpu);
-    const Tensor x = gpu.upload(inputs_for(me.world, 1)[me.rank], gpu.producer);
+    const Tensor x = warm_input(me);
     const int64_t usual = ok(device_memory_stats(gpu.device)).cache_limit;
     const absl::Cleanup restore = [&] { set_device_cache_limit(gpu.device, usual).IgnoreError(); };
     ok(set_device_cache_limit(gpu.device, 1 << 20));

@@ -250,8 +250,7 @@ TEST_CASE("captured calls that disagree never reach NCCL, so other groups go on"
 TEST_CASE("a capture of the per-thread stream is refused, and the world goes on", "[graphs]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Stream per_thread(CU_STREAM_PER_THREAD);  // NOLINT(performance-no-int-to-ptr)
-    warm_up(me.world, me.gpu);
-    const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
+    const Tensor x = warm_input(me);
     capture(me, per_thread, [&] {
       expect_error(sum_of(x, me.world, per_thread), kRefused, {"cudaStreamPerThread"});
     });
