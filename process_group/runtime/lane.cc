@@ -124,13 +124,16 @@ Lane::Turn Lane::replace_refused() {
 }
 
 Lane::Turn Lane::run() {
-  const Step step = channel_->advance();
+  Step step = channel_->advance();
   // A failure stops only a call that is blocked, so one that all ranks have done their part of
   // succeeds even if a rank has since aborted or gone.
+  const bool doomed =
+      step == Step::kBlocked && group_.health().failed() && !channel_->may_yet_finish();
+  // The last rank may have done its part, and then failed the group, since the first look.
+  if (doomed) step = channel_->advance();
   if (step == Step::kBlocked) {
     const bool abandoned = has_only_refused_messages() && tail_->role() == Role::kEndMarker &&
                            state_ == State::kRunning;
-    const bool doomed = group_.health().failed() && !channel_->may_yet_finish();
     return abandoned || doomed ? fail_head() : Turn{};
   }
   stalled_since_.reset();
