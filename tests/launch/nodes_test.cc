@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "job.h"
+#include "launch/nodes.h"
 #include "support/temporary_directory.h"
 
 namespace funcol::test {
@@ -70,6 +71,28 @@ TEST_CASE("a stopped node 0 waits for the others only for its grace") {
   REQUIRE(first.wait_for_output("ended"));
   first.send_signal(SIGTERM);
   require_failure(first.wait(), "stopped by signal 15", 128 + SIGTERM);
+}
+
+TEST_CASE("node 0 names a silent node, unless that one has said that it left") {
+  // Side by side, since each takes the whole limit on silence.
+  const Nodes silent;
+  Subprocess failing(silent.command(0, 1, "true"));
+  const Subprocess paused(silent.command(1, 1, "echo started; exec sleep 600"));
+  const Nodes late;
+  Subprocess healthy(late.command(0, 1, "true"));
+  const Subprocess leaving(late.command(1, 1, "echo $MASTER_PORT; exec sleep 600"));
+  REQUIRE((paused.wait_for_output("started") && leaving.wait_for_output("\n")));
+  paused.send_signal(SIGSTOP);
+  leaving.send_signal(SIGSTOP);
+  // As if it had been paused between saying so and being counted.
+  const auto store = connect_tcp_store("127.0.0.1", std::stoi(leaving.out()), {absl::Minutes(1)});
+  REQUIRE_OK(store.status());
+  REQUIRE_OK((*store)->set(tools::node_left_key(1), "1"));
+
+  require_failure(failing.wait(), "funcol: node 1 fell silent\n");
+  const ProcessResult result = healthy.wait();
+  INFO(result);
+  CHECK(result.exit_status == 0);
 }
 
 TEST_CASE("a node that comes back early waits for node 0's next job") {

@@ -155,19 +155,20 @@ void NodeWatch::outlast_others(const SignalForwarding& signals) {
     const absl::Duration limit = failure_known_ ? kSilenceLimitAfterFailure : kSilenceLimit;
     if (!after_signal && signals.stop_signal() != 0) after_signal.emplace(options_.stop_grace);
     if (detail::monotonic_now() - last_beat > limit || (after_signal && after_signal->passed())) {
-      if (!failure_known_) others_failure_ = text(name_silent_nodes(), " fell silent");
+      if (!failure_known_) note_silent_nodes();
       return;
     }
     absl::SleepFor(kOutlastPause);
   }
 }
 
-std::string NodeWatch::name_silent_nodes() const {
+void NodeWatch::note_silent_nodes() {
   std::vector<int> silent;
   for (int node = 1; node < options_.nodes; ++node) {
     if (store_->add(node_left_key(node), 0).value_or(0) == 0) silent.push_back(node);
   }
-  return name_nodes(silent);
+  // The last node may have left since the departures were counted.
+  if (!silent.empty()) others_failure_ = text(name_nodes(silent), " fell silent");
 }
 
 }  // namespace funcol::tools

@@ -42,7 +42,7 @@ class NodeWatch {
   bool store_has_closed() const;
   void note_failure(std::string description);
   void outlast_others(const SignalForwarding& signals);
-  std::string name_silent_nodes() const;
+  void note_silent_nodes();
 
   const LaunchOptions& options_;
   const NodeShare& share_;
