@@ -140,8 +140,8 @@ TEST_CASE("a failure that cannot be had again is saved whole, and the report say
 
 TEST_CASE("a run that made no step reports its failure, and no coverage") {
   const StressReport report = {
-      .failure = StressFailure{.id = "start-up", .verdict = {kError, 1, "the cause"}}};
-  CHECK(report_text(report) == "FAILED start-up\n  the cause\n0 passed, 1 failed\n");
+      .failure = StressFailure{.id = "start", .verdict = {kError, 1, "the cause"}}};
+  CHECK(report_text(report) == "FAILED start\n  the cause\n0 passed, 1 failed\n");
 }
 
 TEST_CASE("reports keep any text as text") {
