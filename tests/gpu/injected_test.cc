@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "calls.h"
 #include "gpu_ranks.h"
 #include "support/catch.h"
@@ -16,6 +17,7 @@ namespace funcol::test {
 namespace {
 
 using absl::StatusCode;
+using detail::text;
 
 constexpr int kVictim = 1;
 
