@@ -215,6 +215,26 @@ TEST_CASE("a launched call does not make the next write to its input copy it", "
   });
 }
 
+TEST_CASE("a launched call does not make a write to its last coalesced result copy it",
+          "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Tensor x = warm_input(me);
+    const auto sums = [&] {
+      return all_reduce_coalesced({x, x}, ReduceOp::kSum, me.world, {.stream = gpu.producer});
+    };
+    ok(sums());
+    Gate gate(gpu, gpu.producer);
+    std::vector<Tensor> results = ok(sums().wait_on(gpu.producer));
+    results.pop_back();
+    const void* original = results[0].data();
+    const void* writable = ok(results[0].mutable_data());
+    gate.open();
+    EXPECT(writable == original);
+    gpu.expect_values(results[0], sum(inputs_for(me.world, 1)), gpu.producer);
+  });
+}
+
 TEST_CASE("a borrowed input's deleter runs once and only after the call", "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
