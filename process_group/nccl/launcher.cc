@@ -123,12 +123,12 @@ Launcher::Parts Launcher::ready_parts(Job& job, bool may_block) {
   for (Job::Part& part : job.parts) {
     if (!part.launched) parts.push_back(&part);
   }
-  const bool simple = !job.checks_first && !spans_communicators(parts);
-  if (simple && std::ranges::none_of(parts, is_first_contact)) {
+  const bool checks_first = job.checks_first || spans_communicators(parts);
+  if (!checks_first && std::ranges::none_of(parts, is_first_contact)) {
     return job.may_connect && !may_block ? Parts() : parts;
   }
   if (!may_block) return {};
-  if (simple && have_one_peer(parts)) {
+  if (!checks_first && have_one_peer(parts)) {
     // One checked message shows that the only peer is about to connect.
     const auto checked = [](const Job::Part* part) { return part->checked.load(); };
     return std::ranges::any_of(parts, checked) ? parts : Parts();
