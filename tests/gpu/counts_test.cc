@@ -135,9 +135,8 @@ TEST_CASE("every rank splits for a subgroup and its members free it with the gro
 TEST_CASE("calls that nobody waits for do not pile up on the GPU without end", "[counts]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Stream stream = me.gpu.producer;
-    warm_up(me.world, me.gpu);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    const Tensor x = me.gpu.upload(inputs[me.rank], stream);
+    const Tensor x = warm_input(me);
     const auto drop_calls = [&] {
       for (int call = 0; call < 70; ++call) static_cast<void>(sum_of(x, me.world, stream));
       me.meet();

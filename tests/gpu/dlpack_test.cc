@@ -40,9 +40,8 @@ TEST_CASE("an export orders the consumer's stream after the producer's", "[dlpac
 TEST_CASE("an export takes a result that is still in flight, without a copy", "[dlpack]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
-    warm_up(me.world, gpu);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    const Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    const Tensor x = warm_input(me);
     Gate gate(gpu, gpu.producer);
     Tensor total = ok(sum_of(x, me.world, gpu.producer).wait_on(gpu.producer));
     const auto exported = consume(to_dlpack_writable(std::move(total), gpu.consumer));

@@ -3,8 +3,11 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <exception>
+#include <future>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -77,6 +80,28 @@ void GpuRank::rank_zero_first(absl::FunctionRef<void()> step) const {
 Tensor warm_input(const GpuRank& me) {
   warm_up(me.world, me.gpu);
   return me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
+}
+
+ProcessGroup twin_of_world(const GpuRank& me) {
+  std::vector<int> ranks(me.size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  ProcessGroup twin = *ok(me.world.subgroup(ranks));
+  warm_up(twin, me.gpu);
+  return twin;
+}
+
+bool open_gate_during(Gate& gate, absl::FunctionRef<void()> step) {
+  // Sequentially consistent, and set first, so a step that the gate held up sees it.
+  std::atomic<bool> opening = false;
+  std::future<void> opened = std::async(std::launch::async, [&] {
+    give_background_threads_time();
+    opening = true;
+    gate.open();
+  });
+  step();
+  const bool waited = opening;
+  opened.get();
+  return waited;
 }
 
 void on_gpu_ranks(Body body, const GpuRanksOptions& options) {

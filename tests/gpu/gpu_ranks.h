@@ -26,8 +26,12 @@ struct GpuRank {
   const ProcessGroup& side_channel;
 };
 
-// Warms up the world, and uploads this rank's one of inputs_for(world, 1) on the producer stream.
+// Warms up the world, and uploads inputs_for(world, 1)[rank] on the producer stream.
 Tensor warm_input(const GpuRank& me);
+// The world's ranks on a communicator of their own, which has been used.
+ProcessGroup twin_of_world(const GpuRank& me);
+// Runs `step`, while another thread opens `gate` after a pause. True if `step` lasted until then.
+bool open_gate_during(Gate& gate, absl::FunctionRef<void()> step);
 
 struct GpuRanksOptions {
   std::string_view backend = "nccl";

@@ -1,5 +1,4 @@
 // Communicators: how groups get them, share a device, and fail.
-#include <future>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -66,12 +65,7 @@ TEST_CASE("a split waits for the parent's work in flight", "[groups]") {
     const Tensor x = warm_input(me);
     Gate gate(me.gpu, me.gpu.producer);
     const Future<Tensor> total = sum_of(x, me.world, me.gpu.producer);
-    std::future<void> opened = std::async(std::launch::async, [&] {
-      give_background_threads_time();
-      gate.open();
-    });
-    warm_up(*reversed(me), me.gpu);
-    opened.get();
+    open_gate_during(gate, [&] { warm_up(*reversed(me), me.gpu); });
     me.gpu.expect_values(ok(total), sum(inputs_for(me.world, 1)), me.gpu.consumer);
   });
 }

@@ -208,8 +208,7 @@ TEST_CASE("an error in a graph's replay aborts, and the graph may go later", "[f
   on_gpu_ranks(
       [](const GpuRank& me) {
         const Stream stream = me.gpu.producer;
-        warm_up(me.world, me.gpu);
-        const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], stream);
+        const Tensor x = warm_input(me);
         me.meet();
         {
           Graph graph(me.gpu, stream, [&] {

@@ -159,9 +159,8 @@ TEST_CASE("a call's stream is given its input and its result", "[memory]") {
 TEST_CASE("a stream may go once a dropped call that was given it has been launched", "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
-    warm_up(me.world, gpu);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    const Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    const Tensor x = warm_input(me);
     CUstream brief = nullptr;
     gpu.run([&] { return cuda().cuStreamCreateWithPriority(&brief, CU_STREAM_NON_BLOCKING, 0); });
     Tensor zeros = gpu.zeros({4}, Stream(brief));
@@ -200,9 +199,8 @@ TEST_CASE("releasing the cache waits for a stream that has yet to read a block",
 TEST_CASE("a launched call does not make the next write to its input copy it", "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
-    warm_up(me.world, gpu);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    Tensor x = warm_input(me);
     const void* original = x.data();
     Future<Tensor> total;
     me.rank_zero_first([&] {
@@ -238,9 +236,8 @@ TEST_CASE("a launched call does not make a write to its last coalesced result co
 TEST_CASE("a borrowed input's deleter runs once and only after the call", "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
-    warm_up(me.world, gpu);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    const Tensor staged = gpu.upload(inputs[me.rank], gpu.producer);
+    const Tensor staged = warm_input(me);
     void* data = gpu.allocate(staged.nbytes());
     const auto deletions = std::make_shared<std::atomic<int>>(0);
     Tensor x =
@@ -403,9 +400,8 @@ TEST_CASE("clone and contiguous work on the tensor's current stream", "[memory]"
 TEST_CASE("writing a device tensor changes neither its copies nor a call in flight", "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
-    warm_up(me.world, gpu);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    Tensor x = warm_input(me);
     const void* original = x.data();
     EXPECT(ok(x.mutable_data()) == original);
 

@@ -1,8 +1,5 @@
 // How calls are ordered against the caller's streams, and captured from them.
-#include <atomic>
-#include <future>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -89,9 +86,8 @@ TEST_CASE("wait_on orders the consumer without waiting for a gated stream", "[st
 TEST_CASE("wait_on does not wait for a late peer", "[streams]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
-    warm_up(me.world, gpu);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    const Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    const Tensor x = warm_input(me);
     const Tensor sink = gpu.zeros(x.shape(), gpu.consumer);
     Future<Tensor> total;
     me.rank_zero_first([&] {
@@ -206,26 +202,18 @@ TEST_CASE("a captured call waits for an operand that is still running", "[graphs
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
     // On another communicator, so that NCCL does not order the two.
-    std::vector<int> everyone(me.size);
-    std::iota(everyone.begin(), everyone.end(), 0);
-    const ProcessGroup other = *ok(me.world.subgroup(everyone));
-    warm_up(other, gpu);
-    warm_up(me.world, gpu);
+    const ProcessGroup other = twin_of_world(me);
     const std::vector<Array> inputs = inputs_for(me.world, 1);
-    const Tensor x = gpu.upload(inputs[me.rank], gpu.producer);
+    const Tensor x = warm_input(me);
     Gate gate(gpu, gpu.producer);
     const Future<Tensor> earlier = sum_of(x, other, gpu.producer);
-    std::atomic<bool> opening = false;
-    std::future<void> opened = std::async(std::launch::async, [&] {
-      give_background_threads_time();
-      opening = true;
-      gate.open();
-    });
     Future<Tensor> captured;
-    const std::unique_ptr<Graph> graph =
-        capture(me, gpu.consumer, [&] { captured = sum_of(earlier, me.world, gpu.consumer); });
-    EXPECT(opening);
-    opened.get();
+    std::unique_ptr<Graph> graph;
+    const bool waited = open_gate_during(gate, [&] {
+      graph =
+          capture(me, gpu.consumer, [&] { captured = sum_of(earlier, me.world, gpu.consumer); });
+    });
+    EXPECT(waited);
     graph->launch(gpu.consumer);
     gpu.expect_values(ok(captured), sum(std::vector(me.size, sum(inputs))), gpu.consumer);
   });

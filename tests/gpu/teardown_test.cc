@@ -1,10 +1,7 @@
 // The end of a group's communicator, and of the process.
 #include <absl/time/clock.h>
 
-#include <atomic>
-#include <future>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -15,18 +12,6 @@
 #include "support/simulation.h"
 
 namespace funcol::test {
-namespace {
-
-// The world's ranks on a communicator of their own, which has been used.
-std::optional<ProcessGroup> twin_of_world(const GpuRank& me) {
-  std::vector<int> ranks(me.size);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  std::optional<ProcessGroup> twin = ok(me.world.subgroup(ranks));
-  warm_up(*twin, me.gpu);
-  return twin;
-}
-
-}  // namespace
 
 TEST_CASE("destroying a group finishes its work on the GPU first", "[groups]") {
   on_gpu_ranks([](const GpuRank& me) {
@@ -34,15 +19,8 @@ TEST_CASE("destroying a group finishes its work on the GPU first", "[groups]") {
     const Tensor x = me.gpu.upload(inputs_for(me.world, 1)[me.rank], me.gpu.producer);
     Gate gate(me.gpu, me.gpu.producer);
     const Tensor total = ok(sum_of(x, *group, me.gpu.producer).wait_on(me.gpu.consumer));
-    std::atomic<bool> opening = false;
-    std::future<void> opened = std::async(std::launch::async, [&] {
-      give_background_threads_time();
-      opening = true;
-      gate.open();
-    });
-    group.reset();
-    EXPECT(opening);
-    opened.get();
+    const bool waited = open_gate_during(gate, [&] { group.reset(); });
+    EXPECT(waited);
     me.gpu.expect_values(total, sum(inputs_for(me.world, 1)), me.gpu.consumer);
   });
 }
