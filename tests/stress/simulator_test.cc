@@ -23,6 +23,7 @@ TEST_CASE("damage on a GPU is found, and its case means the same on the host") {
   INFO(result);
   CHECK(result.exit_status == 1);
   CHECK(contains(result.out, "Shrunk from"));
+  CHECK(contains(result.out, "To reproduce: funcol replay --backend nccl --threads " + file));
 
   const ProcessResult gpu = run_process(on_gpus({"replay", file, "--json"}));
   const ProcessResult host = run_process(funcol_command({"replay", file, "--json"}));

@@ -16,16 +16,24 @@ using detail::text;
 
 std::string xml_text(const std::string& words) { return escape_xml(printable(words)); }
 
-std::vector<std::string> account_of(const StressFailure& failure) {
+// It runs a case where this run did, since a fault may be one backend's alone.
+std::string replay_command(const StressReport& report) {
+  const std::string backend = report.platform.value_or(Platform()).backend;
+  const bool named = backend == "nccl" || backend == "gloo";
+  return text("funcol replay", named ? text(" --backend ", backend) : "",
+              report.threads ? " --threads" : "");
+}
+
+std::vector<std::string> account_of(const StressFailure& failure, const std::string& replay) {
   std::vector<std::string> lines = {text("FAILED ", failure.id),
                                     text("  ", failure.verdict.message)};
   if (!failure.shrinking.empty()) lines.push_back(failure.shrinking);
   if (failure.shrunk_verdict) lines.push_back(text("  ", failure.shrunk_verdict->message));
   if (!failure.file.empty()) {
     const std::string path = text(failure.file.starts_with('-') ? "./" : "", failure.file);
-    lines.push_back(text("To reproduce: funcol replay ", shell_word(path)));
+    lines.push_back(text("To reproduce: ", replay, " ", shell_word(path)));
   } else if (!failure.line.empty()) {
-    lines.emplace_back("To reproduce, give this line to funcol replay:");
+    lines.push_back(text("To reproduce, give this line to ", replay, ":"));
     lines.push_back(failure.line);
   }
   return lines;
@@ -41,9 +49,9 @@ Json failure_json(const StressFailure& failure) {
   return json;
 }
 
-std::string failure_xml(const StressFailure& failure) {
+std::string failure_xml(const StressFailure& failure, const std::string& replay) {
   std::string body;
-  for (const std::string& line : account_of(failure)) body += xml_text(line) + '\n';
+  for (const std::string& line : account_of(failure, replay)) body += xml_text(line) + '\n';
   // The file may be gone by the time that anyone reads the report.
   if (!failure.file.empty()) body += xml_text(failure.line) + '\n';
   return text(R"(    <testcase classname="funcol.stress" name=")", xml_text(failure.id), "\">\n",
@@ -72,7 +80,9 @@ std::string report_text(const StressReport& report) {
                           absl::ToDoubleSeconds(report.elapsed), report.coverage.table());
   }
   if (report.failure) {
-    for (const std::string& line : account_of(*report.failure)) out += printable(line) + '\n';
+    for (const std::string& line : account_of(*report.failure, replay_command(report))) {
+      out += printable(line) + '\n';
+    }
   }
   if (report.interrupted) out += "Interrupted.\n";
   return text(out, report.passed, " passed, ", report.failure ? 1 : 0, " failed\n");
@@ -111,7 +121,7 @@ std::string report_junit(const StressReport& report) {
                 R"( ranks" time=")", seconds(report), "\">",
                 report.interrupted ? R"(<skipped message="interrupted"/>)" : "", "</testcase>\n");
   }
-  if (report.failure) xml += failure_xml(*report.failure);
+  if (report.failure) xml += failure_xml(*report.failure, replay_command(report));
   return xml + "  </testsuite>\n</testsuites>\n";
 }
 

@@ -28,6 +28,7 @@ struct StressFailure {
 struct StressReport {
   uint64_t seed = 0;
   int ranks = 0;
+  bool threads = false;
   int64_t passed = 0;
   absl::Duration elapsed = {};
   bool interrupted = false;

@@ -132,7 +132,9 @@ int stress(const StressOptions& options, Job& job) {
     const absl::Status written = write_file(options.junit_file, "");
     if (!written.ok()) return complain(written, kExitBadUsage);
   }
-  StressReport report = {.seed = options.seed.value_or(std::random_device()()), .ranks = *ranks};
+  StressReport report = {.seed = options.seed.value_or(std::random_device()()),
+                         .ranks = *ranks,
+                         .threads = options.threads};
   const absl::StatusOr<Platform> started = job.start(*ranks);
   if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
   if (!started.ok()) {

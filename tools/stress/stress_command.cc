@@ -119,6 +119,7 @@ Exit status: 0 good, 1 a check failed, 2 bad usage.)");
               if (parser->count("--timeout") > 0) fault_options->timeout = job_options->timeout;
               return faults::run_fault_trials(*options, *job_options, *fault_options);
             }
+            options->threads = job_options->threads;
             return with_job(*job_options, [&](Job& job) { return stress(*options, job); });
           }};
 }
