@@ -59,6 +59,7 @@ TEST_CASE("moves between layouts check clean on a GPU, and its bundle can judge 
   INFO(result << judged);
   CHECK(result.exit_status == 0);
   CHECK(contains(result.out, "N/A    N/A       0\n"));
+  CHECK_FALSE((contains(result.out, " met ") || contains(result.out, "MISSED")));
   CHECK(judged.exit_status == 0);
   CHECK(contains(judged.out, "unshard time over its bare collective's"));
   CHECK(contains(judged.out, "reshard time over its bare collective's"));

@@ -95,18 +95,31 @@ TEST_CASE("the driver, GPUs and NCCL are reported", "[.simulator]") {
   const Environment three = {{"FUNCOL_SIM_DEVICES", "3"}};
   const ProcessResult result = doctor({"--json", "--backend", "nccl"}, three);
   CHECK(result.exit_status == 0);
-  CHECK(Field::parse(result.out)["gpu_count"].integer() == 3);
   require_finding(result, "driver", "ok", "for CUDA 1");
   require_finding(result, "cuda:2", "ok", "funcol simulator");
   require_finding(result, "nccl", "ok", "libfuncol_simulator");
 
-  CHECK(doctor({}, {three[0], {"FUNCOL_REQUIRE_GPUS", "3"}}).exit_status == 0);
-  require_finding(doctor({"--json"}, {three[0], {"FUNCOL_REQUIRE_GPUS", "4"}}), "gpus", "problem",
-                  "found 3");
   require_finding(doctor({"--json"}, {{"FUNCOL_SIM_DEVICES", "0"}}), "driver", "note", "no GPU");
   const Environment no_nccl = {{"FUNCOL_NCCL_LIBRARY", "/nonexistent/libnccl.so.2"}};
   require_finding(doctor({"--json"}, no_nccl), "nccl", "note", "/nonexistent/libnccl.so.2");
   require_finding(doctor({"--json", "--backend", "nccl"}, no_nccl), "nccl", "problem", "not found");
+}
+
+TEST_CASE("GPUs are counted, and simulated devices are not", "[.simulator]") {
+  const auto requiring = [](const std::string& count, const std::string& device) {
+    return doctor({"--json"}, {{"FUNCOL_SIM_DEVICES", "3"},
+                               {"FUNCOL_SIM_DEVICE_NAME", device},
+                               {"FUNCOL_REQUIRE_GPUS", count}});
+  };
+  const ProcessResult enough = requiring("3", "NVIDIA H100");
+  CHECK(enough.exit_status == 0);
+  CHECK(Field::parse(enough.out)["gpu_count"].integer() == 3);
+  require_finding(requiring("4", "NVIDIA H100"), "gpus", "problem", "found 3");
+  for (const char* device : {"funcol simulator", "real NCCL on simulated CUDA, no GPU"}) {
+    const ProcessResult simulated = requiring("1", device);
+    require_finding(simulated, "gpus", "problem", "found 0");
+    CHECK(Field::parse(simulated.out)["gpu_count"].integer() == 0);
+  }
 }
 
 }  // namespace funcol::test

@@ -246,10 +246,6 @@ TEST_CASE_METHOD(FakeBundle, "the bundle takes neither harness nor simulator for
   CHECK(result.exit_status == 1);
   CHECK(line_of("real-gpu").starts_with("FAILED"));
   CHECK(line_of("replay-n2").starts_with("skipped"));
-  const ProcessResult alone = run_process(
-      {folder.file("libexec/on-gpus"), folder.file("bin/funcol"), "2", "true"}, options);
-  CHECK(alone.exit_status == 1);
-  CHECK(contains(alone.err, "is no GPU"));
 }
 
 TEST_CASE("with no GPU a test is skipped, unless GPUs are required") {
@@ -267,7 +263,15 @@ TEST_CASE("with no GPU a test is skipped, unless GPUs are required") {
 TEST_CASE("the simulator does not pass for a GPU", "[.simulator]") {
   const ProcessResult result = run_process(kTrueOnGpus, {.unset = {"FUNCOL_REQUIRE_GPUS"}});
   CHECK(result.exit_status == 1);
-  CHECK(contains(result.err, "simulator"));
+  CHECK(contains(result.err, "the simulator, which is no GPU"));
+}
+
+TEST_CASE("the harness does not pass for a required GPU", "[.simulator]") {
+  const ProcessResult result = run_process(
+      kTrueOnGpus,
+      {.environment = {{"FUNCOL_SIM_DEVICE_NAME", kHarnessDevice}, {"FUNCOL_REQUIRE_GPUS", "1"}}});
+  CHECK(result.exit_status == 1);
+  CHECK(contains(result.err, "found 0, but FUNCOL_REQUIRE_GPUS asks for 1"));
 }
 
 TEST_CASE("speed targets are judged by the worst size that they apply to") {

@@ -1,9 +1,14 @@
 // What differs between NCCL's releases. It is compiled once for each library, with FUNCOL_RELEASE.
+#include <cstdlib>
+
 #include "communicator.h"
 
 namespace funcol::simulator {
 
-const char* const kDeviceName = "funcol simulator";
+const char* const kDeviceName = [] {
+  const char* name = std::getenv("FUNCOL_SIM_DEVICE_NAME");
+  return name != nullptr ? name : "funcol simulator";
+}();
 
 int nccl_version() {
   static const auto version = static_cast<int>(setting("FUNCOL_SIM_NCCL_VERSION", FUNCOL_RELEASE));

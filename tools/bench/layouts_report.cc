@@ -20,6 +20,12 @@ std::string against_target(double ratio, double most) {
   return absl::StrFormat("%7.3f %6s", ratio, ratio <= most ? "met" : "MISSED");
 }
 
+// A simulated device's times say nothing of a GPU's.
+std::string time_cells(const LayoutRow& row, const Platform& platform) {
+  return is_simulated(platform.device) ? absl::StrFormat("%7.3f %6s", time_ratio(row), "N/A")
+                                       : against_target(time_ratio(row), kMostTimeRatio);
+}
+
 std::string memory_cells(const std::optional<LayoutMemory>& memory) {
   if (!memory) return absl::StrFormat("%9s %9s %7s %6s", "N/A", "N/A", "N/A", "N/A");
   return absl::StrFormat("%9.1f %9.1f %s", memory->use.peak / 0x1p20,
@@ -57,8 +63,8 @@ std::string layouts_table(const LayoutReport& report) {
   for (const LayoutRow& row : report.rows) {
     absl::StrAppendFormat(
         &table, "  %-7s %11d %10.1f %10.1f %s %s %7s\n", row.name, row.bytes,
-        row.dtensor.seconds * 1e6, row.bare.seconds * 1e6,
-        against_target(time_ratio(row), kMostTimeRatio), memory_cells(row.dtensor.memory),
+        row.dtensor.seconds * 1e6, row.bare.seconds * 1e6, time_cells(row, report.platform),
+        memory_cells(row.dtensor.memory),
         row.dtensor.wrong ? std::to_string(*row.dtensor.wrong + *row.bare.wrong) : "N/A");
   }
   return table;

@@ -25,6 +25,10 @@ std::string describe(const Platform& platform) {
   return detail::text("backend ", platform.backend, ", device ", platform.device);
 }
 
+bool is_simulated(std::string_view device_name) {
+  return device_name.find("simulat") != std::string_view::npos;
+}
+
 absl::Status check_backend(std::string_view backend) {
   const char* preset = std::getenv("FUNCOL_BACKEND");
   if (backend.empty() && preset != nullptr) backend = preset;

@@ -23,6 +23,9 @@ absl::StatusOr<Platform> platform_of(const ProcessGroup& world);
 // "backend shm, device cpu".
 std::string describe(const Platform& platform);
 
+// Whether the driver's name for a device is that of the tests' simulated CUDA.
+bool is_simulated(std::string_view device_name);
+
 // Whether ranks could start on that backend, found without starting any.
 absl::Status check_backend(std::string_view backend);
 

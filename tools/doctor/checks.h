@@ -17,17 +17,13 @@ struct Finding {
 };
 
 struct GpuSurvey {
+  // Simulated devices are not counted.
   int gpu_count = 0;
   std::vector<Finding> findings = {};
 };
 
-// The driver, the GPUs and NCCL. Whatever is missing is a problem if `required_gpus` is positive,
-// and otherwise a note.
-GpuSurvey survey_gpus(int required_gpus);
-
-inline Finding::Status status_of_missing(int required_gpus) {
-  return required_gpus > 0 ? Finding::Status::kProblem : Finding::Status::kNote;
-}
+// The driver, the GPUs and NCCL. Whatever is missing gets the status `if_missing`.
+GpuSurvey survey_gpus(Finding::Status if_missing);
 
 // Runs a collective between two threads.
 Finding check_shared_memory();

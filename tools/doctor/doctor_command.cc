@@ -30,14 +30,21 @@ std::string backend_of(const DoctorOptions& options) {
   return options.backend.empty() ? detail::variable("FUNCOL_BACKEND") : options.backend;
 }
 
-absl::StatusOr<int> required_gpus(const DoctorOptions& options) {
+absl::StatusOr<int> required_gpus() {
   const std::string setting = detail::variable("FUNCOL_REQUIRE_GPUS");
   int count = 0;
   if (!setting.empty() && (!absl::SimpleAtoi(setting, &count) || count < 0)) {
     return detail::invalid("FUNCOL_REQUIRE_GPUS=\"", printable(setting),
                            "\" is not a number of GPUs");
   }
-  return std::max(count, backend_of(options) == "nccl" ? 1 : 0);
+  return count;
+}
+
+Finding too_few_gpus(int found, int required) {
+  return {
+      "gpus", Finding::Status::kProblem,
+      detail::text("found ", found, ", but FUNCOL_REQUIRE_GPUS asks for ", required, " real ones"),
+      "Check CUDA_VISIBLE_DEVICES, FUNCOL_CUDA_LIBRARY, and what the scheduler gave this job."};
 }
 
 void print_text(const std::vector<Finding>& findings, int64_t problems) {
@@ -65,9 +72,12 @@ void print_json(const std::vector<Finding>& findings, int64_t problems, int gpu_
 }
 
 int doctor(const DoctorOptions& options) {
-  const absl::StatusOr<int> required = required_gpus(options);
+  const absl::StatusOr<int> required = required_gpus();
   if (!required.ok()) return complain(required.status(), kExitBadUsage);
-  auto [gpu_count, findings] = survey_gpus(*required);
+  const bool needs_gpu = *required > 0 || backend_of(options) == "nccl";
+  auto [gpu_count, findings] =
+      survey_gpus(needs_gpu ? Finding::Status::kProblem : Finding::Status::kNote);
+  if (gpu_count < *required) findings.push_back(too_few_gpus(gpu_count, *required));
   findings.push_back(check_shared_memory());
   findings.push_back(check_launcher());
   for (Finding& route : check_routes(backend_of(options))) findings.push_back(std::move(route));

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "base/status.h"
+#include "device/platform.h"
 #include "doctor/checks.h"
 #include "nccl/cuda_api.h"
 #include "nccl/nccl_api.h"
@@ -34,55 +35,49 @@ absl::StatusOr<std::string> describe_gpu(const CudaApi& cuda, int index) {
   return text(name.data(), ", ", bytes >> 20, " MiB, compute capability ", major, ".", minor);
 }
 
-void check_driver_and_gpus(int required_gpus, GpuSurvey& survey) {
+void check_driver_and_gpus(Status if_missing, GpuSurvey& survey) {
   const absl::StatusOr<const CudaApi*> loaded = CudaApi::load();
   if (!loaded.ok()) {
     survey.findings.push_back(
-        {"driver", status_of_missing(required_gpus), std::string(loaded.status().message()),
+        {"driver", if_missing, std::string(loaded.status().message()),
          text("For GPUs, nvidia-smi must list one and show CUDA ", CUDA_VERSION / 1000,
               " or later; a container must be given them (docker run --gpus all).")});
     return;
   }
   const CudaApi& cuda = **loaded;
-  survey.gpu_count = cuda.device_count;
   survey.findings.push_back(
       {"driver", Status::kOk, text("for CUDA ", cuda_version_text(cuda.driver_version))});
   for (int index = 0; index < cuda.device_count; ++index) {
     const absl::StatusOr<std::string> gpu = describe_gpu(cuda, index);
+    if (!gpu.ok() || !is_simulated(*gpu)) ++survey.gpu_count;
     const std::string subject = text("cuda:", index);
     survey.findings.push_back(
         gpu.ok() ? Finding{subject, Status::kOk, *gpu}
                  : Finding{subject, Status::kProblem, std::string(gpu.status().message()),
                            "Look at it with nvidia-smi, or hide it with CUDA_VISIBLE_DEVICES."});
   }
-  if (cuda.device_count < required_gpus) {
-    survey.findings.push_back(
-        {"gpus", Status::kProblem,
-         text("found ", cuda.device_count, ", but FUNCOL_REQUIRE_GPUS asks for ", required_gpus),
-         "Check CUDA_VISIBLE_DEVICES, and what the scheduler gave this job."});
-  }
 }
 
-Finding check_nccl(int required_gpus) {
+Finding check_nccl(Status if_missing) {
   const absl::StatusOr<const NcclApi*> nccl = NcclApi::load();
   if (nccl.ok()) {
     return {"nccl", Status::kOk,
             text(detail::nccl::nccl_version_text((*nccl)->version), " at ", (*nccl)->path)};
   }
-  return {"nccl", status_of_missing(required_gpus), std::string(nccl.status().message()),
+  return {"nccl", if_missing, std::string(nccl.status().message()),
           text("pip's nvidia-nccl-cu", CUDA_VERSION / 1000,
                " has one for FUNCOL_NCCL_LIBRARY, at site-packages/nvidia/nccl/lib/libnccl.so.2.")};
 }
 
 }  // namespace
 
-GpuSurvey survey_gpus(int required_gpus) {
+GpuSurvey survey_gpus(Finding::Status if_missing) {
   GpuSurvey survey;
   survey.findings.push_back(
       {"build", Status::kOk,
        text("with the NCCL backend, for CUDA ", cuda_version_text(CUDA_VERSION))});
-  check_driver_and_gpus(required_gpus, survey);
-  survey.findings.push_back(check_nccl(required_gpus));
+  check_driver_and_gpus(if_missing, survey);
+  survey.findings.push_back(check_nccl(if_missing));
   if (survey.gpu_count > 1) survey.findings.push_back(check_dev_shm());
   return survey;
 }

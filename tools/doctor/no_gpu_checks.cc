@@ -2,9 +2,9 @@
 
 namespace funcol::tools {
 
-GpuSurvey survey_gpus(int required_gpus) {
+GpuSurvey survey_gpus(Finding::Status if_missing) {
   return {
-      .findings = {{"build", status_of_missing(required_gpus),
+      .findings = {{"build", if_missing,
                     "this funcol was built without the NCCL backend, so it cannot use GPUs",
                     "Install the CUDA toolkit and nccl.h, and rebuild with -DFUNCOL_NCCL=ON."}}};
 }
