@@ -9,7 +9,7 @@ target_include_directories(funcol_tools PUBLIC .)
 target_include_directories(funcol_tools PUBLIC ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_tools PUBLIC funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES} CLI11::CLI11
                                           nlohmann_json::nlohmann_json)
-target_sources(funcol_tools PRIVATE cli/command.cc cli/output.cc)
+target_sources(funcol_tools PRIVATE cli/command.cc cli/interruption.cc cli/output.cc)
 
 add_subdirectory(device)
 add_subdirectory(launch)

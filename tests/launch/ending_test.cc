@@ -151,6 +151,21 @@ TEST_CASE("ranks that ignore a stop signal are killed when the grace runs out") 
   CHECK(place.survivors().empty());
 }
 
+TEST_CASE("a stop signal that comes again as the job ends does not cut off the report") {
+  const int signal = GENERATE(SIGTERM, SIGHUP, SIGINT);
+  Subprocess launcher(job(1, "echo ready; exec sleep 600"));
+  REQUIRE(launcher.wait_for_output("ready"));
+  const absl::Time deadline = absl::Now() + absl::Seconds(10);
+  while (is_running(std::to_string(launcher.pid())) && absl::Now() < deadline) {
+    launcher.send_signal(signal);
+    absl::SleepFor(absl::Microseconds(100));
+  }
+  const ProcessResult result = launcher.wait();
+  INFO(result);
+  CHECK(result.signal == (signal == SIGINT ? SIGINT : 0));
+  CHECK(contains(result.err, "funcol: stopped by signal " + std::to_string(signal)));
+}
+
 TEST_CASE("a second SIGINT does not wait out the grace") {
   Subprocess launcher(job(1,
                           "trap 'echo heard' INT; sleep 600 & echo ready; while :; do wait; done",

@@ -35,7 +35,6 @@ target_sources(
           expectation.cc
           job/channel.cc
           job/crew.cc
-          job/interruption.cc
           job/job.cc
           job/launched_job.cc
           job/own_job.cc

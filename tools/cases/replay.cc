@@ -9,10 +9,10 @@
 #include "base/status.h"
 #include "cases/case.h"
 #include "cases/case_file.h"
-#include "cases/job/interruption.h"
 #include "cases/json.h"
 #include "cases/printable.h"
 #include "cli/command.h"
+#include "cli/interruption.h"
 
 namespace funcol::tools {
 namespace {

@@ -13,9 +13,9 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "cases/job/interruption.h"
 #include "cases/printable.h"
 #include "cli/command.h"
+#include "cli/interruption.h"
 #include "cli/output.h"
 #include "faults/generator.h"
 #include "faults/rank.h"

@@ -218,7 +218,10 @@ int exit_status_for(const absl::StatusOr<LaunchResult>& result) {
   std::signal(SIGPIPE, SIG_IGN);
   complain(absl::AbortedError(describe_failure(*result)), kExitCheckFailed);
   // A shell leaves its loop or script only if the command really died of SIGINT.
-  if (result->stop_signal == SIGINT) std::raise(SIGINT);
+  if (result->stop_signal == SIGINT) {
+    std::signal(SIGINT, SIG_DFL);
+    std::raise(SIGINT);
+  }
   return result->stop_signal == 0 ? kExitCheckFailed : kExitSignalBase + result->stop_signal;
 }
 

@@ -71,6 +71,7 @@ struct LaunchResult {
 // kInvalidArgument if the options or the program are at fault.
 //
 // It handles this process's signals meanwhile and restores them after, so calls must not overlap.
+// The signal that stopped the job cannot kill the caller for a second more, so that it can report.
 absl::StatusOr<LaunchResult> launch(const LaunchOptions& options);
 
 // For a result that is not ok, such as "rank 1 exited with status 7".

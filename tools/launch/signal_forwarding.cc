@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "cli/interruption.h"
 #include "launch/channel.h"
 
 namespace funcol::tools {
@@ -44,7 +45,13 @@ SignalForwarding::SignalForwarding(int channel) {
 }
 
 SignalForwarding::~SignalForwarding() {
-  for (const auto& [signal, action] : replaced_) sigaction(signal, &action, nullptr);
+  for (const auto& [signal, action] : replaced_) {
+    if (signal == stop_signal() && action.sa_handler == SIG_DFL) {
+      ignore_echoes_of(signal);
+    } else {
+      sigaction(signal, &action, nullptr);
+    }
+  }
 }
 
 int SignalForwarding::stop_signal() const {

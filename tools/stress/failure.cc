@@ -2,9 +2,9 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "cases/job/interruption.h"
 #include "cases/layouts/layout_json.h"
 #include "cases/program/program_json.h"
+#include "cli/interruption.h"
 #include "cli/output.h"
 #include "stress/shrink.h"
 

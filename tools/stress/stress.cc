@@ -8,10 +8,10 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "cases/job/interruption.h"
 #include "cases/layouts/layout_json.h"
 #include "cases/program/program_json.h"
 #include "cli/command.h"
+#include "cli/interruption.h"
 #include "cli/output.h"
 #include "stress/failure.h"
 #include "stress/generator.h"

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "base/status.h"
-#include "cases/job/interruption.h"
+#include "cli/interruption.h"
 
 namespace funcol::tools {
 

@@ -1,4 +1,4 @@
-#include "cases/job/interruption.h"
+#include "cli/interruption.h"
 
 #include <atomic>
 #include <csignal>
@@ -42,6 +42,14 @@ void catch_interruptions() {
   action.sa_handler = note;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+}
+
+void ignore_echoes_of(int signal) {
+  noted_at = milliseconds_now();
+  struct sigaction action = {};
+  action.sa_handler = note;
+  action.sa_flags = SA_RESTART;
+  sigaction(signal, &action, nullptr);
 }
 
 int interruption() { return noted_signal; }
