@@ -25,3 +25,7 @@ target_sources(
           workers.cc)
 target_link_libraries(funcol_process_group_layer PRIVATE gloo)
 target_link_libraries(funcol PRIVATE gloo)
+# Searched last, so that a Gloo which has all its headers uses its own.
+set_source_files_properties(
+  wire.cc TARGET_DIRECTORY funcol_process_group_layer
+  PROPERTIES COMPILE_OPTIONS -idirafter${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)

@@ -3,7 +3,10 @@
 #include <gloo/common/error.h>
 #include <gloo/transport/context.h>
 #include <gloo/transport/device.h>
+#include <gloo/transport/tcp/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <gloo/transport/tcp/pair.h>
+#include <sys/epoll.h>
 
 #include <cerrno>
 #include <chrono>
@@ -46,6 +49,52 @@ absl::Status call_gloo(const Call& call) {
   }
 }
 
+// Gloo has had a listener since May 2023, and its pairs have not connected by themselves since.
+#if __has_include(<gloo/transport/tcp/listener.h>)
+void create_pair(gloo::transport::Context& context, const Nic& /*nic*/) {
+  context.createPair(kOtherEnd);
+}
+#else
+namespace tcp = gloo::transport::tcp;
+
+// Gloo's own pair throws if the other end resets the connection just as it is made. Nothing on
+// Gloo's thread catches that, so the process would end.
+class ResetSafePair final : public tcp::Pair {
+ public:
+  using Pair::Pair;
+
+  // Gloo's thread must have let go before this part of the object is gone.
+  ~ResetSafePair() override {
+    const std::lock_guard lock(m_);
+    if (state_ != CLOSED) Pair::changeState(CLOSED);
+  }
+
+  void handleEvents(int events) override {
+    // The mutex's holder may be waiting for Gloo's thread, and the event will come again.
+    const std::unique_lock lock(m_, std::try_to_lock);
+    if (!lock) return;
+    if (state_ == CONNECTED) return Pair::handleReadWrite(events);
+    try {
+      if (state_ == LISTENING) {
+        handleListening();
+      } else {
+        handleConnecting();
+      }
+    } catch (const std::exception& error) {
+      // Closing unregisters the socket, and one that was just accepted is not registered yet.
+      device_->registerDescriptor(fd_, EPOLLIN, this);
+      signalException(error.what());
+    }
+  }
+};
+
+void create_pair(gloo::transport::Context& context, const Nic& nic) {
+  context.getPair(kOtherEnd) = std::make_unique<ResetSafePair>(
+      static_cast<tcp::Context*>(&context), static_cast<tcp::Device*>(nic.get()), kOtherEnd,
+      context.getTimeout());
+}
+#endif
+
 }  // namespace
 
 absl::StatusOr<Nic> open_nic(const std::string& numeric_address) {
@@ -87,7 +136,8 @@ absl::StatusOr<std::shared_ptr<Wire>> Wire::listen(const Nic& nic) {
   FUNCOL_RETURN_IF_ERROR(call_gloo([&] {
     wire->context_ = nic->createContext(0, 2);
     wire->context_->setTimeout(gloo::kNoTimeout);
-    const std::vector<char> address = wire->context_->createPair(kOtherEnd)->address().bytes();
+    create_pair(*wire->context_, nic);
+    const std::vector<char> address = wire->context_->getPair(kOtherEnd)->address().bytes();
     wire->address_.assign(address.begin(), address.end());
     wire->tripwire_ = wire->context_->createUnboundBuffer(nullptr, 0);
   }));
@@ -101,8 +151,8 @@ absl::Status Wire::connect(const std::string& address) {
   });
 }
 
-// By a wait that runs out. Pair::close would reset the connection instead, and Gloo ends a process
-// that accepts a connection which has been reset.
+// By a wait that runs out. Pair::close would reset the connection instead, and the other end could
+// lose what it has not read yet.
 void Wire::cut() {
   call_gloo([&] { context_->createUnboundBuffer(nullptr, 0)->waitRecv(kAtOnce); }).IgnoreError();
   const std::lock_guard lock(mutex_);

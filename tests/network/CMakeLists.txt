@@ -17,10 +17,15 @@ target_include_directories(host_rank PRIVATE .. ${PROJECT_SOURCE_DIR}/process_gr
 target_link_libraries(host_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
                                         ${CMAKE_DL_LIBS})
 
+add_library(slow_peer_name MODULE slow_peer_name.cc)
+funcol_set_build_options(slow_peer_name)
+add_dependencies(network_test slow_peer_name)
+
 target_sources(network_test PRIVATE hosts_test.cc)
 target_compile_definitions(
   network_test PRIVATE HOST_RANK="$<TARGET_FILE:host_rank>" ON_HOSTS="${on_hosts}"
-                       FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>")
+                       FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>"
+                       SLOW_PEER_NAME="$<TARGET_FILE:slow_peer_name>")
 
 # Runs the rest of its arguments, unless this machine cannot make network namespaces.
 function(add_hosts_test name)

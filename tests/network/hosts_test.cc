@@ -16,7 +16,12 @@ namespace {
 
 using detail::text;
 using Words = std::vector<std::string>;
-using Outcomes = std::map<int, std::string>;
+
+// Each rank's line, and the whole job's output for when one is wrong.
+struct Outcomes {
+  std::map<int, std::string> lines;
+  ProcessResult job;
+};
 
 struct HostJob {
   std::string hosts = "2,2";
@@ -37,24 +42,23 @@ Outcomes run_on_hosts(const HostJob& job) {
   command.insert(command.end(), job.arguments.begin(), job.arguments.end());
   auto environment = job.environment;
   environment.emplace_back("FUNCOL", FUNCOL_COMMAND);
-  const ProcessResult result =
-      run_process(command, {.environment = environment, .timeout = absl::Seconds(60)});
-  UNSCOPED_INFO(result);
   Outcomes outcomes;
-  for (const std::string& line : Words(absl::StrSplit(result.out, '\n'))) {
+  outcomes.job = run_process(command, {.environment = environment, .timeout = absl::Seconds(60)});
+  INFO(outcomes.job);
+  for (const std::string& line : Words(absl::StrSplit(outcomes.job.out, '\n'))) {
     if (!line.starts_with("rank ")) continue;
-    outcomes[std::stoi(line.substr(5))] = line.substr(line.find(": ") + 2);
+    outcomes.lines[std::stoi(line.substr(5))] = line.substr(line.find(": ") + 2);
   }
-  if (result.timed_out) FAIL("the job did not end");
+  if (outcomes.job.timed_out) FAIL("the job did not end");
   return outcomes;
 }
 
 void require_from(const Outcomes& outcomes, const std::vector<int>& ranks, const Words& parts) {
+  INFO(outcomes.job);
   for (const int rank : ranks) {
     CAPTURE(rank);
-    REQUIRE(outcomes.contains(rank));
-    CAPTURE(outcomes.at(rank));
-    for (const std::string& part : parts) REQUIRE(contains(outcomes.at(rank), part));
+    REQUIRE(outcomes.lines.contains(rank));
+    for (const std::string& part : parts) REQUIRE(contains(outcomes.lines.at(rank), part));
   }
 }
 
@@ -131,8 +135,8 @@ TEST_CASE("A cut link is named on both sides, and each goes on alone", "[.hosts]
   const Outcomes even = run_on_hosts({.arguments = {"cut", "2", "4000000"}, .environment = limit});
   require_from(even, {0, 1}, {"UNAVAILABLE", "became unreachable", "survivors [0, 1]"});
   require_from(even, {2, 3}, {"UNAVAILABLE", "became unreachable", "survivors [2, 3]"});
-  CHECK(std::regex_search(even.at(0), std::regex("ranks? [23](, 3)? died or")));
-  CHECK(std::regex_search(even.at(3), std::regex("ranks? [01](, 1)? died or")));
+  CHECK(std::regex_search(even.lines.at(0), std::regex("ranks? [23](, 3)? died or")));
+  CHECK(std::regex_search(even.lines.at(3), std::regex("ranks? [01](, 1)? died or")));
 
   const Outcomes uneven =
       run_on_hosts({.hosts = "3,1", .arguments = {"cut", "0", "1"}, .environment = limit});
@@ -166,6 +170,15 @@ TEST_CASE("A rank with no descriptor for a new connection says so, and is not lo
                {"RESOURCE_EXHAUSTED", "Too many open files", "rank " + victim, "survivors 4"});
 }
 
+TEST_CASE("A rank outlives a connection that is reset as soon as it is made", "[.hosts]") {
+  // LD_PRELOAD cannot take a path with spaces, so the ranks run in the library's folder.
+  const HostJob job{.arguments = {"want", "0", "1"},
+                    .environment = {{"LIBRARY", SLOW_PEER_NAME}},
+                    .preamble = R"sh(cd "${LIBRARY%/*}"; export LD_PRELOAD="./${LIBRARY##*/}"
+                                     export ASAN_OPTIONS=verify_asan_link_order=0)sh"};
+  require_from(run_on_hosts(job), {0, 1, 2, 3}, {"RESOURCE_EXHAUSTED", "survivors 4"});
+}
+
 TEST_CASE("A rank that is paused inside shrink learns that it was dropped", "[.hosts]") {
   const Outcomes outcomes = run_on_hosts({.hosts = "3,1",
                                           .arguments = {"pause-in-shrink"},
@@ -181,7 +194,7 @@ TEST_CASE("A slow link is no timeout while data keeps coming", "[.hosts]") {
                     .preamble = "tc qdisc add dev link0 root tbf rate 160mbit burst 256kb latency "
                                 "50ms && echo \"rank 1$RANK: slowed\""});
   require_from(outcomes, {0, 1}, {"OK"});
-  if (!outcomes.contains(10)) WARN("this kernel cannot slow a link, so it ran at full speed");
+  if (!outcomes.lines.contains(10)) WARN("this kernel cannot slow a link, so it ran at full speed");
 }
 
 TEST_CASE("A message's peer that has left is named, even if its child keeps the connection",
@@ -199,7 +212,7 @@ TEST_CASE("A rank's store requests do not grow with the world, and end with star
   const auto requests_with = [](const std::string& hosts) {
     const Outcomes outcomes = run_on_hosts({.hosts = hosts, .arguments = {"costs"}});
     require_from(outcomes, {0}, {"store requests", " then 0;"});
-    return std::stoi(outcomes.at(0).substr(outcomes.at(0).find_first_of("0123456789")));
+    return std::stoi(outcomes.lines.at(0).substr(outcomes.lines.at(0).find_first_of("0123456789")));
   };
   CHECK(requests_with("16,16") <= requests_with("4,4"));
 }
