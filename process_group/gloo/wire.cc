@@ -89,9 +89,9 @@ class ResetSafePair final : public tcp::Pair {
 };
 
 void create_pair(gloo::transport::Context& context, const Nic& nic) {
-  context.getPair(kOtherEnd) = std::make_unique<ResetSafePair>(
-      static_cast<tcp::Context*>(&context), static_cast<tcp::Device*>(nic.get()), kOtherEnd,
-      context.getTimeout());
+  context.getPair(kOtherEnd) = std::make_unique<ResetSafePair>(static_cast<tcp::Context*>(&context),
+                                                               static_cast<tcp::Device*>(nic.get()),
+                                                               kOtherEnd, context.getTimeout());
 }
 #endif
 

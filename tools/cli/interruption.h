@@ -6,8 +6,8 @@ namespace funcol::tools {
 // ends the process.
 void catch_interruptions();
 
-// For a process that has acted on `signal` and has only its report left: the signal does nothing for
-// the next second, and ends the process after that.
+// For a process that has acted on `signal` and has only its report left: the signal does nothing
+// for the next second, and ends the process after that.
 void ignore_echoes_of(int signal);
 
 // The signal that was noted, or 0.

@@ -1,5 +1,5 @@
-// Debian 12's Gloo lacks this header, which its tcp/pair.h includes. The layout of a pair needs only
-// the size of the second class, and funcol uses neither.
+// Debian 12's Gloo lacks this header, which its tcp/pair.h includes. The layout of a pair needs
+// only the size of the second class, and funcol uses neither.
 #pragma once
 
 #include <memory>
