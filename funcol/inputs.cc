@@ -128,6 +128,26 @@ void Inputs::for_each_pending(absl::FunctionRef<void(Completion&)> visit) const 
   });
 }
 
+void Inputs::for_each_memory(absl::FunctionRef<void(Memory&)> visit) const {
+  const auto has_storage = [](const Completion& source) {
+    return source.ready() ? source.status().ok() : source.enqueued();
+  };
+  const auto visit_tensor = [&](const Tensor* tensor) {
+    if (tensor != nullptr && !tensor->is_meta()) visit(*state_of(*tensor).memory);
+  };
+  // A future that was enqueued may have failed since, which leaves it no value.
+  if (const auto* list = list_ && has_storage(*list_) ? listed() : nullptr) {
+    for (const Tensor& tensor : *list) visit_tensor(&tensor);
+  }
+  for (const Operand& operand : operands_) {
+    if (!operand.source_) {
+      visit_tensor(&operand.tensor_);
+    } else if (has_storage(*operand.source_)) {
+      visit_tensor(shaped(operand));
+    }
+  }
+}
+
 void Inputs::drop_storage() {
   absl::InlinedVector<Operand, 1> metas;
   for (size_t index = 0; shapes_known() && index < size(); ++index) {

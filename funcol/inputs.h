@@ -57,6 +57,8 @@ class Inputs {
   std::optional<Device> device() const;
   void wake_when_settled(const Anchor& anchor) const;
   void for_each_pending(absl::FunctionRef<void(Completion&)> visit) const;
+  // Skips an operand that has failed, or is neither finished nor enqueued on a GPU.
+  void for_each_memory(absl::FunctionRef<void(Memory&)> visit) const;
   // Keeps only what `describe` needs.
   void drop_storage();
 

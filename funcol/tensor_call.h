@@ -57,6 +57,9 @@ class TensorCall : public Operation {
   void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final {
     inputs_.for_each_pending(visit);
   }
+  void for_each_operand_memory(absl::FunctionRef<void(Memory&)> visit) const final {
+    inputs_.for_each_memory(visit);
+  }
   void drop_operands() final { inputs_.drop_storage(); }
   bool operands_ready() const final { return inputs_.settled(); }
   absl::Status begin(Transfer& transfer) final;

@@ -70,6 +70,14 @@ void GpuMemory::use_on(Stream stream) {
   streams_.push_back(stream);
 }
 
+void GpuMemory::add_stream(Stream stream) {
+  stream = for_any_thread(stream);
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::find(streams_, stream) == streams_.end()) {
+    streams_.insert(streams_.begin(), stream);
+  }
+}
+
 Stream GpuMemory::current_stream() const {
   const std::lock_guard lock(mutex_);
   return streams_.empty() ? Stream() : streams_.back();

@@ -33,6 +33,8 @@ class GpuMemory final : public Memory {
   const std::shared_ptr<Allocation>& allocation() const { return allocation_; }
   // The end of the latest collective that touches it.
   void set_last_collective(EventRef done);
+  // As `use_on`, but the stream becomes the current one only if there is no other.
+  void add_stream(Stream stream);
   // See hand_to_stream.
   absl::Status hand_to(Stream stream);
 

@@ -157,7 +157,7 @@ absl::Status Launcher::give_memory(Job& job, Job::Part& part) {
   const auto pin = [&](Memory* memory) {
     GpuMemory* storage = GpuMemory::from(memory);
     if (storage == nullptr) return;
-    storage->use_on(Stream(job.caller_stream));
+    storage->add_stream(Stream(job.caller_stream));
     job.pinned.push_back(storage->allocation());
     touched_.push_back(Ref<Memory>::share(memory));
   };

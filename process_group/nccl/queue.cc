@@ -9,6 +9,7 @@
 #include "base/deadline.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "nccl/gpu_memory.h"
 #include "nccl/launcher.h"
 #include "nccl/watchdog.h"
 #include "runtime/communicator.h"
@@ -170,6 +171,13 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   absl::Status mark_inputs(Job& job) {
     FUNCOL_ASSIGN_OR_RETURN(job.captured, gpu_.is_capturing(job.caller_stream));
+    // Here and not at the launch, by when the caller may have chosen another current stream.
+    for (const Job::Part& part : job.parts) {
+      part.operation->for_each_operand_memory([&](Memory& memory) {
+        GpuMemory* storage = GpuMemory::from(&memory);
+        if (storage != nullptr && &storage->gpu() == &gpu_) storage->use_on(job.call().stream);
+      });
+    }
     if (job.captured) return absl::OkStatus();
     FUNCOL_ASSIGN_OR_RETURN(job.inputs_ready, gpu_.record(job.caller_stream));
     return absl::OkStatus();

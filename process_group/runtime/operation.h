@@ -100,6 +100,8 @@ class Operation : public InSmallBlock {
   // Where its data is; empty while an operand leaves that open.
   virtual std::optional<Device> device() const { return Device::cpu(); }
   virtual void for_each_pending_operand(absl::FunctionRef<void(Completion&)> /*visit*/) const {}
+  // The storage of those operands that have it already.
+  virtual void for_each_operand_memory(absl::FunctionRef<void(Memory&)> /*visit*/) const {}
   // Lets go of the inputs' storage, after the last `resume`. `describe` still works.
   virtual void drop_operands() {}
 

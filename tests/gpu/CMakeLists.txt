@@ -8,6 +8,7 @@ add_executable(
   gpu_test
   connections_test.cc
   counts_test.cc
+  current_stream_test.cc
   dlpack_test.cc
   gpu_ranks.cc
   groups_test.cc

@@ -53,6 +53,24 @@ TEST_CASE("an export takes a result that is still in flight, without a copy", "[
   });
 }
 
+TEST_CASE("an export's memory is kept until the consumer's stream has read it", "[dlpack]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Array values = pattern({64}, me.rank);
+    const Tensor sink = gpu.zeros(values.shape, gpu.consumer);
+    Tensor x = gpu.upload(values, gpu.producer);
+    Gate gate(gpu, gpu.consumer);
+    {
+      const auto exported = consume(to_dlpack(x, gpu.consumer));
+      gpu.copy(std::exchange(x, {}), sink, gpu.consumer);
+    }
+    std::vector<Tensor> neighbours(16);
+    for (Tensor& tensor : neighbours) tensor = gpu.zeros(values.shape, gpu.producer);
+    gate.open();
+    gpu.expect_values(sink, values, gpu.consumer);
+  });
+}
+
 TEST_CASE("an import's deleter waits for its stream", "[dlpack]") {
   on_gpu_ranks([](const GpuRank& me) {
     namespace dl = detail::dlpack;

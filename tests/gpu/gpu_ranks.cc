@@ -90,6 +90,14 @@ ProcessGroup twin_of_world(const GpuRank& me) {
   return twin;
 }
 
+// Ranks may be threads, and a capture in global mode forbids much to every thread of the process.
+std::unique_ptr<Graph> capture(const GpuRank& me, Stream stream, absl::FunctionRef<void()> body) {
+  me.meet();
+  auto graph = std::make_unique<Graph>(me.gpu, stream, body);
+  me.meet();
+  return graph;
+}
+
 bool open_gate_during(Gate& gate, absl::FunctionRef<void()> step) {
   // Sequentially consistent, and set first, so a step that the gate held up sees it.
   std::atomic<bool> opening = false;

@@ -32,6 +32,8 @@ Tensor warm_input(const GpuRank& me);
 ProcessGroup twin_of_world(const GpuRank& me);
 // Runs `step`, while another thread opens `gate` after a pause. True if `step` lasted until then.
 bool open_gate_during(Gate& gate, absl::FunctionRef<void()> step);
+// Every rank captures its `body` at the same time.
+std::unique_ptr<Graph> capture(const GpuRank& me, Stream stream, absl::FunctionRef<void()> body);
 
 struct GpuRanksOptions {
   std::string_view backend = "nccl";

@@ -149,4 +149,39 @@ TEST_CASE("a launch that an abort overtakes stays out of NCCL", "[held]") {
       {.strands_calls = true});
 }
 
+TEST_CASE("a call that fails while the cache is trimmed for it is not launched", "[held]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const Gpu& gpu = me.gpu;
+        const Tensor x = warm_input(me);
+        const int64_t usual = ok(device_memory_stats(gpu.device)).cache_limit;
+        const absl::Cleanup restore = [&] {
+          set_device_cache_limit(gpu.device, usual).IgnoreError();
+        };
+        ok(set_device_cache_limit(gpu.device, 1 << 20));
+        const auto overfill_cache = [&] {
+          for (const int64_t length : {1 << 19, 1 << 20}) gpu.zeros({length}, gpu.bystander);
+        };
+        {
+          Gate gate(gpu, gpu.producer);
+          ok(sum_of(x, me.world, gpu.producer).wait_on(gpu.consumer));
+          overfill_cache();
+          const auto held = hold(me, "cuMemFree");
+          me.meet();
+          const Future<Tensor> second = sum_of(x, me.world, gpu.producer);
+          gate.open();
+          wait_until([&] { return counters_of(me).held_calls > 0; });
+          me.meet();
+          me.world.abort("enough");
+          expect_error(second, StatusCode::kAborted, {"enough"});
+          give_background_threads_time();
+        }
+        // A launch after the call's end would count as in flight for ever, and bar every trim.
+        give_background_threads_time();
+        overfill_cache();
+        wait_until([&] { return ok(device_memory_stats(gpu.device)).bytes_cached <= 1 << 20; });
+      },
+      {.strands_calls = true});
+}
+
 }  // namespace funcol::test

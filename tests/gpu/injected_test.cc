@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "calls.h"
 #include "gpu_ranks.h"
+#include "nccl/links.h"
 #include "support/catch.h"
 #include "support/simulation.h"
 
@@ -284,6 +285,16 @@ TEST_CASE("no future succeeds when an abort completes its event", "[faults]") {
         expect_error(total.wait_on(me.gpu.consumer), StatusCode::kAborted);
       },
       {.strands_calls = true});
+}
+
+TEST_CASE("communicators that have failed report the first cause to every poll", "[faults]") {
+  namespace nccl = detail::nccl;
+  nccl::Links links(*ok(nccl::NcclApi::load()), *ok(nccl::Gpu::get(Device::cuda(0))));
+  const std::shared_ptr<nccl::Link> link = links.add({});
+  CHECK(links.poll(*link) == absl::OkStatus());
+  links.doom(absl::AbortedError("first"));
+  links.doom(absl::InternalError("second"));
+  CHECK(links.poll(*link) == absl::AbortedError("first"));
 }
 
 TEST_CASE("a failed call keeps its borrowed input while its kernel may run", "[faults]") {

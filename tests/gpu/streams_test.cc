@@ -12,14 +12,6 @@ namespace {
 
 constexpr absl::Duration kMoment = absl::Milliseconds(20);
 
-// Ranks may be threads, and a capture in global mode forbids much to every thread of the process.
-std::unique_ptr<Graph> capture(const GpuRank& me, Stream stream, absl::FunctionRef<void()> body) {
-  me.meet();
-  auto graph = std::make_unique<Graph>(me.gpu, stream, body);
-  me.meet();
-  return graph;
-}
-
 }  // namespace
 
 TEST_CASE("inputs are read after the producer's stream", "[streams]") {
@@ -268,6 +260,24 @@ TEST_CASE("the watchdog leaves a capture alone while it polls earlier work", "[g
     graph->launch(gpu.consumer);
     gpu.expect_values(ok(captured), sum(inputs), gpu.consumer);
     ok(me.world.status());
+  });
+}
+
+TEST_CASE("a capturing stream's wait for earlier work is a wait on the host", "[graphs]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Tensor x = warm_input(me);
+    const Tensor sink = gpu.zeros(x.shape(), gpu.consumer);
+    Gate gate(gpu, gpu.producer);
+    const Future<Tensor> earlier = sum_of(x, me.world, gpu.producer);
+    std::unique_ptr<Graph> graph;
+    const bool waited = open_gate_during(gate, [&] {
+      graph = capture(me, gpu.consumer,
+                      [&] { gpu.copy(ok(earlier.wait_on(gpu.consumer)), sink, gpu.consumer); });
+    });
+    EXPECT(waited);
+    graph->launch(gpu.consumer);
+    gpu.expect_values(sink, sum(inputs_for(me.world, 1)), gpu.consumer);
   });
 }
 
