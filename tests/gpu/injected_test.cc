@@ -11,6 +11,7 @@
 #include "calls.h"
 #include "gpu_ranks.h"
 #include "nccl/links.h"
+#include "runtime/launch.h"
 #include "support/catch.h"
 #include "support/simulation.h"
 
@@ -287,14 +288,20 @@ TEST_CASE("no future succeeds when an abort completes its event", "[faults]") {
       {.strands_calls = true});
 }
 
-TEST_CASE("communicators that have failed report the first cause to every poll", "[faults]") {
-  namespace nccl = detail::nccl;
-  nccl::Links links(*ok(nccl::NcclApi::load()), *ok(nccl::Gpu::get(Device::cuda(0))));
-  const std::shared_ptr<nccl::Link> link = links.add({});
-  CHECK(links.poll(*link) == absl::OkStatus());
-  links.doom(absl::AbortedError("first"));
-  links.doom(absl::InternalError("second"));
-  CHECK(links.poll(*link) == absl::AbortedError("first"));
+TEST_CASE("failed communicators report the first cause, and stay for one joint abort", "[faults]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    namespace nccl = detail::nccl;
+    nccl::Links links(*ok(nccl::NcclApi::load()), *ok(nccl::Gpu::get(me.gpu.device)));
+    detail::Communicator& group = detail::communicator_of(me.world);
+    const nccl::Links::Key key{&group, std::nullopt};
+    const std::shared_ptr<nccl::Link> link = links.add(key);
+    EXPECT(links.poll(*link) == absl::OkStatus());
+    links.doom(absl::AbortedError("first"));
+    links.doom(absl::InternalError("second"));
+    EXPECT(links.poll(*link) == absl::AbortedError("first"));
+    links.close(group);
+    EXPECT(links.find(key) == link);
+  });
 }
 
 TEST_CASE("a failed call keeps its borrowed input while its kernel may run", "[faults]") {
