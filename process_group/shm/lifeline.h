@@ -12,7 +12,7 @@
 namespace funcol::detail::shm {
 
 // Tells other ranks whether a rank is alive. One of its threads holds the mutex throughout, so a
-// death frees it. That takes no descriptor for each peer, and neither a paused rank nor a forked
+// death marks it. That takes no descriptor for each peer, and neither a paused rank nor a forked
 // child confuses it.
 class Pulse {
  public:
@@ -22,9 +22,8 @@ class Pulse {
   friend class Lifeline;
 
   RobustMutex held_;
-  // Both seq_cst: of two ranks that leave together, one must see that both have.
-  std::atomic<bool> started_{false};
-  std::atomic<Presence> presence_{Presence::kPresent};
+  // seq_cst: of two ranks that leave together, one must see that both have.
+  std::atomic<bool> left_{false};
 };
 
 // The thread that holds this rank's Pulse.

@@ -1,6 +1,7 @@
 #include "shm/robust_mutex.h"
 
 #include <absl/time/clock.h>
+#include <linux/futex.h>
 
 #include <cerrno>
 
@@ -39,6 +40,13 @@ bool RobustMutex::try_lock() { return acquired(pthread_mutex_trylock(&mutex_)); 
 void RobustMutex::unlock() {
   holder_.store(kNoRank, std::memory_order_relaxed);
   pthread_mutex_unlock(&mutex_);
+}
+
+// The kernel marks the futex word. To find out by locking would clear the mark, and show a holder
+// to whoever looked next. It acquires what the holder wrote before it died.
+bool RobustMutex::abandoned() {
+  const int word = std::atomic_ref(mutex_.__data.__lock).load(std::memory_order_acquire);
+  return (word & FUTEX_OWNER_DIED) != 0;
 }
 
 bool RobustMutex::acquired(int result) {

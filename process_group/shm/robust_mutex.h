@@ -19,6 +19,8 @@ class RobustMutex {
   absl::Status lock(absl::Duration timeout, int world_rank = kNoRank);
   bool try_lock();
   void unlock();
+  // Whether its holder has died, and nobody has taken it since.
+  bool abandoned();
 
  private:
   bool acquired(int result);

@@ -3,3 +3,5 @@ funcol_add_test(
   SOURCES inquiry_test.cc kernels_test.cc resources_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
+# Apart, since its children start threads, which a fork of a process with threads may not.
+funcol_add_test(lifeline_test SOURCES lifeline_test.cc LIBRARIES funcol_test_ranks)
