@@ -1,6 +1,7 @@
 funcol_add_layer(
   funcol_process_group_layer
-  SOURCES base/deadline.cc
+  SOURCES base/cgroup.cc
+          base/deadline.cc
           base/doorbell.cc
           base/fork.cc
           base/lists.cc

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "base/cgroup.h"
 #include "base/status.h"
 
 namespace funcol {
@@ -36,11 +37,14 @@ absl::Status check_fits_machine(int64_t bytes) {
   static const uint64_t machine_bytes = [] {
     struct sysinfo machine{};
     sysinfo(&machine);
-    return (uint64_t{machine.totalram} + machine.totalswap) * machine.mem_unit;
+    const uint64_t ram = uint64_t{machine.totalram} * machine.mem_unit;
+    return std::min(ram, cgroup_memory_limit().value_or(ram)) +
+           uint64_t{machine.totalswap} * machine.mem_unit;
   }();
   if (static_cast<uint64_t>(bytes) <= machine_bytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(text("cannot allocate ", bytes, " bytes: this machine has ",
-                                           machine_bytes, " bytes of memory"));
+  return absl::ResourceExhaustedError(text("cannot allocate ", bytes,
+                                           " bytes: this process may use ", machine_bytes,
+                                           " bytes of memory"));
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "shm/cores.h"
 
-#include <fstream>
-
 namespace funcol::detail::shm {
 
 cpu_set_t allowed_cores() {
@@ -12,18 +10,6 @@ cpu_set_t allowed_cores() {
     for (int core = 0; core < CPU_SETSIZE; ++core) CPU_SET(core, &cores);
   }
   return cores;
-}
-
-std::optional<double> core_quota() {
-  double quota = 0;
-  double period = 0;
-  // With no limit, version 2 says "max" and version 1 says -1.
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return quota / period;
 }
 
 bool is_crowded(absl::Span<const cpu_set_t> cores_of_ranks, int rank, std::optional<double> quota) {

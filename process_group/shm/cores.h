@@ -10,10 +10,8 @@ namespace funcol::detail::shm {
 // The cores that this process may run on.
 cpu_set_t allowed_cores();
 
-// The cores' worth of time that this process's control group allows, if it is limited.
-std::optional<double> core_quota();
-
-// Whether `rank` must share its cores with more ranks than there are cores.
+// Whether `rank` must share its cores with more ranks than there are cores, or than its cgroup's
+// `quota` has time for.
 bool is_crowded(absl::Span<const cpu_set_t> cores_of_ranks, int rank, std::optional<double> quota);
 
 }  // namespace funcol::detail::shm

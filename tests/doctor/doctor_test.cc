@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/cgroup.h"
 #include "cases/json.h"
 #include "support/catch.h"
 #include "support/subprocess.h"
@@ -65,6 +66,12 @@ TEST_CASE("shared memory is tried") {
   const ProcessResult limited =
       run_process({"sh", "-c", R"(ulimit -f 64 && exec "$0" doctor --json)", FUNCOL_COMMAND});
   require_finding(limited, "shared memory", "problem", "ulimit -f");
+}
+
+TEST_CASE("the cgroup's limits are reported") {
+  const std::optional<uint64_t> bytes = detail::cgroup_memory_limit();
+  require_finding(doctor({"--json"}), "cgroup", "ok",
+                  bytes ? std::to_string(*bytes >> 20) + " MiB" : "no memory limit");
 }
 
 TEST_CASE("launcher variables are read as init reads them") {

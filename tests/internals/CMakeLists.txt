@@ -5,3 +5,4 @@ funcol_add_test(
   LABELS concurrent)
 # Apart, since its children start threads, which a fork of a process with threads may not.
 funcol_add_test(lifeline_test SOURCES lifeline_test.cc LIBRARIES funcol_test_ranks)
+funcol_add_test(cgroup_test SOURCES cgroup_test.cc)

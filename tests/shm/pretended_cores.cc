@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/cgroup.h"
 #include "runtime/launch.h"
-#include "shm/cores.h"
 #include "support/catch.h"
 
 namespace funcol::test {
@@ -33,7 +33,7 @@ void on_pretended_cores(Cores cores, int size, RankBody body) {
     crowded += detail::communicator_of(world).engine().crowded() ? 1 : 0;
     body(world);
   });
-  if (detail::shm::core_quota().value_or(size) < size) {
+  if (detail::cgroup_cpu_quota().value_or(size) < size) {
     WARN("the CPU quota crowds all ranks, so the other methods were not tested");
   } else {
     CHECK(crowded == (cores == Cores::kOneEach ? 0 : cores == Cores::kOneForAll ? size : 2));

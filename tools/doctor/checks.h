@@ -29,6 +29,8 @@ GpuSurvey survey_gpus(Finding::Status if_missing);
 Finding check_shared_memory();
 // NCCL keeps its buffers there, though funcol does not.
 Finding check_dev_shm();
+// The memory and CPU limits of this process's cgroup.
+Finding check_cgroup();
 Finding check_launcher();
 // Joins the job, if a launcher has started one, and shows its hosts and how this rank reaches them.
 std::vector<Finding> check_routes(const std::string& backend);

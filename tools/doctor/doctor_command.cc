@@ -79,6 +79,7 @@ int doctor(const DoctorOptions& options) {
       survey_gpus(needs_gpu ? Finding::Status::kProblem : Finding::Status::kNote);
   if (gpu_count < *required) findings.push_back(too_few_gpus(gpu_count, *required));
   findings.push_back(check_shared_memory());
+  findings.push_back(check_cgroup());
   findings.push_back(check_launcher());
   for (Finding& route : check_routes(backend_of(options))) findings.push_back(std::move(route));
   const int64_t problems =
@@ -102,7 +103,8 @@ Command add_doctor_command(CLI::App& app) {
       ->check(CLI::IsMember({"auto", "shm", "gloo", "nccl"}))
       ->type_name("NAME");
   parser->add_flag("--json", options->json, "Print one JSON object in place of the text");
-  parser->footer(R"(It reports the driver, GPUs, NCCL, shared memory and launcher variables.
+  parser->footer(
+      R"(It reports the driver, GPUs, NCCL, shared memory, cgroup limits and launcher variables.
 Under a launcher it joins the job, and shows the hosts and the routes between them.
 A missing GPU or NCCL is a problem only for the nccl backend, or with FUNCOL_REQUIRE_GPUS=N.
 

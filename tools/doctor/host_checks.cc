@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/cgroup.h"
 #include "base/status.h"
 #include "base/variable.h"
 #include "doctor/checks.h"
@@ -62,6 +63,14 @@ Finding check_dev_shm() {
   const std::string found = text(space.available >> 20, " of ", space.capacity >> 20, " MiB free");
   if (space.available < kAmpleDevShm) return {"/dev/shm", Status::kNote, found, kAdvice};
   return {"/dev/shm", Status::kOk, found};
+}
+
+Finding check_cgroup() {
+  const std::optional<uint64_t> bytes = detail::cgroup_memory_limit();
+  const std::optional<double> cores = detail::cgroup_cpu_quota();
+  return {"cgroup", Status::kOk,
+          text(bytes ? text("a memory limit of ", *bytes >> 20, " MiB") : "no memory limit", ", ",
+               cores ? text("a CPU quota of ", *cores, " cores") : "no CPU quota")};
 }
 
 Finding check_launcher() {
