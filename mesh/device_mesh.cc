@@ -35,7 +35,8 @@ struct DeviceMesh::State {
       : grid(std::move(layout)),
         cache(std::move(groups)),
         names(grid.names().begin(), grid.names().end()),
-        coordinate(grid.coordinate_of(cache->parent().rank())) {}
+        coordinate(grid.coordinate_of(cache->parent().rank())),
+        call_count(cache->call_count(grid.ranks())) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -58,6 +59,7 @@ struct DeviceMesh::State {
   const std::vector<std::string_view> names;
   // These two are empty on a rank that the mesh leaves out.
   const std::optional<std::vector<int>> coordinate;
+  std::atomic<uint64_t>& call_count;
   // Found in advance, so that a collective's look-up takes no lock.
   std::vector<ProcessGroup> dim_groups;
 };
@@ -180,6 +182,10 @@ absl::StatusOr<ProcessGroup> detail::MeshAccess::group_along(const DeviceMesh& m
 
 const ProcessGroup& detail::MeshAccess::parent(const DeviceMesh& mesh) {
   return mesh.state_->cache->parent();
+}
+
+std::atomic<uint64_t>& detail::MeshAccess::call_count(const DeviceMesh& mesh) {
+  return mesh.state_->call_count;
 }
 
 bool operator==(const DeviceMesh& left, const DeviceMesh& right) {

@@ -1,8 +1,10 @@
+#include <exception>
 #include <vector>
 
 #include "base/lists.h"
 #include "base/status.h"
 #include "dtensor_access.h"
+#include "mesh_call.h"
 #include "runtime/checks.h"
 #include "runtime/operation.h"
 
@@ -20,12 +22,10 @@ absl::Status check_same_space(const DTensor& first, const DTensor& other) {
                  detail::bracketed(other.shape()));
 }
 
-}  // namespace
-
-absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
-                                    ElementwiseFunction function, const ElementwiseOptions& options,
-                                    SourceLocation where) {
-  const detail::Call call(detail::CallName("elementwise"), options, where);
+absl::StatusOr<DTensor> apply_to_pieces(const detail::Call& call,
+                                        absl::Span<const DTensorOperand> operands,
+                                        ElementwiseFunction function,
+                                        const ElementwiseOptions& options) {
   if (operands.empty()) return refuse(call, invalid("there are no operands"));
   FUNCOL_ASSIGN_OR_RETURN(const DTensor first, operands[0].wait_on(options.stream));
   std::vector<Placement> placements(first.placements().begin(), first.placements().end());
@@ -40,7 +40,7 @@ absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
     if (tensor.placements() != Placements(placements)) {
       const RedistributeOptions moving{options.timeout, options.stream, options.check_first};
       FUNCOL_ASSIGN_OR_RETURN(
-          tensor, redistribute(tensor, placements, moving, where).wait_on(options.stream));
+          tensor, redistribute(tensor, placements, moving, call.where).wait_on(options.stream));
     }
     pieces.push_back(std::move(tensor).to_local());
   }
@@ -54,6 +54,30 @@ absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
   if (result.wrapper() == nullptr) result = result.wrapped(first.wrapper());
   FUNCOL_ASSIGN_OR_RETURN(const Layout layout, first.layout().with_placements(placements));
   return detail::DTensorAccess::make(std::move(result), first.mesh(), layout);
+}
+
+}  // namespace
+
+absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
+                                    ElementwiseFunction function, const ElementwiseOptions& options,
+                                    SourceLocation where) {
+  const detail::Call call(detail::CallName("elementwise"), options, where);
+  detail::MeshCall on_mesh(call.name.text, call.timeout, where);
+  for (const DTensorOperand& operand : operands) on_mesh.enter(operand);
+  const auto refuse_for_exception = [&](const char* what) {
+    on_mesh.refuse(absl::UnknownError(detail::text("the function threw ", what))).IgnoreError();
+  };
+  try {
+    absl::StatusOr<DTensor> result = apply_to_pieces(call, operands, function, options);
+    if (!result.ok()) return on_mesh.refuse(result.status());
+    return result;
+  } catch (const std::exception& error) {
+    refuse_for_exception(error.what());
+    throw;
+  } catch (...) {
+    refuse_for_exception("an exception");
+    throw;
+  }
 }
 
 }  // namespace funcol

@@ -1,6 +1,7 @@
 // Making a DTensor from the pieces that the ranks already hold.
 #include <algorithm>
 #include <array>
+#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -8,10 +9,11 @@
 #include "base/hash.h"
 #include "base/lists.h"
 #include "base/status.h"
+#include "checksum.h"
 #include "dtensor_access.h"
 #include "layout_state.h"
 #include "mesh_access.h"
-#include "refusal.h"
+#include "mesh_call.h"
 #include "runtime/checks.h"
 #include "runtime/launch.h"
 
@@ -27,9 +29,13 @@ struct LocalPiece {
   uint64_t arguments;
   // Of its description; 0 for none.
   uint64_t wrapper;
+  // Of its elements, if `has_checksum`. A meta tensor has none, and nor has a piece with no
+  // replica.
+  uint64_t checksum;
   int32_t ndim;
   DType dtype;
   bool on_host;
+  bool has_checksum;
   std::array<int64_t, kMaxDims> lengths;
 };
 
@@ -67,10 +73,26 @@ LocalPiece piece_of(const Tensor& local, Placements placements, const FromLocalO
   if (options.shape) arguments.add_all(*options.shape);
   const uint64_t wrapper =
       local.wrapper() == nullptr ? 0 : Hash().add_all(describe_wrapper(state_of(local))).value();
-  LocalPiece piece{arguments.value(),       wrapper, local.ndim(), local.dtype(),
-                   local.device().is_cpu(), {}};
+  LocalPiece piece{arguments.value(),       wrapper, 0, local.ndim(), local.dtype(),
+                   local.device().is_cpu(), false,   {}};
   std::ranges::copy(local.shape(), piece.lengths.begin());
   return piece;
+}
+
+// The mesh dims along which pieces are copies of each other. `placements` may be too few or many.
+MeshDims replicated_dims(const DeviceMesh& mesh, Placements placements) {
+  MeshDims dims;
+  for (int dim = 0; dim < std::min<int>(mesh.ndim(), placements.size()); ++dim) {
+    if (placements[dim] == Placement() && mesh.shape()[dim] > 1) dims.push_back(dim);
+  }
+  return dims;
+}
+
+absl::Status add_checksum(const Tensor& local, LocalPiece& piece) {
+  if (!has_data(state_of(local))) return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(piece.checksum, checksum(local));
+  piece.has_checksum = true;
+  return absl::OkStatus();
 }
 
 absl::Status check_alike(absl::Span<const LocalPiece> pieces, absl::Span<const int> ranks) {
@@ -121,6 +143,30 @@ absl::Status check_fit(const Layout& layout, Dims piece, absl::Span<const int> c
                  layout, " has the shape ", bracketed(expected));
 }
 
+// Names the ranks of one set of replicas that differ from the set's first.
+absl::Status check_replicas(absl::Span<const LocalPiece> pieces, absl::Span<const int> ranks,
+                            const Layout& layout, const MeshDims& replicated) {
+  const Geometry& geometry = state_of(layout).geometry;
+  // For each set, by its coordinate with the replicated dims at 0, the places that have data.
+  std::map<Coordinate, std::vector<int>> sets;
+  for (int place = 0; place < std::ssize(pieces); ++place) {
+    if (!pieces[place].has_checksum) continue;
+    Coordinate coordinate = geometry.coordinate_of(place);
+    geometry.move_to(0, replicated, coordinate);
+    sets[coordinate].push_back(place);
+  }
+  for (const auto& [coordinate, places] : sets) {
+    std::vector<int> differing;
+    for (const int place : places) {
+      if (pieces[place].checksum != pieces[places[0]].checksum) differing.push_back(ranks[place]);
+    }
+    if (differing.empty()) continue;
+    return invalid("rank ", ranks[places[0]], " and ", name_ranks(differing),
+                   " hold different values, but are replicas in ", layout);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Layout> judge(absl::Span<const LocalPiece> pieces, absl::Span<const int> ranks,
                              const DeviceMesh& mesh, Placements placements,
                              const FromLocalOptions& options) {
@@ -134,6 +180,10 @@ absl::StatusOr<Layout> judge(absl::Span<const LocalPiece> pieces, absl::Span<con
     FUNCOL_RETURN_IF_ERROR(check_fit(*layout, pieces[place].shape(),
                                      state_of(*layout).geometry.coordinate_of(place),
                                      ranks[place]));
+  }
+  if (layout.ok()) {
+    FUNCOL_RETURN_IF_ERROR(
+        check_replicas(pieces, ranks, *layout, replicated_dims(mesh, placements)));
   }
   return layout;
 }
@@ -159,16 +209,21 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
                                             SourceLocation where) {
   using namespace detail;
   const Call call(CallName("DTensor::from_local"), BufferOptions{options.timeout}, where);
+  MeshCall on_mesh(call.name.text, call.timeout, where);
+  on_mesh.enter(mesh);
   absl::StatusOr<Layout> layout;
   if (options.agree) {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.group(mesh.names()));
     std::vector<LocalPiece> pieces(group.size());
     pieces[group.rank()] = piece_of(local, placements, options);
+    const bool dry_run = communicator_of(group).world().dry_run;
+    const absl::Status read = dry_run || replicated_dims(mesh, placements).empty()
+                                  ? absl::OkStatus()
+                                  : refuse(call, add_checksum(local, pieces[group.rank()]));
     FUNCOL_RETURN_IF_ERROR(
-        launch(group, {std::make_unique<PieceSurvey>(call, pieces, group.rank())}).wait());
-    layout = communicator_of(group).world().dry_run
-                 ? trust(local, mesh, placements, options)
-                 : judge(pieces, group.world_ranks(), mesh, placements, options);
+        launch(group, {std::make_unique<PieceSurvey>(call, pieces, group.rank()), read}).wait());
+    layout = dry_run ? trust(local, mesh, placements, options)
+                     : judge(pieces, group.world_ranks(), mesh, placements, options);
   } else {
     layout = trust(local, mesh, placements, options);
   }
@@ -176,7 +231,7 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
       refuse(call, layout.ok() ? state_of(*layout).check(local.dtype()) : layout.status());
   if (verdict.ok()) return DTensor(std::move(local), mesh, *layout);
   // The other ranks may go on to a call that this one now skips.
-  return options.agree ? verdict : refuse_throughout(mesh, call, verdict);
+  return options.agree ? verdict : on_mesh.refuse(verdict);
 }
 
 }  // namespace funcol

@@ -22,4 +22,9 @@ absl::StatusOr<ProcessGroup> GroupCache::group_of(const RankGrid& members) {
   return group;
 }
 
+std::atomic<uint64_t>& GroupCache::call_count(const std::vector<int>& ranks) {
+  const std::lock_guard lock(mutex_);
+  return call_counts_[ranks];
+}
+
 }  // namespace funcol::detail

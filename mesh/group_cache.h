@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -28,6 +29,8 @@ class GroupCache {
 
   // The group of `members`, which include this rank. A new group is named after their dims.
   absl::StatusOr<ProcessGroup> group_of(const RankGrid& members);
+  // How many MeshCalls this rank has made on the views that have `ranks`. It lives as long as this.
+  std::atomic<uint64_t>& call_count(const std::vector<int>& ranks);
 
  private:
   const ProcessGroup parent_;
@@ -36,6 +39,7 @@ class GroupCache {
 
   std::mutex mutex_;
   std::map<std::vector<int>, ProcessGroup> groups_;
+  std::map<std::vector<int>, std::atomic<uint64_t>> call_counts_;
 };
 
 }  // namespace funcol::detail

@@ -7,8 +7,8 @@
 #include "block_call.h"
 #include "dtensor_access.h"
 #include "mesh_access.h"
+#include "mesh_call.h"
 #include "plan_state.h"
-#include "refusal.h"
 #include "runtime/checks.h"
 #include "runtime/launch.h"
 
@@ -34,7 +34,9 @@ struct Arrival {
 
 Arrival follow(const absl::StatusOr<RedistributePlan>& plan, Inputs input, const DeviceMesh& mesh,
                Call call) {
-  if (!plan.ok()) return Arrival(refuse_throughout(mesh, call, refuse(call, plan.status())));
+  MeshCall on_mesh(call.name.text, call.timeout, call.where);
+  on_mesh.enter(mesh);
+  if (!plan.ok()) return Arrival(on_mesh.refuse(refuse(call, plan.status())));
   const absl::StatusOr<std::vector<int>> coordinate = mesh.coordinate();
   if (!coordinate.ok()) return Arrival(refuse(call, coordinate.status()));
   const PlanState& state = PlanState::of(*plan);
@@ -43,7 +45,7 @@ Arrival follow(const absl::StatusOr<RedistributePlan>& plan, Inputs input, const
   for (size_t index = 0; index < moves.size(); ++index) {
     const Leg& leg = state.legs()[index];
     const absl::StatusOr<ProcessGroup> group = MeshAccess::group_along(mesh, leg.group);
-    if (!group.ok()) return Arrival(refuse(call, group.status()));
+    if (!group.ok()) return Arrival(on_mesh.refuse(refuse(call, group.status())));
     if (index > 0) input = Inputs(Operand(result));
     call.name = CallName(name_of(leg.kind), "step of a plan");
     result = move_blocks(std::exchange(input, {}), moves[index], *group, call);
@@ -95,7 +97,9 @@ Future<DTensor> distribute_tensor(Operand whole, const DeviceMesh& mesh, Placeme
   const detail::Call call(CallName("distribute_tensor"), options, where);
   detail::Inputs input(std::move(whole));
   if (const absl::Status shaped = detail::await_shape(input, mesh); !shaped.ok()) {
-    return Future<DTensor>(detail::refuse_throughout(mesh, call, shaped));
+    detail::MeshCall on_mesh(call.name.text, call.timeout, call.where);
+    on_mesh.enter(mesh);
+    return Future<DTensor>(on_mesh.refuse(shaped));
   }
   const absl::StatusOr<Layout> layout = Layout::create(mesh, placements, input[0].shape);
   const absl::StatusOr<RedistributePlan> plan =

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <cmath>
+#include <stdexcept>
 #include <vector>
 
 #include "sharded.h"
@@ -101,6 +102,44 @@ TEST_CASE("Field fault 6: uneven local pieces give one global shape, or one refu
     expect_error(DTensor::from_local(fitting, mesh, {Shard(0)}, {.agree = false}), kRefused,
                  {"the global shape must be given"});
     expect_tensor(ok(full_tensor(x)), whole);
+  });
+}
+
+TEST_CASE("from_local compares the values of replicas, and only of replicas", "[ranks4]") {
+  on_ranks(4, [](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
+    const int rank = world.rank();
+    const auto make = [&](const Tensor& piece, Placements placements) {
+      return DTensor::from_local(piece, mesh, placements);
+    };
+    const Tensor by_tp = owned(pattern({3, 5}, rank % 2));
+    ok(make(by_tp, {kR, Shard(0)}));
+    ok(make(by_tp, {kR, Partial()}));
+    expect_error(make(by_tp, {Shard(0), kR}), kRefused,
+                 {"rank 0 and rank 1 hold different values"});
+    expect_error(make(by_tp, {Partial(), kR}), kRefused, {"rank 0 and rank 1 hold"});
+    expect_error(make(rank == 0 ? meta({3, 5}) : by_tp, {kR, kR}), kRefused,
+                 {"rank 1 and rank 2 hold"});
+    expect_error(make(by_tp, {kR, kR}), kRefused, {"rank 0 and ranks 1, 3 hold"});
+    expect_error(make(tensor_of<int8_t>({1, 2, static_cast<int8_t>(rank == 3)}), {kR, Shard(0)}),
+                 kRefused, {"rank 1 and rank 3 hold"});
+    expect_error(make(rank == 2 ? tensor_of<int>({2, 1}) : tensor_of<int>({1, 2}), {kR, kR}),
+                 kRefused, {"rank 0 and rank 2 hold"});
+
+    // Neither the strides nor the elements that a view skips count.
+    Array values = pattern({301, 77}, 0);
+    values.values[5] = NAN;
+    const auto stored = [&] {
+      const Tensor dense = owned(values);
+      if (rank == 1) return ok(ok(ok(dense.transpose(0, 1)).contiguous()).transpose(0, 1));
+      if (rank == 2) return ok(owned(join({values, pattern({301, 2}, 1)}, 1)).narrow(1, 0, 77));
+      return rank == 3 ? borrowed(values) : dense;
+    };
+    ok(make(stored(), {kR, kR}));
+    ok(make(ok(stored().narrow(0, 0, 0)), {kR, kR}));
+    if (rank == 1) values.values.back() += 1;
+    expect_error(make(stored(), {kR, kR}), kRefused, {"rank 0 and rank 1 hold"});
+    expect_usable(ok(mesh.group({"dp", "tp"})));
   });
 }
 
@@ -263,6 +302,50 @@ TEST_CASE("A rank whose operand failed never slips a call behind the others", "[
     const DTensor x = ok(DTensor::from_local(piece, mesh, {kR}));
     const auto chained = full_tensor(redistribute(x, {Shard(0)}));
     expect_error(chained, world.rank() == 1 ? kRefused : kDisagreed, {"meta tensor"});
+  });
+}
+
+absl::StatusOr<DTensor> copy_unless(bool fails, const DTensor& x) {
+  return elementwise({x}, [&](absl::Span<const Tensor> pieces) -> absl::StatusOr<Tensor> {
+    if (fails) return absl::OutOfRangeError("a bad element");
+    return pieces[0];
+  });
+}
+
+TEST_CASE("An elementwise that fails on one rank keeps its place", "[ranks2]") {
+  const int fault = GENERATE(0, 1, 2, 3);
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = line_of(world);
+    const DTensor x = sharded(pattern({4, 4}, 1), mesh, {Shard(0)});
+    const DTensor other = sharded(pattern({4, 6}, 1), mesh, {Shard(0)});
+    const auto first = [](absl::Span<const Tensor> pieces) { return pieces[0]; };
+    const auto fail = [&] {
+      if (fault == 0) return copy_unless(true, x).status();
+      if (fault == 1) return elementwise({x, other}, first).status();
+      if (fault == 2) {
+        return elementwise({absl::StatusOr<DTensor>(absl::NotFoundError("no batch")), x}, first)
+            .status();
+      }
+      try {
+        return elementwise({x}, [](auto) -> Tensor { throw std::range_error("too far"); }).status();
+      } catch (const std::range_error&) {
+        return absl::UnknownError("caught");
+      }
+    };
+    if (world.rank() == 1) EXPECT(!fail().ok());
+    const char* causes[] = {"a bad element", "[4, 6]", "no batch", "threw too far"};
+    expect_error(full_tensor(copy_unless(false, x)), kDisagreed, {"rank 1", causes[fault]});
+  });
+}
+
+TEST_CASE("Refusals of different calls that move no data do not match", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    const DTensor x = sharded(pattern({4, 4}, 1), line_of(world), {Shard(0)});
+    EXPECT(!copy_unless(true, x).ok());
+    ok(full_tensor(x));
+    const absl::StatusOr<DTensor> first = copy_unless(world.rank() == 0, x);
+    const absl::StatusOr<DTensor> second = copy_unless(world.rank() == 1, x);
+    expect_error(full_tensor(first.ok() ? first : second), kDisagreed, {"a bad element"});
   });
 }
 

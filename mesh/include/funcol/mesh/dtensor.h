@@ -66,7 +66,8 @@ struct ElementwiseOptions {
 class DTensor {
  public:
   // Blocks until all ranks of the mesh have compared their pieces. Pieces that do not fit the
-  // placements are refused on all of them, and the mesh stays usable.
+  // placements, and replicas whose bits differ, are refused on all of them, and the mesh stays
+  // usable. On a GPU a replica is read on its current stream; see Tensor::use_on.
   static absl::StatusOr<DTensor> from_local(Tensor local, const DeviceMesh& mesh,
                                             Placements placements,
                                             const FromLocalOptions& options = {},
@@ -89,7 +90,7 @@ class DTensor {
   ShardExtent shard() const;
   absl::StatusOr<ShardExtent> shard_of(int rank) const;
 
-  // As Tensor's. Every rank gives the same wrapper.
+  // As Tensor's. Every rank gives the same wrapper, which collectives and products check.
   DTensor wrapped(std::shared_ptr<const Wrapper> wrapper) const {
     return {local_.wrapped(std::move(wrapper)), mesh_, layout_};
   }
@@ -164,6 +165,7 @@ using ElementwiseFunction =
 // Applies `function`, which must treat each element by itself, to this rank's pieces of operands
 // with one shape. It first waits for them and brings all to the first one's placements, with every
 // Partial reduced, so the function need not be linear. A result with no wrapper gets the first's.
+// An error or an exception from the function is passed on, and counts as a refused call.
 absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
                                     ElementwiseFunction function,
                                     const ElementwiseOptions& options = {},
