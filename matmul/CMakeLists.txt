@@ -16,10 +16,10 @@ if(NOT BLAS_FOUND OR NOT FUNCOL_CBLAS_INCLUDE_DIR)
 endif()
 
 funcol_add_objects(funcol_matmul_objects float8.cc host_gemm.cc matmul.cc multiplication.cc mxfp8.cc
-                   plain_product.cc sharding.cc)
+                   plain_product.cc sharding.cc unused.cc)
 # A scale must round alike on every rank, whatever flags the build has.
 target_compile_options(funcol_matmul_objects PRIVATE -fno-fast-math -ffp-contract=off)
-target_include_directories(funcol_matmul_objects PRIVATE ${PROJECT_SOURCE_DIR}/process_group
+target_include_directories(funcol_matmul_objects PRIVATE ${PROJECT_SOURCE_DIR}/process_group ${PROJECT_SOURCE_DIR}/mesh
                                                          $<TARGET_PROPERTY:funcol,INTERFACE_INCLUDE_DIRECTORIES>)
 target_include_directories(funcol_matmul_objects SYSTEM PRIVATE ${FUNCOL_CBLAS_INCLUDE_DIR})
 target_link_libraries(funcol_matmul_objects PUBLIC ${FUNCOL_PUBLIC_LIBRARIES} ${BLAS_LIBRARIES} ${CMAKE_DL_LIBS})

@@ -3,10 +3,10 @@
 #include <absl/strings/str_format.h>
 
 #include <utility>
-#include <vector>
 
 #include "base/status.h"
-#include "e4m3.h"
+#include "float8_format.h"
+#include "sharding.h"
 
 namespace funcol {
 namespace detail {
@@ -36,19 +36,26 @@ class Float8Wrapper final : public Wrapper {
   absl::StatusOr<Tensor> multiply(const Product& product) const override;
 
  private:
-  absl::StatusOr<Tensor> rounded(const Factor& factor, Stream stream) const;
+  absl::StatusOr<Tensor> rounded(const Factor& factor, const ProductOptions& options) const;
 
   Float8Options options_;
   std::optional<float> scale_;
 };
 
-absl::StatusOr<Tensor> quantize_as(const Float8Options& settings, const Tensor& piece,
-                                   const std::optional<ProcessGroup>& peers,
+// Takes the place of the all-reduce in `agreed_scale`, in which the other ranks may be waiting.
+absl::Status refuse_scale(const absl::Status& error, const std::optional<ProcessGroup>& peers,
+                          SourceLocation where) {
+  if (peers)
+    all_reduce(TensorOrError(error), ReduceOp::kMax, *peers, {}, where).wait().IgnoreError();
+  return error;
+}
+
+// What brings the largest magnitude among all ranks' `floats` to the format's largest.
+template <class Format>
+absl::StatusOr<float> agreed_scale(const Tensor& floats, const std::optional<ProcessGroup>& peers,
                                    const ProductOptions& options, SourceLocation where) {
   // Keeps the scale of a tensor of zeros finite.
-  constexpr float kLeastMagnitude = 1e-12F;
-  piece.use_on(options.stream);
-  FUNCOL_ASSIGN_OR_RETURN(const Tensor floats, host_floats(piece));
+  constexpr float kLeastMagnitude = Format::kLargest * 0x1p-127F;
   FUNCOL_ASSIGN_OR_RETURN(const absl::Span<const float> values, floats.values<float>());
   float largest[] = {largest_magnitude(values)};
   if (peers) {
@@ -58,38 +65,48 @@ absl::StatusOr<Tensor> quantize_as(const Float8Options& settings, const Tensor& 
                                .wait());
   }
   // An infinity has no code, and must not vanish.
-  const float scale = std::isfinite(largest[0])
-                          ? kLargestE4m3 / std::max(largest[0], kLeastMagnitude)
-                          : std::numeric_limits<float>::quiet_NaN();
-  FUNCOL_ASSIGN_OR_RETURN(Tensor codes, Tensor::empty(piece.shape(), DType::kFloat8E4M3));
-  FUNCOL_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes, codes.mutable_bytes());
-  std::ranges::transform(values, bytes.begin(),
-                         [&](float value) { return std::byte{narrow_e4m3(value * scale)}; });
-  return codes.wrapped(std::make_shared<Float8Wrapper>(settings, scale))
-      .to(piece.device(), options.stream);
+  return std::isfinite(largest[0]) ? Format::kLargest / std::max(largest[0], kLeastMagnitude)
+                                   : std::numeric_limits<float>::quiet_NaN();
 }
 
-absl::StatusOr<Tensor> Float8Wrapper::rounded(const Factor& factor, Stream stream) const {
+// The factor's nearest values in `Format`, as float32.
+template <class Format>
+absl::StatusOr<Tensor> round_to(const Factor& factor, const ProductOptions& options) {
+  factor.values.use_on(options.stream);
+  FUNCOL_ASSIGN_OR_RETURN(Tensor floats, host_floats(factor.values));
+  FUNCOL_ASSIGN_OR_RETURN(const float scale, agreed_scale<Format>(floats, factor.peers, options,
+                                                                  SourceLocation::current()));
+  FUNCOL_ASSIGN_OR_RETURN(const absl::Span<float> values, floats.mutable_values<float>());
+  for (float& value : values) value = Format::widen(Format::narrow(value * scale)) / scale;
+  return floats.to(factor.values.device(), options.stream);
+}
+
+absl::StatusOr<Tensor> Float8Wrapper::rounded(const Factor& factor,
+                                              const ProductOptions& options) const {
   const Tensor& values = factor.values;
-  if (float8_scale(values)) return dequantize_float8(values, stream);
+  if (float8_scale(values)) return dequantize_float8(values, options.stream);
   if (options_.weight_only && values.wrapper() == nullptr) return values.to(DType::kFloat32);
-  return dequantize_float8(
-      quantize_as(options_, values, factor.peers, {.stream = stream}, SourceLocation::current()),
-      stream);
+  return factor.is_gradient ? round_to<E5m2>(factor, options) : round_to<E4m3>(factor, options);
 }
 
 absl::StatusOr<Tensor> Float8Wrapper::multiply(const Product& product) const {
+  const ProductOptions options{product.timeout, product.stream};
   Product emulated = product;
-  FUNCOL_ASSIGN_OR_RETURN(emulated.left.values, rounded(product.left, product.stream));
-  FUNCOL_ASSIGN_OR_RETURN(emulated.right.values, rounded(product.right, product.stream));
+  FUNCOL_ASSIGN_OR_RETURN(emulated.left.values, rounded(product.left, options));
+  FUNCOL_ASSIGN_OR_RETURN(emulated.right.values, rounded(product.right, options));
   return plain_product(emulated);
 }
 
-absl::StatusOr<Float8Options> settings_to_quantize(const Tensor& tensor, SourceLocation where) {
-  const Float8Wrapper* wrapper = Float8Wrapper::of(tensor);
-  if (wrapper != nullptr && !wrapper->scale()) return wrapper->options();
-  return invalid("quantize_float8 at ", where.file(), ':', where.line(), ": the tensor ",
-                 wrapper != nullptr ? "is quantised already" : "does not have float8_wrapper");
+absl::StatusOr<Tensor> floats_to_quantize(const TensorOrError& piece, Stream stream,
+                                          SourceLocation where) {
+  FUNCOL_RETURN_IF_ERROR(piece.status());
+  const Float8Wrapper* wrapper = Float8Wrapper::of(*piece);
+  if (wrapper == nullptr || wrapper->scale()) {
+    return invalid("quantize_float8 at ", where.file(), ':', where.line(), ": the tensor ",
+                   wrapper != nullptr ? "is quantised already" : "does not have float8_wrapper");
+  }
+  piece->use_on(stream);
+  return host_floats(*piece);
 }
 
 }  // namespace
@@ -104,32 +121,33 @@ std::shared_ptr<const Wrapper> float8_wrapper(const Float8Options& options) {
 absl::StatusOr<Tensor> quantize_float8(const TensorOrError& piece,
                                        const std::optional<Group>& group,
                                        const ProductOptions& options, SourceLocation where) {
-  FUNCOL_RETURN_IF_ERROR(piece.status());
-  FUNCOL_ASSIGN_OR_RETURN(const Float8Options settings,
-                          detail::settings_to_quantize(*piece, where));
+  using namespace detail;
   std::optional<ProcessGroup> peers;
   if (group) {
     FUNCOL_ASSIGN_OR_RETURN(peers, group->process_group());
   }
-  return detail::quantize_as(settings, *piece, peers, options, where);
+  const absl::StatusOr<Tensor> floats = floats_to_quantize(piece, options.stream, where);
+  if (!floats.ok()) return refuse_scale(floats.status(), peers, where);
+  FUNCOL_ASSIGN_OR_RETURN(const float scale, agreed_scale<E4m3>(*floats, peers, options, where));
+  FUNCOL_ASSIGN_OR_RETURN(const absl::Span<const float> values, floats->values<float>());
+  FUNCOL_ASSIGN_OR_RETURN(Tensor codes, Tensor::empty(piece->shape(), DType::kFloat8E4M3));
+  FUNCOL_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes, codes.mutable_bytes());
+  std::ranges::transform(values, bytes.begin(),
+                         [&](float value) { return std::byte{E4m3::narrow(value * scale)}; });
+  return codes.wrapped(std::make_shared<Float8Wrapper>(Float8Wrapper::of(*piece)->options(), scale))
+      .to(piece->device(), options.stream);
 }
 
 absl::StatusOr<DTensor> quantize_float8(const DTensorOperand& tensor, const ProductOptions& options,
                                         SourceLocation where) {
-  FUNCOL_ASSIGN_OR_RETURN(const DTensor whole, tensor.wait_on(options.stream));
-  std::vector<std::string_view> cutting;
-  for (int dim = 0; dim < whole.mesh().ndim(); ++dim) {
-    if (whole.placements()[dim].is_shard()) cutting.push_back(whole.mesh().names()[dim]);
-  }
-  std::optional<Group> group;
-  if (!cutting.empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup peers, whole.mesh().group(cutting));
-    group.emplace(peers);
-  }
-  const auto quantize = [&](absl::Span<const Tensor> pieces) {
-    return quantize_float8(pieces[0], group, options, where);
+  // All of it runs inside elementwise, which keeps the place of a call that fails.
+  const auto quantize = [&](absl::Span<const Tensor> pieces) -> absl::StatusOr<Tensor> {
+    FUNCOL_ASSIGN_OR_RETURN(const DTensor whole, tensor.wait_on(options.stream));
+    FUNCOL_ASSIGN_OR_RETURN(const std::optional<ProcessGroup> peers, detail::shard_holders(whole));
+    return quantize_float8(pieces[0], peers ? std::optional<Group>(*peers) : std::nullopt, options,
+                           where);
   };
-  return elementwise({whole}, quantize, {options.timeout, options.stream}, where);
+  return elementwise({tensor}, quantize, {options.timeout, options.stream}, where);
 }
 
 Future<Tensor> all_gather_float8(const TensorOrError& piece, int dim, const Group& group,
@@ -156,7 +174,7 @@ absl::StatusOr<Tensor> dequantize_float8(const TensorOrError& codes, Stream stre
   FUNCOL_ASSIGN_OR_RETURN(Tensor floats, Tensor::empty(codes->shape(), DType::kFloat32));
   FUNCOL_ASSIGN_OR_RETURN(const absl::Span<float> values, floats.mutable_values<float>());
   std::ranges::transform(bytes, values.begin(), [by = *scale](std::byte code) {
-    return detail::widen_e4m3(std::to_integer<uint8_t>(code)) / by;
+    return detail::E4m3::widen(std::to_integer<uint8_t>(code)) / by;
   });
   return floats.wrapped(float8_wrapper(Float8Wrapper::of(*codes)->options()))
       .to(codes->device(), stream);

@@ -2,6 +2,8 @@
 #include "funcol/matmul.h"
 
 #include <array>
+#include <string>
+#include <type_traits>
 #include <utility>
 
 #include "base/status.h"
@@ -11,6 +13,7 @@ namespace funcol {
 namespace {
 
 using detail::Form;
+using detail::MeshCall;
 using detail::Multiplication;
 using detail::Value;
 
@@ -29,31 +32,62 @@ absl::StatusOr<Value> value_of(const DTensorOperand& operand, Stream stream) {
   return Value(std::move(tensor));
 }
 
+// The options that must be equal on all ranks, to follow the arguments.
+std::string describe(const ProductOptions& /*options*/) { return {}; }
+std::string describe(const ProductAdjointOptions& options) {
+  return detail::text(options.input ? "" : ", no input gradient",
+                      options.weight ? "" : ", no weight gradient");
+}
+
 template <class Given, class Options>
 absl::StatusOr<Multiplication> prepare(const Multiplication::Request& request,
-                                       const GivenOperands<Given>& given, const Options& options) {
+                                       const GivenOperands<Given>& given, const Options& options,
+                                       MeshCall& on_mesh) {
+  if constexpr (std::is_same_v<Given, DTensorOperand>) {
+    for (const DTensorOperand* operand : given) {
+      if (operand != nullptr) on_mesh.enter(*operand);
+    }
+  }
   std::array<std::optional<Value>, 4> values;
   for (size_t index = 0; index < given.size(); ++index) {
     if (given[index] == nullptr) continue;
     FUNCOL_ASSIGN_OR_RETURN(values[index], value_of(*given[index], options.stream));
   }
-  return Multiplication::check(request, {*values[0], *values[1], values[2], values[3]},
-                               {options.timeout, options.stream});
+  absl::StatusOr<Multiplication> made =
+      Multiplication::check(request, {*values[0], *values[1], values[2], values[3]},
+                            {options.timeout, options.stream}, on_mesh);
+  if (made.ok() && made->needs_comparing()) on_mesh.compare(made->arguments() + describe(options));
+  return made;
+}
+
+// The ranks' comparison runs beside `compute`. Whatever fails, the call keeps its place.
+template <class Result, class Given, class Options, class Compute>
+absl::StatusOr<Result> run(const Multiplication::Request& request,
+                           const GivenOperands<Given>& given, const Options& options,
+                           Compute compute) {
+  MeshCall on_mesh(request.name, options.timeout, request.where);
+  absl::StatusOr<Multiplication> multiplication = prepare(request, given, options, on_mesh);
+  if (!multiplication.ok()) return on_mesh.refuse(multiplication.status());
+  absl::StatusOr<Result> result = compute(*multiplication);
+  absl::Status outcome = on_mesh.await_agreement();
+  outcome.Update(result.status());
+  if (!outcome.ok()) return on_mesh.refuse(outcome);
+  return result;
 }
 
 template <class T, class Given>
 absl::StatusOr<T> forward(const Multiplication::Request& request, const GivenOperands<Given>& given,
                           const ProductOptions& options) {
-  FUNCOL_ASSIGN_OR_RETURN(Multiplication multiplication, prepare(request, given, options));
-  FUNCOL_ASSIGN_OR_RETURN(const Value result, multiplication.forward());
-  return result.as<T>();
+  return run<T>(request, given, options, [](Multiplication& multiplication) -> absl::StatusOr<T> {
+    FUNCOL_ASSIGN_OR_RETURN(const Value result, multiplication.forward());
+    return result.as<T>();
+  });
 }
 
-template <class T, class Given>
-absl::StatusOr<ProductGradients<T>> backward(const Multiplication::Request& request,
-                                             const GivenOperands<Given>& given,
-                                             const ProductAdjointOptions& options) {
-  FUNCOL_ASSIGN_OR_RETURN(Multiplication multiplication, prepare(request, given, options));
+template <class T>
+absl::StatusOr<ProductGradients<T>> gradients_of(Multiplication& multiplication,
+                                                 const ProductAdjointOptions& options,
+                                                 bool has_bias) {
   ProductGradients<T> gradients;
   const auto keep = [](const absl::StatusOr<Value>& made, std::optional<T>& place) {
     if (made.ok()) place = made->as<T>();
@@ -63,10 +97,19 @@ absl::StatusOr<ProductGradients<T>> backward(const Multiplication::Request& requ
   if (options.weight) {
     FUNCOL_RETURN_IF_ERROR(keep(multiplication.weight_gradient(), gradients.weight));
   }
-  if (given[2] != nullptr) {
+  if (has_bias) {
     FUNCOL_RETURN_IF_ERROR(keep(multiplication.bias_gradient(), gradients.bias));
   }
   return gradients;
+}
+
+template <class T, class Given>
+absl::StatusOr<ProductGradients<T>> backward(const Multiplication::Request& request,
+                                             const GivenOperands<Given>& given,
+                                             const ProductAdjointOptions& options) {
+  return run<ProductGradients<T>>(request, given, options, [&](Multiplication& multiplication) {
+    return gradients_of<T>(multiplication, options, given[2] != nullptr);
+  });
 }
 
 }  // namespace

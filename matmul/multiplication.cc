@@ -1,6 +1,7 @@
 #include "multiplication.h"
 
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <exception>
@@ -11,6 +12,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "gemm.h"
+#include "unused.h"
 
 namespace funcol::detail {
 namespace {
@@ -39,9 +41,10 @@ absl::StatusOr<Factor> turned(absl::StatusOr<Factor> factor) {
 }  // namespace
 
 Multiplication::Multiplication(const Request& request, Operands operands,
-                               const ProductOptions& options)
+                               const ProductOptions& options, const MeshCall& on_mesh)
     : request_(request),
       options_(options),
+      on_mesh_(&on_mesh),
       input_{std::move(operands.input)},
       weight_{std::move(operands.weight)} {
   if (operands.bias) bias_ = Labelled{*std::move(operands.bias)};
@@ -49,8 +52,9 @@ Multiplication::Multiplication(const Request& request, Operands operands,
 }
 
 absl::StatusOr<Multiplication> Multiplication::check(const Request& request, Operands operands,
-                                                     const ProductOptions& options) {
-  Multiplication made(request, std::move(operands), options);
+                                                     const ProductOptions& options,
+                                                     const MeshCall& on_mesh) {
+  Multiplication made(request, std::move(operands), options, on_mesh);
   for (const auto step : {&Multiplication::label_dims, &Multiplication::label_bias,
                           &Multiplication::read_offsets, &Multiplication::check_kinds}) {
     FUNCOL_RETURN_IF_ERROR(made.in_context((made.*step)()));
@@ -58,6 +62,23 @@ absl::StatusOr<Multiplication> Multiplication::check(const Request& request, Ope
   made.sharding_.emplace(made.input_.value, made.input_.labels, made.weight_.value,
                          made.weight_.labels, made.bounds_);
   return made;
+}
+
+bool Multiplication::needs_comparing() const {
+  return input_.value.spread() != nullptr &&
+         (request_.form == Form::kGrouped || wrapper_ != nullptr);
+}
+
+std::string Multiplication::arguments() const {
+  // Without the mesh dims' names, which ranks' views may give differently.
+  const auto placed = [](const Labelled& operand) {
+    return text(describe_operand(operand.value), " as [",
+                absl::StrJoin(operand.value.placements(), ", ", absl::StreamFormatter()), "]");
+  };
+  return text(
+      gradient_ ? text("gradient ", placed(*gradient_), ", ") : "", placed(input_), ", ",
+      placed(weight_), bias_ ? text(", bias ", placed(*bias_)) : "",
+      request_.form == Form::kGrouped ? text(", offsets ", bracketed(request_.offsets)) : "");
 }
 
 absl::Status Multiplication::in_context(const absl::Status& status) const {
@@ -172,12 +193,22 @@ absl::StatusOr<Value> Multiplication::forward() {
   FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? turned(weight) : weight);
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, multiply(Product::Pass::kForward, std::move(rows),
                                                   std::move(matrix), sharding));
-  if (bias_) {
-    // As a term of a Partial sum, each rank has only its share of the bias.
-    FUNCOL_ASSIGN_OR_RETURN(const Factor bias, place(*bias_, sharding, kInnerLabel));
-    FUNCOL_RETURN_IF_ERROR(in_context(add_into(result, bias.values, options_.stream)));
+  const std::vector<Placement> placements = sharding.place(result_labels_, kAllLabels);
+  if (bias_) FUNCOL_RETURN_IF_ERROR(add_bias(result, placements, sharding));
+  return assemble(result, result_shape_, placements);
+}
+
+// Only the first term of a Partial result gains the bias, since shares of it would be rounded.
+absl::Status Multiplication::add_bias(Tensor& result, Placements placements,
+                                      const Sharding& sharding) {
+  FUNCOL_ASSIGN_OR_RETURN(const Factor bias, place(*bias_, sharding));
+  if (const DTensor* spread = bias_->value.spread()) {
+    FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, spread->mesh().coordinate());
+    for (size_t dim = 0; dim < placements.size(); ++dim) {
+      if (placements[dim].is_partial() && coordinate[dim] != 0) return absl::OkStatus();
+    }
   }
-  return assemble(result, result_shape_, sharding.place(result_labels_, kAllLabels));
+  return in_context(add_into(result, bias.values, options_.stream));
 }
 
 absl::StatusOr<Value> Multiplication::input_gradient() {
@@ -228,25 +259,39 @@ absl::StatusOr<Sharding> Multiplication::sharding_for(const Labelled& summed_in,
   return sharding;
 }
 
-absl::StatusOr<Factor> Multiplication::place(Labelled& operand, const Sharding& sharding,
-                                             Labels summed) const {
-  const std::vector<Placement> wanted = sharding.place(operand.labels, summed);
+absl::StatusOr<Factor> Multiplication::place(Labelled& operand, const Sharding& sharding) const {
+  const std::vector<Placement> wanted = sharding.place(operand.labels);
   if (operand.value.placements() != Placements(wanted)) {
+    // Ranks that disagree might wait for each other in different groups.
+    FUNCOL_RETURN_IF_ERROR(on_mesh_->await_agreement());
     FUNCOL_ASSIGN_OR_RETURN(DTensor moved,
                             redistribute(*operand.value.spread(), wanted,
                                          {options_.timeout, options_.stream}, request_.where)
                                 .wait_on(options_.stream));
     operand.value = Value(std::move(moved));
   }
-  Factor factor{operand.value.piece()};
-  std::vector<std::string_view> cutting;
-  for (size_t dim = 0; dim < wanted.size() && wrapper_ != nullptr; ++dim) {
-    if (wanted[dim].is_shard()) cutting.push_back(operand.value.spread()->mesh().names()[dim]);
-  }
-  if (!cutting.empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(factor.peers, operand.value.spread()->mesh().group(cutting));
+  Factor factor{.values = operand.value.piece(),
+                .is_gradient = gradient_ && &operand == &*gradient_};
+  if (wrapper_ == nullptr) return factor;
+  FUNCOL_ASSIGN_OR_RETURN(factor.values, without_unused(operand));
+  if (const DTensor* spread = operand.value.spread()) {
+    FUNCOL_ASSIGN_OR_RETURN(factor.peers, shard_holders(*spread));
   }
   return factor;
+}
+
+absl::StatusOr<Tensor> Multiplication::without_unused(const Labelled& operand) const {
+  const Tensor& piece = operand.value.piece();
+  if (bounds_.empty() || !is_multipliable(piece.dtype()) || piece.numel() == 0) return piece;
+  // By the global offsets, so that a scale does not depend on the layout.
+  FUNCOL_ASSIGN_OR_RETURN(const ShardExtent shard,
+                          own_shard(operand.value.shape(), operand.value.placements()));
+  const bool by_expert = operand.labels[0] == kExpertLabel;
+  const auto used = [&](int64_t index) {
+    const int64_t global = shard.offset[0] + index;
+    return by_expert ? bounds_[global] < bounds_[global + 1] : global < bounds_.back();
+  };
+  return zero_unused(piece, used, options_.stream);
 }
 
 absl::StatusOr<Factor> Multiplication::place_rows(Labelled& operand,
@@ -264,7 +309,7 @@ absl::StatusOr<Tensor> Multiplication::multiply(Product::Pass pass, Factor left,
                                                 const Sharding& sharding) const {
   FUNCOL_ASSIGN_OR_RETURN(std::vector<int64_t> bounds, local_bounds(sharding));
   const Product product{pass,   std::move(left), std::move(right), std::move(bounds),
-                        dtype_, options_.stream};
+                        dtype_, options_.stream, options_.timeout};
   absl::StatusOr<Tensor> result;
   try {
     result = wrapper_ != nullptr ? wrapper_->multiply(product) : plain_product(product);

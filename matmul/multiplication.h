@@ -4,9 +4,11 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "funcol/matmul.h"
+#include "mesh_call.h"
 #include "sharding.h"
 #include "value.h"
 
@@ -32,8 +34,15 @@ class Multiplication {
     std::optional<Value> gradient;
   };
 
+  // `on_mesh` outlives the result.
   static absl::StatusOr<Multiplication> check(const Request& request, Operands operands,
-                                              const ProductOptions& options);
+                                              const ProductOptions& options,
+                                              const MeshCall& on_mesh);
+
+  // Offsets and wrappers change a product, but show in no layout that a collective would compare.
+  bool needs_comparing() const;
+  // The operands' global descriptions and the offsets.
+  std::string arguments() const;
 
   absl::StatusOr<Value> forward();
   // These need the result's gradient, and the last needs a bias.
@@ -48,7 +57,8 @@ class Multiplication {
     DimLabels labels = {};
   };
 
-  Multiplication(const Request& request, Operands operands, const ProductOptions& options);
+  Multiplication(const Request& request, Operands operands, const ProductOptions& options,
+                 const MeshCall& on_mesh);
 
   absl::Status label_dims();
   absl::Status label_bias();
@@ -56,9 +66,11 @@ class Multiplication {
   absl::Status check_kinds();
   absl::Status in_context(const absl::Status& status) const;
 
+  absl::Status add_bias(Tensor& result, Placements placements, const Sharding& sharding);
   absl::StatusOr<Sharding> sharding_for(const Labelled& summed_in, Labels summed) const;
-  absl::StatusOr<Factor> place(Labelled& operand, const Sharding& sharding,
-                               Labels summed = 0) const;
+  absl::StatusOr<Factor> place(Labelled& operand, const Sharding& sharding) const;
+  // The operand's piece, with zeros for whatever no rank's part of a grouped product uses.
+  absl::StatusOr<Tensor> without_unused(const Labelled& operand) const;
   // As a matrix with all of its leading dims as rows.
   absl::StatusOr<Factor> place_rows(Labelled& operand, const Sharding& sharding) const;
   absl::StatusOr<Tensor> multiply(Product::Pass pass, Factor left, Factor right,
@@ -70,6 +82,7 @@ class Multiplication {
 
   Request request_;
   ProductOptions options_;
+  const MeshCall* on_mesh_;
   Labelled input_;
   Labelled weight_;
   std::optional<Labelled> bias_;

@@ -2,7 +2,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
-#include "e4m3.h"
+#include "float8_format.h"
 #include "funcol/float8.h"
 #include "gemm.h"
 
@@ -71,11 +71,11 @@ class Mxfp8Wrapper final : public Wrapper {
       return;
     }
     int exponent = std::ilogb(largest) - kLargestE4m3Exponent;
-    if (options_.round_scale_up && std::ldexp(largest, -exponent) > kLargestE4m3) ++exponent;
+    if (options_.round_scale_up && std::ldexp(largest, -exponent) > E4m3::kLargest) ++exponent;
     exponent = std::max(exponent, kLeastScaleExponent);
     const float down = std::ldexp(1.0F, -exponent);
     const float up = std::ldexp(1.0F, exponent);
-    for (float& value : block) value = widen_e4m3(narrow_e4m3(value * down)) * up;
+    for (float& value : block) value = E4m3::widen(E4m3::narrow(value * down)) * up;
   }
 
   Mxfp8Options options_;

@@ -1,10 +1,23 @@
 #include "sharding.h"
 
 #include <algorithm>
+#include <string_view>
 
 #include "base/status.h"
 
 namespace funcol::detail {
+
+absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor) {
+  std::vector<std::string_view> cutting;
+  for (int dim = 0; dim < tensor.mesh().ndim(); ++dim) {
+    if (tensor.placements()[dim].is_shard()) cutting.push_back(tensor.mesh().names()[dim]);
+  }
+  std::optional<ProcessGroup> holders;
+  if (!cutting.empty()) {
+    FUNCOL_ASSIGN_OR_RETURN(holders, tensor.mesh().group(cutting));
+  }
+  return holders;
+}
 
 Sharding::Sharding(const Value& input, const DimLabels& input_labels, const Value& weight,
                    const DimLabels& weight_labels, Dims bounds) {

@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "funcol/mesh/placement.h"
@@ -21,6 +22,9 @@ inline constexpr Labels kExpertLabel = kInnerLabel << 2;
 
 // One for each dim of a tensor; none for a dim that is broadcast.
 using DimLabels = std::vector<Labels>;
+
+// The ranks that hold all of the tensor's shards between them; empty if it is not sharded.
+absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor);
 
 class Sharding {
  public:

@@ -1,4 +1,5 @@
-add_library(matmul_test_objects OBJECT float8_test.cc model.cc plain_test.cc sharded_test.cc)
+add_library(matmul_test_objects OBJECT agreement_test.cc float8_test.cc model.cc plain_test.cc
+                                       sharded_test.cc)
 funcol_set_test_options(matmul_test_objects)
 target_link_libraries(matmul_test_objects PRIVATE funcol_test_ranks funcol_matmul_objects)
 

@@ -63,6 +63,30 @@ TEST_CASE("Quantising agrees with CUDA on every code and rounding boundary", "[h
   CHECK(std::to_integer<int>(ok(spoilt.bytes())[0]) == cuda_narrow(NAN));
 }
 
+TEST_CASE("A gradient rounds as CUDA's E5M2 does, on every code and rounding boundary", "[host]") {
+  const auto widen = [](uint8_t code) {
+    __nv_fp8_e5m2 value;
+    value.__x = code;
+    return static_cast<float>(value);
+  };
+  constexpr uint8_t kLargestCode = 0x7b;
+  std::vector<float> values = {widen(kLargestCode)};
+  for (uint8_t code = 0; code < kLargestCode; ++code) {
+    for (const float point : {widen(code), (widen(code) + widen(code + 1)) / 2}) {
+      for (const float value : {std::nextafter(point, 0.0F), point, std::nextafter(point, 1e9F)}) {
+        values.insert(values.end(), {value, -value});
+      }
+    }
+  }
+  const Tensor gradient = ok(Tensor::from_values<float>(values, {std::ssize(values), 1}));
+  const Tensor one = ok(Tensor::from_values<float>({1}, {1, 1})).wrapped(float8_wrapper());
+  const std::vector<float> got = values_of<float>(*ok(mm_adjoint(gradient, gradient, one)).input);
+  for (size_t at = 0; at < values.size(); ++at) {
+    CAPTURE(values[at]);
+    REQUIRE(got[at] == widen(__nv_cvt_float_to_fp8(values[at], __NV_SATFINITE, __NV_E5M2)));
+  }
+}
+
 TEST_CASE("An MXFP8 block rounds as CUDA does, and clamps above 448", "[host]") {
   const int exponent = GENERATE(-100, -3, 0, 40);
   std::vector<float> values = codes_and_boundaries();

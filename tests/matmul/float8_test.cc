@@ -73,6 +73,33 @@ TEST_CASE("A weight that is scattered, turned and redistributed multiplies as on
   });
 }
 
+TEST_CASE("A float8 product gives only the gradient the range of E5M2", "[ranks1]") {
+  const float size = GENERATE(1.0F, 0x1p-90F);
+  on_ranks(1, [&](const ProcessGroup& /*world*/) {
+    // The scales are powers of two. In E4M3 the second would be 0, and the third would stay.
+    const Array spread_out{{3, 1}, {7 * size, 0x1p-24F * size, 1.125F * size}};
+    const std::vector<float> as_gradient{7 * size, 0x1p-24F * size, size};
+    const std::vector<float> as_operand{7 * size, 0, 1.125F * size};
+    const Tensor column = owned(spread_out);
+    const Tensor row = ok(column.transpose(0, 1));
+    const Tensor one = owned({{1, 1}, {1}}).wrapped(float8_wrapper());
+    const auto values = [](const std::optional<Tensor>& made) { return values_of<float>(*made); };
+
+    EXPECT(values(ok(mm_adjoint(column, column, one)).input) == as_gradient);
+    EXPECT(values(ok(linear_adjoint(column, column, one)).input) == as_gradient);
+    EXPECT(values(ok(grouped_mm_adjoint(column, column, one.unsqueeze(0), {3})).input) ==
+           as_gradient);
+    EXPECT(values(ok(mm_adjoint(row, one, row)).weight) == as_gradient);
+    EXPECT(values(ok(linear_adjoint(row, one, column)).weight) == as_gradient);
+    EXPECT(values(ok(grouped_mm_adjoint(row, one, row.unsqueeze(0), {1})).weight) == as_gradient);
+
+    EXPECT(values(ok(mm(column, one))) == as_operand);
+    EXPECT(values(ok(mm_adjoint(one, row, column)).input) == as_operand);
+    EXPECT(values(ok(mm_adjoint(one, row, column)).weight) == as_operand);
+    EXPECT(values(ok(linear_adjoint(one, row, row)).weight) == as_operand);
+  });
+}
+
 TEST_CASE("Low-precision products have the values that their formats give", "[ranks1]") {
   on_ranks(1, [](const ProcessGroup& /*world*/) {
     // With a largest magnitude of 7 the scale is 64, and 1.05 is 67.2, whose nearest code is 64.

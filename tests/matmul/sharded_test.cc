@@ -1,5 +1,7 @@
 // Products of DTensors.
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <random>
 
 #include "model.h"
@@ -86,6 +88,86 @@ TEST_CASE("Any layouts give the low-precision product of one rank, splits throug
       GENERATE(float8_wrapper(), mxfp8_wrapper()), on_gpus() ? 2 : 20);
 }
 
+// `array` with `value` at the indices [from, to) of its first dim.
+Array overwritten(Array array, int64_t from, int64_t to, float value) {
+  const int64_t each = std::ssize(array.values) / array.shape[0];
+  std::fill(array.values.begin() + from * each, array.values.begin() + to * each, value);
+  return array;
+}
+
+TEST_CASE("Rows of no expert, and experts with no rows, affect nothing", "[ranks4]") {
+  const auto wrapper = GENERATE(std::shared_ptr<const Wrapper>(), float8_wrapper(),
+                                float8_wrapper({.weight_only = true}), mxfp8_wrapper());
+  on_ranks(4, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
+    // Experts 1 and 3 are idle, and rows from 7 on belong to none.
+    const auto problem_with = [](float unused) {
+      const Array weight = overwritten(fractions({4, 32, 32}, 2), 1, 2, unused);
+      return Problem{kGrouped,
+                     overwritten(fractions({12, 32}, 1), 7, 12, unused),
+                     overwritten(weight, 3, 4, unused),
+                     {},
+                     {3, 3, 7, 7}};
+    };
+    const auto gradient_with = [](float unused) {
+      return overwritten(fractions({12, 32}, 3), 7, 12, unused);
+    };
+    const auto on_one_rank = [&](float unused) {
+      const Problem problem = problem_with(unused);
+      return attempt<Tensor>(problem, owned(problem.input), owned(problem.weight).wrapped(wrapper),
+                             {}, owned(gradient_with(unused)));
+    };
+    const Attempt<Tensor> clean = on_one_rank(0);
+    const auto expect_clean = [&](const Tensor& result, const Tensor& input, const Tensor& weight,
+                                  double bound) {
+      EXPECT(distance(result, clean.result) <= bound);
+      EXPECT(distance(input, *clean.gradients.input) <= bound);
+      EXPECT(distance(weight, *clean.gradients.weight) <= bound);
+    };
+    std::mt19937 random(5);
+    for (const float unused : {3e30F, -INFINITY, NAN}) {
+      const Attempt<Tensor> alone = on_one_rank(unused);
+      expect_clean(alone.result, *alone.gradients.input, *alone.gradients.weight, 0);
+      const Problem problem = problem_with(unused);
+      for (int trial = 0; trial < (on_gpus() ? 2 : 15); ++trial) {
+        const auto anyhow = [&](const Array& array) {
+          return spread(array, mesh, any_placements(array.shape, random));
+        };
+        const DTensor x = anyhow(problem.input);
+        const DTensor w = anyhow(problem.weight).wrapped(wrapper);
+        const auto got = attempt<DTensor>(problem, x, w, {}, anyhow(gradient_with(unused)));
+        const Tensor result = ok(full_tensor(got.result));
+        const Tensor input = ok(full_tensor(*got.gradients.input));
+        expect_clean(result, input, ok(full_tensor(*got.gradients.weight)), 1e-5);
+      }
+    }
+  });
+}
+
+TEST_CASE("A bias comes through a Partial product exactly", "[ranks3]") {
+  const DType dtype = GENERATE(DType::kFloat16, DType::kBFloat16, DType::kFloat32);
+  on_ranks(3, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 3}}, {.ranks = {1, 2, 0}}));
+    const auto on = [&](const Array& array, Placement placement) {
+      return ok(distribute_tensor(owned(array).to(dtype), mesh, {placement}));
+    };
+    const auto floats_of = [](const absl::StatusOr<DTensor>& tensor) {
+      return values_of<float>(ok(ok(full_tensor(tensor)).to(DType::kFloat32)));
+    };
+    // A third of the first value is 0 in float16.
+    const Array values = overwritten(fractions({50}, 1), 0, 1, 0x1p-24F);
+    const DTensor x = on({{1, 4}, std::vector<float>(4)}, Shard(1));
+    const DTensor weight = on(fractions({50, 4}, 2), Shard(1));
+    for (const Placement& placement : {Placement(), Placement(Shard(0)), Placement(Partial())}) {
+      const DTensor bias = on(values, placement);
+      const std::vector<float> expected = floats_of(bias);
+      EXPECT(floats_of(linear(x, weight, bias)) == expected);
+      EXPECT(floats_of(addmm(bias, x, weight.transpose(0, 1))) == expected);
+      EXPECT(floats_of(linear(x, weight.wrapped(float8_wrapper()), bias)) == expected);
+    }
+  });
+}
+
 TEST_CASE("Each kind of parallelism has its layout, and moves only what it must", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 2}}));
@@ -113,9 +195,10 @@ TEST_CASE("Each kind of parallelism has its layout, and moves only what it must"
 
     const DTensor tokens = on({8, 4}, Shard(0));
     const DTensor experts = on({4, 4, 3}, Shard(0));
-    expect_route([&] { return grouped_mm(tokens, experts, {1, 4, 4, 8}); }, Shard(0), 0);
-    expect_route([&] { return grouped_mm(shared, experts, {1, 3, 4, 8}); }, Partial(), 0);
-    expect_route([&] { return grouped_mm(tokens, experts, {1, 3, 4, 8}); }, Partial(), 1);
+    // One call compares the offsets.
+    expect_route([&] { return grouped_mm(tokens, experts, {1, 4, 4, 8}); }, Shard(0), 1);
+    expect_route([&] { return grouped_mm(shared, experts, {1, 3, 4, 8}); }, Partial(), 1);
+    expect_route([&] { return grouped_mm(tokens, experts, {1, 3, 4, 8}); }, Partial(), 2);
 
     // The ranks hold the terms 3 and 4.
     const DTensor sum = ok(addmm(spread({{1}, {10}}, mesh, {Replicate()}),

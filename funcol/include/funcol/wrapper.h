@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/time/time.h>
 
 #include <cstdint>
 #include <optional>
@@ -15,11 +16,15 @@ namespace funcol {
 
 // This rank's piece of one side of a product.
 struct Factor {
-  // With its wrapper, if it has one. It may be strided or empty.
+  // With its wrapper, if it has one. It may be strided or empty. In a grouped product, rows that
+  // belong to no expert and the matrices of experts with no rows are zero, so that they affect no
+  // scale. A packed form, whose dtype is no float of 16 bits or more, is passed as it is.
   Tensor values;
   // If it is sharded, the ranks that hold all of its pieces between them. They make the same
   // product at the same point, so a wrapper may call collectives on this group.
   std::optional<ProcessGroup> peers = {};
+  // Whether it is the gradient of the forward call's result.
+  bool is_gradient = false;
 };
 
 // One rank's part of a matrix product. With E groups, of which group e has the indices from
@@ -40,6 +45,8 @@ struct Product {
   DType dtype = DType::kFloat32;
   // On a GPU, the factors are ready on it, and the result must be.
   Stream stream = {};
+  // For the collectives that a wrapper calls.
+  std::optional<absl::Duration> timeout = {};
 };
 
 // A configuration that travels with a tensor; see Tensor::wrapped. It must not change, and any

@@ -23,7 +23,7 @@ struct Float8Options {
 };
 
 // E4M3 with one scale for the whole tensor, on whichever ranks it lies: 448 over its largest
-// magnitude.
+// magnitude. In an adjoint the result's gradient is E5M2, with 57344 in place of 448.
 std::shared_ptr<const Wrapper> float8_wrapper(const Float8Options& options = {});
 
 struct Mxfp8Options {

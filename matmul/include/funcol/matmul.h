@@ -6,7 +6,8 @@
 //
 // On DTensors every rank of the mesh makes the call. Along each mesh dim the weight keeps its
 // shard, or else the input does; the other operands are redistributed to match, and Partials are
-// reduced.
+// reduced. A product with offsets or a wrapper also waits until all ranks have called, and gives
+// kFailedPrecondition if they differ. A product that fails keeps its place in the mesh's order.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -56,7 +57,7 @@ absl::StatusOr<DTensor> mm(const DTensorOperand& input, const DTensorOperand& we
                            const ProductOptions& options = {},
                            SourceLocation where = SourceLocation::current());
 
-// The same plus `bias`, which is broadcast to [M, N], and counts once in a Partial result.
+// The same plus `bias`, which is broadcast to [M, N], and added to one term of a Partial result.
 absl::StatusOr<Tensor> addmm(const TensorOrError& bias, const TensorOrError& input,
                              const TensorOrError& weight, const ProductOptions& options = {},
                              SourceLocation where = SourceLocation::current());
@@ -79,7 +80,8 @@ absl::StatusOr<DTensor> linear(const DTensorOperand& input, const DTensorOperand
                                SourceLocation where = SourceLocation::current());
 
 // The rows of input [M, K] from offsets[e - 1], or 0, up to offsets[e], times weight[e] of
-// [E, K, N]. Any later rows give zeros. For DTensors all ranks give the same, global, offsets.
+// [E, K, N]. Any later rows give zeros. Their values, and those of matrices with no rows, affect
+// nothing. For DTensors all ranks give the same, global, offsets.
 absl::StatusOr<Tensor> grouped_mm(const TensorOrError& input, const TensorOrError& weight,
                                   Dims offsets, const ProductOptions& options = {},
                                   SourceLocation where = SourceLocation::current());
