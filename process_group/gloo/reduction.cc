@@ -1,11 +1,12 @@
 // Each share of a reduction is finished by one rank, so all ranks get the same bits.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "gloo/patterns.h"
-#include "kernels/copy.h"
+#include "kernels/convert.h"
 #include "kernels/fold.h"
 
 namespace funcol::detail::net {
@@ -46,15 +47,34 @@ enum class Way : uint8_t {
   kRing,     // Each rank adds its term to a running sum.
 };
 
-Way choose_way(const Crew& crew, const Transfer& transfer, Stretches pieces) {
-  // A partial float16 sum may overflow where the average would not.
-  if (transfer.reproducible ||
-      (transfer.dtype == DType::kFloat16 && transfer.op == ReduceOp::kAvg)) {
-    return Way::kInOrder;
+bool picks_a_term(ReduceOp op) { return op == ReduceOp::kMin || op == ReduceOp::kMax; }
+
+// The dtype of partial results. 16-bit floats are rounded only at the end.
+DType partial_dtype(const Transfer& transfer) {
+  const bool halves = transfer.dtype == DType::kFloat16 || transfer.dtype == DType::kBFloat16;
+  return halves && !picks_a_term(transfer.op) ? DType::kFloat32 : transfer.dtype;
+}
+
+bool hosts_are_in_rank_order(const Crew& crew) {
+  for (int member = 1; member < crew.size(); ++member) {
+    if (crew.host_of(member) < crew.host_of(member - 1)) return false;
   }
-  if (crew.hosts() < crew.size()) return Way::kByHost;
-  // A ring would round 16-bit floats at each rank, and saves no bytes.
-  return suits_ring(crew, pieces) && element_size(transfer.dtype) != 2 ? Way::kRing : Way::kInOrder;
+  return true;
+}
+
+// Partial results are used only where they change nothing but the order of rounding.
+Way choose_way(const Crew& crew, const Transfer& transfer, Stretches pieces) {
+  const bool floats = is_floating_point(transfer.dtype);
+  // An integer average's sum may not fit any dtype.
+  if (transfer.reproducible || (!floats && transfer.op == ReduceOp::kAvg)) return Way::kInOrder;
+  // Of two zeros, min and max keep the earlier rank's sign.
+  const bool needs_order = floats && picks_a_term(transfer.op);
+  // Partial results that are twice as long as terms must replace more than two to save bytes.
+  const int growth = partial_dtype(transfer) == transfer.dtype ? 1 : 2;
+  if (growth * crew.hosts() < crew.size() && (!needs_order || hosts_are_in_rank_order(crew))) {
+    return Way::kByHost;
+  }
+  return growth == 1 && !needs_order && suits_ring(crew, pieces) ? Way::kRing : Way::kInOrder;
 }
 
 // Gives each rank the fold of all ranks' pieces for it, a slab at a time.
@@ -65,39 +85,51 @@ class SlabReducer {
         crew_(courier.crew()),
         dtype_(transfer.dtype),
         op_(transfer.op),
-        way_(choose_way(crew_, transfer, pieces)) {}
+        way_(choose_way(crew_, transfer, pieces)),
+        partial_dtype_(way_ == Way::kInOrder ? dtype_ : partial_dtype(transfer)),
+        growth_(element_size(partial_dtype_) / element_size(dtype_)) {}
 
   // Gives the slab's length.
   absl::StatusOr<int64_t> prepare(int64_t longest_piece) {
-    const int64_t slab =
-        std::min(round_up(longest_piece, kShareAlignment),
-                 std::clamp(round_up(kBytesOfAllSlabs / crew_.size(), kShareAlignment),
-                            kSmallestSlab, kLargestSlab));
-    if (way_ == Way::kByHost && crew_.has_neighbours()) turns_ = carrying_turns(crew_);
+    const int64_t roomiest =
+        std::clamp(kBytesOfAllSlabs / crew_.size(), kSmallestSlab, kLargestSlab);
+    const int64_t slab = round_up(std::min(longest_piece, roomiest / growth_), kShareAlignment);
+    if (way_ == Way::kByHost && (crew_.has_neighbours() || growth_ > 1)) {
+      turns_ = carrying_turns(crew_);
+    }
     const int64_t terms = way_ == Way::kRing     ? 2
                           : way_ == Way::kByHost ? crew_.hosts()
                                                  : crew_.size();
-    FUNCOL_ASSIGN_OR_RETURN(const Stretch for_terms, courier_.scratch(terms * slab));
-    FUNCOL_ASSIGN_OR_RETURN(const Stretch for_sums, courier_.scratch(std::ssize(turns_) * slab));
-    terms_ = cut(for_terms, terms, slab);
-    host_sums_ = cut(for_sums, std::ssize(turns_), slab);
+    // Each conversion that follows the last fold reads a slab of its own.
+    const int64_t conversions =
+        way_ == Way::kInOrder ? 0 : (op_ == ReduceOp::kAvg ? 1 : 0) + (growth_ > 1 ? 1 : 0);
+    FUNCOL_ASSIGN_OR_RETURN(terms_, scratch_slabs(terms, slab * growth_));
+    FUNCOL_ASSIGN_OR_RETURN(host_sums_, scratch_slabs(std::ssize(turns_), slab * growth_));
+    FUNCOL_ASSIGN_OR_RETURN(totals_, scratch_slabs(conversions, slab * growth_));
     return slab;
   }
 
   absl::Status reduce(Stretches inputs, Stretch output) {
     if (way_ == Way::kInOrder) return reduce_in_order(inputs, output);
     const ReduceOp op = op_ == ReduceOp::kAvg ? ReduceOp::kSum : op_;
-    FUNCOL_RETURN_IF_ERROR(way_ == Way::kRing ? reduce_round_ring(op, inputs, output)
-                                              : reduce_by_host(op, inputs, output));
-    if (op_ == ReduceOp::kAvg && output.bytes > 0) {
-      View quotients = output.view();
-      quotients.convert({dtype_, dtype_, Conversion::Share::kQuotient, crew_.size()});
-      pack(Piece::of(quotients), 0, output.bytes, output.data);
+    const Stretch total = totals_.empty() ? output : totals_[0].slice(0, output.bytes * growth_);
+    FUNCOL_RETURN_IF_ERROR(way_ == Way::kRing ? reduce_round_ring(op, inputs, total)
+                                              : reduce_by_host(op, inputs, total));
+    const int64_t count = output.bytes / element_size(dtype_);
+    if (op_ == ReduceOp::kAvg) {
+      convert({partial_dtype_, partial_dtype_, Conversion::Share::kQuotient, crew_.size()},
+              total.data, growth_ > 1 ? totals_.back().data : output.data, count);
     }
+    if (growth_ > 1) convert({partial_dtype_, dtype_}, totals_.back().data, output.data, count);
     return absl::OkStatus();
   }
 
  private:
+  absl::StatusOr<std::vector<Stretch>> scratch_slabs(int64_t count, int64_t bytes) {
+    FUNCOL_ASSIGN_OR_RETURN(const Stretch all, courier_.scratch(count * bytes));
+    return cut(all, count, bytes);
+  }
+
   absl::Status reduce_in_order(Stretches inputs, Stretch output) {
     std::vector<Stretch> terms = slab_of(terms_, 0, output.bytes);
     terms[crew_.rank()] = inputs[crew_.rank()];
@@ -130,28 +162,43 @@ class SlabReducer {
         courier_.send(member, sum);
       }
     };
-    for (int member = 0; member < crew_.size() && !crew_.has_neighbours(); ++member) {
+    // A rank that is alone on its host sends its terms as they are, unless they must be widened.
+    for (int member = 0; member < crew_.size() && turns_.empty(); ++member) {
       hand_over(member, inputs[member]);
     }
     for (size_t turn = 0; turn < turns_.size(); ++turn) {
-      Transfer& local = courier_.draft(Pattern::kReduceScatter);
-      local.dtype = dtype_;
-      local.op = op;
-      for (const int member : turns_[turn]) {
-        local.input.add_listed(member == kNobody ? View() : inputs[member].view());
-      }
-      const int place = crew_.place_of(self);
-      const Stretch sum = host_sums_[turn].slice(0, local.input.piece(place).bytes);
-      local.output.add(sum.view());
-      FUNCOL_RETURN_IF_ERROR(courier_.run_draft());
-      hand_over(turns_[turn][place], sum);
+      const int member = turns_[turn][crew_.place_of(self)];
+      const Stretch sum =
+          host_sums_[turn].slice(0, member == kNobody ? 0 : inputs[member].bytes * growth_);
+      FUNCOL_RETURN_IF_ERROR(reduce_within_host(op, inputs, turns_[turn], sum));
+      hand_over(member, sum);
     }
     for (int host = 0; host < crew_.hosts(); ++host) {
       if (host != crew_.own_host()) courier_.recv(crew_.carrier(host, self), terms[host]);
     }
     FUNCOL_RETURN_IF_ERROR(courier_.deliver());
-    fold_into(output, dtype_, op, terms);
+    fold_into(output, partial_dtype_, op, terms);
     return absl::OkStatus();
+  }
+
+  // Each of this host's ranks gets the host's partial result for its one of `members`.
+  absl::Status reduce_within_host(ReduceOp op, Stretches inputs, absl::Span<const int> members,
+                                  Stretch sum) {
+    const Conversion widening{dtype_, partial_dtype_};
+    if (!crew_.has_neighbours()) {
+      convert(widening, inputs[members[0]].data, sum.data, sum.bytes / element_size(widening.to));
+      return absl::OkStatus();
+    }
+    Transfer& local = courier_.draft(Pattern::kReduceScatter);
+    local.dtype = partial_dtype_;
+    local.op = op;
+    for (const int member : members) {
+      View term = member == kNobody ? View() : inputs[member].view();
+      term.convert(widening);
+      local.input.add_listed(std::move(term));
+    }
+    local.output.add(sum.view());
+    return courier_.run_draft();
   }
 
   Courier& courier_;
@@ -159,9 +206,13 @@ class SlabReducer {
   DType dtype_;
   ReduceOp op_;
   Way way_;
+  DType partial_dtype_;
+  // How many times longer a partial result is than a term.
+  int64_t growth_;
   std::vector<std::vector<int>> turns_;
   std::vector<Stretch> terms_;
   std::vector<Stretch> host_sums_;
+  std::vector<Stretch> totals_;
 };
 
 absl::Status gather_and_fold(Courier& courier, const Transfer& transfer, Stretch input,

@@ -25,6 +25,18 @@ struct Plain {
   }
 };
 
+__extension__ using Int128 = __int128;
+
+// An integer average's format. Its sum cannot overflow: the narrowest holds 2^23 terms.
+template <class T>
+struct WideInteger {
+  using Stored = T;
+  using Wide = std::conditional_t<sizeof(T) == 1, int32_t,
+                                  std::conditional_t<sizeof(T) == 4, int64_t, Int128>>;
+  FUNCOL_ANY_DEVICE static Wide widen(T value) { return value; }
+  FUNCOL_ANY_DEVICE static T narrow(Wide value) { return static_cast<T>(value); }
+};
+
 struct Bool : Plain<uint8_t> {
   FUNCOL_ANY_DEVICE static uint8_t widen(uint8_t value) { return value != 0 ? 1 : 0; }
 };
@@ -49,7 +61,7 @@ FUNCOL_ANY_DEVICE T combine(T left, T right) {
     bool wins = kOp == ReduceOp::kMin ? right < left : right > left;
     if constexpr (std::is_floating_point_v<T>) wins |= is_nan(right);
     return wins ? right : left;
-  } else if constexpr (std::is_floating_point_v<T>) {
+  } else if constexpr (std::is_floating_point_v<T> || kOp == ReduceOp::kAvg) {
     return kOp == ReduceOp::kProduct ? left * right : left + right;
   } else {
     // Unsigned, so that overflow wraps.
@@ -66,9 +78,7 @@ FUNCOL_ANY_DEVICE T combine(T left, T right) {
 template <ReduceOp kOp, class T>
 FUNCOL_ANY_DEVICE T conclude(T folded, int terms) {
   if constexpr (kOp != ReduceOp::kAvg) return folded;
-  // `terms` may not fit a narrow T.
-  using Divided = decltype(folded / terms);
-  return static_cast<T>(static_cast<Divided>(folded) / static_cast<Divided>(terms));
+  return folded / static_cast<T>(terms);
 }
 
 template <class Format, class Action>
@@ -77,9 +87,13 @@ FUNCOL_ANY_DEVICE void with_op(ReduceOp op, const Action& action) {
     if (op == ReduceOp::kBitAnd) return action.template apply<Format, ReduceOp::kBitAnd>();
     if (op == ReduceOp::kBitOr) return action.template apply<Format, ReduceOp::kBitOr>();
     if (op == ReduceOp::kBitXor) return action.template apply<Format, ReduceOp::kBitXor>();
+    if (op == ReduceOp::kAvg) {
+      return action.template apply<WideInteger<typename Format::Stored>, ReduceOp::kAvg>();
+    }
+  } else {
+    if (op == ReduceOp::kAvg) return action.template apply<Format, ReduceOp::kAvg>();
   }
   if (op == ReduceOp::kSum) return action.template apply<Format, ReduceOp::kSum>();
-  if (op == ReduceOp::kAvg) return action.template apply<Format, ReduceOp::kAvg>();
   if (op == ReduceOp::kProduct) return action.template apply<Format, ReduceOp::kProduct>();
   if (op == ReduceOp::kMin) return action.template apply<Format, ReduceOp::kMin>();
   action.template apply<Format, ReduceOp::kMax>();

@@ -8,6 +8,7 @@ endif()
 target_sources(
   funcol_process_group_layer
   PRIVATE composer.cc
+          composer_reductions.cc
           culprits.cc
           device_cache.cc
           gpu.cc

@@ -47,12 +47,20 @@ class Composer {
 
   absl::Status add_tensor(const Transfer& transfer, const View* input, const View* output);
   absl::Status add_uneven(const Transfer& transfer);
-  absl::Status add_uneven_reduction(const Transfer& transfer);
   void move(const Transfer& transfer, const std::byte* input, std::byte* output, int64_t bytes);
-  void reduce_natively(const Transfer& transfer, const std::byte* input, std::byte* output,
-                       int64_t bytes);
-  absl::Status reduce_by_fold(const Transfer& transfer, const std::byte* input, std::byte* output,
-                              int64_t bytes);
+
+  // The rest is in composer_reductions.cc. An output is null on a rank that gets no result.
+  bool folds_as_one(const Transfer& transfer) const;
+  absl::Status add_coalesced_fold(const Transfer& transfer);
+  absl::Status add_uneven_reduction(const Transfer& transfer);
+  absl::Status reduce(const Transfer& transfer, const std::byte* input, std::byte* output,
+                      int64_t bytes);
+  void reduce_in_nccl(const Transfer& transfer, NcclCall::Kind kind, int root,
+                      const std::byte* input, std::byte* output, int64_t bytes);
+  absl::Status fold_at(const Transfer& transfer, int root, const std::byte* input,
+                       std::byte* output, int64_t bytes);
+  absl::Status fold_in_shares(const Transfer& transfer, int root, const std::byte* input,
+                              std::byte* output, int64_t bytes);
   void fold(const Transfer& transfer, const std::byte* terms, int term_count, int64_t term_stride,
             std::byte* output, int64_t bytes);
 

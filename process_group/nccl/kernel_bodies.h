@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/conversion_rules.h"
 #include "kernels/fold_rules.h"
@@ -134,19 +135,46 @@ FUNCOL_ANY_DEVICE void convert_body(const ConvertParameters& convert, int64_t th
                        ConvertElements<Access>{convert, thread, threads, access});
 }
 
+// Elements that one load or store moves.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount) Lanes {
+  T values[kCount];
+};
+
 template <class Access>
 struct FoldElements {
   template <class Format, ReduceOp kOp>
   FUNCOL_ANY_DEVICE void apply() const {
-    using Stored = typename Format::Stored;
-    for (int64_t index = thread; index < fold.count; index += threads) {
-      const uint64_t offset = index * sizeof(Stored);
-      auto folded = Format::widen(access.template load<Stored>(fold.terms + offset));
-      for (int term = 1; term < fold.term_count; ++term) {
-        const uint64_t address = fold.terms + term * fold.term_stride + offset;
-        folded = combine<kOp>(folded, Format::widen(access.template load<Stored>(address)));
+    int64_t done = 0;
+    // Floats take this kernel by default, and narrow loads would waste the memory's bandwidth.
+    if constexpr (std::is_floating_point_v<typename Format::Wide>) {
+      constexpr int kLanes = sizeof(Unit16) / sizeof(typename Format::Stored);
+      if ((fold.terms | fold.term_stride | fold.out) % sizeof(Unit16) == 0) {
+        done = fold.count - fold.count % kLanes;
+        fold_range<Format, kOp, kLanes>(0, done);
       }
-      access.store(fold.out + offset, Format::narrow(conclude<kOp>(folded, fold.ranks)));
+    }
+    fold_range<Format, kOp, 1>(done, fold.count);
+  }
+
+  template <class Format, ReduceOp kOp, int kLanes>
+  FUNCOL_ANY_DEVICE void fold_range(int64_t begin, int64_t end) const {
+    using Unit = Lanes<typename Format::Stored, kLanes>;
+    for (int64_t index = begin + thread * kLanes; index < end; index += threads * kLanes) {
+      const uint64_t offset = index * sizeof(typename Format::Stored);
+      typename Format::Wide folded[kLanes];
+      Unit unit = access.template load<Unit>(fold.terms + offset);
+      for (int lane = 0; lane < kLanes; ++lane) folded[lane] = Format::widen(unit.values[lane]);
+      for (int term = 1; term < fold.term_count; ++term) {
+        unit = access.template load<Unit>(fold.terms + term * fold.term_stride + offset);
+        for (int lane = 0; lane < kLanes; ++lane) {
+          folded[lane] = combine<kOp>(folded[lane], Format::widen(unit.values[lane]));
+        }
+      }
+      for (int lane = 0; lane < kLanes; ++lane) {
+        unit.values[lane] = Format::narrow(conclude<kOp>(folded[lane], fold.ranks));
+      }
+      access.store(fold.out + offset, unit);
     }
   }
 

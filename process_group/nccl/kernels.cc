@@ -71,7 +71,8 @@ absl::Status Kernels::copy(const View& source, const View& target, CUstream stre
 
 absl::Status Kernels::fold(FoldParameters parameters, CUstream stream) const {
   if (parameters.count == 0) return absl::OkStatus();
-  return launch(fold_, &parameters, parameters.count, stream);
+  const int64_t lanes = int64_t{sizeof(Unit16)} / element_size(parameters.dtype);
+  return launch(fold_, &parameters, divide_up(parameters.count, lanes), stream);
 }
 
 absl::Status Kernels::launch(CUfunction kernel, void* parameters, int64_t items,

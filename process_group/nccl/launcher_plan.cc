@@ -16,7 +16,7 @@ uint64_t kind_of(const Transfer& transfer) {
   Hash kind;
   kind.add(transfer.pattern).add(transfer.uneven);
   if (reduces(transfer.pattern)) {
-    kind.add(transfer.dtype).add(transfer.op).add(transfer.reproducible);
+    kind.add(transfer.dtype).add(transfer.op).add(transfer.reproducible).add(transfer.native);
   }
   if (has_root(transfer.pattern)) kind.add(transfer.root);
   if (transfer.pattern == Pattern::kPermute) kind.add(transfer.destination).add(transfer.source);

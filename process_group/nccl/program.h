@@ -46,6 +46,12 @@ struct Copy {
 // another's output.
 struct Program {
   struct Stage {
+    void add_copy(const View& source, const View& target) {
+      auto& copy = std::get<Copy>(kernels.emplace_back());
+      copy.source = source;
+      copy.target = target;
+    }
+
     std::vector<std::variant<Copy, FoldParameters>> kernels;
     std::vector<NcclCall> calls;
   };

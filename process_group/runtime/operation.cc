@@ -14,6 +14,7 @@ std::string Operation::brief_arguments(size_t most_bytes) const {
         text(listed.substr(0, most_bytes), "... digest ", std::hex, Hash().add_all(listed).value());
   }
   if (call_.reproducible) listed += ", reproducible";
+  if (call_.native) listed += ", native";
   return listed;
 }
 

@@ -50,16 +50,18 @@ struct Call {
         stream(options.stream),
         check_first(options.check_first) {
     if constexpr (requires { options.reproducible; }) reproducible = options.reproducible;
+    if constexpr (requires { options.native; }) native = options.native;
   }
 
   void pass_options(Transfer& transfer) const {
     transfer.device = Device::cpu();
     transfer.check_first = check_first;
     transfer.reproducible = reproducible;
+    transfer.native = native;
   }
 
   // The start of the call's fingerprint.
-  Hash hash() const { return Hash(name.hash).add(reproducible); }
+  Hash hash() const { return Hash(name.hash).add(reproducible + 2 * native); }
 
   CallName name;
   SourceLocation where;
@@ -67,6 +69,7 @@ struct Call {
   Stream stream;
   bool check_first;
   bool reproducible = false;
+  bool native = false;
 };
 
 // What a call would do.

@@ -175,6 +175,7 @@ struct Transfer {
   Device device;
   bool check_first = false;
   bool reproducible = false;
+  bool native = false;
 
   Pattern pattern = Pattern::kBarrier;
   DType dtype = DType::kUInt8;

@@ -40,8 +40,10 @@ TEST_CASE("every collective checks clean on a GPU, through funcol and directly")
 }
 
 TEST_CASE("every reduction checks clean on a GPU, and directly where NCCL has it") {
-  const ProcessResult result = bench_on_gpus(
-      {"-n", "3", "-b", "512", "-e", "512", "-d", "all", "-o", "all", "-w", "0", "--json"});
+  Strings flags = {"-n",  "3",  "-b",  "512", "-e", "512",   "-d",
+                   "all", "-o", "all", "-w",  "0",  "--json"};
+  if (GENERATE(false, true)) flags.emplace_back("--native");
+  const ProcessResult result = bench_on_gpus(flags);
   INFO(result.err);
   REQUIRE(result.exit_status == 0);
   const Json rows = Json::parse(result.out).at("results");

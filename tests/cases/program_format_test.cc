@@ -28,7 +28,8 @@ TEST_CASE("the fill rules never change") {
       {"bits", 0x25d004c17bb2dbf5},    {"sparse", 0x920d54df62ce7ee2},
       {"dense", 0x0fcc9cd799aabd26},   {"moderate", 0x04223a9b4f395bec},
       {"edges", 0xec974953a6f0d59d},   {"zeros", 0x6f9c8c73f4ea6c00},
-      {"addends", 0x43fc184f846be389}, {"factors", 0x428ec464f2e709a0}};
+      {"addends", 0x43fc184f846be389}, {"factors", 0x428ec464f2e709a0},
+      {"large", 0xfe2c82ee80ec55f5}};
   for (const auto& pinned : digests) {
     const auto fill = Field::parse(Json(pinned.first).text()).choice<Fill>(kFillNames);
     uint64_t digest = 0;

@@ -83,10 +83,16 @@ TEST_CASE("NaN wins in min and max, and the earlier of equal terms stays") {
   CHECK(folded(kFloat32, op, "[[2],[-3],[5]]") == (op == kMin ? "[-3.0]" : "[5.0]"));
 }
 
-TEST_CASE("integers wrap, and their average truncates the wrapped sum") {
+TEST_CASE("integers wrap, and their average is the exact mean, toward zero") {
   CHECK(folded(kInt8, kSum, "[[100],[100]]") == "[-56]");
-  CHECK(folded(kInt8, kAvg, "[[100],[100],[0]]") == "[-18]");
-  CHECK(folded(kUInt8, kAvg, "[[200],[101]]") == "[22]");
+  CHECK(folded(kInt8, kAvg, "[[100],[100],[0]]") == "[66]");
+  CHECK(folded(kUInt8, kAvg, "[[200],[101]]") == "[150]");
+  CHECK(folded(kInt32, kAvg, "[[4],[-1]]") == "[1]");
+  CHECK(folded(kInt32, kAvg, "[[-4],[1]]") == "[-1]");
+  CHECK(folded(kInt64, kAvg, "[[9223372036854775807],[9223372036854775806]]") ==
+        "[9223372036854775806]");
+  CHECK(folded(kInt64, kAvg, "[[-9223372036854775808],[-9223372036854775807]]") ==
+        "[-9223372036854775807]");
   CHECK(folded(kInt32, kProduct, "[[65536],[65537]]") == "[65536]");
   CHECK(folded(kInt64, kSum, "[[9223372036854775807],[1]]") == "[-9223372036854775808]");
   CHECK(folded(kUInt8, kMax, "[[200],[100]]") == "[200]");

@@ -1,6 +1,7 @@
 // The calls of CUDA and NCCL that the backend makes, as the simulator counts them.
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -110,6 +111,40 @@ TEST_CASE("a coalesced call or an exchange is one NCCL group", "[counts]") {
     expect_steady_state(me, "exchange", 2, [&] {
       consume(exchange({to_next}, {from_previous}, me.world, {.stream = stream}), gpu);
     });
+  });
+}
+
+TEST_CASE("a native reduction is one NCCL call where the default takes a kernel", "[counts]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Stream stream = me.gpu.producer;
+    using Pair = std::pair<DType, ReduceOp>;
+    for (const Pair& pair :
+         {Pair(DType::kFloat16, ReduceOp::kAvg), Pair(DType::kInt32, ReduceOp::kAvg),
+          Pair(DType::kFloat32, ReduceOp::kMax)}) {
+      const Tensor x =
+          ok(Tensor::zeros({64}, pair.first, {.device = me.gpu.device, .stream = stream}));
+      expect_steady_state(me, text(pair.first, " ", pair.second), 1, [&] {
+        consume(all_reduce(x, pair.second, me.world, {.stream = stream, .native = true}), me.gpu);
+      });
+    }
+  });
+}
+
+TEST_CASE("a root that folds does not hold the tensor once for each rank", "[counts]") {
+  const bool uneven = GENERATE(false, true);
+  on_gpu_ranks([&](const GpuRank& me) {
+    constexpr int64_t kLength = 1 << 19;
+    const Stream stream = me.gpu.producer;
+    const Tensor x = me.gpu.zeros({kLength}, stream);
+    std::vector<int64_t> sizes(me.size);
+    sizes[0] = kLength;
+    ok(release_device_cache(me.gpu.device));
+    const int64_t before = simulator().counters(me.rank).bytes_in_use;
+    ok(uneven ? reduce_scatter_tensor(x, ReduceOp::kMax, 0, me.world,
+                                      {.stream = stream, .sizes = sizes})
+              : reduce(x, ReduceOp::kMax, 0, me.world, {.stream = stream}));
+    // The result, and one share of each rank's term. The cache still holds the latter.
+    EXPECT(simulator().counters(me.rank).bytes_in_use - before < 3 * x.nbytes());
   });
 }
 

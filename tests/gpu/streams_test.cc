@@ -1,4 +1,5 @@
 // How calls are ordered against the caller's streams, and captured from them.
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -187,6 +188,33 @@ TEST_CASE("a graph replays captured calls on new data", "[graphs]") {
       for (const Tensor& tensor : neighbours) gpu.expect_values(tensor, zeros, stream);
     }
     warm_up(me.world, gpu);
+  });
+}
+
+TEST_CASE("a graph replays a large reduction by the fold kernel", "[graphs]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Stream stream = gpu.producer;
+    // Equal shares are gathered by NCCL's all-gather, and others by sends and receives.
+    for (const int64_t length : {40000 * me.size, 100003}) {
+      const Tensor x = gpu.zeros({length}, stream);
+      const auto call = [&] { return all_reduce(x, ReduceOp::kMax, me.world, {.stream = stream}); };
+      ok(call());
+      Tensor result;
+      const std::unique_ptr<Graph> graph =
+          capture(me, stream, [&] { result = ok(call().wait_on(stream)); });
+      for (const int seed : {1, 2}) {
+        const std::vector<Array> inputs = patterns(me.size, {length}, seed);
+        Array largest = inputs[0];
+        for (const Array& input : inputs) {
+          std::ranges::transform(largest.values, input.values, largest.values.begin(),
+                                 std::ranges::max);
+        }
+        gpu.copy(gpu.upload(inputs[me.rank], stream), x, stream);
+        graph->launch(stream);
+        gpu.expect_values(result, largest, stream);
+      }
+    }
   });
 }
 

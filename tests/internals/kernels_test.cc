@@ -103,8 +103,7 @@ TEST_CASE("an average divides by more ranks than its dtype can count") {
   const std::vector terms(200, reinterpret_cast<const std::byte*>(&term));
   int8_t average = 1;
   fold(DType::kInt8, ReduceOp::kAvg, terms, reinterpret_cast<std::byte*>(&average), 1);
-  // The sum wraps to 56.
-  CHECK(average == 0);
+  CHECK(average == -1);
 }
 
 // A view of `counts` with random gaps and directions, and the place of each byte of its stream.

@@ -37,6 +37,12 @@ if(FUNCOL_HAS_GLOO)
   add_network_run(library_hosts_of_2 "${hosts_of_2}"
                   "~[#errors_test]~[#lifetime_test]~[#point_to_point_test]~[#recovery_test]")
   set_tests_properties(library_hosts_of_2_failures PROPERTIES LABELS concurrent)
+  # Hosts with more ranks than two exchange float32 sums of 16-bit floats. Hosts of 4 leave the fifth
+  # rank alone on its host.
+  foreach(ranks 3 4)
+    add_network_run(library_hosts_of_${ranks} "FUNCOL_TEST_BACKEND=auto;FUNCOL_RANKS_PER_HOST=${ranks}"
+                    "[#reductions_test]~[ranks2]~[ranks3]")
+  endforeach()
 endif()
 
 # The same program on GPUs, for as many ranks as there are devices. Further arguments go to Catch2.

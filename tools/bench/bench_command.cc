@@ -50,6 +50,7 @@ struct Arguments {
   Repeats repeats;
   std::string backend;
   std::string inject;
+  bool native = false;
   bool layouts = false;
   bool planning = false;
   bool json = false;
@@ -158,7 +159,7 @@ absl::StatusOr<int64_t> run_trials(const Arguments& arguments, const ProcessGrou
   const bool prints_table = world.rank() == 0 && !arguments.json;
   if (prints_table) std::cout << table_header(report) << std::flush;
   for (Trial trial : trials) {
-    trial.scales_terms = report.on_gpu;
+    trial.native = arguments.native;
     FUNCOL_ASSIGN_OR_RETURN(const Row row,
                             measure({trial, world, site}, report.repeats, nccl.get()));
     report.rows.push_back(row);
@@ -256,6 +257,7 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   add_with_default(parser, "-w,--warmup_iters", repeats.warmups, "Untimed calls before those");
   add_with_default(parser, "-c,--check", repeats.checks, "Checked calls after them");
   parser.add_option("--backend", arguments.backend, "The backend (default: as init chooses)");
+  parser.add_flag("--native", arguments.native, "On GPUs, reduce with NCCL's arithmetic");
   parser.add_flag("--threads", arguments.threads, kThreadsHelp);
   parser.add_option("--inject", arguments.inject, "Damage a result, to show that the check fails")
       ->check(CLI::IsMember({"corrupt"}));
@@ -264,7 +266,7 @@ void add_options(CLI::App& parser, Arguments& arguments) {
       "--layouts", arguments.layouts,
       detail::text("Time two DTensor moves of -b bytes beside their bare collectives (default: -n ",
                    kLayoutRanks, " -b ", kLayoutBytes, ")"));
-  for (const char* other : {"--collective", "-e", "-i", "-f", "-d", "-o", "-r"}) {
+  for (const char* other : {"--collective", "-e", "-i", "-f", "-d", "-o", "-r", "--native"}) {
     layouts->excludes(parser.get_option(other));
   }
   CLI::Option* planning =

@@ -80,17 +80,18 @@ ResultFuture call_out_of_place(const Trial& trial, const Tensor& input, const Pr
                                Stream stream) {
   switch (trial.collective) {
     case Collective::kAllReduce:
-      return all_reduce(input, trial.op, group, {.stream = stream});
+      return all_reduce(input, trial.op, group, {.stream = stream, .native = trial.native});
     case Collective::kAllGather:
       return all_gather_tensor(input, /*dim=*/0, group, {.stream = stream});
     case Collective::kReduceScatter:
-      return reduce_scatter_tensor(input, trial.op, /*dim=*/0, group, {.stream = stream});
+      return reduce_scatter_tensor(input, trial.op, /*dim=*/0, group,
+                                   {.stream = stream, .native = trial.native});
     case Collective::kAllToAll:
       return all_to_all_single(input, group, {.stream = stream});
     case Collective::kBroadcast:
       return broadcast(input, trial.root, group, {.stream = stream});
     case Collective::kReduce:
-      return reduce(input, trial.op, trial.root, group, {.stream = stream});
+      return reduce(input, trial.op, trial.root, group, {.stream = stream, .native = trial.native});
     case Collective::kGather:
       return gather(input, /*dim=*/0, trial.root, group, {.stream = stream});
     case Collective::kScatter:
@@ -105,15 +106,17 @@ Work call_in_place(const Trial& trial, Buffer input, Buffer output, const Proces
                    Stream stream) {
   switch (trial.collective) {
     case Collective::kAllReduce:
-      return group.all_reduce(input, output, trial.op, {.stream = stream});
+      return group.all_reduce(input, output, trial.op, {.stream = stream, .native = trial.native});
     case Collective::kAllGather:
       return group.all_gather(input, output, {.stream = stream});
     case Collective::kReduceScatter:
-      return group.reduce_scatter(input, output, trial.op, {.stream = stream});
+      return group.reduce_scatter(input, output, trial.op,
+                                  {.stream = stream, .native = trial.native});
     case Collective::kBroadcast:
       return group.broadcast(input, output, trial.root, {.stream = stream});
     case Collective::kReduce:
-      return group.reduce(input, output, trial.op, trial.root, {.stream = stream});
+      return group.reduce(input, output, trial.op, trial.root,
+                          {.stream = stream, .native = trial.native});
     case Collective::kGather:
       return group.gather(input, output, trial.root, {.stream = stream});
     case Collective::kScatter:

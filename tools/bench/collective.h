@@ -49,8 +49,8 @@ struct Trial {
   DType dtype = DType::kFloat32;
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
-  // Whether an average scales each term by a rounded 1/n before the sum, as NCCL's does.
-  bool scales_terms = false;
+  // Whether a GPU reduces with NCCL's arithmetic, as the option of this name asks.
+  bool native = false;
 
   const Traits& traits() const { return traits_of(collective); }
   int64_t input_count() const { return traits().input_in_parts ? count * ranks : count; }

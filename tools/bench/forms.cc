@@ -30,7 +30,7 @@ class CollectiveForm : public Form {
     return bytes;
   }
 
-  const Trial& trial;
+  Trial trial;
   const ProcessGroup& group;
   const Site site;
 };
@@ -117,7 +117,9 @@ class InPlace : public CollectiveForm {
 
 class Direct : public CollectiveForm {
  public:
-  Direct(const Setting& setting, DirectNccl& nccl) : CollectiveForm(setting), nccl_(nccl) {}
+  Direct(const Setting& setting, DirectNccl& nccl) : CollectiveForm(setting), nccl_(nccl) {
+    trial.native = true;
+  }
 
   absl::Status fill(int round) override {
     FUNCOL_ASSIGN_OR_RETURN(input_, LentMemory::make(input_bytes(round), site));

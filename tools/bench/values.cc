@@ -12,6 +12,8 @@ namespace {
 
 // At each position of a reduction, this many ranks give a small number and the rest the op's
 // identity. Results then stay under 128, which every dtype holds exactly in any order of folding.
+// Where funcol promises more than NCCL's arithmetic, the numbers are large enough to tell them
+// apart.
 constexpr int kContributors = 4;
 constexpr int kAllSevenBits = 127;
 
@@ -82,6 +84,11 @@ int contribution(const Trial& trial, Place place, int round) {
   const uint64_t bits = scramble(place, round);
   if (trial.dtype == DType::kBool) return static_cast<int>(bits % 2);
   if (trial.op == ReduceOp::kProduct) return static_cast<int>(1 + bits % 3);
+  const bool adds = trial.op == ReduceOp::kSum || trial.op == ReduceOp::kAvg;
+  if (!trial.native && adds && trial.dtype == DType::kFloat16) return static_cast<int>(bits % 2048);
+  if (!trial.native && trial.op == ReduceOp::kAvg && !is_floating_point(trial.dtype)) {
+    return static_cast<int>(bits % 128);
+  }
   return static_cast<int>(bits % 32);
 }
 
@@ -110,6 +117,8 @@ int fold(ReduceOp op, int left, int right) {
   }
 }
 
+// As a T, rounded once.
+template <class T>
 double expected_reduction(const Trial& trial, int64_t index, int round) {
   int total = identity_of(trial);
   for (int turn = 0; turn < std::min(kContributors, trial.ranks); ++turn) {
@@ -117,9 +126,12 @@ double expected_reduction(const Trial& trial, int64_t index, int round) {
     total = fold(trial.op, total, contribution(trial, {rank, index}, round));
   }
   if (trial.dtype == DType::kBool) return total != 0 ? 1 : 0;
-  if (trial.op != ReduceOp::kAvg) return total;
-  const double mean = static_cast<double>(total) / trial.ranks;
-  return is_floating_point(trial.dtype) ? mean : std::trunc(mean);
+  const int divisor = trial.op == ReduceOp::kAvg ? trial.ranks : 1;
+  if constexpr (std::is_class_v<T>) {
+    return static_cast<float>(T::from(static_cast<float>(total) / static_cast<float>(divisor)));
+  } else {
+    return static_cast<T>(static_cast<double>(total) / divisor);
+  }
 }
 
 double epsilon_of(DType dtype) {
@@ -137,13 +149,12 @@ double epsilon_of(DType dtype) {
   }
 }
 
-// Only a float's average is rounded. Scaled terms meet the roundings of 1/n, of the product and of
-// three sums; the expectation has one, and one more covers the products of their errors.
+// NCCL's average scales each term first. Terms then meet the roundings of 1/n, of the product and
+// of three sums; the expectation has one, and one more covers the products of their errors.
 double relative_tolerance(const Trial& trial) {
-  if (trial.op != ReduceOp::kAvg) return 0;
-  const bool rounds_terms =
-      trial.scales_terms && !std::has_single_bit(static_cast<unsigned>(trial.ranks));
-  return epsilon_of(trial.dtype) * (rounds_terms ? (kContributors + 3) / 2.0 : 1);
+  const bool rounds_terms = trial.native && trial.op == ReduceOp::kAvg &&
+                            !std::has_single_bit(static_cast<unsigned>(trial.ranks));
+  return rounds_terms ? epsilon_of(trial.dtype) * (kContributors + 3) / 2 : 0;
 }
 
 int64_t count_wrong_reductions(const Trial& trial, int rank, int round, const std::byte* result) {
@@ -152,7 +163,7 @@ int64_t count_wrong_reductions(const Trial& trial, int rank, int round, const st
   int64_t wrong = 0;
   with_element_type(trial.dtype, [&]<class T>(T) {
     for (int64_t index = 0; index < trial.count; ++index) {
-      const double expected = expected_reduction(trial, first + index, round);
+      const double expected = expected_reduction<T>(trial, first + index, round);
       const double error = std::abs(load_number<T>(result + index * sizeof(T)) - expected);
       wrong += error <= expected * tolerance ? 0 : 1;  // A NaN compares false.
     }

@@ -136,7 +136,7 @@ LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index) {
     const absl::StatusOr<std::vector<Stage>> stages = stages_of(program, options.max_step_bytes);
     if (!stages.ok()) continue;
     for (int step = 1; step < std::ssize(*stages); ++step) {
-      program.steps[step].any_order = order_is_moot(program, *stages, step) && random.percent(60);
+      program.steps[step].any_order = order_is_moot(program, *stages, step) && random.percent(75);
     }
     return program;
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 
 #include "cases/float_format.h"
@@ -181,16 +180,17 @@ LayoutProgram draw_layout_program(Random& random, const MeshSpec& mesh) {
 bool order_is_moot(const LayoutProgram& program, const std::vector<Stage>& stages, int step) {
   const Stage& stage = stages[step];
   const int terms = places_along(program.mesh, stage.folded);
-  if (terms == 1 || !is_real(stage.dtype)) return true;
+  if (terms == 1) return true;
+  const int input = program.steps[step].input;
+  const ReduceOp op = stages[input].placements[stage.folded[0]].op();
+  if (!order_matters(stage.dtype, op)) return true;
   // Only the first terms are known to be exact, and only until a cast rounds them.
-  if (program.steps[step].input != 0 || program.steps[0].call != LayoutCall::kFromLocal ||
+  if (input != 0 || program.steps[0].call != LayoutCall::kFromLocal ||
       float_format(stage.dtype).mantissa_bits < float_format(program.dtype).mantissa_bits) {
     return false;
   }
-  const ReduceOp op = stages[0].placements[stage.folded[0]].op();
-  // A backend may average by multiplying each term by a rounded 1/n.
-  return program.fill == exact_fill(op) && !program.corrupt && terms <= kMostExactTerms &&
-         (op != ReduceOp::kAvg || std::has_single_bit(static_cast<unsigned>(terms)));
+  return program.fill == exact_fill(program.dtype, op) && !program.corrupt &&
+         terms <= kMostExactTerms;
 }
 
 void fit_strided_shards(std::vector<Placement>& placements, const MeshSpec& mesh, size_t ndim) {

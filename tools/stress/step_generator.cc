@@ -73,7 +73,8 @@ class StepGenerator {
     dims.resize(random_.percent(65) ? 1 : 1 + random_.below(dims.size()));
     use_dims(std::move(dims));
     if (is(kReduces)) step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllOps);
-    step_.any_order = is(kReduces) && members_ <= kMostExactTerms && random_.percent(45);
+    const bool exact = members_ <= kMostExactTerms || !order_matters(DType::kFloat32, step_.op);
+    step_.any_order = is(kReduces) && exact && random_.percent(65);
     if (is(kTakesRoot)) step_.root = random_.below(members_);
     if (step_.call == Call::kPermute) step_.destinations = random_.permutation(members_);
     step_.uneven = is(kMayBeUneven) && !step_.buffers && random_.percent(40);
@@ -252,10 +253,10 @@ class StepGenerator {
 
 }  // namespace
 
-Fill exact_fill(ReduceOp op) {
-  if (op == ReduceOp::kSum || op == ReduceOp::kAvg) return Fill::kAddends;
-  // Backends differ in min and max only over NaN and zeros of both signs.
-  return op == ReduceOp::kProduct ? Fill::kFactors : Fill::kModerate;
+Fill exact_fill(DType dtype, ReduceOp op) {
+  if (op == ReduceOp::kProduct) return Fill::kFactors;
+  // NCCL rounds a sum of bfloat16 at each step.
+  return dtype == DType::kFloat16 ? Fill::kLarge : Fill::kAddends;
 }
 
 // Plain random bits make most reductions overflow or saturate, which hides a lost term.
@@ -263,7 +264,7 @@ Fill draw_fill(Random& random, DType dtype, std::optional<ReduceOp> op, bool any
   using enum Fill;
   if (!op) return dtype == DType::kBool || random.percent(50) ? kBits : kModerate;
   if (dtype == DType::kBool) return random.one_of(std::array{kBits, kSparse, kDense});
-  if (any_order && is_real(dtype)) return exact_fill(*op);
+  if (any_order && order_matters(dtype, *op)) return exact_fill(dtype, *op);
   if (op == ReduceOp::kBitAnd) return kDense;
   if (op == ReduceOp::kBitOr) return kSparse;
   return random.one_of(std::array{kModerate, kModerate, kModerate, kModerate, kBits, kBits, kSparse,

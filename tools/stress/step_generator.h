@@ -17,8 +17,8 @@ inline constexpr std::array kAllOps = {ReduceOp::kSum,   ReduceOp::kAvg,   Reduc
                                        ReduceOp::kMin,   ReduceOp::kMax,   ReduceOp::kBitAnd,
                                        ReduceOp::kBitOr, ReduceOp::kBitXor};
 
-// The fill whose floats give one result under `op` in any order.
-Fill exact_fill(ReduceOp op);
+// The fill whose floats give one sum or product in any order, where `op` makes one.
+Fill exact_fill(DType dtype, ReduceOp op);
 
 // For values that are reduced with `op`, or else only moved.
 Fill draw_fill(Random& random, DType dtype, std::optional<ReduceOp> op, bool any_order);

@@ -4,6 +4,9 @@
 //   stream        On a GPU, inputs are read after the work already on this stream.
 //   check_first   On a GPU, check that the ranks agree before launching. The host always does.
 //   reproducible  Fold terms left to right by group rank. Shared memory always does.
+//   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
+//                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
+//                 `reproducible` overrides it. Ranks must agree on both, also on the host.
 #pragma once
 
 #include <absl/time/time.h>
@@ -24,6 +27,7 @@ struct AllReduceOptions {
   Stream stream = {};
   bool check_first = false;
   bool reproducible = false;
+  bool native = false;
 };
 
 struct ReduceOptions {
@@ -31,6 +35,7 @@ struct ReduceOptions {
   Stream stream = {};
   bool check_first = false;
   bool reproducible = false;
+  bool native = false;
 };
 
 struct ReduceScatterOptions {
@@ -40,6 +45,7 @@ struct ReduceScatterOptions {
   bool reproducible = false;
   // Each rank's length along the dim, the same on all ranks. Equal shares if empty.
   std::vector<int64_t> sizes = {};
+  bool native = false;
 };
 
 struct AllGatherOptions {
@@ -110,6 +116,7 @@ struct AllReduceCoalescedOptions {
   Stream stream = {};
   bool check_first = false;
   bool reproducible = false;
+  bool native = false;
 };
 
 struct AllGatherCoalescedOptions {
@@ -123,6 +130,7 @@ struct ReduceScatterCoalescedOptions {
   Stream stream = {};
   bool check_first = false;
   bool reproducible = false;
+  bool native = false;
 };
 
 struct SendOptions {

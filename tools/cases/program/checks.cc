@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "cases/float_format.h"
+#include "cases/program/fold.h"
 
 namespace funcol::tools {
 namespace {
@@ -103,7 +103,7 @@ absl::Status check_types(const Step& step, const Part& part, const Role& role, c
     if (mine.meta && (!has(step.call, kReadsRootOnly) || role.place == step.root)) {
       return invalid("input ", index, " is a meta tensor, but its data is read");
     }
-    if (step.any_order && part.inputs[index].link && is_real(mine.dtype)) {
+    if (step.any_order && part.inputs[index].link && order_matters(mine.dtype, step.op)) {
       return invalid("floats that fold in any order cannot be earlier results");
     }
     if (arity == Arity::kOneForEachMember && mine.dtype != role.inputs[0].dtype) {

@@ -57,6 +57,8 @@ class Rule {
         return real_ ? addend(random) : random;
       case Fill::kFactors:
         return real_ ? factor(random) : random | 1;
+      case Fill::kLarge:
+        return real_ ? large(random) : random;
       default:
         return random;
     }
@@ -81,6 +83,13 @@ class Rule {
   // A half, 1 or 2, of either sign.
   uint64_t factor(uint64_t random) const {
     return (random & top_bit_) | (format_.bias() - 1 + random % 3) << format_.mantissa_bits;
+  }
+
+  // Of either sign, from 2^10 to below 2^16. In float16 these are whole, and sum exactly in
+  // float32, while a sum that is kept in float16 rounds or overflows on the way.
+  uint64_t large(uint64_t random) const {
+    const uint64_t exponent = format_.bias() + 10 + (random >> format_.mantissa_bits) % 6;
+    return (random & (top_bit_ | format_.mantissa_mask())) | exponent << format_.mantissa_bits;
   }
 
   Fill fill_;

@@ -17,7 +17,7 @@ constexpr uint64_t split_mix(uint64_t seed, uint64_t index) {
 }
 
 // Up to this many terms of kAddends sum exactly, and of kFactors multiply exactly, in any order and
-// in every float dtype.
+// in every float dtype. So do as many float16 terms of kLarge, in a float32 sum.
 inline constexpr int kMostExactTerms = 14;
 
 Array filled(DType dtype, const Shape& shape, Fill fill, uint32_t seed);

@@ -66,14 +66,39 @@ Array fold_words(const std::vector<Array>& terms, ReduceOp op, Widen widen, Fini
   return result;
 }
 
-// `divisor` is the number of terms for avg, and otherwise 1.
+// The mean of whole numbers, toward zero. Their quotients and remainders are summed apart, so that
+// nothing overflows.
 template <class Integer>
-Array fold_integers(const std::vector<Array>& terms, ReduceOp op, int64_t divisor) {
-  return fold_words<Integer>(
-      terms, op, [](Integer value) { return int64_t{value}; },
-      [divisor](int64_t total) { return divisor == 1 ? total : Integer(total) / divisor; });
+Array mean_of_integers(const std::vector<Array>& terms) {
+  const int64_t count = std::ssize(terms);
+  Array result = Array::zeros(terms[0].dtype, terms[0].shape);
+  for (size_t offset = 0; offset < result.bytes.size(); offset += sizeof(Integer)) {
+    int64_t mean = 0;
+    int64_t rest = 0;
+    for (const Array& term : terms) {
+      Integer value;
+      std::memcpy(&value, &term.bytes[offset], sizeof(Integer));
+      mean += value / count;
+      rest += value % count;
+    }
+    mean += rest / count;
+    rest %= count;
+    if (mean > 0 && rest < 0) --mean;
+    if (mean < 0 && rest > 0) ++mean;
+    const auto word = static_cast<Integer>(mean);
+    std::memcpy(&result.bytes[offset], &word, sizeof(Integer));
+  }
+  return result;
 }
 
+template <class Integer>
+Array fold_integers(const std::vector<Array>& terms, ReduceOp op) {
+  if (op == ReduceOp::kAvg) return mean_of_integers<Integer>(terms);
+  return fold_words<Integer>(
+      terms, op, [](Integer value) { return int64_t{value}; }, [](int64_t total) { return total; });
+}
+
+// `divisor` is the number of terms for avg, and otherwise 1.
 template <class Real>
 Array fold_reals(const std::vector<Array>& terms, ReduceOp op, int64_t divisor) {
   return fold_words<Real>(
@@ -105,18 +130,22 @@ bool can_fold(DType dtype, ReduceOp op) {
   return dtype != DType::kBool || op != ReduceOp::kAvg;
 }
 
+bool order_matters(DType dtype, ReduceOp op) {
+  return is_real(dtype) && op != ReduceOp::kMin && op != ReduceOp::kMax;
+}
+
 Array fold(const std::vector<Array>& terms, ReduceOp op) {
   const int64_t divisor = op == ReduceOp::kAvg ? std::ssize(terms) : 1;
   switch (terms[0].dtype) {
     case DType::kBool:
       // On 0 and 1, the other ops are already the logical ones.
-      return fold_integers<uint8_t>(terms, op == ReduceOp::kSum ? ReduceOp::kBitOr : op, divisor);
+      return fold_integers<uint8_t>(terms, op == ReduceOp::kSum ? ReduceOp::kBitOr : op);
     case DType::kInt8:
-      return fold_integers<int8_t>(terms, op, divisor);
+      return fold_integers<int8_t>(terms, op);
     case DType::kInt32:
-      return fold_integers<int32_t>(terms, op, divisor);
+      return fold_integers<int32_t>(terms, op);
     case DType::kInt64:
-      return fold_integers<int64_t>(terms, op, divisor);
+      return fold_integers<int64_t>(terms, op);
     case DType::kFloat16:
       return fold_halves<DType::kFloat16>(terms, op, divisor);
     case DType::kBFloat16:
@@ -126,7 +155,7 @@ Array fold(const std::vector<Array>& terms, ReduceOp op) {
     case DType::kFloat64:
       return fold_reals<double>(terms, op, divisor);
     default:
-      return fold_integers<uint8_t>(terms, op, divisor);
+      return fold_integers<uint8_t>(terms, op);
   }
 }
 

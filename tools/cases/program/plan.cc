@@ -107,9 +107,7 @@ absl::StatusOr<TensorType> Plan::type_of(const Input& input, int rank) const {
       result >= std::ssize(role(step, rank).results)) {
     return invalid("there is no earlier step ", step, " with a future of result ", result);
   }
-  const Recipe& recipe = role(step, rank).results[result];
-  if (recipe.tolerance > 0) return invalid("step ", step, "'s average is not exact enough to use");
-  return recipe.type;
+  return role(step, rank).results[result].type;
 }
 
 absl::StatusOr<Role> Plan::role_without_results(const Step& step, int rank) const {

@@ -15,9 +15,9 @@
 
 namespace funcol::tools {
 
-enum class Fill { kBits, kSparse, kDense, kModerate, kEdges, kZeros, kAddends, kFactors };
-inline constexpr std::array<std::string_view, 8> kFillNames = {
-    "bits", "sparse", "dense", "moderate", "edges", "zeros", "addends", "factors"};
+enum class Fill { kBits, kSparse, kDense, kModerate, kEdges, kZeros, kAddends, kFactors, kLarge };
+inline constexpr std::array<std::string_view, 9> kFillNames = {
+    "bits", "sparse", "dense", "moderate", "edges", "zeros", "addends", "factors", "large"};
 
 enum class Layout { kContiguous, kOffset, kTransposed, kStepped, kExpanded, kReversed };
 inline constexpr std::array<std::string_view, 6> kLayoutNames = {

@@ -1,12 +1,9 @@
 #include "cases/program/recipe.h"
 
-#include <bit>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
 #include "base/status.h"
-#include "cases/float_format.h"
 #include "cases/program/fold.h"
 
 namespace funcol::tools {
@@ -20,16 +17,6 @@ struct Cut {
   int64_t start = 0;
   int64_t length = 0;
 };
-
-// A backend may average floats by multiplying each term by a rounded 1/n. A term then passes
-// through n + 1 roundings and the reference through one; one more covers the products of their
-// errors. So this bounds the relative error for positive terms. If n is a power of two, nothing is
-// rounded.
-double tolerance_of(const Step& step, DType dtype, int64_t terms) {
-  const bool rounds = step.any_order && step.op == ReduceOp::kAvg && is_real(dtype) &&
-                      !std::has_single_bit(static_cast<uint64_t>(terms));
-  return rounds ? std::ldexp(terms + 3, -float_format(dtype).mantissa_bits - 1) : 0;
-}
 
 // Works out one rank's results.
 class ResultRules {
@@ -110,7 +97,6 @@ class ResultRules {
       }
       result.op = step_.op;
       result.type.computed = true;
-      result.tolerance = tolerance_of(step_, result.type.dtype, size_);
     }
     for (int member = 1; member < size_; ++member) {
       FUNCOL_ASSIGN_OR_RETURN(const Recipe next, contribution(member, index));

@@ -42,10 +42,8 @@ struct Recipe {
   // Set side by side, or folded if there is an op.
   std::vector<Piece> pieces = {};
   std::optional<ReduceOp> op = {};
-  // As in Leniency.
-  double tolerance = 0;
 
-  Leniency leniency() const { return {type.computed, tolerance}; }
+  Leniency leniency() const { return {.any_nan = type.computed}; }
 
   friend bool operator==(const Recipe&, const Recipe&) = default;
 };

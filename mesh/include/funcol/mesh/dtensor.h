@@ -54,6 +54,7 @@ struct RedistributeOptions {
   // The floating-point dtype in which the data travels, is reduced and arrives. The cast is part of
   // the first copy.
   std::optional<DType> dtype = {};
+  bool native = false;
 };
 
 struct ElementwiseOptions {

@@ -28,6 +28,9 @@ struct GroupAccess;
 //   stream        On a GPU, inputs are read after the work already on this stream.
 //   check_first   On a GPU, check that the ranks agree before launching. The host always does.
 //   reproducible  Fold terms left to right by group rank. Shared memory always does.
+//   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
+//                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
+//                 `reproducible` overrides it. Ranks must agree on both, also on the host.
 struct BufferOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
@@ -39,6 +42,7 @@ struct BufferReduceOptions {
   Stream stream = {};
   bool check_first = false;
   bool reproducible = false;
+  bool native = false;
 };
 
 struct BufferAllToAllOptions {
