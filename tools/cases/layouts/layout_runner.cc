@@ -135,6 +135,8 @@ class LayoutRunner {
 
   absl::StatusOr<DTensor> wrap(const LayoutStep& step) {
     FUNCOL_ASSIGN_OR_RETURN(Tensor local, staged_.take());
+    // from_local reads replicas on their current stream, and a borrowed tensor has none yet.
+    local.use_on(sites_.call.stream);
     FromLocalOptions given = {.agree = step.agree};
     if (step.shape_given) given.shape = program_.shape;
     return DTensor::from_local(std::move(local), mesh_, step.placements, given);
