@@ -117,10 +117,18 @@ absl::StatusOr<bool> take_for_writing(Tensor& tensor) {
   const void* before = tensor.data();
   if (tensor.is_borrowed()) {
     FUNCOL_ASSIGN_OR_RETURN(tensor, tensor.clone());
-    return true;
   }
   FUNCOL_ASSIGN_OR_RETURN(const void* after, tensor.mutable_data());
   return after != before;
+}
+
+// Some consumers ignore the read-only flag, so no other process may see the storage. Says whether
+// that took a copy.
+absl::StatusOr<bool> take_for_reading(Tensor& tensor) {
+  if (state_of(tensor).memory->try_expose()) return false;
+  FUNCOL_ASSIGN_OR_RETURN(tensor, tensor.clone());
+  state_of(tensor).memory->expose();
+  return true;
 }
 
 template <class Fields>
@@ -128,11 +136,8 @@ absl::StatusOr<typename Fields::Public*> export_tensor(Tensor tensor, bool writa
                                                        Stream stream) {
   FUNCOL_RETURN_IF_ERROR(check_exportable(tensor));
   FUNCOL_ASSIGN_OR_RETURN(const uint8_t type_code, type_code_of(tensor.dtype()));
-  [[maybe_unused]] uint64_t flags = kReadOnlyFlag;
-  if (writable) {
-    FUNCOL_ASSIGN_OR_RETURN(const bool copied, take_for_writing(tensor));
-    flags = copied ? kCopiedFlag : 0;
-  }
+  FUNCOL_ASSIGN_OR_RETURN([[maybe_unused]] const bool copied,
+                          writable ? take_for_writing(tensor) : take_for_reading(tensor));
   const TensorState& state = state_of(tensor);
   if (!state.device.is_cpu() && state.numel > 0) {
     FUNCOL_RETURN_IF_ERROR(hand_to_stream(*state.memory, stream));
@@ -158,7 +163,7 @@ absl::StatusOr<typename Fields::Public*> export_tensor(Tensor tensor, bool writa
   if constexpr (std::is_same_v<Fields, Versioned>) {
     fields.major_version = kMajorVersion;
     fields.minor_version = kMinorVersion;
-    fields.flags = flags;
+    fields.flags = (writable ? 0 : kReadOnlyFlag) | (copied ? kCopiedFlag : 0);
   }
   return reinterpret_cast<typename Fields::Public*>(&fields);
 }

@@ -1,6 +1,8 @@
 // Making a tensor, and reaching its elements.
 #include "funcol/tensor.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -145,6 +147,23 @@ absl::StatusOr<absl::Span<std::byte>> Tensor::mutable_bytes() & {
 }
 
 absl::StatusOr<void*> Tensor::mutable_data() & {
+  FUNCOL_RETURN_IF_ERROR(make_exclusive());
+  state_->memory->expose();
+  return state_->data;
+}
+
+absl::Status Tensor::write_as(DType wanted,
+                              absl::FunctionRef<absl::Status(absl::Span<std::byte>)> function) {
+  FUNCOL_RETURN_IF_ERROR(check_on_host(*this, wanted));
+  FUNCOL_RETURN_IF_ERROR(make_exclusive());
+  // Held here too, since `function` may assign to this tensor.
+  const detail::Ref<Memory> memory = state_->memory;
+  memory->begin_writing();
+  const absl::Cleanup end = [&] { memory->end_writing(); };
+  return function(absl::Span<std::byte>(state_->data, nbytes()));
+}
+
+absl::Status Tensor::make_exclusive() {
   FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(*this)));
   if (is_borrowed()) {
     return invalid("the tensor borrows its memory, which funcol never writes; clone() it first");
@@ -157,7 +176,7 @@ absl::StatusOr<void*> Tensor::mutable_data() & {
     FUNCOL_RETURN_IF_ERROR(state_->memory->prepare_to_write());
     state_->trace_mark.store(0, std::memory_order_relaxed);
   }
-  return state_->data;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Tensor> Tensor::contiguous() const {

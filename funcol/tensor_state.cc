@@ -98,10 +98,7 @@ absl::StatusOr<int> normalize_dim(int dim, int count) {
 
 absl::Status check_has_data(const TensorState& tensor) {
   if (has_data(tensor)) return absl::OkStatus();
-  if (!tensor.memory) return invalid(describe(tensor), " is a meta tensor, and has no data");
-  return absl::FailedPreconditionError(text(describe(tensor),
-                                            " is in the shared memory of the process that this one "
-                                            "was forked from; copy it out before forking"));
+  return invalid(describe(tensor), " is a meta tensor, and has no data");
 }
 
 std::string describe(DType dtype, Dims shape) { return text(dtype, bracketed(shape)); }

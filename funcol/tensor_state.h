@@ -101,11 +101,7 @@ void set_strides(Tensor& tensor, Dims strides);
 // `dim`, counted from the start, among `count` dims.
 absl::StatusOr<int> normalize_dim(int dim, int count);
 
-// Not so for a meta tensor, and for one whose storage was inherited through fork.
-inline bool has_data(const TensorState& tensor) {
-  return tensor.memory &&
-         (tensor.memory->kind() != Memory::Kind::kShared || !tensor.memory->inherited());
-}
+inline bool has_data(const TensorState& tensor) { return static_cast<bool>(tensor.memory); }
 absl::Status check_has_data(const TensorState& tensor);
 
 // "float32[4, 8]".

@@ -3,6 +3,7 @@ funcol_add_layer(
   SOURCES base/cgroup.cc
           base/deadline.cc
           base/doorbell.cc
+          base/file_descriptor.cc
           base/fork.cc
           base/lists.cc
           base/log.cc
@@ -16,11 +17,18 @@ funcol_add_layer(
           kernels/copy.cc
           kernels/fold.cc
           kernels/half_sums.cc
+          memory/available_memory.cc
+          memory/file_lock.cc
+          memory/fork_snapshots.cc
           memory/free_extents.cc
           memory/heap_file.cc
+          memory/hold_table.cc
           memory/memory.cc
+          memory/peer_heaps.cc
+          memory/poisoned_blocks.cc
           memory/shared_block.cc
           memory/shared_heap.cc
+          memory/sweeper.cc
           record/call_record.cc
           record/flight_recorder.cc
           record/quick_clock.cc
@@ -61,7 +69,6 @@ funcol_add_layer(
           shm/local_socket.cc
           shm/movement.cc
           shm/postcard.cc
-          shm/quarantine.cc
           shm/reduction.cc
           shm/region.cc
           shm/rendezvous.cc

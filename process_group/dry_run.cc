@@ -72,7 +72,7 @@ class DryBackend final : public Backend {
   Doorbell& doorbell() override { return bell_; }
   bool crowded() const override { return false; }
 
-  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t /*key*/,
+  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t /*key*/, uint64_t /*parent*/,
                                                    absl::Span<const int> world_ranks,
                                                    int /*rank*/) override {
     return std::make_unique<DryMembership>(static_cast<int>(world_ranks.size()));

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/deadline.h"
+#include "base/file_descriptor.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "gloo/start_up.h"
@@ -55,6 +56,7 @@ absl::StatusOr<std::unique_ptr<Backend>> connect_ranks(const Settings& settings,
 }
 
 absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
+  reserve_standard_streams();
   FUNCOL_ASSIGN_OR_RETURN(const Settings settings, read_settings(options));
   const Deadline deadline(settings.timeout);
   FUNCOL_ASSIGN_OR_RETURN(InvitationPost post,

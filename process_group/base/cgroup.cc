@@ -106,32 +106,61 @@ std::optional<uint64_t> read_cgroup_number(const std::string& path, int index = 
   return number;
 }
 
-// Version 1 works out the tightest limit itself, and counts ancestors that a container cannot see.
-std::optional<uint64_t> hierarchical_memory_limit(const std::string& folder) {
+using MemoryStatistics = std::map<std::string, uint64_t>;
+
+MemoryStatistics read_memory_statistics(const std::string& folder) {
+  MemoryStatistics statistics;
   std::ifstream file(folder + "/memory.stat");
-  for (std::string name, value; file >> name >> value;) {
-    uint64_t bytes = 0;
-    if (name == "hierarchical_memory_limit" && absl::SimpleAtoi(value, &bytes)) return bytes;
+  uint64_t bytes = 0;
+  for (std::string name; file >> name >> bytes;) statistics[name] = bytes;
+  return statistics;
+}
+
+struct MemoryLimit {
+  uint64_t bytes;
+  // Without the caches that the kernel drops before it ends a process.
+  uint64_t used;
+};
+
+// Of each cgroup that has one, among this process's own and its ancestors.
+std::vector<MemoryLimit> memory_limits(const std::string& root) {
+  std::vector<MemoryLimit> limits;
+  const auto [version, folders] = find_cgroup_folders(root, "memory");
+  for (const std::string& folder : folders) {
+    const auto read = [&](const char* name) { return read_cgroup_number(folder + name); };
+    MemoryStatistics stats = read_memory_statistics(folder);
+    uint64_t limit =
+        read(version == 1 ? "/memory.limit_in_bytes" : "/memory.max").value_or(kUnlimitedBytes);
+    // Version 1 also gives the tightest limit among ancestors that a container cannot see.
+    if (stats.contains("hierarchical_memory_limit")) limit = stats["hierarchical_memory_limit"];
+    if (limit >= kUnlimitedBytes) continue;
+    const uint64_t charged =
+        read(version == 1 ? "/memory.usage_in_bytes" : "/memory.current").value_or(0);
+    const uint64_t caches =
+        version == 1 ? stats["total_active_file"] + stats["total_inactive_file"]
+                     : stats["active_file"] + stats["inactive_file"] + stats["slab_reclaimable"];
+    limits.push_back({limit, charged - std::min(charged, caches)});
   }
-  return std::nullopt;
+  return limits;
 }
 
 }  // namespace
 
 std::optional<uint64_t> cgroup_memory_limit(const std::string& root) {
-  const auto [version, folders] = find_cgroup_folders(root, "memory");
-  if (folders.empty()) return std::nullopt;
-  uint64_t limit = kUnlimitedBytes;
-  if (const auto known = version == 1 ? hierarchical_memory_limit(folders.back()) : std::nullopt) {
-    limit = *known;
-  } else {
-    const char* name = version == 1 ? "/memory.limit_in_bytes" : "/memory.max";
-    for (const std::string& folder : folders) {
-      limit = std::min(limit, read_cgroup_number(folder + name).value_or(limit));
-    }
+  std::optional<uint64_t> least;
+  for (const MemoryLimit& limit : memory_limits(root)) {
+    least = std::min(limit.bytes, least.value_or(limit.bytes));
   }
-  if (limit >= kUnlimitedBytes) return std::nullopt;
-  return limit;
+  return least;
+}
+
+std::optional<uint64_t> cgroup_available_memory(const std::string& root) {
+  std::optional<uint64_t> least;
+  for (const MemoryLimit& limit : memory_limits(root)) {
+    const uint64_t available = limit.bytes - std::min(limit.bytes, limit.used);
+    least = std::min(available, least.value_or(available));
+  }
+  return least;
 }
 
 std::optional<double> cgroup_cpu_quota(const std::string& root) {

@@ -14,6 +14,9 @@ namespace funcol::detail {
 // In bytes, not counting swap. All processes in the cgroup that has the limit share it.
 std::optional<uint64_t> cgroup_memory_limit(const std::string& root = "");
 
+// What those processes leave of it now. Caches that the kernel can drop count as available.
+std::optional<uint64_t> cgroup_available_memory(const std::string& root = "");
+
 // In cores' worth of time.
 std::optional<double> cgroup_cpu_quota(const std::string& root = "");
 

@@ -2,15 +2,12 @@
 
 #include <utility>
 
+#include "base/asan.h"
+
 namespace funcol::detail {
 namespace {
 
-// AddressSanitizer can only find a use after free in a block that was freed.
-#if defined(__SANITIZE_ADDRESS__)
-constexpr size_t kShelfBytes = 0;
-#else
 constexpr size_t kShelfBytes = 32 << 10;
-#endif
 
 constinit thread_local bool has_keeper = false;
 
@@ -33,7 +30,8 @@ class SmallBlocks::Keeper {
 
 void SmallBlocks::overflow(void* block) {
   ::operator delete(block);
-  if (std::exchange(has_keeper, true)) return;
+  // AddressSanitizer can only find a use after free in a block that was freed.
+  if (under_asan() || std::exchange(has_keeper, true)) return;
   thread_local const Keeper keeper;
 }
 

@@ -116,7 +116,8 @@ class NetBackend final : public Backend {
   // A rank with no neighbours waits only for its own workers, which need the core.
   bool crowded() const override { return local_->crowded() || !world_.has_neighbours(); }
 
-  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, absl::Span<const int> world_ranks,
+  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
+                                                   absl::Span<const int> world_ranks,
                                                    int rank) override {
     Crew crew({world_ranks.begin(), world_ranks.end()}, rank, hosts_);
     std::vector<int> places;
@@ -124,7 +125,7 @@ class NetBackend final : public Backend {
       places.push_back(world_.place_of(world_ranks[member]));
     }
     FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> local,
-                            local_->join(key, places, crew.place_of(rank)));
+                            local_->join(key, parent, places, crew.place_of(rank)));
     return std::make_unique<NetMembership>(grapevine_, *local_, hosts_, key, std::move(crew),
                                            std::move(local));
   }

@@ -11,9 +11,12 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/asan.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "memory/fork_snapshots.h"
+#include "memory/poisoned_blocks.h"
 
 namespace funcol::detail {
 namespace {
@@ -22,6 +25,8 @@ constexpr uint64_t kHugePage = 2 << 20;
 // MADV_COLLAPSE. Most systems give shared memory no huge pages unasked, but since Linux 6.1 they
 // make one on request from a range that has a page.
 constexpr int kCollapse = 25;
+// MADV_POPULATE_WRITE, since Linux 5.14.
+constexpr int kPopulate = 23;
 
 // Only under strict accounting can the kernel refuse a page of a memfd when it is first touched.
 bool overcommit_is_strict() {
@@ -54,36 +59,43 @@ void* map_aligned(int descriptor, uint64_t offset, uint64_t bytes) {
 absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
   // First, since it takes a descriptor for a moment, and the heap may take the last.
   const bool strict_overcommit = overcommit_is_strict();
+  reserve_standard_streams();
   FileDescriptor descriptor(memfd_create("funcol-heap", MFD_CLOEXEC));
   if (!descriptor.valid()) return system_error("cannot create shared memory", errno);
-  auto file = std::make_shared<HeapFile>(std::move(descriptor), true);
+  auto file = std::make_shared<HeapFile>(std::move(descriptor), random_id(), true);
   file->strict_overcommit_ = strict_overcommit;
   FUNCOL_RETURN_IF_ERROR(file->grow_to_hold(0));
   FUNCOL_RETURN_IF_ERROR(file->reserve(0, sizeof(Header)));
   FUNCOL_RETURN_IF_ERROR(file->map_header());
-  file->header().id = random_id();
+  file->header().id = file->id();
+  file->owner_lock_.emplace(file->descriptor(), kOwnerLock);
   return file;
 }
 
-absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::open(FileDescriptor descriptor,
-                                                         const std::shared_ptr<HeapFile>& own) {
+absl::StatusOr<uint64_t> HeapFile::read_id(const FileDescriptor& descriptor) {
   uint64_t id = 0;
-  if (pread(descriptor.get(), &id, sizeof(id), offsetof(Header, id)) != sizeof(id)) {
-    return absl::UnavailableError("cannot read another rank's shared memory");
-  }
-  if (id == own->header().id) return own;
-  auto file = std::make_shared<HeapFile>(std::move(descriptor), false);
+  if (pread(descriptor.get(), &id, sizeof(id), offsetof(Header, id)) == sizeof(id)) return id;
+  return absl::UnavailableError("cannot read another rank's shared memory");
+}
+
+absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::open(FileDescriptor descriptor, uint64_t id) {
+  auto file = std::make_shared<HeapFile>(std::move(descriptor), id, false);
   FUNCOL_RETURN_IF_ERROR(file->map_header());
   return file;
 }
 
-HeapFile::HeapFile(FileDescriptor descriptor, bool owned)
-    : descriptor_(std::move(descriptor)), owned_(owned) {}
+HeapFile::HeapFile(FileDescriptor descriptor, uint64_t id, bool owned)
+    : descriptor_(std::move(descriptor)), id_(id), owned_(owned) {
+  ForkSnapshots::instance().add_heap(this);
+}
 
 HeapFile::~HeapFile() {
+  // A forked child does not know which of the addresses its parent had poisoned.
+  if (inherited()) return;
+  ForkSnapshots::instance().remove_heap(this);
   for (int zone = 0; zone < kZones; ++zone) {
-    std::byte* base = zones_[zone].load(std::memory_order_acquire);
-    if (base != nullptr) munmap(base, zone_end(zone) - zone_start(zone));
+    const uint64_t bytes = zone_end(zone) - zone_start(zone);
+    if (is_mapped(zone)) munmap(*address_of(zone_start(zone), bytes), bytes);
   }
 }
 
@@ -91,42 +103,95 @@ int HeapFile::zone_of(uint64_t offset) {
   return static_cast<int>(std::bit_width(offset / kFirstZoneBytes));
 }
 
-absl::StatusOr<std::byte*> HeapFile::address_of(uint64_t offset) {
+absl::StatusOr<std::byte*> HeapFile::address_of(uint64_t offset, uint64_t bytes) {
   const int zone = zone_of(offset);
   const uint64_t start = zone_start(zone);
   std::byte* base = zones_[zone].load(std::memory_order_acquire);
   if (base == nullptr) [[unlikely]] {
-    const uint64_t bytes = zone_end(zone) - start;
-    void* mapped = map_aligned(descriptor(), start, bytes);
+    const uint64_t length = zone_end(zone) - start;
+    void* mapped = map_aligned(descriptor(), start, length);
     if (mapped == MAP_FAILED) {
-      return system_error(text("cannot map ", bytes, " bytes of shared memory"), errno);
+      return system_error(text("cannot map ", length, " bytes of shared memory"), errno);
     }
     // A core dump would fill in every hole of the file.
-    madvise(mapped, bytes, MADV_DONTDUMP);
+    madvise(mapped, length, MADV_DONTDUMP);
     if (zones_[zone].compare_exchange_strong(base, static_cast<std::byte*>(mapped),
                                              std::memory_order_acq_rel)) {
       base = static_cast<std::byte*>(mapped);
     } else {
-      munmap(mapped, bytes);
+      munmap(mapped, length);
     }
   }
+  if (bytes > 0 && under_asan())
+    PoisonedBlocks::instance().unpoison(base + (offset - start), bytes);
   return base + (offset - start);
+}
+
+absl::StatusOr<BlockHeader*> HeapFile::block_at(uint64_t offset) {
+  FUNCOL_ASSIGN_OR_RETURN(std::byte * start, address_of(offset, sizeof(BlockHeader)));
+  return reinterpret_cast<BlockHeader*>(start);
+}
+
+void HeapFile::return_block(uint64_t offset, BlockHeader* block) {
+  std::atomic<uint64_t>& returned = header_->returned;
+  uint64_t top = returned.load(std::memory_order_relaxed);
+  do {
+    if (top == kOwnerDied) return discard(offset, block->extent);
+    block->next_returned = top;
+  } while (!returned.compare_exchange_weak(top, offset, std::memory_order_release,
+                                           std::memory_order_relaxed));
+}
+
+void HeapFile::free_returned_blocks() {
+  uint64_t offset = header_->returned.exchange(kOwnerDied, std::memory_order_acquire);
+  while (offset != 0 && offset != kOwnerDied) {
+    const absl::StatusOr<BlockHeader*> block = block_at(offset);
+    if (!block.ok()) return;
+    const uint64_t next = (*block)->next_returned;
+    discard(std::exchange(offset, next), (*block)->extent);
+  }
+}
+
+bool HeapFile::begin_reading() {
+  if ((readers_.fetch_add(1, std::memory_order_relaxed) & kClosed) == 0) return true;
+  end_reading();
+  return false;
+}
+
+bool HeapFile::close_to_readers() {
+  return (readers_.fetch_or(kClosed, std::memory_order_acquire) & ~kClosed) == 0;
+}
+
+bool HeapFile::remap(uint64_t offset, uint64_t bytes, bool shared) {
+  // Made elsewhere and then moved, since a failed MAP_FIXED can leave a hole.
+  void* made = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                    (shared ? MAP_SHARED : MAP_PRIVATE) | MAP_NORESERVE, descriptor(),
+                    static_cast<off_t>(offset));
+  if (made == MAP_FAILED) return false;
+  madvise(made, bytes, MADV_DONTDUMP);
+  if (mremap(made, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, *address_of(offset)) !=
+      MAP_FAILED) {
+    return true;
+  }
+  munmap(made, bytes);
+  return false;
 }
 
 void HeapFile::prefer_huge_page_around(uint64_t offset) {
   madvise(*address_of(offset - offset % kHugePage), kHugePage, kCollapse);
 }
 
-void HeapFile::prefer_huge_pages(uint64_t offset, uint64_t bytes) {
+void HeapFile::commit(uint64_t offset, uint64_t bytes) {
   // A larger tensor may be one that is never filled.
   constexpr uint64_t kMostBytes = uint64_t{1} << 30;
   if (bytes > kMostBytes) return;
   for (uint64_t at = round_up(offset, kHugePage); at + kHugePage <= offset + bytes;
        at += kHugePage) {
     std::byte* page = *address_of(at);
-    *page = {};
-    if (madvise(page, kHugePage, kCollapse) != 0) return;
+    madvise(page, 1, kPopulate);
+    if (madvise(page, kHugePage, kCollapse) != 0) break;
   }
+  madvise(*address_of(offset), bytes, kPopulate);
 }
 
 absl::Status HeapFile::grow_to_hold(int zone) {

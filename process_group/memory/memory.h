@@ -32,8 +32,16 @@ class Memory {
   // Whether the caller's share is the only one, in any process. It acquires the reads of holders
   // that have let go, so the caller may then write.
   virtual bool exclusive() const { return shares_.load(std::memory_order_acquire) == 1; }
-  // Whether it is shared memory of the process that this one was forked from, which may reuse it.
-  virtual bool inherited() const { return false; }
+
+  // These keep a caller's writes from reaching other processes, and matter only for shared memory.
+  // The exclusive holder writes through a pointer between the first two.
+  virtual void begin_writing() {}
+  virtual void end_writing() {}
+  // The exclusive holder gives out a pointer that may be written through at any time from now on.
+  virtual void expose() {}
+  // The same for any holder. False, with no change, if another process may be reading the memory.
+  virtual bool try_expose() { return true; }
+
   // Where a private copy of this storage should come from.
   virtual std::shared_ptr<Allocator> allocator() const { return nullptr; }
 

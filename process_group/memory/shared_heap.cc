@@ -1,14 +1,18 @@
 #include "memory/shared_heap.h"
 
-#include <sys/sysinfo.h>
+#include <absl/time/clock.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/arithmetic.h"
-#include "base/cgroup.h"
+#include "base/deadline.h"
 #include "base/status.h"
+#include "memory/available_memory.h"
+#include "memory/fork_snapshots.h"
+#include "memory/peer_heaps.h"
 
 namespace funcol {
 namespace detail {
@@ -32,22 +36,12 @@ uint64_t extent_for(uint64_t bytes) {
   return round_up(round_up(bytes, grain) + sizeof(BlockHeader), page_bytes());
 }
 
-// A sparse file accepts any size, and the kernel would end the process as the pages were touched.
-absl::Status check_fits_machine(int64_t bytes) {
-  static const uint64_t machine_bytes = [] {
-    struct sysinfo machine{};
-    sysinfo(&machine);
-    const uint64_t ram = uint64_t{machine.totalram} * machine.mem_unit;
-    return std::min(ram, cgroup_memory_limit().value_or(ram)) +
-           uint64_t{machine.totalswap} * machine.mem_unit;
-  }();
-  if (static_cast<uint64_t>(bytes) <= machine_bytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(text("cannot allocate ", bytes,
-                                           " bytes: this process may use ", machine_bytes,
-                                           " bytes of memory"));
-}
-
 }  // namespace
+
+// All ranks of a cgroup have a cache each, so a small cgroup gets smaller ones.
+SharedHeap::SharedHeap()
+    : stats_{.cache_limit =
+                 static_cast<int64_t>(std::min<uint64_t>(512 << 20, total_memory() / 16))} {}
 
 absl::StatusOr<std::shared_ptr<HeapFile>> SharedHeap::file() {
   const std::lock_guard lock(mutex_);
@@ -56,25 +50,81 @@ absl::StatusOr<std::shared_ptr<HeapFile>> SharedHeap::file() {
 }
 
 absl::StatusOr<Ref<Memory>> SharedHeap::allocate(int64_t bytes, Reuse reuse) {
-  FUNCOL_RETURN_IF_ERROR(check_fits_machine(bytes));
+  if (static_cast<uint64_t>(bytes) > total_memory()) {
+    return absl::ResourceExhaustedError(text("cannot allocate ", bytes,
+                                             " bytes: this machine or its cgroup has ",
+                                             total_memory(), " bytes of memory"));
+  }
   const uint64_t extent = extent_for(bytes);
   std::unique_lock lock(mutex_);
   if (file_ == nullptr) FUNCOL_RETURN_IF_ERROR(open_file());
   collect_returned();
-  std::optional<Block> block = take_cached(extent, reuse);
-  const bool fresh = !block;
-  if (fresh) {
-    FUNCOL_ASSIGN_OR_RETURN(block, carve(extent));
+  if (const std::optional<Block> cached = take_cached(extent, reuse)) {
+    return hand_out(*cached, bytes, lock);
   }
-  stats_.bytes_in_use += static_cast<int64_t>(extent);
-  lock.unlock();
-  if (fresh) file_->prefer_huge_pages(block->offset, sizeof(BlockHeader) + bytes);
-  block->header->holders.store(1, std::memory_order_relaxed);
-  block->header->extent = extent;
-  block->header->bytes = bytes;
+  absl::Status available = check_available(bytes);
+  // A rank may have just died, and the Sweeper takes a moment to free what it held.
+  for (const Deadline deadline(absl::Seconds(1)); !available.ok() && !deadline.passed();) {
+    lock.unlock();
+    if (PeerHeaps::instance().empty()) return available;
+    absl::SleepFor(absl::Milliseconds(10));
+    lock.lock();
+    available = check_available(bytes);
+  }
+  FUNCOL_RETURN_IF_ERROR(available);
+  FUNCOL_ASSIGN_OR_RETURN(const Block block, make_block(extent, /*sparse=*/false));
+  Ref<Memory> memory = hand_out(block, bytes, lock);
+  file_->commit(block.offset, sizeof(BlockHeader) + bytes);
   // More like it will follow, and every rank would take a fault for each of their pages.
-  if (fresh && reuse == Reuse::kCooled) file_->prefer_huge_page_around(block->offset);
-  return SharedBlock::adopt(file_, block->offset, block->header);
+  if (reuse == Reuse::kCooled) file_->prefer_huge_page_around(block.offset);
+  return memory;
+}
+
+absl::StatusOr<Ref<Memory>> SharedHeap::allocate_sparse(int64_t bytes) {
+  std::unique_lock lock(mutex_);
+  FUNCOL_RETURN_IF_ERROR(open_file());
+  collect_returned();
+  FUNCOL_ASSIGN_OR_RETURN(const Block block, make_block(extent_for(bytes), /*sparse=*/true));
+  return hand_out(block, bytes, lock);
+}
+
+Ref<Memory> SharedHeap::hand_out(const Block& block, int64_t bytes,
+                                 std::unique_lock<std::mutex>& lock) {
+  stats_.bytes_in_use += static_cast<int64_t>(block.header->extent);
+  lock.unlock();
+  block.header->bytes = bytes;
+  block.record->forks_before.store(ForkSnapshots::forks_so_far(), std::memory_order_relaxed);
+  return SharedBlock::adopt({file_, block.offset, block.header, block.record});
+}
+
+absl::StatusOr<Ref<Memory>> SharedHeap::hold(std::shared_ptr<HeapFile> file, uint64_t offset) {
+  FUNCOL_ASSIGN_OR_RETURN(BlockHeader * header, file->block_at(offset));
+  std::unique_lock lock(mutex_);
+  if (records_.full()) FUNCOL_RETURN_IF_ERROR(make_room_for_record());
+  header->holders.fetch_add(1, std::memory_order_acq_rel);
+  HoldRecord* record = records_.add(*file, offset, ForkSnapshots::forks_so_far());
+  lock.unlock();
+  return SharedBlock::adopt({std::move(file), offset, header, record});
+}
+
+void SharedHeap::release(const Hold& hold) {
+  std::atomic<int64_t>& holders = hold.header->holders;
+  const std::lock_guard lock(mutex_);
+  // Only a holder can add a hold, so a sole one keeps its own for the cache.
+  if (hold.file->owned() && holders.load(std::memory_order_acquire) == 1) {
+    cache({hold.offset, hold.header, hold.record});
+  } else {
+    records_.remove(hold.record);
+    if (holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      hold.file->return_block(hold.offset, hold.header);
+    }
+  }
+  if (hold.file->owned()) collect_returned();
+}
+
+void SharedHeap::take_back_returned() {
+  const std::lock_guard lock(mutex_);
+  collect_returned();
 }
 
 std::optional<SharedHeap::Block> SharedHeap::take_cached(uint64_t extent, Reuse reuse) {
@@ -94,12 +144,6 @@ std::optional<SharedHeap::Block> SharedHeap::take_cached(uint64_t extent, Reuse 
   return block;
 }
 
-void SharedHeap::recycle(uint64_t offset, BlockHeader* header) {
-  const std::lock_guard lock(mutex_);
-  collect_returned();
-  cache(offset, header);
-}
-
 HostMemoryStats SharedHeap::stats() {
   const std::lock_guard lock(mutex_);
   collect_returned();
@@ -110,7 +154,7 @@ void SharedHeap::set_cache_limit(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   stats_.cache_limit = std::max<int64_t>(bytes, 0);
   collect_returned();
-  trim_cache();
+  trim_cache(stats_.cache_limit);
 }
 
 absl::Status SharedHeap::open_file() {
@@ -122,7 +166,49 @@ absl::Status SharedHeap::open_file() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<SharedHeap::Block> SharedHeap::carve(uint64_t extent) {
+// A sparse file accepts any size, and the kernel would end some process as the pages were touched.
+// The more a process has, the more it must leave, so that the ranks that have little can go on.
+absl::Status SharedHeap::check_available(uint64_t bytes) {
+  constexpr uint64_t kCheckedEvery = 4 << 20;
+  constexpr int64_t kLargestReserve = 256 << 20;
+  unchecked_bytes_ += bytes;
+  if (unchecked_bytes_ < kCheckedEvery) return absl::OkStatus();
+  const uint64_t reserve = std::min(stats_.bytes_in_use / 8, kLargestReserve);
+  uint64_t available = available_memory();
+  if (available < bytes + reserve && stats_.bytes_cached > 0) {
+    trim_cache(0);
+    available = available_memory();
+  }
+  if (available < bytes + reserve) {
+    return absl::ResourceExhaustedError(
+        text("cannot allocate ", bytes, " bytes: this machine or its cgroup has ", available,
+             " available, and this process, which uses ", stats_.bytes_in_use, ", leaves ", reserve,
+             " for others"));
+  }
+  unchecked_bytes_ = 0;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<SharedHeap::Block> SharedHeap::make_block(uint64_t extent, bool sparse) {
+  FUNCOL_RETURN_IF_ERROR(make_room_for_record());
+  FUNCOL_ASSIGN_OR_RETURN(const uint64_t offset, carve(extent));
+  // An open zone is already mapped, so this cannot fail.
+  BlockHeader* header = *file_->block_at(offset);
+  header->holders.store(1, std::memory_order_relaxed);
+  header->extent = extent;
+  header->sparse = sparse;
+  return Block{offset, header, records_.add(*file_, offset, HoldRecord::kNotInherited)};
+}
+
+absl::Status SharedHeap::make_room_for_record() {
+  if (!records_.full()) return absl::OkStatus();
+  FUNCOL_RETURN_IF_ERROR(open_file());
+  FUNCOL_ASSIGN_OR_RETURN(const uint64_t offset, carve(HoldTable::kChunkBytes));
+  records_.grow(*file_, offset);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> SharedHeap::carve(uint64_t extent) {
   std::optional<uint64_t> offset = free_.take(extent);
   if (!offset) {
     FUNCOL_RETURN_IF_ERROR(open_zone_for(extent));
@@ -132,8 +218,9 @@ absl::StatusOr<SharedHeap::Block> SharedHeap::carve(uint64_t extent) {
     give_back(*offset, extent);
     return reserved;
   }
-  // An open zone is already mapped, so this cannot fail.
-  return Block{*offset, reinterpret_cast<BlockHeader*>(*file_->address_of(*offset)), 0};
+  // Also clears what AddressSanitizer knows of the blocks that were there.
+  FUNCOL_RETURN_IF_ERROR(file_->address_of(*offset, extent).status());
+  return *offset;
 }
 
 absl::Status SharedHeap::open_zone_for(uint64_t extent) {
@@ -150,42 +237,51 @@ absl::Status SharedHeap::open_zone_for(uint64_t extent) {
   return absl::ResourceExhaustedError(text("the shared heap has no room for ", extent, " bytes"));
 }
 
-void SharedHeap::cache(uint64_t offset, BlockHeader* header) {
-  const auto extent = static_cast<int64_t>(header->extent);
+void SharedHeap::cache(Block block) {
+  const auto extent = static_cast<int64_t>(block.header->extent);
   stats_.bytes_in_use -= extent;
-  if (extent > stats_.cache_limit) {
-    give_back(offset, extent);
-    return;
-  }
-  cached_[extent].push_back({offset, header, ++frees_});
+  if (block.header->sparse || extent > stats_.cache_limit) return free_block(block);
+  block.record->forks_before.store(HoldRecord::kNotInherited, std::memory_order_relaxed);
+  block.freed_at = ++frees_;
+  cached_[extent].push_back(block);
   stats_.bytes_cached += extent;
-  trim_cache();
+  trim_cache(stats_.cache_limit);
 }
 
 void SharedHeap::collect_returned() {
   if (file_ == nullptr) return;
   std::atomic<uint64_t>& returned = file_->header().returned;
   if (returned.load(std::memory_order_relaxed) == 0) return;
-  for (uint64_t offset = returned.exchange(0, std::memory_order_acquire); offset != 0;) {
-    auto* header = reinterpret_cast<BlockHeader*>(*file_->address_of(offset));
-    const uint64_t next = header->next_returned;
-    cache(offset, header);
-    offset = next;
+  for (uint64_t next = returned.exchange(0, std::memory_order_acquire); next != 0;) {
+    BlockHeader* header = *file_->block_at(next);
+    const uint64_t offset = std::exchange(next, header->next_returned);
+    if (records_.full() && !make_room_for_record().ok()) {
+      stats_.bytes_in_use -= static_cast<int64_t>(header->extent);
+      give_back(offset, header->extent);
+      continue;
+    }
+    header->holders.store(1, std::memory_order_relaxed);
+    cache({offset, header, records_.add(*file_, offset, HoldRecord::kNotInherited)});
   }
 }
 
-void SharedHeap::trim_cache() {
+void SharedHeap::trim_cache(int64_t limit) {
   const auto age = [](const auto& entry) {
     return entry.second.empty() ? UINT64_MAX : entry.second.front().freed_at;
   };
-  while (stats_.bytes_cached > stats_.cache_limit) {
+  while (stats_.bytes_cached > limit) {
     auto& [extent, alike] =
         *std::min_element(cached_.begin(), cached_.end(),
                           [&](const auto& a, const auto& b) { return age(a) < age(b); });
-    give_back(alike.front().offset, extent);
+    free_block(alike.front());
     alike.pop_front();
     stats_.bytes_cached -= static_cast<int64_t>(extent);
   }
+}
+
+void SharedHeap::free_block(const Block& block) {
+  records_.remove(block.record);
+  give_back(block.offset, block.header->extent);
 }
 
 void SharedHeap::give_back(uint64_t offset, uint64_t extent) {

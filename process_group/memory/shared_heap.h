@@ -14,6 +14,7 @@
 #include "funcol/process_group/allocator.h"
 #include "memory/free_extents.h"
 #include "memory/heap_file.h"
+#include "memory/hold_table.h"
 #include "memory/shared_block.h"
 
 namespace funcol::detail {
@@ -24,43 +25,62 @@ namespace funcol::detail {
 class SharedHeap {
  public:
   static SharedHeap& instance() { return process_local<SharedHeap>(); }
+  SharedHeap();
 
   absl::StatusOr<std::shared_ptr<HeapFile>> file();
-  // Always a SharedBlock. Its bytes are not initialised.
+
+  // These three always give a SharedBlock. This one's bytes are not initialised.
   absl::StatusOr<Ref<Memory>> allocate(int64_t bytes, Reuse reuse = Reuse::kLatest);
-  // Takes a block that has lost its last holder.
-  void recycle(uint64_t offset, BlockHeader* header);
+  // Zeros, of which only the pages that are touched take memory. It is never cached.
+  absl::StatusOr<Ref<Memory>> allocate_sparse(int64_t bytes);
+  // A further hold on a block of any heap, which someone is known to hold throughout this call.
+  absl::StatusOr<Ref<Memory>> hold(std::shared_ptr<HeapFile> file, uint64_t offset);
+
+  void release(const Hold& hold);
+  // Caches the blocks whose last holder was another process.
+  void take_back_returned();
 
   HostMemoryStats stats();
   void set_cache_limit(int64_t bytes);
 
  private:
-  static constexpr int64_t kDefaultCacheLimit = int64_t{512} << 20;
-
+  // A block of this heap with one hold, which is this process's. That is so in the cache too, so
+  // that whoever drops the holds of a dead process also frees its cache.
   struct Block {
     uint64_t offset;
     BlockHeader* header;
-    uint64_t freed_at;
+    HoldRecord* record;
+    uint64_t freed_at = 0;
   };
+
+  // Gives up the lock.
+  Ref<Memory> hand_out(const Block& block, int64_t bytes, std::unique_lock<std::mutex>& lock);
 
   // The rest need the mutex.
   absl::Status open_file();
   std::optional<Block> take_cached(uint64_t extent, Reuse reuse);
-  absl::StatusOr<Block> carve(uint64_t extent);
+  absl::Status check_available(uint64_t bytes);
+  absl::StatusOr<Block> make_block(uint64_t extent, bool sparse);
+  absl::Status make_room_for_record();
+  absl::StatusOr<uint64_t> carve(uint64_t extent);
   absl::Status open_zone_for(uint64_t extent);
-  void cache(uint64_t offset, BlockHeader* header);
+  void cache(Block block);
   void collect_returned();
-  void trim_cache();
+  void trim_cache(int64_t limit);
+  void free_block(const Block& block);
   void give_back(uint64_t offset, uint64_t extent);
 
   std::mutex mutex_;
   std::shared_ptr<HeapFile> file_;
   std::bitset<HeapFile::kZones> open_zones_;
   FreeExtents free_;
+  HoldTable records_;
   // By extent, each oldest first.
   std::map<uint64_t, std::deque<Block>> cached_;
   uint64_t frees_ = 0;
-  HostMemoryStats stats_{.cache_limit = kDefaultCacheLimit};
+  // Taken from the system since it was last asked how much it has.
+  uint64_t unchecked_bytes_ = 0;
+  HostMemoryStats stats_;
 };
 
 }  // namespace funcol::detail

@@ -39,7 +39,6 @@ class GpuMemory final : public Memory {
   absl::Status hand_to(Stream stream);
 
   bool on_device() const override { return true; }
-  bool inherited() const override { return gpu_.inherited(); }
   std::shared_ptr<Allocator> allocator() const override { return allocator_; }
   void use_on(Stream stream) override;
   Stream current_stream() const override;

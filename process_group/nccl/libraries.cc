@@ -1,5 +1,6 @@
 #include <string>
 
+#include "base/file_descriptor.h"
 #include "base/status.h"
 #include "nccl/cuda_api.h"
 #include "nccl/library.h"
@@ -29,6 +30,7 @@ absl::StatusOr<CudaApi> open_cuda() {
              CUDA_VERSION / 1000, " (",
              too_old ? text("it is for CUDA ", api.driver_version / 1000) : library.error(), ")"));
   }
+  reserve_standard_streams();
   CUresult result = api.cuInit(0);
   if (result == CUDA_SUCCESS) result = api.cuDeviceGetCount(&api.device_count);
   if (result == CUDA_ERROR_NO_DEVICE || (result == CUDA_SUCCESS && api.device_count == 0)) {

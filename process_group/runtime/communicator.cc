@@ -28,8 +28,9 @@ class EndMarker final : public Operation {
 
 absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(
     std::shared_ptr<World> world, GroupSpec spec, std::shared_ptr<Membership> family) {
-  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> membership,
-                          world->engine->backend().join(spec.key, spec.world_ranks, spec.rank));
+  FUNCOL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Membership> membership,
+      world->engine->backend().join(spec.key, spec.parent_key, spec.world_ranks, spec.rank));
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel, membership->open_collectives());
   std::vector<int> everyone(spec.world_ranks.size());
   std::iota(everyone.begin(), everyone.end(), 0);

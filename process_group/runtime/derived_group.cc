@@ -104,6 +104,7 @@ absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const Fami
   if (from.engine().inherited()) return inherited_through_fork();
   GroupSpec spec;
   spec.key = Hash(family.key).add_all(ranks).value();
+  spec.parent_key = family.bond != nullptr ? family.key : from.key();
   for (const int rank : ranks) spec.world_ranks.push_back(from.world_ranks()[rank]);
   spec.name = options.name.empty() ? bracketed(spec.world_ranks) : std::string(options.name);
   spec.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), from.rank()) - ranks.begin());
@@ -118,9 +119,10 @@ absl::StatusOr<Family> bind_family(const ProcessGroup& parent, uint64_t key,
   if (own == ranks.end()) return Family{key};
   std::vector<int> world_ranks;
   for (const int rank : ranks) world_ranks.push_back(parent.world_ranks()[rank]);
-  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> bond,
-                          communicator_of(parent).backend().join(
-                              key, world_ranks, static_cast<int>(own - ranks.begin())));
+  const Communicator& from = communicator_of(parent);
+  FUNCOL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Membership> bond,
+      from.backend().join(key, from.key(), world_ranks, static_cast<int>(own - ranks.begin())));
   return Family{key, std::move(bond)};
 }
 

@@ -96,6 +96,14 @@ class Side {
     }
   }
 
+  // Makes views of other memory look private to the backend.
+  template <class Keeps>
+  void forget_memory_unless(Keeps keeps) {
+    for (View& view : views_) {
+      if (!keeps(view.memory)) view.memory = nullptr;
+    }
+  }
+
   bool listed() const { return listed_; }
   absl::Span<const View> views() const { return views_; }
   Piece piece(int rank) const {

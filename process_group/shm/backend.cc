@@ -7,9 +7,9 @@
 #include "base/cgroup.h"
 #include "base/hash.h"
 #include "base/status.h"
+#include "memory/sweeper.h"
 #include "shm/channel.h"
 #include "shm/cores.h"
-#include "shm/quarantine.h"
 #include "shm/segment.h"
 
 namespace funcol::detail::shm {
@@ -25,8 +25,12 @@ class ShmMembership final : public Membership {
         world_ranks_(world_ranks.begin(), world_ranks.end()),
         rank_(rank) {}
   ~ShmMembership() override {
-    segment_.member(rank_).left.store(true, std::memory_order_release);
-    Quarantine::instance().sweep();
+    segment_.leave(rank_);
+    Sweeper::instance().sweep();
+    for (int rank = 0; rank < segment_.size(); ++rank) {
+      if (ShmMembership::presence(rank) == Presence::kPresent) return;
+    }
+    Segment::forget_unjoined(host_, key_);
   }
 
   std::string_view route() const override { return "shm"; }
@@ -41,7 +45,7 @@ class ShmMembership final : public Membership {
                                                      bool sending) override {
     constexpr int kPairs = -1;
     const uint64_t key = Hash(key_).add(kPairs).add(sender).add(receiver).value();
-    FUNCOL_ASSIGN_OR_RETURN(Segment segment, Segment::join(host_, key, 2));
+    FUNCOL_ASSIGN_OR_RETURN(Segment segment, Segment::join(host_, key, key_, 2));
     return make_channel({host_,
                          std::move(segment),
                          {world_ranks_[sender], world_ranks_[receiver]},
@@ -50,7 +54,7 @@ class ShmMembership final : public Membership {
   }
 
   Presence presence(int rank) override {
-    if (segment_.member(rank).left.load(std::memory_order_acquire)) return Presence::kLeft;
+    if (segment_.member(rank).left.load()) return Presence::kLeft;
     return host_.page(world_ranks_[rank]).pulse.presence();
   }
 
@@ -114,7 +118,7 @@ class ShmBackend final : public Backend {
 
   ~ShmBackend() override {
     host_->leave();
-    Quarantine::instance().sweep();
+    Sweeper::instance().sweep();
     for (int rank = 0; rank < host_->size(); ++rank) {
       if (host_->page(rank).pulse.presence() == Presence::kPresent) return;
     }
@@ -127,11 +131,12 @@ class ShmBackend final : public Backend {
   Doorbell& doorbell() override { return host_->page(host_->rank()).bell; }
   bool crowded() const override { return host_->crowded(); }
 
-  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, absl::Span<const int> world_ranks,
+  absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
+                                                   absl::Span<const int> world_ranks,
                                                    int rank) override {
-    Quarantine::instance().sweep();
-    FUNCOL_ASSIGN_OR_RETURN(Segment segment,
-                            Segment::join(*host_, key, static_cast<int>(world_ranks.size())));
+    Sweeper::instance().sweep();
+    FUNCOL_ASSIGN_OR_RETURN(
+        Segment segment, Segment::join(*host_, key, parent, static_cast<int>(world_ranks.size())));
     return std::make_unique<ShmMembership>(*host_, key, std::move(segment), world_ranks, rank);
   }
 

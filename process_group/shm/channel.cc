@@ -1,12 +1,15 @@
 #include "shm/channel.h"
 
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "base/asan.h"
+#include "memory/poisoned_blocks.h"
 #include "memory/shared_block.h"
+#include "memory/sweeper.h"
 #include "shm/movement.h"
 #include "shm/postcard.h"
-#include "shm/quarantine.h"
 #include "shm/reduction.h"
 
 namespace funcol::detail::shm {
@@ -20,12 +23,15 @@ class ShmChannel final : public Channel {
         postcard_(rounds_),
         reduction_(rounds_),
         movement_(rounds_) {}
-  ~ShmChannel() override { mark_stopped(); }
+  ~ShmChannel() override {
+    end_transfer();
+    mark_stopped();
+  }
 
   void start(Transfer& transfer) override {
     by_postcard_ = transfer.fits(kPostcardBytes, rounds_.size());
     // No other rank touches the memory of a postcard.
-    if (!by_postcard_) in_flight_ = &transfer;
+    if (!by_postcard_ && !begin_transfer(transfer)) return;
     error_ = by_postcard_                ? postcard_.start(transfer)
              : reduces(transfer.pattern) ? reduction_.start(transfer)
                                          : movement_.start(transfer);
@@ -47,6 +53,7 @@ class ShmChannel final : public Channel {
   absl::Status error() const override { return error_; }
 
   std::vector<int> missing() override {
+    if (dead_rank_) return {*dead_rank_};
     std::vector<int> ranks;
     for (int rank = 0; rank < rounds_.size(); ++rank) {
       if (!rounds_.has_posted(rank)) ranks.push_back(rank);
@@ -62,6 +69,7 @@ class ShmChannel final : public Channel {
 
  private:
   [[gnu::noinline]] Step advance_in_rounds() {
+    if (dead_rank_) return Step::kBlocked;
     const bool reducing = reduces(in_flight_->pattern);
     const absl::StatusOr<Step> step = reducing ? reduction_.advance() : movement_.advance();
     if (!step.ok()) {
@@ -76,33 +84,62 @@ class ShmChannel final : public Channel {
     return *step;
   }
 
+  // False if a rank has died, since the blocks that its last message names may have been freed.
+  bool begin_transfer(Transfer& transfer) {
+    for (; reading_ < rounds_.size(); ++reading_) {
+      if (heap_of(reading_).begin_reading()) continue;
+      dead_rank_ = reading_;
+      end_reading();
+      return false;
+    }
+    if (std::exchange(in_flight_, &transfer) == nullptr && under_asan()) {
+      PoisonedBlocks::instance().begin_transfer();
+    }
+    transfer.input.forget_memory_unless([](const Memory* memory) {
+      const SharedBlock* block = SharedBlock::from(memory);
+      return block == nullptr || block->publish();
+    });
+    return true;
+  }
+
+  HeapFile& heap_of(int rank) const { return rounds_.host().heap(rounds_.world_rank(rank)); }
+  void end_reading() {
+    while (reading_ > 0) heap_of(--reading_).end_reading();
+  }
+
   void end_transfer() {
-    in_flight_ = nullptr;
+    end_reading();
+    if (std::exchange(in_flight_, nullptr) != nullptr && under_asan()) {
+      PoisonedBlocks::instance().end_transfer();
+    }
     movement_.release();
     reduction_.release();
   }
 
+  // A paused rank may wake and still read an input or write a result, so neither is reused or
+  // written until every rank has stopped.
   void quarantine(const Transfer& transfer) {
-    std::vector<Ref<Memory>> exposed;
+    std::vector<Ref<Memory>> reachable;
     const auto add = [&](Memory* memory) {
-      if (SharedBlock::from(memory) != nullptr) exposed.push_back(Ref<Memory>::share(memory));
+      if (SharedBlock::from(memory) != nullptr) reachable.push_back(Ref<Memory>::share(memory));
     };
     for (const View& view : transfer.input.views()) add(view.memory);
     add(transfer.result.get());
     add(reduction_.stages());
-    if (exposed.empty()) return;
-    Quarantine::instance().add(std::move(exposed), [segment = rounds_.segment(), gone = has_gone_] {
-      for (int rank = 0; rank < segment.size(); ++rank) {
-        if (!segment.member(rank).stopped.load(std::memory_order_acquire) && !gone(rank))
-          return false;
-      }
-      return true;
-    });
+    if (reachable.empty()) return;
+    Sweeper::instance().add(
+        [held = std::move(reachable), segment = rounds_.segment(), gone = has_gone_] {
+          for (int rank = 0; rank < segment.size(); ++rank) {
+            if (!segment.member(rank).stopped.load(std::memory_order_acquire) && !gone(rank))
+              return false;
+          }
+          return true;
+        });
   }
 
   void mark_stopped() {
     rounds_.segment().member(rounds_.rank()).stopped.store(true, std::memory_order_release);
-    Quarantine::instance().sweep();
+    Sweeper::instance().sweep();
   }
 
   Rounds rounds_;
@@ -111,6 +148,9 @@ class ShmChannel final : public Channel {
   Reduction reduction_;
   Movement movement_;
   Transfer* in_flight_ = nullptr;
+  // The ranks below this one have had HeapFile::begin_reading.
+  int reading_ = 0;
+  std::optional<int> dead_rank_;
   bool by_postcard_ = false;
   absl::Status error_;
 };

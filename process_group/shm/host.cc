@@ -4,8 +4,10 @@
 #include <new>
 #include <utility>
 
+#include "base/asan.h"
 #include "base/random.h"
 #include "base/status.h"
+#include "memory/peer_heaps.h"
 #include "memory/shared_block.h"
 #include "memory/shared_heap.h"
 #include "shm/cores.h"
@@ -35,10 +37,25 @@ absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank, int world_rank,
   host->world_rank_ = world_rank;
   host->timeout_ = timeout;
   host->heaps_ = std::move(heaps);
-  FUNCOL_ASSIGN_OR_RETURN(host->board_, SharedBlock::hold(host->heaps_.front(), board));
+  FUNCOL_ASSIGN_OR_RETURN(host->board_, host->hold_board(board));
   host->page(rank).cores = allowed_cores();
   FUNCOL_RETURN_IF_ERROR(host->lifeline_.start(host->page(rank).pulse));
   return host;
+}
+
+Host::~Host() {
+  leave();
+  board_ = {};
+  heaps_.clear();
+  PeerHeaps::instance().check_all();
+}
+
+absl::StatusOr<Ref<Memory>> Host::hold_board(uint64_t offset) const {
+  HeapFile& heap = *heaps_.front();
+  if (!heap.begin_reading()) return absl::UnavailableError("the host's first rank has died");
+  absl::StatusOr<Ref<Memory>> board = SharedHeap::instance().hold(heaps_.front(), offset);
+  heap.end_reading();
+  return board;
 }
 
 Address Host::address_of(const Memory* memory) const {
@@ -54,11 +71,18 @@ Address Host::address_of(const Memory* memory) const {
 }
 
 absl::StatusOr<std::byte*> Host::data_at(Address address) const {
-  return heaps_[rank_in(address)]->address_of(offset_in(address) + sizeof(BlockHeader));
+  HeapFile& heap = *heaps_[rank_in(address)];
+  const uint64_t offset = offset_in(address);
+  uint64_t bytes = 0;
+  if (under_asan()) {
+    FUNCOL_ASSIGN_OR_RETURN(const BlockHeader* block, heap.block_at(offset));
+    bytes = block->bytes;
+  }
+  return heap.address_of(offset + sizeof(BlockHeader), bytes);
 }
 
 absl::StatusOr<Ref<Memory>> Host::hold(Address address) const {
-  return SharedBlock::hold(heaps_[rank_in(address)], offset_in(address));
+  return SharedHeap::instance().hold(heaps_[rank_in(address)], offset_in(address));
 }
 
 }  // namespace funcol::detail::shm

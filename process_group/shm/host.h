@@ -54,6 +54,7 @@ class Host {
   static absl::StatusOr<std::unique_ptr<Host>> attach(int rank, int world_rank,
                                                       std::vector<std::shared_ptr<HeapFile>> heaps,
                                                       uint64_t board, absl::Duration timeout);
+  ~Host();
 
   // Among this host's ranks, which is all that the rest of this backend knows of the world.
   int rank() const { return rank_; }
@@ -69,6 +70,7 @@ class Host {
   void set_crowded(bool crowded) { crowded_ = crowded; }
   void leave() { lifeline_.stop(); }
 
+  HeapFile& heap(int rank) const { return *heaps_[rank]; }
   // kNoAddress for memory that the other ranks cannot reach.
   Address address_of(const Memory* memory) const;
   // For both, someone must hold the block for as long as the caller relies on that.
@@ -77,6 +79,8 @@ class Host {
 
  private:
   Host() = default;
+
+  absl::StatusOr<Ref<Memory>> hold_board(uint64_t offset) const;
 
   int rank_ = 0;
   int world_rank_ = 0;

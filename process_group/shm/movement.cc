@@ -100,7 +100,8 @@ void Movement::survey_input() {
     if (!region_of(rounds_.host(), piece).reachable()) continue;
     any_reachable_ = true;
     const int64_t lent = input.listed() ? piece.bytes : all_bytes;
-    lendable_ &= 2 * lent >= SharedBlock::from(piece.views[0].memory)->bytes();
+    const SharedBlock& block = *SharedBlock::from(piece.views[0].memory);
+    lendable_ &= block.lendable() && 2 * lent >= block.bytes();
   }
 }
 
@@ -285,8 +286,9 @@ absl::Status Movement::plan_own_piece() {
   Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const Piece piece = transfer.input.piece(self);
-  if (lendable_ && has_one_source() && may_share_result(transfer) && piece.is_contiguous() &&
-      SharedBlock::from(piece.views[0].memory) != nullptr) {
+  const SharedBlock* block = lendable_ ? SharedBlock::from(piece.views[0].memory) : nullptr;
+  if (block != nullptr && block->lendable() && has_one_source() && may_share_result(transfer) &&
+      piece.is_contiguous()) {
     transfer.set_result(Ref<Memory>::share(piece.views[0].memory), piece.start(piece.views[0]));
     return absl::OkStatus();
   }

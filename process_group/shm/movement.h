@@ -61,7 +61,7 @@ class Movement {
   // For the other ranks, counting once what goes to several.
   int64_t outgoing_bytes_ = 0;
   bool any_reachable_ = false;
-  // The input's pieces make up most of one block, so holding the block for a piece wastes little.
+  // The input's block may be a result, and its pieces make up most of it, so that little is wasted.
   bool lendable_ = false;
   bool inline_ = false;
   bool needs_second_round_ = false;

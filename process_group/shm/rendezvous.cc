@@ -1,5 +1,6 @@
 #include "shm/rendezvous.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <poll.h>
 
@@ -15,6 +16,7 @@
 #include "base/lists.h"
 #include "base/random.h"
 #include "base/status.h"
+#include "memory/peer_heaps.h"
 #include "memory/shared_block.h"
 #include "memory/shared_heap.h"
 #include "shm/local_socket.h"
@@ -27,7 +29,7 @@ namespace {
 using Heaps = std::vector<std::shared_ptr<HeapFile>>;
 
 // Change it with any message here, and with the layout or meaning of anything in shared memory.
-constexpr int kProtocolVersion = 4;
+constexpr int kProtocolVersion = 5;
 // A guest outwaits rank 0 by this much, since only rank 0 can say who is missing. A rank 0 that has
 // failed stays this long to tell the ranks that are on their way.
 constexpr absl::Duration kGrace = absl::Seconds(1);
@@ -161,6 +163,7 @@ class Hub {
  private:
   void tell_latecomers(const absl::Status& failure, int untold, PassInvitation pass) {
     heaps_.clear();
+    PeerHeaps::instance().check_all();
     const Deadline stay(std::min(kGrace, deadline_.remaining()));
     while (invited_ && listener_.valid() && untold > 0 &&
            wait_for_descriptor(listener_.descriptor(), POLLIN, stay).ok()) {
@@ -295,7 +298,7 @@ class Hub {
     }
     FUNCOL_ASSIGN_OR_RETURN(
         heaps_[hello.rank],
-        own_step(hub_rank_, HeapFile::open(std::move(heap->front()), heaps_[0])));
+        own_step(hub_rank_, PeerHeaps::instance().open(std::move(heap->front()))));
     guests_[hello.rank] = std::exchange(link, {});
     deadline_ = Deadline(std::min(deadline_.remaining(), absl::Milliseconds(hello.patience_ms)));
     return absl::OkStatus();
@@ -428,7 +431,7 @@ class Guest {
       for (FileDescriptor& descriptor : batch) {
         FUNCOL_ASSIGN_OR_RETURN(
             heaps.emplace_back(),
-            own_step(own_rank_, HeapFile::open(std::move(descriptor), own_heap_)));
+            own_step(own_rank_, PeerHeaps::instance().open(std::move(descriptor))));
       }
       if (heaps.size() >= static_cast<size_t>(self_.size)) {
         return own_step(own_rank_, Host::attach(self_.rank, own_rank_, std::move(heaps),
@@ -455,6 +458,8 @@ class Guest {
 
 absl::StatusOr<std::unique_ptr<Host>> rendezvous(const Attendee& self, const Deadline& deadline,
                                                  PassInvitation pass) {
+  // A start-up that fails closes the heaps that it had opened.
+  const absl::Cleanup close_unused = [] { PeerHeaps::instance().check_all(); };
   if (self.rank == 0) return Hub(self, deadline).run(pass);
   FUNCOL_ASSIGN_OR_RETURN(const std::string words, pass(""));
   FUNCOL_ASSIGN_OR_RETURN(const Invitation invitation, read_invitation(words));

@@ -5,6 +5,7 @@
 #include <new>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
@@ -14,22 +15,10 @@
 
 namespace funcol::detail::shm {
 
-// A new segment is made outside the mutex, since a rank that is paused in there holds up the
-// others.
-absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, int size) {
-  if (size == 1) return create(key, size);
-  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, find_or_list(host, key, size, {}));
-  if (!memory) {
-    FUNCOL_ASSIGN_OR_RETURN(const Segment offered, create(key, size));
-    FUNCOL_ASSIGN_OR_RETURN(memory, find_or_list(host, key, size, offered.memory_));
-  }
-  return Segment(std::move(memory), size);
-}
-
 // The directory has a bare hold on each segment in it. Each change to it is a single store, so a
 // rank that dies under the mutex leaves it whole.
-absl::StatusOr<Ref<Memory>> Segment::find_or_list(const Host& host, uint64_t key, int size,
-                                                  const Ref<Memory>& offered) {
+absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, uint64_t parent, int size) {
+  if (size == 1) return create(key, parent, size);
   Directory& directory = host.directory();
   FUNCOL_RETURN_IF_ERROR(directory.mutex.lock(host.timeout(), host.world_rank()));
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
@@ -39,33 +28,49 @@ absl::StatusOr<Ref<Memory>> Segment::find_or_list(const Host& host, uint64_t key
     FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, host.hold(*link));
     Header& header = header_of(*memory);
     if (header.key == key) {
-      if (++header.joined == size) {
-        *link = header.next;
-        SharedBlock::from(memory.get())->drop_bare_hold();
-      }
-      return memory;
+      if (++header.joined == size) unlist(*link, *memory);
+      return Segment(std::move(memory), size);
     }
     link = &header.next;
   }
-  if (offered) {
-    SharedBlock::from(offered.get())->add_bare_hold();
-    std::atomic_ref(*link).store(host.address_of(offered.get()), std::memory_order_release);
-  }
-  return offered;
+  FUNCOL_ASSIGN_OR_RETURN(Segment made, create(key, parent, size));
+  SharedBlock::from(made.memory_.get())->add_bare_hold();
+  std::atomic_ref(*link).store(host.address_of(made.memory_.get()), std::memory_order_release);
+  return made;
 }
 
-void Segment::forget_unjoined(const Host& host) {
+void Segment::unlist(Address& link, const Memory& segment) {
+  link = header_of(segment).next;
+  SharedBlock::from(&segment)->drop_bare_hold();
+}
+
+void Segment::forget_unjoined(const Host& host, std::optional<uint64_t> parent) {
   Directory& directory = host.directory();
   if (!directory.mutex.lock(host.timeout(), host.world_rank()).ok()) return;
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
-  for (Address& first : directory.buckets) {
-    while (first != kNoAddress) {
-      const absl::StatusOr<Ref<Memory>> memory = host.hold(first);
-      if (!memory.ok()) return;
-      first = header_of(**memory).next;
-      SharedBlock::from(memory->get())->drop_bare_hold();
+  for (std::vector parents{parent}; !parents.empty();) {
+    parent = parents.back();
+    parents.pop_back();
+    for (Address& first : directory.buckets) {
+      for (Address* link = &first; *link != kNoAddress;) {
+        const absl::StatusOr<Ref<Memory>> memory = host.hold(*link);
+        if (!memory.ok()) return;
+        Header& header = header_of(**memory);
+        if (parent && header.parent != *parent) {
+          link = &header.next;
+          continue;
+        }
+        // If a member is still there, it does this when it leaves.
+        if (parent && header.left.load() == header.joined) parents.emplace_back(header.key);
+        unlist(*link, **memory);
+      }
     }
   }
+}
+
+void Segment::leave(int rank) const {
+  member(rank).left.store(true);
+  header().left.fetch_add(1);
 }
 
 bool Segment::announce_failure(const absl::Status& cause) const {
@@ -92,18 +97,15 @@ int64_t Segment::slots_offset_for(int size) {
   return round_up<int64_t>(sizeof(Header) + size * sizeof(Member), 2 * kCacheLine);
 }
 
-absl::StatusOr<Segment> Segment::create(uint64_t key, int size) {
-  FUNCOL_ASSIGN_OR_RETURN(
-      Ref<Memory> memory,
-      SharedHeap::instance().allocate(slots_offset_for(size) + slot_stride_for(size) * 2 * size));
-  (new (memory->data()) Header)->key = key;
-  Segment segment(std::move(memory), size);
-  for (int rank = 0; rank < size; ++rank) {
-    new (&segment.member(rank)) Member;
-    new (&segment.slot(rank, 0)) Slot;
-    new (&segment.slot(rank, 1)) Slot;
-  }
-  return segment;
+// Members and slots begin as zeros, so a new segment takes only its first page.
+absl::StatusOr<Segment> Segment::create(uint64_t key, uint64_t parent, int size) {
+  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory,
+                          SharedHeap::instance().allocate_sparse(slots_offset_for(size) +
+                                                                 slot_stride_for(size) * 2 * size));
+  Header& header = *new (memory->data()) Header;
+  header.key = key;
+  header.parent = parent;
+  return Segment(std::move(memory), size);
 }
 
 Segment::Segment(Ref<Memory> memory, int size)

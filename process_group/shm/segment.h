@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "memory/memory.h"
 #include "shm/host.h"
@@ -34,7 +35,7 @@ class Segment {
  public:
   struct Member {
     // Each is set once, after the rank's last access that it speaks of, and releases those.
-    // The rank has left the group.
+    // The rank has left the group. seq_cst: of ranks that leave together, one sees that all have.
     std::atomic<bool> left{false};
     // The rank will not touch the other ranks' inputs or results again.
     std::atomic<bool> stopped{false};
@@ -43,9 +44,13 @@ class Segment {
   };
 
   // The first member to arrive lists the segment, and the others find it by `key`.
-  static absl::StatusOr<Segment> join(const Host& host, uint64_t key, int size);
-  // Frees the segments that still wait for a member, once all ranks have gone.
-  static void forget_unjoined(const Host& host);
+  // `parent` is as for Backend::join.
+  static absl::StatusOr<Segment> join(const Host& host, uint64_t key, uint64_t parent, int size);
+  // Frees the segments that still wait for a member: those of `parent` once all of its members have
+  // gone, or every one once all ranks have.
+  static void forget_unjoined(const Host& host, std::optional<uint64_t> parent = std::nullopt);
+
+  void leave(int rank) const;
 
   int size() const { return size_; }
   // The bytes that a slot's body holds.
@@ -66,8 +71,11 @@ class Segment {
   struct alignas(128) Header {
     // Under the directory's mutex.
     uint64_t key = 0;
+    uint64_t parent = 0;
     Address next = kNoAddress;
     int joined = 1;
+    // How many members have left. seq_cst, as Member::left is.
+    std::atomic<int> left{0};
     // kWritten publishes the code and the message. seq_cst, since ranks test it before they sleep.
     alignas(128) std::atomic<Failure> failure{Failure::kNone};
     absl::StatusCode code = absl::StatusCode::kOk;
@@ -78,11 +86,9 @@ class Segment {
   static int64_t capacity_for(int size);
   static int64_t slot_stride_for(int size);
   static int64_t slots_offset_for(int size);
-  static absl::StatusOr<Segment> create(uint64_t key, int size);
-  // Joins the directory's segment for `key`. If there is none, lists and gives `offered`, which may
-  // be null.
-  static absl::StatusOr<Ref<Memory>> find_or_list(const Host& host, uint64_t key, int size,
-                                                  const Ref<Memory>& offered);
+  static absl::StatusOr<Segment> create(uint64_t key, uint64_t parent, int size);
+  // With the directory's mutex. `link` is where the directory names `segment`.
+  static void unlist(Address& link, const Memory& segment);
   static Header& header_of(const Memory& memory);
 
   Segment(Ref<Memory> memory, int size);

@@ -24,6 +24,7 @@ class CgroupFiles {
   }
   // 0 for no limit.
   uint64_t memory() const { return cgroup_memory_limit(root_.path()).value_or(0); }
+  uint64_t available() const { return cgroup_available_memory(root_.path()).value(); }
   double cores() const { return cgroup_cpu_quota(root_.path()).value_or(0); }
 
  private:
@@ -57,6 +58,25 @@ TEST_CASE("cgroup v2: the tightest limit counts, at whichever ancestor it is") {
   }
   CHECK(files.memory() == uint64_t{5} << 30);
   CHECK(files.cores() == 1.5);
+}
+
+TEST_CASE("cgroups: available memory is the least that any level leaves, caches included") {
+  const CgroupFiles unified("0::/job/task", unified_mount("/"));
+  unified.write("cg/job/task/memory.max", "500");
+  unified.write("cg/job/task/memory.current", "100");
+  CHECK(unified.available() == 400);
+  unified.write("cg/job/memory.max", "1000");
+  unified.write("cg/job/memory.current", "990");
+  unified.write("cg/job/memory.stat", "shmem 700\nactive_file 20\ninactive_file 30");
+  CHECK(unified.available() == 60);
+  unified.write("cg/job/memory.current", "2000");
+  CHECK(unified.available() == 0);
+
+  const CgroupFiles legacy("4:memory:/job", controller_mount("/", "memory"));
+  legacy.write("cg/memory/job/memory.limit_in_bytes", "1000");
+  legacy.write("cg/memory/job/memory.usage_in_bytes", "900");
+  legacy.write("cg/memory/job/memory.stat", "active_file 1\ntotal_active_file 20");
+  CHECK(legacy.available() == 120);
 }
 
 TEST_CASE("cgroup v1: each controller has its own hierarchy, which wins over v2's") {

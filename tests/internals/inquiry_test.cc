@@ -29,7 +29,7 @@ class ToldBackend final : public detail::Backend {
   int size() const override { return 64; }
   detail::Doorbell& doorbell() override { return bell_; }
   bool crowded() const override { return false; }
-  absl::StatusOr<std::unique_ptr<detail::Membership>> join(uint64_t /*key*/,
+  absl::StatusOr<std::unique_ptr<detail::Membership>> join(uint64_t /*key*/, uint64_t /*parent*/,
                                                            absl::Span<const int> /*world_ranks*/,
                                                            int /*rank*/) override {
     return absl::UnimplementedError("an inquiry joins no group");

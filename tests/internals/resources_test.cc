@@ -71,6 +71,16 @@ TEST_CASE("a cooled block is not the one last freed, and cooling holds little me
   CHECK(blocks_used(Reuse::kCooled, 1 << 20) == 1);
 }
 
+TEST_CASE("a block that begins a huge page is held and freed like any other") {
+  const int64_t in_use = host_memory_stats().bytes_in_use;
+  // Too large for the first zone, so it begins another.
+  Ref<Memory> block = SharedHeap::instance().allocate(HeapFile::zone_end(0)).value();
+  REQUIRE(SharedBlock::from(block.get())->offset() % (2 << 20) == 0);
+  CHECK(block->exclusive());
+  block = {};
+  CHECK(host_memory_stats().bytes_in_use <= in_use);
+}
+
 TEST_CASE("small blocks never overlap, and may be given back by a thread that then ends") {
   std::vector<unsigned char*> blocks(3000);
   for (int pass = 0; pass < 3; ++pass) {

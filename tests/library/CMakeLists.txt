@@ -10,6 +10,7 @@ funcol_add_test(
           flight_record_test.cc
           future_test.cc
           groups_test.cc
+          isolation_test.cc
           lifetime_test.cc
           memory_test.cc
           point_to_point_test.cc
@@ -76,6 +77,24 @@ endif()
 if(FUNCOL_BUILD_TOOLS)
   funcol_add_test(
     library_process_test USES_COMMAND
-    SOURCES deaths_test.cc init_test.cc jobs_test.cc rank_processes.cc
+    SOURCES closed_streams_test.cc deaths_test.cc fork_test.cc host_memory_test.cc init_test.cc
+            jobs_test.cc rank_processes.cc
     LIBRARIES funcol_test_ranks)
+
+  add_test(NAME library_cgroup COMMAND library_process_test --warn NoAssertions [cgroup])
+  set_tests_properties(library_cgroup PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION ${no_match}
+                                                 SKIP_RETURN_CODE 77)
+
+  # Built as a user would: the program with AddressSanitizer, and the library without.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT FUNCOL_SANITIZE)
+    add_executable(dangling_span dangling_span.cc)
+    funcol_set_test_options(dangling_span)
+    target_compile_options(dangling_span PRIVATE -fsanitize=address)
+    target_link_options(dangling_span PRIVATE -fsanitize=address)
+    target_link_libraries(dangling_span PRIVATE funcol)
+    target_sources(library_process_test PRIVATE asan_test.cc)
+    target_compile_definitions(library_process_test
+                               PRIVATE DANGLING_SPAN="$<TARGET_FILE:dangling_span>")
+    add_dependencies(library_process_test dangling_span)
+  endif()
 endif()

@@ -1,10 +1,5 @@
-// What outlives what: groups and their continuations, memory and its peers, a parent and its child.
-#include <sys/wait.h>
-#include <unistd.h>
-
+// What outlives what: groups and their continuations, memory and its peers.
 #include <atomic>
-#include <exception>
-#include <iostream>
 #include <optional>
 #include <vector>
 
@@ -83,40 +78,6 @@ TEST_CASE("Memory that an aborted send showed to its peer comes back once the pe
     }
   });
   CHECK(host_memory_stats().bytes_in_use <= in_use_before);
-}
-
-// Whether the checks in `body` hold in a forked child, which has half a minute for them.
-bool holds_in_child(absl::FunctionRef<void()> body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(30);
-    try {
-      body();
-    } catch (const std::exception& failure) {
-      std::cerr << failure.what() << '\n';
-      _exit(1);
-    }
-    _exit(0);
-  }
-  int status = 0;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
-}
-
-TEST_CASE("A forked child cannot read memory that its parent may reuse, but keeps small tensors",
-          "[host]") {
-  const Array small = pattern({512}, 0);
-  const Array large = pattern({4096}, 1);
-  const Tensor copied = owned(small);
-  Tensor shared = owned(large);
-  CHECK(holds_in_child([&] {
-    expect_error(shared.values<float>(), kFailedPrecondition, {"forked"});
-    expect_error(shared.mutable_values<float>(), kFailedPrecondition, {"forked"});
-    expect_error(shared.to_vector<float>(), kFailedPrecondition, {"forked"});
-    expect_error(shared.clone(), kFailedPrecondition, {"forked"});
-    expect_tensor(copied, small);
-    expect_tensor(owned(large), large);
-  }));
-  expect_tensor(shared, large);
 }
 
 }  // namespace

@@ -187,10 +187,11 @@ class LayoutMeter {
   absl::StatusOr<Tensor> make_input(const Window& window, int round) const {
     FUNCOL_ASSIGN_OR_RETURN(Tensor input,
                             Tensor::empty({window.rows, window.columns}, kLayoutDType));
-    FUNCOL_ASSIGN_OR_RETURN(const auto memory, input.mutable_bytes());
-    window.for_each(round, [&](int64_t index, uint32_t bits) {
-      std::memcpy(&memory[index * sizeof(bits)], &bits, sizeof(bits));
-    });
+    FUNCOL_RETURN_IF_ERROR(input.write_bytes([&](absl::Span<std::byte> memory) {
+      window.for_each(round, [&](int64_t index, uint32_t bits) {
+        std::memcpy(&memory[index * sizeof(bits)], &bits, sizeof(bits));
+      });
+    }));
     return input.to(site_.device, site_.stream);
   }
 

@@ -22,8 +22,8 @@ absl::Status synchronize(Site site) {
 absl::StatusOr<Tensor> make_tensor(absl::Span<const std::byte> bytes, Dims shape, DType dtype,
                                    Site site) {
   FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::empty(shape, dtype));
-  FUNCOL_ASSIGN_OR_RETURN(const auto memory, tensor.mutable_bytes());
-  std::ranges::copy(bytes, memory.begin());
+  FUNCOL_RETURN_IF_ERROR(tensor.write_bytes(
+      [&](absl::Span<std::byte> memory) { std::ranges::copy(bytes, memory.begin()); }));
   return tensor.to(site.device, site.stream);
 }
 

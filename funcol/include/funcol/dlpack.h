@@ -19,8 +19,9 @@ namespace funcol {
 absl::StatusOr<Tensor> from_dlpack(DLManagedTensorVersioned* managed, Stream stream = {});
 absl::StatusOr<Tensor> from_dlpack(DLManagedTensor* managed, Stream stream = {});
 
-// A view flagged as read-only, with the tensor's strides; never a copy. It holds the storage as a
-// copy of the tensor would, so writing the tensor afterwards leaves the view as it was.
+// A view flagged as read-only, with the tensor's strides. It holds the storage as a copy of the
+// tensor would, so writing the tensor afterwards leaves the view as it was. If another process may
+// be reading the storage, it is a row-major copy instead.
 // On a GPU, the consumer's `stream` is ordered after the work that uses the storage.
 absl::StatusOr<DLManagedTensorVersioned*> to_dlpack(const Tensor& tensor, Stream stream = {});
 

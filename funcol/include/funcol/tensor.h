@@ -1,15 +1,18 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "funcol/process_group/allocator.h"
@@ -93,16 +96,30 @@ class Tensor {
     if (absl::Status status = check_readable(kDTypeOf<T>); !status.ok()) return status;
     return absl::Span<const T>(static_cast<const T*>(data()), static_cast<size_t>(numel()));
   }
-  // The elements for writing, row-major. Copies first if anything else holds the storage or if the
-  // tensor is not contiguous, and refuses borrowed memory. The span is good until this tensor is
-  // next copied, viewed or passed to a call.
+  // Calls `function` with a row-major absl::Span<T> of the elements, which is good only until it
+  // returns. Copies first if anything else holds the storage or if the tensor is not contiguous,
+  // and refuses borrowed memory. If `function` returns an absl::Status, that is the result.
+  template <Element T, std::invocable<absl::Span<T>> Function>
+  absl::Status write(Function&& function) & {
+    return write_as(kDTypeOf<T>, [&](absl::Span<std::byte> bytes) {
+      const absl::Span<T> elements(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T));
+      return call_for_status(function, elements);
+    });
+  }
+  // As `write`, with a span that is good until this tensor is next copied, viewed or passed to a
+  // call. The storage is then never another rank's result, so a broadcast of it costs a copy.
   template <Element T>
   absl::StatusOr<absl::Span<T>> mutable_values() & {
     if (absl::Status status = make_host_writable(kDTypeOf<T>); !status.ok()) return status;
     return absl::Span<T>(static_cast<T*>(const_cast<void*>(data())), static_cast<size_t>(numel()));
   }
-  // The same two, for code that handles any dtype.
+  // The same three, for code that handles any dtype.
   absl::StatusOr<absl::Span<const std::byte>> bytes() const&;
+  template <std::invocable<absl::Span<std::byte>> Function>
+  absl::Status write_bytes(Function&& function) & {
+    return write_as(dtype(),
+                    [&](absl::Span<std::byte> bytes) { return call_for_status(function, bytes); });
+  }
   absl::StatusOr<absl::Span<std::byte>> mutable_bytes() &;
 
   // A span of a temporary would dangle.
@@ -177,6 +194,19 @@ class Tensor {
   static absl::StatusOr<Tensor> copy_of(const void* values, int64_t count, Dims shape, DType dtype);
   absl::Status check_readable(DType wanted) const;
   absl::Status make_host_writable(DType wanted);
+  absl::Status make_exclusive();
+  absl::Status write_as(DType wanted,
+                        absl::FunctionRef<absl::Status(absl::Span<std::byte>)> function);
+
+  template <class Function, class Argument>
+  static absl::Status call_for_status(Function& function, Argument argument) {
+    if constexpr (std::is_same_v<decltype(function(argument)), absl::Status>) {
+      return function(argument);
+    } else {
+      function(argument);
+      return absl::OkStatus();
+    }
+  }
 
   detail::Ref<detail::TensorState> state_;
 };

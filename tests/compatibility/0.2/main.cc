@@ -18,10 +18,17 @@ bool use_device_cache() {
   return limited.ok() && released.ok() && stats->bytes_cached == 0 && stats->cache_limit == 1 << 20;
 }
 
+bool use_write() {
+  funcol::Tensor x = funcol::Tensor::zeros({2}, funcol::DType::kUInt8).value();
+  return x.write<uint8_t>([](absl::Span<uint8_t> values) { values[0] = 1; }).ok() &&
+         x.write_bytes([](absl::Span<std::byte> bytes) { bytes[1] = std::byte{2}; }).ok() &&
+         x.to_vector<uint8_t>().value() == std::vector<uint8_t>{1, 2};
+}
+
 }  // namespace
 
 int main() {
-  const bool works = use_device_cache();
+  const bool works = use_device_cache() && use_write();
   std::cout << "The API of 0.2 " << (works ? "works" : "does not work") << ".\n";
   return works ? 0 : 1;
 }

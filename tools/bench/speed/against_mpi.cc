@@ -73,7 +73,7 @@ std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, Collective 
        }},
       {[&] {
          result = {};
-         write(require(owned.mutable_values<float>()));
+         require(owned.write<float>(write));
        },
        through_funcol(owned)},
       {write_input, through_funcol(borrowed)}};

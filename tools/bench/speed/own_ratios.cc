@@ -31,8 +31,8 @@ constexpr int64_t kLargeSizes[] = {256 * kKiB, 4 * kMiB, 64 * kMiB};
 
 // As any float dtype, these bytes are an ordinary number.
 void rewrite(Tensor& tensor) {
-  const absl::Span<std::byte> bytes = require(tensor.mutable_bytes());
-  std::fill(bytes.begin(), bytes.end(), std::byte{0x3c});
+  require(tensor.write_bytes(
+      [](absl::Span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0x3c}); }));
 }
 
 Contestant contestant(Dims shape, DType dtype, const Function& function) {

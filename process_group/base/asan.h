@@ -1,0 +1,18 @@
+// AddressSanitizer, found at run time: a program that is built with it may link a funcol that is
+// not.
+#pragma once
+
+#include <cstddef>
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" {
+[[gnu::weak]] void __asan_poison_memory_region(const volatile void* start, size_t bytes);
+[[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* start, size_t bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace funcol::detail {
+
+inline bool under_asan() { return __asan_poison_memory_region != nullptr; }
+
+}  // namespace funcol::detail

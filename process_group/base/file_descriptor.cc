@@ -1,0 +1,23 @@
+#include "base/file_descriptor.h"
+
+#include <fcntl.h>
+
+namespace funcol::detail {
+
+void reserve_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) >= 0) continue;
+    const int opened = open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+    // Another thread has taken the number meanwhile.
+    if (opened > STDERR_FILENO) close(opened);
+  }
+}
+
+FileDescriptor::FileDescriptor(int number) : number_(number) {
+  if (number < 0 || number > STDERR_FILENO) return;
+  const bool closes_on_exec = (fcntl(number, F_GETFD) & FD_CLOEXEC) != 0;
+  number_ = fcntl(number, closes_on_exec ? F_DUPFD_CLOEXEC : F_DUPFD, STDERR_FILENO + 1);
+  close(number);
+}
+
+}  // namespace funcol::detail

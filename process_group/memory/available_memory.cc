@@ -1,0 +1,52 @@
+#include "memory/available_memory.h"
+
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+#include <string>
+
+#include "base/cgroup.h"
+
+namespace funcol::detail {
+namespace {
+
+constexpr uint64_t kUnknownBytes = uint64_t{1} << 62;
+
+struct sysinfo machine_now() {
+  struct sysinfo machine{};
+  sysinfo(&machine);
+  return machine;
+}
+
+// Unlike sysinfo's free memory, this counts the caches that the kernel can drop.
+uint64_t available_on_machine() {
+  std::ifstream file("/proc/meminfo");
+  uint64_t kibibytes = 0;
+  for (std::string name; file >> name >> kibibytes;) {
+    if (name == "MemAvailable:") return kibibytes << 10;
+    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return kUnknownBytes;
+}
+
+}  // namespace
+
+uint64_t total_memory() {
+  static const uint64_t bytes = [] {
+    const struct sysinfo machine = machine_now();
+    const uint64_t memory = uint64_t{machine.totalram} * machine.mem_unit;
+    return std::min(memory, cgroup_memory_limit().value_or(memory)) +
+           uint64_t{machine.totalswap} * machine.mem_unit;
+  }();
+  return bytes;
+}
+
+uint64_t available_memory() {
+  const struct sysinfo machine = machine_now();
+  return std::min(available_on_machine(), cgroup_available_memory().value_or(kUnknownBytes)) +
+         uint64_t{machine.freeswap} * machine.mem_unit;
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,46 @@
+#include "memory/file_lock.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/file_descriptor.h"
+#include "base/status.h"
+
+namespace funcol::detail {
+namespace {
+
+struct flock byte_range(short type, int64_t first, int64_t count) {
+  struct flock range = {};
+  range.l_type = type;
+  range.l_whence = SEEK_SET;
+  range.l_start = first;
+  range.l_len = count;
+  return range;
+}
+
+}  // namespace
+
+FileLock::FileLock(int descriptor, int64_t byte, OnFork on_fork) {
+  // The lock belongs to an open file description, and other processes share `descriptor`'s.
+  const FileDescriptor reopened(
+      open(text("/proc/self/fd/", descriptor).c_str(), O_RDONLY | O_CLOEXEC));
+  void* mapped = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, reopened.get(), 0);
+  if (mapped != MAP_FAILED) {
+    mapping_ = mapped;
+    if (on_fork == OnFork::kStaysInParent) madvise(mapping_, 1, MADV_DONTFORK);
+  }
+  struct flock range = byte_range(F_RDLCK, byte, 1);
+  fcntl(mapping_ != nullptr ? reopened.get() : descriptor, F_OFD_SETLK, &range);
+}
+
+FileLock::~FileLock() {
+  if (mapping_ != nullptr && !fork_guard_.inherited()) munmap(mapping_, 1);
+}
+
+// Unlike F_OFD_GETLK, F_GETLK also finds the locks of `descriptor`'s own description.
+bool FileLock::is_held(int descriptor, int64_t first, int64_t count) {
+  struct flock range = byte_range(F_WRLCK, first, count);
+  return fcntl(descriptor, F_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+}
+
+}  // namespace funcol::detail
