@@ -5,6 +5,7 @@
 #include <csignal>
 #include <regex>
 
+#include "cases/case_file.h"
 #include "cases/json.h"
 #include "cases/samples.h"
 #include "support/temporary_directory.h"
@@ -118,6 +119,44 @@ TEST_CASE("replay fails each wrong case, and goes on to the next") {
     CHECK(contains(result.out, wrong[1]));
     CHECK(result.out.ends_with("\n2 passed, 1 failed\n"));
   }
+}
+
+TEST_CASE("replay stops at its limit of broken lines, over all of its files") {
+  const TemporaryDirectory folder;
+  Words lines(tools::kMaxBrokenLines - 1, "{oops");
+  lines.push_back(kSumCase);
+  const std::string almost = folder.write("almost", joined(lines));
+  CHECK(run_process(funcol_command({"replay", almost})).out.ends_with("\n1 passed, 99 failed\n"));
+
+  const std::string more = folder.write("more", joined({kSumCase, "[]", "[]", kSumCase}));
+  const ProcessResult result = run_process(funcol_command({"replay", almost, more, almost}));
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  CHECK(result.out.ends_with(
+      "more:2: stopped at the limit of 100 broken lines; the rest was not read\n"
+      "0 passed, 100 failed, 2 not run\n"));
+}
+
+TEST_CASE("replay does not read to the end of an endless stream of broken lines") {
+  const ProcessResult result =
+      run_process({"sh", "-c", R"(yes "$1" | "$0" replay --json -)", FUNCOL_COMMAND,
+                   GENERATE("x", "{}", R"({"format":2})")});
+  INFO(result);
+  CHECK(result.exit_status == 1);
+  const Field report = Field::parse(result.out);
+  CHECK(report["stopped"].boolean());
+  CHECK(report["failures"].size() == tools::kMaxBrokenLines);
+}
+
+TEST_CASE("a line over the limit is one broken line, however it begins") {
+  const std::string padding(tools::kMaxCaseLineBytes + 100'000, ' ');
+  const ProcessResult result =
+      run_replay(joined({padding + kSumCase, padding, kSumCase + padding, kSumCase}));
+  INFO(result);
+  CHECK(
+      result.out.starts_with("/dev/stdin:1: the line is longer than the limit of 16 MiB\n"
+                             "/dev/stdin:3: the line is longer than the limit of 16 MiB\n"));
+  CHECK(result.out.ends_with("\n1 passed, 2 failed\n"));
 }
 
 TEST_CASE("replay --json gives one object with the failures") {

@@ -15,7 +15,14 @@ absl::StatusOr<std::vector<tools::CaseLine>> lines_of(std::string_view content) 
   const detail::FileDescriptor file(memfd_create("cases", MFD_CLOEXEC));
   require(write(file.get(), content.data(), content.size()) == std::ssize(content),
           "the input can be put in a file");
-  return tools::read_case_lines(std::string("/proc/self/fd/") + std::to_string(file.get()));
+  std::vector<tools::CaseLine> lines;
+  const absl::Status status = tools::read_case_lines(
+      std::string("/proc/self/fd/") + std::to_string(file.get()), [&](tools::CaseLine line) {
+        lines.push_back(std::move(line));
+        return true;
+      });
+  if (!status.ok()) return status;
+  return lines;
 }
 
 std::string rewritten(const std::string& line) {

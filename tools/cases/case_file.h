@@ -1,10 +1,10 @@
 #pragma once
 
-#include <absl/status/statusor.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 namespace funcol::tools {
 
@@ -14,10 +14,12 @@ inline constexpr int64_t kMaxCaseLineBytes = int64_t{16} << 20;
 struct CaseLine {
   // From 1.
   int64_t number = 0;
+  // A line that is over the limit is cut short, but stays over it.
   std::string text;
 };
 
-// The lines that are not blank. It reads the file once, so a pipe will do; "-" is standard input.
-absl::StatusOr<std::vector<CaseLine>> read_case_lines(const std::string& path);
+// Gives `take` each line that is not blank, until it returns false. It reads the file once and
+// holds one line at a time, so a pipe will do; "-" is standard input.
+absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(CaseLine)> take);
 
 }  // namespace funcol::tools

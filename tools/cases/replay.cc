@@ -55,6 +55,14 @@ class Scoreboard {
     fail(std::move(failure), verdict, place);
   }
 
+  void record_stop_at(const Entry& entry) {
+    stopped_ = true;
+    (json_ ? std::cerr : std::cout)
+        << printable(text(entry.file, ":", entry.line.number, ": stopped at the limit of ",
+                          kMaxBrokenLines, " broken lines; the rest was not read"))
+        << std::endl;
+  }
+
   void record_not_run(int64_t cases) { not_run_ += cases; }
 
   void record_outside_cases(const Verdict& verdict) { fail(Json::object(), verdict, ""); }
@@ -65,7 +73,7 @@ class Scoreboard {
     const int signal = interruption();
     if (json_) {
       Json report = Json::object().set("passed", passed_).set("failed", failures_.size());
-      report.set("not_run", not_run_).set("interrupted", signal != 0);
+      report.set("not_run", not_run_).set("interrupted", signal != 0).set("stopped", stopped_);
       report.set("collectives", collectives_).set("peer_collectives", peer_collectives_);
       if (platform_) report.set("backend", platform_->backend).set("device", platform_->device);
       std::cout << report.set("failures", failures_).text() << std::endl;
@@ -76,7 +84,7 @@ class Scoreboard {
                   << " in peer_collectives\n";
       }
       std::cout << passed_ << " passed, " << failures_.size() << " failed"
-                << (signal != 0 ? text(", ", not_run_, " not run") : "") << std::endl;
+                << (signal != 0 || stopped_ ? text(", ", not_run_, " not run") : "") << std::endl;
     }
     if (!failures_.empty()) return kExitCheckFailed;
     return signal != 0 ? 128 + signal : kExitGood;
@@ -94,6 +102,7 @@ class Scoreboard {
   std::optional<Platform> platform_;
   int64_t passed_ = 0;
   int64_t not_run_ = 0;
+  bool stopped_ = false;
   std::vector<Json> failures_;
   // Over the cases that have both counts.
   bool compared_ = false;
@@ -101,46 +110,57 @@ class Scoreboard {
   int64_t peer_collectives_ = 0;
 };
 
-absl::StatusOr<std::vector<Entry>> read_entries(const std::vector<std::string>& files) {
-  std::vector<Entry> entries;
-  for (const std::string& file : files) {
-    FUNCOL_ASSIGN_OR_RETURN(std::vector<CaseLine> lines, read_case_lines(file));
-    if (lines.empty()) return detail::invalid(file, " has no cases");
-    for (CaseLine& line : lines) entries.push_back({file, std::move(line), ""});
-  }
-  return entries;
-}
+struct Entries {
+  bool has_too_many_broken() const { return std::ssize(broken) >= kMaxBrokenLines; }
+
+  std::map<int, std::vector<Entry>> by_world_size;
+  std::vector<std::pair<Entry, absl::Status>> broken;
+};
 
 // The cases of one mesh come together, since a job keeps only its last mesh, and on NCCL a new one
-// takes seconds. Broken lines fail here.
-std::map<int, std::vector<Entry>> by_world_size(std::vector<Entry> entries, Scoreboard& score) {
-  std::map<int, std::vector<Entry>> worlds;
+// takes seconds.
+absl::StatusOr<Entries> read_entries(const std::vector<std::string>& files) {
+  Entries entries;
   std::map<MeshSpec, size_t> mesh_numbers;
-  for (Entry& entry : entries) {
-    ParsedLine parsed = parse_case(entry.line.text);
-    entry.id = std::move(parsed.id);
-    if (parsed.outcome.ok()) {
-      entry.peer_collectives = parsed.outcome->peer_collectives;
+  for (const std::string& file : files) {
+    bool has_lines = false;
+    FUNCOL_RETURN_IF_ERROR(read_case_lines(file, [&](CaseLine line) {
+      has_lines = true;
+      ParsedLine parsed = parse_case(line.text);
+      if (!parsed.outcome.ok()) {
+        entries.broken.emplace_back(Entry{file, {line.number, ""}, std::move(parsed.id)},
+                                    parsed.outcome.status());
+        return !entries.has_too_many_broken();
+      }
       const MeshSpec& mesh = parsed.outcome->mesh;
-      entry.mesh_number = mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second;
-      worlds[mesh.size()].push_back(std::move(entry));
-    } else {
-      score.record(entry, verdict_of(Verdict::Kind::kInvalidCase, parsed.outcome.status()));
-    }
+      entries.by_world_size[mesh.size()].push_back(
+          {file, std::move(line), std::move(parsed.id), parsed.outcome->peer_collectives,
+           mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second});
+      return true;
+    }));
+    if (!has_lines) return detail::invalid(file, " has no cases");
+    if (entries.has_too_many_broken()) break;
   }
-  for (auto& [ranks, cases] : worlds) std::ranges::stable_sort(cases, {}, &Entry::mesh_number);
-  return worlds;
+  for (auto& [ranks, cases] : entries.by_world_size) {
+    std::ranges::stable_sort(cases, {}, &Entry::mesh_number);
+  }
+  return entries;
 }
 
 }  // namespace
 
 int replay(const ReplayOptions& options, Job& job) {
-  absl::StatusOr<std::vector<Entry>> entries = read_entries(options.files);
+  const absl::StatusOr<Entries> entries = read_entries(options.files);
   if (!entries.ok()) return complain(entries.status(), kExitBadUsage);
   catch_interruptions();
   Scoreboard score(options.json);
-  for (const auto& [ranks, cases] : by_world_size(*std::move(entries), score)) {
-    if (interruption() != 0) {
+  for (const auto& [entry, cause] : entries->broken) {
+    score.record(entry, verdict_of(Verdict::Kind::kInvalidCase, cause));
+  }
+  const bool stopped_reading = entries->has_too_many_broken();
+  if (stopped_reading) score.record_stop_at(entries->broken.back().first);
+  for (const auto& [ranks, cases] : entries->by_world_size) {
+    if (stopped_reading || interruption() != 0) {
       score.record_not_run(std::ssize(cases));
       continue;
     }

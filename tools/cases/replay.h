@@ -7,6 +7,9 @@
 
 namespace funcol::tools {
 
+// At this many broken lines, over all files, replay stops reading and runs no case.
+inline constexpr int kMaxBrokenLines = 100;
+
 struct ReplayOptions {
   std::vector<std::string> files;
   bool json = false;

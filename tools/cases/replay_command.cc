@@ -16,6 +16,7 @@ Command add_replay_command(CLI::App& app) {
   add_job_flags(*parser, *job_options);
   parser->footer(R"(It starts as many ranks as each case needs. Under a launcher it joins that job.
 Limits: 256 MiB a file, 16 MiB a line, 32 levels of nesting, 256 ranks.
+At 100 broken lines it stops reading, and runs no case.
 
 Examples:
   funcol replay funcol-seed-7-case-112.jsonl
