@@ -1,4 +1,7 @@
 #include <ATen/DLConvertor.h>
+#include <ATen/ops/_make_dual.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/forward_grad.h>
 
 #include <utility>
 #include <vector>
@@ -56,6 +59,29 @@ TEST_CASE("0-d, empty, expanded and lazy torch tensors keep their values") {
                               counting({3})._neg_view(), at::_efficientzerotensor({3})}) {
     CHECK(to_torch(from_torch(x)).equal(x.clone()));
   }
+}
+
+TEST_CASE("from_torch refuses a tensor whose gradient it would cut, and no other") {
+  const auto refusal = [](const at::Tensor& x) { return thrown_by([&] { from_torch(x); }); };
+  const at::Tensor leaf = counting({2, 2}).requires_grad_();
+  for (const at::Tensor& x : {leaf, leaf.mul(2), leaf.t(), leaf.to(at::kBFloat16)}) {
+    expect_error(refusal(x), kRefused, {"gradient", "detach()"});
+    CHECK(from_torch(x.detach()).data() == x.const_data_ptr());
+    {
+      const c10::InferenceMode inference;
+      CHECK(refusal(x).ok());
+    }
+    const c10::NoGradGuard no_grad;
+    CHECK(refusal(x).ok());
+  }
+
+  // Grad mode does not turn forward-mode differentiation off.
+  const c10::NoGradGuard no_grad;
+  const uint64_t level = torch::autograd::ForwardADLevel::get_next_idx();
+  const at::Tensor dual = at::_make_dual(counting({2}), counting({2}), level);
+  expect_error(refusal(dual), kRefused, {"gradient"});
+  CHECK(refusal(dual.detach()).ok());
+  torch::autograd::ForwardADLevel::release_idx(level);
 }
 
 TEST_CASE("What cannot be converted throws, with the cause") {

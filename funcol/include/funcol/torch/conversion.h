@@ -8,6 +8,7 @@
 #include <ATen/ops/from_blob.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <stdexcept>
@@ -86,6 +87,12 @@ inline absl::StatusOr<DType> dtype_of(const at::Tensor& tensor) {
   return refusal("funcol has no dtype for torch's ", tensor.scalar_type());
 }
 
+// Whether torch would record an operator on `tensor` now, for a backward or a forward-mode pass.
+inline bool is_differentiated(const at::Tensor& tensor) {
+  return tensor.defined() && ((tensor.requires_grad() && c10::GradMode::is_enabled()) ||
+                              tensor._fw_grad(/*level=*/0).defined());
+}
+
 inline absl::StatusOr<Tensor> borrow(const at::Tensor& given) {
   if (!given.defined()) return refusal("the torch tensor is undefined");
   if (!given.is_cpu() && !given.is_cuda()) {
@@ -111,8 +118,14 @@ inline absl::StatusOr<Tensor> borrow(const at::Tensor& given) {
 }  // namespace detail
 
 // Borrows the tensor's memory, as Tensor::from_blob does, and keeps it alive. Do not write or
-// resize it until the calls that were given it have finished. Autograd does not follow.
+// resize it until the calls that were given it have finished. Autograd cannot follow, so a tensor
+// whose gradient would be cut is refused: use funcol/torch.h for it, or pass `tensor.detach()`.
 inline Tensor from_torch(const at::Tensor& tensor) {
+  if (detail::is_differentiated(tensor)) {
+    throw Error(detail::refusal(
+        "from_torch would cut this tensor's gradient; use the autograd functions of "
+        "funcol/torch.h, or pass tensor.detach()"));
+  }
   return detail::value_or_throw(detail::borrow(tensor));
 }
 

@@ -61,8 +61,7 @@ struct Collective : ::torch::autograd::Function<Collective> {
 
 inline at::Tensor differentiable(const at::Tensor& x, Start call, Start adjoint) {
   // Torch refuses a forward-mode tangent, which would otherwise be lost.
-  if (!x.defined() || !(x.requires_grad() || x._fw_grad(/*level=*/0).defined()))
-    return run(call, x);
+  if (!is_differentiated(x)) return run(call, x);
   return Collective::apply(
       x, c10::make_intrusive<CallAndAdjoint>(std::move(call), std::move(adjoint)));
 }
