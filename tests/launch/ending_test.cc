@@ -84,6 +84,18 @@ TEST_CASE("if the supervisor is killed, the ranks end and the launcher says so")
   CHECK(eventually([&] { return place.survivors().empty(); }));
 }
 
+TEST_CASE("if the supervisor is killed, the ranks' descendants end, and no other process does") {
+  const Workplace place;
+  // The launcher inherits the reader of its standard error as a child.
+  Strings command = job(1, R"x(
+      (setsid sleep 600 & echo $! >>pids); sleep 600 & echo $! >>pids; kill -KILL $PPID; wait)x");
+  command.insert(command.begin(), {"bash", "-c", R"(exec "$@" 2> >(cat >>said))", "bash"});
+  const ProcessOptions options = place.options();
+  CHECK(run_process(command, options).exit_status == 1);
+  CHECK(eventually([&] { return place.survivors().empty(); }));
+  CHECK(eventually([&] { return contains(read_file(options.directory + "/said"), "died"); }));
+}
+
 TEST_CASE("the first rank to fail is named first, and the rest may report before they are ended") {
   const Workplace place;
   const ProcessResult result = run_process(job(2, R"x(

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/escaping.h>
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,10 +14,14 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/deadline.h"
+#include "base/job_name.h"
+#include "base/processes.h"
 #include "base/status.h"
 #include "base/variable.h"
 #include "cli/command.h"
 #include "launch/channel.h"
+#include "launch/descendants.h"
 #include "launch/node_watch.h"
 #include "launch/nodes.h"
 #include "launch/output_relay.h"
@@ -34,6 +39,7 @@ using detail::text;
 
 constexpr size_t kLaterFailuresShown = 4;
 constexpr int kExitSignalBase = 128;
+constexpr absl::Duration kOrphanKillLimit = absl::Seconds(2);
 
 absl::Status check_options(const LaunchOptions& options) {
   if (options.ranks < 1 || options.ranks > kMaxLaunchedRanks) {
@@ -160,6 +166,19 @@ absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRel
   }
 }
 
+// A supervisor that is killed leaves the ranks' descendants to this process. The job's id tells
+// them from children that this process had before, such as a shell's `>(tee log)`.
+void kill_orphans(uint64_t job_id) {
+  const detail::Deadline deadline(kOrphanKillLimit);
+  for (bool found = true; found && !deadline.passed();) {
+    found = false;
+    for (const pid_t pid : find_descendants()) {
+      if (detail::first_environment_of(pid)[detail::kJobIdVariable] != text(job_id)) continue;
+      found = kill(pid, SIGKILL) == 0 || found;
+    }
+  }
+}
+
 absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
   // After the fork, so that the supervisor inherits neither the port nor a lock of the thread's.
   FUNCOL_ASSIGN_OR_RETURN(const NodeShare share, gather_nodes(options));
@@ -176,7 +195,10 @@ absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
 
   LaunchResult result;
   absl::Status status = follow_reports(options, channel, relay, nodes, result);
-  if (!status.ok()) nodes.report_failure(std::string(status.message()));
+  if (!status.ok()) {
+    nodes.report_failure(std::string(status.message()));
+    kill_orphans(share.job_id);
+  }
   relay.finish();
   result.other_nodes_failure = nodes.finish(signals);
   result.ok = status.ok() && result.failed_rank < 0 && result.other_nodes_failure.empty();
@@ -199,6 +221,11 @@ absl::StatusOr<LaunchResult> launch(const LaunchOptions& options) {
   const rlimit raised{.rlim_cur = open_files.rlim_max, .rlim_max = open_files.rlim_max};
   setrlimit(RLIMIT_NOFILE, &raised);
   const absl::Cleanup restore_limit = [&] { setrlimit(RLIMIT_NOFILE, &open_files); };
+
+  int was_subreaper = 0;
+  prctl(PR_GET_CHILD_SUBREAPER, &was_subreaper);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const absl::Cleanup restore_subreaper = [&] { prctl(PR_SET_CHILD_SUBREAPER, was_subreaper); };
 
   Side side;
   FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, start_supervisor(options, open_files, side));
