@@ -1,5 +1,6 @@
-# Each folder has a release's program and stored files. They never change once it is released; a
-# later release that adds to the API or to a format adds a folder.
+# Each folder has a release's program and stored files. The files never change once it is released,
+# and the program only by an upgrade step in CHANGELOG.md. A release that adds to the API or to a
+# format adds a folder.
 
 # The program links a shared library in every build, so that the list of exports is always tested.
 if(BUILD_SHARED_LIBS)
