@@ -54,6 +54,8 @@ funcol_add_layer(
           runtime/observer.cc
           runtime/operation.cc
           runtime/plight.cc
+          runtime/pmi_port.cc
+          runtime/pmix.cc
           runtime/process_group.cc
           runtime/prompt_call.cc
           runtime/shrink.cc

@@ -72,7 +72,7 @@ absl::Status choose_device(const InitOptions& options, Settings& settings) {
     return absl::FailedPreconditionError(
         text("there is no ", settings.device, ": the driver shows ", gpus, " GPUs"));
   }
-  int local_rank = settings.rank;
+  int local_rank = options.rank ? settings.rank : settings.local_rank.value_or(settings.rank);
   const char* local_name = find_launcher().value_or(kPlainLauncher).local_rank;
   if (!options.rank && !variable(local_name).empty()) {
     FUNCOL_ASSIGN_OR_RETURN(local_rank, integer_setting(local_name, std::nullopt, 0, kMostRanks));
@@ -82,24 +82,84 @@ absl::Status choose_device(const InitOptions& options, Settings& settings) {
   return absl::OkStatus();
 }
 
-// True if nothing says that there are other ranks.
-absl::StatusOr<bool> is_alone(const InitOptions& options, const Launcher& launcher) {
-  std::vector<std::string> set;
+// `problem` follows the rank's variable and its value.
+absl::Status cannot_join(const std::string& rank, const std::string& problem) {
+  return invalid(rank, "=\"", variable(rank.c_str()), "\" ", problem,
+                 "; have a wrapper script set ", "RANK=$", rank,
+                 ", WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or for a world of ",
+                 "one use `funcol run -n 1`");
+}
+
+// True if the caller asks for a world of one, or nothing says that there are other ranks.
+absl::StatusOr<bool> is_alone(const InitOptions& options, const std::optional<Launcher>& found) {
+  if (options.size == 1 && !options.rank) return true;
+  const Launcher launcher = found.value_or(kPlainLauncher);
+  bool any_set = found || options.rank || options.size;
   std::vector<std::string> missing;
   const auto need = [&](const char* name) {
-    (variable(name).empty() ? missing : set).emplace_back(name);
+    if (!variable(name).empty()) {
+      any_set = true;
+    } else if (*name != '\0') {
+      missing.emplace_back(name);
+    }
   };
   if (!options.rank) need(launcher.rank);
   if (!options.size) need(launcher.size);
-  if (launcher.kind == Launcher::Kind::kPlain && options.store == nullptr && options.size != 1) {
+  const bool plain = launcher.kind == Launcher::Kind::kPlain;
+  if (plain && options.store == nullptr && options.size != 1) {
     need("MASTER_ADDR");
     need("MASTER_PORT");
   }
   if (missing.empty()) return false;
-  if (set.empty() && !options.rank && !options.size) return true;
-  if (options.size == 1 && !options.rank) return true;
-  return invalid(absl::StrJoin(missing, ", "), missing.size() == 1 ? " is" : " are",
-                 " not set; set what is missing, or start the program with `funcol run`");
+  if (any_set) {
+    const std::string set =
+        list_variables({launcher.rank, launcher.size, launcher.local_rank, launcher.local_size});
+    return invalid(absl::StrJoin(missing, ", "), missing.size() == 1 ? " is" : " are", " not set",
+                   set.empty() ? "" : text(", though a launcher gave ", set), "; set ",
+                   plain ? "what is missing" : "RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT",
+                   ", or start the program with `funcol run`");
+  }
+  if (const std::optional<std::string> rank = unlisted_rank_variable()) {
+    return cannot_join(*rank, "shows that an unknown launcher started this process among others");
+  }
+  return true;
+}
+
+// How the launcher has laid out its own job, which options may overrule.
+struct JobLayout {
+  // Empty if it is not known.
+  std::string size;
+  std::optional<bool> spans_hosts;
+};
+
+// Sets the size, the rank and the local rank.
+absl::StatusOr<JobLayout> read_ranks(const InitOptions& options, const Launcher& launcher,
+                                     Settings& settings) {
+  JobLayout layout{variable(launcher.size), std::nullopt};
+  if (*launcher.size != '\0' || options.size) {
+    const char* name = *launcher.size != '\0' ? launcher.size : kPlainLauncher.size;
+    FUNCOL_ASSIGN_OR_RETURN(settings.size, integer_setting(name, options.size, 1, kMostRanks));
+  } else {
+    absl::StatusOr<JobSize> job = ask_for_job_size(launcher, settings.timeout);
+    if (job.ok() && (job->size < 1 || job->size > kMostRanks)) {
+      job = invalid(job->size, " is not from 1 to ", kMostRanks);
+    }
+    if (!job.ok()) {
+      return cannot_join(launcher.rank,
+                         text("shows that ", launcher.name, " started this process, but the job's ",
+                              "size is unknown (", job.status().message(), ")"));
+    }
+    settings.size = job->size;
+    settings.local_rank = job->local_rank;
+    layout.size = text(job->size);
+    if (job->local_size) layout.spans_hosts = job->local_size != job->size;
+  }
+  if (!layout.spans_hosts.has_value() && !layout.size.empty()) {
+    layout.spans_hosts = spans_hosts(launcher, layout.size);
+  }
+  FUNCOL_ASSIGN_OR_RETURN(settings.rank,
+                          integer_setting(launcher.rank, options.rank, 0, settings.size - 1));
+  return layout;
 }
 
 // MASTER_ADDR and MASTER_PORT are ignored: a shell may have them set for all of its jobs.
@@ -111,7 +171,7 @@ absl::Status meet_on_this_host(const Launcher& launcher, Settings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status check_master_is_set(const Launcher& launcher) {
+absl::Status check_master_is_set(const Launcher& launcher, const JobLayout& layout) {
   std::vector<std::string> missing;
   for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
     if (variable(name).empty()) missing.emplace_back(name);
@@ -119,14 +179,13 @@ absl::Status check_master_is_set(const Launcher& launcher) {
   if (missing.empty()) return absl::OkStatus();
   return invalid(
       absl::StrJoin(missing, ", "), missing.size() == 1 ? " is" : " are", " not set, and ",
-      launcher.name, spans_hosts(launcher) == true ? " has started" : " may have started",
+      launcher.name, layout.spans_hosts == true ? " has started" : " may have started",
       " ranks on several hosts; give every rank MASTER_ADDR (rank 0's host), MASTER_PORT (a free ",
       "port there) and ", store::kSecretVariable, " (the same random text)");
 }
 
-absl::Status meet_at_master(const Launcher& launcher, const std::string& size_text,
-                            Settings& settings) {
-  FUNCOL_RETURN_IF_ERROR(check_master_is_set(launcher));
+absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, Settings& settings) {
+  FUNCOL_RETURN_IF_ERROR(check_master_is_set(launcher, layout));
   settings.host = variable("MASTER_ADDR");
   FUNCOL_ASSIGN_OR_RETURN(settings.port, integer_setting("MASTER_PORT", std::nullopt, 1, 65535));
   if (launcher.kind == Launcher::Kind::kPlain) {
@@ -140,9 +199,9 @@ absl::Status meet_at_master(const Launcher& launcher, const std::string& size_te
   settings.serves_store = settings.rank == 0 && !settings.launcher_serves_store;
   const std::string id = variable(kJobIdVariable);
   if (id.empty()) settings.job = launchers_job_name(launcher);
-  if (settings.job.empty()) settings.job = job_name(id, size_text);
+  if (settings.job.empty()) settings.job = job_name(id, layout.size);
   // Every rank says so at once, in place of waiting for a store that rank 0 cannot serve.
-  if (settings.secret.empty() && !settings.launcher_serves_store && spans_hosts(launcher) == true &&
+  if (settings.secret.empty() && !settings.launcher_serves_store && layout.spans_hosts == true &&
       !store::is_loopback_everywhere(settings.host)) {
     return store::secret_needed(store::endpoint_text(settings.host, settings.port));
   }
@@ -152,14 +211,12 @@ absl::Status meet_at_master(const Launcher& launcher, const std::string& size_te
 absl::StatusOr<Settings> read_job(const InitOptions& options) {
   Settings settings;
   FUNCOL_ASSIGN_OR_RETURN(settings.timeout, read_timeout(options));
-  const Launcher launcher = find_launcher().value_or(kPlainLauncher);
-  FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options, launcher));
+  const std::optional<Launcher> found = find_launcher();
+  FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options, found));
   if (alone) return settings;
 
-  FUNCOL_ASSIGN_OR_RETURN(settings.size,
-                          integer_setting(launcher.size, options.size, 1, kMostRanks));
-  FUNCOL_ASSIGN_OR_RETURN(settings.rank,
-                          integer_setting(launcher.rank, options.rank, 0, settings.size - 1));
+  const Launcher launcher = found.value_or(kPlainLauncher);
+  FUNCOL_ASSIGN_OR_RETURN(const JobLayout layout, read_ranks(options, launcher, settings));
   const std::string run = variable("TORCHELASTIC_RUN_ID");
   settings.key_prefix = text("funcol/", variable(kJobIdVariable), "/", run, "/");
   // The caller's store may be a client of the agent's.
@@ -170,12 +227,11 @@ absl::StatusOr<Settings> read_job(const InitOptions& options) {
   }
 
   settings.secret = variable(store::kSecretVariable);
-  const std::string size_text = variable(launcher.size);
   // Options may make another job of the launcher's ranks, which its name would not tell apart.
-  const bool on_one_host =
-      !plain && spans_hosts(launcher) == false && text(settings.size) == size_text;
+  const bool on_one_host = !plain && launcher.kind != Launcher::Kind::kOther &&
+                           layout.spans_hosts == false && text(settings.size) == layout.size;
   FUNCOL_RETURN_IF_ERROR(on_one_host ? meet_on_this_host(launcher, settings)
-                                     : meet_at_master(launcher, size_text, settings));
+                                     : meet_at_master(launcher, layout, settings));
   return settings;
 }
 

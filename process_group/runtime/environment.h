@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <optional>
 #include <string>
 
 #include "funcol/process_group/init.h"
@@ -14,6 +15,8 @@ namespace funcol::detail {
 struct Settings {
   int rank = 0;
   int size = 1;
+  // Only where the launcher was asked for it, having no variable for it.
+  std::optional<int> local_rank;
   absl::Duration timeout;
   Device device;
   bool host_only = false;

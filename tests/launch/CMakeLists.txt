@@ -5,7 +5,7 @@ funcol_add_test(
   LIBRARIES funcol_tools)
 
 # Each needs something of the machine, and skips without it.
-foreach(part open_mpi hydra torchrun names)
+foreach(part open_mpi hydra prterun torchrun names)
   add_test(NAME launch_${part} COMMAND launch_test [${part}])
   set_tests_properties(launch_${part} PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "Skipped: "
                                                  FAIL_REGULAR_EXPRESSION ${no_match})
@@ -22,3 +22,9 @@ add_library(slow_receive MODULE slow_receive.cc)
 funcol_set_build_options(slow_receive)
 add_dependencies(launch_test slow_receive)
 target_compile_definitions(launch_test PRIVATE SLOW_RECEIVE="$<TARGET_FILE:slow_receive>")
+
+add_library(unstarted_mpi MODULE unstarted_mpi.cc)
+funcol_set_build_options(unstarted_mpi)
+target_link_options(unstarted_mpi PRIVATE LINKER:-soname,libpmix.so.2)
+add_dependencies(launch_test unstarted_mpi)
+target_compile_definitions(launch_test PRIVATE UNSTARTED_MPI="$<TARGET_FILE:unstarted_mpi>")

@@ -50,6 +50,21 @@ TEST_CASE("jobs run under MPICH's mpiexec", "[.hydra]") {
   if (!mpiexec) return skip("PATH has no mpiexec.hydra of MPICH or Intel MPI");
   // Rank 1's wrapper hides the channel to Hydra's proxy.
   require_jobs_run({*mpiexec, "-n", "3"}, "[ $PMI_RANK = 1 ] && unset PMI_FD; ");
+  require_jobs_run({*mpiexec, "-pmi-port", "-n", "3"});
+  // These ranks also inherit PMI_RANK=0 and PMI_SIZE=1.
+  require_jobs_run({*mpiexec, "-n", "1", *mpiexec, "-pmi-port", "-n", "3"});
+}
+
+TEST_CASE("jobs run under prterun, alone and inside a job of one process", "[.prterun]") {
+  const std::optional<std::string> prterun = find_in_path("prterun");
+  if (!prterun) return skip("PATH has no prterun");
+  Strings launcher = {*prterun, "--allow-run-as-root", "--map-by", ":OVERSUBSCRIBE", "-n", "3"};
+  require_jobs_run(launcher);
+  require_jobs_run(
+      launcher, "",
+      {.environment = {{"SLURM_STEP_ID", "0"}, {"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "1"}}});
+  require_jobs_run(launcher, "",
+                   {.environment = {{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}}});
 }
 
 TEST_CASE("jobs run under torchrun, after it has restarted its workers", "[.torchrun]") {

@@ -1,11 +1,8 @@
-#include <absl/strings/str_join.h>
-
 #include <filesystem>
 #include <system_error>
 
 #include "base/cgroup.h"
 #include "base/status.h"
-#include "base/variable.h"
 #include "doctor/checks.h"
 #include "funcol/funcol.h"
 #include "runtime/environment.h"
@@ -31,16 +28,6 @@ absl::Status probe(const ProcessGroup& world) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<int32_t> values, total.to_vector<int32_t>());
   if (values == std::vector<int32_t>(kProbeElements, world.size())) return absl::OkStatus();
   return absl::DataLossError("an all_reduce gave wrong values");
-}
-
-// "A=1 B=2", for those that are set.
-std::string list_variables(std::initializer_list<const char*> names) {
-  std::vector<std::string> set;
-  for (const char* name : names) {
-    const std::string value = detail::variable(name);
-    if (!value.empty()) set.push_back(text(name, "=", value));
-  }
-  return absl::StrJoin(set, " ");
 }
 
 }  // namespace
@@ -75,9 +62,9 @@ Finding check_cgroup() {
 
 Finding check_launcher() {
   const detail::Launcher launcher = detail::find_launcher().value_or(detail::kPlainLauncher);
-  const std::string variables =
-      list_variables({launcher.rank, launcher.size, launcher.local_rank, launcher.local_size,
-                      "MASTER_ADDR", "MASTER_PORT", "FUNCOL_BACKEND", "FUNCOL_TIMEOUT"});
+  const std::string variables = detail::list_variables(
+      {launcher.rank, launcher.size, launcher.local_rank, launcher.local_size, "MASTER_ADDR",
+       "MASTER_PORT", "FUNCOL_BACKEND", "FUNCOL_TIMEOUT"});
   const std::string suffix = variables.empty() ? "" : text(" (", variables, ")");
   const absl::StatusOr<detail::Settings> settings = detail::read_settings({});
   if (!settings.ok()) {

@@ -15,7 +15,7 @@
 namespace funcol {
 
 struct InitOptions {
-  // If unset, from the launcher: RANK and WORLD_SIZE, or those of mpirun, mpiexec or srun.
+  // If unset, from the launcher: RANK and WORLD_SIZE, or what mpirun, srun and others give.
   std::optional<int> rank = {};
   std::optional<int> size = {};
   // If unset, the TCP store at MASTER_ADDR and MASTER_PORT, served by the launcher or by rank 0.
@@ -40,9 +40,10 @@ struct InitOptions {
 };
 
 // Blocks until every rank has joined, and returns the group of all of them. With no options and
-// no launcher's variables set, that is a world of one. Each call makes a new world, so threads that
-// call it must do so in one order on all ranks. An error names the setting that is wrong, or the
-// ranks that died, disagreed or did not arrive in time.
+// no launcher's variables set, that is a world of one; a process that a launcher started among
+// others joins them or fails. Each call makes a new world, so threads that call it must do so in
+// one order on all ranks. An error names the setting that is wrong, or the ranks that died,
+// disagreed or did not arrive in time.
 absl::StatusOr<ProcessGroup> init(const InitOptions& options = {});
 
 }  // namespace funcol
