@@ -239,9 +239,8 @@ std::optional<Launcher> find_launcher() {
 
 absl::StatusOr<JobSize> ask_for_job_size(const Launcher& launcher, absl::Duration timeout) {
   const bool pmix = launcher.kind == Launcher::Kind::kPmix;
-  if (!is_complete(launcher) || !(pmix || launcher.kind == Launcher::Kind::kHydraPort)) {
-    return invalid("no variable gives it");
-  }
+  const bool answers_queries = pmix || launcher.kind == Launcher::Kind::kHydraPort;
+  if (!answers_queries || !is_complete(launcher)) return invalid("no variable gives it");
   // Each question is a whole session with the launcher, which expects one from a process.
   static std::mutex mutex;
   static auto& answers = *new std::map<std::string, JobSize>;
