@@ -3,7 +3,9 @@
 //   funcol run -n 4 -- example_experts
 #include <funcol/funcol.h>
 
+#include <functional>
 #include <iostream>
+#include <numeric>
 #include <vector>
 
 using namespace funcol;
@@ -15,10 +17,9 @@ constexpr int64_t kWidth = 16;
 
 // Small whole numbers, so that every sum is exact.
 Tensor numbers(Dims shape, int64_t seed) {
-  Tensor tensor = Tensor::empty(shape, DType::kFloat32).value();
-  const absl::Span<float> values = tensor.mutable_values<float>().value();
+  std::vector<float> values(std::accumulate(shape.begin(), shape.end(), 1, std::multiplies()));
   for (float& value : values) value = static_cast<float>((seed = (seed * 31 + 7) % 1009) % 9 - 4);
-  return tensor;
+  return Tensor::from_values<float>(values, shape).value();
 }
 
 // The expert with the number e is the (e % kExpertsOnRank)-th of rank e / kExpertsOnRank.

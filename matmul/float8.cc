@@ -76,8 +76,9 @@ absl::StatusOr<Tensor> round_to(const Factor& factor, const ProductOptions& opti
   FUNCOL_ASSIGN_OR_RETURN(Tensor floats, host_floats(factor.values));
   FUNCOL_ASSIGN_OR_RETURN(const float scale, agreed_scale<Format>(floats, factor.peers, options,
                                                                   SourceLocation::current()));
-  FUNCOL_ASSIGN_OR_RETURN(const absl::Span<float> values, floats.mutable_values<float>());
-  for (float& value : values) value = Format::widen(Format::narrow(value * scale)) / scale;
+  FUNCOL_RETURN_IF_ERROR(floats.write<float>([&](absl::Span<float> values) {
+    for (float& value : values) value = Format::widen(Format::narrow(value * scale)) / scale;
+  }));
   return floats.to(factor.values.device(), options.stream);
 }
 
@@ -131,9 +132,10 @@ absl::StatusOr<Tensor> quantize_float8(const TensorOrError& piece,
   FUNCOL_ASSIGN_OR_RETURN(const float scale, agreed_scale<E4m3>(*floats, peers, options, where));
   FUNCOL_ASSIGN_OR_RETURN(const absl::Span<const float> values, floats->values<float>());
   FUNCOL_ASSIGN_OR_RETURN(Tensor codes, Tensor::empty(piece->shape(), DType::kFloat8E4M3));
-  FUNCOL_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes, codes.mutable_bytes());
-  std::ranges::transform(values, bytes.begin(),
-                         [&](float value) { return std::byte{E4m3::narrow(value * scale)}; });
+  FUNCOL_RETURN_IF_ERROR(codes.write<Float8E4M3>([&](absl::Span<Float8E4M3> elements) {
+    std::ranges::transform(values, elements.begin(),
+                           [&](float value) { return Float8E4M3{E4m3::narrow(value * scale)}; });
+  }));
   return codes.wrapped(std::make_shared<Float8Wrapper>(Float8Wrapper::of(*piece)->options(), scale))
       .to(piece->device(), options.stream);
 }
@@ -172,10 +174,11 @@ absl::StatusOr<Tensor> dequantize_float8(const TensorOrError& codes, Stream stre
   FUNCOL_ASSIGN_OR_RETURN(dense, dense.contiguous());
   FUNCOL_ASSIGN_OR_RETURN(const absl::Span<const std::byte> bytes, dense.bytes());
   FUNCOL_ASSIGN_OR_RETURN(Tensor floats, Tensor::empty(codes->shape(), DType::kFloat32));
-  FUNCOL_ASSIGN_OR_RETURN(const absl::Span<float> values, floats.mutable_values<float>());
-  std::ranges::transform(bytes, values.begin(), [by = *scale](std::byte code) {
-    return detail::E4m3::widen(std::to_integer<uint8_t>(code)) / by;
-  });
+  FUNCOL_RETURN_IF_ERROR(floats.write<float>([&](absl::Span<float> values) {
+    std::ranges::transform(bytes, values.begin(), [by = *scale](std::byte code) {
+      return detail::E4m3::widen(std::to_integer<uint8_t>(code)) / by;
+    });
+  }));
   return floats.wrapped(float8_wrapper(Float8Wrapper::of(*codes)->options()))
       .to(codes->device(), stream);
 }

@@ -50,14 +50,15 @@ class Mxfp8Wrapper final : public Wrapper {
                                  Stream stream) const {
     if (options_.weight_only && factor.wrapper() == nullptr) return factor.to(DType::kFloat32);
     FUNCOL_ASSIGN_OR_RETURN(Tensor floats, host_floats(factor));
-    FUNCOL_ASSIGN_OR_RETURN(const absl::Span<float> values, floats.mutable_values<float>());
-    for (int64_t row = 0; row < factor.numel(); row += factor.shape().back()) {
-      for (size_t run = 0; run + 1 < runs.size(); ++run) {
-        for (int64_t from = runs[run]; from < runs[run + 1]; from += kMxBlock) {
-          round_block(values.subspan(row + from, std::min(kMxBlock, runs[run + 1] - from)));
+    FUNCOL_RETURN_IF_ERROR(floats.write<float>([&](absl::Span<float> values) {
+      for (int64_t row = 0; row < factor.numel(); row += factor.shape().back()) {
+        for (size_t run = 0; run + 1 < runs.size(); ++run) {
+          for (int64_t from = runs[run]; from < runs[run + 1]; from += kMxBlock) {
+            round_block(values.subspan(row + from, std::min(kMxBlock, runs[run + 1] - from)));
+          }
         }
       }
-    }
+    }));
     return floats.to(factor.device(), stream);
   }
 

@@ -1,3 +1,5 @@
+#include <absl/functional/function_ref.h>
+
 #include <algorithm>
 #include <climits>
 #include <cstddef>
@@ -55,6 +57,33 @@ absl::Status multiply_into(void* out, bool adds, const TensorOrError& left,
   return absl::OkStatus();
 }
 
+// Lends the tensor's row-major storage to `function`, on any device.
+absl::Status fill(Tensor& tensor, absl::FunctionRef<absl::Status(void* out)> function) {
+  if (tensor.device().is_cpu()) {
+    return tensor.write_bytes([&](absl::Span<std::byte> bytes) { return function(bytes.data()); });
+  }
+  FUNCOL_ASSIGN_OR_RETURN(void* out, tensor.mutable_data());
+  return function(out);
+}
+
+// `right` is a matrix for each group of rows, or one matrix whose rows are in groups.
+absl::Status multiply_groups(void* out, const Tensor& left, const Tensor& right, Dims bounds,
+                             Stream stream) {
+  const int64_t row_bytes = right.shape().back() * element_size(left.dtype());
+  const auto row = [&](int64_t index) { return static_cast<std::byte*>(out) + index * row_bytes; };
+  for (int64_t group = 0; group + 1 < std::ssize(bounds); ++group) {
+    const int64_t from = bounds[group];
+    const int64_t to = bounds[group + 1];
+    FUNCOL_RETURN_IF_ERROR(right.ndim() == 3
+                               ? multiply_into(row(from), false, left.slice(0, from, to),
+                                               right.select(0, group), stream)
+                               : multiply_into(row(group * left.shape()[0]), false,
+                                               left.slice(1, from, to), right.slice(0, from, to),
+                                               stream));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Tensor> ready_to_multiply(const Tensor& tensor, Stream stream) {
   if (tensor.is_meta()) return invalid("a meta tensor has no data to multiply");
   tensor.use_on(stream);
@@ -96,14 +125,14 @@ absl::Status add_into(Tensor& sum, const Tensor& addend, Stream stream) {
     FUNCOL_ASSIGN_OR_RETURN(sum, sum.clone());
   }
   FUNCOL_ASSIGN_OR_RETURN(Tensor terms, ready_to_multiply(addend, stream));
-  FUNCOL_ASSIGN_OR_RETURN(void* out, sum.mutable_data());
   // As a product with ones, so that a GPU needs no kernel for it.
   const bool is_row = terms.ndim() < 2 || terms.shape()[0] == 1;
   FUNCOL_ASSIGN_OR_RETURN(terms, terms.expand({is_row ? 1 : sum.shape()[0], sum.shape()[1]}));
+  const TensorOrError left =
+      is_row ? ones_like(sum, {sum.shape()[0], 1}, stream) : terms.reshape({sum.numel(), 1});
+  const TensorOrError right = is_row ? TensorOrError(terms) : ones_like(sum, {1, 1}, stream);
   FUNCOL_RETURN_IF_ERROR(
-      is_row ? multiply_into(out, true, ones_like(sum, {sum.shape()[0], 1}, stream), terms, stream)
-             : multiply_into(out, true, terms.reshape({sum.numel(), 1}),
-                             ones_like(sum, {1, 1}, stream), stream));
+      fill(sum, [&](void* out) { return multiply_into(out, true, left, right, stream); }));
   FUNCOL_ASSIGN_OR_RETURN(sum, sum.to(dtype));
   return absl::OkStatus();
 }
@@ -137,19 +166,10 @@ absl::StatusOr<Tensor> plain_product(const Product& product) {
   const bool writes_all = bounds.empty() && left.numel() > 0;
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, (writes_all ? Tensor::empty : Tensor::zeros)(
                                              shape, left.dtype(), {left.device(), stream}));
-  FUNCOL_ASSIGN_OR_RETURN(void* out, result.mutable_data());
-  if (bounds.empty()) FUNCOL_RETURN_IF_ERROR(multiply_into(out, false, left, right, stream));
-  const int64_t row_bytes = shape.back() * element_size(left.dtype());
-  const auto row = [&](int64_t index) { return static_cast<std::byte*>(out) + index * row_bytes; };
-  for (int64_t group = 0; group + 1 < std::ssize(bounds); ++group) {
-    const int64_t from = bounds[group];
-    const int64_t to = bounds[group + 1];
-    FUNCOL_RETURN_IF_ERROR(
-        right.ndim() == 3 ? multiply_into(row(from), false, left.slice(0, from, to),
-                                          right.select(0, group), stream)
-                          : multiply_into(row(group * shape[1]), false, left.slice(1, from, to),
-                                          right.slice(0, from, to), stream));
-  }
+  FUNCOL_RETURN_IF_ERROR(fill(result, [&](void* out) {
+    return bounds.empty() ? multiply_into(out, false, left, right, stream)
+                          : multiply_groups(out, left, right, bounds, stream);
+  }));
   return result.to(product.dtype);
 }
 
