@@ -31,7 +31,8 @@ HostBarrier::~HostBarrier() {
 void HostBarrier::open() {
   if (world_ranks_.size() > 1) engine_ = weak_engine_.lock();
   if (engine_ == nullptr) return;
-  members_ = engine_->backend().join(key_, /*parent=*/0, world_ranks_, rank_).value_or(nullptr);
+  // Ranks may join after all have left the world, so the barrier is its own parent.
+  members_ = engine_->backend().join(key_, /*parent=*/key_, world_ranks_, rank_).value_or(nullptr);
   if (members_ != nullptr) channel_ = members_->open_collectives().value_or(nullptr);
 }
 
