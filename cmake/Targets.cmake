@@ -14,7 +14,7 @@ endif()
 
 set(FUNCOL_PUBLIC_LIBRARIES absl::any_invocable absl::function_ref absl::span absl::status
                             absl::statusor absl::time)
-set(FUNCOL_PRIVATE_LIBRARIES absl::inlined_vector absl::strings spdlog::spdlog Threads::Threads
+set(FUNCOL_PRIVATE_LIBRARIES absl::cord absl::inlined_vector absl::strings spdlog::spdlog Threads::Threads
                              OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
 function(funcol_set_build_options target)

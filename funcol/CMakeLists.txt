@@ -6,6 +6,7 @@ funcol_add_layer(
           block_move.cc
           collectives.cc
           concatenate.cc
+          derived_result.cc
           dlpack.cc
           even_call.cc
           inputs.cc

@@ -81,10 +81,18 @@ absl::Status Inputs::failure() const {
 }
 
 bool Inputs::settled() const {
-  bool all_ready = true;
-  for_each_future(
-      [&](const Completion& source) { all_ready &= source.ready() || source.enqueued(); });
-  return all_ready || !failure().ok();
+  if (!has_futures_) return true;
+  if (list_) return list_->ready() || list_->enqueued();
+  for (; arrived_ < operands_.size(); ++arrived_) {
+    const Completion* source = operands_[arrived_].source_.get();
+    if (source == nullptr) continue;
+    if (source->ready()) {
+      if (!source->status().ok()) return true;
+    } else if (!source->enqueued()) {
+      return some_failed_ != nullptr && some_failed_->load();
+    }
+  }
+  return true;
 }
 
 bool Inputs::shapes_known() const {
@@ -150,7 +158,8 @@ void Inputs::for_each_memory(absl::FunctionRef<void(Memory&)> visit) const {
 
 void Inputs::drop_storage() {
   absl::InlinedVector<Operand, 1> metas;
-  for (size_t index = 0; shapes_known() && index < size(); ++index) {
+  const size_t known = shapes_known() ? size() : 0;
+  for (size_t index = 0; index < known; ++index) {
     metas.emplace_back(meta_like((*this)[index]));
   }
   operands_ = std::move(metas);
@@ -158,8 +167,16 @@ void Inputs::drop_storage() {
   has_futures_ = false;
 }
 
-void Inputs::wake_when_settled(const Anchor& anchor) const {
-  for_each_future([&](Completion& source) { anchor.wake_after(source); });
+void Inputs::wake_when_settled(const Anchor& anchor) {
+  if (operands_.size() > 1) some_failed_ = std::make_shared<std::atomic<bool>>(false);
+  for_each_future([&](Completion& source) {
+    if (some_failed_ != nullptr && !anchor.engine().inherited()) {
+      source.on_ready([failed = some_failed_, &source] {
+        if (!source.status().ok()) failed->store(true);
+      });
+    }
+    anchor.wake_after(source);
+  });
 }
 
 std::string Inputs::describe() const {

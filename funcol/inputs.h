@@ -4,7 +4,9 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
+#include <atomic>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -46,7 +48,8 @@ class Inputs {
 
   // The first error among the operands that have finished.
   absl::Status failure() const;
-  // Whether all have finished or are enqueued on a GPU, or one has failed.
+  // Whether all have finished or are enqueued on a GPU, or one has failed. All calls of it together
+  // look at each operand once, so in a list only `wake_when_settled` shows a failure out of turn.
   bool settled() const;
   bool shapes_known() const;
   // The one dtype of all, if they have one and it is known.
@@ -55,7 +58,7 @@ class Inputs {
   bool held_alone() const;
   // Empty while only an operand's value can tell.
   std::optional<Device> device() const;
-  void wake_when_settled(const Anchor& anchor) const;
+  void wake_when_settled(const Anchor& anchor);
   void for_each_pending(absl::FunctionRef<void(Completion&)> visit) const;
   // Skips an operand that has failed, or is neither finished nor enqueued on a GPU.
   void for_each_memory(absl::FunctionRef<void(Memory&)> visit) const;
@@ -92,6 +95,10 @@ class Inputs {
   // In place of `operands_`, a future of the whole list.
   Ref<Completion> list_;
   bool has_futures_ = false;
+  // How many operands, from the first, have been seen finished or enqueued.
+  mutable uint32_t arrived_ = 0;
+  // Set once a list's operand has failed. seq_cst, since the engine tests it before it sleeps.
+  std::shared_ptr<std::atomic<bool>> some_failed_;
 };
 
 }  // namespace funcol::detail

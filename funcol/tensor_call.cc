@@ -84,6 +84,8 @@ absl::Status TensorCall::check(bool settled) {
   const size_t read = reads_inputs() && peers_are_real() ? inputs_.size() : 0;
   for (size_t index = 0; index < read; ++index) {
     if (!has_data(inputs_[index])) return refuse(call(), check_has_data(inputs_[index]));
+    // As a failed future does, a result whose call has failed since `wait_on` passes its error on.
+    if (!device_.is_cpu()) FUNCOL_RETURN_IF_ERROR(error_in(*inputs_[index].memory));
   }
   checked_ = true;
   return absl::OkStatus();

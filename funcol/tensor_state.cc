@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "funcol/wrapper.h"
 #include "runtime/checks.h"
+#include "runtime/device_queue.h"
 
 namespace funcol::detail {
 
@@ -97,8 +98,8 @@ absl::StatusOr<int> normalize_dim(int dim, int count) {
 }
 
 absl::Status check_has_data(const TensorState& tensor) {
-  if (has_data(tensor)) return absl::OkStatus();
-  return invalid(describe(tensor), " is a meta tensor, and has no data");
+  if (!has_data(tensor)) return invalid(describe(tensor), " is a meta tensor, and has no data");
+  return tensor.device.is_cpu() ? absl::OkStatus() : collect_error_in(*tensor.memory);
 }
 
 std::string describe(DType dtype, Dims shape) { return text(dtype, bracketed(shape)); }

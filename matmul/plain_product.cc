@@ -7,6 +7,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "funcol/detail/derived_result.h"
 #include "funcol/matmul.h"
 #include "gemm.h"
 
@@ -133,6 +134,7 @@ absl::Status add_into(Tensor& sum, const Tensor& addend, Stream stream) {
   const TensorOrError right = is_row ? TensorOrError(terms) : ones_like(sum, {1, 1}, stream);
   FUNCOL_RETURN_IF_ERROR(
       fill(sum, [&](void* out) { return multiply_into(out, true, left, right, stream); }));
+  FUNCOL_RETURN_IF_ERROR(derive_result(sum, terms));
   FUNCOL_ASSIGN_OR_RETURN(sum, sum.to(dtype));
   return absl::OkStatus();
 }
@@ -170,6 +172,8 @@ absl::StatusOr<Tensor> plain_product(const Product& product) {
     return bounds.empty() ? multiply_into(out, false, left, right, stream)
                           : multiply_groups(out, left, right, bounds, stream);
   }));
+  FUNCOL_RETURN_IF_ERROR(derive_result(result, left));
+  FUNCOL_RETURN_IF_ERROR(derive_result(result, right));
   return result.to(product.dtype);
 }
 

@@ -48,7 +48,10 @@ DTensorOperand::DTensorOperand(const Future<DTensor>& future) {
   const Work& work = FutureAccess::work(future);
   const auto* state = static_cast<const FutureState<DTensor>*>(WorkAccess::completion(work).get());
   if (state == nullptr || !state->origin()) {
-    tensor_ = future.wait();
+    const absl::Status outcome = detail::wait_to_pass_on(work);
+    tensor_ = outcome.ok() ? absl::StatusOr<DTensor>(*state->value) : outcome;
+    // It holds the error, so that nothing is printed before the call has passed it on.
+    if (!outcome.ok()) source_ = Future<Tensor>(outcome);
     return;
   }
   tensor_ = *state->value;

@@ -113,9 +113,8 @@ absl::Status MeshCall::refuse(const absl::Status& error) const {
     const std::string arguments = text("call ", number, " on its mesh");
     for (const MeshDims& dims : dim_sets(mesh)) {
       const absl::StatusOr<ProcessGroup> group = MeshAccess::group_along(mesh, dims);
-      if (!group.ok() || !group->status().ok()) continue;
-      static_cast<void>(
-          launch(*group, {std::make_unique<DigestCheck>(call, digest, arguments, error)}));
+      if (!group.ok()) continue;
+      keep_place(*group, std::make_unique<DigestCheck>(call, digest, arguments, error));
     }
   }
   return error;

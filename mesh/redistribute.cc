@@ -23,7 +23,7 @@ struct Arrival {
       : local(std::move(result)), layout(request.to), dtype(request.transport) {}
 
   Future<DTensor> on(const DeviceMesh& mesh) const {
-    if (!layout) return Future<DTensor>(local.wait().status());
+    if (!layout) return Future<DTensor>(wait_to_pass_on(FutureAccess::work(local)));
     return DTensorAccess::when_filled(local, mesh, *layout, dtype);
   }
 
@@ -74,13 +74,13 @@ Future<DTensor> redistribute_to(const DTensorOperand& x, const Call& call,
   return move_to(x, call, options, choose).on(tensor->mesh());
 }
 
-absl::Status await_shape(const Inputs& input, const DeviceMesh& mesh) {
+absl::Status await_shape(Inputs& input, const DeviceMesh& mesh) {
   if (input.shapes_known()) return absl::OkStatus();
   const auto& anchor = GroupAccess::handle(MeshAccess::parent(mesh));
   input.wake_when_settled(*anchor);
   absl::Status outcome;
   input.for_each_pending([&](Completion& source) {
-    outcome.Update(WorkAccess::make(Ref<Completion>::share(&source), anchor).wait());
+    outcome.Update(wait_to_pass_on(WorkAccess::make(Ref<Completion>::share(&source), anchor)));
   });
   outcome.Update(input.failure());
   return outcome;

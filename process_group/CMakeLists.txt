@@ -34,6 +34,7 @@ funcol_add_layer(
           record/quick_clock.cc
           record/record_folder.cc
           record/record_format.cc
+          runtime/awaited_calls.cc
           runtime/buffer_calls.cc
           runtime/callback_scope.cc
           runtime/checks.cc
@@ -44,6 +45,8 @@ funcol_add_layer(
           runtime/diagnosis.cc
           runtime/engine.cc
           runtime/environment.cc
+          runtime/exit_report.cc
+          runtime/failure_cause.cc
           runtime/group_health.cc
           runtime/inquiry.cc
           runtime/lane.cc
@@ -59,6 +62,7 @@ funcol_add_layer(
           runtime/process_group.cc
           runtime/prompt_call.cc
           runtime/shrink.cc
+          runtime/uncollected_errors.cc
           runtime/wait_reporter.cc
           runtime/work.cc
           runtime/world.cc

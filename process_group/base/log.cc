@@ -23,8 +23,7 @@ std::string log_setting() {
 // Kept out of spdlog's registry, which belongs to the program. It has a mutex of its own, since a
 // forked child may inherit that of spdlog's console sinks locked.
 struct ProcessLog {
-  ProcessLog() { logger.set_level(spdlog::level::from_str(log_setting())); }
-
+  const spdlog::level::level_enum least = spdlog::level::from_str(log_setting());
   std::mutex mutex;
   spdlog::logger logger{"funcol", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 };
@@ -39,11 +38,14 @@ std::string on_one_line(std::string_view message) {
   return line;
 }
 
+bool is_logged(spdlog::level::level_enum level) {
+  return level >= process_local<ProcessLog>().least;
+}
+
 void write_log_line(spdlog::level::level_enum level, const std::string& tag,
                     std::string_view message) {
   auto& process_log = process_local<ProcessLog>();
-  if (!process_log.logger.should_log(level)) return;
-  const std::string line = text('[', tag, "] ", on_one_line(message));
+  const std::string line = (tag.empty() ? "" : text('[', tag, "] ")) + on_one_line(message);
   const std::lock_guard lock(process_log.mutex);
   process_log.logger.log(level, spdlog::string_view_t(line));
 }
@@ -51,12 +53,16 @@ void write_log_line(spdlog::level::level_enum level, const std::string& tag,
 }  // namespace
 
 void log(LogLevel level, int world_rank, std::string_view message) {
-  write_log_line(level == LogLevel::kInfo ? spdlog::level::info : spdlog::level::err,
-                 text("rank ", world_rank), message);
+  const auto severity = level == LogLevel::kInfo ? spdlog::level::info : spdlog::level::err;
+  if (is_logged(severity)) write_log_line(severity, text("rank ", world_rank), message);
 }
 
 void log_store_warning(std::string_view message) {
-  write_log_line(spdlog::level::warn, "store", message);
+  if (is_logged(spdlog::level::warn)) write_log_line(spdlog::level::warn, "store", message);
+}
+
+void log_always(std::optional<int> world_rank, std::string_view message) {
+  write_log_line(spdlog::level::err, world_rank ? text("rank ", *world_rank) : "", message);
 }
 
 absl::Status check_log_setting() {

@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include <optional>
 #include <string_view>
 
 namespace funcol::detail {
@@ -12,6 +13,9 @@ enum class LogLevel { kInfo, kError };
 void log(LogLevel level, int world_rank, std::string_view message);
 // The same for a store's server, which may be a launcher's and so have no rank.
 void log_store_warning(std::string_view message);
+
+// Writes an error whatever FUNCOL_LOG says, since nobody would learn of it otherwise.
+void log_always(std::optional<int> world_rank, std::string_view message);
 
 // Refuses a FUNCOL_LOG that names no level.
 absl::Status check_log_setting();

@@ -12,7 +12,10 @@ void print_part(std::ostream& out, const absl::Status& status) {
 
 absl::Status with_context(const absl::Status& status, const std::string& context) {
   if (status.ok()) return status;
-  return {status.code(), text(context, ": ", status.message())};
+  absl::Status extended(status.code(), text(context, ": ", status.message()));
+  status.ForEachPayload(
+      [&](absl::string_view url, const absl::Cord& payload) { extended.SetPayload(url, payload); });
+  return extended;
 }
 
 absl::Status system_error(const std::string& action, int error_number) {

@@ -49,7 +49,7 @@ template <class... Parts>
   return absl::InvalidArgumentError(text(parts...));
 }
 
-// `status` with `context` and a colon before its message.
+// `status` with `context` and a colon before its message. It keeps its payloads.
 absl::Status with_context(const absl::Status& status, const std::string& context);
 
 // "<action>: <the system's words for error_number>". Running out of memory or descriptors is

@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "runtime/failure_cause.h"
+
 namespace funcol::detail::net {
 
 class Writer {
@@ -31,7 +33,8 @@ class Writer {
   }
   Writer& put(const absl::Status& status) {
     constexpr size_t kLongestMessage = 12000;
-    return put(status.code()).put(std::string(status.message().substr(0, kLongestMessage)));
+    put(status.code()).put(std::string(status.message().substr(0, kLongestMessage)));
+    return put(encoded_cause(status));
   }
 
   const std::string& bytes() const { return bytes_; }
@@ -64,7 +67,8 @@ class Reader {
   }
   absl::Status get_status() {
     const auto code = get<absl::StatusCode>();
-    return {code, get_string()};
+    const std::string message = get_string();
+    return with_encoded_cause({code, message}, get_string());
   }
   std::string_view rest() const { return bytes_; }
 

@@ -29,7 +29,8 @@ void put_report(Writer& writer, const WaitReport& report) {
     put_time(writer, wait.since);
     put_time(writer, wait.confirmed);
     writer.put(std::vector(wait.missing.begin(), wait.missing.begin() + wait.missing_count));
-    writer.put(std::string(wait.call.view()));
+    writer.put(std::string(wait.call.view())).put(wait.call_id);
+    writer.put(wait.awaited).put(wait.on_device);
   }
 }
 
@@ -63,6 +64,9 @@ std::unique_ptr<WaitReport> get_waits(Reader& reader, int world_size, absl::Dura
       wait.missing[wait.missing_count++] = rank;
     }
     wait.call.assign(reader.get_string());
+    wait.call_id = reader.get<uint64_t>();
+    wait.awaited = reader.get<uint8_t>() != 0;
+    wait.on_device = reader.get<uint8_t>() != 0;
     if (wait.missing_count > 0) ++report->count;
   }
   return report;
@@ -71,11 +75,7 @@ std::unique_ptr<WaitReport> get_waits(Reader& reader, int world_size, absl::Dura
 std::unique_ptr<PlightReport> get_plight(Reader& reader) {
   const absl::Status cause = reader.get_status();
   if (cause.ok()) return nullptr;
-  auto report = std::make_unique<PlightReport>();
-  report->code = cause.code();
-  report->since = get_time(reader);
-  report->message.assign({cause.message().data(), cause.message().size()});
-  return report;
+  return std::make_unique<PlightReport>(PlightReport::of(cause, get_time(reader)));
 }
 
 }  // namespace funcol::detail::net

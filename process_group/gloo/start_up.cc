@@ -25,7 +25,7 @@ namespace funcol::detail::net {
 namespace {
 
 // Change it with any message between hosts, and with the order of any transfer's messages.
-constexpr int kNetworkVersion = 2;
+constexpr int kNetworkVersion = 3;
 
 // The first field stays in every version.
 struct Terms {

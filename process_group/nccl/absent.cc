@@ -40,6 +40,10 @@ absl::Status copy_to_host(const View& /*contiguous_source*/, std::byte* /*target
   return absent();
 }
 
+absl::Status error_in(Memory& /*memory*/) { return absl::OkStatus(); }
+
+void note_derived(Memory& /*source*/, Memory& /*target*/) {}
+
 absl::StatusOr<int> count_devices() { return absent(); }
 
 absl::StatusOr<std::shared_ptr<DeviceQueue>> start_device_queue(

@@ -26,15 +26,25 @@ absl::Status failure_of(const Job& job, int rank) {
   return group.engine().plight().knew_of(cause, job.epoch) ? absl::OkStatus() : cause;
 }
 
-absl::Status death_of(const Job& job, int rank) {
-  const Presence presence = job.group->membership().presence(rank);
-  if (!is_lost(presence)) return absl::OkStatus();
-  // An abort explains no death.
-  const absl::Status earlier = failure_of(job, rank);
-  if (!earlier.ok() && !absl::IsAborted(earlier)) return earlier;
-  return absl::UnavailableError(text("rank ", job.group->world_ranks()[rank], " ",
-                                     describe_going(presence), " before finishing ",
-                                     describe(job)));
+// The deaths of all ranks of the job's group for which `concerns` holds, or else OK.
+absl::Status deaths_among(const Job& job, absl::FunctionRef<bool(int rank)> concerns) {
+  std::vector<int> dead;
+  Presence how = Presence::kDied;
+  absl::Status explanation;
+  for (int rank = 0; rank < job.group->size(); ++rank) {
+    if (!concerns(rank)) continue;
+    const Presence presence = job.group->membership().presence(rank);
+    if (!is_lost(presence)) continue;
+    // An abort explains no death.
+    if (const absl::Status earlier = failure_of(job, rank);
+        !earlier.ok() && !absl::IsAborted(earlier)) {
+      explanation.Update(earlier);
+      continue;
+    }
+    dead.push_back(job.group->world_ranks()[rank]);
+    if (presence == Presence::kCutOff) how = presence;
+  }
+  return dead.empty() ? explanation : departure(dead, how, job.group->key(), describe(job));
 }
 
 bool is_silent(Backend& backend, int rank, absl::Duration silence) {
@@ -52,18 +62,13 @@ std::string describe(const Job& job) {
 }
 
 absl::Status find_death(const Job& job) {
-  for (int rank = 0; rank < job.group->size(); ++rank) {
-    if (involves(job, rank)) FUNCOL_RETURN_IF_ERROR(death_of(job, rank));
-  }
-  return absl::OkStatus();
+  return deaths_among(job, [&](int rank) { return involves(job, rank); });
 }
 
 absl::Status find_failed_rank(const Job& job) {
-  absl::Status failure;
-  for (int rank = 0; rank < job.group->size(); ++rank) {
-    if (rank == job.rank) continue;
-    FUNCOL_RETURN_IF_ERROR(death_of(job, rank));
-    failure.Update(failure_of(job, rank));
+  absl::Status failure = deaths_among(job, [&](int rank) { return rank != job.rank; });
+  for (int rank = 0; rank < job.group->size() && failure.ok(); ++rank) {
+    if (rank != job.rank) failure = failure_of(job, rank);
   }
   return failure;
 }
@@ -79,7 +84,9 @@ std::vector<int> find_stopped_ranks(const Job& job, absl::Duration silence) {
     suspects.insert(group.world_ranks()[rank]);
     const WaitReport report = group.backend().waits_of(group.world_ranks()[rank]);
     for (const WaitReport::Wait& wait : absl::MakeSpan(report.waits).first(report.count)) {
-      suspects.insert(wait.missing.begin(), wait.missing.begin() + wait.missing_count);
+      // A call on the host holds up no work on that rank's GPU.
+      if (wait.on_device)
+        suspects.insert(wait.missing.begin(), wait.missing.begin() + wait.missing_count);
     }
   }
   std::vector<int> stopped;

@@ -15,8 +15,8 @@ namespace funcol::detail::nccl {
 // Such as `all_reduce(float32[4], sum) at train.cc:12 on group "tp"`.
 std::string describe(const Job& job);
 
-// The death of a rank that the job involves, or else OK. A rank that exited after another failure
-// is not blamed: that failure is.
+// The deaths of the ranks that the job involves, or else OK. A rank that exited after another
+// failure is not blamed: that failure is.
 absl::Status find_death(const Job& job);
 // The same for any rank of the job's group, and also for one that is alive but has failed. Either
 // can make NCCL report an error here, without saying whose fault it is.

@@ -1,11 +1,15 @@
 #include "nccl/gpu_memory.h"
 
+#include <absl/time/clock.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "base/status.h"
 #include "memory/device_memory.h"
 #include "nccl/kernels.h"
+#include "runtime/callback_scope.h"
+#include "runtime/device_queue.h"
 
 namespace funcol::detail {
 namespace nccl {
@@ -61,6 +65,20 @@ void GpuMemory::fence(CUstream stream) {
 void GpuMemory::set_last_collective(EventRef done) {
   const std::lock_guard lock(mutex_);
   last_collective_ = std::move(done);
+}
+
+std::vector<JobOutcomeRef> GpuMemory::sources() {
+  if (gpu_.inherited()) return {};
+  const std::lock_guard lock(mutex_);
+  sources_.erase(std::ranges::remove_if(sources_, &JobOutcome::succeeded).begin(), sources_.end());
+  return {sources_.begin(), sources_.end()};
+}
+
+void GpuMemory::add_sources(absl::Span<const JobOutcomeRef> added) {
+  const std::lock_guard lock(mutex_);
+  sources_.insert(sources_.end(), added.begin(), added.end());
+  std::ranges::sort(sources_);
+  sources_.erase(std::ranges::unique(sources_).begin(), sources_.end());
 }
 
 void GpuMemory::use_on(Stream stream) {
@@ -125,6 +143,15 @@ absl::Status finish_copy(const CudaApi& cuda, CUresult started, CUstream stream)
                     "copying between the host and a GPU");
 }
 
+// A kernel can end over garbage before the ranks have compared their calls, so the host takes no
+// value from `storage` until they have. A continuation cannot wait, since it may hold up the check.
+void await_sources(GpuMemory& storage) {
+  if (CallbackScope::active()) return;
+  for (const JobOutcomeRef& source : storage.sources()) {
+    while (!source->settled() && storage.gpu().usable()) absl::SleepFor(absl::Microseconds(50));
+  }
+}
+
 }  // namespace
 }  // namespace nccl
 
@@ -161,6 +188,20 @@ absl::Status hand_to_stream(Memory& memory, Stream stream) {
   return storage == nullptr ? nccl::not_on_a_gpu() : storage->hand_to(stream);
 }
 
+absl::Status error_in(Memory& memory) {
+  nccl::GpuMemory* storage = nccl::GpuMemory::from(&memory);
+  if (storage == nullptr) return absl::OkStatus();
+  for (const nccl::JobOutcomeRef& source : storage->sources())
+    FUNCOL_RETURN_IF_ERROR(source->error());
+  return absl::OkStatus();
+}
+
+void note_derived(Memory& source, Memory& target) {
+  nccl::GpuMemory* from = nccl::GpuMemory::from(&source);
+  nccl::GpuMemory* to = nccl::GpuMemory::from(&target);
+  if (from != nullptr && to != nullptr) to->add_sources(from->sources());
+}
+
 absl::Status zero_on_device(Memory& target, int64_t bytes) {
   return nccl::on_current_stream(&target, [&](const Gpu& gpu, CUstream stream) {
     return gpu.cuda().check(gpu.cuda().cuMemsetD8Async(address(target.data()), 0, bytes, stream),
@@ -170,6 +211,7 @@ absl::Status zero_on_device(Memory& target, int64_t bytes) {
 
 absl::Status pack_on_device(const View& source, Memory& target, int64_t offset) {
   return nccl::on_current_stream(source.memory, [&](const Gpu& gpu, CUstream stream) {
+    note_derived(*source.memory, target);
     return gpu.kernels().copy(source, View::contiguous(target.data() + offset, source.bytes),
                               stream);
   });
@@ -185,11 +227,14 @@ absl::Status copy_to_device(const std::byte* source, Memory& target, int64_t byt
 
 absl::Status copy_to_host(const View& contiguous_source, std::byte* target) {
   const View& source = contiguous_source;
-  return nccl::on_current_stream(source.memory, [&](const Gpu& gpu, CUstream stream) {
-    const CUresult started = gpu.cuda().cuMemcpyDtoHAsync(
-        target, address(source.base) + source.offset, source.bytes, stream);
-    return nccl::finish_copy(gpu.cuda(), started, stream);
-  });
+  FUNCOL_RETURN_IF_ERROR(
+      nccl::on_current_stream(source.memory, [&](const Gpu& gpu, CUstream stream) {
+        const CUresult started = gpu.cuda().cuMemcpyDtoHAsync(
+            target, address(source.base) + source.offset, source.bytes, stream);
+        return nccl::finish_copy(gpu.cuda(), started, stream);
+      }));
+  nccl::await_sources(*nccl::GpuMemory::from(source.memory));
+  return collect_error_in(*source.memory);
 }
 
 }  // namespace funcol::detail

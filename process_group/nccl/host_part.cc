@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -20,14 +19,10 @@ class HostPart final : public Operation {
 
   // No rank may certify a call whose input, on this rank, is not yet certain.
   bool operands_ready() const override {
-    const auto certain = [](const std::weak_ptr<const Job>& weak) {
-      const std::shared_ptr<const Job> operand = weak.lock();
-      return operand == nullptr || operand->certified();
-    };
     const Job::End ending = job_->ending.load();
     if (ending != Job::End::kNone) return ending == Job::End::kRefused;
-    return job_->planned.load() && has_left_device(job_->check_after) &&
-           std::all_of(job_->upstream.begin(), job_->upstream.end(), certain) && !job_->ended();
+    return job_->planned.load() && has_left_device(job_->check_after) && job_->inputs_certified() &&
+           !job_->ended();
   }
 
   absl::Status begin(Transfer& transfer) override {
@@ -50,6 +45,17 @@ class HostPart final : public Operation {
     }
     return more;
   }
+
+  // The results are published only after all of the job's checks.
+  void for_each_result(absl::FunctionRef<void(const Completion&)> visit) const override {
+    visit(*job_->results[&part_ - job_->parts.data()]);
+    visit(*job_->results.back());
+  }
+  void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const override {
+    const std::lock_guard lock(job_->words_mutex);
+    if (!job_->planned.load()) part_.operation->for_each_pending_operand(visit);
+  }
+  uint64_t device_sequence() const override { return job_->number; }
 
   int64_t held_bytes() const override { return held_bytes_; }
   bool dropped() const override { return job_->watchdog->congested(); }
@@ -107,7 +113,7 @@ std::unique_ptr<Operation> make_host_part(const std::shared_ptr<Job>& job, size_
   outcome->on_ready([job, index, check = outcome.get(), changed = std::move(changed)] {
     if (!check->status().ok()) job->end(Job::End::kFailed, check->status());
     job->parts[index].checked.store(check->status().ok());
-    job->checks_pending.fetch_sub(1);
+    if (job->checks_pending.fetch_sub(1) == 1) job->outcome->note_checked();
     changed();
   });
   return part;

@@ -21,7 +21,27 @@ void Job::end(End how, const absl::Status& why) {
   const std::lock_guard lock(ending_mutex);
   if (ended()) return;
   cause = why;
+  unpublished_error = ErrorHandle(why);
+  outcome->settle(why);
   ending.store(how);
+}
+
+ErrorHandle Job::conclude() {
+  const std::lock_guard lock(ending_mutex);
+  outcome->settle(absl::OkStatus());
+  return std::move(unpublished_error);
+}
+
+bool Job::inputs_certified() {
+  for (; certified_inputs < upstream.size(); ++certified_inputs) {
+    const std::shared_ptr<const Job> operand = upstream[certified_inputs].lock();
+    if (operand != nullptr && !operand->certified()) return false;
+  }
+  for (; certified_inputs < upstream.size() + sources.size(); ++certified_inputs) {
+    const JobOutcome& source = *sources[certified_inputs - upstream.size()];
+    if (!source.checked() || source.failed()) return false;
+  }
+  return true;
 }
 
 void Job::drop_operands() {

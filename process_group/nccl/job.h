@@ -12,9 +12,11 @@
 #include <vector>
 
 #include "nccl/device_cache.h"
+#include "nccl/job_outcome.h"
 #include "nccl/links.h"
 #include "runtime/device_queue.h"
 #include "runtime/plight.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail::nccl {
 
@@ -92,12 +94,17 @@ struct Job final : Launch {
   absl::StatusOr<bool> order(Stream waiting) const override;
   void poll() const override;
   bool awaits_ranks() const override { return checks_pending.load() > 0; }
+  uint64_t sequence() const override { return number; }
 
   // Keeps the first ending.
   void end(End how, const absl::Status& why);
   bool ended() const { return ending.load() != End::kNone; }
+  // For a job that is being published: settles its outcome, and gives up the handle of its error.
+  ErrorHandle conclude();
   // Whether all ranks are known to have made this call, and the calls that it depends on.
   bool certified() const { return checks_pending.load() == 0 && !ended(); }
+  // Whether that holds for all the calls that its inputs come from. For the engine's driver.
+  bool inputs_certified();
   // Lets go of the operands, once they are no longer needed. It may run the user's code.
   void drop_operands();
 
@@ -106,6 +113,7 @@ struct Job final : Launch {
   Watchdog* watchdog = nullptr;
   int rank = 0;
   int world_rank = 0;
+  uint64_t number = 0;
   Plight::Epoch epoch = 0;
   CUstream caller_stream = nullptr;
   bool captured = false;
@@ -117,6 +125,11 @@ struct Job final : Launch {
   // Calls in flight whose results are operands. Weak, so that a long chain is not kept whole: a
   // call that has gone has been published, and its outcome has reached this one.
   std::vector<std::weak_ptr<const Job>> upstream;
+  // The same for operands that are tensors, which `wait_on` handed out while their calls were open.
+  std::vector<JobOutcomeRef> sources;
+  const std::shared_ptr<JobOutcome> outcome = std::make_shared<JobOutcome>();
+  // How many of `upstream`, and then of `sources`, `inputs_certified` has got past.
+  size_t certified_inputs = 0;
 
   // Held while an operation plans or writes its result, and to publish the job.
   mutable std::mutex mutex;
@@ -129,6 +142,8 @@ struct Job final : Launch {
   std::mutex ending_mutex;
   std::atomic<End> ending{End::kNone};
   absl::Status cause;
+  // Of the cause, until the results have it.
+  ErrorHandle unpublished_error;
   std::atomic<int> checks_pending{0};
 
   // It publishes the four below, and the parts' plans.

@@ -151,6 +151,7 @@ absl::Status Launcher::give_memory(Job& job, Job::Part& part) {
                                 ? allocate_memory(0)
                                 : GpuMemory::allocate(gpu_, transfer.result_bytes, stream_of(job),
                                                       job.caller_stream, job.captured, allocator_));
+    if (GpuMemory* storage = GpuMemory::from(result.get())) storage->add_sources({job.outcome});
     std::byte* data = result->data();
     transfer.set_result(std::move(result), data);
   }

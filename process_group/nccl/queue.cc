@@ -2,6 +2,7 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <thread>
 #include <utility>
@@ -62,6 +63,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   }
 
   void submit(Communicator& group, DeviceRequest request) override {
+    const Completion* result = request.results.back();
     const auto job = make_job(group, request);
     {
       const Gpu::Scope scope(gpu_);
@@ -82,7 +84,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     }
     // The caller may end its capture as soon as this returns.
     while (job->captured && watchdog_.has_unpublished(*job)) {
-      group.engine().drive_until([] { return false; }, absl::Microseconds(50));
+      group.engine().drive_until([] { return false; }, absl::Microseconds(50), result);
       watchdog_.retire();
     }
   }
@@ -134,6 +136,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     job->watchdog = &watchdog_;
     job->rank = group.rank();
     job->world_rank = group.world_rank();
+    job->number = submitted_.fetch_add(1, std::memory_order_relaxed) + 1;
     job->epoch = group.engine().plight().epoch();
     job->results = std::move(request.results);
     for (Completion* result : job->results) result->set_launch(job);
@@ -175,7 +178,9 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     for (const Job::Part& part : job.parts) {
       part.operation->for_each_operand_memory([&](Memory& memory) {
         GpuMemory* storage = GpuMemory::from(&memory);
-        if (storage != nullptr && &storage->gpu() == &gpu_) storage->use_on(job.call().stream);
+        if (storage == nullptr || &storage->gpu() != &gpu_) return;
+        storage->use_on(job.call().stream);
+        std::ranges::move(storage->sources(), std::back_inserter(job.sources));
       });
     }
     if (job.captured) return absl::OkStatus();
@@ -227,6 +232,8 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   Links links_;
   Watchdog watchdog_;
   Launcher launcher_;
+  // Relaxed: it only numbers the jobs.
+  std::atomic<uint64_t> submitted_{0};
   std::thread launcher_thread_;
   std::thread poller_thread_;
   std::thread watchdog_thread_;

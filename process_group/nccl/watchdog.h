@@ -4,14 +4,17 @@
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <ranges>
 #include <vector>
 
+#include "base/duty_cycle.h"
 #include "nccl/job.h"
 #include "nccl/links.h"
 #include "runtime/engine.h"
@@ -50,6 +53,7 @@ class Watchdog {
     std::shared_ptr<Job> job;
     std::vector<Completion*> results;
     absl::Status outcome;
+    ErrorHandle passed_on;
   };
 
   // A running job, with its `slow` as read under the mutex.
@@ -59,22 +63,30 @@ class Watchdog {
   };
   using Queries = absl::InlinedVector<Query, 2>;
 
-  void query_device();
-  // The oldest `most` jobs that have begun to launch and that the GPU has not finished.
-  Queries next_queries(size_t most);
+  // Both look only at the first `window` jobs. The second gives the oldest `most` that have begun
+  // to launch and that the GPU has not finished.
+  void query_device(size_t window);
+  Queries next_queries(size_t window, size_t most);
   void publish(const std::vector<Ended>& ended) const;
 
   // These need `mutex_`.
   void admit_arrivals();
+  // How many jobs, from the oldest, the next pass should look at. Jobs mostly end in order, so a
+  // long backlog is searched to its end only now and then.
+  size_t jobs_to_examine(DutyCycle& full_pass);
+  auto oldest_jobs(size_t window) {
+    return std::ranges::subrange(jobs_.begin(), jobs_.begin() + std::min(window, jobs_.size()));
+  }
   // The oldest job that has begun to launch and that the GPU has not finished, or null.
-  std::shared_ptr<Job> running_job() const;
+  std::shared_ptr<Job> running_job(size_t window);
   // Turns what is known into ended jobs, failed groups and an abort.
-  void examine();
+  void examine(size_t window);
   void vet(Job& job);
   void spread_failure(Job& job);
-  std::vector<Ended> take_ended();
+  std::vector<Ended> take_ended(size_t window);
+  void note_congestion(size_t window);
   // Forgets the published jobs that the GPU is done with, and returns those that it was given.
-  std::vector<std::shared_ptr<Job>> take_released();
+  std::vector<std::shared_ptr<Job>> take_released(size_t window);
 
   // These need `mutex_` too, and are in watchdog_deadlines.cc. The first gives what this rank's
   // GPU waits for, if that is a stopped rank.
@@ -92,6 +104,13 @@ class Watchdog {
   std::mutex mutex_;
   // In call order.
   std::deque<std::shared_ptr<Job>> jobs_;
+  // One for `retire` and one for `patrol`, since either may be held up.
+  DutyCycle full_poll_{absl::Microseconds(10)};
+  DutyCycle full_patrol_{absl::Microseconds(10)};
+  // How many jobs the latest pass published.
+  size_t last_ended_ = 0;
+  // Every job has been examined since the links were doomed.
+  bool doom_spread_ = false;
   std::atomic<bool> congested_{false};
   // The patrolling thread's own.
   bool wait_reported_ = false;

@@ -21,7 +21,8 @@ constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(50);
 constexpr absl::Duration kGraceForRemoteCause = absl::Milliseconds(500);
 
 WaitReport::Wait wait_for_stopped(const Job& job, absl::Span<const int> stopped) {
-  WaitReport::Wait wait{.since = *job.running_since, .confirmed = kLongAgo, .call = {}};
+  WaitReport::Wait wait{
+      .since = *job.running_since, .confirmed = kLongAgo, .call = {}, .on_device = true};
   wait.missing_count = static_cast<int>(std::min(stopped.size(), wait.missing.size()));
   std::copy_n(stopped.begin(), wait.missing_count, wait.missing.begin());
   wait.call.assign(describe(job));
@@ -31,22 +32,28 @@ WaitReport::Wait wait_for_stopped(const Job& job, absl::Span<const int> stopped)
 // OK if the rank should first give the others time to find that the fault is theirs.
 absl::Status explain_timeout(const Job& job, absl::Span<const int> stopped, absl::Duration timeout,
                              absl::Duration running) {
+  const auto late = [&](std::vector<int> ranks, const std::string& message) {
+    return with_cause(absl::DeadlineExceededError(message),
+                      {FailureCause::Kind::kLate, std::move(ranks), {}, job.group->key()});
+  };
   if (!stopped.empty()) {
-    return absl::DeadlineExceededError(text(name_ranks(stopped), " stopped responding, so rank ",
-                                            job.world_rank, " could not finish ", describe(job),
-                                            " within ", timeout));
+    return late({stopped.begin(), stopped.end()},
+                text(name_ranks(stopped), " stopped responding, so rank ", job.world_rank,
+                     " could not finish ", describe(job), " within ", timeout));
   }
   if (job.awaits_inputs.load()) {
-    return absl::DeadlineExceededError(text("the stream of rank ", job.world_rank,
-                                            " did not reach ", describe(job), " within ", timeout,
-                                            ": earlier work on it has not finished"));
+    return late({job.world_rank},
+                text("the stream of rank ", job.world_rank, " did not reach ", describe(job),
+                     " within ", timeout, ": earlier work on it has not finished"));
   }
   if (running < timeout + kMuteLimit) return absl::OkStatus();
   FUNCOL_RETURN_IF_ERROR(find_death(job));
-  return absl::DeadlineExceededError(text(
-      "the GPU of rank ", job.world_rank, " did not finish ", describe(job), " within ", timeout,
-      ", although all ranks called it: some stream has not reached it, or the ranks ordered "
-      "their calls on the GPU differently"));
+  return late(
+      {},
+      text("the GPU of rank ", job.world_rank, " did not finish ", describe(job), " within ",
+           timeout,
+           ", although all ranks called it: some stream has not reached it, or the ranks ordered "
+           "their calls on the GPU differently"));
 }
 
 }  // namespace
@@ -95,7 +102,7 @@ void Watchdog::fail_launch(Job& job, const absl::Status& error) {
     std::unique_lock lock(mutex_);
     job.error = error;
     job.error_seen = seen;
-    examine();
+    examine(SIZE_MAX);
     if (job.failure_spread) return;
     lock.unlock();
     absl::SleepFor(absl::Milliseconds(1));

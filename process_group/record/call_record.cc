@@ -14,6 +14,10 @@ void CallRecord::fill(const CallOrigin& origin, const Operation& operation,
   operands.count = 0;
   operands.bytes = 0;
   operation.sketch(operands);
+  if (operation.queued.waited) {
+    was_awaited = true;
+    waited = *operation.queued.waited;
+  }
   refused = operation.role() == Operation::Role::kRefusal;
   if (ending != nullptr && ending->ok() && !refused) return;
   if (ending != nullptr) outcome = ending->code();

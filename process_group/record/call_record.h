@@ -58,6 +58,12 @@ struct CallProgress {
   int root = 0;
 };
 
+// When a thread was first and last seen blocked in a call, since the Unix epoch.
+struct WaitInterval {
+  int64_t from_ns = 0;
+  int64_t until_ns = 0;
+};
+
 struct CallOrigin {
   const std::shared_ptr<const GroupSpec>& group;
   // A message's ends, as ranks of the group, and otherwise kNobody.
@@ -77,6 +83,7 @@ struct CallRecord {
     progress = call_progress;
     outcome = absl::StatusCode::kOk;
     refused = false;
+    was_awaited = false;
     if (!arguments.empty()) arguments.clear();
   }
   // Sets all but `finished_ns`. `ending` is null for a call that is still pending.
@@ -95,6 +102,9 @@ struct CallRecord {
   int64_t finished_ns = 0;
   absl::StatusCode outcome = absl::StatusCode::kOk;
   bool refused = false;
+  bool was_awaited = false;
+  // If `was_awaited`.
+  WaitInterval waited;
   std::string arguments;
 };
 

@@ -68,6 +68,10 @@ void append_call(std::string& out, const CallRecord& call) {
   absl::StrAppend(&out, R"(,"bytes":)", call.operands.bytes, R"(,"file":)",
                   json_string(call.where.file()), R"(,"line":)", call.where.line(),
                   R"(,"called_ns":)", progress.called_ns);
+  if (call.was_awaited) {
+    absl::StrAppend(&out, R"(,"waited_from_ns":)", call.waited.from_ns, R"(,"waited_until_ns":)",
+                    call.waited.until_ns);
+  }
   if (call.finished_ns != 0) {
     absl::StrAppend(&out, R"(,"finished_ns":)", call.finished_ns, R"(,"outcome":")",
                     call.refused ? "REFUSED" : absl::StatusCodeToString(call.outcome), "\"");
@@ -86,7 +90,7 @@ std::string format_record(const RecordHeading& heading, absl::Span<const CallRec
                    hex_id(heading.world), R"(","rank":)", heading.rank, R"(,"size":)", heading.size,
                    R"(,"host":)", json_string(host_name()), R"(,"pid":)", getpid(), R"(,"reason":)",
                    json_string(heading.reason), R"(,"written_ns":)", absl::GetCurrentTimeNanos(),
-                   R"(,"dropped":)", dropped, "}\n");
+                   R"(,"notes_waits":1,"dropped":)", dropped, "}\n");
   std::set<uint64_t> listed;
   for (const CallRecord& call : calls) {
     const GroupSpec& group = *call.group;

@@ -38,6 +38,10 @@ Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result
 // tensors that `source` fills in. That value may hold groups: it goes with its last consumer.
 Work present(const Work& source, std::unique_ptr<Completion> view);
 
+// As Work::wait_for, but an error does not count as collected: the caller puts it in another
+// future.
+absl::Status wait_to_pass_on(const Work& work, absl::Duration limit = absl::InfiniteDuration());
+
 // For any use of a group in a child of the process that made it.
 absl::Status inherited_through_fork();
 

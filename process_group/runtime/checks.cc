@@ -2,6 +2,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "runtime/failure_cause.h"
 
 namespace funcol::detail {
 
@@ -56,8 +57,10 @@ absl::StatusOr<int64_t> check_lengths(std::string_view name, absl::Span<const in
 
 absl::Status pair_disagrees(int sender, const std::string& sent, int receiver,
                             const std::string& expected) {
-  return absl::FailedPreconditionError(
-      text("rank ", sender, " sends ", sent, ", but rank ", receiver, " expects ", expected));
+  return with_cause(
+      absl::FailedPreconditionError(
+          text("rank ", sender, " sends ", sent, ", but rank ", receiver, " expects ", expected)),
+      {.kind = FailureCause::Kind::kDisagreement, .ranks = {sender, receiver}});
 }
 
 }  // namespace funcol::detail

@@ -68,8 +68,8 @@ absl::StatusOr<Lane*> Communicator::lane(Route route) {
 }
 
 void Communicator::abort(std::string_view reason) {
-  health_.fail(
-      aborted(world_rank(), text("group \"", name(), "\""), reason, engine().plight().current()));
+  health_.fail(aborted(world_rank(), key(), text("group \"", name(), "\""), reason,
+                       engine().plight().current()));
 }
 
 uint64_t Communicator::next_family() {
@@ -87,17 +87,20 @@ void Communicator::drain() {
   mark(*collectives_);
   for (const auto& [route, lane] : pairs_) mark(*lane);
 
-  const auto drained = [&] {
-    return std::all_of(ends.begin(), ends.end(), [](const auto& end) { return end->ready(); });
+  const auto drained_within = [&](absl::Duration limit) {
+    const Deadline deadline(limit);
+    return std::ranges::all_of(ends, [&](const Ref<Completion>& end) {
+      return engine().drive_until([&] { return end->ready(); }, deadline.remaining(), end.get());
+    });
   };
   // The exception is what the user needs to see, and the peers may never match these calls.
   constexpr absl::Duration kUnwindingLimit = absl::Seconds(1);
   const bool unwinding = std::uncaught_exceptions() > 0;
   const absl::Duration limit = unwinding ? std::min(timeout(), kUnwindingLimit) : timeout();
-  if (engine().drive_until(drained, limit)) return;
+  if (drained_within(limit)) return;
   abort(text("it was destroyed", unwinding ? " by an exception" : "",
              ", and its queued calls did not finish within ", limit));
-  engine().drive_until(drained, absl::InfiniteDuration());
+  drained_within(absl::InfiniteDuration());
 }
 
 }  // namespace funcol::detail

@@ -6,6 +6,7 @@
 #include "base/small_blocks.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 
@@ -15,15 +16,26 @@ void* Completion::operator new(size_t bytes) { return SmallBlocks::take(bytes); 
 
 void Completion::operator delete(void* block, size_t bytes) { SmallBlocks::give(block, bytes); }
 
-void Completion::on_ready(absl::AnyInvocable<void()> listener) {
-  auto* added = new Listener{std::move(listener), listeners_.load()};
+void Completion::on_ready(absl::AnyInvocable<void()> listener, const Completion* dependent) {
+  auto* added = new Listener{std::move(listener), listeners_.load(), dependent};
   while (added->next != this) {
     if (listeners_.compare_exchange_weak(added->next, added)) return;
   }
   std::unique_ptr<Listener>(added)->run();
 }
 
+void Completion::for_each_dependent(absl::FunctionRef<void(const Completion&)> visit) const {
+  for (const void* next = listeners_.load(); next != nullptr && next != this;) {
+    const auto* listener = static_cast<const Listener*>(next);
+    if (listener->dependent != nullptr) visit(*listener->dependent);
+    next = listener->next;
+  }
+}
+
 void Completion::finish(absl::Status status) {
+  if (!status.ok()) [[unlikely]] {
+    retain_error(status);
+  }
   status_ = std::move(status);
   Listener* oldest = nullptr;
   for (void* newest = listeners_.exchange(this); newest != nullptr;) {
@@ -52,6 +64,9 @@ void Completion::drop(uint32_t share) {
   }
   if (shares_.load(std::memory_order_acquire) == share ||
       shares_.fetch_sub(share, std::memory_order_acq_rel) == share) {
+    if (!status_.ok()) [[unlikely]] {
+      release_error(status_);
+    }
     delete this;
   }
 }

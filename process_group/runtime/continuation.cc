@@ -10,29 +10,47 @@
 #include "runtime/anchor.h"
 #include "runtime/callback_scope.h"
 #include "runtime/observer.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 namespace {
 
 using Anchors = std::vector<std::shared_ptr<const Anchor>>;
 
-// Keeps the groups of several inputs alive. Any that belong to another engine than the first one's
-// are moved on by their own progress threads.
+// Keeps the groups of several inputs alive, each once. Any that belong to another engine than the
+// first one's are moved on by their own progress threads.
 class JointAnchor final : public Anchor {
  public:
-  explicit JointAnchor(Anchors anchors)
-      : Anchor(anchors.front()->engine()), anchors_(std::move(anchors)) {}
+  JointAnchor(Engine& engine, Anchors groups) : Anchor(engine), groups_(std::move(groups)) {}
+
+  const Anchors& groups() const { return groups_; }
 
  private:
-  Anchors anchors_;
+  Anchors groups_;
 };
 
+void keep_distinct(Anchors& anchors) {
+  std::ranges::sort(anchors);
+  anchors.erase(std::unique(anchors.begin(), anchors.end()), anchors.end());
+}
+
+// A joint anchor holds no other, so a chain of futures keeps none of its history.
 std::shared_ptr<const Anchor> join_anchors(Anchors anchors) {
   std::erase(anchors, nullptr);
-  anchors.erase(std::unique(anchors.begin(), anchors.end()), anchors.end());
   if (anchors.empty()) return nullptr;
+  Engine& engine = anchors.front()->engine();
+  keep_distinct(anchors);
   if (anchors.size() == 1) return anchors.front();
-  return std::make_shared<JointAnchor>(std::move(anchors));
+  Anchors groups;
+  for (const std::shared_ptr<const Anchor>& anchor : anchors) {
+    if (const auto* joint = dynamic_cast<const JointAnchor*>(anchor.get())) {
+      groups.insert(groups.end(), joint->groups().begin(), joint->groups().end());
+    } else {
+      groups.push_back(anchor);
+    }
+  }
+  keep_distinct(groups);
+  return std::make_shared<JointAnchor>(engine, std::move(groups));
 }
 
 class Continuation {
@@ -58,9 +76,10 @@ class Continuation {
  private:
   std::shared_ptr<const Anchor> run() {
     const CallbackScope scope;
-    inputs_.clear();
     const auto failure = std::find_if(outcomes_.begin(), outcomes_.end(),
                                       [](const absl::Status& outcome) { return !outcome.ok(); });
+    const ErrorHandle passed_on(failure != outcomes_.end() ? *failure : absl::OkStatus());
+    inputs_.clear();
     if (failure != outcomes_.end() || !body_) {
       body_ = nullptr;
       result_->finish(failure != outcomes_.end() ? *failure : absl::OkStatus());
@@ -73,12 +92,15 @@ class Continuation {
     std::shared_ptr<const Anchor> anchor = WorkAccess::anchor(next);
     next = {};
     Completion& awaited = *source;
-    awaited.on_ready([result = result_, source = std::move(source)]() mutable {
-      absl::Status outcome = source->status();
-      if (outcome.ok()) result->take_value(*source);
-      source = {};
-      result->finish(std::move(outcome));
-    });
+    awaited.on_ready(
+        [result = result_, source = std::move(source)]() mutable {
+          absl::Status outcome = source->status();
+          if (outcome.ok()) result->take_value(*source);
+          const ErrorHandle forwarded(outcome);
+          source = {};
+          result->finish(std::move(outcome));
+        },
+        result_);
     return anchor;
   }
 
@@ -112,14 +134,18 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
       std::make_shared<Continuation>(inputs, completion.get(), std::move(body));
   Anchors anchors;
   for (size_t index = 0; index < inputs.size(); ++index) {
-    anchors.push_back(WorkAccess::anchor(inputs[index]));
     Completion* input = WorkAccess::completion(inputs[index]).get();
+    // Work that has succeeded needs its group no more.
+    if (input != nullptr && !(input->ready() && input->status().ok())) {
+      anchors.push_back(WorkAccess::anchor(inputs[index]));
+    }
     if (input == nullptr) {
       continuation->arrive(index, empty_work_error());
     } else {
       if (Observer::any()) Observer::tell_use(*input, absl::ZeroDuration());
       input->on_ready(
-          [continuation, index, input] { continuation->arrive(index, input->status()); });
+          [continuation, index, input] { continuation->arrive(index, input->status()); },
+          completion.get());
     }
   }
   anchors.push_back(continuation->arrive());
@@ -133,7 +159,8 @@ Work present(const Work& source, std::unique_ptr<Completion> view) {
   const Ref<Completion>& origin = WorkAccess::completion(source);
   presented->set_origin(origin);
   presented->set_launch(origin->launch());
-  origin->on_ready([to = presented.get(), from = origin.get()] { to->finish(from->status()); });
+  origin->on_ready([to = presented.get(), from = origin.get()] { to->finish(from->status()); },
+                   presented.get());
   const std::shared_ptr<const Anchor>& anchor = WorkAccess::anchor(source);
   if (anchor != nullptr) anchor->wake_after(*presented);
   return WorkAccess::make(std::move(presented), anchor);

@@ -131,7 +131,7 @@ void abort_family(const ProcessGroup& parent, const Family& family, std::string_
   const Communicator& group = communicator_of(parent);
   if (family.bond == nullptr || group.engine().inherited()) return;
   family.bond->announce_failure(
-      aborted(group.world_rank(), what, reason, group.engine().plight().current()));
+      aborted(group.world_rank(), family.key, what, reason, group.engine().plight().current()));
 }
 
 absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,

@@ -11,6 +11,7 @@
 #include "funcol/process_group/device.h"
 #include "runtime/operation.h"
 #include "runtime/route.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 
@@ -30,6 +31,8 @@ class Launch {
   virtual void poll() const = 0;
   // Whether some rank is not yet known to have made the call.
   virtual bool awaits_ranks() const = 0;
+  // Its place, from 1, in the order in which the rank's calls launch.
+  virtual uint64_t sequence() const = 0;
 };
 
 // Calls of one group that launch as one, each with its lane.
@@ -61,6 +64,18 @@ class DeviceQueue {
   // Once all groups are closed.
   virtual void shut_down() = 0;
 };
+
+// `wait_on` hands out a result before its call is known to be good. The first gives the error of a
+// call that `memory`'s contents come from, if one has failed by now. The second says that the
+// contents of `target` come from those of `source`. Both ignore the host's memory.
+absl::Status error_in(Memory& memory);
+void note_derived(Memory& source, Memory& target);
+// As `error_in`, for a caller that gives the error straight to the program.
+inline absl::Status collect_error_in(Memory& memory) {
+  absl::Status error = error_in(memory);
+  collect_error(error);
+  return error;
+}
 
 // Both give kFailedPrecondition, with what is missing, where no call could run on a GPU.
 absl::StatusOr<int> count_devices();

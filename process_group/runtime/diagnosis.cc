@@ -1,18 +1,17 @@
 #include "runtime/diagnosis.h"
 
 #include <algorithm>
-#include <charconv>
-#include <memory>
 #include <utility>
 #include <vector>
 
+#include "base/hash.h"
 #include "base/lists.h"
 #include "base/status.h"
 
 namespace funcol::detail {
 namespace {
 
-constexpr std::string_view kObjection = ", where ";
+using enum FailureCause::Kind;
 
 // Of a long statement, keeps the call's name, what lies around `focus`, and the call's place.
 std::string excerpt(std::string_view statement, size_t focus) {
@@ -39,16 +38,15 @@ size_t first_difference(std::string_view left, std::string_view right) {
 using Party = std::pair<std::string_view, std::vector<int>>;
 
 // Where ranks rightly differ in their sizes, only an objection shows which two of them matter.
-void put_objection_first(std::vector<Party>& sides) {
-  const auto objector = std::ranges::find_if(sides, [](const Party& side) {
-    return side.first.find(kObjection) != std::string_view::npos;
-  });
-  if (objector == sides.end()) return;
-  const std::string_view objection = objector->first.substr(objector->first.rfind(kObjection));
+void put_objection_first(std::vector<Party>& sides, absl::Span<const Statement> statements) {
+  const auto* objection = std::ranges::find_if(
+      statements, [](const Statement& statement) { return !statement.cause.view().empty(); });
+  if (objection == statements.end()) return;
+  const std::vector<int> pair =
+      cause_of(with_encoded_cause(absl::FailedPreconditionError(""), objection->cause.view()))
+          .ranks;
   std::stable_partition(sides.begin(), sides.end(), [&](const Party& side) {
-    return std::ranges::any_of(side.second, [&](int rank) {
-      return objection.find(text("rank ", rank, " ")) != std::string_view::npos;
-    });
+    return std::ranges::find_first_of(side.second, pair) != side.second.end();
   });
 }
 
@@ -59,16 +57,22 @@ std::string place(const Scene& scene) {
               scene.group, "\"");
 }
 
+uint64_t call_id(const Scene& scene) {
+  return Hash(scene.group_key).add(scene.number).add(scene.point_to_point).value();
+}
+
 Statement make_statement(const Operation& operation, const absl::Status& objection,
                          bool has_failed_groups) {
   constexpr size_t kRoomForTheRest = 2048;
   Statement statement{};
   std::string said = operation.describe(statement.words.size() - kRoomForTheRest);
-  if (!objection.ok()) said += text(kObjection, objection.message());
+  if (!objection.ok()) said += text(", where ", objection.message());
+  statement.cause.assign(encoded_cause(objection));
   const absl::Status reason = operation.reason_refused();
   if (has_failed_groups && (absl::IsUnavailable(reason) || absl::IsDeadlineExceeded(reason))) {
     said = std::string(reason.message());
     statement.passed_on = reason.code();
+    statement.cause.assign(encoded_cause(reason));
   }
   said.copy(statement.words.data(), statement.words.size() - 1);
   return statement;
@@ -80,14 +84,14 @@ absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
   for (size_t index = 0; index < ranks.size(); ++index) {
     const std::string_view said = statements[index].words.data();
     if (const absl::StatusCode code = statements[index].passed_on; code != absl::StatusCode::kOk) {
-      return {code, std::string(said)};
+      return with_encoded_cause({code, std::string(said)}, statements[index].cause.view());
     }
     auto side = std::find_if(sides.begin(), sides.end(),
                              [&](const auto& known) { return known.first == said; });
     if (side == sides.end()) side = sides.insert(side, {said, {}});
     side->second.push_back(ranks[index]);
   }
-  if (sides.size() > kMostDetails) put_objection_first(sides);
+  if (sides.size() > kMostDetails) put_objection_first(sides, statements.first(ranks.size()));
   std::string message = text("ranks disagree on ", place(scene), ":");
   for (size_t index = 0; index < std::min(sides.size(), kMostDetails); ++index) {
     message += text(index == 0 ? " " : "; ", name_ranks(sides[index].second), " called ",
@@ -96,31 +100,27 @@ absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
                                              sides[index == 0 ? sides.size() - 1 : 0].first)));
   }
   if (sides.size() > kMostDetails) message += text("; and ", sides.size() - kMostDetails, " more");
-  return absl::FailedPreconditionError(message);
+  return with_cause(absl::FailedPreconditionError(message),
+                    {.kind = kDisagreement, .group = scene.group_key});
 }
 
-std::string_view describe_going(Presence how) {
-  if (how == Presence::kCutOff) return "died or became unreachable";
-  return how == Presence::kDied ? "died or exited" : "left the group";
+absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_key,
+                       std::string_view call) {
+  const char* going = how == Presence::kCutOff ? "died or became unreachable"
+                      : how == Presence::kDied ? "died or exited"
+                                               : "left the group";
+  return with_cause(
+      absl::UnavailableError(text(name_ranks(gone), " ", going, " before finishing ", call)),
+      {.kind = is_lost(how) ? kDied : kLeft,
+       .ranks = {gone.begin(), gone.end()},
+       .group = group_key});
 }
 
 absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how) {
-  return absl::UnavailableError(text(name_ranks(gone), " ", describe_going(how),
-                                     " before finishing ", place(scene), ", for which rank ",
-                                     waiting, " called ", operation.describe()));
-}
-
-std::optional<int> lost_rank(const absl::Status& error) {
-  const std::string_view words(error.message().data(), error.message().size());
-  const size_t verb = std::min(words.find(" died or "), words.find(" left the group"));
-  if (!absl::IsUnavailable(error) || !words.starts_with("rank") || verb == std::string_view::npos) {
-    return std::nullopt;
-  }
-  int rank = 0;
-  const char* digits = words.data() + words.find(' ') + 1;
-  const bool read = std::from_chars(digits, std::to_address(words.end()), rank).ec == std::errc();
-  return read ? std::optional(rank) : std::nullopt;
+  return departure(
+      gone, how, scene.group_key,
+      text(place(scene), ", for which rank ", waiting, " called ", operation.describe()));
 }
 
 std::string describe_call(const Scene& scene, const Operation& operation) {
@@ -136,27 +136,33 @@ absl::Status lateness(const Scene& scene, const Operation& operation, int waitin
            held_up.empty() ? " at " : text(", and so kept ", name_ranks(held_up), " from "),
            place(scene), ", for which rank ", waiting, " called ", operation.describe());
   for (const std::string& detail : details) message += text("; ", detail);
-  return absl::DeadlineExceededError(message);
+  return with_cause(absl::DeadlineExceededError(message),
+                    {.kind = kLate, .ranks = {late.begin(), late.end()}, .group = scene.group_key});
 }
 
 absl::Status stuck_operand(const Scene& scene, const Operation& operation, int rank,
                            absl::Duration waited) {
-  return absl::DeadlineExceededError(text("rank ", rank, " did not arrive within ", waited, " at ",
-                                          place(scene), ": it is still waiting for an operand of ",
-                                          operation.describe()));
+  const std::string message =
+      text("rank ", rank, " did not arrive within ", waited, " at ", place(scene),
+           ": it is still waiting for an operand of ", operation.describe());
+  return with_cause(absl::DeadlineExceededError(message),
+                    {.kind = kLate, .ranks = {rank}, .group = scene.group_key});
 }
 
-absl::Status aborted(int rank, std::string_view what, std::string_view reason,
+absl::Status aborted(int rank, uint64_t group_key, std::string_view what, std::string_view reason,
                      const absl::Status& plight) {
-  return absl::AbortedError(text(
-      "rank ", rank, " aborted ", what, reason.empty() ? "" : ": ", reason,
-      plight.ok() || absl::IsAborted(plight) ? "" : text("; before that, ", plight.message())));
+  const std::string message =
+      text("rank ", rank, " aborted ", what, reason.empty() ? "" : ": ", reason,
+           plight.ok() || absl::IsAborted(plight) ? "" : text("; before that, ", plight.message()));
+  return with_cause(absl::AbortedError(message),
+                    {.kind = kAborted, .ranks = {rank}, .group = group_key});
 }
 
 absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,
                            const absl::Status& error) {
-  return {error.code(), text(error.message(), ", in ", place(scene), ", for which rank ", rank,
-                             " called ", operation.describe())};
+  const std::string message = text(error.message(), ", in ", place(scene), ", for which rank ",
+                                   rank, " called ", operation.describe());
+  return with_cause({error.code(), message}, {.ranks = {rank}, .group = scene.group_key});
 }
 
 }  // namespace funcol::detail

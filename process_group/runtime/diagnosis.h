@@ -1,4 +1,5 @@
-// The wording of the errors that fail a group. Ranks are ranks of the world.
+// The wording of the errors that fail a group, each of which carries its FailureCause. Ranks are
+// ranks of the world.
 #pragma once
 
 #include <absl/status/status.h>
@@ -7,11 +8,11 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "runtime/backend.h"
+#include "runtime/failure_cause.h"
 #include "runtime/operation.h"
 
 namespace funcol::detail {
@@ -25,15 +26,20 @@ struct Scene {
   // From 1, among the group's collectives or among the messages from one rank to another.
   uint64_t number;
   bool point_to_point;
+  uint64_t group_key = 0;
 };
 
 // Such as `call 3 of group "tp"`.
 std::string place(const Scene& scene);
+// The same as a number.
+uint64_t call_id(const Scene& scene);
 
 // One rank's side of a disagreement, in the fixed size in which ranks exchange it.
 struct Statement {
   // Operation::describe, or else the message that goes with `passed_on`.
   std::array<char, 16380> words;
+  // Of the rank's objection, or of the failure that it passes on.
+  FixedText<kMostCauseBytes> cause;
   // Not kOk if the rank could not make the call because another group had lost a rank.
   absl::StatusCode passed_on;
 };
@@ -46,14 +52,11 @@ Statement make_statement(const Operation& operation, const absl::Status& objecti
 absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
                           absl::Span<const Statement> statements);
 
-// Such as "died or exited".
-std::string_view describe_going(Presence how);
-
+// Such as "ranks 2, 3 died or exited before finishing " and then `call`.
+absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_key,
+                       std::string_view call);
 absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how);
-
-// The first rank that an error says has died or left, if it says so. Only words pass between ranks.
-std::optional<int> lost_rank(const absl::Status& error);
 
 // Such as `call 3 of group "tp", all_reduce(float32[4], sum) at train.cc:12`.
 std::string describe_call(const Scene& scene, const Operation& operation);
@@ -67,7 +70,7 @@ absl::Status stuck_operand(const Scene& scene, const Operation& operation, int r
                            absl::Duration waited);
 
 // `plight` is the failure that the rank had not got over, or OK.
-absl::Status aborted(int rank, std::string_view what, std::string_view reason,
+absl::Status aborted(int rank, uint64_t group_key, std::string_view what, std::string_view reason,
                      const absl::Status& plight);
 
 // An error that arose on `rank` itself, as the other ranks should read it.

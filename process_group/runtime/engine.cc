@@ -11,7 +11,9 @@
 #include "base/thread.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
+#include "runtime/exit_report.h"
 #include "runtime/patience.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 namespace {
@@ -58,12 +60,20 @@ class Engine::Driver {
   bool held_ = false;
 };
 
-// A place among `waiters_`.
+// A place among `waiters_`, and among the blocked threads once it has slept.
 class Engine::Waiter {
  public:
-  explicit Waiter(Engine& engine) : engine_(engine) {}
-  ~Waiter() { leave(); }
+  Waiter(Engine& engine, const Completion* awaited) : engine_(engine), awaited_(awaited) {}
+  ~Waiter() {
+    leave();
+    if (blocked_) engine_.blocked_.remove(Awaited::of(*awaited_));
+  }
 
+  void block() {
+    if (awaited_ == nullptr || blocked_) return;
+    engine_.blocked_.add(Awaited::of(*awaited_));
+    blocked_ = true;
+  }
   void enter() {
     if (!std::exchange(counted_, true)) engine_.waiters_.fetch_add(1);
   }
@@ -75,7 +85,9 @@ class Engine::Waiter {
 
  private:
   Engine& engine_;
+  const Completion* awaited_;
   bool counted_ = false;
+  bool blocked_ = false;
 };
 
 absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> backend) {
@@ -83,6 +95,7 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> b
   FUNCOL_ASSIGN_OR_RETURN(
       engine->progress_thread_,
       start_background_thread("funcol-progress", [engine] { engine->run_progress_thread(); }));
+  report_at_exit(engine);
   return engine;
 }
 
@@ -142,11 +155,10 @@ Plight::Epoch Engine::note_call() {
   return plight_.epoch();
 }
 
-Attention Engine::attention_to(const Completion* awaited, absl::Duration limit) const {
-  const bool parked = awaited != nullptr && limit == absl::InfiniteDuration() &&
-                      sole_caller_.load(std::memory_order_relaxed) == mark_of_this_thread() &&
-                      (awaited->launch() == nullptr || awaited->launch()->awaits_ranks());
-  return parked ? Attention::kParked : Attention::kWaiting;
+bool Engine::is_parked(const Completion* awaited, absl::Duration limit) const {
+  return awaited != nullptr && limit == absl::InfiniteDuration() &&
+         sole_caller_.load(std::memory_order_relaxed) == mark_of_this_thread() &&
+         (awaited->launch() == nullptr || awaited->launch()->awaits_ranks());
 }
 
 bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
@@ -154,7 +166,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
   std::optional<Deadline> deadline;
   if (limit != absl::InfiniteDuration()) deadline.emplace(limit);
   Patience patience(crowded_);
-  Waiter waiter(*this);
+  Waiter waiter(*this, awaited);
   Driver driver(*this);
   while (!done()) {
     Lane::Turn turn;
@@ -169,7 +181,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
       publish(std::move(turn.finished), driver);
     }
     if (deadline && deadline->passed()) {
-      if (driver.take()) watch(Attention::kWaiting);
+      if (driver.take()) watch(awaited);
       return done();
     }
     if (turn.advanced) {
@@ -177,7 +189,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
     } else if (!patience.linger()) {
       waiter.enter();
       driver.let_go();
-      doze(done, deadline ? deadline->remaining() : limit, waiter, attention_to(awaited, limit));
+      doze(done, deadline ? deadline->remaining() : limit, waiter, is_parked(awaited, limit));
     }
   }
   return true;
@@ -228,7 +240,7 @@ Lane::Turn Engine::step() {
       }
       // A busy rank never sleeps, and must still notice that another of its lanes is stuck.
       if (active_.size() > (turn.finished ? 0 : 1) && ++turns_ % kTurnsPerWatch == 0) {
-        watch(Attention::kElsewhere);
+        watch(nullptr);
       }
       return turn;
     }
@@ -236,41 +248,63 @@ Lane::Turn Engine::step() {
   return {};
 }
 
-void Engine::watch(Attention attention) {
+void Engine::watch(const Completion* awaited, bool parked) {
   const absl::Duration now = monotonic_now();
   if (now < next_watch_) return;
   next_watch_ = now + kWatchInterval;
-  report_waits(now, attention);
+  if (std::ranges::any_of(active_, &Lane::stalled)) {
+    find_awaited_lanes(now, awaited);
+    report_waits(now, parked);
+  }
   const bool moved = std::exchange(ended_at_watch_, recorder_.finished()) != recorder_.finished();
   for (Lane* lane : active_) lane->watch(now, moved);
 }
 
-void Engine::report_waits(absl::Duration now, Attention attention) {
-  WaitReport report{.written = now, .attention = attention};
+void Engine::find_awaited_lanes(absl::Duration now, const Completion* awaited) {
+  if (!dependency_search_.due(now)) return;
+  std::vector<Awaited> all = blocked_.list();
+  if (awaited != nullptr) all.push_back(Awaited::of(*awaited));
+  const DependencySearch search = mark_awaited_lanes(active_, all);
+  blocked_on_host_ = !all.empty() && !search.needs_device;
+  dependency_search_.note_pass(now, search.items);
+}
+
+void Engine::report_waits(absl::Duration now, bool parked) {
+  WaitReport report{.written = now};
   for (Lane* lane : active_) {
     // The rank may yet move in a way that the report does not show.
-    if (!lane->add_wait_to(report)) report.attention = std::min(attention, Attention::kWaiting);
+    if (lane->awaited() && !lane->add_wait_to(report)) parked = false;
+  }
+  const bool blocked = report.count > 0 || report.unsure;
+  const bool unsure = report.unsure;
+  for (Lane* lane : active_) {
+    if (!lane->awaited()) lane->add_wait_to(report);
+  }
+  if (blocked) {
+    report.attention = parked ? Attention::kParked : Attention::kWaiting;
+    report.unsure = unsure;
   }
   if (report.count == 0 && !report.unsure) return;
-  waits_.set_lane_waits(report);
+  waits_.set_lane_waits(report, blocked_on_host_);
   waits_posted_ = true;
 }
 
-bool Engine::poll(Attention attention) {
+bool Engine::poll(const Completion* awaited) {
   Driver driver(*this);
   if (!driver.take()) return false;
   Lane::Turn turn = step();
-  if (!turn.advanced) watch(attention);
+  if (!turn.advanced) watch(awaited);
   if (turn.finished) publish(std::move(turn.finished), driver);
   return turn.advanced;
 }
 
 // Sleeps, unless a last look after arming the doorbell finds something to do.
 void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter,
-                  Attention attention) {
+                  bool parked) {
+  waiter.block();
   const uint32_t ticket = bell_.arm();
   if (Driver driver(*this); driver.take()) {
-    watch(attention);
+    watch(nullptr, parked);
     Lane::Turn turn = step();
     if (turn.finished) {
       waiter.leave();
@@ -288,6 +322,7 @@ void Engine::publish(std::unique_ptr<Operation> finished, Driver& driver) {
   Completion* completion = finished->queued.completion;
   absl::Status outcome = std::move(finished->queued.outcome);
   const CallbackScope scope;
+  const ErrorHandle passed_on(completion != nullptr ? outcome : absl::OkStatus());
   // First, so that whoever sees the outcome finds the inputs released.
   finished.reset();
   if (completion != nullptr) completion->finish(std::move(outcome));
@@ -310,6 +345,21 @@ std::vector<CallRecord> Engine::calls() {
   return records;
 }
 
+std::string Engine::describe_pending_call() {
+  // A signal's handler may have called `exit` on the very thread that has the lanes.
+  const Deadline deadline(absl::Milliseconds(100));
+  Driver driver(*this);
+  while (!driver.take()) {
+    if (deadline.passed()) return {};
+    absl::SleepFor(absl::Microseconds(50));
+  }
+  empty_inbox();
+  for (const Lane* lane : active_) {
+    if (std::string call = lane->describe_pending_call(); !call.empty()) return call;
+  }
+  return {};
+}
+
 void Engine::record_new_failures() {
   const uint64_t failures = backend_->failures() + plight_.failures();
   if (!recorder_.is_behind(failures)) return;
@@ -329,14 +379,17 @@ void Engine::run_progress_thread() {
     // A caller that is in the middle of a wait holds `driving_`, or counts among the waiters.
     Patience patience(/*crowded=*/true);
     while (!relieved() && !driving_.load()) {
+      progressing_.store(true);
       record_new_failures();
-      if (poll(Attention::kElsewhere)) {
+      if (poll(nullptr)) {
         patience.reset();
       } else if (!patience.linger()) {
-        Waiter uncounted(*this);
-        doze(relieved, kLongestSleep, uncounted, Attention::kElsewhere);
+        Waiter uncounted(*this, nullptr);
+        doze(relieved, kLongestSleep, uncounted, false);
       }
     }
+
+    progressing_.store(false);
 
     const uint64_t submitted = submitted_.load(std::memory_order_relaxed);
     quiet_ticks = submitted == std::exchange(seen, submitted) ? quiet_ticks + 1 : 0;

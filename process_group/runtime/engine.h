@@ -7,12 +7,15 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include "base/doorbell.h"
+#include "base/duty_cycle.h"
 #include "base/fork.h"
 #include "record/flight_recorder.h"
+#include "runtime/awaited_calls.h"
 #include "runtime/backend.h"
 #include "runtime/lane.h"
 #include "runtime/plight.h"
@@ -45,8 +48,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // program is waiting for, if it is.
   bool drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
                    const Completion* awaited = nullptr);
-  // Does a bounded amount of work, if there is any and no other thread is at it.
-  bool poll(Attention attention = Attention::kWaiting);
+  // Does a bounded amount of work, if there is any and no other thread is at it. `awaited` is the
+  // call that the program is polling, if it is.
+  bool poll(const Completion* awaited);
   void wake() { bell_.ring(); }
 
   // For PromptCall. The first takes the lanes if no call is pending, and `let_go` gives them up.
@@ -70,6 +74,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   absl::Status tell(absl::Status error);
   // The calls so far, pending ones too. It waits for a turn at the lanes.
   std::vector<CallRecord> calls();
+  // For the process's exit. The first says whether the progress thread has calls to finish or to
+  // publish. The second is empty if none is pending, or if the lanes stay taken.
+  bool in_progress() { return has_unattended_work() || progressing_.load(); }
+  std::string describe_pending_call();
 
  private:
   class Driver;
@@ -80,12 +88,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void note_queued();
   void empty_inbox();
   Lane::Turn step();
-  void watch(Attention attention);
-  void report_waits(absl::Duration now, Attention attention);
+  // `awaited` is what this thread waits for, if anything, and `parked` is as Attention::kParked.
+  void watch(const Completion* awaited, bool parked = false);
+  void find_awaited_lanes(absl::Duration now, const Completion* awaited);
+  void report_waits(absl::Duration now, bool parked);
 
-  Attention attention_to(const Completion* awaited, absl::Duration limit) const;
-  void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter,
-            Attention attention);
+  bool is_parked(const Completion* awaited, absl::Duration limit) const;
+  void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter, bool parked);
   // Lets go of the lanes first.
   void publish(std::unique_ptr<Operation> finished, Driver& driver);
   void record_new_failures();
@@ -101,6 +110,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   ForkGuard fork_guard_;
   Plight plight_;
   WaitReporter waits_;
+  BlockedThreads blocked_;
   FlightRecorder recorder_;
 
   // These atomics are seq_cst, as the doorbells need, unless their use says otherwise.
@@ -110,6 +120,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Threads in `drive_until` that may not hold `driving_`; the progress thread makes way for them.
   std::atomic<int> waiters_{0};
   std::atomic<bool> stopping_{false};
+  // The progress thread has stepped in.
+  std::atomic<bool> progressing_{false};
   // Written under `driving_` and relaxed: hints that spare the progress thread from taking it.
   std::atomic<uint64_t> submitted_{0};
   std::atomic<bool> busy_{false};
@@ -120,6 +132,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   std::vector<Lane*> active_;
   bool waits_posted_ = false;
+  // Threads are blocked, and none of them needs the GPU.
+  bool blocked_on_host_ = false;
+  DutyCycle dependency_search_{absl::Microseconds(10)};
   uint64_t ended_at_watch_ = 0;
   size_t next_lane_ = 0;
   uint64_t turns_ = 0;

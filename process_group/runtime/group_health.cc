@@ -22,6 +22,7 @@ void GroupHealth::fail(const absl::Status& cause) {
 
 void GroupHealth::record(const absl::Status& cause) {
   cause_ = cause;
+  remembered_ = plight_.remember(cause);
   plight_.suffer(cause);
   failed_.store(true);
   log(LogLevel::kError, world_rank_, text(cause));

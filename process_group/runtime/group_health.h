@@ -3,6 +3,7 @@
 #include <absl/status/status.h>
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 
 #include "runtime/backend.h"
@@ -35,6 +36,7 @@ class GroupHealth {
   int world_rank_;
   std::mutex mutex_;
   absl::Status cause_;
+  std::shared_ptr<const RememberedError> remembered_;
   // seq_cst, since threads test it before they sleep on the doorbell.
   std::atomic<bool> failed_{false};
 };

@@ -20,7 +20,6 @@ constexpr absl::Duration kSettled = absl::Seconds(1);
 constexpr absl::Duration kOldestWord = absl::Seconds(2);
 // This rank may itself have been paused, with the answers that it misses waiting to be read.
 constexpr absl::Duration kCatchingUp = absl::Milliseconds(50);
-constexpr std::string_view kCycle = "ranks wait for each other in a cycle";
 
 using Wait = WaitReport::Wait;
 
@@ -30,6 +29,14 @@ absl::Span<const Wait> waits_in(const WaitReport& report) {
 
 absl::Span<const int> missing_in(const Wait& wait) {
   return absl::MakeSpan(wait.missing).first(wait.missing_count);
+}
+
+// A rank that is blocked in some calls does not wait in those that it has only posted.
+void drop_posted_waits(WaitReport& report) {
+  if (report.attention == Attention::kElsewhere) return;
+  const auto waits = absl::MakeSpan(report.waits).first(report.count);
+  const auto posted = std::ranges::remove(waits, false, &Wait::awaited);
+  report.count -= static_cast<int>(posted.size());
 }
 
 std::string link_of_cycle(int waiting, int awaited, std::string_view call) {
@@ -76,12 +83,12 @@ absl::Status Inquiry::contagion() {
     absl::Status cause = plight.cause();
     if (now_ < std::max(call_.since, plight.since) + kGraceAfterFailure) continue;
     // Another call that is no older than the cycle's error is an attempt to get over it.
-    const std::string_view words = plight.message.view();
+    const FailureCause found = cause_of(cause);
+    const FailureCause::Edge own{rank_, rank, call_id(call_.scene)};
     const bool in_cycle =
-        words.starts_with(kCycle) &&
-        (call_.since + kSettled < plight.since ||
-         words.find(link_of_cycle(rank_, rank, place(call_.scene))) != std::string_view::npos);
-    if (!in_cycle && !(lost_rank(cause) && is_news(cause))) continue;
+        found.kind == FailureCause::Kind::kCycle &&
+        (call_.since + kSettled < plight.since || std::ranges::count(found.cycle, own) > 0);
+    if (!in_cycle && !(found.is_loss() && is_news(cause))) continue;
     plight_.adopt(plight);
     return cause;
   }
@@ -126,12 +133,13 @@ absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
   // The others may well be waiting for these.
   const auto is_unknown = [&](int rank) { return !is_accounted_for(rank, limit, overdue); };
   if (!std::ranges::all_of(late, is_unknown)) std::erase_if(late, is_unknown);
-  for (const auto& [rank, report] : reports_) {
+  for (const int rank : reach(Attention::kWaiting)) {
     // It gave up on another rank first, and may have gone on to wait elsewhere.
     const PlightReport plight = backend_.plight_of(rank);
     absl::Status cause = plight.cause();
     const bool relevant = plight.since > call_.since || std::ranges::binary_search(late, rank);
-    if (relevant && (absl::IsDeadlineExceeded(cause) || lost_rank(cause)) && is_news(cause)) {
+    if (relevant && (absl::IsDeadlineExceeded(cause) || cause_of(cause).is_loss()) &&
+        is_news(cause)) {
       return cause;
     }
   }
@@ -139,13 +147,12 @@ absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
   for (const int rank : absl::MakeSpan(late).subspan(0, kMostDetails)) {
     details.push_back(last_seen(rank));
   }
-  if (ends(Attention::kElsewhere).empty()) {
+  if (late.empty() || ends(Attention::kElsewhere).empty()) {
     FUNCOL_RETURN_IF_ERROR(network_stall(limit));
     if (late.empty()) return cycle();
     // Their calls close the cycle, but they may be stuck in their own code instead.
-    return absl::DeadlineExceededError(text(cycle().message(), "; but no thread of ",
-                                            name_ranks(late),
-                                            " is waiting: ", absl::StrJoin(details, "; ")));
+    return cycle(text("; but no thread of ", name_ranks(late),
+                      " is waiting: ", absl::StrJoin(details, "; ")));
   }
   std::vector<int> held_up;
   for (const int rank : call_.missing) {
@@ -175,6 +182,7 @@ void Inquiry::explore(absl::Duration oldest, absl::Duration since, int breadth) 
     WaitReport& report = reports_[rank] = backend_.waits_of(rank);
     // What it waited for before it was itself awaited may have come since.
     if (report.written < std::max(oldest, awaited_since)) report = {};
+    drop_posted_waits(report);
     for (const Wait& wait : waits_in(report)) follow(missing_in(wait), wait.since);
   }
 }
@@ -202,9 +210,10 @@ bool Inquiry::awaits_answers(absl::Duration limit, absl::Duration overdue) const
 
 absl::Status Inquiry::network_stall(absl::Duration limit) const {
   const auto stall = [&](int rank, absl::Span<const int> missing, std::string_view call) {
-    return absl::DeadlineExceededError(text("the network brought rank ", rank, " nothing from ",
-                                            name_ranks(missing), " within ", limit, " for ", call,
-                                            ", although no rank is late"));
+    const std::string message =
+        text("the network brought rank ", rank, " nothing from ", name_ranks(missing), " within ",
+             limit, " for ", call, ", although no rank is late");
+    return with_cause(absl::DeadlineExceededError(message), {.group = call_.scene.group_key});
   };
   if (call_.confirmed == kLongAgo) {
     return stall(rank_, call_.missing, describe_call(call_.scene, call_.operation));
@@ -217,48 +226,64 @@ absl::Status Inquiry::network_stall(absl::Duration limit) const {
   return absl::OkStatus();
 }
 
-std::vector<int> Inquiry::ends(Attention least) const {
+bool Inquiry::is_end(int rank, Attention least) const {
+  const WaitReport& report = reports_.at(rank);
+  return report.count == 0 || report.attention < least;
+}
+
+std::set<int> Inquiry::reach(Attention least) const {
   std::set<int> seen(call_.missing.begin(), call_.missing.end());
   std::vector<int> unvisited = call_.missing;
-  std::vector<int> found;
   while (!unvisited.empty()) {
     const int rank = unvisited.back();
     unvisited.pop_back();
-    const WaitReport& report = reports_.at(rank);
-    // This rank's own program may be elsewhere, but it has made the call in question.
-    if (report.count == 0 || (report.attention < least && rank != rank_)) {
-      found.push_back(rank);
-      continue;
-    }
-    for (const Wait& wait : waits_in(report)) {
+    if (is_end(rank, least)) continue;
+    for (const Wait& wait : waits_in(reports_.at(rank))) {
       for (const int next : missing_in(wait)) {
         if (seen.insert(next).second) unvisited.push_back(next);
       }
     }
   }
-  std::ranges::sort(found);
+  return seen;
+}
+
+std::vector<int> Inquiry::ends(Attention least) const {
+  std::vector<int> found;
+  for (const int rank : reach(least)) {
+    // This rank's own program may be elsewhere, but it has made the call in question.
+    if (is_end(rank, rank == rank_ ? Attention::kElsewhere : least)) found.push_back(rank);
+  }
   return found;
 }
 
 // From this call on, through ranks that all have reports, until one comes again.
-absl::Status Inquiry::cycle() const {
+absl::Status Inquiry::cycle(std::string_view remark) const {
   constexpr int kMostLinks = 16;
   const auto next_of = [&](absl::Span<const int> ranks) {
     return *std::ranges::find_if(ranks, [&](int rank) { return reports_.contains(rank); });
   };
   int awaited = next_of(call_.missing);
-  std::string message = text(
-      kCycle, ": ", link_of_cycle(rank_, awaited, describe_call(call_.scene, call_.operation)));
+  std::string message =
+      text("ranks wait for each other in a cycle: ",
+           link_of_cycle(rank_, awaited, describe_call(call_.scene, call_.operation)));
+  FailureCause cause{FailureCause::Kind::kCycle,
+                     {},
+                     {{rank_, awaited, call_id(call_.scene)}},
+                     call_.scene.group_key};
   std::set<int> passed{rank_};
   while (passed.insert(awaited).second) {
     const int waiting = awaited;
-    const Wait& wait = reports_.at(waiting).waits.front();
+    const WaitReport& report = reports_.at(waiting);
+    if (report.count == 0) break;
+    const Wait& wait = report.waits.front();
     awaited = next_of(missing_in(wait));
-    if (passed.size() > kMostLinks)
-      return absl::DeadlineExceededError(text(message, "; and so on"));
+    if (passed.size() > kMostLinks) continue;
     message += text("; ", link_of_cycle(waiting, awaited, wait.call.view()));
+    cause.cycle.push_back({waiting, awaited, wait.call_id});
   }
-  return absl::DeadlineExceededError(message);
+  if (passed.size() > kMostLinks) message += "; and so on";
+  cause.ranks.assign(passed.begin(), passed.end());
+  return with_cause(absl::DeadlineExceededError(text(message, remark)), std::move(cause));
 }
 
 bool Inquiry::is_news(const absl::Status& cause) const {

@@ -7,6 +7,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -48,7 +49,8 @@ class Inquiry {
   absl::Status timeout(absl::Duration limit, absl::Duration overdue);
 
  private:
-  // Reads the reports of all that the call depends on. A report older than `oldest` is from a rank
+  // Reads the reports of all that the call depends on. Of a rank that is blocked in some of its
+  // calls it keeps only those. A report older than `oldest` is from a rank
   // that has stopped. The first `breadth` ranks of each wait are asked, unless they have been
   // `since`.
   void explore(absl::Duration oldest, absl::Duration since = kLongAgo, int breadth = 0);
@@ -57,9 +59,13 @@ class Inquiry {
   bool awaits_answers(absl::Duration limit, absl::Duration overdue) const;
   // For waits that go round in a circle: the one that no rank holds up, or OK.
   absl::Status network_stall(absl::Duration limit) const;
+  // The ranks that the call depends on, looking past those that are at least this attentive.
+  std::set<int> reach(Attention least) const;
+  bool is_end(int rank, Attention least) const;
   // The ranks at the ends of the waits, looking past those that are at least this attentive.
   std::vector<int> ends(Attention least) const;
-  absl::Status cycle() const;
+  // `remark` ends the message.
+  absl::Status cycle(std::string_view remark = {}) const;
   bool is_news(const absl::Status& cause) const;
   std::string last_seen(int rank) const;
 

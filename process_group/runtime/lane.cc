@@ -37,7 +37,6 @@ Lane::Lane(Communicator& group, std::unique_ptr<Channel> channel, std::vector<in
 }
 
 void Lane::push(std::unique_ptr<Operation> operation) {
-  if (operation->call().timeout) ++own_timeouts_;
   if (operation->role() == Role::kCall) ++calls_;
   if (operation->role() != Role::kEndMarker) number(operation->queued.progress);
   Operation* added = operation.release();
@@ -54,7 +53,6 @@ void Lane::push(std::unique_ptr<Operation> operation) {
 }
 
 void Lane::adopt(std::unique_ptr<Operation> operation, Step step) {
-  if (operation->call().timeout) ++own_timeouts_;
   ++calls_;
   head_ = tail_ = operation.release();
   stalled_since_.reset();
@@ -81,6 +79,7 @@ Lane::Turn Lane::step() {
     case State::kExplaining:
       return run();
     case State::kStopped:
+      if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
       break;
   }
   return fail_head();
@@ -118,6 +117,7 @@ Lane::Turn Lane::replace_refused() {
   head_->queued.epoch = refused->queued.epoch;
   head_->queued.progress = refused->queued.progress;
   if (tail_ == refused.get()) tail_ = head_;
+  if (newest_seen_ == refused.get()) newest_seen_ = nullptr;
   --calls_;
   state_ = State::kNew;
   return {true, std::move(refused)};
@@ -215,7 +215,7 @@ Lane::Turn Lane::pop(absl::Status outcome) {
     flood_weight_.store(0, std::memory_order_relaxed);
     flood_doublings_.store(0, std::memory_order_relaxed);
   }
-  if (finished->call().timeout) --own_timeouts_;
+  if (newest_seen_ == finished.get()) newest_seen_ = nullptr;
   if (finished->role() == Role::kCall) --calls_;
   weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
   if (finished->role() != Role::kEndMarker && (outcome.ok() || ++failed_ <= kMostQueuedRecords)) {
@@ -252,12 +252,23 @@ std::vector<int> Lane::world_ranks(const std::vector<int>& channel_ranks) const 
 }
 
 Scene Lane::scene() const {
-  return {group_.name(), head_->queued.progress.number, point_to_point_};
+  return {group_.name(), head_->queued.progress.number, point_to_point_, group_.key()};
 }
 
 CallOrigin Lane::origin() const {
   if (!point_to_point_) return {group_.spec(), kNobody, kNobody};
   return {group_.spec(), members_[0], members_[1]};
+}
+
+std::string Lane::describe_pending_call() const {
+  for (const Operation* operation = head_; operation != nullptr;
+       operation = operation->queued.next) {
+    if (operation->role() != Role::kCall) continue;
+    Scene place = scene();
+    place.number = operation->queued.progress.number;
+    return describe_call(place, *operation);
+  }
+  return {};
 }
 
 void Lane::record_pending(std::vector<CallRecord>& records) const {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/backend.h"
@@ -39,11 +40,20 @@ class Lane {
   void adopt(std::unique_ptr<Operation> operation, Step step);
   // Does a bounded amount of work, and finishes one call at most.
   Turn step();
+  // The oldest call, from which Queued::next leads to the others.
+  const Operation* head() const { return head_; }
+  // Whether it has not moved since an earlier `watch`.
+  bool stalled() const { return stalled_since_.has_value(); }
+  // Whether a thread is blocked in the oldest call, or in something that needs it.
+  bool awaited() const { return awaited_; }
+  void set_awaited(bool awaited) { awaited_ = awaited; }
   // False unless the lane has stood still, for other ranks, since an earlier `watch`.
   bool add_wait_to(WaitReport& report);
   // Fails the group if the lane is stuck because a rank has gone or failed, or time has run out.
   // `rank_moved` says that some call of this rank has ended since the last look.
   void watch(absl::Duration now, bool rank_moved);
+  // Empty unless a call that gives its caller an outcome is pending.
+  std::string describe_pending_call() const;
   void record_pending(std::vector<CallRecord>& records) const;
 
   // Any thread may call these four. They are relaxed: they only pace callers.
@@ -88,6 +98,8 @@ class Lane {
   absl::Status find_failure_elsewhere(absl::Duration now);
   absl::Status find_lateness(absl::Duration now);
   absl::Status find_stuck_operand(absl::Duration now);
+  // Starts the clocks of the calls that were queued since the last look.
+  void note_new_calls(absl::Duration now);
   // Keeps the reports from other hosts current, for an inquiry that is near.
   void canvass(absl::Duration now);
   Inquiry inquire(absl::Duration now);
@@ -104,7 +116,6 @@ class Lane {
   // The queue owns its operations.
   Operation* head_ = nullptr;
   Operation* tail_ = nullptr;
-  int64_t own_timeouts_ = 0;
   int64_t calls_ = 0;
   State state_ = State::kNew;
   uint64_t pushed_ = 0;
@@ -118,6 +129,10 @@ class Lane {
   std::optional<absl::Duration> overdue_since_;
   absl::Duration next_canvass_;
   absl::Duration next_deadlock_search_;
+  bool awaited_ = false;
+  // The newest call whose `first_seen` is set, and a bound on the timeouts of the calls up to it.
+  Operation* newest_seen_ = nullptr;
+  absl::Duration shortest_timeout_;
 
   std::atomic<int64_t> weight_in_{0};
   std::atomic<int64_t> weight_out_{0};

@@ -1,4 +1,6 @@
 // Finding out why a lane stands still.
+#include <absl/time/clock.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -28,6 +30,9 @@ bool Lane::add_wait_to(WaitReport& report) {
   wait.missing_count = static_cast<int>(std::min(missing.size(), wait.missing.size()));
   std::copy_n(missing.begin(), wait.missing_count, wait.missing.begin());
   wait.call.assign(describe_call(scene(), *head_));
+  wait.call_id = call_id(scene());
+  wait.awaited = awaited_;
+  wait.on_device = head_->device_sequence() != 0;
   return true;
 }
 
@@ -42,6 +47,11 @@ void Lane::watch(absl::Duration now, bool rank_moved) {
     next_canvass_ = now + 2 * kShortestQuestionGap;
     next_deadlock_search_ = now + kDeadlockPatience;
     return;
+  }
+  if (awaited_) {
+    const int64_t now_ns = absl::GetCurrentTimeNanos();
+    std::optional<WaitInterval>& waited = head_->queued.waited;
+    waited = WaitInterval{waited ? waited->from_ns : now_ns, now_ns};
   }
   absl::Status cause = started() ? find_departure(now) : find_stuck_operand(now);
   if (cause.ok() && started()) cause = find_failure_elsewhere(now);
@@ -79,28 +89,48 @@ absl::Status Lane::find_failure_elsewhere(absl::Duration now) {
     absl::Status cause = inquire(now).contagion();
     if (!cause.ok()) return cause;
   }
-  if (now < next_deadlock_search_) return absl::OkStatus();
+  if (now < next_deadlock_search_ || !awaited_) return absl::OkStatus();
   next_deadlock_search_ = now + kDeadlockSearchGap;
   return inquire(now).deadlock();
 }
 
+void Lane::note_new_calls(absl::Duration now) {
+  if (newest_seen_ == nullptr) shortest_timeout_ = absl::InfiniteDuration();
+  for (Operation* operation = newest_seen_ != nullptr ? newest_seen_->queued.next : head_;
+       operation != nullptr; operation = operation->queued.next) {
+    if (!operation->queued.first_seen) {
+      operation->queued.first_seen = operation == head_ ? *stalled_since_ : now;
+    }
+    shortest_timeout_ =
+        std::min(shortest_timeout_, operation->call().timeout.value_or(group_.timeout()));
+    newest_seen_ = operation;
+  }
+}
+
 // A call's time runs while the lane stands still, also if the call is not yet first in line.
 absl::Status Lane::find_lateness(absl::Duration now) {
+  note_new_calls(now);
+  // The queue may be long, so it is searched only when some call's time is nearly up.
+  const absl::Duration stalled = now - *stalled_since_;
+  if (stalled + telling_silence(shortest_timeout_) < shortest_timeout_) return absl::OkStatus();
+  shortest_timeout_ = absl::InfiniteDuration();
+  absl::Status cause;
+  bool overdue = false;
   for (Operation* operation = head_; operation != nullptr; operation = operation->queued.next) {
-    std::optional<absl::Duration>& first_seen = operation->queued.first_seen;
-    if (!first_seen) first_seen = operation == head_ ? *stalled_since_ : now;
     const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
-    const absl::Duration waited = now - std::max(*first_seen, *stalled_since_);
-    if (waited >= timeout) {
+    const absl::Duration waited = std::min(now - *operation->queued.first_seen, stalled);
+    shortest_timeout_ = std::min(shortest_timeout_, timeout);
+    if (overdue) continue;
+    overdue = waited >= timeout;
+    if (overdue) {
       if (!overdue_since_) overdue_since_ = now;
-      return inquire(now).timeout(timeout, *overdue_since_);
+      cause = inquire(now).timeout(timeout, *overdue_since_);
+    } else if (waited + telling_silence(timeout) >= timeout) {
+      // So that a paused rank's silence has lasted long enough when time runs out.
+      canvass(now);
     }
-    // So that a paused rank's silence has lasted long enough when time runs out.
-    if (waited + telling_silence(timeout) >= timeout) canvass(now);
-    // With one timeout for all, none can run out before the head's.
-    if (own_timeouts_ == 0) break;
   }
-  return absl::OkStatus();
+  return cause;
 }
 
 void Lane::canvass(absl::Duration now) {

@@ -7,6 +7,7 @@
 #include "runtime/callback_scope.h"
 #include "runtime/checks.h"
 #include "runtime/observer.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 namespace {
@@ -30,12 +31,12 @@ absl::StatusOr<Lane*> admit(Communicator& group, const Operation& operation, Rou
 
 // Holds back a caller that lets go of calls faster than they finish, so that memory stays bounded.
 // The other ranks may be waiting for this caller elsewhere, so the bound rises if nothing moves.
-void relieve(Engine& engine, Lane& lane) {
+void relieve(Engine& engine, Lane& lane, const Completion* latest) {
   constexpr absl::Duration kLongestStall = absl::Seconds(1);
   while (lane.flooded()) {
     const int64_t before = lane.weight_finished();
     const auto moved = [&] { return lane.weight_finished() != before || !lane.flooded(); };
-    if (!engine.drive_until(moved, kLongestStall)) lane.raise_flood_level();
+    if (!engine.drive_until(moved, kLongestStall, latest)) lane.raise_flood_level();
   }
 }
 
@@ -61,12 +62,13 @@ Work launch_on_host(const ProcessGroup& group, Lane& lane, Request& request) {
   if (request.verdict.ok()) {
     request.operation->queued.completion = completion.get();
   } else {
+    // First, since the error may be an operand's, whose last handle goes with the operation.
+    completion->finish(request.verdict);
     request.operation = std::make_unique<Refusal>(*request.operation, request.verdict);
-    completion->finish(std::move(request.verdict));
   }
   Engine& engine = communicator_of(group).engine();
   engine.submit(lane, std::move(request.operation));
-  relieve(engine, lane);
+  relieve(engine, lane, completion.get());
   return make_work(group, std::move(completion));
 }
 
@@ -89,7 +91,7 @@ Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<
   if (joined != nullptr) add_result(joined);
   Communicator& communicator = communicator_of(group);
   queue.submit(communicator, std::move(batch));
-  for (Lane* lane : lanes) relieve(communicator.engine(), *lane);
+  for (Lane* lane : lanes) relieve(communicator.engine(), *lane, outcome.get());
   return make_work(group, std::move(outcome));
 }
 
@@ -160,16 +162,31 @@ Work launch(const ProcessGroup& group, Request request) {
   return launch_on_device(group, *queue, {&request, 1}, {*lane}, nullptr);
 }
 
+void keep_place(const ProcessGroup& group, std::unique_ptr<Operation> stand_in) {
+  Communicator& communicator = communicator_of(group);
+  if (!communicator.engine().inherited() && communicator.health().failed()) return;
+  const absl::StatusOr<Lane*> lane = admit(communicator, *stand_in, {});
+  if (!lane.ok()) return;
+  communicator.engine().submit(**lane, std::move(stand_in));
+  relieve(communicator.engine(), **lane, nullptr);
+}
+
 Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
                      std::unique_ptr<Completion> joined) {
-  if (requests.empty()) return finished_work(group.status(), std::move(joined));
   Communicator& communicator = communicator_of(group);
+  if (requests.empty()) {
+    Engine& engine = communicator.engine();
+    return finished_work(
+        engine.inherited() ? inherited_through_fork() : engine.tell(communicator.health().status()),
+        std::move(joined));
+  }
   std::vector<Lane*> lanes;
   absl::Status verdict;
   DeviceQueue* queue = nullptr;
   for (Request& request : requests) {
     const absl::StatusOr<Lane*> lane = admit(communicator, *request.operation, request.route);
     if (!lane.ok()) {
+      const ErrorHandle passed_on(lane.status());
       // Someone may hold a share of each.
       for (Request& each : requests) {
         static_cast<void>(finished_work(lane.status(), std::move(each.result)));
@@ -214,9 +231,11 @@ absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Comm
   const Device device = group.world().device;
   if (device.is_cpu()) return absl::OkStatus();
   Request request{std::make_unique<DeviceSetUp>(device, subgroup.has_value(), where)};
-  FUNCOL_ASSIGN_OR_RETURN(Lane * lane, admit(group, *request.operation, {}));
+  const absl::StatusOr<Lane*> lane = admit(group, *request.operation, {});
+  collect_error(lane.status());
+  FUNCOL_RETURN_IF_ERROR(lane.status());
   FUNCOL_ASSIGN_OR_RETURN(DeviceQueue * queue, group.world().device_queue_for(device));
-  return launch_on_device(parent, *queue, {&request, 1}, {lane}, nullptr, subgroup).wait();
+  return launch_on_device(parent, *queue, {&request, 1}, {*lane}, nullptr, subgroup).wait();
 }
 
 }  // namespace funcol::detail

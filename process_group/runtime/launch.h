@@ -55,6 +55,10 @@ struct Request {
 
 Work launch(const ProcessGroup& group, Request request);
 
+// Queues a stand-in, on the host, for a collective that was refused. The caller has its error
+// already, so the stand-in has no outcome that anyone should collect.
+void keep_place(const ProcessGroup& group, std::unique_ptr<Operation> stand_in);
+
 // Messages that proceed together, and are refused together. `joined` finishes when they all have.
 Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
                      std::unique_ptr<Completion> joined);

@@ -103,6 +103,12 @@ class Operation : public InSmallBlock {
   // Where its data is; empty while an operand leaves that open.
   virtual std::optional<Device> device() const { return Device::cpu(); }
   virtual void for_each_pending_operand(absl::FunctionRef<void(Completion&)> /*visit*/) const {}
+  // The work that cannot finish before this queued call has.
+  virtual void for_each_result(absl::FunctionRef<void(const Completion&)> visit) const {
+    if (queued.completion != nullptr) visit(*queued.completion);
+  }
+  // As Launch::sequence, if it stands in its lane for a call on a GPU, and otherwise 0.
+  virtual uint64_t device_sequence() const { return 0; }
   // The storage of those operands that have it already.
   virtual void for_each_operand_memory(absl::FunctionRef<void(Memory&)> /*visit*/) const {}
   // Lets go of the inputs' storage, after the last `resume`. `describe` still works.
@@ -144,6 +150,8 @@ class Operation : public InSmallBlock {
     absl::Status outcome;
     int64_t weight = 0;
     std::optional<absl::Duration> first_seen;
+    // Empty unless a thread was seen blocked in it while it stood still.
+    std::optional<WaitInterval> waited;
     Plight::Epoch epoch = 0;
     CallProgress progress;
   } queued;

@@ -1,20 +1,63 @@
 #include "runtime/plight.h"
 
 #include <algorithm>
-#include <optional>
+#include <utility>
 
 #include "base/deadline.h"
-#include "runtime/diagnosis.h"
+#include "base/status.h"
+#include "runtime/failure_cause.h"
 
 namespace funcol::detail {
+namespace {
+
+constexpr size_t kMostKept = 64;
+
+// `in_trouble` says that no call has succeeded since the rank's last failure. A rank dies once, but
+// it can leave one group now and another much later.
+bool have_one_cause(const absl::Status& earlier, const absl::Status& later, bool in_trouble) {
+  if (earlier == later) return true;
+  const FailureCause first = cause_of(earlier);
+  const FailureCause second = cause_of(later);
+  if (first.is_loss() && second.is_loss()) {
+    const bool both_died = first.kind == second.kind && first.kind == FailureCause::Kind::kDied;
+    return (both_died || in_trouble) && std::ranges::includes(first.ranks, second.ranks);
+  }
+  return !first.cycle.empty() && std::ranges::is_permutation(first.cycle, second.cycle);
+}
+
+// What to post in place of `posted` once `later` has happened too. The first cause stays, except
+// that the loss of a rank outweighs any other, and that no lost rank is forgotten.
+absl::Status combine(const absl::Status& posted, const absl::Status& later) {
+  const FailureCause first = cause_of(posted);
+  FailureCause second = cause_of(later);
+  if (!second.is_loss()) return posted;
+  if (!first.is_loss()) return later;
+  if (std::ranges::includes(first.ranks, second.ranks)) return posted;
+  if (std::ranges::includes(second.ranks, first.ranks)) return later;
+  second.ranks.insert(second.ranks.end(), first.ranks.begin(), first.ranks.end());
+  return with_cause({later.code(), text(posted.message(), "; after that, ", later.message())},
+                    std::move(second));
+}
+
+}  // namespace
 
 void Plight::suffer(const absl::Status& cause) {
-  constexpr size_t kMostUnheard = 64;
   const std::lock_guard lock(mutex_);
   failures_.store(failures() + 1, std::memory_order_relaxed);
-  if (unheard_.size() == kMostUnheard) unheard_.pop_front();
+  if (unheard_.size() == kMostKept) unheard_.pop_front();
   unheard_.push_back(cause);
   post(cause, monotonic_now());
+}
+
+std::shared_ptr<const RememberedError> Plight::remember(const absl::Status& error) {
+  const std::lock_guard lock(mutex_);
+  const auto earlier = std::ranges::find_if(remembered_, [&](const auto& known) {
+    return have_one_cause(known->error(), error, posted_.load(std::memory_order_relaxed));
+  });
+  auto added = std::make_shared<const RememberedError>(
+      error, backend_.rank(), earlier != remembered_.end() ? earlier->get() : nullptr);
+  if (remembered_.size() == kMostKept) remembered_.pop_front();
+  return remembered_.emplace_back(std::move(added));
 }
 
 void Plight::adopt(const PlightReport& report) {
@@ -28,7 +71,10 @@ void Plight::hear(const absl::Status& error) {
   if (std::erase(unheard_, error) == 0) return;
   // Calls that were queued before it heard may have succeeded since, and ended the plight.
   post(error, monotonic_now());
-  if (const std::optional<int> lost = lost_rank(error)) known_losses_.emplace(*lost, epoch());
+  const FailureCause cause = cause_of(error);
+  if (!cause.is_loss()) return;
+  for (const int rank : cause.ranks) known_losses_.emplace(rank, epoch());
+  known_groups_.emplace(cause.group, epoch());
 }
 
 void Plight::recover(absl::Span<const int> lost) {
@@ -40,11 +86,15 @@ void Plight::recover(absl::Span<const int> lost) {
 }
 
 bool Plight::knew_of(const absl::Status& cause, Epoch called) const {
-  const std::optional<int> lost = lost_rank(cause);
-  if (!lost) return false;
+  const FailureCause loss = cause_of(cause);
+  if (!loss.is_loss()) return false;
+  const auto knew = [&](const auto& known_since, auto key) {
+    const auto known = known_since.find(key);
+    return known != known_since.end() && known->second <= called;
+  };
   const std::lock_guard lock(mutex_);
-  const auto known = known_losses_.find(*lost);
-  return known != known_losses_.end() && known->second <= called;
+  return knew(known_groups_, loss.group) ||
+         std::ranges::all_of(loss.ranks, [&](int rank) { return knew(known_losses_, rank); });
 }
 
 absl::Status Plight::last_cause() const {
@@ -59,13 +109,11 @@ absl::Status Plight::current() const {
 
 void Plight::post(const absl::Status& cause, absl::Duration since) {
   advance();
-  // The first cause stays, except that the loss of a rank outweighs any other.
-  const bool graver = lost_rank(cause) && !lost_rank(cause_);
-  if (posted_.load(std::memory_order_relaxed) && !graver) return;
-  cause_ = cause;
-  PlightReport report{.code = cause.code(), .since = since, .message = {}};
-  report.message.assign({cause.message().data(), cause.message().size()});
-  backend_.post_plight(report);
+  const bool posted = posted_.load(std::memory_order_relaxed);
+  absl::Status combined = posted ? combine(cause_, cause) : cause;
+  if (posted && combined == cause_) return;
+  cause_ = std::move(combined);
+  backend_.post_plight(PlightReport::of(cause_, since));
   posted_.store(true, std::memory_order_relaxed);
 }
 

@@ -8,9 +8,11 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "runtime/backend.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 
@@ -25,6 +27,9 @@ class Plight {
 
   // One of this rank's groups has failed.
   void suffer(const absl::Status& cause);
+  // Makes `error` count as one cause with the rank's earlier errors that had the same, so that it
+  // is printed once at most. That lasts at least as long as the returned value does.
+  std::shared_ptr<const RememberedError> remember(const absl::Status& error);
   // Another rank's plight is about to fail one of them, and is as old as it was there.
   void adopt(const PlightReport& report);
   // The program is being given `error`.
@@ -38,7 +43,7 @@ class Plight {
       end_if_unchanged(called);
     }
   }
-  // Whether `cause` is the loss of a rank that the program knew of when it made a call.
+  // Whether `cause` is the loss of ranks, all of which the program knew of when it made a call.
   bool knew_of(const absl::Status& cause, Epoch called) const;
 
   // How many of this rank's groups have failed.
@@ -62,6 +67,11 @@ class Plight {
   std::deque<absl::Status> unheard_;
   // By rank of the world, since when the program has known that it is lost.
   std::map<int, Epoch> known_losses_;
+  // The same for groups that failed over a loss, by key. Ranks that die together are not always
+  // seen together, so one failure of a group can name other ranks on each survivor.
+  std::map<uint64_t, Epoch> known_groups_;
+  // The latest, oldest first.
+  std::deque<std::shared_ptr<const RememberedError>> remembered_;
   // All three are written under the mutex, and relaxed: a stale value only changes who hears first.
   std::atomic<bool> posted_{false};
   std::atomic<Epoch> epoch_{0};

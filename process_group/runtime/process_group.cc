@@ -4,6 +4,7 @@
 
 #include "funcol/process_group/flight_recorder.h"
 #include "runtime/launch.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol {
 
@@ -38,7 +39,9 @@ absl::Duration ProcessGroup::timeout() const { return handle_->communicator().ti
 
 absl::Status ProcessGroup::status() const {
   if (handle_->engine().inherited()) return detail::inherited_through_fork();
-  return handle_->engine().tell(handle_->communicator().health().status());
+  const absl::Status status = handle_->communicator().health().status();
+  detail::collect_error(status);
+  return handle_->engine().tell(status);
 }
 
 void ProcessGroup::abort(std::string_view reason) const {

@@ -10,6 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/failure_cause.h"
+
 namespace funcol::detail {
 
 inline constexpr absl::Duration kLongAgo = -absl::InfiniteDuration();
@@ -37,7 +39,7 @@ struct FixedText {
 // How closely a rank's program is attending to its calls.
 enum class Attention : uint8_t {
   kElsewhere,
-  kWaiting,  // Some thread waits or polls.
+  kWaiting,  // Some thread waits for, or polls, a call that stands still.
   kParked,   // The only thread that has ever called waits, with no limit, for other ranks.
 };
 
@@ -52,6 +54,11 @@ struct WaitReport {
     std::array<int, 32> missing{};
     // Such as `call 3 of group "tp", all_reduce(float32[4], sum) at train.cc:12`.
     FixedText<384> call;
+    uint64_t call_id = 0;
+    // A thread is blocked in this call, or in something that needs it.
+    bool awaited = true;
+    // It holds up the rank's later calls on its GPU.
+    bool on_device = false;
   };
 
   absl::Duration written;
@@ -61,6 +68,7 @@ struct WaitReport {
   // A further call stands still, and the rank is still finding out for whom.
   bool unsure = false;
   int count = 0;
+  // If there are more, those that are awaited take precedence.
   std::array<Wait, 6> waits{};
 };
 
@@ -74,12 +82,21 @@ struct Contact {
 
 // The failure that a rank has met and not got over.
 struct PlightReport {
-  absl::Status cause() const { return {code, std::string(message.view())}; }
+  static PlightReport of(const absl::Status& error, absl::Duration since) {
+    PlightReport report{.code = error.code(), .since = since, .message = {}, .payload = {}};
+    report.message.assign({error.message().data(), error.message().size()});
+    report.payload.assign(encoded_cause(error));
+    return report;
+  }
+  absl::Status cause() const {
+    return with_encoded_cause({code, std::string(message.view())}, payload.view());
+  }
 
   // kOk if there is none.
   absl::StatusCode code = absl::StatusCode::kOk;
   absl::Duration since;
   FixedText<4000> message;
+  FixedText<kMostCauseBytes> payload;
 };
 
 }  // namespace funcol::detail

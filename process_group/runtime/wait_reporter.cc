@@ -1,12 +1,15 @@
 #include "runtime/wait_reporter.h"
 
+#include <algorithm>
+
 #include "base/deadline.h"
 
 namespace funcol::detail {
 
-void WaitReporter::set_lane_waits(const WaitReport& report) {
+void WaitReporter::set_lane_waits(const WaitReport& report, bool on_host_only) {
   const std::lock_guard lock(mutex_);
   lanes_ = report;
+  on_host_only_ = on_host_only;
   post();
 }
 
@@ -24,11 +27,13 @@ void WaitReporter::note_alive() {
 void WaitReporter::post() const {
   WaitReport report = lanes_;
   report.alive = alive_;
-  if (device_ && report.count < std::ssize(report.waits)) {
+  if (device_ && (report.count < std::ssize(report.waits) || !report.waits.back().awaited)) {
     if (report.count == 0) report.written = alive_;
-    report.waits[report.count++] = *device_;
-    // A stuck GPU holds up the rank's later calls, wherever its program is.
-    report.attention = Attention::kWaiting;
+    report.count = std::min<int>(report.count + 1, std::ssize(report.waits));
+    WaitReport::Wait& wait = report.waits[report.count - 1] = *device_;
+    // A thread that is in none of the host's calls may be blocked on a stream, unseen by funcol.
+    wait.awaited = !on_host_only_;
+    if (wait.awaited) report.attention = Attention::kWaiting;
   }
   backend_.post_waits(report);
 }

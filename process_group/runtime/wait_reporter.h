@@ -13,7 +13,8 @@ class WaitReporter {
  public:
   explicit WaitReporter(Backend& backend) : backend_(backend) {}
 
-  void set_lane_waits(const WaitReport& report);
+  // `on_host_only` says that threads are blocked, and that none of them needs the GPU.
+  void set_lane_waits(const WaitReport& report, bool on_host_only = false);
   // It is posted with the next `note_alive`.
   void set_device_wait(const std::optional<WaitReport::Wait>& wait);
   void note_alive();
@@ -25,6 +26,7 @@ class WaitReporter {
   Backend& backend_;
   std::mutex mutex_;
   WaitReport lanes_;
+  bool on_host_only_ = false;
   std::optional<WaitReport::Wait> device_;
   absl::Duration alive_;
 };

@@ -8,6 +8,7 @@
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
 #include "runtime/observer.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol {
 
@@ -31,7 +32,7 @@ bool wait_for_device(detail::Engine& engine, const detail::Completion& completio
   const detail::Deadline polling(std::min(limit, absl::Milliseconds(1)));
   do {
     completion.launch()->poll();
-  } while (!engine.drive_until(ready, kPollInterval) && !polling.passed());
+  } while (!engine.drive_until(ready, kPollInterval, &completion) && !polling.passed());
   return engine.drive_until(ready, deadline.remaining(), &completion);
 }
 
@@ -40,7 +41,7 @@ bool wait_for_device(detail::Engine& engine, const detail::Completion& completio
 bool Work::ready() const {
   if (!completion_ || completion_->ready() || anchor_->engine().inherited()) return true;
   if (detail::CallbackScope::active()) return false;
-  anchor_->engine().poll();
+  anchor_->engine().poll(completion_.get());
   if (completion_->launch() != nullptr) completion_->launch()->poll();
   return completion_->ready();
 }
@@ -54,22 +55,11 @@ absl::Status Work::wait() const {
 }
 
 absl::Status Work::wait_for(absl::Duration limit) const {
-  if (!completion_) return detail::empty_work_error();
-  const detail::ObservedWait observed(*completion_);
-  if (!completion_->ready()) {
-    detail::Engine& engine = anchor_->engine();
-    FUNCOL_RETURN_IF_ERROR(check_can_wait(engine));
-    const bool finished =
-        completion_->launch() != nullptr
-            ? wait_for_device(engine, *completion_, limit)
-            : engine.drive_until([this] { return completion_->ready(); }, limit, completion_.get());
-    if (!finished) {
-      return absl::DeadlineExceededError(
-          detail::text("the work has not finished within ", limit, ", and goes on"));
-    }
+  absl::Status outcome = detail::wait_to_pass_on(*this, limit);
+  if (!outcome.ok()) [[unlikely]] {
+    detail::collect_error(outcome);
   }
-  if (completion_->status().ok() || anchor_ == nullptr) return completion_->status();
-  return anchor_->engine().tell(completion_->status());
+  return outcome;
 }
 
 absl::Status Work::wait_on(Stream stream) const {
@@ -87,6 +77,27 @@ absl::Status Work::wait_on(Stream stream) const {
 }
 
 namespace detail {
+
+absl::Status wait_to_pass_on(const Work& work, absl::Duration limit) {
+  const Completion* completion = WorkAccess::completion(work).get();
+  const Anchor* anchor = WorkAccess::anchor(work).get();
+  if (completion == nullptr) return empty_work_error();
+  const ObservedWait observed(*completion);
+  if (!completion->ready()) {
+    Engine& engine = anchor->engine();
+    FUNCOL_RETURN_IF_ERROR(check_can_wait(engine));
+    const bool finished =
+        completion->launch() != nullptr
+            ? wait_for_device(engine, *completion, limit)
+            : engine.drive_until([=] { return completion->ready(); }, limit, completion);
+    if (!finished) {
+      return absl::DeadlineExceededError(
+          text("the work has not finished within ", limit, ", and goes on"));
+    }
+  }
+  if (completion->status().ok() || anchor == nullptr) return completion->status();
+  return anchor->engine().tell(completion->status());
+}
 
 absl::Status empty_work_error() {
   return absl::FailedPreconditionError("the future is empty: it was moved from, or never set");

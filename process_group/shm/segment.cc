@@ -79,12 +79,15 @@ bool Segment::announce_failure(const absl::Status& cause) const {
   if (!shared.failure.compare_exchange_strong(none, Failure::kBeingWritten)) return false;
   shared.code = cause.code();
   shared.length = cause.message().copy(shared.message.data(), shared.message.size());
+  shared.cause_length = encoded_cause(cause).copy(shared.cause.data(), shared.cause.size());
   shared.failure.store(Failure::kWritten);
   return true;
 }
 
 absl::Status Segment::announced_failure() const {
-  return {header().code, std::string(header().message.data(), header().length)};
+  const Header& shared = header();
+  return with_encoded_cause({shared.code, std::string(shared.message.data(), shared.length)},
+                            {shared.cause.data(), shared.cause_length});
 }
 
 // Room for a useful chunk for each rank. Pages that no call touches take no memory.

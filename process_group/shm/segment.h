@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "memory/memory.h"
+#include "runtime/failure_cause.h"
 #include "shm/host.h"
 
 namespace funcol::detail::shm {
@@ -76,10 +77,12 @@ class Segment {
     int joined = 1;
     // How many members have left. seq_cst, as Member::left is.
     std::atomic<int> left{0};
-    // kWritten publishes the code and the message. seq_cst, since ranks test it before they sleep.
+    // kWritten publishes the fields below. seq_cst, since ranks test it before they sleep.
     alignas(128) std::atomic<Failure> failure{Failure::kNone};
     absl::StatusCode code = absl::StatusCode::kOk;
     uint32_t length = 0;
+    uint32_t cause_length = 0;
+    std::array<char, kMostCauseBytes> cause;
     std::array<char, 12000> message;
   };
 

@@ -6,6 +6,7 @@
 
 #include "calls.h"
 #include "gpu_ranks.h"
+#include "support/captured_errors.h"
 #include "support/catch.h"
 
 namespace funcol::test {
@@ -91,6 +92,41 @@ TEST_CASE("wait_on does not wait for a late peer", "[streams]") {
     gpu.expect_values(sink, sum(inputs), gpu.consumer);
     ok(total);
   });
+}
+
+TEST_CASE("a result that wait_on handed out gives its call's later error", "[faults]") {
+  // The ranks differ only in the shape, so NCCL's kernels run to their end.
+  const auto start = [](const GpuRank& me, const Tensor& x) {
+    return sum_of(me.rank == 0 ? x : ok(x.reshape({1, x.numel()})), me.world, me.gpu.producer);
+  };
+  const CapturedErrors errors;
+  on_gpu_ranks(
+      [&](const GpuRank& me) {
+        const Tensor x = warm_input(me);
+        const ProcessGroup twin = twin_of_world(me);
+        if (me.rank != 0) {
+          me.meet();
+          expect_error(start(me, x), kDisagreed);
+          EXPECT(!sum_of(x, twin, me.gpu.producer).wait().ok());
+          return me.meet();
+        }
+        const Future<Tensor> total = start(me, x);
+        Tensor early = ok(total.wait_on(me.gpu.consumer));
+        const Tensor copy = ok(early.clone());
+        const Future<Tensor> next = sum_of(copy, twin, me.gpu.consumer);
+        me.meet();
+        expect_error(copy.to(Device::cpu()), kDisagreed, {"ranks disagree"});
+        expect_error(next, kDisagreed);
+        expect_error(early.to_vector<float>(), kDisagreed);
+        expect_error(early.clone(), kDisagreed);
+        expect_error(early.mutable_data(), kDisagreed);
+        expect_error(to_dlpack(early), kDisagreed);
+        expect_error(concatenate({early, x}, 0), kDisagreed);
+        ok(x.to(Device::cpu()));
+        me.meet();
+      },
+      {.strands_calls = true});
+  CHECK(errors.lines().empty());
 }
 
 TEST_CASE("wait_on waits for its own call whatever came since", "[streams]") {

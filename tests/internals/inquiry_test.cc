@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "base/status.h"
 #include "funcol/funcol.h"
 #include "support/catch.h"
 #include "support/checks.h"
@@ -39,7 +40,9 @@ class ToldBackend final : public detail::Backend {
   uint64_t failures() const override { return 0; }
   void post_waits(const WaitReport& /*report*/) override {}
   void post_plight(const detail::PlightReport& /*report*/) override {}
-  detail::PlightReport plight_of(int /*world_rank*/) const override { return {}; }
+  detail::PlightReport plight_of(int world_rank) const override {
+    return plights.contains(world_rank) ? plights.at(world_rank) : detail::PlightReport();
+  }
 
   WaitReport waits_of(int world_rank) const override {
     return reports.contains(world_rank) ? reports.at(world_rank) : WaitReport();
@@ -50,6 +53,7 @@ class ToldBackend final : public detail::Backend {
   }
 
   std::map<int, WaitReport> reports;
+  std::map<int, detail::PlightReport> plights;
   // A rank with none is on this host.
   std::map<int, Contact> contacts;
   std::vector<int> asked;
@@ -78,6 +82,17 @@ class Standoff {
     std::ranges::copy(awaited, wait.missing.begin());
     wait.call.assign("its own call");
     return wait;
+  }
+
+  // The rank also has a call for `awaited` that no thread is blocked in.
+  void has_posted(int rank, int awaited) {
+    WaitReport& report = backend.reports[rank];
+    report.waits[report.count++] = {.since = {},
+                                    .confirmed = report.written,
+                                    .missing_count = 1,
+                                    .missing = {awaited},
+                                    .call = {},
+                                    .awaited = false};
   }
 
   void answers(int rank, absl::Duration asked) { backend.contacts[rank] = {.answered = asked}; }
@@ -185,6 +200,50 @@ TEST_CASE_METHOD(Standoff, "A wait for many ranks asks after a few until its tim
   backend.asked.clear();
   check_blames(timeout(Seconds(0)), "did not arrive");
   CHECK(backend.asked.size() == 16);
+}
+
+TEST_CASE_METHOD(Standoff, "A call that a rank has only posted is not followed") {
+  const absl::Status older = detail::departure({9}, detail::Presence::kDied, 7, "another call");
+  backend.plights[3] = detail::PlightReport::of(older, Seconds(1));
+  SECTION("past a blocked rank") {
+    waits(1, {2}, kOverdue);
+    has_posted(1, 3);
+    const absl::Status error = timeout(Seconds(0));
+    check_blames(error, "rank 2 did not arrive");
+    CHECK(detail::cause_of(error).ranks == std::vector{2});
+  }
+  SECTION("past a rank that is in its own code") {
+    backend.reports[1] = {.written = kOverdue};
+    has_posted(1, 3);
+    CHECK(detail::cause_of(timeout(Seconds(0))).ranks == std::vector{1});
+  }
+  SECTION("out of a cycle") {
+    waits(0, {1}, kOverdue);
+    waits(1, {0}, kOverdue).call_id = 77;
+    has_posted(GENERATE(0, 1), 3);
+    const detail::FailureCause cause = detail::cause_of(
+        GENERATE(true, false) ? timeout(Seconds(0)) : inquire(kOverdue).deadlock());
+    CHECK(cause.kind == detail::FailureCause::Kind::kCycle);
+    CHECK(cause.ranks == std::vector{0, 1});
+    REQUIRE(cause.cycle.size() == 2);
+    CHECK((cause.cycle[1] == detail::FailureCause::Edge{1, 0, 77}));
+  }
+}
+
+TEST_CASE_METHOD(Standoff, "A loss is known by its cause, whatever its message says") {
+  const absl::Status words = absl::UnavailableError("rank 5 died or exited");
+  backend.plights[1] = detail::PlightReport::of(words, Seconds(0));
+  CHECK(inquire(Seconds(1)).contagion().ok());
+
+  // More ranks than a message names.
+  std::vector<int> dead;
+  for (int rank = 2; rank < 2000; rank += rank % 10 == 0 ? 3 : 1) dead.push_back(rank);
+  const absl::Status loss = detail::with_context(
+      detail::departure(dead, detail::Presence::kDied, 7, "a call"), "in other words");
+  backend.plights[1] = detail::PlightReport::of(loss, Seconds(0));
+  const detail::FailureCause cause = detail::cause_of(inquire(Seconds(1)).contagion());
+  CHECK(cause.ranks == dead);
+  CHECK(cause.group == 7);
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ funcol_add_test(
           sharded.cc
           tensor_test.cc
           trace_test.cc
+          uncollected_test.cc
           wrapper_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)

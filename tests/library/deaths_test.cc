@@ -1,12 +1,14 @@
-// Real processes that are killed or paused.
+// Real processes that are killed, are paused or exit.
 #include <absl/time/clock.h>
 #include <sys/wait.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 #include <vector>
 
 #include "rank_processes.h"
+#include "runtime/launch.h"
 #include "support/array.h"
 #include "support/catch.h"
 
@@ -65,6 +67,78 @@ TEST_CASE("Field fault 14: a paused rank harms nothing in time, and is named pas
   ranks[2]->send_signal(SIGCONT);
   for (const int rank : {0, 1, 3}) require_rank_passed(ranks[rank]->wait(), rank);
   ranks[2]->send_signal(SIGKILL);
+}
+
+// Waits until world ranks 2 and 3 have died, and fails no group that a test uses.
+void await_two_deaths(const ProcessGroup& world) {
+  for (const int victim : {2, 3}) {
+    wait_until([&] {
+      return detail::is_lost(detail::communicator_of(world).membership().presence(victim));
+    });
+  }
+}
+
+TEST_CASE("Survivors that were told of several deaths go on without them all") {
+  if (as_rank([](const ProcessGroup& world) {
+        const auto pair = ok(world.subgroup({0, 1}));
+        const auto with_both = ok(world.subgroup({0, 2, 3}));
+        const auto with_last = ok(world.subgroup({1, 3}));
+        if (world.rank() >= 2) raise(SIGKILL);
+        await_two_deaths(world);
+        expect_error(barrier(world.rank() == 0 ? *with_both : *with_last),
+                     absl::StatusCode::kUnavailable,
+                     {world.rank() == 0 ? "ranks 2, 3 died" : "rank 3 died"});
+        if (world.rank() == 1) absl::SleepFor(absl::Milliseconds(300));
+        expect_usable(*pair);
+      })) {
+    return;
+  }
+  const auto ranks = start_ranks_by_hand(4);
+  for (const int rank : {0, 1}) require_rank_passed(ranks[rank]->wait(), rank);
+}
+
+TEST_CASE("A second death is news to a rank that knew only of the first") {
+  if (as_rank([](const ProcessGroup& world) {
+        const auto pair = ok(world.subgroup({0, 1}));
+        const auto with_first = ok(world.subgroup({0, 1, 2}));
+        const auto with_second = ok(world.subgroup({1, 3}));
+        if (world.rank() >= 2) raise(SIGKILL);
+        await_two_deaths(world);
+        expect_error(barrier(*with_first), absl::StatusCode::kUnavailable, {"rank 2 died"});
+        expect_error(barrier(world.rank() == 0 ? *pair : *with_second),
+                     absl::StatusCode::kUnavailable, {"rank 3 died"});
+        wait_until([&] { return !pair->status().ok(); });
+      })) {
+    return;
+  }
+  const auto ranks = start_ranks_by_hand(4);
+  for (const int rank : {0, 1}) require_rank_passed(ranks[rank]->wait(), rank);
+}
+
+TEST_CASE("A process that exits with its futures alive prints their errors and pending calls") {
+  if (as_rank([](const ProcessGroup& world) {
+        const ProcessGroup other = *ok(world.subgroup({0, 1}));
+        const Future<Tensor> sum =
+            all_reduce(owned(pattern({2 + world.rank()}, 0)), ReduceOp::kSum, world);
+        if (world.rank() == 1) {
+          expect_error(sum, kDisagreed);
+          return wait_until([&] {
+            return detail::is_lost(detail::communicator_of(other).membership().presence(0));
+          });
+        }
+        const Future<Tensor> unsent = recv({1}, DType::kInt32, 1, other);
+        std::exit(0);
+      })) {
+    return;
+  }
+  const auto ranks = start_ranks_by_hand(2);
+  const ProcessResult exited = ranks[0]->wait();
+  INFO(exited);
+  CHECK(contains(exited.err, "nobody collected this error: FAILED_PRECONDITION: ranks disagree"));
+  CHECK(contains(exited.err, "the process exits before the end of message 1"));
+  const ProcessResult stayed = ranks[1]->wait();
+  require_rank_passed(stayed, 1);
+  CHECK(stayed.err.empty());
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <future>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <stdexcept>
 #include <string>
@@ -250,6 +251,55 @@ TEST_CASE("Several threads of a rank wait on one future, and call on groups of t
       });
     });
     for (std::future<void>& thread : threads) thread.get();
+  });
+}
+
+TEST_CASE("A future made from finished ones does not keep their groups", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    std::optional<ProcessGroup> passing = ok(world.subgroup({0, 1}));
+    const Tensor x = owned(pattern({2}, 0));
+    Future<void> total = all_reduce_coalesced({x}, kSum, *passing).then([](const auto&) {});
+    ok(total);
+    total = when_all(total, barrier(world)).then([](const auto&) {});
+    ok(total);
+    if (world.rank() == 0) {
+      passing.reset();
+    } else {
+      expect_error(barrier(*passing), kUnavailable, {"rank 0 left"});
+    }
+    ok(barrier(world));
+  });
+}
+
+TEST_CASE("A pending chain over two groups may be longer than any stack is deep", "[host]") {
+  with_peer_held([](const ProcessGroup& world, auto release_peer) {
+    const ProcessGroup twin = ok(init_dry_run(0, 1));
+    const Future<void> first = barrier(world);
+    Future<void> chain = first;
+    const Future<void> failed = broadcast(meta({1}), 9, twin).then([](const Tensor&) {});
+    for (int link = 0; link < 200000 && world.rank() == 0; ++link) {
+      chain = when_all({chain, link % 2 == 0 ? failed : first});
+    }
+    release_peer();
+    expect_error(when_all({chain, failed}), kRefused);
+  });
+}
+
+TEST_CASE("A list's failed operand refuses the call while earlier ones are pending", "[host]") {
+  std::atomic<bool> refused = false;
+  on_ranks(2, [&](const ProcessGroup& world) {
+    const ProcessGroup doomed = *ok(world.subgroup({0, 1}));
+    const std::optional<ProcessGroup> alone = ok(world.subgroup({0}));
+    const Tensor x = owned(pattern({2}, 0));
+    if (world.rank() == 1) wait_until([&] { return refused.load(); });
+    const Future<Tensor> slow = all_reduce(x, kSum, world);
+    if (world.rank() == 0) {
+      const auto both = all_reduce_coalesced({slow, all_reduce(x, kSum, doomed)}, kSum, *alone);
+      doomed.abort("enough");
+      expect_error(both, kAborted, {"enough"});
+      refused = true;
+    }
+    ok(slow);
   });
 }
 

@@ -266,5 +266,63 @@ TEST_CASE("Shrinking drops ranks that are excluded or late, and tells them", "[h
   });
 }
 
+// Blocks in a barrier on `group`, in one of the ways in which a thread can depend on a call.
+absl::Status block_in_barrier(int way, const ProcessGroup& group) {
+  const Future<void> call = barrier(group);
+  if (way == 0) return call.wait();
+  if (way == 1) return when_all(call.then([] { return 1; }), Future<int>(2)).wait().status();
+  // A later call of the group.
+  const Future<void> next = barrier(group);
+  return when_all(Future<void>(absl::OkStatus()).then([=] { return next; })).wait().status();
+}
+
+TEST_CASE("A call that no thread is blocked in does not hide a cycle", "[ranks3]") {
+  const int way = GENERATE(0, 1, 2);
+  // The second is reported by the search for cycles that cannot end.
+  const absl::Duration timeout = way == 2 ? absl::Hours(1) : absl::Seconds(1);
+  Gathering told(2);
+  on_failing_ranks(3, [&](const ProcessGroup& world) {
+    const auto first = ok(world.subgroup({0, 1}, {.timeout = timeout}));
+    const auto second = ok(world.subgroup({0, 1}, {.timeout = timeout}));
+    if (world.rank() == 2) {
+      told.await();
+      return ok(when_all(send(tensor_of<int>({1}), 0, world), send(tensor_of<int>({1}), 1, world))
+                    .wait()
+                    .status());
+    }
+    const Future<Tensor> early = recv({1}, DType::kInt32, 2, world, {.device = test_device()});
+    const absl::Status error = block_in_barrier(way, world.rank() == 0 ? *first : *second);
+    told.arrive();
+    expect_error(error, kDeadlineExceeded,
+                 {"in a cycle", "rank 0 waits for rank 1", "rank 1 waits for rank 0"});
+    expect(!contains(message_of(error), "rank 2"), message_of(error));
+    ok(early);
+  });
+}
+
+TEST_CASE("A timeout follows a blocked rank's operands, and not its other calls", "[ranks4]") {
+  Gathering told(1);
+  Gathering all(4);
+  on_failing_ranks(4, [&](const ProcessGroup& world) {
+    const auto hasty = ok(world.subgroup({0, 1}, {.timeout = absl::Seconds(1)}));
+    const auto with_late = ok(world.subgroup({1, 3}));
+    const auto with_idle = ok(world.subgroup({1, 2}));
+    const auto alone = ok(world.subgroup({1}));
+    if (world.rank() == 0) {
+      const absl::Status error = barrier(*hasty).wait();
+      told.arrive();
+      expect(message_of(error).starts_with("rank 3 did not arrive"), message_of(error));
+    } else if (world.rank() == 1) {
+      const Future<void> early = barrier(*with_idle);
+      ok(all_reduce(sum_over(*with_late), ReduceOp::kSum, *alone));
+      ok(early);
+    } else {
+      told.await();
+      ok(world.rank() == 2 ? barrier(*with_idle).wait() : sum_over(*with_late).wait().status());
+    }
+    all.join();
+  });
+}
+
 }  // namespace
 }  // namespace funcol::test

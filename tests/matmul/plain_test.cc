@@ -1,4 +1,5 @@
 // Products of one rank's tensors.
+#include <atomic>
 #include <functional>
 #include <stdexcept>
 
@@ -124,6 +125,27 @@ TEST_CASE("A product that makes no sense is refused, with its place", "[ranks1]"
                  {"the wrapper gave float32[4, 32]", "not float32[4, 3]"});
     expect_error(by([](const Product&) -> Tensor { throw std::runtime_error("no kernel"); }),
                  absl::StatusCode::kUnknown, {"no kernel"});
+  });
+}
+
+TEST_CASE("A product of a result from wait_on has the error that its call meets later",
+          "[ranks2]") {
+  std::atomic<bool> multiplied = false;
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
+    const Tensor x = owned(pattern({2, 2}, 0));
+    ok(mm(all_reduce(x, ReduceOp::kSum, world).wait(), x));
+    if (world.rank() == 1) {
+      // On the host, wait_on waits for this rank and gives the error itself.
+      if (on_gpus()) wait_until([&] { return multiplied.load(); });
+      return expect_error(all_reduce(x.reshape({4}), ReduceOp::kSum, world), kDisagreed);
+    }
+    const Future<Tensor> sum = all_reduce(x, ReduceOp::kSum, world);
+    const absl::StatusOr<Tensor> early = sum.wait_on(Stream());
+    const absl::StatusOr<Tensor> product = mm(early, x);
+    multiplied = true;
+    EXPECT(product.ok() == on_gpus());
+    expect_error(product.ok() ? product->to(Device::cpu()) : product, kDisagreed);
+    expect_error(mm(x, early), kDisagreed);
   });
 }
 

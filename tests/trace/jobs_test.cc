@@ -45,6 +45,10 @@ TEST_CASE("a real stalled rank is blamed, and not those that waited for it") {
   CHECK(party["ranks"].integers() == std::vector{3});
 }
 
+TEST_CASE("a real stalled rank is not excused by a call that it has only posted") {
+  verdict_on_job("posted", "absent", {3});
+}
+
 TEST_CASE("a real slow rank is habitually late") {
   const tools::Field late = verdict_on_job("late", "none", {})["late"];
   CHECK(late["rank"].integer() == 3);

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace funcol::test {
@@ -30,6 +31,8 @@ struct MadeCall {
   // For a message.
   int sender = -1;
   int receiver = -1;
+  // From and until when a thread was blocked in it.
+  std::optional<std::pair<int64_t, int64_t>> waited = {};
 };
 
 struct MadeRank {
@@ -86,11 +89,11 @@ class MadeJob {
   std::string file(int rank) const {
     const MadeRank& made = ranks[rank];
     const size_t dropped = calls_[rank].size() - std::min(calls_[rank].size(), made.ring_size);
-    std::string out =
-        absl::StrCat(R"({"kind":"funcol-flight-record","format":1,"world":")", world,
-                     R"(","rank":)", rank, R"(,"size":)", ranks.size(), R"(,"host":")", made.host,
-                     R"(","pid":)", 100 + rank, R"(,"reason":")", made.reason, R"(","written_ns":)",
-                     unix_ns(rank, made.written), R"(,"dropped":)", dropped, "}\n");
+    std::string out = absl::StrCat(
+        R"({"kind":"funcol-flight-record","format":1,"world":")", world, R"(","rank":)", rank,
+        R"(,"size":)", ranks.size(), R"(,"host":")", made.host, R"(","pid":)", 100 + rank,
+        R"(,"reason":")", made.reason, R"(","written_ns":)", unix_ns(rank, made.written),
+        R"(,"dropped":)", dropped, notes_waits ? R"(,"notes_waits":1)" : "", "}\n");
     for (const auto& [group, key] : groups_[rank]) {
       absl::StrAppend(&out, R"({"kind":"group","group":")", absl::Hex(key), R"(","name":")", group,
                       R"(","ranks":[)", absl::StrJoin(members_[key], ","), "]}\n");
@@ -103,6 +106,7 @@ class MadeJob {
 
   std::string world = "00c0ffee00c0ffee";
   std::vector<MadeRank> ranks;
+  bool notes_waits = false;
 
  private:
   struct NumberedCall {
@@ -134,6 +138,10 @@ class MadeJob {
     }
     if (!made.fingerprint.empty())
       absl::StrAppend(&out, R"(,"fingerprint":")", made.fingerprint, "\"");
+    if (made.waited) {
+      absl::StrAppend(&out, R"(,"waited_from_ns":)", unix_ns(rank, made.waited->first),
+                      R"(,"waited_until_ns":)", unix_ns(rank, made.waited->second));
+    }
     if (made.finished) {
       absl::StrAppend(&out, R"(,"finished_ns":)", unix_ns(rank, *made.finished), R"(,"outcome":")",
                       made.outcome, "\"");

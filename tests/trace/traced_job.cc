@@ -1,5 +1,5 @@
 // A rank of a 2x2 mesh whose job goes wrong in the way named.
-// Usage: traced_job healthy|mismatch|killed|stalled|late|cycle
+// Usage: traced_job healthy|mismatch|killed|stalled|late|cycle|posted
 #include <absl/time/clock.h>
 
 #include <csignal>
@@ -22,8 +22,15 @@ absl::Status step(const DeviceMesh& mesh, int rank, std::string_view fault) {
   const int64_t length = at_fault && fault == "mismatch" ? 200 : 100;
   const Tensor x = Tensor::zeros({length}, DType::kFloat32).value();
   AllReduceOptions options;
-  if (fault == "stalled" || fault == "cycle") options.timeout = absl::Seconds(1.5);
+  if (fault == "stalled" || fault == "cycle" || fault == "posted")
+    options.timeout = absl::Seconds(1.5);
 
+  // Rank 3 stalls after it has posted a receive for which rank 0 sends nothing.
+  if (at_fault && fault == "posted") {
+    const Future<Tensor> early = recv({1}, DType::kFloat32, 0, {mesh, {"dp", "tp"}});
+    absl::SleepFor(absl::Seconds(3));
+    return early.wait().status();
+  }
   if (fault == "cycle" && (rank == 0 || rank == 3)) {
     return all_reduce(x, ReduceOp::kSum, {mesh, "dp"}, options).wait().status();
   }

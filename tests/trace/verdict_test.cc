@@ -381,5 +381,35 @@ TEST_CASE("files that contradict the others are named, and the rest is used") {
       .says(flaw);
 }
 
+TEST_CASE("a call that no thread was blocked in is not followed") {
+  constexpr int64_t kEnd = 5 * kSecond;
+  const std::pair throughout{20 * kMillisecond, kEnd};
+  MadeJob job = MadeJob::flat(3);
+  job.notes_waits = true;
+  job.add_group("first", {0, 1});
+  job.add_group("second", {0, 1});
+  job.fail_with("timed out");
+  job.call(0, "first",
+           {.called = 10, .finished = kEnd, .outcome = kTimedOut, .waited = throughout});
+  MadeCall early{.called = 30, .sender = 2, .receiver = 1};
+  SECTION("out of a cycle") {
+    job.call(1, "second", {.called = 20, .waited = throughout});
+    // The rank may have gone on to wait for it after the failure.
+    if (GENERATE(false, true)) early.waited = {kEnd + 10 * kMillisecond, 60 * kSecond};
+    job.call(1, "world", early);
+    Judged(job).finds(Finding::kCycle, {0, 1});
+  }
+  SECTION("past a rank that is in its own code") {
+    // It may have polled the call long before.
+    if (GENERATE(false, true)) early.waited = {kMillisecond, kSecond};
+    if (GENERATE(false, true)) {
+      early.finished = kEnd + 1;
+      early.outcome = kTimedOut;
+    }
+    job.call(1, "world", early);
+    Judged(job).finds(Finding::kAbsent, {1});
+  }
+}
+
 }  // namespace
 }  // namespace funcol::test

@@ -19,6 +19,8 @@ constexpr std::string_view kTimedOut = "DEADLINE_EXCEEDED";
 constexpr std::string_view kAborted = "ABORTED";
 // One failure reaches other lanes within this time, under the same code and in no fixed order.
 constexpr int64_t kSpreadNs = 1'000'000'000;
+// A rank looks for its blocked threads every few milliseconds, but a busy machine can delay that.
+constexpr int64_t kUnseenWaitNs = 250'000'000;
 
 // The first call of a lane that went wrong or is stuck.
 struct Symptom {
@@ -30,6 +32,37 @@ struct Symptom {
 
 int64_t first_call_ns(Meeting meeting) {
   return std::ranges::min(meeting, {}, &RecordedCall::called_ns)->called_ns;
+}
+
+// How long before the moment a thread was last seen blocked in `call`; empty if none was blocked in
+// it then. A call counts as just seen if its record cannot tell.
+std::optional<int64_t> since_awaited(const History& history, const RecordedCall& call,
+                                     int64_t moment_ns) {
+  const Header& header = history.record_of(call.rank)->header;
+  if (!header.notes_waits) return 0;
+  const int64_t end_ns = call.state == CallState::kPending ? header.written_ns : call.finished_ns;
+  const int64_t age_ns = std::min(moment_ns, end_ns) - call.called_ns;
+  if (!call.awaited) return age_ns < kUnseenWaitNs ? std::optional(kUnseenWaitNs) : std::nullopt;
+  if (call.waited_from_ns - kUnseenWaitNs > age_ns || age_ns - kSpreadNs > call.waited_until_ns) {
+    return std::nullopt;
+  }
+  // A wait that began after the moment is a poor sign of where the thread was at it.
+  if (call.waited_from_ns > age_ns) return kUnseenWaitNs;
+  return age_ns > call.waited_until_ns ? age_ns - call.waited_until_ns : 0;
+}
+
+// A call that was only posted early fails with its group, but is not why the job stood still.
+void prefer_awaited(const History& history, std::vector<Symptom>& symptoms) {
+  if (symptoms.empty() || !(symptoms.front().code.empty() || symptoms.front().code == kTimedOut ||
+                            symptoms.front().code == kAborted)) {
+    return;
+  }
+  const auto only_posted = [&, moment_ns = symptoms.front().moment_ns](const Symptom& symptom) {
+    return std::ranges::none_of(symptom.meeting, [&](const RecordedCall* call) {
+      return since_awaited(history, *call, moment_ns).has_value();
+    });
+  };
+  if (!std::ranges::all_of(symptoms, only_posted)) std::erase_if(symptoms, only_posted);
 }
 
 std::optional<Symptom> failure_in(Meeting meeting) {
@@ -216,21 +249,26 @@ class CauseSearch {
     return node;
   }
 
-  // A rank with several open calls is taken to be blocked on the newest that cannot finish.
+  // Of a rank's open calls that cannot finish, the one that a thread was last seen blocked in, or
+  // the newest of several such.
   const RecordedCall* wait_of(int rank) {
     const auto [place, is_new] = waits_.try_emplace(rank);
     const Record* record = history_.record_of(rank);
     if (!is_new || record == nullptr) return place->second;
+    int64_t least_ns = kEndOfTime;
     for (auto call = record->calls.rbegin(); call != record->calls.rend(); ++call) {
       const bool open = call->state == CallState::kPending || call->state == CallState::kFailed ||
                         (call->state == CallState::kOk && call->finished_ns > moment_ns_);
       if (!open || !call->began || call->called_ns > moment_ns_) continue;
+      const int64_t unseen_ns = since_awaited(history_, *call, moment_ns_).value_or(kEndOfTime);
+      if (unseen_ns >= least_ns) continue;
       const Node& node = node_of(history_.meeting_of(*call));
       if (node.mismatched || !node.roll.absent.empty() || call->state == CallState::kFailed) {
-        return place->second = &*call;
+        place->second = &*call;
+        least_ns = unseen_ns;
       }
     }
-    return nullptr;
+    return place->second;
   }
 
   void enter(Node& node) {
@@ -368,6 +406,7 @@ Divergence find_divergence(const History& history) {
   Divergence found;
   if (!symptoms.empty()) {
     CauseSearch search(history, symptoms.front());
+    prefer_awaited(history, symptoms);
     for (const Symptom& symptom : symptoms) {
       search.offer_symptom(symptom);
       // Other failures come whether or not a rank is missing.

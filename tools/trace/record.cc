@@ -64,6 +64,7 @@ Header read_header(const LineFields& fields) {
   }
   header.written_ns = fields.integer("written_ns", 0, kEndOfTime);
   header.dropped = fields.integer("dropped", 0, kLargestCount);
+  header.notes_waits = fields.has("notes_waits") && fields.integer("notes_waits", 0, 1) == 1;
   return header;
 }
 
@@ -108,6 +109,14 @@ RecordedCall read_call(const LineFields& fields, Record& record, int last_rank, 
   if (call.began) call.fingerprint = fields.hex("fingerprint");
   call.bytes = fields.integer("bytes", 0, kLargestCount);
   call.called_ns = fields.integer("called_ns", 0, kEndOfTime);
+  call.awaited = fields.has("waited_from_ns");
+  if (call.awaited) {
+    const auto since_call = [&](std::string_view key) {
+      return std::max<int64_t>(fields.integer(key, 0, kEndOfTime) - call.called_ns, 0);
+    };
+    call.waited_from_ns = since_call("waited_from_ns");
+    call.waited_until_ns = since_call("waited_until_ns");
+  }
   words.name = fields.string("name");
   words.arguments = fields.string("arguments");
   words.file = fields.string("file");

@@ -34,6 +34,8 @@ struct Header {
   std::string failure = {};
   int64_t written_ns = 0;
   int64_t dropped = 0;
+  // Whether its calls say when a thread was blocked in them. Release 0.1.0 did not note that.
+  bool notes_waits = false;
 };
 
 struct RecordedGroup {
@@ -76,9 +78,13 @@ struct RecordedCall {
   int64_t called_ns = 0;
   // Unless it is pending.
   int64_t finished_ns = 0;
+  // How long after `called_ns` a thread was first and last seen blocked in it, if `awaited`.
+  int64_t waited_from_ns = 0;
+  int64_t waited_until_ns = 0;
   int rank = 0;
   CallState state = CallState::kPending;
   bool began = false;
+  bool awaited = false;
 };
 
 // Something in a file that could not be used.

@@ -21,7 +21,8 @@ namespace funcol {
 
 // A value or an error that is on its way. The work behind it finishes whether or not anyone waits,
 // and until then the future keeps its group alive. Copies share the result, and any thread may use
-// them.
+// them. An error that no wait has given to a caller, from this future or one that it was passed on
+// to, is written to standard error when the last of those goes.
 template <class T>
 class [[nodiscard]] Future {
   using State = detail::FutureState<T>;
@@ -64,7 +65,8 @@ class [[nodiscard]] Future {
   // As `wait`, but gives up with kDeadlineExceeded after `limit`. The work goes on.
   Outcome wait_for(absl::Duration limit) const { return outcome(work_.wait_for(limit)); }
   // The value, for use by later work on `stream`. For a call on a GPU it blocks only until the call
-  // is enqueued, and does not vouch that the ranks agreed. For any other future this is `wait`.
+  // is enqueued; if the call fails later, funcol gives that error when it next reads the value. For
+  // any other future this is `wait`.
   Outcome wait_on(Stream stream) const {
     Outcome result = outcome(work_.wait_on(stream));
     if constexpr (!std::is_void_v<T>) {

@@ -16,7 +16,8 @@ struct WorkAccess;
 }  // namespace detail
 
 // A queued call. It finishes whether or not anyone waits, and until then keeps its group alive.
-// Copies stand for the same call, and any thread may use them.
+// Copies stand for the same call, and any thread may use them. An error that no wait has given to
+// a caller is written to standard error when the last copy goes.
 class [[nodiscard]] Work {
  public:
   // Stands for no call: it is ready, with kFailedPrecondition. A moved-from Work is the same.
@@ -29,7 +30,7 @@ class [[nodiscard]] Work {
   // As `wait`, but gives up with kDeadlineExceeded after `limit`. The call goes on.
   absl::Status wait_for(absl::Duration limit) const;
   // Makes the result usable by later work on `stream`. On a GPU it blocks only until the call is
-  // enqueued, and does not vouch that the ranks agreed. For host memory this is `wait`.
+  // enqueued; `wait` gives any error that comes later. For host memory this is `wait`.
   absl::Status wait_on(Stream stream) const;
 
  private:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/functional/any_invocable.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include <atomic>
@@ -18,7 +19,8 @@ namespace funcol::detail {
 class Launch;
 
 // The outcome of one piece of work, shared by its one producer and its consumers. A new Completion
-// counts the producer and one consumer.
+// counts the producer and one consumer. One that has failed is a handle of its error, which is
+// printed if the last handle goes before a caller has collected it.
 class Completion {
  public:
   Completion() = default;
@@ -40,8 +42,11 @@ class Completion {
   // Only once ready.
   const absl::Status& status() const { return status_; }
 
-  // Runs `listener` on the thread that calls `finish`, or now if that has happened.
-  void on_ready(absl::AnyInvocable<void()> listener);
+  // Runs `listener` on the thread that calls `finish`, or now if that has happened. `dependent`
+  // is null, or work that cannot finish before the listener has run.
+  void on_ready(absl::AnyInvocable<void()> listener, const Completion* dependent = nullptr);
+  // Only while the caller keeps this work from finishing.
+  void for_each_dependent(absl::FunctionRef<void(const Completion&)> visit) const;
   // Publishes the outcome and gives up the producer's share.
   void finish(absl::Status status);
   // The same for a success, while no other thread or listener knows of this object.

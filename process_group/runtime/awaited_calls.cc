@@ -1,0 +1,132 @@
+#include "runtime/awaited_calls.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "runtime/device_queue.h"
+#include "runtime/lane.h"
+
+namespace funcol::detail {
+namespace {
+
+// What each queued call, and each piece of work that comes of one, cannot finish without.
+class Dependencies {
+ public:
+  explicit Dependencies(absl::Span<Lane* const> lanes) {
+    for (const Lane* lane : lanes) {
+      const Operation* previous = nullptr;
+      for (const Operation* call = lane->head(); call != nullptr; call = call->queued.next) {
+        if (previous != nullptr) nodes_[call].needs.push_back(previous);
+        add_call(*call);
+        previous = call;
+      }
+    }
+  }
+
+  void follow(const Awaited& awaited) {
+    // Work that comes of no queued call is a continuation of a call that only the GPU still holds.
+    const bool unknown = awaited.device_sequence == 0 && !nodes_.contains(awaited.work);
+    std::vector<const void*> unvisited{awaited.work};
+    need_device(unknown ? UINT64_MAX : awaited.device_sequence, unvisited);
+    while (!unvisited.empty()) {
+      const auto found = nodes_.find(unvisited.back());
+      unvisited.pop_back();
+      if (found == nodes_.end() || std::exchange(found->second.needed, true)) continue;
+      const Node& node = found->second;
+      unvisited.insert(unvisited.end(), node.needs.begin(), node.needs.end());
+      need_device(node.device_sequence, unvisited);
+    }
+  }
+
+  bool is_needed(const Operation* call) const { return nodes_.at(call).needed; }
+  DependencySearch summary() const { return {needs_device_, nodes_.size()}; }
+
+ private:
+  // An Operation or a Completion.
+  struct Node {
+    std::vector<const void*> needs;
+    // It needs the GPU's calls up to this one.
+    uint64_t device_sequence = 0;
+    bool needed = false;
+  };
+
+  void add_call(const Operation& call) {
+    Node& node = nodes_[&call];
+    node.device_sequence = call.device_sequence();
+    if (node.device_sequence != 0) on_device_.emplace(node.device_sequence, &call);
+    call.for_each_pending_operand([&](const Completion& operand) {
+      node.needs.push_back(&operand);
+      node.device_sequence = std::max(node.device_sequence, Awaited::of(operand).device_sequence);
+    });
+    call.for_each_result([&](const Completion& result) {
+      nodes_[&result].needs.push_back(&call);
+      add_dependents(result);
+    });
+  }
+
+  // None of them can finish while `result` is pending, so all stay alive. A chain may be deeper
+  // than the stack.
+  void add_dependents(const Completion& result) {
+    std::vector<const Completion*> unvisited{&result};
+    while (!unvisited.empty()) {
+      const Completion* work = unvisited.back();
+      unvisited.pop_back();
+      if (!expanded_.insert(work).second) continue;
+      work->for_each_dependent([&](const Completion& dependent) {
+        nodes_[&dependent].needs.push_back(work);
+        unvisited.push_back(&dependent);
+      });
+    }
+  }
+
+  // A GPU runs its calls in one order, whatever their groups.
+  void need_device(uint64_t sequence, std::vector<const void*>& unvisited) {
+    needs_device_ |= sequence != 0;
+    while (!on_device_.empty() && on_device_.begin()->first <= sequence) {
+      unvisited.push_back(on_device_.extract(on_device_.begin()).mapped());
+    }
+  }
+
+  std::unordered_map<const void*, Node> nodes_;
+  std::unordered_set<const Completion*> expanded_;
+  // By their place in the GPU's order, the calls that are not yet known to be needed.
+  std::multimap<uint64_t, const Operation*> on_device_;
+  bool needs_device_ = false;
+};
+
+}  // namespace
+
+Awaited Awaited::of(const Completion& work) {
+  return {&work, work.launch() != nullptr ? work.launch()->sequence() : 0};
+}
+
+void BlockedThreads::add(const Awaited& awaited) {
+  const std::lock_guard lock(mutex_);
+  awaited_.push_back(awaited);
+}
+
+void BlockedThreads::remove(const Awaited& awaited) {
+  const std::lock_guard lock(mutex_);
+  awaited_.erase(std::ranges::find(awaited_, awaited));
+}
+
+std::vector<Awaited> BlockedThreads::list() const {
+  const std::lock_guard lock(mutex_);
+  return awaited_;
+}
+
+DependencySearch mark_awaited_lanes(absl::Span<Lane* const> lanes,
+                                    absl::Span<const Awaited> awaited) {
+  if (awaited.empty()) {
+    for (Lane* lane : lanes) lane->set_awaited(false);
+    return {};
+  }
+  Dependencies dependencies(lanes);
+  for (const Awaited& each : awaited) dependencies.follow(each);
+  for (Lane* lane : lanes) lane->set_awaited(dependencies.is_needed(lane->head()));
+  return dependencies.summary();
+}
+
+}  // namespace funcol::detail

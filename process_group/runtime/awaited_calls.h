@@ -1,0 +1,54 @@
+// Works out which of a rank's pending calls its threads are blocked in. A diagnosis follows only
+// those, since a call that was merely posted early holds nobody up.
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "funcol/process_group/detail/completion.h"
+
+namespace funcol::detail {
+
+class Lane;
+
+// What a thread waits for.
+struct Awaited {
+  static Awaited of(const Completion& work);
+
+  // Only compared, since it may have gone.
+  const Completion* work = nullptr;
+  // As Launch::sequence; 0 on the host.
+  uint64_t device_sequence = 0;
+
+  friend bool operator==(const Awaited&, const Awaited&) = default;
+};
+
+// The threads that sleep in an engine. Any thread may call it.
+class BlockedThreads {
+ public:
+  void add(const Awaited& awaited);
+  void remove(const Awaited& awaited);
+  std::vector<Awaited> list() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<Awaited> awaited_;
+};
+
+struct DependencySearch {
+  // Whether the awaited work needs the GPU.
+  bool needs_device = false;
+  // How many calls and futures it looked at.
+  size_t items = 0;
+};
+
+// Tells each of `lanes` whether some of the `awaited` work needs its first call: through the lane's
+// order, operands, continuations or the GPU's order. The caller drives the engine, so no queued
+// call finishes meanwhile.
+DependencySearch mark_awaited_lanes(absl::Span<Lane* const> lanes,
+                                    absl::Span<const Awaited> awaited);
+
+}  // namespace funcol::detail

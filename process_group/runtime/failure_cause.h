@@ -1,0 +1,55 @@
+// Why a group failed, as a value that travels in the error's payload. Code decides by this, and the
+// message is only for people. Ranks are ranks of the world.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace funcol::detail {
+
+struct FailureCause {
+  enum class Kind : uint8_t {
+    kOther,         // Also for an error that has no cause attached.
+    kDied,          // `ranks` died, exited or became unreachable.
+    kLeft,          // `ranks` left the group.
+    kLate,          // `ranks` did not arrive, or stopped responding.
+    kCycle,         // `ranks` wait for each other, as `cycle` shows.
+    kDisagreement,  // `ranks` are the two whose sizes do not fit, if that is the trouble.
+    kAborted,       // By `ranks`.
+  };
+
+  struct Edge {
+    int waiting = 0;
+    int awaited = 0;
+    // The `call_id` of the call that `waiting` is blocked in.
+    uint64_t call = 0;
+
+    friend auto operator<=>(const Edge&, const Edge&) = default;
+  };
+
+  bool is_loss() const { return kind == Kind::kDied || kind == Kind::kLeft; }
+
+  Kind kind = Kind::kOther;
+  // Ascending, once the cause has been attached to an error.
+  std::vector<int> ranks = {};
+  std::vector<Edge> cycle = {};
+  // The key of the group that failed first.
+  uint64_t group = 0;
+};
+
+absl::Status with_cause(absl::Status error, FailureCause cause);
+FailureCause cause_of(const absl::Status& error);
+
+// The payload as it passes between ranks; empty if there is none. It has room for hundreds of
+// separate runs of ranks, and leaves out any beyond that.
+inline constexpr size_t kMostCauseBytes = 4000;
+std::string encoded_cause(const absl::Status& error);
+absl::Status with_encoded_cause(absl::Status error, std::string_view encoded);
+
+}  // namespace funcol::detail
