@@ -118,7 +118,7 @@ class Backend {
   virtual bool crowded() const = 0;
 
   // Members find each other by `key`, whenever each of them joins. `parent` is the key of a
-  // membership that each has as it joins, or 0. Any thread may call this.
+  // membership that each has as it joins, or else `key`. Any thread may call this.
   virtual absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                            absl::Span<const int> world_ranks,
                                                            int rank) = 0;

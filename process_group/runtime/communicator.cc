@@ -67,6 +67,19 @@ absl::StatusOr<Lane*> Communicator::lane(Route route) {
   return pairs_[route].get();
 }
 
+void Communicator::note_skipped_exchange(int peer) {
+  if (engine().inherited()) return;
+  const std::lock_guard lock(pairs_mutex_);
+  ++skipped_exchanges_[peer];
+}
+
+int Communicator::skipped_exchanges(int peer) {
+  if (engine().inherited()) return 0;
+  const std::lock_guard lock(pairs_mutex_);
+  const auto found = skipped_exchanges_.find(peer);
+  return found == skipped_exchanges_.end() ? 0 : found->second;
+}
+
 void Communicator::abort(std::string_view reason) {
   health_.fail(aborted(world_rank(), key(), text("group \"", name(), "\""), reason,
                        engine().plight().current()));

@@ -54,6 +54,10 @@ class Communicator {
   Lane& collectives() const { return *collectives_; }
   // `route` has passed its check.
   absl::StatusOr<Lane*> lane(Route route);
+  // Counts the exchanges that named `peer` and took no place in any order, since they also named a
+  // rank that does not exist. Later messages match only if both ends have the same count.
+  void note_skipped_exchange(int peer);
+  int skipped_exchanges(int peer);
   void abort(std::string_view reason);
   // A new key for each call; ranks that call in the same order get the same keys.
   uint64_t next_family();
@@ -71,6 +75,7 @@ class Communicator {
   std::unique_ptr<Lane> collectives_;
   std::mutex pairs_mutex_;
   std::map<Route, std::unique_ptr<Lane>> pairs_;
+  std::map<int, int> skipped_exchanges_;
   // Both relaxed: callers order their calls.
   std::atomic<uint64_t> families_{0};
   std::atomic<bool> shrunk_{false};

@@ -118,6 +118,22 @@ TEST_CASE("An exchange with a peer outside the group takes no place in any pair'
   });
 }
 
+TEST_CASE("An exchange that only one end refuses is not replaced by that end's next", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    const auto exchange_with = [&](const std::vector<int>& peers) {
+      std::vector<Send> sends;
+      std::vector<Recv> recvs;
+      for (const int peer : peers) {
+        sends.push_back({owned(pattern({4}, world.rank())), peer});
+        recvs.push_back({{4}, DType::kFloat32, peer, test_device()});
+      }
+      return exchange(std::move(sends), recvs, world);
+    };
+    if (world.rank() == 1) expect_error(exchange_with({0, 2}), kRefused, {"destination, 2,"});
+    expect_error(exchange_with({1 - world.rank()}), kDisagreed, {"after 1 refused exchange"});
+  });
+}
+
 TEST_CASE("A refused send that no recv ever meets does not time out", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const ProcessGroup hasty = *ok(world.subgroup({0, 1}, {.timeout = absl::Milliseconds(100)}));
