@@ -62,7 +62,7 @@ absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
   reserve_standard_streams();
   FileDescriptor descriptor(memfd_create("funcol-heap", MFD_CLOEXEC));
   if (!descriptor.valid()) return system_error("cannot create shared memory", errno);
-  auto file = std::make_shared<HeapFile>(std::move(descriptor), random_id(), true);
+  auto file = std::make_shared<HeapFile>(std::move(descriptor), random_id() | 1, true);
   file->strict_overcommit_ = strict_overcommit;
   FUNCOL_RETURN_IF_ERROR(file->grow_to_hold(0));
   FUNCOL_RETURN_IF_ERROR(file->reserve(0, sizeof(Header)));

@@ -71,6 +71,7 @@ class HeapFile {
   static int zone_of(uint64_t offset);
 
   int descriptor() const { return descriptor_.get(); }
+  // Never 0.
   uint64_t id() const { return id_; }
   // Whether this process allocates from it.
   bool owned() const { return owned_; }

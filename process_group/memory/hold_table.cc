@@ -10,6 +10,8 @@ bool HoldTable::for_each(HeapFile& file, absl::FunctionRef<void(HoldRecord&)> vi
     if (!start.ok()) return false;
     Chunk& chunk = *reinterpret_cast<Chunk*>(*start);
     for (HoldRecord& record : chunk.records) {
+      // Records are first used in order, so the pages after this one are untouched.
+      if (record.heap_id.load(std::memory_order_relaxed) == 0) break;
       if (record.offset.load(std::memory_order_relaxed) != 0) visit(record);
     }
     offset = chunk.next;
@@ -22,7 +24,7 @@ void HoldTable::grow(HeapFile& own, uint64_t offset) {
   // Room for every record, so that `remove` never allocates.
   capacity_ += chunk.records.size();
   spare_.reserve(std::bit_ceil(capacity_));
-  for (HoldRecord& record : chunk.records) spare_.push_back(&record);
+  for (size_t index = chunk.records.size(); index-- > 0;) spare_.push_back(&chunk.records[index]);
   std::atomic<uint64_t>& first = own.header().hold_table;
   chunk.next = first.load(std::memory_order_relaxed);
   first.store(offset, std::memory_order_release);
