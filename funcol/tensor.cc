@@ -67,6 +67,24 @@ absl::StatusOr<Tensor> copy_as(const Tensor& tensor, DType dtype) {
   return copy;
 }
 
+// Leaves `tensor` contiguous, and the only holder of its storage.
+absl::Status make_exclusive(Tensor& tensor) {
+  const detail::TensorState& state = state_of(tensor);
+  FUNCOL_RETURN_IF_ERROR(check_has_data(state));
+  if (tensor.is_borrowed()) {
+    return invalid("the tensor borrows its memory, which funcol never writes; clone() it first");
+  }
+  // Acquires the reads of the copies that have gone.
+  const bool sole = state.shares.load(std::memory_order_acquire) == 1;
+  if (!sole || !state.memory->exclusive() || !state.contiguous) {
+    FUNCOL_ASSIGN_OR_RETURN(tensor, tensor.clone());
+    return absl::OkStatus();
+  }
+  FUNCOL_RETURN_IF_ERROR(state.memory->prepare_to_write());
+  state.trace_mark.store(0, std::memory_order_relaxed);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> Tensor::empty(Dims shape, DType dtype, const TensorOptions& options) {
@@ -147,7 +165,7 @@ absl::StatusOr<absl::Span<std::byte>> Tensor::mutable_bytes() & {
 }
 
 absl::StatusOr<void*> Tensor::mutable_data() & {
-  FUNCOL_RETURN_IF_ERROR(make_exclusive());
+  FUNCOL_RETURN_IF_ERROR(make_exclusive(*this));
   state_->memory->expose();
   return state_->data;
 }
@@ -155,28 +173,12 @@ absl::StatusOr<void*> Tensor::mutable_data() & {
 absl::Status Tensor::write_as(DType wanted,
                               absl::FunctionRef<absl::Status(absl::Span<std::byte>)> function) {
   FUNCOL_RETURN_IF_ERROR(check_on_host(*this, wanted));
-  FUNCOL_RETURN_IF_ERROR(make_exclusive());
+  FUNCOL_RETURN_IF_ERROR(make_exclusive(*this));
   // Held here too, since `function` may assign to this tensor.
   const detail::Ref<Memory> memory = state_->memory;
   memory->begin_writing();
   const absl::Cleanup end = [&] { memory->end_writing(); };
   return function(absl::Span<std::byte>(state_->data, nbytes()));
-}
-
-absl::Status Tensor::make_exclusive() {
-  FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(*this)));
-  if (is_borrowed()) {
-    return invalid("the tensor borrows its memory, which funcol never writes; clone() it first");
-  }
-  // Acquires the reads of the copies that have gone.
-  const bool sole = state_->shares.load(std::memory_order_acquire) == 1;
-  if (!sole || !state_->memory->exclusive() || !state_->contiguous) {
-    FUNCOL_ASSIGN_OR_RETURN(*this, clone());
-  } else {
-    FUNCOL_RETURN_IF_ERROR(state_->memory->prepare_to_write());
-    state_->trace_mark.store(0, std::memory_order_relaxed);
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<Tensor> Tensor::contiguous() const {

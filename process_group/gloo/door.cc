@@ -53,6 +53,7 @@ void Door::answer(absl::Duration limit, Note note) {
   poll(requests.data(), requests.size(), deadline.poll_milliseconds());
 
   for (size_t taken = 0; requests[1].revents != 0 && taken < kMostVisitors; ++taken) {
+    reserve_standard_streams();
     FileDescriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket.valid()) {
       // With no descriptor to spare the listener stays readable, and watching it would spin.

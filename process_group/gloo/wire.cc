@@ -15,6 +15,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/file_descriptor.h"
 #include "base/status.h"
 #include "base/thread.h"
 
@@ -132,6 +133,7 @@ Wire::Wire() = default;
 Wire::~Wire() = default;
 
 absl::StatusOr<std::shared_ptr<Wire>> Wire::listen(const Nic& nic) {
+  reserve_standard_streams();
   std::shared_ptr<Wire> wire(new Wire);
   FUNCOL_RETURN_IF_ERROR(call_gloo([&] {
     wire->context_ = nic->createContext(0, 2);
@@ -145,6 +147,7 @@ absl::StatusOr<std::shared_ptr<Wire>> Wire::listen(const Nic& nic) {
 }
 
 absl::Status Wire::connect(const std::string& address) {
+  reserve_standard_streams();
   return call_gloo([&] {
     context_->getPair(kOtherEnd)->connect({address.begin(), address.end()});
     tripwire_->recv(kOtherEnd, kTripwireTag, 0, 0);

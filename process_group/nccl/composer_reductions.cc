@@ -72,7 +72,7 @@ absl::Status Composer::add_uneven_reduction(const Transfer& transfer) {
     std::byte* output = root == seat_.rank ? result.base + result.offset : nullptr;
     if (transfer.native && nccl_reduces(transfer) && seat_.size > 1) {
       reduce_in_nccl(transfer, NcclCall::Kind::kReduce, root, input, output, bytes);
-    } else if (bytes <= longest_whole) {
+    } else if (bytes < longest_whole) {
       FUNCOL_RETURN_IF_ERROR(fold_at(transfer, root, input, output, bytes));
     } else {
       FUNCOL_RETURN_IF_ERROR(fold_in_shares(transfer, root, input, output, bytes));

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/file_descriptor.h"
 #include "base/status.h"
 #include "nccl/launcher.h"
 #include "runtime/communicator.h"
@@ -39,6 +40,8 @@ void plan_collective(Job& job, const Job::Part& part) {
   const uint64_t kind = kind_of(part.transfer);
   job.checks_first |= warm.insert(kind).second;
   job.may_connect |= warm.insert(Hash(kind).add(part.fingerprint).value()).second;
+  // NCCL opens sockets and files as it connects.
+  if (job.may_connect) reserve_standard_streams();
 }
 
 absl::Status check_own_messages(const Job& job) {

@@ -4,6 +4,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/file_descriptor.h"
 #include "base/status.h"
 #include "runtime/communicator.h"
 
@@ -26,6 +27,7 @@ absl::Status Links::call_nccl(absl::FunctionRef<absl::Status()> call) {
 }
 
 absl::Status Links::connect(Link& link, const ncclUniqueId& id, int rank, int size) {
+  reserve_standard_streams();
   return call_nccl([&] {
     // Blocking, since a communicator that is not starts a thread for each launch.
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -40,6 +42,7 @@ absl::Status Links::connect(Link& link, const ncclUniqueId& id, int rank, int si
 
 absl::Status Links::split(const Link& parent, Link& child, int color, int rank) {
   constexpr std::string_view kAction = "splitting a communicator";
+  reserve_standard_streams();
   return call_nccl([&] {
     ncclResult_t state = nccl_.ncclCommSplit(parent.comm, color, rank, &child.comm, nullptr);
     // A split that is not blocking reports success at once. Only the parent's state tells.

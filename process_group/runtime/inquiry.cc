@@ -150,9 +150,8 @@ absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
   if (late.empty() || ends(Attention::kElsewhere).empty()) {
     FUNCOL_RETURN_IF_ERROR(network_stall(limit));
     if (late.empty()) return cycle();
-    // Their calls close the cycle, but they may be stuck in their own code instead.
-    return cycle(text("; but no thread of ", name_ranks(late),
-                      " is waiting: ", absl::StrJoin(details, "; ")));
+    // Their posted calls would close a cycle, but they are in their own code and not in those.
+    details.insert(details.begin(), text("no thread of ", name_ranks(late), " is waiting"));
   }
   std::vector<int> held_up;
   for (const int rank : call_.missing) {
@@ -257,7 +256,7 @@ std::vector<int> Inquiry::ends(Attention least) const {
 }
 
 // From this call on, through ranks that all have reports, until one comes again.
-absl::Status Inquiry::cycle(std::string_view remark) const {
+absl::Status Inquiry::cycle() const {
   constexpr int kMostLinks = 16;
   const auto next_of = [&](absl::Span<const int> ranks) {
     return *std::ranges::find_if(ranks, [&](int rank) { return reports_.contains(rank); });
@@ -283,7 +282,7 @@ absl::Status Inquiry::cycle(std::string_view remark) const {
   }
   if (passed.size() > kMostLinks) message += "; and so on";
   cause.ranks.assign(passed.begin(), passed.end());
-  return with_cause(absl::DeadlineExceededError(text(message, remark)), std::move(cause));
+  return with_cause(absl::DeadlineExceededError(message), std::move(cause));
 }
 
 bool Inquiry::is_news(const absl::Status& cause) const {

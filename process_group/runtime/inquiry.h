@@ -65,7 +65,7 @@ class Inquiry {
   // The ranks at the ends of the waits, looking past those that are at least this attentive.
   std::vector<int> ends(Attention least) const;
   // `remark` ends the message.
-  absl::Status cycle(std::string_view remark = {}) const;
+  absl::Status cycle() const;
   bool is_news(const absl::Status& cause) const;
   std::string last_seen(int rank) const;
 

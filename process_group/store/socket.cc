@@ -30,6 +30,7 @@ void enable(int socket, int level, int option) {
 }
 
 FileDescriptor open_socket(const Address& address) {
+  reserve_standard_streams();
   FileDescriptor result(
       socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   // On clients too: a closed socket's port stays barred to a server unless both had this.

@@ -195,6 +195,7 @@ class EventLoop {
   }
 
   void accept_client(const FileDescriptor& listener) {
+    reserve_standard_streams();
     FileDescriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket.valid()) {
       if (errno == EAGAIN) return;

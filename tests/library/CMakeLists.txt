@@ -82,6 +82,10 @@ if(FUNCOL_BUILD_TOOLS)
             jobs_test.cc rank_processes.cc
     LIBRARIES funcol_test_ranks)
 
+  if(FUNCOL_HAS_GLOO)
+    target_compile_definitions(library_process_test PRIVATE WITH_GLOO)
+  endif()
+
   add_test(NAME library_cgroup COMMAND library_process_test --warn NoAssertions [cgroup])
   set_tests_properties(library_cgroup PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION ${no_match}
                                                  SKIP_RETURN_CODE 77)

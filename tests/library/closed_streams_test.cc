@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <latch>
 #include <string>
 
 #include "forked_child.h"
@@ -44,14 +45,29 @@ TEST_CASE("Standard streams that are closed before or after init reach no connec
       for (const int stream : kStandardStreams) close(stream);
     }
     const TcpStoreServer server = ok(TcpStoreServer::listen());
-    for (const int stream : kStandardStreams) {
-      // Libraries open descriptors of their own, so init leaves no number free for them.
-      EXPECT((fcntl(stream, F_GETFD) >= 0) == before_init);
-    }
+    // Libraries open descriptors of their own, so no number is left free for them.
+    for (const int stream : kStandardStreams) EXPECT(fcntl(stream, F_GETFD) >= 0);
     EXPECT(streams_lead_nowhere());
   });
   CHECK(child.passes());
 }
+
+#ifdef WITH_GLOO
+TEST_CASE("A standard stream that is closed after init does not become a link between hosts") {
+  const auto body = [](const ProcessGroup& world) {
+    static std::latch closed(world.size());
+    if (world.rank() == 0) {
+      for (const int stream : kStandardStreams) close(stream);
+    }
+    closed.arrive_and_wait();
+    expect_usable(world);
+    EXPECT(streams_lead_nowhere());
+    expect_usable(world);
+    return absl::OkStatus();
+  };
+  CHECK(ForkedChild([&] { ok(run_ranks_as_threads(4, body, {.backend = "gloo"})); }).passes());
+}
+#endif
 
 }  // namespace
 }  // namespace funcol::test

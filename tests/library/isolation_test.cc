@@ -56,7 +56,7 @@ TEST_CASE("A pointer that was taken before a call changes no result afterwards",
 TEST_CASE("write keeps the path that copies nothing, and copies what others hold", "[host]") {
   const std::vector<Array> all = patterns(2, {20000});
   std::atomic<const void*> storage = nullptr;
-  const auto body = [&](const ProcessGroup& world) {
+  on_ranks(2, [&](const ProcessGroup& world) {
     Tensor x = ok(Tensor::empty({20000}, DType::kFloat32));
     const auto fill_with = [&](const Array& array) {
       ok(x.write<float>(
@@ -65,14 +65,13 @@ TEST_CASE("write keeps the path that copies nothing, and copies what others hold
     fill_with(all[0]);
     if (world.rank() == 0) storage = x.data();
     Tensor y = ok(broadcast(x, 0, world));
-    EXPECT(y.data() == storage);
+    if (world.backend() == "shm") EXPECT(y.data() == storage);
     if (world.rank() == 0) y = {};
     fill_with(all[1]);
     ok(barrier(world));
     expect_tensor(x, all[1]);
     if (world.rank() == 1) expect_tensor(y, all[0]);
-  };
-  on_ranks(2, body, {.backend = "shm"});
+  });
 }
 
 TEST_CASE("write refuses what mutable_values does, and passes on its function's error", "[host]") {
@@ -149,8 +148,10 @@ TEST_CASE("An export of an input that another rank is about to take is a copy", 
       written = true;
     }
     expect_tensor(ok(result), array);
+    return absl::OkStatus();
   };
-  on_ranks(2, body, {.backend = "shm"});
+  // Only on shared memory does a rank take another's storage.
+  CHECK_NOTHROW(ok(run_ranks_as_threads(2, body, {.backend = "shm"})));
 }
 
 }  // namespace

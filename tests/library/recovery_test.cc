@@ -82,7 +82,8 @@ TEST_CASE("Ranks that know of a loss may go on in another group, however late", 
   });
 }
 
-TEST_CASE("A rank that hangs with a call posted is named beside the cycle", "[host]") {
+TEST_CASE("A rank that hangs with a call posted is named as late, and not as part of a cycle",
+          "[host]") {
   Gathering done(1);
   on_ranks(2, [&](const ProcessGroup& world) {
     if (world.rank() == 0) {
@@ -91,7 +92,8 @@ TEST_CASE("A rank that hangs with a call posted is named beside the cycle", "[ho
       return;
     }
     expect_error(barrier(world, {.timeout = absl::Seconds(1)}), kDeadlineExceeded,
-                 {"no thread of rank 0 is waiting", "the last call of rank 0 was recv"});
+                 {"rank 0 did not arrive", "no thread of rank 0 is waiting",
+                  "the last call of rank 0 was recv"});
     done.arrive();
   });
 }

@@ -98,7 +98,8 @@ class Tensor {
   }
   // Calls `function` with a row-major absl::Span<T> of the elements, which is good only until it
   // returns. Copies first if anything else holds the storage or if the tensor is not contiguous,
-  // and refuses borrowed memory. If `function` returns an absl::Status, that is the result.
+  // and refuses borrowed memory. If `function` returns an absl::Status, that is the result. It must
+  // not copy or view this tensor, since that copy would see its later writes.
   template <Element T, std::invocable<absl::Span<T>> Function>
   absl::Status write(Function&& function) & {
     return write_as(kDTypeOf<T>, [&](absl::Span<std::byte> bytes) {
@@ -194,7 +195,6 @@ class Tensor {
   static absl::StatusOr<Tensor> copy_of(const void* values, int64_t count, Dims shape, DType dtype);
   absl::Status check_readable(DType wanted) const;
   absl::Status make_host_writable(DType wanted);
-  absl::Status make_exclusive();
   absl::Status write_as(DType wanted,
                         absl::FunctionRef<absl::Status(absl::Span<std::byte>)> function);
 
