@@ -17,7 +17,7 @@ constexpr char kCauseUrl[] = "funcol/cause";
 constexpr std::array<absl::string_view, 7> kKindNames = {"other", "died",     "left",   "late",
                                                          "cycle", "mismatch", "aborted"};
 // A program can attach a payload of its own making, which must not exhaust memory.
-constexpr int kMostRanks = 1 << 20;
+constexpr int kMostDecodedRanks = 1 << 20;
 // No run of ranks and no edge takes more.
 constexpr size_t kLongestItem = 64;
 
@@ -49,7 +49,7 @@ void decode_run(absl::string_view run, std::vector<int>& ranks) {
   if (!absl::SimpleAtoi(ends.first, &first)) return;
   if (!absl::SimpleAtoi(ends.second, &last)) last = first;
   if (!ranks.empty() && first <= ranks.back()) return;
-  for (int rank = first; rank <= std::min(last, kMostRanks); ++rank) ranks.push_back(rank);
+  for (int rank = first; rank <= std::min(last, kMostDecodedRanks); ++rank) ranks.push_back(rank);
 }
 
 void decode_edge(absl::string_view encoded, std::vector<FailureCause::Edge>& cycle) {

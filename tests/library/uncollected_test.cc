@@ -115,6 +115,8 @@ TEST_CASE("An error is printed once if its handles go uncollected, and otherwise
       EXPECT(errors.lines().empty());
     }
   });
+  // A continuation may hold the last handle, and let go of it on funcol's thread.
+  if (fate != Fate::kCollected) wait_until([&] { return !errors.lines().empty(); });
   const std::vector<std::string> lines = errors.lines();
   CAPTURE(lines);
   REQUIRE(lines.size() == (fate == Fate::kCollected ? 0 : 1));
