@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
+#include <ctime>
 #include <optional>
 #include <utility>
 
@@ -31,6 +32,12 @@ constexpr absl::Duration kLongestPark = absl::Milliseconds(100);
 const void* mark_of_this_thread() {
   thread_local const char mark = 0;
   return &mark;
+}
+
+absl::Duration thread_cpu_time() {
+  timespec spent{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &spent);
+  return absl::DurationFromTimespec(spent);
 }
 
 }  // namespace
@@ -264,9 +271,11 @@ void Engine::find_awaited_lanes(absl::Duration now, const Completion* awaited) {
   if (!dependency_search_.due(now)) return;
   std::vector<Awaited> all = blocked_.list();
   if (awaited != nullptr) all.push_back(Awaited::of(*awaited));
+  const absl::Duration started = thread_cpu_time();
   const DependencySearch search = mark_awaited_lanes(active_, all);
   blocked_on_host_ = !all.empty() && !search.needs_device;
-  dependency_search_.note_pass(now, search.items);
+  // Where a search is slow, as under a sanitizer, searches must still leave time for the calls.
+  dependency_search_.note_pass(now + 8 * (thread_cpu_time() - started), search.items);
 }
 
 void Engine::report_waits(absl::Duration now, bool parked) {

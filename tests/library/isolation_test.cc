@@ -14,7 +14,7 @@ namespace funcol::test {
 namespace {
 
 // Large enough for every call to share its result, if it may.
-constexpr int64_t kSharedLength = 1 << 21;
+constexpr int64_t kSharedLength = 1 << 20;
 
 // The calls whose result can be the sender's own storage, on a group of two.
 std::vector<Tensor> pass_around(const Tensor& x, const ProcessGroup& pair) {

@@ -28,7 +28,7 @@ struct Mistake {
 };
 
 template <class Outcome>
-Collector collector_of(Outcome outcome) {
+Collector collector_of(const Outcome& outcome) {
   return [outcome] { return status_of(outcome); };
 }
 
