@@ -1,4 +1,5 @@
 #include "base/cgroup.h"
+#include "base/text_file.h"
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
@@ -38,7 +39,7 @@ bool is_in_list(const std::string& commas, const std::string& name) {
 // are mounted, version 2 has only the controllers that version 1 lacks.
 std::optional<Cgroup> own_cgroup(const std::string& root, const std::string& controller) {
   std::optional<Cgroup> unified;
-  std::ifstream file(text(root, "/proc/self/cgroup"));
+  std::ifstream file = open_text_file(text(root, "/proc/self/cgroup"));
   for (std::string line; std::getline(file, line);) {
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
@@ -53,7 +54,7 @@ std::optional<Cgroup> own_cgroup(const std::string& root, const std::string& con
 std::map<std::string, PathParts> cgroup_mounts(const std::string& root, int version,
                                                const std::string& controller) {
   std::map<std::string, PathParts> mounts;
-  std::ifstream file(text(root, "/proc/self/mountinfo"));
+  std::ifstream file = open_text_file(text(root, "/proc/self/mountinfo"));
   for (std::string line; std::getline(file, line);) {
     const std::vector<std::string> fields = absl::StrSplit(line, ' ');
     const auto dash = std::ranges::find(fields, "-");
@@ -98,7 +99,7 @@ CgroupFolders find_cgroup_folders(const std::string& root, const std::string& co
 
 // The word at `index` in a file. Empty for "max" and -1, which stand for no limit.
 std::optional<uint64_t> read_cgroup_number(const std::string& path, int index = 0) {
-  std::ifstream file(path);
+  std::ifstream file = open_text_file(path);
   std::string word;
   for (int passed = 0; passed <= index; ++passed) file >> word;
   uint64_t number = 0;
@@ -110,7 +111,7 @@ using MemoryStatistics = std::map<std::string, uint64_t>;
 
 MemoryStatistics read_memory_statistics(const std::string& folder) {
   MemoryStatistics statistics;
-  std::ifstream file(folder + "/memory.stat");
+  std::ifstream file = open_text_file(folder + "/memory.stat");
   uint64_t bytes = 0;
   for (std::string name; file >> name >> bytes;) statistics[name] = bytes;
   return statistics;

@@ -7,8 +7,9 @@ namespace funcol::detail {
 void reserve_standard_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) >= 0) continue;
-    const int opened = open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
-    // Another thread has taken the number meanwhile.
+    // If another thread fills this number first, the descriptor lands on a later stream or past
+    // them all. O_PATH can be neither read nor written, so it suits every stream.
+    const int opened = open("/dev/null", O_PATH);
     if (opened > STDERR_FILENO) close(opened);
   }
 }

@@ -6,9 +6,10 @@
 
 namespace funcol::detail {
 
-// Puts /dev/null in the place of each closed standard stream, for the direction that the stream is
-// not used in, so that using it still fails. Otherwise the next descriptor that funcol or a library
-// opens would take that number, and receive the program's output.
+// Puts a placeholder in each closed standard stream, on which reads and writes still fail.
+// Otherwise the next descriptor that funcol or a library opens would take that number, and receive
+// the program's output. Even a file that is open for a moment needs this first: while it holds the
+// number, another thread would take the stream for open and leave it unreserved.
 void reserve_standard_streams();
 
 // Owns a descriptor, or none if it is negative.
@@ -32,5 +33,12 @@ class FileDescriptor {
  private:
   int number_ = -1;
 };
+
+// Runs `system_call`, which returns a new descriptor or -1, once the standard streams are reserved.
+template <class SystemCall>
+FileDescriptor open_descriptor(SystemCall system_call) {
+  reserve_standard_streams();
+  return FileDescriptor(system_call());
+}
 
 }  // namespace funcol::detail

@@ -18,7 +18,8 @@ inline absl::Status check_free_descriptors(int count, const std::string& action)
   std::vector<FileDescriptor> opened;
   opened.reserve(count);
   for (int index = 0; index < count; ++index) {
-    if (!opened.emplace_back(eventfd(0, EFD_CLOEXEC)).valid()) {
+    opened.push_back(open_descriptor([] { return eventfd(0, EFD_CLOEXEC); }));
+    if (!opened.back().valid()) {
       const int error = errno;
       return error == EMFILE || error == ENFILE ? system_error(action, error) : absl::OkStatus();
     }

@@ -1,4 +1,5 @@
 #include "base/processes.h"
+#include "base/text_file.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
@@ -19,7 +20,7 @@ constexpr size_t kStartTimeField = 19;
 // Empty unless the process is running.
 std::vector<std::string> status_fields(pid_t pid) {
   std::string line;
-  std::ifstream file(text("/proc/", pid, "/stat"));
+  std::ifstream file = open_text_file(text("/proc/", pid, "/stat"));
   std::getline(file, line, '\0');
   const size_t name_end = line.rfind(") ");
   if (name_end == std::string::npos) return {};
@@ -31,7 +32,7 @@ std::vector<std::string> status_fields(pid_t pid) {
 // Hosts or containers that start alike give their processes the same ids and start times.
 std::string name_process_table() {
   std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  open_text_file("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat space = {};
   stat("/proc/self/ns/pid", &space);
   return text(boot, ' ', space.st_ino);
@@ -53,7 +54,7 @@ pid_t parent_of(pid_t pid) {
 
 std::map<std::string, std::string> first_environment_of(pid_t pid) {
   std::map<std::string, std::string> variables;
-  std::ifstream file(text("/proc/", pid, "/environ"));
+  std::ifstream file = open_text_file(text("/proc/", pid, "/environ"));
   for (std::string entry; std::getline(file, entry, '\0');) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos) continue;

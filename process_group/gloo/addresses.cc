@@ -64,7 +64,8 @@ void offer_all_on(Candidates& candidates, const std::string& interface,
 
 // Connecting a datagram socket asks the routing table, and sends nothing.
 std::optional<Address> source_toward(Address target) {
-  const FileDescriptor probe(socket(target.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const FileDescriptor probe = open_descriptor(
+      [&] { return socket(target.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   if (target.port() == 0) target.set_port(1);
   Address source;
   if (connect(probe.get(), target.get(), target.length) != 0 ||

@@ -24,7 +24,7 @@ constexpr absl::Duration kVisitLimit = absl::Seconds(2);
 absl::StatusOr<std::unique_ptr<Door>> Door::open(const std::string& numeric_address,
                                                  uint64_t world) {
   FUNCOL_ASSIGN_OR_RETURN(store::Listeners listeners, store::listen_on(numeric_address, 0));
-  FileDescriptor waker(eventfd(0, EFD_CLOEXEC));
+  FileDescriptor waker = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
   if (!waker.valid()) return system_error("eventfd", errno);
   return std::unique_ptr<Door>(
       new Door(std::move(listeners.sockets.front()), listeners.port, std::move(waker), world));
@@ -53,8 +53,8 @@ void Door::answer(absl::Duration limit, Note note) {
   poll(requests.data(), requests.size(), deadline.poll_milliseconds());
 
   for (size_t taken = 0; requests[1].revents != 0 && taken < kMostVisitors; ++taken) {
-    reserve_standard_streams();
-    FileDescriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    FileDescriptor socket = open_descriptor(
+        [&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket.valid()) {
       // With no descriptor to spare the listener stays readable, and watching it would spin.
       if (errno == EMFILE || errno == ENFILE)

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/cgroup.h"
+#include "base/text_file.h"
 
 namespace funcol::detail {
 namespace {
@@ -22,7 +23,7 @@ struct sysinfo machine_now() {
 
 // Unlike sysinfo's free memory, this counts the caches that the kernel can drop.
 uint64_t available_on_machine() {
-  std::ifstream file("/proc/meminfo");
+  std::ifstream file = open_text_file("/proc/meminfo");
   uint64_t kibibytes = 0;
   for (std::string name; file >> name >> kibibytes;) {
     if (name == "MemAvailable:") return kibibytes << 10;

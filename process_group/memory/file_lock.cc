@@ -22,8 +22,8 @@ struct flock byte_range(short type, int64_t first, int64_t count) {
 
 FileLock::FileLock(int descriptor, int64_t byte, OnFork on_fork) {
   // The lock belongs to an open file description, and other processes share `descriptor`'s.
-  const FileDescriptor reopened(
-      open(text("/proc/self/fd/", descriptor).c_str(), O_RDONLY | O_CLOEXEC));
+  const FileDescriptor reopened = open_descriptor(
+      [&] { return open(text("/proc/self/fd/", descriptor).c_str(), O_RDONLY | O_CLOEXEC); });
   void* mapped = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, reopened.get(), 0);
   if (mapped != MAP_FAILED) {
     mapping_ = mapped;

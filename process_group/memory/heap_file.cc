@@ -7,13 +7,13 @@
 
 #include <bit>
 #include <cerrno>
-#include <fstream>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/asan.h"
 #include "base/random.h"
 #include "base/status.h"
+#include "base/text_file.h"
 #include "base/thread.h"
 #include "memory/fork_snapshots.h"
 #include "memory/poisoned_blocks.h"
@@ -31,7 +31,7 @@ constexpr int kPopulate = 23;
 // Only under strict accounting can the kernel refuse a page of a memfd when it is first touched.
 bool overcommit_is_strict() {
   int mode = 0;
-  std::ifstream("/proc/sys/vm/overcommit_memory") >> mode;
+  open_text_file("/proc/sys/vm/overcommit_memory") >> mode;
   return mode == 2;
 }
 
@@ -59,8 +59,8 @@ void* map_aligned(int descriptor, uint64_t offset, uint64_t bytes) {
 absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
   // First, since it takes a descriptor for a moment, and the heap may take the last.
   const bool strict_overcommit = overcommit_is_strict();
-  reserve_standard_streams();
-  FileDescriptor descriptor(memfd_create("funcol-heap", MFD_CLOEXEC));
+  FileDescriptor descriptor =
+      open_descriptor([] { return memfd_create("funcol-heap", MFD_CLOEXEC); });
   if (!descriptor.valid()) return system_error("cannot create shared memory", errno);
   auto file = std::make_shared<HeapFile>(std::move(descriptor), random_id() | 1, true);
   file->strict_overcommit_ = strict_overcommit;

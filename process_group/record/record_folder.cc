@@ -42,6 +42,7 @@ void remove_old_worlds(const std::string& root) {
   std::vector<std::pair<fs::file_time_type, fs::path>> worlds;
   std::error_code error;
   std::error_code ignored;
+  reserve_standard_streams();
   for (fs::directory_iterator entry(root, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     const std::string name = entry->path().filename();
@@ -61,7 +62,8 @@ absl::Status write_new_file(const std::string& path, std::string_view contents) 
     return system_error(text("writing ", path), EFBIG);
   }
   unlink(path.c_str());
-  const FileDescriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const FileDescriptor file = open_descriptor(
+      [&] { return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666); });
   if (file.get() < 0) return system_error(text("making ", path), errno);
   while (!contents.empty()) {
     const ssize_t written = ::write(file.get(), contents.data(), contents.size());

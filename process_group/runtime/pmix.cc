@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/status.h"
+#include "base/text_file.h"
 #include "base/variable.h"
 #include "runtime/process_manager.h"
 
@@ -43,7 +44,7 @@ struct PmixApi {
 
 // Empty if the process has none, or if /proc does not show it.
 std::string pmix_library_of(pid_t pid) {
-  std::ifstream maps(text("/proc/", pid, "/maps"));
+  std::ifstream maps = open_text_file(text("/proc/", pid, "/maps"));
   for (std::string line; std::getline(maps, line);) {
     if (line.find(text('/', kPmixLibrary)) != std::string::npos) return line.substr(line.find('/'));
   }

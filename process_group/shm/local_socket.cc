@@ -53,7 +53,8 @@ std::vector<FileDescriptor> take_descriptors(msghdr& header) {
 }  // namespace
 
 absl::StatusOr<LocalSocket> LocalSocket::open() {
-  LocalSocket made(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  LocalSocket made(open_descriptor(
+      [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }));
   if (!made.valid()) return system_error("cannot create a local socket", errno);
   return made;
 }
@@ -86,7 +87,8 @@ absl::StatusOr<LocalSocket> LocalSocket::connect(const std::string& name,
 }
 
 absl::StatusOr<LocalSocket> LocalSocket::accept() const {
-  LocalSocket link(accept4(descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  LocalSocket link(open_descriptor(
+      [&] { return accept4(descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); }));
   if (!link.valid() && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
     return system_error("cannot accept a rank's connection", errno);
   }
@@ -122,6 +124,7 @@ absl::StatusOr<std::vector<FileDescriptor>> LocalSocket::receive(void* message, 
     // Wait first: Linux can report the end to a read that overlaps the peer's last send and close,
     // with that message still queued.
     FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLIN, deadline));
+    reserve_standard_streams();
     received = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC);
     if (received >= 0) break;
     // A reset is reported once, ahead of any message that the other end left.

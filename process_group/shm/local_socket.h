@@ -38,7 +38,7 @@ class LocalSocket {
                                                       const Deadline& deadline) const;
 
  private:
-  explicit LocalSocket(int descriptor) : descriptor_(descriptor) {}
+  explicit LocalSocket(FileDescriptor descriptor) : descriptor_(std::move(descriptor)) {}
   static absl::StatusOr<LocalSocket> open();
   bool peer_is_same_user() const;
 

@@ -30,9 +30,9 @@ void enable(int socket, int level, int option) {
 }
 
 FileDescriptor open_socket(const Address& address) {
-  reserve_standard_streams();
-  FileDescriptor result(
-      socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  FileDescriptor result = open_descriptor([&] {
+    return socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  });
   // On clients too: a closed socket's port stays barred to a server unless both had this.
   if (result.valid()) enable(result.get(), SOL_SOCKET, SO_REUSEADDR);
   return result;

@@ -13,8 +13,9 @@
 namespace funcol::detail::store {
 
 absl::StatusOr<SocketOwners> SocketOwners::open() {
-  FileDescriptor netlink(
-      socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+  FileDescriptor netlink = open_descriptor([] {
+    return socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+  });
   if (!netlink.valid()) return system_error("cannot ask who owns the store's sockets", errno);
   return SocketOwners(std::move(netlink));
 }

@@ -105,8 +105,8 @@ class EventLoop {
       FUNCOL_RETURN_IF_ERROR(service_.set(text('/', kJobKey), std::string(job)));
     }
     FUNCOL_RETURN_IF_ERROR(open_owners());
-    epoll_ = FileDescriptor(epoll_create1(EPOLL_CLOEXEC));
-    if (epoll_.valid()) stop_ = FileDescriptor(eventfd(0, EFD_CLOEXEC));
+    epoll_ = open_descriptor([] { return epoll_create1(EPOLL_CLOEXEC); });
+    if (epoll_.valid()) stop_ = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
     if (stop_.valid() && watch(EPOLL_CTL_ADD, stop_, EPOLLIN, kStopTag) &&
         watch_listeners(EPOLL_CTL_ADD, EPOLLIN)) {
       return absl::OkStatus();
@@ -195,8 +195,8 @@ class EventLoop {
   }
 
   void accept_client(const FileDescriptor& listener) {
-    reserve_standard_streams();
-    FileDescriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    FileDescriptor socket = open_descriptor(
+        [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket.valid()) {
       if (errno == EAGAIN) return;
       // Out of descriptors, say. The listener stays readable, so watching it would spin.

@@ -1,11 +1,19 @@
 // A program that has closed its standard streams goes on using their numbers.
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
 #include <latch>
 #include <string>
+#include <thread>
+#include <vector>
 
+#include "base/file_descriptor.h"
 #include "forked_child.h"
+#include "memory/available_memory.h"
 #include "support/array.h"
 #include "support/catch.h"
 #include "support/ranks.h"
@@ -15,17 +23,28 @@ namespace {
 
 constexpr int kStandardStreams[] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
 
-// Whether using each stream fails, as it does when it is closed.
+void close_streams() {
+  for (const int stream : kStandardStreams) close(stream);
+}
+
+// Whether reads and writes fail on each stream, as they do when it is closed.
 bool streams_lead_nowhere() {
   std::string bytes(1 << 16, 'x');
-  return read(STDIN_FILENO, bytes.data(), 1) < 0 &&
-         write(STDOUT_FILENO, bytes.data(), bytes.size()) < 0 &&
-         write(STDERR_FILENO, bytes.data(), bytes.size()) < 0;
+  return std::ranges::all_of(kStandardStreams, [&](int stream) {
+    return write(stream, bytes.data(), bytes.size()) < 0 && errno == EBADF &&
+           read(stream, bytes.data(), 1) < 0 && errno == EBADF;
+  });
+}
+
+// Libraries open descriptors of their own, so no number may be left free for them.
+bool streams_are_reserved() {
+  return std::ranges::all_of(kStandardStreams,
+                             [](int stream) { return fcntl(stream, F_GETFD) >= 0; });
 }
 
 TEST_CASE("Closed standard streams reach no tensor") {
   const ForkedChild child([] {
-    for (const int stream : kStandardStreams) close(stream);
+    close_streams();
     const Array array = pattern({5000}, 0);
     const Tensor x = owned(array);
     EXPECT(streams_lead_nowhere());
@@ -37,17 +56,43 @@ TEST_CASE("Closed standard streams reach no tensor") {
 TEST_CASE("Standard streams that are closed before or after init reach no connection") {
   const bool before_init = GENERATE(true, false);
   const ForkedChild child([&] {
-    if (before_init) {
-      for (const int stream : kStandardStreams) close(stream);
-    }
+    if (before_init) close_streams();
     const ProcessGroup alone = ok(init({.rank = 0, .size = 1}));
-    if (!before_init) {
-      for (const int stream : kStandardStreams) close(stream);
-    }
+    if (!before_init) close_streams();
     const TcpStoreServer server = ok(TcpStoreServer::listen());
-    // Libraries open descriptors of their own, so no number is left free for them.
-    for (const int stream : kStandardStreams) EXPECT(fcntl(stream, F_GETFD) >= 0);
+    EXPECT(streams_are_reserved());
     EXPECT(streams_lead_nowhere());
+  });
+  CHECK(child.passes());
+}
+
+TEST_CASE("Closed standard streams stay closed while threads open files and sockets at once") {
+  const ForkedChild child([] {
+    for (int round = 0; round < 200; ++round) {
+      close_streams();
+      std::latch start(4);
+      std::vector<std::jthread> threads;
+      std::atomic<bool> stream_was_taken = false;
+      const auto open_socket = [&] {
+        const int number = socket(AF_UNIX, SOCK_STREAM, 0);
+        if (number <= STDERR_FILENO) stream_was_taken = true;
+        return number;
+      };
+      for (int index = 0; index < 4; ++index) {
+        threads.emplace_back([&, index] {
+          start.arrive_and_wait();
+          if (index % 2 == 0) {
+            detail::available_memory();
+          } else {
+            detail::open_descriptor(open_socket);
+          }
+          if (!streams_lead_nowhere()) stream_was_taken = true;
+        });
+      }
+      threads.clear();
+      EXPECT(!stream_was_taken);
+      EXPECT(streams_are_reserved());
+    }
   });
   CHECK(child.passes());
 }
@@ -56,9 +101,7 @@ TEST_CASE("Standard streams that are closed before or after init reach no connec
 TEST_CASE("A standard stream that is closed after init does not become a link between hosts") {
   const auto body = [](const ProcessGroup& world) {
     static std::latch closed(world.size());
-    if (world.rank() == 0) {
-      for (const int stream : kStandardStreams) close(stream);
-    }
+    if (world.rank() == 0) close_streams();
     closed.arrive_and_wait();
     expect_usable(world);
     EXPECT(streams_lead_nowhere());

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdio>
 #include <exception>
-#include <iostream>
 
 #include "base/file_descriptor.h"
 #include "support/checks.h"
@@ -26,12 +26,14 @@ class ForkedChild {
     if (pid_ > 0) return;
     alarm(60);
     go_ = {};
+    // `body` may close the standard streams.
+    const detail::FileDescriptor errors(dup(STDERR_FILENO));
     try {
       char signal = 0;
       EXPECT(read(waits.get(), &signal, 1) >= 0);
       body();
     } catch (const std::exception& failure) {
-      std::cerr << failure.what() << '\n';
+      dprintf(errors.get(), "%s\n", failure.what());
       _exit(1);
     }
     _exit(0);
