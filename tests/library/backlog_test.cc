@@ -1,10 +1,10 @@
-// A caller that runs ahead of its peers: when it is held back, and what its backlog costs.
+// A caller that runs ahead of its peers: when it is held back, and how its backlog ends.
 #include <absl/time/clock.h>
 
 #include <atomic>
-#include <ctime>
 #include <vector>
 
+#include "base/duty_cycle.h"
 #include "support/array.h"
 #include "support/catch.h"
 #include "support/ranks.h"
@@ -76,50 +76,56 @@ TEST_CASE("A caller that keeps its exchanges' futures and their input is not hel
   });
 }
 
-// Rank 0 makes all of `count` calls before rank 1 makes any, and both then wait as `finish` does.
-// Only the time of rank 0's thread counts, since background threads poll for as long as a busy
-// machine makes the test last.
+TEST_CASE("Passes over a backlog take a bounded share of the time, however long it is") {
+  const size_t length = GENERATE(1'000, 16'000, 256'000);
+  detail::DutyCycle cycle(absl::Microseconds(10));
+  size_t visited = 0;
+  for (absl::Duration now; now < absl::Seconds(10); now += absl::Milliseconds(1)) {
+    if (!cycle.due(now)) continue;
+    cycle.note_pass(now, length);
+    visited += length;
+  }
+  // One item for each 10 us, and at most one pass more.
+  CHECK(visited >= 1'000'000);
+  CHECK(visited <= 1'000'000 + length);
+}
+
+// Rank 0 makes all its calls before rank 1 makes any, and both then wait as `finish` does.
 template <class Finish>
-double seconds_per_call(int count, Finish finish) {
-  timespec spent{};
+void with_long_backlog(Finish finish) {
+  // A call between hosts or on a GPU costs more.
+  const int count = test_backend() == "shm" ? 32'000 : 8'000;
   std::atomic<bool> called = false;
   on_ranks(2, [&](const ProcessGroup& world) {
     const ProcessGroup other = *ok(world.subgroup({0, 1}));
-    const Tensor x = owned(pattern({2}, 0));
+    const std::vector<Array> inputs = patterns(2, {2}, 0);
+    const Tensor x = owned(inputs[world.rank()]);
     if (world.rank() == 1) wait_until([&] { return called.load(); });
     std::vector<Future<Tensor>> calls(count);
     for (auto& call : calls) call = all_reduce(x, kSum, other, {.timeout = absl::Minutes(5)});
     finish(world, calls, [&] { called = true; });
-    if (world.rank() == 0) clock_gettime(CLOCK_THREAD_CPUTIME_ID, &spent);
+    expect_tensor(ok(calls.front()), sum(inputs));
+    expect_tensor(ok(calls.back()), sum(inputs));
   });
-  return absl::ToDoubleSeconds(absl::DurationFromTimespec(spent)) / count;
 }
 
-template <class Finish>
-void check_linear_cost(Finish finish) {
-  // A call between hosts or on a GPU costs more, and so does a scan of such calls.
-  const int few = test_backend() == "shm" ? 2000 : 500;
-  const double short_backlog = seconds_per_call(few, finish);
-  CHECK(seconds_per_call(16 * few, finish) < 4 * short_backlog);
-}
-
-TEST_CASE("A backlog costs time in proportion to its length", "[ranks2]") {
+TEST_CASE("A backlog of thousands of calls finishes", "[ranks2]") {
   using Calls = std::vector<Future<Tensor>>;
   SECTION("as one call's operands") {
-    check_linear_cost([](const ProcessGroup& world, const Calls& calls, auto release_peer) {
+    with_long_backlog([](const ProcessGroup& world, const Calls& calls, auto release_peer) {
       const auto all = all_reduce_coalesced(calls, kMax, world);
       release_peer();
       EXPECT(ok(all).size() == calls.size());
     });
   }
   SECTION("waited for in turn") {
-    check_linear_cost([](const ProcessGroup&, const Calls& calls, auto release_peer) {
+    with_long_backlog([](const ProcessGroup&, const Calls& calls, auto release_peer) {
       release_peer();
       for (const Future<Tensor>& call : calls) ok(call);
     });
   }
   SECTION("as a chain of when_all") {
-    check_linear_cost([](const ProcessGroup& world, const Calls& calls, auto release_peer) {
+    with_long_backlog([](const ProcessGroup& world, const Calls& calls, auto release_peer) {
       Future<size_t> count = barrier(world).then([] { return size_t{0}; });
       for (const Future<Tensor>& call : calls) {
         count = when_all(count, call).then([](const auto& both) { return std::get<0>(both) + 1; });

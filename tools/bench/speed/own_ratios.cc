@@ -10,6 +10,7 @@
 #include <fstream>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -143,6 +144,38 @@ class Ratios {
           static_cast<double>(median) / 10 / whole);
   }
 
+  // Rank 0 makes all its calls before the others make any.
+  void backlog() const {
+    using Calls = std::vector<Future<Tensor>>;
+    std::vector<int> ranks(world_.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    const ProcessGroup other = *require(world_.subgroup(ranks));
+    const Tensor input = require(Tensor::from_values<float>({1, 2}, {2}));
+    const auto compare = [&](const char* name, const auto& finish) {
+      const auto run = [&](int count) {
+        if (world_.rank() != 0) require(world_.barrier().wait());
+        Calls calls(count);
+        for (Future<Tensor>& call : calls) call = all_reduce(input, ReduceOp::kSum, other);
+        const auto all = finish(calls);
+        if (world_.rank() == 0) require(world_.barrier().wait());
+        require(all.wait());
+      };
+      const std::vector<double> times =
+          race(world_, {{[] {}, [&] { run(2'000); }}, {[] {}, [&] { run(32'000); }}}, 64 * kMiB);
+      print(text("a call in a backlog of 32,000 over one of 2,000, ", name),
+            times[1] / times[0] / 16);
+    };
+    compare("waited for at the end", [](const Calls& calls) { return calls.back(); });
+    compare("as one call's operands",
+            [&](const Calls& calls) { return all_reduce_coalesced(calls, ReduceOp::kMax, other); });
+    compare("as a chain of when_all", [](const Calls& calls) {
+      Future<void> chain = calls.front().then([](const Tensor&) {});
+      for (const Future<Tensor>& call : calls)
+        chain = when_all(chain, call).then([](const auto&) {});
+      return chain;
+    });
+  }
+
   void memory() const {
     const Function functions[] = {
         sum_,
@@ -205,6 +238,7 @@ void print_own_ratios(const ProcessGroup& world) {
   ratios.last_dim();
   ratios.coalesced();
   ratios.overlap();
+  ratios.backlog();
   ratios.memory();
   ratios.waiting();
 }
