@@ -255,7 +255,8 @@ TEST_CASE("Several threads of a rank wait on one future, and call on groups of t
 }
 
 TEST_CASE("A future made from finished ones does not keep their groups", "[ranks2]") {
-  on_failing_ranks(2, [](const ProcessGroup& world) {
+  std::atomic<bool> told = false;
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
     std::optional<ProcessGroup> passing = ok(world.subgroup({0, 1}));
     const Tensor x = owned(pattern({2}, 0));
     Future<void> total = all_reduce_coalesced({x}, kSum, *passing).then([](const auto&) {});
@@ -264,10 +265,12 @@ TEST_CASE("A future made from finished ones does not keep their groups", "[ranks
     ok(total);
     if (world.rank() == 0) {
       passing.reset();
+      // Not in a collective, to which rank 1's error would be passed on if it came 20 ms late.
+      wait_until([&] { return told.load(); });
     } else {
       expect_error(barrier(*passing), kUnavailable, {"rank 0 left"});
+      told = true;
     }
-    ok(barrier(world));
   });
 }
 
