@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/file_descriptor.h"
 #include "base/status.h"
 
 namespace funcol::detail {
@@ -36,6 +37,8 @@ BrokenPipeIgnored::~BrokenPipeIgnored() {
 
 absl::StatusOr<std::thread> start_background_thread(const char* name,
                                                     absl::AnyInvocable<void()> body) {
+  // A new thread's first malloc may open a file.
+  reserve_standard_streams();
   const SignalsBlocked inherited_by_thread;
   try {
     return std::thread([name, body = std::move(body)]() mutable {

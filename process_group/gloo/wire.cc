@@ -1,5 +1,6 @@
 #include "gloo/wire.h"
 
+#include <fcntl.h>
 #include <gloo/common/error.h>
 #include <gloo/transport/context.h>
 #include <gloo/transport/device.h>
@@ -77,6 +78,7 @@ class ResetSafePair final : public tcp::Pair {
     if (state_ == CONNECTED) return Pair::handleReadWrite(events);
     try {
       if (state_ == LISTENING) {
+        reserve_standard_streams();
         handleListening();
       } else {
         handleConnecting();
@@ -86,6 +88,24 @@ class ResetSafePair final : public tcp::Pair {
       device_->registerDescriptor(fd_, EPOLLIN, this);
       signalException(error.what());
     }
+  }
+
+ private:
+  // The program may close a standard stream while Gloo waits to open the connection's socket.
+  void changeState(state next) noexcept override {
+    if ((next == CONNECTING || next == CONNECTED) && fd_ <= STDERR_FILENO) {
+      move_socket_off_standard_streams(/*registered=*/next == CONNECTED);
+    }
+    Pair::changeState(next);
+  }
+
+  void move_socket_off_standard_streams(bool registered) {
+    const int moved = fcntl(fd_, F_DUPFD, STDERR_FILENO + 1);
+    if (moved < 0) return;
+    if (registered) device_->unregisterDescriptor(fd_, this);
+    ::close(std::exchange(fd_, moved));
+    reserve_standard_streams();
+    if (registered) device_->registerDescriptor(fd_, EPOLLIN, this);
   }
 };
 

@@ -217,7 +217,7 @@ class Hub {
   // After the invitation, so that the guests can be told if it fails. The heap stays for good, so
   // it must not take the last descriptor, which telling them needs.
   absl::StatusOr<std::shared_ptr<HeapFile>> open_own_heap() const {
-    const FileDescriptor spare(fcntl(listener_.descriptor(), F_DUPFD_CLOEXEC, 0));
+    const FileDescriptor spare(fcntl(listener_.descriptor(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     return SharedHeap::instance().file();
   }
 

@@ -93,6 +93,7 @@ absl::StatusOr<std::vector<Address>> look_up(std::string_view host, int port, in
   const std::string name(bracketed ? host.substr(1, host.size() - 2) : host);
 
   addrinfo* first = nullptr;
+  reserve_standard_streams();
   if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
     return lookup_error(std::string(host), error);
   }

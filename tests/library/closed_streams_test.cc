@@ -1,4 +1,5 @@
 // A program that has closed its standard streams goes on using their numbers.
+#include <absl/time/clock.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include "base/file_descriptor.h"
 #include "forked_child.h"
 #include "memory/available_memory.h"
+#include "store/socket.h"
 #include "support/array.h"
 #include "support/catch.h"
 #include "support/ranks.h"
@@ -66,6 +68,15 @@ TEST_CASE("Standard streams that are closed before or after init reach no connec
   CHECK(child.passes());
 }
 
+TEST_CASE("Closed standard streams are reserved before a host's name is looked up") {
+  const ForkedChild child([] {
+    close_streams();
+    ok(detail::store::resolve("localhost", 0));
+    EXPECT(streams_are_reserved());
+  });
+  CHECK(child.passes());
+}
+
 TEST_CASE("Closed standard streams stay closed while threads open files and sockets at once") {
   const ForkedChild child([] {
     for (int round = 0; round < 200; ++round) {
@@ -109,6 +120,24 @@ TEST_CASE("A standard stream that is closed after init does not become a link be
     return absl::OkStatus();
   };
   CHECK(ForkedChild([&] { ok(run_ranks_as_threads(4, body, {.backend = "gloo"})); }).passes());
+}
+
+TEST_CASE("A standard stream that is closed during a call does not become a link between hosts") {
+  // Making a link takes about this long.
+  const int delay = GENERATE(range(0, 12'000, 750));
+  const auto body = [&](const ProcessGroup& world) {
+    const Future<Tensor> first = all_reduce(owned(pattern({100'000}, 0)), ReduceOp::kSum, world);
+    if (world.rank() == 0) {
+      absl::SleepFor(absl::Microseconds(delay));
+      close_streams();
+    }
+    ok(first);
+    expect_usable(world);
+    EXPECT(streams_lead_nowhere());
+    expect_usable(world);
+    return absl::OkStatus();
+  };
+  CHECK(ForkedChild([&] { ok(run_ranks_as_threads(2, body, {.backend = "gloo"})); }).passes());
 }
 #endif
 
