@@ -83,6 +83,7 @@ TEST_CASE("Closed standard streams stay closed while threads open files and sock
       close_streams();
       std::latch start(4);
       std::vector<std::jthread> threads;
+      threads.reserve(4);
       std::atomic<bool> stream_was_taken = false;
       const auto open_socket = [&] {
         const int number = socket(AF_UNIX, SOCK_STREAM, 0);
