@@ -1,5 +1,4 @@
 #include "base/cgroup.h"
-#include "base/text_file.h"
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "base/text_file.h"
 
 namespace funcol::detail {
 namespace {

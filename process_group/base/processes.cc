@@ -1,5 +1,4 @@
 #include "base/processes.h"
-#include "base/text_file.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "base/text_file.h"
 
 namespace funcol::detail {
 namespace {
