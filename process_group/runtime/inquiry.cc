@@ -150,7 +150,7 @@ absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
   if (late.empty() || ends(Attention::kElsewhere).empty()) {
     FUNCOL_RETURN_IF_ERROR(network_stall(limit));
     if (late.empty()) return cycle();
-    // Their posted calls would close a cycle, but they are in their own code and not in those.
+    // The late ranks' posted calls would close a cycle, but no thread is blocked in those calls.
     details.insert(details.begin(), text("no thread of ", name_ranks(late), " is waiting"));
   }
   std::vector<int> held_up;

@@ -64,7 +64,6 @@ class Inquiry {
   bool is_end(int rank, Attention least) const;
   // The ranks at the ends of the waits, looking past those that are at least this attentive.
   std::vector<int> ends(Attention least) const;
-  // `remark` ends the message.
   absl::Status cycle() const;
   bool is_news(const absl::Status& cause) const;
   std::string last_seen(int rank) const;

@@ -265,7 +265,7 @@ TEST_CASE("A future made from finished ones does not keep their groups", "[ranks
     ok(total);
     if (world.rank() == 0) {
       passing.reset();
-      // Not in a collective, to which rank 1's error would be passed on if it came 20 ms late.
+      // A barrier here would fail with rank 1's error if rank 1 reached it 20 ms late.
       wait_until([&] { return told.load(); });
     } else {
       expect_error(barrier(*passing), kUnavailable, {"rank 0 left"});
