@@ -1,0 +1,39 @@
+#include "runtime/failure_cause.h"
+
+#include <atomic>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "support/catch.h"
+
+namespace funcol::detail {
+namespace {
+
+// Under ThreadSanitizer this also checks the suppressions for Abseil, which keeps a short payload
+// inline and frees a longer one separately.
+TEST_CASE("threads read an error's cause from their own copies, and the last holder frees it") {
+  const int count = GENERATE(0, 2, 500);
+  FailureCause died{.kind = FailureCause::Kind::kDied, .group = 7};
+  for (int index = 0; index < count; ++index) died.ranks.push_back(2 * index);
+  auto error = std::make_shared<absl::Status>(with_cause(absl::AbortedError("ranks died"), died));
+
+  FailureCause seen;
+  // Relaxed, so that only the error's reference count orders the read before the free.
+  std::atomic<bool> copy_dropped = false;
+  std::thread reader([&, copy = *error]() mutable {
+    seen = cause_of(std::exchange(copy, absl::OkStatus()));
+    copy_dropped.store(true, std::memory_order_relaxed);
+  });
+  while (!copy_dropped.load(std::memory_order_relaxed)) std::this_thread::yield();
+  error.reset();
+  reader.join();
+
+  CHECK(seen.kind == died.kind);
+  CHECK(seen.ranks == died.ranks);
+  CHECK(seen.group == died.group);
+}
+
+}  // namespace
+}  // namespace funcol::detail
