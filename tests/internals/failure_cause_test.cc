@@ -11,9 +11,9 @@
 namespace funcol::detail {
 namespace {
 
-// Under ThreadSanitizer this also checks the suppressions for Abseil, which keeps a short payload
-// inline and frees a longer one separately.
+// Under ThreadSanitizer this also checks Abseil's entries in support/tsan-suppressions.txt.
 TEST_CASE("threads read an error's cause from their own copies, and the last holder frees it") {
+  // Abseil keeps the shortest of these payloads inline, and allocates the others.
   const int count = GENERATE(0, 2, 500);
   FailureCause died{.kind = FailureCause::Kind::kDied, .group = 7};
   for (int index = 0; index < count; ++index) died.ranks.push_back(2 * index);
