@@ -90,7 +90,7 @@ absl::Status Grapevine::announced_failure(const Topic& topic) {
 void Grapevine::hear_of_failure(uint64_t key, const absl::Status& cause) {
   std::unique_lock lock(mutex_);
   if (cause.ok()) return;
-  if (failed_groups_.insert(key).second) {
+  if (failed_groups_.insert(key, monotonic_now())) {
     lock.unlock();
     links_.send_to_all(compose(Kind::kFailure).put(key).put(cause).bytes());
     lock.lock();

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/recent_keys.h"
 #include "gloo/bytes.h"
 #include "gloo/links.h"
 #include "gloo/standing.h"
@@ -160,7 +161,9 @@ class Grapevine final : private Links::Listener {
   std::condition_variable offered_;
   std::map<int, Peer> peers_;
   std::map<uint64_t, Topic> topics_;
-  std::set<uint64_t> failed_groups_;
+  // Stops a failure from circling. It is limited by age, since under a limit by count a large burst
+  // of failures would push each other out and be passed on for ever.
+  RecentKeys failed_groups_{absl::Minutes(1)};
   // The latest of each: for a group that this rank joins late, and for ranks that ask after it.
   std::deque<std::pair<uint64_t, absl::Status>> failures_heard_;
   std::deque<std::pair<uint64_t, uint64_t>> departures_;

@@ -11,6 +11,8 @@ namespace funcol::detail {
 namespace {
 
 constexpr size_t kMostKept = 64;
+// One loss can fail all of a rank's groups, so this is far more than a program holds at once.
+constexpr size_t kMostKnownGroups = 4096;
 
 // `in_trouble` says that no call has succeeded since the rank's last failure. A rank dies once, but
 // it can leave one group now and another much later.
@@ -75,6 +77,10 @@ void Plight::hear(const absl::Status& error) {
   if (!cause.is_loss()) return;
   for (const int rank : cause.ranks) known_losses_.emplace(rank, epoch());
   known_groups_.emplace(cause.group, epoch());
+  if (known_groups_.size() > kMostKnownGroups) {
+    const auto known_since = [](const auto& known) { return known.second; };
+    known_groups_.erase(std::ranges::min_element(known_groups_, {}, known_since));
+  }
 }
 
 void Plight::recover(absl::Span<const int> lost) {

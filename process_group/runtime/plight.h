@@ -67,8 +67,8 @@ class Plight {
   std::deque<absl::Status> unheard_;
   // By rank of the world, since when the program has known that it is lost.
   std::map<int, Epoch> known_losses_;
-  // The same for groups that failed over a loss, by key. Ranks that die together are not always
-  // seen together, so one failure of a group can name other ranks on each survivor.
+  // The same for the latest groups that failed over a loss, by key. Ranks that die together are not
+  // always seen together, so one failure of a group can name other ranks on each survivor.
   std::map<uint64_t, Epoch> known_groups_;
   // The latest, oldest first.
   std::deque<std::shared_ptr<const RememberedError>> remembered_;

@@ -2,11 +2,11 @@
 #include "runtime/inquiry.h"
 
 #include <algorithm>
-#include <map>
 #include <vector>
 
 #include "base/status.h"
 #include "funcol/funcol.h"
+#include "internals/told_backend.h"
 #include "support/catch.h"
 #include "support/checks.h"
 
@@ -15,52 +15,12 @@ namespace {
 
 using absl::Milliseconds;
 using absl::Seconds;
-using detail::Contact;
 using detail::kLongAgo;
 using detail::WaitReport;
 
 // Rank 0's call has stood still since time 0.
 constexpr absl::Duration kLimit = Seconds(10);
 constexpr absl::Duration kOverdue = kLimit;
-
-class ToldBackend final : public detail::Backend {
- public:
-  uint64_t world_id() const override { return 1; }
-  int rank() const override { return 0; }
-  int size() const override { return 64; }
-  detail::Doorbell& doorbell() override { return bell_; }
-  bool crowded() const override { return false; }
-  absl::StatusOr<std::unique_ptr<detail::Membership>> join(uint64_t /*key*/, uint64_t /*parent*/,
-                                                           absl::Span<const int> /*world_ranks*/,
-                                                           int /*rank*/) override {
-    return absl::UnimplementedError("an inquiry joins no group");
-  }
-  void note_call(const detail::CallNote& /*note*/) override {}
-  std::string last_call(int /*world_rank*/) const override { return {}; }
-  uint64_t failures() const override { return 0; }
-  void post_waits(const WaitReport& /*report*/) override {}
-  void post_plight(const detail::PlightReport& /*report*/) override {}
-  detail::PlightReport plight_of(int world_rank) const override {
-    return plights.contains(world_rank) ? plights.at(world_rank) : detail::PlightReport();
-  }
-
-  WaitReport waits_of(int world_rank) const override {
-    return reports.contains(world_rank) ? reports.at(world_rank) : WaitReport();
-  }
-  Contact ask_after(int world_rank, absl::Duration since) override {
-    if (since != kLongAgo) asked.push_back(world_rank);
-    return contacts[world_rank];
-  }
-
-  std::map<int, WaitReport> reports;
-  std::map<int, detail::PlightReport> plights;
-  // A rank with none is on this host.
-  std::map<int, Contact> contacts;
-  std::vector<int> asked;
-
- private:
-  detail::Doorbell bell_;
-};
 
 class StillBarrier final : public detail::Operation {
  public:

@@ -1,0 +1,34 @@
+#include "runtime/plight.h"
+
+#include "internals/told_backend.h"
+#include "runtime/failure_cause.h"
+#include "support/catch.h"
+
+namespace funcol::test {
+namespace {
+
+absl::Status death_in(uint64_t group, int rank) {
+  return detail::with_cause(
+      absl::UnavailableError("a rank died"),
+      {.kind = detail::FailureCause::Kind::kDied, .ranks = {rank}, .group = group});
+}
+
+TEST_CASE("A rank remembers the latest groups that failed over a loss, and forgets the oldest") {
+  constexpr uint64_t kGroups = 5000;
+  ToldBackend backend;
+  detail::Plight plight(backend);
+  // Keys are hashes, so the oldest need not be the lowest.
+  for (uint64_t group = kGroups; group > 0; --group) {
+    const absl::Status error = death_in(group, 1);
+    plight.suffer(error);
+    plight.hear(error);
+  }
+  // Another survivor saw rank 2 die first, so only the group's key shows the same failure.
+  CHECK(plight.knew_of(death_in(1, 2), plight.epoch()));
+  CHECK(plight.knew_of(death_in(4000, 2), plight.epoch()));
+  CHECK_FALSE(plight.knew_of(death_in(kGroups, 2), plight.epoch()));
+  CHECK(plight.knew_of(death_in(kGroups, 1), plight.epoch()));
+}
+
+}  // namespace
+}  // namespace funcol::test
