@@ -161,8 +161,8 @@ class Grapevine final : private Links::Listener {
   std::condition_variable offered_;
   std::map<int, Peer> peers_;
   std::map<uint64_t, Topic> topics_;
-  // Stops a failure from circling. It is limited by age, since under a limit by count a large burst
-  // of failures would push each other out and be passed on for ever.
+  // Failures that this rank has already forwarded. Keys expire by age: with a limit by count, the
+  // failures of a large burst would evict each other and be forwarded for ever.
   RecentKeys failed_groups_{absl::Minutes(1)};
   // The latest of each: for a group that this rank joins late, and for ranks that ask after it.
   std::deque<std::pair<uint64_t, absl::Status>> failures_heard_;

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "funcol/funcol.h"
-#include "internals/told_backend.h"
+#include "internals/fake_backend.h"
 #include "support/catch.h"
 #include "support/checks.h"
 
@@ -68,7 +68,7 @@ class Standoff {
     return inquire(kOverdue + after).timeout(kLimit, kOverdue);
   }
 
-  ToldBackend backend;
+  FakeBackend backend;
   std::vector<int> missing{1};
   bool in_transit = false;
   absl::Duration confirmed = absl::InfiniteDuration();

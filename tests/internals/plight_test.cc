@@ -1,6 +1,6 @@
 #include "runtime/plight.h"
 
-#include "internals/told_backend.h"
+#include "internals/fake_backend.h"
 #include "runtime/failure_cause.h"
 #include "support/catch.h"
 
@@ -15,7 +15,7 @@ absl::Status death_in(uint64_t group, int rank) {
 
 TEST_CASE("A rank remembers the latest groups that failed over a loss, and forgets the oldest") {
   constexpr uint64_t kGroups = 5000;
-  ToldBackend backend;
+  FakeBackend backend;
   detail::Plight plight(backend);
   // Keys are hashes, so the oldest need not be the lowest.
   for (uint64_t group = kGroups; group > 0; --group) {

@@ -10,7 +10,7 @@
 
 namespace funcol::test {
 
-class ToldBackend final : public detail::Backend {
+class FakeBackend final : public detail::Backend {
  public:
   uint64_t world_id() const override { return 1; }
   int rank() const override { return 0; }
