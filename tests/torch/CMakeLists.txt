@@ -23,3 +23,14 @@ target_include_directories(torch_test SYSTEM PRIVATE ${torch_headers})
 set_target_properties(torch_test PROPERTIES SKIP_BUILD_RPATH ON)
 target_link_options(torch_test PRIVATE LINKER:--allow-shlib-undefined
                     LINKER:-rpath,${FUNCOL_TORCH_PREFIX}/lib)
+
+set(torch_cuda ${FUNCOL_TORCH_PREFIX}/lib/libtorch_cuda.so)
+if(EXISTS ${torch_cuda} AND FUNCOL_HAS_NCCL AND FUNCOL_BUILD_TOOLS)
+  # It registers torch's CUDA operators, and no symbol of it is used.
+  target_link_libraries(torch_test PRIVATE -Wl,--no-as-needed ${torch_cuda} -Wl,--as-needed)
+  add_dependencies(torch_test funcol_command)
+  add_test(NAME torch_gpu COMMAND ${PROJECT_SOURCE_DIR}/tools/gpu/on-gpus $<TARGET_FILE:funcol_command> 3
+                                  $<TARGET_FILE:torch_test> [any-device],[cuda])
+  set_tests_properties(torch_gpu PROPERTIES LABELS "torch;gpu" SKIP_RETURN_CODE 77 TIMEOUT 600
+                                            RESOURCE_LOCK gpus FAIL_REGULAR_EXPRESSION ${no_match})
+endif()

@@ -1,7 +1,9 @@
 #include <ATen/ops/_make_dual.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/eye.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros_like.h>
+#include <c10/core/StreamGuard.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <functional>
@@ -11,7 +13,6 @@
 
 #include "funcol/torch.h"
 #include "support.h"
-#include "support/ranks.h"
 
 namespace funcol::test {
 namespace {
@@ -56,7 +57,7 @@ void check_against(const Shapes& shapes,
     loss = loss.add(loss_of(ys.back(), rank));
   }
   const auto expected = two_derivatives(loss, xs);
-  on_ranks(kRanks, [&](const ProcessGroup& world) {
+  on_ranks_of_any_device(kRanks, [&](const ProcessGroup& world) {
     const int rank = world.rank();
     const at::Tensor x = input(rank);
     const at::Tensor y = call(x, world);
@@ -79,7 +80,7 @@ at::Tensor reduced(const Tensors& xs, ReduceOp op) {
 
 at::Tensor on_root(const at::Tensor& y, int rank) { return rank == kRoot ? y : at::zeros_like(y); }
 
-TEST_CASE("Reductions and their derivatives match one process") {
+TEST_CASE("Reductions and their derivatives match one process", "[any-device]") {
   const ReduceOp op = GENERATE(ReduceOp::kSum, ReduceOp::kAvg);
   check_against(
       even_shapes(), [&](auto& x, auto& world) { return ft::all_reduce(x.t(), op, world); },
@@ -99,7 +100,7 @@ TEST_CASE("Reductions and their derivatives match one process") {
   }
 }
 
-TEST_CASE("Gathers and their derivatives match one process") {
+TEST_CASE("Gathers and their derivatives match one process", "[any-device]") {
   const bool uneven = GENERATE(false, true);
   const Shapes shapes = uneven ? Shapes{{2, 3}, {2, 0}, {2, 1}} : even_shapes();
   check_against(
@@ -120,7 +121,8 @@ TEST_CASE("Gathers and their derivatives match one process") {
       [](auto& xs, int) { return at::stack(xs); });
 }
 
-TEST_CASE("Broadcast, scatter and permute and their derivatives match one process") {
+TEST_CASE("Broadcast, scatter and permute and their derivatives match one process",
+          "[any-device]") {
   check_against(
       even_shapes(), [](auto& x, auto& world) { return ft::broadcast(x, kRoot, world); },
       [](auto& xs, int) { return xs[kRoot]; });
@@ -136,7 +138,7 @@ TEST_CASE("Broadcast, scatter and permute and their derivatives match one proces
       [](auto& xs, int rank) { return xs[(rank + 2) % kRanks]; });
 }
 
-TEST_CASE("all_to_all_single and its derivatives match one process") {
+TEST_CASE("all_to_all_single and its derivatives match one process", "[any-device]") {
   const auto model = [](const Shapes& splits) {
     return [splits](const Tensors& xs, int rank) {
       Tensors pieces;
@@ -187,10 +189,11 @@ TEST_CASE("A forward-mode tangent is refused, not dropped") {
   torch::autograd::forward_ad::exit_dual_level(level);
 }
 
-TEST_CASE("Writing a result in place changes neither the input nor another rank's result") {
+TEST_CASE("Writing a result in place changes neither the input nor another rank's result",
+          "[any-device]") {
   // Large enough for the ranks to share one result.
   const Shape shape = {1 << 18};
-  on_ranks(kRanks, [&](const ProcessGroup& world) {
+  on_ranks_of_any_device(kRanks, [&](const ProcessGroup& world) {
     const at::Tensor x = counting(shape).requires_grad_();
     const Tensors ys = {ft::all_reduce(x, ReduceOp::kAvg, world), ft::broadcast(x, kRoot, world),
                         ft::all_gather_tensor(x, 0, world)};
@@ -202,6 +205,28 @@ TEST_CASE("Writing a result in place changes neither the input nor another rank'
     EXPECT(x.equal(counting(shape)));
     ys[0].sum().backward();
     EXPECT(x.grad().eq(1).all().item<bool>());
+  });
+}
+
+TEST_CASE("Calls follow torch's current stream, forward and backward", "[.cuda]") {
+  constexpr int kSide = 2048;
+  const c10::Device device = torch_device();
+  const c10::impl::VirtualGuardImpl streams(device.type());
+  const c10::StreamGuard side_stream(streams.getStreamFromGlobalPool(device));
+  on_ranks_of_any_device(kRanks, [&](const ProcessGroup& world) {
+    const at::Tensor identity = at::eye(kSide, counting({}).options());
+    // The stream falls milliseconds behind the host, so whatever overtakes it reads garbage.
+    const auto slowly = [&](at::Tensor x) {
+      for (int step = 0; step < 10; ++step) x = x.matmul(identity);
+      return x;
+    };
+    for (int round = 0; round < 3; ++round) {
+      const at::Tensor x = counting({kSide, kSide}, round + world.rank() - 1).requires_grad_();
+      const at::Tensor y = ft::all_reduce(slowly(x), ReduceOp::kSum, world);
+      slowly(y).mul(round + 1).sum().backward();
+      EXPECT(y.equal(counting({kSide, kSide}, round).mul(kRanks)));
+      EXPECT(x.grad().eq(kRanks * (round + 1)).all().item<bool>());
+    }
   });
 }
 

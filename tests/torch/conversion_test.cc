@@ -14,7 +14,8 @@ namespace {
 using libtorch::from_torch;
 using libtorch::to_torch;
 
-TEST_CASE("Torch's own DLPack converter and the adapter agree with funcol on every dtype") {
+TEST_CASE("Torch's own DLPack converter and the adapter agree with funcol on every dtype",
+          "[any-device]") {
   for (const auto& [dtype, scalar_type] : libtorch::detail::kScalarTypes) {
     CAPTURE(dtype);
     const at::Tensor x = counting({3, 4}).to(scalar_type).t().narrow(0, 1, 2);
@@ -54,7 +55,7 @@ TEST_CASE("to_torch takes storage that is moved in, and copies what is shared") 
   CHECK(taken.equal(counting({3})));
 }
 
-TEST_CASE("0-d, empty, expanded and lazy torch tensors keep their values") {
+TEST_CASE("0-d, empty, expanded and lazy torch tensors keep their values", "[any-device]") {
   for (const at::Tensor& x : {counting({}, 7), counting({2, 0}), counting({3}).expand({2, 3}),
                               counting({3})._neg_view(), at::_efficientzerotensor({3})}) {
     CHECK(to_torch(from_torch(x)).equal(x.clone()));
