@@ -16,6 +16,7 @@ target_sources(
           host_barrier.cc
           host_part.cc
           job.cc
+          kernel_plans.cc
           kernels.cc
           launcher.cc
           launcher_enqueue.cc
@@ -43,7 +44,8 @@ add_custom_command(
   OUTPUT ${image} kernel_image.cc
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O3 --expt-relaxed-constexpr -fmad=false
           -ftz=false ${targets} -I${CMAKE_CURRENT_SOURCE_DIR}/.. -I${CMAKE_CURRENT_SOURCE_DIR}/../include
-          -MD -MF ${image}.d -fatbin ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${image}
+          -MD -MF ${image}.d -Xfatbin=-compress-all -fatbin
+          ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${image}
   COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name funcol_kernel_image ${image} >
           kernel_image.inc
   COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/kernel_image.cc.in kernel_image.cc

@@ -15,8 +15,7 @@ namespace {
 // a round. Beyond that each rank folds a share, so that no rank holds the tensor once for each
 // rank.
 constexpr int64_t kLargestGatheredFold = 256 << 10;
-// The fold kernel's widest load.
-constexpr int64_t kShareAlignment = sizeof(Unit16);
+constexpr int64_t kShareAlignment = kWidestAccess;
 
 // NCCL wraps the sum of an integer average, drops NaN in min and max, and rounds 16-bit floats at
 // each step. That is accepted for a sum of bfloat16, which has float32's range.

@@ -2,124 +2,130 @@
 // host. `Access` has load<T>(address) and store<T>(address, value).
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
 #include "kernels/conversion_rules.h"
 #include "kernels/fold_rules.h"
+#include "nccl/kernel_parameters.h"
 
 namespace funcol::detail::nccl {
 
-// Each kernel takes its parameter struct, by value, on a one-dimensional grid.
-inline constexpr char kCopyKernel[] = "funcol_copy";
-inline constexpr char kConvertKernel[] = "funcol_convert";
-inline constexpr char kFoldKernel[] = "funcol_fold";
+inline constexpr int kWarpThreads = 32;
 
-// Strided memory, counted in a copy's units.
-struct KernelLayout {
-  // A tensor's dims, its contiguous run, and its parts.
-  static constexpr int kMostAxes = 34;
-
-  template <class Index>
-  FUNCOL_ANY_DEVICE uint64_t address_of(Index unit) const {
-    uint64_t address = start;
-    for (int axis = 0; axis + 1 < axes; ++axis) {
-      const auto count = static_cast<Index>(counts[axis]);
-      address += static_cast<int64_t>(unit % count) * strides[axis];
-      unit /= count;
-    }
-    return address + static_cast<int64_t>(unit) * strides[axes - 1];
-  }
-
-  uint64_t start;
-  int32_t axes;
-  // Innermost first, with strides in bytes.
-  int64_t counts[kMostAxes];
-  int64_t strides[kMostAxes];
+// Elements that one load or store moves.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount) Lanes {
+  T values[kCount];
 };
 
-struct CopyParameters {
-  int64_t units;
-  // 1, 2, 4, 8 or 16.
-  int32_t unit_bytes;
-  KernelLayout source;
-  KernelLayout target;
-};
-
-// Its units are elements, whose size differs between the two layouts.
-struct ConvertParameters {
-  int64_t units;
-  Conversion conversion;
-  KernelLayout source;
-  KernelLayout target;
-};
-
-struct FoldParameters {
-  // Term t starts at `terms` + t * `term_stride`.
-  uint64_t terms;
-  int64_t term_stride;
-  uint64_t out;
-  int64_t count;
-  int32_t term_count;
-  // What an average divides by.
-  int32_t ranks;
-  DType dtype;
-  ReduceOp op;
-};
-
-struct alignas(16) Unit16 {
-  uint64_t low;
-  uint64_t high;
-};
-
-template <class Move>
-FUNCOL_ANY_DEVICE void for_each_unit(int64_t units, int64_t thread, int64_t threads, Move move) {
-  for (int64_t unit = thread; unit < units; unit += threads) {
-    // A GPU divides 32-bit numbers several times faster.
-    if (units <= INT32_MAX) {
-      move(static_cast<uint32_t>(unit));
-    } else {
-      move(static_cast<uint64_t>(unit));
-    }
+// Calls action.apply<Unit>() with a type of that size.
+template <class Action>
+FUNCOL_ANY_DEVICE void with_unit(int unit_bytes, const Action& action) {
+  switch (unit_bytes) {
+    case 16:
+      return action.template apply<Lanes<uint64_t, 2>>();
+    case 8:
+      return action.template apply<uint64_t>();
+    case 4:
+      return action.template apply<uint32_t>();
+    case 2:
+      return action.template apply<uint16_t>();
+    default:
+      return action.template apply<uint8_t>();
   }
 }
 
-template <class Unit, class Access>
-FUNCOL_ANY_DEVICE void copy_units(const CopyParameters& copy, int64_t thread, int64_t threads,
-                                  Access& access) {
-  for_each_unit(copy.units, thread, threads, [&](auto unit) {
-    access.store(copy.target.address_of(unit),
-                 access.template load<Unit>(copy.source.address_of(unit)));
-  });
+// Calls visit(index, address) for those of a batch's units that the layout has. They lie a warp's
+// width apart, so that the warp's threads touch neighbouring ones together.
+template <int kBatch, class Visit>
+FUNCOL_ANY_DEVICE void for_each_in_batch(const KernelLayout& layout, int64_t first, Visit visit) {
+  const KernelLayout::Place place = layout.locate(first);
+  if (place.left > int64_t{kBatch - 1} * kWarpThreads) {
+    const int64_t step = layout.axes[0].stride * kWarpThreads;
+    FUNCOL_UNROLL(kBatch)
+    for (int index = 0; index < kBatch; ++index) visit(index, place.address + index * step);
+    return;
+  }
+  visit(0, place.address);
+  FUNCOL_UNROLL(kBatch)
+  for (int index = 1; index < kBatch; ++index) {
+    const int64_t unit = first + int64_t{index} * kWarpThreads;
+    if (unit < layout.units) visit(index, layout.locate(unit).address);
+  }
 }
+
+// Stores change(unit) in `target` for each unit of `source`.
+template <class Unit, int kBatch, class Access, class Change>
+FUNCOL_ANY_DEVICE void move_units(const KernelLayout& source, const KernelLayout& target,
+                                  uint64_t thread, uint64_t threads, Access& access,
+                                  Change change) {
+  for (uint64_t batch = thread;; batch += threads) {
+    const uint64_t lane = batch % kWarpThreads;
+    const auto first = static_cast<int64_t>((batch - lane) * kBatch + lane);
+    if (first >= source.units) return;
+    Unit loaded[kBatch] = {};
+    for_each_in_batch<kBatch>(source, first, [&](int index, uint64_t address) {
+      loaded[index] = access.template load<Unit>(address);
+    });
+    decltype(change(loaded[0])) changed[kBatch];
+    FUNCOL_UNROLL(kBatch)
+    for (int index = 0; index < kBatch; ++index) changed[index] = change(loaded[index]);
+    for_each_in_batch<kBatch>(
+        target, first, [&](int index, uint64_t address) { access.store(address, changed[index]); });
+  }
+}
+
+template <class Access>
+struct CopyUnits {
+  template <class Unit>
+  FUNCOL_ANY_DEVICE void apply() const {
+    move_units<Unit, batch_size(sizeof(Unit))>(copy.source, copy.target, thread, threads, access,
+                                               [](Unit unit) { return unit; });
+  }
+
+  const CopyParameters& copy;
+  int64_t thread;
+  int64_t threads;
+  Access& access;
+};
 
 template <class Access>
 FUNCOL_ANY_DEVICE void copy_body(const CopyParameters& copy, int64_t thread, int64_t threads,
                                  Access& access) {
-  switch (copy.unit_bytes) {
-    case 16:
-      return copy_units<Unit16>(copy, thread, threads, access);
-    case 8:
-      return copy_units<uint64_t>(copy, thread, threads, access);
-    case 4:
-      return copy_units<uint32_t>(copy, thread, threads, access);
-    case 2:
-      return copy_units<uint16_t>(copy, thread, threads, access);
-    default:
-      return copy_units<uint8_t>(copy, thread, threads, access);
-  }
+  with_unit(copy.unit_bytes, CopyUnits<Access>{copy, thread, threads, access});
 }
 
 template <class Access>
 struct ConvertElements {
   template <class From, class To>
   FUNCOL_ANY_DEVICE void apply() const {
-    for_each_unit(convert.units, thread, threads, [&](auto unit) {
-      const auto value =
-          access.template load<typename From::Stored>(convert.source.address_of(unit));
-      access.store(convert.target.address_of(unit),
-                   share_of<To>(cast_element<From, To>(value), convert.conversion));
-    });
+    constexpr int kLarger = std::max(sizeof(typename From::Stored), sizeof(typename To::Stored));
+    if (convert.wide) {
+      convert_units<From, To, kWidestAccess / kLarger, batch_size(kWidestAccess)>();
+    } else {
+      convert_units<From, To, 1, batch_size(kLarger)>();
+    }
+  }
+
+  template <class From, class To, int kLanes, int kBatch>
+  FUNCOL_ANY_DEVICE void convert_units() const {
+    using Unit = Lanes<typename From::Stored, kLanes>;
+    move_units<Unit, kBatch>(convert.source, convert.target, thread, threads, access,
+                             [this](const Unit& unit) {
+                               Lanes<typename To::Stored, kLanes> out;
+                               FUNCOL_UNROLL(kLanes)
+                               for (int lane = 0; lane < kLanes; ++lane) {
+                                 out.values[lane] = cast_element<From, To>(unit.values[lane]);
+                               }
+                               if (convert.conversion.share == Conversion::Share::kWhole)
+                                 return out;
+                               FUNCOL_UNROLL(kLanes)
+                               for (auto& value : out.values)
+                                 value = share_of<To>(value, convert.conversion);
+                               return out;
+                             });
   }
 
   const ConvertParameters& convert;
@@ -135,42 +141,34 @@ FUNCOL_ANY_DEVICE void convert_body(const ConvertParameters& convert, int64_t th
                        ConvertElements<Access>{convert, thread, threads, access});
 }
 
-// Elements that one load or store moves.
-template <class T, int kCount>
-struct alignas(sizeof(T) * kCount) Lanes {
-  T values[kCount];
-};
-
 template <class Access>
 struct FoldElements {
   template <class Format, ReduceOp kOp>
   FUNCOL_ANY_DEVICE void apply() const {
-    int64_t done = 0;
-    // Floats take this kernel by default, and narrow loads would waste the memory's bandwidth.
-    if constexpr (std::is_floating_point_v<typename Format::Wide>) {
-      constexpr int kLanes = sizeof(Unit16) / sizeof(typename Format::Stored);
-      if ((fold.terms | fold.term_stride | fold.out) % sizeof(Unit16) == 0) {
-        done = fold.count - fold.count % kLanes;
-        fold_range<Format, kOp, kLanes>(0, done);
-      }
-    }
-    fold_range<Format, kOp, 1>(done, fold.count);
+    constexpr int kLanes = kWidestAccess / sizeof(typename Format::Stored);
+    const bool aligned = (fold.terms | fold.term_stride | fold.out) % kWidestAccess == 0;
+    const int64_t wide_end = aligned ? fold.count - fold.count % kLanes : 0;
+    fold_range<Format, kOp, kLanes>(0, wide_end);
+    fold_range<Format, kOp, 1>(wide_end, fold.count);
   }
 
   template <class Format, ReduceOp kOp, int kLanes>
   FUNCOL_ANY_DEVICE void fold_range(int64_t begin, int64_t end) const {
     using Unit = Lanes<typename Format::Stored, kLanes>;
+    FUNCOL_UNROLL(1)
     for (int64_t index = begin + thread * kLanes; index < end; index += threads * kLanes) {
       const uint64_t offset = index * sizeof(typename Format::Stored);
       typename Format::Wide folded[kLanes];
       Unit unit = access.template load<Unit>(fold.terms + offset);
       for (int lane = 0; lane < kLanes; ++lane) folded[lane] = Format::widen(unit.values[lane]);
+      FUNCOL_UNROLL(1)
       for (int term = 1; term < fold.term_count; ++term) {
         unit = access.template load<Unit>(fold.terms + term * fold.term_stride + offset);
         for (int lane = 0; lane < kLanes; ++lane) {
           folded[lane] = combine<kOp>(folded[lane], Format::widen(unit.values[lane]));
         }
       }
+      FUNCOL_UNROLL(kLanes)
       for (int lane = 0; lane < kLanes; ++lane) {
         unit.values[lane] = Format::narrow(conclude<kOp>(folded[lane], fold.ranks));
       }

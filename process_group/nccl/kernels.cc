@@ -1,10 +1,12 @@
 #include "nccl/kernels.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "nccl/gpu.h"
+#include "nccl/kernel_plans.h"
 
 // kernels.cu, compiled for each architecture.
 extern "C" const unsigned long long funcol_kernel_image[];
@@ -12,25 +14,8 @@ extern "C" const unsigned long long funcol_kernel_image[];
 namespace funcol::detail::nccl {
 namespace {
 
-CUdeviceptr start_of(const View& view) { return address(view.base) + view.offset; }
-
-// The bits that a copy's unit must not have.
-uint64_t misalignment(const View& view) {
-  uint64_t bits = start_of(view) | view.run;
-  for (const View::Axis& axis : view.axes) bits |= axis.stride;
-  return bits;
-}
-
-KernelLayout layout_of(const View& view, int64_t unit) {
-  KernelLayout layout{.start = start_of(view), .axes = 0, .counts = {}, .strides = {}};
-  const auto add = [&](int64_t count, int64_t stride) {
-    layout.counts[layout.axes] = count;
-    layout.strides[layout.axes++] = stride;
-  };
-  if (view.run > unit || view.axes.empty()) add(view.run / unit, unit);
-  for (const View::Axis& axis : view.axes) add(axis.count, axis.stride);
-  return layout;
-}
+// Enough blocks that each thread has one batch of units.
+int64_t blocks_for(int64_t units, int64_t batch) { return divide_up(units, batch * kBlockThreads); }
 
 }  // namespace
 
@@ -39,51 +24,51 @@ absl::StatusOr<std::unique_ptr<Kernels>> Kernels::load(const CudaApi& cuda) {
   auto kernels = std::make_unique<Kernels>(cuda);
   CUmodule module = nullptr;
   FUNCOL_RETURN_IF_ERROR(cuda.check(cuda.cuModuleLoadData(&module, funcol_kernel_image), kAction));
-  FUNCOL_RETURN_IF_ERROR(
-      cuda.check(cuda.cuModuleGetFunction(&kernels->copy_, module, kCopyKernel), kAction));
-  FUNCOL_RETURN_IF_ERROR(
-      cuda.check(cuda.cuModuleGetFunction(&kernels->convert_, module, kConvertKernel), kAction));
-  FUNCOL_RETURN_IF_ERROR(
-      cuda.check(cuda.cuModuleGetFunction(&kernels->fold_, module, kFoldKernel), kAction));
+  for (const auto& [function, name] :
+       {std::pair(&kernels->copy_, kCopyKernel), std::pair(&kernels->transpose_, kTransposeKernel),
+        std::pair(&kernels->convert_, kConvertKernel), std::pair(&kernels->fold_, kFoldKernel)}) {
+    FUNCOL_RETURN_IF_ERROR(cuda.check(cuda.cuModuleGetFunction(function, module, name), kAction));
+  }
   return kernels;
 }
 
 absl::Status Kernels::copy(const View& source, const View& target, CUstream stream) const {
   if (source.bytes == 0) return absl::OkStatus();
   if (const Conversion& conversion = source.conversion; conversion.changes()) {
-    ConvertParameters parameters{source.bytes / element_size(conversion.to), conversion,
-                                 layout_of(source, element_size(conversion.from)),
-                                 layout_of(target, element_size(conversion.to))};
-    return launch(convert_, &parameters, parameters.units, stream);
+    ConvertParameters plan = plan_convert(source, target);
+    const int batch = batch_size(
+        plan.wide ? kWidestAccess
+                  : std::max(element_size(conversion.from), element_size(conversion.to)));
+    return launch(convert_, &plan, blocks_for(plan.source.units, batch), stream);
   }
   if (source.axes.empty() && target.axes.empty()) {
-    if (start_of(source) == start_of(target)) return absl::OkStatus();
-    return cuda_.check(
-        cuda_.cuMemcpyDtoDAsync(start_of(target), start_of(source), source.bytes, stream),
-        "copying on the GPU");
+    const CUdeviceptr from = address(source.base) + source.offset;
+    const CUdeviceptr to = address(target.base) + target.offset;
+    if (from == to) return absl::OkStatus();
+    return cuda_.check(cuda_.cuMemcpyDtoDAsync(to, from, source.bytes, stream),
+                       "copying on the GPU");
   }
-  const uint64_t bits = misalignment(source) | misalignment(target) | sizeof(Unit16);
-  const auto unit = static_cast<int32_t>(bits & -bits);
-  CopyParameters parameters{source.bytes / unit, unit, layout_of(source, unit),
-                            layout_of(target, unit)};
-  return launch(copy_, &parameters, parameters.units, stream);
+  if (std::optional<TransposeParameters> plan = plan_transpose(source, target)) {
+    return launch(transpose_, &*plan, plan->source_tiles.units, stream);
+  }
+  CopyParameters plan = plan_copy(source, target);
+  return launch(copy_, &plan, blocks_for(plan.source.units, batch_size(plan.unit_bytes)), stream);
 }
 
 absl::Status Kernels::fold(FoldParameters parameters, CUstream stream) const {
   if (parameters.count == 0) return absl::OkStatus();
-  const int64_t lanes = int64_t{sizeof(Unit16)} / element_size(parameters.dtype);
-  return launch(fold_, &parameters, divide_up(parameters.count, lanes), stream);
+  const int64_t lanes = kWidestAccess / element_size(parameters.dtype);
+  return launch(fold_, &parameters, blocks_for(parameters.count, lanes), stream);
 }
 
-absl::Status Kernels::launch(CUfunction kernel, void* parameters, int64_t items,
+absl::Status Kernels::launch(CUfunction kernel, void* parameters, int64_t blocks,
                              CUstream stream) const {
-  constexpr unsigned kThreads = 256;
-  // Many times what any GPU runs at once; each thread loops over the rest.
+  // Many times what any GPU runs at once; each block loops over the rest.
   constexpr int64_t kMostBlocks = 16384;
-  const auto blocks = static_cast<unsigned>(std::min(divide_up(items, kThreads), kMostBlocks));
-  return cuda_.check(
-      cuda_.cuLaunchKernel(kernel, blocks, 1, 1, kThreads, 1, 1, 0, stream, &parameters, nullptr),
-      "launching a kernel");
+  const auto grid = static_cast<unsigned>(std::min(blocks, kMostBlocks));
+  return cuda_.check(cuda_.cuLaunchKernel(kernel, grid, 1, 1, kBlockThreads, 1, 1, 0, stream,
+                                          &parameters, nullptr),
+                     "launching a kernel");
 }
 
 }  // namespace funcol::detail::nccl

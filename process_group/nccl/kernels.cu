@@ -1,38 +1,54 @@
 #include "nccl/kernel_bodies.h"
+#include "nccl/transpose_body.h"
+
+using namespace funcol::detail::nccl;
 
 namespace {
 
 struct GlobalMemory {
   template <class T>
-  __host__ __device__ T load(uint64_t address) const {
-    return *reinterpret_cast<const T*>(address);
+  __device__ T load(uint64_t address) const {
+    return *static_cast<const T*>(__cvta_global_to_generic(address));
   }
   template <class T>
-  __host__ __device__ void store(uint64_t address, T value) const {
-    *reinterpret_cast<T*>(address) = value;
+  __device__ void store(uint64_t address, T value) const {
+    *static_cast<T*>(__cvta_global_to_generic(address)) = value;
   }
 };
 
-__device__ int64_t this_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
-__device__ int64_t all_threads() { return int64_t{gridDim.x} * blockDim.x; }
+struct Block : GlobalMemory {
+  template <class Step>
+  __device__ void in_each_thread(Step step) const {
+    step(static_cast<int>(threadIdx.x));
+    __syncthreads();
+  }
+
+  void* tile;
+};
+
+__device__ int64_t this_thread() { return int64_t{blockIdx.x} * kBlockThreads + threadIdx.x; }
+__device__ int64_t all_threads() { return int64_t{gridDim.x} * kBlockThreads; }
 
 }  // namespace
 
 // __grid_constant__ lets the bodies index the parameters where they lie, with no copy per thread.
-extern "C" __global__ void funcol_copy(
-    const __grid_constant__ funcol::detail::nccl::CopyParameters copy) {
+extern "C" __global__ void funcol_copy(const __grid_constant__ CopyParameters copy) {
   GlobalMemory memory;
   copy_body(copy, this_thread(), all_threads(), memory);
 }
 
-extern "C" __global__ void funcol_convert(
-    const __grid_constant__ funcol::detail::nccl::ConvertParameters convert) {
+extern "C" __global__ void funcol_transpose(const __grid_constant__ TransposeParameters transpose) {
+  __shared__ alignas(kWidestAccess) unsigned char tile[kSharedBytes];
+  Block block{{}, tile};
+  transpose_body(transpose, blockIdx.x, gridDim.x, block);
+}
+
+extern "C" __global__ void funcol_convert(const __grid_constant__ ConvertParameters convert) {
   GlobalMemory memory;
   convert_body(convert, this_thread(), all_threads(), memory);
 }
 
-extern "C" __global__ void funcol_fold(
-    const __grid_constant__ funcol::detail::nccl::FoldParameters fold) {
+extern "C" __global__ void funcol_fold(const __grid_constant__ FoldParameters fold) {
   GlobalMemory memory;
   fold_body(fold, this_thread(), all_threads(), memory);
 }

@@ -7,7 +7,7 @@
 
 #include "kernels/view.h"
 #include "nccl/cuda_api.h"
-#include "nccl/kernel_bodies.h"
+#include "nccl/kernel_parameters.h"
 
 namespace funcol::detail::nccl {
 
@@ -22,10 +22,11 @@ class Kernels {
   absl::Status fold(FoldParameters parameters, CUstream stream) const;
 
  private:
-  absl::Status launch(CUfunction kernel, void* parameters, int64_t items, CUstream stream) const;
+  absl::Status launch(CUfunction kernel, void* parameters, int64_t blocks, CUstream stream) const;
 
   const CudaApi& cuda_;
   CUfunction copy_ = nullptr;
+  CUfunction transpose_ = nullptr;
   CUfunction convert_ = nullptr;
   CUfunction fold_ = nullptr;
 };

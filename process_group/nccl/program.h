@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/view.h"
-#include "nccl/kernel_bodies.h"
+#include "nccl/kernel_parameters.h"
 #include "nccl/nccl_api.h"
 
 namespace funcol::detail::nccl {

@@ -14,6 +14,7 @@ add_executable(
   groups_test.cc
   held_test.cc
   injected_test.cc
+  kernels_test.cc
   memory_test.cc
   missing_test.cc
   streams_test.cc
@@ -42,6 +43,7 @@ add_simulated_test(non_blocking ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3 NC
 add_simulated_test(old_nccl ${all_modes} OLD ENVIRONMENT FUNCOL_SIM_DEVICES=3)
 add_simulated_test(injected_failures [injected] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 add_simulated_test(lingering_rank [lingering] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
+add_simulated_test(kernels [kernels])
 add_simulated_test(exit [exit] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 foreach(missing driver gpu nccl)
   add_simulated_test(no_${missing} [no-${missing}])
@@ -55,6 +57,10 @@ if(FUNCOL_BUILD_TOOLS)
     set_tests_properties(gpu_${ranks}_ranks PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600
                                                        RESOURCE_LOCK gpus FAIL_REGULAR_EXPRESSION ${no_match})
   endforeach()
+  add_test(NAME gpu_kernels COMMAND ${PROJECT_SOURCE_DIR}/tools/gpu/on-gpus
+                                    $<TARGET_FILE:funcol_command> 1 $<TARGET_FILE:gpu_test> [kernels])
+  set_tests_properties(gpu_kernels PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600
+                                              RESOURCE_LOCK gpus FAIL_REGULAR_EXPRESSION ${no_match})
   add_custom_target(gpu_bundle_programs)
   add_dependencies(gpu_bundle_programs funcol_command gpu_test)
 endif()

@@ -6,6 +6,7 @@
 #include "device_memory.h"
 #include "driver.h"
 #include "nccl/kernel_bodies.h"
+#include "nccl/transpose_body.h"
 
 namespace funcol::simulator {
 namespace {
@@ -13,10 +14,11 @@ namespace {
 using detail::nccl::ConvertParameters;
 using detail::nccl::CopyParameters;
 using detail::nccl::FoldParameters;
+using detail::nccl::kBlockThreads;
+using detail::nccl::TransposeParameters;
 
 // Enough to exercise a body's stride, and few enough to stay in the cache.
-constexpr int64_t kMostThreads = 3;
-constexpr unsigned kMostBlockThreads = 1024;
+constexpr int64_t kMostWorkers = 3;
 
 struct Module {
   int device;
@@ -95,19 +97,19 @@ struct CheckedAccess {
   void store(uint64_t address, T value) {
     std::memcpy(stores.at<sizeof(T)>(address), &value, sizeof(T));
   }
+  template <class Step>
+  void in_each_thread(Step step) {
+    for (int thread = kBlockThreads; thread-- > 0;) step(thread);
+  }
 
   Tracker loads;
   Tracker stores;
+  void* tile;
 };
 
 // Whether each thread overwrites only what it has itself read.
-bool is_in_place(const CopyParameters& copy) {
-  const auto& [from, to] = std::tie(copy.source, copy.target);
-  return from.start == to.start && from.axes == to.axes &&
-         std::equal(from.counts, from.counts + from.axes, to.counts) &&
-         std::equal(from.strides, from.strides + from.axes, to.strides);
-}
-
+bool is_in_place(const CopyParameters& copy) { return copy.source == copy.target; }
+bool is_in_place(const TransposeParameters& /*transpose*/) { return false; }
 bool is_in_place(const ConvertParameters& /*convert*/) { return false; }
 
 bool is_in_place(const FoldParameters& fold) {
@@ -130,35 +132,44 @@ void declare_accesses(const Op& op, const CheckedAccess& access, bool in_place) 
   target->touch(op, std::move(written), Use::kWrite);
 }
 
+// `workers` are what the body shares its work among: threads, or blocks.
 template <auto kBody, class Parameters>
-Work kernel_work(const char* name, const Parameters& parameters, int64_t threads) {
-  Work work = simple_work([parameters, threads](const Op& op) {
-    CheckedAccess access{Tracker(op.device), Tracker(op.device)};
-    for (int64_t thread = threads; thread-- > 0;) kBody(parameters, thread, threads, access);
+Work kernel_work(const char* name, const void* given, int64_t workers) {
+  Work work = simple_work([parameters = *static_cast<const Parameters*>(given),
+                           workers = std::min(workers, kMostWorkers)](const Op& op) {
+    alignas(detail::nccl::kWidestAccess) std::byte tile[detail::nccl::kSharedBytes];
+    CheckedAccess access{Tracker(op.device), Tracker(op.device), tile};
+    for (int64_t worker = workers; worker-- > 0;) kBody(parameters, worker, workers, access);
     declare_accesses(op, access, is_in_place(parameters));
   });
   work.name = name;
   return work;
 }
 
-void launch(const Function& function, const void* parameters, int64_t threads,
-            const StreamPtr& stream) {
+Work work_of(std::string_view name, const void* parameters, int64_t blocks) {
   using namespace detail::nccl;
+  const int64_t threads = blocks * kBlockThreads;
+  if (name == kCopyKernel) {
+    return kernel_work<copy_body<CheckedAccess>, CopyParameters>(kCopyKernel, parameters, threads);
+  }
+  if (name == kTransposeKernel) {
+    return kernel_work<transpose_body<CheckedAccess>, TransposeParameters>(kTransposeKernel,
+                                                                           parameters, blocks);
+  }
+  if (name == kConvertKernel) {
+    return kernel_work<convert_body<CheckedAccess>, ConvertParameters>(kConvertKernel, parameters,
+                                                                       threads);
+  }
+  return kernel_work<fold_body<CheckedAccess>, FoldParameters>(kFoldKernel, parameters, threads);
+}
+
+void launch(const Function& function, const void* parameters, int64_t blocks,
+            const StreamPtr& stream) {
   if (function.device != stream->device) {
     refuse(Rule::kContext, "the function was loaded for another device", CUDA_ERROR_INVALID_HANDLE);
   }
   ++device_at(stream->device).counters.kernels;
-  threads = std::min(threads, kMostThreads);
-  if (function.name == kCopyKernel) {
-    const auto& copy = *static_cast<const CopyParameters*>(parameters);
-    enqueue(stream, kernel_work<copy_body<CheckedAccess>>(kCopyKernel, copy, threads));
-  } else if (function.name == kConvertKernel) {
-    const auto& convert = *static_cast<const ConvertParameters*>(parameters);
-    enqueue(stream, kernel_work<convert_body<CheckedAccess>>(kConvertKernel, convert, threads));
-  } else {
-    const auto& fold = *static_cast<const FoldParameters*>(parameters);
-    enqueue(stream, kernel_work<fold_body<CheckedAccess>>(kFoldKernel, fold, threads));
-  }
+  enqueue(stream, work_of(function.name, parameters, blocks));
 }
 
 }  // namespace
@@ -177,8 +188,9 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return cuda_call(__func__, [&] {
     const int device = forever<Kernels>().modules.at(module, Rule::kContext, "module")->device;
     admit(device);
-    constexpr std::string_view kNames[] = {detail::nccl::kCopyKernel, detail::nccl::kConvertKernel,
-                                           detail::nccl::kFoldKernel};
+    constexpr std::string_view kNames[] = {detail::nccl::kCopyKernel,
+                                           detail::nccl::kTransposeKernel,
+                                           detail::nccl::kConvertKernel, detail::nccl::kFoldKernel};
     const auto* known = std::find(std::begin(kNames), std::end(kNames), name);
     if (known == std::end(kNames)) throw Refusal{CUDA_ERROR_NOT_FOUND};
     *function =
@@ -193,12 +205,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   return cuda_call(__func__, [&] {
     const StreamPtr stream = current_stream_of(handle);
     const bool is_line = grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1;
-    if (!is_line || grid_x == 0 || grid_x > INT32_MAX || block_x == 0 ||
-        block_x > kMostBlockThreads || parameters == nullptr) {
+    if (!is_line || grid_x == 0 || grid_x > INT32_MAX || block_x != kBlockThreads ||
+        parameters == nullptr) {
       throw Refusal{CUDA_ERROR_INVALID_VALUE};
     }
     launch(*forever<Kernels>().functions.at(function, Rule::kContext, "function"), parameters[0],
-           int64_t{grid_x} * block_x, stream);
+           grid_x, stream);
   });
 }
 

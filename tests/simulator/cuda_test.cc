@@ -2,7 +2,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "nccl/kernel_bodies.h"
+#include "nccl/kernel_parameters.h"
 #include "rig.h"
 #include "support/subprocess.h"
 
@@ -33,12 +33,15 @@ void launch(const char* name, void* parameters, CUstream stream) {
   CUfunction function = nullptr;
   must(cuda().cuModuleLoadData(&module, ""));
   must(cuda().cuModuleGetFunction(&function, module, name));
-  must(cuda().cuLaunchKernel(function, 2, 1, 1, 32, 1, 1, 0, stream, &parameters, nullptr));
+  must(cuda().cuLaunchKernel(function, 2, 1, 1, detail::nccl::kBlockThreads, 1, 1, 0, stream,
+                             &parameters, nullptr));
 }
 
 // Copies four adjacent int32 to every other place.
 void spread(CUdeviceptr source, CUdeviceptr target, CUstream stream) {
-  CopyParameters copy{4, 4, {source, 1, {4}, {4}}, {target, 1, {4}, {8}}};
+  CopyParameters copy{4, {source}, {target}};
+  copy.source.add_axis(4, 4);
+  copy.target.add_axis(4, 8);
   launch(detail::nccl::kCopyKernel, &copy, stream);
 }
 

@@ -1,0 +1,152 @@
+// What a launch gives our kernels. Each takes its struct by value, on a one-dimensional grid.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/device_code.h"
+#include "kernels/conversion.h"
+
+namespace funcol::detail::nccl {
+
+inline constexpr char kCopyKernel[] = "funcol_copy";
+inline constexpr char kTransposeKernel[] = "funcol_transpose";
+inline constexpr char kConvertKernel[] = "funcol_convert";
+inline constexpr char kFoldKernel[] = "funcol_fold";
+
+inline constexpr int kBlockThreads = 256;
+// Of one load or store, in bytes.
+inline constexpr int kWidestAccess = 16;
+
+// How many units a thread loads before it stores any, so that enough bytes are in flight.
+FUNCOL_ANY_DEVICE constexpr int batch_size(int64_t unit_bytes) {
+  return static_cast<int>(std::min<int64_t>(8, 32 / unit_bytes));
+}
+
+// Divides by multiplying, since a GPU has no instruction for it.
+class Divisor {
+ public:
+  struct Result {
+    int64_t quotient;
+    int64_t remainder;
+  };
+
+  Divisor() = default;
+  explicit Divisor(int64_t value) : value_(value), reciprocal_(UINT64_MAX / value) {}
+
+  FUNCOL_ANY_DEVICE int64_t value() const { return value_; }
+
+  // `dividend` is not negative.
+  FUNCOL_ANY_DEVICE Result divide(int64_t dividend) const {
+    __extension__ using Product = unsigned __int128;
+    // The quotient, or one less.
+    const auto estimate =
+        static_cast<int64_t>(Product{static_cast<uint64_t>(dividend)} * reciprocal_ >> 64);
+    const int64_t rest = dividend - estimate * value_;
+    return rest < value_ ? Result{estimate, rest} : Result{estimate + 1, rest - value_};
+  }
+
+  bool operator==(const Divisor&) const = default;
+
+ private:
+  int64_t value_ = 1;
+  uint64_t reciprocal_ = UINT64_MAX;
+};
+
+// Strided memory, counted in the units that a kernel moves.
+struct KernelLayout {
+  // A tensor's dims, its contiguous run, and its parts.
+  static constexpr int kMostAxes = 34;
+
+  struct Axis {
+    bool operator==(const Axis&) const = default;
+
+    Divisor count;
+    // In bytes.
+    int64_t stride = 0;
+  };
+
+  struct Place {
+    uint64_t address;
+    // Units from this one to the end of the innermost axis.
+    int64_t left;
+  };
+
+  // Axes are added from the innermost outwards.
+  void add_axis(int64_t count, int64_t stride) {
+    axes[axis_count++] = {Divisor(count), stride};
+    units *= count;
+  }
+
+  FUNCOL_ANY_DEVICE Place locate(int64_t unit) const {
+    Place place{start, units - unit};
+    int axis = 0;
+    FUNCOL_UNROLL(1)
+    for (; axis + 1 < axis_count; ++axis) {
+      const auto [outer, index] = axes[axis].count.divide(unit);
+      if (axis == 0) place.left = axes[0].count.value() - index;
+      place.address += index * axes[axis].stride;
+      unit = outer;
+    }
+    place.address += unit * axes[axis].stride;
+    return place;
+  }
+
+  bool operator==(const KernelLayout&) const = default;
+
+  uint64_t start = 0;
+  int64_t units = 1;
+  int32_t axis_count = 0;
+  Axis axes[kMostAxes] = {};
+};
+
+struct CopyParameters {
+  // A power of two, up to kWidestAccess.
+  int32_t unit_bytes;
+  KernelLayout source;
+  KernelLayout target;
+};
+
+// A copy of matrices that are best read along one dim and written along the other. A block moves
+// one tile at a time through its shared memory.
+struct TransposeParameters {
+  struct Dim {
+    int64_t units;
+    // A tile has 2^tile_bits of them, which is kBlockThreads at most.
+    int32_t tile_bits;
+    int64_t source_stride;
+    int64_t target_stride;
+  };
+
+  static constexpr int kTileBytes = 16 << 10;
+
+  int32_t unit_bytes;
+  Dim read_along;
+  Dim write_along;
+  // Where the tiles start. The first two axes follow `read_along` and `write_along`.
+  KernelLayout source_tiles;
+  KernelLayout target_tiles;
+};
+
+struct ConvertParameters {
+  Conversion conversion;
+  // Whether a unit has as many elements as the larger dtype fits in kWidestAccess, or only one.
+  bool wide;
+  KernelLayout source;
+  KernelLayout target;
+};
+
+struct FoldParameters {
+  // Term t starts at `terms` + t * `term_stride`.
+  uint64_t terms;
+  int64_t term_stride;
+  uint64_t out;
+  int64_t count;
+  int32_t term_count;
+  // What an average divides by.
+  int32_t ranks;
+  DType dtype;
+  ReduceOp op;
+};
+
+}  // namespace funcol::detail::nccl
