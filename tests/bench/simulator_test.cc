@@ -67,6 +67,24 @@ TEST_CASE("moves between layouts check clean on a GPU, and its bundle can judge 
   CHECK(contains(judged.out, "reshard time over its bare collective's"));
 }
 
+TEST_CASE("the kernels check clean, the bundle can judge them, and their check can fail") {
+  const ProcessResult result = bench({"--kernels", "-b", "300001", "--iters", "1"});
+  const ProcessResult judged = run_process(
+      {"awk", "-v", "ranks=1", "-v", "gpus=1", "-f", TARGETS_SCRIPT}, {.input = result.out});
+  INFO(result << judged);
+  CHECK(result.exit_status == 0);
+  CHECK(contains(result.out, "on funcol simulator"));
+  CHECK(contains(judged.out, "transpose_16bit over a device copy"));
+
+  const ProcessResult damaged =
+      bench({"--kernels", "-b", "256K", "--iters", "1", "--inject", "corrupt", "--json"});
+  CHECK(damaged.exit_status == 1);
+  const Json report = Json::parse(damaged.out);
+  CHECK(report.at("wrong") == report.at("results").size());
+  CHECK(bench({"--kernels", "-b", "1K"}).exit_status == 2);
+  CHECK(bench({"--kernels", "-n", "2"}).exit_status == 2);
+}
+
 TEST_CASE("each of the five timed forms has a check that can fail") {
   const ProcessResult result = bench_on_gpus({"-b", "8K", "-e", "8K", "--inject", "corrupt"});
   INFO(result);

@@ -57,6 +57,7 @@ case $1 in
   bench)
     case $* in
       *--layouts*) for move in unshard reshard; do echo "$move 1 9 9 1.000 met 3 3 1.000 met 0"; done ;;
+      *--kernels*) echo "cast 64 1.0 90.0 100.0 0.900 0"; echo "fold 64 1.0 70.0 100.0 0.700 ${WRONG-0}" ;;
       *) for size in 1 2 3 4 5; do
            echo "$size 1 float sum -1 9 1 1 0 9 1 1 0"
            echo "# 16777216 float sum -1 7.00 6.00 1.00 98.00 100.00 0.980 0 90.00 100.00 0.900 0"
@@ -162,7 +163,10 @@ TEST_CASE_METHOD(FakeBundle, "on one GPU the bundle counts each step, and says w
   CHECK(line_of("one-host-replay-n2").ends_with("; they need NCCL 2.30, and this is 2.29"));
   CHECK(contains(output("replay-n2.log"), "[1] replay as funcol-1, sharing 0."));
   CHECK(contains(output("faults-n2.log"), "\nstress as funcol-%r, sharing 0."));
-  CHECK(contains(result.out, "\n  met "));
+  CHECK(line_of("test-kernels-n1") == "passed: 1 passed, 0 failed, 0 not reached");
+  CHECK(line_of("bench-kernels-n1") == "passed: 2 passed, 0 failed");
+  CHECK(says(result, "met", "cast over a device copy                      0.900"));
+  CHECK(says(result, "MISSED", "0.700"));
   CHECK(!contains(result.out + output("report.xml"), "no GPU"));
 }
 
@@ -179,6 +183,12 @@ TEST_CASE_METHOD(FakeBundle, "the bundle uses a wheel's cuBLAS, and NCCL 2.30's 
   CHECK(contains(output("one-host-replay-n2.log"), "[0] replay as funcol, sharing 1."));
   CHECK(contains(output("one-host-replay-n2.log"), "[1] replay as funcol, sharing 1."));
   CHECK(run({"--cublas", "path"}).exit_status == 2);
+}
+
+TEST_CASE_METHOD(FakeBundle, "a kernel's wrong byte fails its benchmark") {
+  set("WRONG", "3");
+  CHECK(run().exit_status == 1);
+  CHECK(line_of("bench-kernels-n1").starts_with("FAILED: 1 passed, 1 failed"));
 }
 
 TEST_CASE_METHOD(FakeBundle, "a step that meets its deadline still gives its counts") {

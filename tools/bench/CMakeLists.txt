@@ -3,6 +3,8 @@ target_sources(
   PRIVATE bench_command.cc
           collective.cc
           forms.cc
+          kernels.cc
+          kernels_report.cc
           layouts.cc
           layouts_report.cc
           measure.cc

@@ -8,11 +8,13 @@
 
 #include "base/cgroup.h"
 #include "base/status.h"
+#include "bench/kernels.h"
 #include "bench/layouts.h"
 #include "bench/plan.h"
 #include "bench/planning.h"
 #include "bench/report.h"
 #include "cli/command.h"
+#include "device/gpu.h"
 #include "funcol/process_group/init.h"
 #include "funcol/process_group/thread_ranks.h"
 #include "launch/launcher.h"
@@ -31,6 +33,7 @@ constexpr absl::Duration kThreadsTimeout = absl::Minutes(10);
 constexpr int kPlanningRanks = 4096;
 constexpr int kLayoutRanks = 8;
 constexpr char kLayoutBytes[] = "64M";
+constexpr char kKernelBytes[] = "256M";
 
 constexpr char kFooter[] = R"(Examples:
   funcol bench -b 64 -e 64M -f 4
@@ -51,6 +54,7 @@ struct Arguments {
   std::string backend;
   std::string inject;
   bool native = false;
+  bool kernels = false;
   bool layouts = false;
   bool planning = false;
   bool json = false;
@@ -83,7 +87,7 @@ absl::Status check_memory(int buffers, int64_t bytes) {
                  memory < host ? "cgroup's " : "host's ", memory, " bytes of memory");
 }
 
-absl::StatusOr<int64_t> layout_bytes(const Arguments& arguments) {
+absl::StatusOr<int64_t> single_size(const Arguments& arguments) {
   absl::StatusOr<int64_t> bytes = parse_size(arguments.sweep.min_bytes);
   if (!bytes.ok()) return detail::with_context(bytes.status(), "-b");
   return bytes;
@@ -91,7 +95,7 @@ absl::StatusOr<int64_t> layout_bytes(const Arguments& arguments) {
 
 absl::Status check_sizes(const Arguments& arguments) {
   if (arguments.layouts) {
-    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, layout_bytes(arguments));
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, single_size(arguments));
     FUNCOL_RETURN_IF_ERROR(check_layout_size(bytes, arguments.ranks));
     return check_memory(2 * arguments.ranks, bytes);
   }
@@ -122,19 +126,21 @@ absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI
   return launch(options);
 }
 
+absl::Status print(const std::string& words) {
+  std::cout << words << std::flush;
+  return std::cout ? absl::OkStatus() : absl::UnavailableError("cannot write the results");
+}
+
 // Prints `words` on rank 0.
 absl::Status conclude(const ProcessGroup& world, const std::string& words) {
-  if (world.rank() == 0) {
-    std::cout << words << std::flush;
-    if (!std::cout) return absl::UnavailableError("cannot write the results");
-  }
+  if (world.rank() == 0) FUNCOL_RETURN_IF_ERROR(print(words));
   // A launcher may end the job as soon as any rank exits with a failure.
   return world.barrier().wait();
 }
 
 // These two give the number of wrong values.
 absl::StatusOr<int64_t> run_layouts(const Arguments& arguments, const ProcessGroup& world) {
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, layout_bytes(arguments));
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, single_size(arguments));
   FUNCOL_ASSIGN_OR_RETURN(const Site site, site_on(world.device(), kCallersStream));
   FUNCOL_ASSIGN_OR_RETURN(
       const LayoutReport report,
@@ -206,24 +212,41 @@ int join_job(const Arguments& arguments, bool ranks_given) {
   return complain_of(verdict_on(*wrong));
 }
 
-int run_planning(int ranks, bool json) {
-  const absl::StatusOr<std::string> report = measure_planning(ranks, json);
-  if (!report.ok()) return complain_of(report.status());
-  std::cout << *report << std::flush;
-  return std::cout ? kExitGood : complain_of(absl::UnavailableError("cannot write the results"));
+absl::Status run_planning(int ranks, bool json) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::string report, measure_planning(ranks, json));
+  return print(report);
+}
+
+absl::Status run_kernels(const Arguments& arguments) {
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, single_size(arguments));
+  if (bytes < kLeastKernelBytes) {
+    return invalid("with --kernels, -b must be at least ", kLeastKernelBytes, ", not ", bytes);
+  }
+  // The input, the reference and the result, which is read through a tensor on the host.
+  FUNCOL_RETURN_IF_ERROR(check_memory(4, bytes));
+  FUNCOL_RETURN_IF_ERROR(gpu::check_available());
+  FUNCOL_ASSIGN_OR_RETURN(const KernelReport report, measure_kernels(bytes, arguments.repeats));
+  FUNCOL_RETURN_IF_ERROR(print(arguments.json ? kernels_json(report) : kernels_table(report)));
+  return verdict_on(report.total_wrong());
 }
 
 int run(Arguments arguments, const CLI::App& parser) {
-  if (arguments.planning) {
-    return run_planning(parser.count("--ranks") > 0 ? arguments.ranks : kPlanningRanks,
-                        arguments.json);
-  }
   arguments.repeats.corrupt = !arguments.inject.empty();
-  if (arguments.layouts && parser.count("--ranks") == 0) arguments.ranks = kLayoutRanks;
-  if (arguments.layouts && parser.count("--minbytes") == 0)
-    arguments.sweep.min_bytes = kLayoutBytes;
+  if (parser.count("--ranks") == 0) {
+    if (arguments.layouts) arguments.ranks = kLayoutRanks;
+    if (arguments.planning) arguments.ranks = kPlanningRanks;
+  }
+  if (parser.count("--minbytes") == 0) {
+    if (arguments.layouts) arguments.sweep.min_bytes = kLayoutBytes;
+    if (arguments.kernels) arguments.sweep.min_bytes = kKernelBytes;
+  }
   if (const absl::Status status = check_repeats(arguments); !status.ok())
     return complain_of(status);
+  if (arguments.planning || arguments.kernels) {
+    const absl::Status status =
+        arguments.kernels ? run_kernels(arguments) : run_planning(arguments.ranks, arguments.json);
+    return status.ok() ? kExitGood : complain_of_start(status);
+  }
   if (started_by_launcher()) {
     if (arguments.threads) return complain_of(invalid(kThreadsUnderLauncher));
     return join_job(arguments, parser.count("--ranks") > 0);
@@ -268,6 +291,14 @@ void add_options(CLI::App& parser, Arguments& arguments) {
                    kLayoutRanks, " -b ", kLayoutBytes, ")"));
   for (const char* other : {"--collective", "-e", "-i", "-f", "-d", "-o", "-r", "--native"}) {
     layouts->excludes(parser.get_option(other));
+  }
+  CLI::Option* kernels = parser.add_flag(
+      "--kernels", arguments.kernels,
+      detail::text("Time the GPU's kernels beside a device copy, with no job (default: -b ",
+                   kKernelBytes, ")"));
+  for (const char* other : {"--collective", "-n", "-e", "-i", "-f", "-d", "-o", "-r", "--backend",
+                            "--native", "--threads", "--layouts"}) {
+    kernels->excludes(parser.get_option(other));
   }
   CLI::Option* planning =
       parser.add_flag("--planning", arguments.planning,

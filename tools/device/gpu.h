@@ -8,6 +8,7 @@
 #include <string>
 
 #include "device/site.h"
+#include "kernels/view.h"
 
 namespace funcol::tools::gpu {
 
@@ -23,5 +24,9 @@ absl::Status synchronize(Site site);
 // These only put work on the site's stream.
 absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value);
 absl::Status copy(Site site, const void* source, absl::Span<std::byte> target);
+absl::Status copy_kernel(Site site, const detail::View& source, const detail::View& target);
+// The terms lie one after another, and each is as long as `out`.
+absl::Status fold_kernel(Site site, DType dtype, ReduceOp op, const std::byte* terms,
+                         int term_count, absl::Span<std::byte> out);
 
 }  // namespace funcol::tools::gpu

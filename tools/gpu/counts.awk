@@ -21,9 +21,10 @@ kind == "cases" && /^[0-9]+ passed, [0-9]+ failed/ {
 # Replay counts these as failed.
 kind == "cases" && /: not run, since the job has lost a rank$/ { ++stranded }
 
-# A size, and then a move of `--layouts`, with their counts of wrong values.
+# A size, a move of `--layouts` and a task of `--kernels`, with their counts of wrong values.
 kind == "bench" && NF == 13 && $1 ~ /^[0-9]+$/ { count($9 + $13 == 0) }
 kind == "bench" && NF == 11 && ($1 == "unshard" || $1 == "reshard") { count($11 + 0 == 0) }
+kind == "bench" && NF == 7 && $1 != "#" && $2 ~ /^[0-9]+$/ { count($7 + 0 == 0) }
 
 function count(good) {
   if (good) ++passed

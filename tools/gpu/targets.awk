@@ -25,12 +25,18 @@ $1 == "#" && NF == 16 && $2 ~ /^[0-9]+$/ {
 
 # A row of `--layouts`.
 ($1 == "unshard" || $1 == "reshard") && NF == 11 {
-  ++moves
+  ++judged
   judge($1 " time over its bare collective's", $5, "<= 1.25", $5 + 0 <= 1.25, sharing)
 }
 
+# A row of `--kernels`.
+$1 != "#" && NF == 7 && $2 ~ /^[0-9]+$/ {
+  ++judged
+  judge($1 " over a device copy", $6, ">= 0.80", $6 + 0 >= 0.8, "")
+}
+
 END {
-  if (rows == 0) exit moves == 0
+  if (rows == 0) exit judged == 0
   judge("host time over direct NCCL, us", extra, "<= 3", extra + 0 <= 3, alone)
   judge("bandwidth over direct NCCL's, from 16 MiB", bandwidth, ">= 0.97", bandwidth + 0 >= 0.97,
         alone sharing)
