@@ -22,6 +22,13 @@ find_package(absl REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(OpenSSL 1.1.1 REQUIRED COMPONENTS Crypto)
 
+# Most of the time for a file goes to its headers, so each target is one unit, unless
+# CMAKE_UNITY_BUILD is given. File-local names must be unique within a target.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
 add_library(funcol)
 add_library(funcol::funcol ALIAS funcol)
 funcol_set_library_options(funcol)
@@ -40,12 +47,6 @@ else()
   add_library(funcol_with_internals ALIAS funcol)
 endif()
 
-# Most of the time for a file goes to its headers, so each target of the tools and the tests is one
-# unit, unless CMAKE_UNITY_BUILD is given. File-local names must be unique within a target.
-if(NOT DEFINED CMAKE_UNITY_BUILD)
-  set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-endif()
 if(FUNCOL_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()

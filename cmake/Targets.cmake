@@ -29,7 +29,7 @@ function(funcol_set_build_options target)
   endif()
 endfunction()
 
-# Objects for a static or a shared library, whose public headers are in the folder's include/.
+# Objects for a static or a shared library.
 function(funcol_add_objects target)
   add_library(${target} OBJECT ${ARGN})
   funcol_set_build_options(${target})
@@ -37,21 +37,25 @@ function(funcol_add_objects target)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
                         CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
-  target_include_directories(${target} PUBLIC include)
+endfunction()
+
+# One layer of the library, as the target funcol_NAME_layer. USES names the layers below it.
+function(funcol_add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;SOURCES")
+  set(target funcol_${name}_layer)
+  funcol_add_objects(${target} ${layer_SOURCES})
+  list(TRANSFORM layer_USES REPLACE ".+" "funcol_\\0_layer")
+  target_link_libraries(${target} PUBLIC ${layer_USES} ${FUNCOL_PUBLIC_LIBRARIES}
+                                         ${FUNCOL_PRIVATE_LIBRARIES})
+  target_sources(funcol PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+# Gives the headers in this folder's include/ to whatever links `library`, and installs them.
+function(funcol_add_public_headers library)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
   if(FUNCOL_INSTALL)
     install(DIRECTORY include/ TYPE INCLUDE)
   endif()
-endfunction()
-
-# One layer of the library. It sees the headers of the layer BELOW and of no layer above.
-function(funcol_add_layer target)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "BELOW" "SOURCES")
-  funcol_add_objects(${target} ${layer_SOURCES})
-  target_include_directories(${target} PUBLIC .)
-  target_link_libraries(${target} PUBLIC ${layer_BELOW} ${FUNCOL_PUBLIC_LIBRARIES}
-                                         ${FUNCOL_PRIVATE_LIBRARIES})
-  target_sources(funcol PRIVATE $<TARGET_OBJECTS:${target}>)
-  target_include_directories(funcol PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 endfunction()
 
 # For a library that users link.

@@ -1,26 +1,28 @@
 funcol_add_layer(
-  funcol_tensor_layer
-  BELOW funcol_process_group_layer
-  SOURCES adjoints.cc
-          block_call.cc
-          block_move.cc
-          collectives.cc
-          concatenate.cc
-          derived_result.cc
-          dlpack.cc
-          even_call.cc
-          inputs.cc
-          plain_call.cc
-          point_to_point.cc
-          sized_calls.cc
-          tensor.cc
-          tensor_call.cc
-          tensor_print.cc
-          tensor_state.cc
-          tensor_views.cc
+  tensor
+  USES process_group
+  SOURCES ops/adjoints.cc
+          ops/block_call.cc
+          ops/block_move.cc
+          ops/collectives.cc
+          ops/even_call.cc
+          ops/inputs.cc
+          ops/plain_call.cc
+          ops/point_to_point.cc
+          ops/sized_calls.cc
+          ops/tensor_call.cc
+          ops/uneven_calls.cc
+          tensor/concatenate.cc
+          tensor/derived_result.cc
+          tensor/dlpack.cc
+          tensor/tensor.cc
+          tensor/tensor_print.cc
+          tensor/tensor_state.cc
+          tensor/tensor_views.cc
           trace/call_notes.cc
           trace/compare.cc
           trace/replay.cc
           trace/trace.cc
-          trace/tracer.cc
-          uneven_calls.cc)
+          trace/tracer.cc)
+target_include_directories(funcol_tensor_layer PUBLIC . include)
+funcol_add_public_headers(funcol)

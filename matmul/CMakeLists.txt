@@ -17,6 +17,7 @@ endif()
 
 funcol_add_objects(funcol_matmul_objects float8.cc host_gemm.cc matmul.cc multiplication.cc mxfp8.cc
                    plain_product.cc sharding.cc unused.cc)
+target_include_directories(funcol_matmul_objects PUBLIC include)
 # A scale must round alike on every rank, whatever flags the build has.
 target_compile_options(funcol_matmul_objects PRIVATE -fno-fast-math -ffp-contract=off)
 target_include_directories(funcol_matmul_objects PRIVATE ${PROJECT_SOURCE_DIR}/process_group ${PROJECT_SOURCE_DIR}/mesh
@@ -28,7 +29,7 @@ add_library(funcol_matmul $<TARGET_OBJECTS:funcol_matmul_objects>)
 add_library(funcol::matmul ALIAS funcol_matmul)
 funcol_set_library_options(funcol_matmul)
 set_target_properties(funcol_matmul PROPERTIES EXPORT_NAME matmul)
-target_include_directories(funcol_matmul PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+funcol_add_public_headers(funcol_matmul)
 target_link_libraries(funcol_matmul PUBLIC funcol PRIVATE BLAS::BLAS absl::strings ${CMAKE_DL_LIBS})
 if(BUILD_SHARED_LIBS)
   # libfuncol hides its own copy of these helpers.

@@ -1,6 +1,6 @@
 funcol_add_layer(
-  funcol_mesh_layer
-  BELOW funcol_tensor_layer
+  mesh
+  USES tensor
   SOURCES checksum.cc
           cuts.cc
           device_mesh.cc
@@ -16,3 +16,5 @@ funcol_add_layer(
           planner.cc
           rank_grid.cc
           redistribute.cc)
+target_include_directories(funcol_mesh_layer PUBLIC . include)
+funcol_add_public_headers(funcol)

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "base/status.h"
 #include "kernels/copy.h"
-#include "tensor_state.h"
+#include "tensor/tensor_state.h"
 
 namespace funcol::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "block_move.h"
+#include "ops/block_move.h"
 
 namespace funcol::detail {
 

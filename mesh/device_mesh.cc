@@ -76,7 +76,7 @@ absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
   const std::string call =
       text("DeviceMesh::create(", grid.ok() ? grid->describe() : detail::describe(dims), ")");
   FUNCOL_ASSIGN_OR_RETURN(const uint64_t key, detail::agree_on(parent, call, grid.status(), where));
-  FUNCOL_ASSIGN_OR_RETURN(const detail::Family family,
+  FUNCOL_ASSIGN_OR_RETURN(const detail::AbortScope family,
                           detail::bind_family(parent, key, grid->ranks()));
   FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh,
                           State::make_mesh(std::move(grid), std::make_shared<GroupCache>(

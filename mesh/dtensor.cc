@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 #include "dtensor_access.h"
-#include "runtime/anchor.h"
+#include "runtime/keep_alive.h"
 
 namespace funcol {
 

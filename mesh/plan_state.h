@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "block_move.h"
 #include "funcol/mesh/plan.h"
+#include "ops/block_move.h"
 #include "planner.h"
 
 namespace funcol::detail {

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "base/status.h"
-#include "block_call.h"
 #include "dtensor_access.h"
 #include "mesh_access.h"
 #include "mesh_call.h"
+#include "ops/block_call.h"
 #include "plan_state.h"
 #include "runtime/checks.h"
 #include "runtime/launch.h"

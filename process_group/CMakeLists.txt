@@ -1,94 +1,10 @@
-funcol_add_layer(
-  funcol_process_group_layer
-  SOURCES base/cgroup.cc
-          base/deadline.cc
-          base/doorbell.cc
-          base/file_descriptor.cc
-          base/fork.cc
-          base/lists.cc
-          base/log.cc
-          base/processes.cc
-          base/small_blocks.cc
-          base/status.cc
-          base/thread.cc
-          dry_run.cc
-          init.cc
-          kernels/convert.cc
-          kernels/copy.cc
-          kernels/fold.cc
-          kernels/half_sums.cc
-          memory/available_memory.cc
-          memory/file_lock.cc
-          memory/fork_snapshots.cc
-          memory/free_extents.cc
-          memory/heap_file.cc
-          memory/hold_table.cc
-          memory/memory.cc
-          memory/peer_heaps.cc
-          memory/poisoned_blocks.cc
-          memory/shared_block.cc
-          memory/shared_heap.cc
-          memory/sweeper.cc
-          record/call_record.cc
-          record/flight_recorder.cc
-          record/quick_clock.cc
-          record/record_folder.cc
-          record/record_format.cc
-          runtime/awaited_calls.cc
-          runtime/buffer_calls.cc
-          runtime/callback_scope.cc
-          runtime/checks.cc
-          runtime/communicator.cc
-          runtime/completion.cc
-          runtime/continuation.cc
-          runtime/derived_group.cc
-          runtime/diagnosis.cc
-          runtime/engine.cc
-          runtime/environment.cc
-          runtime/exit_report.cc
-          runtime/failure_cause.cc
-          runtime/group_health.cc
-          runtime/inquiry.cc
-          runtime/lane.cc
-          runtime/lane_watch.cc
-          runtime/launch.cc
-          runtime/launchers.cc
-          runtime/network_settings.cc
-          runtime/observer.cc
-          runtime/operation.cc
-          runtime/plight.cc
-          runtime/pmi_port.cc
-          runtime/pmix.cc
-          runtime/process_group.cc
-          runtime/prompt_call.cc
-          runtime/shrink.cc
-          runtime/uncollected_errors.cc
-          runtime/wait_reporter.cc
-          runtime/work.cc
-          runtime/world.cc
-          shm/backend.cc
-          shm/channel.cc
-          shm/cores.cc
-          shm/host.cc
-          shm/last_call.cc
-          shm/lifeline.cc
-          shm/local_socket.cc
-          shm/movement.cc
-          shm/postcard.cc
-          shm/reduction.cc
-          shm/region.cc
-          shm/rendezvous.cc
-          shm/robust_mutex.cc
-          shm/segment.cc
-          thread_ranks.cc
-          types/device.cc
-          types/dtype.cc
-          types/reduce_op.cc)
-add_subdirectory(store)
-add_subdirectory(gloo)
-add_subdirectory(nccl)
+# Each folder is a layer, which may include only the layers that it USES, directly or not.
+foreach(layer base kernels memory store bootstrap diagnostics runtime shm gloo nccl)
+  add_subdirectory(${layer})
+endforeach()
 
-# These must vectorise, and keep their order and their NaNs, whatever flags the build has.
-set_source_files_properties(
-  kernels/convert.cc kernels/fold.cc kernels/half_sums.cc
-  PROPERTIES COMPILE_OPTIONS "-O3;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
+funcol_add_layer(
+  process_group
+  USES shm gloo nccl
+  SOURCES dry_run.cc init.cc thread_ranks.cc)
+funcol_add_public_headers(funcol)

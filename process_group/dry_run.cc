@@ -70,7 +70,7 @@ class DryBackend final : public Backend {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   Doorbell& doorbell() override { return bell_; }
-  bool crowded() const override { return false; }
+  bool oversubscribed() const override { return false; }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t /*key*/, uint64_t /*parent*/,
                                                    absl::Span<const int> world_ranks,

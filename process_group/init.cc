@@ -9,12 +9,12 @@
 #include "base/file_descriptor.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "bootstrap/environment.h"
+#include "bootstrap/invitation_post.h"
 #include "gloo/start_up.h"
-#include "runtime/environment.h"
 #include "runtime/launch.h"
 #include "shm/backend.h"
 #include "shm/rendezvous.h"
-#include "store/invitation_post.h"
 #include "store/socket.h"
 
 namespace funcol {
@@ -63,7 +63,7 @@ absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
                           InvitationPost::open(settings, options.store, deadline));
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
                           connect_ranks(settings, post, deadline));
-  const bool crowded = backend->crowded();
+  const bool oversubscribed = backend->oversubscribed();
   FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<Engine> engine, Engine::start(std::move(backend)));
 
   auto world = std::make_shared<World>(std::move(engine));
@@ -75,7 +75,7 @@ absl::StatusOr<ProcessGroup> start_world(const InitOptions& options) {
                           GroupAccess::join_all(std::move(world), settings.timeout));
   log(LogLevel::kInfo, settings.rank,
       text("joined a world of ", settings.size, " on ", group.backend(),
-           crowded && group.backend() == "shm" ? ", with more ranks than cores" : ""));
+           oversubscribed && group.backend() == "shm" ? ", with more ranks than cores" : ""));
   FUNCOL_RETURN_IF_ERROR(prepare_device(group, std::nullopt, SourceLocation::current()));
   return group;
 }

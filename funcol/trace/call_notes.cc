@@ -3,7 +3,7 @@
 #include <atomic>
 #include <utility>
 
-#include "tensor_call.h"
+#include "ops/tensor_call.h"
 
 namespace funcol::detail {
 

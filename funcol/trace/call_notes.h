@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "tensor_state.h"
+#include "tensor/tensor_state.h"
 
 namespace funcol::detail {
 

@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 #include "funcol/trace.h"
-#include "tensor_call.h"
+#include "ops/tensor_call.h"
 #include "trace/trace_state.h"
 
 namespace funcol {

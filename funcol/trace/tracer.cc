@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "funcol/trace.h"
+#include "ops/tensor_call.h"
 #include "runtime/observer.h"
-#include "tensor_call.h"
 #include "trace/trace_state.h"
 
 namespace funcol {
@@ -31,7 +31,7 @@ TracedValue traced(const NotedTensor& tensor, std::optional<size_t> call, size_t
 }
 
 void take_rehearsal(TracedCall& call, TraceStep& step, Operation& operation) {
-  const Rehearsal rehearsal = operation.rehearse(communicator_of(step.group));
+  const DryRunResult rehearsal = operation.rehearse(communicator_of(step.group));
   const bool to_itself =
       step.route.kind == Route::Kind::kSend && step.route.peer == step.group.rank();
   call.arguments = operation.brief_arguments();

@@ -1,12 +1,13 @@
-# Adds the Gloo backend to funcol_process_group_layer, or else what reports its absence.
+# The Gloo backend, or else what reports its absence.
 if(NOT FUNCOL_HAS_GLOO)
-  target_sources(funcol_process_group_layer PRIVATE absent.cc)
+  funcol_add_layer(gloo USES shm SOURCES absent.cc)
   return()
 endif()
 
-target_sources(
-  funcol_process_group_layer
-  PRIVATE addresses.cc
+funcol_add_layer(
+  gloo
+  USES shm
+  SOURCES addresses.cc
           backend.cc
           channel.cc
           courier.cc
@@ -23,9 +24,7 @@ target_sources(
           vote.cc
           wire.cc
           workers.cc)
-target_link_libraries(funcol_process_group_layer PRIVATE gloo)
+target_link_libraries(funcol_gloo_layer PRIVATE gloo)
 target_link_libraries(funcol PRIVATE gloo)
 # Searched last, so that a Gloo which has all its headers uses its own.
-set_source_files_properties(
-  wire.cc TARGET_DIRECTORY funcol_process_group_layer
-  PROPERTIES COMPILE_OPTIONS -idirafter${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)
+target_compile_options(funcol_gloo_layer PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)

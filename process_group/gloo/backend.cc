@@ -114,7 +114,9 @@ class NetBackend final : public Backend {
   int size() const override { return world_.size(); }
   Doorbell& doorbell() override { return local_->doorbell(); }
   // A rank with no neighbours waits only for its own workers, which need the core.
-  bool crowded() const override { return local_->crowded() || !world_.has_neighbours(); }
+  bool oversubscribed() const override {
+    return local_->oversubscribed() || !world_.has_neighbours();
+  }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                    absl::Span<const int> world_ranks,

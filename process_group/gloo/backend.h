@@ -8,7 +8,7 @@
 
 #include "base/deadline.h"
 #include "gloo/links.h"
-#include "runtime/backend.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::net {
 

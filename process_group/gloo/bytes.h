@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "runtime/failure_cause.h"
+#include "diagnostics/failure_cause.h"
 
 namespace funcol::detail::net {
 

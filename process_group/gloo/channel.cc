@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "gloo/patterns.h"
 #include "gloo/roll.h"
-#include "runtime/question_pace.h"
+#include "transport/question_pace.h"
 
 namespace funcol::detail::net {
 namespace {

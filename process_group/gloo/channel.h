@@ -4,7 +4,7 @@
 
 #include "gloo/courier.h"
 #include "gloo/grapevine.h"
-#include "runtime/backend.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::net {
 

@@ -3,8 +3,8 @@
 #include <iterator>
 #include <utility>
 
+#include "base/backoff.h"
 #include "base/status.h"
-#include "runtime/patience.h"
 #include "shm/copy_list.h"
 
 namespace funcol::detail::net {
@@ -194,7 +194,7 @@ absl::Status Courier::run_draft() {
 absl::StatusOr<bool> Courier::run_locally(Transfer& transfer) {
   constexpr absl::Duration kLongestSleep = absl::Milliseconds(10);
   Doorbell& bell = host_.doorbell();
-  Patience patience(/*crowded=*/true);
+  Backoff patience(/*oversubscribed=*/true);
   std::optional<uint32_t> ticket;
   local_->start(transfer);
   while (!interrupted_.load()) {

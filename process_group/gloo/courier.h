@@ -16,7 +16,7 @@
 #include "gloo/crew.h"
 #include "gloo/grapevine.h"
 #include "gloo/wire.h"
-#include "runtime/backend.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::net {
 

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "gloo/report_format.h"
-#include "runtime/question_pace.h"
+#include "transport/question_pace.h"
 
 namespace funcol::detail::net {
 namespace {

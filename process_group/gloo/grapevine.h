@@ -20,7 +20,7 @@
 #include "gloo/bytes.h"
 #include "gloo/links.h"
 #include "gloo/standing.h"
-#include "runtime/backend.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::net {
 

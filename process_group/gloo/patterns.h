@@ -5,7 +5,7 @@
 #include <absl/types/span.h>
 
 #include "gloo/courier.h"
-#include "runtime/transfer.h"
+#include "transport/transfer.h"
 
 namespace funcol::detail::net {
 

@@ -5,7 +5,7 @@
 
 #include "gloo/bytes.h"
 #include "gloo/standing.h"
-#include "runtime/rank_reports.h"
+#include "transport/rank_reports.h"
 
 namespace funcol::detail::net {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/question_pace.h"
+#include "transport/question_pace.h"
 
 namespace funcol::detail::net {
 namespace {

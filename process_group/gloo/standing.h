@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/rank_reports.h"
+#include "transport/rank_reports.h"
 
 namespace funcol::detail::net {
 

@@ -7,9 +7,9 @@
 #include <string>
 
 #include "base/deadline.h"
+#include "bootstrap/environment.h"
 #include "funcol/process_group/store.h"
-#include "runtime/backend.h"
-#include "runtime/environment.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::net {
 

@@ -1,13 +1,14 @@
-# Adds the NCCL backend to funcol_process_group_layer, or else what reports its absence. Only the
-# toolkit's headers and compiler are used: the driver and NCCL are loaded at run time.
+# The NCCL backend, or else what reports its absence. Only the toolkit's headers and compiler are
+# used: the driver and NCCL are loaded at run time.
 if(NOT FUNCOL_HAS_NCCL)
-  target_sources(funcol_process_group_layer PRIVATE absent.cc)
+  funcol_add_layer(nccl USES runtime SOURCES absent.cc)
   return()
 endif()
 
-target_sources(
-  funcol_process_group_layer
-  PRIVATE composer.cc
+funcol_add_layer(
+  nccl
+  USES runtime
+  SOURCES composer.cc
           composer_reductions.cc
           culprits.cc
           device_cache.cc
@@ -29,7 +30,7 @@ target_sources(
           teardown.cc
           watchdog.cc
           watchdog_deadlines.cc)
-target_link_libraries(funcol_process_group_layer PRIVATE funcol_cuda_headers)
+target_link_libraries(funcol_nccl_layer PRIVATE funcol_cuda_headers)
 
 set(targets)
 foreach(architecture IN LISTS FUNCOL_CUDA_ARCHITECTURES)

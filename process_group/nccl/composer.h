@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "nccl/program.h"
-#include "runtime/transfer.h"
+#include "transport/transfer.h"
 
 namespace funcol::detail::nccl {
 

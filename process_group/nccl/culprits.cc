@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "runtime/communicator.h"
 #include "runtime/diagnosis.h"
-#include "runtime/question_pace.h"
+#include "transport/question_pace.h"
 
 namespace funcol::detail::nccl {
 namespace {

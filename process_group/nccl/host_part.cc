@@ -64,7 +64,7 @@ class HostPart final : public Operation {
     const std::lock_guard lock(job_->words_mutex);
     return part_.operation->arguments();
   }
-  void sketch(OperandSketch& operands) const override {
+  void sketch(TensorMeta& operands) const override {
     const std::lock_guard lock(job_->words_mutex);
     part_.operation->sketch(operands);
   }

@@ -9,7 +9,7 @@
 #include "nccl/culprits.h"
 #include "nccl/watchdog.h"
 #include "runtime/communicator.h"
-#include "runtime/question_pace.h"
+#include "transport/question_pace.h"
 
 namespace funcol::detail::nccl {
 namespace {

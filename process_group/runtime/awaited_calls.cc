@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "runtime/device_queue.h"
-#include "runtime/lane.h"
+#include "runtime/op_queue.h"
 
 namespace funcol::detail {
 namespace {
@@ -14,8 +14,8 @@ namespace {
 // What each queued call, and each piece of work that comes of one, cannot finish without.
 class Dependencies {
  public:
-  explicit Dependencies(absl::Span<Lane* const> lanes) {
-    for (const Lane* lane : lanes) {
+  explicit Dependencies(absl::Span<OpQueue* const> lanes) {
+    for (const OpQueue* lane : lanes) {
       const Operation* previous = nullptr;
       for (const Operation* call = lane->head(); call != nullptr; call = call->queued.next) {
         if (previous != nullptr) nodes_[call].needs.push_back(previous);
@@ -117,15 +117,15 @@ std::vector<Awaited> BlockedThreads::list() const {
   return awaited_;
 }
 
-DependencySearch mark_awaited_lanes(absl::Span<Lane* const> lanes,
+DependencySearch mark_awaited_lanes(absl::Span<OpQueue* const> lanes,
                                     absl::Span<const Awaited> awaited) {
   if (awaited.empty()) {
-    for (Lane* lane : lanes) lane->set_awaited(false);
+    for (OpQueue* lane : lanes) lane->set_awaited(false);
     return {};
   }
   Dependencies dependencies(lanes);
   for (const Awaited& each : awaited) dependencies.follow(each);
-  for (Lane* lane : lanes) lane->set_awaited(dependencies.is_needed(lane->head()));
+  for (OpQueue* lane : lanes) lane->set_awaited(dependencies.is_needed(lane->head()));
   return dependencies.summary();
 }
 

@@ -12,7 +12,7 @@
 
 namespace funcol::detail {
 
-class Lane;
+class OpQueue;
 
 // What a thread waits for.
 struct Awaited {
@@ -48,7 +48,7 @@ struct DependencySearch {
 // Tells each of `lanes` whether some of the `awaited` work needs its first call: through the lane's
 // order, operands, continuations or the GPU's order. The caller drives the engine, so no queued
 // call finishes meanwhile.
-DependencySearch mark_awaited_lanes(absl::Span<Lane* const> lanes,
+DependencySearch mark_awaited_lanes(absl::Span<OpQueue* const> lanes,
                                     absl::Span<const Awaited> awaited);
 
 }  // namespace funcol::detail

@@ -59,7 +59,7 @@ class BufferCall : public Operation {
     return (reads() ? given_.input : given_.output).device;
   }
 
-  void sketch(OperandSketch& operands) const override {
+  void sketch(TensorMeta& operands) const override {
     if (given_.pattern == Pattern::kBarrier) return;
     const ConstBuffer& buffer = reads() ? given_.input : given_.output;
     operands.set(1, buffer.dtype, {buffer.count}, bytes_of(buffer));
@@ -176,7 +176,7 @@ class UnevenAllToAll final : public BufferCall {
     return absl::OkStatus();
   }
 
-  Rehearsal rehearse(const Communicator& group) override {
+  DryRunResult rehearse(const Communicator& group) override {
     return {BufferCall::rehearse(group).fingerprint,
             (given().input.count - input_counts_[rank()]) * element_size(dtype())};
   }

@@ -2,7 +2,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
-#include "runtime/failure_cause.h"
+#include "diagnostics/failure_cause.h"
 
 namespace funcol::detail {
 

@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(
   auto group = std::make_unique<Communicator>(std::move(world), std::move(spec),
                                               std::move(membership), std::move(family));
   group->collectives_ =
-      std::make_unique<Lane>(*group, std::move(channel), std::move(everyone), false);
+      std::make_unique<OpQueue>(*group, std::move(channel), std::move(everyone), false);
   return group;
 }
 
@@ -55,7 +55,7 @@ Communicator::~Communicator() {
   if (DeviceQueue* queue = world_->device_queue()) queue->close(*this);
 }
 
-absl::StatusOr<Lane*> Communicator::lane(Route route) {
+absl::StatusOr<OpQueue*> Communicator::lane(Route route) {
   if (route.kind == Route::Kind::kCollective) return collectives_.get();
   const std::lock_guard lock(pairs_mutex_);
   if (const auto known = pairs_.find(route); known != pairs_.end()) return known->second.get();
@@ -63,7 +63,7 @@ absl::StatusOr<Lane*> Communicator::lane(Route route) {
   std::vector<int> ends{sending ? rank() : route.peer, sending ? route.peer : rank()};
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel,
                           membership_->open_pair(ends[0], ends[1], sending));
-  pairs_[route] = std::make_unique<Lane>(*this, std::move(channel), std::move(ends), true);
+  pairs_[route] = std::make_unique<OpQueue>(*this, std::move(channel), std::move(ends), true);
   return pairs_[route].get();
 }
 
@@ -91,7 +91,7 @@ uint64_t Communicator::next_family() {
 
 void Communicator::drain() {
   std::vector<Ref<Completion>> ends;
-  const auto mark = [&](Lane& lane) {
+  const auto mark = [&](OpQueue& lane) {
     auto marker = std::make_unique<EndMarker>();
     marker->queued.completion = new Completion;
     ends.push_back(Ref<Completion>::adopt(marker->queued.completion));

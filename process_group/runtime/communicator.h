@@ -14,12 +14,12 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/backend.h"
 #include "runtime/group_health.h"
 #include "runtime/group_spec.h"
-#include "runtime/lane.h"
+#include "runtime/op_queue.h"
 #include "runtime/route.h"
 #include "runtime/world.h"
+#include "transport/backend.h"
 
 namespace funcol::detail {
 
@@ -51,9 +51,9 @@ class Communicator {
   Membership& membership() const { return *membership_; }
   GroupHealth& health() { return health_; }
 
-  Lane& collectives() const { return *collectives_; }
+  OpQueue& collectives() const { return *collectives_; }
   // `route` has passed its check.
-  absl::StatusOr<Lane*> lane(Route route);
+  absl::StatusOr<OpQueue*> lane(Route route);
   // Counts the exchanges that named `peer` and took no place in any order, since they also named a
   // rank that does not exist. Later messages match only if both ends have the same count.
   void note_skipped_exchange(int peer);
@@ -72,9 +72,9 @@ class Communicator {
   std::shared_ptr<Membership> family_;
   std::unique_ptr<Membership> membership_;
   GroupHealth health_;
-  std::unique_ptr<Lane> collectives_;
+  std::unique_ptr<OpQueue> collectives_;
   std::mutex pairs_mutex_;
-  std::map<Route, std::unique_ptr<Lane>> pairs_;
+  std::map<Route, std::unique_ptr<OpQueue>> pairs_;
   std::map<int, int> skipped_exchanges_;
   // Both relaxed: callers order their calls.
   std::atomic<uint64_t> families_{0};

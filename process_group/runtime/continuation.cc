@@ -7,21 +7,21 @@
 
 #include "base/status.h"
 #include "funcol/process_group/work.h"
-#include "runtime/anchor.h"
 #include "runtime/callback_scope.h"
+#include "runtime/keep_alive.h"
 #include "runtime/observer.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 namespace {
 
-using Anchors = std::vector<std::shared_ptr<const Anchor>>;
+using Anchors = std::vector<std::shared_ptr<const KeepAlive>>;
 
 // Keeps the groups of several inputs alive, each once. Any that belong to another engine than the
 // first one's are moved on by their own progress threads.
-class JointAnchor final : public Anchor {
+class JointAnchor final : public KeepAlive {
  public:
-  JointAnchor(Engine& engine, Anchors groups) : Anchor(engine), groups_(std::move(groups)) {}
+  JointAnchor(Engine& engine, Anchors groups) : KeepAlive(engine), groups_(std::move(groups)) {}
 
   const Anchors& groups() const { return groups_; }
 
@@ -35,14 +35,14 @@ void keep_distinct(Anchors& anchors) {
 }
 
 // A joint anchor holds no other, so a chain of futures keeps none of its history.
-std::shared_ptr<const Anchor> join_anchors(Anchors anchors) {
+std::shared_ptr<const KeepAlive> join_anchors(Anchors anchors) {
   std::erase(anchors, nullptr);
   if (anchors.empty()) return nullptr;
   Engine& engine = anchors.front()->engine();
   keep_distinct(anchors);
   if (anchors.size() == 1) return anchors.front();
   Anchors groups;
-  for (const std::shared_ptr<const Anchor>& anchor : anchors) {
+  for (const std::shared_ptr<const KeepAlive>& anchor : anchors) {
     if (const auto* joint = dynamic_cast<const JointAnchor*>(anchor.get())) {
       groups.insert(groups.end(), joint->groups().begin(), joint->groups().end());
     } else {
@@ -65,7 +65,7 @@ class Continuation {
   }
 
   // Whoever arrives last runs the body, and gets the anchor of the Work that it returned.
-  std::shared_ptr<const Anchor> arrive() {
+  std::shared_ptr<const KeepAlive> arrive() {
     return awaited_.fetch_sub(1, std::memory_order_acq_rel) == 1 ? run() : nullptr;
   }
   void arrive(size_t input, absl::Status outcome) {
@@ -74,7 +74,7 @@ class Continuation {
   }
 
  private:
-  std::shared_ptr<const Anchor> run() {
+  std::shared_ptr<const KeepAlive> run() {
     const CallbackScope scope;
     const auto failure = std::find_if(outcomes_.begin(), outcomes_.end(),
                                       [](const absl::Status& outcome) { return !outcome.ok(); });
@@ -89,7 +89,7 @@ class Continuation {
     body_ = nullptr;
     if (!WorkAccess::completion(next)) next = finished_work(empty_work_error());
     Ref<Completion> source = WorkAccess::completion(next);
-    std::shared_ptr<const Anchor> anchor = WorkAccess::anchor(next);
+    std::shared_ptr<const KeepAlive> anchor = WorkAccess::anchor(next);
     next = {};
     Completion& awaited = *source;
     awaited.on_ready(
@@ -149,7 +149,7 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
     }
   }
   anchors.push_back(continuation->arrive());
-  std::shared_ptr<const Anchor> anchor = join_anchors(std::move(anchors));
+  std::shared_ptr<const KeepAlive> anchor = join_anchors(std::move(anchors));
   if (anchor != nullptr) anchor->wake_after(*completion);
   return WorkAccess::make(std::move(completion), std::move(anchor));
 }
@@ -161,7 +161,7 @@ Work present(const Work& source, std::unique_ptr<Completion> view) {
   presented->set_launch(origin->launch());
   origin->on_ready([to = presented.get(), from = origin.get()] { to->finish(from->status()); },
                    presented.get());
-  const std::shared_ptr<const Anchor>& anchor = WorkAccess::anchor(source);
+  const std::shared_ptr<const KeepAlive>& anchor = WorkAccess::anchor(source);
   if (anchor != nullptr) anchor->wake_after(*presented);
   return WorkAccess::make(std::move(presented), anchor);
 }

@@ -97,7 +97,7 @@ absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view d
   return communicator_of(parent).next_family();
 }
 
-absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const Family& family,
+absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const AbortScope& family,
                                           absl::Span<const int> ranks,
                                           const SubgroupOptions& options) {
   const Communicator& from = communicator_of(parent);
@@ -113,20 +113,20 @@ absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const Fami
                            family.bond);
 }
 
-absl::StatusOr<Family> bind_family(const ProcessGroup& parent, uint64_t key,
-                                   absl::Span<const int> ranks) {
+absl::StatusOr<AbortScope> bind_family(const ProcessGroup& parent, uint64_t key,
+                                       absl::Span<const int> ranks) {
   const auto own = std::find(ranks.begin(), ranks.end(), parent.rank());
-  if (own == ranks.end()) return Family{key};
+  if (own == ranks.end()) return AbortScope{key};
   std::vector<int> world_ranks;
   for (const int rank : ranks) world_ranks.push_back(parent.world_ranks()[rank]);
   const Communicator& from = communicator_of(parent);
   FUNCOL_ASSIGN_OR_RETURN(
       std::unique_ptr<Membership> bond,
       from.backend().join(key, from.key(), world_ranks, static_cast<int>(own - ranks.begin())));
-  return Family{key, std::move(bond)};
+  return AbortScope{key, std::move(bond)};
 }
 
-void abort_family(const ProcessGroup& parent, const Family& family, std::string_view what,
+void abort_family(const ProcessGroup& parent, const AbortScope& family, std::string_view what,
                   std::string_view reason) {
   const Communicator& group = communicator_of(parent);
   if (family.bond == nullptr || group.engine().inherited()) return;

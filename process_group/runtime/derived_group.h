@@ -16,7 +16,7 @@ class Membership;
 class World;
 
 // Groups that were set up together.
-struct Family {
+struct AbortScope {
   // From `agree_on`.
   uint64_t key = 0;
   // If set, a failure that is announced in it fails them all.
@@ -34,15 +34,15 @@ absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view d
 // The group of `ranks`, which are distinct ranks of `parent` and include this one. It neither
 // communicates nor blocks: members find each other by `family` and the list. So a
 // rank must derive each list of a family at most once. `parent` may have failed.
-absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const Family& family,
+absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const AbortScope& family,
                                           absl::Span<const int> ranks,
                                           const SubgroupOptions& options);
 
 // A family whose groups `abort_family` fails. Each of `ranks` of `parent` calls, without blocking.
-absl::StatusOr<Family> bind_family(const ProcessGroup& parent, uint64_t key,
-                                   absl::Span<const int> ranks);
+absl::StatusOr<AbortScope> bind_family(const ProcessGroup& parent, uint64_t key,
+                                       absl::Span<const int> ranks);
 // `what` is how the error calls the family.
-void abort_family(const ProcessGroup& parent, const Family& family, std::string_view what,
+void abort_family(const ProcessGroup& parent, const AbortScope& family, std::string_view what,
                   std::string_view reason);
 
 // Where `init` was given a GPU, gives `derived` its communicator now, from the parent's, instead of

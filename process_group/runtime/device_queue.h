@@ -40,7 +40,7 @@ struct DeviceRequest {
   struct Part {
     std::unique_ptr<Operation> operation;
     Route route;
-    Lane* lane;
+    OpQueue* lane;
   };
 
   std::vector<Part> parts;

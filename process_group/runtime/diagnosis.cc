@@ -38,9 +38,9 @@ size_t first_difference(std::string_view left, std::string_view right) {
 using Party = std::pair<std::string_view, std::vector<int>>;
 
 // Where ranks rightly differ in their sizes, only an objection shows which two of them matter.
-void put_objection_first(std::vector<Party>& sides, absl::Span<const Statement> statements) {
+void put_objection_first(std::vector<Party>& sides, absl::Span<const OpDescription> statements) {
   const auto* objection = std::ranges::find_if(
-      statements, [](const Statement& statement) { return !statement.cause.view().empty(); });
+      statements, [](const OpDescription& statement) { return !statement.cause.view().empty(); });
   if (objection == statements.end()) return;
   const std::vector<int> pair =
       cause_of(with_encoded_cause(absl::FailedPreconditionError(""), objection->cause.view()))
@@ -52,19 +52,19 @@ void put_objection_first(std::vector<Party>& sides, absl::Span<const Statement> 
 
 }  // namespace
 
-std::string place(const Scene& scene) {
+std::string place(const OpContext& scene) {
   return text(scene.point_to_point ? "message " : "call ", scene.number, " of group \"",
               scene.group, "\"");
 }
 
-uint64_t call_id(const Scene& scene) {
+uint64_t call_id(const OpContext& scene) {
   return Hash(scene.group_key).add(scene.number).add(scene.point_to_point).value();
 }
 
-Statement make_statement(const Operation& operation, const absl::Status& objection,
-                         bool has_failed_groups) {
+OpDescription make_statement(const Operation& operation, const absl::Status& objection,
+                             bool has_failed_groups) {
   constexpr size_t kRoomForTheRest = 2048;
-  Statement statement{};
+  OpDescription statement{};
   std::string said = operation.describe(statement.words.size() - kRoomForTheRest);
   if (!objection.ok()) said += text(", where ", objection.message());
   statement.cause.assign(encoded_cause(objection));
@@ -78,8 +78,8 @@ Statement make_statement(const Operation& operation, const absl::Status& objecti
   return statement;
 }
 
-absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
-                          absl::Span<const Statement> statements) {
+absl::Status disagreement(const OpContext& scene, absl::Span<const int> ranks,
+                          absl::Span<const OpDescription> statements) {
   std::vector<Party> sides;
   for (size_t index = 0; index < ranks.size(); ++index) {
     const std::string_view said = statements[index].words.data();
@@ -116,19 +116,19 @@ absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_
        .group = group_key});
 }
 
-absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
+absl::Status departure(const OpContext& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how) {
   return departure(
       gone, how, scene.group_key,
       text(place(scene), ", for which rank ", waiting, " called ", operation.describe()));
 }
 
-std::string describe_call(const Scene& scene, const Operation& operation) {
+std::string describe_call(const OpContext& scene, const Operation& operation) {
   constexpr size_t kMostArgumentBytes = 160;
   return text(place(scene), ", ", operation.describe(kMostArgumentBytes));
 }
 
-absl::Status lateness(const Scene& scene, const Operation& operation, int waiting,
+absl::Status lateness(const OpContext& scene, const Operation& operation, int waiting,
                       absl::Span<const int> late, absl::Span<const int> held_up,
                       absl::Duration timeout, absl::Span<const std::string> details) {
   std::string message =
@@ -140,7 +140,7 @@ absl::Status lateness(const Scene& scene, const Operation& operation, int waitin
                     {.kind = kLate, .ranks = {late.begin(), late.end()}, .group = scene.group_key});
 }
 
-absl::Status stuck_operand(const Scene& scene, const Operation& operation, int rank,
+absl::Status stuck_operand(const OpContext& scene, const Operation& operation, int rank,
                            absl::Duration waited) {
   const std::string message =
       text("rank ", rank, " did not arrive within ", waited, " at ", place(scene),
@@ -158,7 +158,7 @@ absl::Status aborted(int rank, uint64_t group_key, std::string_view what, std::s
                     {.kind = kAborted, .ranks = {rank}, .group = group_key});
 }
 
-absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,
+absl::Status local_failure(const OpContext& scene, const Operation& operation, int rank,
                            const absl::Status& error) {
   const std::string message = text(error.message(), ", in ", place(scene), ", for which rank ",
                                    rank, " called ", operation.describe());

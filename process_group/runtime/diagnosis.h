@@ -11,9 +11,9 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/backend.h"
-#include "runtime/failure_cause.h"
+#include "diagnostics/failure_cause.h"
 #include "runtime/operation.h"
+#include "transport/backend.h"
 
 namespace funcol::detail {
 
@@ -21,7 +21,7 @@ namespace funcol::detail {
 inline constexpr size_t kMostDetails = 8;
 
 // Where in a group's order something went wrong.
-struct Scene {
+struct OpContext {
   std::string_view group;
   // From 1, among the group's collectives or among the messages from one rank to another.
   uint64_t number;
@@ -30,12 +30,12 @@ struct Scene {
 };
 
 // Such as `call 3 of group "tp"`.
-std::string place(const Scene& scene);
+std::string place(const OpContext& scene);
 // The same as a number.
-uint64_t call_id(const Scene& scene);
+uint64_t call_id(const OpContext& scene);
 
 // One rank's side of a disagreement, in the fixed size in which ranks exchange it.
-struct Statement {
+struct OpDescription {
   // Operation::describe, or else the message that goes with `passed_on`.
   std::array<char, 16380> words;
   // Of the rank's objection, or of the failure that it passes on.
@@ -45,28 +45,28 @@ struct Statement {
 };
 // `objection` is what this rank found wrong, if anything. `has_failed_groups` tells a group's
 // error, as the reason for a refusal, from one that the program made up.
-Statement make_statement(const Operation& operation, const absl::Status& objection,
-                         bool has_failed_groups);
+OpDescription make_statement(const Operation& operation, const absl::Status& objection,
+                             bool has_failed_groups);
 
 // Or the failure that one side passes on.
-absl::Status disagreement(const Scene& scene, absl::Span<const int> ranks,
-                          absl::Span<const Statement> statements);
+absl::Status disagreement(const OpContext& scene, absl::Span<const int> ranks,
+                          absl::Span<const OpDescription> statements);
 
 // Such as "ranks 2, 3 died or exited before finishing " and then `call`.
 absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_key,
                        std::string_view call);
-absl::Status departure(const Scene& scene, const Operation& operation, int waiting,
+absl::Status departure(const OpContext& scene, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how);
 
 // Such as `call 3 of group "tp", all_reduce(float32[4], sum) at train.cc:12`.
-std::string describe_call(const Scene& scene, const Operation& operation);
+std::string describe_call(const OpContext& scene, const Operation& operation);
 
 // `held_up` are the call's missing ranks if they only wait for the `late` ones, elsewhere.
-absl::Status lateness(const Scene& scene, const Operation& operation, int waiting,
+absl::Status lateness(const OpContext& scene, const Operation& operation, int waiting,
                       absl::Span<const int> late, absl::Span<const int> held_up,
                       absl::Duration timeout, absl::Span<const std::string> details);
 
-absl::Status stuck_operand(const Scene& scene, const Operation& operation, int rank,
+absl::Status stuck_operand(const OpContext& scene, const Operation& operation, int rank,
                            absl::Duration waited);
 
 // `plight` is the failure that the rank had not got over, or OK.
@@ -74,7 +74,7 @@ absl::Status aborted(int rank, uint64_t group_key, std::string_view what, std::s
                      const absl::Status& plight);
 
 // An error that arose on `rank` itself, as the other ranks should read it.
-absl::Status local_failure(const Scene& scene, const Operation& operation, int rank,
+absl::Status local_failure(const OpContext& scene, const Operation& operation, int rank,
                            const absl::Status& error);
 
 }  // namespace funcol::detail

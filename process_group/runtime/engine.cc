@@ -7,13 +7,13 @@
 #include <optional>
 #include <utility>
 
+#include "base/backoff.h"
 #include "base/deadline.h"
 #include "base/status.h"
 #include "base/thread.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
 #include "runtime/exit_report.h"
-#include "runtime/patience.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
@@ -109,7 +109,7 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> b
 Engine::Engine(std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)),
       bell_(backend_->doorbell()),
-      crowded_(backend_->crowded()),
+      crowded_(backend_->oversubscribed()),
       plight_(*backend_),
       waits_(*backend_),
       recorder_(backend_->world_id(), backend_->rank(), backend_->size()) {}
@@ -128,7 +128,7 @@ void Engine::shut_down() {
   }
 }
 
-void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
+void Engine::submit(OpQueue& lane, std::unique_ptr<Operation> operation) {
   lane.weigh(*operation);
   operation->queued.epoch = note_call();
   if (Driver driver(*this); driver.take()) {
@@ -145,7 +145,7 @@ void Engine::submit(Lane& lane, std::unique_ptr<Operation> operation) {
   unpark();
 }
 
-void Engine::adopt(Lane& lane, std::unique_ptr<Operation> operation, Step step) {
+void Engine::adopt(OpQueue& lane, std::unique_ptr<Operation> operation, Step step) {
   active_.push_back(&lane);
   note_queued();
   lane.weigh(*operation);
@@ -172,11 +172,11 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
                          const Completion* awaited) {
   std::optional<Deadline> deadline;
   if (limit != absl::InfiniteDuration()) deadline.emplace(limit);
-  Patience patience(crowded_);
+  Backoff patience(crowded_);
   Waiter waiter(*this, awaited);
   Driver driver(*this);
   while (!done()) {
-    Lane::Turn turn;
+    OpQueue::Turn turn;
     if (driver.take()) {
       turn = step();
     } else {
@@ -202,7 +202,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
   return true;
 }
 
-void Engine::enqueue(Lane& lane, std::unique_ptr<Operation> operation) {
+void Engine::enqueue(OpQueue& lane, std::unique_ptr<Operation> operation) {
   if (lane.idle()) active_.push_back(&lane);
   lane.push(std::move(operation));
   note_queued();
@@ -223,18 +223,18 @@ void Engine::empty_inbox() {
   while (oldest != nullptr) {
     std::unique_ptr<Operation> operation(oldest);
     oldest = std::exchange(operation->queued.next, nullptr);
-    Lane& lane = *operation->queued.lane;
+    OpQueue& lane = *operation->queued.lane;
     enqueue(lane, std::move(operation));
   }
 }
 
 // Lanes take turns, so that a long call holds up no other group.
-Lane::Turn Engine::step() {
+OpQueue::Turn Engine::step() {
   empty_inbox();
   for (size_t tried = 0; tried < active_.size(); ++tried) {
     if (next_lane_ >= active_.size()) next_lane_ = 0;
-    Lane& lane = *active_[next_lane_];
-    Lane::Turn turn = lane.step();
+    OpQueue& lane = *active_[next_lane_];
+    OpQueue::Turn turn = lane.step();
     if (lane.idle()) {
       active_.erase(active_.begin() + static_cast<ptrdiff_t>(next_lane_));
       busy_.store(!active_.empty(), std::memory_order_relaxed);
@@ -259,12 +259,12 @@ void Engine::watch(const Completion* awaited, bool parked) {
   const absl::Duration now = monotonic_now();
   if (now < next_watch_) return;
   next_watch_ = now + kWatchInterval;
-  if (std::ranges::any_of(active_, &Lane::stalled)) {
+  if (std::ranges::any_of(active_, &OpQueue::stalled)) {
     find_awaited_lanes(now, awaited);
     report_waits(now, parked);
   }
   const bool moved = std::exchange(ended_at_watch_, recorder_.finished()) != recorder_.finished();
-  for (Lane* lane : active_) lane->watch(now, moved);
+  for (OpQueue* lane : active_) lane->watch(now, moved);
 }
 
 void Engine::find_awaited_lanes(absl::Duration now, const Completion* awaited) {
@@ -280,13 +280,13 @@ void Engine::find_awaited_lanes(absl::Duration now, const Completion* awaited) {
 
 void Engine::report_waits(absl::Duration now, bool parked) {
   WaitReport report{.written = now};
-  for (Lane* lane : active_) {
+  for (OpQueue* lane : active_) {
     // The rank may yet move in a way that the report does not show.
     if (lane->awaited() && !lane->add_wait_to(report)) parked = false;
   }
   const bool blocked = report.count > 0 || report.unsure;
   const bool unsure = report.unsure;
-  for (Lane* lane : active_) {
+  for (OpQueue* lane : active_) {
     if (!lane->awaited()) lane->add_wait_to(report);
   }
   if (blocked) {
@@ -301,7 +301,7 @@ void Engine::report_waits(absl::Duration now, bool parked) {
 bool Engine::poll(const Completion* awaited) {
   Driver driver(*this);
   if (!driver.take()) return false;
-  Lane::Turn turn = step();
+  OpQueue::Turn turn = step();
   if (!turn.advanced) watch(awaited);
   if (turn.finished) publish(std::move(turn.finished), driver);
   return turn.advanced;
@@ -314,7 +314,7 @@ void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& 
   const uint32_t ticket = bell_.arm();
   if (Driver driver(*this); driver.take()) {
     watch(nullptr, parked);
-    Lane::Turn turn = step();
+    OpQueue::Turn turn = step();
     if (turn.finished) {
       waiter.leave();
       publish(std::move(turn.finished), driver);
@@ -350,7 +350,7 @@ std::vector<CallRecord> Engine::calls() {
   while (!driver.take()) absl::SleepFor(absl::Microseconds(50));
   empty_inbox();
   std::vector<CallRecord> records = recorder_.finished_calls();
-  for (const Lane* lane : active_) lane->record_pending(records);
+  for (const OpQueue* lane : active_) lane->record_pending(records);
   return records;
 }
 
@@ -363,7 +363,7 @@ std::string Engine::describe_pending_call() {
     absl::SleepFor(absl::Microseconds(50));
   }
   empty_inbox();
-  for (const Lane* lane : active_) {
+  for (const OpQueue* lane : active_) {
     if (std::string call = lane->describe_pending_call(); !call.empty()) return call;
   }
   return {};
@@ -386,7 +386,7 @@ void Engine::run_progress_thread() {
     record_new_failures();
 
     // A caller that is in the middle of a wait holds `driving_`, or counts among the waiters.
-    Patience patience(/*crowded=*/true);
+    Backoff patience(/*oversubscribed=*/true);
     while (!relieved() && !driving_.load()) {
       progressing_.store(true);
       record_new_failures();

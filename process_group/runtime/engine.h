@@ -14,12 +14,12 @@
 #include "base/doorbell.h"
 #include "base/duty_cycle.h"
 #include "base/fork.h"
-#include "record/flight_recorder.h"
+#include "diagnostics/flight_recorder.h"
 #include "runtime/awaited_calls.h"
-#include "runtime/backend.h"
-#include "runtime/lane.h"
+#include "runtime/op_queue.h"
 #include "runtime/plight.h"
 #include "runtime/wait_reporter.h"
+#include "transport/backend.h"
 
 namespace funcol::detail {
 
@@ -42,7 +42,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   FlightRecorder& recorder() { return recorder_; }
   bool inherited() const { return fork_guard_.inherited(); }
 
-  void submit(Lane& lane, std::unique_ptr<Operation> operation);
+  void submit(OpQueue& lane, std::unique_ptr<Operation> operation);
   // Works and sleeps until `done`, or returns false after `limit`. Whatever makes `done` true,
   // other than the engine's own work, must be followed by `wake`. `awaited` is the call that the
   // program is waiting for, if it is.
@@ -53,7 +53,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool poll(const Completion* awaited);
   void wake() { bell_.ring(); }
 
-  // For PromptCall. The first takes the lanes if no call is pending, and `let_go` gives them up.
+  // For InlineCall. The first takes the lanes if no call is pending, and `let_go` gives them up.
   bool take_if_idle() {
     if (driving_.exchange(true)) return false;
     if (active_.empty() && inbox_.load() == nullptr) return true;
@@ -61,14 +61,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
     return false;
   }
   Plight::Epoch note_call();
-  void adopt(Lane& lane, std::unique_ptr<Operation> operation, Step step);
+  void adopt(OpQueue& lane, std::unique_ptr<Operation> operation, Step step);
   void let_go() {
     const bool pending = !active_.empty();
     driving_.store(false);
     wake();
     if (pending) unpark();
   }
-  bool crowded() const { return crowded_; }
+  bool oversubscribed() const { return crowded_; }
 
   // The program is being given `error`, and may end. Returns it.
   absl::Status tell(absl::Status error);
@@ -84,10 +84,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   class Waiter;
 
   // These need `driving_`.
-  void enqueue(Lane& lane, std::unique_ptr<Operation> operation);
+  void enqueue(OpQueue& lane, std::unique_ptr<Operation> operation);
   void note_queued();
   void empty_inbox();
-  Lane::Turn step();
+  OpQueue::Turn step();
   // `awaited` is what this thread waits for, if anything, and `parked` is as Attention::kParked.
   void watch(const Completion* awaited, bool parked = false);
   void find_awaited_lanes(absl::Duration now, const Completion* awaited);
@@ -130,7 +130,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // is only now making its first call is as good as one that has yet to.
   std::atomic<const void*> sole_caller_{nullptr};
 
-  std::vector<Lane*> active_;
+  std::vector<OpQueue*> active_;
   bool waits_posted_ = false;
   // Threads are blocked, and none of them needs the GPU.
   bool blocked_on_host_ = false;

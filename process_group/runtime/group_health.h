@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/backend.h"
 #include "runtime/plight.h"
+#include "transport/backend.h"
 
 namespace funcol::detail {
 

@@ -7,7 +7,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "runtime/plight.h"
-#include "runtime/question_pace.h"
+#include "transport/question_pace.h"
 
 namespace funcol::detail {
 namespace {

@@ -11,15 +11,15 @@
 #include <string>
 #include <vector>
 
-#include "runtime/backend.h"
 #include "runtime/diagnosis.h"
-#include "runtime/rank_reports.h"
+#include "transport/backend.h"
+#include "transport/rank_reports.h"
 
 namespace funcol::detail {
 
 // A call that stands still.
 struct Standstill {
-  Scene scene;
+  OpContext scene;
   const Operation& operation;
   std::vector<int> missing;
   absl::Duration since;

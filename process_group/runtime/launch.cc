@@ -13,7 +13,7 @@ namespace funcol::detail {
 namespace {
 
 // The lane for a call, or why it takes no place in any.
-absl::StatusOr<Lane*> admit(Communicator& group, const Operation& operation, Route route) {
+absl::StatusOr<OpQueue*> admit(Communicator& group, const Operation& operation, Route route) {
   if (group.engine().inherited()) return inherited_through_fork();
   if (CallbackScope::active()) {
     return refuse(operation.call(),
@@ -22,7 +22,7 @@ absl::StatusOr<Lane*> admit(Communicator& group, const Operation& operation, Rou
   }
   if (group.health().failed()) return group.engine().tell(group.health().status());
   FUNCOL_RETURN_IF_ERROR(refuse(operation.call(), route.check(group.size())));
-  absl::StatusOr<Lane*> lane = group.lane(route);
+  absl::StatusOr<OpQueue*> lane = group.lane(route);
   if (lane.ok()) return lane;
   group.health().fail(with_context(
       lane.status(), text("rank ", group.world_rank(), " could not begin ", operation.describe())));
@@ -31,7 +31,7 @@ absl::StatusOr<Lane*> admit(Communicator& group, const Operation& operation, Rou
 
 // Holds back a caller that lets go of calls faster than they finish, so that memory stays bounded.
 // The other ranks may be waiting for this caller elsewhere, so the bound rises if nothing moves.
-void relieve(Engine& engine, Lane& lane, const Completion* latest) {
+void relieve(Engine& engine, OpQueue& lane, const Completion* latest) {
   constexpr absl::Duration kLongestStall = absl::Seconds(1);
   while (lane.flooded()) {
     const int64_t before = lane.weight_finished();
@@ -57,7 +57,7 @@ Work make_work(const ProcessGroup& group, Ref<Completion> completion) {
   return WorkAccess::make(std::move(completion), GroupAccess::handle(group));
 }
 
-Work launch_on_host(const ProcessGroup& group, Lane& lane, Request& request) {
+Work launch_on_host(const ProcessGroup& group, OpQueue& lane, Request& request) {
   auto completion = Ref<Completion>::adopt(request.result.release());
   if (request.verdict.ok()) {
     request.operation->queued.completion = completion.get();
@@ -74,7 +74,7 @@ Work launch_on_host(const ProcessGroup& group, Lane& lane, Request& request) {
 
 // The Work is for `joined`, or else for the one request.
 Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<Request> requests,
-                      absl::Span<Lane* const> lanes, std::unique_ptr<Completion> joined,
+                      absl::Span<OpQueue* const> lanes, std::unique_ptr<Completion> joined,
                       std::optional<const Communicator*> subgroup = std::nullopt) {
   DeviceRequest batch;
   batch.subgroup = subgroup;
@@ -91,7 +91,7 @@ Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<
   if (joined != nullptr) add_result(joined);
   Communicator& communicator = communicator_of(group);
   queue.submit(communicator, std::move(batch));
-  for (Lane* lane : lanes) relieve(communicator.engine(), *lane, outcome.get());
+  for (OpQueue* lane : lanes) relieve(communicator.engine(), *lane, outcome.get());
   return make_work(group, std::move(outcome));
 }
 
@@ -119,7 +119,7 @@ class DeviceSetUp final : public Operation {
 }  // namespace
 
 GroupHandle::GroupHandle(std::unique_ptr<Communicator> communicator)
-    : Anchor(communicator->engine()), communicator_(std::move(communicator)) {}
+    : KeepAlive(communicator->engine()), communicator_(std::move(communicator)) {}
 
 GroupHandle::~GroupHandle() {
   // The group is still the parent's, and the child must neither drain nor leave it.
@@ -152,7 +152,7 @@ absl::StatusOr<ProcessGroup> GroupAccess::join_all(std::shared_ptr<World> world,
 
 Work launch(const ProcessGroup& group, Request request) {
   Communicator& communicator = communicator_of(group);
-  const absl::StatusOr<Lane*> lane = admit(communicator, *request.operation, request.route);
+  const absl::StatusOr<OpQueue*> lane = admit(communicator, *request.operation, request.route);
   if (!lane.ok()) return finished_work(lane.status(), std::move(request.result));
   DeviceQueue* queue = queue_for(communicator, request);
   if (Observer::any() && request.verdict.ok()) [[unlikely]] {
@@ -165,7 +165,7 @@ Work launch(const ProcessGroup& group, Request request) {
 void keep_place(const ProcessGroup& group, std::unique_ptr<Operation> stand_in) {
   Communicator& communicator = communicator_of(group);
   if (!communicator.engine().inherited() && communicator.health().failed()) return;
-  const absl::StatusOr<Lane*> lane = admit(communicator, *stand_in, {});
+  const absl::StatusOr<OpQueue*> lane = admit(communicator, *stand_in, {});
   if (!lane.ok()) return;
   communicator.engine().submit(**lane, std::move(stand_in));
   relieve(communicator.engine(), **lane, nullptr);
@@ -180,11 +180,11 @@ Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
         engine.inherited() ? inherited_through_fork() : engine.tell(communicator.health().status()),
         std::move(joined));
   }
-  std::vector<Lane*> lanes;
+  std::vector<OpQueue*> lanes;
   absl::Status verdict;
   DeviceQueue* queue = nullptr;
   for (Request& request : requests) {
-    const absl::StatusOr<Lane*> lane = admit(communicator, *request.operation, request.route);
+    const absl::StatusOr<OpQueue*> lane = admit(communicator, *request.operation, request.route);
     if (!lane.ok()) {
       const ErrorHandle passed_on(lane.status());
       // Someone may hold a share of each.
@@ -231,7 +231,7 @@ absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Comm
   const Device device = group.world().device;
   if (device.is_cpu()) return absl::OkStatus();
   Request request{std::make_unique<DeviceSetUp>(device, subgroup.has_value(), where)};
-  const absl::StatusOr<Lane*> lane = admit(group, *request.operation, {});
+  const absl::StatusOr<OpQueue*> lane = admit(group, *request.operation, {});
   collect_error(lane.status());
   FUNCOL_RETURN_IF_ERROR(lane.status());
   FUNCOL_ASSIGN_OR_RETURN(DeviceQueue * queue, group.world().device_queue_for(device));

@@ -10,15 +10,15 @@
 
 #include "funcol/process_group/process_group.h"
 #include "funcol/process_group/work.h"
-#include "runtime/anchor.h"
 #include "runtime/communicator.h"
+#include "runtime/keep_alive.h"
 #include "runtime/operation.h"
 
 namespace funcol::detail {
 
 // Shared by a group's handles and by its Work. Queued operations hold no share, so the last one is
 // always the user's.
-class GroupHandle final : public Anchor {
+class GroupHandle final : public KeepAlive {
  public:
   explicit GroupHandle(std::unique_ptr<Communicator> communicator);
   ~GroupHandle() override;

@@ -13,16 +13,16 @@
 
 #include "base/hash.h"
 #include "base/small_blocks.h"
+#include "diagnostics/call_record.h"
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/source_location.h"
-#include "record/call_record.h"
 #include "runtime/plight.h"
-#include "runtime/transfer.h"
+#include "transport/transfer.h"
 
 namespace funcol::detail {
 
 class Communicator;
-class Lane;
+class OpQueue;
 
 struct CallName {
   // Calls match if they have the same `matches`, as send and recv do.
@@ -73,7 +73,7 @@ struct Call {
 };
 
 // What a call would do.
-struct Rehearsal {
+struct DryRunResult {
   uint64_t fingerprint = 0;
   int64_t bytes_sent = 0;
 };
@@ -96,9 +96,9 @@ class Operation : public InSmallBlock {
   virtual std::string arguments() const = 0;
 
   // Cheap enough for every call, where `arguments` is not.
-  virtual void sketch(OperandSketch& /*operands*/) const {}
+  virtual void sketch(TensorMeta& /*operands*/) const {}
   // For a call that has passed its checks, and is not yet queued.
-  virtual Rehearsal rehearse(const Communicator& group);
+  virtual DryRunResult rehearse(const Communicator& group);
 
   // Where its data is; empty while an operand leaves that open.
   virtual std::optional<Device> device() const { return Device::cpu(); }
@@ -143,7 +143,7 @@ class Operation : public InSmallBlock {
 
   // The runtime's own record of a queued call.
   struct Queued {
-    Lane* lane = nullptr;
+    OpQueue* lane = nullptr;
     Operation* next = nullptr;
     // The producer's share; null if the outcome is already out.
     Completion* completion = nullptr;

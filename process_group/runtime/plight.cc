@@ -5,7 +5,7 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "runtime/failure_cause.h"
+#include "diagnostics/failure_cause.h"
 
 namespace funcol::detail {
 namespace {

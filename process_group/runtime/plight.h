@@ -11,8 +11,8 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/backend.h"
 #include "runtime/uncollected_errors.h"
+#include "transport/backend.h"
 
 namespace funcol::detail {
 

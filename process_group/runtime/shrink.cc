@@ -62,7 +62,7 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
   }
   group.engine().plight().recover(lost);
 
-  Family family{.key = Hash(group.key()).add(call.name.hash).value()};
+  AbortScope family{.key = Hash(group.key()).add(call.name.hash).value()};
   if (DeviceQueue* queue = group.world().device_queue()) {
     // A GPU's calls launch in one order, so its old queue cannot go on beside the new one.
     queue->abort(group.health().status());

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <optional>
 
-#include "runtime/backend.h"
+#include "transport/backend.h"
 
 namespace funcol::detail {
 

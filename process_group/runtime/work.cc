@@ -4,9 +4,9 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "runtime/anchor.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
+#include "runtime/keep_alive.h"
 #include "runtime/observer.h"
 #include "runtime/uncollected_errors.h"
 
@@ -80,7 +80,7 @@ namespace detail {
 
 absl::Status wait_to_pass_on(const Work& work, absl::Duration limit) {
   const Completion* completion = WorkAccess::completion(work).get();
-  const Anchor* anchor = WorkAccess::anchor(work).get();
+  const KeepAlive* anchor = WorkAccess::anchor(work).get();
   if (completion == nullptr) return empty_work_error();
   const ObservedWait observed(*completion);
   if (!completion->ready()) {

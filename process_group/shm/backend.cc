@@ -129,7 +129,7 @@ class ShmBackend final : public Backend {
   int rank() const override { return host_->rank(); }
   int size() const override { return host_->size(); }
   Doorbell& doorbell() override { return host_->page(host_->rank()).bell; }
-  bool crowded() const override { return host_->crowded(); }
+  bool oversubscribed() const override { return host_->oversubscribed(); }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                    absl::Span<const int> world_ranks,

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "runtime/backend.h"
 #include "shm/host.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 

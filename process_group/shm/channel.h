@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/backend.h"
 #include "shm/rounds.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 

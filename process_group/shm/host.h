@@ -66,8 +66,8 @@ class Host {
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
   // Whether ranks outnumber the cores that they may use. It is set before any group is made.
-  bool crowded() const { return crowded_; }
-  void set_crowded(bool crowded) { crowded_ = crowded; }
+  bool oversubscribed() const { return crowded_; }
+  void set_crowded(bool oversubscribed) { crowded_ = oversubscribed; }
   void leave() { lifeline_.stop(); }
 
   HeapFile& heap(int rank) const { return *heaps_[rank]; }

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/backend.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 

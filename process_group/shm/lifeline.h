@@ -6,8 +6,8 @@
 #include <future>
 #include <thread>
 
-#include "runtime/backend.h"
 #include "shm/robust_mutex.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 

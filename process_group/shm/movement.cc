@@ -45,7 +45,7 @@ absl::Status Movement::start(Transfer& transfer) {
   stores_ = stores_for(transfer, rounds_.size());
   // With both ends private there is no better way than through the message.
   inline_ = outgoing_bytes_ <= (any_reachable_ || transfer.makes_result
-                                    ? inline_bytes(any_reachable_, rounds_.host().crowded())
+                                    ? inline_bytes(any_reachable_, rounds_.host().oversubscribed())
                                     : kChunkBytes);
   if (!inline_ && !any_reachable_ && has_one_source() && transfer.makes_result) {
     return plan_relocation();
@@ -132,7 +132,8 @@ absl::Status Movement::plan_relocation() {
       transfer.input.add_listed(std::move(view));
     }
   }
-  const bool many_read = transfer.pattern == Pattern::kBroadcast && !rounds_.host().crowded();
+  const bool many_read =
+      transfer.pattern == Pattern::kBroadcast && !rounds_.host().oversubscribed();
   if (many_read && outgoing_bytes_ >= kStreamedBroadcastBytes) stores_ = Stores::kStreaming;
   for (int part = 0; part < parts(); ++part) {
     if (moves(part)) copies_.push(original_input_.piece(part), transfer.input.piece(part), stores_);

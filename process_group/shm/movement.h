@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/backend.h"
 #include "shm/copy_list.h"
 #include "shm/region.h"
 #include "shm/rounds.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 

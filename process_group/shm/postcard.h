@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/backend.h"
 #include "shm/rounds.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 

@@ -44,7 +44,7 @@ absl::Status Reduction::start(Transfer& transfer) {
   const int64_t total = longest_ * parts_;
   chunk_ = std::min(longest_, std::max(kStageBytes / parts_ / kCacheLine * kCacheLine, 4 * kKiB));
   // A split reduction has a second round anyway.
-  const bool fits = total <= inline_bytes(reachable, rounds_.host().crowded() && !split_);
+  const bool fits = total <= inline_bytes(reachable, rounds_.host().oversubscribed() && !split_);
   in_place_ = !fits && reachable;
   if (!fits && !reachable) {
     const int64_t stages = std::min(kStages, divide_up(longest_, chunk_));

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "kernels/stream.h"
-#include "runtime/backend.h"
 #include "shm/pusher.h"
 #include "shm/rounds.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 

@@ -7,8 +7,8 @@
 
 #include "kernels/stream.h"
 #include "kernels/view.h"
-#include "runtime/transfer.h"
 #include "shm/host.h"
+#include "transport/transfer.h"
 
 namespace funcol::detail::shm {
 
@@ -45,7 +45,7 @@ inline bool may_share_result(const Transfer& transfer) {
 
 // For memory that one rank writes and another reads. Ranks that share cores share their caches.
 inline Reuse reuse_across_ranks(const Host& host) {
-  return host.crowded() ? Reuse::kLatest : Reuse::kCooled;
+  return host.oversubscribed() ? Reuse::kLatest : Reuse::kCooled;
 }
 
 // For writing a transfer's output.

@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "diagnostics/failure_cause.h"
 #include "memory/memory.h"
-#include "runtime/failure_cause.h"
 #include "shm/host.h"
 
 namespace funcol::detail::shm {

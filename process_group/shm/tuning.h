@@ -18,8 +18,10 @@ inline constexpr int64_t kInlineSharedBytes = 2 * kKiB;
 inline constexpr int64_t kInlinePrivateBytes = 4 * kKiB;
 inline constexpr int64_t kInlineCrowdedBytes = 32 * kKiB;
 
-constexpr int64_t inline_bytes(bool reachable, bool crowded) {
-  return crowded ? kInlineCrowdedBytes : reachable ? kInlineSharedBytes : kInlinePrivateBytes;
+constexpr int64_t inline_bytes(bool reachable, bool oversubscribed) {
+  return oversubscribed ? kInlineCrowdedBytes
+         : reachable    ? kInlineSharedBytes
+                        : kInlinePrivateBytes;
 }
 
 // Private memory passes through the message slots in chunks small enough to stay in cache.

@@ -12,11 +12,11 @@
 #include "base/deadline.h"
 #include "base/fork.h"
 #include "base/status.h"
+#include "bootstrap/socket_owners.h"
 #include "funcol/process_group/store.h"
 #include "store/client_connection.h"
 #include "store/protocol.h"
 #include "store/socket.h"
-#include "store/socket_owners.h"
 
 namespace funcol {
 namespace detail::store {
@@ -56,7 +56,7 @@ absl::Status check_server_user(const FileDescriptor& socket) {
                                           "; choose another port"));
 }
 
-// A crowded server hangs up on the oldest clients that are still introducing themselves.
+// A oversubscribed server hangs up on the oldest clients that are still introducing themselves.
 absl::StatusOr<ClientConnection> open_connection(const Address& address,
                                                  const Credentials& credentials,
                                                  const Deadline& connect_deadline,

@@ -17,12 +17,12 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "bootstrap/socket_owners.h"
 #include "funcol/process_group/store.h"
 #include "store/request_parser.h"
 #include "store/secret.h"
 #include "store/service.h"
 #include "store/socket.h"
-#include "store/socket_owners.h"
 
 namespace funcol {
 namespace detail::store {

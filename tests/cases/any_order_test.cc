@@ -1,9 +1,9 @@
-#include "cases/compare.h"
-#include "cases/float_format.h"
-#include "cases/program/reference.h"
 #include "stress/random.h"
 #include "stress/step_generator.h"
 #include "support/catch.h"
+#include "workload/compare.h"
+#include "workload/float_format.h"
+#include "workload/program/reference.h"
 
 namespace funcol::test {
 namespace {

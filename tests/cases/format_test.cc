@@ -1,12 +1,12 @@
 #include <string>
 #include <vector>
 
-#include "cases/case.h"
-#include "cases/case_file.h"
-#include "cases/compare.h"
-#include "cases/printable.h"
 #include "cases/samples.h"
-#include "cases/values_json.h"
+#include "common/printable.h"
+#include "workload/case.h"
+#include "workload/case_file.h"
+#include "workload/compare.h"
+#include "workload/values_json.h"
 
 namespace funcol::test {
 namespace {

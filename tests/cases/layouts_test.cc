@@ -1,9 +1,9 @@
 // Cases on DTensors and adjoints, and layout programs with their reference.
-#include "cases/layouts/geometry.h"
-#include "cases/layouts/layout_json.h"
-#include "cases/layouts/layout_reference.h"
 #include "cases/samples.h"
-#include "cases/values_json.h"
+#include "workload/layouts/geometry.h"
+#include "workload/layouts/layout_json.h"
+#include "workload/layouts/layout_reference.h"
+#include "workload/values_json.h"
 
 namespace funcol::test {
 namespace {

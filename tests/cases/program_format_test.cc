@@ -1,10 +1,10 @@
 
-#include "cases/program/fill.h"
-#include "cases/program/program_json.h"
 #include "cases/samples.h"
-#include "cases/values_json.h"
 #include "stress/generator.h"
 #include "stress/step_generator.h"
+#include "workload/program/fill.h"
+#include "workload/program/program_json.h"
+#include "workload/values_json.h"
 
 namespace funcol::test {
 namespace {

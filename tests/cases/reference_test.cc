@@ -1,13 +1,13 @@
-#include "cases/program/reference.h"
+#include "workload/program/reference.h"
 
 #include <cmath>
 #include <string>
 #include <vector>
 
-#include "cases/float_format.h"
-#include "cases/program/fold.h"
-#include "cases/values_json.h"
 #include "support/catch.h"
+#include "workload/float_format.h"
+#include "workload/program/fold.h"
+#include "workload/values_json.h"
 
 namespace funcol::test {
 namespace {

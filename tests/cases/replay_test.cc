@@ -1,14 +1,14 @@
-#include "cases/replay.h"
+#include "replay/replay.h"
 
 #include <absl/time/clock.h>
 
 #include <csignal>
 #include <regex>
 
-#include "cases/case_file.h"
-#include "cases/json.h"
 #include "cases/samples.h"
+#include "common/json.h"
 #include "support/temporary_directory.h"
+#include "workload/case_file.h"
 
 namespace funcol::test {
 namespace {

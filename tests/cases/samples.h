@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-#include "cases/case.h"
 #include "launch/descendants.h"
 #include "support/catch.h"
 #include "support/subprocess.h"
+#include "workload/case.h"
 
 namespace funcol::test {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/cgroup.h"
-#include "cases/json.h"
+#include "common/json.h"
 #include "support/catch.h"
 #include "support/subprocess.h"
 

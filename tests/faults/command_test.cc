@@ -1,7 +1,7 @@
 #include <filesystem>
 
-#include "cases/json.h"
 #include "cases/samples.h"
+#include "common/json.h"
 #include "support/temporary_directory.h"
 
 namespace funcol::test {

@@ -24,7 +24,7 @@ function(funcol_add_fuzzer name)
     foreach(source IN LISTS sources)
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
       cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
-      if(path MATCHES "^(${fuzzer_MATCHING})\\.cc$" AND NOT path MATCHES "_command\\.cc$|/replay|/job/")
+      if(path MATCHES "^(${fuzzer_MATCHING})\\.cc$" AND NOT path MATCHES "_command\\.cc$|/job/")
         target_sources(${program} PRIVATE ${source})
       endif()
     endforeach()
@@ -45,16 +45,16 @@ find_package(nlohmann_json REQUIRED)
 
 funcol_add_fuzzer(
   store_frames
-  FROM funcol_process_group_layer
+  FROM funcol_store_layer funcol_base_layer
   MATCHING "process_group/(store/(protocol|request_parser|service)|base/status)")
 # A case that has been read holds the code that would run it, and so refers to the library.
 funcol_add_fuzzer(
   case_files
   FROM funcol_tools funcol_programs
-  MATCHING "tools/cases/.*"
+  MATCHING "tools/workload/.*|tools/common/(json|printable)"
   LIBRARIES funcol_tool_devices nlohmann_json::nlohmann_json)
 funcol_add_fuzzer(
   trace_files
-  FROM funcol_tools funcol_process_group_layer
-  MATCHING "tools/trace/.*|tools/cases/(json|printable)|process_group/base/(lists|status)"
+  FROM funcol_tools funcol_base_layer
+  MATCHING "tools/trace/.*|tools/common/(json|printable)|process_group/base/(lists|status)"
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)

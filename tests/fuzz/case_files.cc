@@ -2,11 +2,11 @@
 #include <unistd.h>
 
 #include "base/file_descriptor.h"
-#include "cases/case.h"
-#include "cases/case_file.h"
-#include "cases/program/program_json.h"
-#include "cases/values_json.h"
 #include "targets.h"
+#include "workload/case.h"
+#include "workload/case_file.h"
+#include "workload/program/program_json.h"
+#include "workload/values_json.h"
 
 namespace funcol::fuzz::case_files {
 namespace {

@@ -2,8 +2,8 @@
 #include <set>
 #include <sstream>
 
-#include "cases/json.h"
-#include "cases/printable.h"
+#include "common/json.h"
+#include "common/printable.h"
 #include "targets.h"
 #include "trace/made_job.h"
 #include "trace/report.h"

@@ -11,9 +11,9 @@
 #include <iostream>
 
 #include "base/status.h"
+#include "bootstrap/socket_owners.h"
 #include "guarded_job.h"
 #include "shm/local_socket.h"
-#include "store/socket_owners.h"
 #include "store/wire.h"
 #include "support/array.h"
 #include "support/catch.h"

@@ -1,4 +1,4 @@
-#include "runtime/failure_cause.h"
+#include "diagnostics/failure_cause.h"
 
 #include <atomic>
 #include <memory>

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/backend.h"
+#include "transport/backend.h"
 
 namespace funcol::test {
 
@@ -16,7 +16,7 @@ class FakeBackend final : public detail::Backend {
   int rank() const override { return 0; }
   int size() const override { return 64; }
   detail::Doorbell& doorbell() override { return bell_; }
-  bool crowded() const override { return false; }
+  bool oversubscribed() const override { return false; }
   absl::StatusOr<std::unique_ptr<detail::Membership>> join(uint64_t /*key*/, uint64_t /*parent*/,
                                                            absl::Span<const int> /*world_ranks*/,
                                                            int /*rank*/) override {

@@ -1,7 +1,7 @@
 #include "runtime/plight.h"
 
+#include "diagnostics/failure_cause.h"
 #include "internals/fake_backend.h"
-#include "runtime/failure_cause.h"
 #include "support/catch.h"
 
 namespace funcol::test {

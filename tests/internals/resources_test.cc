@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "base/small_blocks.h"
+#include "diagnostics/quick_clock.h"
 #include "memory/free_extents.h"
 #include "memory/heap_file.h"
 #include "memory/shared_heap.h"
-#include "record/quick_clock.h"
 #include "shm/cores.h"
 #include "support/catch.h"
 
@@ -126,7 +126,7 @@ cpu_set_t on(std::initializer_list<int> cores) {
   return set;
 }
 
-TEST_CASE("a rank is crowded when more ranks than cores contend for its cores") {
+TEST_CASE("a rank is oversubscribed when more ranks than cores contend for its cores") {
   using shm::is_crowded;
   CHECK_FALSE(is_crowded({on({0, 1}), on({0, 1})}, 0, std::nullopt));
   CHECK(is_crowded({on({0, 1}), on({0, 1}), on({0, 1})}, 0, std::nullopt));

@@ -28,15 +28,15 @@ void on_pretended_cores(Cores cores, int size, RankBody body) {
   CAPTURE(cores, size);
   pretended = cores;
   askers = 0;
-  std::atomic<int> crowded = 0;
+  std::atomic<int> oversubscribed = 0;
   on_ranks(size, [&](const ProcessGroup& world) {
-    crowded += detail::communicator_of(world).engine().crowded() ? 1 : 0;
+    oversubscribed += detail::communicator_of(world).engine().oversubscribed() ? 1 : 0;
     body(world);
   });
   if (detail::cgroup_cpu_quota().value_or(size) < size) {
     WARN("the CPU quota crowds all ranks, so the other methods were not tested");
   } else {
-    CHECK(crowded == (cores == Cores::kOneEach ? 0 : cores == Cores::kOneForAll ? size : 2));
+    CHECK(oversubscribed == (cores == Cores::kOneEach ? 0 : cores == Cores::kOneForAll ? size : 2));
   }
 }
 

@@ -1,5 +1,5 @@
 // Invitations in a store that outlives the ranks, as torchrun's does.
-#include "store/fresh_invitation.h"
+#include "bootstrap/fresh_invitation.h"
 
 #include <atomic>
 #include <future>

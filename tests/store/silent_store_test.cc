@@ -1,7 +1,7 @@
 // What a rank says when rank 0's store falls silent, as it does if rank 0 is paused.
 #include <future>
 
-#include "store/invitation_post.h"
+#include "bootstrap/invitation_post.h"
 #include "wire.h"
 
 namespace funcol::test {

@@ -4,12 +4,12 @@
 #include <functional>
 #include <utility>
 
-#include "cases/program/program_json.h"
-#include "cases/values_json.h"
 #include "stress/generator.h"
 #include "stress/layout_generator.h"
 #include "stress/shrink.h"
 #include "support/catch.h"
+#include "workload/program/program_json.h"
+#include "workload/values_json.h"
 
 namespace funcol::test {
 namespace {

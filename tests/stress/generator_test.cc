@@ -2,12 +2,12 @@
 
 #include <set>
 
-#include "cases/layouts/layout_json.h"
-#include "cases/values_json.h"
 #include "stress/coverage.h"
 #include "stress/layout_generator.h"
 #include "stress/shapes.h"
 #include "support/catch.h"
+#include "workload/layouts/layout_json.h"
+#include "workload/values_json.h"
 
 namespace funcol::test {
 namespace {

@@ -1,6 +1,6 @@
 // What the commands report on a GPU, here the simulator's.
-#include "cases/json.h"
 #include "cases/samples.h"
+#include "common/json.h"
 #include "support/temporary_directory.h"
 
 namespace funcol::test {

@@ -2,11 +2,11 @@
 #include <vector>
 
 #include "base/status.h"
-#include "cases/layouts/layout_runner.h"
-#include "cases/program/runner.h"
 #include "funcol/process_group/thread_ranks.h"
 #include "stress/generator.h"
 #include "support/catch.h"
+#include "workload/layouts/layout_runner.h"
+#include "workload/program/runner.h"
 
 namespace funcol::test {
 namespace {

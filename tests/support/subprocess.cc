@@ -14,7 +14,7 @@
 #include <ostream>
 #include <system_error>
 
-#include "runtime/launchers.h"
+#include "bootstrap/launchers.h"
 #include "store/secret.h"
 
 namespace funcol::test {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cases/json.h"
+#include "common/json.h"
 #include "support/catch.h"
 #include "support/subprocess.h"
 

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "bench/collective.h"
-#include "device/site.h"
+#include "common/site.h"
 
 namespace funcol::tools::bench {
 

@@ -4,8 +4,8 @@
 
 #include "base/status.h"
 #include "bench/values.h"
-#include "cases/call.h"
-#include "device/lent_memory.h"
+#include "common/lent_memory.h"
+#include "workload/call.h"
 
 namespace funcol::tools::bench {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "bench/collective.h"
 #include "bench/direct_nccl.h"
-#include "device/site.h"
+#include "common/site.h"
 
 namespace funcol::tools::bench {
 

@@ -8,7 +8,7 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "device/gpu.h"
+#include "common/gpu.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 

@@ -9,9 +9,9 @@
 #include "base/arithmetic.h"
 #include "base/deadline.h"
 #include "base/status.h"
-#include "cases/program/fill.h"
 #include "funcol/collectives.h"
 #include "funcol/mesh/dtensor.h"
+#include "workload/program/fill.h"
 
 namespace funcol::tools::bench {
 namespace {

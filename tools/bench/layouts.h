@@ -11,7 +11,7 @@
 
 #include "bench/measure.h"
 #include "bench/memory_use.h"
-#include "device/platform.h"
+#include "common/platform.h"
 
 namespace funcol::tools::bench {
 

@@ -2,8 +2,8 @@
 
 #include "base/status.h"
 #include "bench/layouts.h"
-#include "cases/json.h"
-#include "cases/printable.h"
+#include "common/json.h"
+#include "common/printable.h"
 
 namespace funcol::tools::bench {
 namespace {

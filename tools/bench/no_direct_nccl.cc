@@ -1,5 +1,5 @@
 #include "bench/direct_nccl.h"
-#include "device/gpu.h"
+#include "common/gpu.h"
 
 namespace funcol::tools::bench {
 

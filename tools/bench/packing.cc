@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 #include "bench/values.h"
-#include "device/gpu.h"
+#include "common/gpu.h"
 
 namespace funcol::tools::bench {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bench/measure.h"
-#include "device/platform.h"
+#include "common/platform.h"
 
 namespace funcol::tools::bench {
 

@@ -8,9 +8,9 @@
 
 #include "base/status.h"
 #include "base/variable.h"
-#include "cases/json.h"
-#include "cases/printable.h"
-#include "cli/command.h"
+#include "common/command.h"
+#include "common/json.h"
+#include "common/printable.h"
 #include "doctor/checks.h"
 
 namespace funcol::tools {

@@ -1,7 +1,7 @@
 #include <array>
 
 #include "base/status.h"
-#include "device/platform.h"
+#include "common/platform.h"
 #include "doctor/checks.h"
 #include "nccl/cuda_api.h"
 #include "nccl/nccl_api.h"

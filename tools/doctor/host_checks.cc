@@ -3,10 +3,10 @@
 
 #include "base/cgroup.h"
 #include "base/status.h"
+#include "bootstrap/environment.h"
+#include "bootstrap/launchers.h"
 #include "doctor/checks.h"
 #include "funcol/funcol.h"
-#include "runtime/environment.h"
-#include "runtime/launchers.h"
 
 namespace funcol::tools {
 namespace {

@@ -8,10 +8,10 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "cli/output.h"
+#include "bootstrap/environment.h"
+#include "common/output.h"
 #include "doctor/checks.h"
 #include "funcol/process_group/init.h"
-#include "runtime/environment.h"
 
 namespace funcol::tools {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "device/site.h"
+#include "common/site.h"
 #include "faults/reference.h"
 #include "faults/trial.h"
 #include "funcol/future.h"

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "device/platform.h"
+#include "common/platform.h"
 #include "faults/trial.h"
 
 namespace funcol::tools::faults {

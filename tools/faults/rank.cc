@@ -14,7 +14,7 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "device/lent_memory.h"
+#include "common/lent_memory.h"
 #include "faults/calls.h"
 #include "faults/injector.h"
 #include "faults/workspace.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cases/program/fill.h"
+#include "workload/program/fill.h"
 
 namespace funcol::tools::faults {
 namespace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "base/status.h"
-#include "cases/json.h"
-#include "cases/printable.h"
-#include "cli/output.h"
+#include "common/json.h"
+#include "common/output.h"
+#include "common/printable.h"
 
 namespace funcol::tools::faults {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "device/platform.h"
+#include "common/platform.h"
 #include "faults/judge.h"
 
 namespace funcol::tools::faults {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "cases/job/job.h"
 #include "faults/trial.h"
 #include "stress/stress.h"
+#include "workload/job/job.h"
 
 namespace funcol::tools::faults {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "cases/mesh_spec.h"
 #include "funcol/process_group/enums.h"
+#include "workload/mesh_spec.h"
 
 namespace funcol::tools::faults {
 

@@ -19,7 +19,8 @@
 #include "base/processes.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "cli/command.h"
+#include "bootstrap/launchers.h"
+#include "common/command.h"
 #include "launch/channel.h"
 #include "launch/descendants.h"
 #include "launch/node_watch.h"
@@ -27,7 +28,6 @@
 #include "launch/output_relay.h"
 #include "launch/signal_forwarding.h"
 #include "launch/supervisor.h"
-#include "runtime/launchers.h"
 
 namespace funcol::tools {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "base/status.h"
-#include "cli/command.h"
+#include "common/command.h"
 #include "launch/launcher.h"
 
 namespace funcol::tools {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cerrno>
 
-#include "cli/interruption.h"
+#include "common/interruption.h"
 #include "launch/channel.h"
 
 namespace funcol::tools {

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "base/status.h"
-#include "cases/layouts/geometry.h"
 #include "stress/step_generator.h"
+#include "workload/layouts/geometry.h"
 
 namespace funcol::tools {
 namespace {

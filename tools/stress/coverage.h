@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "cases/json.h"
-#include "cases/layouts/layout_program.h"
-#include "cases/program/plan.h"
+#include "common/json.h"
+#include "workload/layouts/layout_program.h"
+#include "workload/program/plan.h"
 
 namespace funcol::tools {
 

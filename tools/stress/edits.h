@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cases/program/plan.h"
+#include "workload/program/plan.h"
 
 namespace funcol::tools {
 

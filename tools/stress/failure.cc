@@ -2,11 +2,11 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "cases/layouts/layout_json.h"
-#include "cases/program/program_json.h"
-#include "cli/interruption.h"
-#include "cli/output.h"
+#include "common/interruption.h"
+#include "common/output.h"
 #include "stress/shrink.h"
+#include "workload/layouts/layout_json.h"
+#include "workload/program/program_json.h"
 
 namespace funcol::tools {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "cases/job/job.h"
-#include "cases/layouts/layout_program.h"
-#include "cases/program/plan.h"
 #include "stress/report.h"
+#include "workload/job/job.h"
+#include "workload/layouts/layout_program.h"
+#include "workload/program/plan.h"
 
 namespace funcol::tools {
 

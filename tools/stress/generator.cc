@@ -6,13 +6,13 @@
 #include <utility>
 #include <vector>
 
-#include "cases/compare.h"
-#include "cases/float_format.h"
-#include "cases/layouts/layout_reference.h"
-#include "cases/program/reference.h"
 #include "stress/layout_generator.h"
 #include "stress/random.h"
 #include "stress/step_generator.h"
+#include "workload/compare.h"
+#include "workload/float_format.h"
+#include "workload/layouts/layout_reference.h"
+#include "workload/program/reference.h"
 
 namespace funcol::tools {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "cases/layouts/layout_program.h"
-#include "cases/program/plan.h"
+#include "workload/layouts/layout_program.h"
+#include "workload/program/plan.h"
 
 namespace funcol::tools {
 

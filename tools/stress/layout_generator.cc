@@ -4,11 +4,11 @@
 #include <array>
 #include <utility>
 
-#include "cases/float_format.h"
-#include "cases/layouts/geometry.h"
-#include "cases/program/fold.h"
 #include "stress/shapes.h"
 #include "stress/step_generator.h"
+#include "workload/float_format.h"
+#include "workload/layouts/geometry.h"
+#include "workload/program/fold.h"
 
 namespace funcol::tools {
 namespace {

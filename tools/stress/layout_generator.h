@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "cases/layouts/layout_program.h"
 #include "stress/random.h"
+#include "workload/layouts/layout_program.h"
 
 namespace funcol::tools {
 

@@ -2,10 +2,10 @@
 #include <array>
 #include <utility>
 
-#include "cases/layouts/geometry.h"
-#include "cases/program/fill.h"
 #include "stress/layout_generator.h"
 #include "stress/shrink.h"
+#include "workload/layouts/geometry.h"
+#include "workload/program/fill.h"
 
 namespace funcol::tools {
 namespace {

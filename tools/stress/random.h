@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "cases/program/fill.h"
+#include "workload/program/fill.h"
 
 namespace funcol::tools {
 

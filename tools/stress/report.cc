@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/status.h"
-#include "cases/printable.h"
-#include "cli/output.h"
+#include "common/output.h"
+#include "common/printable.h"
 
 namespace funcol::tools {
 namespace {

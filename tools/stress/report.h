@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "cases/job/verdict.h"
-#include "device/platform.h"
+#include "common/platform.h"
 #include "stress/coverage.h"
+#include "workload/job/verdict.h"
 
 namespace funcol::tools {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "cases/array.h"
 #include "stress/random.h"
+#include "workload/array.h"
 
 namespace funcol::tools {
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "cases/program/fill.h"
 #include "stress/edits.h"
+#include "workload/program/fill.h"
 
 namespace funcol::tools {
 namespace {

@@ -5,8 +5,8 @@
 #include <array>
 #include <utility>
 
-#include "cases/layouts/layout_program.h"
-#include "cases/program/plan.h"
+#include "workload/layouts/layout_program.h"
+#include "workload/program/plan.h"
 
 namespace funcol::tools {
 

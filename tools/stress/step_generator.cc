@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "cases/float_format.h"
-#include "cases/program/fold.h"
 #include "stress/shapes.h"
+#include "workload/float_format.h"
+#include "workload/program/fold.h"
 
 namespace funcol::tools {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 #include <optional>
 
-#include "cases/program/plan.h"
 #include "stress/random.h"
+#include "workload/program/plan.h"
 
 namespace funcol::tools {
 

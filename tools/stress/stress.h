@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "cases/job/job.h"
-#include "cases/mesh_spec.h"
+#include "workload/job/job.h"
+#include "workload/mesh_spec.h"
 
 namespace funcol::tools {
 

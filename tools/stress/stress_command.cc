@@ -4,10 +4,10 @@
 #include <memory>
 
 #include "base/status.h"
-#include "cases/job/job_flags.h"
-#include "cli/command.h"
+#include "common/command.h"
 #include "faults/run.h"
 #include "stress/stress.h"
+#include "workload/job/job_flags.h"
 
 namespace funcol::tools {
 namespace {

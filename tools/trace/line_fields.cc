@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "cases/json.h"
+#include "common/json.h"
 
 namespace funcol::tools::flight {
 namespace {

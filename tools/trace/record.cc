@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "cases/json.h"
+#include "common/json.h"
 #include "trace/line_fields.h"
 
 namespace funcol::tools::flight {

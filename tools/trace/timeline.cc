@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "cases/json.h"
+#include "common/json.h"
 
 namespace funcol::tools::flight {
 namespace {

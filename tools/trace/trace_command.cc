@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "base/status.h"
-#include "cases/printable.h"
-#include "cli/command.h"
+#include "common/command.h"
+#include "common/printable.h"
 #include "trace/record_files.h"
 #include "trace/report.h"
 #include "trace/timeline.h"

@@ -28,14 +28,14 @@ template <class T>
 using ValueOf = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
 // What a future knows early. Both are set before it is handed out.
-struct Forecast : Completion {
+struct ResultMeta : Completion {
   // The value already holds the result's tensors, and only their storage is still to come.
   bool shapes_known = false;
   std::optional<DType> dtype;
 };
 
 template <class T>
-struct FutureState final : Forecast {
+struct FutureState final : ResultMeta {
   // For a consumer that will not look again.
   T take() {
     if constexpr (std::is_copy_constructible_v<T>) {

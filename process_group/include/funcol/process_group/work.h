@@ -11,7 +11,7 @@
 
 namespace funcol {
 namespace detail {
-class Anchor;
+class KeepAlive;
 struct WorkAccess;
 }  // namespace detail
 
@@ -36,7 +36,7 @@ class [[nodiscard]] Work {
  private:
   friend struct detail::WorkAccess;
 
-  std::shared_ptr<const detail::Anchor> anchor_;
+  std::shared_ptr<const detail::KeepAlive> anchor_;
   detail::Ref<detail::Completion> completion_;
 };
 

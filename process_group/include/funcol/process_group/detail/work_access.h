@@ -13,14 +13,14 @@
 namespace funcol::detail {
 
 struct WorkAccess {
-  static Work make(Ref<Completion> completion, std::shared_ptr<const Anchor> anchor) {
+  static Work make(Ref<Completion> completion, std::shared_ptr<const KeepAlive> anchor) {
     Work work;
     work.anchor_ = std::move(anchor);
     work.completion_ = std::move(completion);
     return work;
   }
   static const Ref<Completion>& completion(const Work& work) { return work.completion_; }
-  static const std::shared_ptr<const Anchor>& anchor(const Work& work) { return work.anchor_; }
+  static const std::shared_ptr<const KeepAlive>& anchor(const Work& work) { return work.anchor_; }
 };
 
 absl::Status empty_work_error();

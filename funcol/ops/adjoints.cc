@@ -1,0 +1,152 @@
+#include "funcol/adjoints.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/status.h"
+#include "ops/even_call.h"
+#include "ops/sized_calls.h"
+#include "ops/uneven_calls.h"
+
+namespace funcol {
+namespace {
+
+using detail::Call;
+using detail::CallName;
+using detail::Pattern;
+
+// A failed operand refuses the call, which then still takes its place in the order.
+void refuse_through(Operand& gradient, const Call& call, const absl::Status& reason) {
+  gradient = Operand(refuse(call, reason));
+}
+void refuse_through(OperandList& gradients, const Call& call, const absl::Status& reason) {
+  gradients = {Operand(refuse(call, reason))};
+}
+
+template <class Operands>
+void require_linear(ReduceOp op, Operands& gradients, const Call& call) {
+  if (op == ReduceOp::kSum || op == ReduceOp::kAvg) return;
+  refuse_through(gradients, call,
+                 detail::invalid("a reduction by ", op, " is not linear, and has no adjoint"));
+}
+
+}  // namespace
+
+Future<Tensor> all_reduce_adjoint(Operand gradient, ReduceOp op, const Group& group,
+                                  const AllReduceOptions& options, SourceLocation where) {
+  require_linear(op, gradient, {CallName("all_reduce_adjoint"), options, where});
+  return all_reduce(std::move(gradient), op, group, options, where);
+}
+
+Future<Tensor> all_gather_tensor_adjoint(Operand gradient, int dim, const Group& group,
+                                         const ReduceScatterOptions& options,
+                                         SourceLocation where) {
+  return reduce_scatter_tensor(std::move(gradient), ReduceOp::kSum, dim, group, options, where);
+}
+
+Future<Tensor> reduce_scatter_tensor_adjoint(Operand gradient, ReduceOp op, int dim,
+                                             const Group& group, const AllGatherOptions& options,
+                                             SourceLocation where) {
+  const Call call(CallName("reduce_scatter_tensor_adjoint"), options, where);
+  require_linear(op, gradient, call);
+  return detail::start_gather(group, call, gradient, {Pattern::kAllGather, op, dim}, options);
+}
+
+Future<std::vector<Tensor>> all_to_all_adjoint(OperandList gradients, const Group& group,
+                                               const AllToAllOptions& options,
+                                               SourceLocation where) {
+  AllToAllOptions reversed = options;
+  // Those were the shapes of the gradients.
+  reversed.output_shapes.clear();
+  return all_to_all(std::move(gradients), group, reversed, where);
+}
+
+Future<Tensor> all_to_all_single_adjoint(Operand gradient, const Group& group,
+                                         const AllToAllSingleOptions& options,
+                                         SourceLocation where) {
+  if (!options.input_splits.empty() && options.output_splits.empty()) {
+    refuse_through(gradient, {CallName("all_to_all_single_adjoint"), options, where},
+                   detail::invalid("output_splits must say how many rows came from each rank"));
+  }
+  AllToAllSingleOptions reversed = options;
+  std::swap(reversed.input_splits, reversed.output_splits);
+  return all_to_all_single(std::move(gradient), group, reversed, where);
+}
+
+Future<Tensor> scatter_adjoint(Operand gradient, int dim, int root, const Group& group,
+                               const GatherOptions& options, SourceLocation where) {
+  return gather(std::move(gradient), dim, root, group, options, where);
+}
+
+Future<std::vector<Tensor>> scatter_adjoint(Operand gradient,
+                                            std::vector<std::vector<int64_t>> shapes, int root,
+                                            const Group& group, const GatherOptions& options,
+                                            SourceLocation where) {
+  const Call call(CallName("scatter_adjoint"), options, where);
+  if (!options.sizes.empty()) {
+    refuse_through(gradient, call,
+                   detail::invalid("a list has its own sizes, and takes no others"));
+  }
+  return detail::start<std::vector<Tensor>>(
+      group, list_gather(call, detail::Inputs(std::move(gradient)), std::move(shapes), root));
+}
+
+Future<Tensor> broadcast_adjoint(Operand gradient, int root, const Group& group,
+                                 const ReduceOptions& options, SourceLocation where) {
+  return reduce(std::move(gradient), ReduceOp::kSum, root, group, options, where);
+}
+
+Future<Tensor> gather_adjoint(Operand gradient, int dim, int root, const Group& group,
+                              const ScatterOptions& options, SourceLocation where) {
+  return scatter(std::move(gradient), dim, root, group, options, where);
+}
+
+Future<Tensor> reduce_adjoint(Operand gradient, ReduceOp op, int root, const Group& group,
+                              const BroadcastOptions& options, SourceLocation where) {
+  const Call call(CallName("reduce_adjoint"), options, where);
+  require_linear(op, gradient, call);
+  return detail::start_even(group, call, gradient,
+                            {.pattern = Pattern::kBroadcast, .op = op, .root = root});
+}
+
+Future<Tensor> permute_tensor_adjoint(Operand gradient, absl::Span<const int> destinations,
+                                      const Group& group, const PermuteOptions& options,
+                                      SourceLocation where) {
+  std::vector<int> sources(destinations.size());
+  std::iota(sources.begin(), sources.end(), 0);
+  std::sort(sources.begin(), sources.end(),
+            [&](int left, int right) { return destinations[left] < destinations[right]; });
+  bool inverted = true;
+  for (int rank = 0; rank < std::ssize(sources); ++rank) {
+    inverted &= destinations[sources[rank]] == rank;
+  }
+  // What is no permutation is refused in the caller's own terms.
+  return permute_tensor(std::move(gradient), inverted ? sources : destinations, group, options,
+                        where);
+}
+
+Future<std::vector<Tensor>> all_reduce_coalesced_adjoint(OperandList gradients, ReduceOp op,
+                                                         const Group& group,
+                                                         const AllReduceCoalescedOptions& options,
+                                                         SourceLocation where) {
+  require_linear(op, gradients, {CallName("all_reduce_coalesced_adjoint"), options, where});
+  return all_reduce_coalesced(std::move(gradients), op, group, options, where);
+}
+
+Future<std::vector<Tensor>> all_gather_tensor_coalesced_adjoint(
+    OperandList gradients, int dim, const Group& group,
+    const ReduceScatterCoalescedOptions& options, SourceLocation where) {
+  return reduce_scatter_tensor_coalesced(std::move(gradients), ReduceOp::kSum, dim, group, options,
+                                         where);
+}
+
+Future<std::vector<Tensor>> reduce_scatter_tensor_coalesced_adjoint(
+    OperandList gradients, ReduceOp op, int dim, const Group& group,
+    const AllGatherCoalescedOptions& options, SourceLocation where) {
+  const Call call(CallName("reduce_scatter_tensor_coalesced_adjoint"), options, where);
+  require_linear(op, gradients, call);
+  return detail::start_even(group, call, gradients, {Pattern::kAllGather, op, dim});
+}
+
+}  // namespace funcol

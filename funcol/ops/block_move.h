@@ -1,0 +1,70 @@
+// A collective in which each rank holds one box of a global tensor, and wants another.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/types/span.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tensor/tensor_state.h"
+#include "transport/transfer.h"
+
+namespace funcol::detail {
+
+struct Interval {
+  int64_t length() const { return end - begin; }
+  bool covers(const Interval& other) const { return begin <= other.begin && other.end <= end; }
+  friend bool operator==(const Interval&, const Interval&) = default;
+
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// Indices of a tensor, with an interval for each dim.
+using Box = absl::InlinedVector<Interval, 4>;
+
+Box whole_box(Dims shape);
+DimVector shape_of(const Box& box);
+int64_t volume(const Box& box);
+Box intersect(const Box& left, const Box& right);
+
+// The boxes of a local tensor that one side of a transfer reads or writes.
+struct BoxSide {
+  void add_to(Side& side, const TensorState& tensor, const Conversion& conversion) const;
+
+  // One for each rank if `listed`. Otherwise one, which each next rank finds `step` further along
+  // `step_dim`, or none on a rank that does not use the side.
+  std::vector<Box> boxes;
+  bool listed = false;
+  int step_dim = 0;
+  int64_t step = 0;
+};
+
+// One rank's part in such a collective.
+struct BlockMove {
+  // `held` and `wanted` have a box for each rank of the group, in global indices, and `pattern`
+  // fits them. Where they are regular, the move takes the form that NCCL has a collective for.
+  BlockMove(Pattern kind, absl::Span<const Box> held, absl::Span<const Box> wanted, int rank,
+            int root_rank);
+
+  Pattern pattern;
+  int root;
+  // The same on all ranks.
+  bool uneven = false;
+  // For a group of one: the result is the whole input.
+  bool keeps_all;
+  BoxSide sent;
+  BoxSide received;
+  DimVector result_shape;
+
+  ReduceOp op = ReduceOp::kSum;
+  // Its dtypes are the input's and the result's.
+  Conversion conversion;
+  // What the move is for, as a hash that all ranks share and in words.
+  uint64_t signature = 0;
+  std::string purpose;
+};
+
+}  // namespace funcol::detail

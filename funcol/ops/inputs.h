@@ -1,0 +1,104 @@
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "funcol/operand.h"
+#include "runtime/keep_alive.h"
+#include "tensor/tensor_state.h"
+
+namespace funcol::detail {
+
+// A call's operands, some of which may still be on their way.
+class Inputs {
+ public:
+  Inputs() = default;
+  explicit Inputs(Operand&& operand) : has_futures_(operand.source_) {
+    operands_.push_back(std::move(operand));
+  }
+  explicit Inputs(OperandList&& list);
+
+  // For an `item` that the list will have.
+  static Operand item_of(const Future<std::vector<Tensor>>& list, size_t item);
+
+  // Null while its tensor is still to come, and if it has none.
+  static const Tensor* at_hand(const Operand& operand) {
+    if (!operand.source_) return &operand.tensor_;
+    return operand.source_->ready() && operand.source_->status().ok() ? shaped(operand) : nullptr;
+  }
+
+  // Where an operand, or a whole list, comes from. It does not depend on what has finished.
+  struct Source {
+    // Null unless its shape was fixed when it was made.
+    const TensorState* tensor;
+    bool borrowed;
+    const Completion* future;
+    // Among the future's results; empty for all of them.
+    std::optional<size_t> index;
+  };
+  void for_each_source(absl::FunctionRef<void(const Source&)> visit) const;
+
+  // The first error among the operands that have finished.
+  absl::Status failure() const;
+  // Whether all have finished or are enqueued on a GPU, or one has failed. All calls of it together
+  // look at each operand once, so in a list only `wake_when_settled` shows a failure out of turn.
+  bool settled() const;
+  bool shapes_known() const;
+  // The one dtype of all, if they have one and it is known.
+  std::optional<DType> dtype() const;
+  // Whether the caller has let go of the first, which stands for them all.
+  bool held_alone() const;
+  // Empty while only an operand's value can tell.
+  std::optional<Device> device() const;
+  void wake_when_settled(const KeepAlive& anchor);
+  void for_each_pending(absl::FunctionRef<void(Completion&)> visit) const;
+  // Skips an operand that has failed, or is neither finished nor enqueued on a GPU.
+  void for_each_memory(absl::FunctionRef<void(Memory&)> visit) const;
+  // Keeps only what `describe` needs.
+  void drop_storage();
+
+  // These need `shapes_known`; a tensor's storage needs `settled`, and no failure.
+  size_t size() const { return list_ ? listed()->size() : operands_.size(); }
+  const TensorState& operator[](size_t index) const {
+    if (list_) return state_of((*listed())[index]);
+    const Operand& operand = operands_[index];
+    return state_of(operand.source_ ? *shaped(operand) : operand.tensor_);
+  }
+
+  // Such as "float32[4], int8[2, 2]".
+  std::string describe() const;
+
+ private:
+  static const std::vector<Tensor>* listed(const Ref<Completion>& list) {
+    return shaped_value(static_cast<const FutureState<std::vector<Tensor>>*>(list.get()));
+  }
+  const std::vector<Tensor>* listed() const { return listed(list_); }
+  static const Tensor* shaped(const Operand& operand) {
+    if (!operand.item_) {
+      return shaped_value(static_cast<const FutureState<Tensor>*>(operand.source_.get()));
+    }
+    const std::vector<Tensor>* list = listed(operand.source_);
+    return list != nullptr ? &(*list)[*operand.item_] : nullptr;
+  }
+  template <class Visit>
+  void for_each_future(Visit visit) const;
+
+  absl::InlinedVector<Operand, 1> operands_;
+  // In place of `operands_`, a future of the whole list.
+  Ref<Completion> list_;
+  bool has_futures_ = false;
+  // How many operands, from the first, have been seen finished or enqueued.
+  mutable uint32_t arrived_ = 0;
+  // Set once a list's operand has failed. seq_cst, since the engine tests it before it sleeps.
+  std::shared_ptr<std::atomic<bool>> some_failed_;
+};
+
+}  // namespace funcol::detail

@@ -1,0 +1,151 @@
+#include "funcol/point_to_point.h"
+
+#include <algorithm>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "base/status.h"
+#include "ops/tensor_call.h"
+
+namespace funcol {
+namespace detail {
+namespace {
+
+constexpr CallName kSend("send", "message");
+constexpr CallName kRecv("recv", "message");
+
+// One end of a message. A receiver's input is a meta tensor of what it expects.
+class Message final : public CopyableCall<Message> {
+ public:
+  Message(const Call& call, Operand tensor, bool sending, int skipped)
+      : CopyableCall(call, Inputs(std::move(tensor))), sending_(sending), skipped_(skipped) {}
+
+  absl::StatusOr<bool> resume(Transfer& transfer) override {
+    deliver(transfer);
+    return false;
+  }
+
+ private:
+  absl::Status infer() override {
+    begin_results();
+    return sending_ ? absl::OkStatus() : add_result(inputs()[0].shape, inputs()[0].dtype);
+  }
+
+  void plan(Transfer& transfer) override {
+    const TensorState& tensor = inputs()[0];
+    transfer.reset(Pattern::kPermute);
+    transfer.fingerprint =
+        call().hash().add(skipped_).add(tensor.dtype).add_all(tensor.shape).value();
+    transfer.set_message_ends(sending_);
+    transfer.makes_result = true;
+    transfer.result_bytes = tensor.nbytes();
+    if (sending_) {
+      transfer.input.add(whole_view(tensor));
+    } else {
+      transfer.output.add(View::contiguous(nullptr, tensor.nbytes()));
+    }
+  }
+
+  bool reads_inputs() const override { return sending_; }
+  std::string arguments() const override {
+    if (skipped_ == 0) return inputs().describe();
+    return text(inputs().describe(), ", after ", skipped_, " refused",
+                skipped_ == 1 ? " exchange" : " exchanges");
+  }
+
+  bool sending_;
+  // As Communicator::skipped_exchanges.
+  int skipped_;
+};
+
+int skipped_with(const Group& group, int peer) {
+  const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
+  return ranks.ok() ? communicator_of(*ranks).skipped_exchanges(peer) : 0;
+}
+
+void note_if_skipped(Communicator& group, const std::vector<Request>& messages) {
+  const auto exists = [&](const Request& message) {
+    return message.route.check(group.size()).ok();
+  };
+  if (std::ranges::all_of(messages, exists)) return;
+  std::set<int> peers;
+  for (const Request& message : messages) {
+    if (exists(message)) peers.insert(message.route.peer);
+  }
+  for (const int peer : peers) group.note_skipped_exchange(peer);
+}
+
+template <class Options>
+std::unique_ptr<TensorCall> sending(Operand tensor, int skipped, const Options& options,
+                                    SourceLocation where) {
+  return std::make_unique<Message>(Call(kSend, options, where), std::move(tensor), true, skipped);
+}
+
+template <class Options>
+std::unique_ptr<TensorCall> receiving(Dims shape, DType dtype, Device device,
+                                      const std::shared_ptr<const Wrapper>& wrapper, int skipped,
+                                      const Options& options, SourceLocation where) {
+  absl::StatusOr<Tensor> expected = Tensor::meta(shape, dtype, device);
+  if (expected.ok()) attach_wrapper(*expected, wrapper);
+  return std::make_unique<Message>(Call(kRecv, options, where), std::move(expected), false,
+                                   skipped);
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::Route;
+using detail::skipped_with;
+
+Future<void> send(Operand x, int destination, const Group& group, const SendOptions& options,
+                  SourceLocation where) {
+  return detail::start<void>(
+      group, detail::sending(std::move(x), skipped_with(group, destination), options, where),
+      Route::send_to(destination));
+}
+
+Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
+                    const RecvOptions& options, SourceLocation where) {
+  return detail::start<Tensor>(group,
+                               detail::receiving(shape, dtype, options.device, options.wrapper,
+                                                 skipped_with(group, source), options, where),
+                               Route::recv_from(source));
+}
+
+Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<Recv>& recvs,
+                                     const Group& group, const ExchangeOptions& options,
+                                     SourceLocation where) {
+  using Result = Future<std::vector<Tensor>>;
+  if (!group.process_group().ok()) return Result(group.process_group().status());
+  const ProcessGroup& ranks = *group.process_group();
+
+  std::vector<detail::Request> messages;
+  messages.reserve(sends.size() + recvs.size());
+  for (Send& message : sends) {
+    messages.push_back(detail::make_request<void>(
+        ranks,
+        detail::sending(std::move(message.tensor), skipped_with(group, message.destination),
+                        options, where),
+        Route::send_to(message.destination)));
+  }
+  // It has the very tensors that the receives fill in, so their shapes are known from the start.
+  auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
+  received->value.emplace();
+  for (const Recv& message : recvs) {
+    messages.push_back(detail::make_request<Tensor>(
+        ranks,
+        detail::receiving(message.shape, message.dtype, message.device, message.wrapper,
+                          skipped_with(group, message.source), options, where),
+        Route::recv_from(message.source)));
+    const auto& result = static_cast<detail::FutureState<Tensor>&>(*messages.back().result);
+    if (result.shapes_known) received->value->push_back(*result.value);
+  }
+  detail::note_if_skipped(detail::communicator_of(ranks), messages);
+  received->shapes_known = received->value->size() == recvs.size();
+  return detail::FutureAccess::make<std::vector<Tensor>>(
+      launch_together(ranks, std::move(messages), std::move(received)));
+}
+
+}  // namespace funcol

@@ -1,0 +1,153 @@
+#include "ops/tensor_call.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "runtime/observer.h"
+#include "trace/call_notes.h"
+
+namespace funcol::detail {
+
+std::unique_ptr<TensorCall> TensorCall::with_inputs(Inputs inputs, Stream stream) const {
+  std::unique_ptr<TensorCall> twin = copy();
+  twin->inputs_ = std::move(inputs);
+  twin->set_stream(stream);
+  twin->one_result_ = nullptr;
+  twin->many_results_ = nullptr;
+  return twin;
+}
+
+absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
+  if (Observer::any()) [[unlikely]] {
+    notes_ = std::make_shared<CallNotes>(with_inputs({}));
+  }
+  group_ = &communicator_of(group);
+  const bool settled = inputs_.settled();
+  if (!settled) inputs_.wake_when_settled(*GroupAccess::handle(group));
+  FUNCOL_RETURN_IF_ERROR(inputs_.failure());
+  FUNCOL_RETURN_IF_ERROR(refuse(call(), check_arguments()));
+  return check(settled);
+}
+
+void TensorCall::sketch(TensorMeta& operands) const {
+  if (!inputs_.shapes_known() || inputs_.size() == 0) return;
+  const TensorState& first = inputs_[0];
+  operands.set(inputs_.size(), first.dtype, first.shape,
+               inputs_.size() == 1 ? first.nbytes() : held_bytes_);
+}
+
+DryRunResult TensorCall::rehearse(const Communicator& group) {
+  std::optional<std::vector<Tensor>> results;
+  many_results_ = &results;
+  group_ = &group;
+  rehearsing_ = true;
+  Transfer transfer;
+  DryRunResult rehearsal;
+  for (bool more = begin(transfer).ok(); more; more = resume(transfer).value_or(false)) {
+    rehearsal.fingerprint = transfer.fingerprint;
+    // The others only announce sizes.
+    if (transfer.makes_result) rehearsal.bytes_sent += transfer.bytes_sent(rank(), size());
+  }
+  many_results_ = nullptr;
+  return rehearsal;
+}
+
+absl::Status TensorCall::begin(Transfer& transfer) {
+  if (!checked_) FUNCOL_RETURN_IF_ERROR(check(true));
+  transfer.device = device_;
+  plan(transfer);
+  for (size_t index = 0; wrapped_ && index < inputs_.size(); ++index) {
+    transfer.fingerprint =
+        Hash(transfer.fingerprint).add_all(describe_wrapper(inputs_[index])).value();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TensorCall::check(bool settled) {
+  FUNCOL_RETURN_IF_ERROR(inputs_.failure());
+  if (!inputs_.shapes_known()) return absl::OkStatus();
+  if (!std::exchange(inferred_, true)) {
+    if (notes_ != nullptr) notes_->set_operands(inputs_);
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      device_ = inputs_[0].device;
+      if (inputs_[index].device != device_) {
+        return refuse(call(), invalid("the list mixes ", device_, " and ", inputs_[index].device));
+      }
+      wrapped_ |= inputs_[index].wrapper != nullptr;
+      held_bytes_ += std::min(inputs_[index].nbytes(), INT64_MAX - held_bytes_);
+    }
+    // Expanded views can be this large, and sums of their sizes would overflow.
+    if (held_bytes_ > int64_t{1} << 61) return refuse(call(), invalid("the input is too large"));
+    FUNCOL_RETURN_IF_ERROR(refuse(call(), infer()));
+  }
+  if (!settled) return absl::OkStatus();
+  const size_t read = reads_inputs() && peers_are_real() ? inputs_.size() : 0;
+  for (size_t index = 0; index < read; ++index) {
+    if (!has_data(inputs_[index])) return refuse(call(), check_has_data(inputs_[index]));
+    // As a failed future does, a result whose call has failed since `wait_on` passes its error on.
+    if (!device_.is_cpu()) FUNCOL_RETURN_IF_ERROR(error_in(*inputs_[index].memory));
+  }
+  checked_ = true;
+  return absl::OkStatus();
+}
+
+void TensorCall::begin_results() {
+  if (many_results_ != nullptr && !*many_results_) many_results_->emplace().reserve(inputs_.size());
+}
+
+absl::Status TensorCall::add_result(Dims shape, DType dtype, const TensorState* like) {
+  FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, device_));
+  add_result(std::move(result), like != nullptr || !wrapped_ ? like : &inputs_[0]);
+  return absl::OkStatus();
+}
+
+void TensorCall::add_result(Tensor result, const TensorState* like) {
+  if (wrapped_) attach_wrapper(result, like->wrapper);
+  if (notes_ != nullptr) notes_->add_result(state_of(result));
+  if (one_result_ != nullptr) {
+    *one_result_ = std::move(result);
+  } else {
+    begin_results();
+    (*many_results_)->push_back(std::move(result));
+  }
+}
+
+absl::Span<Tensor> TensorCall::results() {
+  if (one_result_ != nullptr) return {&**one_result_, 1};
+  return absl::MakeSpan(**many_results_);
+}
+
+absl::Status TensorCall::check_list_for_ranks() const {
+  if (inputs_.size() != static_cast<size_t>(size())) {
+    return invalid("the list has ", inputs_.size(), " tensors for a group of ", size());
+  }
+  for (size_t index = 1; index < inputs_.size(); ++index) {
+    if (!same_wrapper(inputs_[index], inputs_[0])) {
+      return invalid("the list mixes ", detail::describe(inputs_[0]), " and ",
+                     detail::describe(inputs_[index]));
+    }
+    if (inputs_[index].dtype == inputs_[0].dtype) continue;
+    return invalid("the list mixes ", inputs_[0].dtype, " and ", inputs_[index].dtype);
+  }
+  return absl::OkStatus();
+}
+
+int64_t TensorCall::reserve(Transfer& transfer, size_t index) {
+  transfer.makes_result = true;
+  const int64_t offset = transfer.result_bytes;
+  // A sum that would overflow is more than any allocator gives.
+  transfer.result_bytes += std::min(state_of(results()[index]).nbytes(), INT64_MAX - offset);
+  return offset;
+}
+
+void TensorCall::deliver(Transfer& transfer, size_t index, int64_t offset) {
+  if (transfer.result)
+    attach_storage(results()[index], transfer.result, transfer.result_data + offset);
+}
+
+void TensorCall::deliver(Transfer& transfer) {
+  if (transfer.result)
+    attach_storage(results()[0], std::move(transfer.result), transfer.result_data);
+}
+
+}  // namespace funcol::detail

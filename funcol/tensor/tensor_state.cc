@@ -1,0 +1,132 @@
+#include "tensor/tensor_state.h"
+
+#include <absl/strings/escaping.h>
+
+#include <algorithm>
+
+#include "base/lists.h"
+#include "base/status.h"
+#include "funcol/wrapper.h"
+#include "runtime/checks.h"
+#include "runtime/device_queue.h"
+
+namespace funcol::detail {
+
+void retain(TensorState* state) { state->shares.fetch_add(1, std::memory_order_relaxed); }
+
+void release(TensorState* state) {
+  if (Memory::last_share(state->shares)) delete state;
+}
+
+const TensorState& TensorAccess::default_state() {
+  static const auto* const state = [] {
+    auto* made = new TensorState;
+    made->shape = {0};
+    made->strides = {1};
+    return made;
+  }();
+  return *state;
+}
+
+absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device) {
+  FUNCOL_RETURN_IF_ERROR(check_dtype(dtype));
+  if (shape.size() > kMaxDims) {
+    return invalid("a tensor has at most ", kMaxDims, " dims, not ", shape.size());
+  }
+  Tensor tensor = TensorAccess::make();
+  TensorState& state = TensorAccess::mutable_state(tensor);
+  state.dtype = dtype;
+  state.device = device;
+  state.shape.assign(shape.begin(), shape.end());
+  state.strides = state.shape;
+  state.numel = 1;
+  // Empty dims count as 1 here, so that no stride overflows either.
+  int64_t span = element_size(dtype);
+  int64_t stride = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    if (shape[dim] < 0) return invalid("the shape ", bracketed(shape), " has a negative length");
+    const int64_t length = std::max<int64_t>(shape[dim], 1);
+    if (__builtin_mul_overflow(span, length, &span)) {
+      return invalid("the size of ", describe(dtype, shape), " overflows 64 bits");
+    }
+    state.strides[dim] = stride;
+    stride *= length;
+    state.numel *= shape[dim];
+  }
+  return tensor;
+}
+
+Tensor dense_like(const TensorState& tensor, int dim, int64_t length) {
+  Tensor dense = TensorAccess::make(new TensorState(&tensor));
+  TensorState& state = TensorAccess::mutable_state(dense);
+  if (dim >= 0) state.shape[dim] = length;
+  state.numel = 1;
+  int64_t stride = 1;
+  for (size_t inner = state.shape.size(); inner-- > 0;) {
+    state.strides[inner] = stride;
+    stride *= std::max<int64_t>(state.shape[inner], 1);
+    state.numel *= state.shape[inner];
+  }
+  return dense;
+}
+
+Tensor meta_like(const TensorState& tensor) {
+  Tensor meta = dense_like(tensor);
+  attach_wrapper(meta, tensor.wrapper);
+  return meta;
+}
+
+std::string describe_wrapper(const TensorState& tensor) {
+  if (tensor.wrapper == nullptr) return {};
+  return text(" wrapped as \"", absl::Utf8SafeCHexEscape(tensor.wrapper->describe()), '"');
+}
+
+void set_strides(Tensor& tensor, Dims strides) {
+  TensorState& state = TensorAccess::mutable_state(tensor);
+  for (int dim = 0; dim < state.ndim() && state.numel > 0; ++dim) {
+    // The stride of a dim of length 1 is never used, and so is left as it is.
+    if (state.shape[dim] == 1 || state.strides[dim] == strides[dim]) continue;
+    state.strides[dim] = strides[dim];
+    state.contiguous = false;
+  }
+}
+
+absl::StatusOr<int> normalize_dim(int dim, int count) {
+  if (dim >= -count && dim < count) return dim < 0 ? dim + count : dim;
+  if (count == 0) return invalid("dim ", dim, " is out of range: a 0-d tensor has no dims");
+  return invalid("dim ", dim, " is out of range: it must be from ", -count, " to ", count - 1);
+}
+
+absl::Status check_has_data(const TensorState& tensor) {
+  if (!has_data(tensor)) return invalid(describe(tensor), " is a meta tensor, and has no data");
+  return tensor.device.is_cpu() ? absl::OkStatus() : collect_error_in(*tensor.memory);
+}
+
+std::string describe(DType dtype, Dims shape) { return text(dtype, bracketed(shape)); }
+
+View whole_view(const TensorState& tensor) {
+  if (!tensor.contiguous) {
+    View view = range_view(tensor, 0, 0, tensor.shape[0]);
+    view.step = 0;
+    return view;
+  }
+  View view = View::contiguous(tensor.data, tensor.nbytes());
+  view.memory = tensor.memory.get();
+  return view;
+}
+
+View range_view(const TensorState& tensor, int dim, int64_t start, int64_t length) {
+  const int64_t element = element_size(tensor.dtype);
+  View view = View::contiguous(tensor.data, element);
+  view.memory = tensor.memory.get();
+  for (int inner = tensor.ndim() - 1; inner >= 0; --inner) {
+    view.repeat(inner == dim ? length : tensor.shape[inner], tensor.strides[inner] * element);
+  }
+  if (view.bytes > 0) {
+    view.offset = start * tensor.strides[dim] * element;
+    view.step = length * tensor.strides[dim] * element;
+  }
+  return view;
+}
+
+}  // namespace funcol::detail

@@ -1,0 +1,76 @@
+// The launchers that tell a process its rank, and which of them started this one.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include <array>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bootstrap/process_manager.h"
+
+namespace funcol::detail {
+
+struct Launcher {
+  // `funcol run`, torchrun and jobs started by hand all set the plain RANK and WORLD_SIZE. The jobs
+  // of kOther cannot be told apart on a host, so their ranks always meet at MASTER_ADDR.
+  enum class Kind { kPlain, kOpenMpi, kHydraPort, kHydra, kFlux, kSlurm, kPmix, kOther };
+
+  Kind kind;
+  const char* name;
+  // The names of its variables, or "" where it has none.
+  const char* rank;
+  const char* size = "";
+  const char* local_rank = "";
+  const char* local_size = "";
+  const char* host_count = "";
+  // Without these, the rank's variable comes from some other launcher.
+  std::array<const char*, 2> required = {"", ""};
+  // Together they name the job, alike on every host.
+  std::array<const char*, 2> job = {"", ""};
+  // The address of the launcher's server on this host, which no other running launcher has.
+  const char* server = "";
+  // These differ in a nested job, which may happen to give a process the same rank and size.
+  std::array<const char*, 2> nesting = {"", ""};
+};
+
+inline constexpr Launcher kPlainLauncher = {
+    .kind = Launcher::Kind::kPlain,
+    .name = "RANK and WORLD_SIZE",
+    .rank = "RANK",
+    .size = "WORLD_SIZE",
+    .local_rank = "LOCAL_RANK",
+    .local_size = "LOCAL_WORLD_SIZE",
+    .nesting = {"FUNCOL_LAUNCHER_STORE", "TORCHELASTIC_ERROR_FILE"}};
+
+// Launchers nest and their variables are inherited, so this is the innermost. If none has set all
+// that it should, it is one that has set something, whose variables an error can then name.
+std::optional<Launcher> find_launcher();
+
+// For a launcher that has no variable for the size. It is asked once in a process.
+absl::StatusOr<JobSize> ask_for_job_size(const Launcher& launcher, absl::Duration timeout);
+
+// The variable with the rank, if an unlisted launcher has set a pair such as X_RANK and
+// X_WORLD_SIZE for a job of several processes.
+std::optional<std::string> unlisted_rank_variable();
+
+// Empty if the launcher's variables do not say.
+std::optional<bool> spans_hosts(const Launcher& launcher, const std::string& size);
+
+// What the launcher calls the job on every host, such as SLURM_JOB_ID="7" SLURM_STEP_ID="0"; empty
+// if it has no such name.
+std::string launchers_job_name(const Launcher& launcher);
+
+// The same for all of the job's ranks on this host, and for no other running job's.
+absl::StatusOr<std::string> local_job_name(const Launcher& launcher);
+
+// "A=1 B=2", for those that are set.
+std::string list_variables(std::initializer_list<const char*> names);
+
+// Every variable that says which job a process belongs to. None holds a secret.
+std::vector<const char*> launcher_variables();
+
+}  // namespace funcol::detail

@@ -1,0 +1,111 @@
+// What is kept of a call. Filling it in for one that succeeds allocates nothing.
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/types/span.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "funcol/process_group/source_location.h"
+#include "runtime/group_spec.h"
+#include "transport/transfer.h"
+
+namespace funcol::detail {
+
+class Operation;
+
+// The first of a call's operands, which stands for them all.
+struct TensorMeta {
+  void set(size_t operands, DType first_dtype, absl::Span<const int64_t> shape, int64_t all_bytes) {
+    count = static_cast<uint32_t>(operands);
+    dtype = first_dtype;
+    ndim = static_cast<uint8_t>(shape.size());
+    for (size_t dim = 0; dim < lengths.size(); ++dim) {
+      if (dim < shape.size()) lengths[dim] = shape[dim];
+    }
+    bytes = all_bytes;
+  }
+
+  uint32_t count = 0;
+  DType dtype = DType::kUInt8;
+  uint8_t ndim = 0;
+  std::array<int64_t, 4> lengths{};
+  int64_t bytes = 0;
+};
+
+// What the runtime notes while a call is queued.
+struct CallProgress {
+  void note_begun(const Transfer& first) {
+    begun = true;
+    fingerprint = first.fingerprint;
+    pattern = first.pattern;
+    op = first.op;
+    root = first.root;
+  }
+
+  // Among all of this rank's calls, and among its lane's. Both count from 1.
+  uint64_t sequence = 0;
+  uint64_t number = 0;
+  // Since the Unix epoch.
+  int64_t called_ns = 0;
+  uint64_t fingerprint = 0;
+  bool begun = false;
+  Pattern pattern = Pattern::kBarrier;
+  ReduceOp op = ReduceOp::kSum;
+  int root = 0;
+};
+
+// When a thread was first and last seen blocked in a call, since the Unix epoch.
+struct WaitInterval {
+  int64_t from_ns = 0;
+  int64_t until_ns = 0;
+};
+
+struct CallOrigin {
+  const std::shared_ptr<const GroupSpec>& group;
+  // A message's ends, as ranks of the group, and otherwise kNobody.
+  int sender;
+  int receiver;
+};
+
+struct CallRecord {
+  // Sets all but the operands and `finished_ns`.
+  void fill_success(const CallOrigin& origin, const char* call_name, SourceLocation call_place,
+                    const CallProgress& call_progress) {
+    name = call_name;
+    where = call_place;
+    if (group != origin.group) group = origin.group;
+    sender = origin.sender;
+    receiver = origin.receiver;
+    progress = call_progress;
+    outcome = absl::StatusCode::kOk;
+    refused = false;
+    was_awaited = false;
+    if (!arguments.empty()) arguments.clear();
+  }
+  // Sets all but `finished_ns`. `ending` is null for a call that is still pending.
+  void fill(const CallOrigin& origin, const Operation& operation, const absl::Status* ending);
+  // In full if the call did not succeed, and otherwise a summary.
+  std::string describe_arguments() const;
+
+  const char* name = nullptr;
+  SourceLocation where = SourceLocation::current();
+  std::shared_ptr<const GroupSpec> group;
+  int sender = kNobody;
+  int receiver = kNobody;
+  CallProgress progress;
+  TensorMeta operands;
+  // 0 while it is pending.
+  int64_t finished_ns = 0;
+  absl::StatusCode outcome = absl::StatusCode::kOk;
+  bool refused = false;
+  bool was_awaited = false;
+  // If `was_awaited`.
+  WaitInterval waited;
+  std::string arguments;
+};
+
+}  // namespace funcol::detail

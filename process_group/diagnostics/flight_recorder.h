@@ -1,0 +1,87 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <future>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "diagnostics/call_record.h"
+#include "diagnostics/quick_clock.h"
+#include "runtime/operation.h"
+
+namespace funcol::detail {
+
+// One rank's latest calls, and the file that they are written to.
+class FlightRecorder {
+ public:
+  static constexpr size_t kCapacity = 2048;
+
+  FlightRecorder(uint64_t world, int rank, int size);
+
+  // These five are for the thread that drives the engine.
+  void note_called(CallProgress& progress, uint64_t number) {
+    progress.sequence = ++called_;
+    progress.number = number;
+    progress.called_ns = clock_.now();
+  }
+  void note_finished(const CallOrigin& origin, const Operation& operation,
+                     const absl::Status& outcome) {
+    CallRecord& record = ring_[finished_++ % kCapacity];
+    record.fill(origin, operation, &outcome);
+    record.finished_ns = std::max(clock_.now(), record.progress.called_ns);
+  }
+  // For a call that succeeded within microseconds. Gives its operands to fill in.
+  TensorMeta& note_prompt(const CallOrigin& origin, const Call& call,
+                          const CallProgress& progress) {
+    CallRecord& record = ring_[finished_++ % kCapacity];
+    record.fill_success(origin, call.name.text, call.where, progress);
+    record.finished_ns = progress.called_ns;
+    return record.operands;
+  }
+  uint64_t finished() const { return finished_; }
+  std::vector<CallRecord> finished_calls() const;
+
+  // Any thread may call the rest.
+  using Calls = absl::FunctionRef<std::vector<CallRecord>()>;
+  // Whether failures have been counted since the file was last written for one.
+  bool is_behind(uint64_t failures) const {
+    return failures > recorded_failures_.load(std::memory_order_acquire);
+  }
+  // `cause` is OK if only other ranks' groups have failed. Trouble with the file is only logged.
+  void write_for_failure(uint64_t failures, const absl::Status& cause, Calls calls);
+  // Gives the file's path.
+  absl::StatusOr<std::string> write_on_request(std::string_view directory, Calls calls);
+
+ private:
+  // Gives the file's path. It may outlive the recorder.
+  using FileTask = std::packaged_task<absl::StatusOr<std::string>()>;
+  FileTask prepare_file(std::string_view directory, std::string_view reason,
+                        std::vector<CallRecord> calls) const;
+  absl::StatusOr<std::string> write_in_time(FileTask task);
+
+  uint64_t world_;
+  int rank_;
+  int size_;
+  // FUNCOL_TRACE_DIR, or empty.
+  std::string setting_;
+
+  QuickClock clock_;
+  std::vector<CallRecord> ring_;
+  uint64_t called_ = 0;
+  uint64_t finished_ = 0;
+
+  std::mutex file_mutex_;
+  // Of a write that was not waited for to its end.
+  std::future<absl::StatusOr<std::string>> slow_write_;
+  // Releases the file, so that a thread that finds nothing to do may let the program end.
+  std::atomic<uint64_t> recorded_failures_{0};
+};
+
+}  // namespace funcol::detail

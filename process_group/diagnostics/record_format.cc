@@ -1,0 +1,107 @@
+#include "diagnostics/record_format.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/time/clock.h>
+#include <unistd.h>
+
+#include <array>
+#include <set>
+
+namespace funcol::detail {
+namespace {
+
+constexpr int kRecordFormat = 1;
+
+// Of the UTF-8 character of several bytes that `text` begins with; 0 if there is none.
+size_t character_length(std::string_view text) {
+  const auto byte = [&](size_t at) { return at < text.size() ? uint8_t(text[at]) : uint8_t{0}; };
+  const uint8_t lead = byte(0);
+  if (lead < 0xc2 || lead > 0xf4) return 0;
+  // These bounds rule out overlong forms, surrogates, and what lies beyond Unicode.
+  const uint8_t least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+  const uint8_t most = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+  if (byte(1) < least || byte(1) > most) return 0;
+  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+  for (size_t at = 2; at < length; ++at) {
+    if ((byte(at) & 0xc0) != 0x80) return 0;
+  }
+  return length;
+}
+
+// A JSON string, in which a byte that is not UTF-8 becomes the replacement character.
+std::string json_string(std::string_view text) {
+  std::string out = "\"";
+  while (!text.empty()) {
+    const auto byte = static_cast<uint8_t>(text.front());
+    const size_t length = byte < 0x80 ? 1 : character_length(text);
+    if (byte == '"' || byte == '\\') out += '\\';
+    if (byte < 0x20 || length == 0) {
+      absl::StrAppend(&out, "\\u", absl::Hex(length == 0 ? 0xfffd : byte, absl::kZeroPad4));
+    } else {
+      out += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  out += '"';
+  return out;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+void append_call(std::string& out, const CallRecord& call) {
+  const CallProgress& progress = call.progress;
+  absl::StrAppend(&out, R"({"kind":"call","name":)", json_string(call.name), R"(,"group":")",
+                  hex_id(call.group->key), R"(","number":)", progress.number);
+  if (call.sender != kNobody) {
+    absl::StrAppend(&out, R"(,"sender":)", call.group->world_ranks[call.sender], R"(,"receiver":)",
+                    call.group->world_ranks[call.receiver]);
+  }
+  absl::StrAppend(&out, R"(,"arguments":)", json_string(call.describe_arguments()));
+  if (progress.begun) {
+    absl::StrAppend(&out, R"(,"fingerprint":")", hex_id(progress.fingerprint), "\"");
+  }
+  absl::StrAppend(&out, R"(,"bytes":)", call.operands.bytes, R"(,"file":)",
+                  json_string(call.where.file()), R"(,"line":)", call.where.line(),
+                  R"(,"called_ns":)", progress.called_ns);
+  if (call.was_awaited) {
+    absl::StrAppend(&out, R"(,"waited_from_ns":)", call.waited.from_ns, R"(,"waited_until_ns":)",
+                    call.waited.until_ns);
+  }
+  if (call.finished_ns != 0) {
+    absl::StrAppend(&out, R"(,"finished_ns":)", call.finished_ns, R"(,"outcome":")",
+                    call.refused ? "REFUSED" : absl::StatusCodeToString(call.outcome), "\"");
+  }
+  out += "}\n";
+}
+
+}  // namespace
+
+std::string hex_id(uint64_t id) { return absl::StrCat(absl::Hex(id, absl::kZeroPad16)); }
+
+std::string format_record(const RecordHeading& heading, absl::Span<const CallRecord> calls) {
+  const uint64_t dropped = calls.empty() ? 0 : calls.back().progress.sequence - calls.size();
+  std::string out =
+      absl::StrCat(R"({"kind":"funcol-flight-record","format":)", kRecordFormat, R"(,"world":")",
+                   hex_id(heading.world), R"(","rank":)", heading.rank, R"(,"size":)", heading.size,
+                   R"(,"host":)", json_string(host_name()), R"(,"pid":)", getpid(), R"(,"reason":)",
+                   json_string(heading.reason), R"(,"written_ns":)", absl::GetCurrentTimeNanos(),
+                   R"(,"notes_waits":1,"dropped":)", dropped, "}\n");
+  std::set<uint64_t> listed;
+  for (const CallRecord& call : calls) {
+    const GroupSpec& group = *call.group;
+    if (!listed.insert(group.key).second) continue;
+    absl::StrAppend(&out, R"({"kind":"group","group":")", hex_id(group.key), R"(","name":)",
+                    json_string(group.name), R"(,"ranks":[)", absl::StrJoin(group.world_ranks, ","),
+                    "]}\n");
+  }
+  for (const CallRecord& call : calls) append_call(out, call);
+  absl::StrAppend(&out, R"({"kind":"end"})", "\n");
+  return out;
+}
+
+}  // namespace funcol::detail

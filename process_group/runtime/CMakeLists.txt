@@ -1,0 +1,29 @@
+funcol_add_layer(
+  runtime
+  USES bootstrap diagnostics
+  SOURCES awaited_calls.cc
+          buffer_calls.cc
+          callback_scope.cc
+          checks.cc
+          communicator.cc
+          completion.cc
+          continuation.cc
+          derived_group.cc
+          diagnosis.cc
+          engine.cc
+          exit_report.cc
+          group_health.cc
+          inline_call.cc
+          inquiry.cc
+          launch.cc
+          observer.cc
+          op_queue.cc
+          op_queue_watch.cc
+          operation.cc
+          plight.cc
+          process_group.cc
+          shrink.cc
+          uncollected_errors.cc
+          wait_reporter.cc
+          work.cc
+          world.cc)

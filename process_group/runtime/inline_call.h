@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+
+#include "base/backoff.h"
+#include "funcol/process_group/process_group.h"
+#include "runtime/callback_scope.h"
+#include "runtime/launch.h"
+#include "runtime/observer.h"
+
+namespace funcol::detail {
+
+// The short way into a group, for a collective of one transfer that has passed its checks. Queueing
+// costs more than a small transfer does, so this starts the transfer first, and queues the call
+// only if that has not finished a moment later. Other ranks cannot tell which way a call came.
+//
+// Where it is `possible`: describe `transfer`, `start`, `try_finish`, and then `record` or `queue`.
+class InlineCall {
+ public:
+  InlineCall(const ProcessGroup& group, const Call& call)
+      : handle_(group),
+        call_(call),
+        group_(communicator_of(group)),
+        engine_(group_.engine()),
+        lane_(group_.collectives()) {
+    if (lane_.flat_bytes_ > 0 && !Observer::any() && !CallbackScope::active() &&
+        !engine_.inherited() && !group_.health().failed() && engine_.take_if_idle()) {
+      stage_ = Stage::kIdle;
+    }
+  }
+  InlineCall(const InlineCall&) = delete;
+  InlineCall& operator=(const InlineCall&) = delete;
+  ~InlineCall() {
+    if (stage_ == Stage::kInFlight) [[unlikely]] {
+      fail(absl::ResourceExhaustedError("a rank ran out of memory in a call"));
+    }
+    if (possible()) engine_.let_go();
+  }
+
+  // False unless the group is well and in shared memory, and none of this rank's calls is pending.
+  bool possible() const { return stage_ != Stage::kImpossible; }
+  Transfer& transfer() const { return lane_.transfer_; }
+  // Whether the transfer, whose pattern and piece_bytes are set, may do without views.
+  bool may_be_flat() const {
+    return transfer().allocator == nullptr && transfer().fits(lane_.flat_bytes_, group_.size());
+  }
+
+  void start(bool flat) {
+    stage_ = Stage::kInFlight;
+    const Transfer& next = transfer();
+    small_ = flat ||
+             next.piece_bytes <= kMostBytes / (only_root_sends(next.pattern) ? 1 : group_.size());
+    if (flat) {
+      lane_.channel_->start_flat(transfer());
+    } else {
+      lane_.channel_->start(transfer());
+    }
+    epoch_ = engine_.note_call();
+    lane_.number(progress_);
+    lane_.note_begun(call_, progress_);
+  }
+
+  // Whether the transfer has succeeded.
+  bool try_finish() {
+    for (int looks = engine_.oversubscribed() ? 1 : kMostLooks; small_;) {
+      step_ = lane_.channel_->advance();
+      if (step_ == Step::kAdvanced) continue;
+      if (step_ != Step::kBlocked || --looks == 0) break;
+      Backoff::relax();
+    }
+    return step_ == Step::kFinished;
+  }
+
+  // The caller fills in the operands.
+  TensorMeta& record() {
+    stage_ = Stage::kIdle;
+    engine_.plight().note_success(epoch_);
+    return engine_.recorder().note_prompt(lane_.origin(), call_, progress_);
+  }
+  // The operation's `begin` is never called.
+  Work queue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result);
+
+ private:
+  // The caller is kept for a few microseconds at most: for this many looks at the other ranks, and
+  // for a transfer that reads this much.
+  static constexpr int kMostLooks = 100;
+  static constexpr int64_t kMostBytes = int64_t{64} << 10;
+
+  enum class Stage : uint8_t { kImpossible, kIdle, kInFlight };
+
+  void fail(const absl::Status& cause);
+
+  const ProcessGroup& handle_;
+  const Call& call_;
+  Communicator& group_;
+  Engine& engine_;
+  OpQueue& lane_;
+  Stage stage_ = Stage::kImpossible;
+  Step step_ = Step::kBlocked;
+  bool small_ = false;
+  Plight::Epoch epoch_ = 0;
+  CallProgress progress_;
+};
+
+}  // namespace funcol::detail

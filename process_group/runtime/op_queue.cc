@@ -1,0 +1,283 @@
+#include "runtime/op_queue.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/status.h"
+#include "runtime/checks.h"
+#include "runtime/communicator.h"
+
+namespace funcol::detail {
+namespace {
+
+// Dropped calls flood a lane at 8 large ones, 64 MiB of input, or 4,096 small ones. Calls that
+// something still waits for, but whose inputs only the queue holds, may go four times as far.
+constexpr int64_t kFloodWeight = int64_t{64} << 20;
+constexpr int64_t kLeastWeight = kFloodWeight / 4096;
+constexpr int64_t kMostWeight = kFloodWeight / 8;
+
+// Of the calls that are queued behind a stuck or failed one, which must not push it from the
+// record.
+constexpr int kMostQueuedRecords = 64;
+
+using Role = Operation::Role;
+
+}  // namespace
+
+OpQueue::OpQueue(Communicator& group, std::unique_ptr<Channel> channel, std::vector<int> members,
+                 bool point_to_point)
+    : group_(group),
+      channel_(std::move(channel)),
+      members_(std::move(members)),
+      point_to_point_(point_to_point),
+      flat_bytes_(channel_->flat_bytes()) {
+  const std::shared_ptr<Allocator>& allocator = group.world().allocator;
+  if (allocator != nullptr && allocator->serves(Device::cpu())) transfer_.allocator = allocator;
+}
+
+void OpQueue::push(std::unique_ptr<Operation> operation) {
+  if (operation->role() == Role::kCall) ++calls_;
+  if (operation->role() != Role::kEndMarker) number(operation->queued.progress);
+  Operation* added = operation.release();
+  if (head_ != nullptr) {
+    tail_ = tail_->queued.next = added;
+    note_backlog();
+    return;
+  }
+  head_ = tail_ = added;
+  if (state_ == State::kNew && added->role() != Role::kEndMarker && added->operands_ready() &&
+      !group_.health().failed()) {
+    begin();
+  }
+}
+
+void OpQueue::adopt(std::unique_ptr<Operation> operation, Step step) {
+  ++calls_;
+  head_ = tail_ = operation.release();
+  stalled_since_.reset();
+  state_ = State::kRunning;
+  if (step == Step::kDisagreed) explain();
+}
+
+void OpQueue::number(CallProgress& progress) {
+  group_.engine().recorder().note_called(progress, ++pushed_);
+}
+
+OpQueue::Turn OpQueue::step() {
+  if (head_ != tail_) note_backlog();
+  switch (state_) {
+    case State::kNew:
+      if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
+      if (group_.health().failed()) return fail_head();
+      if (!head_->operands_ready()) return {};
+      begin();
+      return {true, nullptr};
+    case State::kRefused:
+      return replace_refused();
+    case State::kRunning:
+    case State::kExplaining:
+      return run();
+    case State::kStopped:
+      if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
+      break;
+  }
+  return fail_head();
+}
+
+void OpQueue::begin() {
+  const Call& call = head_->call();
+  stalled_since_.reset();
+  call.pass_options(transfer_);
+  head_->queued.outcome = head_->begin(transfer_);
+  if (head_->queued.outcome.ok() && head_->device() != Device::cpu() && !group_.world().dry_run) {
+    head_->queued.outcome = refuse(call, invalid("a rank's first call on a GPU cannot take its "
+                                                 "operand from `then`; give init the device"));
+  }
+  if (!head_->queued.outcome.ok()) {
+    state_ = State::kRefused;
+    return;
+  }
+  note_begun(call, head_->queued.progress);
+  state_ = State::kRunning;
+  channel_->start(transfer_);
+}
+
+void OpQueue::note_begun(const Call& call, CallProgress& progress) {
+  progress.note_begun(transfer_);
+  group_.backend().note_call({call.name.text, group_.key(), group_.name(), call.where});
+}
+
+// The caller hears at once, while a stand-in keeps the call's place in the order.
+OpQueue::Turn OpQueue::replace_refused() {
+  std::unique_ptr<Operation> refused(head_);
+  head_ = new Refusal(*refused, refused->queued.outcome);
+  head_->queued.next = refused->queued.next;
+  head_->queued.weight = refused->queued.weight;
+  head_->queued.epoch = refused->queued.epoch;
+  head_->queued.progress = refused->queued.progress;
+  if (tail_ == refused.get()) tail_ = head_;
+  if (newest_seen_ == refused.get()) newest_seen_ = nullptr;
+  --calls_;
+  state_ = State::kNew;
+  return {true, std::move(refused)};
+}
+
+OpQueue::Turn OpQueue::run() {
+  Step step = channel_->advance();
+  // A failure stops only a call that is blocked, so one that all ranks have done their part of
+  // succeeds even if a rank has since aborted or gone.
+  const bool doomed =
+      step == Step::kBlocked && group_.health().failed() && !channel_->may_yet_finish();
+  // The last rank may have done its part, and then failed the group, since the first look.
+  if (doomed) step = channel_->advance();
+  if (step == Step::kBlocked) {
+    const bool abandoned = has_only_refused_messages() && tail_->role() == Role::kEndMarker &&
+                           state_ == State::kRunning;
+    return abandoned || doomed ? fail_head() : Turn{};
+  }
+  stalled_since_.reset();
+  if (step == Step::kFailed) {
+    return fail(local_failure(scene(), *head_, group_.world_rank(), channel_->error()));
+  }
+  if (step == Step::kFinished) return resume();
+  if (step == Step::kDisagreed) explain();
+  return {true, nullptr};
+}
+
+OpQueue::Turn OpQueue::resume() {
+  if (state_ == State::kExplaining) {
+    std::vector<int> everyone(members_.size());
+    std::iota(everyone.begin(), everyone.end(), 0);
+    return fail(disagreement(scene(), world_ranks(everyone), statements_));
+  }
+  const absl::StatusOr<bool> more = head_->resume(transfer_);
+  if (absl::IsFailedPrecondition(more.status()) && members_.size() > 1) {
+    object(more.status());
+    return {true, nullptr};
+  }
+  if (!more.ok()) return fail(local_failure(scene(), *head_, group_.world_rank(), more.status()));
+  if (*more) {
+    channel_->start(transfer_);
+    return {true, nullptr};
+  }
+  state_ = State::kNew;
+  transfer_.result = {};
+  if (head_->role() != Role::kRefusal) group_.engine().plight().note_success(head_->queued.epoch);
+  return pop(absl::OkStatus());
+}
+
+// Meets the others' next transfer with a fingerprint that matches none, so that all sides are
+// heard.
+void OpQueue::object(absl::Status objection) {
+  objection_ = std::move(objection);
+  transfer_.device = Device::cpu();
+  transfer_.reset(Pattern::kBarrier);
+  transfer_.fingerprint = Hash(transfer_.fingerprint).add(group_.rank()).value();
+  channel_->start(transfer_);
+}
+
+// Only a fingerprint travels with each call; the words are exchanged when they are needed.
+void OpQueue::explain() {
+  constexpr CallName kExplanation("explanation");
+  statements_.resize(members_.size());
+  statements_.push_back(
+      make_statement(*head_, objection_, group_.engine().plight().failures() > 0));
+  transfer_.reset(Pattern::kAllGather);
+  transfer_.fingerprint = kExplanation.hash;
+  transfer_.device = Device::cpu();
+  transfer_.input.add(View::contiguous(&statements_.back(), sizeof(OpDescription)));
+  transfer_.output.add(View::parts(statements_.data(), sizeof(OpDescription)));
+  state_ = State::kExplaining;
+  channel_->start(transfer_);
+}
+
+OpQueue::Turn OpQueue::fail(const absl::Status& cause) {
+  group_.health().fail(cause);
+  return fail_head();
+}
+
+void OpQueue::stop() {
+  channel_->stop();
+  transfer_.reset(Pattern::kBarrier);
+  state_ = State::kStopped;
+}
+
+OpQueue::Turn OpQueue::fail_head() {
+  if (state_ != State::kStopped) stop();
+  return pop(group_.health().status());
+}
+
+OpQueue::Turn OpQueue::pop(absl::Status outcome) {
+  std::unique_ptr<Operation> finished(std::exchange(head_, head_->queued.next));
+  if (head_ == nullptr) {
+    tail_ = nullptr;
+    flood_weight_.store(0, std::memory_order_relaxed);
+    flood_doublings_.store(0, std::memory_order_relaxed);
+  }
+  if (newest_seen_ == finished.get()) newest_seen_ = nullptr;
+  if (finished->role() == Role::kCall) --calls_;
+  weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
+  if (finished->role() != Role::kEndMarker && (outcome.ok() || ++failed_ <= kMostQueuedRecords)) {
+    group_.engine().recorder().note_finished(origin(), *finished, outcome);
+  }
+  finished->queued.outcome = std::move(outcome);
+  return {true, std::move(finished)};
+}
+
+void OpQueue::weigh(Operation& operation) {
+  operation.queued.weight = std::clamp(operation.held_bytes(), kLeastWeight, kMostWeight);
+  weight_in_.fetch_add(operation.queued.weight, std::memory_order_relaxed);
+}
+
+bool OpQueue::flooded() const {
+  const int64_t limit = flood_weight_.load(std::memory_order_relaxed);
+  if (limit == 0) return false;
+  const int64_t backlog = weight_in_.load(std::memory_order_relaxed) - weight_finished();
+  return backlog >> flood_doublings_.load(std::memory_order_relaxed) > limit;
+}
+
+void OpQueue::note_backlog() {
+  const int64_t limit = head_->dropped()             ? kFloodWeight
+                        : head_->holds_input_alone() ? 4 * kFloodWeight
+                                                     : 0;
+  flood_weight_.store(limit, std::memory_order_relaxed);
+}
+
+std::vector<int> OpQueue::world_ranks(const std::vector<int>& channel_ranks) const {
+  std::vector<int> ranks;
+  ranks.reserve(channel_ranks.size());
+  for (const int rank : channel_ranks) ranks.push_back(group_.world_ranks()[members_[rank]]);
+  return ranks;
+}
+
+OpContext OpQueue::scene() const {
+  return {group_.name(), head_->queued.progress.number, point_to_point_, group_.key()};
+}
+
+CallOrigin OpQueue::origin() const {
+  if (!point_to_point_) return {group_.spec(), kNobody, kNobody};
+  return {group_.spec(), members_[0], members_[1]};
+}
+
+std::string OpQueue::describe_pending_call() const {
+  for (const Operation* operation = head_; operation != nullptr;
+       operation = operation->queued.next) {
+    if (operation->role() != Role::kCall) continue;
+    OpContext place = scene();
+    place.number = operation->queued.progress.number;
+    return describe_call(place, *operation);
+  }
+  return {};
+}
+
+void OpQueue::record_pending(std::vector<CallRecord>& records) const {
+  int count = 0;
+  for (const Operation* operation = head_; operation != nullptr && count < kMostQueuedRecords;
+       operation = operation->queued.next, ++count) {
+    if (operation->role() == Role::kEndMarker) continue;
+    records.emplace_back().fill(origin(), *operation, nullptr);
+  }
+}
+
+}  // namespace funcol::detail

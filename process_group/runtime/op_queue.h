@@ -1,0 +1,144 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/time/time.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/diagnosis.h"
+#include "runtime/operation.h"
+#include "transport/backend.h"
+
+namespace funcol::detail {
+
+class Communicator;
+class Inquiry;
+
+// Calls that run in order over one channel: a group's collectives, or its messages from one rank to
+// another. Only the thread that drives the engine calls it, except where a method says otherwise.
+class OpQueue {
+ public:
+  struct Turn {
+    bool advanced = false;
+    // Its outcome is set, and is for the engine to publish.
+    std::unique_ptr<Operation> finished;
+  };
+
+  // `members` are the channel's ranks, as ranks of the group.
+  OpQueue(Communicator& group, std::unique_ptr<Channel> channel, std::vector<int> members,
+          bool point_to_point);
+
+  bool idle() const { return head_ == nullptr; }
+  // Starts the call at once if it is first in line, but finishes nothing.
+  void push(std::unique_ptr<Operation> operation);
+  // For an idle lane: takes a InlineCall's operation, whose transfer last gave `step`.
+  void adopt(std::unique_ptr<Operation> operation, Step step);
+  // Does a bounded amount of work, and finishes one call at most.
+  Turn step();
+  // The oldest call, from which Queued::next leads to the others.
+  const Operation* head() const { return head_; }
+  // Whether it has not moved since an earlier `watch`.
+  bool stalled() const { return stalled_since_.has_value(); }
+  // Whether a thread is blocked in the oldest call, or in something that needs it.
+  bool awaited() const { return awaited_; }
+  void set_awaited(bool awaited) { awaited_ = awaited; }
+  // False unless the lane has stood still, for other ranks, since an earlier `watch`.
+  bool add_wait_to(WaitReport& report);
+  // Fails the group if the lane is stuck because a rank has gone or failed, or time has run out.
+  // `rank_moved` says that some call of this rank has ended since the last look.
+  void watch(absl::Duration now, bool rank_moved);
+  // Empty unless a call that gives its caller an outcome is pending.
+  std::string describe_pending_call() const;
+  void record_pending(std::vector<CallRecord>& records) const;
+
+  // Any thread may call these four. They are relaxed: they only pace callers.
+  void weigh(Operation& operation);
+  // Whether calls that the caller has let go of are piling up.
+  bool flooded() const;
+  // Doubles what counts as a flood, until the lane is next idle.
+  void raise_flood_level() { flood_doublings_.fetch_add(1, std::memory_order_relaxed); }
+  int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
+
+ private:
+  friend class InlineCall;
+
+  enum class State : uint8_t {
+    kNew,         // The head has not begun.
+    kRefused,     // It gave an error in `begin`.
+    kRunning,     // Its transfer is on the channel.
+    kExplaining,  // The ranks disagreed, and are telling each other what they called.
+    kStopped,     // The group has failed.
+  };
+
+  // Whether the head is on the channel, and so depends only on other ranks.
+  bool started() const { return state_ == State::kRunning || state_ == State::kExplaining; }
+  void number(CallProgress& progress);
+  void begin();
+  void note_begun(const Call& call, CallProgress& progress);
+  void stop();
+  Turn replace_refused();
+  Turn run();
+  Turn resume();
+  void object(absl::Status objection);
+  void explain();
+  Turn fail(const absl::Status& cause);
+  Turn fail_head();
+  // Refused messages may have no counterpart, so nobody waits for one on their account.
+  bool has_only_refused_messages() const { return point_to_point_ && calls_ == 0; }
+  Turn pop(absl::Status outcome);
+  void note_backlog();
+
+  // Each gives the cause of failure that it finds, or OK.
+  absl::Status find_departure(absl::Duration now);
+  absl::Status find_failure_elsewhere(absl::Duration now);
+  absl::Status find_lateness(absl::Duration now);
+  absl::Status find_stuck_operand(absl::Duration now);
+  // Starts the clocks of the calls that were queued since the last look.
+  void note_new_calls(absl::Duration now);
+  // Keeps the reports from other hosts current, for an inquiry that is near.
+  void canvass(absl::Duration now);
+  Inquiry inquire(absl::Duration now);
+  std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
+  OpContext scene() const;
+  CallOrigin origin() const;
+
+  Communicator& group_;
+  std::unique_ptr<Channel> channel_;
+  std::vector<int> members_;
+  bool point_to_point_;
+  int64_t flat_bytes_;
+
+  // The queue owns its operations.
+  Operation* head_ = nullptr;
+  Operation* tail_ = nullptr;
+  int64_t calls_ = 0;
+  State state_ = State::kNew;
+  uint64_t pushed_ = 0;
+  int64_t failed_ = 0;
+  Transfer transfer_;
+  absl::Status objection_;
+  // Each rank's, and then this rank's own.
+  std::vector<OpDescription> statements_;
+  std::optional<absl::Duration> stalled_since_;
+  // These three belong to that standstill.
+  std::optional<absl::Duration> overdue_since_;
+  absl::Duration next_canvass_;
+  absl::Duration next_deadlock_search_;
+  bool awaited_ = false;
+  // The newest call whose `first_seen` is set, and a bound on the timeouts of the calls up to it.
+  Operation* newest_seen_ = nullptr;
+  absl::Duration shortest_timeout_;
+
+  std::atomic<int64_t> weight_in_{0};
+  std::atomic<int64_t> weight_out_{0};
+  std::atomic<int> flood_doublings_{0};
+  // 0 while the oldest call is still the caller's concern.
+  std::atomic<int64_t> flood_weight_{0};
+};
+
+}  // namespace funcol::detail

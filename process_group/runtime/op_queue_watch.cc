@@ -1,0 +1,150 @@
+// Finding out why a lane stands still.
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "runtime/communicator.h"
+#include "runtime/inquiry.h"
+#include "runtime/op_queue.h"
+#include "transport/question_pace.h"
+
+namespace funcol::detail {
+namespace {
+
+// A cycle that cannot end is reported after this long, if the timeout is longer. The wait allows
+// for a thread that has yet to make its first call.
+constexpr absl::Duration kDeadlockPatience = absl::Seconds(5);
+constexpr absl::Duration kDeadlockSearchGap = absl::Seconds(1);
+
+}  // namespace
+
+bool OpQueue::add_wait_to(WaitReport& report) {
+  if (!started() || !stalled_since_ || has_only_refused_messages()) return false;
+  const std::vector<int> missing = world_ranks(channel_->missing());
+  report.unsure |= missing.empty() && channel_->in_transit();
+  if (missing.empty() || report.count == std::ssize(report.waits)) return false;
+  WaitReport::Wait& wait = report.waits[report.count++];
+  wait.since = *stalled_since_;
+  wait.confirmed = std::min(report.written, channel_->confirmed());
+  wait.missing_count = static_cast<int>(std::min(missing.size(), wait.missing.size()));
+  std::copy_n(missing.begin(), wait.missing_count, wait.missing.begin());
+  wait.call.assign(describe_call(scene(), *head_));
+  wait.call_id = call_id(scene());
+  wait.awaited = awaited_;
+  wait.on_device = head_->device_sequence() != 0;
+  return true;
+}
+
+void OpQueue::watch(absl::Duration now, bool rank_moved) {
+  // An operand, or a turn on the GPU, may be at the end of a long line of this rank's other calls.
+  const bool excused =
+      !started() && (head_->operands_ready() || (rank_moved && !head_->call().timeout));
+  if (has_only_refused_messages() || excused) return stalled_since_.reset();
+  if (!stalled_since_) {
+    stalled_since_ = now;
+    overdue_since_.reset();
+    next_canvass_ = now + 2 * kShortestQuestionGap;
+    next_deadlock_search_ = now + kDeadlockPatience;
+    return;
+  }
+  if (awaited_) {
+    const int64_t now_ns = absl::GetCurrentTimeNanos();
+    std::optional<WaitInterval>& waited = head_->queued.waited;
+    waited = WaitInterval{waited ? waited->from_ns : now_ns, now_ns};
+  }
+  absl::Status cause = started() ? find_departure(now) : find_stuck_operand(now);
+  if (cause.ok() && started()) cause = find_failure_elsewhere(now);
+  if (cause.ok() && started()) cause = find_lateness(now);
+  if (!cause.ok()) group_.health().fail(cause);
+}
+
+// The group's timeout counts double, so that an operand that times out itself can say why.
+absl::Status OpQueue::find_stuck_operand(absl::Duration now) {
+  const absl::Duration timeout = head_->call().timeout.value_or(2 * group_.timeout());
+  if (now - *stalled_since_ < timeout) return absl::OkStatus();
+  return stuck_operand(scene(), *head_, group_.world_rank(), timeout);
+}
+
+absl::Status OpQueue::find_departure(absl::Duration now) {
+  std::vector<int> lost;
+  std::vector<int> left;
+  Presence how_lost = Presence::kDied;
+  bool needed = false;
+  for (int rank = 0; rank < std::ssize(members_); ++rank) {
+    const Presence presence = group_.membership().presence(members_[rank]);
+    if (presence == Presence::kPresent) continue;
+    (is_lost(presence) ? lost : left).push_back(group_.world_ranks()[members_[rank]]);
+    if (presence == Presence::kCutOff) how_lost = presence;
+    // Asked afterwards, since a rank may do its part and go between the two questions.
+    needed = needed || channel_->needs(rank, presence);
+  }
+  return needed ? inquire(now).departure(lost, how_lost, left) : absl::OkStatus();
+}
+
+absl::Status OpQueue::find_failure_elsewhere(absl::Duration now) {
+  const bool has_failures = group_.backend().failures() > 0;
+  if (has_failures || now >= next_deadlock_search_ - kDeadlockSearchGap) canvass(now);
+  if (has_failures) {
+    absl::Status cause = inquire(now).contagion();
+    if (!cause.ok()) return cause;
+  }
+  if (now < next_deadlock_search_ || !awaited_) return absl::OkStatus();
+  next_deadlock_search_ = now + kDeadlockSearchGap;
+  return inquire(now).deadlock();
+}
+
+void OpQueue::note_new_calls(absl::Duration now) {
+  if (newest_seen_ == nullptr) shortest_timeout_ = absl::InfiniteDuration();
+  for (Operation* operation = newest_seen_ != nullptr ? newest_seen_->queued.next : head_;
+       operation != nullptr; operation = operation->queued.next) {
+    if (!operation->queued.first_seen) {
+      operation->queued.first_seen = operation == head_ ? *stalled_since_ : now;
+    }
+    shortest_timeout_ =
+        std::min(shortest_timeout_, operation->call().timeout.value_or(group_.timeout()));
+    newest_seen_ = operation;
+  }
+}
+
+// A call's time runs while the lane stands still, also if the call is not yet first in line.
+absl::Status OpQueue::find_lateness(absl::Duration now) {
+  note_new_calls(now);
+  // The queue may be long, so it is searched only when some call's time is nearly up.
+  const absl::Duration stalled = now - *stalled_since_;
+  if (stalled + telling_silence(shortest_timeout_) < shortest_timeout_) return absl::OkStatus();
+  shortest_timeout_ = absl::InfiniteDuration();
+  absl::Status cause;
+  bool overdue = false;
+  for (Operation* operation = head_; operation != nullptr; operation = operation->queued.next) {
+    const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
+    const absl::Duration waited = std::min(now - *operation->queued.first_seen, stalled);
+    shortest_timeout_ = std::min(shortest_timeout_, timeout);
+    if (overdue) continue;
+    overdue = waited >= timeout;
+    if (overdue) {
+      if (!overdue_since_) overdue_since_ = now;
+      cause = inquire(now).timeout(timeout, *overdue_since_);
+    } else if (waited + telling_silence(timeout) >= timeout) {
+      // So that a paused rank's silence has lasted long enough when time runs out.
+      canvass(now);
+    }
+  }
+  return cause;
+}
+
+void OpQueue::canvass(absl::Duration now) {
+  if (now < next_canvass_) return;
+  next_canvass_ = now + question_gap(now - *stalled_since_);
+  inquire(now).canvass();
+}
+
+Inquiry OpQueue::inquire(absl::Duration now) {
+  return {group_.backend(),
+          group_.engine().plight(),
+          {scene(), *head_, world_ranks(channel_->missing()), *stalled_since_,
+           channel_->in_transit(), channel_->confirmed()},
+          now};
+}
+
+}  // namespace funcol::detail

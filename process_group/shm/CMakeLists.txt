@@ -1,0 +1,17 @@
+funcol_add_layer(
+  shm
+  USES runtime
+  SOURCES backend.cc
+          channel.cc
+          cores.cc
+          host.cc
+          last_call.cc
+          lifeline.cc
+          local_socket.cc
+          movement.cc
+          postcard.cc
+          reduction.cc
+          region.cc
+          rendezvous.cc
+          robust_mutex.cc
+          segment.cc)

@@ -1,0 +1,100 @@
+#include "common/gpu.h"
+
+#include <array>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "base/status.h"
+#include "nccl/gpu.h"
+#include "nccl/kernels.h"
+#include "nccl/nccl_api.h"
+
+namespace funcol::tools::gpu {
+namespace {
+
+using detail::nccl::address;
+using detail::nccl::CudaApi;
+using detail::nccl::Gpu;
+using detail::nccl::native;
+
+template <class Call>
+absl::Status call_on(Device device, std::string_view name, Call call) {
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device));
+  const Gpu::Scope scope(*gpu);
+  return gpu->cuda().check(call(gpu->cuda()), name);
+}
+
+}  // namespace
+
+absl::Status check_available() {
+  FUNCOL_RETURN_IF_ERROR(CudaApi::load().status());
+  return detail::nccl::NcclApi::load().status();
+}
+
+absl::StatusOr<std::string> name_of(Device device) {
+  std::array<char, 256> name = {};
+  FUNCOL_RETURN_IF_ERROR(call_on(device, "cuDeviceGetName", [&](const CudaApi& cuda) {
+    CUdevice handle = 0;
+    const CUresult found = cuda.cuDeviceGet(&handle, device.index());
+    return found != CUDA_SUCCESS ? found
+                                 : cuda.cuDeviceGetName(name.data(), name.size() - 1, handle);
+  }));
+  return name.data();
+}
+
+absl::StatusOr<Stream> numbered_stream(Device device, int number) {
+  static std::mutex mutex;
+  static std::map<std::pair<int, int>, CUstream> streams;
+  const std::lock_guard lock(mutex);
+  CUstream& stream = streams[{device.index(), number}];
+  if (stream == nullptr) {
+    FUNCOL_RETURN_IF_ERROR(call_on(device, "cuStreamCreateWithPriority", [&](const CudaApi& cuda) {
+      return cuda.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, /*priority=*/0);
+    }));
+  }
+  return Stream(stream);
+}
+
+absl::Status synchronize(Site site) {
+  return call_on(site.device, "cuStreamSynchronize", [&](const CudaApi& cuda) {
+    return cuda.cuStreamSynchronize(native(site.stream));
+  });
+}
+
+absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value) {
+  return call_on(site.device, "cuMemsetD8Async", [&](const CudaApi& cuda) {
+    return cuda.cuMemsetD8Async(address(memory.data()), std::to_integer<unsigned char>(value),
+                                memory.size(), native(site.stream));
+  });
+}
+
+absl::Status copy(Site site, const void* source, absl::Span<std::byte> target) {
+  return call_on(site.device, "cuMemcpyDtoDAsync", [&](const CudaApi& cuda) {
+    return cuda.cuMemcpyDtoDAsync(address(target.data()), address(source), target.size(),
+                                  native(site.stream));
+  });
+}
+
+absl::Status copy_kernel(Site site, const detail::View& source, const detail::View& target) {
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(site.device));
+  const Gpu::Scope scope(*gpu);
+  return gpu->kernels().copy(source, target, native(site.stream));
+}
+
+absl::Status fold_kernel(Site site, DType dtype, ReduceOp op, const std::byte* terms,
+                         int term_count, absl::Span<std::byte> out) {
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(site.device));
+  const Gpu::Scope scope(*gpu);
+  return gpu->kernels().fold({.terms = address(terms),
+                              .term_stride = std::ssize(out),
+                              .out = address(out.data()),
+                              .count = std::ssize(out) / element_size(dtype),
+                              .term_count = term_count,
+                              .ranks = term_count,
+                              .dtype = dtype,
+                              .op = op},
+                             native(site.stream));
+}
+
+}  // namespace funcol::tools::gpu

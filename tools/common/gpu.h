@@ -1,0 +1,32 @@
+// The tools' own CUDA calls. In a build without the NCCL backend, each is an error that says so.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <string>
+
+#include "common/site.h"
+#include "kernels/view.h"
+
+namespace funcol::tools::gpu {
+
+// Whether there is a driver, a GPU and NCCL. It takes no GPU into use.
+absl::Status check_available();
+
+absl::StatusOr<std::string> name_of(Device device);
+
+// A non-blocking stream, the same one each time.
+absl::StatusOr<Stream> numbered_stream(Device device, int number);
+absl::Status synchronize(Site site);
+
+// These only put work on the site's stream.
+absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value);
+absl::Status copy(Site site, const void* source, absl::Span<std::byte> target);
+absl::Status copy_kernel(Site site, const detail::View& source, const detail::View& target);
+// The terms lie one after another, and each is as long as `out`.
+absl::Status fold_kernel(Site site, DType dtype, ReduceOp op, const std::byte* terms,
+                         int term_count, absl::Span<std::byte> out);
+
+}  // namespace funcol::tools::gpu

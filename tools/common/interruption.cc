@@ -1,0 +1,61 @@
+#include "common/interruption.h"
+
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+#include <ctime>
+
+namespace funcol::tools {
+namespace {
+
+// One request often arrives several times: `timeout` signals both its command and the command's
+// process group, and a launcher passes each on.
+constexpr int64_t kEchoMilliseconds = 1000;
+constexpr int64_t kPatienceMilliseconds = 3000;
+
+std::atomic<int> noted_signal = 0;
+// 0 until a signal comes. Both are seq_cst, and this is set first, so whoever sees the signal
+// sees its time.
+std::atomic<int64_t> noted_at = 0;
+
+// Safe in a signal handler.
+int64_t milliseconds_now() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1'000'000;
+}
+
+void note(int signal) {
+  const int64_t now = milliseconds_now();
+  if (int64_t first = 0; noted_at.compare_exchange_strong(first, now)) {
+    noted_signal = signal;
+  } else if (now - first > kEchoMilliseconds) {
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+}
+
+}  // namespace
+
+void catch_interruptions() {
+  struct sigaction action = {};
+  action.sa_handler = note;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+void ignore_echoes_of(int signal) {
+  noted_at = milliseconds_now();
+  struct sigaction action = {};
+  action.sa_handler = note;
+  action.sa_flags = SA_RESTART;
+  sigaction(signal, &action, nullptr);
+}
+
+int interruption() { return noted_signal; }
+
+bool interruption_overdue() {
+  return interruption() != 0 && milliseconds_now() - noted_at > kPatienceMilliseconds;
+}
+
+}  // namespace funcol::tools

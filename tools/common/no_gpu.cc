@@ -1,0 +1,35 @@
+#include "common/gpu.h"
+#include "runtime/device_queue.h"
+
+namespace funcol::tools::gpu {
+
+absl::Status check_available() { return detail::count_devices().status(); }
+
+absl::StatusOr<std::string> name_of(Device /*device*/) { return check_available(); }
+
+absl::StatusOr<Stream> numbered_stream(Device /*device*/, int /*number*/) {
+  return check_available();
+}
+
+absl::Status synchronize(Site /*site*/) { return check_available(); }
+
+absl::Status fill(Site /*site*/, absl::Span<std::byte> /*memory*/, std::byte /*value*/) {
+  return check_available();
+}
+
+absl::Status copy(Site /*site*/, const void* /*source*/, absl::Span<std::byte> /*target*/) {
+  return check_available();
+}
+
+absl::Status copy_kernel(Site /*site*/, const detail::View& /*source*/,
+                         const detail::View& /*target*/) {
+  return check_available();
+}
+
+absl::Status fold_kernel(Site /*site*/, DType /*dtype*/, ReduceOp /*op*/,
+                         const std::byte* /*terms*/, int /*term_count*/,
+                         absl::Span<std::byte> /*out*/) {
+  return check_available();
+}
+
+}  // namespace funcol::tools::gpu

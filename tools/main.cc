@@ -1,0 +1,55 @@
+#include <CLI/CLI.hpp>
+#include <exception>
+#include <iostream>
+#include <vector>
+
+#include "common/command.h"
+
+namespace funcol::tools {
+namespace {
+
+int run(int argc, char** argv) {
+  CLI::App app("Runs, tests, times and diagnoses programs that use funcol's collectives.",
+               "funcol");
+  app.set_version_flag("--version", "funcol " FUNCOL_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(R"(Examples:
+  funcol run -n 4 -- ./train --steps 10
+  funcol stress -n 8 --mesh dp=2,tp=4 --duration 30s
+  funcol replay failure.jsonl
+  funcol bench -n 2 -b 64 -e 64M -f 4
+  funcol doctor --backend nccl
+  funcol trace traces --perfetto timeline.json
+
+Exit status: 0 good, 1 a check failed, 2 bad usage.)");
+  std::vector<Command> commands;
+  commands.push_back(add_run_command(app));
+  commands.push_back(add_stress_command(app));
+  commands.push_back(add_replay_command(app));
+  commands.push_back(add_bench_command(app));
+  commands.push_back(add_doctor_command(app));
+  commands.push_back(add_trace_command(app));
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kExitGood : kExitBadUsage;
+  }
+  for (const Command& command : commands) {
+    if (command.parser->parsed()) return command.run();
+  }
+  std::cerr << app.help();
+  return kExitBadUsage;
+}
+
+}  // namespace
+}  // namespace funcol::tools
+
+int main(int argc, char** argv) {
+  try {
+    return funcol::tools::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "funcol: " << error.what() << '\n';
+    return funcol::tools::kExitCheckFailed;
+  }
+}

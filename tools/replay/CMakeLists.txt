@@ -1,0 +1,1 @@
+target_sources(funcol_tools PRIVATE replay.cc replay_command.cc)

@@ -1,0 +1,124 @@
+// The library's calls as data, for cases that choose them at run time.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/site.h"
+#include "funcol/collectives.h"
+#include "funcol/point_to_point.h"
+#include "workload/array.h"
+
+namespace funcol::tools {
+
+enum class Call {
+  kAllReduce,
+  kAllGather,
+  kReduceScatter,
+  kAllToAll,
+  kAllToAllSingle,
+  kScatter,
+  kScatterList,
+  kBroadcast,
+  kGather,
+  kReduce,
+  kPermute,
+  kBarrier,
+  kAllReduceCoalesced,
+  kAllGatherCoalesced,
+  kReduceScatterCoalesced,
+  kSendRecv,
+  kExchange,
+};
+
+// How many tensors a rank passes.
+enum class Arity { kNone, kOne, kOneForEachMember, kSeveral, kOneForEachSend };
+
+struct CallTraits {
+  enum Trait : unsigned {
+    kReduces = 1U << 0,
+    kTakesDim = 1U << 1,
+    kTakesRoot = 1U << 2,
+    // It cuts a dim into equal parts.
+    kDivides = 1U << 3,
+    // The ranks' lengths along the dim may differ.
+    kMayBeUneven = 1U << 4,
+    // Only the root's data is read.
+    kReadsRootOnly = 1U << 5,
+    // ProcessGroup has it too, on buffers; and there, the two buffers may overlap.
+    kOnBuffers = 1U << 6,
+    kInPlace = 1U << 7,
+  };
+
+  // As in case files.
+  std::string_view name;
+  Arity arity = Arity::kOne;
+  unsigned traits = 0;
+};
+
+inline constexpr int kCallCount = static_cast<int>(Call::kExchange) + 1;
+
+const CallTraits& traits_of(Call call);
+inline bool has(Call call, CallTraits::Trait trait) {
+  return (traits_of(call).traits & trait) != 0;
+}
+
+// One rank's arguments. Each call reads those that it has.
+struct CallArguments {
+  ReduceOp op = ReduceOp::kSum;
+  bool reproducible = false;
+  int dim = 0;
+  int root = 0;
+  bool uneven = false;
+  // For permute_tensor, each member's; for point-to-point calls, each input's.
+  std::vector<int> destinations = {};
+  // In the order of their sources.
+  std::vector<Recv> recvs = {};
+  // The lengths that arrive from each member, in gathers and all_to_all_single.
+  std::vector<int64_t> output_splits = {};
+  std::vector<int64_t> input_splits = {};
+  std::vector<Shape> output_shapes = {};
+  Site site = {};
+  bool check_first = false;
+
+  // `own` with the fields that every call's options have.
+  template <class Options>
+  Options options(Options own = {}) const {
+    own.stream = site.stream;
+    own.check_first = check_first;
+    return own;
+  }
+};
+
+using Tensors = std::vector<Tensor>;
+// A call under way, whatever its type.
+using Pending = std::variant<Future<Tensor>, Future<Tensors>, Future<void>>;
+
+// `inputs` has one operand for a call of Arity::kOne.
+Pending start_call(Call call, const CallArguments& arguments, std::vector<Operand> inputs,
+                   const ProcessGroup& group);
+// For a collective that takes a list.
+Pending start_list_call(Call call, const CallArguments& arguments, OperandList inputs,
+                        const ProcessGroup& group);
+
+// A future's outcome as a list, whatever its type.
+absl::StatusOr<Tensors> as_list(absl::StatusOr<Tensor> outcome);
+absl::StatusOr<Tensors> as_list(const absl::Status& outcome);
+inline absl::StatusOr<Tensors> as_list(absl::StatusOr<Tensors> outcome) { return outcome; }
+
+absl::StatusOr<Tensors> wait_for_results(const Pending& pending);
+
+// Makes a rank's sends and receives one at a time, in the order of their senders. All ranks then
+// follow one order, which cannot deadlock even where each transfer waits for the one before.
+template <class Receives, class SendAll, class Receive>
+void in_sender_order(int own_rank, const Receives& recvs, SendAll send_all, Receive receive) {
+  auto next = recvs.begin();
+  for (; next != recvs.end() && next->source < own_rank; ++next) receive(*next);
+  send_all();
+  for (; next != recvs.end(); ++next) receive(*next);
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,84 @@
+#include "workload/case_file.h"
+
+#include <absl/types/span.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <string_view>
+#include <utility>
+
+#include "base/file_descriptor.h"
+#include "base/status.h"
+
+namespace funcol::tools {
+namespace {
+
+// Joining files puts their marks at the starts of later lines too.
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kBlanks = " \t\r";
+
+// `start` is a file's first two bytes.
+bool is_wide_text(std::string_view start) {
+  return start == "\xff\xfe" || start == "\xfe\xff" || start.find('\0') != std::string_view::npos;
+}
+
+void extend_line(std::string& line, std::string_view more) {
+  constexpr size_t kMostKept = kMaxCaseLineBytes + kByteOrderMark.size() + 1;
+  const size_t kept = std::min(more.size(), kMostKept - line.size());
+  line.append(more.substr(0, kept));
+  // Cutting a line short must not make it blank.
+  const size_t dropped = more.find_first_not_of(kBlanks, kept);
+  if (dropped != std::string_view::npos) line.back() = more[dropped];
+}
+
+// The next bytes, which are none at the end of the file.
+absl::StatusOr<std::string_view> read_chunk(int file, const std::string& path,
+                                            absl::Span<char> buffer) {
+  ssize_t count = 0;
+  do {
+    count = read(file, buffer.data(), buffer.size());
+  } while (count < 0 && errno == EINTR);
+  if (count < 0) return detail::system_error("cannot read " + path, errno);
+  return std::string_view(buffer.data(), count);
+}
+
+}  // namespace
+
+absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(CaseLine)> take) {
+  const detail::FileDescriptor file(path == "-" ? dup(STDIN_FILENO)
+                                                : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return detail::system_error("cannot open " + path, errno);
+  std::array<char, 1 << 16> buffer;
+  std::string start;
+  CaseLine line{.number = 1, .text = ""};
+  for (int64_t total = 0;;) {
+    FUNCOL_ASSIGN_OR_RETURN(std::string_view rest,
+                            read_chunk(file.get(), path, absl::MakeSpan(buffer)));
+    total += std::ssize(rest);
+    if (total > kMaxCaseFileBytes) {
+      return detail::invalid(path, " is larger than the limit of ", kMaxCaseFileBytes >> 20,
+                             " MiB");
+    }
+    start.append(rest.substr(0, 2 - start.size()));
+    const bool ended = rest.empty();
+    if (ended) rest = "\n";
+    for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
+      if (is_wide_text(start)) {
+        return detail::invalid(path, " is UTF-16 or binary; case files are UTF-8");
+      }
+      extend_line(line.text, rest.substr(0, end));
+      rest.remove_prefix(end + 1);
+      CaseLine whole = std::exchange(line, {line.number + 1, ""});
+      if (whole.text.starts_with(kByteOrderMark)) whole.text.erase(0, kByteOrderMark.size());
+      const bool blank = whole.text.find_first_not_of(kBlanks) == std::string::npos;
+      if (!blank && !take(std::move(whole))) return absl::OkStatus();
+    }
+    if (ended) return absl::OkStatus();
+    extend_line(line.text, rest);
+  }
+}
+
+}  // namespace funcol::tools

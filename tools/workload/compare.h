@@ -1,0 +1,40 @@
+// Checks of results. A wrong one is kDataLoss, which tells it from the library's own errors.
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/types/span.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "base/status.h"
+#include "funcol/tensor.h"
+#include "workload/array.h"
+
+namespace funcol::tools {
+
+template <class... Parts>
+absl::Status wrong_result(const Parts&... parts) {
+  return absl::DataLossError(detail::text(parts...));
+}
+
+// How floats may differ. By default every bit counts.
+struct Leniency {
+  bool any_nan = false;
+  // Accepts |got - want| <= tolerance * max(1, |want|), if it is positive.
+  double tolerance = 0;
+};
+
+// Such as "-3" or "1.5 (0x3fc00000)".
+std::string element_text(uint64_t bits, DType dtype);
+
+// `got` has as many bytes as `want`. The error names the first element to differ, and both values.
+absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want,
+                              Leniency leniency = {});
+absl::Status compare_type(const Tensor& got, DType dtype, const Shape& shape);
+// Both of the above. A tensor on a GPU is read on its current stream.
+absl::Status compare(const Tensor& got, const Array& want, Leniency leniency = {});
+absl::Status compare_device(const Tensor& got, Device device);
+
+}  // namespace funcol::tools

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <vector>
+
+#include "common/json.h"
+#include "workload/array.h"
+#include "workload/call.h"
+
+namespace funcol::tools {
+
+// A case's `expect` and `tolerance`, or its `error`.
+class Expectation {
+ public:
+  Expectation(const Field& line, int ranks);
+
+  bool is_refusal() const { return results_.empty(); }
+  absl::Status check(const absl::StatusOr<Tensors>& outcome, int rank) const;
+
+ private:
+  // For each rank.
+  std::vector<std::vector<Array>> results_;
+  double tolerance_ = 0;
+};
+
+}  // namespace funcol::tools

@@ -1,0 +1,166 @@
+#include "workload/job/crew.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+
+#include "base/status.h"
+#include "funcol/process_group/allocator.h"
+#include "workload/case_file.h"
+#include "workload/compare.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::text;
+using enum Verdict::Kind;
+
+// Between cases the driver may be reading a slow pipe.
+constexpr absl::Duration kLongestPause = absl::Minutes(10);
+
+// Random sizes fill any cache in the end, and until then a leak could hide in its growth.
+constexpr int64_t kCacheLimit = int64_t{32} << 20;
+constexpr int64_t kCasesBetweenTrims = 16;
+
+// For the same reason: glibc otherwise keeps much of what the largest case so far has freed.
+void return_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+Buffer text_buffer(std::string& bytes) { return {bytes.data(), std::ssize(bytes), DType::kUInt8}; }
+
+// Lengths travel through the library under test, so they may be anything.
+absl::Status check_length(int64_t length) {
+  if (length >= 0 && length <= kMaxCaseLineBytes) return absl::OkStatus();
+  return absl::DataLossError(text("a message between ranks came with a length of ", length));
+}
+
+Verdict summarise(const std::vector<Verdict>& verdicts) {
+  Verdict summary = *std::ranges::max_element(verdicts, {}, &Verdict::kind);
+  const auto failed = std::ssize(verdicts) - std::ranges::count(verdicts, kPassed, &Verdict::kind);
+  if (failed > 1 && summary.rank >= 0) summary.message += text("; ", failed, " ranks failed");
+  summary.collectives = std::ranges::max_element(verdicts, {}, &Verdict::collectives)->collectives;
+  return summary;
+}
+
+absl::Status check_collectives(std::optional<int> issued, std::optional<int> most) {
+  if (!issued || !most || *issued <= *most) return absl::OkStatus();
+  return wrong_result("issued ", *issued, *issued == 1 ? " collective" : " collectives",
+                      ", but peer_collectives is ", *most);
+}
+
+}  // namespace
+
+Crew::Crew(const ProcessGroup& world, JobOptions options)
+    : world_(world), options_(std::move(options)) {
+  set_host_cache_limit(kCacheLimit);
+}
+
+Verdict Crew::lead(std::string_view line) {
+  if (!lost_.ok()) return {kLostRank, -1, "not run, since the job has lost a rank"};
+  const absl::Status shared = share_line(std::string(line)).status();
+  const absl::StatusOr<Verdict> verdict =
+      shared.ok() ? run_together(parse_case(line).outcome) : shared;
+  lost_ = verdict.status();
+  return verdict.ok() ? *verdict : verdict_of(kLostRank, lost_);
+}
+
+void Crew::dismiss() {
+  // If this fails the others have seen the same error, and have stopped following.
+  if (lost_.ok()) share_line("").IgnoreError();
+}
+
+absl::Status Crew::follow() {
+  std::string id;
+  absl::Status status;
+  while (status.ok()) {
+    const absl::StatusOr<std::string> line = share_line("");
+    status = line.status();
+    if (!status.ok()) break;
+    if (line->empty()) return status;
+    const ParsedLine parsed = parse_case(*line);
+    id = parsed.id;
+    status = run_together(parsed.outcome).status();
+  }
+  return detail::with_context(
+      status, text("rank ", world_.rank(), " lost the job; its last case was ", Json(id).text()));
+}
+
+absl::StatusOr<std::string> Crew::share_line(std::string line) const {
+  const BufferOptions options = {.timeout = world_.rank() == 0
+                                                ? options_.verdict_timeout()
+                                                : options_.verdict_timeout() + kLongestPause};
+  std::array<int64_t, 1> length = {std::ssize(line)};
+  FUNCOL_RETURN_IF_ERROR(world_.broadcast(as_buffer(length), as_buffer(length), 0, options).wait());
+  FUNCOL_RETURN_IF_ERROR(check_length(length[0]));
+  line.resize(length[0]);
+  FUNCOL_RETURN_IF_ERROR(world_.broadcast(text_buffer(line), text_buffer(line), 0, options).wait());
+  return line;
+}
+
+absl::StatusOr<Verdict> Crew::run_together(const absl::StatusOr<Case>& parsed) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Verdict> verdicts, share_verdicts(run_here(parsed)));
+  if (++cases_run_ % kCasesBetweenTrims == 0) return_freed_memory();
+  Verdict summary = summarise(verdicts);
+  if (!summary.passed()) {
+    // Its groups may have failed, and a failed group stays so.
+    mesh_.reset();
+    spec_ = {};
+  }
+  return summary;
+}
+
+Verdict Crew::run_here(const absl::StatusOr<Case>& parsed) {
+  if (!parsed.ok()) return verdict_of(kInvalidCase, parsed.status());
+  if (parsed->mesh.size() > size()) {
+    return {kInvalidCase, -1,
+            text("the case needs ", parsed->mesh.size(), " ranks, but the job has ", size())};
+  }
+  absl::Status status = set_stage(parsed->mesh);
+  std::optional<int> collectives;
+  if (status.ok() && mesh_) status = parsed->body(*mesh_, world_.rank(), collectives);
+  status.Update(check_collectives(collectives, parsed->peer_collectives));
+  Verdict verdict = verdict_on_rank(world_.rank(), status);
+  verdict.collectives = collectives;
+  return verdict;
+}
+
+absl::Status Crew::set_stage(const MeshSpec& spec) {
+  if (spec == spec_) return absl::OkStatus();
+  mesh_.reset();
+  spec_ = spec;
+  std::vector<int> ranks(spec.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  FUNCOL_ASSIGN_OR_RETURN(const std::optional<ProcessGroup> players,
+                          world_.subgroup(ranks, {.timeout = options_.verdict_timeout()}));
+  if (players) {
+    FUNCOL_ASSIGN_OR_RETURN(mesh_, create_mesh(*players, spec, options_.timeout));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Verdict>> Crew::share_verdicts(const Verdict& own) const {
+  constexpr size_t kLongestVerdict = 1 << 14;
+  const BufferOptions options = {.timeout = options_.verdict_timeout()};
+  std::string mine = encode(own).substr(0, kLongestVerdict);
+  const std::array<int64_t, 1> length = {std::ssize(mine)};
+  std::vector<int64_t> lengths(size());
+  FUNCOL_RETURN_IF_ERROR(world_.all_gather(as_buffer(length), as_buffer(lengths), options).wait());
+  for (const int64_t each : lengths) FUNCOL_RETURN_IF_ERROR(check_length(each));
+  mine.resize(std::ranges::max(lengths));
+  std::string all(mine.size() * size(), '\0');
+  FUNCOL_RETURN_IF_ERROR(world_.all_gather(text_buffer(mine), text_buffer(all), options).wait());
+  std::vector<Verdict> verdicts(size());
+  for (int rank = 0; rank < size(); ++rank) {
+    verdicts[rank] =
+        decode_verdict(std::string_view(all).substr(rank * mine.size(), lengths[rank]));
+  }
+  return verdicts;
+}
+
+}  // namespace funcol::tools

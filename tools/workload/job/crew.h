@@ -1,0 +1,50 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "funcol/process_group/process_group.h"
+#include "workload/case.h"
+#include "workload/job/job.h"
+
+namespace funcol::tools {
+
+// One rank's side of running cases together. Lines and verdicts travel on the world's group, and
+// cases run on a mesh of their own, so a case that fails its groups does not harm the next.
+class Crew {
+ public:
+  Crew(const ProcessGroup& world, JobOptions options);
+
+  int size() const { return world_.size(); }
+
+  // On rank 0: runs a case on all ranks.
+  Verdict lead(std::string_view line);
+  // On rank 0: ends the others' `follow`.
+  void dismiss();
+  // On the other ranks: runs what rank 0 leads. An error means that the job fell apart.
+  absl::Status follow();
+
+ private:
+  // Every rank gets rank 0's `line`.
+  absl::StatusOr<std::string> share_line(std::string line) const;
+  // An error is the world's, and the job is lost with it.
+  absl::StatusOr<Verdict> run_together(const absl::StatusOr<Case>& parsed);
+  Verdict run_here(const absl::StatusOr<Case>& parsed);
+  absl::Status set_stage(const MeshSpec& spec);
+  absl::StatusOr<std::vector<Verdict>> share_verdicts(const Verdict& own) const;
+
+  ProcessGroup world_;
+  JobOptions options_;
+  // The last case's mesh, kept for the next. A rank outside it has only the spec.
+  MeshSpec spec_;
+  std::optional<DeviceMesh> mesh_;
+  absl::Status lost_;
+  int64_t cases_run_ = 0;
+};
+
+}  // namespace funcol::tools

@@ -1,0 +1,180 @@
+#include "workload/layouts/layout_program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "workload/float_format.h"
+#include "workload/layouts/geometry.h"
+#include "workload/program/checks.h"
+#include "workload/program/fold.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::invalid;
+
+bool has_dim(const Shape& shape, int dim) { return dim >= 0 && dim < std::ssize(shape); }
+
+absl::StatusOr<std::vector<Placement>> requested_placements(const LayoutProgram& program,
+                                                            const LayoutStep& step,
+                                                            const Stage& input) {
+  const MeshSpec& mesh = program.mesh;
+  if (step.takes_placements()) {
+    if (step.placements.size() != mesh.shape.size()) {
+      return invalid("it has ", step.placements.size(), " placements for ", mesh.shape.size(),
+                     " mesh dims");
+    }
+    return with_front_dims(step.placements, program.shape.size());
+  }
+  std::vector<Placement> placements(mesh.shape.size());
+  if (step.call == LayoutCall::kUnshard) {
+    FUNCOL_RETURN_IF_ERROR(mesh.members(0, {step.kept}).status());
+    const int kept = index_of(mesh.names, step.kept);
+    const Placement& own = input.placements[kept];
+    // With the other shards gone, a strided one is plain.
+    placements[kept] = own.is_shard() ? Shard(own.dim()) : own;
+  }
+  return placements;
+}
+
+absl::Status check_placement(const LayoutProgram& program, const Stage& stage, int mesh_dim) {
+  const Placement& own = stage.placements[mesh_dim];
+  if (own.is_partial() && !can_fold(stage.dtype, own.op())) {
+    return invalid(stage.dtype, " has no ", own.op());
+  }
+  if (own.is_shard() && !has_dim(program.shape, own.dim())) {
+    return invalid("shape ", shape_text(program.shape), " lacks the dim that mesh dim ", mesh_dim,
+                   " shards");
+  }
+  for (const Placement& earlier : Placements(stage.placements).first(mesh_dim)) {
+    if (own.is_partial() && earlier.is_partial() && earlier != own) {
+      return invalid(placements_text(stage.placements), " mixes reduce ops");
+    }
+  }
+  if (is_strided(own) &&
+      own.split_factor() != fitting_split_factor(stage.placements, program.mesh, mesh_dim)) {
+    return invalid("the split factor of ", own, " does not fit ",
+                   placements_text(stage.placements));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Stage> stage_after(const LayoutProgram& program, const LayoutStep& step,
+                                  const Stage& input) {
+  if (step.cast && !(is_real(input.dtype) && is_real(*step.cast))) {
+    return invalid(input.dtype, " cannot be cast to ", *step.cast);
+  }
+  Stage stage = {.dtype = step.cast.value_or(input.dtype)};
+  FUNCOL_ASSIGN_OR_RETURN(stage.placements, requested_placements(program, step, input));
+  for (int dim = 0; dim < std::ssize(stage.placements); ++dim) {
+    FUNCOL_RETURN_IF_ERROR(check_placement(program, stage, dim));
+    if (step.call == LayoutCall::kFromLocal || input.placements[dim] == stage.placements[dim]) {
+      continue;
+    }
+    if (input.placements[dim].is_partial()) stage.folded.push_back(dim);
+    if (stage.placements[dim].is_partial()) stage.spread.push_back(dim);
+  }
+  stage.computed = input.computed || stage.dtype != input.dtype || !stage.folded.empty() ||
+                   !stage.spread.empty();
+  return stage;
+}
+
+absl::Status check_step_order(const LayoutProgram& program, int index) {
+  const LayoutStep& step = program.steps[index];
+  if (step.starts() != (index == 0)) {
+    return invalid("the first step, and no other, is from_local or distribute_tensor");
+  }
+  if (index > 0 && (step.input < 0 || step.input >= index ||
+                    program.steps[step.input].call == LayoutCall::kFullTensor)) {
+    return invalid("its input, step ", step.input, ", is not an earlier DTensor");
+  }
+  if (step.source < 0 || step.source >= program.mesh.size()) {
+    return invalid("the mesh has no place ", step.source);
+  }
+  if (!step.agree && !step.shape_given) return invalid("ranks that do not agree need the shape");
+  const auto takes_it = [index](const LayoutStep& later) {
+    return !later.starts() && later.input == index;
+  };
+  const auto drops_it = [](const Part& part) { return part.waiting == Waiting::kNever; };
+  if ((step.call == LayoutCall::kFromLocal || std::ranges::any_of(step.parts, drops_it)) &&
+      std::ranges::none_of(program.steps, takes_it)) {
+    return invalid("its result would go unchecked, since no later step takes it");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status check_holding(const LayoutProgram& program, int rank) {
+  const Holding& holding = program.holdings[rank];
+  const LayoutStep& first = program.steps[0];
+  if (holding.storage == Storage::kMeta &&
+      (first.call == LayoutCall::kFromLocal || program.mesh.ranks[first.source] == rank)) {
+    return invalid("it holds a meta tensor, but its data is read");
+  }
+  if (holding.layout == Layout::kExpanded && holding.axis != program.repeated_dim) {
+    return invalid("only the repeated dim can be expanded");
+  }
+  return check_input({.shape = program.shape,
+                      .layout = holding.layout,
+                      .axis = holding.axis,
+                      .storage = holding.storage});
+}
+
+absl::Status check_values(const LayoutProgram& program) {
+  if (program.repeated_dim && !has_dim(program.shape, *program.repeated_dim)) {
+    return invalid("shape ", shape_text(program.shape), " has no dim ", *program.repeated_dim,
+                   " to repeat");
+  }
+  FUNCOL_RETURN_IF_ERROR(check_input(program.terms()));
+  for (int rank = 0; rank < program.mesh.size(); ++rank) {
+    const absl::Status status = check_holding(program, rank);
+    if (!status.ok()) return detail::with_context(status, detail::text("rank ", rank));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Input LayoutProgram::terms() const {
+  Input input = {.dtype = dtype, .shape = shape, .data = data, .fill = fill, .seed = seed};
+  const bool given = steps[0].call == LayoutCall::kFromLocal;
+  input.shape.insert(input.shape.begin(),
+                     given ? places_along(mesh, partial_dims(steps[0].placements)) : 1);
+  if (repeated_dim) {
+    input.layout = Layout::kExpanded;
+    input.axis = *repeated_dim + 1;
+  }
+  input.corrupt = corrupt;
+  return input;
+}
+
+absl::StatusOr<std::vector<Stage>> stages_of(const LayoutProgram& program, int64_t max_bytes) {
+  FUNCOL_RETURN_IF_ERROR(checked_count(program.shape).status());
+  if (program.steps.empty()) return invalid("a program needs a step");
+  // A repeated dim stores one slice even if it has none.
+  Shape held = program.shape;
+  if (program.repeated_dim && has_dim(held, *program.repeated_dim)) {
+    held[*program.repeated_dim] = std::max<int64_t>(held[*program.repeated_dim], 1);
+  }
+  const Stage whole = {program.dtype, std::vector<Placement>(program.mesh.shape.size())};
+  std::vector<Stage> stages;
+  int64_t bytes = 0;
+  for (int index = 0; index < std::ssize(program.steps); ++index) {
+    const LayoutStep& step = program.steps[index];
+    const absl::Status ordered = check_step_order(program, index);
+    absl::StatusOr<Stage> stage =
+        ordered.ok() ? stage_after(program, step, index == 0 ? whole : stages[step.input])
+                     : ordered;
+    if (!stage.ok()) return detail::with_context(stage.status(), detail::text("step ", index));
+    bytes += product(held) * element_size(stage->dtype) *
+             places_along(program.mesh, partial_dims(stage->placements)) * program.mesh.size();
+    if (bytes > max_bytes) {
+      return invalid("the program's tensors take more than the limit of ", max_bytes >> 20, " MiB");
+    }
+    stages.push_back(*std::move(stage));
+  }
+  FUNCOL_RETURN_IF_ERROR(check_values(program));
+  return stages;
+}
+
+}  // namespace funcol::tools

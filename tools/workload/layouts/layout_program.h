@@ -1,0 +1,103 @@
+// A layout program: one global tensor, and calls that move it between layouts. docs/case-files.md
+// gives its form in files, which users keep, so the meanings and names here never change.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "funcol/mesh/placement.h"
+#include "workload/program/plan.h"
+#include "workload/program/program.h"
+
+namespace funcol::tools {
+
+// The first two start a program, and the others continue it.
+enum class LayoutCall { kFromLocal, kDistribute, kRedistribute, kUnshard, kFullTensor };
+inline constexpr std::array<std::string_view, 5> kLayoutCallNames = {
+    "from_local", "distribute_tensor", "redistribute", "unshard", "full_tensor"};
+
+struct LayoutStep {
+  LayoutCall call = LayoutCall::kFromLocal;
+  // For the calls that take them.
+  std::vector<Placement> placements = {};
+  // from_local: whether the ranks compare their pieces, and whether they are told the global shape.
+  bool agree = true;
+  bool shape_given = true;
+  // distribute_tensor: a row-major place in the mesh.
+  int source = 0;
+  // For the others: the earlier step whose future it is given, and the transport dtype.
+  int input = 0;
+  std::optional<DType> cast = {};
+  // Whether it goes without `reproducible`. Its values must then make the order of a fold moot.
+  bool any_order = false;
+  // unshard: a mesh dim.
+  std::string kept = {};
+  // One for each rank, with only `delay_us`, `waiting`, `lag` and `check_first` in use.
+  std::vector<Part> parts = {};
+
+  bool starts() const { return call <= LayoutCall::kDistribute; }
+  bool takes_placements() const { return call <= LayoutCall::kRedistribute; }
+
+  friend bool operator==(const LayoutStep&, const LayoutStep&) = default;
+};
+
+// How one rank holds the tensor that it gives to the first step. The fields are as in Input and
+// Part, and the streams serve every step.
+struct Holding {
+  Storage storage = Storage::kOwned;
+  Layout layout = Layout::kContiguous;
+  int axis = 0;
+  int stream = 0;
+  int result_stream = 0;
+
+  bool has_axis() const { return Input{.layout = layout}.has_axis(); }
+
+  friend bool operator==(const Holding&, const Holding&) = default;
+};
+
+struct LayoutProgram {
+  MeshSpec mesh = {};
+  DType dtype = DType::kFloat32;
+  Shape shape = {};
+  // As in Input, for the elements of `terms()`.
+  std::optional<Array> data = {};
+  Fill fill = Fill::kBits;
+  uint32_t seed = 0;
+  std::optional<int64_t> corrupt = {};
+  // A dim along which the values repeat, so that a rank can hold them expanded.
+  std::optional<int> repeated_dim = {};
+  // One for each rank.
+  std::vector<Holding> holdings = {};
+  std::vector<LayoutStep> steps = {};
+
+  // The global tensors that the program starts from, stacked on a new dim 0: one for each place
+  // along from_local's Partial dims. It needs a first step with a placement for each mesh dim.
+  Input terms() const;
+
+  friend bool operator==(const LayoutProgram&, const LayoutProgram&) = default;
+};
+
+// A step's result but for its values, and how its terms come from its input's.
+struct Stage {
+  DType dtype = DType::kFloat32;
+  // With front dims.
+  std::vector<Placement> placements = {};
+  // The mesh dims that stop being Partial, and those that become so. A change of op does both.
+  std::vector<int> folded = {};
+  std::vector<int> spread = {};
+  // Whether arithmetic had a part in the values, after which a NaN's other bits are not fixed.
+  bool computed = false;
+};
+
+// One for each step, unless the program makes no sense or its ranks' references would together
+// hold more than `max_bytes`. Files can say anything, so nothing else is used before this passes.
+absl::StatusOr<std::vector<Stage>> stages_of(const LayoutProgram& program,
+                                             int64_t max_bytes = kMaxProgramBytes);
+
+}  // namespace funcol::tools

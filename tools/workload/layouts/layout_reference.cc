@@ -1,0 +1,132 @@
+#include "workload/layouts/layout_reference.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "workload/float_format.h"
+#include "workload/layouts/geometry.h"
+#include "workload/program/fold.h"
+
+namespace funcol::tools {
+namespace {
+
+template <class Function>
+Array map_elements(const Array& array, DType dtype, Function function) {
+  Array result = Array::zeros(dtype, array.shape);
+  for (int64_t index = 0, count = array.count(); index < count; ++index) {
+    result.set_bits(index, function(array.bits(index)));
+  }
+  return result;
+}
+
+// Whatever is narrower than float64 passes through float32, and so may round twice.
+uint64_t round_to(double value, DType dtype) {
+  constexpr FloatFormat kSingle = float_format(DType::kFloat32);
+  if (element_size(dtype) == 2) value = decode_float(encode_float(value, kSingle), kSingle);
+  return encode_float(value, float_format(dtype));
+}
+
+Array cast_to(const Array& term, DType dtype) {
+  if (dtype == term.dtype) return term;
+  return map_elements(term, dtype, [&](uint64_t bits) {
+    return round_to(decode_float(bits, float_format(term.dtype)), dtype);
+  });
+}
+
+// A double has so many more bits than a float that rounding its quotient gives the float's.
+uint64_t summand(uint64_t bits, DType dtype, int places, bool first) {
+  if (dtype == DType::kBool) return bits;
+  if (is_real(dtype)) return round_to(decode_float(bits, float_format(dtype)) / places, dtype);
+  const int64_t value = integer_value(bits, dtype);
+  return value / places + (first ? value % places : 0);
+}
+
+// One of `places` terms that reduce to `value`.
+Array term_of(const Array& value, ReduceOp op, int places, bool first) {
+  const DType dtype = value.dtype;
+  if (op == ReduceOp::kSum) {
+    return map_elements(value, dtype,
+                        [&](uint64_t bits) { return summand(bits, dtype, places, first); });
+  }
+  if (first || (op != ReduceOp::kProduct && op != ReduceOp::kBitXor)) return value;
+  const uint64_t one = is_real(dtype) ? float_format(dtype).one() : 1;
+  return map_elements(value, dtype,
+                      [&](uint64_t /*bits*/) { return op == ReduceOp::kProduct ? one : 0; });
+}
+
+// Each place along `dims`, row-major, as a coordinate that is `base` on the other dims.
+std::vector<std::vector<int>> coordinates_along(const MeshSpec& mesh, const std::vector<int>& dims,
+                                                const std::vector<int>& base) {
+  std::vector<std::vector<int>> all(places_along(mesh, dims), base);
+  for (int place = 0; place < std::ssize(all); ++place) {
+    int rest = place;
+    for (size_t index = dims.size(); index-- > 0; rest /= mesh.shape[dims[index]]) {
+      all[place][dims[index]] = rest % mesh.shape[dims[index]];
+    }
+  }
+  return all;
+}
+
+// Casts, folds, and then spreads.
+std::vector<Array> terms_after(const MeshSpec& mesh, Placements from,
+                               const std::vector<Array>& terms, const Stage& stage) {
+  const std::vector<int> old_dims = partial_dims(from);
+  const std::vector<int> new_dims = partial_dims(stage.placements);
+  std::vector<int> kept_dims;
+  std::ranges::set_difference(new_dims, stage.spread, std::back_inserter(kept_dims));
+  std::vector<Array> result(places_along(mesh, new_dims));
+  for (const auto& kept : coordinates_along(mesh, kept_dims, std::vector<int>(from.size()))) {
+    std::vector<Array> folded;
+    for (const auto& coordinate : coordinates_along(mesh, stage.folded, kept)) {
+      folded.push_back(cast_to(terms[place_along(mesh, old_dims, coordinate)], stage.dtype));
+    }
+    const Array value =
+        stage.folded.empty() ? std::move(folded[0]) : fold(folded, from[stage.folded[0]].op());
+    for (const auto& coordinate : coordinates_along(mesh, stage.spread, kept)) {
+      result[place_along(mesh, new_dims, coordinate)] =
+          stage.spread.empty()
+              ? value
+              : term_of(value, stage.placements[stage.spread[0]].op(),
+                        places_along(mesh, stage.spread), /*first=*/coordinate == kept);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Array> first_terms(const LayoutProgram& program, Damage damage) {
+  const Array stacked = input_values(program.terms(), damage);
+  std::vector<Array> terms(stacked.shape[0], Array::zeros(program.dtype, program.shape));
+  auto next = stacked.bytes.begin();
+  for (Array& term : terms) {
+    std::copy_n(next, term.bytes.size(), term.bytes.begin());
+    next += std::ssize(term.bytes);
+  }
+  return terms;
+}
+
+LayoutReference::LayoutReference(const LayoutProgram& program, const std::vector<Stage>& stages,
+                                 Damage damage)
+    : program_(program), stages_(stages), terms_(stages.size()) {
+  terms_[0] = first_terms(program, damage);
+  if (program.steps[0].call == LayoutCall::kDistribute) {
+    const std::vector<Placement> replicated(program.mesh.shape.size());
+    terms_[0] = terms_after(program.mesh, replicated, terms_[0], stages[0]);
+  }
+  for (size_t step = 1; step < stages.size(); ++step) {
+    const int input = program.steps[step].input;
+    terms_[step] = terms_after(program.mesh, stages[input].placements, terms_[input], stages[step]);
+  }
+}
+
+Array LayoutReference::local(int step, int rank) const {
+  const MeshSpec& mesh = program_.mesh;
+  const std::vector<int> coordinate = mesh.coordinate(rank);
+  const std::vector<Placement>& placements = stages_[step].placements;
+  return cut(terms_[step][place_along(mesh, partial_dims(placements), coordinate)],
+             box_at(program_.shape, placements, mesh, coordinate));
+}
+
+}  // namespace funcol::tools

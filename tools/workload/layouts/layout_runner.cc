@@ -1,0 +1,261 @@
+#include "workload/layouts/layout_runner.h"
+
+#include <absl/time/clock.h>
+
+#include <algorithm>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "funcol/mesh/dtensor.h"
+#include "workload/compare.h"
+#include "workload/layouts/geometry.h"
+#include "workload/layouts/layout_reference.h"
+#include "workload/program/action.h"
+#include "workload/program/staged_input.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::text;
+using detail::with_context;
+
+// What a rank gives to the first step.
+Input first_input(const LayoutProgram& program, const Stage& stage, int rank) {
+  const MeshSpec& mesh = program.mesh;
+  const Holding& holding = program.holdings[rank];
+  const LayoutStep& step = program.steps[0];
+  Input input = {.dtype = program.dtype,
+                 .shape = program.shape,
+                 .seed = static_cast<uint32_t>(program.seed + rank + 1),
+                 .layout = holding.layout,
+                 .axis = holding.axis,
+                 .storage = holding.storage};
+  Box box = {Shape(program.shape.size()), program.shape};
+  int term = 0;
+  if (step.call == LayoutCall::kFromLocal) {
+    box = box_at(program.shape, stage.placements, mesh, mesh.coordinate(rank));
+    term = place_along(mesh, partial_dims(stage.placements), mesh.coordinate(rank));
+  } else if (mesh.ranks[step.source] != rank) {
+    // Values of its own, which no result may show.
+    return input;
+  }
+  input.shape = box.shape;
+  if (product(box.shape) == 0) return input;
+  box.shape = input.stored_shape();
+  input.data = cut(first_terms(program, Damage::kApplied)[term], box);
+  return input;
+}
+
+// After a problem it still makes every call, so that no other rank is left waiting.
+class LayoutRunner {
+ public:
+  LayoutRunner(const LayoutProgram& program, std::vector<Stage> stages, const DeviceMesh& mesh,
+               int rank)
+      : program_(program),
+        stages_(std::move(stages)),
+        mesh_(mesh),
+        rank_(rank),
+        input_(first_input(program, stages_[0], rank)),
+        runs_(stages_.size()) {}
+
+  // Makes the input and the expected results ahead, so that calls can follow each other closely.
+  absl::Status prepare() {
+    FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh_.group(0));
+    const Holding& holding = program_.holdings[rank_];
+    FUNCOL_ASSIGN_OR_RETURN(sites_.call, site_on(group.device(), holding.stream));
+    FUNCOL_ASSIGN_OR_RETURN(sites_.result, site_on(group.device(), holding.result_stream));
+    const LayoutReference reference(program_, stages_);
+    for (int index = 0; index < step_count(); ++index) {
+      if (waits(index)) runs_[index].expected = reference.local(index, rank_);
+      if (index > 0) runs_[program_.steps[index].input].last_use = index;
+    }
+    FUNCOL_ASSIGN_OR_RETURN(staged_, StagedInput::make(input_, /*watched=*/true, sites_.call));
+    return absl::OkStatus();
+  }
+
+  absl::Status run() {
+    for (int index = 0; index < step_count(); ++index) {
+      start(index);
+      // Newest first, so that waits come out of order.
+      for (int earlier = index; earlier >= 0; --earlier) {
+        const int due = std::min(earlier + part(earlier).lag, step_count() - 1);
+        if (due == index && waits(earlier)) runs_[earlier].status = finish(earlier);
+      }
+    }
+    for (int index = 0; index < step_count(); ++index) {
+      FUNCOL_RETURN_IF_ERROR(in_step(runs_[index].status, index, ""));
+    }
+    // Each call has been waited for, or else one that took its result has.
+    const absl::Status untouched = staged_.check_and_overwrite(sites_.result.stream);
+    if (!untouched.ok()) return with_context(untouched, "the memory of the input was changed");
+    for (int index = 0; index < step_count(); ++index) {
+      if (waits(index))
+        FUNCOL_RETURN_IF_ERROR(in_step(check_again(index), index, ", after its wait"));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct StepRun {
+    Array expected;
+    // The last step that takes its result, which is given `handed_on`.
+    int last_use = -1;
+    Future<DTensor> handed_on;
+    // The one that this rank waits for: the second if it is full_tensor.
+    Future<DTensor> pending;
+    Future<Tensor> pending_whole;
+    Tensor result;
+    absl::Status status;
+  };
+
+  int step_count() const { return static_cast<int>(runs_.size()); }
+  const Part& part(int index) const { return program_.steps[index].parts[rank_]; }
+  bool waits(int index) const {
+    return program_.steps[index].call != LayoutCall::kFromLocal &&
+           part(index).waiting != Waiting::kNever;
+  }
+
+  void start(int index) {
+    const LayoutStep& step = program_.steps[index];
+    StepRun& run = runs_[index];
+    if (part(index).delay_us > 0) absl::SleepFor(absl::Microseconds(part(index).delay_us));
+    if (step.call == LayoutCall::kFromLocal) {
+      wrapped_ = wrap(step);
+      run.status = wrapped_.ok() ? check_layout(*wrapped_, index) : wrapped_.status();
+    } else if (step.call == LayoutCall::kFullTensor) {
+      run.pending_whole = full_tensor(operand(index), options(index));
+    } else {
+      run.pending = start_dtensor_call(index);
+      if (run.last_use >= 0) run.handed_on = run.pending;
+      if (!waits(index)) run.pending = {};
+    }
+  }
+
+  absl::StatusOr<DTensor> wrap(const LayoutStep& step) {
+    FUNCOL_ASSIGN_OR_RETURN(Tensor local, staged_.take());
+    // from_local reads replicas on their current stream, and a borrowed tensor has none yet.
+    local.use_on(sites_.call.stream);
+    FromLocalOptions given = {.agree = step.agree};
+    if (step.shape_given) given.shape = program_.shape;
+    return DTensor::from_local(std::move(local), mesh_, step.placements, given);
+  }
+
+  Future<DTensor> start_dtensor_call(int index) {
+    const LayoutStep& step = program_.steps[index];
+    if (step.call == LayoutCall::kDistribute) {
+      return distribute_tensor(staged_.take(), mesh_, step.placements,
+                               {.stream = sites_.call.stream,
+                                .check_first = part(index).check_first,
+                                .source = step.source});
+    }
+    return step.call == LayoutCall::kUnshard
+               ? unshard(operand(index), step.kept, options(index))
+               : redistribute(operand(index), step.placements, options(index));
+  }
+
+  // The last call to take a result gets the only handle, unless this rank also waits for it.
+  DTensorOperand operand(int index) {
+    const int input = program_.steps[index].input;
+    const bool last = runs_[input].last_use == index;
+    if (program_.steps[input].call == LayoutCall::kFromLocal) {
+      return last ? std::exchange(wrapped_, absl::StatusOr<DTensor>()) : wrapped_;
+    }
+    return last ? std::exchange(runs_[input].handed_on, {}) : runs_[input].handed_on;
+  }
+
+  RedistributeOptions options(int index) const {
+    const LayoutStep& step = program_.steps[index];
+    return {.stream = sites_.call.stream,
+            .check_first = part(index).check_first,
+            .reproducible = !step.any_order,
+            .dtype = step.cast};
+  }
+
+  absl::Status finish(int index) {
+    if (program_.steps[index].call == LayoutCall::kFullTensor) {
+      return finish_with(index, std::exchange(runs_[index].pending_whole, {}));
+    }
+    return finish_with(index, std::exchange(runs_[index].pending, {}));
+  }
+
+  template <class T>
+  absl::Status finish_with(int index, Future<T> future) {
+    const Waiting waiting = part(index).waiting;
+    FUNCOL_ASSIGN_OR_RETURN(T value, wait_as(future, waiting, sites_.result.stream));
+    absl::Status found;
+    if constexpr (std::is_same_v<T, DTensor>) {
+      found = check_layout(value, index);
+      runs_[index].result = std::move(value).to_local();
+    } else {
+      runs_[index].result = std::move(value);
+    }
+    found.Update(check_result(index));
+    // A stream may get the result of a call that then fails, which only a wait shows.
+    if (waiting == Waiting::kWaitOn) FUNCOL_RETURN_IF_ERROR(future.wait().status());
+    return found;
+  }
+
+  absl::Status check_layout(const DTensor& got, int index) const {
+    const std::vector<Placement>& placements = stages_[index].placements;
+    FUNCOL_RETURN_IF_ERROR(
+        compare_layout(got.shape(), got.placements(), program_.shape, placements));
+    const Box box =
+        box_at(program_.shape, placements, program_.mesh, program_.mesh.coordinate(rank_));
+    const ShardExtent shard = got.shard();
+    // An empty shard is nowhere in particular.
+    if (shard.shape == box.shape && (shard.offset == box.offset || product(box.shape) == 0)) {
+      return absl::OkStatus();
+    }
+    return wrong_result("its shard is ", shape_text(shard.shape), " at ", shape_text(shard.offset),
+                        ", expected ", shape_text(box.shape), " at ", shape_text(box.offset));
+  }
+
+  absl::Status check_result(int index) const {
+    const Tensor& got = runs_[index].result;
+    FUNCOL_RETURN_IF_ERROR(
+        compare(got, runs_[index].expected, {.any_nan = stages_[index].computed}));
+    if (got.is_borrowed()) return wrong_result("got a view of borrowed memory");
+    return compare_device(got, sites_.call.device);
+  }
+
+  // Results may share storage, across ranks too, but writing one must not change another.
+  absl::Status check_again(int index) {
+    FUNCOL_RETURN_IF_ERROR(check_result(index));
+    return scribble(runs_[index].result, sites_.result.stream);
+  }
+
+  absl::Status in_step(const absl::Status& status, int index, const char* when) const {
+    if (status.ok()) return status;
+    const LayoutStep& step = program_.steps[index];
+    const std::string from =
+        step.starts() ? "" : text(" from ", placements_text(stages_[step.input].placements));
+    return with_context(
+        status, text("step ", index, " (", kLayoutCallNames[static_cast<size_t>(step.call)], " of ",
+                     shape_text(program_.shape), from, " to ",
+                     placements_text(stages_[index].placements), ")", when));
+  }
+
+  const LayoutProgram& program_;
+  std::vector<Stage> stages_;
+  const DeviceMesh& mesh_;
+  int rank_;
+  Sites sites_;
+  Input input_;
+  StagedInput staged_;
+  // from_local's result, until its last use.
+  absl::StatusOr<DTensor> wrapped_;
+  std::vector<StepRun> runs_;
+};
+
+}  // namespace
+
+absl::Status run_layout_program(const DeviceMesh& mesh, int rank, const LayoutProgram& program) {
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<Stage> stages, stages_of(program));
+  LayoutRunner runner(program, std::move(stages), mesh, rank);
+  FUNCOL_RETURN_IF_ERROR(runner.prepare());
+  return runner.run();
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,146 @@
+#include "workload/program/fill.h"
+
+#include <array>
+
+#include "workload/float_format.h"
+
+namespace funcol::tools {
+namespace {
+
+// Turns random bits into an element; the caller keeps the low ones.
+class Rule {
+ public:
+  Rule(DType dtype, Fill fill)
+      : fill_(fill),
+        real_(is_real(dtype)),
+        format_(float_format(dtype)),
+        top_bit_(uint64_t{1} << (8 * element_size(dtype) - 1)) {
+    const uint64_t one = format_.one();
+    const uint64_t largest = format_.infinity() - 1;
+    if (real_) {
+      edges_ = {0,
+                0,
+                0,
+                0,
+                1,
+                1,
+                one,
+                one,
+                one + 1,
+                one + 1,
+                largest,
+                largest,
+                largest,
+                format_.infinity(),
+                format_.mantissa_mask(),
+                format_.quiet_nan()};
+    } else {
+      for (size_t index = 0; index < edges_.size(); ++index) {
+        edges_[index] = std::array<uint64_t, 4>{0, 1, top_bit_ - 2, top_bit_ - 1}[index % 4];
+      }
+    }
+  }
+
+  uint64_t operator()(uint64_t random) const {
+    switch (fill_) {
+      case Fill::kSparse:
+        return sparse(random);
+      case Fill::kDense:
+        return ~sparse(random);
+      case Fill::kModerate:
+        return real_ ? moderate_float(random) : random | 1;
+      case Fill::kEdges:
+        return (random & top_bit_) | edges_[random % edges_.size()];
+      case Fill::kZeros:
+        return random & top_bit_;
+      case Fill::kAddends:
+        return real_ ? addend(random) : random;
+      case Fill::kFactors:
+        return real_ ? factor(random) : random | 1;
+      case Fill::kLarge:
+        return real_ ? large(random) : random;
+      default:
+        return random;
+    }
+  }
+
+ private:
+  static uint64_t sparse(uint64_t random) {
+    return random & split_mix(random, 0) & split_mix(random, 1);
+  }
+
+  uint64_t moderate_float(uint64_t random) const {
+    const uint64_t exponent = format_.bias() - 4 + (random >> format_.mantissa_bits) % 8;
+    return (random & (top_bit_ | format_.mantissa_mask())) | exponent << format_.mantissa_bits;
+  }
+
+  // Whole and positive, with four of the significand's bits left for carries.
+  uint64_t addend(uint64_t random) const {
+    const uint64_t largest = uint64_t{1} << (format_.mantissa_bits - 3);
+    return encode_float(static_cast<double>(1 + random % largest), format_);
+  }
+
+  // A half, 1 or 2, of either sign.
+  uint64_t factor(uint64_t random) const {
+    return (random & top_bit_) | (format_.bias() - 1 + random % 3) << format_.mantissa_bits;
+  }
+
+  // Of either sign, from 2^10 to below 2^16. In float16 these are whole, and sum exactly in
+  // float32, while a sum that is kept in float16 rounds or overflows on the way.
+  uint64_t large(uint64_t random) const {
+    const uint64_t exponent = format_.bias() + 10 + (random >> format_.mantissa_bits) % 6;
+    return (random & (top_bit_ | format_.mantissa_mask())) | exponent << format_.mantissa_bits;
+  }
+
+  Fill fill_;
+  bool real_;
+  FloatFormat format_;
+  uint64_t top_bit_;
+  std::array<uint64_t, 16> edges_ = {};
+};
+
+Array repeat_along(const Array& slice, const Shape& shape, int axis) {
+  Array result = Array::zeros(slice.dtype, shape);
+  if (result.bytes.empty()) return result;
+  const int64_t run = product(Dims(shape).subspan(axis + 1)) * element_size(slice.dtype);
+  std::byte* out = result.bytes.data();
+  for (int64_t start = 0; start < std::ssize(slice.bytes); start += run) {
+    for (int64_t copy = 0; copy < shape[axis]; ++copy, out += run) {
+      std::memcpy(out, &slice.bytes[start], run);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Array filled(DType dtype, const Shape& shape, Fill fill, uint32_t seed) {
+  Array array = Array::zeros(dtype, shape);
+  const Rule rule(dtype, fill);
+  const uint64_t mask = dtype == DType::kBool ? 1 : ~uint64_t{0};
+  with_word_of(dtype, [&]<class Word>(Word) {
+    std::byte* out = array.bytes.data();
+    for (int64_t index = 0, count = array.count(); index < count; ++index, out += sizeof(Word)) {
+      const auto word = static_cast<Word>(rule(split_mix(seed, index)) & mask);
+      std::memcpy(out, &word, sizeof(Word));
+    }
+  });
+  return array;
+}
+
+Array stored_values(const Input& input, Damage damage) {
+  Array values =
+      input.data ? *input.data : filled(input.dtype, input.stored_shape(), input.fill, input.seed);
+  if (damage == Damage::kApplied && input.corrupt) {
+    values.set_bits(*input.corrupt, values.bits(*input.corrupt) ^ 1);
+  }
+  return values;
+}
+
+Array input_values(const Input& input, Damage damage) {
+  Array stored = stored_values(input, damage);
+  if (input.layout != Layout::kExpanded) return stored;
+  return repeat_along(stored, input.shape, input.axis);
+}
+
+}  // namespace funcol::tools

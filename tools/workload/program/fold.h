@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "funcol/process_group/reduce_op.h"
+#include "workload/array.h"
+
+namespace funcol::tools {
+
+bool can_fold(DType dtype, ReduceOp op);
+// Whether a fold rounds, so that backends may differ without `reproducible`.
+bool order_matters(DType dtype, ReduceOp op);
+
+// The reference reduction: `terms`, of one shape and dtype, folded from the left.
+Array fold(const std::vector<Array>& terms, ReduceOp op);
+
+}  // namespace funcol::tools

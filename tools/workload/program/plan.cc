@@ -1,0 +1,140 @@
+#include "workload/program/plan.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "workload/program/checks.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::invalid;
+
+absl::Status on_rank(const absl::Status& status, int rank) {
+  return status.ok() ? status : detail::with_context(status, detail::text("rank ", rank));
+}
+
+// An empty tensor counts as one slice of it, since an expanded or stepped input may store that.
+int64_t room_for(const TensorType& type) {
+  int64_t bytes = element_size(type.dtype);
+  for (const int64_t length : type.shape) bytes *= std::max<int64_t>(length, 1);
+  return std::min(bytes, kMaxProgramBytes + 1);
+}
+
+// The lengths that reach `rank` from each member, where they may differ.
+std::vector<int64_t> arriving_lengths(const Step& step, const std::vector<Role>& roles, int rank) {
+  std::vector<int64_t> lengths;
+  for (const int member : roles[rank].members) {
+    const std::vector<int64_t>& splits = step.parts[member].splits;
+    if (!splits.empty()) {
+      lengths.push_back(splits[roles[rank].place]);
+    } else if (step.uneven) {
+      const Shape& shape = roles[member].inputs[0].shape;
+      lengths.push_back(shape[front_dim(step, shape.size())]);
+    }
+  }
+  return lengths;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> Plan::of(const Program& program) {
+  Plan plan(program.mesh);
+  for (const Step& step : program.steps) {
+    if (const absl::Status status = plan.add(step); !status.ok()) {
+      return detail::with_context(status, detail::text("step ", plan.step_count()));
+    }
+  }
+  return plan;
+}
+
+absl::Status Plan::add(const Step& step, int64_t max_bytes) {
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<Role> roles, roles_in(step));
+  int64_t bytes = 0;
+  int64_t tensors = 0;
+  for (int rank = 0; rank < std::ssize(roles); ++rank) {
+    Role& role = roles[rank];
+    FUNCOL_ASSIGN_OR_RETURN(role.results, recipes_for(step, roles, rank));
+    for (const TensorType& input : role.inputs) bytes += room_for(input);
+    for (const Recipe& result : role.results) bytes += room_for(result.type);
+    tensors += std::ssize(role.inputs) + std::ssize(role.results);
+    if (bytes > std::min(max_bytes, kMaxProgramBytes - bytes_)) {
+      return invalid("the inputs and results exceed the limit of ", max_bytes >> 20, " MiB");
+    }
+    if (tensors > kMaxProgramTensors - tensors_) {
+      return invalid("the inputs and results exceed the limit of ", kMaxProgramTensors, " tensors");
+    }
+  }
+  bytes_ += bytes;
+  tensors_ += tensors;
+  program_.steps.push_back(step);
+  roles_.push_back(std::move(roles));
+  return absl::OkStatus();
+}
+
+CallArguments Plan::arguments(int step_index, int rank, Site site) const {
+  const Step& step = program_.steps[step_index];
+  const Part& part = step.parts[rank];
+  const Role& own = role(step_index, rank);
+  CallArguments arguments = {
+      .op = step.op,
+      .reproducible = !step.any_order,
+      .dim = step.dim,
+      .root = step.root,
+      .uneven = step.uneven,
+      .destinations = step.call == Call::kPermute ? step.destinations : part.peers,
+      .input_splits = part.splits,
+      .site = site,
+      .check_first = part.check_first};
+  if (part.sizes_given || step.buffers) {
+    arguments.output_splits = arriving_lengths(step, roles_[step_index], rank);
+  }
+  for (const Recipe& result : own.results) {
+    if (part.sizes_given) arguments.output_shapes.push_back(result.type.shape);
+    arguments.recvs.push_back({result.type.shape, result.type.dtype,
+                               index_of(own.members, result.pieces[0].rank), site.device});
+  }
+  return arguments;
+}
+
+absl::StatusOr<TensorType> Plan::type_of(const Input& input, int rank) const {
+  if (!input.link) {
+    FUNCOL_RETURN_IF_ERROR(check_input(input));
+    return TensorType{input.dtype, input.shape, input.storage == Storage::kMeta};
+  }
+  const auto [step, result] = *input.link;
+  if (step < 0 || step >= step_count() || program_.steps[step].buffers || result < 0 ||
+      result >= std::ssize(role(step, rank).results)) {
+    return invalid("there is no earlier step ", step, " with a future of result ", result);
+  }
+  return role(step, rank).results[result].type;
+}
+
+absl::StatusOr<Role> Plan::role_without_results(const Step& step, int rank) const {
+  Role role;
+  FUNCOL_ASSIGN_OR_RETURN(role.members, program_.mesh.members(rank, step.mesh_dims));
+  role.place = index_of(role.members, rank);
+  for (const Input& input : step.parts[rank].inputs) {
+    FUNCOL_ASSIGN_OR_RETURN(role.inputs.emplace_back(), type_of(input, rank));
+  }
+  return role;
+}
+
+absl::StatusOr<std::vector<Role>> Plan::roles_in(const Step& step) const {
+  const int size = program_.mesh.size();
+  if (std::ssize(step.parts) != size) {
+    return invalid("it has ", step.parts.size(), " ranks, but the mesh has ", size);
+  }
+  std::vector<Role> roles;
+  for (int rank = 0; rank < size; ++rank) {
+    absl::StatusOr<Role> role = role_without_results(step, rank);
+    FUNCOL_RETURN_IF_ERROR(on_rank(role.status(), rank));
+    roles.push_back(*std::move(role));
+  }
+  for (int rank = 0; rank < size; ++rank) {
+    FUNCOL_RETURN_IF_ERROR(on_rank(check_part(step, roles, rank), rank));
+  }
+  return roles;
+}
+
+}  // namespace funcol::tools

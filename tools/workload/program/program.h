@@ -1,0 +1,126 @@
+// A program: calls on a mesh, with all that each rank does about them. docs/case-files.md gives its
+// form in files, which users keep, so the meanings and names here never change.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "workload/array.h"
+#include "workload/call.h"
+#include "workload/mesh_spec.h"
+
+namespace funcol::tools {
+
+enum class Fill { kBits, kSparse, kDense, kModerate, kEdges, kZeros, kAddends, kFactors, kLarge };
+inline constexpr std::array<std::string_view, 9> kFillNames = {
+    "bits", "sparse", "dense", "moderate", "edges", "zeros", "addends", "factors", "large"};
+
+enum class Layout { kContiguous, kOffset, kTransposed, kStepped, kExpanded, kReversed };
+inline constexpr std::array<std::string_view, 6> kLayoutNames = {
+    "contiguous", "offset", "transposed", "stepped", "expanded", "reversed"};
+
+enum class Storage { kOwned, kTemporary, kBorrowed, kMeta };
+inline constexpr std::array<std::string_view, 4> kStorageNames = {"owned", "temporary", "borrowed",
+                                                                  "meta"};
+
+enum class Waiting { kWait, kTake, kPoll, kWaitFor, kThen, kNever, kWaitOn };
+inline constexpr std::array<std::string_view, 7> kWaitingNames = {
+    "wait", "take", "poll", "wait_for", "then", "never", "wait_on"};
+
+// A rank's streams are numbered from 0, the default one.
+inline constexpr int kStreamCount = 4;
+
+// One of the same rank's results from an earlier step.
+struct Link {
+  int step = 0;
+  int result = 0;
+
+  friend bool operator==(const Link&, const Link&) = default;
+};
+
+struct Input {
+  // If set, the call is given that result's future, and the other fields mean nothing.
+  std::optional<Link> link = {};
+  DType dtype = DType::kFloat32;
+  Shape shape = {};
+  // The values, of stored_shape(). If unset, `fill` makes them from `seed`.
+  std::optional<Array> data = {};
+  Fill fill = Fill::kBits;
+  uint32_t seed = 0;
+  Layout layout = Layout::kContiguous;
+  // The dim that the layout is about.
+  int axis = 0;
+  Storage storage = Storage::kOwned;
+  // The library, but not the reference, gets this stored element with its lowest bit flipped.
+  std::optional<int64_t> corrupt = {};
+
+  bool has_values() const { return !link && storage != Storage::kMeta; }
+  bool has_axis() const { return layout != Layout::kContiguous && layout != Layout::kOffset; }
+  // An expanded tensor stores one slice.
+  Shape stored_shape() const {
+    Shape stored = shape;
+    if (layout == Layout::kExpanded) stored[axis] = 1;
+    return stored;
+  }
+
+  friend bool operator==(const Input&, const Input&) = default;
+};
+
+// One rank's part in a step.
+struct Part {
+  std::vector<Input> inputs = {};
+  // all_to_all_single: the rows for each member, or none for equal parts.
+  std::vector<int64_t> splits = {};
+  // Point-to-point: the member that each input goes to.
+  std::vector<int> peers = {};
+  // Whether the call is told the sizes that will arrive.
+  bool sizes_given = false;
+  bool in_place = false;
+  int delay_us = 0;
+  Waiting waiting = Waiting::kWait;
+  // How many more steps the rank starts before it waits for this one.
+  int lag = 0;
+  // On a GPU: the stream that writes the inputs and is given to the call, and the one that uses the
+  // results and reuses the inputs.
+  int stream = 0;
+  int result_stream = 0;
+  bool check_first = false;
+
+  friend bool operator==(const Part&, const Part&) = default;
+};
+
+struct Step {
+  Call call = Call::kBarrier;
+  // Whether it is ProcessGroup's call on buffers, and not the functional one.
+  bool buffers = false;
+  std::vector<std::string> mesh_dims = {};
+  ReduceOp op = ReduceOp::kSum;
+  int dim = 0;
+  int root = 0;
+  bool uneven = false;
+  std::vector<int> destinations = {};
+  // One for each rank of the world.
+  std::vector<Part> parts = {};
+  // Whether a reduction goes without `reproducible`. Its values must then make the order moot.
+  bool any_order = false;
+
+  friend bool operator==(const Step&, const Step&) = default;
+};
+
+struct Program {
+  MeshSpec mesh = {};
+  std::vector<Step> steps = {};
+
+  friend bool operator==(const Program&, const Program&) = default;
+};
+
+// The call's name, after "buffer " for one on buffers.
+inline std::string call_name(Call call, bool buffers) {
+  return std::string(buffers ? "buffer " : "").append(traits_of(call).name);
+}
+
+}  // namespace funcol::tools

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <deque>
+
+#include "workload/array.h"
+#include "workload/program/fill.h"
+#include "workload/program/plan.h"
+
+namespace funcol::tools {
+
+// Computes any rank's results serially, when asked. It calls nothing of the library.
+class Reference {
+ public:
+  explicit Reference(const Plan& plan, Damage damage = Damage::kIgnored)
+      : plan_(plan), damage_(damage) {}
+
+  // For a result that is not meta. It is good as long as this object is.
+  const Array& result(int step, int rank, int index);
+
+ private:
+  struct Known {
+    int step;
+    const Recipe* recipe;
+    Array values;
+  };
+
+  Array compute(int step, const Recipe& recipe);
+  Array piece_values(int step, const Piece& piece, int64_t rows);
+
+  const Plan& plan_;
+  Damage damage_;
+  // Found by recipe, since a group's members often share one.
+  std::deque<Known> known_;
+};
+
+}  // namespace funcol::tools

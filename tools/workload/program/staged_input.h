@@ -1,0 +1,43 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+
+#include "common/lent_memory.h"
+#include "common/site.h"
+#include "funcol/tensor.h"
+#include "workload/program/program.h"
+
+namespace funcol::tools {
+
+inline absl::StatusOr<Tensor> to_tensor(const Array& array, Site site = {}) {
+  return make_tensor(array.bytes, array.shape, array.dtype, site);
+}
+
+// An input as a tensor, with the layout and storage that it asks for. It refers to `input`.
+class StagedInput {
+ public:
+  // If `watched` is false, nobody will wait for the call, and the memory is the library's to free.
+  static absl::StatusOr<StagedInput> make(const Input& input, bool watched, Site site);
+
+  // Gives the tensor away, once. On a GPU, the site's stream is still writing it.
+  absl::StatusOr<Tensor> take();
+  // For after the call: checks that the memory is as it was, and then overwrites it on `stream`.
+  absl::Status check_and_overwrite(Stream stream);
+
+ private:
+  absl::StatusOr<Tensor> take_owned();
+  absl::StatusOr<Tensor> take_borrowed();
+
+  const Input* input_ = nullptr;
+  bool watched_ = false;
+  Site site_;
+  // All of the memory, gaps included, as it was staged.
+  Array original_;
+  // One of these holds the memory until it is taken, and after that if it is watched.
+  Tensor owned_;
+  std::shared_ptr<LentMemory> borrowed_;
+};
+
+}  // namespace funcol::tools

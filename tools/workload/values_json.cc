@@ -1,0 +1,141 @@
+#include "workload/values_json.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/status.h"
+#include "workload/float_format.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::text;
+
+int hex_digits(DType dtype) { return static_cast<int>(2 * element_size(dtype)); }
+
+uint64_t read_bit_pattern(const Field& element, DType dtype) {
+  const std::string hex = element.string();
+  uint64_t bits = 0;
+  const char* end = hex.data() + hex.size();
+  if (!hex.starts_with("0x") || std::ssize(hex) != 2 + hex_digits(dtype) ||
+      std::from_chars(hex.data() + 2, end, bits, 16).ptr != end) {
+    element.refuse(text("a string here must be \"0x\" and the ", hex_digits(dtype),
+                        " hex digits of a ", dtype));
+  }
+  return bits;
+}
+
+uint64_t read_real(const Field& element, DType dtype) {
+  const FloatFormat format = float_format(dtype);
+  const double value = element.number();
+  const uint64_t bits = encode_float(value, format);
+  if (format.magnitude(bits) == format.infinity() || (format.magnitude(bits) == 0 && value != 0)) {
+    element.refuse(text(value, " is outside the range of ", dtype));
+  }
+  return bits;
+}
+
+uint64_t read_element(const Field& element, DType dtype) {
+  switch (dtype) {
+    case DType::kBool:
+      return element.integer(0, 1);
+    case DType::kUInt8:
+      return element.integer<uint8_t>();
+    case DType::kInt8:
+      return element.integer(-128, 127);
+    case DType::kInt32:
+      return element.integer<int32_t>();
+    case DType::kInt64:
+      return element.integer<int64_t>();
+    default:
+      return element.is_string() || is_float8(dtype) ? read_bit_pattern(element, dtype)
+                                                     : read_real(element, dtype);
+  }
+}
+
+Json element_json(uint64_t bits, DType dtype) {
+  if (!is_floating_point(dtype)) return integer_value(bits, dtype);
+  if (is_real(dtype)) {
+    const double value = decode_float(bits, float_format(dtype));
+    if (std::isfinite(value)) return value;
+  }
+  return absl::StrFormat("0x%0*x", hex_digits(dtype), bits);
+}
+
+}  // namespace
+
+DType read_dtype(const Field& name) { return name.require(parse_dtype(name.string())); }
+
+ReduceOp read_reduce_op(const Field& name) { return name.require(parse_reduce_op(name.string())); }
+
+Shape read_shape(const Field& lengths) {
+  Shape shape = lengths.integers<int64_t>();
+  lengths.require(checked_count(shape));
+  return shape;
+}
+
+Array read_elements(const Field& data, DType dtype, const Shape& shape) {
+  if (std::cmp_not_equal(data.size(), product(shape))) {
+    data.refuse(text("has ", data.size(), " values, but shape ", shape_text(shape), " holds ",
+                     product(shape)));
+  }
+  Array array = Array::zeros(dtype, shape);
+  for (int64_t index = 0; index < array.count(); ++index) {
+    array.set_bits(index, read_element(data.at(index), dtype));
+  }
+  return array;
+}
+
+Json elements_json(const Array& array) {
+  std::vector<Json> elements;
+  elements.reserve(array.count());
+  for (int64_t index = 0; index < array.count(); ++index) {
+    elements.push_back(element_json(array.bits(index), array.dtype));
+  }
+  return elements;
+}
+
+std::vector<std::vector<Array>> read_tensor_lists(const Field& lists, DType dtype, int ranks) {
+  const auto read_tensor = [dtype](const Field& tensor) {
+    return read_elements(tensor["data"], dtype, read_shape(tensor["shape"]));
+  };
+  return lists.for_each_of(ranks).list([&](const Field& list) { return list.list(read_tensor); });
+}
+
+std::vector<std::vector<Array>> read_inputs(const Field& line, int ranks, bool one_each) {
+  auto inputs = read_tensor_lists(line["inputs"], read_dtype(line["dtype"]), ranks);
+  for (int rank = 0; one_each && rank < ranks; ++rank) {
+    if (inputs[rank].size() == 1) continue;
+    line["inputs"].at(rank).refuse(
+        text("has ", inputs[rank].size(), " tensors, but this op takes one"));
+  }
+  return inputs;
+}
+
+std::vector<Placement> read_placements(const Field& list) {
+  return list.list([](const Field& name) { return name.require(parse_placement(name.string())); });
+}
+
+Json placements_json(Placements placements) {
+  std::vector<std::string> names;
+  for (const Placement& placement : placements) names.push_back(to_string(placement));
+  return names;
+}
+
+MeshSpec read_mesh(const Field& mesh) {
+  const std::optional<Field> ranks = mesh.find("ranks");
+  if (ranks && ranks->size() == 0) ranks->refuse("is empty");
+  return mesh.require(MeshSpec::make(mesh["names"].strings(), mesh["shape"].integers(),
+                                     ranks ? ranks->integers() : std::vector<int>()));
+}
+
+Json mesh_json(const MeshSpec& mesh) {
+  Json json = Json::object().set("shape", mesh.shape).set("names", mesh.names);
+  if (!std::ranges::is_sorted(mesh.ranks)) json.set("ranks", mesh.ranks);
+  return json;
+}
+
+}  // namespace funcol::tools

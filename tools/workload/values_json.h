@@ -1,0 +1,32 @@
+// The parts of the case format that several ops share.
+#pragma once
+
+#include "common/json.h"
+#include "funcol/mesh/placement.h"
+#include "funcol/process_group/reduce_op.h"
+#include "workload/array.h"
+#include "workload/mesh_spec.h"
+
+namespace funcol::tools {
+
+inline constexpr int kCaseFormat = 1;
+
+DType read_dtype(const Field& name);
+ReduceOp read_reduce_op(const Field& name);
+Shape read_shape(const Field& lengths);
+
+Array read_elements(const Field& data, DType dtype, const Shape& shape);
+Json elements_json(const Array& array);
+
+// One list of {"shape", "data"} for each rank.
+std::vector<std::vector<Array>> read_tensor_lists(const Field& lists, DType dtype, int ranks);
+// A case's `inputs`.
+std::vector<std::vector<Array>> read_inputs(const Field& line, int ranks, bool one_each);
+
+std::vector<Placement> read_placements(const Field& list);
+Json placements_json(Placements placements);
+
+MeshSpec read_mesh(const Field& mesh);
+Json mesh_json(const MeshSpec& mesh);
+
+}  // namespace funcol::tools
