@@ -4,7 +4,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "../../funcol/dlpack_abi.h"
+#include "../../funcol/tensor/dlpack_abi.h"
 #include "support/checks.h"
 
 namespace funcol::test {

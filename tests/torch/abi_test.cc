@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "../../funcol/dlpack_abi.h"
+#include "../../funcol/tensor/dlpack_abi.h"
 
 namespace funcol::detail::dlpack {
 
