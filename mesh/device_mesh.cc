@@ -76,11 +76,11 @@ absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
   const std::string call =
       text("DeviceMesh::create(", grid.ok() ? grid->describe() : detail::describe(dims), ")");
   FUNCOL_ASSIGN_OR_RETURN(const uint64_t key, detail::agree_on(parent, call, grid.status(), where));
-  FUNCOL_ASSIGN_OR_RETURN(const detail::AbortScope family,
-                          detail::bind_family(parent, key, grid->ranks()));
+  FUNCOL_ASSIGN_OR_RETURN(const detail::AbortScope scope,
+                          detail::bind_scope(parent, key, grid->ranks()));
   FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh,
                           State::make_mesh(std::move(grid), std::make_shared<GroupCache>(
-                                                                parent, family, options.timeout)));
+                                                                parent, scope, options.timeout)));
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
     const absl::StatusOr<ProcessGroup> group = mesh.group(dim);
     FUNCOL_RETURN_IF_ERROR(detail::split_for_device(parent, group.ok() ? &*group : nullptr, where));
@@ -169,7 +169,7 @@ absl::StatusOr<DeviceMesh> DeviceMesh::unflatten(std::string_view name,
 }
 
 void DeviceMesh::abort(std::string_view reason) const {
-  detail::abort_family(state_->cache->parent(), state_->cache->family(), "the mesh", reason);
+  detail::abort_scope(state_->cache->parent(), state_->cache->scope(), "the mesh", reason);
 }
 
 absl::StatusOr<ProcessGroup> detail::MeshAccess::group_along(const DeviceMesh& mesh,

@@ -55,7 +55,8 @@ DTensorOperand::DTensorOperand(const Future<DTensor>& future) {
     return;
   }
   tensor_ = *state->value;
-  source_ = FutureAccess::make<Tensor>(WorkAccess::make(state->origin(), WorkAccess::anchor(work)));
+  source_ =
+      FutureAccess::make<Tensor>(WorkAccess::make(state->origin(), WorkAccess::keep_alive(work)));
 }
 
 Future<DTensor> detail::DTensorAccess::when_filled(const Future<Tensor>& local,

@@ -15,7 +15,7 @@
 #include "mesh_access.h"
 #include "mesh_call.h"
 #include "runtime/checks.h"
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
@@ -221,7 +221,7 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
                                   ? absl::OkStatus()
                                   : refuse(call, add_checksum(local, pieces[group.rank()]));
     FUNCOL_RETURN_IF_ERROR(
-        launch(group, {std::make_unique<PieceSurvey>(call, pieces, group.rank()), read}).wait());
+        submit(group, {std::make_unique<PieceSurvey>(call, pieces, group.rank()), read}).wait());
     layout = dry_run ? trust(local, mesh, placements, options)
                      : judge(pieces, group.world_ranks(), mesh, placements, options);
   } else {

@@ -17,7 +17,7 @@ absl::StatusOr<ProcessGroup> GroupCache::group_of(const RankGrid& members) {
   const std::string name = members.ndim() == 0 ? "self" : absl::StrJoin(members.names(), "+");
   FUNCOL_ASSIGN_OR_RETURN(
       const ProcessGroup group,
-      derive_group(parent_, family_, members.ranks(), {.timeout = timeout_, .name = name}));
+      derive_group(parent_, scope_, members.ranks(), {.timeout = timeout_, .name = name}));
   groups_.emplace(members.ranks(), group);
   return group;
 }

@@ -21,11 +21,11 @@ namespace funcol::detail {
 // each list has one group, which lives as long as any of those meshes. Any thread may use it.
 class GroupCache {
  public:
-  GroupCache(const ProcessGroup& parent, AbortScope family, std::optional<absl::Duration> timeout)
-      : parent_(parent), family_(std::move(family)), timeout_(timeout) {}
+  GroupCache(const ProcessGroup& parent, AbortScope scope, std::optional<absl::Duration> timeout)
+      : parent_(parent), scope_(std::move(scope)), timeout_(timeout) {}
 
   const ProcessGroup& parent() const { return parent_; }
-  const AbortScope& family() const { return family_; }
+  const AbortScope& scope() const { return scope_; }
 
   // The group of `members`, which include this rank. A new group is named after their dims.
   absl::StatusOr<ProcessGroup> group_of(const RankGrid& members);
@@ -34,7 +34,7 @@ class GroupCache {
 
  private:
   const ProcessGroup parent_;
-  const AbortScope family_;
+  const AbortScope scope_;
   const std::optional<absl::Duration> timeout_;
 
   std::mutex mutex_;

@@ -10,8 +10,8 @@
 #include "dtensor_access.h"
 #include "mesh_access.h"
 #include "runtime/callback_scope.h"
-#include "runtime/launch.h"
 #include "runtime/observer.h"
+#include "runtime/submit.h"
 
 namespace funcol::detail {
 namespace {
@@ -91,7 +91,7 @@ void MeshCall::compare(std::string arguments) {
   const Call call(CallName(name_), BufferOptions{timeout_}, where_);
   const uint64_t digest = call.hash().add_all(arguments).value();
   comparison_ =
-      launch(*group,
+      submit(*group,
              {std::make_unique<DigestCheck>(call, digest, std::move(arguments), absl::OkStatus())});
 }
 

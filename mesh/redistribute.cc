@@ -10,7 +10,7 @@
 #include "ops/block_call.h"
 #include "plan_state.h"
 #include "runtime/checks.h"
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
@@ -76,11 +76,11 @@ Future<DTensor> redistribute_to(const DTensorOperand& x, const Call& call,
 
 absl::Status await_shape(Inputs& input, const DeviceMesh& mesh) {
   if (input.shapes_known()) return absl::OkStatus();
-  const auto& anchor = GroupAccess::handle(MeshAccess::parent(mesh));
-  input.wake_when_settled(*anchor);
+  const auto& keep_alive = GroupAccess::handle(MeshAccess::parent(mesh));
+  input.wake_when_settled(*keep_alive);
   absl::Status outcome;
   input.for_each_pending([&](Completion& source) {
-    outcome.Update(wait_to_pass_on(WorkAccess::make(Ref<Completion>::share(&source), anchor)));
+    outcome.Update(wait_to_pass_on(WorkAccess::make(Ref<Completion>::share(&source), keep_alive)));
   });
   outcome.Update(input.failure());
   return outcome;

@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "base/status.h"
 #include "runtime/checks.h"
-#include "runtime/launch.h"
+#include "runtime/group_handle.h"
 
 namespace funcol {
 namespace detail {

@@ -12,7 +12,7 @@
 #include "bootstrap/environment.h"
 #include "bootstrap/invitation_post.h"
 #include "gloo/start_up.h"
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 #include "shm/backend.h"
 #include "shm/rendezvous.h"
 #include "store/socket.h"

@@ -167,15 +167,15 @@ void Inputs::drop_storage() {
   has_futures_ = false;
 }
 
-void Inputs::wake_when_settled(const KeepAlive& anchor) {
+void Inputs::wake_when_settled(const KeepAlive& keep_alive) {
   if (operands_.size() > 1) some_failed_ = std::make_shared<std::atomic<bool>>(false);
   for_each_future([&](Completion& source) {
-    if (some_failed_ != nullptr && !anchor.engine().inherited()) {
+    if (some_failed_ != nullptr && !keep_alive.engine().inherited()) {
       source.on_ready([failed = some_failed_, &source] {
         if (!source.status().ok()) failed->store(true);
       });
     }
-    anchor.wake_after(source);
+    keep_alive.wake_after(source);
   });
 }
 

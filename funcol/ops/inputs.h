@@ -58,7 +58,7 @@ class Inputs {
   bool held_alone() const;
   // Empty while only an operand's value can tell.
   std::optional<Device> device() const;
-  void wake_when_settled(const KeepAlive& anchor);
+  void wake_when_settled(const KeepAlive& keep_alive);
   void for_each_pending(absl::FunctionRef<void(Completion&)> visit) const;
   // Skips an operand that has failed, or is neither finished nor enqueued on a GPU.
   void for_each_memory(absl::FunctionRef<void(Memory&)> visit) const;

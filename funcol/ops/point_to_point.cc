@@ -145,7 +145,7 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
   detail::note_if_skipped(detail::communicator_of(ranks), messages);
   received->shapes_known = received->value->size() == recvs.size();
   return detail::FutureAccess::make<std::vector<Tensor>>(
-      launch_together(ranks, std::move(messages), std::move(received)));
+      submit_together(ranks, std::move(messages), std::move(received)));
 }
 
 }  // namespace funcol

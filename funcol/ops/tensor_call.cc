@@ -36,20 +36,20 @@ void TensorCall::sketch(TensorMeta& operands) const {
                inputs_.size() == 1 ? first.nbytes() : held_bytes_);
 }
 
-DryRunResult TensorCall::rehearse(const Communicator& group) {
+DryRunResult TensorCall::dry_run(const Communicator& group) {
   std::optional<std::vector<Tensor>> results;
   many_results_ = &results;
   group_ = &group;
-  rehearsing_ = true;
+  in_dry_run_ = true;
   Transfer transfer;
-  DryRunResult rehearsal;
+  DryRunResult result;
   for (bool more = begin(transfer).ok(); more; more = resume(transfer).value_or(false)) {
-    rehearsal.fingerprint = transfer.fingerprint;
+    result.fingerprint = transfer.fingerprint;
     // The others only announce sizes.
-    if (transfer.makes_result) rehearsal.bytes_sent += transfer.bytes_sent(rank(), size());
+    if (transfer.makes_result) result.bytes_sent += transfer.bytes_sent(rank(), size());
   }
   many_results_ = nullptr;
-  return rehearsal;
+  return result;
 }
 
 absl::Status TensorCall::begin(Transfer& transfer) {

@@ -13,7 +13,7 @@
 #include "funcol/group.h"
 #include "ops/inputs.h"
 #include "runtime/checks.h"
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
 namespace funcol::detail {
 
@@ -52,7 +52,7 @@ class TensorCall : public Operation {
 
   void sketch(TensorMeta& operands) const final;
   // In place of `prepare`, for inputs whose shapes are known.
-  DryRunResult rehearse(const Communicator& group) final;
+  DryRunResult dry_run(const Communicator& group) final;
   std::optional<Device> device() const final { return inferred_ ? device_ : inputs_.device(); }
   void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final {
     inputs_.for_each_pending(visit);
@@ -78,7 +78,7 @@ class TensorCall : public Operation {
   virtual bool reads_inputs() const { return true; }
 
   // If not, no other rank is there to be heard from.
-  bool peers_are_real() const { return !rehearsing_ && !group_->world().dry_run; }
+  bool peers_are_real() const { return !in_dry_run_ && !group_->world().dry_run; }
   int rank() const { return group_->rank(); }
   int size() const { return group_->size(); }
   int world_rank(int rank) const { return group_->world_ranks()[rank]; }
@@ -113,7 +113,7 @@ class TensorCall : public Operation {
   bool wrapped_ = false;
   bool inferred_ = false;
   bool checked_ = false;
-  bool rehearsing_ = false;
+  bool in_dry_run_ = false;
   std::shared_ptr<CallNotes> notes_;
 };
 
@@ -142,7 +142,7 @@ template <class T>
 Future<T> start(const Group& group, std::unique_ptr<TensorCall> call, Route route = {}) {
   const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
   if (!ranks.ok()) return Future<T>(refuse(call->call(), ranks.status()));
-  return FutureAccess::make<T>(launch(*ranks, make_request<T>(*ranks, std::move(call), route)));
+  return FutureAccess::make<T>(submit(*ranks, make_request<T>(*ranks, std::move(call), route)));
 }
 
 }  // namespace funcol::detail

@@ -10,8 +10,8 @@
 #include "base/status.h"
 #include "funcol/collectives.h"
 #include "funcol/trace.h"
-#include "runtime/launch.h"
 #include "runtime/observer.h"
+#include "runtime/submit.h"
 #include "trace/trace_state.h"
 
 namespace funcol {

@@ -76,7 +76,7 @@ absl::StatusOr<std::vector<Future<std::vector<Tensor>>>> Trace::replay(
     for (size_t index = first; index < steps.size() && steps[index].batch == first; ++index) {
       batch.push_back(request_again(*state_, index, inputs, results, options.stream));
     }
-    for (Work& work : launch_each(step.group, std::move(batch))) {
+    for (Work& work : submit_each(step.group, std::move(batch))) {
       results.push_back(FutureAccess::make<std::vector<Tensor>>(std::move(work)));
     }
   }

@@ -30,13 +30,13 @@ TracedValue traced(const NotedTensor& tensor, std::optional<size_t> call, size_t
   return value;
 }
 
-void take_rehearsal(TracedCall& call, TraceStep& step, Operation& operation) {
-  const DryRunResult rehearsal = operation.rehearse(communicator_of(step.group));
+void add_dry_run(TracedCall& call, TraceStep& step, Operation& operation) {
+  const DryRunResult result = operation.dry_run(communicator_of(step.group));
   const bool to_itself =
       step.route.kind == Route::Kind::kSend && step.route.peer == step.group.rank();
   call.arguments = operation.brief_arguments();
-  call.bytes_sent = to_itself ? 0 : rehearsal.bytes_sent;
-  step.fingerprint = rehearsal.fingerprint;
+  call.bytes_sent = to_itself ? 0 : result.bytes_sent;
+  step.fingerprint = result.fingerprint;
 }
 
 // Links each call's operands to earlier results. That waits until the trace is taken, by when more
@@ -53,7 +53,7 @@ class Linker {
     if (step.notes == nullptr) return;
     const std::optional<std::vector<Tensor>> likes = step.notes->operands();
     if (likes) {
-      take_rehearsal(call, step, *step.notes->prototype().with_inputs(Inputs(OperandList(*likes))));
+      add_dry_run(call, step, *step.notes->prototype().with_inputs(Inputs(OperandList(*likes))));
     }
     if (step.takes_list) {
       const size_t known = step.list_from ? results_[*step.list_from].size() : 0;
@@ -141,7 +141,7 @@ class Tracer final : public Observer {
     step.sets_up = operation.role() == Operation::Role::kSetUp;
     std::vector<NotedOperand>& operands = operands_.emplace_back();
     const auto* on_tensors = dynamic_cast<const TensorCall*>(&operation);
-    if (on_tensors == nullptr) return take_rehearsal(call, step, operation);
+    if (on_tensors == nullptr) return add_dry_run(call, step, operation);
     call.arguments = "a pending operand";
     step.notes = on_tensors->notes();
     on_tensors->inputs().for_each_source([&](const Inputs::Source& source) {

@@ -38,7 +38,7 @@ class FlightRecorder {
     record.finished_ns = std::max(clock_.now(), record.progress.called_ns);
   }
   // For a call that succeeded within microseconds. Gives its operands to fill in.
-  TensorMeta& note_prompt(const CallOrigin& origin, const Call& call,
+  TensorMeta& note_inline(const CallOrigin& origin, const Call& call,
                           const CallProgress& progress) {
     CallRecord& record = ring_[finished_++ % kCapacity];
     record.fill_success(origin, call.name.text, call.where, progress);

@@ -15,7 +15,6 @@ funcol_add_layer(
           group_health.cc
           inline_call.cc
           inquiry.cc
-          launch.cc
           observer.cc
           op_queue.cc
           op_queue_watch.cc
@@ -23,6 +22,7 @@ funcol_add_layer(
           plight.cc
           process_group.cc
           shrink.cc
+          submit.cc
           uncollected_errors.cc
           wait_reporter.cc
           work.cc

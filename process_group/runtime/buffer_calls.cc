@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "funcol/process_group/process_group.h"
 #include "runtime/checks.h"
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
@@ -176,8 +176,8 @@ class UnevenAllToAll final : public BufferCall {
     return absl::OkStatus();
   }
 
-  DryRunResult rehearse(const Communicator& group) override {
-    return {BufferCall::rehearse(group).fingerprint,
+  DryRunResult dry_run(const Communicator& group) override {
+    return {BufferCall::dry_run(group).fingerprint,
             (given().input.count - input_counts_[rank()]) * element_size(dtype())};
   }
 
@@ -237,7 +237,7 @@ Request request(const ProcessGroup& group, const Call& call, const Arguments& ar
 }
 
 Work start(const ProcessGroup& group, const Call& call, const Arguments& arguments) {
-  return launch(group, request(group, call, arguments));
+  return submit(group, request(group, call, arguments));
 }
 
 constexpr CallName kSend("ProcessGroup::send", "buffer message");
@@ -316,7 +316,7 @@ Work ProcessGroup::all_to_all(ConstBuffer input, Buffer output,
     return detail::start(*this, {kName, options, where}, arguments);
   }
   const detail::Call call(kName.variant(), options, where);
-  return detail::launch(*this, detail::checked(std::make_unique<detail::UnevenAllToAll>(
+  return detail::submit(*this, detail::checked(std::make_unique<detail::UnevenAllToAll>(
                                    call, *this, arguments, options)));
 }
 
@@ -348,7 +348,7 @@ Work ProcessGroup::exchange(absl::Span<const BufferSend> sends, absl::Span<const
     messages.push_back(
         detail::request(*this, {detail::kRecv, options, where}, detail::receiving(message)));
   }
-  return detail::launch_together(*this, std::move(messages),
+  return detail::submit_together(*this, std::move(messages),
                                  std::make_unique<detail::Completion>());
 }
 

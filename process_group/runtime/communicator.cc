@@ -55,7 +55,7 @@ Communicator::~Communicator() {
   if (DeviceQueue* queue = world_->device_queue()) queue->close(*this);
 }
 
-absl::StatusOr<OpQueue*> Communicator::lane(Route route) {
+absl::StatusOr<OpQueue*> Communicator::queue_for(Route route) {
   if (route.kind == Route::Kind::kCollective) return collectives_.get();
   const std::lock_guard lock(pairs_mutex_);
   if (const auto known = pairs_.find(route); known != pairs_.end()) return known->second.get();
@@ -85,7 +85,7 @@ void Communicator::abort(std::string_view reason) {
                        engine().plight().current()));
 }
 
-uint64_t Communicator::next_family() {
+uint64_t Communicator::next_scope_key() {
   return Hash(key()).add(families_.fetch_add(1, std::memory_order_relaxed)).value();
 }
 

@@ -53,14 +53,14 @@ class Communicator {
 
   OpQueue& collectives() const { return *collectives_; }
   // `route` has passed its check.
-  absl::StatusOr<OpQueue*> lane(Route route);
+  absl::StatusOr<OpQueue*> queue_for(Route route);
   // Counts the exchanges that named `peer` and took no place in any order, since they also named a
   // rank that does not exist. Later messages match only if both ends have the same count.
   void note_skipped_exchange(int peer);
   int skipped_exchanges(int peer);
   void abort(std::string_view reason);
   // A new key for each call; ranks that call in the same order get the same keys.
-  uint64_t next_family();
+  uint64_t next_scope_key();
   // True only the first time.
   bool begin_shrinking() { return !shrunk_.exchange(true, std::memory_order_relaxed); }
 

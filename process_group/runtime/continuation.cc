@@ -15,42 +15,43 @@
 namespace funcol::detail {
 namespace {
 
-using Anchors = std::vector<std::shared_ptr<const KeepAlive>>;
+using KeepAlives = std::vector<std::shared_ptr<const KeepAlive>>;
 
 // Keeps the groups of several inputs alive, each once. Any that belong to another engine than the
 // first one's are moved on by their own progress threads.
-class JointAnchor final : public KeepAlive {
+class JointKeepAlive final : public KeepAlive {
  public:
-  JointAnchor(Engine& engine, Anchors groups) : KeepAlive(engine), groups_(std::move(groups)) {}
+  JointKeepAlive(Engine& engine, KeepAlives groups)
+      : KeepAlive(engine), groups_(std::move(groups)) {}
 
-  const Anchors& groups() const { return groups_; }
+  const KeepAlives& groups() const { return groups_; }
 
  private:
-  Anchors groups_;
+  KeepAlives groups_;
 };
 
-void keep_distinct(Anchors& anchors) {
-  std::ranges::sort(anchors);
-  anchors.erase(std::unique(anchors.begin(), anchors.end()), anchors.end());
+void keep_distinct(KeepAlives& keep_alives) {
+  std::ranges::sort(keep_alives);
+  keep_alives.erase(std::unique(keep_alives.begin(), keep_alives.end()), keep_alives.end());
 }
 
-// A joint anchor holds no other, so a chain of futures keeps none of its history.
-std::shared_ptr<const KeepAlive> join_anchors(Anchors anchors) {
-  std::erase(anchors, nullptr);
-  if (anchors.empty()) return nullptr;
-  Engine& engine = anchors.front()->engine();
-  keep_distinct(anchors);
-  if (anchors.size() == 1) return anchors.front();
-  Anchors groups;
-  for (const std::shared_ptr<const KeepAlive>& anchor : anchors) {
-    if (const auto* joint = dynamic_cast<const JointAnchor*>(anchor.get())) {
+// A joint keep_alive holds no other, so a chain of futures keeps none of its history.
+std::shared_ptr<const KeepAlive> join_keep_alives(KeepAlives keep_alives) {
+  std::erase(keep_alives, nullptr);
+  if (keep_alives.empty()) return nullptr;
+  Engine& engine = keep_alives.front()->engine();
+  keep_distinct(keep_alives);
+  if (keep_alives.size() == 1) return keep_alives.front();
+  KeepAlives groups;
+  for (const std::shared_ptr<const KeepAlive>& keep_alive : keep_alives) {
+    if (const auto* joint = dynamic_cast<const JointKeepAlive*>(keep_alive.get())) {
       groups.insert(groups.end(), joint->groups().begin(), joint->groups().end());
     } else {
-      groups.push_back(anchor);
+      groups.push_back(keep_alive);
     }
   }
   keep_distinct(groups);
-  return std::make_shared<JointAnchor>(engine, std::move(groups));
+  return std::make_shared<JointKeepAlive>(engine, std::move(groups));
 }
 
 class Continuation {
@@ -64,7 +65,7 @@ class Continuation {
     for (const Work& input : inputs) inputs_.push_back(WorkAccess::completion(input));
   }
 
-  // Whoever arrives last runs the body, and gets the anchor of the Work that it returned.
+  // Whoever arrives last runs the body, and gets the keep_alive of the Work that it returned.
   std::shared_ptr<const KeepAlive> arrive() {
     return awaited_.fetch_sub(1, std::memory_order_acq_rel) == 1 ? run() : nullptr;
   }
@@ -89,7 +90,7 @@ class Continuation {
     body_ = nullptr;
     if (!WorkAccess::completion(next)) next = finished_work(empty_work_error());
     Ref<Completion> source = WorkAccess::completion(next);
-    std::shared_ptr<const KeepAlive> anchor = WorkAccess::anchor(next);
+    std::shared_ptr<const KeepAlive> keep_alive = WorkAccess::keep_alive(next);
     next = {};
     Completion& awaited = *source;
     awaited.on_ready(
@@ -101,7 +102,7 @@ class Continuation {
           result->finish(std::move(outcome));
         },
         result_);
-    return anchor;
+    return keep_alive;
   }
 
   Work call_body() {
@@ -132,12 +133,12 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
   auto completion = Ref<Completion>::adopt(result.release());
   const auto continuation =
       std::make_shared<Continuation>(inputs, completion.get(), std::move(body));
-  Anchors anchors;
+  KeepAlives keep_alives;
   for (size_t index = 0; index < inputs.size(); ++index) {
     Completion* input = WorkAccess::completion(inputs[index]).get();
     // Work that has succeeded needs its group no more.
     if (input != nullptr && !(input->ready() && input->status().ok())) {
-      anchors.push_back(WorkAccess::anchor(inputs[index]));
+      keep_alives.push_back(WorkAccess::keep_alive(inputs[index]));
     }
     if (input == nullptr) {
       continuation->arrive(index, empty_work_error());
@@ -148,10 +149,10 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
           completion.get());
     }
   }
-  anchors.push_back(continuation->arrive());
-  std::shared_ptr<const KeepAlive> anchor = join_anchors(std::move(anchors));
-  if (anchor != nullptr) anchor->wake_after(*completion);
-  return WorkAccess::make(std::move(completion), std::move(anchor));
+  keep_alives.push_back(continuation->arrive());
+  std::shared_ptr<const KeepAlive> keep_alive = join_keep_alives(std::move(keep_alives));
+  if (keep_alive != nullptr) keep_alive->wake_after(*completion);
+  return WorkAccess::make(std::move(completion), std::move(keep_alive));
 }
 
 Work present(const Work& source, std::unique_ptr<Completion> view) {
@@ -161,9 +162,9 @@ Work present(const Work& source, std::unique_ptr<Completion> view) {
   presented->set_launch(origin->launch());
   origin->on_ready([to = presented.get(), from = origin.get()] { to->finish(from->status()); },
                    presented.get());
-  const std::shared_ptr<const KeepAlive>& anchor = WorkAccess::anchor(source);
-  if (anchor != nullptr) anchor->wake_after(*presented);
-  return WorkAccess::make(std::move(presented), anchor);
+  const std::shared_ptr<const KeepAlive>& keep_alive = WorkAccess::keep_alive(source);
+  if (keep_alive != nullptr) keep_alive->wake_after(*presented);
+  return WorkAccess::make(std::move(presented), keep_alive);
 }
 
 Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result) {

@@ -10,7 +10,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "runtime/checks.h"
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
@@ -93,45 +93,45 @@ absl::Status check_subgroup(absl::Span<const int> ranks, const SubgroupOptions& 
 absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view description,
                                   const absl::Status& verdict, SourceLocation where) {
   FUNCOL_RETURN_IF_ERROR(
-      launch(parent, {std::make_unique<Agreement>(description, where), verdict}).wait());
-  return communicator_of(parent).next_family();
+      submit(parent, {std::make_unique<Agreement>(description, where), verdict}).wait());
+  return communicator_of(parent).next_scope_key();
 }
 
-absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const AbortScope& family,
+absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const AbortScope& scope,
                                           absl::Span<const int> ranks,
                                           const SubgroupOptions& options) {
   const Communicator& from = communicator_of(parent);
   if (from.engine().inherited()) return inherited_through_fork();
   GroupSpec spec;
-  spec.key = Hash(family.key).add_all(ranks).value();
-  spec.parent_key = family.bond != nullptr ? family.key : from.key();
+  spec.key = Hash(scope.key).add_all(ranks).value();
+  spec.parent_key = scope.membership != nullptr ? scope.key : from.key();
   for (const int rank : ranks) spec.world_ranks.push_back(from.world_ranks()[rank]);
   spec.name = options.name.empty() ? bracketed(spec.world_ranks) : std::string(options.name);
   spec.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), from.rank()) - ranks.begin());
   spec.timeout = options.timeout.value_or(from.timeout());
-  return GroupAccess::join(family.world ? family.world : from.shared_world(), std::move(spec),
-                           family.bond);
+  return GroupAccess::join(scope.world ? scope.world : from.shared_world(), std::move(spec),
+                           scope.membership);
 }
 
-absl::StatusOr<AbortScope> bind_family(const ProcessGroup& parent, uint64_t key,
-                                       absl::Span<const int> ranks) {
+absl::StatusOr<AbortScope> bind_scope(const ProcessGroup& parent, uint64_t key,
+                                      absl::Span<const int> ranks) {
   const auto own = std::find(ranks.begin(), ranks.end(), parent.rank());
   if (own == ranks.end()) return AbortScope{key};
   std::vector<int> world_ranks;
   for (const int rank : ranks) world_ranks.push_back(parent.world_ranks()[rank]);
   const Communicator& from = communicator_of(parent);
   FUNCOL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Membership> bond,
+      std::unique_ptr<Membership> membership,
       from.backend().join(key, from.key(), world_ranks, static_cast<int>(own - ranks.begin())));
-  return AbortScope{key, std::move(bond)};
+  return AbortScope{key, std::move(membership)};
 }
 
-void abort_family(const ProcessGroup& parent, const AbortScope& family, std::string_view what,
-                  std::string_view reason) {
+void abort_scope(const ProcessGroup& parent, const AbortScope& scope, std::string_view what,
+                 std::string_view reason) {
   const Communicator& group = communicator_of(parent);
-  if (family.bond == nullptr || group.engine().inherited()) return;
-  family.bond->announce_failure(
-      aborted(group.world_rank(), family.key, what, reason, group.engine().plight().current()));
+  if (scope.membership == nullptr || group.engine().inherited()) return;
+  scope.membership->announce_failure(
+      aborted(group.world_rank(), scope.key, what, reason, group.engine().plight().current()));
 }
 
 absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,
@@ -146,11 +146,11 @@ absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::subgroup(absl::Span<co
                                                                    SourceLocation where) const {
   auto agreement = std::make_unique<detail::ListAgreement>(*this, ranks, where);
   absl::Status verdict = refuse(agreement->call(), detail::check_subgroup(ranks, options, size()));
-  FUNCOL_RETURN_IF_ERROR(detail::launch(*this, {std::move(agreement), std::move(verdict)}).wait());
-  const uint64_t family = handle_->communicator().next_family();
+  FUNCOL_RETURN_IF_ERROR(detail::submit(*this, {std::move(agreement), std::move(verdict)}).wait());
+  const uint64_t scope = handle_->communicator().next_scope_key();
   std::optional<ProcessGroup> group;
   if (std::find(ranks.begin(), ranks.end(), rank()) != ranks.end()) {
-    FUNCOL_ASSIGN_OR_RETURN(group, detail::derive_group(*this, {family}, ranks, options));
+    FUNCOL_ASSIGN_OR_RETURN(group, detail::derive_group(*this, {scope}, ranks, options));
   }
   FUNCOL_RETURN_IF_ERROR(detail::split_for_device(*this, group ? &*group : nullptr, where));
   return group;

@@ -20,7 +20,7 @@ struct AbortScope {
   // From `agree_on`.
   uint64_t key = 0;
   // If set, a failure that is announced in it fails them all.
-  std::shared_ptr<Membership> bond = nullptr;
+  std::shared_ptr<Membership> membership = nullptr;
   // If set, they belong to it and not to their parent's.
   std::shared_ptr<World> world = nullptr;
 };
@@ -32,18 +32,18 @@ absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view d
                                   const absl::Status& verdict, SourceLocation where);
 
 // The group of `ranks`, which are distinct ranks of `parent` and include this one. It neither
-// communicates nor blocks: members find each other by `family` and the list. So a
-// rank must derive each list of a family at most once. `parent` may have failed.
-absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const AbortScope& family,
+// communicates nor blocks: members find each other by `scope` and the list. So a
+// rank must derive each list of a scope at most once. `parent` may have failed.
+absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const AbortScope& scope,
                                           absl::Span<const int> ranks,
                                           const SubgroupOptions& options);
 
-// A family whose groups `abort_family` fails. Each of `ranks` of `parent` calls, without blocking.
-absl::StatusOr<AbortScope> bind_family(const ProcessGroup& parent, uint64_t key,
-                                       absl::Span<const int> ranks);
-// `what` is how the error calls the family.
-void abort_family(const ProcessGroup& parent, const AbortScope& family, std::string_view what,
-                  std::string_view reason);
+// A scope whose groups `abort_scope` fails. Each of `ranks` of `parent` calls, without blocking.
+absl::StatusOr<AbortScope> bind_scope(const ProcessGroup& parent, uint64_t key,
+                                      absl::Span<const int> ranks);
+// `what` is how the error calls the scope.
+void abort_scope(const ProcessGroup& parent, const AbortScope& scope, std::string_view what,
+                 std::string_view reason);
 
 // Where `init` was given a GPU, gives `derived` its communicator now, from the parent's, instead of
 // at its first collective there. Every rank of `parent` calls, with null if it joins no group.

@@ -136,7 +136,7 @@ void Engine::submit(OpQueue& lane, std::unique_ptr<Operation> operation) {
     enqueue(lane, std::move(operation));
   } else {
     Operation* added = operation.release();
-    added->queued.lane = &lane;
+    added->queued.queue = &lane;
     added->queued.next = inbox_.load();
     while (!inbox_.compare_exchange_weak(added->queued.next, added)) {
     }
@@ -223,7 +223,7 @@ void Engine::empty_inbox() {
   while (oldest != nullptr) {
     std::unique_ptr<Operation> operation(oldest);
     oldest = std::exchange(operation->queued.next, nullptr);
-    OpQueue& lane = *operation->queued.lane;
+    OpQueue& lane = *operation->queued.queue;
     enqueue(lane, std::move(operation));
   }
 }

@@ -8,13 +8,13 @@ Work InlineCall::queue(std::unique_ptr<Operation> operation, std::unique_ptr<Com
   operation->queued.completion = result.get();
   operation->queued.epoch = epoch_;
   operation->queued.progress = progress_;
-  engine_.adopt(lane_, std::move(operation), step_);
+  engine_.adopt(queue_, std::move(operation), step_);
   stage_ = Stage::kIdle;
   return WorkAccess::make(Ref<Completion>::adopt(result.release()), GroupAccess::handle(handle_));
 }
 
 void InlineCall::fail(const absl::Status& cause) {
-  lane_.stop();
+  queue_.stop();
   group_.health().fail(cause);
 }
 

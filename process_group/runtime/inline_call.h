@@ -5,7 +5,7 @@
 #include "base/backoff.h"
 #include "funcol/process_group/process_group.h"
 #include "runtime/callback_scope.h"
-#include "runtime/launch.h"
+#include "runtime/group_handle.h"
 #include "runtime/observer.h"
 
 namespace funcol::detail {
@@ -22,8 +22,8 @@ class InlineCall {
         call_(call),
         group_(communicator_of(group)),
         engine_(group_.engine()),
-        lane_(group_.collectives()) {
-    if (lane_.flat_bytes_ > 0 && !Observer::any() && !CallbackScope::active() &&
+        queue_(group_.collectives()) {
+    if (queue_.flat_bytes_ > 0 && !Observer::any() && !CallbackScope::active() &&
         !engine_.inherited() && !group_.health().failed() && engine_.take_if_idle()) {
       stage_ = Stage::kIdle;
     }
@@ -39,10 +39,10 @@ class InlineCall {
 
   // False unless the group is well and in shared memory, and none of this rank's calls is pending.
   bool possible() const { return stage_ != Stage::kImpossible; }
-  Transfer& transfer() const { return lane_.transfer_; }
+  Transfer& transfer() const { return queue_.transfer_; }
   // Whether the transfer, whose pattern and piece_bytes are set, may do without views.
   bool may_be_flat() const {
-    return transfer().allocator == nullptr && transfer().fits(lane_.flat_bytes_, group_.size());
+    return transfer().allocator == nullptr && transfer().fits(queue_.flat_bytes_, group_.size());
   }
 
   void start(bool flat) {
@@ -51,19 +51,19 @@ class InlineCall {
     small_ = flat ||
              next.piece_bytes <= kMostBytes / (only_root_sends(next.pattern) ? 1 : group_.size());
     if (flat) {
-      lane_.channel_->start_flat(transfer());
+      queue_.channel_->start_flat(transfer());
     } else {
-      lane_.channel_->start(transfer());
+      queue_.channel_->start(transfer());
     }
     epoch_ = engine_.note_call();
-    lane_.number(progress_);
-    lane_.note_begun(call_, progress_);
+    queue_.number(progress_);
+    queue_.note_begun(call_, progress_);
   }
 
   // Whether the transfer has succeeded.
   bool try_finish() {
     for (int looks = engine_.oversubscribed() ? 1 : kMostLooks; small_;) {
-      step_ = lane_.channel_->advance();
+      step_ = queue_.channel_->advance();
       if (step_ == Step::kAdvanced) continue;
       if (step_ != Step::kBlocked || --looks == 0) break;
       Backoff::relax();
@@ -75,7 +75,7 @@ class InlineCall {
   TensorMeta& record() {
     stage_ = Stage::kIdle;
     engine_.plight().note_success(epoch_);
-    return engine_.recorder().note_prompt(lane_.origin(), call_, progress_);
+    return engine_.recorder().note_inline(queue_.origin(), call_, progress_);
   }
   // The operation's `begin` is never called.
   Work queue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result);
@@ -94,7 +94,7 @@ class InlineCall {
   const Call& call_;
   Communicator& group_;
   Engine& engine_;
-  OpQueue& lane_;
+  OpQueue& queue_;
   Stage stage_ = Stage::kImpossible;
   Step step_ = Step::kBlocked;
   bool small_ = false;

@@ -1,6 +1,6 @@
 #include "runtime/observer.h"
 
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
 namespace funcol::detail {
 

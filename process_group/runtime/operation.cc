@@ -25,7 +25,7 @@ std::string Operation::describe(size_t most_argument_bytes) const {
               reason.ok() ? "" : text(", which was refused (", reason.message(), ")"));
 }
 
-DryRunResult Operation::rehearse(const Communicator& group) {
+DryRunResult Operation::dry_run(const Communicator& group) {
   Transfer transfer;
   if (!begin(transfer).ok()) return {};
   return {transfer.fingerprint, transfer.bytes_sent(group.rank(), group.size())};

@@ -98,7 +98,7 @@ class Operation : public InSmallBlock {
   // Cheap enough for every call, where `arguments` is not.
   virtual void sketch(TensorMeta& /*operands*/) const {}
   // For a call that has passed its checks, and is not yet queued.
-  virtual DryRunResult rehearse(const Communicator& group);
+  virtual DryRunResult dry_run(const Communicator& group);
 
   // Where its data is; empty while an operand leaves that open.
   virtual std::optional<Device> device() const { return Device::cpu(); }
@@ -143,7 +143,7 @@ class Operation : public InSmallBlock {
 
   // The runtime's own record of a queued call.
   struct Queued {
-    OpQueue* lane = nullptr;
+    OpQueue* queue = nullptr;
     Operation* next = nullptr;
     // The producer's share; null if the outcome is already out.
     Completion* completion = nullptr;

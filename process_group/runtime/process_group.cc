@@ -1,12 +1,50 @@
 #include "funcol/process_group/process_group.h"
 
+#include <numeric>
 #include <utility>
 
+#include "base/status.h"
 #include "funcol/process_group/flight_recorder.h"
-#include "runtime/launch.h"
+#include "runtime/callback_scope.h"
+#include "runtime/group_handle.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol {
+namespace detail {
+
+GroupHandle::GroupHandle(std::unique_ptr<Communicator> communicator)
+    : KeepAlive(communicator->engine()), communicator_(std::move(communicator)) {}
+
+GroupHandle::~GroupHandle() {
+  // The group is still the parent's, and the child must neither drain nor leave it.
+  if (engine().inherited()) {
+    communicator_.release();  // NOLINT(bugprone-unused-return-value)
+  } else if (CallbackScope::active()) {
+    // A queued call may be waiting for the very continuation that held this handle.
+    CallbackScope::run_after([group = std::move(communicator_)] {});
+  }
+}
+
+absl::StatusOr<ProcessGroup> GroupAccess::join(std::shared_ptr<World> world, GroupSpec spec,
+                                               std::shared_ptr<Membership> scope) {
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Communicator> communicator,
+                          Communicator::join(std::move(world), std::move(spec), std::move(scope)));
+  return ProcessGroup(std::make_shared<GroupHandle>(std::move(communicator)));
+}
+
+absl::StatusOr<ProcessGroup> GroupAccess::join_all(std::shared_ptr<World> world,
+                                                   absl::Duration timeout) {
+  const Backend& backend = world->engine->backend();
+  GroupSpec spec{.key = 0,
+                 .name = "world",
+                 .world_ranks = std::vector<int>(backend.size()),
+                 .rank = backend.rank(),
+                 .timeout = timeout};
+  std::iota(spec.world_ranks.begin(), spec.world_ranks.end(), 0);
+  return join(std::move(world), std::move(spec));
+}
+
+}  // namespace detail
 
 ProcessGroup::ProcessGroup(std::shared_ptr<const detail::GroupHandle> handle)
     : handle_(std::move(handle)) {}

@@ -9,7 +9,7 @@
 #include "runtime/callback_scope.h"
 #include "runtime/checks.h"
 #include "runtime/derived_group.h"
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
@@ -62,14 +62,14 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
   }
   group.engine().plight().recover(lost);
 
-  AbortScope family{.key = Hash(group.key()).add(call.name.hash).value()};
+  AbortScope scope{.key = Hash(group.key()).add(call.name.hash).value()};
   if (DeviceQueue* queue = group.world().device_queue()) {
     // A GPU's calls launch in one order, so its old queue cannot go on beside the new one.
     queue->abort(group.health().status());
-    family.world = group.world().renewed();
+    scope.world = group.world().renewed();
   }
   FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup smaller,
-                          derive_group(*this, family, survivors, {.name = name()}));
+                          derive_group(*this, scope, survivors, {.name = name()}));
   const absl::Status prepared = prepare_device(smaller, std::nullopt, where);
   // If a member has died meanwhile, the caller needs the group to shrink it in turn.
   if (!prepared.ok() && !communicator_of(smaller).health().failed()) return prepared;

@@ -39,9 +39,9 @@ bool wait_for_device(detail::Engine& engine, const detail::Completion& completio
 }  // namespace
 
 bool Work::ready() const {
-  if (!completion_ || completion_->ready() || anchor_->engine().inherited()) return true;
+  if (!completion_ || completion_->ready() || keep_alive_->engine().inherited()) return true;
   if (detail::CallbackScope::active()) return false;
-  anchor_->engine().poll(completion_.get());
+  keep_alive_->engine().poll(completion_.get());
   if (completion_->launch() != nullptr) completion_->launch()->poll();
   return completion_->ready();
 }
@@ -64,11 +64,11 @@ absl::Status Work::wait_for(absl::Duration limit) const {
 
 absl::Status Work::wait_on(Stream stream) const {
   if (!completion_ || completion_->launch() == nullptr) return wait();
-  if (anchor_->engine().inherited()) return detail::inherited_through_fork();
+  if (keep_alive_->engine().inherited()) return detail::inherited_through_fork();
   const auto launched = [this] { return completion_->ready() || completion_->enqueued(); };
   if (const detail::ObservedWait observed(*completion_); !launched()) {
-    FUNCOL_RETURN_IF_ERROR(check_can_wait(anchor_->engine()));
-    anchor_->engine().drive_until(launched, absl::InfiniteDuration(), completion_.get());
+    FUNCOL_RETURN_IF_ERROR(check_can_wait(keep_alive_->engine()));
+    keep_alive_->engine().drive_until(launched, absl::InfiniteDuration(), completion_.get());
   }
   if (!completion_->enqueued() || (completion_->ready() && !completion_->status().ok()))
     return wait();
@@ -80,11 +80,11 @@ namespace detail {
 
 absl::Status wait_to_pass_on(const Work& work, absl::Duration limit) {
   const Completion* completion = WorkAccess::completion(work).get();
-  const KeepAlive* anchor = WorkAccess::anchor(work).get();
+  const KeepAlive* keep_alive = WorkAccess::keep_alive(work).get();
   if (completion == nullptr) return empty_work_error();
   const ObservedWait observed(*completion);
   if (!completion->ready()) {
-    Engine& engine = anchor->engine();
+    Engine& engine = keep_alive->engine();
     FUNCOL_RETURN_IF_ERROR(check_can_wait(engine));
     const bool finished =
         completion->launch() != nullptr
@@ -95,8 +95,8 @@ absl::Status wait_to_pass_on(const Work& work, absl::Duration limit) {
           text("the work has not finished within ", limit, ", and goes on"));
     }
   }
-  if (completion->status().ok() || anchor == nullptr) return completion->status();
-  return anchor->engine().tell(completion->status());
+  if (completion->status().ok() || keep_alive == nullptr) return completion->status();
+  return keep_alive->engine().tell(completion->status());
 }
 
 absl::Status empty_work_error() {

@@ -11,7 +11,7 @@
 #include "calls.h"
 #include "gpu_ranks.h"
 #include "nccl/links.h"
-#include "runtime/launch.h"
+#include "runtime/group_handle.h"
 #include "support/catch.h"
 #include "support/simulation.h"
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "rank_processes.h"
-#include "runtime/launch.h"
+#include "runtime/group_handle.h"
 #include "support/array.h"
 #include "support/catch.h"
 

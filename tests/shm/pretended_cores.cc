@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "base/cgroup.h"
-#include "runtime/launch.h"
+#include "runtime/group_handle.h"
 #include "support/catch.h"
 
 namespace funcol::test {

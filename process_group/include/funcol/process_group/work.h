@@ -36,7 +36,7 @@ class [[nodiscard]] Work {
  private:
   friend struct detail::WorkAccess;
 
-  std::shared_ptr<const detail::KeepAlive> anchor_;
+  std::shared_ptr<const detail::KeepAlive> keep_alive_;
   detail::Ref<detail::Completion> completion_;
 };
 

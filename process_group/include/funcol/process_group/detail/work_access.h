@@ -13,14 +13,16 @@
 namespace funcol::detail {
 
 struct WorkAccess {
-  static Work make(Ref<Completion> completion, std::shared_ptr<const KeepAlive> anchor) {
+  static Work make(Ref<Completion> completion, std::shared_ptr<const KeepAlive> keep_alive) {
     Work work;
-    work.anchor_ = std::move(anchor);
+    work.keep_alive_ = std::move(keep_alive);
     work.completion_ = std::move(completion);
     return work;
   }
   static const Ref<Completion>& completion(const Work& work) { return work.completion_; }
-  static const std::shared_ptr<const KeepAlive>& anchor(const Work& work) { return work.anchor_; }
+  static const std::shared_ptr<const KeepAlive>& keep_alive(const Work& work) {
+    return work.keep_alive_;
+  }
 };
 
 absl::Status empty_work_error();

@@ -1,6 +1,5 @@
-#include "runtime/launch.h"
+#include "runtime/submit.h"
 
-#include <numeric>
 #include <utility>
 
 #include "base/status.h"
@@ -22,7 +21,7 @@ absl::StatusOr<OpQueue*> admit(Communicator& group, const Operation& operation, 
   }
   if (group.health().failed()) return group.engine().tell(group.health().status());
   FUNCOL_RETURN_IF_ERROR(refuse(operation.call(), route.check(group.size())));
-  absl::StatusOr<OpQueue*> lane = group.lane(route);
+  absl::StatusOr<OpQueue*> lane = group.queue_for(route);
   if (lane.ok()) return lane;
   group.health().fail(with_context(
       lane.status(), text("rank ", group.world_rank(), " could not begin ", operation.describe())));
@@ -57,7 +56,7 @@ Work make_work(const ProcessGroup& group, Ref<Completion> completion) {
   return WorkAccess::make(std::move(completion), GroupAccess::handle(group));
 }
 
-Work launch_on_host(const ProcessGroup& group, OpQueue& lane, Request& request) {
+Work submit_on_host(const ProcessGroup& group, OpQueue& lane, Request& request) {
   auto completion = Ref<Completion>::adopt(request.result.release());
   if (request.verdict.ok()) {
     request.operation->queued.completion = completion.get();
@@ -73,7 +72,7 @@ Work launch_on_host(const ProcessGroup& group, OpQueue& lane, Request& request) 
 }
 
 // The Work is for `joined`, or else for the one request.
-Work launch_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<Request> requests,
+Work submit_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<Request> requests,
                       absl::Span<OpQueue* const> lanes, std::unique_ptr<Completion> joined,
                       std::optional<const Communicator*> subgroup = std::nullopt) {
   DeviceRequest batch;
@@ -118,39 +117,7 @@ class DeviceSetUp final : public Operation {
 
 }  // namespace
 
-GroupHandle::GroupHandle(std::unique_ptr<Communicator> communicator)
-    : KeepAlive(communicator->engine()), communicator_(std::move(communicator)) {}
-
-GroupHandle::~GroupHandle() {
-  // The group is still the parent's, and the child must neither drain nor leave it.
-  if (engine().inherited()) {
-    communicator_.release();  // NOLINT(bugprone-unused-return-value)
-  } else if (CallbackScope::active()) {
-    // A queued call may be waiting for the very continuation that held this handle.
-    CallbackScope::run_after([group = std::move(communicator_)] {});
-  }
-}
-
-absl::StatusOr<ProcessGroup> GroupAccess::join(std::shared_ptr<World> world, GroupSpec spec,
-                                               std::shared_ptr<Membership> family) {
-  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Communicator> communicator,
-                          Communicator::join(std::move(world), std::move(spec), std::move(family)));
-  return ProcessGroup(std::make_shared<GroupHandle>(std::move(communicator)));
-}
-
-absl::StatusOr<ProcessGroup> GroupAccess::join_all(std::shared_ptr<World> world,
-                                                   absl::Duration timeout) {
-  const Backend& backend = world->engine->backend();
-  GroupSpec spec{.key = 0,
-                 .name = "world",
-                 .world_ranks = std::vector<int>(backend.size()),
-                 .rank = backend.rank(),
-                 .timeout = timeout};
-  std::iota(spec.world_ranks.begin(), spec.world_ranks.end(), 0);
-  return join(std::move(world), std::move(spec));
-}
-
-Work launch(const ProcessGroup& group, Request request) {
+Work submit(const ProcessGroup& group, Request request) {
   Communicator& communicator = communicator_of(group);
   const absl::StatusOr<OpQueue*> lane = admit(communicator, *request.operation, request.route);
   if (!lane.ok()) return finished_work(lane.status(), std::move(request.result));
@@ -158,8 +125,8 @@ Work launch(const ProcessGroup& group, Request request) {
   if (Observer::any() && request.verdict.ok()) [[unlikely]] {
     Observer::tell_calls(group, {&request, 1}, nullptr);
   }
-  if (queue == nullptr) return launch_on_host(group, **lane, request);
-  return launch_on_device(group, *queue, {&request, 1}, {*lane}, nullptr);
+  if (queue == nullptr) return submit_on_host(group, **lane, request);
+  return submit_on_device(group, *queue, {&request, 1}, {*lane}, nullptr);
 }
 
 void keep_place(const ProcessGroup& group, std::unique_ptr<Operation> stand_in) {
@@ -171,7 +138,7 @@ void keep_place(const ProcessGroup& group, std::unique_ptr<Operation> stand_in) 
   relieve(communicator.engine(), **lane, nullptr);
 }
 
-Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
+Work submit_together(const ProcessGroup& group, std::vector<Request> requests,
                      std::unique_ptr<Completion> joined) {
   Communicator& communicator = communicator_of(group);
   if (requests.empty()) {
@@ -201,27 +168,27 @@ Work launch_together(const ProcessGroup& group, std::vector<Request> requests,
     Observer::tell_calls(group, absl::MakeSpan(requests), joined.get());
   }
   if (queue != nullptr && verdict.ok()) {
-    return launch_on_device(group, *queue, absl::MakeSpan(requests), lanes, std::move(joined));
+    return submit_on_device(group, *queue, absl::MakeSpan(requests), lanes, std::move(joined));
   }
   std::vector<Work> started;
   started.reserve(requests.size());
   for (size_t index = 0; index < requests.size(); ++index) {
     requests[index].verdict = verdict;
-    started.push_back(launch_on_host(group, *lanes[index], requests[index]));
+    started.push_back(submit_on_host(group, *lanes[index], requests[index]));
   }
   // Joining the messages is no use of their results.
   const Observer::Pause unobserved;
   return after_all(started, std::move(joined));
 }
 
-std::vector<Work> launch_each(const ProcessGroup& group, std::vector<Request> requests) {
-  if (requests.size() == 1) return {launch(group, std::move(requests.front()))};
+std::vector<Work> submit_each(const ProcessGroup& group, std::vector<Request> requests) {
+  if (requests.size() == 1) return {submit(group, std::move(requests.front()))};
   std::vector<Work> works;
   works.reserve(requests.size());
   for (const Request& request : requests) {
     works.push_back(make_work(group, Ref<Completion>::share(request.result.get())));
   }
-  static_cast<void>(launch_together(group, std::move(requests), std::make_unique<Completion>()));
+  static_cast<void>(submit_together(group, std::move(requests), std::make_unique<Completion>()));
   return works;
 }
 
@@ -235,7 +202,7 @@ absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Comm
   collect_error(lane.status());
   FUNCOL_RETURN_IF_ERROR(lane.status());
   FUNCOL_ASSIGN_OR_RETURN(DeviceQueue * queue, group.world().device_queue_for(device));
-  return launch_on_device(parent, *queue, {&request, 1}, {*lane}, nullptr, subgroup).wait();
+  return submit_on_device(parent, *queue, {&request, 1}, {*lane}, nullptr, subgroup).wait();
 }
 
 }  // namespace funcol::detail
