@@ -15,7 +15,7 @@ using enum ReduceOp;
 constexpr int64_t kCount = 500;
 
 Step all_reduce_step(int ranks, DType dtype, ReduceOp op) {
-  Step step = {.call = Call::kAllReduce, .mesh_dims = {"dp"}, .op = op, .any_order = true};
+  Step step = {.call = Collective::kAllReduce, .mesh_dims = {"dp"}, .op = op, .any_order = true};
   for (uint32_t seed = 0; std::ssize(step.parts) < ranks; ++seed) {
     const Fill fill = exact_fill(dtype, op);
     step.parts.push_back({{{.dtype = dtype, .shape = {kCount}, .fill = fill, .seed = seed}}});
@@ -82,7 +82,7 @@ TEST_CASE("only a reduction that is not in any order is reproducible") {
 }
 
 TEST_CASE("floats are not chained where the order could show") {
-  Step next = {.call = Call::kAllReduce,
+  Step next = {.call = Collective::kAllReduce,
                .mesh_dims = {"dp"},
                .parts = std::vector<Part>(3, {{{.link = Link{}}}})};
   REQUIRE_OK(plan_of(all_reduce_step(3, kFloat32, kAvg)).add(next));

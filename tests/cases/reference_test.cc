@@ -119,49 +119,51 @@ TEST_CASE("the reference moves data as each call does") {
     if (step.parts.empty()) step.parts = {{{first}}, {{second}}};
     return results_of({*parse_mesh("dp=2"), {step}}, rank);
   };
-  CHECK(on(0, {.call = Call::kAllReduce}) == "[2, 2][11,22,33,44]");
-  CHECK(on(0, {.call = Call::kAllGather, .dim = -1}) == "[2, 4][1,2,10,20,3,4,30,40]");
-  CHECK(on(1, {.call = Call::kReduceScatter, .dim = 1}) == "[2, 1][22,44]");
-  CHECK(on(1, {.call = Call::kAllToAllSingle}) == "[2, 2][3,4,30,40]");
-  CHECK(on(0, {.call = Call::kScatter, .dim = 1, .root = 1}) == "[2, 1][10,30]");
-  CHECK(on(0, {.call = Call::kBroadcast, .root = 1}) == "[2, 2][10,20,30,40]");
-  CHECK(on(0, {.call = Call::kGather, .root = 1}) == "[4, 2]meta");
-  CHECK(on(1, {.call = Call::kReduce, .op = kMin, .root = 1}) == "[2, 2][1,2,3,4]");
+  CHECK(on(0, {.call = Collective::kAllReduce}) == "[2, 2][11,22,33,44]");
+  CHECK(on(0, {.call = Collective::kAllGather, .dim = -1}) == "[2, 4][1,2,10,20,3,4,30,40]");
+  CHECK(on(1, {.call = Collective::kReduceScatter, .dim = 1}) == "[2, 1][22,44]");
+  CHECK(on(1, {.call = Collective::kAllToAllSingle}) == "[2, 2][3,4,30,40]");
+  CHECK(on(0, {.call = Collective::kScatter, .dim = 1, .root = 1}) == "[2, 1][10,30]");
+  CHECK(on(0, {.call = Collective::kBroadcast, .root = 1}) == "[2, 2][10,20,30,40]");
+  CHECK(on(0, {.call = Collective::kGather, .root = 1}) == "[4, 2]meta");
+  CHECK(on(1, {.call = Collective::kReduce, .op = kMin, .root = 1}) == "[2, 2][1,2,3,4]");
 
   const Input row = input_of({1, 2}, "[7,8]");
-  CHECK(on(0, {.call = Call::kAllGather, .uneven = true, .parts = {{{row}}, {{first}}}}) ==
+  CHECK(on(0, {.call = Collective::kAllGather, .uneven = true, .parts = {{{row}}, {{first}}}}) ==
         "[3, 2][7,8,1,2,3,4]");
-  CHECK(on(1, {.call = Call::kAllToAllSingle, .parts = {{{first}, {1, 1}}, {{row}, {0, 1}}}}) ==
-        "[2, 2][3,4,7,8]");
-  CHECK(on(1, {.call = Call::kAllToAll, .parts = {{{first, row}}, {{first, second}}}}) ==
+  CHECK(on(1, {.call = Collective::kAllToAllSingle,
+               .parts = {{{first}, {1, 1}}, {{row}, {0, 1}}}}) == "[2, 2][3,4,7,8]");
+  CHECK(on(1, {.call = Collective::kAllToAll, .parts = {{{first, row}}, {{first, second}}}}) ==
         "[1, 2][7,8][2, 2][10,20,30,40]");
-  CHECK(on(1, {.call = Call::kExchange,
+  CHECK(on(1, {.call = Collective::kExchange,
                .parts = {{.inputs = {first, row}, .peers = {0, 1}}, {}}}) == "[1, 2][7,8]");
 
   Input column = input_of({2, 1}, "[5,6]");
   column.shape = {2, 2};
   column.layout = Layout::kExpanded;
   column.axis = 1;
-  CHECK(on(0, {.call = Call::kAllReduce, .parts = {{{column}}, {{first}}}}) == "[2, 2][6,7,9,10]");
+  CHECK(on(0, {.call = Collective::kAllReduce, .parts = {{{column}}, {{first}}}}) ==
+        "[2, 2][6,7,9,10]");
 }
 
 TEST_CASE("the reference orders groups by coordinate, and follows chains across dims") {
   Program program = {*MeshSpec::make({"dp", "tp"}, {2, 2}, {2, 0, 3, 1})};
-  Step first = {.call = Call::kAllGather, .mesh_dims = {"tp", "dp"}};
+  Step first = {.call = Collective::kAllGather, .mesh_dims = {"tp", "dp"}};
   for (const char* own_rank : {"[0]", "[1]", "[2]", "[3]"}) {
     first.parts.push_back({{input_of({}, own_rank)}});
   }
   program.steps = {first};
   CHECK(results_of(program, 0) == "[4][2,3,0,1]");
 
-  program.steps[0].call = Call::kPermute;
+  program.steps[0].call = Collective::kPermute;
   program.steps[0].destinations = {1, 2, 3, 0};
   CHECK(results_of(program, 0) == "[][3]");
 
   first.mesh_dims = {"tp"};
   const Part linked = {{{.link = Link{0, 0}}}};
   program.steps = {
-      first, {.call = Call::kAllReduce, .mesh_dims = {"dp"}, .parts = std::vector(4, linked)}};
+      first,
+      {.call = Collective::kAllReduce, .mesh_dims = {"dp"}, .parts = std::vector(4, linked)}};
   CHECK(results_of(program, 1) == "[2][5,1]");
 }
 

@@ -42,7 +42,7 @@ class PretendJob : public Job {
 };
 
 // Whether three or more ranks make `call` and one passes a borrowed tensor of 100 elements or more.
-bool trips(const Plan& plan, Call call) {
+bool trips(const Plan& plan, Collective call) {
   const auto large = [](const Input& input) {
     return input.has_values() && input.storage == Storage::kBorrowed && product(input.shape) >= 100;
   };
@@ -57,7 +57,7 @@ bool trips(const Plan& plan, Call call) {
   return false;
 }
 
-Plan first_that_trips(Call call) {
+Plan first_that_trips(Collective call) {
   for (int index = 0;; ++index) {
     Plan plan = generate({.ranks = 8, .seed = 4}, index);
     if (plan.step_count() > 2 && trips(plan, call)) return plan;
@@ -65,9 +65,10 @@ Plan first_that_trips(Call call) {
 }
 
 TEST_CASE("shrinking keeps what a failure needs and nothing else") {
-  const Call call =
-      GENERATE(Call::kReduceScatter, Call::kAllToAll, Call::kAllToAllSingle, Call::kGather,
-               Call::kPermute, Call::kAllReduceCoalesced, Call::kExchange);
+  const Collective call =
+      GENERATE(Collective::kReduceScatter, Collective::kAllToAll, Collective::kAllToAllSingle,
+               Collective::kGather, Collective::kPermute, Collective::kAllReduceCoalesced,
+               Collective::kExchange);
   // Variants that fail in another way are no use.
   PretendJob job([call](const Plan& plan) { return trips(plan, call) ? kWrongResult : kError; });
   const StressFailure failure = investigate(job, first_that_trips(call), "id", {kWrongResult});
@@ -86,7 +87,7 @@ TEST_CASE("shrinking keeps what a failure needs and nothing else") {
     }
   }
   CHECK(borrowed > 0);
-  CHECK(borrowed <= (call == Call::kAllToAll ? 3 : 1));
+  CHECK(borrowed <= (call == Collective::kAllToAll ? 3 : 1));
 }
 
 // Whether a step folds the terms of three or more ranks into shards, for 10 elements or more.
@@ -123,15 +124,16 @@ TEST_CASE("so does shrinking a layout program") {
 TEST_CASE("a failure that comes only now and then is still shrunk") {
   int runs = 0;
   PretendJob job([&](const Plan& plan) {
-    return trips(plan, Call::kGather) && ++runs % 3 == 0 ? kWrongResult : kPassed;
+    return trips(plan, Collective::kGather) && ++runs % 3 == 0 ? kWrongResult : kPassed;
   });
-  CHECK(contains(investigate(job, first_that_trips(Call::kGather), "id", {kWrongResult}).shrinking,
-                 "to 1 step, 3 ranks"));
+  CHECK(contains(
+      investigate(job, first_that_trips(Collective::kGather), "id", {kWrongResult}).shrinking,
+      "to 1 step, 3 ranks"));
 }
 
 TEST_CASE("a failure that cannot be had again is saved whole, and the report says so") {
   const bool restarts = GENERATE(true, false);
-  const Plan plan = first_that_trips(Call::kGather);
+  const Plan plan = first_that_trips(Collective::kGather);
   PretendJob job([](const Plan& /*plan*/) { return kPassed; }, restarts);
   const StressFailure failure = investigate(job, plan, "id", {kLostRank});
   CHECK(program_in(failure.line).steps.size() == plan.program().steps.size());

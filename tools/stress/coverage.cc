@@ -12,7 +12,7 @@
 namespace funcol::tools {
 namespace {
 
-using enum CallTraits::Trait;
+using enum CollectiveTraits::Trait;
 
 struct SizeClass {
   std::string_view name;
@@ -61,9 +61,9 @@ Coverage::Coverage() {
   };
   std::vector<std::string_view> calls;
   std::vector<std::string_view> buffer_calls;
-  for (int call = 0; call < kCallCount; ++call) {
-    calls.push_back(traits_of(Call{call}).name);
-    if (has(Call{call}, kOnBuffers)) buffer_calls.push_back(calls.back());
+  for (int call = 0; call < kCollectiveCount; ++call) {
+    calls.push_back(traits_of(Collective{call}).name);
+    if (has(Collective{call}, kOnBuffers)) buffer_calls.push_back(calls.back());
   }
   const auto itself = [](std::string_view name) { return name; };
   const auto printed = [](auto value) { return to_string(value); };

@@ -40,7 +40,8 @@ class Renumbering {
 
 // The dim of an input that the step cuts into equal parts, or -1.
 int divided_dim(const Step& step, const Part& part, const Input& input) {
-  const bool divides = has(step.call, CallTraits::kDivides) && part.splits.empty() && !input.link;
+  const bool divides =
+      has(step.call, CollectiveTraits::kSplitsInput) && part.splits.empty() && !input.link;
   return divides ? front_dim(step, input.shape.size()) : -1;
 }
 

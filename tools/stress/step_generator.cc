@@ -10,7 +10,7 @@
 namespace funcol::tools {
 namespace {
 
-using enum CallTraits::Trait;
+using enum CollectiveTraits::Trait;
 
 class StepGenerator {
  public:
@@ -31,7 +31,7 @@ class StepGenerator {
     const int chance_of_check = random_.one_of(std::array{0, 0, 0, 50, 100});
     for (int rank = 0; rank < mesh_.size(); ++rank) {
       Part& part = step_.parts[rank];
-      const bool takes_sizes = step_.uneven || split_ || step_.call == Call::kAllToAll;
+      const bool takes_sizes = step_.uneven || split_ || step_.call == Collective::kAllToAll;
       part.sizes_given = takes_sizes && !step_.buffers && random_.percent(chance_of_sizes);
       part.in_place = step_.buffers && is(kInPlace) && random_.percent(chance_of_overlap);
       part.check_first = random_.percent(chance_of_check);
@@ -48,7 +48,7 @@ class StepGenerator {
   }
 
  private:
-  bool is(CallTraits::Trait trait) const { return has(step_.call, trait); }
+  bool is(CollectiveTraits::Trait trait) const { return has(step_.call, trait); }
   Arity arity() const { return traits_of(step_.call).arity; }
 
   void use_dims(std::vector<std::string> dims) {
@@ -62,10 +62,10 @@ class StepGenerator {
   }
 
   void draw_call() {
-    step_.call = static_cast<Call>(random_.below(kCallCount));
+    step_.call = static_cast<Collective>(random_.below(kCollectiveCount));
     // Reductions have the most combinations of dtype and op to get through.
     if (random_.percent(15)) {
-      step_.call = random_.one_of(std::array{Call::kAllReduce, Call::kReduceScatter});
+      step_.call = random_.one_of(std::array{Collective::kAllReduce, Collective::kReduceScatter});
     }
     step_.buffers = is(kOnBuffers) && random_.percent(28);
     std::vector<std::string> dims = mesh_.names;
@@ -75,10 +75,10 @@ class StepGenerator {
     if (is(kReduces)) step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllOps);
     const bool exact = members_ <= kMostExactTerms || !order_matters(DType::kFloat32, step_.op);
     step_.any_order = is(kReduces) && exact && random_.percent(65);
-    if (is(kTakesRoot)) step_.root = random_.below(members_);
-    if (step_.call == Call::kPermute) step_.destinations = random_.permutation(members_);
+    if (is(kRooted)) step_.root = random_.below(members_);
+    if (step_.call == Collective::kPermute) step_.destinations = random_.permutation(members_);
     step_.uneven = is(kMayBeUneven) && !step_.buffers && random_.percent(40);
-    split_ = step_.call == Call::kAllToAllSingle && random_.percent(55);
+    split_ = step_.call == Collective::kAllToAllSingle && random_.percent(55);
     step_.parts.resize(mesh_.size());
   }
 
@@ -98,14 +98,14 @@ class StepGenerator {
       case Arity::kSeveral:
         return random_.percent(5) ? random_.between(5, 40) : random_.between(1, 4);
       default:
-        return step_.call == Call::kSendRecv && members_ == 1 ? 0 : random_.between(0, 3);
+        return step_.call == Collective::kSendRecv && members_ == 1 ? 0 : random_.between(0, 3);
     }
   }
 
   void link_to(int earlier) {
     const Step& source = plan_.program().steps[earlier];
     // Only the same root can go on with a result that the others lack.
-    if (has(source.call, kTakesRoot) && is(kReadsRootOnly) && random_.percent(70)) {
+    if (has(source.call, kRooted) && is(kReadsRootOnly) && random_.percent(70)) {
       use_dims(source.mesh_dims);
       step_.root = source.root;
     }
@@ -141,16 +141,16 @@ class StepGenerator {
   int draw_ndim() {
     if (step_.buffers) return 1;
     const int ndim = random_.one_of(std::array{0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 6});
-    return is(kDivides) || step_.uneven ? std::max(ndim, 1) : ndim;
+    return is(kSplitsInput) || step_.uneven ? std::max(ndim, 1) : ndim;
   }
 
   // The dtype, shape and fill that the ranks' inputs start from.
   Input draw_model(DType dtype, int ndim) {
     int64_t count = draw_count(random_, dtype, members_);
     // An all-reduce may work on one piece for each member.
-    if (step_.call == Call::kAllReduce && random_.percent(15)) count *= members_;
+    if (step_.call == Collective::kAllReduce && random_.percent(15)) count *= members_;
     Input model = {.dtype = dtype, .shape = draw_shape(random_, count, ndim)};
-    if (is(kDivides)) model.shape[front_dim(step_, ndim)] *= members_;
+    if (is(kSplitsInput)) model.shape[front_dim(step_, ndim)] *= members_;
     model.fill = draw_fill(random_, dtype, is(kReduces) ? std::optional(step_.op) : std::nullopt,
                            step_.any_order);
     return model;
@@ -174,7 +174,7 @@ class StepGenerator {
       std::vector<Input>& inputs = step_.parts[rank].inputs;
       inputs = arity() == Arity::kOneForEachSend ? draw_sends(model) : models;
       for (Input& input : inputs) {
-        if (ragged && step_.call == Call::kAllToAll) vary_shape(input.shape);
+        if (ragged && step_.call == Collective::kAllToAll) vary_shape(input.shape);
         if (step_.uneven || split_) vary_length(input.shape[front_dim(step_, ndim)]);
         draw_form(input, rank);
       }
@@ -224,7 +224,7 @@ class StepGenerator {
       part.splits = draw_splits(random_, at_least_1d(shape_of(part.inputs[0], rank))[0], members_);
     }
     if (arity() != Arity::kOneForEachSend) return;
-    const int nearest = step_.call == Call::kSendRecv ? 1 : 0;
+    const int nearest = step_.call == Collective::kSendRecv ? 1 : 0;
     while (part.peers.size() < part.inputs.size()) {
       part.peers.push_back((places_[rank] + random_.between(nearest, members_ - 1)) % members_);
     }

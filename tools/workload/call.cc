@@ -1,6 +1,5 @@
 #include "workload/call.h"
 
-#include <array>
 #include <tuple>
 #include <utility>
 
@@ -9,66 +8,42 @@
 namespace funcol::tools {
 namespace {
 
-using enum CallTraits::Trait;
-
-// In the order of Call.
-constexpr std::array<CallTraits, kCallCount> kTraits = {{
-    {"all_reduce", Arity::kOne, kReduces | kOnBuffers | kInPlace},
-    {"all_gather_tensor", Arity::kOne, kTakesDim | kMayBeUneven | kOnBuffers | kInPlace},
-    {"reduce_scatter_tensor", Arity::kOne, kReduces | kTakesDim | kDivides | kOnBuffers | kInPlace},
-    {"all_to_all", Arity::kOneForEachMember, 0},
-    {"all_to_all_single", Arity::kOne, kDivides | kOnBuffers},
-    {"scatter", Arity::kOne,
-     kTakesDim | kTakesRoot | kDivides | kReadsRootOnly | kOnBuffers | kInPlace},
-    {"scatter_list", Arity::kOneForEachMember, kTakesRoot | kReadsRootOnly},
-    {"broadcast", Arity::kOne, kTakesRoot | kReadsRootOnly | kOnBuffers | kInPlace},
-    {"gather", Arity::kOne, kTakesDim | kTakesRoot | kMayBeUneven | kOnBuffers | kInPlace},
-    {"reduce", Arity::kOne, kReduces | kTakesRoot | kOnBuffers | kInPlace},
-    {"permute_tensor", Arity::kOne, 0},
-    {"barrier", Arity::kNone, kOnBuffers},
-    {"all_reduce_coalesced", Arity::kSeveral, kReduces},
-    {"all_gather_tensor_coalesced", Arity::kSeveral, kTakesDim},
-    {"reduce_scatter_tensor_coalesced", Arity::kSeveral, kReduces | kTakesDim | kDivides},
-    {"send_recv", Arity::kOneForEachSend, kOnBuffers},
-    {"exchange", Arity::kOneForEachSend, kOnBuffers},
-}};
-
-Pending no_such_form(Call call) {
+Pending no_such_form(Collective call) {
   return Future<void>(
       absl::InternalError(detail::text(traits_of(call).name, " does not take these inputs")));
 }
 
-Pending start_tensor_call(Call call, const CallArguments& with, Operand x,
+Pending start_tensor_call(Collective call, const CallArguments& with, Operand x,
                           const ProcessGroup& group) {
   switch (call) {
-    case Call::kAllReduce:
+    case Collective::kAllReduce:
       return all_reduce(std::move(x), with.op, group,
                         with.options(AllReduceOptions{.reproducible = with.reproducible}));
-    case Call::kAllGather:
+    case Collective::kAllGather:
       return all_gather_tensor(
           std::move(x), with.dim, group,
           with.options(AllGatherOptions{.uneven = with.uneven, .sizes = with.output_splits}));
-    case Call::kReduceScatter:
+    case Collective::kReduceScatter:
       return reduce_scatter_tensor(
           std::move(x), with.op, with.dim, group,
           with.options(ReduceScatterOptions{.reproducible = with.reproducible}));
-    case Call::kAllToAllSingle:
+    case Collective::kAllToAllSingle:
       return all_to_all_single(
           std::move(x), group,
           with.options(AllToAllSingleOptions{.input_splits = with.input_splits,
                                              .output_splits = with.output_splits}));
-    case Call::kScatter:
+    case Collective::kScatter:
       return scatter(std::move(x), with.dim, with.root, group, with.options<ScatterOptions>());
-    case Call::kBroadcast:
+    case Collective::kBroadcast:
       return broadcast(std::move(x), with.root, group, with.options<BroadcastOptions>());
-    case Call::kGather:
+    case Collective::kGather:
       return gather(
           std::move(x), with.dim, with.root, group,
           with.options(GatherOptions{.uneven = with.uneven, .sizes = with.output_splits}));
-    case Call::kReduce:
+    case Collective::kReduce:
       return reduce(std::move(x), with.op, with.root, group,
                     with.options(ReduceOptions{.reproducible = with.reproducible}));
-    case Call::kPermute:
+    case Collective::kPermute:
       return permute_tensor(std::move(x), with.destinations, group, with.options<PermuteOptions>());
     default:
       return no_such_form(call);
@@ -96,22 +71,20 @@ Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& with
   });
 }
 
-Pending start_transfers(Call call, const CallArguments& with, std::vector<Operand> inputs,
+Pending start_transfers(Collective call, const CallArguments& with, std::vector<Operand> inputs,
                         const ProcessGroup& group) {
   std::vector<Send> sends;
   sends.reserve(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index) {
     sends.push_back({std::move(inputs[index]), with.destinations[index]});
   }
-  if (call == Call::kSendRecv) return send_and_recv(std::move(sends), with, group);
+  if (call == Collective::kSendRecv) return send_and_recv(std::move(sends), with, group);
   return exchange(std::move(sends), with.recvs, group, with.options<ExchangeOptions>());
 }
 
 }  // namespace
 
-const CallTraits& traits_of(Call call) { return kTraits.at(static_cast<size_t>(call)); }
-
-Pending start_call(Call call, const CallArguments& arguments, std::vector<Operand> inputs,
+Pending start_call(Collective call, const CallArguments& arguments, std::vector<Operand> inputs,
                    const ProcessGroup& group) {
   switch (traits_of(call).arity) {
     case Arity::kNone:
@@ -125,23 +98,23 @@ Pending start_call(Call call, const CallArguments& arguments, std::vector<Operan
   }
 }
 
-Pending start_list_call(Call call, const CallArguments& arguments, OperandList inputs,
+Pending start_list_call(Collective call, const CallArguments& arguments, OperandList inputs,
                         const ProcessGroup& group) {
   switch (call) {
-    case Call::kAllToAll:
+    case Collective::kAllToAll:
       return all_to_all(
           std::move(inputs), group,
           arguments.options(AllToAllOptions{.output_shapes = arguments.output_shapes}));
-    case Call::kScatterList:
+    case Collective::kScatterList:
       return scatter(std::move(inputs), arguments.root, group, arguments.options<ScatterOptions>());
-    case Call::kAllReduceCoalesced:
+    case Collective::kAllReduceCoalesced:
       return all_reduce_coalesced(
           std::move(inputs), arguments.op, group,
           arguments.options(AllReduceCoalescedOptions{.reproducible = arguments.reproducible}));
-    case Call::kAllGatherCoalesced:
+    case Collective::kAllGatherCoalesced:
       return all_gather_tensor_coalesced(std::move(inputs), arguments.dim, group,
                                          arguments.options<AllGatherCoalescedOptions>());
-    case Call::kReduceScatterCoalesced:
+    case Collective::kReduceScatterCoalesced:
       return reduce_scatter_tensor_coalesced(
           std::move(inputs), arguments.op, arguments.dim, group,
           arguments.options(ReduceScatterCoalescedOptions{.reproducible = arguments.reproducible}));

@@ -3,7 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -11,60 +10,9 @@
 #include "funcol/collectives.h"
 #include "funcol/point_to_point.h"
 #include "workload/array.h"
+#include "workload/collective.h"
 
 namespace funcol::tools {
-
-enum class Call {
-  kAllReduce,
-  kAllGather,
-  kReduceScatter,
-  kAllToAll,
-  kAllToAllSingle,
-  kScatter,
-  kScatterList,
-  kBroadcast,
-  kGather,
-  kReduce,
-  kPermute,
-  kBarrier,
-  kAllReduceCoalesced,
-  kAllGatherCoalesced,
-  kReduceScatterCoalesced,
-  kSendRecv,
-  kExchange,
-};
-
-// How many tensors a rank passes.
-enum class Arity { kNone, kOne, kOneForEachMember, kSeveral, kOneForEachSend };
-
-struct CallTraits {
-  enum Trait : unsigned {
-    kReduces = 1U << 0,
-    kTakesDim = 1U << 1,
-    kTakesRoot = 1U << 2,
-    // It cuts a dim into equal parts.
-    kDivides = 1U << 3,
-    // The ranks' lengths along the dim may differ.
-    kMayBeUneven = 1U << 4,
-    // Only the root's data is read.
-    kReadsRootOnly = 1U << 5,
-    // ProcessGroup has it too, on buffers; and there, the two buffers may overlap.
-    kOnBuffers = 1U << 6,
-    kInPlace = 1U << 7,
-  };
-
-  // As in case files.
-  std::string_view name;
-  Arity arity = Arity::kOne;
-  unsigned traits = 0;
-};
-
-inline constexpr int kCallCount = static_cast<int>(Call::kExchange) + 1;
-
-const CallTraits& traits_of(Call call);
-inline bool has(Call call, CallTraits::Trait trait) {
-  return (traits_of(call).traits & trait) != 0;
-}
 
 // One rank's arguments. Each call reads those that it has.
 struct CallArguments {
@@ -98,10 +46,10 @@ using Tensors = std::vector<Tensor>;
 using Pending = std::variant<Future<Tensor>, Future<Tensors>, Future<void>>;
 
 // `inputs` has one operand for a call of Arity::kOne.
-Pending start_call(Call call, const CallArguments& arguments, std::vector<Operand> inputs,
+Pending start_call(Collective call, const CallArguments& arguments, std::vector<Operand> inputs,
                    const ProcessGroup& group);
 // For a collective that takes a list.
-Pending start_list_call(Call call, const CallArguments& arguments, OperandList inputs,
+Pending start_list_call(Collective call, const CallArguments& arguments, OperandList inputs,
                         const ProcessGroup& group);
 
 // A future's outcome as a list, whatever its type.

@@ -17,22 +17,22 @@ struct Op {
   bool counts_collectives = false;
 };
 
-template <Call Which>
+template <Collective Which>
 CaseBody read_call(const Field& line, const MeshSpec& mesh) {
   return read_collective(Which, line, mesh);
 }
 
 constexpr std::array<Op, 17> kOps = {{
-    {"all_reduce", read_call<Call::kAllReduce>},
-    {"reduce", read_call<Call::kReduce>},
-    {"all_gather_tensor", read_call<Call::kAllGather>},
-    {"reduce_scatter_tensor", read_call<Call::kReduceScatter>},
-    {"broadcast", read_call<Call::kBroadcast>},
-    {"gather", read_call<Call::kGather>},
-    {"scatter", read_call<Call::kScatterList>},
-    {"all_to_all", read_call<Call::kAllToAll>},
-    {"all_to_all_single", read_call<Call::kAllToAllSingle>},
-    {"permute_tensor", read_call<Call::kPermute>},
+    {"all_reduce", read_call<Collective::kAllReduce>},
+    {"reduce", read_call<Collective::kReduce>},
+    {"all_gather_tensor", read_call<Collective::kAllGather>},
+    {"reduce_scatter_tensor", read_call<Collective::kReduceScatter>},
+    {"broadcast", read_call<Collective::kBroadcast>},
+    {"gather", read_call<Collective::kGather>},
+    {"scatter", read_call<Collective::kScatterList>},
+    {"all_to_all", read_call<Collective::kAllToAll>},
+    {"all_to_all_single", read_call<Collective::kAllToAllSingle>},
+    {"permute_tensor", read_call<Collective::kPermute>},
     {"mesh_view", read_mesh_view},
     {"distribute_tensor", read_distribute_tensor, true},
     {"redistribute", read_redistribute, true},

@@ -46,19 +46,19 @@ class Args {
   std::vector<std::string_view> known_;
 };
 
-CallArguments read_arguments(Call call, Args args) {
+CallArguments read_arguments(Collective call, Args args) {
   const auto lengths = [](const Field& list) { return list.integers<int64_t>(); };
   CallArguments arguments;
-  if (has(call, CallTraits::kReduces)) arguments.op = read_reduce_op(args.get("reduce_op"));
-  if (has(call, CallTraits::kTakesRoot)) arguments.root = args.get("root").integer();
-  if (call == Call::kAllGather) arguments.dim = args.get("gather_dim").integer();
-  if (call == Call::kReduceScatter) arguments.dim = args.get("scatter_dim").integer();
-  if (call == Call::kPermute) arguments.destinations = args.get("src_dst").integers();
-  if (call == Call::kAllToAll) {
+  if (has(call, CollectiveTraits::kReduces)) arguments.op = read_reduce_op(args.get("reduce_op"));
+  if (has(call, CollectiveTraits::kRooted)) arguments.root = args.get("root").integer();
+  if (call == Collective::kAllGather) arguments.dim = args.get("gather_dim").integer();
+  if (call == Collective::kReduceScatter) arguments.dim = args.get("scatter_dim").integer();
+  if (call == Collective::kPermute) arguments.destinations = args.get("src_dst").integers();
+  if (call == Collective::kAllToAll) {
     if (const auto shapes = args.own("output_shapes"))
       arguments.output_shapes = shapes->list(lengths);
   }
-  if (call == Call::kAllToAllSingle) {
+  if (call == Collective::kAllToAllSingle) {
     if (const auto rows = args.own("input_split_sizes")) arguments.input_splits = lengths(*rows);
     if (const auto rows = args.own("output_split_sizes")) arguments.output_splits = lengths(*rows);
   }
@@ -75,33 +75,34 @@ absl::StatusOr<Tensors> unstack(const Tensor& stacked) {
 }
 
 // In the format, a gather gives a tensor for each member, and a meta result is no tensor.
-absl::StatusOr<Tensors> make_call(Call call, const CallArguments& arguments,
+absl::StatusOr<Tensors> make_call(Collective call, const CallArguments& arguments,
                                   const std::vector<Array>& inputs, const ProcessGroup& group) {
   std::vector<Operand> operands;
   for (const Array& input : inputs) {
     FUNCOL_ASSIGN_OR_RETURN(const Tensor tensor, to_tensor(input, {group.device()}));
-    operands.push_back(call == Call::kGather ? Operand(tensor.unsqueeze(0)) : Operand(tensor));
+    operands.push_back(call == Collective::kGather ? Operand(tensor.unsqueeze(0))
+                                                   : Operand(tensor));
   }
   FUNCOL_ASSIGN_OR_RETURN(
       Tensors results, wait_for_results(start_call(call, arguments, std::move(operands), group)));
   std::erase_if(results, [](const Tensor& result) { return result.is_meta(); });
   for (const Tensor& result : results)
     FUNCOL_RETURN_IF_ERROR(compare_device(result, group.device()));
-  if (call == Call::kGather && !results.empty()) return unstack(results[0]);
+  if (call == Collective::kGather && !results.empty()) return unstack(results[0]);
   return results;
 }
 
 // `forward` has the forward call's arguments.
-Future<Tensor> start_adjoint(Call call, const CallArguments& forward, Operand gradient,
+Future<Tensor> start_adjoint(Collective call, const CallArguments& forward, Operand gradient,
                              const ProcessGroup& group) {
   switch (call) {
-    case Call::kAllReduce:
+    case Collective::kAllReduce:
       return all_reduce_adjoint(std::move(gradient), forward.op, group);
-    case Call::kAllGather:
+    case Collective::kAllGather:
       return all_gather_tensor_adjoint(std::move(gradient), forward.dim, group);
-    case Call::kReduceScatter:
+    case Collective::kReduceScatter:
       return reduce_scatter_tensor_adjoint(std::move(gradient), forward.op, forward.dim, group);
-    case Call::kAllToAllSingle:
+    case Collective::kAllToAllSingle:
       return all_to_all_single_adjoint(
           std::move(gradient), group,
           {.input_splits = forward.input_splits, .output_splits = forward.output_splits});
@@ -116,7 +117,7 @@ std::string read_mesh_dim(const Field& line, const MeshSpec& mesh) {
   return dim;
 }
 
-CaseBody read_collective_backward(Call call, const Field& line, const MeshSpec& mesh) {
+CaseBody read_collective_backward(Collective call, const Field& line, const MeshSpec& mesh) {
   const std::string dim = read_mesh_dim(line, mesh);
   const auto gradients = read_inputs(line, mesh.size(), /*one_each=*/true);
   std::vector<CallArguments> arguments;
@@ -150,17 +151,19 @@ CaseBody read_collective_backward(Call call, const Field& line, const MeshSpec& 
 }  // namespace
 
 CaseBody read_backward(const Field& line, const MeshSpec& mesh) {
-  constexpr std::array kCalls = {Call::kAllReduce, Call::kAllGather, Call::kReduceScatter,
-                                 Call::kAllToAllSingle, Call::kPermute};
+  constexpr std::array kCalls = {Collective::kAllReduce, Collective::kAllGather,
+                                 Collective::kReduceScatter, Collective::kAllToAllSingle,
+                                 Collective::kPermute};
   std::vector<std::string_view> names(kCalls.size());
-  std::ranges::transform(kCalls, names.begin(), [](Call call) { return traits_of(call).name; });
+  std::ranges::transform(kCalls, names.begin(),
+                         [](Collective call) { return traits_of(call).name; });
   names.emplace_back("redistribute");
   const auto forward = line["args"]["forward"].choice<size_t>(names);
   return forward < kCalls.size() ? read_collective_backward(kCalls[forward], line, mesh)
                                  : read_redistribute_backward(line, mesh);
 }
 
-CaseBody read_collective(Call call, const Field& line, const MeshSpec& mesh) {
+CaseBody read_collective(Collective call, const Field& line, const MeshSpec& mesh) {
   const std::string dim = read_mesh_dim(line, mesh);
   const auto inputs = read_inputs(line, mesh.size(), traits_of(call).arity == Arity::kOne);
   std::vector<CallArguments> arguments(mesh.size());

@@ -7,7 +7,7 @@
 
 namespace funcol::tools {
 
-CaseBody read_collective(Call call, const Field& line, const MeshSpec& mesh);
+CaseBody read_collective(Collective call, const Field& line, const MeshSpec& mesh);
 CaseBody read_mesh_view(const Field& line, const MeshSpec& mesh);
 CaseBody read_distribute_tensor(const Field& line, const MeshSpec& mesh);
 CaseBody read_redistribute(const Field& line, const MeshSpec& mesh);

@@ -133,19 +133,19 @@ class BufferAction : public Action {
     const auto reducing =
         arguments_.options(BufferReduceOptions{.reproducible = arguments_.reproducible});
     switch (call_) {
-      case Call::kAllReduce:
+      case Collective::kAllReduce:
         return group.all_reduce(input, output, arguments_.op, reducing);
-      case Call::kReduce:
+      case Collective::kReduce:
         return group.reduce(input, output, arguments_.op, arguments_.root, reducing);
-      case Call::kReduceScatter:
+      case Collective::kReduceScatter:
         return group.reduce_scatter(input, output, arguments_.op, reducing);
-      case Call::kAllGather:
+      case Collective::kAllGather:
         return group.all_gather(input, output, options());
-      case Call::kGather:
+      case Collective::kGather:
         return group.gather(input, output, arguments_.root, options());
-      case Call::kScatter:
+      case Collective::kScatter:
         return group.scatter(input, output, arguments_.root, options());
-      case Call::kBroadcast:
+      case Collective::kBroadcast:
         return group.broadcast(input, output, arguments_.root, options());
       default:
         return group.all_to_all(
@@ -164,7 +164,7 @@ class BufferAction : public Action {
     for (size_t index = 0; index < recvs.size(); ++index) {
       recvs[index] = {buffer(outputs_[index]), arguments_.recvs[index].source};
     }
-    if (call_ == Call::kExchange) {
+    if (call_ == Collective::kExchange) {
       works_.push_back(group.exchange(sends, recvs, options()));
       return;
     }
@@ -185,7 +185,7 @@ class BufferAction : public Action {
     return status.ok() ? status : detail::with_context(status, meaning);
   }
 
-  Call call_;
+  Collective call_;
   const Part& part_;
   const std::vector<Recipe>& recipes_;
   Stream result_stream_;

@@ -10,7 +10,7 @@ namespace funcol::tools {
 namespace {
 
 using detail::invalid;
-using enum CallTraits::Trait;
+using enum CollectiveTraits::Trait;
 
 bool within(int64_t index, int64_t count) { return index >= 0 && index < count; }
 
@@ -34,7 +34,8 @@ absl::Status check_members_named(const Step& step, const Part& part, const Role&
   std::vector<int> places(role.members.size());
   std::iota(places.begin(), places.end(), 0);
   if (!within(step.root, std::ssize(places))) return invalid("the group has no root ", step.root);
-  if (step.call == Call::kPermute && !std::ranges::is_permutation(step.destinations, places)) {
+  if (step.call == Collective::kPermute &&
+      !std::ranges::is_permutation(step.destinations, places)) {
     return invalid("destinations must name every member once");
   }
   const bool sends = traits_of(step.call).arity == Arity::kOneForEachSend;
@@ -43,7 +44,7 @@ absl::Status check_members_named(const Step& step, const Part& part, const Role&
   }
   for (const int peer : part.peers) {
     if (!within(peer, std::ssize(places))) return invalid("the group has no peer ", peer);
-    if (step.call == Call::kSendRecv && peer == role.place) {
+    if (step.call == Collective::kSendRecv && peer == role.place) {
       return invalid("only exchange may send to the rank itself");
     }
   }
@@ -55,7 +56,7 @@ absl::Status check_splits(const Step& step, const Part& part, const Role& role) 
     return invalid("either all members give splits or none does");
   }
   if (part.splits.empty()) return absl::OkStatus();
-  if (step.call != Call::kAllToAllSingle) return invalid("only all_to_all_single has splits");
+  if (step.call != Collective::kAllToAllSingle) return invalid("only all_to_all_single has splits");
   const Shape& shape = role.inputs[0].shape;
   const auto fits = [&](int64_t rows) { return within(rows, shape[0] + 1); };
   if (shape.empty() || part.splits.size() != role.members.size() ||
@@ -85,7 +86,7 @@ absl::Status check_buffers(const Step& step, const Part& part) {
 // Whether `mine` can meet the first member's input in one call.
 bool agrees(const Step& step, bool lengths_may_differ, TensorType mine, const TensorType& first) {
   if (mine.dtype != first.dtype) return false;
-  if (step.call == Call::kAllToAll) return true;
+  if (step.call == Collective::kAllToAll) return true;
   if (lengths_may_differ) {
     const int dim = front_dim(step, mine.shape.size());
     if (mine.shape.size() != first.shape.size() || !within(dim, std::ssize(mine.shape))) {

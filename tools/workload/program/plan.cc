@@ -82,7 +82,7 @@ CallArguments Plan::arguments(int step_index, int rank, Site site) const {
       .dim = step.dim,
       .root = step.root,
       .uneven = step.uneven,
-      .destinations = step.call == Call::kPermute ? step.destinations : part.peers,
+      .destinations = step.call == Collective::kPermute ? step.destinations : part.peers,
       .input_splits = part.splits,
       .site = site,
       .check_first = part.check_first};

@@ -94,7 +94,7 @@ struct Part {
 };
 
 struct Step {
-  Call call = Call::kBarrier;
+  Collective call = Collective::kBarrier;
   // Whether it is ProcessGroup's call on buffers, and not the functional one.
   bool buffers = false;
   std::vector<std::string> mesh_dims = {};
@@ -119,7 +119,7 @@ struct Program {
 };
 
 // The call's name, after "buffer " for one on buffers.
-inline std::string call_name(Call call, bool buffers) {
+inline std::string call_name(Collective call, bool buffers) {
   return std::string(buffers ? "buffer " : "").append(traits_of(call).name);
 }
 

@@ -12,7 +12,7 @@
 namespace funcol::tools {
 namespace {
 
-using enum CallTraits::Trait;
+using enum CollectiveTraits::Trait;
 
 constexpr int kMaxDelayUs = 60'000'000;
 constexpr int kMaxSteps = 1000;
@@ -45,10 +45,11 @@ Input read_input(const Field& field) {
   return input;
 }
 
-Call read_call(const Field& name) {
-  std::array<std::string_view, kCallCount> names;
-  for (int call = 0; call < kCallCount; ++call) names[call] = traits_of(Call{call}).name;
-  return name.choice<Call>(names);
+Collective read_call(const Field& name) {
+  std::array<std::string_view, kCollectiveCount> names;
+  for (int call = 0; call < kCollectiveCount; ++call)
+    names[call] = traits_of(Collective{call}).name;
+  return name.choice<Collective>(names);
 }
 
 Step read_step(const Field& field, int ranks) {
@@ -61,9 +62,9 @@ Step read_step(const Field& field, int ranks) {
     step.any_order = read_flag(field, keys.emplace_back("any_order"));
   }
   if (has(step.call, kTakesDim)) step.dim = field[keys.emplace_back("dim")].integer();
-  if (has(step.call, kTakesRoot)) step.root = field[keys.emplace_back("root")].integer();
+  if (has(step.call, kRooted)) step.root = field[keys.emplace_back("root")].integer();
   if (has(step.call, kMayBeUneven)) step.uneven = read_flag(field, keys.emplace_back("uneven"));
-  if (step.call == Call::kPermute) {
+  if (step.call == Collective::kPermute) {
     step.destinations = field[keys.emplace_back("destinations")].integers();
   }
   field.allow_only(keys);

@@ -5,7 +5,7 @@
 namespace funcol::tools {
 namespace {
 
-using enum CallTraits::Trait;
+using enum CollectiveTraits::Trait;
 
 Json input_json(const Input& input) {
   Json json = Json::object();
@@ -27,9 +27,9 @@ Json step_json(const Step& step) {
   if (has(step.call, kReduces)) json.set("reduce_op", to_string(step.op));
   if (step.any_order) json.set("any_order", true);
   if (has(step.call, kTakesDim)) json.set("dim", step.dim);
-  if (has(step.call, kTakesRoot)) json.set("root", step.root);
+  if (has(step.call, kRooted)) json.set("root", step.root);
   if (step.uneven) json.set("uneven", true);
-  if (step.call == Call::kPermute) json.set("destinations", step.destinations);
+  if (step.call == Collective::kPermute) json.set("destinations", step.destinations);
   return json.set("ranks", list_json(step.parts, part_json));
 }
 

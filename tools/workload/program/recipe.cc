@@ -10,7 +10,7 @@ namespace funcol::tools {
 namespace {
 
 using detail::invalid;
-using enum CallTraits::Trait;
+using enum CollectiveTraits::Trait;
 
 // Indices [start, start + length) along a dim.
 struct Cut {
@@ -26,10 +26,10 @@ class ResultRules {
 
   absl::StatusOr<std::vector<Recipe>> results() const {
     switch (step_.call) {
-      case Call::kAllToAll:
+      case Collective::kAllToAll:
         return from_every_member();
-      case Call::kSendRecv:
-      case Call::kExchange:
+      case Collective::kSendRecv:
+      case Collective::kExchange:
         return from_senders();
       default:
         return from_collective();
@@ -82,7 +82,7 @@ class ResultRules {
 
   // What one member adds to a result that all have a part in.
   absl::StatusOr<Recipe> contribution(int member, int index) const {
-    if (has(step_.call, kDivides)) return share(member, index);
+    if (has(step_.call, kSplitsInput)) return share(member, index);
     if (has(step_.call, kReduces)) return whole(member, index);
     const Shape shape = at_least_1d(input(member, index).shape);
     FUNCOL_ASSIGN_OR_RETURN(const int dim, dim_of(shape));
@@ -106,19 +106,19 @@ class ResultRules {
       const int dim = front_dim(step_, result.type.shape.size());
       result.type.shape[dim] += next.type.shape[dim];
     }
-    result.type.meta = has(step_.call, kTakesRoot) && own_.place != step_.root;
+    result.type.meta = has(step_.call, kRooted) && own_.place != step_.root;
     return result;
   }
 
   absl::StatusOr<Recipe> collective_result(int index) const {
     switch (step_.call) {
-      case Call::kScatter:
+      case Collective::kScatter:
         return share(step_.root, index);
-      case Call::kScatterList:
+      case Collective::kScatterList:
         return whole(step_.root, own_.place);
-      case Call::kBroadcast:
+      case Collective::kBroadcast:
         return whole(step_.root, index);
-      case Call::kPermute:
+      case Collective::kPermute:
         return whole(index_of(step_.destinations, own_.place), index);
       default:
         return from_all(index);
@@ -126,7 +126,7 @@ class ResultRules {
   }
 
   absl::StatusOr<std::vector<Recipe>> from_collective() const {
-    std::vector<Recipe> recipes(step_.call == Call::kScatterList ? 1 : own_.inputs.size());
+    std::vector<Recipe> recipes(step_.call == Collective::kScatterList ? 1 : own_.inputs.size());
     for (int index = 0; index < std::ssize(recipes); ++index) {
       FUNCOL_ASSIGN_OR_RETURN(recipes[index], collective_result(index));
     }

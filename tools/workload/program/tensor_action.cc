@@ -143,7 +143,7 @@ class TensorAction : public Action {
   const Plan& plan_;
   int rank_;
   Sites sites_;
-  Call call_;
+  Collective call_;
   const Part& part_;
   const std::vector<Recipe>& recipes_;
   CallArguments arguments_;
