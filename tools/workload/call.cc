@@ -13,73 +13,43 @@ Pending no_such_form(Collective call) {
       absl::InternalError(detail::text(traits_of(call).name, " does not take these inputs")));
 }
 
-Pending start_tensor_call(Collective call, const CallArguments& with, Operand x,
-                          const ProcessGroup& group) {
-  switch (call) {
-    case Collective::kAllReduce:
-      return all_reduce(std::move(x), with.op, group,
-                        with.options(AllReduceOptions{.reproducible = with.reproducible}));
-    case Collective::kAllGather:
-      return all_gather_tensor(
-          std::move(x), with.dim, group,
-          with.options(AllGatherOptions{.uneven = with.uneven, .sizes = with.output_splits}));
-    case Collective::kReduceScatter:
-      return reduce_scatter_tensor(
-          std::move(x), with.op, with.dim, group,
-          with.options(ReduceScatterOptions{.reproducible = with.reproducible}));
-    case Collective::kAllToAllSingle:
-      return all_to_all_single(
-          std::move(x), group,
-          with.options(AllToAllSingleOptions{.input_splits = with.input_splits,
-                                             .output_splits = with.output_splits}));
-    case Collective::kScatter:
-      return scatter(std::move(x), with.dim, with.root, group, with.options<ScatterOptions>());
-    case Collective::kBroadcast:
-      return broadcast(std::move(x), with.root, group, with.options<BroadcastOptions>());
-    case Collective::kGather:
-      return gather(
-          std::move(x), with.dim, with.root, group,
-          with.options(GatherOptions{.uneven = with.uneven, .sizes = with.output_splits}));
-    case Collective::kReduce:
-      return reduce(std::move(x), with.op, with.root, group,
-                    with.options(ReduceOptions{.reproducible = with.reproducible}));
-    case Collective::kPermute:
-      return permute_tensor(std::move(x), with.destinations, group, with.options<PermuteOptions>());
-    default:
-      return no_such_form(call);
-  }
+template <class Options>
+Options gather_options(const CallArguments& arguments) {
+  return arguments.options(Options{.uneven = arguments.uneven, .sizes = arguments.output_splits});
 }
 
-Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& with,
+Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& arguments,
                               const ProcessGroup& group) {
   std::vector<Future<void>> sent;
   std::vector<Future<Tensor>> received;
   in_sender_order(
-      group.rank(), with.recvs,
+      group.rank(), arguments.recvs,
       [&] {
-        for (Send& one : sends) {
-          sent.push_back(
-              send(std::move(one.tensor), one.destination, group, with.options<SendOptions>()));
+        for (Send& message : sends) {
+          sent.push_back(send(std::move(message.tensor), message.destination, group,
+                              arguments.options<SendOptions>(), arguments.where));
         }
       },
-      [&](const Recv& one) {
-        received.push_back(recv(one.shape, one.dtype, one.source, group,
-                                with.options(RecvOptions{.device = one.device})));
+      [&](const Recv& message) {
+        received.push_back(recv(message.shape, message.dtype, message.source, group,
+                                arguments.options(RecvOptions{.device = message.device}),
+                                arguments.where));
       });
   return when_all(when_all(sent), when_all(received)).then([](const auto& both) {
     return std::get<Tensors>(both);
   });
 }
 
-Pending start_transfers(Collective call, const CallArguments& with, std::vector<Operand> inputs,
-                        const ProcessGroup& group) {
+Pending start_transfers(Collective call, const CallArguments& arguments,
+                        std::vector<Operand> inputs, const ProcessGroup& group) {
   std::vector<Send> sends;
   sends.reserve(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index) {
-    sends.push_back({std::move(inputs[index]), with.destinations[index]});
+    sends.push_back({std::move(inputs[index]), arguments.destinations[index]});
   }
-  if (call == Collective::kSendRecv) return send_and_recv(std::move(sends), with, group);
-  return exchange(std::move(sends), with.recvs, group, with.options<ExchangeOptions>());
+  if (call == Collective::kSendRecv) return send_and_recv(std::move(sends), arguments, group);
+  return exchange(std::move(sends), arguments.recvs, group, arguments.options<ExchangeOptions>(),
+                  arguments.where);
 }
 
 }  // namespace
@@ -88,7 +58,7 @@ Pending start_call(Collective call, const CallArguments& arguments, std::vector<
                    const ProcessGroup& group) {
   switch (traits_of(call).arity) {
     case Arity::kNone:
-      return barrier(group, arguments.options<BarrierOptions>());
+      return barrier(group, arguments.options<BarrierOptions>(), arguments.where);
     case Arity::kOne:
       return start_tensor_call(call, arguments, std::move(inputs.at(0)), group);
     case Arity::kOneForEachSend:
@@ -98,28 +68,97 @@ Pending start_call(Collective call, const CallArguments& arguments, std::vector<
   }
 }
 
+Pending start_tensor_call(Collective call, const CallArguments& arguments, Operand input,
+                          const ProcessGroup& group) {
+  const SourceLocation where = arguments.where;
+  switch (call) {
+    case Collective::kAllReduce:
+      return all_reduce(std::move(input), arguments.op, group,
+                        arguments.reduce_options<AllReduceOptions>(), where);
+    case Collective::kAllGather:
+      return all_gather_tensor(std::move(input), arguments.dim, group,
+                               gather_options<AllGatherOptions>(arguments), where);
+    case Collective::kReduceScatter:
+      return reduce_scatter_tensor(std::move(input), arguments.op, arguments.dim, group,
+                                   arguments.reduce_options<ReduceScatterOptions>(), where);
+    case Collective::kAllToAllSingle:
+      return all_to_all_single(
+          std::move(input), group,
+          arguments.options(AllToAllSingleOptions{.input_splits = arguments.input_splits,
+                                                  .output_splits = arguments.output_splits}),
+          where);
+    case Collective::kScatter:
+      return scatter(std::move(input), arguments.dim, arguments.root, group,
+                     arguments.options<ScatterOptions>(), where);
+    case Collective::kBroadcast:
+      return broadcast(std::move(input), arguments.root, group,
+                       arguments.options<BroadcastOptions>(), where);
+    case Collective::kGather:
+      return gather(std::move(input), arguments.dim, arguments.root, group,
+                    gather_options<GatherOptions>(arguments), where);
+    case Collective::kReduce:
+      return reduce(std::move(input), arguments.op, arguments.root, group,
+                    arguments.reduce_options<ReduceOptions>(), where);
+    case Collective::kPermute:
+      return permute_tensor(std::move(input), arguments.destinations, group,
+                            arguments.options<PermuteOptions>(), where);
+    default:
+      return no_such_form(call);
+  }
+}
+
 Pending start_list_call(Collective call, const CallArguments& arguments, OperandList inputs,
                         const ProcessGroup& group) {
+  const SourceLocation where = arguments.where;
   switch (call) {
     case Collective::kAllToAll:
       return all_to_all(
           std::move(inputs), group,
-          arguments.options(AllToAllOptions{.output_shapes = arguments.output_shapes}));
+          arguments.options(AllToAllOptions{.output_shapes = arguments.output_shapes}), where);
     case Collective::kScatterList:
-      return scatter(std::move(inputs), arguments.root, group, arguments.options<ScatterOptions>());
+      return scatter(std::move(inputs), arguments.root, group, arguments.options<ScatterOptions>(),
+                     where);
     case Collective::kAllReduceCoalesced:
-      return all_reduce_coalesced(
-          std::move(inputs), arguments.op, group,
-          arguments.options(AllReduceCoalescedOptions{.reproducible = arguments.reproducible}));
+      return all_reduce_coalesced(std::move(inputs), arguments.op, group,
+                                  arguments.reduce_options<AllReduceCoalescedOptions>(), where);
     case Collective::kAllGatherCoalesced:
       return all_gather_tensor_coalesced(std::move(inputs), arguments.dim, group,
-                                         arguments.options<AllGatherCoalescedOptions>());
+                                         arguments.options<AllGatherCoalescedOptions>(), where);
     case Collective::kReduceScatterCoalesced:
       return reduce_scatter_tensor_coalesced(
           std::move(inputs), arguments.op, arguments.dim, group,
-          arguments.options(ReduceScatterCoalescedOptions{.reproducible = arguments.reproducible}));
+          arguments.reduce_options<ReduceScatterCoalescedOptions>(), where);
     default:
       return no_such_form(call);
+  }
+}
+
+Work start_buffer_call(Collective call, const CallArguments& arguments, ConstBuffer input,
+                       Buffer output, const ProcessGroup& group) {
+  const auto plain = arguments.options<BufferOptions>();
+  const auto reducing = arguments.reduce_options<BufferReduceOptions>();
+  const SourceLocation where = arguments.where;
+  switch (call) {
+    case Collective::kAllReduce:
+      return group.all_reduce(input, output, arguments.op, reducing, where);
+    case Collective::kReduce:
+      return group.reduce(input, output, arguments.op, arguments.root, reducing, where);
+    case Collective::kReduceScatter:
+      return group.reduce_scatter(input, output, arguments.op, reducing, where);
+    case Collective::kAllGather:
+      return group.all_gather(input, output, plain, where);
+    case Collective::kGather:
+      return group.gather(input, output, arguments.root, plain, where);
+    case Collective::kScatter:
+      return group.scatter(input, output, arguments.root, plain, where);
+    case Collective::kBroadcast:
+      return group.broadcast(input, output, arguments.root, plain, where);
+    default:
+      return group.all_to_all(
+          input, output,
+          arguments.options(BufferAllToAllOptions{.input_counts = arguments.input_splits,
+                                                  .output_counts = arguments.output_splits}),
+          where);
   }
 }
 

@@ -1,4 +1,4 @@
-// The library's calls as data, for cases that choose them at run time.
+// Calls of the library whose collective and arguments are chosen at run time.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -14,10 +14,11 @@
 
 namespace funcol::tools {
 
-// One rank's arguments. Each call reads those that it has.
+// One rank's arguments. Each collective reads only the fields that apply to it.
 struct CallArguments {
   ReduceOp op = ReduceOp::kSum;
   bool reproducible = false;
+  bool native = false;
   int dim = 0;
   int root = 0;
   bool uneven = false;
@@ -31,6 +32,7 @@ struct CallArguments {
   std::vector<Shape> output_shapes = {};
   Site site = {};
   bool check_first = false;
+  SourceLocation where = SourceLocation::current();
 
   // `own` with the fields that every call's options have.
   template <class Options>
@@ -39,18 +41,30 @@ struct CallArguments {
     own.check_first = check_first;
     return own;
   }
+
+  template <class Options>
+  Options reduce_options() const {
+    return options(Options{.reproducible = reproducible, .native = native});
+  }
 };
 
 using Tensors = std::vector<Tensor>;
 // A call under way, whatever its type.
 using Pending = std::variant<Future<Tensor>, Future<Tensors>, Future<void>>;
 
-// `inputs` has one operand for a call of Arity::kOne.
+// Any functional call. `inputs` has as many operands as the collective's Arity says.
 Pending start_call(Collective call, const CallArguments& arguments, std::vector<Operand> inputs,
                    const ProcessGroup& group);
+// For a collective of Arity::kOne.
+Pending start_tensor_call(Collective call, const CallArguments& arguments, Operand input,
+                          const ProcessGroup& group);
 // For a collective that takes a list.
 Pending start_list_call(Collective call, const CallArguments& arguments, OperandList inputs,
                         const ProcessGroup& group);
+
+// ProcessGroup's call, for a collective of Arity::kOne that has kOnBuffers.
+Work start_buffer_call(Collective call, const CallArguments& arguments, ConstBuffer input,
+                       Buffer output, const ProcessGroup& group);
 
 // A future's outcome as a list, whatever its type.
 absl::StatusOr<Tensors> as_list(absl::StatusOr<Tensor> outcome);
@@ -60,7 +74,7 @@ inline absl::StatusOr<Tensors> as_list(absl::StatusOr<Tensors> outcome) { return
 absl::StatusOr<Tensors> wait_for_results(const Pending& pending);
 
 // Makes a rank's sends and receives one at a time, in the order of their senders. All ranks then
-// follow one order, which cannot deadlock even where each transfer waits for the one before.
+// follow one order, which cannot deadlock even where each transfer waits for the previous transfer.
 template <class Receives, class SendAll, class Receive>
 void in_sender_order(int own_rank, const Receives& recvs, SendAll send_all, Receive receive) {
   auto next = recvs.begin();

@@ -55,7 +55,8 @@ class BufferAction : public Action {
         works_.push_back(group.barrier(options()));
         break;
       case Arity::kOne:
-        works_.push_back(start_collective(group, buffer(inputs_[0]), buffer(outputs_[0])));
+        works_.push_back(
+            start_buffer_call(call_, arguments_, buffer(inputs_[0]), buffer(outputs_[0]), group));
         break;
       default:
         start_transfers(group);
@@ -128,32 +129,6 @@ class BufferAction : public Action {
   }
 
   BufferOptions options() const { return arguments_.options<BufferOptions>(); }
-
-  Work start_collective(const ProcessGroup& group, ConstBuffer input, Buffer output) const {
-    const auto reducing =
-        arguments_.options(BufferReduceOptions{.reproducible = arguments_.reproducible});
-    switch (call_) {
-      case Collective::kAllReduce:
-        return group.all_reduce(input, output, arguments_.op, reducing);
-      case Collective::kReduce:
-        return group.reduce(input, output, arguments_.op, arguments_.root, reducing);
-      case Collective::kReduceScatter:
-        return group.reduce_scatter(input, output, arguments_.op, reducing);
-      case Collective::kAllGather:
-        return group.all_gather(input, output, options());
-      case Collective::kGather:
-        return group.gather(input, output, arguments_.root, options());
-      case Collective::kScatter:
-        return group.scatter(input, output, arguments_.root, options());
-      case Collective::kBroadcast:
-        return group.broadcast(input, output, arguments_.root, options());
-      default:
-        return group.all_to_all(
-            input, output,
-            arguments_.options(BufferAllToAllOptions{.input_counts = arguments_.input_splits,
-                                                     .output_counts = arguments_.output_splits}));
-    }
-  }
 
   void start_transfers(const ProcessGroup& group) {
     std::vector<BufferSend> sends(inputs_.size());
