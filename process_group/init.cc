@@ -8,6 +8,7 @@
 #include "base/deadline.h"
 #include "base/file_descriptor.h"
 #include "base/log.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "bootstrap/environment.h"
 #include "bootstrap/invitation_post.h"
@@ -15,7 +16,6 @@
 #include "runtime/submit.h"
 #include "shm/backend.h"
 #include "shm/rendezvous.h"
-#include "store/socket.h"
 
 namespace funcol {
 namespace detail {
@@ -24,7 +24,7 @@ namespace {
 // A store that only this host can reach settles the question without a search.
 bool may_span_hosts(const Settings& settings) {
   if (settings.size == 1 || !settings.network.allowed || !net::is_built()) return false;
-  return settings.network.ranks_per_host != 0 || !store::is_loopback_everywhere(settings.host);
+  return settings.network.ranks_per_host != 0 || !is_loopback_everywhere(settings.host);
 }
 
 // Rank 0 decides how the ranks meet, and its invitation shows which way that is.

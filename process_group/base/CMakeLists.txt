@@ -8,10 +8,12 @@ funcol_add_layer(
           file_descriptor.cc
           fork.cc
           lists.cc
+          local_socket.cc
           log.cc
           processes.cc
           reduce_op.cc
           small_blocks.cc
+          socket.cc
           status.cc
           thread.cc)
 target_include_directories(funcol_base_layer PUBLIC .. ../include)

@@ -9,5 +9,4 @@ funcol_add_layer(
           pmi_port.cc
           pmix.cc
           port_notice.cc
-          rank_claim.cc
-          socket_owners.cc)
+          rank_claim.cc)

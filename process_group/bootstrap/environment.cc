@@ -8,6 +8,7 @@
 
 #include "base/job_name.h"
 #include "base/log.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
 #include "bootstrap/launchers.h"
@@ -15,7 +16,6 @@
 #include "runtime/checks.h"
 #include "runtime/device_queue.h"
 #include "store/secret.h"
-#include "store/socket.h"
 
 namespace funcol::detail {
 namespace {
@@ -202,8 +202,8 @@ absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, S
   if (settings.job.empty()) settings.job = job_name(id, layout.size);
   // Every rank says so at once, in place of waiting for a store that rank 0 cannot serve.
   if (settings.secret.empty() && !settings.launcher_serves_store && layout.spans_hosts == true &&
-      !store::is_loopback_everywhere(settings.host)) {
-    return store::secret_needed(store::endpoint_text(settings.host, settings.port));
+      !is_loopback_everywhere(settings.host)) {
+    return store::secret_needed(endpoint_text(settings.host, settings.port));
   }
   return absl::OkStatus();
 }

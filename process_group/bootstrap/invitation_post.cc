@@ -12,12 +12,12 @@
 #include "base/fork.h"
 #include "base/free_descriptors.h"
 #include "base/processes.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "bootstrap/fresh_invitation.h"
 #include "bootstrap/port_notice.h"
 #include "bootstrap/rank_claim.h"
 #include "store/protocol.h"
-#include "store/socket.h"
 #include "store/tcp_client.h"
 
 namespace funcol::detail {
@@ -80,8 +80,7 @@ absl::Status check_job(Store& client, const Settings& settings) {
       absl::StrReplaceAll(absl::CHexEscape(*job), {{"\\\"", "\""}, {"\\\\", "\\"}});
   return absl::FailedPreconditionError(
       text("the store at ",
-           settings.announces_port ? "rank 0's port"
-                                   : store::endpoint_text(settings.host, settings.port),
+           settings.announces_port ? "rank 0's port" : endpoint_text(settings.host, settings.port),
            " belongs to another job: it has ", shown, ", and rank ", settings.rank, " has ",
            settings.job, "; give each job its own MASTER_PORT"));
 }

@@ -6,11 +6,11 @@
 #include <system_error>
 #include <vector>
 
+#include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
 #include "bootstrap/process_manager.h"
 #include "store/client_connection.h"
-#include "store/socket.h"
 
 namespace funcol::detail {
 namespace {
@@ -18,13 +18,13 @@ namespace {
 // PMI's own limit.
 constexpr size_t kMostPmiLineBytes = 1024;
 
-bool is_connected_to(const std::vector<store::Address>& addresses) {
+bool is_connected_to(const std::vector<SocketAddress>& addresses) {
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end;
        !error && entry != end; entry.increment(error)) {
     int descriptor = -1;
     if (!absl::SimpleAtoi(entry->path().filename().string(), &descriptor)) continue;
-    const std::optional<store::Ends> ends = store::Ends::of(descriptor);
+    const std::optional<SocketEnds> ends = SocketEnds::of(descriptor);
     if (ends && std::ranges::find(addresses, ends->peer) != addresses.end()) return true;
   }
   return false;
@@ -38,15 +38,15 @@ absl::StatusOr<FileDescriptor> connect_to_pmi_port(const Deadline& deadline) {
       port < 1 || port > 65535) {
     return invalid("that is not HOST:PORT");
   }
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<store::Address> addresses,
-                          store::resolve(endpoint.substr(0, colon), port));
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses,
+                          resolve(endpoint.substr(0, colon), port));
   // Hydra keeps one connection for each rank, so ours would cut off the MPI library's.
   if (has_mpi_library() || is_connected_to(addresses)) {
     return invalid("this process's MPI library needs it, so leave out -pmi-port if you can");
   }
   absl::StatusOr<FileDescriptor> socket;
-  for (const store::Address& address : addresses) {
-    socket = store::connect_to(address, deadline);
+  for (const SocketAddress& address : addresses) {
+    socket = connect_to(address, deadline);
     if (socket.ok()) break;
   }
   return socket;

@@ -13,9 +13,9 @@
 
 #include "base/fork.h"
 #include "base/hash.h"
+#include "base/local_socket.h"
 #include "base/status.h"
 #include "base/thread.h"
-#include "shm/local_socket.h"
 
 namespace funcol::detail::store {
 namespace {
@@ -40,7 +40,7 @@ std::string notice_name(const std::string& job) {
 
 class PortNotice {
  public:
-  PortNotice(shm::LocalSocket listener, int port) : listener_(std::move(listener)), port_(port) {
+  PortNotice(LocalSocket listener, int port) : listener_(std::move(listener)), port_(port) {
     [[maybe_unused]] static const int registered =
         pthread_atfork(nullptr, nullptr, close_inherited_notice);
     notice_descriptor = listener_.descriptor();
@@ -66,7 +66,7 @@ class PortNotice {
   void answer() const {
     const Deadline never(absl::InfiniteDuration());
     while (wait_for_descriptor(listener_.descriptor(), POLLIN, never).ok() && !stopping_) {
-      const absl::StatusOr<shm::LocalSocket> link = listener_.accept();
+      const absl::StatusOr<LocalSocket> link = listener_.accept();
       // Out of descriptors, say. The listener stays readable, so going on would spin.
       if (!link.ok()) absl::SleepFor(kNoticePause);
       if (!link.ok() || !link->valid()) continue;
@@ -75,18 +75,18 @@ class PortNotice {
   }
 
   const ForkGuard fork_guard_;
-  const shm::LocalSocket listener_;
+  const LocalSocket listener_;
   const int32_t port_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };
 
 absl::StatusOr<std::shared_ptr<PortNotice>> announce_port(const std::string& job, int port) {
-  absl::StatusOr<shm::LocalSocket> listener = shm::LocalSocket::listen(notice_name(job));
+  absl::StatusOr<LocalSocket> listener = LocalSocket::listen(notice_name(job));
   for (const Deadline limit(kReleaseLimit);
        absl::IsUnavailable(listener.status()) && !limit.passed();) {
     absl::SleepFor(absl::Milliseconds(2));
-    listener = shm::LocalSocket::listen(notice_name(job));
+    listener = LocalSocket::listen(notice_name(job));
   }
   if (absl::IsUnavailable(listener.status())) {
     return with_context(listener.status(),
@@ -102,8 +102,7 @@ absl::StatusOr<std::shared_ptr<PortNotice>> announce_port(const std::string& job
 }
 
 absl::StatusOr<int> ask_for_port(const std::string& job, const Deadline& deadline) {
-  FUNCOL_ASSIGN_OR_RETURN(const shm::LocalSocket link,
-                          shm::LocalSocket::connect(notice_name(job), deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const LocalSocket link, LocalSocket::connect(notice_name(job), deadline));
   int32_t port = 0;
   FUNCOL_RETURN_IF_ERROR(link.receive(&port, sizeof port, deadline).status());
   return port;

@@ -18,16 +18,14 @@
 namespace funcol::detail::net {
 namespace {
 
-using store::Address;
-
-Families family_of(const Address& address) {
+Families family_of(const SocketAddress& address) {
   return address.storage.ss_family == AF_INET ? kIpv4 : kIpv6;
 }
 
 struct InterfaceAddress {
   std::string interface;
   bool loopback;
-  Address address;
+  SocketAddress address;
 };
 
 // Link-local addresses are left out: their scope means nothing on another host.
@@ -39,7 +37,7 @@ std::vector<InterfaceAddress> list_addresses() {
     if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_UP) == 0) continue;
     const int family = entry->ifa_addr->sa_family;
     if (family != AF_INET && family != AF_INET6) continue;
-    Address address;
+    SocketAddress address;
     address.length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     std::memcpy(address.get(), entry->ifa_addr, address.length);
     const auto* ipv6 = reinterpret_cast<const sockaddr_in6*>(address.get());
@@ -50,8 +48,9 @@ std::vector<InterfaceAddress> list_addresses() {
   return found;
 }
 
-void offer(Candidates& candidates, const Address& address) {
-  std::optional<Address>& place = family_of(address) == kIpv4 ? candidates.ipv4 : candidates.ipv6;
+void offer(Candidates& candidates, const SocketAddress& address) {
+  std::optional<SocketAddress>& place =
+      family_of(address) == kIpv4 ? candidates.ipv4 : candidates.ipv6;
   if (!place) place = address;
 }
 
@@ -63,11 +62,11 @@ void offer_all_on(Candidates& candidates, const std::string& interface,
 }
 
 // Connecting a datagram socket asks the routing table, and sends nothing.
-std::optional<Address> source_toward(Address target) {
+std::optional<SocketAddress> source_toward(SocketAddress target) {
   const FileDescriptor probe = open_descriptor(
       [&] { return socket(target.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   if (target.port() == 0) target.set_port(1);
-  Address source;
+  SocketAddress source;
   if (connect(probe.get(), target.get(), target.length) != 0 ||
       getsockname(probe.get(), source.get(), &source.length) != 0) {
     return std::nullopt;
@@ -88,12 +87,12 @@ absl::StatusOr<Candidates> candidates_on(const std::string& interface) {
                  "\" is up with an address; this host has ", absl::StrJoin(others, ", "));
 }
 
-Candidates candidates_toward(const std::vector<Address>& addresses) {
+Candidates candidates_toward(const std::vector<SocketAddress>& addresses) {
   const std::vector<InterfaceAddress> all = list_addresses();
   Candidates candidates;
   std::string interface;
-  for (const Address& target : addresses) {
-    const std::optional<Address> source = source_toward(target);
+  for (const SocketAddress& target : addresses) {
+    const std::optional<SocketAddress> source = source_toward(target);
     const auto entry = std::ranges::find_if(all, [&](const InterfaceAddress& known) {
       return source && !known.loopback && known.address.host_bytes() == source->host_bytes();
     });
@@ -114,20 +113,20 @@ Candidates any_candidates(Families family) {
   return candidates;
 }
 
-std::string numeric_text(const Address& address) {
+std::string numeric_text(const SocketAddress& address) {
   char words[INET6_ADDRSTRLEN] = {};
   inet_ntop(address.storage.ss_family, address.host_bytes().data(), words, sizeof(words));
   return words;
 }
 
-std::string pack_address(const Address& address) {
+std::string pack_address(const SocketAddress& address) {
   return std::string(address.host_bytes()) +
          Writer().put(static_cast<uint16_t>(address.port())).bytes();
 }
 
-Address unpack_address(std::string_view bytes) {
+SocketAddress unpack_address(std::string_view bytes) {
   Reader reader(bytes);
-  Address address;
+  SocketAddress address;
   if (bytes.size() == sizeof(in_addr) + sizeof(uint16_t)) {
     address.storage.ss_family = AF_INET;
     address.length = sizeof(sockaddr_in);

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "store/socket.h"
+#include "base/socket.h"
 
 namespace funcol::detail::net {
 
@@ -19,12 +19,12 @@ inline constexpr Families kIpv6 = 2;
 // What this host could listen on.
 struct Candidates {
   Families families() const { return (ipv4 ? kIpv4 : 0) | (ipv6 ? kIpv6 : 0); }
-  const std::optional<store::Address>& of(Families family) const {
+  const std::optional<SocketAddress>& of(Families family) const {
     return family == kIpv4 ? ipv4 : ipv6;
   }
 
-  std::optional<store::Address> ipv4;
-  std::optional<store::Address> ipv6;
+  std::optional<SocketAddress> ipv4;
+  std::optional<SocketAddress> ipv6;
   // Those that are known to lead somewhere.
   Families routed = 0;
 };
@@ -32,14 +32,14 @@ struct Candidates {
 // An error if it has no address.
 absl::StatusOr<Candidates> candidates_on(const std::string& interface);
 // On the interface that leads to these addresses; none if they are this host's loopback.
-Candidates candidates_toward(const std::vector<store::Address>& addresses);
+Candidates candidates_toward(const std::vector<SocketAddress>& addresses);
 // On the first interface that is up and has an address of `family`, loopback aside.
 Candidates any_candidates(Families family);
 
-std::string numeric_text(const store::Address& address);
+std::string numeric_text(const SocketAddress& address);
 
 // The host's 4 or 16 bytes, and then the port's 2.
-std::string pack_address(const store::Address& address);
-store::Address unpack_address(std::string_view bytes);
+std::string pack_address(const SocketAddress& address);
+SocketAddress unpack_address(std::string_view bytes);
 
 }  // namespace funcol::detail::net

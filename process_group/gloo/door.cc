@@ -23,7 +23,7 @@ constexpr absl::Duration kVisitLimit = absl::Seconds(2);
 
 absl::StatusOr<std::unique_ptr<Door>> Door::open(const std::string& numeric_address,
                                                  uint64_t world) {
-  FUNCOL_ASSIGN_OR_RETURN(store::Listeners listeners, store::listen_on(numeric_address, 0));
+  FUNCOL_ASSIGN_OR_RETURN(Listeners listeners, listen_on(numeric_address, 0));
   FileDescriptor waker = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
   if (!waker.valid()) return system_error("eventfd", errno);
   return std::unique_ptr<Door>(
@@ -37,9 +37,9 @@ Door::Door(FileDescriptor listener, int port, FileDescriptor waker, uint64_t wor
       waker_(std::move(waker)),
       world_(world) {}
 
-absl::Status Door::knock(const store::Address& door, int own_rank, const std::string& wire_address,
+absl::Status Door::knock(const SocketAddress& door, int own_rank, const std::string& wire_address,
                          const Deadline& deadline) const {
-  FUNCOL_ASSIGN_OR_RETURN(const FileDescriptor socket, store::connect_to(door, deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const FileDescriptor socket, connect_to(door, deadline));
   const std::string note = Writer().put(world_).put(own_rank).bytes() + wire_address;
   // A new connection has room for all of it.
   if (send(socket.get(), note.data(), note.size(), MSG_NOSIGNAL) >= 0) return absl::OkStatus();

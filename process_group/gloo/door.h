@@ -12,7 +12,7 @@
 #include "base/deadline.h"
 #include "base/file_descriptor.h"
 #include "base/fork.h"
-#include "store/socket.h"
+#include "base/socket.h"
 
 namespace funcol::detail::net {
 
@@ -29,7 +29,7 @@ class Door {
   int port() const { return port_; }
 
   // Gives kNotFound if that rank's process has gone.
-  absl::Status knock(const store::Address& door, int own_rank, const std::string& wire_address,
+  absl::Status knock(const SocketAddress& door, int own_rank, const std::string& wire_address,
                      const Deadline& deadline) const;
 
   // One thread calls it. Returns after some activity, or `limit`, or `wake`.

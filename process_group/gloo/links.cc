@@ -98,10 +98,10 @@ absl::Status Links::await(const std::vector<int>& ranks, const Deadline& deadlin
     absl::Status error = link.error;
     error.Update(link.last_knock);
     error.Update(absl::DeadlineExceededError("it did not answer in time"));
-    const store::Address door = door_of(rank);
+    const SocketAddress door = door_of(rank);
     return with_context(absl::IsNotFound(error) ? absl::UnavailableError(error.message()) : error,
                         text("rank ", rank, " died or cannot be reached at ",
-                             store::endpoint_text(numeric_text(door), door.port())));
+                             endpoint_text(numeric_text(door), door.port())));
   }
   return absl::OkStatus();
 }
@@ -323,7 +323,7 @@ absl::Status Links::read(Link& link, Wire& wire) {
   return error;
 }
 
-store::Address Links::door_of(int rank) const {
+SocketAddress Links::door_of(int rank) const {
   const size_t bytes = setup_.doors.size() / setup_.size;
   return unpack_address(std::string_view(setup_.doors).substr(rank * bytes, bytes));
 }

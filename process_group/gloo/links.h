@@ -89,7 +89,7 @@ class Links {
   void serve(Link& link);
   absl::Status connect(Link& link, const std::shared_ptr<Wire>& wire);
   absl::Status read(Link& link, Wire& wire);
-  store::Address door_of(int rank) const;
+  SocketAddress door_of(int rank) const;
 
   Setup setup_;
   Workers& workers_;

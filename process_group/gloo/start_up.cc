@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/lists.h"
+#include "base/local_socket.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "gloo/addresses.h"
@@ -17,7 +18,6 @@
 #include "gloo/bytes.h"
 #include "gloo/roll_call.h"
 #include "shm/backend.h"
-#include "shm/local_socket.h"
 #include "shm/rendezvous.h"
 #include "store/tcp_client.h"
 
@@ -110,7 +110,7 @@ class StartUp {
 
   absl::StatusOr<std::string> show_up() {
     FUNCOL_RETURN_IF_ERROR(check_terms());
-    FUNCOL_ASSIGN_OR_RETURN(beacon_, shm::LocalSocket::listen(beacon_name(rank_)));
+    FUNCOL_ASSIGN_OR_RETURN(beacon_, LocalSocket::listen(beacon_name(rank_)));
     return "";
   }
 
@@ -118,7 +118,7 @@ class StartUp {
   absl::StatusOr<std::string> look_around() {
     int head = 0;
     for (; head < rank_; ++head) {
-      const absl::Status tried = shm::LocalSocket::connect(beacon_name(head), deadline_).status();
+      const absl::Status tried = LocalSocket::connect(beacon_name(head), deadline_).status();
       if (tried.ok()) break;
       if (absl::IsResourceExhausted(tried)) return tried;
     }
@@ -126,7 +126,7 @@ class StartUp {
       FUNCOL_ASSIGN_OR_RETURN(candidates_, candidates_on(network_.interface));
     } else if (settings_.port != 0) {
       candidates_ = candidates_toward(
-          store::resolve(settings_.host, settings_.port).value_or(std::vector<store::Address>()));
+          resolve(settings_.host, settings_.port).value_or(std::vector<SocketAddress>()));
     }
     const Families allowed = (network_.ipv4 ? kIpv4 : 0) | (network_.ipv6 ? kIpv6 : 0);
     Whereabouts own{};
@@ -193,7 +193,7 @@ class StartUp {
   }
 
   // A rank that reaches the store by loopback takes its way to a rank that does not.
-  absl::StatusOr<store::Address> choose_address(Families family) {
+  absl::StatusOr<SocketAddress> choose_address(Families family) {
     const auto guide =
         std::ranges::find_if(everyone_, [](const Whereabouts& entry) { return entry.has_address; });
     const std::string key = text(prefix_, "guide");
@@ -205,7 +205,7 @@ class StartUp {
       candidates_ = candidates_toward({unpack_address(other)});
     }
     if (!candidates_.of(family)) candidates_ = any_candidates(family);
-    if (const std::optional<store::Address>& address = candidates_.of(family)) return *address;
+    if (const std::optional<SocketAddress>& address = candidates_.of(family)) return *address;
     return absl::FailedPreconditionError(
         "it has no address that other hosts could reach; set FUNCOL_SOCKET_IFNAME");
   }
@@ -214,10 +214,10 @@ class StartUp {
     FUNCOL_ASSIGN_OR_RETURN(const Families family, choose_family());
     const bool one_machine =
         std::ranges::all_of(everyone_, [](const Whereabouts& entry) { return entry.head == 0; });
-    absl::StatusOr<store::Address> address = choose_address(family);
+    absl::StatusOr<SocketAddress> address = choose_address(family);
     if (one_machine && network_.interface.empty()) {
-      FUNCOL_ASSIGN_OR_RETURN(const std::vector<store::Address> loopback,
-                              store::resolve(family == kIpv4 ? "127.0.0.1" : "::1", 0));
+      FUNCOL_ASSIGN_OR_RETURN(const std::vector<SocketAddress> loopback,
+                              resolve(family == kIpv4 ? "127.0.0.1" : "::1", 0));
       address = loopback.front();
     }
     FUNCOL_RETURN_IF_ERROR(address.status());
@@ -239,7 +239,7 @@ class StartUp {
   std::string prefix_;
   RollCall roll_call_;
 
-  shm::LocalSocket beacon_;
+  LocalSocket beacon_;
   Candidates candidates_;
   std::vector<Whereabouts> everyone_;
   Links::Setup links_{};

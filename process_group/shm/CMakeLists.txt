@@ -7,7 +7,6 @@ funcol_add_layer(
           host.cc
           last_call.cc
           lifeline.cc
-          local_socket.cc
           movement.cc
           postcard.cc
           reduction.cc

@@ -113,7 +113,7 @@ class ShmBackend final : public Backend {
     std::vector<cpu_set_t> cores;
     cores.reserve(host_->size());
     for (int rank = 0; rank < host_->size(); ++rank) cores.push_back(host_->page(rank).cores);
-    host_->set_crowded(is_crowded(cores, host_->rank(), cgroup_cpu_quota()));
+    host_->set_crowded(is_oversubscribed(cores, host_->rank(), cgroup_cpu_quota()));
   }
 
   ~ShmBackend() override {

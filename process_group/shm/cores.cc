@@ -12,7 +12,8 @@ cpu_set_t allowed_cores() {
   return cores;
 }
 
-bool is_crowded(absl::Span<const cpu_set_t> cores_of_ranks, int rank, std::optional<double> quota) {
+bool is_oversubscribed(absl::Span<const cpu_set_t> cores_of_ranks, int rank,
+                       std::optional<double> quota) {
   if (quota && *quota < static_cast<double>(cores_of_ranks.size())) return true;
   int rivals = 0;
   cpu_set_t contested;

@@ -14,12 +14,12 @@
 #include "base/free_descriptors.h"
 #include "base/hash.h"
 #include "base/lists.h"
+#include "base/local_socket.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "memory/peer_heaps.h"
 #include "memory/shared_block.h"
 #include "memory/shared_heap.h"
-#include "shm/local_socket.h"
 #include "shm/segment.h"
 #include "shm/tuning.h"
 

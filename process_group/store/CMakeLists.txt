@@ -7,6 +7,6 @@ funcol_add_layer(
           request_parser.cc
           secret.cc
           service.cc
-          socket.cc
+          socket_owners.cc
           tcp_client.cc
           tcp_server.cc)

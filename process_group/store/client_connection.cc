@@ -6,9 +6,9 @@
 #include <cerrno>
 #include <cstdint>
 
+#include "base/socket.h"
 #include "store/protocol.h"
 #include "store/secret.h"
-#include "store/socket.h"
 
 namespace funcol::detail::store {
 namespace {
@@ -23,8 +23,8 @@ absl::Status not_a_store() {
 
 absl::Status ClientConnection::shake_hands(const Credentials& credentials,
                                            const Deadline& deadline) {
-  // On this host the kernel has said whose the server is.
-  const std::optional<Ends> ends = Ends::of(socket_.get());
+  // A server on this host needs no secret, since the kernel has said which user runs it.
+  const std::optional<SocketEnds> ends = SocketEnds::of(socket_.get());
   const bool may_be_open =
       credentials.secret.empty() || credentials.allow_open_server || (ends && ends->on_one_host());
   std::string request;

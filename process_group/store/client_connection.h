@@ -25,8 +25,8 @@ class ClientConnection {
  public:
   explicit ClientConnection(FileDescriptor socket) : socket_(std::move(socket)) {}
 
-  // Introduces the client, and gives kFailedPrecondition if what answers is not a store, and
-  // kPermissionDenied if the two do not have the same secret.
+  // Gives kFailedPrecondition if the server is not a store, and kPermissionDenied if client and
+  // server do not have the same secret.
   absl::Status shake_hands(const Credentials& credentials, const Deadline& deadline);
 
   absl::Status send(std::string_view bytes, const Deadline& deadline);

@@ -40,7 +40,7 @@ inline constexpr uint8_t kWaitCancelled = 1;
 // Holds TcpStoreServerOptions::job.
 inline constexpr char kJobKey[] = "funcol/job";
 
-// On the wire, where a client has put "/" before the key.
+// The key's length on the wire, where a client has put "/" before the key.
 inline constexpr size_t kMaxKeyBytes = size_t{8} << 10;
 inline constexpr size_t kMaxValueBytes = size_t{8} << 20;
 inline constexpr size_t kMaxKeysInRequest = size_t{64} << 10;

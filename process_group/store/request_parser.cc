@@ -12,7 +12,7 @@ namespace {
 
 // A request is made of items, each a key and then its values, and may end in a number.
 struct Layout {
-  // Whether a count of items comes first; otherwise there is one.
+  // Whether a count of items comes first; otherwise there is one item.
   bool counted = false;
   size_t blobs_per_item = 0;
   size_t number_bytes = 0;

@@ -24,12 +24,12 @@ struct Request {
   friend bool operator==(const Request&, const Request&) = default;
 };
 
-// Turns one client's bytes, however they are split, into requests. It does no I/O, reads each byte
-// once, and allocates only for bytes that have arrived.
+// Turns one client's bytes, however they are split, into requests. The parser does no I/O, reads
+// each byte once, and allocates only for bytes that have arrived.
 class RequestParser {
  public:
-  // Takes bytes from the front of `input`: up to the end of a request, which it returns, or else
-  // all. An unknown code or a size over the limits is an error, for this and every later call.
+  // Takes bytes from the front of `input`: up to the end of a request, which is returned, or else
+  // all bytes. An unknown code or a size over the limits fails this and every later call.
   absl::StatusOr<std::optional<Request>> parse(std::string_view& input);
 
  private:

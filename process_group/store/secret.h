@@ -36,13 +36,14 @@ enum class Prover { kClient, kServer };
 // HMAC-SHA-256 of the server's challenge followed by the client's.
 absl::StatusOr<std::string> make_proof(Prover prover, std::string_view secret,
                                        std::string_view challenges);
-// In a time that does not tell where they differ.
+// Takes a time that does not tell where the proofs differ.
 bool same_proof(std::string_view left, std::string_view right);
 
-// The server's side, for one client. It does no I/O, and holds at most one short message.
+// The server's side of the handshake with one client. Does no I/O, and holds at most one short
+// message.
 class SecretGate {
  public:
-  // `secret` must outlive it.
+  // `secret` must outlive the gate.
   SecretGate(std::string_view secret, std::string challenge)
       : secret_(secret), challenge_(std::move(challenge)) {}
 

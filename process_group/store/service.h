@@ -23,13 +23,13 @@ using ClientId = uint64_t;
 // What the server's requests mean, apart from sockets and threads.
 class Service {
  public:
-  // Queues bytes for a client, which may be another than the one being served.
+  // Queues bytes for a client, which need not be the client whose request is being served.
   using Send = absl::AnyInvocable<void(ClientId client, std::string_view bytes)>;
 
   explicit Service(Send send, size_t capacity_bytes = kMaxStoredBytes)
       : send_(std::move(send)), free_bytes_(capacity_bytes) {}
 
-  // The protocol cannot report an error, so after one the caller drops the client.
+  // The protocol cannot report an error, so after an error the caller drops the client.
   absl::Status serve(ClientId client, Request request);
   void forget(ClientId client);
 

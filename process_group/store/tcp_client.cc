@@ -11,12 +11,12 @@
 
 #include "base/deadline.h"
 #include "base/fork.h"
+#include "base/socket.h"
 #include "base/status.h"
-#include "bootstrap/socket_owners.h"
 #include "funcol/process_group/store.h"
 #include "store/client_connection.h"
 #include "store/protocol.h"
-#include "store/socket.h"
+#include "store/socket_owners.h"
 
 namespace funcol {
 namespace detail::store {
@@ -46,7 +46,7 @@ std::string key_request(Code code, std::string_view key) {
 
 // Where the owner cannot be found out, a TcpStoreServer still makes its own check.
 absl::Status check_server_user(const FileDescriptor& socket) {
-  const std::optional<Ends> ends = Ends::of(socket.get());
+  const std::optional<SocketEnds> ends = SocketEnds::of(socket.get());
   if (!ends || !ends->on_one_host()) return absl::OkStatus();
   const absl::StatusOr<SocketOwners> owners = SocketOwners::open();
   const std::optional<uid_t> owner = owners.ok() ? owners->of_listener(ends->peer) : std::nullopt;
@@ -56,8 +56,8 @@ absl::Status check_server_user(const FileDescriptor& socket) {
                                           "; choose another port"));
 }
 
-// A oversubscribed server hangs up on the oldest clients that are still introducing themselves.
-absl::StatusOr<ClientConnection> open_connection(const Address& address,
+// Tries again after a hang-up, since a busy server drops the oldest clients that are in handshake.
+absl::StatusOr<ClientConnection> open_connection(const SocketAddress& address,
                                                  const Credentials& credentials,
                                                  const Deadline& connect_deadline,
                                                  const Deadline& reply_deadline) {
@@ -71,10 +71,11 @@ absl::StatusOr<ClientConnection> open_connection(const Address& address,
   }
 }
 
-// A connection carries one call at a time, so each call borrows an idle one or opens another.
+// A connection carries one call at a time, so each call borrows an idle connection or opens
+// another.
 class TcpClient final : public Store {
  public:
-  TcpClient(std::string endpoint, const Address& address, Credentials credentials,
+  TcpClient(std::string endpoint, const SocketAddress& address, Credentials credentials,
             absl::Duration reply_timeout, ClientConnection connection)
       : endpoint_(std::move(endpoint)),
         address_(address),
@@ -154,7 +155,7 @@ class TcpClient final : public Store {
 
     const absl::StatusOr<bool> arrived = cancel_wait(connection);
     if (!absl::IsDeadlineExceeded(arrived.status())) return arrived;
-    connection.close();  // Its reply may still come, and would be taken for the next call's.
+    connection.close();  // The reply may still come, and would be taken for the next call's.
     return false;
   }
 
@@ -211,7 +212,7 @@ class TcpClient final : public Store {
     return lose_store(opened.status());
   }
 
-  // For good: whatever answers on that port later may be another job's store.
+  // The loss is permanent: whatever answers on that port later may be another job's store.
   absl::Status lose_store(const absl::Status& cause) {
     const std::lock_guard lock(mutex_);
     loss_.Update(cause);
@@ -223,7 +224,7 @@ class TcpClient final : public Store {
 
   const ForkGuard fork_guard_;
   const std::string endpoint_;
-  const Address address_;
+  const SocketAddress address_;
   const Credentials credentials_;
   const absl::Duration reply_timeout_;
 
@@ -237,7 +238,7 @@ bool may_succeed_later(const absl::Status& status) {
          absl::IsDeadlineExceeded(status);
 }
 
-// In a forked child another thread may have been changing the client, so it is left as it is.
+// In a forked child the client is leaked, since another thread may have been changing it.
 void delete_unless_inherited(TcpClient* client) {
   if (!client->inherited()) delete client;
 }
@@ -247,9 +248,9 @@ absl::StatusOr<std::shared_ptr<Store>> try_each_address(std::string_view host, i
                                                         const Deadline& deadline) {
   if (port == 0) return invalid("port 0 names no server");
   const Credentials credentials{std::string(options.secret), options.allow_open_server};
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Address> addresses, resolve(host, port));
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses, resolve(host, port));
   absl::Status failure = absl::UnavailableError("the host has no address");
-  for (const Address& address : addresses) {
+  for (const SocketAddress& address : addresses) {
     const Deadline attempt(std::min(
         {deadline.remaining(), kConnectAttemptLimit, options.timeout / std::ssize(addresses)}));
     absl::StatusOr<ClientConnection> connection =
@@ -304,9 +305,8 @@ absl::StatusOr<std::shared_ptr<Store>> connect_tcp_store(std::string_view host, 
       host, [port](const detail::Deadline& /*deadline*/) -> absl::StatusOr<int> { return port; },
       options);
   if (client.ok()) return client;
-  return detail::with_context(
-      client.status(),
-      detail::text("cannot reach the store at ", detail::store::endpoint_text(host, port)));
+  return detail::with_context(client.status(), detail::text("cannot reach the store at ",
+                                                            detail::endpoint_text(host, port)));
 }
 
 }  // namespace funcol

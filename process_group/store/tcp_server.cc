@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <map>
@@ -15,40 +16,40 @@
 #include "base/deadline.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "base/thread.h"
-#include "bootstrap/socket_owners.h"
 #include "funcol/process_group/store.h"
 #include "store/request_parser.h"
 #include "store/secret.h"
 #include "store/service.h"
-#include "store/socket.h"
+#include "store/socket_owners.h"
 
 namespace funcol {
 namespace detail::store {
 
-// What an event's tag stands for. A client's is its id, which is never reused.
+// The tags of epoll's events. A client's tag is its id, which is never reused.
 constexpr uint64_t kStopTag = 0;
 constexpr uint64_t kListenerTag = 1;
 constexpr ClientId kFirstClient = 2;
 
 constexpr size_t kReadBytes = size_t{64} << 10;
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(50);
-// A stranger is a client that has not sent VALIDATE, which a real one does as soon as it connects.
-constexpr size_t kMostStoreStrangers = 64;
-// With a secret it is one until it has proved that, which takes a round trip.
-constexpr size_t kMostUnprovenStrangers = 256;
-constexpr absl::Duration kStrangerLimit = absl::Seconds(5);
+// A client is pending until it has sent VALIDATE, which a real client does as soon as it connects.
+constexpr size_t kMostPending = 64;
+// With a secret, a client is pending until it has proved the secret, which takes a round trip.
+constexpr size_t kMostPendingWithSecret = 256;
+constexpr absl::Duration kPendingLimit = absl::Seconds(5);
 // So that a flood of connections cannot fill a disk.
 constexpr int kMostWarnings = 100;
 
 struct Client {
   FileDescriptor socket;
-  // Until it has proved the secret, if there is one.
+  // Present until the client has proved the secret, if the server has a secret.
   std::optional<SecretGate> gate;
   RequestParser parser;
-  // At most one read. Nothing more is read or served while `output` is stuck, which bounds the
-  // memory of a client that sends requests and ignores the replies.
+  // Holds at most one read. Nothing more is read or served while `output` is stuck, which bounds
+  // the memory of a client that sends requests and ignores the replies.
   std::string input;
   std::string output;
   size_t output_sent = 0;
@@ -56,13 +57,31 @@ struct Client {
   bool has_spoken = false;
 };
 
+// A store listens beyond loopback only with a secret.
+absl::StatusOr<Listeners> listen_as_store(std::string_view host, int port, bool has_secret) {
+  const std::string endpoint = endpoint_text(host, port);
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<SocketAddress> addresses, resolve(host, port));
+  const auto loopbacks = std::ranges::count_if(addresses, &SocketAddress::is_loopback);
+  if (!has_secret && loopbacks < std::ssize(addresses)) return secret_needed(endpoint);
+  // Debian maps a host's own name to 127.0.1.1, which hides the address that other hosts know.
+  if (has_secret && loopbacks > 0 && !is_loopback_everywhere(host)) {
+    FUNCOL_ASSIGN_OR_RETURN(const int family, socket_family());
+    addresses.clear();
+    for (const char* wildcard : {"0.0.0.0", "::"}) {
+      FUNCOL_ASSIGN_OR_RETURN(const std::vector<SocketAddress> found, resolve(wildcard, port));
+      if (family == AF_UNSPEC || family == found[0].storage.ss_family)
+        addresses.push_back(found[0]);
+    }
+  }
+  return listen_at(addresses, port, text("cannot serve the store on ", endpoint));
+}
+
 bool has_hung_up(const FileDescriptor& socket) {
   pollfd request{socket.get(), POLLRDHUP, 0};
   return poll(&request, 1, 0) != 0;
 }
 
-// The next two return whether the client is still there.
-
+// receive_input and send_output return whether the client is still connected.
 bool receive_input(Client& client) {
   std::array<char, kReadBytes> bytes;
   const ssize_t received = recv(client.socket.get(), bytes.data(), bytes.size(), 0);
@@ -126,9 +145,9 @@ class EventLoop {
         accept_again_.reset();
         watch_listeners(EPOLL_CTL_MOD, EPOLLIN);
       }
-      while (strangers_.size() > (secret_.empty() ? kMostStoreStrangers : kMostUnprovenStrangers) ||
-             (!strangers_.empty() && strangers_.begin()->second.passed())) {
-        dismiss_stranger(strangers_.begin()->first);
+      while (pending_.size() > (secret_.empty() ? kMostPending : kMostPendingWithSecret) ||
+             (!pending_.empty() && pending_.begin()->second.passed())) {
+        drop_if_pending(pending_.begin()->first);
       }
     }
   }
@@ -136,11 +155,11 @@ class EventLoop {
   void stop() const { eventfd_write(stop_.get(), 1); }
 
  private:
-  // Some sandboxes have no sock_diag, which shows in that it does not know our own listener.
+  // Some sandboxes have no sock_diag, and then the owner of our own listener is unknown too.
   absl::Status open_owners() {
     absl::StatusOr<SocketOwners> owners = SocketOwners::open();
     if (absl::IsResourceExhausted(owners.status())) return owners.status();
-    Address own;
+    SocketAddress own;
     if (owners.ok() && getsockname(listeners_.front().get(), own.get(), &own.length) == 0 &&
         owners->of_listener(own) == user_) {
       owners_ = *std::move(owners);
@@ -151,10 +170,9 @@ class EventLoop {
   }
 
   int wait_milliseconds() const {
-    const int for_stranger =
-        strangers_.empty() ? -1 : strangers_.begin()->second.poll_milliseconds();
-    // The pause is short beside a stranger's limit.
-    return accept_again_ ? accept_again_->poll_milliseconds() : for_stranger;
+    const int for_pending = pending_.empty() ? -1 : pending_.begin()->second.poll_milliseconds();
+    // The pause is short beside kPendingLimit.
+    return accept_again_ ? accept_again_->poll_milliseconds() : for_pending;
   }
 
   template <class... Parts>
@@ -213,7 +231,7 @@ class EventLoop {
     }
     send_without_delay(socket.get());
     const ClientId id = next_client_++;
-    strangers_.emplace(id, kStrangerLimit);
+    pending_.emplace(id, kPendingLimit);
     Client& client = clients_[id];
     client.socket = std::move(socket);
     client.gate = std::move(gate);
@@ -223,21 +241,21 @@ class EventLoop {
   // A process on another host has no user here, and is left to prove the secret.
   bool admits(const FileDescriptor& socket) {
     if (!owners_) return true;
-    const std::optional<Ends> ends = Ends::of(socket.get());
+    const std::optional<SocketEnds> ends = SocketEnds::of(socket.get());
     if (!ends) return false;
     const std::optional<uid_t> owner = owners_->of_connection(ends->peer, ends->own);
     if (owner && *owner != user_) warn("refused a process of user ", *owner);
-    // One of this host's has no owner once it has hung up, though what it sent can still be read.
+    // A local client has no owner once it has hung up, though its requests can still be read.
     return owner ? *owner == user_ : !ends->on_one_host() && !has_hung_up(socket);
   }
 
-  void dismiss_stranger(ClientId id) {
-    // Its greeting may have come since the last events were taken.
+  void drop_if_pending(ClientId id) {
+    // The client's greeting may have come since the last events were taken.
     handle_event(id);
-    if (strangers_.contains(id)) drop(id);
+    if (pending_.contains(id)) drop(id);
   }
 
-  // Does what can be done for a client without blocking, and returns whether to keep it.
+  // Does what can be done for a client without blocking, and returns whether to keep the client.
   bool advance(ClientId id, Client& client) {
     if (!send_output(client)) return false;
     if (client.output.empty() && client.input.empty() && !receive_input(client)) return false;
@@ -250,7 +268,7 @@ class EventLoop {
 
   bool serve_input(ClientId id, Client& client) {
     std::string_view input = client.input;
-    // Before the parser, which would take in a whole request of any kind.
+    // Checked before the parser, which would take in a whole request of any kind.
     if (!input.empty() && !std::exchange(client.has_spoken, true) &&
         input.front() != static_cast<char>(Code::kValidate)) {
       return accepts(invalid("it does not speak the store's protocol"));
@@ -261,7 +279,7 @@ class EventLoop {
       if (!accepts(request.status())) return false;
       if (!request->has_value()) break;
       if (!accepts(service_.serve(id, **std::move(request))) || !send_output(client)) return false;
-      strangers_.erase(id);
+      pending_.erase(id);
     }
     client.input.erase(0, client.input.size() - input.size());
     return true;
@@ -272,8 +290,8 @@ class EventLoop {
     if (!send_output(client) || !accepts(advanced)) return false;
     if (!gate.is_open()) return true;
     client.gate.reset();
-    strangers_.erase(id);
-    // The gate took the client's own.
+    pending_.erase(id);
+    // The gate has consumed the client's own VALIDATE.
     return accepts(service_.serve(id, {.code = Code::kValidate, .number = kValidateMagic}));
   }
 
@@ -283,7 +301,7 @@ class EventLoop {
   }
 
   void drop(ClientId id) {
-    strangers_.erase(id);
+    pending_.erase(id);
     const auto client = clients_.extract(id);
     if (!client) return;
     watch(EPOLL_CTL_DEL, client.mapped().socket, 0, id);
@@ -301,8 +319,8 @@ class EventLoop {
   std::optional<Deadline> accept_again_;
   ClientId next_client_ = kFirstClient;
   std::map<ClientId, Client> clients_;
-  // Oldest first.
-  std::map<ClientId, Deadline> strangers_;
+  // Clients that have not finished the handshake, oldest first.
+  std::map<ClientId, Deadline> pending_;
   // Clients with an event, or with a reply that another client's request gave them.
   std::set<ClientId> due_;
   Service service_;
@@ -312,7 +330,7 @@ class EventLoop {
 
 class TcpStoreServer::State {
  public:
-  explicit State(detail::store::Listeners listeners)
+  explicit State(detail::Listeners listeners)
       : port_(listeners.port), serving_(std::make_unique<Serving>(std::move(listeners.sockets))) {}
 
   ~State() {
@@ -350,7 +368,7 @@ class TcpStoreServer::State {
 
 absl::StatusOr<TcpStoreServer> TcpStoreServer::listen(const TcpStoreServerOptions& options) {
   FUNCOL_ASSIGN_OR_RETURN(
-      detail::store::Listeners listeners,
+      detail::Listeners listeners,
       detail::store::listen_as_store(options.host, options.port, !options.secret.empty()));
   auto state = std::make_unique<State>(std::move(listeners));
   FUNCOL_RETURN_IF_ERROR(state->start(options));

@@ -10,10 +10,10 @@
 #include <future>
 #include <iostream>
 
+#include "base/local_socket.h"
 #include "base/status.h"
-#include "bootstrap/socket_owners.h"
 #include "guarded_job.h"
-#include "shm/local_socket.h"
+#include "store/socket_owners.h"
 #include "store/wire.h"
 #include "support/array.h"
 #include "support/catch.h"
@@ -23,8 +23,8 @@ namespace {
 
 using detail::Deadline;
 using detail::FileDescriptor;
+using detail::LocalSocket;
 using detail::text;
-using detail::shm::LocalSocket;
 using enum StoreServer;
 
 // Lets ranks that play "two-worlds" make their second, which a stranger must not have disturbed.
@@ -304,10 +304,10 @@ TEST_CASE("The local socket and its clients refuse another user, even with the s
 // The kernel shows it as root's, which would let anybody write to root's store and hang up.
 TEST_CASE("A connection that has been closed has no owner") {
   namespace store = detail::store;
-  const store::Listeners listeners = ok(store::listen_on("127.0.0.1", 0));
-  const store::Address address = ok(store::resolve("127.0.0.1", listeners.port)).front();
-  FileDescriptor client = ok(store::connect_to(address, Deadline(kPatience)));
-  const store::Ends ends = store::Ends::of(client.get()).value();
+  const detail::Listeners listeners = ok(detail::listen_on("127.0.0.1", 0));
+  const detail::SocketAddress address = ok(detail::resolve("127.0.0.1", listeners.port)).front();
+  FileDescriptor client = ok(detail::connect_to(address, Deadline(kPatience)));
+  const detail::SocketEnds ends = detail::SocketEnds::of(client.get()).value();
   const store::SocketOwners owners = ok(store::SocketOwners::open());
   CHECK((owners.of_connection(ends.own, ends.peer) == geteuid()));
   client = {};
@@ -322,13 +322,13 @@ TEST_CASE("The store and its clients refuse another user") {
     return;
   }
   REQUIRE_OK(server.status());
-  const auto address = ok(detail::store::resolve(host, server->port())).front();
+  const auto address = ok(detail::resolve(host, server->port())).front();
   check_as_other_user([&] {
     expect_error(connect_tcp_store(host, server->port(), {.timeout = kPatience}),
                  absl::StatusCode::kPermissionDenied, {"belongs to user 0", text(kOtherUser)});
     const std::string requests = validate() + u8(4) + blob("/n") + u64(100);
     const auto send_requests = [&] {
-      FileDescriptor link = ok(detail::store::connect_to(address, Deadline(kPatience)));
+      FileDescriptor link = ok(detail::connect_to(address, Deadline(kPatience)));
       ::send(link.get(), requests.data(), requests.size(), MSG_NOSIGNAL);
       return link;
     };

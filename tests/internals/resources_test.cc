@@ -127,13 +127,13 @@ cpu_set_t on(std::initializer_list<int> cores) {
 }
 
 TEST_CASE("a rank is oversubscribed when more ranks than cores contend for its cores") {
-  using shm::is_crowded;
-  CHECK_FALSE(is_crowded({on({0, 1}), on({0, 1})}, 0, std::nullopt));
-  CHECK(is_crowded({on({0, 1}), on({0, 1}), on({0, 1})}, 0, std::nullopt));
-  CHECK_FALSE(is_crowded({on({0}), on({1}), on({2})}, 1, std::nullopt));
-  CHECK(is_crowded({on({0}), on({0}), on({1, 2, 3})}, 1, std::nullopt));
-  CHECK_FALSE(is_crowded({on({0}), on({0}), on({1, 2, 3})}, 2, std::nullopt));
-  CHECK(is_crowded({on({0, 1, 2, 3}), on({0, 1, 2, 3})}, 0, 1.5));
+  using shm::is_oversubscribed;
+  CHECK_FALSE(is_oversubscribed({on({0, 1}), on({0, 1})}, 0, std::nullopt));
+  CHECK(is_oversubscribed({on({0, 1}), on({0, 1}), on({0, 1})}, 0, std::nullopt));
+  CHECK_FALSE(is_oversubscribed({on({0}), on({1}), on({2})}, 1, std::nullopt));
+  CHECK(is_oversubscribed({on({0}), on({0}), on({1, 2, 3})}, 1, std::nullopt));
+  CHECK_FALSE(is_oversubscribed({on({0}), on({0}), on({1, 2, 3})}, 2, std::nullopt));
+  CHECK(is_oversubscribed({on({0, 1, 2, 3}), on({0, 1, 2, 3})}, 0, 1.5));
 }
 
 }  // namespace

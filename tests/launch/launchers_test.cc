@@ -4,12 +4,12 @@
 #include <deque>
 #include <filesystem>
 
+#include "base/socket.h"
 #include "base/status.h"
 #include "funcol/process_group/init.h"
 #include "funcol/process_group/store.h"
 #include "job.h"
 #include "store/client_connection.h"
-#include "store/socket.h"
 
 namespace funcol::test {
 namespace {
@@ -204,7 +204,7 @@ class PmiServer {
     return line;
   }
 
-  detail::store::Listeners listeners_ = detail::store::listen_on("127.0.0.1", 0).value();
+  detail::Listeners listeners_ = detail::listen_on("127.0.0.1", 0).value();
   detail::Deadline deadline_{absl::Minutes(1)};
 };
 

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "base/file_descriptor.h"
+#include "base/socket.h"
 #include "forked_child.h"
 #include "memory/available_memory.h"
-#include "store/socket.h"
 #include "support/array.h"
 #include "support/catch.h"
 #include "support/ranks.h"
@@ -71,7 +71,7 @@ TEST_CASE("Standard streams that are closed before or after init reach no connec
 TEST_CASE("Closed standard streams are reserved before a host's name is looked up") {
   const ForkedChild child([] {
     close_streams();
-    ok(detail::store::resolve("localhost", 0));
+    ok(detail::resolve("localhost", 0));
     EXPECT(streams_are_reserved());
   });
   CHECK(child.passes());

@@ -191,10 +191,10 @@ TEST_CASE("A wire that accepts a connection which has been reset breaks, and the
   for (int attempt = 0; attempt < 30; ++attempt) {
     const std::shared_ptr<net::Wire> wire = value_of(net::Wire::listen(nic));
     // Gloo's address begins with the socket's.
-    store::Address address;
+    SocketAddress address;
     std::memcpy(&address.storage, wire->address().data(), sizeof address.storage);
     {
-      const FileDescriptor socket = value_of(store::connect_to(address, Deadline(kPatience)));
+      const FileDescriptor socket = value_of(connect_to(address, Deadline(kPatience)));
       const linger reset{.l_onoff = 1, .l_linger = 0};
       REQUIRE(setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset) == 0);
     }

@@ -84,7 +84,7 @@ TEST_CASE("a proof is the HMAC-SHA-256 that Python's hmac gives") {
 }
 
 TEST_CASE("a client refuses a server that only sends its proof back") {
-  const detail::store::Listeners listeners = value_of(detail::store::listen_on("127.0.0.1", 0));
+  const detail::Listeners listeners = value_of(detail::listen_on("127.0.0.1", 0));
   auto client = std::async(std::launch::async, connect_with, listeners.port, kSecret);
   const int listener = listeners.sockets.front().get();
   REQUIRE_OK(detail::wait_for_descriptor(listener, POLLIN, detail::Deadline(kPatience)));

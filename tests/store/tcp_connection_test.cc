@@ -28,7 +28,7 @@ class ReservedPort {
 
  private:
   detail::FileDescriptor socket_;
-  detail::store::Address address_ = value_of(detail::store::resolve("127.0.0.1", 0)).front();
+  detail::SocketAddress address_ = value_of(detail::resolve("127.0.0.1", 0)).front();
 };
 
 TEST_CASE("a store is reached by name, by IPv4, and by IPv6 with or without brackets") {

@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "base/deadline.h"
+#include "base/socket.h"
 #include "funcol/process_group/store.h"
-#include "store/socket.h"
 #include "support/catch.h"
 
 namespace funcol::test {
@@ -43,8 +43,8 @@ class RawSocket {
  public:
   explicit RawSocket(detail::FileDescriptor socket) : socket_(std::move(socket)) {}
   explicit RawSocket(const TcpStoreServer& server)
-      : socket_(value_of(detail::store::connect_to(
-            value_of(detail::store::resolve("127.0.0.1", server.port())).front(), deadline_))) {}
+      : socket_(value_of(detail::connect_to(
+            value_of(detail::resolve("127.0.0.1", server.port())).front(), deadline_))) {}
 
   // Stops early if the peer hangs up.
   void send(std::string_view bytes) const {
@@ -101,7 +101,7 @@ class ScriptedPort {
   }
 
  private:
-  detail::store::Listeners listeners_ = value_of(detail::store::listen_on("127.0.0.1", 0));
+  detail::Listeners listeners_ = value_of(detail::listen_on("127.0.0.1", 0));
 };
 
 }  // namespace funcol::test

@@ -9,11 +9,11 @@
 
 #include "base/deadline.h"
 #include "base/job_name.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "base/thread.h"
 #include "launch/channel.h"
 #include "store/protocol.h"
-#include "store/socket.h"
 
 namespace funcol::tools {
 namespace {
@@ -122,12 +122,11 @@ absl::Status NodeWatch::learn_first_failure() {
 }
 
 bool NodeWatch::store_has_closed() const {
-  const auto addresses = detail::store::resolve(options_.host, share_.store_port);
+  const auto addresses = detail::resolve(options_.host, share_.store_port);
   if (!addresses.ok()) return false;
   bool refused = false;
-  for (const detail::store::Address& address : *addresses) {
-    const absl::Status answer =
-        detail::store::connect_to(address, Deadline(kExchangeLimit)).status();
+  for (const detail::SocketAddress& address : *addresses) {
+    const absl::Status answer = detail::connect_to(address, Deadline(kExchangeLimit)).status();
     // The store may be behind an address that is silent for now.
     if (answer.ok() || absl::IsDeadlineExceeded(answer)) return false;
     refused = refused || absl::IsNotFound(answer);

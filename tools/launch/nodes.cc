@@ -13,10 +13,10 @@
 #include "base/job_name.h"
 #include "base/lists.h"
 #include "base/random.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
 #include "store/secret.h"
-#include "store/socket.h"
 
 namespace funcol::tools {
 namespace {
@@ -135,9 +135,9 @@ absl::StatusOr<std::shared_ptr<Store>> enter_job(const LaunchOptions& options,
     if (!absl::IsUnavailable(claimed.status())) FUNCOL_RETURN_IF_ERROR(claimed.status());
     absl::SleepFor(kNextStorePause);
     if (deadline.passed()) {
-      return absl::DeadlineExceededError(
-          text("node 0 did not arrive: the store at ",
-               detail::store::endpoint_text(options.host, options.port), " is another job's"));
+      return absl::DeadlineExceededError(text("node 0 did not arrive: the store at ",
+                                              detail::endpoint_text(options.host, options.port),
+                                              " is another job's"));
     }
   }
 }
@@ -183,8 +183,8 @@ absl::Status check_node_options(const LaunchOptions& options) {
   if (options.nodes == 1) return absl::OkStatus();
   if (options.port == 0) return invalid("a job on several nodes needs its store's port");
   if (detail::variable(detail::store::kSecretVariable).empty() &&
-      !detail::store::is_loopback_everywhere(options.host)) {
-    return detail::store::secret_needed(detail::store::endpoint_text(options.host, options.port));
+      !detail::is_loopback_everywhere(options.host)) {
+    return detail::store::secret_needed(detail::endpoint_text(options.host, options.port));
   }
   return absl::OkStatus();
 }

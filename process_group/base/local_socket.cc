@@ -1,4 +1,4 @@
-#include "shm/local_socket.h"
+#include "base/local_socket.h"
 
 #include <absl/time/clock.h>
 #include <poll.h>
@@ -10,7 +10,7 @@
 
 #include "base/status.h"
 
-namespace funcol::detail::shm {
+namespace funcol::detail {
 namespace {
 
 struct AbstractAddress {
@@ -25,8 +25,8 @@ struct AbstractAddress {
   socklen_t length;
 };
 
-struct Envelope {
-  Envelope(const void* message, size_t bytes) : payload{const_cast<void*>(message), bytes} {
+struct SocketMessage {
+  SocketMessage(const void* message, size_t bytes) : payload{const_cast<void*>(message), bytes} {
     header.msg_iov = &payload;
     header.msg_iovlen = 1;
     header.msg_control = control;
@@ -98,16 +98,16 @@ absl::StatusOr<LocalSocket> LocalSocket::accept() const {
 
 absl::Status LocalSocket::send(const void* message, size_t bytes, absl::Span<const int> descriptors,
                                const Deadline& deadline) const {
-  Envelope envelope(message, bytes);
+  SocketMessage packet(message, bytes);
   const size_t rights_bytes = descriptors.size() * sizeof(int);
-  envelope.header.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(rights_bytes);
-  if (cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+  packet.header.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(rights_bytes);
+  if (cmsghdr* rights = CMSG_FIRSTHDR(&packet.header)) {
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(rights_bytes);
     std::memcpy(CMSG_DATA(rights), descriptors.data(), rights_bytes);
   }
-  while (sendmsg(descriptor(), &envelope.header, MSG_NOSIGNAL) < 0) {
+  while (sendmsg(descriptor(), &packet.header, MSG_NOSIGNAL) < 0) {
     // Descriptors in flight count against the sender's limit, which says nothing of the receiver.
     if (errno == ETOOMANYREFS) return system_error("cannot pass on shared memory", EMFILE);
     if (errno != EAGAIN && errno != EINTR) return system_error("cannot send to a rank", errno);
@@ -118,26 +118,26 @@ absl::Status LocalSocket::send(const void* message, size_t bytes, absl::Span<con
 
 absl::StatusOr<std::vector<FileDescriptor>> LocalSocket::receive(void* message, size_t bytes,
                                                                  const Deadline& deadline) const {
-  Envelope envelope(message, bytes);
+  SocketMessage packet(message, bytes);
   ssize_t received = 0;
   while (true) {
     // Wait first: Linux can report the end to a read that overlaps the peer's last send and close,
     // with that message still queued.
     FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLIN, deadline));
     reserve_standard_streams();
-    received = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC);
+    received = recvmsg(descriptor(), &packet.header, MSG_CMSG_CLOEXEC);
     if (received >= 0) break;
     // A reset is reported once, ahead of any message that the other end left.
     if (errno != EAGAIN && errno != EINTR && errno != ECONNRESET) {
       return system_error("cannot receive from a rank", errno);
     }
   }
-  std::vector<FileDescriptor> descriptors = take_descriptors(envelope.header);
+  std::vector<FileDescriptor> descriptors = take_descriptors(packet.header);
   if (received == 0) return absl::UnavailableError("the connection was closed");
-  if (static_cast<size_t>(received) != bytes || (envelope.header.msg_flags & MSG_TRUNC) != 0) {
+  if (static_cast<size_t>(received) != bytes || (packet.header.msg_flags & MSG_TRUNC) != 0) {
     return absl::FailedPreconditionError("a message has the wrong length");
   }
-  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
+  if ((packet.header.msg_flags & MSG_CTRUNC) != 0) {
     return system_error("cannot take the other ranks' shared memory", EMFILE);
   }
   return descriptors;
@@ -150,4 +150,4 @@ bool LocalSocket::peer_is_same_user() const {
          peer.uid == geteuid();
 }
 
-}  // namespace funcol::detail::shm
+}  // namespace funcol::detail

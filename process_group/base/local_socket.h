@@ -11,25 +11,25 @@
 #include "base/deadline.h"
 #include "base/file_descriptor.h"
 
-namespace funcol::detail::shm {
+namespace funcol::detail {
 
-// A Unix socket that carries whole messages with descriptors, between processes of one user. Its
+// A Unix socket that carries whole messages with descriptors, between processes of one user. The
 // name is abstract, so nothing is left in the file system.
 class LocalSocket {
  public:
-  // The kernel passes no more in one message.
+  // The most that the kernel passes in one message.
   static constexpr size_t kMostDescriptors = 250;
 
   LocalSocket() = default;
   static absl::StatusOr<LocalSocket> listen(const std::string& name);
   static absl::StatusOr<LocalSocket> connect(const std::string& name, const Deadline& deadline);
-  // Not valid if nobody was waiting, or if it was another user.
+  // The result is not valid if no client was waiting, or if the client was another user's.
   absl::StatusOr<LocalSocket> accept() const;
 
   bool valid() const { return descriptor_.valid(); }
   int descriptor() const { return descriptor_.get(); }
 
-  // Both give kUnavailable if the other end has closed.
+  // send and receive give kUnavailable if the other end has closed.
   absl::Status send(const void* message, size_t bytes, absl::Span<const int> descriptors,
                     const Deadline& deadline) const;
   // A message of any other length is an error. kResourceExhausted means that `message` arrived,
@@ -45,4 +45,4 @@ class LocalSocket {
   FileDescriptor descriptor_;
 };
 
-}  // namespace funcol::detail::shm
+}  // namespace funcol::detail

@@ -1,4 +1,4 @@
-#include "bootstrap/socket_owners.h"
+#include "store/socket_owners.h"
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
@@ -20,19 +20,19 @@ absl::StatusOr<SocketOwners> SocketOwners::open() {
   return SocketOwners(std::move(netlink));
 }
 
-std::optional<uid_t> SocketOwners::of_listener(const Address& address) const {
-  Address nobody;
+std::optional<uid_t> SocketOwners::of_listener(const SocketAddress& address) const {
+  SocketAddress nobody;
   nobody.storage.ss_family = address.storage.ss_family;
   return find(address, nobody, /*listens=*/true);
 }
 
-std::optional<uid_t> SocketOwners::of_connection(const Address& address,
-                                                 const Address& other_end) const {
+std::optional<uid_t> SocketOwners::of_connection(const SocketAddress& address,
+                                                 const SocketAddress& other_end) const {
   return find(address, other_end, /*listens=*/false);
 }
 
-std::optional<uid_t> SocketOwners::find(const Address& address, const Address& other_end,
-                                        bool listens) const {
+std::optional<uid_t> SocketOwners::find(const SocketAddress& address,
+                                        const SocketAddress& other_end, bool listens) const {
   struct {
     nlmsghdr header;
     inet_diag_req_v2 body;
@@ -63,7 +63,7 @@ std::optional<uid_t> SocketOwners::find(const Address& address, const Address& o
       answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY) {
     return std::nullopt;
   }
-  // For want of a connection the kernel gives a listener on its port. A socket that has been closed
+  // For want of a connection the kernel gives a listener on the port. A socket that has been closed
   // has no inode, and passes for root's.
   if ((answer.body.idiag_state == TCP_LISTEN) != listens || answer.body.idiag_inode == 0) {
     return std::nullopt;

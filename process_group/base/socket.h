@@ -1,4 +1,4 @@
-// TCP sockets for the store. All are non-blocking and close on exec.
+// TCP sockets. All are non-blocking and close on exec.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -12,9 +12,9 @@
 #include "base/deadline.h"
 #include "base/file_descriptor.h"
 
-namespace funcol::detail::store {
+namespace funcol::detail {
 
-struct Address {
+struct SocketAddress {
   sockaddr_storage storage = {};
   socklen_t length = sizeof(sockaddr_storage);
 
@@ -26,47 +26,50 @@ struct Address {
   std::string_view host_bytes() const;
   bool is_loopback() const;
 
-  friend bool operator==(const Address& left, const Address& right);
+  friend bool operator==(const SocketAddress& left, const SocketAddress& right);
 };
 
 // The two ends of a connection.
-struct Ends {
+struct SocketEnds {
   // Empty if the socket is not connected, or no longer.
-  static std::optional<Ends> of(int socket);
+  static std::optional<SocketEnds> of(int socket);
 
   // Whether the addresses alone show that the peer is in this network namespace.
   bool on_one_host() const;
 
-  Address own;
-  Address peer;
+  SocketAddress own;
+  SocketAddress peer;
 };
 
 // "host:port", with brackets around an IPv6 address.
 std::string endpoint_text(std::string_view host, int port);
 
-// Whether `host` means loopback on every machine: "localhost", or such an address.
+// Whether `host` means loopback on every machine: "localhost", or a loopback address.
 bool is_loopback_everywhere(std::string_view host);
+
+// AF_INET or AF_INET6, as FUNCOL_SOCKET_FAMILY asks, or AF_UNSPEC if the variable is not set.
+absl::StatusOr<int> socket_family();
 
 // Every address of a name, an IPv4 address, or an IPv6 address with or without brackets. Gives
 // kInvalidArgument for a host that does not exist, and kUnavailable if the lookup failed for now.
-// FUNCOL_SOCKET_FAMILY, "ipv4" or "ipv6", narrows a name's addresses to that family.
-absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port);
+// A name's addresses are narrowed to socket_family().
+absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int port);
 
-// One attempt. kNotFound means that the host answered, and that nothing listens there.
-absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline& deadline);
+// Makes one attempt. kNotFound means that the host answered, and that nothing listens there.
+absl::StatusOr<FileDescriptor> connect_to(const SocketAddress& address, const Deadline& deadline);
 
 struct Listeners {
   std::vector<FileDescriptor> sockets;
   int port = 0;
 };
 
-// Listens, on one port, on each of the host's addresses that this machine has.
+// Listens, on one port, at each of `addresses` that this machine has. An error begins with
+// `action`.
+absl::StatusOr<Listeners> listen_at(const std::vector<SocketAddress>& addresses, int port,
+                                    const std::string& action);
 absl::StatusOr<Listeners> listen_on(std::string_view host, int port);
-// The same as a store does: beyond loopback only with a secret, and then wherever other hosts may
-// look for `host`.
-absl::StatusOr<Listeners> listen_as_store(std::string_view host, int port, bool has_secret);
 
-// Requests and replies are small and answer each other, so none should wait to fill a packet.
+// Sets TCP_NODELAY, so that a small request or reply does not wait to fill a packet.
 void send_without_delay(int socket);
 
-}  // namespace funcol::detail::store
+}  // namespace funcol::detail

@@ -1,4 +1,4 @@
-#include "store/socket.h"
+#include "base/socket.h"
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
@@ -15,13 +15,12 @@
 #include "base/free_descriptors.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "store/secret.h"
 
-namespace funcol::detail::store {
+namespace funcol::detail {
 namespace {
 
 constexpr int kMaxPort = 65535;
-// A port that is free on a name's first address may be taken on its second.
+// A port that is free on a name's first address may be taken on its second address.
 constexpr int kFreePortAttempts = 8;
 
 void enable(int socket, int level, int option) {
@@ -29,11 +28,11 @@ void enable(int socket, int level, int option) {
   setsockopt(socket, level, option, &on, sizeof on);
 }
 
-FileDescriptor open_socket(const Address& address) {
+FileDescriptor open_socket(const SocketAddress& address) {
   FileDescriptor result = open_descriptor([&] {
     return socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   });
-  // On clients too: a closed socket's port stays barred to a server unless both had this.
+  // On clients too: a closed socket's port stays barred to a server unless both set this option.
   if (result.valid()) enable(result.get(), SOL_SOCKET, SO_REUSEADDR);
   return result;
 }
@@ -41,7 +40,7 @@ FileDescriptor open_socket(const Address& address) {
 // While nothing listens on a local port, the kernel may pick it as a client's own port, and TCP
 // then joins the socket to itself.
 bool is_connected_to_itself(int socket) {
-  const std::optional<Ends> ends = Ends::of(socket);
+  const std::optional<SocketEnds> ends = SocketEnds::of(socket);
   return ends && ends->own == ends->peer;
 }
 
@@ -51,7 +50,7 @@ absl::Status connect_error(int error_number) {
 }
 
 // Returns 0 or an error number.
-int add_listener(Address address, Listeners& listeners) {
+int add_listener(SocketAddress address, Listeners& listeners) {
   FileDescriptor socket = open_socket(address);
   if (!socket.valid()) return errno;
   if (address.storage.ss_family == AF_INET6) enable(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY);
@@ -66,8 +65,8 @@ int add_listener(Address address, Listeners& listeners) {
   return 0;
 }
 
-int add_listeners(const std::vector<Address>& addresses, Listeners& listeners) {
-  for (const Address& address : addresses) {
+int add_listeners(const std::vector<SocketAddress>& addresses, Listeners& listeners) {
+  for (const SocketAddress& address : addresses) {
     const int error = add_listener(address, listeners);
     if (error != 0 && error != EADDRNOTAVAIL && error != EAFNOSUPPORT) return error;
   }
@@ -83,7 +82,7 @@ absl::Status lookup_error(const std::string& host, int error) {
           text(action, ": ", gai_strerror(error))};
 }
 
-absl::StatusOr<std::vector<Address>> look_up(std::string_view host, int port, int flags) {
+absl::StatusOr<std::vector<SocketAddress>> look_up(std::string_view host, int port, int flags) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   hints.ai_flags = flags;
@@ -98,9 +97,9 @@ absl::StatusOr<std::vector<Address>> look_up(std::string_view host, int port, in
     return lookup_error(std::string(host), error);
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
-  std::vector<Address> addresses;
+  std::vector<SocketAddress> addresses;
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    Address address{.length = entry->ai_addrlen};
+    SocketAddress address{.length = entry->ai_addrlen};
     std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
     address.set_port(port);
     if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) {
@@ -112,51 +111,21 @@ absl::StatusOr<std::vector<Address>> look_up(std::string_view host, int port, in
 
 bool is_numeric_host(std::string_view host) { return look_up(host, 0, AI_NUMERICHOST).ok(); }
 
-absl::StatusOr<int> store_family() {
-  const std::string family = variable("FUNCOL_SOCKET_FAMILY");
-  if (family.empty()) return AF_UNSPEC;
-  if (family == "ipv4") return AF_INET;
-  if (family == "ipv6") return AF_INET6;
-  return invalid("FUNCOL_SOCKET_FAMILY=\"", absl::CHexEscape(family), "\" is not ipv4 or ipv6");
-}
-
-absl::StatusOr<std::vector<Address>> wildcard_addresses(int port) {
-  FUNCOL_ASSIGN_OR_RETURN(const int family, store_family());
-  std::vector<Address> addresses;
-  for (const char* wildcard : {"0.0.0.0", "::"}) {
-    FUNCOL_ASSIGN_OR_RETURN(const std::vector<Address> found, resolve(wildcard, port));
-    if (family == AF_UNSPEC || family == found[0].storage.ss_family) addresses.push_back(found[0]);
-  }
-  return addresses;
-}
-
-absl::StatusOr<Listeners> listen_at(const std::vector<Address>& addresses, std::string_view host,
-                                    int port) {
-  for (int attempt = 1;; ++attempt) {
-    Listeners listeners{.sockets = {}, .port = port};
-    const int error = add_listeners(addresses, listeners);
-    if (error == 0) return listeners;
-    if (error != EADDRINUSE || port != 0 || attempt == kFreePortAttempts) {
-      return system_error(text("cannot serve the store on ", endpoint_text(host, port)), error);
-    }
-  }
-}
-
 }  // namespace
 
-int Address::port() const {
+int SocketAddress::port() const {
   return ntohs(storage.ss_family == AF_INET6
                    ? reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_port
                    : reinterpret_cast<const sockaddr_in*>(&storage)->sin_port);
 }
 
-void Address::set_port(int port) {
+void SocketAddress::set_port(int port) {
   (storage.ss_family == AF_INET6 ? reinterpret_cast<sockaddr_in6*>(&storage)->sin6_port
                                  : reinterpret_cast<sockaddr_in*>(&storage)->sin_port) =
       htons(static_cast<uint16_t>(port));
 }
 
-std::string_view Address::host_bytes() const {
+std::string_view SocketAddress::host_bytes() const {
   if (storage.ss_family == AF_INET6) {
     const in6_addr& host = reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_addr;
     return {reinterpret_cast<const char*>(&host), sizeof host};
@@ -165,13 +134,13 @@ std::string_view Address::host_bytes() const {
   return {reinterpret_cast<const char*>(&host), sizeof host};
 }
 
-bool Address::is_loopback() const {
+bool SocketAddress::is_loopback() const {
   if (storage.ss_family == AF_INET) return host_bytes().front() == IN_LOOPBACKNET;
   return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_addr);
 }
 
-std::optional<Ends> Ends::of(int socket) {
-  Ends ends;
+std::optional<SocketEnds> SocketEnds::of(int socket) {
+  SocketEnds ends;
   if (getsockname(socket, ends.own.get(), &ends.own.length) != 0 ||
       getpeername(socket, ends.peer.get(), &ends.peer.length) != 0) {
     return std::nullopt;
@@ -179,11 +148,11 @@ std::optional<Ends> Ends::of(int socket) {
   return ends;
 }
 
-bool Ends::on_one_host() const {
+bool SocketEnds::on_one_host() const {
   return peer.host_bytes() == own.host_bytes() || peer.is_loopback();
 }
 
-bool operator==(const Address& left, const Address& right) {
+bool operator==(const SocketAddress& left, const SocketAddress& right) {
   return left.length == right.length && std::memcmp(left.get(), right.get(), left.length) == 0;
 }
 
@@ -194,19 +163,28 @@ std::string endpoint_text(std::string_view host, int port) {
 
 bool is_loopback_everywhere(std::string_view host) {
   if (absl::EqualsIgnoreCase(std::string(host), "localhost")) return true;
-  const absl::StatusOr<std::vector<Address>> addresses = look_up(host, 0, AI_NUMERICHOST);
-  return addresses.ok() && std::ranges::all_of(*addresses, &Address::is_loopback);
+  const absl::StatusOr<std::vector<SocketAddress>> addresses = look_up(host, 0, AI_NUMERICHOST);
+  return addresses.ok() && std::ranges::all_of(*addresses, &SocketAddress::is_loopback);
 }
 
-absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port) {
-  if (host.empty()) return invalid("the store's host is empty");
+absl::StatusOr<int> socket_family() {
+  const std::string family = variable("FUNCOL_SOCKET_FAMILY");
+  if (family.empty()) return AF_UNSPEC;
+  if (family == "ipv4") return AF_INET;
+  if (family == "ipv6") return AF_INET6;
+  return invalid("FUNCOL_SOCKET_FAMILY=\"", absl::CHexEscape(family), "\" is not ipv4 or ipv6");
+}
+
+absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int port) {
+  if (host.empty()) return invalid("the host is empty");
   if (port < 0 || port > kMaxPort) return invalid("port ", port, " is not from 0 to ", kMaxPort);
-  FUNCOL_ASSIGN_OR_RETURN(const int family, store_family());
-  FUNCOL_ASSIGN_OR_RETURN(std::vector<Address> addresses, look_up(host, port, 0));
+  FUNCOL_ASSIGN_OR_RETURN(const int family, socket_family());
+  FUNCOL_ASSIGN_OR_RETURN(std::vector<SocketAddress> addresses, look_up(host, port, 0));
   if (family == AF_UNSPEC || is_numeric_host(host)) return addresses;
 
-  const bool is_this_host = std::ranges::any_of(addresses, &Address::is_loopback);
-  std::erase_if(addresses, [&](const Address& other) { return other.storage.ss_family != family; });
+  const bool is_this_host = std::ranges::any_of(addresses, &SocketAddress::is_loopback);
+  std::erase_if(addresses,
+                [&](const SocketAddress& other) { return other.storage.ss_family != family; });
   if (!addresses.empty()) return addresses;
   // /etc/hosts often gives a host's own name in one family only.
   if (is_this_host) return look_up(family == AF_INET ? "127.0.0.1" : "::1", port, AI_NUMERICHOST);
@@ -214,7 +192,7 @@ absl::StatusOr<std::vector<Address>> resolve(std::string_view host, int port) {
                  "FUNCOL_SOCKET_FAMILY=", variable("FUNCOL_SOCKET_FAMILY"), " asks for");
 }
 
-absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline& deadline) {
+absl::StatusOr<FileDescriptor> connect_to(const SocketAddress& address, const Deadline& deadline) {
   FileDescriptor socket = open_socket(address);
   if (!socket.valid()) return system_error("socket", errno);
   if (connect(socket.get(), address.get(), address.length) != 0) {
@@ -235,24 +213,23 @@ absl::StatusOr<FileDescriptor> connect_to(const Address& address, const Deadline
   return socket;
 }
 
-absl::StatusOr<Listeners> listen_on(std::string_view host, int port) {
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Address> addresses, resolve(host, port));
-  return listen_at(addresses, host, port);
+absl::StatusOr<Listeners> listen_at(const std::vector<SocketAddress>& addresses, int port,
+                                    const std::string& action) {
+  for (int attempt = 1;; ++attempt) {
+    Listeners listeners{.sockets = {}, .port = port};
+    const int error = add_listeners(addresses, listeners);
+    if (error == 0) return listeners;
+    if (error != EADDRINUSE || port != 0 || attempt == kFreePortAttempts) {
+      return system_error(action, error);
+    }
+  }
 }
 
-absl::StatusOr<Listeners> listen_as_store(std::string_view host, int port, bool has_secret) {
-  FUNCOL_ASSIGN_OR_RETURN(std::vector<Address> addresses, resolve(host, port));
-  if (!has_secret && !std::ranges::all_of(addresses, &Address::is_loopback)) {
-    return secret_needed(endpoint_text(host, port));
-  }
-  // Debian maps a host's own name to 127.0.1.1, which hides the address that other hosts know.
-  if (has_secret && !is_loopback_everywhere(host) &&
-      std::ranges::any_of(addresses, &Address::is_loopback)) {
-    FUNCOL_ASSIGN_OR_RETURN(addresses, wildcard_addresses(port));
-  }
-  return listen_at(addresses, host, port);
+absl::StatusOr<Listeners> listen_on(std::string_view host, int port) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses, resolve(host, port));
+  return listen_at(addresses, port, text("cannot listen on ", endpoint_text(host, port)));
 }
 
 void send_without_delay(int socket) { enable(socket, IPPROTO_TCP, TCP_NODELAY); }
 
-}  // namespace funcol::detail::store
+}  // namespace funcol::detail
