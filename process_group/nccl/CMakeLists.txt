@@ -8,23 +8,23 @@ endif()
 funcol_add_layer(
   nccl
   USES runtime
-  SOURCES composer.cc
+  SOURCES comm_cache.cc
+          comm_cache_run.cc
+          composer.cc
           composer_reductions.cc
           culprits.cc
           device_cache.cc
+          dispatcher.cc
+          dispatcher_enqueue.cc
+          dispatcher_plan.cc
           gpu.cc
           gpu_memory.cc
+          gpu_task.cc
           host_barrier.cc
           host_part.cc
-          job.cc
           kernel_plans.cc
           kernels.cc
-          launcher.cc
-          launcher_enqueue.cc
-          launcher_plan.cc
           libraries.cc
-          links.cc
-          links_run.cc
           process_exit.cc
           queue.cc
           teardown.cc

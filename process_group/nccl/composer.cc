@@ -17,8 +17,8 @@ View with_all_parts(View view, int parts) {
 
 }  // namespace
 
-absl::Status Composer::add_collective(const Transfer& transfer, const Seat& seat) {
-  seat_ = seat;
+absl::Status Composer::add_collective(const Transfer& transfer, const CommRank& member) {
+  member_ = member;
   if (transfer.pattern == Pattern::kBarrier) return absl::OkStatus();
   if (transfer.uneven) {
     return reduces(transfer.pattern) ? add_uneven_reduction(transfer) : add_uneven(transfer);
@@ -32,7 +32,7 @@ absl::Status Composer::add_collective(const Transfer& transfer, const Seat& seat
   for (size_t index = 0; index < std::max<size_t>(inputs.size(), 1); ++index) {
     const View* input = inputs.empty() ? nullptr : &inputs[index];
     std::optional<View> output;
-    if (transfer.receives(seat.rank)) {
+    if (transfer.receives(member.rank)) {
       output = outputs[cuts_output(transfer.pattern) ? index : 0];
       if (!cuts_output(transfer.pattern) && input != nullptr) {
         output->offset += written;
@@ -44,11 +44,11 @@ absl::Status Composer::add_collective(const Transfer& transfer, const Seat& seat
   return absl::OkStatus();
 }
 
-absl::Status Composer::add_message(const Transfer& transfer, const Seat& seat, int peer) {
-  seat_ = seat;
+absl::Status Composer::add_message(const Transfer& transfer, const CommRank& member, int peer) {
+  member_ = member;
   const bool sending = transfer.destination != kNobody;
   const View& view = (sending ? transfer.input : transfer.output).views().front();
-  if (peer == seat.rank) {
+  if (peer == member.rank) {
     (sending ? own_sends_ : own_recvs_).push_back(view);
     if (own_sends_.empty() || own_recvs_.empty()) return absl::OkStatus();
     first_.add_copy(own_sends_.front(), own_recvs_.front());
@@ -64,8 +64,8 @@ absl::Status Composer::add_message(const Transfer& transfer, const Seat& seat, i
   return absl::OkStatus();
 }
 
-absl::Status Composer::add_first_contact(const Seat& seat, int peer) {
-  seat_ = seat;
+absl::Status Composer::add_first_contact(const CommRank& member, int peer) {
+  member_ = member;
   FUNCOL_ASSIGN_OR_RETURN(std::byte * unused, scratch_(2));
   send(first_, unused, 1, peer);
   recv(first_, unused + 1, 1, peer);
@@ -92,12 +92,14 @@ void Composer::copy(const std::byte* source, std::byte* target, int64_t bytes) {
 
 void Composer::send(Program::Stage& stage, const std::byte* data, int64_t bytes, int peer) const {
   if (bytes == 0) return;
-  stage.calls.push_back({Kind::kSend, seat_.comm, data, nullptr, static_cast<size_t>(bytes), peer});
+  stage.calls.push_back(
+      {Kind::kSend, member_.comm, data, nullptr, static_cast<size_t>(bytes), peer});
 }
 
 void Composer::recv(Program::Stage& stage, std::byte* data, int64_t bytes, int peer) const {
   if (bytes == 0) return;
-  stage.calls.push_back({Kind::kRecv, seat_.comm, nullptr, data, static_cast<size_t>(bytes), peer});
+  stage.calls.push_back(
+      {Kind::kRecv, member_.comm, nullptr, data, static_cast<size_t>(bytes), peer});
 }
 
 // A view is null on a rank that does not use that side. Either has the length of one piece.
@@ -107,11 +109,11 @@ absl::Status Composer::add_tensor(const Transfer& transfer, const View* input, c
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
   if (input != nullptr) {
-    const int parts = cuts_input(transfer.pattern) ? seat_.size : 1;
+    const int parts = cuts_input(transfer.pattern) ? member_.size : 1;
     FUNCOL_ASSIGN_OR_RETURN(in, flat_input(with_all_parts(*input, parts)));
   }
   if (output != nullptr) {
-    const int parts = cuts_output(transfer.pattern) ? seat_.size : 1;
+    const int parts = cuts_output(transfer.pattern) ? member_.size : 1;
     FUNCOL_ASSIGN_OR_RETURN(out, flat_output(with_all_parts(*output, parts)));
   }
   if (reduces(transfer.pattern)) return reduce(transfer, in, out, bytes);
@@ -120,10 +122,10 @@ absl::Status Composer::add_tensor(const Transfer& transfer, const View* input, c
 }
 
 absl::Status Composer::add_uneven(const Transfer& transfer) {
-  const int self = seat_.rank;
+  const int self = member_.rank;
   const auto piece = [](const Side& side, int peer) { return side.piece(peer).views.front(); };
   const std::byte* flat = nullptr;
-  for (int peer = 0; peer < seat_.size; ++peer) {
+  for (int peer = 0; peer < member_.size; ++peer) {
     if (peer == self) continue;
     if (transfer.sends_to(self, peer)) {
       const View input = piece(transfer.input, peer);
@@ -152,19 +154,19 @@ void Composer::move(const Transfer& transfer, const std::byte* input, std::byte*
   if (transfer.pattern == Pattern::kAllToAll && nccl_.all_to_all != nullptr) kind = Kind::kAllToAll;
   if (transfer.pattern == Pattern::kGather && nccl_.gather != nullptr) kind = Kind::kGather;
   if (transfer.pattern == Pattern::kScatter && nccl_.scatter != nullptr) kind = Kind::kScatter;
-  if (kind && seat_.size > 1) {
+  if (kind && member_.size > 1) {
     first_.calls.push_back(
-        {*kind, seat_.comm, input, output, static_cast<size_t>(bytes), transfer.root});
+        {*kind, member_.comm, input, output, static_cast<size_t>(bytes), transfer.root});
     return;
   }
-  const int self = seat_.rank;
+  const int self = member_.rank;
   const auto from = [&](int peer) {
     return input + (cuts_input(transfer.pattern) ? peer * bytes : 0);
   };
   const auto to = [&](int peer) {
     return output + (cuts_output(transfer.pattern) ? peer * bytes : 0);
   };
-  for (int peer = 0; peer < seat_.size; ++peer) {
+  for (int peer = 0; peer < member_.size; ++peer) {
     if (peer == self) continue;
     if (transfer.sends_to(self, peer)) send(first_, from(peer), bytes, peer);
     if (transfer.receives_from(self, peer)) recv(first_, to(peer), bytes, peer);

@@ -13,7 +13,7 @@
 namespace funcol::detail::nccl {
 
 // A rank's place in a communicator, which is null in a group of one.
-struct Seat {
+struct CommRank {
   ncclComm_t comm = nullptr;
   int rank = 0;
   int size = 1;
@@ -29,16 +29,16 @@ class Composer {
   Composer(const NcclApi& nccl, Program& program, Scratch scratch)
       : nccl_(nccl), first_(program.stages[0]), second_(program.stages[1]), scratch_(scratch) {}
 
-  absl::Status add_collective(const Transfer& transfer, const Seat& seat);
-  // One end of a message; `peer` is a rank of the seat's communicator.
-  absl::Status add_message(const Transfer& transfer, const Seat& seat, int peer);
+  absl::Status add_collective(const Transfer& transfer, const CommRank& member);
+  // One end of a message; `peer` is a rank of the member's communicator.
+  absl::Status add_message(const Transfer& transfer, const CommRank& member, int peer);
   // Comes before the first message between two ranks, and connects both directions. NCCL joins the
   // directions that one group needs in one handshake, which fails unless the peer's group needs the
   // same.
-  absl::Status add_first_contact(const Seat& seat, int peer);
+  absl::Status add_first_contact(const CommRank& member, int peer);
 
  private:
-  // Each gives contiguous memory, with the copy that fills or empties it if the view is not.
+  // Contiguous memory for a view. A strided view gets scratch memory, and a copy to or from that.
   absl::StatusOr<const std::byte*> flat_input(const View& view);
   absl::StatusOr<std::byte*> flat_output(const View& view);
   void copy(const std::byte* source, std::byte* target, int64_t bytes);
@@ -49,7 +49,8 @@ class Composer {
   absl::Status add_uneven(const Transfer& transfer);
   void move(const Transfer& transfer, const std::byte* input, std::byte* output, int64_t bytes);
 
-  // The rest is in composer_reductions.cc. An output is null on a rank that gets no result.
+  // The functions below are in composer_reductions.cc. An output is null on a rank that gets no
+  // result.
   bool folds_as_one(const Transfer& transfer) const;
   absl::Status add_coalesced_fold(const Transfer& transfer);
   absl::Status add_uneven_reduction(const Transfer& transfer);
@@ -68,7 +69,7 @@ class Composer {
   Program::Stage& first_;
   Program::Stage& second_;
   Scratch scratch_;
-  Seat seat_;
+  CommRank member_;
   // Ends of messages to this rank itself that still lack their other end.
   std::vector<View> own_sends_;
   std::vector<View> own_recvs_;

@@ -41,7 +41,7 @@ bool divides_after_nccl(const Transfer& transfer, int ranks) {
 
 bool Composer::folds_as_one(const Transfer& transfer) const {
   return transfer.pattern == Pattern::kAllReduce && transfer.input.views().size() > 1 &&
-         seat_.size > 1 && !nccl_reduces(transfer);
+         member_.size > 1 && !nccl_reduces(transfer);
 }
 
 // The results lie one after another, so the inputs are packed alike and reduced as one tensor.
@@ -63,13 +63,13 @@ absl::Status Composer::add_uneven_reduction(const Transfer& transfer) {
   const View& result = transfer.output.views().front();
   int64_t total = 0;
   for (const View& piece : pieces) total += piece.bytes;
-  const int64_t longest_whole = std::max(2 * total, kLargestGatheredFold) / seat_.size;
-  for (int root = 0; root < seat_.size; ++root) {
+  const int64_t longest_whole = std::max(2 * total, kLargestGatheredFold) / member_.size;
+  for (int root = 0; root < member_.size; ++root) {
     const int64_t bytes = pieces[root].bytes;
     if (bytes == 0) continue;
     FUNCOL_ASSIGN_OR_RETURN(const std::byte* input, flat_input(pieces[root]));
-    std::byte* output = root == seat_.rank ? result.base + result.offset : nullptr;
-    if (transfer.native && nccl_reduces(transfer) && seat_.size > 1) {
+    std::byte* output = root == member_.rank ? result.base + result.offset : nullptr;
+    if (transfer.native && nccl_reduces(transfer) && member_.size > 1) {
       reduce_in_nccl(transfer, NcclCall::Kind::kReduce, root, input, output, bytes);
     } else if (bytes < longest_whole) {
       FUNCOL_RETURN_IF_ERROR(fold_at(transfer, root, input, output, bytes));
@@ -87,32 +87,32 @@ absl::Status Composer::reduce(const Transfer& transfer, const std::byte* input, 
   const NcclCall::Kind kind = transfer.pattern == Pattern::kAllReduce ? kAllReduce
                               : transfer.pattern == Pattern::kReduce  ? kReduce
                                                                       : kReduceScatter;
-  if (seat_.size == 1) {
+  if (member_.size == 1) {
     fold(transfer, input, 1, 0, output, bytes);
   } else if (nccl_reduces(transfer)) {
     reduce_in_nccl(transfer, kind, transfer.root, input, output, bytes);
   } else if (kind == kReduceScatter) {
-    for (int root = 0; root < seat_.size; ++root) {
+    for (int root = 0; root < member_.size; ++root) {
       FUNCOL_RETURN_IF_ERROR(fold_at(transfer, root, input + root * bytes, output, bytes));
     }
-  } else if (bytes > kLargestGatheredFold / seat_.size) {
+  } else if (bytes > kLargestGatheredFold / member_.size) {
     return fold_in_shares(transfer, kind == kReduce ? transfer.root : kNobody, input, output,
                           bytes);
   } else if (kind == kReduce) {
     return fold_at(transfer, transfer.root, input, output, bytes);
   } else {
-    FUNCOL_ASSIGN_OR_RETURN(std::byte * terms, scratch_(bytes * seat_.size));
-    first_.calls.push_back({kAllGather, seat_.comm, input, terms, static_cast<size_t>(bytes)});
-    fold(transfer, terms, seat_.size, bytes, output, bytes);
+    FUNCOL_ASSIGN_OR_RETURN(std::byte * terms, scratch_(bytes * member_.size));
+    first_.calls.push_back({kAllGather, member_.comm, input, terms, static_cast<size_t>(bytes)});
+    fold(transfer, terms, member_.size, bytes, output, bytes);
   }
   return absl::OkStatus();
 }
 
 void Composer::reduce_in_nccl(const Transfer& transfer, NcclCall::Kind kind, int root,
                               const std::byte* input, std::byte* output, int64_t bytes) {
-  const bool divides = divides_after_nccl(transfer, seat_.size);
+  const bool divides = divides_after_nccl(transfer, member_.size);
   first_.calls.push_back(
-      {kind, seat_.comm, input, output, static_cast<size_t>(bytes / element_size(transfer.dtype)),
+      {kind, member_.comm, input, output, static_cast<size_t>(bytes / element_size(transfer.dtype)),
        root, *native_type(transfer.dtype), divides ? ncclSum : *native_op(transfer.op)});
   if (divides && output != nullptr) fold(transfer, output, 1, 0, output, bytes);
 }
@@ -120,26 +120,26 @@ void Composer::reduce_in_nccl(const Transfer& transfer, NcclCall::Kind kind, int
 // `root` collects every rank's term and folds them in rank order. Only it uses `output`.
 absl::Status Composer::fold_at(const Transfer& transfer, int root, const std::byte* input,
                                std::byte* output, int64_t bytes) {
-  if (root != seat_.rank) {
+  if (root != member_.rank) {
     send(first_, input, bytes, root);
     return absl::OkStatus();
   }
   if (bytes == 0) return absl::OkStatus();
   const int64_t stride = round_up(bytes, kShareAlignment);
-  FUNCOL_ASSIGN_OR_RETURN(std::byte * terms, scratch_(stride * seat_.size));
+  FUNCOL_ASSIGN_OR_RETURN(std::byte * terms, scratch_(stride * member_.size));
   copy(input, terms + root * stride, bytes);
-  for (int peer = 0; peer < seat_.size; ++peer) {
+  for (int peer = 0; peer < member_.size; ++peer) {
     if (peer != root) recv(first_, terms + peer * stride, bytes, peer);
   }
-  fold(transfer, terms, seat_.size, stride, output, bytes);
+  fold(transfer, terms, member_.size, stride, output, bytes);
   return absl::OkStatus();
 }
 
 // Each rank folds one share, and sends it to `root`, or to all ranks if that is kNobody.
 absl::Status Composer::fold_in_shares(const Transfer& transfer, int root, const std::byte* input,
                                       std::byte* output, int64_t bytes) {
-  const int self = seat_.rank;
-  const int64_t share = round_up(divide_up(bytes, seat_.size), kShareAlignment);
+  const int self = member_.rank;
+  const int64_t share = round_up(divide_up(bytes, member_.size), kShareAlignment);
   const auto start = [&](int rank) { return std::min(rank * share, bytes); };
   const auto length = [&](int rank) { return start(rank + 1) - start(rank); };
   std::byte* folded = nullptr;
@@ -148,15 +148,15 @@ absl::Status Composer::fold_in_shares(const Transfer& transfer, int root, const 
   } else {
     FUNCOL_ASSIGN_OR_RETURN(folded, scratch_(share));
   }
-  for (int rank = 0; rank < seat_.size; ++rank) {
+  for (int rank = 0; rank < member_.size; ++rank) {
     FUNCOL_RETURN_IF_ERROR(fold_at(transfer, rank, input + start(rank), folded, length(rank)));
   }
-  if (root == kNobody && share * seat_.size == bytes) {
+  if (root == kNobody && share * member_.size == bytes) {
     second_.calls.push_back(
-        {NcclCall::Kind::kAllGather, seat_.comm, folded, output, static_cast<size_t>(share)});
+        {NcclCall::Kind::kAllGather, member_.comm, folded, output, static_cast<size_t>(share)});
     return absl::OkStatus();
   }
-  for (int peer = 0; peer < seat_.size; ++peer) {
+  for (int peer = 0; peer < member_.size; ++peer) {
     if (peer == self) continue;
     if (root == kNobody || root == peer) send(second_, folded, length(self), peer);
     if (output != nullptr) recv(second_, output + start(peer), length(peer), peer);
@@ -171,7 +171,7 @@ void Composer::fold(const Transfer& transfer, const std::byte* terms, int term_c
                                               .out = address(output),
                                               .count = bytes / element_size(transfer.dtype),
                                               .term_count = term_count,
-                                              .ranks = seat_.size,
+                                              .ranks = member_.size,
                                               .dtype = transfer.dtype,
                                               .op = transfer.op});
 }

@@ -1,4 +1,4 @@
-// Finds the rank to blame when a job that all ranks have called goes wrong on the GPU. The job is
+// Finds the rank to blame when a task that all ranks have called goes wrong on the GPU. The task is
 // unpublished, so that its group is alive. Ranks are ranks of the world.
 #pragma once
 
@@ -8,22 +8,22 @@
 #include <string>
 #include <vector>
 
-#include "nccl/job.h"
+#include "nccl/gpu_task.h"
 
 namespace funcol::detail::nccl {
 
 // Such as `all_reduce(float32[4], sum) at train.cc:12 on group "tp"`.
-std::string describe(const Job& job);
+std::string describe(const GpuTask& task);
 
-// The deaths of the ranks that the job involves, or else OK. A rank that exited after another
+// The deaths of the ranks that the task involves, or else OK. A rank that exited after another
 // failure is not blamed: that failure is.
-absl::Status find_death(const Job& job);
-// The same for any rank of the job's group, and also for one that is alive but has failed. Either
-// can make NCCL report an error here, without saying whose fault it is.
-absl::Status find_failed_rank(const Job& job);
+absl::Status find_death(const GpuTask& task);
+// As `find_death`, for any rank of the task's group, and also for a rank that is alive but has
+// failed. Either can make NCCL report an error here, without saying whose fault it is.
+absl::Status find_failed_rank(const GpuTask& task);
 
-// The ranks whose processes have given no sign of life for `silence`, among those that the job
-// involves and those that they wait for. It asks after ranks on other hosts, for a later call.
-std::vector<int> find_stopped_ranks(const Job& job, absl::Duration silence);
+// The ranks whose processes have given no sign of life for `silence`, among the task's
+// ranks and the ranks that they wait for. It asks after ranks on other hosts, for a later call.
+std::vector<int> find_stopped_ranks(const GpuTask& task, absl::Duration silence);
 
 }  // namespace funcol::detail::nccl

@@ -161,7 +161,7 @@ void DeviceCache::shrink_to(int64_t bytes) {
   }
 }
 
-// The largest first, and those that no stream needs before those that one does.
+// The largest first, and idle blocks before blocks that a stream still uses.
 std::vector<DeviceBlock> DeviceCache::take_excess(int64_t bytes) {
   std::vector<DeviceBlock> taken;
   const std::lock_guard lock(mutex_);

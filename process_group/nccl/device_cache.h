@@ -24,7 +24,7 @@ namespace funcol::detail::nccl {
 struct DeviceBlock {
   std::byte* data = nullptr;
   int64_t bytes = 0;
-  // Set if the memory is not ours; gives it back to its owner.
+  // Set for borrowed memory, which it gives back to the owner.
   std::function<void()> release;
   absl::InlinedVector<EventRef, 1> fences;
   // The default stream could not be fenced at the time, because of a capture elsewhere.
@@ -49,7 +49,7 @@ class Allocation {
 // A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, and so for
 // any collective whose peers are late. Blocks are therefore kept, and a steady loop frees none
 // however many it uses. The cache is trimmed to its limit when an allocation misses, and when the
-// GPU has had no collective for a while. Any thread may call it.
+// GPU has had no collective for a while. Thread-safe.
 class DeviceCache {
  public:
   explicit DeviceCache(Gpu& gpu) : gpu_(gpu) {}
@@ -83,7 +83,7 @@ class DeviceCache {
   // Needs the mutex.
   bool is_clear(DeviceBlock& block, const CUstream* ignored);
 
-  // These take it.
+  // The two functions below take the mutex.
   std::optional<DeviceBlock> take_cached(int64_t bytes, const CUstream* follows, bool any);
   std::vector<DeviceBlock> take_excess(int64_t bytes);
 

@@ -56,7 +56,8 @@ absl::Status Event::hold_up(CUstream waiting) const {
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) : gpu_(gpu) {
-  // These fail only once the driver is unusable, and then so do the calls inside the scope.
+  // The calls below fail only once the driver is unusable, and then so do the calls inside the
+  // scope.
   gpu_.cuda_.cuCtxGetCurrent(&previous_);
   if (previous_ != gpu_.context_) gpu_.cuda_.cuCtxSetCurrent(gpu_.context_);
   gpu_.cuda_.cuThreadExchangeStreamCaptureMode(&mode_);

@@ -34,13 +34,13 @@ struct Event {
   Event& operator=(const Event&) = delete;
   ~Event();
 
-  // Both need a Gpu::Scope.
+  // `passed` and `hold_up` need a Gpu::Scope.
   absl::StatusOr<bool> passed() const;
   absl::Status hold_up(CUstream waiting) const;
 
   Gpu& gpu;
   CUevent handle;
-  // Only for comparing: it may have been destroyed.
+  // Only for comparing: the stream may have been destroyed.
   CUstream stream;
 };
 using EventRef = std::shared_ptr<const Event>;

@@ -67,14 +67,14 @@ void GpuMemory::set_last_collective(EventRef done) {
   last_collective_ = std::move(done);
 }
 
-std::vector<JobOutcomeRef> GpuMemory::sources() {
+std::vector<TaskOutcomeRef> GpuMemory::sources() {
   if (gpu_.inherited()) return {};
   const std::lock_guard lock(mutex_);
-  sources_.erase(std::ranges::remove_if(sources_, &JobOutcome::succeeded).begin(), sources_.end());
+  sources_.erase(std::ranges::remove_if(sources_, &TaskOutcome::succeeded).begin(), sources_.end());
   return {sources_.begin(), sources_.end()};
 }
 
-void GpuMemory::add_sources(absl::Span<const JobOutcomeRef> added) {
+void GpuMemory::add_sources(absl::Span<const TaskOutcomeRef> added) {
   const std::lock_guard lock(mutex_);
   sources_.insert(sources_.end(), added.begin(), added.end());
   std::ranges::sort(sources_);
@@ -147,7 +147,7 @@ absl::Status finish_copy(const CudaApi& cuda, CUresult started, CUstream stream)
 // value from `storage` until they have. A continuation cannot wait, since it may hold up the check.
 void await_sources(GpuMemory& storage) {
   if (CallbackScope::active()) return;
-  for (const JobOutcomeRef& source : storage.sources()) {
+  for (const TaskOutcomeRef& source : storage.sources()) {
     while (!source->settled() && storage.gpu().usable()) absl::SleepFor(absl::Microseconds(50));
   }
 }
@@ -191,7 +191,7 @@ absl::Status hand_to_stream(Memory& memory, Stream stream) {
 absl::Status error_in(Memory& memory) {
   nccl::GpuMemory* storage = nccl::GpuMemory::from(&memory);
   if (storage == nullptr) return absl::OkStatus();
-  for (const nccl::JobOutcomeRef& source : storage->sources())
+  for (const nccl::TaskOutcomeRef& source : storage->sources())
     FUNCOL_RETURN_IF_ERROR(source->error());
   return absl::OkStatus();
 }

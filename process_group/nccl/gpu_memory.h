@@ -10,7 +10,7 @@
 
 #include "memory/memory.h"
 #include "nccl/device_cache.h"
-#include "nccl/job_outcome.h"
+#include "nccl/task_outcome.h"
 
 namespace funcol::detail::nccl {
 
@@ -38,9 +38,9 @@ class GpuMemory final : public Memory {
   void set_last_collective(EventRef done);
   // As `use_on`, but the stream becomes the current one only if there is no other.
   void add_stream(Stream stream);
-  // The jobs that its contents come from, as far as they are not known to have succeeded.
-  std::vector<JobOutcomeRef> sources();
-  void add_sources(absl::Span<const JobOutcomeRef> added);
+  // The tasks that its contents come from, as far as they are not known to have succeeded.
+  std::vector<TaskOutcomeRef> sources();
+  void add_sources(absl::Span<const TaskOutcomeRef> added);
   // See hand_to_stream.
   absl::Status hand_to(Stream stream);
 
@@ -60,7 +60,7 @@ class GpuMemory final : public Memory {
   // The current one last.
   absl::InlinedVector<Stream, 2> streams_;
   EventRef last_collective_;
-  absl::InlinedVector<JobOutcomeRef, 1> sources_;
+  absl::InlinedVector<TaskOutcomeRef, 1> sources_;
 };
 
 }  // namespace funcol::detail::nccl

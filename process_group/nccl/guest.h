@@ -1,4 +1,5 @@
-// What funcol::matmul, which is a library of its own, needs of a GPU. libfuncol exports these two.
+// What funcol::matmul, which is a library of its own, needs of a GPU. libfuncol exports both
+// functions.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -12,7 +13,8 @@ namespace funcol::detail::nccl {
 absl::Status run_in_context(Device device, Stream stream,
                             absl::FunctionRef<absl::Status(bool capturing)> body);
 
-// Call it after whatever registers an exit handler of NVIDIA's, so that ours runs first.
+// Registers funcol's exit handler. Call it after whatever registers an exit handler of NVIDIA's, so
+// that ours runs first.
 void watch_for_exit();
 
 }  // namespace funcol::detail::nccl

@@ -20,7 +20,7 @@ class HostBarrier {
   HostBarrier(HostBarrier&&) = default;
   ~HostBarrier();
 
-  // Comes first. Unlike the constructor, it can wait for a lock that a stopped rank holds.
+  // Call `open` first. Unlike the constructor, it can wait for a lock that a stopped rank holds.
   void open();
   bool has_lost_a_rank() const;
   // This rank arrives with the first call. True once each has arrived or gone.
@@ -37,7 +37,7 @@ class HostBarrier {
   std::shared_ptr<Engine> engine_;
   std::unique_ptr<Membership> members_;
   std::unique_ptr<Transfer> arrival_;
-  // Null unless it is open.
+  // Null unless the barrier is open.
   std::unique_ptr<Channel> channel_;
 };
 

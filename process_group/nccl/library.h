@@ -9,8 +9,8 @@
 
 namespace funcol::detail::nccl {
 
-// One of NVIDIA's, which `setting` may name. Never unloaded: they start threads and register exit
-// handlers.
+// A library of NVIDIA's, which `setting` may name. Never unloaded: these libraries start threads
+// and register exit handlers.
 class Library {
  public:
   Library(const char* setting, const std::string& usual_name) : name_(variable(setting)) {

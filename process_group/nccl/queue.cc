@@ -1,4 +1,4 @@
-// The NCCL backend as the runtime sees it: a launcher and a watchdog, and their threads.
+// The NCCL backend as the runtime sees it: a dispatcher and a watchdog, and their threads.
 #include <absl/time/clock.h>
 
 #include <algorithm>
@@ -10,8 +10,8 @@
 #include "base/deadline.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "nccl/dispatcher.h"
 #include "nccl/gpu_memory.h"
-#include "nccl/launcher.h"
 #include "nccl/watchdog.h"
 #include "runtime/communicator.h"
 #include "runtime/device_queue.h"
@@ -20,10 +20,10 @@ namespace funcol::detail {
 namespace nccl {
 namespace {
 
-// The GPU is polled this often while there are jobs and for a while after. Otherwise both threads
+// The GPU is polled this often while there are tasks and for a while after. Otherwise both threads
 // rest, for much less than the silence that marks a rank as stopped.
 constexpr auto kBusyTick = std::chrono::microseconds(200);
-constexpr auto kPatrolTick = std::chrono::milliseconds(5);
+constexpr auto kMonitorTick = std::chrono::milliseconds(5);
 constexpr auto kRest = std::chrono::milliseconds(50);
 constexpr int kQuietTicks = 100;
 // A loop whose collectives come more often than this keeps all the memory that it uses.
@@ -46,14 +46,14 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       : gpu_(gpu),
         stream_(stream),
         engine_(engine),
-        links_(nccl, gpu),
-        watchdog_(gpu, links_, engine),
-        launcher_(gpu, links_, watchdog_, stream, std::move(allocator), engine) {}
+        comms_(nccl, gpu),
+        watchdog_(gpu, comms_, engine),
+        dispatcher_(gpu, comms_, watchdog_, stream, std::move(allocator), engine) {}
 
   absl::Status start() {
     const std::shared_ptr<Queue> self = shared_from_this();
-    FUNCOL_ASSIGN_OR_RETURN(launcher_thread_, start_background_thread("funcol-launcher", [self] {
-                              self->launcher_.run();
+    FUNCOL_ASSIGN_OR_RETURN(dispatcher_thread_, start_background_thread("funcol-dispatch", [self] {
+                              self->dispatcher_.run();
                             }));
     FUNCOL_ASSIGN_OR_RETURN(poller_thread_,
                             start_background_thread("funcol-poller", [self] { self->poll(); }));
@@ -64,34 +64,34 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   void submit(Communicator& group, DeviceRequest request) override {
     const Completion* result = request.results.back();
-    const auto job = make_job(group, request);
+    const auto task = make_task(group, request);
     {
       const Gpu::Scope scope(gpu_);
-      if (const absl::Status marked = mark_inputs(*job); !marked.ok()) {
-        job->end(Job::End::kRefused, refuse(job->call(), marked));
+      if (const absl::Status marked = mark_inputs(*task); !marked.ok()) {
+        task->end(GpuTask::End::kRefused, refuse(task->call(), marked));
       }
       // The checks are queued first, so that they run even if NCCL blocks this thread.
-      for (size_t index = 0; index < job->parts.size(); ++index) {
+      for (size_t index = 0; index < task->parts.size(); ++index) {
         group.engine().submit(*request.parts[index].lane,
-                              make_host_part(job, index, [weak = weak_from_this()] {
+                              make_host_part(task, index, [weak = weak_from_this()] {
                                 if (const std::shared_ptr<Queue> self = weak.lock())
                                   self->on_check();
                               }));
       }
-      watchdog_.add(job);
-      rouse_poller();
-      launcher_.submit(job);
+      watchdog_.add(task);
+      wake_poller();
+      dispatcher_.submit(task);
     }
     // The caller may end its capture as soon as this returns.
-    while (job->captured && watchdog_.has_unpublished(*job)) {
+    while (task->captured && watchdog_.has_unpublished(*task)) {
       group.engine().drive_until([] { return false; }, absl::Microseconds(50), result);
       watchdog_.retire();
     }
   }
 
   void abort(const absl::Status& cause) override {
-    links_.doom(cause);
-    rouse_poller();
+    comms_.request_abort(cause);
+    wake_poller();
   }
 
   void close(Communicator& group) override {
@@ -106,97 +106,99 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       watchdog_.retire();
       group.engine().drive_until([] { return false; }, absl::Microseconds(100));
     }
-    links_.close(group);
+    comms_.close(group);
   }
 
   void shut_down() override {
     const Deadline deadline(exiting() ? absl::ZeroDuration() : kLongestTeardown);
-    // Failed jobs hold their memory until the abort has drained the stream.
+    // Failed tasks hold their memory until the abort has drained the stream.
     while (!deadline.passed() && watchdog_.retire()) absl::SleepFor(absl::Microseconds(200));
-    const bool launcher_stopped = launcher_.stop(deadline.remaining());
+    const bool dispatcher_stopped = dispatcher_.stop(deadline.remaining());
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
-      roused_.notify_one();
+      poller_woken_.notify_one();
       stopped_.notify_one();
     }
-    end_thread(launcher_thread_, launcher_stopped);
+    end_thread(dispatcher_thread_, dispatcher_stopped);
     end_thread(watchdog_thread_, true);
     end_thread(poller_thread_, true);
     const bool busy = watchdog_.retire();
     // After a failure the others may never come, and the survivors of a shrink are waiting.
-    const absl::Duration for_others = links_.doomed() ? absl::ZeroDuration() : deadline.remaining();
-    if (links_.await_teardown(for_others) && launcher_stopped && !busy) gpu_.return_stream(stream_);
+    const absl::Duration for_others =
+        comms_.aborting() ? absl::ZeroDuration() : deadline.remaining();
+    if (comms_.await_teardown(for_others) && dispatcher_stopped && !busy)
+      gpu_.return_stream(stream_);
   }
 
  private:
-  std::shared_ptr<Job> make_job(Communicator& group, DeviceRequest& request) {
-    auto job = std::make_shared<Job>(request.parts.size());
-    job->group = &group;
-    job->watchdog = &watchdog_;
-    job->rank = group.rank();
-    job->world_rank = group.world_rank();
-    job->number = submitted_.fetch_add(1, std::memory_order_relaxed) + 1;
-    job->epoch = group.engine().plight().epoch();
-    job->results = std::move(request.results);
-    for (Completion* result : job->results) result->set_launch(job);
-    job->checks_pending.store(static_cast<int>(job->parts.size()));
-    for (size_t index = 0; index < job->parts.size(); ++index) {
-      Job::Part& part = job->parts[index];
+  std::shared_ptr<GpuTask> make_task(Communicator& group, DeviceRequest& request) {
+    auto task = std::make_shared<GpuTask>(request.parts.size());
+    task->group = &group;
+    task->watchdog = &watchdog_;
+    task->rank = group.rank();
+    task->world_rank = group.world_rank();
+    task->number = submitted_.fetch_add(1, std::memory_order_relaxed) + 1;
+    task->epoch = group.engine().plight().epoch();
+    task->results = std::move(request.results);
+    for (Completion* result : task->results) result->set_launch(task);
+    task->checks_pending.store(static_cast<int>(task->parts.size()));
+    for (size_t index = 0; index < task->parts.size(); ++index) {
+      GpuTask::Part& part = task->parts[index];
       part.operation = std::move(request.parts[index].operation);
       part.route = request.parts[index].route;
-      job->known_to_need_gpu |= !part.operation->device().value_or(Device::cpu()).is_cpu();
-      part.operation->for_each_pending_operand([&](Completion& operand) { depend(job, operand); });
+      task->known_to_need_gpu |= !part.operation->device().value_or(Device::cpu()).is_cpu();
+      part.operation->for_each_pending_operand([&](Completion& operand) { depend(task, operand); });
     }
-    job->caller_stream = native(job->call().stream);
+    task->caller_stream = native(task->call().stream);
     if (request.subgroup) {
-      job->split = {nullptr, group.world_rank(), 0};
+      task->split = {nullptr, group.world_rank(), 0};
       // A group of one needs no communicator.
       if (const Communicator* child = *request.subgroup; child != nullptr && child->size() > 1) {
-        job->split = {child, child->world_ranks().front(), child->rank()};
+        task->split = {child, child->world_ranks().front(), child->rank()};
       }
     }
-    return job;
+    return task;
   }
 
-  // An operand that fails before the job is planned refuses it. Any later is too late for that.
-  static void depend(const std::shared_ptr<Job>& job, Completion& operand) {
+  // An operand that fails before the task is planned refuses the task. A later failure fails it.
+  static void depend(const std::shared_ptr<GpuTask>& task, Completion& operand) {
     if (operand.launch() == nullptr) return;
-    auto source = std::static_pointer_cast<const Job>(operand.launch());
-    job->upstream.emplace_back(source);
-    operand.on_ready([weak = std::weak_ptr(job), source = std::move(source)] {
-      const std::shared_ptr<Job> dependant = weak.lock();
+    auto source = std::static_pointer_cast<const GpuTask>(operand.launch());
+    task->upstream.emplace_back(source);
+    operand.on_ready([weak = std::weak_ptr(task), source = std::move(source)] {
+      const std::shared_ptr<GpuTask> dependant = weak.lock();
       if (dependant != nullptr && source->ended() && source->enqueued()) {
-        dependant->end(Job::End::kFailed, source->cause);
+        dependant->end(GpuTask::End::kFailed, source->cause);
       }
     });
   }
 
-  absl::Status mark_inputs(Job& job) {
-    FUNCOL_ASSIGN_OR_RETURN(job.captured, gpu_.is_capturing(job.caller_stream));
+  absl::Status mark_inputs(GpuTask& task) {
+    FUNCOL_ASSIGN_OR_RETURN(task.captured, gpu_.is_capturing(task.caller_stream));
     // Here and not at the launch, by when the caller may have chosen another current stream.
-    for (const Job::Part& part : job.parts) {
+    for (const GpuTask::Part& part : task.parts) {
       part.operation->for_each_operand_memory([&](Memory& memory) {
         GpuMemory* storage = GpuMemory::from(&memory);
         if (storage == nullptr || &storage->gpu() != &gpu_) return;
-        storage->use_on(job.call().stream);
-        std::ranges::move(storage->sources(), std::back_inserter(job.sources));
+        storage->use_on(task.call().stream);
+        std::ranges::move(storage->sources(), std::back_inserter(task.sources));
       });
     }
-    if (job.captured) return absl::OkStatus();
-    FUNCOL_ASSIGN_OR_RETURN(job.inputs_ready, gpu_.record(job.caller_stream));
+    if (task.captured) return absl::OkStatus();
+    FUNCOL_ASSIGN_OR_RETURN(task.inputs_ready, gpu_.record(task.caller_stream));
     return absl::OkStatus();
   }
 
   void on_check() {
-    launcher_.nudge();
+    dispatcher_.notify();
     if (const std::shared_ptr<Engine> engine = engine_.lock()) engine->wake();
   }
 
-  void rouse_poller() {
+  void wake_poller() {
     const std::lock_guard lock(mutex_);
     quiet_ticks_ = 0;
-    if (resting_) roused_.notify_one();
+    if (resting_) poller_woken_.notify_one();
   }
 
   void poll() {
@@ -204,7 +206,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       resting_ = quiet_ticks_ >= kQuietTicks;
-      roused_.wait_for(lock, resting_ ? std::chrono::microseconds(kRest) : kBusyTick);
+      poller_woken_.wait_for(lock, resting_ ? std::chrono::microseconds(kRest) : kBusyTick);
       resting_ = false;
       const bool idle = ++quiet_ticks_ > kIdleTicks;
       lock.unlock();
@@ -220,26 +222,26 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       lock.unlock();
-      const bool busy = watchdog_.patrol();
+      const bool busy = watchdog_.monitor();
       lock.lock();
-      stopped_.wait_for(lock, busy ? kPatrolTick : kRest, [&] { return stopping_; });
+      stopped_.wait_for(lock, busy ? kMonitorTick : kRest, [&] { return stopping_; });
     }
   }
 
   Gpu& gpu_;
   CUstream stream_;
   std::weak_ptr<Engine> engine_;
-  Links links_;
+  CommCache comms_;
   Watchdog watchdog_;
-  Launcher launcher_;
-  // Relaxed: it only numbers the jobs.
+  Dispatcher dispatcher_;
+  // Relaxed: it only numbers the tasks.
   std::atomic<uint64_t> submitted_{0};
-  std::thread launcher_thread_;
+  std::thread dispatcher_thread_;
   std::thread poller_thread_;
   std::thread watchdog_thread_;
 
   std::mutex mutex_;
-  std::condition_variable roused_;
+  std::condition_variable poller_woken_;
   std::condition_variable stopped_;
   int quiet_ticks_ = 0;
   bool resting_ = false;

@@ -12,7 +12,7 @@
 namespace funcol::detail::nccl {
 namespace {
 
-using LinkList = std::vector<std::shared_ptr<Link>>;
+using CommList = std::vector<std::shared_ptr<Comm>>;
 
 constexpr absl::Duration kTeardownTick = absl::Milliseconds(1);
 // How long a launch may keep its lock before it counts as blocked inside NCCL.
@@ -24,11 +24,11 @@ constexpr absl::Duration kLongestFinalize = absl::Milliseconds(500);
 // NCCL's proxy thread looks at the abort flag twice a second.
 constexpr absl::Duration kLongestAbort = absl::Seconds(2);
 
-bool any_in_graph(const LinkList& links) { return std::ranges::any_of(links, &Link::in_graph); }
+bool any_in_graph(const CommList& comms) { return std::ranges::any_of(comms, &Comm::in_graph); }
 
 // NCCL frees no communicator that a graph holds. Waiting out here keeps the exit free to go ahead.
-void await_graphs(const LinkList& links) {
-  while (any_in_graph(links) && !exiting()) absl::SleepFor(10 * kTeardownTick);
+void await_graphs(const CommList& comms) {
+  while (any_in_graph(comms) && !exiting()) absl::SleepFor(10 * kTeardownTick);
 }
 
 // Calls NCCL, unless the process is exiting, and keeps it from exiting meanwhile.
@@ -42,20 +42,20 @@ void before_exit(const Gpu& gpu, absl::FunctionRef<void()> call) {
 // Inside a group, ncclCommAbort only raises the flag at which the communicator's kernels and
 // blocked calls give up. That takes no CUDA call, and nothing is freed until the group ends. This
 // opens the group, and returns once every flag is up and no thread is launching.
-void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& launches) {
+void raise_abort_flags(const NcclApi& nccl, const CommList& comms, LaunchLock& launches) {
   nccl.ncclGroupStart();
   std::set<ncclComm_t> raised;
   const auto raise_where = [&](auto chosen) {
     const size_t before = raised.size();
-    for (const std::shared_ptr<Link>& link : links) {
-      ncclComm_t comm = std::atomic_ref(link->comm).load();
-      if (comm == nullptr || raised.contains(comm) || !chosen(comm)) continue;
-      raised.insert(comm);
-      nccl.ncclCommAbort(comm);
+    for (const std::shared_ptr<Comm>& comm : comms) {
+      ncclComm_t handle = std::atomic_ref(comm->handle).load();
+      if (handle == nullptr || raised.contains(handle) || !chosen(handle)) continue;
+      raised.insert(handle);
+      nccl.ncclCommAbort(handle);
     }
     return raised.size() > before;
   };
-  const auto any = [](ncclComm_t /*comm*/) { return true; };
+  const auto any = [](ncclComm_t /*handle*/) { return true; };
   const Deadline blocked(kLongestLaunch);
   std::unique_lock launching(launches.mutex, std::defer_lock);
   while (!launching.try_lock()) {
@@ -64,9 +64,9 @@ void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& l
     absl::SleepFor(kTeardownTick);
   }
   // Aborting a call in progress waits for it, and it may wait for another communicator's kernel.
-  raise_where([&](ncclComm_t comm) {
+  raise_where([&](ncclComm_t handle) {
     ncclResult_t state = ncclSuccess;
-    return nccl.ncclCommGetAsyncError(comm, &state) != ncclSuccess || state != ncclInProgress;
+    return nccl.ncclCommGetAsyncError(handle, &state) != ncclSuccess || state != ncclInProgress;
   });
   // Aborting the parent of a split in progress brings its child to light.
   while (raise_where(any)) {
@@ -74,8 +74,8 @@ void raise_abort_flags(const NcclApi& nccl, const LinkList& links, LaunchLock& l
 }
 
 // Frees the communicators whose flags are up.
-void end_aborts(const NcclApi& nccl, const Gpu& gpu, const LinkList& links) {
-  await_graphs(links);
+void end_aborts(const NcclApi& nccl, const Gpu& gpu, const CommList& comms) {
+  await_graphs(comms);
   before_exit(gpu, [&] { nccl.ncclGroupEnd(); });
 }
 
@@ -84,34 +84,34 @@ void end_aborts(const NcclApi& nccl, const Gpu& gpu, const LinkList& links) {
 // ncclCommFinalize.
 class Destruction {
  public:
-  Destruction(const NcclApi& nccl, const Gpu& gpu, std::shared_ptr<Link> link,
+  Destruction(const NcclApi& nccl, const Gpu& gpu, std::shared_ptr<Comm> comm,
               HostBarrier finalized, const std::atomic<bool>& out_of_time)
       : nccl_(nccl),
         gpu_(gpu),
-        links_{std::move(link)},
+        comms_{std::move(comm)},
         finalized_(std::move(finalized)),
         out_of_time_(out_of_time) {}
 
   void run() {
-    await_graphs(links_);
+    await_graphs(comms_);
     finalized_.open();
     bool healthy = false;
     if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
       healthy = supervise_finalize();
-      if (!healthy) raise_abort_flags(nccl_, links_, finalizing_);
+      if (!healthy) raise_abort_flags(nccl_, comms_, finalizing_);
       if (finalizer_.joinable()) finalizer_.join();
     }
-    if (!healthy) return end_aborts(nccl_, gpu_, links_);
+    if (!healthy) return end_aborts(nccl_, gpu_, comms_);
     // Nothing could free a thread from ncclCommDestroy, so it is entered only when it cannot block.
     while (healthy && !finalized_.passed()) {
       healthy = !must_end();
       absl::SleepFor(kTeardownTick);
     }
-    before_exit(gpu_, [&] { (healthy ? nccl_.ncclCommDestroy : nccl_.ncclCommAbort)(comm()); });
+    before_exit(gpu_, [&] { (healthy ? nccl_.ncclCommDestroy : nccl_.ncclCommAbort)(handle()); });
   }
 
  private:
-  ncclComm_t comm() const { return links_.front()->comm; }
+  ncclComm_t handle() const { return comms_.front()->handle; }
   bool must_end() const { return exiting() || out_of_time_.load(); }
 
   // If this fails, the finalizing thread may still be blocked.
@@ -136,10 +136,10 @@ class Destruction {
     const Gpu::Scope scope(gpu_);
     const std::lock_guard lock(finalizing_.mutex);
     if (given_up_.load()) return false;
-    ncclResult_t state = nccl_.ncclCommFinalize(comm());
+    ncclResult_t state = nccl_.ncclCommFinalize(handle());
     if (state == ncclInProgress) finalizing_.non_blocking.store(true);
     while ((state == ncclSuccess || state == ncclInProgress) && !given_up_.load()) {
-      if (nccl_.ncclCommGetAsyncError(comm(), &state) != ncclSuccess) return false;
+      if (nccl_.ncclCommGetAsyncError(handle(), &state) != ncclSuccess) return false;
       if (state == ncclSuccess) return true;
       absl::SleepFor(kTeardownTick);
     }
@@ -148,7 +148,7 @@ class Destruction {
 
   const NcclApi& nccl_;
   const Gpu& gpu_;
-  const LinkList links_;
+  const CommList comms_;
   HostBarrier finalized_;
   const std::atomic<bool>& out_of_time_;
   LaunchLock finalizing_;
@@ -159,24 +159,24 @@ class Destruction {
 
 }  // namespace
 
-void Teardowns::destroy(const std::shared_ptr<Link>& link, HostBarrier finalized) {
-  start({link}, [&nccl = nccl_, &gpu = gpu_, link, finalized = std::move(finalized),
+void Teardowns::destroy(const std::shared_ptr<Comm>& comm, HostBarrier finalized) {
+  start({comm}, [&nccl = nccl_, &gpu = gpu_, comm, finalized = std::move(finalized),
                  out_of_time = out_of_time_]() mutable {
-    Destruction(nccl, gpu, link, std::move(finalized), *out_of_time).run();
+    Destruction(nccl, gpu, comm, std::move(finalized), *out_of_time).run();
   });
 }
 
-bool Teardowns::abort(LinkList links, std::shared_ptr<LaunchLock> launches) {
-  auto body = [&nccl = nccl_, &gpu = gpu_, links, launches = std::move(launches)] {
+bool Teardowns::abort(CommList comms, std::shared_ptr<LaunchLock> launches) {
+  auto body = [&nccl = nccl_, &gpu = gpu_, comms, launches = std::move(launches)] {
     if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
-      raise_abort_flags(nccl, links, *launches);
+      raise_abort_flags(nccl, comms, *launches);
     }
-    end_aborts(nccl, gpu, links);
+    end_aborts(nccl, gpu, comms);
   };
-  return start(std::move(links), std::move(body));
+  return start(std::move(comms), std::move(body));
 }
 
-bool Teardowns::start(LinkList links, absl::AnyInvocable<void()> body) {
+bool Teardowns::start(CommList comms, absl::AnyInvocable<void()> body) {
   std::packaged_task<void()> task(std::move(body));
   std::future<void> done = task.get_future();
   absl::StatusOr<std::thread> thread = start_background_thread("funcol-teardown", std::move(task));
@@ -185,7 +185,7 @@ bool Teardowns::start(LinkList links, absl::AnyInvocable<void()> body) {
   std::erase_if(started_,
                 [](const Teardown& old) { return old.ends_within(absl::ZeroDuration()); });
   Teardown& teardown = started_.emplace_back();
-  teardown.links = std::move(links);
+  teardown.comms = std::move(comms);
   teardown.done = std::move(done);
   teardown.thread = *std::move(thread);
   return true;
@@ -201,7 +201,7 @@ bool Teardowns::await(absl::Duration limit) {
     const Deadline deadline(time);
     const Deadline graphs_released(std::min(time, kLongestGraphRelease));
     return std::ranges::all_of(teardowns, [&](const Teardown& teardown) {
-      return teardown.ends_within(graphs_released.remaining()) || any_in_graph(teardown.links) ||
+      return teardown.ends_within(graphs_released.remaining()) || any_in_graph(teardown.comms) ||
              teardown.ends_within(deadline.remaining());
     });
   };

@@ -11,9 +11,9 @@
 #include <thread>
 #include <vector>
 
+#include "nccl/comm.h"
 #include "nccl/gpu.h"
 #include "nccl/host_barrier.h"
-#include "nccl/link.h"
 
 namespace funcol::detail::nccl {
 
@@ -23,42 +23,43 @@ inline constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
 // Held by the one thread that is making a communicator or launching on one.
 struct LaunchLock {
   std::mutex mutex;
-  // NCCL has been seen to return early, as NCCL_COMM_BLOCKING=0 makes it. It orders nothing.
+  // NCCL has been seen to return early, as NCCL_COMM_BLOCKING=0 makes it. The flag orders
+  // nothing.
   std::atomic<bool> non_blocking{false};
 };
 
-// Ends communicators. That can block on other ranks, and ranks may destroy their groups in
-// different orders, so each teardown has a thread. Any thread may call it.
+// Ends communicators. A teardown can block on other ranks, and ranks may destroy their groups in
+// different orders, so each teardown has a thread. Thread-safe.
 class Teardowns {
  public:
   Teardowns(const NcclApi& nccl, Gpu& gpu) : nccl_(nccl), gpu_(gpu) {}
 
   // For a healthy communicator with no work in flight.
-  void destroy(const std::shared_ptr<Link>& link, HostBarrier finalized);
+  void destroy(const std::shared_ptr<Comm>& comm, HostBarrier finalized);
   // No launch may begin under `launches` any more. False if there was no thread to be had.
-  bool abort(std::vector<std::shared_ptr<Link>> links, std::shared_ptr<LaunchLock> launches);
-  // Those that still wait for other ranks after `limit` are aborted. False if one goes on even so,
-  // other than for a graph. No teardown follows this.
+  bool abort(std::vector<std::shared_ptr<Comm>> comms, std::shared_ptr<LaunchLock> launches);
+  // Aborts the teardowns that still wait for other ranks after `limit`. False if any goes on even
+  // so, other than for a graph. No teardown follows this.
   bool await(absl::Duration limit);
 
  private:
-  // Its thread is joined if it has finished, and otherwise left to itself.
+  // The destructor joins a thread that has finished, and otherwise detaches it.
   struct Teardown {
     ~Teardown();
     bool ends_within(absl::Duration limit) const;
 
-    std::vector<std::shared_ptr<Link>> links;
+    std::vector<std::shared_ptr<Comm>> comms;
     std::future<void> done;
     std::thread thread;
   };
 
-  bool start(std::vector<std::shared_ptr<Link>> links, absl::AnyInvocable<void()> body);
+  bool start(std::vector<std::shared_ptr<Comm>> comms, absl::AnyInvocable<void()> body);
 
   const NcclApi& nccl_;
   Gpu& gpu_;
   std::mutex mutex_;
   std::list<Teardown> started_;
-  // Shared with the threads. It orders nothing.
+  // Shared with the threads. The flag orders nothing.
   std::shared_ptr<std::atomic<bool>> out_of_time_ = std::make_shared<std::atomic<bool>>(false);
 };
 

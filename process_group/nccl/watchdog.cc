@@ -1,4 +1,4 @@
-// Following jobs to their end, and publishing them.
+// Following tasks to their end, and publishing them.
 #include "nccl/watchdog.h"
 
 #include <algorithm>
@@ -12,116 +12,116 @@ namespace funcol::detail::nccl {
 namespace {
 
 constexpr ptrdiff_t kMostDroppedInFlight = 64;
-// Every pass looks at all jobs up to the first number, and at no fewer than the second of more.
+// Every pass looks at all tasks up to the first number, and at no fewer than the second of more.
 constexpr size_t kShortBacklog = 128;
 constexpr size_t kLeastWindow = 16;
 
-bool nobody_waits(const Job& job) {
-  return std::all_of(job.results.begin(), job.results.end(),
+bool nobody_waits(const GpuTask& task) {
+  return std::all_of(task.results.begin(), task.results.end(),
                      [](const Completion* result) { return result->consumers() == 0; });
 }
 
-bool is_running(const std::shared_ptr<Job>& job) {
-  return job->launching.load() && job->on_device.load() == Job::OnDevice::kPending;
+bool is_running(const std::shared_ptr<GpuTask>& task) {
+  return task->launching.load() && task->on_device.load() == GpuTask::OnDevice::kPending;
 }
 
 }  // namespace
 
-void Watchdog::add(std::shared_ptr<Job> job) {
+void Watchdog::add(std::shared_ptr<GpuTask> task) {
   const std::lock_guard lock(arrivals_mutex_);
-  arrivals_.push_back(std::move(job));
+  arrivals_.push_back(std::move(task));
 }
 
 bool Watchdog::has_unpublished(const Communicator& group) {
   const std::lock_guard lock(mutex_);
   admit_arrivals();
   return std::ranges::any_of(
-      jobs_, [&](const auto& job) { return job->group == &group && !job->published; });
+      tasks_, [&](const auto& task) { return task->group == &group && !task->published; });
 }
 
-bool Watchdog::has_unpublished(const Job& job) {
+bool Watchdog::has_unpublished(const GpuTask& task) {
   const std::lock_guard lock(mutex_);
-  return !job.published;
+  return !task.published;
 }
 
 bool Watchdog::retire() {
   if (!gpu_.usable()) return false;
   const CallbackScope callbacks;
   std::unique_lock lock(mutex_);
-  const size_t window = jobs_to_examine(full_poll_);
+  const size_t window = tasks_to_examine(full_poll_);
   lock.unlock();
   query_device(window);
   lock.lock();
   examine(window);
   const std::vector<Ended> ended = take_ended(window);
-  const std::vector<std::shared_ptr<Job>> released = take_released(window);
-  const bool busy = !jobs_.empty();
+  const std::vector<std::shared_ptr<GpuTask>> released = take_released(window);
+  const bool busy = !tasks_.empty();
   lock.unlock();
 
-  for (const std::shared_ptr<Job>& job : released) {
-    if (job->on_device.load() == Job::OnDevice::kUnknowable) {
-      for (std::shared_ptr<Allocation>& memory : job->pinned) gpu_.cache().keep_for_ever(memory);
+  for (const std::shared_ptr<GpuTask>& task : released) {
+    if (task->on_device.load() == GpuTask::OnDevice::kUnknowable) {
+      for (std::shared_ptr<Allocation>& memory : task->pinned) gpu_.cache().keep_for_ever(memory);
     }
-    job->pinned.clear();
+    task->pinned.clear();
     gpu_.cache().note_collective_over();
   }
-  for (const Ended& end : ended) end.job->drop_operands();
+  for (const Ended& end : ended) end.task->drop_operands();
   // Before the outcomes, so that whoever sees one finds its borrowed inputs given back.
   gpu_.cache().sweep();
   publish(ended);
   return busy;
 }
 
-bool Watchdog::patrol() {
+bool Watchdog::monitor() {
   const std::shared_ptr<Engine> engine = engine_.lock();
   if (!gpu_.usable() || engine == nullptr) return false;
   const CallbackScope callbacks;
   std::unique_lock lock(mutex_);
-  const size_t window = jobs_to_examine(full_patrol_);
+  const size_t window = tasks_to_examine(full_monitor_);
   std::optional<WaitReport::Wait> wait;
-  const std::shared_ptr<Job> running = running_job(window);
+  const std::shared_ptr<GpuTask> running = running_task(window);
   if (running != nullptr && !running->ended()) {
-    vet(*running);
+    poll_errors(*running);
     wait = check_progress(*running);
   }
-  const bool wait_is_known = running != nullptr || window >= jobs_.size();
-  links_.poll_graphs();
+  const bool wait_is_known = running != nullptr || window >= tasks_.size();
+  comms_.poll_graphs();
   examine(window);
-  const std::vector<Ended> ended = links_.doomed() ? take_ended(window) : std::vector<Ended>();
-  const bool busy = !jobs_.empty();
+  const std::vector<Ended> ended = comms_.aborting() ? take_ended(window) : std::vector<Ended>();
+  const bool busy = !tasks_.empty();
   lock.unlock();
 
-  // After a shrink a doomed queue lives beside the new one, whose report it must leave alone.
+  // After a shrink an aborted queue lives beside the new one, whose report it must leave alone.
   if (wait_is_known && (std::exchange(wait_reported_, wait.has_value()) || wait)) {
     engine->waits().set_device_wait(wait);
   }
   engine->waits().note_alive();
   publish(ended);
-  for (const Ended& end : ended) end.job->drop_operands();
+  for (const Ended& end : ended) end.task->drop_operands();
   return busy;
 }
 
 void Watchdog::query_device(size_t window) {
   std::optional<Gpu::Scope> scope;
-  // The batches double, so a poll that finds nothing is cheap, and many finished jobs need only a
+  // The batches double, so a poll that finds nothing is cheap, and many finished tasks need only a
   // few searches of the list.
   for (size_t most = 1;; most *= 2) {
     const Queries queries = next_queries(window, most);
     if (queries.empty()) return;
-    for (const auto& [job, slow] : queries) {
-      if (!job->launched.load()) return;
-      // It has been launched just now, in a capture or in vain, and has no event to ask.
-      if (!is_running(job)) continue;
+    for (const auto& [task, slow] : queries) {
+      if (!task->launched.load()) return;
+      // The task has been launched just now, in a capture or in vain, and has no event to ask.
+      if (!is_running(task)) continue;
       if (!scope) scope.emplace(gpu_);
-      const absl::StatusOr<bool> passed = job->done->passed();
+      const absl::StatusOr<bool> passed = task->done->passed();
       if (!passed.ok()) {
-        links_.doom(passed.status());
-        job->on_device.store(Job::OnDevice::kUnknowable);
+        comms_.request_abort(passed.status());
+        task->on_device.store(GpuTask::OnDevice::kUnknowable);
       } else if (*passed) {
-        job->on_device.store(Job::OnDevice::kFinished);
+        task->on_device.store(GpuTask::OnDevice::kFinished);
       } else {
-        // Jobs finish in order, so the later ones need no asking.
-        if (slow) job->awaits_inputs.store(!job->inputs_ready->passed().value_or(true));
+        // Tasks finish in order, so the later ones need no asking.
+        if (slow) task->awaits_inputs.store(!task->inputs_ready->passed().value_or(true));
         return;
       }
     }
@@ -132,9 +132,9 @@ Watchdog::Queries Watchdog::next_queries(size_t window, size_t most) {
   const std::lock_guard lock(mutex_);
   admit_arrivals();
   Queries queries;
-  for (const std::shared_ptr<Job>& job : oldest_jobs(window)) {
+  for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
     if (queries.size() == most) break;
-    if (is_running(job)) queries.push_back({job, job->slow});
+    if (is_running(task)) queries.push_back({task, task->slow});
   }
   return queries;
 }
@@ -150,97 +150,97 @@ void Watchdog::publish(const std::vector<Ended>& ended) const {
 
 void Watchdog::admit_arrivals() {
   const std::lock_guard lock(arrivals_mutex_);
-  std::move(arrivals_.begin(), arrivals_.end(), std::back_inserter(jobs_));
+  std::move(arrivals_.begin(), arrivals_.end(), std::back_inserter(tasks_));
   arrivals_.clear();
 }
 
-size_t Watchdog::jobs_to_examine(DutyCycle& full_pass) {
+size_t Watchdog::tasks_to_examine(DutyCycle& full_pass) {
   admit_arrivals();
-  if (jobs_.size() <= kShortBacklog) return kShortBacklog;
+  if (tasks_.size() <= kShortBacklog) return kShortBacklog;
   const absl::Duration now = monotonic_now();
-  // The window doubles for as long as the jobs end faster than the passes take them.
+  // The window doubles for as long as the tasks end faster than the passes take them.
   if (!full_pass.due(now)) return std::max(kLeastWindow, 2 * last_ended_);
-  full_pass.note_pass(now, jobs_.size());
+  full_pass.note_pass(now, tasks_.size());
   return SIZE_MAX;
 }
 
-std::shared_ptr<Job> Watchdog::running_job(size_t window) {
-  const auto jobs = oldest_jobs(window);
-  const auto found = std::ranges::find_if(jobs, is_running);
-  return found == jobs.end() ? nullptr : *found;
+std::shared_ptr<GpuTask> Watchdog::running_task(size_t window) {
+  const auto tasks = oldest_tasks(window);
+  const auto found = std::ranges::find_if(tasks, is_running);
+  return found == tasks.end() ? nullptr : *found;
 }
 
 void Watchdog::examine(size_t window) {
   admit_arrivals();
-  for (const std::shared_ptr<Job>& job : oldest_jobs(window)) {
-    if (job->ended() || job->vetted) continue;
-    if (job->on_device.load() == Job::OnDevice::kFinished) vet(*job);
-    if (!job->error.ok()) explain_error(*job);
+  for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
+    if (task->ended() || task->error_free) continue;
+    if (task->on_device.load() == GpuTask::OnDevice::kFinished) poll_errors(*task);
+    if (!task->error.ok()) explain_error(*task);
   }
-  // Until a pass has begun with the links as they end up, since one job's failure can doom those
-  // before it. Every rank hears of a failure before the abort lets its kernels end over garbage.
-  bool doomed = false;
+  // Repeats if a pass requests the abort, since one task's failure then fails the tasks before
+  // it. Every rank hears of a failure before the abort lets its kernels end over garbage.
+  bool aborting = false;
   do {
-    doomed = links_.doomed();
-    const bool newly_doomed = doomed && !std::exchange(doom_spread_, true);
-    for (const auto& job : oldest_jobs(newly_doomed ? SIZE_MAX : window)) spread_failure(*job);
-  } while (doomed != links_.doomed());
-  if (doomed) links_.abort_if_doomed();
+    aborting = comms_.aborting();
+    const bool newly_aborting = aborting && !std::exchange(abort_spread_, true);
+    for (const auto& task : oldest_tasks(newly_aborting ? SIZE_MAX : window)) spread_failure(*task);
+  } while (aborting != comms_.aborting());
+  if (aborting) comms_.start_requested_abort();
 }
 
-// NCCL also ends a kernel when it meets an error, so a finished one proves nothing until asked.
-void Watchdog::vet(Job& job) {
-  if (!job.error.ok()) return;
-  const bool finished = job.on_device.load() == Job::OnDevice::kFinished;
-  for (const Job::Part& part : job.parts) {
-    if (part.link == nullptr) continue;
-    const std::optional<absl::Status> state = links_.poll(*part.link);
+// NCCL also ends a kernel when it meets an error, so a finished task may still have failed.
+void Watchdog::poll_errors(GpuTask& task) {
+  if (!task.error.ok()) return;
+  const bool finished = task.on_device.load() == GpuTask::OnDevice::kFinished;
+  for (const GpuTask::Part& part : task.parts) {
+    if (part.comm == nullptr) continue;
+    const std::optional<absl::Status> state = comms_.poll(*part.comm);
     if (!state) return;
     if (state->ok()) continue;
-    job.error = *state;
-    job.error_seen = monotonic_now();
+    task.error = *state;
+    task.error_seen = monotonic_now();
     return;
   }
-  job.vetted = finished;
+  task.error_free = finished;
 }
 
-void Watchdog::spread_failure(Job& job) {
-  if (job.published) return;
-  GroupHealth& health = job.group->health();
-  // It may be waiting unplanned behind a launch that is blocked.
-  const bool needs_gpu = job.planned.load() ? !job.host_only : job.known_to_need_gpu;
-  if (needs_gpu && health.failed()) job.end(Job::End::kFailed, health.status());
-  if (needs_gpu && links_.doomed()) job.end(Job::End::kFailed, links_.cause());
-  // An input that fails before the job is planned refuses it instead.
-  if (job.planned.load() && job.group->engine().plight().failures() > 0) {
-    for (const JobOutcomeRef& source : job.sources) {
-      if (source->failed()) job.end(Job::End::kFailed, source->error());
+void Watchdog::spread_failure(GpuTask& task) {
+  if (task.published) return;
+  GroupHealth& health = task.group->health();
+  // The task may be waiting unplanned behind a launch that is blocked.
+  const bool needs_gpu = task.planned.load() ? !task.host_only : task.known_to_need_gpu;
+  if (needs_gpu && health.failed()) task.end(GpuTask::End::kFailed, health.status());
+  if (needs_gpu && comms_.aborting()) task.end(GpuTask::End::kFailed, comms_.cause());
+  // An input that fails before the task is planned refuses it instead.
+  if (task.planned.load() && task.group->engine().plight().failures() > 0) {
+    for (const TaskOutcomeRef& source : task.sources) {
+      if (source->failed()) task.end(GpuTask::End::kFailed, source->error());
     }
   }
-  const Job::End ending = job.ending.load();
-  if (ending == Job::End::kNone) return;
-  const bool first_look = !std::exchange(job.failure_spread, true);
-  if (ending == Job::End::kRefused) return;
+  const GpuTask::End ending = task.ending.load();
+  if (ending == GpuTask::End::kNone) return;
+  const bool first_look = !std::exchange(task.failure_spread, true);
+  if (ending == GpuTask::End::kRefused) return;
   // The group may have failed already, in other words for the same cause.
-  if (first_look) job.group->engine().plight().remember(job.cause);
-  health.fail(job.cause);
-  if (job.launching.load() && !job.vetted) links_.doom(job.cause);
+  if (first_look) task.group->engine().plight().remember(task.cause);
+  health.fail(task.cause);
+  if (task.launching.load() && !task.error_free) comms_.request_abort(task.cause);
 }
 
 std::vector<Watchdog::Ended> Watchdog::take_ended(size_t window) {
   std::vector<Ended> ended;
-  for (const std::shared_ptr<Job>& job : oldest_jobs(window)) {
-    // The checks come first, since one that fails ends the job before it counts as over.
-    if (job->published || job->checks_pending.load() > 0) continue;
-    const bool failed = job->ended();
-    const bool over =
-        failed ? job->failure_spread : job->vetted || (job->planned.load() && job->host_only);
+  for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
+    // The checks come first, since one that fails ends the task before it counts as over.
+    if (task->published || task->checks_pending.load() > 0) continue;
+    const bool failed = task->ended();
+    const bool over = failed ? task->failure_spread
+                             : task->error_free || (task->planned.load() && task->host_only);
     if (!over) continue;
-    // The launcher holds this only while it plans, and then is next in line anyway.
-    if (const std::unique_lock lock(job->mutex, std::try_to_lock); lock) {
-      job->published = true;
-      ended.push_back(
-          {job, std::move(job->results), failed ? job->cause : absl::OkStatus(), job->conclude()});
+    // The dispatcher holds the task's mutex only while it plans, and then is next in line anyway.
+    if (const std::unique_lock lock(task->mutex, std::try_to_lock); lock) {
+      task->published = true;
+      ended.push_back({task, std::move(task->results), failed ? task->cause : absl::OkStatus(),
+                       task->conclude()});
     }
   }
   last_ended_ = ended.size();
@@ -249,25 +249,26 @@ std::vector<Watchdog::Ended> Watchdog::take_ended(size_t window) {
 }
 
 void Watchdog::note_congestion(size_t window) {
-  const auto jobs = oldest_jobs(window);
-  const auto oldest = std::ranges::find_if(jobs, [](const auto& job) { return !job->published; });
-  // If running jobs may lie beyond the window, only a full pass can tell that they are few.
-  const bool maybe_many = congested() && window < jobs_.size() && jobs_[window]->launching.load();
+  const auto tasks = oldest_tasks(window);
+  const auto oldest =
+      std::ranges::find_if(tasks, [](const auto& task) { return !task->published; });
+  // If running tasks may lie beyond the window, only a full pass can tell that they are few.
+  const bool maybe_many = congested() && window < tasks_.size() && tasks_[window]->launching.load();
   congested_.store(
-      oldest != jobs.end() && nobody_waits(**oldest) &&
-          (maybe_many || std::ranges::count_if(jobs, is_running) > kMostDroppedInFlight),
+      oldest != tasks.end() && nobody_waits(**oldest) &&
+          (maybe_many || std::ranges::count_if(tasks, is_running) > kMostDroppedInFlight),
       std::memory_order_relaxed);
 }
 
-std::vector<std::shared_ptr<Job>> Watchdog::take_released(size_t window) {
-  std::vector<std::shared_ptr<Job>> released;
+std::vector<std::shared_ptr<GpuTask>> Watchdog::take_released(size_t window) {
+  std::vector<std::shared_ptr<GpuTask>> released;
   const auto gone =
-      std::ranges::remove_if(oldest_jobs(window), [&](const std::shared_ptr<Job>& job) {
-        if (!job->published || is_running(job)) return false;
-        if (job->launching.load()) released.push_back(job);
+      std::ranges::remove_if(oldest_tasks(window), [&](const std::shared_ptr<GpuTask>& task) {
+        if (!task->published || is_running(task)) return false;
+        if (task->launching.load()) released.push_back(task);
         return true;
       });
-  jobs_.erase(gone.begin(), gone.end());
+  tasks_.erase(gone.begin(), gone.end());
   return released;
 }
 

@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "calls.h"
 #include "gpu_ranks.h"
-#include "nccl/links.h"
+#include "nccl/comm_cache.h"
 #include "runtime/group_handle.h"
 #include "support/catch.h"
 #include "support/simulation.h"
@@ -291,16 +291,16 @@ TEST_CASE("no future succeeds when an abort completes its event", "[faults]") {
 TEST_CASE("failed communicators report the first cause, and stay for one joint abort", "[faults]") {
   on_gpu_ranks([](const GpuRank& me) {
     namespace nccl = detail::nccl;
-    nccl::Links links(*ok(nccl::NcclApi::load()), *ok(nccl::Gpu::get(me.gpu.device)));
+    nccl::CommCache comms(*ok(nccl::NcclApi::load()), *ok(nccl::Gpu::get(me.gpu.device)));
     detail::Communicator& group = detail::communicator_of(me.world);
-    const nccl::Links::Key key{&group, std::nullopt};
-    const std::shared_ptr<nccl::Link> link = links.add(key);
-    EXPECT(links.poll(*link) == absl::OkStatus());
-    links.doom(absl::AbortedError("first"));
-    links.doom(absl::InternalError("second"));
-    EXPECT(links.poll(*link) == absl::AbortedError("first"));
-    links.close(group);
-    EXPECT(links.find(key) == link);
+    const nccl::CommCache::Key key{&group, std::nullopt};
+    const std::shared_ptr<nccl::Comm> comm = comms.add(key);
+    EXPECT(comms.poll(*comm) == absl::OkStatus());
+    comms.request_abort(absl::AbortedError("first"));
+    comms.request_abort(absl::InternalError("second"));
+    EXPECT(comms.poll(*comm) == absl::AbortedError("first"));
+    comms.close(group);
+    EXPECT(comms.find(key) == comm);
   });
 }
 

@@ -1,11 +1,11 @@
-#include "nccl/job.h"
+#include "nccl/gpu_task.h"
 
 #include "base/status.h"
 #include "nccl/watchdog.h"
 
 namespace funcol::detail::nccl {
 
-absl::StatusOr<bool> Job::order(Stream waiting) const {
+absl::StatusOr<bool> GpuTask::order(Stream waiting) const {
   if (captured && native(waiting) == caller_stream) return true;
   const Gpu::Scope scope(done->gpu);
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, done->gpu.is_capturing(native(waiting)));
@@ -15,9 +15,9 @@ absl::StatusOr<bool> Job::order(Stream waiting) const {
   return true;
 }
 
-void Job::poll() const { watchdog->retire(); }
+void GpuTask::poll() const { watchdog->retire(); }
 
-void Job::end(End how, const absl::Status& why) {
+void GpuTask::end(End how, const absl::Status& why) {
   const std::lock_guard lock(ending_mutex);
   if (ended()) return;
   cause = why;
@@ -26,32 +26,32 @@ void Job::end(End how, const absl::Status& why) {
   ending.store(how);
 }
 
-ErrorHandle Job::conclude() {
+ErrorHandle GpuTask::conclude() {
   const std::lock_guard lock(ending_mutex);
   outcome->settle(absl::OkStatus());
   return std::move(unpublished_error);
 }
 
-bool Job::inputs_certified() {
+bool GpuTask::inputs_certified() {
   for (; certified_inputs < upstream.size(); ++certified_inputs) {
-    const std::shared_ptr<const Job> operand = upstream[certified_inputs].lock();
+    const std::shared_ptr<const GpuTask> operand = upstream[certified_inputs].lock();
     if (operand != nullptr && !operand->certified()) return false;
   }
   for (; certified_inputs < upstream.size() + sources.size(); ++certified_inputs) {
-    const JobOutcome& source = *sources[certified_inputs - upstream.size()];
+    const TaskOutcome& source = *sources[certified_inputs - upstream.size()];
     if (!source.checked() || source.failed()) return false;
   }
   return true;
 }
 
-void Job::drop_operands() {
-  const std::lock_guard lock(words_mutex);
+void GpuTask::drop_operands() {
+  const std::lock_guard lock(describe_mutex);
   for (Part& part : parts) part.operation->drop_operands();
 }
 
-bool has_left_device(const std::weak_ptr<const Job>& job) {
-  const std::shared_ptr<const Job> known = job.lock();
-  return known == nullptr || known->on_device.load() != Job::OnDevice::kPending;
+bool has_left_device(const std::weak_ptr<const GpuTask>& task) {
+  const std::shared_ptr<const GpuTask> known = task.lock();
+  return known == nullptr || known->on_device.load() != GpuTask::OnDevice::kPending;
 }
 
 }  // namespace funcol::detail::nccl

@@ -1,7 +1,7 @@
 // Putting a Program on a stream.
 #include "base/status.h"
+#include "nccl/comm_cache.h"
 #include "nccl/kernels.h"
-#include "nccl/links.h"
 
 namespace funcol::detail::nccl {
 namespace {
@@ -52,7 +52,7 @@ ncclResult_t issue_together(const NcclApi& nccl, const std::vector<NcclCall>& ca
 
 }  // namespace
 
-absl::Status Links::run(const Program& program, CUstream stream) {
+absl::Status CommCache::run(const Program& program, CUstream stream) {
   for (const Program::Stage& stage : program.stages) {
     for (const auto& kernel : stage.kernels) {
       const auto* copy = std::get_if<Copy>(&kernel);

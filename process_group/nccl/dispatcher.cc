@@ -1,5 +1,5 @@
 // The order of launches, and when each may go.
-#include "nccl/launcher.h"
+#include "nccl/dispatcher.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,81 +7,81 @@
 namespace funcol::detail::nccl {
 namespace {
 
-bool is_first_contact(const Job::Part* part) {
-  return part->is_message() && part->link != nullptr && part->link->messages[part->peer] == 0;
+bool is_first_contact(const GpuTask::Part* part) {
+  return part->is_message() && part->comm != nullptr && part->comm->messages[part->peer] == 0;
 }
 
 // Whether the peer has made this message a call of its own, which needs nothing else to finish.
-bool peer_waits_for_it_alone(const Job::Part* part) {
-  return part->is_message() && part->link != nullptr && part->checked.load() &&
-         part->heard_from_peer().alone_after == part->link->messages[part->peer];
+bool peer_waits_for_it_alone(const GpuTask::Part* part) {
+  return part->is_message() && part->comm != nullptr && part->checked.load() &&
+         part->heard_from_peer().alone_after == part->comm->messages[part->peer];
 }
 
-bool have_one_peer(absl::Span<Job::Part* const> parts) {
-  return std::ranges::all_of(parts,
-                             [&](const Job::Part* part) { return part->peer == parts[0]->peer; });
+bool have_one_peer(absl::Span<GpuTask::Part* const> parts) {
+  return std::ranges::all_of(
+      parts, [&](const GpuTask::Part* part) { return part->peer == parts[0]->peer; });
 }
 
 // NCCL runs the communicators of one launch in turn, so each holds up the next.
-bool spans_communicators(absl::Span<Job::Part* const> parts) {
-  return std::ranges::any_of(parts,
-                             [&](const Job::Part* part) { return part->link != parts[0]->link; });
+bool spans_communicators(absl::Span<GpuTask::Part* const> parts) {
+  return std::ranges::any_of(
+      parts, [&](const GpuTask::Part* part) { return part->comm != parts[0]->comm; });
 }
 
 // Whether one of the parts could hold up the others, if they were launched together.
-bool could_block(absl::Span<Job::Part* const> parts) {
-  return spans_communicators(parts) || std::ranges::any_of(parts, [](const Job::Part* part) {
+bool could_block(absl::Span<GpuTask::Part* const> parts) {
+  return spans_communicators(parts) || std::ranges::any_of(parts, [](const GpuTask::Part* part) {
            return is_first_contact(part) && !peer_waits_for_it_alone(part);
          });
 }
 
 }  // namespace
 
-Launcher::Launcher(Gpu& gpu, Links& links, Watchdog& watchdog, CUstream stream,
-                   std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine)
+Dispatcher::Dispatcher(Gpu& gpu, CommCache& comms, Watchdog& watchdog, CUstream stream,
+                       std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine)
     : gpu_(gpu),
-      links_(links),
+      comms_(comms),
       watchdog_(watchdog),
       stream_(stream),
       allocator_(std::move(allocator)),
       engine_(std::move(engine)) {}
 
-void Launcher::submit(std::shared_ptr<Job> job) {
+void Dispatcher::submit(std::shared_ptr<GpuTask> task) {
   std::unique_lock lock(mutex_);
   if (advancing_ || !waiting_.empty()) {
-    waiting_.push_back(std::move(job));
+    waiting_.push_back(std::move(task));
     return;
   }
   advancing_ = true;
   lock.unlock();
-  const bool launched = advance(job, false);
+  const bool launched = advance(task, false);
   lock.lock();
   advancing_ = false;
-  if (!launched) waiting_.push_front(std::move(job));
+  if (!launched) waiting_.push_front(std::move(task));
   if (!waiting_.empty()) changed_.notify_all();
 }
 
-void Launcher::nudge() {
+void Dispatcher::notify() {
   const std::lock_guard lock(mutex_);
-  nudged_ = true;
+  notified_ = true;
   if (!waiting_.empty()) changed_.notify_all();
 }
 
-void Launcher::run() {
-  // Not all that a job can wait for nudges: an operand from the host, or the GPU's progress.
+void Dispatcher::run() {
+  // Not all that a task can wait for notifies: an operand from the host, or the GPU's progress.
   constexpr auto kRetry = std::chrono::microseconds(200);
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return stopping_ || (!waiting_.empty() && !advancing_); });
     if (stopping_ || exiting()) return;
-    std::shared_ptr<Job> job = waiting_.front();
+    std::shared_ptr<GpuTask> task = waiting_.front();
     advancing_ = true;
-    nudged_ = false;
+    notified_ = false;
     lock.unlock();
     bool launched = false;
     {
       const Gpu::Scope scope(gpu_);
-      launched = advance(job, true);
+      launched = advance(task, true);
     }
     lock.lock();
     advancing_ = false;
@@ -89,68 +89,69 @@ void Launcher::run() {
     if (launched) {
       waiting_.pop_front();
     } else {
-      changed_.wait_for(lock, kRetry, [&] { return nudged_ || stopping_; });
+      changed_.wait_for(lock, kRetry, [&] { return notified_ || stopping_; });
     }
   }
 }
 
-bool Launcher::stop(absl::Duration limit) {
+bool Dispatcher::stop(absl::Duration limit) {
   std::unique_lock lock(mutex_);
   stopping_ = true;
   changed_.notify_all();
   return changed_.wait_for(lock, absl::ToChronoMicroseconds(limit), [&] { return !advancing_; });
 }
 
-bool Launcher::advance(const std::shared_ptr<Job>& shared, bool may_block) {
-  Job& job = *shared;
-  if (!job.planned.load()) {
-    if (!plan(job)) return false;
+bool Dispatcher::advance(const std::shared_ptr<GpuTask>& shared, bool may_block) {
+  GpuTask& task = *shared;
+  if (!task.planned.load()) {
+    if (!plan(task)) return false;
     wake_engine();
   }
-  while (!job.ended() && !job.host_only && !std::ranges::all_of(job.parts, &Job::Part::launched)) {
-    const Parts parts = ready_parts(job, may_block);
-    if (parts.empty() || !has_room(job, may_block)) return false;
-    launch(job, parts);
+  while (!task.ended() && !task.host_only &&
+         !std::ranges::all_of(task.parts, &GpuTask::Part::launched)) {
+    const Parts parts = ready_parts(task, may_block);
+    if (parts.empty() || !has_room(task, may_block)) return false;
+    launch(task, parts);
   }
-  if (!job.launching.load()) return true;
-  finish_launch(job);
-  if (!job.captured) last_launched_ = shared;
+  if (!task.launching.load()) return true;
+  finish_launch(task);
+  if (!task.captured) last_launched_ = shared;
   return true;
 }
 
-Launcher::Parts Launcher::ready_parts(Job& job, bool may_block) {
+Dispatcher::Parts Dispatcher::ready_parts(GpuTask& task, bool may_block) {
   Parts parts;
-  for (Job::Part& part : job.parts) {
+  for (GpuTask::Part& part : task.parts) {
     if (!part.launched) parts.push_back(&part);
   }
-  const bool checks_first = job.checks_first || spans_communicators(parts);
+  const bool checks_first = task.checks_first || spans_communicators(parts);
   if (!checks_first && std::ranges::none_of(parts, is_first_contact)) {
-    return job.may_connect && !may_block ? Parts() : parts;
+    return task.may_connect && !may_block ? Parts() : parts;
   }
   if (!may_block) return {};
   if (!checks_first && have_one_peer(parts)) {
     // One checked message shows that the only peer is about to connect.
-    const auto checked = [](const Job::Part* part) { return part->checked.load(); };
+    const auto checked = [](const GpuTask::Part* part) { return part->checked.load(); };
     return std::ranges::any_of(parts, checked) ? parts : Parts();
   }
 
   // A peer that has yet to call, or to connect, may be waiting for what this exchange sends to
   // another. So the messages that are sure to finish go ahead of any that could block.
-  const bool certified = job.certified();
-  if (job.captured) return certified ? parts : Parts();
+  const bool certified = task.certified();
+  if (task.captured) return certified ? parts : Parts();
   if (certified && !could_block(parts)) return parts;
   Parts ahead;
   std::ranges::copy_if(parts, std::back_inserter(ahead), peer_waits_for_it_alone);
   return ahead.empty() && certified ? parts : ahead;
 }
 
-bool Launcher::has_room(const Job& job, bool may_block) {
+bool Dispatcher::has_room(const GpuTask& task, bool may_block) {
   // Other ranks may be waiting for this one elsewhere, so the calls in flight may never finish.
   constexpr absl::Duration kLongestTrimPause = absl::Seconds(1);
   // A split needs a parent with no work in flight.
-  if (job.split && !has_left_device(last_launched_)) return false;
+  if (task.split && !has_left_device(last_launched_)) return false;
   if (watchdog_.congested()) return false;
-  if (job.captured || !gpu_.cache().trim_is_due()) return true;
+  if (task.captured || !gpu_.cache().trim_is_due()) return true;
   if (!may_block) return false;
   if (!trim_pause_) trim_pause_.emplace(kLongestTrimPause);
   if (!gpu_.cache().trim() && !trim_pause_->passed()) return false;
@@ -159,7 +160,7 @@ bool Launcher::has_room(const Job& job, bool may_block) {
   return true;
 }
 
-void Launcher::wake_engine() const {
+void Dispatcher::wake_engine() const {
   if (const std::shared_ptr<Engine> engine = engine_.lock()) engine->wake();
 }
 

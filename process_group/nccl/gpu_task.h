@@ -11,9 +11,9 @@
 #include <optional>
 #include <vector>
 
+#include "nccl/comm_cache.h"
 #include "nccl/device_cache.h"
-#include "nccl/job_outcome.h"
-#include "nccl/links.h"
+#include "nccl/task_outcome.h"
 #include "runtime/device_queue.h"
 #include "runtime/plight.h"
 #include "runtime/uncollected_errors.h"
@@ -22,10 +22,10 @@ namespace funcol::detail::nccl {
 
 class Watchdog;
 
-// One DeviceRequest on its way. Three parties share it: the launcher plans and enqueues it, its
-// host lanes check it beside that, and the watchdog ends it. Its atomics are seq_cst, since the
-// engine tests them before it sleeps, and each publishes the fields that are noted with it.
-struct Job final : Launch {
+// One DeviceRequest in flight. The dispatcher plans and enqueues a task, the host's queues check it
+// meanwhile, and the watchdog ends it. The atomics are seq_cst, since the engine tests them before
+// sleeping, and each publishes the fields that its comment names.
+struct GpuTask final : Launch {
   // What one end of a message tells the other in its check. A collective's has only rank 0's id.
   struct Header {
     // If the message is a call of its own that needs only the peer in order to finish: how many
@@ -48,28 +48,28 @@ struct Job final : Launch {
     Transfer transfer;
     // Set by `planned`.
     uint64_t fingerprint = 0;
-    // The host lane runs the call's first transfers: its sizes, or all if its tensors are the
+    // The host queue runs the call's first transfers: its sizes, or all if its tensors are the
     // host's.
     bool starts_on_host = false;
-    // Null if the part needs no communicator. The rest is this rank's place in it.
-    std::shared_ptr<Link> link;
+    // Null if the part needs no communicator. The next three fields are ranks and a size in it.
+    std::shared_ptr<Comm> comm;
     int rank = 0;
     int size = 1;
     int peer = 0;
-    // The link is new, and the host lane brings its id.
+    // The communicator is new, and the host queue brings its id.
     bool connects = false;
     Header told;
-    // By rank of the lane, whose rank 0 is a message's sender. Set by `checked`.
+    // By rank of the queue, whose rank 0 is a message's sender. Set by `checked`.
     std::array<Header, 2> heard;
     // The part's check has passed.
     std::atomic<bool> checked{false};
-    // The launcher's own.
+    // Only the dispatcher uses this flag.
     bool launched = false;
   };
 
   // The communicator that a subgroup gets from its parent's.
   struct Split {
-    // Null on a rank that needs none.
+    // Null on a rank that needs no communicator.
     const void* child = nullptr;
     int color = 0;
     int rank = 0;
@@ -84,10 +84,10 @@ struct Job final : Launch {
   enum class OnDevice : uint8_t {
     kPending,
     kFinished,
-    kUnknowable,  // CUDA has failed, so the job's memory may be in use for ever.
+    kUnknowable,  // CUDA has failed, so the task's memory may be in use for ever.
   };
 
-  explicit Job(size_t part_count) : parts(part_count) {}
+  explicit GpuTask(size_t part_count) : parts(part_count) {}
 
   const Call& call() const { return parts.front().operation->call(); }
   bool enqueued() const override { return on_stream.load(); }
@@ -99,16 +99,16 @@ struct Job final : Launch {
   // Keeps the first ending.
   void end(End how, const absl::Status& why);
   bool ended() const { return ending.load() != End::kNone; }
-  // For a job that is being published: settles its outcome, and gives up the handle of its error.
+  // For a task that is being published: settles its outcome, and gives up the handle of its error.
   ErrorHandle conclude();
   // Whether all ranks are known to have made this call, and the calls that it depends on.
   bool certified() const { return checks_pending.load() == 0 && !ended(); }
-  // Whether that holds for all the calls that its inputs come from. For the engine's driver.
+  // Whether every call that the inputs come from is certified. Only the engine's driver calls it.
   bool inputs_certified();
   // Lets go of the operands, once they are no longer needed. It may run the user's code.
   void drop_operands();
 
-  // Fixed from the start. The first two are good until the job is published.
+  // Fixed from the start. `group` and `watchdog` are valid until the task is published.
   Communicator* group = nullptr;
   Watchdog* watchdog = nullptr;
   int rank = 0;
@@ -117,58 +117,60 @@ struct Job final : Launch {
   Plight::Epoch epoch = 0;
   CUstream caller_stream = nullptr;
   bool captured = false;
-  // If not, that shows only once its operands are ready.
+  // If false, the need for a GPU shows only once the operands are ready.
   bool known_to_need_gpu = false;
   // The caller's stream at the call; null if captured.
   EventRef inputs_ready;
   std::optional<Split> split;
   // Calls in flight whose results are operands. Weak, so that a long chain is not kept whole: a
   // call that has gone has been published, and its outcome has reached this one.
-  std::vector<std::weak_ptr<const Job>> upstream;
-  // The same for operands that are tensors, which `wait_on` handed out while their calls were open.
-  std::vector<JobOutcomeRef> sources;
-  const std::shared_ptr<JobOutcome> outcome = std::make_shared<JobOutcome>();
+  std::vector<std::weak_ptr<const GpuTask>> upstream;
+  // The calls in flight behind operands that are tensors, which `wait_on` handed out while their
+  // calls were open.
+  std::vector<TaskOutcomeRef> sources;
+  const std::shared_ptr<TaskOutcome> outcome = std::make_shared<TaskOutcome>();
   // How many of `upstream`, and then of `sources`, `inputs_certified` has got past.
   size_t certified_inputs = 0;
 
-  // Held while an operation plans or writes its result, and to publish the job.
+  // Held while an operation plans or writes its result, and to publish the task.
   mutable std::mutex mutex;
   std::vector<Part> parts;
   std::vector<Completion*> results;
   bool published = false;
   // Held while an operation begins, describes itself or drops its operands.
-  mutable std::mutex words_mutex;
+  mutable std::mutex describe_mutex;
 
   std::mutex ending_mutex;
   std::atomic<End> ending{End::kNone};
   absl::Status cause;
-  // Of the cause, until the results have it.
+  // Holds `cause` as uncollected until the results have it.
   ErrorHandle unpublished_error;
   std::atomic<int> checks_pending{0};
 
-  // It publishes the four below, and the parts' plans.
+  // Publishes the next four fields, and the parts' plans.
   std::atomic<bool> planned{false};
   bool host_only = false;
   bool checks_first = false;
   bool may_connect = false;
-  // Its check waits until the GPU has finished this job.
-  std::weak_ptr<const Job> check_after;
+  // The check waits until the GPU has finished the task named here.
+  std::weak_ptr<const GpuTask> check_after;
 
-  // The launcher has begun to give it to the GPU, and then has finished with it.
+  // The dispatcher has begun, and then has finished, giving the task to the GPU.
   std::atomic<bool> launching{false};
   std::atomic<bool> launched{false};
   std::atomic<bool> on_stream{false};
-  // Set by `launched`: the memory that it touches, and the end of its work if that could be marked.
+  // Set by `launched`: the memory that the task touches, and its end, if an event was recorded.
   std::vector<std::shared_ptr<Allocation>> pinned;
   EventRef done;
 
-  // It leaves kPending only after `pinned` and `done` are set.
+  // Leaves kPending only after `pinned` and `done` are set.
   std::atomic<OnDevice> on_device{OnDevice::kPending};
-  // The caller's stream was last seen not to have reached the call. It publishes nothing.
+  // The caller's stream was last seen not to have reached the call. Publishes nothing.
   std::atomic<bool> awaits_inputs{false};
 
-  // The watchdog's own. `vetted`: the GPU has finished it, and NCCL has had no error since.
-  bool vetted = false;
+  // Only the watchdog uses the fields below. `error_free`: the GPU has finished it, and NCCL has
+  // had no error since.
+  bool error_free = false;
   bool failure_spread = false;
   bool slow = false;
   std::optional<absl::Duration> running_since;
@@ -178,11 +180,12 @@ struct Job final : Launch {
   absl::Duration error_seen;
 };
 
-// For a job that has been launched, or none.
-bool has_left_device(const std::weak_ptr<const Job>& job);
+// `task` has been launched, or is empty.
+bool has_left_device(const std::weak_ptr<const GpuTask>& task);
 
-// The operation that takes part `index`'s place in its host lane. `changed` is called when it ends.
-std::unique_ptr<Operation> make_host_part(const std::shared_ptr<Job>& job, size_t index,
+// The operation that takes part `index`'s place in its host queue. `changed` is called when it
+// ends.
+std::unique_ptr<Operation> make_host_part(const std::shared_ptr<GpuTask>& task, size_t index,
                                           std::function<void()> changed);
 
 }  // namespace funcol::detail::nccl

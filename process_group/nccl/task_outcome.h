@@ -8,9 +8,8 @@
 
 namespace funcol::detail::nccl {
 
-// How a job ends, for the storage of its results, which may long outlive it. Any thread may call
-// it.
-class JobOutcome {
+// How a task ends, for the storage of its results, which may long outlive it. Thread-safe.
+class TaskOutcome {
  public:
   // All ranks are known to have made the call, with inputs that are themselves certain.
   bool checked() const { return checked_.load(); }
@@ -19,7 +18,7 @@ class JobOutcome {
   bool settled() const { return state_.load() != State::kOpen; }
   bool failed() const { return state_.load() == State::kFailed; }
   bool succeeded() const { return state_.load() == State::kSucceeded; }
-  // OK while it is open.
+  // OK until the outcome is settled.
   absl::Status error() const { return failed() ? error_ : absl::OkStatus(); }
 
   // One thread at a time. The first outcome stays.
@@ -32,12 +31,12 @@ class JobOutcome {
  private:
   enum class State : uint8_t { kOpen, kSucceeded, kFailed };
 
-  // Both seq_cst, since the engine tests them before it sleeps. The second publishes the error.
+  // Both seq_cst, since the engine tests them before it sleeps. `state_` publishes `error_`.
   std::atomic<bool> checked_{false};
   std::atomic<State> state_{State::kOpen};
   absl::Status error_;
 };
 
-using JobOutcomeRef = std::shared_ptr<const JobOutcome>;
+using TaskOutcomeRef = std::shared_ptr<const TaskOutcome>;
 
 }  // namespace funcol::detail::nccl

@@ -10,17 +10,17 @@
 namespace funcol::detail::nccl {
 
 // A communicator: a group's, or that of two ranks in a group that has none.
-struct Link {
+struct Comm {
   bool in_graph() const { return graphs.use_count() > 1; }
 
-  // NCCL writes it once, at any moment of the set-up and from any thread.
-  ncclComm_t comm = nullptr;
-  // The set-up has succeeded. The launcher sets it, under the mutex of Links' table.
+  // NCCL writes the handle once, at any moment of the set-up and from any thread.
+  ncclComm_t handle = nullptr;
+  // The set-up has succeeded. Written by the dispatcher, under CommCache's table mutex.
   bool connected = false;
-  // A copy is with each graph that captured a call.
+  // Each graph that captured a call holds a copy of this pointer.
   std::shared_ptr<const void> graphs = std::make_shared<char>();
 
-  // The rest is the launcher's own. The id is set only on the rank that makes it.
+  // Only the dispatcher uses the fields below. `id` is set only on the communicator's rank 0.
   ncclUniqueId id{};
   // Signatures of the collectives that have been launched, for which NCCL has therefore connected.
   std::unordered_set<uint64_t> warm;

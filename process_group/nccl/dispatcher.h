@@ -1,0 +1,89 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/deadline.h"
+#include "nccl/comm_cache.h"
+#include "nccl/gpu_task.h"
+#include "nccl/program.h"
+#include "nccl/watchdog.h"
+
+namespace funcol::detail::nccl {
+
+// Gives a rank's tasks to its GPU in call order, on one stream. The caller launches if nothing
+// stands in the way. Whatever must wait, for an operand or for the other ranks, is left to a
+// thread: that includes every call for which NCCL may have to connect, in which it blocks for its
+// peers.
+class Dispatcher {
+ public:
+  Dispatcher(Gpu& gpu, CommCache& comms, Watchdog& watchdog, CUstream stream,
+             std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine);
+
+  void submit(std::shared_ptr<GpuTask> task);
+  // Something that a waiting task needs may have happened.
+  void notify();
+
+  // The thread's body.
+  void run();
+  // Ends `run`, and returns false if that is stuck inside NCCL after `limit`.
+  bool stop(absl::Duration limit);
+
+ private:
+  using Parts = absl::InlinedVector<GpuTask::Part*, 2>;
+
+  // One thread at a time, in a Gpu::Scope. True if the task needs nothing more of the dispatcher.
+  bool advance(const std::shared_ptr<GpuTask>& shared, bool may_block);
+  // The parts that can be launched now.
+  Parts ready_parts(GpuTask& task, bool may_block);
+  bool has_room(const GpuTask& task, bool may_block);
+  void wake_engine() const;
+
+  // In dispatcher_plan.cc.
+  bool plan(GpuTask& task);
+  absl::Status plan_part(GpuTask& task, GpuTask::Part& part);
+  absl::Status find_comm(const GpuTask& task, GpuTask::Part& part);
+  void plan_lone_message(GpuTask& task);
+
+  // In dispatcher_enqueue.cc.
+  void launch(GpuTask& task, const Parts& parts);
+  void finish_launch(GpuTask& task);
+  absl::Status connect(const GpuTask& task, const Parts& parts);
+  absl::Status split(const GpuTask& task);
+  absl::Status enqueue(GpuTask& task, const Parts& parts);
+  absl::Status compose(GpuTask& task, const Parts& parts);
+  absl::Status give_memory(GpuTask& task, GpuTask::Part& part);
+  CUstream stream_of(const GpuTask& task) const {
+    return task.captured ? task.caller_stream : stream_;
+  }
+
+  Gpu& gpu_;
+  CommCache& comms_;
+  Watchdog& watchdog_;
+  CUstream stream_;
+  std::shared_ptr<Allocator> allocator_;
+  std::weak_ptr<Engine> engine_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::shared_ptr<GpuTask>> waiting_;
+  // Some thread is in `advance`, and owns what follows.
+  bool advancing_ = false;
+  bool notified_ = false;
+  bool stopping_ = false;
+
+  Program program_;
+  std::vector<Ref<Memory>> touched_;
+  // The latest task on `stream_`.
+  std::weak_ptr<const GpuTask> last_launched_;
+  // Set while launches pause so that the cache can be trimmed.
+  std::optional<Deadline> trim_pause_;
+};
+
+}  // namespace funcol::detail::nccl

@@ -1,0 +1,173 @@
+// Putting one planned task on its stream.
+#include <nvtx3/nvToolsExt.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "nccl/composer.h"
+#include "nccl/dispatcher.h"
+#include "nccl/gpu_memory.h"
+#include "runtime/communicator.h"
+
+namespace funcol::detail::nccl {
+namespace {
+
+absl::Status with_place(const GpuTask& task, const absl::Status& error) {
+  const Call& call = task.call();
+  return with_context(error, text("rank ", task.world_rank, ", in ", call.name.text, " at ",
+                                  call.where.file(), ":", call.where.line()));
+}
+
+}  // namespace
+
+void Dispatcher::launch(GpuTask& task, const Parts& parts) {
+  {
+    // The watchdog publishes a task that has ended, and its group may then go.
+    const std::lock_guard lock(task.mutex);
+    if (task.ended()) return;
+    task.launching.store(true);
+  }
+  // NVTX's own lazy start races between the ranks of one process.
+  [[maybe_unused]] static const bool nvtx_started = (nvtxInitialize(nullptr), true);
+  nvtxRangePushA(task.call().name.text);
+  absl::Status outcome = connect(task, parts);
+  if (outcome.ok() && task.split) outcome = split(task);
+  if (outcome.ok()) outcome = enqueue(task, parts);
+  nvtxRangePop();
+  if (!outcome.ok()) watchdog_.fail_launch(task, with_place(task, outcome));
+}
+
+void Dispatcher::finish_launch(GpuTask& task) {
+  // Also after a failure, so that the memory comes back once the stream has drained.
+  const absl::StatusOr<EventRef> done = gpu_.record(stream_of(task));
+  if (!done.ok()) task.end(GpuTask::End::kFailed, with_place(task, done.status()));
+
+  if (done.ok()) task.done = *done;
+  if (done.ok() && !task.captured) {
+    for (const Ref<Memory>& memory : touched_) {
+      GpuMemory::from(memory.get())->set_last_collective(*done);
+    }
+  }
+  // In this order no storage is freed, which calls CUDA, under a mutex that the watchdog needs.
+  task.drop_operands();
+  touched_.clear();
+  gpu_.cache().note_collective_launched();
+  {
+    const std::lock_guard lock(task.mutex);
+    for (GpuTask::Part& part : task.parts) part.transfer.reset(Pattern::kBarrier);
+    if (!task.ended()) {
+      task.on_stream.store(true);
+      for (Completion* result : task.results) {
+        if (result->consumers() == 0) result->drop_value();
+      }
+    }
+    if (!done.ok() || task.captured) {
+      task.on_device.store(done.ok() ? GpuTask::OnDevice::kFinished
+                                     : GpuTask::OnDevice::kUnknowable);
+    }
+    task.launched.store(true);
+  }
+  wake_engine();
+}
+
+absl::Status Dispatcher::connect(const GpuTask& task, const Parts& parts) {
+  Parts connecting;
+  for (GpuTask::Part* part : parts) {
+    if (part->connects && part->checked.load()) connecting.push_back(part);
+  }
+  // Connecting blocks, so all ranks take their pairs in one order.
+  std::ranges::sort(connecting, {}, [&](const GpuTask::Part* part) {
+    return std::pair(std::min(task.rank, part->route.peer), std::max(task.rank, part->route.peer));
+  });
+  for (GpuTask::Part* part : connecting) {
+    if (part->comm->connected) continue;
+    const ncclUniqueId& id = part->rank == 0 ? part->told.id : part->heard_from_peer().id;
+    FUNCOL_RETURN_IF_ERROR(comms_.connect(*part->comm, id, part->rank, part->size));
+  }
+  return absl::OkStatus();
+}
+
+// A split that fails crashes the ranks that gave it no colour. So a rank that needs no communicator
+// takes a colour of its own, and drops what it gets.
+absl::Status Dispatcher::split(const GpuTask& task) {
+  const std::shared_ptr<Comm>& parent = task.parts.front().comm;
+  if (parent == nullptr) return absl::OkStatus();
+  const auto& [group, color, rank] = *task.split;
+  const CommCache::Key key{group != nullptr ? group : &task, std::nullopt};
+  FUNCOL_RETURN_IF_ERROR(comms_.split(*parent, *comms_.add(key), color, rank));
+  if (group == nullptr) comms_.discard(key);
+  return absl::OkStatus();
+}
+
+absl::Status Dispatcher::enqueue(GpuTask& task, const Parts& parts) {
+  CUstream stream = stream_of(task);
+  if (task.inputs_ready != nullptr) FUNCOL_RETURN_IF_ERROR(task.inputs_ready->hold_up(stream));
+  FUNCOL_RETURN_IF_ERROR(compose(task, parts));
+  FUNCOL_RETURN_IF_ERROR(comms_.run(program_, stream));
+  if (!task.captured) return absl::OkStatus();
+  auto held = std::make_shared<std::vector<std::shared_ptr<const void>>>(task.pinned.begin(),
+                                                                         task.pinned.end());
+  for (const GpuTask::Part* part : parts) {
+    if (part->comm != nullptr) held->push_back(part->comm->graphs);
+  }
+  return gpu_.keep_with_graph(stream, std::move(held));
+}
+
+// Runs each operation to its end, which gives its results their storage.
+absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
+  const std::lock_guard lock(task.mutex);
+  if (task.ended()) return task.cause;
+  const auto scratch = [&](int64_t bytes) -> absl::StatusOr<std::byte*> {
+    FUNCOL_ASSIGN_OR_RETURN(
+        std::shared_ptr<Allocation> memory,
+        gpu_.cache().allocate(bytes, stream_of(task), task.caller_stream, task.captured));
+    return task.pinned.emplace_back(std::move(memory))->block.data;
+  };
+  program_.clear();
+  Composer composer(comms_.nccl(), program_, scratch);
+  for (GpuTask::Part* part : parts) {
+    const CommRank member{part->comm != nullptr ? part->comm->handle : nullptr, part->rank,
+                          part->size};
+    if (part->is_message() && part->comm != nullptr && part->comm->messages[part->peer]++ == 0) {
+      FUNCOL_RETURN_IF_ERROR(composer.add_first_contact(member, part->peer));
+    }
+    for (bool more = true; more;) {
+      FUNCOL_RETURN_IF_ERROR(give_memory(task, *part));
+      FUNCOL_RETURN_IF_ERROR(part->is_message()
+                                 ? composer.add_message(part->transfer, member, part->peer)
+                                 : composer.add_collective(part->transfer, member));
+      FUNCOL_ASSIGN_OR_RETURN(more, part->operation->resume(part->transfer));
+    }
+    part->launched = true;
+  }
+  return absl::OkStatus();
+}
+
+// Allocates the transfer's result, and pins all that it touches.
+absl::Status Dispatcher::give_memory(GpuTask& task, GpuTask::Part& part) {
+  Transfer& transfer = part.transfer;
+  if (transfer.makes_result && transfer.receives(part.rank)) {
+    FUNCOL_ASSIGN_OR_RETURN(
+        Ref<Memory> result,
+        transfer.result_bytes == 0
+            ? allocate_memory(0)
+            : GpuMemory::allocate(gpu_, transfer.result_bytes, stream_of(task), task.caller_stream,
+                                  task.captured, allocator_));
+    if (GpuMemory* storage = GpuMemory::from(result.get())) storage->add_sources({task.outcome});
+    std::byte* data = result->data();
+    transfer.set_result(std::move(result), data);
+  }
+  const auto pin = [&](Memory* memory) {
+    GpuMemory* storage = GpuMemory::from(memory);
+    if (storage == nullptr) return;
+    storage->add_stream(Stream(task.caller_stream));
+    task.pinned.push_back(storage->allocation());
+    touched_.push_back(Ref<Memory>::share(memory));
+  };
+  for (const View& view : transfer.input.views()) pin(view.memory);
+  pin(transfer.result.get());
+  return absl::OkStatus();
+}
+
+}  // namespace funcol::detail::nccl
