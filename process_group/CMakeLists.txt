@@ -6,5 +6,5 @@ endforeach()
 funcol_add_layer(
   process_group
   USES shm gloo nccl
-  SOURCES dry_run.cc init.cc thread_ranks.cc)
+  SOURCES backends.cc dry_run.cc init.cc thread_ranks.cc)
 funcol_add_public_headers(funcol)

@@ -23,7 +23,7 @@ class FirstFailure {
     const std::lock_guard lock(mutex_);
     if (!exception_) exception_ = std::current_exception();
   }
-  // Once all ranks have ended.
+  // To be called once all ranks have ended.
   absl::Status report() const {
     if (exception_) std::rethrow_exception(exception_);
     return status_;
@@ -43,11 +43,11 @@ absl::Status run_ranks_as_threads(int size,
   if (size < 1) return detail::invalid("cannot run ", size, " ranks");
   const std::shared_ptr<Store> store = make_memory_store();
   FirstFailure failure;
-  // No rank starts until all have a thread, or it would wait for one that never comes.
+  // No rank starts until all ranks have a thread, or it could wait for a rank that never comes.
   std::promise<bool> all_made;
   const auto run_rank = [&, go = all_made.get_future().share()](int rank) {
     if (!go.get()) return;
-    // This handle outlives the note, so the cause comes before the errors of ranks that see it go.
+    // The world outlives the note, so the cause is noted before any peer sees this rank leave.
     absl::StatusOr<ProcessGroup> world;
     try {
       world = init({.rank = rank,

@@ -1,12 +1,10 @@
 funcol_add_layer(
   bootstrap
   USES store
-  SOURCES environment.cc
-          fresh_invitation.cc
-          invitation_post.cc
+  SOURCES bootstrap.cc
           launchers.cc
-          network_settings.cc
-          pmi_port.cc
-          pmix.cc
-          port_notice.cc
-          rank_claim.cc)
+          port_discovery.cc
+          process_manager.cc
+          restart_rounds.cc
+          settings.cc
+          store_all_gather.cc)

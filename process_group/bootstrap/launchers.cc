@@ -65,7 +65,7 @@ constexpr Launcher kLaunchers[] = {
      .size = "JSM_NAMESPACE_SIZE",
      .local_rank = "JSM_NAMESPACE_LOCAL_RANK",
      .local_size = "JSM_NAMESPACE_LOCAL_SIZE"},
-    // Its local size is a list such as "2(x3),1", which is one number only on one host.
+    // Slurm's local size is a list such as "2(x3),1", which is one number only on one host.
     {.kind = Launcher::Kind::kSlurm,
      .name = "Slurm's srun",
      .rank = "SLURM_PROCID",
@@ -98,7 +98,8 @@ constexpr Launcher kLaunchers[] = {
      .job = {"PMIX_NAMESPACE", ""},
      .server = "PMIX_SERVER_URI2",
      .nesting = {"PMIX_NAMESPACE", ""}},
-    // These give no size, and are listed so that their ranks do not each become a world of one.
+    // The remaining launchers give no size. They are listed so that their ranks do not each become
+    // a world of one.
     {.kind = Launcher::Kind::kOther,
      .name = "PALS",
      .rank = "PALS_RANKID",
@@ -112,10 +113,8 @@ constexpr Launcher kLaunchers[] = {
 
 // From here up, step ids stand for a batch script, salloc's shell and the like.
 constexpr uint32_t kFirstSpecialStep = 0xFFFFFFF0;
-// A launcher's server on this host answers at once, if it is there at all.
+// A launcher's server on this host answers at once, if it answers at all.
 constexpr absl::Duration kLauncherAnswerLimit = absl::Seconds(30);
-
-bool has_variable(const char* name) { return !variable(name).empty(); }
 
 bool variable_exceeds(const char* name, int64_t bound) {
   int64_t value = 0;
@@ -133,7 +132,7 @@ bool shows_several_ranks(const Launcher& launcher) {
          variable_exceeds(launcher.local_rank, 0) || variable_exceeds(launcher.local_size, 1);
 }
 
-// A batch script has SLURM_PROCID=0 and SLURM_NTASKS, though only one copy of it runs.
+// A batch script has SLURM_PROCID=0 and SLURM_NTASKS, though only one copy of the script runs.
 bool is_in_slurm_step() {
   const bool several =
       variable_exceeds("SLURM_PROCID", 0) || variable_exceeds("SLURM_STEP_NUM_TASKS", 1);
@@ -188,7 +187,7 @@ Origin origin_of(const Launcher& launcher) {
 
 int generations_of(const Launcher& launcher) { return origin_of(launcher).generations; }
 
-// Hydra's proxy made the socket pair behind PMI_FD. It is 0 if a wrapper has closed that.
+// Hydra's proxy, which made the socket pair behind PMI_FD, or 0 if a wrapper has closed PMI_FD.
 pid_t pmi_peer() {
   int descriptor = -1;
   int type = 0;
@@ -201,7 +200,7 @@ pid_t pmi_peer() {
   return found && type == SOCK_STREAM && peer.pid != getpid() ? peer.pid : 0;
 }
 
-// Empty unless all are set.
+// Empty unless all of the variables are set.
 std::string quote_variables(absl::Span<const char* const> names) {
   std::vector<std::string> parts;
   for (const char* name : names) {
@@ -228,7 +227,7 @@ std::optional<Launcher> find_launcher() {
   }
   const Launcher innermost = *std::ranges::min_element(complete, {}, generations_of);
   if (variable(innermost.size) != "1") return innermost;
-  // The one process of that job may have started several of its own.
+  // A job of one process may have started several processes of its own.
   for (const Launcher& launcher : partial) {
     if (shows_several_ranks(launcher) && generations_of(launcher) < generations_of(innermost)) {
       return launcher;
@@ -241,7 +240,7 @@ absl::StatusOr<JobSize> ask_for_job_size(const Launcher& launcher, absl::Duratio
   const bool pmix = launcher.kind == Launcher::Kind::kPmix;
   const bool answers_queries = pmix || launcher.kind == Launcher::Kind::kHydraPort;
   if (!answers_queries || !is_complete(launcher)) return invalid("no variable gives it");
-  // Each question is a whole session with the launcher, which expects one from a process.
+  // Each question is a whole session with the launcher, which expects one session a process.
   static std::mutex mutex;
   static auto& answers = *new std::map<std::string, JobSize>;
   const std::lock_guard lock(mutex);
@@ -276,7 +275,7 @@ std::optional<bool> spans_hosts(const Launcher& launcher, const std::string& siz
 std::string launchers_job_name(const Launcher& launcher) { return quote_variables(launcher.job); }
 
 absl::StatusOr<std::string> local_job_name(const Launcher& launcher) {
-  // A job's name may come from a process id, which containers repeat; its server's address differs.
+  // A job's name may come from a process id, which containers repeat, unlike the server's address.
   const std::string server = quote_variables({launcher.server});
   if (const std::string name = launchers_job_name(launcher); !name.empty()) {
     return server.empty() ? name : text(name, ' ', server);

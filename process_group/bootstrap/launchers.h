@@ -1,4 +1,4 @@
-// The launchers that tell a process its rank, and which of them started this one.
+// The launchers that tell a process its rank, and which launcher started this process.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -10,9 +10,12 @@
 #include <string>
 #include <vector>
 
+#include "base/variable.h"
 #include "bootstrap/process_manager.h"
 
 namespace funcol::detail {
+
+inline bool has_variable(const char* name) { return !variable(name).empty(); }
 
 struct Launcher {
   // `funcol run`, torchrun and jobs started by hand all set the plain RANK and WORLD_SIZE. The jobs
@@ -21,19 +24,20 @@ struct Launcher {
 
   Kind kind;
   const char* name;
-  // The names of its variables, or "" where it has none.
+  // The rest are names of variables, or "" where the launcher has none.
   const char* rank;
   const char* size = "";
   const char* local_rank = "";
   const char* local_size = "";
   const char* host_count = "";
-  // Without these, the rank's variable comes from some other launcher.
+  // Unless both are set, the rank's variable comes from some other launcher.
   std::array<const char*, 2> required = {"", ""};
-  // Together they name the job, alike on every host.
+  // Together the two values name the job, alike on every host.
   std::array<const char*, 2> job = {"", ""};
   // The address of the launcher's server on this host, which no other running launcher has.
   const char* server = "";
-  // These differ in a nested job, which may happen to give a process the same rank and size.
+  // Variables that differ in a nested job, which may happen to give a process the same rank and
+  // size.
   std::array<const char*, 2> nesting = {"", ""};
 };
 
@@ -46,11 +50,11 @@ inline constexpr Launcher kPlainLauncher = {
     .local_size = "LOCAL_WORLD_SIZE",
     .nesting = {"FUNCOL_LAUNCHER_STORE", "TORCHELASTIC_ERROR_FILE"}};
 
-// Launchers nest and their variables are inherited, so this is the innermost. If none has set all
-// that it should, it is one that has set something, whose variables an error can then name.
+// Launchers nest and their variables are inherited, so the innermost launcher wins. If no launcher
+// has set all of its variables, returns a launcher that has set some, for an error to name.
 std::optional<Launcher> find_launcher();
 
-// For a launcher that has no variable for the size. It is asked once in a process.
+// For a launcher that has no variable for the size. A process asks the launcher only once.
 absl::StatusOr<JobSize> ask_for_job_size(const Launcher& launcher, absl::Duration timeout);
 
 // The variable with the rank, if an unlisted launcher has set a pair such as X_RANK and
@@ -61,13 +65,13 @@ std::optional<std::string> unlisted_rank_variable();
 std::optional<bool> spans_hosts(const Launcher& launcher, const std::string& size);
 
 // What the launcher calls the job on every host, such as SLURM_JOB_ID="7" SLURM_STEP_ID="0"; empty
-// if it has no such name.
+// if the launcher has no such name.
 std::string launchers_job_name(const Launcher& launcher);
 
-// The same for all of the job's ranks on this host, and for no other running job's.
+// A name that all of the job's ranks on this host share, and that no other running job has.
 absl::StatusOr<std::string> local_job_name(const Launcher& launcher);
 
-// "A=1 B=2", for those that are set.
+// "A=1 B=2", for the variables that are set.
 std::string list_variables(std::initializer_list<const char*> names);
 
 // Every variable that says which job a process belongs to. None holds a secret.

@@ -1,8 +1,7 @@
-// Asks a launcher for the size of its job, where no variable gives it.
+// Asks a launcher for the size of its job, where no variable gives the size.
 #pragma once
 
 #include <absl/status/statusor.h>
-#include <dlfcn.h>
 #include <sys/types.h>
 
 #include <optional>
@@ -16,9 +15,6 @@ struct JobSize {
   std::optional<int> local_rank = {};
   std::optional<int> local_size = {};
 };
-
-// MPI_Init fails in a process that has already had a session with its launcher.
-inline bool has_mpi_library() { return dlsym(RTLD_DEFAULT, "PMPI_Init") != nullptr; }
 
 // Asks the server at PMI_PORT, in version 1 of the PMI wire protocol.
 absl::StatusOr<JobSize> ask_pmi_port(const Deadline& deadline);

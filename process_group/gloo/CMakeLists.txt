@@ -19,7 +19,6 @@ funcol_add_layer(
           reduction.cc
           report_format.cc
           roll.cc
-          roll_call.cc
           start_up.cc
           vote.cc
           wire.cc

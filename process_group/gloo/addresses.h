@@ -1,4 +1,4 @@
-// Finding the address at which other hosts can reach this one.
+// Finding the address at which other hosts can reach this host.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -25,15 +25,15 @@ struct Candidates {
 
   std::optional<SocketAddress> ipv4;
   std::optional<SocketAddress> ipv6;
-  // Those that are known to lead somewhere.
+  // The families whose address is known to lead to another host.
   Families routed = 0;
 };
 
-// An error if it has no address.
+// An error if the interface has no address.
 absl::StatusOr<Candidates> candidates_on(const std::string& interface);
-// On the interface that leads to these addresses; none if they are this host's loopback.
+// The candidates on the interface that leads to `addresses`; none if that interface is loopback.
 Candidates candidates_toward(const std::vector<SocketAddress>& addresses);
-// On the first interface that is up and has an address of `family`, loopback aside.
+// The candidates on the first interface that is up and has an address of `family`, loopback aside.
 Candidates any_candidates(Families family);
 
 std::string numeric_text(const SocketAddress& address);

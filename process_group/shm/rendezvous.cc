@@ -4,309 +4,214 @@
 #include <fcntl.h>
 #include <poll.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
-#include <sstream>
+#include <numeric>
 #include <utility>
-#include <vector>
 
 #include "base/free_descriptors.h"
-#include "base/hash.h"
 #include "base/lists.h"
 #include "base/local_socket.h"
 #include "base/random.h"
-#include "base/status.h"
 #include "memory/peer_heaps.h"
-#include "memory/shared_block.h"
 #include "memory/shared_heap.h"
-#include "shm/segment.h"
-#include "shm/tuning.h"
+#include "shm/backend.h"
+#include "shm/rendezvous_protocol.h"
 
 namespace funcol::detail::shm {
 namespace {
 
 using Heaps = std::vector<std::shared_ptr<HeapFile>>;
 
-// Change it with any message here, and with the layout or meaning of anything in shared memory.
-constexpr int kProtocolVersion = 5;
-// A guest outwaits rank 0 by this much, since only rank 0 can say who is missing. A rank 0 that has
-// failed stays this long to tell the ranks that are on their way.
+// A client outwaits the server by this much, since only the server can say who is missing. A server
+// that has failed stays this long to tell the ranks that are on their way.
 constexpr absl::Duration kGrace = absl::Seconds(1);
-// Connections that have not said hello. One more sends the oldest away.
-constexpr size_t kMostStrangers = 64;
-// How often an idle rank 0 checks that it could take a guest in.
+// The most connections that have not said hello. One more sends the oldest away.
+constexpr size_t kMostPending = 64;
+// How often an idle server checks that it has a descriptor for another client.
 constexpr int kIdleMilliseconds = 100;
-// Begins what rank 0 leaves in the store in place of its invitation.
-constexpr char kFailedMark[] = "failed";
 
-// Catches builds whose shared structures differ though nobody changed the version.
-constexpr uint32_t kLayout = static_cast<uint32_t>(Hash()
-                                                       .add(sizeof(RankPage))
-                                                       .add(sizeof(Directory))
-                                                       .add(sizeof(BlockHeader))
-                                                       .add(sizeof(HeapFile::Header))
-                                                       .add(sizeof(Slot))
-                                                       .add(kSlotBytes)
-                                                       .value());
-
-// The invitation's first fields, Outcome and Hello stay as they are in every version, so that a
-// guest can tell rank 0 why it cannot join.
-struct Invitation {
-  std::string socket_name() const { return text("funcol-", socket); }
-  std::string words() const { return text(version, ' ', socket, ' ', secret, ' ', layout); }
-
-  int version = kProtocolVersion;
-  uint64_t socket = 0;
-  // Socket names are public, so this is what keeps another job's ranks out.
-  uint64_t secret = 0;
-  uint32_t layout = kLayout;
-};
-
-struct Outcome {
-  static Outcome of(const absl::Status& status) {
-    Outcome outcome{.code = status.code()};
-    status.message().copy(outcome.message.data(), outcome.message.size());
-    return outcome;
-  }
-  absl::Status status() const {
-    return {code, std::string(message.begin(), std::find(message.begin(), message.end(), '\0'))};
-  }
-
-  absl::StatusCode code = absl::StatusCode::kOk;
-  std::array<char, 1020> message{};
-};
-
-// With the guest's heap, unless it has failed.
-struct Hello {
-  uint64_t secret = 0;
-  int64_t patience_ms = 0;
-  int32_t rank = 0;
-  int32_t size = 0;
-  Outcome outcome = {};
-};
-
-// Every later message: an error, or a go-ahead that may carry heaps.
-struct Reply {
-  uint64_t board = 0;
-  Outcome outcome = {};
-};
-
-// Rank 0's answer to a connection that it had no room for.
-constexpr absl::StatusCode kComeAgain = absl::StatusCode::kAborted;
-
-absl::Status cannot_start(int rank, const absl::Status& cause) {
-  return with_context(cause, text("rank ", rank, " could not start"));
-}
-
-absl::Status lost(int rank, const absl::Status& error) {
-  if (absl::IsUnavailable(error)) {
-    return absl::UnavailableError(text("rank ", rank, " died or left during start-up"));
-  }
-  return with_context(error, text("waiting for rank ", rank, " during start-up"));
-}
-
-absl::Status send_reply(const LocalSocket& link, int own_rank, int rank, const Reply& reply,
-                        absl::Span<const int> heaps, const Deadline& deadline) {
-  const absl::Status sent = link.send(&reply, sizeof(reply), heaps, deadline);
-  if (absl::IsResourceExhausted(sent)) return cannot_start(own_rank, sent);
-  return sent.ok() ? sent : lost(rank, sent);
-}
-
-absl::StatusOr<std::vector<FileDescriptor>> receive_reply(const LocalSocket& link, int own_rank,
-                                                          int rank, Reply& reply,
-                                                          const Deadline& deadline) {
-  absl::StatusOr<std::vector<FileDescriptor>> heaps = link.receive(&reply, sizeof(reply), deadline);
-  if (absl::IsResourceExhausted(heaps.status())) return cannot_start(own_rank, heaps.status());
-  if (!heaps.ok()) return lost(rank, heaps.status());
-  FUNCOL_RETURN_IF_ERROR(reply.outcome.status());
-  return heaps;
-}
-
-// The last message on a link. A guest that has died by now is found at the first call, as any later
-// death is.
-void send_verdict(LocalSocket link, const absl::Status& verdict) {
-  const Reply reply{.outcome = Outcome::of(verdict)};
-  link.send(&reply, sizeof(reply), {}, Deadline(kGrace)).IgnoreError();
-}
-
-// For a step that fails through nobody else's fault.
-template <class T>
-absl::StatusOr<T> own_step(int rank, absl::StatusOr<T> outcome) {
-  if (outcome.ok()) return outcome;
-  return cannot_start(rank, outcome.status());
-}
-
-class Hub {
- public:
-  Hub(const Attendee& self, const Deadline& deadline)
-      : self_(self),
-        hub_rank_(self.world_rank(0)),
-        deadline_(deadline),
-        guests_(self.size),
-        heaps_(self.size) {}
-
-  absl::StatusOr<std::unique_ptr<Host>> run(PassInvitation pass) {
-    absl::StatusOr<std::unique_ptr<Host>> host = gather_and_attach(pass);
-    int untold = self_.size - 1;
-    for (auto* links : {&guests_, &strangers_}) {
-      for (LocalSocket& link : *links) {
-        if (!link.valid()) continue;
-        send_verdict(std::move(link), host.status());
-        --untold;
-      }
+// The connection between two ranks, which names the rank at fault in its errors.
+struct RankConnection {
+  absl::Status blame(const absl::Status& error) const {
+    if (absl::IsResourceExhausted(error)) return cannot_start(own_rank, error);
+    if (absl::IsUnavailable(error)) {
+      return absl::UnavailableError(text("rank ", peer_rank, " died or left during start-up"));
     }
-    if (!host.ok() && self_.size > 1) tell_latecomers(host.status(), untold, pass);
+    return with_context(error, text("waiting for rank ", peer_rank, " during start-up"));
+  }
+  absl::Status send(const Reply& reply, absl::Span<const int> heaps,
+                    const Deadline& deadline) const {
+    return blame(socket.send(&reply, sizeof(reply), heaps, deadline));
+  }
+  absl::StatusOr<std::vector<FileDescriptor>> receive(Reply& reply,
+                                                      const Deadline& deadline) const {
+    absl::StatusOr<std::vector<FileDescriptor>> heaps =
+        socket.receive(&reply, sizeof(reply), deadline);
+    FUNCOL_RETURN_IF_ERROR(heaps.ok() ? reply.status.get() : blame(heaps.status()));
+    return heaps;
+  }
+
+  LocalSocket socket = {};
+  // In the world.
+  int own_rank = 0;
+  int peer_rank = 0;
+};
+
+// Sends a connection's last message. A client that has died by now is found at the first
+// collective, as any later death is.
+void close_with(LocalSocket socket, const absl::Status& status) {
+  const Reply reply{.status = WireStatus::of(status)};
+  socket.send(&reply, sizeof(reply), {}, Deadline(kGrace)).IgnoreError();
+}
+
+class RendezvousServer {
+ public:
+  RendezvousServer(const RankInfo& self, PublishId publish, const Deadline& deadline)
+      : self_(self), publish_(publish), deadline_(deadline), clients_(size_), heaps_(size_) {}
+
+  absl::StatusOr<std::unique_ptr<Host>> run() {
+    absl::StatusOr<std::unique_ptr<Host>> host = gather_and_attach();
+    for (RankConnection& client : clients_) tell(std::move(client.socket), host.status());
+    for (LocalSocket& socket : pending_) tell(std::move(socket), host.status());
+    if (!host.ok() && size_ > 1) tell_latecomers(host.status());
     return host;
   }
 
  private:
-  void tell_latecomers(const absl::Status& failure, int untold, PassInvitation pass) {
+  void tell(LocalSocket socket, const absl::Status& status) {
+    if (!socket.valid()) return;
+    close_with(std::move(socket), status);
+    ++told_;
+  }
+
+  void tell_latecomers(const absl::Status& failure) {
     heaps_.clear();
     PeerHeaps::instance().check_all();
     const Deadline stay(std::min(kGrace, deadline_.remaining()));
-    while (invited_ && listener_.valid() && untold > 0 &&
+    while (published_ && listener_.valid() && told_ < size_ - 1 &&
            wait_for_descriptor(listener_.descriptor(), POLLIN, stay).ok()) {
-      absl::StatusOr<LocalSocket> link = listener_.accept();
-      if (!link.ok()) break;
-      if (link->valid()) {
-        send_verdict(*std::move(link), failure);
-        --untold;
-      } else if (stay.passed()) {
-        break;
-      }
+      absl::StatusOr<LocalSocket> socket = listener_.accept();
+      if (!socket.ok() || (!socket->valid() && stay.passed())) break;
+      tell(*std::move(socket), failure);
     }
     listener_ = {};
-    // A store that was out of reach for want of a descriptor may not be now.
-    if (invited_ || absl::IsResourceExhausted(failure)) {
-      pass(text(kFailedMark, ' ', static_cast<int>(failure.code()), ' ', failure.message()))
-          .IgnoreError();
-    }
+    // A store that was out of reach for want of a descriptor may be within reach now.
+    if (published_ || absl::IsResourceExhausted(failure)) publish_(failure).IgnoreError();
   }
 
-  absl::StatusOr<std::unique_ptr<Host>> gather_and_attach(PassInvitation pass) {
-    if (self_.size > 1) FUNCOL_RETURN_IF_ERROR(invite(pass));
-    FUNCOL_ASSIGN_OR_RETURN(heaps_[0], own_step(hub_rank_, open_own_heap()));
-    FUNCOL_RETURN_IF_ERROR(gather());
-    strangers_.clear();
-    listener_ = {};
-    FUNCOL_ASSIGN_OR_RETURN(const Ref<Memory> board,
-                            own_step(hub_rank_, Host::make_board(self_.size)));
-    const uint64_t offset = SharedBlock::from(board.get())->offset();
-    FUNCOL_ASSIGN_OR_RETURN(
-        std::unique_ptr<Host> host,
-        own_step(hub_rank_, Host::attach(0, hub_rank_, heaps_, offset, self_.timeout)));
-    for (int rank = 1; rank < self_.size; ++rank) {
-      const absl::Status handed = hand_out(rank, offset);
-      // The guest may be only paused, and attach later.
-      if (absl::IsDeadlineExceeded(handed)) SharedBlock::from(board.get())->add_bare_hold();
-      FUNCOL_RETURN_IF_ERROR(handed);
-    }
-    return host;
-  }
-
-  absl::Status invite(PassInvitation pass) {
-    invitation_ = {.socket = random_id(), .secret = random_id()};
-    FUNCOL_ASSIGN_OR_RETURN(listener_,
-                            own_step(hub_rank_, LocalSocket::listen(invitation_.socket_name())));
-    const absl::Status passed = pass(invitation_.words()).status();
-    invited_ = passed.ok();
-    return absl::IsResourceExhausted(passed) ? cannot_start(hub_rank_, passed) : passed;
-  }
-
-  // After the invitation, so that the guests can be told if it fails. The heap stays for good, so
-  // it must not take the last descriptor, which telling them needs.
-  absl::StatusOr<std::shared_ptr<HeapFile>> open_own_heap() const {
-    const FileDescriptor spare(fcntl(listener_.descriptor(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-    return SharedHeap::instance().file();
-  }
-
-  absl::Status gather() {
+  absl::StatusOr<std::unique_ptr<Host>> gather_and_attach() {
+    if (size_ > 1) FUNCOL_RETURN_IF_ERROR(listen_and_publish());
+    FUNCOL_ASSIGN_OR_RETURN(heaps_[0], own_step(own_rank_, open_own_heap()));
     for (std::vector<int> absent; !(absent = absent_ranks()).empty();) {
       if (deadline_.passed()) {
         return absl::DeadlineExceededError(text(name_ranks(absent), " did not arrive in time"));
       }
       FUNCOL_RETURN_IF_ERROR(serve());
     }
-    return absl::OkStatus();
+    pending_.clear();
+    listener_ = {};
+    FUNCOL_ASSIGN_OR_RETURN(const Ref<Memory> board, own_step(own_rank_, Host::make_board(size_)));
+    const uint64_t offset = SharedBlock::from(board.get())->offset();
+    FUNCOL_ASSIGN_OR_RETURN(
+        std::unique_ptr<Host> host,
+        own_step(own_rank_, Host::attach(0, own_rank_, heaps_, offset, self_.timeout)));
+    for (int rank = 1; rank < size_; ++rank) {
+      const absl::Status handed = hand_out(clients_[rank], offset);
+      // The client may be only paused, and attach later.
+      if (absl::IsDeadlineExceeded(handed)) SharedBlock::from(board.get())->add_bare_hold();
+      FUNCOL_RETURN_IF_ERROR(handed);
+    }
+    return host;
+  }
+
+  absl::Status listen_and_publish() {
+    id_ = {.socket = random_id(), .secret = random_id()};
+    FUNCOL_ASSIGN_OR_RETURN(listener_, own_step(own_rank_, LocalSocket::listen(id_.socket_name())));
+    const absl::Status published = publish_(id_.to_string());
+    published_ = published.ok();
+    return absl::IsResourceExhausted(published) ? cannot_start(own_rank_, published) : published;
+  }
+
+  // Comes after publishing, so that the clients can be told of a failure. The heap stays open for
+  // good, so it must not take the last descriptor, which telling the clients needs.
+  absl::StatusOr<std::shared_ptr<HeapFile>> open_own_heap() const {
+    const FileDescriptor spare(fcntl(listener_.descriptor(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    return SharedHeap::instance().file();
   }
 
   std::vector<int> absent_ranks() const {
     std::vector<int> absent;
-    for (int rank = 1; rank < self_.size; ++rank) {
-      if (!guests_[rank].valid()) absent.push_back(self_.world_rank(rank));
+    for (int rank = 1; rank < size_; ++rank) {
+      if (!clients_[rank].socket.valid()) absent.push_back(self_.world_ranks[rank]);
     }
     return absent;
   }
 
-  // Waits for a connection, a hello, or a guest's death.
+  // Waits for a connection, a hello, or a client's death.
   absl::Status serve() {
     std::vector<pollfd> requests{{listener_.descriptor(), POLLIN, 0}};
-    for (const LocalSocket& link : strangers_) requests.push_back({link.descriptor(), POLLIN, 0});
-    for (const LocalSocket& link : guests_) {
-      if (link.valid()) requests.push_back({link.descriptor(), POLLIN, 0});
+    for (const LocalSocket& socket : pending_) requests.push_back({socket.descriptor(), POLLIN, 0});
+    for (const RankConnection& client : clients_) {
+      if (client.socket.valid()) requests.push_back({client.socket.descriptor(), POLLIN, 0});
     }
     const int ready = poll(requests.data(), requests.size(),
                            std::min(deadline_.poll_milliseconds(), kIdleMilliseconds));
-    if (ready < 0 && errno != EINTR) return cannot_start(hub_rank_, system_error("poll", errno));
+    if (ready < 0 && errno != EINTR) return cannot_start(own_rank_, system_error("poll", errno));
     if (ready <= 0) {
-      // The guests would be stuck at this process's store, and be blamed for it.
-      return cannot_start(hub_rank_,
+      // With no descriptor here, the clients would be stuck at this process's store, and be blamed.
+      return cannot_start(own_rank_,
                           check_free_descriptors(1, "cannot accept a rank's connection"));
     }
-    size_t next = 1 + strangers_.size();
-    for (int rank = 1; rank < self_.size; ++rank) {
-      if (guests_[rank].valid() && requests[next++].revents != 0) {
-        return lost(self_.world_rank(rank), absl::UnavailableError(""));
+    size_t next = 1 + pending_.size();
+    for (const RankConnection& client : clients_) {
+      if (client.socket.valid() && requests[next++].revents != 0) {
+        return client.blame(absl::UnavailableError("the connection was closed"));
       }
     }
-    for (size_t index = 0; index < strangers_.size(); ++index) {
-      if (requests[1 + index].revents != 0) FUNCOL_RETURN_IF_ERROR(greet(strangers_[index]));
+    for (size_t index = 0; index < pending_.size(); ++index) {
+      if (requests[1 + index].revents != 0) FUNCOL_RETURN_IF_ERROR(read_hello(pending_[index]));
     }
-    std::erase_if(strangers_, [](const LocalSocket& link) { return !link.valid(); });
+    std::erase_if(pending_, [](const LocalSocket& socket) { return !socket.valid(); });
     if (requests.front().revents == 0) return absl::OkStatus();
-    FUNCOL_ASSIGN_OR_RETURN(LocalSocket link, own_step(hub_rank_, listener_.accept()));
-    if (link.valid()) strangers_.push_back(std::move(link));
-    if (strangers_.size() > kMostStrangers) {
-      send_verdict(std::move(strangers_.front()), {kComeAgain, "rank 0 has too many connections"});
-      strangers_.erase(strangers_.begin());
+    FUNCOL_ASSIGN_OR_RETURN(LocalSocket socket, own_step(own_rank_, listener_.accept()));
+    if (socket.valid()) pending_.push_back(std::move(socket));
+    if (pending_.size() > kMostPending) {
+      close_with(std::move(pending_.front()), {kComeAgain, "rank 0 has too many connections"});
+      pending_.erase(pending_.begin());
     }
     return absl::OkStatus();
   }
 
-  // Makes `link` a guest, or closes it if it is not of this job.
-  absl::Status greet(LocalSocket& link) {
+  // Moves `socket` to the clients, or closes the socket if its process is not of this job.
+  absl::Status read_hello(LocalSocket& socket) {
     Hello hello;
     absl::StatusOr<std::vector<FileDescriptor>> heap =
-        link.receive(&hello, sizeof(hello), deadline_);
-    const bool invited = hello.secret == invitation_.secret;
-    if (invited && absl::IsResourceExhausted(heap.status()))
-      return cannot_start(hub_rank_, heap.status());
-    if (invited && heap.ok()) FUNCOL_RETURN_IF_ERROR(hello.outcome.status());
-    if (!invited || !heap.ok() || heap->size() != 1) {
-      send_verdict(std::move(link),
-                   absl::PermissionDeniedError("rank 0 did not invite this process"));
+        socket.receive(&hello, sizeof(hello), deadline_);
+    const bool has_secret = hello.secret == id_.secret;
+    if (has_secret && absl::IsResourceExhausted(heap.status())) {
+      return cannot_start(own_rank_, heap.status());
+    }
+    if (has_secret && heap.ok()) FUNCOL_RETURN_IF_ERROR(hello.status.get());
+    if (!has_secret || !heap.ok() || heap->size() != 1) {
+      close_with(std::move(socket),
+                 absl::PermissionDeniedError("rank 0 did not invite this process"));
       return absl::OkStatus();
     }
-    if (hello.size != self_.size) {
-      return absl::FailedPreconditionError(text("ranks disagree on the world's size: rank 0 has ",
-                                                self_.size, " and rank ", hello.rank, " has ",
-                                                hello.size));
-    }
-    if (hello.rank < 1 || hello.rank >= self_.size || guests_[hello.rank].valid()) {
+    FUNCOL_RETURN_IF_ERROR(check_same_size(size_, hello.rank, hello.size));
+    if (hello.rank < 1 || hello.rank >= size_ || clients_[hello.rank].socket.valid()) {
       return absl::FailedPreconditionError(text("two processes say they are rank ", hello.rank));
     }
     FUNCOL_ASSIGN_OR_RETURN(
         heaps_[hello.rank],
-        own_step(hub_rank_, PeerHeaps::instance().open(std::move(heap->front()))));
-    guests_[hello.rank] = std::exchange(link, {});
-    deadline_ = Deadline(std::min(deadline_.remaining(), absl::Milliseconds(hello.patience_ms)));
+        own_step(own_rank_, PeerHeaps::instance().open(std::move(heap->front()))));
+    clients_[hello.rank] = {std::move(socket), own_rank_, self_.world_ranks[hello.rank]};
+    deadline_ = Deadline(std::min(deadline_.remaining(), absl::Milliseconds(hello.timeout_ms)));
     return absl::OkStatus();
   }
 
   // Each batch is acknowledged, since a user may have only so many descriptors in flight. The last
-  // acknowledgement says that the guest has attached.
-  absl::Status hand_out(int rank, uint64_t board) {
+  // acknowledgement says that the client has attached.
+  absl::Status hand_out(const RankConnection& client, uint64_t board) {
     for (size_t first = 0; first < heaps_.size(); first += LocalSocket::kMostDescriptors) {
       std::vector<int> batch;
       for (const auto& heap :
@@ -314,111 +219,72 @@ class Hub {
         batch.push_back(heap->descriptor());
       }
       Reply reply{.board = board};
-      FUNCOL_RETURN_IF_ERROR(
-          send_reply(guests_[rank], hub_rank_, self_.world_rank(rank), reply, batch, deadline_));
-      FUNCOL_RETURN_IF_ERROR(
-          receive_reply(guests_[rank], hub_rank_, self_.world_rank(rank), reply, deadline_)
-              .status());
+      FUNCOL_RETURN_IF_ERROR(client.send(reply, batch, deadline_));
+      FUNCOL_RETURN_IF_ERROR(client.receive(reply, deadline_).status());
     }
     return absl::OkStatus();
   }
 
-  Attendee self_;
-  // In the world, for messages.
-  int hub_rank_;
+  const RankInfo& self_;
+  const int own_rank_ = self_.world_ranks[0];
+  const int size_ = static_cast<int>(self_.world_ranks.size());
+  PublishId publish_;
   Deadline deadline_;
-  Invitation invitation_;
+  UniqueId id_;
   LocalSocket listener_;
-  bool invited_ = false;
+  bool published_ = false;
+  // How many connections have been told how start-up ended.
+  int told_ = 0;
   // Connections that have not said hello.
-  std::vector<LocalSocket> strangers_;
-  std::vector<LocalSocket> guests_;
+  std::vector<LocalSocket> pending_;
+  std::vector<RankConnection> clients_;
   Heaps heaps_;
 };
 
-absl::StatusOr<Invitation> read_invitation(const std::string& words) {
-  std::istringstream parser(words);
-  parser.imbue(std::locale::classic());
-  if (words.starts_with(kFailedMark)) {
-    std::string message;
-    int code = 0;
-    if (parser >> message >> code >> std::ws && std::getline(parser, message, '\0') && code != 0) {
-      return absl::Status(static_cast<absl::StatusCode>(code), message);
-    }
-  } else if (Invitation invitation{.layout = 0};
-             parser >> invitation.version >> invitation.socket >> invitation.secret) {
-    parser >> invitation.layout;
-    return invitation;
-  }
-  return absl::FailedPreconditionError(
-      "the store holds no invitation that this version of funcol can read");
-}
-
-absl::Status check_build(const Invitation& invitation) {
-  if (invitation.version == kProtocolVersion && invitation.layout == kLayout) {
-    return absl::OkStatus();
-  }
-  return absl::FailedPreconditionError(
-      text("it runs another build of funcol (protocol ", kProtocolVersion, ", layout ", kLayout,
-           ") than rank 0 (protocol ", invitation.version, ", layout ", invitation.layout, ")"));
-}
-
-// One rank other than 0.
-class Guest {
+class RendezvousClient {
  public:
-  Guest(const Attendee& self, const Deadline& deadline, const Invitation& invitation)
-      : self_(self),
-        own_rank_(self.world_rank(self.rank)),
-        hub_rank_(self.world_rank(0)),
-        own_deadline_(deadline),
-        deadline_(deadline.remaining() + kGrace),
-        invitation_(invitation) {}
+  RendezvousClient(const RankInfo& self, const UniqueId& id, const Deadline& deadline)
+      : self_(self), id_(id), own_deadline_(deadline), deadline_(deadline.remaining() + kGrace) {}
 
-  absl::StatusOr<std::unique_ptr<Host>> attend() {
-    FUNCOL_RETURN_IF_ERROR(say_hello());
+  absl::StatusOr<std::unique_ptr<Host>> run(const absl::Status& objection) {
+    FUNCOL_RETURN_IF_ERROR(say_hello(objection));
     absl::StatusOr<std::unique_ptr<Host>> host = receive_heaps();
-    // If rank 0 has given up, its reason is still to be read.
-    Reply reply{.outcome = Outcome::of(host.status())};
-    send_reply(link_, own_rank_, hub_rank_, reply, {}, deadline_).IgnoreError();
-    if (host.ok()) {
-      FUNCOL_RETURN_IF_ERROR(receive_reply(link_, own_rank_, hub_rank_, reply, deadline_).status());
-    }
+    // If the server has given up, its reason is still to be read.
+    Reply reply{.status = WireStatus::of(host.status())};
+    server_.send(reply, {}, deadline_).IgnoreError();
+    if (host.ok()) FUNCOL_RETURN_IF_ERROR(server_.receive(reply, deadline_).status());
     return host;
   }
 
  private:
   absl::Status connect() {
-    absl::StatusOr<LocalSocket> link =
-        LocalSocket::connect(invitation_.socket_name(), own_deadline_);
-    if (absl::IsUnavailable(link.status())) {
-      return with_context(
-          link.status(),
-          text("rank ", hub_rank_, " has gone, or is on another host or in another network ",
-               "namespace, so rank ", own_rank_, " cannot share memory with it"));
+    absl::StatusOr<LocalSocket> socket = LocalSocket::connect(id_.socket_name(), own_deadline_);
+    if (absl::IsUnavailable(socket.status())) {
+      return with_context(socket.status(),
+                          text("rank ", server_.peer_rank,
+                               " has gone, or is on another host or in another network ",
+                               "namespace, so rank ", own_rank_, " cannot share memory with it"));
     }
-    FUNCOL_ASSIGN_OR_RETURN(link_, own_step(own_rank_, std::move(link)));
+    FUNCOL_ASSIGN_OR_RETURN(server_.socket, own_step(own_rank_, std::move(socket)));
     return absl::OkStatus();
   }
 
-  absl::Status prepare() {
-    FUNCOL_RETURN_IF_ERROR(check_build(invitation_));
-    FUNCOL_RETURN_IF_ERROR(self_.objection);
-    FUNCOL_ASSIGN_OR_RETURN(own_heap_, SharedHeap::instance().file());
-    return absl::OkStatus();
-  }
-
-  absl::Status say_hello() {
-    // First, so that rank 0 can be told if the rest fails.
+  absl::Status say_hello(const absl::Status& objection) {
+    // Connecting comes first, so that the server can be told if a later step fails.
     const absl::Status connected = connect();
-    const absl::Status prepared = cannot_start(own_rank_, prepare());
-    if (!connected.ok()) return prepared.ok() ? connected : prepared;
-    const Hello hello{invitation_.secret, absl::ToInt64Milliseconds(own_deadline_.remaining()),
-                      self_.rank, self_.size, Outcome::of(prepared)};
-    std::vector<int> heap;
-    if (prepared.ok()) heap.push_back(own_heap_->descriptor());
-    const absl::Status sent = link_.send(&hello, sizeof(hello), heap, own_deadline_);
-    FUNCOL_RETURN_IF_ERROR(prepared);
-    // If rank 0 has hung up, its reason is still to be read.
+    absl::Status ready = id_.check_build();
+    ready.Update(objection);
+    const auto heap = own_step(own_rank_, ready.ok() ? SharedHeap::instance().file() : ready);
+    if (!connected.ok()) return heap.ok() ? connected : heap.status();
+    const Hello hello{id_.secret, absl::ToInt64Milliseconds(own_deadline_.remaining()), self_.rank,
+                      static_cast<int32_t>(self_.world_ranks.size()),
+                      WireStatus::of(heap.status())};
+    std::vector<int> descriptors;
+    if (heap.ok()) descriptors.push_back((*heap)->descriptor());
+    const absl::Status sent =
+        server_.socket.send(&hello, sizeof(hello), descriptors, own_deadline_);
+    FUNCOL_RETURN_IF_ERROR(heap.status());
+    // If the server has hung up, its reason is still to be read.
     return absl::IsUnavailable(sent) ? absl::OkStatus() : cannot_start(own_rank_, sent);
   }
 
@@ -426,47 +292,73 @@ class Guest {
     Heaps heaps;
     while (true) {
       Reply reply;
-      FUNCOL_ASSIGN_OR_RETURN(std::vector<FileDescriptor> batch,
-                              receive_reply(link_, own_rank_, hub_rank_, reply, deadline_));
+      FUNCOL_ASSIGN_OR_RETURN(std::vector<FileDescriptor> batch, server_.receive(reply, deadline_));
       for (FileDescriptor& descriptor : batch) {
         FUNCOL_ASSIGN_OR_RETURN(
             heaps.emplace_back(),
             own_step(own_rank_, PeerHeaps::instance().open(std::move(descriptor))));
       }
-      if (heaps.size() >= static_cast<size_t>(self_.size)) {
+      if (heaps.size() >= self_.world_ranks.size()) {
         return own_step(own_rank_, Host::attach(self_.rank, own_rank_, std::move(heaps),
                                                 reply.board, self_.timeout));
       }
-      // If rank 0 has hung up, its reason is still to be read.
-      const absl::Status sent = send_reply(link_, own_rank_, hub_rank_, {}, {}, deadline_);
+      // If the server has hung up, its reason is still to be read.
+      const absl::Status sent = server_.send({}, {}, deadline_);
       if (!absl::IsUnavailable(sent)) FUNCOL_RETURN_IF_ERROR(sent);
     }
   }
 
-  Attendee self_;
-  // In the world, for messages.
-  int own_rank_;
-  int hub_rank_;
-  Deadline own_deadline_;
-  Deadline deadline_;
-  Invitation invitation_;
-  LocalSocket link_;
-  std::shared_ptr<HeapFile> own_heap_;
+  const RankInfo& self_;
+  const int own_rank_ = self_.world_ranks[self_.rank];
+  const UniqueId id_;
+  const Deadline own_deadline_;
+  const Deadline deadline_;
+  RankConnection server_{.own_rank = own_rank_, .peer_rank = self_.world_ranks[0]};
 };
+
+// A start-up that fails must close the heaps that it had opened.
+void close_unused_heaps() { PeerHeaps::instance().check_all(); }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Host>> rendezvous(const Attendee& self, const Deadline& deadline,
-                                                 PassInvitation pass) {
-  // A start-up that fails closes the heaps that it had opened.
-  const absl::Cleanup close_unused = [] { PeerHeaps::instance().check_all(); };
-  if (self.rank == 0) return Hub(self, deadline).run(pass);
-  FUNCOL_ASSIGN_OR_RETURN(const std::string words, pass(""));
-  FUNCOL_ASSIGN_OR_RETURN(const Invitation invitation, read_invitation(words));
+absl::StatusOr<std::unique_ptr<Backend>> serve_rendezvous(const RankInfo& self, PublishId publish,
+                                                          const Deadline& deadline) {
+  const absl::Cleanup close_unused = close_unused_heaps;
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Host> host,
+                          RendezvousServer(self, publish, deadline).run());
+  return make_backend(std::move(host));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> join_rendezvous(const RankInfo& self,
+                                                         const std::string& id,
+                                                         const Deadline& deadline,
+                                                         const absl::Status& objection) {
+  const absl::Cleanup close_unused = close_unused_heaps;
+  FUNCOL_ASSIGN_OR_RETURN(const UniqueId parsed, UniqueId::parse(id));
   while (true) {
-    absl::StatusOr<std::unique_ptr<Host>> host = Guest(self, deadline, invitation).attend();
-    if (host.status().code() != kComeAgain || deadline.passed()) return host;
+    absl::StatusOr<std::unique_ptr<Host>> host =
+        RendezvousClient(self, parsed, deadline).run(objection);
+    if (host.ok()) return make_backend(*std::move(host));
+    if (host.status().code() != kComeAgain || deadline.passed()) return host.status();
   }
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
+  const Settings& settings = bootstrap.settings();
+  RankInfo self{settings.rank, std::vector<int>(settings.size), settings.timeout};
+  std::iota(self.world_ranks.begin(), self.world_ranks.end(), 0);
+  const auto publish = [&](const ValueOrError& id) {
+    const absl::Cleanup free_descriptor = [&] { bootstrap.disconnect(); };
+    return bootstrap.publish_id(id);
+  };
+  if (settings.rank == 0) return serve_rendezvous(self, publish, bootstrap.deadline());
+  bootstrap.disconnect();
+  const absl::Status objection =
+      settings.ranks_per_host == 0
+          ? absl::OkStatus()
+          : absl::FailedPreconditionError(
+                "it is to use Gloo, and rank 0 is not; give all ranks the same backend");
+  return join_rendezvous(self, bootstrap.received_id(), bootstrap.deadline(), objection);
 }
 
 }  // namespace funcol::detail::shm

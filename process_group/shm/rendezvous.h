@@ -1,40 +1,40 @@
+// Gives the ranks of one host each other's heaps. Descriptors cannot pass through a store, so the
+// first rank serves a local socket, collects the heaps' descriptors there and hands out all of
+// them. The connections also show at once if a rank dies, and are closed when the ranks have met.
 #pragma once
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
-#include <absl/time/time.h>
-#include <absl/types/span.h>
 
 #include <memory>
 #include <string>
+#include <vector>
 
-#include "base/deadline.h"
-#include "shm/host.h"
+#include "bootstrap/bootstrap.h"
+#include "transport/backend.h"
 
 namespace funcol::detail::shm {
 
-// Its rank and size count only the ranks that meet here.
-struct Attendee {
-  int world_rank(int attendee) const {
-    return world_ranks.empty() ? attendee : world_ranks[attendee];
-  }
-
+struct RankInfo {
+  // An index into `world_ranks`, which has the ranks that meet here.
   int rank;
-  int size;
+  std::vector<int> world_ranks;
   absl::Duration timeout;
-  // Empty if they are the whole world.
-  absl::Span<const int> world_ranks = {};
-  // Why a guest will not join, for rank 0 to tell all.
-  absl::Status objection = {};
 };
 
-// Called with the invitation on rank 0, and returns it on every rank. If start-up fails, rank 0
-// calls it again with the cause, for ranks that have yet to come.
-using PassInvitation = absl::FunctionRef<absl::StatusOr<std::string>(const std::string&)>;
+// Passes the unique id to the other ranks, and later the error if start-up fails.
+using PublishId = absl::FunctionRef<absl::Status(const ValueOrError&)>;
 
-// Blocks until all ranks can reach each other's heaps. Rank 0 invites the others to a local socket,
-// collects their heaps' descriptors and hands out all of them; the sockets are then closed.
-absl::StatusOr<std::unique_ptr<Host>> rendezvous(const Attendee& self, const Deadline& deadline,
-                                                 PassInvitation pass);
+// For the first rank, and for the other ranks. A rank that will not join gives an `objection`,
+// which the first rank tells all ranks.
+absl::StatusOr<std::unique_ptr<Backend>> serve_rendezvous(const RankInfo& self, PublishId publish,
+                                                          const Deadline& deadline);
+absl::StatusOr<std::unique_ptr<Backend>> join_rendezvous(const RankInfo& self,
+                                                         const std::string& id,
+                                                         const Deadline& deadline,
+                                                         const absl::Status& objection = {});
+
+// For a world that is all on one host.
+absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap);
 
 }  // namespace funcol::detail::shm

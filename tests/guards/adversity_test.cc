@@ -202,7 +202,7 @@ TEST_CASE("A rank 0 that dies during start-up is named at once") {
   require_parts(outcome_of(ranks[1]), {"rank 0 died or left during start-up"});
 }
 
-TEST_CASE("A rank 0 whose store closes before it has invited anybody is named at once") {
+TEST_CASE("A rank 0 whose store closes before it has published the unique id is named at once") {
   const GuardedJob job(2, kRankZero);
   std::optional server = ok(TcpStoreServer::listen({.port = job.port()}));
   const RankProcess guest = job.start(

@@ -111,7 +111,7 @@ TEST_CASE("Ranks of one job that disagree on its size all fail, and are told bot
   }
 }
 
-// Ranks 0 and 1 as threads, where the test sees the invitation and may change it on its way.
+// Ranks 0 and 1 as threads, where the test sees the unique id and may change the id on its way.
 class TappedJob {
  public:
   TappedJob() : rank_zero_(start(0, zero_store_)) {
@@ -221,7 +221,7 @@ TEST_CASE("The local socket keeps only so many silent connections, and still tak
   job.require_unharmed();
 }
 
-TEST_CASE("A rank that is sent away from a crowded socket comes again, and refuses a short reply") {
+TEST_CASE("A rank that is sent away from a full socket comes again, and refuses a short reply") {
   TappedJob job;
   const std::string real_socket = std::exchange(job.words[1], text(getpid()));
   const LocalSocket listener = ok(LocalSocket::listen(job.socket_name()));
@@ -247,12 +247,12 @@ TEST_CASE("A rank with another protocol or build is refused, and rank 0 is told 
   }
 }
 
-TEST_CASE("An invitation that cannot be read is refused") {
+TEST_CASE("A unique id that cannot be read is refused") {
   TappedJob job;
   const std::vector<std::string> words = job.words;
   for (const char* garbage : {"", "2 17", "failed", "failed 0 for no reason"}) {
     job.words = {garbage};
-    CHECK(contains(message_of(job.start_guest().get()), "holds no invitation"));
+    CHECK(contains(message_of(job.start_guest().get()), "holds no unique id"));
   }
   job.words = words;
   job.require_unharmed();

@@ -10,8 +10,6 @@
 #include <vector>
 
 #include "base/status.h"
-#include "gloo/roll_call.h"
-#include "gloo/start_up.h"
 #include "gloo/wire.h"
 #include "store/wire.h"
 #include "support/array.h"
@@ -80,41 +78,6 @@ TEST_CASE("Ranks that disagree on the backend or the size all fail at once") {
   for (const absl::Status& outcome : start({0, 1, 2}, 3, larger)) {
     CHECK_NOTHROW(expect_error(outcome, kFailedPrecondition, {"rank 0 has 3 and rank 1 has 4"}));
   }
-}
-
-TEST_CASE("A paused rank 0 is told from a dead one after its invitation") {
-  const bool dies = GENERATE(false, true);
-  const ScriptedPort port;
-  auto started = std::async(std::launch::async, [&] {
-    detail::Settings settings;
-    settings.rank = 1;
-    settings.size = 2;
-    const auto store = ok(connect_tcp_store("127.0.0.1", port.number(),
-                                            {.timeout = dies ? kPatience : absl::Seconds(2)}));
-    return detail::net::start_backend(settings, *store, detail::net::make_invitation(settings),
-                                      detail::Deadline(kPatience))
-        .status();
-  });
-  std::optional<RawSocket> peer = port.greet_client();
-  peer->expect(u8(4));
-  if (dies) peer.reset();
-  CHECK_NOTHROW(expect_error(started.get(), dies ? kUnavailable : kDeadlineExceeded,
-                             {dies ? "rank 0 died or left during" : "rank 0 stopped during"}));
-}
-
-TEST_CASE("A rank's start-up ends without the store's word, which a paused rank 0 would owe") {
-  const ScriptedPort port;
-  auto signed_off = std::async(std::launch::async, [&] {
-    const auto store = ok(connect_tcp_store("127.0.0.1", port.number(), {.timeout = kPatience}));
-    return detail::net::RollCall(*store, "", 1, 2, detail::Deadline(kPatience))
-        .sign_off(absl::OkStatus());
-  });
-  const RawSocket peer = port.greet_client();
-  peer.expect(u8(4) + blob("/rounds/1") + u64(1));
-  peer.send(u64(1));
-  peer.expect(u8(1) + blob("/1/1"));
-  REQUIRE(signed_off.wait_for(absl::ToChronoSeconds(kPatience / 2)) == std::future_status::ready);
-  REQUIRE_OK(signed_off.get());
 }
 
 TEST_CASE("A heartbeat limit must be finite and not too short") {

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <memory>
 
+#include "backends.h"
 #include "base/status.h"
 #include "base/variable.h"
 #include "common/command.h"
@@ -100,7 +101,7 @@ Command add_doctor_command(CLI::App& app) {
   parser
       ->add_option("--backend", options->backend,
                    "The backend that must work (default: FUNCOL_BACKEND, or auto)")
-      ->check(CLI::IsMember({"auto", "shm", "gloo", "nccl"}))
+      ->check(CLI::IsMember(detail::backend_names()))
       ->type_name("NAME");
   parser->add_flag("--json", options->json, "Print one JSON object in place of the text");
   parser->footer(

@@ -1,9 +1,9 @@
 #include <filesystem>
 #include <system_error>
 
+#include "backends.h"
 #include "base/cgroup.h"
 #include "base/status.h"
-#include "bootstrap/environment.h"
 #include "bootstrap/launchers.h"
 #include "doctor/checks.h"
 #include "funcol/funcol.h"
@@ -66,7 +66,7 @@ Finding check_launcher() {
       {launcher.rank, launcher.size, launcher.local_rank, launcher.local_size, "MASTER_ADDR",
        "MASTER_PORT", "FUNCOL_BACKEND", "FUNCOL_TIMEOUT"});
   const std::string suffix = variables.empty() ? "" : text(" (", variables, ")");
-  const absl::StatusOr<detail::Settings> settings = detail::read_settings({});
+  const absl::StatusOr<detail::Settings> settings = detail::configure({});
   if (!settings.ok()) {
     return {"launcher", Status::kProblem, text(settings.status().message(), suffix),
             "init() would fail: correct or unset these variables."};

@@ -5,10 +5,10 @@
 #include <array>
 #include <climits>
 
+#include "backends.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "bootstrap/environment.h"
 #include "common/output.h"
 #include "doctor/checks.h"
 #include "funcol/process_group/init.h"
@@ -75,9 +75,9 @@ std::vector<Finding> check_routes(const std::string& backend) {
   // Host tensors take the same routes under nccl, and the GPUs have their own checks.
   InitOptions options{.backend = backend == "nccl" ? std::string_view("auto") : backend};
   if (detail::variable("FUNCOL_TIMEOUT").empty()) options.timeout = kJoinLimit;
-  const absl::StatusOr<detail::Settings> settings = detail::read_settings(options);
+  const absl::StatusOr<detail::Settings> settings = detail::configure(options);
   // The launcher's check reports variables that are wrong whatever the backend.
-  if (settings.ok() ? settings->size == 1 : !detail::read_settings({}).ok()) return {};
+  if (settings.ok() ? settings->size == 1 : !detail::configure({}).ok()) return {};
   const absl::StatusOr<std::vector<Finding>> findings = join_and_look(options);
   if (findings.ok()) return *findings;
   return {

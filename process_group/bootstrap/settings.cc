@@ -1,8 +1,9 @@
-#include "bootstrap/environment.h"
+#include "bootstrap/settings.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -12,15 +13,13 @@
 #include "base/status.h"
 #include "base/variable.h"
 #include "bootstrap/launchers.h"
-#include "gloo/start_up.h"
-#include "runtime/checks.h"
-#include "runtime/device_queue.h"
 #include "store/secret.h"
 
 namespace funcol::detail {
 namespace {
 
-constexpr absl::Duration kDefaultTimeout = absl::Minutes(10);
+// Heartbeats come ten times in the limit, and a scheduler may hold a thread up for tens of ms.
+constexpr absl::Duration kShortestHeartbeatLimit = absl::Milliseconds(100);
 // Ranks of one host are numbered in 16 bits.
 constexpr int kMostRanks = 65535;
 
@@ -34,52 +33,53 @@ absl::StatusOr<int> integer_setting(const char* name, std::optional<int> given, 
                  " is not a whole number from ", least, " to ", most);
 }
 
-absl::StatusOr<absl::Duration> read_timeout(const InitOptions& options) {
-  FUNCOL_RETURN_IF_ERROR(check_timeout(options.timeout));
-  if (options.timeout) return *options.timeout;
-  const std::string setting = variable("FUNCOL_TIMEOUT");
-  if (setting.empty()) return kDefaultTimeout;
-  absl::Duration timeout;
-  if (absl::ParseDuration(setting, &timeout) && timeout > absl::ZeroDuration()) return timeout;
-  return invalid("FUNCOL_TIMEOUT=\"", setting, "\" is not a positive duration such as 30s or 5m");
+absl::Status read_timeout(const InitOptions& options, absl::Duration& timeout) {
+  const std::string words = variable("FUNCOL_TIMEOUT");
+  timeout = options.timeout.value_or(timeout);
+  const bool parsed = options.timeout || words.empty() || absl::ParseDuration(words, &timeout);
+  if (parsed && timeout > absl::ZeroDuration()) return absl::OkStatus();
+  if (options.timeout) return invalid("the timeout, ", timeout, ", is not positive");
+  return invalid("FUNCOL_TIMEOUT=\"", words, "\" is not a positive duration such as 30s or 5m");
 }
 
-absl::StatusOr<std::string> read_backend(const InitOptions& options) {
-  const bool given = !options.backend.empty();
-  const std::string name = given ? std::string(options.backend) : variable("FUNCOL_BACKEND");
-  if (name.empty() || name == "auto" || name == "shm" || name == "nccl") return name;
-  if (name == "gloo" && net::is_built()) return name;
-  return invalid("this build of funcol has no backend \"", name, "\"",
-                 given ? "" : " (from FUNCOL_BACKEND)", "; the choices are auto, shm",
-                 net::is_built() ? ", gloo" : "", " and nccl");
+absl::Status read_heartbeat_limit(const InitOptions& options, absl::Duration& limit) {
+  const std::string words = variable("FUNCOL_HEARTBEAT_LIMIT");
+  limit = options.heartbeat_limit.value_or(limit);
+  const bool parsed =
+      options.heartbeat_limit || words.empty() || absl::ParseDuration(words, &limit);
+  if (parsed && limit >= kShortestHeartbeatLimit && limit != absl::InfiniteDuration()) {
+    return absl::OkStatus();
+  }
+  return invalid(options.heartbeat_limit ? text("the heartbeat limit, ", limit, ",")
+                                         : text("FUNCOL_HEARTBEAT_LIMIT=\"", words, '"'),
+                 " is not a finite duration of ", kShortestHeartbeatLimit, " or more, such as 30s");
 }
 
-// Needs the rank.
-absl::Status choose_device(const InitOptions& options, Settings& settings) {
-  FUNCOL_ASSIGN_OR_RETURN(const std::string backend, read_backend(options));
-  FUNCOL_ASSIGN_OR_RETURN(settings.network, read_network_settings(options, backend));
-  settings.host_only = backend == "shm" || backend == "gloo";
-  settings.device = options.device.value_or(Device::cpu());
-  const bool contradictory = settings.host_only
-                                 ? !settings.device.is_cpu()
-                                 : backend == "nccl" && options.device == Device::cpu();
-  if (contradictory) return invalid("the backend ", backend, " cannot work on ", settings.device);
-  if (backend != "nccl" && settings.device.is_cpu()) return absl::OkStatus();
-
-  FUNCOL_ASSIGN_OR_RETURN(const int gpus, count_devices());
-  if (options.device) {
-    if (settings.device.index() >= 0 && settings.device.index() < gpus) return absl::OkStatus();
-    return absl::FailedPreconditionError(
-        text("there is no ", settings.device, ": the driver shows ", gpus, " GPUs"));
+absl::Status read_network(const InitOptions& options, Settings& settings) {
+  FUNCOL_RETURN_IF_ERROR(read_heartbeat_limit(options, settings.heartbeat_limit));
+  const std::string ranks = variable("FUNCOL_RANKS_PER_HOST");
+  if (!ranks.empty() &&
+      (!absl::SimpleAtoi(ranks, &settings.ranks_per_host) || settings.ranks_per_host < 1)) {
+    return invalid("FUNCOL_RANKS_PER_HOST=\"", ranks, "\" is not a positive whole number");
   }
-  int local_rank = options.rank ? settings.rank : settings.local_rank.value_or(settings.rank);
-  const char* local_name = find_launcher().value_or(kPlainLauncher).local_rank;
-  if (!options.rank && !variable(local_name).empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(local_rank, integer_setting(local_name, std::nullopt, 0, kMostRanks));
+  settings.interface = variable("FUNCOL_SOCKET_IFNAME");
+  if (settings.interface.empty()) {
+    // PyTorch takes a list in this variable.
+    const std::string list = variable("GLOO_SOCKET_IFNAME");
+    settings.interface = list.substr(0, list.find(','));
   }
-  // A launcher may show each rank only its own GPU.
-  settings.device = Device::cuda(local_rank % gpus);
+  FUNCOL_ASSIGN_OR_RETURN(settings.family, socket_family());
   return absl::OkStatus();
+}
+
+// "A is not set" or "A, B are not set", for the unset variables among `names`; otherwise empty.
+std::string list_unset(const std::vector<const char*>& names) {
+  std::vector<std::string> unset;
+  for (const char* name : names) {
+    if (*name != '\0' && !has_variable(name)) unset.emplace_back(name);
+  }
+  if (unset.empty()) return "";
+  return text(absl::StrJoin(unset, ", "), unset.size() == 1 ? " is" : " are", " not set");
 }
 
 // `problem` follows the rank's variable and its value.
@@ -94,28 +94,18 @@ absl::Status cannot_join(const std::string& rank, const std::string& problem) {
 absl::StatusOr<bool> is_alone(const InitOptions& options, const std::optional<Launcher>& found) {
   if (options.size == 1 && !options.rank) return true;
   const Launcher launcher = found.value_or(kPlainLauncher);
-  bool any_set = found || options.rank || options.size;
-  std::vector<std::string> missing;
-  const auto need = [&](const char* name) {
-    if (!variable(name).empty()) {
-      any_set = true;
-    } else if (*name != '\0') {
-      missing.emplace_back(name);
-    }
-  };
-  if (!options.rank) need(launcher.rank);
-  if (!options.size) need(launcher.size);
   const bool plain = launcher.kind == Launcher::Kind::kPlain;
+  std::vector<const char*> needed = {options.rank ? "" : launcher.rank,
+                                     options.size ? "" : launcher.size};
   if (plain && options.store == nullptr && options.size != 1) {
-    need("MASTER_ADDR");
-    need("MASTER_PORT");
+    needed.insert(needed.end(), {"MASTER_ADDR", "MASTER_PORT"});
   }
-  if (missing.empty()) return false;
-  if (any_set) {
+  const std::string unset = list_unset(needed);
+  if (unset.empty()) return false;
+  if (found || options.rank || options.size || std::ranges::any_of(needed, has_variable)) {
     const std::string set =
         list_variables({launcher.rank, launcher.size, launcher.local_rank, launcher.local_size});
-    return invalid(absl::StrJoin(missing, ", "), missing.size() == 1 ? " is" : " are", " not set",
-                   set.empty() ? "" : text(", though a launcher gave ", set), "; set ",
+    return invalid(unset, set.empty() ? "" : text(", though a launcher gave ", set), "; set ",
                    plain ? "what is missing" : "RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT",
                    ", or start the program with `funcol run`");
   }
@@ -127,15 +117,16 @@ absl::StatusOr<bool> is_alone(const InitOptions& options, const std::optional<La
 
 // How the launcher has laid out its own job, which options may overrule.
 struct JobLayout {
-  // Empty if it is not known.
+  // Empty if unknown.
   std::string size;
-  std::optional<bool> spans_hosts;
+  std::optional<bool> spans_hosts = {};
+  std::optional<int> local_rank = {};
 };
 
-// Sets the size, the rank and the local rank.
+// Sets the size and the rank.
 absl::StatusOr<JobLayout> read_ranks(const InitOptions& options, const Launcher& launcher,
                                      Settings& settings) {
-  JobLayout layout{variable(launcher.size), std::nullopt};
+  JobLayout layout{variable(launcher.size)};
   if (*launcher.size != '\0' || options.size) {
     const char* name = *launcher.size != '\0' ? launcher.size : kPlainLauncher.size;
     FUNCOL_ASSIGN_OR_RETURN(settings.size, integer_setting(name, options.size, 1, kMostRanks));
@@ -150,7 +141,7 @@ absl::StatusOr<JobLayout> read_ranks(const InitOptions& options, const Launcher&
                               "size is unknown (", job.status().message(), ")"));
     }
     settings.size = job->size;
-    settings.local_rank = job->local_rank;
+    layout.local_rank = job->local_rank;
     layout.size = text(job->size);
     if (job->local_size) layout.spans_hosts = job->local_size != job->size;
   }
@@ -171,26 +162,19 @@ absl::Status meet_on_this_host(const Launcher& launcher, Settings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status check_master_is_set(const Launcher& launcher, const JobLayout& layout) {
-  std::vector<std::string> missing;
-  for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
-    if (variable(name).empty()) missing.emplace_back(name);
-  }
-  if (missing.empty()) return absl::OkStatus();
-  return invalid(
-      absl::StrJoin(missing, ", "), missing.size() == 1 ? " is" : " are", " not set, and ",
-      launcher.name, layout.spans_hosts == true ? " has started" : " may have started",
-      " ranks on several hosts; give every rank MASTER_ADDR (rank 0's host), MASTER_PORT (a free ",
-      "port there) and ", store::kSecretVariable, " (the same random text)");
-}
-
 absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, Settings& settings) {
-  FUNCOL_RETURN_IF_ERROR(check_master_is_set(launcher, layout));
+  if (const std::string unset = list_unset({"MASTER_ADDR", "MASTER_PORT"}); !unset.empty()) {
+    return invalid(unset, ", and ", launcher.name,
+                   layout.spans_hosts == true ? " has started" : " may have started",
+                   " ranks on several hosts; give every rank MASTER_ADDR (rank 0's host), "
+                   "MASTER_PORT (a free ",
+                   "port there) and ", store::kSecretVariable, " (the same random text)");
+  }
   settings.host = variable("MASTER_ADDR");
   FUNCOL_ASSIGN_OR_RETURN(settings.port, integer_setting("MASTER_PORT", std::nullopt, 1, 65535));
   if (launcher.kind == Launcher::Kind::kPlain) {
     settings.agent_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
-    // Variables are inherited, so a launcher's word counts only for the address that it gave.
+    // Variables are inherited, so a launcher's word counts only for the launcher's own address.
     settings.launcher_serves_store =
         settings.agent_serves_store ||
         variable("FUNCOL_LAUNCHER_STORE") == text(settings.host, ':', variable("MASTER_PORT"));
@@ -200,7 +184,8 @@ absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, S
   const std::string id = variable(kJobIdVariable);
   if (id.empty()) settings.job = launchers_job_name(launcher);
   if (settings.job.empty()) settings.job = job_name(id, layout.size);
-  // Every rank says so at once, in place of waiting for a store that rank 0 cannot serve.
+  // Every rank reports a missing secret at once, in place of waiting for a store that rank 0 cannot
+  // serve.
   if (settings.secret.empty() && !settings.launcher_serves_store && layout.spans_hosts == true &&
       !is_loopback_everywhere(settings.host)) {
     return store::secret_needed(endpoint_text(settings.host, settings.port));
@@ -208,39 +193,44 @@ absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, S
   return absl::OkStatus();
 }
 
-absl::StatusOr<Settings> read_job(const InitOptions& options) {
-  Settings settings;
-  FUNCOL_ASSIGN_OR_RETURN(settings.timeout, read_timeout(options));
-  const std::optional<Launcher> found = find_launcher();
-  FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options, found));
-  if (alone) return settings;
-
-  const Launcher launcher = found.value_or(kPlainLauncher);
-  FUNCOL_ASSIGN_OR_RETURN(const JobLayout layout, read_ranks(options, launcher, settings));
+absl::Status choose_store(const InitOptions& options, const Launcher& launcher,
+                          const JobLayout& layout, Settings& settings) {
   const std::string run = variable("TORCHELASTIC_RUN_ID");
   settings.key_prefix = text("funcol/", variable(kJobIdVariable), "/", run, "/");
   // The caller's store may be a client of the agent's.
   settings.restartable = options.store != nullptr && !run.empty();
   const bool plain = launcher.kind == Launcher::Kind::kPlain;
   if (options.store != nullptr || options.size == 1 || (!plain && settings.size == 1)) {
-    return settings;
+    return absl::OkStatus();
   }
 
   settings.secret = variable(store::kSecretVariable);
-  // Options may make another job of the launcher's ranks, which its name would not tell apart.
+  // Options may make another job of the launcher's ranks, which would have the same name.
   const bool on_one_host = !plain && launcher.kind != Launcher::Kind::kOther &&
                            layout.spans_hosts == false && text(settings.size) == layout.size;
-  FUNCOL_RETURN_IF_ERROR(on_one_host ? meet_on_this_host(launcher, settings)
-                                     : meet_at_master(launcher, layout, settings));
-  return settings;
+  return on_one_host ? meet_on_this_host(launcher, settings)
+                     : meet_at_master(launcher, layout, settings);
 }
 
 }  // namespace
 
 absl::StatusOr<Settings> read_settings(const InitOptions& options) {
   FUNCOL_RETURN_IF_ERROR(check_log_setting());
-  FUNCOL_ASSIGN_OR_RETURN(Settings settings, read_job(options));
-  FUNCOL_RETURN_IF_ERROR(choose_device(options, settings));
+  Settings settings;
+  FUNCOL_RETURN_IF_ERROR(read_timeout(options, settings.timeout));
+  const std::optional<Launcher> found = find_launcher();
+  const Launcher launcher = found.value_or(kPlainLauncher);
+  FUNCOL_ASSIGN_OR_RETURN(const bool alone, is_alone(options, found));
+  JobLayout layout;
+  if (!alone) {
+    FUNCOL_ASSIGN_OR_RETURN(layout, read_ranks(options, launcher, settings));
+    FUNCOL_RETURN_IF_ERROR(choose_store(options, launcher, layout, settings));
+  }
+  settings.local_rank = options.rank.value_or(layout.local_rank.value_or(settings.rank));
+  if (!options.rank && has_variable(launcher.local_rank)) {
+    settings.local_rank = integer_setting(launcher.local_rank, std::nullopt, 0, kMostRanks);
+  }
+  FUNCOL_RETURN_IF_ERROR(read_network(options, settings));
   return settings;
 }
 

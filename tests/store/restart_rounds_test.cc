@@ -1,17 +1,18 @@
-// Invitations in a store that outlives the ranks, as torchrun's does.
-#include "bootstrap/fresh_invitation.h"
+// Unique ids in a store that outlives the ranks, as torchrun's does.
+#include "bootstrap/restart_rounds.h"
 
 #include <atomic>
 #include <future>
 #include <vector>
 
+#include "base/status.h"
 #include "wire.h"
 
 namespace funcol::test {
 namespace {
 
-// One rank's view of the store. The ranks of an attempt share `allowed`, and all die when it is
-// spent.
+// One rank's view of the store. The ranks of an attempt share `allowed`, and all ranks die when
+// the allowance is spent.
 class MortalStore final : public Store {
  public:
   MortalStore(Store& store, std::atomic<int>& allowed) : store_(store), allowed_(allowed) {}
@@ -50,7 +51,7 @@ class MortalStore final : public Store {
 };
 
 struct Attempt {
-  std::string invitation;
+  std::string id;
   std::vector<int> ranks_in_order;
   int size = static_cast<int>(ranks_in_order.size());
   int requests_allowed = 1 << 30;
@@ -58,12 +59,12 @@ struct Attempt {
 };
 
 struct AttemptOutcome {
-  // The invitation or the error, for each rank that started.
+  // The id or the error, for each rank that started.
   std::vector<std::string> words;
   int most_requests = 0;
 };
 
-// Each rank starts once the one before it waits.
+// Each rank starts once the previous rank waits.
 AttemptOutcome play(Store& store, const Attempt& attempt) {
   std::atomic<int> allowed = attempt.requests_allowed;
   std::vector<std::unique_ptr<MortalStore>> views;
@@ -78,11 +79,12 @@ AttemptOutcome play(Store& store, const Attempt& attempt) {
           settings.timeout =
               rank == attempt.ranks_in_order.back() ? attempt.last_ranks_timeout : kPatience;
           const detail::Deadline deadline(settings.timeout);
-          if (rank != 0) return detail::store::take_fresh_invitation(*view, settings, deadline);
-          const auto round =
-              detail::store::give_fresh_invitation(*view, settings, attempt.invitation, deadline);
-          if (!round.ok()) return round.status();
-          return attempt.invitation;
+          const auto on_timeout = [] { return absl::DeadlineExceededError("rank 0 is late"); };
+          if (rank != 0) return detail::join_restart_round(*view, settings, deadline, on_timeout);
+          FUNCOL_ASSIGN_OR_RETURN(const std::string key,
+                                  detail::open_restart_round(*view, settings, deadline));
+          FUNCOL_RETURN_IF_ERROR(detail::write_key(*view, key, attempt.id));
+          return attempt.id;
         }));
     while (!view->waits &&
            ranks.back().wait_for(std::chrono::microseconds(200)) != std::future_status::ready) {
@@ -99,7 +101,7 @@ AttemptOutcome play(Store& store, const Attempt& attempt) {
 
 using Words = std::vector<std::string>;
 
-TEST_CASE("wherever an attempt is cut short, the next gets its own invitation") {
+TEST_CASE("wherever an attempt is cut short, the next gets its own id") {
   const std::vector<int> order = GENERATE(std::vector{1, 2, 0}, std::vector{2, 0, 1});
   bool finished = false;
   for (int allowed = 0; !finished; ++allowed) {
@@ -113,7 +115,7 @@ TEST_CASE("wherever an attempt is cut short, the next gets its own invitation") 
 TEST_CASE("a rank that never comes is named by the rest, and the next attempt is unharmed") {
   const std::shared_ptr<Store> store = make_memory_store();
   const std::vector<int> order = GENERATE(std::vector{0, 3, 1}, std::vector{3, 1, 0});
-  CHECK(play(*store, {.invitation = "old",
+  CHECK(play(*store, {.id = "old",
                       .ranks_in_order = order,
                       .size = 4,
                       .last_ranks_timeout = absl::Milliseconds(200)})
@@ -125,10 +127,10 @@ TEST_CASE("an elastic job may grow and shrink, at a cost to each rank that does 
   const std::shared_ptr<Store> store = make_memory_store();
   int attempts = 0;
   for (const int size : {2, 64, 2, 64}) {
-    Attempt attempt{.invitation = std::to_string(++attempts), .ranks_in_order = {}, .size = size};
+    Attempt attempt{.id = std::to_string(++attempts), .ranks_in_order = {}, .size = size};
     for (int rank = size - 1; rank >= 0; --rank) attempt.ranks_in_order.push_back(rank);
     const AttemptOutcome outcome = play(*store, attempt);
-    CHECK(outcome.words == Words(size, attempt.invitation));
+    CHECK(outcome.words == Words(size, attempt.id));
     CHECK(outcome.most_requests <= 11);
   }
 }
