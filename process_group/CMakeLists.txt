@@ -1,5 +1,5 @@
 # Each folder is a layer, which may include only the layers that it USES, directly or not.
-foreach(layer base kernels memory store bootstrap diagnostics runtime shm gloo nccl)
+foreach(layer base kernels memory store bootstrap transport diagnostics runtime shm gloo nccl)
   add_subdirectory(${layer})
 endforeach()
 

@@ -17,7 +17,7 @@ namespace {
 class DryChannel final : public Channel {
  public:
   void start(Transfer& /*transfer*/) override {}
-  Step advance() override { return Step::kFinished; }
+  TransferState advance() override { return TransferState::kFinished; }
   absl::Status error() const override { return absl::OkStatus(); }
   std::vector<int> missing() override { return {}; }
   void stop() override {}
@@ -83,8 +83,8 @@ class DryBackend final : public Backend {
   uint64_t failures() const override { return 0; }
   void post_waits(const WaitReport& /*report*/) override {}
   WaitReport waits_of(int /*world_rank*/) const override { return {}; }
-  void post_plight(const PlightReport& /*report*/) override {}
-  PlightReport plight_of(int /*world_rank*/) const override { return {}; }
+  void post_plight(const ErrorReport& /*report*/) override {}
+  ErrorReport plight_of(int /*world_rank*/) const override { return {}; }
 
  private:
   uint64_t id_ = random_id();

@@ -1,6 +1,6 @@
 funcol_add_layer(
   diagnostics
-  USES memory
+  USES transport
   SOURCES call_record.cc
           failure_cause.cc
           flight_recorder.cc

@@ -3,26 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include "runtime/operation.h"
-
 namespace funcol::detail {
-
-void CallRecord::fill(const CallOrigin& origin, const Operation& operation,
-                      const absl::Status* ending) {
-  fill_success(origin, operation.call().name.text, operation.call().where,
-               operation.queued.progress);
-  operands.count = 0;
-  operands.bytes = 0;
-  operation.sketch(operands);
-  if (operation.queued.waited) {
-    was_awaited = true;
-    waited = *operation.queued.waited;
-  }
-  refused = operation.role() == Operation::Role::kRefusal;
-  if (ending != nullptr && ending->ok() && !refused) return;
-  if (ending != nullptr) outcome = ending->code();
-  arguments = operation.brief_arguments();
-}
 
 std::string CallRecord::describe_arguments() const {
   if (!arguments.empty() || operands.count == 0) return arguments;

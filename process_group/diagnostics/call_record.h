@@ -10,12 +10,10 @@
 #include <string>
 
 #include "funcol/process_group/source_location.h"
-#include "runtime/group_spec.h"
+#include "transport/group_spec.h"
 #include "transport/transfer.h"
 
 namespace funcol::detail {
-
-class Operation;
 
 // The first of a call's operands, which stands for them all.
 struct TensorMeta {
@@ -46,7 +44,7 @@ struct CallProgress {
     root = first.root;
   }
 
-  // Among all of this rank's calls, and among its lane's. Both count from 1.
+  // Among all of this rank's calls, and among its queue's. Both count from 1.
   uint64_t sequence = 0;
   uint64_t number = 0;
   // Since the Unix epoch.
@@ -86,8 +84,6 @@ struct CallRecord {
     was_awaited = false;
     if (!arguments.empty()) arguments.clear();
   }
-  // Sets all but `finished_ns`. `ending` is null for a call that is still pending.
-  void fill(const CallOrigin& origin, const Operation& operation, const absl::Status* ending);
   // In full if the call did not succeed, and otherwise a summary.
   std::string describe_arguments() const;
 

@@ -1,7 +1,6 @@
 // The payload is text, since Abseil prints it with the error: `died group=0 ranks=2-3,7`.
 #include "diagnostics/failure_cause.h"
 
-#include <absl/strings/cord.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
@@ -10,10 +9,11 @@
 #include <array>
 #include <utility>
 
+#include "transport/packed_status.h"
+
 namespace funcol::detail {
 namespace {
 
-constexpr char kCauseUrl[] = "funcol/cause";
 constexpr std::array<absl::string_view, 7> kKindNames = {"other", "died",     "left",   "late",
                                                          "cycle", "mismatch", "aborted"};
 // A program can attach a payload of its own making, which must not exhaust memory.
@@ -85,18 +85,6 @@ FailureCause cause_of(const absl::Status& error) {
     }
   }
   return cause;
-}
-
-std::string encoded_cause(const absl::Status& error) {
-  const auto payload = error.GetPayload(kCauseUrl);
-  return payload ? std::string(*payload).substr(0, kMostCauseBytes - 1) : std::string();
-}
-
-absl::Status with_encoded_cause(absl::Status error, std::string_view encoded) {
-  if (!encoded.empty()) {
-    error.SetPayload(kCauseUrl, absl::Cord(absl::string_view(encoded.data(), encoded.size())));
-  }
-  return error;
 }
 
 }  // namespace funcol::detail

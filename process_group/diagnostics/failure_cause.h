@@ -5,10 +5,7 @@
 #include <absl/status/status.h>
 
 #include <compare>
-#include <cstddef>
 #include <cstdint>
-#include <string>
-#include <string_view>
 #include <vector>
 
 namespace funcol::detail {
@@ -45,11 +42,5 @@ struct FailureCause {
 
 absl::Status with_cause(absl::Status error, FailureCause cause);
 FailureCause cause_of(const absl::Status& error);
-
-// The payload as it passes between ranks; empty if there is none. It has room for hundreds of
-// separate runs of ranks, and leaves out any beyond that.
-inline constexpr size_t kMostCauseBytes = 4000;
-std::string encoded_cause(const absl::Status& error);
-absl::Status with_encoded_cause(absl::Status error, std::string_view encoded);
 
 }  // namespace funcol::detail

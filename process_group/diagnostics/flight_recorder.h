@@ -14,7 +14,6 @@
 
 #include "diagnostics/call_record.h"
 #include "diagnostics/quick_clock.h"
-#include "runtime/operation.h"
 
 namespace funcol::detail {
 
@@ -25,23 +24,24 @@ class FlightRecorder {
 
   FlightRecorder(uint64_t world, int rank, int size);
 
-  // These five are for the thread that drives the engine.
+  // Only the thread that drives the engine calls the next five functions.
   void note_called(CallProgress& progress, uint64_t number) {
     progress.sequence = ++called_;
     progress.number = number;
     progress.called_ns = clock_.now();
   }
-  void note_finished(const CallOrigin& origin, const Operation& operation,
-                     const absl::Status& outcome) {
+  // `fill` sets every field of the CallRecord but `finished_ns`.
+  template <class Fill>
+  void note_finished(Fill fill) {
     CallRecord& record = ring_[finished_++ % kCapacity];
-    record.fill(origin, operation, &outcome);
+    fill(record);
     record.finished_ns = std::max(clock_.now(), record.progress.called_ns);
   }
-  // For a call that succeeded within microseconds. Gives its operands to fill in.
-  TensorMeta& note_inline(const CallOrigin& origin, const Call& call,
+  // For a call that succeeded within microseconds. Returns its operands, for the caller to fill in.
+  TensorMeta& note_inline(const CallOrigin& origin, const char* name, SourceLocation where,
                           const CallProgress& progress) {
     CallRecord& record = ring_[finished_++ % kCapacity];
-    record.fill_success(origin, call.name.text, call.where, progress);
+    record.fill_success(origin, name, where, progress);
     record.finished_ns = progress.called_ns;
     return record.operands;
   }

@@ -12,15 +12,15 @@ funcol_add_layer(
           channel.cc
           courier.cc
           door.cc
-          grapevine.cc
+          control_plane.cc
           links.cc
           movement.cc
           patterns.cc
           reduction.cc
           report_format.cc
-          roll.cc
+          straggler_detector.cc
           start_up.cc
-          vote.cc
+          shrink_consensus.cc
           wire.cc
           workers.cc)
 target_link_libraries(funcol_gloo_layer PRIVATE gloo)

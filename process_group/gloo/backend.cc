@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "base/status.h"
 #include "gloo/channel.h"
-#include "gloo/vote.h"
+#include "gloo/shrink_consensus.h"
 
 namespace funcol::detail::net {
 namespace {
@@ -14,17 +14,17 @@ namespace {
 // Whatever concerns only this host's members is left to their shared-memory group.
 class NetMembership final : public Membership {
  public:
-  NetMembership(Grapevine& grapevine, Backend& host, absl::Span<const int> world_hosts,
+  NetMembership(NetControlPlane& control, Backend& host, absl::Span<const int> world_hosts,
                 uint64_t key, Crew crew, std::unique_ptr<Membership> local)
-      : grapevine_(grapevine),
-        topic_(grapevine.join(key)),
+      : control_(control),
+        group_(control.join(key)),
         host_(host),
         world_hosts_(world_hosts),
         key_(key),
         crew_(std::move(crew)),
         local_(std::move(local)),
-        vote_(grapevine, topic_, crew_) {}
-  ~NetMembership() override { grapevine_.leave(topic_); }
+        consensus_(control, group_, crew_) {}
+  ~NetMembership() override { control_.leave(group_); }
 
   std::string_view route() const override {
     return !spans_hosts() ? local_->route() : crew_.hosts() == crew_.size() ? "gloo" : "shm+gloo";
@@ -53,22 +53,22 @@ class NetMembership final : public Membership {
 
   Presence presence(int rank) override {
     return crew_.is_neighbour(rank) ? local_->presence(crew_.place_of(rank))
-                                    : grapevine_.presence(topic_, crew_.world_rank(rank));
+                                    : control_.presence(group_, crew_.world_rank(rank));
   }
 
   void announce_failure(const absl::Status& cause) override {
     local_->announce_failure(cause);
-    grapevine_.announce_failure(topic_, cause);
+    control_.announce_failure(group_, cause);
   }
-  bool failure_announced() const override { return local_->failure_announced() || topic_.failed(); }
+  bool failure_announced() const override { return local_->failure_announced() || group_.failed(); }
   absl::Status announced_failure() const override {
     return local_->failure_announced() ? local_->announced_failure()
-                                       : grapevine_.announced_failure(topic_);
+                                       : control_.announced_failure(group_);
   }
 
-  void exclude(int rank) override { spans_hosts() ? vote_.drop(rank) : local_->exclude(rank); }
+  void exclude(int rank) override { spans_hosts() ? consensus_.drop(rank) : local_->exclude(rank); }
   std::optional<std::vector<int>> survivors(const Deadline& deadline) override {
-    return spans_hosts() ? vote_.poll(deadline) : local_->survivors(deadline);
+    return spans_hosts() ? consensus_.poll(deadline) : local_->survivors(deadline);
   }
 
  private:
@@ -76,19 +76,19 @@ class NetMembership final : public Membership {
 
   std::unique_ptr<Channel> open(uint64_t key, Crew crew, std::unique_ptr<Channel> local,
                                 bool collective) {
-    return make_channel(std::make_unique<Courier>(grapevine_, topic_, key, std::move(crew),
-                                                  std::move(local), host_),
-                        grapevine_, topic_, collective, host_.doorbell());
+    return make_channel(
+        std::make_unique<Courier>(control_, group_, key, std::move(crew), std::move(local), host_),
+        control_, group_, collective, host_.doorbell());
   }
 
-  Grapevine& grapevine_;
-  Grapevine::Topic& topic_;
+  NetControlPlane& control_;
+  NetControlPlane::GroupState& group_;
   Backend& host_;
   absl::Span<const int> world_hosts_;
   uint64_t key_;
   Crew crew_;
   std::unique_ptr<Membership> local_;
-  Vote vote_;
+  ShrinkConsensus consensus_;
 };
 
 std::vector<int> whole_world(size_t size) {
@@ -105,9 +105,9 @@ class NetBackend final : public Backend {
         hosts_(std::move(hosts)),
         world_(whole_world(hosts_.size()), links.rank, hosts_),
         local_(std::move(local)),
-        grapevine_(std::move(links), *local_) {}
+        control_(std::move(links), *local_) {}
 
-  absl::Status start(const Deadline& deadline) { return grapevine_.start(deadline); }
+  absl::Status start(const Deadline& deadline) { return control_.start(deadline); }
 
   uint64_t world_id() const override { return world_id_; }
   int rank() const override { return world_.rank(); }
@@ -128,32 +128,32 @@ class NetBackend final : public Backend {
     }
     FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> local,
                             local_->join(key, parent, places, crew.place_of(rank)));
-    return std::make_unique<NetMembership>(grapevine_, *local_, hosts_, key, std::move(crew),
+    return std::make_unique<NetMembership>(control_, *local_, hosts_, key, std::move(crew),
                                            std::move(local));
   }
 
   void note_call(const CallNote& note) override { local_->note_call(note); }
   std::string last_call(int world_rank) const override {
     return world_.is_neighbour(world_rank) ? local_->last_call(world_.place_of(world_rank))
-                                           : grapevine_.last_call(world_rank);
+                                           : control_.last_call(world_rank);
   }
 
-  uint64_t failures() const override { return grapevine_.failures(); }
+  uint64_t failures() const override { return control_.failures(); }
   void post_waits(const WaitReport& report) override { local_->post_waits(report); }
   WaitReport waits_of(int world_rank) const override {
     return world_.is_neighbour(world_rank) ? local_->waits_of(world_.place_of(world_rank))
-                                           : grapevine_.waits_of(world_rank);
+                                           : control_.waits_of(world_rank);
   }
-  void post_plight(const PlightReport& report) override {
+  void post_plight(const ErrorReport& report) override {
     local_->post_plight(report);
-    grapevine_.tell_plight(report);
+    control_.tell_plight(report);
   }
-  PlightReport plight_of(int world_rank) const override {
+  ErrorReport plight_of(int world_rank) const override {
     return world_.is_neighbour(world_rank) ? local_->plight_of(world_.place_of(world_rank))
-                                           : grapevine_.plight_of(world_rank);
+                                           : control_.plight_of(world_rank);
   }
-  Contact ask_after(int world_rank, absl::Duration since) override {
-    return world_.is_neighbour(world_rank) ? Contact() : grapevine_.ask_after(world_rank, since);
+  ProbeState ask_after(int world_rank, absl::Duration since) override {
+    return world_.is_neighbour(world_rank) ? ProbeState() : control_.ask_after(world_rank, since);
   }
 
  private:
@@ -161,7 +161,7 @@ class NetBackend final : public Backend {
   std::vector<int> hosts_;
   Crew world_;
   std::unique_ptr<Backend> local_;
-  mutable Grapevine grapevine_;
+  mutable NetControlPlane control_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "diagnostics/failure_cause.h"
+#include "transport/packed_status.h"
 
 namespace funcol::detail::net {
 

@@ -9,8 +9,8 @@
 #include "base/deadline.h"
 #include "base/status.h"
 #include "gloo/patterns.h"
-#include "gloo/roll.h"
-#include "transport/question_pace.h"
+#include "gloo/straggler_detector.h"
+#include "transport/probe_timing.h"
 
 namespace funcol::detail::net {
 namespace {
@@ -25,48 +25,48 @@ constexpr absl::Duration kExplanationLimit = absl::Seconds(3);
 
 class NetChannel final : public Channel {
  public:
-  NetChannel(std::unique_ptr<Courier> courier, Grapevine& grapevine, Grapevine::Topic& topic,
-             bool collective, Doorbell& bell)
+  NetChannel(std::unique_ptr<Courier> courier, NetControlPlane& control,
+             NetControlPlane::GroupState& group, bool collective, Doorbell& bell)
       : courier_(std::move(courier)),
         crew_(courier_->crew()),
-        grapevine_(grapevine),
-        topic_(topic),
+        control_(control),
+        group_(group),
         collective_(collective),
         bell_(bell) {}
   ~NetChannel() override { NetChannel::stop(); }
 
   void start(Transfer& transfer) override {
     ++number_;
-    grapevine_.note_started(topic_, courier_->key(), number_);
+    control_.note_started(group_, courier_->key(), number_);
     courier_->begin(transfer.fingerprint);
     moved_ = begun_ = monotonic_now();
     lateness_ = Lateness::kNone;
     failure_seen_.reset();
     exit_seen_.reset();
     running_.store(true);
-    const absl::Status begun = grapevine_.workers().run([this, &transfer] { run(transfer); });
+    const absl::Status begun = control_.workers().run([this, &transfer] { run(transfer); });
     if (begun.ok()) return;
     outcome_ = begun;
     running_.store(false);
   }
 
-  Step advance() override {
-    if (!trouble_.ok()) return Step::kFailed;
+  TransferState advance() override {
+    if (!trouble_.ok()) return TransferState::kFailed;
     const bool running = running_.load();
-    if (!running && outcome_.ok()) return Step::kFinished;
-    if (!running && courier_->disagreed()) return Step::kDisagreed;
+    if (!running && outcome_.ok()) return TransferState::kFinished;
+    if (!running && courier_->disagreed()) return TransferState::kDisagreed;
     const bool all_came = lateness_ == Lateness::kJustOver;
     if (all_came) lateness_ = Lateness::kOver;
     if (const uint64_t progress = courier_->progress(); progress != progress_ || all_came) {
       progress_ = progress;
       moved_ = monotonic_now();
-      return Step::kAdvanced;
+      return TransferState::kAdvanced;
     }
-    if (running) return Step::kBlocked;
+    if (running) return TransferState::kBlocked;
     // This rank's own lack is the explanation that the others wait for.
     const bool explainable = courier_->holdup().unwired && !absl::IsResourceExhausted(outcome_);
-    return explainable && monotonic_now() < ended_ + kExplanationLimit ? Step::kBlocked
-                                                                       : Step::kFailed;
+    return explainable && monotonic_now() < ended_ + kExplanationLimit ? TransferState::kBlocked
+                                                                       : TransferState::kFailed;
   }
 
   absl::Status error() const override { return trouble_.ok() ? outcome_ : trouble_; }
@@ -77,22 +77,21 @@ class NetChannel final : public Channel {
     const bool agreed = holdup.stage == Courier::Stage::kAgreed;
     in_transit_ = true;
     confirmed_ = kLongAgo;
-    if (holdup.ranks.empty() ||
-        waited < (agreed ? kFirstQuestionAboutData : kShortestQuestionGap)) {
+    if (holdup.ranks.empty() || waited < (agreed ? kFirstQuestionAboutData : kShortestProbeGap)) {
       // Only the ranks' answers can tell a late rank from a slow network.
       return agreed ? holdup.ranks : std::vector<int>();
     }
-    const absl::Duration gap = question_gap(waited);
+    const absl::Duration gap = probe_gap(waited);
     for (const int rank : holdup.ranks) {
       if (crew_.is_neighbour(rank)) continue;
       ask(rank, gap);
-      trouble_.Update(grapevine_.own_trouble(crew_.world_rank(rank)));
+      trouble_.Update(control_.own_trouble(crew_.world_rank(rank)));
     }
     if (agreed) return holdup.ranks;
-    const Roll roll = call_roll(holdup, gap);
+    const StragglerDetector roll = call_roll(holdup, gap);
     const Absence absence = roll.absence();
     if (absence.ranks.empty() && !roll.all_heard()) return {};
-    grapevine_.note_absent(topic_, courier_->key(), absence);
+    control_.note_absent(group_, courier_->key(), absence);
     in_transit_ = absence.ranks.empty();
     if (!in_transit_ && absence.certain) confirmed_ = absence.seen;
     if (!in_transit_ && lateness_ == Lateness::kNone) lateness_ = Lateness::kSome;
@@ -111,7 +110,7 @@ class NetChannel final : public Channel {
     const bool awaited = std::ranges::count(holdup.ranks, rank) > 0;
     if (awaited && (holdup.unwired || holdup.local)) return true;
     if (how == Presence::kLeft && collective_) {
-      const Standing standing = ask(rank, kShortestQuestionGap).standing;
+      const PeerProgress standing = ask(rank, kShortestProbeGap).standing;
       if (standing.left && standing.started < number_) return true;
     }
     // A child that the rank forked may keep its end of the wire open.
@@ -120,7 +119,7 @@ class NetChannel final : public Channel {
     }
     // Once all have agreed, the ranks that wait for this one find it gone themselves.
     const bool likely = awaited || (holdup.stage != Courier::Stage::kAgreed &&
-                                    grapevine_.seen_to_die(crew_.world_rank(rank)));
+                                    control_.seen_to_die(crew_.world_rank(rank)));
     return how == Presence::kDied && likely && has_lasted(exit_seen_, kGraceAfterExit);
   }
 
@@ -166,14 +165,14 @@ class NetChannel final : public Channel {
     return now - std::max(*noticed, moved_) >= limit;
   }
 
-  Sighting ask(int rank, absl::Duration gap) {
-    return grapevine_.ask(topic_, courier_->key(), crew_.world_rank(rank),
-                          std::max(begun_, monotonic_now() - gap));
+  ProgressSample ask(int rank, absl::Duration gap) {
+    return control_.ask(group_, courier_->key(), crew_.world_rank(rank),
+                        std::max(begun_, monotonic_now() - gap));
   }
 
   // In a small group a rank asks all the others, and otherwise only those that it waits for.
-  Roll call_roll(const Courier::Holdup& holdup, absl::Duration gap) {
-    Roll roll(crew_.rank(), crew_.size(), number_, begun_, monotonic_now());
+  StragglerDetector call_roll(const Courier::Holdup& holdup, absl::Duration gap) {
+    StragglerDetector roll(crew_.rank(), crew_.size(), number_, begun_, monotonic_now());
     const bool asks_all = crew_.size() <= kSmallGroup;
     for (const int rank : holdup.ranks) {
       if (holdup.stage == Courier::Stage::kMeetingNeighbours) {
@@ -190,8 +189,8 @@ class NetChannel final : public Channel {
 
   std::unique_ptr<Courier> courier_;
   const Crew& crew_;
-  Grapevine& grapevine_;
-  Grapevine::Topic& topic_;
+  NetControlPlane& control_;
+  NetControlPlane::GroupState& group_;
   bool collective_;
   Doorbell& bell_;
 
@@ -216,9 +215,10 @@ class NetChannel final : public Channel {
 
 }  // namespace
 
-std::unique_ptr<Channel> make_channel(std::unique_ptr<Courier> courier, Grapevine& grapevine,
-                                      Grapevine::Topic& topic, bool collective, Doorbell& bell) {
-  return std::make_unique<NetChannel>(std::move(courier), grapevine, topic, collective, bell);
+std::unique_ptr<Channel> make_channel(std::unique_ptr<Courier> courier, NetControlPlane& control,
+                                      NetControlPlane::GroupState& group, bool collective,
+                                      Doorbell& bell) {
+  return std::make_unique<NetChannel>(std::move(courier), control, group, collective, bell);
 }
 
 }  // namespace funcol::detail::net

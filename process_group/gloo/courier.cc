@@ -20,10 +20,10 @@ absl::Status interruption() { return absl::CancelledError("the transfer was give
 
 }  // namespace
 
-Courier::Courier(Grapevine& grapevine, Grapevine::Topic& topic, uint64_t key, Crew crew,
-                 std::unique_ptr<Channel> local, Backend& host)
-    : grapevine_(grapevine),
-      topic_(topic),
+Courier::Courier(NetControlPlane& control, NetControlPlane::GroupState& group, uint64_t key,
+                 Crew crew, std::unique_ptr<Channel> local, Backend& host)
+    : control_(control),
+      group_(group),
       key_(key),
       crew_(std::move(crew)),
       host_(host),
@@ -148,10 +148,10 @@ absl::Status Courier::deliver() {
 
 absl::Status Courier::connect(int peer) {
   if (wires_.contains(peer)) return absl::OkStatus();
-  FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<Wire> wire, Wire::listen(grapevine_.links().nic()));
+  FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<Wire> wire, Wire::listen(control_.links().nic()));
   FUNCOL_RETURN_IF_ERROR(hold({peer}, wire, true, false));
-  const std::string address = grapevine_.swap_addresses(topic_, key_, crew_.world_rank(peer),
-                                                        wire->address(), interrupted_);
+  const std::string address =
+      control_.swap_addresses(group_, key_, crew_.world_rank(peer), wire->address(), interrupted_);
   if (address.empty()) return interruption();
   if (const absl::Status error = wire->connect(address); !error.ok()) return lose_wire(peer, error);
   wires_[peer] = std::move(wire);
@@ -198,11 +198,11 @@ absl::StatusOr<bool> Courier::run_locally(Transfer& transfer) {
   std::optional<uint32_t> ticket;
   local_->start(transfer);
   while (!interrupted_.load()) {
-    const Step step = local_->advance();
-    if (step == Step::kFailed) return local_->error();
-    if (step != Step::kBlocked) {
+    const TransferState step = local_->advance();
+    if (step == TransferState::kFailed) return local_->error();
+    if (step != TransferState::kBlocked) {
       note_progress();
-      if (step != Step::kAdvanced) return step == Step::kFinished;
+      if (step != TransferState::kAdvanced) return step == TransferState::kFinished;
       patience.reset();
       ticket.reset();
     } else if (ticket) {
@@ -259,7 +259,7 @@ void Courier::close() {
   stranded_memory_.clear();
   // Each takes a while to close.
   const auto retire = [&](std::shared_ptr<Wire> wire) {
-    if (wire != nullptr) grapevine_.workers().run([last = std::move(wire)] {}).IgnoreError();
+    if (wire != nullptr) control_.workers().run([last = std::move(wire)] {}).IgnoreError();
   };
   const std::lock_guard lock(mutex_);
   retire(std::move(awaited_wire_));
@@ -289,7 +289,7 @@ void Courier::note_progress() {
 
 void Courier::interrupt() {
   interrupted_.store(true);
-  grapevine_.wake();
+  control_.wake();
   host_.doorbell().ring();
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Wire> wire = awaited_wire_;

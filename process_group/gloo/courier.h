@@ -13,8 +13,8 @@
 #include <mutex>
 #include <vector>
 
+#include "gloo/control_plane.h"
 #include "gloo/crew.h"
-#include "gloo/grapevine.h"
 #include "gloo/wire.h"
 #include "transport/backend.h"
 
@@ -55,7 +55,7 @@ class Courier {
   };
 
   // `key` names the channel. `local` has this host's ranks, and is null if there is only one.
-  Courier(Grapevine& grapevine, Grapevine::Topic& topic, uint64_t key, Crew crew,
+  Courier(NetControlPlane& control, NetControlPlane::GroupState& group, uint64_t key, Crew crew,
           std::unique_ptr<Channel> local, Backend& host);
   ~Courier() { close(); }
 
@@ -125,8 +125,8 @@ class Courier {
   // Needs the mutex.
   void look_at_neighbours();
 
-  Grapevine& grapevine_;
-  Grapevine::Topic& topic_;
+  NetControlPlane& control_;
+  NetControlPlane::GroupState& group_;
   uint64_t key_;
   Crew crew_;
   Backend& host_;

@@ -15,7 +15,7 @@ absl::Duration get_time(Reader& reader, absl::Duration sent = monotonic_now()) {
 
 }  // namespace
 
-void put_report(Writer& writer, const Standing& standing) {
+void put_report(Writer& writer, const PeerProgress& standing) {
   writer.put(standing.started).put(standing.left).put(standing.absence.ranks);
   put_time(writer.put(standing.absence.certain), standing.absence.seen);
 }
@@ -23,7 +23,7 @@ void put_report(Writer& writer, const Standing& standing) {
 void put_report(Writer& writer, const WaitReport& report) {
   writer.put(report.count).put(report.unsure);
   if (report.count == 0 && !report.unsure) return;
-  put_time(writer.put(report.attention), report.written);
+  put_time(writer.put(report.state), report.written);
   for (int index = 0; index < report.count; ++index) {
     const WaitReport::Wait& wait = report.waits[index];
     put_time(writer, wait.since);
@@ -34,13 +34,14 @@ void put_report(Writer& writer, const WaitReport& report) {
   }
 }
 
-void put_report(Writer& writer, const PlightReport& report) {
+void put_report(Writer& writer, const ErrorReport& report) {
   writer.put(report.cause());
   if (report.code != absl::StatusCode::kOk) put_time(writer, report.since);
 }
 
-Standing get_standing(Reader& reader, absl::Duration asked) {
-  Standing standing{reader.get<uint64_t>(), reader.get<uint8_t>() != 0, {reader.get_list<int>()}};
+PeerProgress get_standing(Reader& reader, absl::Duration asked) {
+  PeerProgress standing{
+      reader.get<uint64_t>(), reader.get<uint8_t>() != 0, {reader.get_list<int>()}};
   standing.absence.certain = reader.get<uint8_t>() != 0;
   standing.absence.seen = get_time(reader, asked);
   return standing;
@@ -52,7 +53,7 @@ std::unique_ptr<WaitReport> get_waits(Reader& reader, int world_size, absl::Dura
   if (count <= 0 && !unsure) return nullptr;
   auto report = std::make_unique<WaitReport>();
   report->unsure = unsure;
-  report->attention = reader.get<Attention>();
+  report->state = reader.get<WaitState>();
   report->written = get_time(reader, asked);
   for (int index = 0; index < std::min<int>(count, std::ssize(report->waits)); ++index) {
     WaitReport::Wait& wait = report->waits[report->count];
@@ -72,10 +73,10 @@ std::unique_ptr<WaitReport> get_waits(Reader& reader, int world_size, absl::Dura
   return report;
 }
 
-std::unique_ptr<PlightReport> get_plight(Reader& reader) {
+std::unique_ptr<ErrorReport> get_plight(Reader& reader) {
   const absl::Status cause = reader.get_status();
   if (cause.ok()) return nullptr;
-  return std::make_unique<PlightReport>(PlightReport::of(cause, get_time(reader)));
+  return std::make_unique<ErrorReport>(ErrorReport::of(cause, get_time(reader)));
 }
 
 }  // namespace funcol::detail::net

@@ -4,19 +4,19 @@
 #include <memory>
 
 #include "gloo/bytes.h"
-#include "gloo/standing.h"
+#include "gloo/peer_progress.h"
 #include "transport/rank_reports.h"
 
 namespace funcol::detail::net {
 
-void put_report(Writer& writer, const Standing& standing);
+void put_report(Writer& writer, const PeerProgress& standing);
 void put_report(Writer& writer, const WaitReport& report);
-void put_report(Writer& writer, const PlightReport& report);
+void put_report(Writer& writer, const ErrorReport& report);
 
 // An answer may have been written as soon as its question was `asked`, so what it says was seen is
 // dated from then. The last two are null for an empty report.
-Standing get_standing(Reader& reader, absl::Duration asked);
+PeerProgress get_standing(Reader& reader, absl::Duration asked);
 std::unique_ptr<WaitReport> get_waits(Reader& reader, int world_size, absl::Duration asked);
-std::unique_ptr<PlightReport> get_plight(Reader& reader);
+std::unique_ptr<ErrorReport> get_plight(Reader& reader);
 
 }  // namespace funcol::detail::net

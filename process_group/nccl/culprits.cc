@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "runtime/communicator.h"
 #include "runtime/diagnosis.h"
-#include "transport/question_pace.h"
+#include "transport/probe_timing.h"
 
 namespace funcol::detail::nccl {
 namespace {
@@ -23,7 +23,7 @@ bool involves(const GpuTask& task, int rank) {
 absl::Status failure_of(const GpuTask& task, int rank) {
   const Communicator& group = *task.group;
   const absl::Status cause = group.backend().plight_of(group.world_ranks()[rank]).cause();
-  return group.engine().plight().knew_of(cause, task.epoch) ? absl::OkStatus() : cause;
+  return group.engine().rank_error().knew_of(cause, task.epoch) ? absl::OkStatus() : cause;
 }
 
 // The deaths of all ranks of the task's group for which `concerns` holds, or else OK.
@@ -49,7 +49,7 @@ absl::Status deaths_among(const GpuTask& task, absl::FunctionRef<bool(int rank)>
 
 bool is_silent(Backend& backend, int rank, absl::Duration silence) {
   const absl::Duration now = monotonic_now();
-  const Contact contact = backend.ask_after(rank, now - silence / 4);
+  const ProbeState contact = backend.ask_after(rank, now - silence / 4);
   const bool on_this_host = contact.answered == absl::InfiniteDuration();
   return now - (on_this_host ? backend.waits_of(rank).alive : contact.silent_since) >= silence;
 }

@@ -15,7 +15,7 @@
 #include "nccl/device_cache.h"
 #include "nccl/task_outcome.h"
 #include "runtime/device_queue.h"
-#include "runtime/plight.h"
+#include "runtime/rank_error.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol::detail::nccl {
@@ -114,7 +114,7 @@ struct GpuTask final : Launch {
   int rank = 0;
   int world_rank = 0;
   uint64_t number = 0;
-  Plight::Epoch epoch = 0;
+  RankError::Epoch epoch = 0;
   CUstream caller_stream = nullptr;
   bool captured = false;
   // If false, the need for a GPU shows only once the operands are ready.

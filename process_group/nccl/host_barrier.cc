@@ -49,11 +49,11 @@ bool HostBarrier::passed() {
     arrival_ = std::make_unique<Transfer>();
     channel_->start(*arrival_);
   }
-  const Step step = channel_->advance();
-  if (step == Step::kBlocked) {
+  const TransferState step = channel_->advance();
+  if (step == TransferState::kBlocked) {
     return std::ranges::all_of(channel_->missing(), [&](int rank) { return has_gone(rank); });
   }
-  return step != Step::kAdvanced;
+  return step != TransferState::kAdvanced;
 }
 
 }  // namespace funcol::detail::nccl

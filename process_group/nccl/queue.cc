@@ -139,7 +139,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     task->rank = group.rank();
     task->world_rank = group.world_rank();
     task->number = submitted_.fetch_add(1, std::memory_order_relaxed) + 1;
-    task->epoch = group.engine().plight().epoch();
+    task->epoch = group.engine().rank_error().epoch();
     task->results = std::move(request.results);
     for (Completion* result : task->results) result->set_launch(task);
     task->checks_pending.store(static_cast<int>(task->parts.size()));

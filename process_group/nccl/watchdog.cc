@@ -212,7 +212,7 @@ void Watchdog::spread_failure(GpuTask& task) {
   if (needs_gpu && health.failed()) task.end(GpuTask::End::kFailed, health.status());
   if (needs_gpu && comms_.aborting()) task.end(GpuTask::End::kFailed, comms_.cause());
   // An input that fails before the task is planned refuses it instead.
-  if (task.planned.load() && task.group->engine().plight().failures() > 0) {
+  if (task.planned.load() && task.group->engine().rank_error().failures() > 0) {
     for (const TaskOutcomeRef& source : task.sources) {
       if (source->failed()) task.end(GpuTask::End::kFailed, source->error());
     }
@@ -222,7 +222,7 @@ void Watchdog::spread_failure(GpuTask& task) {
   const bool first_look = !std::exchange(task.failure_spread, true);
   if (ending == GpuTask::End::kRefused) return;
   // The group may have failed already, in other words for the same cause.
-  if (first_look) task.group->engine().plight().remember(task.cause);
+  if (first_look) task.group->engine().rank_error().remember(task.cause);
   health.fail(task.cause);
   if (task.launching.load() && !task.error_free) comms_.request_abort(task.cause);
 }

@@ -9,7 +9,7 @@
 #include "nccl/culprits.h"
 #include "nccl/watchdog.h"
 #include "runtime/communicator.h"
-#include "transport/question_pace.h"
+#include "transport/probe_timing.h"
 
 namespace funcol::detail::nccl {
 namespace {
@@ -46,7 +46,7 @@ absl::Status explain_timeout(const GpuTask& task, absl::Span<const int> stopped,
                 text("the stream of rank ", task.world_rank, " did not reach ", describe(task),
                      " within ", timeout, ": earlier work on it has not finished"));
   }
-  if (running < timeout + kMuteLimit) return absl::OkStatus();
+  if (running < timeout + kProbeTimeout) return absl::OkStatus();
   FUNCOL_RETURN_IF_ERROR(find_death(task));
   return late(
       {},
@@ -77,7 +77,7 @@ std::optional<WaitReport::Wait> Watchdog::check_progress(GpuTask& task) {
   }
 
   const absl::Duration timeout = task.call().timeout.value_or(task.group->timeout());
-  const std::vector<int> stopped = find_stopped_ranks(task, telling_silence(timeout));
+  const std::vector<int> stopped = find_stopped_ranks(task, suspicious_silence(timeout));
   if (running >= timeout) {
     const absl::Status cause = explain_timeout(task, stopped, timeout, running);
     if (!cause.ok()) task.end(GpuTask::End::kFailed, cause);

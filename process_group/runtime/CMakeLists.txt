@@ -14,12 +14,12 @@ funcol_add_layer(
           exit_report.cc
           group_health.cc
           inline_call.cc
-          inquiry.cc
+          hang_analyzer.cc
           observer.cc
           op_queue.cc
           op_queue_watch.cc
           operation.cc
-          plight.cc
+          rank_error.cc
           process_group.cc
           shrink.cc
           submit.cc

@@ -14,10 +14,10 @@ namespace {
 // What each queued call, and each piece of work that comes of one, cannot finish without.
 class Dependencies {
  public:
-  explicit Dependencies(absl::Span<OpQueue* const> lanes) {
-    for (const OpQueue* lane : lanes) {
+  explicit Dependencies(absl::Span<OpQueue* const> queues) {
+    for (const OpQueue* queue : queues) {
       const Operation* previous = nullptr;
-      for (const Operation* call = lane->head(); call != nullptr; call = call->queued.next) {
+      for (const Operation* call = queue->head(); call != nullptr; call = call->queued.next) {
         if (previous != nullptr) nodes_[call].needs.push_back(previous);
         add_call(*call);
         previous = call;
@@ -117,15 +117,15 @@ std::vector<Awaited> BlockedThreads::list() const {
   return awaited_;
 }
 
-DependencySearch mark_awaited_lanes(absl::Span<OpQueue* const> lanes,
-                                    absl::Span<const Awaited> awaited) {
+DependencySearch mark_awaited_queues(absl::Span<OpQueue* const> queues,
+                                     absl::Span<const Awaited> awaited) {
   if (awaited.empty()) {
-    for (OpQueue* lane : lanes) lane->set_awaited(false);
+    for (OpQueue* queue : queues) queue->set_awaited(false);
     return {};
   }
-  Dependencies dependencies(lanes);
+  Dependencies dependencies(queues);
   for (const Awaited& each : awaited) dependencies.follow(each);
-  for (OpQueue* lane : lanes) lane->set_awaited(dependencies.is_needed(lane->head()));
+  for (OpQueue* queue : queues) queue->set_awaited(dependencies.is_needed(queue->head()));
   return dependencies.summary();
 }
 

@@ -45,10 +45,10 @@ struct DependencySearch {
   size_t items = 0;
 };
 
-// Tells each of `lanes` whether some of the `awaited` work needs its first call: through the lane's
-// order, operands, continuations or the GPU's order. The caller drives the engine, so no queued
-// call finishes meanwhile.
-DependencySearch mark_awaited_lanes(absl::Span<OpQueue* const> lanes,
-                                    absl::Span<const Awaited> awaited);
+// Tells each of `queues` whether some of the `awaited` work needs its first call: through the
+// queue's order, operands, continuations or the GPU's order. The caller drives the engine, so no
+// queued call finishes meanwhile.
+DependencySearch mark_awaited_queues(absl::Span<OpQueue* const> queues,
+                                     absl::Span<const Awaited> awaited);
 
 }  // namespace funcol::detail

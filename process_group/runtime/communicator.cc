@@ -27,7 +27,7 @@ class EndMarker final : public Operation {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(
-    std::shared_ptr<World> world, GroupSpec spec, std::shared_ptr<Membership> family) {
+    std::shared_ptr<World> world, GroupSpec spec, std::shared_ptr<Membership> scope) {
   FUNCOL_ASSIGN_OR_RETURN(
       std::unique_ptr<Membership> membership,
       world->engine->backend().join(spec.key, spec.parent_key, spec.world_ranks, spec.rank));
@@ -35,7 +35,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(
   std::vector<int> everyone(spec.world_ranks.size());
   std::iota(everyone.begin(), everyone.end(), 0);
   auto group = std::make_unique<Communicator>(std::move(world), std::move(spec),
-                                              std::move(membership), std::move(family));
+                                              std::move(membership), std::move(scope));
   group->collectives_ =
       std::make_unique<OpQueue>(*group, std::move(channel), std::move(everyone), false);
   return group;
@@ -43,12 +43,12 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(
 
 Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
                            std::unique_ptr<Membership> membership,
-                           std::shared_ptr<Membership> family)
+                           std::shared_ptr<Membership> scope)
     : world_(std::move(world)),
       spec_(std::make_shared<GroupSpec>(std::move(spec))),
-      family_(std::move(family)),
+      scope_(std::move(scope)),
       membership_(std::move(membership)),
-      health_(*membership_, family_.get(), engine().plight(), world_rank()) {}
+      health_(*membership_, scope_.get(), engine().rank_error(), world_rank()) {}
 
 Communicator::~Communicator() {
   drain();
@@ -82,23 +82,23 @@ int Communicator::skipped_exchanges(int peer) {
 
 void Communicator::abort(std::string_view reason) {
   health_.fail(aborted(world_rank(), key(), text("group \"", name(), "\""), reason,
-                       engine().plight().current()));
+                       engine().rank_error().current()));
 }
 
 uint64_t Communicator::next_scope_key() {
-  return Hash(key()).add(families_.fetch_add(1, std::memory_order_relaxed)).value();
+  return Hash(key()).add(scopes_.fetch_add(1, std::memory_order_relaxed)).value();
 }
 
 void Communicator::drain() {
   std::vector<Ref<Completion>> ends;
-  const auto mark = [&](OpQueue& lane) {
+  const auto mark = [&](OpQueue& queue) {
     auto marker = std::make_unique<EndMarker>();
     marker->queued.completion = new Completion;
     ends.push_back(Ref<Completion>::adopt(marker->queued.completion));
-    engine().submit(lane, std::move(marker));
+    engine().submit(queue, std::move(marker));
   };
   mark(*collectives_);
-  for (const auto& [route, lane] : pairs_) mark(*lane);
+  for (const auto& [route, queue] : pairs_) mark(*queue);
 
   const auto drained_within = [&](absl::Duration limit) {
     const Deadline deadline(limit);

@@ -15,23 +15,23 @@
 #include <vector>
 
 #include "runtime/group_health.h"
-#include "runtime/group_spec.h"
 #include "runtime/op_queue.h"
 #include "runtime/route.h"
 #include "runtime/world.h"
 #include "transport/backend.h"
+#include "transport/group_spec.h"
 
 namespace funcol::detail {
 
 // The state behind a ProcessGroup. Any thread may call it.
 class Communicator {
  public:
-  // The group also fails when a failure is announced in `family`, which may be null.
+  // The group also fails when a failure is announced in `scope`, which may be null.
   static absl::StatusOr<std::unique_ptr<Communicator>> join(std::shared_ptr<World> world,
                                                             GroupSpec spec,
-                                                            std::shared_ptr<Membership> family);
+                                                            std::shared_ptr<Membership> scope);
   Communicator(std::shared_ptr<World> world, GroupSpec spec, std::unique_ptr<Membership> membership,
-               std::shared_ptr<Membership> family);
+               std::shared_ptr<Membership> scope);
   // Finishes the queued calls within the timeout, or else aborts.
   ~Communicator();
 
@@ -69,7 +69,7 @@ class Communicator {
 
   std::shared_ptr<World> world_;
   std::shared_ptr<const GroupSpec> spec_;
-  std::shared_ptr<Membership> family_;
+  std::shared_ptr<Membership> scope_;
   std::unique_ptr<Membership> membership_;
   GroupHealth health_;
   std::unique_ptr<OpQueue> collectives_;
@@ -77,7 +77,7 @@ class Communicator {
   std::map<Route, std::unique_ptr<OpQueue>> pairs_;
   std::map<int, int> skipped_exchanges_;
   // Both relaxed: callers order their calls.
-  std::atomic<uint64_t> families_{0};
+  std::atomic<uint64_t> scopes_{0};
   std::atomic<bool> shrunk_{false};
 };
 

@@ -131,7 +131,7 @@ void abort_scope(const ProcessGroup& parent, const AbortScope& scope, std::strin
   const Communicator& group = communicator_of(parent);
   if (scope.membership == nullptr || group.engine().inherited()) return;
   scope.membership->announce_failure(
-      aborted(group.world_rank(), scope.key, what, reason, group.engine().plight().current()));
+      aborted(group.world_rank(), scope.key, what, reason, group.engine().rank_error().current()));
 }
 
 absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,

@@ -30,9 +30,9 @@ struct OpContext {
 };
 
 // Such as `call 3 of group "tp"`.
-std::string place(const OpContext& scene);
+std::string place(const OpContext& context);
 // The same as a number.
-uint64_t call_id(const OpContext& scene);
+uint64_t call_id(const OpContext& context);
 
 // One rank's side of a disagreement, in the fixed size in which ranks exchange it.
 struct OpDescription {
@@ -45,28 +45,28 @@ struct OpDescription {
 };
 // `objection` is what this rank found wrong, if anything. `has_failed_groups` tells a group's
 // error, as the reason for a refusal, from one that the program made up.
-OpDescription make_statement(const Operation& operation, const absl::Status& objection,
-                             bool has_failed_groups);
+OpDescription make_description(const Operation& operation, const absl::Status& objection,
+                               bool has_failed_groups);
 
 // Or the failure that one side passes on.
-absl::Status disagreement(const OpContext& scene, absl::Span<const int> ranks,
-                          absl::Span<const OpDescription> statements);
+absl::Status disagreement(const OpContext& context, absl::Span<const int> ranks,
+                          absl::Span<const OpDescription> descriptions);
 
 // Such as "ranks 2, 3 died or exited before finishing " and then `call`.
 absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_key,
                        std::string_view call);
-absl::Status departure(const OpContext& scene, const Operation& operation, int waiting,
+absl::Status departure(const OpContext& context, const Operation& operation, int waiting,
                        absl::Span<const int> gone, Presence how);
 
 // Such as `call 3 of group "tp", all_reduce(float32[4], sum) at train.cc:12`.
-std::string describe_call(const OpContext& scene, const Operation& operation);
+std::string describe_call(const OpContext& context, const Operation& operation);
 
 // `held_up` are the call's missing ranks if they only wait for the `late` ones, elsewhere.
-absl::Status lateness(const OpContext& scene, const Operation& operation, int waiting,
+absl::Status lateness(const OpContext& context, const Operation& operation, int waiting,
                       absl::Span<const int> late, absl::Span<const int> held_up,
                       absl::Duration timeout, absl::Span<const std::string> details);
 
-absl::Status stuck_operand(const OpContext& scene, const Operation& operation, int rank,
+absl::Status stuck_operand(const OpContext& context, const Operation& operation, int rank,
                            absl::Duration waited);
 
 // `plight` is the failure that the rank had not got over, or OK.
@@ -74,7 +74,7 @@ absl::Status aborted(int rank, uint64_t group_key, std::string_view what, std::s
                      const absl::Status& plight);
 
 // An error that arose on `rank` itself, as the other ranks should read it.
-absl::Status local_failure(const OpContext& scene, const Operation& operation, int rank,
+absl::Status local_failure(const OpContext& context, const Operation& operation, int rank,
                            const absl::Status& error);
 
 }  // namespace funcol::detail

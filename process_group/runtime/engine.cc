@@ -109,8 +109,8 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> b
 Engine::Engine(std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)),
       bell_(backend_->doorbell()),
-      crowded_(backend_->oversubscribed()),
-      plight_(*backend_),
+      oversubscribed_(backend_->oversubscribed()),
+      rank_error_(*backend_),
       waits_(*backend_),
       recorder_(backend_->world_id(), backend_->rank(), backend_->size()) {}
 
@@ -128,15 +128,15 @@ void Engine::shut_down() {
   }
 }
 
-void Engine::submit(OpQueue& lane, std::unique_ptr<Operation> operation) {
-  lane.weigh(*operation);
+void Engine::submit(OpQueue& queue, std::unique_ptr<Operation> operation) {
+  queue.weigh(*operation);
   operation->queued.epoch = note_call();
   if (Driver driver(*this); driver.take()) {
     empty_inbox();
-    enqueue(lane, std::move(operation));
+    enqueue(queue, std::move(operation));
   } else {
     Operation* added = operation.release();
-    added->queued.queue = &lane;
+    added->queued.queue = &queue;
     added->queued.next = inbox_.load();
     while (!inbox_.compare_exchange_weak(added->queued.next, added)) {
     }
@@ -145,21 +145,21 @@ void Engine::submit(OpQueue& lane, std::unique_ptr<Operation> operation) {
   unpark();
 }
 
-void Engine::adopt(OpQueue& lane, std::unique_ptr<Operation> operation, Step step) {
-  active_.push_back(&lane);
+void Engine::adopt(OpQueue& queue, std::unique_ptr<Operation> operation, TransferState step) {
+  active_.push_back(&queue);
   note_queued();
-  lane.weigh(*operation);
-  lane.adopt(std::move(operation), step);
+  queue.weigh(*operation);
+  queue.adopt(std::move(operation), step);
 }
 
-Plight::Epoch Engine::note_call() {
+RankError::Epoch Engine::note_call() {
   const void* known = sole_caller_.load(std::memory_order_relaxed);
   if (known != mark_of_this_thread() && known != this &&
       (known != nullptr || !sole_caller_.compare_exchange_strong(known, mark_of_this_thread(),
                                                                  std::memory_order_relaxed))) {
     sole_caller_.store(this, std::memory_order_relaxed);
   }
-  return plight_.epoch();
+  return rank_error_.epoch();
 }
 
 bool Engine::is_parked(const Completion* awaited, absl::Duration limit) const {
@@ -172,7 +172,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
                          const Completion* awaited) {
   std::optional<Deadline> deadline;
   if (limit != absl::InfiniteDuration()) deadline.emplace(limit);
-  Backoff patience(crowded_);
+  Backoff backoff(oversubscribed_);
   Waiter waiter(*this, awaited);
   Driver driver(*this);
   while (!done()) {
@@ -192,8 +192,8 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
       return done();
     }
     if (turn.advanced) {
-      patience.reset();
-    } else if (!patience.linger()) {
+      backoff.reset();
+    } else if (!backoff.linger()) {
       waiter.enter();
       driver.let_go();
       doze(done, deadline ? deadline->remaining() : limit, waiter, is_parked(awaited, limit));
@@ -202,9 +202,9 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
   return true;
 }
 
-void Engine::enqueue(OpQueue& lane, std::unique_ptr<Operation> operation) {
-  if (lane.idle()) active_.push_back(&lane);
-  lane.push(std::move(operation));
+void Engine::enqueue(OpQueue& queue, std::unique_ptr<Operation> operation) {
+  if (queue.idle()) active_.push_back(&queue);
+  queue.push(std::move(operation));
   note_queued();
 }
 
@@ -223,29 +223,29 @@ void Engine::empty_inbox() {
   while (oldest != nullptr) {
     std::unique_ptr<Operation> operation(oldest);
     oldest = std::exchange(operation->queued.next, nullptr);
-    OpQueue& lane = *operation->queued.queue;
-    enqueue(lane, std::move(operation));
+    OpQueue& queue = *operation->queued.queue;
+    enqueue(queue, std::move(operation));
   }
 }
 
-// Lanes take turns, so that a long call holds up no other group.
+// Queues take turns, so that a long call holds up no other group.
 OpQueue::Turn Engine::step() {
   empty_inbox();
   for (size_t tried = 0; tried < active_.size(); ++tried) {
-    if (next_lane_ >= active_.size()) next_lane_ = 0;
-    OpQueue& lane = *active_[next_lane_];
-    OpQueue::Turn turn = lane.step();
-    if (lane.idle()) {
-      active_.erase(active_.begin() + static_cast<ptrdiff_t>(next_lane_));
+    if (next_queue_ >= active_.size()) next_queue_ = 0;
+    OpQueue& queue = *active_[next_queue_];
+    OpQueue::Turn turn = queue.step();
+    if (queue.idle()) {
+      active_.erase(active_.begin() + static_cast<ptrdiff_t>(next_queue_));
       busy_.store(!active_.empty(), std::memory_order_relaxed);
     } else {
-      ++next_lane_;
+      ++next_queue_;
     }
     if (turn.advanced) {
       if (std::exchange(waits_posted_, false)) [[unlikely]] {
-        waits_.set_lane_waits({});
+        waits_.set_queue_waits({});
       }
-      // A busy rank never sleeps, and must still notice that another of its lanes is stuck.
+      // A busy rank never sleeps, and must still notice that another of its queues is stuck.
       if (active_.size() > (turn.finished ? 0 : 1) && ++turns_ % kTurnsPerWatch == 0) {
         watch(nullptr);
       }
@@ -260,19 +260,19 @@ void Engine::watch(const Completion* awaited, bool parked) {
   if (now < next_watch_) return;
   next_watch_ = now + kWatchInterval;
   if (std::ranges::any_of(active_, &OpQueue::stalled)) {
-    find_awaited_lanes(now, awaited);
+    find_awaited_queues(now, awaited);
     report_waits(now, parked);
   }
   const bool moved = std::exchange(ended_at_watch_, recorder_.finished()) != recorder_.finished();
-  for (OpQueue* lane : active_) lane->watch(now, moved);
+  for (OpQueue* queue : active_) queue->watch(now, moved);
 }
 
-void Engine::find_awaited_lanes(absl::Duration now, const Completion* awaited) {
+void Engine::find_awaited_queues(absl::Duration now, const Completion* awaited) {
   if (!dependency_search_.due(now)) return;
   std::vector<Awaited> all = blocked_.list();
   if (awaited != nullptr) all.push_back(Awaited::of(*awaited));
   const absl::Duration started = thread_cpu_time();
-  const DependencySearch search = mark_awaited_lanes(active_, all);
+  const DependencySearch search = mark_awaited_queues(active_, all);
   blocked_on_host_ = !all.empty() && !search.needs_device;
   // Where a search is slow, as under a sanitizer, searches must still leave time for the calls.
   dependency_search_.note_pass(now + 8 * (thread_cpu_time() - started), search.items);
@@ -280,21 +280,21 @@ void Engine::find_awaited_lanes(absl::Duration now, const Completion* awaited) {
 
 void Engine::report_waits(absl::Duration now, bool parked) {
   WaitReport report{.written = now};
-  for (OpQueue* lane : active_) {
+  for (OpQueue* queue : active_) {
     // The rank may yet move in a way that the report does not show.
-    if (lane->awaited() && !lane->add_wait_to(report)) parked = false;
+    if (queue->awaited() && !queue->add_wait_to(report)) parked = false;
   }
   const bool blocked = report.count > 0 || report.unsure;
   const bool unsure = report.unsure;
-  for (OpQueue* lane : active_) {
-    if (!lane->awaited()) lane->add_wait_to(report);
+  for (OpQueue* queue : active_) {
+    if (!queue->awaited()) queue->add_wait_to(report);
   }
   if (blocked) {
-    report.attention = parked ? Attention::kParked : Attention::kWaiting;
+    report.state = parked ? WaitState::kParked : WaitState::kWaiting;
     report.unsure = unsure;
   }
   if (report.count == 0 && !report.unsure) return;
-  waits_.set_lane_waits(report, blocked_on_host_);
+  waits_.set_queue_waits(report, blocked_on_host_);
   waits_posted_ = true;
 }
 
@@ -340,7 +340,7 @@ void Engine::publish(std::unique_ptr<Operation> finished, Driver& driver) {
 
 absl::Status Engine::tell(absl::Status error) {
   if (error.ok() || inherited()) return error;
-  plight_.hear(error);
+  rank_error_.acknowledge(error);
   record_new_failures();
   return error;
 }
@@ -350,12 +350,12 @@ std::vector<CallRecord> Engine::calls() {
   while (!driver.take()) absl::SleepFor(absl::Microseconds(50));
   empty_inbox();
   std::vector<CallRecord> records = recorder_.finished_calls();
-  for (const OpQueue* lane : active_) lane->record_pending(records);
+  for (const OpQueue* queue : active_) queue->record_pending(records);
   return records;
 }
 
 std::string Engine::describe_pending_call() {
-  // A signal's handler may have called `exit` on the very thread that has the lanes.
+  // A signal's handler may have called `exit` on the very thread that has the queues.
   const Deadline deadline(absl::Milliseconds(100));
   Driver driver(*this);
   while (!driver.take()) {
@@ -363,16 +363,16 @@ std::string Engine::describe_pending_call() {
     absl::SleepFor(absl::Microseconds(50));
   }
   empty_inbox();
-  for (const OpQueue* lane : active_) {
-    if (std::string call = lane->describe_pending_call(); !call.empty()) return call;
+  for (const OpQueue* queue : active_) {
+    if (std::string call = queue->describe_pending_call(); !call.empty()) return call;
   }
   return {};
 }
 
 void Engine::record_new_failures() {
-  const uint64_t failures = backend_->failures() + plight_.failures();
+  const uint64_t failures = backend_->failures() + rank_error_.failures();
   if (!recorder_.is_behind(failures)) return;
-  recorder_.write_for_failure(failures, plight_.last_cause(), [this] { return calls(); });
+  recorder_.write_for_failure(failures, rank_error_.last_cause(), [this] { return calls(); });
 }
 
 void Engine::run_progress_thread() {
@@ -386,13 +386,13 @@ void Engine::run_progress_thread() {
     record_new_failures();
 
     // A caller that is in the middle of a wait holds `driving_`, or counts among the waiters.
-    Backoff patience(/*oversubscribed=*/true);
+    Backoff backoff(/*oversubscribed=*/true);
     while (!relieved() && !driving_.load()) {
       progressing_.store(true);
       record_new_failures();
       if (poll(nullptr)) {
-        patience.reset();
-      } else if (!patience.linger()) {
+        backoff.reset();
+      } else if (!backoff.linger()) {
         Waiter uncounted(*this, nullptr);
         doze(relieved, kLongestSleep, uncounted, false);
       }

@@ -17,32 +17,33 @@
 #include "diagnostics/flight_recorder.h"
 #include "runtime/awaited_calls.h"
 #include "runtime/op_queue.h"
-#include "runtime/plight.h"
+#include "runtime/rank_error.h"
 #include "runtime/wait_reporter.h"
 #include "transport/backend.h"
 
 namespace funcol::detail {
 
-// Moves all of one rank's lanes forward. Handing work to another thread costs far more than a small
-// collective, so callers do the work: they post in `submit` and finish in `drive_until`. A progress
-// thread looks in at intervals, and steps in only when work is pending and nobody is waiting.
+// Moves all of one rank's queues forward. Handing work to another thread costs far more than a
+// small collective, so callers do the work: they post in `submit` and finish in `drive_until`. A
+// progress thread looks in at intervals, and steps in only when work is pending and nobody is
+// waiting.
 //
-// Whoever wins `driving_` owns the lanes. Nobody blocks on it: a caller that loses leaves its call
+// Whoever wins `driving_` owns the queues. Nobody blocks on it: a caller that loses leaves its call
 // in the inbox. Outcomes are published after letting go, since that runs the user's code.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   static absl::StatusOr<std::shared_ptr<Engine>> start(std::unique_ptr<Backend> backend);
   explicit Engine(std::unique_ptr<Backend> backend);
-  // Ends the progress thread, once all lanes are idle for good.
+  // Ends the progress thread, once all queues are idle for good.
   void shut_down();
 
   Backend& backend() const { return *backend_; }
-  Plight& plight() { return plight_; }
+  RankError& rank_error() { return rank_error_; }
   WaitReporter& waits() { return waits_; }
   FlightRecorder& recorder() { return recorder_; }
   bool inherited() const { return fork_guard_.inherited(); }
 
-  void submit(OpQueue& lane, std::unique_ptr<Operation> operation);
+  void submit(OpQueue& queue, std::unique_ptr<Operation> operation);
   // Works and sleeps until `done`, or returns false after `limit`. Whatever makes `done` true,
   // other than the engine's own work, must be followed by `wake`. `awaited` is the call that the
   // program is waiting for, if it is.
@@ -53,29 +54,29 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool poll(const Completion* awaited);
   void wake() { bell_.ring(); }
 
-  // For InlineCall. The first takes the lanes if no call is pending, and `let_go` gives them up.
+  // For InlineCall. The first takes the queues if no call is pending, and `let_go` gives them up.
   bool take_if_idle() {
     if (driving_.exchange(true)) return false;
     if (active_.empty() && inbox_.load() == nullptr) return true;
     let_go();
     return false;
   }
-  Plight::Epoch note_call();
-  void adopt(OpQueue& lane, std::unique_ptr<Operation> operation, Step step);
+  RankError::Epoch note_call();
+  void adopt(OpQueue& queue, std::unique_ptr<Operation> operation, TransferState step);
   void let_go() {
     const bool pending = !active_.empty();
     driving_.store(false);
     wake();
     if (pending) unpark();
   }
-  bool oversubscribed() const { return crowded_; }
+  bool oversubscribed() const { return oversubscribed_; }
 
   // The program is being given `error`, and may end. Returns it.
   absl::Status tell(absl::Status error);
-  // The calls so far, pending ones too. It waits for a turn at the lanes.
+  // The calls so far, pending ones too. It waits for a turn at the queues.
   std::vector<CallRecord> calls();
   // For the process's exit. The first says whether the progress thread has calls to finish or to
-  // publish. The second is empty if none is pending, or if the lanes stay taken.
+  // publish. The second is empty if none is pending, or if the queues stay taken.
   bool in_progress() { return has_unattended_work() || progressing_.load(); }
   std::string describe_pending_call();
 
@@ -84,18 +85,18 @@ class Engine : public std::enable_shared_from_this<Engine> {
   class Waiter;
 
   // These need `driving_`.
-  void enqueue(OpQueue& lane, std::unique_ptr<Operation> operation);
+  void enqueue(OpQueue& queue, std::unique_ptr<Operation> operation);
   void note_queued();
   void empty_inbox();
   OpQueue::Turn step();
-  // `awaited` is what this thread waits for, if anything, and `parked` is as Attention::kParked.
+  // `awaited` is what this thread waits for, if anything, and `parked` is as WaitState::kParked.
   void watch(const Completion* awaited, bool parked = false);
-  void find_awaited_lanes(absl::Duration now, const Completion* awaited);
+  void find_awaited_queues(absl::Duration now, const Completion* awaited);
   void report_waits(absl::Duration now, bool parked);
 
   bool is_parked(const Completion* awaited, absl::Duration limit) const;
   void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter, bool parked);
-  // Lets go of the lanes first.
+  // Lets go of the queues first.
   void publish(std::unique_ptr<Operation> finished, Driver& driver);
   void record_new_failures();
 
@@ -106,9 +107,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   std::unique_ptr<Backend> backend_;
   Doorbell& bell_;
-  bool crowded_;
+  bool oversubscribed_;
   ForkGuard fork_guard_;
-  Plight plight_;
+  RankError rank_error_;
   WaitReporter waits_;
   BlockedThreads blocked_;
   FlightRecorder recorder_;
@@ -136,7 +137,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool blocked_on_host_ = false;
   DutyCycle dependency_search_{absl::Microseconds(10)};
   uint64_t ended_at_watch_ = 0;
-  size_t next_lane_ = 0;
+  size_t next_queue_ = 0;
   uint64_t turns_ = 0;
   absl::Duration next_watch_;
 

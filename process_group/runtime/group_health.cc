@@ -22,8 +22,8 @@ void GroupHealth::fail(const absl::Status& cause) {
 
 void GroupHealth::record(const absl::Status& cause) {
   cause_ = cause;
-  remembered_ = plight_.remember(cause);
-  plight_.suffer(cause);
+  remembered_ = rank_error_.remember(cause);
+  rank_error_.record(cause);
   failed_.store(true);
   log(LogLevel::kError, world_rank_, text(cause));
 }

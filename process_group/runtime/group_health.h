@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/plight.h"
+#include "runtime/rank_error.h"
 #include "transport/backend.h"
 
 namespace funcol::detail {
@@ -14,9 +14,9 @@ namespace funcol::detail {
 // The first cause of a group's failure that this rank saw. Any thread may call it.
 class GroupHealth {
  public:
-  // The group also fails with `family`, if there is one.
-  GroupHealth(Membership& membership, const Membership* family, Plight& plight, int world_rank)
-      : membership_(membership), family_(family), plight_(plight), world_rank_(world_rank) {}
+  // The group also fails with `scope`, if there is one.
+  GroupHealth(Membership& membership, const Membership* scope, RankError& plight, int world_rank)
+      : membership_(membership), scope_(scope), rank_error_(plight), world_rank_(world_rank) {}
 
   bool failed() const { return failed_.load() || announcer() != nullptr; }
   absl::Status status();
@@ -26,13 +26,13 @@ class GroupHealth {
  private:
   const Membership* announcer() const {
     if (membership_.failure_announced()) return &membership_;
-    return family_ != nullptr && family_->failure_announced() ? family_ : nullptr;
+    return scope_ != nullptr && scope_->failure_announced() ? scope_ : nullptr;
   }
   void record(const absl::Status& cause);
 
   Membership& membership_;
-  const Membership* family_;
-  Plight& plight_;
+  const Membership* scope_;
+  RankError& rank_error_;
   int world_rank_;
   std::mutex mutex_;
   absl::Status cause_;

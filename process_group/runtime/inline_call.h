@@ -64,18 +64,18 @@ class InlineCall {
   bool try_finish() {
     for (int looks = engine_.oversubscribed() ? 1 : kMostLooks; small_;) {
       step_ = queue_.channel_->advance();
-      if (step_ == Step::kAdvanced) continue;
-      if (step_ != Step::kBlocked || --looks == 0) break;
+      if (step_ == TransferState::kAdvanced) continue;
+      if (step_ != TransferState::kBlocked || --looks == 0) break;
       Backoff::relax();
     }
-    return step_ == Step::kFinished;
+    return step_ == TransferState::kFinished;
   }
 
   // The caller fills in the operands.
   TensorMeta& record() {
     stage_ = Stage::kIdle;
-    engine_.plight().note_success(epoch_);
-    return engine_.recorder().note_inline(queue_.origin(), call_, progress_);
+    engine_.rank_error().note_success(epoch_);
+    return engine_.recorder().note_inline(queue_.origin(), call_.name.text, call_.where, progress_);
   }
   // The operation's `begin` is never called.
   Work queue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result);
@@ -96,9 +96,9 @@ class InlineCall {
   Engine& engine_;
   OpQueue& queue_;
   Stage stage_ = Stage::kImpossible;
-  Step step_ = Step::kBlocked;
+  TransferState step_ = TransferState::kBlocked;
   bool small_ = false;
-  Plight::Epoch epoch_ = 0;
+  RankError::Epoch epoch_ = 0;
   CallProgress progress_;
 };
 

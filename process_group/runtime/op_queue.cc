@@ -11,7 +11,7 @@
 namespace funcol::detail {
 namespace {
 
-// Dropped calls flood a lane at 8 large ones, 64 MiB of input, or 4,096 small ones. Calls that
+// Dropped calls flood a queue at 8 large ones, 64 MiB of input, or 4,096 small ones. Calls that
 // something still waits for, but whose inputs only the queue holds, may go four times as far.
 constexpr int64_t kFloodWeight = int64_t{64} << 20;
 constexpr int64_t kLeastWeight = kFloodWeight / 4096;
@@ -52,12 +52,12 @@ void OpQueue::push(std::unique_ptr<Operation> operation) {
   }
 }
 
-void OpQueue::adopt(std::unique_ptr<Operation> operation, Step step) {
+void OpQueue::adopt(std::unique_ptr<Operation> operation, TransferState step) {
   ++calls_;
   head_ = tail_ = operation.release();
   stalled_since_.reset();
   state_ = State::kRunning;
-  if (step == Step::kDisagreed) explain();
+  if (step == TransferState::kDisagreed) explain();
 }
 
 void OpQueue::number(CallProgress& progress) {
@@ -124,24 +124,24 @@ OpQueue::Turn OpQueue::replace_refused() {
 }
 
 OpQueue::Turn OpQueue::run() {
-  Step step = channel_->advance();
+  TransferState step = channel_->advance();
   // A failure stops only a call that is blocked, so one that all ranks have done their part of
   // succeeds even if a rank has since aborted or gone.
   const bool doomed =
-      step == Step::kBlocked && group_.health().failed() && !channel_->may_yet_finish();
+      step == TransferState::kBlocked && group_.health().failed() && !channel_->may_yet_finish();
   // The last rank may have done its part, and then failed the group, since the first look.
   if (doomed) step = channel_->advance();
-  if (step == Step::kBlocked) {
+  if (step == TransferState::kBlocked) {
     const bool abandoned = has_only_refused_messages() && tail_->role() == Role::kEndMarker &&
                            state_ == State::kRunning;
     return abandoned || doomed ? fail_head() : Turn{};
   }
   stalled_since_.reset();
-  if (step == Step::kFailed) {
-    return fail(local_failure(scene(), *head_, group_.world_rank(), channel_->error()));
+  if (step == TransferState::kFailed) {
+    return fail(local_failure(context(), *head_, group_.world_rank(), channel_->error()));
   }
-  if (step == Step::kFinished) return resume();
-  if (step == Step::kDisagreed) explain();
+  if (step == TransferState::kFinished) return resume();
+  if (step == TransferState::kDisagreed) explain();
   return {true, nullptr};
 }
 
@@ -149,21 +149,22 @@ OpQueue::Turn OpQueue::resume() {
   if (state_ == State::kExplaining) {
     std::vector<int> everyone(members_.size());
     std::iota(everyone.begin(), everyone.end(), 0);
-    return fail(disagreement(scene(), world_ranks(everyone), statements_));
+    return fail(disagreement(context(), world_ranks(everyone), descriptions_));
   }
   const absl::StatusOr<bool> more = head_->resume(transfer_);
   if (absl::IsFailedPrecondition(more.status()) && members_.size() > 1) {
     object(more.status());
     return {true, nullptr};
   }
-  if (!more.ok()) return fail(local_failure(scene(), *head_, group_.world_rank(), more.status()));
+  if (!more.ok()) return fail(local_failure(context(), *head_, group_.world_rank(), more.status()));
   if (*more) {
     channel_->start(transfer_);
     return {true, nullptr};
   }
   state_ = State::kNew;
   transfer_.result = {};
-  if (head_->role() != Role::kRefusal) group_.engine().plight().note_success(head_->queued.epoch);
+  if (head_->role() != Role::kRefusal)
+    group_.engine().rank_error().note_success(head_->queued.epoch);
   return pop(absl::OkStatus());
 }
 
@@ -180,14 +181,14 @@ void OpQueue::object(absl::Status objection) {
 // Only a fingerprint travels with each call; the words are exchanged when they are needed.
 void OpQueue::explain() {
   constexpr CallName kExplanation("explanation");
-  statements_.resize(members_.size());
-  statements_.push_back(
-      make_statement(*head_, objection_, group_.engine().plight().failures() > 0));
+  descriptions_.resize(members_.size());
+  descriptions_.push_back(
+      make_description(*head_, objection_, group_.engine().rank_error().failures() > 0));
   transfer_.reset(Pattern::kAllGather);
   transfer_.fingerprint = kExplanation.hash;
   transfer_.device = Device::cpu();
-  transfer_.input.add(View::contiguous(&statements_.back(), sizeof(OpDescription)));
-  transfer_.output.add(View::parts(statements_.data(), sizeof(OpDescription)));
+  transfer_.input.add(View::contiguous(&descriptions_.back(), sizeof(OpDescription)));
+  transfer_.output.add(View::parts(descriptions_.data(), sizeof(OpDescription)));
   state_ = State::kExplaining;
   channel_->start(transfer_);
 }
@@ -219,7 +220,8 @@ OpQueue::Turn OpQueue::pop(absl::Status outcome) {
   if (finished->role() == Role::kCall) --calls_;
   weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
   if (finished->role() != Role::kEndMarker && (outcome.ok() || ++failed_ <= kMostQueuedRecords)) {
-    group_.engine().recorder().note_finished(origin(), *finished, outcome);
+    group_.engine().recorder().note_finished(
+        [&](CallRecord& record) { fill_record(record, *finished, &outcome); });
   }
   finished->queued.outcome = std::move(outcome);
   return {true, std::move(finished)};
@@ -251,7 +253,7 @@ std::vector<int> OpQueue::world_ranks(const std::vector<int>& channel_ranks) con
   return ranks;
 }
 
-OpContext OpQueue::scene() const {
+OpContext OpQueue::context() const {
   return {group_.name(), head_->queued.progress.number, point_to_point_, group_.key()};
 }
 
@@ -260,11 +262,28 @@ CallOrigin OpQueue::origin() const {
   return {group_.spec(), members_[0], members_[1]};
 }
 
+void OpQueue::fill_record(CallRecord& record, const Operation& operation,
+                          const absl::Status* outcome) const {
+  record.fill_success(origin(), operation.call().name.text, operation.call().where,
+                      operation.queued.progress);
+  record.operands.count = 0;
+  record.operands.bytes = 0;
+  operation.sketch(record.operands);
+  if (operation.queued.waited) {
+    record.was_awaited = true;
+    record.waited = *operation.queued.waited;
+  }
+  record.refused = operation.role() == Role::kRefusal;
+  if (outcome != nullptr && outcome->ok() && !record.refused) return;
+  if (outcome != nullptr) record.outcome = outcome->code();
+  record.arguments = operation.brief_arguments();
+}
+
 std::string OpQueue::describe_pending_call() const {
   for (const Operation* operation = head_; operation != nullptr;
        operation = operation->queued.next) {
     if (operation->role() != Role::kCall) continue;
-    OpContext place = scene();
+    OpContext place = context();
     place.number = operation->queued.progress.number;
     return describe_call(place, *operation);
   }
@@ -276,7 +295,7 @@ void OpQueue::record_pending(std::vector<CallRecord>& records) const {
   for (const Operation* operation = head_; operation != nullptr && count < kMostQueuedRecords;
        operation = operation->queued.next, ++count) {
     if (operation->role() == Role::kEndMarker) continue;
-    records.emplace_back().fill(origin(), *operation, nullptr);
+    fill_record(records.emplace_back(), *operation, nullptr);
   }
 }
 

@@ -17,7 +17,7 @@
 namespace funcol::detail {
 
 class Communicator;
-class Inquiry;
+class HangAnalyzer;
 
 // Calls that run in order over one channel: a group's collectives, or its messages from one rank to
 // another. Only the thread that drives the engine calls it, except where a method says otherwise.
@@ -36,8 +36,8 @@ class OpQueue {
   bool idle() const { return head_ == nullptr; }
   // Starts the call at once if it is first in line, but finishes nothing.
   void push(std::unique_ptr<Operation> operation);
-  // For an idle lane: takes a InlineCall's operation, whose transfer last gave `step`.
-  void adopt(std::unique_ptr<Operation> operation, Step step);
+  // For an idle queue: takes a InlineCall's operation, whose transfer last gave `step`.
+  void adopt(std::unique_ptr<Operation> operation, TransferState step);
   // Does a bounded amount of work, and finishes one call at most.
   Turn step();
   // The oldest call, from which Queued::next leads to the others.
@@ -47,9 +47,9 @@ class OpQueue {
   // Whether a thread is blocked in the oldest call, or in something that needs it.
   bool awaited() const { return awaited_; }
   void set_awaited(bool awaited) { awaited_ = awaited; }
-  // False unless the lane has stood still, for other ranks, since an earlier `watch`.
+  // False unless the queue has stood still, for other ranks, since an earlier `watch`.
   bool add_wait_to(WaitReport& report);
-  // Fails the group if the lane is stuck because a rank has gone or failed, or time has run out.
+  // Fails the group if the queue is stuck because a rank has gone or failed, or time has run out.
   // `rank_moved` says that some call of this rank has ended since the last look.
   void watch(absl::Duration now, bool rank_moved);
   // Empty unless a call that gives its caller an outcome is pending.
@@ -60,7 +60,7 @@ class OpQueue {
   void weigh(Operation& operation);
   // Whether calls that the caller has let go of are piling up.
   bool flooded() const;
-  // Doubles what counts as a flood, until the lane is next idle.
+  // Doubles what counts as a flood, until the queue is next idle.
   void raise_flood_level() { flood_doublings_.fetch_add(1, std::memory_order_relaxed); }
   int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
 
@@ -101,11 +101,14 @@ class OpQueue {
   // Starts the clocks of the calls that were queued since the last look.
   void note_new_calls(absl::Duration now);
   // Keeps the reports from other hosts current, for an inquiry that is near.
-  void canvass(absl::Duration now);
-  Inquiry inquire(absl::Duration now);
+  void poll_peers(absl::Duration now);
+  HangAnalyzer inquire(absl::Duration now);
   std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
-  OpContext scene() const;
+  OpContext context() const;
   CallOrigin origin() const;
+  // Sets every field but `finished_ns`. `outcome` is null for a call that is still pending.
+  void fill_record(CallRecord& record, const Operation& operation,
+                   const absl::Status* outcome) const;
 
   Communicator& group_;
   std::unique_ptr<Channel> channel_;
@@ -123,11 +126,11 @@ class OpQueue {
   Transfer transfer_;
   absl::Status objection_;
   // Each rank's, and then this rank's own.
-  std::vector<OpDescription> statements_;
+  std::vector<OpDescription> descriptions_;
   std::optional<absl::Duration> stalled_since_;
   // These three belong to that standstill.
   std::optional<absl::Duration> overdue_since_;
-  absl::Duration next_canvass_;
+  absl::Duration next_poll_;
   absl::Duration next_deadlock_search_;
   bool awaited_ = false;
   // The newest call whose `first_seen` is set, and a bound on the timeouts of the calls up to it.

@@ -1,13 +1,13 @@
-// Finding out why a lane stands still.
+// Finding out why a queue stands still.
 #include <absl/time/clock.h>
 
 #include <algorithm>
 #include <vector>
 
 #include "runtime/communicator.h"
-#include "runtime/inquiry.h"
+#include "runtime/hang_analyzer.h"
 #include "runtime/op_queue.h"
-#include "transport/question_pace.h"
+#include "transport/probe_timing.h"
 
 namespace funcol::detail {
 namespace {
@@ -29,8 +29,8 @@ bool OpQueue::add_wait_to(WaitReport& report) {
   wait.confirmed = std::min(report.written, channel_->confirmed());
   wait.missing_count = static_cast<int>(std::min(missing.size(), wait.missing.size()));
   std::copy_n(missing.begin(), wait.missing_count, wait.missing.begin());
-  wait.call.assign(describe_call(scene(), *head_));
-  wait.call_id = call_id(scene());
+  wait.call.assign(describe_call(context(), *head_));
+  wait.call_id = call_id(context());
   wait.awaited = awaited_;
   wait.on_device = head_->device_sequence() != 0;
   return true;
@@ -44,7 +44,7 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
   if (!stalled_since_) {
     stalled_since_ = now;
     overdue_since_.reset();
-    next_canvass_ = now + 2 * kShortestQuestionGap;
+    next_poll_ = now + 2 * kShortestProbeGap;
     next_deadlock_search_ = now + kDeadlockPatience;
     return;
   }
@@ -63,7 +63,7 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
 absl::Status OpQueue::find_stuck_operand(absl::Duration now) {
   const absl::Duration timeout = head_->call().timeout.value_or(2 * group_.timeout());
   if (now - *stalled_since_ < timeout) return absl::OkStatus();
-  return stuck_operand(scene(), *head_, group_.world_rank(), timeout);
+  return stuck_operand(context(), *head_, group_.world_rank(), timeout);
 }
 
 absl::Status OpQueue::find_departure(absl::Duration now) {
@@ -84,9 +84,9 @@ absl::Status OpQueue::find_departure(absl::Duration now) {
 
 absl::Status OpQueue::find_failure_elsewhere(absl::Duration now) {
   const bool has_failures = group_.backend().failures() > 0;
-  if (has_failures || now >= next_deadlock_search_ - kDeadlockSearchGap) canvass(now);
+  if (has_failures || now >= next_deadlock_search_ - kDeadlockSearchGap) poll_peers(now);
   if (has_failures) {
-    absl::Status cause = inquire(now).contagion();
+    absl::Status cause = inquire(now).propagated_error();
     if (!cause.ok()) return cause;
   }
   if (now < next_deadlock_search_ || !awaited_) return absl::OkStatus();
@@ -107,12 +107,12 @@ void OpQueue::note_new_calls(absl::Duration now) {
   }
 }
 
-// A call's time runs while the lane stands still, also if the call is not yet first in line.
+// A call's time runs while the queue stands still, also if the call is not yet first in line.
 absl::Status OpQueue::find_lateness(absl::Duration now) {
   note_new_calls(now);
   // The queue may be long, so it is searched only when some call's time is nearly up.
   const absl::Duration stalled = now - *stalled_since_;
-  if (stalled + telling_silence(shortest_timeout_) < shortest_timeout_) return absl::OkStatus();
+  if (stalled + suspicious_silence(shortest_timeout_) < shortest_timeout_) return absl::OkStatus();
   shortest_timeout_ = absl::InfiniteDuration();
   absl::Status cause;
   bool overdue = false;
@@ -125,24 +125,24 @@ absl::Status OpQueue::find_lateness(absl::Duration now) {
     if (overdue) {
       if (!overdue_since_) overdue_since_ = now;
       cause = inquire(now).timeout(timeout, *overdue_since_);
-    } else if (waited + telling_silence(timeout) >= timeout) {
+    } else if (waited + suspicious_silence(timeout) >= timeout) {
       // So that a paused rank's silence has lasted long enough when time runs out.
-      canvass(now);
+      poll_peers(now);
     }
   }
   return cause;
 }
 
-void OpQueue::canvass(absl::Duration now) {
-  if (now < next_canvass_) return;
-  next_canvass_ = now + question_gap(now - *stalled_since_);
-  inquire(now).canvass();
+void OpQueue::poll_peers(absl::Duration now) {
+  if (now < next_poll_) return;
+  next_poll_ = now + probe_gap(now - *stalled_since_);
+  inquire(now).poll_peers();
 }
 
-Inquiry OpQueue::inquire(absl::Duration now) {
+HangAnalyzer OpQueue::inquire(absl::Duration now) {
   return {group_.backend(),
-          group_.engine().plight(),
-          {scene(), *head_, world_ranks(channel_->missing()), *stalled_since_,
+          group_.engine().rank_error(),
+          {context(), *head_, world_ranks(channel_->missing()), *stalled_since_,
            channel_->in_transit(), channel_->confirmed()},
           now};
 }

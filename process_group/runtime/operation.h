@@ -16,7 +16,7 @@
 #include "diagnostics/call_record.h"
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/source_location.h"
-#include "runtime/plight.h"
+#include "runtime/rank_error.h"
 #include "transport/transfer.h"
 
 namespace funcol::detail {
@@ -152,7 +152,7 @@ class Operation : public InSmallBlock {
     std::optional<absl::Duration> first_seen;
     // Empty unless a thread was seen blocked in it while it stood still.
     std::optional<WaitInterval> waited;
-    Plight::Epoch epoch = 0;
+    RankError::Epoch epoch = 0;
     CallProgress progress;
   } queued;
 

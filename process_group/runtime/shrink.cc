@@ -49,7 +49,7 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
 
   for (const int excluded : options.exclude) group.membership().exclude(excluded);
   group.abort("it is shrinking");
-  group.engine().plight().recover({});
+  group.engine().rank_error().recover({});
   const std::vector<int> survivors = await_survivors(group, deadline);
   if (!std::ranges::binary_search(survivors, rank())) {
     return refuse(call, absl::FailedPreconditionError(
@@ -60,7 +60,7 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
   for (int member = 0; member < size(); ++member) {
     if (!std::ranges::binary_search(survivors, member)) lost.push_back(world_ranks()[member]);
   }
-  group.engine().plight().recover(lost);
+  group.engine().rank_error().recover(lost);
 
   AbortScope scope{.key = Hash(group.key()).add(call.name.hash).value()};
   if (DeviceQueue* queue = group.world().device_queue()) {

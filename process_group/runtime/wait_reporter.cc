@@ -6,9 +6,9 @@
 
 namespace funcol::detail {
 
-void WaitReporter::set_lane_waits(const WaitReport& report, bool on_host_only) {
+void WaitReporter::set_queue_waits(const WaitReport& report, bool on_host_only) {
   const std::lock_guard lock(mutex_);
-  lanes_ = report;
+  queues_ = report;
   on_host_only_ = on_host_only;
   post();
 }
@@ -25,7 +25,7 @@ void WaitReporter::note_alive() {
 }
 
 void WaitReporter::post() const {
-  WaitReport report = lanes_;
+  WaitReport report = queues_;
   report.alive = alive_;
   if (device_ && (report.count < std::ssize(report.waits) || !report.waits.back().awaited)) {
     if (report.count == 0) report.written = alive_;
@@ -33,7 +33,7 @@ void WaitReporter::post() const {
     WaitReport::Wait& wait = report.waits[report.count - 1] = *device_;
     // A thread that is in none of the host's calls may be blocked on a stream, unseen by funcol.
     wait.awaited = !on_host_only_;
-    if (wait.awaited) report.attention = Attention::kWaiting;
+    if (wait.awaited) report.state = WaitState::kWaiting;
   }
   backend_.post_waits(report);
 }

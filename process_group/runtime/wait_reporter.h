@@ -7,14 +7,14 @@
 
 namespace funcol::detail {
 
-// Posts a rank's WaitReport, to which its lanes and its GPU both contribute. Any thread may call
+// Posts a rank's WaitReport, to which its queues and its GPU both contribute. Any thread may call
 // it.
 class WaitReporter {
  public:
   explicit WaitReporter(Backend& backend) : backend_(backend) {}
 
   // `on_host_only` says that threads are blocked, and that none of them needs the GPU.
-  void set_lane_waits(const WaitReport& report, bool on_host_only = false);
+  void set_queue_waits(const WaitReport& report, bool on_host_only = false);
   // It is posted with the next `note_alive`.
   void set_device_wait(const std::optional<WaitReport::Wait>& wait);
   void note_alive();
@@ -25,7 +25,7 @@ class WaitReporter {
 
   Backend& backend_;
   std::mutex mutex_;
-  WaitReport lanes_;
+  WaitReport queues_;
   bool on_host_only_ = false;
   std::optional<WaitReport::Wait> device_;
   absl::Duration alive_;

@@ -6,7 +6,7 @@ funcol_add_layer(
           cores.cc
           host.cc
           last_call.cc
-          lifeline.cc
+          liveness.cc
           movement.cc
           postcard.cc
           reduction.cc

@@ -55,7 +55,7 @@ class ShmMembership final : public Membership {
 
   Presence presence(int rank) override {
     if (segment_.member(rank).left.load()) return Presence::kLeft;
-    return host_.page(world_ranks_[rank]).pulse.presence();
+    return host_.page(world_ranks_[rank]).liveness.presence();
   }
 
   void announce_failure(const absl::Status& cause) override {
@@ -67,36 +67,38 @@ class ShmMembership final : public Membership {
   bool failure_announced() const override { return segment_.failure_announced(); }
   absl::Status announced_failure() const override { return segment_.announced_failure(); }
 
-  void exclude(int rank) override { settle(rank, Fate::kDropped); }
+  void exclude(int rank) override { settle(rank, ShrinkDecision::kDropped); }
 
-  // Each fate is settled once, by whoever is first, so all find the same whatever happens
+  // Each decision is settled once, by whoever is first, so all find the same whatever happens
   // meanwhile.
   std::optional<std::vector<int>> survivors(const Deadline& deadline) override {
     std::vector<int> staying;
-    if (settle(rank_, Fate::kStays) != Fate::kStays) return staying;
+    if (settle(rank_, ShrinkDecision::kStays) != ShrinkDecision::kStays) return staying;
     for (int rank = 0; rank < segment_.size(); ++rank) {
       const bool lost = presence(rank) != Presence::kPresent || deadline.passed();
-      const Fate fate = settle(rank, lost ? Fate::kDropped : Fate::kOpen);
-      if (fate == Fate::kOpen) return std::nullopt;
-      if (fate == Fate::kStays) staying.push_back(rank);
+      const ShrinkDecision decision =
+          settle(rank, lost ? ShrinkDecision::kDropped : ShrinkDecision::kOpen);
+      if (decision == ShrinkDecision::kOpen) return std::nullopt;
+      if (decision == ShrinkDecision::kStays) staying.push_back(rank);
     }
     return staying;
   }
 
  private:
-  Fate settle(int rank, Fate proposal) {
-    Fate fate = Fate::kOpen;
-    return segment_.member(rank).fate.compare_exchange_strong(fate, proposal) ? proposal : fate;
+  ShrinkDecision settle(int rank, ShrinkDecision proposal) {
+    ShrinkDecision decision = ShrinkDecision::kOpen;
+    return segment_.member(rank).decision.compare_exchange_strong(decision, proposal) ? proposal
+                                                                                      : decision;
   }
 
   HasGone watch(std::vector<int> members) const {
-    std::vector<Pulse*> pulses;
-    pulses.reserve(members.size());
-    for (const int member : members) pulses.push_back(&host_.page(world_ranks_[member]).pulse);
-    return [members = std::move(members), pulses = std::move(pulses), segment = segment_,
+    std::vector<LivenessLock*> locks;
+    locks.reserve(members.size());
+    for (const int member : members) locks.push_back(&host_.page(world_ranks_[member]).liveness);
+    return [members = std::move(members), locks = std::move(locks), segment = segment_,
             board = host_.board()](int rank) {
       return segment.member(members[rank]).left.load(std::memory_order_acquire) ||
-             pulses[rank]->presence() != Presence::kPresent;
+             locks[rank]->presence() != Presence::kPresent;
     };
   }
 
@@ -113,14 +115,14 @@ class ShmBackend final : public Backend {
     std::vector<cpu_set_t> cores;
     cores.reserve(host_->size());
     for (int rank = 0; rank < host_->size(); ++rank) cores.push_back(host_->page(rank).cores);
-    host_->set_crowded(is_oversubscribed(cores, host_->rank(), cgroup_cpu_quota()));
+    host_->set_oversubscribed(is_oversubscribed(cores, host_->rank(), cgroup_cpu_quota()));
   }
 
   ~ShmBackend() override {
     host_->leave();
     Sweeper::instance().sweep();
     for (int rank = 0; rank < host_->size(); ++rank) {
-      if (host_->page(rank).pulse.presence() == Presence::kPresent) return;
+      if (host_->page(rank).liveness.presence() == Presence::kPresent) return;
     }
     Segment::forget_unjoined(*host_);
   }
@@ -154,8 +156,8 @@ class ShmBackend final : public Backend {
   WaitReport waits_of(int world_rank) const override {
     return host_->page(world_rank).waits.read();
   }
-  void post_plight(const PlightReport& report) override { host_->page(rank()).plight.post(report); }
-  PlightReport plight_of(int world_rank) const override {
+  void post_plight(const ErrorReport& report) override { host_->page(rank()).plight.post(report); }
+  ErrorReport plight_of(int world_rank) const override {
     return host_->page(world_rank).plight.read();
   }
 

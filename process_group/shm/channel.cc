@@ -44,9 +44,9 @@ class ShmChannel final : public Channel {
     postcard_.start_flat(transfer);
   }
 
-  Step advance() override {
+  TransferState advance() override {
     rounds_.announce();
-    if (!error_.ok()) return Step::kFailed;
+    if (!error_.ok()) return TransferState::kFailed;
     return by_postcard_ ? postcard_.advance() : advance_in_rounds();
   }
 
@@ -68,19 +68,20 @@ class ShmChannel final : public Channel {
   }
 
  private:
-  [[gnu::noinline]] Step advance_in_rounds() {
-    if (dead_rank_) return Step::kBlocked;
+  [[gnu::noinline]] TransferState advance_in_rounds() {
+    if (dead_rank_) return TransferState::kBlocked;
     const bool reducing = reduces(in_flight_->pattern);
-    const absl::StatusOr<Step> step = reducing ? reduction_.advance() : movement_.advance();
+    const absl::StatusOr<TransferState> step =
+        reducing ? reduction_.advance() : movement_.advance();
     if (!step.ok()) {
       error_ = step.status();
-      return Step::kFailed;
+      return TransferState::kFailed;
     }
-    if (*step == Step::kFinished && reducing && reduction_.continue_as_gather()) {
+    if (*step == TransferState::kFinished && reducing && reduction_.continue_as_gather()) {
       start(*in_flight_);
-      return Step::kAdvanced;
+      return TransferState::kAdvanced;
     }
-    if (*step == Step::kFinished || *step == Step::kDisagreed) end_transfer();
+    if (*step == TransferState::kFinished || *step == TransferState::kDisagreed) end_transfer();
     return *step;
   }
 

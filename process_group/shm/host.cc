@@ -39,7 +39,7 @@ absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank, int world_rank,
   host->heaps_ = std::move(heaps);
   FUNCOL_ASSIGN_OR_RETURN(host->board_, host->hold_board(board));
   host->page(rank).cores = allowed_cores();
-  FUNCOL_RETURN_IF_ERROR(host->lifeline_.start(host->page(rank).pulse));
+  FUNCOL_RETURN_IF_ERROR(host->liveness_thread_.start(host->page(rank).liveness));
   return host;
 }
 

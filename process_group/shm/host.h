@@ -15,9 +15,9 @@
 #include "memory/heap_file.h"
 #include "memory/memory.h"
 #include "shm/last_call.h"
-#include "shm/lifeline.h"
-#include "shm/notice.h"
+#include "shm/liveness.h"
 #include "shm/robust_mutex.h"
+#include "shm/seq_lock.h"
 
 namespace funcol::detail::shm {
 
@@ -28,11 +28,11 @@ inline constexpr Address kNoAddress = 0;
 // What one rank shows to all. Each part has cache lines of its own.
 struct RankPage {
   alignas(128) Doorbell bell;
-  alignas(128) Pulse pulse;
+  alignas(128) LivenessLock liveness;
   cpu_set_t cores{};
   alignas(128) LastCall last_call;
-  alignas(128) Notice<WaitReport> waits;
-  alignas(128) Notice<PlightReport> plight;
+  alignas(128) SeqLock<WaitReport> waits;
+  alignas(128) SeqLock<ErrorReport> plight;
 };
 
 struct alignas(128) Directory {
@@ -66,9 +66,9 @@ class Host {
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
   // Whether ranks outnumber the cores that they may use. It is set before any group is made.
-  bool oversubscribed() const { return crowded_; }
-  void set_crowded(bool oversubscribed) { crowded_ = oversubscribed; }
-  void leave() { lifeline_.stop(); }
+  bool oversubscribed() const { return oversubscribed_; }
+  void set_oversubscribed(bool oversubscribed) { oversubscribed_ = oversubscribed; }
+  void leave() { liveness_thread_.stop(); }
 
   HeapFile& heap(int rank) const { return *heaps_[rank]; }
   // kNoAddress for memory that the other ranks cannot reach.
@@ -84,11 +84,11 @@ class Host {
 
   int rank_ = 0;
   int world_rank_ = 0;
-  bool crowded_ = false;
+  bool oversubscribed_ = false;
   absl::Duration timeout_;
   std::vector<std::shared_ptr<HeapFile>> heaps_;
   Ref<Memory> board_;
-  Lifeline lifeline_;
+  LivenessThread liveness_thread_;
 };
 
 }  // namespace funcol::detail::shm

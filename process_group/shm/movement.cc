@@ -54,17 +54,17 @@ absl::Status Movement::start(Transfer& transfer) {
   return inline_ && outgoing_bytes_ > kInlineCrowdedBytes ? absl::OkStatus() : open();
 }
 
-absl::StatusOr<Step> Movement::advance() {
+absl::StatusOr<TransferState> Movement::advance() {
   switch (state_) {
     case State::kRelocate:
-      if (!copies_.advance()) return Step::kAdvanced;
+      if (!copies_.advance()) return TransferState::kAdvanced;
       copies_.clear();
       [[fallthrough]];
     case State::kOpen:
       FUNCOL_RETURN_IF_ERROR(open());
-      return Step::kAdvanced;
+      return TransferState::kAdvanced;
     case State::kAwaitOpening:
-      if (!rounds_.complete()) return Step::kBlocked;
+      if (!rounds_.complete()) return TransferState::kBlocked;
       return read_opening();
     case State::kCopy:
       return copy_some();
@@ -73,7 +73,7 @@ absl::StatusOr<Step> Movement::advance() {
     case State::kAwaitChunk:
       break;
   }
-  return rounds_.complete() ? read_chunk() : Step::kBlocked;
+  return rounds_.complete() ? read_chunk() : TransferState::kBlocked;
 }
 
 int64_t Movement::chunk_bytes() const {
@@ -209,9 +209,9 @@ const std::byte* Movement::find_inline(const Slot& message, int sender, int64_t 
   return data + (self - (self > sender ? 1 : 0)) * bytes;
 }
 
-absl::StatusOr<Step> Movement::read_opening() {
+absl::StatusOr<TransferState> Movement::read_opening() {
   const Rounds::Tally tally = rounds_.tally();
-  if (!tally.agreed) return Step::kDisagreed;
+  if (!tally.agreed) return TransferState::kDisagreed;
   rounds_.claim_draft(0);
   needs_second_round_ = (tally.flags_of_all & kInline) == 0;
   if (needs_second_round_ && (tally.flags_of_all & kSharesResult) != 0 &&
@@ -298,15 +298,15 @@ absl::Status Movement::plan_own_piece() {
   return absl::OkStatus();
 }
 
-Step Movement::copy_some() {
+TransferState Movement::copy_some() {
   state_ = State::kCopy;
-  if (!copies_.advance()) return Step::kAdvanced;
+  if (!copies_.advance()) return TransferState::kAdvanced;
   // The second round also tells the others that this rank is done with their memory.
   post_chunk();
   return copy_own_piece();
 }
 
-Step Movement::post_chunk() {
+TransferState Movement::post_chunk() {
   const int64_t chunk = chunk_bytes();
   uint64_t flags = 0;
   for (const int peer : chunks_to_) {
@@ -321,18 +321,18 @@ Step Movement::post_chunk() {
   }
   rounds_.post(transfer_->fingerprint, flags);
   state_ = State::kAwaitChunk;
-  return Step::kAdvanced;
+  return TransferState::kAdvanced;
 }
 
 // No other rank waits for this copy, so it comes after all that they do wait for.
-Step Movement::copy_own_piece() {
+TransferState Movement::copy_own_piece() {
   state_ = State::kCopyOwn;
-  if (!own_copy_.advance()) return Step::kAdvanced;
+  if (!own_copy_.advance()) return TransferState::kAdvanced;
   state_ = State::kAwaitChunk;
-  return needs_second_round_ ? Step::kAdvanced : Step::kFinished;
+  return needs_second_round_ ? TransferState::kAdvanced : TransferState::kFinished;
 }
 
-Step Movement::read_chunk() {
+TransferState Movement::read_chunk() {
   const int64_t chunk = chunk_bytes();
   for (const int peer : chunks_from_) {
     const Piece piece = transfer_->output.piece(peer);
@@ -343,7 +343,7 @@ Step Movement::read_chunk() {
   }
   if ((rounds_.tally().flags_of_any & kMoreChunks) == 0) {
     rounds_.claim_draft(sizeof(Region));
-    return Step::kFinished;
+    return TransferState::kFinished;
   }
   chunk_start_ += chunk;
   return post_chunk();

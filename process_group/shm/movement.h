@@ -26,7 +26,7 @@ class Movement {
   explicit Movement(Rounds& rounds);
 
   absl::Status start(Transfer& transfer);
-  absl::StatusOr<Step> advance();
+  absl::StatusOr<TransferState> advance();
   void release() { relocated_ = {}; }
 
  private:
@@ -44,15 +44,15 @@ class Movement {
   void write_inline(std::byte* body) const;
   const std::byte* find_inline(const Slot& message, int sender, int64_t bytes) const;
 
-  absl::StatusOr<Step> read_opening();
+  absl::StatusOr<TransferState> read_opening();
   absl::Status plan_shared_gather();
   absl::Status plan_receive(int peer);
   absl::Status plan_send(int peer);
   absl::Status plan_own_piece();
-  Step copy_some();
-  Step post_chunk();
-  Step copy_own_piece();
-  Step read_chunk();
+  TransferState copy_some();
+  TransferState post_chunk();
+  TransferState copy_own_piece();
+  TransferState read_chunk();
 
   Rounds& rounds_;
   Transfer* transfer_ = nullptr;

@@ -46,12 +46,12 @@ void Postcard::post() {
   rounds_.post_quietly(transfer.fingerprint, 0);
 }
 
-Step Postcard::advance() {
-  if (!rounds_.complete()) return Step::kBlocked;
-  if (!rounds_.tally().agreed) return Step::kDisagreed;
+TransferState Postcard::advance() {
+  if (!rounds_.complete()) return TransferState::kBlocked;
+  if (!rounds_.tally().agreed) return TransferState::kDisagreed;
   if (transfer_->flat_output != nullptr) collect();
   rounds_.claim_draft(written_);
-  return Step::kFinished;
+  return TransferState::kFinished;
 }
 
 void Postcard::collect() {

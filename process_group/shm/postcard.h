@@ -23,7 +23,7 @@ class Postcard {
     post();
   }
   absl::Status start(Transfer& transfer);
-  Step advance();
+  TransferState advance();
 
  private:
   // Where the piece for `receiver` lies in a message of `sender`, which leaves out its own.

@@ -59,16 +59,16 @@ absl::Status Reduction::start(Transfer& transfer) {
   return stages_ ? absl::OkStatus() : open();
 }
 
-absl::StatusOr<Step> Reduction::advance() {
+absl::StatusOr<TransferState> Reduction::advance() {
   if (state_ == State::kOpen) {
     FUNCOL_RETURN_IF_ERROR(open());
-    return Step::kAdvanced;
+    return TransferState::kAdvanced;
   }
   if (state_ == State::kFold) return fold_some();
-  if (!rounds_.complete()) return Step::kBlocked;
+  if (!rounds_.complete()) return TransferState::kBlocked;
   if (state_ == State::kAwaitOpening) return read_opening();
   rounds_.claim_draft(sizeof(Region));
-  return state_ == State::kAwaitChunk ? fold_some() : Step::kFinished;
+  return state_ == State::kAwaitChunk ? fold_some() : TransferState::kFinished;
 }
 
 bool Reduction::continue_as_gather() {
@@ -145,9 +145,9 @@ void Reduction::pack_chunks() {
   }
 }
 
-absl::StatusOr<Step> Reduction::read_opening() {
+absl::StatusOr<TransferState> Reduction::read_opening() {
   opening_ = rounds_.tally();
-  if (!opening_.agreed) return Step::kDisagreed;
+  if (!opening_.agreed) return TransferState::kDisagreed;
   rounds_.claim_draft(0);
   const int self = rounds_.rank();
   if ((opening_.flags_of_all & kSharesReduction) != 0 && self != 0) {
@@ -170,7 +170,7 @@ absl::StatusOr<Step> Reduction::read_opening() {
   return fold_some();
 }
 
-Step Reduction::fold_some() {
+TransferState Reduction::fold_some() {
   const Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const Range range = range_of(self);
@@ -197,7 +197,7 @@ Step Reduction::fold_some() {
   if (stores_ == Stores::kStreaming) end_streaming();
   if (folded_ >= round_end) return end_round();
   state_ = State::kFold;
-  return Step::kAdvanced;
+  return TransferState::kAdvanced;
 }
 
 void Reduction::fold_into(std::byte* out, int64_t bytes) {
@@ -212,7 +212,7 @@ void Reduction::fold_into(std::byte* out, int64_t bytes) {
   }
 }
 
-Step Reduction::end_round() {
+TransferState Reduction::end_round() {
   round_start_ += chunk_;
   if ((opening_.flags_of_any & kStaged) != 0 && round_start_ < longest_) {
     stage_ = (stage_ + 1) % kStages;
@@ -222,10 +222,10 @@ Step Reduction::end_round() {
              (opening_.flags_of_all & kSharesReduction) != 0) {
     state_ = State::kAwaitClosing;
   } else {
-    return Step::kFinished;
+    return TransferState::kFinished;
   }
   rounds_.post(transfer_->fingerprint, 0);
-  return Step::kAdvanced;
+  return TransferState::kAdvanced;
 }
 
 }  // namespace funcol::detail::shm

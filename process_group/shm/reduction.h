@@ -24,7 +24,7 @@ class Reduction {
   explicit Reduction(Rounds& rounds);
 
   absl::Status start(Transfer& transfer);
-  absl::StatusOr<Step> advance();
+  absl::StatusOr<TransferState> advance();
   // Once finished: true if it has turned the transfer into the all-gather that remains to be done.
   bool continue_as_gather();
   // Null, or memory of its own that other ranks read.
@@ -48,10 +48,10 @@ class Reduction {
 
   absl::Status open();
   void pack_chunks();
-  absl::StatusOr<Step> read_opening();
-  Step fold_some();
+  absl::StatusOr<TransferState> read_opening();
+  TransferState fold_some();
   void fold_into(std::byte* out, int64_t bytes);
-  Step end_round();
+  TransferState end_round();
 
   Rounds& rounds_;
   Transfer* transfer_ = nullptr;

@@ -9,9 +9,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "diagnostics/failure_cause.h"
 #include "memory/memory.h"
 #include "shm/host.h"
+#include "transport/packed_status.h"
 
 namespace funcol::detail::shm {
 
@@ -29,7 +29,7 @@ struct Slot {
 };
 
 // Whether a member goes on when its group shrinks.
-enum class Fate : uint32_t { kOpen = 0, kStays = 1, kDropped = 2 };
+enum class ShrinkDecision : uint32_t { kOpen = 0, kStays = 1, kDropped = 2 };
 
 // The shared memory of one channel: a header, a Member for each rank, and two slots for each rank.
 class Segment {
@@ -41,7 +41,7 @@ class Segment {
     // The rank will not touch the other ranks' inputs or results again.
     std::atomic<bool> stopped{false};
     // Changes once. Nothing else depends on it.
-    std::atomic<Fate> fate{Fate::kOpen};
+    std::atomic<ShrinkDecision> decision{ShrinkDecision::kOpen};
   };
 
   // The first member to arrive lists the segment, and the others find it by `key`.

@@ -20,7 +20,7 @@
 
 namespace funcol::detail {
 
-enum class Step : uint8_t {
+enum class TransferState : uint8_t {
   kBlocked,    // Nothing to do until another rank acts, and then the doorbell rings.
   kAdvanced,   // Ask again.
   kFinished,   // No rank touches this rank's input or output any more.
@@ -46,7 +46,7 @@ class Channel {
   // As `start`, for a flat transfer that fits `flat_bytes`. `advance` must follow at once.
   virtual void start_flat(Transfer& /*transfer*/) {}
   // Does a bounded amount of work.
-  virtual Step advance() = 0;
+  virtual TransferState advance() = 0;
   virtual absl::Status error() const = 0;
   // The channel's ranks that the transfer is blocked on just now.
   virtual std::vector<int> missing() = 0;
@@ -133,11 +133,11 @@ class Backend {
   // One thread at a time posts each kind. A rank's last report can be read after it has stopped.
   virtual void post_waits(const WaitReport& report) = 0;
   virtual WaitReport waits_of(int world_rank) const = 0;
-  virtual void post_plight(const PlightReport& report) = 0;
-  virtual PlightReport plight_of(int world_rank) const = 0;
+  virtual void post_plight(const ErrorReport& report) = 0;
+  virtual ErrorReport plight_of(int world_rank) const = 0;
   // Reports cross hosts only on request. This makes one, unless one is open or there has been one
   // `since`. One thread at a time.
-  virtual Contact ask_after(int /*world_rank*/, absl::Duration /*since*/) { return {}; }
+  virtual ProbeState ask_after(int /*world_rank*/, absl::Duration /*since*/) { return {}; }
 };
 
 }  // namespace funcol::detail

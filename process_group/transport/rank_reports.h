@@ -10,34 +10,14 @@
 #include <string>
 #include <string_view>
 
-#include "diagnostics/failure_cause.h"
+#include "transport/packed_status.h"
 
 namespace funcol::detail {
 
 inline constexpr absl::Duration kLongAgo = -absl::InfiniteDuration();
 
-template <size_t kBytes>
-struct FixedText {
-  // Keeps both ends of a text that is too long, since a call's place comes last.
-  void assign(std::string_view text) {
-    constexpr std::string_view kGap = " ... ";
-    bytes.fill('\0');
-    if (text.size() < kBytes) {
-      text.copy(bytes.data(), text.size());
-      return;
-    }
-    constexpr size_t kEnd = (kBytes - 1 - kGap.size()) / 2;
-    text.copy(bytes.data(), kEnd);
-    kGap.copy(bytes.data() + kEnd, kGap.size());
-    text.copy(bytes.data() + kEnd + kGap.size(), kEnd, text.size() - kEnd);
-  }
-  std::string_view view() const { return bytes.data(); }
-
-  std::array<char, kBytes> bytes{};
-};
-
 // How closely a rank's program is attending to its calls.
-enum class Attention : uint8_t {
+enum class WaitState : uint8_t {
   kElsewhere,
   kWaiting,  // Some thread waits for, or polls, a call that stands still.
   kParked,   // The only thread that has ever called waits, with no limit, for other ranks.
@@ -62,9 +42,9 @@ struct WaitReport {
   };
 
   absl::Duration written;
-  // When a rank that uses a GPU last showed that it runs. Other hosts have its Contact instead.
+  // When a rank that uses a GPU last showed that it runs. Other hosts have its ProbeState instead.
   absl::Duration alive = {};
-  Attention attention = Attention::kElsewhere;
+  WaitState state = WaitState::kElsewhere;
   // A further call stands still, and the rank is still finding out for whom.
   bool unsure = false;
   int count = 0;
@@ -73,7 +53,7 @@ struct WaitReport {
 };
 
 // How current the copy of another rank's reports is. On this host there is no copy.
-struct Contact {
+struct ProbeState {
   // When the latest question that it has answered was asked.
   absl::Duration answered = absl::InfiniteDuration();
   // Since when it has owed an answer.
@@ -81,9 +61,9 @@ struct Contact {
 };
 
 // The failure that a rank has met and not got over.
-struct PlightReport {
-  static PlightReport of(const absl::Status& error, absl::Duration since) {
-    PlightReport report{.code = error.code(), .since = since, .message = {}, .payload = {}};
+struct ErrorReport {
+  static ErrorReport of(const absl::Status& error, absl::Duration since) {
+    ErrorReport report{.code = error.code(), .since = since, .message = {}, .payload = {}};
     report.message.assign({error.message().data(), error.message().size()});
     report.payload.assign(encoded_cause(error));
     return report;

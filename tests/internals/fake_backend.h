@@ -26,23 +26,23 @@ class FakeBackend final : public detail::Backend {
   std::string last_call(int /*world_rank*/) const override { return {}; }
   uint64_t failures() const override { return 0; }
   void post_waits(const detail::WaitReport& /*report*/) override {}
-  void post_plight(const detail::PlightReport& /*report*/) override {}
-  detail::PlightReport plight_of(int world_rank) const override {
-    return plights.contains(world_rank) ? plights.at(world_rank) : detail::PlightReport();
+  void post_plight(const detail::ErrorReport& /*report*/) override {}
+  detail::ErrorReport plight_of(int world_rank) const override {
+    return plights.contains(world_rank) ? plights.at(world_rank) : detail::ErrorReport();
   }
 
   detail::WaitReport waits_of(int world_rank) const override {
     return reports.contains(world_rank) ? reports.at(world_rank) : detail::WaitReport();
   }
-  detail::Contact ask_after(int world_rank, absl::Duration since) override {
+  detail::ProbeState ask_after(int world_rank, absl::Duration since) override {
     if (since != detail::kLongAgo) asked.push_back(world_rank);
     return contacts[world_rank];
   }
 
   std::map<int, detail::WaitReport> reports;
-  std::map<int, detail::PlightReport> plights;
+  std::map<int, detail::ErrorReport> plights;
   // A rank with none is on this host.
-  std::map<int, detail::Contact> contacts;
+  std::map<int, detail::ProbeState> contacts;
   std::vector<int> asked;
 
  private:

@@ -44,7 +44,7 @@ void catch_interruptions() {
   sigaction(SIGTERM, &action, nullptr);
 }
 
-void ignore_echoes_of(int signal) {
+void ignore_repeats_of(int signal) {
   noted_at = milliseconds_now();
   struct sigaction action = {};
   action.sa_handler = note;

@@ -8,7 +8,7 @@ void catch_interruptions();
 
 // For a process that has acted on `signal` and has only its report left: the signal does nothing
 // for the next second, and ends the process after that.
-void ignore_echoes_of(int signal);
+void ignore_repeats_of(int signal);
 
 // The signal that was noted, or 0.
 int interruption();

@@ -47,7 +47,7 @@ SignalForwarding::SignalForwarding(int channel) {
 SignalForwarding::~SignalForwarding() {
   for (const auto& [signal, action] : replaced_) {
     if (signal == stop_signal() && action.sa_handler == SIG_DFL) {
-      ignore_echoes_of(signal);
+      ignore_repeats_of(signal);
     } else {
       sigaction(signal, &action, nullptr);
     }

@@ -1,4 +1,4 @@
-#include "shm/lifeline.h"
+#include "shm/liveness.h"
 
 #include <utility>
 
@@ -7,30 +7,30 @@
 
 namespace funcol::detail::shm {
 
-Presence Pulse::presence() {
+Presence LivenessLock::presence() {
   // The mutex first, since a rank may leave and then die before it unlocks.
   const bool abandoned = held_.abandoned();
   if (left_.load()) return Presence::kLeft;
   return abandoned ? Presence::kDied : Presence::kPresent;
 }
 
-absl::Status Lifeline::start(Pulse& pulse) {
+absl::Status LivenessThread::start(LivenessLock& lock) {
   std::promise<void> holding;
   const std::future<void> held = holding.get_future();
-  auto hold = [&pulse, holding = std::move(holding), stopped = stop_.get_future()]() mutable {
+  auto hold = [&lock, holding = std::move(holding), stopped = stop_.get_future()]() mutable {
     // Nobody else ever locks it.
-    pulse.held_.try_lock();
+    lock.held_.try_lock();
     holding.set_value();
     stopped.wait();
-    pulse.left_.store(true);
-    pulse.held_.unlock();
+    lock.left_.store(true);
+    lock.held_.unlock();
   };
   FUNCOL_ASSIGN_OR_RETURN(thread_, start_background_thread("funcol-lifeline", std::move(hold)));
   held.wait();
   return absl::OkStatus();
 }
 
-void Lifeline::stop() {
+void LivenessThread::stop() {
   if (!thread_.joinable()) return;
   stop_.set_value();
   thread_.join();

@@ -14,24 +14,24 @@ namespace funcol::detail::shm {
 // Tells other ranks whether a rank is alive. One of its threads holds the mutex throughout, so a
 // death marks it. That takes no descriptor for each peer, and neither a paused rank nor a forked
 // child confuses it.
-class Pulse {
+class LivenessLock {
  public:
   Presence presence();
 
  private:
-  friend class Lifeline;
+  friend class LivenessThread;
 
   RobustMutex held_;
   // seq_cst: of two ranks that leave together, one must see that both have.
   std::atomic<bool> left_{false};
 };
 
-// The thread that holds this rank's Pulse.
-class Lifeline {
+// The thread that holds this rank's LivenessLock.
+class LivenessThread {
  public:
-  ~Lifeline() { stop(); }
+  ~LivenessThread() { stop(); }
 
-  absl::Status start(Pulse& pulse);
+  absl::Status start(LivenessLock& lock);
   // Marks the rank as having left.
   void stop();
 

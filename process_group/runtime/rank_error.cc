@@ -1,4 +1,4 @@
-#include "runtime/plight.h"
+#include "runtime/rank_error.h"
 
 #include <algorithm>
 #include <utility>
@@ -43,7 +43,7 @@ absl::Status combine(const absl::Status& posted, const absl::Status& later) {
 
 }  // namespace
 
-void Plight::suffer(const absl::Status& cause) {
+void RankError::record(const absl::Status& cause) {
   const std::lock_guard lock(mutex_);
   failures_.store(failures() + 1, std::memory_order_relaxed);
   if (unheard_.size() == kMostKept) unheard_.pop_front();
@@ -51,7 +51,7 @@ void Plight::suffer(const absl::Status& cause) {
   post(cause, monotonic_now());
 }
 
-std::shared_ptr<const RememberedError> Plight::remember(const absl::Status& error) {
+std::shared_ptr<const RememberedError> RankError::remember(const absl::Status& error) {
   const std::lock_guard lock(mutex_);
   const auto earlier = std::ranges::find_if(remembered_, [&](const auto& known) {
     return have_one_cause(known->error(), error, posted_.load(std::memory_order_relaxed));
@@ -62,12 +62,12 @@ std::shared_ptr<const RememberedError> Plight::remember(const absl::Status& erro
   return remembered_.emplace_back(std::move(added));
 }
 
-void Plight::adopt(const PlightReport& report) {
+void RankError::adopt(const ErrorReport& report) {
   const std::lock_guard lock(mutex_);
   post(report.cause(), report.since);
 }
 
-void Plight::hear(const absl::Status& error) {
+void RankError::acknowledge(const absl::Status& error) {
   if (failures() == 0) return;
   const std::lock_guard lock(mutex_);
   if (std::erase(unheard_, error) == 0) return;
@@ -83,7 +83,7 @@ void Plight::hear(const absl::Status& error) {
   }
 }
 
-void Plight::recover(absl::Span<const int> lost) {
+void RankError::recover(absl::Span<const int> lost) {
   const std::lock_guard lock(mutex_);
   const Epoch now = advance();
   for (const int rank : lost) known_losses_.emplace(rank, now);
@@ -91,7 +91,7 @@ void Plight::recover(absl::Span<const int> lost) {
   retract();
 }
 
-bool Plight::knew_of(const absl::Status& cause, Epoch called) const {
+bool RankError::knew_of(const absl::Status& cause, Epoch called) const {
   const FailureCause loss = cause_of(cause);
   if (!loss.is_loss()) return false;
   const auto knew = [&](const auto& known_since, auto key) {
@@ -103,33 +103,33 @@ bool Plight::knew_of(const absl::Status& cause, Epoch called) const {
          std::ranges::all_of(loss.ranks, [&](int rank) { return knew(known_losses_, rank); });
 }
 
-absl::Status Plight::last_cause() const {
+absl::Status RankError::last_cause() const {
   const std::lock_guard lock(mutex_);
   return cause_;
 }
 
-absl::Status Plight::current() const {
+absl::Status RankError::current() const {
   const std::lock_guard lock(mutex_);
   return posted_.load(std::memory_order_relaxed) ? cause_ : absl::OkStatus();
 }
 
-void Plight::post(const absl::Status& cause, absl::Duration since) {
+void RankError::post(const absl::Status& cause, absl::Duration since) {
   advance();
   const bool posted = posted_.load(std::memory_order_relaxed);
   absl::Status combined = posted ? combine(cause_, cause) : cause;
   if (posted && combined == cause_) return;
   cause_ = std::move(combined);
-  backend_.post_plight(PlightReport::of(cause_, since));
+  backend_.post_plight(ErrorReport::of(cause_, since));
   posted_.store(true, std::memory_order_relaxed);
 }
 
-void Plight::retract() {
+void RankError::retract() {
   if (posted_.exchange(false, std::memory_order_relaxed)) backend_.post_plight({});
 }
 
-Plight::Epoch Plight::advance() { return epoch_.fetch_add(1, std::memory_order_relaxed) + 1; }
+RankError::Epoch RankError::advance() { return epoch_.fetch_add(1, std::memory_order_relaxed) + 1; }
 
-void Plight::end_if_unchanged(Epoch called) {
+void RankError::end_if_unchanged(Epoch called) {
   const std::lock_guard lock(mutex_);
   if (called == epoch()) retract();
 }

@@ -18,22 +18,22 @@ namespace funcol::detail {
 
 // The failure that may have stopped this rank's program, posted for ranks that wait for this one in
 // other groups. It lasts until a call that was made afterwards succeeds. Any thread may call it.
-class Plight {
+class RankError {
  public:
   // Advances with each failure, and when the program first hears of one. A call notes it.
   using Epoch = uint32_t;
 
-  explicit Plight(Backend& backend) : backend_(backend) {}
+  explicit RankError(Backend& backend) : backend_(backend) {}
 
   // One of this rank's groups has failed.
-  void suffer(const absl::Status& cause);
+  void record(const absl::Status& cause);
   // Makes `error` count as one cause with the rank's earlier errors that had the same, so that it
   // is printed once at most. That lasts at least as long as the returned value does.
   std::shared_ptr<const RememberedError> remember(const absl::Status& error);
   // Another rank's plight is about to fail one of them, and is as old as it was there.
-  void adopt(const PlightReport& report);
+  void adopt(const ErrorReport& report);
   // The program is being given `error`.
-  void hear(const absl::Status& error);
+  void acknowledge(const absl::Status& error);
   // The program has dealt with all failures so far, and knows that it has lost these ranks.
   void recover(absl::Span<const int> lost);
 

@@ -1,8 +1,8 @@
-#include "gloo/roll.h"
+#include "gloo/straggler_detector.h"
 
 #include <algorithm>
 
-#include "transport/question_pace.h"
+#include "transport/probe_timing.h"
 
 namespace funcol::detail::net {
 namespace {
@@ -12,11 +12,11 @@ constexpr absl::Duration kHearsayLimit = absl::Seconds(1);
 
 }  // namespace
 
-bool Roll::weigh(int rank, const Sighting& sighting) {
+bool StragglerDetector::weigh(int rank, const ProgressSample& sighting) {
   if (sighting.standing.started >= number_) return false;
   if (sighting.standing.left) {
     add(rank);
-  } else if (sighting.answered < sighting.asked && now_ - sighting.asked > kMuteLimit) {
+  } else if (sighting.answered < sighting.asked && now_ - sighting.asked > kProbeTimeout) {
     add(rank, now_, false);
   } else if (sighting.answered >= begun_) {
     add(rank, sighting.answered, true);
@@ -26,8 +26,8 @@ bool Roll::weigh(int rank, const Sighting& sighting) {
   return true;
 }
 
-void Roll::follow(int rank, Ask ask) {
-  const Sighting informant = ask(rank);
+void StragglerDetector::follow(int rank, Ask ask) {
+  const ProgressSample informant = ask(rank);
   if (weigh(rank, informant) || informant.standing.started > number_) return;
   const Absence& hearsay = informant.standing.absence;
   int asked = 0;
@@ -41,7 +41,7 @@ void Roll::follow(int rank, Ask ask) {
   }
 }
 
-void Roll::add(int rank, absl::Duration seen, bool certain) {
+void StragglerDetector::add(int rank, absl::Duration seen, bool certain) {
   absent_.insert(rank);
   seen_ = std::min(seen_, seen);
   certain_ &= certain;

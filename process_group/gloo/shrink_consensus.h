@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/deadline.h"
+#include "gloo/control_plane.h"
 #include "gloo/crew.h"
-#include "gloo/grapevine.h"
 #include "gloo/pause_watch.h"
 
 namespace funcol::detail::net {
@@ -16,9 +16,9 @@ namespace funcol::detail::net {
 // called, and once it has heard from or given up on everyone, proposes whom to drop. It adds what
 // others propose, and decides when all that remain propose the same. A rank that has decided never
 // proposes again, so no rank that it keeps can decide otherwise.
-class Vote {
+class ShrinkConsensus {
  public:
-  Vote(Grapevine& grapevine, Grapevine::Topic& topic, const Crew& crew);
+  ShrinkConsensus(NetControlPlane& control, NetControlPlane::GroupState& group, const Crew& crew);
 
   void drop(int rank) { own_.dropped[rank / 8] |= static_cast<char>(1 << rank % 8); }
   // As Membership::survivors.
@@ -30,8 +30,8 @@ class Vote {
   bool is_dropped(int rank) const { return (own_.dropped[rank / 8] >> rank % 8 & 1) != 0; }
   void count(const Deadline& deadline);
 
-  Grapevine& grapevine_;
-  Grapevine::Topic& topic_;
+  NetControlPlane& control_;
+  NetControlPlane::GroupState& group_;
   const Crew& crew_;
   Ballot own_;
   std::optional<Ballot> cast_;

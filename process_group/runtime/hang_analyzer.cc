@@ -1,4 +1,4 @@
-#include "runtime/inquiry.h"
+#include "runtime/hang_analyzer.h"
 
 #include <algorithm>
 #include <set>
@@ -6,8 +6,8 @@
 
 #include "base/lists.h"
 #include "base/status.h"
-#include "runtime/plight.h"
-#include "transport/question_pace.h"
+#include "runtime/rank_error.h"
+#include "transport/probe_timing.h"
 
 namespace funcol::detail {
 namespace {
@@ -33,7 +33,7 @@ absl::Span<const int> missing_in(const Wait& wait) {
 
 // A rank that is blocked in some calls does not wait in those that it has only posted.
 void drop_posted_waits(WaitReport& report) {
-  if (report.attention == Attention::kElsewhere) return;
+  if (report.state == WaitState::kElsewhere) return;
   const auto waits = absl::MakeSpan(report.waits).first(report.count);
   const auto posted = std::ranges::remove(waits, false, &Wait::awaited);
   report.count -= static_cast<int>(posted.size());
@@ -45,23 +45,23 @@ std::string link_of_cycle(int waiting, int awaited, std::string_view call) {
 
 }  // namespace
 
-Inquiry::Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Duration now)
+HangAnalyzer::HangAnalyzer(Backend& backend, RankError& plight, StalledOp call, absl::Duration now)
     : backend_(backend),
-      plight_(plight),
+      rank_error_(plight),
       rank_(backend.rank()),
       call_(std::move(call)),
       now_(now) {}
 
-void Inquiry::canvass() { explore(kLongAgo, now_ - kShortestQuestionGap / 2, kMostFollowed); }
+void HangAnalyzer::poll_peers() { explore(kLongAgo, now_ - kShortestProbeGap / 2, kMostFollowed); }
 
-absl::Status Inquiry::departure(absl::Span<const int> lost, Presence how_lost,
-                                absl::Span<const int> left) const {
+absl::Status HangAnalyzer::departure(absl::Span<const int> lost, Presence how_lost,
+                                     absl::Span<const int> left) const {
   // The earliest failure that explains a rank's going. An abort explains no death.
-  PlightReport reason;
+  ErrorReport reason;
   const auto unexplained = [&](absl::Span<const int> ranks, Presence how) {
     std::vector<int> rest;
     for (const int rank : ranks) {
-      const PlightReport plight = backend_.plight_of(rank);
+      const ErrorReport plight = backend_.plight_of(rank);
       if (!is_news(plight.cause()) || (is_lost(how) && plight.code == absl::StatusCode::kAborted)) {
         rest.push_back(rank);
       } else if (reason.code == absl::StatusCode::kOk || plight.since < reason.since) {
@@ -73,29 +73,29 @@ absl::Status Inquiry::departure(absl::Span<const int> lost, Presence how_lost,
   const std::vector<int> dead = unexplained(lost, how_lost);
   const std::vector<int> absent = unexplained(left, Presence::kLeft);
   if (dead.empty() && reason.code != absl::StatusCode::kOk) return reason.cause();
-  return detail::departure(call_.scene, call_.operation, rank_, dead.empty() ? absent : dead,
+  return detail::departure(call_.context, call_.operation, rank_, dead.empty() ? absent : dead,
                            dead.empty() ? Presence::kLeft : how_lost);
 }
 
-absl::Status Inquiry::contagion() {
+absl::Status HangAnalyzer::propagated_error() {
   for (const int rank : call_.missing) {
-    const PlightReport plight = backend_.plight_of(rank);
+    const ErrorReport plight = backend_.plight_of(rank);
     absl::Status cause = plight.cause();
     if (now_ < std::max(call_.since, plight.since) + kGraceAfterFailure) continue;
     // Another call that is no older than the cycle's error is an attempt to get over it.
     const FailureCause found = cause_of(cause);
-    const FailureCause::Edge own{rank_, rank, call_id(call_.scene)};
+    const FailureCause::Edge own{rank_, rank, call_id(call_.context)};
     const bool in_cycle =
         found.kind == FailureCause::Kind::kCycle &&
         (call_.since + kSettled < plight.since || std::ranges::count(found.cycle, own) > 0);
     if (!in_cycle && !(found.is_loss() && is_news(cause))) continue;
-    plight_.adopt(plight);
+    rank_error_.adopt(plight);
     return cause;
   }
   return absl::OkStatus();
 }
 
-absl::Status Inquiry::deadlock() {
+absl::Status HangAnalyzer::deadlock() {
   // Every wait must have begun before one moment, and its ranks have been missing after it.
   const absl::Duration moment = now_ - kOldestWord;
   if (call_.confirmed < moment) return absl::OkStatus();
@@ -106,7 +106,7 @@ absl::Status Inquiry::deadlock() {
   // A rank is stuck if it is parked, and each of its waits needs a rank that is stuck.
   std::set<int> stuck;
   for (const auto& [rank, report] : reports_) {
-    if (report.count > 0 && report.attention == Attention::kParked &&
+    if (report.count > 0 && report.state == WaitState::kParked &&
         std::ranges::all_of(waits_in(report), settled)) {
       stuck.insert(rank);
     }
@@ -125,17 +125,17 @@ absl::Status Inquiry::deadlock() {
   return cycle();
 }
 
-absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
+absl::Status HangAnalyzer::timeout(absl::Duration limit, absl::Duration overdue) {
   if (call_.missing.empty()) return absl::OkStatus();
-  explore(overdue - limit / 2, std::max(overdue, now_ - kShortestQuestionGap), kSmallGroup);
+  explore(overdue - limit / 2, std::max(overdue, now_ - kShortestProbeGap), kSmallGroup);
   if (awaits_answers(limit, overdue)) return absl::OkStatus();
-  std::vector<int> late = ends(Attention::kWaiting);
+  std::vector<int> late = ends(WaitState::kWaiting);
   // The others may well be waiting for these.
   const auto is_unknown = [&](int rank) { return !is_accounted_for(rank, limit, overdue); };
   if (!std::ranges::all_of(late, is_unknown)) std::erase_if(late, is_unknown);
-  for (const int rank : reach(Attention::kWaiting)) {
+  for (const int rank : reach(WaitState::kWaiting)) {
     // It gave up on another rank first, and may have gone on to wait elsewhere.
-    const PlightReport plight = backend_.plight_of(rank);
+    const ErrorReport plight = backend_.plight_of(rank);
     absl::Status cause = plight.cause();
     const bool relevant = plight.since > call_.since || std::ranges::binary_search(late, rank);
     if (relevant && (absl::IsDeadlineExceeded(cause) || cause_of(cause).is_loss()) &&
@@ -147,7 +147,7 @@ absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
   for (const int rank : absl::MakeSpan(late).subspan(0, kMostDetails)) {
     details.push_back(last_seen(rank));
   }
-  if (late.empty() || ends(Attention::kElsewhere).empty()) {
+  if (late.empty() || ends(WaitState::kElsewhere).empty()) {
     FUNCOL_RETURN_IF_ERROR(network_stall(limit));
     if (late.empty()) return cycle();
     // The late ranks' posted calls would close a cycle, but no thread is blocked in those calls.
@@ -158,17 +158,17 @@ absl::Status Inquiry::timeout(absl::Duration limit, absl::Duration overdue) {
     if (!std::ranges::binary_search(late, rank)) held_up.push_back(rank);
   }
   const bool direct = held_up.size() + late.size() == call_.missing.size();
-  return lateness(call_.scene, call_.operation, rank_, late, direct ? std::vector<int>() : held_up,
-                  limit, details);
+  return lateness(call_.context, call_.operation, rank_, late,
+                  direct ? std::vector<int>() : held_up, limit, details);
 }
 
-void Inquiry::explore(absl::Duration oldest, absl::Duration since, int breadth) {
+void HangAnalyzer::explore(absl::Duration oldest, absl::Duration since, int breadth) {
   std::vector<std::pair<int, absl::Duration>> unread;
   const auto follow = [&](absl::Span<const int> missing, absl::Duration awaited_since) {
     for (int index = 0; index < std::ssize(missing); ++index) {
       const int rank = missing[index];
       // Before the report is read, which is then at least as new.
-      const Contact contact = backend_.ask_after(rank, index < breadth ? since : kLongAgo);
+      const ProbeState contact = backend_.ask_after(rank, index < breadth ? since : kLongAgo);
       if (!reports_.contains(rank)) contacts_[rank] = contact;
       unread.emplace_back(rank, awaited_since);
     }
@@ -186,14 +186,14 @@ void Inquiry::explore(absl::Duration oldest, absl::Duration since, int breadth) 
   }
 }
 
-bool Inquiry::is_accounted_for(int rank, absl::Duration limit, absl::Duration overdue) const {
-  const Contact& contact = contacts_.at(rank);
+bool HangAnalyzer::is_accounted_for(int rank, absl::Duration limit, absl::Duration overdue) const {
+  const ProbeState& contact = contacts_.at(rank);
   if (contact.answered >= overdue) return !reports_.at(rank).unsure;
-  return now_ - contact.silent_since >= telling_silence(limit) && now_ - overdue >= kCatchingUp;
+  return now_ - contact.silent_since >= suspicious_silence(limit) && now_ - overdue >= kCatchingUp;
 }
 
-bool Inquiry::awaits_answers(absl::Duration limit, absl::Duration overdue) const {
-  if (now_ - overdue >= std::clamp(limit, 3 * kMuteLimit, absl::Seconds(2))) return false;
+bool HangAnalyzer::awaits_answers(absl::Duration limit, absl::Duration overdue) const {
+  if (now_ - overdue >= std::clamp(limit, 3 * kProbeTimeout, absl::Seconds(2))) return false;
   return std::ranges::any_of(contacts_, [&](const auto& entry) {
     const auto& [rank, contact] = entry;
     if (contact.answered < overdue) {
@@ -207,15 +207,15 @@ bool Inquiry::awaits_answers(absl::Duration limit, absl::Duration overdue) const
   });
 }
 
-absl::Status Inquiry::network_stall(absl::Duration limit) const {
+absl::Status HangAnalyzer::network_stall(absl::Duration limit) const {
   const auto stall = [&](int rank, absl::Span<const int> missing, std::string_view call) {
     const std::string message =
         text("the network brought rank ", rank, " nothing from ", name_ranks(missing), " within ",
              limit, " for ", call, ", although no rank is late");
-    return with_cause(absl::DeadlineExceededError(message), {.group = call_.scene.group_key});
+    return with_cause(absl::DeadlineExceededError(message), {.group = call_.context.group_key});
   };
   if (call_.confirmed == kLongAgo) {
-    return stall(rank_, call_.missing, describe_call(call_.scene, call_.operation));
+    return stall(rank_, call_.missing, describe_call(call_.context, call_.operation));
   }
   for (const auto& [rank, report] : reports_) {
     for (const Wait& wait : waits_in(report)) {
@@ -225,12 +225,12 @@ absl::Status Inquiry::network_stall(absl::Duration limit) const {
   return absl::OkStatus();
 }
 
-bool Inquiry::is_end(int rank, Attention least) const {
+bool HangAnalyzer::is_end(int rank, WaitState least) const {
   const WaitReport& report = reports_.at(rank);
-  return report.count == 0 || report.attention < least;
+  return report.count == 0 || report.state < least;
 }
 
-std::set<int> Inquiry::reach(Attention least) const {
+std::set<int> HangAnalyzer::reach(WaitState least) const {
   std::set<int> seen(call_.missing.begin(), call_.missing.end());
   std::vector<int> unvisited = call_.missing;
   while (!unvisited.empty()) {
@@ -246,17 +246,17 @@ std::set<int> Inquiry::reach(Attention least) const {
   return seen;
 }
 
-std::vector<int> Inquiry::ends(Attention least) const {
+std::vector<int> HangAnalyzer::ends(WaitState least) const {
   std::vector<int> found;
   for (const int rank : reach(least)) {
     // This rank's own program may be elsewhere, but it has made the call in question.
-    if (is_end(rank, rank == rank_ ? Attention::kElsewhere : least)) found.push_back(rank);
+    if (is_end(rank, rank == rank_ ? WaitState::kElsewhere : least)) found.push_back(rank);
   }
   return found;
 }
 
 // From this call on, through ranks that all have reports, until one comes again.
-absl::Status Inquiry::cycle() const {
+absl::Status HangAnalyzer::cycle() const {
   constexpr int kMostLinks = 16;
   const auto next_of = [&](absl::Span<const int> ranks) {
     return *std::ranges::find_if(ranks, [&](int rank) { return reports_.contains(rank); });
@@ -264,11 +264,11 @@ absl::Status Inquiry::cycle() const {
   int awaited = next_of(call_.missing);
   std::string message =
       text("ranks wait for each other in a cycle: ",
-           link_of_cycle(rank_, awaited, describe_call(call_.scene, call_.operation)));
+           link_of_cycle(rank_, awaited, describe_call(call_.context, call_.operation)));
   FailureCause cause{FailureCause::Kind::kCycle,
                      {},
-                     {{rank_, awaited, call_id(call_.scene)}},
-                     call_.scene.group_key};
+                     {{rank_, awaited, call_id(call_.context)}},
+                     call_.context.group_key};
   std::set<int> passed{rank_};
   while (passed.insert(awaited).second) {
     const int waiting = awaited;
@@ -285,11 +285,11 @@ absl::Status Inquiry::cycle() const {
   return with_cause(absl::DeadlineExceededError(message), std::move(cause));
 }
 
-bool Inquiry::is_news(const absl::Status& cause) const {
-  return !cause.ok() && !plight_.knew_of(cause, call_.operation.queued.epoch);
+bool HangAnalyzer::is_news(const absl::Status& cause) const {
+  return !cause.ok() && !rank_error_.knew_of(cause, call_.operation.queued.epoch);
 }
 
-std::string Inquiry::last_seen(int rank) const {
+std::string HangAnalyzer::last_seen(int rank) const {
   const std::string last = backend_.last_call(rank);
   std::string seen = last.empty() ? text("rank ", rank, " has made no call")
                                   : text("the last call of rank ", rank, " was ", last);

@@ -7,22 +7,22 @@
 
 namespace funcol::detail {
 
-inline constexpr absl::Duration kShortestQuestionGap = absl::Milliseconds(25);
+inline constexpr absl::Duration kShortestProbeGap = absl::Milliseconds(25);
 // A rank that has not answered for this long is suspected.
-inline constexpr absl::Duration kMuteLimit = absl::Milliseconds(200);
+inline constexpr absl::Duration kProbeTimeout = absl::Milliseconds(200);
 // Of one wait's ranks, for as long as it lasts. Each takes a link, and many ranks may be waiting
 // for the same ones.
 inline constexpr int kMostFollowed = 4;
 // So many can all be asked, once or within one group.
 inline constexpr int kSmallGroup = 16;
 
-inline absl::Duration question_gap(absl::Duration waited) {
-  return std::clamp(waited / 8, kShortestQuestionGap, absl::Milliseconds(250));
+inline absl::Duration probe_gap(absl::Duration waited) {
+  return std::clamp(waited / 8, kShortestProbeGap, absl::Milliseconds(250));
 }
 
 // The silence after which a call with this timeout blames a rank, as stopped and not just busy.
-inline absl::Duration telling_silence(absl::Duration timeout) {
-  return std::clamp(timeout / 2, kMuteLimit, absl::Seconds(2));
+inline absl::Duration suspicious_silence(absl::Duration timeout) {
+  return std::clamp(timeout / 2, kProbeTimeout, absl::Seconds(2));
 }
 
 }  // namespace funcol::detail

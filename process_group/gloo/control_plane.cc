@@ -1,4 +1,4 @@
-#include "gloo/grapevine.h"
+#include "gloo/control_plane.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "gloo/report_format.h"
-#include "transport/question_pace.h"
+#include "transport/probe_timing.h"
 
 namespace funcol::detail::net {
 namespace {
@@ -28,13 +28,13 @@ const Value* find_by_key(const std::deque<std::pair<uint64_t, Value>>& list, uin
 
 }  // namespace
 
-Grapevine::Grapevine(Links::Setup setup, Backend& local)
+NetControlPlane::NetControlPlane(Links::Setup setup, Backend& local)
     : local_(local),
       rank_(setup.rank),
       size_(setup.size),
       links_(std::move(setup), workers_, *this) {}
 
-Grapevine::~Grapevine() {
+NetControlPlane::~NetControlPlane() {
   {
     const std::lock_guard lock(mutex_);
     leaving_ = true;
@@ -44,7 +44,7 @@ Grapevine::~Grapevine() {
   workers_.finish();
 }
 
-absl::Status Grapevine::start(const Deadline& deadline) {
+absl::Status NetControlPlane::start(const Deadline& deadline) {
   FUNCOL_RETURN_IF_ERROR(links_.start());
   std::vector<int> neighbours;
   for (int distance = 1; distance < size_; distance *= 2) {
@@ -54,40 +54,40 @@ absl::Status Grapevine::start(const Deadline& deadline) {
   return links_.await(neighbours, deadline);
 }
 
-Grapevine::Topic& Grapevine::join(uint64_t key) {
+NetControlPlane::GroupState& NetControlPlane::join(uint64_t key) {
   const std::lock_guard lock(mutex_);
-  Topic& topic = topics_[key];
-  topic.key_ = key;
+  GroupState& group = groups_[key];
+  group.key_ = key;
   if (const absl::Status* cause = find_by_key(failures_heard_, key)) {
-    topic.cause_ = *cause;
-    topic.failed_.store(true);
+    group.cause_ = *cause;
+    group.failed_.store(true);
   }
-  return topic;
+  return group;
 }
 
-void Grapevine::leave(Topic& topic) {
+void NetControlPlane::leave(GroupState& group) {
   const std::lock_guard lock(mutex_);
   if (departures_.size() == kDeparturesKept) departures_.pop_front();
-  departures_.emplace_back(topic.key_, topic.own_[topic.key_].started);
-  topics_.erase(departures_.back().first);
+  departures_.emplace_back(group.key_, group.own_[group.key_].started);
+  groups_.erase(departures_.back().first);
 }
 
-Grapevine::Topic* Grapevine::topic_for(uint64_t key) {
-  if (!topics_.contains(key) && find_by_key(departures_, key) != nullptr) return nullptr;
-  return &topics_[key];
+NetControlPlane::GroupState* NetControlPlane::find_group(uint64_t key) {
+  if (!groups_.contains(key) && find_by_key(departures_, key) != nullptr) return nullptr;
+  return &groups_[key];
 }
 
-void Grapevine::announce_failure(Topic& topic, const absl::Status& cause) {
-  hear_of_failure(topic.key_, cause);
+void NetControlPlane::announce_failure(GroupState& group, const absl::Status& cause) {
+  hear_of_failure(group.key_, cause);
 }
 
-absl::Status Grapevine::announced_failure(const Topic& topic) {
+absl::Status NetControlPlane::announced_failure(const GroupState& group) {
   const std::lock_guard lock(mutex_);
-  return topic.cause_;
+  return group.cause_;
 }
 
 // It is passed on first, since this rank may exit as soon as it knows.
-void Grapevine::hear_of_failure(uint64_t key, const absl::Status& cause) {
+void NetControlPlane::hear_of_failure(uint64_t key, const absl::Status& cause) {
   std::unique_lock lock(mutex_);
   if (cause.ok()) return;
   if (failed_groups_.insert(key, monotonic_now())) {
@@ -98,72 +98,74 @@ void Grapevine::hear_of_failure(uint64_t key, const absl::Status& cause) {
     failures_heard_.emplace_back(key, cause);
     failures_.fetch_add(1, std::memory_order_relaxed);
   }
-  if (const auto topic = topics_.find(key); topic != topics_.end()) {
-    topic->second.cause_.Update(cause);
-    topic->second.failed_.store(true);
+  if (const auto group = groups_.find(key); group != groups_.end()) {
+    group->second.cause_.Update(cause);
+    group->second.failed_.store(true);
   }
   local_.doorbell().ring();
 }
 
-void Grapevine::note_started(Topic& topic, uint64_t channel, uint64_t transfers) {
+void NetControlPlane::note_started(GroupState& group, uint64_t channel, uint64_t transfers) {
   const std::lock_guard lock(mutex_);
-  topic.own_[channel] = {transfers, false, {}};
+  group.own_[channel] = {transfers, false, {}};
 }
 
-void Grapevine::note_absent(Topic& topic, uint64_t channel, Absence absence) {
+void NetControlPlane::note_absent(GroupState& group, uint64_t channel, Absence absence) {
   absence.ranks.resize(std::min(absence.ranks.size(), kMostAbsent));
   const std::lock_guard lock(mutex_);
-  topic.own_[channel].absence = std::move(absence);
+  group.own_[channel].absence = std::move(absence);
 }
 
-Sighting Grapevine::ask(Topic& topic, uint64_t channel, int rank, absl::Duration since) {
+ProgressSample NetControlPlane::ask(GroupState& group, uint64_t channel, int rank,
+                                    absl::Duration since) {
   const absl::Duration now = monotonic_now();
   std::unique_lock lock(mutex_);
   if (const Peer& peer = peers_[rank]; peer.presence == Presence::kLeft) {
     const auto joined = peer.farewell.find(channel);
     return {{joined == peer.farewell.end() ? 0 : joined->second, true, {}}, now, now};
   }
-  Sighting& known = topic.sightings_[{channel, rank}];
+  ProgressSample& known = group.sightings_[{channel, rank}];
   if (known.answered < known.asked || known.asked >= since) return known;
   known.asked = now;
-  Sighting sighting = known;
-  const std::string question = pose_question(rank, topic.key_, channel, now);
+  ProgressSample sighting = known;
+  const std::string question = pose_question(rank, group.key_, channel, now);
   lock.unlock();
   links_.send(rank, question, true);
   return sighting;
 }
 
-Contact Grapevine::ask_after(int rank, absl::Duration since) {
+ProbeState NetControlPlane::ask_after(int rank, absl::Duration since) {
   std::unique_lock lock(mutex_);
   const Peer& peer = peers_[rank];
   // It has said all that it ever will.
   if (peer.presence != Presence::kPresent || peer.vanished) return {};
   if (peer.contact.answered < peer.asked || peer.asked >= since) return peer.contact;
   const std::string question = pose_question(rank, kNoGroup, kNoGroup, monotonic_now());
-  const Contact contact = peer.contact;
+  const ProbeState contact = peer.contact;
   lock.unlock();
   links_.send(rank, question, true);
   return contact;
 }
 
 // The answer repeats all three, so the time is only ever read by this rank's clock.
-std::string Grapevine::pose_question(int rank, uint64_t key, uint64_t channel, absl::Duration now) {
+std::string NetControlPlane::pose_question(int rank, uint64_t key, uint64_t channel,
+                                           absl::Duration now) {
   Peer& peer = peers_[rank];
   peer.asked = std::max(peer.asked, now);
   peer.contact.silent_since = std::min(peer.contact.silent_since, now);
   return compose(Kind::kQuestion).put(key).put(channel).put(now).bytes();
 }
 
-void Grapevine::answer(int rank, Reader& question) {
+void NetControlPlane::answer(int rank, Reader& question) {
   const auto key = question.get<uint64_t>();
   const auto channel = question.get<uint64_t>();
-  Standing own;
+  PeerProgress own;
   absl::Status cause;
   {
     const std::lock_guard lock(mutex_);
-    if (const auto topic = topics_.find(key); topic != topics_.end()) {
-      own = topic->second.own_[channel];
-      cause = topic->second.cause_;
+    if (const auto group = groups_.find(key); group != groups_.end()) {
+      own = group->second.own_[channel];
+      cause = group->second.cause_;
     } else if (const uint64_t* started = find_by_key(departures_, key)) {
       own = {channel == key ? *started : 0, true, {}};
       if (const absl::Status* heard = find_by_key(failures_heard_, key)) cause = *heard;
@@ -182,7 +184,7 @@ void Grapevine::answer(int rank, Reader& question) {
   links_.send(rank, reply.bytes());
 }
 
-void Grapevine::hear_answer(int rank, Reader& reader) {
+void NetControlPlane::hear_answer(int rank, Reader& reader) {
   const auto key = reader.get<uint64_t>();
   const auto channel = reader.get<uint64_t>();
   const auto asked = reader.get<absl::Duration>();
@@ -193,91 +195,91 @@ void Grapevine::hear_answer(int rank, Reader& reader) {
   // Two threads' questions may have left in the other order.
   const absl::Duration latest = std::max(peer.contact.answered, asked);
   peer.contact = {latest, latest < peer.asked ? peer.last_call_heard : absl::InfiniteDuration()};
-  Standing standing = get_standing(reader, asked);
+  PeerProgress standing = get_standing(reader, asked);
   peer.waits = get_waits(reader, size_, asked);
   peer.plight = get_plight(reader);
-  const auto topic = topics_.find(key);
-  if (topic == topics_.end()) return;
-  if (standing.left) topic->second.left_.insert(rank);
-  Sighting& sighting = topic->second.sightings_[{channel, rank}];
+  const auto group = groups_.find(key);
+  if (group == groups_.end()) return;
+  if (standing.left) group->second.left_.insert(rank);
+  ProgressSample& sighting = group->second.sightings_[{channel, rank}];
   sighting.standing = std::move(standing);
   sighting.answered = asked;
 }
 
-Presence Grapevine::presence(const Topic& topic, int rank) {
+Presence NetControlPlane::presence(const GroupState& group, int rank) {
   const std::lock_guard lock(mutex_);
-  if (topic.left_.contains(rank)) return Presence::kLeft;
+  if (group.left_.contains(rank)) return Presence::kLeft;
   const auto peer = peers_.find(rank);
   if (peer == peers_.end()) return Presence::kPresent;
   const bool only_vanished = peer->second.presence == Presence::kPresent && peer->second.vanished;
   return only_vanished ? Presence::kDied : peer->second.presence;
 }
 
-bool Grapevine::seen_to_die(int rank) {
+bool NetControlPlane::seen_to_die(int rank) {
   const std::lock_guard lock(mutex_);
   return peers_[rank].presence == Presence::kDied;
 }
 
-absl::Status Grapevine::own_trouble(int rank) {
+absl::Status NetControlPlane::own_trouble(int rank) {
   const std::lock_guard lock(mutex_);
   const auto peer = peers_.find(rank);
   return peer == peers_.end() ? absl::OkStatus() : peer->second.own_trouble;
 }
 
-void Grapevine::tell_plight(const PlightReport& report) {
+void NetControlPlane::tell_plight(const ErrorReport& report) {
   Writer message = compose(Kind::kPlight);
   put_report(message, report);
   const std::lock_guard lock(plight_mutex_);
   links_.send_to_all(message.bytes());
 }
 
-std::string Grapevine::last_call(int rank) {
+std::string NetControlPlane::last_call(int rank) {
   const std::lock_guard lock(mutex_);
   const Peer& peer = peers_[rank];
   const bool heard = peer.last_call_heard != absl::ZeroDuration();
   const absl::Duration now = monotonic_now();
   const bool fresh =
-      now - peer.last_call_heard < kFreshFor && now - peer.contact.silent_since < kMuteLimit;
+      now - peer.last_call_heard < kFreshFor && now - peer.contact.silent_since < kProbeTimeout;
   if (!heard || fresh) return peer.last_call;
   return text(peer.last_call.empty() ? "none" : peer.last_call, " when it last answered");
 }
 
-WaitReport Grapevine::waits_of(int rank) {
+WaitReport NetControlPlane::waits_of(int rank) {
   const std::lock_guard lock(mutex_);
   const Peer& peer = peers_[rank];
   return peer.waits != nullptr ? *peer.waits : WaitReport{};
 }
 
-PlightReport Grapevine::plight_of(int rank) {
+ErrorReport NetControlPlane::plight_of(int rank) {
   const std::lock_guard lock(mutex_);
   const Peer& peer = peers_[rank];
-  return peer.plight != nullptr ? *peer.plight : PlightReport{};
+  return peer.plight != nullptr ? *peer.plight : ErrorReport{};
 }
 
-std::string Grapevine::swap_addresses(Topic& topic, uint64_t channel, int rank,
-                                      const std::string& own, const std::atomic<bool>& stop) {
-  links_.send(rank, compose(Kind::kOffer).put(topic.key_).put(channel).put(own).bytes());
+std::string NetControlPlane::swap_addresses(GroupState& group, uint64_t channel, int rank,
+                                            const std::string& own, const std::atomic<bool>& stop) {
+  links_.send(rank, compose(Kind::kOffer).put(group.key_).put(channel).put(own).bytes());
   std::unique_lock lock(mutex_);
-  offered_.wait(lock, [&] { return stop.load() || topic.offers_.contains({channel, rank}); });
-  return stop.load() ? "" : std::move(topic.offers_.extract({channel, rank}).mapped());
+  offered_.wait(lock, [&] { return stop.load() || group.offers_.contains({channel, rank}); });
+  return stop.load() ? "" : std::move(group.offers_.extract({channel, rank}).mapped());
 }
 
-void Grapevine::wake() {
+void NetControlPlane::wake() {
   const std::lock_guard lock(mutex_);
   offered_.notify_all();
 }
 
-void Grapevine::cast(const Topic& topic, int rank, const Ballot& ballot) {
+void NetControlPlane::cast(const GroupState& group, int rank, const Ballot& ballot) {
   links_.send(rank,
-              compose(Kind::kBallot).put(topic.key_).put(ballot.stage).put(ballot.dropped).bytes());
+              compose(Kind::kBallot).put(group.key_).put(ballot.stage).put(ballot.dropped).bytes());
 }
 
-std::map<int, Ballot> Grapevine::ballots(const Topic& topic) {
+std::map<int, Ballot> NetControlPlane::ballots(const GroupState& group) {
   const std::lock_guard lock(mutex_);
-  return topic.ballots_;
+  return group.ballots_;
 }
 
-std::string Grapevine::heartbeat() {
+std::string NetControlPlane::heartbeat() {
   const std::lock_guard lock(mutex_);
   if (!leaving_) return compose(Kind::kHeartbeat).put(local_.last_call(local_.rank())).bytes();
   Writer goodbye = compose(Kind::kGoodbye);
@@ -286,7 +288,7 @@ std::string Grapevine::heartbeat() {
   return goodbye.bytes();
 }
 
-void Grapevine::hear_goodbye(int rank, Reader& reader) {
+void NetControlPlane::hear_goodbye(int rank, Reader& reader) {
   links_.drop(rank);
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[rank];
@@ -298,7 +300,7 @@ void Grapevine::hear_goodbye(int rank, Reader& reader) {
   if (peer.presence == Presence::kPresent) peer.presence = Presence::kLeft;
 }
 
-void Grapevine::on_message(int rank, std::string_view message) {
+void NetControlPlane::on_message(int rank, std::string_view message) {
   Reader reader(message);
   switch (const auto kind = reader.get<Kind>()) {
     case Kind::kGoodbye:
@@ -331,20 +333,20 @@ void Grapevine::on_message(int rank, std::string_view message) {
     case Kind::kOffer:
     case Kind::kBallot: {
       const std::lock_guard lock(mutex_);
-      Topic* topic = topic_for(reader.get<uint64_t>());
-      if (topic == nullptr) return;
+      GroupState* group = find_group(reader.get<uint64_t>());
+      if (group == nullptr) return;
       if (kind == Kind::kBallot) {
-        topic->ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
+        group->ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
         return local_.doorbell().ring();
       }
       const auto channel = reader.get<uint64_t>();
-      topic->offers_[{channel, rank}] = reader.get_string();
+      group->offers_[{channel, rank}] = reader.get_string();
       return offered_.notify_all();
     }
   }
 }
 
-void Grapevine::on_loss(int rank, Loss loss, const absl::Status& error) {
+void NetControlPlane::on_loss(int rank, Loss loss, const absl::Status& error) {
   // The others hang up on hearing goodbye.
   if (const std::lock_guard lock(mutex_); leaving_) return;
   log(LogLevel::kInfo, rank_, text("lost the link to rank ", rank, ": ", error.message()));
@@ -359,7 +361,7 @@ void Grapevine::on_loss(int rank, Loss loss, const absl::Status& error) {
   }
 }
 
-void Grapevine::hear_of_loss(int rank, Presence how) {
+void NetControlPlane::hear_of_loss(int rank, Presence how) {
   if (rank < 0 || rank >= size_ || !is_lost(how)) return;
   bool passes_on = false;
   {

@@ -18,8 +18,8 @@
 namespace funcol::detail {
 
 // A call that stands still.
-struct Standstill {
-  OpContext scene;
+struct StalledOp {
+  OpContext context;
   const Operation& operation;
   std::vector<int> missing;
   absl::Duration since;
@@ -28,12 +28,12 @@ struct Standstill {
   absl::Duration confirmed;
 };
 
-class Inquiry {
+class HangAnalyzer {
  public:
-  Inquiry(Backend& backend, Plight& plight, Standstill call, absl::Duration now);
+  HangAnalyzer(Backend& backend, RankError& plight, StalledOp call, absl::Duration now);
 
   // Asks for the reports of all that the call depends on, which a later inquiry will read.
-  void canvass();
+  void poll_peers();
 
   // For a call whose group these ranks have been lost from or have left: who is to blame.
   absl::Status departure(absl::Span<const int> lost, Presence how_lost,
@@ -41,7 +41,7 @@ class Inquiry {
   // A failure that has stopped a missing rank and that this call should share at once, or OK: a
   // cycle that it stood in, or the loss of a rank, unless the program knew of that and called
   // anyway.
-  absl::Status contagion();
+  absl::Status propagated_error();
   // The cycle, if no rank that the call depends on can ever move, and otherwise OK.
   absl::Status deadlock();
   // The error once time has run out, which was first noticed at `overdue`. OK if no rank is missing
@@ -60,22 +60,22 @@ class Inquiry {
   // For waits that go round in a circle: the one that no rank holds up, or OK.
   absl::Status network_stall(absl::Duration limit) const;
   // The ranks that the call depends on, looking past those that are at least this attentive.
-  std::set<int> reach(Attention least) const;
-  bool is_end(int rank, Attention least) const;
+  std::set<int> reach(WaitState least) const;
+  bool is_end(int rank, WaitState least) const;
   // The ranks at the ends of the waits, looking past those that are at least this attentive.
-  std::vector<int> ends(Attention least) const;
+  std::vector<int> ends(WaitState least) const;
   absl::Status cycle() const;
   bool is_news(const absl::Status& cause) const;
   std::string last_seen(int rank) const;
 
   Backend& backend_;
-  Plight& plight_;
+  RankError& rank_error_;
   int rank_;
-  Standstill call_;
+  StalledOp call_;
   absl::Duration now_;
   // With no waits for a rank that is not known to be waiting.
   std::map<int, WaitReport> reports_;
-  std::map<int, Contact> contacts_;
+  std::map<int, ProbeState> contacts_;
 };
 
 }  // namespace funcol::detail

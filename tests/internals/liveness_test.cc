@@ -1,5 +1,5 @@
 // How ranks on one host learn of a death.
-#include "shm/lifeline.h"
+#include "shm/liveness.h"
 
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -15,15 +15,15 @@ namespace funcol::test {
 namespace {
 
 using detail::Presence;
-using detail::shm::Lifeline;
-using detail::shm::Pulse;
+using detail::shm::LivenessLock;
+using detail::shm::LivenessThread;
 
-void die_holding(Pulse& pulse) {
+void die_holding(LivenessLock& lock) {
   const pid_t child = fork();
   REQUIRE(child >= 0);
   if (child == 0) {
-    Lifeline lifeline;
-    _exit(lifeline.start(pulse).ok() ? 0 : 1);
+    LivenessThread lifeline;
+    _exit(lifeline.start(lock).ok() ? 0 : 1);
   }
   int status = -1;
   REQUIRE(waitpid(child, &status, 0) == child);
@@ -31,13 +31,13 @@ void die_holding(Pulse& pulse) {
 }
 
 // How many of two threads that look at the same moment find the rank dead.
-int count_witnesses(Pulse& pulse) {
+int count_witnesses(LivenessLock& lock) {
   std::atomic<int> ready = 0;
   std::atomic<int> witnesses = 0;
   const auto look = [&] {
     ++ready;
     while (ready < 2) std::this_thread::yield();
-    if (pulse.presence() == Presence::kDied) ++witnesses;
+    if (lock.presence() == Presence::kDied) ++witnesses;
   };
   std::thread other(look);
   look();
@@ -46,15 +46,15 @@ int count_witnesses(Pulse& pulse) {
 }
 
 TEST_CASE("one rank's look at a dead rank does not hide the death from another") {
-  void* page =
-      mmap(nullptr, sizeof(Pulse), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* page = mmap(nullptr, sizeof(LivenessLock), PROT_READ | PROT_WRITE,
+                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   REQUIRE(page != MAP_FAILED);
   for (int attempt = 0; attempt < 1000; ++attempt) {
-    Pulse& pulse = *new (page) Pulse;
-    die_holding(pulse);
-    REQUIRE(count_witnesses(pulse) == 2);
+    LivenessLock& lock = *new (page) LivenessLock;
+    die_holding(lock);
+    REQUIRE(count_witnesses(lock) == 2);
   }
-  munmap(page, sizeof(Pulse));
+  munmap(page, sizeof(LivenessLock));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace funcol::detail::shm {
 
 // A value that one thread at a time posts, and that any rank can read without the writer's help.
 template <class T>
-class Notice {
+class SeqLock {
   static_assert(std::is_trivially_copyable_v<T>);
   static constexpr size_t kWords = (sizeof(T) + sizeof(uint64_t) - 1) / sizeof(uint64_t);
 

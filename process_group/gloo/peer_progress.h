@@ -19,7 +19,7 @@ struct Absence {
   bool certain = true;
 };
 
-struct Standing {
+struct PeerProgress {
   // How many transfers it has begun.
   uint64_t started = 0;
   bool left = false;
@@ -28,8 +28,8 @@ struct Standing {
 };
 
 // A rank's latest answer.
-struct Sighting {
-  Standing standing;
+struct ProgressSample {
+  PeerProgress standing;
   // When the question that it answers was asked, and when the last one was.
   absl::Duration answered = kLongAgo;
   absl::Duration asked = kLongAgo;

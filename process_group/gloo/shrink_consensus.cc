@@ -1,4 +1,4 @@
-#include "gloo/vote.h"
+#include "gloo/shrink_consensus.h"
 
 #include <algorithm>
 #include <map>
@@ -7,18 +7,19 @@ namespace funcol::detail::net {
 
 using Stage = Ballot::Stage;
 
-Vote::Vote(Grapevine& grapevine, Grapevine::Topic& topic, const Crew& crew)
-    : grapevine_(grapevine),
-      topic_(topic),
+ShrinkConsensus::ShrinkConsensus(NetControlPlane& control, NetControlPlane::GroupState& group,
+                                 const Crew& crew)
+    : control_(control),
+      group_(group),
       crew_(crew),
       own_{Stage::kCalled, std::string((crew.size() + 7) / 8, '\0')} {}
 
-std::optional<std::vector<int>> Vote::poll(const Deadline& deadline) {
+std::optional<std::vector<int>> ShrinkConsensus::poll(const Deadline& deadline) {
   count(deadline);
   // The dropped are told too, for when they call.
   if (!cast_ || (own_.stage != Stage::kCalled && own_ != *cast_)) {
     for (int rank = 0; rank < crew_.size(); ++rank) {
-      if (rank != crew_.rank()) grapevine_.cast(topic_, crew_.world_rank(rank), own_);
+      if (rank != crew_.rank()) control_.cast(group_, crew_.world_rank(rank), own_);
     }
     cast_ = own_;
     cast_at_ = monotonic_now();
@@ -32,17 +33,17 @@ std::optional<std::vector<int>> Vote::poll(const Deadline& deadline) {
   return survivors;
 }
 
-void Vote::count(const Deadline& deadline) {
+void ShrinkConsensus::count(const Deadline& deadline) {
   constexpr absl::Duration kAskingInterval = absl::Milliseconds(100);
   // Before the ballots, since a rank may decide and go between the two.
   std::vector<int> gone;
   for (int rank = 0; rank < crew_.size(); ++rank) {
     if (rank == crew_.rank() || is_dropped(rank)) continue;
     const int world_rank = crew_.world_rank(rank);
-    grapevine_.ask(topic_, topic_.key(), world_rank, monotonic_now() - kAskingInterval);
-    if (grapevine_.presence(topic_, world_rank) != Presence::kPresent) gone.push_back(rank);
+    control_.ask(group_, group_.key(), world_rank, monotonic_now() - kAskingInterval);
+    if (control_.presence(group_, world_rank) != Presence::kPresent) gone.push_back(rank);
   }
-  const std::map<int, Ballot> ballots = grapevine_.ballots(topic_);
+  const std::map<int, Ballot> ballots = control_.ballots(group_);
   // After the ballots, which a pause before them leaves stale: the others may since have dropped
   // this rank.
   const bool caught_up = !pauses_.just_resumed();
@@ -75,7 +76,7 @@ void Vote::count(const Deadline& deadline) {
   // after a pause that it cannot fail to notice.
   const bool overdue =
       cast_ == own_ && own_.stage == Stage::kProposed && late &&
-      monotonic_now() - cast_at_ > std::max(grapevine_.links().heartbeat_limit(), 2 * kPause);
+      monotonic_now() - cast_at_ > std::max(control_.links().heartbeat_limit(), 2 * kPause);
   const Ballot proposal{Stage::kProposed, own_.dropped};
   bool all_called = true;
   bool unanimous = caught_up && cast_ == proposal;

@@ -19,7 +19,7 @@
 #include "base/recent_keys.h"
 #include "gloo/bytes.h"
 #include "gloo/links.h"
-#include "gloo/standing.h"
+#include "gloo/peer_progress.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {
@@ -38,74 +38,74 @@ struct Ballot {
 // Each rank links to those 1, 2, 4 and so on away from it. Deaths and failed groups, which are
 // rare, spread over all links to every rank. Everything else is asked for by a rank that is kept
 // waiting, so a healthy call costs nothing here. Any thread may call it.
-class Grapevine final : private Links::Listener {
+class NetControlPlane final : private Links::Listener {
  public:
   // One group's share of what is known.
-  class Topic {
+  class GroupState {
    public:
     // Also that of the channel of its collectives.
     uint64_t key() const { return key_; }
     bool failed() const { return failed_.load(); }
 
    private:
-    friend class Grapevine;
+    friend class NetControlPlane;
 
     uint64_t key_ = 0;
-    // seq_cst, since threads test it before they sleep. The rest is under the grapevine's mutex.
+    // seq_cst, since threads test it before they sleep. The rest is under the control's mutex.
     std::atomic<bool> failed_{false};
     absl::Status cause_;
     std::set<int> left_;
     // By channel.
-    std::map<uint64_t, Standing> own_;
+    std::map<uint64_t, PeerProgress> own_;
     // These two are by channel and rank. The offers are wires' addresses.
-    std::map<std::pair<uint64_t, int>, Sighting> sightings_;
+    std::map<std::pair<uint64_t, int>, ProgressSample> sightings_;
     std::map<std::pair<uint64_t, int>, std::string> offers_;
     std::map<int, Ballot> ballots_;
   };
 
   // `local` is this host's backend, which holds this rank's own reports.
-  Grapevine(Links::Setup setup, Backend& local);
+  NetControlPlane(Links::Setup setup, Backend& local);
   // Says goodbye.
-  ~Grapevine() override;
+  ~NetControlPlane() override;
   absl::Status start(const Deadline& deadline);
 
   Workers& workers() { return workers_; }
   const Links& links() const { return links_; }
 
   // It lasts until `leave`.
-  Topic& join(uint64_t key);
-  void leave(Topic& topic);
+  GroupState& join(uint64_t key);
+  void leave(GroupState& group);
 
-  void announce_failure(Topic& topic, const absl::Status& cause);
-  absl::Status announced_failure(const Topic& topic);
+  void announce_failure(GroupState& group, const absl::Status& cause);
+  absl::Status announced_failure(const GroupState& group);
   uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
 
-  void note_started(Topic& topic, uint64_t channel, uint64_t transfers);
-  void note_absent(Topic& topic, uint64_t channel, Absence absence);
+  void note_started(GroupState& group, uint64_t channel, uint64_t transfers);
+  void note_absent(GroupState& group, uint64_t channel, Absence absence);
   // Gives what is known, and asks again unless a question is open or there has been one `since`.
-  Sighting ask(Topic& topic, uint64_t channel, int rank, absl::Duration since);
+  ProgressSample ask(GroupState& group, uint64_t channel, int rank, absl::Duration since);
   // The same for the rank's reports, which come with every answer.
-  Contact ask_after(int rank, absl::Duration since);
+  ProbeState ask_after(int rank, absl::Duration since);
 
-  Presence presence(const Topic& topic, int rank);
+  Presence presence(const GroupState& group, int rank);
   // Whether the rank is known to have died, and not only to be no longer there.
   bool seen_to_die(int rank);
   // Why this rank cannot link to that one although it may be there, or OK.
   absl::Status own_trouble(int rank);
 
-  void tell_plight(const PlightReport& report);
+  void tell_plight(const ErrorReport& report);
   std::string last_call(int rank);
   WaitReport waits_of(int rank);
-  PlightReport plight_of(int rank);
+  ErrorReport plight_of(int rank);
 
   // Swaps wires' addresses with a rank that does the same for this channel. Empty once `stop` is
   // set and `wake` called.
-  std::string swap_addresses(Topic& topic, uint64_t channel, int rank, const std::string& own,
+  std::string swap_addresses(GroupState& group, uint64_t channel, int rank, const std::string& own,
                              const std::atomic<bool>& stop);
   void wake();
 
-  void cast(const Topic& topic, int rank, const Ballot& ballot);
-  std::map<int, Ballot> ballots(const Topic& topic);
+  void cast(const GroupState& group, int rank, const Ballot& ballot);
+  std::map<int, Ballot> ballots(const GroupState& group);
 
  private:
   enum class Kind : uint8_t {
@@ -126,12 +126,12 @@ class Grapevine final : private Links::Listener {
     bool vanished = false;
     absl::Status own_trouble;
     absl::Duration asked = kLongAgo;
-    Contact contact{.answered = kLongAgo};
+    ProbeState contact{.answered = kLongAgo};
     std::string last_call = "not reported";
     absl::Duration last_call_heard;
     // Null until there is one, since they are large.
     std::unique_ptr<WaitReport> waits;
-    std::unique_ptr<PlightReport> plight;
+    std::unique_ptr<ErrorReport> plight;
     // From its goodbye: how many transfers it began in each group.
     std::map<uint64_t, uint64_t> farewell;
   };
@@ -147,8 +147,8 @@ class Grapevine final : private Links::Listener {
   void hear_of_failure(uint64_t key, const absl::Status& cause);
   void answer(int rank, Reader& question);
   void hear_answer(int rank, Reader& reader);
-  // These need the mutex. A topic is null if this rank has left that group.
-  Topic* topic_for(uint64_t key);
+  // These need the mutex. A group is null if this rank has left that group.
+  GroupState* find_group(uint64_t key);
   std::string pose_question(int rank, uint64_t key, uint64_t channel, absl::Duration now);
 
   Backend& local_;
@@ -160,7 +160,7 @@ class Grapevine final : private Links::Listener {
   std::mutex mutex_;
   std::condition_variable offered_;
   std::map<int, Peer> peers_;
-  std::map<uint64_t, Topic> topics_;
+  std::map<uint64_t, GroupState> groups_;
   // Failures that this rank has already forwarded. Keys expire by age: with a limit by count, the
   // failures of a large burst would evict each other and be forwarded for ever.
   RecentKeys failed_groups_{absl::Minutes(1)};

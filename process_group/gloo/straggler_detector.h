@@ -7,23 +7,23 @@
 #include <cstdint>
 #include <set>
 
-#include "gloo/standing.h"
+#include "gloo/peer_progress.h"
 
 namespace funcol::detail::net {
 
-class Roll {
+class StragglerDetector {
  public:
   // Gives a rank's latest answer, and asks again if that is due.
-  using Ask = absl::FunctionRef<Sighting(int rank)>;
+  using Ask = absl::FunctionRef<ProgressSample(int rank)>;
 
   // For the `number`th transfer of rank `own` of `size`, which began at `begun`.
-  Roll(int own, int size, uint64_t number, absl::Duration begun, absl::Duration now)
+  StragglerDetector(int own, int size, uint64_t number, absl::Duration begun, absl::Duration now)
       : own_(own), size_(size), number_(number), begun_(begun), now_(now) {}
 
   // The rank is seen to be absent just now.
   void add(int rank) { add(rank, now_, true); }
   // Goes by the rank's own word, or by its silence. False if it has come.
-  bool weigh(int rank, const Sighting& sighting);
+  bool weigh(int rank, const ProgressSample& sighting);
   // Asks a rank that this one waits for. If it has come it may be waiting in turn, and say for
   // whom.
   void follow(int rank, Ask ask);

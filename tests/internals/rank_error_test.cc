@@ -1,4 +1,4 @@
-#include "runtime/plight.h"
+#include "runtime/rank_error.h"
 
 #include "diagnostics/failure_cause.h"
 #include "internals/fake_backend.h"
@@ -16,18 +16,18 @@ absl::Status death_in(uint64_t group, int rank) {
 TEST_CASE("A rank remembers the latest groups that failed over a loss, and forgets the oldest") {
   constexpr uint64_t kGroups = 5000;
   FakeBackend backend;
-  detail::Plight plight(backend);
+  detail::RankError errors(backend);
   // Keys are hashes, so the oldest need not be the lowest.
   for (uint64_t group = kGroups; group > 0; --group) {
     const absl::Status error = death_in(group, 1);
-    plight.suffer(error);
-    plight.hear(error);
+    errors.record(error);
+    errors.acknowledge(error);
   }
   // Another survivor saw rank 2 die first, so only the group's key shows the same failure.
-  CHECK(plight.knew_of(death_in(1, 2), plight.epoch()));
-  CHECK(plight.knew_of(death_in(4000, 2), plight.epoch()));
-  CHECK_FALSE(plight.knew_of(death_in(kGroups, 2), plight.epoch()));
-  CHECK(plight.knew_of(death_in(kGroups, 1), plight.epoch()));
+  CHECK(errors.knew_of(death_in(1, 2), errors.epoch()));
+  CHECK(errors.knew_of(death_in(4000, 2), errors.epoch()));
+  CHECK_FALSE(errors.knew_of(death_in(kGroups, 2), errors.epoch()));
+  CHECK(errors.knew_of(death_in(kGroups, 1), errors.epoch()));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Who is blamed for a standstill, given reports from other hosts that are late, old or unsure.
-#include "runtime/inquiry.h"
+#include "runtime/hang_analyzer.h"
 
 #include <algorithm>
 #include <vector>
@@ -35,7 +35,7 @@ class Standoff {
   // At `written` the rank is parked in a call that has stood still since time 0.
   WaitReport::Wait& waits(int rank, const std::vector<int>& awaited, absl::Duration written) {
     WaitReport& report = backend.reports[rank] = {
-        .written = written, .attention = detail::Attention::kParked, .count = 1};
+        .written = written, .state = detail::WaitState::kParked, .count = 1};
     WaitReport::Wait& wait = report.waits[0];
     wait.confirmed = written;
     wait.missing_count = static_cast<int>(awaited.size());
@@ -58,9 +58,9 @@ class Standoff {
   void answers(int rank, absl::Duration asked) { backend.contacts[rank] = {.answered = asked}; }
   void is_silent(int rank, absl::Duration since) { backend.contacts[rank] = {Seconds(1), since}; }
 
-  detail::Inquiry inquire(absl::Duration now) {
+  detail::HangAnalyzer inquire(absl::Duration now) {
     return {backend,
-            plight_,
+            rank_error_,
             {{"world", 1, false}, barrier_, missing, absl::ZeroDuration(), in_transit, confirmed},
             now};
   }
@@ -74,7 +74,7 @@ class Standoff {
   absl::Duration confirmed = absl::InfiniteDuration();
 
  private:
-  detail::Plight plight_{backend};
+  detail::RankError rank_error_{backend};
   StillBarrier barrier_;
 };
 
@@ -154,7 +154,7 @@ TEST_CASE_METHOD(Standoff, "Ranks that wait only for each other's data blame the
 TEST_CASE_METHOD(Standoff, "A wait for many ranks asks after a few until its time is up") {
   missing.clear();
   for (int rank = 1; rank < 40; ++rank) missing.push_back(rank);
-  inquire(Seconds(5)).canvass();
+  inquire(Seconds(5)).poll_peers();
   CHECK(backend.asked == std::vector{1, 2, 3, 4});
 
   backend.asked.clear();
@@ -164,7 +164,7 @@ TEST_CASE_METHOD(Standoff, "A wait for many ranks asks after a few until its tim
 
 TEST_CASE_METHOD(Standoff, "A call that a rank has only posted is not followed") {
   const absl::Status older = detail::departure({9}, detail::Presence::kDied, 7, "another call");
-  backend.plights[3] = detail::PlightReport::of(older, Seconds(1));
+  backend.plights[3] = detail::ErrorReport::of(older, Seconds(1));
   SECTION("past a blocked rank") {
     waits(1, {2}, kOverdue);
     has_posted(1, 3);
@@ -192,16 +192,16 @@ TEST_CASE_METHOD(Standoff, "A call that a rank has only posted is not followed")
 
 TEST_CASE_METHOD(Standoff, "A loss is known by its cause, whatever its message says") {
   const absl::Status words = absl::UnavailableError("rank 5 died or exited");
-  backend.plights[1] = detail::PlightReport::of(words, Seconds(0));
-  CHECK(inquire(Seconds(1)).contagion().ok());
+  backend.plights[1] = detail::ErrorReport::of(words, Seconds(0));
+  CHECK(inquire(Seconds(1)).propagated_error().ok());
 
   // More ranks than a message names.
   std::vector<int> dead;
   for (int rank = 2; rank < 2000; rank += rank % 10 == 0 ? 3 : 1) dead.push_back(rank);
   const absl::Status loss = detail::with_context(
       detail::departure(dead, detail::Presence::kDied, 7, "a call"), "in other words");
-  backend.plights[1] = detail::PlightReport::of(loss, Seconds(0));
-  const detail::FailureCause cause = detail::cause_of(inquire(Seconds(1)).contagion());
+  backend.plights[1] = detail::ErrorReport::of(loss, Seconds(0));
+  const detail::FailureCause cause = detail::cause_of(inquire(Seconds(1)).propagated_error());
   CHECK(cause.ranks == dead);
   CHECK(cause.group == 7);
 }

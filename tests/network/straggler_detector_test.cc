@@ -1,5 +1,5 @@
 // Which ranks count as absent from a transfer between hosts, given their answers.
-#include "gloo/roll.h"
+#include "gloo/straggler_detector.h"
 
 #include <map>
 #include <vector>
@@ -11,20 +11,22 @@ namespace {
 
 using absl::Milliseconds;
 using detail::net::Absence;
-using detail::net::Sighting;
+using detail::net::ProgressSample;
 
 // Rank 0 of 40 began its fifth transfer at time 0.
 constexpr uint64_t kTransfer = 5;
 constexpr absl::Duration kNow = absl::Seconds(3);
 constexpr absl::Duration kJustNow = Milliseconds(2990);
 
-detail::net::Roll fresh_roll() { return {0, 40, kTransfer, absl::ZeroDuration(), kNow}; }
+detail::net::StragglerDetector fresh_roll() {
+  return {0, 40, kTransfer, absl::ZeroDuration(), kNow};
+}
 
-Sighting behind(absl::Duration answered) {
+ProgressSample behind(absl::Duration answered) {
   return {{kTransfer - 1, false, {}}, answered, answered};
 }
 
-Sighting arrived(const Absence& misses = {}) {
+ProgressSample arrived(const Absence& misses = {}) {
   return {{kTransfer, false, misses}, kJustNow, kJustNow};
 }
 
@@ -41,7 +43,7 @@ TEST_CASE("A rank is absent by its own word, as of when it was asked") {
 
 TEST_CASE("An answer from before the transfer says nothing, and silence is only a suspicion") {
   auto roll = fresh_roll();
-  Sighting sighting = behind(Milliseconds(-1));
+  ProgressSample sighting = behind(Milliseconds(-1));
   sighting.asked = kJustNow;
   roll.weigh(1, sighting);
   CHECK_FALSE(roll.all_heard());
@@ -54,7 +56,7 @@ TEST_CASE("An answer from before the transfer says nothing, and silence is only 
 }
 
 TEST_CASE("What a rank says of others is believed while it is new, and then checked") {
-  std::map<int, Sighting> answers{{7, arrived()}, {8, behind(kJustNow)}};
+  std::map<int, ProgressSample> answers{{7, arrived()}, {8, behind(kJustNow)}};
   std::vector<int> asked;
   const auto ask = [&](int rank) {
     asked.push_back(rank);

@@ -1,0 +1,4 @@
+funcol_add_layer(
+  transport
+  USES memory
+  SOURCES packed_status.cc)
