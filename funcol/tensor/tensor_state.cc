@@ -15,7 +15,7 @@ namespace funcol::detail {
 void retain(TensorState* state) { state->shares.fetch_add(1, std::memory_order_relaxed); }
 
 void release(TensorState* state) {
-  if (Memory::last_share(state->shares)) delete state;
+  if (Memory::drop_reference(state->shares)) delete state;
 }
 
 const TensorState& TensorAccess::default_state() {

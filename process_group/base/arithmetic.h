@@ -4,7 +4,7 @@
 
 namespace funcol::detail {
 
-// Both for values that are not negative.
+// divide_up and round_up need values that are not negative.
 template <class Integer>
 constexpr Integer divide_up(Integer value, std::type_identity_t<Integer> divisor) {
   return value / divisor + (value % divisor != 0 ? 1 : 0);

@@ -1,5 +1,4 @@
-// AddressSanitizer, found at run time: a program that is built with it may link a funcol that is
-// not.
+// Detects AddressSanitizer at run time, since a sanitized program may link an unsanitized funcol.
 #pragma once
 
 #include <cstddef>

@@ -9,20 +9,20 @@
 
 namespace funcol::detail {
 
-// How long a waiting thread stays awake. Sleeping and waking cost as much as tens of small
-// collectives, so it first spins; but where ranks outnumber cores, spinning only delays the rank
-// that it waits for, so there it just offers its core a few times.
+// Decides how long a waiting thread polls. Sleeping and waking cost as much as tens of small
+// collectives, so the thread spins and then yields before it sleeps. Where ranks outnumber cores,
+// spinning would delay the awaited rank, so the thread only yields a few times.
 class Backoff {
  public:
-  explicit Backoff(bool oversubscribed) : crowded_(oversubscribed) {}
+  explicit Backoff(bool oversubscribed) : oversubscribed_(oversubscribed) {}
 
   void reset() { polls_ = 0; }
 
-  // Lets a moment pass between two polls. False if it is time to sleep instead.
+  // Pauses between two polls. Returns false when the caller should sleep instead.
   bool linger() {
     ++polls_;
-    if (crowded_) {
-      if (polls_ > kCrowdedYields) return false;
+    if (oversubscribed_) {
+      if (polls_ > kOversubscribedYields) return false;
     } else if (polls_ <= kSpins) {
       relax();
       return true;
@@ -46,9 +46,9 @@ class Backoff {
  private:
   static constexpr int64_t kSpins = 500;
   static constexpr absl::Duration kYielding = absl::Microseconds(200);
-  static constexpr int64_t kCrowdedYields = 16;
+  static constexpr int64_t kOversubscribedYields = 16;
 
-  bool crowded_;
+  bool oversubscribed_;
   int64_t polls_ = 0;
   absl::Duration yielding_since_;
 };

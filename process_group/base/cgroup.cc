@@ -49,8 +49,9 @@ std::optional<Cgroup> own_cgroup(const std::string& root, const std::string& con
   return unified;
 }
 
-// For each mount point of the hierarchy, the cgroup that it shows. A container is often shown only
-// its own. Lines are "id parent device CGROUP POINT options [tags...] - TYPE source CONTROLLERS".
+// Maps each mount point of the hierarchy to the cgroup at its root. A container often sees only its
+// own cgroup. Lines are
+// "id parent device CGROUP POINT options [tags...] - TYPE source CONTROLLERS".
 std::map<std::string, PathParts> cgroup_mounts(const std::string& root, int version,
                                                const std::string& controller) {
   std::map<std::string, PathParts> mounts;
@@ -119,11 +120,11 @@ MemoryStatistics read_memory_statistics(const std::string& folder) {
 
 struct MemoryLimit {
   uint64_t bytes;
-  // Without the caches that the kernel drops before it ends a process.
+  // Excludes caches, which the kernel drops before it kills a process.
   uint64_t used;
 };
 
-// Of each cgroup that has one, among this process's own and its ancestors.
+// The limits set on this process's cgroup and on its ancestors.
 std::vector<MemoryLimit> memory_limits(const std::string& root) {
   std::vector<MemoryLimit> limits;
   const auto [version, folders] = find_cgroup_folders(root, "memory");

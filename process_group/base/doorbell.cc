@@ -16,7 +16,7 @@ void Doorbell::sleep(uint32_t ticket, absl::Duration limit) {
 }
 
 void Doorbell::wake(uint32_t word) {
-  // If this fails, another ringer has already moved the count on, and does the waking.
+  // If the exchange fails, another ringer has already advanced the count and wakes the sleepers.
   if (word_.compare_exchange_strong(word, word + 1)) {
     syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
   }

@@ -7,8 +7,8 @@
 
 namespace funcol::detail {
 
-// Lets threads sleep until something changes, across processes if it lies in shared memory. Ringing
-// costs one load while nobody sleeps.
+// An event count on a futex: lets threads sleep until a condition changes. Works across processes
+// when placed in shared memory. Ringing costs one load while nobody sleeps.
 //
 // A sleeper arms, tests its condition, then sleeps. A ringer changes the condition, then rings. No
 // ring is lost provided that the change and the test are seq_cst, as the accesses here are: then
@@ -28,7 +28,7 @@ class Doorbell {
 
   void wake(uint32_t word);
 
-  // The armed bit, under a count of rings.
+  // Bit 0 is kArmed, and the higher bits count rings.
   std::atomic<uint32_t> word_{0};
 };
 

@@ -6,12 +6,12 @@
 
 namespace funcol::detail {
 
-// Paces a repeated pass over a backlog so that it takes a small share of the time. Its total cost
-// then grows with how long the backlog lasts, and not with that times its length.
+// Rate-limits repeated scans of a backlog to a small share of the time. Their total cost then grows
+// with the backlog's duration, and not with its duration times its length.
 class DutyCycle {
  public:
-  // `rest` follows a pass, for each item in it. It is not measured, since a thread that is
-  // preempted in a short pass must not delay the next.
+  // After a scan, the next is due in `rest` for each item scanned. Scans are not timed, since a
+  // thread that is preempted during a short scan must not delay the next.
   explicit DutyCycle(absl::Duration rest) : rest_(rest) {}
 
   bool due(absl::Duration now) const { return now >= next_; }

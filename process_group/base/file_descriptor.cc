@@ -7,8 +7,8 @@ namespace funcol::detail {
 void reserve_standard_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) >= 0) continue;
-    // If another thread fills this number first, the descriptor lands on a later stream or past
-    // them all. O_PATH can be neither read nor written, so it suits every stream.
+    // If another thread fills this number first, the placeholder lands on a later stream or past
+    // them all. An O_PATH descriptor can be neither read nor written, so it suits every stream.
     const int opened = open("/dev/null", O_PATH);
     if (opened > STDERR_FILENO) close(opened);
   }

@@ -6,17 +6,17 @@
 
 namespace funcol::detail {
 
-// Puts a placeholder in each closed standard stream, on which reads and writes still fail.
-// Otherwise the next descriptor that funcol or a library opens would take that number, and receive
-// the program's output. Even a file that is open for a moment needs this first: while it holds the
-// number, another thread would take the stream for open and leave it unreserved.
+// Opens a placeholder on each closed standard stream; reads and writes on it still fail. Otherwise
+// the next descriptor that funcol or a library opens would take the stream's number and receive the
+// program's output. Call this even before opening a file briefly: while that file has the number,
+// another thread would think the stream open and leave it unreserved.
 void reserve_standard_streams();
 
-// Owns a descriptor, or none if it is negative.
+// Owns a file descriptor. A negative number means none.
 class FileDescriptor {
  public:
   FileDescriptor() = default;
-  // A descriptor with the number of a standard stream is moved to another.
+  // If `number` belongs to a standard stream, the descriptor is moved to a higher number.
   explicit FileDescriptor(int number);
   FileDescriptor(FileDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   FileDescriptor& operator=(FileDescriptor other) noexcept {

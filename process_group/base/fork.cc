@@ -8,7 +8,8 @@
 namespace funcol::detail {
 namespace {
 
-// Each is a descriptor plus 1, or 0. A child reads them with no other thread, so no order matters.
+// Each entry is a descriptor plus 1, or 0 if free. Ordering does not matter, since the child that
+// reads the entries has one thread.
 std::array<std::atomic<int>, 64> closed_on_fork{};
 
 void close_in_child() {
@@ -19,7 +20,7 @@ void close_in_child() {
 
 }  // namespace
 
-ForkGuard::ForkGuard() : born_in_(generation_.load(std::memory_order_relaxed)) {
+ForkGuard::ForkGuard() : created_in_(generation_.load(std::memory_order_relaxed)) {
   [[maybe_unused]] static const int registered =
       pthread_atfork(nullptr, nullptr, [] { generation_.fetch_add(1, std::memory_order_relaxed); });
 }

@@ -4,22 +4,24 @@
 
 namespace funcol::detail {
 
-// Tells an object that it was inherited through fork. Its threads are gone then, its locks may be
-// held for ever, and its shared memory is still the parent's, so the child must leave it alone.
+// Detects that the object containing the guard was inherited through fork. The child must leave
+// such an object alone: its threads are gone, its locks may be held for ever, and its shared memory
+// is still the parent's.
 class ForkGuard {
  public:
   ForkGuard();
 
-  bool inherited() const { return born_in_ != generation_.load(std::memory_order_relaxed); }
+  bool inherited() const { return created_in_ != generation_.load(std::memory_order_relaxed); }
 
  private:
-  // Changes only in a new child, which has one thread, so it needs no ordering.
+  // Relaxed: changes only in a new child, which has one thread.
   static inline std::atomic<unsigned> generation_{0};
 
-  unsigned born_in_;
+  unsigned created_in_;
 };
 
-// While it lives, a forked child closes its copy of a descriptor. Only the first 64 are closed.
+// While this object exists, a forked child closes its copy of `descriptor`. At most 64 descriptors
+// are covered at a time.
 class ClosedOnFork {
  public:
   explicit ClosedOnFork(int descriptor);
@@ -31,8 +33,8 @@ class ClosedOnFork {
   std::atomic<int>* place_ = nullptr;
 };
 
-// This process's one T, made anew after a fork. It is never destroyed, since background threads and
-// static tensors may outlive main.
+// A singleton T that is constructed anew after a fork. It is never destroyed, since background
+// threads and static tensors may outlive main.
 template <class T>
 T& process_local() {
   struct Instance {

@@ -12,8 +12,8 @@
 
 namespace funcol::detail {
 
-// kResourceExhausted, after `action`, unless this process could open `count` more descriptors now.
-// It is for where a lack of them would otherwise show as a long wait, or as another error.
+// Returns kResourceExhausted, with `action` as context, unless this process could open `count` more
+// descriptors now. Use it where running out would otherwise look like a hang or another error.
 inline absl::Status check_free_descriptors(int count, const std::string& action) {
   std::vector<FileDescriptor> opened;
   opened.reserve(count);

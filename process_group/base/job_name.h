@@ -1,4 +1,4 @@
-// What tells one job from another that was given the same store.
+// Tells apart two jobs that were given the same store.
 #pragma once
 
 #include <absl/strings/escaping.h>
@@ -11,7 +11,8 @@ namespace funcol::detail {
 
 inline constexpr char kJobIdVariable[] = "FUNCOL_JOB_ID";
 
-// From the values of the two variables, which are empty if unset. Errors show it.
+// `id` and `world_size` are the values of FUNCOL_JOB_ID and WORLD_SIZE, or empty if unset. The name
+// appears in error messages.
 inline std::string job_name(const std::string& id, const std::string& world_size) {
   if (!id.empty()) return text(kJobIdVariable, "=\"", absl::CHexEscape(id), '"');
   return text("WORLD_SIZE=\"", absl::CHexEscape(world_size), "\" and no ", kJobIdVariable);

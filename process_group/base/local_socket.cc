@@ -108,7 +108,7 @@ absl::Status LocalSocket::send(const void* message, size_t bytes, absl::Span<con
     std::memcpy(CMSG_DATA(rights), descriptors.data(), rights_bytes);
   }
   while (sendmsg(descriptor(), &packet.header, MSG_NOSIGNAL) < 0) {
-    // Descriptors in flight count against the sender's limit, which says nothing of the receiver.
+    // Descriptors in flight count against the sender's limit, so the receiver is not at fault.
     if (errno == ETOOMANYREFS) return system_error("cannot pass on shared memory", EMFILE);
     if (errno != EAGAIN && errno != EINTR) return system_error("cannot send to a rank", errno);
     FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLOUT, deadline));
@@ -121,8 +121,8 @@ absl::StatusOr<std::vector<FileDescriptor>> LocalSocket::receive(void* message, 
   SocketMessage packet(message, bytes);
   ssize_t received = 0;
   while (true) {
-    // Wait first: Linux can report the end to a read that overlaps the peer's last send and close,
-    // with that message still queued.
+    // Poll first: a read that races with the peer's last send and close can see end-of-file on
+    // Linux while that message is still queued.
     FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLIN, deadline));
     reserve_standard_streams();
     received = recvmsg(descriptor(), &packet.header, MSG_CMSG_CLOEXEC);

@@ -17,7 +17,7 @@ namespace funcol::detail {
 // name is abstract, so nothing is left in the file system.
 class LocalSocket {
  public:
-  // The most that the kernel passes in one message.
+  // The kernel passes little more than this many descriptors in one message.
   static constexpr size_t kMostDescriptors = 250;
 
   LocalSocket() = default;

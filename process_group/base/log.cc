@@ -4,24 +4,24 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "base/fork.h"
 #include "base/status.h"
+#include "base/variable.h"
 
 namespace funcol::detail {
 namespace {
 
 std::string log_setting() {
-  const char* level = std::getenv("FUNCOL_LOG");
-  return level == nullptr || *level == '\0' ? "off" : level;
+  const std::string level = variable("FUNCOL_LOG");
+  return level.empty() ? "off" : level;
 }
 
-// Kept out of spdlog's registry, which belongs to the program. It has a mutex of its own, since a
-// forked child may inherit that of spdlog's console sinks locked.
+// The logger stays out of spdlog's registry, which belongs to the program. It has its own mutex,
+// since a forked child may inherit the mutex of spdlog's console sinks locked.
 struct ProcessLog {
   const spdlog::level::level_enum least = spdlog::level::from_str(log_setting());
   std::mutex mutex;

@@ -5,16 +5,16 @@
 
 namespace funcol::detail {
 
-// Starts reading the line `distance` bytes on, whether or not there is one. It goes to the
-// second-level cache, which can have many more on their way than the first.
+// Prefetches the cache line `distance` bytes past `address`, which need not be mapped. The line
+// goes to the L2 cache, which allows many more outstanding loads than L1.
 inline void prefetch_beyond(const std::byte* address, int64_t distance) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside every object.
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + distance),
                      0, 1);
 }
 
-// How far to prefetch among runs of `bytes` that are `stride` apart; 0 for not at all. The
-// processor's own prefetching has hardly begun on a page or less when it ends.
+// How far ahead to prefetch among runs of `bytes` that are `stride` apart, or 0 for no prefetch. A
+// run of a page or less ends before the hardware prefetcher gets going.
 constexpr int64_t prefetch_distance(int64_t bytes, int64_t stride) {
   return bytes > 4096 ? 0 : 4 * stride;
 }
@@ -27,7 +27,7 @@ inline void prefetch_later_run(const std::byte* run, int64_t bytes, int64_t stri
 // Starts taking a cache line from the other cores.
 inline void prefetch_to_write(const void* address) {
 #if defined(__x86_64__)
-  // The builtin gives this only for newer processors, though every x86-64 takes it.
+  // The builtin emits prefetchw only for newer targets, though every x86-64 processor accepts it.
   asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
 #else
   __builtin_prefetch(address, 1);

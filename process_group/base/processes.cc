@@ -13,7 +13,8 @@
 namespace funcol::detail {
 namespace {
 
-// Counted from the state, which follows the program's name; that may hold any character.
+// Fields of /proc/PID/stat, counted from the state. The program's name, which comes before the
+// state, may contain any character.
 constexpr size_t kParentField = 1;
 constexpr size_t kStartTimeField = 19;
 
@@ -29,7 +30,8 @@ std::vector<std::string> status_fields(pid_t pid) {
   return fields;
 }
 
-// Hosts or containers that start alike give their processes the same ids and start times.
+// Identifies this boot and pid namespace. Hosts or containers that start alike give their processes
+// the same pids and start times.
 std::string name_process_table() {
   std::string boot;
   open_text_file("/proc/sys/kernel/random/boot_id") >> boot;

@@ -9,14 +9,14 @@
 
 namespace funcol::detail {
 
-// A running process's id and then what sets it apart from any other with that id: earlier, later,
-// or on another host. Empty if it has ended, or if /proc does not show it.
+// A unique name for a running process: its pid, then fields that tell it from earlier, later or
+// remote processes with the same pid. Empty if the process has ended or /proc hides it.
 std::optional<std::string> name_process(pid_t pid);
 
-// 0 if it has none, or if /proc does not show it.
+// Returns 0 if the process has no parent or /proc hides it.
 pid_t parent_of(pid_t pid);
 
-// The variables that it was started with; none if they may not be read.
+// The environment that the process was started with. Empty if reading is not permitted.
 std::map<std::string, std::string> first_environment_of(pid_t pid);
 
 }  // namespace funcol::detail

@@ -14,7 +14,7 @@ class RecentKeys {
  public:
   explicit RecentKeys(absl::Duration age) : age_(age) {}
 
-  // False for a repeat.
+  // Returns false if `key` was seen recently.
   bool insert(uint64_t key, absl::Duration now) {
     if (now >= next_rotation_) {
       older_ = std::exchange(newer_, {});

@@ -7,23 +7,24 @@
 namespace funcol::detail {
 namespace {
 
-constexpr size_t kShelfBytes = 32 << 10;
+constexpr size_t kFreeListBytes = 32 << 10;
 
-constinit thread_local bool has_keeper = false;
+constinit thread_local bool has_thread_cache = false;
 
 }  // namespace
 
-class SmallBlocks::Keeper {
+// Enables a thread's free lists, and empties them when the thread exits.
+class SmallBlocks::ThreadCache {
  public:
-  Keeper() {
-    for (size_t index = 0; index < shelves_.size(); ++index) {
-      shelves_[index].room = kShelfBytes / ((index + 1) * kGrain);
+  ThreadCache() {
+    for (size_t index = 0; index < free_lists_.size(); ++index) {
+      free_lists_[index].room = kFreeListBytes / ((index + 1) * kSizeStep);
     }
   }
-  ~Keeper() {
-    for (Shelf& shelf : shelves_) {
-      while (shelf.top != nullptr) ::operator delete(std::exchange(shelf.top, shelf.top->next));
-      shelf.room = 0;
+  ~ThreadCache() {
+    for (FreeList& list : free_lists_) {
+      while (list.head != nullptr) ::operator delete(std::exchange(list.head, list.head->next));
+      list.room = 0;
     }
   }
 };
@@ -31,8 +32,8 @@ class SmallBlocks::Keeper {
 void SmallBlocks::overflow(void* block) {
   ::operator delete(block);
   // AddressSanitizer can only find a use after free in a block that was freed.
-  if (under_asan() || std::exchange(has_keeper, true)) return;
-  thread_local const Keeper keeper;
+  if (under_asan() || std::exchange(has_thread_cache, true)) return;
+  thread_local const ThreadCache cache;
 }
 
 }  // namespace funcol::detail

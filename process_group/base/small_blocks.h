@@ -1,5 +1,5 @@
-// Keeps each thread's latest small blocks for reuse, at a tenth of what malloc and free cost. A
-// block may be given back on any thread.
+// Per-thread free lists for small allocations, at a tenth of the cost of malloc and free. A block
+// may be deallocated on any thread.
 #pragma once
 
 #include <array>
@@ -11,50 +11,51 @@ namespace funcol::detail {
 
 class SmallBlocks {
  public:
-  // As operator new.
-  static void* take(size_t bytes) {
+  // Throws std::bad_alloc, as operator new does.
+  static void* allocate(size_t bytes) {
     if (bytes > kLargest) return ::operator new(bytes);
-    Shelf& shelf = shelves_[index_of(bytes)];
-    Free* block = shelf.top;
-    if (block == nullptr) return ::operator new((index_of(bytes) + 1) * kGrain);
-    shelf.top = block->next;
-    ++shelf.room;
+    FreeList& list = free_lists_[size_class(bytes)];
+    FreeBlock* block = list.head;
+    if (block == nullptr) return ::operator new((size_class(bytes) + 1) * kSizeStep);
+    list.head = block->next;
+    ++list.room;
     return block;
   }
 
-  // With the same `bytes`.
-  static void give(void* block, size_t bytes) {
+  // `bytes` must be the size that was allocated.
+  static void deallocate(void* block, size_t bytes) {
     if (bytes > kLargest) return ::operator delete(block);
-    Shelf& shelf = shelves_[index_of(bytes)];
-    if (shelf.room == 0) return overflow(block);
-    --shelf.room;
-    shelf.top = new (block) Free{shelf.top};
+    FreeList& list = free_lists_[size_class(bytes)];
+    if (list.room == 0) return overflow(block);
+    --list.room;
+    list.head = new (block) FreeBlock{list.head};
   }
 
  private:
-  static constexpr size_t kGrain = 64;
-  static constexpr size_t kLargest = 40 * kGrain;
+  static constexpr size_t kSizeStep = 64;
+  static constexpr size_t kLargest = 40 * kSizeStep;
 
-  struct Free {
-    Free* next;
+  struct FreeBlock {
+    FreeBlock* next;
   };
-  struct Shelf {
-    Free* top;
-    // 0 also before the thread's first `give`, and once the thread is ending.
+  struct FreeList {
+    FreeBlock* head;
+    // How many more blocks the list may keep. 0 until the thread's first `deallocate`, and again
+    // once the thread is exiting.
     size_t room;
   };
-  class Keeper;
+  class ThreadCache;
 
-  static size_t index_of(size_t bytes) { return (bytes - 1) / kGrain; }
+  static size_t size_class(size_t bytes) { return (bytes - 1) / kSizeStep; }
   static void overflow(void* block);
 
-  static inline constinit thread_local std::array<Shelf, kLargest / kGrain> shelves_{};
+  static inline constinit thread_local std::array<FreeList, kLargest / kSizeStep> free_lists_{};
 };
 
 // A base for objects that are made and destroyed in every call.
 struct InSmallBlock {
-  static void* operator new(size_t bytes) { return SmallBlocks::take(bytes); }
-  static void operator delete(void* block, size_t bytes) { SmallBlocks::give(block, bytes); }
+  static void* operator new(size_t bytes) { return SmallBlocks::allocate(bytes); }
+  static void operator delete(void* block, size_t bytes) { SmallBlocks::deallocate(block, bytes); }
 };
 
 }  // namespace funcol::detail

@@ -20,7 +20,7 @@ namespace funcol::detail {
 namespace {
 
 constexpr int kMaxPort = 65535;
-// A port that is free on a name's first address may be taken on its second address.
+// A port that is free on a host's first address may be taken on its second, so listen_at retries.
 constexpr int kFreePortAttempts = 8;
 
 void enable(int socket, int level, int option) {
@@ -32,13 +32,14 @@ FileDescriptor open_socket(const SocketAddress& address) {
   FileDescriptor result = open_descriptor([&] {
     return socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   });
-  // On clients too: a closed socket's port stays barred to a server unless both set this option.
+  // Clients set SO_REUSEADDR too: a server cannot bind a closed socket's port unless both sockets
+  // set the option.
   if (result.valid()) enable(result.get(), SOL_SOCKET, SO_REUSEADDR);
   return result;
 }
 
-// While nothing listens on a local port, the kernel may pick it as a client's own port, and TCP
-// then joins the socket to itself.
+// While nothing listens on a local port, the kernel may pick that port as a client's source port,
+// and TCP then connects the socket to itself.
 bool is_connected_to_itself(int socket) {
   const std::optional<SocketEnds> ends = SocketEnds::of(socket);
   return ends && ends->own == ends->peer;

@@ -31,7 +31,7 @@ struct SocketAddress {
 
 // The two ends of a connection.
 struct SocketEnds {
-  // Empty if the socket is not connected, or no longer.
+  // Empty unless the socket is connected now.
   static std::optional<SocketEnds> of(int socket);
 
   // Whether the addresses alone show that the peer is in this network namespace.

@@ -32,10 +32,11 @@ template <class Part>
 void print_part(std::ostream& out, const Part& part) {
   out << part;
 }
-// Its code and message, to which a newer Abseil's own printing adds lines about its source.
+// Prints only the code and message. A newer Abseil's operator<< adds lines of source locations.
 void print_part(std::ostream& out, const absl::Status& status);
 
-// Unlike absl::StrCat, takes whatever prints, std::string_view included under every Abseil build.
+// Concatenates anything that has operator<<. Unlike absl::StrCat, accepts std::string_view under
+// every Abseil build.
 template <class... Parts>
 [[gnu::cold, gnu::noinline]] std::string text(const Parts&... parts) {
   std::ostringstream out;
@@ -49,7 +50,7 @@ template <class... Parts>
   return absl::InvalidArgumentError(text(parts...));
 }
 
-// `status` with `context` and a colon before its message. It keeps its payloads.
+// Returns `status` with "<context>: " before its message, and with the same payloads.
 absl::Status with_context(const absl::Status& status, const std::string& context);
 
 // "<action>: <the system's words for error_number>". Running out of memory or descriptors is

@@ -8,7 +8,7 @@
 
 namespace funcol::detail {
 
-// While it lives, this thread takes none of the program's signals.
+// Blocks the program's signals on the current thread for a scope.
 class SignalsBlocked {
  public:
   SignalsBlocked();
@@ -20,7 +20,7 @@ class SignalsBlocked {
   sigset_t previous_;
 };
 
-// While it lives, this thread's writes to a closed socket raise no SIGPIPE.
+// For a scope, the current thread's writes to a closed socket raise no SIGPIPE.
 class BrokenPipeIgnored {
  public:
   BrokenPipeIgnored();

@@ -5,7 +5,7 @@
 
 namespace funcol::detail {
 
-// From the environment. Empty counts as not set.
+// The value of an environment variable. An unset variable reads as empty.
 inline std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;

@@ -21,7 +21,7 @@ struct sysinfo machine_now() {
   return machine;
 }
 
-// Unlike sysinfo's free memory, this counts the caches that the kernel can drop.
+// Unlike sysinfo's free memory, MemAvailable counts the caches that the kernel can drop.
 uint64_t available_on_machine() {
   std::ifstream file = open_text_file("/proc/meminfo");
   uint64_t kibibytes = 0;

@@ -5,10 +5,11 @@
 
 namespace funcol::detail {
 
-// In bytes, as it was at the first call.
+// In bytes. Measured once, at the first call.
 uint64_t total_memory();
 
-// The bytes that it could take now before the kernel ends some process. This reads several files.
+// The bytes that this process could take now before the kernel kills a process. Slow: reads several
+// files.
 uint64_t available_memory();
 
 }  // namespace funcol::detail

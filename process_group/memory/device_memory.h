@@ -1,4 +1,4 @@
-// Memory on a GPU. The NCCL backend implements this, and a build without it gives errors.
+// Memory on a GPU. The NCCL backend implements these functions; without it, they return errors.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -16,13 +16,14 @@ namespace funcol::detail {
 absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Stream stream,
                                                const std::shared_ptr<Allocator>& allocator);
 Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void()> deleter);
-// Orders `stream` after all the work that uses `memory`, and makes it the current stream.
+// Orders `stream` after all the work that uses `memory`, and makes `stream` the memory's current
+// stream.
 absl::Status hand_to_stream(Memory& memory, Stream stream);
 
-// These work on the current stream of the memory on the device, which is not empty.
+// The fills and copies below run on the device memory's current stream, and need a nonzero size.
 absl::Status zero_on_device(Memory& target, int64_t bytes);
 absl::Status pack_on_device(const View& source, Memory& target, int64_t offset);
-// And these two block until they are done.
+// Copies between host and device block until they are done.
 absl::Status copy_to_device(const std::byte* source, Memory& target, int64_t bytes);
 absl::Status copy_to_host(const View& contiguous_source, std::byte* target);
 

@@ -21,7 +21,8 @@ struct flock byte_range(short type, int64_t first, int64_t count) {
 }  // namespace
 
 FileLock::FileLock(int descriptor, int64_t byte, OnFork on_fork) {
-  // The lock belongs to an open file description, and other processes share `descriptor`'s.
+  // The lock belongs to an open file description. Other processes share `descriptor`'s description,
+  // so open a private one.
   const FileDescriptor reopened = open_descriptor(
       [&] { return open(text("/proc/self/fd/", descriptor).c_str(), O_RDONLY | O_CLOEXEC); });
   void* mapped = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, reopened.get(), 0);

@@ -6,11 +6,11 @@
 
 namespace funcol::detail {
 
-// A shared lock on one byte of a file, by which other processes can tell that its holder still
-// runs. The kernel drops it when the holder exits, is killed or calls exec.
+// A shared lock on one byte of a file, which shows other processes that the holder is alive. The
+// kernel drops the lock when the holder exits, is killed or calls exec.
 //
-// A mapping keeps the lock, and no descriptor does, so it also survives a program that closes all
-// of its descriptors. If the file cannot be opened anew, the lock lasts as long as the file.
+// The lock is kept by a mapping rather than a descriptor, so it survives a program that closes all
+// of its descriptors. If the file cannot be reopened, the lock lasts as long as the file.
 class FileLock {
  public:
   enum class OnFork : uint8_t { kStaysInParent, kCopiedToChild };

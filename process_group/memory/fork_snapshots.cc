@@ -10,10 +10,10 @@
 namespace funcol::detail {
 namespace {
 
-// Each can add two mappings, and Linux allows a process 65,530 by default.
+// Each private block can add two mappings, and Linux allows a process 65,530 by default.
 constexpr int kMostPrivateBlocks = 8192;
 
-// In the child, `instance()` is a new object and not the one that prepared the fork.
+// The object that prepared the fork. In the child, `instance()` would make a new object.
 thread_local ForkSnapshots* forking = nullptr;
 
 }  // namespace

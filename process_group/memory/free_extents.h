@@ -12,7 +12,7 @@ namespace funcol::detail {
 class FreeExtents {
  public:
   void add(uint64_t offset, uint64_t bytes);
-  // The start of the smallest range that fits.
+  // Takes `bytes` from the smallest range that fits, and returns their offset.
   std::optional<uint64_t> take(uint64_t bytes);
 
  private:

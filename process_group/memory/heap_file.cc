@@ -22,8 +22,8 @@ namespace funcol::detail {
 namespace {
 
 constexpr uint64_t kHugePage = 2 << 20;
-// MADV_COLLAPSE. Most systems give shared memory no huge pages unasked, but since Linux 6.1 they
-// make one on request from a range that has a page.
+// MADV_COLLAPSE. Most systems give shared memory no huge pages by default, but since Linux 6.1 this
+// request makes a huge page from a range in which some page is present.
 constexpr int kCollapse = 25;
 // MADV_POPULATE_WRITE, since Linux 5.14.
 constexpr int kPopulate = 23;
@@ -57,7 +57,8 @@ void* map_aligned(int descriptor, uint64_t offset, uint64_t bytes) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
-  // First, since it takes a descriptor for a moment, and the heap may take the last.
+  // Read first: the read needs a descriptor briefly, and the heap may take the last free
+  // descriptor.
   const bool strict_overcommit = overcommit_is_strict();
   FileDescriptor descriptor =
       open_descriptor([] { return memfd_create("funcol-heap", MFD_CLOEXEC); });
@@ -163,7 +164,7 @@ bool HeapFile::close_to_readers() {
 }
 
 bool HeapFile::remap(uint64_t offset, uint64_t bytes, bool shared) {
-  // Made elsewhere and then moved, since a failed MAP_FIXED can leave a hole.
+  // Map elsewhere and then move the mapping, since a failed MAP_FIXED can leave a hole.
   void* made = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                     (shared ? MAP_SHARED : MAP_PRIVATE) | MAP_NORESERVE, descriptor(),
                     static_cast<off_t>(offset));
@@ -182,7 +183,7 @@ void HeapFile::prefer_huge_page_around(uint64_t offset) {
 }
 
 void HeapFile::commit(uint64_t offset, uint64_t bytes) {
-  // A larger tensor may be one that is never filled.
+  // A larger tensor may never be filled, so its pages are left to fault in on use.
   constexpr uint64_t kMostBytes = uint64_t{1} << 30;
   if (bytes > kMostBytes) return;
   for (uint64_t at = round_up(offset, kHugePage); at + kHugePage <= offset + bytes;
@@ -211,7 +212,7 @@ absl::Status HeapFile::grow_to_hold(int zone) {
 
 absl::Status HeapFile::reserve(uint64_t offset, uint64_t bytes) {
   if (!strict_overcommit_) return absl::OkStatus();
-  // An interrupted call undoes its work, so under a fast timer it would never finish.
+  // An interrupted fallocate undoes its work, so under a fast timer it would never finish.
   const SignalsBlocked uninterrupted;
   while (fallocate(descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
     if (errno != EINTR) {

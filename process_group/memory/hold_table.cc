@@ -10,7 +10,7 @@ bool HoldTable::for_each(HeapFile& file, absl::FunctionRef<void(HoldRecord&)> vi
     if (!start.ok()) return false;
     Chunk& chunk = *reinterpret_cast<Chunk*>(*start);
     for (HoldRecord& record : chunk.records) {
-      // Records are first used in order, so the pages after this one are untouched.
+      // Records are first used in order, so the rest of the chunk is untouched.
       if (record.heap_id.load(std::memory_order_relaxed) == 0) break;
       if (record.offset.load(std::memory_order_relaxed) != 0) visit(record);
     }

@@ -18,7 +18,7 @@ class SmallMemory final : public Memory {
   static Ref<Memory> make(int64_t bytes) {
     constexpr size_t kAlignment = 64;
     const size_t extent = sizeof(SmallMemory) + kAlignment + bytes;
-    auto* place = static_cast<std::byte*>(SmallBlocks::take(extent));
+    auto* place = static_cast<std::byte*>(SmallBlocks::allocate(extent));
     std::byte* data = place + sizeof(SmallMemory);
     data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
     return Ref<Memory>::adopt(new (place) SmallMemory(data, extent));
@@ -30,7 +30,7 @@ class SmallMemory final : public Memory {
   void destroy() override {
     const size_t extent = extent_;
     this->~SmallMemory();
-    SmallBlocks::give(this, extent);
+    SmallBlocks::deallocate(this, extent);
   }
 
   size_t extent_;

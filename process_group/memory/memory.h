@@ -14,11 +14,11 @@
 
 namespace funcol::detail {
 
-// Storage with a count of its holders in this process.
+// A tensor's storage, with a count of the references to it in this process.
 class Memory {
  public:
   enum class Kind : uint8_t {
-    kPrivate,   // Ours, and out of other ranks' reach.
+    kPrivate,   // Allocated for funcol, and out of other ranks' reach.
     kShared,    // A SharedBlock.
     kBorrowed,  // The caller's: never written, never aliased by a result.
   };
@@ -29,39 +29,43 @@ class Memory {
   std::byte* data() const { return data_; }
   Kind kind() const { return kind_; }
 
-  // Whether the caller's share is the only one, in any process. It acquires the reads of holders
-  // that have let go, so the caller may then write.
-  virtual bool exclusive() const { return shares_.load(std::memory_order_acquire) == 1; }
+  // Whether the caller has the only reference, in any process. Acquires the reads made through
+  // dropped references, so the caller may then write.
+  virtual bool exclusive() const { return references_.load(std::memory_order_acquire) == 1; }
 
-  // These keep a caller's writes from reaching other processes, and matter only for shared memory.
-  // The exclusive holder writes through a pointer between the first two.
+  // The next four functions keep a caller's writes from reaching other processes, and matter only
+  // for shared memory. An exclusive holder brackets its writes with begin_writing and end_writing.
   virtual void begin_writing() {}
   virtual void end_writing() {}
   // The exclusive holder gives out a pointer that may be written through at any time from now on.
   virtual void expose() {}
-  // The same for any holder. False, with no change, if another process may be reading the memory.
+  // As `expose`, for a holder that need not be exclusive. Returns false, and changes nothing, if
+  // another process may be reading the memory.
   virtual bool try_expose() { return true; }
 
   // Where a private copy of this storage should come from.
   virtual std::shared_ptr<Allocator> allocator() const { return nullptr; }
 
-  // These matter only on a GPU; see Tensor::use_on.
+  // The stream functions matter only on a GPU; see Tensor::use_on.
   virtual bool on_device() const { return false; }
   virtual void use_on(Stream /*stream*/) {}
   virtual Stream current_stream() const { return {}; }
   // Orders the current stream after all that reads the memory.
   virtual absl::Status prepare_to_write() { return absl::OkStatus(); }
 
-  friend void retain(Memory* memory) { memory->shares_.fetch_add(1, std::memory_order_relaxed); }
+  friend void retain(Memory* memory) {
+    memory->references_.fetch_add(1, std::memory_order_relaxed);
+  }
   friend void release(Memory* memory) {
-    if (last_share(memory->shares_)) memory->destroy();
+    if (drop_reference(memory->references_)) memory->destroy();
   }
 
-  // Gives up a share. Acquire and release order every holder's accesses before the destruction; a
-  // sole holder skips the atomic write, since nobody could add a share.
-  static bool last_share(std::atomic<uint32_t>& shares) {
-    return shares.load(std::memory_order_acquire) == 1 ||
-           shares.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  // Drops a reference, and returns whether it was the last. Acquire and release order every
+  // holder's accesses before the destruction. A sole holder skips the atomic write, since nobody
+  // else could add a reference.
+  static bool drop_reference(std::atomic<uint32_t>& references) {
+    return references.load(std::memory_order_acquire) == 1 ||
+           references.fetch_sub(1, std::memory_order_acq_rel) == 1;
   }
 
  protected:
@@ -70,7 +74,7 @@ class Memory {
   virtual void destroy() { delete this; }
 
  private:
-  std::atomic<uint32_t> shares_{1};
+  std::atomic<uint32_t> references_{1};
   Kind kind_;
   std::byte* data_;
 };
@@ -78,15 +82,17 @@ class Memory {
 // Host memory up to this size is private: it is cheaper to copy than to lend to another rank.
 inline constexpr int64_t kLargestPrivateBytes = 2048;
 
-// A core takes several times as long to write what another core's own cache holds. So memory that
-// one rank writes and another reads is best taken from what has lain unused for a while.
-enum class Reuse : uint8_t { kLatest, kCooled };
+// Which cached block an allocation prefers. Writing a line that another core has cached is several
+// times slower, so memory that one rank writes and another reads should be kCold: unused for long
+// enough to have left the cores' own caches.
+enum class Reuse : uint8_t { kHot, kCold };
 
-// From `allocator` if there is one, and otherwise funcol's own, aligned to 64 bytes.
+// Allocates from `allocator` if it serves the device, and otherwise from funcol's own memory,
+// aligned to 64 bytes.
 absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device = {}, Stream stream = {},
                                             const std::shared_ptr<Allocator>& allocator = nullptr);
 
-// The same for at most kLargestPrivateBytes of funcol's own host memory. It fails as `new` does.
+// Allocates at most kLargestPrivateBytes of funcol's own host memory. Throws as `new` does.
 Ref<Memory> allocate_private(int64_t bytes);
 
 // Turns whatever goes wrong in the user's allocator into an error.

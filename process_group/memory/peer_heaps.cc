@@ -24,7 +24,7 @@ bool child_may_read(const HeapFile& file, const HoldRecord& record) {
          FileLock::is_held(file.descriptor(), HeapFile::kFirstChildLock + forks, 0);
 }
 
-// Several survivors may try at once, and the one that empties the record drops the hold.
+// Several survivors may try at once; whichever empties the record drops the hold.
 void drop_hold(HoldRecord& record, HeapFile& heap) {
   const uint64_t offset = record.offset.exchange(0, std::memory_order_relaxed);
   if (offset == 0) return;
@@ -48,7 +48,7 @@ absl::StatusOr<std::shared_ptr<HeapFile>> PeerHeaps::open(FileDescriptor descrip
   Peer& peer = peers_[id];
   peer.file = file;
   peer.reader_lock.emplace(file->descriptor(), HeapFile::kReaderLock);
-  // Others may have begun to drop its holds before the lock was taken.
+  // If the owner is dead, survivors may have begun to drop its holds before the lock was taken.
   if (!owner_runs(*file)) file->close_to_readers();
   if (!std::exchange(has_task_, true)) Sweeper::instance().add([this] { return check_some(); });
   return file;
@@ -66,7 +66,8 @@ bool PeerHeaps::empty() {
   return peers_.empty();
 }
 
-// A few at a time, so that the host's idle cost grows with its ranks and not with their square.
+// Checks a few peers at a time, so that the host's idle cost is linear in its ranks and not
+// quadratic.
 bool PeerHeaps::check_some() {
   constexpr size_t kPeersAtOnce = 16;
   constexpr absl::Duration kLeastPause = absl::Milliseconds(50);
@@ -95,14 +96,14 @@ bool PeerHeaps::check(Peer& peer) {
   return peer.file.use_count() == 1 && !holds_own_blocks(file);
 }
 
-// Returns whether none is left that this process could drop later.
+// Returns true if no hold remains that this process could drop later.
 bool PeerHeaps::drop_holds(HeapFile& dead) {
   dead.free_returned_blocks();
   bool inherited_holds = false;
   const bool visited_all = HoldTable::for_each(dead, [&](HoldRecord& record) {
     const uint64_t id = record.heap_id.load(std::memory_order_relaxed);
     const auto peer = peers_.find(id);
-    // The owner of any other heap drops those itself.
+    // A hold on a heap that is not mapped here is left for that heap's owner to drop.
     if (peer == peers_.end() && id != own_->id()) return;
     if (child_may_read(dead, record)) {
       inherited_holds = true;

@@ -15,15 +15,15 @@
 
 namespace funcol::detail {
 
-// The heaps of other processes that this one has mapped. When one of those processes has ended, its
-// holds are dropped for it, which frees every block that no survivor holds. Any thread may call it.
+// The heaps of other processes that this process has mapped. When a peer exits, its holds are
+// dropped on its behalf, which frees every block that no survivor holds. Thread-safe.
 class PeerHeaps {
  public:
   static PeerHeaps& instance() { return process_local<PeerHeaps>(); }
 
   // The heap behind `descriptor`, which may be open already, or be this process's own.
   absl::StatusOr<std::shared_ptr<HeapFile>> open(FileDescriptor descriptor);
-  // Looks at every heap now, and closes those that are no longer needed.
+  // Checks every peer now, and closes the heaps that are no longer needed.
   void check_all();
   bool empty();
 
@@ -38,14 +38,14 @@ class PeerHeaps {
   // The Sweeper's task.
   bool check_some();
 
-  // The rest need the mutex. The first returns whether the heap can be closed.
+  // The functions below need the mutex. `check` returns whether the peer's heap can be closed.
   bool check(Peer& peer);
   bool drop_holds(HeapFile& dead);
   bool holds_own_blocks(HeapFile& peer) const;
 
   std::mutex mutex_;
   std::shared_ptr<HeapFile> own_;
-  // By id.
+  // By HeapFile::id.
   std::map<uint64_t, Peer> peers_;
   bool has_task_ = false;
   uint64_t last_checked_ = 0;

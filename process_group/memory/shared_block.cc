@@ -27,7 +27,7 @@ SharedBlock::SharedBlock(Hold hold)
 SharedBlock::~SharedBlock() {
   if (file()->inherited()) return;
   if ((flags() & kWritable) != 0) ForkSnapshots::instance().remove_writable(this);
-  // Its header is private too, so a block that cannot be shared again is kept for good.
+  // The block's header is private too, so a block that cannot be remapped as shared is leaked.
   if ((flags() & kPrivate) != 0 && !hold_.file->remap(offset(), hold_.header->extent, true)) return;
   if (under_asan()) {
     const bool sole = hold_.header->holders.load(std::memory_order_acquire) == 1;
@@ -63,7 +63,7 @@ void SharedBlock::mark_writable(uint8_t flag) {
 }
 
 void SharedBlock::end_writing() {
-  // In a child that was forked meanwhile.
+  // This process may be a child that was forked after begin_writing.
   if (file()->inherited()) return;
   ForkSnapshots::instance().end_writing(this);
 }

@@ -13,8 +13,9 @@
 
 namespace funcol::detail {
 
-// One of this process's holds on a block of any process's heap. The block's owner reuses it only
-// when all holds are gone, and the hold keeps the heap mapped after its owner has exited.
+// A reference, counted across processes, from this process to a block of any process's heap. The
+// block's owner reuses the block only when all holds are gone. A hold keeps the heap mapped even
+// after the owner has exited.
 struct Hold {
   std::shared_ptr<HeapFile> file;
   uint64_t offset;
@@ -22,7 +23,7 @@ struct Hold {
   HoldRecord* record;
 };
 
-// A Hold as storage.
+// Memory that is a block of a shared heap, kept alive by a Hold.
 class SharedBlock final : public Memory, public InSmallBlock {
  public:
   // Takes over a hold that is already counted.
@@ -34,10 +35,11 @@ class SharedBlock final : public Memory, public InSmallBlock {
   uint64_t offset() const { return hold_.offset; }
   int64_t bytes() const { return hold_.header->bytes; }
 
-  // Comes before a transfer tells other ranks where the block is. False if they could not read this
+  // Call before telling other ranks where the block is. Returns false if they would not see this
   // process's latest writes there.
   bool publish() const;
-  // After `publish`: whether it may be a result, which no pointer of the user's can then change.
+  // After `publish`: whether a result may alias the block, because the user has no pointer that
+  // could write to it.
   bool lendable() const { return (flags() & (kExposed | kWriting)) == 0; }
 
   bool exclusive() const override;
@@ -46,7 +48,8 @@ class SharedBlock final : public Memory, public InSmallBlock {
   void expose() override { mark_writable(kExposed); }
   bool try_expose() override;
 
-  // A hold that no process stands for. Whoever drops it must also hold the block through this one.
+  // A bare hold has no record, so it outlives any process. The caller of drop_bare_hold must also
+  // hold the block through this object.
   void add_bare_hold() const { hold_.header->holders.fetch_add(1, std::memory_order_relaxed); }
   void drop_bare_hold() const { hold_.header->holders.fetch_sub(1, std::memory_order_acq_rel); }
 
@@ -58,7 +61,8 @@ class SharedBlock final : public Memory, public InSmallBlock {
   static constexpr uint8_t kExposed = 4;
   // Since a fork, this process has a copy-on-write mapping of the block.
   static constexpr uint8_t kPrivate = 8;
-  // With any of these, this is the only hold on the block, and ForkSnapshots lists it.
+  // While any of these flags is set, this object has the block's only hold, and ForkSnapshots lists
+  // the block.
   static constexpr uint8_t kWritable = kWriting | kExposed | kPrivate;
 
   explicit SharedBlock(Hold hold);
@@ -69,8 +73,8 @@ class SharedBlock final : public Memory, public InSmallBlock {
   void mark_writable(uint8_t flag);
 
   Hold hold_;
-  // Relaxed: only the order of its own changes matters. A transfer that publishes the block either
-  // comes before an export, which then copies, or finds the block exposed.
+  // Relaxed: only the order of changes to the flags matters. When a transfer races with an export,
+  // either the transfer publishes first and the export copies, or the transfer finds kExposed.
   mutable std::atomic<uint8_t> flags_{0};
 };
 

@@ -23,14 +23,15 @@ uint64_t page_bytes() {
   return bytes;
 }
 
-// Once this much has passed through a core's own cache, what was there before has left it.
-int64_t cooling_bytes() {
+// Passing this many bytes through a core's own cache evicts the earlier contents.
+int64_t eviction_bytes() {
   static const int64_t bytes =
       std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 20, 4 << 20) * 3 / 2;
   return bytes;
 }
 
-// Eight sizes for each doubling: blocks are reused across like sizes, and the slack is not touched.
+// Eight size classes for each doubling, so that similar sizes share blocks. The slack is never
+// touched.
 uint64_t extent_for(uint64_t bytes) {
   const uint64_t grain = std::max<uint64_t>(std::bit_floor(bytes) / 8, 1);
   return round_up(round_up(bytes, grain) + sizeof(BlockHeader), page_bytes());
@@ -38,7 +39,7 @@ uint64_t extent_for(uint64_t bytes) {
 
 }  // namespace
 
-// All ranks of a cgroup have a cache each, so a small cgroup gets smaller ones.
+// Every rank in a cgroup has its own cache, so the limit shrinks with the cgroup's memory.
 SharedHeap::SharedHeap()
     : stats_{.cache_limit =
                  static_cast<int64_t>(std::min<uint64_t>(512 << 20, total_memory() / 16))} {}
@@ -75,8 +76,8 @@ absl::StatusOr<Ref<Memory>> SharedHeap::allocate(int64_t bytes, Reuse reuse) {
   FUNCOL_ASSIGN_OR_RETURN(const Block block, make_block(extent, /*sparse=*/false));
   Ref<Memory> memory = hand_out(block, bytes, lock);
   file_->commit(block.offset, sizeof(BlockHeader) + bytes);
-  // More like it will follow, and every rank would take a fault for each of their pages.
-  if (reuse == Reuse::kCooled) file_->prefer_huge_page_around(block.offset);
+  // More cold blocks will follow, and every rank would take a fault for each of their pages.
+  if (reuse == Reuse::kCold) file_->prefer_huge_page_around(block.offset);
   return memory;
 }
 
@@ -110,7 +111,7 @@ absl::StatusOr<Ref<Memory>> SharedHeap::hold(std::shared_ptr<HeapFile> file, uin
 void SharedHeap::release(const Hold& hold) {
   std::atomic<int64_t>& holders = hold.header->holders;
   const std::lock_guard lock(mutex_);
-  // Only a holder can add a hold, so a sole one keeps its own for the cache.
+  // Only a holder can add a hold, so a sole holder can safely keep its hold for the cache.
   if (hold.file->owned() && holders.load(std::memory_order_acquire) == 1) {
     cache({hold.offset, hold.header, hold.record});
   } else {
@@ -130,12 +131,13 @@ void SharedHeap::take_back_returned() {
 std::optional<SharedHeap::Block> SharedHeap::take_cached(uint64_t extent, Reuse reuse) {
   std::deque<Block>& alike = cached_[extent];
   if (alike.empty()) return std::nullopt;
-  // Blocks could not cool in a cache that cannot keep them.
-  const bool cools =
-      reuse == Reuse::kCooled && stats_.bytes_cached + cooling_bytes() < stats_.cache_limit / 2;
-  if (cools && static_cast<int64_t>(alike.size() * extent) < cooling_bytes()) return std::nullopt;
-  const Block block = reuse == Reuse::kCooled ? alike.front() : alike.back();
-  if (reuse == Reuse::kCooled) {
+  // Leave blocks to go cold only if the cache has room to keep enough of them.
+  const bool wants_cold =
+      reuse == Reuse::kCold && stats_.bytes_cached + eviction_bytes() < stats_.cache_limit / 2;
+  if (wants_cold && static_cast<int64_t>(alike.size() * extent) < eviction_bytes())
+    return std::nullopt;
+  const Block block = reuse == Reuse::kCold ? alike.front() : alike.back();
+  if (reuse == Reuse::kCold) {
     alike.pop_front();
   } else {
     alike.pop_back();
@@ -166,8 +168,8 @@ absl::Status SharedHeap::open_file() {
   return absl::OkStatus();
 }
 
-// A sparse file accepts any size, and the kernel would end some process as the pages were touched.
-// The more a process has, the more it must leave, so that the ranks that have little can go on.
+// A sparse file accepts any size, and the kernel would kill some process as the pages were touched.
+// The reserve grows with this process's usage, so that ranks that use little can go on.
 absl::Status SharedHeap::check_available(uint64_t bytes) {
   constexpr uint64_t kCheckedEvery = 4 << 20;
   constexpr int64_t kLargestReserve = 256 << 20;
@@ -192,7 +194,7 @@ absl::Status SharedHeap::check_available(uint64_t bytes) {
 absl::StatusOr<SharedHeap::Block> SharedHeap::make_block(uint64_t extent, bool sparse) {
   FUNCOL_RETURN_IF_ERROR(make_room_for_record());
   FUNCOL_ASSIGN_OR_RETURN(const uint64_t offset, carve(extent));
-  // An open zone is already mapped, so this cannot fail.
+  // An open zone is already mapped, so block_at cannot fail.
   BlockHeader* header = *file_->block_at(offset);
   header->holders.store(1, std::memory_order_relaxed);
   header->extent = extent;
@@ -218,7 +220,7 @@ absl::StatusOr<uint64_t> SharedHeap::carve(uint64_t extent) {
     give_back(*offset, extent);
     return reserved;
   }
-  // Also clears what AddressSanitizer knows of the blocks that were there.
+  // address_of also unpoisons the blocks that used to lie in the range.
   FUNCOL_RETURN_IF_ERROR(file_->address_of(*offset, extent).status());
   return *offset;
 }

@@ -20,8 +20,8 @@
 namespace funcol::detail {
 
 // This process's allocator of memory that the host's other ranks can map. Touching fresh pages
-// costs many times a copy, so freed blocks are cached by size, and the longest unused go back to
-// the system when the cache is over its limit. Any thread may call it.
+// costs many times a copy, so freed blocks are cached by size. When the cache is over its limit,
+// the least recently used blocks go back to the system. Thread-safe.
 class SharedHeap {
  public:
   static SharedHeap& instance() { return process_local<SharedHeap>(); }
@@ -29,11 +29,12 @@ class SharedHeap {
 
   absl::StatusOr<std::shared_ptr<HeapFile>> file();
 
-  // These three always give a SharedBlock. This one's bytes are not initialised.
-  absl::StatusOr<Ref<Memory>> allocate(int64_t bytes, Reuse reuse = Reuse::kLatest);
-  // Zeros, of which only the pages that are touched take memory. It is never cached.
+  // allocate, allocate_sparse and hold always return a SharedBlock. `allocate` leaves the bytes
+  // uninitialised.
+  absl::StatusOr<Ref<Memory>> allocate(int64_t bytes, Reuse reuse = Reuse::kHot);
+  // Allocates zeros, of which only the touched pages take memory. The block is never cached.
   absl::StatusOr<Ref<Memory>> allocate_sparse(int64_t bytes);
-  // A further hold on a block of any heap, which someone is known to hold throughout this call.
+  // Adds a hold on a block of any heap. Some process must hold the block throughout the call.
   absl::StatusOr<Ref<Memory>> hold(std::shared_ptr<HeapFile> file, uint64_t offset);
 
   void release(const Hold& hold);
@@ -44,8 +45,8 @@ class SharedHeap {
   void set_cache_limit(int64_t bytes);
 
  private:
-  // A block of this heap with one hold, which is this process's. That is so in the cache too, so
-  // that whoever drops the holds of a dead process also frees its cache.
+  // A block of this heap whose only hold is this process's. Cached blocks keep that hold, so that
+  // dropping a dead process's holds also frees its cache.
   struct Block {
     uint64_t offset;
     BlockHeader* header;
@@ -53,10 +54,10 @@ class SharedHeap {
     uint64_t freed_at = 0;
   };
 
-  // Gives up the lock.
+  // Unlocks `lock`.
   Ref<Memory> hand_out(const Block& block, int64_t bytes, std::unique_lock<std::mutex>& lock);
 
-  // The rest need the mutex.
+  // The functions below need the mutex.
   absl::Status open_file();
   std::optional<Block> take_cached(uint64_t extent, Reuse reuse);
   absl::Status check_available(uint64_t bytes);
@@ -75,10 +76,10 @@ class SharedHeap {
   std::bitset<HeapFile::kZones> open_zones_;
   FreeExtents free_;
   HoldTable records_;
-  // By extent, each oldest first.
+  // Free blocks by extent, oldest first.
   std::map<uint64_t, std::deque<Block>> cached_;
   uint64_t frees_ = 0;
-  // Taken from the system since it was last asked how much it has.
+  // Bytes taken from the system since available_memory() was last checked.
   uint64_t unchecked_bytes_ = 0;
   HostMemoryStats stats_;
 };

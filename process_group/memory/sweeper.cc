@@ -29,7 +29,8 @@ void Sweeper::sweep() {
 
 void Sweeper::start_thread() {
   if (has_thread_) return;
-  // It may outlive main, as this object does. If it cannot start, the next sweep tries again.
+  // The thread may outlive main, as this object does. If the thread cannot start, the next sweep
+  // tries again.
   absl::StatusOr<std::thread> thread =
       start_background_thread("funcol-sweeper", [this] { sweep_until_empty(); });
   has_thread_ = thread.ok();

@@ -9,22 +9,23 @@
 
 namespace funcol::detail {
 
-// Frees memory that has to wait for another process to stop or to end. A thread retries the tasks
-// for as long as there are any, since the program may never call funcol again.
+// Runs deferred frees, which must wait for another process to stop or exit. A background thread
+// retries the tasks while any remain, since the program may never call funcol again.
 class Sweeper {
  public:
-  // Returns true once it is done. It must own whatever it reads, since it may outlive the world.
+  // Returns true when finished. A task must own whatever it reads, since it may outlive the world
+  // group.
   using Task = absl::AnyInvocable<bool()>;
 
   static Sweeper& instance() { return process_local<Sweeper>(); }
 
-  // A task may call this.
+  // Safe to call from a task.
   void add(Task task);
   // Tries every task now.
   void sweep();
 
  private:
-  // With `mutex_` held.
+  // Needs `mutex_`.
   void start_thread();
   void sweep_until_empty();
 

@@ -12,9 +12,11 @@ namespace funcol::detail {
 
 using Listener = CallbackScope::Task;
 
-void* Completion::operator new(size_t bytes) { return SmallBlocks::take(bytes); }
+void* Completion::operator new(size_t bytes) { return SmallBlocks::allocate(bytes); }
 
-void Completion::operator delete(void* block, size_t bytes) { SmallBlocks::give(block, bytes); }
+void Completion::operator delete(void* block, size_t bytes) {
+  SmallBlocks::deallocate(block, bytes);
+}
 
 void Completion::on_ready(absl::AnyInvocable<void()> listener, const Completion* dependent) {
   auto* added = new Listener{std::move(listener), listeners_.load(), dependent};

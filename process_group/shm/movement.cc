@@ -156,7 +156,7 @@ absl::Status Movement::open() {
   const bool large = transfer.pattern == Pattern::kAllGather &&
                      shares_gather(transfer.result_bytes, rounds_.size());
   const bool others_write = large || (!inline_ && !any_reachable_);
-  const Reuse reuse = others_write ? reuse_across_ranks(host) : Reuse::kLatest;
+  const Reuse reuse = others_write ? reuse_across_ranks(host) : Reuse::kHot;
   if (shareable && transfer.pattern == Pattern::kAllGather && (large || rounds_.size() > 2)) {
     flags |= kSharesResult;
     if (self == 0) {

@@ -32,7 +32,7 @@ Region region_of(const Host& host, const Piece& piece);
 absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t bytes);
 
 // Gives the transfer a result of its own, if it needs one on this rank and has none.
-absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::kLatest);
+absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::kHot);
 
 // Makes the block at `address`, from `offset` on, the transfer's result.
 absl::Status share_result(Transfer& transfer, const Host& host, Address address, int64_t offset);
@@ -45,7 +45,7 @@ inline bool may_share_result(const Transfer& transfer) {
 
 // For memory that one rank writes and another reads. Ranks that share cores share their caches.
 inline Reuse reuse_across_ranks(const Host& host) {
-  return host.oversubscribed() ? Reuse::kLatest : Reuse::kCooled;
+  return host.oversubscribed() ? Reuse::kHot : Reuse::kCold;
 }
 
 // For writing a transfer's output.

@@ -50,7 +50,7 @@ TEST_CASE("zones tile the heap") {
   CHECK(HeapFile::zone_end(HeapFile::kZones - 1) == uint64_t{1} << HeapFile::kOffsetBits);
 }
 
-TEST_CASE("a cooled block is not the one last freed, and cooling holds little memory") {
+TEST_CASE("a cold block is not the one last freed, and keeping blocks cold takes little memory") {
   constexpr int64_t kBytes = 100 << 10;
   const absl::Cleanup restore = [limit = host_memory_stats().cache_limit] {
     set_host_cache_limit(limit);
@@ -64,11 +64,11 @@ TEST_CASE("a cooled block is not the one last freed, and cooling holds little me
     }
     return std::ssize(blocks);
   };
-  CHECK(blocks_used(Reuse::kLatest, 512 << 20) == 1);
-  const int64_t cooled_bytes = kBytes * blocks_used(Reuse::kCooled, 512 << 20);
-  CHECK(cooled_bytes > 1 << 20);
-  CHECK(cooled_bytes < 7 << 20);
-  CHECK(blocks_used(Reuse::kCooled, 1 << 20) == 1);
+  CHECK(blocks_used(Reuse::kHot, 512 << 20) == 1);
+  const int64_t cold_bytes = kBytes * blocks_used(Reuse::kCold, 512 << 20);
+  CHECK(cold_bytes > 1 << 20);
+  CHECK(cold_bytes < 7 << 20);
+  CHECK(blocks_used(Reuse::kCold, 1 << 20) == 1);
 }
 
 TEST_CASE("a block that begins a huge page is held and freed like any other") {
@@ -85,7 +85,7 @@ TEST_CASE("small blocks never overlap, and may be given back by a thread that th
   std::vector<unsigned char*> blocks(3000);
   for (int pass = 0; pass < 3; ++pass) {
     for (size_t bytes = 1; bytes < blocks.size(); ++bytes) {
-      blocks[bytes] = static_cast<unsigned char*>(SmallBlocks::take(bytes));
+      blocks[bytes] = static_cast<unsigned char*>(SmallBlocks::allocate(bytes));
       std::memset(blocks[bytes], static_cast<unsigned char>(bytes), bytes);
     }
     size_t spoilt = 0;
@@ -93,7 +93,7 @@ TEST_CASE("small blocks never overlap, and may be given back by a thread that th
       for (size_t bytes = 1; bytes < blocks.size(); ++bytes) {
         const auto mark = static_cast<unsigned char>(bytes);
         spoilt += bytes - std::count(blocks[bytes], blocks[bytes] + bytes, mark);
-        SmallBlocks::give(blocks[bytes], bytes);
+        SmallBlocks::deallocate(blocks[bytes], bytes);
       }
     };
     if (pass == 1) {
