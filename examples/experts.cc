@@ -1,5 +1,5 @@
 // A mixture of experts: sends each token to its expert's rank, multiplies it there, and brings it
-// back. Experts get unequal numbers of tokens, or none, and no rank tells another how many.
+// back. Experts get unequal numbers of tokens, or none, and the program sends no counts.
 //   funcol run -n 4 -- example_experts
 #include <funcol/funcol.h>
 
@@ -22,11 +22,11 @@ Tensor numbers(Dims shape, int64_t seed) {
   return Tensor::from_values<float>(values, shape).value();
 }
 
-// The expert with the number e is the (e % kExpertsOnRank)-th of rank e / kExpertsOnRank.
-// `tokens` has this rank's for each expert, and the result has them multiplied.
+// Expert e has index e % kExpertsOnRank on rank e / kExpertsOnRank. `tokens[e]` holds this rank's
+// tokens for expert e, and the result holds the same tokens multiplied by that expert's weights.
 std::vector<Tensor> through_experts(const std::vector<Tensor>& tokens, const Tensor& own_weights,
                                     const ProcessGroup& world) {
-  // Dispatch: each call brings one of this rank's experts its tokens, as a tensor from each rank.
+  // Dispatch: each call delivers the tokens for one local expert, as a tensor from each rank.
   std::vector<Future<std::vector<Tensor>>> dispatched;
   for (int own = 0; own < kExpertsOnRank; ++own) {
     std::vector<Tensor> for_ranks(world.size());
@@ -68,7 +68,7 @@ int run() {
   const Tensor weights = numbers({experts, kWidth, kWidth}, 1);
   const Tensor own_weights = scatter(weights, 0, 0, world).wait().value();
 
-  // In place of a router. Expert 1 gets no token, and nor does any of the last rank's.
+  // Stands in for a router. Expert 1 and the last rank's experts get no tokens.
   std::vector<Tensor> tokens;
   for (int64_t expert = 0; expert < experts; ++expert) {
     const bool idle = expert == 1 || (world.size() > 1 && expert >= experts - kExpertsOnRank);

@@ -1,4 +1,4 @@
-// Trains an MLP with HSDP and tensor parallelism, and checks it against the same in one process.
+// Trains an MLP with HSDP and tensor parallelism, and checks the losses against a single process.
 //   funcol run -n 8 -- example_train [--float8]
 #include <funcol/funcol.h>
 
@@ -20,7 +20,7 @@ constexpr int64_t kWidths[] = {32, 96, 48, 96, 8};
 constexpr int kLayers = 4;
 constexpr float kLearningRate = 0.1F;
 
-// The same on every rank.
+// Every rank seeds `random` alike, and so makes the same tensor.
 Tensor random_tensor(Dims shape, float spread, std::mt19937& random) {
   Tensor tensor = Tensor::empty(shape, DType::kFloat32).value();
   std::uniform_real_distribution<float> draw(-spread, spread);
@@ -29,8 +29,8 @@ Tensor random_tensor(Dims shape, float spread, std::mt19937& random) {
   return tensor;
 }
 
-// function(x) or function(x, y) for each element, in the first's layout. A Partial is reduced
-// first.
+// Applies function(x) or function(x, y) to each element, in the first operand's layout. A Partial
+// operand is reduced first.
 template <class Function, class... Operands>
 DTensor each(Function function, const Operands&... operands) {
   const auto on_pieces = [&](absl::Span<const Tensor> pieces) {
@@ -80,7 +80,7 @@ class Trainer {
     }
   }
 
-  // Gives the loss.
+  // Runs one training step, and returns the loss.
   double step() {
     std::vector<DTensor> activations = {data_[0]};
     std::vector<DTensor> weights;
@@ -122,7 +122,7 @@ class Trainer {
           linear_adjoint(gradient, activations[layer], weights[layer], own.bias,
                          {.input = layer > 0})
               .value();
-      // These are reduced and scattered while the layers below compute.
+      // The gradients are reduced and scattered while the layers below compute.
       updates.emplace_back(&own.weight,
                            redistribute_adjoint(*made.weight, own.weight.placements()));
       updates.emplace_back(&own.bias, redistribute_adjoint(*made.bias, own.bias.placements()));

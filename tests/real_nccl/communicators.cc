@@ -1,4 +1,4 @@
-// NCCL's calls that make and end communicators. Each passes on to the real one.
+// NCCL's calls that make and end communicators. Each forwards to the real library.
 #include "communicators.h"
 
 #include <unistd.h>
@@ -29,7 +29,7 @@ struct PendingChild {
 
 struct Entry {
   simulator::CommunicatorPtr communicator;
-  // The same on all of its ranks, and unlike any other communicator's.
+  // The same on all of the communicator's ranks, and unique among communicators.
   uint64_t key;
   std::function<void()> disconnect;
   uint64_t splits = 0;
@@ -42,7 +42,7 @@ Entries& entries() { return simulator::forever<Entries>(); }
 
 struct OpenGroup {
   int depth = 0;
-  // Communicators that are freed when it ends.
+  // The communicators that are freed when the group ends.
   std::vector<ncclComm_t> ending;
 };
 
@@ -51,7 +51,7 @@ OpenGroup& open_group() {
   return group;
 }
 
-// Counts the call, and lets a test hold it up or fail it.
+// Counts the call, and lets a test block or fail it.
 ncclResult_t admit_call(const char* name, ncclComm_t handle = nullptr) {
   return static_cast<ncclResult_t>(simulator::enter(name, [&] {
     const auto found = entries().find(handle);
@@ -60,8 +60,9 @@ ncclResult_t admit_call(const char* name, ncclComm_t handle = nullptr) {
   }));
 }
 
-// NCCL puts ranks of different hosts on sockets. It reads this once, so processes that only load
-// the library, as a launcher may, must not pass it on to their ranks.
+// NCCL uses sockets between ranks with different host ids. The variable is set only at first use,
+// so that a process that merely loads the library, as a launcher may, does not pass its id on to
+// its ranks.
 void pose_as_a_host() {
   [[maybe_unused]] static const int posing =
       setenv("NCCL_HOSTID", simulator::text("funcol-", getpid()).c_str(), /*replace=*/0);
@@ -98,17 +99,17 @@ void look_for_child(ncclComm_t parent) {
   add_entry(child, key, rank, size, device);
 }
 
-// When each abort that is freeing its communicators began.
+// The start time of each abort that is still freeing its communicators.
 std::list<Clock::time_point>& aborts() {
   return simulator::forever<std::list<Clock::time_point>>();
 }
 
-// Runs a real call that frees these communicators, or finalizes one.
+// Runs a real call that frees `handles`, or that finalizes a communicator.
 template <class RealCall>
 ncclResult_t tear_down(const std::vector<ncclComm_t>& handles, const RealCall& call) {
   std::vector<Entry> ending;
   std::unique_lock lock(machine().mutex);
-  // Beforehand, since NCCL may give a freed address to a new communicator.
+  // Remove the entries first, since NCCL may give a freed address to a new communicator.
   for (ncclComm_t handle : handles) {
     if (auto node = entries().extract(handle)) ending.push_back(std::move(node.mapped()));
   }
@@ -127,8 +128,8 @@ ncclResult_t tear_down(const std::vector<ncclComm_t>& handles, const RealCall& c
   return result;
 }
 
-// From NCCL 2.32 an abort waits for a stopped rank of its host, and nothing can free it. A process
-// may leave such an abort behind, but only after it has waited.
+// From NCCL 2.32, an abort waits for a stopped rank on its host and cannot be interrupted. A
+// process may exit during such an abort, but only after waiting for a while.
 void check_aborts_at_exit() {
   if (!aborts().empty() && Clock::now() - aborts().back() < std::chrono::seconds(5)) {
     simulator::violation(simulator::Rule::kLifeCycle, "a thread is inside ncclCommAbort");
@@ -257,8 +258,8 @@ ncclResult_t ncclGroupEnd() {
 
 }  // namespace funcol::real_nccl
 
-// The simulator's control calls these. NCCL keeps its own groups and errors, and a program may exit
-// with communicators alive, so tests watch `live_communicators` for leaks.
+// Hooks that the simulator's Control needs. NCCL keeps its own groups and errors, and a program may
+// exit with communicators alive, so tests watch `live_communicators` for leaks.
 namespace funcol::simulator {
 
 int group_depth() { return real_nccl::open_group().depth; }

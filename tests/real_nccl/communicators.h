@@ -15,11 +15,11 @@
 
 namespace funcol::real_nccl {
 
-// The state of the communicator's simulated kernels. It needs the machine's mutex, and refuses a
+// The state of the communicator's simulated kernels. Needs the machine's mutex, and refuses a
 // handle that is not in use.
 simulator::CommunicatorPtr communicator_of(ncclComm_t handle);
 
-// After an error, with which NCCL drops the calls of this thread's group.
+// Call after an error, since NCCL then drops the calls of this thread's group.
 void forget_unlaunched_calls();
 
 }  // namespace funcol::real_nccl

@@ -1,5 +1,5 @@
-// Memory that NCCL allocates for itself. No simulated kernel touches it, so it is plain host
-// memory, and copies to it need no stream's order.
+// Memory that NCCL allocates for itself. No simulated kernel touches this memory, so it is plain
+// host memory, and copies need not follow any stream's order.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -23,17 +23,17 @@ using Handle = CUmemGenericAllocationHandle;
 
 constexpr size_t kGranularity = 2 << 20;
 
-// What cuMemCreate makes. It is a file, so that ranks of one host can share it.
+// An allocation of cuMemCreate. Backed by a file, so that the ranks of a host can share it.
 struct Physical {
   detail::FileDescriptor file;
   CUmemAllocationProp properties = {};
-  // The program's, and one for each mapping.
+  // The program's reference, plus one for each mapping.
   int references = 1;
 };
 
 struct Mapping {
   size_t bytes;
-  // 0 if it is not of a Physical.
+  // 0 unless the mapping is of a Physical.
   Handle handle;
 };
 
@@ -84,7 +84,8 @@ CUresult free_now(CUdeviceptr address) {
   });
 }
 
-// The driver waits for the whole device, which is why one abort can wait for another's kernel.
+// The driver's free waits for the whole device, which is why aborting one communicator can wait for
+// another's kernel.
 CUresult free_when_idle(CUdeviceptr address) {
   if (address != 0 && simulator::modes_from_environment().one_kernel_per_device) {
     synchronize_device();
@@ -236,7 +237,8 @@ Replacements runtime_memory_functions() {
   };
 }
 
-// With these, NCCL connects at a call's first use, as it does on current GPUs.
+// Offering the cuMem functions makes NCCL connect at a call's first use, as it does on current
+// GPUs.
 Replacements driver_memory_functions() {
   return {
       {"cuMemGetAllocationGranularity", get_granularity},

@@ -27,7 +27,7 @@ CUresult set_device(int device) {
   return found == CUDA_SUCCESS ? cuCtxSetCurrent(context) : found;
 }
 
-// The runtime gives a thread device 0 until it chooses.
+// The runtime gives a thread device 0 until the thread chooses a device.
 CUresult get_device(int* device) {
   *device = std::max(simulator::this_thread().device, 0);
   return simulator::this_thread().device < 0 ? set_device(0) : CUDA_SUCCESS;
@@ -49,7 +49,7 @@ CUresult get_uuid(CUuuid* uuid, int device) {
   return CUDA_SUCCESS;
 }
 
-// The start of cudaDeviceProp, which is alike in all runtimes. NCCL reads no more of it.
+// The start of cudaDeviceProp, which is alike in all runtimes. NCCL reads no later field.
 struct DeviceProperties {
   std::array<char, 256> name;
   CUuuid uuid;
@@ -154,7 +154,7 @@ CUresult get_entry_point(const char* name, void** function, unsigned long long /
                              {"cuCtxGetDevice", get_device}});
   const auto entry = std::ranges::find(known, name, &Replacement::name);
   *function = entry != known.end() ? entry->function : reinterpret_cast<void*>(lacking);
-  // NCCL takes their presence to mean that the hardware has them.
+  // NCCL takes the presence of these functions to mean that the hardware supports them.
   const std::string_view asked = name;
   if (asked.starts_with("cuMulticast") || asked.starts_with("cuLogicalEndpoint")) {
     *function = nullptr;

@@ -10,7 +10,7 @@ namespace funcol::real_nccl {
 // In a PCI domain that machines do not have, so that NCCL finds no real device under /sys.
 inline constexpr char kBusIdFormat[] = "00fc:%02x:00.0";
 
-// -1 if it is no simulated device's.
+// Returns -1 if `bus_id` does not belong to a simulated device.
 inline int device_with_bus_id(const char* bus_id) {
   unsigned device = 0;
   return std::sscanf(bus_id, "%*x:%x", &device) == 1 ? static_cast<int>(device) : -1;

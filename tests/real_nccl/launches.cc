@@ -1,6 +1,6 @@
-// NCCL's collectives, sends and receives. Each is noted and passed on to the real one, which
-// checks, connects and plans it. Where NCCL would launch its kernel, the simulator's runs the noted
-// calls.
+// NCCL's collectives, sends and receives. Each call is recorded and forwarded to the real library,
+// which checks, connects and plans it. Where NCCL would launch its kernel, a simulated kernel runs
+// the recorded calls.
 #include "communicators.h"
 
 namespace funcol::real_nccl {
@@ -22,7 +22,7 @@ void note(Call call, ncclComm_t handle, CUstream stream) {
   const simulator::CommunicatorPtr communicator = communicator_of(handle);
   simulator::inject_failure(communicator->device);
   ++simulator::device_at(communicator->device).counters.nccl_calls;
-  // NCCL launches no kernel for these.
+  // NCCL launches no kernel for a collective that is empty or has one rank.
   if (!call.is_message() && (call.count == 0 || communicator->size() == 1)) return;
   call.name = simulator::this_thread().call;
   simulator::locate_buffers(call, *communicator);
@@ -39,7 +39,7 @@ ncclResult_t pass_on(const char* name, const Call& call, ncclComm_t handle, CUst
   return result;
 }
 
-// NCCL may cut a group into several kernels. The first then does all of the work.
+// NCCL may cut a group into several kernels. The first simulated kernel then does all of the work.
 ncclResult_t launch_kernel(ncclComm_t handle, void* /*plan*/) {
   return static_cast<ncclResult_t>(simulator::enter("ncclLaunchKernel", [&] {
     const simulator::CommunicatorPtr communicator = communicator_of(handle);
@@ -47,7 +47,7 @@ ncclResult_t launch_kernel(ncclComm_t handle, void* /*plan*/) {
     simulator::StreamPtr stream;
     std::erase_if(noted_calls(), [&](NotedCall& noted) {
       if (noted.communicator != communicator) return false;
-      // NCCL launches on the first call's stream, and orders the others with it.
+      // NCCL launches on the first call's stream, and orders the other streams with that stream.
       if (!stream) stream = simulator::stream_of(noted.stream, communicator->device);
       noted.call.captured = stream->capture != nullptr;
       calls.push_back(noted.call);

@@ -45,7 +45,7 @@ int nvmlDeviceGetP2PStatus(uintptr_t /*from*/, uintptr_t /*to*/, int /*capabilit
   return 0;
 }
 
-// NCCL 2.30 and later call these without looking for them first.
+// NCCL 2.30 and later call the PCIe queries without checking that they exist.
 int nvmlDeviceGetCurrPcieLinkGeneration(uintptr_t /*device*/, unsigned* generation) {
   *generation = 5;
   return 0;

@@ -35,7 +35,8 @@ struct Library {
   bool cuda_12;
 };
 
-// NCCL links the CUDA runtime statically, so its functions are only in the file's full table.
+// NCCL links the CUDA runtime statically, so the runtime's functions are only in the file's full
+// symbol table.
 Symbols read_symbols(const link_map& loaded) {
   const detail::FileDescriptor file(open(loaded.l_name, O_RDONLY | O_CLOEXEC));
   struct stat facts = {};
@@ -80,7 +81,7 @@ void redirect(std::span<unsigned char> code, void* target) {
   protect(code.data(), kJump.size(), PROT_READ | PROT_EXEC);
 }
 
-// Changes what the library gets when it calls these functions of other libraries.
+// Redirects the library's imports of the functions in `replacements`.
 void rebind_imports(const link_map& loaded, const Replacements& replacements) {
   std::map<Elf64_Sxword, uintptr_t> dynamic;
   for (const Elf64_Dyn* entry = loaded.l_ld; entry->d_tag != DT_NULL; ++entry) {
@@ -122,7 +123,7 @@ void redirect_all(const Symbols& symbols, const char* path) {
     for (const Replacement& replacement : list) targets[replacement.name] = replacement.function;
   }
   for (const auto& [name, target] : targets) {
-    // A shorter function only jumps to another of these.
+    // A function too short to patch only jumps to another function that is patched.
     const auto found = symbols.find(name);
     if (found != symbols.end() && found->second.size() >= kJump.size()) {
       redirect(found->second, target);

@@ -19,15 +19,15 @@ struct Replacement {
 };
 using Replacements = std::vector<Replacement>;
 
-// One of the library's exports, or null. The first call loads FUNCOL_REAL_NCCL_LIBRARY, and ends
-// the process with the reason if that cannot be done.
+// Looks up an export of the real library, or returns null. The first call loads
+// FUNCOL_REAL_NCCL_LIBRARY, and ends the process with the reason if loading fails.
 void* find_real(const char* name);
 // For choosing between the two CUDA runtimes' signatures, once the library is loaded.
 bool built_with_cuda_12();
 
 [[noreturn]] void give_up(const std::string& why);
 
-// What the other files put in place of the library's functions.
+// The functions that replace the real library's own, one list for each file of the harness.
 Replacements runtime_functions();
 Replacements runtime_memory_functions();
 Replacements driver_memory_functions();

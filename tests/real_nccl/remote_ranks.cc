@@ -81,11 +81,11 @@ class DatagramRanks final : public simulator::RemoteRanks {
     wake();
   }
 
-  // The body of a thread.
+  // The body of the thread that sends and receives arrivals.
   void serve(simulator::Communicator& communicator) {
     std::unique_lock lock(simulator::machine().mutex);
     while (!closed_) {
-      // A rank that has yet to open its socket, or is paused with a full one, is tried again.
+      // Retry soon if a peer has yet to open its socket, or is paused with a full socket.
       const int limit_ms = flushed() ? -1 : 1;
       lock.unlock();
       pollfd readable = {socket_.get(), POLLIN, 0};
@@ -150,7 +150,7 @@ class DatagramRanks final : public simulator::RemoteRanks {
   const uint64_t key_;
   const int rank_;
   const FileDescriptor socket_;
-  // Both under the machine's mutex.
+  // The machine's mutex guards the fields below.
   std::vector<Unsent> unsent_;
   bool closed_ = false;
 };

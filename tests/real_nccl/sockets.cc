@@ -1,7 +1,6 @@
-// NCCL's own use of its sockets, which goes through unchanged but for two things. It waits by
-// spinning, which starves other ranks where cores are few, so a call that finds nothing sleeps. And
-// one that finds something counts as a call, so that a test can stop a rank at each step of a
-// set-up.
+// Wraps NCCL's socket calls, with two changes. A call that finds nothing sleeps, since NCCL's
+// spinning starves other ranks where cores are few. A call that finds something is counted, so that
+// a test can stop a rank at each step of a set-up.
 #include <sys/socket.h>
 #include <unistd.h>
 

@@ -40,10 +40,10 @@ struct Call {
   ncclRedOp_t op = ncclSum;
   // The root, or the peer.
   int root = 0;
-  // The rest is filled in by the simulator.
+  // The simulator fills in the fields below.
   std::string_view name = {};
   size_t share_bytes = 0;
-  // Empty where this rank has none.
+  // Each span is empty if the call gives this rank no such buffer.
   Span input = {};
   Span output = {};
   bool captured = false;
@@ -54,46 +54,47 @@ struct Call {
 using Bytes = std::vector<unsigned char>;
 struct Clique;
 
-// The calls that match each other. A seat is a rank's, or for a message the sender's or receiver's.
+// One operation: the calls of all ranks that match each other. Each rank has a seat; for a message,
+// only the sender and the receiver do.
 struct Round {
   struct Seat {
     int rank = 0;
     std::optional<Call> call = {};
     std::weak_ptr<Op> launch = {};
-    // Its kernel has reached the call, and has read `input`.
+    // The rank's kernel has reached the call, and has read `input`.
     bool arrived = false;
     Bytes input = {};
   };
 
   std::vector<Seat> seats;
-  // Among its channel's rounds.
+  // The round's sequence number on its channel.
   uint64_t position = 0;
-  // The calls differ, so that it never finishes.
+  // The ranks' calls differ, so the round never finishes.
   bool broken = false;
   bool waits_for_all = true;
   Bytes reduced;
-  // Of a split, by color.
+  // For a split: the new communicators, by color.
   std::map<int, std::shared_ptr<Clique>> children;
 };
 
-// The sender and the receiver. Collectives have negative ones.
+// A message's sender and receiver. Collectives use negative values.
 using Channel = std::pair<int, int>;
 
 // All ranks of one communicator.
 struct Clique {
   struct Member {
-    // -1 until it has called init.
+    // -1 until the rank has called init.
     int device = -1;
     bool joined = false;
     bool finalized = false;
   };
 
   std::vector<Member> members;
-  // Some rank has aborted, so that calls may go unmatched.
+  // Some rank has aborted, so calls may go unmatched.
   bool disrupted = false;
-  // Places it among the communicators of a group, alike on every rank.
+  // Orders this communicator among the others in a group, alike on every rank.
   std::pair<uint64_t, uint64_t> launch_order = {random_below(1 << 30), new_id()};
-  // Those that some rank has yet to join, by channel and position.
+  // The rounds that some rank has yet to join, by channel and position.
   std::map<std::pair<Channel, uint64_t>, std::shared_ptr<Round>> rounds;
   // For each kind of collective and each channel, the ranks that have asked to connect.
   std::map<std::pair<Kind, Channel>, std::vector<int>> connections;
@@ -103,13 +104,13 @@ struct Clique {
 
 struct Job;
 
-// The way to a communicator's other ranks, where each is a process with its own copy of the rounds.
+// Reaches a communicator's other ranks when each rank is a process with its own copy of the rounds.
 class RemoteRanks {
  public:
   virtual ~RemoteRanks() = default;
-  // Tells the round's other ranks that this seat's kernel has arrived, and what it read.
+  // Tells the round's other ranks that this seat's kernel has arrived, and sends its input.
   virtual void announce(const Round& round, const Round::Seat& seat) = 0;
-  // Whether all that was announced would reach them even if this process ended now.
+  // Whether every announcement would reach the other ranks even if this process ended now.
   virtual bool flushed() const = 0;
 };
 
@@ -122,15 +123,15 @@ struct Communicator {
   bool blocking = true;
   bool initialized = false;
   ncclResult_t error = ncclSuccess;
-  // It makes kernels quit, and blocked calls give up.
+  // Makes kernels quit and blocked calls give up.
   bool aborted = false;
-  // The thread that is inside a call or group on it.
+  // The thread that is inside a call or group on this communicator, or 0.
   uint64_t user = 0;
   int graphs = 0;
   OpPtr last_launch;
   // Calls made so far, by channel and seat.
   std::map<std::pair<Channel, int>, uint64_t> positions;
-  // In non-blocking mode, what is in progress.
+  // The group in progress, in non-blocking mode.
   std::shared_ptr<Job> job;
   // Null where all ranks share this process.
   std::shared_ptr<RemoteRanks> remote;
@@ -145,18 +146,19 @@ Bytes reduce(const std::vector<const Bytes*>& terms, ncclDataType_t dtype, ncclR
 
 // nccl_buffers.cc
 
-// Fills in the call's spans, and refuses any that NCCL could not use.
+// Fills in the call's spans, and refuses buffers that NCCL could not use.
 void locate_buffers(Call& call, const Communicator& communicator);
 
 // nccl_rounds.cc
 
 Channel channel_of(const Call& call, int rank);
-// Seats the call opposite its peers' calls, and compares them. Returns the round and the seat.
+// Adds the call to its round, and compares it with the peers' calls. Returns the round and the
+// seat.
 std::pair<std::shared_ptr<Round>, int> take_seat(Communicator& communicator, const Call& call);
 // Seats a call that a rank in another process has announced.
 void arrive_from_remote(Communicator& communicator, int rank, uint64_t position, const Call& call,
                         Bytes input);
-// For a rank that will make no more calls.
+// Checks that no peer is waiting for a rank that will make no more calls.
 void check_nothing_awaits(const Communicator& communicator);
 // One kernel that does all of the calls.
 Work launch_work(const CommunicatorPtr& communicator, const std::vector<Call>& calls);
@@ -182,24 +184,24 @@ struct GroupedCall {
   Call call;
 };
 
-// Every call is made inside a group, if only one of its own.
+// A thread's NCCL group. A call outside ncclGroupStart gets an implicit group.
 struct Group {
   int depth = 0;
   ncclResult_t error = ncclSuccess;
   std::vector<GroupedCall> calls;
   std::vector<Step> steps;
   std::vector<CommunicatorPtr> claimed;
-  // Freed when it ends.
+  // The communicators to free when the group ends.
   std::vector<ncclComm_t> aborted;
 };
 
 Group& this_group();
 int group_depth();
 void discard_open_groups();
-// Keeps other threads out until the outermost group ends.
+// Keeps other threads off the communicator until the outermost group ends.
 void claim(const CommunicatorPtr& communicator);
 ncclResult_t grouped_call(const char* name, const std::function<void()>& body);
-// Lets a job in progress finish, if it is time.
+// Lets the communicator's non-blocking job finish, if it is ready.
 void poll_job(Communicator& communicator);
 void cancel_job(Communicator& communicator);
 
@@ -211,7 +213,7 @@ std::vector<Step> launch_steps(const std::vector<GroupedCall>& calls);
 
 // nccl_communicators.cc
 
-// Claims a communicator that is fit for a new call, and refuses any other.
+// Claims the communicator, or refuses the call if the communicator cannot take new calls.
 CommunicatorPtr usable_communicator(ncclComm_t handle);
 // Ends the call with an error that NCCL defines, which is therefore no violation.
 [[noreturn]] void fail(ncclResult_t result, const std::string& why);

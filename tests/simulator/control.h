@@ -14,7 +14,7 @@ namespace funcol::test {
 struct SimulatorCounters {
   // Collectives, sends and receives.
   int64_t nccl_calls = 0;
-  // Outermost ncclGroupEnd calls that had any of those to launch.
+  // Outermost ncclGroupEnd calls that launched a collective, send or receive.
   int64_t nccl_groups = 0;
   // cuLaunchKernel.
   int64_t kernels = 0;
@@ -33,7 +33,8 @@ struct SimulatorCounters {
 };
 
 struct SimulatorModes {
-  // Whether a rank's part of a collective waits for all ranks, or only for those it reads from.
+  // Whether a rank's part of a collective waits for all ranks (late), or only for the ranks whose
+  // data it reads (early).
   enum class Finish { kEither, kLate, kEarly };
 
   Finish finish = Finish::kEither;
@@ -65,20 +66,20 @@ class Simulator {
 
   virtual SimulatorModes modes() = 0;
   virtual void set_modes(const SimulatorModes& modes) = 0;
-  // Each reads "rule N: call: what went wrong".
+  // Each violation reads "rule N: call: what went wrong".
   virtual std::vector<std::string> take_violations() = 0;
 
   // The nth call from now (1 is the next) of `function` for `device`, or for any if that is -1,
   // returns `result`, a CUresult or ncclResult_t. Names have no version suffix: "cuMemAlloc".
   virtual void fail_call(int device, const std::string& function, int nth, int result) = 0;
-  // The device's calls whose names start with `prefix` block until `release_calls` or a reset.
-  // With "cu", it is as if another thread held the context's lock.
+  // The device's calls whose names start with `prefix` block until `release_calls` or a reset. The
+  // prefix "cu" mimics another thread holding the context's lock.
   virtual void hold_calls(int device, const std::string& prefix) = 0;
   virtual void release_calls(int device) = 0;
   // How many calls of any function this process has made.
   virtual int64_t calls_made() = 0;
-  // The thread that makes the nth call from now, of any function, first runs `hook`. That may call
-  // nothing of the simulator's.
+  // The thread that makes the nth call from now, of any function, first runs `hook`. The hook must
+  // not call the simulator.
   virtual void before_call(int64_t nth, void (*hook)()) = 0;
   // The device's communicators report this ncclResult_t when polled, and their work never ends.
   virtual void raise_async_error(int device, int result) = 0;

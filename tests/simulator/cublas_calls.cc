@@ -1,5 +1,5 @@
-// cuBLAS's one product, from its documented meaning: column-major matrices, and a handle that
-// belongs to the device on which it was made.
+// The only cuBLAS product that funcol calls, written from its documentation: matrices are
+// column-major, and a handle belongs to the device on which it was made.
 #include <cublas_v2.h>
 
 #include <algorithm>
@@ -18,7 +18,7 @@ struct BlasHandle {
   CUstream stream;
 };
 
-// As it is stored, before any transpose.
+// A matrix as stored, before any transpose.
 struct StoredMatrix {
   size_t element() const { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
   size_t offset(int row, int column) const {
@@ -75,7 +75,7 @@ cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// Sums are never rounded on the way here.
+// The simulator never rounds partial sums, so the mode changes nothing.
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t /*mode*/) {
   return handle != nullptr ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_INITIALIZED;
 }

@@ -19,14 +19,14 @@ struct UserObject {
 
   CUhostFn destroy;
   void* argument;
-  // Those that the program holds. Graphs hold theirs as shared pointers.
+  // The references that the program holds. Graphs hold shared pointers instead.
   unsigned references = 0;
   Clock last_use;
 };
 
 struct Node {
   Work work;
-  // Which of the captured streams it was put on.
+  // The index of the captured stream on which the work was enqueued.
   size_t branch;
   std::vector<size_t> after;
 };
@@ -41,7 +41,7 @@ struct Graph {
 struct Capture {
   struct Branch {
     StreamPtr stream;
-    // What its next node follows: usually its last one.
+    // The nodes that the stream's next node follows: usually just its last node.
     std::vector<size_t> tail = {};
   };
 
@@ -50,7 +50,8 @@ struct Capture {
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool invalidated = false;
   CUgraph handle = nullptr;
-  // Both are empty once it has ended. The first branch is the stream that began it.
+  // `graph` and `branches` are empty once the capture has ended. The first branch is the stream
+  // that began the capture.
   std::shared_ptr<Graph> graph;
   std::vector<Branch> branches;
 };

@@ -51,7 +51,7 @@ class Tracker {
 
   Allocation* allocation() const { return allocation_; }
 
-  // Needs an allocation.
+  // Valid only once some access has been tracked.
   Footprint footprint() const {
     const auto is_used = [](uint64_t word) { return word != 0; };
     const auto first = std::find_if(bits_.begin(), bits_.end(), is_used);
@@ -132,7 +132,7 @@ void declare_accesses(const Op& op, const CheckedAccess& access, bool in_place) 
   target->touch(op, std::move(written), Use::kWrite);
 }
 
-// `workers` are what the body shares its work among: threads, or blocks.
+// `workers` counts the threads or blocks among which the body shares its work.
 template <auto kBody, class Parameters>
 Work kernel_work(const char* name, const void* given, int64_t workers) {
   Work work = simple_work([parameters = *static_cast<const Parameters*>(given),

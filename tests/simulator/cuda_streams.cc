@@ -48,7 +48,7 @@ std::shared_ptr<Event> event_of(CUevent handle) {
 
 Mark last_record_of(CUevent handle) {
   Mark record = event_of(handle)->last_record;
-  // CUDA counts such an event as complete, which hides the mistake.
+  // CUDA counts an event that was never recorded as complete, which hides the mistake.
   if (!record.op && !record.capture)
     refuse(Rule::kStreamsAndEvents, "the event was never recorded");
   return record;

@@ -137,7 +137,7 @@ TEST_CASE_METHOD(TwoStreams, "memory freed under waiting work is noticed") {
 TEST_CASE_METHOD(TwoStreams, "kernels run the library's bodies") {
   const CUdeviceptr source = upload<int32_t>({1, 2, 3, 4, 10, 20, 30, 40}, first);
   finish();
-  // These interleave without touching each other.
+  // The two copies interleave without touching the same bytes.
   spread(source, memory, first);
   spread(source + 16, memory + 4, second);
   finish();

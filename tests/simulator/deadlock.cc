@@ -59,7 +59,7 @@ class WaitGraph {
     add_edges(nodes_[index], awaited);
   }
 
-  // If so, `path_` ends with the node that it met again.
+  // On finding a cycle, leaves `path_` ending with the repeated node.
   bool reaches_cycle(size_t node) {
     const bool on_path = std::ranges::count(path_, node) > 0;
     if (!on_path && nodes_[node].visited) return false;

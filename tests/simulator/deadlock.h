@@ -11,8 +11,9 @@ struct BlockedThread {
   Awaited awaited;
 };
 
-// The members of a cycle in words, or nothing. Without `threads`, a cycle is a certain deadlock.
-// With them it is a likely one: another thread of the same rank might still make the awaited call.
+// Describes a wait cycle, or returns "" if there is none. A cycle of streams alone is a certain
+// deadlock. A cycle through `threads` is only likely to be a deadlock, since another thread of the
+// same rank might still make the awaited call.
 std::string find_wait_cycle(const std::vector<StreamPtr>& streams,
                             const std::vector<BlockedThread>& threads);
 

@@ -10,7 +10,7 @@ constexpr uint64_t kFirstAddress = 0x00d0'0000'0000'0000;
 constexpr uint64_t kAlignment = 256;
 constexpr uint64_t kGap = 1 << 20;
 
-// Of each allocation. Those with gaps cost an eighth of their extent.
+// Limits on each allocation's history. A touch with gaps needs a bitmap an eighth of its extent.
 constexpr size_t kMostTouches = 256;
 constexpr int kMostTouchesWithGaps = 16;
 
@@ -23,7 +23,7 @@ Memory& memory() { return forever<Memory>(); }
 
 const char* verb(Use use) { return use == Use::kWrite ? "writes" : "reads"; }
 
-// Whether whatever would race with `old` would race with `next` too, given that it follows `old`.
+// Whether any access that would race with `old` would also race with `next`, which follows `old`.
 bool supersedes(const Touch& next, const Touch& old) {
   return (next.use == Use::kWrite || old.use == Use::kRead) && next.footprint.bits.empty() &&
          next.footprint.begin <= old.footprint.begin && old.footprint.end <= next.footprint.end;

@@ -1,4 +1,4 @@
-// Device memory: addresses that the host cannot follow, and the history of who touched what.
+// Device memory: addresses that the host cannot dereference, and a history of accesses.
 #pragma once
 
 #include "scheduler.h"
@@ -23,12 +23,13 @@ enum class Use { kRead, kWrite };
 // Bytes of one allocation, as offsets.
 struct Footprint {
   bool overlaps(const Footprint& other) const;
-  // Which of the 64 bytes from 64 * `index` on it has.
+  // A bit mask of the footprint's bytes among the 64 that start at 64 * `index`.
   uint64_t word(size_t index) const;
 
   size_t begin = 0;
   size_t end = 0;
-  // Empty if it has every byte from `begin` to `end`. Otherwise the words from `begin` / 64 on.
+  // Empty if the footprint has every byte from `begin` to `end`. Otherwise the masks, starting with
+  // word(`begin` / 64).
   std::vector<uint64_t> bits = {};
 };
 
@@ -40,7 +41,7 @@ struct Touch {
 };
 
 struct Allocation {
-  // Checks the access against earlier ones, and remembers it.
+  // Checks the access for races with earlier accesses, and records it.
   void touch(const Op& op, Footprint footprint, Use use);
 
   uint64_t address = 0;

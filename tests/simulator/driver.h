@@ -1,4 +1,4 @@
-// What the files that implement CUDA's calls share, and what NCCL's need from them.
+// Shared by the files that implement CUDA's calls, and used by the simulated NCCL.
 #pragma once
 
 #include <cuda.h>
@@ -15,7 +15,7 @@ CUresult cuda_call(const char* name, const Body& body) {
   }));
 }
 
-// What cuDeviceGetName gives. Each library that is built on these files defines it.
+// What cuDeviceGetName returns. Defined by each library that is built on these files.
 extern const char* const kDeviceName;
 
 // Ends the call if a failure was injected, or the device has faulted.
@@ -23,7 +23,7 @@ void admit(int device);
 // Refuses a thread that has no current context.
 int current_device();
 
-// A null handle means the legacy stream of `device`, or of the current one if that is -1.
+// A null handle means the legacy stream of `device`, or of the current device if `device` is -1.
 StreamPtr stream_of(CUstream handle, int device = -1);
 // For a call that needs the stream's context to be current.
 StreamPtr current_stream_of(CUstream handle);
@@ -47,13 +47,13 @@ inline void wait_for(const StreamPtr& stream, const Mark& point) {
 
 // enqueue() for when the stream or `after` is in a capture.
 Mark capture_work(const StreamPtr& stream, const Work& work, const Mark& after);
-// Whether the stream began a capture that has not ended, and did not merely join one.
+// Whether the stream began, rather than joined, a capture that is still open.
 bool began_capture(const Stream& stream);
 // The nodes that the next work on a capturing stream will follow.
 std::vector<size_t>& capture_tail(const StreamPtr& stream);
 // Refuses the call, and invalidates the capture.
 [[noreturn]] void break_capture(Capture& capture, const std::string& what, CUresult result);
-// For calls that a capture in progress forbids, depending on its mode and this thread's.
+// Refuses a call that a capture in progress forbids, given the capture's mode and this thread's.
 void refuse_if_unsafe_for_captures();
 
 }  // namespace funcol::simulator

@@ -1,4 +1,4 @@
-// What all parts of the simulator share. One mutex guards all of its state: enter() takes it, and
+// State shared by all parts of the simulator. One mutex guards everything: enter() locks it, and
 // other functions expect it to be held.
 #pragma once
 
@@ -75,7 +75,7 @@ struct Machine {
   int64_t calls_made = 0;
   int64_t hooked_call = 0;
   void (*hook)() = nullptr;
-  // Threads that are ending a communicator, which the exit must not overtake.
+  // How many threads are ending a communicator. The process must not exit before they finish.
   int teardowns = 0;
   std::vector<std::string> violations;
   uint64_t random_state = seed;
@@ -99,12 +99,12 @@ void shuffle(std::vector<T>& items) {
 // Has no destructor, so that a program's thread-local destructors can still make calls.
 struct ThreadState {
   uint64_t id = 0;
-  // Of the current context, or -1.
+  // The current context's device, or -1.
   int device = -1;
   // A CUstreamCaptureMode.
   int capture_mode = 0;
   bool in_callback = false;
-  // The call being made, or the one whose work is being run.
+  // The call being made, or the call that enqueued the work being run.
   std::string_view call;
   bool injection_checked = false;
 };
@@ -137,11 +137,12 @@ struct Refusal {
 
 // Aborts the process, unless violations are being collected.
 void violation(Rule rule, const std::string& what);
-// A violation that also ends the call: with `result`, or else its library's "invalid" one.
+// Reports a violation and ends the call with `result`, or by default with CUDA's or NCCL's
+// "invalid" result.
 [[noreturn]] void refuse(Rule rule, const std::string& what, int result = 0);
 
-// Holds up or ends the call if a test has asked for that. Only the first device that a call names
-// counts.
+// Blocks or fails the current call if a test has asked for that. Only the first device that a call
+// names counts.
 void inject_failure(int device);
 
 void count_call();
@@ -149,7 +150,7 @@ void begin_call(const char* name);
 // From now on, exit checks for leaks and forbids further calls.
 void watch_exit();
 
-// Runs the body of an exported function. It returns nothing, meaning success, or the result.
+// Runs the body of an exported function. The body returns the result, or void for success.
 template <class Body>
 int enter(const char* name, const Body& body) {
   const std::lock_guard lock(machine().mutex);
@@ -171,7 +172,7 @@ Handle to_handle(uintptr_t number) {
   return reinterpret_cast<Handle>(number);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Handles are numbers that are never reused, so that a stale one is always noticed.
+// Handles are numbers that are never reused, so that a stale handle is always detected.
 template <class Handle, class Object>
 struct Handles {
   Handle add(std::shared_ptr<Object> object) {

@@ -1,4 +1,4 @@
-// Reductions as NCCL's ordinary kernels do them, which is not as funcol's own fold does.
+// Reductions as NCCL's ordinary kernels compute them, which differs from funcol's own fold.
 #include <cmath>
 #include <cstring>
 

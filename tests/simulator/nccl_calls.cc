@@ -30,7 +30,7 @@ void check_arguments(const Call& call, int ranks) {
   if (call.count > machine().device_bytes) refuse(Rule::kMemory, "the count overruns the device");
 }
 
-// Members run in any order, so none may write what another touches.
+// A group's calls run in any order, so no call may write memory that another reads or writes.
 void check_members_are_independent(const std::vector<GroupedCall>& members) {
   struct Buffer {
     Span span;
@@ -93,7 +93,7 @@ class Launch {
     }
   }
 
-  // The ranks that have yet to ask for a connection that it needs.
+  // The peers that have yet to ask for a connection that this launch needs.
   std::vector<int> absent_peers() const {
     std::vector<int> absent;
     for (const auto& [call, asked] : connections_) {
@@ -108,12 +108,12 @@ class Launch {
   void list_awaited(Awaited& awaited) const {
     for (const int peer : absent_peers()) {
       const Clique::Member& member = communicator_->clique->members[peer];
-      // A peer that has finalized never comes, which makes this a cycle of one.
+      // A peer that has finalized never comes, so report this rank as waiting for itself.
       awaited.hosts.push_back(member.finalized ? communicator_->device : member.device);
     }
   }
 
-  // The kernel goes on the first stream, and the others wait with it.
+  // The kernel goes on the first stream, and the group's other streams are ordered with it.
   void enqueue_kernel() const {
     const StreamPtr& first = streams_.front();
     for (size_t other = 1; other < streams_.size(); ++other) wait_for(first, mark(streams_[other]));
@@ -126,7 +126,7 @@ class Launch {
 
  private:
   // With the rank half way round the ring, NCCL connects all directions that a group needs in one
-  // message, which the peer cannot read if it needs only one of them.
+  // message. The peer cannot read that message if it needs only one direction.
   void check_first_handshake() const {
     const int rank = communicator_->rank;
     const int size = communicator_->size();

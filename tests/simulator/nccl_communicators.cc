@@ -17,7 +17,7 @@ constexpr unsigned kConfigMagic = 0xcafebeef;
 
 struct Communicators {
   Handles<ncclComm_t, Communicator> handles;
-  // By unique id, until all ranks have joined.
+  // Communicators that some rank has yet to join, by unique id.
   std::map<std::string, std::shared_ptr<Clique>> forming;
   std::string last_error;
 };
@@ -117,7 +117,7 @@ void finish_split(const Communicator& parent, Round& round, bool blocking, ncclC
   create(child, rank, blocking, out)->initialized = true;
 }
 
-// NCCL hands out the child even so, and it has to be aborted.
+// NCCL returns a child even from a failed split, and the child has to be aborted.
 void fail_split(const Communicator& parent, int color, ncclComm_t* out) {
   if (color == NCCL_SPLIT_NOCOLOR) {
     return violation(Rule::kLifeCycle, "a split with no color has failed, which crashes NCCL");
@@ -207,7 +207,8 @@ void stop(Communicator& communicator) {
 void abort_communicator(ncclComm_t handle) {
   if (handle == nullptr) return;
   const CommunicatorPtr communicator = communicator_of(handle);
-  // Inside a group this only raises a flag, so a blocked thread has until the group's end to leave.
+  // Inside a group an abort only raises a flag, so a blocked thread has until the group's end to
+  // leave.
   if (this_group().depth == 1 || !communicator->blocking) claim(communicator);
   if (communicator->aborted) refuse(Rule::kThreads, "the communicator was already aborted");
   ++device_at(communicator->device).counters.aborts;
@@ -252,7 +253,7 @@ CommunicatorPtr usable_communicator(ncclComm_t handle) {
 
 void free_aborted(ncclComm_t handle) {
   auto node = communicators().handles.live.extract(handle);
-  // A reset has taken it.
+  // A reset has already freed the communicator.
   if (!node) return;
   const uint64_t user = node.mapped()->user;
   if (user != 0 && user != this_thread().id) {
@@ -297,7 +298,8 @@ const char* ncclGetLastError(ncclComm_t /*comm*/) {
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return static_cast<ncclResult_t>(enter(__func__, [&] {
     inject_failure(this_thread().device);
-    // At the far end, so that an id cut short or handled as a C string is noticed.
+    // The unique part goes last, so that an id that is cut short or treated as a C string is
+    // detected.
     const std::array<uint64_t, 2> name = {static_cast<uint64_t>(getpid()), new_id()};
     *id = {};
     std::memcpy(id->internal + sizeof(*id) - sizeof(name), name.data(), sizeof(name));

@@ -13,7 +13,7 @@ std::future<ncclResult_t> start_blocked(const Body& body) {
   return call;
 }
 
-// Rank 0's first all-reduce, once it is inside NCCL.
+// Starts rank 0's first all-reduce, and returns once the call is inside NCCL.
 std::future<ncclResult_t> start_first_use(const World& world) {
   auto call = start_blocked([&] { return world.ranks[0].all_reduce(); });
   REQUIRE(eventually([] { return Rig::simulator().counters(0).nccl_groups > 0; }));

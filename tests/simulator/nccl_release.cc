@@ -1,4 +1,4 @@
-// What differs between NCCL's releases. It is compiled once for each library, with FUNCOL_RELEASE.
+// What differs between NCCL's releases. Compiled once for each library, with FUNCOL_RELEASE set.
 #include <cstdlib>
 
 #include "communicator.h"

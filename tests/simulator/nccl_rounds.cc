@@ -157,7 +157,7 @@ class Kernel : public Task {
   Kernel& operator=(const Kernel&) = delete;
   ~Kernel() override {
     if (holds_device_) device_.nccl_kernel = nullptr;
-    // Peers cannot finish what a kernel was stopped in.
+    // Peers cannot finish a call in which this kernel was stopped.
     for (const Part& part : collectives_) part.round->seats[part.seat].arrived = false;
     for (const Part& part : messages_) part.round->seats[part.seat].arrived = false;
   }
@@ -238,7 +238,7 @@ class Kernel : public Task {
 
   CommunicatorPtr communicator_;
   Device& device_;
-  // Those unfinished. As in NCCL, messages wait for the collectives.
+  // The unfinished calls. As in NCCL, messages wait for the collectives.
   std::vector<Part> collectives_;
   std::vector<Part> messages_;
   bool started_ = false;

@@ -18,7 +18,7 @@ namespace funcol::test {
 inline const detail::nccl::CudaApi& cuda() { return *detail::nccl::CudaApi::load().value(); }
 inline const detail::nccl::NcclApi& nccl() { return *detail::nccl::NcclApi::load().value(); }
 
-// For a CUresult or an ncclResult_t, on any thread.
+// Throws unless a CUresult or ncclResult_t is success. Unlike REQUIRE, safe on any thread.
 inline void must(int result) {
   if (result != 0) throw std::runtime_error("a call returned " + std::to_string(result));
 }
@@ -82,7 +82,7 @@ std::vector<T> download(CUdeviceptr address, size_t count, CUstream stream) {
   return values;
 }
 
-// Holds up a stream until it is opened or destroyed.
+// Blocks a stream until the gate is opened or destroyed.
 class Gate {
  public:
   explicit Gate(CUstream stream) {
@@ -97,7 +97,8 @@ class Gate {
   std::promise<void> opener_;
 };
 
-// Collects violations. One that a test does not take fails the next test, or else the exit.
+// A fixture that collects violations. A violation that a test does not take fails the next test, or
+// else the exit.
 class Rig {
  public:
   Rig() {
@@ -115,7 +116,7 @@ class Rig {
     simulator().set_modes(modes);
   }
 
-  // Waits for violations, of which the first must be this one.
+  // Waits for violations, and checks that the first breaks `rule` and contains `words`.
   static void expect_violation(int rule, std::string_view words) {
     std::vector<std::string> found;
     REQUIRE(eventually([&] { return !(found = simulator().take_violations()).empty(); }));

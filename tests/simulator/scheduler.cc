@@ -33,7 +33,7 @@ struct Scheduler {
   std::vector<Moment> retired_lanes;
   int callbacks = 0;
   bool started = false;
-  // Since the executor last found nothing to do.
+  // Whether anything has changed since the executor last found nothing to do.
   bool changed = false;
   bool hurried = false;
   bool delaying = false;
@@ -44,7 +44,7 @@ struct Scheduler {
 
 Scheduler& scheduler() { return forever<Scheduler>(); }
 
-// Reusing lanes keeps clocks short. It loses nothing once the host has seen a lane's last tick.
+// Reusing lanes keeps clocks short, and loses nothing once the host has seen a lane's last tick.
 Moment take_lane() {
   std::vector<Moment>& retired = scheduler().retired_lanes;
   auto lane = std::ranges::find_if(retired, [](Moment last) { return host_clock().covers(last); });

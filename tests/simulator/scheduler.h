@@ -33,7 +33,7 @@ class Clock {
   std::vector<uint64_t> ticks_;
 };
 
-// What the host has seen finish, which therefore precedes all that is enqueued later.
+// The work that the host has seen finish, which therefore precedes everything enqueued later.
 Clock& host_clock();
 
 struct Op;
@@ -48,7 +48,7 @@ struct Awaited {
   std::vector<const Stream*> streams;
   // Devices whose host side has yet to make a call.
   std::vector<int> hosts;
-  // A stream: an abort would free it. A thread: it is aborting.
+  // For a stream: an abort would unblock it. For a thread: the thread is inside an abort.
   bool abort = false;
 };
 
@@ -61,10 +61,10 @@ class Task {
   virtual void list_awaited(Awaited& /*awaited*/) const {}
 };
 
-// What to put on a stream. A graph keeps these, and makes new tasks from them at each replay.
+// A recipe for an op on a stream. A graph keeps its Work, and makes new tasks at each replay.
 struct Work {
   std::string_view name;
-  // Empty for a mere marker. It may add to the op's `after`.
+  // Empty for a marker that does no work. The function may add to the op's `after`.
   std::function<std::unique_ptr<Task>(const OpPtr&)> make_task = {};
 };
 
@@ -77,7 +77,7 @@ struct Op {
   Moment moment;
   Clock clock;
   bool done = false;
-  // These three are cleared when it is done.
+  // The fields below are cleared when the op is done.
   const Stream* stream = nullptr;
   std::vector<OpPtr> after;
   std::unique_ptr<Task> task;
@@ -90,7 +90,7 @@ struct Stream {
   ~Stream();
 
   const int device;
-  // Whether it synchronises with the legacy stream.
+  // Whether the stream synchronises with the legacy stream.
   const bool blocking;
   bool destroyed = false;
   Moment last_moment;
@@ -106,18 +106,19 @@ std::vector<OpPtr> unfinished_work(int device);
 
 // Call after any change that may unblock a stream or a thread.
 void note_change();
-// The host is waiting for work, so that there is no point in holding it back.
+// Stops delaying work, since the host is waiting for it.
 void hurry();
 
-// Releases the mutex until `ready`, which other threads evaluate too.
+// Releases the mutex until `ready` returns true. Other threads call `ready` too.
 void block(int device, const std::function<bool()>& ready,
            const std::function<void(Awaited&)>& list_awaited);
-// Blocks until the ops are done, and tells the host's clock.
+// Blocks until the ops are done, and adds them to the host's clock.
 void synchronize(int device, const std::vector<OpPtr>& ops);
 // Blocks until no work can move and no callback runs, or for the deadlock time at most.
 void settle();
 
-// Calls a program's function on a thread of its own, since it may block. The flag is then set.
+// Calls a program's function on a new thread, since the function may block. Sets the returned flag
+// afterwards.
 std::shared_ptr<const bool> start_callback(void (*function)(void*), void* argument);
 
 }  // namespace funcol::simulator

@@ -33,7 +33,8 @@ struct Rank {
   int rank = 0;
   ncclComm_t comm = nullptr;
   CUstream stream = nullptr;
-  // 256 bytes. Rank r's starts with the int32s 10r + 1, 10r + 2 and 10r + 3, and its output at 128.
+  // 256 bytes. Rank r's input is the int32s 10r + 1, 10r + 2 and 10r + 3, at offset 0. Its output
+  // is at offset 128.
   CUdeviceptr memory = 0;
 };
 
@@ -82,7 +83,7 @@ class World : public Rig {
     for (std::future<void>& thread : threads) thread.get();
   }
 
-  // For all-reduce, and for messages between two ranks.
+  // Connects the ranks for all-reduce, and for messages between two ranks.
   void connect() {
     on_each([&](const Rank& self) {
       must(settled(self.comm, self.all_reduce()));
@@ -105,7 +106,7 @@ class World : public Rig {
   }
 
   ncclUniqueId id{};
-  // What is not null here is aborted at the end.
+  // Communicators that are still non-null are aborted by the destructor.
   std::vector<Rank> ranks;
   std::vector<ncclComm_t> children;
 };
