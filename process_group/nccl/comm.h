@@ -9,13 +9,13 @@
 
 namespace funcol::detail::nccl {
 
-// A communicator: a group's, or that of two ranks in a group that has none.
+// An NCCL communicator: a group's own, or a pair's for messages in a group that has none.
 struct Comm {
   bool in_graph() const { return graphs.use_count() > 1; }
 
   // NCCL writes the handle once, at any moment of the set-up and from any thread.
   ncclComm_t handle = nullptr;
-  // The set-up has succeeded. Written by the dispatcher, under CommCache's table mutex.
+  // Whether the set-up has succeeded. Written by the dispatcher, under CommCache's table mutex.
   bool connected = false;
   // Each graph that captured a call holds a copy of this pointer.
   std::shared_ptr<const void> graphs = std::make_shared<char>();
@@ -24,7 +24,7 @@ struct Comm {
   ncclUniqueId id{};
   // Signatures of the collectives that have been launched, for which NCCL has therefore connected.
   std::unordered_set<uint64_t> warm;
-  // By rank of the communicator, the messages to and from it that have been launched.
+  // For each peer in the communicator, how many messages to and from that peer have been launched.
   std::map<int, int64_t> messages;
 };
 

@@ -29,7 +29,7 @@ absl::Status CommCache::call_nccl(absl::FunctionRef<absl::Status()> call) {
 absl::Status CommCache::connect(Comm& comm, const ncclUniqueId& id, int rank, int size) {
   reserve_standard_streams();
   return call_nccl([&] {
-    // Blocking, since a communicator that is not starts a thread for each launch.
+    // Blocking, since a non-blocking communicator starts a thread for each launch.
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 1;
     const ncclResult_t started =
@@ -46,7 +46,7 @@ absl::Status CommCache::split(const Comm& parent, Comm& child, int color, int ra
   reserve_standard_streams();
   return call_nccl([&] {
     ncclResult_t state = nccl_.ncclCommSplit(parent.handle, color, rank, &child.handle, nullptr);
-    // A split that is not blocking reports success at once. Only the parent's state tells.
+    // A non-blocking split reports success at once; only the parent's state shows the outcome.
     if (state == ncclSuccess) {
       FUNCOL_RETURN_IF_ERROR(
           nccl_.check(nccl_.ncclCommGetAsyncError(parent.handle, &state), kAction));
@@ -62,7 +62,7 @@ void CommCache::mark_connected(Comm& comm) {
   comm.connected = true;
 }
 
-// NCCL_COMM_BLOCKING=0 can make any call return early.
+// Polls until the call has finished, since NCCL_COMM_BLOCKING=0 can make any call return early.
 absl::Status CommCache::settle(ncclResult_t result, ncclComm_t handle, std::string_view action) {
   if (result == ncclInProgress) launches_->non_blocking.store(true);
   while (result == ncclInProgress) {
@@ -75,10 +75,10 @@ absl::Status CommCache::settle(ncclResult_t result, ncclComm_t handle, std::stri
 
 std::optional<absl::Status> CommCache::poll(const Comm& comm) const {
   constexpr std::string_view kAction = "a collective failed";
-  // Polling a communicator that is not blocking ends its last launch; otherwise it only reads.
+  // Polling a non-blocking communicator completes its last launch, and so needs the launch mutex.
   std::unique_lock launching(launches_->mutex, std::defer_lock);
   if (launches_->non_blocking.load() && !launching.try_lock()) return std::nullopt;
-  // No teardown starts while this is held.
+  // No teardown starts while the table mutex is held.
   const std::lock_guard lock(table_mutex_);
   if (aborting()) return cause_;
   if (!comm.connected) return absl::OkStatus();
@@ -131,7 +131,7 @@ void CommCache::close(Communicator& group) {
     if (key.first != &group) return false;
     if (!std::exchange(comm->connected, false)) return true;
     if (group.health().failed()) {
-      // No launch is for this communicator any more, so the abort has none to wait for.
+      // Nothing launches on this communicator any more, so the abort needs no real launch lock.
       teardowns_.abort({comm}, std::make_shared<LaunchLock>());
     } else {
       teardowns_.destroy(comm, HostBarrier(group, key.second));

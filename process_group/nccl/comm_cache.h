@@ -19,7 +19,7 @@
 namespace funcol::detail::nccl {
 
 // One rank's NCCL communicators, and all calls on them. Thread-safe. Only `connect`, `split` and
-// `run` call CUDA, and they need a Gpu::Scope.
+// `run` call CUDA, so only they need a Gpu::Scope.
 class CommCache {
  public:
   // The group's address and, for a pair's communicator, the other rank.
@@ -29,31 +29,31 @@ class CommCache {
 
   const NcclApi& nccl() const { return nccl_; }
   std::shared_ptr<Comm> find(const Key& key) const;
-  // The entry is not connected yet.
+  // Adds a communicator that is not connected yet.
   std::shared_ptr<Comm> add(const Key& key);
 
   // `connect`, `split` and `run` block for as long as NCCL does, and fail once an abort is
-  // requested. After an error the caller requests one, since even a failed set-up may leave a
-  // communicator to abort.
+  // requested. After an error the caller must request an abort, since even a failed set-up may
+  // leave a communicator behind.
   absl::Status connect(Comm& comm, const ncclUniqueId& id, int rank, int size);
-  // The parent has no work in flight.
+  // The parent must have no work in flight.
   absl::Status split(const Comm& parent, Comm& child, int color, int rank);
   absl::Status run(const Program& program, CUstream stream);
 
-  // The error that NCCL has met in the background, or OK. Empty while a launch blocks the query.
+  // The communicator's asynchronous error, or OK. Empty while a launch prevents the query.
   std::optional<absl::Status> poll(const Comm& comm) const;
-  // Requests an abort if a communicator in a graph has met an error, since no task stands for a
-  // replay.
+  // Requests an abort if a communicator captured in a graph has an error. Replays have no task
+  // through which the watchdog would notice.
   void poll_graphs();
 
-  // Marks all communicators for abort, since aborting one can wait for another's stuck kernel.
+  // Marks all communicators for abort, since aborting only one can wait for another's stuck kernel.
   void request_abort(const absl::Status& cause);
   bool aborting() const { return aborting_.load(); }
   absl::Status cause() const;
-  // Starts the abort if it was requested, which also frees a thread that is blocked inside NCCL.
+  // Starts the abort, if requested. The abort also frees a thread that is blocked inside NCCL.
   void start_requested_abort();
 
-  // The group has no work in flight.
+  // Ends the group's communicators. The group must have no work in flight.
   void close(Communicator& group);
   // Destroys a communicator of one rank.
   void discard(const Key& key);

@@ -37,7 +37,7 @@ ncclResult_t issue(const NcclApi& nccl, const NcclCall& call, CUstream stream) {
 
 bool accepted(ncclResult_t result) { return result == ncclSuccess || result == ncclInProgress; }
 
-// Ends the group whatever happens inside it.
+// Issues the calls as one NCCL group, and ends the group even after an error.
 ncclResult_t issue_together(const NcclApi& nccl, const std::vector<NcclCall>& calls,
                             CUstream stream) {
   if (calls.size() == 1) return issue(nccl, calls.front(), stream);
@@ -63,7 +63,7 @@ absl::Status CommCache::run(const Program& program, CUstream stream) {
     if (stage.calls.empty()) continue;
     FUNCOL_RETURN_IF_ERROR(call_nccl([&] {
       const ncclResult_t result = issue_together(nccl_, stage.calls, stream);
-      // Nothing may follow on the stream until the calls are really on it.
+      // Nothing else may go on the stream until NCCL has really enqueued the calls.
       absl::Status outcome;
       for (const NcclCall& call : stage.calls) {
         if (outcome.ok()) outcome = settle(result, call.comm, kAction);

@@ -24,8 +24,8 @@ absl::Status Composer::add_collective(const Transfer& transfer, const CommRank& 
     return reduces(transfer.pattern) ? add_uneven_reduction(transfer) : add_uneven(transfer);
   }
   if (folds_as_one(transfer)) return add_coalesced_fold(transfer);
-  // A coalesced call has an input view for each tensor. So has its output if that is cut, and
-  // otherwise the results lie one after another in one view.
+  // A coalesced call has an input view for each tensor. A cut output also has a view for each
+  // tensor; otherwise the results lie one after another in one view.
   const absl::Span<const View> inputs = transfer.input.views();
   const absl::Span<const View> outputs = transfer.output.views();
   int64_t written = 0;
@@ -102,7 +102,7 @@ void Composer::recv(Program::Stage& stage, std::byte* data, int64_t bytes, int p
       {Kind::kRecv, member_.comm, nullptr, data, static_cast<size_t>(bytes), peer});
 }
 
-// A view is null on a rank that does not use that side. Either has the length of one piece.
+// `input` or `output` is null on a rank that does not use that side. Each is one piece long.
 absl::Status Composer::add_tensor(const Transfer& transfer, const View* input, const View* output) {
   const int64_t bytes = input != nullptr ? input->bytes : output != nullptr ? output->bytes : 0;
   if (bytes == 0) return absl::OkStatus();

@@ -12,15 +12,15 @@
 
 namespace funcol::detail::nccl {
 
-// A rank's place in a communicator, which is null in a group of one.
+// A rank's place in a communicator. `comm` is null in a group of one rank.
 struct CommRank {
   ncclComm_t comm = nullptr;
   int rank = 0;
   int size = 1;
 };
 
-// Turns transfers whose results have memory into a Program. It uses NCCL's own collective where
-// there is one, and builds the rest from sends, receives and our kernels. Both ends skip an empty
+// Turns transfers, whose results are already allocated, into a Program. Uses NCCL's own collective
+// where NCCL has one, and otherwise sends, receives and our kernels. Both ends skip an empty
 // message.
 class Composer {
  public:
@@ -32,13 +32,13 @@ class Composer {
   absl::Status add_collective(const Transfer& transfer, const CommRank& member);
   // One end of a message; `peer` is a rank of the member's communicator.
   absl::Status add_message(const Transfer& transfer, const CommRank& member, int peer);
-  // Comes before the first message between two ranks, and connects both directions. NCCL joins the
-  // directions that one group needs in one handshake, which fails unless the peer's group needs the
-  // same.
+  // Connects both directions between two ranks, before their first message. NCCL connects the
+  // directions that a group needs in one handshake, which fails unless the peer's group needs the
+  // same directions.
   absl::Status add_first_contact(const CommRank& member, int peer);
 
  private:
-  // Contiguous memory for a view. A strided view gets scratch memory, and a copy to or from that.
+  // Contiguous memory for a view. A strided view is copied to or from scratch memory.
   absl::StatusOr<const std::byte*> flat_input(const View& view);
   absl::StatusOr<std::byte*> flat_output(const View& view);
   void copy(const std::byte* source, std::byte* target, int64_t bytes);

@@ -11,14 +11,13 @@
 namespace funcol::detail::nccl {
 namespace {
 
-// Up to this many bytes of all ranks' terms, a rank that gets a result folds all of it, which saves
-// a round. Beyond that each rank folds a share, so that no rank holds the tensor once for each
-// rank.
+// Up to this total size of all ranks' terms, each receiving rank folds the whole result, which
+// saves a round. Above it each rank folds a share, so that no rank holds a copy from every rank.
 constexpr int64_t kLargestGatheredFold = 256 << 10;
 constexpr int64_t kShareAlignment = kWidestAccess;
 
 // NCCL wraps the sum of an integer average, drops NaN in min and max, and rounds 16-bit floats at
-// each step. That is accepted for a sum of bfloat16, which has float32's range.
+// each step. The rounding is accepted for a sum of bfloat16, which has float32's range.
 bool nccl_is_default(DType dtype, ReduceOp op) {
   if (!is_floating_point(dtype)) return op != ReduceOp::kAvg;
   if (op == ReduceOp::kMin || op == ReduceOp::kMax || dtype == DType::kFloat16) return false;
@@ -30,8 +29,8 @@ bool nccl_reduces(const Transfer& transfer) {
          (transfer.native || nccl_is_default(transfer.dtype, transfer.op));
 }
 
-// NCCL's average first multiplies each term by a rounded 1/n. That is inexact unless n is a power
-// of two, and even then small terms underflow and large sums do not overflow as on the host.
+// NCCL's average first multiplies each term by a rounded 1/n, which is inexact unless n is a power
+// of two. Even then, small terms underflow and large sums do not overflow as on the host.
 bool divides_after_nccl(const Transfer& transfer, int ranks) {
   if (transfer.op != ReduceOp::kAvg || transfer.native) return false;
   return transfer.dtype != DType::kBFloat16 || !std::has_single_bit(static_cast<unsigned>(ranks));
@@ -117,7 +116,7 @@ void Composer::reduce_in_nccl(const Transfer& transfer, NcclCall::Kind kind, int
   if (divides && output != nullptr) fold(transfer, output, 1, 0, output, bytes);
 }
 
-// `root` collects every rank's term and folds them in rank order. Only it uses `output`.
+// `root` collects every rank's term and folds the terms in rank order. Only `root` uses `output`.
 absl::Status Composer::fold_at(const Transfer& transfer, int root, const std::byte* input,
                                std::byte* output, int64_t bytes) {
   if (root != member_.rank) {
@@ -135,7 +134,7 @@ absl::Status Composer::fold_at(const Transfer& transfer, int root, const std::by
   return absl::OkStatus();
 }
 
-// Each rank folds one share, and sends it to `root`, or to all ranks if that is kNobody.
+// Each rank folds one share and sends it to `root`, or to all ranks if `root` is kNobody.
 absl::Status Composer::fold_in_shares(const Transfer& transfer, int root, const std::byte* input,
                                       std::byte* output, int64_t bytes) {
   const int self = member_.rank;

@@ -1,4 +1,4 @@
-// The CUDA driver, loaded at run time so that one build runs with and without it.
+// The CUDA driver, loaded at run time so that one build runs with or without a driver.
 #pragma once
 
 #include <absl/status/status.h>

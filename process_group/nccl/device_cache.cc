@@ -12,7 +12,7 @@
 namespace funcol::detail::nccl {
 namespace {
 
-// Eight sizes for each doubling.
+// Eight size classes for each doubling.
 int64_t size_class(int64_t bytes) {
   constexpr int64_t kSmallest = 512;
   const auto grain = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
@@ -98,7 +98,7 @@ void DeviceCache::sweep() {
   for (const std::function<void()>& release : releases) release();
 }
 
-// Drops the fences that have passed, and says whether any remain on other streams than `ignored`.
+// Drops the fences that have passed. Returns true if no fence remains, except on `ignored`.
 bool DeviceCache::is_clear(DeviceBlock& block, const CUstream* ignored) {
   if (block.needs_default_fence) {
     if (!gpu_.is_capturing(nullptr).ok()) return false;
@@ -119,13 +119,14 @@ bool DeviceCache::is_clear(DeviceBlock& block, const CUstream* ignored) {
   return clear;
 }
 
-// Unless `any` will do, takes no block that would make the new stream wait for an unrelated one.
+// Unless `any` is set, skips blocks that would make the new stream wait for an unrelated stream.
 std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstream* follows,
                                                     bool any) {
   constexpr size_t kMostTried = 8;
   const std::lock_guard lock(mutex_);
   std::deque<DeviceBlock>& alike = cached_[bytes];
-  // The newest first, so that a loop settles on one block and its events instead of touring all.
+  // Try the newest first, so that a loop reuses one block and its events instead of cycling through
+  // all.
   if (alike.size() > 1) {
     alike.push_front(std::move(alike.back()));
     alike.pop_back();
@@ -161,7 +162,7 @@ void DeviceCache::shrink_to(int64_t bytes) {
   }
 }
 
-// The largest first, and idle blocks before blocks that a stream still uses.
+// Takes the largest blocks first, and idle blocks before blocks that a stream still uses.
 std::vector<DeviceBlock> DeviceCache::take_excess(int64_t bytes) {
   std::vector<DeviceBlock> taken;
   const std::lock_guard lock(mutex_);

@@ -20,19 +20,19 @@
 
 namespace funcol::detail::nccl {
 
-// A range of a GPU's memory, and what must pass before anything else may use it.
+// A range of a GPU's memory, and the events that must complete before the range is reused.
 struct DeviceBlock {
   std::byte* data = nullptr;
   int64_t bytes = 0;
-  // Set for borrowed memory, which it gives back to the owner.
+  // For borrowed memory: returns the memory to its owner.
   std::function<void()> release;
   absl::InlinedVector<EventRef, 1> fences;
   // The default stream could not be fenced at the time, because of a capture elsewhere.
   bool needs_default_fence = false;
 };
 
-// A block in use. Tensors hold it, and so do the calls and graphs that touch it, until they have
-// finished. Destroying it calls no CUDA.
+// A block in use. Held by tensors, and by the calls and graphs that touch the block until they
+// finish. The destructor makes no CUDA call.
 class Allocation {
  public:
   Allocation(DeviceCache& cache, DeviceBlock taken) : block(std::move(taken)), cache_(cache) {}
@@ -46,10 +46,10 @@ class Allocation {
   DeviceCache& cache_;
 };
 
-// A GPU's stream-ordered allocator. Freeing to the driver waits for the whole device, and so for
-// any collective whose peers are late. Blocks are therefore kept, and a steady loop frees none
-// however many it uses. The cache is trimmed to its limit when an allocation misses, and when the
-// GPU has had no collective for a while. Thread-safe.
+// A GPU's stream-ordered caching allocator. cuMemFree waits for the whole device, and so for any
+// collective whose peers are late. Freed blocks are therefore cached, and a steady loop returns
+// none to the driver. The cache is trimmed to its limit when an allocation misses, and when the GPU
+// has had no collective for a while. Thread-safe.
 class DeviceCache {
  public:
   explicit DeviceCache(Gpu& gpu) : gpu_(gpu) {}
@@ -59,10 +59,10 @@ class DeviceCache {
                                                        CUstream follows, bool capturing);
   std::shared_ptr<Allocation> adopt(const void* data, std::function<void()> release);
   void take_back(DeviceBlock block);
-  // For memory of which nothing can tell any more when the device is done with it.
+  // Leaks memory for which there is no longer a way to tell when the device has finished.
   void keep_for_ever(std::shared_ptr<Allocation> allocation);
-  // Gives back the memory that is not ours and that all streams have passed. It runs the user's
-  // code.
+  // Returns borrowed blocks to their owners once all streams have finished with them. Runs the
+  // user's deleters.
   void sweep();
 
   void note_collective_launched() { in_flight_.fetch_add(1, std::memory_order_relaxed); }
@@ -70,8 +70,8 @@ class DeviceCache {
   // Whether a miss found the cache over its limit while collectives were in flight.
   bool trim_is_due() const { return trim_due_.load(std::memory_order_relaxed); }
   void forgo_trim() { trim_due_.store(false, std::memory_order_relaxed); }
-  // Frees blocks until `room` more bytes would fit in the limit. False if collectives in flight
-  // prevent that.
+  // Frees blocks until `room` more bytes would fit in the limit. Returns false if collectives in
+  // flight prevent freeing.
   bool trim(int64_t room = 0);
   // Frees blocks down to `bytes`, after waiting for the streams that still use them.
   void shrink_to(int64_t bytes);
@@ -89,7 +89,7 @@ class DeviceCache {
 
   Gpu& gpu_;
   std::mutex mutex_;
-  // By size, each oldest first.
+  // Free blocks by size, oldest first.
   std::map<int64_t, std::deque<DeviceBlock>> cached_;
   int64_t cached_bytes_ = 0;
   int64_t limit_ = int64_t{2} << 30;

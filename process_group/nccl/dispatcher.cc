@@ -11,7 +11,7 @@ bool is_first_contact(const GpuTask::Part* part) {
   return part->is_message() && part->comm != nullptr && part->comm->messages[part->peer] == 0;
 }
 
-// Whether the peer has made this message a call of its own, which needs nothing else to finish.
+// Whether the peer's end of this message is a separate call that needs nothing else to finish.
 bool peer_waits_for_it_alone(const GpuTask::Part* part) {
   return part->is_message() && part->comm != nullptr && part->checked.load() &&
          part->heard_from_peer().alone_after == part->comm->messages[part->peer];
@@ -22,7 +22,7 @@ bool have_one_peer(absl::Span<GpuTask::Part* const> parts) {
       parts, [&](const GpuTask::Part* part) { return part->peer == parts[0]->peer; });
 }
 
-// NCCL runs the communicators of one launch in turn, so each holds up the next.
+// NCCL runs the communicators of one launch in turn, so each can block the next.
 bool spans_communicators(absl::Span<GpuTask::Part* const> parts) {
   return std::ranges::any_of(
       parts, [&](const GpuTask::Part* part) { return part->comm != parts[0]->comm; });
@@ -68,7 +68,7 @@ void Dispatcher::notify() {
 }
 
 void Dispatcher::run() {
-  // Not all that a task can wait for notifies: an operand from the host, or the GPU's progress.
+  // Poll too, since operands from the host and the GPU's progress send no notification.
   constexpr auto kRetry = std::chrono::microseconds(200);
   std::unique_lock lock(mutex_);
   while (true) {
@@ -135,8 +135,8 @@ Dispatcher::Parts Dispatcher::ready_parts(GpuTask& task, bool may_block) {
     return std::ranges::any_of(parts, checked) ? parts : Parts();
   }
 
-  // A peer that has yet to call, or to connect, may be waiting for what this exchange sends to
-  // another. So the messages that are sure to finish go ahead of any that could block.
+  // A peer that has yet to call, or to connect, may be waiting on what this exchange sends to
+  // another peer. So messages that are sure to finish go ahead of messages that could block.
   const bool certified = task.certified();
   if (task.captured) return certified ? parts : Parts();
   if (certified && !could_block(parts)) return parts;
@@ -146,7 +146,8 @@ Dispatcher::Parts Dispatcher::ready_parts(GpuTask& task, bool may_block) {
 }
 
 bool Dispatcher::has_room(const GpuTask& task, bool may_block) {
-  // Other ranks may be waiting for this one elsewhere, so the calls in flight may never finish.
+  // The pause is bounded: other ranks may be waiting for this rank elsewhere, so the calls in
+  // flight may never finish.
   constexpr absl::Duration kLongestTrimPause = absl::Seconds(1);
   // A split needs a parent with no work in flight.
   if (task.split && !has_left_device(last_launched_)) return false;

@@ -17,28 +17,29 @@
 
 namespace funcol::detail::nccl {
 
-// Gives a rank's tasks to its GPU in call order, on one stream. The caller launches if nothing
-// stands in the way. Whatever must wait, for an operand or for the other ranks, is left to a
-// thread: that includes every call for which NCCL may have to connect, in which it blocks for its
-// peers.
+// Launches a rank's tasks on its GPU in call order, on one stream. A task that can go at once is
+// launched on the calling thread. A task that must wait, for an operand or for other ranks, is left
+// to the dispatcher's thread. So is every call for which NCCL may have to connect, since connecting
+// blocks until the peers arrive.
 class Dispatcher {
  public:
   Dispatcher(Gpu& gpu, CommCache& comms, Watchdog& watchdog, CUstream stream,
              std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine);
 
   void submit(std::shared_ptr<GpuTask> task);
-  // Something that a waiting task needs may have happened.
+  // Wakes the dispatcher's thread to retry the waiting tasks.
   void notify();
 
-  // The thread's body.
+  // The body of the dispatcher's thread.
   void run();
-  // Ends `run`, and returns false if that is stuck inside NCCL after `limit`.
+  // Ends `run`. Returns false if its thread is still stuck inside NCCL after `limit`.
   bool stop(absl::Duration limit);
 
  private:
   using Parts = absl::InlinedVector<GpuTask::Part*, 2>;
 
-  // One thread at a time, in a Gpu::Scope. True if the task needs nothing more of the dispatcher.
+  // Runs on one thread at a time, in a Gpu::Scope. Returns true once the dispatcher is done with
+  // the task.
   bool advance(const std::shared_ptr<GpuTask>& shared, bool may_block);
   // The parts that can be launched now.
   Parts ready_parts(GpuTask& task, bool may_block);
@@ -73,7 +74,7 @@ class Dispatcher {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::shared_ptr<GpuTask>> waiting_;
-  // Some thread is in `advance`, and owns what follows.
+  // Some thread is in `advance`, and owns `program_` and the fields after it.
   bool advancing_ = false;
   bool notified_ = false;
   bool stopping_ = false;

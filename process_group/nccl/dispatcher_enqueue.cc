@@ -23,7 +23,7 @@ absl::Status with_place(const GpuTask& task, const absl::Status& error) {
 
 void Dispatcher::launch(GpuTask& task, const Parts& parts) {
   {
-    // The watchdog publishes a task that has ended, and its group may then go.
+    // Once a task has ended, the watchdog may publish it and its group may be destroyed.
     const std::lock_guard lock(task.mutex);
     if (task.ended()) return;
     task.launching.store(true);
@@ -39,7 +39,7 @@ void Dispatcher::launch(GpuTask& task, const Parts& parts) {
 }
 
 void Dispatcher::finish_launch(GpuTask& task) {
-  // Also after a failure, so that the memory comes back once the stream has drained.
+  // Record the event after a failure too, so that the memory is freed once the stream has drained.
   const absl::StatusOr<EventRef> done = gpu_.record(stream_of(task));
   if (!done.ok()) task.end(GpuTask::End::kFailed, with_place(task, done.status()));
 
@@ -49,7 +49,8 @@ void Dispatcher::finish_launch(GpuTask& task) {
       GpuMemory::from(memory.get())->set_last_collective(*done);
     }
   }
-  // In this order no storage is freed, which calls CUDA, under a mutex that the watchdog needs.
+  // Drop storage before locking: freeing calls CUDA, which must not happen under a mutex that the
+  // watchdog needs.
   task.drop_operands();
   touched_.clear();
   gpu_.cache().note_collective_launched();
@@ -88,8 +89,8 @@ absl::Status Dispatcher::connect(const GpuTask& task, const Parts& parts) {
   return absl::OkStatus();
 }
 
-// A split that fails crashes the ranks that gave it no colour. So a rank that needs no communicator
-// takes a colour of its own, and drops what it gets.
+// A failed ncclCommSplit crashes the ranks that passed no colour. So a rank that needs no
+// communicator passes a unique colour, and discards the result.
 absl::Status Dispatcher::split(const GpuTask& task) {
   const std::shared_ptr<Comm>& parent = task.parts.front().comm;
   if (parent == nullptr) return absl::OkStatus();
@@ -114,7 +115,7 @@ absl::Status Dispatcher::enqueue(GpuTask& task, const Parts& parts) {
   return gpu_.keep_with_graph(stream, std::move(held));
 }
 
-// Runs each operation to its end, which gives its results their storage.
+// Runs each operation through all of its transfers, which allocates its results.
 absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
   const std::lock_guard lock(task.mutex);
   if (task.ended()) return task.cause;
@@ -144,7 +145,7 @@ absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
   return absl::OkStatus();
 }
 
-// Allocates the transfer's result, and pins all that it touches.
+// Allocates the transfer's result, and pins all memory that the transfer touches.
 absl::Status Dispatcher::give_memory(GpuTask& task, GpuTask::Part& part) {
   Transfer& transfer = part.transfer;
   if (transfer.makes_result && transfer.receives(part.rank)) {

@@ -10,9 +10,9 @@
 namespace funcol::detail::nccl {
 namespace {
 
-// Collectives of one kind mostly use the same connections: NCCL picks its algorithm by type, op and
-// size. Its thresholds lie anywhere, though, so only a repeat of the very call is sure not to
-// connect.
+// Collectives of one kind mostly use the same connections, since NCCL picks its algorithm by type,
+// op and size. NCCL's size thresholds are arbitrary, though, so only an exact repeat of a call is
+// sure not to connect.
 uint64_t kind_of(const Transfer& transfer) {
   Hash kind;
   kind.add(transfer.pattern).add(transfer.uneven);
@@ -31,7 +31,8 @@ uint64_t kind_of(const Transfer& transfer) {
   return kind.value();
 }
 
-// Notes the collective as seen by its communicator, and sets what a first use needs.
+// Records the collective in its communicator. On first use, the task must check first and may
+// connect.
 void plan_collective(GpuTask& task, const GpuTask::Part& part) {
   // Forgetting only sends some calls the slow way again.
   constexpr size_t kMostRemembered = 1 << 16;
@@ -58,14 +59,14 @@ absl::Status check_own_messages(const GpuTask& task) {
 
 }  // namespace
 
-// False if an operand is not ready.
+// Returns false if an operand is not ready.
 bool Dispatcher::plan(GpuTask& task) {
   const std::lock_guard lock(task.mutex);
   if (task.ended()) return true;
   for (const GpuTask::Part& part : task.parts) {
     if (!part.operation->operands_ready()) return false;
   }
-  // A capture can depend on nothing that is still running outside it.
+  // A capture cannot depend on work that is still running outside the capture.
   for (const std::weak_ptr<const GpuTask>& weak : task.upstream) {
     const std::shared_ptr<const GpuTask> operand = weak.lock();
     if (task.captured && operand != nullptr && !operand->captured && operand->enqueued() &&
@@ -150,8 +151,8 @@ absl::Status Dispatcher::find_comm(const GpuTask& task, GpuTask::Part& part) {
   return absl::OkStatus();
 }
 
-// Tells the peer whether its end of this message is sure to finish if it is launched at once. Work
-// before it on this stream may depend, through a third rank, on the peer's other messages.
+// Tells the peer whether its end of this message is sure to finish if launched at once. Earlier
+// work on this rank's stream may depend, through a third rank, on the peer's other messages.
 void Dispatcher::plan_lone_message(GpuTask& task) {
   GpuTask::Part& part = task.parts.front();
   const std::shared_ptr<const GpuTask> earlier = last_launched_.lock();

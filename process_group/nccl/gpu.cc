@@ -88,7 +88,7 @@ absl::StatusOr<Gpu*> Gpu::get(Device device) {
   FUNCOL_RETURN_IF_ERROR(cuda->check(cuda->cuDevicePrimaryCtxRetain(&context, handle), action));
   auto gpu = std::make_unique<Gpu>(*cuda, device, context);
   {
-    // Now, since loading a kernel at its first launch could wait for a stuck collective.
+    // Load now, since loading a kernel at its first launch could wait for a stuck collective.
     const Scope scope(*gpu);
     FUNCOL_ASSIGN_OR_RETURN(gpu->kernels_, Kernels::load(*cuda));
   }
@@ -157,8 +157,8 @@ absl::Status Gpu::keep_with_graph(CUstream stream, std::shared_ptr<const void> h
 }
 
 absl::StatusOr<CUstream> Gpu::take_stream() {
-  // The driver clamps this to its highest, so that a collective's kernel is not kept waiting for
-  // room while its peers spin.
+  // The driver clamps this value to its highest priority, so that a collective's kernel does not
+  // wait for room while its peers spin.
   constexpr int kPriority = -100;
   CUstream stream = take_spare(pool_mutex_, spare_streams_);
   if (stream != nullptr) return stream;

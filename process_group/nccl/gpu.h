@@ -22,11 +22,12 @@ class Kernels;
 inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.native()); }
 inline CUdeviceptr address(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
 
-// cudaStreamPerThread means another stream on each thread. The default stream is ordered with all
-// of them, so it stands in wherever a stream is remembered. Any other stream stands for itself.
+// Maps cudaStreamPerThread, which is a different stream on each thread, to the default stream,
+// which is ordered with every per-thread stream. Use it wherever a stream is remembered. Other
+// streams map to themselves.
 Stream for_any_thread(Stream stream);
 
-// A point in a stream's work. It is recorded once, and goes back to the pool with its last holder.
+// A point in a stream's work. Recorded once, and returned to the pool by its last holder.
 struct Event {
   Event(Gpu& owner, CUevent event, CUstream recorded_on)
       : gpu(owner), handle(event), stream(recorded_on) {}
@@ -45,12 +46,12 @@ struct Event {
 };
 using EventRef = std::shared_ptr<const Event>;
 
-// One device's primary context, which frameworks use too, with what funcol keeps in it until the
-// process exits. Any thread may call it, inside a Scope.
+// One device's primary context, which frameworks share, and the state that funcol keeps for the
+// device until the process exits. Thread-safe; calls need a Scope.
 class Gpu {
  public:
-  // Makes the context current, and lets this thread query and allocate while some stream is being
-  // captured. Both are put back afterwards.
+  // Makes the context current, and relaxes the capture mode so that this thread can query and
+  // allocate while some stream is being captured. The destructor restores both.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu);
@@ -77,13 +78,14 @@ class Gpu {
   const Kernels& kernels() const { return *kernels_; }
 
   absl::StatusOr<EventRef> record(CUstream stream);
-  // An error for a capture of cudaStreamPerThread, to which no other thread could add.
+  // Fails for a capture of cudaStreamPerThread, to which no other thread could add work.
   absl::StatusOr<bool> is_capturing(CUstream stream) const;
-  // Keeps `held` for as long as the graph that `stream` is capturing, or any instance of it, lives.
-  // Destroying it must call no CUDA.
+  // Keeps `held` alive as long as the graph that `stream` is capturing, or any instance of that
+  // graph. The destructor of `held` must make no CUDA call.
   absl::Status keep_with_graph(CUstream stream, std::shared_ptr<const void> held) const;
 
-  // Streams are kept, since a framework's allocator is told of one when a result is freed.
+  // Streams are pooled and never destroyed, since a framework's allocator is passed the stream when
+  // a result is freed.
   absl::StatusOr<CUstream> take_stream();
   void return_stream(CUstream stream);
 

@@ -104,7 +104,7 @@ Stream GpuMemory::current_stream() const {
 absl::Status GpuMemory::hand_to(Stream stream) {
   use_on(stream);
   const Gpu::Scope scope(gpu_);
-  // What came before a capture is the caller's to order before the graph.
+  // The caller must order work from before a capture ahead of the graph.
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu_.is_capturing(native(stream)));
   if (capturing) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
@@ -124,7 +124,7 @@ absl::Status not_on_a_gpu() {
   return invalid("the memory is not on a GPU that this process can use");
 }
 
-// Calls `work(gpu, stream)` for the memory's current stream, which then counts as using it.
+// Calls `work(gpu, stream)` on the memory's current stream, and records that stream as a user.
 template <class Work>
 absl::Status on_current_stream(Memory* memory, Work work) {
   GpuMemory* storage = GpuMemory::from(memory);
@@ -143,8 +143,8 @@ absl::Status finish_copy(const CudaApi& cuda, CUresult started, CUstream stream)
                     "copying between the host and a GPU");
 }
 
-// A kernel can end over garbage before the ranks have compared their calls, so the host takes no
-// value from `storage` until they have. A continuation cannot wait, since it may hold up the check.
+// A kernel can finish with garbage before the ranks have compared their calls, so the host reads
+// `storage` only after that check. A continuation cannot wait, since it may be blocking the check.
 void await_sources(GpuMemory& storage) {
   if (CallbackScope::active()) return;
   for (const TaskOutcomeRef& source : storage.sources()) {
@@ -177,7 +177,7 @@ absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Str
 
 Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void()> deleter) {
   const absl::StatusOr<Gpu*> gpu = Gpu::get(device);
-  // Whatever would touch the memory reports the error.
+  // The error is reported by the first call that touches the memory.
   if (!gpu.ok()) return borrow_memory(data, std::move(deleter));
   return Ref<Memory>::adopt(new nccl::GpuMemory(
       **gpu, Memory::Kind::kBorrowed, (*gpu)->cache().adopt(data, std::move(deleter)), nullptr));

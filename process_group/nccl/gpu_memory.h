@@ -14,9 +14,9 @@
 
 namespace funcol::detail::nccl {
 
-// A tensor's storage on a GPU. It remembers the streams that it was given, and fences each when the
-// last tensor lets go. Calls in flight hold the Allocation and not this, so that happens on the
-// user's thread, while the user's streams still exist.
+// A tensor's storage on a GPU. Remembers the streams that use the storage, and records a fence on
+// each when the last tensor is destroyed. Calls in flight hold the Allocation rather than this
+// object, so the fences are recorded on the user's thread, while the user's streams still exist.
 class GpuMemory final : public Memory {
  public:
   // Null for any other kind of memory.
@@ -34,11 +34,11 @@ class GpuMemory final : public Memory {
 
   Gpu& gpu() const { return gpu_; }
   const std::shared_ptr<Allocation>& allocation() const { return allocation_; }
-  // The end of the latest collective that touches it.
+  // `done` marks the end of the latest collective that touches this storage.
   void set_last_collective(EventRef done);
-  // As `use_on`, but the stream becomes the current one only if there is no other.
+  // As `use_on`, but the stream becomes current only if the storage has no other stream.
   void add_stream(Stream stream);
-  // The tasks that its contents come from, as far as they are not known to have succeeded.
+  // The tasks that the contents come from, except tasks that are known to have succeeded.
   std::vector<TaskOutcomeRef> sources();
   void add_sources(absl::Span<const TaskOutcomeRef> added);
   // See hand_to_stream.
@@ -57,7 +57,7 @@ class GpuMemory final : public Memory {
   std::shared_ptr<Allocation> allocation_;
   std::shared_ptr<Allocator> allocator_;
   mutable std::mutex mutex_;
-  // The current one last.
+  // The current stream is last.
   absl::InlinedVector<Stream, 2> streams_;
   EventRef last_collective_;
   absl::InlinedVector<TaskOutcomeRef, 1> sources_;

@@ -23,21 +23,23 @@ namespace funcol::detail::nccl {
 class Watchdog;
 
 // One DeviceRequest in flight. The dispatcher plans and enqueues a task, the host's queues check it
-// meanwhile, and the watchdog ends it. The atomics are seq_cst, since the engine tests them before
-// sleeping, and each publishes the fields that its comment names.
+// meanwhile, and the watchdog ends it. The check compares the ranks' calls on the host. The atomics
+// are seq_cst, since the engine tests them before sleeping; each publishes the fields that its
+// comment names.
 struct GpuTask final : Launch {
-  // What one end of a message tells the other in its check. A collective's has only rank 0's id.
+  // What one end of a message tells the other during the check. A collective uses only rank 0's
+  // `id`.
   struct Header {
-    // If the message is a call of its own that needs only the peer in order to finish: how many
-    // messages the two ranks launch before it. Otherwise -1.
+    // If the message is a separate call that needs only the peer to finish: how many messages the
+    // two ranks launch first. Otherwise -1.
     int64_t alone_after = -1;
-    // Of the communicator, from its rank 0.
+    // The communicator's id, from its rank 0.
     ncclUniqueId id{};
   };
 
   struct Part {
     bool is_message() const { return route.kind != Route::Kind::kCollective; }
-    // Once `checked`.
+    // Valid once `checked` is set.
     const Header& heard_from_peer() const {
       return heard[route.kind == Route::Kind::kSend ? 1 : 0];
     }
@@ -46,12 +48,12 @@ struct GpuTask final : Launch {
     Route route;
     // The call's next transfer.
     Transfer transfer;
-    // Set by `planned`.
+    // Published by `planned`.
     uint64_t fingerprint = 0;
-    // The host queue runs the call's first transfers: its sizes, or all if its tensors are the
-    // host's.
+    // The host queue runs the call's first transfers: the exchange of sizes, or every transfer if
+    // the tensors are on the host.
     bool starts_on_host = false;
-    // Null if the part needs no communicator. The next three fields are ranks and a size in it.
+    // Null if the part needs no communicator. `rank`, `size` and `peer` refer to this communicator.
     std::shared_ptr<Comm> comm;
     int rank = 0;
     int size = 1;
@@ -59,7 +61,7 @@ struct GpuTask final : Launch {
     // The communicator is new, and the host queue brings its id.
     bool connects = false;
     Header told;
-    // By rank of the queue, whose rank 0 is a message's sender. Set by `checked`.
+    // Indexed by rank in the host queue, where a message's sender is 0. Published by `checked`.
     std::array<Header, 2> heard;
     // The part's check has passed.
     std::atomic<bool> checked{false};
@@ -77,8 +79,8 @@ struct GpuTask final : Launch {
 
   enum class End : uint8_t {
     kNone,
-    kRefused,  // Its arguments or operands were bad; a refusal takes its place.
-    kFailed,   // Its group fails.
+    kRefused,  // The arguments or operands were bad; a refusal takes the call's place.
+    kFailed,   // The task's group fails too.
   };
 
   enum class OnDevice : uint8_t {
@@ -96,16 +98,16 @@ struct GpuTask final : Launch {
   bool awaits_ranks() const override { return checks_pending.load() > 0; }
   uint64_t sequence() const override { return number; }
 
-  // Keeps the first ending.
+  // Does nothing if the task has already ended.
   void end(End how, const absl::Status& why);
   bool ended() const { return ending.load() != End::kNone; }
-  // For a task that is being published: settles its outcome, and gives up the handle of its error.
+  // Called when the task is published: settles the outcome, and hands over the error's handle.
   ErrorHandle conclude();
   // Whether all ranks are known to have made this call, and the calls that it depends on.
   bool certified() const { return checks_pending.load() == 0 && !ended(); }
   // Whether every call that the inputs come from is certified. Only the engine's driver calls it.
   bool inputs_certified();
-  // Lets go of the operands, once they are no longer needed. It may run the user's code.
+  // Releases the operands once they are no longer needed. May run the user's code.
   void drop_operands();
 
   // Fixed from the start. `group` and `watchdog` are valid until the task is published.
@@ -117,16 +119,16 @@ struct GpuTask final : Launch {
   RankError::Epoch epoch = 0;
   CUstream caller_stream = nullptr;
   bool captured = false;
-  // If false, the need for a GPU shows only once the operands are ready.
+  // If false, whether the task needs a GPU is known only once the operands are ready.
   bool known_to_need_gpu = false;
-  // The caller's stream at the call; null if captured.
+  // Recorded on the caller's stream at the call; null if captured.
   EventRef inputs_ready;
   std::optional<Split> split;
-  // Calls in flight whose results are operands. Weak, so that a long chain is not kept whole: a
-  // call that has gone has been published, and its outcome has reached this one.
+  // Calls in flight whose results are operands. Weak, so that a long chain is not kept alive. An
+  // expired call has been published, and its outcome has already reached this task.
   std::vector<std::weak_ptr<const GpuTask>> upstream;
-  // The calls in flight behind operands that are tensors, which `wait_on` handed out while their
-  // calls were open.
+  // Calls in flight that produce tensor operands, which `wait_on` handed out before the calls
+  // ended.
   std::vector<TaskOutcomeRef> sources;
   const std::shared_ptr<TaskOutcome> outcome = std::make_shared<TaskOutcome>();
   // How many of `upstream`, and then of `sources`, `inputs_certified` has got past.
@@ -143,7 +145,7 @@ struct GpuTask final : Launch {
   std::mutex ending_mutex;
   std::atomic<End> ending{End::kNone};
   absl::Status cause;
-  // Holds `cause` as uncollected until the results have it.
+  // Keeps `cause` counted as uncollected until the results carry the error.
   ErrorHandle unpublished_error;
   std::atomic<int> checks_pending{0};
 
@@ -155,11 +157,12 @@ struct GpuTask final : Launch {
   // The check waits until the GPU has finished the task named here.
   std::weak_ptr<const GpuTask> check_after;
 
-  // The dispatcher has begun, and then has finished, giving the task to the GPU.
+  // `launching` and `launched`: the dispatcher has begun, and has finished, giving the task to the
+  // GPU. `on_stream`: the launch succeeded.
   std::atomic<bool> launching{false};
   std::atomic<bool> launched{false};
   std::atomic<bool> on_stream{false};
-  // Set by `launched`: the memory that the task touches, and its end, if an event was recorded.
+  // Published by `launched`: the memory that the task touches, and its end event, if recorded.
   std::vector<std::shared_ptr<Allocation>> pinned;
   EventRef done;
 
@@ -168,23 +171,23 @@ struct GpuTask final : Launch {
   // The caller's stream was last seen not to have reached the call. Publishes nothing.
   std::atomic<bool> awaits_inputs{false};
 
-  // Only the watchdog uses the fields below. `error_free`: the GPU has finished it, and NCCL has
-  // had no error since.
+  // Only the watchdog uses the fields below. `error_free` means that the GPU has finished the task,
+  // and that NCCL has reported no error since.
   bool error_free = false;
   bool failure_spread = false;
   bool slow = false;
   std::optional<absl::Duration> running_since;
   std::optional<absl::Duration> death_seen;
-  // What CUDA or NCCL reported, while its cause is being looked for.
+  // The error from CUDA or NCCL, kept while the watchdog looks for its cause.
   absl::Status error;
   absl::Duration error_seen;
 };
 
-// `task` has been launched, or is empty.
+// Whether the GPU is done with `task`, which must have been launched or be empty.
 bool has_left_device(const std::weak_ptr<const GpuTask>& task);
 
-// The operation that takes part `index`'s place in its host queue. `changed` is called when it
-// ends.
+// Makes the operation that stands for part `index` in its host queue. `changed` is called when that
+// operation ends.
 std::unique_ptr<Operation> make_host_part(const std::shared_ptr<GpuTask>& task, size_t index,
                                           std::function<void()> changed);
 

@@ -1,4 +1,4 @@
-// What funcol::matmul, which is a library of its own, needs of a GPU. libfuncol exports both
+// What the separate library funcol::matmul needs from the GPU backend. libfuncol exports both
 // functions.
 #pragma once
 
@@ -9,12 +9,12 @@
 
 namespace funcol::detail::nccl {
 
-// Runs `body` with the GPU's context current, and tells it whether `stream` is capturing a graph.
+// Runs `body` with the GPU's context current, passing whether `stream` is capturing a graph.
 absl::Status run_in_context(Device device, Stream stream,
                             absl::FunctionRef<absl::Status(bool capturing)> body);
 
-// Registers funcol's exit handler. Call it after whatever registers an exit handler of NVIDIA's, so
-// that ours runs first.
+// Registers funcol's exit handler. Call this after any NVIDIA library registers a handler, so that
+// funcol's runs first.
 void watch_for_exit();
 
 }  // namespace funcol::detail::nccl

@@ -9,21 +9,22 @@
 
 namespace funcol::detail::nccl {
 
-// A meeting of the ranks of a communicator that are on this host, which outlasts their group. Where
-// they cannot meet, it has passed. One thread at a time calls it.
+// A barrier among a communicator's ranks on this host, which works even after their group is
+// destroyed. A barrier that cannot be opened counts as passed. Not thread-safe.
 class HostBarrier {
  public:
   // For a communicator of one rank.
   HostBarrier() = default;
-  // For the communicator of the whole group, or that of this rank and `peer`.
+  // For the whole group's communicator, or for the communicator of this rank and `peer`.
   HostBarrier(const Communicator& group, std::optional<int> peer);
   HostBarrier(HostBarrier&&) = default;
   ~HostBarrier();
 
-  // Call `open` first. Unlike the constructor, it can wait for a lock that a stopped rank holds.
+  // Call `open` first. It is separate from the constructor because it can block on a lock that a
+  // stopped rank holds.
   void open();
   bool has_lost_a_rank() const;
-  // This rank arrives with the first call. True once each has arrived or gone.
+  // The first call marks this rank's arrival. Returns true once every rank has arrived or gone.
   bool passed();
 
  private:

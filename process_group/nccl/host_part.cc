@@ -7,8 +7,9 @@
 namespace funcol::detail::nccl {
 namespace {
 
-// A GPU call's stand-in on the host. It runs whatever the call transfers on the host, and then one
-// small round in which the ranks compare fingerprints and pass on a new communicator's id.
+// A GPU call's stand-in on the host. Runs any transfers that the call makes on the host, and then
+// the check: one small round in which the ranks compare fingerprints and pass on a new
+// communicator's id.
 class HostPart final : public Operation {
  public:
   HostPart(std::shared_ptr<GpuTask> task, size_t index)
@@ -17,7 +18,8 @@ class HostPart final : public Operation {
         part_(task_->parts[index]),
         held_bytes_(part_.operation->held_bytes()) {}
 
-  // No rank may certify a call whose input, on this rank, is not yet certain.
+  // The check waits until this rank's inputs are certified, so that no rank certifies the call
+  // sooner.
   bool operands_ready() const override {
     const GpuTask::End ending = task_->ending.load();
     if (ending != GpuTask::End::kNone) return ending == GpuTask::End::kRefused;
@@ -79,8 +81,8 @@ class HostPart final : public Operation {
   void agree(Transfer& transfer) {
     agreeing_ = true;
     transfer.device = Device::cpu();
-    // The ends of a message may differ in whether their communicator is new, but not in which it
-    // is.
+    // The ends of a message must agree on which communicator they use, but may differ in whether it
+    // is new.
     const int64_t comm = part_.is_message() ? part_.size : part_.connects;
     transfer.fingerprint = Hash(part_.fingerprint).add(DeviceType::kCuda).add(comm).value();
     const View told = View::contiguous(&part_.told, sizeof(GpuTask::Header));

@@ -1,4 +1,4 @@
-// What a launch gives our kernels. Each takes its struct by value, on a one-dimensional grid.
+// The parameters of our kernels. Each kernel takes its struct by value, on a one-dimensional grid.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@ inline constexpr char kConvertKernel[] = "funcol_convert";
 inline constexpr char kFoldKernel[] = "funcol_fold";
 
 inline constexpr int kBlockThreads = 256;
-// Of one load or store, in bytes.
+// The size of the widest load or store, in bytes.
 inline constexpr int kWidestAccess = 16;
 
 // How many units a thread loads before it stores any, so that enough bytes are in flight.
@@ -23,7 +23,7 @@ FUNCOL_ANY_DEVICE constexpr int batch_size(int64_t unit_bytes) {
   return static_cast<int>(std::min<int64_t>(8, 32 / unit_bytes));
 }
 
-// Divides by multiplying, since a GPU has no instruction for it.
+// Divides by multiplying by a reciprocal, since a GPU has no integer division instruction.
 class Divisor {
  public:
   struct Result {
@@ -68,7 +68,7 @@ struct KernelLayout {
 
   struct Place {
     uint64_t address;
-    // Units from this one to the end of the innermost axis.
+    // How many units remain on the innermost axis, counting the unit at `address`.
     int64_t left;
   };
 
@@ -112,7 +112,7 @@ struct CopyParameters {
 struct TransposeParameters {
   struct Dim {
     int64_t units;
-    // A tile has 2^tile_bits of them, which is kBlockThreads at most.
+    // A tile spans 2^tile_bits units of this dim, and at most kBlockThreads.
     int32_t tile_bits;
     int64_t source_stride;
     int64_t target_stride;

@@ -28,7 +28,7 @@ KernelLayout layout_of(const View& view, int64_t unit) {
   return layout;
 }
 
-// The axes of the one view that has any, with both views' strides.
+// The axes of whichever view is strided, with both views' strides.
 Dims shared_dims(const View& source, const View& target, int64_t unit) {
   const bool packs = target.axes.empty();
   Dims dims;
@@ -40,7 +40,7 @@ Dims shared_dims(const View& source, const View& target, int64_t unit) {
   return dims;
 }
 
-// Square where the matrix allows, and otherwise long in the one direction.
+// Makes tiles square where the matrix allows, and otherwise long in one direction.
 void choose_tile(int unit, Dim& read, Dim& write) {
   const int most_bits = std::countr_zero<unsigned>(TransposeParameters::kTileBytes / unit);
   const auto bits_for = [](const Dim& dim, int most) {

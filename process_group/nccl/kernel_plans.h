@@ -11,7 +11,7 @@ namespace funcol::detail::nccl {
 // For a source that converts.
 ConvertParameters plan_convert(const View& source, const View& target);
 
-// For one that does not. There is a transposition only where it is the faster of the two.
+// For a source that does not convert. plan_transpose is empty unless it is faster than plan_copy.
 CopyParameters plan_copy(const View& source, const View& target);
 std::optional<TransposeParameters> plan_transpose(const View& source, const View& target);
 

@@ -22,7 +22,7 @@ absl::StatusOr<CudaApi> open_cuda() {
   }
   FUNCOL_CUDA_CALLS(FUNCOL_FIND_CALL)
   if (api.cuDriverGetVersion != nullptr) api.cuDriverGetVersion(&api.driver_version);
-  // Kernels load on any driver of the toolkit's major version or a later one.
+  // Kernels load on any driver whose major version is at least the toolkit's.
   const bool too_old = api.driver_version > 0 && api.driver_version / 1000 < CUDA_VERSION / 1000;
   if (too_old || !library.error().empty()) {
     return absl::FailedPreconditionError(

@@ -9,8 +9,8 @@
 
 namespace funcol::detail::nccl {
 
-// A library of NVIDIA's, which `setting` may name. Never unloaded: these libraries start threads
-// and register exit handlers.
+// An NVIDIA library, whose path the environment variable `setting` can override. Never unloaded,
+// since NVIDIA's libraries start threads and register exit handlers.
 class Library {
  public:
   Library(const char* setting, const std::string& usual_name) : name_(variable(setting)) {

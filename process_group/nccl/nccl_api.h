@@ -46,7 +46,8 @@ struct NcclApi {
   absl::Status failure(ncclResult_t result, std::string_view action) const;
 
   FUNCOL_NCCL_CALLS(FUNCOL_DECLARE_CALL)
-  // Null before NCCL 2.28. Their types are spelt out, so that an older nccl.h builds too.
+  // `gather`, `scatter` and `all_to_all` are null before NCCL 2.28. Their types are spelt out so
+  // that an older nccl.h builds too.
   using Rooted = ncclResult_t (*)(const void*, void*, size_t, ncclDataType_t, int, ncclComm_t,
                                   cudaStream_t);
   Rooted gather = nullptr;
@@ -58,7 +59,7 @@ struct NcclApi {
   std::string path;
 };
 
-// "2.28.9".
+// Such as "2.28.9".
 std::string nccl_version_text(int version);
 
 }  // namespace funcol::detail::nccl

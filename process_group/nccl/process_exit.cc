@@ -13,7 +13,8 @@
 namespace funcol::detail::nccl {
 namespace {
 
-// Set under the delays' mutex. Relaxed: elsewhere it only keeps threads from starting new calls.
+// Set under the delays' mutex. Relaxed: other readers use the flag only to avoid starting new
+// calls.
 std::atomic<bool> exit_began{false};
 
 struct Delays {

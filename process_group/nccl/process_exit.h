@@ -1,4 +1,4 @@
-// NVIDIA's libraries take themselves apart in exit handlers, after which they may not be called.
+// NVIDIA's libraries shut down in exit handlers, and must not be called afterwards.
 #pragma once
 
 #include <absl/time/time.h>
@@ -8,7 +8,7 @@ namespace funcol::detail::nccl {
 // Whether the process has begun to exit, after which no call of CUDA or NCCL may begin.
 bool exiting();
 
-// Holds up the process's exit while it lives, but for no longer than `limit` from its making.
+// Delays the process's exit while this object exists, for at most `limit` from its construction.
 class ExitDelay {
  public:
   explicit ExitDelay(absl::Duration limit);

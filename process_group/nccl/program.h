@@ -42,8 +42,8 @@ struct Copy {
   View target;
 };
 
-// What one launch puts on a stream. The calls of a stage are one NCCL group, so none of them reads
-// another's output.
+// What one launch puts on a stream. The calls of a stage are one NCCL group, so no call may read
+// the output of another in its stage.
 struct Program {
   struct Stage {
     void add_copy(const View& source, const View& target) {
@@ -63,8 +63,8 @@ struct Program {
     }
   }
 
-  // Each stage's kernels come before its calls. The first packs and transfers; the second unpacks
-  // or folds, and transfers again only to gather a fold's shares.
+  // In each stage, kernels run before calls. The first stage packs and transfers; the second
+  // unpacks or folds, and transfers again only to gather a fold's shares.
   std::array<Stage, 2> stages;
 };
 

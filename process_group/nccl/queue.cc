@@ -20,18 +20,19 @@ namespace funcol::detail {
 namespace nccl {
 namespace {
 
-// The GPU is polled this often while there are tasks and for a while after. Otherwise both threads
-// rest, for much less than the silence that marks a rank as stopped.
+// The poller ticks at kBusyTick while there are tasks, and for kQuietTicks afterwards. When idle,
+// the poller and the watchdog tick at kRest, which is much shorter than the silence that marks a
+// rank as stopped.
 constexpr auto kBusyTick = std::chrono::microseconds(200);
 constexpr auto kMonitorTick = std::chrono::milliseconds(5);
 constexpr auto kRest = std::chrono::milliseconds(50);
 constexpr int kQuietTicks = 100;
-// A loop whose collectives come more often than this keeps all the memory that it uses.
+// A loop whose collectives come more often than kIdleBeforeTrim keeps all the memory that it uses.
 constexpr auto kIdleBeforeTrim = std::chrono::seconds(1);
 
 void end_thread(std::thread& thread, bool can_join) {
   if (!thread.joinable()) return;
-  // A continuation on that very thread may have held the last handle.
+  // The caller may be `thread` itself, if a continuation dropped the last handle.
   if (can_join && thread.get_id() != std::this_thread::get_id()) {
     thread.join();
   } else {
@@ -82,7 +83,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       wake_poller();
       dispatcher_.submit(task);
     }
-    // The caller may end its capture as soon as this returns.
+    // The caller may end its capture as soon as `submit` returns.
     while (task->captured && watchdog_.has_unpublished(*task)) {
       group.engine().drive_until([] { return false; }, absl::Microseconds(50), result);
       watchdog_.retire();
@@ -102,7 +103,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
         group.abort(text("it was destroyed, and its work on the GPU did not finish within ",
                          group.timeout()));
       }
-      // This may be the poller's own thread.
+      // Retire here, since the caller may be the poller's own thread.
       watchdog_.retire();
       group.engine().drive_until([] { return false; }, absl::Microseconds(100));
     }
@@ -124,7 +125,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     end_thread(watchdog_thread_, true);
     end_thread(poller_thread_, true);
     const bool busy = watchdog_.retire();
-    // After a failure the others may never come, and the survivors of a shrink are waiting.
+    // After a failure, other ranks may never arrive, and the survivors of a shrink are waiting.
     const absl::Duration for_others =
         comms_.aborting() ? absl::ZeroDuration() : deadline.remaining();
     if (comms_.await_teardown(for_others) && dispatcher_stopped && !busy)
@@ -161,7 +162,8 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     return task;
   }
 
-  // An operand that fails before the task is planned refuses the task. A later failure fails it.
+  // An operand that fails before the task is planned refuses the task. An operand that fails later
+  // fails the task.
   static void depend(const std::shared_ptr<GpuTask>& task, Completion& operand) {
     if (operand.launch() == nullptr) return;
     auto source = std::static_pointer_cast<const GpuTask>(operand.launch());
@@ -176,7 +178,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   absl::Status mark_inputs(GpuTask& task) {
     FUNCOL_ASSIGN_OR_RETURN(task.captured, gpu_.is_capturing(task.caller_stream));
-    // Here and not at the launch, by when the caller may have chosen another current stream.
+    // Mark the operands now: by launch time, the caller may have chosen another current stream.
     for (const GpuTask::Part& part : task.parts) {
       part.operation->for_each_operand_memory([&](Memory& memory) {
         GpuMemory* storage = GpuMemory::from(&memory);
@@ -217,7 +219,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     }
   }
 
-  // Apart from the poller, which any CUDA call or continuation can hold up.
+  // Runs on a separate thread from the poller, which any CUDA call or continuation can block.
   void watch() {
     std::unique_lock lock(mutex_);
     while (!stopping_) {

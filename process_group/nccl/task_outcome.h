@@ -8,10 +8,11 @@
 
 namespace funcol::detail::nccl {
 
-// How a task ends, for the storage of its results, which may long outlive it. Thread-safe.
+// How a task ended. Held by the storage of the task's results, which may long outlive the task.
+// Thread-safe.
 class TaskOutcome {
  public:
-  // All ranks are known to have made the call, with inputs that are themselves certain.
+  // Whether all ranks are known to have made the call, and the calls that its inputs come from.
   bool checked() const { return checked_.load(); }
   void note_checked() { checked_.store(true); }
 
@@ -21,7 +22,7 @@ class TaskOutcome {
   // OK until the outcome is settled.
   absl::Status error() const { return failed() ? error_ : absl::OkStatus(); }
 
-  // One thread at a time. The first outcome stays.
+  // Only the first outcome counts. Call from one thread at a time.
   void settle(const absl::Status& outcome) {
     if (settled()) return;
     error_ = outcome;

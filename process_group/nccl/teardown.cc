@@ -17,21 +17,22 @@ using CommList = std::vector<std::shared_ptr<Comm>>;
 constexpr absl::Duration kTeardownTick = absl::Milliseconds(1);
 // How long a launch may keep its lock before it counts as blocked inside NCCL.
 constexpr absl::Duration kLongestLaunch = absl::Milliseconds(50);
-// A graph that has been destroyed lets go of its communicators later, on a thread of the driver.
+// A destroyed graph releases its communicators a little later, on a thread of the driver.
 constexpr absl::Duration kLongestGraphRelease = absl::Milliseconds(100);
-// How long finalizing takes at most if it waits for nobody.
+// The longest that finalizing takes when it is not waiting for another rank.
 constexpr absl::Duration kLongestFinalize = absl::Milliseconds(500);
 // NCCL's proxy thread looks at the abort flag twice a second.
 constexpr absl::Duration kLongestAbort = absl::Seconds(2);
 
 bool any_in_graph(const CommList& comms) { return std::ranges::any_of(comms, &Comm::in_graph); }
 
-// NCCL frees no communicator that a graph holds. Waiting out here keeps the exit free to go ahead.
+// NCCL frees no communicator that a graph holds. Waiting outside NCCL lets the process exit
+// meanwhile.
 void await_graphs(const CommList& comms) {
   while (any_in_graph(comms) && !exiting()) absl::SleepFor(10 * kTeardownTick);
 }
 
-// Calls NCCL, unless the process is exiting, and keeps it from exiting meanwhile.
+// Runs `call` and delays the process's exit meanwhile. Does nothing if the exit has begun.
 void before_exit(const Gpu& gpu, absl::FunctionRef<void()> call) {
   const ExitDelay delay(kLongestTeardown);
   if (!delay.granted()) return;
@@ -39,9 +40,9 @@ void before_exit(const Gpu& gpu, absl::FunctionRef<void()> call) {
   call();
 }
 
-// Inside a group, ncclCommAbort only raises the flag at which the communicator's kernels and
-// blocked calls give up. That takes no CUDA call, and nothing is freed until the group ends. This
-// opens the group, and returns once every flag is up and no thread is launching.
+// Inside an NCCL group, ncclCommAbort only raises the flag at which the communicator's kernels and
+// blocked calls give up. It makes no CUDA call, and frees nothing until the group ends. This
+// function opens the group, and returns once every flag is up and no thread is launching.
 void raise_abort_flags(const NcclApi& nccl, const CommList& comms, LaunchLock& launches) {
   nccl.ncclGroupStart();
   std::set<ncclComm_t> raised;
@@ -59,16 +60,17 @@ void raise_abort_flags(const NcclApi& nccl, const CommList& comms, LaunchLock& l
   const Deadline blocked(kLongestLaunch);
   std::unique_lock launching(launches.mutex, std::defer_lock);
   while (!launching.try_lock()) {
-    // A launch that is not blocking gives up by itself, and its polls would race with an abort.
+    // A non-blocking launch gives up by itself, and its polls would race with an abort.
     if (blocked.passed() && !launches.non_blocking.load()) raise_where(any);
     absl::SleepFor(kTeardownTick);
   }
-  // Aborting a call in progress waits for it, and it may wait for another communicator's kernel.
+  // Abort idle communicators first: an abort waits for a call in progress, and that call may be
+  // waiting for another communicator's kernel.
   raise_where([&](ncclComm_t handle) {
     ncclResult_t state = ncclSuccess;
     return nccl.ncclCommGetAsyncError(handle, &state) != ncclSuccess || state != ncclInProgress;
   });
-  // Aborting the parent of a split in progress brings its child to light.
+  // Repeat, since aborting the parent of a split in progress reveals the child's handle.
   while (raise_where(any)) {
   }
 }
@@ -79,8 +81,8 @@ void end_aborts(const NcclApi& nccl, const Gpu& gpu, const CommList& comms) {
   before_exit(gpu, [&] { nccl.ncclGroupEnd(); });
 }
 
-// One communicator's orderly end, which turns into an abort if its host's other ranks do not take
-// part. NCCL waits for those, with no limit, in ncclCommDestroy and in newer releases in
+// One communicator's orderly shutdown, which becomes an abort if the host's other ranks do not take
+// part. NCCL waits for those ranks without limit in ncclCommDestroy, and in newer releases in
 // ncclCommFinalize.
 class Destruction {
  public:
@@ -102,7 +104,7 @@ class Destruction {
       if (finalizer_.joinable()) finalizer_.join();
     }
     if (!healthy) return end_aborts(nccl_, gpu_, comms_);
-    // Nothing could free a thread from ncclCommDestroy, so it is entered only when it cannot block.
+    // ncclCommDestroy cannot be interrupted, so call it only once it cannot block.
     while (healthy && !finalized_.passed()) {
       healthy = !must_end();
       absl::SleepFor(kTeardownTick);
@@ -114,7 +116,7 @@ class Destruction {
   ncclComm_t handle() const { return comms_.front()->handle; }
   bool must_end() const { return exiting() || out_of_time_.load(); }
 
-  // If this fails, the finalizing thread may still be blocked.
+  // On failure, the finalizing thread may still be blocked.
   bool supervise_finalize() {
     std::packaged_task<bool()> task([this] { return finalize(); });
     std::future<bool> outcome = task.get_future();

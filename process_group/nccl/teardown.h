@@ -20,11 +20,10 @@ namespace funcol::detail::nccl {
 // How long shutting down, or exiting, waits for NCCL, which may itself be waiting for other ranks.
 inline constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
 
-// Held by the one thread that is making a communicator or launching on one.
+// Held by the one thread that is creating a communicator or launching NCCL work.
 struct LaunchLock {
   std::mutex mutex;
-  // NCCL has been seen to return early, as NCCL_COMM_BLOCKING=0 makes it. The flag orders
-  // nothing.
+  // Set once NCCL has returned early, as under NCCL_COMM_BLOCKING=0. The flag orders nothing.
   std::atomic<bool> non_blocking{false};
 };
 
@@ -36,14 +35,15 @@ class Teardowns {
 
   // For a healthy communicator with no work in flight.
   void destroy(const std::shared_ptr<Comm>& comm, HostBarrier finalized);
-  // No launch may begin under `launches` any more. False if there was no thread to be had.
+  // No new launch may begin under `launches`. Returns false if no thread could be started.
   bool abort(std::vector<std::shared_ptr<Comm>> comms, std::shared_ptr<LaunchLock> launches);
-  // Aborts the teardowns that still wait for other ranks after `limit`. False if any goes on even
-  // so, other than for a graph. No teardown follows this.
+  // Waits for `limit`, then aborts the teardowns that still wait for other ranks. Returns false if
+  // a teardown continues even so, unless a graph is holding it up. Start no teardown after this
+  // call.
   bool await(absl::Duration limit);
 
  private:
-  // The destructor joins a thread that has finished, and otherwise detaches it.
+  // The destructor joins the thread if it has finished, and otherwise detaches it.
   struct Teardown {
     ~Teardown();
     bool ends_within(absl::Duration limit) const;

@@ -1,6 +1,6 @@
-// What each block of the transposing kernel does. Besides what kernel_bodies.h asks of it, `Access`
-// has `tile`, the block's kSharedBytes of shared memory, and in_each_thread(step), which returns
-// once all of the block's threads have run step(thread).
+// What each block of the transposing kernel does. Beyond what kernel_bodies.h needs, `Access` has
+// `tile`, the block's kSharedBytes of shared memory, and in_each_thread(step), which returns once
+// all of the block's threads have run step(thread).
 #pragma once
 
 #include <algorithm>
@@ -34,7 +34,7 @@ struct TileLines {
   }
 
   uint64_t start;
-  // A whole tile's lines have 2^length_bits units. This one's are shorter at the matrix's edge.
+  // A whole tile's lines have 2^length_bits units. `length` is smaller at the matrix's edge.
   int length_bits;
   int length;
   int lines;
@@ -52,7 +52,8 @@ struct TransposeTiles {
     const KernelLayout& tiles = transpose.source_tiles;
     const TransposeParameters::Dim& read = transpose.read_along;
     const TransposeParameters::Dim& write = transpose.write_along;
-    // Padded by a bank of 4 bytes or more, so that threads which go across the lines share none.
+    // Lines are padded by at least one 4-byte bank, to avoid bank conflicts between threads that go
+    // across the lines.
     const int pitch = (1 << read.tile_bits) + std::max<int>(1, 4 / sizeof(Unit));
     for (int64_t tile = block; tile < tiles.units; tile += blocks) {
       const auto [outer, along_read] = tiles.axes[0].count.divide(tile);

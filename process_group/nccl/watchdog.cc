@@ -12,7 +12,8 @@ namespace funcol::detail::nccl {
 namespace {
 
 constexpr ptrdiff_t kMostDroppedInFlight = 64;
-// Every pass looks at all tasks up to the first number, and at no fewer than the second of more.
+// Every pass covers a backlog of up to kShortBacklog tasks in full, and at least kLeastWindow tasks
+// of a longer backlog.
 constexpr size_t kShortBacklog = 128;
 constexpr size_t kLeastWindow = 16;
 
@@ -66,7 +67,7 @@ bool Watchdog::retire() {
     gpu_.cache().note_collective_over();
   }
   for (const Ended& end : ended) end.task->drop_operands();
-  // Before the outcomes, so that whoever sees one finds its borrowed inputs given back.
+  // Sweep before publishing, so that whoever sees an outcome finds the borrowed inputs returned.
   gpu_.cache().sweep();
   publish(ended);
   return busy;
@@ -91,7 +92,8 @@ bool Watchdog::monitor() {
   const bool busy = !tasks_.empty();
   lock.unlock();
 
-  // After a shrink an aborted queue lives beside the new one, whose report it must leave alone.
+  // After a shrink, an aborted queue lives beside the new queue, and must not overwrite the new
+  // queue's report.
   if (wait_is_known && (std::exchange(wait_reported_, wait.has_value()) || wait)) {
     engine->waits().set_device_wait(wait);
   }
@@ -110,7 +112,7 @@ void Watchdog::query_device(size_t window) {
     if (queries.empty()) return;
     for (const auto& [task, slow] : queries) {
       if (!task->launched.load()) return;
-      // The task has been launched just now, in a capture or in vain, and has no event to ask.
+      // The task was launched just now, in a capture or without success, and has no event to query.
       if (!is_running(task)) continue;
       if (!scope) scope.emplace(gpu_);
       const absl::StatusOr<bool> passed = task->done->passed();
@@ -120,7 +122,7 @@ void Watchdog::query_device(size_t window) {
       } else if (*passed) {
         task->on_device.store(GpuTask::OnDevice::kFinished);
       } else {
-        // Tasks finish in order, so the later ones need no asking.
+        // Tasks finish in order, so later tasks need no query.
         if (slow) task->awaits_inputs.store(!task->inputs_ready->passed().value_or(true));
         return;
       }
@@ -177,8 +179,8 @@ void Watchdog::examine(size_t window) {
     if (task->on_device.load() == GpuTask::OnDevice::kFinished) poll_errors(*task);
     if (!task->error.ok()) explain_error(*task);
   }
-  // Repeats if a pass requests the abort, since one task's failure then fails the tasks before
-  // it. Every rank hears of a failure before the abort lets its kernels end over garbage.
+  // Repeat if a pass requests the abort, since one task's failure then fails the earlier tasks too.
+  // Every rank hears of a failure before the abort lets its kernels finish with garbage.
   bool aborting = false;
   do {
     aborting = comms_.aborting();
@@ -211,7 +213,7 @@ void Watchdog::spread_failure(GpuTask& task) {
   const bool needs_gpu = task.planned.load() ? !task.host_only : task.known_to_need_gpu;
   if (needs_gpu && health.failed()) task.end(GpuTask::End::kFailed, health.status());
   if (needs_gpu && comms_.aborting()) task.end(GpuTask::End::kFailed, comms_.cause());
-  // An input that fails before the task is planned refuses it instead.
+  // An input that fails before the task is planned refuses the task instead.
   if (task.planned.load() && task.group->engine().rank_error().failures() > 0) {
     for (const TaskOutcomeRef& source : task.sources) {
       if (source->failed()) task.end(GpuTask::End::kFailed, source->error());
@@ -221,7 +223,7 @@ void Watchdog::spread_failure(GpuTask& task) {
   if (ending == GpuTask::End::kNone) return;
   const bool first_look = !std::exchange(task.failure_spread, true);
   if (ending == GpuTask::End::kRefused) return;
-  // The group may have failed already, in other words for the same cause.
+  // The group may have failed already, with a different message for the same cause.
   if (first_look) task.group->engine().rank_error().remember(task.cause);
   health.fail(task.cause);
   if (task.launching.load() && !task.error_free) comms_.request_abort(task.cause);
@@ -230,13 +232,13 @@ void Watchdog::spread_failure(GpuTask& task) {
 std::vector<Watchdog::Ended> Watchdog::take_ended(size_t window) {
   std::vector<Ended> ended;
   for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
-    // The checks come first, since one that fails ends the task before it counts as over.
+    // Test the checks first: a failing check ends the task before `checks_pending` drops.
     if (task->published || task->checks_pending.load() > 0) continue;
     const bool failed = task->ended();
     const bool over = failed ? task->failure_spread
                              : task->error_free || (task->planned.load() && task->host_only);
     if (!over) continue;
-    // The dispatcher holds the task's mutex only while it plans, and then is next in line anyway.
+    // Only try the lock, since the dispatcher may hold it across a CUDA call. A later pass retries.
     if (const std::unique_lock lock(task->mutex, std::try_to_lock); lock) {
       task->published = true;
       ended.push_back({task, std::move(task->results), failed ? task->cause : absl::OkStatus(),
@@ -252,7 +254,8 @@ void Watchdog::note_congestion(size_t window) {
   const auto tasks = oldest_tasks(window);
   const auto oldest =
       std::ranges::find_if(tasks, [](const auto& task) { return !task->published; });
-  // If running tasks may lie beyond the window, only a full pass can tell that they are few.
+  // If running tasks may lie beyond the window, only a full pass can show that the congestion is
+  // over.
   const bool maybe_many = congested() && window < tasks_.size() && tasks_[window]->launching.load();
   congested_.store(
       oldest != tasks.end() && nobody_waits(**oldest) &&

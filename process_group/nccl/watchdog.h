@@ -21,23 +21,23 @@
 
 namespace funcol::detail::nccl {
 
-// Ends a rank's tasks: publishes the finished ones, and turns a failed group, a timeout or an
-// error of NCCL's into failed futures and an abort. Thread-safe.
+// Ends a rank's tasks: publishes finished tasks by completing their futures, and turns a failed
+// group, a timeout or an NCCL error into failed futures and an abort. Thread-safe.
 //
 // Any CUDA call can wait for a stuck collective, since loading a kernel holds the context's lock
-// until the GPU is idle. So none is made under this class's mutexes, and none by `monitor`.
+// until the GPU is idle. So no CUDA call is made under this class's mutexes, or by `monitor`.
 class Watchdog {
  public:
   Watchdog(Gpu& gpu, CommCache& comms, std::weak_ptr<Engine> engine)
       : gpu_(gpu), comms_(comms), engine_(std::move(engine)) {}
 
   void add(std::shared_ptr<GpuTask> task);
-  // Asks the GPU, and publishes what has ended. It may run the user's code. False if no task
-  // remains.
+  // Queries the GPU, and publishes the tasks that have ended. May run the user's code. Returns
+  // false if no task remains.
   bool retire();
-  // Looks for trouble, and shows the other ranks that this one is alive. It publishes, and so runs
-  // the user's code, only once an abort is requested and no deadline is left to keep. For one
-  // thread. False if no task remains.
+  // Checks for errors and timeouts, and shows the other ranks that this rank is alive. Publishes
+  // tasks, and so runs the user's code, only once an abort is requested and no deadline is left to
+  // keep. Call from one thread only. Returns false if no task remains.
   bool monitor();
   // Ends a task whose launch gave `error`, with the root cause if another rank is to blame, and
   // requests an abort, since the communicators may now be in any state.
@@ -45,7 +45,8 @@ class Watchdog {
 
   bool has_unpublished(const Communicator& group);
   bool has_unpublished(const GpuTask& task);
-  // Whether tasks that nobody waits for are piling up on the GPU. Relaxed: it only paces launches.
+  // Whether tasks that nobody waits for are piling up on the GPU. Relaxed: the flag only paces
+  // launches.
   bool congested() const { return congested_.load(std::memory_order_relaxed); }
 
  private:
@@ -63,8 +64,8 @@ class Watchdog {
   };
   using Queries = absl::InlinedVector<Query, 2>;
 
-  // These functions look only at the first `window` tasks. `next_queries` gives the oldest `most`
-  // that have begun to launch and that the GPU has not finished.
+  // A function that takes `window` looks only at that many of the oldest tasks. `next_queries`
+  // returns up to `most` running tasks, oldest first.
   void query_device(size_t window);
   Queries next_queries(size_t window, size_t most);
   void publish(const std::vector<Ended>& ended) const;
@@ -72,24 +73,25 @@ class Watchdog {
   // The functions below need `mutex_`.
   void admit_arrivals();
   // How many tasks, from the oldest, the next pass should look at. Tasks mostly end in order, so a
-  // long backlog is searched to its end only now and then.
+  // long backlog is scanned in full only now and then.
   size_t tasks_to_examine(DutyCycle& full_pass);
   auto oldest_tasks(size_t window) {
     return std::ranges::subrange(tasks_.begin(), tasks_.begin() + std::min(window, tasks_.size()));
   }
   // The oldest task that has begun to launch and that the GPU has not finished, or null.
   std::shared_ptr<GpuTask> running_task(size_t window);
-  // Turns what is known into ended tasks, failed groups and an abort.
+  // Acts on known errors: ends tasks, fails groups and starts the abort.
   void examine(size_t window);
   void poll_errors(GpuTask& task);
   void spread_failure(GpuTask& task);
   std::vector<Ended> take_ended(size_t window);
   void note_congestion(size_t window);
-  // Forgets the published tasks that the GPU is done with, and returns the launched ones.
+  // Removes the published tasks that the GPU is done with. Returns the removed tasks that were
+  // launched.
   std::vector<std::shared_ptr<GpuTask>> take_released(size_t window);
 
-  // In watchdog_deadlines.cc, and also under `mutex_`. `check_progress` gives what this rank's
-  // GPU waits for, if that is a stopped rank.
+  // In watchdog_deadlines.cc, and also under `mutex_`. `check_progress` returns a wait to report if
+  // this rank's GPU is waiting for a stopped rank.
   std::optional<WaitReport::Wait> check_progress(GpuTask& task);
   void explain_error(GpuTask& task);
 
@@ -97,14 +99,14 @@ class Watchdog {
   CommCache& comms_;
   std::weak_ptr<Engine> engine_;
 
-  // Apart from the main mutex, so that a caller never waits for an examination.
+  // Separate from the main mutex, so that a caller never waits for a pass over the tasks.
   std::mutex arrivals_mutex_;
   std::vector<std::shared_ptr<GpuTask>> arrivals_;
 
   std::mutex mutex_;
   // In call order.
   std::deque<std::shared_ptr<GpuTask>> tasks_;
-  // `retire` and `monitor` are paced apart, since either may be held up.
+  // `retire` and `monitor` are paced separately, since either may be blocked.
   DutyCycle full_poll_{absl::Microseconds(10)};
   DutyCycle full_monitor_{absl::Microseconds(10)};
   // How many tasks the latest pass published.

@@ -15,7 +15,8 @@ namespace funcol::detail::nccl {
 namespace {
 
 constexpr absl::Duration kSlow = absl::Milliseconds(10);
-// A peer may exit as soon as its own part is done, so its death must also have stopped this rank.
+// A peer may exit as soon as its own part is done, so a death counts only if this rank stays stuck
+// for this long.
 constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(50);
 // NCCL can notice a failure on another host before word of its cause has come.
 constexpr absl::Duration kGraceForRemoteCause = absl::Milliseconds(500);
@@ -29,7 +30,7 @@ WaitReport::Wait wait_for_stopped(const GpuTask& task, absl::Span<const int> sto
   return wait;
 }
 
-// OK if the rank should first give the others time to find that the fault is theirs.
+// Returns OK while this rank should give the others time to find that the fault is theirs.
 absl::Status explain_timeout(const GpuTask& task, absl::Span<const int> stopped,
                              absl::Duration timeout, absl::Duration running) {
   const auto late = [&](std::vector<int> ranks, const std::string& message) {
@@ -67,7 +68,7 @@ std::optional<WaitReport::Wait> Watchdog::check_progress(GpuTask& task) {
   task.slow = running > kSlow;
   if (!task.slow) return std::nullopt;
 
-  // Until its stream reaches the call, nothing shows whether a death has stopped it.
+  // Until the caller's stream reaches the call, nothing shows whether a death is blocking the task.
   if (const absl::Status death = find_death(task); death.ok() || task.awaits_inputs.load()) {
     task.death_seen.reset();
   } else if (!task.death_seen) {
