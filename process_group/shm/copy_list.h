@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "kernels/copy.h"
-#include "shm/pusher.h"
+#include "shm/adaptive_copier.h"
 #include "shm/tuning.h"
 
 namespace funcol::detail::shm {
 
-// Copies that are done a slice at a time. The pieces' views must stay where they are meanwhile.
+// A list of copies that are done a slice at a time. The pieces' views must stay at the same
+// addresses until the list is finished.
 class CopyList {
  public:
   void clear() {
@@ -21,18 +22,18 @@ class CopyList {
   void add(const Piece& source, const Piece& target, Stores stores = Stores::kCached) {
     if (source.bytes > 0) copies_.push_back({source, target, stores, false});
   }
-  // The same, where other ranks are to read `target`.
+  // As `add`, for a `target` that other ranks will read.
   void push(const Piece& source, const Piece& target, Stores stores) {
     if (source.bytes > 0) copies_.push_back({source, target, stores, true});
   }
 
-  // Does a slice, and returns true if nothing remains.
+  // Copies one slice, and returns true if nothing remains.
   bool advance() {
     for (int64_t budget = kSliceBytes; budget > 0 && next_ < copies_.size();) {
       const Copy& next = copies_[next_];
       const int64_t bytes = std::min(budget, next.source.bytes - copied_);
       if (next.pushed) {
-        pusher_.copy(next.source, next.target, copied_, bytes, next.stores);
+        copier_.copy(next.source, next.target, copied_, bytes, next.stores);
       } else {
         copy(next.source, next.target, copied_, bytes, next.stores);
       }
@@ -55,7 +56,7 @@ class CopyList {
   };
 
   std::vector<Copy> copies_;
-  Pusher pusher_;
+  AdaptiveCopier copier_;
   size_t next_ = 0;
   int64_t copied_ = 0;
 };

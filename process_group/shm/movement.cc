@@ -11,15 +11,15 @@
 namespace funcol::detail::shm {
 namespace {
 
-// The opening message's body is a Region for each source if kOutputListed, and then the data if
-// kInline or else a Region for each part.
+// The opening message's flags. Its body has a Region of the output for each source if
+// kOutputListed, and then the data if kInline, or else a Region for each part of the input.
 constexpr uint64_t kOutputListed = 1;
 constexpr uint64_t kInline = 2;
-constexpr uint64_t kUnevenInline = 4;  // The data begins with each rank's offset into it.
+constexpr uint64_t kUnevenInline = 4;  // The data begins with the offset of each rank's piece.
 constexpr uint64_t kLendable = 8;
 constexpr uint64_t kSharesResult = 16;
-constexpr uint64_t kOutOfReach = 32;  // The input is neither inline nor reachable.
-// In a later message.
+constexpr uint64_t kUnreachable = 32;  // The input is neither inline nor reachable.
+// A flag of later messages.
 constexpr uint64_t kMoreChunks = 1;
 
 const std::byte* input_part(const Slot& message, int size) {
@@ -41,9 +41,9 @@ absl::Status Movement::start(Transfer& transfer) {
   chunks_to_.clear();
   chunks_from_.clear();
   chunk_start_ = 0;
-  survey_input();
+  inspect_input();
   stores_ = stores_for(transfer, rounds_.size());
-  // With both ends private there is no better way than through the message.
+  // If input and output are both private, the data has to pass through a message anyway.
   inline_ = outgoing_bytes_ <= (any_reachable_ || transfer.makes_result
                                     ? inline_bytes(any_reachable_, rounds_.host().oversubscribed())
                                     : kChunkBytes);
@@ -51,7 +51,7 @@ absl::Status Movement::start(Transfer& transfer) {
     return plan_relocation();
   }
   state_ = State::kOpen;
-  return inline_ && outgoing_bytes_ > kInlineCrowdedBytes ? absl::OkStatus() : open();
+  return inline_ && outgoing_bytes_ > kInlineOversubscribedBytes ? absl::OkStatus() : open();
 }
 
 absl::StatusOr<TransferState> Movement::advance() {
@@ -80,7 +80,7 @@ int64_t Movement::chunk_bytes() const {
   return std::min(kChunkBytes, rounds_.segment().capacity() / parts() / kCacheLine * kCacheLine);
 }
 
-void Movement::survey_input() {
+void Movement::inspect_input() {
   const Side& input = transfer_->input;
   outgoing_bytes_ = 0;
   any_reachable_ = lendable_ = false;
@@ -105,8 +105,8 @@ void Movement::survey_input() {
   }
 }
 
-// One copy then serves however many ranks receive it. A scatter's root leaves its own piece for
-// later, so as not to keep them waiting.
+// Copies a private input to shared memory, where one copy serves any number of receivers. A
+// scatter's root leaves its own piece for later, so as not to keep the receivers waiting.
 absl::Status Movement::plan_relocation() {
   Transfer& transfer = *transfer_;
   const auto moves = [&](int part) { return parts() == 1 || part != rounds_.rank(); };
@@ -147,12 +147,12 @@ absl::Status Movement::open() {
   Transfer& transfer = *transfer_;
   const Host& host = rounds_.host();
   const int self = rounds_.rank();
-  std::byte* body = rounds_.draft();
+  std::byte* body = rounds_.next_body();
   uint64_t flags = lendable_ ? kLendable : 0;
   Address result = kNoAddress;
 
   const bool shareable = may_share_result(transfer) && transfer.receives(self);
-  // The other ranks' inputs are probably where this one's is.
+  // Assume that the other ranks' inputs are shared or private like this rank's.
   const bool large = transfer.pattern == Pattern::kAllGather &&
                      shares_gather(transfer.result_bytes, rounds_.size());
   const bool others_write = large || (!inline_ && !any_reachable_);
@@ -175,14 +175,14 @@ absl::Status Movement::open() {
     flags |= kInline | (transfer.input.listed() ? kUnevenInline : 0);
     write_inline(body);
   } else {
-    if (!any_reachable_) flags |= kOutOfReach;
+    if (!any_reachable_) flags |= kUnreachable;
     for (int part = 0; part < parts(); ++part) {
       reinterpret_cast<Region*>(body)[part] = region_of(host, transfer.input.piece(part));
     }
   }
   rounds_.post(transfer.fingerprint, flags, result);
   state_ = State::kAwaitOpening;
-  // Done while the message travels.
+  // Allocating after the post overlaps with the wait for the peers.
   return shareable ? absl::OkStatus() : provide_result(transfer, self);
 }
 
@@ -210,12 +210,12 @@ const std::byte* Movement::find_inline(const Slot& message, int sender, int64_t 
 }
 
 absl::StatusOr<TransferState> Movement::read_opening() {
-  const Rounds::Tally tally = rounds_.tally();
-  if (!tally.agreed) return TransferState::kDisagreed;
-  rounds_.claim_draft(0);
-  needs_second_round_ = (tally.flags_of_all & kInline) == 0;
-  if (needs_second_round_ && (tally.flags_of_all & kSharesResult) != 0 &&
-      ((tally.flags_of_any & kOutOfReach) != 0 ||
+  const Rounds::Summary summary = rounds_.summary();
+  if (!summary.agreed) return TransferState::kDisagreed;
+  rounds_.prefetch_next_message(0);
+  needs_second_round_ = (summary.flags_of_all & kInline) == 0;
+  if (needs_second_round_ && (summary.flags_of_all & kSharesResult) != 0 &&
+      ((summary.flags_of_any & kUnreachable) != 0 ||
        shares_gather(transfer_->result_bytes, rounds_.size()))) {
     FUNCOL_RETURN_IF_ERROR(plan_shared_gather());
     return copy_some();
@@ -301,7 +301,7 @@ absl::Status Movement::plan_own_piece() {
 TransferState Movement::copy_some() {
   state_ = State::kCopy;
   if (!copies_.advance()) return TransferState::kAdvanced;
-  // The second round also tells the others that this rank is done with their memory.
+  // The second round also tells the peers that this rank is done with their memory.
   post_chunk();
   return copy_own_piece();
 }
@@ -315,7 +315,7 @@ TransferState Movement::post_chunk() {
     if (left > chunk) flags = kMoreChunks;
     if (left > 0) {
       pack(piece, chunk_start_, std::min(left, chunk),
-           rounds_.draft() + (parts() == 1 ? 0 : peer * chunk));
+           rounds_.next_body() + (parts() == 1 ? 0 : peer * chunk));
     }
     if (parts() == 1) break;
   }
@@ -324,7 +324,7 @@ TransferState Movement::post_chunk() {
   return TransferState::kAdvanced;
 }
 
-// No other rank waits for this copy, so it comes after all that they do wait for.
+// No other rank waits for the copy of this rank's own piece, so that copy comes last.
 TransferState Movement::copy_own_piece() {
   state_ = State::kCopyOwn;
   if (!own_copy_.advance()) return TransferState::kAdvanced;
@@ -341,8 +341,8 @@ TransferState Movement::read_chunk() {
     unpack(rounds_.message(peer).body() + (parts() == 1 ? 0 : rounds_.rank() * chunk), piece,
            chunk_start_, bytes);
   }
-  if ((rounds_.tally().flags_of_any & kMoreChunks) == 0) {
-    rounds_.claim_draft(sizeof(Region));
+  if ((rounds_.summary().flags_of_any & kMoreChunks) == 0) {
+    rounds_.prefetch_next_message(sizeof(Region));
     return TransferState::kFinished;
   }
   chunk_start_ += chunk;

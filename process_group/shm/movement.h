@@ -12,11 +12,11 @@
 
 namespace funcol::detail::shm {
 
-// Every pattern that moves data without reducing it. Each rank's opening message says where its
-// data is, from which both ends of a piece choose the same way, the first of these that can be:
+// Runs every pattern that moves data without reducing it. Each rank's opening message says where
+// its data is. From the messages, both ends of a piece choose the first method that applies:
 //   1. Small pieces travel in the opening message itself, and no other round is needed.
-//   2. A result that is one whole piece of shared memory is that memory, with no copy. A private
-//      piece is first copied there.
+//   2. A result that is one whole piece of shared memory aliases that memory, with no copy. A
+//      private piece is first relocated to shared memory.
 //   3. The ranks of a large all-gather each write their piece of one result, which all then hold.
 //   4. The receiver reads the sender's shared memory.
 //   5. The sender writes into the receiver's shared result.
@@ -38,7 +38,7 @@ class Movement {
   bool has_one_source() const { return !cuts_output(transfer_->pattern); }
   int64_t chunk_bytes() const;
 
-  void survey_input();
+  void inspect_input();
   absl::Status plan_relocation();
   absl::Status open();
   void write_inline(std::byte* body) const;
@@ -58,10 +58,11 @@ class Movement {
   Transfer* transfer_ = nullptr;
   State state_ = State::kOpen;
 
-  // For the other ranks, counting once what goes to several.
+  // The bytes for other ranks. A piece that goes to several ranks counts once.
   int64_t outgoing_bytes_ = 0;
   bool any_reachable_ = false;
-  // The input's block may be a result, and its pieces make up most of it, so that little is wasted.
+  // Results may alias the input's block, and the pieces fill most of the block, so an alias keeps
+  // little extra memory alive.
   bool lendable_ = false;
   bool inline_ = false;
   bool needs_second_round_ = false;
@@ -71,7 +72,7 @@ class Movement {
   Ref<Memory> relocated_;
   Side original_input_;
 
-  // Two for each peer: what this rank reads there, and what it writes.
+  // Two views of each peer's memory: the piece that this rank reads, and the piece that it writes.
   std::vector<View> remote_;
   CopyList copies_;
   CopyList own_copy_;

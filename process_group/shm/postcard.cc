@@ -30,7 +30,7 @@ void Postcard::post() {
   const int self = rounds_.rank();
   const int64_t bytes = transfer.piece_bytes;
   const std::byte* input = transfer.flat_input;
-  std::byte* body = rounds_.draft();
+  std::byte* body = rounds_.next_body();
   written_ = 0;
   terms_[self] = input;
   if (input != nullptr && cuts_input(transfer.pattern)) {
@@ -43,14 +43,14 @@ void Postcard::post() {
     written_ = bytes;
     std::memcpy(body, input, bytes);
   }
-  rounds_.post_quietly(transfer.fingerprint, 0);
+  rounds_.post_without_waking(transfer.fingerprint, 0);
 }
 
 TransferState Postcard::advance() {
   if (!rounds_.complete()) return TransferState::kBlocked;
-  if (!rounds_.tally().agreed) return TransferState::kDisagreed;
+  if (!rounds_.summary().agreed) return TransferState::kDisagreed;
   if (transfer_->flat_output != nullptr) collect();
-  rounds_.claim_draft(written_);
+  rounds_.prefetch_next_message(written_);
   return TransferState::kFinished;
 }
 

@@ -11,13 +11,13 @@
 
 namespace funcol::detail::shm {
 
-// A small transfer of any pattern, in one round: each rank's message carries its data. It works on
-// flat memory, so an input that has views is first packed.
+// Runs a small transfer of any pattern in one round: as in MPI's eager protocol, each rank's
+// message carries its data. Works on contiguous memory, so an input that has views is packed first.
 class Postcard {
  public:
   explicit Postcard(Rounds& rounds) : rounds_(rounds), terms_(rounds.size()) {}
 
-  // Both leave the message for the caller to announce.
+  // After either start function, the caller must call Rounds::announce.
   void start_flat(Transfer& transfer) {
     transfer_ = &transfer;
     post();
@@ -26,7 +26,8 @@ class Postcard {
   TransferState advance();
 
  private:
-  // Where the piece for `receiver` lies in a message of `sender`, which leaves out its own.
+  // The offset of the piece for `receiver` in the message of `sender`. A message omits the sender's
+  // own piece.
   int64_t offset_of(int sender, int receiver) const {
     return (receiver - (receiver > sender ? 1 : 0)) * transfer_->piece_bytes;
   }

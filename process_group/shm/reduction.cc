@@ -67,7 +67,7 @@ absl::StatusOr<TransferState> Reduction::advance() {
   if (state_ == State::kFold) return fold_some();
   if (!rounds_.complete()) return TransferState::kBlocked;
   if (state_ == State::kAwaitOpening) return read_opening();
-  rounds_.claim_draft(sizeof(Region));
+  rounds_.prefetch_next_message(sizeof(Region));
   return state_ == State::kAwaitChunk ? fold_some() : TransferState::kFinished;
 }
 
@@ -106,7 +106,7 @@ absl::Status Reduction::open() {
     result = rounds_.host().address_of(transfer.result.get());
   }
   if (in_place_) {
-    auto* regions = reinterpret_cast<Region*>(rounds_.draft());
+    auto* regions = reinterpret_cast<Region*>(rounds_.next_body());
     for (int part = 0; part < parts_; ++part) {
       regions[part] = region_of(rounds_.host(), transfer.input.piece(part));
     }
@@ -114,17 +114,17 @@ absl::Status Reduction::open() {
     pack_chunks();
   }
   if (stages_)
-    *reinterpret_cast<Address*>(rounds_.draft()) = rounds_.host().address_of(stages_.get());
+    *reinterpret_cast<Address*>(rounds_.next_body()) = rounds_.host().address_of(stages_.get());
   const uint64_t place = in_place_ ? kInPlace : stages_ ? kStaged : kInMessage;
   rounds_.post(transfer.fingerprint, place | (shares ? kSharesReduction : 0), result);
   state_ = State::kAwaitOpening;
-  // Done while the message travels.
+  // Allocating after the post overlaps with the wait for the peers.
   return shares ? absl::OkStatus() : provide_result(transfer, rounds_.rank());
 }
 
 void Reduction::pack_chunks() {
   const int self = rounds_.rank();
-  std::byte* chunks = stages_ ? stages_->data() : rounds_.draft();
+  std::byte* chunks = stages_ ? stages_->data() : rounds_.next_body();
   chunks_[self] = chunks;
   const auto pack_for = [&](int rank) {
     const Range range = range_of(rank);
@@ -134,10 +134,10 @@ void Reduction::pack_chunks() {
     const int64_t from = range.from + round_start_;
     std::byte* chunk = chunks + chunk_offset(rank);
     if (!stages_) return pack(piece, from, bytes, chunk);
-    // Placed so that its byte `from` is the chunk's first.
+    // Offset the target, so that byte `from` of the piece lands at the start of the chunk.
     View target = View::contiguous(chunk, from + bytes);
     target.offset = -from;
-    pusher_.copy(piece, Piece::of(target), from, bytes, Stores::kCached);
+    copier_.copy(piece, Piece::of(target), from, bytes, Stores::kCached);
   };
   if (parts_ == 1 && transfer_->pattern != Pattern::kReduce) return pack_for(self);
   for (int rank = 0; rank < rounds_.size(); ++rank) {
@@ -146,9 +146,9 @@ void Reduction::pack_chunks() {
 }
 
 absl::StatusOr<TransferState> Reduction::read_opening() {
-  opening_ = rounds_.tally();
+  opening_ = rounds_.summary();
   if (!opening_.agreed) return TransferState::kDisagreed;
-  rounds_.claim_draft(0);
+  rounds_.prefetch_next_message(0);
   const int self = rounds_.rank();
   if ((opening_.flags_of_all & kSharesReduction) != 0 && self != 0) {
     FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));

@@ -7,27 +7,28 @@
 #include <vector>
 
 #include "kernels/stream.h"
-#include "shm/pusher.h"
+#include "shm/adaptive_copier.h"
 #include "shm/rounds.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::shm {
 
-// All-reduce, reduce and reduce-scatter. A rank folds its range of everyone's terms, in rank order,
-// straight into the result. It reads a term where it lies if that is shared memory, and otherwise
-// from its owner's message or stages, a chunk each round.
+// Runs all-reduce, reduce and reduce-scatter. A rank folds its range of every rank's term, in rank
+// order, straight into the result. A term in shared memory is read in place. Any other term comes
+// from its owner's message, or from its owner's stages (staging buffers) a chunk each round.
 //
-// In a large all-reduce each rank folds only a share. The ranks then write one result between them
-// if they can; if not, the transfer ends as an all-gather of the shares.
+// In a large all-reduce each rank folds only a share. The ranks then write one shared result if
+// they can; otherwise the transfer ends as an all-gather of the shares.
 class Reduction {
  public:
   explicit Reduction(Rounds& rounds);
 
   absl::Status start(Transfer& transfer);
   absl::StatusOr<TransferState> advance();
-  // Once finished: true if it has turned the transfer into the all-gather that remains to be done.
+  // Call once finished. Returns true after turning the transfer into an all-gather that remains to
+  // be run.
   bool continue_as_gather();
-  // Null, or memory of its own that other ranks read.
+  // The staging buffers that other ranks read, or null.
   Memory* stages() const { return stages_.get(); }
   void release() { stages_ = {}; }
 
@@ -39,7 +40,7 @@ class Reduction {
     int64_t bytes;
   };
 
-  // Which bytes `rank` folds, of each rank's piece for it.
+  // The bytes that `rank` folds, within each rank's piece for `rank`.
   Range range_of(int rank) const;
   // Where this round's chunk for `rank` lies, in a message or in the stages.
   int64_t chunk_offset(int rank) const {
@@ -67,16 +68,16 @@ class Reduction {
   bool reads_own_input_ = false;
   Stores stores_ = Stores::kCached;
   Ref<Memory> stages_;
-  Pusher pusher_;
+  AdaptiveCopier copier_;
 
-  Rounds::Tally opening_;
-  // Of the terms that are read in place; empty for the rest.
+  Rounds::Summary opening_;
+  // By peer: the term, if read in place, and otherwise an empty view.
   std::vector<View> views_;
-  // Of the rest: the stages, or the opening message.
+  // By rank, for terms that are not read in place: the stages, or the opening message's body.
   std::vector<const std::byte*> chunks_;
   std::vector<const std::byte*> terms_;
   int64_t stage_ = 0;
-  // Within this rank's range.
+  // Offsets within this rank's range.
   int64_t round_start_ = 0;
   int64_t folded_ = 0;
 };

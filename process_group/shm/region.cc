@@ -53,7 +53,7 @@ absl::Status share_result(Transfer& transfer, const Host& host, Address address,
 Stores stores_for(const Transfer& transfer, int ranks) {
   const Side& side = transfer.output.views().empty() ? transfer.input : transfer.output;
   if (side.views().empty()) return Stores::kCached;
-  // Each rank has a piece for or from every rank, or else just one.
+  // Each rank handles either a piece for every rank, or a single piece.
   const bool square = (cuts_input(transfer.pattern) || cuts_output(transfer.pattern)) &&
                       !has_root(transfer.pattern);
   const int64_t pieces = int64_t{ranks} * (square ? ranks : 1);

@@ -12,8 +12,8 @@
 
 namespace funcol::detail::shm {
 
-// A piece as another rank can reach it: equally spaced runs in a shared block. Any slice of a dense
-// tensor along one dim has this form.
+// Describes a piece so that another rank can reach it: equally spaced runs in a shared block. Any
+// slice of a dense tensor along one dim has this form.
 struct Region {
   bool reachable() const { return block != kNoAddress; }
 
@@ -23,32 +23,35 @@ struct Region {
   int64_t stride = 0;
 };
 
-// Whether a piece is one view whose runs are worth taking, as they are, one at a time.
+// Whether a piece is a single view, with no conversion, whose runs are long enough to read in
+// place.
 bool has_long_runs(const Piece& piece);
 
-// Not reachable if the piece is empty, private, or laid out in any other way.
+// The region is not reachable if the piece is empty, is private, or does not have a Region's form.
 Region region_of(const Host& host, const Piece& piece);
 
 absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t bytes);
 
-// Gives the transfer a result of its own, if it needs one on this rank and has none.
+// Allocates the transfer's result, if this rank needs a result and has none yet.
 absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::kHot);
 
 // Makes the block at `address`, from `offset` on, the transfer's result.
 absl::Status share_result(Transfer& transfer, const Host& host, Address address, int64_t offset);
 
-// Whether the result is allowed to be, and is worth being, memory that other ranks also hold.
+// Whether the result may be memory that other ranks also hold, and is large enough to gain from
+// that.
 inline bool may_share_result(const Transfer& transfer) {
   return transfer.makes_result && transfer.allocator == nullptr &&
          transfer.result_bytes > kLargestPrivateBytes;
 }
 
-// For memory that one rank writes and another reads. Ranks that share cores share their caches.
+// The reuse policy for memory that one rank writes and another reads. Oversubscribed ranks share
+// cores, and therefore caches, so they gain nothing from cold blocks.
 inline Reuse reuse_across_ranks(const Host& host) {
   return host.oversubscribed() ? Reuse::kHot : Reuse::kCold;
 }
 
-// For writing a transfer's output.
+// Chooses cached or streaming stores for a transfer's output.
 Stores stores_for(const Transfer& transfer, int ranks);
 
 }  // namespace funcol::detail::shm

@@ -12,9 +12,9 @@
 
 namespace funcol::detail::shm {
 
-// The one way in which ranks meet: in each round, every rank posts a message and reads everyone's.
-// Two slots suffice. A rank posts round r + 2 only after all have posted r + 1, and so have
-// finished with round r.
+// The only way in which ranks synchronise: in each round, every rank posts a message and reads
+// everyone's. Two slots for each rank suffice, since a rank posts round r + 2 only after all ranks
+// have posted r + 1, and so have finished with round r.
 class Rounds {
  public:
   Rounds(const Host& host, Segment segment, std::vector<int> world_ranks, int rank)
@@ -29,11 +29,12 @@ class Rounds {
   int rank() const { return rank_; }
   int size() const { return segment_.size(); }
 
-  // This rank's next message. Write it only once the last round is complete.
-  std::byte* draft() const { return segment_.slot(rank_, round_ + 1).body(); }
+  // The body of this rank's next message. Write to it only once the last round is complete.
+  std::byte* next_body() const { return segment_.slot(rank_, round_ + 1).body(); }
 
-  // Fetches its first `bytes` for writing, so that the next post need not wait for other cores.
-  void claim_draft(int64_t bytes) const {
+  // Prefetches the next message's header and first `bytes` for writing, so that the next post need
+  // not wait for other cores.
+  void prefetch_next_message(int64_t bytes) const {
     const auto* slot = reinterpret_cast<const std::byte*>(&segment_.slot(rank_, round_ + 1));
     for (int64_t at = 0; at < bytes + int64_t{sizeof(Slot)}; at += kCacheLine) {
       prefetch_to_write(slot + at);
@@ -41,11 +42,11 @@ class Rounds {
   }
 
   void post(uint64_t fingerprint, uint64_t flags, Address result = kNoAddress) {
-    post_quietly(fingerprint, flags, result);
+    post_without_waking(fingerprint, flags, result);
     announce();
   }
-  // `announce` must follow before this rank waits or goes away.
-  void post_quietly(uint64_t fingerprint, uint64_t flags, Address result = kNoAddress) {
+  // Call `announce` before this rank waits or stops driving the channel.
+  void post_without_waking(uint64_t fingerprint, uint64_t flags, Address result = kNoAddress) {
     Slot& slot = segment_.slot(rank_, ++round_);
     slot.fingerprint = fingerprint_ = fingerprint;
     slot.flags = flags_ = flags;
@@ -54,7 +55,8 @@ class Rounds {
     arrived_ = 0;
     announced_ = false;
   }
-  // Of the ranks that post, pass this fence and look, one must find all, and wakes the sleepers.
+  // Wakes the peers if the round is complete. Every rank posts, passes the fence and then looks, so
+  // at least one rank sees all messages and wakes the sleepers.
   void announce() {
     if (std::exchange(announced_, true)) return;
     std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -70,24 +72,24 @@ class Rounds {
     return arrived_ == size();
   }
 
-  // The rest need a complete round.
+  // The functions below need a complete round.
   const Slot& message(int rank) const { return segment_.slot(rank, round_); }
 
-  struct Tally {
+  struct Summary {
     bool agreed = true;
     uint64_t flags_of_any = 0;
     uint64_t flags_of_all = UINT64_MAX;
   };
-  Tally tally() const {
-    Tally tally{true, flags_, flags_};
+  Summary summary() const {
+    Summary summary{true, flags_, flags_};
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank_) continue;
       const Slot& slot = message(peer);
-      tally.agreed &= slot.fingerprint == fingerprint_;
-      tally.flags_of_any |= slot.flags;
-      tally.flags_of_all &= slot.flags;
+      summary.agreed &= slot.fingerprint == fingerprint_;
+      summary.flags_of_any |= slot.flags;
+      summary.flags_of_all &= slot.flags;
     }
-    return tally;
+    return summary;
   }
 
  private:
@@ -98,7 +100,7 @@ class Rounds {
   uint64_t round_ = 0;
   int arrived_ = 0;
   bool announced_ = true;
-  // Of this rank's message, whose cache line the others may have taken.
+  // Copies from this rank's message, whose cache line other cores may have taken.
   uint64_t fingerprint_ = 0;
   uint64_t flags_ = 0;
 };

@@ -1,4 +1,4 @@
-// Where the shared-memory backend changes its method. No result depends on these.
+// The sizes at which the shared-memory backend changes its method. No result depends on them.
 #pragma once
 
 #include <cstdint>
@@ -11,15 +11,16 @@ inline constexpr int64_t kCacheLine = 64;
 // A transfer whose inputs are all this small is a Postcard.
 inline constexpr int64_t kPostcardBytes = 2 * kKiB;
 
-// Data that travels in the call's first message needs no second meeting. That is worth a copy up to
-// the first size if peers could read it in place, and up to the second if it needs a copy anyway.
-// Where ranks outnumber cores, a meeting costs each of them a turn, and is worth the third.
+// Limits on inline data, which travels in a call's first message and so needs no second round.
+// Saving the round is worth a copy up to kInlineSharedBytes if peers could read the data in place,
+// and up to kInlinePrivateBytes if the data needs a copy anyway. Where ranks outnumber cores, a
+// round costs each rank a turn on a core, so the limit is higher.
 inline constexpr int64_t kInlineSharedBytes = 2 * kKiB;
 inline constexpr int64_t kInlinePrivateBytes = 4 * kKiB;
-inline constexpr int64_t kInlineCrowdedBytes = 32 * kKiB;
+inline constexpr int64_t kInlineOversubscribedBytes = 32 * kKiB;
 
 constexpr int64_t inline_bytes(bool reachable, bool oversubscribed) {
-  return oversubscribed ? kInlineCrowdedBytes
+  return oversubscribed ? kInlineOversubscribedBytes
          : reachable    ? kInlineSharedBytes
                         : kInlinePrivateBytes;
 }
@@ -28,29 +29,29 @@ constexpr int64_t inline_bytes(bool reachable, bool oversubscribed) {
 inline constexpr int64_t kChunkBytes = 64 * kKiB;
 inline constexpr int64_t kSlotBytes = 256 * kKiB;
 
-// A reduction's private terms pass through a ring of this many stages, which is long enough for
-// each to leave its readers' caches before it is written again.
+// A reduction's private terms pass through a ring of kStages staging buffers. The ring is long
+// enough for each stage to leave its readers' caches before being written again.
 inline constexpr int64_t kStageBytes = 512 * kKiB;
 inline constexpr int64_t kStages = 4;
 
 // Strided memory is read in place only if its runs are this long.
 inline constexpr int64_t kShortestRun = 128;
 
-// From this many bytes of all ranks' data, a call's result would not stay in the shared cache.
+// From this total size of all ranks' data, a call's result would not stay in the shared cache.
 inline constexpr int64_t kStreamingBytes = 32768 * kKiB;
 
-// Lines that several cores have read are the slowest to write again. From this size it is faster to
-// write past the cache, and let them all read from memory.
+// Cache lines that several cores have read are the slowest to write again. From this size, a
+// broadcast is faster with streaming stores, so that all receivers read from memory.
 inline constexpr int64_t kStreamedBroadcastBytes = 32 * kKiB;
 
-// Whether each rank folds only a share of an all-reduce. A pair saves little by that, and loses
-// more by writing a result that both then read, until it outgrows the cache.
+// Whether each rank folds only a share of an all-reduce. Two ranks save little by splitting, and
+// lose more by writing a result that both then read, until the result outgrows the cache.
 constexpr bool splits_reduction(int64_t bytes, int ranks) {
   return ranks > 1 && bytes >= (ranks == 2 ? 2048 * kKiB : 64 * kKiB / ranks);
 }
 
-// Whether the ranks write one result of an all-gather between them. For a smaller one, writing
-// lines that other cores hold costs more than each rank copying for itself.
+// Whether the ranks of an all-gather write one shared result. For a small result, writing lines
+// that other cores hold costs more than each rank copying for itself.
 constexpr bool shares_gather(int64_t bytes, int ranks) {
   return bytes >= (ranks == 2 ? kStreamingBytes / 4 : 2048 * kKiB / ranks);
 }

@@ -9,11 +9,12 @@
 
 namespace funcol::detail::shm {
 
-// Copies data that other ranks are to read. Between cores that share a cache, ordinary stores are
-// the fastest. Between cores that do not, taking back each line that the reader had last time is
-// several times slower than writing past the cache. Threads and virtual cores move, so this times
-// its ordinary copies, and streams for longer after each slow one.
-class Pusher {
+// Copies data that other ranks will read, choosing between cached and streaming (non-temporal)
+// stores. Between cores that share a cache, cached stores are the fastest. Between other cores,
+// reclaiming each line from the reader's cache is several times slower than streaming. Threads and
+// virtual cores migrate, so the copier times its cached copies, and streams for longer after each
+// slow copy.
+class AdaptiveCopier {
  public:
   void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes, Stores stores) {
     if (stores == Stores::kStreaming || bytes < kLeastTimedBytes) {
