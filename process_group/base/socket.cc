@@ -87,7 +87,7 @@ absl::StatusOr<std::vector<SocketAddress>> look_up(std::string_view host, int po
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   hints.ai_flags = flags;
-  // No name has these characters, so a mistyped address need not wait for a name server.
+  // No host name has brackets or colons, so a mistyped address need not wait for a name server.
   if (host.find_first_of("[]:") != std::string_view::npos) hints.ai_flags = AI_NUMERICHOST;
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   const std::string name(bracketed ? host.substr(1, host.size() - 2) : host);

@@ -8,8 +8,7 @@ namespace funcol::detail {
 // In bytes. Measured once, at the first call.
 uint64_t total_memory();
 
-// The bytes that this process could take now before the kernel kills a process. Slow: reads several
-// files.
+// The bytes that this process could take now without an OOM kill. Slow: reads several files.
 uint64_t available_memory();
 
 }  // namespace funcol::detail

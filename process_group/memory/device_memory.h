@@ -16,8 +16,7 @@ namespace funcol::detail {
 absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Stream stream,
                                                const std::shared_ptr<Allocator>& allocator);
 Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void()> deleter);
-// Orders `stream` after all the work that uses `memory`, and makes `stream` the memory's current
-// stream.
+// Makes `stream` the memory's current stream, ordered after all the work that uses `memory`.
 absl::Status hand_to_stream(Memory& memory, Stream stream);
 
 // The fills and copies below run on the device memory's current stream, and need a nonzero size.

@@ -42,8 +42,7 @@ class ForkSnapshots {
   void end_writing(SharedBlock* block);
 
  private:
-  // A range of forks whose children can read a block: the first fork, and the count (0 for all
-  // later forks).
+  // The forks whose children can read a block: the first fork, and a count (0 for no end).
   using Forks = std::pair<int64_t, int64_t>;
   using Place = std::pair<const HeapFile*, uint64_t>;
 

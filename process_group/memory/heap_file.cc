@@ -57,8 +57,7 @@ void* map_aligned(int descriptor, uint64_t offset, uint64_t bytes) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
-  // Read first: the read needs a descriptor briefly, and the heap may take the last free
-  // descriptor.
+  // Read first, since the read needs a descriptor and the heap may take the last.
   const bool strict_overcommit = overcommit_is_strict();
   FileDescriptor descriptor =
       open_descriptor([] { return memfd_create("funcol-heap", MFD_CLOEXEC); });

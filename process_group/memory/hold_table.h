@@ -32,13 +32,11 @@ class HoldTable {
  public:
   static constexpr uint64_t kChunkBytes = 64 << 10;
 
-  // Visits the filled records in any process's heap. Returns false if part of the table could not
-  // be mapped.
+  // Visits the filled records in any process's heap. Returns false if a chunk cannot be mapped.
   static bool for_each(HeapFile& file, absl::FunctionRef<void(HoldRecord&)> visit);
 
   bool full() const { return spare_.empty(); }
-  // Extends the table permanently with the `kChunkBytes` of zeros at `offset` in this process's
-  // heap.
+  // Permanently adds the `kChunkBytes` of zeros at `offset` in this process's heap.
   void grow(HeapFile& own, uint64_t offset);
 
   // The table must not be full.

@@ -66,8 +66,7 @@ bool PeerHeaps::empty() {
   return peers_.empty();
 }
 
-// Checks a few peers at a time, so that the host's idle cost is linear in its ranks and not
-// quadratic.
+// Checks a few peers at a time, so that a host's idle cost is not quadratic in its ranks.
 bool PeerHeaps::check_some() {
   constexpr size_t kPeersAtOnce = 16;
   constexpr absl::Duration kLeastPause = absl::Milliseconds(50);

@@ -30,8 +30,7 @@ int64_t eviction_bytes() {
   return bytes;
 }
 
-// Eight size classes for each doubling, so that similar sizes share blocks. The slack is never
-// touched.
+// Eight size classes for each doubling, so similar sizes share blocks. The slack is never touched.
 uint64_t extent_for(uint64_t bytes) {
   const uint64_t grain = std::max<uint64_t>(std::bit_floor(bytes) / 8, 1);
   return round_up(round_up(bytes, grain) + sizeof(BlockHeader), page_bytes());

@@ -13,8 +13,7 @@ namespace funcol::detail {
 // retries the tasks while any remain, since the program may never call funcol again.
 class Sweeper {
  public:
-  // Returns true when finished. A task must own whatever it reads, since it may outlive the world
-  // group.
+  // Returns true when finished. A task may outlive the world group, so it must own what it reads.
   using Task = absl::AnyInvocable<bool()>;
 
   static Sweeper& instance() { return process_local<Sweeper>(); }

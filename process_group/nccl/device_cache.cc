@@ -125,8 +125,7 @@ std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstrea
   constexpr size_t kMostTried = 8;
   const std::lock_guard lock(mutex_);
   std::deque<DeviceBlock>& alike = cached_[bytes];
-  // Try the newest first, so that a loop reuses one block and its events instead of cycling through
-  // all.
+  // Try the newest first, so that a loop keeps reusing one block and its events.
   if (alike.size() > 1) {
     alike.push_front(std::move(alike.back()));
     alike.pop_back();

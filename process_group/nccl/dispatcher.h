@@ -38,8 +38,7 @@ class Dispatcher {
  private:
   using Parts = absl::InlinedVector<GpuTask::Part*, 2>;
 
-  // Runs on one thread at a time, in a Gpu::Scope. Returns true once the dispatcher is done with
-  // the task.
+  // Runs on one thread at a time, in a Gpu::Scope. Returns false if the task must be retried.
   bool advance(const std::shared_ptr<GpuTask>& shared, bool may_block);
   // The parts that can be launched now.
   Parts ready_parts(GpuTask& task, bool may_block);

@@ -27,8 +27,7 @@ class Watchdog;
 // are seq_cst, since the engine tests them before sleeping; each publishes the fields that its
 // comment names.
 struct GpuTask final : Launch {
-  // What one end of a message tells the other during the check. A collective uses only rank 0's
-  // `id`.
+  // What a message's ends tell each other in the check. A collective uses only rank 0's `id`.
   struct Header {
     // If the message is a separate call that needs only the peer to finish: how many messages the
     // two ranks launch first. Otherwise -1.
@@ -127,8 +126,7 @@ struct GpuTask final : Launch {
   // Calls in flight whose results are operands. Weak, so that a long chain is not kept alive. An
   // expired call has been published, and its outcome has already reached this task.
   std::vector<std::weak_ptr<const GpuTask>> upstream;
-  // Calls in flight that produce tensor operands, which `wait_on` handed out before the calls
-  // ended.
+  // Calls in flight whose results `wait_on` handed out early, and which are now tensor operands.
   std::vector<TaskOutcomeRef> sources;
   const std::shared_ptr<TaskOutcome> outcome = std::make_shared<TaskOutcome>();
   // How many of `upstream`, and then of `sources`, `inputs_certified` has got past.

@@ -13,8 +13,7 @@
 namespace funcol::detail::nccl {
 namespace {
 
-// Set under the delays' mutex. Relaxed: other readers use the flag only to avoid starting new
-// calls.
+// Set under the delays' mutex. Relaxed: other readers only avoid starting new calls.
 std::atomic<bool> exit_began{false};
 
 struct Delays {

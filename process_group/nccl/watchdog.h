@@ -45,8 +45,7 @@ class Watchdog {
 
   bool has_unpublished(const Communicator& group);
   bool has_unpublished(const GpuTask& task);
-  // Whether tasks that nobody waits for are piling up on the GPU. Relaxed: the flag only paces
-  // launches.
+  // Whether tasks that nobody waits for are piling up on the GPU. Relaxed: only paces launches.
   bool congested() const { return congested_.load(std::memory_order_relaxed); }
 
  private:
@@ -86,8 +85,7 @@ class Watchdog {
   void spread_failure(GpuTask& task);
   std::vector<Ended> take_ended(size_t window);
   void note_congestion(size_t window);
-  // Removes the published tasks that the GPU is done with. Returns the removed tasks that were
-  // launched.
+  // Removes the published tasks that the GPU is done with, and returns the launched tasks.
   std::vector<std::shared_ptr<GpuTask>> take_released(size_t window);
 
   // In watchdog_deadlines.cc, and also under `mutex_`. `check_progress` returns a wait to report if

@@ -25,8 +25,7 @@ class Reduction {
 
   absl::Status start(Transfer& transfer);
   absl::StatusOr<TransferState> advance();
-  // Call once finished. Returns true after turning the transfer into an all-gather that remains to
-  // be run.
+  // Call once finished. Returns true after turning the transfer into an all-gather still to be run.
   bool continue_as_gather();
   // The staging buffers that other ranks read, or null.
   Memory* stages() const { return stages_.get(); }

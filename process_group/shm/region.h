@@ -23,8 +23,7 @@ struct Region {
   int64_t stride = 0;
 };
 
-// Whether a piece is a single view, with no conversion, whose runs are long enough to read in
-// place.
+// Whether a piece is one view, with no conversion, whose runs are long enough to read in place.
 bool has_long_runs(const Piece& piece);
 
 // The region is not reachable if the piece is empty, is private, or does not have a Region's form.
@@ -38,8 +37,7 @@ absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::k
 // Makes the block at `address`, from `offset` on, the transfer's result.
 absl::Status share_result(Transfer& transfer, const Host& host, Address address, int64_t offset);
 
-// Whether the result may be memory that other ranks also hold, and is large enough to gain from
-// that.
+// Whether other ranks may also hold the result's memory, and the result is large enough to gain.
 inline bool may_share_result(const Transfer& transfer) {
   return transfer.makes_result && transfer.allocator == nullptr &&
          transfer.result_bytes > kLargestPrivateBytes;
