@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "base/socket.h"
-#include "store/protocol.h"
 #include "store/secret.h"
 
 namespace funcol::detail::store {
@@ -27,11 +26,9 @@ absl::Status ClientConnection::shake_hands(const Credentials& credentials,
   const std::optional<SocketEnds> ends = SocketEnds::of(socket_.get());
   const bool may_be_open =
       credentials.secret.empty() || credentials.allow_open_server || (ends && ends->on_one_host());
-  std::string request;
-  put_code(request, Code::kValidate);
-  put_integer(request, kValidateMagic);
-  FUNCOL_RETURN_IF_ERROR(send(request, deadline));
-  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask_for_echo(deadline));
+  FUNCOL_ASSIGN_OR_RETURN(
+      const uint32_t echo,
+      ask<uint32_t>(pack(Code::kValidate, kValidateMagic, Code::kPing, kPingNonce), deadline));
   if (echo == kSecretWanted) return prove_secret(credentials.secret, deadline);
   if (echo != kPingNonce) return not_a_store();
   if (may_be_open) return absl::OkStatus();
@@ -45,8 +42,7 @@ absl::Status ClientConnection::prove_secret(const std::string& secret, const Dea
         text("it needs the job's secret, and this process has none; ", "set ", kSecretVariable,
              " as on the store's host"));
   }
-  std::string challenges(kChallengeBytes, '\0');
-  FUNCOL_RETURN_IF_ERROR(receive_bytes(challenges.data(), challenges.size(), deadline));
+  FUNCOL_ASSIGN_OR_RETURN(std::string challenges, receive_bytes(kChallengeBytes, deadline));
   FUNCOL_ASSIGN_OR_RETURN(const std::string own_challenge, make_challenge());
   challenges += own_challenge;
   FUNCOL_ASSIGN_OR_RETURN(const std::string proof, make_proof(Prover::kClient, secret, challenges));
@@ -56,22 +52,15 @@ absl::Status ClientConnection::prove_secret(const std::string& secret, const Dea
         text("it has another secret than this process; set the same ", kSecretVariable,
              " on every host, and give each job its own port"));
   }
-  std::string given(kProofBytes, '\0');
-  FUNCOL_RETURN_IF_ERROR(receive_bytes(given.data(), given.size(), deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string given, receive_bytes(kProofBytes, deadline));
   FUNCOL_ASSIGN_OR_RETURN(const std::string due, make_proof(Prover::kServer, secret, challenges));
   if (same_proof(given, due)) return absl::OkStatus();
   return absl::PermissionDeniedError("it could not prove that it has the job's secret");
 }
 
-absl::StatusOr<uint32_t> ClientConnection::ask_for_echo(const Deadline& deadline) {
-  std::string request;
-  put_code(request, Code::kPing);
-  put_integer(request, kPingNonce);
-  return ask<uint32_t>(request, deadline);
-}
-
 absl::Status ClientConnection::ping(const Deadline& deadline) {
-  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask_for_echo(deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo,
+                          ask<uint32_t>(pack(Code::kPing, kPingNonce), deadline));
   return echo == kPingNonce ? absl::OkStatus() : not_a_store();
 }
 
@@ -92,14 +81,13 @@ absl::Status ClientConnection::send(std::string_view bytes, const Deadline& dead
 absl::StatusOr<std::string> ClientConnection::receive_blob(const Deadline& deadline) {
   FUNCOL_ASSIGN_OR_RETURN(const uint64_t size, receive<uint64_t>(deadline));
   if (size > kMaxValueBytes) return not_a_store();
-  std::string blob(size, '\0');
-  FUNCOL_RETURN_IF_ERROR(receive_bytes(blob.data(), size, deadline));
-  return blob;
+  return receive_bytes(size, deadline);
 }
 
-absl::Status ClientConnection::receive_bytes(char* bytes, size_t size, const Deadline& deadline) {
+absl::StatusOr<std::string> ClientConnection::receive_bytes(size_t size, const Deadline& deadline) {
+  std::string bytes(size, '\0');
   for (size_t filled = 0; filled < size;) {
-    const ssize_t received = recv(socket_.get(), bytes + filled, size - filled, 0);
+    const ssize_t received = recv(socket_.get(), bytes.data() + filled, size - filled, 0);
     if (received > 0) {
       filled += received;
     } else if (received == 0) {
@@ -110,7 +98,7 @@ absl::Status ClientConnection::receive_bytes(char* bytes, size_t size, const Dea
       return system_error("recv", errno);
     }
   }
-  return absl::OkStatus();
+  return bytes;
 }
 
 }  // namespace funcol::detail::store

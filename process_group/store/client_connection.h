@@ -12,6 +12,7 @@
 #include "base/deadline.h"
 #include "base/file_descriptor.h"
 #include "base/status.h"
+#include "store/protocol.h"
 
 namespace funcol::detail::store {
 
@@ -34,9 +35,8 @@ class ClientConnection {
 
   template <std::integral Integer>
   absl::StatusOr<Integer> receive(const Deadline& deadline) {
-    Integer value = 0;
-    FUNCOL_RETURN_IF_ERROR(receive_bytes(reinterpret_cast<char*>(&value), sizeof value, deadline));
-    return value;
+    FUNCOL_ASSIGN_OR_RETURN(const std::string bytes, receive_bytes(sizeof(Integer), deadline));
+    return unpack<Integer>(bytes);
   }
 
   // Sends a request whose reply is one integer.
@@ -53,9 +53,8 @@ class ClientConnection {
   void close() { socket_ = {}; }
 
  private:
-  absl::StatusOr<uint32_t> ask_for_echo(const Deadline& deadline);
   absl::Status prove_secret(const std::string& secret, const Deadline& deadline);
-  absl::Status receive_bytes(char* bytes, size_t size, const Deadline& deadline);
+  absl::StatusOr<std::string> receive_bytes(size_t size, const Deadline& deadline);
 
   FileDescriptor socket_;
 };

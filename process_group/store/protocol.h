@@ -50,18 +50,24 @@ inline constexpr size_t kMaxMessageBytes = size_t{32} << 20;
 inline constexpr size_t kMaxStoredBytes = size_t{1} << 30;
 inline constexpr size_t kEntryOverheadBytes = 128;
 
-template <std::integral Integer>
-void put_integer(std::string& message, Integer value) {
-  message.append(reinterpret_cast<const char*>(&value), sizeof value);
+// The bytes of codes and integers, one after another.
+template <class... Fields>
+  requires((std::integral<Fields> || std::same_as<Fields, Code>) && ...)
+std::string pack(Fields... fields) {
+  std::string bytes;
+  (bytes.append(reinterpret_cast<const char*>(&fields), sizeof fields), ...);
+  return bytes;
 }
 
-inline void put_code(std::string& message, Code code) {
-  put_integer(message, static_cast<uint8_t>(code));
+template <std::integral Integer>
+Integer unpack(std::string_view bytes) {
+  Integer value = 0;
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
 }
 
 inline void put_blob(std::string& message, std::string_view blob) {
-  put_integer<uint64_t>(message, blob.size());
-  message.append(blob);
+  message.append(pack<uint64_t>(blob.size())).append(blob);
 }
 
 // Refuses a caller's key or value that the protocol could not carry.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "base/status.h"
@@ -37,13 +36,6 @@ constexpr std::array<Layout, 14> kLayouts = {{
 
 const Layout& layout_of(Code code) { return kLayouts[static_cast<size_t>(code)]; }
 
-template <class Integer>
-Integer load(const std::string& bytes) {
-  Integer value = 0;
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
-}
-
 }  // namespace
 
 absl::StatusOr<std::optional<Request>> RequestParser::parse(std::string_view& input) {
@@ -72,8 +64,8 @@ absl::Status RequestParser::finish_field() {
       expect_blob_or_end();
       break;
     case Field::kNumber:
-      request_.number = field_size_ == sizeof(uint32_t) ? load<uint32_t>(field_bytes_)
-                                                        : load<int64_t>(field_bytes_);
+      request_.number = field_size_ == sizeof(uint32_t) ? unpack<uint32_t>(field_bytes_)
+                                                        : unpack<int64_t>(field_bytes_);
       expect(Field::kNone, 0);
       break;
     case Field::kNone:
@@ -83,7 +75,7 @@ absl::Status RequestParser::finish_field() {
 }
 
 absl::Status RequestParser::finish_code() {
-  const size_t code = load<uint8_t>(field_bytes_);
+  const size_t code = unpack<uint8_t>(field_bytes_);
   if (code >= kLayouts.size()) return invalid("unknown request code ", code);
   request_.code = static_cast<Code>(code);
   blob_count_ = kLayouts[code].blobs_per_item;
@@ -97,7 +89,7 @@ absl::Status RequestParser::finish_code() {
 }
 
 absl::Status RequestParser::finish_key_count() {
-  const auto count = load<uint64_t>(field_bytes_);
+  const auto count = unpack<uint64_t>(field_bytes_);
   if (count > kMaxKeysInRequest) {
     return invalid("a request with ", count, " keys is over the limit of ", kMaxKeysInRequest);
   }
@@ -107,7 +99,7 @@ absl::Status RequestParser::finish_key_count() {
 }
 
 absl::Status RequestParser::finish_blob_length() {
-  const auto length = load<uint64_t>(field_bytes_);
+  const auto length = unpack<uint64_t>(field_bytes_);
   const bool is_key = request_.blobs.size() % layout_of(request_.code).blobs_per_item == 0;
   const size_t limit = is_key ? kMaxKeyBytes : kMaxValueBytes;
   if (length > limit) {

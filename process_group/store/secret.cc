@@ -71,15 +71,10 @@ absl::Status SecretGate::advance(std::string_view& input, std::string& output) {
 }
 
 absl::Status SecretGate::answer_greeting(const std::string& message, std::string& output) {
-  std::string expected;
-  put_code(expected, Code::kValidate);
-  put_integer(expected, kValidateMagic);
-  put_code(expected, Code::kPing);
-  if (!message.starts_with(expected)) {
+  if (!message.starts_with(pack(Code::kValidate, kValidateMagic, Code::kPing))) {
     return absl::PermissionDeniedError("it did not offer the job's secret");
   }
-  put_integer(output, kSecretWanted);
-  output.append(challenge_);
+  output += pack(kSecretWanted) + challenge_;
   stage_ = Stage::kProof;
   return absl::OkStatus();
 }
@@ -88,12 +83,11 @@ absl::Status SecretGate::answer_proof(std::string_view message, std::string& out
   const std::string challenges = challenge_ + std::string(message.substr(0, kChallengeBytes));
   FUNCOL_ASSIGN_OR_RETURN(const std::string due, make_proof(Prover::kClient, secret_, challenges));
   if (!same_proof(message.substr(kChallengeBytes), due)) {
-    put_integer(output, kSecretRefused);
+    output += pack(kSecretRefused);
     return absl::PermissionDeniedError("it does not have the job's secret");
   }
   FUNCOL_ASSIGN_OR_RETURN(const std::string own, make_proof(Prover::kServer, secret_, challenges));
-  put_integer(output, kSecretAccepted);
-  output.append(own);
+  output += pack(kSecretAccepted) + own;
   stage_ = Stage::kOpen;
   return absl::OkStatus();
 }

@@ -37,24 +37,24 @@ absl::Status Service::execute(ClientId client, Request& request, std::string& re
     case Code::kAdd:
       return add(blobs[0], request.number, reply);
     case Code::kCheck:
-      put_integer(reply, missing_among(blobs).empty() ? kKeysPresent : kKeysMissing);
+      reply = pack(missing_among(blobs).empty() ? kKeysPresent : kKeysMissing);
       break;
     case Code::kWait:
       return begin_wait(client, blobs, reply);
     case Code::kCountKeys:
-      put_integer<int64_t>(reply, values_.size());
+      reply = pack<int64_t>(values_.size());
       break;
     case Code::kDelete:
-      put_integer<int64_t>(reply, erase(blobs[0]) ? 1 : 0);
+      reply = pack<int64_t>(erase(blobs[0]) ? 1 : 0);
       break;
     case Code::kAppend:
       return append(blobs[0], blobs[1]);
     case Code::kCancelWait:
       cancel_wait(client);
-      put_integer(reply, kWaitCancelled);
+      reply = pack(kWaitCancelled);
       break;
     case Code::kPing:
-      put_integer<uint32_t>(reply, request.number);
+      reply = pack<uint32_t>(request.number);
       break;
   }
   return absl::OkStatus();
@@ -112,7 +112,7 @@ absl::Status Service::add(const std::string& key, int64_t amount, std::string& r
   if (const auto found = values_.find(key); found != values_.end()) {
     FUNCOL_ASSIGN_OR_RETURN(total, add_to_counter(found->second, amount));
   }
-  put_integer(reply, total);
+  reply = pack(total);
   return set(key, std::to_string(total));
 }
 
@@ -135,7 +135,7 @@ absl::Status Service::begin_wait(ClientId client, const Blobs& keys, std::string
   if (awaited_keys_.contains(client)) return invalid("a WAIT came during another");
   std::set<std::string> missing = missing_among(keys);
   if (missing.empty()) {
-    put_integer(reply, kKeysPresent);
+    reply = pack(kKeysPresent);
     return absl::OkStatus();
   }
   const std::set<std::string>& awaited = awaited_keys_[client] = std::move(missing);
@@ -156,14 +156,12 @@ void Service::cancel_wait(ClientId client) {
 void Service::wake_waiters(const std::string& key) {
   const auto waiters = waiters_.extract(key);
   if (!waiters) return;
-  std::string reply;
-  put_integer(reply, kKeysPresent);
   for (const ClientId client : waiters.mapped()) {
     std::set<std::string>& awaited = awaited_keys_[client];
     awaited.erase(key);
     if (!awaited.empty()) continue;
     awaited_keys_.erase(client);
-    send_(client, reply);
+    send_(client, pack(kKeysPresent));
   }
 }
 

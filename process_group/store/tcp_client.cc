@@ -1,6 +1,5 @@
 #include "store/tcp_client.h"
 
-#include <absl/functional/function_ref.h>
 #include <absl/time/clock.h>
 #include <unistd.h>
 
@@ -31,16 +30,11 @@ constexpr absl::Duration kConnectAttemptLimit = absl::Seconds(4);
 // How far a stalled server can make `get` overrun its timeout.
 constexpr absl::Duration kCancelLimit = absl::Seconds(2);
 
-// PyTorch's client puts "/" before every key, so both see the same keys.
-void put_key(std::string& request, std::string_view key) {
-  put_blob(request, std::string("/").append(key));
-}
-
 std::string key_request(Code code, std::string_view key) {
-  std::string request;
-  put_code(request, code);
-  if (code == Code::kCheck || code == Code::kWait) put_integer<uint64_t>(request, 1);
-  put_key(request, key);
+  std::string request = pack(code);
+  if (code == Code::kCheck || code == Code::kWait) request += pack(uint64_t{1});
+  // PyTorch's client puts "/" before every key, so both clients see the same keys.
+  put_blob(request, std::string("/").append(key));
   return request;
 }
 
@@ -124,9 +118,7 @@ class TcpClient final : public Store {
 
   absl::StatusOr<int64_t> add(std::string_view key, int64_t amount) override {
     FUNCOL_RETURN_IF_ERROR(check_sizes(key));
-    std::string request = key_request(Code::kAdd, key);
-    put_integer(request, amount);
-    return ask_for_integer(request);
+    return ask_for_integer(key_request(Code::kAdd, key) + pack(amount));
   }
 
   absl::StatusOr<bool> erase(std::string_view key) override {
@@ -162,9 +154,8 @@ class TcpClient final : public Store {
   // Returns whether the key arrived before the server saw the cancellation.
   absl::StatusOr<bool> cancel_wait(ClientConnection& connection) const {
     const Deadline deadline(std::min(reply_timeout_, kCancelLimit));
-    std::string request;
-    put_code(request, Code::kCancelWait);
-    FUNCOL_ASSIGN_OR_RETURN(const uint8_t first, connection.ask<uint8_t>(request, deadline));
+    FUNCOL_ASSIGN_OR_RETURN(const uint8_t first,
+                            connection.ask<uint8_t>(pack(Code::kCancelWait), deadline));
     if (first == kWaitCancelled) return false;
     FUNCOL_RETURN_IF_ERROR(connection.receive<uint8_t>(deadline).status());
     return true;

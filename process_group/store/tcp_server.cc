@@ -12,6 +12,7 @@
 #include <optional>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "base/deadline.h"
 #include "base/fork.h"
@@ -102,7 +103,7 @@ bool send_output(Client& client) {
   return true;
 }
 
-// Moves bytes between the sockets and the Service. Only `stop` may be called during `run`.
+// Moves bytes between the sockets and the Service, on a thread of its own.
 class EventLoop {
  public:
   explicit EventLoop(std::vector<FileDescriptor> listeners)
@@ -111,13 +112,17 @@ class EventLoop {
           due_.insert(id);
         }) {}
 
-  // A forked child may hold copies of the sockets, which closing alone would leave open.
   ~EventLoop() {
+    if (thread_.joinable()) {
+      eventfd_write(stop_.get(), 1);
+      thread_.join();
+    }
+    // A forked child may hold copies of the sockets, which closing alone would leave open.
     for (const FileDescriptor& listener : listeners_) shutdown(listener.get(), SHUT_RDWR);
     for (const auto& [id, client] : clients_) shutdown(client.socket.get(), SHUT_RDWR);
   }
 
-  absl::Status open(std::string_view job, std::string_view secret) {
+  absl::Status start(std::string_view job, std::string_view secret) {
     secret_ = secret;
     if (!job.empty()) {
       FUNCOL_RETURN_IF_ERROR(check_sizes(kJobKey, job));
@@ -126,13 +131,15 @@ class EventLoop {
     FUNCOL_RETURN_IF_ERROR(open_owners());
     epoll_ = open_descriptor([] { return epoll_create1(EPOLL_CLOEXEC); });
     if (epoll_.valid()) stop_ = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
-    if (stop_.valid() && watch(EPOLL_CTL_ADD, stop_, EPOLLIN, kStopTag) &&
-        watch_listeners(EPOLL_CTL_ADD, EPOLLIN)) {
-      return absl::OkStatus();
+    if (!stop_.valid() || !watch(EPOLL_CTL_ADD, stop_, EPOLLIN, kStopTag) ||
+        !watch_listeners(EPOLL_CTL_ADD, EPOLLIN)) {
+      return system_error("cannot start the store's server", errno);
     }
-    return system_error("cannot start the store's server", errno);
+    FUNCOL_ASSIGN_OR_RETURN(thread_, start_background_thread("funcol-store", [this] { run(); }));
+    return absl::OkStatus();
   }
 
+ private:
   void run() {
     std::array<epoll_event, 64> events;
     while (true) {
@@ -152,9 +159,6 @@ class EventLoop {
     }
   }
 
-  void stop() const { eventfd_write(stop_.get(), 1); }
-
- private:
   // Some sandboxes have no sock_diag, and then the owner of our own listener is unknown too.
   absl::Status open_owners() {
     absl::StatusOr<SocketOwners> owners = SocketOwners::open();
@@ -324,54 +328,31 @@ class EventLoop {
   // Clients with an event, or with a reply that another client's request gave them.
   std::set<ClientId> due_;
   Service service_;
+  std::thread thread_;
 };
 
 }  // namespace detail::store
 
 class TcpStoreServer::State {
  public:
-  explicit State(detail::Listeners listeners)
-      : port_(listeners.port), serving_(std::make_unique<Serving>(std::move(listeners.sockets))) {}
-
   ~State() {
-    if (fork_guard_.inherited()) {
-      // The thread is gone, and the sockets and the stop event are still the parent's.
-      [[maybe_unused]] const Serving* abandoned = serving_.release();
-    } else if (serving_->thread.joinable()) {
-      serving_->loop.stop();
-      serving_->thread.join();
-    }
+    // In a forked child the thread is gone, and the sockets and the stop event are the parent's.
+    if (fork_guard.inherited()) std::ignore = loop.release();
   }
 
-  absl::Status start(const TcpStoreServerOptions& options) {
-    detail::store::EventLoop& loop = serving_->loop;
-    FUNCOL_RETURN_IF_ERROR(loop.open(options.job, options.secret));
-    FUNCOL_ASSIGN_OR_RETURN(
-        serving_->thread, detail::start_background_thread("funcol-store", [&loop] { loop.run(); }));
-    return absl::OkStatus();
-  }
-
-  int port() const { return port_; }
-
- private:
-  struct Serving {
-    explicit Serving(std::vector<detail::FileDescriptor> listeners) : loop(std::move(listeners)) {}
-
-    detail::store::EventLoop loop;
-    std::thread thread;
-  };
-
-  detail::ForkGuard fork_guard_;
-  int port_;
-  std::unique_ptr<Serving> serving_;
+  detail::ForkGuard fork_guard;
+  int port = 0;
+  std::unique_ptr<detail::store::EventLoop> loop;
 };
 
 absl::StatusOr<TcpStoreServer> TcpStoreServer::listen(const TcpStoreServerOptions& options) {
   FUNCOL_ASSIGN_OR_RETURN(
       detail::Listeners listeners,
       detail::store::listen_as_store(options.host, options.port, !options.secret.empty()));
-  auto state = std::make_unique<State>(std::move(listeners));
-  FUNCOL_RETURN_IF_ERROR(state->start(options));
+  auto state = std::make_unique<State>();
+  state->port = listeners.port;
+  state->loop = std::make_unique<detail::store::EventLoop>(std::move(listeners.sockets));
+  FUNCOL_RETURN_IF_ERROR(state->loop->start(options.job, options.secret));
   return TcpStoreServer(std::move(state));
 }
 
@@ -380,6 +361,6 @@ TcpStoreServer::TcpStoreServer(TcpStoreServer&&) noexcept = default;
 TcpStoreServer& TcpStoreServer::operator=(TcpStoreServer&&) noexcept = default;
 TcpStoreServer::~TcpStoreServer() = default;
 
-int TcpStoreServer::port() const { return state_ ? state_->port() : 0; }
+int TcpStoreServer::port() const { return state_ ? state_->port : 0; }
 
 }  // namespace funcol

@@ -22,17 +22,16 @@ constexpr ClientId kBystander = 2;
 
 std::string encode(const Request& request) {
   std::string bytes;
-  store::put_code(bytes, request.code);
+  bytes += store::pack(request.code);
   if (request.code == Code::kCheck || request.code == Code::kWait ||
       request.code == Code::kMultiGet) {
-    store::put_integer<uint64_t>(bytes, request.blobs.size());
+    bytes += store::pack<uint64_t>(request.blobs.size());
   }
-  if (request.code == Code::kMultiSet)
-    store::put_integer<uint64_t>(bytes, request.blobs.size() / 2);
+  if (request.code == Code::kMultiSet) bytes += store::pack<uint64_t>(request.blobs.size() / 2);
   for (const std::string& blob : request.blobs) store::put_blob(bytes, blob);
-  if (request.code == Code::kAdd) store::put_integer(bytes, request.number);
+  if (request.code == Code::kAdd) bytes += store::pack(request.number);
   if (request.code == Code::kValidate || request.code == Code::kPing) {
-    store::put_integer<uint32_t>(bytes, request.number);
+    bytes += store::pack<uint32_t>(request.number);
   }
   return bytes;
 }
@@ -139,7 +138,7 @@ constexpr std::string_view kSecret = "secret";
 // The bytes that open a gate whose challenge is all "s", given the client's number and challenge.
 std::string handshake(std::string_view number, std::string_view challenge) {
   std::string bytes = encode({Code::kValidate, {}, store::kValidateMagic});
-  store::put_code(bytes, Code::kPing);
+  bytes += store::pack(Code::kPing);
   const std::string challenges = std::string(store::kChallengeBytes, 's').append(challenge);
   return bytes.append(number).append(challenge).append(
       store::make_proof(store::Prover::kClient, kSecret, challenges).value());
