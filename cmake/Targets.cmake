@@ -39,11 +39,43 @@ function(funcol_add_objects target)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition)
 endfunction()
 
+# Makes `target` fail to build if a file of this folder includes a header of a layer that is not among
+# USES or below them. The layers in EXCEPT may be reached only through other layers' headers.
+function(funcol_check_includes target)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;EXCEPT")
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  set(allowed ${folder}/)
+  foreach(used IN LISTS layer_USES)
+    get_target_property(below funcol_${used}_layer FUNCOL_ALLOWED_FOLDERS)
+    list(PREPEND allowed ${below})
+  endforeach()
+  list(REMOVE_DUPLICATES allowed)
+  foreach(hidden IN LISTS layer_EXCEPT)
+    list(REMOVE_ITEM allowed process_group/${hidden}/)
+  endforeach()
+  set_target_properties(${target} PROPERTIES FUNCOL_ALLOWED_FOLDERS "${allowed}")
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    return()
+  endif()
+
+  set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/CheckIncludes.cmake)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS *.h *.cc *.cu)
+  add_custom_command(
+    OUTPUT includes.checked
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DFOLDER=${folder}/ "-DALLOWED=${allowed}" -P ${script}
+    COMMAND ${CMAKE_COMMAND} -E touch includes.checked
+    DEPENDS ${script} ${files}
+    COMMENT "Checking the includes of ${folder}/"
+    VERBATIM)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/includes.checked)
+endfunction()
+
 # One layer of the library, as the target funcol_NAME_layer. USES names the layers below it.
 function(funcol_add_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;EXCEPT;SOURCES")
   set(target funcol_${name}_layer)
   funcol_add_objects(${target} ${layer_SOURCES})
+  funcol_check_includes(${target} USES ${layer_USES} EXCEPT ${layer_EXCEPT})
   list(TRANSFORM layer_USES REPLACE ".+" "funcol_\\0_layer")
   target_link_libraries(${target} PUBLIC ${layer_USES} ${FUNCOL_PUBLIC_LIBRARIES}
                                          ${FUNCOL_PRIVATE_LIBRARIES})

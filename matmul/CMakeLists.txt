@@ -17,6 +17,7 @@ endif()
 
 funcol_add_objects(funcol_matmul_objects float8.cc host_gemm.cc matmul.cc multiplication.cc mxfp8.cc
                    plain_product.cc sharding.cc unused.cc)
+funcol_check_includes(funcol_matmul_objects USES mesh EXCEPT runtime)
 target_include_directories(funcol_matmul_objects PUBLIC include)
 # A scale must round alike on every rank, whatever flags the build has.
 target_compile_options(funcol_matmul_objects PRIVATE -fno-fast-math -ffp-contract=off)

@@ -1,4 +1,5 @@
-# Each folder is a layer, which may include only the layers that it USES, directly or not.
+# Each folder is a layer, which may include only the layers that it USES, directly or not. A layer can
+# use only layers that come before it here.
 foreach(layer base kernels memory store bootstrap transport diagnostics runtime shm gloo nccl)
   add_subdirectory(${layer})
 endforeach()

@@ -1,6 +1,6 @@
 funcol_add_layer(
   runtime
-  USES bootstrap diagnostics
+  USES diagnostics
   SOURCES awaited_calls.cc
           buffer_calls.cc
           callback_scope.cc

@@ -1,6 +1,6 @@
 funcol_add_layer(
   shm
-  USES runtime
+  USES bootstrap diagnostics
   SOURCES backend.cc
           channel.cc
           cores.cc
