@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/dtype_dispatch.h"
 #include "base/status.h"
 #include "memory/device_memory.h"
 #include "tensor/dlpack_abi.h"
@@ -14,31 +15,33 @@ namespace funcol {
 namespace detail::dlpack {
 namespace {
 
-constexpr std::pair<DType, uint8_t> kTypeCodes[] = {
-    {DType::kBool, kBoolCode},
-    {DType::kUInt8, kUnsignedCode},
-    {DType::kInt8, kSignedCode},
-    {DType::kInt32, kSignedCode},
-    {DType::kInt64, kSignedCode},
-    {DType::kFloat16, kFloatCode},
-    {DType::kBFloat16, kBFloatCode},
-    {DType::kFloat32, kFloatCode},
-    {DType::kFloat64, kFloatCode},
-    {DType::kFloat8E4M3, kFloat8E4M3Code},
-    {DType::kFloat8E5M2, kFloat8E5M2Code},
-};
-
-absl::StatusOr<uint8_t> type_code_of(DType dtype) {
-  for (const auto& [known, code] : kTypeCodes) {
-    if (known == dtype) return code;
+uint8_t type_code_of(DType dtype) {
+  switch (kind_of(dtype)) {
+    case DTypeKind::kBool:
+      return kBoolCode;
+    case DTypeKind::kUnsigned:
+      return kUnsignedCode;
+    case DTypeKind::kSigned:
+      return kSignedCode;
+    case DTypeKind::kFloat:
+      return kFloatCode;
+    case DTypeKind::kBFloat:
+      return kBFloatCode;
+    case DTypeKind::kFloat8E4M3:
+      return kFloat8E4M3Code;
+    case DTypeKind::kFloat8E5M2:
+      return kFloat8E5M2Code;
+    case DTypeKind::kInvalid:
+      break;
   }
-  return invalid("DLPack has no type code for ", dtype);
+  unchecked_dtype();
 }
 
 absl::StatusOr<DType> read_dtype(const Description& given) {
   if (given.lanes != 1) return invalid("its elements have ", given.lanes, " lanes, not 1");
-  for (const auto& [dtype, code] : kTypeCodes) {
-    if (code == given.type_code && element_size(dtype) * 8 == given.bits) return dtype;
+  for (const DType dtype : kAllDTypes) {
+    if (type_code_of(dtype) == given.type_code && element_size(dtype) * 8 == given.bits)
+      return dtype;
   }
   return invalid("funcol has no dtype for type code ", int{given.type_code}, " with ",
                  int{given.bits}, " bits");
@@ -105,14 +108,13 @@ struct Export {
   DimVector strides;
 };
 
-// Every export passes through here.
 absl::Status check_exportable(const Tensor& tensor) {
   FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(tensor)));
   if (tensor.wrapper() == nullptr) return absl::OkStatus();
   return invalid(describe(state_of(tensor)), " would lose its wrapper; export its unwrapped()");
 }
 
-// Leaves `tensor` as the only holder of its storage, and says whether that took a copy.
+// Leaves `tensor` as the only holder of its storage, and returns whether it had to copy.
 absl::StatusOr<bool> take_for_writing(Tensor& tensor) {
   const void* before = tensor.data();
   if (tensor.is_borrowed()) {
@@ -122,8 +124,8 @@ absl::StatusOr<bool> take_for_writing(Tensor& tensor) {
   return after != before;
 }
 
-// Some consumers ignore the read-only flag, so no other process may see the storage. Says whether
-// that took a copy.
+// Some consumers ignore the read-only flag, so no other process may see the storage. Returns
+// whether it had to copy.
 absl::StatusOr<bool> take_for_reading(Tensor& tensor) {
   if (state_of(tensor).memory->try_expose()) return false;
   FUNCOL_ASSIGN_OR_RETURN(tensor, tensor.clone());
@@ -135,7 +137,6 @@ template <class Fields>
 absl::StatusOr<typename Fields::Public*> export_tensor(Tensor tensor, bool writable,
                                                        Stream stream) {
   FUNCOL_RETURN_IF_ERROR(check_exportable(tensor));
-  FUNCOL_ASSIGN_OR_RETURN(const uint8_t type_code, type_code_of(tensor.dtype()));
   FUNCOL_ASSIGN_OR_RETURN([[maybe_unused]] const bool copied,
                           writable ? take_for_writing(tensor) : take_for_reading(tensor));
   const TensorState& state = state_of(tensor);
@@ -150,7 +151,7 @@ absl::StatusOr<typename Fields::Public*> export_tensor(Tensor tensor, bool writa
                    .device_type = state.device.is_cpu() ? kHostDevice : kCudaDevice,
                    .device_index = state.device.index(),
                    .ndim = state.ndim(),
-                   .type_code = type_code,
+                   .type_code = type_code_of(state.dtype),
                    .bits = static_cast<uint8_t>(element_size(state.dtype) * 8),
                    .lanes = 1,
                    .shape = made->shape.data(),

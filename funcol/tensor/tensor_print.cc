@@ -2,7 +2,9 @@
 #include <cstring>
 #include <ios>
 #include <ostream>
+#include <type_traits>
 
+#include "base/dtype_dispatch.h"
 #include "base/status.h"
 #include "funcol/tensor.h"
 #include "kernels/copy.h"
@@ -20,30 +22,17 @@ T load(const std::byte* element) {
 
 std::string element_text(DType dtype, const std::byte* element) {
   using detail::text;
-  switch (dtype) {
-    case DType::kBool:
+  return detail::visit_dtype(dtype, [element]<class T>(T) -> std::string {
+    if constexpr (std::is_same_v<T, bool>) {
       return load<uint8_t>(element) != 0 ? "true" : "false";
-    case DType::kUInt8:
-      return text(+load<uint8_t>(element));
-    case DType::kInt8:
-      return text(+load<int8_t>(element));
-    case DType::kInt32:
-      return text(load<int32_t>(element));
-    case DType::kInt64:
-      return text(load<int64_t>(element));
-    case DType::kFloat16:
-      return text(static_cast<float>(load<Float16>(element)));
-    case DType::kBFloat16:
-      return text(static_cast<float>(load<BFloat16>(element)));
-    case DType::kFloat32:
-      return text(load<float>(element));
-    case DType::kFloat64:
-      return text(load<double>(element));
-    case DType::kFloat8E4M3:
-    case DType::kFloat8E5M2:
-      break;
-  }
-  return text("0x", std::hex, +load<uint8_t>(element));
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      return text(+load<T>(element));
+    } else if constexpr (is_float8(kDTypeOf<T>)) {
+      return text("0x", std::hex, +load<T>(element).bits);
+    } else {
+      return text(static_cast<float>(load<T>(element)));
+    }
+  });
 }
 
 }  // namespace

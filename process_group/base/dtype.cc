@@ -2,22 +2,25 @@
 
 #include <ostream>
 
+#include "base/dtype_dispatch.h"
 #include "base/half.h"
 #include "base/named_values.h"
 
 namespace funcol {
-namespace {
 
-constexpr std::string_view kDTypeNames[] = {"bool",    "uint8",       "int8",       "int32",
-                                            "int64",   "float16",     "bfloat16",   "float32",
-                                            "float64", "float8_e4m3", "float8_e5m2"};
-
-}  // namespace
-
-std::string_view to_string(DType dtype) { return detail::name_of(dtype, kDTypeNames); }
+std::string_view to_string(DType dtype) {
+  switch (dtype) {
+#define FUNCOL_ROW(enumerator, Type, kind, name) \
+  case DType::enumerator:                        \
+    return name;
+    FUNCOL_DTYPE_TABLE(FUNCOL_ROW)
+#undef FUNCOL_ROW
+  }
+  return "invalid";
+}
 
 absl::StatusOr<DType> parse_dtype(std::string_view name) {
-  return detail::value_named<DType>(name, kDTypeNames, "dtype");
+  return detail::value_named<DType>(name, detail::kAllDTypes, "dtype");
 }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }

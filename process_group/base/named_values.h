@@ -1,4 +1,3 @@
-// Names for an enum whose values count up from zero.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -11,21 +10,16 @@
 
 namespace funcol::detail {
 
+// The member of `values` whose to_string is `name`. `what` is such as "dtype", for the error.
 template <class Enum>
-std::string_view name_of(Enum value, absl::Span<const std::string_view> names) {
-  const auto index = static_cast<size_t>(value);
-  return index < names.size() ? names[index] : "invalid";
-}
-
-template <class Enum>
-absl::StatusOr<Enum> value_named(std::string_view name, absl::Span<const std::string_view> names,
-                                 std::string_view kind) {
+absl::StatusOr<Enum> value_named(std::string_view name, absl::Span<const Enum> values,
+                                 std::string_view what) {
   std::string choices;
-  for (size_t index = 0; index < names.size(); ++index) {
-    if (names[index] == name) return static_cast<Enum>(index);
-    choices.append(index == 0 ? "" : ", ").append(names[index]);
+  for (const Enum value : values) {
+    if (to_string(value) == name) return value;
+    choices.append(choices.empty() ? "" : ", ").append(to_string(value));
   }
-  return invalid("unknown ", kind, " \"", name, "\"; the choices are ", choices);
+  return invalid("unknown ", what, " \"", name, "\"; the choices are ", choices);
 }
 
 }  // namespace funcol::detail

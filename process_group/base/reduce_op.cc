@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "base/dtype_dispatch.h"
 #include "base/named_values.h"
 
 namespace funcol {
@@ -9,13 +10,17 @@ namespace {
 
 constexpr std::string_view kOpNames[] = {"sum", "avg",  "product", "min",
                                          "max", "band", "bor",     "bxor"};
+static_assert(std::size(kOpNames) == detail::kAllReduceOps.size());
 
 }  // namespace
 
-std::string_view to_string(ReduceOp op) { return detail::name_of(op, kOpNames); }
+std::string_view to_string(ReduceOp op) {
+  const auto index = static_cast<size_t>(op);
+  return index < std::size(kOpNames) ? kOpNames[index] : "invalid";
+}
 
 absl::StatusOr<ReduceOp> parse_reduce_op(std::string_view name) {
-  return detail::value_named<ReduceOp>(name, kOpNames, "reduce op");
+  return detail::value_named<ReduceOp>(name, detail::kAllReduceOps, "reduce op");
 }
 
 std::ostream& operator<<(std::ostream& out, ReduceOp op) { return out << to_string(op); }

@@ -6,5 +6,5 @@ funcol_add_layer(
           fold.cc
           half_sums.cc)
 
-# These must vectorise, and keep their order and their NaNs, whatever flags the build has.
+# The kernels must vectorise, and keep the order of operations and NaNs, whatever flags the build has.
 target_compile_options(funcol_kernels_layer PRIVATE -O3 -fno-fast-math -fno-trapping-math -ffp-contract=off)

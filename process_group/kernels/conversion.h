@@ -12,7 +12,7 @@ struct Conversion {
   enum class Share : uint8_t {
     kWhole,
     kQuotient,
-    // Integers then add up to the value again.
+    // For the first term of an integer sum, so that the terms add up to the value exactly.
     kQuotientAndRemainder,
     kZero,
     kOne,

@@ -37,39 +37,24 @@ FUNCOL_ANY_DEVICE typename Format::Stored share_of(typename Format::Stored value
   return Format::narrow(static_cast<Wide>(part));
 }
 
-template <class From, class Action>
-FUNCOL_ANY_DEVICE void with_float_target(DType to, const Action& action) {
-  if (to == DType::kFloat16) return action.template apply<From, Float16Format>();
-  if (to == DType::kBFloat16) return action.template apply<From, BFloat16Format>();
-  if (to == DType::kFloat32) return action.template apply<From, Plain<float>>();
-  action.template apply<From, Plain<double>>();
-}
-
-// Calls action.apply<From, To>() with the two dtypes' formats.
+// Calls action.apply<From, To>() with the formats of the conversion's two dtypes.
 template <class Action>
 FUNCOL_ANY_DEVICE void with_conversion_rule(const Conversion& conversion, const Action& action) {
-  switch (conversion.from) {
-    case DType::kBool:
-    case DType::kUInt8:
-      return action.template apply<Plain<uint8_t>, Plain<uint8_t>>();
-    case DType::kInt8:
-      return action.template apply<Plain<int8_t>, Plain<int8_t>>();
-    case DType::kInt32:
-      return action.template apply<Plain<int32_t>, Plain<int32_t>>();
-    case DType::kInt64:
-      return action.template apply<Plain<int64_t>, Plain<int64_t>>();
-    case DType::kFloat16:
-      return with_float_target<Float16Format>(conversion.to, action);
-    case DType::kBFloat16:
-      return with_float_target<BFloat16Format>(conversion.to, action);
-    case DType::kFloat32:
-      return with_float_target<Plain<float>>(conversion.to, action);
-    case DType::kFloat64:
-      return with_float_target<Plain<double>>(conversion.to, action);
-    case DType::kFloat8E4M3:
-    case DType::kFloat8E5M2:
-      break;
-  }
+  // The shares of a bool are those of a byte.
+  const DType from = conversion.from == DType::kBool ? DType::kUInt8 : conversion.from;
+  visit_dtype(from, [&]<class From>(From) {
+    if constexpr (is_integer(kDTypeOf<From>)) {
+      return action.template apply<FormatOf<From>, FormatOf<From>>();
+    } else if constexpr (kIsRealElement<From>) {
+      return visit_dtype(conversion.to, [&]<class To>(To) {
+        if constexpr (kIsRealElement<To>) {
+          return action.template apply<FormatOf<From>, FormatOf<To>>();
+        }
+        unchecked_dtype();
+      });
+    }
+    unchecked_dtype();
+  });
 }
 
 }  // namespace funcol::detail

@@ -27,7 +27,7 @@ struct ConvertRun {
   int64_t count;
 };
 
-// `flatten` inlines the loops, which are thereby compiled for these instructions.
+// `flatten` inlines the loops, so that they are compiled for AVX2.
 #if defined(__x86_64__)
 [[gnu::target("avx2"), gnu::flatten]]
 #endif

@@ -55,7 +55,7 @@ void move_row(std::byte* strided, int64_t stride, std::byte* flat, int64_t run, 
   }
 }
 
-// Moves `count` runs of `view` past the cache, or returns false if that would be no faster.
+// Moves `count` runs of `view` past the cache, or returns false if streaming would be no faster.
 template <Direction kDirection>
 bool stream_row(const View& view, std::byte* strided, std::byte* flat, int64_t count,
                 Stores stores) {
@@ -126,19 +126,20 @@ void pack_converted(const View& view, std::byte* start, int64_t from, int64_t by
   }
 }
 
-// A place in a piece's stream, from which bytes remain.
+// A position in a piece's stream, before its end.
 class Cursor {
  public:
   Cursor(const Piece& piece, int64_t from)
       : piece_(piece), view_(piece.views.data()), from_(from) {}
 
-  // Moves to the view that holds the next byte, and gives how many it has left.
+  // Moves to the view that holds the next byte, and returns the bytes left in that view.
   int64_t settle() {
     while (from_ >= view_->bytes) from_ -= (view_++)->bytes;
     return view_->bytes - from_;
   }
   const View& view() const { return *view_; }
-  // These three only for what `settle` gave. `take_run` only for a flat view.
+  // take_run, move and take_next_run may consume no more bytes than `settle` returned. take_run
+  // needs a flat view.
   std::byte* take_run(int64_t bytes) {
     return piece_.start(*view_) + std::exchange(from_, from_ + bytes);
   }
@@ -187,9 +188,9 @@ void copy_flat(std::byte* out, const std::byte* in, int64_t bytes, Stores stores
   }
 }
 
-// Copies up to `most` bytes between two strided views, and gives how many.
+// Copies up to `most` bytes between two strided views, and returns the bytes copied.
 int64_t copy_runs(Cursor& source, Cursor& target, int64_t most) {
-  // Below this, finding each run costs more than passing through a buffer.
+  // Locating shorter runs one by one costs more than passing them through a buffer.
   constexpr int64_t kLongRun = 512;
   const int64_t source_run = source.view().conversion.changes() ? 0 : source.view().run;
   if (std::max(source_run, target.view().run) < kLongRun) {

@@ -1,5 +1,5 @@
-// Copies between strided host memory. Each takes the bytes [from, from + bytes) of a piece's
-// stream, which begin and end between elements if the source converts them.
+// Copies between strided host memory. Each function takes the bytes [from, from + bytes) of a
+// piece's stream. If the source has a Conversion, that range must hold whole elements.
 #pragma once
 
 #include <absl/types/span.h>
@@ -13,7 +13,7 @@
 
 namespace funcol::detail {
 
-// The three below, for pieces of any layout.
+// The general cases of pack, unpack and copy, for pieces of any layout.
 void pack_strided(const Piece& source, int64_t from, int64_t bytes, std::byte* flat);
 void unpack_strided(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes);
 void copy_strided(const Piece& source, const Piece& target, int64_t from, int64_t bytes,
@@ -29,7 +29,7 @@ inline void unpack(const std::byte* flat, const Piece& target, int64_t from, int
   if (bytes > 0) std::memcpy(target.start(target.views[0]) + from, flat, bytes);
 }
 
-// Does nothing where both are the same contiguous memory.
+// Does nothing if the source and the target are the same contiguous memory.
 inline void copy(const Piece& source, const Piece& target, int64_t from, int64_t bytes,
                  Stores stores = Stores::kCached) {
   if (!source.is_contiguous() || !target.is_contiguous() || stores != Stores::kCached) {
@@ -39,8 +39,8 @@ inline void copy(const Piece& source, const Piece& target, int64_t from, int64_t
   if (out != source.start(source.views[0])) pack(source, from, bytes, out + from);
 }
 
-// What is contiguous from byte `from` of a piece that has one view, and converts nothing. It is
-// for reading in order, and prefetches what follows.
+// The contiguous bytes that start at byte `from` of a piece with a single view and no Conversion.
+// Prefetches a later run, since callers read in order.
 absl::Span<const std::byte> run_at(const Piece& piece, int64_t from);
 
 }  // namespace funcol::detail

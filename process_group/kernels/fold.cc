@@ -12,7 +12,7 @@
 #include <immintrin.h>
 #endif
 
-// `out` is either apart from a term or exactly on it, so iterations are independent.
+// `out` either overlaps no term or is exactly a term, so iterations are independent.
 #if defined(__clang__)
 #define FUNCOL_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
@@ -76,12 +76,12 @@ struct Baseline {
 
 #if defined(__x86_64__)
 struct Avx2 {
-  // `flatten` inlines the kernel, which is thereby compiled for these instructions.
+  // `flatten` inlines the kernel, so that its loops are compiled for AVX2.
   template <class Format, ReduceOp kOp>
   [[gnu::target("avx2,f16c"), gnu::flatten]] static void run(Terms terms, std::byte* out,
                                                              int64_t bytes) {
-    constexpr bool kFloat16 = std::is_same_v<Format, Float16Format>;
-    if constexpr ((kFloat16 || std::is_same_v<Format, BFloat16Format>) &&
+    constexpr bool kFloat16 = std::is_same_v<Format, FormatOf<Float16>>;
+    if constexpr ((kFloat16 || std::is_same_v<Format, FormatOf<BFloat16>>) &&
                   (kOp == ReduceOp::kSum || kOp == ReduceOp::kAvg)) {
       const int64_t done = sum_halves_avx2(kFloat16 ? DType::kFloat16 : DType::kBFloat16,
                                            kOp == ReduceOp::kAvg, terms, out, bytes);
@@ -109,7 +109,7 @@ struct Avx2 {
         for (int64_t i = 0; i < length; ++i) folded[i] = combine<kOp>(folded[i], next[i]);
       }
       for (int64_t i = 0; i < length; ++i) {
-        folded[i] = Plain<float>::narrow(folded[i]);
+        folded[i] = FormatOf<float>::narrow(folded[i]);
       }
       narrow(folded, out + at, length);
     }

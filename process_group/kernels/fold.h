@@ -12,7 +12,7 @@ namespace funcol::detail {
 
 enum class InstructionSet { kBaseline, kAvx2 };
 
-// The widest that this processor runs.
+// The widest instruction set that this processor has.
 InstructionSet best_instruction_set();
 
 // Folds `bytes` of each term into `out`, left to right. An element's bits depend on its terms

@@ -5,19 +5,21 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/dtype_dispatch.h"
 #include "base/half.h"
-#include "funcol/process_group/enums.h"
 
 namespace funcol::detail {
 
-// Each format says how elements are stored and what they accumulate in.
+// A format says how elements are stored (Stored) and which type accumulates them (Wide).
 template <class T>
-struct Plain {
+struct FormatOf {
+  static_assert(std::is_arithmetic_v<T>, "this element type needs a FormatOf of its own");
   using Stored = T;
   using Wide = T;
   FUNCOL_ANY_DEVICE static T widen(T value) { return value; }
   FUNCOL_ANY_DEVICE static T narrow(T value) {
-    // Which of two NaNs an addition keeps depends on the instruction, so all become one.
+    // Which of two NaNs an addition keeps depends on the instruction, so every NaN is made
+    // quiet_NaN.
     if constexpr (std::is_floating_point_v<T>) {
       return is_nan(value) ? std::numeric_limits<T>::quiet_NaN() : value;
     }
@@ -25,35 +27,44 @@ struct Plain {
   }
 };
 
-__extension__ using Int128 = __int128;
-
-// An integer average's format. Its sum cannot overflow: the narrowest holds 2^23 terms.
-template <class T>
-struct WideInteger {
-  using Stored = T;
-  using Wide = std::conditional_t<sizeof(T) == 1, int32_t,
-                                  std::conditional_t<sizeof(T) == 4, int64_t, Int128>>;
-  FUNCOL_ANY_DEVICE static Wide widen(T value) { return value; }
-  FUNCOL_ANY_DEVICE static T narrow(Wide value) { return static_cast<T>(value); }
-};
-
-struct Bool : Plain<uint8_t> {
+template <>
+struct FormatOf<bool> : FormatOf<uint8_t> {
   FUNCOL_ANY_DEVICE static uint8_t widen(uint8_t value) { return value != 0 ? 1 : 0; }
 };
 
-struct Float16Format {
+template <>
+struct FormatOf<Float16> {
   using Stored = uint16_t;
   using Wide = float;
   FUNCOL_ANY_DEVICE static float widen(uint16_t value) { return widen_float16(value); }
   FUNCOL_ANY_DEVICE static uint16_t narrow(float value) { return narrow_float16(value); }
 };
 
-struct BFloat16Format {
+template <>
+struct FormatOf<BFloat16> {
   using Stored = uint16_t;
   using Wide = float;
   FUNCOL_ANY_DEVICE static float widen(uint16_t value) { return widen_bfloat16(value); }
   FUNCOL_ANY_DEVICE static uint16_t narrow(float value) { return narrow_bfloat16(value); }
 };
+
+__extension__ using Int128 = __int128;
+
+// The format of an integer average. Wide has at least 23 bits more than T, beside its sign, so the
+// sum of 2^23 ranks' terms cannot overflow.
+template <class T>
+struct WideInteger {
+  using Stored = T;
+  using Wide = std::conditional_t<sizeof(T) == 1, int32_t,
+                                  std::conditional_t<sizeof(T) <= 4, int64_t, Int128>>;
+  static_assert(8 * (sizeof(Wide) - sizeof(T)) > 23);
+  FUNCOL_ANY_DEVICE static Wide widen(T value) { return value; }
+  FUNCOL_ANY_DEVICE static T narrow(Wide value) { return static_cast<T>(value); }
+};
+
+// Whether T is the C++ type of a float dtype that has arithmetic, which float8 does not.
+template <class T>
+inline constexpr bool kIsRealElement = is_floating_point(kDTypeOf<T>) && !is_float8(kDTypeOf<T>);
 
 template <ReduceOp kOp, class T>
 FUNCOL_ANY_DEVICE T combine(T left, T right) {
@@ -64,9 +75,10 @@ FUNCOL_ANY_DEVICE T combine(T left, T right) {
   } else if constexpr (std::is_floating_point_v<T> || kOp == ReduceOp::kAvg) {
     return kOp == ReduceOp::kProduct ? left * right : left + right;
   } else {
-    // Unsigned, so that overflow wraps.
-    const auto a = static_cast<std::make_unsigned_t<T>>(left);
-    const auto b = static_cast<std::make_unsigned_t<T>>(right);
+    // Overflow must wrap, and 16-bit operands would be promoted to a signed int.
+    static_assert(std::is_unsigned_v<T>);
+    const std::common_type_t<T, unsigned> a = left;
+    const std::common_type_t<T, unsigned> b = right;
     if constexpr (kOp == ReduceOp::kProduct) return static_cast<T>(a * b);
     if constexpr (kOp == ReduceOp::kBitAnd) return static_cast<T>(a & b);
     if constexpr (kOp == ReduceOp::kBitOr) return static_cast<T>(a | b);
@@ -81,58 +93,42 @@ FUNCOL_ANY_DEVICE T conclude(T folded, int terms) {
   return folded / static_cast<T>(terms);
 }
 
-template <class Format, class Action>
+// Calls action.apply<Format, kOp>() for the member of kOps that equals `op`.
+template <class Format, ReduceOp... kOps, class Action>
 FUNCOL_ANY_DEVICE void with_op(ReduceOp op, const Action& action) {
-  if constexpr (std::is_integral_v<typename Format::Wide>) {
-    if (op == ReduceOp::kBitAnd) return action.template apply<Format, ReduceOp::kBitAnd>();
-    if (op == ReduceOp::kBitOr) return action.template apply<Format, ReduceOp::kBitOr>();
-    if (op == ReduceOp::kBitXor) return action.template apply<Format, ReduceOp::kBitXor>();
-    if (op == ReduceOp::kAvg) {
-      return action.template apply<WideInteger<typename Format::Stored>, ReduceOp::kAvg>();
-    }
-  } else {
-    if (op == ReduceOp::kAvg) return action.template apply<Format, ReduceOp::kAvg>();
-  }
-  if (op == ReduceOp::kSum) return action.template apply<Format, ReduceOp::kSum>();
-  if (op == ReduceOp::kProduct) return action.template apply<Format, ReduceOp::kProduct>();
-  if (op == ReduceOp::kMin) return action.template apply<Format, ReduceOp::kMin>();
-  action.template apply<Format, ReduceOp::kMax>();
+  const bool found = ((op == kOps && (action.template apply<Format, kOps>(), true)) || ...);
+  if (!found) unchecked_dtype();
 }
 
-template <class Action>
-FUNCOL_ANY_DEVICE void with_bool_op(ReduceOp op, const Action& action) {
-  if (op == ReduceOp::kBitXor) return action.template apply<Bool, ReduceOp::kBitXor>();
-  const bool any = op == ReduceOp::kSum || op == ReduceOp::kMax || op == ReduceOp::kBitOr;
-  if (any) return action.template apply<Bool, ReduceOp::kBitOr>();
-  action.template apply<Bool, ReduceOp::kBitAnd>();
+// The bitwise op that has the effect of `op` on 0 and 1.
+FUNCOL_ANY_DEVICE ReduceOp logical_op(ReduceOp op) {
+  if (op == ReduceOp::kSum || op == ReduceOp::kMax) return ReduceOp::kBitOr;
+  return op == ReduceOp::kProduct || op == ReduceOp::kMin ? ReduceOp::kBitAnd : op;
 }
 
-// Calls action.apply<Format, kOp>() for a pair that has passed check_reduction.
+// Calls action.apply<Format, kOp>() for a dtype and an op that have passed check_reduction.
 template <class Action>
 FUNCOL_ANY_DEVICE void with_fold_rule(DType dtype, ReduceOp op, const Action& action) {
-  switch (dtype) {
-    case DType::kBool:
-      return with_bool_op(op, action);
-    case DType::kUInt8:
-      return with_op<Plain<uint8_t>>(op, action);
-    case DType::kInt8:
-      return with_op<Plain<int8_t>>(op, action);
-    case DType::kInt32:
-      return with_op<Plain<int32_t>>(op, action);
-    case DType::kInt64:
-      return with_op<Plain<int64_t>>(op, action);
-    case DType::kFloat16:
-      return with_op<Float16Format>(op, action);
-    case DType::kBFloat16:
-      return with_op<BFloat16Format>(op, action);
-    case DType::kFloat32:
-      return with_op<Plain<float>>(op, action);
-    case DType::kFloat64:
-      return with_op<Plain<double>>(op, action);
-    case DType::kFloat8E4M3:
-    case DType::kFloat8E5M2:
-      break;
+  using enum ReduceOp;
+  // The other ops give the same bits whatever the sign, so integers of one size share their code.
+  if (is_integer(dtype) && op != kMin && op != kMax && op != kAvg) {
+    return visit_word(dtype, [&]<class Word>(Word) {
+      with_op<FormatOf<Word>, kSum, kProduct, kBitAnd, kBitOr, kBitXor>(op, action);
+    });
   }
+  visit_dtype(dtype, [&]<class T>(T) {
+    if constexpr (std::is_same_v<T, bool>) {
+      with_op<FormatOf<bool>, kBitAnd, kBitOr, kBitXor>(logical_op(op), action);
+    } else if constexpr (std::is_integral_v<T>) {
+      if (op == kAvg) return action.template apply<WideInteger<T>, kAvg>();
+      with_op<FormatOf<T>, kMin, kMax>(op, action);
+    } else if constexpr (kIsRealElement<T>) {
+      with_op<FormatOf<T>, kSum, kAvg, kProduct, kMin, kMax>(op, action);
+    } else {
+      static_assert(is_float8(kDTypeOf<T>), "this kind of dtype needs rules for its reductions");
+      unchecked_dtype();
+    }
+  });
 }
 
 }  // namespace funcol::detail

@@ -20,7 +20,7 @@ struct BFloat16Lanes {
   static constexpr int16_t kInfinity = 0x7f80;
   static constexpr int16_t kNan = 0x7fc0;
 
-  // The even elements and the odd, which takes no shuffle.
+  // Splits into the even elements and the odd elements, which needs no shuffle.
   FUNCOL_AVX2 static Floats widen(const std::byte* in) {
     const __m256i bits = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(in));
     return {_mm256_castsi256_ps(_mm256_slli_epi32(bits, 16)),
@@ -33,7 +33,7 @@ struct BFloat16Lanes {
     const __m256i odd = _mm256_castps_si256(values.second);
     const __m256i kept = _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xaa);
     const __m256i lost = _mm256_blend_epi16(even, _mm256_slli_epi32(odd, 16), 0xaa);
-    // Half of lost + 0x7fff + the last bit that is kept, whose top bit is then the carry.
+    // Rounds to even: the carry is the top bit of (lost + 0x7fff + the last kept bit) / 2.
     const __m256i bias =
         _mm256_or_si256(_mm256_and_si256(kept, _mm256_set1_epi16(1)), _mm256_set1_epi16(0x7ffe));
     return _mm256_add_epi16(kept, _mm256_srli_epi16(_mm256_avg_epu16(lost, bias), 15));
@@ -55,7 +55,7 @@ struct Float16Lanes {
   }
 };
 
-// `kTerms` is 0 for any number.
+// `kTerms` is the number of terms, or 0 if that is known only at run time.
 template <class Lanes, int kTerms>
 FUNCOL_AVX2 void sum(bool averages, absl::Span<const std::byte* const> terms, std::byte* out,
                      int64_t bytes) {

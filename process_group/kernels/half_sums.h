@@ -10,7 +10,7 @@
 
 namespace funcol::detail {
 
-// As `fold`, for all but a tail of under 32 bytes. Gives how many it has done.
+// Does the work of `fold` except for a tail of under 32 bytes, and returns the bytes folded.
 int64_t sum_halves_avx2(DType dtype, bool averages, absl::Span<const std::byte* const> terms,
                         std::byte* out, int64_t bytes);
 

@@ -7,7 +7,8 @@
 namespace funcol::detail {
 
 #if defined(__x86_64__)
-// A program may flush subnormals or round otherwise on some threads, and ranks must still agree.
+// Sets the default floating-point mode for a scope. A program may flush subnormals or change the
+// rounding on some threads, and ranks must still get the same bits.
 class StandardArithmetic {
  public:
   StandardArithmetic() {

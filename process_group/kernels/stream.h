@@ -16,7 +16,7 @@ namespace funcol::detail {
 enum class Stores : uint8_t { kCached, kStreaming };
 
 #if defined(__x86_64__)
-// As memcpy. It meanwhile prefetches what is `ahead` bytes on. `end_streaming` must follow.
+// A memcpy that also prefetches `ahead` bytes beyond what it reads. `end_streaming` must follow.
 inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes, int64_t ahead = 0) {
   constexpr int64_t kLine = 64;
   auto at = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % kLine);
@@ -32,7 +32,7 @@ inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes, int
   if (at < bytes) std::memcpy(out + at, in + at, bytes - at);
 }
 
-// Such stores are not ordered before the atomic that publishes them without this.
+// Orders streaming stores before the atomic that publishes them, which a release alone does not.
 inline void end_streaming() { _mm_sfence(); }
 #else
 inline void stream_bytes(std::byte* out, const std::byte* in, int64_t bytes,

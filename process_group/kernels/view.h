@@ -51,17 +51,18 @@ struct View {
     }
   }
 
-  // Makes an input's stream that of its converted elements, which `bytes` then counts. The rest
-  // still describes the memory.
+  // Makes an input's stream consist of converted elements, which `bytes` then counts. The other
+  // fields still describe the unconverted memory.
   void convert(const Conversion& applied) {
     if (!applied.changes()) return;
     conversion = applied;
     bytes = bytes / element_size(applied.from) * element_size(applied.to);
   }
-  // Whether the stream is the very bytes at its start.
+  // Whether the stream is contiguous memory, read with no conversion.
   bool is_flat() const { return axes.empty() && !conversion.changes(); }
 
-  // Apart from `offset`, so that a view of a result can be laid out before the result has memory.
+  // Kept separate from `offset`, so that a view of a result can be laid out before the result has
+  // memory.
   std::byte* base = nullptr;
   int64_t offset = 0;
   // Where one view stands for equal parts of a tensor, the distance from each part to the next.
@@ -70,12 +71,12 @@ struct View {
   int64_t run = 0;
   // Innermost first, with strides in bytes.
   absl::InlinedVector<Axis, 1> axes;
-  // What holds the bytes; null for a caller's buffer.
+  // The owner of the bytes; null for a caller's buffer.
   Memory* memory = nullptr;
   Conversion conversion;
 };
 
-// Views read one after another, each moved on by `part` of its steps.
+// Views read one after another, each starting `part` times its `step` further on.
 struct Piece {
   static Piece of(const View& view) { return {{&view, 1}, 0, view.bytes}; }
 

@@ -1,5 +1,5 @@
-// What each GPU thread of our kernels does. It is plain C++, so that a test can run it on the
-// host. `Access` has load<T>(address) and store<T>(address, value).
+// What each GPU thread of our kernels does. The code is plain C++, so that tests can run it on
+// the host. `Access` has load<T>(address) and store<T>(address, value).
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ struct alignas(sizeof(T) * kCount) Lanes {
   T values[kCount];
 };
 
-// Calls action.apply<Unit>() with a type of that size.
+// Calls action.apply<Unit>() with a type of `unit_bytes` bytes.
 template <class Action>
 FUNCOL_ANY_DEVICE void with_unit(int unit_bytes, const Action& action) {
   switch (unit_bytes) {
@@ -37,8 +37,8 @@ FUNCOL_ANY_DEVICE void with_unit(int unit_bytes, const Action& action) {
   }
 }
 
-// Calls visit(index, address) for those of a batch's units that the layout has. They lie a warp's
-// width apart, so that the warp's threads touch neighbouring ones together.
+// Calls visit(index, address) for each unit of a batch that lies within the layout. A batch's units
+// are a warp's width apart, so that the warp's threads touch neighbouring units together.
 template <int kBatch, class Visit>
 FUNCOL_ANY_DEVICE void for_each_in_batch(const KernelLayout& layout, int64_t first, Visit visit) {
   const KernelLayout::Place place = layout.locate(first);

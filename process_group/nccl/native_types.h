@@ -10,27 +10,26 @@
 
 namespace funcol::detail::nccl {
 
+struct NativeType {
+  DTypeInfo info;
+  ncclDataType_t type;
+};
+
+// NCCL has no bool and no 16-bit integers, so funcol's fold kernel reduces them.
+inline constexpr NativeType kNativeTypes[] = {
+    {{DTypeKind::kUnsigned, 1}, ncclUint8},  {{DTypeKind::kSigned, 1}, ncclInt8},
+    {{DTypeKind::kUnsigned, 4}, ncclUint32}, {{DTypeKind::kSigned, 4}, ncclInt32},
+    {{DTypeKind::kUnsigned, 8}, ncclUint64}, {{DTypeKind::kSigned, 8}, ncclInt64},
+    {{DTypeKind::kFloat, 2}, ncclFloat16},   {{DTypeKind::kBFloat, 2}, ncclBfloat16},
+    {{DTypeKind::kFloat, 4}, ncclFloat32},   {{DTypeKind::kFloat, 8}, ncclFloat64},
+};
+
 inline std::optional<ncclDataType_t> native_type(DType dtype) {
-  switch (dtype) {
-    case DType::kUInt8:
-      return ncclUint8;
-    case DType::kInt8:
-      return ncclInt8;
-    case DType::kInt32:
-      return ncclInt32;
-    case DType::kInt64:
-      return ncclInt64;
-    case DType::kFloat16:
-      return ncclFloat16;
-    case DType::kBFloat16:
-      return ncclBfloat16;
-    case DType::kFloat32:
-      return ncclFloat32;
-    case DType::kFloat64:
-      return ncclFloat64;
-    default:
-      return std::nullopt;
+  const DTypeInfo wanted = info_of(dtype);
+  for (const auto& [info, type] : kNativeTypes) {
+    if (info == wanted) return type;
   }
+  return std::nullopt;
 }
 
 inline std::optional<ncclRedOp_t> native_op(ReduceOp op) {

@@ -37,7 +37,7 @@ function(funcol_add_fuzzer name)
   target_include_directories(${program} PRIVATE .. ${PROJECT_SOURCE_DIR}/tools
                                                 ${PROJECT_SOURCE_DIR}/process_group)
   target_link_libraries(${program} PRIVATE ${fuzzer_LIBRARIES} ${FUNCOL_PUBLIC_LIBRARIES}
-                                           absl::str_format absl::strings)
+                                           absl::int128 absl::str_format absl::strings)
   add_dependencies(fuzzers ${program})
 endfunction()
 

@@ -1,4 +1,4 @@
-// The GPU's kernels give the bits that the host's do, and write nothing else.
+// The GPU's kernels give the same bits as the host's kernels, and write nothing else.
 #include "nccl/kernels.h"
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
 #include "gpu.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
@@ -23,8 +24,7 @@ using detail::View;
 using detail::nccl::Kernels;
 using Bytes = std::vector<std::byte>;
 
-constexpr DType kFloats[] = {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
-constexpr DType kIntegers[] = {DType::kUInt8, DType::kInt8, DType::kInt32, DType::kInt64};
+bool is_castable(DType dtype) { return is_floating_point(dtype) && !is_float8(dtype); }
 
 class KernelTest {
  public:
@@ -39,8 +39,8 @@ class KernelTest {
     return bytes;
   }
 
-  // A view of `counts`, innermost first, and the size of its memory. A disorderly one has its axes
-  // in any order there, with gaps, and some run backwards.
+  // A view of `counts`, innermost first, and the size of its memory. A disorderly view has its axes
+  // in any order in memory, with gaps, and some axes run backwards.
   std::pair<View, int64_t> lay_out(int64_t element, const std::vector<int64_t>& counts,
                                    bool disorderly) {
     std::vector<size_t> order(counts.size());
@@ -171,9 +171,11 @@ TEST_CASE_METHOD(KernelTest, "a copy repeats what has a stride of zero", "[kerne
 
 TEST_CASE_METHOD(KernelTest, "casts and shares between any two layouts", "[kernels]") {
   std::vector<std::pair<DType, DType>> pairs;
-  for (const DType dtype : kIntegers) pairs.emplace_back(dtype, dtype);
-  for (const DType from : kFloats) {
-    for (const DType to : kFloats) pairs.emplace_back(from, to);
+  for (const DType from : detail::kAllDTypes) {
+    if (!is_floating_point(from)) pairs.emplace_back(from, from);
+    for (const DType to : detail::kAllDTypes) {
+      if (is_castable(from) && is_castable(to)) pairs.emplace_back(from, to);
+    }
   }
   for (const auto& [from, to] : pairs) {
     for (int trial = 0; trial < 10; ++trial) {
@@ -201,7 +203,8 @@ TEST_CASE_METHOD(KernelTest, "casts of every 16-bit value, and of every tie", "[
     }
   }
   for (const DType half : {DType::kFloat16, DType::kBFloat16}) {
-    for (const DType other : kFloats) {
+    for (const DType other : detail::kAllDTypes) {
+      if (!is_castable(other)) continue;
       CAPTURE(half, other);
       CHECK(casts_as_host(halves, half, other));
     }
@@ -211,12 +214,8 @@ TEST_CASE_METHOD(KernelTest, "casts of every 16-bit value, and of every tie", "[
 }
 
 TEST_CASE_METHOD(KernelTest, "folds of every dtype and op", "[kernels]") {
-  std::vector<DType> dtypes = {DType::kBool};
-  dtypes.insert(dtypes.end(), std::begin(kIntegers), std::end(kIntegers));
-  dtypes.insert(dtypes.end(), std::begin(kFloats), std::end(kFloats));
-  for (const DType dtype : dtypes) {
-    for (int number = 0; number <= static_cast<int>(ReduceOp::kBitXor); ++number) {
-      const auto op = static_cast<ReduceOp>(number);
+  for (const DType dtype : detail::kAllDTypes) {
+    for (const ReduceOp op : detail::kAllReduceOps) {
       if (!check_reduction(dtype, op).ok()) continue;
       for (const int term_count : {1, 2, 3, 8, 13}) {
         const int64_t count = between(1, 5000);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 #include "support/catch.h"
@@ -58,10 +59,8 @@ TEST_CASE("a fold's bits depend on neither the instruction set nor the position"
   std::mt19937 random(ranks);
   // Random bits include NaNs, infinities and subnormals; the count is past a block, with a tail.
   constexpr int64_t kCount = 1037;
-  for (int type = 0; type <= static_cast<int>(DType::kFloat64); ++type) {
-    for (int operation = 0; operation <= static_cast<int>(ReduceOp::kBitXor); ++operation) {
-      const auto dtype = static_cast<DType>(type);
-      const auto op = static_cast<ReduceOp>(operation);
+  for (const DType dtype : kAllDTypes) {
+    for (const ReduceOp op : kAllReduceOps) {
       if (!check_reduction(dtype, op).ok()) continue;
       const int64_t size = element_size(dtype);
       std::vector<Bytes> inputs(ranks);
@@ -104,6 +103,21 @@ TEST_CASE("an average divides by more ranks than its dtype can count") {
   int8_t average = 1;
   fold(DType::kInt8, ReduceOp::kAvg, terms, reinterpret_cast<std::byte*>(&average), 1);
   CHECK(average == -1);
+}
+
+TEST_CASE("the average of 70000 extreme integers does not overflow") {
+  for (const DType dtype : kAllDTypes) {
+    if (!is_integer(dtype)) continue;
+    const int64_t size = element_size(dtype);
+    const uint64_t top_bit = uint64_t{1} << (8 * size - 1);
+    for (const uint64_t term : {top_bit - 1, top_bit, top_bit - 1 + top_bit}) {
+      const std::vector terms(70000, reinterpret_cast<const std::byte*>(&term));
+      uint64_t average = 0;
+      fold(dtype, ReduceOp::kAvg, terms, reinterpret_cast<std::byte*>(&average), size);
+      CAPTURE(dtype);
+      CHECK(average == term);
+    }
+  }
 }
 
 // A view of `counts` with random gaps and directions, and the place of each byte of its stream.

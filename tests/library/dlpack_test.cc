@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
 #include "support/array.h"
 #include "support/catch.h"
 #include "support/exports.h"
@@ -119,9 +120,7 @@ TEST_CASE("A refused DLPack import names the cause, and stays the caller's", "[h
 
 TEST_CASE("Every dtype goes through DLPack and back, 0-d and empty too", "[ranks1]") {
   on_ranks(1, [](const ProcessGroup&) {
-    for (const DType dtype : {DType::kBool, DType::kUInt8, DType::kInt8, DType::kInt32,
-                              DType::kInt64, DType::kFloat16, DType::kBFloat16, DType::kFloat32,
-                              DType::kFloat64, DType::kFloat8E4M3, DType::kFloat8E5M2}) {
+    for (const DType dtype : detail::kAllDTypes) {
       for (const Shape& shape : {Shape{}, Shape{2, 0}, Shape{1, 2, 1, 3, 2}}) {
         const Tensor x = ok(Tensor::zeros(shape, dtype, {.device = test_device()}));
         const Tensor view = ok(from_dlpack(ok(to_dlpack(x))));

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
 #include "base/status.h"
 #include "support/array.h"
 #include "support/catch.h"
@@ -171,17 +172,52 @@ void check_nan_wins(const ProcessGroup& world) {
   }
 }
 
-template <Element... Types>
-void check_plain_arithmetic_of(const ProcessGroup& world, const AllReduceOptions& options) {
-  (check_plain_arithmetic<Types>(world, options), ...);
+// Calls visit(T{}) for the C++ type of each dtype in the table.
+template <class Visit>
+void for_each_element_type(const Visit& visit) {
+  for (const DType dtype : detail::kAllDTypes) detail::visit_dtype(dtype, visit);
+}
+
+template <Element T>
+void check_integer_extremes(const ProcessGroup& world) {
+  constexpr T kMost = std::numeric_limits<T>::max();
+  constexpr T kLeast = std::numeric_limits<T>::min();
+  constexpr auto kTopBit = static_cast<T>(uint64_t{1} << (8 * sizeof(T) - 1));
+  constexpr auto kLowBits = static_cast<T>(~kTopBit);
+  constexpr bool kSigned = std::is_signed_v<T>;
+  expect_reduction<T>(world, kSum, {kMost, 1, 2}, kLeast + 2);
+  expect_reduction<T>(world, kProduct, {kMost, kMost, 3}, 3);
+  expect_reduction<T>(world, kAvg, {kMost, kMost, kMost - 1}, kMost - 1);
+  expect_reduction<T>(world, kAvg, {kLeast, kLeast, kLeast + 1}, kSigned ? kLeast + 1 : 0);
+  expect_reduction<T>(world, kMin, {kLowBits, kTopBit, 1}, kSigned ? kTopBit : 1);
+  expect_reduction<T>(world, kMax, {kLowBits, kTopBit, 1}, kSigned ? kLowBits : kTopBit);
+
+  const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 3}}));
+  const DTensor whole = ok(DTensor::from_local(filled(5, kTopBit), mesh, {Replicate()}));
+  const DTensor terms = ok(redistribute(whole, {Partial(kSum)}));
+  const T share = kTopBit / 3 + (world.rank() == 0 ? kTopBit % 3 : 0);
+  const SourceLocation here = SourceLocation::current();
+  expect_bits(terms.to_local(), filled(5, share), "redistribute", here);
+  expect_bits(ok(full_tensor(terms)), filled(5, kTopBit), "full_tensor", here);
 }
 
 TEST_CASE("Every op works on every numeric dtype", "[ranks3]") {
   const AllReduceOptions options = GENERATE(
       AllReduceOptions{}, AllReduceOptions{.reproducible = true}, AllReduceOptions{.native = true});
   on_ranks(3, [&](const ProcessGroup& world) {
-    check_plain_arithmetic_of<uint8_t, int8_t, int32_t, int64_t, Float16, BFloat16, float, double>(
-        world, options);
+    for_each_element_type([&]<class T>(T) {
+      if constexpr (!std::is_same_v<T, bool> && !is_float8(kDTypeOf<T>)) {
+        check_plain_arithmetic<T>(world, options);
+      }
+    });
+  });
+}
+
+TEST_CASE("Every integer dtype reduces and shares out its extreme values", "[ranks3]") {
+  on_ranks(3, [](const ProcessGroup& world) {
+    for_each_element_type([&]<class T>(T) {
+      if constexpr (detail::is_integer(kDTypeOf<T>)) check_integer_extremes<T>(world);
+    });
   });
 }
 
@@ -388,8 +424,7 @@ TEST_CASE("16-bit floats convert to the nearest value, ties to even", "[host]") 
 
 TEST_CASE("Dtypes and ops are parsed from their names, and a bad name lists the good ones",
           "[host]") {
-  for (int number = 0; number <= static_cast<int>(DType::kFloat8E5M2); ++number) {
-    const auto dtype = static_cast<DType>(number);
+  for (const DType dtype : detail::kAllDTypes) {
     CHECK(ok(parse_dtype(to_string(dtype))) == dtype);
   }
   for (const ReduceOp op : {kSum, kAvg, kProduct, kMin, kMax, kBitAnd, kBitOr, kBitXor}) {

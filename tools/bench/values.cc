@@ -4,8 +4,10 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <type_traits>
+
+#include "base/dtype_dispatch.h"
+#include "workload/float_format.h"
 
 namespace funcol::tools::bench {
 namespace {
@@ -33,25 +35,13 @@ uint64_t scramble(Place place, int round) {
   return bits;
 }
 
-// Calls `visit` with a value of the C++ type that a reducible dtype is stored as.
+// As visit_dtype, but with bytes for bool, since a wrong result may hold any bits, and for float8,
+// which has no arithmetic.
 template <class Visit>
 void with_element_type(DType dtype, Visit visit) {
-  switch (dtype) {
-    case DType::kInt32:
-      return visit(int32_t{});
-    case DType::kInt64:
-      return visit(int64_t{});
-    case DType::kFloat16:
-      return visit(Float16{});
-    case DType::kBFloat16:
-      return visit(BFloat16{});
-    case DType::kFloat32:
-      return visit(float{});
-    case DType::kFloat64:
-      return visit(double{});
-    default:
-      return visit(uint8_t{});
-  }
+  detail::visit_dtype(dtype, [&]<class T>(T) {
+    visit(std::conditional_t < std::is_same_v<T, bool> || is_float8(kDTypeOf<T>), uint8_t, T > {});
+  });
 }
 
 template <class T>
@@ -117,7 +107,7 @@ int fold(ReduceOp op, int left, int right) {
   }
 }
 
-// As a T, rounded once.
+// The expected element, rounded once to a T.
 template <class T>
 double expected_reduction(const Trial& trial, int64_t index, int round) {
   int total = identity_of(trial);
@@ -135,22 +125,11 @@ double expected_reduction(const Trial& trial, int64_t index, int round) {
 }
 
 double epsilon_of(DType dtype) {
-  switch (dtype) {
-    case DType::kFloat16:
-      return 0x1p-10;
-    case DType::kBFloat16:
-      return 0x1p-7;
-    case DType::kFloat32:
-      return std::numeric_limits<float>::epsilon();
-    case DType::kFloat64:
-      return std::numeric_limits<double>::epsilon();
-    default:
-      return 0;
-  }
+  return is_real(dtype) ? std::ldexp(1.0, -float_format(dtype).mantissa_bits) : 0;
 }
 
 // NCCL's average scales each term first. Terms then meet the roundings of 1/n, of the product and
-// of three sums; the expectation has one, and one more covers the products of their errors.
+// of three sums; the expected value is rounded once, and one more covers the errors' products.
 double relative_tolerance(const Trial& trial) {
   const bool rounds_terms = trial.native && trial.op == ReduceOp::kAvg &&
                             !std::has_single_bit(static_cast<unsigned>(trial.ranks));

@@ -130,20 +130,22 @@ const Field& Field::for_each_of(int ranks) const {
   return *this;
 }
 
-int64_t Field::integer_between(int64_t low, int64_t high) const {
+absl::int128 Field::integer_between(absl::int128 low, absl::int128 high) const {
   expect(value_->is_number(), "a whole number");
-  bool fits = !value_->is_number_unsigned() || std::in_range<int64_t>(value_->get<uint64_t>());
+  bool fits = true;
   if (value_->is_number_float()) {
     const double real = value_->get<double>();
     expect(real == std::trunc(real), "a whole number");
-    fits = std::abs(real) < 0x1p63;
-    // From there on, a double may not be the number that was written.
+    fits = real > -0x1p63 && real < (high > INT64_MAX ? 0x1p64 : 0x1p63);
+    // From 2^53 on, a double may not be the number that was written.
     expect(!fits || std::abs(real) < 0x1p53, "digits alone for so large a number");
   }
-  if (!fits || value_->get<int64_t>() < low || value_->get<int64_t>() > high) {
-    refuse(text(excerpt(*value_), " is outside the range ", low, " to ", high));
+  if (fits) {
+    const absl::int128 whole = value_->is_number_unsigned() ? absl::int128(value_->get<uint64_t>())
+                                                            : absl::int128(value_->get<int64_t>());
+    if (whole >= low && whole <= high) return whole;
   }
-  return value_->get<int64_t>();
+  refuse(text(excerpt(*value_), " is outside the range ", low, " to ", high));
 }
 
 double Field::number() const {

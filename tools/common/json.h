@@ -1,6 +1,7 @@
 // Reading and writing JSON. Only json.cc includes the whole of the library that does it.
 #pragma once
 
+#include <absl/numeric/int128.h>
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
@@ -82,7 +83,7 @@ class Field {
       : value_(std::move(value)), path_(std::move(path)) {}
 
   void expect(bool holds, const char* what) const;
-  int64_t integer_between(int64_t low, int64_t high) const;
+  absl::int128 integer_between(absl::int128 low, absl::int128 high) const;
   size_t place_among(absl::Span<const std::string_view> names) const;
 
   // Shares ownership of the whole document.

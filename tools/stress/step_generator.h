@@ -3,19 +3,14 @@
 #include <array>
 #include <optional>
 
+#include "base/dtype_dispatch.h"
 #include "stress/random.h"
 #include "workload/program/plan.h"
 
 namespace funcol::tools {
 
-inline constexpr std::array kAllDTypes = {DType::kBool,       DType::kUInt8,     DType::kInt8,
-                                          DType::kInt32,      DType::kInt64,     DType::kFloat16,
-                                          DType::kBFloat16,   DType::kFloat32,   DType::kFloat64,
-                                          DType::kFloat8E4M3, DType::kFloat8E5M2};
-
-inline constexpr std::array kAllOps = {ReduceOp::kSum,   ReduceOp::kAvg,   ReduceOp::kProduct,
-                                       ReduceOp::kMin,   ReduceOp::kMax,   ReduceOp::kBitAnd,
-                                       ReduceOp::kBitOr, ReduceOp::kBitXor};
+using detail::kAllDTypes;
+inline constexpr std::array kAllOps = detail::kAllReduceOps;
 
 // The fill whose floats give one sum or product in any order, where `op` makes one.
 Fill exact_fill(DType dtype, ReduceOp op);

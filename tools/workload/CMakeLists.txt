@@ -23,7 +23,7 @@ add_library(
   program/tensor_action.cc)
 funcol_set_build_options(funcol_programs)
 target_include_directories(funcol_programs PUBLIC .. ${PROJECT_SOURCE_DIR}/process_group)
-target_link_libraries(funcol_programs PUBLIC funcol_tool_devices absl::str_format absl::strings)
+target_link_libraries(funcol_programs PUBLIC funcol_tool_devices absl::int128 absl::str_format absl::strings)
 
 target_link_libraries(funcol_tools PUBLIC funcol_programs)
 target_sources(

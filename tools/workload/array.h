@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/numeric/int128.h>
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
@@ -10,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype_dispatch.h"
 #include "funcol/process_group/dtype.h"
 
 namespace funcol::tools {
@@ -31,11 +33,12 @@ inline uint64_t load_bits(const std::byte* element, int64_t size) {
   return bits;
 }
 
-// The value of an integer's low bits.
-constexpr int64_t integer_value(uint64_t bits, DType dtype) {
-  if (dtype == DType::kInt8) return static_cast<int8_t>(bits);
-  if (dtype == DType::kInt32) return static_cast<int32_t>(bits);
-  return dtype == DType::kInt64 ? static_cast<int64_t>(bits) : static_cast<uint8_t>(bits);
+// The value of an integer or a bool, from its bits widened with zeros. No 64-bit type holds both
+// the signed and the unsigned values.
+inline absl::int128 integer_value(uint64_t bits, DType dtype) {
+  if (detail::kind_of(dtype) != detail::DTypeKind::kSigned) return bits;
+  const int64_t unused_bits = 64 - 8 * element_size(dtype);
+  return static_cast<int64_t>(bits << unused_bits) >> unused_bits;
 }
 
 // Row-major elements in plain memory: what a case gives and expects, kept apart from Tensor.
@@ -56,15 +59,5 @@ struct Array {
 
   friend bool operator==(const Array&, const Array&) = default;
 };
-
-// Calls `body` with a zero of the unsigned type that is as wide as `dtype`, for fast loops.
-template <class Body>
-void with_word_of(DType dtype, Body body) {
-  const int64_t size = element_size(dtype);
-  if (size == 1) return body(uint8_t{});
-  if (size == 2) return body(uint16_t{});
-  if (size == 4) return body(uint32_t{});
-  return body(uint64_t{});
-}
 
 }  // namespace funcol::tools

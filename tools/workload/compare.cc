@@ -34,7 +34,7 @@ Shape position_of(int64_t index, const Shape& shape) {
 
 std::string element_text(uint64_t bits, DType dtype) {
   if (is_float8(dtype)) return absl::StrFormat("0x%02x", bits);
-  if (!is_real(dtype)) return std::to_string(integer_value(bits, dtype));
+  if (!is_real(dtype)) return detail::text(integer_value(bits, dtype));
   return absl::StrFormat("%.*g (0x%0*x)", dtype == DType::kFloat64 ? 17 : 9,
                          decode_float(bits, float_format(dtype)), 2 * element_size(dtype), bits);
 }

@@ -1,4 +1,4 @@
-// Checks of results. A wrong one is kDataLoss, which tells it from the library's own errors.
+// Checks of results. A wrong result is kDataLoss, to set it apart from the library's own errors.
 #pragma once
 
 #include <absl/status/status.h>
@@ -22,7 +22,7 @@ absl::Status wrong_result(const Parts&... parts) {
 // How floats may differ. By default every bit counts.
 struct Leniency {
   bool any_nan = false;
-  // Accepts |got - want| <= tolerance * max(1, |want|), if it is positive.
+  // Accepts |got - want| <= tolerance * max(1, |want|), if the tolerance is positive.
   double tolerance = 0;
 };
 
@@ -33,7 +33,7 @@ std::string element_text(uint64_t bits, DType dtype);
 absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want,
                               Leniency leniency = {});
 absl::Status compare_type(const Tensor& got, DType dtype, const Shape& shape);
-// Both of the above. A tensor on a GPU is read on its current stream.
+// Compares the type and then the elements. A tensor on a GPU is read on its current stream.
 absl::Status compare(const Tensor& got, const Array& want, Leniency leniency = {});
 absl::Status compare_device(const Tensor& got, Device device);
 

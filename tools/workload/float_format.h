@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 
 #include "funcol/process_group/dtype.h"
 
@@ -28,7 +29,9 @@ constexpr bool is_real(DType dtype) { return is_floating_point(dtype) && !is_flo
 constexpr FloatFormat float_format(DType dtype) {
   if (dtype == DType::kFloat16) return {5, 10};
   if (dtype == DType::kBFloat16) return {8, 7};
-  return dtype == DType::kFloat32 ? FloatFormat{8, 23} : FloatFormat{11, 52};
+  if (dtype == DType::kFloat32) return {8, 23};
+  if (dtype == DType::kFloat64) return {11, 52};
+  throw std::logic_error("float_format has no format for this dtype");
 }
 
 double decode_float(uint64_t bits, FloatFormat format);

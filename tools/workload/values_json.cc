@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <type_traits>
 
 #include "base/status.h"
 #include "workload/float_format.h"
@@ -39,25 +40,21 @@ uint64_t read_real(const Field& element, DType dtype) {
 }
 
 uint64_t read_element(const Field& element, DType dtype) {
-  switch (dtype) {
-    case DType::kBool:
-      return element.integer(0, 1);
-    case DType::kUInt8:
-      return element.integer<uint8_t>();
-    case DType::kInt8:
-      return element.integer(-128, 127);
-    case DType::kInt32:
-      return element.integer<int32_t>();
-    case DType::kInt64:
-      return element.integer<int64_t>();
-    default:
+  return detail::visit_dtype(dtype, [&]<class T>(T) -> uint64_t {
+    if constexpr (std::is_integral_v<T>) {
+      return element.integer<T>();  // NOLINT(bugprone-signed-char-misuse)
+    } else {
       return element.is_string() || is_float8(dtype) ? read_bit_pattern(element, dtype)
                                                      : read_real(element, dtype);
-  }
+    }
+  });
 }
 
 Json element_json(uint64_t bits, DType dtype) {
-  if (!is_floating_point(dtype)) return integer_value(bits, dtype);
+  if (!is_floating_point(dtype)) {
+    const absl::int128 value = integer_value(bits, dtype);
+    return value < 0 ? Json(static_cast<int64_t>(value)) : Json(bits);
+  }
   if (is_real(dtype)) {
     const double value = decode_float(bits, float_format(dtype));
     if (std::isfinite(value)) return value;

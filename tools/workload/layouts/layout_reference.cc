@@ -38,8 +38,8 @@ Array cast_to(const Array& term, DType dtype) {
 uint64_t summand(uint64_t bits, DType dtype, int places, bool first) {
   if (dtype == DType::kBool) return bits;
   if (is_real(dtype)) return round_to(decode_float(bits, float_format(dtype)) / places, dtype);
-  const int64_t value = integer_value(bits, dtype);
-  return value / places + (first ? value % places : 0);
+  const absl::int128 value = integer_value(bits, dtype);
+  return static_cast<uint64_t>(value / places + (first ? value % places : 0));
 }
 
 // One of `places` terms that reduce to `value`.

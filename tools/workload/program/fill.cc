@@ -7,17 +7,17 @@
 namespace funcol::tools {
 namespace {
 
-// Turns random bits into an element; the caller keeps the low ones.
+// Turns random bits into an element; the caller keeps as many low bits as the dtype has.
 class Rule {
  public:
   Rule(DType dtype, Fill fill)
       : fill_(fill),
         real_(is_real(dtype)),
-        format_(float_format(dtype)),
+        format_(real_ ? float_format(dtype) : FloatFormat{}),
         top_bit_(uint64_t{1} << (8 * element_size(dtype) - 1)) {
-    const uint64_t one = format_.one();
-    const uint64_t largest = format_.infinity() - 1;
     if (real_) {
+      const uint64_t one = format_.one();
+      const uint64_t largest = format_.infinity() - 1;
       edges_ = {0,
                 0,
                 0,
@@ -85,7 +85,7 @@ class Rule {
     return (random & top_bit_) | (format_.bias() - 1 + random % 3) << format_.mantissa_bits;
   }
 
-  // Of either sign, from 2^10 to below 2^16. In float16 these are whole, and sum exactly in
+  // Of either sign, from 2^10 to below 2^16. In float16 such values are whole, and sum exactly in
   // float32, while a sum that is kept in float16 rounds or overflows on the way.
   uint64_t large(uint64_t random) const {
     const uint64_t exponent = format_.bias() + 10 + (random >> format_.mantissa_bits) % 6;
@@ -118,7 +118,7 @@ Array filled(DType dtype, const Shape& shape, Fill fill, uint32_t seed) {
   Array array = Array::zeros(dtype, shape);
   const Rule rule(dtype, fill);
   const uint64_t mask = dtype == DType::kBool ? 1 : ~uint64_t{0};
-  with_word_of(dtype, [&]<class Word>(Word) {
+  detail::visit_word(dtype, [&]<class Word>(Word) {
     std::byte* out = array.bytes.data();
     for (int64_t index = 0, count = array.count(); index < count; ++index, out += sizeof(Word)) {
       const auto word = static_cast<Word>(rule(split_mix(seed, index)) & mask);

@@ -1,4 +1,4 @@
-// An input's values. Saved cases depend on these rules: add new ones, and never change one.
+// An input's values. Saved cases depend on the fill rules, so add rules but never change any.
 #pragma once
 
 #include <cstdint>
@@ -25,9 +25,9 @@ Array filled(DType dtype, const Shape& shape, Fill fill, uint32_t seed);
 // Whether an input's `corrupt` takes effect.
 enum class Damage { kIgnored, kApplied };
 
-// Of the input's stored shape.
+// The values in the input's stored shape.
 Array stored_values(const Input& input, Damage damage);
-// Of the input's shape.
+// The values in the input's full shape, repeated along an expanded dim.
 Array input_values(const Input& input, Damage damage);
 
 }  // namespace funcol::tools

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <concepts>
+#include <stdexcept>
+#include <type_traits>
 
 #include "workload/float_format.h"
 
@@ -24,13 +26,17 @@ Real combine(Real total, Real term, ReduceOp op) {
   }
 }
 
+template <class Integer>
+using Widest = std::conditional_t<std::is_signed_v<Integer>, int64_t, uint64_t>;
+
 // Wrapping at 64 bits leaves the low bits as wrapping at any narrower width would.
-int64_t combine(int64_t total, int64_t term, ReduceOp op) {
+template <std::integral Wide>
+Wide combine(Wide total, Wide term, ReduceOp op) {
   const auto left = static_cast<uint64_t>(total);
   const auto right = static_cast<uint64_t>(term);
   switch (op) {
     case ReduceOp::kProduct:
-      return static_cast<int64_t>(left * right);
+      return static_cast<Wide>(left * right);
     case ReduceOp::kMin:
       return std::min(total, term);
     case ReduceOp::kMax:
@@ -42,7 +48,7 @@ int64_t combine(int64_t total, int64_t term, ReduceOp op) {
     case ReduceOp::kBitXor:
       return total ^ term;
     default:
-      return static_cast<int64_t>(left + right);
+      return static_cast<Wide>(left + right);
   }
 }
 
@@ -70,11 +76,11 @@ Array fold_words(const std::vector<Array>& terms, ReduceOp op, Widen widen, Fini
 // nothing overflows.
 template <class Integer>
 Array mean_of_integers(const std::vector<Array>& terms) {
-  const int64_t count = std::ssize(terms);
+  const auto count = static_cast<Widest<Integer>>(terms.size());
   Array result = Array::zeros(terms[0].dtype, terms[0].shape);
   for (size_t offset = 0; offset < result.bytes.size(); offset += sizeof(Integer)) {
-    int64_t mean = 0;
-    int64_t rest = 0;
+    Widest<Integer> mean = 0;
+    Widest<Integer> rest = 0;
     for (const Array& term : terms) {
       Integer value;
       std::memcpy(&value, &term.bytes[offset], sizeof(Integer));
@@ -95,7 +101,8 @@ template <class Integer>
 Array fold_integers(const std::vector<Array>& terms, ReduceOp op) {
   if (op == ReduceOp::kAvg) return mean_of_integers<Integer>(terms);
   return fold_words<Integer>(
-      terms, op, [](Integer value) { return int64_t{value}; }, [](int64_t total) { return total; });
+      terms, op, [](Integer value) { return Widest<Integer>{value}; },
+      [](auto total) { return total; });
 }
 
 // `divisor` is the number of terms for avg, and otherwise 1.
@@ -136,27 +143,21 @@ bool order_matters(DType dtype, ReduceOp op) {
 
 Array fold(const std::vector<Array>& terms, ReduceOp op) {
   const int64_t divisor = op == ReduceOp::kAvg ? std::ssize(terms) : 1;
-  switch (terms[0].dtype) {
-    case DType::kBool:
-      // On 0 and 1, the other ops are already the logical ones.
+  return detail::visit_dtype(terms[0].dtype, [&]<class T>(T) -> Array {
+    if constexpr (std::is_same_v<T, bool>) {
+      // On 0 and 1, the other ops are already logical ops.
       return fold_integers<uint8_t>(terms, op == ReduceOp::kSum ? ReduceOp::kBitOr : op);
-    case DType::kInt8:
-      return fold_integers<int8_t>(terms, op);
-    case DType::kInt32:
-      return fold_integers<int32_t>(terms, op);
-    case DType::kInt64:
-      return fold_integers<int64_t>(terms, op);
-    case DType::kFloat16:
-      return fold_halves<DType::kFloat16>(terms, op, divisor);
-    case DType::kBFloat16:
-      return fold_halves<DType::kBFloat16>(terms, op, divisor);
-    case DType::kFloat32:
-      return fold_reals<float>(terms, op, divisor);
-    case DType::kFloat64:
-      return fold_reals<double>(terms, op, divisor);
-    default:
-      return fold_integers<uint8_t>(terms, op);
-  }
+    } else if constexpr (std::is_integral_v<T>) {
+      return fold_integers<T>(terms, op);
+    } else if constexpr (std::is_floating_point_v<T>) {
+      return fold_reals<T>(terms, op, divisor);
+    } else if constexpr (is_real(kDTypeOf<T>)) {
+      static_assert(sizeof(T) == 2);
+      return fold_halves<kDTypeOf<T>>(terms, op, divisor);
+    } else {
+      throw std::logic_error("fold was given a dtype that can_fold refuses");
+    }
+  });
 }
 
 }  // namespace funcol::tools

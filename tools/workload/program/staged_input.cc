@@ -82,7 +82,7 @@ Array block_with_values(const Input& input) {
   const Arrangement arrangement = arrange(input);
   Array block = Array::zeros(input.dtype, arrangement.block);
   scribble(absl::MakeSpan(block.bytes));
-  with_word_of(input.dtype, [&]<class Word>(Word) {
+  detail::visit_word(input.dtype, [&]<class Word>(Word) {
     Shape position(input.shape.size());
     int64_t place = arrangement.offset;
     for (size_t from = 0; from < values.bytes.size(); from += sizeof(Word)) {

@@ -1,5 +1,5 @@
-// Tensors to and from libtorch. Unlike funcol/torch.h, this leaves out autograd's headers. Any
-// thread may call these, and they throw Error for a tensor that the other side cannot hold.
+// Tensors to and from libtorch. Unlike funcol/torch.h, this file leaves out autograd's headers. Any
+// thread may call its functions, which throw Error for a tensor that the other side cannot hold.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -44,19 +44,22 @@ inline Stream current_stream(c10::Device device) {
 
 namespace detail {
 
+// Torch knows C++'s own types. Any other element type needs a line here, or fails to compile.
+template <class T>
+inline constexpr c10::ScalarType kScalarTypeOf = c10::CppTypeToScalarType<T>::value;
+template <>
+inline constexpr c10::ScalarType kScalarTypeOf<Float16> = c10::kHalf;
+template <>
+inline constexpr c10::ScalarType kScalarTypeOf<BFloat16> = c10::kBFloat16;
+template <>
+inline constexpr c10::ScalarType kScalarTypeOf<Float8E4M3> = c10::kFloat8_e4m3fn;
+template <>
+inline constexpr c10::ScalarType kScalarTypeOf<Float8E5M2> = c10::kFloat8_e5m2;
+
+#define FUNCOL_ROW(enumerator, Type, kind, name) {DType::enumerator, kScalarTypeOf<Type>},
 inline constexpr std::pair<DType, c10::ScalarType> kScalarTypes[] = {
-    {DType::kBool, c10::kBool},
-    {DType::kUInt8, c10::kByte},
-    {DType::kInt8, c10::kChar},
-    {DType::kInt32, c10::kInt},
-    {DType::kInt64, c10::kLong},
-    {DType::kFloat16, c10::kHalf},
-    {DType::kBFloat16, c10::kBFloat16},
-    {DType::kFloat32, c10::kFloat},
-    {DType::kFloat64, c10::kDouble},
-    {DType::kFloat8E4M3, c10::kFloat8_e4m3fn},
-    {DType::kFloat8E5M2, c10::kFloat8_e5m2},
-};
+    FUNCOL_DTYPE_TABLE(FUNCOL_ROW)};
+#undef FUNCOL_ROW
 
 template <class T>
 T value_or_throw(absl::StatusOr<T> outcome) {
@@ -103,7 +106,7 @@ inline absl::StatusOr<Tensor> borrow(const at::Tensor& given) {
   }
   const absl::StatusOr<DType> dtype = dtype_of(given);
   if (!dtype.ok()) return dtype.status();
-  // The memory of these two kinds does not hold their values.
+  // The memory of a lazily negated tensor or of a zero tensor does not hold its values.
   const at::Tensor plain = given.is_neg() || given._is_zerotensor() ? given.clone() : given;
   absl::StatusOr<Tensor> tensor = Tensor::from_blob(
       plain.const_data_ptr(), Dims(plain.sizes().data(), plain.sizes().size()), *dtype,
