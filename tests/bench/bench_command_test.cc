@@ -77,7 +77,7 @@ TEST_CASE("bad usage of bench exits 2 and names the cause") {
       {{"-i", "0"}, "-i must"},
       {{"-b", "1", "-i", "1"}, "over 10000 sizes"},
       {{"-n", "1024", "-b", "1T", "-e", "1T"}, "do not fit"},
-      {{"-d", "uint32"}, "uint32"},
+      {{"-d", "uint24"}, "uint24"},
       {{"-o", "mulsum"}, "mulsum"},
       {{"-o", "band"}, "float32"},
       {{"broadcast", "-r", "2"}, "from 0 to 1"},

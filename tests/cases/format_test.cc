@@ -31,7 +31,7 @@ TEST_CASE("a broken line is refused with its cause") {
       {R"("mesh_dim":"dp")", R"("mesh_dim":"tp")", R"(no dim "tp")"},
       {R"("reduce_op":"sum")", R"("reduce_op":"add")", "args.reduce_op: "},
       {R"("reduce_op":"sum")", R"("reduce_op":"sum","root":0)", R"(unknown key "root")"},
-      {"int64", "int16", "dtype: "},
+      {"int64", "int24", "dtype: "},
       {"int64", "int32", "inputs[0][0].data[0]: 9007199254740993 is outside the range"},
       {"[2,7]", "[2]", "inputs[1][0].data: has 1 values, but shape [2] holds 2"},
       {"[2,7]", "[2,7.5]", "expected a whole number, found 7.5"},
@@ -74,6 +74,8 @@ TEST_CASE("elements are read exactly") {
   CHECK(element_bits(DType::kInt64, "-9223372036854775808") == 0x8000000000000000);
   CHECK(element_bits(DType::kInt32, "3.0") == 3);
   CHECK(element_bits(DType::kInt8, "-128") == 0x80);
+  CHECK(element_bits(DType::kInt16, "-32768") == 0x8000);
+  CHECK(element_bits(DType::kUInt32, "4294967295") == 0xffffffff);
   CHECK(element_bits(DType::kFloat32, "0.1") == 0x3dcccccd);
   CHECK(element_bits(DType::kFloat32, "-0") == 0x80000000);
   CHECK(element_bits(DType::kFloat16, "65504") == 0x7bff);
@@ -86,6 +88,9 @@ TEST_CASE("an element that its dtype cannot hold is an error") {
       {DType::kUInt8, "-1"},
       {DType::kUInt8, "256"},
       {DType::kInt8, "128"},
+      {DType::kInt16, "32768"},
+      {DType::kUInt16, "65536"},
+      {DType::kUInt32, "-1"},
       {DType::kInt64, "9223372036854775808"},
       {DType::kInt64, "-9223372036854775809"},
       {DType::kInt64, "9007199254740993.0"},

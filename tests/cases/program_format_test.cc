@@ -30,16 +30,30 @@ TEST_CASE("the fill rules never change") {
       {"edges", 0xec974953a6f0d59d},   {"zeros", 0x6f9c8c73f4ea6c00},
       {"addends", 0x43fc184f846be389}, {"factors", 0x428ec464f2e709a0},
       {"large", 0xfe2c82ee80ec55f5}};
+  uint64_t int16_digest = 0;
   for (const auto& pinned : digests) {
     const auto fill = Field::parse(Json(pinned.first).text()).choice<Fill>(kFillNames);
-    uint64_t digest = 0;
-    for (const DType dtype : kAllDTypes) {
-      const Array array = filled(dtype, {300}, fill, 4'000'000'007);
+    const auto values = [&](DType dtype) { return filled(dtype, {300}, fill, 4'000'000'007); };
+    const auto add_to = [&](uint64_t& digest, DType dtype) {
+      const Array array = values(dtype);
       for (int index = 0; index < 300; ++index) digest = digest * 1'000'003 + array.bits(index);
+    };
+    uint64_t digest = 0;
+    for (int number = 0; number <= static_cast<int>(DType::kFloat8E5M2); ++number) {
+      add_to(digest, static_cast<DType>(number));
     }
+    add_to(int16_digest, DType::kInt16);
     INFO(pinned.first);
     CHECK(digest == pinned.second);
+    // The digests cover an integer of each size, and the sign makes no difference.
+    for (const DType dtype : kAllDTypes) {
+      for (const DType other : {DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64}) {
+        if (!detail::is_integer(dtype) || element_size(dtype) != element_size(other)) continue;
+        CHECK(values(dtype).bytes == values(other).bytes);
+      }
+    }
   }
+  CHECK(int16_digest == 0xc0e5deb5d7e00380);
 }
 
 TEST_CASE("a program reads back as it was written") {

@@ -97,6 +97,9 @@ TEST_CASE("integers wrap, and their average is the exact mean, toward zero") {
   CHECK(folded(kInt64, kSum, "[[9223372036854775807],[1]]") == "[-9223372036854775808]");
   CHECK(folded(kUInt8, kMax, "[[200],[100]]") == "[200]");
   CHECK(folded(kInt8, kMin, "[[100],[-100]]") == "[-100]");
+  CHECK(folded(kInt16, kSum, "[[32767],[1]]") == "[-32768]");
+  CHECK(folded(kUInt16, kProduct, "[[65535],[65535]]") == "[1]");
+  CHECK(folded(kUInt32, kMin, "[[2147483648],[1]]") == "[1]");
   CHECK(folded(kInt32, kBitAnd, "[[12],[10]]") == "[8]");
   CHECK(folded(kInt32, kBitOr, "[[12],[10]]") == "[14]");
   CHECK(folded(kInt32, kBitXor, "[[12],[10]]") == "[6]");

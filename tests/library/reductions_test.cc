@@ -330,6 +330,15 @@ TEST_CASE("Native takes NCCL's arithmetic on a GPU, unless reproducible is set",
   });
 }
 
+TEST_CASE("NCCL has no 16-bit integers, so native leaves their average exact", "[ranks2]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    expect_everywhere<uint16_t>(world, kAvg, {65535, 65533}, 65534, /*native=*/true);
+    expect_reduction<int16_t>(world, kAvg, {-32768, -32766}, -32767, {.native = true});
+    expect_reduction<uint32_t>(world, kAvg, {UINT32_MAX, 5}, on_gpus() ? 2 : 0x80000002,
+                               {.native = true});
+  });
+}
+
 TEST_CASE("Ranks that differ in native disagree", "[ranks2]") {
   on_failing_ranks(2, [](const ProcessGroup& world) {
     const Tensor x = filled(4, 1.0F);
@@ -419,6 +428,16 @@ TEST_CASE("16-bit floats convert to the nearest value, ties to even", "[host]") 
   for (const uint32_t nan_bits : {0x7fffffffU, 0x7f800001U}) {
     CHECK(std::isnan(static_cast<float>(BFloat16::from(std::bit_cast<float>(nan_bits)))));
     CHECK(std::isnan(static_cast<float>(Float16::from(std::bit_cast<float>(nan_bits)))));
+  }
+}
+
+TEST_CASE("The numbers of the dtypes, which users store, stay as they are", "[host]") {
+  const std::vector<std::string_view> names = {
+      "bool",    "uint8",   "int8",        "int32",       "int64", "float16", "bfloat16",
+      "float32", "float64", "float8_e4m3", "float8_e5m2", "int16", "uint16",  "uint32"};
+  CHECK(names.size() == detail::kAllDTypes.size());
+  for (size_t number = 0; number < names.size(); ++number) {
+    CHECK(to_string(static_cast<DType>(number)) == names[number]);
   }
 }
 

@@ -232,10 +232,10 @@ TEST_CASE("Calls follow torch's current stream, forward and backward", "[.cuda]"
 
 TEST_CASE("A tensor that one rank cannot convert is an error on all ranks") {
   on_failing_ranks(2, [](const ProcessGroup& world) {
-    const at::Tensor x = counting({4}).to(world.rank() == 0 ? at::kShort : at::kInt);
+    const at::Tensor x = counting({4}).to(world.rank() == 0 ? at::kComplexFloat : at::kInt);
     const absl::Status status = thrown_by([&] { ft::all_reduce(x, ReduceOp::kSum, world); });
     expect_error(status, world.rank() == 0 ? kRefused : kDisagreed,
-                 {world.rank() == 0 ? "Short" : "autograd_test.cc"});
+                 {world.rank() == 0 ? "ComplexFloat" : "autograd_test.cc"});
   });
 }
 

@@ -88,7 +88,8 @@ TEST_CASE("from_torch refuses a tensor whose gradient it would cut, and no other
 TEST_CASE("What cannot be converted throws, with the cause") {
   const auto refusal = [](const at::Tensor& x) { return thrown_by([&] { from_torch(x); }); };
   CHECK(contains(message_of(refusal({})), "undefined"));
-  expect_error(refusal(counting({2}).to(at::kShort)), kRefused, {"no dtype", "Short"});
+  expect_error(refusal(counting({2}).to(at::kComplexFloat)), kRefused,
+               {"no dtype", "ComplexFloat"});
   expect_error(refusal(counting({2}).to_sparse()), kRefused, {"sparse"});
   expect_error(refusal(at::empty({2}, at::kMeta)), kRefused, {"on meta"});
   expect_error(thrown_by([] { to_torch(meta({2})); }), kRefused, {"meta tensor"});

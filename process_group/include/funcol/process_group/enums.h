@@ -18,6 +18,9 @@ enum class DType : uint8_t {
   kFloat64 = 8,
   kFloat8E4M3 = 9,
   kFloat8E5M2 = 10,
+  kInt16 = 11,
+  kUInt16 = 12,
+  kUInt32 = 13,
 };
 
 // The numbers are fixed, so they may be stored. check_reduction says which ops a dtype has.
@@ -62,6 +65,9 @@ struct Float8E5M2 {
   ROW(kBool,       bool,       kBool,       "bool")         \
   ROW(kUInt8,      uint8_t,    kUnsigned,   "uint8")        \
   ROW(kInt8,       int8_t,     kSigned,     "int8")         \
+  ROW(kUInt16,     uint16_t,   kUnsigned,   "uint16")       \
+  ROW(kInt16,      int16_t,    kSigned,     "int16")        \
+  ROW(kUInt32,     uint32_t,   kUnsigned,   "uint32")       \
   ROW(kInt32,      int32_t,    kSigned,     "int32")        \
   ROW(kInt64,      int64_t,    kSigned,     "int64")        \
   ROW(kFloat16,    Float16,    kFloat,      "float16")      \
