@@ -76,6 +76,8 @@ TEST_CASE("elements are read exactly") {
   CHECK(element_bits(DType::kInt8, "-128") == 0x80);
   CHECK(element_bits(DType::kInt16, "-32768") == 0x8000);
   CHECK(element_bits(DType::kUInt32, "4294967295") == 0xffffffff);
+  CHECK(element_bits(DType::kUInt64, "18446744073709551615") == 0xffffffffffffffff);
+  CHECK(element_bits(DType::kUInt64, "9223372036854775809") == 0x8000000000000001);
   CHECK(element_bits(DType::kFloat32, "0.1") == 0x3dcccccd);
   CHECK(element_bits(DType::kFloat32, "-0") == 0x80000000);
   CHECK(element_bits(DType::kFloat16, "65504") == 0x7bff);
@@ -94,6 +96,9 @@ TEST_CASE("an element that its dtype cannot hold is an error") {
       {DType::kInt64, "9223372036854775808"},
       {DType::kInt64, "-9223372036854775809"},
       {DType::kInt64, "9007199254740993.0"},
+      {DType::kUInt64, "-1"},
+      {DType::kUInt64, "18446744073709551616"},
+      {DType::kUInt64, "1e19"},
       {DType::kFloat16, "65520"},
       {DType::kFloat16, "1e-9"},
       {DType::kFloat32, "1e39"},

@@ -100,6 +100,9 @@ TEST_CASE("integers wrap, and their average is the exact mean, toward zero") {
   CHECK(folded(kInt16, kSum, "[[32767],[1]]") == "[-32768]");
   CHECK(folded(kUInt16, kProduct, "[[65535],[65535]]") == "[1]");
   CHECK(folded(kUInt32, kMin, "[[2147483648],[1]]") == "[1]");
+  CHECK(folded(kUInt64, kMax, "[[9223372036854775809],[1]]") == "[9223372036854775809]");
+  CHECK(folded(kUInt64, kAvg, "[[18446744073709551615],[18446744073709551614]]") ==
+        "[18446744073709551614]");
   CHECK(folded(kInt32, kBitAnd, "[[12],[10]]") == "[8]");
   CHECK(folded(kInt32, kBitOr, "[[12],[10]]") == "[14]");
   CHECK(folded(kInt32, kBitXor, "[[12],[10]]") == "[6]");

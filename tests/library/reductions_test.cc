@@ -241,6 +241,7 @@ TEST_CASE("An integer avg is the exact mean, toward zero", "[ranks3]") {
     constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
     expect_everywhere<uint8_t>(world, kAvg, {255, 255, 254}, 254);
     expect_everywhere<int64_t>(world, kAvg, {kLeast, kLeast, kLeast + 1}, kLeast + 1);
+    expect_everywhere<uint64_t>(world, kAvg, {UINT64_MAX, UINT64_MAX, 0}, UINT64_MAX / 3 * 2);
     expect_reduction<int8_t>(world, kAvg, {-128, -128, -127}, -127);
     expect_reduction<int32_t>(world, kAvg, {kMost32, kMost32, kMost32}, kMost32);
     expect_reduction<int64_t>(world, kAvg, {kMost, kMost, kMost - 1}, kMost - 1);
@@ -433,8 +434,8 @@ TEST_CASE("16-bit floats convert to the nearest value, ties to even", "[host]") 
 
 TEST_CASE("The numbers of the dtypes, which users store, stay as they are", "[host]") {
   const std::vector<std::string_view> names = {
-      "bool",    "uint8",   "int8",        "int32",       "int64", "float16", "bfloat16",
-      "float32", "float64", "float8_e4m3", "float8_e5m2", "int16", "uint16",  "uint32"};
+      "bool",    "uint8",       "int8",        "int32", "int64",  "float16", "bfloat16", "float32",
+      "float64", "float8_e4m3", "float8_e5m2", "int16", "uint16", "uint32",  "uint64"};
   CHECK(names.size() == detail::kAllDTypes.size());
   for (size_t number = 0; number < names.size(); ++number) {
     CHECK(to_string(static_cast<DType>(number)) == names[number]);

@@ -196,6 +196,7 @@ TEST_CASE("A tensor prints its dtype, shape and first elements", "[host]") {
   CHECK(to_string(ok(matrix().select(1, 1))) == "int32[3] {1, 5, 9}");
   CHECK(to_string(tensor_of<int8_t>({65, -1})) == "int8[2] {65, -1}");
   CHECK(to_string(tensor_of<int16_t>({-32768})) == "int16[1] {-32768}");
+  CHECK(to_string(tensor_of<uint64_t>({UINT64_MAX})) == "uint64[1] {18446744073709551615}");
   CHECK(to_string(owned(pattern({100000}, 0))).size() < 500);
   CHECK(contains(to_string(ok(Tensor::meta({5}, DType::kBool))), "bool[5]"));
 }

@@ -21,6 +21,7 @@ enum class DType : uint8_t {
   kInt16 = 11,
   kUInt16 = 12,
   kUInt32 = 13,
+  kUInt64 = 14,
 };
 
 // The numbers are fixed, so they may be stored. check_reduction says which ops a dtype has.
@@ -69,6 +70,7 @@ struct Float8E5M2 {
   ROW(kInt16,      int16_t,    kSigned,     "int16")        \
   ROW(kUInt32,     uint32_t,   kUnsigned,   "uint32")       \
   ROW(kInt32,      int32_t,    kSigned,     "int32")        \
+  ROW(kUInt64,     uint64_t,   kUnsigned,   "uint64")       \
   ROW(kInt64,      int64_t,    kSigned,     "int64")        \
   ROW(kFloat16,    Float16,    kFloat,      "float16")      \
   ROW(kBFloat16,   BFloat16,   kBFloat,     "bfloat16")     \
