@@ -1,9 +1,12 @@
 find_package(Catch2 REQUIRED)
 
-add_library(funcol_test_support STATIC support/catch_main.cc support/platform.cc
+add_library(funcol_test_support STATIC support/catch_main.cc support/clock.cc support/platform.cc
                                        support/subprocess.cc support/temporary_directory.cc)
 funcol_set_build_options(funcol_test_support)
-set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_options(funcol_test_support PRIVATE -O0)
+# Catch2's own code is slow to compile, and is not under test.
+set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                                             COMPILE_OPTIONS "-fno-sanitize=all;-g0")
 target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_test_support PUBLIC funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
                                                  Catch2::Catch2)
@@ -48,7 +51,25 @@ function(funcol_add_test name)
     add_dependencies(concurrent_tests ${name})
   endif()
 endfunction()
-target_compile_options(funcol_test_support PRIVATE -O0)
+
+# The ctest test `name`: the hidden cases of `program` with the tag [.TAG]. Those need something of
+# the machine, and call skip() without it.
+function(funcol_add_skippable_test name program tag)
+  add_test(NAME ${name} COMMAND ${program} --warn NoAssertions [${tag}])
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
+                                          FAIL_REGULAR_EXPRESSION ${no_match})
+endfunction()
+
+# For tests that fail if a rank is slow. Of the 4 tests that `tools/dev` runs at once on two cores,
+# only one then runs beside such a test.
+function(funcol_test_judges_times)
+  set_tests_properties(${ARGN} PROPERTIES PROCESSORS 3)
+endfunction()
+
+# Leaves tests to `tools/dev release-check`. Only for a slow variant of a test that CI runs.
+function(funcol_test_at_release_only)
+  set_property(TEST ${ARGN} APPEND PROPERTY LABELS release)
+endfunction()
 
 if(FUNCOL_HAS_NCCL)
   add_subdirectory(simulator)

@@ -3,17 +3,30 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <ctime>
 
 #include "base/status.h"
 
 namespace funcol::detail {
+namespace {
+
+// Relaxed: it only grows, and guards no other data.
+std::atomic<int64_t> nanoseconds_advanced = 0;
+
+}  // namespace
 
 absl::Duration monotonic_now() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
+  // Abseil carries whole seconds out of tv_nsec.
+  now.tv_nsec += nanoseconds_advanced.load(std::memory_order_relaxed);
   return absl::DurationFromTimespec(now);
+}
+
+void advance_clock(absl::Duration step) {
+  nanoseconds_advanced.fetch_add(absl::ToInt64Nanoseconds(step), std::memory_order_relaxed);
 }
 
 absl::Duration Deadline::remaining() const {

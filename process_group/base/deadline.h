@@ -5,8 +5,12 @@
 
 namespace funcol::detail {
 
-// Time since some fixed moment, on a clock that nobody can set.
+// Time since some fixed moment, on a clock that never goes back. All failure timers read this
+// clock.
 absl::Duration monotonic_now();
+
+// For tests: moves this process's clock forward, for good. Wakes no thread that sleeps.
+void advance_clock(absl::Duration step);
 
 class Deadline {
  public:

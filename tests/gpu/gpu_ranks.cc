@@ -1,7 +1,6 @@
 #include "gpu_ranks.h"
 
 #include <absl/strings/str_join.h>
-#include <absl/time/clock.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -14,6 +13,7 @@
 #include "base/status.h"
 #include "calls.h"
 #include "support/catch.h"
+#include "support/clock.h"
 #include "support/simulation.h"
 
 namespace funcol::test {
@@ -67,7 +67,7 @@ std::string play_as_threads(Body body, const GpuRanksOptions& options) {
 
 }  // namespace
 
-void give_background_threads_time() { absl::SleepFor(absl::Milliseconds(250)); }
+void give_background_threads_time() { let_threads_run_for(absl::Milliseconds(250)); }
 
 void GpuRank::meet(SourceLocation where) const { ok(side_channel.barrier(), where); }
 

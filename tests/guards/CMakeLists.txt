@@ -2,6 +2,9 @@ funcol_add_test(
   guards_test USES_COMMAND
   SOURCES adversity_test.cc guarded_job.cc refusal_test.cc
   LIBRARIES funcol_test_ranks)
+funcol_test_judges_times(guards_test)
+funcol_add_skippable_test(guards_root guards_test root)
+funcol_add_skippable_test(guards_ipv6 guards_test ipv6)
 
 # The support library has Catch2's main, so this takes only the sources that it needs.
 add_executable(guarded_rank census.cc guarded_rank.cc scarcity.cc ../support/array.cc

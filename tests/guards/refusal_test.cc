@@ -17,6 +17,7 @@
 #include "store/wire.h"
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/platform.h"
 
 namespace funcol::test {
 namespace {
@@ -268,12 +269,12 @@ TEST_CASE("A rank 0 whose socket is out of reach is said to have gone or to be e
 
 constexpr uid_t kOtherUser = 65534;
 
+void skip_unless_root() {
+  if (geteuid() != 0) skip("only root can become another user");
+}
+
 // Runs the checks in `body` in a child of another user, which only root can make.
 void check_as_other_user(absl::FunctionRef<void()> body) {
-  if (geteuid() != 0) {
-    WARN("Skipped the checks as another user: only root can become one");
-    return;
-  }
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
@@ -291,7 +292,8 @@ void check_as_other_user(absl::FunctionRef<void()> body) {
   CHECK(status == 0);
 }
 
-TEST_CASE("The local socket and its clients refuse another user, even with the secret") {
+TEST_CASE("The local socket and its clients refuse another user, even with the secret", "[.root]") {
+  skip_unless_root();
   TappedJob job;
   check_as_other_user([&] {
     EXPECT(answer_to(connect_locally(job.socket_name()), hello_with(job.words[2]), 1).empty());
@@ -314,13 +316,9 @@ TEST_CASE("A connection that has been closed has no owner") {
   CHECK_FALSE(owners.of_connection(ends.own, ends.peer).has_value());
 }
 
-TEST_CASE("The store and its clients refuse another user") {
-  const std::string host = GENERATE("127.0.0.1", "127.0.0.2", "::1");
+void check_store_refuses_another_user(const std::string& host) {
+  skip_unless_root();
   const absl::StatusOr<TcpStoreServer> server = TcpStoreServer::listen({.host = host});
-  if (host == "::1" && absl::IsUnavailable(server.status())) {
-    SUCCEED("this machine has no IPv6 loopback");
-    return;
-  }
   REQUIRE_OK(server.status());
   const auto address = ok(detail::resolve(host, server->port())).front();
   check_as_other_user([&] {
@@ -337,6 +335,15 @@ TEST_CASE("The store and its clients refuse another user") {
     EXPECT(answer_to(send_requests(), "", 0).empty());
   });
   CHECK(ok(ok(connect_tcp_store(host, server->port(), {.timeout = kPatience}))->add("n", 1)) == 1);
+}
+
+TEST_CASE("The store and its clients refuse another user", "[.root]") {
+  check_store_refuses_another_user(GENERATE("127.0.0.1", "127.0.0.2"));
+}
+
+TEST_CASE("The store and its clients refuse another user over IPv6", "[.ipv6]") {
+  skip_without_ipv6_loopback();
+  check_store_refuses_another_user("::1");
 }
 
 }  // namespace

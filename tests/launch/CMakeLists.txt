@@ -4,11 +4,8 @@ funcol_add_test(
           starting_test.cc
   LIBRARIES funcol_tools)
 
-# Each needs something of the machine, and skips without it.
-foreach(part open_mpi hydra prterun torchrun names)
-  add_test(NAME launch_${part} COMMAND launch_test [${part}])
-  set_tests_properties(launch_${part} PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "Skipped: "
-                                                 FAIL_REGULAR_EXPRESSION ${no_match})
+foreach(tag open_mpi hydra prterun torchrun names ipv6)
+  funcol_add_skippable_test(launch_${tag} launch_test ${tag})
 endforeach()
 
 add_executable(job_member job_member.cc)

@@ -4,12 +4,12 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <iostream>
 #include <string>
 #include <vector>
 
 #include "funcol/process_group/store.h"
 #include "support/catch.h"
+#include "support/platform.h"
 #include "support/subprocess.h"
 
 namespace funcol::test {
@@ -37,9 +37,6 @@ inline Strings sorted_lines(const std::string& text) {
 }
 
 inline std::string unused_port() { return std::to_string(TcpStoreServer::listen().value().port()); }
-
-// For a test that ctest runs by itself, and that then returns.
-inline void skip(const std::string& reason) { std::cout << "Skipped: " << reason << '\n'; }
 
 template <class Condition>
 bool eventually(Condition holds) {

@@ -30,12 +30,7 @@ void require_failure(const ProcessResult& result, const std::string& words, int 
   REQUIRE_FALSE(contains(result.err, "sesame"));
 }
 
-TEST_CASE("nodes of different sizes make one world") {
-  const std::string host = GENERATE("127.0.0.1", "localhost", "[::1]");
-  if (host == "[::1]" && !TcpStoreServer::listen({.host = host}).ok()) {
-    SUCCEED("this machine has no IPv6 loopback");
-    return;
-  }
+void check_nodes_of_different_sizes(const std::string& host) {
   const Nodes nodes{3, detail::text(host, ':', unused_port())};
   const std::string script = detail::text(
       R"(echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $(cat) $(')", JOB_MEMBER, "' 1)");
@@ -50,6 +45,15 @@ TEST_CASE("nodes of different sizes make one world") {
   CHECK(sorted_lines(last.wait().out) ==
         Strings{"[2] 2/4 0/2 100;101;102;103;", "[3] 3/4 1/2 100;101;102;103;"});
   CHECK((first.wait().exit_status == 0 && middle.exit_status == 0 && last.wait().exit_status == 0));
+}
+
+TEST_CASE("nodes of different sizes make one world") {
+  check_nodes_of_different_sizes(GENERATE("127.0.0.1", "localhost"));
+}
+
+TEST_CASE("nodes of different sizes make one world over IPv6", "[.ipv6]") {
+  skip_without_ipv6_loopback();
+  check_nodes_of_different_sizes("[::1]");
 }
 
 TEST_CASE("node 0 keeps its store while another node runs") {
@@ -194,7 +198,7 @@ TEST_CASE("nodes connect however each resolves the master's name", "[.names]") {
                    "unshare -mn sh -c 'ip link set lo up && ip address add fd00::1 dev lo && mount "
                    "--bind /dev/null /etc/hosts && mount --bind /dev/null /etc/gai.conf'"});
   if (probe.exit_status != 0)
-    return skip(detail::text("no namespaces with IPv6 can be made: ", probe.err));
+    skip(detail::text("no namespaces with IPv6 can be made: ", probe.err));
   const std::string both = "10.0.0.1 first\nfd00::1 first\n";
   using Case = std::array<std::string, 3>;
   const auto [own_entry, family, listeners] =

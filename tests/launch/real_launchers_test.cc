@@ -39,7 +39,7 @@ void require_jobs_run(Strings launcher, const std::string& first = "",
 
 TEST_CASE("jobs run under Open MPI's mpirun", "[.open_mpi]") {
   const std::optional<std::string> mpirun = find_in_path("mpirun", "Open MPI");
-  if (!mpirun) return skip("PATH has no mpirun of Open MPI");
+  if (!mpirun) skip("PATH has no mpirun of Open MPI");
   require_jobs_run(
       {*mpirun, "--oversubscribe", "-n", "3"}, "",
       {.environment = {{"OMPI_ALLOW_RUN_AS_ROOT", "1"}, {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"}}});
@@ -47,7 +47,7 @@ TEST_CASE("jobs run under Open MPI's mpirun", "[.open_mpi]") {
 
 TEST_CASE("jobs run under MPICH's mpiexec", "[.hydra]") {
   const std::optional<std::string> mpiexec = find_in_path("mpiexec.hydra");
-  if (!mpiexec) return skip("PATH has no mpiexec.hydra of MPICH or Intel MPI");
+  if (!mpiexec) skip("PATH has no mpiexec.hydra of MPICH or Intel MPI");
   // Rank 1's wrapper hides the channel to Hydra's proxy.
   require_jobs_run({*mpiexec, "-n", "3"}, "[ $PMI_RANK = 1 ] && unset PMI_FD; ");
   require_jobs_run({*mpiexec, "-pmi-port", "-n", "3"});
@@ -57,7 +57,7 @@ TEST_CASE("jobs run under MPICH's mpiexec", "[.hydra]") {
 
 TEST_CASE("jobs run under prterun, alone and inside a job of one process", "[.prterun]") {
   const std::optional<std::string> prterun = find_in_path("prterun");
-  if (!prterun) return skip("PATH has no prterun");
+  if (!prterun) skip("PATH has no prterun");
   Strings launcher = {*prterun, "--allow-run-as-root", "--map-by", ":OVERSUBSCRIBE", "-n", "3"};
   require_jobs_run(launcher);
   require_jobs_run(
@@ -69,7 +69,7 @@ TEST_CASE("jobs run under prterun, alone and inside a job of one process", "[.pr
 
 TEST_CASE("jobs run under torchrun, after it has restarted its workers", "[.torchrun]") {
   const std::optional<std::string> torchrun = find_in_path("torchrun");
-  if (!torchrun) return skip("PATH has no torchrun");
+  if (!torchrun) skip("PATH has no torchrun");
   // In the first attempt, rank 2 fails while the others wait for it in init().
   require_jobs_run(
       {*torchrun, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1",

@@ -23,6 +23,8 @@ funcol_add_test(
           wrapper_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
+# The longest test under the sanitizers, so ctest starts it first.
+set_tests_properties(library_test PROPERTIES COST 100)
 
 if(FUNCOL_HAS_GLOO)
   # Further arguments go to Catch2.
@@ -59,6 +61,8 @@ if(FUNCOL_HAS_NCCL)
     add_nccl_run(library_sim_${devices})
     funcol_use_simulator(library_sim_${devices} ENVIRONMENT FUNCOL_SIM_DEVICES=${devices})
   endforeach()
+  # With 4 devices, the suite also runs its worlds of 2 and 3 ranks.
+  funcol_test_at_release_only(library_sim_2 library_sim_3)
   add_nccl_run(library_sim_5 "[ranks5]")
   funcol_use_simulator(library_sim_5 ENVIRONMENT FUNCOL_SIM_DEVICES=5)
   if(FUNCOL_HAS_GLOO)
@@ -86,9 +90,9 @@ if(FUNCOL_BUILD_TOOLS)
     target_compile_definitions(library_process_test PRIVATE WITH_GLOO)
   endif()
 
-  add_test(NAME library_cgroup COMMAND library_process_test --warn NoAssertions [cgroup])
-  set_tests_properties(library_cgroup PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION ${no_match}
-                                                 SKIP_RETURN_CODE 77)
+  funcol_add_skippable_test(library_cgroup library_process_test cgroup)
+  # Its survivors allocate what the kernel is still taking back from a killed rank.
+  set_tests_properties(library_cgroup PROPERTIES RUN_SERIAL ON)
 
   # Built as a user would: the program with AddressSanitizer, and the library without.
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT FUNCOL_SANITIZE)

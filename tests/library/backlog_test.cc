@@ -94,7 +94,7 @@ TEST_CASE("Passes over a backlog take a bounded share of the time, however long 
 template <class Finish>
 void with_long_backlog(Finish finish) {
   // A call between hosts or on a GPU costs more.
-  const int count = test_backend() == "shm" ? 32'000 : 8'000;
+  const int count = at_scale(test_backend() == "shm" ? 32'000 : 8'000);
   std::atomic<bool> called = false;
   on_ranks(2, [&](const ProcessGroup& world) {
     const ProcessGroup other = *ok(world.subgroup({0, 1}));

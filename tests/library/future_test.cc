@@ -280,7 +280,7 @@ TEST_CASE("A pending chain over two groups may be longer than any stack is deep"
     const Future<void> first = barrier(world);
     Future<void> chain = first;
     const Future<void> failed = broadcast(meta({1}), 9, twin).then([](const Tensor&) {});
-    for (int link = 0; link < 200000 && world.rank() == 0; ++link) {
+    for (int link = 0; link < at_scale(200000) && world.rank() == 0; ++link) {
       chain = when_all({chain, link % 2 == 0 ? failed : first});
     }
     release_peer();

@@ -17,6 +17,7 @@
 #include "rank_processes.h"
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/platform.h"
 
 namespace funcol::test {
 namespace {
@@ -165,10 +166,7 @@ TEST_CASE("In a cgroup of 1 GiB a hoarder is refused, and the others go on", "[.
   }
   if (as_rank(hoard_or_go_on)) return;
   const std::string folder = make_memory_cgroup(1 << 30);
-  if (folder.empty()) {
-    std::cout << "Skipped: this process may not make a memory cgroup." << std::endl;
-    std::_Exit(77);
-  }
+  if (folder.empty()) skip("this process may not make a memory cgroup");
   const absl::Cleanup remove = [&] { rmdir(folder.c_str()); };
   setenv(kFolder, folder.c_str(), 1);
   const auto ranks = start_ranks_by_hand(4);

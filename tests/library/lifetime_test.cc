@@ -37,7 +37,7 @@ TEST_CASE("A continuation may hold the last handle of a group whose next call wa
 }
 
 TEST_CASE("A chain of continuations may be longer than any stack is deep", "[host]") {
-  constexpr int kLinks = 200000;
+  constexpr int kLinks = at_scale(200000);
   with_peer_held([](const ProcessGroup& world, auto release_peer) {
     const int links = world.rank() == 0 ? kLinks : 0;
     Future<int> count = barrier(world).then([] { return 0; });

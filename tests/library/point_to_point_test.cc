@@ -1,4 +1,3 @@
-#include <absl/time/clock.h>
 
 #include <atomic>
 #include <optional>
@@ -6,6 +5,7 @@
 
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/clock.h"
 #include "support/ranks.h"
 
 namespace funcol::test {
@@ -138,7 +138,7 @@ TEST_CASE("A refused send that no recv ever meets does not time out", "[ranks2]"
   on_ranks(2, [](const ProcessGroup& world) {
     const ProcessGroup hasty = *ok(world.subgroup({0, 1}, {.timeout = absl::Milliseconds(100)}));
     expect_error(send(meta({4}), 1 - world.rank(), hasty), kRefused);
-    absl::SleepFor(5 * hasty.timeout());
+    let_threads_run_for(5 * hasty.timeout());
     ok(barrier(hasty, {.timeout = world.timeout()}));
   });
 }

@@ -9,12 +9,16 @@
 
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/clock.h"
 #include "support/ranks.h"
 
 namespace funcol::test {
 namespace {
 
 using enum absl::StatusCode;
+
+// Past the 5 s after which a rank first searches for a cycle that cannot end.
+constexpr absl::Duration kPastDeadlockSearch = absl::Milliseconds(6500);
 
 DeviceMesh square_of(const ProcessGroup& world, absl::Duration timeout = absl::Seconds(30)) {
   return ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}, {.timeout = timeout}));
@@ -147,6 +151,7 @@ TEST_CASE("A cycle across groups is reported as one, with each call's place", "[
 }
 
 TEST_CASE("A cycle that cannot end is reported long before the timeout", "[host]") {
+  const std::jthread clock = fast_forward_in_background(kPastDeadlockSearch);
   check_cycle(absl::Hours(1));
 }
 
@@ -163,7 +168,7 @@ TEST_CASE("A cycle that a second thread will break is left alone", "[host]") {
     const std::jthread helper([&] {
       static_cast<void>(barrier(other).wait());
       has_called = true;
-      absl::SleepFor(absl::Milliseconds(6500));
+      fast_forward(kPastDeadlockSearch);
       static_cast<void>(barrier(other));
     });
     wait_until([&] { return has_called.load(); });
@@ -282,6 +287,8 @@ TEST_CASE("A call that no thread is blocked in does not hide a cycle", "[ranks3]
   const int way = GENERATE(0, 1, 2);
   // The second is reported by the search for cycles that cannot end.
   const absl::Duration timeout = way == 2 ? absl::Hours(1) : absl::Seconds(1);
+  const std::jthread clock =
+      way == 2 ? fast_forward_in_background(kPastDeadlockSearch) : std::jthread();
   Gathering told(2);
   on_failing_ranks(3, [&](const ProcessGroup& world) {
     const auto first = ok(world.subgroup({0, 1}, {.timeout = timeout}));

@@ -26,5 +26,6 @@ foreach(name IN LISTS scripts)
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -DSETTINGS=${CMAKE_CURRENT_BINARY_DIR}/settings.cmake
                                 -DSCRATCH_DIR=${CMAKE_CURRENT_BINARY_DIR}/${name} -P
                                 ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cmake)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_REGULAR_EXPRESSION "^Skipped:")
+  # The cost makes ctest start these long tests early.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 COST 60 SKIP_REGULAR_EXPRESSION "^Skipped:")
 endforeach()

@@ -7,6 +7,7 @@
 #include <future>
 #include <optional>
 
+#include "support/platform.h"
 #include "wire.h"
 
 namespace funcol::test {
@@ -31,19 +32,23 @@ class ReservedPort {
   detail::SocketAddress address_ = value_of(detail::resolve("127.0.0.1", 0)).front();
 };
 
-TEST_CASE("a store is reached by name, by IPv4, and by IPv6 with or without brackets") {
-  using Hosts = std::pair<std::string_view, std::string_view>;
-  const auto [served, asked] =
-      GENERATE(Hosts{"localhost", "127.0.0.1"}, Hosts{"127.0.0.1", "localhost"},
-               Hosts{"::1", "[::1]"}, Hosts{"[::1]", "::1"});
+void check_store_is_reached(std::string_view served, std::string_view asked) {
+  CAPTURE(served, asked);
   const absl::StatusOr<TcpStoreServer> server = TcpStoreServer::listen({.host = served});
-  if (served.find(':') != std::string_view::npos && absl::IsUnavailable(server.status())) {
-    SUCCEED("this machine has no IPv6 loopback");
-    return;
-  }
   REQUIRE_OK(server.status());
   const auto store = value_of(connect_tcp_store(asked, server->port(), {.timeout = kPatience}));
   CHECK(value_of(store->add("n", 2)) == 2);
+}
+
+TEST_CASE("a store is reached by name and by IPv4") {
+  check_store_is_reached("localhost", "127.0.0.1");
+  check_store_is_reached("127.0.0.1", "localhost");
+}
+
+TEST_CASE("a store is reached by IPv6, with or without brackets", "[.ipv6]") {
+  skip_without_ipv6_loopback();
+  check_store_is_reached("::1", "[::1]");
+  check_store_is_reached("[::1]", "::1");
 }
 
 TEST_CASE("a server listens on no address but its own") {

@@ -108,8 +108,12 @@ TEST_CASE("silent connections are few and short-lived, and idle clients are left
   CHECK(silent[135].receive(1).empty());
   CHECK_FALSE(time_limit.passed());
   silent.back().send(validate().substr(0, 3));
-  CHECK(silent.back().receive(1).empty());
   CHECK(value_of(idle->add("n", 1)) == 2);
+  detail::advance_clock(absl::Seconds(5));
+  // The request wakes the server, which then reads the clock.
+  CHECK(value_of(idle->add("n", 1)) == 3);
+  CHECK(silent.back().receive(1).empty());
+  CHECK(value_of(idle->add("n", 1)) == 4);
 }
 
 TEST_CASE("a client that floods the server with requests does not starve another") {

@@ -6,20 +6,21 @@
 #endif
 
 #include <iostream>
+#include <string>
 #include <vector>
 
 #include "support/platform.h"
 
 int main(int argc, char** argv) {
-  constexpr int kSkipped = 77;
   const auto arguments = funcol::test::select_tests({argv, argv + argc});
   if (!arguments.ok()) {
-    const bool skipped = absl::IsNotFound(arguments.status());
-    std::cout << (skipped ? "Skipped: " : "Failed: ") << arguments.status().message() << '\n';
-    return skipped ? kSkipped : 1;
+    const std::string reason(arguments.status().message());
+    if (absl::IsNotFound(arguments.status())) funcol::test::skip(reason);
+    std::cout << "Failed: " << reason << '\n';
+    return 1;
   }
   std::vector<const char*> words;
   for (const std::string& argument : *arguments) words.push_back(argument.c_str());
-  // Catch2's own status counts the failures, which might come to kSkipped.
+  // Catch2's own status counts the failures, which might come to the status for a skip.
   return Catch::Session().run(static_cast<int>(words.size()), words.data()) == 0 ? 0 : 1;
 }

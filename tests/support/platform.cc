@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "base/status.h"
+#include "funcol/process_group/store.h"
 #ifdef FUNCOL_TEST_HAS_NCCL
 #include "nccl/cuda_api.h"
 #endif
@@ -61,6 +62,17 @@ bool has_room_for(int ranks) { return !on_gpus() || ranks <= count_gpus().value_
 
 Device test_device() { return device_of_thread; }
 void set_test_device(Device device) { device_of_thread = device; }
+
+void skip(std::string_view reason) {
+  constexpr int kSkipped = 77;
+  std::cout << "Skipped: " << reason << std::endl;
+  std::_Exit(kSkipped);
+}
+
+void skip_without_ipv6_loopback() {
+  const absl::Status status = TcpStoreServer::listen({.host = "::1"}).status();
+  if (absl::IsUnavailable(status)) skip("this machine has no IPv6 loopback");
+}
 
 absl::StatusOr<std::vector<std::string>> select_tests(std::vector<std::string> arguments) {
   if (!on_gpus()) return arguments;

@@ -21,12 +21,28 @@ inline bool on_gpus() { return test_backend() == "nccl"; }
 // What the backend and FUNCOL_RANKS_PER_HOST make of a world of threads.
 int ranks_per_host();
 
+// The length for a test of scale. ThreadSanitizer makes such a test ten times slower and finds the
+// same races in a shorter one; every other build runs the full length.
+constexpr int at_scale(int length) {
+#if defined(__SANITIZE_THREAD__)
+  return length / 8;
+#else
+  return length;
+#endif
+}
+
 // Whether there is a device for each rank.
 bool has_room_for(int ranks);
 
 // Where this thread's tensors belong: its rank's device, or else the host.
 Device test_device();
 void set_test_device(Device device);
+
+// Ends the program with the status that ctest shows as skipped. For a test case that needs
+// something of the machine, and that funcol_add_skippable_test therefore runs apart from the
+// others.
+[[noreturn]] void skip(std::string_view reason);
+void skip_without_ipv6_loopback();
 
 // Catch2's `arguments`, with filters that leave out what cannot run here. kNotFound means that the
 // whole run is to be skipped.
