@@ -56,6 +56,14 @@ if(FUNCOL_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
+# What `cmake --install` needs, without the tests.
+add_custom_target(funcol_installed)
+foreach(target funcol funcol_matmul funcol_command)
+  if(TARGET ${target})
+    add_dependencies(funcol_installed ${target})
+  endif()
+endforeach()
+
 if(FUNCOL_INSTALL)
   include(cmake/Install.cmake)
 endif()

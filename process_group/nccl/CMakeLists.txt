@@ -34,9 +34,12 @@ target_link_libraries(funcol_nccl_layer PRIVATE funcol_cuda_headers)
 
 set(targets)
 foreach(architecture IN LISTS FUNCOL_CUDA_ARCHITECTURES)
-  list(APPEND targets -gencode arch=compute_${architecture},code=sm_${architecture})
+  if(NOT architecture MATCHES "-virtual$")
+    list(APPEND targets -gencode arch=compute_${architecture},code=sm_${architecture})
+  endif()
 endforeach()
 list(GET FUNCOL_CUDA_ARCHITECTURES -1 newest)
+string(REPLACE -virtual "" newest ${newest})
 list(APPEND targets -gencode arch=compute_${newest},code=compute_${newest})
 
 # No fused multiply-add and no flushing of subnormals, so that a fold gives the host's bits.
@@ -44,7 +47,7 @@ set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
 add_custom_command(
   OUTPUT ${image} kernel_image.cc
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O3 --expt-relaxed-constexpr -fmad=false
-          -ftz=false ${targets} -I${CMAKE_CURRENT_SOURCE_DIR}/.. -I${CMAKE_CURRENT_SOURCE_DIR}/../include
+          -ftz=false --threads 0 ${targets} -I${CMAKE_CURRENT_SOURCE_DIR}/.. -I${CMAKE_CURRENT_SOURCE_DIR}/../include
           -MD -MF ${image}.d -Xfatbin=-compress-all -fatbin
           ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${image}
   COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name funcol_kernel_image ${image} >
