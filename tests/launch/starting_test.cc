@@ -157,8 +157,11 @@ TEST_CASE("launch can be repeated, and leaves the caller's signals and children 
                        .environment = {{"STATUS", std::to_string(status)}}});
     REQUIRE_OK(result.status());
     CHECK(result->ok == (status == 0));
-    CHECK(result->failed_rank == (status == 0 ? -1 : 1));
-    CHECK(result->exit_status == status);
+    CHECK(result->failures.size() == (status == 0 ? 0U : 1U));
+    for (const tools::RankExit& failure : result->failures) {
+      CHECK(failure.rank == 1);
+      CHECK(failure.exit_status == status);
+    }
   }
   CHECK(open_descriptor_count() == descriptors);
   CHECK(std::signal(SIGTERM, previous) == own_handler);

@@ -1,6 +1,7 @@
 target_sources(
   funcol_tools
   PRIVATE descendants.cc
+          job_control.cc
           launcher.cc
           node_watch.cc
           nodes.cc

@@ -10,29 +10,32 @@
 #include <optional>
 
 #include "base/deadline.h"
+#include "launch/supervisor.h"
 
 namespace funcol::tools {
 
-// The first starts the ranks. Each later one has a signal to pass on, or news of another node.
+// From the launcher. The first Order starts the ranks, and each later Order has a signal to pass on
+// or news of another node.
 struct Order {
   int store_port = 0;
   uint64_t job_id = 0;
   int first_rank = 0;
   int world_size = 0;
   int signal = 0;
-  // If so, everything in the launcher's process group has had the signal already.
+  // A signal from the terminal has already reached everything in the launcher's process group.
   bool from_terminal = false;
   bool other_node_failed = false;
 };
 
+// From the supervisor.
 struct Report {
   enum class Kind {
     // `error_number` says why `rank` did not start: for want of a process, or of the program.
     kCannotSpawn,
     kCannotExecute,
-    // `rank` ended badly, with `wait_status`, before the supervisor began to end the job.
+    // A rank ended badly, as `exit` says, before the supervisor began to end the job.
     kRankFailed,
-    // The last report is one of these two.
+    // The last report is kAllEnded or kSomeWouldNotEnd.
     kAllEnded,
     kSomeWouldNotEnd,
   };
@@ -40,7 +43,7 @@ struct Report {
   Kind kind = Kind::kAllEnded;
   int rank = -1;
   int error_number = 0;
-  int wait_status = 0;
+  RankExit exit = {};
 };
 
 // Safe in a signal handler. A peer that has gone shows at the next receive.
@@ -60,7 +63,7 @@ std::optional<Message> receive_message(int channel) {
   while (detail::wait_for_descriptor(channel, POLLIN, never).ok()) {
     const ssize_t size = recv(channel, &message, sizeof message, 0);
     if (size == sizeof message) return message;
-    // A peer that left messages unread shows as a reset, once, ahead of those that it sent.
+    // A peer that left messages unread shows as a reset, once, ahead of its own messages.
     if (size >= 0 || (errno != EINTR && errno != ECONNRESET)) break;
   }
   return std::nullopt;

@@ -2,9 +2,9 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/escaping.h>
+#include <absl/types/span.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,6 +23,7 @@
 #include "common/command.h"
 #include "launch/channel.h"
 #include "launch/descendants.h"
+#include "launch/job_control.h"
 #include "launch/node_watch.h"
 #include "launch/nodes.h"
 #include "launch/output_relay.h"
@@ -55,7 +56,7 @@ absl::Status check_options(const LaunchOptions& options) {
   return check_node_options(options);
 }
 
-// Otherwise a pipe or socket would take a closed one's number, and be written to as output.
+// Otherwise a pipe or socket would take a closed stream's number, and be written to as output.
 void open_closed_standard_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
@@ -70,7 +71,7 @@ absl::Status open_pipe(FileDescriptor& read_end, FileDescriptor& write_end) {
   return absl::OkStatus();
 }
 
-// The descriptors that one of the launcher and the supervisor keeps.
+// The launcher's or the supervisor's ends of what connects the two.
 struct Side {
   FileDescriptor channel;
   std::vector<OutputPipes> pipes;
@@ -97,43 +98,14 @@ absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimi
                                        Side& launcher) {
   Side supervisor;
   FUNCOL_RETURN_IF_ERROR(connect_sides(options, launcher, supervisor));
-  InheritedState inherited{.signal_mask = {}, .open_files = open_files};
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &inherited.signal_mask);
-  const pid_t pid = fork();
-  const int error = errno;
-  if (pid == 0) {
+  return Supervisor::start([&](Supervisor& self) {
     launcher = {};
-    supervise(options, inherited, std::move(supervisor.channel), std::move(supervisor.pipes));
-  }
-  pthread_sigmask(SIG_SETMASK, &inherited.signal_mask, nullptr);
-  if (pid < 0) return system_error("cannot start the job's supervisor", error);
-  return pid;
+    control_job(self, options, open_files, std::move(supervisor.channel),
+                std::move(supervisor.pipes));
+  });
 }
 
-std::string describe(const RankFailure& failure) {
-  if (failure.signal == 0) {
-    return text("rank ", failure.rank, " exited with status ", failure.exit_status);
-  }
-  return text("rank ", failure.rank, " was killed by signal ", failure.signal, " (",
-              strsignal(failure.signal), ")");
-}
-
-void record_failure(const Report& report, NodeWatch& nodes, LaunchResult& result) {
-  const bool killed = WIFSIGNALED(report.wait_status);
-  const RankFailure failure{.rank = report.rank,
-                            .exit_status = killed ? 0 : WEXITSTATUS(report.wait_status),
-                            .signal = killed ? WTERMSIG(report.wait_status) : 0};
-  nodes.report_failure(describe(failure));
-  if (result.failed_rank >= 0) {
-    result.later_failures.push_back(failure);
-    return;
-  }
-  result.failed_rank = failure.rank;
-  result.exit_status = failure.exit_status;
-  result.signal = failure.signal;
-}
+std::string describe(const RankExit& exit) { return text("rank ", exit.rank, " ", exit.manner()); }
 
 absl::Status error_in(const Report& report, const LaunchOptions& options) {
   switch (report.kind) {
@@ -159,7 +131,10 @@ absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRel
     const std::optional<Report> report = receive_message<Report>(channel);
     if (!report) return absl::UnavailableError("the job's supervisor died, and the ranks with it");
     status.Update(error_in(*report, options));
-    if (report->kind == Report::Kind::kRankFailed) record_failure(*report, nodes, result);
+    if (report->kind == Report::Kind::kRankFailed) {
+      nodes.report_failure(describe(report->exit));
+      result.failures.push_back(report->exit);
+    }
     if (report->kind == Report::Kind::kAllEnded || report->kind == Report::Kind::kSomeWouldNotEnd) {
       return status;
     }
@@ -201,7 +176,7 @@ absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
   }
   relay.finish();
   result.other_nodes_failure = nodes.finish(signals);
-  result.ok = status.ok() && result.failed_rank < 0 && result.other_nodes_failure.empty();
+  result.ok = status.ok() && result.failures.empty() && result.other_nodes_failure.empty();
   if (!result.ok) relay.end_error_line();
   if (result.ok) status = relay.status();
   FUNCOL_RETURN_IF_ERROR(status);
@@ -230,8 +205,7 @@ absl::StatusOr<LaunchResult> launch(const LaunchOptions& options) {
   Side side;
   FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, start_supervisor(options, open_files, side));
   absl::StatusOr<LaunchResult> result = run_job(options, std::move(side));
-  while (waitpid(supervisor, nullptr, 0) < 0 && errno == EINTR) {
-  }
+  wait_for_child(supervisor);
   return result;
 }
 
@@ -256,13 +230,11 @@ std::string describe_failure(const LaunchResult& result) {
   if (result.stop_signal != 0) {
     return text("stopped by signal ", result.stop_signal, " (", strsignal(result.stop_signal), ")");
   }
-  std::vector<RankFailure> later = result.later_failures;
-  const RankFailure first = {result.failed_rank, result.exit_status, result.signal};
+  absl::Span<const RankExit> later = result.failures;
   std::string description = result.other_nodes_failure;
-  if (description.empty()) {
-    description = describe(first);
-  } else if (first.rank >= 0) {
-    later.insert(later.begin(), first);
+  if (description.empty() && !later.empty()) {
+    description = describe(later.front());
+    later.remove_prefix(1);
   }
   for (size_t index = 0; index < std::min(later.size(), kLaterFailuresShown); ++index) {
     description += (index == 0 ? "; then " : ", ") + describe(later[index]);

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "launch/supervisor.h"
+
 namespace funcol::tools {
 
 inline constexpr int kMaxLaunchedRanks = 1024;
@@ -14,7 +16,7 @@ inline constexpr int kMaxLaunchedRanks = 1024;
 enum class RankOutput {
   // Passed on a line at a time, so that ranks never share a line.
   kLines,
-  // The same, with "[rank] " before each line.
+  // As kLines, with "[rank] " before each line.
   kLabelledLines,
   // Ranks inherit standard output and error, and so can see a terminal.
   kInherit,
@@ -28,14 +30,14 @@ struct LaunchOptions {
   // Set in every rank, on top of this process's environment.
   std::vector<std::pair<std::string, std::string>> environment = {};
   RankOutput output = RankOutput::kLines;
-  // Where node 0 serves the store; an IPv6 address has no brackets. With one node, port 0 takes a
-  // free one. The store's secret is FUNCOL_JOB_SECRET.
+  // Where node 0 serves the store; an IPv6 address has no brackets. With one node, port 0 picks a
+  // free port. The store's secret is FUNCOL_JOB_SECRET.
   std::string host = "127.0.0.1";
   int port = 0;
-  // Each node has a launcher of its own, and this one is `node`.
+  // Each node has a launcher of its own. `node` is this launcher's.
   int nodes = 1;
   int node = 0;
-  // How long it waits for the others to start.
+  // How long a launcher waits for the other nodes' launchers to start.
   absl::Duration join_timeout = absl::Minutes(10);
   // After a rank fails, how long the rest have to report their own errors; and then again from
   // SIGTERM to SIGKILL.
@@ -44,25 +46,14 @@ struct LaunchOptions {
   absl::Duration stop_grace = absl::Seconds(10);
 };
 
-struct RankFailure {
-  int rank = -1;
-  int exit_status = 0;
-  // The signal that killed the rank, or 0 if it exited.
-  int signal = 0;
-};
-
 struct LaunchResult {
   // Whether every rank here exited with status 0, and no other node is known to have failed.
   bool ok = false;
-  // The first rank to fail, or -1, with its exit status or else the signal that killed it.
-  int failed_rank = -1;
-  int exit_status = 0;
-  int signal = 0;
-  // Ranks that failed after it, in order, without the launcher having ended them.
-  std::vector<RankFailure> later_failures = {};
-  // SIGINT, SIGTERM, SIGHUP or SIGQUIT if one told the launcher to stop, and otherwise 0.
+  // The ranks that failed without the launcher having ended them, in order.
+  std::vector<RankExit> failures = {};
+  // The signal that told the launcher to stop (SIGINT, SIGTERM, SIGHUP or SIGQUIT), or 0.
   int stop_signal = 0;
-  // The job's first failure, if that was on another node.
+  // The job's first failure, if it happened on another node.
   std::string other_nodes_failure = {};
 };
 
@@ -70,15 +61,16 @@ struct LaunchResult {
 // descendants have ended. A rank that fails is a result, and a job that cannot start is an error: a
 // kInvalidArgument if the options or the program are at fault.
 //
-// It handles this process's signals meanwhile and restores them after, so calls must not overlap.
-// The signal that stopped the job cannot kill the caller for a second more, so that it can report.
+// This process's signal handlers are replaced until the return, so calls must not overlap.
+// The signal that stopped the job cannot kill the caller for a second more, to leave time to
+// report.
 absl::StatusOr<LaunchResult> launch(const LaunchOptions& options);
 
 // For a result that is not ok, such as "rank 1 exited with status 7".
 std::string describe_failure(const LaunchResult& result);
 
-// For a command that ends with its job: prints what went wrong, if anything, and gives the exit
-// status. That is 128 plus the signal for a job that was stopped, and SIGINT is raised again.
+// For a command that ends with its job: prints what went wrong, if anything, and returns the exit
+// status, which is 128 plus the signal for a job that was stopped. SIGINT is raised again.
 int exit_status_for(const absl::StatusOr<LaunchResult>& result);
 
 // The path of the running program.

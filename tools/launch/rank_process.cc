@@ -1,7 +1,6 @@
 #include "launch/rank_process.h"
 
 #include <fcntl.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -18,7 +17,7 @@ namespace {
 
 using detail::FileDescriptor;
 
-// They describe an outer job, and would send a rank to that job's store.
+// torchrun's variables describe an outer job, and would send a rank to that job's store.
 void drop_torchrun_variables() {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -59,8 +58,7 @@ bool empty_standard_input() {
 bool prepare_process(const RankSetup& setup, int rank, const OutputPipes& output) {
   return set_environment(setup, rank) && (rank == 0 || empty_standard_input()) &&
          redirect(output.out, STDOUT_FILENO) && redirect(output.err, STDERR_FILENO) &&
-         setrlimit(RLIMIT_NOFILE, &setup.inherited.open_files) == 0 &&
-         sigprocmask(SIG_SETMASK, &setup.inherited.signal_mask, nullptr) == 0;
+         setrlimit(RLIMIT_NOFILE, &setup.open_files) == 0;
 }
 
 // Returns only on failure.
@@ -80,8 +78,8 @@ Report become_rank(const RankSetup& setup, int rank, const OutputPipes& output) 
 
 }  // namespace
 
-std::variant<pid_t, Report> start_rank(const RankSetup& setup, int rank,
-                                       const OutputPipes& output) {
+std::optional<Report> start_program(Supervisor& supervisor, const RankSetup& setup, int rank,
+                                    const OutputPipes& output) {
   const auto cannot_spawn = [rank] {
     return Report{.kind = Report::Kind::kCannotSpawn, .rank = rank, .error_number = errno};
   };
@@ -91,17 +89,13 @@ std::variant<pid_t, Report> start_rank(const RankSetup& setup, int rank,
   const FileDescriptor parent_end(ends[0]);
   FileDescriptor child_end(ends[1]);
 
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) return cannot_spawn();
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() == parent) send_message(child_end.get(), become_rank(setup, rank, output));
+  const bool started = supervisor.start_rank(rank, [&] {
+    send_message(child_end.get(), become_rank(setup, rank, output));
     _exit(EXIT_FAILURE);
-  }
+  });
+  if (!started) return cannot_spawn();
   child_end = {};
-  if (const auto failure = receive_message<Report>(parent_end.get())) return *failure;
-  return child;
+  return receive_message<Report>(parent_end.get());
 }
 
 }  // namespace funcol::tools

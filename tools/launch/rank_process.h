@@ -1,14 +1,13 @@
 #pragma once
 
 #include <sys/resource.h>
-#include <sys/types.h>
 
-#include <csignal>
-#include <variant>
+#include <optional>
 
 #include "base/file_descriptor.h"
 #include "launch/channel.h"
 #include "launch/launcher.h"
+#include "launch/supervisor.h"
 
 namespace funcol::tools {
 
@@ -18,20 +17,16 @@ struct OutputPipes {
   detail::FileDescriptor err;
 };
 
-// What the launcher was started with and has since changed for its own needs. Ranks get it back.
-struct InheritedState {
-  sigset_t signal_mask;
-  rlimit open_files;
-};
-
 struct RankSetup {
   const LaunchOptions& options;
-  const InheritedState& inherited;
+  // The limit that the launcher had before it raised its own. Ranks get it back.
+  const rlimit& open_files;
   const Order& start;
 };
 
-// The new process once it runs the program, or else the report of why it does not. The caller must
-// have a single thread, and the rank is killed if that ends. `rank` is the one in the world.
-std::variant<pid_t, Report> start_rank(const RankSetup& setup, int rank, const OutputPipes& output);
+// Starts a rank and waits until it runs the job's program, or else says why it does not. `rank` is
+// the rank in the world.
+std::optional<Report> start_program(Supervisor& supervisor, const RankSetup& setup, int rank,
+                                    const OutputPipes& output);
 
 }  // namespace funcol::tools

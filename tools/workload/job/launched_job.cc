@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -70,8 +69,7 @@ std::string LaunchedJob::await_ranks(absl::Duration patience) {
     account = from_launcher_.receive(kPatienceAfterLoss);
   }
   if (!account.ok()) kill(launcher_, SIGKILL);
-  while (waitpid(launcher_, nullptr, 0) < 0 && errno == EINTR) {
-  }
+  wait_for_child(launcher_);
   return account.value_or("the launcher was lost");
 }
 
