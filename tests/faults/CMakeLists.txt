@@ -1,6 +1,6 @@
 funcol_add_test(
   faults_test USES_COMMAND
-  SOURCES command_test.cc judge_test.cc supervisor_test.cc
+  SOURCES checker_test.cc command_test.cc generator_test.cc watch_test.cc
   LIBRARIES funcol_tools)
 
 set(trials stress --faults kill,stall,mismatch --mesh dp=2,tp=2 --seed 1)

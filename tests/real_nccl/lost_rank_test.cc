@@ -5,7 +5,7 @@
 #include <exception>
 
 #include "base/deadline.h"
-#include "faults/supervisor.h"
+#include "faults/watch.h"
 #include "gpu/calls.h"
 #include "support/catch.h"
 
@@ -23,35 +23,35 @@ struct Rank {
   // Only the lost rank calls this.
   void be_lost(int signal) const {
     absl::SleepFor(kSettle);
-    board.injected_at = detail::monotonic_now();
-    board.injected = true;
+    shared.injected_at = detail::monotonic_now();
+    shared.injected = true;
     raise(signal);
   }
 
   const ProcessGroup& world;
   const Gpu& gpu;
   const Tensor& x;
-  Board& board;
+  SharedState& shared;
 };
 
 // Runs `body` in a process for each rank of a warm world, whose timeout is never reached.
 void on_processes(int size, FaultKind kind, absl::FunctionRef<void(const Rank&)> body) {
-  const Trial trial = {.mesh = tools::MeshSpec::make({"all"}, {size}).value(),
+  const Trial trial = {.plan = tools::Plan(tools::MeshSpec::make({"all"}, {size}).value()),
                        .fault = {.kind = kind, .victim = kLostRank}};
-  const auto play = [&](int rank, Board& board) {
+  const auto play = [&](int rank, SharedState& shared) {
     try {
       const ProcessGroup world =
           ok(init({.rank = rank, .size = size, .timeout = absl::Hours(1), .backend = "nccl"}));
       const Gpu& gpu = Gpu::of(world.device());
       warm_up(world, gpu);
-      body({world, gpu, gpu.upload(inputs_for(world, 1)[rank], gpu.producer), board});
+      body({world, gpu, gpu.upload(inputs_for(world, 1)[rank], gpu.producer), shared});
     } catch (const std::exception& failure) {
-      board.ranks[rank].wrong_value.write(failure.what());
+      shared.ranks[rank].wrong_value.write(failure.what());
     }
-    board.ranks[rank].ended = true;
+    shared.ranks[rank].ended = true;
   };
   Workspace workspace = ok(Workspace::make());
-  const Observation seen = ok(supervise(trial, workspace, absl::Seconds(60), play));
+  const Observation seen = ok(watch_trial(trial, workspace, absl::Seconds(60), play));
   workspace.remove();
   for (const RankOutcome& outcome : seen.ranks) {
     INFO(outcome.wrong_value);
@@ -86,7 +86,7 @@ TEST_CASE("a death fails a call only once this rank's GPU has begun it") {
     if (me.world.rank() == kLostRank) return call_and_be_lost(me, me.world, SIGKILL);
     Gate gate(me.gpu, me.gpu.producer);
     const Future<Tensor> total = sum_of(me.x, me.world, me.gpu.producer);
-    wait_until([&] { return me.board.injected.load(); });
+    wait_until([&] { return me.shared.injected.load(); });
     absl::SleepFor(kSettle);
     EXPECT(!total.ready());
     gate.open();
@@ -104,7 +104,7 @@ TEST_CASE("a rank that stops in a launched call is named, also by those who wait
     }
     ok(me.world.barrier());
     if (me.world.rank() == kLostRank) {
-      return call_and_be_lost({me.world, me.gpu, x, me.board}, *pair, SIGSTOP);
+      return call_and_be_lost({me.world, me.gpu, x, me.shared}, *pair, SIGSTOP);
     }
     if (pair) {
       const AllReduceOptions options{.timeout = absl::Seconds(4), .stream = me.gpu.producer};

@@ -19,7 +19,7 @@ using namespace tools::faults;
 
 // For the simulator's hook, which takes no argument.
 struct Strike {
-  Board* board = nullptr;
+  SharedState* shared = nullptr;
   Moment moment = Moment::kInit;
   int signal = 0;
   std::atomic<bool> done = false;
@@ -27,18 +27,18 @@ struct Strike {
 
 void strike() {
   if (pending_strike.done.exchange(true)) return;
-  Board& board = *pending_strike.board;
-  board.moment = pending_strike.moment;
-  board.injected_at = detail::monotonic_now();
-  board.injected = true;
+  SharedState& shared = *pending_strike.shared;
+  shared.moment = pending_strike.moment;
+  shared.injected_at = detail::monotonic_now();
+  shared.injected = true;
   // funcol's threads block signals, but neither of these can be blocked.
   raise(pending_strike.signal);
 }
 
 class TrialProgram {
  public:
-  TrialProgram(const Trial& trial, Aim aim, int rank, Board& board)
-      : trial_(trial), aim_(aim), rank_(rank), board_(board), record_(board.ranks[rank]) {}
+  TrialProgram(const Trial& trial, Aim aim, int rank, SharedState& shared)
+      : trial_(trial), aim_(aim), rank_(rank), shared_(shared), record_(shared.ranks[rank]) {}
 
   CallCounts play() {
     const absl::Status status = live();
@@ -66,7 +66,7 @@ class TrialProgram {
     const bool struck = trial_.fault.kind != FaultKind::kNone && rank_ == trial_.fault.victim &&
                         phase == aim_.phase;
     if (struck) {
-      pending_strike.board = &board_;
+      pending_strike.shared = &shared_;
       pending_strike.moment = phase == Phase::kInit ? Moment::kInit : Moment::kInCall;
       pending_strike.signal = trial_.fault.kind == FaultKind::kKill ? SIGKILL : SIGSTOP;
       simulator.before_call(aim_.nth_call, strike);
@@ -156,12 +156,12 @@ class TrialProgram {
 
   // A rank that shrank at once would abort the others' calls before they could name the victim.
   absl::Status recover() {
-    while (!board_.dismissed && !board_.survivors_have(&RankRecord::reported, trial_)) {
+    while (!shared_.dismissed && !shared_.survivors_have(&RankRecord::reported, trial_)) {
       absl::SleepFor(absl::Milliseconds(1));
     }
     // Ranks whose init failed have no world to shrink, and after a late fault some are done.
     for (int rank = 0; rank < trial_.ranks(); ++rank) {
-      const RankRecord& other = board_.ranks[rank];
+      const RankRecord& other = shared_.ranks[rank];
       if (rank == trial_.fault.victim) continue;
       if (other.error_count == 0 || other.errors[0].step == kInitStep) return absl::OkStatus();
     }
@@ -178,7 +178,7 @@ class TrialProgram {
   const Trial& trial_;
   const Aim aim_;
   const int rank_;
-  Board& board_;
+  SharedState& shared_;
   RankRecord& record_;
   CallCounts counts_ = {};
   std::optional<ProcessGroup> world_;
@@ -188,9 +188,9 @@ class TrialProgram {
 
 }  // namespace
 
-CallCounts play_rank(const Trial& trial, Aim aim, int rank, Board& board) {
-  const CallCounts counts = TrialProgram(trial, aim, rank, board).play();
-  board.ranks[rank].ended = true;
+CallCounts play_rank(const Trial& trial, Aim aim, int rank, SharedState& shared) {
+  const CallCounts counts = TrialProgram(trial, aim, rank, shared).play();
+  shared.ranks[rank].ended = true;
   return counts;
 }
 

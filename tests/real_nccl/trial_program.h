@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "faults/board.h"
+#include "faults/shared_state.h"
 
 namespace funcol::test {
 
@@ -26,6 +26,6 @@ using CallCounts = std::array<int64_t, kPhaseNames.size()>;
 // Plays one rank, in a process of its own. After a fault the survivors shrink and go on. Returns
 // the calls that each phase made.
 CallCounts play_rank(const tools::faults::Trial& trial, Aim aim, int rank,
-                     tools::faults::Board& board);
+                     tools::faults::SharedState& shared);
 
 }  // namespace funcol::test

@@ -7,8 +7,8 @@
 #include <map>
 
 #include "base/status.h"
-#include "faults/judge.h"
-#include "faults/supervisor.h"
+#include "faults/checker.h"
+#include "faults/watch.h"
 #include "stress/random.h"
 #include "trial_program.h"
 
@@ -68,31 +68,31 @@ class Trials {
 
  private:
   Trial make_trial() const {
-    return {.mesh = tools::MeshSpec::make({"all"}, {settings_.ranks}).value(),
+    return {.plan = tools::Plan(tools::MeshSpec::make({"all"}, {settings_.ranks}).value()),
             .timeout = absl::Seconds(settings_.timeout_seconds)};
   }
 
   absl::StatusOr<bool> run_one(const std::string& name, const Trial& trial, Aim aim) {
     FUNCOL_ASSIGN_OR_RETURN(Workspace workspace, Workspace::make());
-    const auto play = [&](int rank, Board& board) {
-      const CallCounts counts = play_rank(trial, aim, rank, board);
+    const auto play = [&](int rank, SharedState& shared) {
+      const CallCounts counts = play_rank(trial, aim, rank, shared);
       if (rank == 0 && trial.fault.kind == FaultKind::kNone) *counts_ = counts;
     };
     FUNCOL_ASSIGN_OR_RETURN(Observation seen,
-                            supervise(trial, workspace, 4 * trial.timeout + kAllowance, play));
+                            watch_trial(trial, workspace, 4 * trial.timeout + kAllowance, play));
     // From the shrink on, a rank may finish without needing the victim again.
     for (RankOutcome& outcome : seen.ranks) {
       if (aim.phase >= Phase::kShrink && outcome.errors.empty()) outcome.reported = false;
     }
-    const std::vector<Finding> findings = judge(trial, seen).findings;
+    const std::vector<Finding> findings = check_trial(trial, seen).findings;
     if (findings.empty()) {
       workspace.remove();
       return true;
     }
     std::cout << name << " failed; see " << workspace.folder().string() << '\n';
     for (const Finding& finding : findings) {
-      std::cout << "  " << kHarmNames[static_cast<size_t>(finding.harm)] << ": " << finding.message
-                << '\n';
+      std::cout << "  " << kViolationNames[static_cast<size_t>(finding.violation)] << ": "
+                << finding.message << '\n';
     }
     return false;
   }

@@ -110,7 +110,7 @@ TEST_CASE("so does shrinking a layout program") {
     for (int step = 1; step < std::ssize(program.steps); ++step) {
       if (program.steps[step].any_order) CHECK(order_is_moot(program, *stages_of(program), step));
     }
-    return scatters_terms(program) ? TrialResult::kStillFails : TrialResult::kDoesNotFail;
+    return scatters_terms(program) ? RerunResult::kStillFails : RerunResult::kDoesNotFail;
   });
   REQUIRE(scatters_terms(smallest));
   CHECK(smallest.mesh.shape == std::vector{3});
@@ -148,7 +148,7 @@ TEST_CASE("a run that made no step reports its failure, and no coverage") {
 
 TEST_CASE("reports keep any text as text") {
   const StressReport report = {
-      .seed = 18446744073709551615U,
+      .run = {.seed = 18446744073709551615U},
       .failure = StressFailure{.id = "id",
                                .verdict = {kError, 1, "<a b=\"c\">&\x01\xff"},
                                .line = "{}",

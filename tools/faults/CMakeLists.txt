@@ -1,14 +1,11 @@
 target_sources(
   funcol_tools
-  PRIVATE board.cc
-          calls.cc
+  PRIVATE checker.cc
           generator.cc
           injector.cc
-          judge.cc
           rank.cc
-          reference.cc
           report.cc
           run.cc
-          supervisor.cc
-          trial.cc
+          shared_state.cc
+          watch.cc
           workspace.cc)

@@ -1,88 +1,101 @@
 #include "faults/generator.h"
 
+#include <absl/functional/function_ref.h>
+
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
-#include "funcol/process_group/dtype.h"
+#include "stress/generator.h"
 #include "stress/random.h"
+#include "stress/step_generator.h"
 
 namespace funcol::tools::faults {
 namespace {
 
+using enum Collective;
+
+constexpr int kMaxStepsInRound = 3;
+// These limits are on one step, over all ranks. They keep a whole trial within a Plan's limits, and
+// the ranks' preparations short beside the timeout.
+constexpr int64_t kMaxRandomStepBytes = int64_t{8} << 20;
+constexpr int64_t kMaxRandomStepInputs = 512;
+constexpr int64_t kMaxLargeStepBytes = int64_t{640} << 20;
+
 constexpr int64_t kLeastLargeBytes = int64_t{256} << 10;
-constexpr std::array kTrialDTypes = {DType::kInt32, DType::kInt64, DType::kFloat32,
-                                     DType::kFloat64};
-constexpr std::array kTrialOps = {ReduceOp::kSum, ReduceOp::kMin, ReduceOp::kMax};
+constexpr std::array kMatrixDTypes = {DType::kInt32, DType::kInt64, DType::kFloat32,
+                                      DType::kFloat64};
+constexpr std::array kMatrixOps = {ReduceOp::kSum, ReduceOp::kMin, ReduceOp::kMax};
+constexpr std::array kMatrixCollectives = {kAllReduce, kAllGather, kReduceScatter, kAllToAllSingle,
+                                           kBroadcast, kScatter,   kPermute,       kGather,
+                                           kReduce,    kExchange};
+
+// Every rank's input in a step that a fault needs to be of a certain size or shape.
+struct Matrix {
+  DType dtype = DType::kInt32;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  // If set, an all_to_all_single sends each member 1 to 3 times `rows`, in a pattern so shifted.
+  std::optional<int> split_shift = {};
+};
 
 class TrialGenerator {
-  using enum Collective;
-
  public:
   TrialGenerator(const TrialOptions& options, int64_t index)
-      : options_(options), random_(split_mix(options.seed, index)) {
-    trial_.threads = options.threads;
-    trial_.on_gpus = options.on_gpus;
-    trial_.corrupt = options.corrupt && index == 0;
+      : options_(options),
+        random_(split_mix(options.seed, index)),
+        mesh_(options.mesh ? *options.mesh : draw_mesh(Random(random_.bits()), options.ranks)),
+        trial_{.plan = Plan(mesh_), .threads = options.threads, .on_gpus = options.on_gpus},
+        fault_(trial_.fault),
+        corrupt_(options.corrupt && index == 0) {
     // Taking turns gives even a short run every kind.
     fault_.kind = options.kinds[index % std::ssize(options.kinds)];
   }
 
   Trial generate() && {
-    trial_.mesh = options_.mesh ? *options_.mesh : draw_mesh();
-    for (int dim = 0; dim < std::ssize(trial_.mesh.shape); ++dim) {
-      if (size_of(dim) > 1) dims_.push_back(dim);
-    }
     // After a disagreement other groups go on, so a rank that stayed idle would be a second fault.
     trial_.ranks_linger = random_.percent(50) && fault_.kind != FaultKind::kMismatch;
     fault_.victim = random_.below(options_.ranks);
     if (fault_.kind == FaultKind::kStall && random_.percent(50)) fault_.kind = FaultKind::kPause;
 
-    // Every rank's sum shows damage to any term.
-    if (trial_.corrupt) trial_.steps.push_back({world_sum()});
-    add_steps(random_.between(0, 6));
-    fault_.step = static_cast<int>(trial_.steps.size());
-    trial_.steps.push_back(fault_.kind == FaultKind::kMismatch ? plan_mismatch() : plan_signal());
-    add_steps(random_.between(3, 6));
-    trial_.steps.push_back({world_sum()});
-    trial_.fault = fault_;
+    if (corrupt_) add_world_sum(/*corrupt=*/true);
+    for (int rounds = random_.between(0, 6); rounds > 0; --rounds) add_random_round();
+    fault_.step = trial_.plan.step_count();
+    if (fault_.kind == FaultKind::kMismatch) {
+      add_mismatch();
+    } else {
+      add_signal();
+    }
+    for (int rounds = random_.between(3, 6); rounds > 0; --rounds) {
+      // A call on the wrong group meets a later call of the other ranks. Only if they all pass the
+      // same arguments can the error set the victim alone against the rest.
+      if (calls_wrong_group()) {
+        add_matrix_step(draw_scaled(16, 12));
+      } else {
+        add_random_round();
+      }
+    }
+    add_world_sum(/*corrupt=*/false);
     trial_.timeout = may_time_out() ? options_.timeout : kPatientFactor * options_.timeout;
     return std::move(trial_);
   }
 
  private:
-  int size_of(int dim) const { return dim == kWorld ? options_.ranks : trial_.mesh.shape[dim]; }
+  bool calls_wrong_group() const {
+    return fault_.kind == FaultKind::kMismatch && fault_.difference == Difference::kMeshDim;
+  }
 
   bool may_time_out() const {
-    if (fault_.kind == FaultKind::kMismatch) return fault_.difference == Difference::kMeshDim;
+    if (fault_.kind == FaultKind::kMismatch) return calls_wrong_group();
     return fault_.kind != FaultKind::kKill || fault_.moment == Moment::kInit;
   }
 
-  MeshSpec draw_mesh() {
-    std::vector<std::string> names;
-    std::vector<int> shape;
-    int left = options_.ranks;
-    for (const char* name : {"dp", "tp", "pp"}) {
-      std::vector<int> divisors;
-      for (int size = 2; size <= left; ++size) {
-        if (left % size == 0) divisors.push_back(size);
-      }
-      if (divisors.empty()) break;
-      names.emplace_back(name);
-      shape.push_back(random_.one_of(divisors));
-      left /= shape.back();
-    }
-    shape.back() *= left;
-    std::vector<int> ranks;
-    if (random_.percent(25)) ranks = random_.permutation(options_.ranks);
-    return MeshSpec::make(std::move(names), std::move(shape), std::move(ranks)).value();
+  int group_size(const Step& step) const {
+    return static_cast<int>(members_of(mesh_, step, 0)->size());
   }
-
-  // Mostly mesh dims, where some ranks depend on the victim only through others.
-  int draw_dim() { return random_.percent(25) ? kWorld : random_.one_of(dims_); }
-
-  Collective draw_up_to(Collective last) {
-    return static_cast<Collective>(random_.between(0, static_cast<int>(last)));
+  int place_of(const Step& step, int rank) const {
+    return index_of(*members_of(mesh_, step, rank), rank);
   }
 
   // Each power of two is as likely as the next.
@@ -91,80 +104,96 @@ class TrialGenerator {
     return low + random_.below(low);
   }
 
-  Call draw_call(Collective collective, int dim) {
-    Call call = {.collective = collective, .dim = dim};
-    call.dtype = random_.one_of(kTrialDTypes);
-    call.op = random_.one_of(kTrialOps);
-    call.root = random_.below(size_of(dim));
-    const uint64_t some = random_.bits();
-    call.borrowers = random_.one_of(std::array{uint64_t{0}, ~uint64_t{0}, some});
-    call.salt = random_.bits();
-    return call;
+  // Draws again until the plan takes the step.
+  void add_drawn(absl::FunctionRef<Step()> draw, int64_t max_bytes) {
+    while (!trial_.plan.add(draw(), max_bytes).ok()) {
+    }
   }
 
-  // The rows become a multiple of `parts`.
-  void set_size(Call& call, int64_t bytes, int parts) {
-    call.columns = random_.between(2, 9);
-    const int64_t rows = bytes / element_size(call.dtype) / call.columns;
-    call.rows = std::max<int64_t>(1, rows / parts) * parts;
-    if (call.collective == kUnevenAllToAll) call.rows = std::max<int64_t>(1, rows / (2 * parts));
+  // The stress generator's steps, with the timing of a round.
+  void add_random_round(bool allow_buffers = true) {
+    const StepOptions choices = {.plain_groups = true, .first_source = trial_.plan.step_count()};
+    for (int lag = random_.percent(40) ? random_.between(1, kMaxStepsInRound - 1) : 0; lag >= 0;
+         --lag) {
+      const auto draw = [&] {
+        Step step;
+        do {
+          step = draw_step(random_, trial_.plan, choices);
+        } while ((step.buffers && !allow_buffers) ||
+                 std::ssize(step.parts[0].inputs) * options_.ranks > kMaxRandomStepInputs);
+        for (Part& part : step.parts) {
+          part.waiting = Waiting::kWait;
+          part.lag = lag;
+          part.delay_us = 0;
+        }
+        return step;
+      };
+      add_drawn(draw, kMaxRandomStepBytes);
+    }
   }
 
-  int64_t draw_bytes() {
-    // The reference's work grows with the square of the ranks.
-    const int64_t large = kLeastLargeBytes * 4 / std::max(4, options_.ranks);
-    return random_.percent(20) ? draw_scaled(large, 2) : draw_scaled(16, 12);
+  // A step that has no parts yet.
+  Step draw_call(Collective call) {
+    Step step = {.call = call, .op = random_.one_of(kMatrixOps)};
+    draw_plain_group(random_, mesh_, step);
+    step.root = random_.below(group_size(step));
+    return step;
   }
 
-  Call draw_sized_call(Collective collective, int dim) {
-    Call call = draw_call(collective, dim);
-    set_size(call, draw_bytes(), size_of(dim));
-    return call;
+  // Of about `bytes`, with rows that divide among the step's group.
+  Matrix draw_matrix(const Step& step, int64_t bytes) {
+    Matrix matrix = {.dtype = random_.one_of(kMatrixDTypes)};
+    matrix.columns = random_.between(2, 9);
+    const int64_t parts = group_size(step);
+    matrix.rows =
+        std::max<int64_t>(1, bytes / element_size(matrix.dtype) / matrix.columns / parts) * parts;
+    return matrix;
   }
 
-  Call world_sum() {
-    Call call = draw_call(kAllReduce, kWorld);
-    call.op = ReduceOp::kSum;
-    set_size(call, 256, 1);
-    return call;
-  }
-
-  Step draw_chain() {
-    const Collective head_kind = draw_up_to(kPermute);
-    Call head = draw_call(head_kind, draw_dim());
-    const Collective tail_kind = draw_up_to(kReduce);
-    Call tail = draw_call(tail_kind, draw_dim());
-    const int parts = size_of(head.dim);
-    set_size(head, draw_bytes() / parts, parts * size_of(tail.dim));
-    tail.chained = true;
-    tail.dtype = head.dtype;
-    tail.columns = head.columns;
-    tail.rows = head.rows;
-    if (head_kind == kAllGather) tail.rows *= parts;
-    if (head_kind == kReduceScatter || head_kind == kScatter) tail.rows /= parts;
-    return {head, tail};
-  }
-
-  Step draw_step() {
-    if (random_.percent(20)) return draw_chain();
-    Step step(random_.percent(25) ? random_.between(2, kMaxCallsInStep) : 1);
-    for (Call& call : step) {
-      const Collective collective = draw_up_to(kBarrier);
-      call = draw_sized_call(collective, draw_dim());
+  // A permutation or an exchange goes to the next member of a ring.
+  Step with_parts(Step step, const Matrix& matrix) {
+    const int size = group_size(step);
+    step.any_order = size <= kMostExactTerms;
+    step.parts.assign(options_.ranks, {});
+    if (step.call == kBarrier) return step;
+    step.destinations.resize(size);
+    for (int place = 0; place < size; ++place) step.destinations[place] = (place + 1) % size;
+    for (int rank = 0; rank < options_.ranks; ++rank) {
+      Part& part = step.parts[rank];
+      const int place = place_of(step, rank);
+      Input& input = part.inputs.emplace_back(Input{
+          .dtype = matrix.dtype, .shape = {matrix.rows, matrix.columns}, .fill = Fill::kAddends});
+      input.seed = static_cast<uint32_t>(random_.bits());
+      input.storage = random_.percent(50) ? Storage::kOwned : Storage::kBorrowed;
+      if (step.call == kExchange) part.peers = {step.destinations[place]};
+      if (!matrix.split_shift) continue;
+      for (int to = 0; to < size; ++to) {
+        part.splits.push_back(matrix.rows * (1 + (place + 2 * to + *matrix.split_shift) % 3));
+      }
+      input.shape[0] = std::accumulate(part.splits.begin(), part.splits.end(), int64_t{0});
+      part.sizes_given = true;
     }
     return step;
   }
 
-  void add_steps(int count) {
-    for (int added = 0; added < count; ++added) trial_.steps.push_back(draw_step());
+  // Every rank's sum of integers shows damage to any term.
+  void add_world_sum(bool corrupt) {
+    Step step = with_parts({.call = kAllReduce, .on_world = true}, {.rows = 16, .columns = 4});
+    if (corrupt) step.parts[0].inputs[0].corrupt = 0;
+    add_drawn([&] { return step; }, kMaxRandomStepBytes);
   }
 
-  Step plan_signal() {
+  int64_t draw_large_bytes() {
+    // The reference's work grows with the square of the ranks.
+    return draw_scaled(kLeastLargeBytes * 4 / std::max(4, options_.ranks), 2);
+  }
+
+  void add_signal() {
     using enum Moment;
     do {
       fault_.moment = random_.one_of(
           std::array{kInit, kMeshCreation, kBetweenCalls, kInCall, kInCopy, kInCopy});
-    } while ((trial_.corrupt && fault_.moment < kBetweenCalls) ||
+    } while ((corrupt_ && fault_.moment < kBetweenCalls) ||
              (fault_.moment == kInCopy && (options_.threads || !options_.copies_in_process)));
     // Init is long, and only its later part comes after the victim has connected.
     const bool late_in_init = fault_.moment == kInit && random_.percent(70);
@@ -175,40 +204,77 @@ class TrialGenerator {
     if (fault_.moment < kBetweenCalls && random_.percent(70)) {
       trial_.straggler = (fault_.victim + random_.between(1, options_.ranks - 1)) % options_.ranks;
     }
-    return fault_.moment == kInCopy ? Step{draw_copying_call()} : draw_step();
-  }
-
-  // One in which the victim has to read its own input.
-  Call draw_copying_call() {
-    const Collective collective = draw_up_to(kPermute);
-    Call call = draw_call(collective, draw_dim());
-    const int parts = size_of(call.dim);
-    set_size(call, std::max(draw_scaled(2 * kLeastLargeBytes, 3), parts * (int64_t{64} << 10)),
-             parts);
-    if (collective < kBroadcast) return call;
-    // These would hand over owned memory with no copy.
-    call.borrowers |= uint64_t{1} << fault_.victim;
-    call.root = collective == kPermute
-                    ? 1
-                    : index_of(trial_.members(call.dim, fault_.victim), fault_.victim);
-    return call;
-  }
-
-  Collective draw_collective_for(Difference difference) {
-    switch (difference) {
-      case Difference::kOp:
-        return random_.one_of(std::array{kAllReduce, kReduceScatter, kReduce});
-      case Difference::kRoot:
-        return random_.one_of(std::array{kBroadcast, kScatter, kGather, kReduce});
-      case Difference::kSplits:
-        return kUnevenAllToAll;
-      case Difference::kMeshDim:
-        return kAllReduce;
-      case Difference::kCollective:
-        return draw_up_to(kReduce);
-      default:
-        return random_.percent(15) ? kExchange : draw_up_to(kReduce);
+    if (fault_.moment == kInCopy) {
+      add_drawn([&] { return draw_copying_step(); }, kMaxLargeStepBytes);
+    } else if (random_.percent(30)) {
+      // Large messages take other algorithms, and the stress generator seldom draws them.
+      add_matrix_step(draw_large_bytes());
+    } else {
+      // A thread that is to drop its calls could not take their buffers back.
+      add_random_round(/*allow_buffers=*/!options_.threads);
     }
+  }
+
+  void add_matrix_step(int64_t bytes) {
+    const auto draw = [&] {
+      const Step step = draw_call(random_.one_of(kMatrixCollectives));
+      return with_parts(step, draw_matrix(step, bytes));
+    };
+    add_drawn(draw, kMaxLargeStepBytes);
+  }
+
+  // A step in which the victim has to read its own input.
+  Step draw_copying_step() {
+    // All but gather, reduce and exchange.
+    Step step = draw_call(random_.one_of(absl::MakeSpan(kMatrixCollectives).first(7)));
+    step.root = place_of(step, fault_.victim);
+    const int64_t bytes =
+        std::max(draw_scaled(2 * kLeastLargeBytes, 3), group_size(step) * (int64_t{64} << 10));
+    step = with_parts(step, draw_matrix(step, bytes));
+    // These collectives would hand over owned memory with no copy.
+    if (step.call == kPermute || has(step.call, CollectiveTraits::kReadsRootOnly)) {
+      step.parts[fault_.victim].inputs[0].storage = Storage::kBorrowed;
+    }
+    return step;
+  }
+
+  bool can_differ(Collective call) const {
+    switch (fault_.difference) {
+      case Difference::kOp:
+        return has(call, CollectiveTraits::kReduces);
+      case Difference::kRoot:
+        return has(call, CollectiveTraits::kRooted);
+      case Difference::kSplits:
+        return call == kAllToAllSingle;
+      case Difference::kMeshDim:
+        return call == kAllReduce;
+      case Difference::kCollective:
+        return call != kExchange;
+      default:
+        return true;
+    }
+  }
+
+  void add_mismatch() {
+    fault_.difference =
+        static_cast<Difference>(random_.between(0, static_cast<int>(Difference::kMeshDim)));
+    fault_.from_another_line = random_.percent(50);
+    Step step = draw_call(random_.one_of(kMatrixCollectives));
+    while (!can_differ(step.call)) step.call = random_.one_of(kMatrixCollectives);
+    const int64_t parts = group_size(step);
+    Matrix matrix =
+        draw_matrix(step, random_.percent(20) ? draw_large_bytes() : draw_scaled(16, 12));
+    // No other matrix has so many columns, so the odd call matches no other call by chance. The
+    // columns divide among the ranks too, so that the transposed matrix is not refused.
+    matrix.rows = (matrix.rows / parts / (5 * parts) + 1) * parts;
+    matrix.columns = 5 * parts;
+    if (matrix.rows == matrix.columns) matrix.rows += parts;
+    if (fault_.difference == Difference::kSplits) {
+      matrix.rows /= parts;
+      matrix.split_shift = random_.below(3);
+    }
+    add_drawn([&] { return with_parts(step, matrix); }, kMaxLargeStepBytes);
+    fault_.odd_step = vary(step, matrix);
   }
 
   template <class T, size_t Size>
@@ -218,63 +284,47 @@ class TrialGenerator {
     return choice;
   }
 
-  Step plan_mismatch() {
-    fault_.difference =
-        static_cast<Difference>(random_.between(0, static_cast<int>(Difference::kMeshDim)));
-    fault_.from_another_line = random_.percent(50);
-    const Collective collective = draw_collective_for(fault_.difference);
-    Call call = draw_sized_call(collective, draw_dim());
-    const int parts = size_of(call.dim);
-    // No other call has this many columns, so the odd one matches none by chance. Transposed, it
-    // still divides among the ranks, and is not refused.
-    call.rows =
-        collective == kUnevenAllToAll ? call.rows / 10 + 1 : (call.rows / parts / 10 + 1) * parts;
-    call.columns = int64_t{5} * parts;
-    if (call.rows == call.columns) call.rows += parts;
-    fault_.odd_call = vary(call);
-    return {call};
-  }
-
-  Call vary(Call call) {
-    const int parts = size_of(call.dim);
+  Step vary(const Step& right, Matrix matrix) {
+    Step step = right;
+    const int parts = group_size(step);
     switch (fault_.difference) {
       case Difference::kLength:
-        call.rows += call.rows > parts && random_.percent(50) ? -parts : parts;
+        matrix.rows += matrix.rows > parts && random_.percent(50) ? -parts : parts;
         break;
       case Difference::kShape:
-        std::swap(call.rows, call.columns);
+        std::swap(matrix.rows, matrix.columns);
         break;
       case Difference::kDType:
-        call.dtype = another(kTrialDTypes, call.dtype);
+        matrix.dtype = another(kMatrixDTypes, matrix.dtype);
         break;
       case Difference::kOp:
-        call.op = another(kTrialOps, call.op);
+        step.op = another(kMatrixOps, step.op);
         break;
       case Difference::kRoot:
-        call.root = (call.root + random_.between(1, parts - 1)) % parts;
+        step.root = (step.root + random_.between(1, parts - 1)) % parts;
         break;
       case Difference::kCollective:
-        call.collective = another(
-            std::array{kAllReduce, kAllGather, kReduceScatter, kAllToAll, kBroadcast, kBarrier},
-            call.collective);
+        step.call = another(std::array{kAllReduce, kAllGather, kReduceScatter, kAllToAllSingle,
+                                       kBroadcast, kBarrier},
+                            step.call);
         break;
       case Difference::kSplits:
-        // Shifts every piece's size to the next of its three.
-        ++call.root;
+        matrix.split_shift = matrix.split_shift.value_or(0) + 1;
         break;
       case Difference::kMeshDim:
-        for (const int right = call.dim; call.dim == right;) call.dim = draw_dim();
+        while (step.mesh_dims == right.mesh_dims) draw_plain_group(random_, mesh_, step);
+        step.root = 0;
         break;
     }
-    return call;
+    return with_parts(step, matrix);
   }
 
   const TrialOptions& options_;
   Random random_;
+  const MeshSpec mesh_;
   Trial trial_;
-  Fault fault_;
-  // Those with more than one rank.
-  std::vector<int> dims_;
+  Fault& fault_;
+  const bool corrupt_;
 };
 
 }  // namespace

@@ -10,28 +10,28 @@
 
 namespace funcol::tools::faults {
 
-// For the timeout of a trial in which nothing should wait for it.
+// Multiplies the timeout of a trial in which no call should time out.
 inline constexpr int kPatientFactor = 16;
 
 struct TrialOptions {
-  // Of kKill, kStall and kMismatch. Half of the stalls become pauses.
+  // Any of kKill, kStall and kMismatch. Half of the stalls become pauses.
   std::vector<FaultKind> kinds = {};
   // At least 2.
   int ranks = 0;
   // Random for each trial if unset.
   std::optional<MeshSpec> mesh = {};
   uint64_t seed = 0;
-  // For trials that may have to wait for it.
+  // For trials in which a call may time out.
   absl::Duration timeout = {};
   bool threads = false;
   bool on_gpus = false;
-  // A trap in the input springs only if neither a GPU nor the kernel reads it.
+  // Whether the rank's own threads read an input. A GPU or the kernel would not trip a tripwire.
   bool copies_in_process = true;
   // Damages trial 0.
   bool corrupt = false;
 };
 
-// The same on every machine.
+// A seed and an index give the same trial on every machine.
 Trial generate_trial(const TrialOptions& options, int64_t index);
 
 }  // namespace funcol::tools::faults

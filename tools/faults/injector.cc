@@ -15,7 +15,7 @@
 namespace funcol::tools::faults {
 namespace {
 
-// Of a victim that is a process.
+// The victim's injector, if the victim is a process. Set before the handlers are installed.
 std::atomic<Injector*> signalled_injector = nullptr;
 
 void set_timer(absl::Duration delay) {
@@ -25,10 +25,10 @@ void set_timer(absl::Duration delay) {
 
 }  // namespace
 
-Injector::Injector(const Trial& trial, int rank, Board& board)
+Injector::Injector(const Trial& trial, int rank, SharedState& shared)
     : trial_(trial),
       fault_(trial.fault),
-      board_(board),
+      shared_(shared),
       target_(rank == fault_.victim && fault_.kind != FaultKind::kNone &&
               fault_.kind != FaultKind::kMismatch),
       page_bytes_(sysconf(_SC_PAGESIZE)) {
@@ -61,7 +61,7 @@ void Injector::enter(Moment moment, int step) {
   if (moment == Moment::kBetweenCalls) {
     // A tripwire that no copy touched, or a slow timer, must not let the program finish.
     const bool missed_copy = fault_.moment == Moment::kInCopy && step == fault_.step + 1;
-    if (missed_copy || aims_at(moment, step) || step + 1 == std::ssize(trial_.steps)) {
+    if (missed_copy || aims_at(moment, step) || step + 1 == trial_.plan.step_count()) {
       strike(moment);
     }
   } else if (aims_at(moment, step)) {
@@ -71,6 +71,14 @@ void Injector::enter(Moment moment, int step) {
       strike(moment);
     }
   }
+}
+
+void Injector::leave_call() {
+  moment_ = Moment::kBetweenCalls;
+  // A timer's handler may read the list, but no timer is set in a trial that has a tripwire.
+  if (pages_.empty()) return;
+  open_tripwire();
+  pages_.clear();
 }
 
 void Injector::calls_made(int step) {
@@ -96,22 +104,22 @@ void Injector::open_tripwire() const {
 }
 
 void Injector::note_mismatch(SourceLocation where) {
-  board_.place.write(detail::text(where.file(), ":", where.line()));
-  board_.injected_at = detail::monotonic_now();
-  board_.injected = true;
+  shared_.place.write(detail::text(where.file(), ":", where.line()));
+  shared_.injected_at = detail::monotonic_now();
+  shared_.injected = true;
 }
 
 void Injector::strike(Moment moment) {
   if (struck_.exchange(true)) return;
   open_tripwire();
-  board_.moment = moment;
-  board_.injected_at = detail::monotonic_now();
-  board_.injected = true;
+  shared_.moment = moment;
+  shared_.injected_at = detail::monotonic_now();
+  shared_.injected = true;
   if (!trial_.threads) {
-    // Aimed at this thread, so that it goes no further before the rest have stopped.
+    // Aimed at this thread, so that it goes no further before the other threads have stopped.
     raise(fault_.kind == FaultKind::kKill ? SIGKILL : SIGSTOP);
   } else if (fault_.kind != FaultKind::kKill) {
-    while (!board_.resumed.load()) absl::SleepFor(absl::Milliseconds(1));
+    while (!shared_.resumed.load()) absl::SleepFor(absl::Milliseconds(1));
   }
 }
 
@@ -132,7 +140,7 @@ void Injector::on_access(int /*signal*/, siginfo_t* info, void* /*context*/) {
   if (std::ranges::any_of(self.pages_, holds) && !self.struck_) {
     self.strike(Moment::kInCopy);
   } else {
-    // A real fault, which comes again when this returns.
+    // A real fault, which recurs when the handler returns.
     sigaction(SIGSEGV, &self.earlier_handler_, nullptr);
   }
   errno = saved;

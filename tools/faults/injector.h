@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "faults/board.h"
+#include "faults/shared_state.h"
 #include "faults/trial.h"
 #include "funcol/process_group/source_location.h"
 
@@ -17,20 +17,21 @@ namespace funcol::tools::faults {
 // signals itself, so that the time and the moment of the fault are known exactly.
 class Injector {
  public:
-  Injector(const Trial& trial, int rank, Board& board);
+  Injector(const Trial& trial, int rank, SharedState& shared);
   Injector(const Injector&) = delete;
   Injector& operator=(const Injector&) = delete;
   ~Injector();
 
-  // Says where the rank now is. `step` does not count in start-up.
+  // Says where the rank now is. `step` is the round's first, and is ignored in start-up.
   void enter(Moment moment, int step);
-  void leave_call() { moment_ = Moment::kBetweenCalls; }
-  // Between a step's calls and its waits.
+  // After a round's waits. Removes a tripwire that the library did not touch.
+  void leave_call();
+  // Between a round's calls and its waits.
   void calls_made(int step);
   // Before a call that reads `input` as that many equal parts. If the fault is for its copy, a page
-  // well inside each part is made unreadable, and the library's first touch of one strikes.
+  // well inside each part is made unreadable, and the library's first touch of such a page strikes.
   void set_tripwire(int step, absl::Span<const std::byte> input, int parts);
-  // The victim is about to make its odd call there.
+  // The victim is about to make its odd call at `where`.
   void note_mismatch(SourceLocation where);
 
   // Whether this rank, a thread, is now to drop its groups as a dying process would.
@@ -41,19 +42,19 @@ class Injector {
   static void on_access(int signal, siginfo_t* info, void* context);
 
   bool aims_at(Moment moment, int step) const;
-  // These two are safe in a signal handler, where ranks are processes.
+  // Where ranks are processes, `strike` and `open_tripwire` are safe in a signal handler.
   void strike(Moment moment);
   void open_tripwire() const;
 
   const Trial& trial_;
   const Fault& fault_;
-  Board& board_;
+  SharedState& shared_;
   // Whether this rank is to be killed or stalled.
   const bool target_;
-  // For the handlers. Neither orders other data.
+  // Shared with the signal handlers. Neither atomic orders other data.
   std::atomic<Moment> moment_ = Moment::kInit;
   std::atomic<bool> struck_ = false;
-  // Written before the call that can trip them is made, and never after.
+  // The tripwire's pages. The list changes only while no call is in flight.
   std::vector<std::byte*> pages_;
   size_t page_bytes_;
   struct sigaction earlier_handler_ = {};

@@ -17,22 +17,22 @@ namespace funcol::tools::faults {
 inline constexpr int kInitStep = -2;
 inline constexpr int kMeshStep = -1;
 
-struct RankError {
+struct CallError {
   absl::Status status = {};
   int step = 0;
   absl::Duration at = {};
 };
 
 struct RankOutcome {
-  // Whether it came to the program's end, or to an error.
+  // Whether the rank came to the program's end, or to an error.
   bool reported = false;
-  // Whether it then destroyed its groups.
+  // Whether the rank then destroyed its groups.
   bool ended = false;
-  // Of the step at which it stopped, in call order.
-  std::vector<RankError> errors = {};
+  // From the round at which the rank stopped, in call order.
+  std::vector<CallError> errors = {};
   // The first result that was wrong and yet a success.
   std::string wrong_value = {};
-  // How long its busiest thread ran or waited for a core.
+  // How long the rank's busiest thread ran or waited for a core.
   absl::Duration runnable = {};
 };
 

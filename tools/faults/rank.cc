@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <optional>
@@ -14,11 +13,10 @@
 
 #include "base/deadline.h"
 #include "base/status.h"
-#include "common/lent_memory.h"
-#include "faults/calls.h"
 #include "faults/injector.h"
-#include "faults/workspace.h"
+#include "faults/watch.h"
 #include "funcol/process_group/init.h"
+#include "workload/program/action.h"
 
 namespace funcol::tools::faults {
 namespace {
@@ -41,12 +39,13 @@ absl::Duration longest_runnable_time() {
 
 class TrialRank {
  public:
-  TrialRank(const Trial& trial, int rank, Board& board)
+  TrialRank(const Trial& trial, Reference& reference, int rank, SharedState& shared)
       : trial_(trial),
+        reference_(reference),
         rank_(rank),
-        board_(board),
-        record_(board.ranks[rank]),
-        injector_(trial, rank, board) {}
+        shared_(shared),
+        record_(shared.ranks[rank]),
+        injector_(trial, rank, shared) {}
 
   // False if the rank was on a GPU, or may have been when its init failed.
   bool play(InitOptions options) {
@@ -54,13 +53,14 @@ class TrialRank {
     options.size = trial_.ranks();
     options.timeout = trial_.timeout;
     if (start(options)) {
-      for (step_ = 0; step_ < std::ssize(trial_.steps) && run_step();) ++step_;
+      for (step_ = 0; step_ < trial_.plan.step_count() && run_round(); step_ += 1 + lag()) {
+      }
     }
     if (!injector_.abandons()) {
       record_.runnable = longest_runnable_time();
       record_.reported = true;
-      while (trial_.ranks_linger && !board_.dismissed &&
-             !board_.survivors_have(&RankRecord::reported, trial_)) {
+      while (trial_.ranks_linger && !shared_.dismissed &&
+             !shared_.survivors_have(&RankRecord::reported, trial_)) {
         absl::SleepFor(absl::Milliseconds(1));
       }
     }
@@ -71,7 +71,7 @@ class TrialRank {
   }
 
  private:
-  // Whether it is OK.
+  // Records an error, and returns whether `status` is OK.
   bool note(const absl::Status& status) {
     if (!status.ok()) record_.add_error({status, step_, detail::monotonic_now()});
     return status.ok();
@@ -95,125 +95,99 @@ class TrialRank {
     if (rank_ == 0) {
       const absl::StatusOr<Platform> platform = platform_of(*world);
       if (!note(platform.status())) return false;
-      board_.device.write(platform->device);
-      board_.backend.write(platform->backend);
+      shared_.device.write(platform->device);
+      shared_.backend.write(platform->backend);
     }
 
     step_ = kMeshStep;
     if (!enter(Moment::kMeshCreation)) return false;
-    const absl::StatusOr<DeviceMesh> mesh = create_mesh(*world, trial_.mesh);
+    const absl::StatusOr<DeviceMesh> mesh = create_mesh(*world, trial_.plan.program().mesh);
     if (mesh.ok()) mesh_ = *mesh;
     return note(mesh.status());
   }
 
-  ProcessGroup group_of(const Call& call) const {
-    return call.dim == kWorld ? *world_ : mesh_->group(call.dim).value();
+  int lag() const { return trial_.plan.program().steps[step_].parts[rank_].lag; }
+
+  ProcessGroup group_of(const Step& step) const {
+    return step.on_world ? *world_ : mesh_->group(step.mesh_dims[0]).value();
   }
 
-  absl::StatusOr<Tensor> make_input(const Call& call) {
-    if (call.chained || call.collective == Collective::kBarrier) return Tensor();
-    Values values = input_of(trial_, call, rank_);
-    if (trial_.corrupt && step_ == 0 && rank_ == 0) values.back() ^= 1;
-    const std::vector<int64_t> shape = {std::ssize(values) / call.columns, call.columns};
-    Bytes bytes = to_bytes(values, call.dtype);
-    const Site site = {world_->device()};
-    if ((call.borrowers >> rank_ & 1) == 0) return make_tensor(bytes, shape, call.dtype, site);
-    FUNCOL_ASSIGN_OR_RETURN(LentMemory memory, LentMemory::make(std::move(bytes), site));
-    return Tensor::from_blob(lent_.emplace_back(std::move(memory)).data(), shape, call.dtype,
-                             {.device = site.device});
-  }
-
-  bool run_step() {
+  bool run_round() {
     const Fault& fault = trial_.fault;
-    const bool odd =
-        fault.kind == FaultKind::kMismatch && rank_ == fault.victim && step_ == fault.step;
-    const Step step = odd ? Step{fault.odd_call} : trial_.steps[step_];
     SourceLocation where = SourceLocation::current();
-    if (odd && fault.from_another_line) where = SourceLocation::current();
+    if (fault.kind != FaultKind::kMismatch || rank_ != fault.victim || step_ != fault.step) {
+      return run_steps(trial_.plan, reference_, step_, where);
+    }
+    if (fault.from_another_line) where = SourceLocation::current();
+    const absl::StatusOr<Plan> odd = Plan::of({trial_.plan.program().mesh, {fault.odd_step}});
+    if (!note(odd.status())) return false;
+    Reference odd_reference(*odd);
+    return run_steps(*odd, odd_reference, 0, where);
+  }
 
-    std::vector<Tensor> inputs;
+  // Runs the round that begins at step `first` of `plan`.
+  bool run_steps(const Plan& plan, Reference& reference, int first, SourceLocation where) {
+    const auto steps = absl::MakeSpan(plan.program().steps).subspan(first, 1 + lag());
     injector_.leave_call();
-    for (const Call& call : step) {
-      absl::StatusOr<Tensor> input = make_input(call);
-      if (!note(input.status())) return false;
-      inputs.push_back(*std::move(input));
+    std::vector<std::unique_ptr<Action>> actions;
+    for (int index = 0; index < std::ssize(steps); ++index) {
+      auto action = make_action(plan, reference, first + index, rank_, world_->device());
+      if (!note(action.status())) return false;
+      actions.push_back(*std::move(action));
     }
     if (!enter(Moment::kBetweenCalls)) return false;
-    injector_.set_tripwire(
-        step_,
-        {static_cast<const std::byte*>(inputs[0].data()), static_cast<size_t>(inputs[0].nbytes())},
-        group_of(step[0]).size());
-    if (odd) injector_.note_mismatch(where);
+    injector_.set_tripwire(step_, actions[0]->input_memory(), group_of(steps[0]).size());
+    if (&plan != &trial_.plan) injector_.note_mismatch(where);
 
     enter(Moment::kInCall);
-    std::vector<PendingCall> pending;
-    pending.reserve(step.size());
-    for (const Call& call : step) {
-      const Operand input =
-          call.chained ? Operand(*pending.back().tensor) : Operand(inputs[pending.size()]);
-      pending.push_back(make_call(call, input, group_of(call), where));
+    Futures futures;
+    for (int index = 0; index < std::ssize(steps); ++index) {
+      const auto pending = actions[index]->start(group_of(steps[index]), futures, where);
+      if (pending) futures.emplace(first + index, *pending);
     }
     injector_.calls_made(step_);
     if (injector_.abandons()) return false;
 
     // All the waits come first, so that checking delays no error.
-    std::vector<std::optional<Tensor>> results;
-    results.reserve(pending.size());
-    for (const PendingCall& call : pending) results.push_back(await(call));
+    std::vector<bool> failed(steps.size());
+    for (size_t index = 0; index < steps.size(); ++index) {
+      for (const absl::Status& status : actions[index]->wait()) {
+        if (!note(status)) failed[index] = true;
+      }
+    }
     injector_.leave_call();
-    for (int index = 0; index < std::ssize(step); ++index) {
-      if (results[index]) check(step, index, *results[index]);
+    for (int index = 0; index < std::ssize(steps); ++index) {
+      const absl::Status checked = failed[index] ? absl::OkStatus() : actions[index]->finish();
+      if (checked.ok() || !record_.wrong_value.empty()) continue;
+      record_.wrong_value.write(
+          detail::text(describe_step(steps[index], step_ + index), ": ", checked.message()));
     }
     return record_.error_count == 0;
   }
 
-  std::optional<Tensor> await(const PendingCall& call) {
-    std::optional<Tensor> result;
-    if (call.tensor) {
-      const absl::StatusOr<Tensor> tensor = call.tensor->wait();
-      if (note(tensor.status())) result = *tensor;
-    }
-    if (call.list) {
-      const absl::StatusOr<std::vector<Tensor>> list = call.list->wait();
-      if (note(list.status())) result = list->at(0);
-    }
-    if (call.nothing) note(call.nothing->wait());
-    return result;
-  }
-
-  void check(const Step& step, int index, const Tensor& result) {
-    const absl::StatusOr<std::string> found =
-        find_wrong_value(result, step[index], result_of(trial_, step, index, rank_));
-    const std::string wrong =
-        found.ok() ? *found : detail::text("it cannot be read: ", found.status().message());
-    if (wrong.empty() || !record_.wrong_value.empty()) return;
-    record_.wrong_value.write(
-        detail::text("step ", step_, " (", describe(trial_, step[index]), "): ", wrong));
-  }
-
   const Trial& trial_;
+  Reference& reference_;
   const int rank_;
-  Board& board_;
+  SharedState& shared_;
   RankRecord& record_;
   Injector injector_;
+  // The first step of the current round.
   int step_ = kInitStep;
-  // It outlives the groups, and so any call that was not waited for.
-  std::deque<LentMemory> lent_;
   std::optional<ProcessGroup> world_;
   std::optional<DeviceMesh> mesh_;
 };
 
-}  // namespace
-
-void play_process(const Trial& trial, int process, std::string_view backend, Board& board) {
+// The whole life of one rank's process, or of the one process whose threads are all the ranks.
+void play_process(const Trial& trial, Reference& reference, int process, std::string_view backend,
+                  SharedState& shared) {
   if (trial.threads) {
     const InitOptions options = {.store = make_memory_store(), .backend = backend};
     std::vector<std::jthread> threads;
     threads.reserve(trial.ranks());
     for (int rank = 0; rank < trial.ranks(); ++rank) {
       threads.emplace_back([&, rank] {
-        TrialRank(trial, rank, board).play(options);
-        board.ranks[rank].ended = true;
+        TrialRank(trial, reference, rank, shared).play(options);
+        shared.ranks[rank].ended = true;
       });
     }
     return;
@@ -222,15 +196,27 @@ void play_process(const Trial& trial, int process, std::string_view backend, Boa
   if (const char* host = std::getenv("NCCL_HOSTID")) {
     setenv("NCCL_HOSTID", absl::StrReplaceAll(host, {{"%r", detail::text(process)}}).c_str(), 1);
   }
-  RankRecord& record = board.ranks[process];
+  RankRecord& record = shared.ranks[process];
   const int inherited = count_listening_sockets();
   // NCCL keeps a listener of its own until the process ends.
-  const bool on_host = TrialRank(trial, process, board).play({.backend = backend});
+  const bool on_host = TrialRank(trial, reference, process, shared).play({.backend = backend});
   if (on_host && count_listening_sockets() > inherited) {
     record.leftover.write(
         detail::text("rank ", process, " has a listening socket after destroying its groups"));
   }
   record.ended = true;
+}
+
+}  // namespace
+
+absl::StatusOr<Observation> run_trial(const Trial& trial, std::string_view backend,
+                                      Workspace& workspace, absl::Duration limit) {
+  // Before the ranks start, so that the work makes no rank late and threads only read the results.
+  Reference reference(trial.plan);
+  reference.compute_all();
+  return watch_trial(trial, workspace, limit, [&](int process, SharedState& shared) {
+    play_process(trial, reference, process, backend, shared);
+  });
 }
 
 }  // namespace funcol::tools::faults

@@ -2,13 +2,14 @@
 
 #include <string_view>
 
-#include "faults/board.h"
+#include "faults/observation.h"
 #include "faults/trial.h"
+#include "faults/workspace.h"
 
 namespace funcol::tools::faults {
 
-// The whole life of one of a trial's processes, which is that rank, or else all the ranks as
-// threads. A process finds the store through MASTER_ADDR and MASTER_PORT.
-void play_process(const Trial& trial, int process, std::string_view backend, Board& board);
+// Runs the trial's program on fresh ranks, under watch_trial.
+absl::StatusOr<Observation> run_trial(const Trial& trial, std::string_view backend,
+                                      Workspace& workspace, absl::Duration limit);
 
 }  // namespace funcol::tools::faults

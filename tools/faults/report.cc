@@ -18,7 +18,9 @@ std::string command_line(const std::vector<std::string>& words) {
       words, " ", [](std::string* line, const std::string& word) { *line += shell_word(word); });
 }
 
-std::string harm_name(Harm harm) { return std::string(kHarmNames[static_cast<int>(harm)]); }
+std::string violation_name(Violation violation) {
+  return std::string(kViolationNames[static_cast<int>(violation)]);
+}
 
 // In milliseconds.
 struct Spread {
@@ -56,8 +58,9 @@ Json trial_json(const FailedTrial& failure) {
   std::vector<Json> findings;
   findings.reserve(failure.findings.size());
   for (const Finding& finding : failure.findings) {
-    findings.push_back(
-        Json::object().set("kind", harm_name(finding.harm)).set("message", finding.message));
+    findings.push_back(Json::object()
+                           .set("kind", violation_name(finding.violation))
+                           .set("message", finding.message));
   }
   return Json::object()
       .set("id", failure.id)
@@ -67,47 +70,57 @@ Json trial_json(const FailedTrial& failure) {
       .set("command", failure.command);
 }
 
+std::vector<std::string> lines_of(const FailedTrial& failure) {
+  std::vector<std::string> lines = {detail::text("FAILED ", failure.id, ": ", failure.fault)};
+  for (const Finding& finding : failure.findings) {
+    lines.push_back(detail::text("  ", violation_name(finding.violation), ": ", finding.message));
+  }
+  lines.push_back("  The ranks' output and flight records: " + failure.folder);
+  lines.push_back("  To run it again: " + command_line(failure.command));
+  return lines;
+}
+
 }  // namespace
 
-void FaultReport::count(FaultKind kind, const Judgement& judgement) {
-  Tally& tally = tallies[{kind, judgement.circumstance}];
+void FaultReport::count(FaultKind kind, const TrialResult& result) {
+  Tally& tally = tallies[{kind, result.circumstance}];
   ++tally.trials;
-  if (judgement.findings.empty()) {
-    ++passed;
-    tally.detection_times.insert(tally.detection_times.end(), judgement.detection_times.begin(),
-                                 judgement.detection_times.end());
+  if (result.findings.empty()) {
+    ++run.passed;
+    tally.detection_times.insert(tally.detection_times.end(), result.detection_times.begin(),
+                                 result.detection_times.end());
     return;
   }
   ++tally.failed;
-  for (size_t harm = 0; harm < harms.size(); ++harm) {
-    harms[harm] +=
-        std::ranges::count(judgement.findings, static_cast<Harm>(harm), &Finding::harm) > 0;
+  for (size_t violation = 0; violation < violations.size(); ++violation) {
+    violations[violation] += std::ranges::count(result.findings, static_cast<Violation>(violation),
+                                                &Finding::violation) > 0;
   }
 }
 
 std::string heading_of(const FaultReport& report) {
-  return detail::text("funcol stress --faults: seed ", report.seed, ", ", report.ranks, " ranks, ",
-                      printable(describe(report.platform)), ", timeout ", report.timeout, "\n",
-                      report.threads ? "The ranks are threads and get no signals: for a kill the "
-                                       "victim drops its groups, and for a stall it sleeps.\n"
-                                     : "");
+  return detail::text("funcol stress --faults: seed ", report.run.seed, ", ", report.run.ranks,
+                      " ranks, ", printable(describe(report.run.platform.value_or(Platform()))),
+                      ", timeout ", report.timeout, "\n",
+                      report.run.threads
+                          ? "The ranks are threads and get no signals: for a kill the "
+                            "victim drops its groups, and for a stall it sleeps.\n"
+                          : "");
 }
 
 std::string account_of(const FailedTrial& failure) {
-  std::string out = detail::text("FAILED ", failure.id, ": ", printable(failure.fault), "\n");
-  for (const Finding& finding : failure.findings) {
-    out += detail::text("  ", harm_name(finding.harm), ": ", printable(finding.message), "\n");
-  }
-  return detail::text(out, "  The ranks' output and flight records: ", printable(failure.folder),
-                      "\n  To run it again: ", printable(command_line(failure.command)), "\n");
+  std::string out;
+  for (const std::string& line : lines_of(failure)) out += printable(line) + '\n';
+  return out;
 }
 
 std::string summary_of(const FaultReport& report) {
   std::string out = detail::text(
       "\n", table_of(report),
       "Times are from the fault to each survivor's error; for a stall, beyond the timeout.\n\n");
-  for (size_t harm = 0; harm < kHarmNames.size(); ++harm) {
-    out += detail::text(harm == 0 ? "" : ", ", kHarmNames[harm], " ", report.harms[harm]);
+  for (size_t violation = 0; violation < kViolationNames.size(); ++violation) {
+    out += detail::text(violation == 0 ? "" : ", ", kViolationNames[violation], " ",
+                        report.violations[violation]);
   }
   out += '\n';
   if (report.repeats > 0) {
@@ -115,15 +128,15 @@ std::string summary_of(const FaultReport& report) {
                         report.repeats, "\n");
   }
   if (report.gave_up) out += "Stopped early: too many trials failed.\n";
-  if (report.interrupted) out += "Interrupted.\n";
-  return out + absl::StrFormat("%d passed, %d failed in %.1f s\n", report.passed,
-                               report.failures.size(), absl::ToDoubleSeconds(report.elapsed));
+  if (report.run.interrupted) out += "Interrupted.\n";
+  return out + absl::StrFormat("%d passed, %d failed in %.1f s\n", report.run.passed,
+                               report.failures.size(), absl::ToDoubleSeconds(report.run.elapsed));
 }
 
 std::string json_of(const FaultReport& report) {
-  Json harms = Json::object();
-  for (size_t harm = 0; harm < kHarmNames.size(); ++harm) {
-    harms.set(kHarmNames[harm], report.harms[harm]);
+  Json violations = Json::object();
+  for (size_t violation = 0; violation < kViolationNames.size(); ++violation) {
+    violations.set(kViolationNames[violation], report.violations[violation]);
   }
   std::vector<Json> rows;
   for (const auto& [key, tally] : report.tallies) {
@@ -138,47 +151,20 @@ std::string json_of(const FaultReport& report) {
   failures.reserve(report.failures.size());
   for (const FailedTrial& failure : report.failures) failures.push_back(trial_json(failure));
 
-  Json json = Json::object().set("seed", report.seed).set("ranks", report.ranks);
-  json.set("backend", report.platform.backend).set("device", report.platform.device);
-  json.set("threads", report.threads).set("timeout_ms", absl::ToDoubleMilliseconds(report.timeout));
-  json.set("passed", report.passed).set("failed", failures.size()).set("failures", failures);
-  json.set("repeats", report.repeats).set("interrupted", report.interrupted);
-  json.set("seconds", absl::ToDoubleSeconds(report.elapsed));
-  return json.set("bad_outcomes", harms).set("faults", rows).text() + '\n';
+  Json json = report.run.json(failures).set("repeats", report.repeats);
+  json.set("threads", report.run.threads)
+      .set("timeout_ms", absl::ToDoubleMilliseconds(report.timeout));
+  return json.set("bad_outcomes", violations).set("faults", rows).text() + '\n';
 }
 
 std::string junit_of(const FaultReport& report) {
-  // One entry stands for all the trials that passed.
-  const bool shows_passes = report.passed > 0 || report.failures.empty();
-  std::string xml = absl::StrFormat(
-      R"(<?xml version="1.0" encoding="UTF-8"?>
-<testsuites>
-  <testsuite name="funcol stress --faults" tests="%d" failures="%d" errors="0" time="%.3f">
-    <properties>
-      <property name="seed" value="%d"/>
-      <property name="ranks" value="%d"/>
-      <property name="passed" value="%d"/>
-      <property name="backend" value="%s"/>
-      <property name="device" value="%s"/>
-    </properties>
-)",
-      report.failures.size() + (shows_passes ? 1 : 0), report.failures.size(),
-      absl::ToDoubleSeconds(report.elapsed), report.seed, report.ranks, report.passed,
-      escape_xml(printable(report.platform.backend)),
-      escape_xml(printable(report.platform.device)));
-  if (shows_passes) {
-    xml += detail::text(
-        R"(    <testcase classname="funcol.faults" name="trials on )", report.ranks, R"( ranks">)",
-        report.interrupted ? R"(<skipped message="interrupted"/>)" : "", "</testcase>\n");
-  }
+  JUnitSuite suite = {"funcol stress --faults", "funcol.faults", "trials"};
   for (const FailedTrial& failure : report.failures) {
     const Finding& first = failure.findings.front();
-    xml += detail::text(R"(    <testcase classname="funcol.faults" name=")", failure.id, "\">\n",
-                        R"(      <failure type=")", harm_name(first.harm), R"(" message=")",
-                        escape_xml(printable(first.message)), "\">",
-                        escape_xml(account_of(failure)), "</failure>\n    </testcase>\n");
+    suite.failures.push_back(
+        {failure.id, violation_name(first.violation), first.message, lines_of(failure)});
   }
-  return xml + "  </testsuite>\n</testsuites>\n";
+  return suite.xml(report.run);
 }
 
 }  // namespace funcol::tools::faults

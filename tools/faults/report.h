@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/platform.h"
-#include "faults/judge.h"
+#include "faults/checker.h"
+#include "stress/run_summary.h"
 
 namespace funcol::tools::faults {
 
@@ -20,7 +20,7 @@ struct FailedTrial {
   std::string fault = {};
   std::vector<Finding> findings = {};
   std::string folder = {};
-  // The words of the command that runs it alone.
+  // The words of the command that runs the trial alone.
   std::vector<std::string> command = {};
 };
 
@@ -33,29 +33,23 @@ struct Tally {
 };
 
 struct FaultReport {
-  void count(FaultKind kind, const Judgement& judgement);
+  void count(FaultKind kind, const TrialResult& result);
 
-  uint64_t seed = 0;
-  int ranks = 0;
-  Platform platform = {};
-  bool threads = false;
+  RunSummary run = {};
   absl::Duration timeout = {};
-  absl::Duration elapsed = {};
-  bool interrupted = false;
-  // Whether it ended early for having too many failures.
+  // Whether the run ended early for having too many failures.
   bool gave_up = false;
-  int64_t passed = 0;
-  // Inconclusive attempts, each followed by one with a longer timeout.
+  // Inconclusive attempts, each repeated with a longer timeout.
   int64_t repeats = 0;
-  // By Harm, the trials that had it.
-  std::array<int64_t, kHarmNames.size()> harms = {};
+  // Indexed by Violation: how many trials had that violation.
+  std::array<int64_t, kViolationNames.size()> violations = {};
   std::map<std::pair<FaultKind, std::string>, Tally> tallies = {};
   std::vector<FailedTrial> failures = {};
 };
 
 std::string heading_of(const FaultReport& report);
 std::string account_of(const FailedTrial& failure);
-// It leaves out the failures' accounts, which are printed as they come.
+// Leaves out the failures' accounts, which are printed as they come.
 std::string summary_of(const FaultReport& report);
 std::string json_of(const FaultReport& report);
 std::string junit_of(const FaultReport& report);

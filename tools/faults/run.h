@@ -16,16 +16,16 @@ namespace funcol::tools::faults {
 
 struct FaultOptions {
   std::vector<FaultKind> kinds = {};
-  // Runs that one alone.
+  // If set, only this trial runs.
   std::optional<int64_t> trial = {};
-  // The backend's own short one if unset.
+  // If unset, a short timeout that suits the backend.
   std::optional<absl::Duration> timeout = {};
 };
 
-// Reads "kill,stall,mismatch", or some of these. Their order makes no difference.
+// Reads "kill,stall,mismatch", or some of those words. Their order makes no difference.
 absl::StatusOr<std::vector<FaultKind>> parse_fault_kinds(const std::string& words);
 
-// Runs the trials, reports, and gives the exit status. This process must have a single thread.
+// Runs the trials, reports, and returns the exit status. This process must have a single thread.
 int run_fault_trials(const StressOptions& stress, const JobOptions& job,
                      const FaultOptions& options);
 

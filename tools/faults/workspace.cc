@@ -4,11 +4,11 @@
 #include <absl/strings/numbers.h>
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 
 #include "base/status.h"
@@ -51,11 +51,6 @@ absl::StatusOr<Workspace> Workspace::make() {
   }
   space.port_ = ntohs(address.sin_port);
 
-  int ends[2];
-  if (pipe(ends) != 0) return detail::system_error("cannot make a pipe", errno);
-  space.leash_ = detail::FileDescriptor(ends[0]);
-  space.collar_ = detail::FileDescriptor(ends[1]);
-
   const char* const preset = std::getenv("TMPDIR");
   const std::string parent = preset != nullptr && *preset != '\0' ? preset : "/tmp";
   std::string pattern = parent + "/funcol-trial-XXXXXX";
@@ -76,7 +71,10 @@ absl::StatusOr<Workspace> Workspace::make() {
 
 absl::Status Workspace::enter() {
   reservation_ = {};
-  leash_ = {};
+  // The injector needs its signals, whatever the command was started with.
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
   const detail::FileDescriptor log(
       open((folder_ / "output.log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
   if (!log.valid() || dup2(log.get(), STDOUT_FILENO) < 0 || dup2(log.get(), STDERR_FILENO) < 0) {
@@ -95,13 +93,9 @@ absl::Status Workspace::enter() {
 
 std::vector<std::string> Workspace::find_leftovers() {
   std::vector<std::string> found;
-  collar_ = {};
-  pollfd request = {leash_.get(), POLLIN, 0};
-  if (poll(&request, 1, 0) == 0) found.emplace_back("a process that a rank started");
   if (listen(reservation_.get(), 1) != 0) {
     found.push_back(detail::text("a listening socket on port ", port_));
   }
-  reservation_ = {};
   for (const std::string& name : names_in(folder_ / "tmp")) {
     found.push_back(detail::text("the temporary file ", name));
   }

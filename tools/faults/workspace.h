@@ -14,30 +14,27 @@ namespace funcol::tools::faults {
 // What a trial's processes get from the machine, and what they leave on it.
 class Workspace {
  public:
-  // Makes a folder under the temporary one, and reserves a port on the loopback address.
+  // Makes a folder under TMPDIR, and reserves a port on the loopback address.
   static absl::StatusOr<Workspace> make();
 
   // In a forked process of the trial: sets its environment and sends its output to the folder.
   absl::Status enter();
-  // In the supervisor, once those processes have ended.
+  // In the supervisor, once the ranks have ended: the files and sockets that they left.
   std::vector<std::string> find_leftovers();
 
-  // Has the ranks' output and flight records. It stays unless it is removed.
+  // Holds the ranks' output and flight records, until `remove` is called.
   const std::filesystem::path& folder() const { return folder_; }
   void remove() const;
 
  private:
   std::filesystem::path folder_;
-  // Bound but not listening, so that rank 0 can share the port and nobody else is given it.
+  // Bound but not listening, so that rank 0 can share the port and no other program gets it.
   detail::FileDescriptor reservation_;
   int port_ = 0;
-  // A pipe that the trial's processes, and any that they start, hold open.
-  detail::FileDescriptor leash_;
-  detail::FileDescriptor collar_;
   std::set<std::string> shared_memory_before_;
 };
 
-// Of this process.
+// How many of this process's sockets are listening.
 int count_listening_sockets();
 
 }  // namespace funcol::tools::faults

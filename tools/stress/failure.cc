@@ -37,9 +37,9 @@ std::string size_of(const AnyProgram& program) {
 }
 
 // Runs variants of a failed case, and keeps the last that failed in the same way.
-class Trials {
+class Reruns {
  public:
-  Trials(Job& job, StressFailure& failure)
+  Reruns(Job& job, StressFailure& failure)
       : job_(job), failure_(failure), lost_(failure.verdict.kind == Verdict::Kind::kLostRank) {}
 
   bool exhausted() const {
@@ -47,19 +47,19 @@ class Trials {
   }
 
   template <class AnyProgram>
-  TrialResult run(const AnyProgram& program, int tries) {
+  RerunResult run(const AnyProgram& program, int tries) {
     const std::string line = program_line(with_explicit_data(program), failure_.id);
     for (int attempt = 0; attempt < tries; ++attempt) {
-      if (exhausted()) return TrialResult::kGiveUp;
+      if (exhausted()) return RerunResult::kGiveUp;
       const Verdict verdict = job_.run(line);
       ++runs_;
       lost_ |= verdict.kind == Verdict::Kind::kLostRank;
       if (verdict.kind != failure_.verdict.kind) continue;
       failure_.line = line;
       failure_.shrunk_verdict = verdict;
-      return TrialResult::kStillFails;
+      return RerunResult::kStillFails;
     }
-    return TrialResult::kDoesNotFail;
+    return RerunResult::kDoesNotFail;
   }
 
   int runs() const { return runs_; }
@@ -78,21 +78,21 @@ StressFailure rerun_and_shrink(Job& job, const Subject& subject, const AnyProgra
                                const std::string& id, const Verdict& verdict) {
   StressFailure failure = {
       .id = id, .verdict = verdict, .line = program_line(with_explicit_data(program), id)};
-  Trials trials(job, failure);
-  if (trials.run(program, kMostReruns) != TrialResult::kStillFails) {
+  Reruns reruns(job, failure);
+  if (reruns.run(program, kMostReruns) != RerunResult::kStillFails) {
     failure.shrinking =
-        trials.runs() == 0
+        reruns.runs() == 0
             ? "Not shrunk, since the job could not go on."
-            : text("Not shrunk, since ", counted(trials.runs(), "more run"),
+            : text("Not shrunk, since ", counted(reruns.runs(), "more run"),
                    " did not fail so. The cause may lie in timing or in earlier cases.");
     return failure;
   }
   // A failure that was slow to come back gets as many chances in each variant.
-  const int tries = trials.runs();
+  const int tries = reruns.runs();
   const AnyProgram smallest =
-      shrink(subject, [&](const AnyProgram& variant) { return trials.run(variant, tries); });
+      shrink(subject, [&](const AnyProgram& variant) { return reruns.run(variant, tries); });
   failure.shrinking = text("Shrunk from ", size_of(program), " to ", size_of(smallest),
-                           trials.exhausted() ? ", stopping early:" : ":");
+                           reruns.exhausted() ? ", stopping early:" : ":");
   return failure;
 }
 

@@ -34,25 +34,6 @@ int draw_divisor(Random& random, int number) {
   return random.one_of(divisors);
 }
 
-MeshSpec draw_mesh(Random random, int ranks) {
-  std::vector<std::string> names = {"dp", "tp", "pp"};
-  names.resize(random.one_of(std::array{1, 1, 2, 2, 3}));
-  std::vector<int> shape;
-  int left = ranks;
-  while (shape.size() + 1 < names.size()) {
-    shape.push_back(draw_divisor(random, left));
-    left /= shape.back();
-  }
-  shape.push_back(left);
-  // Groups of one rank exercise little, so most meshes go without them.
-  if (ranks > 1 && random.percent(85)) {
-    std::erase(shape, 1);
-    names.resize(shape.size());
-  }
-  return *MeshSpec::make(std::move(names), std::move(shape),
-                         random.percent(40) ? random.permutation(ranks) : std::vector<int>());
-}
-
 MeshSpec mesh_for(const GeneratorOptions& options, int64_t index) {
   if (options.mesh) return *options.mesh;
   return draw_mesh(random_for(options, Purpose::kMesh, index / kProgramsForEachMesh),
@@ -105,6 +86,25 @@ bool damage_shows(const LayoutProgram& program) {
 }
 
 }  // namespace
+
+MeshSpec draw_mesh(Random random, int ranks) {
+  std::vector<std::string> names = {"dp", "tp", "pp"};
+  names.resize(random.one_of(std::array{1, 1, 2, 2, 3}));
+  std::vector<int> shape;
+  int left = ranks;
+  while (shape.size() + 1 < names.size()) {
+    shape.push_back(draw_divisor(random, left));
+    left /= shape.back();
+  }
+  shape.push_back(left);
+  // Groups of one rank exercise little, so most meshes go without them.
+  if (ranks > 1 && random.percent(85)) {
+    std::erase(shape, 1);
+    names.resize(shape.size());
+  }
+  return *MeshSpec::make(std::move(names), std::move(shape),
+                         random.percent(40) ? random.permutation(ranks) : std::vector<int>());
+}
 
 Plan generate(const GeneratorOptions& options, int64_t index) {
   Plan plan(mesh_for(options, index));

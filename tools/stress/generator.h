@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "stress/random.h"
 #include "workload/layouts/layout_program.h"
 #include "workload/program/plan.h"
 
@@ -16,6 +17,8 @@ struct GeneratorOptions {
   // The most that one step's inputs and results may hold, over all ranks.
   int64_t max_step_bytes = int64_t{160} << 20;
 };
+
+MeshSpec draw_mesh(Random random, int ranks);
 
 // A run's program number `index`, which depends on nothing but the arguments.
 Plan generate(const GeneratorOptions& options, int64_t index);

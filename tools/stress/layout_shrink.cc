@@ -92,8 +92,8 @@ constexpr std::array<void (*)(LayoutStep&), 5> kPlainerSteps = {
 // Greedy. Every edit takes something away, so it comes to an end.
 class LayoutShrinker {
  public:
-  LayoutShrinker(LayoutProgram program, absl::FunctionRef<TrialResult(const LayoutProgram&)> trial)
-      : program_(std::move(program)), stages_(*stages_of(program_)), trial_(trial) {}
+  LayoutShrinker(LayoutProgram program, absl::FunctionRef<RerunResult(const LayoutProgram&)> rerun)
+      : program_(std::move(program)), stages_(*stages_of(program_)), rerun_(rerun) {}
 
   LayoutProgram run() && {
     LayoutProgram before;
@@ -125,9 +125,9 @@ class LayoutShrinker {
     for (int step = 1; step < std::ssize(*stages); ++step) {
       candidate.steps[step].any_order &= order_is_moot(candidate, *stages, step);
     }
-    const TrialResult outcome = trial_(candidate);
-    given_up_ = outcome == TrialResult::kGiveUp;
-    if (outcome != TrialResult::kStillFails) return false;
+    const RerunResult outcome = rerun_(candidate);
+    given_up_ = outcome == RerunResult::kGiveUp;
+    if (outcome != RerunResult::kStillFails) return false;
     program_ = std::move(candidate);
     stages_ = *std::move(stages);
     return true;
@@ -199,15 +199,15 @@ class LayoutShrinker {
 
   LayoutProgram program_;
   std::vector<Stage> stages_;
-  absl::FunctionRef<TrialResult(const LayoutProgram&)> trial_;
+  absl::FunctionRef<RerunResult(const LayoutProgram&)> rerun_;
   bool given_up_ = false;
 };
 
 }  // namespace
 
 LayoutProgram shrink(const LayoutProgram& program,
-                     absl::FunctionRef<TrialResult(const LayoutProgram&)> trial) {
-  return LayoutShrinker(program, trial).run();
+                     absl::FunctionRef<RerunResult(const LayoutProgram&)> rerun) {
+  return LayoutShrinker(program, rerun).run();
 }
 
 LayoutProgram with_explicit_data(LayoutProgram program) {

@@ -33,8 +33,8 @@ constexpr std::array<void (*)(Part&), 5> kPlainerInputs = {
 // Greedy. Every edit takes something away, so it comes to an end.
 class Shrinker {
  public:
-  Shrinker(Plan plan, absl::FunctionRef<TrialResult(const Program&)> trial)
-      : plan_(std::move(plan)), trial_(trial) {}
+  Shrinker(Plan plan, absl::FunctionRef<RerunResult(const Program&)> rerun)
+      : plan_(std::move(plan)), rerun_(rerun) {}
 
   Program run() && {
     Program before;
@@ -59,10 +59,10 @@ class Shrinker {
     if (given_up_ || candidate.steps.empty() || candidate == program()) return false;
     absl::StatusOr<Plan> plan = Plan::of(candidate);
     if (!plan.ok()) return false;
-    const TrialResult outcome = trial_(candidate);
-    given_up_ = outcome == TrialResult::kGiveUp;
-    if (outcome == TrialResult::kStillFails) plan_ = *std::move(plan);
-    return outcome == TrialResult::kStillFails;
+    const RerunResult outcome = rerun_(candidate);
+    given_up_ = outcome == RerunResult::kGiveUp;
+    if (outcome == RerunResult::kStillFails) plan_ = *std::move(plan);
+    return outcome == RerunResult::kStillFails;
   }
 
   void shorten_dims(int step) {
@@ -112,14 +112,14 @@ class Shrinker {
   }
 
   Plan plan_;
-  absl::FunctionRef<TrialResult(const Program&)> trial_;
+  absl::FunctionRef<RerunResult(const Program&)> rerun_;
   bool given_up_ = false;
 };
 
 }  // namespace
 
-Program shrink(const Plan& plan, absl::FunctionRef<TrialResult(const Program&)> trial) {
-  return Shrinker(plan, trial).run();
+Program shrink(const Plan& plan, absl::FunctionRef<RerunResult(const Program&)> rerun) {
+  return Shrinker(plan, rerun).run();
 }
 
 Program with_explicit_data(Program program) {

@@ -10,7 +10,7 @@
 
 namespace funcol::tools {
 
-enum class TrialResult { kStillFails, kDoesNotFail, kGiveUp };
+enum class RerunResult { kStillFails, kDoesNotFail, kGiveUp };
 
 // What both shrinkers try: the fractions that a length is cut to, and plainer ways to wait.
 inline constexpr std::array<std::pair<int, int>, 4> kShorterFractions = {
@@ -24,11 +24,11 @@ constexpr std::array<void (*)(Part&), 4> kPlainerTimings = {
 
 inline constexpr int64_t kMostExplicitElements = 64;
 
-// Makes a generated program smaller and plainer for as long as `trial` says that it still fails.
-// `trial` sees only valid programs.
-Program shrink(const Plan& plan, absl::FunctionRef<TrialResult(const Program&)> trial);
+// Makes a generated program smaller and plainer for as long as `rerun` says that it still fails.
+// `rerun` sees only valid programs.
+Program shrink(const Plan& plan, absl::FunctionRef<RerunResult(const Program&)> rerun);
 LayoutProgram shrink(const LayoutProgram& program,
-                     absl::FunctionRef<TrialResult(const LayoutProgram&)> trial);
+                     absl::FunctionRef<RerunResult(const LayoutProgram&)> rerun);
 
 // The same program, with the values of its small inputs written out.
 Program with_explicit_data(Program program);

@@ -14,15 +14,16 @@ using enum CollectiveTraits::Trait;
 
 class StepGenerator {
  public:
-  StepGenerator(Random& random, const Plan& plan)
-      : random_(random), plan_(plan), mesh_(plan.program().mesh) {}
+  StepGenerator(Random& random, const Plan& plan, StepOptions options)
+      : random_(random), plan_(plan), mesh_(plan.program().mesh), options_(options) {}
 
   Step draw() && {
     draw_call();
+    const int sources = plan_.step_count() - options_.first_source;
     const bool chained =
-        !step_.buffers && arity() != Arity::kNone && plan_.step_count() > 0 && random_.percent(60);
+        !step_.buffers && arity() != Arity::kNone && sources > 0 && random_.percent(60);
     if (chained) {
-      link_to(random_.below(plan_.step_count()));
+      link_to(options_.first_source + random_.below(sources));
     } else {
       draw_inputs();
     }
@@ -51,11 +52,10 @@ class StepGenerator {
   bool is(CollectiveTraits::Trait trait) const { return has(step_.call, trait); }
   Arity arity() const { return traits_of(step_.call).arity; }
 
-  void use_dims(std::vector<std::string> dims) {
-    step_.mesh_dims = std::move(dims);
+  void find_places() {
     places_.clear();
     for (int rank = 0; rank < mesh_.size(); ++rank) {
-      const std::vector<int> members = *mesh_.members(rank, step_.mesh_dims);
+      const std::vector<int> members = *members_of(mesh_, step_, rank);
       places_.push_back(index_of(members, rank));
       members_ = static_cast<int>(members.size());
     }
@@ -68,10 +68,14 @@ class StepGenerator {
       step_.call = random_.one_of(std::array{Collective::kAllReduce, Collective::kReduceScatter});
     }
     step_.buffers = is(kOnBuffers) && random_.percent(28);
-    std::vector<std::string> dims = mesh_.names;
-    random_.shuffle(dims);
-    dims.resize(random_.percent(65) ? 1 : 1 + random_.below(dims.size()));
-    use_dims(std::move(dims));
+    if (options_.plain_groups) {
+      draw_plain_group(random_, mesh_, step_);
+    } else {
+      step_.mesh_dims = mesh_.names;
+      random_.shuffle(step_.mesh_dims);
+      step_.mesh_dims.resize(random_.percent(65) ? 1 : 1 + random_.below(mesh_.names.size()));
+    }
+    find_places();
     if (is(kReduces)) step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllOps);
     const bool exact = members_ <= kMostExactTerms || !order_matters(DType::kFloat32, step_.op);
     step_.any_order = is(kReduces) && exact && random_.percent(65);
@@ -106,7 +110,9 @@ class StepGenerator {
     const Step& source = plan_.program().steps[earlier];
     // Only the same root can go on with a result that the others lack.
     if (has(source.call, kRooted) && is(kReadsRootOnly) && random_.percent(70)) {
-      use_dims(source.mesh_dims);
+      step_.mesh_dims = source.mesh_dims;
+      step_.on_world = source.on_world;
+      find_places();
       step_.root = source.root;
     }
     const bool whole_list = arity() == Arity::kSeveral && random_.percent(70);
@@ -243,8 +249,9 @@ class StepGenerator {
   Random& random_;
   const Plan& plan_;
   const MeshSpec& mesh_;
+  const StepOptions options_;
   Step step_;
-  // The size of the step's groups, and each rank's place in its own.
+  // The size of the step's groups, and each rank's place in its own group.
   int members_ = 1;
   std::vector<int> places_;
   // Whether an all_to_all_single gives splits.
@@ -271,6 +278,18 @@ Fill draw_fill(Random& random, DType dtype, std::optional<ReduceOp> op, bool any
                                   kEdges, kEdges, kZeros});
 }
 
-Step draw_step(Random& random, const Plan& plan) { return StepGenerator(random, plan).draw(); }
+void draw_plain_group(Random& random, const MeshSpec& mesh, Step& step) {
+  std::vector<std::string> dims;
+  for (size_t dim = 0; dim < mesh.names.size(); ++dim) {
+    if (mesh.shape[dim] > 1) dims.push_back(mesh.names[dim]);
+  }
+  step.on_world = dims.empty() || random.percent(25);
+  step.mesh_dims.clear();
+  if (!step.on_world) step.mesh_dims.push_back(random.one_of(dims));
+}
+
+Step draw_step(Random& random, const Plan& plan, StepOptions options) {
+  return StepGenerator(random, plan, options).draw();
+}
 
 }  // namespace funcol::tools

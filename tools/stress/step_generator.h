@@ -18,8 +18,18 @@ Fill exact_fill(DType dtype, ReduceOp op);
 // For values that are reduced with `op`, or else only moved.
 Fill draw_fill(Random& random, DType dtype, std::optional<ReduceOp> op, bool any_order);
 
-// A step to follow those of `plan`. One that takes earlier results may not suit their shapes, and
-// any may be too large, so the plan may refuse it.
-Step draw_step(Random& random, const Plan& plan);
+// Puts `step` on the world, or more often on one mesh dim that has several ranks.
+void draw_plain_group(Random& random, const MeshSpec& mesh, Step& step);
+
+struct StepOptions {
+  // Whether groups come from draw_plain_group, in place of any combination of mesh dims.
+  bool plain_groups = false;
+  // The earliest step whose results may be inputs.
+  int first_source = 0;
+};
+
+// A step to follow the plan's steps. The plan may refuse it, as too large or because the earlier
+// results that it takes have the wrong shapes.
+Step draw_step(Random& random, const Plan& plan, StepOptions options = {});
 
 }  // namespace funcol::tools

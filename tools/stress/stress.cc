@@ -1,8 +1,5 @@
 #include "stress/stress.h"
 
-#include <unistd.h>
-
-#include <cerrno>
 #include <iostream>
 #include <random>
 
@@ -23,28 +20,8 @@ namespace {
 using detail::invalid;
 using detail::text;
 
-// A line on standard error that is rewritten in place, if that is a terminal.
-class Progress {
- public:
-  Progress() = default;
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() { show(""); }
-
-  bool due() const { return next_.passed(); }
-  void show(const std::string& line) {
-    if (on_terminal_) std::cerr << text("\r\033[K", line);
-    next_ = detail::Deadline(absl::Milliseconds(200));
-  }
-
- private:
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
-  detail::Deadline next_{absl::ZeroDuration()};
-};
-
 absl::StatusOr<int> choose_ranks(const StressOptions& options, const Job& job) {
-  const int ranks = job.fixed_size().value_or(
-      options.ranks.value_or(options.mesh ? options.mesh->size() : kDefaultStressRanks));
+  const int ranks = job.fixed_size().value_or(options.ranks_to_start());
   if (options.ranks.value_or(ranks) != ranks) {
     return invalid("-n is ", *options.ranks, ", but the launcher started ", ranks, " ranks");
   }
@@ -58,33 +35,33 @@ absl::StatusOr<int> choose_ranks(const StressOptions& options, const Job& job) {
 }
 
 std::string progress_line(const StressOptions& options, const StressReport& report) {
-  const std::string elapsed = text(absl::ToInt64Seconds(report.elapsed), "s");
+  const std::string elapsed = text(absl::ToInt64Seconds(report.run.elapsed), "s");
   return options.duration
-             ? text(report.passed, " cases passed, ", elapsed, " of ", *options.duration)
-             : text(report.passed, " of ", options.cases, " cases passed, ", elapsed);
+             ? text(report.run.passed, " cases passed, ", elapsed, " of ", *options.duration)
+             : text(report.run.passed, " of ", options.cases, " cases passed, ", elapsed);
 }
 
 void run_cases(const StressOptions& options, Job& job, StressReport& report) {
-  const GeneratorOptions generator = {report.ranks, options.mesh, report.seed};
+  const GeneratorOptions generator = {report.run.ranks, options.mesh, report.run.seed};
   const absl::Duration start = detail::monotonic_now();
-  Progress progress;
-  while (options.duration ? report.elapsed < *options.duration : report.passed < options.cases) {
-    report.interrupted = interruption() != 0;
-    if (report.interrupted) return;
-    const int64_t index = report.passed;
-    const std::string id = text("seed-", report.seed, "-case-", index);
+  ProgressLine progress;
+  while (options.wants_more(report.run.passed, report.run.elapsed)) {
+    report.run.interrupted = interruption() != 0;
+    if (report.run.interrupted) return;
+    const int64_t index = report.run.passed;
+    const std::string id = text("seed-", report.run.seed, "-case-", index);
     const auto run = [&](const auto& subject, const std::string& line) {
       const Verdict verdict = job.run(line);
-      report.elapsed = detail::monotonic_now() - start;
-      report.interrupted = verdict.interrupted();
-      if (report.interrupted) return;
+      report.run.elapsed = detail::monotonic_now() - start;
+      report.run.interrupted = verdict.interrupted();
+      if (report.run.interrupted) return;
       report.coverage.add(subject);
       if (verdict.passed()) return;
       progress.show(text(id, " failed; shrinking it"));
       report.failure = investigate(job, subject, id, verdict);
     };
     const bool corrupt = options.corrupt && index == 0;
-    if (is_layout_case(report.seed, index)) {
+    if (is_layout_case(report.run.seed, index)) {
       const LayoutProgram program =
           corrupt ? generate_corrupted_layouts(generator) : generate_layouts(generator, index);
       run(program, program_line(program, id));
@@ -92,8 +69,8 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
       const Plan plan = corrupt ? generate_corrupted(generator) : generate(generator, index);
       run(plan, program_line(plan.program(), id));
     }
-    if (report.failure || report.interrupted) return;
-    ++report.passed;
+    if (report.failure || report.run.interrupted) return;
+    ++report.run.passed;
     if (progress.due()) progress.show(progress_line(options, report));
   }
 }
@@ -110,12 +87,9 @@ void save_case(const StressOptions& options, StressFailure& failure) {
 
 int conclude(const StressOptions& options, const StressReport& report) {
   std::cout << (options.json ? report_json(report) : report_text(report)) << std::flush;
-  if (!options.junit_file.empty()) {
-    const absl::Status written = write_file(options.junit_file, report_junit(report));
-    if (!written.ok()) return complain(written, kExitCheckFailed);
-  }
-  if (report.failure) return kExitCheckFailed;
-  return report.interrupted ? 128 + interruption() : kExitGood;
+  const absl::Status saved = save_junit(options.junit_file, report_junit(report));
+  return saved.ok() ? report.run.exit_status(report.failure.has_value())
+                    : complain(saved, kExitCheckFailed);
 }
 
 StressFailure job_failure(const char* when, const absl::Status& status) {
@@ -127,26 +101,23 @@ StressFailure job_failure(const char* when, const absl::Status& status) {
 int stress(const StressOptions& options, Job& job) {
   const absl::StatusOr<int> ranks = choose_ranks(options, job);
   if (!ranks.ok()) return complain(ranks.status(), kExitBadUsage);
-  // Tried now, so that a long run does not end with nowhere to report, or leave an old report.
-  if (!options.junit_file.empty()) {
-    const absl::Status written = write_file(options.junit_file, "");
-    if (!written.ok()) return complain(written, kExitBadUsage);
+  if (const absl::Status saved = save_junit(options.junit_file, ""); !saved.ok()) {
+    return complain(saved, kExitBadUsage);
   }
-  StressReport report = {.seed = options.seed.value_or(std::random_device()()),
-                         .ranks = *ranks,
-                         .threads = options.threads};
+  StressReport report = {.run = {.seed = options.seed.value_or(std::random_device()()),
+                                 .ranks = *ranks,
+                                 .threads = options.threads}};
   const absl::StatusOr<Platform> started = job.start(*ranks);
   if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
   if (!started.ok()) {
     report.failure = job_failure("start", started.status());
     return conclude(options, report);
   }
-  report.platform = *started;
+  report.run.platform = *started;
   catch_interruptions();
-  (options.json ? std::cerr : std::cout)
-      << text("funcol stress: seed ", report.seed, ", ", *ranks,
-              *ranks == 1 ? " rank, " : " ranks, ", describe(*started))
-      << std::endl;
+  (options.json ? std::cerr : std::cout) << text("funcol stress: seed ", report.run.seed, ", ",
+                                                 counted(*ranks, "rank"), ", ", describe(*started))
+                                         << std::endl;
   run_cases(options, job, report);
   if (report.failure) save_case(options, *report.failure);
   if (const absl::Status stopped = job.stop(); !stopped.ok() && !report.failure) {

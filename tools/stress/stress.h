@@ -28,9 +28,14 @@ struct StressOptions {
   std::string junit_file = {};
   // Named after the case if empty.
   std::string failure_file = {};
+
+  int ranks_to_start() const { return ranks.value_or(mesh ? mesh->size() : kDefaultStressRanks); }
+  bool wants_more(int64_t done, absl::Duration elapsed) const {
+    return duration ? elapsed < *duration : done < cases;
+  }
 };
 
-// Runs random programs until one fails, reports, and gives the exit status.
+// Runs random programs until a program fails, reports, and returns the exit status.
 int stress(const StressOptions& options, Job& job);
 
 }  // namespace funcol::tools

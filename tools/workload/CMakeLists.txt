@@ -11,6 +11,7 @@ add_library(
   layouts/layout_reference.cc
   layouts/layout_runner.cc
   mesh_spec.cc
+  program/action.cc
   program/buffer_action.cc
   program/checks.cc
   program/fill.cc

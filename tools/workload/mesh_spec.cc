@@ -101,6 +101,14 @@ absl::StatusOr<MeshSpec> parse_mesh(std::string_view text) {
   return MeshSpec::make(std::move(names), std::move(shape));
 }
 
+std::string mesh_text(const MeshSpec& mesh) {
+  std::string words;
+  for (size_t dim = 0; dim < mesh.names.size(); ++dim) {
+    words += detail::text(dim == 0 ? "" : ",", mesh.names[dim], "=", mesh.shape[dim]);
+  }
+  return words;
+}
+
 std::vector<MeshDim> mesh_dims(const std::vector<std::string>& names,
                                const std::vector<int>& sizes) {
   std::vector<MeshDim> dims(names.size());

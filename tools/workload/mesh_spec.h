@@ -36,6 +36,8 @@ struct MeshSpec {
 
 // Reads "dp=2,tp=4".
 absl::StatusOr<MeshSpec> parse_mesh(std::string_view text);
+// The reverse of parse_mesh, without the order of the ranks.
+std::string mesh_text(const MeshSpec& mesh);
 
 // The dims refer to `names`, which is as long as `sizes`.
 std::vector<MeshDim> mesh_dims(const std::vector<std::string>& names,

@@ -64,8 +64,8 @@ class LayoutRunner {
   absl::Status prepare() {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh_.group(0));
     const Holding& holding = program_.holdings[rank_];
-    FUNCOL_ASSIGN_OR_RETURN(sites_.call, site_on(group.device(), holding.stream));
-    FUNCOL_ASSIGN_OR_RETURN(sites_.result, site_on(group.device(), holding.result_stream));
+    FUNCOL_ASSIGN_OR_RETURN(sites_,
+                            sites_on(group.device(), holding.stream, holding.result_stream));
     const LayoutReference reference(program_, stages_);
     for (int index = 0; index < step_count(); ++index) {
       if (waits(index)) runs_[index].expected = reference.local(index, rank_);

@@ -8,6 +8,7 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "workload/call.h"
 #include "workload/program/plan.h"
@@ -15,7 +16,7 @@
 
 namespace funcol::tools {
 
-// The futures of earlier steps that later ones still need.
+// The futures of earlier steps that later steps still need.
 using Futures = std::map<int, Pending>;
 
 // One rank's part in one step, with its inputs and expected results made ahead, so that calls can
@@ -24,12 +25,17 @@ class Action {
  public:
   virtual ~Action() = default;
 
-  // Makes the call, and gives its future if it has one.
-  virtual std::optional<Pending> start(const ProcessGroup& group, const Futures& earlier) = 0;
+  // Makes the call as if from `where`, and returns its future if it has one.
+  virtual std::optional<Pending> start(const ProcessGroup& group, const Futures& earlier,
+                                       SourceLocation where) = 0;
+  // Blocks without checking anything, and returns the status of each future or Work.
+  virtual std::vector<absl::Status> wait() = 0;
   // Waits, checks the results and the inputs, and overwrites the inputs.
   virtual absl::Status finish() = 0;
   // For after the last step, if `finish` succeeded: the results must still be right.
   virtual absl::Status check_again() = 0;
+  // Before `start`: the memory that the call will read for its first input, if there is any.
+  virtual absl::Span<const std::byte> input_memory() = 0;
 };
 
 // For a Part's `stream` and `result_stream`.
@@ -38,7 +44,11 @@ struct Sites {
   Site result;
 };
 
-// An action refers to `plan` and `reference`.
+absl::StatusOr<Sites> sites_on(Device device, int stream, int result_stream);
+
+// An action refers to `plan` and `reference`. make_action picks the right one of the other two.
+absl::StatusOr<std::unique_ptr<Action>> make_action(const Plan& plan, Reference& reference,
+                                                    int step, int rank, Device device);
 absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(const Plan& plan, Reference& reference,
                                                            int step, int rank, Sites sites);
 absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(const Plan& plan, Reference& reference,

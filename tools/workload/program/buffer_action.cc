@@ -12,7 +12,7 @@ namespace {
 // Lies before and after each buffer, to show a write past its ends.
 constexpr int64_t kGuardBytes = 64;
 
-// A buffer's place in the action's block of memory. A meta one has none.
+// A buffer's place in the action's block of memory. A meta buffer takes no room.
 struct Region {
   TensorType type;
   int64_t offset = 0;
@@ -48,11 +48,13 @@ class BufferAction : public Action {
     return absl::OkStatus();
   }
 
-  std::optional<Pending> start(const ProcessGroup& group, const Futures& /*earlier*/) override {
+  std::optional<Pending> start(const ProcessGroup& group, const Futures& /*earlier*/,
+                               SourceLocation where) override {
+    arguments_.where = where;
     rewritten_ = block_.rewrite();
     switch (traits_of(call_).arity) {
       case Arity::kNone:
-        works_.push_back(group.barrier(options()));
+        works_.push_back(group.barrier(options(), arguments_.where));
         break;
       case Arity::kOne:
         works_.push_back(
@@ -62,6 +64,17 @@ class BufferAction : public Action {
         start_transfers(group);
     }
     return std::nullopt;
+  }
+
+  std::vector<absl::Status> wait() override {
+    std::vector<absl::Status> statuses(works_.size());
+    std::ranges::transform(works_, statuses.begin(), [](const Work& work) { return work.wait(); });
+    return statuses;
+  }
+
+  absl::Span<const std::byte> input_memory() override {
+    if (inputs_.empty()) return {};
+    return {block_.data() + inputs_[0].offset, static_cast<size_t>(inputs_[0].type.bytes())};
   }
 
   absl::Status finish() override {
@@ -114,7 +127,7 @@ class BufferAction : public Action {
     }
   }
 
-  // Moves `inner`, if it is no longer, to this rank's part of `outer`.
+  // Moves `inner`, unless it is the larger of the two, to this rank's part of `outer`.
   static void overlap(Region& inner, const Region& outer, int place) {
     if (inner.type.bytes() == outer.type.bytes()) inner.offset = outer.offset;
     if (inner.type.bytes() < outer.type.bytes()) {
@@ -140,18 +153,18 @@ class BufferAction : public Action {
       recvs[index] = {buffer(outputs_[index]), arguments_.recvs[index].source};
     }
     if (call_ == Collective::kExchange) {
-      works_.push_back(group.exchange(sends, recvs, options()));
+      works_.push_back(group.exchange(sends, recvs, options(), arguments_.where));
       return;
     }
     in_sender_order(
         group.rank(), recvs,
         [&] {
           for (const BufferSend& one : sends) {
-            works_.push_back(group.send(one.input, one.destination, options()));
+            works_.push_back(group.send(one.input, one.destination, options(), arguments_.where));
           }
         },
         [&](const BufferRecv& one) {
-          works_.push_back(group.recv(one.output, one.source, options()));
+          works_.push_back(group.recv(one.output, one.source, options(), arguments_.where));
         });
   }
 

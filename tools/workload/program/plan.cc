@@ -112,7 +112,7 @@ absl::StatusOr<TensorType> Plan::type_of(const Input& input, int rank) const {
 
 absl::StatusOr<Role> Plan::role_without_results(const Step& step, int rank) const {
   Role role;
-  FUNCOL_ASSIGN_OR_RETURN(role.members, program_.mesh.members(rank, step.mesh_dims));
+  FUNCOL_ASSIGN_OR_RETURN(role.members, members_of(program_.mesh, step, rank));
   role.place = index_of(role.members, rank);
   for (const Input& input : step.parts[rank].inputs) {
     FUNCOL_ASSIGN_OR_RETURN(role.inputs.emplace_back(), type_of(input, rank));

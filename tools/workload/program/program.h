@@ -2,13 +2,17 @@
 // form in files, which users keep, so the meanings and names here never change.
 #pragma once
 
+#include <absl/strings/str_join.h>
+
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/status.h"
 #include "workload/array.h"
 #include "workload/call.h"
 #include "workload/mesh_spec.h"
@@ -107,6 +111,9 @@ struct Step {
   std::vector<Part> parts = {};
   // Whether a reduction goes without `reproducible`. Its values must then make the order moot.
   bool any_order = false;
+  // Whether the call is on the world's own group, with no `mesh_dims`. Only fault trials set this,
+  // and files cannot.
+  bool on_world = false;
 
   friend bool operator==(const Step&, const Step&) = default;
 };
@@ -118,9 +125,20 @@ struct Program {
   friend bool operator==(const Program&, const Program&) = default;
 };
 
-// The call's name, after "buffer " for one on buffers.
-inline std::string call_name(Collective call, bool buffers) {
-  return std::string(buffers ? "buffer " : "").append(traits_of(call).name);
+// The world ranks of the group in which `rank` makes the step's call, in group order.
+inline absl::StatusOr<std::vector<int>> members_of(const MeshSpec& mesh, const Step& step,
+                                                   int rank) {
+  if (!step.on_world) return mesh.members(rank, step.mesh_dims);
+  std::vector<int> all(mesh.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+// Such as "step 2 (buffer all_reduce on dp)".
+inline std::string describe_step(const Step& step, int index) {
+  return detail::text("step ", index, " (", step.buffers ? "buffer " : "",
+                      traits_of(step.call).name, " on ",
+                      step.on_world ? "the world" : absl::StrJoin(step.mesh_dims, ","), ")");
 }
 
 }  // namespace funcol::tools

@@ -42,6 +42,17 @@ const Array& Reference::result(int step, int rank, int index) {
   return known_.back().values;
 }
 
+void Reference::compute_all() {
+  for (int step = 0; step < plan_.step_count(); ++step) {
+    for (int rank = 0; rank < plan_.program().mesh.size(); ++rank) {
+      const std::vector<Recipe>& recipes = plan_.role(step, rank).results;
+      for (int index = 0; index < std::ssize(recipes); ++index) {
+        if (!recipes[index].type.meta) result(step, rank, index);
+      }
+    }
+  }
+}
+
 Array Reference::compute(int step, const Recipe& recipe) {
   if (recipe.op && recipe.type.bytes() > 0) {
     std::vector<Array> terms;

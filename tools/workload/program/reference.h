@@ -14,8 +14,10 @@ class Reference {
   explicit Reference(const Plan& plan, Damage damage = Damage::kIgnored)
       : plan_(plan), damage_(damage) {}
 
-  // For a result that is not meta. It is good as long as this object is.
+  // For a result that is not meta. The array lives as long as this object.
   const Array& result(int step, int rank, int index);
+  // After this, `result` changes nothing, and so several threads may call it.
+  void compute_all();
 
  private:
   struct Known {
@@ -29,7 +31,7 @@ class Reference {
 
   const Plan& plan_;
   Damage damage_;
-  // Found by recipe, since a group's members often share one.
+  // Found by recipe, since a group's members often share a recipe.
   std::deque<Known> known_;
 };
 

@@ -1,6 +1,5 @@
 #include "workload/program/runner.h"
 
-#include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
@@ -14,10 +13,9 @@
 namespace funcol::tools {
 namespace {
 
-using detail::text;
 using detail::with_context;
 
-// After a problem it still makes every call, so that no other rank is left waiting.
+// After a problem a rank still makes every call, so that no other rank is left waiting.
 class Runner {
  public:
   Runner(const Plan& plan, int rank)
@@ -29,14 +27,10 @@ class Runner {
       const std::vector<std::string_view> dims(step.mesh_dims.begin(), step.mesh_dims.end());
       FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
                               dims.size() == 1 ? mesh.group(dims[0]) : mesh.group(dims));
-      const auto make = step.buffers ? make_buffer_action : make_tensor_action;
-      const Part& part = step.parts[rank_];
-      Sites sites;
-      FUNCOL_ASSIGN_OR_RETURN(sites.call, site_on(group.device(), part.stream));
-      FUNCOL_ASSIGN_OR_RETURN(sites.result, site_on(group.device(), part.result_stream));
-      FUNCOL_ASSIGN_OR_RETURN(auto action, make(plan_, reference_, index, rank_, sites));
+      FUNCOL_ASSIGN_OR_RETURN(auto action,
+                              make_action(plan_, reference_, index, rank_, group.device()));
       runs_.push_back({group, std::move(action), index, absl::OkStatus()});
-      for (const Input& input : part.inputs) {
+      for (const Input& input : step.parts[rank_].inputs) {
         if (input.link) runs_[input.link->step].last_use = index;
       }
     }
@@ -63,7 +57,7 @@ class Runner {
   struct StepRun {
     ProcessGroup group;
     std::unique_ptr<Action> action;
-    // The last step that takes its future.
+    // The last step that takes this step's future.
     int last_use;
     absl::Status status;
   };
@@ -71,7 +65,8 @@ class Runner {
   void start(int index) {
     const int delay_us = steps_[index].parts[rank_].delay_us;
     if (delay_us > 0) absl::SleepFor(absl::Microseconds(delay_us));
-    if (std::optional<Pending> pending = runs_[index].action->start(runs_[index].group, futures_)) {
+    if (std::optional<Pending> pending =
+            runs_[index].action->start(runs_[index].group, futures_, SourceLocation::current())) {
       futures_.emplace(index, *std::move(pending));
     }
     std::erase_if(futures_,
@@ -96,9 +91,7 @@ class Runner {
 
   absl::Status in_step(const absl::Status& status, int index, const char* when) const {
     if (status.ok()) return status;
-    const Step& step = steps_[index];
-    return with_context(status, text("step ", index, " (", call_name(step.call, step.buffers),
-                                     " on ", absl::StrJoin(step.mesh_dims, ","), ")", when));
+    return with_context(status, describe_step(steps_[index], index) + when);
   }
 
   const Plan& plan_;

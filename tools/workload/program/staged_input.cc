@@ -115,6 +115,11 @@ absl::StatusOr<StagedInput> StagedInput::make(const Input& input, bool watched, 
   return staged;
 }
 
+absl::Span<const std::byte> StagedInput::memory() const {
+  const void* const start = borrowed_ ? borrowed_->data() : owned_.data();
+  return {static_cast<const std::byte*>(start), original_.bytes.size()};
+}
+
 absl::StatusOr<Tensor> StagedInput::take() {
   if (input_->storage == Storage::kMeta) {
     return Tensor::meta(input_->shape, input_->dtype, site_.device);
@@ -132,8 +137,8 @@ absl::StatusOr<Tensor> StagedInput::take_borrowed() {
   FUNCOL_RETURN_IF_ERROR(borrowed_->rewrite());
   const Arrangement arrangement = arrange(*input_);
   const std::shared_ptr<LentMemory> memory = watched_ ? borrowed_ : std::move(borrowed_);
-  // If the library runs it too soon, another rank's result shows the scribbles. A GPU that cannot
-  // scribble fails the calls too.
+  // If the library runs the deleter too soon, another rank's result shows the scribbles. A GPU that
+  // cannot scribble fails the calls too.
   const auto deleter = [memory, watched = watched_, stream = site_.stream] {
     if (!watched) memory->scribble(stream).IgnoreError();
   };

@@ -21,6 +21,8 @@ class StagedInput {
   // If `watched` is false, nobody will wait for the call, and the memory is the library's to free.
   static absl::StatusOr<StagedInput> make(const Input& input, bool watched, Site site);
 
+  // Before `take`. Empty for a meta tensor.
+  absl::Span<const std::byte> memory() const;
   // Gives the tensor away, once. On a GPU, the site's stream is still writing it.
   absl::StatusOr<Tensor> take();
   // For after the call: checks that the memory is as it was, and then overwrites it on `stream`.
@@ -35,7 +37,7 @@ class StagedInput {
   Site site_;
   // All of the memory, gaps included, as it was staged.
   Array original_;
-  // One of these holds the memory until it is taken, and after that if it is watched.
+  // `owned_` or `borrowed_` holds the memory until `take`, and afterwards too if `watched_`.
   Tensor owned_;
   std::shared_ptr<LentMemory> borrowed_;
 };

@@ -43,17 +43,25 @@ class TensorAction : public Action {
     return absl::OkStatus();
   }
 
-  std::optional<Pending> start(const ProcessGroup& group, const Futures& earlier) override {
+  std::optional<Pending> start(const ProcessGroup& group, const Futures& earlier,
+                               SourceLocation where) override {
+    arguments_.where = where;
     const Future<Tensors>* list = whole_list(earlier);
     Pending pending = list != nullptr ? start_list_call(call_, arguments_, *list, group)
                                       : start_call(call_, arguments_, operands(earlier), group);
-    forecast_ = check_forecast(pending);
+    early_shapes_ = check_early_shapes(pending);
     if (waits()) pending_ = pending;
     return pending;
   }
 
+  std::vector<absl::Status> wait() override { return {wait_for_results(pending_).status()}; }
+
+  absl::Span<const std::byte> input_memory() override {
+    return inputs_.empty() ? absl::Span<const std::byte>() : inputs_[0].memory();
+  }
+
   absl::Status finish() override {
-    if (!waits()) return forecast_;
+    if (!waits()) return early_shapes_;
     absl::Status found = wait_and_check();
     // A stream may get the results of a call that then fails, which only a wait shows.
     if (part_.waiting == Waiting::kWaitOn)
@@ -77,8 +85,10 @@ class TensorAction : public Action {
 
   absl::Status wait_and_check() {
     const Stream stream = sites_.result.stream;
-    const auto wait = [&](auto& future) { return as_list(wait_as(future, part_.waiting, stream)); };
-    FUNCOL_ASSIGN_OR_RETURN(results_, std::visit(wait, pending_));
+    const auto await = [&](auto& future) {
+      return as_list(wait_as(future, part_.waiting, stream));
+    };
+    FUNCOL_ASSIGN_OR_RETURN(results_, std::visit(await, pending_));
     if (results_.size() != recipes_.size()) {
       return wrong_result("got ", results_.size(), " tensors, expected ", recipes_.size());
     }
@@ -90,7 +100,7 @@ class TensorAction : public Action {
         return with_context(status, text("the memory of input ", index, " was changed"));
       }
     }
-    return forecast_;
+    return early_shapes_;
   }
 
   // The future of an earlier list, if that is exactly what this call takes.
@@ -115,7 +125,7 @@ class TensorAction : public Action {
   }
 
   // A future need not know its result's shape at once, but what it does say must be true.
-  absl::Status check_forecast(const Pending& pending) const {
+  absl::Status check_early_shapes(const Pending& pending) const {
     const auto* single = std::get_if<Future<Tensor>>(&pending);
     for (size_t index = 0; index < recipes_.size(); ++index) {
       const std::optional<Dims> shape =
@@ -151,7 +161,7 @@ class TensorAction : public Action {
   // Null for a meta result.
   std::vector<const Array*> expected_;
   Pending pending_;
-  absl::Status forecast_;
+  absl::Status early_shapes_;
   Tensors results_;
 };
 

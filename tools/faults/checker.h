@@ -1,3 +1,5 @@
+// Decides whether a trial passed. It reads the ranks' error messages on purpose, since what a user
+// is told is the thing on trial.
 #pragma once
 
 #include <absl/time/time.h>
@@ -12,37 +14,37 @@
 
 namespace funcol::tools::faults {
 
-enum class Harm {
+enum class Violation {
   kHang,
   kWrongValue,
   kWrongCulprit,
-  // An error with the wrong code or no cause, or none where one is due.
+  // An error with the wrong code or no cause, or a missing error.
   kWrongError,
   kCrash,
   kLeftBehind,
 };
 
-// By Harm.
-inline constexpr std::array<std::string_view, 6> kHarmNames = {
+// Indexed by Violation.
+inline constexpr std::array<std::string_view, 6> kViolationNames = {
     "hang", "wrong_value", "wrong_culprit", "wrong_error", "crash", "left_behind"};
 
 struct Finding {
-  Harm harm = Harm::kHang;
+  Violation violation = Violation::kHang;
   std::string message = {};
 };
 
-struct Judgement {
-  // None if the trial passed.
+struct TrialResult {
+  // Empty if the trial passed.
   std::vector<Finding> findings = {};
   // The moment that the fault really hit, or how the calls differed.
   std::string circumstance = {};
   // From the fault to each survivor's first error; for a stall, less the timeout.
   std::vector<absl::Duration> detection_times = {};
-  // Whether it failed only in ways that a timeout explains, on a machine that was so busy that a
-  // bystander may really have been late.
+  // Whether the trial failed only in ways that a timeout explains, on a machine that was so busy
+  // that a bystander may really have been late.
   bool inconclusive = false;
 };
 
-Judgement judge(const Trial& trial, const Observation& seen);
+TrialResult check_trial(const Trial& trial, const Observation& seen);
 
 }  // namespace funcol::tools::faults

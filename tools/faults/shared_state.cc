@@ -1,4 +1,4 @@
-#include "faults/board.h"
+#include "faults/shared_state.h"
 
 #include <sys/mman.h>
 
@@ -9,8 +9,9 @@
 
 namespace funcol::tools::faults {
 
-void RankRecord::add_error(const RankError& error) {
-  Error& entry = errors.at(error_count);
+void RankRecord::add_error(const CallError& error) {
+  if (error_count == std::ssize(errors)) return;
+  Error& entry = errors[error_count];
   entry.code = error.status.code();
   entry.step = error.step;
   entry.at = error.at;
@@ -18,23 +19,29 @@ void RankRecord::add_error(const RankError& error) {
   ++error_count;
 }
 
-void Board::Unmap::operator()(Board* board) const { munmap(board, sizeof(Board)); }
-
-absl::StatusOr<Board::Pointer> Board::make() {
-  void* const memory =
-      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return detail::system_error("cannot map memory for a trial", errno);
-  return Pointer(new (memory) Board);
+void SharedState::Unmap::operator()(SharedState* shared) const {
+  munmap(shared, sizeof(SharedState));
 }
 
-bool Board::survivors_have(std::atomic<bool> RankRecord::* flag, const Trial& trial) const {
+absl::StatusOr<SharedState::Pointer> SharedState::make() {
+  void* const memory =
+      mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return detail::system_error("cannot map memory for a trial", errno);
+  return Pointer(new (memory) SharedState);
+}
+
+bool SharedState::survivors_have(std::atomic<bool> RankRecord::* flag, const Trial& trial) const {
   for (int rank = 0; rank < trial.ranks(); ++rank) {
     if (rank != trial.fault.victim && !(ranks[rank].*flag).load()) return false;
   }
   return true;
 }
 
-void Board::read_into(Observation& seen, int rank_count) const {
+Observation SharedState::observation(int rank_count) const {
+  Observation seen = {.hung = hung,
+                      .crashes = crashes.lines(),
+                      .leftovers = leftovers.lines(),
+                      .longest_gap = longest_gap};
   if (injected.load()) seen.injection = {moment, injected_at, place.read()};
   if (!backend.empty()) seen.platform = {backend.read(), device.read()};
   for (int rank = 0; rank < rank_count; ++rank) {
@@ -51,6 +58,7 @@ void Board::read_into(Observation& seen, int rank_count) const {
     }
     if (!record.leftover.empty()) seen.leftovers.push_back(record.leftover.read());
   }
+  return seen;
 }
 
 }  // namespace funcol::tools::faults

@@ -1,4 +1,4 @@
-#include "faults/judge.h"
+#include "faults/checker.h"
 
 #include <absl/strings/ascii.h>
 
@@ -50,7 +50,7 @@ bool names_rank(std::string_view words, int rank) {
   return std::ranges::any_of(mentions_in(words), [&](const Mention& at) { return at.has(rank); });
 }
 
-// Whether it has that file and line, and not just the start of a longer number.
+// Whether `words` has the file and line in `place`, and not just the start of a longer number.
 bool has_place(std::string_view words, std::string_view place) {
   for (size_t at = 0; (at = words.find(place, at)) != std::string_view::npos; ++at) {
     const size_t end = at + place.size();
@@ -75,29 +75,29 @@ std::vector<Side> sides_in(std::string_view message) {
   return sides;
 }
 
-class Judge {
-  using enum Harm;
+class Checker {
+  using enum Violation;
 
  public:
-  Judge(const Trial& trial, const Observation& seen)
+  Checker(const Trial& trial, const Observation& seen)
       : trial_(trial), fault_(trial.fault), seen_(seen) {}
 
-  Judgement run() && {
+  TrialResult run() && {
     if (seen_.hung) find(kHang, describe_hang());
     for (const std::string& crash : seen_.crashes) find(kCrash, crash);
     for (const std::string& leftover : seen_.leftovers) find(kLeftBehind, leftover);
-    for (int rank = 0; rank < trial_.ranks(); ++rank) judge_rank(rank);
-    if (!seen_.injection && fault_.kind != FaultKind::kNone && judgement_.findings.empty()) {
+    for (int rank = 0; rank < trial_.ranks(); ++rank) check_rank(rank);
+    if (!seen_.injection && fault_.kind != FaultKind::kNone && result_.findings.empty()) {
       find(kWrongError, "the fault was never injected");
     }
-    judgement_.circumstance = circumstance();
-    judgement_.inconclusive = inconclusive();
-    return std::move(judgement_);
+    result_.circumstance = circumstance();
+    result_.inconclusive = inconclusive();
+    return std::move(result_);
   }
 
  private:
-  void find(Harm harm, std::string message) {
-    judgement_.findings.push_back({harm, std::move(message)});
+  void find(Violation violation, std::string message) {
+    result_.findings.push_back({violation, std::move(message)});
   }
 
   bool is_killed(int rank) const {
@@ -118,25 +118,25 @@ class Judge {
                                                                         : "the victim did not end";
   }
 
-  void judge_rank(int rank) {
+  void check_rank(int rank) {
     const RankOutcome& outcome = seen_.ranks[rank];
     if (!outcome.wrong_value.empty()) {
       find(kWrongValue, detail::text("rank ", rank, ", ", outcome.wrong_value));
     }
     const bool harmless = fault_.kind == FaultKind::kNone || fault_.kind == FaultKind::kPause;
     const bool stalled = fault_.kind == FaultKind::kStall && rank == fault_.victim;
-    for (const RankError& error : outcome.errors) {
+    for (const CallError& error : outcome.errors) {
       std::optional<Finding> finding;
       if (harmless || !seen_.injection || error.at < seen_.injection->at) {
         finding = {kWrongError, "an error that no fault explains"};
       } else if (!stalled) {
         // What a victim is told when it wakes depends on how the others have gone.
-        finding = fault_.kind == FaultKind::kMismatch ? judge_mismatch(error) : judge_loss(error);
+        finding = fault_.kind == FaultKind::kMismatch ? check_mismatch(error) : check_loss(error);
       }
       if (!finding) continue;
-      find(finding->harm, detail::text("rank ", rank, " got ", finding->message, ": ",
-                                       absl::StatusCodeToString(error.status.code()), ": ",
-                                       error.status.message()));
+      find(finding->violation, detail::text("rank ", rank, " got ", finding->message, ": ",
+                                            absl::StatusCodeToString(error.status.code()), ": ",
+                                            error.status.message()));
       return;
     }
     if (harmless || !seen_.injection || is_killed(rank) || !outcome.reported) return;
@@ -146,7 +146,7 @@ class Judge {
       find(kWrongValue,
            detail::text("rank ", rank, " was told that the mismatched call succeeded"));
     } else if (!stalled) {
-      judgement_.detection_times.push_back(
+      result_.detection_times.push_back(
           outcome.errors.front().at - seen_.injection->at -
           (fault_.kind == FaultKind::kStall ? trial_.timeout : absl::ZeroDuration()));
     }
@@ -154,15 +154,15 @@ class Judge {
 
   bool took_part_in_mismatch(int rank) const {
     if (fault_.kind != FaultKind::kMismatch) return false;
-    const Call& call = trial_.steps[fault_.step].front();
     // A message involves only its two ends.
-    if (call.collective == Collective::kExchange) return rank == fault_.victim;
-    return std::ranges::count(trial_.members(call.dim, fault_.victim), rank) > 0;
+    if (trial_.plan.program().steps[fault_.step].call == Collective::kExchange)
+      return rank == fault_.victim;
+    return std::ranges::count(trial_.plan.role(fault_.step, fault_.victim).members, rank) > 0;
   }
 
-  // A rank that dies before anyone knows it can only be missed. If any rank's init has succeeded,
-  // the victim was known.
-  bool is_init_timeout(const RankError& error) const {
+  // A rank that dies before any other rank knows of it can only be reported as absent. If any
+  // rank's init has succeeded, the victim was known.
+  bool is_init_timeout(const CallError& error) const {
     const auto joined = [](const RankOutcome& outcome) {
       return outcome.reported && (outcome.errors.empty() || outcome.errors[0].step != kInitStep);
     };
@@ -171,7 +171,7 @@ class Judge {
            error.step == kInitStep && std::ranges::none_of(seen_.ranks, joined);
   }
 
-  std::optional<Finding> judge_loss(const RankError& error) const {
+  std::optional<Finding> check_loss(const CallError& error) const {
     const std::vector<Mention> mentions = mentions_in(std::string(error.status.message()));
     if (mentions.empty()) return Finding{kWrongCulprit, "an error that names no rank"};
     if (!mentions.front().is(fault_.victim)) {
@@ -184,12 +184,12 @@ class Judge {
     return right ? std::nullopt : std::optional(Finding{kWrongError, "the wrong code"});
   }
 
-  bool is_cycle(const RankError& error) const {
+  bool is_cycle(const CallError& error) const {
     return fault_.kind == FaultKind::kMismatch && fault_.difference == Difference::kMeshDim &&
            std::string(error.status.message()).find(kCycleWords) != std::string::npos;
   }
 
-  std::optional<Finding> judge_mismatch(const RankError& error) const {
+  std::optional<Finding> check_mismatch(const CallError& error) const {
     const std::string message(error.status.message());
     const bool cycle = is_cycle(error);
     if (!cycle && message.find(kDisagreementWords) == std::string::npos) {
@@ -210,7 +210,8 @@ class Judge {
     return names_rank(message, fault_.victim) ? std::optional(message) : std::nullopt;
   }
 
-  // What a disagreement says of the victim's call, if it sets that apart from the others'.
+  // What a disagreement says of the victim's call, if it sets that call apart from the other ranks'
+  // call.
   std::optional<std::string_view> account_of_victim(std::string_view message) const {
     const std::vector<Side> sides = sides_in(message);
     const auto own =
@@ -239,24 +240,24 @@ class Judge {
   std::string circumstance() const {
     if (!seen_.injection) return "not injected";
     if (fault_.kind == FaultKind::kMismatch) {
-      const bool cycle = any_error([&](const RankError& error) { return is_cycle(error); });
+      const bool cycle = any_error([&](const CallError& error) { return is_cycle(error); });
       return detail::text(name_of(fault_.difference), cycle ? ", as a cycle" : "");
     }
-    const bool missed = any_error([&](const RankError& error) { return is_init_timeout(error); });
+    const bool missed = any_error([&](const CallError& error) { return is_init_timeout(error); });
     return detail::text(name_of(seen_.injection->moment), missed ? ", by its timeout" : "");
   }
 
   bool inconclusive() const {
     const auto about_errors = [](const Finding& finding) {
-      return finding.harm == kWrongCulprit || finding.harm == kWrongError;
+      return finding.violation == kWrongCulprit || finding.violation == kWrongError;
     };
-    if (judgement_.findings.empty() || !std::ranges::all_of(judgement_.findings, about_errors)) {
+    if (result_.findings.empty() || !std::ranges::all_of(result_.findings, about_errors)) {
       return false;
     }
     absl::Duration delay = seen_.longest_gap;
     for (const RankOutcome& outcome : seen_.ranks) delay = std::max(delay, outcome.runnable);
     // A short stall takes up to half of the timeout, and delays can add up along a chain of ranks.
-    return delay >= trial_.timeout / 3 && any_error([&](const RankError& error) {
+    return delay >= trial_.timeout / 3 && any_error([&](const CallError& error) {
              return error.at - seen_.started >= trial_.timeout;
            });
   }
@@ -264,11 +265,13 @@ class Judge {
   const Trial& trial_;
   const Fault& fault_;
   const Observation& seen_;
-  Judgement judgement_;
+  TrialResult result_;
 };
 
 }  // namespace
 
-Judgement judge(const Trial& trial, const Observation& seen) { return Judge(trial, seen).run(); }
+TrialResult check_trial(const Trial& trial, const Observation& seen) {
+  return Checker(trial, seen).run();
+}
 
 }  // namespace funcol::tools::faults

@@ -1,5 +1,5 @@
-// The supervisor, on ranks that misbehave.
-#include "faults/supervisor.h"
+// watch_trial, on ranks that misbehave.
+#include "faults/watch.h"
 
 #include <absl/cleanup/cleanup.h>
 #include <unistd.h>
@@ -12,6 +12,7 @@
 #include "faults/rank.h"
 #include "funcol/process_group/store.h"
 #include "support/catch.h"
+#include "support/subprocess.h"
 
 namespace funcol::tools::faults {
 namespace {
@@ -21,14 +22,14 @@ using Lines = std::vector<std::string>;
 // Of two ranks, the second of which does `mischief`.
 Observation observe_mischief(absl::FunctionRef<void()> mischief,
                              absl::Duration limit = absl::Minutes(1)) {
-  const Trial trial = {.mesh = parse_mesh("dp=2").value()};
+  const Trial trial = {.plan = Plan(parse_mesh("dp=2").value())};
   Workspace workspace = Workspace::make().value();
   const absl::Cleanup remove = [&] { workspace.remove(); };
-  const auto body = [&](int process, Board& board) {
+  const auto body = [&](int process, SharedState& shared) {
     if (process == 1) mischief();
-    board.ranks[process].ended = true;
+    shared.ranks[process].ended = true;
   };
-  return supervise(trial, workspace, limit, body).value();
+  return watch_trial(trial, workspace, limit, body).value();
 }
 
 TEST_CASE("ranks that behave leave nothing to report") {
@@ -75,19 +76,29 @@ TEST_CASE("a process that is left behind is found, with its listening socket") {
   CHECK(seen.leftovers[1].starts_with("a listening socket on port "));
 }
 
+TEST_CASE("a trial ends its own processes, and no other child of its caller") {
+  test::Subprocess bystander({"sh", "-c", "exec sleep 600"});
+  CHECK(observe_mischief([] { raise(SIGSTOP); }, absl::Milliseconds(20)).hung);
+  CHECK(observe_mischief([] {}).leftovers.empty());
+  bystander.send_signal(SIGUSR2);
+  CHECK(bystander.wait().signal == SIGUSR2);
+}
+
 TEST_CASE("a fault counts as in a copy only if the library was reading the input") {
   // Off the root, a broadcast reads nothing.
   const int root = GENERATE(0, 1);
-  const Call call = {
-      .collective = Collective::kBroadcast, .root = root, .rows = 1 << 18, .borrowers = 3};
-  const Trial trial = {.mesh = parse_mesh("dp=2").value(),
-                       .steps = {{call}, {call}, {call}},
+  const Input input = {
+      .dtype = DType::kInt32, .shape = {1 << 18, 1}, .storage = Storage::kBorrowed};
+  const Step step = {.call = Collective::kBroadcast,
+                     .root = root,
+                     .parts = {{{input}}, {{input}}},
+                     .on_world = true};
+  const Trial trial = {.plan = Plan::of({parse_mesh("dp=2").value(), {step, step, step}}).value(),
                        .fault = {.kind = FaultKind::kKill, .victim = 1, .moment = Moment::kInCopy},
                        .timeout = absl::Seconds(30)};
   Workspace workspace = Workspace::make().value();
   const absl::Cleanup remove = [&] { workspace.remove(); };
-  const auto body = [&](int process, Board& board) { play_process(trial, process, "shm", board); };
-  const Observation seen = supervise(trial, workspace, absl::Minutes(1), body).value();
+  const Observation seen = run_trial(trial, "shm", workspace, absl::Minutes(1)).value();
   CHECK(seen.crashes.empty());
   REQUIRE(seen.injection);
   CHECK(seen.injection->moment == (root == 1 ? Moment::kInCopy : Moment::kBetweenCalls));

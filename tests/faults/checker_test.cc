@@ -1,5 +1,5 @@
-// The judge, on made-up outcomes.
-#include "faults/judge.h"
+// The checker, on made-up outcomes.
+#include "faults/checker.h"
 
 #include <set>
 
@@ -10,8 +10,8 @@ namespace funcol::tools::faults {
 namespace {
 
 using absl::Milliseconds;
-using enum Harm;
-using Harms = std::set<Harm>;
+using enum Violation;
+using Violations = std::set<Violation>;
 
 const absl::Status kDeath = absl::UnavailableError(
     R"(rank 2 died or exited before finishing call 2 of group "tp", for which rank 3 called barrier())");
@@ -23,11 +23,13 @@ absl::Status disagreeing(const std::string& sides) {
 
 // Rank 2 of four is hit 10 ms in, at step 1, and rank r hears of it r + 1 ms later.
 struct MadeUp {
-  MadeUp(FaultKind kind, const absl::Status& error) {
-    trial = {.mesh = parse_mesh("dp=2,tp=2").value(),
-             .steps = std::vector(3, Step(1)),
-             .fault = {.kind = kind, .victim = 2, .step = 1},
-             .timeout = Milliseconds(300)};
+  MadeUp(FaultKind kind, const absl::Status& error)
+      : trial{.plan =
+                  Plan::of({parse_mesh("dp=2,tp=2").value(),
+                            std::vector(3, Step{.parts = std::vector<Part>(4), .on_world = true})})
+                      .value(),
+              .fault = {.kind = kind, .victim = 2, .step = 1},
+              .timeout = Milliseconds(300)} {
     seen.injection = {Moment::kInCopy, Milliseconds(10), "odd.cc:7"};
     const absl::Duration wait = kind == FaultKind::kStall ? trial.timeout : absl::ZeroDuration();
     for (int rank = 0; rank < 4; ++rank) {
@@ -38,15 +40,15 @@ struct MadeUp {
     }
   }
 
-  Judgement judged() const { return judge(trial, seen); }
-  Harms harms() const {
-    Harms found;
-    for (const Finding& finding : judged().findings) found.insert(finding.harm);
+  TrialResult checked() const { return check_trial(trial, seen); }
+  Violations violations() const {
+    Violations found;
+    for (const Finding& finding : checked().findings) found.insert(finding.violation);
     return found;
   }
-  Harms harms_if_rank_1_gets(const absl::Status& error) {
+  Violations violations_if_rank_1_gets(const absl::Status& error) {
     seen.ranks[1].errors[0].status = error;
-    return harms();
+    return violations();
   }
 
   Trial trial;
@@ -54,11 +56,10 @@ struct MadeUp {
 };
 
 TEST_CASE("a death that all survivors name passes, and is timed") {
-  const Judgement judgement = MadeUp(FaultKind::kKill, kDeath).judged();
-  CHECK(judgement.findings.empty());
-  CHECK(judgement.circumstance == "in a large copy");
-  CHECK(judgement.detection_times ==
-        std::vector{Milliseconds(1), Milliseconds(2), Milliseconds(4)});
+  const TrialResult result = MadeUp(FaultKind::kKill, kDeath).checked();
+  CHECK(result.findings.empty());
+  CHECK(result.circumstance == "in a large copy");
+  CHECK(result.detection_times == std::vector{Milliseconds(1), Milliseconds(2), Milliseconds(4)});
 }
 
 TEST_CASE("each bad outcome of a kill is found") {
@@ -67,39 +68,40 @@ TEST_CASE("each bad outcome of a kill is found") {
     for (const char* message : {"rank 3 left the group, since rank 2 died", "ranks 2, 3 died",
                                 "rank 21 died", "a peer died"}) {
       INFO(message);
-      CHECK(run.harms_if_rank_1_gets(absl::UnavailableError(message)) == Harms{kWrongCulprit});
+      CHECK(run.violations_if_rank_1_gets(absl::UnavailableError(message)) ==
+            Violations{kWrongCulprit});
     }
   }
   SECTION("only a later call in flight blames one") {
     run.seen.ranks[1].errors.push_back(
         {absl::UnavailableError("rank 0 left"), 1, Milliseconds(20)});
-    CHECK(run.harms() == Harms{kWrongCulprit});
+    CHECK(run.violations() == Violations{kWrongCulprit});
   }
   SECTION("it takes a timeout") {
-    CHECK(run.harms_if_rank_1_gets(kLateness) == Harms{kWrongError});
+    CHECK(run.violations_if_rank_1_gets(kLateness) == Violations{kWrongError});
   }
   SECTION("a survivor notices nothing") {
     run.seen.ranks[3].errors.clear();
-    CHECK(run.harms() == Harms{kWrongError});
+    CHECK(run.violations() == Violations{kWrongError});
   }
   SECTION("an error comes before the fault") {
     run.seen.ranks[0].errors[0].at = Milliseconds(9);
-    CHECK(run.harms() == Harms{kWrongError});
+    CHECK(run.violations() == Violations{kWrongError});
   }
   SECTION("the victim itself had a wrong value") {
     run.seen.ranks[2].wrong_value = "element 0 is 1";
-    CHECK(run.harms() == Harms{kWrongValue});
+    CHECK(run.violations() == Violations{kWrongValue});
   }
   SECTION("a survivor hangs") {
     run.seen.hung = true;
     run.seen.ranks[3] = {};
-    CHECK(run.harms() == Harms{kHang});
-    CHECK(run.judged().findings[0].message == "rank 3 got neither a result nor an error");
+    CHECK(run.violations() == Violations{kHang});
+    CHECK(run.checked().findings[0].message == "rank 3 got neither a result nor an error");
   }
   SECTION("a survivor crashes, and leaves something") {
     run.seen.crashes = {"rank 0 was killed by signal 11"};
     run.seen.leftovers = {"/dev/shm/funcol-1"};
-    CHECK(run.harms() == Harms{kCrash, kLeftBehind});
+    CHECK(run.violations() == Violations{kCrash, kLeftBehind});
   }
 }
 
@@ -107,63 +109,64 @@ TEST_CASE("a timeout may report a death only if nobody got through init") {
   MadeUp run(FaultKind::kKill, kLateness);
   run.seen.injection->moment = Moment::kInit;
   for (const int rank : {0, 1, 3}) run.seen.ranks[rank].errors[0].step = kInitStep;
-  CHECK(run.harms().empty());
-  CHECK(run.judged().circumstance == "in init, by its timeout");
+  CHECK(run.violations().empty());
+  CHECK(run.checked().circumstance == "in init, by its timeout");
   run.seen.ranks[0].errors[0] = {kDeath, kMeshStep, Milliseconds(20)};
-  CHECK(run.harms() == Harms{kWrongError});
+  CHECK(run.violations() == Violations{kWrongError});
 }
 
 TEST_CASE("a stall must time out, and is timed beyond the timeout") {
   MadeUp run(FaultKind::kStall, kLateness);
   run.seen.ranks[2].errors[0].status = absl::UnavailableError("rank 0 died or exited");
-  CHECK(run.harms().empty());
-  CHECK(run.judged().detection_times ==
+  CHECK(run.violations().empty());
+  CHECK(run.checked().detection_times ==
         std::vector{Milliseconds(1), Milliseconds(2), Milliseconds(4)});
-  CHECK(run.harms_if_rank_1_gets(kDeath) == Harms{kWrongError});
-  CHECK(run.harms_if_rank_1_gets(absl::DeadlineExceededError("rank 3 did not arrive")) ==
-        Harms{kWrongCulprit});
+  CHECK(run.violations_if_rank_1_gets(kDeath) == Violations{kWrongError});
+  CHECK(run.violations_if_rank_1_gets(absl::DeadlineExceededError("rank 3 did not arrive")) ==
+        Violations{kWrongCulprit});
 }
 
 TEST_CASE("a short stall must do no harm, and must have happened") {
   MadeUp run(FaultKind::kPause, absl::OkStatus());
-  CHECK(run.harms().empty());
-  CHECK(MadeUp(FaultKind::kPause, kLateness).harms() == Harms{kWrongError});
+  CHECK(run.violations().empty());
+  CHECK(MadeUp(FaultKind::kPause, kLateness).violations() == Violations{kWrongError});
   run.seen.injection.reset();
-  CHECK(run.harms() == Harms{kWrongError});
+  CHECK(run.violations() == Violations{kWrongError});
 }
 
 TEST_CASE("a mismatch must set the victim apart, with its file and line") {
   const std::string others = "ranks 0, 1, 3 called f(1) at a.cc:1; ";
   MadeUp run(FaultKind::kMismatch, disagreeing(others + "rank 2 called f(2) at odd.cc:7"));
-  CHECK(run.harms().empty());
+  CHECK(run.violations().empty());
   SECTION("wrong accounts") {
     for (const char* sides :
          {"ranks 0, 1 called f(1) at a.cc:1; ranks 2, 3 called f(2) at odd.cc:7",
           "ranks 0, 1, 2 called f(1) at a.cc:1; rank 3 called f(2) at odd.cc:7",
           "ranks 0, 1 called f(1); rank 2 called f(2) at odd.cc:7; rank 3 called f(3)"}) {
       INFO(sides);
-      CHECK(run.harms_if_rank_1_gets(disagreeing(sides)) == Harms{kWrongCulprit});
+      CHECK(run.violations_if_rank_1_gets(disagreeing(sides)) == Violations{kWrongCulprit});
     }
-    CHECK(run.harms_if_rank_1_gets(kDeath) == Harms{kWrongCulprit});
-    CHECK(run.harms_if_rank_1_gets(disagreeing(others + "rank 2 called f(2) at odd.cc:70")) ==
-          Harms{kWrongError});
-    CHECK(run.harms_if_rank_1_gets(disagreeing(
-              "rank 2 called f(2); ranks 0, 1, 3 called f(1) at odd.cc:7")) == Harms{kWrongError});
+    CHECK(run.violations_if_rank_1_gets(kDeath) == Violations{kWrongCulprit});
+    CHECK(run.violations_if_rank_1_gets(disagreeing(others + "rank 2 called f(2) at odd.cc:70")) ==
+          Violations{kWrongError});
+    CHECK(run.violations_if_rank_1_gets(
+              disagreeing("rank 2 called f(2); ranks 0, 1, 3 called f(1) at odd.cc:7")) ==
+          Violations{kWrongError});
   }
   SECTION("the call succeeds on one rank") {
     run.seen.ranks[0].errors[0].step = 2;
-    CHECK(run.harms() == Harms{kWrongValue});
+    CHECK(run.violations() == Violations{kWrongValue});
   }
   SECTION("a cycle answers only for the wrong dim") {
     const std::string cycle = "ranks wait for each other in a cycle: ";
     const absl::Status right =
         absl::DeadlineExceededError(cycle + "rank 2 at odd.cc:7 for rank 0 at a.cc:1");
-    CHECK(run.harms_if_rank_1_gets(right) == Harms{kWrongCulprit});
+    CHECK(run.violations_if_rank_1_gets(right) == Violations{kWrongCulprit});
     run.trial.fault.difference = Difference::kMeshDim;
-    CHECK(run.harms_if_rank_1_gets(right).empty());
-    CHECK(run.judged().circumstance == "mesh dim, as a cycle");
-    CHECK(run.harms_if_rank_1_gets(absl::DeadlineExceededError(
-              cycle + "rank 1 at odd.cc:7 for rank 0")) == Harms{kWrongCulprit});
+    CHECK(run.violations_if_rank_1_gets(right).empty());
+    CHECK(run.checked().circumstance == "mesh dim, as a cycle");
+    CHECK(run.violations_if_rank_1_gets(absl::DeadlineExceededError(
+              cycle + "rank 1 at odd.cc:7 for rank 0")) == Violations{kWrongCulprit});
   }
   SECTION("split sizes must name a pair that has the victim") {
     const auto objecting = [](const std::string& objection) {
@@ -171,35 +174,35 @@ TEST_CASE("a mismatch must set the victim apart, with its file and line") {
                     disagreeing("rank 0 called f(0)" + objection +
                                 "; rank 1 called f(1); rank 2 called f(2) at odd.cc:7"));
     };
-    for (const auto& [objection, harms] : std::vector<std::pair<std::string, Harms>>{
+    for (const auto& [objection, violations] : std::vector<std::pair<std::string, Violations>>{
              {", where rank 2 sends 4, but rank 0 expects 5", {}},
              {", where rank 1 sends 4, but rank 0 expects 5", {kWrongCulprit}},
              {"", {kWrongCulprit}}}) {
       MadeUp splits = objecting(objection);
       splits.trial.fault.difference = Difference::kSplits;
-      CHECK(splits.harms() == harms);
+      CHECK(splits.violations() == violations);
     }
   }
 }
 
 TEST_CASE("a busy machine excuses only what a timeout explains") {
   MadeUp run(FaultKind::kStall, absl::DeadlineExceededError("ranks 2, 3 did not arrive"));
-  CHECK_FALSE(run.judged().inconclusive);
+  CHECK_FALSE(run.checked().inconclusive);
   run.seen.ranks[3].runnable = Milliseconds(250);
-  CHECK(run.judged().inconclusive);
+  CHECK(run.checked().inconclusive);
   run.seen.ranks[0].wrong_value = "element 0 is 1";
-  CHECK_FALSE(run.judged().inconclusive);
+  CHECK_FALSE(run.checked().inconclusive);
 
   MadeUp prompt(FaultKind::kKill, absl::UnavailableError("rank 3 left"));
   prompt.seen.longest_gap = Milliseconds(250);
-  CHECK_FALSE(prompt.judged().inconclusive);
+  CHECK_FALSE(prompt.checked().inconclusive);
 }
 
-TEST_CASE("a report counts each harm once for a trial, and times the trials that pass") {
+TEST_CASE("a report counts each violation once for a trial, and times the trials that pass") {
   FaultReport report;
-  report.count(FaultKind::kKill, MadeUp(FaultKind::kKill, kDeath).judged());
+  report.count(FaultKind::kKill, MadeUp(FaultKind::kKill, kDeath).checked());
   report.count(FaultKind::kKill,
-               MadeUp(FaultKind::kKill, absl::UnavailableError("rank 3 left")).judged());
+               MadeUp(FaultKind::kKill, absl::UnavailableError("rank 3 left")).checked());
   const std::string json = json_of(report);
   INFO(json);
   CHECK(test::contains(json, R"("wrong_value":0,"wrong_culprit":1,)"));
