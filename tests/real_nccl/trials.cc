@@ -1,4 +1,4 @@
-// Kills, stalls or briefly pauses one rank at each step of a job on the real NCCL, and judges what
+// Kills, stalls or briefly pauses one rank at each step of a job on the real NCCL, and checks what
 // the others are told as `funcol stress --faults` does. It runs only on the harness.
 #include <sys/mman.h>
 

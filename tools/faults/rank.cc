@@ -47,7 +47,7 @@ class TrialRank {
         record_(shared.ranks[rank]),
         injector_(trial, rank, shared) {}
 
-  // False if the rank was on a GPU, or may have been when its init failed.
+  // Returns false if the rank was on a GPU, or may have been when its init failed.
   bool play(InitOptions options) {
     options.rank = rank_;
     options.size = trial_.ranks();
@@ -77,7 +77,7 @@ class TrialRank {
     return status.ok();
   }
 
-  // False if the rank is to go no further.
+  // Returns false if the rank is to go no further.
   bool enter(Moment moment) {
     if (rank_ == trial_.straggler && moment == trial_.fault.moment) {
       absl::SleepFor(kStragglerDelay);

@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "base/deadline.h"
-#include "launch/channel.h"
+#include "launch/messages.h"
 #include "launch/signal_forwarding.h"
 
 namespace funcol::tools {

@@ -21,9 +21,9 @@
 #include "base/variable.h"
 #include "bootstrap/launchers.h"
 #include "common/command.h"
-#include "launch/channel.h"
 #include "launch/descendants.h"
 #include "launch/job_control.h"
+#include "launch/messages.h"
 #include "launch/node_watch.h"
 #include "launch/nodes.h"
 #include "launch/output_relay.h"
@@ -73,7 +73,7 @@ absl::Status open_pipe(FileDescriptor& read_end, FileDescriptor& write_end) {
 
 // The launcher's or the supervisor's ends of what connects the two.
 struct Side {
-  FileDescriptor channel;
+  FileDescriptor socket;
   std::vector<OutputPipes> pipes;
 };
 
@@ -82,8 +82,8 @@ absl::Status connect_sides(const LaunchOptions& options, Side& launcher, Side& s
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
     return system_error("socketpair", errno);
   }
-  launcher.channel = FileDescriptor(ends[0]);
-  supervisor.channel = FileDescriptor(ends[1]);
+  launcher.socket = FileDescriptor(ends[0]);
+  supervisor.socket = FileDescriptor(ends[1]);
   launcher.pipes.resize(options.ranks);
   supervisor.pipes.resize(options.ranks);
   if (options.output == RankOutput::kInherit) return absl::OkStatus();
@@ -100,7 +100,7 @@ absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimi
   FUNCOL_RETURN_IF_ERROR(connect_sides(options, launcher, supervisor));
   return Supervisor::start([&](Supervisor& self) {
     launcher = {};
-    control_job(self, options, open_files, std::move(supervisor.channel),
+    control_job(self, options, open_files, std::move(supervisor.socket),
                 std::move(supervisor.pipes));
   });
 }
@@ -123,12 +123,12 @@ absl::Status error_in(const Report& report, const LaunchOptions& options) {
   return absl::OkStatus();
 }
 
-absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRelay& relay,
+absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRelay& relay,
                             NodeWatch& nodes, LaunchResult& result) {
   absl::Status status;
   while (true) {
-    relay.relay_until_readable(channel);
-    const std::optional<Report> report = receive_message<Report>(channel);
+    relay.relay_until_readable(socket);
+    const std::optional<Report> report = receive_message<Report>(socket);
     if (!report) return absl::UnavailableError("the job's supervisor died, and the ranks with it");
     status.Update(error_in(*report, options));
     if (report->kind == Report::Kind::kRankFailed) {
@@ -141,8 +141,8 @@ absl::Status follow_reports(const LaunchOptions& options, int channel, OutputRel
   }
 }
 
-// A supervisor that is killed leaves the ranks' descendants to this process. The job's id tells
-// them from children that this process had before, such as a shell's `>(tee log)`.
+// A supervisor that is killed leaves the ranks' descendants to this process. The job's id tells the
+// descendants from children that this process had before, such as a shell's `>(tee log)`.
 void kill_orphans(uint64_t job_id) {
   const detail::Deadline deadline(kOrphanKillLimit);
   for (bool found = true; found && !deadline.passed();) {
@@ -155,21 +155,22 @@ void kill_orphans(uint64_t job_id) {
 }
 
 absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
-  // After the fork, so that the supervisor inherits neither the port nor a lock of the thread's.
+  // After the fork, so that the supervisor inherits neither the port nor a lock that the store's
+  // thread holds.
   FUNCOL_ASSIGN_OR_RETURN(const NodeShare share, gather_nodes(options));
-  const int channel = side.channel.get();
-  const SignalForwarding signals(channel);
-  send_message(channel, Order{.store_port = share.store_port,
-                              .job_id = share.job_id,
-                              .first_rank = share.first_rank,
-                              .world_size = share.world_size});
-  NodeWatch nodes(options, share, channel);
+  const int socket = side.socket.get();
+  const SignalForwarding signals(socket);
+  send_message(socket, Order{.store_port = share.store_port,
+                             .job_id = share.job_id,
+                             .first_rank = share.first_rank,
+                             .world_size = share.world_size});
+  NodeWatch nodes(options, share, socket);
   FUNCOL_RETURN_IF_ERROR(nodes.start());
   OutputRelay relay(std::move(side.pipes), share.first_rank,
                     options.output == RankOutput::kLabelledLines, signals);
 
   LaunchResult result;
-  absl::Status status = follow_reports(options, channel, relay, nodes, result);
+  absl::Status status = follow_reports(options, socket, relay, nodes, result);
   if (!status.ok()) {
     nodes.report_failure(std::string(status.message()));
     kill_orphans(share.job_id);

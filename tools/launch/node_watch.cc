@@ -12,7 +12,7 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/thread.h"
-#include "launch/channel.h"
+#include "launch/messages.h"
 #include "store/protocol.h"
 
 namespace funcol::tools {
@@ -23,21 +23,22 @@ using detail::text;
 
 constexpr std::chrono::milliseconds kBeatInterval(500);
 constexpr absl::Duration kExchangeLimit = absl::Seconds(2);
-// How long node 0 stays for launchers that have fallen silent, in a healthy job and a failed one.
+// How long node 0 stays for launchers that have fallen silent, in a healthy job and in a failed
+// job.
 constexpr absl::Duration kSilenceLimit = absl::Seconds(10);
 constexpr absl::Duration kSilenceLimitAfterFailure = absl::Seconds(2);
 constexpr absl::Duration kOutlastPause = absl::Milliseconds(20);
 
 constexpr char kFailuresKey[] = "funcol/nodes/failures";
 constexpr char kFirstFailureKey[] = "funcol/nodes/first_failure";
-// Both count for all nodes but 0.
+// These two counters are raised by every node except node 0.
 constexpr char kBeatsKey[] = "funcol/nodes/beats";
 constexpr char kDeparturesKey[] = "funcol/nodes/departures";
 
 }  // namespace
 
-NodeWatch::NodeWatch(const LaunchOptions& options, const NodeShare& share, int channel)
-    : options_(options), share_(share), channel_(channel) {}
+NodeWatch::NodeWatch(const LaunchOptions& options, const NodeShare& share, int socket)
+    : options_(options), share_(share), socket_(socket) {}
 
 absl::Status NodeWatch::start() {
   if (options_.nodes == 1) return absl::OkStatus();
@@ -80,7 +81,7 @@ void NodeWatch::watch() {
     const absl::Status exchanged = exchange(own_failure, leaving);
     if (exchanged.ok()) continue;
     store_ = nullptr;
-    // Silence is for the ranks to judge, by their own limit.
+    // A store that is merely silent is left to the ranks, which have a time limit of their own.
     if (!absl::IsAborted(exchanged) && !absl::IsPermissionDenied(exchanged)) continue;
     if (!leaving && !failure_known_ && own_failure.empty()) {
       note_failure("node 0's launcher has gone");
@@ -137,7 +138,7 @@ bool NodeWatch::store_has_closed() const {
 void NodeWatch::note_failure(std::string description) {
   failure_known_ = true;
   others_failure_ = std::move(description);
-  send_message(channel_, Order{.other_node_failed = true}, MSG_DONTWAIT);
+  send_message(socket_, Order{.other_node_failed = true}, MSG_DONTWAIT);
 }
 
 void NodeWatch::outlast_others(const SignalForwarding& signals) {

@@ -15,28 +15,29 @@
 
 namespace funcol::tools {
 
-// Keeps a launcher in touch with the other nodes' while its ranks run. A rank that fails before it
-// calls init() is known only to its own launcher, and the other nodes' ranks would wait for it.
+// Keeps a launcher in touch with the other nodes' launchers while its ranks run. A rank that fails
+// before it calls init() is known only to its own launcher, and the other nodes' ranks would wait
+// for it.
 class NodeWatch {
  public:
-  // When another node fails, it says so on `channel`, to the supervisor.
-  NodeWatch(const LaunchOptions& options, const NodeShare& share, int channel);
+  // Another node's failure is sent to the supervisor on `socket`.
+  NodeWatch(const LaunchOptions& options, const NodeShare& share, int socket);
   NodeWatch(const NodeWatch&) = delete;
   NodeWatch& operator=(const NodeWatch&) = delete;
   ~NodeWatch() { stop(); }
 
   // Does nothing for a job of one node.
   absl::Status start();
-  // Tells the other nodes, if it is this one's first.
+  // Tells the other nodes of this node's first failure. Later failures are ignored.
   void report_failure(const std::string& description);
-  // For when this node's ranks have ended. Node 0 stays, with its store, while any other runs.
-  // Gives the job's first failure if that was another node's.
+  // Call this when this node's ranks have ended. Node 0 stays, with its store, while any other node
+  // runs. Returns the job's first failure if it happened on another node.
   std::string finish(const SignalForwarding& signals);
 
  private:
   void stop();
   void watch();
-  // One exchange with the store; kAborted if that has gone for good.
+  // One exchange with the store; kAborted if the store has gone for good.
   absl::Status exchange(const std::string& own_failure, bool leaving);
   absl::Status learn_first_failure();
   bool store_has_closed() const;
@@ -46,7 +47,7 @@ class NodeWatch {
 
   const LaunchOptions& options_;
   const NodeShare& share_;
-  const int channel_;
+  const int socket_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -54,7 +55,7 @@ class NodeWatch {
   bool stopping_ = false;
   std::thread thread_;
 
-  // The thread's, until it is joined.
+  // Only `thread_` uses the members below, until it is joined.
   std::shared_ptr<Store> store_;
   bool reported_ = false;
   bool failure_known_ = false;

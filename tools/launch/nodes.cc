@@ -27,13 +27,13 @@ using detail::text;
 
 // Each node needs a rank, and ranks are numbered in 16 bits.
 constexpr int kMostNodes = 65535;
-// For node 0 to say who is missing, and then for the others to read that.
+// For node 0 to say who is missing, and then for the other nodes to read its message.
 constexpr absl::Duration kNodeVerdictLimit = absl::Seconds(2);
 constexpr absl::Duration kNextStorePause = absl::Milliseconds(100);
 
 constexpr char kNodeCountKey[] = "funcol/nodes/count";
 constexpr char kArrivalsKey[] = "funcol/nodes/arrivals";
-// Wakes node 0: all have come, or one can wait no longer.
+// Wakes node 0: all nodes have come, or a node can wait no longer.
 constexpr char kBellKey[] = "funcol/nodes/bell";
 
 std::string claim_key(int node) { return text("funcol/nodes/claim/", node); }
@@ -49,7 +49,7 @@ absl::StatusOr<std::string> value_if_set(Store& store, const std::string& key,
   return value;
 }
 
-// By node; 0 for one that has not come.
+// Each node's number of ranks, or 0 for a node that has not come.
 absl::StatusOr<std::vector<int>> collect_sizes(Store& store, const LaunchOptions& options) {
   FUNCOL_RETURN_IF_ERROR(store.set(kNodeCountKey, text(options.nodes)));
   FUNCOL_RETURN_IF_ERROR(value_if_set(store, kBellKey, options.join_timeout).status());
@@ -102,8 +102,8 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options) {
   return share;
 }
 
-// Returns false for a store that awaits no nodes, or that of an earlier job which this node has
-// left.
+// Returns false for a store that awaits no nodes, or for the store of an earlier job that this node
+// has left.
 absl::StatusOr<bool> claim_node(Store& store, const LaunchOptions& options) {
   FUNCOL_ASSIGN_OR_RETURN(const std::string left, value_if_set(store, node_left_key(options.node)));
   if (!left.empty()) return false;

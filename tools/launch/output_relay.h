@@ -30,7 +30,7 @@ class OutputRelay {
   // So that a message of the launcher's own starts a line.
   void end_error_line();
 
-  // The first failure to write. A reader that has gone away, such as `head`, is none.
+  // The first failure to write. A reader that has gone away, such as `head`, does not count.
   const absl::Status& status() const { return status_; }
 
  private:
@@ -48,7 +48,7 @@ class OutputRelay {
     char last = '\n';
   };
 
-  // Returns how many bytes there were.
+  // Returns the number of bytes read.
   size_t read_from(Source& source);
   void release(Source& source, size_t size);
   std::string arrange_lines(const Source& source, std::string_view text);
@@ -59,7 +59,7 @@ class OutputRelay {
   const SignalForwarding& signals_;
   std::vector<Source> sources_;
   bool destinations_are_one_file_;
-  // Both are indexed by descriptor.
+  // `cursors_` and `given_up_` are indexed by descriptor.
   std::array<Cursor, 3> cursors_ = {};
   std::array<bool, 3> given_up_ = {};
   absl::Status status_;

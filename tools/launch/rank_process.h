@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "base/file_descriptor.h"
-#include "launch/channel.h"
 #include "launch/launcher.h"
+#include "launch/messages.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools {

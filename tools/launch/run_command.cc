@@ -79,7 +79,8 @@ absl::Status read_nodes(const RunArguments& arguments, LaunchOptions& options) {
       in_quotes(arguments.join_timeout));
 }
 
-// In this process, since its own store follows the family too. The ranks inherit both.
+// Sets the variables in this process, since the launcher's store follows the family too. The ranks
+// inherit both variables.
 absl::Status choose_network(const RunArguments& arguments) {
   if (!arguments.family.empty()) setenv("FUNCOL_SOCKET_FAMILY", arguments.family.c_str(), 1);
   if (!arguments.interface) return absl::OkStatus();
@@ -137,8 +138,8 @@ class RunHelp final : public CLI::Formatter {
   }
 };
 
-// An ordinary list option would split an argument such as "[a,b]". One that is still short of its
-// expected count takes each as it is.
+// An ordinary list option would split an argument such as "[a,b]". An option that is still short of
+// its expected count takes each argument whole.
 CLI::Option* add_verbatim_command(CLI::App& parser) {
   constexpr int kMoreThanAnyCommand = 1 << 24;
   parser.positionals_at_end();

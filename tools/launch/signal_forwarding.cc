@@ -4,14 +4,14 @@
 #include <cerrno>
 
 #include "common/interruption.h"
-#include "launch/channel.h"
+#include "launch/messages.h"
 
 namespace funcol::tools {
 namespace {
 
-// Each stands alone and publishes no other memory, so relaxed order is enough. The channel is set
-// before the system call that installs the handler.
-std::atomic<int> supervisor_channel = -1;
+// Each atomic stands alone and publishes no other memory, so relaxed order is enough. The socket is
+// set before the system call that installs the handler.
+std::atomic<int> supervisor_socket = -1;
 std::atomic<int> first_stop_signal = 0;
 
 // Sends from the handler itself, so that signals get through while the output is blocked.
@@ -22,15 +22,15 @@ void forward(int signal, siginfo_t* info, void* /*context*/) {
   }
   // The kernel's SIGHUP may have reached only the session's leader.
   const bool from_terminal = info->si_code == SI_KERNEL && signal != SIGHUP;
-  send_message(supervisor_channel.load(std::memory_order_relaxed),
+  send_message(supervisor_socket.load(std::memory_order_relaxed),
                Order{.signal = signal, .from_terminal = from_terminal}, MSG_DONTWAIT);
   errno = saved_errno;
 }
 
 }  // namespace
 
-SignalForwarding::SignalForwarding(int channel) {
-  supervisor_channel.store(channel, std::memory_order_relaxed);
+SignalForwarding::SignalForwarding(int socket) {
+  supervisor_socket.store(socket, std::memory_order_relaxed);
   first_stop_signal.store(0, std::memory_order_relaxed);
 
   struct sigaction forwarding = {};

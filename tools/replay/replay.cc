@@ -104,7 +104,7 @@ class Scoreboard {
   int64_t not_run_ = 0;
   bool stopped_ = false;
   std::vector<Json> failures_;
-  // Over the cases that have both counts.
+  // Totals over the cases that have both an issued count and a `peer_collectives`.
   bool compared_ = false;
   int64_t collectives_ = 0;
   int64_t peer_collectives_ = 0;
@@ -117,7 +117,7 @@ struct Entries {
   std::vector<std::pair<Entry, absl::Status>> broken;
 };
 
-// The cases of one mesh come together, since a job keeps only its last mesh, and on NCCL a new one
+// The cases of one mesh come together, since a job keeps only its last mesh, and on NCCL a new mesh
 // takes seconds.
 absl::StatusOr<Entries> read_entries(const std::vector<std::string>& files) {
   Entries entries;

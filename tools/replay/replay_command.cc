@@ -26,7 +26,7 @@ Examples:
 Exit status: 0 all passed, 1 a case failed or a line is broken, 2 bad usage.
 After SIGINT or SIGTERM it still reports, and exits with 1 or 128 plus the signal's number.)");
   return {parser, [options, job_options] {
-            if (options->files.empty() && job_options->channel < 0) {
+            if (options->files.empty() && job_options->driver_socket < 0) {
               return complain(absl::InvalidArgumentError("replay needs at least one case file"),
                               kExitBadUsage);
             }

@@ -32,7 +32,7 @@ std::string_view size_class(int64_t bytes) {
   return std::ranges::lower_bound(kSizeClasses, bytes, {}, &SizeClass::most_bytes)->name;
 }
 
-// Whether the rank waits for a later step before this one.
+// Whether the rank waits for a later step before step `index`.
 bool waits_out_of_order(const Plan& plan, int index, int rank) {
   const auto part = [&](int step) -> const Part& { return plan.program().steps[step].parts[rank]; };
   const auto due = [&](int step) { return std::min(step + part(step).lag, plan.step_count() - 1); };

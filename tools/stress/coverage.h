@@ -11,7 +11,8 @@
 
 namespace funcol::tools {
 
-// How many steps of a run had each thing that a step can have. What none had shows as 0.
+// How many steps of a run had each collective, dtype, layout or other feature. A feature that no
+// step had shows as 0.
 class Coverage {
  public:
   Coverage();
@@ -28,7 +29,7 @@ class Coverage {
   struct Row {
     std::string name;
     int64_t steps = 0;
-    // So that a step counts once, however many of its ranks have the thing.
+    // So that a step counts once, however many of its ranks have the feature.
     int64_t last_step = -1;
   };
   struct Section {

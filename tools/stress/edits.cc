@@ -7,7 +7,7 @@
 namespace funcol::tools {
 namespace {
 
-// Entries that are not kept, and the new numbers of those that are.
+// Drops some entries of a list, and gives each remaining entry its new index.
 class Renumbering {
  public:
   template <class Keep>
@@ -77,7 +77,8 @@ void drop_members(const Step& step, Part& part, const Renumbering& places, int o
   for (int& peer : part.peers) peer = places(peer);
 }
 
-// `members` is one of the step's groups that keeps some ranks. All that do keep the same places.
+// `members` is one of the step's groups that keeps some ranks. Every such group keeps the same
+// places.
 void drop_ranks(Step& step, const Renumbering& ranks, const std::vector<int>& members,
                 Shares shares) {
   const int old_size = static_cast<int>(members.size());

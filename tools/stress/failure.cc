@@ -36,7 +36,7 @@ std::string size_of(const AnyProgram& program) {
               counted(input_elements(program), "input element"));
 }
 
-// Runs variants of a failed case, and keeps the last that failed in the same way.
+// Runs variants of a failed case, and keeps the last variant that failed in the same way.
 class Reruns {
  public:
   Reruns(Job& job, StressFailure& failure)

@@ -9,7 +9,7 @@
 
 namespace funcol::tools {
 
-// Runs a case that failed again, and shrinks it if it fails again. The result has no file yet.
+// Reruns a failed case, and shrinks the case if it fails again. The result has no file yet.
 StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
                           const Verdict& verdict);
 StressFailure investigate(Job& job, const LayoutProgram& program, const std::string& id,

@@ -130,7 +130,7 @@ bool is_layout_case(uint64_t seed, int64_t index) { return (seed + index) % 4 ==
 LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index) {
   const MeshSpec mesh = mesh_for(options, index);
   Random random = random_for(options, Purpose::kLayouts, index);
-  // One that is too large is drawn again. Many are empty or 0-d, so this ends.
+  // A program that is too large is drawn again. Many tensors are empty or 0-d, so this ends.
   while (true) {
     LayoutProgram program = draw_layout_program(random, mesh);
     const absl::StatusOr<std::vector<Stage>> stages = stages_of(program, options.max_step_bytes);

@@ -11,7 +11,7 @@ namespace funcol::tools {
 
 struct GeneratorOptions {
   int ranks = 1;
-  // Of that many ranks. If unset, meshes are random too.
+  // A mesh of `ranks` ranks. If unset, meshes are random too.
   std::optional<MeshSpec> mesh = {};
   uint64_t seed = 0;
   // The most that one step's inputs and results may hold, over all ranks.
@@ -30,7 +30,8 @@ Plan generate_corrupted(const GeneratorOptions& options);
 // Whether a run's case number `index` is a layout program, as every fourth is.
 bool is_layout_case(uint64_t seed, int64_t index);
 
-// The same two for layout programs, where `max_step_bytes` limits the whole program.
+// As `generate` and `generate_corrupted`, for layout programs, where `max_step_bytes` limits the
+// whole program.
 LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index);
 LayoutProgram generate_corrupted_layouts(const GeneratorOptions& options);
 

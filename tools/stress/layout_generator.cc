@@ -52,7 +52,7 @@ class LayoutGenerator {
     program_.shape = draw_shape(random_, count, dims);
   }
 
-  // Unset for a dtype that has none.
+  // Unset for a dtype that cannot be reduced.
   std::optional<ReduceOp> draw_op() {
     if (is_float8(program_.dtype)) return std::nullopt;
     while (true) {

@@ -7,7 +7,7 @@
 
 namespace funcol::tools {
 
-// It may be too large, and is otherwise valid.
+// The program may be too large, and is otherwise valid.
 LayoutProgram draw_layout_program(Random& random, const MeshSpec& mesh);
 
 // Whether a step of a generated program gives the same bits however a backend orders its fold.

@@ -10,7 +10,7 @@
 namespace funcol::tools {
 namespace {
 
-// Steps that took its result take its input.
+// Steps that took the dropped step's result now take the dropped step's input.
 void drop_step(LayoutProgram& program, int index) {
   const int input = program.steps[index].input;
   program.steps.erase(program.steps.begin() + index);
@@ -19,7 +19,7 @@ void drop_step(LayoutProgram& program, int index) {
   }
 }
 
-// Makes the first step a from_local with that result.
+// Makes the first step a from_local whose result is `stage`.
 void start_at(LayoutProgram& program, const Stage& stage) {
   program.dtype = stage.dtype;
   program.steps[0] = {.placements = stage.placements,
@@ -30,7 +30,7 @@ void start_at(LayoutProgram& program, const Stage& stage) {
   }
 }
 
-// Leaves out the ranks at the last coordinate of a mesh dim, or the dim itself if it has no other.
+// Leaves out the ranks at the last coordinate of a mesh dim, or the whole dim if its size is 1.
 void narrow_mesh(LayoutProgram& program, int dim) {
   const MeshSpec old = program.mesh;
   MeshSpec& mesh = program.mesh;
@@ -89,7 +89,7 @@ constexpr std::array<void (*)(LayoutStep&), 5> kPlainerSteps = {
     [](LayoutStep& step) { step.agree = step.call != LayoutCall::kFromLocal; },
 };
 
-// Greedy. Every edit takes something away, so it comes to an end.
+// Greedy. Every edit takes something away, so shrinking comes to an end.
 class LayoutShrinker {
  public:
   LayoutShrinker(LayoutProgram program, absl::FunctionRef<RerunResult(const LayoutProgram&)> rerun)
@@ -184,7 +184,8 @@ class LayoutShrinker {
                   [step](LayoutProgram& edited) -> auto& { return edited.steps[step].parts; });
   }
 
-  // For all ranks at once, or else one by one. `entries` gives a program's list of them.
+  // Tries each edit on all ranks at once, and then rank by rank. `entries` returns the list to
+  // edit, which has an entry for each rank.
   template <class Edits, class Entries>
   void simplify_each(const Edits& edits, Entries entries) {
     for (const auto edit : edits) {

@@ -10,8 +10,8 @@
 
 namespace funcol::tools {
 
-// Draws that are the same on every machine, which the standard distributions' are not. Never make
-// two in one expression: compilers order them differently.
+// Draws that are the same on every machine, unlike draws from the standard distributions. Never
+// make two draws in one expression: compilers order them differently.
 class Random {
  public:
   explicit Random(uint64_t seed) : seed_(seed) {}

@@ -7,7 +7,8 @@
 namespace funcol::tools {
 namespace {
 
-// The exponent of a size in bytes. Large sizes are rare, since checking one takes far longer.
+// The exponent of a size in bytes. Large sizes are rare, since checking a large result takes far
+// longer.
 int draw_exponent(Random& random) {
   const int tier = random.below(100);
   if (tier < 60) return random.between(0, 11);

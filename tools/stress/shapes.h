@@ -9,14 +9,14 @@
 
 namespace funcol::tools {
 
-// A number of elements: up to about 4 MiB of them, mostly few, and often such that they, or
-// `members` times as many, lie at or beside a power of two of bytes, where algorithms change.
+// A number of elements, mostly small and at most about 4 MiB. Often the size, or `members` times
+// the size, is at or beside a power of two of bytes, where algorithms change.
 int64_t draw_count(Random& random, DType dtype, int members);
 
-// A shape of `ndim` dims with about `count` elements; exactly that many if it has one dim.
+// A shape of `ndim` dims with about `count` elements; exactly `count` if `ndim` is 1.
 Shape draw_shape(Random& random, int64_t count, int ndim);
 
-// Another rank's length, for a call in which they may differ.
+// Another rank's length, for a call in which the ranks' lengths may differ.
 int64_t draw_length_near(Random& random, int64_t length);
 
 // `parts` lengths that add up to `total`.

@@ -30,7 +30,7 @@ constexpr std::array<void (*)(Part&), 5> kPlainerInputs = {
     make_owned,
 };
 
-// Greedy. Every edit takes something away, so it comes to an end.
+// Greedy. Every edit takes something away, so shrinking comes to an end.
 class Shrinker {
  public:
   Shrinker(Plan plan, absl::FunctionRef<RerunResult(const Program&)> rerun)

@@ -108,7 +108,7 @@ class StepGenerator {
 
   void link_to(int earlier) {
     const Step& source = plan_.program().steps[earlier];
-    // Only the same root can go on with a result that the others lack.
+    // Only the same root can go on with a result that the other ranks lack.
     if (has(source.call, kRooted) && is(kReadsRootOnly) && random_.percent(70)) {
       step_.mesh_dims = source.mesh_dims;
       step_.on_world = source.on_world;

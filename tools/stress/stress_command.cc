@@ -68,7 +68,7 @@ void add_report_flags(CLI::App& parser, StressOptions& options) {
       ->type_name("FILE");
 }
 
-// After the other flags, some of which these exclude.
+// Call this last, since the fault flags refer to flags that they exclude.
 void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
   const auto read_kinds = [&options](const std::string& words) {
     const auto kinds = faults::parse_fault_kinds(words);

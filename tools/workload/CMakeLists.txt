@@ -34,10 +34,10 @@ target_sources(
           collective_case.cc
           dtensor_case.cc
           expectation.cc
-          job/channel.cc
-          job/crew.cc
+          job/case_runner.cc
           job/job.cc
           job/launched_job.cc
+          job/message_socket.cc
           job/own_job.cc
           job/thread_job.cc
           job/verdict.cc

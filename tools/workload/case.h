@@ -24,7 +24,7 @@ struct Case {
 };
 
 struct ParsedLine {
-  // Empty if the line has none, or is too broken to tell.
+  // Empty if the line has no id, or is too broken to tell.
   std::string id;
   absl::StatusOr<Case> outcome;
 };

@@ -14,12 +14,12 @@ inline constexpr int64_t kMaxCaseLineBytes = int64_t{16} << 20;
 struct CaseLine {
   // From 1.
   int64_t number = 0;
-  // A line that is over the limit is cut short, but stays over it.
+  // A line that is over the limit is cut short, but stays over the limit.
   std::string text;
 };
 
-// Gives `take` each line that is not blank, until it returns false. It reads the file once and
-// holds one line at a time, so a pipe will do; "-" is standard input.
+// Passes each line that is not blank to `take`, until `take` returns false. The file is read once,
+// a line at a time, so a pipe will do; "-" is standard input.
 absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(CaseLine)> take);
 
 }  // namespace funcol::tools

@@ -1,5 +1,5 @@
-// Cases of one collective or its adjoint. Their arguments reach the library unchecked, for it to
-// refuse.
+// Cases of one collective or its adjoint. The arguments are not checked here, so that a case can
+// test the library's refusal.
 #include <array>
 #include <utility>
 
@@ -15,7 +15,7 @@
 namespace funcol::tools {
 namespace {
 
-// Knows which of a case's `args` were asked for, so that the others can be refused.
+// Knows which of a case's `args` were asked for, so that any other key can be refused.
 class Args {
  public:
   Args(const Field& line, int rank, int ranks)
@@ -26,7 +26,7 @@ class Args {
     return line_["args"][key];
   }
 
-  // This rank's entry in an optional list that has one for each.
+  // This rank's entry in an optional list that has an entry for each rank.
   std::optional<Field> own(std::string_view key) {
     known_.push_back(key);
     const std::optional<Field> all = args_ ? args_->find(key) : std::nullopt;

@@ -1,4 +1,5 @@
-// Cases of one call on a DTensor. Their layouts reach the library unchecked, for it to refuse.
+// Cases of one call on a DTensor. The layouts are not checked here, so that a case can test the
+// library's refusal.
 #include <functional>
 #include <utility>
 
@@ -61,7 +62,8 @@ class DTensorCase {
     };
   }
 
-  // The same for a call on the DTensor whose pieces the inputs are under `from`.
+  // As `body`, for a call on the DTensor that has the inputs as its pieces and `from` as its
+  // placements.
   CaseBody body_from(std::vector<Placement> from,
                      std::function<absl::StatusOr<Placed>(DTensorOperand)> call,
                      std::vector<Placement> placements) const {
@@ -86,7 +88,7 @@ class DTensorCase {
   Expectation expectation_;
 };
 
-// The row-major place of (root, root, ...), or one that no mesh has.
+// The row-major place of (root, root, ...), or -1 if that is outside the mesh.
 int place_of_root(int root, const MeshSpec& mesh) {
   int place = 0;
   for (const int size : mesh.shape) {
@@ -129,7 +131,7 @@ CaseBody read_full_tensor(const Field& line, const MeshSpec& mesh) {
 CaseBody read_redistribute_backward(const Field& line, const MeshSpec& mesh) {
   const DTensorCase parsed(line, mesh, {"forward", "global_shape", "from", "to", "grad"});
   const std::vector<Placement> from = read_placements(line["args"]["from"]);
-  // The adjoint does not depend on it, but it must be well formed.
+  // The adjoint does not depend on "to", but the key must be well formed.
   read_placements(line["args"]["to"]);
   return parsed.body_from(
       read_placements(line["args"]["grad"]),

@@ -7,7 +7,8 @@
 
 namespace funcol::tools {
 
-// Gives what `call` does, and sets `collectives` to how many it issued among several ranks.
+// Returns the result of `call`, and sets `collectives` to the number of collectives that `call`
+// issued among several ranks.
 template <class Function>
 auto counting_collectives(std::optional<int>& collectives, Function call) {
   const TraceScope scope;

@@ -15,14 +15,14 @@ namespace funcol::tools {
 
 inline constexpr int kMaxCaseRanks = 256;
 
-// A case's mesh. It works out groups without DeviceMesh, so that each checks the other.
+// A case's mesh. MeshSpec works out groups without DeviceMesh, so that each checks the other.
 struct MeshSpec {
   std::vector<std::string> names = {};
   std::vector<int> shape = {};
   // Row-major.
   std::vector<int> ranks = {};
 
-  // Checks its arguments. No `ranks` stands for all of them in ascending order.
+  // Checks its arguments. Empty `ranks` stands for every rank in ascending order.
   static absl::StatusOr<MeshSpec> make(std::vector<std::string> names, std::vector<int> shape,
                                        std::vector<int> ranks = {});
 
@@ -46,7 +46,7 @@ std::vector<MeshDim> mesh_dims(const std::vector<std::string>& names,
 absl::StatusOr<DeviceMesh> create_mesh(const ProcessGroup& world, const MeshSpec& spec,
                                        std::optional<absl::Duration> timeout = {});
 
-// Where `value` first is in `values`; their number if it is not there.
+// The first index of `value` in `values`, or the size of `values` if there is no such index.
 template <class T>
 int index_of(const std::vector<T>& values, const T& value) {
   return static_cast<int>(std::find(values.begin(), values.end(), value) - values.begin());

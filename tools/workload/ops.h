@@ -1,4 +1,4 @@
-// A reader for each kind of case. They throw FormatError.
+// A reader for each kind of case. The readers throw FormatError.
 #pragma once
 
 #include "common/json.h"

@@ -11,9 +11,9 @@
 #include "common/interruption.h"
 #include "funcol/process_group/init.h"
 #include "launch/launcher.h"
-#include "workload/job/channel.h"
-#include "workload/job/crew.h"
+#include "workload/job/case_runner.h"
 #include "workload/job/launched_job.h"
+#include "workload/job/message_socket.h"
 #include "workload/job/thread_job.h"
 
 namespace funcol::tools {
@@ -22,7 +22,7 @@ namespace {
 // Another launcher's job, seen from a thread of its rank 0.
 class JoinedJob : public Job {
  public:
-  JoinedJob(Channel to_leader, int size, absl::StatusOr<Platform> platform)
+  JoinedJob(MessageSocket to_leader, int size, absl::StatusOr<Platform> platform)
       : to_leader_(std::move(to_leader)), size_(size), platform_(std::move(platform)) {}
 
   std::optional<int> fixed_size() const override { return size_; }
@@ -43,27 +43,28 @@ class JoinedJob : public Job {
   bool stuck() const { return stuck_; }
 
  private:
-  Channel to_leader_;
+  MessageSocket to_leader_;
   int size_;
   absl::StatusOr<Platform> platform_;
   bool stuck_ = false;
 };
 
 // The driver has a thread of its own, so that it can report while this rank is stuck in a case.
-int lead_joined_job(Crew& crew, const absl::StatusOr<Platform>& platform,
+int lead_joined_job(CaseRunner& runner, const absl::StatusOr<Platform>& platform,
                     absl::FunctionRef<int(Job&)> drive) {
-  auto ends = Channel::make_pair();
+  auto ends = MessageSocket::make_pair();
   if (!ends.ok()) return complain(ends.status(), kExitCheckFailed);
-  std::future<int> exit_status = std::async(std::launch::async, [&, size = crew.size()] {
+  std::future<int> exit_status = std::async(std::launch::async, [&, size = runner.size()] {
     JoinedJob job(std::move(ends->first), size, platform);
     const int status = drive(job);
     // Reports are flushed, and a stuck rank cannot be torn down.
     if (job.stuck()) std::_Exit(status);
     return status;
   });
-  // After `exit_status`, so that an exception hangs up before it waits for the driver.
-  const Channel driver = std::move(ends->second);
-  lead_cases(crew, driver);
+  // Declared after `exit_status`, so that unwinding closes the socket before waiting for the
+  // driver.
+  const MessageSocket driver = std::move(ends->second);
+  lead_cases(runner, driver);
   return exit_status.get();
 }
 
@@ -73,20 +74,20 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
     return complain(world.status(),
                     is_bad_request(world.status()) ? kExitBadUsage : kExitCheckFailed);
   }
-  Crew crew(*world, options);
-  // Launchers stop a job when a rank dies, which is just when there is something to report. They
-  // signal every rank, and one that ended at once would fail the case in hand.
+  CaseRunner runner(*world, options);
+  // Launchers stop a job when a rank dies, which is just when there is something to report. A
+  // launcher signals every rank, and a rank that ended at once would fail the case in hand.
   catch_interruptions();
-  if (world->rank() == 0) return lead_joined_job(crew, platform_of(*world), drive);
+  if (world->rank() == 0) return lead_joined_job(runner, platform_of(*world), drive);
   // Rank 0's status speaks for the job: were this rank to fail first, it might not get to report.
-  const absl::Status served = crew.follow();
+  const absl::Status served = runner.follow();
   return served.ok() ? kExitGood : complain(served, kExitCheckFailed);
 }
 
-// A rank of a LaunchedJob. Its driver reports every problem, so it says nothing and exits with 0,
-// which leaves the launcher to name only a rank that crashed.
+// A rank of a LaunchedJob. The driver reports every problem, so the rank says nothing and exits
+// with 0, which leaves the launcher to name only a rank that crashed.
 int serve_driver(const JobOptions& options) {
-  const Channel driver{detail::FileDescriptor(options.channel)};
+  const MessageSocket driver{detail::FileDescriptor(options.driver_socket)};
   const std::optional<detail::Launcher> launcher = detail::find_launcher();
   const bool leads = launcher && detail::variable(launcher->rank) == "0";
   const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
@@ -99,7 +100,7 @@ int serve_driver(const JobOptions& options) {
 }  // namespace
 
 int with_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
-  if (options.channel >= 0) return serve_driver(options);
+  if (options.driver_socket >= 0) return serve_driver(options);
   if (started_by_launcher()) {
     if (options.threads) return complain(detail::invalid(kThreadsUnderLauncher), kExitBadUsage);
     return join_job(options, drive);

@@ -1,5 +1,5 @@
-// Ranks that run cases. One process drives: it hands each case's line to rank 0, which passes it on
-// and collects the verdicts. So the driver alone reads files, keeps time and reports.
+// Ranks that run cases. One process, the driver, hands each case's line to rank 0, which passes the
+// line on and collects the verdicts. So the driver alone reads files, keeps time and reports.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -15,7 +15,7 @@
 
 namespace funcol::tools {
 
-inline constexpr const char* kChannelFlag = "--driver-channel";
+inline constexpr const char* kDriverSocketFlag = "--driver-socket";
 
 struct JobOptions {
   std::string backend = {};
@@ -25,10 +25,11 @@ struct JobOptions {
   bool threads = false;
   // The subcommand that ranks are started with.
   std::string command = {};
-  // In such a rank, the inherited socket that leads to the driver.
-  int channel = -1;
+  // In a rank that a driver started, the inherited socket that leads to the driver.
+  int driver_socket = -1;
 
-  // How long a rank waits for the others' verdicts. They may have had timeouts of their own.
+  // How long a rank waits for the other ranks' verdicts. Those ranks may have had timeouts of their
+  // own.
   absl::Duration verdict_timeout() const { return 2 * timeout + absl::Seconds(10); }
 };
 
@@ -36,11 +37,11 @@ class Job {
  public:
   virtual ~Job() = default;
 
-  // The number of ranks, if a launcher has settled it.
+  // The number of ranks, if a launcher has fixed the number.
   virtual std::optional<int> fixed_size() const = 0;
-  // Readies that many ranks, unless the size is fixed. See is_bad_request for its errors.
+  // Starts `ranks` ranks, unless the size is fixed. See is_bad_request for its errors.
   virtual absl::StatusOr<Platform> start(int ranks) = 0;
-  // A case for fewer ranks than the job has runs on the first ones. After a verdict that is
+  // A case for fewer ranks than the job has runs on the lowest ranks. After a verdict that is
   // `interrupted`, only `stop` may follow.
   virtual Verdict run(std::string_view line) = 0;
   // Whether a case can still run after a rank is lost.
@@ -49,9 +50,9 @@ class Job {
   virtual absl::Status stop() = 0;
 };
 
-// Gives the process's exit status. Under a launcher, rank 0 calls `drive` and the rest serve it.
-// Otherwise this process calls it, with a job that starts its ranks as threads or as copies of
-// this program.
+// Returns the process's exit status. Under a launcher, rank 0 calls `drive` and the other ranks run
+// its cases. Otherwise this process calls `drive`, with a job that starts its ranks as threads or
+// as copies of this program.
 int with_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive);
 
 }  // namespace funcol::tools

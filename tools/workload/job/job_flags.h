@@ -35,8 +35,8 @@ inline void add_job_flags(CLI::App& parser, JobOptions& options) {
       parser, "--timeout", [&options](absl::Duration timeout) { options.timeout = timeout; },
       "How long a call may wait for other ranks (default: " +
           absl::FormatDuration(options.timeout) + ")");
-  // An empty group hides it from the help.
-  parser.add_option(kChannelFlag, options.channel)->group("");
+  // An empty group hides the flag from the help.
+  parser.add_option(kDriverSocketFlag, options.driver_socket)->group("");
 }
 
 }  // namespace funcol::tools

@@ -14,12 +14,12 @@ namespace funcol::tools {
 namespace {
 
 // Empty if every rank ended well.
-std::string launch_ranks(const JobOptions& options, int ranks, int channel) {
+std::string launch_ranks(const JobOptions& options, int ranks, int driver_socket) {
   const absl::StatusOr<std::string> program = own_executable();
   if (!program.ok()) return std::string(program.status().message());
-  std::vector<std::string> command = {*program,     options.command,
-                                      kChannelFlag, std::to_string(channel),
-                                      "--timeout",  absl::FormatDuration(options.timeout)};
+  std::vector<std::string> command = {*program,          options.command,
+                                      kDriverSocketFlag, std::to_string(driver_socket),
+                                      "--timeout",       absl::FormatDuration(options.timeout)};
   if (!options.backend.empty()) command.push_back("--backend=" + options.backend);
   const absl::StatusOr<LaunchResult> result =
       launch({.ranks = ranks, .command = std::move(command), .stop_grace = absl::Seconds(1)});
@@ -28,8 +28,8 @@ std::string launch_ranks(const JobOptions& options, int ranks, int channel) {
   return result->ok ? "" : describe_failure(*result);
 }
 
-// Ctrl-C reaches only the driver, which can then report, and the ranks end whenever it does.
-// Standard input and output are the driver's alone.
+// Ctrl-C reaches only the driver, which can then report, and the ranks end whenever the driver
+// ends. Standard input and output are the driver's alone.
 void detach_from(pid_t driver) {
   std::signal(SIGINT, SIG_DFL);
   std::signal(SIGTERM, SIG_DFL);
@@ -42,11 +42,11 @@ void detach_from(pid_t driver) {
 
 }  // namespace
 
-LaunchedJob::~LaunchedJob() { wind_up(kPatienceAfterLoss); }
+LaunchedJob::~LaunchedJob() { end_ranks(kGraceAfterLoss); }
 
-absl::StatusOr<Channel> LaunchedJob::start_ranks(int ranks) {
-  FUNCOL_ASSIGN_OR_RETURN(auto cases, Channel::make_pair());
-  FUNCOL_ASSIGN_OR_RETURN(auto account, Channel::make_pair());
+absl::StatusOr<MessageSocket> LaunchedJob::start_ranks(int ranks) {
+  FUNCOL_ASSIGN_OR_RETURN(auto cases, MessageSocket::make_pair());
+  FUNCOL_ASSIGN_OR_RETURN(auto account, MessageSocket::make_pair());
   const pid_t driver = getpid();
   launcher_ = fork();
   if (launcher_ < 0) return detail::system_error("cannot start the launcher", errno);
@@ -62,11 +62,11 @@ absl::StatusOr<Channel> LaunchedJob::start_ranks(int ranks) {
   return std::move(cases.first);
 }
 
-std::string LaunchedJob::await_ranks(absl::Duration patience) {
-  absl::StatusOr<std::string> account = from_launcher_.receive(patience);
+std::string LaunchedJob::await_ranks(absl::Duration grace) {
+  absl::StatusOr<std::string> account = from_launcher_.receive(grace);
   if (absl::IsDeadlineExceeded(account.status())) {
     kill(launcher_, SIGTERM);
-    account = from_launcher_.receive(kPatienceAfterLoss);
+    account = from_launcher_.receive(kGraceAfterLoss);
   }
   if (!account.ok()) kill(launcher_, SIGKILL);
   wait_for_child(launcher_);

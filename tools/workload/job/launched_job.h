@@ -9,7 +9,7 @@
 namespace funcol::tools {
 
 // Ranks that this process starts and outlives, so that it can report any rank's crash and go on
-// with new ones. The launcher blocks and handles signals, so it runs in a forked child; this
+// with new ranks. The launcher blocks and handles signals, so it runs in a forked child; this
 // process must have no other threads.
 class LaunchedJob final : public OwnJob {
  public:
@@ -17,11 +17,11 @@ class LaunchedJob final : public OwnJob {
   ~LaunchedJob() override;
 
  private:
-  absl::StatusOr<Channel> start_ranks(int ranks) override;
-  std::string await_ranks(absl::Duration patience) override;
+  absl::StatusOr<MessageSocket> start_ranks(int ranks) override;
+  std::string await_ranks(absl::Duration grace) override;
 
   pid_t launcher_ = -1;
-  Channel from_launcher_;
+  MessageSocket from_launcher_;
 };
 
 }  // namespace funcol::tools

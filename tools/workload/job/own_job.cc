@@ -18,28 +18,29 @@ absl::StatusOr<Platform> decode_greeting(const std::string& message) {
 
 }  // namespace
 
-absl::Status greet(const Channel& driver, const absl::StatusOr<Platform>& start) {
+absl::Status greet(const MessageSocket& driver, const absl::StatusOr<Platform>& start) {
   const std::string words =
       start.ok() ? text(start->backend, " ", start->device) : text(start.status().message());
   return driver.send(static_cast<char>(start.status().code()) + words);
 }
 
-void lead_cases(Crew& crew, const Channel& driver) {
+void lead_cases(CaseRunner& runner, const MessageSocket& driver) {
   while (true) {
     const absl::StatusOr<std::string> line = driver.receive(absl::InfiniteDuration());
-    if (!line.ok() || !driver.send(encode(crew.lead(*line))).ok()) break;
+    if (!line.ok() || !driver.send(encode(runner.lead(*line))).ok()) break;
   }
-  crew.dismiss();
+  runner.dismiss();
 }
 
-absl::Status serve(const ProcessGroup& world, const JobOptions& options, const Channel& driver) {
-  Crew crew(world, options);
+absl::Status serve(const ProcessGroup& world, const JobOptions& options,
+                   const MessageSocket& driver) {
+  CaseRunner runner(world, options);
   if (world.rank() != 0) {
-    crew.follow().IgnoreError();
+    runner.follow().IgnoreError();
     return absl::OkStatus();
   }
   FUNCOL_RETURN_IF_ERROR(greet(driver, platform_of(world)));
-  lead_cases(crew, driver);
+  lead_cases(runner, driver);
   return absl::OkStatus();
 }
 
@@ -48,7 +49,7 @@ absl::StatusOr<Platform> OwnJob::start(int ranks) {
   FUNCOL_ASSIGN_OR_RETURN(to_leader_, start_ranks(ranks));
   const absl::StatusOr<std::string> greeting =
       to_leader_->receive_until_interrupted(options_.verdict_timeout());
-  if (absl::IsCancelled(greeting.status())) wind_up(absl::ZeroDuration());
+  if (absl::IsCancelled(greeting.status())) end_ranks(absl::ZeroDuration());
   absl::StatusOr<Platform> platform =
       greeting.ok() ? decode_greeting(*greeting) : greeting.status();
   if (!platform.ok()) {
@@ -66,13 +67,13 @@ Verdict OwnJob::run(std::string_view line) {
       return verdict_of(absl::IsCancelled(status) ? kInterrupted : kLostRank, status);
     }
   }
-  // Rank 0 answers for any other rank that stalls, so this is for rank 0 itself.
+  // Rank 0 answers for any other rank that stalls, so this limit is for rank 0 itself.
   const absl::Duration limit = 2 * options_.verdict_timeout();
   const absl::Status sent = to_leader_->send(line, limit);
   const absl::StatusOr<std::string> reply =
       sent.ok() ? to_leader_->receive_until_interrupted(limit) : sent;
   if (absl::IsCancelled(reply.status())) {
-    wind_up(absl::ZeroDuration());
+    end_ranks(absl::ZeroDuration());
     return verdict_of(kInterrupted, reply.status());
   }
   Verdict verdict = reply.ok() ? decode_verdict(*reply) : Verdict{kLostRank};
@@ -88,19 +89,19 @@ Verdict OwnJob::run(std::string_view line) {
 }
 
 absl::Status OwnJob::stop() {
-  const std::string problem = wind_up(options_.verdict_timeout());
+  const std::string problem = end_ranks(options_.verdict_timeout());
   if (problem.empty()) return absl::OkStatus();
   return absl::UnavailableError(text("after the last case for ", ranks_, " ranks: ", problem));
 }
 
-std::string OwnJob::wind_up(absl::Duration patience) {
+std::string OwnJob::end_ranks(absl::Duration grace) {
   if (!to_leader_) return "";
   to_leader_.reset();
-  return await_ranks(patience);
+  return await_ranks(grace);
 }
 
 std::string OwnJob::explain_loss(const std::string& symptom) {
-  const std::string account = wind_up(kPatienceAfterLoss);
+  const std::string account = end_ranks(kGraceAfterLoss);
   if (account.empty()) return symptom.empty() ? "rank 0 ended without a verdict" : symptom;
   return symptom.empty() ? account : text(account, " (", symptom, ")");
 }

@@ -9,7 +9,7 @@
 namespace funcol::tools {
 namespace {
 
-absl::Status run_ranks(int ranks, const JobOptions& options, const Channel& driver) {
+absl::Status run_ranks(int ranks, const JobOptions& options, const MessageSocket& driver) {
   bool greeted = false;
   const auto body = [&](const ProcessGroup& world) {
     if (world.rank() == 0) greeted = true;
@@ -26,21 +26,21 @@ absl::Status run_ranks(int ranks, const JobOptions& options, const Channel& driv
 
 }  // namespace
 
-ThreadJob::~ThreadJob() { wind_up(kPatienceAfterLoss); }
+ThreadJob::~ThreadJob() { end_ranks(kGraceAfterLoss); }
 
-absl::StatusOr<Channel> ThreadJob::start_ranks(int ranks) {
-  FUNCOL_ASSIGN_OR_RETURN(auto ends, Channel::make_pair());
+absl::StatusOr<MessageSocket> ThreadJob::start_ranks(int ranks) {
+  FUNCOL_ASSIGN_OR_RETURN(auto ends, MessageSocket::make_pair());
   std::promise<absl::Status> ended;
   outcome_ = ended.get_future();
-  // It owns all that it uses, in case it is left behind.
+  // The thread owns all that it uses, in case it is left behind.
   parent_ = std::thread(
       [ranks, options = options(), driver = std::move(ends.second),
        ended = std::move(ended)]() mutable { ended.set_value(run_ranks(ranks, options, driver)); });
   return std::move(ends.first);
 }
 
-std::string ThreadJob::await_ranks(absl::Duration patience) {
-  if (outcome_.wait_for(absl::ToChronoMilliseconds(patience)) != std::future_status::ready) {
+std::string ThreadJob::await_ranks(absl::Duration grace) {
+  if (outcome_.wait_for(absl::ToChronoMilliseconds(grace)) != std::future_status::ready) {
     parent_.detach();
     return "the ranks' threads did not end";
   }

@@ -8,16 +8,16 @@
 
 namespace funcol::tools {
 
-// Ranks that are threads of this process. One that crashes takes the driver with it, and one that
-// never ends is left behind.
+// Ranks that are threads of this process. A rank that crashes takes the driver with it, and a rank
+// that never ends is left behind.
 class ThreadJob final : public OwnJob {
  public:
   using OwnJob::OwnJob;
   ~ThreadJob() override;
 
  private:
-  absl::StatusOr<Channel> start_ranks(int ranks) override;
-  std::string await_ranks(absl::Duration patience) override;
+  absl::StatusOr<MessageSocket> start_ranks(int ranks) override;
+  std::string await_ranks(absl::Duration grace) override;
 
   // Starts the ranks' threads and waits for them.
   std::thread parent_;

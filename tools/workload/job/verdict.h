@@ -12,8 +12,9 @@ namespace funcol::tools {
 
 // How a case went, on one rank or on all.
 struct Verdict {
-  // When ranks differ the later kind is reported, as the likelier cause of the others.
-  // kInterrupted is the driver's alone: it stopped waiting, so the case neither passed nor failed.
+  // When ranks differ the later kind is reported, as the likelier cause of the other ranks'
+  // failures. kInterrupted is the driver's alone: it stopped waiting, so the case neither passed
+  // nor failed.
   enum class Kind {
     kPassed,
     kInterrupted,
@@ -28,7 +29,8 @@ struct Verdict {
   // The rank that saw what the message says, or -1.
   int rank = -1;
   std::string message = {};
-  // How many the case's call issued, if they were counted: over several ranks, the most.
+  // How many collectives the case's call issued, if they were counted: over several ranks, the
+  // most.
   std::optional<int> collectives = {};
 
   bool passed() const { return kind == Kind::kPassed; }

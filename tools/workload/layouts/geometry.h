@@ -29,10 +29,10 @@ std::string placements_text(Placements placements);
 // With every shard's dim counted from the front of a tensor with `ndim` dims.
 std::vector<Placement> with_front_dims(Placements placements, size_t ndim);
 
-// A wrong result, unless the two are one layout.
+// A wrong result, unless the two layouts are the same.
 absl::Status compare_layout(Dims got_shape, Placements got, const Shape& shape, Placements want);
 
-// The rest take placements with front dims.
+// The functions below take placements with front dims.
 
 // The split factor that a strided shard on this mesh dim needs.
 int fitting_split_factor(Placements placements, const MeshSpec& mesh, int mesh_dim);
@@ -47,7 +47,7 @@ Array cut(const Array& whole, const Box& box);
 std::vector<int> partial_dims(Placements placements);
 // The product of the sizes of `mesh_dims`.
 int places_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims);
-// Which of those places `coordinate` is at, counted row-major.
+// The row-major index of `coordinate` among the places along `mesh_dims`.
 int place_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims,
                 const std::vector<int>& coordinate);
 

@@ -32,7 +32,7 @@ absl::StatusOr<std::vector<Placement>> requested_placements(const LayoutProgram&
     FUNCOL_RETURN_IF_ERROR(mesh.members(0, {step.kept}).status());
     const int kept = index_of(mesh.names, step.kept);
     const Placement& own = input.placements[kept];
-    // With the other shards gone, a strided one is plain.
+    // With the other shards gone, a strided shard becomes a plain shard.
     placements[kept] = own.is_shard() ? Shard(own.dim()) : own;
   }
   return placements;
@@ -151,7 +151,7 @@ Input LayoutProgram::terms() const {
 absl::StatusOr<std::vector<Stage>> stages_of(const LayoutProgram& program, int64_t max_bytes) {
   FUNCOL_RETURN_IF_ERROR(checked_count(program.shape).status());
   if (program.steps.empty()) return invalid("a program needs a step");
-  // A repeated dim stores one slice even if it has none.
+  // A repeated dim stores one slice even if its length is 0.
   Shape held = program.shape;
   if (program.repeated_dim && has_dim(held, *program.repeated_dim)) {
     held[*program.repeated_dim] = std::max<int64_t>(held[*program.repeated_dim], 1);

@@ -17,24 +17,26 @@
 
 namespace funcol::tools {
 
-// The first two start a program, and the others continue it.
+// kFromLocal and kDistribute start a program, and the other calls continue a program.
 enum class LayoutCall { kFromLocal, kDistribute, kRedistribute, kUnshard, kFullTensor };
 inline constexpr std::array<std::string_view, 5> kLayoutCallNames = {
     "from_local", "distribute_tensor", "redistribute", "unshard", "full_tensor"};
 
 struct LayoutStep {
   LayoutCall call = LayoutCall::kFromLocal;
-  // For the calls that take them.
+  // For from_local, distribute_tensor and redistribute.
   std::vector<Placement> placements = {};
   // from_local: whether the ranks compare their pieces, and whether they are told the global shape.
   bool agree = true;
   bool shape_given = true;
   // distribute_tensor: a row-major place in the mesh.
   int source = 0;
-  // For the others: the earlier step whose future it is given, and the transport dtype.
+  // For every step but the first: the earlier step whose future is the input, and the transport
+  // dtype.
   int input = 0;
   std::optional<DType> cast = {};
-  // Whether it goes without `reproducible`. Its values must then make the order of a fold moot.
+  // Whether the call goes without `reproducible`. The values must then make the order of a fold
+  // moot.
   bool any_order = false;
   // unshard: a mesh dim.
   std::string kept = {};
@@ -77,26 +79,28 @@ struct LayoutProgram {
   std::vector<LayoutStep> steps = {};
 
   // The global tensors that the program starts from, stacked on a new dim 0: one for each place
-  // along from_local's Partial dims. It needs a first step with a placement for each mesh dim.
+  // along from_local's Partial dims. This needs a first step with a placement for each mesh dim.
   Input terms() const;
 
   friend bool operator==(const LayoutProgram&, const LayoutProgram&) = default;
 };
 
-// A step's result but for its values, and how its terms come from its input's.
+// A step's result but for its values, and how its terms come from the terms of the step's input.
 struct Stage {
   DType dtype = DType::kFloat32;
   // With front dims.
   std::vector<Placement> placements = {};
-  // The mesh dims that stop being Partial, and those that become so. A change of op does both.
+  // The mesh dims that stop being Partial, and the mesh dims that become Partial. A change of op
+  // does both.
   std::vector<int> folded = {};
   std::vector<int> spread = {};
   // Whether arithmetic had a part in the values, after which a NaN's other bits are not fixed.
   bool computed = false;
 };
 
-// One for each step, unless the program makes no sense or its ranks' references would together
-// hold more than `max_bytes`. Files can say anything, so nothing else is used before this passes.
+// Returns a Stage for each step, unless the program makes no sense or its ranks' references would
+// together hold more than `max_bytes`. Files can say anything, so nothing else is used before this
+// passes.
 absl::StatusOr<std::vector<Stage>> stages_of(const LayoutProgram& program,
                                              int64_t max_bytes = kMaxProgramBytes);
 

@@ -10,8 +10,8 @@ namespace funcol::tools {
 // The tensors of LayoutProgram::terms, one by one.
 std::vector<Array> first_terms(const LayoutProgram& program, Damage damage);
 
-// Works out every step on whole tensors, serially. It calls nothing of the library, and refers to
-// its arguments.
+// Works out every step on whole tensors, serially. The reference calls nothing of the library, and
+// the constructor's arguments must outlive it.
 class LayoutReference {
  public:
   LayoutReference(const LayoutProgram& program, const std::vector<Stage>& stages,

@@ -38,7 +38,7 @@ Input first_input(const LayoutProgram& program, const Stage& stage, int rank) {
     box = box_at(program.shape, stage.placements, mesh, mesh.coordinate(rank));
     term = place_along(mesh, partial_dims(stage.placements), mesh.coordinate(rank));
   } else if (mesh.ranks[step.source] != rank) {
-    // Values of its own, which no result may show.
+    // This rank gets values of its own, which no result may show.
     return input;
   }
   input.shape = box.shape;
@@ -48,7 +48,7 @@ Input first_input(const LayoutProgram& program, const Stage& stage, int rank) {
   return input;
 }
 
-// After a problem it still makes every call, so that no other rank is left waiting.
+// After a problem a rank still makes every call, so that no other rank is left waiting.
 class LayoutRunner {
  public:
   LayoutRunner(const LayoutProgram& program, std::vector<Stage> stages, const DeviceMesh& mesh,
@@ -87,7 +87,7 @@ class LayoutRunner {
     for (int index = 0; index < step_count(); ++index) {
       FUNCOL_RETURN_IF_ERROR(in_step(runs_[index].status, index, ""));
     }
-    // Each call has been waited for, or else one that took its result has.
+    // Each call has been waited for, or else a call that took its result has.
     const absl::Status untouched = staged_.check_and_overwrite(sites_.result.stream);
     if (!untouched.ok()) return with_context(untouched, "the memory of the input was changed");
     for (int index = 0; index < step_count(); ++index) {
@@ -100,10 +100,11 @@ class LayoutRunner {
  private:
   struct StepRun {
     Array expected;
-    // The last step that takes its result, which is given `handed_on`.
+    // The last step that takes this step's result. Later steps take `handed_on`.
     int last_use = -1;
     Future<DTensor> handed_on;
-    // The one that this rank waits for: the second if it is full_tensor.
+    // The future that this rank waits for: `pending_whole` for full_tensor, and otherwise
+    // `pending`.
     Future<DTensor> pending;
     Future<Tensor> pending_whole;
     Tensor result;
@@ -220,7 +221,7 @@ class LayoutRunner {
     return compare_device(got, sites_.call.device);
   }
 
-  // Results may share storage, across ranks too, but writing one must not change another.
+  // Results may share storage, across ranks too, but writing one result must not change another.
   absl::Status check_again(int index) {
     FUNCOL_RETURN_IF_ERROR(check_result(index));
     return scribble(runs_[index].result, sites_.result.stream);

@@ -46,7 +46,8 @@ struct Sites {
 
 absl::StatusOr<Sites> sites_on(Device device, int stream, int result_stream);
 
-// An action refers to `plan` and `reference`. make_action picks the right one of the other two.
+// An action refers to `plan` and `reference`. make_action chooses between the tensor action and the
+// buffer action.
 absl::StatusOr<std::unique_ptr<Action>> make_action(const Plan& plan, Reference& reference,
                                                     int step, int rank, Device device);
 absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(const Plan& plan, Reference& reference,

@@ -13,7 +13,7 @@ namespace funcol::tools {
 bool read_flag(const Field& object, std::string_view key);
 int read_stream(const Field& object, std::string_view key);
 
-// A line's `steps`, within the limit. It refuses a line that gives results.
+// A line's `steps`, within the limit. Refuses a line that gives results.
 Field steps_in(const Field& line);
 
 Part read_part(const Field& field);

@@ -14,7 +14,7 @@ absl::Status on_rank(const absl::Status& status, int rank) {
   return status.ok() ? status : detail::with_context(status, detail::text("rank ", rank));
 }
 
-// An empty tensor counts as one slice of it, since an expanded or stepped input may store that.
+// An empty tensor counts as one slice, since an expanded or stepped input may store a slice.
 int64_t room_for(const TensorType& type) {
   int64_t bytes = element_size(type.dtype);
   for (const int64_t length : type.shape) bytes *= std::max<int64_t>(length, 1);

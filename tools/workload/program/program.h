@@ -35,7 +35,7 @@ enum class Waiting { kWait, kTake, kPoll, kWaitFor, kThen, kNever, kWaitOn };
 inline constexpr std::array<std::string_view, 7> kWaitingNames = {
     "wait", "take", "poll", "wait_for", "then", "never", "wait_on"};
 
-// A rank's streams are numbered from 0, the default one.
+// A rank's streams are numbered from 0, which is the default stream.
 inline constexpr int kStreamCount = 4;
 
 // One of the same rank's results from an earlier step.
@@ -86,10 +86,10 @@ struct Part {
   bool in_place = false;
   int delay_us = 0;
   Waiting waiting = Waiting::kWait;
-  // How many more steps the rank starts before it waits for this one.
+  // How many more steps the rank starts before it waits for this step.
   int lag = 0;
-  // On a GPU: the stream that writes the inputs and is given to the call, and the one that uses the
-  // results and reuses the inputs.
+  // On a GPU: the stream that writes the inputs and is given to the call, and the stream that uses
+  // the results and reuses the inputs.
   int stream = 0;
   int result_stream = 0;
   bool check_first = false;
@@ -99,7 +99,7 @@ struct Part {
 
 struct Step {
   Collective call = Collective::kBarrier;
-  // Whether it is ProcessGroup's call on buffers, and not the functional one.
+  // Whether the step makes ProcessGroup's call on buffers, in place of the functional call.
   bool buffers = false;
   std::vector<std::string> mesh_dims = {};
   ReduceOp op = ReduceOp::kSum;

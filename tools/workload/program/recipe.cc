@@ -64,7 +64,7 @@ class ResultRules {
     return invalid("shape ", shape_text(shape), " has no dim ", step_.dim);
   }
 
-  // This rank's part of a member's input: an equal one, unless the member gives splits.
+  // This rank's part of a member's input: an equal part, unless the member gives splits.
   absl::StatusOr<Recipe> share(int member, int index) const {
     const Shape& shape = input(member, index).shape;
     const std::vector<int64_t>& splits = part(member).splits;
@@ -80,7 +80,7 @@ class ResultRules {
     return slice(member, index, shape, dim, {start, splits[own_.place]});
   }
 
-  // What one member adds to a result that all have a part in.
+  // What one member adds to a result that all members have a part in.
   absl::StatusOr<Recipe> contribution(int member, int index) const {
     if (has(step_.call, kSplitsInput)) return share(member, index);
     if (has(step_.call, kReduces)) return whole(member, index);

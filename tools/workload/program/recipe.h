@@ -50,15 +50,15 @@ struct Recipe {
 
 // One rank's side of one step.
 struct Role {
-  // Its group's ranks in the world, and its own place among them.
+  // The world ranks of this rank's group, and this rank's place in the group.
   std::vector<int> members = {};
   int place = 0;
   std::vector<TensorType> inputs = {};
   std::vector<Recipe> results = {};
 };
 
-// The results of `rank` in a step that check_part has passed for every rank. `roles` has all their
-// members and inputs. A dim or an op that does not suit the inputs is an error.
+// The results of `rank` in a step that check_part has passed for every rank. `roles` has every
+// rank's members and inputs. A dim or an op that does not suit the inputs is an error.
 absl::StatusOr<std::vector<Recipe>> recipes_for(const Step& step, const std::vector<Role>& roles,
                                                 int rank);
 

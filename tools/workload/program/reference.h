@@ -8,7 +8,8 @@
 
 namespace funcol::tools {
 
-// Computes any rank's results serially, when asked. It calls nothing of the library.
+// The serial reference for collectives, in stress programs and fault trials alike. It calls no
+// backend and none of the library's kernels.
 class Reference {
  public:
   explicit Reference(const Plan& plan, Damage damage = Damage::kIgnored)

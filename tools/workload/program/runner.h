@@ -12,7 +12,7 @@ namespace funcol::tools {
 // calls; the program has a mesh of its own, so a failure leaves `world` usable.
 absl::Status run_program(const ProcessGroup& world, const Plan& plan);
 
-// The same, on a mesh that is as the program describes it.
+// As above, on an existing mesh that matches the program's.
 absl::Status run_program(const DeviceMesh& mesh, int rank, const Plan& plan);
 
 }  // namespace funcol::tools

@@ -15,7 +15,8 @@ inline absl::StatusOr<Tensor> to_tensor(const Array& array, Site site = {}) {
   return make_tensor(array.bytes, array.shape, array.dtype, site);
 }
 
-// An input as a tensor, with the layout and storage that it asks for. It refers to `input`.
+// An input as a tensor, with the layout and storage that the Input asks for. The Input must outlive
+// this object.
 class StagedInput {
  public:
   // If `watched` is false, nobody will wait for the call, and the memory is the library's to free.

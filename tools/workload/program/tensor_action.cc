@@ -74,7 +74,8 @@ class TensorAction : public Action {
     for (size_t index = 0; index < results_.size(); ++index) {
       FUNCOL_RETURN_IF_ERROR(check_result(index));
       if (results_[index].is_meta()) continue;
-      // Results may share storage, across ranks too, but writing one must not change another.
+      // Results may share storage, across ranks too, but writing one result must not change
+      // another.
       FUNCOL_RETURN_IF_ERROR(scribble(results_[index], sites_.result.stream));
     }
     return absl::OkStatus();

@@ -1,4 +1,4 @@
-#include "workload/job/channel.h"
+#include "workload/job/message_socket.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -12,16 +12,16 @@
 
 namespace funcol::tools {
 
-absl::StatusOr<std::pair<Channel, Channel>> Channel::make_pair() {
+absl::StatusOr<std::pair<MessageSocket, MessageSocket>> MessageSocket::make_pair() {
   std::array<int, 2> ends = {};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) {
     return detail::system_error("cannot make a socket pair", errno);
   }
-  return std::pair(Channel(detail::FileDescriptor(ends[0])),
-                   Channel(detail::FileDescriptor(ends[1])));
+  return std::pair(MessageSocket(detail::FileDescriptor(ends[0])),
+                   MessageSocket(detail::FileDescriptor(ends[1])));
 }
 
-absl::Status Channel::send(std::string_view message, absl::Duration limit) const {
+absl::Status MessageSocket::send(std::string_view message, absl::Duration limit) const {
   const detail::Deadline deadline(limit);
   const auto size = static_cast<uint32_t>(message.size());
   const std::string frame =
@@ -35,7 +35,7 @@ absl::Status Channel::send(std::string_view message, absl::Duration limit) const
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Channel::receive(absl::Duration limit) const {
+absl::StatusOr<std::string> MessageSocket::receive(absl::Duration limit) const {
   const detail::Deadline deadline(limit);
   uint32_t size = 0;
   FUNCOL_RETURN_IF_ERROR(fill(reinterpret_cast<char*>(&size), sizeof(size), deadline));
@@ -44,7 +44,7 @@ absl::StatusOr<std::string> Channel::receive(absl::Duration limit) const {
   return message;
 }
 
-absl::StatusOr<std::string> Channel::receive_until_interrupted(absl::Duration limit) const {
+absl::StatusOr<std::string> MessageSocket::receive_until_interrupted(absl::Duration limit) const {
   constexpr absl::Duration kLookInterval = absl::Milliseconds(100);
   const detail::Deadline deadline(limit);
   while (!deadline.passed() && absl::IsDeadlineExceeded(detail::wait_for_descriptor(
@@ -54,7 +54,7 @@ absl::StatusOr<std::string> Channel::receive_until_interrupted(absl::Duration li
   return receive(deadline.remaining());
 }
 
-absl::Status Channel::fill(char* data, size_t size, const detail::Deadline& deadline) const {
+absl::Status MessageSocket::fill(char* data, size_t size, const detail::Deadline& deadline) const {
   for (size_t done = 0; done < size;) {
     FUNCOL_RETURN_IF_ERROR(detail::wait_for_descriptor(descriptor(), POLLIN, deadline));
     const ssize_t count = ::recv(descriptor(), data + done, size - done, 0);

@@ -13,12 +13,12 @@
 namespace funcol::tools {
 
 // Messages over one end of a socket pair, between processes of this program.
-class Channel {
+class MessageSocket {
  public:
-  Channel() = default;
-  explicit Channel(detail::FileDescriptor socket) : socket_(std::move(socket)) {}
-  // Both ends. They stay open across exec.
-  static absl::StatusOr<std::pair<Channel, Channel>> make_pair();
+  MessageSocket() = default;
+  explicit MessageSocket(detail::FileDescriptor socket) : socket_(std::move(socket)) {}
+  // The two ends stay open across exec.
+  static absl::StatusOr<std::pair<MessageSocket, MessageSocket>> make_pair();
 
   int descriptor() const { return socket_.get(); }
   absl::Status send(std::string_view message,

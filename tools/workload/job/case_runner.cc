@@ -1,4 +1,4 @@
-#include "workload/job/crew.h"
+#include "workload/job/case_runner.h"
 
 #include <malloc.h>
 
@@ -25,7 +25,8 @@ constexpr absl::Duration kLongestPause = absl::Minutes(10);
 constexpr int64_t kCacheLimit = int64_t{32} << 20;
 constexpr int64_t kCasesBetweenTrims = 16;
 
-// For the same reason: glibc otherwise keeps much of what the largest case so far has freed.
+// A leak could also hide in glibc's heap, which keeps much of what the largest case so far has
+// freed.
 void return_freed_memory() {
 #ifdef __GLIBC__
   malloc_trim(0);
@@ -56,12 +57,12 @@ absl::Status check_collectives(std::optional<int> issued, std::optional<int> mos
 
 }  // namespace
 
-Crew::Crew(const ProcessGroup& world, JobOptions options)
+CaseRunner::CaseRunner(const ProcessGroup& world, JobOptions options)
     : world_(world), options_(std::move(options)) {
   set_host_cache_limit(kCacheLimit);
 }
 
-Verdict Crew::lead(std::string_view line) {
+Verdict CaseRunner::lead(std::string_view line) {
   if (!lost_.ok()) return {kLostRank, -1, "not run, since the job has lost a rank"};
   const absl::Status shared = share_line(std::string(line)).status();
   const absl::StatusOr<Verdict> verdict =
@@ -70,12 +71,12 @@ Verdict Crew::lead(std::string_view line) {
   return verdict.ok() ? *verdict : verdict_of(kLostRank, lost_);
 }
 
-void Crew::dismiss() {
-  // If this fails the others have seen the same error, and have stopped following.
+void CaseRunner::dismiss() {
+  // If this fails the other ranks have seen the same error, and have stopped following.
   if (lost_.ok()) share_line("").IgnoreError();
 }
 
-absl::Status Crew::follow() {
+absl::Status CaseRunner::follow() {
   std::string id;
   absl::Status status;
   while (status.ok()) {
@@ -91,7 +92,7 @@ absl::Status Crew::follow() {
       status, text("rank ", world_.rank(), " lost the job; its last case was ", Json(id).text()));
 }
 
-absl::StatusOr<std::string> Crew::share_line(std::string line) const {
+absl::StatusOr<std::string> CaseRunner::share_line(std::string line) const {
   const BufferOptions options = {.timeout = world_.rank() == 0
                                                 ? options_.verdict_timeout()
                                                 : options_.verdict_timeout() + kLongestPause};
@@ -103,25 +104,25 @@ absl::StatusOr<std::string> Crew::share_line(std::string line) const {
   return line;
 }
 
-absl::StatusOr<Verdict> Crew::run_together(const absl::StatusOr<Case>& parsed) {
+absl::StatusOr<Verdict> CaseRunner::run_together(const absl::StatusOr<Case>& parsed) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<Verdict> verdicts, share_verdicts(run_here(parsed)));
   if (++cases_run_ % kCasesBetweenTrims == 0) return_freed_memory();
   Verdict summary = summarise(verdicts);
   if (!summary.passed()) {
-    // Its groups may have failed, and a failed group stays so.
+    // The mesh's groups may have failed, and a failed group stays so.
     mesh_.reset();
     spec_ = {};
   }
   return summary;
 }
 
-Verdict Crew::run_here(const absl::StatusOr<Case>& parsed) {
+Verdict CaseRunner::run_here(const absl::StatusOr<Case>& parsed) {
   if (!parsed.ok()) return verdict_of(kInvalidCase, parsed.status());
   if (parsed->mesh.size() > size()) {
     return {kInvalidCase, -1,
             text("the case needs ", parsed->mesh.size(), " ranks, but the job has ", size())};
   }
-  absl::Status status = set_stage(parsed->mesh);
+  absl::Status status = use_mesh(parsed->mesh);
   std::optional<int> collectives;
   if (status.ok() && mesh_) status = parsed->body(*mesh_, world_.rank(), collectives);
   status.Update(check_collectives(collectives, parsed->peer_collectives));
@@ -130,21 +131,21 @@ Verdict Crew::run_here(const absl::StatusOr<Case>& parsed) {
   return verdict;
 }
 
-absl::Status Crew::set_stage(const MeshSpec& spec) {
+absl::Status CaseRunner::use_mesh(const MeshSpec& spec) {
   if (spec == spec_) return absl::OkStatus();
   mesh_.reset();
   spec_ = spec;
   std::vector<int> ranks(spec.size());
   std::iota(ranks.begin(), ranks.end(), 0);
-  FUNCOL_ASSIGN_OR_RETURN(const std::optional<ProcessGroup> players,
+  FUNCOL_ASSIGN_OR_RETURN(const std::optional<ProcessGroup> members,
                           world_.subgroup(ranks, {.timeout = options_.verdict_timeout()}));
-  if (players) {
-    FUNCOL_ASSIGN_OR_RETURN(mesh_, create_mesh(*players, spec, options_.timeout));
+  if (members) {
+    FUNCOL_ASSIGN_OR_RETURN(mesh_, create_mesh(*members, spec, options_.timeout));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Verdict>> Crew::share_verdicts(const Verdict& own) const {
+absl::StatusOr<std::vector<Verdict>> CaseRunner::share_verdicts(const Verdict& own) const {
   constexpr size_t kLongestVerdict = 1 << 14;
   const BufferOptions options = {.timeout = options_.verdict_timeout()};
   std::string mine = encode(own).substr(0, kLongestVerdict);

@@ -16,15 +16,15 @@ namespace funcol::tools {
 
 // One rank's side of running cases together. Lines and verdicts travel on the world's group, and
 // cases run on a mesh of their own, so a case that fails its groups does not harm the next.
-class Crew {
+class CaseRunner {
  public:
-  Crew(const ProcessGroup& world, JobOptions options);
+  CaseRunner(const ProcessGroup& world, JobOptions options);
 
   int size() const { return world_.size(); }
 
   // On rank 0: runs a case on all ranks.
   Verdict lead(std::string_view line);
-  // On rank 0: ends the others' `follow`.
+  // On rank 0: makes `follow` return on the other ranks.
   void dismiss();
   // On the other ranks: runs what rank 0 leads. An error means that the job fell apart.
   absl::Status follow();
@@ -32,15 +32,15 @@ class Crew {
  private:
   // Every rank gets rank 0's `line`.
   absl::StatusOr<std::string> share_line(std::string line) const;
-  // An error is the world's, and the job is lost with it.
+  // An error means that the world's group has failed, and so the job is lost.
   absl::StatusOr<Verdict> run_together(const absl::StatusOr<Case>& parsed);
   Verdict run_here(const absl::StatusOr<Case>& parsed);
-  absl::Status set_stage(const MeshSpec& spec);
+  absl::Status use_mesh(const MeshSpec& spec);
   absl::StatusOr<std::vector<Verdict>> share_verdicts(const Verdict& own) const;
 
   ProcessGroup world_;
   JobOptions options_;
-  // The last case's mesh, kept for the next. A rank outside it has only the spec.
+  // The last case's mesh, kept for the next. A rank outside the mesh has only the spec.
   MeshSpec spec_;
   std::optional<DeviceMesh> mesh_;
   absl::Status lost_;

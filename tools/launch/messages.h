@@ -1,5 +1,5 @@
-// The messages between the launcher and its supervisor. The two are copies of one program joined by
-// a SOCK_SEQPACKET pair, so plain structs travel whole.
+// The messages between the launcher and its supervisor. The two processes are copies of one program
+// joined by a SOCK_SEQPACKET pair, so plain structs travel whole.
 #pragma once
 
 #include <poll.h>
@@ -48,20 +48,20 @@ struct Report {
 
 // Safe in a signal handler. A peer that has gone shows at the next receive.
 template <class Message>
-void send_message(int channel, const Message& message, int flags = 0) {
-  while (send(channel, &message, sizeof message, MSG_NOSIGNAL | flags) < 0 && errno == EINTR) {
+void send_message(int socket, const Message& message, int flags = 0) {
+  while (send(socket, &message, sizeof message, MSG_NOSIGNAL | flags) < 0 && errno == EINTR) {
   }
 }
 
 // Empty once the peer has gone.
 template <class Message>
-std::optional<Message> receive_message(int channel) {
+std::optional<Message> receive_message(int socket) {
   Message message;
   // Wait first: Linux can report the end to a read that overlaps the peer's last send and close,
   // with that message still queued.
   const detail::Deadline never(absl::InfiniteDuration());
-  while (detail::wait_for_descriptor(channel, POLLIN, never).ok()) {
-    const ssize_t size = recv(channel, &message, sizeof message, 0);
+  while (detail::wait_for_descriptor(socket, POLLIN, never).ok()) {
+    const ssize_t size = recv(socket, &message, sizeof message, 0);
     if (size == sizeof message) return message;
     // A peer that left messages unread shows as a reset, once, ahead of its own messages.
     if (size >= 0 || (errno != EINTR && errno != ECONNRESET)) break;
