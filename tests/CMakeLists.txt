@@ -4,9 +4,7 @@ add_library(funcol_test_support STATIC support/catch_main.cc support/clock.cc su
                                        support/subprocess.cc support/temporary_directory.cc)
 funcol_set_build_options(funcol_test_support)
 target_compile_options(funcol_test_support PRIVATE -O0)
-# Catch2's own code is slow to compile, and is not under test.
-set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                                                             COMPILE_OPTIONS "-fno-sanitize=all;-g0")
+set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_test_support PUBLIC funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
                                                  Catch2::Catch2)
