@@ -2,16 +2,16 @@ funcol_add_layer(
   tensor
   USES process_group
   SOURCES ops/adjoints.cc
-          ops/block_call.cc
           ops/block_move.cc
           ops/collectives.cc
-          ops/even_call.cc
+          ops/composite.cc
+          ops/even_op.cc
+          ops/group_cache.cc
           ops/inputs.cc
-          ops/plain_call.cc
           ops/point_to_point.cc
-          ops/sized_calls.cc
-          ops/tensor_call.cc
-          ops/uneven_calls.cc
+          ops/tensor_op.cc
+          ops/uneven_exchanged_sizes.cc
+          ops/uneven_known_sizes.cc
           tensor/concatenate.cc
           tensor/derived_result.cc
           tensor/dlpack.cc

@@ -12,7 +12,7 @@
 namespace funcol::detail {
 namespace {
 
-// The header overloads this name.
+// cuBLAS's header overloads cublasGemmEx, so the type is spelled out.
 using GemmEx = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
                                   int, const void*, const void*, cudaDataType, int, const void*,
                                   cudaDataType, int, const void*, void*, cudaDataType, int,
@@ -61,7 +61,7 @@ class Cublas {
       return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     };
     const cudaDataType type = cuda_type_of(gemm.dtype);
-    // cuBLAS stores columns, so it is asked for the transpose.
+    // cuBLAS stores columns, so we ask for the transposed product.
     return check_cublas(
         gemm_(handle, operation(gemm.right), operation(gemm.left), gemm.n, gemm.m, gemm.k,
               scalar(true), gemm.right.data, type, gemm.right.stride, gemm.left.data, type,

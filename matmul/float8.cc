@@ -142,7 +142,7 @@ absl::StatusOr<Tensor> quantize_float8(const TensorOrError& piece,
 
 absl::StatusOr<DTensor> quantize_float8(const DTensorOperand& tensor, const ProductOptions& options,
                                         SourceLocation where) {
-  // All of it runs inside elementwise, which keeps the place of a call that fails.
+  // The whole quantisation runs inside elementwise, which keeps the place of a call that fails.
   const auto quantize = [&](absl::Span<const Tensor> pieces) -> absl::StatusOr<Tensor> {
     FUNCOL_ASSIGN_OR_RETURN(const DTensor whole, tensor.wait_on(options.stream));
     FUNCOL_ASSIGN_OR_RETURN(const std::optional<ProcessGroup> peers, detail::shard_holders(whole));

@@ -30,7 +30,7 @@ class Float8Format {
   // To nearest, ties to even; what is too large becomes the largest.
   static uint8_t narrow(float value) {
     constexpr uint8_t kNan = 0x7f;
-    // Floats near this are spaced as the subnormals are, so adding it does the rounding.
+    // Floats near kRounder are spaced as the subnormals are, so adding kRounder does the rounding.
     constexpr float kRounder = kLeastSubnormal * 0x1p23F;
     if (std::isnan(value)) return kNan;
     const float magnitude = std::min(std::abs(value), kLargest);
@@ -57,7 +57,7 @@ using E4m3 = Float8Format<3, 0x7e>;
 using E5m2 = Float8Format<2, 0x7b>;
 static_assert(E4m3::kLargest == 448 && E5m2::kLargest == 57344);
 
-// NaN if any is.
+// NaN if any value is NaN.
 inline float largest_magnitude(absl::Span<const float> values) {
   // The magnitudes' bits are in their order, with NaN last.
   uint32_t largest = 0;

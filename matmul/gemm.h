@@ -21,14 +21,14 @@ absl::StatusOr<std::vector<int64_t>> shape_of_result(const Product& product);
 
 // `addend` is broadcast to the matrix `sum`.
 absl::Status add_into(Tensor& sum, const Tensor& addend, Stream stream);
-// Of a matrix; that dim stays, with a length of 1.
+// Sums a matrix along `dim`, which stays with a length of 1.
 absl::StatusOr<Tensor> sum_along(const Tensor& matrix, int dim, Stream stream);
 
 // out [m, n], row-major, is or gains left [m, k] times right [k, n]. No length is 0.
 struct Gemm {
   struct Matrix {
     const void* data;
-    // It is stored a column at a time.
+    // The matrix is stored a column at a time.
     bool transposed;
     // From one row, or else column, to the next.
     int stride;

@@ -65,7 +65,7 @@ template <class Result, class Given, class Options, class Compute>
 absl::StatusOr<Result> run(const Multiplication::Request& request,
                            const GivenOperands<Given>& given, const Options& options,
                            Compute compute) {
-  MeshCall on_mesh(request.name, options.timeout, request.where);
+  MeshCall on_mesh({detail::CallName(request.name), BufferOptions{options.timeout}, request.where});
   absl::StatusOr<Multiplication> multiplication = prepare(request, given, options, on_mesh);
   if (!multiplication.ok()) return on_mesh.refuse(multiplication.status());
   absl::StatusOr<Result> result = compute(*multiplication);

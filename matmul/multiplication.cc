@@ -172,7 +172,7 @@ absl::Status Multiplication::check_kinds() {
         return mixes(*wrapped, "wrappers");
       }
       if (wrapped == nullptr) wrapped = value;
-      // Its wrapper knows what a packed form stands for.
+      // A packed tensor's wrapper knows what a packed form stands for.
       if (!is_bias && !is_multipliable(piece.dtype())) continue;
     }
     if (!is_multipliable(piece.dtype())) {
@@ -198,7 +198,8 @@ absl::StatusOr<Value> Multiplication::forward() {
   return assemble(result, result_shape_, placements);
 }
 
-// Only the first term of a Partial result gains the bias, since shares of it would be rounded.
+// Only the first term of a Partial result gains the bias, since shares of the bias would be
+// rounded.
 absl::Status Multiplication::add_bias(Tensor& result, Placements placements,
                                       const Sharding& sharding) {
   FUNCOL_ASSIGN_OR_RETURN(const Factor bias, place(*bias_, sharding));
@@ -330,7 +331,7 @@ absl::StatusOr<Tensor> Multiplication::multiply(Product::Pass pass, Factor left,
                             product.left.values.device()));
 }
 
-// Of this rank's experts, among this rank's rows.
+// The bounds of this rank's experts, among this rank's rows.
 absl::StatusOr<std::vector<int64_t>> Multiplication::local_bounds(const Sharding& sharding) const {
   if (bounds_.empty()) return bounds_;
   FUNCOL_ASSIGN_OR_RETURN(const ShardExtent rows,

@@ -30,7 +30,7 @@ class Multiplication {
     Value input;
     Value weight;
     std::optional<Value> bias;
-    // The result's.
+    // The gradient of the result.
     std::optional<Value> gradient;
   };
 
@@ -45,7 +45,7 @@ class Multiplication {
   std::string arguments() const;
 
   absl::StatusOr<Value> forward();
-  // These need the result's gradient, and the last needs a bias.
+  // Each gradient needs the result's gradient, and `bias_gradient` needs a bias.
   absl::StatusOr<Value> input_gradient();
   absl::StatusOr<Value> weight_gradient();
   absl::StatusOr<Value> bias_gradient();

@@ -101,8 +101,10 @@ absl::StatusOr<std::vector<ShardExtent>> Sharding::shards(const Value& value,
   std::vector<int> coordinate(sizes.size());
   for (int rank = 0; rank < tensor.mesh().size(); ++rank) {
     FUNCOL_ASSIGN_OR_RETURN(extents.emplace_back(), layout.shard(coordinate));
-    for (size_t dim = sizes.size(); dim-- > 0 && ++coordinate[dim] == sizes[dim];)
+    for (size_t dim = sizes.size(); dim-- > 0;) {
+      if (++coordinate[dim] < sizes[dim]) break;
       coordinate[dim] = 0;
+    }
   }
   return extents;
 }

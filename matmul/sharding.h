@@ -1,5 +1,6 @@
 // How a product lies on a mesh. As in an einsum, dims that go together have one label, and each
-// mesh dim cuts a label: in every tensor that has it. A result that lacks it is Partial.
+// mesh dim cuts a label: in every tensor that has the label. A result that lacks the label is
+// Partial.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -13,14 +14,14 @@
 
 namespace funcol::detail {
 
-// A set. The input's dim d, other than its last, is bit d.
+// A set of labels, as bits. The input's dim d, other than its last, is bit d.
 using Labels = uint64_t;
 inline constexpr Labels kRowLabel = 1;
 inline constexpr Labels kInnerLabel = Labels{1} << kMaxDims;
 inline constexpr Labels kColumnLabel = kInnerLabel << 1;
 inline constexpr Labels kExpertLabel = kInnerLabel << 2;
 
-// One for each dim of a tensor; none for a dim that is broadcast.
+// The labels of each dim of a tensor; none for a dim that is broadcast.
 using DimLabels = std::vector<Labels>;
 
 // The ranks that hold all of the tensor's shards between them; empty if it is not sharded.
@@ -37,19 +38,19 @@ class Sharding {
   absl::Status keep_blocks_whole(const Value& value, const DimLabels& labels, Labels summed,
                                  int64_t block, bool grouped);
 
-  // Where it lacks what a mesh dim cuts, a tensor is Partial if that is among `summed`, and
-  // otherwise replicated.
+  // A tensor that lacks the label which a mesh dim cuts is Partial if the label is among `summed`,
+  // and otherwise replicated.
   std::vector<Placement> place(const DimLabels& labels, Labels summed = 0) const;
 
  private:
   bool experts_have_their_rows(const Value& input, const DimLabels& input_labels,
                                const Value& weight, const DimLabels& weight_labels,
                                Dims bounds) const;
-  // Each rank's, in row-major order.
+  // Each rank's shard, in row-major order.
   absl::StatusOr<std::vector<ShardExtent>> shards(const Value& value,
                                                   const DimLabels& labels) const;
 
-  // For each mesh dim. Only rows and experts are ever cut together.
+  // The labels that each mesh dim cuts. Only rows and experts are ever cut together.
   std::vector<Labels> cuts_;
 };
 

@@ -9,8 +9,8 @@
 
 namespace funcol::detail {
 
-// `tensor` with zeros at the indices of its first dim that are not `used`. It is copied only if
-// there are any, and keeps its wrapper.
+// `tensor` with zeros at the indices of its first dim that are not `used`. The tensor is copied
+// only if some index is unused, and keeps its wrapper.
 absl::StatusOr<Tensor> zero_unused(const Tensor& tensor, absl::FunctionRef<bool(int64_t)> used,
                                    Stream stream);
 

@@ -1,13 +1,13 @@
 funcol_add_layer(
   mesh
   USES tensor
+  EXCEPT runtime
   SOURCES checksum.cc
           cuts.cc
           device_mesh.cc
           dtensor.cc
           elementwise.cc
           from_local.cc
-          group_cache.cc
           layout.cc
           mesh_call.cc
           placement.cc

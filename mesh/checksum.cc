@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 
+#include "base/arithmetic.h"
 #include "base/hash.h"
 #include "base/status.h"
 #include "kernels/copy.h"
@@ -13,12 +14,11 @@ namespace funcol::detail {
 namespace {
 
 void add_host_elements(const Tensor& tensor, Hash& hash) {
-  constexpr int64_t kWordBytes = sizeof(uint64_t);
   std::array<uint64_t, 1024> words;
   const View view = whole_view(state_of(tensor));
   for (int64_t from = 0; from < view.bytes; from += sizeof(words)) {
     const int64_t bytes = std::min<int64_t>(sizeof(words), view.bytes - from);
-    const int64_t count = (bytes + kWordBytes - 1) / kWordBytes;
+    const int64_t count = divide_up(bytes, sizeof(uint64_t));
     words[count - 1] = 0;
     pack(Piece::of(view), from, bytes, reinterpret_cast<std::byte*>(words.data()));
     for (int64_t index = 0; index < count; ++index) hash.add(words[index]);

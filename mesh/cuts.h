@@ -24,10 +24,10 @@ bool lists(const Cuts& cuts, int mesh_dim);
 // A global shape on a mesh's shape.
 struct Geometry {
   Box box_at(const Cuts& cuts, absl::Span<const int> coordinate) const;
-  // No other rank's has more elements.
+  // The most elements that any rank's box has.
   int64_t largest_volume(const Cuts& cuts) const;
 
-  // Those whose size is above 1.
+  // The mesh dims whose size is above 1.
   MeshDims real_dims() const;
   int ranks_along(absl::Span<const int> dims) const;
   // `coordinate`'s row-major index along `dims`, and the reverse, which leaves the other dims

@@ -4,12 +4,11 @@
 #include <ostream>
 #include <utility>
 
+#include "base/checks.h"
 #include "base/status.h"
-#include "group_cache.h"
 #include "mesh_access.h"
+#include "ops/group_cache.h"
 #include "rank_grid.h"
-#include "runtime/checks.h"
-#include "runtime/derived_group.h"
 
 namespace funcol {
 
@@ -25,7 +24,7 @@ struct DeviceMesh::State {
     auto state = std::make_shared<State>(*std::move(grid), std::move(cache));
     for (int dim = 0; state->coordinate && dim < state->grid.ndim(); ++dim) {
       FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
-                              state->cache->group_of(state->grid.slice({dim}, *state->coordinate)));
+                              state->group_of(state->grid.slice({dim}, *state->coordinate)));
       state->dim_groups.push_back(group);
     }
     return DeviceMesh(std::move(state));
@@ -51,13 +50,16 @@ struct DeviceMesh::State {
     return grid.slice(dims, *coordinate);
   }
 
+  absl::StatusOr<ProcessGroup> group_of(const RankGrid& members) const {
+    return cache->group_of(members.ranks(), members.names());
+  }
   int world_rank(int rank) const { return cache->parent().world_ranks()[rank]; }
 
   const RankGrid grid;
   const std::shared_ptr<GroupCache> cache;
   // Views of the grid's names.
   const std::vector<std::string_view> names;
-  // These two are empty on a rank that the mesh leaves out.
+  // Empty on a rank that the mesh leaves out.
   const std::optional<std::vector<int>> coordinate;
   std::atomic<uint64_t>& call_count;
   // Found in advance, so that a collective's look-up takes no lock.
@@ -75,15 +77,14 @@ absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
   }
   const std::string call =
       text("DeviceMesh::create(", grid.ok() ? grid->describe() : detail::describe(dims), ")");
-  FUNCOL_ASSIGN_OR_RETURN(const uint64_t key, detail::agree_on(parent, call, grid.status(), where));
-  FUNCOL_ASSIGN_OR_RETURN(const detail::AbortScope scope,
-                          detail::bind_scope(parent, key, grid->ranks()));
-  FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh,
-                          State::make_mesh(std::move(grid), std::make_shared<GroupCache>(
-                                                                parent, scope, options.timeout)));
+  using Ranks = absl::StatusOr<absl::Span<const int>>;
+  const Ranks ranks = grid.ok() ? Ranks(grid->ranks()) : grid.status();
+  FUNCOL_ASSIGN_OR_RETURN(const auto cache,
+                          GroupCache::create(parent, call, ranks, options.timeout, where));
+  FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh, State::make_mesh(std::move(grid), cache));
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
     const absl::StatusOr<ProcessGroup> group = mesh.group(dim);
-    FUNCOL_RETURN_IF_ERROR(detail::split_for_device(parent, group.ok() ? &*group : nullptr, where));
+    FUNCOL_RETURN_IF_ERROR(cache->split_for_device(group.ok() ? &*group : nullptr, where));
   }
   return mesh;
 }
@@ -142,7 +143,7 @@ absl::StatusOr<ProcessGroup> DeviceMesh::group(int index) const {
 
 absl::StatusOr<ProcessGroup> DeviceMesh::group(absl::Span<const std::string_view> names) const {
   FUNCOL_ASSIGN_OR_RETURN(const RankGrid members, state_->slice_here(names));
-  return state_->cache->group_of(members);
+  return state_->group_of(members);
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::group(
@@ -168,16 +169,14 @@ absl::StatusOr<DeviceMesh> DeviceMesh::unflatten(std::string_view name,
   return State::make_mesh(state_->grid.unflatten(name, dims), state_->cache);
 }
 
-void DeviceMesh::abort(std::string_view reason) const {
-  detail::abort_scope(state_->cache->parent(), state_->cache->scope(), "the mesh", reason);
-}
+void DeviceMesh::abort(std::string_view reason) const { state_->cache->abort("the mesh", reason); }
 
 absl::StatusOr<ProcessGroup> detail::MeshAccess::group_along(const DeviceMesh& mesh,
                                                              absl::Span<const int> dims) {
   const DeviceMesh::State& state = *mesh.state_;
   if (!state.coordinate) return state.left_out();
   if (dims.size() == 1) return state.dim_groups[dims[0]];
-  return state.cache->group_of(state.grid.slice(dims, *state.coordinate));
+  return state.group_of(state.grid.slice(dims, *state.coordinate));
 }
 
 const ProcessGroup& detail::MeshAccess::parent(const DeviceMesh& mesh) {

@@ -5,7 +5,6 @@
 
 #include "base/status.h"
 #include "dtensor_access.h"
-#include "runtime/keep_alive.h"
 
 namespace funcol {
 
@@ -50,7 +49,7 @@ DTensorOperand::DTensorOperand(const Future<DTensor>& future) {
   if (state == nullptr || !state->origin()) {
     const absl::Status outcome = detail::wait_to_pass_on(work);
     tensor_ = outcome.ok() ? absl::StatusOr<DTensor>(*state->value) : outcome;
-    // It holds the error, so that nothing is printed before the call has passed it on.
+    // The future holds the error, so that nothing is printed before the call has passed it on.
     if (!outcome.ok()) source_ = Future<Tensor>(outcome);
     return;
   }

@@ -14,11 +14,11 @@ struct DTensorAccess {
     return {std::move(local), mesh, layout};
   }
   // Finishes with `local`, whose shape is known unless it has failed. Even then the future has its
-  // layout, so that a call on it takes its places in the groups' orders.
+  // layout, so that a call on the future takes its places in the groups' orders.
   static Future<DTensor> when_filled(const Future<Tensor>& local, const DeviceMesh& mesh,
                                      const Layout& layout, DType dtype);
 
-  // Its local tensor may have no storage yet.
+  // The DTensor's local tensor may have no storage yet.
   static const absl::StatusOr<DTensor>& described(const DTensorOperand& operand) {
     return operand.tensor_;
   }

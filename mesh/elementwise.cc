@@ -1,12 +1,11 @@
 #include <exception>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "dtensor_access.h"
 #include "mesh_call.h"
-#include "runtime/checks.h"
-#include "runtime/operation.h"
 
 namespace funcol {
 namespace {
@@ -62,7 +61,7 @@ absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
                                     ElementwiseFunction function, const ElementwiseOptions& options,
                                     SourceLocation where) {
   const detail::Call call(detail::CallName("elementwise"), options, where);
-  detail::MeshCall on_mesh(call.name.text, call.timeout, where);
+  detail::MeshCall on_mesh(call);
   for (const DTensorOperand& operand : operands) on_mesh.enter(operand);
   const auto refuse_for_exception = [&](const char* what) {
     on_mesh.refuse(absl::UnknownError(detail::text("the function threw ", what))).IgnoreError();

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <memory>
 #include <utility>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/hash.h"
 #include "base/lists.h"
 #include "base/status.h"
@@ -14,53 +14,27 @@
 #include "layout_state.h"
 #include "mesh_access.h"
 #include "mesh_call.h"
-#include "runtime/checks.h"
-#include "runtime/submit.h"
+#include "ops/composite.h"
 
 namespace funcol {
 namespace detail {
 namespace {
 
-// What one rank passed. Every rank judges the same list of these, and so reaches the same verdict.
+// What one rank passed. Every rank checks the same list of pieces, and so reaches the same verdict.
 struct LocalPiece {
   Dims shape() const { return {lengths.data(), static_cast<size_t>(ndim)}; }
 
-  // Of the placements and the global shape.
+  // A hash of the placements and the global shape.
   uint64_t arguments;
-  // Of its description; 0 for none.
+  // A hash of the wrapper's description; 0 for no wrapper.
   uint64_t wrapper;
-  // Of its elements, if `has_checksum`. A meta tensor has none, and nor has a piece with no
-  // replica.
+  // Valid if `has_checksum`, which is false for a meta tensor and for a piece with no replica.
   uint64_t checksum;
   int32_t ndim;
   DType dtype;
   bool on_host;
   bool has_checksum;
   std::array<int64_t, kMaxDims> lengths;
-};
-
-class PieceSurvey final : public Operation {
- public:
-  // `pieces` has this rank's, and outlives the call.
-  PieceSurvey(const Call& call, std::vector<LocalPiece>& pieces, int rank)
-      : Operation(call), pieces_(pieces), rank_(rank) {}
-
-  Role role() const override { return Role::kSetUp; }
-  absl::Status begin(Transfer& transfer) override {
-    transfer.reset(Pattern::kAllGather);
-    transfer.fingerprint = call().hash().value();
-    transfer.input.add(View::contiguous(&pieces_[rank_], sizeof(LocalPiece)));
-    transfer.output.add(View::parts(pieces_.data(), sizeof(LocalPiece)));
-    return absl::OkStatus();
-  }
-
- private:
-  std::string arguments() const override {
-    return detail::describe(pieces_[rank_].dtype, pieces_[rank_].shape());
-  }
-
-  std::vector<LocalPiece>& pieces_;
-  int rank_;
 };
 
 LocalPiece piece_of(const Tensor& local, Placements placements, const FromLocalOptions& options) {
@@ -167,9 +141,10 @@ absl::Status check_replicas(absl::Span<const LocalPiece> pieces, absl::Span<cons
   return absl::OkStatus();
 }
 
-absl::StatusOr<Layout> judge(absl::Span<const LocalPiece> pieces, absl::Span<const int> ranks,
-                             const DeviceMesh& mesh, Placements placements,
-                             const FromLocalOptions& options) {
+absl::StatusOr<Layout> layout_from_all_pieces(absl::Span<const LocalPiece> pieces,
+                                              absl::Span<const int> ranks, const DeviceMesh& mesh,
+                                              Placements placements,
+                                              const FromLocalOptions& options) {
   FUNCOL_RETURN_IF_ERROR(check_alike(pieces, ranks));
   absl::StatusOr<Layout> layout =
       Layout::create(mesh, placements, options.shape ? *options.shape : pieces[0].shape());
@@ -188,8 +163,9 @@ absl::StatusOr<Layout> judge(absl::Span<const LocalPiece> pieces, absl::Span<con
   return layout;
 }
 
-absl::StatusOr<Layout> trust(const Tensor& local, const DeviceMesh& mesh, Placements placements,
-                             const FromLocalOptions& options) {
+absl::StatusOr<Layout> layout_from_own_piece(const Tensor& local, const DeviceMesh& mesh,
+                                             Placements placements,
+                                             const FromLocalOptions& options) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, mesh.coordinate());
   if (!options.shape) {
     return invalid("the ranks do not compare their pieces, so the global shape must be given");
@@ -209,28 +185,29 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
                                             SourceLocation where) {
   using namespace detail;
   const Call call(CallName("DTensor::from_local"), BufferOptions{options.timeout}, where);
-  MeshCall on_mesh(call.name.text, call.timeout, where);
+  MeshCall on_mesh(call);
   on_mesh.enter(mesh);
   absl::StatusOr<Layout> layout;
   if (options.agree) {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.group(mesh.names()));
     std::vector<LocalPiece> pieces(group.size());
     pieces[group.rank()] = piece_of(local, placements, options);
-    const bool dry_run = communicator_of(group).world().dry_run;
+    const bool dry_run = is_dry_run(group);
     const absl::Status read = dry_run || replicated_dims(mesh, placements).empty()
                                   ? absl::OkStatus()
                                   : refuse(call, add_checksum(local, pieces[group.rank()]));
-    FUNCOL_RETURN_IF_ERROR(
-        submit(group, {std::make_unique<PieceSurvey>(call, pieces, group.rank()), read}).wait());
-    layout = dry_run ? trust(local, mesh, placements, options)
-                     : judge(pieces, group.world_ranks(), mesh, placements, options);
+    FUNCOL_RETURN_IF_ERROR(all_gather_records(group, call, describe(local.dtype(), local.shape()),
+                                              pieces.data(), sizeof(LocalPiece), read));
+    layout = dry_run
+                 ? layout_from_own_piece(local, mesh, placements, options)
+                 : layout_from_all_pieces(pieces, group.world_ranks(), mesh, placements, options);
   } else {
-    layout = trust(local, mesh, placements, options);
+    layout = layout_from_own_piece(local, mesh, placements, options);
   }
   const absl::Status verdict =
       refuse(call, layout.ok() ? state_of(*layout).check(local.dtype()) : layout.status());
   if (verdict.ok()) return DTensor(std::move(local), mesh, *layout);
-  // The other ranks may go on to a call that this one now skips.
+  // The other ranks may go on to a call that this rank now skips.
   return options.agree ? verdict : on_mesh.refuse(verdict);
 }
 

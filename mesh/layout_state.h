@@ -26,13 +26,13 @@ struct LayoutState {
 
   Geometry geometry;
   std::vector<std::string> names;
-  // With views of the names.
+  // The dims' names are views of this state's own strings.
   std::vector<MeshDim> mesh_dims;
   std::vector<Placement> placements;
   Cuts cuts;
-  // That of all the Partials, if there are any.
+  // The op that all Partials share, if there are any.
   std::optional<ReduceOp> op;
-  // Of all but the names, which views of one mesh may give differently.
+  // Covers everything but the dims' names, which views of one mesh may give differently.
   uint64_t hash = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "mesh_call.h"
 
 #include <atomic>
-#include <memory>
 #include <utility>
 #include <vector>
 
@@ -9,40 +8,12 @@
 #include "cuts.h"
 #include "dtensor_access.h"
 #include "mesh_access.h"
-#include "runtime/callback_scope.h"
-#include "runtime/observer.h"
-#include "runtime/submit.h"
+#include "ops/composite.h"
 
 namespace funcol::detail {
 namespace {
 
-// Moves no data, and fails the group unless all ranks give the same `digest`. It is a refusal if
-// `reason` is an error.
-class DigestCheck final : public Operation {
- public:
-  DigestCheck(const Call& call, uint64_t digest, std::string arguments, absl::Status reason)
-      : Operation(call),
-        digest_(digest),
-        arguments_(std::move(arguments)),
-        reason_(std::move(reason)) {}
-
-  Role role() const override { return reason_.ok() ? Role::kSetUp : Role::kRefusal; }
-  absl::Status reason_refused() const override { return reason_; }
-  absl::Status begin(Transfer& transfer) override {
-    transfer.reset(Pattern::kBarrier);
-    transfer.fingerprint = digest_;
-    return absl::OkStatus();
-  }
-
- private:
-  std::string arguments() const override { return arguments_; }
-
-  uint64_t digest_;
-  std::string arguments_;
-  absl::Status reason_;
-};
-
-// Every set of the dims whose size is above 1, except the empty one.
+// Every non-empty set of the mesh dims whose size is above 1.
 std::vector<MeshDims> dim_sets(const DeviceMesh& mesh) {
   std::vector<MeshDims> sets(1);
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
@@ -58,8 +29,8 @@ std::vector<MeshDims> dim_sets(const DeviceMesh& mesh) {
 
 }  // namespace
 
-MeshCall::MeshCall(const char* name, std::optional<absl::Duration> timeout, SourceLocation where)
-    : name_(name), timeout_(timeout), where_(where) {}
+// Only the name, the place and the timeout apply to checks and refusals, which run on the host.
+MeshCall::MeshCall(const Call& call) : call_(call.name, BufferOptions{call.timeout}, call.where) {}
 
 MeshCall::~MeshCall() = default;
 
@@ -70,8 +41,7 @@ void MeshCall::enter(const DeviceMesh& mesh) {
   }
   // A continuation runs at another point on each rank, so its calls have no place in the order.
   // Relaxed: the count orders no memory.
-  const uint64_t number =
-      CallbackScope::active() ? 0 : count.fetch_add(1, std::memory_order_relaxed) + 1;
+  const uint64_t number = in_continuation() ? 0 : count.fetch_add(1, std::memory_order_relaxed) + 1;
   entries_.push_back({mesh, number});
 }
 
@@ -84,15 +54,8 @@ void MeshCall::compare(std::string arguments) {
   const DeviceMesh& mesh = entries_.front().mesh;
   if (mesh.size() == 1) return;
   const absl::StatusOr<ProcessGroup> group = mesh.group(mesh.names());
-  if (!group.ok()) {
-    comparison_ = finished_work(group.status(), std::make_unique<Completion>());
-    return;
-  }
-  const Call call(CallName(name_), BufferOptions{timeout_}, where_);
-  const uint64_t digest = call.hash().add_all(arguments).value();
-  comparison_ =
-      submit(*group,
-             {std::make_unique<DigestCheck>(call, digest, std::move(arguments), absl::OkStatus())});
+  comparison_ = group.ok() ? compare_arguments(*group, call_, std::move(arguments))
+                           : finished_work(group.status());
 }
 
 absl::Status MeshCall::await_agreement() const {
@@ -101,20 +64,14 @@ absl::Status MeshCall::await_agreement() const {
 
 absl::Status MeshCall::refuse(const absl::Status& error) const {
   constexpr CallName kMeshRefusal("refusal on a mesh");
-  // The timeout may be what was refused.
-  const bool timed = timeout_ && *timeout_ > absl::ZeroDuration();
-  const Call call(CallName(name_), BufferOptions{timed ? timeout_ : std::nullopt}, where_);
-  // Traces hold no refused calls.
-  const Observer::Pause unobserved;
   for (const auto& [mesh, number] : entries_) {
     // Calls that move no data leave no mark in a group. Without the number, two ranks that refused
-    // different ones would match, and then each skip another collective.
-    const uint64_t digest = Hash(kMeshRefusal.hash).add_all(mesh.ranks()).add(number).value();
+    // different calls would match, and then each skip another collective.
+    const uint64_t fingerprint = Hash(kMeshRefusal.hash).add_all(mesh.ranks()).add(number).value();
     const std::string arguments = text("call ", number, " on its mesh");
     for (const MeshDims& dims : dim_sets(mesh)) {
       const absl::StatusOr<ProcessGroup> group = MeshAccess::group_along(mesh, dims);
-      if (!group.ok()) continue;
-      keep_place(*group, std::make_unique<DigestCheck>(call, digest, arguments, error));
+      if (group.ok()) submit_refusal(*group, call_, fingerprint, arguments, error);
     }
   }
   return error;

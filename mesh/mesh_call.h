@@ -1,14 +1,14 @@
-// libfuncol exports this class for funcol::matmul, so it includes only public headers.
+// libfuncol exports this class for funcol::matmul, so the header includes nothing above base/.
 #pragma once
 
 #include <absl/container/inlined_vector.h>
 #include <absl/status/status.h>
-#include <absl/time/time.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
 
+#include "base/call.h"
 #include "funcol/mesh/dtensor.h"
 
 namespace funcol::detail {
@@ -16,25 +16,24 @@ namespace funcol::detail {
 // The place of one call among those that all ranks of a mesh make, whether or not it moves data.
 class MeshCall {
  public:
-  // `name` is a literal.
-  MeshCall(const char* name, std::optional<absl::Duration> timeout, SourceLocation where);
+  explicit MeshCall(const Call& call);
   MeshCall(const MeshCall&) = delete;
   MeshCall& operator=(const MeshCall&) = delete;
   ~MeshCall();
 
-  // Counts the call on a mesh, once however often it is named. A failed future still names its
+  // Counts the call on a mesh, only once for each mesh. A failed future still names its
   // mesh, and a bare error names none.
   void enter(const DeviceMesh& mesh);
   void enter(const DTensorOperand& operand);
 
   // Starts to compare `arguments` on all ranks of the mesh that was entered first.
   void compare(std::string arguments);
-  // Blocks for that comparison, if one was started.
+  // Blocks until the comparison has ended, if `compare` was called.
   absl::Status await_agreement() const;
 
   // Other ranks may have accepted the call, and be waiting in any group of the mesh. So the refusal
   // takes a place in each, where it matches their refusal of the same call or else shows the
-  // disagreement. Gives `error`.
+  // disagreement. Returns `error`.
   absl::Status refuse(const absl::Status& error) const;
 
  private:
@@ -44,9 +43,7 @@ class MeshCall {
     uint64_t number;
   };
 
-  const char* name_;
-  std::optional<absl::Duration> timeout_;
-  SourceLocation where_;
+  Call call_;
   absl::InlinedVector<Entry, 1> entries_;
   std::optional<Work> comparison_;
 };

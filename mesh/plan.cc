@@ -4,11 +4,11 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/checks.h"
 #include "base/fork.h"
 #include "base/hash.h"
 #include "base/status.h"
 #include "plan_state.h"
-#include "runtime/checks.h"
 
 namespace funcol {
 namespace detail {

@@ -29,7 +29,7 @@ struct PlanRequest {
   DType transport;
 };
 
-// Any thread may call it.
+// The state behind a RedistributePlan, which any thread may use.
 class PlanState {
  public:
   // From the cache, or else new.
@@ -39,7 +39,7 @@ class PlanState {
 
   const PlanRequest& request() const { return request_; }
   const Geometry& geometry() const { return state_of(request_.to).geometry; }
-  // If the data is already in place, there is one leg, which is no step.
+  // If the data is already in place, there is one leg, which the public steps leave out.
   const std::vector<Leg>& legs() const { return legs_; }
   const std::vector<PlanStep>& steps() const { return steps_; }
 

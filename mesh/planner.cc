@@ -42,14 +42,15 @@ MeshDims unlisted(const Cuts& cuts, const MeshDims& dims) {
   return rest;
 }
 
-// Keeps the cheapest of the plans that it is offered, and the first of equals.
+// Keeps the cheapest of the plans offered, and the first among plans of equal cost.
 class Chooser {
  public:
   Chooser(const Geometry& geometry, int64_t element_bytes)
       : geometry_(geometry), element_bytes_(static_cast<double>(element_bytes)) {}
 
-  // `first`, and then a move to `target`. Ranks along `first.group` that it would leave with the
-  // same box may instead each take a part, which sends less but may need that second call.
+  // Offers `first` followed by a move to `target`. Ranks along `first.group` that `first` would
+  // leave with the same box may instead each take a part, which sends less but may need that second
+  // call.
   void offer_ways(const Leg& first, StepKind if_parted, const Cuts& target) {
     offer(first, target);
     const MeshDims alike = unlisted(first.to, first.group);
@@ -75,7 +76,7 @@ class Chooser {
     least_cost_ = cost;
   }
 
-  // By the busiest rank.
+  // The elements that the busiest rank moves.
   double elements_moved(const Leg& leg) const {
     const auto result = static_cast<double>(geometry_.largest_volume(leg.to));
     const double ranks = geometry_.ranks_along(leg.group);

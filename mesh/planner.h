@@ -22,7 +22,8 @@ struct Leg {
   Cuts to;
 };
 
-// Both give collectives only, of which there may be none. `element_bytes` is as the data travels.
+// Both planners return collectives only, of which there may be none. `element_bytes` is as the data
+// travels.
 std::vector<Leg> plan_between(const LayoutState& from, const LayoutState& to,
                               int64_t element_bytes);
 std::vector<Leg> plan_from_one_rank(const LayoutState& to, int64_t element_bytes);

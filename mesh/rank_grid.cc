@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<MeshDim>> fit_sizes(absl::Span<const MeshDim> dims, i
     } else if (dim.size < 1) {
       return invalid("dim \"", dim.name, "\" has size ", dim.size, ", which is not positive");
     } else {
-      // Saturates, so that it cannot overflow back into range.
+      // Saturates, so that the product cannot overflow back into range.
       product = std::min(product * dim.size, int64_t{rank_count} + 1);
     }
   }

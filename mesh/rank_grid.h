@@ -15,7 +15,7 @@ namespace funcol::detail {
 // The arithmetic of a mesh: distinct ranks laid out row-major on one or more named dims.
 class RankGrid {
  public:
-  // `ranks` lie in [0, parent_size); all of those, ascending, if it is empty.
+  // `ranks` lie in [0, parent_size); an empty list stands for that whole range, ascending.
   static absl::StatusOr<RankGrid> make(absl::Span<const MeshDim> dims, absl::Span<const int> ranks,
                                        int parent_size);
 

@@ -1,25 +1,24 @@
-// Running a plan, for each of the calls that follow one.
+// The calls that run a RedistributePlan.
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/status.h"
 #include "dtensor_access.h"
 #include "mesh_access.h"
 #include "mesh_call.h"
-#include "ops/block_call.h"
+#include "ops/composite.h"
 #include "plan_state.h"
-#include "runtime/checks.h"
-#include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
 namespace {
 
 // The local result of a plan, with its layout unless there is no plan.
-struct Arrival {
-  explicit Arrival(const absl::Status& error) : local(error) {}
-  Arrival(Future<Tensor> result, const PlanRequest& request)
+struct PlanResult {
+  explicit PlanResult(const absl::Status& error) : local(error) {}
+  PlanResult(Future<Tensor> result, const PlanRequest& request)
       : local(std::move(result)), layout(request.to), dtype(request.transport) {}
 
   Future<DTensor> on(const DeviceMesh& mesh) const {
@@ -32,38 +31,38 @@ struct Arrival {
   DType dtype = DType::kFloat32;
 };
 
-Arrival follow(const absl::StatusOr<RedistributePlan>& plan, Inputs input, const DeviceMesh& mesh,
-               Call call) {
-  MeshCall on_mesh(call.name.text, call.timeout, call.where);
+PlanResult run_plan(const absl::StatusOr<RedistributePlan>& plan, Operand input,
+                    const DeviceMesh& mesh, Call call) {
+  MeshCall on_mesh(call);
   on_mesh.enter(mesh);
-  if (!plan.ok()) return Arrival(on_mesh.refuse(refuse(call, plan.status())));
+  if (!plan.ok()) return PlanResult(on_mesh.refuse(refuse(call, plan.status())));
   const absl::StatusOr<std::vector<int>> coordinate = mesh.coordinate();
-  if (!coordinate.ok()) return Arrival(refuse(call, coordinate.status()));
+  if (!coordinate.ok()) return PlanResult(refuse(call, coordinate.status()));
   const PlanState& state = PlanState::of(*plan);
   const auto& moves = state.moves(*coordinate);
   Future<Tensor> result;
   for (size_t index = 0; index < moves.size(); ++index) {
     const Leg& leg = state.legs()[index];
     const absl::StatusOr<ProcessGroup> group = MeshAccess::group_along(mesh, leg.group);
-    if (!group.ok()) return Arrival(on_mesh.refuse(refuse(call, group.status())));
-    if (index > 0) input = Inputs(Operand(result));
+    if (!group.ok()) return PlanResult(on_mesh.refuse(refuse(call, group.status())));
+    if (index > 0) input = result;
     call.name = CallName(name_of(leg.kind), "step of a plan");
-    result = move_blocks(std::exchange(input, {}), moves[index], *group, call);
+    result = move_blocks(*group, call, std::exchange(input, Tensor()), moves[index]);
   }
   return {std::move(result), state.request()};
 }
 
 // `choose` gives the placements to go to, or why there are none, for the operand's DTensor.
 template <class Choose>
-Arrival move_to(const DTensorOperand& x, const Call& call, const RedistributeOptions& options,
-                Choose choose) {
+PlanResult move_to(const DTensorOperand& x, const Call& call, const RedistributeOptions& options,
+                   Choose choose) {
   const absl::StatusOr<DTensor>& tensor = DTensorAccess::described(x);
-  if (!tensor.ok()) return Arrival(tensor.status());
+  if (!tensor.ok()) return PlanResult(tensor.status());
   const absl::StatusOr<std::vector<Placement>> to = choose(*tensor);
-  return follow(
+  return run_plan(
       to.ok() ? RedistributePlan::create(tensor->layout(), *to, tensor->dtype(), options.dtype)
               : to.status(),
-      Inputs(DTensorAccess::local(x)), tensor->mesh(), call);
+      DTensorAccess::local(x), tensor->mesh(), call);
 }
 
 template <class Choose>
@@ -72,18 +71,6 @@ Future<DTensor> redistribute_to(const DTensorOperand& x, const Call& call,
   const absl::StatusOr<DTensor>& tensor = DTensorAccess::described(x);
   if (!tensor.ok()) return Future<DTensor>(tensor.status());
   return move_to(x, call, options, choose).on(tensor->mesh());
-}
-
-absl::Status await_shape(Inputs& input, const DeviceMesh& mesh) {
-  if (input.shapes_known()) return absl::OkStatus();
-  const auto& keep_alive = GroupAccess::handle(MeshAccess::parent(mesh));
-  input.wake_when_settled(*keep_alive);
-  absl::Status outcome;
-  input.for_each_pending([&](Completion& source) {
-    outcome.Update(wait_to_pass_on(WorkAccess::make(Ref<Completion>::share(&source), keep_alive)));
-  });
-  outcome.Update(input.failure());
-  return outcome;
 }
 
 }  // namespace
@@ -95,17 +82,17 @@ using PlacementList = std::vector<Placement>;
 Future<DTensor> distribute_tensor(Operand whole, const DeviceMesh& mesh, Placements placements,
                                   const DistributeOptions& options, SourceLocation where) {
   const detail::Call call(CallName("distribute_tensor"), options, where);
-  detail::Inputs input(std::move(whole));
-  if (const absl::Status shaped = detail::await_shape(input, mesh); !shaped.ok()) {
-    detail::MeshCall on_mesh(call.name.text, call.timeout, call.where);
+  const absl::StatusOr<Tensor> meta = detail::await_meta(whole, detail::MeshAccess::parent(mesh));
+  if (!meta.ok()) {
+    detail::MeshCall on_mesh(call);
     on_mesh.enter(mesh);
-    return Future<DTensor>(on_mesh.refuse(shaped));
+    return Future<DTensor>(on_mesh.refuse(meta.status()));
   }
-  const absl::StatusOr<Layout> layout = Layout::create(mesh, placements, input[0].shape);
+  const absl::StatusOr<Layout> layout = Layout::create(mesh, placements, meta->shape());
   const absl::StatusOr<RedistributePlan> plan =
-      layout.ok() ? RedistributePlan::distribute(*layout, input[0].dtype, options.source)
+      layout.ok() ? RedistributePlan::distribute(*layout, meta->dtype(), options.source)
                   : layout.status();
-  return detail::follow(plan, std::move(input), mesh, call).on(mesh);
+  return detail::run_plan(plan, std::move(whole), mesh, call).on(mesh);
 }
 
 // NOLINTBEGIN(performance-unnecessary-value-param): operands are passed as the collectives' are.
@@ -122,7 +109,7 @@ Future<DTensor> unshard(DTensorOperand x, std::string_view kept, const Redistrib
     FUNCOL_ASSIGN_OR_RETURN(const int dim, tensor.mesh().dim_index(kept));
     const Placement& placement = tensor.placements()[dim];
     PlacementList placements(tensor.placements().size());
-    // With the other shards gone, a strided one is plain.
+    // With the other shards gone, a strided shard becomes a plain shard.
     placements[dim] = placement.is_shard() ? Placement(Shard(placement.dim())) : placement;
     return placements;
   };

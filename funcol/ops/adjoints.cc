@@ -5,9 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "ops/even_call.h"
-#include "ops/sized_calls.h"
-#include "ops/uneven_calls.h"
+#include "ops/uneven_ops.h"
 
 namespace funcol {
 namespace {
@@ -50,14 +48,15 @@ Future<Tensor> reduce_scatter_tensor_adjoint(Operand gradient, ReduceOp op, int 
                                              SourceLocation where) {
   const Call call(CallName("reduce_scatter_tensor_adjoint"), options, where);
   require_linear(op, gradient, call);
-  return detail::start_gather(group, call, gradient, {Pattern::kAllGather, op, dim}, options);
+  return detail::start_gather(group, call, gradient, {Pattern::kAllGather, op, dim}, options.uneven,
+                              options.sizes);
 }
 
 Future<std::vector<Tensor>> all_to_all_adjoint(OperandList gradients, const Group& group,
                                                const AllToAllOptions& options,
                                                SourceLocation where) {
   AllToAllOptions reversed = options;
-  // Those were the shapes of the gradients.
+  // The forward call's output shapes are the gradients' shapes, and not this call's results'.
   reversed.output_shapes.clear();
   return all_to_all(std::move(gradients), group, reversed, where);
 }
@@ -88,8 +87,7 @@ Future<std::vector<Tensor>> scatter_adjoint(Operand gradient,
     refuse_through(gradient, call,
                    detail::invalid("a list has its own sizes, and takes no others"));
   }
-  return detail::start<std::vector<Tensor>>(
-      group, list_gather(call, detail::Inputs(std::move(gradient)), std::move(shapes), root));
+  return detail::start_list_gather(group, call, gradient, std::move(shapes), root);
 }
 
 Future<Tensor> broadcast_adjoint(Operand gradient, int root, const Group& group,
@@ -121,7 +119,7 @@ Future<Tensor> permute_tensor_adjoint(Operand gradient, absl::Span<const int> de
   for (int rank = 0; rank < std::ssize(sources); ++rank) {
     inverted &= destinations[sources[rank]] == rank;
   }
-  // What is no permutation is refused in the caller's own terms.
+  // A list that is no permutation is passed on, so that the error shows the caller's own list.
   return permute_tensor(std::move(gradient), inverted ? sources : destinations, group, options,
                         where);
 }

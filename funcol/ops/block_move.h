@@ -34,18 +34,18 @@ Box intersect(const Box& left, const Box& right);
 struct BoxSide {
   void add_to(Side& side, const TensorState& tensor, const Conversion& conversion) const;
 
-  // One for each rank if `listed`. Otherwise one, which each next rank finds `step` further along
-  // `step_dim`, or none on a rank that does not use the side.
+  // A box for each rank if `listed`. Otherwise rank 0's box, which each next rank finds `step`
+  // further along `step_dim`. Empty on a rank that does not use the side.
   std::vector<Box> boxes;
   bool listed = false;
   int step_dim = 0;
   int64_t step = 0;
 };
 
-// One rank's part in such a collective.
+// One rank's part in the collective.
 struct BlockMove {
   // `held` and `wanted` have a box for each rank of the group, in global indices, and `pattern`
-  // fits them. Where they are regular, the move takes the form that NCCL has a collective for.
+  // fits them. Where the boxes are regular, the move takes the form that NCCL has a collective for.
   BlockMove(Pattern kind, absl::Span<const Box> held, absl::Span<const Box> wanted, int rank,
             int root_rank);
 
@@ -60,7 +60,7 @@ struct BlockMove {
   DimVector result_shape;
 
   ReduceOp op = ReduceOp::kSum;
-  // Its dtypes are the input's and the result's.
+  // From the input's dtype to the result's.
   Conversion conversion;
   // What the move is for, as a hash that all ranks share and in words.
   uint64_t signature = 0;

@@ -1,32 +1,20 @@
 #include "funcol/collectives.h"
 
 #include <memory>
-#include <utility>
 
 #include "base/status.h"
-#include "ops/even_call.h"
-#include "ops/sized_calls.h"
-#include "ops/uneven_calls.h"
+#include "ops/uneven_ops.h"
 
 namespace funcol {
 namespace {
 
 using detail::Call;
 using detail::CallName;
-using detail::EvenArguments;
-using detail::Inputs;
 using detail::Pattern;
-using detail::start;
 using detail::start_even;
 using detail::start_gather;
+using detail::start_split;
 using Tensors = std::vector<Tensor>;
-
-Future<Tensor> start_split(const Group& group, Call call, Operand& x,
-                           const EvenArguments& arguments, const std::vector<int64_t>& sizes) {
-  if (sizes.empty()) return start_even(group, call, x, arguments);
-  call.name = call.name.variant();
-  return start<Tensor>(group, uneven_split(call, Inputs(std::move(x)), arguments, sizes));
-}
 
 }  // namespace
 
@@ -40,7 +28,7 @@ Future<Tensor> all_gather_tensor(Operand x, int dim, const Group& group,
                                  const AllGatherOptions& options, SourceLocation where) {
   constexpr CallName kName("all_gather_tensor");
   return start_gather(group, {kName, options, where}, x,
-                      {.pattern = Pattern::kAllGather, .dim = dim}, options);
+                      {.pattern = Pattern::kAllGather, .dim = dim}, options.uneven, options.sizes);
 }
 
 Future<Tensor> reduce_scatter_tensor(Operand x, ReduceOp op, int dim, const Group& group,
@@ -53,19 +41,15 @@ Future<Tensor> reduce_scatter_tensor(Operand x, ReduceOp op, int dim, const Grou
 Future<Tensors> all_to_all(OperandList tensors, const Group& group, const AllToAllOptions& options,
                            SourceLocation where) {
   constexpr CallName kName("all_to_all");
-  return start<Tensors>(group, list_all_to_all({kName, options, where}, Inputs(std::move(tensors)),
-                                               options.output_shapes));
+  return detail::start_list_all_to_all(group, {kName, options, where}, tensors,
+                                       options.output_shapes);
 }
 
 Future<Tensor> all_to_all_single(Operand x, const Group& group,
                                  const AllToAllSingleOptions& options, SourceLocation where) {
   constexpr CallName kName("all_to_all_single");
-  if (options.input_splits.empty() && options.output_splits.empty()) {
-    return start_even(group, {kName, options, where}, x, {Pattern::kAllToAll});
-  }
-  return start<Tensor>(group,
-                       uneven_all_to_all({kName.variant(), options, where}, Inputs(std::move(x)),
-                                         options.input_splits, options.output_splits));
+  return detail::start_all_to_all(group, {kName, options, where}, x, options.input_splits,
+                                  options.output_splits);
 }
 
 Future<Tensor> scatter(Operand x, int dim, int root, const Group& group,
@@ -83,7 +67,7 @@ Future<Tensor> scatter(OperandList tensors, int root, const Group& group,
     tensors = {
         Operand(refuse(call, detail::invalid("a list has its own sizes, and takes no others")))};
   }
-  return start<Tensor>(group, list_scatter(call, Inputs(std::move(tensors)), root));
+  return start_list_scatter(group, call, tensors, root);
 }
 
 Future<Tensor> broadcast(Operand x, int root, const Group& group, const BroadcastOptions& options,
@@ -97,7 +81,8 @@ Future<Tensor> gather(Operand x, int dim, int root, const Group& group,
                       const GatherOptions& options, SourceLocation where) {
   constexpr CallName kName("gather");
   return start_gather(group, {kName, options, where}, x,
-                      {.pattern = Pattern::kGather, .dim = dim, .root = root}, options);
+                      {.pattern = Pattern::kGather, .dim = dim, .root = root}, options.uneven,
+                      options.sizes);
 }
 
 Future<Tensor> reduce(Operand x, ReduceOp op, int root, const Group& group,
@@ -110,14 +95,14 @@ Future<Tensor> reduce(Operand x, ReduceOp op, int root, const Group& group,
 Future<Tensor> permute_tensor(Operand x, absl::Span<const int> destinations, const Group& group,
                               const PermuteOptions& options, SourceLocation where) {
   constexpr CallName kName("permute_tensor");
-  return start<Tensor>(group, std::make_unique<detail::PermuteCall>(
-                                  Call(kName, options, where), Inputs(std::move(x)), destinations));
+  return detail::start_permute(group, {kName, options, where}, x, destinations);
 }
 
 Future<void> barrier(const Group& group, const BarrierOptions& options, SourceLocation where) {
   constexpr CallName kName("barrier");
-  return start<void>(group, std::make_unique<detail::EvenCall>(Call(kName, options, where),
-                                                               Inputs(), EvenArguments{}));
+  return detail::start<void>(
+      group, std::make_unique<detail::EvenOp>(Call(kName, options, where), detail::Inputs(),
+                                              detail::Collective()));
 }
 
 Future<Tensors> all_reduce_coalesced(OperandList tensors, ReduceOp op, const Group& group,

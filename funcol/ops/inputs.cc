@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "base/status.h"
+#include "runtime/keep_alive.h"
 
 namespace funcol {
 namespace {
@@ -48,17 +49,17 @@ Operand Inputs::item_of(const Future<std::vector<Tensor>>& list, size_t item) {
 }
 
 void Inputs::for_each_source(absl::FunctionRef<void(const Source&)> visit) const {
-  const auto foreseen = [](const Ref<Completion>& future) {
+  const auto shaped_early = [](const Ref<Completion>& future) {
     return !future || static_cast<const ResultMeta&>(*future).shapes_known;
   };
-  if (!foreseen(list_)) return visit({nullptr, false, list_.get(), std::nullopt});
+  if (!shaped_early(list_)) return visit({nullptr, false, list_.get(), std::nullopt});
   for (size_t index = 0; index < size(); ++index) {
     if (list_) {
       visit({&(*this)[index], false, list_.get(), index});
       continue;
     }
     const Operand& operand = operands_[index];
-    visit({foreseen(operand.source_) ? &(*this)[index] : nullptr, operand.tensor_.is_borrowed(),
+    visit({shaped_early(operand.source_) ? &(*this)[index] : nullptr, operand.tensor_.is_borrowed(),
            operand.source_.get(), operand.item_.value_or(0)});
   }
 }
@@ -137,20 +138,17 @@ void Inputs::for_each_pending(absl::FunctionRef<void(Completion&)> visit) const 
 }
 
 void Inputs::for_each_memory(absl::FunctionRef<void(Memory&)> visit) const {
-  const auto has_storage = [](const Completion& source) {
-    return source.ready() ? source.status().ok() : source.enqueued();
-  };
   const auto visit_tensor = [&](const Tensor* tensor) {
     if (tensor != nullptr && !tensor->is_meta()) visit(*state_of(*tensor).memory);
   };
-  // A future that was enqueued may have failed since, which leaves it no value.
-  if (const auto* list = list_ && has_storage(*list_) ? listed() : nullptr) {
+  // A future that was enqueued may fail between the two tests, which leaves it no value.
+  if (const auto* list = list_ && has_value(*list_) ? listed() : nullptr) {
     for (const Tensor& tensor : *list) visit_tensor(&tensor);
   }
   for (const Operand& operand : operands_) {
     if (!operand.source_) {
       visit_tensor(&operand.tensor_);
-    } else if (has_storage(*operand.source_)) {
+    } else if (has_value(*operand.source_)) {
       visit_tensor(shaped(operand));
     }
   }

@@ -12,10 +12,11 @@
 #include <utility>
 
 #include "funcol/operand.h"
-#include "runtime/keep_alive.h"
 #include "tensor/tensor_state.h"
 
 namespace funcol::detail {
+
+class KeepAlive;
 
 // A call's operands, some of which may still be on their way.
 class Inputs {
@@ -26,35 +27,35 @@ class Inputs {
   }
   explicit Inputs(OperandList&& list);
 
-  // For an `item` that the list will have.
+  // An operand that stands for one item of a future list. `item` must be in range.
   static Operand item_of(const Future<std::vector<Tensor>>& list, size_t item);
 
-  // Null while its tensor is still to come, and if it has none.
-  static const Tensor* at_hand(const Operand& operand) {
+  // Null if the operand is a future that is unfinished or has failed.
+  static const Tensor* ready_tensor(const Operand& operand) {
     if (!operand.source_) return &operand.tensor_;
     return operand.source_->ready() && operand.source_->status().ok() ? shaped(operand) : nullptr;
   }
 
-  // Where an operand, or a whole list, comes from. It does not depend on what has finished.
+  // Where an operand, or a whole list, comes from. A Source is the same whatever has finished.
   struct Source {
-    // Null unless its shape was fixed when it was made.
+    // Null for a future whose shape was not known when its call was made.
     const TensorState* tensor;
     bool borrowed;
     const Completion* future;
-    // Among the future's results; empty for all of them.
+    // Among the future's results; empty for the whole list.
     std::optional<size_t> index;
   };
   void for_each_source(absl::FunctionRef<void(const Source&)> visit) const;
 
   // The first error among the operands that have finished.
   absl::Status failure() const;
-  // Whether all have finished or are enqueued on a GPU, or one has failed. All calls of it together
-  // look at each operand once, so in a list only `wake_when_settled` shows a failure out of turn.
+  // Whether every operand has finished or is enqueued on a GPU, or some operand has failed. Polling
+  // resumes where it stopped, so a later operand's failure shows only after `wake_when_settled`.
   bool settled() const;
   bool shapes_known() const;
-  // The one dtype of all, if they have one and it is known.
+  // The operands' dtype, if it is known and is the same for all.
   std::optional<DType> dtype() const;
-  // Whether the caller has let go of the first, which stands for them all.
+  // Whether the caller has let go of the first operand, which stands for the whole list.
   bool held_alone() const;
   // Empty while only an operand's value can tell.
   std::optional<Device> device() const;
@@ -65,7 +66,7 @@ class Inputs {
   // Keeps only what `describe` needs.
   void drop_storage();
 
-  // These need `shapes_known`; a tensor's storage needs `settled`, and no failure.
+  // `size` and indexing need `shapes_known`. A tensor's storage needs `settled`, and no failure.
   size_t size() const { return list_ ? listed()->size() : operands_.size(); }
   const TensorState& operator[](size_t index) const {
     if (list_) return state_of((*listed())[index]);

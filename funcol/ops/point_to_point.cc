@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "ops/tensor_call.h"
+#include "ops/tensor_op.h"
 
 namespace funcol {
 namespace detail {
@@ -17,15 +17,12 @@ constexpr CallName kSend("send", "message");
 constexpr CallName kRecv("recv", "message");
 
 // One end of a message. A receiver's input is a meta tensor of what it expects.
-class Message final : public CopyableCall<Message> {
+class MessageOp final : public Copyable<MessageOp> {
  public:
-  Message(const Call& call, Operand tensor, bool sending, int skipped)
-      : CopyableCall(call, Inputs(std::move(tensor))), sending_(sending), skipped_(skipped) {}
-
-  absl::StatusOr<bool> resume(Transfer& transfer) override {
-    deliver(transfer);
-    return false;
-  }
+  MessageOp(const Call& call, Operand tensor, bool sending, int skipped)
+      : Copyable(call, Inputs(std::move(tensor)), {Pattern::kPermute}),
+        sending_(sending),
+        skipped_(skipped) {}
 
  private:
   absl::Status infer() override {
@@ -35,7 +32,7 @@ class Message final : public CopyableCall<Message> {
 
   void plan(Transfer& transfer) override {
     const TensorState& tensor = inputs()[0];
-    transfer.reset(Pattern::kPermute);
+    collective().begin(transfer, tensor.dtype);
     transfer.fingerprint =
         call().hash().add(skipped_).add(tensor.dtype).add_all(tensor.shape).value();
     transfer.set_message_ends(sending_);
@@ -78,19 +75,19 @@ void note_if_skipped(Communicator& group, const std::vector<Request>& messages) 
 }
 
 template <class Options>
-std::unique_ptr<TensorCall> sending(Operand tensor, int skipped, const Options& options,
-                                    SourceLocation where) {
-  return std::make_unique<Message>(Call(kSend, options, where), std::move(tensor), true, skipped);
+std::unique_ptr<TensorOp> sending(Operand tensor, int skipped, const Options& options,
+                                  SourceLocation where) {
+  return std::make_unique<MessageOp>(Call(kSend, options, where), std::move(tensor), true, skipped);
 }
 
 template <class Options>
-std::unique_ptr<TensorCall> receiving(Dims shape, DType dtype, Device device,
-                                      const std::shared_ptr<const Wrapper>& wrapper, int skipped,
-                                      const Options& options, SourceLocation where) {
+std::unique_ptr<TensorOp> receiving(Dims shape, DType dtype, Device device,
+                                    const std::shared_ptr<const Wrapper>& wrapper, int skipped,
+                                    const Options& options, SourceLocation where) {
   absl::StatusOr<Tensor> expected = Tensor::meta(shape, dtype, device);
   if (expected.ok()) attach_wrapper(*expected, wrapper);
-  return std::make_unique<Message>(Call(kRecv, options, where), std::move(expected), false,
-                                   skipped);
+  return std::make_unique<MessageOp>(Call(kRecv, options, where), std::move(expected), false,
+                                     skipped);
 }
 
 }  // namespace
@@ -130,7 +127,7 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
                         options, where),
         Route::send_to(message.destination)));
   }
-  // It has the very tensors that the receives fill in, so their shapes are known from the start.
+  // The list holds the very tensors that the receives fill in, so its shapes are known at once.
   auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
   received->value.emplace();
   for (const Recv& message : recvs) {

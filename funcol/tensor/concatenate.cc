@@ -30,7 +30,7 @@ absl::StatusOr<Tensor> concatenate(absl::Span<const Tensor> parts, int dim, Stre
     }
   }
 
-  // With that dim first, each part is one run of the result.
+  // With `dim` first, each part is one run of the result.
   std::swap(shape[0], shape[dim]);
   FUNCOL_ASSIGN_OR_RETURN(Tensor joined, Tensor::empty(shape, first.dtype, {first.device, stream}));
   const TensorState& target = state_of(joined);

@@ -7,11 +7,11 @@
 #include <cstring>
 #include <utility>
 
+#include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "kernels/copy.h"
 #include "memory/device_memory.h"
-#include "runtime/checks.h"
 #include "tensor/tensor_state.h"
 
 namespace funcol {

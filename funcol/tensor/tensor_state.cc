@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "funcol/wrapper.h"
-#include "runtime/checks.h"
 #include "runtime/device_queue.h"
 
 namespace funcol::detail {

@@ -18,11 +18,12 @@ namespace funcol::detail {
 
 using DimVector = absl::InlinedVector<int64_t, 4>;
 
-// What the copies of one Tensor share. It never changes while it has several holders, except that a
-// call gives its result storage, before the future that leads to it becomes ready.
+// What the copies of one Tensor share. The state never changes while it has several holders, except
+// that a call gives its result storage, before the call's future becomes ready.
 struct TensorState : InSmallBlock {
   TensorState() = default;
-  // With the dtype, device and shape of `other`. Its strides have only their number.
+  // With the dtype, device and shape of `other`. The strides have the right count, but no values
+  // yet.
   explicit TensorState(const TensorState* other)
       : dtype(other->dtype), device(other->device), shape(other->shape), strides(other->shape) {}
 
@@ -41,7 +42,7 @@ struct TensorState : InSmallBlock {
   Ref<Memory> memory;
   std::byte* data = nullptr;
   std::shared_ptr<const Wrapper> wrapper;
-  // Names these values to traces; 0 until one has seen them. Relaxed: it orders nothing.
+  // Names these values to traces; 0 until a trace has seen the tensor. Relaxed: it orders nothing.
   mutable std::atomic<uint64_t> trace_mark{0};
 };
 
@@ -66,13 +67,14 @@ inline const TensorState& state_of(const Tensor& tensor) { return TensorAccess::
 // A row-major tensor with no storage yet.
 absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device);
 
-// The same with the shape, dtype, device and wrapper of `tensor`.
+// A row-major meta tensor with the shape, dtype, device and wrapper of `tensor`.
 Tensor meta_like(const TensorState& tensor);
 
-// The same with no wrapper, and with `length` along `dim` if that is given. Its size must fit.
+// As `meta_like` with no wrapper, and with `length` along `dim` if given. The size must fit 64
+// bits.
 Tensor dense_like(const TensorState& tensor, int dim = -1, int64_t length = 0);
 
-// Whether it and its storage have one holder. Relaxed: it only paces callers.
+// Whether the tensor and its storage each have one holder. Relaxed: the answer only paces callers.
 inline bool held_alone(const TensorState& tensor) {
   return tensor.shares.load(std::memory_order_relaxed) == 1 && tensor.memory &&
          tensor.memory->exclusive();
@@ -113,7 +115,8 @@ inline std::string describe(const TensorState& tensor) {
 }
 
 View whole_view(const TensorState& tensor);
-// The indices [start, start + length) of `dim`. Its step leads to the next range of that length.
+// The indices [start, start + length) of `dim`. The view's step leads to the next range of that
+// length.
 View range_view(const TensorState& tensor, int dim, int64_t start, int64_t length);
 
 }  // namespace funcol::detail

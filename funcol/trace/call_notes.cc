@@ -3,7 +3,7 @@
 #include <atomic>
 #include <utility>
 
-#include "ops/tensor_call.h"
+#include "ops/tensor_op.h"
 
 namespace funcol::detail {
 
@@ -22,7 +22,7 @@ NotedTensor NotedTensor::of(const TensorState& tensor) {
   return {mark, meta_like(tensor)};
 }
 
-CallNotes::CallNotes(std::unique_ptr<const TensorCall> unprepared)
+CallNotes::CallNotes(std::unique_ptr<const TensorOp> unprepared)
     : prototype_(std::move(unprepared)) {}
 
 CallNotes::~CallNotes() = default;

@@ -20,13 +20,13 @@ namespace {
 
 // One rank's calls that other ranks must match in order: a group's collectives, or its messages
 // from one rank to another.
-struct Strand {
+struct CallSequence {
   struct Entry {
     // Empty if only the name can be compared.
     std::optional<uint64_t> fingerprint;
     uint64_t name_hash;
     std::string words;
-    // In the trace.
+    // The call's index in the trace.
     size_t index;
   };
 
@@ -43,10 +43,10 @@ struct Strand {
 };
 
 // By a key that all members find alike.
-using Strands = std::map<uint64_t, Strand>;
+using CallSequences = std::map<uint64_t, CallSequence>;
 
-Strands strands_of(const TraceState& trace) {
-  Strands strands;
+CallSequences sequences_of(const TraceState& trace) {
+  CallSequences sequences;
   for (size_t index = 0; index < trace.calls.size(); ++index) {
     const TracedCall& call = trace.calls[index];
     const TraceStep& step = trace.steps[index];
@@ -55,25 +55,25 @@ Strands strands_of(const TraceState& trace) {
     if (step.route.kind == Route::Kind::kRecv) std::swap(ends[0], ends[1]);
     Hash key(communicator_of(step.group).key());
     if (message) key.add_all(ends);
-    Strand& strand = strands[key.value()];
-    if (strand.entries.empty()) {
-      strand.group = call.group;
-      strand.messages = message;
-      strand.members =
+    CallSequence& sequence = sequences[key.value()];
+    if (sequence.entries.empty()) {
+      sequence.group = call.group;
+      sequence.messages = message;
+      sequence.members =
           message ? std::vector{(*call.ranks)[ends[0]], (*call.ranks)[ends[1]]} : *call.ranks;
     }
-    strand.entries.push_back(
+    sequence.entries.push_back(
         {step.fingerprint, message ? 0 : Hash().add_all(call.name).value(),
          text(call.name, "(", call.arguments, ") at ", call.where.file(), ":", call.where.line()),
          index});
   }
-  return strands;
+  return sequences;
 }
 
-// Two for each entry: its name's hash, and its fingerprint or 0.
-std::vector<int64_t> digest_of(const Strand& strand) {
+// Two numbers for each entry: its name's hash, and its fingerprint or 0.
+std::vector<int64_t> digest_of(const CallSequence& sequence) {
   std::vector<int64_t> digest;
-  for (const Strand::Entry& entry : strand.entries) {
+  for (const CallSequence::Entry& entry : sequence.entries) {
     digest.push_back(static_cast<int64_t>(entry.name_hash));
     digest.push_back(static_cast<int64_t>(entry.fingerprint.value_or(0)));
   }
@@ -90,15 +90,16 @@ std::optional<size_t> first_mismatch(absl::Span<const int64_t> left,
   return left.size() == right.size() ? std::nullopt : std::optional(common / 2);
 }
 
-// What `who` did as entry `entry` of a strand, which is null if it made no such calls.
-std::string deed(std::string_view who, const Strand* strand, size_t entry) {
-  if (strand == nullptr || entry >= strand->entries.size()) return text(who, " made no such call");
-  return text(who, " called ", strand->entries[entry].words);
+// What `who` did as entry `entry` of a sequence, which is null if it made no such calls.
+std::string describe_entry(std::string_view who, const CallSequence* sequence, size_t entry) {
+  if (sequence == nullptr || entry >= sequence->entries.size())
+    return text(who, " made no such call");
+  return text(who, " called ", sequence->entries[entry].words);
 }
 
-const Strand* find_strand(const Strands& strands, uint64_t key) {
-  const auto found = strands.find(key);
-  return found != strands.end() ? &found->second : nullptr;
+const CallSequence* find_sequence(const CallSequences& sequences, uint64_t key) {
+  const auto found = sequences.find(key);
+  return found != sequences.end() ? &found->second : nullptr;
 }
 
 // Empty for a trace with no calls.
@@ -110,20 +111,22 @@ std::optional<int> rank_of(const TraceState& trace) {
 struct Mismatch {
   uint64_t key;
   size_t entry;
-  // Where it comes in the trace of the rank that found it.
+  // The call's index in the trace of the rank that found the mismatch.
   size_t index;
 };
 
-// The earliest among `own` strands that include `other`, whose digest of a strand `theirs` gives.
+// The earliest among `own` sequences that include `other`, whose digest of a sequence `theirs`
+// gives.
 template <class Digests>
-std::optional<Mismatch> find_mismatch(const Strands& own, std::optional<int> other,
+std::optional<Mismatch> find_mismatch(const CallSequences& own, std::optional<int> other,
                                       Digests theirs) {
   std::optional<Mismatch> earliest;
-  for (const auto& [key, strand] : own) {
-    if (other && std::ranges::find(strand.members, *other) == strand.members.end()) continue;
-    const std::optional<size_t> entry = first_mismatch(digest_of(strand), theirs(key));
+  for (const auto& [key, sequence] : own) {
+    if (other && std::ranges::find(sequence.members, *other) == sequence.members.end()) continue;
+    const std::optional<size_t> entry = first_mismatch(digest_of(sequence), theirs(key));
     if (!entry) continue;
-    const size_t index = *entry < strand.entries.size() ? strand.entries[*entry].index : SIZE_MAX;
+    const size_t index =
+        *entry < sequence.entries.size() ? sequence.entries[*entry].index : SIZE_MAX;
     if (!earliest || index < earliest->index) earliest = {key, *entry, index};
   }
   return earliest;
@@ -145,11 +148,11 @@ absl::StatusOr<std::vector<std::vector<T>>> share_lists(const std::vector<T>& ow
   return lists;
 }
 
-// Each strand as its key, the length of its digest, and that digest.
-std::vector<int64_t> pack_digests(const Strands& strands) {
+// Each sequence as its key, the length of its digest, and that digest.
+std::vector<int64_t> pack_digests(const CallSequences& sequences) {
   std::vector<int64_t> packed;
-  for (const auto& [key, strand] : strands) {
-    const std::vector<int64_t> digest = digest_of(strand);
+  for (const auto& [key, sequence] : sequences) {
+    const std::vector<int64_t> digest = digest_of(sequence);
     packed.insert(packed.end(), {static_cast<int64_t>(key), std::ssize(digest)});
     packed.insert(packed.end(), digest.begin(), digest.end());
   }
@@ -170,20 +173,21 @@ std::optional<std::string> first_difference(const Trace& left, const Trace& righ
   using namespace detail;
   const std::optional<int> ranks[] = {rank_of(TraceState::of(left)),
                                       rank_of(TraceState::of(right))};
-  const Strands strands[] = {strands_of(TraceState::of(left)), strands_of(TraceState::of(right))};
+  const CallSequences sequences[] = {sequences_of(TraceState::of(left)),
+                                     sequences_of(TraceState::of(right))};
   for (const int side : {0, 1}) {
     const std::optional<Mismatch> found =
-        find_mismatch(strands[side], ranks[1 - side], [&](uint64_t key) {
-          const Strand* theirs = find_strand(strands[1 - side], key);
+        find_mismatch(sequences[side], ranks[1 - side], [&](uint64_t key) {
+          const CallSequence* theirs = find_sequence(sequences[1 - side], key);
           return theirs != nullptr ? digest_of(*theirs) : std::vector<int64_t>();
         });
     if (!found) continue;
-    const auto deed_of = [&](int index) {
-      return deed(ranks[index] ? text("rank ", *ranks[index]) : "the empty trace",
-                  find_strand(strands[index], found->key), found->entry);
+    const auto describe_side = [&](int index) {
+      return describe_entry(ranks[index] ? text("rank ", *ranks[index]) : "the empty trace",
+                            find_sequence(sequences[index], found->key), found->entry);
     };
-    return text("the traces differ at ", strands[side].at(found->key).place(found->entry), ": ",
-                deed_of(0), "; ", deed_of(1));
+    return text("the traces differ at ", sequences[side].at(found->key).place(found->entry), ": ",
+                describe_side(0), "; ", describe_side(1));
   }
   return std::nullopt;
 }
@@ -191,15 +195,16 @@ std::optional<std::string> first_difference(const Trace& left, const Trace& righ
 absl::Status compare_traces(const Trace& trace, const ProcessGroup& group, SourceLocation where) {
   using namespace detail;
   const Observer::Pause unobserved;
-  const Strands strands = strands_of(TraceState::of(trace));
-  FUNCOL_ASSIGN_OR_RETURN(const auto digests, share_lists(pack_digests(strands), group, where));
+  const CallSequences sequences = sequences_of(TraceState::of(trace));
+  FUNCOL_ASSIGN_OR_RETURN(const auto digests, share_lists(pack_digests(sequences), group, where));
 
-  // Only a strand's members know who they are, so each rank looks at its own: peer, key and entry.
+  // Only a sequence's members know who they are, so each rank looks at its own: peer, key and
+  // entry.
   std::vector<int64_t> finding;
   size_t earliest = SIZE_MAX;
   for (int peer = 0; peer < group.size(); ++peer) {
     const std::optional<Mismatch> found =
-        find_mismatch(strands, group.world_ranks()[peer],
+        find_mismatch(sequences, group.world_ranks()[peer],
                       [&](uint64_t key) { return unpack_digest(digests[peer], key); });
     if (!found || (!finding.empty() && found->index >= earliest)) continue;
     earliest = found->index;
@@ -211,12 +216,12 @@ absl::Status compare_traces(const Trace& trace, const ProcessGroup& group, Sourc
 
   const auto finder = first - findings.begin();
   const int64_t peer = (*first)[0];
-  const Strand* strand = find_strand(strands, (*first)[1]);
+  const CallSequence* sequence = find_sequence(sequences, (*first)[1]);
   const auto entry = static_cast<size_t>((*first)[2]);
   std::string said;
-  if (group.rank() == finder) said = text("the traces differ at ", strand->place(entry), ": ");
+  if (group.rank() == finder) said = text("the traces differ at ", sequence->place(entry), ": ");
   if (group.rank() == finder || group.rank() == peer) {
-    said += deed(text("rank ", group.world_ranks()[group.rank()]), strand, entry);
+    said += describe_entry(text("rank ", group.world_ranks()[group.rank()]), sequence, entry);
   }
   FUNCOL_ASSIGN_OR_RETURN(
       const auto words, share_lists(std::vector<uint8_t>(said.begin(), said.end()), group, where));

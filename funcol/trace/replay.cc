@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 #include "funcol/trace.h"
-#include "ops/tensor_call.h"
+#include "ops/tensor_op.h"
 #include "trace/trace_state.h"
 
 namespace funcol {

@@ -16,17 +16,17 @@ namespace funcol::detail {
 struct TraceStep {
   ProcessGroup group;
   Route route = {};
-  // Calls that were made as one have the first one's index.
+  // Calls that were made as one have the index of the first among them.
   size_t batch = 0;
   // Null for a call that is not on tensors.
   std::shared_ptr<const CallNotes> notes = nullptr;
   bool sets_up = false;
-  // Its operands are one future of a list, which that call made if it is a traced one.
+  // The operands are one future of a list. `list_from` is the call that made the list, if traced.
   bool takes_list = false;
   std::optional<size_t> list_from = {};
-  // For a receive, a meta tensor of what it expects, which it takes in place of an operand.
+  // For a receive, a meta tensor of what is expected, which takes the place of an operand.
   std::optional<Tensor> expected = {};
-  // Empty while its operands' shapes are not known.
+  // Empty while the operands' shapes are not known.
   std::optional<uint64_t> fingerprint = {};
 };
 

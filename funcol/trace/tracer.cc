@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "funcol/trace.h"
-#include "ops/tensor_call.h"
+#include "ops/tensor_op.h"
 #include "runtime/observer.h"
 #include "trace/trace_state.h"
 
@@ -14,7 +14,7 @@ namespace detail {
 
 struct NotedOperand {
   NotedTensor tensor;
-  // The call whose future it is, if that has yet to find its results' shapes.
+  // The call that makes the operand, if that call has yet to learn its results' shapes.
   std::optional<size_t> call;
   size_t index = 0;
 };
@@ -39,8 +39,8 @@ void add_dry_run(TracedCall& call, TraceStep& step, Operation& operation) {
   step.fingerprint = result.fingerprint;
 }
 
-// Links each call's operands to earlier results. That waits until the trace is taken, by when more
-// calls know their results' shapes.
+// Links each call's operands to earlier results. Linking waits until the trace is taken, by when
+// more calls know their results' shapes.
 class Linker {
  public:
   explicit Linker(TraceState& trace) : trace_(trace) {}
@@ -48,7 +48,7 @@ class Linker {
   void link(size_t index, std::vector<NotedOperand> operands) {
     TracedCall& call = trace_.calls[index];
     TraceStep& step = trace_.steps[index];
-    // Read before the operands, so that a call with results also has those.
+    // Read before the operands, so that a call with results also has operands.
     results_.push_back(step.notes != nullptr ? step.notes->results() : std::vector<NotedTensor>());
     if (step.notes == nullptr) return;
     const std::optional<std::vector<Tensor>> likes = step.notes->operands();
@@ -140,7 +140,7 @@ class Tracer final : public Observer {
     TraceStep& step = captured_.steps.emplace_back(TraceStep{group, request.route, batch});
     step.sets_up = operation.role() == Operation::Role::kSetUp;
     std::vector<NotedOperand>& operands = operands_.emplace_back();
-    const auto* on_tensors = dynamic_cast<const TensorCall*>(&operation);
+    const auto* on_tensors = dynamic_cast<const TensorOp*>(&operation);
     if (on_tensors == nullptr) return add_dry_run(call, step, operation);
     call.arguments = "a pending operand";
     step.notes = on_tensors->notes();
@@ -165,7 +165,7 @@ class Tracer final : public Observer {
   // Without operands and results.
   TraceState captured_;
   std::vector<std::vector<NotedOperand>> operands_;
-  // By a future's mark, the range of calls that it stands for.
+  // By a future's mark, the range of calls that the future stands for.
   std::unordered_map<uint64_t, std::pair<size_t, size_t>> calls_of_;
 };
 

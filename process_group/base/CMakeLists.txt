@@ -1,6 +1,7 @@
 funcol_add_layer(
   base
   SOURCES cgroup.cc
+          checks.cc
           deadline.cc
           device.cc
           doorbell.cc

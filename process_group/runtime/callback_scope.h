@@ -6,9 +6,9 @@ namespace funcol::detail {
 
 class Completion;
 
-// Marks this thread as one that may be running the user's code: a continuation or a deleter. What
-// that code sets off runs when the outermost scope ends, so that a chain of continuations does not
-// recurse, and nothing blocks while outcomes are still to be published.
+// While a scope exists, this thread may be running the user's code: a continuation or a deleter.
+// What that code sets off runs when the outermost scope ends, so that a chain of continuations does
+// not recurse, and nothing blocks while outcomes are still to be published.
 class CallbackScope {
  public:
   CallbackScope();
@@ -20,13 +20,13 @@ class CallbackScope {
 
   struct Task {
     absl::AnyInvocable<void()> run;
-    // A Task, or whatever ends the list that it is in.
+    // The next Task, or the marker that ends the list.
     void* next;
     // For a Completion's listener; see `on_ready`.
     const Completion* dependent = nullptr;
   };
-  // Both need an active scope. The first takes ownership, and runs its tasks in order, inside it;
-  // the second afterwards, and may block.
+  // Both need an active scope. `run_inside` takes ownership, and runs tasks in order before the
+  // outermost scope ends. `run_after` runs a task once the scope has ended, so the task may block.
   static void run_inside(Task* task);
   static void run_after(absl::AnyInvocable<void()> task);
 

@@ -1,34 +1,12 @@
-// The checks of arguments that calls of both layers share.
 #pragma once
 
-#include <absl/status/status.h>
-#include <absl/status/statusor.h>
-#include <absl/time/time.h>
-#include <absl/types/span.h>
-
-#include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 
-#include "runtime/operation.h"
+#include "base/checks.h"
 
 namespace funcol::detail {
 
-// The error that the caller of a refused call gets, given what was wrong with its arguments.
-absl::Status refuse(const Call& call, const absl::Status& reason);
-
-absl::Status check_rank(std::string_view role, int rank, int size);
-absl::Status check_dtype(DType dtype);
-absl::Status check_cast(DType from, DType to);
-absl::Status check_timeout(const std::optional<absl::Duration>& timeout);
-// For a pointer to at least one element.
-absl::Status check_pointer(const void* data, DType dtype);
-// `lengths`, called `name`, has one for each of `size` ranks and none negative. Gives their sum.
-absl::StatusOr<int64_t> check_lengths(std::string_view name, absl::Span<const int64_t> lengths,
-                                      int size);
-
-// Fails the group: what a rank sends is not what its peer expects.
+// The error, which fails the group, for a piece whose receiver expects another size.
 absl::Status pair_disagrees(int sender, const std::string& sent, int receiver,
                             const std::string& expected);
 

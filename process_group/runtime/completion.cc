@@ -50,7 +50,7 @@ void Completion::finish(absl::Status status) {
   while (oldest != nullptr) {
     CallbackScope::run_inside(std::exchange(oldest, static_cast<Listener*>(oldest->next)));
   }
-  // The producer's share keeps this alive for the listeners.
+  // The producer's share keeps the Completion alive for the listeners.
   CallbackScope::run_inside(new Listener{[this] { drop(kProducer); }, nullptr});
 }
 
@@ -58,8 +58,8 @@ bool Completion::enqueued() const { return launch_ != nullptr && launch_->enqueu
 
 // Acquire and release order every holder's accesses before the deletion.
 void Completion::drop(uint32_t share) {
-  // On the last consumer's thread, while the streams that the value was given still exist, and
-  // where a group that it holds may be drained.
+  // The value goes on the last consumer's thread, where the value's streams still exist and a group
+  // that the value holds may be drained.
   if (share == kConsumer && (origin_ || enqueued()) && consumers() == 1) {
     drop_value();
     origin_ = {};

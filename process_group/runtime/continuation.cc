@@ -17,8 +17,8 @@ namespace {
 
 using KeepAlives = std::vector<std::shared_ptr<const KeepAlive>>;
 
-// Keeps the groups of several inputs alive, each once. Any that belong to another engine than the
-// first one's are moved on by their own progress threads.
+// Keeps the groups of several inputs alive, each once. A waiting thread drives only the first
+// group's engine; other engines are driven by their own progress threads.
 class JointKeepAlive final : public KeepAlive {
  public:
   JointKeepAlive(Engine& engine, KeepAlives groups)
@@ -35,7 +35,7 @@ void keep_distinct(KeepAlives& keep_alives) {
   keep_alives.erase(std::unique(keep_alives.begin(), keep_alives.end()), keep_alives.end());
 }
 
-// A joint keep_alive holds no other, so a chain of futures keeps none of its history.
+// A JointKeepAlive holds no other JointKeepAlive, so a chain of futures keeps none of its history.
 std::shared_ptr<const KeepAlive> join_keep_alives(KeepAlives keep_alives) {
   std::erase(keep_alives, nullptr);
   if (keep_alives.empty()) return nullptr;
@@ -65,7 +65,7 @@ class Continuation {
     for (const Work& input : inputs) inputs_.push_back(WorkAccess::completion(input));
   }
 
-  // Whoever arrives last runs the body, and gets the keep_alive of the Work that it returned.
+  // Whoever arrives last runs the body, and gets the KeepAlive of the Work that the body returned.
   std::shared_ptr<const KeepAlive> arrive() {
     return awaited_.fetch_sub(1, std::memory_order_acq_rel) == 1 ? run() : nullptr;
   }
@@ -120,7 +120,7 @@ class Continuation {
   // Held so that the inputs do not count as dropped.
   std::vector<Ref<Completion>> inputs_;
   std::vector<absl::Status> outcomes_;
-  // The inputs and `continue_after` itself. acq_rel shows each one's outcome to the last.
+  // Counts the inputs and `continue_after` itself. acq_rel shows every outcome to the last arrival.
   std::atomic<size_t> awaited_;
   Completion* result_;
   absl::AnyInvocable<Work()> body_;
@@ -165,10 +165,6 @@ Work present(const Work& source, std::unique_ptr<Completion> view) {
   const std::shared_ptr<const KeepAlive>& keep_alive = WorkAccess::keep_alive(source);
   if (keep_alive != nullptr) keep_alive->wake_after(*presented);
   return WorkAccess::make(std::move(presented), keep_alive);
-}
-
-Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result) {
-  return continue_after(inputs, std::move(result), nullptr);
 }
 
 }  // namespace funcol::detail

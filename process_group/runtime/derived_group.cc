@@ -6,51 +6,25 @@
 #include <utility>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/hash.h"
 #include "base/lists.h"
 #include "base/status.h"
-#include "runtime/checks.h"
 #include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
 namespace {
 
-class Agreement final : public Operation {
- public:
-  Agreement(std::string_view description, SourceLocation where)
-      : Operation({CallName("set-up"), BufferOptions{}, where}), description_(description) {}
-
-  Role role() const override { return Role::kSetUp; }
-  absl::Status begin(Transfer& transfer) override {
-    transfer.reset(Pattern::kBarrier);
-    transfer.fingerprint = call().hash().add_all(description_).value();
-    return absl::OkStatus();
-  }
-
- private:
-  std::string arguments() const override { return description_; }
-
-  std::string description_;
-};
-
 // Checks, alike on all ranks, that the ranks in each list gave that list.
-class ListAgreement final : public Operation {
+class SubgroupCheckOp final : public ControlOp {
  public:
-  ListAgreement(const ProcessGroup& parent, absl::Span<const int> ranks, SourceLocation where)
-      : Operation({CallName("subgroup"), BufferOptions{}, where}),
-        ranks_(ranks.begin(), ranks.end()),
-        own_{Hash().add_all(ranks).value(), static_cast<int64_t>(ranks.size()),
-             std::count(ranks.begin(), ranks.end(), parent.rank())},
-        claims_(parent.size()) {}
-
-  Role role() const override { return Role::kSetUp; }
-  absl::Status begin(Transfer& transfer) override {
-    transfer.reset(Pattern::kAllGather);
-    transfer.fingerprint = call().hash().value();
-    transfer.input.add(View::contiguous(&own_, sizeof(Claim)));
-    transfer.output.add(View::parts(claims_.data(), sizeof(Claim)));
-    return absl::OkStatus();
+  SubgroupCheckOp(const Call& call, const ProcessGroup& parent, absl::Span<const int> ranks)
+      : ControlOp(call, call.hash().value(), bracketed(ranks)),
+        list_(Hash().add_all(ranks).value()),
+        claims_(parent.size()) {
+    claims_[parent.rank()] = {list_, std::ssize(ranks), std::ranges::count(ranks, parent.rank())};
+    all_gather(claims_.data(), sizeof(Claim), parent.rank());
   }
 
   absl::StatusOr<bool> resume(Transfer& transfer) override {
@@ -58,9 +32,9 @@ class ListAgreement final : public Operation {
     for (const Claim& claim : claims_) members[claim.list] += claim.is_member;
     const auto complete = [&](const Claim& claim) { return members[claim.list] == claim.length; };
     if (std::all_of(claims_.begin(), claims_.end(), complete)) return false;
-    // The lists must differ, so this is reported as any disagreement is, with each rank's list.
+    // The lists must differ, so a barrier on their hashes reports the disagreement, with each list.
     transfer.reset(Pattern::kBarrier);
-    transfer.fingerprint = own_.list;
+    transfer.fingerprint = list_;
     return true;
   }
 
@@ -71,10 +45,7 @@ class ListAgreement final : public Operation {
     int64_t is_member;
   };
 
-  std::string arguments() const override { return bracketed(ranks_); }
-
-  std::vector<int> ranks_;
-  Claim own_;
+  uint64_t list_;
   std::vector<Claim> claims_;
 };
 
@@ -89,13 +60,6 @@ absl::Status check_subgroup(absl::Span<const int> ranks, const SubgroupOptions& 
 }
 
 }  // namespace
-
-absl::StatusOr<uint64_t> agree_on(const ProcessGroup& parent, std::string_view description,
-                                  const absl::Status& verdict, SourceLocation where) {
-  FUNCOL_RETURN_IF_ERROR(
-      submit(parent, {std::make_unique<Agreement>(description, where), verdict}).wait());
-  return communicator_of(parent).next_scope_key();
-}
 
 absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const AbortScope& scope,
                                           absl::Span<const int> ranks,
@@ -134,25 +98,23 @@ void abort_scope(const ProcessGroup& parent, const AbortScope& scope, std::strin
       aborted(group.world_rank(), scope.key, what, reason, group.engine().rank_error().current()));
 }
 
-absl::Status split_for_device(const ProcessGroup& parent, const ProcessGroup* derived,
-                              SourceLocation where) {
-  return prepare_device(parent, derived != nullptr ? &communicator_of(*derived) : nullptr, where);
-}
-
 }  // namespace detail
 
 absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::subgroup(absl::Span<const int> ranks,
                                                                    const SubgroupOptions& options,
                                                                    SourceLocation where) const {
-  auto agreement = std::make_unique<detail::ListAgreement>(*this, ranks, where);
-  absl::Status verdict = refuse(agreement->call(), detail::check_subgroup(ranks, options, size()));
-  FUNCOL_RETURN_IF_ERROR(detail::submit(*this, {std::move(agreement), std::move(verdict)}).wait());
+  const detail::Call call(detail::CallName("subgroup"), BufferOptions{}, where);
+  FUNCOL_RETURN_IF_ERROR(
+      detail::submit(*this, {std::make_unique<detail::SubgroupCheckOp>(call, *this, ranks),
+                             refuse(call, detail::check_subgroup(ranks, options, size()))})
+          .wait());
   const uint64_t scope = handle_->communicator().next_scope_key();
   std::optional<ProcessGroup> group;
   if (std::find(ranks.begin(), ranks.end(), rank()) != ranks.end()) {
     FUNCOL_ASSIGN_OR_RETURN(group, detail::derive_group(*this, {scope}, ranks, options));
   }
-  FUNCOL_RETURN_IF_ERROR(detail::split_for_device(*this, group ? &*group : nullptr, where));
+  FUNCOL_RETURN_IF_ERROR(
+      detail::prepare_device(*this, group ? &detail::communicator_of(*group) : nullptr, where));
   return group;
 }
 

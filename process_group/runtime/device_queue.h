@@ -18,12 +18,14 @@ namespace funcol::detail {
 class Communicator;
 class Engine;
 
-// A call on a GPU, as its futures and the calls chained to it see it. Any thread may call it.
+// The launch of a call on a GPU, as seen by the call's futures and by the calls chained to them.
+// Any thread may use a Launch.
 class Launch {
  public:
   virtual ~Launch() = default;
 
-  // Whether the work is on a stream. It acquires the result's storage, which is then set for good.
+  // Whether the work is on a stream. An acquire of the result's storage, which is then set for
+  // good.
   virtual bool enqueued() const = 0;
   // Once enqueued, makes `stream` wait for the work. False if only waiting on the host will do.
   virtual absl::StatusOr<bool> order(Stream stream) const = 0;
@@ -31,11 +33,11 @@ class Launch {
   virtual void poll() const = 0;
   // Whether some rank is not yet known to have made the call.
   virtual bool awaits_ranks() const = 0;
-  // Its place, from 1, in the order in which the rank's calls launch.
+  // The call's place, from 1, in the order in which the rank's calls launch.
   virtual uint64_t sequence() const = 0;
 };
 
-// Calls of one group that launch as one, each with its lane.
+// Calls of one group that launch as one, each with its queue on the host.
 struct DeviceRequest {
   struct Part {
     std::unique_ptr<Operation> operation;
@@ -44,30 +46,31 @@ struct DeviceRequest {
   };
 
   std::vector<Part> parts;
-  // The producer's shares of all that finishes with them.
+  // The producer's shares of every Completion that finishes with the calls.
   std::vector<Completion*> results;
   // If set, the request makes this subgroup's share of the device set-up; null on a non-member.
   std::optional<const Communicator*> subgroup;
 };
 
-// One rank's calls on its GPU, which launch in call order. Each also takes its place in its group's
-// host lane, where the ranks check that they agree. Any thread may call it.
+// One rank's calls on its GPU, which launch in call order. Each call also takes its place in its
+// group's OpQueue, where the ranks check that they agree. Any thread may use a DeviceQueue.
 class DeviceQueue {
  public:
   virtual ~DeviceQueue() = default;
 
   virtual void submit(Communicator& group, DeviceRequest request) = 0;
-  // Fails all its calls, later ones too, and aborts their communicators.
+  // Fails all pending and later calls, and aborts their communicators.
   virtual void abort(const absl::Status& cause) = 0;
-  // Once the group's lanes are drained: ends its work within the timeout, and frees what it has.
+  // Ends the group's work within the timeout and frees its resources, once its OpQueues are
+  // drained.
   virtual void close(Communicator& group) = 0;
   // Once all groups are closed.
   virtual void shut_down() = 0;
 };
 
-// `wait_on` hands out a result before its call is known to be good. The first gives the error of a
-// call that `memory`'s contents come from, if one has failed by now. The second says that the
-// contents of `target` come from those of `source`. Both ignore the host's memory.
+// `wait_on` hands out a result before its call is known to be good. `error_in` gives the error of a
+// call that `memory`'s contents come from, if such a call has failed by now. `note_derived` says
+// that the contents of `target` come from those of `source`. Both ignore the host's memory.
 absl::Status error_in(Memory& memory);
 void note_derived(Memory& source, Memory& target);
 // As `error_in`, for a caller that gives the error straight to the program.

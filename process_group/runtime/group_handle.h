@@ -10,8 +10,8 @@
 
 namespace funcol::detail {
 
-// Shared by a group's handles and by its Work. Queued operations hold no share, so the last one is
-// always the user's.
+// Shared by a group's handles and by its Work. Queued operations hold no share, so the last share
+// is always the user's.
 class GroupHandle final : public KeepAlive {
  public:
   explicit GroupHandle(std::unique_ptr<Communicator> communicator);

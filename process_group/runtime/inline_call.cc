@@ -4,7 +4,7 @@
 
 namespace funcol::detail {
 
-Work InlineCall::queue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result) {
+Work InlineCall::enqueue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result) {
   operation->queued.completion = result.get();
   operation->queued.epoch = epoch_;
   operation->queued.progress = progress_;

@@ -10,11 +10,12 @@
 
 namespace funcol::detail {
 
-// The short way into a group, for a collective of one transfer that has passed its checks. Queueing
-// costs more than a small transfer does, so this starts the transfer first, and queues the call
-// only if that has not finished a moment later. Other ranks cannot tell which way a call came.
+// The fast path into a group, for a collective of one transfer that has passed its checks. Queueing
+// costs more than a small transfer does, so the transfer starts first, and the call is queued only
+// if the transfer is unfinished a moment later. Other ranks cannot tell which way a call came.
 //
-// Where it is `possible`: describe `transfer`, `start`, `try_finish`, and then `record` or `queue`.
+// If `possible`: plan `transfer`, `start`, `try_finish`, and then `record` or
+// `enqueue`.
 class InlineCall {
  public:
   InlineCall(const ProcessGroup& group, const Call& call)
@@ -37,7 +38,8 @@ class InlineCall {
     if (possible()) engine_.let_go();
   }
 
-  // False unless the group is well and in shared memory, and none of this rank's calls is pending.
+  // False unless the group is healthy and in shared memory, and none of this rank's calls is
+  // pending.
   bool possible() const { return stage_ != Stage::kImpossible; }
   Transfer& transfer() const { return queue_.transfer_; }
   // Whether the transfer, whose pattern and piece_bytes are set, may do without views.
@@ -71,14 +73,14 @@ class InlineCall {
     return step_ == TransferState::kFinished;
   }
 
-  // The caller fills in the operands.
+  // Records the success, and returns the record's operands for the caller to fill in.
   TensorMeta& record() {
     stage_ = Stage::kIdle;
     engine_.rank_error().note_success(epoch_);
     return engine_.recorder().note_inline(queue_.origin(), call_.name.text, call_.where, progress_);
   }
-  // The operation's `begin` is never called.
-  Work queue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result);
+  // Hands the running transfer to `operation`, whose `begin` is never called.
+  Work enqueue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result);
 
  private:
   // The caller is kept for a few microseconds at most: for this many looks at the other ranks, and

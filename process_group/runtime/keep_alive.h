@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/types/span.h>
-
 #include <memory>
 
 #include "funcol/process_group/detail/work_access.h"
@@ -30,17 +28,6 @@ class KeepAlive {
  private:
   Engine& engine_;
 };
-
-// As continue_after, for a `result` that needs nothing more once `inputs` have succeeded.
-Work after_all(absl::Span<const Work> inputs, std::unique_ptr<Completion> result);
-
-// Work that ends as `source` does, on a stream too. `view` already has its value, which shares the
-// tensors that `source` fills in. That value may hold groups: it goes with its last consumer.
-Work present(const Work& source, std::unique_ptr<Completion> view);
-
-// As Work::wait_for, but an error does not count as collected: the caller puts it in another
-// future.
-absl::Status wait_to_pass_on(const Work& work, absl::Duration limit = absl::InfiniteDuration());
 
 // For any use of a group in a child of the process that made it.
 absl::Status inherited_through_fork();

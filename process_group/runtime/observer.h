@@ -16,7 +16,7 @@ namespace funcol::detail {
 
 struct Request;
 
-// Sees the calls and the waits of the thread that makes it, which also destroys it.
+// Sees the calls and the waits of one thread, which both makes and destroys the observer.
 class Observer {
  public:
   Observer() : outer_(std::exchange(innermost_, this)) {}
@@ -29,7 +29,7 @@ class Observer {
   // when they all have.
   static void tell_calls(const ProcessGroup& group, absl::Span<Request> requests,
                          Completion* joined);
-  // A wait for `work`, or a continuation of it.
+  // Reports a wait for `work`, or a continuation that takes `work` as input.
   static void tell_use(const Completion& work, absl::Duration blocked);
 
   // Hides what the library does on its own account.
@@ -55,7 +55,7 @@ class Observer {
   Observer* outer_;
 };
 
-// Tells the observers of a wait that lasts as long as it does.
+// Reports its own lifetime to the observers, as a wait for `work`.
 class ObservedWait {
  public:
   explicit ObservedWait(const Completion& work) : work_(Observer::any() ? &work : nullptr) {

@@ -31,16 +31,24 @@ DryRunResult Operation::dry_run(const Communicator& group) {
   return {transfer.fingerprint, transfer.bytes_sent(group.rank(), group.size())};
 }
 
-Refusal::Refusal(const Operation& refused, absl::Status reason)
-    : Operation(refused.call()), arguments_(refused.arguments()), reason_(std::move(reason)) {
-  if (call_.timeout && *call_.timeout <= absl::ZeroDuration()) call_.timeout.reset();
+absl::Status ControlOp::begin(Transfer& transfer) {
+  transfer.reset(records_ ? Pattern::kAllGather : Pattern::kBarrier);
+  transfer.fingerprint = fingerprint_;
+  transfer.device = *device();
+  if (records_) {
+    transfer.input.add(View::contiguous(records_->base + rank_ * records_->step, records_->bytes));
+    transfer.output.add(*records_);
+  }
+  return absl::OkStatus();
 }
 
-absl::Status Refusal::begin(Transfer& transfer) {
-  constexpr CallName kRefusal("refusal");
-  transfer.reset(Pattern::kBarrier);
-  transfer.fingerprint = kRefusal.hash;
-  return absl::OkStatus();
+Refusal::Refusal(const Operation& refused, absl::Status reason)
+    : Refusal(refused.call(), CallName("refusal").hash, refused.arguments(), std::move(reason)) {}
+
+Refusal::Refusal(const Call& call, uint64_t fingerprint, std::string arguments, absl::Status reason)
+    : ControlOp(call, fingerprint, std::move(arguments)), reason_(std::move(reason)) {
+  // The timeout may be what was refused.
+  if (call_.timeout && *call_.timeout <= absl::ZeroDuration()) call_.timeout.reset();
 }
 
 }  // namespace funcol::detail

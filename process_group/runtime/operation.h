@@ -9,13 +9,12 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 
-#include "base/hash.h"
+#include "base/call.h"
 #include "base/small_blocks.h"
 #include "diagnostics/call_record.h"
 #include "funcol/process_group/detail/completion.h"
-#include "funcol/process_group/source_location.h"
 #include "runtime/rank_error.h"
 #include "transport/transfer.h"
 
@@ -24,62 +23,15 @@ namespace funcol::detail {
 class Communicator;
 class OpQueue;
 
-struct CallName {
-  // Calls match if they have the same `matches`, as send and recv do.
-  constexpr explicit CallName(const char* name, std::string_view matches = {})
-      : text(name), hash(Hash().add_all(matches.empty() ? name : matches).value()) {}
-
-  // Another form of the call, which does not match this one.
-  constexpr CallName variant() const {
-    CallName other = *this;
-    other.hash = Hash(hash).add(1).value();
-    return other;
-  }
-
-  const char* text;
-  uint64_t hash;
-};
-
-// What all calls have in common.
-struct Call {
-  template <class Options>
-  Call(CallName call_name, const Options& options, SourceLocation location)
-      : name(call_name),
-        where(location),
-        timeout(options.timeout),
-        stream(options.stream),
-        check_first(options.check_first) {
-    if constexpr (requires { options.reproducible; }) reproducible = options.reproducible;
-    if constexpr (requires { options.native; }) native = options.native;
-  }
-
-  void pass_options(Transfer& transfer) const {
-    transfer.device = Device::cpu();
-    transfer.check_first = check_first;
-    transfer.reproducible = reproducible;
-    transfer.native = native;
-  }
-
-  // The start of the call's fingerprint.
-  Hash hash() const { return Hash(name.hash).add(reproducible + 2 * native); }
-
-  CallName name;
-  SourceLocation where;
-  std::optional<absl::Duration> timeout;
-  Stream stream;
-  bool check_first;
-  bool reproducible = false;
-  bool native = false;
-};
-
 // What a call would do.
 struct DryRunResult {
   uint64_t fingerprint = 0;
   int64_t bytes_sent = 0;
 };
 
-// A queued call: one or more transfers that take one place in a group's order. The engine calls it
-// from one thread at a time, and destroys it before its outcome is published.
+// The work that a call queues: one or more transfers that take one place in a group's order. The
+// engine uses an operation from one thread at a time, and destroys it before publishing the
+// outcome.
 class Operation : public InSmallBlock {
  public:
   explicit Operation(const Call& call) : call_(call) {}
@@ -89,27 +41,27 @@ class Operation : public InSmallBlock {
   const Call& call() const { return call_; }
   // Such as "all_reduce(float32[100], sum) at train.cc:12".
   std::string describe(size_t most_argument_bytes = 400) const;
-  // `arguments`, which end in a digest if they are longer.
+  // `arguments`, cut to `most_bytes` and followed by a digest if they were longer.
   std::string brief_arguments(size_t most_bytes = 400) const;
 
   // What stands in the brackets of `describe`.
   virtual std::string arguments() const = 0;
 
-  // Cheap enough for every call, where `arguments` is not.
+  // Summarises the operands for the flight recorder. Unlike `arguments`, it allocates nothing.
   virtual void sketch(TensorMeta& /*operands*/) const {}
-  // For a call that has passed its checks, and is not yet queued.
+  // Plans without moving data. The operation has passed its checks, and is not yet queued.
   virtual DryRunResult dry_run(const Communicator& group);
 
-  // Where its data is; empty while an operand leaves that open.
+  // Where the data is; empty while a pending operand leaves the device open.
   virtual std::optional<Device> device() const { return Device::cpu(); }
   virtual void for_each_pending_operand(absl::FunctionRef<void(Completion&)> /*visit*/) const {}
-  // The work that cannot finish before this queued call has.
+  // Visits the work that cannot finish before this queued operation has.
   virtual void for_each_result(absl::FunctionRef<void(const Completion&)> visit) const {
     if (queued.completion != nullptr) visit(*queued.completion);
   }
-  // As Launch::sequence, if it stands in its lane for a call on a GPU, and otherwise 0.
+  // For the host's part of a call on a GPU, the call's Launch::sequence. Otherwise 0.
   virtual uint64_t device_sequence() const { return 0; }
-  // The storage of those operands that have it already.
+  // Visits the storage of each operand that already has storage.
   virtual void for_each_operand_memory(absl::FunctionRef<void(Memory&)> /*visit*/) const {}
   // Lets go of the inputs' storage, after the last `resume`. `describe` still works.
   virtual void drop_operands() {}
@@ -122,9 +74,9 @@ class Operation : public InSmallBlock {
   // kFailedPrecondition means that the ranks disagree, and that the others go on to another
   // transfer.
   virtual absl::StatusOr<bool> resume(Transfer& /*transfer*/) { return false; }
-  // The input that the call keeps alive while it is queued.
+  // The bytes of input that the operation keeps alive while it is queued.
   virtual int64_t held_bytes() const { return 0; }
-  // Whether nothing waits for its outcome.
+  // Whether nothing waits for the outcome.
   virtual bool dropped() const {
     return queued.completion == nullptr || queued.completion->consumers() == 0;
   }
@@ -135,10 +87,10 @@ class Operation : public InSmallBlock {
     kCall,
     kSetUp,  // A check or a preparation, which gives the caller no data.
     kRefusal,
-    kEndMarker,  // Only waits its turn.
+    kEndMarker,  // Finishes when the operations before it have.
   };
   virtual Role role() const { return Role::kCall; }
-  // OK unless it is a refusal.
+  // OK unless the role is kRefusal.
   virtual absl::Status reason_refused() const { return absl::OkStatus(); }
 
   // The runtime's own record of a queued call.
@@ -150,14 +102,14 @@ class Operation : public InSmallBlock {
     absl::Status outcome;
     int64_t weight = 0;
     std::optional<absl::Duration> first_seen;
-    // Empty unless a thread was seen blocked in it while it stood still.
+    // Empty unless a thread was seen blocked in the call while the queue was stalled.
     std::optional<WaitInterval> waited;
     RankError::Epoch epoch = 0;
     CallProgress progress;
   } queued;
 
  protected:
-  // Both only before it is queued.
+  // An operation may be copied, or moved to another stream, only before it is queued.
   Operation(const Operation&) = default;
   void set_stream(Stream stream) { call_.stream = stream; }
 
@@ -167,19 +119,42 @@ class Operation : public InSmallBlock {
   Call call_;
 };
 
-// Takes the place of a refused call. It matches any other refusal, and nothing else.
-class Refusal final : public Operation {
+// A collective of the library's own, on the host. It fails the group unless all ranks give the same
+// fingerprint, and is otherwise a barrier.
+class ControlOp : public Operation {
  public:
-  Refusal(const Operation& refused, absl::Status reason);
+  ControlOp(const Call& call, uint64_t fingerprint, std::string arguments)
+      : Operation(call), fingerprint_(fingerprint), arguments_(std::move(arguments)) {}
 
-  Role role() const override { return Role::kRefusal; }
-  absl::Status reason_refused() const override { return reason_; }
+  // Makes the operation an all-gather, in place, of one record for each rank. This rank's record is
+  // filled in, and `records` outlives the operation.
+  void all_gather(void* records, size_t record_bytes, int rank) {
+    records_ = View::parts(records, static_cast<int64_t>(record_bytes));
+    rank_ = rank;
+  }
+
+  Role role() const override { return Role::kSetUp; }
+  std::string arguments() const override { return arguments_; }
   absl::Status begin(Transfer& transfer) override;
 
  private:
-  std::string arguments() const override { return arguments_; }
-
+  uint64_t fingerprint_;
   std::string arguments_;
+  std::optional<View> records_;
+  int rank_ = 0;
+};
+
+// Takes the place of a refused call in its group's order, and matches only another refusal.
+class Refusal final : public ControlOp {
+ public:
+  Refusal(const Operation& refused, absl::Status reason);
+  // Matches only a refusal with the same `fingerprint`.
+  Refusal(const Call& call, uint64_t fingerprint, std::string arguments, absl::Status reason);
+
+  Role role() const override { return Role::kRefusal; }
+  absl::Status reason_refused() const override { return reason_; }
+
+ private:
   absl::Status reason_;
 };
 

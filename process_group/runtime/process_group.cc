@@ -16,7 +16,8 @@ GroupHandle::GroupHandle(std::unique_ptr<Communicator> communicator)
     : KeepAlive(communicator->engine()), communicator_(std::move(communicator)) {}
 
 GroupHandle::~GroupHandle() {
-  // The group is still the parent's, and the child must neither drain nor leave it.
+  // After a fork the group still belongs to the parent, so the child must neither drain nor leave
+  // it.
   if (engine().inherited()) {
     communicator_.release();  // NOLINT(bugprone-unused-return-value)
   } else if (CallbackScope::active()) {

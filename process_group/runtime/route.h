@@ -5,11 +5,11 @@
 #include <compare>
 #include <cstdint>
 
-#include "runtime/checks.h"
+#include "base/checks.h"
 
 namespace funcol::detail {
 
-// Which of a group's lanes a call takes.
+// Which of a group's queues a call takes.
 struct Route {
   enum class Kind : uint8_t { kCollective, kSend, kRecv };
 

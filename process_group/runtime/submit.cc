@@ -2,16 +2,16 @@
 
 #include <utility>
 
+#include "base/checks.h"
 #include "base/status.h"
 #include "runtime/callback_scope.h"
-#include "runtime/checks.h"
 #include "runtime/observer.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 namespace {
 
-// The lane for a call, or why it takes no place in any.
+// The queue for an operation, or why the operation takes no place in any order.
 absl::StatusOr<OpQueue*> admit(Communicator& group, const Operation& operation, Route route) {
   if (group.engine().inherited()) return inherited_through_fork();
   if (CallbackScope::active()) {
@@ -21,42 +21,43 @@ absl::StatusOr<OpQueue*> admit(Communicator& group, const Operation& operation, 
   }
   if (group.health().failed()) return group.engine().tell(group.health().status());
   FUNCOL_RETURN_IF_ERROR(refuse(operation.call(), route.check(group.size())));
-  absl::StatusOr<OpQueue*> lane = group.queue_for(route);
-  if (lane.ok()) return lane;
-  group.health().fail(with_context(
-      lane.status(), text("rank ", group.world_rank(), " could not begin ", operation.describe())));
+  absl::StatusOr<OpQueue*> queue = group.queue_for(route);
+  if (queue.ok()) return queue;
+  group.health().fail(
+      with_context(queue.status(),
+                   text("rank ", group.world_rank(), " could not begin ", operation.describe())));
   return group.engine().tell(group.health().status());
 }
 
 // Holds back a caller that lets go of calls faster than they finish, so that memory stays bounded.
 // The other ranks may be waiting for this caller elsewhere, so the bound rises if nothing moves.
-void relieve(Engine& engine, OpQueue& lane, const Completion* latest) {
+void apply_backpressure(Engine& engine, OpQueue& queue, const Completion* latest) {
   constexpr absl::Duration kLongestStall = absl::Seconds(1);
-  while (lane.flooded()) {
-    const int64_t before = lane.weight_finished();
-    const auto moved = [&] { return lane.weight_finished() != before || !lane.flooded(); };
-    if (!engine.drive_until(moved, kLongestStall, latest)) lane.raise_flood_level();
+  while (queue.flooded()) {
+    const int64_t before = queue.weight_finished();
+    const auto moved = [&] { return queue.weight_finished() != before || !queue.flooded(); };
+    if (!engine.drive_until(moved, kLongestStall, latest)) queue.raise_flood_level();
   }
 }
 
-// The queue for a call, which is null if it runs on the host. Sets the verdict if there is none.
-DeviceQueue* queue_for(Communicator& group, Request& request) {
+// Null for a call on the host. Refuses the request if its timeout is bad or its GPU has no queue.
+DeviceQueue* device_queue_for(Communicator& group, Request& request) {
   const Call& call = request.operation->call();
   if (call.timeout) request.verdict.Update(refuse(call, check_timeout(call.timeout)));
   if (!request.verdict.ok() || group.world().dry_run) return nullptr;
   const std::optional<Device> device = request.operation->device();
   if (!device) return group.world().device_queue();
   if (device->is_cpu()) return nullptr;
-  const absl::StatusOr<DeviceQueue*> queue = group.world().device_queue_for(*device);
-  if (!queue.ok()) request.verdict = refuse(call, invalid(queue.status().message()));
-  return queue.value_or(nullptr);
+  const absl::StatusOr<DeviceQueue*> gpu = group.world().device_queue_for(*device);
+  if (!gpu.ok()) request.verdict = refuse(call, invalid(gpu.status().message()));
+  return gpu.value_or(nullptr);
 }
 
 Work make_work(const ProcessGroup& group, Ref<Completion> completion) {
   return WorkAccess::make(std::move(completion), GroupAccess::handle(group));
 }
 
-Work submit_on_host(const ProcessGroup& group, OpQueue& lane, Request& request) {
+Work submit_on_host(const ProcessGroup& group, OpQueue& queue, Request& request) {
   auto completion = Ref<Completion>::adopt(request.result.release());
   if (request.verdict.ok()) {
     request.operation->queued.completion = completion.get();
@@ -66,14 +67,14 @@ Work submit_on_host(const ProcessGroup& group, OpQueue& lane, Request& request) 
     request.operation = std::make_unique<Refusal>(*request.operation, request.verdict);
   }
   Engine& engine = communicator_of(group).engine();
-  engine.submit(lane, std::move(request.operation));
-  relieve(engine, lane, completion.get());
+  engine.submit(queue, std::move(request.operation));
+  apply_backpressure(engine, queue, completion.get());
   return make_work(group, std::move(completion));
 }
 
-// The Work is for `joined`, or else for the one request.
-Work submit_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<Request> requests,
-                      absl::Span<OpQueue* const> lanes, std::unique_ptr<Completion> joined,
+// The Work is for `joined` if that is set, and otherwise for the only request.
+Work submit_on_device(const ProcessGroup& group, DeviceQueue& gpu, absl::Span<Request> requests,
+                      absl::Span<OpQueue* const> queues, std::unique_ptr<Completion> joined,
                       std::optional<const Communicator*> subgroup = std::nullopt) {
   DeviceRequest batch;
   batch.subgroup = subgroup;
@@ -84,58 +85,52 @@ Work submit_on_device(const ProcessGroup& group, DeviceQueue& queue, absl::Span<
   };
   for (size_t index = 0; index < requests.size(); ++index) {
     batch.parts.push_back(
-        {std::move(requests[index].operation), requests[index].route, lanes[index]});
+        {std::move(requests[index].operation), requests[index].route, queues[index]});
     add_result(requests[index].result);
   }
   if (joined != nullptr) add_result(joined);
   Communicator& communicator = communicator_of(group);
-  queue.submit(communicator, std::move(batch));
-  for (OpQueue* lane : lanes) relieve(communicator.engine(), *lane, outcome.get());
+  gpu.submit(communicator, std::move(batch));
+  for (OpQueue* queue : queues) apply_backpressure(communicator.engine(), *queue, outcome.get());
   return make_work(group, std::move(outcome));
 }
 
-class DeviceSetUp final : public Operation {
+// Makes the group's NCCL communicator, or splits a subgroup's from it.
+class DeviceSetUpOp final : public ControlOp {
  public:
-  DeviceSetUp(Device device, bool splits, SourceLocation where)
-      : Operation({CallName("set-up"), BufferOptions{}, where}), device_(device), splits_(splits) {}
+  DeviceSetUpOp(const Call& call, Device device, bool splits)
+      : ControlOp(call, call.hash().add(splits).value(),
+                  splits ? "a subgroup for GPUs" : "init for GPUs"),
+        device_(device) {}
 
-  std::string arguments() const override {
-    return splits_ ? "a subgroup for GPUs" : "init for GPUs";
-  }
+  Role role() const override { return Role::kCall; }
   std::optional<Device> device() const override { return device_; }
-  absl::Status begin(Transfer& transfer) override {
-    transfer.reset(Pattern::kBarrier);
-    transfer.device = device_;
-    transfer.fingerprint = call().hash().add(splits_).value();
-    return absl::OkStatus();
-  }
 
  private:
   Device device_;
-  bool splits_;
 };
 
 }  // namespace
 
 Work submit(const ProcessGroup& group, Request request) {
   Communicator& communicator = communicator_of(group);
-  const absl::StatusOr<OpQueue*> lane = admit(communicator, *request.operation, request.route);
-  if (!lane.ok()) return finished_work(lane.status(), std::move(request.result));
-  DeviceQueue* queue = queue_for(communicator, request);
+  const absl::StatusOr<OpQueue*> queue = admit(communicator, *request.operation, request.route);
+  if (!queue.ok()) return finished_work(queue.status(), std::move(request.result));
+  DeviceQueue* gpu = device_queue_for(communicator, request);
   if (Observer::any() && request.verdict.ok()) [[unlikely]] {
     Observer::tell_calls(group, {&request, 1}, nullptr);
   }
-  if (queue == nullptr) return submit_on_host(group, **lane, request);
-  return submit_on_device(group, *queue, {&request, 1}, {*lane}, nullptr);
+  if (gpu == nullptr) return submit_on_host(group, **queue, request);
+  return submit_on_device(group, *gpu, {&request, 1}, {*queue}, nullptr);
 }
 
-void keep_place(const ProcessGroup& group, std::unique_ptr<Operation> stand_in) {
+void submit_refusal(const ProcessGroup& group, std::unique_ptr<Refusal> refusal) {
   Communicator& communicator = communicator_of(group);
   if (!communicator.engine().inherited() && communicator.health().failed()) return;
-  const absl::StatusOr<OpQueue*> lane = admit(communicator, *stand_in, {});
-  if (!lane.ok()) return;
-  communicator.engine().submit(**lane, std::move(stand_in));
-  relieve(communicator.engine(), **lane, nullptr);
+  const absl::StatusOr<OpQueue*> queue = admit(communicator, *refusal, {});
+  if (!queue.ok()) return;
+  communicator.engine().submit(**queue, std::move(refusal));
+  apply_backpressure(communicator.engine(), **queue, nullptr);
 }
 
 Work submit_together(const ProcessGroup& group, std::vector<Request> requests,
@@ -147,38 +142,38 @@ Work submit_together(const ProcessGroup& group, std::vector<Request> requests,
         engine.inherited() ? inherited_through_fork() : engine.tell(communicator.health().status()),
         std::move(joined));
   }
-  std::vector<OpQueue*> lanes;
+  std::vector<OpQueue*> queues;
   absl::Status verdict;
-  DeviceQueue* queue = nullptr;
+  DeviceQueue* gpu = nullptr;
   for (Request& request : requests) {
-    const absl::StatusOr<OpQueue*> lane = admit(communicator, *request.operation, request.route);
-    if (!lane.ok()) {
-      const ErrorHandle passed_on(lane.status());
-      // Someone may hold a share of each.
+    const absl::StatusOr<OpQueue*> queue = admit(communicator, *request.operation, request.route);
+    if (!queue.ok()) {
+      const ErrorHandle passed_on(queue.status());
+      // `submit_each` holds a share of each result.
       for (Request& each : requests) {
-        static_cast<void>(finished_work(lane.status(), std::move(each.result)));
+        static_cast<void>(finished_work(queue.status(), std::move(each.result)));
       }
-      return finished_work(lane.status(), std::move(joined));
+      return finished_work(queue.status(), std::move(joined));
     }
-    lanes.push_back(*lane);
-    if (DeviceQueue* needed = queue_for(communicator, request)) queue = needed;
+    queues.push_back(*queue);
+    if (DeviceQueue* needed = device_queue_for(communicator, request)) gpu = needed;
     verdict.Update(request.verdict);
   }
   if (Observer::any() && verdict.ok()) {
     Observer::tell_calls(group, absl::MakeSpan(requests), joined.get());
   }
-  if (queue != nullptr && verdict.ok()) {
-    return submit_on_device(group, *queue, absl::MakeSpan(requests), lanes, std::move(joined));
+  if (gpu != nullptr && verdict.ok()) {
+    return submit_on_device(group, *gpu, absl::MakeSpan(requests), queues, std::move(joined));
   }
   std::vector<Work> started;
   started.reserve(requests.size());
   for (size_t index = 0; index < requests.size(); ++index) {
     requests[index].verdict = verdict;
-    started.push_back(submit_on_host(group, *lanes[index], requests[index]));
+    started.push_back(submit_on_host(group, *queues[index], requests[index]));
   }
   // Joining the messages is no use of their results.
   const Observer::Pause unobserved;
-  return after_all(started, std::move(joined));
+  return continue_after(started, std::move(joined), nullptr);
 }
 
 std::vector<Work> submit_each(const ProcessGroup& group, std::vector<Request> requests) {
@@ -197,12 +192,13 @@ absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Comm
   Communicator& group = communicator_of(parent);
   const Device device = group.world().device;
   if (device.is_cpu()) return absl::OkStatus();
-  Request request{std::make_unique<DeviceSetUp>(device, subgroup.has_value(), where)};
-  const absl::StatusOr<OpQueue*> lane = admit(group, *request.operation, {});
-  collect_error(lane.status());
-  FUNCOL_RETURN_IF_ERROR(lane.status());
-  FUNCOL_ASSIGN_OR_RETURN(DeviceQueue * queue, group.world().device_queue_for(device));
-  return submit_on_device(parent, *queue, {&request, 1}, {*lane}, nullptr, subgroup).wait();
+  const Call call(CallName("set-up"), BufferOptions{}, where);
+  Request request{std::make_unique<DeviceSetUpOp>(call, device, subgroup.has_value())};
+  const absl::StatusOr<OpQueue*> queue = admit(group, *request.operation, {});
+  collect_error(queue.status());
+  FUNCOL_RETURN_IF_ERROR(queue.status());
+  FUNCOL_ASSIGN_OR_RETURN(DeviceQueue * gpu, group.world().device_queue_for(device));
+  return submit_on_device(parent, *gpu, {&request, 1}, {*queue}, nullptr, subgroup).wait();
 }
 
 }  // namespace funcol::detail

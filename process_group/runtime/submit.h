@@ -1,4 +1,4 @@
-// How a call, of this layer or the next, enters a group.
+// How an operation enters its group's queue.
 #pragma once
 
 #include <absl/status/status.h>
@@ -12,8 +12,8 @@
 
 namespace funcol::detail {
 
-// A call for a group. If `verdict` is an error, that is the outcome at once, and a refusal takes
-// the call's place.
+// An operation to submit. If `verdict` is an error, the error is the outcome at once, and a Refusal
+// takes the operation's place.
 struct Request {
   std::unique_ptr<Operation> operation;
   absl::Status verdict = {};
@@ -23,15 +23,14 @@ struct Request {
 
 Work submit(const ProcessGroup& group, Request request);
 
-// Queues a stand-in, on the host, for a collective that was refused. The caller has its error
-// already, so the stand-in has no outcome that anyone should collect.
-void keep_place(const ProcessGroup& group, std::unique_ptr<Operation> stand_in);
+// Queues a refusal whose caller already has the error, so that there is no outcome to collect.
+void submit_refusal(const ProcessGroup& group, std::unique_ptr<Refusal> refusal);
 
 // Messages that proceed together, and are refused together. `joined` finishes when they all have.
 Work submit_together(const ProcessGroup& group, std::vector<Request> requests,
                      std::unique_ptr<Completion> joined);
 
-// As one of the two above, with a Work for each request.
+// As `submit` for one request and `submit_together` for several, with a Work for each request.
 std::vector<Work> submit_each(const ProcessGroup& group, std::vector<Request> requests);
 
 // Sets up `parent` for the world's GPU, if it has one, and with it `subgroup`, which may be null on

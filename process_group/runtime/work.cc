@@ -23,7 +23,8 @@ absl::Status check_can_wait(const detail::Engine& engine) {
       "when_all, or return the future");
 }
 
-// A GPU rings no doorbell, so this asks it often at first, and then leaves that to the watchdog.
+// A GPU rings no doorbell, so the caller polls the GPU at first, and then leaves polling to the
+// watchdog.
 bool wait_for_device(detail::Engine& engine, const detail::Completion& completion,
                      absl::Duration limit) {
   constexpr absl::Duration kPollInterval = absl::Microseconds(10);

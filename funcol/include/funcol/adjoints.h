@@ -35,8 +35,8 @@ Future<std::vector<Tensor>> all_to_all_adjoint(OperandList gradients, const Grou
                                                const AllToAllOptions& options = {},
                                                SourceLocation where = SourceLocation::current());
 
-// `options` has the forward call's splits. If that call found its own `output_splits`, they are
-// needed here.
+// `options` has the forward call's splits. `output_splits` must be set, even if the forward call
+// learned them from the other ranks.
 Future<Tensor> all_to_all_single_adjoint(Operand gradient, const Group& group,
                                          const AllToAllSingleOptions& options = {},
                                          SourceLocation where = SourceLocation::current());

@@ -40,12 +40,12 @@ Future<std::vector<Tensor>> all_to_all(OperandList tensors, const Group& group,
                                        const AllToAllOptions& options = {},
                                        SourceLocation where = SourceLocation::current());
 
-// The same through one tensor, split on dim 0 and joined on dim 0.
+// An all-to-all of one tensor, which is split on dim 0. The pieces received are joined on dim 0.
 Future<Tensor> all_to_all_single(Operand x, const Group& group,
                                  const AllToAllSingleOptions& options = {},
                                  SourceLocation where = SourceLocation::current());
 
-// Off the root, the next three read no data, so meta tensors will do.
+// Off the root, scatter and broadcast read no data, so meta tensors will do.
 
 // This rank's share, along `dim`, of the root's tensor.
 Future<Tensor> scatter(Operand x, int dim, int root, const Group& group,
@@ -81,8 +81,8 @@ Future<Tensor> permute_tensor(Operand x, absl::Span<const int> destinations, con
 Future<void> barrier(const Group& group, const BarrierOptions& options = {},
                      SourceLocation where = SourceLocation::current());
 
-// As the calls above on each of `tensors`, but in one call. Their shapes and dtypes may differ.
-// Results of one dtype share storage.
+// A coalesced call applies its collective to each of `tensors`, as one call. Their shapes and
+// dtypes may differ. Results of one dtype share storage.
 
 Future<std::vector<Tensor>> all_reduce_coalesced(OperandList tensors, ReduceOp op,
                                                  const Group& group,

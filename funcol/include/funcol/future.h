@@ -21,8 +21,8 @@ namespace funcol {
 
 // A value or an error that is on its way. The work behind it finishes whether or not anyone waits,
 // and until then the future keeps its group alive. Copies share the result, and any thread may use
-// them. An error that no wait has given to a caller, from this future or one that it was passed on
-// to, is written to standard error when the last of those goes.
+// them. An error that no wait has given to a caller, is written to standard error when the last
+// future that holds the error goes.
 template <class T>
 class [[nodiscard]] Future {
   using State = detail::FutureState<T>;
@@ -47,7 +47,7 @@ class [[nodiscard]] Future {
     work_ = detail::finished_work(std::move(status), std::move(state));
   }
 
-  // Whether the work has finished, well or badly. Does not block.
+  // Whether the work has finished, with a value or an error. Does not block.
   bool ready() const { return work_.ready(); }
   // Blocks until the work has finished, and gives its value or error. May be repeated.
   Outcome wait() const& { return outcome(work_.wait()); }
@@ -89,7 +89,7 @@ class [[nodiscard]] Future {
     if (const Tensor* tensor = detail::shaped_value(state())) return tensor->dtype();
     return state() != nullptr ? state()->dtype : std::nullopt;
   }
-  // The same for one tensor of a list.
+  // As `shape()`, for one tensor of a list.
   std::optional<Dims> shape(size_t index) const
     requires std::same_as<T, std::vector<Tensor>>
   {
@@ -108,10 +108,10 @@ class [[nodiscard]] Future {
   // A future of what `function` makes of the value; an error skips it and is passed on. It may
   // return a value, nothing, a Status, a StatusOr or a Future, and an exception becomes kUnknown.
   //
-  // It runs inside `then` if the work has finished. Otherwise it runs on the thread that finishes
-  // the work: funcol's progress thread, or any thread of this rank that is waiting or polling.
-  // Keep it short. Inside it, waiting for unfinished work is an error, and a collective is refused:
-  // pass the future as an operand instead.
+  // `function` runs inside `then` if the work has finished. Otherwise it runs on the thread that
+  // finishes the work: funcol's progress thread, or any thread of this rank that is waiting or
+  // polling. Keep it short. Inside it, waiting for unfinished work is an error, and a collective is
+  // refused: pass the future as an operand instead.
   template <class Function>
   auto then(Function function) const {
     auto body = [function = std::move(function),
@@ -142,7 +142,7 @@ class [[nodiscard]] Future {
   Work work_;
 };
 
-// Finishes when all of `futures` have, with their values in order or the first one's error.
+// Finishes when all of `futures` have, with their values in order or the first error among them.
 // Gives Future<std::vector<T>>, or Future<void> for futures of void.
 template <class T>
 auto when_all(const std::vector<Future<T>>& futures) {
@@ -171,7 +171,7 @@ auto when_all(std::initializer_list<Future<T>> futures) {
   return when_all(std::vector<Future<T>>(futures));
 }
 
-// The same for futures of different types. A future of void contributes a std::monostate.
+// `when_all` for futures of different types. A future of void contributes a std::monostate.
 template <class First, class... Rest>
 auto when_all(const Future<First>& first, const Future<Rest>&... rest) {
   using Values = std::tuple<detail::ValueOf<First>, detail::ValueOf<Rest>...>;

@@ -29,7 +29,7 @@ class Operand {
 
   Tensor tensor_;
   detail::Ref<detail::Completion> source_;
-  // If set, the source is a future of a list, and this is that item.
+  // If set, the source is a future of a list, and the operand is the list's item at this index.
   std::optional<uint32_t> item_;
 };
 

@@ -54,7 +54,8 @@ struct AllGatherOptions {
   bool check_first = false;
   // Lets the ranks' lengths along the dim differ; they tell each other. Set it on every rank.
   bool uneven = false;
-  // Each rank's length, where known. It implies `uneven`, and fixes the result's shape at once.
+  // Each rank's length, where known. Giving sizes implies `uneven`, and fixes the result's shape at
+  // once.
   std::vector<int64_t> sizes = {};
 };
 
@@ -71,7 +72,7 @@ struct AllToAllOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
-  // The shape that each rank will send here, where known. It fixes the result's shapes at once.
+  // The shape that each rank will send here, where known, which fixes the result's shapes at once.
   std::vector<std::vector<int64_t>> output_shapes = {};
 };
 
@@ -81,7 +82,7 @@ struct AllToAllSingleOptions {
   bool check_first = false;
   // Rows for each rank; equal parts if empty. If one rank gives splits, all must give some.
   std::vector<int64_t> input_splits = {};
-  // Rows from each rank, where known. It fixes the result's shape at once.
+  // Rows from each rank, where known, which fixes the result's shape at once.
   std::vector<int64_t> output_splits = {};
 };
 
@@ -145,7 +146,7 @@ struct RecvOptions {
   bool check_first = false;
   // Where the result is to live.
   Device device = {};
-  // The sender's, which the result gets.
+  // The wrapper of the tensor that is sent. The result gets the same wrapper.
   std::shared_ptr<const Wrapper> wrapper = {};
 };
 

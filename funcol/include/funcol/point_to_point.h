@@ -24,8 +24,8 @@ Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options = {},
                     SourceLocation where = SourceLocation::current());
 
-// One message of `exchange`, at either end. The fields are the arguments and options of the two
-// above.
+// One message of `exchange`, at either end. The fields are the arguments and options of `send` and
+// `recv`.
 struct Send {
   Operand tensor;
   int destination = 0;
@@ -40,7 +40,7 @@ struct Recv {
 };
 
 // Sends and receives that proceed together, so that their order cannot deadlock. Gives one tensor
-// for each of `recvs`, once the sends have finished too. If one is refused, all are.
+// for each of `recvs`, once the sends have finished too. If any message is refused, all are.
 Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<Recv>& recvs,
                                      const Group& group, const ExchangeOptions& options = {},
                                      SourceLocation where = SourceLocation::current());

@@ -31,7 +31,7 @@ void retain(TensorState* state);
 void release(TensorState* state);
 }  // namespace detail
 
-// A shape, or strides in elements. It does not own them: write {4, 8}, or pass a vector.
+// A shape, or strides in elements. Dims does not own the numbers: write {4, 8}, or pass a vector.
 using Dims = absl::Span<const int64_t>;
 
 inline constexpr int kMaxDims = 32;
@@ -40,7 +40,7 @@ inline constexpr int kMaxDims = 32;
 struct TensorOptions {
   Device device = {};
   Stream stream = {};
-  // funcol's own if unset, whose memory the host's other ranks can read in place.
+  // If unset, funcol's own allocator, whose memory the host's other ranks can read in place.
   std::shared_ptr<Allocator> allocator = {};
 };
 
@@ -75,16 +75,17 @@ class Tensor {
   // A shape and dtype with no storage, for ranks whose data a call does not read.
   static absl::StatusOr<Tensor> meta(Dims shape, DType dtype, Device device = {});
 
-  // Both are good until this tensor is destroyed, assigned or written.
+  // The shape and the strides are good until this tensor is destroyed, assigned or written.
   Dims shape() const;
   Dims strides() const;
-  // The numbers of dims and of elements, and the bytes that those take when contiguous.
+  // The numbers of dims and of elements, and the bytes that the elements take when contiguous.
   int ndim() const;
   int64_t numel() const;
   int64_t nbytes() const;
   DType dtype() const;
   Device device() const;
-  // Whether it has no storage; has storage from from_blob; is row-major with no gaps.
+  // In turn, whether the tensor has no storage; has storage from from_blob; is row-major with no
+  // gaps.
   bool is_meta() const;
   bool is_borrowed() const;
   bool is_contiguous() const;
@@ -114,7 +115,7 @@ class Tensor {
     if (absl::Status status = make_host_writable(kDTypeOf<T>); !status.ok()) return status;
     return absl::Span<T>(static_cast<T*>(const_cast<void*>(data())), static_cast<size_t>(numel()));
   }
-  // The same three, for code that handles any dtype.
+  // As `values`, `write` and `mutable_values`, for code that handles any dtype.
   absl::StatusOr<absl::Span<const std::byte>> bytes() const&;
   template <std::invocable<absl::Span<std::byte>> Function>
   absl::Status write_bytes(Function&& function) & {
@@ -146,7 +147,7 @@ class Tensor {
   // As mutable_values, on any device.
   absl::StatusOr<void*> mutable_data() &;
 
-  // Views, which share the storage. The first has `length` indices of `dim` from `start`.
+  // Views, which share the storage. `narrow` has `length` indices of `dim` from `start`.
   absl::StatusOr<Tensor> narrow(int dim, int64_t start, int64_t length) const;
   // Every `step`-th index of [start, stop), where 0 <= start <= stop <= the dim's length.
   absl::StatusOr<Tensor> slice(int dim, int64_t start, int64_t stop, int64_t step = 1) const;
@@ -180,7 +181,7 @@ class Tensor {
   Tensor wrapped(std::shared_ptr<const Wrapper> wrapper) const;
   // As `wrapped(nullptr)`.
   Tensor unwrapped() const { return wrapped(nullptr); }
-  // Null if it has none.
+  // Null if the tensor has no wrapper.
   const std::shared_ptr<const Wrapper>& wrapper() const;
 
   // On a GPU, says that work on `stream` uses this tensor's storage, which is then reused only once

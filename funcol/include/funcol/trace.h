@@ -32,7 +32,7 @@ struct TracedValue {
   // Among the trace's inputs, or among that call's results.
   size_t index = 0;
   DType dtype = DType::kFloat32;
-  // Empty if it was not yet known when the trace was taken.
+  // Empty if the shape was not yet known when the trace was taken.
   std::optional<std::vector<int64_t>> shape;
 };
 
@@ -57,7 +57,7 @@ struct TracedCall {
 
   // If the result was waited for within the scope: how many calls had been made at the first wait.
   std::optional<size_t> waited_after;
-  // How long waits for it blocked.
+  // How long waits for the result blocked.
   absl::Duration blocked;
 };
 
@@ -71,7 +71,7 @@ struct GroupTotals {
 };
 
 struct ReplayOptions {
-  // On a GPU, in place of each traced call's own.
+  // On a GPU, replaces the stream of each traced call.
   Stream stream = {};
 };
 
@@ -129,8 +129,8 @@ class TraceScope {
 // first pair of calls that differ, in words.
 std::optional<std::string> first_difference(const Trace& left, const Trace& right);
 
-// The same over all ranks of `group`, each of which calls with its own trace and blocks until all
-// have. A difference is kFailedPrecondition on every rank, and the group stays usable.
+// Compares the traces of all ranks of `group`. Each rank calls with its own trace and blocks until
+// all have. A difference is kFailedPrecondition on every rank, and the group stays usable.
 absl::Status compare_traces(const Trace& trace, const ProcessGroup& group,
                             SourceLocation where = SourceLocation::current());
 

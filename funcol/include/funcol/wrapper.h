@@ -20,10 +20,10 @@ struct Factor {
   // belong to no expert and the matrices of experts with no rows are zero, so that they affect no
   // scale. A packed form, whose dtype is no float of 16 bits or more, is passed as it is.
   Tensor values;
-  // If it is sharded, the ranks that hold all of its pieces between them. They make the same
-  // product at the same point, so a wrapper may call collectives on this group.
+  // If the factor is sharded, the ranks that hold all of its pieces between them. They make the
+  // same product at the same point, so a wrapper may call collectives on this group.
   std::optional<ProcessGroup> peers = {};
-  // Whether it is the gradient of the forward call's result.
+  // Whether the factor is the gradient of the forward call's result.
   bool is_gradient = false;
 };
 
@@ -36,14 +36,14 @@ struct Factor {
 struct Product {
   enum class Pass : uint8_t { kForward = 0, kInputGradient = 1, kWeightGradient = 2 };
 
-  // Which of a call's three products this is.
+  // The forward product, or the product for the input's or the weight's gradient.
   Pass pass = Pass::kForward;
   Factor left;
   Factor right;
   std::vector<int64_t> bounds = {};
-  // The result's.
+  // The result's dtype.
   DType dtype = DType::kFloat32;
-  // On a GPU, the factors are ready on it, and the result must be.
+  // On a GPU, the factors are ready on this stream, and the result must be.
   Stream stream = {};
   // For the collectives that a wrapper calls.
   std::optional<absl::Duration> timeout = {};
@@ -55,18 +55,20 @@ class Wrapper {
  public:
   virtual ~Wrapper() = default;
 
-  // Its kind and all of its settings. Wrappers are the same, on one rank or on two, if this is.
+  // The wrapper's kind and all of its settings. Two wrappers, on one rank or on two, count as the
+  // same if their descriptions are equal.
   virtual std::string describe() const = 0;
 
   // Makes every product in which an operand has this wrapper, and both products of its backward
-  // pass, though one of those has no wrapped factor. `plain_product` is the usual one.
+  // pass, even the backward product that has no wrapped factor. `plain_product` is the usual
+  // kernel.
   virtual absl::StatusOr<Tensor> multiply(const Product& product) const = 0;
 
   // A DTensor's contraction dim is split between ranks only at multiples of this, and is gathered
   // where it is not.
   virtual int64_t block_length() const { return 1; }
 
-  // Whether one product may have both wrappers. The weight's then makes it.
+  // Whether one product may have both wrappers. The weight's wrapper then makes the product.
   virtual bool mixes_with(const Wrapper& other) const { return describe() == other.describe(); }
 };
 

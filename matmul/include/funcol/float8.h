@@ -29,7 +29,8 @@ std::shared_ptr<const Wrapper> float8_wrapper(const Float8Options& options = {})
 struct Mxfp8Options {
   bool weight_only = false;
   // A block's scale is the power of two that brings its largest magnitude to [256, 512), where what
-  // exceeds 448 is clamped, as in the OCP's specification. With this it is the one for (224, 448].
+  // exceeds 448 is clamped, as in the OCP's specification. If this option is set, the range is
+  // (224, 448] instead.
   bool round_scale_up = false;
 };
 
@@ -37,9 +38,10 @@ struct Mxfp8Options {
 // factor must be a multiple of that.
 std::shared_ptr<const Wrapper> mxfp8_wrapper(const Mxfp8Options& options = {});
 
-// The next two take a tensor with float8_wrapper, and give its codes as kFloat8E4M3, wrapped with
-// their scale. That moves as one byte an element through any collective, and multiplies as the
-// original does. They block until the ranks have agreed on the largest magnitude.
+// Both forms of `quantize_float8` take a tensor with float8_wrapper, and give its codes as
+// kFloat8E4M3, wrapped with their scale. The result moves as one byte an element through any
+// collective, and multiplies as the original does. They block until the ranks have agreed on the
+// largest magnitude.
 
 // `piece` is this rank's part of a tensor that lies on `group`, or all of it with no group.
 absl::StatusOr<Tensor> quantize_float8(const TensorOrError& piece,

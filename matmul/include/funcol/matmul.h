@@ -1,8 +1,8 @@
 // Matrix products and their gradients, for tensors and DTensors. They need the target
 // funcol::matmul. Operands are floats of one dtype and on one device, or errors, which are passed
-// on. If one has a wrapper, that makes the product; results have none. Each call blocks, except
-// that on a GPU it only enqueues its work. Shapes that do not fit give kInvalidArgument. Any thread
-// may call.
+// on. If an operand has a wrapper, the wrapper makes the product; results have none. Each call
+// blocks, except that on a GPU it only enqueues its work. Shapes that do not fit give
+// kInvalidArgument. Any thread may call.
 //
 // On DTensors every rank of the mesh makes the call. Along each mesh dim the weight keeps its
 // shard, or else the input does; the other operands are redistributed to match, and Partials are
@@ -37,8 +37,8 @@ struct ProductAdjointOptions {
   bool weight = true;
 };
 
-// Each has its operand's shape. A DTensor's is Partial wherever ranks hold terms of it, so pass it
-// to redistribute_adjoint or straight on to the next product.
+// Each gradient has its operand's shape. A DTensor's gradient is Partial wherever ranks hold terms
+// of it, so pass it to redistribute_adjoint or straight on to the next product.
 template <class T>
 struct ProductGradients {
   std::optional<T> input;
@@ -57,7 +57,7 @@ absl::StatusOr<DTensor> mm(const DTensorOperand& input, const DTensorOperand& we
                            const ProductOptions& options = {},
                            SourceLocation where = SourceLocation::current());
 
-// The same plus `bias`, which is broadcast to [M, N], and added to one term of a Partial result.
+// `mm` plus `bias`, which is broadcast to [M, N], and added to one term of a Partial result.
 absl::StatusOr<Tensor> addmm(const TensorOrError& bias, const TensorOrError& input,
                              const TensorOrError& weight, const ProductOptions& options = {},
                              SourceLocation where = SourceLocation::current());
@@ -89,8 +89,8 @@ absl::StatusOr<DTensor> grouped_mm(const DTensorOperand& input, const DTensorOpe
                                    Dims offsets, const ProductOptions& options = {},
                                    SourceLocation where = SourceLocation::current());
 
-// Each takes the gradient of a call's result and then that call's own operands. The wrapper that
-// made the result also makes the products for the input's and the weight's gradients.
+// Each adjoint takes the gradient of a call's result and then that call's own operands. The wrapper
+// that made the result also makes the products for the input's and the weight's gradients.
 
 absl::StatusOr<ProductGradients<Tensor>> mm_adjoint(
     const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
@@ -133,7 +133,7 @@ absl::StatusOr<ProductGradients<DTensor>> grouped_mm_adjoint(
     Dims offsets, const ProductAdjointOptions& options = {},
     SourceLocation where = SourceLocation::current());
 
-// The product with no wrapper's say: OpenBLAS's on the host, and cuBLAS's on a GPU. The factors
+// The product that ignores wrappers: OpenBLAS's on the host, and cuBLAS's on a GPU. The factors
 // have one dtype, and 16-bit floats add in 32 bits.
 absl::StatusOr<Tensor> plain_product(const Product& product);
 

@@ -27,7 +27,7 @@ namespace detail {
 template <class T>
 using ValueOf = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
-// What a future knows early. Both are set before it is handed out.
+// What a future knows of its result early. Both fields are set before the future is handed out.
 struct ResultMeta : Completion {
   // The value already holds the result's tensors, and only their storage is still to come.
   bool shapes_known = false;
@@ -55,13 +55,15 @@ struct FutureState<void> final : Completion {
   static std::monostate take() { return {}; }
 };
 
+// Whether the work's value has its storage: the work has succeeded, or is enqueued on a GPU.
+inline bool has_value(const Completion& work) {
+  return work.ready() ? work.status().ok() : work.enqueued();
+}
+
 // The value as soon as the shapes and dtypes in it may be read, and otherwise null.
 template <class T>
 const T* shaped_value(const FutureState<T>* state) {
-  if (state == nullptr) return nullptr;
-  const bool known =
-      state->shapes_known || (state->ready() ? state->status().ok() : state->enqueued());
-  return known ? &*state->value : nullptr;
+  return state != nullptr && (state->shapes_known || has_value(*state)) ? &*state->value : nullptr;
 }
 
 // Tells the tensors in a future's value that `stream` uses them.

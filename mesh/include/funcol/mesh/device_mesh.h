@@ -69,18 +69,18 @@ class DeviceMesh {
   // False on a rank that MeshOptions::ranks left out. There, whatever needs this rank's place
   // (coordinate, group, slice) gives kFailedPrecondition.
   bool contains_this_rank() const;
-  // This rank's index along each dim, and along one.
+  // This rank's index along each dim, and along the named dim.
   absl::StatusOr<std::vector<int>> coordinate() const;
   absl::StatusOr<int> coordinate(std::string_view name) const;
   // From a rank of the parent group to its place in the mesh, and back.
   absl::StatusOr<std::vector<int>> coordinate_of(int rank) const;
   absl::StatusOr<int> rank_at(absl::Span<const int> coordinate) const;
 
-  // The ranks that differ from this one only along a dim, in the order of their coordinates. A
+  // The ranks that differ from this rank only along a dim, in the order of their coordinates. A
   // negative index counts from the end.
   absl::StatusOr<ProcessGroup> group(std::string_view name) const;
   absl::StatusOr<ProcessGroup> group(int index) const;
-  // The same along several dims, row-major in the order given.
+  // The ranks that differ from this rank only along several dims, row-major in the order given.
   absl::StatusOr<ProcessGroup> group(absl::Span<const std::string_view> names) const;
   absl::StatusOr<ProcessGroup> group(std::initializer_list<std::string_view> names) const;
 

@@ -29,7 +29,8 @@ namespace detail {
 struct DTensorAccess;
 }  // namespace detail
 
-// The fields that these share with the collectives' options mean the same; see options.h.
+// The fields that the structs below share with the collectives' options mean the same; see
+// options.h.
 struct FromLocalOptions {
   std::optional<absl::Duration> timeout = {};
   // The global shape. If unset, it is what the ranks' pieces add up to.
@@ -91,13 +92,13 @@ class DTensor {
   ShardExtent shard() const;
   absl::StatusOr<ShardExtent> shard_of(int rank) const;
 
-  // As Tensor's. Every rank gives the same wrapper, which collectives and products check.
+  // As Tensor::wrapped. Every rank gives the same wrapper, which collectives and products check.
   DTensor wrapped(std::shared_ptr<const Wrapper> wrapper) const {
     return {local_.wrapped(std::move(wrapper)), mesh_, layout_};
   }
   DTensor unwrapped() const { return wrapped(nullptr); }
   const std::shared_ptr<const Wrapper>& wrapper() const { return local_.wrapper(); }
-  // A view, whose shards turn with it.
+  // A view with two dims swapped, whose placements follow the dims.
   absl::StatusOr<DTensor> transpose(int first, int second) const;
 
   // As Tensor::use_on.
@@ -153,8 +154,8 @@ Future<Tensor> full_tensor(DTensorOperand x, const RedistributeOptions& options 
                            SourceLocation where = SourceLocation::current());
 
 // The gradient of the input of `redistribute` or `unshard`, which had the placements `from`, given
-// that of its result under any placements. It has those of `from`, except that a Partial becomes
-// Replicate wherever `gradient` is not itself Partial. Nothing is divided.
+// that of its result under any placements. The result has the placements `from`, except that a
+// Partial becomes Replicate wherever `gradient` is not itself Partial. Nothing is divided.
 Future<DTensor> redistribute_adjoint(DTensorOperand gradient, Placements from,
                                      const RedistributeOptions& options = {},
                                      SourceLocation where = SourceLocation::current());
@@ -164,9 +165,10 @@ using ElementwiseFunction =
     absl::FunctionRef<absl::StatusOr<Tensor>(absl::Span<const Tensor> pieces)>;
 
 // Applies `function`, which must treat each element by itself, to this rank's pieces of operands
-// with one shape. It first waits for them and brings all to the first one's placements, with every
-// Partial reduced, so the function need not be linear. A result with no wrapper gets the first's.
-// An error or an exception from the function is passed on, and counts as a refused call.
+// with one shape. It first waits for them and brings all to the first operand's placements, with
+// every Partial reduced, so the function need not be linear. A result with no wrapper gets the
+// first operand's. An error or an exception from the function is passed on, and counts as a refused
+// call.
 absl::StatusOr<DTensor> elementwise(absl::Span<const DTensorOperand> operands,
                                     ElementwiseFunction function,
                                     const ElementwiseOptions& options = {},

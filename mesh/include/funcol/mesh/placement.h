@@ -68,10 +68,10 @@ struct Partial : Placement {
   constexpr explicit Partial(ReduceOp op = ReduceOp::kSum) : Placement(Kind::kPartial, 0, 1, op) {}
 };
 
-// One for each mesh dim. It does not own them: write {Shard(0), Replicate()}, or pass a vector.
+// A placement for each mesh dim, not owned: write {Shard(0), Replicate()}, or pass a vector.
 using Placements = absl::Span<const Placement>;
 
-// "R", "S(0)", "SS(0,4)" or "P(sum)", which `parse_placement` reads. That gives kInvalidArgument
+// "R", "S(0)", "SS(0,4)" or "P(sum)", which `parse_placement` reads. Parsing gives kInvalidArgument
 // for other text.
 std::string to_string(const Placement& placement);
 std::ostream& operator<<(std::ostream& out, const Placement& placement);

@@ -44,9 +44,10 @@ struct Traffic {
   int64_t bytes_received = 0;
 };
 
-// The steps that `redistribute` or `distribute_tensor` takes. Making one involves no communication,
-// gives the same on every rank, and looks in a bounded cache first. It is an immutable value that
-// any thread may use. Arguments that the call would refuse give kInvalidArgument.
+// The steps that `redistribute` or `distribute_tensor` takes. Making a plan involves no
+// communication, gives the same on every rank, and looks in a bounded cache first. It is an
+// immutable value that any thread may use. Arguments that the call would refuse give
+// kInvalidArgument.
 class RedistributePlan {
  public:
   // For a tensor of `dtype`, which travels as `transport` if that is set.
@@ -60,7 +61,7 @@ class RedistributePlan {
   RedistributePlan& operator=(const RedistributePlan&) = default;
   ~RedistributePlan() = default;
 
-  // At most two of them are collectives. None if the data is already in place.
+  // At most two steps are collectives. There are no steps if the data is already in place.
   absl::Span<const PlanStep> steps() const;
   // How many of the steps communicate.
   int collectives() const;

@@ -14,7 +14,7 @@ class Allocator {
  public:
   virtual ~Allocator() = default;
 
-  // funcol's own allocator serves the devices that this one does not.
+  // funcol's own allocator serves the devices that this allocator does not.
   virtual bool serves(Device /*device*/) const { return true; }
 
   // `bytes` is positive. The memory is aligned to 16 bytes or more and, on a GPU, usable by work
@@ -33,7 +33,7 @@ struct HostMemoryStats {
   int64_t cache_limit = 0;
 };
 
-// The figures as they are now. Any thread may call this and the next.
+// The figures as they are now. Any thread may call this function and `set_host_cache_limit`.
 HostMemoryStats host_memory_stats();
 
 // Sets the most freed memory that is kept, and gives the excess back to the system.
@@ -46,8 +46,8 @@ struct DeviceMemoryStats {
   int64_t cache_limit = 0;
 };
 
-// Any thread may call these three. The last two give memory back to the driver, which waits for all
-// work on the GPU.
+// Any thread may call the three functions below. Lowering the limit and releasing the cache give
+// memory back to the driver, which waits for all work on the GPU.
 absl::StatusOr<DeviceMemoryStats> device_memory_stats(Device device);
 absl::Status set_device_cache_limit(Device device, int64_t bytes);
 // Frees all that is cached, as for a framework whose own allocator has run out.

@@ -66,7 +66,7 @@ struct BufferRecv {
 };
 
 struct SubgroupOptions {
-  // The parent's if unset.
+  // The parent's timeout if unset.
   std::optional<absl::Duration> timeout = {};
   // For error messages.
   std::string_view name = {};
@@ -96,9 +96,9 @@ class ProcessGroup {
   // This rank's place in the group, from 0, and the number of members.
   int rank() const;
   int size() const;
-  // Each member's rank in the world, in group order. Error messages use these.
+  // Each member's rank in the world, in group order. Error messages name ranks of the world.
   absl::Span<const int> world_ranks() const;
-  // "world", a mesh's dims, or the name in SubgroupOptions. This and the span above are good as
+  // "world", a mesh's dims, or the name in SubgroupOptions. The name and `world_ranks` are good as
   // long as the group is.
   std::string_view name() const;
   // How this group moves host memory: "shm" on one host, "gloo" where each member is on a host of
@@ -108,14 +108,14 @@ class ProcessGroup {
   std::vector<int> hosts() const;
   // This rank's GPU if `init` was given one or chose one, and otherwise the host.
   Device device() const;
-  // For calls that give none.
+  // The timeout of calls whose options give none.
   absl::Duration timeout() const;
 
   // OK, or the first cause of failure that this rank saw. A failed group stays failed.
   absl::Status status() const;
   // Fails the group's pending and later calls, on every rank, with kAborted.
   void abort(std::string_view reason = {}) const;
-  // A working group of the survivors, in the same order, with this one's name and timeout. It
+  // A working group of the survivors, in the same order, with this group's name and timeout. It
   // aborts this group if that has not failed, and blocks until each rank has called, gone or been
   // dropped. All get the same members; a rank that was dropped gets kFailedPrecondition. A group
   // shrinks once: after another failure, shrink the result.
@@ -164,8 +164,8 @@ class ProcessGroup {
   Work barrier(const BufferOptions& options = {},
                SourceLocation where = SourceLocation::current()) const;
 
-  // These involve only their peers, and match in order for each pair. A send finishes only once its
-  // recv has been called.
+  // Messages involve only their two ranks, and match in order for each pair. A send finishes only
+  // once its recv has been called.
   Work send(ConstBuffer input, int destination, const BufferOptions& options = {},
             SourceLocation where = SourceLocation::current()) const;
   Work recv(Buffer output, int source, const BufferOptions& options = {},

@@ -33,7 +33,7 @@ std::shared_ptr<Store> make_memory_store();
 struct TcpStoreOptions {
   // Bounds connecting, which is retried since the server may start later, and then each reply.
   absl::Duration timeout = absl::Minutes(5);
-  // What the server was given, if anything. It is never sent.
+  // The server's secret, if it has one. The secret is never sent.
   std::string_view secret = {};
   // Whether a client with a secret will use a server on another host that has none, as PyTorch's.
   bool allow_open_server = false;
@@ -55,8 +55,8 @@ struct TcpStoreServerOptions {
   // Unless empty, the value that the key "funcol/job" has from the start. Launchers set it, and
   // `init` then refuses the store if its own job has another name.
   std::string_view job = {};
-  // Unless empty, only clients with the same one are served, which PyTorch's cannot be. Any address
-  // other than loopback needs one. Traffic is not encrypted.
+  // Unless empty, only clients with the same secret are served, which PyTorch's cannot be. Any
+  // address other than loopback needs one. Traffic is not encrypted.
   std::string_view secret = {};
 };
 
@@ -71,7 +71,7 @@ class TcpStoreServer {
   TcpStoreServer& operator=(TcpStoreServer&&) noexcept;
   ~TcpStoreServer();
 
-  // The port that it listens on, also if that was left to the system.
+  // The port that the server listens on, also if the choice was left to the system.
   int port() const;
 
  private:

@@ -23,7 +23,7 @@ class [[nodiscard]] Work {
   // Stands for no call: it is ready, with kFailedPrecondition. A moved-from Work is the same.
   Work() = default;
 
-  // Whether the call has finished, well or badly. Does not block.
+  // Whether the call has finished, with or without an error. Does not block.
   bool ready() const;
   // Blocks until the call has finished, and gives its outcome. May be repeated.
   absl::Status wait() const;

@@ -24,7 +24,7 @@ To adjoint_options(const From& from, Stream stream) {
   return to;
 }
 
-// Tells rank i `counts[i]`, and gives what each rank told this one. An uneven call's backward pass
+// Tells rank i `counts[i]`, and gives what each rank told this rank. An uneven call's backward pass
 // always asks, since a rank that was given its sizes cannot know that the others were.
 inline std::vector<int64_t> trade_counts(const std::vector<int64_t>& counts, const Group& group,
                                          std::optional<absl::Duration> timeout,

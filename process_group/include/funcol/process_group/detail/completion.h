@@ -19,7 +19,7 @@ namespace funcol::detail {
 class Launch;
 
 // The outcome of one piece of work, shared by its one producer and its consumers. A new Completion
-// counts the producer and one consumer. One that has failed is a handle of its error, which is
+// counts the producer and one consumer. A failed Completion is a handle of its error, which is
 // printed if the last handle goes before a caller has collected it.
 class Completion {
  public:
@@ -49,7 +49,7 @@ class Completion {
   void for_each_dependent(absl::FunctionRef<void(const Completion&)> visit) const;
   // Publishes the outcome and gives up the producer's share.
   void finish(absl::Status status);
-  // The same for a success, while no other thread or listener knows of this object.
+  // As `finish` with a success, while no other thread or listener knows of this object.
   void succeed_unshared() {
     listeners_.store(this, std::memory_order_relaxed);
     shares_.store(kConsumer, std::memory_order_relaxed);
@@ -60,17 +60,17 @@ class Completion {
   // Frees a value that no consumer is left to read.
   virtual void drop_value() {}
 
-  // Null unless the work is on a GPU. It is set before any consumer can look.
+  // Null unless the work is on a GPU. Set before any consumer can look.
   const std::shared_ptr<const Launch>& launch() const { return launch_; }
   void set_launch(std::shared_ptr<const Launch> launch) { launch_ = std::move(launch); }
-  // Whether the value may be used by work that is ordered after this one's.
+  // Whether the value may be used by work that is ordered after this work.
   bool enqueued() const;
 
-  // If set, this only presents the result of that work in another form; see `present`.
+  // If set, this Completion only presents the origin's result in another form; see `present`.
   const Ref<Completion>& origin() const { return origin_; }
   void set_origin(Ref<Completion> origin) { origin_ = std::move(origin); }
 
-  // Not 0 if a trace has seen the call. It is set before any consumer can look.
+  // Not 0 if a trace has seen the call. Set before any consumer can look.
   uint64_t trace_mark() const { return origin_ ? origin_->trace_mark() : trace_mark_; }
   void set_trace_mark(uint64_t mark) { trace_mark_ = mark; }
 
@@ -89,8 +89,8 @@ class Completion {
   void drop(uint32_t share);
 
   std::atomic<uint32_t> shares_{kProducer + kConsumer};
-  // A stack of listeners until the work is finished, then `this`. It is seq_cst, since threads test
-  // it before they sleep.
+  // A stack of listeners until the work is finished, then `this`. seq_cst, since threads test for
+  // readiness before they sleep.
   std::atomic<void*> listeners_{nullptr};
   absl::Status status_;
   std::shared_ptr<const Launch> launch_;

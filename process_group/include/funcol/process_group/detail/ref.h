@@ -5,8 +5,8 @@
 
 namespace funcol::detail {
 
-// One share of an object that counts its own, through retain(T*) and release(T*). Unlike
-// shared_ptr, it lets the object tell with acquire ordering that a share is the only one.
+// One share of an object that counts its own shares, through retain(T*) and release(T*). Unlike
+// shared_ptr, a Ref lets the object tell with acquire ordering that a share is the only one.
 template <class T>
 class Ref {
  public:

@@ -3,6 +3,7 @@
 
 #include <absl/functional/any_invocable.h>
 #include <absl/status/status.h>
+#include <absl/time/time.h>
 #include <absl/types/span.h>
 
 #include <memory>
@@ -30,9 +31,17 @@ absl::Status empty_work_error();
 // Work that has already ended with `status`.
 Work finished_work(absl::Status status, std::unique_ptr<Completion> completion = nullptr);
 
-// Once all of `inputs` have finished, `result` gets the first one's error; if there is none, `body`
-// runs and `result` gets the outcome and value of the Work that it returns.
+// Once all of `inputs` have finished, `result` gets the first error among them. If none failed,
+// `body` runs, and `result` gets the outcome and value of the Work that `body` returns. `body` may
+// be null for a `result` that needs nothing more.
 Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
                     absl::AnyInvocable<Work()> body);
+
+// Work that ends as `source` does, on a stream too. `view` already has its value, which shares the
+// tensors that `source` fills in. The value may hold groups, so it goes with its last consumer.
+Work present(const Work& source, std::unique_ptr<Completion> view);
+
+// As Work::wait_for, but an error does not count as collected, since the caller will pass it on.
+absl::Status wait_to_pass_on(const Work& work, absl::Duration limit = absl::InfiniteDuration());
 
 }  // namespace funcol::detail

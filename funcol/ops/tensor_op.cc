@@ -1,4 +1,4 @@
-#include "ops/tensor_call.h"
+#include "ops/tensor_op.h"
 
 #include <algorithm>
 
@@ -8,16 +8,16 @@
 
 namespace funcol::detail {
 
-std::unique_ptr<TensorCall> TensorCall::with_inputs(Inputs inputs, Stream stream) const {
-  std::unique_ptr<TensorCall> twin = copy();
-  twin->inputs_ = std::move(inputs);
-  twin->set_stream(stream);
-  twin->one_result_ = nullptr;
-  twin->many_results_ = nullptr;
-  return twin;
+std::unique_ptr<TensorOp> TensorOp::with_inputs(Inputs inputs, Stream stream) const {
+  std::unique_ptr<TensorOp> copied = copy();
+  copied->inputs_ = std::move(inputs);
+  copied->set_stream(stream);
+  copied->one_result_ = nullptr;
+  copied->many_results_ = nullptr;
+  return copied;
 }
 
-absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
+absl::Status TensorOp::check_at_call(const ProcessGroup& group) {
   if (Observer::any()) [[unlikely]] {
     notes_ = std::make_shared<CallNotes>(with_inputs({}));
   }
@@ -29,14 +29,14 @@ absl::Status TensorCall::check_at_call(const ProcessGroup& group) {
   return check(settled);
 }
 
-void TensorCall::sketch(TensorMeta& operands) const {
+void TensorOp::sketch(TensorMeta& operands) const {
   if (!inputs_.shapes_known() || inputs_.size() == 0) return;
   const TensorState& first = inputs_[0];
   operands.set(inputs_.size(), first.dtype, first.shape,
                inputs_.size() == 1 ? first.nbytes() : held_bytes_);
 }
 
-DryRunResult TensorCall::dry_run(const Communicator& group) {
+DryRunResult TensorOp::dry_run(const Communicator& group) {
   std::optional<std::vector<Tensor>> results;
   many_results_ = &results;
   group_ = &group;
@@ -45,14 +45,14 @@ DryRunResult TensorCall::dry_run(const Communicator& group) {
   DryRunResult result;
   for (bool more = begin(transfer).ok(); more; more = resume(transfer).value_or(false)) {
     result.fingerprint = transfer.fingerprint;
-    // The others only announce sizes.
+    // A transfer that makes no result is a SizeExchange.
     if (transfer.makes_result) result.bytes_sent += transfer.bytes_sent(rank(), size());
   }
   many_results_ = nullptr;
   return result;
 }
 
-absl::Status TensorCall::begin(Transfer& transfer) {
+absl::Status TensorOp::begin(Transfer& transfer) {
   if (!checked_) FUNCOL_RETURN_IF_ERROR(check(true));
   transfer.device = device_;
   plan(transfer);
@@ -63,7 +63,7 @@ absl::Status TensorCall::begin(Transfer& transfer) {
   return absl::OkStatus();
 }
 
-absl::Status TensorCall::check(bool settled) {
+absl::Status TensorOp::check(bool settled) {
   FUNCOL_RETURN_IF_ERROR(inputs_.failure());
   if (!inputs_.shapes_known()) return absl::OkStatus();
   if (!std::exchange(inferred_, true)) {
@@ -81,7 +81,7 @@ absl::Status TensorCall::check(bool settled) {
     FUNCOL_RETURN_IF_ERROR(refuse(call(), infer()));
   }
   if (!settled) return absl::OkStatus();
-  const size_t read = reads_inputs() && peers_are_real() ? inputs_.size() : 0;
+  const size_t read = reads_inputs() && !in_dry_run() ? inputs_.size() : 0;
   for (size_t index = 0; index < read; ++index) {
     if (!has_data(inputs_[index])) return refuse(call(), check_has_data(inputs_[index]));
     // As a failed future does, a result whose call has failed since `wait_on` passes its error on.
@@ -91,17 +91,17 @@ absl::Status TensorCall::check(bool settled) {
   return absl::OkStatus();
 }
 
-void TensorCall::begin_results() {
+void TensorOp::begin_results() {
   if (many_results_ != nullptr && !*many_results_) many_results_->emplace().reserve(inputs_.size());
 }
 
-absl::Status TensorCall::add_result(Dims shape, DType dtype, const TensorState* like) {
+absl::Status TensorOp::add_result(Dims shape, DType dtype, const TensorState* like) {
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, device_));
   add_result(std::move(result), like != nullptr || !wrapped_ ? like : &inputs_[0]);
   return absl::OkStatus();
 }
 
-void TensorCall::add_result(Tensor result, const TensorState* like) {
+void TensorOp::add_result(Tensor result, const TensorState* like) {
   if (wrapped_) attach_wrapper(result, like->wrapper);
   if (notes_ != nullptr) notes_->add_result(state_of(result));
   if (one_result_ != nullptr) {
@@ -112,12 +112,12 @@ void TensorCall::add_result(Tensor result, const TensorState* like) {
   }
 }
 
-absl::Span<Tensor> TensorCall::results() {
+absl::Span<Tensor> TensorOp::results() {
   if (one_result_ != nullptr) return {&**one_result_, 1};
   return absl::MakeSpan(**many_results_);
 }
 
-absl::Status TensorCall::check_list_for_ranks() const {
+absl::Status TensorOp::check_list_for_ranks() const {
   if (inputs_.size() != static_cast<size_t>(size())) {
     return invalid("the list has ", inputs_.size(), " tensors for a group of ", size());
   }
@@ -132,7 +132,27 @@ absl::Status TensorCall::check_list_for_ranks() const {
   return absl::OkStatus();
 }
 
-int64_t TensorCall::reserve(Transfer& transfer, size_t index) {
+void TensorOp::begin_uneven(Transfer& transfer) const {
+  collective_.begin(transfer, inputs_[0].dtype);
+  transfer.device = device_;
+  transfer.uneven = true;
+}
+
+View TensorOp::whole_input(const TensorState& input) const {
+  View view = whole_view(input);
+  if (collective_.divides()) {
+    view.convert({input.dtype, input.dtype, Conversion::Share::kQuotient, size()});
+  }
+  return view;
+}
+
+void TensorOp::add_ranges_of(Side& side, const TensorState& tensor, Dims lengths) const {
+  const int dim = collective_.dim_among(tensor.ndim());
+  add_ranges(side, lengths,
+             [&](int64_t start, int64_t length) { return range_view(tensor, dim, start, length); });
+}
+
+int64_t TensorOp::reserve(Transfer& transfer, size_t index) {
   transfer.makes_result = true;
   const int64_t offset = transfer.result_bytes;
   // A sum that would overflow is more than any allocator gives.
@@ -140,14 +160,29 @@ int64_t TensorCall::reserve(Transfer& transfer, size_t index) {
   return offset;
 }
 
-void TensorCall::deliver(Transfer& transfer, size_t index, int64_t offset) {
-  if (transfer.result)
-    attach_storage(results()[index], transfer.result, transfer.result_data + offset);
+void TensorOp::add_whole_result(Transfer& transfer) {
+  reserve(transfer, 0);
+  transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
 }
 
-void TensorCall::deliver(Transfer& transfer) {
-  if (transfer.result)
-    attach_storage(results()[0], std::move(transfer.result), transfer.result_data);
+void TensorOp::add_result_per_rank(Transfer& transfer) {
+  for (int peer = 0; peer < size(); ++peer) {
+    View output = whole_view(state_of(results()[peer]));
+    output.offset = reserve(transfer, peer);
+    transfer.output.add_listed(std::move(output));
+  }
+}
+
+void TensorOp::deliver(Transfer& transfer) {
+  if (!transfer.result) return;
+  const absl::Span<Tensor> all = results();
+  std::byte* data = transfer.result_data;
+  if (all.size() == 1) return attach_storage(all[0], std::move(transfer.result), data);
+  for (Tensor& result : all) {
+    if (result.dtype() != transfer.dtype) continue;
+    attach_storage(result, transfer.result, data);
+    data += result.nbytes();
+  }
 }
 
 }  // namespace funcol::detail

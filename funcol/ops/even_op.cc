@@ -1,0 +1,229 @@
+#include "ops/even_op.h"
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "base/lists.h"
+#include "base/status.h"
+#include "runtime/inline_call.h"
+
+namespace funcol::detail {
+namespace {
+
+class PermuteOp final : public Copyable<PermuteOp, EvenOp> {
+ public:
+  PermuteOp(const Call& call, Inputs inputs, absl::Span<const int> destinations)
+      : Copyable(call, std::move(inputs), {Pattern::kPermute}),
+        destinations_(destinations.begin(), destinations.end()) {}
+
+ private:
+  absl::Status check_arguments() const override {
+    std::vector<int> sorted = destinations_;
+    std::ranges::sort(sorted);
+    if (std::ssize(sorted) == size() && sorted.front() == 0 && sorted.back() == size() - 1 &&
+        std::ranges::adjacent_find(sorted) == sorted.end()) {
+      return absl::OkStatus();
+    }
+    return invalid("the destinations ", bracketed(destinations_), " do not name each of ", size(),
+                   " ranks once");
+  }
+
+  void plan(Transfer& transfer) override {
+    EvenOp::plan(transfer);
+    transfer.fingerprint = Hash(transfer.fingerprint).add_all(destinations_).value();
+    transfer.destination = destinations_[rank()];
+    transfer.source =
+        static_cast<int>(std::ranges::find(destinations_, rank()) - destinations_.begin());
+  }
+
+  std::string arguments() const override {
+    return text(EvenOp::arguments(), ", destinations ", bracketed(destinations_));
+  }
+
+  std::vector<int> destinations_;
+};
+
+// Whether the input is one plain contiguous host tensor, and the call is sure to pass its checks.
+bool may_run_inline(const TensorState& input, const Collective& collective,
+                    const Communicator& group) {
+  constexpr int64_t kMostElements = int64_t{1} << 36;
+  if (!input.contiguous || !input.device.is_cpu() || input.wrapper != nullptr || input.numel == 0 ||
+      input.numel > kMostElements || collective.root < 0 || collective.root >= group.size() ||
+      (collective.reads_input(group.rank()) && !has_data(input)) || collective.divides() ||
+      !collective.check_op(input.dtype).ok()) {
+    return false;
+  }
+  if (!collective.cuts()) return true;
+  const int dim = collective.dim_among(input.ndim());
+  return dim >= 0 && dim < input.ndim() &&
+         (!cuts_input(collective.pattern) || input.shape[dim] % group.size() == 0);
+}
+
+Tensor inline_result(const TensorState& input, const Collective& collective, int ranks) {
+  if (!collective.cuts()) return dense_like(input);
+  const int dim = collective.dim_among(input.ndim());
+  const int64_t piece = collective.piece_length(input.shape[dim], ranks);
+  return dense_like(input, dim, collective.output_length(piece, ranks));
+}
+
+// Returns nothing, and has done nothing, if the call must be queued.
+std::optional<Future<Tensor>> start_inline(const ProcessGroup& group, const Call& call,
+                                           const Tensor& tensor, const Collective& collective) {
+  const TensorState& input = state_of(tensor);
+  const Communicator& communicator = communicator_of(group);
+  if (!may_run_inline(input, collective, communicator)) return std::nullopt;
+  InlineCall running(group, call);
+  if (!running.possible()) return std::nullopt;
+
+  const EvenSplit split = collective.split(input.nbytes(), input.shape, communicator.size());
+  Transfer& transfer = running.transfer();
+  call.pass_options(transfer);
+  collective.begin(transfer, input.dtype);
+  transfer.fingerprint =
+      collective.add_operand(collective.hash(call), input.dtype, input.shape).value();
+  transfer.piece_bytes = split.piece_bytes;
+  transfer.makes_result = true;
+  transfer.result_bytes = collective.output_length(split.piece_bytes, split.ranks);
+  const bool reads = collective.reads_input(communicator.rank());
+  const bool flat =
+      split.rows == 1 && transfer.result_bytes <= kLargestPrivateBytes && running.may_be_flat();
+  if (!flat) {
+    if (reads) collective.add_input(transfer, split, {input.data, input.memory.get()});
+    collective.add_output(transfer, split, {});
+  } else if (reads) {
+    transfer.flat_input = input.data;
+  }
+  running.start(flat);
+
+  // The result is made while the first message travels.
+  auto state = std::make_unique<FutureState<Tensor>>();
+  state->shapes_known = true;
+  Tensor& result = state->value.emplace(inline_result(input, collective, split.ranks));
+  if (flat && collective.writes_output(communicator.rank())) {
+    transfer.result = allocate_private(transfer.result_bytes);
+    transfer.flat_output = transfer.result_data = transfer.result->data();
+  }
+  if (!running.try_finish()) {
+    auto op = std::make_unique<EvenOp>(call, Inputs(Operand(tensor)), collective);
+    op->adopt_inline(communicator, *state);
+    return FutureAccess::make<Tensor>(running.enqueue(std::move(op), std::move(state)));
+  }
+  running.record().set(1, input.dtype, input.shape, input.nbytes());
+  if (transfer.result) attach_storage(result, std::move(transfer.result), transfer.result_data);
+  state->succeed_unshared();
+  return FutureAccess::make<Tensor>(
+      WorkAccess::make(Ref<Completion>::adopt(state.release()), nullptr));
+}
+
+}  // namespace
+
+Dims gathered_shape(const TensorState& input) {
+  static constexpr int64_t kOne[] = {1};
+  return input.shape.empty() ? Dims(kOne) : Dims(input.shape);
+}
+
+absl::Status EvenOp::infer() {
+  begin_results();
+  for (size_t index = 0; index < inputs().size(); ++index) {
+    FUNCOL_RETURN_IF_ERROR(infer_result(inputs()[index]));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EvenOp::infer_result(const TensorState& input) {
+  FUNCOL_RETURN_IF_ERROR(collective().check_op(input.dtype));
+  if (!collective().cuts()) {
+    add_result(dense_like(input), &input);
+    return absl::OkStatus();
+  }
+
+  const bool splits = cuts_input(collective().pattern);
+  const Dims given = splits ? Dims(input.shape) : gathered_shape(input);
+  DimVector shape(given.begin(), given.end());
+  FUNCOL_ASSIGN_OR_RETURN(const int dim,
+                          normalize_dim(collective().dim, static_cast<int>(shape.size())));
+  if (splits && shape[dim] % size() != 0) {
+    return invalid("dim ", dim, " of ", detail::describe(input), " does not divide among ", size(),
+                   " ranks");
+  }
+  if (__builtin_mul_overflow(collective().piece_length(shape[dim], size()),
+                             collective().output_length(1, size()), &shape[dim])) {
+    return invalid("the result's size overflows 64 bits");
+  }
+  return add_result(shape, input.dtype, &input);
+}
+
+void EvenOp::plan(Transfer& transfer) {
+  Hash hash = collective().hash(call());
+  for (size_t index = 0; index < inputs().size(); ++index) {
+    hash = collective().add_operand(hash, inputs()[index].dtype, inputs()[index].shape);
+  }
+  transfer.fingerprint = hash.value();
+  if (inputs().size() == 0) return transfer.reset(Pattern::kBarrier);
+  plan_dtype_of(transfer, 0);
+}
+
+void EvenOp::plan_dtype_of(Transfer& transfer, size_t first) {
+  const Collective& given = collective();
+  given.begin(transfer, inputs()[first].dtype);
+  dtypes_planned_.set(static_cast<size_t>(transfer.dtype));
+  for (size_t index = first; index < inputs().size(); ++index) {
+    const TensorState& input = inputs()[index];
+    if (input.dtype != transfer.dtype) continue;
+    const EvenSplit split = given.split(input.nbytes(), input.shape, size());
+    const int64_t offset = reserve(transfer, index);
+    if (cuts_output(given.pattern)) given.add_output(transfer, split, {.offset = offset});
+    if (!reads_inputs()) continue;
+    if (input.contiguous && !given.divides()) {
+      given.add_input(transfer, split, {input.data, input.memory.get()});
+    } else if (cuts_input(given.pattern)) {
+      const int dim = given.dim_among(input.ndim());
+      transfer.input.add(range_view(input, dim, 0, input.shape[dim] / size()));
+    } else {
+      transfer.input.add(whole_input(input));
+    }
+  }
+  // Uncut results lie end to end, and a reduction needs them as one view.
+  if (!cuts_output(given.pattern)) {
+    transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
+  }
+  transfer.piece_bytes = transfer.output.piece(0).bytes;
+}
+
+absl::StatusOr<bool> EvenOp::resume(Transfer& transfer) {
+  deliver(transfer);
+  for (size_t index = 1; index < inputs().size(); ++index) {
+    if (dtypes_planned_.test(static_cast<size_t>(inputs()[index].dtype))) continue;
+    plan_dtype_of(transfer, index);
+    return true;
+  }
+  return false;
+}
+
+Future<Tensor> start_even(const Group& group, const Call& call, Operand& x,
+                          const Collective& collective) {
+  const Tensor* tensor = Inputs::ready_tensor(x);
+  if (tensor != nullptr && group.process_group().ok() &&
+      (!call.timeout || *call.timeout > absl::ZeroDuration())) {
+    std::optional<Future<Tensor>> started =
+        start_inline(*group.process_group(), call, *tensor, collective);
+    if (started) return *std::move(started);
+  }
+  return start<Tensor>(group, std::make_unique<EvenOp>(call, Inputs(std::move(x)), collective));
+}
+
+Future<std::vector<Tensor>> start_even(const Group& group, const Call& call, OperandList& tensors,
+                                       const Collective& collective) {
+  return start<std::vector<Tensor>>(
+      group, std::make_unique<EvenOp>(call, Inputs(std::move(tensors)), collective));
+}
+
+Future<Tensor> start_permute(const Group& group, const Call& call, Operand& x,
+                             absl::Span<const int> destinations) {
+  return start<Tensor>(group,
+                       std::make_unique<PermuteOp>(call, Inputs(std::move(x)), destinations));
+}
+
+}  // namespace funcol::detail

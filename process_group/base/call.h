@@ -1,0 +1,63 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/hash.h"
+#include "funcol/process_group/device.h"
+#include "funcol/process_group/source_location.h"
+
+namespace funcol::detail {
+
+struct CallName {
+  // Calls of different names match if they have the same `matches`, as send and recv do.
+  constexpr explicit CallName(const char* name, std::string_view matches = {})
+      : text(name), hash(Hash().add_all(matches.empty() ? name : matches).value()) {}
+
+  const char* text;
+  uint64_t hash;
+};
+
+// One use of an API function by the program: the function's name, the place in the source, and the
+// options that all functions share. The work that a call queues is an Operation.
+struct Call {
+  template <class Options>
+  Call(CallName call_name, const Options& options, SourceLocation location)
+      : name(call_name),
+        where(location),
+        timeout(options.timeout),
+        stream(options.stream),
+        check_first(options.check_first) {
+    if constexpr (requires { options.reproducible; }) reproducible = options.reproducible;
+    if constexpr (requires { options.native; }) native = options.native;
+  }
+
+  // The call with another hash of its name, so that an uneven form does not match the even form.
+  Call variant() const {
+    Call other = *this;
+    other.name.hash = Hash(name.hash).add(1).value();
+    return other;
+  }
+  template <class Transfer>
+  void pass_options(Transfer& transfer) const {
+    transfer.device = Device::cpu();
+    transfer.check_first = check_first;
+    transfer.reproducible = reproducible;
+    transfer.native = native;
+  }
+  // The start of the call's fingerprint.
+  Hash hash() const { return Hash(name.hash).add(reproducible + 2 * native); }
+
+  CallName name;
+  SourceLocation where;
+  std::optional<absl::Duration> timeout;
+  Stream stream;
+  bool check_first;
+  bool reproducible = false;
+  bool native = false;
+};
+
+}  // namespace funcol::detail
