@@ -2,19 +2,23 @@ funcol_add_test(
   faults_test USES_COMMAND
   SOURCES checker_test.cc command_test.cc generator_test.cc watch_test.cc
   LIBRARIES funcol_tools)
+funcol_test_judges_times(faults_test)
 
 set(trials stress --faults kill,stall,mismatch --mesh dp=2,tp=2 --seed 1)
 
 add_test(NAME faults_shared_memory COMMAND funcol_command ${trials} --backend shm --cases 60)
 set_tests_properties(faults_shared_memory PROPERTIES TIMEOUT 600)
+funcol_test_judges_times(faults_shared_memory)
 
 if(FUNCOL_HAS_GLOO)
   add_test(NAME faults_gloo COMMAND funcol_command ${trials} --backend gloo --cases 36)
   set_tests_properties(faults_gloo PROPERTIES TIMEOUT 600)
+  funcol_test_judges_times(faults_gloo)
 endif()
 
 if(FUNCOL_HAS_NCCL)
   add_test(NAME faults_simulated COMMAND funcol_command ${trials} --backend nccl --threads --cases 24)
   set_tests_properties(faults_simulated PROPERTIES TIMEOUT 600)
+  funcol_test_judges_times(faults_simulated)
   funcol_use_simulator(faults_simulated)
 endif()
