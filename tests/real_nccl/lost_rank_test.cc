@@ -16,11 +16,11 @@ using absl::StatusCode;
 using namespace tools::faults;
 
 constexpr int kLostRank = 1;
-// Time for the other ranks to launch their call, and to hear that all have made it.
+// Time for the other ranks to launch their call, and to hear that every rank has called.
 constexpr absl::Duration kSettle = absl::Milliseconds(500);
 
 struct Rank {
-  // Only the lost rank calls this.
+  // Called only by the lost rank.
   void be_lost(int signal) const {
     absl::SleepFor(kSettle);
     shared.injected_at = detail::monotonic_now();
@@ -63,7 +63,7 @@ void on_processes(int size, FaultKind kind, absl::FunctionRef<void(const Rank&)>
   CHECK_FALSE(seen.hung);
 }
 
-// The rank makes the call, but its GPU does not begin it.
+// The rank makes the call, but its GPU never starts the collective.
 void call_and_be_lost(const Rank& me, const ProcessGroup& group, int signal) {
   const Gate gate(me.gpu, me.gpu.producer);
   const Future<Tensor> total = sum_of(me.x, group, me.gpu.producer);
@@ -80,7 +80,7 @@ TEST_CASE("a death in a launched call is reported without waiting for the timeou
   });
 }
 
-// On hardware the dead rank may have sent all that this one needs.
+// On hardware, the dead rank may already have sent all that the survivor needs.
 TEST_CASE("a death fails a call only once this rank's GPU has begun it") {
   on_processes(2, FaultKind::kKill, [](const Rank& me) {
     if (me.world.rank() == kLostRank) return call_and_be_lost(me, me.world, SIGKILL);

@@ -17,7 +17,7 @@ namespace {
 
 using namespace tools::faults;
 
-// For the simulator's hook, which takes no argument.
+// A global, since the simulator's hook takes no argument.
 struct Strike {
   SharedState* shared = nullptr;
   Moment moment = Moment::kInit;
@@ -31,7 +31,7 @@ void strike() {
   shared.moment = pending_strike.moment;
   shared.injected_at = detail::monotonic_now();
   shared.injected = true;
-  // funcol's threads block signals, but neither of these can be blocked.
+  // funcol's threads block signals, but SIGKILL and SIGSTOP cannot be blocked.
   raise(pending_strike.signal);
 }
 
@@ -102,7 +102,7 @@ class TrialProgram {
   }
 
   absl::Status make_groups() {
-    // It leaves out the first and the last rank, where there are more than two.
+    // The subgroup leaves out the first and the last rank, if there are more than two ranks.
     std::vector<int> inner(std::max(trial_.ranks() - 2, 1));
     std::iota(inner.begin(), inner.end(), 1);
     FUNCOL_ASSIGN_OR_RETURN(const std::optional<ProcessGroup> subgroup, world_->subgroup(inner));
@@ -116,7 +116,7 @@ class TrialProgram {
   absl::Status use_groups() {
     for (const ProcessGroup& group : groups_) FUNCOL_RETURN_IF_ERROR(sum(group, 8));
     FUNCOL_RETURN_IF_ERROR(pass_round(*world_));
-    // NCCL takes a ring for this, and a tree for the small ones.
+    // NCCL uses a ring for this large sum, and a tree for the small sums.
     return sum(*world_, 1 << 14);
   }
 

@@ -20,7 +20,7 @@ struct Aim {
   int64_t nth_call = 0;
 };
 
-// By Phase.
+// Indexed by Phase.
 using CallCounts = std::array<int64_t, kPhaseNames.size()>;
 
 // Plays one rank, in a process of its own. After a fault the survivors shrink and go on. Returns

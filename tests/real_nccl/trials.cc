@@ -37,9 +37,9 @@ class Trials {
         counts_(static_cast<CallCounts*>(mmap(nullptr, sizeof(CallCounts), PROT_READ | PROT_WRITE,
                                               MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {}
 
-  // Whether all passed.
+  // Returns whether every trial passed.
   absl::StatusOr<bool> run() {
-    // With no fault, to learn how many calls each phase makes.
+    // First run with no fault, to learn how many calls each phase makes.
     FUNCOL_ASSIGN_OR_RETURN(bool passed, run_one("the rehearsal", make_trial(), {}));
     if (!passed) return false;
     std::map<std::string, int> tally;
