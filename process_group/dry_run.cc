@@ -18,18 +18,15 @@ class DryChannel final : public Channel {
  public:
   void start(Transfer& /*transfer*/) override {}
   TransferState advance() override { return TransferState::kFinished; }
-  absl::Status error() const override { return absl::OkStatus(); }
-  std::vector<int> missing() override { return {}; }
+  MissingRanks missing() override { return {}; }
   void stop() override {}
 };
 
 class DryMembership final : public Membership {
  public:
-  explicit DryMembership(int size) : survivors_(size) {
+  explicit DryMembership(int size) : Membership("dry-run"), survivors_(size) {
     std::iota(survivors_.begin(), survivors_.end(), 0);
   }
-
-  std::string_view route() const override { return "dry-run"; }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     return std::make_unique<DryChannel>();
@@ -61,35 +58,28 @@ class DryMembership final : public Membership {
   std::vector<int> survivors_;
 };
 
-// The stand-ins always agree, and are never late, so there is nothing to tell them or to learn.
+// The stand-ins always agree, and are never late, so there is nothing to learn from them.
+class DryControlPlane final : public ControlPlane {
+ public:
+  using ControlPlane::ControlPlane;
+  uint64_t failures() const override { return 0; }
+  RankState state_of(int world_rank) override { return {.rank = world_rank}; }
+};
+
 class DryBackend final : public Backend {
  public:
-  DryBackend(int rank, int size) : rank_(rank), size_(size) {}
+  DryBackend(int rank, int size) : Backend(random_id(), rank, size, false, bell_) {}
 
-  uint64_t world_id() const override { return id_; }
-  int rank() const override { return rank_; }
-  int size() const override { return size_; }
-  Doorbell& doorbell() override { return bell_; }
-  bool oversubscribed() const override { return false; }
-
+  ControlPlane& control() override { return control_; }
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t /*key*/, uint64_t /*parent*/,
                                                    absl::Span<const int> world_ranks,
                                                    int /*rank*/) override {
     return std::make_unique<DryMembership>(static_cast<int>(world_ranks.size()));
   }
 
-  void note_call(const CallNote& /*note*/) override {}
-  std::string last_call(int /*world_rank*/) const override { return {}; }
-  uint64_t failures() const override { return 0; }
-  void post_waits(const WaitReport& /*report*/) override {}
-  WaitReport waits_of(int /*world_rank*/) const override { return {}; }
-  void post_plight(const ErrorReport& /*report*/) override {}
-  ErrorReport plight_of(int /*world_rank*/) const override { return {}; }
-
  private:
-  uint64_t id_ = random_id();
-  int rank_;
-  int size_;
+  PublishedState published_;
+  DryControlPlane control_{published_};
   Doorbell bell_;
 };
 

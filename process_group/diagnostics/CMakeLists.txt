@@ -3,7 +3,10 @@ funcol_add_layer(
   USES transport
   SOURCES call_record.cc
           failure_cause.cc
+          failure_messages.cc
           flight_recorder.cc
+          hang_analyzer.cc
           quick_clock.cc
           record_folder.cc
-          record_format.cc)
+          record_format.cc
+          wait_graph.cc)

@@ -1,4 +1,4 @@
-// What is kept of a call. Filling it in for one that succeeds allocates nothing.
+// What is kept of a call. Recording a call that succeeds allocates nothing.
 #pragma once
 
 #include <absl/status/status.h>
@@ -44,7 +44,7 @@ struct CallProgress {
     root = first.root;
   }
 
-  // Among all of this rank's calls, and among its queue's. Both count from 1.
+  // The call's place among all of this rank's calls, and among its queue's. Both count from 1.
   uint64_t sequence = 0;
   uint64_t number = 0;
   // Since the Unix epoch.
@@ -84,7 +84,7 @@ struct CallRecord {
     was_awaited = false;
     if (!arguments.empty()) arguments.clear();
   }
-  // In full if the call did not succeed, and otherwise a summary.
+  // The arguments in full if the call did not succeed, and otherwise a summary.
   std::string describe_arguments() const;
 
   const char* name = nullptr;
@@ -94,12 +94,12 @@ struct CallRecord {
   int receiver = kNobody;
   CallProgress progress;
   TensorMeta operands;
-  // 0 while it is pending.
+  // 0 while the call is pending.
   int64_t finished_ns = 0;
   absl::StatusCode outcome = absl::StatusCode::kOk;
   bool refused = false;
   bool was_awaited = false;
-  // If `was_awaited`.
+  // Valid if `was_awaited`.
   WaitInterval waited;
   std::string arguments;
 };

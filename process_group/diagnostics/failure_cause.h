@@ -24,7 +24,7 @@ struct FailureCause {
   struct Edge {
     int waiting = 0;
     int awaited = 0;
-    // The `call_id` of the call that `waiting` is blocked in.
+    // The OpContext::id of the call that `waiting` is blocked in.
     uint64_t call = 0;
 
     friend auto operator<=>(const Edge&, const Edge&) = default;

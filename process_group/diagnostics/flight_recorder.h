@@ -50,17 +50,17 @@ class FlightRecorder {
 
   // Any thread may call the rest.
   using Calls = absl::FunctionRef<std::vector<CallRecord>()>;
-  // Whether failures have been counted since the file was last written for one.
+  // Whether failures have been counted since the file was last written for a failure.
   bool is_behind(uint64_t failures) const {
     return failures > recorded_failures_.load(std::memory_order_acquire);
   }
   // `cause` is OK if only other ranks' groups have failed. Trouble with the file is only logged.
   void write_for_failure(uint64_t failures, const absl::Status& cause, Calls calls);
-  // Gives the file's path.
+  // Returns the file's path.
   absl::StatusOr<std::string> write_on_request(std::string_view directory, Calls calls);
 
  private:
-  // Gives the file's path. It may outlive the recorder.
+  // Returns the file's path. A task may outlive the recorder.
   using FileTask = std::packaged_task<absl::StatusOr<std::string>()>;
   FileTask prepare_file(std::string_view directory, std::string_view reason,
                         std::vector<CallRecord> calls) const;
@@ -78,7 +78,7 @@ class FlightRecorder {
   uint64_t finished_ = 0;
 
   std::mutex file_mutex_;
-  // Of a write that was not waited for to its end.
+  // The outcome of a write that took too long to wait for.
   std::future<absl::StatusOr<std::string>> slow_write_;
   // Releases the file, so that a thread that finds nothing to do may let the program end.
   std::atomic<uint64_t> recorded_failures_{0};

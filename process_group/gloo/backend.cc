@@ -11,12 +11,23 @@
 namespace funcol::detail::net {
 namespace {
 
+std::string_view route_of(const Crew& crew, const Membership& local) {
+  return crew.hosts() == 1 ? local.route() : crew.hosts() == crew.size() ? "gloo" : "shm+gloo";
+}
+
+std::vector<int> hosts_of(const Crew& crew) {
+  std::vector<int> hosts(crew.size());
+  for (int member = 0; member < crew.size(); ++member) hosts[member] = crew.host_of(member);
+  return hosts;
+}
+
 // Whatever concerns only this host's members is left to their shared-memory group.
 class NetMembership final : public Membership {
  public:
   NetMembership(NetControlPlane& control, Backend& host, absl::Span<const int> world_hosts,
                 uint64_t key, Crew crew, std::unique_ptr<Membership> local)
-      : control_(control),
+      : Membership(route_of(crew, *local), hosts_of(crew)),
+        control_(control),
         group_(control.join(key)),
         host_(host),
         world_hosts_(world_hosts),
@@ -25,11 +36,6 @@ class NetMembership final : public Membership {
         local_(std::move(local)),
         consensus_(control, group_, crew_) {}
   ~NetMembership() override { control_.leave(group_); }
-
-  std::string_view route() const override {
-    return !spans_hosts() ? local_->route() : crew_.hosts() == crew_.size() ? "gloo" : "shm+gloo";
-  }
-  int host_of(int rank) const override { return crew_.host_of(rank); }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     if (!spans_hosts()) return local_->open_collectives();
@@ -91,32 +97,19 @@ class NetMembership final : public Membership {
   ShrinkConsensus consensus_;
 };
 
-std::vector<int> whole_world(size_t size) {
-  std::vector<int> ranks(size);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
-}
-
 class NetBackend final : public Backend {
  public:
-  NetBackend(uint64_t world_id, std::vector<int> hosts, std::unique_ptr<Backend> local,
+  NetBackend(uint64_t world_id, std::vector<int> hosts, Crew world, std::unique_ptr<Backend> local,
              Links::Setup links)
-      : world_id_(world_id),
+      // A rank with no neighbours waits only for its own workers, which need the core.
+      : Backend(world_id, world.rank(), world.size(),
+                local->oversubscribed() || !world.has_neighbours(), local->doorbell()),
         hosts_(std::move(hosts)),
-        world_(whole_world(hosts_.size()), links.rank, hosts_),
+        world_(std::move(world)),
         local_(std::move(local)),
-        control_(std::move(links), *local_) {}
+        control_(std::move(links), world_, *local_) {}
 
-  absl::Status start(const Deadline& deadline) { return control_.start(deadline); }
-
-  uint64_t world_id() const override { return world_id_; }
-  int rank() const override { return world_.rank(); }
-  int size() const override { return world_.size(); }
-  Doorbell& doorbell() override { return local_->doorbell(); }
-  // A rank with no neighbours waits only for its own workers, which need the core.
-  bool oversubscribed() const override {
-    return local_->oversubscribed() || !world_.has_neighbours();
-  }
+  NetControlPlane& control() override { return control_; }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                    absl::Span<const int> world_ranks,
@@ -132,36 +125,11 @@ class NetBackend final : public Backend {
                                            std::move(local));
   }
 
-  void note_call(const CallNote& note) override { local_->note_call(note); }
-  std::string last_call(int world_rank) const override {
-    return world_.is_neighbour(world_rank) ? local_->last_call(world_.place_of(world_rank))
-                                           : control_.last_call(world_rank);
-  }
-
-  uint64_t failures() const override { return control_.failures(); }
-  void post_waits(const WaitReport& report) override { local_->post_waits(report); }
-  WaitReport waits_of(int world_rank) const override {
-    return world_.is_neighbour(world_rank) ? local_->waits_of(world_.place_of(world_rank))
-                                           : control_.waits_of(world_rank);
-  }
-  void post_plight(const ErrorReport& report) override {
-    local_->post_plight(report);
-    control_.tell_plight(report);
-  }
-  ErrorReport plight_of(int world_rank) const override {
-    return world_.is_neighbour(world_rank) ? local_->plight_of(world_.place_of(world_rank))
-                                           : control_.plight_of(world_rank);
-  }
-  ProbeState ask_after(int world_rank, absl::Duration since) override {
-    return world_.is_neighbour(world_rank) ? ProbeState() : control_.ask_after(world_rank, since);
-  }
-
  private:
-  uint64_t world_id_;
   std::vector<int> hosts_;
   Crew world_;
   std::unique_ptr<Backend> local_;
-  mutable NetControlPlane control_;
+  NetControlPlane control_;
 };
 
 }  // namespace
@@ -170,9 +138,12 @@ absl::StatusOr<std::unique_ptr<Backend>> make_backend(uint64_t world_id, std::ve
                                                       std::unique_ptr<Backend> local,
                                                       Links::Setup links,
                                                       const Deadline& deadline) {
-  auto backend =
-      std::make_unique<NetBackend>(world_id, std::move(hosts), std::move(local), std::move(links));
-  FUNCOL_RETURN_IF_ERROR(backend->start(deadline));
+  std::vector<int> everyone(hosts.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  Crew world(std::move(everyone), links.rank, hosts);
+  auto backend = std::make_unique<NetBackend>(world_id, std::move(hosts), std::move(world),
+                                              std::move(local), std::move(links));
+  FUNCOL_RETURN_IF_ERROR(backend->control().start(deadline));
   return backend;
 }
 

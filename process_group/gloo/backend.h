@@ -12,8 +12,8 @@
 
 namespace funcol::detail::net {
 
-// A world on several hosts; `hosts` has each rank's. `local` is the shared-memory backend of this
-// host's ranks, in order. Blocks until this rank has its first links.
+// A world on several hosts; `hosts` has each rank's host. `local` is the shared-memory backend of
+// this host's ranks, in order. Blocks until this rank has its first links.
 absl::StatusOr<std::unique_ptr<Backend>> make_backend(uint64_t world_id, std::vector<int> hosts,
                                                       std::unique_ptr<Backend> local,
                                                       Links::Setup links, const Deadline& deadline);

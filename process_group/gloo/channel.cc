@@ -16,7 +16,7 @@ namespace funcol::detail::net {
 namespace {
 
 // Once all ranks have come, a wait is usually only for data.
-constexpr absl::Duration kFirstQuestionAboutData = absl::Milliseconds(100);
+constexpr absl::Duration kFirstProbeForData = absl::Milliseconds(100);
 // A rank that has finished may abort or exit while what it sent is still on its way.
 constexpr absl::Duration kGraceAfterAbort = absl::Milliseconds(100);
 constexpr absl::Duration kGraceAfterExit = absl::Milliseconds(400);
@@ -51,7 +51,7 @@ class NetChannel final : public Channel {
   }
 
   TransferState advance() override {
-    if (!trouble_.ok()) return TransferState::kFailed;
+    if (!error_.ok()) return TransferState::kFailed;
     const bool running = running_.load();
     if (!running && outcome_.ok()) return TransferState::kFinished;
     if (!running && courier_->disagreed()) return TransferState::kDisagreed;
@@ -63,45 +63,44 @@ class NetChannel final : public Channel {
       return TransferState::kAdvanced;
     }
     if (running) return TransferState::kBlocked;
-    // This rank's own lack is the explanation that the others wait for.
+    // If this rank ran out of a resource, its error is the explanation that the others wait for.
     const bool explainable = courier_->holdup().unwired && !absl::IsResourceExhausted(outcome_);
-    return explainable && monotonic_now() < ended_ + kExplanationLimit ? TransferState::kBlocked
-                                                                       : TransferState::kFailed;
+    if (explainable && monotonic_now() < ended_ + kExplanationLimit) return TransferState::kBlocked;
+    error_ = outcome_;
+    return TransferState::kFailed;
   }
 
-  absl::Status error() const override { return trouble_.ok() ? outcome_ : trouble_; }
-
-  std::vector<int> missing() override {
+  MissingRanks missing() override {
+    const auto in_transit = [](std::vector<int> ranks) {
+      return MissingRanks{std::move(ranks), true, kLongAgo};
+    };
     const Courier::Holdup holdup = courier_->holdup();
     const absl::Duration waited = monotonic_now() - moved_;
     const bool agreed = holdup.stage == Courier::Stage::kAgreed;
-    in_transit_ = true;
-    confirmed_ = kLongAgo;
-    if (holdup.ranks.empty() || waited < (agreed ? kFirstQuestionAboutData : kShortestProbeGap)) {
+    if (holdup.ranks.empty() || waited < (agreed ? kFirstProbeForData : kShortestProbeGap)) {
       // Only the ranks' answers can tell a late rank from a slow network.
-      return agreed ? holdup.ranks : std::vector<int>();
+      return in_transit(agreed ? holdup.ranks : std::vector<int>());
     }
     const absl::Duration gap = probe_gap(waited);
     for (const int rank : holdup.ranks) {
       if (crew_.is_neighbour(rank)) continue;
-      ask(rank, gap);
-      trouble_.Update(control_.own_trouble(crew_.world_rank(rank)));
+      probe(rank, gap);
+      error_.Update(control_.link_error(crew_.world_rank(rank)));
     }
-    if (agreed) return holdup.ranks;
-    const StragglerDetector roll = call_roll(holdup, gap);
-    const Absence absence = roll.absence();
-    if (absence.ranks.empty() && !roll.all_heard()) return {};
-    control_.note_absent(group_, courier_->key(), absence);
-    in_transit_ = absence.ranks.empty();
-    if (!in_transit_ && absence.certain) confirmed_ = absence.seen;
-    if (!in_transit_ && lateness_ == Lateness::kNone) lateness_ = Lateness::kSome;
-    if (in_transit_ && lateness_ == Lateness::kSome) lateness_ = Lateness::kJustOver;
-    if (lateness_ == Lateness::kJustOver) return {};
-    return in_transit_ ? holdup.ranks : absence.ranks;
+    if (agreed) return in_transit(holdup.ranks);
+    const StragglerDetector detector = detect_stragglers(holdup, gap);
+    const Stragglers& stragglers = detector.stragglers();
+    if (stragglers.ranks.empty() && !detector.all_answered()) return in_transit({});
+    control_.note_stragglers(group_, courier_->key(), stragglers);
+    const bool all_came = stragglers.ranks.empty();
+    if (!all_came && lateness_ == Lateness::kNone) lateness_ = Lateness::kSome;
+    if (all_came && lateness_ == Lateness::kSome) lateness_ = Lateness::kJustOver;
+    MissingRanks missing = all_came ? in_transit(holdup.ranks)
+                                    : MissingRanks{stragglers.ranks, false,
+                                                   stragglers.certain ? stragglers.seen : kLongAgo};
+    if (lateness_ == Lateness::kJustOver) missing.ranks.clear();
+    return missing;
   }
-
-  bool in_transit() const override { return in_transit_; }
-  absl::Duration confirmed() const override { return confirmed_; }
 
   bool needs(int rank, Presence how) override {
     const Courier::Holdup holdup = courier_->holdup();
@@ -110,14 +109,14 @@ class NetChannel final : public Channel {
     const bool awaited = std::ranges::count(holdup.ranks, rank) > 0;
     if (awaited && (holdup.unwired || holdup.local)) return true;
     if (how == Presence::kLeft && collective_) {
-      const PeerProgress standing = ask(rank, kShortestProbeGap).standing;
-      if (standing.left && standing.started < number_) return true;
+      const PeerProgress peer = probe(rank, kShortestProbeGap).progress;
+      if (peer.left && peer.started < number_) return true;
     }
     // A child that the rank forked may keep its end of the wire open.
     if (how == Presence::kLeft && !collective_ && holdup.stage != Courier::Stage::kAgreed) {
       return has_lasted(exit_seen_, kExplanationLimit);
     }
-    // Once all have agreed, the ranks that wait for this one find it gone themselves.
+    // Once all have agreed, the ranks that wait for the dead rank find it gone themselves.
     const bool likely = awaited || (holdup.stage != Courier::Stage::kAgreed &&
                                     control_.seen_to_die(crew_.world_rank(rank)));
     return how == Presence::kDied && likely && has_lasted(exit_seen_, kGraceAfterExit);
@@ -158,33 +157,33 @@ class NetChannel final : public Channel {
     bell.ring();
   }
 
-  // Whether the transfer has stood still for `limit` since something was first noticed.
+  // Whether the transfer has been stalled for `limit` since something was first noticed.
   bool has_lasted(std::optional<absl::Duration>& noticed, absl::Duration limit) const {
     const absl::Duration now = monotonic_now();
     if (!noticed) noticed = now;
     return now - std::max(*noticed, moved_) >= limit;
   }
 
-  ProgressSample ask(int rank, absl::Duration gap) {
-    return control_.ask(group_, courier_->key(), crew_.world_rank(rank),
-                        std::max(begun_, monotonic_now() - gap));
+  ProgressSample probe(int rank, absl::Duration gap) {
+    return control_.probe_channel(group_, courier_->key(), crew_.world_rank(rank),
+                                  std::max(begun_, monotonic_now() - gap));
   }
 
-  // In a small group a rank asks all the others, and otherwise only those that it waits for.
-  StragglerDetector call_roll(const Courier::Holdup& holdup, absl::Duration gap) {
-    StragglerDetector roll(crew_.rank(), crew_.size(), number_, begun_, monotonic_now());
+  // In a small group a rank probes all the others, and otherwise only the ranks that it waits for.
+  StragglerDetector detect_stragglers(const Courier::Holdup& holdup, absl::Duration gap) {
+    StragglerDetector detector(crew_.rank(), crew_.size(), number_, begun_, monotonic_now());
     const bool asks_all = crew_.size() <= kSmallGroup;
     for (const int rank : holdup.ranks) {
       if (holdup.stage == Courier::Stage::kMeetingNeighbours) {
-        roll.add(rank);
+        detector.add(rank);
       } else if (!asks_all) {
-        roll.follow(rank, [&](int other) { return ask(other, gap); });
+        detector.follow(rank, [&](int other) { return probe(other, gap); });
       }
     }
     for (int rank = 0; asks_all && rank < crew_.size(); ++rank) {
-      if (!crew_.is_neighbour(rank)) roll.weigh(rank, ask(rank, gap));
+      if (!crew_.is_neighbour(rank)) detector.weigh(rank, probe(rank, gap));
     }
-    return roll;
+    return detector;
   }
 
   std::unique_ptr<Courier> courier_;
@@ -200,14 +199,12 @@ class NetChannel final : public Channel {
   absl::Duration moved_;
   std::optional<absl::Duration> failure_seen_;
   std::optional<absl::Duration> exit_seen_;
-  bool in_transit_ = false;
-  absl::Duration confirmed_;
   Lateness lateness_ = Lateness::kNone;
-  absl::Status trouble_;
 
   std::mutex mutex_;
   std::condition_variable stopped_;
-  // Clearing it publishes the two below and the transfer's output. seq_cst, for the doorbell.
+  // Clearing the flag publishes `outcome_`, `ended_` and the transfer's output. seq_cst, for the
+  // doorbell.
   std::atomic<bool> running_{false};
   absl::Status outcome_;
   absl::Duration ended_;

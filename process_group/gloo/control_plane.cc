@@ -14,9 +14,9 @@ namespace {
 // No group has this key.
 constexpr uint64_t kNoGroup = 0;
 constexpr size_t kFailuresKept = 256;
-// They must fit one message.
+// These two limits keep a goodbye and an answer within one message.
 constexpr size_t kDeparturesKept = 512;
-constexpr size_t kMostAbsent = 256;
+constexpr size_t kMostStragglers = 256;
 // A rank that has said nothing for this long may have made calls since.
 constexpr absl::Duration kFreshFor = absl::Milliseconds(500);
 
@@ -28,8 +28,10 @@ const Value* find_by_key(const std::deque<std::pair<uint64_t, Value>>& list, uin
 
 }  // namespace
 
-NetControlPlane::NetControlPlane(Links::Setup setup, Backend& local)
-    : local_(local),
+NetControlPlane::NetControlPlane(Links::Setup setup, const Crew& world, Backend& local)
+    : ControlPlane(local.control().own()),
+      world_(world),
+      local_(local),
       rank_(setup.rank),
       size_(setup.size),
       links_(std::move(setup), workers_, *this) {}
@@ -86,7 +88,7 @@ absl::Status NetControlPlane::announced_failure(const GroupState& group) {
   return group.cause_;
 }
 
-// It is passed on first, since this rank may exit as soon as it knows.
+// The failure is forwarded first, since this rank may exit as soon as it knows.
 void NetControlPlane::hear_of_failure(uint64_t key, const absl::Status& cause) {
   std::unique_lock lock(mutex_);
   if (cause.ok()) return;
@@ -110,77 +112,75 @@ void NetControlPlane::note_started(GroupState& group, uint64_t channel, uint64_t
   group.own_[channel] = {transfers, false, {}};
 }
 
-void NetControlPlane::note_absent(GroupState& group, uint64_t channel, Absence absence) {
-  absence.ranks.resize(std::min(absence.ranks.size(), kMostAbsent));
+void NetControlPlane::note_stragglers(GroupState& group, uint64_t channel, Stragglers stragglers) {
+  stragglers.ranks.resize(std::min(stragglers.ranks.size(), kMostStragglers));
   const std::lock_guard lock(mutex_);
-  group.own_[channel].absence = std::move(absence);
+  group.own_[channel].stragglers = std::move(stragglers);
 }
 
-ProgressSample NetControlPlane::ask(GroupState& group, uint64_t channel, int rank,
-                                    absl::Duration since) {
+ProgressSample NetControlPlane::probe_channel(GroupState& group, uint64_t channel, int rank,
+                                              absl::Duration since) {
   const absl::Duration now = monotonic_now();
   std::unique_lock lock(mutex_);
-  if (const Peer& peer = peers_[rank]; peer.presence == Presence::kLeft) {
+  if (const Peer& peer = peers_[rank]; peer.state.presence == Presence::kLeft) {
     const auto joined = peer.farewell.find(channel);
     return {{joined == peer.farewell.end() ? 0 : joined->second, true, {}}, now, now};
   }
-  ProgressSample& known = group.sightings_[{channel, rank}];
+  ProgressSample& known = group.samples_[{channel, rank}];
   if (known.answered < known.asked || known.asked >= since) return known;
   known.asked = now;
-  ProgressSample sighting = known;
-  const std::string question = pose_question(rank, group.key_, channel, now);
+  ProgressSample sample = known;
+  const std::string message = compose_probe(rank, group.key_, channel, now);
   lock.unlock();
-  links_.send(rank, question, true);
-  return sighting;
+  links_.send(rank, message, true);
+  return sample;
 }
 
-ProbeState NetControlPlane::ask_after(int rank, absl::Duration since) {
+void NetControlPlane::probe(int rank, absl::Duration since) {
+  if (world_.is_neighbour(rank)) return;
   std::unique_lock lock(mutex_);
   const Peer& peer = peers_[rank];
-  // It has said all that it ever will.
-  if (peer.presence != Presence::kPresent || peer.vanished) return {};
-  if (peer.contact.answered < peer.asked || peer.asked >= since) return peer.contact;
-  const std::string question = pose_question(rank, kNoGroup, kNoGroup, monotonic_now());
-  const ProbeState contact = peer.contact;
+  if (peer.presence() != Presence::kPresent) return;
+  if (peer.state.probe.answered < peer.asked || peer.asked >= since) return;
+  const std::string message = compose_probe(rank, kNoGroup, kNoGroup, monotonic_now());
   lock.unlock();
-  links_.send(rank, question, true);
-  return contact;
+  links_.send(rank, message, true);
 }
 
-// The answer repeats all three, so the time is only ever read by this rank's clock.
-std::string NetControlPlane::pose_question(int rank, uint64_t key, uint64_t channel,
+// The answer repeats the key, the channel and the time, so the time is only ever read by this
+// rank's clock.
+std::string NetControlPlane::compose_probe(int rank, uint64_t key, uint64_t channel,
                                            absl::Duration now) {
   Peer& peer = peers_[rank];
   peer.asked = std::max(peer.asked, now);
-  peer.contact.silent_since = std::min(peer.contact.silent_since, now);
-  return compose(Kind::kQuestion).put(key).put(channel).put(now).bytes();
+  peer.state.probe.silent_since = std::min(peer.state.probe.silent_since, now);
+  return compose(Kind::kProbe).put(key).put(channel).put(now).bytes();
 }
 
-void NetControlPlane::answer(int rank, Reader& question) {
-  const auto key = question.get<uint64_t>();
-  const auto channel = question.get<uint64_t>();
-  PeerProgress own;
+void NetControlPlane::answer(int rank, Reader& reader) {
+  const auto key = reader.get<uint64_t>();
+  const auto channel = reader.get<uint64_t>();
+  PeerProgress progress;
   absl::Status cause;
   {
     const std::lock_guard lock(mutex_);
     if (const auto group = groups_.find(key); group != groups_.end()) {
-      own = group->second.own_[channel];
+      progress = group->second.own_[channel];
       cause = group->second.cause_;
     } else if (const uint64_t* started = find_by_key(departures_, key)) {
-      own = {channel == key ? *started : 0, true, {}};
+      progress = {channel == key ? *started : 0, true, {}};
       if (const absl::Status* heard = find_by_key(failures_heard_, key)) cause = *heard;
     }
   }
   // The link may be newer than the failure.
   if (!cause.ok()) links_.send(rank, compose(Kind::kFailure).put(key).put(cause).bytes());
   Writer reply = compose(Kind::kAnswer);
-  reply.put(key).put(channel).put(question.get<absl::Duration>());
-  reply.put(local_.last_call(local_.rank()));
-  put_report(reply, own);
-  // First, since a rank that gives up a wait posts its plight before it takes the wait down.
-  put_report(reply, local_.waits_of(local_.rank()));
-  const std::lock_guard lock(plight_mutex_);
-  put_report(reply, local_.plight_of(local_.rank()));
+  reply.put(key).put(channel).put(reader.get<absl::Duration>());
+  put_progress(reply, progress);
+  const std::lock_guard lock(error_mutex_);
+  const RankState state = own().read();
+  put_waits(reply.put(state.last_call.value_or("")), state.report);
+  put_error(reply, state);
   links_.send(rank, reply.bytes());
 }
 
@@ -190,75 +190,71 @@ void NetControlPlane::hear_answer(int rank, Reader& reader) {
   const auto asked = reader.get<absl::Duration>();
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[rank];
-  peer.last_call = reader.get_string();
-  peer.last_call_heard = monotonic_now();
-  // Two threads' questions may have left in the other order.
-  const absl::Duration latest = std::max(peer.contact.answered, asked);
-  peer.contact = {latest, latest < peer.asked ? peer.last_call_heard : absl::InfiniteDuration()};
-  PeerProgress standing = get_standing(reader, asked);
-  peer.waits = get_waits(reader, size_, asked);
-  peer.plight = get_plight(reader);
+  const absl::Duration now = peer.last_call_heard = monotonic_now();
+  // Two threads' probes may have left in the other order.
+  const absl::Duration latest = std::max(peer.state.probe.answered, asked);
+  peer.state.probe = {latest, latest < peer.asked ? now : absl::InfiniteDuration()};
+  PeerProgress progress = get_progress(reader, asked);
+  peer.state.last_call = reader.get_string();
+  peer.state.report = get_waits(reader, size_, asked);
+  get_error(reader, peer.state);
   const auto group = groups_.find(key);
   if (group == groups_.end()) return;
-  if (standing.left) group->second.left_.insert(rank);
-  ProgressSample& sighting = group->second.sightings_[{channel, rank}];
-  sighting.standing = std::move(standing);
-  sighting.answered = asked;
+  if (progress.left) group->second.left_.insert(rank);
+  ProgressSample& sample = group->second.samples_[{channel, rank}];
+  sample.progress = std::move(progress);
+  sample.answered = asked;
 }
 
 Presence NetControlPlane::presence(const GroupState& group, int rank) {
   const std::lock_guard lock(mutex_);
   if (group.left_.contains(rank)) return Presence::kLeft;
   const auto peer = peers_.find(rank);
-  if (peer == peers_.end()) return Presence::kPresent;
-  const bool only_vanished = peer->second.presence == Presence::kPresent && peer->second.vanished;
-  return only_vanished ? Presence::kDied : peer->second.presence;
+  return peer == peers_.end() ? Presence::kPresent : peer->second.presence();
 }
 
 bool NetControlPlane::seen_to_die(int rank) {
   const std::lock_guard lock(mutex_);
-  return peers_[rank].presence == Presence::kDied;
+  return peers_[rank].state.presence == Presence::kDied;
 }
 
-absl::Status NetControlPlane::own_trouble(int rank) {
+absl::Status NetControlPlane::link_error(int rank) {
   const std::lock_guard lock(mutex_);
   const auto peer = peers_.find(rank);
-  return peer == peers_.end() ? absl::OkStatus() : peer->second.own_trouble;
+  return peer == peers_.end() ? absl::OkStatus() : peer->second.link_error;
 }
 
-void NetControlPlane::tell_plight(const ErrorReport& report) {
-  Writer message = compose(Kind::kPlight);
-  put_report(message, report);
-  const std::lock_guard lock(plight_mutex_);
+void NetControlPlane::post_error(const absl::Status& error, absl::Duration since) {
+  ControlPlane::post_error(error, since);
+  Writer message = compose(Kind::kError);
+  put_error(message, own().read());
+  const std::lock_guard lock(error_mutex_);
   links_.send_to_all(message.bytes());
 }
 
-std::string NetControlPlane::last_call(int rank) {
-  const std::lock_guard lock(mutex_);
-  const Peer& peer = peers_[rank];
-  const bool heard = peer.last_call_heard != absl::ZeroDuration();
-  const absl::Duration now = monotonic_now();
-  const bool fresh =
-      now - peer.last_call_heard < kFreshFor && now - peer.contact.silent_since < kProbeTimeout;
-  if (!heard || fresh) return peer.last_call;
-  return text(peer.last_call.empty() ? "none" : peer.last_call, " when it last answered");
-}
-
-WaitReport NetControlPlane::waits_of(int rank) {
-  const std::lock_guard lock(mutex_);
-  const Peer& peer = peers_[rank];
-  return peer.waits != nullptr ? *peer.waits : WaitReport{};
-}
-
-ErrorReport NetControlPlane::plight_of(int rank) {
-  const std::lock_guard lock(mutex_);
-  const Peer& peer = peers_[rank];
-  return peer.plight != nullptr ? *peer.plight : ErrorReport{};
+RankState NetControlPlane::state_of(int rank) {
+  RankState state;
+  if (world_.is_neighbour(rank)) {
+    state = local_.control().state_of(world_.place_of(rank));
+  } else {
+    const std::lock_guard lock(mutex_);
+    const Peer& peer = peers_[rank];
+    const absl::Duration now = monotonic_now();
+    state = peer.state;
+    state.presence = peer.presence();
+    state.last_call_is_old = state.last_call && (now - peer.last_call_heard >= kFreshFor ||
+                                                 now - state.probe.silent_since >= kProbeTimeout);
+    // A rank that has gone has said all that it ever will.
+    if (state.presence != Presence::kPresent) state.probe = {};
+  }
+  state.rank = rank;
+  return state;
 }
 
 std::string NetControlPlane::swap_addresses(GroupState& group, uint64_t channel, int rank,
-                                            const std::string& own, const std::atomic<bool>& stop) {
-  links_.send(rank, compose(Kind::kOffer).put(group.key_).put(channel).put(own).bytes());
+                                            const std::string& address,
+                                            const std::atomic<bool>& stop) {
+  links_.send(rank, compose(Kind::kOffer).put(group.key_).put(channel).put(address).bytes());
   std::unique_lock lock(mutex_);
   offered_.wait(lock, [&] { return stop.load() || group.offers_.contains({channel, rank}); });
   return stop.load() ? "" : std::move(group.offers_.extract({channel, rank}).mapped());
@@ -281,9 +277,9 @@ std::map<int, Ballot> NetControlPlane::ballots(const GroupState& group) {
 
 std::string NetControlPlane::heartbeat() {
   const std::lock_guard lock(mutex_);
-  if (!leaving_) return compose(Kind::kHeartbeat).put(local_.last_call(local_.rank())).bytes();
+  if (!leaving_) return compose(Kind::kHeartbeat).put(own().last_call()).bytes();
   Writer goodbye = compose(Kind::kGoodbye);
-  put_report(goodbye, local_.plight_of(local_.rank()));
+  put_error(goodbye, own().read());
   for (const auto& [key, started] : departures_) goodbye.put(key).put(started);
   return goodbye.bytes();
 }
@@ -292,12 +288,12 @@ void NetControlPlane::hear_goodbye(int rank, Reader& reader) {
   links_.drop(rank);
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[rank];
-  peer.plight = get_plight(reader);
+  get_error(reader, peer.state);
   while (!reader.rest().empty()) {
     const auto key = reader.get<uint64_t>();
     peer.farewell[key] = reader.get<uint64_t>();
   }
-  if (peer.presence == Presence::kPresent) peer.presence = Presence::kLeft;
+  if (peer.state.presence == Presence::kPresent) peer.state.presence = Presence::kLeft;
 }
 
 void NetControlPlane::on_message(int rank, std::string_view message) {
@@ -308,26 +304,27 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
     case Kind::kLost: {
       const int lost = reader.get<int>();
       // A rank that has been given up sees the others hang up, and takes that for their deaths.
-      if (const std::lock_guard lock(mutex_); peers_[rank].presence == Presence::kCutOff) return;
+      if (const std::lock_guard lock(mutex_); peers_[rank].state.presence == Presence::kCutOff)
+        return;
       return hear_of_loss(lost, reader.get<Presence>());
     }
     case Kind::kFailure: {
       const auto key = reader.get<uint64_t>();
       return hear_of_failure(key, reader.get_status());
     }
-    case Kind::kQuestion:
+    case Kind::kProbe:
       return answer(rank, reader);
     case Kind::kAnswer:
       return hear_answer(rank, reader);
     case Kind::kHeartbeat: {
       const std::lock_guard lock(mutex_);
-      peers_[rank].last_call = reader.get_string();
+      peers_[rank].state.last_call = reader.get_string();
       peers_[rank].last_call_heard = monotonic_now();
       return;
     }
-    case Kind::kPlight: {
+    case Kind::kError: {
       const std::lock_guard lock(mutex_);
-      peers_[rank].plight = get_plight(reader);
+      get_error(reader, peers_[rank].state);
       return;
     }
     case Kind::kOffer:
@@ -357,7 +354,7 @@ void NetControlPlane::on_loss(int rank, Loss loss, const absl::Status& error) {
   if (loss == Loss::kRefused) {
     peers_[rank].vanished = true;
   } else {
-    peers_[rank].own_trouble = with_context(error, text("cannot link to rank ", rank));
+    peers_[rank].link_error = with_context(error, text("cannot link to rank ", rank));
   }
 }
 
@@ -370,12 +367,12 @@ void NetControlPlane::hear_of_loss(int rank, Presence how) {
     if (rank == rank_) return;
     passes_on = !given_up_;
     if (given_up_) how = Presence::kCutOff;
-    Presence& presence = peers_[rank].presence;
+    Presence& presence = peers_[rank].state.presence;
     if (presence != Presence::kPresent) return;
     presence = how;
   }
   if (passes_on) links_.send_to_all(compose(Kind::kLost).put(rank).put(how).bytes());
-  // A rank that is cut off from some must not go on with the rest. A dead one's link is left to
+  // A rank that is cut off from some must not go on with the rest. A dead rank's link is left to
   // deliver its last words.
   if (how == Presence::kCutOff) links_.drop(rank);
   local_.doorbell().ring();

@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <set>
 #include <string>
@@ -18,13 +17,14 @@
 
 #include "base/recent_keys.h"
 #include "gloo/bytes.h"
+#include "gloo/crew.h"
 #include "gloo/links.h"
 #include "gloo/peer_progress.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {
 
-// A member's word in a group that shrinks.
+// What a member says to the others while their group shrinks.
 struct Ballot {
   enum class Stage : uint8_t { kCalled, kProposed, kDecided };
 
@@ -35,15 +35,15 @@ struct Ballot {
   std::string dropped;
 };
 
-// Each rank links to those 1, 2, 4 and so on away from it. Deaths and failed groups, which are
-// rare, spread over all links to every rank. Everything else is asked for by a rank that is kept
-// waiting, so a healthy call costs nothing here. Any thread may call it.
-class NetControlPlane final : private Links::Listener {
+// Each rank links to the ranks 1, 2, 4 and so on away from it. Deaths and failed groups, which are
+// rare, spread over all links to every rank. A rank that is kept waiting probes for everything
+// else, so a healthy call costs nothing here. Any thread may call this class.
+class NetControlPlane final : public ControlPlane, private Links::Listener {
  public:
   // One group's share of what is known.
   class GroupState {
    public:
-    // Also that of the channel of its collectives.
+    // Also the key of the channel of the group's collectives.
     uint64_t key() const { return key_; }
     bool failed() const { return failed_.load(); }
 
@@ -57,51 +57,48 @@ class NetControlPlane final : private Links::Listener {
     std::set<int> left_;
     // By channel.
     std::map<uint64_t, PeerProgress> own_;
-    // These two are by channel and rank. The offers are wires' addresses.
-    std::map<std::pair<uint64_t, int>, ProgressSample> sightings_;
+    // Both maps are by channel and rank. The offers are wires' addresses.
+    std::map<std::pair<uint64_t, int>, ProgressSample> samples_;
     std::map<std::pair<uint64_t, int>, std::string> offers_;
     std::map<int, Ballot> ballots_;
   };
 
-  // `local` is this host's backend, which holds this rank's own reports.
-  NetControlPlane(Links::Setup setup, Backend& local);
+  // `local` is this host's backend, which holds the states of this rank and its neighbours.
+  NetControlPlane(Links::Setup setup, const Crew& world, Backend& local);
   // Says goodbye.
   ~NetControlPlane() override;
   absl::Status start(const Deadline& deadline);
 
+  void post_error(const absl::Status& error, absl::Duration since) override;
+  uint64_t failures() const override { return failures_.load(std::memory_order_relaxed); }
+  RankState state_of(int rank) override;
+  void probe(int rank, absl::Duration since) override;
+
   Workers& workers() { return workers_; }
   const Links& links() const { return links_; }
 
-  // It lasts until `leave`.
+  // The state lasts until `leave`.
   GroupState& join(uint64_t key);
   void leave(GroupState& group);
 
   void announce_failure(GroupState& group, const absl::Status& cause);
   absl::Status announced_failure(const GroupState& group);
-  uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
 
   void note_started(GroupState& group, uint64_t channel, uint64_t transfers);
-  void note_absent(GroupState& group, uint64_t channel, Absence absence);
-  // Gives what is known, and asks again unless a question is open or there has been one `since`.
-  ProgressSample ask(GroupState& group, uint64_t channel, int rank, absl::Duration since);
-  // The same for the rank's reports, which come with every answer.
-  ProbeState ask_after(int rank, absl::Duration since);
+  void note_stragglers(GroupState& group, uint64_t channel, Stragglers stragglers);
+  // Returns the rank's latest answer about a channel, and probes it as ControlPlane::probe does.
+  ProgressSample probe_channel(GroupState& group, uint64_t channel, int rank, absl::Duration since);
 
   Presence presence(const GroupState& group, int rank);
   // Whether the rank is known to have died, and not only to be no longer there.
   bool seen_to_die(int rank);
-  // Why this rank cannot link to that one although it may be there, or OK.
-  absl::Status own_trouble(int rank);
-
-  void tell_plight(const ErrorReport& report);
-  std::string last_call(int rank);
-  WaitReport waits_of(int rank);
-  ErrorReport plight_of(int rank);
+  // Why this rank cannot link to a peer that may well be there, or OK.
+  absl::Status link_error(int rank);
 
   // Swaps wires' addresses with a rank that does the same for this channel. Empty once `stop` is
   // set and `wake` called.
-  std::string swap_addresses(GroupState& group, uint64_t channel, int rank, const std::string& own,
-                             const std::atomic<bool>& stop);
+  std::string swap_addresses(GroupState& group, uint64_t channel, int rank,
+                             const std::string& address, const std::atomic<bool>& stop);
   void wake();
 
   void cast(const GroupState& group, int rank, const Ballot& ballot);
@@ -113,26 +110,25 @@ class NetControlPlane final : private Links::Listener {
     kGoodbye,
     kLost,
     kFailure,
-    kPlight,
-    kQuestion,
+    kError,
+    kProbe,
     kAnswer,
     kOffer,
     kBallot,
   };
 
   struct Peer {
-    Presence presence = Presence::kPresent;
-    // It was found gone, with no word of how.
+    Presence presence() const {
+      return state.presence == Presence::kPresent && vanished ? Presence::kDied : state.presence;
+    }
+
+    RankState state{.probe = {.answered = kLongAgo}};
+    // The peer was found gone, with no news of how.
     bool vanished = false;
-    absl::Status own_trouble;
+    absl::Status link_error;
     absl::Duration asked = kLongAgo;
-    ProbeState contact{.answered = kLongAgo};
-    std::string last_call = "not reported";
     absl::Duration last_call_heard;
-    // Null until there is one, since they are large.
-    std::unique_ptr<WaitReport> waits;
-    std::unique_ptr<ErrorReport> plight;
-    // From its goodbye: how many transfers it began in each group.
+    // From the peer's goodbye: how many transfers it began in each group.
     std::map<uint64_t, uint64_t> farewell;
   };
 
@@ -145,18 +141,19 @@ class NetControlPlane final : private Links::Listener {
   void hear_goodbye(int rank, Reader& reader);
   void hear_of_loss(int rank, Presence how);
   void hear_of_failure(uint64_t key, const absl::Status& cause);
-  void answer(int rank, Reader& question);
+  void answer(int rank, Reader& reader);
   void hear_answer(int rank, Reader& reader);
-  // These need the mutex. A group is null if this rank has left that group.
+  // The next two functions need the mutex. The first returns null for a group this rank has left.
   GroupState* find_group(uint64_t key);
-  std::string pose_question(int rank, uint64_t key, uint64_t channel, absl::Duration now);
+  std::string compose_probe(int rank, uint64_t key, uint64_t channel, absl::Duration now);
 
+  const Crew& world_;
   Backend& local_;
   int rank_;
   int size_;
 
-  // Keeps an answer with an older plight from overtaking word of a newer one.
-  std::mutex plight_mutex_;
+  // Keeps an answer with an older error from overtaking news of a newer error.
+  std::mutex error_mutex_;
   std::mutex mutex_;
   std::condition_variable offered_;
   std::map<int, Peer> peers_;
@@ -164,13 +161,13 @@ class NetControlPlane final : private Links::Listener {
   // Failures that this rank has already forwarded. Keys expire by age: with a limit by count, the
   // failures of a large burst would evict each other and be forwarded for ever.
   RecentKeys failed_groups_{absl::Minutes(1)};
-  // The latest of each: for a group that this rank joins late, and for ranks that ask after it.
+  // The latest failed groups and left groups: for a late join, and for ranks that probe this rank.
   std::deque<std::pair<uint64_t, absl::Status>> failures_heard_;
   std::deque<std::pair<uint64_t, uint64_t>> departures_;
   bool leaving_ = false;
   // The others count this rank as lost.
   bool given_up_ = false;
-  // Relaxed: a hint to look at the reports.
+  // Relaxed: a hint to look at the ranks' states.
   std::atomic<uint64_t> failures_{0};
 
   Workers workers_;

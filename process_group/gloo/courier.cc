@@ -305,7 +305,7 @@ Courier::Holdup Courier::holdup() {
 }
 
 void Courier::look_at_neighbours() {
-  holdup_.ranks = local_->missing();
+  holdup_.ranks = local_->missing().ranks;
   for (int& rank : holdup_.ranks) rank = crew_.neighbours()[rank];
 }
 

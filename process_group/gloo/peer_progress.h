@@ -6,31 +6,31 @@
 #include <cstdint>
 #include <vector>
 
-#include "transport/rank_reports.h"
+#include "transport/rank_state.h"
 
 namespace funcol::detail::net {
 
 // Ranks that seem not to have begun a transfer.
-struct Absence {
+struct Stragglers {
   std::vector<int> ranks;
-  // The oldest of the looks at them.
+  // The oldest of the times at which the ranks were seen to be behind.
   absl::Duration seen = absl::InfiniteDuration();
-  // False if one of them is only silent, and so may have come.
+  // False if a rank is only silent, and so may have arrived.
   bool certain = true;
 };
 
 struct PeerProgress {
-  // How many transfers it has begun.
+  // How many transfers the rank has begun.
   uint64_t started = 0;
   bool left = false;
-  // From the last of those.
-  Absence absence;
+  // Of the rank's latest transfer.
+  Stragglers stragglers;
 };
 
 // A rank's latest answer.
 struct ProgressSample {
-  PeerProgress standing;
-  // When the question that it answers was asked, and when the last one was.
+  PeerProgress progress;
+  // When the answered probe was sent, and when the latest probe was.
   absl::Duration answered = kLongAgo;
   absl::Duration asked = kLongAgo;
 };

@@ -1,22 +1,21 @@
-// Rank reports between hosts. Their clocks are unrelated, so times travel as ages.
+// A rank's state between hosts. The hosts' clocks are unrelated, so times travel as ages. An answer
+// may have been written as soon as its probe was `asked`, so what it saw is dated from then.
 #pragma once
-
-#include <memory>
 
 #include "gloo/bytes.h"
 #include "gloo/peer_progress.h"
-#include "transport/rank_reports.h"
+#include "transport/rank_state.h"
 
 namespace funcol::detail::net {
 
-void put_report(Writer& writer, const PeerProgress& standing);
-void put_report(Writer& writer, const WaitReport& report);
-void put_report(Writer& writer, const ErrorReport& report);
+void put_progress(Writer& writer, const PeerProgress& progress);
+PeerProgress get_progress(Reader& reader, absl::Duration asked);
 
-// An answer may have been written as soon as its question was `asked`, so what it says was seen is
-// dated from then. The last two are null for an empty report.
-PeerProgress get_standing(Reader& reader, absl::Duration asked);
-std::unique_ptr<WaitReport> get_waits(Reader& reader, int world_size, absl::Duration asked);
-std::unique_ptr<ErrorReport> get_plight(Reader& reader);
+void put_waits(Writer& writer, const WaitReport& report);
+WaitReport get_waits(Reader& reader, int world_size, absl::Duration asked);
+
+// Only the state's `error` and `error_since`.
+void put_error(Writer& writer, const RankState& state);
+void get_error(Reader& reader, RankState& state);
 
 }  // namespace funcol::detail::net

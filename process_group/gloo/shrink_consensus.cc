@@ -16,7 +16,7 @@ ShrinkConsensus::ShrinkConsensus(NetControlPlane& control, NetControlPlane::Grou
 
 std::optional<std::vector<int>> ShrinkConsensus::poll(const Deadline& deadline) {
   count(deadline);
-  // The dropped are told too, for when they call.
+  // Dropped ranks are told too, for when they call.
   if (!cast_ || (own_.stage != Stage::kCalled && own_ != *cast_)) {
     for (int rank = 0; rank < crew_.size(); ++rank) {
       if (rank != crew_.rank()) control_.cast(group_, crew_.world_rank(rank), own_);
@@ -34,18 +34,18 @@ std::optional<std::vector<int>> ShrinkConsensus::poll(const Deadline& deadline) 
 }
 
 void ShrinkConsensus::count(const Deadline& deadline) {
-  constexpr absl::Duration kAskingInterval = absl::Milliseconds(100);
-  // Before the ballots, since a rank may decide and go between the two.
+  constexpr absl::Duration kProbeInterval = absl::Milliseconds(100);
+  // Checked before the ballots, since a rank may decide and go between the two.
   std::vector<int> gone;
   for (int rank = 0; rank < crew_.size(); ++rank) {
     if (rank == crew_.rank() || is_dropped(rank)) continue;
     const int world_rank = crew_.world_rank(rank);
-    control_.ask(group_, group_.key(), world_rank, monotonic_now() - kAskingInterval);
+    control_.probe_channel(group_, group_.key(), world_rank, monotonic_now() - kProbeInterval);
     if (control_.presence(group_, world_rank) != Presence::kPresent) gone.push_back(rank);
   }
   const std::map<int, Ballot> ballots = control_.ballots(group_);
-  // After the ballots, which a pause before them leaves stale: the others may since have dropped
-  // this rank.
+  // Checked after the ballots, which a pause before them leaves stale: the others may since have
+  // dropped this rank.
   const bool caught_up = !pauses_.just_resumed();
   const bool late = caught_up && deadline.passed();
   const auto ballot_of = [&](int rank) -> const Ballot* {
@@ -55,7 +55,7 @@ void ShrinkConsensus::count(const Deadline& deadline) {
     return valid ? &found->second : nullptr;
   };
 
-  // First, so that another's proposal cannot hide a decision.
+  // Decisions are read first, so that another rank's proposal cannot hide a decision.
   for (int rank = 0; rank < crew_.size(); ++rank) {
     const Ballot* ballot = ballot_of(rank);
     if (ballot != nullptr && ballot->stage == Stage::kDecided && !is_dropped(rank)) {
@@ -72,8 +72,8 @@ void ShrinkConsensus::count(const Deadline& deadline) {
   }
   for (const int rank : gone) drop(rank);
 
-  // A rank that has called and is then paused would hold up the rest for ever. It is dropped only
-  // after a pause that it cannot fail to notice.
+  // A rank that has called and is then paused would hold up the rest for ever. Such a rank is
+  // dropped only after a pause that it cannot fail to notice.
   const bool overdue =
       cast_ == own_ && own_.stage == Stage::kProposed && late &&
       monotonic_now() - cast_at_ > std::max(control_.links().heartbeat_limit(), 2 * kPause);

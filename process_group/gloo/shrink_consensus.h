@@ -12,16 +12,16 @@
 
 namespace funcol::detail::net {
 
-// How the ranks of a group that spans hosts agree on its survivors. Each tells all that it has
-// called, and once it has heard from or given up on everyone, proposes whom to drop. It adds what
-// others propose, and decides when all that remain propose the same. A rank that has decided never
-// proposes again, so no rank that it keeps can decide otherwise.
+// How the ranks of a group that spans hosts agree on its survivors. Each rank tells all that it has
+// called, and once it has heard from or given up on everyone, proposes whom to drop. A rank adds
+// what others propose, and decides when all that remain propose the same. A rank that has decided
+// never proposes again, so no rank that it keeps can decide otherwise.
 class ShrinkConsensus {
  public:
   ShrinkConsensus(NetControlPlane& control, NetControlPlane::GroupState& group, const Crew& crew);
 
   void drop(int rank) { own_.dropped[rank / 8] |= static_cast<char>(1 << rank % 8); }
-  // As Membership::survivors.
+  // As GroupControl::survivors.
   std::optional<std::vector<int>> poll(const Deadline& deadline);
 
  private:

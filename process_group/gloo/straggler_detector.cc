@@ -7,44 +7,46 @@
 namespace funcol::detail::net {
 namespace {
 
-// What a rank says of others is believed for this long after somebody looked. Then they are asked.
+// What a rank says of others is believed for this long after somebody looked. After that, the
+// others are probed.
 constexpr absl::Duration kHearsayLimit = absl::Seconds(1);
 
 }  // namespace
 
-bool StragglerDetector::weigh(int rank, const ProgressSample& sighting) {
-  if (sighting.standing.started >= number_) return false;
-  if (sighting.standing.left) {
+bool StragglerDetector::weigh(int rank, const ProgressSample& sample) {
+  if (sample.progress.started >= number_) return false;
+  if (sample.progress.left) {
     add(rank);
-  } else if (sighting.answered < sighting.asked && now_ - sighting.asked > kProbeTimeout) {
+  } else if (sample.answered < sample.asked && now_ - sample.asked > kProbeTimeout) {
     add(rank, now_, false);
-  } else if (sighting.answered >= begun_) {
-    add(rank, sighting.answered, true);
+  } else if (sample.answered >= begun_) {
+    add(rank, sample.answered, true);
   } else {
-    all_heard_ = false;
+    all_answered_ = false;
   }
   return true;
 }
 
-void StragglerDetector::follow(int rank, Ask ask) {
-  const ProgressSample informant = ask(rank);
-  if (weigh(rank, informant) || informant.standing.started > number_) return;
-  const Absence& hearsay = informant.standing.absence;
+void StragglerDetector::follow(int rank, Probe probe) {
+  const ProgressSample informant = probe(rank);
+  if (weigh(rank, informant) || informant.progress.started > number_) return;
+  const Stragglers& hearsay = informant.progress.stragglers;
   int asked = 0;
   for (const int other : hearsay.ranks) {
     if (other < 0 || other >= size_ || other == own_) continue;
     if (now_ - hearsay.seen <= kHearsayLimit) {
       add(other, hearsay.seen, hearsay.certain);
-    } else if (weigh(other, ask(other)) && ++asked == kMostFollowed) {
+    } else if (weigh(other, probe(other)) && ++asked == kMostFollowed) {
       break;
     }
   }
 }
 
 void StragglerDetector::add(int rank, absl::Duration seen, bool certain) {
-  absent_.insert(rank);
-  seen_ = std::min(seen_, seen);
-  certain_ &= certain;
+  const auto place = std::ranges::lower_bound(found_.ranks, rank);
+  if (place == found_.ranks.end() || *place != rank) found_.ranks.insert(place, rank);
+  found_.seen = std::min(found_.seen, seen);
+  found_.certain &= certain;
 }
 
 }  // namespace funcol::detail::net

@@ -1,12 +1,13 @@
 #include "nccl/culprits.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "base/deadline.h"
 #include "base/status.h"
+#include "diagnostics/hang_analyzer.h"
 #include "runtime/communicator.h"
-#include "runtime/diagnosis.h"
 #include "transport/probe_timing.h"
 
 namespace funcol::detail::nccl {
@@ -19,39 +20,29 @@ bool involves(const GpuTask& task, int rank) {
          });
 }
 
-// A failure that `rank` of the group has met and not got over, unless this rank knew of it.
-absl::Status failure_of(const GpuTask& task, int rank) {
-  const Communicator& group = *task.group;
-  const absl::Status cause = group.backend().plight_of(group.world_ranks()[rank]).cause();
-  return group.engine().rank_error().knew_of(cause, task.epoch) ? absl::OkStatus() : cause;
+bool was_known(const GpuTask& task, const absl::Status& error) {
+  return task.group->engine().rank_error().knew_of(error, task.epoch);
 }
 
 // The deaths of all ranks of the task's group for which `concerns` holds, or else OK.
 absl::Status deaths_among(const GpuTask& task, absl::FunctionRef<bool(int rank)> concerns) {
-  std::vector<int> dead;
-  Presence how = Presence::kDied;
-  absl::Status explanation;
-  for (int rank = 0; rank < task.group->size(); ++rank) {
-    if (!concerns(rank)) continue;
-    const Presence presence = task.group->membership().presence(rank);
-    if (!is_lost(presence)) continue;
-    // An abort explains no death.
-    if (const absl::Status earlier = failure_of(task, rank);
-        !earlier.ok() && !absl::IsAborted(earlier)) {
-      explanation.Update(earlier);
-      continue;
-    }
-    dead.push_back(task.group->world_ranks()[rank]);
-    if (presence == Presence::kCutOff) how = presence;
+  const Communicator& group = *task.group;
+  std::vector<RankState> dead;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (concerns(rank) && is_lost(group.membership().presence(rank)))
+      dead.push_back(group.state_of(rank));
   }
-  return dead.empty() ? explanation : departure(dead, how, task.group->key(), describe(task));
+  if (dead.empty()) return absl::OkStatus();
+  return blame_departures(dead, std::bind_front(was_known, std::cref(task)), group.key(),
+                          describe(task));
 }
 
-bool is_silent(Backend& backend, int rank, absl::Duration silence) {
+bool is_silent(ControlPlane& control, int rank, absl::Duration silence) {
   const absl::Duration now = monotonic_now();
-  const ProbeState contact = backend.ask_after(rank, now - silence / 4);
-  const bool on_this_host = contact.answered == absl::InfiniteDuration();
-  return now - (on_this_host ? backend.waits_of(rank).alive : contact.silent_since) >= silence;
+  control.probe(rank, now - silence / 4);
+  const RankState state = control.state_of(rank);
+  const bool on_this_host = state.probe.answered == absl::InfiniteDuration();
+  return now - (on_this_host ? state.report.alive : state.probe.silent_since) >= silence;
 }
 
 }  // namespace
@@ -68,30 +59,31 @@ absl::Status find_death(const GpuTask& task) {
 absl::Status find_failed_rank(const GpuTask& task) {
   absl::Status failure = deaths_among(task, [&](int rank) { return rank != task.rank; });
   for (int rank = 0; rank < task.group->size() && failure.ok(); ++rank) {
-    if (rank != task.rank) failure = failure_of(task, rank);
+    if (rank == task.rank) continue;
+    const absl::Status error = task.group->state_of(rank).error;
+    if (!was_known(task, error)) failure = error;
   }
   return failure;
 }
 
 std::vector<int> find_stopped_ranks(const GpuTask& task, absl::Duration silence) {
   const Communicator& group = *task.group;
-  // In a large group each rank watches the next few, and word of a stopped one passes round.
+  // In a large group each rank watches the next few, and news of a stopped rank passes round.
   std::set<int> suspects;
   for (int step = 1, watched = 0; step < group.size() && watched < kSmallGroup; ++step) {
     const int rank = (task.rank + step) % group.size();
     if (!involves(task, rank) || group.membership().presence(rank) != Presence::kPresent) continue;
     ++watched;
     suspects.insert(group.world_ranks()[rank]);
-    const WaitReport report = group.backend().waits_of(group.world_ranks()[rank]);
-    for (const WaitReport::Wait& wait : absl::MakeSpan(report.waits).first(report.count)) {
+    const RankState state = group.state_of(rank);
+    for (const WaitReport::Wait& wait : state.report.waits) {
       // A call on the host holds up no work on that rank's GPU.
-      if (wait.on_device)
-        suspects.insert(wait.missing.begin(), wait.missing.begin() + wait.missing_count);
+      if (wait.on_device) suspects.insert(wait.missing.begin(), wait.missing.end());
     }
   }
   std::vector<int> stopped;
   for (const int rank : suspects) {
-    if (rank != task.world_rank && is_silent(group.backend(), rank, silence))
+    if (rank != task.world_rank && is_silent(group.engine().control(), rank, silence))
       stopped.push_back(rank);
   }
   return stopped;

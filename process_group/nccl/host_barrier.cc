@@ -51,7 +51,7 @@ bool HostBarrier::passed() {
   }
   const TransferState step = channel_->advance();
   if (step == TransferState::kBlocked) {
-    return std::ranges::all_of(channel_->missing(), [&](int rank) { return has_gone(rank); });
+    return std::ranges::all_of(channel_->missing().ranks, [&](int rank) { return has_gone(rank); });
   }
   return step != TransferState::kAdvanced;
 }

@@ -95,9 +95,9 @@ bool Watchdog::monitor() {
   // After a shrink, an aborted queue lives beside the new queue, and must not overwrite the new
   // queue's report.
   if (wait_is_known && (std::exchange(wait_reported_, wait.has_value()) || wait)) {
-    engine->waits().set_device_wait(wait);
+    engine->stalls().set_device_wait(wait);
   }
-  engine->waits().note_alive();
+  engine->stalls().note_alive();
   publish(ended);
   for (const Ended& end : ended) end.task->drop_operands();
   return busy;

@@ -1,11 +1,9 @@
 // Ending a task that stands still on the GPU, or for which NCCL has reported an error.
 #include <absl/time/clock.h>
 
-#include <algorithm>
-
 #include "base/deadline.h"
-#include "base/lists.h"
 #include "base/status.h"
+#include "diagnostics/failure_messages.h"
 #include "nccl/culprits.h"
 #include "nccl/watchdog.h"
 #include "runtime/communicator.h"
@@ -18,14 +16,12 @@ constexpr absl::Duration kSlow = absl::Milliseconds(10);
 // A peer may exit as soon as its own part is done, so a death counts only if this rank stays stuck
 // for this long.
 constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(50);
-// NCCL can notice a failure on another host before word of its cause has come.
+// NCCL can notice a failure on another host before news of its cause has come.
 constexpr absl::Duration kGraceForRemoteCause = absl::Milliseconds(500);
 
 WaitReport::Wait wait_for_stopped(const GpuTask& task, absl::Span<const int> stopped) {
-  WaitReport::Wait wait{
-      .since = *task.running_since, .confirmed = kLongAgo, .call = {}, .on_device = true};
-  wait.missing_count = static_cast<int>(std::min(stopped.size(), wait.missing.size()));
-  std::copy_n(stopped.begin(), wait.missing_count, wait.missing.begin());
+  WaitReport::Wait wait{.since = *task.running_since, .confirmed = kLongAgo, .on_device = true};
+  wait.missing.append(stopped);
   wait.call.assign(describe(task));
   return wait;
 }
@@ -33,28 +29,12 @@ WaitReport::Wait wait_for_stopped(const GpuTask& task, absl::Span<const int> sto
 // Returns OK while this rank should give the others time to find that the fault is theirs.
 absl::Status explain_timeout(const GpuTask& task, absl::Span<const int> stopped,
                              absl::Duration timeout, absl::Duration running) {
-  const auto late = [&](std::vector<int> ranks, const std::string& message) {
-    return with_cause(absl::DeadlineExceededError(message),
-                      {FailureCause::Kind::kLate, std::move(ranks), {}, task.group->key()});
-  };
-  if (!stopped.empty()) {
-    return late({stopped.begin(), stopped.end()},
-                text(name_ranks(stopped), " stopped responding, so rank ", task.world_rank,
-                     " could not finish ", describe(task), " within ", timeout));
-  }
-  if (task.awaits_inputs.load()) {
-    return late({task.world_rank},
-                text("the stream of rank ", task.world_rank, " did not reach ", describe(task),
-                     " within ", timeout, ": earlier work on it has not finished"));
-  }
+  const GpuTimeout error{task.world_rank, task.group->key(), describe(task), timeout};
+  if (!stopped.empty()) return error.ranks_stopped(stopped);
+  if (task.awaits_inputs.load()) return error.stream_late();
   if (running < timeout + kProbeTimeout) return absl::OkStatus();
   FUNCOL_RETURN_IF_ERROR(find_death(task));
-  return late(
-      {},
-      text("the GPU of rank ", task.world_rank, " did not finish ", describe(task), " within ",
-           timeout,
-           ", although all ranks called it: some stream has not reached it, or the ranks ordered "
-           "their calls on the GPU differently"));
+  return error.unexplained();
 }
 
 }  // namespace

@@ -9,21 +9,19 @@ funcol_add_layer(
           completion.cc
           continuation.cc
           derived_group.cc
-          diagnosis.cc
           engine.cc
           exit_report.cc
           group_health.cc
           inline_call.cc
-          hang_analyzer.cc
           observer.cc
           op_queue.cc
           op_queue_watch.cc
           operation.cc
-          rank_error.cc
           process_group.cc
+          rank_error.cc
           shrink.cc
+          stall_monitor.cc
           submit.cc
           uncollected_errors.cc
-          wait_reporter.cc
           work.cc
           world.cc)

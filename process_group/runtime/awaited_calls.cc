@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
+#include <vector>
 
 #include "runtime/device_queue.h"
 #include "runtime/op_queue.h"
@@ -11,7 +12,7 @@
 namespace funcol::detail {
 namespace {
 
-// What each queued call, and each piece of work that comes of one, cannot finish without.
+// What each queued call, and each future that derives from a call, cannot finish without.
 class Dependencies {
  public:
   explicit Dependencies(absl::Span<OpQueue* const> queues) {
@@ -26,7 +27,7 @@ class Dependencies {
   }
 
   void follow(const Awaited& awaited) {
-    // Work that comes of no queued call is a continuation of a call that only the GPU still holds.
+    // Work that derives from no queued call continues a call that only the GPU still holds.
     const bool unknown = awaited.device_sequence == 0 && !nodes_.contains(awaited.work);
     std::vector<const void*> unvisited{awaited.work};
     need_device(unknown ? UINT64_MAX : awaited.device_sequence, unvisited);
@@ -47,7 +48,7 @@ class Dependencies {
   // An Operation or a Completion.
   struct Node {
     std::vector<const void*> needs;
-    // It needs the GPU's calls up to this one.
+    // The node needs the GPU's calls up to this place in their order.
     uint64_t device_sequence = 0;
     bool needed = false;
   };
@@ -66,7 +67,7 @@ class Dependencies {
     });
   }
 
-  // None of them can finish while `result` is pending, so all stay alive. A chain may be deeper
+  // No dependent can finish while `result` is pending, so all stay alive. A chain may be deeper
   // than the stack.
   void add_dependents(const Completion& result) {
     std::vector<const Completion*> unvisited{&result};
@@ -100,21 +101,6 @@ class Dependencies {
 
 Awaited Awaited::of(const Completion& work) {
   return {&work, work.launch() != nullptr ? work.launch()->sequence() : 0};
-}
-
-void BlockedThreads::add(const Awaited& awaited) {
-  const std::lock_guard lock(mutex_);
-  awaited_.push_back(awaited);
-}
-
-void BlockedThreads::remove(const Awaited& awaited) {
-  const std::lock_guard lock(mutex_);
-  awaited_.erase(std::ranges::find(awaited_, awaited));
-}
-
-std::vector<Awaited> BlockedThreads::list() const {
-  const std::lock_guard lock(mutex_);
-  return awaited_;
 }
 
 DependencySearch mark_awaited_queues(absl::Span<OpQueue* const> queues,

@@ -1,12 +1,10 @@
 // Works out which of a rank's pending calls its threads are blocked in. A diagnosis follows only
-// those, since a call that was merely posted early holds nobody up.
+// such calls, since a call that was merely posted early holds nobody up.
 #pragma once
 
 #include <absl/types/span.h>
 
 #include <cstdint>
-#include <mutex>
-#include <vector>
 
 #include "funcol/process_group/detail/completion.h"
 
@@ -18,7 +16,7 @@ class OpQueue;
 struct Awaited {
   static Awaited of(const Completion& work);
 
-  // Only compared, since it may have gone.
+  // Only compared, since the work may have been destroyed.
   const Completion* work = nullptr;
   // As Launch::sequence; 0 on the host.
   uint64_t device_sequence = 0;
@@ -26,22 +24,10 @@ struct Awaited {
   friend bool operator==(const Awaited&, const Awaited&) = default;
 };
 
-// The threads that sleep in an engine. Any thread may call it.
-class BlockedThreads {
- public:
-  void add(const Awaited& awaited);
-  void remove(const Awaited& awaited);
-  std::vector<Awaited> list() const;
-
- private:
-  mutable std::mutex mutex_;
-  std::vector<Awaited> awaited_;
-};
-
 struct DependencySearch {
   // Whether the awaited work needs the GPU.
   bool needs_device = false;
-  // How many calls and futures it looked at.
+  // How many calls and futures the search looked at.
   size_t items = 0;
 };
 

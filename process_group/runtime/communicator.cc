@@ -12,7 +12,7 @@
 namespace funcol::detail {
 namespace {
 
-// Finishes when all that was queued before it has.
+// Finishes once every call that was queued earlier has finished.
 class EndMarker final : public Operation {
  public:
   EndMarker() : Operation({CallName("end"), BufferOptions{}, SourceLocation::current()}) {}
@@ -65,6 +65,14 @@ absl::StatusOr<OpQueue*> Communicator::queue_for(Route route) {
                           membership_->open_pair(ends[0], ends[1], sending));
   pairs_[route] = std::make_unique<OpQueue>(*this, std::move(channel), std::move(ends), true);
   return pairs_[route].get();
+}
+
+RankState Communicator::state_of(int member) const {
+  // Read first, so that the rest shows all that the member did before it went.
+  const Presence presence = membership_->presence(member);
+  RankState state = engine().control().state_of(world_ranks()[member]);
+  state.presence = presence;
+  return state;
 }
 
 void Communicator::note_skipped_exchange(int peer) {

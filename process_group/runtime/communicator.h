@@ -49,10 +49,12 @@ class Communicator {
   Engine& engine() const { return *world_->engine; }
   Backend& backend() const { return engine().backend(); }
   Membership& membership() const { return *membership_; }
+  // A member's state, with its presence in this group.
+  RankState state_of(int member) const;
   GroupHealth& health() { return health_; }
 
   OpQueue& collectives() const { return *collectives_; }
-  // `route` has passed its check.
+  // `route` must have passed its check.
   absl::StatusOr<OpQueue*> queue_for(Route route);
   // Counts the exchanges that named `peer` and took no place in any order, since they also named a
   // rank that does not exist. Later messages match only if both ends have the same count.
@@ -76,7 +78,7 @@ class Communicator {
   std::mutex pairs_mutex_;
   std::map<Route, std::unique_ptr<OpQueue>> pairs_;
   std::map<int, int> skipped_exchanges_;
-  // Both relaxed: callers order their calls.
+  // Both atomics are relaxed: callers order their calls.
   std::atomic<uint64_t> scopes_{0};
   std::atomic<bool> shrunk_{false};
 };

@@ -3,7 +3,6 @@
 #include <absl/time/clock.h>
 
 #include <algorithm>
-#include <ctime>
 #include <optional>
 #include <utility>
 
@@ -24,20 +23,13 @@ constexpr absl::Duration kTick = absl::Microseconds(500);
 constexpr int kQuietTicks = 40;
 // Deaths and deadlines ring no bell, so sleep is cut this short to look for them.
 constexpr absl::Duration kLongestSleep = absl::Milliseconds(10);
-constexpr absl::Duration kWatchInterval = absl::Milliseconds(2);
 constexpr uint64_t kTurnsPerWatch = 16;
-// A quiet rank looks this often for another's failure, to write its own flight record.
+// A quiet rank looks this often for another rank's failure, to write its own flight record.
 constexpr absl::Duration kLongestPark = absl::Milliseconds(100);
 
 const void* mark_of_this_thread() {
   thread_local const char mark = 0;
   return &mark;
-}
-
-absl::Duration thread_cpu_time() {
-  timespec spent{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &spent);
-  return absl::DurationFromTimespec(spent);
 }
 
 }  // namespace
@@ -67,18 +59,18 @@ class Engine::Driver {
   bool held_ = false;
 };
 
-// A place among `waiters_`, and among the blocked threads once it has slept.
+// A thread's place among `waiters_`, and among the blocked threads once it has slept.
 class Engine::Waiter {
  public:
   Waiter(Engine& engine, const Completion* awaited) : engine_(engine), awaited_(awaited) {}
   ~Waiter() {
     leave();
-    if (blocked_) engine_.blocked_.remove(Awaited::of(*awaited_));
+    if (blocked_) engine_.stalls_.remove_blocked_thread(Awaited::of(*awaited_));
   }
 
   void block() {
     if (awaited_ == nullptr || blocked_) return;
-    engine_.blocked_.add(Awaited::of(*awaited_));
+    engine_.stalls_.add_blocked_thread(Awaited::of(*awaited_));
     blocked_ = true;
   }
   void enter() {
@@ -108,10 +100,12 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> b
 
 Engine::Engine(std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)),
+      control_(backend_->control()),
+      published_(control_.own()),
       bell_(backend_->doorbell()),
       oversubscribed_(backend_->oversubscribed()),
-      rank_error_(*backend_),
-      waits_(*backend_),
+      rank_error_(control_, backend_->rank()),
+      stalls_(published_),
       recorder_(backend_->world_id(), backend_->rank(), backend_->size()) {}
 
 void Engine::shut_down() {
@@ -242,9 +236,7 @@ OpQueue::Turn Engine::step() {
       ++next_queue_;
     }
     if (turn.advanced) {
-      if (std::exchange(waits_posted_, false)) [[unlikely]] {
-        waits_.set_queue_waits({});
-      }
+      stalls_.note_progress();
       // A busy rank never sleeps, and must still notice that another of its queues is stuck.
       if (active_.size() > (turn.finished ? 0 : 1) && ++turns_ % kTurnsPerWatch == 0) {
         watch(nullptr);
@@ -256,46 +248,7 @@ OpQueue::Turn Engine::step() {
 }
 
 void Engine::watch(const Completion* awaited, bool parked) {
-  const absl::Duration now = monotonic_now();
-  if (now < next_watch_) return;
-  next_watch_ = now + kWatchInterval;
-  if (std::ranges::any_of(active_, &OpQueue::stalled)) {
-    find_awaited_queues(now, awaited);
-    report_waits(now, parked);
-  }
-  const bool moved = std::exchange(ended_at_watch_, recorder_.finished()) != recorder_.finished();
-  for (OpQueue* queue : active_) queue->watch(now, moved);
-}
-
-void Engine::find_awaited_queues(absl::Duration now, const Completion* awaited) {
-  if (!dependency_search_.due(now)) return;
-  std::vector<Awaited> all = blocked_.list();
-  if (awaited != nullptr) all.push_back(Awaited::of(*awaited));
-  const absl::Duration started = thread_cpu_time();
-  const DependencySearch search = mark_awaited_queues(active_, all);
-  blocked_on_host_ = !all.empty() && !search.needs_device;
-  // Where a search is slow, as under a sanitizer, searches must still leave time for the calls.
-  dependency_search_.note_pass(now + 8 * (thread_cpu_time() - started), search.items);
-}
-
-void Engine::report_waits(absl::Duration now, bool parked) {
-  WaitReport report{.written = now};
-  for (OpQueue* queue : active_) {
-    // The rank may yet move in a way that the report does not show.
-    if (queue->awaited() && !queue->add_wait_to(report)) parked = false;
-  }
-  const bool blocked = report.count > 0 || report.unsure;
-  const bool unsure = report.unsure;
-  for (OpQueue* queue : active_) {
-    if (!queue->awaited()) queue->add_wait_to(report);
-  }
-  if (blocked) {
-    report.state = parked ? WaitState::kParked : WaitState::kWaiting;
-    report.unsure = unsure;
-  }
-  if (report.count == 0 && !report.unsure) return;
-  waits_.set_queue_waits(report, blocked_on_host_);
-  waits_posted_ = true;
+  stalls_.watch(active_, recorder_.finished(), awaited, parked);
 }
 
 bool Engine::poll(const Completion* awaited) {
@@ -370,7 +323,7 @@ std::string Engine::describe_pending_call() {
 }
 
 void Engine::record_new_failures() {
-  const uint64_t failures = backend_->failures() + rank_error_.failures();
+  const uint64_t failures = control_.failures() + rank_error_.failures();
   if (!recorder_.is_behind(failures)) return;
   recorder_.write_for_failure(failures, rank_error_.last_cause(), [this] { return calls(); });
 }

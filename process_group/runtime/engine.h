@@ -12,13 +12,11 @@
 #include <vector>
 
 #include "base/doorbell.h"
-#include "base/duty_cycle.h"
 #include "base/fork.h"
 #include "diagnostics/flight_recorder.h"
-#include "runtime/awaited_calls.h"
 #include "runtime/op_queue.h"
 #include "runtime/rank_error.h"
-#include "runtime/wait_reporter.h"
+#include "runtime/stall_monitor.h"
 #include "transport/backend.h"
 
 namespace funcol::detail {
@@ -28,8 +26,8 @@ namespace funcol::detail {
 // progress thread looks in at intervals, and steps in only when work is pending and nobody is
 // waiting.
 //
-// Whoever wins `driving_` owns the queues. Nobody blocks on it: a caller that loses leaves its call
-// in the inbox. Outcomes are published after letting go, since that runs the user's code.
+// Whoever wins `driving_` owns the queues. Nobody blocks on that flag: a caller that loses leaves
+// its call in the inbox. Outcomes are published after letting go, since that runs the user's code.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   static absl::StatusOr<std::shared_ptr<Engine>> start(std::unique_ptr<Backend> backend);
@@ -38,23 +36,25 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void shut_down();
 
   Backend& backend() const { return *backend_; }
+  ControlPlane& control() const { return control_; }
+  PublishedState& published() const { return published_; }
   RankError& rank_error() { return rank_error_; }
-  WaitReporter& waits() { return waits_; }
+  StallMonitor& stalls() { return stalls_; }
   FlightRecorder& recorder() { return recorder_; }
   bool inherited() const { return fork_guard_.inherited(); }
 
   void submit(OpQueue& queue, std::unique_ptr<Operation> operation);
   // Works and sleeps until `done`, or returns false after `limit`. Whatever makes `done` true,
   // other than the engine's own work, must be followed by `wake`. `awaited` is the call that the
-  // program is waiting for, if it is.
+  // program is waiting for, if any.
   bool drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
                    const Completion* awaited = nullptr);
-  // Does a bounded amount of work, if there is any and no other thread is at it. `awaited` is the
-  // call that the program is polling, if it is.
+  // Does a bounded amount of work, if there is any and no other thread is driving. `awaited` is the
+  // call that the program is polling, if any.
   bool poll(const Completion* awaited);
   void wake() { bell_.ring(); }
 
-  // For InlineCall. The first takes the queues if no call is pending, and `let_go` gives them up.
+  // For InlineCall. Takes the queues if no call is pending, and `let_go` gives them up.
   bool take_if_idle() {
     if (driving_.exchange(true)) return false;
     if (active_.empty() && inbox_.load() == nullptr) return true;
@@ -71,28 +71,26 @@ class Engine : public std::enable_shared_from_this<Engine> {
   }
   bool oversubscribed() const { return oversubscribed_; }
 
-  // The program is being given `error`, and may end. Returns it.
+  // The program is being given `error`, and may end. Returns `error`.
   absl::Status tell(absl::Status error);
-  // The calls so far, pending ones too. It waits for a turn at the queues.
+  // The calls so far, pending calls too. Waits for a turn at the queues.
   std::vector<CallRecord> calls();
-  // For the process's exit. The first says whether the progress thread has calls to finish or to
-  // publish. The second is empty if none is pending, or if the queues stay taken.
+  // For the process's exit: whether the progress thread has calls to finish or to publish.
   bool in_progress() { return has_unattended_work() || progressing_.load(); }
+  // Empty if no call is pending, or if the queues stay taken.
   std::string describe_pending_call();
 
  private:
   class Driver;
   class Waiter;
 
-  // These need `driving_`.
+  // The next five functions need `driving_`.
   void enqueue(OpQueue& queue, std::unique_ptr<Operation> operation);
   void note_queued();
   void empty_inbox();
   OpQueue::Turn step();
-  // `awaited` is what this thread waits for, if anything, and `parked` is as WaitState::kParked.
+  // As StallMonitor::watch.
   void watch(const Completion* awaited, bool parked = false);
-  void find_awaited_queues(absl::Duration now, const Completion* awaited);
-  void report_waits(absl::Duration now, bool parked);
 
   bool is_parked(const Completion* awaited, absl::Duration limit) const;
   void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter, bool parked);
@@ -106,15 +104,16 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void unpark();
 
   std::unique_ptr<Backend> backend_;
+  ControlPlane& control_;
+  PublishedState& published_;
   Doorbell& bell_;
   bool oversubscribed_;
   ForkGuard fork_guard_;
   RankError rank_error_;
-  WaitReporter waits_;
-  BlockedThreads blocked_;
+  StallMonitor stalls_;
   FlightRecorder recorder_;
 
-  // These atomics are seq_cst, as the doorbells need, unless their use says otherwise.
+  // The atomics below are seq_cst, as the doorbells need, unless their use says otherwise.
   std::atomic<bool> driving_{false};
   // A stack through Operation::Queued::next, newest first.
   std::atomic<Operation*> inbox_{nullptr};
@@ -123,25 +122,20 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<bool> stopping_{false};
   // The progress thread has stepped in.
   std::atomic<bool> progressing_{false};
-  // Written under `driving_` and relaxed: hints that spare the progress thread from taking it.
+  // Written under `driving_` and relaxed: hints that spare the progress thread from taking that.
   std::atomic<uint64_t> submitted_{0};
   std::atomic<bool> busy_{false};
 
-  // A mark of the one thread that has made calls, or `this` if several have. Relaxed: a thread that
-  // is only now making its first call is as good as one that has yet to.
+  // A mark of the only thread that has made calls, or `this` if several have. Relaxed: a thread
+  // that is only now making its first call counts as a thread that has made none.
   std::atomic<const void*> sole_caller_{nullptr};
 
   std::vector<OpQueue*> active_;
-  bool waits_posted_ = false;
-  // Threads are blocked, and none of them needs the GPU.
-  bool blocked_on_host_ = false;
-  DutyCycle dependency_search_{absl::Microseconds(10)};
-  uint64_t ended_at_watch_ = 0;
   size_t next_queue_ = 0;
   uint64_t turns_ = 0;
-  absl::Duration next_watch_;
 
-  // The progress thread sleeps on one between looks, and on the other while the rank is quiet.
+  // The progress thread sleeps on the first between looks, and on the second while the rank is
+  // quiet.
   Doorbell tick_bell_;
   Doorbell park_bell_;
   std::thread progress_thread_;

@@ -31,7 +31,7 @@ std::vector<std::shared_ptr<Engine>> live_engines() {
   return live;
 }
 
-// Lets the progress threads finish pending calls, or find out what is wrong with them. It runs
+// Lets the progress threads finish pending calls, or find out what is wrong with them. Runs
 // before the statics that were made before `init` are destroyed, since continuations may use them.
 void await_pending_calls() {
   const Deadline deadline(absl::Seconds(1));
@@ -40,7 +40,7 @@ void await_pending_calls() {
   }
 }
 
-// After the program's static destructors, which may still drain groups and collect errors.
+// Runs after the program's static destructors, which may still drain groups and collect errors.
 [[gnu::destructor]] void report_what_is_left() {
   for (const std::shared_ptr<Engine>& engine : live_engines()) {
     const std::string call = engine->describe_pending_call();

@@ -15,9 +15,9 @@ absl::Status GroupHealth::status() {
 void GroupHealth::fail(const absl::Status& cause) {
   const std::lock_guard lock(mutex_);
   if (!cause_.ok()) return;
-  const Membership* earlier = announcer();
+  const GroupControl* earlier = announcer();
   record(earlier != nullptr ? earlier->announced_failure() : cause);
-  membership_.announce_failure(cause_);
+  group_.announce_failure(cause_);
 }
 
 void GroupHealth::record(const absl::Status& cause) {

@@ -7,37 +7,37 @@
 #include <mutex>
 
 #include "runtime/rank_error.h"
-#include "transport/backend.h"
+#include "transport/control_plane.h"
 
 namespace funcol::detail {
 
 // The first cause of a group's failure that this rank saw. Any thread may call it.
 class GroupHealth {
  public:
-  // The group also fails with `scope`, if there is one.
-  GroupHealth(Membership& membership, const Membership* scope, RankError& plight, int world_rank)
-      : membership_(membership), scope_(scope), rank_error_(plight), world_rank_(world_rank) {}
+  // The group also fails when a failure is announced in `scope`, which may be null.
+  GroupHealth(GroupControl& group, const GroupControl* scope, RankError& rank_error, int world_rank)
+      : group_(group), scope_(scope), rank_error_(rank_error), world_rank_(world_rank) {}
 
   bool failed() const { return failed_.load() || announcer() != nullptr; }
   absl::Status status();
-  // Fails the group on all ranks. If it has failed already, the earlier cause stays.
+  // Fails the group on all ranks. If the group has failed already, the earlier cause stays.
   void fail(const absl::Status& cause);
 
  private:
-  const Membership* announcer() const {
-    if (membership_.failure_announced()) return &membership_;
+  const GroupControl* announcer() const {
+    if (group_.failure_announced()) return &group_;
     return scope_ != nullptr && scope_->failure_announced() ? scope_ : nullptr;
   }
   void record(const absl::Status& cause);
 
-  Membership& membership_;
-  const Membership* scope_;
+  GroupControl& group_;
+  const GroupControl* scope_;
   RankError& rank_error_;
   int world_rank_;
   std::mutex mutex_;
   absl::Status cause_;
   std::shared_ptr<const RememberedError> remembered_;
-  // seq_cst, since threads test it before they sleep on the doorbell.
+  // seq_cst, since threads test the flag before they sleep on the doorbell.
   std::atomic<bool> failed_{false};
 };
 

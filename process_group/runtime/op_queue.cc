@@ -11,13 +11,13 @@
 namespace funcol::detail {
 namespace {
 
-// Dropped calls flood a queue at 8 large ones, 64 MiB of input, or 4,096 small ones. Calls that
+// Dropped calls flood a queue at 8 large calls, 64 MiB of input, or 4,096 small calls. Calls that
 // something still waits for, but whose inputs only the queue holds, may go four times as far.
 constexpr int64_t kFloodWeight = int64_t{64} << 20;
 constexpr int64_t kLeastWeight = kFloodWeight / 4096;
 constexpr int64_t kMostWeight = kFloodWeight / 8;
 
-// Of the calls that are queued behind a stuck or failed one, which must not push it from the
+// How many calls are recorded behind a stuck or failed call, which they must not push from the
 // record.
 constexpr int kMostQueuedRecords = 64;
 
@@ -105,10 +105,10 @@ void OpQueue::begin() {
 
 void OpQueue::note_begun(const Call& call, CallProgress& progress) {
   progress.note_begun(transfer_);
-  group_.backend().note_call({call.name.text, group_.key(), group_.name(), call.where});
+  group_.engine().published().note_call({call.name.text, group_.key(), group_.name(), call.where});
 }
 
-// The caller hears at once, while a stand-in keeps the call's place in the order.
+// The caller gets its error at once, while a Refusal keeps the call's place in the order.
 OpQueue::Turn OpQueue::replace_refused() {
   std::unique_ptr<Operation> refused(head_);
   head_ = new Refusal(*refused, refused->queued.outcome);
@@ -125,7 +125,7 @@ OpQueue::Turn OpQueue::replace_refused() {
 
 OpQueue::Turn OpQueue::run() {
   TransferState step = channel_->advance();
-  // A failure stops only a call that is blocked, so one that all ranks have done their part of
+  // A failure stops only a call that is blocked, so a call that all ranks have done their part of
   // succeeds even if a rank has since aborted or gone.
   const bool doomed =
       step == TransferState::kBlocked && group_.health().failed() && !channel_->may_yet_finish();
@@ -138,7 +138,7 @@ OpQueue::Turn OpQueue::run() {
   }
   stalled_since_.reset();
   if (step == TransferState::kFailed) {
-    return fail(local_failure(context(), *head_, group_.world_rank(), channel_->error()));
+    return fail(local_failure(context(), channel_->error()));
   }
   if (step == TransferState::kFinished) return resume();
   if (step == TransferState::kDisagreed) explain();
@@ -156,7 +156,7 @@ OpQueue::Turn OpQueue::resume() {
     object(more.status());
     return {true, nullptr};
   }
-  if (!more.ok()) return fail(local_failure(context(), *head_, group_.world_rank(), more.status()));
+  if (!more.ok()) return fail(local_failure(context(), more.status()));
   if (*more) {
     channel_->start(transfer_);
     return {true, nullptr};
@@ -168,8 +168,8 @@ OpQueue::Turn OpQueue::resume() {
   return pop(absl::OkStatus());
 }
 
-// Meets the others' next transfer with a fingerprint that matches none, so that all sides are
-// heard.
+// Meets the others' next transfer with a fingerprint that matches none, so that every rank goes
+// on to `explain`.
 void OpQueue::object(absl::Status objection) {
   objection_ = std::move(objection);
   transfer_.device = Device::cpu();
@@ -182,8 +182,14 @@ void OpQueue::object(absl::Status objection) {
 void OpQueue::explain() {
   constexpr CallName kExplanation("explanation");
   descriptions_.resize(members_.size());
+  // A refusal's reason is another group's error, unless the program made the reason up.
+  const absl::Status reason = head_->reason_refused();
+  const bool passes_on = group_.engine().rank_error().failures() > 0 &&
+                         (absl::IsUnavailable(reason) || absl::IsDeadlineExceeded(reason));
   descriptions_.push_back(
-      make_description(*head_, objection_, group_.engine().rank_error().failures() > 0));
+      passes_on
+          ? OpDescription::passing_on(reason)
+          : OpDescription::of_call(head_->describe(OpDescription::kMostArgumentBytes), objection_));
   transfer_.reset(Pattern::kAllGather);
   transfer_.fingerprint = kExplanation.hash;
   transfer_.device = Device::cpu();
@@ -253,8 +259,14 @@ std::vector<int> OpQueue::world_ranks(const std::vector<int>& channel_ranks) con
   return ranks;
 }
 
-OpContext OpQueue::context() const {
-  return {group_.name(), head_->queued.progress.number, point_to_point_, group_.key()};
+OpContext OpQueue::context(const Operation& operation, std::string call) const {
+  return {group_.name(),   group_.key(),        operation.queued.progress.number,
+          point_to_point_, group_.world_rank(), std::move(call)};
+}
+
+std::string OpQueue::summary(const Operation& operation) const {
+  constexpr size_t kMostArgumentBytes = 160;
+  return context(operation, operation.describe(kMostArgumentBytes)).summary();
 }
 
 CallOrigin OpQueue::origin() const {
@@ -282,10 +294,7 @@ void OpQueue::fill_record(CallRecord& record, const Operation& operation,
 std::string OpQueue::describe_pending_call() const {
   for (const Operation* operation = head_; operation != nullptr;
        operation = operation->queued.next) {
-    if (operation->role() != Role::kCall) continue;
-    OpContext place = context();
-    place.number = operation->queued.progress.number;
-    return describe_call(place, *operation);
+    if (operation->role() == Role::kCall) return summary(*operation);
   }
   return {};
 }

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/diagnosis.h"
+#include "diagnostics/failure_messages.h"
 #include "runtime/operation.h"
 #include "transport/backend.h"
 
@@ -25,7 +25,7 @@ class OpQueue {
  public:
   struct Turn {
     bool advanced = false;
-    // Its outcome is set, and is for the engine to publish.
+    // A call whose outcome is set, for the engine to publish.
     std::unique_ptr<Operation> finished;
   };
 
@@ -36,18 +36,18 @@ class OpQueue {
   bool idle() const { return head_ == nullptr; }
   // Starts the call at once if it is first in line, but finishes nothing.
   void push(std::unique_ptr<Operation> operation);
-  // For an idle queue: takes a InlineCall's operation, whose transfer last gave `step`.
+  // For an idle queue: takes an InlineCall's operation, whose transfer last gave `step`.
   void adopt(std::unique_ptr<Operation> operation, TransferState step);
   // Does a bounded amount of work, and finishes one call at most.
   Turn step();
   // The oldest call, from which Queued::next leads to the others.
   const Operation* head() const { return head_; }
-  // Whether it has not moved since an earlier `watch`.
+  // Whether the queue has not moved since an earlier `watch`.
   bool stalled() const { return stalled_since_.has_value(); }
   // Whether a thread is blocked in the oldest call, or in something that needs it.
   bool awaited() const { return awaited_; }
   void set_awaited(bool awaited) { awaited_ = awaited; }
-  // False unless the queue has stood still, for other ranks, since an earlier `watch`.
+  // Returns false unless the queue has been stalled on other ranks since an earlier `watch`.
   bool add_wait_to(WaitReport& report);
   // Fails the group if the queue is stuck because a rank has gone or failed, or time has run out.
   // `rank_moved` says that some call of this rank has ended since the last look.
@@ -56,7 +56,7 @@ class OpQueue {
   std::string describe_pending_call() const;
   void record_pending(std::vector<CallRecord>& records) const;
 
-  // Any thread may call these four. They are relaxed: they only pace callers.
+  // Any thread may call the next four functions. Their atomics are relaxed: they only pace callers.
   void weigh(Operation& operation);
   // Whether calls that the caller has let go of are piling up.
   bool flooded() const;
@@ -69,8 +69,8 @@ class OpQueue {
 
   enum class State : uint8_t {
     kNew,         // The head has not begun.
-    kRefused,     // It gave an error in `begin`.
-    kRunning,     // Its transfer is on the channel.
+    kRefused,     // The head gave an error in `begin`.
+    kRunning,     // The head's transfer is on the channel.
     kExplaining,  // The ranks disagreed, and are telling each other what they called.
     kStopped,     // The group has failed.
   };
@@ -88,23 +88,28 @@ class OpQueue {
   void explain();
   Turn fail(const absl::Status& cause);
   Turn fail_head();
-  // Refused messages may have no counterpart, so nobody waits for one on their account.
+  // Refused messages may have no counterpart, so a queue of only such messages waits for nobody.
   bool has_only_refused_messages() const { return point_to_point_ && calls_ == 0; }
   Turn pop(absl::Status outcome);
   void note_backlog();
 
-  // Each gives the cause of failure that it finds, or OK.
-  absl::Status find_departure(absl::Duration now);
+  // Each `find_` function returns the cause of failure that it finds, or OK.
+  absl::Status find_departure();
   absl::Status find_failure_elsewhere(absl::Duration now);
   absl::Status find_lateness(absl::Duration now);
   absl::Status find_stuck_operand(absl::Duration now);
   // Starts the clocks of the calls that were queued since the last look.
   void note_new_calls(absl::Duration now);
-  // Keeps the reports from other hosts current, for an inquiry that is near.
+  // Keeps the states of ranks on other hosts current, for an analysis that is near.
   void poll_peers(absl::Duration now);
-  HangAnalyzer inquire(absl::Duration now);
+  HangAnalyzer analyzer(absl::Duration now);
+  // Whether the program knew of `error` when it made the oldest call.
+  bool was_known(const absl::Status& error) const;
   std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
-  OpContext context() const;
+  OpContext context(const Operation& operation, std::string call) const;
+  OpContext context() const { return context(*head_, head_->describe()); }
+  // As OpContext::summary, and short enough for a WaitReport.
+  std::string summary(const Operation& operation) const;
   CallOrigin origin() const;
   // Sets every field but `finished_ns`. `outcome` is null for a call that is still pending.
   void fill_record(CallRecord& record, const Operation& operation,
@@ -125,10 +130,10 @@ class OpQueue {
   int64_t failed_ = 0;
   Transfer transfer_;
   absl::Status objection_;
-  // Each rank's, and then this rank's own.
+  // Each rank's side of a disagreement, and then this rank's own.
   std::vector<OpDescription> descriptions_;
   std::optional<absl::Duration> stalled_since_;
-  // These three belong to that standstill.
+  // The next three fields belong to the current stall.
   std::optional<absl::Duration> overdue_since_;
   absl::Duration next_poll_;
   absl::Duration next_deadlock_search_;

@@ -1,11 +1,12 @@
-// Finding out why a queue stands still.
+// Finding out why a queue is stalled.
 #include <absl/time/clock.h>
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
+#include "diagnostics/hang_analyzer.h"
 #include "runtime/communicator.h"
-#include "runtime/hang_analyzer.h"
 #include "runtime/op_queue.h"
 #include "transport/probe_timing.h"
 
@@ -14,25 +15,24 @@ namespace {
 
 // A cycle that cannot end is reported after this long, if the timeout is longer. The wait allows
 // for a thread that has yet to make its first call.
-constexpr absl::Duration kDeadlockPatience = absl::Seconds(5);
+constexpr absl::Duration kDeadlockDelay = absl::Seconds(5);
 constexpr absl::Duration kDeadlockSearchGap = absl::Seconds(1);
 
 }  // namespace
 
 bool OpQueue::add_wait_to(WaitReport& report) {
   if (!started() || !stalled_since_ || has_only_refused_messages()) return false;
-  const std::vector<int> missing = world_ranks(channel_->missing());
-  report.unsure |= missing.empty() && channel_->in_transit();
-  if (missing.empty() || report.count == std::ssize(report.waits)) return false;
-  WaitReport::Wait& wait = report.waits[report.count++];
-  wait.since = *stalled_since_;
-  wait.confirmed = std::min(report.written, channel_->confirmed());
-  wait.missing_count = static_cast<int>(std::min(missing.size(), wait.missing.size()));
-  std::copy_n(missing.begin(), wait.missing_count, wait.missing.begin());
-  wait.call.assign(describe_call(context(), *head_));
-  wait.call_id = call_id(context());
-  wait.awaited = awaited_;
-  wait.on_device = head_->device_sequence() != 0;
+  const MissingRanks missing = channel_->missing();
+  report.unsure |= missing.ranks.empty() && missing.in_transit;
+  if (missing.ranks.empty() || report.waits.full()) return false;
+  WaitReport::Wait wait{.since = *stalled_since_,
+                        .confirmed = std::min(report.written, missing.confirmed),
+                        .call_id = context(*head_, {}).id(),
+                        .awaited = awaited_,
+                        .on_device = head_->device_sequence() != 0};
+  wait.missing.append(world_ranks(missing.ranks));
+  wait.call.assign(summary(*head_));
+  report.waits.push_back(wait);
   return true;
 }
 
@@ -45,7 +45,7 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
     stalled_since_ = now;
     overdue_since_.reset();
     next_poll_ = now + 2 * kShortestProbeGap;
-    next_deadlock_search_ = now + kDeadlockPatience;
+    next_deadlock_search_ = now + kDeadlockDelay;
     return;
   }
   if (awaited_) {
@@ -53,7 +53,7 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
     std::optional<WaitInterval>& waited = head_->queued.waited;
     waited = WaitInterval{waited ? waited->from_ns : now_ns, now_ns};
   }
-  absl::Status cause = started() ? find_departure(now) : find_stuck_operand(now);
+  absl::Status cause = started() ? find_departure() : find_stuck_operand(now);
   if (cause.ok() && started()) cause = find_failure_elsewhere(now);
   if (cause.ok() && started()) cause = find_lateness(now);
   if (!cause.ok()) group_.health().fail(cause);
@@ -63,35 +63,40 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
 absl::Status OpQueue::find_stuck_operand(absl::Duration now) {
   const absl::Duration timeout = head_->call().timeout.value_or(2 * group_.timeout());
   if (now - *stalled_since_ < timeout) return absl::OkStatus();
-  return stuck_operand(context(), *head_, group_.world_rank(), timeout);
+  return stuck_operand(context(), timeout);
 }
 
-absl::Status OpQueue::find_departure(absl::Duration now) {
-  std::vector<int> lost;
-  std::vector<int> left;
-  Presence how_lost = Presence::kDied;
+absl::Status OpQueue::find_departure() {
+  std::vector<int> gone;
   bool needed = false;
   for (int rank = 0; rank < std::ssize(members_); ++rank) {
     const Presence presence = group_.membership().presence(members_[rank]);
     if (presence == Presence::kPresent) continue;
-    (is_lost(presence) ? lost : left).push_back(group_.world_ranks()[members_[rank]]);
-    if (presence == Presence::kCutOff) how_lost = presence;
+    gone.push_back(members_[rank]);
     // Asked afterwards, since a rank may do its part and go between the two questions.
     needed = needed || channel_->needs(rank, presence);
   }
-  return needed ? inquire(now).departure(lost, how_lost, left) : absl::OkStatus();
+  if (!needed) return absl::OkStatus();
+  std::vector<RankState> states;
+  states.reserve(gone.size());
+  for (const int member : gone) states.push_back(group_.state_of(member));
+  return blame_departures(states, std::bind_front(&OpQueue::was_known, this), group_.key(),
+                          context().full_summary());
 }
 
 absl::Status OpQueue::find_failure_elsewhere(absl::Duration now) {
-  const bool has_failures = group_.backend().failures() > 0;
+  const bool has_failures = group_.engine().control().failures() > 0;
   if (has_failures || now >= next_deadlock_search_ - kDeadlockSearchGap) poll_peers(now);
   if (has_failures) {
-    absl::Status cause = inquire(now).propagated_error();
-    if (!cause.ok()) return cause;
+    if (const auto peer =
+            analyzer(now).propagated_error(std::bind_front(&OpQueue::was_known, this))) {
+      group_.engine().rank_error().adopt(*peer);
+      return peer->error;
+    }
   }
   if (now < next_deadlock_search_ || !awaited_) return absl::OkStatus();
   next_deadlock_search_ = now + kDeadlockSearchGap;
-  return inquire(now).deadlock();
+  return analyzer(now).deadlock();
 }
 
 void OpQueue::note_new_calls(absl::Duration now) {
@@ -107,7 +112,7 @@ void OpQueue::note_new_calls(absl::Duration now) {
   }
 }
 
-// A call's time runs while the queue stands still, also if the call is not yet first in line.
+// A call's time runs while the queue is stalled, also if the call is not yet first in line.
 absl::Status OpQueue::find_lateness(absl::Duration now) {
   note_new_calls(now);
   // The queue may be long, so it is searched only when some call's time is nearly up.
@@ -124,7 +129,8 @@ absl::Status OpQueue::find_lateness(absl::Duration now) {
     overdue = waited >= timeout;
     if (overdue) {
       if (!overdue_since_) overdue_since_ = now;
-      cause = inquire(now).timeout(timeout, *overdue_since_);
+      cause = analyzer(now).timeout(timeout, *overdue_since_,
+                                    std::bind_front(&OpQueue::was_known, this));
     } else if (waited + suspicious_silence(timeout) >= timeout) {
       // So that a paused rank's silence has lasted long enough when time runs out.
       poll_peers(now);
@@ -136,15 +142,19 @@ absl::Status OpQueue::find_lateness(absl::Duration now) {
 void OpQueue::poll_peers(absl::Duration now) {
   if (now < next_poll_) return;
   next_poll_ = now + probe_gap(now - *stalled_since_);
-  inquire(now).poll_peers();
+  analyzer(now).poll_peers();
 }
 
-HangAnalyzer OpQueue::inquire(absl::Duration now) {
-  return {group_.backend(),
-          group_.engine().rank_error(),
-          {context(), *head_, world_ranks(channel_->missing()), *stalled_since_,
-           channel_->in_transit(), channel_->confirmed()},
+HangAnalyzer OpQueue::analyzer(absl::Duration now) {
+  MissingRanks missing = channel_->missing();
+  missing.ranks = world_ranks(missing.ranks);
+  return {group_.engine().control(),
+          {context(), summary(*head_), std::move(missing), *stalled_since_},
           now};
+}
+
+bool OpQueue::was_known(const absl::Status& error) const {
+  return group_.engine().rank_error().knew_of(error, head_->queued.epoch);
 }
 
 }  // namespace funcol::detail

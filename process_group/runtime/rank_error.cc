@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "base/deadline.h"
-#include "base/status.h"
-#include "diagnostics/failure_cause.h"
+#include "diagnostics/failure_messages.h"
 
 namespace funcol::detail {
 namespace {
@@ -31,14 +30,12 @@ bool have_one_cause(const absl::Status& earlier, const absl::Status& later, bool
 // that the loss of a rank outweighs any other, and that no lost rank is forgotten.
 absl::Status combine(const absl::Status& posted, const absl::Status& later) {
   const FailureCause first = cause_of(posted);
-  FailureCause second = cause_of(later);
+  const FailureCause second = cause_of(later);
   if (!second.is_loss()) return posted;
   if (!first.is_loss()) return later;
   if (std::ranges::includes(first.ranks, second.ranks)) return posted;
   if (std::ranges::includes(second.ranks, first.ranks)) return later;
-  second.ranks.insert(second.ranks.end(), first.ranks.begin(), first.ranks.end());
-  return with_cause({later.code(), text(posted.message(), "; after that, ", later.message())},
-                    std::move(second));
+  return successive_losses(posted, later);
 }
 
 }  // namespace
@@ -46,8 +43,8 @@ absl::Status combine(const absl::Status& posted, const absl::Status& later) {
 void RankError::record(const absl::Status& cause) {
   const std::lock_guard lock(mutex_);
   failures_.store(failures() + 1, std::memory_order_relaxed);
-  if (unheard_.size() == kMostKept) unheard_.pop_front();
-  unheard_.push_back(cause);
+  if (unacknowledged_.size() == kMostKept) unacknowledged_.pop_front();
+  unacknowledged_.push_back(cause);
   post(cause, monotonic_now());
 }
 
@@ -57,21 +54,21 @@ std::shared_ptr<const RememberedError> RankError::remember(const absl::Status& e
     return have_one_cause(known->error(), error, posted_.load(std::memory_order_relaxed));
   });
   auto added = std::make_shared<const RememberedError>(
-      error, backend_.rank(), earlier != remembered_.end() ? earlier->get() : nullptr);
+      error, world_rank_, earlier != remembered_.end() ? earlier->get() : nullptr);
   if (remembered_.size() == kMostKept) remembered_.pop_front();
   return remembered_.emplace_back(std::move(added));
 }
 
-void RankError::adopt(const ErrorReport& report) {
+void RankError::adopt(const RankState& peer) {
   const std::lock_guard lock(mutex_);
-  post(report.cause(), report.since);
+  post(peer.error, peer.error_since);
 }
 
 void RankError::acknowledge(const absl::Status& error) {
   if (failures() == 0) return;
   const std::lock_guard lock(mutex_);
-  if (std::erase(unheard_, error) == 0) return;
-  // Calls that were queued before it heard may have succeeded since, and ended the plight.
+  if (std::erase(unacknowledged_, error) == 0) return;
+  // Calls that were queued earlier may have succeeded since, and retracted the error.
   post(error, monotonic_now());
   const FailureCause cause = cause_of(error);
   if (!cause.is_loss()) return;
@@ -87,7 +84,7 @@ void RankError::recover(absl::Span<const int> lost) {
   const std::lock_guard lock(mutex_);
   const Epoch now = advance();
   for (const int rank : lost) known_losses_.emplace(rank, now);
-  unheard_.clear();
+  unacknowledged_.clear();
   retract();
 }
 
@@ -119,12 +116,12 @@ void RankError::post(const absl::Status& cause, absl::Duration since) {
   absl::Status combined = posted ? combine(cause_, cause) : cause;
   if (posted && combined == cause_) return;
   cause_ = std::move(combined);
-  backend_.post_plight(ErrorReport::of(cause_, since));
+  control_.post_error(cause_, since);
   posted_.store(true, std::memory_order_relaxed);
 }
 
 void RankError::retract() {
-  if (posted_.exchange(false, std::memory_order_relaxed)) backend_.post_plight({});
+  if (posted_.exchange(false, std::memory_order_relaxed)) control_.post_error({}, {});
 }
 
 RankError::Epoch RankError::advance() { return epoch_.fetch_add(1, std::memory_order_relaxed) + 1; }

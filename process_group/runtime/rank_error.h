@@ -12,26 +12,28 @@
 #include <mutex>
 
 #include "runtime/uncollected_errors.h"
-#include "transport/backend.h"
+#include "transport/control_plane.h"
 
 namespace funcol::detail {
 
-// The failure that may have stopped this rank's program, posted for ranks that wait for this one in
-// other groups. It lasts until a call that was made afterwards succeeds. Any thread may call it.
+// The failure that may have stopped this rank's program, published for ranks that wait for this
+// rank in other groups. It lasts until a later call succeeds. Any thread may call this class.
 class RankError {
  public:
-  // Advances with each failure, and when the program first hears of one. A call notes it.
+  // Advances with each failure, and when the program is first given a failure. Each call notes the
+  // epoch in which it was made.
   using Epoch = uint32_t;
 
-  explicit RankError(Backend& backend) : backend_(backend) {}
+  RankError(ControlPlane& control, int world_rank) : control_(control), world_rank_(world_rank) {}
 
-  // One of this rank's groups has failed.
+  // A group of this rank has failed.
   void record(const absl::Status& cause);
-  // Makes `error` count as one cause with the rank's earlier errors that had the same, so that it
+  // Makes `error` count as one with the rank's earlier errors of the same cause, so that the cause
   // is printed once at most. That lasts at least as long as the returned value does.
   std::shared_ptr<const RememberedError> remember(const absl::Status& error);
-  // Another rank's plight is about to fail one of them, and is as old as it was there.
-  void adopt(const ErrorReport& report);
+  // Takes over a peer's error before it fails one of our groups. Keeps the peer's timestamp, so
+  // that the earliest cause wins.
+  void adopt(const RankState& peer);
   // The program is being given `error`.
   void acknowledge(const absl::Status& error);
   // The program has dealt with all failures so far, and knows that it has lost these ranks.
@@ -48,31 +50,34 @@ class RankError {
 
   // How many of this rank's groups have failed.
   uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
-  // The first cause of the latest trouble, and the same only while it lasts.
+  // The error that was last published, even if the rank has since recovered.
   absl::Status last_cause() const;
+  // The published error, or OK.
   absl::Status current() const;
 
  private:
-  // These need the mutex.
+  // The next three functions need the mutex.
   void post(const absl::Status& cause, absl::Duration since);
   void retract();
   Epoch advance();
 
   void end_if_unchanged(Epoch called);
 
-  Backend& backend_;
+  ControlPlane& control_;
+  int world_rank_;
   mutable std::mutex mutex_;
   absl::Status cause_;
   // The latest failures that the program has not been given.
-  std::deque<absl::Status> unheard_;
-  // By rank of the world, since when the program has known that it is lost.
+  std::deque<absl::Status> unacknowledged_;
+  // By rank of the world, since when the program has known that the rank is lost.
   std::map<int, Epoch> known_losses_;
-  // The same for the latest groups that failed over a loss, by key. Ranks that die together are not
-  // always seen together, so one failure of a group can name other ranks on each survivor.
+  // By key, since when the program has known that a group failed over a loss. Ranks that die
+  // together are not always seen together, so one failure of a group can name other ranks on each
+  // survivor.
   std::map<uint64_t, Epoch> known_groups_;
-  // The latest, oldest first.
+  // The latest errors, oldest first.
   std::deque<std::shared_ptr<const RememberedError>> remembered_;
-  // All three are written under the mutex, and relaxed: a stale value only changes who hears first.
+  // Written under the mutex, and relaxed: a stale value only changes which rank learns first.
   std::atomic<bool> posted_{false};
   std::atomic<Epoch> epoch_{0};
   std::atomic<uint64_t> failures_{0};

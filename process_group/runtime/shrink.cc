@@ -64,7 +64,7 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
 
   AbortScope scope{.key = Hash(group.key()).add(call.name.hash).value()};
   if (DeviceQueue* queue = group.world().device_queue()) {
-    // A GPU's calls launch in one order, so its old queue cannot go on beside the new one.
+    // A GPU's calls launch in one order, so its old queue cannot go on beside the new queue.
     queue->abort(group.health().status());
     scope.world = group.world().renewed();
   }

@@ -28,7 +28,7 @@ class ErrorLedger {
 
   void release(const absl::Status& error) {
     const std::lock_guard lock(mutex_);
-    // It is missing in a forked child, whose parent reports it.
+    // The entry is missing in a forked child, whose parent reports the error.
     const auto found = entries_.find(identity(error));
     if (found == entries_.end() || found->second.handles == 0) return;
     Entry& entry = found->second;
@@ -87,7 +87,8 @@ class ErrorLedger {
     int64_t handles = 0;
     int64_t memories = 0;
   };
-  // Copies of a Status share their message. Errors with none are told apart only by their code.
+  // Copies of a Status share their message. Errors with no message are told apart only by their
+  // code.
   using Identity = std::pair<uintptr_t, absl::StatusCode>;
   using Entries = std::map<Identity, Entry>;
 

@@ -44,8 +44,9 @@ class ErrorHandle {
   absl::Status error_;
 };
 
-// While it lives, an error that has been collected or reported stays so, for later handles too.
-// That suits a failed group, which gives one error to all its later calls. It is no handle itself.
+// While this object lives, an error that has been collected or reported stays so, for later handles
+// too. That suits a failed group, which gives one error to all its later calls. The object is no
+// handle.
 class RememberedError {
  public:
   // If there is a `same_cause`, collecting or reporting either error does so for both.

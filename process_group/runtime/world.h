@@ -22,16 +22,16 @@ class World {
   World& operator=(const World&) = delete;
   ~World();
 
-  // The same, but with no queue for the GPU yet, since one that has been aborted stays so.
+  // A copy with no queue for the GPU yet, since an aborted queue stays aborted.
   std::shared_ptr<World> renewed() const;
 
-  // Null until a call has needed it.
+  // Null until a call has needed the queue.
   DeviceQueue* device_queue() const { return started_queue_.load(std::memory_order_acquire); }
-  // Starts it if need be. A rank works on one GPU.
+  // Starts the queue if need be. A rank works on one GPU.
   absl::StatusOr<DeviceQueue*> device_queue_for(Device gpu);
 
-  // These are set before the first group is made.
-  // Shuts the engine down with the last world that has it.
+  // The public fields are set before the first group is made.
+  // The engine shuts down with the last world that shares it.
   std::shared_ptr<Engine> engine;
   // A GPU if the ranks set up their groups for it as they make them.
   Device device;
@@ -39,7 +39,7 @@ class World {
   // The other ranks are stand-ins: no data is read or written.
   bool dry_run = false;
   std::shared_ptr<Allocator> allocator;
-  // On the rank that serves the store, which must outlive the other ranks' start-up.
+  // Set on the rank that serves the store, which must outlive the other ranks' start-up.
   std::shared_ptr<const void> store_server;
 
  private:
@@ -48,7 +48,7 @@ class World {
   std::mutex mutex_;
   std::shared_ptr<DeviceQueue> queue_;
   Device queue_device_;
-  // Releases the two above.
+  // Releases `queue_` and `queue_device_`.
   std::atomic<DeviceQueue*> started_queue_{nullptr};
 };
 

@@ -5,7 +5,6 @@ funcol_add_layer(
           channel.cc
           cores.cc
           host.cc
-          last_call.cc
           liveness.cc
           movement.cc
           postcard.cc

@@ -19,7 +19,8 @@ class ShmMembership final : public Membership {
  public:
   ShmMembership(const Host& host, uint64_t key, Segment segment, absl::Span<const int> world_ranks,
                 int rank)
-      : host_(host),
+      : Membership("shm"),
+        host_(host),
         key_(key),
         segment_(std::move(segment)),
         world_ranks_(world_ranks.begin(), world_ranks.end()),
@@ -32,8 +33,6 @@ class ShmMembership final : public Membership {
     }
     Segment::forget_unjoined(host_, key_);
   }
-
-  std::string_view route() const override { return "shm"; }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     std::vector<int> everyone(world_ranks_.size());
@@ -109,14 +108,34 @@ class ShmMembership final : public Membership {
   int rank_;
 };
 
+class ShmControlPlane final : public ControlPlane {
+ public:
+  explicit ShmControlPlane(const Host& host)
+      : ControlPlane(host.page(host.rank()).state), host_(host) {}
+
+  uint64_t failures() const override {
+    return host_.directory().failures.load(std::memory_order_relaxed);
+  }
+  RankState state_of(int world_rank) override {
+    RankPage& page = host_.page(world_rank);
+    const Presence presence = page.liveness.presence();
+    RankState state = page.state.read();
+    state.rank = world_rank;
+    state.presence = presence;
+    return state;
+  }
+
+ private:
+  const Host& host_;
+};
+
 class ShmBackend final : public Backend {
  public:
-  explicit ShmBackend(std::unique_ptr<Host> host) : host_(std::move(host)) {
-    std::vector<cpu_set_t> cores;
-    cores.reserve(host_->size());
-    for (int rank = 0; rank < host_->size(); ++rank) cores.push_back(host_->page(rank).cores);
-    host_->set_oversubscribed(is_oversubscribed(cores, host_->rank(), cgroup_cpu_quota()));
-  }
+  explicit ShmBackend(std::unique_ptr<Host> host)
+      : Backend(host->directory().world_id, host->rank(), host->size(), host->oversubscribed(),
+                host->page(host->rank()).bell),
+        host_(std::move(host)),
+        control_(*host_) {}
 
   ~ShmBackend() override {
     host_->leave();
@@ -127,11 +146,7 @@ class ShmBackend final : public Backend {
     Segment::forget_unjoined(*host_);
   }
 
-  uint64_t world_id() const override { return host_->directory().world_id; }
-  int rank() const override { return host_->rank(); }
-  int size() const override { return host_->size(); }
-  Doorbell& doorbell() override { return host_->page(host_->rank()).bell; }
-  bool oversubscribed() const override { return host_->oversubscribed(); }
+  ControlPlane& control() override { return control_; }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                    absl::Span<const int> world_ranks,
@@ -142,32 +157,18 @@ class ShmBackend final : public Backend {
     return std::make_unique<ShmMembership>(*host_, key, std::move(segment), world_ranks, rank);
   }
 
-  void note_call(const CallNote& note) override {
-    host_->page(host_->rank()).last_call.write(note);
-  }
-  std::string last_call(int world_rank) const override {
-    return host_->page(world_rank).last_call.read();
-  }
-
-  uint64_t failures() const override {
-    return host_->directory().failures.load(std::memory_order_relaxed);
-  }
-  void post_waits(const WaitReport& report) override { host_->page(rank()).waits.post(report); }
-  WaitReport waits_of(int world_rank) const override {
-    return host_->page(world_rank).waits.read();
-  }
-  void post_plight(const ErrorReport& report) override { host_->page(rank()).plight.post(report); }
-  ErrorReport plight_of(int world_rank) const override {
-    return host_->page(world_rank).plight.read();
-  }
-
  private:
   std::unique_ptr<Host> host_;
+  ShmControlPlane control_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(std::unique_ptr<Host> host) {
+  std::vector<cpu_set_t> cores;
+  cores.reserve(host->size());
+  for (int rank = 0; rank < host->size(); ++rank) cores.push_back(host->page(rank).cores);
+  host->set_oversubscribed(is_oversubscribed(cores, host->rank(), cgroup_cpu_quota()));
   return std::make_unique<ShmBackend>(std::move(host));
 }
 

@@ -18,7 +18,8 @@ namespace {
 class ShmChannel final : public Channel {
  public:
   ShmChannel(Rounds rounds, HasGone has_gone)
-      : rounds_(std::move(rounds)),
+      : Channel(kPostcardBytes),
+        rounds_(std::move(rounds)),
         has_gone_(std::move(has_gone)),
         postcard_(rounds_),
         reduction_(rounds_),
@@ -38,7 +39,6 @@ class ShmChannel final : public Channel {
     rounds_.announce();
   }
 
-  int64_t flat_bytes() const override { return kPostcardBytes; }
   void start_flat(Transfer& transfer) override {
     by_postcard_ = true;
     postcard_.start_flat(transfer);
@@ -50,15 +50,13 @@ class ShmChannel final : public Channel {
     return by_postcard_ ? postcard_.advance() : advance_in_rounds();
   }
 
-  absl::Status error() const override { return error_; }
-
-  std::vector<int> missing() override {
-    if (dead_rank_) return {*dead_rank_};
-    std::vector<int> ranks;
+  MissingRanks missing() override {
+    if (dead_rank_) return {{*dead_rank_}};
+    MissingRanks missing;
     for (int rank = 0; rank < rounds_.size(); ++rank) {
-      if (!rounds_.has_posted(rank)) ranks.push_back(rank);
+      if (!rounds_.has_posted(rank)) missing.ranks.push_back(rank);
     }
-    return ranks;
+    return missing;
   }
 
   void stop() override {
@@ -85,7 +83,8 @@ class ShmChannel final : public Channel {
     return *step;
   }
 
-  // False if a rank has died, since the blocks that its last message names may have been freed.
+  // Returns false if a rank has died, since the blocks that its last message names may have been
+  // freed.
   bool begin_transfer(Transfer& transfer) {
     for (; reading_ < rounds_.size(); ++reading_) {
       if (heap_of(reading_).begin_reading()) continue;
@@ -149,11 +148,10 @@ class ShmChannel final : public Channel {
   Reduction reduction_;
   Movement movement_;
   Transfer* in_flight_ = nullptr;
-  // The ranks below this one have had HeapFile::begin_reading.
+  // The ranks below this number have had HeapFile::begin_reading.
   int reading_ = 0;
   std::optional<int> dead_rank_;
   bool by_postcard_ = false;
-  absl::Status error_;
 };
 
 }  // namespace

@@ -8,7 +8,8 @@
 
 namespace funcol::detail::shm {
 
-// Whether a rank of a channel has left its group or died. It may be kept after the world has gone.
+// Whether a rank of a channel has left its group or died. The function may be kept after the world
+// has gone.
 using HasGone = std::function<bool(int rank)>;
 
 std::unique_ptr<Channel> make_channel(Rounds rounds, HasGone has_gone);

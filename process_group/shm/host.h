@@ -14,10 +14,9 @@
 #include "base/doorbell.h"
 #include "memory/heap_file.h"
 #include "memory/memory.h"
-#include "shm/last_call.h"
 #include "shm/liveness.h"
 #include "shm/robust_mutex.h"
-#include "shm/seq_lock.h"
+#include "transport/published_state.h"
 
 namespace funcol::detail::shm {
 
@@ -30,14 +29,12 @@ struct RankPage {
   alignas(128) Doorbell bell;
   alignas(128) LivenessLock liveness;
   cpu_set_t cores{};
-  alignas(128) LastCall last_call;
-  alignas(128) SeqLock<WaitReport> waits;
-  alignas(128) SeqLock<ErrorReport> plight;
+  alignas(128) PublishedState state;
 };
 
 struct alignas(128) Directory {
   uint64_t world_id = 0;
-  // Relaxed: a hint to look at the ranks' reports, which order themselves.
+  // Relaxed: a hint to look at the ranks' states, which order themselves.
   std::atomic<uint64_t> failures{0};
   // Guards a hash table of the segments that some of their members have yet to join.
   RobustMutex mutex;
@@ -56,16 +53,17 @@ class Host {
                                                       uint64_t board, absl::Duration timeout);
   ~Host();
 
-  // Among this host's ranks, which is all that the rest of this backend knows of the world.
+  // The rank among this host's ranks, which are all that the rest of this backend knows of the
+  // world.
   int rank() const { return rank_; }
-  // For messages.
+  // Only for error messages.
   int world_rank() const { return world_rank_; }
   int size() const { return static_cast<int>(heaps_.size()); }
   absl::Duration timeout() const { return timeout_; }
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
-  // Whether ranks outnumber the cores that they may use. It is set before any group is made.
+  // Whether ranks outnumber the cores that they may use. Set before any group is made.
   bool oversubscribed() const { return oversubscribed_; }
   void set_oversubscribed(bool oversubscribed) { oversubscribed_ = oversubscribed; }
   void leave() { liveness_thread_.stop(); }
@@ -73,7 +71,7 @@ class Host {
   HeapFile& heap(int rank) const { return *heaps_[rank]; }
   // kNoAddress for memory that the other ranks cannot reach.
   Address address_of(const Memory* memory) const;
-  // For both, someone must hold the block for as long as the caller relies on that.
+  // For both functions, someone must hold the block for as long as the caller relies on that.
   absl::StatusOr<std::byte*> data_at(Address address) const;
   absl::StatusOr<Ref<Memory>> hold(Address address) const;
 

@@ -8,7 +8,7 @@
 namespace funcol::detail::shm {
 
 Presence LivenessLock::presence() {
-  // The mutex first, since a rank may leave and then die before it unlocks.
+  // The mutex is read first, since a rank may leave and then die before it unlocks.
   const bool abandoned = held_.abandoned();
   if (left_.load()) return Presence::kLeft;
   return abandoned ? Presence::kDied : Presence::kPresent;
@@ -18,14 +18,14 @@ absl::Status LivenessThread::start(LivenessLock& lock) {
   std::promise<void> holding;
   const std::future<void> held = holding.get_future();
   auto hold = [&lock, holding = std::move(holding), stopped = stop_.get_future()]() mutable {
-    // Nobody else ever locks it.
+    // Nobody else ever locks this mutex.
     lock.held_.try_lock();
     holding.set_value();
     stopped.wait();
     lock.left_.store(true);
     lock.held_.unlock();
   };
-  FUNCOL_ASSIGN_OR_RETURN(thread_, start_background_thread("funcol-lifeline", std::move(hold)));
+  FUNCOL_ASSIGN_OR_RETURN(thread_, start_background_thread("funcol-liveness", std::move(hold)));
   held.wait();
   return absl::OkStatus();
 }

@@ -7,13 +7,13 @@
 #include <thread>
 
 #include "shm/robust_mutex.h"
-#include "transport/backend.h"
+#include "transport/rank_state.h"
 
 namespace funcol::detail::shm {
 
-// Tells other ranks whether a rank is alive. One of its threads holds the mutex throughout, so a
-// death marks it. That takes no descriptor for each peer, and neither a paused rank nor a forked
-// child confuses it.
+// Tells other ranks whether a rank is alive. One of its threads holds the mutex throughout, so the
+// kernel marks the mutex when the rank dies. That takes no descriptor for each peer, and neither a
+// paused rank nor a forked child looks like a death.
 class LivenessLock {
  public:
   Presence presence();

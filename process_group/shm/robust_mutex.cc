@@ -20,7 +20,7 @@ RobustMutex::RobustMutex() {
 }
 
 absl::Status RobustMutex::lock(absl::Duration timeout, int world_rank) {
-  // Unlocking wakes one waiter. If that one is paused just then, nothing wakes the others.
+  // Unlocking wakes one waiter. If that waiter is paused just then, nothing wakes the others.
   constexpr absl::Duration kLongestSleep = absl::Milliseconds(1);
   const Deadline deadline(timeout);
   do {
@@ -43,7 +43,7 @@ void RobustMutex::unlock() {
 }
 
 // The kernel marks the futex word. To find out by locking would clear the mark, and show a holder
-// to whoever looked next. It acquires what the holder wrote before it died.
+// to whoever looked next. The load acquires what the holder wrote before it died.
 bool RobustMutex::abandoned() {
   const int word = std::atomic_ref(mutex_.__data.__lock).load(std::memory_order_acquire);
   return (word & FUTEX_OWNER_DIED) != 0;

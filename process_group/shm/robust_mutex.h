@@ -15,18 +15,18 @@ class RobustMutex {
 
   static constexpr int kNoRank = -1;
 
-  // Whoever times out while the caller holds it names `world_rank`.
+  // Whoever times out while the caller holds the mutex names `world_rank`.
   absl::Status lock(absl::Duration timeout, int world_rank = kNoRank);
   bool try_lock();
   void unlock();
-  // Whether its holder has died, and nobody has taken it since.
+  // Whether the holder has died, and nobody has taken the mutex since.
   bool abandoned();
 
  private:
   bool acquired(int result);
 
   pthread_mutex_t mutex_{};
-  // Only for the error, so it orders nothing.
+  // Relaxed: only the error message reads the holder.
   std::atomic<int> holder_{kNoRank};
 };
 

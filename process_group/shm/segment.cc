@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <mutex>
 #include <new>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -15,8 +14,8 @@
 
 namespace funcol::detail::shm {
 
-// The directory has a bare hold on each segment in it. Each change to it is a single store, so a
-// rank that dies under the mutex leaves it whole.
+// The directory has a bare hold on each listed segment. Each change is a single store, so a rank
+// that dies under the mutex leaves the directory whole.
 absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, uint64_t parent, int size) {
   if (size == 1) return create(key, parent, size);
   Directory& directory = host.directory();
@@ -60,7 +59,7 @@ void Segment::forget_unjoined(const Host& host, std::optional<uint64_t> parent) 
           link = &header.next;
           continue;
         }
-        // If a member is still there, it does this when it leaves.
+        // A member that is still there frees the segment's children when it leaves.
         if (parent && header.left.load() == header.joined) parents.emplace_back(header.key);
         unlist(*link, **memory);
       }
@@ -77,17 +76,9 @@ bool Segment::announce_failure(const absl::Status& cause) const {
   Header& shared = header();
   Failure none = Failure::kNone;
   if (!shared.failure.compare_exchange_strong(none, Failure::kBeingWritten)) return false;
-  shared.code = cause.code();
-  shared.length = cause.message().copy(shared.message.data(), shared.message.size());
-  shared.cause_length = encoded_cause(cause).copy(shared.cause.data(), shared.cause.size());
+  shared.error.assign(cause);
   shared.failure.store(Failure::kWritten);
   return true;
-}
-
-absl::Status Segment::announced_failure() const {
-  const Header& shared = header();
-  return with_encoded_cause({shared.code, std::string(shared.message.data(), shared.length)},
-                            {shared.cause.data(), shared.cause_length});
 }
 
 // Room for a useful chunk for each rank. Pages that no call touches take no memory.

@@ -35,20 +35,20 @@ enum class ShrinkDecision : uint32_t { kOpen = 0, kStays = 1, kDropped = 2 };
 class Segment {
  public:
   struct Member {
-    // Each is set once, after the rank's last access that it speaks of, and releases those.
+    // Each flag is set once, and releases the accesses that the rank made before.
     // The rank has left the group. seq_cst: of ranks that leave together, one sees that all have.
     std::atomic<bool> left{false};
     // The rank will not touch the other ranks' inputs or results again.
     std::atomic<bool> stopped{false};
-    // Changes once. Nothing else depends on it.
+    // Changes once, and orders no other memory.
     std::atomic<ShrinkDecision> decision{ShrinkDecision::kOpen};
   };
 
   // The first member to arrive lists the segment, and the others find it by `key`.
   // `parent` is as for Backend::join.
   static absl::StatusOr<Segment> join(const Host& host, uint64_t key, uint64_t parent, int size);
-  // Frees the segments that still wait for a member: those of `parent` once all of its members have
-  // gone, or every one once all ranks have.
+  // Frees the segments that still wait for a member: the children of `parent` once all of its
+  // members have gone, or every segment once all ranks have.
   static void forget_unjoined(const Host& host, std::optional<uint64_t> parent = std::nullopt);
 
   void leave(int rank) const;
@@ -61,10 +61,10 @@ class Segment {
     return *reinterpret_cast<Slot*>(slots_ + (2 * rank + round % 2) * slot_stride_);
   }
 
-  // False if another was announced first.
+  // Returns false if another failure was announced first.
   bool announce_failure(const absl::Status& cause) const;
   bool failure_announced() const { return header().failure.load() == Failure::kWritten; }
-  absl::Status announced_failure() const;
+  absl::Status announced_failure() const { return header().error.unpack(); }
 
  private:
   enum class Failure : uint32_t { kNone, kBeingWritten, kWritten };
@@ -77,13 +77,9 @@ class Segment {
     int joined = 1;
     // How many members have left. seq_cst, as Member::left is.
     std::atomic<int> left{0};
-    // kWritten publishes the fields below. seq_cst, since ranks test it before they sleep.
+    // kWritten publishes `error`. seq_cst, since ranks test it before they sleep.
     alignas(128) std::atomic<Failure> failure{Failure::kNone};
-    absl::StatusCode code = absl::StatusCode::kOk;
-    uint32_t length = 0;
-    uint32_t cause_length = 0;
-    std::array<char, kMostCauseBytes> cause;
-    std::array<char, 12000> message;
+    PackedStatus<12000> error;
   };
 
   static int64_t capacity_for(int size);

@@ -1,4 +1,4 @@
 funcol_add_layer(
   transport
   USES memory
-  SOURCES packed_status.cc)
+  SOURCES packed_status.cc published_state.cc)

@@ -17,24 +17,38 @@ inline constexpr size_t kMostCauseBytes = 4000;
 std::string encoded_cause(const absl::Status& error);
 absl::Status with_encoded_cause(absl::Status error, std::string_view encoded);
 
+// Has no initializers, so that a text in fresh shared memory takes no page until it is assigned.
 template <size_t kBytes>
 struct FixedText {
   // Keeps both ends of a text that is too long, since a call's source line comes last.
   void assign(std::string_view text) {
     constexpr std::string_view kGap = " ... ";
-    bytes.fill('\0');
-    if (text.size() < kBytes) {
-      text.copy(bytes.data(), text.size());
-      return;
-    }
-    constexpr size_t kEnd = (kBytes - 1 - kGap.size()) / 2;
-    text.copy(bytes.data(), kEnd);
-    kGap.copy(bytes.data() + kEnd, kGap.size());
-    text.copy(bytes.data() + kEnd + kGap.size(), kEnd, text.size() - kEnd);
+    constexpr size_t kEnd = (kBytes - kGap.size()) / 2;
+    length = text.copy(bytes.data(), text.size() <= kBytes ? kBytes : kEnd);
+    if (length == text.size()) return;
+    length += kGap.copy(bytes.data() + length, kGap.size());
+    length += text.copy(bytes.data() + length, kEnd, text.size() - kEnd);
   }
-  std::string_view view() const { return bytes.data(); }
+  std::string_view view() const { return {bytes.data(), length}; }
 
-  std::array<char, kBytes> bytes{};
+  size_t length;
+  std::array<char, kBytes> bytes;
+};
+
+template <size_t kMessageBytes>
+struct PackedStatus {
+  void assign(const absl::Status& status) {
+    code = status.code();
+    message.assign({status.message().data(), status.message().size()});
+    cause.assign(encoded_cause(status));
+  }
+  absl::Status unpack() const {
+    return with_encoded_cause({code, std::string(message.view())}, cause.view());
+  }
+
+  absl::StatusCode code;
+  FixedText<kMessageBytes> message;
+  FixedText<kMostCauseBytes> cause;
 };
 
 }  // namespace funcol::detail

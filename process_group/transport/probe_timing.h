@@ -1,4 +1,4 @@
-// How often a waiting rank asks after ranks on other hosts, and how long it gives them to answer.
+// How often a waiting rank probes ranks on other hosts, and how long it gives them to answer.
 #pragma once
 
 #include <absl/time/time.h>
@@ -10,10 +10,10 @@ namespace funcol::detail {
 inline constexpr absl::Duration kShortestProbeGap = absl::Milliseconds(25);
 // A rank that has not answered for this long is suspected.
 inline constexpr absl::Duration kProbeTimeout = absl::Milliseconds(200);
-// Of one wait's ranks, for as long as it lasts. Each takes a link, and many ranks may be waiting
-// for the same ones.
+// How many of a wait's missing ranks are probed while the wait lasts. Each takes a link, and many
+// ranks may be waiting for the same few.
 inline constexpr int kMostFollowed = 4;
-// So many can all be asked, once or within one group.
+// This many ranks can all be probed, either once or within one group.
 inline constexpr int kSmallGroup = 16;
 
 inline absl::Duration probe_gap(absl::Duration waited) {

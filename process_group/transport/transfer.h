@@ -154,7 +154,7 @@ struct Transfer {
     return connects(root, self);
   }
 
-  // To other ranks, counting a piece once for each that gets it.
+  // What this rank sends to others, counting a piece once for each rank that gets it.
   int64_t bytes_sent(int self, int ranks) const {
     if (input.views().empty()) return 0;
     if (pattern == Pattern::kAllReduce) return all_reduce_bytes(input.piece(0).bytes, ranks);
@@ -191,9 +191,9 @@ struct Transfer {
   int root = 0;
   int destination = kNobody;
   int source = kNobody;
-  // Those two are ends of a pair, and not ranks of the group.
+  // `destination` and `source` are ends of a pair, and not ranks of the group.
   bool message = false;
-  // The same on all ranks: pieces may differ in length.
+  // Whether pieces may differ in length. The same on all ranks.
   bool uneven = false;
   // If not 0, the same on all ranks: the length of every piece, of a transfer that makes a result.
   int64_t piece_bytes = 0;
@@ -211,7 +211,7 @@ struct Transfer {
   // immutable afterwards, so it may be shared with other ranks or be a sender's input.
   bool makes_result = false;
   int64_t result_bytes = 0;
-  // If set, results must come from it.
+  // If set, results must come from this allocator.
   std::shared_ptr<Allocator> allocator;
   Ref<Memory> result;
   std::byte* result_data = nullptr;

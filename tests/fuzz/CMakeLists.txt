@@ -55,6 +55,6 @@ funcol_add_fuzzer(
   LIBRARIES funcol_tool_devices nlohmann_json::nlohmann_json)
 funcol_add_fuzzer(
   trace_files
-  FROM funcol_tools funcol_base_layer
-  MATCHING "tools/trace/.*|tools/common/(json|printable)|process_group/base/(lists|status)"
+  FROM funcol_tools funcol_base_layer funcol_diagnostics_layer
+  MATCHING "tools/trace/.*|tools/common/(json|printable)|process_group/base/(lists|status)|.*/wait_graph"
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)

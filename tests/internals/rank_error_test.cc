@@ -1,7 +1,7 @@
 #include "runtime/rank_error.h"
 
 #include "diagnostics/failure_cause.h"
-#include "internals/fake_backend.h"
+#include "internals/fake_control_plane.h"
 #include "support/catch.h"
 
 namespace funcol::test {
@@ -15,8 +15,8 @@ absl::Status death_in(uint64_t group, int rank) {
 
 TEST_CASE("A rank remembers the latest groups that failed over a loss, and forgets the oldest") {
   constexpr uint64_t kGroups = 5000;
-  FakeBackend backend;
-  detail::RankError errors(backend);
+  FakeControlPlane control;
+  detail::RankError errors(control, 0);
   // Keys are hashes, so the oldest need not be the lowest.
   for (uint64_t group = kGroups; group > 0; --group) {
     const absl::Status error = death_in(group, 1);

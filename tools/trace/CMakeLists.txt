@@ -1,6 +1,7 @@
 target_sources(
   funcol_tools
-  PRIVATE clocks.cc
+  PRIVATE arrivals.cc
+          clocks.cc
           divergence.cc
           history.cc
           lateness.cc
@@ -8,6 +9,6 @@ target_sources(
           record.cc
           record_files.cc
           report.cc
-          roll_call.cc
+          symptoms.cc
           timeline.cc
           trace_command.cc)

@@ -4,13 +4,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "trace/arrivals.h"
 #include "trace/history.h"
-#include "trace/roll_call.h"
 
 namespace funcol::tools::flight {
-
-// A call that has not timed out or lost a rank counts as stuck once it has waited this long.
-inline constexpr int64_t kLeastStuckNs = 1'000'000'000;
 
 enum class Finding { kNone, kMismatch, kNoRecord, kCycle, kAbsent, kFailure, kStuck };
 
@@ -18,11 +15,11 @@ enum class Finding { kNone, kMismatch, kNoRecord, kCycle, kAbsent, kFailure, kSt
 struct Party {
   Role role = Role::kCalled;
   std::vector<int> ranks;
-  // The first rank's, as in Absence.
+  // The first rank's call, as in Absence.
   const RecordedCall* call = nullptr;
 };
 
-// It points into the History.
+// The pointers are into the History.
 struct Divergence {
   Finding finding = Finding::kNone;
   // One rank's side of the call at issue. Null if nothing is wrong, or no call shows the failure.

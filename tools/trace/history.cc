@@ -74,10 +74,10 @@ void drop_calls_without_group(History& history) {
   for (const auto& [key, group] : history.groups) std::ranges::sort(members[key] = group.ranks);
   for (Record& record : history.records) {
     const size_t dropped = std::erase_if(record.calls, [&](const RecordedCall& call) {
-      const auto group = members.find(call.lane.group);
+      const auto group = members.find(call.queue.group);
       const auto has = [&](int rank) { return std::ranges::binary_search(group->second, rank); };
       return group == members.end() || !has(call.rank) ||
-             (call.lane.is_messages() && !(has(call.lane.sender) && has(call.lane.receiver)));
+             (call.queue.is_messages() && !(has(call.queue.sender) && has(call.queue.receiver)));
     });
     if (dropped == 0) continue;
     record.flaws.push_back({0, text("no group fits ", dropped, " of its calls")});
@@ -85,10 +85,10 @@ void drop_calls_without_group(History& history) {
 }
 
 void drop_repeated_calls(Record& record) {
-  std::map<std::pair<LaneKey, int64_t>, int> seen;
+  std::map<std::pair<QueueKey, int64_t>, int> seen;
   const size_t dropped = std::erase_if(record.calls, [&](const RecordedCall& call) {
-    const bool to_itself = call.lane.is_messages() && call.lane.sender == call.lane.receiver;
-    return ++seen[{call.lane, call.number}] > (to_itself ? 2 : 1);
+    const bool to_itself = call.queue.is_messages() && call.queue.sender == call.queue.receiver;
+    return ++seen[{call.queue, call.number}] > (to_itself ? 2 : 1);
   });
   if (dropped == 0) return;
   record.flaws.push_back({0, text("an earlier call has the number of ", dropped, " of its calls")});
@@ -105,26 +105,26 @@ void sort_calls(std::vector<const RecordedCall*>& calls) {
   for (size_t index = 0; index < calls.size(); ++index) calls[index] = by_rank[order[index].second];
 }
 
-void fill_lanes(History& history) {
+void fill_queues(History& history) {
   for (const Record& record : history.records) {
     for (const RecordedCall& call : record.calls) {
-      CallLane& lane = history.lanes[call.lane];
-      lane.calls.push_back(&call);
-      int64_t& reached = lane.reached.try_emplace(lane.reached.end(), call.rank)->second;
+      RecordedQueue& queue = history.queues[call.queue];
+      queue.calls.push_back(&call);
+      int64_t& reached = queue.reached.try_emplace(queue.reached.end(), call.rank)->second;
       reached = std::max(reached, call.number);
     }
   }
-  for (auto& [key, lane] : history.lanes) {
-    lane.members = key.is_messages() ? std::vector{key.sender, key.receiver}
-                                     : history.groups.at(key.group).ranks;
-    std::ranges::sort(lane.members);
-    sort_calls(lane.calls);
+  for (auto& [key, queue] : history.queues) {
+    queue.members = key.is_messages() ? std::vector{key.sender, key.receiver}
+                                      : history.groups.at(key.group).ranks;
+    std::ranges::sort(queue.members);
+    sort_calls(queue.calls);
   }
 }
 
 }  // namespace
 
-std::vector<Meeting> CallLane::meetings() const {
+std::vector<Meeting> RecordedQueue::meetings() const {
   std::vector<Meeting> all;
   for (size_t first = 0, end = 0; first < calls.size(); first = end) {
     while (end < calls.size() && calls[end]->number == calls[first]->number) ++end;
@@ -153,7 +153,7 @@ std::vector<int> History::ranks_without_record() const {
 }
 
 Meeting History::meeting_of(const RecordedCall& call) const {
-  const std::vector<const RecordedCall*>& calls = lanes.at(call.lane).calls;
+  const std::vector<const RecordedCall*>& calls = queues.at(call.queue).calls;
   const auto first = std::ranges::lower_bound(calls, call.number, {}, &RecordedCall::number);
   const auto end = std::ranges::upper_bound(calls, call.number, {}, &RecordedCall::number);
   return {&*first, static_cast<size_t>(end - first)};
@@ -171,7 +171,7 @@ absl::StatusOr<History> merge_records(std::vector<Record> records) {
     drop_repeated_calls(record);
     for (const Flaw& flaw : record.flaws) history.flaws.push_back({record.path, flaw});
   }
-  fill_lanes(history);
+  fill_queues(history);
   align_clocks(history);
   return history;
 }

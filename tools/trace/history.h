@@ -12,10 +12,10 @@
 
 namespace funcol::tools::flight {
 
-// The ranks' calls that have one number in one lane, by rank. It is never empty.
+// The ranks' calls that have one number in one queue, by rank. Never empty.
 using Meeting = absl::Span<const RecordedCall* const>;
 
-struct CallLane {
+struct RecordedQueue {
   // Ascending.
   std::vector<int> members;
   // By number, and then by rank.
@@ -34,18 +34,18 @@ struct FileFlaw {
 struct History {
   uint64_t world = 0;
   int size = 0;
-  // By rank, without the ranks that have none. Times are on the clock of the first one's host.
+  // By rank, without the ranks that have none. Times are on the clock of the first record's host.
   std::vector<Record> records;
   std::map<uint64_t, RecordedGroup> groups;
-  std::map<LaneKey, CallLane> lanes;
+  std::map<QueueKey, RecordedQueue> queues;
 
   std::vector<FileFlaw> flaws;
   // How far each host's clock was ahead; none if no finished call links it to the first host.
   std::map<std::string, std::optional<int64_t>> clock_leads;
-  // Whose records lay beside these, newest first.
+  // The worlds whose records lay beside this world's, newest first.
   std::vector<uint64_t> other_worlds;
 
-  // Null if the rank has none.
+  // Null if the rank has no record.
   const Record* record_of(int rank) const;
   std::vector<int> ranks_without_record() const;
   Meeting meeting_of(const RecordedCall& call) const;
@@ -54,7 +54,7 @@ struct History {
 // The records are of one world. Whatever contradicts the rest is left out, and noted as a flaw.
 absl::StatusOr<History> merge_records(std::vector<Record> records);
 
-// Their ids; a long list ends with how many more there are.
+// The worlds' ids; a long list ends with how many more there are.
 std::string name_worlds(const std::vector<uint64_t>& worlds);
 
 }  // namespace funcol::tools::flight

@@ -9,7 +9,7 @@
 namespace funcol::tools::flight {
 namespace {
 
-struct Arrivals {
+struct ArrivalStats {
   int64_t calls = 0;
   int64_t held_up = 0;
   // Of how often the rank would be last if all ranks were alike.
@@ -23,7 +23,7 @@ struct Arrivals {
   }
 };
 
-void note_arrivals(Meeting meeting, std::vector<Arrivals>& ranks) {
+void note_arrivals(Meeting meeting, std::vector<ArrivalStats>& ranks) {
   const RecordedCall* last = *std::ranges::max_element(meeting, {}, &RecordedCall::called_ns);
   int64_t next_to_last = -kEndOfTime;
   for (const RecordedCall* call : meeting) {
@@ -35,7 +35,7 @@ void note_arrivals(Meeting meeting, std::vector<Arrivals>& ranks) {
   ranks[last->rank].delays.push_back(delay);
   const double chance = 1.0 / meeting.size();
   for (const RecordedCall* call : meeting) {
-    Arrivals& arrivals = ranks[call->rank];
+    ArrivalStats& arrivals = ranks[call->rank];
     ++arrivals.held_up;
     arrivals.mean += chance;
     arrivals.variance += chance * (1 - chance);
@@ -46,20 +46,20 @@ void note_arrivals(Meeting meeting, std::vector<Arrivals>& ranks) {
 
 Lateness find_lateness(const History& history) {
   Lateness lateness;
-  std::vector<Arrivals> ranks(history.records.back().header.rank + 1);
+  std::vector<ArrivalStats> ranks(history.records.back().header.rank + 1);
   const auto is_ok = [](const RecordedCall* call) { return call->state == CallState::kOk; };
-  for (const auto& [key, lane] : history.lanes) {
+  for (const auto& [key, queue] : history.queues) {
     // One end of a message is often early by design.
-    if (key.is_messages() || lane.reached.size() < 2) continue;
-    for (const Meeting meeting : lane.meetings()) {
+    if (key.is_messages() || queue.reached.size() < 2) continue;
+    for (const Meeting meeting : queue.meetings()) {
       // The rings start at different calls, and a rank that is left out may have been the last.
-      if (meeting.size() < lane.reached.size() || !std::ranges::all_of(meeting, is_ok)) continue;
+      if (meeting.size() < queue.reached.size() || !std::ranges::all_of(meeting, is_ok)) continue;
       ++lateness.compared;
       note_arrivals(meeting, ranks);
     }
   }
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    const Arrivals& arrivals = ranks[rank];
+    const ArrivalStats& arrivals = ranks[rank];
     if (!arrivals.is_habit()) continue;
     int64_t total = 0;
     for (const int64_t delay : arrivals.delays) total += std::min(delay, kEndOfTime - total);

@@ -61,6 +61,10 @@ Header read_header(const LineFields& fields) {
   header.pid = fields.integer("pid", 0, kLargestCount);
   if (const std::string& reason = fields.string("reason"); reason != "requested") {
     header.failure = reason.empty() ? "no reason was given" : reason;
+    // Format 1 writes a Status as its code's name, a colon and its message.
+    if (const size_t colon = reason.find(':'); colon != std::string::npos) {
+      header.failure_code = failure_code_named(std::string_view(reason).substr(0, colon));
+    }
   }
   header.written_ns = fields.integer("written_ns", 0, kEndOfTime);
   header.dropped = fields.integer("dropped", 0, kLargestCount);
@@ -86,9 +90,7 @@ CallState state_of(std::string_view outcome) {
   if (outcome == "OK") return CallState::kOk;
   if (outcome == "REFUSED") return CallState::kRefused;
   // Otherwise a damaged "OK" would read as a failure.
-  for (int code = 1; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code) {
-    if (outcome == absl::StatusCodeToString(absl::StatusCode{code})) return CallState::kFailed;
-  }
+  if (failure_code_named(outcome) != absl::StatusCode::kOk) return CallState::kFailed;
   throw FormatError("\"outcome\" must be OK, REFUSED or a status code such as UNAVAILABLE");
 }
 
@@ -96,12 +98,12 @@ CallState state_of(std::string_view outcome) {
 RecordedCall read_call(const LineFields& fields, Record& record, int last_rank, Wording& words) {
   RecordedCall call;
   call.rank = record.header.rank;
-  call.lane.group = fields.hex("group");
+  call.queue.group = fields.hex("group");
   call.number = fields.integer("number", 1, kLargestCount);
   if (fields.has("sender") || fields.has("receiver")) {
-    call.lane.sender = fields.integer("sender", 0, last_rank);
-    call.lane.receiver = fields.integer("receiver", 0, last_rank);
-    if (call.lane.sender != call.rank && call.lane.receiver != call.rank) {
+    call.queue.sender = fields.integer("sender", 0, last_rank);
+    call.queue.receiver = fields.integer("receiver", 0, last_rank);
+    if (call.queue.sender != call.rank && call.queue.receiver != call.rank) {
       throw FormatError(text("the message is neither from nor to this file's rank, ", call.rank));
     }
   }
@@ -203,6 +205,13 @@ absl::StatusOr<Record> parse_record(std::string_view content,
     }
   }
   return record;
+}
+
+absl::StatusCode failure_code_named(std::string_view name) {
+  for (int code = 1; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code) {
+    if (name == absl::StatusCodeToString(absl::StatusCode{code})) return absl::StatusCode{code};
+  }
+  return absl::StatusCode::kOk;
 }
 
 std::string hex_key(uint64_t key) {

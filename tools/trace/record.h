@@ -32,6 +32,8 @@ struct Header {
   int64_t pid = 0;
   // Empty if the record was written on request.
   std::string failure = {};
+  // kOk unless a group of this rank had itself failed.
+  absl::StatusCode failure_code = absl::StatusCode::kOk;
   int64_t written_ns = 0;
   int64_t dropped = 0;
   // Whether its calls say when a thread was blocked in them. Release 0.1.0 did not note that.
@@ -57,28 +59,28 @@ struct Wording {
 };
 
 // The calls that match in order: a group's collectives, or its messages from one rank to another.
-struct LaneKey {
+struct QueueKey {
   uint64_t group = 0;
   int sender = kNoRank;
   int receiver = kNoRank;
 
   bool is_messages() const { return sender != kNoRank; }
-  friend std::strong_ordering operator<=>(const LaneKey&, const LaneKey&) = default;
+  friend std::strong_ordering operator<=>(const QueueKey&, const QueueKey&) = default;
 };
 
 enum class CallState : uint8_t { kPending, kOk, kRefused, kFailed };
 
 struct RecordedCall {
-  LaneKey lane;
+  QueueKey queue;
   int64_t number = 0;
   const Wording* words = nullptr;
-  // If `began`.
+  // Valid if `began`.
   uint64_t fingerprint = 0;
   int64_t bytes = 0;
   int64_t called_ns = 0;
-  // Unless it is pending.
+  // Valid unless the call is pending.
   int64_t finished_ns = 0;
-  // How long after `called_ns` a thread was first and last seen blocked in it, if `awaited`.
+  // How long after `called_ns` a thread was first and last seen blocked in the call, if `awaited`.
   int64_t waited_from_ns = 0;
   int64_t waited_until_ns = 0;
   int rank = 0;
@@ -100,7 +102,7 @@ struct Record {
   std::vector<RecordedGroup> groups;
   // Oldest first.
   std::vector<RecordedCall> calls;
-  // With any of these, calls may be missing.
+  // If there is any flaw, calls may be missing.
   std::vector<Flaw> flaws;
   // What the calls point to.
   std::unique_ptr<std::set<Wording>> wordings = std::make_unique<std::set<Wording>>();
@@ -112,6 +114,9 @@ absl::StatusOr<Header> parse_header(std::string_view content);
 // Keeps the lines that are whole. `stand_in` takes the place of a header that is damaged.
 absl::StatusOr<Record> parse_record(std::string_view content,
                                     const std::optional<Header>& stand_in = {});
+
+// kOk if no failure has this name, such as "UNAVAILABLE".
+absl::StatusCode failure_code_named(std::string_view name);
 
 // A world or a group's key as the files have it.
 std::string hex_key(uint64_t key);

@@ -12,6 +12,7 @@
 #include "common/json.h"
 #include "common/output.h"
 #include "common/printable.h"
+#include "trace/symptoms.h"
 
 namespace funcol::tools::flight {
 namespace {
@@ -42,10 +43,10 @@ std::string time_span(int64_t nanoseconds) {
 
 std::string place_of(const History& history, const RecordedCall& call) {
   const std::string group =
-      text("group \"", shortened(history.groups.at(call.lane.group).name), '"');
-  if (!call.lane.is_messages()) return text("call ", call.number, " of ", group);
-  return text("message ", call.number, " from rank ", call.lane.sender, " to rank ",
-              call.lane.receiver, " in ", group);
+      text("group \"", shortened(history.groups.at(call.queue.group).name), '"');
+  if (!call.queue.is_messages()) return text("call ", call.number, " of ", group);
+  return text("message ", call.number, " from rank ", call.queue.sender, " to rank ",
+              call.queue.receiver, " in ", group);
 }
 
 std::string source_of(const RecordedCall& call) {
@@ -187,10 +188,10 @@ Json call_json(const History& history, const RecordedCall& call) {
   Json json = Json::object();
   json.set("rank", call.rank).set("name", call.words->name).set("arguments", call.words->arguments);
   json.set("file", call.words->file).set("line", call.words->line);
-  json.set("group", history.groups.at(call.lane.group).name);
-  json.set("group_key", hex_key(call.lane.group)).set("number", call.number);
-  if (call.lane.is_messages()) {
-    json.set("sender", call.lane.sender).set("receiver", call.lane.receiver);
+  json.set("group", history.groups.at(call.queue.group).name);
+  json.set("group_key", hex_key(call.queue.group)).set("number", call.number);
+  if (call.queue.is_messages()) {
+    json.set("sender", call.queue.sender).set("receiver", call.queue.receiver);
   }
   if (call.state != CallState::kPending) json.set("outcome", call.words->outcome);
   return json;

@@ -61,7 +61,7 @@ class TimelineWriter {
                has_header ? text(" (", header.host, ", pid ", header.pid, ")") : ""));
     label("process_sort_index", process_, "sort_index", header.rank);
     std::map<uint64_t, std::vector<const RecordedCall*>> groups;
-    for (const RecordedCall& call : record.calls) groups[call.lane.group].push_back(&call);
+    for (const RecordedCall& call : record.calls) groups[call.queue.group].push_back(&call);
     for (auto& [key, calls] : groups) write_group(history_.groups.at(key), calls, header);
     if (!has_header) return;
     begin("i", header.failure.empty() ? "record requested" : "failure", process_);
@@ -99,8 +99,8 @@ class TimelineWriter {
     Json details = Json::object();
     details.set("number", call.number).set("arguments", words.arguments).set("bytes", call.bytes);
     details.set("source", words.file + ':' + std::to_string(words.line)).set("outcome", outcome);
-    if (call.lane.is_messages()) {
-      details.set("sender", call.lane.sender).set("receiver", call.lane.receiver);
+    if (call.queue.is_messages()) {
+      details.set("sender", call.queue.sender).set("receiver", call.queue.receiver);
     }
     begin("X", call.state == CallState::kOk ? words.name : text(words.name, " (", outcome, ")"),
           thread);

@@ -1,4 +1,4 @@
-// Who was at one call at one moment, and who was not.
+// Which ranks had arrived at one call at one moment, and which had not.
 #pragma once
 
 #include <cstdint>
@@ -10,37 +10,38 @@ namespace funcol::tools::flight {
 
 enum class Role {
   kCalled,
-  // As part of a cycle.
+  // The rank is part of a cycle.
   kWaiting,
   kNoFile,
-  // Its file is cut off or damaged, or was written before the others called.
+  // The rank's file is cut off or damaged, or was written before the others called.
   kRecordEnds,
   kNeverCalled,
   kCalledTooLate,
-  // It called, but the call was still behind an operand or an earlier call.
+  // The rank called, but the call was still behind an operand or an earlier call.
   kNeverBegan,
 };
 
 struct Absence {
   int rank = 0;
   Role role = Role::kNeverCalled;
-  // Its call in this meeting if it made one, or else its last before the moment; may be null.
+  // The rank's call in this meeting, or else its last call before the moment; may be null.
   const RecordedCall* call = nullptr;
 };
 
-struct RollCall {
-  // Never empty: if no call had begun, these are all the calls.
+struct Arrivals {
+  // Never empty: if no call had begun, every call counts as present.
   std::vector<const RecordedCall*> present;
   std::vector<Absence> absent;
 };
 
-RollCall take_roll(const History& history, Meeting meeting, int64_t moment_ns);
+Arrivals find_arrivals(const History& history, Meeting meeting, int64_t moment_ns);
 
 // The calls that match each other, largest side first. Calls that never began are on no side.
 std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting);
 // Whether there are two sides or more.
 bool is_mismatch(Meeting meeting);
 
+int64_t first_call_ns(Meeting meeting);
 bool any_in_state(Meeting meeting, CallState state);
 
 }  // namespace funcol::tools::flight

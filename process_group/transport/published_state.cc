@@ -1,13 +1,13 @@
-#include "shm/last_call.h"
+#include "transport/published_state.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/status.h"
 
-namespace funcol::detail::shm {
+namespace funcol::detail {
 
-void LastCall::write(const CallNote& note) {
+void PublishedState::note_call(const CallNote& note) {
   if (std::exchange(written_name_, note.name) != note.name) name_.write(note.name);
   if (std::exchange(written_file_, note.where.file()) != note.where.file()) {
     file_.write(note.where.file());
@@ -17,13 +17,30 @@ void LastCall::write(const CallNote& note) {
   line_.store(note.where.line(), std::memory_order_relaxed);
 }
 
-std::string LastCall::read() const {
+void PublishedState::post_error(const absl::Status& error, absl::Duration since) {
+  DatedError dated{{}, since};
+  dated.error.assign(error);
+  error_.post(dated);
+}
+
+RankState PublishedState::read() const {
+  // The waits are read first, since a rank that gives up a wait posts its error before it takes the
+  // wait down.
+  const WaitReport report = report_.read();
+  const DatedError dated = error_.read();
+  return {.last_call = last_call(),
+          .report = report,
+          .error = dated.error.unpack(),
+          .error_since = dated.since};
+}
+
+std::string PublishedState::last_call() const {
   const int line = line_.load(std::memory_order_relaxed);
   if (line < 0) return {};
   return text(name_.read(), " on group \"", group_.read(), "\" at ", file_.read(), ":", line);
 }
 
-void LastCall::Text::write(std::string_view text) {
+void PublishedState::Text::write(std::string_view text) {
   text.remove_prefix(text.size() - std::min(text.size(), sizeof(words_)));
   for (std::atomic<uint64_t>& word : words_) {
     uint64_t packed = 0;
@@ -34,7 +51,7 @@ void LastCall::Text::write(std::string_view text) {
   }
 }
 
-std::string LastCall::Text::read() const {
+std::string PublishedState::Text::read() const {
   std::string text;
   for (const std::atomic<uint64_t>& word : words_) {
     const uint64_t packed = word.load(std::memory_order_relaxed);
@@ -43,4 +60,4 @@ std::string LastCall::Text::read() const {
   return text.substr(0, text.find('\0'));
 }
 
-}  // namespace funcol::detail::shm
+}  // namespace funcol::detail

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-namespace funcol::detail::shm {
+namespace funcol::detail {
 
 // A value that one thread at a time posts, and that any rank can read without the writer's help.
 template <class T>
@@ -26,7 +26,7 @@ class SeqLock {
     version_.store(version, std::memory_order_release);
   }
 
-  // T{} if none was posted.
+  // Returns T{} if nothing was posted.
   T read() const {
     while (true) {
       const uint64_t version = version_.load(std::memory_order_acquire);
@@ -45,11 +45,11 @@ class SeqLock {
  private:
   using Copy = std::array<std::atomic<uint64_t>, kWords>;
 
-  // The writer fills the copy that is not current, so one that stops halfway spoils nothing. The
-  // version releases that copy. A word of a later post releases the version before it, so a reader
-  // that meets one finds the version changed.
+  // The writer fills the copy that is not current, so a writer that stops halfway spoils nothing.
+  // The version releases that copy. A word of a later post releases the version before it, so a
+  // reader that sees such a word finds the version changed.
   std::atomic<uint64_t> version_{0};
   std::array<Copy, 2> copies_{};
 };
 
-}  // namespace funcol::detail::shm
+}  // namespace funcol::detail

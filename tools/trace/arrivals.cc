@@ -1,4 +1,4 @@
-#include "trace/roll_call.h"
+#include "trace/arrivals.h"
 
 #include <algorithm>
 #include <map>
@@ -14,9 +14,9 @@ bool took_its_place(const RecordedCall& call) {
 
 bool has_side(const RecordedCall& call) { return call.began || call.state == CallState::kRefused; }
 
-// Gives each call's fingerprint, or none for a refused call, since those match each other.
+// Gives each call's fingerprint, or none for a refused call, since refused calls match each other.
 auto side_finder(Meeting meeting) {
-  // Until it has finished, a refused call shows only by its fingerprint.
+  // A refused call that has not finished shows only by its fingerprint.
   const auto refused = std::ranges::find_if(meeting, [](const RecordedCall* call) {
     return call->state == CallState::kRefused && call->began;
   });
@@ -36,47 +36,48 @@ const RecordedCall* last_call_before(const Record& record, int64_t moment_ns) {
 
 }  // namespace
 
-RollCall take_roll(const History& history, Meeting meeting, int64_t moment_ns) {
+Arrivals find_arrivals(const History& history, Meeting meeting, int64_t moment_ns) {
   const auto arrived = [&](const RecordedCall* call) {
     return took_its_place(*call) && call->called_ns <= moment_ns;
   };
-  RollCall roll;
+  Arrivals arrivals;
   const bool any_arrived = std::ranges::any_of(meeting, arrived);
   for (const RecordedCall* call : meeting) {
     if (arrived(call) || !any_arrived) {
-      roll.present.push_back(call);
+      arrivals.present.push_back(call);
     } else {
       const bool late = call->called_ns > moment_ns;
-      roll.absent.push_back({call->rank, late ? Role::kCalledTooLate : Role::kNeverBegan, call});
+      arrivals.absent.push_back(
+          {call->rank, late ? Role::kCalledTooLate : Role::kNeverBegan, call});
     }
   }
   // A call succeeds only if every rank makes it, whatever the records lack.
   if (any_in_state(meeting, CallState::kOk) && !any_in_state(meeting, CallState::kFailed)) {
-    return roll;
+    return arrivals;
   }
 
-  const CallLane& lane = history.lanes.at(meeting.front()->lane);
-  const int64_t first_call_ns = std::ranges::min(meeting, {}, &RecordedCall::called_ns)->called_ns;
+  const RecordedQueue& queue = history.queues.at(meeting.front()->queue);
+  const int64_t first_ns = first_call_ns(meeting);
   auto next = meeting.begin();
-  for (const int rank : lane.members) {
+  for (const int rank : queue.members) {
     if (next != meeting.end() && (*next)->rank == rank) {
       ++next;
       continue;
     }
-    // If it has later calls, then its ring has dropped this one.
-    const auto reached = lane.reached.find(rank);
-    if (reached != lane.reached.end() && reached->second > meeting.front()->number) continue;
+    // If the rank has later calls, then its ring has dropped this call.
+    const auto reached = queue.reached.find(rank);
+    if (reached != queue.reached.end() && reached->second > meeting.front()->number) continue;
     const Record* record = history.record_of(rank);
     if (record == nullptr) {
-      roll.absent.push_back({rank, Role::kNoFile});
+      arrivals.absent.push_back({rank, Role::kNoFile});
       continue;
     }
-    const bool ends = !record->flaws.empty() || record->header.written_ns < first_call_ns;
-    roll.absent.push_back({rank, ends ? Role::kRecordEnds : Role::kNeverCalled,
-                           last_call_before(*record, moment_ns)});
+    const bool ends = !record->flaws.empty() || record->header.written_ns < first_ns;
+    arrivals.absent.push_back({rank, ends ? Role::kRecordEnds : Role::kNeverCalled,
+                               last_call_before(*record, moment_ns)});
   }
-  std::ranges::sort(roll.absent, {}, &Absence::rank);
-  return roll;
+  std::ranges::sort(arrivals.absent, {}, &Absence::rank);
+  return arrivals;
 }
 
 std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting) {
@@ -103,6 +104,10 @@ bool is_mismatch(Meeting meeting) {
     if (side_of(*call) != side_of(*first)) return true;
   }
   return false;
+}
+
+int64_t first_call_ns(Meeting meeting) {
+  return std::ranges::min(meeting, {}, &RecordedCall::called_ns)->called_ns;
 }
 
 bool any_in_state(Meeting meeting, CallState state) {
