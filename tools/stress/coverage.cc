@@ -70,7 +70,7 @@ Coverage::Coverage() {
   add_section("calls", calls, itself);
   add_section("buffer_calls", buffer_calls, itself);
   add_section("dtypes", kAllDTypes, printed);
-  add_section("ops", kAllOps, printed);
+  add_section("ops", kAllReduceOps, printed);
   add_section("input_sizes", kSizeClasses, [](const SizeClass& size) { return size.name; });
   add_section("layouts", kLayoutNames, itself);
   add_section("storage", kStorageNames, itself);
@@ -85,7 +85,7 @@ Coverage::Coverage() {
               std::array{"replicate", "shard", "negative dim", "nested shard", "strided shard",
                          "uneven shard", "empty shard", "partial", "several partial"},
               itself);
-  add_section("partial_ops", kAllOps, printed);
+  add_section("partial_ops", kAllReduceOps, printed);
   add_section("moves",
               std::array{"R to R", "R to S", "R to P", "S to R", "S to S", "S to other S", "S to P",
                          "P to R", "P to S", "P to P", "P to other P"},

@@ -56,7 +56,7 @@ class LayoutGenerator {
   std::optional<ReduceOp> draw_op() {
     if (is_float8(program_.dtype)) return std::nullopt;
     while (true) {
-      const ReduceOp op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllOps);
+      const ReduceOp op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllReduceOps);
       if (can_fold(program_.dtype, op)) return op;
     }
   }

@@ -1,6 +1,7 @@
 #include "stress/step_generator.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "stress/shapes.h"
@@ -76,7 +77,8 @@ class StepGenerator {
       step_.mesh_dims.resize(random_.percent(65) ? 1 : 1 + random_.below(mesh_.names.size()));
     }
     find_places();
-    if (is(kReduces)) step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllOps);
+    if (is(kReduces))
+      step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllReduceOps);
     const bool exact = members_ <= kMostExactTerms || !order_matters(DType::kFloat32, step_.op);
     step_.any_order = is(kReduces) && exact && random_.percent(65);
     if (is(kRooted)) step_.root = random_.below(members_);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 
 #include "base/dtype_dispatch.h"
@@ -10,7 +9,7 @@
 namespace funcol::tools {
 
 using detail::kAllDTypes;
-inline constexpr std::array kAllOps = detail::kAllReduceOps;
+using detail::kAllReduceOps;
 
 // The fill whose floats give one sum or product in any order, where `op` makes one.
 Fill exact_fill(DType dtype, ReduceOp op);
