@@ -24,7 +24,7 @@ bool was_known(const GpuTask& task, const absl::Status& error) {
   return task.group->engine().rank_error().knew_of(error, task.epoch);
 }
 
-// The deaths of all ranks of the task's group for which `concerns` holds, or else OK.
+// An error that names the dead among the group's ranks for which `concerns` holds, or OK.
 absl::Status deaths_among(const GpuTask& task, absl::FunctionRef<bool(int rank)> concerns) {
   const Communicator& group = *task.group;
   std::vector<RankState> dead;

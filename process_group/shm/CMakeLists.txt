@@ -4,10 +4,10 @@ funcol_add_layer(
   SOURCES backend.cc
           channel.cc
           cores.cc
+          eager_protocol.cc
           host.cc
           liveness.cc
           movement.cc
-          postcard.cc
           reduction.cc
           region.cc
           rendezvous.cc

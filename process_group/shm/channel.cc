@@ -8,8 +8,8 @@
 #include "memory/poisoned_blocks.h"
 #include "memory/shared_block.h"
 #include "memory/sweeper.h"
+#include "shm/eager_protocol.h"
 #include "shm/movement.h"
-#include "shm/postcard.h"
 #include "shm/reduction.h"
 
 namespace funcol::detail::shm {
@@ -18,10 +18,10 @@ namespace {
 class ShmChannel final : public Channel {
  public:
   ShmChannel(Rounds rounds, HasGone has_gone)
-      : Channel(kPostcardBytes),
+      : Channel(kEagerBytes),
         rounds_(std::move(rounds)),
         has_gone_(std::move(has_gone)),
-        postcard_(rounds_),
+        eager_(rounds_),
         reduction_(rounds_),
         movement_(rounds_) {}
   ~ShmChannel() override {
@@ -30,24 +30,24 @@ class ShmChannel final : public Channel {
   }
 
   void start(Transfer& transfer) override {
-    by_postcard_ = transfer.fits(kPostcardBytes, rounds_.size());
-    // No other rank touches the memory of a postcard.
-    if (!by_postcard_ && !begin_transfer(transfer)) return;
-    error_ = by_postcard_                ? postcard_.start(transfer)
+    is_eager_ = transfer.fits(kEagerBytes, rounds_.size());
+    // No other rank touches the memory of an eager transfer.
+    if (!is_eager_ && !begin_transfer(transfer)) return;
+    error_ = is_eager_                   ? eager_.start(transfer)
              : reduces(transfer.pattern) ? reduction_.start(transfer)
                                          : movement_.start(transfer);
-    rounds_.announce();
+    rounds_.wake_peers();
   }
 
   void start_flat(Transfer& transfer) override {
-    by_postcard_ = true;
-    postcard_.start_flat(transfer);
+    is_eager_ = true;
+    eager_.start_flat(transfer);
   }
 
   TransferState advance() override {
-    rounds_.announce();
+    rounds_.wake_peers();
     if (!error_.ok()) return TransferState::kFailed;
-    return by_postcard_ ? postcard_.advance() : advance_in_rounds();
+    return is_eager_ ? eager_.advance() : advance_in_rounds();
   }
 
   MissingRanks missing() override {
@@ -144,14 +144,14 @@ class ShmChannel final : public Channel {
 
   Rounds rounds_;
   HasGone has_gone_;
-  Postcard postcard_;
+  EagerProtocol eager_;
   Reduction reduction_;
   Movement movement_;
   Transfer* in_flight_ = nullptr;
   // The ranks below this number have had HeapFile::begin_reading.
   int reading_ = 0;
   std::optional<int> dead_rank_;
-  bool by_postcard_ = false;
+  bool is_eager_ = false;
 };
 
 }  // namespace

@@ -43,9 +43,9 @@ class Rounds {
 
   void post(uint64_t fingerprint, uint64_t flags, Address result = kNoAddress) {
     post_without_waking(fingerprint, flags, result);
-    announce();
+    wake_peers();
   }
-  // Call `announce` before this rank waits or stops driving the channel.
+  // Call `wake_peers` before this rank waits or stops driving the channel.
   void post_without_waking(uint64_t fingerprint, uint64_t flags, Address result = kNoAddress) {
     Slot& slot = segment_.slot(rank_, ++round_);
     slot.fingerprint = fingerprint_ = fingerprint;
@@ -53,12 +53,12 @@ class Rounds {
     slot.result = result;
     slot.round.store(round_, std::memory_order_release);
     arrived_ = 0;
-    announced_ = false;
+    wake_done_ = false;
   }
   // Wakes the peers if the round is complete. Every rank posts, passes the fence and then looks, so
   // at least one rank sees all messages and wakes the sleepers.
-  void announce() {
-    if (std::exchange(announced_, true)) return;
+  void wake_peers() {
+    if (std::exchange(wake_done_, true)) return;
     std::atomic_thread_fence(std::memory_order_seq_cst);
     if (!complete()) return;
     for (int peer = 0; peer < size(); ++peer) {
@@ -99,7 +99,7 @@ class Rounds {
   int rank_;
   uint64_t round_ = 0;
   int arrived_ = 0;
-  bool announced_ = true;
+  bool wake_done_ = true;
   // Copies from this rank's message, whose cache line other cores may have taken.
   uint64_t fingerprint_ = 0;
   uint64_t flags_ = 0;

@@ -8,8 +8,8 @@ namespace funcol::detail::shm {
 inline constexpr int64_t kKiB = 1024;
 inline constexpr int64_t kCacheLine = 64;
 
-// A transfer whose inputs are all this small is a Postcard.
-inline constexpr int64_t kPostcardBytes = 2 * kKiB;
+// A transfer whose inputs are all this small uses the EagerProtocol.
+inline constexpr int64_t kEagerBytes = 2 * kKiB;
 
 // Limits on inline data, which travels in a call's first message and so needs no second round.
 // Saving the round is worth a copy up to kInlineSharedBytes if peers could read the data in place,

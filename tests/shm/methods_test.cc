@@ -28,7 +28,7 @@ TEST_CASE("Every collective is right on both sides of each change of method") {
   const Cores cores = GENERATE(Cores::kOneEach, Cores::kOneForAll, Cores::kTwoRanksShareOne);
   const int ranks = cores == Cores::kOneEach ? GENERATE(2, 3) : 3;
   on_pretended_cores(cores, ranks, [ranks](const ProcessGroup& world) {
-    for (const int64_t limit : {shm::kPostcardBytes, shm::kInlinePrivateBytes,
+    for (const int64_t limit : {shm::kEagerBytes, shm::kInlinePrivateBytes,
                                 shm::kInlineOversubscribedBytes, shm::kChunkBytes}) {
       for (const Shape& shape : shapes_around(limit, ranks)) {
         const std::vector<Array> all = patterns(ranks, shape);

@@ -13,11 +13,11 @@ namespace funcol::detail::shm {
 
 // Runs a small transfer of any pattern in one round: as in MPI's eager protocol, each rank's
 // message carries its data. Works on contiguous memory, so an input that has views is packed first.
-class Postcard {
+class EagerProtocol {
  public:
-  explicit Postcard(Rounds& rounds) : rounds_(rounds), terms_(rounds.size()) {}
+  explicit EagerProtocol(Rounds& rounds) : rounds_(rounds), terms_(rounds.size()) {}
 
-  // After either start function, the caller must call Rounds::announce.
+  // After either start function, the caller must call Rounds::wake_peers.
   void start_flat(Transfer& transfer) {
     transfer_ = &transfer;
     post();

@@ -1,4 +1,4 @@
-#include "shm/postcard.h"
+#include "shm/eager_protocol.h"
 
 #include <cstring>
 
@@ -9,7 +9,7 @@
 
 namespace funcol::detail::shm {
 
-absl::Status Postcard::start(Transfer& transfer) {
+absl::Status EagerProtocol::start(Transfer& transfer) {
   const int64_t bytes = transfer.piece_bytes;
   if (!transfer.input.views().empty()) {
     const int parts = cuts_input(transfer.pattern) ? rounds_.size() : 1;
@@ -25,7 +25,7 @@ absl::Status Postcard::start(Transfer& transfer) {
   return absl::OkStatus();
 }
 
-void Postcard::post() {
+void EagerProtocol::post() {
   const Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const int64_t bytes = transfer.piece_bytes;
@@ -46,7 +46,7 @@ void Postcard::post() {
   rounds_.post_without_waking(transfer.fingerprint, 0);
 }
 
-TransferState Postcard::advance() {
+TransferState EagerProtocol::advance() {
   if (!rounds_.complete()) return TransferState::kBlocked;
   if (!rounds_.summary().agreed) return TransferState::kDisagreed;
   if (transfer_->flat_output != nullptr) collect();
@@ -54,7 +54,7 @@ TransferState Postcard::advance() {
   return TransferState::kFinished;
 }
 
-void Postcard::collect() {
+void EagerProtocol::collect() {
   const Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const int64_t bytes = transfer.piece_bytes;
