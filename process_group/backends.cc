@@ -12,7 +12,7 @@ namespace funcol::detail {
 namespace {
 
 struct BackendInfo {
-  // Which ranks count as one host. They share memory, and hosts reach each other over the network.
+  // Which ranks count as one host. Ranks share memory within a host, and use the network beyond.
   enum class Hosts { kAllRanks, kDetected, kEachRank };
   enum class Gpu { kRefused, kAllowed, kRequired };
 

@@ -19,7 +19,7 @@
 namespace funcol::detail::net {
 namespace {
 
-// Change it with any message between hosts, and with the order of any transfer's messages.
+// Change the version with any message between hosts, and with the order of any transfer's messages.
 constexpr int kNetworkVersion = 4;
 
 // The unique id: rank 0's word on the world. The first field stays in every version.

@@ -9,7 +9,7 @@ namespace funcol::detail::net {
 // Whether this build has Gloo. If not, start_backend refuses.
 bool is_built();
 
-// Begins the unique id of such a world, and no id of a world on one host.
+// Begins the unique id that start_backend publishes, and never the id of shm::start_backend.
 inline constexpr char kUniqueIdMark[] = "hosts ";
 
 // Finds out which ranks can share memory, and blocks until all ranks can reach each other. If all

@@ -25,7 +25,7 @@ using Heaps = std::vector<std::shared_ptr<HeapFile>>;
 // A client outwaits the server by this much, since only the server can say who is missing. A server
 // that has failed stays this long to tell the ranks that are on their way.
 constexpr absl::Duration kGrace = absl::Seconds(1);
-// The most connections that have not said hello. One more sends the oldest away.
+// The most connections that have not said hello. Beyond that, the oldest is sent away.
 constexpr size_t kMostPending = 64;
 // How often an idle server checks that it has a descriptor for another client.
 constexpr int kIdleMilliseconds = 100;

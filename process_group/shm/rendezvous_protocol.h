@@ -18,7 +18,8 @@
 
 namespace funcol::detail::shm {
 
-// Change it with any message here, and with the layout or meaning of anything in shared memory.
+// Change the version with any message here, and with the layout or meaning of anything in shared
+// memory.
 inline constexpr int kProtocolVersion = 6;
 
 // Catches builds whose shared structures differ though nobody changed the version.
