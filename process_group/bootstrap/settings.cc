@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/job_name.h"
 #include "base/log.h"
 #include "base/socket.h"
@@ -36,9 +37,9 @@ absl::StatusOr<int> integer_setting(const char* name, std::optional<int> given, 
 absl::Status read_timeout(const InitOptions& options, absl::Duration& timeout) {
   const std::string words = variable("FUNCOL_TIMEOUT");
   timeout = options.timeout.value_or(timeout);
-  const bool parsed = options.timeout || words.empty() || absl::ParseDuration(words, &timeout);
-  if (parsed && timeout > absl::ZeroDuration()) return absl::OkStatus();
-  if (options.timeout) return invalid("the timeout, ", timeout, ", is not positive");
+  if (options.timeout || words.empty()) return check_timeout(timeout);
+  if (absl::ParseDuration(words, &timeout) && timeout > absl::ZeroDuration())
+    return absl::OkStatus();
   return invalid("FUNCOL_TIMEOUT=\"", words, "\" is not a positive duration such as 30s or 5m");
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/deadline.h"
 #include "base/fork.h"
 #include "base/socket.h"
@@ -262,8 +263,7 @@ absl::StatusOr<std::shared_ptr<Store>> connect_with_retries(std::string_view hos
                                                             FindPort find_port,
                                                             const TcpStoreOptions& options) {
   const absl::Duration timeout = options.timeout;
-  if (timeout <= absl::ZeroDuration())
-    return invalid("the timeout, ", timeout, ", is not positive");
+  FUNCOL_RETURN_IF_ERROR(check_timeout(timeout));
   const Deadline deadline(timeout);
   for (absl::Duration pause = kFirstRetryPause;; pause = std::min(pause * 2, kLongestRetryPause)) {
     const absl::StatusOr<int> port = find_port(deadline);

@@ -170,7 +170,7 @@ TEST_CASE("A forked child is refused its parent's group, and its exit does the p
 }
 
 // Rank 0 has its own heap open, and that of each rank that it has taken in.
-void wait_for_guests(const Subprocess& rank_zero, int guests) {
+void wait_for_clients(const Subprocess& rank_zero, int clients) {
   wait_until([&] {
     int heaps = 0;
     for (const auto& entry :
@@ -178,14 +178,14 @@ void wait_for_guests(const Subprocess& rank_zero, int guests) {
       std::error_code closed;
       heaps += contains(std::filesystem::read_symlink(entry, closed).native(), "funcol-heap");
     }
-    return heaps == guests + 1;
+    return heaps == clients + 1;
   });
 }
 
 TEST_CASE("A rank that dies during start-up is named at once, also to ranks that come later") {
   const GuardedJob job(5, kLauncher);
   const RankProcess ranks[] = {job.start(0), job.start(1), job.start(2)};
-  wait_for_guests(*ranks[0], 2);
+  wait_for_clients(*ranks[0], 2);
   ranks[2]->send_signal(SIGKILL);
   const std::string named = "UNAVAILABLE: funcol::init: rank 2 died or left during start-up";
   CHECK(outcome_of(ranks[1]) == named);
@@ -197,7 +197,7 @@ TEST_CASE("A rank that dies during start-up is named at once, also to ranks that
 TEST_CASE("A rank 0 that dies during start-up is named at once") {
   const GuardedJob job(3, GENERATE(kRankZero, kLauncher));
   const RankProcess ranks[] = {job.start(0), job.start(1)};
-  wait_for_guests(*ranks[0], 1);
+  wait_for_clients(*ranks[0], 1);
   ranks[0]->send_signal(SIGKILL);
   require_parts(outcome_of(ranks[1]), {"rank 0 died or left during start-up"});
 }
@@ -205,17 +205,17 @@ TEST_CASE("A rank 0 that dies during start-up is named at once") {
 TEST_CASE("A rank 0 whose store closes before it has published the unique id is named at once") {
   const GuardedJob job(2, kRankZero);
   std::optional server = ok(TcpStoreServer::listen({.port = job.port()}));
-  const RankProcess guest = job.start(
+  const RankProcess client = job.start(
       1, {"reduce"}, {{"TORCHELASTIC_RUN_ID", "run"}, {"TORCHELASTIC_RESTART_COUNT", "0"}});
   ok(client_of(*server)->get("funcol//run/inits/1", kPatience));
   server.reset();
-  require_parts(outcome_of(guest), {"rank 0 died or left during start-up"});
+  require_parts(outcome_of(client), {"rank 0 died or left during start-up"});
 }
 
 TEST_CASE("A rank that never connects is named by all the others when the first runs out of time") {
   const GuardedJob job(3, kLauncher);
   const RankProcess zero = job.start(0);
-  wait_for_guests(*zero, 0);
+  wait_for_clients(*zero, 0);
   const RankProcess one = job.start(1, {"reduce"}, {{"FUNCOL_TIMEOUT", "1s"}});
   for (const RankProcess* rank : {&zero, &one}) {
     require_parts(outcome_of(*rank), {"DEADLINE_EXCEEDED", "rank 2 did not arrive"});

@@ -122,7 +122,7 @@ class TappedJob {
 
   std::string socket_name() const { return text("funcol-", words[1]); }
 
-  std::future<absl::Status> start_guest() const {
+  std::future<absl::Status> start_client() const {
     const std::shared_ptr<Store> store = make_memory_store();
     ok(store->set(key_, absl::StrJoin(words, " ")));
     return start(1, store);
@@ -131,7 +131,7 @@ class TappedJob {
   absl::Status rank_zero_outcome() { return rank_zero_.get(); }
 
   void require_unharmed() {
-    REQUIRE_OK(start_guest().get());
+    REQUIRE_OK(start_client().get());
     REQUIRE_OK(rank_zero_outcome());
   }
 
@@ -226,14 +226,14 @@ TEST_CASE("A rank that is sent away from a full socket comes again, and refuses 
   TappedJob job;
   const std::string real_socket = std::exchange(job.words[1], text(getpid()));
   const LocalSocket listener = ok(LocalSocket::listen(job.socket_name()));
-  std::future<absl::Status> guest = job.start_guest();
+  std::future<absl::Status> client = job.start_client();
   const std::string come_again =
       u64(0) + u32(static_cast<uint32_t>(absl::StatusCode::kAborted)) + std::string(1020, '\0');
   for (const std::string& reply : {come_again, u64(0)}) {
     REQUIRE_OK(detail::wait_for_descriptor(listener.descriptor(), POLLIN, Deadline(kPatience)));
     ok(ok(listener.accept()).send(reply.data(), reply.size(), {}, Deadline(kPatience)));
   }
-  CHECK(contains(message_of(guest.get()), "a message has the wrong length"));
+  CHECK(contains(message_of(client.get()), "a message has the wrong length"));
   job.words[1] = real_socket;
   job.require_unharmed();
 }
@@ -242,7 +242,7 @@ TEST_CASE("A rank with another protocol or build is refused, and rank 0 is told 
   TappedJob job;
   const bool by_version = GENERATE(true, false);
   job.words[by_version ? 0 : 3] = "999";
-  for (const absl::Status& status : {job.start_guest().get(), job.rank_zero_outcome()}) {
+  for (const absl::Status& status : {job.start_client().get(), job.rank_zero_outcome()}) {
     require_parts(text(status), {"FAILED_PRECONDITION", "rank 1", "another build of funcol",
                                  by_version ? "protocol 999" : "layout 999"});
   }
@@ -253,7 +253,7 @@ TEST_CASE("A unique id that cannot be read is refused") {
   const std::vector<std::string> words = job.words;
   for (const char* garbage : {"", "2 17", "failed", "failed 0 for no reason"}) {
     job.words = {garbage};
-    CHECK(contains(message_of(job.start_guest().get()), "holds no unique id"));
+    CHECK(contains(message_of(job.start_client().get()), "holds no unique id"));
   }
   job.words = words;
   job.require_unharmed();
@@ -262,7 +262,7 @@ TEST_CASE("A unique id that cannot be read is refused") {
 TEST_CASE("A rank 0 whose socket is out of reach is said to have gone or to be elsewhere") {
   TappedJob job;
   const std::string real_socket = std::exchange(job.words[1], text(getpid()));
-  require_parts(text(job.start_guest().get()), {"UNAVAILABLE", "on another host"});
+  require_parts(text(job.start_client().get()), {"UNAVAILABLE", "on another host"});
   job.words[1] = real_socket;
   job.require_unharmed();
 }
