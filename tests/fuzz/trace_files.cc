@@ -71,8 +71,9 @@ void check_divergence(const flight::History& history, const flight::Divergence& 
   if (found.finding != Finding::kCycle) return;
   for (size_t index = 0; index < found.parties.size(); ++index) {
     const int next = found.parties[(index + 1) % found.parties.size()].ranks.at(0);
-    require(std::ranges::count(history.lanes.at(found.parties[index].call->lane).members, next) > 0,
-            "each rank of a cycle waits in a call that needs the next");
+    require(
+        std::ranges::count(history.queues.at(found.parties[index].call->queue).members, next) > 0,
+        "each rank of a cycle waits in a call that needs the next");
   }
 }
 
