@@ -25,3 +25,9 @@ funcol_set_build_options(funcol_command)
 set_target_properties(funcol_command PROPERTIES OUTPUT_NAME funcol)
 target_compile_definitions(funcol_command PRIVATE FUNCOL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(funcol_command PRIVATE funcol_tools)
+
+# These are mostly parsing and reports, which -O3 takes two thirds longer to compile. The library and
+# the serial reference keep the build's own level.
+foreach(target funcol_tools funcol_command)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()

@@ -104,9 +104,10 @@ int stress(const StressOptions& options, Job& job) {
   if (const absl::Status saved = save_junit(options.junit_file, ""); !saved.ok()) {
     return complain(saved, kExitBadUsage);
   }
-  StressReport report = {.run = {.seed = options.seed.value_or(std::random_device()()),
-                                 .ranks = *ranks,
-                                 .threads = options.threads}};
+  StressReport report;
+  report.run.seed = options.seed.value_or(std::random_device()());
+  report.run.ranks = *ranks;
+  report.run.threads = options.threads;
   const absl::StatusOr<Platform> started = job.start(*ranks);
   if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
   if (!started.ok()) {
