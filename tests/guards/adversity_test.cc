@@ -1,6 +1,5 @@
 // Real processes that run short, are interrupted, fork, throw or die. Each rank checks its own
 // values, and that it leaked nothing.
-#include <absl/time/clock.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "store/wire.h"
 #include "support/catch.h"
 #include "support/checks.h"
+#include "support/clock.h"
 
 namespace funcol::test {
 namespace {
@@ -239,13 +239,13 @@ TEST_CASE("A waiter that is woken and then paused keeps nobody from a shared loc
     const timespec limit = {.tv_sec = 1, .tv_nsec = 0};
     syscall(SYS_futex, word, FUTEX_WAIT, *word, &limit);
   });
-  absl::SleepFor(absl::Milliseconds(50));
+  let_threads_run_for(absl::Milliseconds(50));
   auto other = std::async(std::launch::async, [&] {
     const absl::Status status = mutex.lock(kPatience, 1);
     if (status.ok()) mutex.unlock();
     return status;
   });
-  absl::SleepFor(absl::Milliseconds(50));
+  let_threads_run_for(absl::Milliseconds(50));
   mutex.unlock();
   REQUIRE_OK(other.get());
   paused.get();

@@ -1,5 +1,4 @@
 // A forked child has every tensor as it was at the fork, and neither side's writes reach the other.
-#include <absl/time/clock.h>
 
 #include <algorithm>
 #include <csignal>
@@ -13,6 +12,7 @@
 #include "rank_processes.h"
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/clock.h"
 #include "support/exports.h"
 
 namespace funcol::test {
@@ -161,7 +161,7 @@ TEST_CASE("A child keeps its own and other ranks' blocks after its parent is kil
     ok(broadcast(owned(array), 0, world));
     expect_error(barrier(world), absl::StatusCode::kUnavailable);
     wait_until([] { return committed_mebibytes() < 100; });
-    absl::SleepFor(absl::Milliseconds(500));
+    let_threads_run_for(absl::Milliseconds(500));
     reuse_freed_blocks(kLength);
     // The child's hold is the last on the block that was broadcast.
     wait_until([&] { return host_memory_stats().bytes_in_use < 4 * kLength; });

@@ -1,5 +1,4 @@
 // Errors that reach no caller are printed, and no others are.
-#include <absl/time/clock.h>
 
 #include <atomic>
 #include <functional>
@@ -9,6 +8,7 @@
 #include "support/array.h"
 #include "support/captured_errors.h"
 #include "support/catch.h"
+#include "support/clock.h"
 #include "support/ranks.h"
 
 namespace funcol::test {
@@ -111,7 +111,7 @@ TEST_CASE("An error is printed once if its handles go uncollected, and otherwise
       failed = true;
     } else if (fate == Fate::kDroppedLate) {
       wait_until([&] { return failed.load(); });
-      absl::SleepFor(absl::Milliseconds(20));
+      let_threads_run_for(absl::Milliseconds(20));
       EXPECT(errors.lines().empty());
     }
   });

@@ -37,6 +37,7 @@ function(add_hosts_test name)
 endfunction()
 
 add_hosts_test(jobs $<TARGET_FILE:network_test> [hosts])
+add_hosts_test(slow_link $<TARGET_FILE:network_test> [slow_link])
 set(stress -- $<TARGET_FILE:funcol_command> stress --cases 100)
 add_hosts_test(stress_2x2 ${on_hosts} 2,2 ${stress} --mesh dp=2,tp=2 --seed 1)
 add_hosts_test(stress_3_and_1 ${on_hosts} 3,1 ${stress} --seed 2)

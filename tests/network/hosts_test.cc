@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "support/catch.h"
+#include "support/platform.h"
 #include "support/subprocess.h"
 #include "support/temporary_directory.h"
 
@@ -187,14 +188,14 @@ TEST_CASE("A rank that is paused inside shrink learns that it was dropped", "[.h
   require_from(outcomes, {3}, {"rank 3 was dropped"});
 }
 
-TEST_CASE("A slow link is no timeout while data keeps coming", "[.hosts]") {
+TEST_CASE("A slow link is no timeout while data keeps coming", "[.slow_link]") {
   const Outcomes outcomes =
       run_on_hosts({.hosts = "1,1",
                     .arguments = {"slow"},
                     .preamble = "tc qdisc add dev link0 root tbf rate 160mbit burst 256kb latency "
                                 "50ms && echo \"rank 1$RANK: slowed\""});
   require_from(outcomes, {0, 1}, {"OK"});
-  if (!outcomes.lines.contains(10)) WARN("this kernel cannot slow a link, so it ran at full speed");
+  if (!outcomes.lines.contains(10)) skip("this kernel cannot slow a link");
 }
 
 TEST_CASE("A message's peer that has left is named, even if its child keeps the connection",
