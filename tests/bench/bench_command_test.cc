@@ -52,6 +52,7 @@ TEST_CASE("under a launcher, bench joins that job") {
   CHECK(joined.exit_status == 0);
   CHECK(Json::parse(joined.out).at("ranks") == 3);
   CHECK(contains(bench({"-n", "20"}, launcher).err, "-n is 20, but the launcher started 3 ranks"));
+  CHECK(contains(bench({"-b", "lots"}, launcher).err, "exited with status 2"));
 }
 
 TEST_CASE("bench runs its ranks as threads, and names where") {
@@ -69,6 +70,8 @@ TEST_CASE("bench runs its ranks as threads, and names where") {
 TEST_CASE("bad usage of bench exits 2 and names the cause") {
   const std::vector<std::pair<Strings, std::string>> cases = {
       {{"allreduce"}, "all_reduce"},
+      {{"barrier"}, "unknown collective"},
+      {{""}, "unknown collective"},
       {{"-n", "0"}, "-n must be"},
       {{"-b", "lots"}, "-b: \"lots\""},
       {{"-e", "1K"}, "-b 32M is larger than -e 1K"},

@@ -85,7 +85,20 @@ TEST_CASE("the kernels check clean, the bundle can judge them, and their check c
   CHECK(bench({"--kernels", "-n", "2"}).exit_status == 2);
 }
 
-TEST_CASE("each of the five timed forms has a check that can fail") {
+TEST_CASE("--kernels exits 1 for a failed CUDA call, and 2 where it cannot start") {
+  const auto kernels = [](const std::string& bytes, const char* variable, const char* value) {
+    return bench({"--kernels", "-b", bytes}, {"env", std::string(variable) + '=' + value});
+  };
+  const ProcessResult exhausted = kernels("8M", "FUNCOL_SIM_MEMORY_MIB", "1");
+  INFO(exhausted);
+  CHECK(exhausted.exit_status == 1);
+  CHECK(exhausted.out.empty());
+  CHECK(kernels("1M", "FUNCOL_SIM_DEVICES", "0").exit_status == 2);
+  CHECK(bench({"--kernels", "-b", "1T"}).exit_status == 2);
+  CHECK(bench({"--kernels", "-b", "lots"}).exit_status == 2);
+}
+
+TEST_CASE("each of the five timed candidates has a check that can fail") {
   const ProcessResult result = bench_on_gpus({"-b", "8K", "-e", "8K", "--inject", "corrupt"});
   INFO(result);
   CHECK(result.exit_status == 1);

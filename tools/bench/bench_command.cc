@@ -10,9 +10,9 @@
 #include "base/status.h"
 #include "bench/kernels.h"
 #include "bench/layouts.h"
-#include "bench/plan.h"
 #include "bench/planning.h"
-#include "bench/report.h"
+#include "bench/sweep.h"
+#include "bench/sweep_flags.h"
 #include "common/command.h"
 #include "common/gpu.h"
 #include "funcol/process_group/init.h"
@@ -25,9 +25,9 @@ namespace {
 
 using detail::invalid;
 
-// Not the default stream, which waits for others of its own accord.
+// Not the default stream, which synchronizes with other streams implicitly.
 constexpr int kCallersStream = 1;
-// As init() has by default.
+// The default of init().
 constexpr absl::Duration kThreadsTimeout = absl::Minutes(10);
 
 constexpr int kPlanningRanks = 4096;
@@ -40,6 +40,7 @@ constexpr char kFooter[] = R"(Examples:
   funcol bench all_gather -n 4 -b 1M -e 1M -d bfloat16 --json
   funcol bench --backend nccl -n 8 -b 8 -e 1G -f 8
   funcol bench --layouts
+  funcol bench --kernels
   funcol run -n 8 -- funcol bench reduce_scatter -b 1K -e 1K -o all
 
 The flags and columns are those of nccl-tests, except that -n is the number of ranks, as in the
@@ -49,11 +50,10 @@ Exit status: 0 good, 1 a wrong value or a failed call, 2 bad usage.)";
 
 struct Arguments {
   int ranks = 2;
-  Sweep sweep;
+  SweepFlags sweep;
   Repeats repeats;
   std::string backend;
   std::string inject;
-  bool native = false;
   bool kernels = false;
   bool layouts = false;
   bool planning = false;
@@ -61,12 +61,13 @@ struct Arguments {
   bool threads = false;
 };
 
-int complain_of(const absl::Status& status) {
-  return complain(status, absl::IsInvalidArgument(status) ? kExitBadUsage : kExitCheckFailed);
-}
-
+// For an error before anything has run. Any later error is a failed call, whatever its code.
 int complain_of_start(const absl::Status& status) {
   return complain(status, is_bad_request(status) ? kExitBadUsage : kExitCheckFailed);
+}
+
+int exit_status_of_run(const absl::Status& status) {
+  return status.ok() ? kExitGood : complain(status, kExitCheckFailed);
 }
 
 absl::Status check_repeats(const Arguments& arguments) {
@@ -87,31 +88,29 @@ absl::Status check_memory(int buffers, int64_t bytes) {
                  memory < host ? "cgroup's " : "host's ", memory, " bytes of memory");
 }
 
-absl::StatusOr<int64_t> single_size(const Arguments& arguments) {
-  absl::StatusOr<int64_t> bytes = parse_size(arguments.sweep.min_bytes);
-  if (!bytes.ok()) return detail::with_context(bytes.status(), "-b");
-  return bytes;
-}
-
-absl::Status check_sizes(const Arguments& arguments) {
-  if (arguments.layouts) {
-    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, single_size(arguments));
-    FUNCOL_RETURN_IF_ERROR(check_layout_size(bytes, arguments.ranks));
-    return check_memory(2 * arguments.ranks, bytes);
+// Checks the flags that choose the sizes, and gives the bytes in a rank's largest buffer.
+absl::StatusOr<int64_t> largest_size(const Arguments& arguments) {
+  if (arguments.layouts || arguments.kernels) {
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, size_flag("-b", arguments.sweep.min_bytes));
+    if (arguments.layouts) FUNCOL_RETURN_IF_ERROR(check_layout_size(bytes, arguments.ranks));
+    if (arguments.layouts || bytes >= kLeastKernelBytes) return bytes;
+    return invalid("with --kernels, -b must be at least ", kLeastKernelBytes, ", not ", bytes);
   }
-  FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, arguments.ranks));
-  for (const Trial& trial : trials)
-    FUNCOL_RETURN_IF_ERROR(check_memory(trial.ranks, trial.bytes()));
-  return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(const auto points, sweep_points(arguments.sweep, arguments.ranks));
+  return std::ranges::max(points, {}, &SweepPoint::bytes).bytes();
 }
 
 // Finds bad usage once, before there are several ranks to report it.
-absl::Status check_before_launch(const Arguments& arguments) {
+absl::Status check_before_start(const Arguments& arguments) {
+  if (arguments.planning) return check_planning_ranks(arguments.ranks);
   if (arguments.ranks < 1 || arguments.ranks > kMaxLaunchedRanks) {
     return invalid("-n must be from 1 to ", kMaxLaunchedRanks, ", not ", arguments.ranks);
   }
-  FUNCOL_RETURN_IF_ERROR(check_sizes(arguments));
-  return check_backend(arguments.backend);
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, largest_size(arguments));
+  // --kernels holds the input, the reference and the result, which it reads through a host tensor.
+  const int buffers = arguments.kernels ? 4 : arguments.ranks * (arguments.layouts ? 2 : 1);
+  FUNCOL_RETURN_IF_ERROR(check_memory(buffers, bytes));
+  return arguments.kernels ? gpu::check_available() : check_backend(arguments.backend);
 }
 
 absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI::App& parser) {
@@ -126,108 +125,61 @@ absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI
   return launch(options);
 }
 
-absl::Status print(const std::string& words) {
-  std::cout << words << std::flush;
-  return std::cout ? absl::OkStatus() : absl::UnavailableError("cannot write the results");
-}
-
-// Prints `words` on rank 0.
-absl::Status conclude(const ProcessGroup& world, const std::string& words) {
-  if (world.rank() == 0) FUNCOL_RETURN_IF_ERROR(print(words));
-  // A launcher may end the job as soon as any rank exits with a failure.
-  return world.barrier().wait();
-}
-
-// These two give the number of wrong values.
-absl::StatusOr<int64_t> run_layouts(const Arguments& arguments, const ProcessGroup& world) {
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, single_size(arguments));
-  FUNCOL_ASSIGN_OR_RETURN(const Site site, site_on(world.device(), kCallersStream));
+// `world` is null for --kernels and --planning, which start no job.
+absl::StatusOr<Report> measure(const Arguments& arguments, const ProcessGroup* world) {
+  if (arguments.planning) return run_planning(arguments.ranks);
   FUNCOL_ASSIGN_OR_RETURN(
-      const LayoutReport report,
-      measure_layouts(world, site, bytes, arguments.repeats, arguments.threads));
-  FUNCOL_RETURN_IF_ERROR(
-      conclude(world, arguments.json ? layouts_json(report) : layouts_table(report)));
-  return report.total_wrong();
-}
-
-absl::StatusOr<int64_t> run_trials(const Arguments& arguments, const ProcessGroup& world) {
-  FUNCOL_ASSIGN_OR_RETURN(const auto trials, plan_trials(arguments.sweep, world.size()));
-  Report report{.collective = trials.front().collective,
-                .ranks = world.size(),
-                .on_gpu = !world.device().is_cpu(),
-                .repeats = arguments.repeats};
-  FUNCOL_ASSIGN_OR_RETURN(report.platform, platform_of(world));
-  FUNCOL_ASSIGN_OR_RETURN(const Site site, site_on(world.device(), kCallersStream));
-  std::unique_ptr<DirectNccl> nccl;
-  if (report.on_gpu) {
-    FUNCOL_ASSIGN_OR_RETURN(nccl, DirectNccl::connect(world, site));
+      const Site site,
+      site_on(world != nullptr ? world->device() : Device::cuda(0), kCallersStream));
+  const Harness harness = {world, site, arguments.repeats};
+  if (world == nullptr || arguments.layouts) {
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, largest_size(arguments));
+    return arguments.layouts ? run_layouts(harness, bytes, arguments.threads)
+                             : run_kernels(harness, bytes);
   }
-  const bool prints_table = world.rank() == 0 && !arguments.json;
-  if (prints_table) std::cout << table_header(report) << std::flush;
-  for (Trial trial : trials) {
-    trial.native = arguments.native;
-    FUNCOL_ASSIGN_OR_RETURN(const Row row,
-                            measure({trial, world, site}, report.repeats, nccl.get()));
-    report.rows.push_back(row);
-    if (prints_table) std::cout << table_line(row) << std::flush;
+  FUNCOL_ASSIGN_OR_RETURN(const auto points, sweep_points(arguments.sweep, arguments.ranks));
+  return run_sweep(harness, points, world->rank() == 0 && !arguments.json ? &std::cout : nullptr);
+}
+
+// Rank 0 prints the report. Wrong values give kDataLoss on every rank.
+absl::Status measure_and_print(const Arguments& arguments, const ProcessGroup* world) {
+  FUNCOL_ASSIGN_OR_RETURN(const Report report, measure(arguments, world));
+  if (world == nullptr || world->rank() == 0) {
+    std::cout << (arguments.json ? report.json.text() + '\n' : report.text) << std::flush;
+    if (!std::cout) return absl::UnavailableError("cannot write the results");
   }
-  FUNCOL_RETURN_IF_ERROR(
-      conclude(world, arguments.json ? to_json_text(report) : table_footer(report)));
-  return report.total_wrong();
-}
-
-absl::StatusOr<int64_t> run_on_rank(const Arguments& arguments, const ProcessGroup& world) {
-  return arguments.layouts ? run_layouts(arguments, world) : run_trials(arguments, world);
-}
-
-absl::Status verdict_on(int64_t wrong) {
-  if (wrong == 0) return absl::OkStatus();
-  return absl::DataLossError(detail::text("wrong values: ", wrong));
+  // A launcher may end the job as soon as any rank exits with a failure.
+  if (world != nullptr) FUNCOL_RETURN_IF_ERROR(world->barrier().wait());
+  if (report.wrong == 0) return absl::OkStatus();
+  return absl::DataLossError(detail::text("wrong values: ", report.wrong));
 }
 
 int run_as_threads(const Arguments& arguments) {
-  std::atomic<bool> started = false;
-  const auto body = [&](const ProcessGroup& world) -> absl::Status {
+  std::atomic<bool> started = false;  // Read after the threads have been joined.
+  const auto body = [&](const ProcessGroup& world) {
     started = true;
-    FUNCOL_ASSIGN_OR_RETURN(const int64_t wrong, run_on_rank(arguments, world));
-    return verdict_on(wrong);
+    return measure_and_print(arguments, &world);
   };
   const absl::Status status = run_ranks_as_threads(
       arguments.ranks, body, {.timeout = kThreadsTimeout, .backend = arguments.backend});
-  if (status.ok()) return kExitGood;
-  return started ? complain_of(status) : complain_of_start(status);
+  return started ? exit_status_of_run(status) : complain_of_start(status);
 }
 
-int join_job(const Arguments& arguments, bool ranks_given) {
+int join_job(Arguments arguments, bool ranks_given) {
+  if (arguments.threads) return complain_of_start(invalid(kThreadsUnderLauncher));
   const absl::StatusOr<ProcessGroup> world = init({.backend = arguments.backend});
   if (!world.ok()) return complain_of_start(world.status());
   if (ranks_given && arguments.ranks != world->size()) {
-    return complain_of(
+    return complain_of_start(
         invalid("-n is ", arguments.ranks, ", but the launcher started ", world->size(), " ranks"));
   }
-  const absl::StatusOr<int64_t> wrong = run_on_rank(arguments, *world);
-  if (!wrong.ok()) return complain_of(wrong.status());
-  if (*wrong == 0) return kExitGood;
-  if (world->rank() != 0) return kExitCheckFailed;
-  return complain_of(verdict_on(*wrong));
-}
-
-absl::Status run_planning(int ranks, bool json) {
-  FUNCOL_ASSIGN_OR_RETURN(const std::string report, measure_planning(ranks, json));
-  return print(report);
-}
-
-absl::Status run_kernels(const Arguments& arguments) {
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, single_size(arguments));
-  if (bytes < kLeastKernelBytes) {
-    return invalid("with --kernels, -b must be at least ", kLeastKernelBytes, ", not ", bytes);
-  }
-  // The input, the reference and the result, which is read through a tensor on the host.
-  FUNCOL_RETURN_IF_ERROR(check_memory(4, bytes));
-  FUNCOL_RETURN_IF_ERROR(gpu::check_available());
-  FUNCOL_ASSIGN_OR_RETURN(const KernelReport report, measure_kernels(bytes, arguments.repeats));
-  FUNCOL_RETURN_IF_ERROR(print(arguments.json ? kernels_json(report) : kernels_table(report)));
-  return verdict_on(report.total_wrong());
+  arguments.ranks = world->size();
+  if (const auto size = largest_size(arguments); !size.ok())
+    return complain_of_start(size.status());
+  const absl::Status status = measure_and_print(arguments, &*world);
+  // Rank 0 alone reports wrong values.
+  if (absl::IsDataLoss(status) && world->rank() != 0) return kExitCheckFailed;
+  return exit_status_of_run(status);
 }
 
 int run(Arguments arguments, const CLI::App& parser) {
@@ -240,20 +192,15 @@ int run(Arguments arguments, const CLI::App& parser) {
     if (arguments.layouts) arguments.sweep.min_bytes = kLayoutBytes;
     if (arguments.kernels) arguments.sweep.min_bytes = kKernelBytes;
   }
-  if (const absl::Status status = check_repeats(arguments); !status.ok())
-    return complain_of(status);
-  if (arguments.planning || arguments.kernels) {
-    const absl::Status status =
-        arguments.kernels ? run_kernels(arguments) : run_planning(arguments.ranks, arguments.json);
-    return status.ok() ? kExitGood : complain_of_start(status);
-  }
-  if (started_by_launcher()) {
-    if (arguments.threads) return complain_of(invalid(kThreadsUnderLauncher));
-    return join_job(arguments, parser.count("--ranks") > 0);
-  }
-  if (const absl::Status status = check_before_launch(arguments); !status.ok()) {
+  if (const absl::Status status = check_repeats(arguments); !status.ok()) {
     return complain_of_start(status);
   }
+  const bool needs_job = !arguments.planning && !arguments.kernels;
+  if (needs_job && started_by_launcher()) return join_job(arguments, parser.count("--ranks") > 0);
+  if (const absl::Status status = check_before_start(arguments); !status.ok()) {
+    return complain_of_start(status);
+  }
+  if (!needs_job) return exit_status_of_run(measure_and_print(arguments, nullptr));
   return arguments.threads ? run_as_threads(arguments)
                            : exit_status_for(launch_copies(arguments, parser));
 }
@@ -264,7 +211,7 @@ void add_with_default(CLI::App& parser, const char* names, Value& value, const s
 }
 
 void add_options(CLI::App& parser, Arguments& arguments) {
-  Sweep& sweep = arguments.sweep;
+  SweepFlags& sweep = arguments.sweep;
   Repeats& repeats = arguments.repeats;
   add_with_default(parser, "COLLECTIVE,--collective", sweep.collective, collective_names());
   add_with_default(parser, "-n,--ranks", arguments.ranks, "Number of ranks (not iterations)");
@@ -280,7 +227,7 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   add_with_default(parser, "-w,--warmup_iters", repeats.warmups, "Untimed calls before those");
   add_with_default(parser, "-c,--check", repeats.checks, "Checked calls after them");
   parser.add_option("--backend", arguments.backend, "The backend (default: as init chooses)");
-  parser.add_flag("--native", arguments.native, "On GPUs, reduce with NCCL's arithmetic");
+  parser.add_flag("--native", sweep.native, "On GPUs, reduce with NCCL's arithmetic");
   parser.add_flag("--threads", arguments.threads, kThreadsHelp);
   parser.add_option("--inject", arguments.inject, "Damage a result, to show that the check fails")
       ->check(CLI::IsMember({"corrupt"}));

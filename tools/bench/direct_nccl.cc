@@ -59,15 +59,15 @@ class Communicator final : public DirectNccl {
     return absl::OkStatus();
   }
 
-  bool has(const Trial& trial) const override {
-    return !trial.traits().reduces || (native_type(trial.dtype) && native_op(trial.op));
+  bool supports(const SweepPoint& point) const override {
+    return !point.reduces() || (native_type(point.dtype) && native_op(point.op));
   }
 
-  absl::Status launch(const Trial& trial, const std::byte* input, std::byte* output) override {
+  absl::Status launch(const SweepPoint& point, const std::byte* input, std::byte* output) override {
     idle_ = false;
     FUNCOL_RETURN_IF_ERROR(order(callers_stream_, inputs_ready_, stream_));
     FUNCOL_RETURN_IF_ERROR(
-        settle(trial.traits().reduces ? reduce(trial, input, output) : move(trial, input, output)));
+        settle(point.reduces() ? reduce(point, input, output) : move(point, input, output)));
     return order(stream_, finished_, callers_stream_);
   }
 
@@ -116,46 +116,46 @@ class Communicator final : public DirectNccl {
     return nccl_.check(result, kAction);
   }
 
-  ncclResult_t reduce(const Trial& trial, const void* input, void* output) const {
-    const ncclDataType_t type = *native_type(trial.dtype);
-    const ncclRedOp_t op = *native_op(trial.op);
-    if (trial.collective == Collective::kReduce) {
-      return nccl_.ncclReduce(input, output, trial.count, type, op, trial.root, comm_, stream_);
+  ncclResult_t reduce(const SweepPoint& point, const void* input, void* output) const {
+    const ncclDataType_t type = *native_type(point.dtype);
+    const ncclRedOp_t op = *native_op(point.op);
+    if (point.collective == Collective::kReduce) {
+      return nccl_.ncclReduce(input, output, point.count, type, op, point.root, comm_, stream_);
     }
     const auto call =
-        trial.collective == Collective::kAllReduce ? nccl_.ncclAllReduce : nccl_.ncclReduceScatter;
-    return call(input, output, trial.count, type, op, comm_, stream_);
+        point.collective == Collective::kAllReduce ? nccl_.ncclAllReduce : nccl_.ncclReduceScatter;
+    return call(input, output, point.count, type, op, comm_, stream_);
   }
 
-  ncclResult_t move(const Trial& trial, const std::byte* input, std::byte* output) const {
-    const Collective kind = trial.collective;
-    const size_t bytes = trial.count * element_size(trial.dtype);
+  ncclResult_t move(const SweepPoint& point, const std::byte* input, std::byte* output) const {
+    const Collective kind = point.collective;
+    const size_t bytes = point.count * element_size(point.dtype);
     const NcclApi::Rooted rooted = kind == Collective::kBroadcast ? nccl_.ncclBroadcast
                                    : kind == Collective::kGather  ? nccl_.gather
                                    : kind == Collective::kScatter ? nccl_.scatter
                                                                   : nullptr;
     if (rooted != nullptr)
-      return rooted(input, output, bytes, ncclUint8, trial.root, comm_, stream_);
-    const auto unrooted = kind == Collective::kAllGather  ? nccl_.ncclAllGather
-                          : kind == Collective::kAllToAll ? nccl_.all_to_all
-                                                          : nullptr;
+      return rooted(input, output, bytes, ncclUint8, point.root, comm_, stream_);
+    const auto unrooted = kind == Collective::kAllGather        ? nccl_.ncclAllGather
+                          : kind == Collective::kAllToAllSingle ? nccl_.all_to_all
+                                                                : nullptr;
     if (unrooted != nullptr) return unrooted(input, output, bytes, ncclUint8, comm_, stream_);
-    return send_and_receive(trial, input, output, bytes);
+    return send_and_receive(point, input, output, bytes);
   }
 
-  // For the ring, and for what NCCL has no call for before 2.28.
-  ncclResult_t send_and_receive(const Trial& trial, const std::byte* input, std::byte* output,
+  // For the ring, and for gather, scatter and all-to-all before NCCL 2.28.
+  ncclResult_t send_and_receive(const SweepPoint& point, const std::byte* input, std::byte* output,
                                 size_t bytes) const {
     const auto flows = [&](int from, int to) {
-      if (trial.collective == Collective::kGather) return to == trial.root;
-      if (trial.collective == Collective::kScatter) return from == trial.root;
-      return trial.collective == Collective::kAllToAll || to == (from + 1) % trial.ranks;
+      if (point.collective == Collective::kGather) return to == point.root;
+      if (point.collective == Collective::kScatter) return from == point.root;
+      return point.collective == Collective::kAllToAllSingle || to == (from + 1) % point.ranks;
     };
-    const size_t input_step = trial.traits().input_in_parts ? bytes : 0;
-    const size_t output_step = trial.traits().output_in_parts ? bytes : 0;
+    const size_t input_step = point.input_in_parts() ? bytes : 0;
+    const size_t output_step = point.output_in_parts() ? bytes : 0;
     ncclResult_t result = nccl_.ncclGroupStart();
     if (result != ncclSuccess) return result;
-    for (int peer = 0; peer < trial.ranks; ++peer) {
+    for (int peer = 0; peer < point.ranks; ++peer) {
       if (result == ncclSuccess && flows(rank_, peer)) {
         result = nccl_.ncclSend(input + peer * input_step, bytes, ncclUint8, peer, comm_, stream_);
       }
@@ -179,7 +179,7 @@ class Communicator final : public DirectNccl {
   CUevent inputs_ready_ = nullptr;
   CUevent finished_ = nullptr;
   ncclComm_t comm_ = nullptr;
-  // Whether all that was asked of NCCL has finished well.
+  // Whether every NCCL call so far has finished without an error.
   bool idle_ = false;
 };
 

@@ -5,22 +5,23 @@
 #include <cstddef>
 #include <memory>
 
-#include "bench/collective.h"
+#include "bench/sweep_point.h"
 #include "common/site.h"
 
 namespace funcol::tools::bench {
 
-// The yardstick: NCCL called directly, on a communicator and a stream of its own. Use it only on
-// the thread that made it, and never while funcol has work on the GPU.
+// The baseline: NCCL called directly, on a communicator and a stream of its own. Use the object
+// only on the thread that made it, and never while funcol has work on the GPU.
 class DirectNccl {
  public:
-  // Every rank calls. Calls come after the work on `site`'s stream, and before its later work.
+  // Every rank calls this. A launch is ordered between the earlier and later work on `site.stream`.
   static absl::StatusOr<std::unique_ptr<DirectNccl>> connect(const ProcessGroup& world, Site site);
   virtual ~DirectNccl() = default;
 
-  // Whether NCCL has the trial's dtype and op.
-  virtual bool has(const Trial& trial) const = 0;
-  virtual absl::Status launch(const Trial& trial, const std::byte* input, std::byte* output) = 0;
+  // Whether NCCL has the point's dtype and op.
+  virtual bool supports(const SweepPoint& point) const = 0;
+  virtual absl::Status launch(const SweepPoint& point, const std::byte* input,
+                              std::byte* output) = 0;
   // Blocks until the calls have finished, for the world's timeout at most.
   virtual absl::Status drain() = 0;
 };

@@ -6,9 +6,9 @@
 #include <numeric>
 #include <random>
 
-#include "base/deadline.h"
 #include "base/status.h"
 #include "common/gpu.h"
+#include "common/printable.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 
@@ -18,7 +18,11 @@ namespace {
 using detail::Piece;
 using detail::View;
 
-// One kernel's work. On the host's site it is done by the host's kernels, which give the reference.
+constexpr Column kKernelColumns[] = {
+    {"task", -22},         {"moved", 11, "(B)"}, {"time", 9, "(us)"}, {"kernel", 9, "(GB/s)"},
+    {"copy", 9, "(GB/s)"}, {"ratio", 6},         {"#wrong", 7}};
+
+// One kernel's work. On the host, `run` uses the host's kernels, which give the reference.
 struct Task {
   std::string_view name;
   int64_t bytes_read;
@@ -99,8 +103,8 @@ std::vector<Task> tasks_of(int64_t bytes) {
 }
 
 // Any bits, so that infinities, NaNs and subnormals are among the values.
-Bytes random_bytes(int64_t count) {
-  std::mt19937_64 random(count);
+Bytes random_bytes(int64_t count, int round) {
+  std::mt19937_64 random(count + round);
   Bytes bytes(count);
   for (int64_t at = 0; at < count; at += sizeof(uint64_t)) {
     const uint64_t word = random();
@@ -109,81 +113,117 @@ Bytes random_bytes(int64_t count) {
   return bytes;
 }
 
-class Bench {
- public:
-  Bench(Site site, const Repeats& repeats) : site_(site), repeats_(repeats) {}
+int64_t count_differing(const Bytes& result, const Bytes& expected) {
+  if (result.size() != expected.size()) return std::ssize(expected);
+  return std::transform_reduce(expected.begin(), expected.end(), result.begin(), int64_t{0},
+                               std::plus(), std::not_equal_to());
+}
 
-  absl::Status allocate(int64_t bytes) {
-    host_input_ = random_bytes(bytes);
-    FUNCOL_ASSIGN_OR_RETURN(input_, make_tensor(host_input_, {bytes}, DType::kUInt8, site_));
-    FUNCOL_ASSIGN_OR_RETURN(output_, input_.clone());
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<KernelRow> measure(const Task& task) {
-    FUNCOL_ASSIGN_OR_RETURN(void* const input, input_.mutable_data());
-    FUNCOL_ASSIGN_OR_RETURN(void* const output, output_.mutable_data());
-    auto* const in = static_cast<std::byte*>(input);
-    auto* const out = static_cast<std::byte*>(output);
-    KernelRow row{task.name, task.bytes_read + task.bytes_written};
-    const absl::Span<std::byte> copied(out, row.bytes / 2);
-    const auto launch = [&] { return task.run(site_, in, out); };
-    FUNCOL_ASSIGN_OR_RETURN(row.copy_seconds, time([&] { return gpu::copy(site_, in, copied); }));
-    FUNCOL_ASSIGN_OR_RETURN(row.kernel.seconds, time(launch));
-    if (repeats_.checks == 0) return row;
-
-    Bytes expected(task.bytes_written);
-    FUNCOL_RETURN_IF_ERROR(task.run(Site(), host_input_.data(), expected.data()));
-    row.kernel.wrong = 0;
-    for (int check = 0; check < repeats_.checks; ++check) {
-      FUNCOL_RETURN_IF_ERROR(scribble(output_, site_.stream));
-      FUNCOL_RETURN_IF_ERROR(launch());
-      FUNCOL_ASSIGN_OR_RETURN(Bytes result, read_bytes(output_));
-      if (repeats_.corrupt) result.front() ^= std::byte{0x40};
-      *row.kernel.wrong += std::transform_reduce(expected.begin(), expected.end(), result.begin(),
-                                                 int64_t{0}, std::plus(), std::not_equal_to());
-    }
-    return row;
-  }
-
- private:
-  // Seconds for one of a batch of launches that is waited for once.
-  absl::StatusOr<double> time(absl::FunctionRef<absl::Status()> launch) const {
-    const auto batch = [&](int count) {
-      for (int index = 0; index < count; ++index) FUNCOL_RETURN_IF_ERROR(launch());
-      return synchronize(site_);
-    };
-    FUNCOL_RETURN_IF_ERROR(batch(repeats_.warmups));
-    const absl::Duration start = detail::monotonic_now();
-    FUNCOL_RETURN_IF_ERROR(batch(repeats_.iterations));
-    return absl::ToDoubleSeconds(detail::monotonic_now() - start) / repeats_.iterations;
-  }
-
-  Site site_;
-  Repeats repeats_;
-  Bytes host_input_;
-  Tensor input_;
-  Tensor output_;
-};
+absl::StatusOr<std::byte*> writable(Tensor& tensor) {
+  FUNCOL_ASSIGN_OR_RETURN(void* const data, tensor.mutable_data());
+  return static_cast<std::byte*>(data);
+}
 
 }  // namespace
 
-int64_t KernelReport::total_wrong() const {
-  int64_t wrong = 0;
-  for (const KernelRow& row : rows) wrong += row.kernel.wrong.value_or(0);
-  return wrong;
+absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
+  const Site site = harness.site;
+  FUNCOL_ASSIGN_OR_RETURN(const std::string device, gpu::name_of(site.device));
+  Bytes host_input = random_bytes(bytes, /*round=*/0);
+  FUNCOL_ASSIGN_OR_RETURN(Tensor input, make_tensor(host_input, {bytes}, DType::kUInt8, site));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor output, input.clone());
+  FUNCOL_ASSIGN_OR_RETURN(std::byte* const in, writable(input));
+  FUNCOL_ASSIGN_OR_RETURN(std::byte* const out, writable(output));
+
+  Report report{detail::text("# funcol's kernels on ", printable(device),
+                             "\n# Bandwidths count the bytes read and the bytes written.\n",
+                             heading(kKernelColumns))};
+  std::vector<Json> results;
+  for (const Task& task : tasks_of(bytes)) {
+    const int64_t moved = task.bytes_read + task.bytes_written;
+    const absl::Span<std::byte> copied(out, moved / 2);
+    const Candidate copying = {.call = [&] { return gpu::copy(site, in, copied); }};
+    Bytes expected(harness.repeats.checks > 0 ? task.bytes_written : 0);
+    if (!expected.empty()) FUNCOL_RETURN_IF_ERROR(task.run({}, host_input.data(), expected.data()));
+    const Candidate launching = {
+        .fill = [&](int /*round*/) { return scribble(output, site.stream); },
+        .call = [&] { return task.run(site, in, out); },
+        .result =
+            [&] {
+              absl::StatusOr<Bytes> result = read_bytes(output);
+              if (result.ok()) result->resize(task.bytes_written);
+              return result;
+            },
+        .count_wrong = [&](const Bytes& result, int) { return count_differing(result, expected); }};
+    FUNCOL_ASSIGN_OR_RETURN(const Measurement copy, harness.mean(copying));
+    FUNCOL_ASSIGN_OR_RETURN(const Measurement kernel, harness.mean(launching));
+
+    const double ratio = quotient(copy.seconds, kernel.seconds);
+    report.wrong += kernel.wrong.value_or(0);
+    report.text +=
+        table_line(kKernelColumns,
+                   {std::string(task.name), std::to_string(moved), decimal(kernel.seconds * 1e6, 1),
+                    decimal(bandwidth(moved, kernel), 1), decimal(bandwidth(moved, copy), 1),
+                    decimal(ratio, 3), wrong_cell(kernel.wrong)});
+    results.push_back(Json::object({{"task", task.name},
+                                    {"moved", moved},
+                                    {"time_us", kernel.seconds * 1e6},
+                                    {"kernel_bw", bandwidth(moved, kernel)},
+                                    {"copy_bw", bandwidth(moved, copy)},
+                                    {"bandwidth_ratio", ratio}}));
+    if (kernel.wrong) results.back().set("wrong", *kernel.wrong);
+  }
+  report.finish_json({.device = device}, harness.repeats, results);
+  return report;
 }
 
-absl::StatusOr<KernelReport> measure_kernels(int64_t bytes, const Repeats& repeats) {
-  FUNCOL_ASSIGN_OR_RETURN(const Site site, site_on(Device::cuda(0), /*stream=*/1));
-  FUNCOL_ASSIGN_OR_RETURN(const std::string device, gpu::name_of(site.device));
-  KernelReport report{device, repeats};
-  Bench bench(site, repeats);
-  FUNCOL_RETURN_IF_ERROR(bench.allocate(bytes));
-  for (const Task& task : tasks_of(bytes)) {
-    FUNCOL_ASSIGN_OR_RETURN(report.rows.emplace_back(), bench.measure(task));
-  }
-  return report;
+absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
+  constexpr int64_t kBlocks = 2;
+  constexpr int64_t kRowBytes = 1024;
+  const int64_t rows = bytes / kBlocks / kRowBytes;
+  Packing packing{kBlocks * rows * kRowBytes};
+  Bytes original;
+  Tensor blocks;
+  Tensor view;
+  Tensor target;
+  absl::Span<std::byte> target_memory;
+  const auto fill = [&](int round) -> absl::Status {
+    view = blocks = target = {};
+    original = random_bytes(packing.bytes, round);
+    FUNCOL_ASSIGN_OR_RETURN(
+        blocks, make_tensor(original, {kBlocks, rows, kRowBytes}, DType::kUInt8, harness.site));
+    FUNCOL_ASSIGN_OR_RETURN(view, blocks.transpose(0, 1));
+    FUNCOL_ASSIGN_OR_RETURN(target, Tensor::zeros(blocks.shape(), DType::kUInt8,
+                                                  {harness.site.device, harness.site.stream}));
+    FUNCOL_ASSIGN_OR_RETURN(std::byte* const data, writable(target));
+    target_memory = absl::MakeSpan(data, packing.bytes);
+    return absl::OkStatus();
+  };
+  const auto result = [&] { return read_bytes(target); };
+
+  const auto call_contiguous = [&]() -> absl::Status {
+    target = {};
+    FUNCOL_ASSIGN_OR_RETURN(target, view.contiguous());
+    return absl::OkStatus();
+  };
+  const auto count_mispacked = [&](const Bytes& packed, int /*round*/) {
+    Bytes expected(original.size());
+    for (int64_t row = 0; row < kBlocks * rows; ++row) {
+      const int64_t source_row = row % kBlocks * rows + row / kBlocks;
+      std::memcpy(&expected[row * kRowBytes], &original[source_row * kRowBytes], kRowBytes);
+    }
+    return count_differing(packed, expected);
+  };
+  const Candidate launching = {
+      .fill = fill, .call = call_contiguous, .result = result, .count_wrong = count_mispacked};
+  const Candidate copying = {
+      .fill = fill,
+      .call = [&] { return gpu::copy(harness.site, blocks.data(), target_memory); },
+      .result = result,
+      .count_wrong = [&](const Bytes& copy, int) { return count_differing(copy, original); }};
+  FUNCOL_ASSIGN_OR_RETURN(packing.kernel, harness.mean(launching));
+  FUNCOL_ASSIGN_OR_RETURN(packing.copy, harness.mean(copying));
+  return packing;
 }
 
 }  // namespace funcol::tools::bench

@@ -4,17 +4,28 @@
 #include <array>
 #include <cstring>
 #include <functional>
-#include <utility>
+#include <optional>
+#include <variant>
 
 #include "base/arithmetic.h"
-#include "base/deadline.h"
 #include "base/status.h"
+#include "bench/memory_use.h"
+#include "common/printable.h"
 #include "funcol/collectives.h"
 #include "funcol/mesh/dtensor.h"
 #include "workload/program/fill.h"
 
 namespace funcol::tools::bench {
 namespace {
+
+constexpr double kMostTimeRatio = 1.25;
+constexpr double kMostMemoryRatio = 1.10;
+
+// A target's unit is the most that its ratio may be.
+constexpr Column kMoveColumns[] = {
+    {"move", -7}, {"size", 11, "(B)"},   {"time", 10, "(us)"}, {"bare", 10, "(us)"},
+    {"ratio", 7}, {"target", 6, "1.25"}, {"peak", 9, "(MiB)"}, {"in+result", 9, "(MiB)"},
+    {"ratio", 7}, {"target", 6, "1.10"}, {"#wrong", 7}};
 
 // Every rank's larger tensor is a matrix of float32 with about this many columns.
 constexpr int64_t kLayoutColumns = 4096;
@@ -26,20 +37,23 @@ int64_t rows_for(int64_t bytes, int ranks) {
   return bytes / element_size(kLayoutDType) / columns_for(ranks) / ranks * ranks;
 }
 
-// A matrix whose elements are some of the global one's.
+// A rank's part of the global matrix.
 struct Window {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t first_column = 0;
   std::function<int64_t(int64_t)> global_row;
 
-  // Calls `visit` with each element's row-major index and bits, which differ with `round`.
+  int64_t bytes() const { return rows * columns * element_size(kLayoutDType); }
+  absl::StatusOr<Tensor> allocate() const { return Tensor::empty({rows, columns}, kLayoutDType); }
+
+  // Calls `visit` with each element's byte offset and bits, which differ with `round`.
   template <class Visit>
   void for_each(int round, Visit visit) const {
     for (int64_t row = 0; row < rows; ++row) {
       const uint64_t seed = split_mix(round, global_row(row));
       for (int64_t column = 0; column < columns; ++column) {
-        visit(row * columns + column,
+        visit((row * columns + column) * sizeof(uint32_t),
               static_cast<uint32_t>(split_mix(seed, first_column + column)));
       }
     }
@@ -50,60 +64,29 @@ Window block(int64_t first_row, int64_t rows, int64_t first_column, int64_t colu
   return {rows, columns, first_column, [first_row](int64_t row) { return first_row + row; }};
 }
 
-// A call's outcome, and the time until the caller's stream had it.
-struct Timed {
-  Tensor result;
-  double seconds = 0;
-};
+using MoveFuture = std::variant<Future<DTensor>, Future<Tensor>>;
 
-Tensor local_of(Tensor tensor) { return tensor; }
-Tensor local_of(DTensor tensor) { return std::move(tensor).to_local(); }
-
-template <class Start>
-absl::StatusOr<Timed> time_call(Site site, Start start) {
-  const absl::Duration began = detail::monotonic_now();
-  const auto future = start();
-  FUNCOL_ASSIGN_OR_RETURN(auto result, future.wait_on(site.stream));
-  FUNCOL_RETURN_IF_ERROR(synchronize(site));
-  const absl::Duration took = detail::monotonic_now() - began;
-  // A stream also passes a collective that has failed.
-  FUNCOL_RETURN_IF_ERROR(future.wait().status());
-  return Timed{local_of(std::move(result)), absl::ToDoubleSeconds(took)};
-}
-
-struct Mover {
-  std::function<absl::StatusOr<Timed>(const Tensor& input)> call;
+// One way of moving the data, and the part of the matrix that it leaves on this rank.
+struct MoveCall {
+  std::function<MoveFuture(const DTensor&)> start;
   Window result;
 };
 
 // One rank's side of one row of the report.
-struct Scenario {
-  LayoutRow labels;
+struct Move {
+  const char* name;
+  const char* bare_name;
+  DeviceMesh mesh;
+  Shape shape;
+  std::vector<Placement> from;
+  std::vector<Placement> to;
   Window input;
-  // Through DTensor, and bare.
-  std::array<Mover, 2> movers;
+  // Through DTensor, and then bare.
+  std::array<MoveCall, 2> calls;
 };
 
-absl::StatusOr<LayoutRow> label(const char* name, const char* bare_call, const DeviceMesh& mesh,
-                                Placements from, Placements to, const Shape& shape) {
-  FUNCOL_ASSIGN_OR_RETURN(const funcol::Layout before, funcol::Layout::create(mesh, from, shape));
-  FUNCOL_ASSIGN_OR_RETURN(const funcol::Layout after, before.with_placements(to));
-  return LayoutRow{name, to_string(before), to_string(after), bare_call};
-}
-
-// The timed call is `move`, on a DTensor that is made first.
-template <class Move>
-auto through_dtensor(const DeviceMesh& mesh, const std::vector<Placement>& placements,
-                     const Shape& shape, Site site, Move move) {
-  return [=](const Tensor& input) -> absl::StatusOr<Timed> {
-    FUNCOL_ASSIGN_OR_RETURN(const DTensor x, DTensor::from_local(input, mesh, placements,
-                                                                 {.shape = shape, .agree = false}));
-    return time_call(site, [&] { return move(x); });
-  };
-}
-
-absl::StatusOr<Scenario> hsdp_unshard(const ProcessGroup& world, Site site, int64_t rows,
-                                      int64_t columns) {
+absl::StatusOr<Move> hsdp_unshard(const ProcessGroup& world, Stream stream, int64_t rows,
+                                  int64_t columns) {
   // Each outer dim gets two ranks if that leaves two or more to gather from.
   const auto two_of = [](int ranks) { return ranks % 2 == 0 && ranks >= 4 ? 2 : 1; };
   const int tp = two_of(world.size());
@@ -113,175 +96,199 @@ absl::StatusOr<Scenario> hsdp_unshard(const ProcessGroup& world, Site site, int6
       const DeviceMesh mesh,
       DeviceMesh::create(world, {{"replicate", replicas}, {"shard", shards}, {"tp", tp}}));
   FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.group("shard"));
-  const Shape shape = {rows, columns * tp};
-  const std::vector<Placement> from = {Replicate(), Shard(0), Shard(1)};
+  const auto move = [=](const DTensor& x) { return unshard(x, "tp", {.stream = stream}); };
+  const auto bare = [=](const DTensor& x) {
+    return all_gather_tensor(x.to_local(), 0, group, {.stream = stream});
+  };
   const int64_t first_column = world.rank() % tp * columns;
   const Window whole = block(0, rows, first_column, columns);
-
-  Scenario scenario;
-  FUNCOL_ASSIGN_OR_RETURN(scenario.labels, label("unshard", "all_gather_tensor", mesh, from,
-                                                 {Replicate(), Replicate(), Shard(1)}, shape));
-  scenario.input = block(group.rank() * (rows / shards), rows / shards, first_column, columns);
-  const auto move = [site](const DTensor& x) { return unshard(x, "tp", {.stream = site.stream}); };
-  const auto bare = [group, site](const Tensor& input) {
-    return time_call(site,
-                     [&] { return all_gather_tensor(input, 0, group, {.stream = site.stream}); });
-  };
-  scenario.movers = {Mover{through_dtensor(mesh, from, shape, site, move), whole}, {bare, whole}};
-  return scenario;
+  return Move{.name = "unshard",
+              .bare_name = "all_gather_tensor",
+              .mesh = mesh,
+              .shape = {rows, columns * tp},
+              .from = {Replicate(), Shard(0), Shard(1)},
+              .to = {Replicate(), Replicate(), Shard(1)},
+              .input = block(group.rank() * (rows / shards), rows / shards, first_column, columns),
+              .calls = {{{move, whole}, {bare, whole}}}};
 }
 
-absl::StatusOr<Scenario> rows_to_columns(const ProcessGroup& world, Site site, int64_t rows,
-                                         int64_t columns) {
+absl::StatusOr<Move> rows_to_columns(const ProcessGroup& world, Stream stream, int64_t rows,
+                                     int64_t columns) {
   const int ranks = world.size();
   const int rank = world.rank();
   FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh, DeviceMesh::create(world, {{"tp", ranks}}));
   FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.group("tp"));
-  const Shape shape = {rows * ranks, columns};
-
-  Scenario scenario;
-  FUNCOL_ASSIGN_OR_RETURN(
-      scenario.labels, label("reshard", "all_to_all_single", mesh, {Shard(0)}, {Shard(1)}, shape));
-  scenario.input = block(rank * rows, rows, 0, columns);
-  const auto move = [site](const DTensor& x) {
-    return redistribute(x, {Shard(1)}, {.stream = site.stream});
+  const auto move = [=](const DTensor& x) {
+    return redistribute(x, {Shard(1)}, {.stream = stream});
   };
-  const auto bare = [group, site](const Tensor& input) {
-    return time_call(site,
-                     [&] { return all_to_all_single(input, group, {.stream = site.stream}); });
+  const auto bare = [=](const DTensor& x) {
+    return all_to_all_single(x.to_local(), group, {.stream = stream});
   };
+  const Window own_columns = block(0, rows * ranks, rank * (columns / ranks), columns / ranks);
   const auto sent_row = [rows, rank, part = rows / ranks](int64_t row) {
     return row / part * rows + rank * part + row % part;
   };
-  scenario.movers = {Mover{through_dtensor(mesh, {Shard(0)}, shape, site, move),
-                           block(0, rows * ranks, rank * (columns / ranks), columns / ranks)},
-                     {bare, {rows, columns, 0, sent_row}}};
-  return scenario;
+  return Move{.name = "reshard",
+              .bare_name = "all_to_all_single",
+              .mesh = mesh,
+              .shape = {rows * ranks, columns},
+              .from = {Shard(0)},
+              .to = {Shard(1)},
+              .input = block(rank * rows, rows, 0, columns),
+              .calls = {{{move, own_columns}, {bare, {rows, columns, 0, sent_row}}}}};
 }
 
-class LayoutMeter {
- public:
-  LayoutMeter(const ProcessGroup& world, Site site, const Repeats& repeats, bool threads)
-      : world_(world), site_(site), repeats_(repeats), threads_(threads) {}
+struct MoveMemory {
+  MemoryUse use = {};
+  // What each rank's input and result take as tensors of their own.
+  int64_t apart = 0;
 
-  absl::StatusOr<LayoutRow> measure(const Scenario& scenario) const {
-    LayoutRow row = scenario.labels;
-    const Window& result = scenario.movers[0].result;
-    row.bytes = result.rows * result.columns * element_size(kLayoutDType);
-    FUNCOL_ASSIGN_OR_RETURN(const auto seconds, time_in_turns(scenario));
-    for (size_t index = 0; index < seconds.size(); ++index) {
-      LayoutTiming& timing = index == 0 ? row.dtensor : row.bare;
-      const Mover& mover = scenario.movers[index];
-      timing.seconds = seconds[index];
-      if (repeats_.checks > 0) {
-        FUNCOL_ASSIGN_OR_RETURN(timing.wrong, count_wrong(scenario.input, mover));
-      }
-      if (site_.device.is_cpu()) {
-        FUNCOL_ASSIGN_OR_RETURN(timing.memory, weigh(scenario.input, mover));
-      }
+  // The lower figure, so that neither sharing nor a result's slack can hide a temporary.
+  int64_t input_and_result() const { return std::min(use.held, apart); }
+  double ratio() const { return quotient(use.peak, input_and_result()); }
+};
+
+struct MoveFigures {
+  double seconds = 0;
+  WrongCount wrong = {};
+  // Not measured on a GPU.
+  std::optional<MoveMemory> memory = {};
+
+  Json json() const {
+    Json json = Json::object({{"time_us", seconds * 1e6}});
+    if (wrong) json.set("wrong", *wrong);
+    if (!memory) return json;
+    json.set("peak_bytes", memory->use.peak).set("held_bytes", memory->use.held);
+    return json.set("apart_bytes", memory->apart);
+  }
+};
+
+// A move's two calls share the input and the result's slot, so only one result is alive at a time.
+class MoveTimer {
+ public:
+  MoveTimer(const Harness& harness, const Move& move) : harness_(harness), move_(move) {}
+
+  // In the order of Move::calls.
+  absl::StatusOr<std::array<MoveFigures, 2>> measure(bool threads) {
+    const Candidate candidates[] = {candidate(move_.calls[0]), candidate(move_.calls[1])};
+    FUNCOL_ASSIGN_OR_RETURN(const std::vector<double> seconds, harness_.medians(candidates));
+    std::array<MoveFigures, 2> figures = {{{seconds[0]}, {seconds[1]}}};
+    for (size_t index = 0; index < figures.size(); ++index) {
+      FUNCOL_ASSIGN_OR_RETURN(figures[index].wrong, harness_.check(candidates[index]));
+      if (!harness_.site.device.is_cpu()) continue;
+      FUNCOL_ASSIGN_OR_RETURN(figures[index].memory, weigh(move_.calls[index], threads));
     }
-    return row;
+    return figures;
   }
 
  private:
-  absl::StatusOr<Tensor> make_input(const Window& window, int round) const {
-    FUNCOL_ASSIGN_OR_RETURN(Tensor input,
-                            Tensor::empty({window.rows, window.columns}, kLayoutDType));
-    FUNCOL_RETURN_IF_ERROR(input.write_bytes([&](absl::Span<std::byte> memory) {
-      window.for_each(round, [&](int64_t index, uint32_t bits) {
-        std::memcpy(&memory[index * sizeof(bits)], &bits, sizeof(bits));
+  void release() {
+    last_ = {};
+    input_.reset();
+  }
+
+  absl::Status fill(int round) {
+    release();
+    FUNCOL_ASSIGN_OR_RETURN(Tensor local, move_.input.allocate());
+    FUNCOL_RETURN_IF_ERROR(local.write_bytes([&](absl::Span<std::byte> memory) {
+      move_.input.for_each(round, [&](size_t offset, uint32_t bits) {
+        std::memcpy(&memory[offset], &bits, sizeof(bits));
       });
     }));
-    return input.to(site_.device, site_.stream);
+    FUNCOL_ASSIGN_OR_RETURN(local, local.to(harness_.site.device, harness_.site.stream));
+    FUNCOL_ASSIGN_OR_RETURN(input_, DTensor::from_local(local, move_.mesh, move_.from,
+                                                        {.shape = move_.shape, .agree = false}));
+    return absl::OkStatus();
   }
 
-  // The two take turns, and turns at going first, so that both meet the same noise and caches.
-  absl::StatusOr<std::array<double, 2>> time_in_turns(const Scenario& scenario) const {
-    FUNCOL_ASSIGN_OR_RETURN(const Tensor input, make_input(scenario.input, /*round=*/0));
-    std::array<std::vector<double>, 2> times;
-    for (int turn = -repeats_.warmups; turn < repeats_.iterations; ++turn) {
-      for (const int index : {turn & 1, 1 - (turn & 1)}) {
-        FUNCOL_RETURN_IF_ERROR(world_.barrier().wait());
-        FUNCOL_ASSIGN_OR_RETURN(const Timed timed, scenario.movers[index].call(input));
-        if (turn >= 0) times[index].push_back(timed.seconds);
-      }
-    }
-    std::array<double, 2> medians = {};
-    for (size_t index = 0; index < times.size(); ++index) {
-      std::vector<double>& all = times[index];
-      FUNCOL_RETURN_IF_ERROR(
-          world_.all_reduce(as_buffer(all), as_buffer(all), ReduceOp::kMax).wait());
-      std::ranges::sort(all);
-      medians[index] = (all[(all.size() - 1) / 2] + all[all.size() / 2]) / 2;
-    }
-    return medians;
+  absl::StatusOr<Tensor> last_result() const {
+    if (const auto* bare = std::get_if<Future<Tensor>>(&last_)) return bare->wait();
+    FUNCOL_ASSIGN_OR_RETURN(const DTensor moved, std::get<Future<DTensor>>(last_).wait());
+    return moved.to_local();
   }
 
-  absl::StatusOr<int64_t> wrong_in(const Tensor& result, const Window& wanted, int round) const {
-    if (result.dtype() != kLayoutDType || result.shape() != Dims({wanted.rows, wanted.columns})) {
-      return wanted.rows * wanted.columns;
-    }
-    FUNCOL_ASSIGN_OR_RETURN(const Tensor on_host, result.to(Device::cpu()));
-    FUNCOL_ASSIGN_OR_RETURN(const auto memory, on_host.bytes());
-    const bool damages = repeats_.corrupt && world_.rank() == 0;
-    int64_t wrong = 0;
-    wanted.for_each(round, [&](int64_t index, uint32_t bits) {
-      uint64_t found = load_bits(&memory[index * sizeof(bits)], sizeof(bits));
-      if (damages && index == 0) found ^= 1;
-      wrong += found == bits ? 0 : 1;
-    });
-    return wrong;
+  Candidate candidate(const MoveCall& way) {
+    const Window& wanted = way.result;
+    const auto prepare = [this] {
+      last_ = {};
+      return absl::OkStatus();
+    };
+    const auto call = [this, &way] {
+      last_ = way.start(*input_);
+      return std::visit(
+          [&](const auto& future) { return future.wait_on(harness_.site.stream).status(); }, last_);
+    };
+    const auto result = [this, &wanted]() -> absl::StatusOr<Bytes> {
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor local, last_result());
+      const bool fits =
+          local.dtype() == kLayoutDType && local.shape() == Dims({wanted.rows, wanted.columns});
+      return fits ? read_bytes(local) : Bytes();
+    };
+    const auto count_wrong = [&wanted](const Bytes& found, int round) {
+      if (found.empty()) return wanted.rows * wanted.columns;
+      int64_t wrong = 0;
+      wanted.for_each(round, [&](size_t offset, uint32_t bits) {
+        wrong += std::memcmp(&found[offset], &bits, sizeof(bits)) == 0 ? 0 : 1;
+      });
+      return wrong;
+    };
+    return {.fill = [this](int round) { return fill(round); },
+            .prepare = prepare,
+            .call = call,
+            .status = [this] { return last_result().status(); },
+            .result = result,
+            .count_wrong = count_wrong};
   }
 
-  absl::StatusOr<int64_t> count_wrong(const Window& window, const Mover& mover) const {
-    int64_t own = 0;
-    for (int round = 1; round <= repeats_.checks; ++round) {
-      FUNCOL_ASSIGN_OR_RETURN(const Tensor input, make_input(window, round));
-      FUNCOL_ASSIGN_OR_RETURN(const Timed timed, mover.call(input));
-      FUNCOL_ASSIGN_OR_RETURN(const int64_t wrong, wrong_in(timed.result, mover.result, round));
-      own += wrong;
-    }
-    std::array<int64_t, 1> total = {own};
-    FUNCOL_RETURN_IF_ERROR(
-        world_.all_reduce(as_buffer(total), as_buffer(total), ReduceOp::kSum).wait());
-    // The sum comes from the very code being checked, so it may not hide this rank's own count.
-    return std::max(own, total[0]);
-  }
-
-  absl::StatusOr<LayoutMemory> weigh(const Window& window, const Mover& mover) const {
+  absl::StatusOr<MoveMemory> weigh(const MoveCall& way, bool threads) {
     using Kept = absl::StatusOr<std::vector<Tensor>>;
     const auto one_call = [&]() -> Kept {
-      FUNCOL_ASSIGN_OR_RETURN(const Tensor input, make_input(window, /*round=*/0));
-      FUNCOL_ASSIGN_OR_RETURN(const Timed timed, mover.call(input));
-      return std::vector{input, timed.result};
-    };
-    const auto apart = [&]() -> Kept {
-      std::vector<Tensor> both;
-      for (const Window* each : {&window, &mover.result}) {
-        FUNCOL_ASSIGN_OR_RETURN(both.emplace_back(),
-                                Tensor::empty({each->rows, each->columns}, kLayoutDType));
-      }
+      FUNCOL_RETURN_IF_ERROR(harness_.run_once(candidate(way), /*round=*/0));
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor result, last_result());
+      std::vector<Tensor> both = {input_->to_local(), result};
+      release();
       return both;
     };
-    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse use, measure_memory(world_, threads_, one_call));
-    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse plain, measure_memory(world_, threads_, apart));
-    return LayoutMemory{use, plain.held};
+    const auto apart = [&]() -> Kept {
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor input, move_.input.allocate());
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor result, way.result.allocate());
+      return std::vector{input, result};
+    };
+    release();
+    const ProcessGroup& world = *harness_.world;
+    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse use, measure_memory(world, threads, one_call));
+    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse plain, measure_memory(world, threads, apart));
+    return MoveMemory{use, plain.held};
   }
 
-  const ProcessGroup& world_;
-  Site site_;
-  const Repeats& repeats_;
-  bool threads_;
+  const Harness& harness_;
+  const Move& move_;
+  std::optional<DTensor> input_;
+  MoveFuture last_;
 };
 
-}  // namespace
-
-int64_t LayoutReport::total_wrong() const {
-  int64_t total = 0;
-  for (const LayoutRow& row : rows)
-    total += row.dtensor.wrong.value_or(0) + row.bare.wrong.value_or(0);
-  return total;
+std::string move_line(const Move& move, const MoveFigures& dtensor, const MoveFigures& bare,
+                      const Platform& platform) {
+  const auto verdict = [](double ratio, double most) { return ratio <= most ? "met" : "MISSED"; };
+  const double ratio = quotient(dtensor.seconds, bare.seconds);
+  Cells cells = {move.name, std::to_string(move.calls[0].result.bytes()),
+                 decimal(dtensor.seconds * 1e6, 1), decimal(bare.seconds * 1e6, 1),
+                 decimal(ratio, 3),
+                 // A simulated device's times say nothing of a GPU's.
+                 is_simulated(platform.device) ? "N/A" : verdict(ratio, kMostTimeRatio)};
+  if (const std::optional<MoveMemory>& memory = dtensor.memory) {
+    cells.insert(
+        cells.end(),
+        {decimal(memory->use.peak / 0x1p20, 1), decimal(memory->input_and_result() / 0x1p20, 1),
+         decimal(memory->ratio(), 3), verdict(memory->ratio(), kMostMemoryRatio)});
+  } else {
+    cells.insert(cells.end(), 4, "N/A");
+  }
+  cells.push_back(wrong_cell(add(dtensor.wrong, bare.wrong)));
+  return table_line(kMoveColumns, cells);
 }
+
+}  // namespace
 
 absl::Status check_layout_size(int64_t bytes, int ranks) {
   if (ranks < 2) return detail::invalid("--layouts needs at least 2 ranks");
@@ -290,18 +297,42 @@ absl::Status check_layout_size(int64_t bytes, int ranks) {
                          ranks * columns_for(ranks) * element_size(kLayoutDType));
 }
 
-absl::StatusOr<LayoutReport> measure_layouts(const ProcessGroup& world, Site site, int64_t bytes,
-                                             const Repeats& repeats, bool threads) {
-  FUNCOL_RETURN_IF_ERROR(check_layout_size(bytes, world.size()));
-  LayoutReport report = {.ranks = world.size(), .repeats = repeats};
-  FUNCOL_ASSIGN_OR_RETURN(report.platform, platform_of(world));
+absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes, bool threads) {
+  const ProcessGroup& world = *harness.world;
+  FUNCOL_ASSIGN_OR_RETURN(const Platform platform, platform_of(world));
+  Report report{detail::text("# Moves between layouts on ", world.size(), " ranks, ",
+                             printable(describe(platform)), "\n# Times are medians of ",
+                             harness.repeats.iterations,
+                             " calls. Memory is summed over the ranks.\n")};
+  std::string table = heading(kMoveColumns);
+  std::vector<Json> results;
   for (const auto make : {hsdp_unshard, rows_to_columns}) {
     FUNCOL_ASSIGN_OR_RETURN(
-        const Scenario scenario,
-        make(world, site, rows_for(bytes, world.size()), columns_for(world.size())));
-    FUNCOL_ASSIGN_OR_RETURN(report.rows.emplace_back(),
-                            LayoutMeter(world, site, repeats, threads).measure(scenario));
+        const Move move,
+        make(world, harness.site.stream, rows_for(bytes, world.size()), columns_for(world.size())));
+    FUNCOL_ASSIGN_OR_RETURN(const auto from,
+                            funcol::Layout::create(move.mesh, move.from, move.shape));
+    FUNCOL_ASSIGN_OR_RETURN(const auto to, from.with_placements(move.to));
+    FUNCOL_ASSIGN_OR_RETURN(const auto figures, MoveTimer(harness, move).measure(threads));
+    const auto& [dtensor, bare] = figures;
+
+    report.wrong += add(dtensor.wrong, bare.wrong).value_or(0);
+    report.text += detail::text("# ", move.name, ": ", to_string(from), "\n#       to ",
+                                to_string(to), ", beside ", move.bare_name, "\n");
+    table += move_line(move, dtensor, bare, platform);
+    results.push_back(Json::object({{"move", move.name},
+                                    {"from", to_string(from)},
+                                    {"to", to_string(to)},
+                                    {"bare_call", move.bare_name},
+                                    {"size", move.calls[0].result.bytes()},
+                                    {"dtensor", dtensor.json()},
+                                    {"bare", bare.json()},
+                                    {"time_ratio", quotient(dtensor.seconds, bare.seconds)}}));
+    if (dtensor.memory) results.back().set("memory_ratio", dtensor.memory->ratio());
   }
+  report.text += table;
+  report.json.set("ranks", world.size());
+  report.finish_json(platform, harness.repeats, results);
   return report;
 }
 

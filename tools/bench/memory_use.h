@@ -13,14 +13,14 @@ namespace funcol::tools::bench {
 
 // Bytes of funcol's host heaps, summed over the ranks. A block that ranks share counts once.
 struct MemoryUse {
-  // At least the most that was in use at any one time.
+  // An upper bound on the bytes in use at any moment.
   int64_t peak = 0;
   // In use at the end.
   int64_t held = 0;
 };
 
-// What `work` allocates; the tensors that it gives are alive at the end. Every rank calls this and
-// gets the same. `threads` says that the ranks share one process, and so one heap.
+// Measures what `work` allocates, with the tensors that it returns still alive. Every rank calls
+// this and gets the same figures. `threads` says that the ranks share one process, and so one heap.
 absl::StatusOr<MemoryUse> measure_memory(
     const ProcessGroup& world, bool threads,
     absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>()> work);

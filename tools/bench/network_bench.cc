@@ -1,5 +1,5 @@
-// Times funcol's routes between hosts beside Gloo's own collectives. `tools/dev bench-network` runs
-// it.
+// Times funcol's routes between hosts beside Gloo's own collectives. Run it with
+// `tools/dev bench-network`.
 #include <absl/strings/numbers.h>
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
@@ -16,16 +16,16 @@
 #include <array>
 #include <cstdio>
 #include <fstream>
-#include <functional>
 #include <iostream>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
-#include "base/deadline.h"
 #include "base/status.h"
 #include "bench/require.h"
+#include "bench/sweep_point.h"
 #include "funcol/funcol.h"
+#include "workload/call.h"
 
 namespace funcol::tools {
 namespace {
@@ -33,12 +33,8 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 constexpr char kLink[] = "link0";
 
-using Call = std::function<void()>;
-
-template <class T>
-Buffer buffer_of(T* data, size_t count) {
-  return {data, static_cast<int64_t>(count), kDTypeOf<T>};
-}
+using bench::Candidate;
+using enum Collective;
 
 class DirectContext final : public gloo::Context {
  public:
@@ -55,9 +51,7 @@ class DirectContext final : public gloo::Context {
       own.insert(own.end(), address.begin(), address.end());
     }
     std::vector<uint8_t> theirs(own.size());
-    require(
-        world.all_to_all(buffer_of(own.data(), own.size()), buffer_of(theirs.data(), own.size()))
-            .wait());
+    require(world.all_to_all(as_buffer(own), as_buffer(theirs)).wait());
     const size_t each = own.size() / size;
     for (int peer = 0; peer < size; ++peer) {
       const uint8_t* address = theirs.data() + peer * each;
@@ -66,32 +60,7 @@ class DirectContext final : public gloo::Context {
   }
 };
 
-// The median, over turns in which the calls alternate, of the slowest rank's seconds.
-std::vector<double> time_calls(const ProcessGroup& world, const std::vector<Call>& calls,
-                               int64_t bytes) {
-  constexpr int kTurns = 21;
-  const int64_t repeats = std::max<int64_t>(1, 4 * kMiB / bytes);
-  std::vector<std::array<double, kTurns>> seconds(calls.size());
-  for (const Call& call : calls) call();
-  for (int turn = 0; turn < kTurns; ++turn) {
-    for (size_t which = 0; which < calls.size(); ++which) {
-      require(world.barrier().wait());
-      const absl::Duration start = detail::monotonic_now();
-      for (int64_t repeat = 0; repeat < repeats; ++repeat) calls[which]();
-      seconds[which][turn] = absl::ToDoubleSeconds((detail::monotonic_now() - start) / repeats);
-    }
-  }
-  std::vector<double> medians;
-  for (std::array<double, kTurns>& times : seconds) {
-    const Buffer all = buffer_of(times.data(), kTurns);
-    require(world.all_reduce(all, all, ReduceOp::kMax).wait());
-    std::ranges::sort(times);
-    medians.push_back(times[kTurns / 2]);
-  }
-  return medians;
-}
-
-// Received and sent, as this host's kernel counts them.
+// Bytes received and sent, as this host's kernel counts them.
 std::array<int64_t, 2> link_bytes() {
   std::ifstream table("/proc/self/net/dev");
   for (std::string word; table >> word;) {
@@ -103,107 +72,109 @@ std::array<int64_t, 2> link_bytes() {
   throw std::runtime_error("there is no interface link0; run this under tools/on-hosts");
 }
 
-// One size of each collective, where `bytes` is that of the larger buffer.
-class Contest {
+// One collective of float32 at one size, with rank 0 as its root. `bytes` is the size of the larger
+// buffer.
+class Comparison {
  public:
-  Contest(const ProcessGroup& world, std::shared_ptr<gloo::Context> context, int64_t bytes)
-      : context_(std::move(context)),
-        share_(bytes / sizeof(float) / world.size()),
-        whole_(share_ * world.size()),
-        input_(whole_),
-        output_(whole_) {
-    for (size_t at = 0; at < whole_; ++at) input_[at] = static_cast<float>(at % 251 + world.rank());
+  Comparison(const ProcessGroup& world, std::shared_ptr<gloo::Context> context,
+             Collective collective, int64_t bytes)
+      : world_(world), context_(std::move(context)), point_{collective, world.size()} {
+    point_.set_size(bytes);
+    input_.resize(point_.input_count());
+    output_.resize(point_.output_count());
+    for (size_t at = 0; at < input_.size(); ++at)
+      input_[at] = static_cast<float>(at % 251 + world.rank());
   }
 
-  Call through(const ProcessGroup& group, const std::string& name) {
-    return [this, group, name] {
-      const Buffer in = buffer_of(input_.data(), input_count(name));
-      const Buffer out = buffer_of(output_.data(), output_count(name));
-      require((name == "all_reduce"   ? group.all_reduce(in, out, ReduceOp::kSum)
-               : name == "reduce"     ? group.reduce(in, out, ReduceOp::kSum, 0)
-               : name == "all_gather" ? group.all_gather(in, out)
-               : name == "gather"     ? group.gather(in, out, 0)
-               : name == "scatter"    ? group.scatter(in, out, 0)
-               : name == "broadcast"  ? group.broadcast(in, out, 0)
-                                      : group.all_to_all(in, out))
-                  .wait());
-    };
+  Candidate through(const ProcessGroup& group) {
+    return {.call = [this, &group] {
+      return start_buffer_call(point_.collective, {}, as_buffer(input_), as_buffer(output_), group)
+          .wait();
+    }};
   }
 
-  Call direct(const std::string& name) {
-    if (name == "all_reduce") return direct<gloo::AllreduceOptions>(name, gloo::allreduce);
-    if (name == "reduce") return direct<gloo::ReduceOptions>(name, gloo::reduce);
-    if (name == "all_gather") return direct<gloo::AllgatherOptions>(name, gloo::allgather);
-    if (name == "gather") return direct<gloo::GatherOptions>(name, gloo::gather);
-    if (name == "scatter") return direct<gloo::ScatterOptions>(name, gloo::scatter);
-    if (name == "broadcast") return direct<gloo::BroadcastOptions>(name, gloo::broadcast);
-    return direct<gloo::AlltoallOptions>(name, gloo::alltoall);
-  }
-
-  // The values are whole numbers, so the order of a sum does not matter.
-  void require_same_results(const std::vector<Call>& calls) {
-    std::vector<float> first;
-    for (const Call& call : calls) {
-      std::ranges::fill(output_, -1);
-      call();
-      if (first.empty()) first = output_;
-      if (context_->rank == 0 && output_ != first) throw std::runtime_error("the results differ");
+  Candidate direct() {
+    switch (point_.collective) {
+      case kAllReduce:
+        return direct<gloo::AllreduceOptions>(gloo::allreduce);
+      case kReduce:
+        return direct<gloo::ReduceOptions>(gloo::reduce);
+      case kAllGather:
+        return direct<gloo::AllgatherOptions>(gloo::allgather);
+      case kGather:
+        return direct<gloo::GatherOptions>(gloo::gather);
+      case kScatter:
+        return direct<gloo::ScatterOptions>(gloo::scatter);
+      case kBroadcast:
+        return direct<gloo::BroadcastOptions>(gloo::broadcast);
+      default:
+        return direct<gloo::AlltoallOptions>(gloo::alltoall);
     }
   }
 
- private:
-  size_t input_count(const std::string& name) const {
-    return name.ends_with("gather") ? share_ : whole_;
+  // The median seconds of each candidate. Throws if their results differ; the values are whole
+  // numbers, so the order of a sum does not matter.
+  std::vector<double> time(absl::Span<const Candidate> candidates) {
+    std::vector<float> first;
+    for (const Candidate& each : candidates) {
+      std::ranges::fill(output_, -1);
+      require(each.call());
+      if (first.empty()) first = output_;
+      if (world_.rank() == 0 && output_ != first) throw std::runtime_error("the results differ");
+    }
+    const bench::Harness harness = {.world = &world_, .repeats = {.warmups = 1, .iterations = 21}};
+    const int calls = std::max<int64_t>(1, 4 * kMiB / point_.bytes());
+    return require(harness.medians(candidates, {.calls_per_sample = calls}));
   }
-  size_t output_count(const std::string& name) const { return name == "scatter" ? share_ : whole_; }
 
+ private:
   template <class Options, class Function>
-  Call direct(const std::string& name, Function function) {
-    return [this, name, function] {
+  Candidate direct(Function function) {
+    return {.call = [this, function] {
       Options options(context_);
-      const bool root = context_->rank == 0;
+      const bool root = world_.rank() == 0;
       if constexpr (std::is_same_v<Options, gloo::ScatterOptions>) {
-        std::vector<float*> shares;
-        for (size_t at = 0; at < whole_; at += share_) shares.push_back(&input_[at]);
-        if (root) options.setInputs(shares, share_);
-      } else if (root || name != "broadcast") {
-        options.setInput(input_.data(), input_count(name));
+        std::vector<float*> parts;
+        for (size_t at = 0; at < input_.size(); at += point_.count) parts.push_back(&input_[at]);
+        if (root) options.setInputs(parts, point_.count);
+      } else if (root || point_.collective != kBroadcast) {
+        options.setInput(input_.data(), input_.size());
       }
-      options.setOutput(output_.data(), output_count(name));
+      options.setOutput(output_.data(), output_.size());
       if constexpr (requires { options.setRoot(0); }) options.setRoot(0);
       if constexpr (requires { typename Options::Func; }) {
         void (*sum)(void*, const void*, const void*, size_t) = gloo::sum<float>;
         options.setReduceFunction(sum);
       }
       function(options);
-    };
+      return absl::OkStatus();
+    }};
   }
 
+  const ProcessGroup& world_;
   std::shared_ptr<gloo::Context> context_;
-  size_t share_;
-  size_t whole_;
+  bench::SweepPoint point_;
   std::vector<float> input_;
   std::vector<float> output_;
 };
 
-void compare_routes(const ProcessGroup& world, const ProcessGroup& flat, Contest contest,
-                    int64_t bytes) {
-  const std::vector<Call> calls = {contest.through(world, "all_reduce"),
-                                   contest.through(flat, "all_reduce"),
-                                   contest.direct("all_reduce")};
+void compare_routes(const ProcessGroup& world, const ProcessGroup& flat,
+                    const std::shared_ptr<gloo::Context>& context, int64_t bytes) {
+  Comparison comparison(world, context, kAllReduce, bytes);
+  const std::vector<Candidate> routes = {comparison.through(world), comparison.through(flat),
+                                         comparison.direct()};
   const std::string names[] = {std::string(world.backend()), "gloo", "direct Gloo"};
-  contest.require_same_results(calls);
-  const std::vector<double> seconds = time_calls(world, calls, bytes);
+  const std::vector<double> seconds = comparison.time(routes);
   if (world.rank() == 0) {
     std::printf(
         "all_reduce of %ld MiB on %d ranks; link bytes over the tensor's\n%-12s %9s %9s %9s\n",
         bytes / kMiB, world.size(), "route", "ms", "received", "sent");
   }
-  for (size_t which = 0; which < calls.size(); ++which) {
+  for (size_t which = 0; which < routes.size(); ++which) {
     constexpr int kCounted = 8;
     const std::array<int64_t, 2> before = link_bytes();
     require(world.barrier().wait());
-    for (int repeat = 0; repeat < kCounted; ++repeat) calls[which]();
+    for (int repeat = 0; repeat < kCounted; ++repeat) require(routes[which].call());
     require(world.barrier().wait());
     const std::array<int64_t, 2> after = link_bytes();
     const auto ratio = [&](int way) {
@@ -220,21 +191,21 @@ void run() {
   const ProcessGroup flat = require(init({.backend = "gloo"}));
   link_bytes();
   const auto context = std::make_shared<DirectContext>(world);
-  compare_routes(world, flat, {world, context, 16 * kMiB}, 16 * kMiB);
+  compare_routes(world, flat, context, 16 * kMiB);
 
   if (world.rank() == 0) {
     std::printf("\nthe gloo backend over direct Gloo\n%-12s %5s %9s %9s %6s\n", "collective", "MiB",
                 "ms", "direct", "ratio");
   }
-  for (const char* name :
-       {"all_reduce", "reduce", "all_gather", "gather", "scatter", "broadcast", "all_to_all"}) {
+  for (const Collective collective :
+       {kAllReduce, kReduce, kAllGather, kGather, kScatter, kBroadcast, kAllToAllSingle}) {
+    const std::string name(traits_of(collective).bench_name);
     for (const int64_t bytes : {kMiB, 4 * kMiB, 16 * kMiB}) {
-      Contest contest(world, context, bytes);
-      const std::vector<Call> calls = {contest.through(flat, name), contest.direct(name)};
-      contest.require_same_results(calls);
-      const std::vector<double> seconds = time_calls(world, calls, bytes);
+      Comparison comparison(world, context, collective, bytes);
+      const std::vector<double> seconds =
+          comparison.time({comparison.through(flat), comparison.direct()});
       if (world.rank() != 0) continue;
-      std::printf("%-12s %5ld %9.3f %9.3f %6.2f\n", name, bytes / kMiB, seconds[0] * 1e3,
+      std::printf("%-12s %5ld %9.3f %9.3f %6.2f\n", name.c_str(), bytes / kMiB, seconds[0] * 1e3,
                   seconds[1] * 1e3, seconds[0] / seconds[1]);
     }
   }

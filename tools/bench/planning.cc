@@ -1,10 +1,8 @@
 #include "bench/planning.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <vector>
 
-#include "base/deadline.h"
 #include "base/status.h"
 #include "funcol/funcol.h"
 
@@ -47,12 +45,11 @@ absl::StatusOr<std::vector<double>> milliseconds_to_plan(int ranks) {
     for (const PlacementsOfMesh& to : layouts) {
       FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh, dry_mesh(ranks));
       FUNCOL_ASSIGN_OR_RETURN(const DTensor x, meta_dtensor(mesh, from, {10007, 8191, 13}));
-      const absl::Duration start = detail::monotonic_now();
+      const int64_t start = now_ns();
       FUNCOL_RETURN_IF_ERROR(redistribute(x, to).wait().status());
-      times.push_back(absl::ToDoubleMilliseconds(detail::monotonic_now() - start));
+      times.push_back(1e-6 * (now_ns() - start));
     }
   }
-  std::ranges::sort(times);
   return times;
 }
 
@@ -81,33 +78,36 @@ absl::StatusOr<std::vector<GroupTotals>> trace_training_step(int ranks) {
 
 }  // namespace
 
-absl::StatusOr<std::string> measure_planning(int ranks, bool json) {
-  using detail::text;
-  if (ranks < 1 || ranks % (kTensorParallel * kReplicas) != 0) {
-    return detail::invalid("with --planning, -n must be a multiple of ",
-                           kTensorParallel * kReplicas, ", not ", ranks);
-  }
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<double> plans, milliseconds_to_plan(ranks));
-  const absl::Duration start = detail::monotonic_now();
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<GroupTotals> totals, trace_training_step(ranks));
-  const double dry_run = absl::ToDoubleMilliseconds(detail::monotonic_now() - start);
-  const double median = plans[plans.size() / 2];
+absl::Status check_planning_ranks(int ranks) {
+  if (ranks > 0 && ranks % (kTensorParallel * kReplicas) == 0) return absl::OkStatus();
+  return detail::invalid("with --planning, -n must be a multiple of ", kTensorParallel * kReplicas,
+                         ", not ", ranks);
+}
 
-  nlohmann::ordered_json document{{"ranks", ranks},
-                                  {"plans", plans.size()},
-                                  {"plan_median_ms", median},
-                                  {"plan_worst_ms", plans.back()},
-                                  {"dry_run_ms", dry_run}};
+absl::StatusOr<Report> run_planning(int ranks) {
+  using detail::text;
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<double> plans, milliseconds_to_plan(ranks));
+  const int64_t start = now_ns();
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<GroupTotals> totals, trace_training_step(ranks));
+  const double dry_run = 1e-6 * (now_ns() - start);
+  const double worst = std::ranges::max(plans);
+
   std::string table = text(plans.size(), " first redistributions on ", ranks, " ranks: median ",
-                           median, " ms, worst ", plans.back(), " ms\na dry run of ", kDryRunLayers,
+                           median(plans), " ms, worst ", worst, " ms\na dry run of ", kDryRunLayers,
                            " layers: ", dry_run, " ms\n");
+  std::vector<Json> groups;
   for (const GroupTotals& total : totals) {
-    document["groups"].push_back(
-        {{"group", total.group}, {"calls", total.calls}, {"bytes_sent", total.bytes_sent}});
+    groups.push_back(Json::object(
+        {{"group", total.group}, {"calls", total.calls}, {"bytes_sent", total.bytes_sent}}));
     table +=
         text("  ", total.group, ": ", total.calls, " calls, ", total.bytes_sent, " bytes sent\n");
   }
-  return json ? text(document.dump(), "\n") : table;
+  return Report{table, Json::object({{"ranks", ranks},
+                                     {"plans", plans.size()},
+                                     {"plan_median_ms", median(plans)},
+                                     {"plan_worst_ms", worst},
+                                     {"dry_run_ms", dry_run},
+                                     {"groups", groups}})};
 }
 
 }  // namespace funcol::tools::bench

@@ -3,11 +3,12 @@
 
 #include <absl/status/statusor.h>
 
-#include <string>
+#include "bench/report.h"
 
 namespace funcol::tools::bench {
 
-// A table, or one JSON document. `ranks` is a multiple of 64.
-absl::StatusOr<std::string> measure_planning(int ranks, bool json);
+// Refuses a number of ranks that does not fill the mesh.
+absl::Status check_planning_ranks(int ranks);
+absl::StatusOr<Report> run_planning(int ranks);
 
 }  // namespace funcol::tools::bench

@@ -1,31 +1,51 @@
+// What the reports of `funcol bench` share.
 #pragma once
+
+#include <absl/types/span.h>
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "bench/measure.h"
+#include "bench/harness.h"
+#include "common/json.h"
 #include "common/platform.h"
 
 namespace funcol::tools::bench {
 
+// The outcome of a run. The command prints either `text` or `json`.
 struct Report {
-  Collective collective = Collective::kAllReduce;
-  int ranks = 1;
-  Platform platform = {};
-  bool on_gpu = false;
-  Repeats repeats = {};
-  std::vector<Row> rows = {};
+  std::string text = {};
+  Json json = Json::object();
+  int64_t wrong = 0;
 
-  int64_t total_wrong() const;
+  // Adds the members that end the document: the platform, the repeats and the results.
+  void finish_json(const Platform& platform, const Repeats& repeats,
+                   const std::vector<Json>& results);
 };
 
-// The table of nccl-tests, in parts so that each line can be shown when it is ready.
-std::string table_header(const Report& report);
-std::string table_line(const Row& row);
-// On a GPU it starts with a second table, of funcol against its yardsticks.
-std::string table_footer(const Report& report);
+struct Column {
+  const char* name;
+  // A negative width aligns to the left.
+  int width;
+  const char* unit = "";
+};
 
-std::string to_json_text(const Report& report);
+using Cells = std::vector<std::string>;
+
+// The columns' names, and then their units if they have any, as lines that start with '#'.
+std::string heading(absl::Span<const Column> columns);
+// Missing cells at the end are "N/A".
+std::string table_line(absl::Span<const Column> columns, Cells cells, char margin = ' ');
+
+std::string decimal(double value, int places = 2);
+std::string wrong_cell(WrongCount wrong);
+// The total of two counts from the same run.
+WrongCount add(WrongCount left, WrongCount right);
+
+// 0 where the divisor is 0.
+double quotient(double dividend, double divisor);
+// In GB/s, where a GB is 10^9 bytes.
+double bandwidth(int64_t bytes, const Measurement& measurement);
 
 }  // namespace funcol::tools::bench

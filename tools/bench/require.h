@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "bench/harness.h"
+
 namespace funcol::tools {
 
 inline void require(const absl::Status& status) {
@@ -17,6 +19,18 @@ template <class T>
 T require(absl::StatusOr<T> outcome) {
   require(outcome.status());
   return *std::move(outcome);
+}
+
+// A candidate of two functions that report an error by throwing.
+template <class Prepare, class Call>
+bench::Candidate candidate(Prepare prepare, Call call) {
+  const auto hook = [](auto function) {
+    return [function] {
+      function();
+      return absl::OkStatus();
+    };
+  };
+  return {.prepare = hook(std::move(prepare)), .call = hook(std::move(call))};
 }
 
 }  // namespace funcol::tools

@@ -64,28 +64,28 @@ double load_number(const std::byte* bytes) {
   }
 }
 
-int identity_of(const Trial& trial) {
-  if (trial.op == ReduceOp::kProduct) return 1;
-  if (trial.op != ReduceOp::kMin && trial.op != ReduceOp::kBitAnd) return 0;
-  return trial.dtype == DType::kBool ? 1 : kAllSevenBits;
+int identity_of(const SweepPoint& point) {
+  if (point.op == ReduceOp::kProduct) return 1;
+  if (point.op != ReduceOp::kMin && point.op != ReduceOp::kBitAnd) return 0;
+  return point.dtype == DType::kBool ? 1 : kAllSevenBits;
 }
 
-int contribution(const Trial& trial, Place place, int round) {
+int contribution(const SweepPoint& point, Place place, int round) {
   const uint64_t bits = scramble(place, round);
-  if (trial.dtype == DType::kBool) return static_cast<int>(bits % 2);
-  if (trial.op == ReduceOp::kProduct) return static_cast<int>(1 + bits % 3);
-  const bool adds = trial.op == ReduceOp::kSum || trial.op == ReduceOp::kAvg;
-  if (!trial.native && adds && trial.dtype == DType::kFloat16) return static_cast<int>(bits % 2048);
-  if (!trial.native && trial.op == ReduceOp::kAvg && !is_floating_point(trial.dtype)) {
+  if (point.dtype == DType::kBool) return static_cast<int>(bits % 2);
+  if (point.op == ReduceOp::kProduct) return static_cast<int>(1 + bits % 3);
+  const bool adds = point.op == ReduceOp::kSum || point.op == ReduceOp::kAvg;
+  if (!point.native && adds && point.dtype == DType::kFloat16) return static_cast<int>(bits % 2048);
+  if (!point.native && point.op == ReduceOp::kAvg && !is_floating_point(point.dtype)) {
     return static_cast<int>(bits % 128);
   }
   return static_cast<int>(bits % 32);
 }
 
 // The contributors at a position are the ranks from (index mod ranks) on.
-int term(const Trial& trial, Place place, int round) {
-  const int64_t turn = (place.rank + trial.ranks - place.index % trial.ranks) % trial.ranks;
-  return turn < kContributors ? contribution(trial, place, round) : identity_of(trial);
+int term(const SweepPoint& point, Place place, int round) {
+  const int64_t turn = (place.rank + point.ranks - place.index % point.ranks) % point.ranks;
+  return turn < kContributors ? contribution(point, place, round) : identity_of(point);
 }
 
 int fold(ReduceOp op, int left, int right) {
@@ -109,14 +109,14 @@ int fold(ReduceOp op, int left, int right) {
 
 // The expected element, rounded once to a T.
 template <class T>
-double expected_reduction(const Trial& trial, int64_t index, int round) {
-  int total = identity_of(trial);
-  for (int turn = 0; turn < std::min(kContributors, trial.ranks); ++turn) {
-    const int rank = static_cast<int>((index + turn) % trial.ranks);
-    total = fold(trial.op, total, contribution(trial, {rank, index}, round));
+double expected_reduction(const SweepPoint& point, int64_t index, int round) {
+  int total = identity_of(point);
+  for (int turn = 0; turn < std::min(kContributors, point.ranks); ++turn) {
+    const int rank = static_cast<int>((index + turn) % point.ranks);
+    total = fold(point.op, total, contribution(point, {rank, index}, round));
   }
-  if (trial.dtype == DType::kBool) return total != 0 ? 1 : 0;
-  const int divisor = trial.op == ReduceOp::kAvg ? trial.ranks : 1;
+  if (point.dtype == DType::kBool) return total != 0 ? 1 : 0;
+  const int divisor = point.op == ReduceOp::kAvg ? point.ranks : 1;
   if constexpr (std::is_class_v<T>) {
     return static_cast<float>(T::from(static_cast<float>(total) / static_cast<float>(divisor)));
   } else {
@@ -130,19 +130,20 @@ double epsilon_of(DType dtype) {
 
 // NCCL's average scales each term first. Terms then meet the roundings of 1/n, of the product and
 // of three sums; the expected value is rounded once, and one more covers the errors' products.
-double relative_tolerance(const Trial& trial) {
-  const bool rounds_terms = trial.native && trial.op == ReduceOp::kAvg &&
-                            !std::has_single_bit(static_cast<unsigned>(trial.ranks));
-  return rounds_terms ? epsilon_of(trial.dtype) * (kContributors + 3) / 2 : 0;
+double relative_tolerance(const SweepPoint& point) {
+  const bool rounds_terms = point.native && point.op == ReduceOp::kAvg &&
+                            !std::has_single_bit(static_cast<unsigned>(point.ranks));
+  return rounds_terms ? epsilon_of(point.dtype) * (kContributors + 3) / 2 : 0;
 }
 
-int64_t count_wrong_reductions(const Trial& trial, int rank, int round, const std::byte* result) {
-  const int64_t first = trial.traits().input_in_parts ? rank * trial.count : 0;
-  const double tolerance = relative_tolerance(trial);
+int64_t count_wrong_reductions(const SweepPoint& point, int rank, int round,
+                               const std::byte* result) {
+  const int64_t first = point.input_in_parts() ? rank * point.count : 0;
+  const double tolerance = relative_tolerance(point);
   int64_t wrong = 0;
-  with_element_type(trial.dtype, [&]<class T>(T) {
-    for (int64_t index = 0; index < trial.count; ++index) {
-      const double expected = expected_reduction<T>(trial, first + index, round);
+  with_element_type(point.dtype, [&]<class T>(T) {
+    for (int64_t index = 0; index < point.count; ++index) {
+      const double expected = expected_reduction<T>(point, first + index, round);
       const double error = std::abs(load_number<T>(result + index * sizeof(T)) - expected);
       wrong += error <= expected * tolerance ? 0 : 1;  // A NaN compares false.
     }
@@ -151,23 +152,23 @@ int64_t count_wrong_reductions(const Trial& trial, int rank, int round, const st
 }
 
 // Elements that are only moved may hold any bits.
-uint64_t moved_bits(const Trial& trial, Place place, int round) {
+uint64_t moved_bits(const SweepPoint& point, Place place, int round) {
   const uint64_t bits = scramble(place, round);
-  return trial.dtype == DType::kBool ? bits % 2 * 0x0101010101010101 : bits;
+  return point.dtype == DType::kBool ? bits % 2 * 0x0101010101010101 : bits;
 }
 
-Place origin_of(const Trial& trial, int rank, int64_t index) {
-  const int part = static_cast<int>(index / trial.count);
-  const int64_t offset = index % trial.count;
-  switch (trial.collective) {
-    case Collective::kAllToAll:
-      return {part, rank * trial.count + offset};
+Place origin_of(const SweepPoint& point, int rank, int64_t index) {
+  const int part = static_cast<int>(index / point.count);
+  const int64_t offset = index % point.count;
+  switch (point.collective) {
+    case Collective::kAllToAllSingle:
+      return {part, rank * point.count + offset};
     case Collective::kBroadcast:
-      return {trial.root, offset};
+      return {point.root, offset};
     case Collective::kScatter:
-      return {trial.root, rank * trial.count + offset};
-    case Collective::kSendRecv:
-      return {(rank + trial.ranks - 1) % trial.ranks, offset};
+      return {point.root, rank * point.count + offset};
+    case Collective::kExchange:
+      return {(rank + point.ranks - 1) % point.ranks, offset};
     default:
       return {part, offset};
   }
@@ -175,30 +176,31 @@ Place origin_of(const Trial& trial, int rank, int64_t index) {
 
 }  // namespace
 
-void fill_input(const Trial& trial, int rank, int round, absl::Span<std::byte> input) {
-  const int64_t count = trial.input_count();
-  const bool reduces = trial.traits().reduces;
-  with_element_type(trial.dtype, [&]<class T>(T) {
+void fill_input(const SweepPoint& point, int rank, int round, absl::Span<std::byte> input) {
+  const int64_t count = point.input_count();
+  const bool reduces = point.reduces();
+  with_element_type(point.dtype, [&]<class T>(T) {
     for (int64_t index = 0; index < count; ++index) {
       if (reduces) {
-        const T value = from_number<T>(term(trial, {rank, index}, round));
+        const T value = from_number<T>(term(point, {rank, index}, round));
         std::memcpy(&input[index * sizeof(T)], &value, sizeof(T));
       } else {
-        const uint64_t bits = moved_bits(trial, {rank, index}, round);
+        const uint64_t bits = moved_bits(point, {rank, index}, round);
         std::memcpy(&input[index * sizeof(T)], &bits, sizeof(T));
       }
     }
   });
 }
 
-int64_t count_wrong(const Trial& trial, int rank, int round, absl::Span<const std::byte> result) {
-  const int64_t count = trial.output_count();
-  const int64_t size = element_size(trial.dtype);
+int64_t count_wrong(const SweepPoint& point, int rank, int round,
+                    absl::Span<const std::byte> result) {
+  const int64_t count = point.output_count();
+  const int64_t size = element_size(point.dtype);
   if (static_cast<int64_t>(result.size()) != count * size) return std::max<int64_t>(count, 1);
-  if (trial.traits().reduces) return count_wrong_reductions(trial, rank, round, result.data());
+  if (point.reduces()) return count_wrong_reductions(point, rank, round, result.data());
   int64_t wrong = 0;
   for (int64_t index = 0; index < count; ++index) {
-    const uint64_t bits = moved_bits(trial, origin_of(trial, rank, index), round);
+    const uint64_t bits = moved_bits(point, origin_of(point, rank, index), round);
     wrong += std::memcmp(&result[index * size], &bits, size) == 0 ? 0 : 1;
   }
   return wrong;

@@ -6,15 +6,16 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "bench/collective.h"
+#include "bench/sweep_point.h"
 
 namespace funcol::tools::bench {
 
-// `input` has room for the trial's input_count(). With a new `round`, a result left over from an
+// `input` has room for the point's input_count(). With a new `round`, a result left over from an
 // earlier call is wrong.
-void fill_input(const Trial& trial, int rank, int round, absl::Span<std::byte> input);
+void fill_input(const SweepPoint& point, int rank, int round, absl::Span<std::byte> input);
 
 // How many elements of this rank's result are wrong; all, if it has the wrong length.
-int64_t count_wrong(const Trial& trial, int rank, int round, absl::Span<const std::byte> result);
+int64_t count_wrong(const SweepPoint& point, int rank, int round,
+                    absl::Span<const std::byte> result);
 
 }  // namespace funcol::tools::bench

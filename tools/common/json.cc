@@ -184,10 +184,11 @@ Json::Json(std::string_view value)
 
 Json::Json(double value) : text_(nlohmann::json(value).dump()) {}
 
-Json Json::object() {
-  Json empty;
-  empty.text_.append("{}");
-  return empty;
+Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> members) {
+  Json object;
+  object.text_.append("{}");
+  for (const auto& [key, value] : members) object.set(key, value);
+  return object;
 }
 
 Json& Json::set(std::string_view key, const Json& value) {

@@ -7,6 +7,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
@@ -103,13 +104,16 @@ class Json {
   Json(double value);
   template <std::integral Integer>
   Json(Integer value) : text_(std::to_string(value)) {}
+  Json(std::nullopt_t /*null*/) : text_("null") {}
+  template <class T>
+  Json(const std::optional<T>& value) : Json(value ? Json(*value) : Json(std::nullopt)) {}
   template <class T>
   Json(const std::vector<T>& values) : text_("[]") {
     for (const T& value : values) append(Json(value).text_);
   }
 
-  static Json object();
-  // For an object.
+  static Json object(std::initializer_list<std::pair<std::string_view, Json>> members = {});
+  // Adds a member to an object.
   Json& set(std::string_view key, const Json& value);
 
   const std::string& text() const { return text_; }

@@ -3,41 +3,16 @@
 #include <algorithm>
 #include <cstdio>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "bench/require.h"
-#include "funcol/collectives.h"
-#include "stopwatch.h"
+#include "method.h"
 
 namespace funcol::tools::speed {
 namespace {
 
-constexpr std::pair<Collective, const char*> kCollectives[] = {
-    {Collective::kAllReduce, "all_reduce"},         {Collective::kAllGather, "all_gather"},
-    {Collective::kReduceScatter, "reduce_scatter"}, {Collective::kAllToAll, "all_to_all"},
-    {Collective::kBroadcast, "broadcast"},          {Collective::kScatter, "scatter"}};
-
-Future<Tensor> call(Collective collective, const Tensor& x, const ProcessGroup& world) {
-  switch (collective) {
-    case Collective::kAllReduce:
-      return all_reduce(x, ReduceOp::kSum, world);
-    case Collective::kAllGather:
-      return all_gather_tensor(x, 0, world);
-    case Collective::kReduceScatter:
-      return reduce_scatter_tensor(x, ReduceOp::kSum, 0, world);
-    case Collective::kAllToAll:
-      return all_to_all_single(x, world);
-    case Collective::kBroadcast:
-      return broadcast(x, 0, world);
-    case Collective::kScatter:
-      break;
-  }
-  return scatter(x, 0, 0, world);
-}
-
-std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, Collective collective,
+std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, const TimedCollective& timed,
                               int64_t bytes) {
+  const Collective collective = timed.collective;
   const int64_t share = std::max<int64_t>(bytes / 4 / world.size(), 1);
   const bool shrinks =
       collective == Collective::kReduceScatter || collective == Collective::kScatter;
@@ -61,27 +36,26 @@ std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, Collective 
   };
   const auto through_funcol = [&](const Tensor& x) {
     return [&] {
-      result = call(collective, x, world).wait().value();
+      result = timed.call(x, world).wait().value();
       consume(result);
     };
   };
-  const Contestant contestants[] = {
-      {write_input,
-       [&] {
-         peers_result = peer.run(collective, input.data(), output.data(), static_cast<int>(share));
-         consume(peers_result, std::ssize(output) * 4);
-       }},
-      {[&] {
-         result = {};
-         require(owned.write<float>(write));
-       },
-       through_funcol(owned)},
-      {write_input, through_funcol(borrowed)}};
+  const auto through_mpi = [&] {
+    peers_result = peer.run(collective, input.data(), output.data(), static_cast<int>(share));
+    consume(peers_result, std::ssize(output) * 4);
+  };
+  const auto write_owned = [&] {
+    result = {};
+    require(owned.write<float>(write));
+  };
+  const bench::Candidate candidates[] = {candidate(write_input, through_mpi),
+                                         candidate(write_owned, through_funcol(owned)),
+                                         candidate(write_input, through_funcol(borrowed))};
 
-  std::vector<double> times = race(world, contestants, bytes);
-  for (const Contestant& ours : absl::MakeSpan(contestants).subspan(1)) {
-    ours.prepare();
-    ours.run();
+  std::vector<double> times = race(world, candidates, bytes);
+  for (const bench::Candidate& ours : absl::MakeSpan(candidates).subspan(1)) {
+    require(ours.prepare());
+    require(ours.call());
     if (require(result.values<float>()) != absl::MakeConstSpan(peers_result, output.size())) {
       throw std::runtime_error("funcol's result differs from MPI's");
     }
@@ -92,11 +66,13 @@ std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, Collective 
 }  // namespace
 
 void time_against(Peer& peer, const ProcessGroup& world, absl::Span<const int64_t> sizes) {
-  for (const auto& [collective, name] : kCollectives) {
+  for (const TimedCollective& timed : kTimedCollectives) {
+    const std::string name(traits_of(timed.collective).bench_name);
     for (const int64_t bytes : sizes) {
-      const std::vector<double> times = time_cell(peer, world, collective, bytes);
+      const std::vector<double> times = time_cell(peer, world, timed, bytes);
       if (world.rank() != 0) continue;
-      std::printf("%s %ld %.3f %.3f %.3f\n", name, bytes, times[0], times[1], times[2]);
+      std::printf("%s %ld %.3f %.3f %.3f\n", name.c_str(), bytes, times[0] * 1e6, times[1] * 1e6,
+                  times[2] * 1e6);
     }
   }
 }

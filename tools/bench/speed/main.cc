@@ -1,5 +1,5 @@
 // With no arguments, times funcol against itself. With a peer's library and sizes in bytes, under
-// that MPI's launcher, times it against the peer. `run` does both.
+// that MPI's launcher, times funcol against the peer. The script `run` does both.
 #include <absl/strings/numbers.h>
 #include <dlfcn.h>
 

@@ -1,8 +1,8 @@
+#include "mpi_peer.h"
+
 #define MPICH_SKIP_MPICXX
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
-
-#include "peer.h"
 
 namespace funcol::tools::speed {
 namespace {
@@ -28,7 +28,7 @@ class MpiPeer final : public Peer {
       case Collective::kReduceScatter:
         MPI_Reduce_scatter_block(input, output, share, MPI_FLOAT, MPI_SUM, world_);
         break;
-      case Collective::kAllToAll:
+      case Collective::kAllToAllSingle:
         MPI_Alltoall(input, share, MPI_FLOAT, output, share, MPI_FLOAT, world_);
         break;
       case Collective::kBroadcast:
@@ -38,6 +38,8 @@ class MpiPeer final : public Peer {
       case Collective::kScatter:
         MPI_Scatter(input, share, MPI_FLOAT, output, share, MPI_FLOAT, 0, world_);
         break;
+      default:
+        MPI_Abort(world_, 1);
     }
     return output;
   }

@@ -16,9 +16,7 @@
 
 #include "base/status.h"
 #include "bench/memory_use.h"
-#include "bench/require.h"
-#include "funcol/collectives.h"
-#include "stopwatch.h"
+#include "method.h"
 
 namespace funcol::tools::speed {
 namespace {
@@ -36,17 +34,18 @@ void rewrite(Tensor& tensor) {
       [](absl::Span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0x3c}); }));
 }
 
-Contestant contestant(Dims shape, DType dtype, const Function& function) {
+bench::Candidate calling(Dims shape, DType dtype, const Function& function) {
   auto tensors = std::make_shared<std::array<Tensor, 2>>();
   tensors->front() = require(Tensor::empty(shape, dtype));
-  return {[tensors] {
-            tensors->back() = {};
-            rewrite(tensors->front());
-          },
-          [tensors, function] {
-            tensors->back() = function(tensors->front()).wait().value();
-            consume(tensors->back());
-          }};
+  return candidate(
+      [tensors] {
+        tensors->back() = {};
+        rewrite(tensors->front());
+      },
+      [tensors, function] {
+        tensors->back() = function(tensors->front()).wait().value();
+        consume(tensors->back());
+      });
 }
 
 class Ratios {
@@ -56,9 +55,9 @@ class Ratios {
   void halves() const {
     for (const int64_t bytes : kLargeSizes) {
       const std::vector<double> times = race(world_,
-                                             {contestant({bytes / 4}, DType::kFloat32, sum_),
-                                              contestant({bytes / 2}, DType::kBFloat16, sum_),
-                                              contestant({bytes / 2}, DType::kFloat16, sum_)},
+                                             {calling({bytes / 4}, DType::kFloat32, sum_),
+                                              calling({bytes / 2}, DType::kBFloat16, sum_),
+                                              calling({bytes / 2}, DType::kFloat16, sum_)},
                                              bytes);
       print(text("bfloat16 sum's bytes a second over float32's, ", bytes / kKiB, " KiB"),
             times[0] / times[1]);
@@ -74,8 +73,8 @@ class Ratios {
         const int64_t rows = bytes / kKiB / world_.size() / world_.size() * world_.size();
         const std::vector<double> times =
             race(world_,
-                 {contestant({rows, width}, DType::kFloat32, std::bind_front(along, 0)),
-                  contestant({rows, width}, DType::kFloat32, std::bind_front(along, 1))},
+                 {calling({rows, width}, DType::kFloat32, std::bind_front(along, 0)),
+                  calling({rows, width}, DType::kFloat32, std::bind_front(along, 1))},
                  bytes);
         print(text(name, " in rows of 1 KiB over dim 0, ", bytes / kKiB, " KiB"),
               times[1] / times[0]);
@@ -89,7 +88,7 @@ class Ratios {
     compare("gather", kRow, [&](int dim, const Tensor& x) { return gather(x, dim, 0, world_); });
     compare("scatter", kRow * world_.size(),
             [&](int dim, const Tensor& x) { return scatter(x, dim, 0, world_); });
-    // Unlike the last, this copies along dim 0 too.
+    // Unlike funcol's own tensor, borrowed memory is copied along dim 0 too.
     compare("borrowed scatter", kRow * world_.size(), [&](int dim, const Tensor& x) {
       return scatter(Tensor::from_blob(x.data(), x.shape(), x.dtype()), dim, 0, world_);
     });
@@ -99,7 +98,7 @@ class Ratios {
     std::vector<Tensor> inputs(100);
     std::vector<Tensor> results;
     for (Tensor& input : inputs) input = require(Tensor::empty({kKiB / 4}, DType::kFloat32));
-    const Contestant many = {
+    const bench::Candidate many = candidate(
         [&] {
           results.clear();
           std::ranges::for_each(inputs, rewrite);
@@ -107,9 +106,9 @@ class Ratios {
         [&] {
           results = all_reduce_coalesced(inputs, ReduceOp::kSum, world_).wait().value();
           for (const Tensor& result : results) consume(result);
-        }};
+        });
     const std::vector<double> times =
-        race(world_, {contestant({100 * kKiB / 4}, DType::kFloat32, sum_), many}, 100 * kKiB);
+        race(world_, {calling({100 * kKiB / 4}, DType::kFloat32, sum_), many}, 100 * kKiB);
     print("all_reduce of 100 coalesced tensors of 1 KiB over one of 100 KiB", times[1] / times[0]);
   }
 
@@ -121,27 +120,20 @@ class Ratios {
       pending = {};
       rewrite(input);
     };
-    const auto wait = [&] { require(pending.wait()); };
-    const double whole = race(world_, {{prepare, [&] { require(sum_(input).wait()); }}}, kBytes)[0];
+    const double whole =
+        race(world_, {candidate(prepare, [&] { require(sum_(input).wait()); })}, kBytes)[0];
     const auto start_and_sleep = [&] {
       prepare();
       require(world_.barrier().wait());
       pending = sum_(input);
-      absl::SleepFor(absl::Microseconds(2 * whole));
+      absl::SleepFor(absl::Seconds(2 * whole));
     };
-    // Any other call would help the pending one along, so this one has no common start.
-    std::vector<int64_t> waits(21);
-    for (int64_t& taken : waits) {
-      start_and_sleep();
-      const int64_t start = now_ns();
-      wait();
-      taken = now_ns() - start;
-    }
-    require(world_.all_reduce(as_buffer(waits), as_buffer(waits), ReduceOp::kMax).wait());
-    std::ranges::sort(waits);
-    const int64_t median = waits[waits.size() / 2];
+    const bench::Harness harness = {.world = &world_, .repeats = {.warmups = 0, .iterations = 21}};
+    const double waited =
+        require(harness.medians({candidate(start_and_sleep, [&] { require(pending.wait()); })},
+                                {.start = bench::Sampling::Start::kAtOnce}))[0];
     print("wait() after sleeping twice a 16 MiB all_reduce's time, % of that time",
-          static_cast<double>(median) / 10 / whole);
+          100 * waited / whole);
   }
 
   // Rank 0 makes all its calls before the others make any.
@@ -160,8 +152,9 @@ class Ratios {
         if (world_.rank() == 0) require(world_.barrier().wait());
         require(all.wait());
       };
-      const std::vector<double> times =
-          race(world_, {{[] {}, [&] { run(2'000); }}, {[] {}, [&] { run(32'000); }}}, 64 * kMiB);
+      const std::vector<double> times = race(
+          world_, {candidate([] {}, [&] { run(2'000); }), candidate([] {}, [&] { run(32'000); })},
+          64 * kMiB);
       print(text("a call in a backlog of 32,000 over one of 2,000, ", name),
             times[1] / times[0] / 16);
     };
@@ -177,23 +170,17 @@ class Ratios {
   }
 
   void memory() const {
-    const Function functions[] = {
-        sum_,
-        [&](const Tensor& x) { return all_gather_tensor(x, 0, world_); },
-        [&](const Tensor& x) { return reduce_scatter_tensor(x, ReduceOp::kSum, 0, world_); },
-        [&](const Tensor& x) { return all_to_all_single(x, world_); },
-        [&](const Tensor& x) { return broadcast(x, 0, world_); },
-        [&](const Tensor& x) { return scatter(x, 0, 0, world_); }};
     for (const int64_t bytes : {64 * kMiB, 640 * kMiB}) {
       const std::vector<float> callers(bytes / 4 / world_.size() * world_.size(), 1);
       const Tensor borrowed =
           require(Tensor::from_blob(callers.data(), {std::ssize(callers)}, DType::kFloat32));
       int64_t most = 0;
       for (const Tensor& input : {borrowed, require(borrowed.clone())}) {
-        for (const Function& function : functions) {
+        for (const TimedCollective& timed : kTimedCollectives) {
           const int64_t before = private_bytes();
-          const bench::MemoryUse use = require(bench::measure_memory(
-              world_, false, [&] { return std::vector{require(function(input).wait())}; }));
+          const bench::MemoryUse use = require(bench::measure_memory(world_, false, [&] {
+            return std::vector{require(timed.call(input, world_).wait())};
+          }));
           most = std::max(most, use.peak - use.held + private_bytes() - before);
         }
       }

@@ -1,16 +1,16 @@
-// The seam to an MPI library, which is loaded at run time so that one program serves any.
+// The seam to an MPI library, which is loaded at run time so that one program serves any MPI.
 #pragma once
 
-namespace funcol::tools::speed {
+#include "workload/collective.h"
 
-enum class Collective { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kBroadcast, kScatter };
+namespace funcol::tools::speed {
 
 class Peer {
  public:
   virtual ~Peer() = default;
 
   // `share` is the number of floats in one rank's share of the larger buffer. The root is rank 0.
-  // Gives the result, which is `output` or `input`.
+  // Takes the collectives of kTimedCollectives. Gives the result, which is `output` or `input`.
   virtual const float* run(Collective collective, float* input, float* output, int share) = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "bench/plan.h"
+#include "bench/sweep_flags.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -73,12 +73,16 @@ absl::StatusOr<std::vector<int>> choose_roots(const std::string& text, int ranks
   return roots;
 }
 
-absl::StatusOr<int64_t> size_flag(const char* flag, const std::string& text) {
-  const absl::StatusOr<int64_t> size = parse_size(text);
-  return size.ok() ? size : with_context(size.status(), flag);
+absl::StatusOr<Collective> parse_collective(std::string_view name) {
+  if (name == "alltoall") return Collective::kAllToAllSingle;
+  const auto found = std::ranges::find(kCollectiveTable, name, &CollectiveTraits::bench_name);
+  if (!name.empty() && found != kCollectiveTable.end()) {
+    return static_cast<Collective>(found - kCollectiveTable.begin());
+  }
+  return invalid("unknown collective \"", name, "\"; the names are ", collective_names());
 }
 
-absl::StatusOr<std::vector<int64_t>> choose_sizes(const Sweep& sweep) {
+absl::StatusOr<std::vector<int64_t>> choose_sizes(const SweepFlags& sweep) {
   FUNCOL_ASSIGN_OR_RETURN(const int64_t first, size_flag("-b", sweep.min_bytes));
   FUNCOL_ASSIGN_OR_RETURN(const int64_t last, size_flag("-e", sweep.max_bytes));
   FUNCOL_ASSIGN_OR_RETURN(const int64_t step, size_flag("-i", sweep.step_bytes));
@@ -98,21 +102,25 @@ absl::StatusOr<std::vector<int64_t>> choose_sizes(const Sweep& sweep) {
   return sizes;
 }
 
-// Trials that differ in dtype and op.
-absl::StatusOr<std::vector<Trial>> choose_kinds(const Sweep& sweep, int ranks) {
+// A point for each dtype and op, still without its size and root.
+absl::StatusOr<std::vector<SweepPoint>> choose_kinds(const SweepFlags& sweep, int ranks) {
   FUNCOL_ASSIGN_OR_RETURN(const Collective collective, parse_collective(sweep.collective));
   FUNCOL_ASSIGN_OR_RETURN(const auto dtypes, choose(kDTypes, parse_dtype, sweep.dtype));
   FUNCOL_ASSIGN_OR_RETURN(auto ops, choose(kOps, parse_reduce_op, sweep.op));
-  const bool reduces = traits_of(collective).reduces;
+  const bool reduces = has(collective, CollectiveTraits::kReduces);
   if (!reduces) ops = {ReduceOp::kSum};
 
-  std::vector<Trial> kinds;
+  std::vector<SweepPoint> kinds;
   absl::Status refusal;
   for (const DType dtype : dtypes) {
     for (const ReduceOp op : ops) {
       if (reduces) refusal = check_reduction(dtype, op);
       if (!refusal.ok()) continue;
-      kinds.push_back({.collective = collective, .ranks = ranks, .dtype = dtype, .op = op});
+      kinds.push_back({.collective = collective,
+                       .ranks = ranks,
+                       .dtype = dtype,
+                       .op = op,
+                       .native = sweep.native});
     }
   }
   if (kinds.empty()) return refusal;
@@ -132,6 +140,14 @@ std::optional<int> exponent_of(std::string_view suffix) {
 
 }  // namespace
 
+std::string collective_names() {
+  std::string names;
+  for (const CollectiveTraits& row : kCollectiveTable) {
+    if (!row.bench_name.empty()) names.append(names.empty() ? "" : ", ").append(row.bench_name);
+  }
+  return names;
+}
+
 absl::StatusOr<int64_t> parse_size(std::string_view text) {
   const std::string lower = absl::AsciiStrToLower(std::string(text));
   const size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
@@ -145,22 +161,27 @@ absl::StatusOr<int64_t> parse_size(std::string_view text) {
   return static_cast<int64_t>(bytes);
 }
 
-absl::StatusOr<std::vector<Trial>> plan_trials(const Sweep& sweep, int ranks) {
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Trial> kinds, choose_kinds(sweep, ranks));
+absl::StatusOr<int64_t> size_flag(const char* flag, const std::string& text) {
+  const absl::StatusOr<int64_t> size = parse_size(text);
+  return size.ok() ? size : with_context(size.status(), flag);
+}
+
+absl::StatusOr<std::vector<SweepPoint>> sweep_points(const SweepFlags& sweep, int ranks) {
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<SweepPoint> kinds, choose_kinds(sweep, ranks));
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<int64_t> sizes, choose_sizes(sweep));
   FUNCOL_ASSIGN_OR_RETURN(std::vector<int> roots, choose_roots(sweep.root, ranks));
-  if (!kinds.front().traits().rooted) roots = {0};
-  std::vector<Trial> trials;
-  for (Trial trial : kinds) {
+  if (!kinds.front().rooted()) roots = {0};
+  std::vector<SweepPoint> points;
+  for (SweepPoint point : kinds) {
     for (const int root : roots) {
-      trial.root = root;
+      point.root = root;
       for (const int64_t size : sizes) {
-        trial.count = count_for_size(trial.collective, ranks, trial.dtype, size);
-        trials.push_back(trial);
+        point.set_size(size);
+        points.push_back(point);
       }
     }
   }
-  return trials;
+  return points;
 }
 
 std::string_view nccl_name(DType dtype) { return name_in(kDTypes, dtype); }

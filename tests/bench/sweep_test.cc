@@ -1,23 +1,23 @@
 // The parts of the benchmark that need no ranks.
-#include "bench/plan.h"
+#include "bench/sweep.h"
 
 #include <algorithm>
 #include <functional>
 #include <limits>
 #include <sstream>
 
-#include "bench/report.h"
+#include "bench/sweep_flags.h"
 #include "bench/values.h"
 #include "support/catch.h"
 
 namespace funcol::tools::bench {
 namespace {
 
-std::vector<int64_t> sizes_in(const Sweep& sweep, int ranks) {
-  const absl::StatusOr<std::vector<Trial>> trials = plan_trials(sweep, ranks);
-  REQUIRE_OK(trials.status());
+std::vector<int64_t> sizes_in(const SweepFlags& sweep, int ranks) {
+  const absl::StatusOr<std::vector<SweepPoint>> points = sweep_points(sweep, ranks);
+  REQUIRE_OK(points.status());
   std::vector<int64_t> sizes;
-  for (const Trial& trial : *trials) sizes.push_back(trial.bytes());
+  for (const SweepPoint& point : *points) sizes.push_back(point.bytes());
   return sizes;
 }
 
@@ -28,22 +28,22 @@ std::string squeezed(const std::string& line) {
   return result;
 }
 
-std::vector<float> input_of(const Trial& trial, int rank, int round = 1) {
-  std::vector<float> values(trial.input_count());
-  fill_input(trial, rank, round, {reinterpret_cast<std::byte*>(values.data()), values.size() * 4});
+std::vector<float> input_of(const SweepPoint& point, int rank, int round = 1) {
+  std::vector<float> values(point.input_count());
+  fill_input(point, rank, round, {reinterpret_cast<std::byte*>(values.data()), values.size() * 4});
   return values;
 }
 
-int64_t wrong_in(const Trial& trial, int rank, const std::vector<float>& values) {
-  return count_wrong(trial, rank, /*round=*/1,
+int64_t wrong_in(const SweepPoint& point, int rank, const std::vector<float>& values) {
+  return count_wrong(point, rank, /*round=*/1,
                      {reinterpret_cast<const std::byte*>(values.data()), values.size() * 4});
 }
 
-std::vector<float> sum_without(const Trial& trial, int absent_rank) {
-  std::vector<float> sum(trial.input_count());
-  for (int rank = 0; rank < trial.ranks; ++rank) {
+std::vector<float> sum_without(const SweepPoint& point, int absent_rank) {
+  std::vector<float> sum(point.input_count());
+  for (int rank = 0; rank < point.ranks; ++rank) {
     if (rank == absent_rank) continue;
-    const std::vector<float> input = input_of(trial, rank);
+    const std::vector<float> input = input_of(point, rank);
     std::transform(sum.begin(), sum.end(), input.begin(), sum.begin(), std::plus());
   }
   return sum;
@@ -79,36 +79,36 @@ TEST_CASE("all means every choice that the collective can take") {
 
 TEST_CASE("a line has the columns and bandwidths of nccl-tests") {
   const auto line = [](Collective collective, std::optional<Measurement> in_place) {
-    const Trial trial{.collective = collective, .ranks = 4, .count = 250000, .root = 2};
-    return squeezed(table_line({trial, {.seconds = 1e-3, .wrong = 3}, in_place}));
+    const SweepPoint point{.collective = collective, .ranks = 4, .count = 250000, .root = 2};
+    return squeezed(sweep_line({point, {.seconds = 1e-3, .wrong = 3}, in_place}));
   };
   CHECK(line(Collective::kAllReduce, Measurement{.seconds = 5e-4}) ==
         "1000000 250000 float sum -1 1000.00 1.00 1.50 3 500.00 2.00 3.00 N/A");
-  CHECK(line(Collective::kAllToAll, {}) ==
+  CHECK(line(Collective::kAllToAllSingle, {}) ==
         "4000000 250000 float none -1 1000.00 4.00 3.00 3 N/A N/A N/A N/A");
   CHECK(line(Collective::kBroadcast, {})
             .starts_with("1000000 250000 float none 2 1000.00 1.00 1.00"));
 }
 
 TEST_CASE("the check notices a missing term, a shifted result and a NaN") {
-  const Trial trial{.ranks = GENERATE(2, 9), .count = 90};
-  std::vector<float> sum = sum_without(trial, -1);
-  CHECK(wrong_in(trial, 0, sum) == 0);
-  for (int absent = 0; absent < trial.ranks; ++absent) {
-    CHECK(wrong_in(trial, 0, sum_without(trial, absent)) > 30);
+  const SweepPoint point{.ranks = GENERATE(2, 9), .count = 90};
+  std::vector<float> sum = sum_without(point, -1);
+  CHECK(wrong_in(point, 0, sum) == 0);
+  for (int absent = 0; absent < point.ranks; ++absent) {
+    CHECK(wrong_in(point, 0, sum_without(point, absent)) > 30);
   }
   sum[7] = std::numeric_limits<float>::quiet_NaN();
-  CHECK(wrong_in(trial, 0, sum) == 1);
-  std::rotate(sum.begin(), sum.begin() + trial.ranks, sum.end());
-  CHECK(wrong_in(trial, 0, sum) > 75);
+  CHECK(wrong_in(point, 0, sum) == 1);
+  std::rotate(sum.begin(), sum.begin() + point.ranks, sum.end());
+  CHECK(wrong_in(point, 0, sum) > 75);
 }
 
 TEST_CASE("the check notices another rank's data, an earlier call's, and a short result") {
-  const Trial trial{.collective = Collective::kBroadcast, .ranks = 3, .count = 40, .root = 2};
-  CHECK(wrong_in(trial, 0, input_of(trial, 2)) == 0);
-  CHECK(wrong_in(trial, 0, input_of(trial, 0)) == 40);
-  CHECK(wrong_in(trial, 0, input_of(trial, 2, /*round=*/0)) == 40);
-  CHECK(wrong_in(trial, 0, {}) == 40);
+  const SweepPoint point{.collective = Collective::kBroadcast, .ranks = 3, .count = 40, .root = 2};
+  CHECK(wrong_in(point, 0, input_of(point, 2)) == 0);
+  CHECK(wrong_in(point, 0, input_of(point, 0)) == 40);
+  CHECK(wrong_in(point, 0, input_of(point, 2, /*round=*/0)) == 40);
+  CHECK(wrong_in(point, 0, {}) == 40);
 }
 
 }  // namespace

@@ -7,29 +7,35 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/collective.h"
+#include "bench/sweep_point.h"
 
 namespace funcol::tools::bench {
 
 // The flags that choose the table's lines, as typed. The defaults are nccl-tests'.
-struct Sweep {
+struct SweepFlags {
   std::string collective = "all_reduce";
   std::string min_bytes = "32M";
   std::string max_bytes = "32M";
   std::string step_bytes = "1M";
-  // Above 1, it is used in place of the step.
+  // A factor above 1 is used in place of the step.
   int64_t step_factor = 1;
-  // Each may be "all".
+  // The next three may be "all".
   std::string dtype = "float";
   std::string op = "sum";
   std::string root = "0";
+  bool native = false;
 };
 
-// Such as "64", "1.5K" or "2GiB", in binary units, up to 1T.
-absl::StatusOr<int64_t> parse_size(std::string_view text);
+// "all_reduce, all_gather, ...".
+std::string collective_names();
 
-// At least one trial. "all" leaves out the pairs of dtype and op that cannot be reduced.
-absl::StatusOr<std::vector<Trial>> plan_trials(const Sweep& sweep, int ranks);
+// Takes a size such as "64", "1.5K" or "2GiB", in binary units, up to 1T.
+absl::StatusOr<int64_t> parse_size(std::string_view text);
+// The same, with the flag's name in an error.
+absl::StatusOr<int64_t> size_flag(const char* flag, const std::string& text);
+
+// Gives at least one point. "all" leaves out the pairs of dtype and op that cannot be reduced.
+absl::StatusOr<std::vector<SweepPoint>> sweep_points(const SweepFlags& sweep, int ranks);
 
 // The spelling of nccl-tests where it has one, and otherwise funcol's.
 std::string_view nccl_name(DType dtype);

@@ -1,0 +1,165 @@
+#include "bench/harness.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <thread>
+
+#include "base/status.h"
+
+namespace funcol::tools::bench {
+namespace {
+
+// Readings of now_ns().
+struct BatchTimes {
+  int64_t start = 0;
+  int64_t launched = 0;
+  int64_t end = 0;
+};
+
+template <class Hook, class... Arguments>
+absl::Status run_if_set(const Hook& hook, Arguments... arguments) {
+  return hook ? hook(arguments...) : absl::OkStatus();
+}
+
+absl::Status meet(const ProcessGroup* world) {
+  return world != nullptr ? world->barrier().wait() : absl::OkStatus();
+}
+
+template <class Values>
+absl::Status combine(const ProcessGroup* world, Values& values, ReduceOp op) {
+  if (world == nullptr) return absl::OkStatus();
+  return world->all_reduce(as_buffer(values), as_buffer(values), op).wait();
+}
+
+// Makes that many calls and then waits once.
+absl::StatusOr<BatchTimes> time_batch(const Candidate& candidate, Site site, int calls) {
+  BatchTimes times = {.start = now_ns()};
+  for (int call = 0; call < calls; ++call) FUNCOL_RETURN_IF_ERROR(candidate.call());
+  // One reading on the host, where a second would be a tenth of a small collective's time.
+  times.end = times.launched = now_ns();
+  if (!site.device.is_cpu()) {
+    FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.drain));
+    FUNCOL_RETURN_IF_ERROR(synchronize(site));
+    times.end = now_ns();
+  }
+  FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.status));
+  return times;
+}
+
+absl::Status await_start(const ProcessGroup* world, Sampling::Start start) {
+  if (start == Sampling::Start::kAtOnce) return absl::OkStatus();
+  FUNCOL_RETURN_IF_ERROR(meet(world));
+  if (start == Sampling::Start::kAfterBarrier || world == nullptr) return absl::OkStatus();
+  // Ranks leave a barrier at different times, so they agree on a moment shortly after it.
+  static const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  const bool oversubscribed = world->size() > cores;
+  std::array<int64_t, 1> moment = {now_ns() + (oversubscribed ? 10'000 * world->size() : 5'000)};
+  FUNCOL_RETURN_IF_ERROR(combine(world, moment, ReduceOp::kMax));
+  while (now_ns() < moment[0]) {
+    if (oversubscribed) sched_yield();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BatchTimes> take_sample(const Harness& harness, const Candidate& candidate,
+                                       Sampling::Start start, int calls) {
+  FUNCOL_RETURN_IF_ERROR(await_start(harness.world, start));
+  FUNCOL_ASSIGN_OR_RETURN(const BatchTimes times, time_batch(candidate, harness.site, calls));
+  // So that no rank's next work takes a core from a rank that is still being timed.
+  FUNCOL_RETURN_IF_ERROR(meet(harness.world));
+  return times;
+}
+
+absl::StatusOr<double> median_over_ranks(const ProcessGroup* world, const Sampling& sampling,
+                                         const std::vector<BatchTimes>& samples) {
+  std::vector<int64_t> starts;
+  std::vector<int64_t> ends;
+  for (const BatchTimes& times : samples) {
+    const int64_t origin = sampling.start == Sampling::Start::kTogether ? 0 : times.start;
+    starts.push_back(times.start - origin);
+    ends.push_back(times.end - origin);
+  }
+  FUNCOL_RETURN_IF_ERROR(combine(world, starts, ReduceOp::kMin));
+  FUNCOL_RETURN_IF_ERROR(combine(world, ends, ReduceOp::kMax));
+  std::vector<double> nanoseconds(samples.size());
+  std::ranges::transform(ends, starts, nanoseconds.begin(), std::minus());
+  return 1e-9 * median(std::move(nanoseconds)) / sampling.calls_per_sample;
+}
+
+}  // namespace
+
+absl::StatusOr<Measurement> Harness::mean(const Candidate& candidate) const {
+  FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.fill, /*round=*/0));
+  // Calls in flight each hold memory and events, so on a GPU only a whole batch fills the caches.
+  const int warmup_calls = site.device.is_cpu() ? 1 : repeats.iterations;
+  for (int warmup = 0; warmup < repeats.warmups; ++warmup) {
+    FUNCOL_RETURN_IF_ERROR(time_batch(candidate, site, warmup_calls).status());
+  }
+  FUNCOL_ASSIGN_OR_RETURN(
+      const BatchTimes times,
+      take_sample(*this, candidate, Sampling::Start::kAfterBarrier, repeats.iterations));
+  std::array<int64_t, 2> totals = {times.end - times.start, times.launched - times.start};
+  FUNCOL_RETURN_IF_ERROR(combine(world, totals, ReduceOp::kSum));
+  const double scale = 1e-9 / repeats.iterations / (world != nullptr ? world->size() : 1);
+  FUNCOL_ASSIGN_OR_RETURN(const WrongCount wrong, check(candidate));
+  return Measurement{scale * totals[0], scale * totals[1], wrong};
+}
+
+absl::StatusOr<std::vector<double>> Harness::medians(absl::Span<const Candidate> candidates,
+                                                     const Sampling& sampling) const {
+  for (const Candidate& each : candidates) FUNCOL_RETURN_IF_ERROR(run_if_set(each.fill, 0));
+  std::vector<std::vector<BatchTimes>> samples(candidates.size());
+  for (int64_t turn = -repeats.warmups; turn < repeats.iterations; ++turn) {
+    for (size_t place = 0; place < candidates.size(); ++place) {
+      const size_t which = (turn + repeats.warmups + place) % candidates.size();
+      for (int sample = -sampling.discarded; sample < sampling.samples; ++sample) {
+        FUNCOL_RETURN_IF_ERROR(run_if_set(candidates[which].prepare));
+        FUNCOL_ASSIGN_OR_RETURN(
+            const BatchTimes times,
+            take_sample(*this, candidates[which], sampling.start, sampling.calls_per_sample));
+        if (turn >= 0 && sample >= 0) samples[which].push_back(times);
+      }
+    }
+  }
+  std::vector<double> seconds;
+  for (const std::vector<BatchTimes>& each : samples) {
+    FUNCOL_ASSIGN_OR_RETURN(seconds.emplace_back(), median_over_ranks(world, sampling, each));
+  }
+  return seconds;
+}
+
+absl::StatusOr<WrongCount> Harness::check(const Candidate& candidate) const {
+  if (repeats.checks == 0) return WrongCount();
+  const bool damages = repeats.corrupt && (world == nullptr || world->rank() == corrupted_rank);
+  int64_t own = 0;
+  for (int round = 1; round <= repeats.checks; ++round) {
+    FUNCOL_RETURN_IF_ERROR(run_once(candidate, round));
+    if (!candidate.result) continue;
+    FUNCOL_ASSIGN_OR_RETURN(Bytes result, candidate.result());
+    if (damages && !result.empty()) result.back() ^= std::byte{0x40};
+    own += candidate.count_wrong(result, round);
+  }
+  std::array<int64_t, 1> total = {own};
+  FUNCOL_RETURN_IF_ERROR(combine(world, total, ReduceOp::kSum));
+  // The sum comes from the very code being checked, so it must not hide this rank's own count.
+  return WrongCount(std::max(own, total[0]));
+}
+
+absl::Status Harness::run_once(const Candidate& candidate, int round) const {
+  FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.fill, round));
+  return time_batch(candidate, site, 1).status();
+}
+
+int64_t now_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+}  // namespace funcol::tools::bench

@@ -1,0 +1,99 @@
+// The timing and checking that every benchmark shares.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "common/site.h"
+#include "funcol/process_group/process_group.h"
+
+namespace funcol::tools::bench {
+
+// One way of doing the work that is timed. Only `call` is required.
+struct Candidate {
+  // Makes new inputs, which differ with `round`. Round 0 is timed, and later rounds are checked.
+  std::function<absl::Status(int round)> fill = {};
+  // Runs, untimed, before each sample of Harness::medians.
+  std::function<absl::Status()> prepare = {};
+  // On the host it returns with the result. On a GPU it orders the harness's stream after the work.
+  std::function<absl::Status()> call;
+  // On a GPU, a wait that is timed and comes before the wait for the stream.
+  std::function<absl::Status()> drain = {};
+  // How the last call went, since a stream also passes a collective that has failed.
+  std::function<absl::Status()> status = {};
+  // The last call's result, and a count of the wrong elements in it. Unset on a rank with no
+  // result.
+  std::function<absl::StatusOr<Bytes>()> result = {};
+  std::function<int64_t(const Bytes& result, int round)> count_wrong = {};
+};
+
+// The flags -w, --iters, -c and --inject.
+struct Repeats {
+  int warmups = 1;
+  int iterations = 20;
+  int checks = 1;
+  // Damages one element of a result before each check, to show that the check can fail.
+  bool corrupt = false;
+};
+
+// Wrong elements over all ranks and checks; empty if there were no checks.
+using WrongCount = std::optional<int64_t>;
+
+struct Measurement {
+  // For one call.
+  double seconds = 0;
+  // The part of `seconds` that passes before the call returns to the host.
+  double host_seconds = 0;
+  WrongCount wrong = {};
+};
+
+// How Harness::medians takes its samples. Each of the harness's iterations is a turn for every
+// candidate, and the candidates rotate in going first, so that all meet the same noise and caches.
+struct Sampling {
+  enum class Start {
+    // Ranks start as they leave a barrier, and a sample is the slowest rank's time.
+    kAfterBarrier,
+    // The same with no barrier, which would help a pending collective along.
+    kAtOnce,
+    // Ranks of one host start at an agreed moment, and a sample is the last rank's finish less the
+    // first rank's start.
+    kTogether,
+  };
+
+  Start start = Start::kAfterBarrier;
+  // Samples in a turn that are discarded, and samples after them that count.
+  int discarded = 0;
+  int samples = 1;
+  int calls_per_sample = 1;
+};
+
+// Every rank calls each method, and gets the same figures.
+struct Harness {
+  // Null for work that involves no other rank.
+  const ProcessGroup* world = nullptr;
+  Site site = {};
+  Repeats repeats = {};
+  // The rank whose result `repeats.corrupt` damages.
+  int corrupted_rank = 0;
+
+  // nccl-tests' method: a mean over the ranks and a batch of calls, and then the checks.
+  absl::StatusOr<Measurement> mean(const Candidate& candidate) const;
+  // The median seconds of one call of each candidate.
+  absl::StatusOr<std::vector<double>> medians(absl::Span<const Candidate> candidates,
+                                              const Sampling& sampling = {}) const;
+  absl::StatusOr<WrongCount> check(const Candidate& candidate) const;
+  // Makes the inputs of `round`, calls, and waits.
+  absl::Status run_once(const Candidate& candidate, int round) const;
+};
+
+// On a clock that the ranks of a host share.
+int64_t now_ns();
+
+double median(std::vector<double> values);
+
+}  // namespace funcol::tools::bench
