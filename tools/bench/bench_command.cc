@@ -224,8 +224,9 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   add_with_default(parser, "-o,--op", sweep.op, "sum, avg, prod, min, max, band, bor, bxor or all");
   add_with_default(parser, "-r,--root", sweep.root, "The root of a rooted collective, or all");
   add_with_default(parser, "--iters", repeats.iterations, "Timed calls for each size");
-  add_with_default(parser, "-w,--warmup_iters", repeats.warmups, "Untimed calls before those");
-  add_with_default(parser, "-c,--check", repeats.checks, "Checked calls after them");
+  add_with_default(parser, "-w,--warmup_iters", repeats.warmups,
+                   "Untimed calls before the timed calls");
+  add_with_default(parser, "-c,--check", repeats.checks, "Checked calls after the timed calls");
   parser.add_option("--backend", arguments.backend, "The backend (default: as init chooses)");
   parser.add_flag("--native", sweep.native, "On GPUs, reduce with NCCL's arithmetic");
   parser.add_flag("--threads", arguments.threads, kThreadsHelp);

@@ -9,7 +9,7 @@
 namespace funcol::tools::bench {
 
 // A heap that starts with an empty cache and gives nothing back still has every block that it has
-// handed out, in use or cached. So its size at the end bounds its peak, however brief that was.
+// handed out, in use or cached. So the heap's final size bounds even the briefest peak.
 absl::StatusOr<MemoryUse> measure_memory(
     const ProcessGroup& world, bool threads,
     absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>()> work) {

@@ -17,7 +17,8 @@ inline constexpr int kExitBadUsage = 2;
 inline constexpr char kThreadsHelp[] = "Run the ranks as threads of this process";
 inline constexpr char kThreadsUnderLauncher[] = "--threads cannot be used under a launcher";
 
-// A subcommand. If the user chose it, `run` is called after parsing and gives the exit status.
+// A subcommand. `run` is called after parsing if the user chose the subcommand, and gives the exit
+// status.
 struct Command {
   CLI::App* parser = nullptr;
   std::function<int()> run;

@@ -1,4 +1,4 @@
-// The tools' own CUDA calls. In a build without the NCCL backend, each is an error that says so.
+// The tools' own CUDA calls. In a build without the NCCL backend, each returns an error.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -12,16 +12,16 @@
 
 namespace funcol::tools::gpu {
 
-// Whether there is a driver, a GPU and NCCL. It takes no GPU into use.
+// Checks that there is a driver, a GPU and NCCL, without creating a CUDA context.
 absl::Status check_available();
 
 absl::StatusOr<std::string> name_of(Device device);
 
-// A non-blocking stream, the same one each time.
+// A non-blocking stream. The same device and number always give the same stream.
 absl::StatusOr<Stream> numbered_stream(Device device, int number);
 absl::Status synchronize(Site site);
 
-// These only put work on the site's stream.
+// The functions below enqueue work on the stream, and do not wait.
 absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value);
 absl::Status copy(Site site, const void* source, absl::Span<std::byte> target);
 absl::Status copy_kernel(Site site, const detail::View& source, const detail::View& target);

@@ -75,7 +75,7 @@ std::string listed(absl::Span<const std::string_view> names) {
 }  // namespace
 
 Field Field::parse(std::string_view text) {
-  // The parser would take it for the end of the text.
+  // The parser would take a NUL for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     throw FormatError(detail::text("not valid JSON at column ", nul + 1, ": a NUL byte"));
   }

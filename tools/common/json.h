@@ -1,4 +1,4 @@
-// Reading and writing JSON. Only json.cc includes the whole of the library that does it.
+// Reading and writing JSON. Only json.cc includes the whole of nlohmann's library.
 #pragma once
 
 #include <absl/numeric/int128.h>
@@ -22,13 +22,13 @@ namespace funcol::tools {
 
 inline constexpr int kMaxJsonDepth = 32;
 
-// What is wrong with a document. Readers throw it, to keep them short, and parse_case catches it.
+// What is wrong with a document. Readers throw this error, which keeps them short.
 class FormatError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// A value in a document. Asking it for what it is not throws a FormatError that names its place.
+// A value in a document. Reading it as the wrong type throws a FormatError with the value's path.
 class Field {
  public:
   // Refuses deep nesting and repeated keys too.
@@ -100,7 +100,7 @@ class Json {
   Json(const std::string& value) : Json(std::string_view(value)) {}
   Json(const char* value) : Json(std::string_view(value)) {}
   Json(bool value) : text_(value ? "true" : "false") {}
-  // It must be finite, and reads back exactly.
+  // `value` must be finite. The text reads back exactly.
   Json(double value);
   template <std::integral Integer>
   Json(Integer value) : text_(std::to_string(value)) {}

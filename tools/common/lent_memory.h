@@ -11,16 +11,17 @@ namespace funcol::tools {
 // A caller's own memory, for calls on buffers and for borrowed tensors.
 class LentMemory {
  public:
-  // On the host, other ranks can map a tensor's memory but not the heap. A GPU's is a tensor's.
+  // On the host, other ranks can map a tensor's memory but not the heap. On a GPU the memory is
+  // always a tensor's.
   enum class Origin { kHeap, kTensor };
 
   static absl::StatusOr<LentMemory> make(Bytes bytes, Site site, Origin origin = Origin::kHeap);
 
-  // Moves the bytes as `still_being_written` does.
+  // On a GPU, replaces the memory with a copy that is still being made; see `still_being_written`.
   absl::Status rewrite();
   std::byte* data();
 
-  // On a GPU these work on `stream`. Reading first waits for the site's own stream.
+  // On a GPU, both run on `stream`. `read` first waits for the stream that `make` was given.
   absl::StatusOr<Bytes> read(Stream stream) const;
   absl::Status scribble(Stream stream);
 
@@ -29,7 +30,7 @@ class LentMemory {
 
   Site site_;
   Bytes heap_;
-  // Never shared, so writing it does not move it.
+  // Never shared, so a write does not move the storage.
   Tensor tensor_;
 };
 

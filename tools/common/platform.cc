@@ -32,7 +32,7 @@ bool is_simulated(std::string_view device_name) {
 absl::Status check_backend(std::string_view backend) {
   const char* preset = std::getenv("FUNCOL_BACKEND");
   if (backend.empty() && preset != nullptr) backend = preset;
-  // A trial world would keep a context on a GPU that may allow only one process.
+  // A world made as a probe would keep a context on a GPU that may allow only one process.
   if (backend == kGpuBackend) return gpu::check_available();
   return init({.rank = 0, .size = 1, .store = make_memory_store(), .backend = backend}).status();
 }

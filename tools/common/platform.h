@@ -9,15 +9,16 @@
 
 namespace funcol::tools {
 
-// What a run was on. Every report names it, so that none can pass for another's.
+// What a run used. Every report names its platform, so that a simulated run cannot pass for a
+// GPU's.
 struct Platform {
-  // The one that moves the data, such as "shm" or "nccl".
+  // The backend that moves the data, such as "shm" or "nccl".
   std::string backend = {};
   // "cpu", or the driver's name for the GPU.
   std::string device = {};
 };
 
-// As this rank sees it.
+// The platform of the calling rank.
 absl::StatusOr<Platform> platform_of(const ProcessGroup& world);
 
 // "backend shm, device cpu".
@@ -26,7 +27,7 @@ std::string describe(const Platform& platform);
 // Whether the driver's name for a device is that of the tests' simulated CUDA.
 bool is_simulated(std::string_view device_name);
 
-// Whether ranks could start on that backend, found without starting any.
+// Checks that ranks could start on `backend`, without starting any.
 absl::Status check_backend(std::string_view backend);
 
 // Whether an error of `init` means that the user asked for what cannot be had, such as a GPU.

@@ -11,7 +11,7 @@ namespace {
 
 // The length of the character that `text` starts with, or 0 if it must be escaped.
 size_t plain_length(std::string_view text) {
-  // By length. Anything less is a control character or has a shorter encoding.
+  // The least code point for each length. A lower one is a control character or an overlong form.
   constexpr std::array<uint32_t, 5> kLeast = {0, 0, 0xa0, 0x800, 0x10000};
   const auto lead = static_cast<uint8_t>(text[0]);
   const size_t length = std::countl_one(lead);

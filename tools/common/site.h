@@ -16,32 +16,32 @@ using Bytes = std::vector<std::byte>;
 // Fills memory that no result should depend on.
 inline constexpr std::byte kScribble{0xa5};
 
-// Where data lives, and the stream that works on it there.
+// A device, and the stream on it that orders the work. The default is the host.
 struct Site {
   Device device = {};
   Stream stream = {};
 };
 
-// Stream 0 is the device's default one. The others are the tools' own, and last until exit, since
-// a call that nobody waits for may outlive anything else.
+// Stream 0 is the device's default stream. The other streams are the tools' own and last until
+// exit, since a call that nobody waits for may outlive anything else.
 absl::StatusOr<Site> site_on(Device device, int stream);
 
-// Blocks until the work on the site's stream has finished.
+// Blocks until the work on the stream has finished.
 absl::Status synchronize(Site site);
 
 // A tensor with a copy of `bytes`, in storage of its own.
 absl::StatusOr<Tensor> make_tensor(absl::Span<const std::byte> bytes, Dims shape, DType dtype,
                                    Site site = {});
 
-// On a GPU, a copy that the tensor's stream has yet to make, so that whatever reads it without
-// waiting for that stream goes wrong. On the host, the tensor itself.
+// On a GPU, a copy that the tensor's stream has yet to make, so that a reader of the copy that is
+// not ordered after that stream sees wrong data. On the host, the tensor itself.
 absl::StatusOr<Tensor> still_being_written(const Tensor& tensor);
 
-// Of a contiguous tensor, read on its current stream.
+// The bytes of a contiguous tensor, read on its current stream.
 absl::StatusOr<Bytes> read_bytes(const Tensor& tensor);
 
 void scribble(absl::Span<std::byte> memory);
-// On a GPU it is only put on `stream`.
+// On a GPU, enqueues the fill on `stream` and does not wait.
 absl::Status scribble(Tensor& tensor, Stream stream);
 
 }  // namespace funcol::tools

@@ -27,12 +27,12 @@ GpuSurvey survey_gpus(Finding::Status if_missing);
 
 // Runs a collective between two threads.
 Finding check_shared_memory();
-// NCCL keeps its buffers there, though funcol does not.
+// NCCL keeps its buffers in /dev/shm, though funcol does not.
 Finding check_dev_shm();
 // The memory and CPU limits of this process's cgroup.
 Finding check_cgroup();
 Finding check_launcher();
-// Joins the job, if a launcher has started one, and shows its hosts and how this rank reaches them.
+// Under a launcher, joins the job and shows its hosts and this rank's routes to them.
 std::vector<Finding> check_routes(const std::string& backend);
 
 }  // namespace funcol::tools

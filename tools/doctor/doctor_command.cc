@@ -11,6 +11,7 @@
 #include "base/variable.h"
 #include "common/command.h"
 #include "common/json.h"
+#include "common/output.h"
 #include "common/printable.h"
 #include "doctor/checks.h"
 
@@ -32,10 +33,10 @@ std::string backend_of(const DoctorOptions& options) {
 }
 
 absl::StatusOr<int> required_gpus() {
-  const std::string setting = detail::variable("FUNCOL_REQUIRE_GPUS");
+  const std::string value = detail::variable("FUNCOL_REQUIRE_GPUS");
   int count = 0;
-  if (!setting.empty() && (!absl::SimpleAtoi(setting, &count) || count < 0)) {
-    return detail::invalid("FUNCOL_REQUIRE_GPUS=\"", printable(setting),
+  if (!value.empty() && (!absl::SimpleAtoi(value, &count) || count < 0)) {
+    return detail::invalid("FUNCOL_REQUIRE_GPUS=\"", printable(value),
                            "\" is not a number of GPUs");
   }
   return count;
@@ -57,7 +58,7 @@ void print_text(const std::vector<Finding>& findings, int64_t problems) {
     if (finding.advice.empty()) continue;
     std::cout << std::string(kStatusWidth + kSubjectWidth, ' ') << finding.advice << '\n';
   }
-  std::cout << problems << (problems == 1 ? " problem" : " problems") << std::endl;
+  std::cout << counted(problems, "problem") << std::endl;
 }
 
 void print_json(const std::vector<Finding>& findings, int64_t problems, int gpu_count) {

@@ -18,7 +18,7 @@ namespace {
 
 using detail::text;
 
-// Unless FUNCOL_TIMEOUT is set. Someone who runs a check is not waiting for a job to load.
+// The timeout unless FUNCOL_TIMEOUT is set. It is short, since no rank has a model to load first.
 constexpr absl::Duration kJoinLimit = absl::Seconds(30);
 constexpr int kMostHostsShown = 8;
 
