@@ -2,7 +2,6 @@ target_sources(
   funcol_tools
   PRIVATE bench_command.cc
           harness.cc
-          kernels.cc
           layouts.cc
           memory_use.cc
           planning.cc
@@ -13,7 +12,7 @@ target_sources(
           values.cc)
 
 if(FUNCOL_HAS_NCCL)
-  target_sources(funcol_tools PRIVATE direct_nccl.cc)
+  target_sources(funcol_tools PRIVATE direct_nccl.cc kernels.cc)
 else()
   target_sources(funcol_tools PRIVATE no_direct_nccl.cc)
 endif()

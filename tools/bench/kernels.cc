@@ -11,23 +11,28 @@
 #include "common/printable.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
+#include "nccl/gpu.h"
+#include "nccl/kernels.h"
 
 namespace funcol::tools::bench {
 namespace {
 
 using detail::Piece;
 using detail::View;
+using detail::nccl::address;
+using detail::nccl::Gpu;
+using detail::nccl::native;
 
 constexpr Column kKernelColumns[] = {
     {"task", -22},         {"moved", 11, "(B)"}, {"time", 9, "(us)"}, {"kernel", 9, "(GB/s)"},
     {"copy", 9, "(GB/s)"}, {"ratio", 6},         {"#wrong", 7}};
 
-// One kernel's work. On the host, `run` uses the host's kernels, which give the reference.
+// One kernel's work. With a null `gpu`, `run` uses the host's kernels, which give the reference.
 struct Task {
   std::string_view name;
   int64_t bytes_read;
   int64_t bytes_written;
-  std::function<absl::Status(Site site, std::byte* in, std::byte* out)> run;
+  std::function<absl::Status(const Gpu* gpu, CUstream stream, std::byte* in, std::byte* out)> run;
 };
 
 // A matrix with `columns` runs of `run` bytes in each row, read column by column.
@@ -40,10 +45,11 @@ View by_columns(int64_t bytes, int64_t columns, int64_t run) {
 
 Task copy_task(std::string_view name, int64_t bytes_read, const View& source, const View& target) {
   return {name, bytes_read, target.bytes,
-          [from = source, to = target](Site site, std::byte* in, std::byte* out) mutable {
+          [from = source, to = target](const Gpu* gpu, CUstream stream, std::byte* in,
+                                       std::byte* out) mutable {
             from.base = in;
             to.base = out;
-            if (!site.device.is_cpu()) return gpu::copy_kernel(site, from, to);
+            if (gpu != nullptr) return gpu->kernels().copy(from, to, stream);
             detail::copy(Piece::of(from), Piece::of(to), 0, to.bytes);
             return absl::OkStatus();
           }};
@@ -61,9 +67,18 @@ Task unpack(std::string_view name, const View& target) {
 
 Task fold(std::string_view name, int64_t bytes, DType dtype, ReduceOp op, int term_count) {
   const int64_t term_bytes = bytes / term_count / 16 * 16;
-  return {name, term_bytes * term_count, term_bytes, [=](Site site, std::byte* in, std::byte* out) {
-            if (!site.device.is_cpu()) {
-              return gpu::fold_kernel(site, dtype, op, in, term_count, {out, size_t(term_bytes)});
+  return {name, term_bytes * term_count, term_bytes,
+          [=](const Gpu* gpu, CUstream stream, std::byte* in, std::byte* out) {
+            if (gpu != nullptr) {
+              return gpu->kernels().fold({.terms = address(in),
+                                          .term_stride = term_bytes,
+                                          .out = address(out),
+                                          .count = term_bytes / element_size(dtype),
+                                          .term_count = term_count,
+                                          .ranks = term_count,
+                                          .dtype = dtype,
+                                          .op = op},
+                                         stream);
             }
             std::vector<const std::byte*> terms(term_count);
             for (int term = 0; term < term_count; ++term) terms[term] = in + term * term_bytes;
@@ -119,6 +134,14 @@ int64_t count_differing(const Bytes& result, const Bytes& expected) {
                                std::plus(), std::not_equal_to());
 }
 
+// The baseline. The GPU's context must be current.
+absl::Status device_copy(const Gpu& gpu, Stream stream, const void* in, std::byte* out,
+                         int64_t bytes) {
+  return gpu.cuda().check(
+      gpu.cuda().cuMemcpyDtoDAsync(address(out), address(in), bytes, native(stream)),
+      "cuMemcpyDtoDAsync");
+}
+
 absl::StatusOr<std::byte*> writable(Tensor& tensor) {
   FUNCOL_ASSIGN_OR_RETURN(void* const data, tensor.mutable_data());
   return static_cast<std::byte*>(data);
@@ -129,6 +152,8 @@ absl::StatusOr<std::byte*> writable(Tensor& tensor) {
 absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
   const Site site = harness.site;
   FUNCOL_ASSIGN_OR_RETURN(const std::string device, gpu::name_of(site.device));
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(site.device));
+  const Gpu::Scope scope(*gpu);
   Bytes host_input = random_bytes(bytes, /*round=*/0);
   FUNCOL_ASSIGN_OR_RETURN(Tensor input, make_tensor(host_input, {bytes}, DType::kUInt8, site));
   FUNCOL_ASSIGN_OR_RETURN(Tensor output, input.clone());
@@ -141,13 +166,15 @@ absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
   std::vector<Json> results;
   for (const Task& task : tasks_of(bytes)) {
     const int64_t moved = task.bytes_read + task.bytes_written;
-    const absl::Span<std::byte> copied(out, moved / 2);
-    const Candidate copying = {.call = [&] { return gpu::copy(site, in, copied); }};
+    const Candidate copying = {
+        .call = [&] { return device_copy(*gpu, site.stream, in, out, moved / 2); }};
     Bytes expected(harness.repeats.checks > 0 ? task.bytes_written : 0);
-    if (!expected.empty()) FUNCOL_RETURN_IF_ERROR(task.run({}, host_input.data(), expected.data()));
+    if (!expected.empty()) {
+      FUNCOL_RETURN_IF_ERROR(task.run(nullptr, nullptr, host_input.data(), expected.data()));
+    }
     const Candidate launching = {
         .fill = [&](int /*round*/) { return scribble(output, site.stream); },
-        .call = [&] { return task.run(site, in, out); },
+        .call = [&] { return task.run(gpu, native(site.stream), in, out); },
         .result =
             [&] {
               absl::StatusOr<Bytes> result = read_bytes(output);
@@ -178,6 +205,8 @@ absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
 }
 
 absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(harness.site.device));
+  const Gpu::Scope scope(*gpu);
   constexpr int64_t kBlocks = 2;
   constexpr int64_t kRowBytes = 1024;
   const int64_t rows = bytes / kBlocks / kRowBytes;
@@ -186,7 +215,7 @@ absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
   Tensor blocks;
   Tensor view;
   Tensor target;
-  absl::Span<std::byte> target_memory;
+  std::byte* out = nullptr;
   const auto fill = [&](int round) -> absl::Status {
     view = blocks = target = {};
     original = random_bytes(packing.bytes, round);
@@ -195,8 +224,7 @@ absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
     FUNCOL_ASSIGN_OR_RETURN(view, blocks.transpose(0, 1));
     FUNCOL_ASSIGN_OR_RETURN(target, Tensor::zeros(blocks.shape(), DType::kUInt8,
                                                   {harness.site.device, harness.site.stream}));
-    FUNCOL_ASSIGN_OR_RETURN(std::byte* const data, writable(target));
-    target_memory = absl::MakeSpan(data, packing.bytes);
+    FUNCOL_ASSIGN_OR_RETURN(out, writable(target));
     return absl::OkStatus();
   };
   const auto result = [&] { return read_bytes(target); };
@@ -218,7 +246,8 @@ absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
       .fill = fill, .call = call_contiguous, .result = result, .count_wrong = count_mispacked};
   const Candidate copying = {
       .fill = fill,
-      .call = [&] { return gpu::copy(harness.site, blocks.data(), target_memory); },
+      .call =
+          [&] { return device_copy(*gpu, harness.site.stream, blocks.data(), out, packing.bytes); },
       .result = result,
       .count_wrong = [&](const Bytes& copy, int) { return count_differing(copy, original); }};
   FUNCOL_ASSIGN_OR_RETURN(packing.kernel, harness.mean(launching));

@@ -1,10 +1,20 @@
+// Stands in for direct_nccl.cc and kernels.cc in a build without the NCCL backend.
 #include "bench/direct_nccl.h"
+#include "bench/kernels.h"
 #include "common/gpu.h"
 
 namespace funcol::tools::bench {
 
 absl::StatusOr<std::unique_ptr<DirectNccl>> DirectNccl::connect(const ProcessGroup& /*world*/,
                                                                 Site /*site*/) {
+  return gpu::check_available();
+}
+
+absl::StatusOr<Report> run_kernels(const Harness& /*harness*/, int64_t /*bytes*/) {
+  return gpu::check_available();
+}
+
+absl::StatusOr<Packing> measure_packing(const Harness& /*harness*/, int64_t /*bytes*/) {
   return gpu::check_available();
 }
 

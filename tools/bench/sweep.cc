@@ -44,8 +44,9 @@ class PointTimer {
       last = point_.collective == Collective::kExchange
                  ? start_call(point_.collective, arguments_, {input}, world_)
                  : start_tensor_call(point_.collective, arguments_, input, world_);
-      return std::visit([&](const auto& future) { return status_of(future.wait_on(site_.stream)); },
-                        last);
+      const auto* one = std::get_if<Future<Tensor>>(&last);
+      return one != nullptr ? one->wait_on(site_.stream).status()
+                            : std::get<Future<Tensors>>(last).wait_on(site_.stream).status();
     };
     const auto result = [&]() -> absl::StatusOr<Bytes> {
       FUNCOL_ASSIGN_OR_RETURN(const Tensors results, wait_for_results(last));
@@ -105,12 +106,6 @@ class PointTimer {
   }
 
  private:
-  static absl::Status status_of(absl::Status status) { return status; }
-  template <class T>
-  static absl::Status status_of(const absl::StatusOr<T>& outcome) {
-    return outcome.status();
-  }
-
   int64_t bytes_of(int64_t count) const { return count * element_size(point_.dtype); }
 
   Bytes input_bytes(int round) const {

@@ -7,7 +7,6 @@
 
 #include "base/status.h"
 #include "nccl/gpu.h"
-#include "nccl/kernels.h"
 #include "nccl/nccl_api.h"
 
 namespace funcol::tools::gpu {
@@ -67,34 +66,6 @@ absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value) {
     return cuda.cuMemsetD8Async(address(memory.data()), std::to_integer<unsigned char>(value),
                                 memory.size(), native(site.stream));
   });
-}
-
-absl::Status copy(Site site, const void* source, absl::Span<std::byte> target) {
-  return call_on(site.device, "cuMemcpyDtoDAsync", [&](const CudaApi& cuda) {
-    return cuda.cuMemcpyDtoDAsync(address(target.data()), address(source), target.size(),
-                                  native(site.stream));
-  });
-}
-
-absl::Status copy_kernel(Site site, const detail::View& source, const detail::View& target) {
-  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(site.device));
-  const Gpu::Scope scope(*gpu);
-  return gpu->kernels().copy(source, target, native(site.stream));
-}
-
-absl::Status fold_kernel(Site site, DType dtype, ReduceOp op, const std::byte* terms,
-                         int term_count, absl::Span<std::byte> out) {
-  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(site.device));
-  const Gpu::Scope scope(*gpu);
-  return gpu->kernels().fold({.terms = address(terms),
-                              .term_stride = std::ssize(out),
-                              .out = address(out.data()),
-                              .count = std::ssize(out) / element_size(dtype),
-                              .term_count = term_count,
-                              .ranks = term_count,
-                              .dtype = dtype,
-                              .op = op},
-                             native(site.stream));
 }
 
 }  // namespace funcol::tools::gpu

@@ -17,19 +17,4 @@ absl::Status fill(Site /*site*/, absl::Span<std::byte> /*memory*/, std::byte /*v
   return check_available();
 }
 
-absl::Status copy(Site /*site*/, const void* /*source*/, absl::Span<std::byte> /*target*/) {
-  return check_available();
-}
-
-absl::Status copy_kernel(Site /*site*/, const detail::View& /*source*/,
-                         const detail::View& /*target*/) {
-  return check_available();
-}
-
-absl::Status fold_kernel(Site /*site*/, DType /*dtype*/, ReduceOp /*op*/,
-                         const std::byte* /*terms*/, int /*term_count*/,
-                         absl::Span<std::byte> /*out*/) {
-  return check_available();
-}
-
 }  // namespace funcol::tools::gpu
