@@ -47,10 +47,12 @@ TEST_CASE("every reduction checks clean on a GPU, and directly where NCCL has it
   INFO(result.err);
   REQUIRE(result.exit_status == 0);
   const Json rows = Json::parse(result.out).at("results");
-  CHECK(rows.size() == 59);
+  CHECK(rows.size() == 91);
   for (const Json& row : rows) {
     const bool bitwise = row.at("redop").get<std::string>().starts_with('b');
-    CHECK(row.at("direct").is_null() == (bitwise || row.at("type") == "bool"));
+    const bool nccl_lacks_type =
+        row.at("type") == "bool" || row.at("type") == "int16" || row.at("type") == "uint16";
+    CHECK(row.at("direct").is_null() == (bitwise || nccl_lacks_type));
   }
 }
 

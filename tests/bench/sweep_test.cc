@@ -74,7 +74,7 @@ TEST_CASE("all means every choice that the collective can take") {
   CHECK(sizes_in({.op = "all", .root = "all"}, 3).size() == 5);
   CHECK(sizes_in({.collective = "reduce", .dtype = "int8", .op = "all", .root = "all"}, 3).size() ==
         8 * 3);
-  CHECK(sizes_in({.collective = "all_gather", .dtype = "all", .op = "all"}, 3).size() == 11);
+  CHECK(sizes_in({.collective = "all_gather", .dtype = "all", .op = "all"}, 3).size() == 15);
 }
 
 TEST_CASE("a line has the columns and bandwidths of nccl-tests") {

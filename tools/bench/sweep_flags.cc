@@ -7,6 +7,7 @@
 #include <cmath>
 #include <optional>
 
+#include "base/dtype_dispatch.h"
 #include "base/status.h"
 
 namespace funcol::tools::bench {
@@ -18,46 +19,17 @@ using detail::with_context;
 constexpr double kMaxBytes = 0x1p40;
 constexpr size_t kMaxSizes = 10000;
 
-template <class Value>
-struct Spelling {
-  Value value;
-  std::string_view nccl_name;
-};
-
-constexpr Spelling<DType> kDTypes[] = {
-    {DType::kBool, "bool"},         {DType::kUInt8, "uint8"},       {DType::kInt8, "int8"},
-    {DType::kInt32, "int32"},       {DType::kInt64, "int64"},       {DType::kFloat16, "half"},
-    {DType::kBFloat16, "bfloat16"}, {DType::kFloat32, "float"},     {DType::kFloat64, "double"},
-    {DType::kFloat8E4M3, "f8e4m3"}, {DType::kFloat8E5M2, "f8e5m2"},
-};
-
-constexpr Spelling<ReduceOp> kOps[] = {
-    {ReduceOp::kSum, "sum"},   {ReduceOp::kAvg, "avg"},     {ReduceOp::kProduct, "prod"},
-    {ReduceOp::kMin, "min"},   {ReduceOp::kMax, "max"},     {ReduceOp::kBitAnd, "band"},
-    {ReduceOp::kBitOr, "bor"}, {ReduceOp::kBitXor, "bxor"},
-};
-
-template <class Value, size_t kSize>
-std::string_view name_in(const Spelling<Value> (&spellings)[kSize], Value value) {
-  for (const Spelling<Value>& spelling : spellings) {
-    if (spelling.value == value) return spelling.nccl_name;
-  }
-  return to_string(value);
-}
-
-template <class Value, size_t kSize>
-absl::StatusOr<std::vector<Value>> choose(const Spelling<Value> (&spellings)[kSize],
+// The values that a flag names, in nccl-tests' spelling or else in funcol's, which `parse` reads.
+template <class Value, size_t kCount>
+absl::StatusOr<std::vector<Value>> choose(const std::array<Value, kCount>& all,
                                           absl::StatusOr<Value> (*parse)(std::string_view),
                                           std::string_view name) {
-  std::vector<Value> chosen;
-  for (const Spelling<Value>& spelling : spellings) {
-    if (name == "all" || name == spelling.nccl_name) chosen.push_back(spelling.value);
+  if (name == "all") return std::vector(all.begin(), all.end());
+  for (const Value value : all) {
+    if (name == nccl_name(value)) return std::vector{value};
   }
-  if (chosen.empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(const Value value, parse(name));
-    chosen.push_back(value);
-  }
-  return chosen;
+  FUNCOL_ASSIGN_OR_RETURN(const Value value, parse(name));
+  return std::vector{value};
 }
 
 absl::StatusOr<std::vector<int>> choose_roots(const std::string& text, int ranks) {
@@ -105,8 +77,8 @@ absl::StatusOr<std::vector<int64_t>> choose_sizes(const SweepFlags& sweep) {
 // A point for each dtype and op, still without its size and root.
 absl::StatusOr<std::vector<SweepPoint>> choose_kinds(const SweepFlags& sweep, int ranks) {
   FUNCOL_ASSIGN_OR_RETURN(const Collective collective, parse_collective(sweep.collective));
-  FUNCOL_ASSIGN_OR_RETURN(const auto dtypes, choose(kDTypes, parse_dtype, sweep.dtype));
-  FUNCOL_ASSIGN_OR_RETURN(auto ops, choose(kOps, parse_reduce_op, sweep.op));
+  FUNCOL_ASSIGN_OR_RETURN(const auto dtypes, choose(detail::kAllDTypes, parse_dtype, sweep.dtype));
+  FUNCOL_ASSIGN_OR_RETURN(auto ops, choose(detail::kAllReduceOps, parse_reduce_op, sweep.op));
   const bool reduces = has(collective, CollectiveTraits::kReduces);
   if (!reduces) ops = {ReduceOp::kSum};
 
@@ -184,8 +156,17 @@ absl::StatusOr<std::vector<SweepPoint>> sweep_points(const SweepFlags& sweep, in
   return points;
 }
 
-std::string_view nccl_name(DType dtype) { return name_in(kDTypes, dtype); }
+std::string_view nccl_name(DType dtype) {
+  if (dtype == DType::kFloat16) return "half";
+  if (dtype == DType::kFloat32) return "float";
+  if (dtype == DType::kFloat64) return "double";
+  if (dtype == DType::kFloat8E4M3) return "f8e4m3";
+  if (dtype == DType::kFloat8E5M2) return "f8e5m2";
+  return to_string(dtype);
+}
 
-std::string_view nccl_name(ReduceOp op) { return name_in(kOps, op); }
+std::string_view nccl_name(ReduceOp op) {
+  return op == ReduceOp::kProduct ? "prod" : to_string(op);
+}
 
 }  // namespace funcol::tools::bench
