@@ -14,7 +14,7 @@ target_sources(
 if(FUNCOL_HAS_NCCL)
   target_sources(funcol_tools PRIVATE direct_nccl.cc kernels.cc)
 else()
-  target_sources(funcol_tools PRIVATE no_direct_nccl.cc)
+  target_sources(funcol_tools PRIVATE no_nccl.cc)
 endif()
 
 add_subdirectory(speed)

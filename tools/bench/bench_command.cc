@@ -129,9 +129,9 @@ absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI
 absl::StatusOr<Report> measure(const Arguments& arguments, const ProcessGroup* world) {
   if (arguments.planning) return run_planning(arguments.ranks);
   FUNCOL_ASSIGN_OR_RETURN(
-      const Site site,
-      site_on(world != nullptr ? world->device() : Device::cuda(0), kCallersStream));
-  const Harness harness = {world, site, arguments.repeats};
+      const DeviceStream device_stream,
+      get_device_stream(world != nullptr ? world->device() : Device::cuda(0), kCallersStream));
+  const Harness harness = {world, device_stream, arguments.repeats};
   if (world == nullptr || arguments.layouts) {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, largest_size(arguments));
     return arguments.layouts ? run_layouts(harness, bytes, arguments.threads)

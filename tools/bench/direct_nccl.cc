@@ -22,13 +22,14 @@ constexpr char kAction[] = "a direct NCCL call";
 
 class Communicator final : public DirectNccl {
  public:
-  Communicator(const NcclApi& nccl, const Gpu& gpu, const ProcessGroup& world, Site site)
+  Communicator(const NcclApi& nccl, const Gpu& gpu, const ProcessGroup& world,
+               DeviceStream device_stream)
       : nccl_(nccl),
         scope_(gpu),
         cuda_(gpu.cuda()),
         world_(world),
         rank_(world.rank()),
-        callers_stream_(native(site.stream)) {}
+        callers_stream_(native(device_stream.stream)) {}
 
   ~Communicator() override {
     if (comm_ != nullptr) {
@@ -186,10 +187,10 @@ class Communicator final : public DirectNccl {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DirectNccl>> DirectNccl::connect(const ProcessGroup& world,
-                                                                Site site) {
+                                                                DeviceStream device_stream) {
   FUNCOL_ASSIGN_OR_RETURN(const NcclApi* nccl, NcclApi::load());
-  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(site.device));
-  auto communicator = std::make_unique<Communicator>(*nccl, *gpu, world, site);
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device_stream.device));
+  auto communicator = std::make_unique<Communicator>(*nccl, *gpu, world, device_stream);
   FUNCOL_RETURN_IF_ERROR(communicator->join());
   return communicator;
 }

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "bench/sweep_point.h"
-#include "common/site.h"
+#include "common/device_stream.h"
 
 namespace funcol::tools::bench {
 
@@ -14,8 +14,10 @@ namespace funcol::tools::bench {
 // only on the thread that made it, and never while funcol has work on the GPU.
 class DirectNccl {
  public:
-  // Every rank calls this. A launch is ordered between the earlier and later work on `site.stream`.
-  static absl::StatusOr<std::unique_ptr<DirectNccl>> connect(const ProcessGroup& world, Site site);
+  // Every rank calls this. A launch is ordered between the earlier and later work on
+  // `device_stream.stream`.
+  static absl::StatusOr<std::unique_ptr<DirectNccl>> connect(const ProcessGroup& world,
+                                                             DeviceStream device_stream);
   virtual ~DirectNccl() = default;
 
   // Whether NCCL has the point's dtype and op.

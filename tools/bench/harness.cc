@@ -35,14 +35,15 @@ absl::Status combine(const ProcessGroup* world, Values& values, ReduceOp op) {
 }
 
 // Makes that many calls and then waits once.
-absl::StatusOr<BatchTimes> time_batch(const Candidate& candidate, Site site, int calls) {
+absl::StatusOr<BatchTimes> time_batch(const Candidate& candidate, DeviceStream device_stream,
+                                      int calls) {
   BatchTimes times = {.start = now_ns()};
   for (int call = 0; call < calls; ++call) FUNCOL_RETURN_IF_ERROR(candidate.call());
   // One reading on the host, where a second would be a tenth of a small collective's time.
   times.end = times.launched = now_ns();
-  if (!site.device.is_cpu()) {
+  if (!device_stream.device.is_cpu()) {
     FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.drain));
-    FUNCOL_RETURN_IF_ERROR(synchronize(site));
+    FUNCOL_RETURN_IF_ERROR(synchronize(device_stream));
     times.end = now_ns();
   }
   FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.status));
@@ -67,7 +68,8 @@ absl::Status await_start(const ProcessGroup* world, Sampling::Start start) {
 absl::StatusOr<BatchTimes> take_sample(const Harness& harness, const Candidate& candidate,
                                        Sampling::Start start, int calls) {
   FUNCOL_RETURN_IF_ERROR(await_start(harness.world, start));
-  FUNCOL_ASSIGN_OR_RETURN(const BatchTimes times, time_batch(candidate, harness.site, calls));
+  FUNCOL_ASSIGN_OR_RETURN(const BatchTimes times,
+                          time_batch(candidate, harness.device_stream, calls));
   // So that no rank's next work takes a core from a rank that is still being timed.
   FUNCOL_RETURN_IF_ERROR(meet(harness.world));
   return times;
@@ -94,9 +96,9 @@ absl::StatusOr<double> median_over_ranks(const ProcessGroup* world, const Sampli
 absl::StatusOr<Measurement> Harness::mean(const Candidate& candidate) const {
   FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.fill, /*round=*/0));
   // Calls in flight each hold memory and events, so on a GPU only a whole batch fills the caches.
-  const int warmup_calls = site.device.is_cpu() ? 1 : repeats.iterations;
+  const int warmup_calls = device_stream.device.is_cpu() ? 1 : repeats.iterations;
   for (int warmup = 0; warmup < repeats.warmups; ++warmup) {
-    FUNCOL_RETURN_IF_ERROR(time_batch(candidate, site, warmup_calls).status());
+    FUNCOL_RETURN_IF_ERROR(time_batch(candidate, device_stream, warmup_calls).status());
   }
   FUNCOL_ASSIGN_OR_RETURN(
       const BatchTimes times,
@@ -150,7 +152,7 @@ absl::StatusOr<WrongCount> Harness::check(const Candidate& candidate) const {
 
 absl::Status Harness::run_once(const Candidate& candidate, int round) const {
   FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.fill, round));
-  return time_batch(candidate, site, 1).status();
+  return time_batch(candidate, device_stream, 1).status();
 }
 
 int64_t now_ns() {

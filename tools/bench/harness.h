@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/site.h"
+#include "common/device_stream.h"
 #include "funcol/process_group/process_group.h"
 
 namespace funcol::tools::bench {
@@ -76,7 +76,7 @@ struct Sampling {
 struct Harness {
   // Null for work that involves no other rank.
   const ProcessGroup* world = nullptr;
-  Site site = {};
+  DeviceStream device_stream = {};
   Repeats repeats = {};
   // The rank whose result `repeats.corrupt` damages.
   int corrupted_rank = 0;

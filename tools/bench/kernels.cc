@@ -150,12 +150,13 @@ absl::StatusOr<std::byte*> writable(Tensor& tensor) {
 }  // namespace
 
 absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
-  const Site site = harness.site;
-  FUNCOL_ASSIGN_OR_RETURN(const std::string device, gpu::name_of(site.device));
-  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(site.device));
+  const DeviceStream device_stream = harness.device_stream;
+  FUNCOL_ASSIGN_OR_RETURN(const std::string device, gpu::name_of(device_stream.device));
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device_stream.device));
   const Gpu::Scope scope(*gpu);
   Bytes host_input = random_bytes(bytes, /*round=*/0);
-  FUNCOL_ASSIGN_OR_RETURN(Tensor input, make_tensor(host_input, {bytes}, DType::kUInt8, site));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor input,
+                          make_tensor(host_input, {bytes}, DType::kUInt8, device_stream));
   FUNCOL_ASSIGN_OR_RETURN(Tensor output, input.clone());
   FUNCOL_ASSIGN_OR_RETURN(std::byte* const in, writable(input));
   FUNCOL_ASSIGN_OR_RETURN(std::byte* const out, writable(output));
@@ -167,14 +168,14 @@ absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
   for (const Task& task : tasks_of(bytes)) {
     const int64_t moved = task.bytes_read + task.bytes_written;
     const Candidate copying = {
-        .call = [&] { return device_copy(*gpu, site.stream, in, out, moved / 2); }};
+        .call = [&] { return device_copy(*gpu, device_stream.stream, in, out, moved / 2); }};
     Bytes expected(harness.repeats.checks > 0 ? task.bytes_written : 0);
     if (!expected.empty()) {
       FUNCOL_RETURN_IF_ERROR(task.run(nullptr, nullptr, host_input.data(), expected.data()));
     }
     const Candidate launching = {
-        .fill = [&](int /*round*/) { return scribble(output, site.stream); },
-        .call = [&] { return task.run(gpu, native(site.stream), in, out); },
+        .fill = [&](int /*round*/) { return scribble(output, device_stream.stream); },
+        .call = [&] { return task.run(gpu, native(device_stream.stream), in, out); },
         .result =
             [&] {
               absl::StatusOr<Bytes> result = read_bytes(output);
@@ -205,7 +206,7 @@ absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
 }
 
 absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
-  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(harness.site.device));
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(harness.device_stream.device));
   const Gpu::Scope scope(*gpu);
   constexpr int64_t kBlocks = 2;
   constexpr int64_t kRowBytes = 1024;
@@ -219,11 +220,12 @@ absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
   const auto fill = [&](int round) -> absl::Status {
     view = blocks = target = {};
     original = random_bytes(packing.bytes, round);
-    FUNCOL_ASSIGN_OR_RETURN(
-        blocks, make_tensor(original, {kBlocks, rows, kRowBytes}, DType::kUInt8, harness.site));
+    FUNCOL_ASSIGN_OR_RETURN(blocks, make_tensor(original, {kBlocks, rows, kRowBytes}, DType::kUInt8,
+                                                harness.device_stream));
     FUNCOL_ASSIGN_OR_RETURN(view, blocks.transpose(0, 1));
-    FUNCOL_ASSIGN_OR_RETURN(target, Tensor::zeros(blocks.shape(), DType::kUInt8,
-                                                  {harness.site.device, harness.site.stream}));
+    FUNCOL_ASSIGN_OR_RETURN(
+        target, Tensor::zeros(blocks.shape(), DType::kUInt8,
+                              {harness.device_stream.device, harness.device_stream.stream}));
     FUNCOL_ASSIGN_OR_RETURN(out, writable(target));
     return absl::OkStatus();
   };
@@ -247,7 +249,10 @@ absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
   const Candidate copying = {
       .fill = fill,
       .call =
-          [&] { return device_copy(*gpu, harness.site.stream, blocks.data(), out, packing.bytes); },
+          [&] {
+            return device_copy(*gpu, harness.device_stream.stream, blocks.data(), out,
+                               packing.bytes);
+          },
       .result = result,
       .count_wrong = [&](const Bytes& copy, int) { return count_differing(copy, original); }};
   FUNCOL_ASSIGN_OR_RETURN(packing.kernel, harness.mean(launching));

@@ -175,7 +175,7 @@ class MoveTimer {
     std::array<MoveFigures, 2> figures = {{{seconds[0]}, {seconds[1]}}};
     for (size_t index = 0; index < figures.size(); ++index) {
       FUNCOL_ASSIGN_OR_RETURN(figures[index].wrong, harness_.check(candidates[index]));
-      if (!harness_.site.device.is_cpu()) continue;
+      if (!harness_.device_stream.device.is_cpu()) continue;
       FUNCOL_ASSIGN_OR_RETURN(figures[index].memory, weigh(move_.calls[index], threads));
     }
     return figures;
@@ -195,7 +195,8 @@ class MoveTimer {
         std::memcpy(&memory[offset], &bits, sizeof(bits));
       });
     }));
-    FUNCOL_ASSIGN_OR_RETURN(local, local.to(harness_.site.device, harness_.site.stream));
+    FUNCOL_ASSIGN_OR_RETURN(local,
+                            local.to(harness_.device_stream.device, harness_.device_stream.stream));
     FUNCOL_ASSIGN_OR_RETURN(input_, DTensor::from_local(local, move_.mesh, move_.from,
                                                         {.shape = move_.shape, .agree = false}));
     return absl::OkStatus();
@@ -216,7 +217,10 @@ class MoveTimer {
     const auto call = [this, &way] {
       last_ = way.start(*input_);
       return std::visit(
-          [&](const auto& future) { return future.wait_on(harness_.site.stream).status(); }, last_);
+          [&](const auto& future) {
+            return future.wait_on(harness_.device_stream.stream).status();
+          },
+          last_);
     };
     const auto result = [this, &wanted]() -> absl::StatusOr<Bytes> {
       FUNCOL_ASSIGN_OR_RETURN(const Tensor local, last_result());
@@ -307,9 +311,9 @@ absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes, bool t
   std::string table = heading(kMoveColumns);
   std::vector<Json> results;
   for (const auto make : {hsdp_unshard, rows_to_columns}) {
-    FUNCOL_ASSIGN_OR_RETURN(
-        const Move move,
-        make(world, harness.site.stream, rows_for(bytes, world.size()), columns_for(world.size())));
+    FUNCOL_ASSIGN_OR_RETURN(const Move move,
+                            make(world, harness.device_stream.stream, rows_for(bytes, world.size()),
+                                 columns_for(world.size())));
     FUNCOL_ASSIGN_OR_RETURN(const auto from,
                             funcol::Layout::create(move.mesh, move.from, move.shape));
     FUNCOL_ASSIGN_OR_RETURN(const auto to, from.with_placements(move.to));

@@ -16,15 +16,18 @@ namespace {
 class PointTimer {
  public:
   PointTimer(const Harness& harness, const SweepPoint& point)
-      : harness_(harness), world_(*harness.world), site_(harness.site), point_(point) {
+      : harness_(harness),
+        world_(*harness.world),
+        device_stream_(harness.device_stream),
+        point_(point) {
     arguments_.op = point.op;
     arguments_.native = point.native;
     arguments_.root = point.root;
-    arguments_.site = site_;
+    arguments_.device_stream = device_stream_;
     if (point.collective == Collective::kExchange) {
       const int previous = (world_.rank() + point.ranks - 1) % point.ranks;
       arguments_.destinations = {(world_.rank() + 1) % point.ranks};
-      arguments_.recvs = {{{point.count}, point.dtype, previous, site_.device}};
+      arguments_.recvs = {{{point.count}, point.dtype, previous, device_stream_.device}};
     }
   }
 
@@ -35,8 +38,8 @@ class PointTimer {
     const auto fill = [&](int round) -> absl::Status {
       last = {};
       input = {};
-      FUNCOL_ASSIGN_OR_RETURN(
-          input, make_tensor(input_bytes(round), {point_.input_count()}, point_.dtype, site_));
+      FUNCOL_ASSIGN_OR_RETURN(input, make_tensor(input_bytes(round), {point_.input_count()},
+                                                 point_.dtype, device_stream_));
       return absl::OkStatus();
     };
     const auto call = [&] {
@@ -45,8 +48,9 @@ class PointTimer {
                  ? start_call(point_.collective, arguments_, {input}, world_)
                  : start_tensor_call(point_.collective, arguments_, input, world_);
       const auto* one = std::get_if<Future<Tensor>>(&last);
-      return one != nullptr ? one->wait_on(site_.stream).status()
-                            : std::get<Future<Tensors>>(last).wait_on(site_.stream).status();
+      return one != nullptr
+                 ? one->wait_on(device_stream_.stream).status()
+                 : std::get<Future<Tensors>>(last).wait_on(device_stream_.stream).status();
     };
     const auto result = [&]() -> absl::StatusOr<Bytes> {
       FUNCOL_ASSIGN_OR_RETURN(const Tensors results, wait_for_results(last));
@@ -62,15 +66,15 @@ class PointTimer {
       return bytes_of(count) == point_.bytes() ? 0 : world_.rank() * bytes_of(count);
     };
     LentMemory memory;
-    Buffer input = {nullptr, point_.input_count(), point_.dtype, site_.device};
-    Buffer output = {nullptr, point_.output_count(), point_.dtype, site_.device};
+    Buffer input = {nullptr, point_.input_count(), point_.dtype, device_stream_.device};
+    Buffer output = {nullptr, point_.output_count(), point_.dtype, device_stream_.device};
     Work last;
     const auto fill = [&](int round) -> absl::Status {
       memory = {};
       Bytes bytes(point_.bytes(), kScribble);
       fill_input(point_, world_.rank(), round,
                  absl::MakeSpan(bytes).subspan(offset_of(input.count), bytes_of(input.count)));
-      FUNCOL_ASSIGN_OR_RETURN(memory, LentMemory::make(std::move(bytes), site_));
+      FUNCOL_ASSIGN_OR_RETURN(memory, LentMemory::make(std::move(bytes), device_stream_));
       input.data = memory.data() + offset_of(input.count);
       output.data = memory.data() + offset_of(output.count);
       return absl::OkStatus();
@@ -78,10 +82,10 @@ class PointTimer {
     const auto call = [&] {
       last = {};
       last = start_buffer_call(point_.collective, arguments_, input, output, world_);
-      return last.wait_on(site_.stream);
+      return last.wait_on(device_stream_.stream);
     };
     const auto result = [&]() -> absl::StatusOr<Bytes> {
-      FUNCOL_ASSIGN_OR_RETURN(const Bytes all, memory.read(site_.stream));
+      FUNCOL_ASSIGN_OR_RETURN(const Bytes all, memory.read(device_stream_.stream));
       const auto first = all.begin() + offset_of(output.count);
       return Bytes(first, first + bytes_of(output.count));
     };
@@ -94,15 +98,16 @@ class PointTimer {
     LentMemory input;
     LentMemory output;
     const auto fill = [&](int round) -> absl::Status {
-      FUNCOL_ASSIGN_OR_RETURN(input, LentMemory::make(input_bytes(round), site_));
+      FUNCOL_ASSIGN_OR_RETURN(input, LentMemory::make(input_bytes(round), device_stream_));
       FUNCOL_ASSIGN_OR_RETURN(
-          output, LentMemory::make(Bytes(bytes_of(point_.output_count()), kScribble), site_));
+          output,
+          LentMemory::make(Bytes(bytes_of(point_.output_count()), kScribble), device_stream_));
       return absl::OkStatus();
     };
     return measure({.fill = fill,
                     .call = [&] { return nccl.launch(point_, input.data(), output.data()); },
                     .drain = [&] { return nccl.drain(); },
-                    .result = [&] { return output.read(site_.stream); }});
+                    .result = [&] { return output.read(device_stream_.stream); }});
   }
 
  private:
@@ -124,7 +129,7 @@ class PointTimer {
 
   const Harness& harness_;
   const ProcessGroup& world_;
-  Site site_;
+  DeviceStream device_stream_;
   SweepPoint point_;
   CallArguments arguments_;
 };
@@ -154,8 +159,8 @@ absl::StatusOr<Report> run_sweep(Harness harness, absl::Span<const SweepPoint> p
                                  std::ostream* progress) {
   FUNCOL_ASSIGN_OR_RETURN(const Platform platform, platform_of(*harness.world));
   std::unique_ptr<DirectNccl> nccl;
-  if (!harness.site.device.is_cpu()) {
-    FUNCOL_ASSIGN_OR_RETURN(nccl, DirectNccl::connect(*harness.world, harness.site));
+  if (!harness.device_stream.device.is_cpu()) {
+    FUNCOL_ASSIGN_OR_RETURN(nccl, DirectNccl::connect(*harness.world, harness.device_stream));
   }
   if (progress != nullptr) {
     *progress << sweep_header(points.front(), platform, harness.repeats) << std::flush;

@@ -159,10 +159,10 @@ Report sweep_report(absl::Span<const SweepRow> rows, const Platform& platform,
   }
   const double mean_bandwidth = bandwidth_sum / bandwidth_count;
   const bool checked = harness.repeats.checks > 0;
-  report.text =
-      text(harness.site.device.is_cpu() ? "" : baseline_table(rows), "# Out of bounds values : ",
-           checked ? text(report.wrong, report.wrong == 0 ? " OK" : " FAILED") : "N/A",
-           "\n# Avg bus bandwidth    : ", mean_bandwidth, "\n#\n");
+  report.text = text(harness.device_stream.device.is_cpu() ? "" : baseline_table(rows),
+                     "# Out of bounds values : ",
+                     checked ? text(report.wrong, report.wrong == 0 ? " OK" : " FAILED") : "N/A",
+                     "\n# Avg bus bandwidth    : ", mean_bandwidth, "\n#\n");
   const SweepPoint& first = rows.front().point;
   report.json.set("collective", traits_of(first.collective).bench_name).set("ranks", first.ranks);
   report.finish_json(platform, harness.repeats, results);

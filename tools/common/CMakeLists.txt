@@ -1,5 +1,5 @@
 # Lets the tools treat the host and a GPU alike.
-add_library(funcol_tool_devices STATIC lent_memory.cc platform.cc site.cc)
+add_library(funcol_tool_devices STATIC device_stream.cc lent_memory.cc platform.cc)
 funcol_set_build_options(funcol_tool_devices)
 target_include_directories(funcol_tool_devices PUBLIC .. ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_tool_devices PUBLIC funcol_with_internals)

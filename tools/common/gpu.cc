@@ -55,16 +55,16 @@ absl::StatusOr<Stream> numbered_stream(Device device, int number) {
   return Stream(stream);
 }
 
-absl::Status synchronize(Site site) {
-  return call_on(site.device, "cuStreamSynchronize", [&](const CudaApi& cuda) {
-    return cuda.cuStreamSynchronize(native(site.stream));
+absl::Status synchronize(DeviceStream device_stream) {
+  return call_on(device_stream.device, "cuStreamSynchronize", [&](const CudaApi& cuda) {
+    return cuda.cuStreamSynchronize(native(device_stream.stream));
   });
 }
 
-absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value) {
-  return call_on(site.device, "cuMemsetD8Async", [&](const CudaApi& cuda) {
+absl::Status fill(DeviceStream device_stream, absl::Span<std::byte> memory, std::byte value) {
+  return call_on(device_stream.device, "cuMemsetD8Async", [&](const CudaApi& cuda) {
     return cuda.cuMemsetD8Async(address(memory.data()), std::to_integer<unsigned char>(value),
-                                memory.size(), native(site.stream));
+                                memory.size(), native(device_stream.stream));
   });
 }
 

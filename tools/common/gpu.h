@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <string>
 
-#include "common/site.h"
+#include "common/device_stream.h"
 
 namespace funcol::tools::gpu {
 
@@ -18,9 +18,9 @@ absl::StatusOr<std::string> name_of(Device device);
 
 // A non-blocking stream. The same device and number always give the same stream.
 absl::StatusOr<Stream> numbered_stream(Device device, int number);
-absl::Status synchronize(Site site);
+absl::Status synchronize(DeviceStream device_stream);
 
 // Enqueues the fill on the stream, and does not wait.
-absl::Status fill(Site site, absl::Span<std::byte> memory, std::byte value);
+absl::Status fill(DeviceStream device_stream, absl::Span<std::byte> memory, std::byte value);
 
 }  // namespace funcol::tools::gpu

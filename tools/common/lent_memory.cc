@@ -6,14 +6,15 @@
 
 namespace funcol::tools {
 
-absl::StatusOr<LentMemory> LentMemory::make(Bytes bytes, Site site, Origin origin) {
+absl::StatusOr<LentMemory> LentMemory::make(Bytes bytes, DeviceStream device_stream,
+                                            Origin origin) {
   LentMemory memory;
-  memory.site_ = site;
-  if (site.device.is_cpu() && origin == Origin::kHeap) {
+  memory.device_stream_ = device_stream;
+  if (device_stream.device.is_cpu() && origin == Origin::kHeap) {
     memory.heap_ = std::move(bytes);
   } else {
     FUNCOL_ASSIGN_OR_RETURN(memory.tensor_,
-                            make_tensor(bytes, {std::ssize(bytes)}, DType::kUInt8, site));
+                            make_tensor(bytes, {std::ssize(bytes)}, DType::kUInt8, device_stream));
   }
   return memory;
 }
@@ -29,7 +30,7 @@ std::byte* LentMemory::data() {
 
 absl::StatusOr<Bytes> LentMemory::read(Stream stream) const {
   if (on_heap()) return heap_;
-  FUNCOL_RETURN_IF_ERROR(synchronize(site_));
+  FUNCOL_RETURN_IF_ERROR(synchronize(device_stream_));
   tensor_.use_on(stream);
   return read_bytes(tensor_);
 }

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "common/site.h"
+#include "common/device_stream.h"
 
 namespace funcol::tools {
 
@@ -15,7 +15,8 @@ class LentMemory {
   // always a tensor's.
   enum class Origin { kHeap, kTensor };
 
-  static absl::StatusOr<LentMemory> make(Bytes bytes, Site site, Origin origin = Origin::kHeap);
+  static absl::StatusOr<LentMemory> make(Bytes bytes, DeviceStream device_stream,
+                                         Origin origin = Origin::kHeap);
 
   // On a GPU, replaces the memory with a copy that is still being made; see `still_being_written`.
   absl::Status rewrite();
@@ -28,7 +29,7 @@ class LentMemory {
  private:
   bool on_heap() const { return tensor_.is_meta(); }
 
-  Site site_;
+  DeviceStream device_stream_;
   Bytes heap_;
   // Never shared, so a write does not move the storage.
   Tensor tensor_;

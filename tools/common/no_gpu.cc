@@ -11,9 +11,10 @@ absl::StatusOr<Stream> numbered_stream(Device /*device*/, int /*number*/) {
   return check_available();
 }
 
-absl::Status synchronize(Site /*site*/) { return check_available(); }
+absl::Status synchronize(DeviceStream /*device_stream*/) { return check_available(); }
 
-absl::Status fill(Site /*site*/, absl::Span<std::byte> /*memory*/, std::byte /*value*/) {
+absl::Status fill(DeviceStream /*device_stream*/, absl::Span<std::byte> /*memory*/,
+                  std::byte /*value*/) {
   return check_available();
 }
 

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "common/site.h"
+#include "common/device_stream.h"
 #include "funcol/collectives.h"
 #include "funcol/point_to_point.h"
 #include "workload/array.h"
@@ -30,14 +30,14 @@ struct CallArguments {
   std::vector<int64_t> output_splits = {};
   std::vector<int64_t> input_splits = {};
   std::vector<Shape> output_shapes = {};
-  Site site = {};
+  DeviceStream device_stream = {};
   bool check_first = false;
   SourceLocation where = SourceLocation::current();
 
   // `own` with the fields that every call's options have.
   template <class Options>
   Options options(Options own = {}) const {
-    own.stream = site.stream;
+    own.stream = device_stream.stream;
     own.check_first = check_first;
     return own;
   }

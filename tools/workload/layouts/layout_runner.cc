@@ -64,14 +64,14 @@ class LayoutRunner {
   absl::Status prepare() {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh_.group(0));
     const Holding& holding = program_.holdings[rank_];
-    FUNCOL_ASSIGN_OR_RETURN(sites_,
-                            sites_on(group.device(), holding.stream, holding.result_stream));
+    FUNCOL_ASSIGN_OR_RETURN(
+        streams_, get_call_streams(group.device(), holding.stream, holding.result_stream));
     const LayoutReference reference(program_, stages_);
     for (int index = 0; index < step_count(); ++index) {
       if (waits(index)) runs_[index].expected = reference.local(index, rank_);
       if (index > 0) runs_[program_.steps[index].input].last_use = index;
     }
-    FUNCOL_ASSIGN_OR_RETURN(staged_, StagedInput::make(input_, /*watched=*/true, sites_.call));
+    FUNCOL_ASSIGN_OR_RETURN(staged_, StagedInput::make(input_, /*watched=*/true, streams_.call));
     return absl::OkStatus();
   }
 
@@ -88,7 +88,7 @@ class LayoutRunner {
       FUNCOL_RETURN_IF_ERROR(in_step(runs_[index].status, index, ""));
     }
     // Each call has been waited for, or else a call that took its result has.
-    const absl::Status untouched = staged_.check_and_overwrite(sites_.result.stream);
+    const absl::Status untouched = staged_.check_and_overwrite(streams_.result.stream);
     if (!untouched.ok()) return with_context(untouched, "the memory of the input was changed");
     for (int index = 0; index < step_count(); ++index) {
       if (waits(index))
@@ -137,7 +137,7 @@ class LayoutRunner {
   absl::StatusOr<DTensor> wrap(const LayoutStep& step) {
     FUNCOL_ASSIGN_OR_RETURN(Tensor local, staged_.take());
     // from_local reads replicas on their current stream, and a borrowed tensor has none yet.
-    local.use_on(sites_.call.stream);
+    local.use_on(streams_.call.stream);
     FromLocalOptions given = {.agree = step.agree};
     if (step.shape_given) given.shape = program_.shape;
     return DTensor::from_local(std::move(local), mesh_, step.placements, given);
@@ -147,7 +147,7 @@ class LayoutRunner {
     const LayoutStep& step = program_.steps[index];
     if (step.call == LayoutCall::kDistribute) {
       return distribute_tensor(staged_.take(), mesh_, step.placements,
-                               {.stream = sites_.call.stream,
+                               {.stream = streams_.call.stream,
                                 .check_first = part(index).check_first,
                                 .source = step.source});
     }
@@ -168,7 +168,7 @@ class LayoutRunner {
 
   RedistributeOptions options(int index) const {
     const LayoutStep& step = program_.steps[index];
-    return {.stream = sites_.call.stream,
+    return {.stream = streams_.call.stream,
             .check_first = part(index).check_first,
             .reproducible = !step.any_order,
             .dtype = step.cast};
@@ -184,7 +184,7 @@ class LayoutRunner {
   template <class T>
   absl::Status finish_with(int index, Future<T> future) {
     const Waiting waiting = part(index).waiting;
-    FUNCOL_ASSIGN_OR_RETURN(T value, wait_as(future, waiting, sites_.result.stream));
+    FUNCOL_ASSIGN_OR_RETURN(T value, wait_as(future, waiting, streams_.result.stream));
     absl::Status found;
     if constexpr (std::is_same_v<T, DTensor>) {
       found = check_layout(value, index);
@@ -218,13 +218,13 @@ class LayoutRunner {
     FUNCOL_RETURN_IF_ERROR(
         compare(got, runs_[index].expected, {.any_nan = stages_[index].computed}));
     if (got.is_borrowed()) return wrong_result("got a view of borrowed memory");
-    return compare_device(got, sites_.call.device);
+    return compare_device(got, streams_.call.device);
   }
 
   // Results may share storage, across ranks too, but writing one result must not change another.
   absl::Status check_again(int index) {
     FUNCOL_RETURN_IF_ERROR(check_result(index));
-    return scribble(runs_[index].result, sites_.result.stream);
+    return scribble(runs_[index].result, streams_.result.stream);
   }
 
   absl::Status in_step(const absl::Status& status, int index, const char* when) const {
@@ -242,7 +242,7 @@ class LayoutRunner {
   std::vector<Stage> stages_;
   const DeviceMesh& mesh_;
   int rank_;
-  Sites sites_;
+  CallStreams streams_;
   Input input_;
   StagedInput staged_;
   // from_local's result, until its last use.

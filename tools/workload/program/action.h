@@ -39,21 +39,21 @@ class Action {
 };
 
 // For a Part's `stream` and `result_stream`.
-struct Sites {
-  Site call;
-  Site result;
+struct CallStreams {
+  DeviceStream call;
+  DeviceStream result;
 };
 
-absl::StatusOr<Sites> sites_on(Device device, int stream, int result_stream);
+absl::StatusOr<CallStreams> get_call_streams(Device device, int stream, int result_stream);
 
 // An action refers to `plan` and `reference`. make_action chooses between the tensor action and the
 // buffer action.
 absl::StatusOr<std::unique_ptr<Action>> make_action(const Plan& plan, Reference& reference,
                                                     int step, int rank, Device device);
 absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank, Sites sites);
+                                                           int step, int rank, CallStreams streams);
 absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank, Sites sites);
+                                                           int step, int rank, CallStreams streams);
 
 // What comes before the blocking wait on a Future or a Work. The call's timeout ends the polling.
 template <class Handle>

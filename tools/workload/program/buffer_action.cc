@@ -21,12 +21,12 @@ struct Region {
 // Lays all of a call's buffers out in one block, and checks every byte of it afterwards.
 class BufferAction : public Action {
  public:
-  BufferAction(const Plan& plan, int step, int rank, Sites sites)
+  BufferAction(const Plan& plan, int step, int rank, CallStreams streams)
       : call_(plan.program().steps[step].call),
         part_(plan.program().steps[step].parts[rank]),
         recipes_(plan.role(step, rank).results),
-        result_stream_(sites.result.stream),
-        arguments_(plan.arguments(step, rank, sites.call)) {
+        result_stream_(streams.result.stream),
+        arguments_(plan.arguments(step, rank, streams.call)) {
     lay_out(plan.role(step, rank));
   }
 
@@ -43,8 +43,8 @@ class BufferAction : public Action {
     }
     using enum LentMemory::Origin;
     const bool borrowed = !part_.inputs.empty() && part_.inputs[0].storage == Storage::kBorrowed;
-    FUNCOL_ASSIGN_OR_RETURN(
-        block_, LentMemory::make(image_.bytes, arguments_.site, borrowed ? kHeap : kTensor));
+    FUNCOL_ASSIGN_OR_RETURN(block_, LentMemory::make(image_.bytes, arguments_.device_stream,
+                                                     borrowed ? kHeap : kTensor));
     return absl::OkStatus();
   }
 
@@ -136,7 +136,7 @@ class BufferAction : public Action {
   }
 
   Buffer buffer(const Region& region) {
-    const Device device = arguments_.site.device;
+    const Device device = arguments_.device_stream.device;
     if (region.type.meta) return {nullptr, 0, region.type.dtype, device};
     return {block_.data() + region.offset, product(region.type.shape), region.type.dtype, device};
   }
@@ -192,8 +192,9 @@ class BufferAction : public Action {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank, Sites sites) {
-  auto action = std::make_unique<BufferAction>(plan, step, rank, sites);
+                                                           int step, int rank,
+                                                           CallStreams streams) {
+  auto action = std::make_unique<BufferAction>(plan, step, rank, streams);
   FUNCOL_RETURN_IF_ERROR(action->prepare(reference, step, rank));
   return action;
 }

@@ -72,7 +72,7 @@ absl::Status Plan::add(const Step& step, int64_t max_bytes) {
   return absl::OkStatus();
 }
 
-CallArguments Plan::arguments(int step_index, int rank, Site site) const {
+CallArguments Plan::arguments(int step_index, int rank, DeviceStream device_stream) const {
   const Step& step = program_.steps[step_index];
   const Part& part = step.parts[rank];
   const Role& own = role(step_index, rank);
@@ -84,7 +84,7 @@ CallArguments Plan::arguments(int step_index, int rank, Site site) const {
       .uneven = step.uneven,
       .destinations = step.call == Collective::kPermute ? step.destinations : part.peers,
       .input_splits = part.splits,
-      .site = site,
+      .device_stream = device_stream,
       .check_first = part.check_first};
   if (part.sizes_given || step.buffers) {
     arguments.output_splits = arriving_lengths(step, roles_[step_index], rank);
@@ -92,7 +92,7 @@ CallArguments Plan::arguments(int step_index, int rank, Site site) const {
   for (const Recipe& result : own.results) {
     if (part.sizes_given) arguments.output_shapes.push_back(result.type.shape);
     arguments.recvs.push_back({result.type.shape, result.type.dtype,
-                               index_of(own.members, result.pieces[0].rank), site.device});
+                               index_of(own.members, result.pieces[0].rank), device_stream.device});
   }
   return arguments;
 }

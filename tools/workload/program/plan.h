@@ -28,7 +28,7 @@ class Plan {
   const Program& program() const { return program_; }
   int step_count() const { return static_cast<int>(roles_.size()); }
   const Role& role(int step, int rank) const { return roles_[step][rank]; }
-  CallArguments arguments(int step_index, int rank, Site site) const;
+  CallArguments arguments(int step_index, int rank, DeviceStream device_stream) const;
 
  private:
   absl::StatusOr<TensorType> type_of(const Input& input, int rank) const;

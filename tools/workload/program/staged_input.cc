@@ -99,18 +99,20 @@ Array block_with_values(const Input& input) {
 
 }  // namespace
 
-absl::StatusOr<StagedInput> StagedInput::make(const Input& input, bool watched, Site site) {
+absl::StatusOr<StagedInput> StagedInput::make(const Input& input, bool watched,
+                                              DeviceStream device_stream) {
   StagedInput staged;
   staged.input_ = &input;
   staged.watched_ = watched;
-  staged.site_ = site;
+  staged.device_stream_ = device_stream;
   if (input.storage == Storage::kMeta) return staged;
   staged.original_ = block_with_values(input);
   if (input.storage == Storage::kBorrowed) {
-    FUNCOL_ASSIGN_OR_RETURN(LentMemory memory, LentMemory::make(staged.original_.bytes, site));
+    FUNCOL_ASSIGN_OR_RETURN(LentMemory memory,
+                            LentMemory::make(staged.original_.bytes, device_stream));
     staged.borrowed_ = std::make_shared<LentMemory>(std::move(memory));
   } else {
-    FUNCOL_ASSIGN_OR_RETURN(staged.owned_, to_tensor(staged.original_, site));
+    FUNCOL_ASSIGN_OR_RETURN(staged.owned_, to_tensor(staged.original_, device_stream));
   }
   return staged;
 }
@@ -122,7 +124,7 @@ absl::Span<const std::byte> StagedInput::memory() const {
 
 absl::StatusOr<Tensor> StagedInput::take() {
   if (input_->storage == Storage::kMeta) {
-    return Tensor::meta(input_->shape, input_->dtype, site_.device);
+    return Tensor::meta(input_->shape, input_->dtype, device_stream_.device);
   }
   return borrowed_ ? take_borrowed() : take_owned();
 }
@@ -139,18 +141,19 @@ absl::StatusOr<Tensor> StagedInput::take_borrowed() {
   const std::shared_ptr<LentMemory> memory = watched_ ? borrowed_ : std::move(borrowed_);
   // If the library runs the deleter too soon, another rank's result shows the scribbles. A GPU that
   // cannot scribble fails the calls too.
-  const auto deleter = [memory, watched = watched_, stream = site_.stream] {
+  const auto deleter = [memory, watched = watched_, stream = device_stream_.stream] {
     if (!watched) memory->scribble(stream).IgnoreError();
   };
   return Tensor::from_blob(
       memory->data() + arrangement.offset * element_size(input_->dtype), input_->shape,
-      input_->dtype, {.strides = arrangement.strides, .device = site_.device, .deleter = deleter});
+      input_->dtype,
+      {.strides = arrangement.strides, .device = device_stream_.device, .deleter = deleter});
 }
 
 absl::Status StagedInput::check_and_overwrite(Stream stream) {
   if (!borrowed_ && owned_.is_meta()) return absl::OkStatus();
   // A call that does not read the memory need not wait for it to be written.
-  FUNCOL_RETURN_IF_ERROR(synchronize(site_));
+  FUNCOL_RETURN_IF_ERROR(synchronize(device_stream_));
   FUNCOL_ASSIGN_OR_RETURN(const Bytes found,
                           borrowed_ ? borrowed_->read(stream) : read_bytes(owned_));
   FUNCOL_RETURN_IF_ERROR(borrowed_ ? borrowed_->scribble(stream) : scribble(owned_, stream));

@@ -20,21 +20,21 @@ Operand linked_operand(Link link, const Futures& earlier) {
 
 class TensorAction : public Action {
  public:
-  TensorAction(const Plan& plan, int step, int rank, Sites sites)
+  TensorAction(const Plan& plan, int step, int rank, CallStreams streams)
       : plan_(plan),
         rank_(rank),
-        sites_(sites),
+        streams_(streams),
         call_(plan.program().steps[step].call),
         part_(plan.program().steps[step].parts[rank]),
         recipes_(plan.role(step, rank).results),
-        arguments_(plan.arguments(step, rank, sites.call)) {}
+        arguments_(plan.arguments(step, rank, streams.call)) {}
 
   absl::Status prepare(Reference& reference, int step) {
     inputs_.resize(part_.inputs.size());
     for (size_t index = 0; index < inputs_.size(); ++index) {
       if (part_.inputs[index].link) continue;
       FUNCOL_ASSIGN_OR_RETURN(inputs_[index],
-                              StagedInput::make(part_.inputs[index], waits(), sites_.call));
+                              StagedInput::make(part_.inputs[index], waits(), streams_.call));
     }
     for (int index = 0; waits() && index < std::ssize(recipes_); ++index) {
       expected_.push_back(recipes_[index].type.meta ? nullptr
@@ -76,7 +76,7 @@ class TensorAction : public Action {
       if (results_[index].is_meta()) continue;
       // Results may share storage, across ranks too, but writing one result must not change
       // another.
-      FUNCOL_RETURN_IF_ERROR(scribble(results_[index], sites_.result.stream));
+      FUNCOL_RETURN_IF_ERROR(scribble(results_[index], streams_.result.stream));
     }
     return absl::OkStatus();
   }
@@ -85,7 +85,7 @@ class TensorAction : public Action {
   bool waits() const { return part_.waiting != Waiting::kNever; }
 
   absl::Status wait_and_check() {
-    const Stream stream = sites_.result.stream;
+    const Stream stream = streams_.result.stream;
     const auto await = [&](auto& future) {
       return as_list(wait_as(future, part_.waiting, stream));
     };
@@ -145,7 +145,7 @@ class TensorAction : public Action {
     absl::Status status = type.meta ? compare_type(got, type.dtype, type.shape)
                                     : compare(got, *expected_[index], recipes_[index].leniency());
     if (type.meta && !got.is_meta()) status.Update(wrong_result("expected a meta tensor"));
-    if (!type.meta) status.Update(compare_device(got, sites_.call.device));
+    if (!type.meta) status.Update(compare_device(got, streams_.call.device));
     if (got.is_borrowed()) status.Update(wrong_result("got a view of borrowed memory"));
     if (status.ok() || results_.size() == 1) return status;
     return with_context(status, text("result ", index));
@@ -153,7 +153,7 @@ class TensorAction : public Action {
 
   const Plan& plan_;
   int rank_;
-  Sites sites_;
+  CallStreams streams_;
   Collective call_;
   const Part& part_;
   const std::vector<Recipe>& recipes_;
@@ -169,8 +169,9 @@ class TensorAction : public Action {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank, Sites sites) {
-  auto action = std::make_unique<TensorAction>(plan, step, rank, sites);
+                                                           int step, int rank,
+                                                           CallStreams streams) {
+  auto action = std::make_unique<TensorAction>(plan, step, rank, streams);
   FUNCOL_RETURN_IF_ERROR(action->prepare(reference, step));
   return action;
 }

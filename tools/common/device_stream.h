@@ -17,21 +17,21 @@ using Bytes = std::vector<std::byte>;
 inline constexpr std::byte kScribble{0xa5};
 
 // A device, and the stream on it that orders the work. The default is the host.
-struct Site {
+struct DeviceStream {
   Device device = {};
   Stream stream = {};
 };
 
 // Stream 0 is the device's default stream. The other streams are the tools' own and last until
 // exit, since a call that nobody waits for may outlive anything else.
-absl::StatusOr<Site> site_on(Device device, int stream);
+absl::StatusOr<DeviceStream> get_device_stream(Device device, int stream);
 
 // Blocks until the work on the stream has finished.
-absl::Status synchronize(Site site);
+absl::Status synchronize(DeviceStream device_stream);
 
 // A tensor with a copy of `bytes`, in storage of its own.
 absl::StatusOr<Tensor> make_tensor(absl::Span<const std::byte> bytes, Dims shape, DType dtype,
-                                   Site site = {});
+                                   DeviceStream device_stream = {});
 
 // On a GPU, a copy that the tensor's stream has yet to make, so that a reader of the copy that is
 // not ordered after that stream sees wrong data. On the host, the tensor itself.

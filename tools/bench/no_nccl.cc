@@ -6,7 +6,7 @@
 namespace funcol::tools::bench {
 
 absl::StatusOr<std::unique_ptr<DirectNccl>> DirectNccl::connect(const ProcessGroup& /*world*/,
-                                                                Site /*site*/) {
+                                                                DeviceStream /*device_stream*/) {
   return gpu::check_available();
 }
 

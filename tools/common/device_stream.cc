@@ -1,4 +1,4 @@
-#include "common/site.h"
+#include "common/device_stream.h"
 
 #include <algorithm>
 
@@ -7,24 +7,24 @@
 
 namespace funcol::tools {
 
-absl::StatusOr<Site> site_on(Device device, int stream) {
-  Site site = {device};
+absl::StatusOr<DeviceStream> get_device_stream(Device device, int stream) {
+  DeviceStream device_stream = {device};
   if (!device.is_cpu() && stream != 0) {
-    FUNCOL_ASSIGN_OR_RETURN(site.stream, gpu::numbered_stream(device, stream));
+    FUNCOL_ASSIGN_OR_RETURN(device_stream.stream, gpu::numbered_stream(device, stream));
   }
-  return site;
+  return device_stream;
 }
 
-absl::Status synchronize(Site site) {
-  return site.device.is_cpu() ? absl::OkStatus() : gpu::synchronize(site);
+absl::Status synchronize(DeviceStream device_stream) {
+  return device_stream.device.is_cpu() ? absl::OkStatus() : gpu::synchronize(device_stream);
 }
 
 absl::StatusOr<Tensor> make_tensor(absl::Span<const std::byte> bytes, Dims shape, DType dtype,
-                                   Site site) {
+                                   DeviceStream device_stream) {
   FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::empty(shape, dtype));
   FUNCOL_RETURN_IF_ERROR(tensor.write_bytes(
       [&](absl::Span<std::byte> memory) { std::ranges::copy(bytes, memory.begin()); }));
-  return tensor.to(site.device, site.stream);
+  return tensor.to(device_stream.device, device_stream.stream);
 }
 
 absl::StatusOr<Tensor> still_being_written(const Tensor& tensor) {
