@@ -13,7 +13,6 @@ funcol_add_layer(
           ops/uneven_exchanged_sizes.cc
           ops/uneven_known_sizes.cc
           tensor/concatenate.cc
-          tensor/derived_result.cc
           tensor/dlpack.cc
           tensor/tensor.cc
           tensor/tensor_print.cc

@@ -20,6 +20,8 @@ using detail::Value;
 // The input, the weight, the bias and the result's gradient; null if there is none.
 template <class Given>
 using GivenOperands = std::array<const Given*, 4>;
+template <class Given>
+using ResultOf = std::conditional_t<std::is_same_v<Given, DTensorOperand>, DTensor, Tensor>;
 
 absl::StatusOr<Value> value_of(const TensorOrError& operand, Stream stream) {
   FUNCOL_RETURN_IF_ERROR(operand.status());
@@ -75,107 +77,92 @@ absl::StatusOr<Result> run(const Multiplication::Request& request,
   return result;
 }
 
-template <class T, class Given>
-absl::StatusOr<T> forward(const Multiplication::Request& request, const GivenOperands<Given>& given,
-                          const ProductOptions& options) {
+template <class Given, class T = ResultOf<Given>>
+absl::StatusOr<T> forward(const Multiplication::Request& request, const ProductOptions& options,
+                          const Given& input, const Given& weight, const Given* bias = nullptr) {
+  const GivenOperands<Given> given = {&input, &weight, bias};
   return run<T>(request, given, options, [](Multiplication& multiplication) -> absl::StatusOr<T> {
     FUNCOL_ASSIGN_OR_RETURN(const Value result, multiplication.forward());
     return result.as<T>();
   });
 }
 
-template <class T>
-absl::StatusOr<ProductGradients<T>> gradients_of(Multiplication& multiplication,
-                                                 const ProductAdjointOptions& options,
-                                                 bool has_bias) {
-  ProductGradients<T> gradients;
-  const auto keep = [](const absl::StatusOr<Value>& made, std::optional<T>& place) {
-    if (made.ok()) place = made->as<T>();
-    return made.status();
-  };
-  if (options.input) FUNCOL_RETURN_IF_ERROR(keep(multiplication.input_gradient(), gradients.input));
-  if (options.weight) {
-    FUNCOL_RETURN_IF_ERROR(keep(multiplication.weight_gradient(), gradients.weight));
-  }
-  if (has_bias) {
-    FUNCOL_RETURN_IF_ERROR(keep(multiplication.bias_gradient(), gradients.bias));
-  }
-  return gradients;
-}
-
-template <class T, class Given>
+template <class Given, class T = ResultOf<Given>>
 absl::StatusOr<ProductGradients<T>> backward(const Multiplication::Request& request,
-                                             const GivenOperands<Given>& given,
-                                             const ProductAdjointOptions& options) {
-  return run<ProductGradients<T>>(request, given, options, [&](Multiplication& multiplication) {
-    return gradients_of<T>(multiplication, options, given[2] != nullptr);
-  });
+                                             const ProductAdjointOptions& options,
+                                             const Given& gradient, const Given& input,
+                                             const Given& weight, const Given* bias = nullptr) {
+  const auto compute = [&](Multiplication& product) -> absl::StatusOr<ProductGradients<T>> {
+    ProductGradients<T> gradients;
+    const auto keep = [](const absl::StatusOr<Value>& made, std::optional<T>& place) {
+      if (made.ok()) place = made->as<T>();
+      return made.status();
+    };
+    if (options.input) FUNCOL_RETURN_IF_ERROR(keep(product.input_gradient(), gradients.input));
+    if (options.weight) FUNCOL_RETURN_IF_ERROR(keep(product.weight_gradient(), gradients.weight));
+    if (bias != nullptr) FUNCOL_RETURN_IF_ERROR(keep(product.bias_gradient(), gradients.bias));
+    return gradients;
+  };
+  const GivenOperands<Given> given = {&input, &weight, bias, &gradient};
+  return run<ProductGradients<T>>(request, given, options, compute);
 }
 
 }  // namespace
 
 absl::StatusOr<Tensor> mm(const TensorOrError& input, const TensorOrError& weight,
                           const ProductOptions& options, SourceLocation where) {
-  return forward<Tensor, TensorOrError>({"mm", Form::kMm, {}, where}, {&input, &weight}, options);
+  return forward({"mm", Form::kMm, {}, where}, options, input, weight);
 }
 
 absl::StatusOr<DTensor> mm(const DTensorOperand& input, const DTensorOperand& weight,
                            const ProductOptions& options, SourceLocation where) {
-  return forward<DTensor, DTensorOperand>({"mm", Form::kMm, {}, where}, {&input, &weight}, options);
+  return forward({"mm", Form::kMm, {}, where}, options, input, weight);
 }
 
 absl::StatusOr<Tensor> addmm(const TensorOrError& bias, const TensorOrError& input,
                              const TensorOrError& weight, const ProductOptions& options,
                              SourceLocation where) {
-  return forward<Tensor, TensorOrError>({"addmm", Form::kMm, {}, where}, {&input, &weight, &bias},
-                                        options);
+  return forward({"addmm", Form::kMm, {}, where}, options, input, weight, &bias);
 }
 
 absl::StatusOr<DTensor> addmm(const DTensorOperand& bias, const DTensorOperand& input,
                               const DTensorOperand& weight, const ProductOptions& options,
                               SourceLocation where) {
-  return forward<DTensor, DTensorOperand>({"addmm", Form::kMm, {}, where}, {&input, &weight, &bias},
-                                          options);
+  return forward({"addmm", Form::kMm, {}, where}, options, input, weight, &bias);
 }
 
 absl::StatusOr<Tensor> linear(const TensorOrError& input, const TensorOrError& weight,
                               const ProductOptions& options, SourceLocation where) {
-  return forward<Tensor, TensorOrError>({"linear", Form::kLinear, {}, where}, {&input, &weight},
-                                        options);
+  return forward({"linear", Form::kLinear, {}, where}, options, input, weight);
 }
 
 absl::StatusOr<DTensor> linear(const DTensorOperand& input, const DTensorOperand& weight,
                                const ProductOptions& options, SourceLocation where) {
-  return forward<DTensor, DTensorOperand>({"linear", Form::kLinear, {}, where}, {&input, &weight},
-                                          options);
+  return forward({"linear", Form::kLinear, {}, where}, options, input, weight);
 }
 
 absl::StatusOr<Tensor> linear(const TensorOrError& input, const TensorOrError& weight,
                               const TensorOrError& bias, const ProductOptions& options,
                               SourceLocation where) {
-  return forward<Tensor, TensorOrError>({"linear", Form::kLinear, {}, where},
-                                        {&input, &weight, &bias}, options);
+  return forward({"linear", Form::kLinear, {}, where}, options, input, weight, &bias);
 }
 
 absl::StatusOr<DTensor> linear(const DTensorOperand& input, const DTensorOperand& weight,
                                const DTensorOperand& bias, const ProductOptions& options,
                                SourceLocation where) {
-  return forward<DTensor, DTensorOperand>({"linear", Form::kLinear, {}, where},
-                                          {&input, &weight, &bias}, options);
+  return forward({"linear", Form::kLinear, {}, where}, options, input, weight, &bias);
 }
 
 absl::StatusOr<Tensor> grouped_mm(const TensorOrError& input, const TensorOrError& weight,
                                   Dims offsets, const ProductOptions& options,
                                   SourceLocation where) {
-  return forward<Tensor, TensorOrError>({"grouped_mm", Form::kGrouped, offsets, where},
-                                        {&input, &weight}, options);
+  return forward({"grouped_mm", Form::kGrouped, offsets, where}, options, input, weight);
 }
 
 absl::StatusOr<DTensor> grouped_mm(const DTensorOperand& input, const DTensorOperand& weight,
                                    Dims offsets, const ProductOptions& options,
                                    SourceLocation where) {
-  return forward<DTensor, DTensorOperand>({"grouped_mm", Form::kGrouped, offsets, where},
-                                          {&input, &weight}, options);
+  return forward({"grouped_mm", Form::kGrouped, offsets, where}, options, input, weight);
 }
 
 absl::StatusOr<ProductGradients<Tensor>> mm_adjoint(const TensorOrError& gradient,
@@ -183,8 +170,7 @@ absl::StatusOr<ProductGradients<Tensor>> mm_adjoint(const TensorOrError& gradien
                                                     const TensorOrError& weight,
                                                     const ProductAdjointOptions& options,
                                                     SourceLocation where) {
-  return backward<Tensor, TensorOrError>({"mm_adjoint", Form::kMm, {}, where},
-                                         {&input, &weight, nullptr, &gradient}, options);
+  return backward({"mm_adjoint", Form::kMm, {}, where}, options, gradient, input, weight);
 }
 
 absl::StatusOr<ProductGradients<DTensor>> mm_adjoint(const DTensorOperand& gradient,
@@ -192,22 +178,19 @@ absl::StatusOr<ProductGradients<DTensor>> mm_adjoint(const DTensorOperand& gradi
                                                      const DTensorOperand& weight,
                                                      const ProductAdjointOptions& options,
                                                      SourceLocation where) {
-  return backward<DTensor, DTensorOperand>({"mm_adjoint", Form::kMm, {}, where},
-                                           {&input, &weight, nullptr, &gradient}, options);
+  return backward({"mm_adjoint", Form::kMm, {}, where}, options, gradient, input, weight);
 }
 
 absl::StatusOr<ProductGradients<Tensor>> addmm_adjoint(
     const TensorOrError& gradient, const TensorOrError& bias, const TensorOrError& input,
     const TensorOrError& weight, const ProductAdjointOptions& options, SourceLocation where) {
-  return backward<Tensor, TensorOrError>({"addmm_adjoint", Form::kMm, {}, where},
-                                         {&input, &weight, &bias, &gradient}, options);
+  return backward({"addmm_adjoint", Form::kMm, {}, where}, options, gradient, input, weight, &bias);
 }
 
 absl::StatusOr<ProductGradients<DTensor>> addmm_adjoint(
     const DTensorOperand& gradient, const DTensorOperand& bias, const DTensorOperand& input,
     const DTensorOperand& weight, const ProductAdjointOptions& options, SourceLocation where) {
-  return backward<DTensor, DTensorOperand>({"addmm_adjoint", Form::kMm, {}, where},
-                                           {&input, &weight, &bias, &gradient}, options);
+  return backward({"addmm_adjoint", Form::kMm, {}, where}, options, gradient, input, weight, &bias);
 }
 
 absl::StatusOr<ProductGradients<Tensor>> linear_adjoint(const TensorOrError& gradient,
@@ -215,8 +198,7 @@ absl::StatusOr<ProductGradients<Tensor>> linear_adjoint(const TensorOrError& gra
                                                         const TensorOrError& weight,
                                                         const ProductAdjointOptions& options,
                                                         SourceLocation where) {
-  return backward<Tensor, TensorOrError>({"linear_adjoint", Form::kLinear, {}, where},
-                                         {&input, &weight, nullptr, &gradient}, options);
+  return backward({"linear_adjoint", Form::kLinear, {}, where}, options, gradient, input, weight);
 }
 
 absl::StatusOr<ProductGradients<DTensor>> linear_adjoint(const DTensorOperand& gradient,
@@ -224,36 +206,35 @@ absl::StatusOr<ProductGradients<DTensor>> linear_adjoint(const DTensorOperand& g
                                                          const DTensorOperand& weight,
                                                          const ProductAdjointOptions& options,
                                                          SourceLocation where) {
-  return backward<DTensor, DTensorOperand>({"linear_adjoint", Form::kLinear, {}, where},
-                                           {&input, &weight, nullptr, &gradient}, options);
+  return backward({"linear_adjoint", Form::kLinear, {}, where}, options, gradient, input, weight);
 }
 
 absl::StatusOr<ProductGradients<Tensor>> linear_adjoint(
     const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
     const TensorOrError& bias, const ProductAdjointOptions& options, SourceLocation where) {
-  return backward<Tensor, TensorOrError>({"linear_adjoint", Form::kLinear, {}, where},
-                                         {&input, &weight, &bias, &gradient}, options);
+  return backward({"linear_adjoint", Form::kLinear, {}, where}, options, gradient, input, weight,
+                  &bias);
 }
 
 absl::StatusOr<ProductGradients<DTensor>> linear_adjoint(
     const DTensorOperand& gradient, const DTensorOperand& input, const DTensorOperand& weight,
     const DTensorOperand& bias, const ProductAdjointOptions& options, SourceLocation where) {
-  return backward<DTensor, DTensorOperand>({"linear_adjoint", Form::kLinear, {}, where},
-                                           {&input, &weight, &bias, &gradient}, options);
+  return backward({"linear_adjoint", Form::kLinear, {}, where}, options, gradient, input, weight,
+                  &bias);
 }
 
 absl::StatusOr<ProductGradients<Tensor>> grouped_mm_adjoint(
     const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
     Dims offsets, const ProductAdjointOptions& options, SourceLocation where) {
-  return backward<Tensor, TensorOrError>({"grouped_mm_adjoint", Form::kGrouped, offsets, where},
-                                         {&input, &weight, nullptr, &gradient}, options);
+  return backward({"grouped_mm_adjoint", Form::kGrouped, offsets, where}, options, gradient, input,
+                  weight);
 }
 
 absl::StatusOr<ProductGradients<DTensor>> grouped_mm_adjoint(
     const DTensorOperand& gradient, const DTensorOperand& input, const DTensorOperand& weight,
     Dims offsets, const ProductAdjointOptions& options, SourceLocation where) {
-  return backward<DTensor, DTensorOperand>({"grouped_mm_adjoint", Form::kGrouped, offsets, where},
-                                           {&input, &weight, nullptr, &gradient}, options);
+  return backward({"grouped_mm_adjoint", Form::kGrouped, offsets, where}, options, gradient, input,
+                  weight);
 }
 
 }  // namespace funcol

@@ -34,7 +34,7 @@ int64_t Geometry::largest_volume(const Cuts& cuts) const {
   return volume(box_at(cuts, coordinate_of(0)));
 }
 
-MeshDims Geometry::real_dims() const {
+MeshDims MeshShape::real_dims() const {
   MeshDims dims;
   for (int dim = 0; dim < std::ssize(mesh); ++dim) {
     if (mesh[dim] > 1) dims.push_back(dim);
@@ -42,32 +42,32 @@ MeshDims Geometry::real_dims() const {
   return dims;
 }
 
-int Geometry::ranks_along(absl::Span<const int> dims) const {
+int MeshShape::ranks_along(absl::Span<const int> dims) const {
   int ranks = 1;
   for (const int dim : dims) ranks *= mesh[dim];
   return ranks;
 }
 
-int Geometry::index_along(absl::Span<const int> dims, absl::Span<const int> coordinate) const {
+int MeshShape::index_along(absl::Span<const int> dims, absl::Span<const int> coordinate) const {
   int index = 0;
   for (const int dim : dims) index = index * mesh[dim] + coordinate[dim];
   return index;
 }
 
-void Geometry::move_to(int index, absl::Span<const int> dims, Coordinate& coordinate) const {
+void MeshShape::move_to(int index, absl::Span<const int> dims, Coordinate& coordinate) const {
   for (size_t place = dims.size(); place-- > 0;) {
     coordinate[dims[place]] = index % mesh[dims[place]];
     index /= mesh[dims[place]];
   }
 }
 
-Coordinate Geometry::coordinate_of(int place) const {
+Coordinate MeshShape::coordinate_of(int place) const {
   Coordinate coordinate(mesh.size());
   move_to(place, real_dims(), coordinate);
   return coordinate;
 }
 
-absl::Status Geometry::check(absl::Span<const int> coordinate) const {
+absl::Status MeshShape::check(absl::Span<const int> coordinate) const {
   const auto inside = [](int index, int size) { return index >= 0 && index < size; };
   if (std::ranges::equal(coordinate, mesh, inside)) return absl::OkStatus();
   return invalid(bracketed(coordinate), " is not a coordinate in a mesh of shape ",

@@ -21,12 +21,8 @@ using Cuts = std::vector<MeshDims>;
 bool lists(const MeshDims& dims, int mesh_dim);
 bool lists(const Cuts& cuts, int mesh_dim);
 
-// A global shape on a mesh's shape.
-struct Geometry {
-  Box box_at(const Cuts& cuts, absl::Span<const int> coordinate) const;
-  // The most elements that any rank's box has.
-  int64_t largest_volume(const Cuts& cuts) const;
-
+// Row-major arithmetic on the places of a mesh.
+struct MeshShape {
   // The mesh dims whose size is above 1.
   MeshDims real_dims() const;
   int ranks_along(absl::Span<const int> dims) const;
@@ -34,14 +30,27 @@ struct Geometry {
   // alone.
   int index_along(absl::Span<const int> dims, absl::Span<const int> coordinate) const;
   void move_to(int index, absl::Span<const int> dims, Coordinate& coordinate) const;
-  // The coordinate of a row-major place in the whole mesh.
+  // The coordinate of a row-major place in the whole mesh, and the reverse.
   Coordinate coordinate_of(int place) const;
+  int place_of(absl::Span<const int> coordinate) const {
+    return index_along(real_dims(), coordinate);
+  }
   absl::Status check(absl::Span<const int> coordinate) const;
+
+  friend bool operator==(const MeshShape&, const MeshShape&) = default;
+
+  std::vector<int> mesh;
+};
+
+// A global shape on a mesh's shape.
+struct Geometry : MeshShape {
+  Box box_at(const Cuts& cuts, absl::Span<const int> coordinate) const;
+  // The most elements that any rank's box has.
+  int64_t largest_volume(const Cuts& cuts) const;
 
   friend bool operator==(const Geometry&, const Geometry&) = default;
 
   std::vector<int64_t> shape;
-  std::vector<int> mesh;
 };
 
 }  // namespace funcol::detail

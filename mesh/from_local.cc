@@ -100,7 +100,7 @@ std::vector<int64_t> summed_shape(absl::Span<const LocalPiece> pieces, const Lay
     Coordinate coordinate = geometry.coordinate_of(0);
     for (int index = 0; index < geometry.ranks_along(layout.cuts[dim]); ++index) {
       geometry.move_to(index, layout.cuts[dim], coordinate);
-      const LocalPiece& piece = pieces[geometry.index_along(geometry.real_dims(), coordinate)];
+      const LocalPiece& piece = pieces[geometry.place_of(coordinate)];
       // A sum that would overflow is refused as too large.
       shape[dim] += std::min(piece.lengths[dim], INT64_MAX - shape[dim]);
     }

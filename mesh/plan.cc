@@ -113,7 +113,7 @@ PlanState::PlanState(const PlanRequest& request) : request_(request) {
 const std::vector<std::shared_ptr<const BlockMove>>& PlanState::moves(
     absl::Span<const int> coordinate) const {
   const std::lock_guard lock(mutex_);
-  auto& moves = moves_[geometry().index_along(geometry().real_dims(), coordinate)];
+  auto& moves = moves_[geometry().place_of(coordinate)];
   while (moves.size() < legs_.size()) {
     moves.push_back(std::make_shared<BlockMove>(make_move(moves.size(), coordinate)));
   }

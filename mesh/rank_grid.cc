@@ -58,14 +58,6 @@ std::string nested_list(absl::Span<const int> ranks, absl::Span<const int> shape
   return text("[", absl::StrJoin(rows, ", "), "]");
 }
 
-std::vector<int> unravel(int offset, absl::Span<const int> shape) {
-  std::vector<int> coordinate(shape.size());
-  for (size_t dim = shape.size(); dim-- > 0; offset /= shape[dim]) {
-    coordinate[dim] = offset % shape[dim];
-  }
-  return coordinate;
-}
-
 }  // namespace
 
 absl::StatusOr<RankGrid> RankGrid::make(absl::Span<const MeshDim> dims, absl::Span<const int> ranks,
@@ -89,7 +81,7 @@ absl::StatusOr<RankGrid> RankGrid::assemble(absl::Span<const MeshDim> dims,
       return invalid("two dims are named \"", dim.name, "\"");
     }
     grid.names_.emplace_back(dim.name);
-    grid.shape_.push_back(dim.size);
+    grid.shape_.mesh.push_back(dim.size);
   }
   grid.ranks_ = std::move(ranks);
   return grid;
@@ -118,31 +110,28 @@ absl::StatusOr<std::vector<int>> RankGrid::dim_indices(
 std::optional<std::vector<int>> RankGrid::coordinate_of(int rank) const {
   const auto found = std::ranges::find(ranks_, rank);
   if (found == ranks_.end()) return std::nullopt;
-  return unravel(static_cast<int>(found - ranks_.begin()), shape_);
+  const Coordinate coordinate = shape_.coordinate_of(static_cast<int>(found - ranks_.begin()));
+  return std::vector(coordinate.begin(), coordinate.end());
 }
 
 absl::StatusOr<int> RankGrid::rank_at(absl::Span<const int> coordinate) const {
-  const auto within = [](int index, int size) { return index >= 0 && index < size; };
-  if (!std::ranges::equal(coordinate, shape_, within)) {
+  if (!shape_.check(coordinate).ok()) {
     return invalid("[", absl::StrJoin(coordinate, ", "), "] is not a coordinate of the mesh (",
                    detail::describe(dims()), ")");
   }
-  return ranks_[offset_of(coordinate)];
+  return ranks_[shape_.place_of(coordinate)];
 }
 
 RankGrid RankGrid::slice(absl::Span<const int> dims, absl::Span<const int> coordinate) const {
   RankGrid part;
-  int rank_count = 1;
   for (const int dim : dims) {
     part.names_.push_back(names_[dim]);
-    part.shape_.push_back(shape_[dim]);
-    rank_count *= shape_[dim];
+    part.shape_.mesh.push_back(shape()[dim]);
   }
-  std::vector<int> place(coordinate.begin(), coordinate.end());
-  for (int offset = 0; offset < rank_count; ++offset) {
-    const std::vector<int> place_in_part = unravel(offset, part.shape_);
-    for (size_t kept = 0; kept < dims.size(); ++kept) place[dims[kept]] = place_in_part[kept];
-    part.ranks_.push_back(ranks_[offset_of(place)]);
+  Coordinate place(coordinate.begin(), coordinate.end());
+  for (int index = 0; index < shape_.ranks_along(dims); ++index) {
+    shape_.move_to(index, dims, place);
+    part.ranks_.push_back(ranks_[shape_.place_of(place)]);
   }
   return part;
 }
@@ -157,7 +146,7 @@ absl::StatusOr<RankGrid> RankGrid::flatten(absl::Span<const std::string_view> na
       return invalid("dims to flatten must be adjacent and in mesh order, but \"", names_[index],
                      "\" is out of place in (", detail::describe(dims()), "); slice first");
     }
-    merged.size *= shape_[index];
+    merged.size *= shape()[index];
   }
   return replace_dims(indices.front(), static_cast<int>(indices.size()), {merged});
 }
@@ -165,7 +154,7 @@ absl::StatusOr<RankGrid> RankGrid::flatten(absl::Span<const std::string_view> na
 absl::StatusOr<RankGrid> RankGrid::unflatten(std::string_view name,
                                              absl::Span<const MeshDim> parts) const {
   FUNCOL_ASSIGN_OR_RETURN(const int index, dim_index(name));
-  FUNCOL_ASSIGN_OR_RETURN(const auto fitted, fit_sizes(parts, shape_[index]));
+  FUNCOL_ASSIGN_OR_RETURN(const auto fitted, fit_sizes(parts, shape()[index]));
   return replace_dims(index, 1, fitted);
 }
 
@@ -179,18 +168,12 @@ absl::StatusOr<RankGrid> RankGrid::replace_dims(int first, int count,
 
 std::vector<MeshDim> RankGrid::dims() const {
   std::vector<MeshDim> all(ndim());
-  for (int dim = 0; dim < ndim(); ++dim) all[dim] = {names_[dim], shape_[dim]};
+  for (int dim = 0; dim < ndim(); ++dim) all[dim] = {names_[dim], shape()[dim]};
   return all;
 }
 
-int RankGrid::offset_of(absl::Span<const int> coordinate) const {
-  int offset = 0;
-  for (int dim = 0; dim < ndim(); ++dim) offset = offset * shape_[dim] + coordinate[dim];
-  return offset;
-}
-
 std::string RankGrid::describe() const {
-  return text(detail::describe(dims()), ", ranks=", nested_list(ranks_, shape_));
+  return text(detail::describe(dims()), ", ranks=", nested_list(ranks_, shape()));
 }
 
 std::string describe(absl::Span<const MeshDim> dims) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cuts.h"
 #include "funcol/mesh/device_mesh.h"
 
 namespace funcol::detail {
@@ -19,9 +20,9 @@ class RankGrid {
   static absl::StatusOr<RankGrid> make(absl::Span<const MeshDim> dims, absl::Span<const int> ranks,
                                        int parent_size);
 
-  int ndim() const { return static_cast<int>(shape_.size()); }
+  int ndim() const { return static_cast<int>(names_.size()); }
   const std::vector<std::string>& names() const { return names_; }
-  const std::vector<int>& shape() const { return shape_; }
+  const std::vector<int>& shape() const { return shape_.mesh; }
   const std::vector<int>& ranks() const { return ranks_; }
 
   absl::StatusOr<int> dim_index(std::string_view name) const;
@@ -48,10 +49,9 @@ class RankGrid {
   absl::StatusOr<RankGrid> replace_dims(int first, int count,
                                         absl::Span<const MeshDim> parts) const;
   std::vector<MeshDim> dims() const;
-  int offset_of(absl::Span<const int> coordinate) const;
 
   std::vector<std::string> names_;
-  std::vector<int> shape_;
+  MeshShape shape_;
   std::vector<int> ranks_;
 };
 

@@ -7,6 +7,7 @@
 #include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
+#include "funcol/detail/derived_result.h"
 #include "funcol/wrapper.h"
 #include "runtime/device_queue.h"
 
@@ -100,6 +101,13 @@ absl::StatusOr<int> normalize_dim(int dim, int count) {
 absl::Status check_has_data(const TensorState& tensor) {
   if (!has_data(tensor)) return invalid(describe(tensor), " is a meta tensor, and has no data");
   return tensor.device.is_cpu() ? absl::OkStatus() : collect_error_in(*tensor.memory);
+}
+
+absl::Status derive_result(const Tensor& result, const Tensor& source) {
+  if (source.is_meta()) return absl::OkStatus();
+  Memory& read = *state_of(source).memory;
+  if (!result.is_meta()) note_derived(read, *state_of(result).memory);
+  return collect_error_in(read);
 }
 
 std::string describe(DType dtype, Dims shape) { return text(dtype, bracketed(shape)); }

@@ -42,7 +42,7 @@ struct DeviceRequest {
   struct Part {
     std::unique_ptr<Operation> operation;
     Route route;
-    OpQueue* lane;
+    OpQueue* host_queue;
   };
 
   std::vector<Part> parts;

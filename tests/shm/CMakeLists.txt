@@ -1,6 +1,6 @@
 funcol_add_test(
   shm_test
-  SOURCES abort_test.cc methods_test.cc pretended_cores.cc prompt_calls_test.cc
+  SOURCES abort_test.cc methods_test.cc pretended_cores.cc inline_calls_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 

@@ -108,7 +108,7 @@ TEST_CASE("A call that finished at once is in the flight record") {
     EXPECT(result.ready());
     std::ifstream file(ok(write_flight_record(world, folder.path())));
     const std::string record(std::istreambuf_iterator<char>(file), {});
-    for (const char* part : {"all_gather_tensor", "float32[3, 2]", "prompt_calls_test.cc",
+    for (const char* part : {"all_gather_tensor", "float32[3, 2]", "inline_calls_test.cc",
                              R"("number":1,)", R"("bytes":24,)", R"("outcome":"OK")"}) {
       expect(contains(record, part), part + (" in " + record));
     }
