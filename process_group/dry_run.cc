@@ -5,9 +5,9 @@
 #include <numeric>
 #include <utility>
 
+#include "base/checks.h"
 #include "base/random.h"
 #include "base/status.h"
-#include "runtime/checks.h"
 #include "runtime/group_handle.h"
 
 namespace funcol {

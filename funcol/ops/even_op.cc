@@ -79,7 +79,7 @@ std::optional<Future<Tensor>> start_inline(const ProcessGroup& group, const Call
 
   const EvenSplit split = collective.split(input.nbytes(), input.shape, communicator.size());
   Transfer& transfer = running.transfer();
-  call.pass_options(transfer);
+  pass_options(call, transfer);
   collective.begin(transfer, input.dtype);
   transfer.fingerprint =
       collective.add_operand(collective.hash(call), input.dtype, input.shape).value();

@@ -29,7 +29,7 @@ absl::Status TensorOp::check_at_call(const ProcessGroup& group) {
   return check(settled);
 }
 
-void TensorOp::sketch(TensorMeta& operands) const {
+void TensorOp::input_meta(TensorMeta& operands) const {
   if (!inputs_.shapes_known() || inputs_.size() == 0) return;
   const TensorState& first = inputs_[0];
   operands.set(inputs_.size(), first.dtype, first.shape,

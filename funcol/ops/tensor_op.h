@@ -60,7 +60,7 @@ class TensorOp : public Operation {
   // Null unless a trace has seen the call.
   const std::shared_ptr<CallNotes>& notes() const { return notes_; }
 
-  void sketch(TensorMeta& operands) const final;
+  void input_meta(TensorMeta& operands) const final;
   // In place of `prepare`, for inputs whose shapes are known.
   DryRunResult dry_run(const Communicator& group) final;
   std::optional<Device> device() const final { return inferred_ ? device_ : inputs_.device(); }

@@ -41,13 +41,6 @@ struct Call {
     other.name.hash = Hash(name.hash).add(1).value();
     return other;
   }
-  template <class Transfer>
-  void pass_options(Transfer& transfer) const {
-    transfer.device = Device::cpu();
-    transfer.check_first = check_first;
-    transfer.reproducible = reproducible;
-    transfer.native = native;
-  }
   // The start of the call's fingerprint.
   Hash hash() const { return Hash(name.hash).add(reproducible + 2 * native); }
 

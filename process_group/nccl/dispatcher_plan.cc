@@ -103,7 +103,7 @@ bool Dispatcher::plan(GpuTask& task) {
 
 absl::Status Dispatcher::plan_part(GpuTask& task, GpuTask::Part& part) {
   const Call& call = part.operation->call();
-  call.pass_options(part.transfer);
+  pass_options(call, part.transfer);
   {
     // The flight recorder may be describing the call.
     const std::lock_guard lock(task.describe_mutex);

@@ -66,9 +66,9 @@ class HostPart final : public Operation {
     const std::lock_guard lock(task_->describe_mutex);
     return part_.operation->arguments();
   }
-  void sketch(TensorMeta& operands) const override {
+  void input_meta(TensorMeta& operands) const override {
     const std::lock_guard lock(task_->describe_mutex);
-    part_.operation->sketch(operands);
+    part_.operation->input_meta(operands);
   }
 
  private:

@@ -4,7 +4,7 @@ funcol_add_layer(
   SOURCES awaited_calls.cc
           buffer_calls.cc
           callback_scope.cc
-          checks.cc
+          collective.cc
           communicator.cc
           completion.cc
           continuation.cc

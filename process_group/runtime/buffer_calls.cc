@@ -66,7 +66,7 @@ class BufferOp : public Operation {
 
   std::optional<Device> device() const override { return buffer().device; }
 
-  void sketch(TensorMeta& operands) const override {
+  void input_meta(TensorMeta& operands) const override {
     if (reads_ || writes_) operands.set(1, buffer().dtype, {buffer().count}, bytes_of(buffer()));
   }
 

@@ -18,7 +18,6 @@
 #include "base/call.h"
 #include "base/checks.h"
 #include "base/status.h"
-#include "runtime/checks.h"
 #include "transport/transfer.h"
 
 namespace funcol::detail {
@@ -125,6 +124,10 @@ void add_ranges(Side& side, absl::Span<const int64_t> lengths, Range range) {
     start += length;
   }
 }
+
+// The error, which fails the group, for a piece whose receiver expects another size.
+absl::Status pair_disagrees(int sender, const std::string& sent, int receiver,
+                            const std::string& expected);
 
 // The first transfer of an uneven collective whose ranks know only their own sizes. Each rank tells
 // each peer the Size of the piece that it has for that peer, so that no pair can differ unnoticed.

@@ -4,10 +4,10 @@
 #include <exception>
 #include <numeric>
 
+#include "base/checks.h"
 #include "base/hash.h"
 #include "base/status.h"
 #include "funcol/process_group/process_group.h"
-#include "runtime/checks.h"
 
 namespace funcol::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "base/checks.h"
 #include "base/status.h"
-#include "runtime/checks.h"
 #include "runtime/communicator.h"
 
 namespace funcol::detail {
@@ -88,7 +88,7 @@ OpQueue::Turn OpQueue::step() {
 void OpQueue::begin() {
   const Call& call = head_->call();
   stalled_since_.reset();
-  call.pass_options(transfer_);
+  pass_options(call, transfer_);
   head_->queued.outcome = head_->begin(transfer_);
   if (head_->queued.outcome.ok() && head_->device() != Device::cpu() && !group_.world().dry_run) {
     head_->queued.outcome = refuse(call, invalid("a rank's first call on a GPU cannot take its "
@@ -280,7 +280,7 @@ void OpQueue::fill_record(CallRecord& record, const Operation& operation,
                       operation.queued.progress);
   record.operands.count = 0;
   record.operands.bytes = 0;
-  operation.sketch(record.operands);
+  operation.input_meta(record.operands);
   if (operation.queued.waited) {
     record.was_awaited = true;
     record.waited = *operation.queued.waited;

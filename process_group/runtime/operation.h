@@ -23,6 +23,14 @@ namespace funcol::detail {
 class Communicator;
 class OpQueue;
 
+// Gives `transfer` the call's options, and the host as its device.
+inline void pass_options(const Call& call, Transfer& transfer) {
+  transfer.device = Device::cpu();
+  transfer.check_first = call.check_first;
+  transfer.reproducible = call.reproducible;
+  transfer.native = call.native;
+}
+
 // What a call would do.
 struct DryRunResult {
   uint64_t fingerprint = 0;
@@ -48,7 +56,7 @@ class Operation : public InSmallBlock {
   virtual std::string arguments() const = 0;
 
   // Summarises the operands for the flight recorder. Unlike `arguments`, it allocates nothing.
-  virtual void sketch(TensorMeta& /*operands*/) const {}
+  virtual void input_meta(TensorMeta& /*operands*/) const {}
   // Plans without moving data. The operation has passed its checks, and is not yet queued.
   virtual DryRunResult dry_run(const Communicator& group);
 

@@ -2,12 +2,12 @@
 #include <optional>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/deadline.h"
 #include "base/hash.h"
 #include "base/status.h"
 #include "funcol/process_group/process_group.h"
 #include "runtime/callback_scope.h"
-#include "runtime/checks.h"
 #include "runtime/derived_group.h"
 #include "runtime/submit.h"
 

@@ -68,17 +68,6 @@ class Side {
     bytes_ += view.bytes;
     views_.push_back(std::move(view));
   }
-  // As `add`, for `rows` rows that each hold `run` bytes for each of `parts`; 0 if they are not
-  // cut.
-  void add_rows(std::byte* data, Memory* memory, int64_t rows, int64_t run, int parts) {
-    View& view = views_.emplace_back();
-    view.base = data;
-    view.memory = memory;
-    view.bytes = view.run = run;
-    view.step = parts > 0 ? run : 0;
-    view.repeat(rows, parts * run);
-    bytes_ += view.bytes;
-  }
   // The next rank's piece, where pieces are unlike each other.
   void add_listed(View view) {
     listed_ = true;
