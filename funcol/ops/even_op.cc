@@ -68,9 +68,11 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
   return dense_like(input, dim, collective.output_length(piece, ranks));
 }
 
-// Returns nothing, and has done nothing, if the call must be queued.
-std::optional<Future<Tensor>> start_inline(const ProcessGroup& group, const Call& call,
-                                           const Tensor& tensor, const Collective& collective) {
+// Returns nothing, and has done nothing, if the call must be queued. Flattened, since the layer is
+// one large unit, in which the compiler runs out of its budget for inlining.
+[[gnu::flatten]] std::optional<Future<Tensor>> start_inline(const ProcessGroup& group,
+                                                            const Call& call, const Tensor& tensor,
+                                                            const Collective& collective) {
   const TensorState& input = state_of(tensor);
   const Communicator& communicator = communicator_of(group);
   if (!may_run_inline(input, collective, communicator)) return std::nullopt;
