@@ -144,7 +144,7 @@ TEST_CASE("a specimen that passes", "[.specimen][sound-specimen]") { SUCCEED(); 
 TEST_CASE("a specimen that fails on rank 1", "[.specimen]") { CHECK(!is_rank_one()); }
 TEST_CASE("a specimen that hangs on several ranks", "[.specimen]") {
   const char* rank = std::getenv("RANK");
-  if (rank == nullptr) return;
+  if (rank == nullptr || std::getenv("WORLD_SIZE") == std::string("1")) return;
   std::ofstream(std::string("hung-") + rank).close();
   absl::SleepFor(absl::Minutes(1));
 }

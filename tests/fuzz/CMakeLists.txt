@@ -46,7 +46,8 @@ find_package(nlohmann_json REQUIRED)
 funcol_add_fuzzer(
   store_frames
   FROM funcol_store_layer funcol_base_layer
-  MATCHING "process_group/(store/(protocol|request_parser|service)|base/status)")
+  MATCHING "process_group/(store/(protocol|request_parser|secret|service)|base/status)"
+  LIBRARIES OpenSSL::Crypto)
 # A case that has been read holds the code that would run it, and so refers to the library.
 funcol_add_fuzzer(
   case_files
