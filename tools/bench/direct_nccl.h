@@ -7,6 +7,7 @@
 
 #include "bench/sweep_point.h"
 #include "common/device_stream.h"
+#include "funcol/process_group/process_group.h"
 
 namespace funcol::tools::bench {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "funcol/process_group/reduce_op.h"
 #include "funcol/tensor.h"
 #include "workload/collective.h"
 
