@@ -22,12 +22,15 @@ class SubgroupCheckOp final : public ControlOp {
   SubgroupCheckOp(const Call& call, const ProcessGroup& parent, absl::Span<const int> ranks)
       : ControlOp(call, call.hash().value(), bracketed(ranks)),
         list_(Hash().add_all(ranks).value()),
+        dry_run_(communicator_of(parent).world().dry_run),
         claims_(parent.size()) {
     claims_[parent.rank()] = {list_, std::ssize(ranks), std::ranges::count(ranks, parent.rank())};
     all_gather(claims_.data(), sizeof(Claim), parent.rank());
   }
 
   absl::StatusOr<bool> resume(Transfer& transfer) override {
+    // Stand-ins make no claims, and always agree.
+    if (dry_run_) return false;
     std::map<uint64_t, int64_t> members;
     for (const Claim& claim : claims_) members[claim.list] += claim.is_member;
     const auto complete = [&](const Claim& claim) { return members[claim.list] == claim.length; };
@@ -46,6 +49,7 @@ class SubgroupCheckOp final : public ControlOp {
   };
 
   uint64_t list_;
+  bool dry_run_;
   std::vector<Claim> claims_;
 };
 

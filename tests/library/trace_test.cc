@@ -154,6 +154,29 @@ TEST_CASE("Traces are compared on the groups that their ranks share", "[host]") 
   });
 }
 
+TEST_CASE("In a dry run, calls that first hear from the other ranks finish", "[host]") {
+  const ProcessGroup world = ok(init_dry_run(0, 4));
+  const std::optional<ProcessGroup> pair = ok(world.subgroup({0, 1}));
+  REQUIRE(pair.has_value());
+  CHECK(pair->size() == 2);
+  CHECK_FALSE(ok(world.subgroup({2, 3})).has_value());
+
+  const std::vector<float> input(3);
+  std::vector<float> output(5);
+  CHECK(pair->all_to_all(as_buffer(input), as_buffer(output),
+                         {.input_counts = {1, 2}, .output_counts = {1, 4}})
+            .wait()
+            .ok());
+
+  const Tensor x = ok(Tensor::meta({3, 2}, DType::kFloat32));
+  CHECK(ok(all_gather_tensor(x, 0, *pair, {.uneven = true}).wait()).shape()[0] == 6);
+  CHECK(ok(all_gather_tensor(x, 0, *pair, {.sizes = {3, 1}}).wait()).shape()[0] == 4);
+  CHECK(ok(all_to_all_single(x, *pair, {.input_splits = {1, 2}}).wait()).shape()[0] == 3);
+  CHECK(ok(all_to_all({x, x}, *pair).wait())[1].shape() == x.shape());
+  const AllToAllOptions shaped{.output_shapes = {{3, 2}, {7}}};
+  CHECK(ok(all_to_all({x, x}, *pair, shaped).wait())[1].numel() == 7);
+}
+
 TEST_CASE("A dry run gives one rank's calls and bytes for each mesh dim", "[host]") {
   const ProcessGroup world = ok(init_dry_run(1234, 4096));
   const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"ddp", 8}, {"fsdp", 64}, {"tp", 8}}));
