@@ -6,7 +6,7 @@
 #include "base/fork.h"
 #include "base/status.h"
 #include "gemm.h"
-#include "nccl/guest.h"
+#include "nccl/exported.h"
 #include "nccl/library.h"
 
 namespace funcol::detail {

@@ -53,7 +53,7 @@ absl::StatusOr<std::shared_ptr<Allocation>> DeviceCache::allocate(int64_t bytes,
   }
   auto allocation = std::make_shared<Allocation>(*this, *std::move(block));
   for (const EventRef& fence : allocation->block.fences) {
-    FUNCOL_RETURN_IF_ERROR(fence->hold_up(stream));
+    FUNCOL_RETURN_IF_ERROR(fence->block(stream));
   }
   allocation->block.fences.clear();
   return allocation;

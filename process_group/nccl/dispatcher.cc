@@ -14,7 +14,7 @@ bool is_first_contact(const GpuTask::Part* part) {
 // Whether the peer's end of this message is a separate call that needs nothing else to finish.
 bool peer_waits_for_it_alone(const GpuTask::Part* part) {
   return part->is_message() && part->comm != nullptr && part->checked.load() &&
-         part->heard_from_peer().alone_after == part->comm->messages[part->peer];
+         part->peer_header().alone_after == part->comm->messages[part->peer];
 }
 
 bool have_one_peer(absl::Span<GpuTask::Part* const> parts) {
@@ -137,12 +137,12 @@ Dispatcher::Parts Dispatcher::ready_parts(GpuTask& task, bool may_block) {
 
   // A peer that has yet to call, or to connect, may be waiting on what this exchange sends to
   // another peer. So messages that are sure to finish go ahead of messages that could block.
-  const bool certified = task.certified();
-  if (task.captured) return certified ? parts : Parts();
-  if (certified && !could_block(parts)) return parts;
+  const bool verified = task.verified();
+  if (task.captured) return verified ? parts : Parts();
+  if (verified && !could_block(parts)) return parts;
   Parts ahead;
   std::ranges::copy_if(parts, std::back_inserter(ahead), peer_waits_for_it_alone);
-  return ahead.empty() && certified ? parts : ahead;
+  return ahead.empty() && verified ? parts : ahead;
 }
 
 bool Dispatcher::has_room(const GpuTask& task, bool may_block) {

@@ -83,7 +83,7 @@ absl::Status Dispatcher::connect(const GpuTask& task, const Parts& parts) {
   });
   for (GpuTask::Part* part : connecting) {
     if (part->comm->connected) continue;
-    const ncclUniqueId& id = part->rank == 0 ? part->told.id : part->heard_from_peer().id;
+    const ncclUniqueId& id = part->rank == 0 ? part->own_header.id : part->peer_header().id;
     FUNCOL_RETURN_IF_ERROR(comms_.connect(*part->comm, id, part->rank, part->size));
   }
   return absl::OkStatus();
@@ -103,7 +103,7 @@ absl::Status Dispatcher::split(const GpuTask& task) {
 
 absl::Status Dispatcher::enqueue(GpuTask& task, const Parts& parts) {
   CUstream stream = stream_of(task);
-  if (task.inputs_ready != nullptr) FUNCOL_RETURN_IF_ERROR(task.inputs_ready->hold_up(stream));
+  if (task.inputs_ready != nullptr) FUNCOL_RETURN_IF_ERROR(task.inputs_ready->block(stream));
   FUNCOL_RETURN_IF_ERROR(compose(task, parts));
   FUNCOL_RETURN_IF_ERROR(comms_.run(program_, stream));
   if (!task.captured) return absl::OkStatus();

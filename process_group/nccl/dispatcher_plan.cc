@@ -147,7 +147,7 @@ absl::Status Dispatcher::find_comm(const GpuTask& task, GpuTask::Part& part) {
     }
   }
   part.connects = !part.comm->connected;
-  part.told.id = part.comm->id;
+  part.own_header.id = part.comm->id;
   return absl::OkStatus();
 }
 
@@ -162,7 +162,7 @@ void Dispatcher::plan_lone_message(GpuTask& task) {
   // A peer whose messages have several communicators must know in which order to launch them.
   const bool of_a_pair = part.size < task.group->size();
   if (!independent && of_a_pair) task.check_after = earlier;
-  if (independent || of_a_pair) part.told.alone_after = part.comm->messages[part.peer];
+  if (independent || of_a_pair) part.own_header.alone_after = part.comm->messages[part.peer];
 }
 
 }  // namespace funcol::detail::nccl

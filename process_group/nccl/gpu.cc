@@ -51,7 +51,7 @@ absl::StatusOr<bool> Event::passed() const {
   return gpu.cuda().failure(result, text("work on ", gpu.device(), " failed"));
 }
 
-absl::Status Event::hold_up(CUstream waiting) const {
+absl::Status Event::block(CUstream waiting) const {
   return gpu.cuda().check(gpu.cuda().cuStreamWaitEvent(waiting, handle, 0), "ordering a stream");
 }
 

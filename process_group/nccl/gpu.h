@@ -10,7 +10,7 @@
 #include "base/fork.h"
 #include "funcol/process_group/device.h"
 #include "nccl/cuda_api.h"
-#include "nccl/guest.h"
+#include "nccl/exported.h"
 #include "nccl/process_exit.h"
 
 namespace funcol::detail::nccl {
@@ -35,9 +35,9 @@ struct Event {
   Event& operator=(const Event&) = delete;
   ~Event();
 
-  // `passed` and `hold_up` need a Gpu::Scope.
+  // `passed` and `block` need a Gpu::Scope.
   absl::StatusOr<bool> passed() const;
-  absl::Status hold_up(CUstream waiting) const;
+  absl::Status block(CUstream waiting) const;
 
   Gpu& gpu;
   CUevent handle;

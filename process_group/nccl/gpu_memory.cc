@@ -108,12 +108,11 @@ absl::Status GpuMemory::hand_to(Stream stream) {
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu_.is_capturing(native(stream)));
   if (capturing) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  if (last_collective_ != nullptr)
-    FUNCOL_RETURN_IF_ERROR(last_collective_->hold_up(native(stream)));
+  if (last_collective_ != nullptr) FUNCOL_RETURN_IF_ERROR(last_collective_->block(native(stream)));
   for (const Stream other : streams_) {
     if (other == stream) continue;
     FUNCOL_ASSIGN_OR_RETURN(const EventRef passed, gpu_.record(native(other)));
-    FUNCOL_RETURN_IF_ERROR(passed->hold_up(native(stream)));
+    FUNCOL_RETURN_IF_ERROR(passed->block(native(stream)));
   }
   return absl::OkStatus();
 }

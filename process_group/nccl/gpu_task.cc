@@ -11,7 +11,7 @@ absl::StatusOr<bool> GpuTask::order(Stream waiting) const {
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, done->gpu.is_capturing(native(waiting)));
   // No event can cross the edge of a capture.
   if (capturing != captured) return false;
-  FUNCOL_RETURN_IF_ERROR(done->hold_up(native(waiting)));
+  FUNCOL_RETURN_IF_ERROR(done->block(native(waiting)));
   return true;
 }
 
@@ -32,13 +32,13 @@ ErrorHandle GpuTask::conclude() {
   return std::move(unpublished_error);
 }
 
-bool GpuTask::inputs_certified() {
-  for (; certified_inputs < upstream.size(); ++certified_inputs) {
-    const std::shared_ptr<const GpuTask> operand = upstream[certified_inputs].lock();
-    if (operand != nullptr && !operand->certified()) return false;
+bool GpuTask::inputs_verified() {
+  for (; verified_inputs < upstream.size(); ++verified_inputs) {
+    const std::shared_ptr<const GpuTask> operand = upstream[verified_inputs].lock();
+    if (operand != nullptr && !operand->verified()) return false;
   }
-  for (; certified_inputs < upstream.size() + sources.size(); ++certified_inputs) {
-    const TaskOutcome& source = *sources[certified_inputs - upstream.size()];
+  for (; verified_inputs < upstream.size() + sources.size(); ++verified_inputs) {
+    const TaskOutcome& source = *sources[verified_inputs - upstream.size()];
     if (!source.checked() || source.failed()) return false;
   }
   return true;

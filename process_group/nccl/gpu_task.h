@@ -39,9 +39,7 @@ struct GpuTask final : Launch {
   struct Part {
     bool is_message() const { return route.kind != Route::Kind::kCollective; }
     // Valid once `checked` is set.
-    const Header& heard_from_peer() const {
-      return heard[route.kind == Route::Kind::kSend ? 1 : 0];
-    }
+    const Header& peer_header() const { return headers[route.kind == Route::Kind::kSend ? 1 : 0]; }
 
     std::unique_ptr<Operation> operation;
     Route route;
@@ -59,9 +57,9 @@ struct GpuTask final : Launch {
     int peer = 0;
     // The communicator is new, and the host queue brings its id.
     bool connects = false;
-    Header told;
+    Header own_header;
     // Indexed by rank in the host queue, where a message's sender is 0. Published by `checked`.
-    std::array<Header, 2> heard;
+    std::array<Header, 2> headers;
     // The part's check has passed.
     std::atomic<bool> checked{false};
     // Only the dispatcher uses this flag.
@@ -103,9 +101,9 @@ struct GpuTask final : Launch {
   // Called when the task is published: settles the outcome, and hands over the error's handle.
   ErrorHandle conclude();
   // Whether all ranks are known to have made this call, and the calls that it depends on.
-  bool certified() const { return checks_pending.load() == 0 && !ended(); }
-  // Whether every call that the inputs come from is certified. Only the engine's driver calls it.
-  bool inputs_certified();
+  bool verified() const { return checks_pending.load() == 0 && !ended(); }
+  // Whether every call that the inputs come from is verified. Only the engine's driver calls it.
+  bool inputs_verified();
   // Releases the operands once they are no longer needed. May run the user's code.
   void drop_operands();
 
@@ -129,8 +127,8 @@ struct GpuTask final : Launch {
   // Calls in flight whose results `wait_on` handed out early, and which are now tensor operands.
   std::vector<TaskOutcomeRef> sources;
   const std::shared_ptr<TaskOutcome> outcome = std::make_shared<TaskOutcome>();
-  // How many of `upstream`, and then of `sources`, `inputs_certified` has got past.
-  size_t certified_inputs = 0;
+  // How many of `upstream`, and then of `sources`, `inputs_verified` has got past.
+  size_t verified_inputs = 0;
 
   // Held while an operation plans or writes its result, and to publish the task.
   mutable std::mutex mutex;

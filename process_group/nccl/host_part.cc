@@ -18,13 +18,13 @@ class HostPart final : public Operation {
         part_(task_->parts[index]),
         held_bytes_(part_.operation->held_bytes()) {}
 
-  // The check waits until this rank's inputs are certified, so that no rank certifies the call
+  // The check waits until this rank's inputs are verified, so that no rank verifies the call
   // sooner.
   bool operands_ready() const override {
     const GpuTask::End ending = task_->ending.load();
     if (ending != GpuTask::End::kNone) return ending == GpuTask::End::kRefused;
     return task_->planned.load() && has_left_device(task_->check_after) &&
-           task_->inputs_certified() && !task_->ended();
+           task_->inputs_verified() && !task_->ended();
   }
 
   absl::Status begin(Transfer& transfer) override {
@@ -85,16 +85,16 @@ class HostPart final : public Operation {
     // is new.
     const int64_t comm = part_.is_message() ? part_.size : part_.connects;
     transfer.fingerprint = Hash(part_.fingerprint).add(DeviceType::kCuda).add(comm).value();
-    const View told = View::contiguous(&part_.told, sizeof(GpuTask::Header));
+    const View own_header = View::contiguous(&part_.own_header, sizeof(GpuTask::Header));
     if (part_.is_message() && part_.comm != nullptr) {
       transfer.reset(Pattern::kAllGather);
-      transfer.input.add(told);
-      transfer.output.add(View::parts(part_.heard.data(), sizeof(GpuTask::Header)));
+      transfer.input.add(own_header);
+      transfer.output.add(View::parts(part_.headers.data(), sizeof(GpuTask::Header)));
     } else if (part_.connects) {
       transfer.reset(Pattern::kBroadcast);
       transfer.root = 0;
-      if (part_.rank == 0) transfer.input.add(told);
-      transfer.output.add(View::contiguous(part_.heard.data(), sizeof(GpuTask::Header)));
+      if (part_.rank == 0) transfer.input.add(own_header);
+      transfer.output.add(View::contiguous(part_.headers.data(), sizeof(GpuTask::Header)));
     } else {
       transfer.reset(Pattern::kBarrier);
     }

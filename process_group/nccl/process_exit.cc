@@ -8,7 +8,7 @@
 
 #include "base/deadline.h"
 #include "base/fork.h"
-#include "nccl/guest.h"
+#include "nccl/exported.h"
 
 namespace funcol::detail::nccl {
 namespace {

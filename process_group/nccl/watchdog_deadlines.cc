@@ -41,7 +41,7 @@ absl::Status explain_timeout(const GpuTask& task, absl::Span<const int> stopped,
 
 // Until all ranks are known to have called a task, its deadline is kept on the host.
 std::optional<WaitReport::Wait> Watchdog::check_progress(GpuTask& task) {
-  if (!task.certified()) return std::nullopt;
+  if (!task.verified()) return std::nullopt;
   const absl::Duration now = monotonic_now();
   if (!task.running_since) task.running_since = now;
   const absl::Duration running = now - *task.running_since;
