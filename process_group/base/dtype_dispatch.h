@@ -38,9 +38,11 @@ constexpr bool is_integer(DType dtype) {
 template <class Visit>
 FUNCOL_ANY_DEVICE auto visit_dtype(DType dtype, const Visit& visit) {
   switch (dtype) {
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
 #define FUNCOL_ROW(enumerator, Type, kind, name) \
   case DType::enumerator:                        \
     return visit(Type{});
+    // NOLINTEND(bugprone-macro-parentheses)
     FUNCOL_DTYPE_TABLE(FUNCOL_ROW)
 #undef FUNCOL_ROW
   }

@@ -46,8 +46,8 @@ int gather_members(int job_number, bool forks) {
 
 int main(int argc, char** argv) {
   if (argc != 2 && argc != 3) return 2;
-  for (int left = argc == 3 ? std::atoi(argv[2]) : 1; left > 0; --left) {
-    if (gather_members(std::atoi(argv[1]), /*forks=*/left > 1) != 0) return 1;
+  for (int left = argc == 3 ? std::strtol(argv[2], nullptr, 10) : 1; left > 0; --left) {
+    if (gather_members(std::strtol(argv[1], nullptr, 10), /*forks=*/left > 1) != 0) return 1;
   }
   return 0;
 }

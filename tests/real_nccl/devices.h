@@ -13,7 +13,8 @@ inline constexpr char kBusIdFormat[] = "00fc:%02x:00.0";
 // Returns -1 if `bus_id` does not belong to a simulated device.
 inline int device_with_bus_id(const char* bus_id) {
   unsigned device = 0;
-  return std::sscanf(bus_id, "%*x:%x", &device) == 1 ? static_cast<int>(device) : -1;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): two hex digits cannot overflow.
+  return std::sscanf(bus_id, "%*x:%2x", &device) == 1 ? static_cast<int>(device) : -1;
 }
 
 CUresult synchronize_device();

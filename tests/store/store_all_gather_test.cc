@@ -17,7 +17,7 @@ using detail::ValueOrError;
 // Calls `body` with the all-gather of `rank`, on a new thread.
 template <class Body>
 auto start_rank(const std::function<std::shared_ptr<Store>()>& reach_store, int rank, int size,
-                Body body) {
+                const Body& body) {
   return std::async(std::launch::async, [=] {
     detail::Settings settings;
     settings.rank = rank;

@@ -23,14 +23,14 @@ T require(absl::StatusOr<T> outcome) {
 
 // A candidate of two functions that report an error by throwing.
 template <class Prepare, class Call>
-bench::Candidate candidate(Prepare prepare, Call call) {
-  const auto hook = [](auto function) {
+bench::Candidate candidate(const Prepare& prepare, const Call& call) {
+  const auto hook = [](const auto& function) {
     return [function] {
       function();
       return absl::OkStatus();
     };
   };
-  return {.prepare = hook(std::move(prepare)), .call = hook(std::move(call))};
+  return {.prepare = hook(prepare), .call = hook(call)};
 }
 
 }  // namespace funcol::tools

@@ -104,8 +104,8 @@ std::vector<Symptom> find_symptoms(const History& history, absl::StatusCode repo
 
 void prefer_awaited(const History& history, std::vector<Symptom>& symptoms) {
   if (symptoms.empty() ||
-      !(symptoms.front().code == kOk || symptoms.front().code == kDeadlineExceeded ||
-        symptoms.front().code == kAborted)) {
+      (symptoms.front().code != kOk && symptoms.front().code != kDeadlineExceeded &&
+       symptoms.front().code != kAborted)) {
     return;
   }
   const auto only_posted = [&, moment_ns = symptoms.front().moment_ns](const Symptom& symptom) {
