@@ -18,7 +18,7 @@ constexpr std::array<absl::string_view, 7> kKindNames = {"other", "died",     "l
                                                          "cycle", "mismatch", "aborted"};
 // A program can attach a payload of its own making, which must not exhaust memory.
 constexpr int kMostDecodedRanks = 1 << 20;
-// No run of ranks and no edge takes more.
+// No run of ranks and no edge takes more bytes than this.
 constexpr size_t kLongestItem = 64;
 
 bool has_room(const std::string& encoded) {

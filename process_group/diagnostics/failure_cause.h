@@ -1,5 +1,5 @@
-// Why a group failed, as a value that travels in the error's payload. Code decides by this, and the
-// message is only for people. Ranks are ranks of the world.
+// Why a group failed, as a value that travels in the error's payload. Code decides by the cause,
+// and the message is only for people. Ranks are ranks of the world.
 #pragma once
 
 #include <absl/status/status.h>
@@ -17,8 +17,8 @@ struct FailureCause {
     kLeft,          // `ranks` left the group.
     kLate,          // `ranks` did not arrive, or stopped responding.
     kCycle,         // `ranks` wait for each other, as `cycle` shows.
-    kDisagreement,  // `ranks` are the two whose sizes do not fit, if that is the trouble.
-    kAborted,       // By `ranks`.
+    kDisagreement,  // `ranks` are the two ranks whose sizes do not fit, if that is the trouble.
+    kAborted,       // `ranks` aborted the group.
   };
 
   struct Edge {

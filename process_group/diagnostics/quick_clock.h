@@ -6,7 +6,7 @@
 
 namespace funcol::detail {
 
-// Nanoseconds since the Unix epoch, for one thread at a time. It asks the system's clock about once
+// Nanoseconds since the Unix epoch, for one thread at a time. Reads the system's clock about once
 // a millisecond, and counts the processor's ticks in between.
 class QuickClock {
  public:

@@ -24,7 +24,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMostKeptWorlds = 16;
 
-// Another user could have made it first, to read or to redirect the files.
+// Another user could have made the folder first, to read or to redirect the files.
 absl::Status make_private_folder(const std::string& path) {
   if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
     return system_error(text("making ", path), errno);

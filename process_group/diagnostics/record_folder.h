@@ -8,7 +8,7 @@
 
 namespace funcol::detail {
 
-// A folder for `world` among the user's temporary files. Making one removes the oldest others.
+// A folder for `world` among the user's temporary files. A new folder evicts the oldest.
 absl::StatusOr<std::string> default_record_folder(const std::string& world);
 
 // Makes `folder` if need be, and gives the file's path. A reader sees the old file or the new one.

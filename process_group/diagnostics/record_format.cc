@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kRecordFormat = 1;
 
-// Of the UTF-8 character of several bytes that `text` begins with; 0 if there is none.
+// The length of the multi-byte UTF-8 character that `text` begins with; 0 if there is none.
 size_t character_length(std::string_view text) {
   const auto byte = [&](size_t at) { return at < text.size() ? uint8_t(text[at]) : uint8_t{0}; };
   const uint8_t lead = byte(0);

@@ -10,17 +10,17 @@ funcol_add_layer(
   SOURCES addresses.cc
           backend.cc
           channel.cc
+          control_plane.cc
           courier.cc
           door.cc
-          control_plane.cc
           links.cc
           movement.cc
           patterns.cc
           reduction.cc
           report_format.cc
-          straggler_detector.cc
-          start_up.cc
           shrink_consensus.cc
+          start_up.cc
+          straggler_detector.cc
           wire.cc
           workers.cc)
 target_link_libraries(funcol_gloo_layer PRIVATE gloo)

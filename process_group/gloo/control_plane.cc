@@ -372,8 +372,8 @@ void NetControlPlane::hear_of_loss(int rank, Presence how) {
     presence = how;
   }
   if (passes_on) links_.send_to_all(compose(Kind::kLost).put(rank).put(how).bytes());
-  // A rank that is cut off from some must not go on with the rest. A dead rank's link is left to
-  // deliver its last words.
+  // A rank that is cut off from some ranks must not go on with the rest. A dead rank's link is left
+  // to deliver its last words.
   if (how == Presence::kCutOff) links_.drop(rank);
   local_.doorbell().ring();
 }

@@ -51,7 +51,7 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
     friend class NetControlPlane;
 
     uint64_t key_ = 0;
-    // seq_cst, since threads test it before they sleep. The rest is under the control's mutex.
+    // seq_cst, since threads test the flag before they sleep. `mutex_` guards the other fields.
     std::atomic<bool> failed_{false};
     absl::Status cause_;
     std::set<int> left_;

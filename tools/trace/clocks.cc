@@ -6,7 +6,7 @@
 namespace funcol::tools::flight {
 namespace {
 
-// For each host, its neighbours, and by how much later they finished calls than it did.
+// For each host and each of its neighbours, how much later the neighbour finished their calls.
 using FinishGaps = std::vector<std::map<int, std::vector<int64_t>>>;
 
 int64_t within_time(int64_t time) { return std::clamp(time, -kEndOfTime, kEndOfTime); }
@@ -65,7 +65,7 @@ void align_clocks(History& history) {
     // A record that lost its header has no host's name.
     if (!name.empty()) history.clock_leads[name] = leads[host];
   }
-  // The rest can at least be aligned among themselves.
+  // The other hosts can at least be aligned among themselves.
   for (size_t host = 1; host < hosts.size(); ++host) {
     if (!leads[host]) spread_leads(host, gaps, leads);
   }

@@ -11,7 +11,7 @@ namespace funcol::tools::flight {
 // call finish it at about the same moment, however far apart they began, and that gives the leads.
 void align_clocks(History& history);
 
-// Of one value or more.
+// `values` must not be empty.
 int64_t median(std::vector<int64_t> values);
 
 }  // namespace funcol::tools::flight

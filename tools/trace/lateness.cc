@@ -12,7 +12,7 @@ namespace {
 struct ArrivalStats {
   int64_t calls = 0;
   int64_t held_up = 0;
-  // Of how often the rank would be last if all ranks were alike.
+  // The mean and variance of how often the rank would be last if all ranks were alike.
   double mean = 0;
   double variance = 0;
   std::vector<int64_t> delays;

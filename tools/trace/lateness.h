@@ -12,12 +12,12 @@ inline constexpr int64_t kLeastDelayNs = 100'000;
 
 struct Straggler {
   int rank = 0;
-  // The rank's collectives that could be compared, those of them that some rank held up, and those
-  // that this rank held up.
+  // How many of the rank's collectives could be compared, how many were held up by any rank, and
+  // how many by this rank.
   int64_t calls = 0;
   int64_t held_up = 0;
   int64_t last = 0;
-  // Behind the next to last rank, over the calls that this rank held up.
+  // The delay behind the next to last rank, over the calls that this rank held up.
   int64_t median_ns = 0;
   int64_t total_ns = 0;
 };
@@ -28,8 +28,9 @@ struct Lateness {
   std::optional<Straggler> straggler;
 };
 
-// A rank is habitually late if it held up a tenth of its calls, most of those that were held up at
-// all, and more than chance would explain. Of several, the one that cost the most time is given.
+// A rank is habitually late if it held up a tenth of its calls, most of the calls that were held up
+// at all, and more than chance would explain. Of several such ranks, the costliest in time is
+// given.
 Lateness find_lateness(const History& history);
 
 }  // namespace funcol::tools::flight

@@ -44,7 +44,7 @@ class LineFields::Reader final : public nlohmann::json::json_sax_t {
   bool number_unsigned(uint64_t number) override {
     return std::in_range<int64_t>(number) ? number_integer(number) : value(Type::kOther);
   }
-  // Programs that hold every number as a double write whole ones as 3.0 or 1.7e18.
+  // Programs that hold every number as a double write whole numbers as 3.0 or 1.7e18.
   bool number_float(double number, const std::string& /*text*/) override {
     const bool whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
     return whole ? number_integer(static_cast<int64_t>(number)) : value(Type::kOther);
@@ -97,7 +97,7 @@ class LineFields::Reader final : public nlohmann::json::json_sax_t {
 
 void LineFields::parse(std::string_view line) {
   count_ = 0;
-  // The parser would take it for the end of the text.
+  // The parser would take a NUL for the end of the text.
   if (const size_t nul = line.find('\0'); nul != std::string_view::npos) {
     throw FormatError(detail::text("not valid JSON at column ", nul + 1, ": a NUL byte"));
   }

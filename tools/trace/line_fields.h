@@ -36,7 +36,7 @@ class LineFields {
   const Member* find(std::string_view key) const;
   const Member& get(std::string_view key, Type type, const char* what) const;
 
-  // Those past `count_` are left from earlier lines.
+  // The members past `count_` are left from earlier lines.
   std::vector<Member> members_;
   size_t count_ = 0;
 };

@@ -36,7 +36,7 @@ struct Header {
   absl::StatusCode failure_code = absl::StatusCode::kOk;
   int64_t written_ns = 0;
   int64_t dropped = 0;
-  // Whether its calls say when a thread was blocked in them. Release 0.1.0 did not note that.
+  // Whether the calls say when a thread was blocked in them. Release 0.1.0 did not note that.
   bool notes_waits = false;
 };
 

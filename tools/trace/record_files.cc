@@ -27,13 +27,13 @@ using detail::text;
 
 struct FoundFile {
   std::string path;
-  // From the first line, or else from the name.
+  // Read from the first line, or else from the name.
   std::optional<Header> header;
-  // Of the first line.
+  // The outcome of reading the first line.
   absl::Status status;
 };
 
-// Up to a little more than `most` bytes.
+// Reads up to a little more than `most` bytes.
 absl::StatusOr<std::string> read_start(const std::string& path, int64_t most) {
   const detail::FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file.valid()) return detail::system_error("cannot be opened", errno);
@@ -206,7 +206,7 @@ absl::StatusOr<History> load_history(const std::vector<std::string>& paths,
                                     paths.front(),
                                     paths.size() > 1 ? " or the other folders" : ""));
   }
-  // Such a file may be of the newest world, so only a choice of another gets past it.
+  // Such a file may be of the newest world, so only a choice of another world gets past it.
   for (const FoundFile& file : files) {
     const bool of_another_world =
         file.header && !hex_key(file.header->world).starts_with(absl::AsciiStrToLower(world));

@@ -34,7 +34,7 @@ class TrackRows {
   }
 
  private:
-  // Until when, and which.
+  // For each busy row, when it becomes free, and its number.
   std::set<std::pair<int64_t, int>> busy_;
   std::set<int> free_;
 };
