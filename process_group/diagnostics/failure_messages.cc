@@ -52,8 +52,18 @@ void put_objection_first(std::vector<Party>& sides, absl::Span<const OpDescripti
   });
 }
 
+// Empty if the rank has made no call.
+std::string describe_last_call(const LastCall& call) {
+  const auto words = [](const LastCall::Text& bytes) {
+    return std::string_view(bytes.begin(), std::ranges::find(bytes, '\0'));
+  };
+  if (call.line < 0) return {};
+  return text(words(call.name), " on group \"", words(call.group), "\" at ", words(call.file), ":",
+              call.line);
+}
+
 std::string last_seen(const RankState& state) {
-  std::string call = state.last_call.value_or("not reported");
+  std::string call = state.last_call ? describe_last_call(*state.last_call) : "not reported";
   if (state.last_call_is_old) call = text(call.empty() ? "none" : call, " when it last answered");
   std::string seen = call.empty() ? text("rank ", state.rank, " has made no call")
                                   : text("the last call of rank ", state.rank, " was ", call);

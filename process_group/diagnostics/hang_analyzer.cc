@@ -129,7 +129,7 @@ absl::Status HangAnalyzer::timeout(absl::Duration limit, absl::Duration overdue,
   std::vector<int> held_up = missing;
   std::erase_if(held_up, [&](int rank) { return late.contains(rank); });
   if (held_up.size() + late.size() == missing.size()) held_up.clear();
-  return lateness(op_.context, late_states, held_up, limit, closed);
+  return lateness(op_.describe(), late_states, held_up, limit, closed);
 }
 
 void HangAnalyzer::gather_states(absl::Duration oldest, absl::Duration since, int breadth) {
@@ -193,7 +193,7 @@ bool HangAnalyzer::awaits_answers(absl::Duration limit, absl::Duration overdue) 
 absl::Status HangAnalyzer::find_network_stall(absl::Duration limit) const {
   const uint64_t group = op_.context.group_key;
   if (op_.missing.confirmed == kLongAgo) {
-    return network_stall(op_.context.rank, op_.missing.ranks, op_.summary, limit, group);
+    return network_stall(op_.context.rank, op_.missing.ranks, op_.summarize(), limit, group);
   }
   for (const auto& [rank, state] : states_) {
     for (const Wait& wait : state.report.waits) {
@@ -206,7 +206,8 @@ absl::Status HangAnalyzer::find_network_stall(absl::Duration limit) const {
 }
 
 absl::Status HangAnalyzer::describe_cycle(absl::Span<const WaitGraph::Edge> path) const {
-  std::vector<CycleLink> links{{{op_.context.rank, path[0].rank, op_.context.id()}, op_.summary}};
+  const std::string summary = op_.summarize();
+  std::vector<CycleLink> links{{{op_.context.rank, path[0].rank, op_.context.id()}, summary}};
   for (size_t next = 1; next < path.size(); ++next) {
     const Wait& wait = *waits_[path[next - 1].wait];
     links.push_back({{path[next - 1].rank, path[next].rank, wait.call_id}, wait.call.view()});

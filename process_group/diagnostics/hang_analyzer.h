@@ -6,6 +6,7 @@
 #include <absl/time/time.h>
 #include <absl/types/span.h>
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -27,9 +28,12 @@ absl::Status blame_departures(absl::Span<const RankState> gone, WasKnown was_kno
                               uint64_t group_key, std::string_view call);
 
 struct StalledOp {
+  // Without its `call`, since most analyses find nothing to word.
   OpContext context;
-  // OpContext::summary with fewer arguments, as in this rank's WaitReport.
-  std::string summary;
+  // Returns the context with its `call`.
+  std::function<OpContext()> describe;
+  // Returns OpContext::summary with fewer arguments, as in this rank's WaitReport.
+  std::function<std::string()> summarize;
   MissingRanks missing;
   absl::Duration since;
 };

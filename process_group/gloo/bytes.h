@@ -32,9 +32,10 @@ class Writer {
     return *this;
   }
   Writer& put(const absl::Status& status) {
-    constexpr size_t kLongestMessage = 12000;
-    put(status.code()).put(std::string(status.message().substr(0, kLongestMessage)));
-    return put(encoded_cause(status));
+    PackedStatus<kMostAnnouncedBytes> packed{};
+    packed.assign(status);
+    put(packed.code).put(std::string(packed.message.view()));
+    return put(std::string(packed.cause.view()));
   }
 
   const std::string& bytes() const { return bytes_; }

@@ -1,6 +1,7 @@
 #include "gloo/control_plane.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/deadline.h"
 #include "base/log.h"
@@ -122,7 +123,7 @@ ProgressSample NetControlPlane::probe_channel(GroupState& group, uint64_t channe
                                               absl::Duration since) {
   const absl::Duration now = monotonic_now();
   std::unique_lock lock(mutex_);
-  if (const Peer& peer = peers_[rank]; peer.state.presence == Presence::kLeft) {
+  if (const Peer& peer = peers_[rank]; peer.announced == Presence::kLeft) {
     const auto joined = peer.farewell.find(channel);
     return {{joined == peer.farewell.end() ? 0 : joined->second, true, {}}, now, now};
   }
@@ -141,7 +142,7 @@ void NetControlPlane::probe(int rank, absl::Duration since) {
   std::unique_lock lock(mutex_);
   const Peer& peer = peers_[rank];
   if (peer.presence() != Presence::kPresent) return;
-  if (peer.state.probe.answered < peer.asked || peer.asked >= since) return;
+  if (peer.probe.answered < peer.asked || peer.asked >= since) return;
   const std::string message = compose_probe(rank, kNoGroup, kNoGroup, monotonic_now());
   lock.unlock();
   links_.send(rank, message, true);
@@ -153,7 +154,7 @@ std::string NetControlPlane::compose_probe(int rank, uint64_t key, uint64_t chan
                                            absl::Duration now) {
   Peer& peer = peers_[rank];
   peer.asked = std::max(peer.asked, now);
-  peer.state.probe.silent_since = std::min(peer.state.probe.silent_since, now);
+  peer.probe.silent_since = std::min(peer.probe.silent_since, now);
   return compose(Kind::kProbe).put(key).put(channel).put(now).bytes();
 }
 
@@ -179,7 +180,7 @@ void NetControlPlane::answer(int rank, Reader& reader) {
   put_progress(reply, progress);
   const std::lock_guard lock(error_mutex_);
   const RankState state = own().read();
-  put_waits(reply.put(state.last_call.value_or("")), state.report);
+  put_waits(reply.put(state.last_call.value_or(LastCall())), state.report);
   put_error(reply, state);
   links_.send(rank, reply.bytes());
 }
@@ -192,12 +193,14 @@ void NetControlPlane::hear_answer(int rank, Reader& reader) {
   Peer& peer = peers_[rank];
   const absl::Duration now = peer.last_call_heard = monotonic_now();
   // Two threads' probes may have left in the other order.
-  const absl::Duration latest = std::max(peer.state.probe.answered, asked);
-  peer.state.probe = {latest, latest < peer.asked ? now : absl::InfiniteDuration()};
+  const absl::Duration latest = std::max(peer.probe.answered, asked);
+  peer.probe = {latest, latest < peer.asked ? now : absl::InfiniteDuration()};
   PeerProgress progress = get_progress(reader, asked);
-  peer.state.last_call = reader.get_string();
-  peer.state.report = get_waits(reader, size_, asked);
-  get_error(reader, peer.state);
+  peer.last_call = reader.get<LastCall>();
+  const WaitReport report = get_waits(reader, size_, asked);
+  const bool waiting = !report.waits.empty() || report.unsure;
+  peer.report = waiting ? std::make_unique<WaitReport>(report) : nullptr;
+  std::tie(peer.error, peer.error_since) = get_error(reader);
   const auto group = groups_.find(key);
   if (group == groups_.end()) return;
   if (progress.left) group->second.left_.insert(rank);
@@ -215,7 +218,7 @@ Presence NetControlPlane::presence(const GroupState& group, int rank) {
 
 bool NetControlPlane::seen_to_die(int rank) {
   const std::lock_guard lock(mutex_);
-  return peers_[rank].state.presence == Presence::kDied;
+  return peers_[rank].announced == Presence::kDied;
 }
 
 absl::Status NetControlPlane::link_error(int rank) {
@@ -240,7 +243,11 @@ RankState NetControlPlane::state_of(int rank) {
     const std::lock_guard lock(mutex_);
     const Peer& peer = peers_[rank];
     const absl::Duration now = monotonic_now();
-    state = peer.state;
+    state = {.probe = peer.probe,
+             .last_call = peer.last_call,
+             .error = peer.error,
+             .error_since = peer.error_since};
+    if (peer.report != nullptr) state.report = *peer.report;
     state.presence = peer.presence();
     state.last_call_is_old = state.last_call && (now - peer.last_call_heard >= kFreshFor ||
                                                  now - state.probe.silent_since >= kProbeTimeout);
@@ -288,12 +295,12 @@ void NetControlPlane::hear_goodbye(int rank, Reader& reader) {
   links_.drop(rank);
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[rank];
-  get_error(reader, peer.state);
+  std::tie(peer.error, peer.error_since) = get_error(reader);
   while (!reader.rest().empty()) {
     const auto key = reader.get<uint64_t>();
     peer.farewell[key] = reader.get<uint64_t>();
   }
-  if (peer.state.presence == Presence::kPresent) peer.state.presence = Presence::kLeft;
+  if (peer.announced == Presence::kPresent) peer.announced = Presence::kLeft;
 }
 
 void NetControlPlane::on_message(int rank, std::string_view message) {
@@ -304,8 +311,7 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
     case Kind::kLost: {
       const int lost = reader.get<int>();
       // A rank that has been given up sees the others hang up, and takes that for their deaths.
-      if (const std::lock_guard lock(mutex_); peers_[rank].state.presence == Presence::kCutOff)
-        return;
+      if (const std::lock_guard lock(mutex_); peers_[rank].announced == Presence::kCutOff) return;
       return hear_of_loss(lost, reader.get<Presence>());
     }
     case Kind::kFailure: {
@@ -318,13 +324,14 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
       return hear_answer(rank, reader);
     case Kind::kHeartbeat: {
       const std::lock_guard lock(mutex_);
-      peers_[rank].state.last_call = reader.get_string();
+      peers_[rank].last_call = reader.get<LastCall>();
       peers_[rank].last_call_heard = monotonic_now();
       return;
     }
     case Kind::kError: {
       const std::lock_guard lock(mutex_);
-      get_error(reader, peers_[rank].state);
+      Peer& peer = peers_[rank];
+      std::tie(peer.error, peer.error_since) = get_error(reader);
       return;
     }
     case Kind::kOffer:
@@ -367,7 +374,7 @@ void NetControlPlane::hear_of_loss(int rank, Presence how) {
     if (rank == rank_) return;
     passes_on = !given_up_;
     if (given_up_) how = Presence::kCutOff;
-    Presence& presence = peers_[rank].state.presence;
+    Presence& presence = peers_[rank].announced;
     if (presence != Presence::kPresent) return;
     presence = how;
   }

@@ -9,7 +9,9 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -119,10 +121,17 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
 
   struct Peer {
     Presence presence() const {
-      return state.presence == Presence::kPresent && vanished ? Presence::kDied : state.presence;
+      return announced == Presence::kPresent && vanished ? Presence::kDied : announced;
     }
 
-    RankState state{.probe = {.answered = kLongAgo}};
+    // What the peer's link, or another rank, has told of its presence.
+    Presence announced = Presence::kPresent;
+    ProbeState probe{.answered = kLongAgo};
+    std::optional<LastCall> last_call;
+    // Null unless the peer is waiting, since a report is large and a shrink probes every member.
+    std::unique_ptr<WaitReport> report;
+    absl::Status error;
+    absl::Duration error_since;
     // The peer was found gone, with no news of how.
     bool vanished = false;
     absl::Status link_error;

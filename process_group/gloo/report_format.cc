@@ -63,9 +63,9 @@ void put_error(Writer& writer, const RankState& state) {
   put_time(writer.put(state.error), state.error_since);
 }
 
-void get_error(Reader& reader, RankState& state) {
-  state.error = reader.get_status();
-  state.error_since = get_time(reader);
+std::pair<absl::Status, absl::Duration> get_error(Reader& reader) {
+  absl::Status error = reader.get_status();
+  return {std::move(error), get_time(reader)};
 }
 
 }  // namespace funcol::detail::net

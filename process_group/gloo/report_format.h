@@ -2,6 +2,8 @@
 // may have been written as soon as its probe was `asked`, so what it saw is dated from then.
 #pragma once
 
+#include <utility>
+
 #include "gloo/bytes.h"
 #include "gloo/peer_progress.h"
 #include "transport/rank_state.h"
@@ -16,6 +18,6 @@ WaitReport get_waits(Reader& reader, int world_size, absl::Duration asked);
 
 // Only the state's `error` and `error_since`.
 void put_error(Writer& writer, const RankState& state);
-void get_error(Reader& reader, RankState& state);
+std::pair<absl::Status, absl::Duration> get_error(Reader& reader);
 
 }  // namespace funcol::detail::net

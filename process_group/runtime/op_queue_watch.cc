@@ -149,7 +149,8 @@ HangAnalyzer OpQueue::analyzer(absl::Duration now) {
   MissingRanks missing = channel_->missing();
   missing.ranks = world_ranks(missing.ranks);
   return {group_.engine().control(),
-          {context(), summary(*head_), std::move(missing), *stalled_since_},
+          {context(*head_, {}), [this] { return context(); }, [this] { return summary(*head_); },
+           std::move(missing), *stalled_since_},
           now};
 }
 

@@ -79,7 +79,7 @@ class Segment {
     std::atomic<int> left{0};
     // kWritten publishes `error`. seq_cst, since ranks test it before they sleep.
     alignas(128) std::atomic<Failure> failure{Failure::kNone};
-    PackedStatus<12000> error;
+    PackedStatus<kMostAnnouncedBytes> error;
   };
 
   static int64_t capacity_for(int size);

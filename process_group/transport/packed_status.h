@@ -17,6 +17,9 @@ inline constexpr size_t kMostCauseBytes = 4000;
 std::string encoded_cause(const absl::Status& error);
 absl::Status with_encoded_cause(absl::Status error, std::string_view encoded);
 
+// How much of its message a group's failure keeps, whether it is announced on one host or several.
+inline constexpr size_t kMostAnnouncedBytes = 12000;
+
 // Has no initializers, so that a text in fresh shared memory takes no page until it is assigned.
 template <size_t kBytes>
 struct FixedText {

@@ -1,9 +1,8 @@
 #include "transport/published_state.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
-
-#include "base/status.h"
 
 namespace funcol::detail {
 
@@ -34,10 +33,9 @@ RankState PublishedState::read() const {
           .error_since = dated.since};
 }
 
-std::string PublishedState::last_call() const {
+LastCall PublishedState::last_call() const {
   const int line = line_.load(std::memory_order_relaxed);
-  if (line < 0) return {};
-  return text(name_.read(), " on group \"", group_.read(), "\" at ", file_.read(), ":", line);
+  return {name_.read(), group_.read(), file_.read(), line};
 }
 
 void PublishedState::Text::write(std::string_view text) {
@@ -51,13 +49,12 @@ void PublishedState::Text::write(std::string_view text) {
   }
 }
 
-std::string PublishedState::Text::read() const {
-  std::string text;
-  for (const std::atomic<uint64_t>& word : words_) {
-    const uint64_t packed = word.load(std::memory_order_relaxed);
-    text.append(reinterpret_cast<const char*>(&packed), sizeof(packed));
+LastCall::Text PublishedState::Text::read() const {
+  std::array<uint64_t, sizeof(LastCall::Text) / sizeof(uint64_t)> packed{};
+  for (size_t word = 0; word < packed.size(); ++word) {
+    packed[word] = words_[word].load(std::memory_order_relaxed);
   }
-  return text.substr(0, text.find('\0'));
+  return std::bit_cast<LastCall::Text>(packed);
 }
 
 }  // namespace funcol::detail

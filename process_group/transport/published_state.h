@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "funcol/process_group/source_location.h"
@@ -30,7 +29,7 @@ class PublishedState {
   // OK retracts the error.
   void post_error(const absl::Status& error, absl::Duration since);
 
-  std::string last_call() const;
+  LastCall last_call() const;
   RankState read() const;
 
  private:
@@ -38,10 +37,10 @@ class PublishedState {
    public:
     // Keeps the end of a text that is too long.
     void write(std::string_view text);
-    std::string read() const;
+    LastCall::Text read() const;
 
    private:
-    std::array<std::atomic<uint64_t>, 16> words_{};
+    std::array<std::atomic<uint64_t>, sizeof(LastCall::Text) / sizeof(uint64_t)> words_{};
   };
   struct DatedError {
     PackedStatus<4000> error;

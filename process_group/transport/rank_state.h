@@ -8,7 +8,6 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "transport/packed_status.h"
 
@@ -82,14 +81,24 @@ struct ProbeState {
   absl::Duration silent_since = absl::InfiniteDuration();
 };
 
+// A rank's latest call. Each text ends at a NUL, or at the end of its array.
+struct LastCall {
+  using Text = std::array<char, 128>;
+
+  Text name{};
+  Text group{};
+  Text file{};
+  // Negative if the rank has made no call.
+  int line = -1;
+};
+
 // All that is known of a rank. A rank's last state can be read after it has stopped.
 struct RankState {
   int rank = 0;
   Presence presence = Presence::kPresent;
   ProbeState probe = {};
-  // Such as `all_reduce on group "tp" at train.cc:12`. Empty if the rank has made no call, and
-  // absent if it has not said.
-  std::optional<std::string> last_call = {};
+  // Absent if the rank has not said.
+  std::optional<LastCall> last_call = {};
   // The rank has been silent for long enough to have made later calls.
   bool last_call_is_old = false;
   WaitReport report = {};

@@ -2,10 +2,12 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "gloo/bytes.h"
 #include "support/catch.h"
 
 namespace funcol::detail {
@@ -33,6 +35,21 @@ TEST_CASE("threads read an error's cause from their own copies, and the last hol
   CHECK(seen.kind == died.kind);
   CHECK(seen.ranks == died.ranks);
   CHECK(seen.group == died.group);
+}
+
+TEST_CASE("a long error keeps both its ends, and reads the same on this host and on others") {
+  const absl::Status error =
+      with_cause(absl::AbortedError("head" + std::string(20000, '.') + "tail"),
+                 {.kind = FailureCause::Kind::kAborted, .ranks = {3}});
+  PackedStatus<kMostAnnouncedBytes> shared{};
+  shared.assign(error);
+  CHECK(shared.message.view().starts_with("head"));
+  CHECK(shared.message.view().ends_with("tail"));
+  CHECK(cause_of(shared.unpack()).ranks == std::vector{3});
+
+  net::Writer writer;
+  writer.put(error);
+  CHECK(net::Reader(writer.bytes()).get_status() == shared.unpack());
 }
 
 }  // namespace

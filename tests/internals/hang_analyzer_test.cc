@@ -55,7 +55,11 @@ class StalledBarrier {
   detail::HangAnalyzer analyzer(absl::Duration now) {
     const detail::OpContext barrier{.group = "world", .number = 1, .call = "barrier()"};
     return {control,
-            {barrier, barrier.summary(), {missing, false, confirmed}, absl::ZeroDuration()},
+            {barrier,
+             [=] { return barrier; },
+             [=] { return barrier.summary(); },
+             {missing, false, confirmed},
+             absl::ZeroDuration()},
             now};
   }
   absl::Status timeout(absl::Duration after) {

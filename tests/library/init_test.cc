@@ -80,10 +80,10 @@ TEST_CASE("Options come before the environment, and bad ones are refused") {
 }
 
 TEST_CASE("A backend refuses a device that it cannot work on") {
-  expect_error(init_with({}, {.device = Device::cuda(0), .backend = "shm"}), kRefused,
-               {"the backend shm cannot work on cuda:0"});
-  expect_error(init_with({}, {.device = Device::cpu(), .backend = "nccl"}), kRefused,
-               {"the backend nccl cannot work on cpu"});
+  CHECK_NOTHROW(expect_error(init_with({}, {.device = Device::cuda(0), .backend = "shm"}), kRefused,
+                             {"the backend shm cannot work on cuda:0"}));
+  CHECK_NOTHROW(expect_error(init_with({}, {.device = Device::cpu(), .backend = "nccl"}), kRefused,
+                             {"the backend nccl cannot work on cpu"}));
 }
 
 TEST_CASE("init gives up on a rank that never comes, and names it") {

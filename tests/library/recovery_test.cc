@@ -261,6 +261,8 @@ TEST_CASE("Shrinking drops ranks that are excluded or late, and tells them", "[h
     ready.join();
     if (world.rank() == 2) {
       shrunk.await();
+      // Between hosts the news travels, and the others do not wait for an excluded rank to get it.
+      if (world.backend() != "shm") wait_until([&] { return !world.status().ok(); });
       expect_error(world.status(), kAborted, {"shrinking"});
       expect_error(world.shrink(), kFailedPrecondition, {"rank 2 was dropped"});
       return;

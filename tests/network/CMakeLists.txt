@@ -19,7 +19,7 @@ target_link_libraries(host_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_L
 
 add_library(slow_peer_name MODULE slow_peer_name.cc)
 funcol_set_build_options(slow_peer_name)
-add_dependencies(network_test slow_peer_name)
+add_dependencies(network_test funcol_command host_rank slow_peer_name)
 
 target_sources(network_test PRIVATE hosts_test.cc)
 target_compile_definitions(
