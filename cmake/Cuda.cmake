@@ -2,7 +2,7 @@
 
 set(FUNCOL_NCCL AUTO CACHE STRING "Build the NCCL backend: ON, OFF, or AUTO if it can be built")
 set(FUNCOL_CUDA_ARCHITECTURES "75;80;90;100" CACHE STRING
-    "GPUs to compile kernels for; later ones compile the last of these when they start")
+    "GPUs to compile kernels for, oldest first; any other compiles the first's PTX when it starts")
 
 set(FUNCOL_HAS_NCCL FALSE)
 if(NOT FUNCOL_NCCL)

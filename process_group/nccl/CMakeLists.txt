@@ -32,15 +32,16 @@ funcol_add_layer(
           watchdog_deadlines.cc)
 target_link_libraries(funcol_nccl_layer PRIVATE funcol_cuda_headers)
 
-set(targets)
+# The kernels use nothing that the oldest GPU lacks, so its PTX serves all, and is made only once.
+list(GET FUNCOL_CUDA_ARCHITECTURES 0 oldest)
+string(REPLACE -virtual "" oldest ${oldest})
+set(codes compute_${oldest})
 foreach(architecture IN LISTS FUNCOL_CUDA_ARCHITECTURES)
   if(NOT architecture MATCHES "-virtual$")
-    list(APPEND targets -gencode arch=compute_${architecture},code=sm_${architecture})
+    string(APPEND codes ,sm_${architecture})
   endif()
 endforeach()
-list(GET FUNCOL_CUDA_ARCHITECTURES -1 newest)
-string(REPLACE -virtual "" newest ${newest})
-list(APPEND targets -gencode arch=compute_${newest},code=compute_${newest})
+set(targets -arch=compute_${oldest} -code=${codes})
 
 # No fused multiply-add and no flushing of subnormals, so that a fold gives the host's bits.
 set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)

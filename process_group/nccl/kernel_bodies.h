@@ -102,10 +102,12 @@ struct ConvertElements {
   template <class From, class To>
   FUNCOL_ANY_DEVICE void apply() const {
     constexpr int kLarger = std::max(sizeof(typename From::Stored), sizeof(typename To::Stored));
+    // A batch multiplies the code, so only the floats that models train in have one.
+    constexpr bool kBatches = std::is_floating_point_v<typename To::Wide> && kLarger <= 4;
     if (convert.wide) {
-      convert_units<From, To, kWidestAccess / kLarger, batch_size(kWidestAccess)>();
+      convert_units<From, To, kWidestAccess / kLarger, kBatches ? batch_size(kWidestAccess) : 1>();
     } else {
-      convert_units<From, To, 1, batch_size(kLarger)>();
+      convert_units<From, To, 1, kBatches ? batch_size(kLarger) : 1>();
     }
   }
 
