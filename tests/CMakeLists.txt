@@ -8,6 +8,10 @@ set_source_files_properties(support/catch_main.cc PROPERTIES SKIP_UNITY_BUILD_IN
 target_include_directories(funcol_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_test_support PUBLIC funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
                                                  Catch2::Catch2)
+if(FUNCOL_SANITIZE MATCHES thread)
+  target_sources(funcol_test_support PRIVATE support/status_release.cc)
+  target_link_options(funcol_test_support PUBLIC LINKER:--wrap=_ZN4absl7debian36Status15UnrefNonInlinedEm)
+endif()
 if(FUNCOL_HAS_NCCL)
   target_link_libraries(funcol_test_support PRIVATE funcol_cuda_headers)
   set_property(SOURCE support/platform.cc PROPERTY COMPILE_DEFINITIONS FUNCOL_TEST_HAS_NCCL)
