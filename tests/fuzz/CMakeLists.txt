@@ -57,5 +57,5 @@ funcol_add_fuzzer(
 funcol_add_fuzzer(
   trace_files
   FROM funcol_tools funcol_base_layer funcol_diagnostics_layer
-  MATCHING "tools/trace/.*|tools/common/(json|printable)|process_group/base/(lists|status)|.*/wait_graph"
+  MATCHING "tools/trace/.*|tools/common/(json|output|printable)|process_group/base/(file_descriptor|lists|status)|.*/wait_graph"
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)
