@@ -108,6 +108,13 @@ TEST_CASE("integers wrap, and their average is the exact mean, toward zero") {
   CHECK(folded(kInt32, kBitXor, "[[12],[10]]") == "[6]");
 }
 
+TEST_CASE("an average can be over more ranks than there are terms") {
+  for (const DType dtype : {kInt32, kBFloat16, kFloat64}) {
+    const std::vector<Array> terms = {array_of(dtype, {}, "[-20]"), array_of(dtype, {}, "[4]")};
+    CHECK(fold(terms, kAvg, 8) == array_of(dtype, {}, "[-2]"));
+  }
+}
+
 TEST_CASE("bools fold logically") {
   for (const ReduceOp op : {kSum, kMax, kBitOr}) CHECK(folded(kBool, op, "[[1],[1],[0]]") == "[1]");
   for (const ReduceOp op : {kProduct, kMin, kBitAnd})

@@ -1,6 +1,6 @@
 #include "workload/program/fill.h"
 
-#include <array>
+#include <vector>
 
 #include "workload/float_format.h"
 
@@ -14,32 +14,8 @@ class Rule {
       : fill_(fill),
         real_(is_real(dtype)),
         format_(real_ ? float_format(dtype) : FloatFormat{}),
-        top_bit_(uint64_t{1} << (8 * element_size(dtype) - 1)) {
-    if (real_) {
-      const uint64_t one = format_.one();
-      const uint64_t largest = format_.infinity() - 1;
-      edges_ = {0,
-                0,
-                0,
-                0,
-                1,
-                1,
-                one,
-                one,
-                one + 1,
-                one + 1,
-                largest,
-                largest,
-                largest,
-                format_.infinity(),
-                format_.mantissa_mask(),
-                format_.quiet_nan()};
-    } else {
-      for (size_t index = 0; index < edges_.size(); ++index) {
-        edges_[index] = std::array<uint64_t, 4>{0, 1, top_bit_ - 2, top_bit_ - 1}[index % 4];
-      }
-    }
-  }
+        top_bit_(uint64_t{1} << (8 * element_size(dtype) - 1)),
+        edges_(real_ ? float_edges() : std::vector<uint64_t>{0, 1, top_bit_ - 2, top_bit_ - 1}) {}
 
   uint64_t operator()(uint64_t random) const {
     switch (fill_) {
@@ -48,9 +24,9 @@ class Rule {
       case Fill::kDense:
         return ~sparse(random);
       case Fill::kModerate:
-        return real_ ? moderate_float(random) : random | 1;
+        return real_ ? with_exponent(random, -4, 8) : random | 1;
       case Fill::kEdges:
-        return (random & top_bit_) | edges_[random % edges_.size()];
+        return (random & top_bit_) | edges_[random & (edges_.size() - 1)];
       case Fill::kZeros:
         return random & top_bit_;
       case Fill::kAddends:
@@ -58,7 +34,9 @@ class Rule {
       case Fill::kFactors:
         return real_ ? factor(random) : random | 1;
       case Fill::kLarge:
-        return real_ ? large(random) : random;
+        // In float16 such values are whole, and sum exactly in float32, while a sum that is kept in
+        // float16 rounds or overflows on the way.
+        return real_ ? with_exponent(random, 10, 6) : random;
       default:
         return random;
     }
@@ -69,8 +47,18 @@ class Rule {
     return random & split_mix(random, 0) & split_mix(random, 1);
   }
 
-  uint64_t moderate_float(uint64_t random) const {
-    const uint64_t exponent = format_.bias() - 4 + (random >> format_.mantissa_bits) % 8;
+  std::vector<uint64_t> float_edges() const {
+    const uint64_t one = format_.one();
+    const uint64_t up = one + 1;
+    const uint64_t inf = format_.infinity();
+    const uint64_t max = inf - 1;
+    const uint64_t subnormal = format_.mantissa_mask();
+    return {0, 0, 0, 0, 1, 1, one, one, up, up, max, max, max, inf, subnormal, format_.quiet_nan()};
+  }
+
+  // A random sign and mantissa, and one of `count` exponents from `lowest` up.
+  uint64_t with_exponent(uint64_t random, int lowest, int count) const {
+    const uint64_t exponent = format_.bias() + lowest + (random >> format_.mantissa_bits) % count;
     return (random & (top_bit_ | format_.mantissa_mask())) | exponent << format_.mantissa_bits;
   }
 
@@ -85,18 +73,12 @@ class Rule {
     return (random & top_bit_) | (format_.bias() - 1 + random % 3) << format_.mantissa_bits;
   }
 
-  // Of either sign, from 2^10 to below 2^16. In float16 such values are whole, and sum exactly in
-  // float32, while a sum that is kept in float16 rounds or overflows on the way.
-  uint64_t large(uint64_t random) const {
-    const uint64_t exponent = format_.bias() + 10 + (random >> format_.mantissa_bits) % 6;
-    return (random & (top_bit_ | format_.mantissa_mask())) | exponent << format_.mantissa_bits;
-  }
-
   Fill fill_;
   bool real_;
   FloatFormat format_;
   uint64_t top_bit_;
-  std::array<uint64_t, 16> edges_ = {};
+  // A power of two in length.
+  std::vector<uint64_t> edges_;
 };
 
 Array repeat_along(const Array& slice, const Shape& shape, int axis) {

@@ -9,10 +9,8 @@ namespace funcol::tools {
 namespace {
 
 using detail::invalid;
-
-absl::Status on_rank(const absl::Status& status, int rank) {
-  return status.ok() ? status : detail::with_context(status, detail::text("rank ", rank));
-}
+using detail::text;
+using detail::with_context;
 
 // An empty tensor counts as one slice, since an expanded or stepped input may store a slice.
 int64_t room_for(const TensorType& type) {
@@ -41,9 +39,8 @@ std::vector<int64_t> arriving_lengths(const Step& step, const std::vector<Role>&
 absl::StatusOr<Plan> Plan::of(const Program& program) {
   Plan plan(program.mesh);
   for (const Step& step : program.steps) {
-    if (const absl::Status status = plan.add(step); !status.ok()) {
-      return detail::with_context(status, detail::text("step ", plan.step_count()));
-    }
+    const absl::Status status = plan.add(step);
+    if (!status.ok()) return with_context(status, text("step ", plan.step_count()));
   }
   return plan;
 }
@@ -128,11 +125,11 @@ absl::StatusOr<std::vector<Role>> Plan::roles_in(const Step& step) const {
   std::vector<Role> roles;
   for (int rank = 0; rank < size; ++rank) {
     absl::StatusOr<Role> role = role_without_results(step, rank);
-    FUNCOL_RETURN_IF_ERROR(on_rank(role.status(), rank));
+    if (!role.ok()) return with_context(role.status(), text("rank ", rank));
     roles.push_back(*std::move(role));
   }
   for (int rank = 0; rank < size; ++rank) {
-    FUNCOL_RETURN_IF_ERROR(on_rank(check_part(step, roles, rank), rank));
+    FUNCOL_RETURN_IF_ERROR(with_context(check_part(step, roles, rank), text("rank ", rank)));
   }
   return roles;
 }

@@ -1,7 +1,6 @@
 #include "workload/program/recipe.h"
 
 #include <numeric>
-#include <utility>
 
 #include "base/status.h"
 #include "workload/program/fold.h"
@@ -12,12 +11,6 @@ namespace {
 using detail::invalid;
 using enum CollectiveTraits::Trait;
 
-// Indices [start, start + length) along a dim.
-struct Cut {
-  int64_t start = 0;
-  int64_t length = 0;
-};
-
 // Works out one rank's results.
 class ResultRules {
  public:
@@ -25,15 +18,12 @@ class ResultRules {
       : step_(step), roles_(roles), own_(roles[rank]), size_(std::ssize(own_.members)) {}
 
   absl::StatusOr<std::vector<Recipe>> results() const {
-    switch (step_.call) {
-      case Collective::kAllToAll:
-        return from_every_member();
-      case Collective::kSendRecv:
-      case Collective::kExchange:
-        return from_senders();
-      default:
-        return from_collective();
+    if (traits_of(step_.call).arity == Arity::kOneForEachSend) return from_senders();
+    std::vector<Recipe> recipes(step_.call == Collective::kScatterList ? 1 : own_.inputs.size());
+    for (int index = 0; index < std::ssize(recipes); ++index) {
+      FUNCOL_ASSIGN_OR_RETURN(recipes[index], collective_result(index));
     }
+    return recipes;
   }
 
  private:
@@ -47,14 +37,15 @@ class ResultRules {
     return {type, 1, {{own_.members[member], index, 0, product(type.shape)}}};
   }
 
-  // `shape` stands for the input's, and has `dim`.
-  Recipe slice(int member, int index, const Shape& shape, int dim, Cut cut) const {
+  // Indices [start, start + length) along `dim` of an input, which is taken to have `shape`.
+  Recipe slice(int member, int index, const Shape& shape, int dim, int64_t start,
+               int64_t length) const {
     const int64_t inner = product(Dims(shape).subspan(dim + 1));
     Recipe recipe = {input(member, index),
                      product(Dims(shape).first(dim)),
-                     {{own_.members[member], index, cut.start * inner, cut.length * inner}}};
+                     {{own_.members[member], index, start * inner, length * inner}}};
     recipe.type.shape = shape;
-    recipe.type.shape[dim] = cut.length;
+    recipe.type.shape[dim] = length;
     return recipe;
   }
 
@@ -74,10 +65,10 @@ class ResultRules {
         return invalid("dim ", dim, " of ", shape_text(shape), " does not divide by ", size_);
       }
       const int64_t length = shape[dim] / size_;
-      return slice(member, index, shape, dim, {own_.place * length, length});
+      return slice(member, index, shape, dim, own_.place * length, length);
     }
     const int64_t start = std::accumulate(splits.begin(), splits.begin() + own_.place, int64_t{0});
-    return slice(member, index, shape, dim, {start, splits[own_.place]});
+    return slice(member, index, shape, dim, start, splits[own_.place]);
   }
 
   // What one member adds to a result that all members have a part in.
@@ -86,7 +77,7 @@ class ResultRules {
     if (has(step_.call, kReduces)) return whole(member, index);
     const Shape shape = at_least_1d(input(member, index).shape);
     FUNCOL_ASSIGN_OR_RETURN(const int dim, dim_of(shape));
-    return slice(member, index, shape, dim, {0, shape[dim]});
+    return slice(member, index, shape, dim, 0, shape[dim]);
   }
 
   absl::StatusOr<Recipe> from_all(int index) const {
@@ -112,6 +103,8 @@ class ResultRules {
 
   absl::StatusOr<Recipe> collective_result(int index) const {
     switch (step_.call) {
+      case Collective::kAllToAll:
+        return whole(index, own_.place);
       case Collective::kScatter:
         return share(step_.root, index);
       case Collective::kScatterList:
@@ -123,20 +116,6 @@ class ResultRules {
       default:
         return from_all(index);
     }
-  }
-
-  absl::StatusOr<std::vector<Recipe>> from_collective() const {
-    std::vector<Recipe> recipes(step_.call == Collective::kScatterList ? 1 : own_.inputs.size());
-    for (int index = 0; index < std::ssize(recipes); ++index) {
-      FUNCOL_ASSIGN_OR_RETURN(recipes[index], collective_result(index));
-    }
-    return recipes;
-  }
-
-  std::vector<Recipe> from_every_member() const {
-    std::vector<Recipe> recipes(size_);
-    for (int member = 0; member < size_; ++member) recipes[member] = whole(member, own_.place);
-    return recipes;
   }
 
   std::vector<Recipe> from_senders() const {

@@ -1,6 +1,5 @@
 #include "workload/program/reference.h"
 
-#include <utility>
 #include <vector>
 
 #include "workload/program/fold.h"
@@ -8,26 +7,15 @@
 namespace funcol::tools {
 namespace {
 
-// A run of columns in a matrix whose number of rows is known.
-struct Columns {
-  int64_t offset = 0;
-  int64_t length = 0;
-};
-
-void copy_columns(const Array& from, Columns columns, Array& to, int64_t to_offset, int64_t rows) {
+// Takes both arrays as matrices with `rows` rows, and copies the piece's columns to `offset`.
+void copy_columns(const Array& from, const Piece& piece, Array& to, int64_t offset, int64_t rows) {
   const int64_t size = element_size(from.dtype);
   const int64_t from_width = from.count() / rows;
   const int64_t to_width = to.count() / rows;
-  for (int64_t row = 0; row < rows && columns.length > 0; ++row) {
-    std::memcpy(&to.bytes[(row * to_width + to_offset) * size],
-                &from.bytes[(row * from_width + columns.offset) * size], columns.length * size);
+  for (int64_t row = 0; row < rows && piece.length > 0; ++row) {
+    std::memcpy(&to.bytes[(row * to_width + offset) * size],
+                &from.bytes[(row * from_width + piece.offset) * size], piece.length * size);
   }
-}
-
-Array take_columns(const Array& from, Columns columns, int64_t rows) {
-  Array taken = Array::zeros(from.dtype, {rows, columns.length});
-  copy_columns(from, columns, taken, 0, rows);
-  return taken;
 }
 
 }  // namespace
@@ -37,8 +25,7 @@ const Array& Reference::result(int step, int rank, int index) {
   for (const Known& known : known_) {
     if (known.step == step && *known.recipe == recipe) return known.values;
   }
-  Array values = compute(step, recipe);
-  known_.push_back({step, &recipe, std::move(values)});
+  known_.push_back({step, &recipe, compute(step, recipe)});
   return known_.back().values;
 }
 
@@ -54,35 +41,24 @@ void Reference::compute_all() {
 }
 
 Array Reference::compute(int step, const Recipe& recipe) {
-  if (recipe.op && recipe.type.bytes() > 0) {
-    std::vector<Array> terms;
-    terms.reserve(recipe.pieces.size());
-    for (const Piece& piece : recipe.pieces)
-      terms.push_back(piece_values(step, piece, recipe.rows));
-    Array folded = fold(terms, *recipe.op);
-    folded.shape = recipe.type.shape;
-    return folded;
-  }
-  Array joined = Array::zeros(recipe.type.dtype, recipe.type.shape);
-  if (joined.bytes.empty()) return joined;
+  Array block = Array::zeros(recipe.type.dtype, recipe.type.shape);
+  if (block.bytes.empty()) return block;
+  std::vector<Array> terms;
   int64_t offset = 0;
   for (const Piece& piece : recipe.pieces) {
-    copy_columns(piece_values(step, piece, recipe.rows), {0, piece.length}, joined, offset,
-                 recipe.rows);
-    offset += piece.length;
+    const Input& input = plan_.program().steps[step].parts[piece.rank].inputs[piece.input];
+    const Array own = input.link ? Array() : input_values(input, damage_);
+    const Array& values =
+        input.link ? result(input.link->step, piece.rank, input.link->result) : own;
+    copy_columns(values, piece, block, offset, recipe.rows);
+    if (recipe.op) {
+      terms.push_back(block);
+    } else {
+      offset += piece.length;
+    }
   }
-  return joined;
-}
-
-Array Reference::piece_values(int step, const Piece& piece, int64_t rows) {
-  const Input& input = plan_.program().steps[step].parts[piece.rank].inputs[piece.input];
-  const Columns columns = {piece.offset, piece.length};
-  if (input.link) {
-    return take_columns(result(input.link->step, piece.rank, input.link->result), columns, rows);
-  }
-  Array values = input_values(input, damage_);
-  if (values.count() == rows * piece.length) return values;
-  return take_columns(values, columns, rows);
+  if (recipe.op) return fold(terms, *recipe.op);
+  return block;
 }
 
 }  // namespace funcol::tools

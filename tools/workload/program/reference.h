@@ -28,7 +28,6 @@ class Reference {
   };
 
   Array compute(int step, const Recipe& recipe);
-  Array piece_values(int step, const Piece& piece, int64_t rows);
 
   const Plan& plan_;
   Damage damage_;
