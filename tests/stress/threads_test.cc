@@ -16,12 +16,17 @@ using namespace tools;
 // Reaches the large-message algorithms, and is still quick under a sanitizer.
 constexpr int64_t kStepBytes = 4 << 20;
 
+absl::Status run_program_on(const ProcessGroup& world, const Plan& plan) {
+  FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh, create_mesh(world, plan.program().mesh));
+  return run_program(mesh, world.rank(), plan);
+}
+
 TEST_CASE("random programs pass with ranks as threads") {
   const int ranks = GENERATE(1, 2, 3, 4);
   const GeneratorOptions options = {.ranks = ranks, .seed = 11, .max_step_bytes = kStepBytes};
   const auto body = [&](const ProcessGroup& world) -> absl::Status {
     for (int index = 0; index < 40; ++index) {
-      const absl::Status status = run_program(world, generate(options, index));
+      const absl::Status status = run_program_on(world, generate(options, index));
       if (!status.ok()) return detail::with_context(status, detail::text("program ", index));
     }
     return absl::OkStatus();
@@ -59,7 +64,7 @@ TEST_CASE("a damaged input is always noticed") {
     std::vector<absl::Status> outcomes(ranks);
     std::vector<absl::Status> layout_outcomes(ranks);
     REQUIRE_OK(run_ranks_as_threads(ranks, [&](const ProcessGroup& world) {
-      outcomes[world.rank()] = run_program(world, plan);
+      outcomes[world.rank()] = run_program_on(world, plan);
       layout_outcomes[world.rank()] = run_layouts_on(world, layouts);
       return world.barrier().wait();
     }));

@@ -43,6 +43,5 @@ target_sources(
           job/verdict.cc
           layouts/layout_json.cc
           mesh_view_case.cc
-          program/program_reader.cc
-          program/program_writer.cc
+          program/program_json.cc
           values_json.cc)

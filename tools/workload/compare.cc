@@ -30,14 +30,15 @@ Shape position_of(int64_t index, const Shape& shape) {
   return position;
 }
 
-}  // namespace
-
+// Such as "-3" or "1.5 (0x3fc00000)".
 std::string element_text(uint64_t bits, DType dtype) {
   if (is_float8(dtype)) return absl::StrFormat("0x%02x", bits);
   if (!is_real(dtype)) return detail::text(integer_value(bits, dtype));
   return absl::StrFormat("%.*g (0x%0*x)", dtype == DType::kFloat64 ? 17 : 9,
                          decode_float(bits, float_format(dtype)), 2 * element_size(dtype), bits);
 }
+
+}  // namespace
 
 absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want,
                               Leniency leniency) {
@@ -65,18 +66,17 @@ absl::Status compare_type(const Tensor& got, DType dtype, const Shape& shape) {
                       shape_text(shape));
 }
 
-absl::Status compare(const Tensor& got, const Array& want, Leniency leniency) {
+absl::Status compare(const Tensor& got, const Array& want, Device device, Leniency leniency) {
   FUNCOL_RETURN_IF_ERROR(compare_type(got, want.dtype, want.shape));
   if (got.is_meta()) return wrong_result("got a meta tensor, expected one with data");
   if (!got.is_contiguous()) return wrong_result("got a tensor that is not row-major");
+  if (got.is_borrowed()) return wrong_result("got a view of borrowed memory");
+  if (got.device() != device) {
+    return wrong_result("got a tensor on ", got.device(), ", expected one on ", device);
+  }
   FUNCOL_ASSIGN_OR_RETURN(const Tensor on_host, got.to(Device::cpu()));
   FUNCOL_ASSIGN_OR_RETURN(const auto bytes, on_host.bytes());
   return compare_elements(bytes, want, leniency);
-}
-
-absl::Status compare_device(const Tensor& got, Device device) {
-  if (got.device() == device) return absl::OkStatus();
-  return wrong_result("got a tensor on ", got.device(), ", expected one on ", device);
 }
 
 }  // namespace funcol::tools

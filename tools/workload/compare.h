@@ -5,8 +5,6 @@
 #include <absl/types/span.h>
 
 #include <cstddef>
-#include <cstdint>
-#include <string>
 
 #include "base/status.h"
 #include "funcol/tensor.h"
@@ -26,15 +24,12 @@ struct Leniency {
   double tolerance = 0;
 };
 
-// Such as "-3" or "1.5 (0x3fc00000)".
-std::string element_text(uint64_t bits, DType dtype);
-
 // `got` has as many bytes as `want`. The error names the first element to differ, and both values.
 absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want,
                               Leniency leniency = {});
 absl::Status compare_type(const Tensor& got, DType dtype, const Shape& shape);
-// Compares the type and then the elements. A tensor on a GPU is read on its current stream.
-absl::Status compare(const Tensor& got, const Array& want, Leniency leniency = {});
-absl::Status compare_device(const Tensor& got, Device device);
+// For a call's result, which must also be row-major, on `device` and not a view of borrowed memory.
+// A tensor on a GPU is read on its current stream.
+absl::Status compare(const Tensor& got, const Array& want, Device device, Leniency leniency = {});
 
 }  // namespace funcol::tools

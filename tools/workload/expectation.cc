@@ -18,7 +18,8 @@ Expectation::Expectation(const Field& line, int ranks) {
   }
 }
 
-absl::Status Expectation::check(const absl::StatusOr<Tensors>& outcome, int rank) const {
+absl::Status Expectation::check(const absl::StatusOr<Tensors>& outcome, int rank,
+                                Device device) const {
   if (is_refusal()) {
     if (absl::IsInvalidArgument(outcome.status())) return absl::OkStatus();
     return wrong_result("expected INVALID_ARGUMENT, got ", outcome.status());
@@ -30,7 +31,7 @@ absl::Status Expectation::check(const absl::StatusOr<Tensors>& outcome, int rank
   }
   for (size_t index = 0; index < wanted.size(); ++index) {
     const absl::Status status =
-        compare((*outcome)[index], wanted[index], {.tolerance = tolerance_});
+        compare((*outcome)[index], wanted[index], device, {.tolerance = tolerance_});
     if (!status.ok()) return detail::with_context(status, detail::text("result ", index));
   }
   return absl::OkStatus();

@@ -16,7 +16,7 @@ class Expectation {
   Expectation(const Field& line, int ranks);
 
   bool is_refusal() const { return results_.empty(); }
-  absl::Status check(const absl::StatusOr<Tensors>& outcome, int rank) const;
+  absl::Status check(const absl::StatusOr<Tensors>& outcome, int rank, Device device) const;
 
  private:
   // For each rank.

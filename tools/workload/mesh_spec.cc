@@ -21,18 +21,6 @@ bool has_repeats(const std::vector<std::string>& names) {
   return std::set<std::string>(names.begin(), names.end()).size() != names.size();
 }
 
-absl::StatusOr<int> count_ranks(const std::vector<int>& shape) {
-  int count = 1;
-  for (const int size : shape) {
-    if (size < 1) return invalid("a mesh dim has size ", size, ", but needs at least 1");
-    if (size > kMaxCaseRanks / count) {
-      return invalid("the mesh has more ranks than the limit of ", kMaxCaseRanks);
-    }
-    count *= size;
-  }
-  return count;
-}
-
 }  // namespace
 
 absl::StatusOr<MeshSpec> MeshSpec::make(std::vector<std::string> names, std::vector<int> shape,
@@ -46,7 +34,14 @@ absl::StatusOr<MeshSpec> MeshSpec::make(std::vector<std::string> names, std::vec
   if (has_repeats(names) || std::ranges::count(names, "") > 0) {
     return invalid("each mesh dim needs a name of its own");
   }
-  FUNCOL_ASSIGN_OR_RETURN(const int count, count_ranks(shape));
+  int count = 1;
+  for (const int size : shape) {
+    if (size < 1) return invalid("a mesh dim has size ", size, ", but needs at least 1");
+    if (size > kMaxCaseRanks / count) {
+      return invalid("the mesh has more ranks than the limit of ", kMaxCaseRanks);
+    }
+    count *= size;
+  }
   std::vector<int> ascending(count);
   std::iota(ascending.begin(), ascending.end(), 0);
   if (ranks.empty()) ranks = ascending;
@@ -63,16 +58,10 @@ std::vector<int> MeshSpec::coordinate(int rank) const {
   return result;
 }
 
-absl::StatusOr<std::vector<int>> MeshSpec::members(int rank,
-                                                   const std::vector<std::string>& dims) const {
-  if (dims.empty() || has_repeats(dims)) return invalid("a group needs mesh dims, each named once");
+std::vector<int> MeshSpec::ranks_along(int rank, const std::vector<int>& dims) const {
   const std::vector<int> own = coordinate(rank);
   std::vector<int> places = {index_of(ranks, rank)};
-  for (const std::string& name : dims) {
-    const int dim = index_of(names, name);
-    if (dim == std::ssize(names)) {
-      return invalid("the mesh has no dim \"", name, "\"; it has ", absl::StrJoin(names, ", "));
-    }
+  for (const int dim : dims) {
     const int stride =
         std::accumulate(shape.begin() + dim + 1, shape.end(), 1, std::multiplies<>());
     std::vector<int> spread;
@@ -85,6 +74,18 @@ absl::StatusOr<std::vector<int>> MeshSpec::members(int rank,
   }
   for (int& place : places) place = ranks[place];
   return places;
+}
+
+absl::StatusOr<std::vector<int>> MeshSpec::members(int rank,
+                                                   const std::vector<std::string>& dims) const {
+  if (dims.empty() || has_repeats(dims)) return invalid("a group needs mesh dims, each named once");
+  std::vector<int> numbers;
+  for (const std::string& name : dims) {
+    if (numbers.emplace_back(index_of(names, name)) == std::ssize(names)) {
+      return invalid("the mesh has no dim \"", name, "\"; it has ", absl::StrJoin(names, ", "));
+    }
+  }
+  return ranks_along(rank, numbers);
 }
 
 absl::StatusOr<MeshSpec> parse_mesh(std::string_view text) {

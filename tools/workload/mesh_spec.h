@@ -29,6 +29,8 @@ struct MeshSpec {
   int size() const { return static_cast<int>(ranks.size()); }
   std::vector<int> coordinate(int rank) const;
   // The ranks that differ from `rank` only along `dims`, row-major in the order of `dims`.
+  std::vector<int> ranks_along(int rank, const std::vector<int>& dims) const;
+  // As ranks_along, for dims that are given by name and have yet to be checked.
   absl::StatusOr<std::vector<int>> members(int rank, const std::vector<std::string>& dims) const;
 
   friend auto operator<=>(const MeshSpec&, const MeshSpec&) = default;

@@ -1,5 +1,6 @@
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "workload/compare.h"
@@ -30,13 +31,6 @@ View read_view(const Field& step) {
   };
 }
 
-absl::StatusOr<DeviceMesh> apply_all(const std::vector<View>& views, DeviceMesh mesh) {
-  for (const View& view : views) {
-    FUNCOL_ASSIGN_OR_RETURN(mesh, view(mesh));
-  }
-  return mesh;
-}
-
 absl::StatusOr<Tensor> int64_tensor(absl::Span<const int> values, absl::Span<const int> shape) {
   return Tensor::from_values<int64_t>(std::vector<int64_t>(values.begin(), values.end()),
                                       Shape(shape.begin(), shape.end()));
@@ -51,13 +45,6 @@ absl::StatusOr<Tensors> ranks_and_coordinate(const absl::StatusOr<DeviceMesh>& v
   return both;
 }
 
-absl::Status compare_names(const DeviceMesh& view, const std::vector<std::string>& wanted) {
-  const std::vector<std::string> got(view.names().begin(), view.names().end());
-  if (got == wanted) return absl::OkStatus();
-  return wrong_result("the view's dims are ", absl::StrJoin(got, ", "), "; expected ",
-                      absl::StrJoin(wanted, ", "));
-}
-
 }  // namespace
 
 CaseBody read_mesh_view(const Field& line, const MeshSpec& mesh) {
@@ -67,9 +54,14 @@ CaseBody read_mesh_view(const Field& line, const MeshSpec& mesh) {
       expectation.is_refusal() ? std::vector<std::string>() : line["expect_names"].strings();
   return [=](const DeviceMesh& devices, int rank,
              std::optional<int>& /*collectives*/) -> absl::Status {
-    const absl::StatusOr<DeviceMesh> view = apply_all(views, devices);
-    FUNCOL_RETURN_IF_ERROR(expectation.check(ranks_and_coordinate(view), rank));
-    return expectation.is_refusal() ? absl::OkStatus() : compare_names(*view, names);
+    absl::StatusOr<DeviceMesh> view = devices;
+    for (size_t step = 0; view.ok() && step < views.size(); ++step) view = views[step](*view);
+    FUNCOL_RETURN_IF_ERROR(expectation.check(ranks_and_coordinate(view), rank, Device::cpu()));
+    if (expectation.is_refusal() || std::ranges::equal(view->names(), names))
+      return absl::OkStatus();
+    const std::vector<std::string> got(view->names().begin(), view->names().end());
+    return wrong_result("the view's dims are ", absl::StrJoin(got, ", "), "; expected ",
+                        absl::StrJoin(names, ", "));
   };
 }
 

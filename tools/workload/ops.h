@@ -7,14 +7,13 @@
 
 namespace funcol::tools {
 
+// kBackward is the adjoint of redistribute.
+enum class DTensorCall { kDistribute, kRedistribute, kFullTensor, kBackward };
+
+// If the op is `backward`, the case calls the adjoint of `call`.
 CaseBody read_collective(Collective call, const Field& line, const MeshSpec& mesh);
 CaseBody read_mesh_view(const Field& line, const MeshSpec& mesh);
-CaseBody read_distribute_tensor(const Field& line, const MeshSpec& mesh);
-CaseBody read_redistribute(const Field& line, const MeshSpec& mesh);
-CaseBody read_full_tensor(const Field& line, const MeshSpec& mesh);
-CaseBody read_backward(const Field& line, const MeshSpec& mesh);
-// For a `backward` whose forward call is redistribute.
-CaseBody read_redistribute_backward(const Field& line, const MeshSpec& mesh);
+CaseBody read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& mesh);
 CaseBody read_program_case(const Field& line, const MeshSpec& mesh);
 CaseBody read_layout_program_case(const Field& line, const MeshSpec& mesh);
 

@@ -116,12 +116,6 @@ std::vector<Placement> read_placements(const Field& list) {
   return list.list([](const Field& name) { return name.require(parse_placement(name.string())); });
 }
 
-Json placements_json(Placements placements) {
-  std::vector<std::string> names;
-  for (const Placement& placement : placements) names.push_back(to_string(placement));
-  return names;
-}
-
 MeshSpec read_mesh(const Field& mesh) {
   const std::optional<Field> ranks = mesh.find("ranks");
   if (ranks && ranks->size() == 0) ranks->refuse("is empty");
@@ -129,10 +123,10 @@ MeshSpec read_mesh(const Field& mesh) {
                                      ranks ? ranks->integers() : std::vector<int>()));
 }
 
-Json mesh_json(const MeshSpec& mesh) {
-  Json json = Json::object().set("shape", mesh.shape).set("names", mesh.names);
-  if (!std::ranges::is_sorted(mesh.ranks)) json.set("ranks", mesh.ranks);
-  return json;
+Json case_json(std::string_view id, const MeshSpec& mesh, std::string_view op) {
+  Json dims = Json::object({{"shape", mesh.shape}, {"names", mesh.names}});
+  if (!std::ranges::is_sorted(mesh.ranks)) dims.set("ranks", mesh.ranks);
+  return Json::object({{"format", kCaseFormat}, {"id", id}, {"mesh", dims}, {"op", op}});
 }
 
 }  // namespace funcol::tools

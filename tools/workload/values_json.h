@@ -11,6 +11,14 @@ namespace funcol::tools {
 
 inline constexpr int kCaseFormat = 1;
 
+// The index of the row of `table` that has this name.
+template <class Table>
+size_t read_row(const Field& name, const Table& table) {
+  std::vector<std::string_view> names(table.size());
+  for (size_t row = 0; row < names.size(); ++row) names[row] = table[row].name;
+  return name.choice<size_t>(names);
+}
+
 DType read_dtype(const Field& name);
 ReduceOp read_reduce_op(const Field& name);
 Shape read_shape(const Field& lengths);
@@ -24,9 +32,9 @@ std::vector<std::vector<Array>> read_tensor_lists(const Field& lists, DType dtyp
 std::vector<std::vector<Array>> read_inputs(const Field& line, int ranks, bool one_each);
 
 std::vector<Placement> read_placements(const Field& list);
-Json placements_json(Placements placements);
 
 MeshSpec read_mesh(const Field& mesh);
-Json mesh_json(const MeshSpec& mesh);
+// The keys that every case has.
+Json case_json(std::string_view id, const MeshSpec& mesh, std::string_view op);
 
 }  // namespace funcol::tools

@@ -87,11 +87,8 @@ int places_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims) {
   return places;
 }
 
-int place_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims,
-                const std::vector<int>& coordinate) {
-  int place = 0;
-  for (const int dim : mesh_dims) place = place * mesh.shape[dim] + coordinate[dim];
-  return place;
+int place_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims, int rank) {
+  return index_of(mesh.ranks_along(rank, mesh_dims), rank);
 }
 
 }  // namespace funcol::tools

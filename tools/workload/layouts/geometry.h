@@ -47,8 +47,7 @@ Array cut(const Array& whole, const Box& box);
 std::vector<int> partial_dims(Placements placements);
 // The product of the sizes of `mesh_dims`.
 int places_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims);
-// The row-major index of `coordinate` among the places along `mesh_dims`.
-int place_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims,
-                const std::vector<int>& coordinate);
+// The row-major index of the rank's place along `mesh_dims`.
+int place_along(const MeshSpec& mesh, const std::vector<int>& mesh_dims, int rank);
 
 }  // namespace funcol::tools

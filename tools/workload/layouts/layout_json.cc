@@ -6,8 +6,7 @@
 
 #include "workload/layouts/layout_runner.h"
 #include "workload/ops.h"
-#include "workload/program/part_json.h"
-#include "workload/values_json.h"
+#include "workload/program/program_json.h"
 
 namespace funcol::tools {
 namespace {
@@ -39,10 +38,8 @@ Holding read_holding(const Field& field) {
 
 Json holding_json(const Holding& holding) {
   Json json = Json::object();
-  if (holding.storage != Storage::kOwned)
-    json.set("storage", name_in(kStorageNames, holding.storage));
-  if (holding.layout != Layout::kContiguous)
-    json.set("layout", name_in(kLayoutNames, holding.layout));
+  set_name(json, "storage", kStorageNames, holding.storage);
+  set_name(json, "layout", kLayoutNames, holding.layout);
   if (holding.has_axis()) json.set("axis", holding.axis);
   if (holding.stream != 0) json.set("stream", holding.stream);
   if (holding.result_stream != 0) json.set("result_stream", holding.result_stream);
@@ -77,10 +74,12 @@ LayoutStep read_layout_step(const Field& field, int ranks) {
   return step;
 }
 
+Json placement_json(const Placement& placement) { return to_string(placement); }
+
 Json layout_step_json(const LayoutStep& step) {
-  Json json = Json::object().set("call", name_in(kLayoutCallNames, step.call));
+  Json json = Json::object({{"call", step.name()}});
   if (!step.starts()) json.set("input", step.input);
-  if (step.takes_placements()) json.set("placements", placements_json(step.placements));
+  if (step.takes_placements()) json.set("placements", list_json(step.placements, placement_json));
   if (step.call == LayoutCall::kFromLocal) {
     json.set("agree", step.agree).set("shape_given", step.shape_given);
   }
@@ -92,30 +91,15 @@ Json layout_step_json(const LayoutStep& step) {
   return json;
 }
 
-Json global_tensor_json(const LayoutProgram& program) {
-  Json json = Json::object().set("dtype", to_string(program.dtype)).set("shape", program.shape);
-  if (program.repeated_dim) json.set("repeated_dim", *program.repeated_dim);
-  if (program.corrupt) json.set("corrupt", *program.corrupt);
-  if (program.data) {
-    json.set("data", elements_json(*program.data));
-  } else {
-    json.set("fill", name_in(kFillNames, program.fill)).set("seed", program.seed);
-  }
-  set_ranks(json, program.holdings, holding_json);
-  return json;
-}
-
 }  // namespace
 
 std::string program_line(const LayoutProgram& program, std::string_view id) {
-  return Json::object()
-      .set("format", kCaseFormat)
-      .set("id", id)
-      .set("mesh", mesh_json(program.mesh))
-      .set("op", "layout_program")
-      .set("tensor", global_tensor_json(program))
-      .set("steps", list_json(program.steps, layout_step_json))
-      .text();
+  Json tensor = Json::object({{"dtype", to_string(program.dtype)}, {"shape", program.shape}});
+  if (program.repeated_dim) tensor.set("repeated_dim", *program.repeated_dim);
+  set_values(tensor, program);
+  set_ranks(tensor, program.holdings, holding_json);
+  Json line = case_json(id, program.mesh, "layout_program");
+  return line.set("tensor", tensor).set("steps", list_json(program.steps, layout_step_json)).text();
 }
 
 LayoutProgram read_layout_program(const Field& line, const MeshSpec& mesh) {
@@ -130,13 +114,7 @@ LayoutProgram read_layout_program(const Field& line, const MeshSpec& mesh) {
   line.require(stages_of(program));
 
   std::vector<std::string_view> keys = {"dtype", "shape", "repeated_dim", "corrupt", "ranks"};
-  if (tensor.find("data")) {
-    program.data = read_elements(tensor[keys.emplace_back("data")], program.dtype,
-                                 program.terms().stored_shape());
-  } else {
-    program.fill = tensor[keys.emplace_back("fill")].choice<Fill>(kFillNames);
-    program.seed = tensor[keys.emplace_back("seed")].integer<uint32_t>();
-  }
+  read_values(tensor, program.terms().stored_shape(), program, keys);
   tensor.allow_only(keys);
   return program;
 }

@@ -96,8 +96,7 @@ absl::Status check_step_order(const LayoutProgram& program, int index) {
   const auto takes_it = [index](const LayoutStep& later) {
     return !later.starts() && later.input == index;
   };
-  const auto drops_it = [](const Part& part) { return part.waiting == Waiting::kNever; };
-  if ((step.call == LayoutCall::kFromLocal || std::ranges::any_of(step.parts, drops_it)) &&
+  if ((step.call == LayoutCall::kFromLocal || !std::ranges::all_of(step.parts, &Part::waits)) &&
       std::ranges::none_of(program.steps, takes_it)) {
     return invalid("its result would go unchecked, since no later step takes it");
   }

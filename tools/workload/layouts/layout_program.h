@@ -43,6 +43,7 @@ struct LayoutStep {
   // One for each rank, with only `delay_us`, `waiting`, `lag` and `check_first` in use.
   std::vector<Part> parts = {};
 
+  std::string_view name() const { return kLayoutCallNames.at(static_cast<size_t>(call)); }
   bool starts() const { return call <= LayoutCall::kDistribute; }
   bool takes_placements() const { return call <= LayoutCall::kRedistribute; }
 

@@ -55,19 +55,6 @@ Array term_of(const Array& value, ReduceOp op, int places, bool first) {
                       [&](uint64_t /*bits*/) { return op == ReduceOp::kProduct ? one : 0; });
 }
 
-// Each place along `dims`, row-major, as a coordinate that is `base` on the other dims.
-std::vector<std::vector<int>> coordinates_along(const MeshSpec& mesh, const std::vector<int>& dims,
-                                                const std::vector<int>& base) {
-  std::vector<std::vector<int>> all(places_along(mesh, dims), base);
-  for (int place = 0; place < std::ssize(all); ++place) {
-    int rest = place;
-    for (size_t index = dims.size(); index-- > 0; rest /= mesh.shape[dims[index]]) {
-      all[place][dims[index]] = rest % mesh.shape[dims[index]];
-    }
-  }
-  return all;
-}
-
 // Casts, folds, and then spreads.
 std::vector<Array> terms_after(const MeshSpec& mesh, Placements from,
                                const std::vector<Array>& terms, const Stage& stage) {
@@ -76,19 +63,19 @@ std::vector<Array> terms_after(const MeshSpec& mesh, Placements from,
   std::vector<int> kept_dims;
   std::ranges::set_difference(new_dims, stage.spread, std::back_inserter(kept_dims));
   std::vector<Array> result(places_along(mesh, new_dims));
-  for (const auto& kept : coordinates_along(mesh, kept_dims, std::vector<int>(from.size()))) {
+  // Each rank here stands for its place along the Partial dims.
+  for (const int kept : mesh.ranks_along(mesh.ranks[0], kept_dims)) {
     std::vector<Array> folded;
-    for (const auto& coordinate : coordinates_along(mesh, stage.folded, kept)) {
-      folded.push_back(cast_to(terms[place_along(mesh, old_dims, coordinate)], stage.dtype));
+    for (const int rank : mesh.ranks_along(kept, stage.folded)) {
+      folded.push_back(cast_to(terms[place_along(mesh, old_dims, rank)], stage.dtype));
     }
     const Array value =
         stage.folded.empty() ? std::move(folded[0]) : fold(folded, from[stage.folded[0]].op());
-    for (const auto& coordinate : coordinates_along(mesh, stage.spread, kept)) {
-      result[place_along(mesh, new_dims, coordinate)] =
-          stage.spread.empty()
-              ? value
-              : term_of(value, stage.placements[stage.spread[0]].op(),
-                        places_along(mesh, stage.spread), /*first=*/coordinate == kept);
+    for (const int rank : mesh.ranks_along(kept, stage.spread)) {
+      result[place_along(mesh, new_dims, rank)] =
+          stage.spread.empty() ? value
+                               : term_of(value, stage.placements[stage.spread[0]].op(),
+                                         places_along(mesh, stage.spread), /*first=*/rank == kept);
     }
   }
   return result;
@@ -123,10 +110,9 @@ LayoutReference::LayoutReference(const LayoutProgram& program, const std::vector
 
 Array LayoutReference::local(int step, int rank) const {
   const MeshSpec& mesh = program_.mesh;
-  const std::vector<int> coordinate = mesh.coordinate(rank);
   const std::vector<Placement>& placements = stages_[step].placements;
-  return cut(terms_[step][place_along(mesh, partial_dims(placements), coordinate)],
-             box_at(program_.shape, placements, mesh, coordinate));
+  return cut(terms_[step][place_along(mesh, partial_dims(placements), rank)],
+             box_at(program_.shape, placements, mesh, mesh.coordinate(rank)));
 }
 
 }  // namespace funcol::tools

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "base/status.h"
@@ -36,7 +37,7 @@ Input first_input(const LayoutProgram& program, const Stage& stage, int rank) {
   int term = 0;
   if (step.call == LayoutCall::kFromLocal) {
     box = box_at(program.shape, stage.placements, mesh, mesh.coordinate(rank));
-    term = place_along(mesh, partial_dims(stage.placements), mesh.coordinate(rank));
+    term = place_along(mesh, partial_dims(stage.placements), rank);
   } else if (mesh.ranks[step.source] != rank) {
     // This rank gets values of its own, which no result may show.
     return input;
@@ -64,14 +65,15 @@ class LayoutRunner {
   absl::Status prepare() {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh_.group(0));
     const Holding& holding = program_.holdings[rank_];
-    FUNCOL_ASSIGN_OR_RETURN(
-        streams_, get_call_streams(group.device(), holding.stream, holding.result_stream));
+    FUNCOL_ASSIGN_OR_RETURN(call_stream_, get_device_stream(group.device(), holding.stream));
+    FUNCOL_ASSIGN_OR_RETURN(result_stream_,
+                            get_device_stream(group.device(), holding.result_stream));
     const LayoutReference reference(program_, stages_);
     for (int index = 0; index < step_count(); ++index) {
       if (waits(index)) runs_[index].expected = reference.local(index, rank_);
       if (index > 0) runs_[program_.steps[index].input].last_use = index;
     }
-    FUNCOL_ASSIGN_OR_RETURN(staged_, StagedInput::make(input_, /*watched=*/true, streams_.call));
+    FUNCOL_ASSIGN_OR_RETURN(staged_, StagedInput::make(input_, /*watched=*/true, call_stream_));
     return absl::OkStatus();
   }
 
@@ -81,18 +83,24 @@ class LayoutRunner {
       // Newest first, so that waits come out of order.
       for (int earlier = index; earlier >= 0; --earlier) {
         const int due = std::min(earlier + part(earlier).lag, step_count() - 1);
-        if (due == index && waits(earlier)) runs_[earlier].status = finish(earlier);
+        if (due != index || !waits(earlier)) continue;
+        const auto finish_step = [&](auto& future) { return finish(earlier, std::move(future)); };
+        runs_[earlier].status = std::visit(finish_step, runs_[earlier].pending);
       }
     }
     for (int index = 0; index < step_count(); ++index) {
-      FUNCOL_RETURN_IF_ERROR(in_step(runs_[index].status, index, ""));
+      FUNCOL_RETURN_IF_ERROR(with_context(runs_[index].status, describe(index)));
     }
     // Each call has been waited for, or else a call that took its result has.
-    const absl::Status untouched = staged_.check_and_overwrite(streams_.result.stream);
+    const absl::Status untouched = staged_.check_and_overwrite(result_stream_.stream);
     if (!untouched.ok()) return with_context(untouched, "the memory of the input was changed");
     for (int index = 0; index < step_count(); ++index) {
-      if (waits(index))
-        FUNCOL_RETURN_IF_ERROR(in_step(check_again(index), index, ", after its wait"));
+      if (!waits(index)) continue;
+      // Results may share storage, across ranks too, but writing one result must not change
+      // another.
+      absl::Status status = check_result(index);
+      if (status.ok()) status = scribble(runs_[index].result, result_stream_.stream);
+      if (!status.ok()) return with_context(status, describe(index) + ", after its wait");
     }
     return absl::OkStatus();
   }
@@ -103,10 +111,8 @@ class LayoutRunner {
     // The last step that takes this step's result. Later steps take `handed_on`.
     int last_use = -1;
     Future<DTensor> handed_on;
-    // The future that this rank waits for: `pending_whole` for full_tensor, and otherwise
-    // `pending`.
-    Future<DTensor> pending;
-    Future<Tensor> pending_whole;
+    // The future that this rank waits for.
+    std::variant<Future<DTensor>, Future<Tensor>> pending;
     Tensor result;
     absl::Status status;
   };
@@ -114,30 +120,29 @@ class LayoutRunner {
   int step_count() const { return static_cast<int>(runs_.size()); }
   const Part& part(int index) const { return program_.steps[index].parts[rank_]; }
   bool waits(int index) const {
-    return program_.steps[index].call != LayoutCall::kFromLocal &&
-           part(index).waiting != Waiting::kNever;
+    return program_.steps[index].call != LayoutCall::kFromLocal && part(index).waits();
   }
 
   void start(int index) {
     const LayoutStep& step = program_.steps[index];
     StepRun& run = runs_[index];
-    if (part(index).delay_us > 0) absl::SleepFor(absl::Microseconds(part(index).delay_us));
+    absl::SleepFor(absl::Microseconds(part(index).delay_us));
     if (step.call == LayoutCall::kFromLocal) {
       wrapped_ = wrap(step);
       run.status = wrapped_.ok() ? check_layout(*wrapped_, index) : wrapped_.status();
     } else if (step.call == LayoutCall::kFullTensor) {
-      run.pending_whole = full_tensor(operand(index), options(index));
+      run.pending = full_tensor(operand(index), options(index));
     } else {
-      run.pending = start_dtensor_call(index);
-      if (run.last_use >= 0) run.handed_on = run.pending;
-      if (!waits(index)) run.pending = {};
+      const Future<DTensor> future = start_dtensor_call(index);
+      if (run.last_use >= 0) run.handed_on = future;
+      if (waits(index)) run.pending = future;
     }
   }
 
   absl::StatusOr<DTensor> wrap(const LayoutStep& step) {
     FUNCOL_ASSIGN_OR_RETURN(Tensor local, staged_.take());
     // from_local reads replicas on their current stream, and a borrowed tensor has none yet.
-    local.use_on(streams_.call.stream);
+    local.use_on(call_stream_.stream);
     FromLocalOptions given = {.agree = step.agree};
     if (step.shape_given) given.shape = program_.shape;
     return DTensor::from_local(std::move(local), mesh_, step.placements, given);
@@ -147,7 +152,7 @@ class LayoutRunner {
     const LayoutStep& step = program_.steps[index];
     if (step.call == LayoutCall::kDistribute) {
       return distribute_tensor(staged_.take(), mesh_, step.placements,
-                               {.stream = streams_.call.stream,
+                               {.stream = call_stream_.stream,
                                 .check_first = part(index).check_first,
                                 .source = step.source});
     }
@@ -168,23 +173,16 @@ class LayoutRunner {
 
   RedistributeOptions options(int index) const {
     const LayoutStep& step = program_.steps[index];
-    return {.stream = streams_.call.stream,
+    return {.stream = call_stream_.stream,
             .check_first = part(index).check_first,
             .reproducible = !step.any_order,
             .dtype = step.cast};
   }
 
-  absl::Status finish(int index) {
-    if (program_.steps[index].call == LayoutCall::kFullTensor) {
-      return finish_with(index, std::exchange(runs_[index].pending_whole, {}));
-    }
-    return finish_with(index, std::exchange(runs_[index].pending, {}));
-  }
-
   template <class T>
-  absl::Status finish_with(int index, Future<T> future) {
+  absl::Status finish(int index, Future<T> future) {
     const Waiting waiting = part(index).waiting;
-    FUNCOL_ASSIGN_OR_RETURN(T value, wait_as(future, waiting, streams_.result.stream));
+    FUNCOL_ASSIGN_OR_RETURN(T value, wait_as(future, waiting, result_stream_.stream));
     absl::Status found;
     if constexpr (std::is_same_v<T, DTensor>) {
       found = check_layout(value, index);
@@ -214,35 +212,24 @@ class LayoutRunner {
   }
 
   absl::Status check_result(int index) const {
-    const Tensor& got = runs_[index].result;
-    FUNCOL_RETURN_IF_ERROR(
-        compare(got, runs_[index].expected, {.any_nan = stages_[index].computed}));
-    if (got.is_borrowed()) return wrong_result("got a view of borrowed memory");
-    return compare_device(got, streams_.call.device);
+    return compare(runs_[index].result, runs_[index].expected, call_stream_.device,
+                   {.any_nan = stages_[index].computed});
   }
 
-  // Results may share storage, across ranks too, but writing one result must not change another.
-  absl::Status check_again(int index) {
-    FUNCOL_RETURN_IF_ERROR(check_result(index));
-    return scribble(runs_[index].result, streams_.result.stream);
-  }
-
-  absl::Status in_step(const absl::Status& status, int index, const char* when) const {
-    if (status.ok()) return status;
+  std::string describe(int index) const {
     const LayoutStep& step = program_.steps[index];
     const std::string from =
         step.starts() ? "" : text(" from ", placements_text(stages_[step.input].placements));
-    return with_context(
-        status, text("step ", index, " (", kLayoutCallNames[static_cast<size_t>(step.call)], " of ",
-                     shape_text(program_.shape), from, " to ",
-                     placements_text(stages_[index].placements), ")", when));
+    return text("step ", index, " (", step.name(), " of ", shape_text(program_.shape), from, " to ",
+                placements_text(stages_[index].placements), ")");
   }
 
   const LayoutProgram& program_;
   std::vector<Stage> stages_;
   const DeviceMesh& mesh_;
   int rank_;
-  CallStreams streams_;
+  DeviceStream call_stream_;
+  DeviceStream result_stream_;
   Input input_;
   StagedInput staged_;
   // from_local's result, until its last use.

@@ -4,21 +4,20 @@
 
 namespace funcol::tools {
 
-absl::StatusOr<CallStreams> get_call_streams(Device device, int stream, int result_stream) {
-  CallStreams streams;
-  FUNCOL_ASSIGN_OR_RETURN(streams.call, get_device_stream(device, stream));
-  FUNCOL_ASSIGN_OR_RETURN(streams.result, get_device_stream(device, result_stream));
-  return streams;
-}
-
 absl::StatusOr<std::unique_ptr<Action>> make_action(const Plan& plan, Reference& reference,
-                                                    int step, int rank, Device device) {
-  const Step& call = plan.program().steps[step];
-  const Part& part = call.parts[rank];
-  FUNCOL_ASSIGN_OR_RETURN(const CallStreams streams,
-                          get_call_streams(device, part.stream, part.result_stream));
-  return (call.buffers ? make_buffer_action : make_tensor_action)(plan, reference, step, rank,
-                                                                  streams);
+                                                    int step_index, int rank, Device device) {
+  const Step& step = plan.program().steps[step_index];
+  const Part& part = step.parts[rank];
+  const Role& role = plan.role(step_index, rank);
+  FUNCOL_ASSIGN_OR_RETURN(const DeviceStream stream, get_device_stream(device, part.stream));
+  FUNCOL_ASSIGN_OR_RETURN(const DeviceStream result, get_device_stream(device, part.result_stream));
+  RankCall call = {step.call, part, role, plan.arguments(step_index, rank, stream), result.stream};
+  for (int index = 0; part.waits() && index < std::ssize(role.results); ++index) {
+    const bool meta = role.results[index].type.meta;
+    call.expected.push_back(meta ? nullptr : &reference.result(step_index, rank, index));
+  }
+  return step.buffers ? make_buffer_action(std::move(call))
+                      : make_tensor_action(std::move(call), plan, rank);
 }
 
 }  // namespace funcol::tools

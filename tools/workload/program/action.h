@@ -38,22 +38,24 @@ class Action {
   virtual absl::Span<const std::byte> input_memory() = 0;
 };
 
-// For a Part's `stream` and `result_stream`.
-struct CallStreams {
-  DeviceStream call;
-  DeviceStream result;
+// The action refers to `plan` and `reference`.
+absl::StatusOr<std::unique_ptr<Action>> make_action(const Plan& plan, Reference& reference,
+                                                    int step_index, int rank, Device device);
+
+// What make_action works out for either kind of action.
+struct RankCall {
+  Collective collective;
+  const Part& part;
+  const Role& role;
+  CallArguments arguments;
+  Stream result_stream;
+  // For each result, if the rank waits. Null for a meta result.
+  std::vector<const Array*> expected = {};
 };
 
-absl::StatusOr<CallStreams> get_call_streams(Device device, int stream, int result_stream);
-
-// An action refers to `plan` and `reference`. make_action chooses between the tensor action and the
-// buffer action.
-absl::StatusOr<std::unique_ptr<Action>> make_action(const Plan& plan, Reference& reference,
-                                                    int step, int rank, Device device);
-absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank, CallStreams streams);
-absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank, CallStreams streams);
+absl::StatusOr<std::unique_ptr<Action>> make_tensor_action(RankCall call, const Plan& plan,
+                                                           int rank);
+absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(RankCall call);
 
 // What comes before the blocking wait on a Future or a Work. The call's timeout ends the polling.
 template <class Handle>

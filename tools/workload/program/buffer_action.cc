@@ -21,47 +21,35 @@ struct Region {
 // Lays all of a call's buffers out in one block, and checks every byte of it afterwards.
 class BufferAction : public Action {
  public:
-  BufferAction(const Plan& plan, int step, int rank, CallStreams streams)
-      : call_(plan.program().steps[step].call),
-        part_(plan.program().steps[step].parts[rank]),
-        recipes_(plan.role(step, rank).results),
-        result_stream_(streams.result.stream),
-        arguments_(plan.arguments(step, rank, streams.call)) {
-    lay_out(plan.role(step, rank));
-  }
+  explicit BufferAction(RankCall call) : call_(std::move(call)) { lay_out(); }
 
-  absl::Status prepare(Reference& reference, int step, int rank) {
+  absl::Status prepare() {
+    const std::vector<Input>& inputs = call_.part.inputs;
     scribble(absl::MakeSpan(image_.bytes));
-    for (size_t index = 0; index < inputs_.size(); ++index) {
+    for (size_t index = 0; index < inputs.size(); ++index) {
       if (inputs_[index].type.meta) continue;
-      std::ranges::copy(input_values(part_.inputs[index], Damage::kApplied).bytes,
+      std::ranges::copy(input_values(inputs[index], Damage::kApplied).bytes,
                         &image_.bytes[inputs_[index].offset]);
     }
-    for (int index = 0; index < std::ssize(outputs_); ++index) {
-      expected_.push_back(outputs_[index].type.meta ? nullptr
-                                                    : &reference.result(step, rank, index));
-    }
     using enum LentMemory::Origin;
-    const bool borrowed = !part_.inputs.empty() && part_.inputs[0].storage == Storage::kBorrowed;
-    FUNCOL_ASSIGN_OR_RETURN(block_, LentMemory::make(image_.bytes, arguments_.device_stream,
+    const bool borrowed = !inputs.empty() && inputs[0].storage == Storage::kBorrowed;
+    FUNCOL_ASSIGN_OR_RETURN(block_, LentMemory::make(image_.bytes, call_.arguments.device_stream,
                                                      borrowed ? kHeap : kTensor));
     return absl::OkStatus();
   }
 
   std::optional<Pending> start(const ProcessGroup& group, const Futures& /*earlier*/,
                                SourceLocation where) override {
-    arguments_.where = where;
+    call_.arguments.where = where;
     rewritten_ = block_.rewrite();
-    switch (traits_of(call_).arity) {
-      case Arity::kNone:
-        works_.push_back(group.barrier(options(), arguments_.where));
-        break;
-      case Arity::kOne:
-        works_.push_back(
-            start_buffer_call(call_, arguments_, buffer(inputs_[0]), buffer(outputs_[0]), group));
-        break;
-      default:
-        start_transfers(group);
+    const auto options = call_.arguments.options<BufferOptions>();
+    if (call_.collective == Collective::kBarrier) {
+      works_.push_back(group.barrier(options, where));
+    } else if (traits_of(call_.collective).arity == Arity::kOne) {
+      works_.push_back(start_buffer_call(call_.collective, call_.arguments, buffer(inputs_[0]),
+                                         buffer(outputs_[0]), group));
+    } else {
+      start_transfers(group, options, where);
     }
     return std::nullopt;
   }
@@ -78,10 +66,11 @@ class BufferAction : public Action {
   }
 
   absl::Status finish() override {
+    const Waiting waiting = call_.part.waiting;
     absl::Status status = rewritten_;
     for (const Work& work : works_) {
-      await_readiness(work, part_.waiting);
-      status.Update(part_.waiting == Waiting::kWaitOn ? work.wait_on(result_stream_) : work.wait());
+      await_readiness(work, waiting);
+      status.Update(waiting == Waiting::kWaitOn ? work.wait_on(call_.result_stream) : work.wait());
     }
     const absl::Status found = status.ok() ? check_and_overwrite() : status;
     // A stream may get the results of a call that then fails, which only a wait shows.
@@ -90,40 +79,43 @@ class BufferAction : public Action {
   }
 
   absl::Status check_again() override {
-    FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(result_stream_));
-    return check_block(found, "the buffers were written");
+    FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(call_.result_stream));
+    return detail::with_context(compare_elements(found, image_), "the buffers were written");
   }
 
  private:
   absl::Status check_and_overwrite() {
-    FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(result_stream_));
+    FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(call_.result_stream));
     for (size_t index = 0; index < outputs_.size(); ++index) {
       const Region& output = outputs_[index];
       if (output.type.meta) continue;
       const auto got = absl::MakeSpan(found).subspan(output.offset, output.type.bytes());
-      FUNCOL_RETURN_IF_ERROR(compare_elements(got, *expected_[index], recipes_[index].leniency()));
+      FUNCOL_RETURN_IF_ERROR(
+          compare_elements(got, *call_.expected[index], call_.role.results[index].leniency()));
       std::ranges::copy(got, &image_.bytes[output.offset]);
     }
-    FUNCOL_RETURN_IF_ERROR(check_block(found, "the call wrote outside its outputs"));
+    FUNCOL_RETURN_IF_ERROR(detail::with_context(compare_elements(found, image_),
+                                                "the call wrote outside its outputs"));
     // The memory is the caller's again, so no other rank may still depend on it.
     scribble(absl::MakeSpan(image_.bytes));
-    return block_.scribble(result_stream_);
+    return block_.scribble(call_.result_stream);
   }
 
-  void lay_out(const Role& role) {
-    const bool shifted = !part_.inputs.empty() && part_.inputs[0].layout == Layout::kOffset;
+  void lay_out() {
+    const Part& part = call_.part;
+    const bool shifted = !part.inputs.empty() && part.inputs[0].layout == Layout::kOffset;
     int64_t end = kGuardBytes;
     const auto place = [&](const TensorType& type) {
       Region region = {type, end + (shifted ? element_size(type.dtype) : 0)};
       end = ((region.offset + type.bytes()) / kGuardBytes + 2) * kGuardBytes;
       return region;
     };
-    for (const TensorType& type : role.inputs) inputs_.push_back(place(type));
-    for (const Recipe& recipe : role.results) outputs_.push_back(place(recipe.type));
+    for (const TensorType& type : call_.role.inputs) inputs_.push_back(place(type));
+    for (const Recipe& recipe : call_.role.results) outputs_.push_back(place(recipe.type));
     image_ = Array::zeros(DType::kUInt8, {end});
-    if (part_.in_place && !inputs_[0].type.meta && !outputs_[0].type.meta) {
-      overlap(inputs_[0], outputs_[0], role.place);
-      overlap(outputs_[0], inputs_[0], role.place);
+    if (part.in_place && !inputs_[0].type.meta && !outputs_[0].type.meta) {
+      overlap(inputs_[0], outputs_[0], call_.role.place);
+      overlap(outputs_[0], inputs_[0], call_.role.place);
     }
   }
 
@@ -136,52 +128,40 @@ class BufferAction : public Action {
   }
 
   Buffer buffer(const Region& region) {
-    const Device device = arguments_.device_stream.device;
+    const Device device = call_.arguments.device_stream.device;
     if (region.type.meta) return {nullptr, 0, region.type.dtype, device};
     return {block_.data() + region.offset, product(region.type.shape), region.type.dtype, device};
   }
 
-  BufferOptions options() const { return arguments_.options<BufferOptions>(); }
-
-  void start_transfers(const ProcessGroup& group) {
+  void start_transfers(const ProcessGroup& group, const BufferOptions& options,
+                       SourceLocation where) {
     std::vector<BufferSend> sends(inputs_.size());
     std::vector<BufferRecv> recvs(outputs_.size());
     for (size_t index = 0; index < sends.size(); ++index) {
-      sends[index] = {buffer(inputs_[index]), arguments_.destinations[index]};
+      sends[index] = {buffer(inputs_[index]), call_.arguments.destinations[index]};
     }
     for (size_t index = 0; index < recvs.size(); ++index) {
-      recvs[index] = {buffer(outputs_[index]), arguments_.recvs[index].source};
+      recvs[index] = {buffer(outputs_[index]), call_.arguments.recvs[index].source};
     }
-    if (call_ == Collective::kExchange) {
-      works_.push_back(group.exchange(sends, recvs, options(), arguments_.where));
+    if (call_.collective == Collective::kExchange) {
+      works_.push_back(group.exchange(sends, recvs, options, where));
       return;
     }
     in_sender_order(
         group.rank(), recvs,
         [&] {
           for (const BufferSend& one : sends) {
-            works_.push_back(group.send(one.input, one.destination, options(), arguments_.where));
+            works_.push_back(group.send(one.input, one.destination, options, where));
           }
         },
         [&](const BufferRecv& one) {
-          works_.push_back(group.recv(one.output, one.source, options(), arguments_.where));
+          works_.push_back(group.recv(one.output, one.source, options, where));
         });
   }
 
-  absl::Status check_block(const Bytes& found, const char* meaning) const {
-    const absl::Status status = compare_elements(found, image_);
-    return status.ok() ? status : detail::with_context(status, meaning);
-  }
-
-  Collective call_;
-  const Part& part_;
-  const std::vector<Recipe>& recipes_;
-  Stream result_stream_;
-  CallArguments arguments_;
+  RankCall call_;
   std::vector<Region> inputs_;
   std::vector<Region> outputs_;
-  // Null for an output that is ignored.
-  std::vector<const Array*> expected_;
   // What the block should hold.
   Array image_;
   LentMemory block_;
@@ -191,11 +171,9 @@ class BufferAction : public Action {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(const Plan& plan, Reference& reference,
-                                                           int step, int rank,
-                                                           CallStreams streams) {
-  auto action = std::make_unique<BufferAction>(plan, step, rank, streams);
-  FUNCOL_RETURN_IF_ERROR(action->prepare(reference, step, rank));
+absl::StatusOr<std::unique_ptr<Action>> make_buffer_action(RankCall call) {
+  auto action = std::make_unique<BufferAction>(std::move(call));
+  FUNCOL_RETURN_IF_ERROR(action->prepare());
   return action;
 }
 

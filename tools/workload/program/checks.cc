@@ -74,7 +74,7 @@ absl::Status check_buffers(const Step& step, const Part& part) {
   }
   if (!step.buffers) return absl::OkStatus();
   if (!has(step.call, kOnBuffers) || step.uneven) return invalid("this call has no buffer form");
-  if (part.waiting == Waiting::kNever) return invalid("a call on buffers must be waited for");
+  if (!part.waits()) return invalid("a call on buffers must be waited for");
   for (const Input& input : part.inputs) {
     if (input.link || input.shape.size() != 1 || input.has_axis()) {
       return invalid("a buffer must be 1-d and contiguous, and cannot be an earlier result");

@@ -94,6 +94,8 @@ struct Part {
   int result_stream = 0;
   bool check_first = false;
 
+  bool waits() const { return waiting != Waiting::kNever; }
+
   friend bool operator==(const Part&, const Part&) = default;
 };
 

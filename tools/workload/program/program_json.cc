@@ -1,13 +1,11 @@
 // Unknown keys are refused throughout: a later version may give them a meaning.
-#include <array>
+#include "workload/program/program_json.h"
+
 #include <memory>
 
 #include "workload/ops.h"
 #include "workload/program/checks.h"
-#include "workload/program/part_json.h"
-#include "workload/program/program_json.h"
 #include "workload/program/runner.h"
-#include "workload/values_json.h"
 
 namespace funcol::tools {
 namespace {
@@ -33,27 +31,25 @@ Input read_input(const Field& field) {
       field.refuse(std::string(status.message()));
     }
     keys.insert(keys.end(), {"layout", "corrupt"});
-    if (field.find("data")) {
-      input.data =
-          read_elements(field[keys.emplace_back("data")], input.dtype, input.stored_shape());
-    } else {
-      input.fill = field[keys.emplace_back("fill")].choice<Fill>(kFillNames);
-      input.seed = field[keys.emplace_back("seed")].integer<uint32_t>();
-    }
+    read_values(field, input.stored_shape(), input, keys);
   }
   field.allow_only(keys);
   return input;
 }
 
-Collective read_call(const Field& name) {
-  std::array<std::string_view, kCollectiveCount> names;
-  for (int call = 0; call < kCollectiveCount; ++call)
-    names[call] = traits_of(Collective{call}).name;
-  return name.choice<Collective>(names);
+Json input_json(const Input& input) {
+  Json json = Json::object();
+  if (input.link) return json.set("step", input.link->step).set("result", input.link->result);
+  json.set("dtype", to_string(input.dtype)).set("shape", input.shape);
+  set_name(json, "storage", kStorageNames, input.storage);
+  if (!input.has_values()) return json;
+  set_name(json, "layout", kLayoutNames, input.layout);
+  if (input.has_axis()) json.set("axis", input.axis);
+  return set_values(json, input);
 }
 
 Step read_step(const Field& field, int ranks) {
-  Step step = {.call = read_call(field["call"]),
+  Step step = {.call = static_cast<Collective>(read_row(field["call"], kCollectiveTable)),
                .buffers = read_flag(field, "buffers"),
                .mesh_dims = field["mesh_dims"].strings()};
   std::vector<std::string_view> keys = {"call", "buffers", "mesh_dims", "ranks"};
@@ -70,6 +66,18 @@ Step read_step(const Field& field, int ranks) {
   field.allow_only(keys);
   step.parts = field["ranks"].for_each_of(ranks).list(read_part);
   return step;
+}
+
+Json step_json(const Step& step) {
+  Json json = Json::object({{"call", traits_of(step.call).name}, {"mesh_dims", step.mesh_dims}});
+  if (step.buffers) json.set("buffers", true);
+  if (has(step.call, kReduces)) json.set("reduce_op", to_string(step.op));
+  if (step.any_order) json.set("any_order", true);
+  if (has(step.call, kTakesDim)) json.set("dim", step.dim);
+  if (has(step.call, kRooted)) json.set("root", step.root);
+  if (step.uneven) json.set("uneven", true);
+  if (step.call == Collective::kPermute) json.set("destinations", step.destinations);
+  return json.set("ranks", list_json(step.parts, part_json));
 }
 
 }  // namespace
@@ -102,6 +110,22 @@ Part read_part(const Field& field) {
   return part;
 }
 
+Json part_json(const Part& part) {
+  Json json = Json::object();
+  if (!part.inputs.empty()) json.set("inputs", list_json(part.inputs, input_json));
+  if (!part.splits.empty()) json.set("splits", part.splits);
+  if (!part.peers.empty()) json.set("peers", part.peers);
+  if (part.sizes_given) json.set("sizes_given", true);
+  if (part.in_place) json.set("in_place", true);
+  if (part.delay_us != 0) json.set("delay_us", part.delay_us);
+  set_name(json, "waiting", kWaitingNames, part.waiting);
+  if (part.lag != 0) json.set("lag", part.lag);
+  if (part.stream != 0) json.set("stream", part.stream);
+  if (part.result_stream != 0) json.set("result_stream", part.result_stream);
+  if (part.check_first) json.set("check_first", true);
+  return json;
+}
+
 Field steps_in(const Field& line) {
   Field steps = line["steps"];
   if (steps.size() == 0 || steps.size() > kMaxSteps) {
@@ -116,6 +140,12 @@ Field steps_in(const Field& line) {
 Program read_program(const Field& line, const MeshSpec& mesh) {
   return {mesh,
           steps_in(line).list([&](const Field& step) { return read_step(step, mesh.size()); })};
+}
+
+std::string program_line(const Program& program, std::string_view id) {
+  return case_json(id, program.mesh, "program")
+      .set("steps", list_json(program.steps, step_json))
+      .text();
 }
 
 CaseBody read_program_case(const Field& line, const MeshSpec& mesh) {
