@@ -36,10 +36,8 @@ target_sources(
           expectation.cc
           job/case_runner.cc
           job/job.cc
-          job/launched_job.cc
           job/message_socket.cc
-          job/own_job.cc
-          job/thread_job.cc
+          job/own_ranks.cc
           job/verdict.cc
           layouts/layout_json.cc
           mesh_view_case.cc

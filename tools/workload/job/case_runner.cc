@@ -49,12 +49,6 @@ Verdict summarise(const std::vector<Verdict>& verdicts) {
   return summary;
 }
 
-absl::Status check_collectives(std::optional<int> issued, std::optional<int> most) {
-  if (!issued || !most || *issued <= *most) return absl::OkStatus();
-  return wrong_result("issued ", *issued, *issued == 1 ? " collective" : " collectives",
-                      ", but peer_collectives is ", *most);
-}
-
 }  // namespace
 
 CaseRunner::CaseRunner(const ProcessGroup& world, JobOptions options)
@@ -62,18 +56,22 @@ CaseRunner::CaseRunner(const ProcessGroup& world, JobOptions options)
   set_host_cache_limit(kCacheLimit);
 }
 
-Verdict CaseRunner::lead(std::string_view line) {
-  if (!lost_.ok()) return {kLostRank, -1, "not run, since the job has lost a rank"};
-  const absl::Status shared = share_line(std::string(line)).status();
-  const absl::StatusOr<Verdict> verdict =
-      shared.ok() ? run_together(parse_case(line).outcome) : shared;
-  lost_ = verdict.status();
-  return verdict.ok() ? *verdict : verdict_of(kLostRank, lost_);
-}
-
-void CaseRunner::dismiss() {
+void CaseRunner::lead(const MessageSocket& driver) {
+  bool lost = false;
+  const auto run = [&](const std::string& line) -> Verdict {
+    if (lost) return {kLostRank, -1, "not run, since the job has lost a rank"};
+    const absl::Status shared = share_line(line).status();
+    const absl::StatusOr<Verdict> verdict =
+        shared.ok() ? run_together(parse_case(line).outcome) : shared;
+    lost = !verdict.ok();
+    return lost ? verdict_of(kLostRank, verdict.status()) : *verdict;
+  };
+  while (true) {
+    const absl::StatusOr<std::string> line = driver.receive(absl::InfiniteDuration());
+    if (!line.ok() || !driver.send(encode(run(*line))).ok()) break;
+  }
   // If this fails the other ranks have seen the same error, and have stopped following.
-  if (lost_.ok()) share_line("").IgnoreError();
+  if (!lost) share_line("").IgnoreError();
 }
 
 absl::Status CaseRunner::follow() {
@@ -93,9 +91,8 @@ absl::Status CaseRunner::follow() {
 }
 
 absl::StatusOr<std::string> CaseRunner::share_line(std::string line) const {
-  const BufferOptions options = {.timeout = world_.rank() == 0
-                                                ? options_.verdict_timeout()
-                                                : options_.verdict_timeout() + kLongestPause};
+  const absl::Duration pause = world_.rank() == 0 ? absl::ZeroDuration() : kLongestPause;
+  const BufferOptions options = {.timeout = options_.verdict_timeout() + pause};
   std::array<int64_t, 1> length = {std::ssize(line)};
   FUNCOL_RETURN_IF_ERROR(world_.broadcast(as_buffer(length), as_buffer(length), 0, options).wait());
   FUNCOL_RETURN_IF_ERROR(check_length(length[0]));
@@ -125,7 +122,11 @@ Verdict CaseRunner::run_here(const absl::StatusOr<Case>& parsed) {
   absl::Status status = use_mesh(parsed->mesh);
   std::optional<int> collectives;
   if (status.ok() && mesh_) status = parsed->body(*mesh_, world_.rank(), collectives);
-  status.Update(check_collectives(collectives, parsed->peer_collectives));
+  if (parsed->peer_collectives && collectives > parsed->peer_collectives) {
+    status.Update(wrong_result("issued ", *collectives,
+                               *collectives == 1 ? " collective" : " collectives",
+                               ", but peer_collectives is ", *parsed->peer_collectives));
+  }
   Verdict verdict = verdict_on_rank(world_.rank(), status);
   verdict.collectives = collectives;
   return verdict;

@@ -5,12 +5,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "funcol/process_group/process_group.h"
 #include "workload/case.h"
 #include "workload/job/job.h"
+#include "workload/job/message_socket.h"
 
 namespace funcol::tools {
 
@@ -22,10 +22,9 @@ class CaseRunner {
 
   int size() const { return world_.size(); }
 
-  // On rank 0: runs a case on all ranks.
-  Verdict lead(std::string_view line);
-  // On rank 0: makes `follow` return on the other ranks.
-  void dismiss();
+  // On rank 0: runs the driver's cases on all ranks until the driver hangs up, and then makes
+  // `follow` return on the other ranks.
+  void lead(const MessageSocket& driver);
   // On the other ranks: runs what rank 0 leads. An error means that the job fell apart.
   absl::Status follow();
 
@@ -43,7 +42,6 @@ class CaseRunner {
   // The last case's mesh, kept for the next. A rank outside the mesh has only the spec.
   MeshSpec spec_;
   std::optional<DeviceMesh> mesh_;
-  absl::Status lost_;
   int64_t cases_run_ = 0;
 };
 

@@ -5,19 +5,104 @@
 #include <utility>
 
 #include "base/status.h"
-#include "base/variable.h"
-#include "bootstrap/launchers.h"
 #include "common/command.h"
 #include "common/interruption.h"
 #include "funcol/process_group/init.h"
 #include "launch/launcher.h"
 #include "workload/job/case_runner.h"
-#include "workload/job/launched_job.h"
-#include "workload/job/message_socket.h"
-#include "workload/job/thread_job.h"
+#include "workload/job/own_ranks.h"
 
 namespace funcol::tools {
 namespace {
+
+using detail::text;
+using enum Verdict::Kind;
+
+// kCancelled means that the driver was interrupted.
+absl::StatusOr<Verdict> request_verdict(const MessageSocket& leader, std::string_view line,
+                                        absl::Duration limit) {
+  FUNCOL_RETURN_IF_ERROR(leader.send(line, limit));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string reply, leader.receive_until_interrupted(limit));
+  return decode_verdict(reply);
+}
+
+// Ranks that the driver starts, and starts again when they are lost.
+class OwnJob final : public Job {
+ public:
+  explicit OwnJob(const JobOptions& options) : options_(options) {}
+  ~OwnJob() override { end_ranks(kGraceAfterLoss); }
+
+  std::optional<int> fixed_size() const override { return std::nullopt; }
+  bool restarts() const override { return true; }
+
+  absl::StatusOr<Platform> start(int ranks) override {
+    size_ = ranks;
+    const auto start_ranks = options_.threads ? start_rank_threads : start_rank_processes;
+    FUNCOL_ASSIGN_OR_RETURN(ranks_, start_ranks(options_, ranks));
+    const absl::StatusOr<std::string> greeting =
+        ranks_->to_leader.receive_until_interrupted(options_.verdict_timeout());
+    if (absl::IsCancelled(greeting.status())) end_ranks(absl::ZeroDuration());
+    absl::StatusOr<Platform> platform =
+        greeting.ok() ? decode_greeting(*greeting) : greeting.status();
+    if (!platform.ok()) {
+      const std::string cause = explain_loss(text(platform.status().message()));
+      return absl::Status(platform.status().code(), "cannot start the ranks: " + cause);
+    }
+    on_gpu_ = platform->device != to_string(Device::cpu());
+    return platform;
+  }
+
+  Verdict run(std::string_view line) override {
+    const absl::Status started = ranks_ ? absl::OkStatus() : start(size_).status();
+    if (!started.ok())
+      return verdict_of(absl::IsCancelled(started) ? kInterrupted : kLostRank, started);
+    // Rank 0 answers for any other rank that stalls, so this limit is for rank 0 itself.
+    const absl::Duration limit = 2 * options_.verdict_timeout();
+    const absl::StatusOr<Verdict> reply = request_verdict(ranks_->to_leader, line, limit);
+    if (absl::IsCancelled(reply.status())) {
+      end_ranks(absl::ZeroDuration());
+      return verdict_of(kInterrupted, reply.status());
+    }
+    Verdict verdict = reply.value_or(Verdict{kLostRank});
+    if (absl::IsDeadlineExceeded(reply.status())) {
+      verdict.message = text("rank 0 gave no verdict in ", limit);
+    }
+    // After a failed call, all of a rank's later calls on its GPU may fail.
+    if (verdict.kind == kLostRank ||
+        (on_gpu_ && (verdict.kind == kError || verdict.kind == kTimeout))) {
+      verdict.message = explain_loss(verdict.message);
+    }
+    return verdict;
+  }
+
+  absl::Status stop() override {
+    const std::string problem = end_ranks(options_.verdict_timeout());
+    if (problem.empty()) return absl::OkStatus();
+    return absl::UnavailableError(text("after the last case for ", size_, " ranks: ", problem));
+  }
+
+ private:
+  // Says what went wrong, if anything.
+  std::string end_ranks(absl::Duration grace) {
+    if (!ranks_) return "";
+    auto await_end = std::move(ranks_->await_end);
+    ranks_.reset();
+    return await_end(grace);
+  }
+
+  // For a job that has fallen apart: ends the ranks, and puts the ranks' account before `symptom`.
+  std::string explain_loss(const std::string& symptom) {
+    const std::string account = end_ranks(kGraceAfterLoss);
+    if (account.empty()) return symptom.empty() ? "rank 0 ended without a verdict" : symptom;
+    return symptom.empty() ? account : text(account, " (", symptom, ")");
+  }
+
+  const JobOptions& options_;
+  int size_ = 0;
+  bool on_gpu_ = false;
+  // Unset while no ranks run.
+  std::optional<OwnRanks> ranks_;
+};
 
 // Another launcher's job, seen from a thread of its rank 0.
 class JoinedJob : public Job {
@@ -28,13 +113,10 @@ class JoinedJob : public Job {
   std::optional<int> fixed_size() const override { return size_; }
   absl::StatusOr<Platform> start(int /*ranks*/) override { return platform_; }
   Verdict run(std::string_view line) override {
-    const absl::Status sent = to_leader_.send(line);
-    const absl::StatusOr<std::string> reply =
-        sent.ok() ? to_leader_.receive_until_interrupted(absl::InfiniteDuration()) : sent;
-    if (reply.ok()) return decode_verdict(*reply);
+    const absl::StatusOr<Verdict> reply =
+        request_verdict(to_leader_, line, absl::InfiniteDuration());
     stuck_ = absl::IsCancelled(reply.status());
-    return verdict_of(stuck_ ? Verdict::Kind::kInterrupted : Verdict::Kind::kLostRank,
-                      reply.status());
+    return reply.ok() ? *reply : verdict_of(stuck_ ? kInterrupted : kLostRank, reply.status());
   }
   bool restarts() const override { return false; }
   absl::Status stop() override { return absl::OkStatus(); }
@@ -64,7 +146,7 @@ int lead_joined_job(CaseRunner& runner, const absl::StatusOr<Platform>& platform
   // Declared after `exit_status`, so that unwinding closes the socket before waiting for the
   // driver.
   const MessageSocket driver = std::move(ends->second);
-  lead_cases(runner, driver);
+  runner.lead(driver);
   return exit_status.get();
 }
 
@@ -84,19 +166,6 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   return served.ok() ? kExitGood : complain(served, kExitCheckFailed);
 }
 
-// A rank of a LaunchedJob. The driver reports every problem, so the rank says nothing and exits
-// with 0, which leaves the launcher to name only a rank that crashed.
-int serve_driver(const JobOptions& options) {
-  const MessageSocket driver{detail::FileDescriptor(options.driver_socket)};
-  const std::optional<detail::Launcher> launcher = detail::find_launcher();
-  const bool leads = launcher && detail::variable(launcher->rank) == "0";
-  const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
-  if (!world.ok() && !leads) return kExitGood;
-  const absl::Status told =
-      world.ok() ? serve(*world, options, driver) : greet(driver, world.status());
-  return told.ok() ? kExitGood : complain(told, kExitCheckFailed);
-}
-
 }  // namespace
 
 int with_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
@@ -105,11 +174,7 @@ int with_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
     if (options.threads) return complain(detail::invalid(kThreadsUnderLauncher), kExitBadUsage);
     return join_job(options, drive);
   }
-  if (options.threads) {
-    ThreadJob job(options);
-    return drive(job);
-  }
-  LaunchedJob job(options);
+  OwnJob job(options);
   return drive(job);
 }
 
