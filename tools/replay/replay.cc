@@ -26,88 +26,73 @@ struct Entry {
   std::optional<int> peer_collectives = {};
   // Meshes are numbered as they first appear.
   size_t mesh_number = 0;
+
+  std::string place() const { return text(file, ":", line.number, ": "); }
 };
 
 // Prints each failure as it comes, or else one JSON object at the end.
-class Scoreboard {
- public:
-  explicit Scoreboard(bool json) : json_(json) {}
-
+struct Scoreboard {
   void record(const Entry& entry, const Verdict& verdict) {
     if (entry.peer_collectives && verdict.collectives) {
-      compared_ = true;
-      collectives_ += *verdict.collectives;
-      peer_collectives_ += *entry.peer_collectives;
+      compared = true;
+      collectives += *verdict.collectives;
+      peer_collectives += *entry.peer_collectives;
     }
+    const std::string place = entry.place() + (entry.id.empty() ? "" : entry.id + ": ");
     if (verdict.passed()) {
-      ++passed_;
-      return;
+      ++passed;
+    } else if (verdict.interrupted()) {
+      ++not_run;
+      say(place + verdict.message);
+    } else {
+      fail(verdict, place,
+           Json::object({{"file", entry.file}, {"line", entry.line.number}, {"id", entry.id}}));
     }
-    const std::string place =
-        text(entry.file, ":", entry.line.number, ": ", entry.id, entry.id.empty() ? "" : ": ");
-    if (verdict.interrupted()) {
-      (json_ ? std::cerr : std::cout) << printable(place + verdict.message) << std::endl;
-      record_not_run(1);
-      return;
-    }
-    Json failure = Json::object().set("file", entry.file).set("line", entry.line.number);
-    failure.set("id", entry.id);
-    fail(std::move(failure), verdict, place);
   }
 
-  void record_stop_at(const Entry& entry) {
-    stopped_ = true;
-    (json_ ? std::cerr : std::cout)
-        << printable(text(entry.file, ":", entry.line.number, ": stopped at the limit of ",
-                          kMaxBrokenLines, " broken lines; the rest was not read"))
-        << std::endl;
+  void fail(const Verdict& verdict, const std::string& place = "", Json failure = Json::object()) {
+    if (!json) say(place + verdict.message);
+    add_verdict(failure, verdict);
+    failures.push_back(std::move(failure));
   }
 
-  void record_not_run(int64_t cases) { not_run_ += cases; }
-
-  void record_outside_cases(const Verdict& verdict) { fail(Json::object(), verdict, ""); }
-
-  void record_platform(const Platform& platform) { platform_ = platform; }
+  void say(const std::string& line) const {
+    (json ? std::cerr : std::cout) << printable(line) << std::endl;
+  }
 
   int conclude() const {
     const int signal = interruption();
-    if (json_) {
-      Json report = Json::object().set("passed", passed_).set("failed", failures_.size());
-      report.set("not_run", not_run_).set("interrupted", signal != 0).set("stopped", stopped_);
-      report.set("collectives", collectives_).set("peer_collectives", peer_collectives_);
-      if (platform_) report.set("backend", platform_->backend).set("device", platform_->device);
-      std::cout << report.set("failures", failures_).text() << std::endl;
+    if (json) {
+      Json report = Json::object().set("passed", passed).set("failed", failures.size());
+      report.set("not_run", not_run).set("interrupted", signal != 0).set("stopped", stopped);
+      report.set("collectives", collectives).set("peer_collectives", peer_collectives);
+      if (platform) report.set("backend", platform->backend).set("device", platform->device);
+      std::cout << report.set("failures", failures).text() << std::endl;
     } else {
-      if (platform_) std::cout << "Ran on " << describe(*platform_) << '\n';
-      if (compared_) {
-        std::cout << "Collectives: " << collectives_ << " issued, against " << peer_collectives_
+      if (platform) std::cout << "Ran on " << describe(*platform) << '\n';
+      if (compared) {
+        std::cout << "Collectives: " << collectives << " issued, against " << peer_collectives
                   << " in peer_collectives\n";
       }
-      std::cout << passed_ << " passed, " << failures_.size() << " failed"
-                << (signal != 0 || stopped_ ? text(", ", not_run_, " not run") : "") << std::endl;
+      std::cout << passed << " passed, " << failures.size() << " failed"
+                << (signal != 0 || stopped ? text(", ", not_run, " not run") : "") << std::endl;
     }
-    if (!failures_.empty()) return kExitCheckFailed;
+    if (!failures.empty()) return kExitCheckFailed;
     return signal != 0 ? 128 + signal : kExitGood;
   }
 
- private:
-  void fail(Json failure, const Verdict& verdict, const std::string& place) {
-    if (!json_) std::cout << printable(place + verdict.message) << std::endl;
-    add_verdict(failure, verdict);
-    failures_.push_back(std::move(failure));
-  }
-
-  bool json_;
+  bool json = false;
+  // Whether reading ended at kMaxBrokenLines.
+  bool stopped = false;
   // Unset until ranks have started.
-  std::optional<Platform> platform_;
-  int64_t passed_ = 0;
-  int64_t not_run_ = 0;
-  bool stopped_ = false;
-  std::vector<Json> failures_;
+  std::optional<Platform> platform = {};
+  int64_t passed = 0;
+  int64_t not_run = 0;
+  std::vector<Json> failures = {};
   // Totals over the cases that have both an issued count and a `peer_collectives`.
-  bool compared_ = false;
-  int64_t collectives_ = 0;
-  int64_t peer_collectives_ = 0;
+  bool compared = false;
+  int64_t collectives = 0;
+  int64_t peer_collectives = 0;
 };
 
 struct Entries {
@@ -153,31 +138,32 @@ int replay(const ReplayOptions& options, Job& job) {
   const absl::StatusOr<Entries> entries = read_entries(options.files);
   if (!entries.ok()) return complain(entries.status(), kExitBadUsage);
   catch_interruptions();
-  Scoreboard score(options.json);
+  Scoreboard score = {.json = options.json, .stopped = entries->has_too_many_broken()};
   for (const auto& [entry, cause] : entries->broken) {
     score.record(entry, verdict_of(Verdict::Kind::kInvalidCase, cause));
   }
-  const bool stopped_reading = entries->has_too_many_broken();
-  if (stopped_reading) score.record_stop_at(entries->broken.back().first);
+  if (score.stopped) {
+    score.say(text(entries->broken.back().first.place(), "stopped at the limit of ",
+                   kMaxBrokenLines, " broken lines; the rest was not read"));
+  }
   for (const auto& [ranks, cases] : entries->by_world_size) {
-    if (stopped_reading || interruption() != 0) {
-      score.record_not_run(std::ssize(cases));
+    if (score.stopped || interruption() != 0) {
+      score.not_run += std::ssize(cases);
       continue;
     }
     const absl::StatusOr<Platform> started = job.start(ranks);
     if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
-    if (started.ok()) score.record_platform(*started);
+    if (started.ok()) score.platform = *started;
     for (const Entry& entry : cases) {
       if (interruption() != 0) {
-        score.record_not_run(1);
+        ++score.not_run;
         continue;
       }
       score.record(entry, started.ok() ? job.run(entry.line.text)
                                        : verdict_of(Verdict::Kind::kLostRank, started.status()));
     }
-    if (const absl::Status stopped = job.stop(); !stopped.ok()) {
-      score.record_outside_cases(verdict_of(Verdict::Kind::kLostRank, stopped));
-    }
+    const absl::Status ended = job.stop();
+    if (!ended.ok()) score.fail(verdict_of(Verdict::Kind::kLostRank, ended));
   }
   return score.conclude();
 }
