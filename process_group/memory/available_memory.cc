@@ -15,12 +15,6 @@ namespace {
 
 constexpr uint64_t kUnknownBytes = uint64_t{1} << 62;
 
-struct sysinfo machine_now() {
-  struct sysinfo machine{};
-  sysinfo(&machine);
-  return machine;
-}
-
 // Unlike sysinfo's free memory, MemAvailable counts the caches that the kernel can drop.
 uint64_t available_on_machine() {
   std::ifstream file = open_text_file("/proc/meminfo");
@@ -36,7 +30,8 @@ uint64_t available_on_machine() {
 
 uint64_t total_memory() {
   static const uint64_t bytes = [] {
-    const struct sysinfo machine = machine_now();
+    struct sysinfo machine{};
+    sysinfo(&machine);
     const uint64_t memory = uint64_t{machine.totalram} * machine.mem_unit;
     return std::min(memory, cgroup_memory_limit().value_or(memory)) +
            uint64_t{machine.totalswap} * machine.mem_unit;
@@ -45,7 +40,8 @@ uint64_t total_memory() {
 }
 
 uint64_t available_memory() {
-  const struct sysinfo machine = machine_now();
+  struct sysinfo machine{};
+  sysinfo(&machine);
   return std::min(available_on_machine(), cgroup_available_memory().value_or(kUnknownBytes)) +
          uint64_t{machine.freeswap} * machine.mem_unit;
 }

@@ -7,18 +7,6 @@
 #include "base/status.h"
 
 namespace funcol::detail {
-namespace {
-
-struct flock byte_range(short type, int64_t first, int64_t count) {
-  struct flock range = {};
-  range.l_type = type;
-  range.l_whence = SEEK_SET;
-  range.l_start = first;
-  range.l_len = count;
-  return range;
-}
-
-}  // namespace
 
 FileLock::FileLock(int descriptor, int64_t byte, OnFork on_fork) {
   // The lock belongs to an open file description. Other processes share `descriptor`'s description,
@@ -30,7 +18,8 @@ FileLock::FileLock(int descriptor, int64_t byte, OnFork on_fork) {
     mapping_ = mapped;
     if (on_fork == OnFork::kStaysInParent) madvise(mapping_, 1, MADV_DONTFORK);
   }
-  struct flock range = byte_range(F_RDLCK, byte, 1);
+  struct flock range = {
+      .l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1, .l_pid = 0};
   fcntl(mapping_ != nullptr ? reopened.get() : descriptor, F_OFD_SETLK, &range);
 }
 
@@ -40,7 +29,8 @@ FileLock::~FileLock() {
 
 // Unlike F_OFD_GETLK, F_GETLK also finds the locks of `descriptor`'s own description.
 bool FileLock::is_held(int descriptor, int64_t first, int64_t count) {
-  struct flock range = byte_range(F_WRLCK, first, count);
+  struct flock range = {
+      .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = first, .l_len = count, .l_pid = 0};
   return fcntl(descriptor, F_GETLK, &range) != 0 || range.l_type != F_UNLCK;
 }
 

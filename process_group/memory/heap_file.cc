@@ -66,7 +66,7 @@ absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::create() {
   file->strict_overcommit_ = strict_overcommit;
   FUNCOL_RETURN_IF_ERROR(file->grow_to_hold(0));
   FUNCOL_RETURN_IF_ERROR(file->reserve(0, sizeof(Header)));
-  FUNCOL_RETURN_IF_ERROR(file->map_header());
+  FUNCOL_RETURN_IF_ERROR(file->address_of(0).status());
   file->header().id = file->id();
   file->owner_lock_.emplace(file->descriptor(), kOwnerLock);
   return file;
@@ -80,7 +80,7 @@ absl::StatusOr<uint64_t> HeapFile::read_id(const FileDescriptor& descriptor) {
 
 absl::StatusOr<std::shared_ptr<HeapFile>> HeapFile::open(FileDescriptor descriptor, uint64_t id) {
   auto file = std::make_shared<HeapFile>(std::move(descriptor), id, false);
-  FUNCOL_RETURN_IF_ERROR(file->map_header());
+  FUNCOL_RETURN_IF_ERROR(file->address_of(0).status());
   return file;
 }
 
@@ -132,8 +132,9 @@ absl::StatusOr<BlockHeader*> HeapFile::block_at(uint64_t offset) {
   return reinterpret_cast<BlockHeader*>(start);
 }
 
-void HeapFile::return_block(uint64_t offset, BlockHeader* block) {
-  std::atomic<uint64_t>& returned = header_->returned;
+void HeapFile::drop_hold(uint64_t offset, BlockHeader* block) {
+  if (block->holders.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  std::atomic<uint64_t>& returned = header().returned;
   uint64_t top = returned.load(std::memory_order_relaxed);
   do {
     if (top == kOwnerDied) return discard(offset, block->extent);
@@ -143,7 +144,7 @@ void HeapFile::return_block(uint64_t offset, BlockHeader* block) {
 }
 
 void HeapFile::free_returned_blocks() {
-  uint64_t offset = header_->returned.exchange(kOwnerDied, std::memory_order_acquire);
+  uint64_t offset = header().returned.exchange(kOwnerDied, std::memory_order_acquire);
   while (offset != 0 && offset != kOwnerDied) {
     const absl::StatusOr<BlockHeader*> block = block_at(offset);
     if (!block.ok()) return;
@@ -224,12 +225,6 @@ absl::Status HeapFile::reserve(uint64_t offset, uint64_t bytes) {
 void HeapFile::discard(uint64_t offset, uint64_t bytes) {
   fallocate(descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
             static_cast<off_t>(bytes));
-}
-
-absl::Status HeapFile::map_header() {
-  FUNCOL_ASSIGN_OR_RETURN(std::byte * start, address_of(0));
-  header_ = reinterpret_cast<Header*>(start);
-  return absl::OkStatus();
 }
 
 }  // namespace funcol::detail

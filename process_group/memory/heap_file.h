@@ -76,15 +76,18 @@ class HeapFile {
   // Whether this process allocates from the heap.
   bool owned() const { return owned_; }
   bool inherited() const { return fork_guard_.inherited(); }
-  Header& header() const { return *header_; }
+  // Relaxed: `create` and `open` map the first zone before any other thread has the object.
+  Header& header() const {
+    return *reinterpret_cast<Header*>(zones_[0].load(std::memory_order_relaxed));
+  }
 
   // Maps the zone of `offset` if necessary. `bytes` is how much the caller will use, which is
   // unpoisoned under AddressSanitizer.
   absl::StatusOr<std::byte*> address_of(uint64_t offset, uint64_t bytes = 0);
   absl::StatusOr<BlockHeader*> block_at(uint64_t offset);
 
-  // Hands a block that has lost its last holder to the owner, or frees it if the owner has died.
-  void return_block(uint64_t offset, BlockHeader* block);
+  // After the last hold, the block goes back to its owner, or is freed if the owner has died.
+  void drop_hold(uint64_t offset, BlockHeader* block);
   // Frees the blocks that were returned to an owner that has since died.
   void free_returned_blocks();
 
@@ -121,8 +124,6 @@ class HeapFile {
   static constexpr uint64_t kOwnerDied = 1;
   static constexpr uint32_t kClosed = uint32_t{1} << 31;
 
-  absl::Status map_header();
-
   FileDescriptor descriptor_;
   uint64_t id_;
   bool owned_;
@@ -130,7 +131,6 @@ class HeapFile {
   ForkGuard fork_guard_;
   std::optional<FileLock> owner_lock_;
   uint64_t file_bytes_ = 0;
-  Header* header_ = nullptr;
   // The count of transfers reading, plus kClosed. end_reading releases a reader's accesses, and
   // close_to_readers acquires them.
   std::atomic<uint32_t> readers_{0};

@@ -15,18 +15,9 @@ namespace {
 // One block holds this object and its bytes.
 class SmallMemory final : public Memory {
  public:
-  static Ref<Memory> make(int64_t bytes) {
-    constexpr size_t kAlignment = 64;
-    const size_t extent = sizeof(SmallMemory) + kAlignment + bytes;
-    auto* place = static_cast<std::byte*>(SmallBlocks::allocate(extent));
-    std::byte* data = place + sizeof(SmallMemory);
-    data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
-    return Ref<Memory>::adopt(new (place) SmallMemory(data, extent));
-  }
-
- private:
   SmallMemory(std::byte* data, size_t extent) : Memory(Kind::kPrivate, data), extent_(extent) {}
 
+ private:
   void destroy() override {
     const size_t extent = extent_;
     this->~SmallMemory();
@@ -106,7 +97,14 @@ absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream
   }
 }
 
-Ref<Memory> allocate_private(int64_t bytes) { return SmallMemory::make(bytes); }
+Ref<Memory> allocate_private(int64_t bytes) {
+  constexpr size_t kAlignment = 64;
+  const size_t extent = sizeof(SmallMemory) + kAlignment + bytes;
+  auto* place = static_cast<std::byte*>(SmallBlocks::allocate(extent));
+  std::byte* data = place + sizeof(SmallMemory);
+  data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
+  return Ref<Memory>::adopt(new (place) SmallMemory(data, extent));
+}
 
 Ref<Memory> borrow_memory(const void* data, std::function<void()> deleter) {
   return Ref<Memory>::adopt(new BorrowedMemory(data, std::move(deleter)));

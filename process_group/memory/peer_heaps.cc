@@ -25,13 +25,11 @@ bool child_may_read(const HeapFile& file, const HoldRecord& record) {
 }
 
 // Several survivors may try at once; whichever empties the record drops the hold.
-void drop_hold(HoldRecord& record, HeapFile& heap) {
+void drop_recorded_hold(HoldRecord& record, HeapFile& heap) {
   const uint64_t offset = record.offset.exchange(0, std::memory_order_relaxed);
   if (offset == 0) return;
   const absl::StatusOr<BlockHeader*> block = heap.block_at(offset);
-  if (block.ok() && (*block)->holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-    heap.return_block(offset, *block);
-  }
+  if (block.ok()) heap.drop_hold(offset, *block);
 }
 
 }  // namespace
@@ -107,7 +105,7 @@ bool PeerHeaps::drop_holds(HeapFile& dead) {
     if (child_may_read(dead, record)) {
       inherited_holds = true;
     } else {
-      drop_hold(record, peer == peers_.end() ? *own_ : *peer->second.file);
+      drop_recorded_hold(record, peer == peers_.end() ? *own_ : *peer->second.file);
     }
   });
   return visited_all && !inherited_holds;

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <mutex>
 
+#include "base/asan.h"
 #include "base/fork.h"
 
 namespace funcol::detail {
@@ -16,20 +18,51 @@ class PoisonedBlocks {
   static PoisonedBlocks& instance() { return process_local<PoisonedBlocks>(); }
 
   // Unpoisons every block that overlaps a range which is about to be used or unmapped.
-  void unpoison(const std::byte* start, uint64_t bytes);
+  void unpoison(const std::byte* start, uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    unpoison_locked(start, bytes);
+  }
 
-  // Call drop_hold before the hold is dropped: it poisons the block if the hold was this process's
-  // last. `sole` means that no other process holds the block.
-  void add_hold(const std::byte* data, uint64_t bytes);
-  void drop_hold(const std::byte* data, uint64_t bytes, bool sole);
+  void add_hold(const std::byte* data, uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    ++holds_[data];
+    unpoison_locked(data, bytes);
+  }
+
+  // Call before the hold is dropped. Poisons the block if the hold was this process's last. `sole`
+  // means that no other process holds the block.
+  void drop_hold(const std::byte* data, uint64_t bytes, bool sole) {
+    const std::lock_guard lock(mutex_);
+    if (--holds_[data] > 0) return;
+    holds_.erase(data);
+    if (!sole && transfers_ > 0) return;
+    poisoned_[data] = bytes;
+    __asan_poison_memory_region(data, bytes);
+  }
 
   // A transfer reads other ranks' blocks without holding them, so during a transfer no block that
   // another process holds is poisoned.
-  void begin_transfer();
-  void end_transfer();
+  void begin_transfer() {
+    const std::lock_guard lock(mutex_);
+    ++transfers_;
+  }
+
+  void end_transfer() {
+    const std::lock_guard lock(mutex_);
+    --transfers_;
+  }
 
  private:
-  void unpoison_locked(const std::byte* start, uint64_t bytes);
+  void unpoison_locked(const std::byte* start, uint64_t bytes) {
+    auto range = poisoned_.lower_bound(start);
+    if (range != poisoned_.begin() && std::prev(range)->first + std::prev(range)->second > start) {
+      --range;
+    }
+    for (; range != poisoned_.end() && range->first < start + bytes;
+         range = poisoned_.erase(range)) {
+      __asan_unpoison_memory_region(range->first, range->second);
+    }
+  }
 
   std::mutex mutex_;
   std::map<const std::byte*, int> holds_;

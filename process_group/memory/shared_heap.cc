@@ -108,16 +108,13 @@ absl::StatusOr<Ref<Memory>> SharedHeap::hold(std::shared_ptr<HeapFile> file, uin
 }
 
 void SharedHeap::release(const Hold& hold) {
-  std::atomic<int64_t>& holders = hold.header->holders;
   const std::lock_guard lock(mutex_);
   // Only a holder can add a hold, so a sole holder can safely keep its hold for the cache.
-  if (hold.file->owned() && holders.load(std::memory_order_acquire) == 1) {
+  if (hold.file->owned() && hold.header->holders.load(std::memory_order_acquire) == 1) {
     cache({hold.offset, hold.header, hold.record});
   } else {
     records_.remove(hold.record);
-    if (holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-      hold.file->return_block(hold.offset, hold.header);
-    }
+    hold.file->drop_hold(hold.offset, hold.header);
   }
   if (hold.file->owned()) collect_returned();
 }
@@ -271,9 +268,7 @@ void SharedHeap::trim_cache(int64_t limit) {
     return entry.second.empty() ? UINT64_MAX : entry.second.front().freed_at;
   };
   while (stats_.bytes_cached > limit) {
-    auto& [extent, alike] =
-        *std::min_element(cached_.begin(), cached_.end(),
-                          [&](const auto& a, const auto& b) { return age(a) < age(b); });
+    auto& [extent, alike] = *std::ranges::min_element(cached_, {}, age);
     free_block(alike.front());
     alike.pop_front();
     stats_.bytes_cached -= static_cast<int64_t>(extent);
