@@ -2,8 +2,6 @@
 
 #include <memory>
 #include <mutex>
-#include <numeric>
-#include <utility>
 
 #include "base/checks.h"
 #include "base/random.h"
@@ -24,9 +22,7 @@ class DryChannel final : public Channel {
 
 class DryMembership final : public Membership {
  public:
-  explicit DryMembership(int size) : Membership("dry-run"), survivors_(size) {
-    std::iota(survivors_.begin(), survivors_.end(), 0);
-  }
+  explicit DryMembership(size_t size) : Membership("dry-run"), survivors_(all_ranks(size)) {}
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     return std::make_unique<DryChannel>();
@@ -59,27 +55,23 @@ class DryMembership final : public Membership {
 };
 
 // The stand-ins always agree, and are never late, so there is nothing to learn from them.
-class DryControlPlane final : public ControlPlane {
+class DryBackend final : public Backend, private ControlPlane {
  public:
-  using ControlPlane::ControlPlane;
-  uint64_t failures() const override { return 0; }
-  RankState state_of(int world_rank) override { return {.rank = world_rank}; }
-};
+  DryBackend(int rank, int size)
+      : Backend(random_id(), rank, size, false, bell_), ControlPlane(published_) {}
 
-class DryBackend final : public Backend {
- public:
-  DryBackend(int rank, int size) : Backend(random_id(), rank, size, false, bell_) {}
-
-  ControlPlane& control() override { return control_; }
+  ControlPlane& control() override { return *this; }
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t /*key*/, uint64_t /*parent*/,
                                                    absl::Span<const int> world_ranks,
                                                    int /*rank*/) override {
-    return std::make_unique<DryMembership>(static_cast<int>(world_ranks.size()));
+    return std::make_unique<DryMembership>(world_ranks.size());
   }
 
  private:
+  uint64_t failures() const override { return 0; }
+  RankState state_of(int world_rank) override { return {.rank = world_rank}; }
+
   PublishedState published_;
-  DryControlPlane control_{published_};
   Doorbell bell_;
 };
 
@@ -90,11 +82,8 @@ absl::StatusOr<ProcessGroup> start_dry_run(int rank, int size) {
     return invalid("the size, ", size, ", is not from 1 to ", kMostRanks);
   }
   FUNCOL_RETURN_IF_ERROR(check_rank("rank", rank, size));
-  FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Engine> engine,
-                          Engine::start(std::make_unique<DryBackend>(rank, size)));
-  auto world = std::make_shared<World>(engine);
-  world->dry_run = true;
-  return GroupAccess::join_all(std::move(world), absl::Minutes(10));
+  return start_world(std::make_unique<DryBackend>(rank, size), {.dry_run = true},
+                     absl::Minutes(10));
 }
 
 }  // namespace

@@ -11,38 +11,20 @@
 #include "funcol/process_group/init.h"
 
 namespace funcol {
-namespace {
-
-class FirstFailure {
- public:
-  void note(int rank, const absl::Status& status) {
-    const std::lock_guard lock(mutex_);
-    if (!status.ok()) status_.Update(detail::with_context(status, detail::text("rank ", rank)));
-  }
-  void note_exception() {
-    const std::lock_guard lock(mutex_);
-    if (!exception_) exception_ = std::current_exception();
-  }
-  // To be called once all ranks have ended.
-  absl::Status report() const {
-    if (exception_) std::rethrow_exception(exception_);
-    return status_;
-  }
-
- private:
-  std::mutex mutex_;
-  absl::Status status_;
-  std::exception_ptr exception_;
-};
-
-}  // namespace
 
 absl::Status run_ranks_as_threads(int size,
                                   absl::FunctionRef<absl::Status(ProcessGroup world)> body,
                                   const ThreadRanksOptions& options) {
   if (size < 1) return detail::invalid("cannot run ", size, " ranks");
   const std::shared_ptr<Store> store = make_memory_store();
-  FirstFailure failure;
+  // The mutex guards the first error and the first exception.
+  std::mutex mutex;
+  absl::Status first_error;
+  std::exception_ptr first_exception;
+  const auto note = [&](int rank, const absl::Status& status) {
+    const std::lock_guard lock(mutex);
+    if (!status.ok()) first_error.Update(detail::with_context(status, detail::text("rank ", rank)));
+  };
   // No rank starts until all ranks have a thread, or it could wait for a rank that never comes.
   std::promise<bool> all_made;
   const auto run_rank = [&, go = all_made.get_future().share()](int rank) {
@@ -56,9 +38,10 @@ absl::Status run_ranks_as_threads(int size,
                     .timeout = options.timeout,
                     .allocator = options.allocator,
                     .backend = options.backend});
-      failure.note(rank, world.ok() ? body(*world) : world.status());
+      note(rank, world.ok() ? body(*world) : world.status());
     } catch (...) {
-      failure.note_exception();
+      const std::lock_guard lock(mutex);
+      if (!first_exception) first_exception = std::current_exception();
     }
   };
   std::vector<std::thread> threads;
@@ -66,14 +49,15 @@ absl::Status run_ranks_as_threads(int size,
     try {
       threads.emplace_back(run_rank, rank);
     } catch (const std::exception& error) {
-      failure.note(rank, absl::ResourceExhaustedError(
-                             detail::text("cannot start its thread: ", error.what())));
+      note(rank,
+           absl::ResourceExhaustedError(detail::text("cannot start its thread: ", error.what())));
       break;
     }
   }
   all_made.set_value(std::ssize(threads) == size);
   for (std::thread& thread : threads) thread.join();
-  return failure.report();
+  if (first_exception) std::rethrow_exception(first_exception);
+  return first_error;
 }
 
 }  // namespace funcol

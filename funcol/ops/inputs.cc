@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "base/status.h"
-#include "runtime/keep_alive.h"
+#include "runtime/group_handle.h"
 
 namespace funcol {
 namespace {

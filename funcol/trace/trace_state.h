@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "funcol/trace.h"
-#include "runtime/route.h"
+#include "runtime/operation.h"
 #include "trace/call_notes.h"
 
 namespace funcol::detail {

@@ -4,7 +4,6 @@ funcol_add_layer(
   SOURCES awaited_calls.cc
           buffer_calls.cc
           callback_scope.cc
-          collective.cc
           communicator.cc
           completion.cc
           continuation.cc
@@ -12,8 +11,6 @@ funcol_add_layer(
           engine.cc
           exit_report.cc
           group_health.cc
-          inline_call.cc
-          observer.cc
           op_queue.cc
           op_queue_watch.cc
           operation.cc
@@ -23,5 +20,4 @@ funcol_add_layer(
           stall_monitor.cc
           submit.cc
           uncollected_errors.cc
-          work.cc
-          world.cc)
+          work.cc)

@@ -29,26 +29,20 @@ struct TaskQueue {
   CallbackScope::Task* last = nullptr;
 };
 
-struct Scopes {
-  TaskQueue inside;
-  TaskQueue after;
-};
-
-constinit thread_local Scopes scopes;
+constinit thread_local TaskQueue tasks_inside;
+constinit thread_local TaskQueue tasks_after;
 
 }  // namespace
 
-CallbackScope::CallbackScope() { ++depth_; }
-
 CallbackScope::~CallbackScope() {
-  if (depth_ == 1) scopes.inside.run_all();
-  if (--depth_ == 0) scopes.after.run_all();
+  if (depth_ == 1) tasks_inside.run_all();
+  if (--depth_ == 0) tasks_after.run_all();
 }
 
-void CallbackScope::run_inside(Task* task) { scopes.inside.push(task); }
+void CallbackScope::run_inside(Task* task) { tasks_inside.push(task); }
 
 void CallbackScope::run_after(absl::AnyInvocable<void()> task) {
-  scopes.after.push(new Task{std::move(task), nullptr});
+  tasks_after.push(new Task{std::move(task), nullptr});
 }
 
 }  // namespace funcol::detail

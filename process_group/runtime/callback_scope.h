@@ -11,7 +11,7 @@ class Completion;
 // not recurse, and nothing blocks while outcomes are still to be published.
 class CallbackScope {
  public:
-  CallbackScope();
+  CallbackScope() { ++depth_; }
   CallbackScope(const CallbackScope&) = delete;
   CallbackScope& operator=(const CallbackScope&) = delete;
   ~CallbackScope();

@@ -18,6 +18,7 @@
 #include "base/call.h"
 #include "base/checks.h"
 #include "base/status.h"
+#include "diagnostics/failure_cause.h"
 #include "transport/transfer.h"
 
 namespace funcol::detail {
@@ -66,7 +67,10 @@ struct Collective {
     return reduces(pattern) || divides() ? check_reduction(dtype, op) : absl::OkStatus();
   }
   // Such as ", sum, dim 0".
-  std::string describe() const;
+  std::string describe() const {
+    const bool names_dim = cuts_input(pattern) != cuts_output(pattern);
+    return describe_op() + (names_dim ? text(", dim ", dim) : "") + describe_root();
+  }
   std::string describe_op() const { return reduces(pattern) || divides() ? text(", ", op) : ""; }
   std::string describe_root() const { return has_root(pattern) ? text(", root ", root) : ""; }
 
@@ -125,10 +129,6 @@ void add_ranges(Side& side, absl::Span<const int64_t> lengths, Range range) {
   }
 }
 
-// The error, which fails the group, for a piece whose receiver expects another size.
-absl::Status pair_disagrees(int sender, const std::string& sent, int receiver,
-                            const std::string& expected);
-
 // The first transfer of an uneven collective whose ranks know only their own sizes. Each rank tells
 // each peer the Size of the piece that it has for that peer, so that no pair can differ unnoticed.
 template <class Size>
@@ -151,14 +151,19 @@ class SizeExchange {
   // True at the operation's first `resume`, which follows the exchange, and false from then on.
   bool just_finished() { return !std::exchange(finished_, true); }
 
-  // The size that each rank will send here. An error puts `before` and `after` around a size.
+  // The size that each rank will send here. An unexpected size is an error that fails the group,
+  // and whose message puts `before` and `after` around that size.
   absl::StatusOr<absl::Span<const Size>> received(absl::Span<const int> world_ranks, int rank,
                                                   std::string_view before,
                                                   std::string_view after) const {
     for (size_t peer = 0; peer < expected_.size(); ++peer) {
       if (received_[peer] == expected_[peer]) continue;
-      return pair_disagrees(world_ranks[peer], text(before, received_[peer], after),
-                            world_ranks[rank], text(expected_[peer]));
+      const int sender = world_ranks[peer];
+      const int receiver = world_ranks[rank];
+      const std::string message = text("rank ", sender, " sends ", before, received_[peer], after,
+                                       ", but rank ", receiver, " expects ", expected_[peer]);
+      return with_cause(absl::FailedPreconditionError(message),
+                        {.kind = FailureCause::Kind::kDisagreement, .ranks = {sender, receiver}});
     }
     return absl::MakeConstSpan(received_);
   }

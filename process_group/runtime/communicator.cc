@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <exception>
-#include <numeric>
 
 #include "base/checks.h"
 #include "base/hash.h"
@@ -10,45 +9,17 @@
 #include "funcol/process_group/process_group.h"
 
 namespace funcol::detail {
-namespace {
-
-// Finishes once every call that was queued earlier has finished.
-class EndMarker final : public Operation {
- public:
-  EndMarker() : Operation({CallName("end"), BufferOptions{}, SourceLocation::current()}) {}
-
-  Role role() const override { return Role::kEndMarker; }
-  absl::Status begin(Transfer& /*transfer*/) override { return absl::OkStatus(); }
-
- private:
-  std::string arguments() const override { return {}; }
-};
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Communicator>> Communicator::join(
-    std::shared_ptr<World> world, GroupSpec spec, std::shared_ptr<Membership> scope) {
-  FUNCOL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Membership> membership,
-      world->engine->backend().join(spec.key, spec.parent_key, spec.world_ranks, spec.rank));
-  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel, membership->open_collectives());
-  std::vector<int> everyone(spec.world_ranks.size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  auto group = std::make_unique<Communicator>(std::move(world), std::move(spec),
-                                              std::move(membership), std::move(scope));
-  group->collectives_ =
-      std::make_unique<OpQueue>(*group, std::move(channel), std::move(everyone), false);
-  return group;
-}
 
 Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
-                           std::unique_ptr<Membership> membership,
+                           std::unique_ptr<Membership> membership, std::unique_ptr<Channel> channel,
                            std::shared_ptr<Membership> scope)
     : world_(std::move(world)),
       spec_(std::make_shared<GroupSpec>(std::move(spec))),
       scope_(std::move(scope)),
       membership_(std::move(membership)),
-      health_(*membership_, scope_.get(), engine().rank_error(), world_rank()) {}
+      health_(*membership_, scope_.get(), engine().rank_error(), world_rank()),
+      collectives_(std::make_unique<OpQueue>(*this, std::move(channel), all_ranks(size()), false)) {
+}
 
 Communicator::~Communicator() {
   drain();
@@ -98,9 +69,10 @@ uint64_t Communicator::next_scope_key() {
 }
 
 void Communicator::drain() {
+  const Call call(CallName("end"), BufferOptions{}, SourceLocation::current());
   std::vector<Ref<Completion>> ends;
   const auto mark = [&](OpQueue& queue) {
-    auto marker = std::make_unique<EndMarker>();
+    auto marker = std::make_unique<ControlOp>(call, 0, "", Operation::Role::kEndMarker);
     marker->queued.completion = new Completion;
     ends.push_back(Ref<Completion>::adopt(marker->queued.completion));
     engine().submit(queue, std::move(marker));

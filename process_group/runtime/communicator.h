@@ -16,7 +16,7 @@
 
 #include "runtime/group_health.h"
 #include "runtime/op_queue.h"
-#include "runtime/route.h"
+#include "runtime/operation.h"
 #include "runtime/world.h"
 #include "transport/backend.h"
 #include "transport/group_spec.h"
@@ -26,12 +26,10 @@ namespace funcol::detail {
 // The state behind a ProcessGroup. Any thread may call it.
 class Communicator {
  public:
-  // The group also fails when a failure is announced in `scope`, which may be null.
-  static absl::StatusOr<std::unique_ptr<Communicator>> join(std::shared_ptr<World> world,
-                                                            GroupSpec spec,
-                                                            std::shared_ptr<Membership> scope);
+  // `channel` carries the collectives. The group also fails when a failure is announced in `scope`,
+  // which may be null.
   Communicator(std::shared_ptr<World> world, GroupSpec spec, std::unique_ptr<Membership> membership,
-               std::shared_ptr<Membership> scope);
+               std::unique_ptr<Channel> channel, std::shared_ptr<Membership> scope);
   // Finishes the queued calls within the timeout, or else aborts.
   ~Communicator();
 

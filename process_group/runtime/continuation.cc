@@ -8,50 +8,27 @@
 #include "base/status.h"
 #include "funcol/process_group/work.h"
 #include "runtime/callback_scope.h"
-#include "runtime/keep_alive.h"
+#include "runtime/group_handle.h"
 #include "runtime/observer.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 namespace {
 
-using KeepAlives = std::vector<std::shared_ptr<const KeepAlive>>;
-
-// Keeps the groups of several inputs alive, each once. A waiting thread drives only the first
-// group's engine; other engines are driven by their own progress threads.
-class JointKeepAlive final : public KeepAlive {
- public:
-  JointKeepAlive(Engine& engine, KeepAlives groups)
-      : KeepAlive(engine), groups_(std::move(groups)) {}
-
-  const KeepAlives& groups() const { return groups_; }
-
- private:
-  KeepAlives groups_;
-};
-
-void keep_distinct(KeepAlives& keep_alives) {
-  std::ranges::sort(keep_alives);
-  keep_alives.erase(std::unique(keep_alives.begin(), keep_alives.end()), keep_alives.end());
-}
-
-// A JointKeepAlive holds no other JointKeepAlive, so a chain of futures keeps none of its history.
-std::shared_ptr<const KeepAlive> join_keep_alives(KeepAlives keep_alives) {
+// Lists each group once and nests nothing, so a chain of futures keeps none of its history.
+std::shared_ptr<const KeepAlive> join_keep_alives(KeepAlive::Groups keep_alives) {
   std::erase(keep_alives, nullptr);
   if (keep_alives.empty()) return nullptr;
-  Engine& engine = keep_alives.front()->engine();
-  keep_distinct(keep_alives);
-  if (keep_alives.size() == 1) return keep_alives.front();
-  KeepAlives groups;
-  for (const std::shared_ptr<const KeepAlive>& keep_alive : keep_alives) {
-    if (const auto* joint = dynamic_cast<const JointKeepAlive*>(keep_alive.get())) {
-      groups.insert(groups.end(), joint->groups().begin(), joint->groups().end());
-    } else {
-      groups.push_back(keep_alive);
-    }
+  const std::shared_ptr<const KeepAlive>& first = keep_alives.front();
+  if (std::ranges::count(keep_alives, first) == std::ssize(keep_alives)) return first;
+  KeepAlive::Groups groups;
+  for (const std::shared_ptr<const KeepAlive>& each : keep_alives) {
+    if (each->groups().empty()) groups.push_back(each);
+    groups.insert(groups.end(), each->groups().begin(), each->groups().end());
   }
-  keep_distinct(groups);
-  return std::make_shared<JointKeepAlive>(engine, std::move(groups));
+  std::ranges::sort(groups);
+  groups.erase(std::unique(groups.begin(), groups.end()), groups.end());
+  return std::make_shared<KeepAlive>(first->engine(), std::move(groups));
 }
 
 class Continuation {
@@ -77,13 +54,13 @@ class Continuation {
  private:
   std::shared_ptr<const KeepAlive> run() {
     const CallbackScope scope;
-    const auto failure = std::find_if(outcomes_.begin(), outcomes_.end(),
-                                      [](const absl::Status& outcome) { return !outcome.ok(); });
-    const ErrorHandle passed_on(failure != outcomes_.end() ? *failure : absl::OkStatus());
+    absl::Status failure;
+    for (const absl::Status& outcome : outcomes_) failure.Update(outcome);
+    const ErrorHandle passed_on(failure);
     inputs_.clear();
-    if (failure != outcomes_.end() || !body_) {
+    if (!failure.ok() || !body_) {
       body_ = nullptr;
-      result_->finish(failure != outcomes_.end() ? *failure : absl::OkStatus());
+      result_->finish(std::move(failure));
       return nullptr;
     }
     Work next = call_body();
@@ -106,15 +83,13 @@ class Continuation {
   }
 
   Work call_body() {
-    Work next;
     try {
-      next = body_();
+      return body_();
     } catch (const std::exception& error) {
-      next = finished_work(absl::UnknownError(text("a continuation threw: ", error.what())));
+      return finished_work(absl::UnknownError(text("a continuation threw: ", error.what())));
     } catch (...) {
-      next = finished_work(absl::UnknownError("a continuation threw"));
+      return finished_work(absl::UnknownError("a continuation threw"));
     }
-    return next;
   }
 
   // Held so that the inputs do not count as dropped.
@@ -133,21 +108,20 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
   auto completion = Ref<Completion>::adopt(result.release());
   const auto continuation =
       std::make_shared<Continuation>(inputs, completion.get(), std::move(body));
-  KeepAlives keep_alives;
+  KeepAlive::Groups keep_alives;
   for (size_t index = 0; index < inputs.size(); ++index) {
     Completion* input = WorkAccess::completion(inputs[index]).get();
-    // Work that has succeeded needs its group no more.
-    if (input != nullptr && !(input->ready() && input->status().ok())) {
-      keep_alives.push_back(WorkAccess::keep_alive(inputs[index]));
-    }
     if (input == nullptr) {
       continuation->arrive(index, empty_work_error());
-    } else {
-      if (Observer::any()) Observer::tell_use(*input, absl::ZeroDuration());
-      input->on_ready(
-          [continuation, index, input] { continuation->arrive(index, input->status()); },
-          completion.get());
+      continue;
     }
+    // Work that has succeeded needs its group no more.
+    if (!input->ready() || !input->status().ok()) {
+      keep_alives.push_back(WorkAccess::keep_alive(inputs[index]));
+    }
+    Observer::tell_use(*input, absl::ZeroDuration());
+    input->on_ready([continuation, index, input] { continuation->arrive(index, input->status()); },
+                    completion.get());
   }
   keep_alives.push_back(continuation->arrive());
   std::shared_ptr<const KeepAlive> keep_alive = join_keep_alives(std::move(keep_alives));

@@ -10,7 +10,6 @@
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/device.h"
 #include "runtime/operation.h"
-#include "runtime/route.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "base/backoff.h"
 #include "funcol/process_group/process_group.h"
@@ -14,8 +15,7 @@ namespace funcol::detail {
 // costs more than a small transfer does, so the transfer starts first, and the call is queued only
 // if the transfer is unfinished a moment later. Other ranks cannot tell which way a call came.
 //
-// If `possible`: plan `transfer`, `start`, `try_finish`, and then `record` or
-// `enqueue`.
+// If `possible`: plan `transfer`, `start`, `try_finish`, and then `record` or `enqueue`.
 class InlineCall {
  public:
   InlineCall(const ProcessGroup& group, const Call& call)
@@ -32,9 +32,7 @@ class InlineCall {
   InlineCall(const InlineCall&) = delete;
   InlineCall& operator=(const InlineCall&) = delete;
   ~InlineCall() {
-    if (stage_ == Stage::kInFlight) [[unlikely]] {
-      fail(absl::ResourceExhaustedError("a rank ran out of memory in a call"));
-    }
+    if (stage_ == Stage::kInFlight) abandon();
     if (possible()) engine_.let_go();
   }
 
@@ -80,7 +78,15 @@ class InlineCall {
     return engine_.recorder().note_inline(queue_.origin(), call_.name.text, call_.where, progress_);
   }
   // Hands the running transfer to `operation`, whose `begin` is never called.
-  Work enqueue(std::unique_ptr<Operation> operation, std::unique_ptr<Completion> result);
+  [[gnu::noinline]] Work enqueue(std::unique_ptr<Operation> operation,
+                                 std::unique_ptr<Completion> result) {
+    operation->queued.completion = result.get();
+    operation->queued.epoch = epoch_;
+    operation->queued.progress = progress_;
+    engine_.adopt(queue_, std::move(operation), step_);
+    stage_ = Stage::kIdle;
+    return WorkAccess::make(Ref<Completion>::adopt(result.release()), GroupAccess::handle(handle_));
+  }
 
  private:
   // The caller is kept for a few microseconds at most: for this many looks at the other ranks, and
@@ -90,7 +96,11 @@ class InlineCall {
 
   enum class Stage : uint8_t { kImpossible, kIdle, kInFlight };
 
-  void fail(const absl::Status& cause);
+  // For an exception between `start` and the end of the call.
+  [[gnu::cold, gnu::noinline]] void abandon() {
+    queue_.stop();
+    group_.health().fail(absl::ResourceExhaustedError("a rank ran out of memory in a call"));
+  }
 
   const ProcessGroup& handle_;
   const Call& call_;

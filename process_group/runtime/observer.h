@@ -7,14 +7,9 @@
 
 #include "base/deadline.h"
 #include "funcol/process_group/detail/completion.h"
-
-namespace funcol {
-class ProcessGroup;
-}  // namespace funcol
+#include "runtime/submit.h"
 
 namespace funcol::detail {
-
-struct Request;
 
 // Sees the calls and the waits of one thread, which both makes and destroys the observer.
 class Observer {
@@ -22,15 +17,28 @@ class Observer {
   Observer() : outer_(std::exchange(innermost_, this)) {}
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
-  virtual ~Observer();
+  // Observers need not end in the reverse of their order.
+  virtual ~Observer() {
+    Observer** link = &innermost_;
+    while (*link != nullptr && *link != this) link = &(*link)->outer_;
+    if (*link == this) *link = outer_;
+  }
 
   static bool any() { return innermost_ != nullptr; }
   // Calls that have passed their checks and are about to be queued. `joined` is null, or finishes
   // when they all have.
   static void tell_calls(const ProcessGroup& group, absl::Span<Request> requests,
-                         Completion* joined);
+                         Completion* joined) {
+    for (Observer* observer = innermost_; observer != nullptr; observer = observer->outer_) {
+      observer->on_calls(group, requests, joined);
+    }
+  }
   // Reports a wait for `work`, or a continuation that takes `work` as input.
-  static void tell_use(const Completion& work, absl::Duration blocked);
+  static void tell_use(const Completion& work, absl::Duration blocked) {
+    for (Observer* observer = innermost_; observer != nullptr; observer = observer->outer_) {
+      observer->on_use(work, blocked);
+    }
+  }
 
   // Hides what the library does on its own account.
   class Pause {

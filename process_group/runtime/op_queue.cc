@@ -1,7 +1,6 @@
 #include "runtime/op_queue.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "base/checks.h"
@@ -66,23 +65,13 @@ void OpQueue::number(CallProgress& progress) {
 
 OpQueue::Turn OpQueue::step() {
   if (head_ != tail_) note_backlog();
-  switch (state_) {
-    case State::kNew:
-      if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
-      if (group_.health().failed()) return fail_head();
-      if (!head_->operands_ready()) return {};
-      begin();
-      return {true, nullptr};
-    case State::kRefused:
-      return replace_refused();
-    case State::kRunning:
-    case State::kExplaining:
-      return run();
-    case State::kStopped:
-      if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
-      break;
-  }
-  return fail_head();
+  if (started()) return run();
+  if (state_ == State::kRefused) return replace_refused();
+  if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
+  if (state_ == State::kStopped || group_.health().failed()) return fail_head();
+  if (!head_->operands_ready()) return {};
+  begin();
+  return {true, nullptr};
 }
 
 void OpQueue::begin() {
@@ -147,9 +136,7 @@ OpQueue::Turn OpQueue::run() {
 
 OpQueue::Turn OpQueue::resume() {
   if (state_ == State::kExplaining) {
-    std::vector<int> everyone(members_.size());
-    std::iota(everyone.begin(), everyone.end(), 0);
-    return fail(disagreement(context(), world_ranks(everyone), descriptions_));
+    return fail(disagreement(context(), world_ranks(all_ranks(members_.size())), descriptions_));
   }
   const absl::StatusOr<bool> more = head_->resume(transfer_);
   if (absl::IsFailedPrecondition(more.status()) && members_.size() > 1) {

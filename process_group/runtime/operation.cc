@@ -34,7 +34,7 @@ DryRunResult Operation::dry_run(const Communicator& group) {
 absl::Status ControlOp::begin(Transfer& transfer) {
   transfer.reset(records_ ? Pattern::kAllGather : Pattern::kBarrier);
   transfer.fingerprint = fingerprint_;
-  transfer.device = *device();
+  transfer.device = device_;
   if (records_) {
     transfer.input.add(View::contiguous(records_->base + rank_ * records_->step, records_->bytes));
     transfer.output.add(*records_);
@@ -46,7 +46,8 @@ Refusal::Refusal(const Operation& refused, absl::Status reason)
     : Refusal(refused.call(), CallName("refusal").hash, refused.arguments(), std::move(reason)) {}
 
 Refusal::Refusal(const Call& call, uint64_t fingerprint, std::string arguments, absl::Status reason)
-    : ControlOp(call, fingerprint, std::move(arguments)), reason_(std::move(reason)) {
+    : ControlOp(call, fingerprint, std::move(arguments), Role::kRefusal),
+      reason_(std::move(reason)) {
   // The timeout may be what was refused.
   if (call_.timeout && *call_.timeout <= absl::ZeroDuration()) call_.timeout.reset();
 }

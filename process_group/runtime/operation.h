@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <compare>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -12,6 +13,7 @@
 #include <utility>
 
 #include "base/call.h"
+#include "base/checks.h"
 #include "base/small_blocks.h"
 #include "diagnostics/call_record.h"
 #include "funcol/process_group/detail/completion.h"
@@ -22,6 +24,22 @@ namespace funcol::detail {
 
 class Communicator;
 class OpQueue;
+
+// Which of a group's queues a call takes.
+struct Route {
+  enum class Kind : uint8_t { kCollective, kSend, kRecv };
+
+  static Route send_to(int peer) { return {Kind::kSend, peer}; }
+  static Route recv_from(int peer) { return {Kind::kRecv, peer}; }
+  absl::Status check(int size) const {
+    if (kind == Kind::kCollective) return absl::OkStatus();
+    return check_rank(kind == Kind::kSend ? "destination" : "source", peer, size);
+  }
+  friend auto operator<=>(const Route&, const Route&) = default;
+
+  Kind kind = Kind::kCollective;
+  int peer = 0;
+};
 
 // Gives `transfer` the call's options, and the host as its device.
 inline void pass_options(const Call& call, Transfer& transfer) {
@@ -42,11 +60,19 @@ struct DryRunResult {
 // outcome.
 class Operation : public InSmallBlock {
  public:
-  explicit Operation(const Call& call) : call_(call) {}
+  enum class Role : uint8_t {
+    kCall,
+    kSetUp,  // A check or a preparation, which gives the caller no data.
+    kRefusal,
+    kEndMarker,  // Never begins, and finishes when the operations before it have.
+  };
+
+  explicit Operation(const Call& call, Role role = Role::kCall) : call_(call), role_(role) {}
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation() = default;
 
   const Call& call() const { return call_; }
+  Role role() const { return role_; }
   // Such as "all_reduce(float32[100], sum) at train.cc:12".
   std::string describe(size_t most_argument_bytes = 400) const;
   // `arguments`, cut to `most_bytes` and followed by a digest if they were longer.
@@ -90,14 +116,6 @@ class Operation : public InSmallBlock {
   }
   // Whether the caller has let go of its input.
   virtual bool holds_input_alone() const { return false; }
-
-  enum class Role : uint8_t {
-    kCall,
-    kSetUp,  // A check or a preparation, which gives the caller no data.
-    kRefusal,
-    kEndMarker,  // Finishes when the operations before it have.
-  };
-  virtual Role role() const { return Role::kCall; }
   // OK unless the role is kRefusal.
   virtual absl::Status reason_refused() const { return absl::OkStatus(); }
 
@@ -125,14 +143,19 @@ class Operation : public InSmallBlock {
   friend class Refusal;
 
   Call call_;
+  Role role_;
 };
 
-// A collective of the library's own, on the host. It fails the group unless all ranks give the same
+// A collective of the library's own. It fails the group unless all ranks give the same
 // fingerprint, and is otherwise a barrier.
 class ControlOp : public Operation {
  public:
-  ControlOp(const Call& call, uint64_t fingerprint, std::string arguments)
-      : Operation(call), fingerprint_(fingerprint), arguments_(std::move(arguments)) {}
+  ControlOp(const Call& call, uint64_t fingerprint, std::string arguments, Role role = Role::kSetUp,
+            Device device = Device::cpu())
+      : Operation(call, role),
+        fingerprint_(fingerprint),
+        arguments_(std::move(arguments)),
+        device_(device) {}
 
   // Makes the operation an all-gather, in place, of one record for each rank. This rank's record is
   // filled in, and `records` outlives the operation.
@@ -141,13 +164,14 @@ class ControlOp : public Operation {
     rank_ = rank;
   }
 
-  Role role() const override { return Role::kSetUp; }
+  std::optional<Device> device() const override { return device_; }
   std::string arguments() const override { return arguments_; }
   absl::Status begin(Transfer& transfer) override;
 
  private:
   uint64_t fingerprint_;
   std::string arguments_;
+  Device device_;
   std::optional<View> records_;
   int rank_ = 0;
 };
@@ -159,7 +183,6 @@ class Refusal final : public ControlOp {
   // Matches only a refusal with the same `fingerprint`.
   Refusal(const Call& call, uint64_t fingerprint, std::string arguments, absl::Status reason);
 
-  Role role() const override { return Role::kRefusal; }
   absl::Status reason_refused() const override { return reason_; }
 
  private:

@@ -1,6 +1,5 @@
 #include "funcol/process_group/process_group.h"
 
-#include <numeric>
 #include <utility>
 
 #include "base/status.h"
@@ -11,9 +10,6 @@
 
 namespace funcol {
 namespace detail {
-
-GroupHandle::GroupHandle(std::unique_ptr<Communicator> communicator)
-    : KeepAlive(communicator->engine()), communicator_(std::move(communicator)) {}
 
 GroupHandle::~GroupHandle() {
   // After a fork the group still belongs to the parent, so the child must neither drain nor leave
@@ -28,21 +24,27 @@ GroupHandle::~GroupHandle() {
 
 absl::StatusOr<ProcessGroup> GroupAccess::join(std::shared_ptr<World> world, GroupSpec spec,
                                                std::shared_ptr<Membership> scope) {
-  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Communicator> communicator,
-                          Communicator::join(std::move(world), std::move(spec), std::move(scope)));
-  return ProcessGroup(std::make_shared<GroupHandle>(std::move(communicator)));
+  FUNCOL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Membership> membership,
+      world->engine->backend().join(spec.key, spec.parent_key, spec.world_ranks, spec.rank));
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel, membership->open_collectives());
+  return ProcessGroup(std::make_shared<GroupHandle>(
+      std::make_unique<Communicator>(std::move(world), std::move(spec), std::move(membership),
+                                     std::move(channel), std::move(scope))));
 }
 
-absl::StatusOr<ProcessGroup> GroupAccess::join_all(std::shared_ptr<World> world,
-                                                   absl::Duration timeout) {
-  const Backend& backend = world->engine->backend();
-  GroupSpec spec{.key = 0,
-                 .name = "world",
-                 .world_ranks = std::vector<int>(backend.size()),
-                 .rank = backend.rank(),
+absl::StatusOr<ProcessGroup> start_world(std::unique_ptr<Backend> backend, WorldConfig config,
+                                         absl::Duration timeout) {
+  GroupSpec spec{.name = "world",
+                 .world_ranks = all_ranks(backend->size()),
+                 .rank = backend->rank(),
                  .timeout = timeout};
-  std::iota(spec.world_ranks.begin(), spec.world_ranks.end(), 0);
-  return join(std::move(world), std::move(spec));
+  FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<Engine> running, Engine::start(std::move(backend)));
+  // The progress thread has a share of `running`, so worlds count their shares apart.
+  config.engine.reset(running.get(), [running](Engine* /*same*/) mutable {
+    std::exchange(running, nullptr)->shut_down();
+  });
+  return GroupAccess::join(std::make_shared<World>(std::move(config)), std::move(spec));
 }
 
 }  // namespace detail

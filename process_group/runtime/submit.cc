@@ -95,21 +95,6 @@ Work submit_on_device(const ProcessGroup& group, DeviceQueue& gpu, absl::Span<Re
   return make_work(group, std::move(outcome));
 }
 
-// Makes the group's NCCL communicator, or splits a subgroup's from it.
-class DeviceSetUpOp final : public ControlOp {
- public:
-  DeviceSetUpOp(const Call& call, Device device, bool splits)
-      : ControlOp(call, call.hash().add(splits).value(),
-                  splits ? "a subgroup for GPUs" : "init for GPUs"),
-        device_(device) {}
-
-  Role role() const override { return Role::kCall; }
-  std::optional<Device> device() const override { return device_; }
-
- private:
-  Device device_;
-};
-
 }  // namespace
 
 Work submit(const ProcessGroup& group, Request request) {
@@ -193,7 +178,10 @@ absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Comm
   const Device device = group.world().device;
   if (device.is_cpu()) return absl::OkStatus();
   const Call call(CallName("set-up"), BufferOptions{}, where);
-  Request request{std::make_unique<DeviceSetUpOp>(call, device, subgroup.has_value())};
+  // The operation makes the group's NCCL communicator, or splits a subgroup's from it.
+  Request request{std::make_unique<ControlOp>(call, call.hash().add(subgroup.has_value()).value(),
+                                              subgroup ? "a subgroup for GPUs" : "init for GPUs",
+                                              Operation::Role::kCall, device)};
   const absl::StatusOr<OpQueue*> queue = admit(group, *request.operation, {});
   collect_error(queue.status());
   FUNCOL_RETURN_IF_ERROR(queue.status());

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
-#include "runtime/keep_alive.h"
+#include "runtime/group_handle.h"
 #include "runtime/observer.h"
 #include "runtime/uncollected_errors.h"
 

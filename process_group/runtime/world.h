@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/status.h"
 #include "funcol/process_group/allocator.h"
 #include "funcol/process_group/device.h"
 #include "runtime/device_queue.h"
@@ -14,37 +15,50 @@
 
 namespace funcol::detail {
 
+struct WorldConfig {
+  // Set by `start_world`. The engine shuts down with the last world that shares it.
+  std::shared_ptr<Engine> engine = nullptr;
+  // A GPU if the ranks set up their groups for it as they make them.
+  Device device = {};
+  bool host_only = false;
+  // The other ranks are stand-ins: no data is read or written.
+  bool dry_run = false;
+  std::shared_ptr<Allocator> allocator = nullptr;
+  // Set on the rank that serves the store, which must outlive the other ranks' start-up.
+  std::shared_ptr<const void> store_server = nullptr;
+};
+
 // What all the groups of one `init` share on this rank.
-class World {
+class World : public WorldConfig {
  public:
-  explicit World(const std::shared_ptr<Engine>& started);
-  World(const World&) = delete;
-  World& operator=(const World&) = delete;
-  ~World();
+  explicit World(WorldConfig config) : WorldConfig(std::move(config)) {}
+  ~World() {
+    if (queue_ != nullptr) queue_->shut_down();
+  }
 
   // A copy with no queue for the GPU yet, since an aborted queue stays aborted.
-  std::shared_ptr<World> renewed() const;
+  std::shared_ptr<World> renewed() const { return std::make_shared<World>(WorldConfig(*this)); }
 
   // Null until a call has needed the queue.
   DeviceQueue* device_queue() const { return started_queue_.load(std::memory_order_acquire); }
   // Starts the queue if need be. A rank works on one GPU.
-  absl::StatusOr<DeviceQueue*> device_queue_for(Device gpu);
-
-  // The public fields are set before the first group is made.
-  // The engine shuts down with the last world that shares it.
-  std::shared_ptr<Engine> engine;
-  // A GPU if the ranks set up their groups for it as they make them.
-  Device device;
-  bool host_only = false;
-  // The other ranks are stand-ins: no data is read or written.
-  bool dry_run = false;
-  std::shared_ptr<Allocator> allocator;
-  // Set on the rank that serves the store, which must outlive the other ranks' start-up.
-  std::shared_ptr<const void> store_server;
+  absl::StatusOr<DeviceQueue*> device_queue_for(Device gpu) {
+    if (device_queue() == nullptr) {
+      if (host_only) return invalid("the backends shm and gloo cannot work on ", gpu);
+      const std::lock_guard lock(mutex_);
+      if (queue_ == nullptr) {
+        FUNCOL_ASSIGN_OR_RETURN(queue_,
+                                start_device_queue(gpu, engine->shared_from_this(), allocator));
+        queue_device_ = gpu;
+        started_queue_.store(queue_.get(), std::memory_order_release);
+      }
+    }
+    if (gpu != queue_device_)
+      return invalid("this rank works on ", queue_device_, ", not on ", gpu);
+    return queue_.get();
+  }
 
  private:
-  World() = default;
-
   std::mutex mutex_;
   std::shared_ptr<DeviceQueue> queue_;
   Device queue_device_;

@@ -3,7 +3,6 @@ funcol_add_layer(
   USES bootstrap diagnostics
   SOURCES backend.cc
           channel.cc
-          cores.cc
           eager_protocol.cc
           host.cc
           liveness.cc

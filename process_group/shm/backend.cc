@@ -1,15 +1,12 @@
 #include "shm/backend.h"
 
-#include <numeric>
 #include <utility>
 #include <vector>
 
-#include "base/cgroup.h"
 #include "base/hash.h"
 #include "base/status.h"
 #include "memory/sweeper.h"
 #include "shm/channel.h"
-#include "shm/cores.h"
 #include "shm/segment.h"
 
 namespace funcol::detail::shm {
@@ -35,9 +32,8 @@ class ShmMembership final : public Membership {
   }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
-    std::vector<int> everyone(world_ranks_.size());
-    std::iota(everyone.begin(), everyone.end(), 0);
-    return make_channel({host_, segment_, world_ranks_, rank_}, watch(std::move(everyone)));
+    return make_channel({host_, segment_, world_ranks_, rank_},
+                        watch(all_ranks(world_ranks_.size())));
   }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_pair(int sender, int receiver,
@@ -108,34 +104,13 @@ class ShmMembership final : public Membership {
   int rank_;
 };
 
-class ShmControlPlane final : public ControlPlane {
- public:
-  explicit ShmControlPlane(const Host& host)
-      : ControlPlane(host.page(host.rank()).state), host_(host) {}
-
-  uint64_t failures() const override {
-    return host_.directory().failures.load(std::memory_order_relaxed);
-  }
-  RankState state_of(int world_rank) override {
-    RankPage& page = host_.page(world_rank);
-    const Presence presence = page.liveness.presence();
-    RankState state = page.state.read();
-    state.rank = world_rank;
-    state.presence = presence;
-    return state;
-  }
-
- private:
-  const Host& host_;
-};
-
-class ShmBackend final : public Backend {
+class ShmBackend final : public Backend, private ControlPlane {
  public:
   explicit ShmBackend(std::unique_ptr<Host> host)
       : Backend(host->directory().world_id, host->rank(), host->size(), host->oversubscribed(),
                 host->page(host->rank()).bell),
-        host_(std::move(host)),
-        control_(*host_) {}
+        ControlPlane(host->page(host->rank()).state),
+        host_(std::move(host)) {}
 
   ~ShmBackend() override {
     host_->leave();
@@ -146,7 +121,7 @@ class ShmBackend final : public Backend {
     Segment::forget_unjoined(*host_);
   }
 
-  ControlPlane& control() override { return control_; }
+  ControlPlane& control() override { return *this; }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                    absl::Span<const int> world_ranks,
@@ -158,17 +133,25 @@ class ShmBackend final : public Backend {
   }
 
  private:
+  uint64_t failures() const override {
+    return host_->directory().failures.load(std::memory_order_relaxed);
+  }
+  RankState state_of(int world_rank) override {
+    RankPage& page = host_->page(world_rank);
+    const Presence presence = page.liveness.presence();
+    RankState state = page.state.read();
+    state.rank = world_rank;
+    state.presence = presence;
+    return state;
+  }
+
   std::unique_ptr<Host> host_;
-  ShmControlPlane control_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(std::unique_ptr<Host> host) {
-  std::vector<cpu_set_t> cores;
-  cores.reserve(host->size());
-  for (int rank = 0; rank < host->size(); ++rank) cores.push_back(host->page(rank).cores);
-  host->set_oversubscribed(is_oversubscribed(cores, host->rank(), cgroup_cpu_quota()));
+  host->compare_cores();
   return std::make_unique<ShmBackend>(std::move(host));
 }
 

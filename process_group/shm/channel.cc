@@ -95,10 +95,11 @@ class ShmChannel final : public Channel {
     if (std::exchange(in_flight_, &transfer) == nullptr && under_asan()) {
       PoisonedBlocks::instance().begin_transfer();
     }
-    transfer.input.forget_memory_unless([](const Memory* memory) {
-      const SharedBlock* block = SharedBlock::from(memory);
-      return block == nullptr || block->publish();
-    });
+    // A block that cannot be published counts as private memory.
+    for (View& view : transfer.input.mutable_views()) {
+      const SharedBlock* block = SharedBlock::from(view.memory);
+      if (block != nullptr && !block->publish()) view.memory = nullptr;
+    }
     return true;
   }
 

@@ -25,8 +25,8 @@ absl::Status EagerProtocol::start(Transfer& transfer) {
   return absl::OkStatus();
 }
 
-void EagerProtocol::post() {
-  const Transfer& transfer = *transfer_;
+void EagerProtocol::start_flat(Transfer& transfer) {
+  transfer_ = &transfer;
   const int self = rounds_.rank();
   const int64_t bytes = transfer.piece_bytes;
   const std::byte* input = transfer.flat_input;

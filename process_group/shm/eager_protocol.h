@@ -18,10 +18,7 @@ class EagerProtocol {
   explicit EagerProtocol(Rounds& rounds) : rounds_(rounds), terms_(rounds.size()) {}
 
   // After either start function, the caller must call Rounds::wake_peers.
-  void start_flat(Transfer& transfer) {
-    transfer_ = &transfer;
-    post();
-  }
+  void start_flat(Transfer& transfer);
   absl::Status start(Transfer& transfer);
   TransferState advance();
 
@@ -31,7 +28,6 @@ class EagerProtocol {
   int64_t offset_of(int sender, int receiver) const {
     return (receiver - (receiver > sender ? 1 : 0)) * transfer_->piece_bytes;
   }
-  void post();
   void collect();
 
   Rounds& rounds_;

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "base/asan.h"
+#include "base/cgroup.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "memory/peer_heaps.h"
 #include "memory/shared_block.h"
 #include "memory/shared_heap.h"
-#include "shm/cores.h"
 
 namespace funcol::detail::shm {
 namespace {
@@ -18,7 +18,33 @@ namespace {
 size_t rank_in(Address address) { return address >> HeapFile::kOffsetBits; }
 uint64_t offset_in(Address address) { return address % (Address{1} << HeapFile::kOffsetBits); }
 
+cpu_set_t allowed_cores() {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) {
+    // The machine has more cores than the set has bits.
+    for (int core = 0; core < CPU_SETSIZE; ++core) CPU_SET(core, &cores);
+  }
+  return cores;
+}
+
 }  // namespace
+
+bool is_oversubscribed(absl::Span<const cpu_set_t> cores_of_ranks, int rank,
+                       std::optional<double> quota) {
+  if (quota && *quota < static_cast<double>(cores_of_ranks.size())) return true;
+  int rivals = 0;
+  cpu_set_t contested;
+  CPU_ZERO(&contested);
+  for (const cpu_set_t& cores : cores_of_ranks) {
+    cpu_set_t common;
+    CPU_AND(&common, &cores, &cores_of_ranks[rank]);
+    if (CPU_COUNT(&common) == 0) continue;
+    ++rivals;
+    CPU_OR(&contested, &contested, &cores);
+  }
+  return rivals > CPU_COUNT(&contested);
+}
 
 absl::StatusOr<Ref<Memory>> Host::make_board(int size) {
   FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> board, SharedHeap::instance().allocate(
@@ -37,7 +63,11 @@ absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank, int world_rank,
   host->world_rank_ = world_rank;
   host->timeout_ = timeout;
   host->heaps_ = std::move(heaps);
-  FUNCOL_ASSIGN_OR_RETURN(host->board_, host->hold_board(board));
+  HeapFile& first = host->heap(0);
+  if (!first.begin_reading()) return absl::UnavailableError("the host's first rank has died");
+  absl::StatusOr<Ref<Memory>> held = SharedHeap::instance().hold(host->heaps_[0], board);
+  first.end_reading();
+  FUNCOL_ASSIGN_OR_RETURN(host->board_, std::move(held));
   host->page(rank).cores = allowed_cores();
   FUNCOL_RETURN_IF_ERROR(host->liveness_thread_.start(host->page(rank).liveness));
   return host;
@@ -50,12 +80,10 @@ Host::~Host() {
   PeerHeaps::instance().check_all();
 }
 
-absl::StatusOr<Ref<Memory>> Host::hold_board(uint64_t offset) const {
-  HeapFile& heap = *heaps_.front();
-  if (!heap.begin_reading()) return absl::UnavailableError("the host's first rank has died");
-  absl::StatusOr<Ref<Memory>> board = SharedHeap::instance().hold(heaps_.front(), offset);
-  heap.end_reading();
-  return board;
+void Host::compare_cores() {
+  std::vector<cpu_set_t> cores(size());
+  for (int rank = 0; rank < size(); ++rank) cores[rank] = page(rank).cores;
+  oversubscribed_ = is_oversubscribed(cores, rank_, cgroup_cpu_quota());
 }
 
 Address Host::address_of(const Memory* memory) const {

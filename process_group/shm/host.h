@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
+#include <absl/types/span.h>
 #include <sched.h>
 
 #include <array>
@@ -9,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/doorbell.h"
@@ -41,6 +43,11 @@ struct alignas(128) Directory {
   std::array<Address, 1024> buckets{};
 };
 
+// Whether `rank` must share its cores with more ranks than there are cores, or than the cgroup's
+// `quota` has time for.
+bool is_oversubscribed(absl::Span<const cpu_set_t> cores_of_ranks, int rank,
+                       std::optional<double> quota);
+
 // One rank's view of what a world shares: every rank's heap, and the board, which is a Directory
 // followed by a RankPage for each rank. Any thread may call it.
 class Host {
@@ -63,9 +70,10 @@ class Host {
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
-  // Whether ranks outnumber the cores that they may use. Set before any group is made.
+  // Whether ranks outnumber the cores that they may use.
   bool oversubscribed() const { return oversubscribed_; }
-  void set_oversubscribed(bool oversubscribed) { oversubscribed_ = oversubscribed; }
+  // Works out `oversubscribed`, once all ranks have attached and before any group is made.
+  void compare_cores();
   void leave() { liveness_thread_.stop(); }
 
   HeapFile& heap(int rank) const { return *heaps_[rank]; }
@@ -77,8 +85,6 @@ class Host {
 
  private:
   Host() = default;
-
-  absl::StatusOr<Ref<Memory>> hold_board(uint64_t offset) const;
 
   int rank_ = 0;
   int world_rank_ = 0;

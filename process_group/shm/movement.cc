@@ -26,13 +26,7 @@ const std::byte* input_part(const Slot& message, int size) {
   return message.body() + ((message.flags & kOutputListed) != 0 ? size * sizeof(Region) : 0);
 }
 
-const Region& region_at(const std::byte* list, int index) {
-  return reinterpret_cast<const Region*>(list)[index];
-}
-
 }  // namespace
-
-Movement::Movement(Rounds& rounds) : rounds_(rounds), remote_(size_t{2} * rounds.size()) {}
 
 absl::Status Movement::start(Transfer& transfer) {
   transfer_ = &transfer;
@@ -166,9 +160,7 @@ absl::Status Movement::open() {
   } else if (shareable && !has_one_source()) {
     FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self, reuse));
     flags |= kOutputListed;
-    for (int peer = 0; peer < rounds_.size(); ++peer, body += sizeof(Region)) {
-      *reinterpret_cast<Region*>(body) = region_of(host, transfer.output.piece(peer));
-    }
+    body = list_regions(host, transfer.output, rounds_.size(), body);
   }
 
   if (inline_) {
@@ -176,9 +168,7 @@ absl::Status Movement::open() {
     write_inline(body);
   } else {
     if (!any_reachable_) flags |= kUnreachable;
-    for (int part = 0; part < parts(); ++part) {
-      reinterpret_cast<Region*>(body)[part] = region_of(host, transfer.input.piece(part));
-    }
+    list_regions(host, transfer.input, parts(), body);
   }
   rounds_.post(transfer.fingerprint, flags, result);
   state_ = State::kAwaitOpening;
@@ -217,8 +207,7 @@ absl::StatusOr<TransferState> Movement::read_opening() {
   if (needs_second_round_ && (summary.flags_of_all & kSharesResult) != 0 &&
       ((summary.flags_of_any & kUnreachable) != 0 ||
        shares_gather(transfer_->result_bytes, rounds_.size()))) {
-    FUNCOL_RETURN_IF_ERROR(plan_shared_gather());
-    return copy_some();
+    return write_shared_gather();
   }
   // Starting from the next rank spreads the reads over the senders.
   for (int step = 1; step < rounds_.size(); ++step) {
@@ -230,13 +219,13 @@ absl::StatusOr<TransferState> Movement::read_opening() {
   return needs_second_round_ ? copy_some() : copy_own_piece();
 }
 
-absl::Status Movement::plan_shared_gather() {
+absl::StatusOr<TransferState> Movement::write_shared_gather() {
   const int self = rounds_.rank();
   if (self != 0) {
     FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));
   }
   copies_.push(transfer_->input.piece(self), transfer_->output.piece(self), stores_);
-  return absl::OkStatus();
+  return copy_some();
 }
 
 absl::Status Movement::plan_receive(int peer) {
@@ -306,7 +295,7 @@ TransferState Movement::copy_some() {
   return copy_own_piece();
 }
 
-TransferState Movement::post_chunk() {
+void Movement::post_chunk() {
   const int64_t chunk = chunk_bytes();
   uint64_t flags = 0;
   for (const int peer : chunks_to_) {
@@ -320,8 +309,6 @@ TransferState Movement::post_chunk() {
     if (parts() == 1) break;
   }
   rounds_.post(transfer_->fingerprint, flags);
-  state_ = State::kAwaitChunk;
-  return TransferState::kAdvanced;
 }
 
 // No other rank waits for the copy of this rank's own piece, so that copy comes last.
@@ -346,7 +333,8 @@ TransferState Movement::read_chunk() {
     return TransferState::kFinished;
   }
   chunk_start_ += chunk;
-  return post_chunk();
+  post_chunk();
+  return TransferState::kAdvanced;
 }
 
 }  // namespace funcol::detail::shm

@@ -23,7 +23,7 @@ namespace funcol::detail::shm {
 //   6. The piece passes through the sender's messages, a chunk each round.
 class Movement {
  public:
-  explicit Movement(Rounds& rounds);
+  explicit Movement(Rounds& rounds) : rounds_(rounds), remote_(size_t{2} * rounds.size()) {}
 
   absl::Status start(Transfer& transfer);
   absl::StatusOr<TransferState> advance();
@@ -45,12 +45,12 @@ class Movement {
   const std::byte* find_inline(const Slot& message, int sender, int64_t bytes) const;
 
   absl::StatusOr<TransferState> read_opening();
-  absl::Status plan_shared_gather();
+  absl::StatusOr<TransferState> write_shared_gather();
   absl::Status plan_receive(int peer);
   absl::Status plan_send(int peer);
   absl::Status plan_own_piece();
   TransferState copy_some();
-  TransferState post_chunk();
+  void post_chunk();
   TransferState copy_own_piece();
   TransferState read_chunk();
 

@@ -106,10 +106,7 @@ absl::Status Reduction::open() {
     result = rounds_.host().address_of(transfer.result.get());
   }
   if (in_place_) {
-    auto* regions = reinterpret_cast<Region*>(rounds_.next_body());
-    for (int part = 0; part < parts_; ++part) {
-      regions[part] = region_of(rounds_.host(), transfer.input.piece(part));
-    }
+    list_regions(rounds_.host(), transfer.input, parts_, rounds_.next_body());
   } else {
     pack_chunks();
   }
@@ -164,7 +161,7 @@ absl::StatusOr<TransferState> Reduction::read_opening() {
           chunks_[peer], rounds_.host().data_at(*reinterpret_cast<const Address*>(message.body())));
     }
     if ((message.flags & kInPlace) == 0 || piece_bytes_ == 0) continue;
-    const Region& region = reinterpret_cast<const Region*>(message.body())[parts_ == 1 ? 0 : self];
+    const Region& region = region_at(message.body(), parts_ == 1 ? 0 : self);
     FUNCOL_ASSIGN_OR_RETURN(views_[peer], view_of(rounds_.host(), region, piece_bytes_));
   }
   return fold_some();

@@ -29,6 +29,16 @@ bool has_long_runs(const Piece& piece);
 // The region is not reachable if the piece is empty, is private, or does not have a Region's form.
 Region region_of(const Host& host, const Piece& piece);
 
+// Lists the Region of each of a side's first `count` pieces in a message. Returns the list's end.
+inline std::byte* list_regions(const Host& host, const Side& side, int count, std::byte* list) {
+  auto* regions = reinterpret_cast<Region*>(list);
+  for (int index = 0; index < count; ++index) regions[index] = region_of(host, side.piece(index));
+  return list + count * sizeof(Region);
+}
+inline const Region& region_at(const std::byte* list, int index) {
+  return reinterpret_cast<const Region*>(list)[index];
+}
+
 absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t bytes);
 
 // Allocates the transfer's result, if this rank needs a result and has none yet.

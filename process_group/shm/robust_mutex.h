@@ -13,16 +13,16 @@ class RobustMutex {
  public:
   RobustMutex();
 
-  static constexpr int kNoRank = -1;
-
   // Whoever times out while the caller holds the mutex names `world_rank`.
-  absl::Status lock(absl::Duration timeout, int world_rank = kNoRank);
+  absl::Status lock(absl::Duration timeout, int world_rank);
   bool try_lock();
   void unlock();
   // Whether the holder has died, and nobody has taken the mutex since.
   bool abandoned();
 
  private:
+  static constexpr int kNoRank = -1;
+
   bool acquired(int result);
 
   pthread_mutex_t mutex_{};

@@ -1,6 +1,5 @@
 #include "shm/segment.h"
 
-#include <algorithm>
 #include <mutex>
 #include <new>
 #include <utility>
@@ -80,12 +79,6 @@ bool Segment::announce_failure(const absl::Status& cause) const {
   shared.failure.store(Failure::kWritten);
   return true;
 }
-
-// Room for a useful chunk for each rank. Pages that no call touches take no memory.
-int64_t Segment::capacity_for(int size) { return std::max(kSlotBytes, size * 4 * kKiB); }
-
-// Off a multiple of the page size, so that the slots' flags fall in different cache sets.
-int64_t Segment::slot_stride_for(int size) { return capacity_for(size) + 6 * kCacheLine; }
 
 int64_t Segment::slots_offset_for(int size) {
   return round_up<int64_t>(sizeof(Header) + size * sizeof(Member), 2 * kCacheLine);

@@ -3,7 +3,7 @@
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
-#include <array>
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +11,7 @@
 
 #include "memory/memory.h"
 #include "shm/host.h"
+#include "shm/tuning.h"
 #include "transport/packed_status.h"
 
 namespace funcol::detail::shm {
@@ -82,13 +83,17 @@ class Segment {
     PackedStatus<kMostAnnouncedBytes> error;
   };
 
-  static int64_t capacity_for(int size);
-  static int64_t slot_stride_for(int size);
+  // Room for a useful chunk for each rank. Pages that no call touches take no memory.
+  static int64_t capacity_for(int size) { return std::max(kSlotBytes, size * 4 * kKiB); }
+  // Off a multiple of the page size, so that the slots' flags fall in different cache sets.
+  static int64_t slot_stride_for(int size) { return capacity_for(size) + 6 * kCacheLine; }
   static int64_t slots_offset_for(int size);
   static absl::StatusOr<Segment> create(uint64_t key, uint64_t parent, int size);
   // With the directory's mutex. `link` is where the directory names `segment`.
   static void unlist(Address& link, const Memory& segment);
-  static Header& header_of(const Memory& memory);
+  static Header& header_of(const Memory& memory) {
+    return *reinterpret_cast<Header*>(memory.data());
+  }
 
   Segment(Ref<Memory> memory, int size);
   Header& header() const { return header_of(*memory_); }
@@ -98,9 +103,5 @@ class Segment {
   std::byte* slots_;
   int64_t slot_stride_;
 };
-
-inline Segment::Header& Segment::header_of(const Memory& memory) {
-  return *reinterpret_cast<Header*>(memory.data());
-}
 
 }  // namespace funcol::detail::shm

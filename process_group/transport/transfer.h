@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -60,6 +61,12 @@ constexpr int64_t all_reduce_bytes(int64_t bytes, int64_t ranks) {
 
 inline constexpr int kNobody = -1;
 
+inline std::vector<int> all_ranks(size_t count) {
+  std::vector<int> ranks(count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
 // A rank's input or output.
 class Side {
  public:
@@ -78,23 +85,10 @@ class Side {
     listed_ = false;
     bytes_ = 0;
   }
-  void rebase(Memory* memory, std::byte* base) {
-    for (View& view : views_) {
-      view.memory = memory;
-      view.base = base;
-    }
-  }
-
-  // Makes views of other memory look private to the backend.
-  template <class Keeps>
-  void forget_memory_unless(Keeps keeps) {
-    for (View& view : views_) {
-      if (!keeps(view.memory)) view.memory = nullptr;
-    }
-  }
 
   bool listed() const { return listed_; }
   absl::Span<const View> views() const { return views_; }
+  absl::Span<View> mutable_views() { return absl::MakeSpan(views_); }
   Piece piece(int rank) const {
     return listed_ ? Piece::of(views_[rank]) : Piece{views_, rank, bytes_};
   }
@@ -164,7 +158,10 @@ struct Transfer {
   void set_result(Ref<Memory> memory, std::byte* data) {
     result = std::move(memory);
     result_data = data;
-    output.rebase(result.get(), data);
+    for (View& view : output.mutable_views()) {
+      view.memory = result.get();
+      view.base = data;
+    }
   }
 
   // Ranks whose fingerprints differ move nothing.

@@ -14,7 +14,7 @@
 #include "memory/free_extents.h"
 #include "memory/heap_file.h"
 #include "memory/shared_heap.h"
-#include "shm/cores.h"
+#include "shm/host.h"
 #include "support/catch.h"
 
 namespace funcol::detail {
