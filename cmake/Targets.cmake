@@ -29,6 +29,14 @@ function(funcol_set_build_options target)
   endif()
 endfunction()
 
+# Gives a target's loops the optimisation `level`, whatever the build's own is. Not with
+# UndefinedBehaviorSanitizer, whose checks stop loops from vectorising and take minutes to optimise.
+function(funcol_optimise target level)
+  if(NOT FUNCOL_SANITIZE MATCHES undefined)
+    target_compile_options(${target} PRIVATE ${level})
+  endif()
+endfunction()
+
 # Objects for a static or a shared library.
 function(funcol_add_objects target)
   add_library(${target} OBJECT ${ARGN})

@@ -7,4 +7,5 @@ funcol_add_layer(
           half_sums.cc)
 
 # The kernels must vectorise, and keep the order of operations and NaNs, whatever flags the build has.
-target_compile_options(funcol_kernels_layer PRIVATE -O3 -fno-fast-math -fno-trapping-math -ffp-contract=off)
+funcol_optimise(funcol_kernels_layer -O3)
+target_compile_options(funcol_kernels_layer PRIVATE -fno-fast-math -fno-trapping-math -ffp-contract=off)

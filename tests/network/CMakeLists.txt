@@ -19,13 +19,16 @@ target_link_libraries(host_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_L
 
 add_library(slow_peer_name MODULE slow_peer_name.cc)
 funcol_set_build_options(slow_peer_name)
-add_dependencies(network_test funcol_command host_rank slow_peer_name)
 
-target_sources(network_test PRIVATE hosts_test.cc)
+# Apart from network_test, so that the sanitizer builds do not need the command.
+add_executable(hosts_test hosts_test.cc)
+funcol_set_test_options(hosts_test)
+target_link_libraries(hosts_test PRIVATE funcol_test_support)
+add_dependencies(hosts_test funcol_command host_rank slow_peer_name)
 target_compile_definitions(
-  network_test PRIVATE HOST_RANK="$<TARGET_FILE:host_rank>" ON_HOSTS="${on_hosts}"
-                       FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>"
-                       SLOW_PEER_NAME="$<TARGET_FILE:slow_peer_name>")
+  hosts_test PRIVATE HOST_RANK="$<TARGET_FILE:host_rank>" ON_HOSTS="${on_hosts}"
+                     FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>"
+                     SLOW_PEER_NAME="$<TARGET_FILE:slow_peer_name>")
 
 # Runs the rest of its arguments, unless this machine cannot make network namespaces.
 function(add_hosts_test name)
@@ -36,8 +39,8 @@ function(add_hosts_test name)
                              ENVIRONMENT FUNCOL=$<TARGET_FILE:funcol_command>)
 endfunction()
 
-add_hosts_test(jobs $<TARGET_FILE:network_test> [hosts])
-add_hosts_test(slow_link $<TARGET_FILE:network_test> [slow_link])
+add_hosts_test(jobs $<TARGET_FILE:hosts_test> [hosts])
+add_hosts_test(slow_link $<TARGET_FILE:hosts_test> [slow_link])
 set(stress -- $<TARGET_FILE:funcol_command> stress --cases 100)
 add_hosts_test(stress_2x2 ${on_hosts} 2,2 ${stress} --mesh dp=2,tp=2 --seed 1)
 add_hosts_test(stress_3_and_1 ${on_hosts} 3,1 ${stress} --seed 2)
