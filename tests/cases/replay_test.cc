@@ -7,6 +7,7 @@
 
 #include "cases/samples.h"
 #include "common/json.h"
+#include "support/clock.h"
 #include "support/temporary_directory.h"
 #include "workload/case_file.h"
 
@@ -225,7 +226,7 @@ TEST_CASE("an interrupted replay does not wait for a case that is stuck") {
                       .timeout = absl::Seconds(40)});
   REQUIRE(process.wait_for_output("-:2: "));
   // For the next case to start.
-  absl::SleepFor(absl::Seconds(1));
+  let_threads_run_for(absl::Seconds(1));
   terminate_as_timeout_does(process);
   REQUIRE(process.wait_for_output(" not run\n"));
   INFO(process.out());
@@ -259,7 +260,7 @@ TEST_CASE("a later signal ends an interrupted replay at once") {
                      {.input = joined({wrong_sum(), late_by("50000000")})});
   REQUIRE(process.wait_for_output("-:1: "));
   // For the next case to start.
-  absl::SleepFor(absl::Seconds(1));
+  let_threads_run_for(absl::Seconds(1));
   for (int sent = 0; sent < 10; ++sent) {
     process.send_signal(SIGINT);
     absl::SleepFor(absl::Milliseconds(200));

@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "job.h"
 #include "launch/nodes.h"
+#include "support/clock.h"
 #include "support/temporary_directory.h"
 
 namespace funcol::test {
@@ -61,7 +62,7 @@ TEST_CASE("node 0 keeps its store while another node runs") {
   Subprocess first(nodes.command(0, 3, "echo ended"));
   Subprocess second(nodes.command(1, 1, "trap 'exit 0' USR1; echo $MASTER_PORT; sleep 60 & wait"));
   REQUIRE((first.wait_for_output("ended") && second.wait_for_output("\n")));
-  absl::SleepFor(absl::Milliseconds(300));
+  let_threads_run_for(absl::Milliseconds(300));
   REQUIRE_OK(connect_tcp_store("127.0.0.1", std::stoi(second.out()), {absl::Seconds(10)}).status());
   second.send_signal(SIGUSR1);
   CHECK(second.wait().exit_status == 0);

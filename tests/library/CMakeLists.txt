@@ -90,6 +90,7 @@ if(FUNCOL_BUILD_TOOLS)
     target_compile_definitions(library_process_test PRIVATE WITH_GLOO)
   endif()
 
+  funcol_add_skippable_test(library_dev_shm library_process_test dev-shm)
   funcol_add_skippable_test(library_cgroup library_process_test cgroup)
   # Its survivors allocate what the kernel is still taking back from a killed rank.
   set_tests_properties(library_cgroup PROPERTIES RUN_SERIAL ON)

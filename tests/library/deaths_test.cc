@@ -11,6 +11,7 @@
 #include "runtime/group_handle.h"
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/clock.h"
 
 namespace funcol::test {
 namespace {
@@ -63,7 +64,7 @@ TEST_CASE("Field fault 14: a paused rank harms nothing in time, and is named pas
   REQUIRE(ranks[2]->wait_for_output("pausing"));
   siginfo_t stopped{};
   REQUIRE(waitid(P_PID, ranks[2]->pid(), &stopped, WSTOPPED) == 0);
-  absl::SleepFor(absl::Milliseconds(300));
+  let_threads_run_for(absl::Milliseconds(300));
   ranks[2]->send_signal(SIGCONT);
   for (const int rank : {0, 1, 3}) require_rank_passed(ranks[rank]->wait(), rank);
   ranks[2]->send_signal(SIGKILL);

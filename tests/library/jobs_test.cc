@@ -19,6 +19,7 @@
 #include "rank_processes.h"
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/platform.h"
 
 namespace funcol::test {
 namespace {
@@ -50,25 +51,14 @@ std::vector<std::string> on_two_cores() {
   return {"taskset", "-c", text(cores.front(), ",", cores.back())};
 }
 
-// A container's 64 MB /dev/shm, for this thread and its children. It takes root; without that the
-// machine's own stays.
-class SmallDevShm {
- public:
-  SmallDevShm()
-      : mounted_(unshare(CLONE_NEWNS) == 0 &&
-                 mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
-                 mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=64m") == 0) {
-    if (!mounted_) WARN("No private mount can be made, so this test uses the machine's /dev/shm");
+// Gives this thread and its children a container's 64 MB /dev/shm, which no other test writes to.
+void mount_small_dev_shm_or_skip() {
+  if (unshare(CLONE_NEWNS) != 0 ||
+      mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=64m") != 0) {
+    skip("a private mount takes root");
   }
-  SmallDevShm(const SmallDevShm&) = delete;
-  SmallDevShm& operator=(const SmallDevShm&) = delete;
-  ~SmallDevShm() {
-    if (mounted_) umount2("/dev/shm", MNT_DETACH);
-  }
-
- private:
-  bool mounted_;
-};
+}
 
 // Every shared segment that could outlive its processes: POSIX ones, and System V ids.
 std::set<std::string> named_segments() {
@@ -184,7 +174,7 @@ TEST_CASE("A rank that waits for a late peer uses almost no CPU") {
   });
 }
 
-TEST_CASE("Eight ranks reduce 256 MB with a container's small /dev/shm") {
+TEST_CASE("Eight ranks reduce 256 MB with a container's small /dev/shm", "[.][dev-shm]") {
   const auto body = [](const ProcessGroup& world) {
     // A row's length is odd, so that a piece in the wrong place shows.
     const std::vector<Array> rows = patterns(8, {1, kMebibyte + 1});
@@ -194,11 +184,12 @@ TEST_CASE("Eight ranks reduce 256 MB with a container's small /dev/shm") {
     for (int row = 0; row < 64; ++row) expect_tensor(ok(result.narrow(0, row, 1)), total);
   };
   if (as_rank(body)) return;
-  const SmallDevShm small;
+  mount_small_dev_shm_or_skip();
   launch_ranks(8);
 }
 
-TEST_CASE("Jobs that are killed, some during start-up, leave no shared memory behind") {
+TEST_CASE("Jobs that are killed, some during start-up, leave no shared memory behind",
+          "[.][dev-shm]") {
   const auto body = [](const ProcessGroup& world) {
     const Tensor x = owned(pattern({kMebibyte}, world.rank()));
     ok(all_reduce(x, kSum, world));
@@ -206,7 +197,7 @@ TEST_CASE("Jobs that are killed, some during start-up, leave no shared memory be
     while (true) ok(all_reduce(x, kSum, world));
   };
   if (as_rank(body)) return;
-  const SmallDevShm small;
+  mount_small_dev_shm_or_skip();
   const std::set<std::string> before = named_segments();
   for (int job = 0; job < 20; ++job) {
     const auto ranks = start_ranks_by_hand(2);

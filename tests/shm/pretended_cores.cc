@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
+#include <string>
 
-#include "base/cgroup.h"
 #include "runtime/group_handle.h"
 #include "support/catch.h"
 
@@ -15,6 +16,7 @@ namespace {
 // Sequentially consistent. Each rank asks once.
 std::atomic<Cores> pretended = Cores::kOneEach;
 std::atomic<int> askers = 0;
+std::atomic<int> quota_askers = 0;
 
 int next_core() {
   const int asker = askers++ % CPU_SETSIZE;
@@ -28,16 +30,22 @@ void on_pretended_cores(Cores cores, int size, RankBody body) {
   CAPTURE(cores, size);
   pretended = cores;
   askers = 0;
+  quota_askers = 0;
   std::atomic<int> oversubscribed = 0;
   on_ranks(size, [&](const ProcessGroup& world) {
     oversubscribed += detail::communicator_of(world).engine().oversubscribed() ? 1 : 0;
     body(world);
   });
-  if (detail::cgroup_cpu_quota().value_or(size) < size) {
-    WARN("the CPU quota crowds all ranks, so the other methods were not tested");
-  } else {
-    CHECK(oversubscribed == (cores == Cores::kOneEach ? 0 : cores == Cores::kOneForAll ? size : 2));
-  }
+  CHECK(quota_askers == size);
+  CHECK(oversubscribed == (cores == Cores::kOneEach ? 0 : cores == Cores::kOneForAll ? size : 2));
+}
+
+// The linker puts this in the place of cgroup_cpu_quota, since a container's quota would make all
+// ranks oversubscribed.
+std::optional<double> no_cpu_quota(const std::string& root) asm("__wrap_" CPU_QUOTA_SYMBOL);
+std::optional<double> no_cpu_quota(const std::string& /*root*/) {
+  ++quota_askers;
+  return std::nullopt;
 }
 
 }  // namespace funcol::test

@@ -1,5 +1,5 @@
 // The backend's methods depend on whether ranks outnumber cores. This program answers
-// sched_getaffinity itself, so that it meets them all on any machine.
+// sched_getaffinity and cgroup_cpu_quota itself, so that it meets them all on any machine.
 #pragma once
 
 #include "support/ranks.h"

@@ -2,6 +2,7 @@
 
 #include "cases/samples.h"
 #include "common/json.h"
+#include "support/clock.h"
 #include "support/temporary_directory.h"
 
 namespace funcol::test {
@@ -174,7 +175,7 @@ TEST_CASE_METHOD(StressRun, "an interrupted run reports though a rank is stuck")
   REQUIRE(process.wait_for_output("seed "));
   kill(process_of_rank(1), SIGSTOP);
   // For a case to get stuck.
-  absl::SleepFor(absl::Seconds(1));
+  let_threads_run_for(absl::Seconds(1));
   process.send_signal(SIGTERM);
   const ProcessResult result = process.wait();
   INFO(result);

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/deadline.h"
 
@@ -32,12 +33,24 @@ absl::Duration time_on_core(const fs::path& thread) {
   return counts >> nanoseconds ? absl::Nanoseconds(nanoseconds) : absl::InfiniteDuration();
 }
 
+// The threads of a process and of its descendants, any of which may end meanwhile.
+void list_threads(const fs::path& process, std::vector<fs::path>& threads) {
+  std::error_code ended;
+  for (fs::directory_iterator thread(process / "task", ended); thread != fs::directory_iterator();
+       thread.increment(ended)) {
+    threads.push_back(thread->path());
+    std::ifstream children(thread->path() / "children");
+    for (std::string child; children >> child;) list_threads("/proc/" + child, threads);
+  }
+}
+
 // Returns once each other thread has been seen asleep or, if it spins, has had a core for a while.
 void wait_for_runnable_threads() {
   constexpr absl::Duration kTurn = absl::Microseconds(500);
+  std::vector<fs::path> threads;
+  list_threads("/proc/self", threads);
   std::map<fs::path, absl::Duration> turn_ends;
-  for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/task")) {
-    const fs::path& thread = entry.path();
+  for (const fs::path& thread : threads) {
     if (thread.filename() == std::to_string(gettid()) || !is_runnable(thread)) continue;
     turn_ends[thread] = time_on_core(thread) + kTurn;
   }

@@ -8,8 +8,9 @@
 
 namespace funcol::test {
 
-// Sleeps for `duration`, and for as much longer as it takes every other thread of the process to
-// run, again and again. Call this before checking that those threads did not do something.
+// Sleeps for `duration`, and for as much longer as it takes every other thread of this process
+// and of its descendants to run, again and again. Call this before checking that the threads did
+// not do something, or that they have got stuck.
 void let_threads_run_for(absl::Duration duration);
 
 // Moves funcol's clock on by `duration` in a fraction of that time, and runs its timers on the way.
