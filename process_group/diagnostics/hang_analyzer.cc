@@ -29,6 +29,19 @@ void drop_posted_waits(WaitReport& report) {
   }
 }
 
+enum class Occasion { kRankHasGone, kCallIsStalled, kCallTimedOut };
+
+// Whether the error that a missing rank has published explains its absence. If so, the waiting call
+// fails with that error, and the rank is not blamed.
+bool explains_absence(const RankState& state, Occasion occasion, WasKnown was_known) {
+  if (state.error.ok() || was_known(state.error)) return false;
+  // An abort explains no death.
+  if (occasion == Occasion::kRankHasGone)
+    return !is_lost(state.presence) || !absl::IsAborted(state.error);
+  return cause_of(state.error).is_loss() ||
+         (occasion == Occasion::kCallTimedOut && absl::IsDeadlineExceeded(state.error));
+}
+
 }  // namespace
 
 absl::Status blame_departures(absl::Span<const RankState> gone, WasKnown was_known,
@@ -39,9 +52,7 @@ absl::Status blame_departures(absl::Span<const RankState> gone, WasKnown was_kno
   Presence how_lost = Presence::kDied;
   for (const RankState& state : gone) {
     if (state.presence == Presence::kCutOff) how_lost = state.presence;
-    // An abort explains no death.
-    if (state.error.ok() || was_known(state.error) ||
-        (is_lost(state.presence) && absl::IsAborted(state.error))) {
+    if (!explains_absence(state, Occasion::kRankHasGone, was_known)) {
       (is_lost(state.presence) ? dead : left).push_back(state.rank);
     } else if (earliest == nullptr || state.error_since < earliest->error_since) {
       earliest = &state;
@@ -65,7 +76,7 @@ std::optional<RankState> HangAnalyzer::propagated_error(WasKnown was_known) cons
     const bool in_cycle =
         cause.kind == FailureCause::Kind::kCycle &&
         (op_.since + kSettled < state.error_since || std::ranges::count(cause.cycle, own) > 0);
-    if (in_cycle || (cause.is_loss() && !was_known(state.error))) return state;
+    if (in_cycle || explains_absence(state, Occasion::kCallIsStalled, was_known)) return state;
   }
   return std::nullopt;
 }
@@ -106,7 +117,7 @@ absl::Status HangAnalyzer::timeout(absl::Duration limit, absl::Duration overdue,
   std::set<int> late = verdict.culprits;
   // A rank that has yet to answer may well be waiting for a rank that is known to be late.
   const auto is_unknown = [&](int rank) {
-    return !is_accounted_for(states_.at(rank), limit, overdue);
+    return arrival_of(states_.at(rank), limit, overdue) == Arrival::kUnknown;
   };
   if (!std::ranges::all_of(late, is_unknown)) std::erase_if(late, is_unknown);
 
@@ -116,8 +127,7 @@ absl::Status HangAnalyzer::timeout(absl::Duration limit, absl::Duration overdue,
     if (late.contains(rank)) late_states.push_back(&state);
     // The rank gave up on another rank first, and may have gone on to wait elsewhere.
     if ((state.error_since > op_.since || late.contains(rank)) &&
-        (absl::IsDeadlineExceeded(state.error) || cause_of(state.error).is_loss()) &&
-        !was_known(state.error)) {
+        explains_absence(state, Occasion::kCallTimedOut, was_known)) {
       return state.error;
     }
   }
@@ -169,11 +179,12 @@ WaitGraph HangAnalyzer::make_graph(absl::FunctionRef<bool(const WaitReport&)> is
   return graph;
 }
 
-bool HangAnalyzer::is_accounted_for(const RankState& state, absl::Duration limit,
-                                    absl::Duration overdue) const {
-  if (state.probe.answered >= overdue) return !state.report.unsure;
-  return now_ - state.probe.silent_since >= suspicious_silence(limit) &&
-         now_ - overdue >= kCatchingUp;
+Arrival HangAnalyzer::arrival_of(const RankState& state, absl::Duration limit,
+                                 absl::Duration overdue) const {
+  const bool silent = state.probe.answered < overdue && now_ - overdue >= kCatchingUp &&
+                      now_ - state.probe.silent_since >= suspicious_silence(limit);
+  return judge_arrival(
+      {.silent = silent, .as_of = state.report.unsure ? kLongAgo : state.probe.answered}, overdue);
 }
 
 bool HangAnalyzer::awaits_answers(absl::Duration limit, absl::Duration overdue) const {
@@ -182,7 +193,7 @@ bool HangAnalyzer::awaits_answers(absl::Duration limit, absl::Duration overdue) 
     const auto& [rank, state] = entry;
     if (state.probe.answered < overdue) {
       const bool probed = state.probe.silent_since != absl::InfiniteDuration();
-      return probed && !is_accounted_for(state, limit, overdue);
+      return probed && arrival_of(state, limit, overdue) == Arrival::kUnknown;
     }
     // A rank that has made the call and shows no wait is between two steps of the call.
     return state.report.unsure || (op_.missing.in_transit && state.report.waits.empty() &&

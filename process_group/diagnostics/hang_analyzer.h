@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "diagnostics/arrival.h"
 #include "diagnostics/failure_messages.h"
 #include "diagnostics/wait_graph.h"
 #include "transport/backend.h"
@@ -62,8 +63,8 @@ class HangAnalyzer {
   // Wait 0 is the stalled call, in which this rank is blocked if `blocks_self`. A rank is blocked
   // in its reported waits if `is_blocked` accepts its report.
   WaitGraph make_graph(absl::FunctionRef<bool(const WaitReport&)> is_blocked, bool blocks_self);
-  // Whether the rank has answered since `overdue`, or has shown that it will not.
-  bool is_accounted_for(const RankState& state, absl::Duration limit, absl::Duration overdue) const;
+  // For a missing rank: kUnknown until it has answered since `overdue`, or shown that it will not.
+  Arrival arrival_of(const RankState& state, absl::Duration limit, absl::Duration overdue) const;
   bool awaits_answers(absl::Duration limit, absl::Duration overdue) const;
   // For waits that form a cycle: the error of the wait that no rank holds up, or OK.
   absl::Status find_network_stall(absl::Duration limit) const;

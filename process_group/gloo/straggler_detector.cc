@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diagnostics/arrival.h"
 #include "transport/probe_timing.h"
 
 namespace funcol::detail::net {
@@ -14,17 +15,17 @@ constexpr absl::Duration kHearsayLimit = absl::Seconds(1);
 }  // namespace
 
 bool StragglerDetector::weigh(int rank, const ProgressSample& sample) {
-  if (sample.progress.started >= number_) return false;
-  if (sample.progress.left) {
-    add(rank);
-  } else if (sample.answered < sample.asked && now_ - sample.asked > kProbeTimeout) {
-    add(rank, now_, false);
-  } else if (sample.answered >= begun_) {
-    add(rank, sample.answered, true);
-  } else {
-    all_answered_ = false;
-  }
-  return true;
+  // What a rank said as it left stays true.
+  const bool left = sample.progress.left;
+  const ArrivalEvidence evidence{
+      .arrived = sample.progress.started >= number_,
+      .silent = !left && sample.answered < sample.asked && now_ - sample.asked > kProbeTimeout,
+      .as_of = left ? now_ : sample.answered};
+  const Arrival arrival = judge_arrival(evidence, begun_);
+  if (arrival == Arrival::kAbsent) add(rank, evidence.as_of, true);
+  if (arrival == Arrival::kSilent) add(rank, now_, false);
+  if (arrival == Arrival::kUnknown) all_answered_ = false;
+  return arrival != Arrival::kArrived;
 }
 
 void StragglerDetector::follow(int rank, Probe probe) {

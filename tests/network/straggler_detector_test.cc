@@ -55,6 +55,17 @@ TEST_CASE("An answer from before the transfer says nothing, and silence is only 
   CHECK_FALSE(detector.stragglers().certain);
 }
 
+TEST_CASE("A rank that left before the transfer is absent for certain, however old its answer") {
+  auto detector = fresh_detector();
+  ProgressSample sample = behind(Milliseconds(-1));
+  sample.progress.left = true;
+  sample.asked = kNow - Milliseconds(201);
+  CHECK(detector.weigh(1, sample));
+  CHECK(detector.stragglers().ranks == std::vector{1});
+  CHECK(detector.stragglers().certain);
+  CHECK(detector.stragglers().seen == kNow);
+}
+
 TEST_CASE("What a rank says of others is believed while it is new, and then checked") {
   std::map<int, ProgressSample> answers{{7, arrived()}, {8, behind(kJustNow)}};
   std::vector<int> asked;
