@@ -1,8 +1,7 @@
 funcol_add_layer(
   diagnostics
   USES transport
-  SOURCES call_record.cc
-          failure_cause.cc
+  SOURCES failure_cause.cc
           failure_messages.cc
           flight_recorder.cc
           hang_analyzer.cc

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "funcol/process_group/source_location.h"
@@ -81,11 +82,9 @@ struct CallRecord {
     progress = call_progress;
     outcome = absl::StatusCode::kOk;
     refused = false;
-    was_awaited = false;
+    waited.reset();
     if (!arguments.empty()) arguments.clear();
   }
-  // The arguments in full if the call did not succeed, and otherwise a summary.
-  std::string describe_arguments() const;
 
   const char* name = nullptr;
   SourceLocation where = SourceLocation::current();
@@ -98,9 +97,8 @@ struct CallRecord {
   int64_t finished_ns = 0;
   absl::StatusCode outcome = absl::StatusCode::kOk;
   bool refused = false;
-  bool was_awaited = false;
-  // Valid if `was_awaited`.
-  WaitInterval waited;
+  std::optional<WaitInterval> waited;
+  // Empty if the call succeeded.
   std::string arguments;
 };
 

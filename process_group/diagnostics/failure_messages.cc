@@ -17,11 +17,13 @@ using enum FailureCause::Kind;
 constexpr size_t kMostDetails = 8;
 constexpr size_t kMostLinks = 16;
 
-// Of a long description, keeps the call's name, what lies around `focus`, and the call's place.
-std::string excerpt(std::string_view description, size_t focus) {
+// Of a long description, keeps the call's name, what lies around the first difference from `other`,
+// and the call's place.
+std::string excerpt(std::string_view description, std::string_view other) {
   constexpr size_t kHead = 80;
   constexpr size_t kAround = 120;
   constexpr size_t kTail = 400;
+  const size_t focus = std::ranges::mismatch(description, other).in1 - description.begin();
   std::string kept;
   bool skipping = false;
   for (size_t at = 0; at < description.size(); ++at) {
@@ -32,10 +34,6 @@ std::string excerpt(std::string_view description, size_t focus) {
     skipping = !keep;
   }
   return kept;
-}
-
-size_t first_difference(std::string_view left, std::string_view right) {
-  return std::mismatch(left.begin(), left.end(), right.begin(), right.end()).first - left.begin();
 }
 
 // What some ranks said, and who they are.
@@ -126,8 +124,7 @@ absl::Status disagreement(const OpContext& op, absl::Span<const int> ranks,
   for (size_t index = 0; index < std::min(sides.size(), kMostDetails); ++index) {
     const auto& [said, who] = sides[index];
     const std::string_view other = sides[index == 0 ? sides.size() - 1 : 0].first;
-    message += text(index == 0 ? " " : "; ", name_ranks(who), " called ",
-                    excerpt(said, first_difference(said, other)));
+    message += text(index == 0 ? " " : "; ", name_ranks(who), " called ", excerpt(said, other));
   }
   if (sides.size() > kMostDetails) message += text("; and ", sides.size() - kMostDetails, " more");
   return with_cause(absl::FailedPreconditionError(message),

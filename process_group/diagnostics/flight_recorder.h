@@ -8,12 +8,14 @@
 #include <cstdint>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "diagnostics/call_record.h"
 #include "diagnostics/quick_clock.h"
+#include "diagnostics/record_format.h"
 
 namespace funcol::detail {
 
@@ -60,17 +62,13 @@ class FlightRecorder {
   absl::StatusOr<std::string> write_on_request(std::string_view directory, Calls calls);
 
  private:
-  // Returns the file's path. A task may outlive the recorder.
-  using FileTask = std::packaged_task<absl::StatusOr<std::string>()>;
-  FileTask prepare_file(std::string_view directory, std::string_view reason,
-                        std::vector<CallRecord> calls) const;
-  absl::StatusOr<std::string> write_in_time(FileTask task);
+  // Needs `file_mutex_`.
+  absl::StatusOr<std::string> write(std::string folder, std::string_view reason,
+                                    std::vector<CallRecord> calls);
 
-  uint64_t world_;
-  int rank_;
-  int size_;
-  // FUNCOL_TRACE_DIR, or empty.
-  std::string setting_;
+  RecordOwner owner_;
+  // As chosen_record_folder.
+  std::optional<std::string> folder_;
 
   QuickClock clock_;
   std::vector<CallRecord> ring_;

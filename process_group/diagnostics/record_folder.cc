@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <utility>
@@ -16,6 +15,7 @@
 
 #include "base/file_descriptor.h"
 #include "base/status.h"
+#include "base/variable.h"
 
 namespace funcol::detail {
 namespace {
@@ -75,22 +75,28 @@ absl::Status write_new_file(const std::string& path, std::string_view contents) 
 
 }  // namespace
 
-absl::StatusOr<std::string> default_record_folder(const std::string& world) {
-  const char* temporary = std::getenv("TMPDIR");
-  const std::string root = text(temporary != nullptr && *temporary != '\0' ? temporary : "/tmp",
-                                "/funcol-traces-", geteuid());
-  FUNCOL_RETURN_IF_ERROR(make_private_folder(root));
-  std::string folder = text(root, "/", world);
-  if (mkdir(folder.c_str(), 0700) == 0) remove_old_worlds(root);
-  return folder;
+std::optional<std::string> chosen_record_folder() {
+  const std::string setting = variable("FUNCOL_TRACE_DIR");
+  return setting == "off" ? std::nullopt : std::optional(setting);
 }
 
-absl::StatusOr<std::string> replace_file(const std::string& folder, const std::string& name,
-                                         std::string_view contents) {
+std::string temporary_record_folder() {
+  const std::string temporary = variable("TMPDIR");
+  return text(temporary.empty() ? "/tmp" : temporary, "/funcol-traces-", geteuid());
+}
+
+absl::StatusOr<std::string> save_record(std::string folder, const std::string& world, int rank,
+                                        std::string_view contents) {
+  if (folder.empty()) {
+    const std::string root = temporary_record_folder();
+    FUNCOL_RETURN_IF_ERROR(make_private_folder(root));
+    folder = text(root, "/", world);
+    if (mkdir(folder.c_str(), 0700) == 0) remove_old_worlds(root);
+  }
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) return system_error(text("making ", folder), error.value());
-  std::string path = text(folder, "/", name);
+  std::string path = text(folder, "/funcol-", world, "-rank", rank, ".jsonl");
   const std::string draft = text(path, ".part");
   absl::Status outcome = write_new_file(draft, contents);
   if (outcome.ok() && std::rename(draft.c_str(), path.c_str()) != 0) {

@@ -3,16 +3,21 @@
 
 #include <absl/status/statusor.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace funcol::detail {
 
-// A folder for `world` among the user's temporary files. A new folder evicts the oldest.
-absl::StatusOr<std::string> default_record_folder(const std::string& world);
+// The folder that FUNCOL_TRACE_DIR names. Empty if the variable is unset, and absent if it is
+// "off".
+std::optional<std::string> chosen_record_folder();
+// The user's folder among the temporary files, which has a subfolder for each of the latest worlds.
+std::string temporary_record_folder();
 
-// Makes `folder` if need be, and gives the file's path. A reader sees the old file or the new one.
-absl::StatusOr<std::string> replace_file(const std::string& folder, const std::string& name,
-                                         std::string_view contents);
+// Makes `folder` if need be, or uses the temporary folder if `folder` is empty. Returns the file's
+// path. A reader sees the rank's old file or the new one.
+absl::StatusOr<std::string> save_record(std::string folder, const std::string& world, int rank,
+                                        std::string_view contents);
 
 }  // namespace funcol::detail

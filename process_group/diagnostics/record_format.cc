@@ -11,8 +11,6 @@
 namespace funcol::detail {
 namespace {
 
-constexpr int kRecordFormat = 1;
-
 // The length of the multi-byte UTF-8 character that `text` begins with; 0 if there is none.
 size_t character_length(std::string_view text) {
   const auto byte = [&](size_t at) { return at < text.size() ? uint8_t(text[at]) : uint8_t{0}; };
@@ -53,6 +51,22 @@ std::string host_name() {
   return name.data();
 }
 
+// The arguments in full if the call did not succeed, and otherwise a summary.
+std::string describe_arguments(const CallRecord& call) {
+  const TensorMeta& operands = call.operands;
+  const CallProgress& progress = call.progress;
+  if (!call.arguments.empty() || operands.count == 0) return call.arguments;
+  const auto lengths = absl::MakeSpan(operands.lengths).subspan(0, operands.ndim);
+  std::string summary =
+      absl::StrCat(std::string(to_string(operands.dtype)), "[", absl::StrJoin(lengths, ", "),
+                   lengths.size() < operands.ndim ? ", ...]" : "]");
+  if (operands.count > 1) absl::StrAppend(&summary, " and ", operands.count - 1, " more");
+  if (reduces(progress.pattern))
+    absl::StrAppend(&summary, ", ", std::string(to_string(progress.op)));
+  if (has_root(progress.pattern)) absl::StrAppend(&summary, ", root ", progress.root);
+  return summary;
+}
+
 void append_call(std::string& out, const CallRecord& call) {
   const CallProgress& progress = call.progress;
   absl::StrAppend(&out, R"({"kind":"call","name":)", json_string(call.name), R"(,"group":")",
@@ -61,16 +75,16 @@ void append_call(std::string& out, const CallRecord& call) {
     absl::StrAppend(&out, R"(,"sender":)", call.group->world_ranks[call.sender], R"(,"receiver":)",
                     call.group->world_ranks[call.receiver]);
   }
-  absl::StrAppend(&out, R"(,"arguments":)", json_string(call.describe_arguments()));
+  absl::StrAppend(&out, R"(,"arguments":)", json_string(describe_arguments(call)));
   if (progress.begun) {
     absl::StrAppend(&out, R"(,"fingerprint":")", hex_id(progress.fingerprint), "\"");
   }
   absl::StrAppend(&out, R"(,"bytes":)", call.operands.bytes, R"(,"file":)",
                   json_string(call.where.file()), R"(,"line":)", call.where.line(),
                   R"(,"called_ns":)", progress.called_ns);
-  if (call.was_awaited) {
-    absl::StrAppend(&out, R"(,"waited_from_ns":)", call.waited.from_ns, R"(,"waited_until_ns":)",
-                    call.waited.until_ns);
+  if (call.waited) {
+    absl::StrAppend(&out, R"(,"waited_from_ns":)", call.waited->from_ns, R"(,"waited_until_ns":)",
+                    call.waited->until_ns);
   }
   if (call.finished_ns != 0) {
     absl::StrAppend(&out, R"(,"finished_ns":)", call.finished_ns, R"(,"outcome":")",
@@ -81,15 +95,14 @@ void append_call(std::string& out, const CallRecord& call) {
 
 }  // namespace
 
-std::string hex_id(uint64_t id) { return absl::StrCat(absl::Hex(id, absl::kZeroPad16)); }
-
-std::string format_record(const RecordHeading& heading, absl::Span<const CallRecord> calls) {
+std::string format_record(const RecordOwner& owner, std::string_view reason,
+                          absl::Span<const CallRecord> calls) {
   const uint64_t dropped = calls.empty() ? 0 : calls.back().progress.sequence - calls.size();
   std::string out =
       absl::StrCat(R"({"kind":"funcol-flight-record","format":)", kRecordFormat, R"(,"world":")",
-                   hex_id(heading.world), R"(","rank":)", heading.rank, R"(,"size":)", heading.size,
+                   hex_id(owner.world), R"(","rank":)", owner.rank, R"(,"size":)", owner.size,
                    R"(,"host":)", json_string(host_name()), R"(,"pid":)", getpid(), R"(,"reason":)",
-                   json_string(heading.reason), R"(,"written_ns":)", absl::GetCurrentTimeNanos(),
+                   json_string(reason), R"(,"written_ns":)", absl::GetCurrentTimeNanos(),
                    R"(,"notes_waits":1,"dropped":)", dropped, "}\n");
   std::set<uint64_t> listed;
   for (const CallRecord& call : calls) {

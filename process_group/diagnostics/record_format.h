@@ -1,6 +1,7 @@
 // The flight record's file, as docs/flight-recorder.md describes it.
 #pragma once
 
+#include <absl/strings/str_cat.h>
 #include <absl/types/span.h>
 
 #include <cstdint>
@@ -11,17 +12,20 @@
 
 namespace funcol::detail {
 
-struct RecordHeading {
+inline constexpr int kRecordFormat = 1;
+inline constexpr std::string_view kRequestedReason = "requested";
+
+// The rank that a record is of.
+struct RecordOwner {
   uint64_t world;
   int rank;
   int size;
-  std::string_view reason;
 };
 
 // `calls` are in the order in which they were made.
-std::string format_record(const RecordHeading& heading, absl::Span<const CallRecord> calls);
+std::string format_record(const RecordOwner& owner, std::string_view reason,
+                          absl::Span<const CallRecord> calls);
 
-// 16 hex digits.
-std::string hex_id(uint64_t id);
+inline std::string hex_id(uint64_t id) { return absl::StrCat(absl::Hex(id, absl::kZeroPad16)); }
 
 }  // namespace funcol::detail

@@ -64,7 +64,7 @@ class NetMembership final : public Membership {
 
   void announce_failure(const absl::Status& cause) override {
     local_->announce_failure(cause);
-    control_.announce_failure(group_, cause);
+    control_.announce_failure(key_, cause);
   }
   bool failure_announced() const override { return local_->failure_announced() || group_.failed(); }
   absl::Status announced_failure() const override {

@@ -75,22 +75,13 @@ void NetControlPlane::leave(GroupState& group) {
   groups_.erase(departures_.back().first);
 }
 
-NetControlPlane::GroupState* NetControlPlane::find_group(uint64_t key) {
-  if (!groups_.contains(key) && find_by_key(departures_, key) != nullptr) return nullptr;
-  return &groups_[key];
-}
-
-void NetControlPlane::announce_failure(GroupState& group, const absl::Status& cause) {
-  hear_of_failure(group.key_, cause);
-}
-
 absl::Status NetControlPlane::announced_failure(const GroupState& group) {
   const std::lock_guard lock(mutex_);
   return group.cause_;
 }
 
 // The failure is forwarded first, since this rank may exit as soon as it knows.
-void NetControlPlane::hear_of_failure(uint64_t key, const absl::Status& cause) {
+void NetControlPlane::announce_failure(uint64_t key, const absl::Status& cause) {
   std::unique_lock lock(mutex_);
   if (cause.ok()) return;
   if (failed_groups_.insert(key, monotonic_now())) {
@@ -316,7 +307,7 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
     }
     case Kind::kFailure: {
       const auto key = reader.get<uint64_t>();
-      return hear_of_failure(key, reader.get_status());
+      return announce_failure(key, reader.get_status());
     }
     case Kind::kProbe:
       return answer(rank, reader);
@@ -337,14 +328,14 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
     case Kind::kOffer:
     case Kind::kBallot: {
       const std::lock_guard lock(mutex_);
-      GroupState* group = find_group(reader.get<uint64_t>());
-      if (group == nullptr) return;
+      const auto key = reader.get<uint64_t>();
+      if (!groups_.contains(key) && find_by_key(departures_, key) != nullptr) return;
       if (kind == Kind::kBallot) {
-        group->ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
+        groups_[key].ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
         return local_.doorbell().ring();
       }
       const auto channel = reader.get<uint64_t>();
-      group->offers_[{channel, rank}] = reader.get_string();
+      groups_[key].offers_[{channel, rank}] = reader.get_string();
       return offered_.notify_all();
     }
   }

@@ -83,7 +83,8 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   GroupState& join(uint64_t key);
   void leave(GroupState& group);
 
-  void announce_failure(GroupState& group, const absl::Status& cause);
+  // Tells all ranks, unless the news has already passed through this rank.
+  void announce_failure(uint64_t key, const absl::Status& cause);
   absl::Status announced_failure(const GroupState& group);
 
   void note_started(GroupState& group, uint64_t channel, uint64_t transfers);
@@ -149,11 +150,9 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
 
   void hear_goodbye(int rank, Reader& reader);
   void hear_of_loss(int rank, Presence how);
-  void hear_of_failure(uint64_t key, const absl::Status& cause);
   void answer(int rank, Reader& reader);
   void hear_answer(int rank, Reader& reader);
-  // The next two functions need the mutex. The first returns null for a group this rank has left.
-  GroupState* find_group(uint64_t key);
+  // Needs the mutex.
   std::string compose_probe(int rank, uint64_t key, uint64_t channel, absl::Duration now);
 
   const Crew& world_;

@@ -94,7 +94,7 @@ void OpQueue::begin() {
 
 void OpQueue::note_begun(const Call& call, CallProgress& progress) {
   progress.note_begun(transfer_);
-  group_.engine().published().note_call({call.name.text, group_.key(), group_.name(), call.where});
+  group_.engine().published().note_call(call.name.text, group_.key(), group_.name(), call.where);
 }
 
 // The caller gets its error at once, while a Refusal keeps the call's place in the order.
@@ -268,10 +268,7 @@ void OpQueue::fill_record(CallRecord& record, const Operation& operation,
   record.operands.count = 0;
   record.operands.bytes = 0;
   operation.input_meta(record.operands);
-  if (operation.queued.waited) {
-    record.was_awaited = true;
-    record.waited = *operation.queued.waited;
-  }
+  record.waited = operation.queued.waited;
   record.refused = operation.role() == Role::kRefusal;
   if (outcome != nullptr && outcome->ok() && !record.refused) return;
   if (outcome != nullptr) record.outcome = outcome->code();

@@ -6,14 +6,12 @@
 
 namespace funcol::detail {
 
-void PublishedState::note_call(const CallNote& note) {
-  if (std::exchange(written_name_, note.name) != note.name) name_.write(note.name);
-  if (std::exchange(written_file_, note.where.file()) != note.where.file()) {
-    file_.write(note.where.file());
-  }
-  if (std::exchange(written_group_, note.group_key) != note.group_key)
-    group_.write(note.group_name);
-  line_.store(note.where.line(), std::memory_order_relaxed);
+void PublishedState::note_call(const char* name, uint64_t group_key, std::string_view group_name,
+                               SourceLocation where) {
+  if (std::exchange(written_name_, name) != name) name_.write(name);
+  if (std::exchange(written_file_, where.file()) != where.file()) file_.write(where.file());
+  if (std::exchange(written_group_, group_key) != group_key) group_.write(group_name);
+  line_.store(where.line(), std::memory_order_relaxed);
 }
 
 void PublishedState::post_error(const absl::Status& error, absl::Duration since) {

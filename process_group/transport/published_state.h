@@ -11,20 +11,14 @@
 
 namespace funcol::detail {
 
-// A call, as other ranks are told of it when they time out on this rank.
-struct CallNote {
-  const char* name;
-  uint64_t group_key;
-  std::string_view group_name;
-  SourceLocation where;
-};
-
 // The part of a RankState that the rank itself writes. It can lie in shared memory, where others
 // read it even while the rank is paused. One thread at a time writes each of its three parts.
 class PublishedState {
  public:
-  // Cheap enough for every call: a text is copied only when it differs from the previous call's.
-  void note_call(const CallNote& note);
+  // For ranks that time out on this rank. Cheap enough for every call: a text is copied only when
+  // it differs from the previous call's.
+  void note_call(const char* name, uint64_t group_key, std::string_view group_name,
+                 SourceLocation where);
   void post_waits(const WaitReport& report) { report_.post(report); }
   // OK retracts the error.
   void post_error(const absl::Status& error, absl::Duration since);

@@ -5,28 +5,12 @@
 #include <optional>
 #include <utility>
 
+#include "diagnostics/arrival.h"
+
 namespace funcol::tools::flight {
 namespace {
 
-bool took_its_place(const RecordedCall& call) {
-  return call.began || call.state == CallState::kRefused || call.state == CallState::kOk;
-}
-
-bool has_side(const RecordedCall& call) { return call.began || call.state == CallState::kRefused; }
-
-// Gives each call's fingerprint, or none for a refused call, since refused calls match each other.
-auto side_finder(Meeting meeting) {
-  // A refused call that has not finished shows only by its fingerprint.
-  const auto refused = std::ranges::find_if(meeting, [](const RecordedCall* call) {
-    return call->state == CallState::kRefused && call->began;
-  });
-  return [model = refused == meeting.end() ? nullptr : *refused](const RecordedCall& call) {
-    const bool is_refused = call.state == CallState::kRefused ||
-                            (call.state == CallState::kPending && model != nullptr &&
-                             call.fingerprint == model->fingerprint);
-    return is_refused ? std::nullopt : std::optional(call.fingerprint);
-  };
-}
+using detail::Arrival;
 
 const RecordedCall* last_call_before(const Record& record, int64_t moment_ns) {
   const auto found = std::find_if(record.calls.rbegin(), record.calls.rend(),
@@ -34,11 +18,25 @@ const RecordedCall* last_call_before(const Record& record, int64_t moment_ns) {
   return found == record.calls.rend() ? nullptr : &*found;
 }
 
+// What the records tell of a rank that has no call in the meeting.
+detail::ArrivalEvidence evidence_of(const History& history, Meeting meeting, int rank) {
+  const std::map<int, int64_t>& reached = history.queues.at(meeting.front()->queue).reached;
+  const Record* record = history.record_of(rank);
+  if (record == nullptr) return {.silent = true};
+  // If the rank has later calls, then its ring has dropped this call.
+  if (reached.contains(rank) && reached.at(rank) > meeting.front()->number)
+    return {.arrived = true};
+  // A damaged record may lack any call.
+  if (!record->flaws.empty()) return {};
+  return {.as_of = absl::Nanoseconds(record->header.written_ns)};
+}
+
 }  // namespace
 
 Arrivals find_arrivals(const History& history, Meeting meeting, int64_t moment_ns) {
   const auto arrived = [&](const RecordedCall* call) {
-    return took_its_place(*call) && call->called_ns <= moment_ns;
+    return (call->began || call->state == CallState::kRefused || call->state == CallState::kOk) &&
+           call->called_ns <= moment_ns;
   };
   Arrivals arrivals;
   const bool any_arrived = std::ranges::any_of(meeting, arrived);
@@ -51,59 +49,53 @@ Arrivals find_arrivals(const History& history, Meeting meeting, int64_t moment_n
           {call->rank, late ? Role::kCalledTooLate : Role::kNeverBegan, call});
     }
   }
+  arrivals.mismatched = is_mismatch(arrivals.present);
   // A call succeeds only if every rank makes it, whatever the records lack.
   if (any_in_state(meeting, CallState::kOk) && !any_in_state(meeting, CallState::kFailed)) {
     return arrivals;
   }
 
-  const RecordedQueue& queue = history.queues.at(meeting.front()->queue);
-  const int64_t first_ns = first_call_ns(meeting);
+  const absl::Duration first_call = absl::Nanoseconds(first_call_ns(meeting));
   auto next = meeting.begin();
-  for (const int rank : queue.members) {
+  for (const int rank : history.queues.at(meeting.front()->queue).members) {
     if (next != meeting.end() && (*next)->rank == rank) {
       ++next;
       continue;
     }
-    // If the rank has later calls, then its ring has dropped this call.
-    const auto reached = queue.reached.find(rank);
-    if (reached != queue.reached.end() && reached->second > meeting.front()->number) continue;
-    const Record* record = history.record_of(rank);
-    if (record == nullptr) {
+    const Arrival arrival = detail::judge_arrival(evidence_of(history, meeting, rank), first_call);
+    if (arrival == Arrival::kSilent) {
       arrivals.absent.push_back({rank, Role::kNoFile});
-      continue;
+    } else if (arrival != Arrival::kArrived) {
+      arrivals.absent.push_back(
+          {rank, arrival == Arrival::kAbsent ? Role::kNeverCalled : Role::kRecordEnds,
+           last_call_before(*history.record_of(rank), moment_ns)});
     }
-    const bool ends = !record->flaws.empty() || record->header.written_ns < first_ns;
-    arrivals.absent.push_back({rank, ends ? Role::kRecordEnds : Role::kNeverCalled,
-                               last_call_before(*record, moment_ns)});
   }
-  std::ranges::sort(arrivals.absent, {}, &Absence::rank);
+  std::ranges::sort(arrivals.absent, {}, &Attendance::rank);
   return arrivals;
 }
 
 std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting) {
-  const auto side_of = side_finder(meeting);
+  // A refused call that has not finished shows only by its fingerprint.
+  const auto model = std::ranges::find_if(meeting, [](const RecordedCall* call) {
+    return call->state == CallState::kRefused && call->began;
+  });
   std::vector<std::vector<const RecordedCall*>> sides;
+  // By fingerprint. Refused calls match each other, and have the empty key.
   std::map<std::optional<uint64_t>, size_t> places;
   for (const RecordedCall* call : meeting) {
-    if (!has_side(*call)) continue;
-    const auto [place, is_new] = places.try_emplace(side_of(*call), sides.size());
+    if (!call->began && call->state != CallState::kRefused) continue;
+    const bool refused = call->state == CallState::kRefused ||
+                         (call->state == CallState::kPending && model != meeting.end() &&
+                          call->fingerprint == (*model)->fingerprint);
+    const auto [place, is_new] =
+        places.try_emplace(refused ? std::nullopt : std::optional(call->fingerprint), sides.size());
     if (is_new) sides.emplace_back();
     sides[place->second].push_back(call);
   }
   std::ranges::sort(
       sides, {}, [](const auto& side) { return std::pair(-std::ssize(side), side.front()->rank); });
   return sides;
-}
-
-bool is_mismatch(Meeting meeting) {
-  const auto side_of = side_finder(meeting);
-  const RecordedCall* first = nullptr;
-  for (const RecordedCall* call : meeting) {
-    if (!has_side(*call)) continue;
-    if (first == nullptr) first = call;
-    if (side_of(*call) != side_of(*first)) return true;
-  }
-  return false;
 }
 
 int64_t first_call_ns(Meeting meeting) {

@@ -21,7 +21,8 @@ enum class Role {
   kNeverBegan,
 };
 
-struct Absence {
+// What one rank did about a call.
+struct Attendance {
   int rank = 0;
   Role role = Role::kNeverCalled;
   // The rank's call in this meeting, or else its last call before the moment; may be null.
@@ -31,15 +32,16 @@ struct Absence {
 struct Arrivals {
   // Never empty: if no call had begun, every call counts as present.
   std::vector<const RecordedCall*> present;
-  std::vector<Absence> absent;
+  std::vector<Attendance> absent;
+  // Whether the present calls differ.
+  bool mismatched = false;
 };
 
 Arrivals find_arrivals(const History& history, Meeting meeting, int64_t moment_ns);
 
 // The calls that match each other, largest side first. Calls that never began are on no side.
 std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting);
-// Whether there are two sides or more.
-bool is_mismatch(Meeting meeting);
+inline bool is_mismatch(Meeting meeting) { return sides_of(meeting).size() > 1; }
 
 int64_t first_call_ns(Meeting meeting);
 bool any_in_state(Meeting meeting, CallState state);

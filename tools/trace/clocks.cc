@@ -14,7 +14,7 @@ int64_t within_time(int64_t time) { return std::clamp(time, -kEndOfTime, kEndOfT
 FinishGaps gather_gaps(const History& history, const std::vector<int>& host_of_rank, size_t hosts) {
   FinishGaps gaps(hosts);
   for (const auto& [key, queue] : history.queues) {
-    for (const Meeting meeting : queue.meetings()) {
+    for (const auto& [number, meeting] : queue.meetings) {
       std::map<int, int64_t> first_finish;
       for (const RecordedCall* call : meeting) {
         if (call->state != CallState::kOk) continue;

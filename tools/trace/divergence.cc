@@ -3,9 +3,9 @@
 #include "trace/divergence.h"
 
 #include <algorithm>
+#include <deque>
 #include <iterator>
 #include <map>
-#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -18,29 +18,32 @@ namespace {
 using detail::WaitGraph;
 
 // Gathers ranks that did the same into parties.
-void add_parties(const std::vector<Absence>& ranks, std::vector<Party>& parties) {
+std::vector<Party> parties_of(const std::vector<Attendance>& ranks) {
+  std::vector<Party> parties;
   std::map<std::pair<Role, Wording>, size_t> places;
   for (const auto& [rank, role, call] : ranks) {
     Wording words = call == nullptr ? Wording() : *call->words;
     words.outcome.clear();
+    words.failure_code = absl::StatusCode::kOk;
     const auto [place, is_new] = places.try_emplace({role, std::move(words)}, parties.size());
     if (is_new) parties.push_back({role, {}, call});
     parties[place->second].ranks.push_back(rank);
   }
+  return parties;
 }
 
-void add_callers(Meeting calls, std::vector<Party>& parties) {
-  std::vector<Absence> callers;
-  callers.reserve(calls.size());
-  for (const RecordedCall* call : calls) callers.push_back({call->rank, Role::kCalled, call});
-  add_parties(callers, parties);
+// `absent` are the missing ranks to show, before the `present` calls.
+Divergence describe(Finding finding, Meeting present, std::vector<Attendance> absent) {
+  const auto* failed = std::ranges::find(present, CallState::kFailed, &RecordedCall::state);
+  for (const RecordedCall* call : present) absent.push_back({call->rank, Role::kCalled, call});
+  return {.finding = finding,
+          .call = failed == present.end() ? present.front() : *failed,
+          .parties = parties_of(absent)};
 }
 
 Divergence mismatch_at(Meeting meeting) {
-  Divergence found;
-  found.finding = Finding::kMismatch;
   const std::vector<std::vector<const RecordedCall*>> sides = sides_of(meeting);
-  found.call = sides[0].front();
+  Divergence found{Finding::kMismatch, sides[0].front()};
   for (const std::vector<const RecordedCall*>& side : sides) {
     // The summaries within a side may rightly differ, so the first stands for all.
     Party& party = found.parties.emplace_back(Party{Role::kCalled, {}, side.front()});
@@ -63,19 +66,21 @@ class CauseSearch {
     std::vector<WaitGraph::WaitId> roots;
     for (const Symptom& symptom : symptoms) {
       offer_symptom(symptom);
-      if (may_be_held_up(history_, symptom)) roots.push_back(add_wait(symptom.meeting));
+      if (may_be_held_up(history_, symptom)) roots.push_back(wait_of(symptom.meeting));
     }
-    // The list grows as the loop runs.
-    for (size_t wait = 0; wait < waits_.size(); ++wait) {  // NOLINT(modernize-loop-convert)
-      for (const int rank : missing_from(*waits_[wait])) block(rank);
+    for (const Record& record : history_.records) {
+      const RecordedCall* call = find_blocking_call(record);
+      if (call == nullptr) continue;
+      blocked_in_[call->rank] = call;
+      graph_.block(call->rank, wait_of(history_.meeting_of(*call)));
     }
     const WaitGraph::Verdict verdict = graph_.follow(roots);
     for (const WaitGraph::WaitId wait : verdict.waits) {
-      const Node& node = *waits_[wait];
-      if (!node.mismatched) {
-        offer_absent(node.arrivals);
+      const Arrivals& arrivals = arrivals_[wait];
+      if (!arrivals.mismatched) {
+        offer_absent(arrivals);
       } else if (beats(Weight::kMismatch, moment_ns_)) {
-        best_ = mismatch_at(node.arrivals.present);
+        best_ = mismatch_at(arrivals.present);
       }
     }
     if (!verdict.path.empty())
@@ -102,61 +107,31 @@ class CauseSearch {
     kNothing,
   };
 
-  struct Node {
-    Arrivals arrivals;
-    bool mismatched = false;
-    std::optional<WaitGraph::WaitId> wait;
-  };
-
-  Node& node_of(Meeting meeting) {
-    const auto [place, is_new] = nodes_.try_emplace(meeting.front());
-    Node& node = place->second;
-    if (is_new) {
-      node.arrivals = find_arrivals(history_, meeting, moment_ns_);
-      node.mismatched = is_mismatch(node.arrivals.present);
-    }
-    return node;
-  }
-
-  // A mismatch is a cause in itself, so the search goes no further.
-  static std::vector<int> missing_from(const Node& node) {
-    std::vector<int> ranks;
-    if (node.mismatched) return ranks;
-    for (const Absence& absence : node.arrivals.absent) ranks.push_back(absence.rank);
-    return ranks;
-  }
-
-  WaitGraph::WaitId add_wait(Meeting meeting) {
-    Node& node = node_of(meeting);
-    if (!node.wait) {
-      node.wait = graph_.add_wait(missing_from(node));
-      waits_.push_back(&node);
-    }
-    return *node.wait;
-  }
-
-  void block(int rank) {
-    const auto [place, is_new] = blocked_in_.try_emplace(rank);
-    if (is_new) place->second = find_blocking_call(rank);
-    if (is_new && place->second != nullptr)
-      graph_.block(rank, add_wait(history_.meeting_of(*place->second)));
+  // Adds the meeting to the graph, if it is new.
+  WaitGraph::WaitId wait_of(Meeting meeting) {
+    const auto [known, is_new] = waits_.try_emplace(meeting.front(), arrivals_.size());
+    if (!is_new) return known->second;
+    const Arrivals& arrivals = arrivals_.emplace_back(find_arrivals(history_, meeting, moment_ns_));
+    // A mismatch is a cause in itself, so the search goes no further.
+    if (arrivals.mismatched) return graph_.add_wait({});
+    std::vector<int> missing(arrivals.absent.size());
+    std::ranges::transform(arrivals.absent, missing.begin(), &Attendance::rank);
+    return graph_.add_wait(std::move(missing));
   }
 
   // Of a rank's open calls that cannot finish, the call that a thread was last seen blocked in. The
   // newest wins a tie.
-  const RecordedCall* find_blocking_call(int rank) {
-    const Record* record = history_.record_of(rank);
-    if (record == nullptr) return nullptr;
+  const RecordedCall* find_blocking_call(const Record& record) {
     const RecordedCall* blocking = nullptr;
     int64_t least_ns = kEndOfTime;
-    for (auto call = record->calls.rbegin(); call != record->calls.rend(); ++call) {
+    for (auto call = record.calls.rbegin(); call != record.calls.rend(); ++call) {
       const bool open = call->state == CallState::kPending || call->state == CallState::kFailed ||
                         (call->state == CallState::kOk && call->finished_ns > moment_ns_);
       if (!open || !call->began || call->called_ns > moment_ns_) continue;
       const int64_t unseen_ns = since_awaited(history_, *call, moment_ns_).value_or(kEndOfTime);
       if (unseen_ns >= least_ns) continue;
-      const Node& node = node_of(history_.meeting_of(*call));
-      if (node.mismatched || !node.arrivals.absent.empty() || call->state == CallState::kFailed) {
+      const Arrivals& arrivals = arrivals_[wait_of(history_.meeting_of(*call))];
+      if (arrivals.mismatched || !arrivals.absent.empty() || call->state == CallState::kFailed) {
         blocking = &*call;
         least_ns = unseen_ns;
       }
@@ -166,18 +141,16 @@ class CauseSearch {
 
   // Offers the call itself as the cause, blaming nobody.
   void offer_symptom(const Symptom& symptom) {
-    const Arrivals& arrivals = node_of(symptom.meeting).arrivals;
+    const Arrivals& arrivals = arrivals_[wait_of(symptom.meeting)];
     if (is_mismatch(symptom.meeting)) {
       if (beats(Weight::kMismatch, symptom.moment_ns)) best_ = mismatch_at(symptom.meeting);
       return;
     }
     const bool in_full = arrivals.absent.empty() && arrivals.present.front()->began;
-    if (!beats(in_full ? Weight::kFailureInFull : Weight::kFailure,
-               first_call_ns(arrivals.present))) {
-      return;
-    }
-    describe(symptom.code == absl::StatusCode::kOk ? Finding::kStuck : Finding::kFailure, arrivals,
-             arrivals.absent);
+    const Weight weight = in_full ? Weight::kFailureInFull : Weight::kFailure;
+    if (!beats(weight, first_call_ns(arrivals.present))) return;
+    best_ = describe(symptom.code == absl::StatusCode::kOk ? Finding::kStuck : Finding::kFailure,
+                     arrivals.present, arrivals.absent);
   }
 
   Weight weight_of(Role role) const {
@@ -187,24 +160,24 @@ class CauseSearch {
   }
 
   void offer_absent(const Arrivals& arrivals) {
-    std::vector<Absence> blamed = arrivals.absent;
+    std::vector<Attendance> blamed = arrivals.absent;
     std::erase_if(blamed,
-                  [&](const Absence& absence) { return blocked_in_.at(absence.rank) != nullptr; });
+                  [&](const Attendance& absence) { return blocked_in_.contains(absence.rank); });
     Weight weight = Weight::kNothing;
-    for (const Absence& absence : blamed) weight = std::min(weight, weight_of(absence.role));
+    for (const Attendance& absence : blamed) weight = std::min(weight, weight_of(absence.role));
     if (blamed.empty() || !beats(weight, first_call_ns(arrivals.present))) return;
     // A lost rank fails a call at once, while others may still be on their way to it.
     const Weight lightest = lost_rank_ ? weight : std::max(weight, Weight::kAbsent);
     std::erase_if(blamed,
-                  [&](const Absence& absence) { return weight_of(absence.role) > lightest; });
-    describe(weight == Weight::kAbsent ? Finding::kAbsent : Finding::kNoRecord, arrivals, blamed);
-    for (const Absence& absence : blamed) best_.culprits.push_back(absence.rank);
+                  [&](const Attendance& absence) { return weight_of(absence.role) > lightest; });
+    best_ = describe(weight == Weight::kAbsent ? Finding::kAbsent : Finding::kNoRecord,
+                     arrivals.present, blamed);
+    for (const Attendance& absence : blamed) best_.culprits.push_back(absence.rank);
   }
 
   void offer_cycle(absl::Span<const WaitGraph::Edge> cycle) {
     if (!beats(Weight::kCycle, 0)) return;
-    best_ = {};
-    best_.finding = Finding::kCycle;
+    best_ = {Finding::kCycle};
     for (const WaitGraph::Edge& edge : cycle) {
       best_.parties.push_back({Role::kWaiting, {edge.rank}, blocked_in_.at(edge.rank)});
       best_.culprits.push_back(edge.rank);
@@ -212,16 +185,6 @@ class CauseSearch {
     const auto called_ns = [](const Party& party) { return party.call->called_ns; };
     std::ranges::rotate(best_.parties, std::ranges::min_element(best_.parties, {}, called_ns));
     best_.call = best_.parties.front().call;
-  }
-
-  void describe(Finding finding, const Arrivals& arrivals, const std::vector<Absence>& absent) {
-    best_ = {};
-    best_.finding = finding;
-    const auto failed =
-        std::ranges::find(arrivals.present, CallState::kFailed, &RecordedCall::state);
-    best_.call = failed == arrivals.present.end() ? arrivals.present.front() : *failed;
-    add_parties(absent, best_.parties);
-    add_callers(arrivals.present, best_.parties);
   }
 
   // If this returns true, the caller replaces `best_`. Of equal weights the earlier wins.
@@ -234,12 +197,12 @@ class CauseSearch {
   const History& history_;
   int64_t moment_ns_;
   bool lost_rank_;
-  // By a meeting's first call.
-  std::map<const RecordedCall*, Node> nodes_;
   WaitGraph graph_;
+  // By a meeting's first call.
+  std::map<const RecordedCall*, WaitGraph::WaitId> waits_;
   // By WaitId.
-  std::vector<const Node*> waits_;
-  // By rank; null if the rank was blocked in no call.
+  std::deque<Arrivals> arrivals_;
+  // By rank, for the ranks that were blocked in a call.
   std::map<int, const RecordedCall*> blocked_in_;
   Divergence best_;
   std::pair<Weight, int64_t> best_order_ = {Weight::kNothing, 0};
@@ -249,13 +212,17 @@ class CauseSearch {
 const RecordedCall* start_of_drift(const History& history, const RecordedCall& call) {
   if (call.queue.is_messages()) return nullptr;
   const RecordedCall* since = nullptr;
-  for (const Meeting meeting : history.queues.at(call.queue).meetings()) {
-    if (meeting.front()->number >= call.number) break;
+  for (const auto& [number, meeting] : history.queues.at(call.queue).meetings) {
+    if (number >= call.number) break;
     const Wording& first = *meeting.front()->words;
-    const bool in_step = std::ranges::all_of(meeting, [&](const RecordedCall* other) {
-      return other->words->line == first.line && other->words->file == first.file;
+    const auto odd = std::ranges::find_if(meeting, [&](const RecordedCall* other) {
+      return other->words->line != first.line || other->words->file != first.file;
     });
-    if (in_step || since == nullptr) since = in_step ? nullptr : meeting.front();
+    if (odd == meeting.end()) {
+      since = nullptr;
+    } else if (since == nullptr) {
+      since = *odd;
+    }
   }
   return since;
 }
@@ -280,18 +247,16 @@ Divergence find_divergence(const History& history) {
   const auto reported = witness != nullptr ? witness->header.failure_code : absl::StatusCode::kOk;
   int64_t in_progress = 0;
   std::vector<Symptom> symptoms = find_symptoms(history, reported, in_progress);
-
-  Divergence found;
-  if (!symptoms.empty()) {
-    CauseSearch search(history, symptoms.front());
-    prefer_awaited(history, symptoms);
-    found = std::move(search).run(symptoms);
-    found.out_of_step_since = start_of_drift(history, *found.call);
-    witness = witness_of(history, history.meeting_of(*found.call));
-  } else if (witness != nullptr) {
-    found.finding = Finding::kFailure;
+  if (symptoms.empty()) {
+    return {.finding = witness != nullptr ? Finding::kFailure : Finding::kNone,
+            .witness = witness,
+            .in_progress = in_progress};
   }
-  found.witness = witness;
+  CauseSearch search(history, symptoms.front());
+  prefer_awaited(history, symptoms);
+  Divergence found = std::move(search).run(symptoms);
+  found.out_of_step_since = start_of_drift(history, *found.call);
+  found.witness = witness_of(history, history.meeting_of(*found.call));
   found.in_progress = in_progress;
   return found;
 }

@@ -15,7 +15,7 @@ enum class Finding { kNone, kMismatch, kNoRecord, kCycle, kAbsent, kFailure, kSt
 struct Party {
   Role role = Role::kCalled;
   std::vector<int> ranks;
-  // The first rank's call, as in Absence.
+  // The first rank's call, as in Attendance.
   const RecordedCall* call = nullptr;
 };
 
@@ -25,12 +25,13 @@ struct Divergence {
   // One rank's side of the call at issue. Null if nothing is wrong, or no call shows the failure.
   const RecordedCall* call = nullptr;
   // Ascending; empty if the calls do not tell.
-  std::vector<int> culprits;
+  std::vector<int> culprits = {};
   // In a cycle, each waits for the next and the last for the first.
-  std::vector<Party> parties;
+  std::vector<Party> parties = {};
   // Ranks that were missed somewhere only because they were themselves waiting.
-  std::vector<int> bystanders;
-  // The first of the matching calls just before `call` that ranks made from different source lines.
+  std::vector<int> bystanders = {};
+  // In the matching calls just before `call`, the first to be made from another source line than
+  // the lowest rank's.
   const RecordedCall* out_of_step_since = nullptr;
   // The record that tells of the failure; null if all were written on request.
   const Record* witness = nullptr;

@@ -1,10 +1,13 @@
 #include "trace/history.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 #include <tuple>
 #include <utility>
 
 #include "base/status.h"
+#include "diagnostics/record_format.h"
 #include "trace/clocks.h"
 
 namespace funcol::tools::flight {
@@ -31,14 +34,13 @@ void keep_one_for_each_rank(std::vector<Record> records, History& history) {
   std::ranges::sort(records, {}, order);
   for (Record& record : records) {
     const Header& header = record.header;
+    const auto leave_out = [&](const auto&... why) {
+      history.flaws.push_back({.cause = text("left out, since ", why...), .path = record.path});
+    };
     if (header.rank >= history.size || (header.size > 0 && header.size != history.size)) {
-      history.flaws.push_back({record.path,
-                               {0, text("left out, since it does not fit the others' world of ",
-                                        history.size, " ranks")}});
+      leave_out("it does not fit the others' world of ", history.size, " ranks");
     } else if (!history.records.empty() && history.records.back().header.rank == header.rank) {
-      history.flaws.push_back({record.path,
-                               {0, text("left out, since rank ", header.rank, " also has ",
-                                        history.records.back().path)}});
+      leave_out("rank ", header.rank, " also has ", history.records.back().path);
     } else {
       history.records.push_back(std::move(record));
     }
@@ -64,24 +66,22 @@ void merge_groups(History& history) {
       const auto known = history.groups.find(group.key);
       if (known != history.groups.end() && known->second.ranks == group.ranks) continue;
       record.flaws.push_back(
-          {0, text("the ranks of group ", hex_key(group.key), " do not fit the other files")});
+          {text("the ranks of group ", detail::hex_id(group.key), " do not fit the other files")});
     }
   }
+  for (auto& [key, group] : history.groups) std::ranges::sort(group.ranks);
 }
 
-void drop_calls_without_group(History& history) {
-  std::map<uint64_t, std::vector<int>> members;
-  for (const auto& [key, group] : history.groups) std::ranges::sort(members[key] = group.ranks);
-  for (Record& record : history.records) {
-    const size_t dropped = std::erase_if(record.calls, [&](const RecordedCall& call) {
-      const auto group = members.find(call.queue.group);
-      const auto has = [&](int rank) { return std::ranges::binary_search(group->second, rank); };
-      return group == members.end() || !has(call.rank) ||
-             (call.queue.is_messages() && !(has(call.queue.sender) && has(call.queue.receiver)));
-    });
-    if (dropped == 0) continue;
-    record.flaws.push_back({0, text("no group fits ", dropped, " of its calls")});
-  }
+void drop_calls_without_group(const History& history, Record& record) {
+  const size_t dropped = std::erase_if(record.calls, [&](const RecordedCall& call) {
+    const auto group = history.groups.find(call.queue.group);
+    const auto has = [&](int rank) {
+      return std::ranges::binary_search(group->second.ranks, rank);
+    };
+    return group == history.groups.end() || !has(call.rank) ||
+           (call.queue.is_messages() && !(has(call.queue.sender) && has(call.queue.receiver)));
+  });
+  if (dropped > 0) record.flaws.push_back({text("no group fits ", dropped, " of its calls")});
 }
 
 void drop_repeated_calls(Record& record) {
@@ -91,25 +91,14 @@ void drop_repeated_calls(Record& record) {
     return ++seen[{call.queue, call.number}] > (to_itself ? 2 : 1);
   });
   if (dropped == 0) return;
-  record.flaws.push_back({0, text("an earlier call has the number of ", dropped, " of its calls")});
-}
-
-// The calls come in the order of their ranks. The keys are copied, since millions of calls that are
-// compared through pointers miss the cache.
-void sort_calls(std::vector<const RecordedCall*>& calls) {
-  std::vector<std::pair<int64_t, size_t>> order;
-  order.reserve(calls.size());
-  for (const RecordedCall* call : calls) order.emplace_back(call->number, order.size());
-  std::ranges::sort(order);
-  const std::vector<const RecordedCall*> by_rank = calls;
-  for (size_t index = 0; index < calls.size(); ++index) calls[index] = by_rank[order[index].second];
+  record.flaws.push_back({text("an earlier call has the number of ", dropped, " of its calls")});
 }
 
 void fill_queues(History& history) {
   for (const Record& record : history.records) {
     for (const RecordedCall& call : record.calls) {
       RecordedQueue& queue = history.queues[call.queue];
-      queue.calls.push_back(&call);
+      queue.meetings[call.number].push_back(&call);
       int64_t& reached = queue.reached.try_emplace(queue.reached.end(), call.rank)->second;
       reached = std::max(reached, call.number);
     }
@@ -118,20 +107,10 @@ void fill_queues(History& history) {
     queue.members = key.is_messages() ? std::vector{key.sender, key.receiver}
                                       : history.groups.at(key.group).ranks;
     std::ranges::sort(queue.members);
-    sort_calls(queue.calls);
   }
 }
 
 }  // namespace
-
-std::vector<Meeting> RecordedQueue::meetings() const {
-  std::vector<Meeting> all;
-  for (size_t first = 0, end = 0; first < calls.size(); first = end) {
-    while (end < calls.size() && calls[end]->number == calls[first]->number) ++end;
-    all.emplace_back(&calls[first], end - first);
-  }
-  return all;
-}
 
 const Record* History::record_of(int rank) const {
   const auto found = std::ranges::lower_bound(
@@ -141,22 +120,10 @@ const Record* History::record_of(int rank) const {
 
 std::vector<int> History::ranks_without_record() const {
   std::vector<int> ranks;
-  auto next = records.begin();
   for (int rank = 0; rank < size; ++rank) {
-    if (next != records.end() && next->header.rank == rank) {
-      ++next;
-    } else {
-      ranks.push_back(rank);
-    }
+    if (record_of(rank) == nullptr) ranks.push_back(rank);
   }
   return ranks;
-}
-
-Meeting History::meeting_of(const RecordedCall& call) const {
-  const std::vector<const RecordedCall*>& calls = queues.at(call.queue).calls;
-  const auto first = std::ranges::lower_bound(calls, call.number, {}, &RecordedCall::number);
-  const auto end = std::ranges::upper_bound(calls, call.number, {}, &RecordedCall::number);
-  return {&*first, static_cast<size_t>(end - first)};
 }
 
 absl::StatusOr<History> merge_records(std::vector<Record> records) {
@@ -166,24 +133,21 @@ absl::StatusOr<History> merge_records(std::vector<Record> records) {
   history.world = records.front().header.world;
   keep_one_for_each_rank(std::move(records), history);
   merge_groups(history);
-  drop_calls_without_group(history);
   for (Record& record : history.records) {
+    drop_calls_without_group(history, record);
     drop_repeated_calls(record);
-    for (const Flaw& flaw : record.flaws) history.flaws.push_back({record.path, flaw});
+    for (const Flaw& flaw : record.flaws)
+      history.flaws.push_back({flaw.cause, flaw.line, record.path});
   }
   fill_queues(history);
   align_clocks(history);
   return history;
 }
 
-std::string name_worlds(const std::vector<uint64_t>& worlds) {
+std::string name_worlds(absl::Span<const std::string> worlds) {
   constexpr size_t kMostNamed = 4;
-  std::string names;
-  for (size_t index = 0; index < std::min(worlds.size(), kMostNamed); ++index) {
-    names += text(index == 0 ? "" : ", ", hex_key(worlds[index]));
-  }
-  if (worlds.size() > kMostNamed) names += text(" and ", worlds.size() - kMostNamed, " more");
-  return names;
+  return text(absl::StrJoin(worlds.subspan(0, kMostNamed), ", "),
+              worlds.size() > kMostNamed ? text(" and ", worlds.size() - kMostNamed, " more") : "");
 }
 
 }  // namespace funcol::tools::flight

@@ -51,7 +51,7 @@ Lateness find_lateness(const History& history) {
   for (const auto& [key, queue] : history.queues) {
     // One end of a message is often early by design.
     if (key.is_messages() || queue.reached.size() < 2) continue;
-    for (const Meeting meeting : queue.meetings()) {
+    for (const auto& [number, meeting] : queue.meetings) {
       // The rings start at different calls, and a rank that is left out may have been the last.
       if (meeting.size() < queue.reached.size() || !std::ranges::all_of(meeting, is_ok)) continue;
       ++lateness.compared;

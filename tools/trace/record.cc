@@ -6,11 +6,13 @@
 
 #include "base/status.h"
 #include "common/json.h"
+#include "diagnostics/record_format.h"
 #include "trace/line_fields.h"
 
 namespace funcol::tools::flight {
 namespace {
 
+using detail::kRecordFormat;
 using detail::text;
 
 constexpr std::string_view kHeaderKind = "funcol-flight-record";
@@ -36,12 +38,11 @@ class LineCursor {
 
   int64_t number() const { return number_; }
 
-  const LineFields& parse() {
+  LineFields parse() const {
     if (std::ssize(line_) > kMaxRecordLineBytes) {
       throw FormatError(text("longer than the limit of ", kMaxRecordLineBytes >> 20, " MiB"));
     }
-    fields_.parse(line_);
-    return fields_;
+    return LineFields(line_);
   }
 
  private:
@@ -49,8 +50,15 @@ class LineCursor {
   char separator_;
   std::string_view line_;
   int64_t number_ = 0;
-  LineFields fields_;
 };
+
+// kOk if no failure has this name, such as "UNAVAILABLE".
+absl::StatusCode failure_code_named(std::string_view name) {
+  for (int code = 1; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code) {
+    if (name == absl::StatusCodeToString(absl::StatusCode{code})) return absl::StatusCode{code};
+  }
+  return absl::StatusCode::kOk;
+}
 
 Header read_header(const LineFields& fields) {
   Header header;
@@ -59,7 +67,7 @@ Header read_header(const LineFields& fields) {
   header.rank = fields.integer("rank", 0, header.size - 1);
   header.host = fields.string("host");
   header.pid = fields.integer("pid", 0, kLargestCount);
-  if (const std::string& reason = fields.string("reason"); reason != "requested") {
+  if (const std::string& reason = fields.string("reason"); reason != detail::kRequestedReason) {
     header.failure = reason.empty() ? "no reason was given" : reason;
     // Format 1 writes a Status as its code's name, a colon and its message.
     if (const size_t colon = reason.find(':'); colon != std::string::npos) {
@@ -86,11 +94,17 @@ RecordedGroup read_group(const LineFields& fields, const Header& header, int las
   return group;
 }
 
-CallState state_of(std::string_view outcome) {
-  if (outcome == "OK") return CallState::kOk;
-  if (outcome == "REFUSED") return CallState::kRefused;
+// Sets the outcome and its code in `words`.
+CallState read_outcome(const LineFields& fields, Wording& words) {
+  words.outcome.clear();
+  words.failure_code = absl::StatusCode::kOk;
+  if (!fields.has("outcome") && !fields.has("finished_ns")) return CallState::kPending;
+  words.outcome = fields.string("outcome");
+  if (words.outcome == "OK") return CallState::kOk;
+  if (words.outcome == "REFUSED") return CallState::kRefused;
+  words.failure_code = failure_code_named(words.outcome);
   // Otherwise a damaged "OK" would read as a failure.
-  if (failure_code_named(outcome) != absl::StatusCode::kOk) return CallState::kFailed;
+  if (words.failure_code != absl::StatusCode::kOk) return CallState::kFailed;
   throw FormatError("\"outcome\" must be OK, REFUSED or a status code such as UNAVAILABLE");
 }
 
@@ -123,10 +137,8 @@ RecordedCall read_call(const LineFields& fields, Record& record, int last_rank, 
   words.arguments = fields.string("arguments");
   words.file = fields.string("file");
   words.line = fields.integer("line", 0, std::numeric_limits<int>::max());
-  words.outcome.clear();
-  if (fields.has("outcome") || fields.has("finished_ns")) {
-    words.outcome = fields.string("outcome");
-    call.state = state_of(words.outcome);
+  call.state = read_outcome(fields, words);
+  if (call.state != CallState::kPending) {
     // The clock may have been set back during the call.
     call.finished_ns = std::max(call.called_ns, fields.integer("finished_ns", 0, kEndOfTime));
   }
@@ -140,27 +152,27 @@ void read_body(LineCursor& lines, Record& record) {
   while (lines.next()) {
     if (std::ssize(record.flaws) >= kMaxDamagedLines) {
       record.flaws.push_back(
-          {lines.number(), text("not read from here on, after ", kMaxDamagedLines, " bad lines")});
+          {text("not read from here on, after ", kMaxDamagedLines, " bad lines"), lines.number()});
       return;
     }
     try {
-      const LineFields& fields = lines.parse();
+      const LineFields fields = lines.parse();
       const std::string& kind = fields.string("kind");
       if (kind == "call") {
         record.calls.push_back(read_call(fields, record, last_rank, words));
       } else if (kind == "group") {
         record.groups.push_back(read_group(fields, record.header, last_rank));
       } else if (kind == "end") {
-        if (lines.next()) record.flaws.push_back({lines.number(), "text follows the end line"});
+        if (lines.next()) record.flaws.push_back({"text follows the end line", lines.number()});
         return;
       } else {
         throw FormatError("\"kind\" must be \"group\", \"call\" or \"end\"");
       }
     } catch (const FormatError& error) {
-      record.flaws.push_back({lines.number(), error.what()});
+      record.flaws.push_back({error.what(), lines.number()});
     }
   }
-  record.flaws.push_back({0, "cut off before its end line"});
+  record.flaws.push_back({"cut off before its end line"});
 }
 
 }  // namespace
@@ -173,7 +185,7 @@ absl::StatusOr<Header> parse_header(std::string_view content) {
   LineCursor lines(content);
   if (!lines.next()) return detail::invalid("line 1: the file is empty");
   try {
-    const LineFields& fields = lines.parse();
+    const LineFields fields = lines.parse();
     if (!fields.has("kind") || fields.string("kind") != kHeaderKind) {
       throw FormatError("not the header of a flight record");
     }
@@ -194,30 +206,16 @@ absl::StatusOr<Record> parse_record(std::string_view content,
   if (!header.ok() && (!stand_in || absl::IsUnimplemented(header.status()))) return header.status();
   Record record;
   record.header = header.ok() ? *header : *stand_in;
-  if (!header.ok()) record.flaws.push_back({0, std::string(header.status().message())});
+  if (!header.ok()) record.flaws.push_back({std::string(header.status().message())});
   LineCursor lines(content);
   if (lines.next()) read_body(lines, record);
   record.calls.shrink_to_fit();
-  if (!header.ok()) {
-    for (const RecordedCall& call : record.calls) {
-      record.header.written_ns =
-          std::max({record.header.written_ns, call.called_ns, call.finished_ns});
-    }
+  if (header.ok()) return record;
+  int64_t& written_ns = record.header.written_ns;
+  for (const RecordedCall& call : record.calls) {
+    written_ns = std::max({written_ns, call.called_ns, call.finished_ns});
   }
   return record;
-}
-
-absl::StatusCode failure_code_named(std::string_view name) {
-  for (int code = 1; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code) {
-    if (name == absl::StatusCodeToString(absl::StatusCode{code})) return absl::StatusCode{code};
-  }
-  return absl::StatusCode::kOk;
-}
-
-std::string hex_key(uint64_t key) {
-  std::string digits(16, '0');
-  for (size_t place = 16; key != 0; key >>= 4) digits[--place] = "0123456789abcdef"[key & 15];
-  return digits;
 }
 
 }  // namespace funcol::tools::flight

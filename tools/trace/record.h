@@ -14,7 +14,6 @@
 
 namespace funcol::tools::flight {
 
-inline constexpr int kRecordFormat = 1;
 inline constexpr int kMaxRecordRanks = 1 << 16;
 inline constexpr int64_t kMaxRecordBytes = int64_t{64} << 20;
 inline constexpr int64_t kMaxRecordLineBytes = int64_t{1} << 20;
@@ -54,6 +53,8 @@ struct Wording {
   int line = 0;
   // Empty while the call is pending.
   std::string outcome;
+  // kOk unless the call failed.
+  absl::StatusCode failure_code = absl::StatusCode::kOk;
 
   friend std::strong_ordering operator<=>(const Wording&, const Wording&) = default;
 };
@@ -91,9 +92,11 @@ struct RecordedCall {
 
 // Something in a file that could not be used.
 struct Flaw {
+  std::string cause;
   // From 1; 0 for the file as a whole.
   int64_t line = 0;
-  std::string cause;
+  // Set only in a History's own list.
+  std::string path = {};
 };
 
 struct Record {
@@ -114,11 +117,5 @@ absl::StatusOr<Header> parse_header(std::string_view content);
 // Keeps the lines that are whole. `stand_in` takes the place of a header that is damaged.
 absl::StatusOr<Record> parse_record(std::string_view content,
                                     const std::optional<Header>& stand_in = {});
-
-// kOk if no failure has this name, such as "UNAVAILABLE".
-absl::StatusCode failure_code_named(std::string_view name);
-
-// A world or a group's key as the files have it.
-std::string hex_key(uint64_t key);
 
 }  // namespace funcol::tools::flight

@@ -6,10 +6,8 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cerrno>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <future>
 #include <map>
@@ -18,12 +16,16 @@
 
 #include "base/file_descriptor.h"
 #include "base/status.h"
+#include "diagnostics/record_format.h"
 
 namespace funcol::tools::flight {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::hex_id;
 using detail::text;
+
+constexpr int kMaxFolderDepth = 4;
 
 struct FoundFile {
   std::string path;
@@ -90,7 +92,7 @@ class FileSearch {
   }
 
   std::vector<FoundFile> files;
-  std::vector<FileFlaw> flaws;
+  std::vector<Flaw> flaws;
 
  private:
   absl::Status add_folder(const fs::path& folder, int depth) {
@@ -107,7 +109,7 @@ class FileSearch {
       if (fs::is_directory(fs::symlink_status(entry, error))) {
         if (depth == kMaxFolderDepth) continue;
         if (const absl::Status status = add_folder(entry, depth + 1); !status.ok()) {
-          flaws.push_back({entry.string(), {0, std::string(status.message())}});
+          flaws.push_back({.cause = std::string(status.message()), .path = entry});
         }
       } else if (entry.extension() == ".jsonl" && fs::is_regular_file(entry, error)) {
         add_file(entry, /*asked_for=*/false);
@@ -127,35 +129,18 @@ class FileSearch {
   }
 };
 
-absl::Status failure_of(const FoundFile& file) {
-  return detail::with_context(file.status, file.path);
-}
-
-// Newest first.
-std::vector<uint64_t> worlds_in(const std::vector<FoundFile>& files) {
-  std::map<uint64_t, int64_t> written;
+// The ids of the worlds that have a readable header, newest first.
+std::vector<std::string> worlds_in(const std::vector<FoundFile>& files) {
+  std::map<std::string, int64_t> written;
+  std::vector<std::string> worlds;
   for (const FoundFile& file : files) {
     if (!file.status.ok()) continue;
-    int64_t& newest = written[file.header->world];
-    newest = std::max(newest, file.header->written_ns);
+    const auto [world, is_new] = written.try_emplace(hex_id(file.header->world));
+    if (is_new) worlds.push_back(world->first);
+    world->second = std::max(world->second, file.header->written_ns);
   }
-  std::vector<uint64_t> worlds;
-  worlds.reserve(written.size());
-  for (const auto& [world, time] : written) worlds.push_back(world);
-  std::ranges::sort(worlds, {}, [&](uint64_t world) { return std::pair(-written[world], world); });
+  std::ranges::sort(worlds, {}, [&](const auto& id) { return std::pair(-written[id], id); });
   return worlds;
-}
-
-absl::StatusOr<uint64_t> choose_world(const std::vector<uint64_t>& worlds,
-                                      const std::string& start) {
-  if (start.empty()) return worlds.front();
-  std::vector<uint64_t> chosen = worlds;
-  std::erase_if(chosen, [prefix = absl::AsciiStrToLower(start)](uint64_t world) {
-    return !hex_key(world).starts_with(prefix);
-  });
-  if (chosen.size() == 1) return chosen.front();
-  return detail::invalid("--world ", start, chosen.empty() ? " fits none of " : " fits each of ",
-                         name_worlds(chosen.empty() ? worlds : chosen));
 }
 
 absl::StatusOr<Record> read_record(const FoundFile& file) {
@@ -169,27 +154,25 @@ absl::StatusOr<Record> read_record(const FoundFile& file) {
 std::vector<Record> read_records(const std::vector<FoundFile>& files) {
   constexpr size_t kFilesForAThread = 16;
   constexpr unsigned kMostThreads = 32;
+  const size_t cores = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
+  const size_t threads = std::clamp<size_t>(files.size() / kFilesForAThread, 1, cores);
   std::vector<Record> records(files.size());
-  // Only hands out indices; waiting for the futures orders the records.
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t index; (index = next.fetch_add(1, std::memory_order_relaxed)) < files.size();) {
+  const auto read_share = [&](size_t first) {
+    for (size_t index = first; index < files.size(); index += threads) {
       Record& record = records[index];
       if (absl::StatusOr<Record> read = read_record(files[index]); read.ok()) {
         record = *std::move(read);
       } else {
         record.header = *files[index].header;
-        record.flaws.push_back({0, std::string(read.status().message())});
+        record.flaws.push_back({std::string(read.status().message())});
       }
       record.path = files[index].path;
     }
   };
-  const size_t threads = std::min<size_t>(
-      files.size() / kFilesForAThread, std::min(std::thread::hardware_concurrency(), kMostThreads));
   std::vector<std::future<void>> others;
   // With the default policy, work for which no thread can be had runs in `get`.
-  while (others.size() + 1 < threads) others.push_back(std::async(work));
-  work();
+  while (others.size() + 1 < threads) others.push_back(std::async(read_share, others.size() + 1));
+  read_share(0);
   for (std::future<void>& other : others) other.get();
   return records;
 }
@@ -206,41 +189,37 @@ absl::StatusOr<History> load_history(const std::vector<std::string>& paths,
                                     paths.front(),
                                     paths.size() > 1 ? " or the other folders" : ""));
   }
-  // Such a file may be of the newest world, so only a choice of another world gets past it.
+  const auto is_ruled_out = [start = absl::AsciiStrToLower(world)](const std::string& id) {
+    return !id.starts_with(start);
+  };
+  // A file of a newer format may be of the newest world, so only --world gets past it.
   for (const FoundFile& file : files) {
-    const bool of_another_world =
-        file.header && !hex_key(file.header->world).starts_with(absl::AsciiStrToLower(world));
-    if (absl::IsUnimplemented(file.status) && !of_another_world) return failure_of(file);
+    if (file.header && is_ruled_out(hex_id(file.header->world))) continue;
+    if (absl::IsUnimplemented(file.status)) return detail::with_context(file.status, file.path);
   }
-  std::vector<uint64_t> worlds = worlds_in(files);
-  if (worlds.empty()) return failure_of(files.front());
-  FUNCOL_ASSIGN_OR_RETURN(const uint64_t chosen, choose_world(worlds, world));
+  std::vector<std::string> worlds = worlds_in(files);
+  if (worlds.empty()) return detail::with_context(files.front().status, files.front().path);
+  std::vector<std::string> fitting = worlds;
+  std::erase_if(fitting, is_ruled_out);
+  if (!world.empty() && fitting.size() != 1) {
+    return detail::invalid("--world ", world, fitting.empty() ? " fits none of " : " fits each of ",
+                           name_worlds(fitting.empty() ? worlds : fitting));
+  }
+  const std::string& chosen = fitting.front();
 
   std::erase_if(files, [&](const FoundFile& file) {
-    if (file.header && file.header->world == chosen) return false;
+    const std::string id = file.header ? hex_id(file.header->world) : "";
     // A world that has no readable header would otherwise go unmentioned.
-    if (!file.status.ok() &&
-        (!file.header || std::ranges::count(worlds, file.header->world) == 0)) {
-      search.flaws.push_back({file.path, {0, std::string(file.status.message())}});
+    if (std::ranges::count(worlds, id) == 0) {
+      search.flaws.push_back({.cause = std::string(file.status.message()), .path = file.path});
     }
-    return true;
+    return id != chosen;
   });
   FUNCOL_ASSIGN_OR_RETURN(History history, merge_records(read_records(files)));
   std::erase(worlds, chosen);
   history.other_worlds = std::move(worlds);
   history.flaws.insert(history.flaws.end(), search.flaws.begin(), search.flaws.end());
   return history;
-}
-
-std::string default_record_folder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string(value == nullptr ? "" : value);
-  };
-  std::string chosen = variable("FUNCOL_TRACE_DIR");
-  if (!chosen.empty() && chosen != "off") return chosen;
-  const std::string temporary = variable("TMPDIR");
-  return text(temporary.empty() ? "/tmp" : temporary, "/funcol-traces-", geteuid());
 }
 
 }  // namespace funcol::tools::flight

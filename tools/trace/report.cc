@@ -12,11 +12,13 @@
 #include "common/json.h"
 #include "common/output.h"
 #include "common/printable.h"
+#include "diagnostics/record_format.h"
 #include "trace/symptoms.h"
 
 namespace funcol::tools::flight {
 namespace {
 
+using detail::hex_id;
 using detail::name_ranks;
 using detail::text;
 
@@ -126,11 +128,8 @@ std::string party_line(const History& history, const Divergence& found, size_t i
   }
 }
 
-std::string drift_line(const History& history, const RecordedCall& since) {
-  const Meeting meeting = history.meeting_of(since);
-  const RecordedCall& other = **std::ranges::find_if(meeting, [&](const RecordedCall* call) {
-    return call->words->line != since.words->line || call->words->file != since.words->file;
-  });
+std::string drift_line(const History& history, const RecordedCall& other) {
+  const RecordedCall& since = *history.meeting_of(other).front();
   return text("A call may have been skipped: the source lines differ from call ", since.number,
               " on, where rank ", since.rank, " was at ", source_of(since), " and rank ",
               other.rank, " at ", source_of(other), ".");
@@ -165,13 +164,13 @@ void add_clock_lines(const History& history, std::vector<std::string>& lines) {
 
 // One line a file, since a single cut makes two flaws.
 void add_flaw_lines(const History& history, std::vector<std::string>& lines) {
-  const std::vector<FileFlaw>& flaws = history.flaws;
+  const std::vector<Flaw>& flaws = history.flaws;
   size_t files = 0;
   for (size_t first = 0, end = 0; first < flaws.size(); first = end) {
     while (end < flaws.size() && flaws[end].path == flaws[first].path) ++end;
     if (++files > kMostShown) continue;
     const auto cause = [&](size_t index) {
-      const Flaw& flaw = flaws[index].flaw;
+      const Flaw& flaw = flaws[index];
       return flaw.line > 0 ? text("line ", flaw.line, ": ", flaw.cause) : flaw.cause;
     };
     lines.push_back(text(flaws[first].path, ": ", cause(first),
@@ -189,7 +188,7 @@ Json call_json(const History& history, const RecordedCall& call) {
   json.set("rank", call.rank).set("name", call.words->name).set("arguments", call.words->arguments);
   json.set("file", call.words->file).set("line", call.words->line);
   json.set("group", history.groups.at(call.queue.group).name);
-  json.set("group_key", hex_key(call.queue.group)).set("number", call.number);
+  json.set("group_key", hex_id(call.queue.group)).set("number", call.number);
   if (call.queue.is_messages()) {
     json.set("sender", call.queue.sender).set("receiver", call.queue.receiver);
   }
@@ -244,7 +243,7 @@ std::string text_report(const History& history, const Divergence& divergence,
 
   const std::vector<int> missing = history.ranks_without_record();
   lines.push_back(
-      text("World ", hex_key(history.world), ", written ",
+      text("World ", hex_id(history.world), ", written ",
            absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", absl::FromUnixNanos(last_written_ns(history)),
                             absl::UTCTimeZone()),
            ": ", counted(count_calls(history), "call"), " from ", history.records.size(), " of ",
@@ -274,24 +273,21 @@ std::string json_report(const History& history, const Divergence& divergence,
     entry.set("last", late->last).set("median_ns", late->median_ns).set("total_ns", late->total_ns);
     json.set("late", entry);
   }
-  json.set("world", hex_key(history.world)).set("size", history.size);
+  json.set("world", hex_id(history.world)).set("size", history.size);
   json.set("written_ns", last_written_ns(history)).set("calls", count_calls(history));
   json.set("missing_ranks", history.ranks_without_record());
 
-  std::vector<std::string> worlds;
-  worlds.reserve(history.other_worlds.size());
-  for (const uint64_t world : history.other_worlds) worlds.push_back(hex_key(world));
   std::vector<Json> clocks;
   for (const auto& [host, lead] : history.clock_leads) {
     Json& entry = clocks.emplace_back(Json::object()).set("host", host);
     if (lead) entry.set("lead_ns", *lead);
   }
   std::vector<Json> flaws;
-  for (const auto& [path, flaw] : history.flaws) {
-    Json& entry = flaws.emplace_back(Json::object()).set("file", path).set("message", flaw.cause);
-    if (flaw.line > 0) entry.set("line", flaw.line);
+  for (const auto& [cause, line, path] : history.flaws) {
+    Json& entry = flaws.emplace_back(Json::object()).set("file", path).set("message", cause);
+    if (line > 0) entry.set("line", line);
   }
-  json.set("other_worlds", worlds).set("clocks", clocks).set("flaws", flaws);
+  json.set("other_worlds", history.other_worlds).set("clocks", clocks).set("flaws", flaws);
   return json.text() + '\n';
 }
 

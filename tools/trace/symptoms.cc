@@ -19,7 +19,7 @@ std::optional<Symptom> failure_in(Meeting meeting) {
   std::optional<Symptom> symptom;
   for (const RecordedCall* call : meeting) {
     if (call->state == CallState::kFailed && (!symptom || call->finished_ns < symptom->moment_ns)) {
-      symptom = {meeting, call->finished_ns, failure_code_named(call->words->outcome)};
+      symptom = {meeting, call->finished_ns, call->words->failure_code};
     }
   }
   if (!is_mismatch(meeting)) return symptom;
@@ -31,7 +31,7 @@ std::optional<Symptom> failure_in(Meeting meeting) {
 std::vector<Symptom> first_failures(const History& history) {
   std::vector<Symptom> symptoms;
   for (const auto& [key, queue] : history.queues) {
-    for (const Meeting meeting : queue.meetings()) {
+    for (const auto& [number, meeting] : queue.meetings) {
       if (const std::optional<Symptom> symptom = failure_in(meeting)) {
         symptoms.push_back(*symptom);
         break;
@@ -53,7 +53,7 @@ std::vector<Symptom> pending_calls(const History& history) {
   std::vector<Symptom> symptoms;
   for (const auto& [key, queue] : history.queues) {
     std::optional<Meeting> first;
-    for (const Meeting meeting : queue.meetings()) {
+    for (const auto& [number, meeting] : queue.meetings) {
       if (any_in_state(meeting, CallState::kOk)) {
         first.reset();
       } else if (!first && any_in_state(meeting, CallState::kPending)) {
@@ -78,36 +78,29 @@ bool is_stuck(const History& history, const Symptom& symptom) {
   });
 }
 
-// A record can be written between a group's failure and the end of its calls. If the failure was
-// over a missing rank, then the calls that miss a rank count however briefly they have waited.
-std::vector<Symptom> about_to_fail(const History& history, absl::StatusCode code) {
-  if (code != kDeadlineExceeded && code != kUnavailable) return {};
-  std::vector<Symptom> pending = pending_calls(history);
-  std::erase_if(pending, [&](const Symptom& symptom) {
-    return find_arrivals(history, symptom.meeting, symptom.moment_ns).absent.empty();
-  });
-  for (Symptom& symptom : pending) symptom.code = code;
-  return pending;
-}
-
 }  // namespace
 
 std::vector<Symptom> find_symptoms(const History& history, absl::StatusCode reported,
                                    int64_t& in_progress) {
   std::vector<Symptom> symptoms = first_failures(history);
-  if (symptoms.empty()) symptoms = about_to_fail(history, reported);
   if (!symptoms.empty()) return symptoms;
-  symptoms = pending_calls(history);
-  in_progress = std::erase_if(symptoms, [&](auto& call) { return !is_stuck(history, call); });
-  return symptoms;
+  std::vector<Symptom> pending = pending_calls(history);
+  // A record can be written between a group's failure and the end of its calls. If the failure was
+  // over a missing rank, then the calls that miss a rank count however briefly they have waited.
+  if (reported == kDeadlineExceeded || reported == kUnavailable) {
+    for (const Symptom& call : pending) {
+      if (find_arrivals(history, call.meeting, call.moment_ns).absent.empty()) continue;
+      symptoms.push_back({.meeting = call.meeting, .code = reported});
+    }
+  }
+  if (!symptoms.empty()) return symptoms;
+  in_progress = std::erase_if(pending, [&](auto& call) { return !is_stuck(history, call); });
+  return pending;
 }
 
 void prefer_awaited(const History& history, std::vector<Symptom>& symptoms) {
-  if (symptoms.empty() ||
-      (symptoms.front().code != kOk && symptoms.front().code != kDeadlineExceeded &&
-       symptoms.front().code != kAborted)) {
-    return;
-  }
+  const absl::StatusCode code = symptoms.front().code;
+  if (code != kOk && code != kDeadlineExceeded && code != kAborted) return;
   const auto only_posted = [&, moment_ns = symptoms.front().moment_ns](const Symptom& symptom) {
     return std::ranges::none_of(symptom.meeting, [&](const RecordedCall* call) {
       return since_awaited(history, *call, moment_ns).has_value();

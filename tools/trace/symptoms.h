@@ -29,6 +29,7 @@ std::vector<Symptom> find_symptoms(const History& history, absl::StatusCode repo
                                    int64_t& in_progress);
 
 // Drops the calls that were only posted early, which fail with their group but held nobody up.
+// `symptoms` must not be empty.
 void prefer_awaited(const History& history, std::vector<Symptom>& symptoms);
 
 // Whether the ranks that the call misses may be its cause. Other failures come regardless.

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "common/command.h"
 #include "common/printable.h"
+#include "diagnostics/record_folder.h"
 #include "trace/record_files.h"
 #include "trace/report.h"
 #include "trace/timeline.h"
@@ -42,7 +43,9 @@ absl::Status export_timeline(const History& history, const std::string& path) {
 }
 
 int run_trace(TraceFlags flags) {
-  if (flags.paths.empty()) flags.paths = {default_record_folder()};
+  const std::string chosen = detail::chosen_record_folder().value_or("");
+  if (flags.paths.empty())
+    flags.paths = {chosen.empty() ? detail::temporary_record_folder() : chosen};
   const absl::StatusOr<History> history = load_history(flags.paths, flags.world);
   if (!history.ok()) return refuse_trace(history.status());
   const Divergence divergence = find_divergence(*history);
