@@ -1,9 +1,8 @@
 #include "trace/call_notes.h"
 
 #include <atomic>
-#include <utility>
 
-#include "ops/tensor_op.h"
+#include "ops/inputs.h"
 
 namespace funcol::detail {
 
@@ -22,32 +21,22 @@ NotedTensor NotedTensor::of(const TensorState& tensor) {
   return {mark, meta_like(tensor)};
 }
 
-CallNotes::CallNotes(std::unique_ptr<const TensorOp> unprepared)
-    : prototype_(std::move(unprepared)) {}
-
-CallNotes::~CallNotes() = default;
-
 void CallNotes::set_operands(const Inputs& inputs) {
   const std::lock_guard lock(mutex_);
-  operands_.emplace();
+  tensors_.operands.emplace();
   for (size_t index = 0; index < inputs.size(); ++index) {
-    operands_->push_back(meta_like(inputs[index]));
+    tensors_.operands->push_back(meta_like(inputs[index]));
   }
-}
-
-std::optional<std::vector<Tensor>> CallNotes::operands() const {
-  const std::lock_guard lock(mutex_);
-  return operands_;
 }
 
 void CallNotes::add_result(const TensorState& result) {
   const std::lock_guard lock(mutex_);
-  results_.push_back(NotedTensor::of(result));
+  tensors_.results.push_back(NotedTensor::of(result));
 }
 
-std::vector<NotedTensor> CallNotes::results() const {
+CallNotes::Tensors CallNotes::tensors() const {
   const std::lock_guard lock(mutex_);
-  return results_;
+  return tensors_;
 }
 
 }  // namespace funcol::detail

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "tensor/tensor_state.h"
@@ -27,27 +28,30 @@ struct NotedTensor {
   std::optional<Tensor> like;
 };
 
-// What a traced call shares with the traces that saw it.
+// What a traced call shares with the traces that saw it. Any thread may use the notes, since a call
+// may learn its shapes only when it runs.
 class CallNotes {
  public:
-  explicit CallNotes(std::unique_ptr<const TensorOp> unprepared);
-  ~CallNotes();
+  struct Tensors {
+    // Meta tensors like the operands, once their shapes are known.
+    std::optional<std::vector<Tensor>> operands;
+    std::vector<NotedTensor> results;
+  };
+
+  explicit CallNotes(std::shared_ptr<const TensorOp> unprepared)
+      : prototype_(std::move(unprepared)) {}
 
   // The call as it was made, without its inputs.
   const TensorOp& prototype() const { return *prototype_; }
 
-  // Any thread may call the rest, since a call may learn its shapes only when it runs.
   void set_operands(const Inputs& inputs);
-  // Meta tensors like the operands, once their shapes are known.
-  std::optional<std::vector<Tensor>> operands() const;
   void add_result(const TensorState& result);
-  std::vector<NotedTensor> results() const;
+  Tensors tensors() const;
 
  private:
-  std::unique_ptr<const TensorOp> prototype_;
+  std::shared_ptr<const TensorOp> prototype_;
   mutable std::mutex mutex_;
-  std::optional<std::vector<Tensor>> operands_;
-  std::vector<NotedTensor> results_;
+  Tensors tensors_;
 };
 
 }  // namespace funcol::detail

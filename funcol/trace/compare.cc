@@ -1,9 +1,9 @@
-// Comparing the traces of different ranks.
+// Comparing the traces of different ranks. A sequence is the calls that ranks must match in order:
+// a group's collectives, or the group's messages from one rank to another.
 #include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/hash.h"
@@ -18,88 +18,94 @@ namespace funcol {
 namespace detail {
 namespace {
 
-// One rank's calls that other ranks must match in order: a group's collectives, or its messages
-// from one rank to another.
-struct CallSequence {
-  struct Entry {
-    // Empty if only the name can be compared.
-    std::optional<uint64_t> fingerprint;
-    uint64_t name_hash;
-    std::string words;
-    // The call's index in the trace.
-    size_t index;
-  };
-
-  // Such as `call 3 of group "tp"`.
-  std::string place(size_t entry) const {
-    return text(messages ? "message " : "call ", entry + 1, " of group \"", group, "\"");
+// What another rank needs to know of one call.
+struct CallDigest {
+  bool matches(const CallDigest& other) const {
+    return name == other.name &&
+           (fingerprint == 0 || other.fingerprint == 0 || fingerprint == other.fingerprint);
   }
 
-  std::string group;
-  bool messages = false;
-  // Ranks of the world.
-  std::vector<int> members;
-  std::vector<Entry> entries;
+  // A key that all members of the sequence find alike.
+  uint64_t sequence;
+  uint64_t name;
+  // 0 if only the name can be compared.
+  uint64_t fingerprint;
 };
 
-// By a key that all members find alike.
-using CallSequences = std::map<uint64_t, CallSequence>;
+bool is_message(const TraceStep& step) { return step.route.kind != Route::Kind::kCollective; }
 
-CallSequences sequences_of(const TraceState& trace) {
-  CallSequences sequences;
+std::vector<CallDigest> digest_of(const TraceState& trace) {
+  std::vector<CallDigest> digest;
   for (size_t index = 0; index < trace.calls.size(); ++index) {
-    const TracedCall& call = trace.calls[index];
     const TraceStep& step = trace.steps[index];
-    const bool message = step.route.kind != Route::Kind::kCollective;
-    std::vector<int> ends{step.group.rank(), step.route.peer};
-    if (step.route.kind == Route::Kind::kRecv) std::swap(ends[0], ends[1]);
     Hash key(communicator_of(step.group).key());
-    if (message) key.add_all(ends);
-    CallSequence& sequence = sequences[key.value()];
-    if (sequence.entries.empty()) {
-      sequence.group = call.group;
-      sequence.messages = message;
-      sequence.members =
-          message ? std::vector{(*call.ranks)[ends[0]], (*call.ranks)[ends[1]]} : *call.ranks;
-    }
-    sequence.entries.push_back(
-        {step.fingerprint, message ? 0 : Hash().add_all(call.name).value(),
-         text(call.name, "(", call.arguments, ") at ", call.where.file(), ":", call.where.line()),
-         index});
-  }
-  return sequences;
-}
-
-// Two numbers for each entry: its name's hash, and its fingerprint or 0.
-std::vector<int64_t> digest_of(const CallSequence& sequence) {
-  std::vector<int64_t> digest;
-  for (const CallSequence::Entry& entry : sequence.entries) {
-    digest.push_back(static_cast<int64_t>(entry.name_hash));
-    digest.push_back(static_cast<int64_t>(entry.fingerprint.value_or(0)));
+    if (step.route.kind == Route::Kind::kSend) key.add(step.group.rank()).add(step.route.peer);
+    if (step.route.kind == Route::Kind::kRecv) key.add(step.route.peer).add(step.group.rank());
+    const uint64_t name = is_message(step) ? 0 : Hash().add_all(trace.calls[index].name).value();
+    digest.push_back({key.value(), name, step.fingerprint.value_or(0)});
   }
   return digest;
 }
 
-std::optional<size_t> first_mismatch(absl::Span<const int64_t> left,
-                                     absl::Span<const int64_t> right) {
-  const size_t common = std::min(left.size(), right.size());
-  for (size_t at = 0; at < common; at += 2) {
-    const bool comparable = left[at + 1] != 0 && right[at + 1] != 0;
-    if (left[at] != right[at] || (comparable && left[at + 1] != right[at + 1])) return at / 2;
+// For each sequence, the indices of its calls.
+std::map<uint64_t, std::vector<size_t>> sequences_of(const std::vector<CallDigest>& digest) {
+  std::map<uint64_t, std::vector<size_t>> sequences;
+  for (size_t index = 0; index < digest.size(); ++index) {
+    sequences[digest[index].sequence].push_back(index);
   }
-  return left.size() == right.size() ? std::nullopt : std::optional(common / 2);
+  return sequences;
 }
 
-// What `who` did as entry `entry` of a sequence, which is null if it made no such calls.
-std::string describe_entry(std::string_view who, const CallSequence* sequence, size_t entry) {
-  if (sequence == nullptr || entry >= sequence->entries.size())
-    return text(who, " made no such call");
-  return text(who, " called ", sequence->entries[entry].words);
+bool involves(const TraceStep& step, int world_rank) {
+  const absl::Span<const int> members = step.group.world_ranks();
+  if (!is_message(step)) return std::ranges::find(members, world_rank) != members.end();
+  return members[step.group.rank()] == world_rank || members[step.route.peer] == world_rank;
 }
 
-const CallSequence* find_sequence(const CallSequences& sequences, uint64_t key) {
-  const auto found = sequences.find(key);
-  return found != sequences.end() ? &found->second : nullptr;
+// The first place in one sequence at which a trace differs from another rank's.
+struct Mismatch {
+  static constexpr size_t kNoCall = SIZE_MAX;
+
+  // The index in the trace of the sequence's first call, and the place, counted from that call.
+  size_t first_call;
+  size_t position;
+  // The index of the call at that place in each of the two traces, or kNoCall.
+  size_t own_call;
+  size_t their_call;
+};
+
+// The earliest mismatch among the trace's sequences that involve the rank `other`, if it is given.
+std::optional<Mismatch> find_mismatch(const TraceState& trace, const std::vector<CallDigest>& own,
+                                      const std::vector<CallDigest>& theirs,
+                                      std::optional<int> other) {
+  const auto match = [&](size_t left, size_t right) { return own[left].matches(theirs[right]); };
+  auto their_sequences = sequences_of(theirs);
+  std::optional<Mismatch> earliest;
+  for (const auto& [key, own_calls] : sequences_of(own)) {
+    if (other && !involves(trace.steps[own_calls[0]], *other)) continue;
+    const std::vector<size_t>& their_calls = their_sequences[key];
+    const auto [left, right] = std::ranges::mismatch(own_calls, their_calls, match);
+    if (left == own_calls.end() && right == their_calls.end()) continue;
+    const Mismatch found{own_calls[0], static_cast<size_t>(left - own_calls.begin()),
+                         left != own_calls.end() ? *left : Mismatch::kNoCall,
+                         right != their_calls.end() ? *right : Mismatch::kNoCall};
+    if (!earliest || found.own_call < earliest->own_call) earliest = found;
+  }
+  return earliest;
+}
+
+std::string describe_place(const TraceState& trace, const Mismatch& found) {
+  return text("the traces differ at ",
+              is_message(trace.steps[found.first_call]) ? "message " : "call ", found.position + 1,
+              " of group \"", trace.calls[found.first_call].group, "\": ");
+}
+
+std::string describe_call(std::optional<int> rank, const TraceState& trace, size_t index) {
+  const std::string who = rank ? text("rank ", *rank) : "the empty trace";
+  if (index == Mismatch::kNoCall) return text(who, " made no such call");
+  const TracedCall& call = trace.calls[index];
+  return text(who, " called ", call.name, "(", call.arguments, ") at ", call.where.file(), ":",
+              call.where.line());
 }
 
 // Empty for a trace with no calls.
@@ -108,62 +114,25 @@ std::optional<int> rank_of(const TraceState& trace) {
   return communicator_of(trace.steps.front().group).world_rank();
 }
 
-struct Mismatch {
-  uint64_t key;
-  size_t entry;
-  // The call's index in the trace of the rank that found the mismatch.
-  size_t index;
-};
-
-// The earliest among `own` sequences that include `other`, whose digest of a sequence `theirs`
-// gives.
-template <class Digests>
-std::optional<Mismatch> find_mismatch(const CallSequences& own, std::optional<int> other,
-                                      Digests theirs) {
-  std::optional<Mismatch> earliest;
-  for (const auto& [key, sequence] : own) {
-    if (other && std::ranges::find(sequence.members, *other) == sequence.members.end()) continue;
-    const std::optional<size_t> entry = first_mismatch(digest_of(sequence), theirs(key));
-    if (!entry) continue;
-    const size_t index =
-        *entry < sequence.entries.size() ? sequence.entries[*entry].index : SIZE_MAX;
-    if (!earliest || index < earliest->index) earliest = {key, *entry, index};
-  }
-  return earliest;
-}
-
-// Each rank's list.
-template <class T>
-absl::StatusOr<std::vector<std::vector<T>>> share_lists(const std::vector<T>& own,
-                                                        const ProcessGroup& group,
-                                                        SourceLocation where) {
-  FUNCOL_ASSIGN_OR_RETURN(const Tensor mine, Tensor::from_values<T>(own, {std::ssize(own)}));
+// Gives each rank's `own`, which is a string or a vector of plain structs.
+template <class List>
+absl::StatusOr<std::vector<List>> share_lists(const List& own, const ProcessGroup& group,
+                                              SourceLocation where) {
+  constexpr size_t kItemBytes = sizeof(own[0]);
+  const absl::Span<const uint8_t> bytes(reinterpret_cast<const uint8_t*>(own.data()),
+                                        own.size() * kItemBytes);
+  FUNCOL_ASSIGN_OR_RETURN(const Tensor mine, Tensor::from_values(bytes, {std::ssize(bytes)}));
   FUNCOL_ASSIGN_OR_RETURN(
       const std::vector<Tensor> all,
       all_to_all(std::vector<Tensor>(group.size(), mine), group, {}, where).wait());
-  std::vector<std::vector<T>> lists;
-  for (const Tensor& list : all) {
-    FUNCOL_ASSIGN_OR_RETURN(lists.emplace_back(), list.to_vector<T>());
+  std::vector<List> lists;
+  for (const Tensor& tensor : all) {
+    FUNCOL_ASSIGN_OR_RETURN(const absl::Span<const std::byte> received, tensor.bytes());
+    List& list = lists.emplace_back();
+    list.resize(received.size() / kItemBytes);
+    std::ranges::copy(received, reinterpret_cast<std::byte*>(list.data()));
   }
   return lists;
-}
-
-// Each sequence as its key, the length of its digest, and that digest.
-std::vector<int64_t> pack_digests(const CallSequences& sequences) {
-  std::vector<int64_t> packed;
-  for (const auto& [key, sequence] : sequences) {
-    const std::vector<int64_t> digest = digest_of(sequence);
-    packed.insert(packed.end(), {static_cast<int64_t>(key), std::ssize(digest)});
-    packed.insert(packed.end(), digest.begin(), digest.end());
-  }
-  return packed;
-}
-
-absl::Span<const int64_t> unpack_digest(absl::Span<const int64_t> packed, uint64_t key) {
-  for (; !packed.empty(); packed.remove_prefix(2 + packed[1])) {
-    if (static_cast<uint64_t>(packed[0]) == key) return packed.subspan(2, packed[1]);
-  }
-  return {};
 }
 
 }  // namespace
@@ -171,23 +140,16 @@ absl::Span<const int64_t> unpack_digest(absl::Span<const int64_t> packed, uint64
 
 std::optional<std::string> first_difference(const Trace& left, const Trace& right) {
   using namespace detail;
-  const std::optional<int> ranks[] = {rank_of(TraceState::of(left)),
-                                      rank_of(TraceState::of(right))};
-  const CallSequences sequences[] = {sequences_of(TraceState::of(left)),
-                                     sequences_of(TraceState::of(right))};
-  for (const int side : {0, 1}) {
-    const std::optional<Mismatch> found =
-        find_mismatch(sequences[side], ranks[1 - side], [&](uint64_t key) {
-          const CallSequence* theirs = find_sequence(sequences[1 - side], key);
-          return theirs != nullptr ? digest_of(*theirs) : std::vector<int64_t>();
-        });
-    if (!found) continue;
-    const auto describe_side = [&](int index) {
-      return describe_entry(ranks[index] ? text("rank ", *ranks[index]) : "the empty trace",
-                            find_sequence(sequences[index], found->key), found->entry);
-    };
-    return text("the traces differ at ", sequences[side].at(found->key).place(found->entry), ": ",
-                describe_side(0), "; ", describe_side(1));
+  const TraceState& a = TraceState::of(left);
+  const TraceState& b = TraceState::of(right);
+  const auto describe_calls = [&](size_t in_a, size_t in_b) {
+    return text(describe_call(rank_of(a), a, in_a), "; ", describe_call(rank_of(b), b, in_b));
+  };
+  if (const auto found = find_mismatch(a, digest_of(a), digest_of(b), rank_of(b))) {
+    return describe_place(a, *found) + describe_calls(found->own_call, found->their_call);
+  }
+  if (const auto found = find_mismatch(b, digest_of(b), digest_of(a), rank_of(a))) {
+    return describe_place(b, *found) + describe_calls(found->their_call, found->own_call);
   }
   return std::nullopt;
 }
@@ -195,39 +157,38 @@ std::optional<std::string> first_difference(const Trace& left, const Trace& righ
 absl::Status compare_traces(const Trace& trace, const ProcessGroup& group, SourceLocation where) {
   using namespace detail;
   const Observer::Pause unobserved;
-  const CallSequences sequences = sequences_of(TraceState::of(trace));
-  FUNCOL_ASSIGN_OR_RETURN(const auto digests, share_lists(pack_digests(sequences), group, where));
+  const TraceState& state = TraceState::of(trace);
+  const std::vector<CallDigest> own = digest_of(state);
+  FUNCOL_ASSIGN_OR_RETURN(const auto digests, share_lists(own, group, where));
 
-  // Only a sequence's members know who they are, so each rank looks at its own: peer, key and
-  // entry.
-  std::vector<int64_t> finding;
-  size_t earliest = SIZE_MAX;
+  // Only a sequence's members know who they are, so each rank looks at its own sequences.
+  struct Finding {
+    int64_t peer;
+    Mismatch mismatch;
+  };
+  std::vector<Finding> earliest;
   for (int peer = 0; peer < group.size(); ++peer) {
-    const std::optional<Mismatch> found =
-        find_mismatch(sequences, group.world_ranks()[peer],
-                      [&](uint64_t key) { return unpack_digest(digests[peer], key); });
-    if (!found || (!finding.empty() && found->index >= earliest)) continue;
-    earliest = found->index;
-    finding = {peer, static_cast<int64_t>(found->key), static_cast<int64_t>(found->entry)};
+    const auto found = find_mismatch(state, own, digests[peer], group.world_ranks()[peer]);
+    if (found && (earliest.empty() || found->own_call < earliest[0].mismatch.own_call)) {
+      earliest = {{peer, *found}};
+    }
   }
-  FUNCOL_ASSIGN_OR_RETURN(const auto findings, share_lists(finding, group, where));
-  const auto first = std::ranges::find_if(findings, [](const auto& one) { return !one.empty(); });
+  FUNCOL_ASSIGN_OR_RETURN(const auto findings, share_lists(earliest, group, where));
+  const auto first = std::ranges::find_if(findings, [](const auto& list) { return !list.empty(); });
   if (first == findings.end()) return absl::OkStatus();
 
+  // The lowest rank that found a mismatch, and its peer, each put their own call into words.
   const auto finder = first - findings.begin();
-  const int64_t peer = (*first)[0];
-  const CallSequence* sequence = find_sequence(sequences, (*first)[1]);
-  const auto entry = static_cast<size_t>((*first)[2]);
+  const auto [peer, found] = first->front();
+  const int world_rank = group.world_ranks()[group.rank()];
   std::string said;
-  if (group.rank() == finder) said = text("the traces differ at ", sequence->place(entry), ": ");
-  if (group.rank() == finder || group.rank() == peer) {
-    said += describe_entry(text("rank ", group.world_ranks()[group.rank()]), sequence, entry);
+  if (group.rank() == finder) {
+    said = describe_place(state, found) + describe_call(world_rank, state, found.own_call);
+  } else if (group.rank() == peer) {
+    said = describe_call(world_rank, state, found.their_call);
   }
-  FUNCOL_ASSIGN_OR_RETURN(
-      const auto words, share_lists(std::vector<uint8_t>(said.begin(), said.end()), group, where));
-  return absl::FailedPreconditionError(text(std::string(words[finder].begin(), words[finder].end()),
-                                            "; ",
-                                            std::string(words[peer].begin(), words[peer].end())));
+  FUNCOL_ASSIGN_OR_RETURN(const auto words, share_lists(said, group, where));
+  return absl::FailedPreconditionError(text(words[finder], "; ", words[peer]));
 }
 
 }  // namespace funcol

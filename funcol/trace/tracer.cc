@@ -48,15 +48,13 @@ class Linker {
   void link(size_t index, std::vector<NotedOperand> operands) {
     TracedCall& call = trace_.calls[index];
     TraceStep& step = trace_.steps[index];
-    // Read before the operands, so that a call with results also has operands.
-    results_.push_back(step.notes != nullptr ? step.notes->results() : std::vector<NotedTensor>());
     if (step.notes == nullptr) return;
-    const std::optional<std::vector<Tensor>> likes = step.notes->operands();
+    const auto [likes, results] = step.notes->tensors();
     if (likes) {
       add_dry_run(call, step, *step.notes->prototype().with_inputs(Inputs(OperandList(*likes))));
     }
     if (step.takes_list) {
-      const size_t known = step.list_from ? results_[*step.list_from].size() : 0;
+      const size_t known = step.list_from ? trace_.calls[*step.list_from].results.size() : 0;
       for (size_t item = 0; item < (likes ? likes->size() : known); ++item) {
         operands.push_back({{new_trace_mark(), std::nullopt}, step.list_from, item});
       }
@@ -65,7 +63,7 @@ class Linker {
       if (likes) operands[item].tensor.like = (*likes)[item];
       call.operands.push_back(value_of(operands[item]));
     }
-    for (const NotedTensor& result : results_.back()) {
+    for (const NotedTensor& result : results) {
       call.results.push_back(traced(result, index, call.results.size()));
       known_[result.mark] = call.results.back();
     }
@@ -83,7 +81,6 @@ class Linker {
   }
 
   TraceState& trace_;
-  std::vector<std::vector<NotedTensor>> results_;
   std::unordered_map<uint64_t, TracedValue> known_;
 };
 

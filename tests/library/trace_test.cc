@@ -154,6 +154,26 @@ TEST_CASE("Traces are compared on the groups that their ranks share", "[host]") 
   });
 }
 
+// The rank receives `length` elements from the rank before it, and sends 4 to the next.
+Trace ring_trace(int rank, int64_t length) {
+  const ProcessGroup world = ok(init_dry_run(rank, 3));
+  const TraceScope scope;
+  ok(recv({length}, DType::kFloat32, (rank + 2) % 3, world));
+  ok(send(meta({4}), (rank + 1) % 3, world));
+  return scope.trace();
+}
+
+TEST_CASE("A trace's messages are compared only with their other ends", "[host]") {
+  CHECK(!first_difference(ring_trace(0, 4), ring_trace(1, 4)));
+  CHECK(!first_difference(ring_trace(1, 5), ring_trace(2, 4)));
+  const std::string unlike = first_difference(ring_trace(0, 4), ring_trace(1, 5)).value_or("");
+  CHECK(contains(unlike, "the traces differ at message 1 of group "));
+  CHECK(contains(unlike, ": rank 0 called send(float32[4])"));
+  CHECK(contains(unlike, "; rank 1 called recv(float32[5])"));
+  CHECK(contains(first_difference(TraceScope().trace(), ring_trace(1, 4)).value_or(""),
+                 "the empty trace made no such call; rank 1 called recv"));
+}
+
 TEST_CASE("In a dry run, calls that first hear from the other ranks finish", "[host]") {
   const ProcessGroup world = ok(init_dry_run(0, 4));
   const std::optional<ProcessGroup> pair = ok(world.subgroup({0, 1}));
