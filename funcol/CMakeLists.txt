@@ -8,10 +8,10 @@ funcol_add_layer(
           ops/even_op.cc
           ops/group_cache.cc
           ops/inputs.cc
+          ops/list_collectives.cc
           ops/point_to_point.cc
           ops/tensor_op.cc
-          ops/uneven_exchanged_sizes.cc
-          ops/uneven_known_sizes.cc
+          ops/uneven_op.cc
           tensor/concatenate.cc
           tensor/dlpack.cc
           tensor/tensor.cc

@@ -2,8 +2,7 @@ funcol_add_layer(
   mesh
   USES tensor
   EXCEPT runtime
-  SOURCES checksum.cc
-          cuts.cc
+  SOURCES cuts.cc
           device_mesh.cc
           dtensor.cc
           elementwise.cc
@@ -14,7 +13,6 @@ funcol_add_layer(
           plan.cc
           plan_print.cc
           planner.cc
-          rank_grid.cc
           redistribute.cc)
 target_include_directories(funcol_mesh_layer PUBLIC . include)
 funcol_add_public_headers(funcol)

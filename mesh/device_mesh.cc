@@ -1,19 +1,169 @@
 #include "funcol/mesh/device_mesh.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
+#include <cstdint>
+#include <numeric>
 #include <ostream>
 #include <utility>
 
 #include "base/checks.h"
+#include "base/lists.h"
 #include "base/status.h"
+#include "cuts.h"
 #include "mesh_access.h"
 #include "ops/group_cache.h"
-#include "rank_grid.h"
 
 namespace funcol {
+namespace detail {
 
+// Distinct ranks, laid out row-major on named dims.
+struct RankGrid {
+  std::vector<MeshDim> dims() const {
+    std::vector<MeshDim> all(names.size());
+    for (size_t dim = 0; dim < all.size(); ++dim) all[dim] = {names[dim], shape.mesh[dim]};
+    return all;
+  }
+
+  std::optional<std::vector<int>> coordinate_of(int rank) const {
+    const auto found = std::ranges::find(ranks, rank);
+    if (found == ranks.end()) return std::nullopt;
+    const Coordinate coordinate = shape.coordinate_of(static_cast<int>(found - ranks.begin()));
+    return std::vector(coordinate.begin(), coordinate.end());
+  }
+
+  // Keeps the dims `kept`, in that order, and fixes the others at `coordinate`.
+  RankGrid slice(absl::Span<const int> kept, absl::Span<const int> coordinate) const {
+    RankGrid part;
+    for (const int dim : kept) {
+      part.names.push_back(names[dim]);
+      part.shape.mesh.push_back(shape.mesh[dim]);
+    }
+    Coordinate place(coordinate.begin(), coordinate.end());
+    for (int index = 0; index < shape.ranks_along(kept); ++index) {
+      shape.move_to(index, kept, place);
+      part.ranks.push_back(ranks[shape.place_of(place)]);
+    }
+    return part;
+  }
+
+  std::vector<std::string> names;
+  MeshShape shape;
+  std::vector<int> ranks;
+};
+
+namespace {
+
+// Such as "dp=2, tp=2".
+std::string describe_dims(absl::Span<const MeshDim> dims) {
+  return absl::StrJoin(dims, ", ", [](std::string* out, const MeshDim& dim) {
+    out->append(text(dim.name, "=", dim.size));
+  });
+}
+
+std::string nested_list(absl::Span<const int> ranks, absl::Span<const int> shape) {
+  if (shape.size() == 1) return bracketed(ranks);
+  const size_t row_length = ranks.size() / shape.front();
+  std::vector<std::string> rows;
+  for (size_t start = 0; start < ranks.size(); start += row_length) {
+    rows.push_back(nested_list(ranks.subspan(start, row_length), shape.subspan(1)));
+  }
+  return bracketed(rows);
+}
+
+// Such as "dp=2, tp=2, ranks=[[0, 1], [2, 3]]".
+std::string describe_grid(const RankGrid& grid) {
+  return text(describe_dims(grid.dims()), ", ranks=", nested_list(grid.ranks, grid.shape.mesh));
+}
+
+// `dims` with any inferred size filled in, so that they hold exactly `rank_count` ranks.
+absl::StatusOr<std::vector<MeshDim>> fit_sizes(absl::Span<const MeshDim> dims, int rank_count) {
+  if (dims.empty()) return invalid("at least one dim is needed");
+  std::vector<MeshDim> fitted(dims.begin(), dims.end());
+  MeshDim* inferred = nullptr;
+  int64_t product = 1;
+  for (MeshDim& dim : fitted) {
+    if (dim.size == kInferSize) {
+      if (inferred != nullptr)
+        return invalid("only one size can be inferred: ", describe_dims(dims));
+      inferred = &dim;
+    } else if (dim.size < 1) {
+      return invalid("dim \"", dim.name, "\" has size ", dim.size, ", which is not positive");
+    } else {
+      // Saturates, so that the product cannot overflow back into range.
+      product = std::min(product * dim.size, int64_t{rank_count} + 1);
+    }
+  }
+  if (inferred != nullptr ? rank_count % product != 0 : rank_count != product) {
+    return invalid("dims (", describe_dims(dims), ") do not fit ", rank_count, " ranks");
+  }
+  if (inferred != nullptr) inferred->size = static_cast<int>(rank_count / product);
+  return fitted;
+}
+
+absl::StatusOr<RankGrid> make_grid(absl::Span<const MeshDim> dims, const std::vector<int>& ranks) {
+  FUNCOL_ASSIGN_OR_RETURN(const auto fitted, fit_sizes(dims, static_cast<int>(ranks.size())));
+  RankGrid grid;
+  for (const MeshDim& dim : fitted) {
+    if (dim.name.empty()) return invalid("a dim's name cannot be empty");
+    if (std::ranges::count(grid.names, dim.name) > 0) {
+      return invalid("two dims are named \"", dim.name, "\"");
+    }
+    grid.names.emplace_back(dim.name);
+    grid.shape.mesh.push_back(dim.size);
+  }
+  grid.ranks = ranks;
+  return grid;
+}
+
+// The grid that the arguments of DeviceMesh::create ask for.
+absl::StatusOr<RankGrid> requested_grid(absl::Span<const MeshDim> dims, const MeshOptions& options,
+                                        int parent_size) {
+  FUNCOL_RETURN_IF_ERROR(check_timeout(options.timeout));
+  std::vector<bool> seen(parent_size);
+  for (const int rank : options.ranks) {
+    if (rank < 0 || rank >= parent_size) {
+      return invalid("rank ", rank, " is not in the parent group of ", parent_size, " ranks");
+    }
+    if (seen[rank]) return invalid("rank ", rank, " is listed twice");
+    seen[rank] = true;
+  }
+  if (!options.ranks.empty()) return make_grid(dims, options.ranks);
+  std::vector<int> everyone(parent_size);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return make_grid(dims, everyone);
+}
+
+// `grid` with `parts` in the place of its dims [first, first + count).
+absl::StatusOr<RankGrid> replace_dims(const RankGrid& grid, int first, size_t count,
+                                      absl::Span<const MeshDim> parts) {
+  std::vector<MeshDim> dims = grid.dims();
+  const auto gap = dims.erase(dims.begin() + first, dims.begin() + first + count);
+  dims.insert(gap, parts.begin(), parts.end());
+  return make_grid(dims, grid.ranks);
+}
+
+absl::StatusOr<MeshDims> dim_indices(const DeviceMesh& mesh,
+                                     absl::Span<const std::string_view> names) {
+  if (names.empty()) return invalid("at least one dim is needed");
+  MeshDims indices;
+  for (const std::string_view name : names) {
+    FUNCOL_ASSIGN_OR_RETURN(const int index, mesh.dim_index(name));
+    if (lists(indices, index)) return invalid("dim \"", name, "\" is given twice");
+    indices.push_back(index);
+  }
+  return indices;
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::describe_dims;
+using detail::describe_grid;
 using detail::GroupCache;
 using detail::invalid;
+using detail::MeshDims;
 using detail::RankGrid;
 using detail::text;
 
@@ -22,9 +172,8 @@ struct DeviceMesh::State {
                                               std::shared_ptr<GroupCache> cache) {
     if (!grid.ok()) return grid.status();
     auto state = std::make_shared<State>(*std::move(grid), std::move(cache));
-    for (int dim = 0; state->coordinate && dim < state->grid.ndim(); ++dim) {
-      FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
-                              state->group_of(state->grid.slice({dim}, *state->coordinate)));
+    for (int dim = 0; state->coordinate && dim < std::ssize(state->names); ++dim) {
+      FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, state->find_group({dim}));
       state->dim_groups.push_back(group);
     }
     return DeviceMesh(std::move(state));
@@ -33,25 +182,21 @@ struct DeviceMesh::State {
   State(RankGrid layout, std::shared_ptr<GroupCache> groups)
       : grid(std::move(layout)),
         cache(std::move(groups)),
-        names(grid.names().begin(), grid.names().end()),
+        names(grid.names.begin(), grid.names.end()),
         coordinate(grid.coordinate_of(cache->parent().rank())),
-        call_count(cache->call_count(grid.ranks())) {}
+        call_count(cache->call_count(grid.ranks)) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
   absl::Status left_out() const {
     return absl::FailedPreconditionError(
-        text("rank ", cache->parent().rank(), " is not in the mesh (", grid.describe(), ")"));
+        text("rank ", cache->parent().rank(), " is not in the mesh (", describe_grid(grid), ")"));
   }
 
-  absl::StatusOr<RankGrid> slice_here(absl::Span<const std::string_view> kept) const {
-    FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> dims, grid.dim_indices(kept));
-    if (!coordinate) return left_out();
-    return grid.slice(dims, *coordinate);
-  }
-
-  absl::StatusOr<ProcessGroup> group_of(const RankGrid& members) const {
-    return cache->group_of(members.ranks(), members.names());
+  // For a rank that is in the mesh.
+  absl::StatusOr<ProcessGroup> find_group(absl::Span<const int> dims) const {
+    const RankGrid members = grid.slice(dims, *coordinate);
+    return cache->group_of(members.ranks, members.names);
   }
   int world_rank(int rank) const { return cache->parent().world_ranks()[rank]; }
 
@@ -71,14 +216,11 @@ DeviceMesh::DeviceMesh(std::shared_ptr<const State> state) : state_(std::move(st
 absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
                                               absl::Span<const MeshDim> dims,
                                               const MeshOptions& options, SourceLocation where) {
-  absl::StatusOr<RankGrid> grid = RankGrid::make(dims, options.ranks, parent.size());
-  if (const absl::Status timeout = detail::check_timeout(options.timeout); !timeout.ok()) {
-    grid = timeout;
-  }
+  absl::StatusOr<RankGrid> grid = detail::requested_grid(dims, options, parent.size());
   const std::string call =
-      text("DeviceMesh::create(", grid.ok() ? grid->describe() : detail::describe(dims), ")");
+      text("DeviceMesh::create(", grid.ok() ? describe_grid(*grid) : describe_dims(dims), ")");
   using Ranks = absl::StatusOr<absl::Span<const int>>;
-  const Ranks ranks = grid.ok() ? Ranks(grid->ranks()) : grid.status();
+  const Ranks ranks = grid.ok() ? Ranks(grid->ranks) : grid.status();
   FUNCOL_ASSIGN_OR_RETURN(const auto cache,
                           GroupCache::create(parent, call, ranks, options.timeout, where));
   FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh, State::make_mesh(std::move(grid), cache));
@@ -89,15 +231,18 @@ absl::StatusOr<DeviceMesh> DeviceMesh::create(const ProcessGroup& parent,
   return mesh;
 }
 
-int DeviceMesh::ndim() const { return state_->grid.ndim(); }
+int DeviceMesh::ndim() const { return static_cast<int>(names().size()); }
 int DeviceMesh::size() const { return static_cast<int>(ranks().size()); }
-absl::Span<const int> DeviceMesh::shape() const { return state_->grid.shape(); }
+absl::Span<const int> DeviceMesh::shape() const { return state_->grid.shape.mesh; }
 absl::Span<const std::string_view> DeviceMesh::names() const { return state_->names; }
-absl::Span<const int> DeviceMesh::ranks() const { return state_->grid.ranks(); }
+absl::Span<const int> DeviceMesh::ranks() const { return state_->grid.ranks; }
 bool DeviceMesh::contains_this_rank() const { return state_->coordinate.has_value(); }
 
 absl::StatusOr<int> DeviceMesh::dim_index(std::string_view name) const {
-  return state_->grid.dim_index(name);
+  const std::vector<std::string_view>& all = state_->names;
+  const auto found = std::ranges::find(all, name);
+  if (found != all.end()) return static_cast<int>(found - all.begin());
+  return invalid("the mesh (", describe_dims(state_->grid.dims()), ") has no dim \"", name, "\"");
 }
 
 absl::StatusOr<int> DeviceMesh::size(std::string_view name) const {
@@ -123,7 +268,10 @@ absl::StatusOr<std::vector<int>> DeviceMesh::coordinate_of(int rank) const {
 }
 
 absl::StatusOr<int> DeviceMesh::rank_at(absl::Span<const int> coordinate) const {
-  return state_->grid.rank_at(coordinate);
+  const RankGrid& grid = state_->grid;
+  if (grid.shape.check(coordinate).ok()) return grid.ranks[grid.shape.place_of(coordinate)];
+  return invalid(detail::bracketed(coordinate), " is not a coordinate of the mesh (",
+                 describe_dims(grid.dims()), ")");
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::group(std::string_view name) const {
@@ -142,8 +290,8 @@ absl::StatusOr<ProcessGroup> DeviceMesh::group(int index) const {
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::group(absl::Span<const std::string_view> names) const {
-  FUNCOL_ASSIGN_OR_RETURN(const RankGrid members, state_->slice_here(names));
-  return state_->group_of(members);
+  FUNCOL_ASSIGN_OR_RETURN(const MeshDims dims, detail::dim_indices(*this, names));
+  return detail::MeshAccess::group_along(*this, dims);
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::group(
@@ -152,7 +300,9 @@ absl::StatusOr<ProcessGroup> DeviceMesh::group(
 }
 
 absl::StatusOr<DeviceMesh> DeviceMesh::slice(absl::Span<const std::string_view> names) const {
-  return State::make_mesh(state_->slice_here(names), state_->cache);
+  FUNCOL_ASSIGN_OR_RETURN(const MeshDims dims, detail::dim_indices(*this, names));
+  if (!contains_this_rank()) return state_->left_out();
+  return State::make_mesh(state_->grid.slice(dims, *state_->coordinate), state_->cache);
 }
 
 absl::StatusOr<DeviceMesh> DeviceMesh::flatten(std::string_view name) const {
@@ -161,12 +311,22 @@ absl::StatusOr<DeviceMesh> DeviceMesh::flatten(std::string_view name) const {
 
 absl::StatusOr<DeviceMesh> DeviceMesh::flatten(absl::Span<const std::string_view> names,
                                                std::string_view name) const {
-  return State::make_mesh(state_->grid.flatten(names, name), state_->cache);
+  const RankGrid& grid = state_->grid;
+  FUNCOL_ASSIGN_OR_RETURN(const MeshDims dims, detail::dim_indices(*this, names));
+  for (size_t turn = 1; turn < dims.size(); ++turn) {
+    if (dims[turn] == dims[turn - 1] + 1) continue;
+    return invalid("dims to flatten must be adjacent and in mesh order, but \"", names[turn],
+                   "\" is out of place in (", describe_dims(grid.dims()), "); slice first");
+  }
+  return State::make_mesh(detail::replace_dims(grid, dims[0], dims.size(), {{name, kInferSize}}),
+                          state_->cache);
 }
 
 absl::StatusOr<DeviceMesh> DeviceMesh::unflatten(std::string_view name,
                                                  absl::Span<const MeshDim> dims) const {
-  return State::make_mesh(state_->grid.unflatten(name, dims), state_->cache);
+  FUNCOL_ASSIGN_OR_RETURN(const int dim, dim_index(name));
+  FUNCOL_ASSIGN_OR_RETURN(const auto fitted, detail::fit_sizes(dims, shape()[dim]));
+  return State::make_mesh(detail::replace_dims(state_->grid, dim, 1, fitted), state_->cache);
 }
 
 void DeviceMesh::abort(std::string_view reason) const { state_->cache->abort("the mesh", reason); }
@@ -176,7 +336,7 @@ absl::StatusOr<ProcessGroup> detail::MeshAccess::group_along(const DeviceMesh& m
   const DeviceMesh::State& state = *mesh.state_;
   if (!state.coordinate) return state.left_out();
   if (dims.size() == 1) return state.dim_groups[dims[0]];
-  return state.group_of(state.grid.slice(dims, *state.coordinate));
+  return state.find_group(dims);
 }
 
 const ProcessGroup& detail::MeshAccess::parent(const DeviceMesh& mesh) {
@@ -196,7 +356,7 @@ bool operator==(const DeviceMesh& left, const DeviceMesh& right) {
 }
 
 std::string to_string(const DeviceMesh& mesh) {
-  return text("DeviceMesh(", mesh.state_->grid.describe(), ")");
+  return text("DeviceMesh(", describe_grid(mesh.state_->grid), ")");
 }
 
 std::ostream& operator<<(std::ostream& out, const DeviceMesh& mesh) {

@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "dtensor_access.h"
+#include "layout_state.h"
 
 namespace funcol {
 
@@ -28,10 +29,7 @@ absl::StatusOr<DTensor> DTensor::transpose(int first, int second) const {
   std::vector<Placement> placed(placements().begin(), placements().end());
   for (Placement& placement : placed) {
     if (!placement.is_shard() || (placement.dim() != first && placement.dim() != second)) continue;
-    const int dim = first + second - placement.dim();
-    placement = placement.kind() == Placement::Kind::kShard
-                    ? Placement(Shard(dim))
-                    : StridedShard(dim, placement.split_factor());
+    placement = detail::with_dim(placement, first + second - placement.dim());
   }
   FUNCOL_ASSIGN_OR_RETURN(const Layout layout, Layout::create(mesh_, placed, lengths));
   return DTensor(std::move(turned), mesh_, layout);

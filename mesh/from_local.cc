@@ -5,12 +5,13 @@
 #include <utility>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/checks.h"
 #include "base/hash.h"
 #include "base/lists.h"
 #include "base/status.h"
-#include "checksum.h"
 #include "dtensor_access.h"
+#include "kernels/copy.h"
 #include "layout_state.h"
 #include "mesh_access.h"
 #include "mesh_call.h"
@@ -26,29 +27,25 @@ struct LocalPiece {
 
   // A hash of the placements and the global shape.
   uint64_t arguments;
-  // A hash of the wrapper's description; 0 for no wrapper.
+  // A hash of the wrapper's description.
   uint64_t wrapper;
   // Valid if `has_checksum`, which is false for a meta tensor and for a piece with no replica.
-  uint64_t checksum;
+  uint64_t checksum = 0;
   int32_t ndim;
   DType dtype;
   bool on_host;
-  bool has_checksum;
-  std::array<int64_t, kMaxDims> lengths;
+  bool has_checksum = false;
+  std::array<int64_t, kMaxDims> lengths = {};
 };
 
 LocalPiece piece_of(const Tensor& local, Placements placements, const FromLocalOptions& options) {
-  Hash arguments;
-  for (const Placement& placement : placements) {
-    const bool from_end = placement.is_shard() && placement.dim() < 0;
-    arguments.add(placement.kind()).add(placement.dim() + (from_end ? local.ndim() : 0));
-    arguments.add(placement.split_factor()).add(placement.op());
-  }
+  Hash arguments(hash_of(placements, local.ndim()));
   if (options.shape) arguments.add_all(*options.shape);
-  const uint64_t wrapper =
-      local.wrapper() == nullptr ? 0 : Hash().add_all(describe_wrapper(state_of(local))).value();
-  LocalPiece piece{arguments.value(),       wrapper, 0, local.ndim(), local.dtype(),
-                   local.device().is_cpu(), false,   {}};
+  LocalPiece piece{.arguments = arguments.value(),
+                   .wrapper = Hash().add_all(describe_wrapper(state_of(local))).value(),
+                   .ndim = local.ndim(),
+                   .dtype = local.dtype(),
+                   .on_host = local.device().is_cpu()};
   std::ranges::copy(local.shape(), piece.lengths.begin());
   return piece;
 }
@@ -62,9 +59,37 @@ MeshDims replicated_dims(const DeviceMesh& mesh, Placements placements) {
   return dims;
 }
 
+void add_host_elements(const Tensor& tensor, Hash& hash) {
+  std::array<uint64_t, 1024> words;
+  const View view = whole_view(state_of(tensor));
+  for (int64_t from = 0; from < view.bytes; from += sizeof(words)) {
+    const int64_t bytes = std::min<int64_t>(sizeof(words), view.bytes - from);
+    const int64_t count = divide_up(bytes, sizeof(uint64_t));
+    words[count - 1] = 0;
+    pack(Piece::of(view), from, bytes, reinterpret_cast<std::byte*>(words.data()));
+    for (int64_t index = 0; index < count; ++index) hash.add(words[index]);
+  }
+}
+
+// Hashes the elements' bits in row-major order, whatever the strides. On a GPU, blocks until the
+// tensor has been read on its current stream.
 absl::Status add_checksum(const Tensor& local, LocalPiece& piece) {
-  if (!has_data(state_of(local))) return absl::OkStatus();
-  FUNCOL_ASSIGN_OR_RETURN(piece.checksum, checksum(local));
+  // Bounds the host memory that a GPU's tensor takes.
+  constexpr int64_t kChunkElements = int64_t{4} << 20;
+  if (local.is_meta()) return absl::OkStatus();
+  Hash hash;
+  if (local.device().is_cpu()) {
+    add_host_elements(local, hash);
+  } else if (local.numel() > 0) {
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor flat, local.reshape({-1}));
+    for (int64_t from = 0; from < flat.numel(); from += kChunkElements) {
+      FUNCOL_ASSIGN_OR_RETURN(Tensor chunk,
+                              flat.narrow(0, from, std::min(kChunkElements, flat.numel() - from)));
+      FUNCOL_ASSIGN_OR_RETURN(chunk, chunk.to(Device::cpu()));
+      add_host_elements(chunk, hash);
+    }
+  }
+  piece.checksum = hash.value();
   piece.has_checksum = true;
   return absl::OkStatus();
 }
@@ -146,20 +171,18 @@ absl::StatusOr<Layout> layout_from_all_pieces(absl::Span<const LocalPiece> piece
                                               Placements placements,
                                               const FromLocalOptions& options) {
   FUNCOL_RETURN_IF_ERROR(check_alike(pieces, ranks));
-  absl::StatusOr<Layout> layout =
-      Layout::create(mesh, placements, options.shape ? *options.shape : pieces[0].shape());
-  if (layout.ok() && !options.shape) {
-    layout = Layout::create(mesh, placements, summed_shape(pieces, state_of(*layout)));
+  FUNCOL_ASSIGN_OR_RETURN(
+      Layout layout,
+      Layout::create(mesh, placements, options.shape ? *options.shape : pieces[0].shape()));
+  if (!options.shape) {
+    FUNCOL_ASSIGN_OR_RETURN(
+        layout, Layout::create(mesh, placements, summed_shape(pieces, state_of(layout))));
   }
-  for (int place = 0; layout.ok() && place < mesh.size(); ++place) {
-    FUNCOL_RETURN_IF_ERROR(check_fit(*layout, pieces[place].shape(),
-                                     state_of(*layout).geometry.coordinate_of(place),
-                                     ranks[place]));
+  for (int place = 0; place < mesh.size(); ++place) {
+    const Coordinate coordinate = state_of(layout).geometry.coordinate_of(place);
+    FUNCOL_RETURN_IF_ERROR(check_fit(layout, pieces[place].shape(), coordinate, ranks[place]));
   }
-  if (layout.ok()) {
-    FUNCOL_RETURN_IF_ERROR(
-        check_replicas(pieces, ranks, *layout, replicated_dims(mesh, placements)));
-  }
+  FUNCOL_RETURN_IF_ERROR(check_replicas(pieces, ranks, layout, replicated_dims(mesh, placements)));
   return layout;
 }
 

@@ -35,9 +35,7 @@ absl::Status take_placement(LayoutState& state, const Placement& placement) {
     FUNCOL_ASSIGN_OR_RETURN(
         const int dim,
         normalize_dim(placement.dim(), static_cast<int>(state.geometry.shape.size())));
-    state.placements.push_back(placement.kind() == Placement::Kind::kShard
-                                   ? Placement(Shard(dim))
-                                   : Placement(StridedShard(dim, placement.split_factor())));
+    state.placements.push_back(with_dim(placement, dim));
     return absl::OkStatus();
   }
   if (placement.is_partial()) {
@@ -82,7 +80,7 @@ absl::Status find_cuts(LayoutState& state) {
 absl::Status fill_layout(LayoutState& state, absl::Span<const MeshDim> mesh_dims,
                          Placements placements, Dims shape) {
   FUNCOL_RETURN_IF_ERROR(take_mesh(state, mesh_dims));
-  FUNCOL_RETURN_IF_ERROR(make_meta(shape, DType::kFloat64, {}).status());
+  FUNCOL_RETURN_IF_ERROR(Tensor::meta(shape, DType::kFloat64).status());
   state.geometry.shape.assign(shape.begin(), shape.end());
   if (placements.size() != mesh_dims.size()) {
     return invalid("the mesh has ", mesh_dims.size(), " dims, and needs as many placements, not ",
@@ -91,7 +89,8 @@ absl::Status fill_layout(LayoutState& state, absl::Span<const MeshDim> mesh_dims
   for (const Placement& placement : placements) {
     FUNCOL_RETURN_IF_ERROR(take_placement(state, placement));
   }
-  state.hash = Hash(hash_of(state.placements)).add_all(shape).add_all(state.geometry.mesh).value();
+  Hash hash(hash_of(state.placements, static_cast<int>(shape.size())));
+  state.hash = hash.add_all(shape).add_all(state.geometry.mesh).value();
   return find_cuts(state);
 }
 
@@ -116,15 +115,18 @@ std::string describe(Placements placements) {
   return text("[", absl::StrJoin(placements, ", ", absl::StreamFormatter()), "]");
 }
 
-uint64_t hash_of(Placements placements) {
+uint64_t hash_of(Placements placements, int ndim) {
   Hash hash;
   for (const Placement& placement : placements) {
-    hash.add(placement.kind())
-        .add(placement.dim())
-        .add(placement.split_factor())
-        .add(placement.op());
+    hash.add(placement.kind()).add(placement.dim() + (placement.dim() < 0 ? ndim : 0));
+    hash.add(placement.split_factor()).add(placement.op());
   }
   return hash.value();
+}
+
+Placement with_dim(const Placement& shard, int dim) {
+  if (shard.kind() == Placement::Kind::kShard) return Shard(dim);
+  return StridedShard(dim, shard.split_factor());
 }
 
 }  // namespace detail

@@ -3,10 +3,8 @@
 #include <absl/status/status.h>
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "cuts.h"
@@ -38,13 +36,15 @@ struct LayoutState {
 
 struct LayoutAccess {
   static const LayoutState& state(const Layout& layout) { return *layout.state_; }
-  static Layout make(std::shared_ptr<const LayoutState> state) { return Layout(std::move(state)); }
 };
 
 inline const LayoutState& state_of(const Layout& layout) { return LayoutAccess::state(layout); }
 
 // "[S(0), R]".
 std::string describe(Placements placements);
-uint64_t hash_of(Placements placements);
+// A negative dim counts from the end of `ndim` dims.
+uint64_t hash_of(Placements placements, int ndim);
+// The shard, strided or not, moved to another dim of the tensor.
+Placement with_dim(const Placement& shard, int dim);
 
 }  // namespace funcol::detail

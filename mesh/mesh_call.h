@@ -13,7 +13,8 @@
 
 namespace funcol::detail {
 
-// The place of one call among those that all ranks of a mesh make, whether or not it moves data.
+// The place of one call among the calls that all ranks of a mesh make, whether or not it moves
+// data.
 class MeshCall {
  public:
   explicit MeshCall(const Call& call);

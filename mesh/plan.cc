@@ -19,51 +19,25 @@ class PlanCache {
  public:
   std::shared_ptr<const PlanState> find(const PlanRequest& request) {
     constexpr size_t kHalf = 512;
-    const uint64_t key = request.hash();
     const std::lock_guard lock(mutex_);
-    std::shared_ptr<const PlanState> plan = look_in(newer_, key, request);
-    if (plan != nullptr) return plan;
-    plan = look_in(older_, key, request);
-    if (plan == nullptr) plan = std::make_shared<PlanState>(request);
+    if (const auto found = newer_.find(request); found != newer_.end()) return found->second;
+    const auto found = older_.find(request);
+    auto plan = found != older_.end() ? found->second : std::make_shared<const PlanState>(request);
     if (newer_.size() == kHalf) older_ = std::exchange(newer_, {});
-    newer_.emplace(key, plan);
+    newer_.emplace(request, plan);
     return plan;
   }
 
  private:
-  using Plans = std::unordered_multimap<uint64_t, std::shared_ptr<const PlanState>>;
-
-  static std::shared_ptr<const PlanState> look_in(const Plans& plans, uint64_t key,
-                                                  const PlanRequest& request) {
-    for (auto [entry, end] = plans.equal_range(key); entry != end; ++entry) {
-      if (entry->second->request() == request) return entry->second;
-    }
-    return nullptr;
-  }
+  struct RequestHash {
+    size_t operator()(const PlanRequest& request) const { return request.hash(); }
+  };
+  using Plans = std::unordered_map<PlanRequest, std::shared_ptr<const PlanState>, RequestHash>;
 
   std::mutex mutex_;
   Plans newer_;
   Plans older_;
 };
-
-Pattern pattern_of(PlanStep::Kind kind) {
-  switch (kind) {
-    case PlanStep::Kind::kAllGather:
-      return Pattern::kAllGather;
-    case PlanStep::Kind::kReduceScatter:
-      return Pattern::kReduceScatter;
-    case PlanStep::Kind::kAllReduce:
-      return Pattern::kAllReduce;
-    case PlanStep::Kind::kScatter:
-      return Pattern::kScatter;
-    case PlanStep::Kind::kBroadcast:
-      return Pattern::kBroadcast;
-    case PlanStep::Kind::kLocal:
-    case PlanStep::Kind::kAllToAll:
-      break;
-  }
-  return Pattern::kAllToAll;
-}
 
 // Whether copies of a value reduce to that value.
 bool copies_will_do(ReduceOp op, DType dtype) {
@@ -133,7 +107,7 @@ std::vector<Box> PlanState::boxes(const Leg& leg, const Cuts& cuts,
 
 BlockMove PlanState::make_move(size_t index, absl::Span<const int> coordinate) const {
   const Leg& leg = legs_[index];
-  const Pattern pattern = pattern_of(leg.kind);
+  const Pattern pattern = leg.pattern();
   BlockMove move(pattern, boxes(leg, leg.from, coordinate), boxes(leg, leg.to, coordinate),
                  geometry().index_along(leg.group, coordinate),
                  has_root(pattern) ? request_.source : 0);
@@ -158,7 +132,7 @@ Conversion::Share PlanState::share_at(absl::Span<const int> coordinate) const {
 }
 
 Traffic PlanState::traffic(const Leg& leg, absl::Span<const int> coordinate) const {
-  const Pattern pattern = pattern_of(leg.kind);
+  const Pattern pattern = leg.pattern();
   const int64_t others = geometry().ranks_along(leg.group) - 1;
   const int self = geometry().index_along(leg.group, coordinate);
   const Box held = geometry().box_at(leg.from, coordinate);

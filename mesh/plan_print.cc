@@ -31,12 +31,6 @@ std::string describe_traffic(const PlanState& plan, const Leg& leg) {
 
 }  // namespace
 
-const char* name_of(PlanStep::Kind kind) {
-  constexpr const char* kNames[] = {"local",      "all_gather", "all_to_all", "reduce_scatter",
-                                    "all_reduce", "scatter",    "broadcast"};
-  return kNames[static_cast<size_t>(kind)];
-}
-
 std::string PlanRequest::describe() const {
   return text(detail::describe(dtype, to.shape()), " from ",
               from ? state_of(*from).describe_placements() : text("rank ", source), " to ",
@@ -52,7 +46,7 @@ std::string to_string(const RedistributePlan& plan) {
   if (plan.steps().empty()) lines += "\n  nothing to do";
   for (size_t index = 0; index < plan.steps().size(); ++index) {
     const detail::Leg& leg = state.legs()[index];
-    lines += detail::text("\n  ", index + 1, ". ", detail::name_of(leg.kind));
+    lines += detail::text("\n  ", index + 1, ". ", leg.name());
     const char* joint = " on ";
     for (const int dim : leg.group) {
       lines += detail::text(std::exchange(joint, "+"), state.request().to.mesh_dims()[dim].name);

@@ -64,7 +64,4 @@ class PlanState {
   mutable std::map<int, std::vector<std::shared_ptr<const BlockMove>>> moves_;
 };
 
-// Such as "all_gather".
-const char* name_of(PlanStep::Kind kind);
-
 }  // namespace funcol::detail

@@ -9,6 +9,13 @@ namespace {
 using StepKind = PlanStep::Kind;
 using Legs = std::vector<Leg>;
 
+// By PlanStep::Kind. A local step is an all-to-all in a group of one.
+constexpr std::pair<const char*, Pattern> kStepKinds[] = {
+    {"local", Pattern::kAllToAll},       {"all_gather", Pattern::kAllGather},
+    {"all_to_all", Pattern::kAllToAll},  {"reduce_scatter", Pattern::kReduceScatter},
+    {"all_reduce", Pattern::kAllReduce}, {"scatter", Pattern::kScatter},
+    {"broadcast", Pattern::kBroadcast}};
+
 // About what a call's latency is worth: less on one host, and more between GPUs.
 constexpr double kBytesPerCall = 64 << 10;
 
@@ -34,67 +41,55 @@ void add_move(Legs& legs, const Cuts& from, const Cuts& to) {
       {lists_any(to, crossed) ? StepKind::kAllToAll : StepKind::kAllGather, crossed, from, to});
 }
 
-MeshDims unlisted(const Cuts& cuts, const MeshDims& dims) {
-  MeshDims rest;
-  for (const int dim : dims) {
-    if (!lists(cuts, dim)) rest.push_back(dim);
+// Adds `first` and its variants to the choices for a plan's first leg. Ranks along `first.group`
+// that `first` would leave with the same box may instead each take a part of some dim, which sends
+// less but may need a second call.
+void add_choices(Legs& choices, const Leg& first, StepKind if_parted) {
+  choices.push_back(first);
+  MeshDims alike;
+  for (const int dim : first.group) {
+    if (!lists(first.to, dim)) alike.push_back(dim);
   }
-  return rest;
+  for (size_t dim = 0; dim < first.to.size() && !alike.empty(); ++dim) {
+    Leg& parted = choices.emplace_back(first);
+    parted.kind = if_parted;
+    parted.to[dim].insert(parted.to[dim].end(), alike.begin(), alike.end());
+  }
 }
 
-// Keeps the cheapest of the plans offered, and the first among plans of equal cost.
-class Chooser {
- public:
-  Chooser(const Geometry& geometry, int64_t element_bytes)
-      : geometry_(geometry), element_bytes_(static_cast<double>(element_bytes)) {}
-
-  // Offers `first` followed by a move to `target`. Ranks along `first.group` that `first` would
-  // leave with the same box may instead each take a part, which sends less but may need that second
-  // call.
-  void offer_ways(const Leg& first, StepKind if_parted, const Cuts& target) {
-    offer(first, target);
-    const MeshDims alike = unlisted(first.to, first.group);
-    for (size_t dim = 0; dim < target.size() && !alike.empty(); ++dim) {
-      Leg parted = first;
-      parted.kind = if_parted;
-      parted.to[dim].insert(parted.to[dim].end(), alike.begin(), alike.end());
-      offer(parted, target);
-    }
+// The elements that the busiest rank moves.
+double elements_moved(const Leg& leg, const Geometry& geometry) {
+  const auto result = static_cast<double>(geometry.largest_volume(leg.to));
+  const double ranks = geometry.ranks_along(leg.group);
+  if (leg.kind == StepKind::kReduceScatter || leg.kind == StepKind::kScatter) {
+    return result * (ranks - 1);
   }
+  if (leg.kind == StepKind::kBroadcast) return result;
+  return result * (ranks - 1) / ranks * (leg.kind == StepKind::kAllReduce ? 2 : 1);
+}
 
-  Legs take() { return std::move(best_); }
-
- private:
-  void offer(const Leg& first, const Cuts& target) {
+// The cheapest plan that begins with one of `choices` and then moves to `to`. Of plans with equal
+// costs, the first wins.
+Legs cheapest_plan(const Legs& choices, const LayoutState& to, int64_t element_bytes) {
+  Legs best;
+  double least_cost = 0;
+  for (const Leg& first : choices) {
     Legs legs{first};
-    add_move(legs, first.to, target);
+    add_move(legs, first.to, to.cuts);
     double cost = 0;
-    for (const Leg& leg : legs) cost += kBytesPerCall + element_bytes_ * elements_moved(leg);
-    // A byte's margin keeps rounding from deciding between equals.
-    if (!best_.empty() && cost > least_cost_ - 1) return;
-    best_ = std::move(legs);
-    least_cost_ = cost;
-  }
-
-  // The elements that the busiest rank moves.
-  double elements_moved(const Leg& leg) const {
-    const auto result = static_cast<double>(geometry_.largest_volume(leg.to));
-    const double ranks = geometry_.ranks_along(leg.group);
-    if (leg.kind == StepKind::kReduceScatter || leg.kind == StepKind::kScatter) {
-      return result * (ranks - 1);
+    for (const Leg& leg : legs) {
+      cost += kBytesPerCall + static_cast<double>(element_bytes) * elements_moved(leg, to.geometry);
     }
-    if (leg.kind == StepKind::kBroadcast) return result;
-    return result * (ranks - 1) / ranks * (leg.kind == StepKind::kAllReduce ? 2 : 1);
+    // A byte's margin keeps rounding from deciding between equals.
+    if (!best.empty() && cost > least_cost - 1) continue;
+    best = std::move(legs);
+    least_cost = cost;
   }
+  return best;
+}
 
-  const Geometry& geometry_;
-  double element_bytes_;
-  Legs best_;
-  double least_cost_ = 0;
-};
-
-// The cuts after a reduction: `from`, and then those of `to` that can be made on the way. Replicas
-// share out the work if that costs nothing later, or else if `replicas_share`.
+// The cuts after a reduction: `from`, and then the cuts of `to` that can be made on the way.
+// Replicas share out the work if that costs nothing later, or else if `replicas_share`.
 Cuts cuts_after_reduction(const Cuts& from, const Cuts& to, const MeshDims& reduced,
                           bool replicas_share) {
   Cuts cuts = from;
@@ -110,6 +105,9 @@ Cuts cuts_after_reduction(const Cuts& from, const Cuts& to, const MeshDims& redu
 }
 
 }  // namespace
+
+const char* Leg::name() const { return kStepKinds[static_cast<size_t>(kind)].first; }
+Pattern Leg::pattern() const { return kStepKinds[static_cast<size_t>(kind)].second; }
 
 MeshDims partial_only_in(const LayoutState& layout, const LayoutState* other) {
   MeshDims dims;
@@ -130,23 +128,23 @@ std::vector<Leg> plan_between(const LayoutState& from, const LayoutState& to,
     add_move(legs, from.cuts, to.cuts);
     return legs;
   }
-  Chooser chooser(from.geometry, element_bytes);
+  Legs choices;
   for (const bool replicas_share : {false, true}) {
     const Cuts cuts = cuts_after_reduction(from.cuts, to.cuts, reduced, replicas_share);
     const StepKind kind =
         lists_any(cuts, reduced) ? StepKind::kReduceScatter : StepKind::kAllReduce;
-    chooser.offer_ways({kind, reduced, from.cuts, cuts}, StepKind::kReduceScatter, to.cuts);
+    add_choices(choices, {kind, reduced, from.cuts, cuts}, StepKind::kReduceScatter);
   }
-  return chooser.take();
+  return cheapest_plan(choices, to, element_bytes);
 }
 
 std::vector<Leg> plan_from_one_rank(const LayoutState& to, int64_t element_bytes) {
   const MeshDims everyone = to.geometry.real_dims();
   if (everyone.empty()) return {};
-  Chooser chooser(to.geometry, element_bytes);
+  Legs choices;
   const StepKind kind = lists_any(to.cuts, everyone) ? StepKind::kScatter : StepKind::kBroadcast;
-  chooser.offer_ways({kind, everyone, Cuts(to.cuts.size()), to.cuts}, StepKind::kScatter, to.cuts);
-  return chooser.take();
+  add_choices(choices, {kind, everyone, Cuts(to.cuts.size()), to.cuts}, StepKind::kScatter);
+  return cheapest_plan(choices, to, element_bytes);
 }
 
 }  // namespace funcol::detail

@@ -15,6 +15,10 @@
 namespace funcol::detail {
 
 struct Leg {
+  // Such as "all_gather".
+  const char* name() const;
+  Pattern pattern() const;
+
   PlanStep::Kind kind = PlanStep::Kind::kLocal;
   // In mesh order, so that each set of dims has one group.
   MeshDims group;

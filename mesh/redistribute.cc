@@ -1,5 +1,5 @@
 // The calls that run a RedistributePlan.
-#include <optional>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -15,62 +15,44 @@ namespace funcol {
 namespace detail {
 namespace {
 
-// The local result of a plan, with its layout unless there is no plan.
-struct PlanResult {
-  explicit PlanResult(const absl::Status& error) : local(error) {}
-  PlanResult(Future<Tensor> result, const PlanRequest& request)
-      : local(std::move(result)), layout(request.to), dtype(request.transport) {}
-
-  Future<DTensor> on(const DeviceMesh& mesh) const {
-    if (!layout) return Future<DTensor>(wait_to_pass_on(FutureAccess::work(local)));
-    return DTensorAccess::when_filled(local, mesh, *layout, dtype);
-  }
-
-  Future<Tensor> local;
-  std::optional<Layout> layout;
-  DType dtype = DType::kFloat32;
-};
-
-PlanResult run_plan(const absl::StatusOr<RedistributePlan>& plan, Operand input,
-                    const DeviceMesh& mesh, Call call) {
+// T is DTensor, or else Tensor for the local piece alone.
+template <class T>
+Future<T> run_plan(const absl::StatusOr<RedistributePlan>& plan, Operand input,
+                   const DeviceMesh& mesh, Call call) {
   MeshCall on_mesh(call);
   on_mesh.enter(mesh);
-  if (!plan.ok()) return PlanResult(on_mesh.refuse(refuse(call, plan.status())));
+  if (!plan.ok()) return Future<T>(on_mesh.refuse(refuse(call, plan.status())));
   const absl::StatusOr<std::vector<int>> coordinate = mesh.coordinate();
-  if (!coordinate.ok()) return PlanResult(refuse(call, coordinate.status()));
+  if (!coordinate.ok()) return Future<T>(refuse(call, coordinate.status()));
   const PlanState& state = PlanState::of(*plan);
   const auto& moves = state.moves(*coordinate);
   Future<Tensor> result;
   for (size_t index = 0; index < moves.size(); ++index) {
     const Leg& leg = state.legs()[index];
     const absl::StatusOr<ProcessGroup> group = MeshAccess::group_along(mesh, leg.group);
-    if (!group.ok()) return PlanResult(on_mesh.refuse(refuse(call, group.status())));
+    if (!group.ok()) return Future<T>(on_mesh.refuse(refuse(call, group.status())));
     if (index > 0) input = result;
-    call.name = CallName(name_of(leg.kind), "step of a plan");
+    call.name = CallName(leg.name(), "step of a plan");
     result = move_blocks(*group, call, std::exchange(input, Tensor()), moves[index]);
   }
-  return {std::move(result), state.request()};
+  if constexpr (std::is_same_v<T, DTensor>) {
+    return DTensorAccess::when_filled(result, mesh, state.request().to, state.request().transport);
+  } else {
+    return result;
+  }
 }
 
 // `choose` gives the placements to go to, or why there are none, for the operand's DTensor.
-template <class Choose>
-PlanResult move_to(const DTensorOperand& x, const Call& call, const RedistributeOptions& options,
-                   Choose choose) {
+template <class T, class Choose>
+Future<T> move_to(const DTensorOperand& x, const Call& call, const RedistributeOptions& options,
+                  Choose choose) {
   const absl::StatusOr<DTensor>& tensor = DTensorAccess::described(x);
-  if (!tensor.ok()) return PlanResult(tensor.status());
+  if (!tensor.ok()) return Future<T>(tensor.status());
   const absl::StatusOr<std::vector<Placement>> to = choose(*tensor);
-  return run_plan(
+  return run_plan<T>(
       to.ok() ? RedistributePlan::create(tensor->layout(), *to, tensor->dtype(), options.dtype)
               : to.status(),
       DTensorAccess::local(x), tensor->mesh(), call);
-}
-
-template <class Choose>
-Future<DTensor> redistribute_to(const DTensorOperand& x, const Call& call,
-                                const RedistributeOptions& options, Choose choose) {
-  const absl::StatusOr<DTensor>& tensor = DTensorAccess::described(x);
-  if (!tensor.ok()) return Future<DTensor>(tensor.status());
-  return move_to(x, call, options, choose).on(tensor->mesh());
 }
 
 }  // namespace
@@ -92,13 +74,13 @@ Future<DTensor> distribute_tensor(Operand whole, const DeviceMesh& mesh, Placeme
   const absl::StatusOr<RedistributePlan> plan =
       layout.ok() ? RedistributePlan::distribute(*layout, meta->dtype(), options.source)
                   : layout.status();
-  return detail::run_plan(plan, std::move(whole), mesh, call).on(mesh);
+  return detail::run_plan<DTensor>(plan, std::move(whole), mesh, call);
 }
 
 // NOLINTBEGIN(performance-unnecessary-value-param): operands are passed as the collectives' are.
 Future<DTensor> redistribute(DTensorOperand x, Placements placements,
                              const RedistributeOptions& options, SourceLocation where) {
-  return detail::redistribute_to(
+  return detail::move_to<DTensor>(
       x, {CallName("redistribute"), options, where}, options,
       [&](const DTensor&) { return PlacementList(placements.begin(), placements.end()); });
 }
@@ -113,7 +95,7 @@ Future<DTensor> unshard(DTensorOperand x, std::string_view kept, const Redistrib
     placements[dim] = placement.is_shard() ? Placement(Shard(placement.dim())) : placement;
     return placements;
   };
-  return detail::redistribute_to(x, {CallName("unshard"), options, where}, options, choose);
+  return detail::move_to<DTensor>(x, {CallName("unshard"), options, where}, options, choose);
 }
 
 Future<Tensor> full_tensor(DTensorOperand x, const RedistributeOptions& options,
@@ -121,7 +103,7 @@ Future<Tensor> full_tensor(DTensorOperand x, const RedistributeOptions& options,
   const auto choose = [](const DTensor& tensor) {
     return PlacementList(tensor.placements().size());
   };
-  return detail::move_to(x, {CallName("full_tensor"), options, where}, options, choose).local;
+  return detail::move_to<Tensor>(x, {CallName("full_tensor"), options, where}, options, choose);
 }
 
 Future<DTensor> redistribute_adjoint(DTensorOperand gradient, Placements from,
@@ -136,8 +118,8 @@ Future<DTensor> redistribute_adjoint(DTensorOperand gradient, Placements from,
     }
     return placements;
   };
-  return detail::redistribute_to(gradient, {CallName("redistribute_adjoint"), options, where},
-                                 options, choose);
+  return detail::move_to<DTensor>(gradient, {CallName("redistribute_adjoint"), options, where},
+                                  options, choose);
 }
 // NOLINTEND(performance-unnecessary-value-param)
 

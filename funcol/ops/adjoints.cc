@@ -1,32 +1,26 @@
 #include "funcol/adjoints.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "base/status.h"
-#include "ops/uneven_ops.h"
+#include "ops/uneven_op.h"
 
 namespace funcol {
 namespace {
 
 using detail::Call;
 using detail::CallName;
+using detail::invalid;
 using detail::Pattern;
 
-// A failed operand refuses the call, which then still takes its place in the order.
-void refuse_through(Operand& gradient, const Call& call, const absl::Status& reason) {
-  gradient = Operand(refuse(call, reason));
-}
-void refuse_through(OperandList& gradients, const Call& call, const absl::Status& reason) {
-  gradients = {Operand(refuse(call, reason))};
-}
-
+// Replaces the gradients of a call that has no adjoint with a failed operand. That refuses the
+// call, which still takes its place in the order.
 template <class Operands>
 void require_linear(ReduceOp op, Operands& gradients, const Call& call) {
   if (op == ReduceOp::kSum || op == ReduceOp::kAvg) return;
-  refuse_through(gradients, call,
-                 detail::invalid("a reduction by ", op, " is not linear, and has no adjoint"));
+  const absl::Status reason = invalid("a reduction by ", op, " is not linear, and has no adjoint");
+  gradients = Operands{Operand(refuse(call, reason))};
 }
 
 }  // namespace
@@ -48,8 +42,8 @@ Future<Tensor> reduce_scatter_tensor_adjoint(Operand gradient, ReduceOp op, int 
                                              SourceLocation where) {
   const Call call(CallName("reduce_scatter_tensor_adjoint"), options, where);
   require_linear(op, gradient, call);
-  return detail::start_gather(group, call, gradient, {Pattern::kAllGather, op, dim}, options.uneven,
-                              options.sizes);
+  return start_with_lengths(group, call, gradient, {Pattern::kAllGather, op, dim},
+                            {.expected = options.sizes, .uneven = options.uneven});
 }
 
 Future<std::vector<Tensor>> all_to_all_adjoint(OperandList gradients, const Group& group,
@@ -65,8 +59,8 @@ Future<Tensor> all_to_all_single_adjoint(Operand gradient, const Group& group,
                                          const AllToAllSingleOptions& options,
                                          SourceLocation where) {
   if (!options.input_splits.empty() && options.output_splits.empty()) {
-    refuse_through(gradient, {CallName("all_to_all_single_adjoint"), options, where},
-                   detail::invalid("output_splits must say how many rows came from each rank"));
+    gradient = Operand(refuse(Call{CallName("all_to_all_single_adjoint"), options, where},
+                              invalid("output_splits must say how many rows came from each rank")));
   }
   AllToAllSingleOptions reversed = options;
   std::swap(reversed.input_splits, reversed.output_splits);
@@ -76,18 +70,6 @@ Future<Tensor> all_to_all_single_adjoint(Operand gradient, const Group& group,
 Future<Tensor> scatter_adjoint(Operand gradient, int dim, int root, const Group& group,
                                const GatherOptions& options, SourceLocation where) {
   return gather(std::move(gradient), dim, root, group, options, where);
-}
-
-Future<std::vector<Tensor>> scatter_adjoint(Operand gradient,
-                                            std::vector<std::vector<int64_t>> shapes, int root,
-                                            const Group& group, const GatherOptions& options,
-                                            SourceLocation where) {
-  const Call call(CallName("scatter_adjoint"), options, where);
-  if (!options.sizes.empty()) {
-    refuse_through(gradient, call,
-                   detail::invalid("a list has its own sizes, and takes no others"));
-  }
-  return detail::start_list_gather(group, call, gradient, std::move(shapes), root);
 }
 
 Future<Tensor> broadcast_adjoint(Operand gradient, int root, const Group& group,
@@ -111,14 +93,12 @@ Future<Tensor> reduce_adjoint(Operand gradient, ReduceOp op, int root, const Gro
 Future<Tensor> permute_tensor_adjoint(Operand gradient, absl::Span<const int> destinations,
                                       const Group& group, const PermuteOptions& options,
                                       SourceLocation where) {
-  std::vector<int> sources(destinations.size());
-  std::iota(sources.begin(), sources.end(), 0);
-  std::sort(sources.begin(), sources.end(),
-            [&](int left, int right) { return destinations[left] < destinations[right]; });
-  bool inverted = true;
-  for (int rank = 0; rank < std::ssize(sources); ++rank) {
-    inverted &= destinations[sources[rank]] == rank;
+  const auto ranks = static_cast<int>(destinations.size());
+  std::vector<int> sources(ranks, -1);
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (destinations[rank] >= 0 && destinations[rank] < ranks) sources[destinations[rank]] = rank;
   }
+  const bool inverted = std::ranges::count(sources, -1) == 0;
   // A list that is no permutation is passed on, so that the error shows the caller's own list.
   return permute_tensor(std::move(gradient), inverted ? sources : destinations, group, options,
                         where);

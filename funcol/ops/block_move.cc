@@ -7,12 +7,6 @@
 namespace funcol::detail {
 namespace {
 
-// Boxes that are one box, moved on by equal steps along one dim.
-struct Progression {
-  int dim;
-  int64_t step;
-};
-
 std::optional<Progression> find_progression(absl::Span<const Box> boxes) {
   if (boxes.size() < 2) return std::nullopt;
   const Box& first = boxes.front();
@@ -45,22 +39,10 @@ Box within(const Box& frame, const Box& box) {
   return local;
 }
 
-BoxSide one_box(const Box& frame, const Box& box) {
-  BoxSide side;
-  side.boxes.push_back(within(frame, box));
-  return side;
-}
-
 BoxSide box_for_each(const Box& frame, absl::Span<const Box> boxes,
                      const std::optional<Progression>& progression) {
-  if (progression) {
-    BoxSide side = one_box(frame, boxes.front());
-    side.step_dim = progression->dim;
-    side.step = progression->step;
-    return side;
-  }
-  BoxSide side;
-  side.listed = true;
+  if (progression) return {.boxes = {within(frame, boxes.front())}, .progression = *progression};
+  BoxSide side{.listed = true};
   side.boxes.reserve(boxes.size());
   for (const Box& box : boxes) side.boxes.push_back(within(frame, box));
   return side;
@@ -111,8 +93,8 @@ Box intersect(const Box& left, const Box& right) {
 void BoxSide::add_to(Side& side, const TensorState& tensor, const Conversion& conversion) const {
   for (const Box& box : boxes) {
     View view = box_view(tensor, box);
-    if (step != 0 && view.bytes > 0) {
-      view.step = step * tensor.strides[step_dim] * element_size(tensor.dtype);
+    if (progression.step != 0 && view.bytes > 0) {
+      view.step = progression.step * tensor.strides[progression.dim] * element_size(tensor.dtype);
     }
     view.convert(conversion);
     if (listed) {
@@ -149,9 +131,11 @@ BlockMove::BlockMove(Pattern kind, absl::Span<const Box> held, absl::Span<const 
   }
   uneven = (cuts_input(pattern) && !sending) || (cuts_output(pattern) && !receiving);
   if (!only_root_sends(pattern) || rank == root) {
-    sent = cuts_input(pattern) ? box_for_each(own, wanted, sending) : one_box(own, result);
+    sent =
+        cuts_input(pattern) ? box_for_each(own, wanted, sending) : BoxSide{{within(own, result)}};
   }
-  received = cuts_output(pattern) ? box_for_each(result, held, receiving) : one_box(result, result);
+  received = cuts_output(pattern) ? box_for_each(result, held, receiving)
+                                  : BoxSide{{whole_box(result_shape)}};
 }
 
 }  // namespace funcol::detail

@@ -30,16 +30,21 @@ DimVector shape_of(const Box& box);
 int64_t volume(const Box& box);
 Box intersect(const Box& left, const Box& right);
 
+// Boxes that are one box, moved on by equal steps along one dim.
+struct Progression {
+  int dim = 0;
+  int64_t step = 0;
+};
+
 // The boxes of a local tensor that one side of a transfer reads or writes.
 struct BoxSide {
   void add_to(Side& side, const TensorState& tensor, const Conversion& conversion) const;
 
-  // A box for each rank if `listed`. Otherwise rank 0's box, which each next rank finds `step`
-  // further along `step_dim`. Empty on a rank that does not use the side.
-  std::vector<Box> boxes;
+  // A box for each rank if `listed`. Otherwise rank 0's box, from which `progression` leads to each
+  // next rank's. Empty on a rank that does not use the side.
+  std::vector<Box> boxes = {};
   bool listed = false;
-  int step_dim = 0;
-  int64_t step = 0;
+  Progression progression = {};
 };
 
 // One rank's part in the collective.

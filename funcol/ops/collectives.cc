@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include "base/status.h"
-#include "ops/uneven_ops.h"
+#include "ops/uneven_op.h"
 
 namespace funcol {
 namespace {
@@ -12,8 +11,7 @@ using detail::Call;
 using detail::CallName;
 using detail::Pattern;
 using detail::start_even;
-using detail::start_gather;
-using detail::start_split;
+using detail::start_with_lengths;
 using Tensors = std::vector<Tensor>;
 
 }  // namespace
@@ -27,47 +25,31 @@ Future<Tensor> all_reduce(Operand x, ReduceOp op, const Group& group,
 Future<Tensor> all_gather_tensor(Operand x, int dim, const Group& group,
                                  const AllGatherOptions& options, SourceLocation where) {
   constexpr CallName kName("all_gather_tensor");
-  return start_gather(group, {kName, options, where}, x,
-                      {.pattern = Pattern::kAllGather, .dim = dim}, options.uneven, options.sizes);
+  return start_with_lengths(group, {kName, options, where}, x,
+                            {.pattern = Pattern::kAllGather, .dim = dim},
+                            {.expected = options.sizes, .uneven = options.uneven});
 }
 
 Future<Tensor> reduce_scatter_tensor(Operand x, ReduceOp op, int dim, const Group& group,
                                      const ReduceScatterOptions& options, SourceLocation where) {
   constexpr CallName kName("reduce_scatter_tensor");
-  return start_split(group, {kName, options, where}, x, {Pattern::kReduceScatter, op, dim},
-                     options.sizes);
-}
-
-Future<Tensors> all_to_all(OperandList tensors, const Group& group, const AllToAllOptions& options,
-                           SourceLocation where) {
-  constexpr CallName kName("all_to_all");
-  return detail::start_list_all_to_all(group, {kName, options, where}, tensors,
-                                       options.output_shapes);
+  return start_with_lengths(group, {kName, options, where}, x, {Pattern::kReduceScatter, op, dim},
+                            {.sent = options.sizes});
 }
 
 Future<Tensor> all_to_all_single(Operand x, const Group& group,
                                  const AllToAllSingleOptions& options, SourceLocation where) {
   constexpr CallName kName("all_to_all_single");
-  return detail::start_all_to_all(group, {kName, options, where}, x, options.input_splits,
-                                  options.output_splits);
+  return start_with_lengths(group, {kName, options, where}, x, {Pattern::kAllToAll},
+                            {.sent = options.input_splits, .expected = options.output_splits});
 }
 
 Future<Tensor> scatter(Operand x, int dim, int root, const Group& group,
                        const ScatterOptions& options, SourceLocation where) {
   constexpr CallName kName("scatter");
-  return start_split(group, {kName, options, where}, x,
-                     {.pattern = Pattern::kScatter, .dim = dim, .root = root}, options.sizes);
-}
-
-Future<Tensor> scatter(OperandList tensors, int root, const Group& group,
-                       const ScatterOptions& options, SourceLocation where) {
-  constexpr CallName kName("scatter", "scatter of a list");
-  const Call call(kName, options, where);
-  if (!options.sizes.empty()) {
-    tensors = {
-        Operand(refuse(call, detail::invalid("a list has its own sizes, and takes no others")))};
-  }
-  return start_list_scatter(group, call, tensors, root);
+  return start_with_lengths(group, {kName, options, where}, x,
+                            {.pattern = Pattern::kScatter, .dim = dim, .root = root},
+                            {.sent = options.sizes});
 }
 
 Future<Tensor> broadcast(Operand x, int root, const Group& group, const BroadcastOptions& options,
@@ -80,9 +62,9 @@ Future<Tensor> broadcast(Operand x, int root, const Group& group, const Broadcas
 Future<Tensor> gather(Operand x, int dim, int root, const Group& group,
                       const GatherOptions& options, SourceLocation where) {
   constexpr CallName kName("gather");
-  return start_gather(group, {kName, options, where}, x,
-                      {.pattern = Pattern::kGather, .dim = dim, .root = root}, options.uneven,
-                      options.sizes);
+  return start_with_lengths(group, {kName, options, where}, x,
+                            {.pattern = Pattern::kGather, .dim = dim, .root = root},
+                            {.expected = options.sizes, .uneven = options.uneven});
 }
 
 Future<Tensor> reduce(Operand x, ReduceOp op, int root, const Group& group,

@@ -121,11 +121,6 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
 
 }  // namespace
 
-Dims gathered_shape(const TensorState& input) {
-  static constexpr int64_t kOne[] = {1};
-  return input.shape.empty() ? Dims(kOne) : Dims(input.shape);
-}
-
 absl::Status EvenOp::infer() {
   begin_results();
   for (size_t index = 0; index < inputs().size(); ++index) {
@@ -141,12 +136,10 @@ absl::Status EvenOp::infer_result(const TensorState& input) {
     return absl::OkStatus();
   }
 
-  const bool splits = cuts_input(collective().pattern);
-  const Dims given = splits ? Dims(input.shape) : gathered_shape(input);
-  DimVector shape(given.begin(), given.end());
+  DimVector shape = shape_to_cut(input);
   FUNCOL_ASSIGN_OR_RETURN(const int dim,
                           normalize_dim(collective().dim, static_cast<int>(shape.size())));
-  if (splits && shape[dim] % size() != 0) {
+  if (cuts_input(collective().pattern) && shape[dim] % size() != 0) {
     return invalid("dim ", dim, " of ", detail::describe(input), " does not divide among ", size(),
                    " ranks");
   }

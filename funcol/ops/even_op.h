@@ -37,7 +37,4 @@ Future<std::vector<Tensor>> start_even(const Group& group, const Call& call, Ope
 Future<Tensor> start_permute(const Group& group, const Call& call, Operand& x,
                              absl::Span<const int> destinations);
 
-// An input's shape as a gather sees it: a 0-d tensor has the shape [1].
-Dims gathered_shape(const TensorState& input);
-
 }  // namespace funcol::detail

@@ -35,10 +35,8 @@ Inputs::Inputs(OperandList&& list)
     : operands_(std::make_move_iterator(list.operands_.begin()),
                 std::make_move_iterator(list.operands_.end())),
       list_(std::move(list.source_)) {
-  has_futures_ =
-      list_ || std::any_of(operands_.begin(), operands_.end(), [](const Operand& operand) {
-        return static_cast<bool>(operand.source_);
-      });
+  const auto is_future = [](const Operand& operand) { return static_cast<bool>(operand.source_); };
+  has_futures_ = list_ || std::ranges::any_of(operands_, is_future);
 }
 
 Operand Inputs::item_of(const Future<std::vector<Tensor>>& list, size_t item) {
@@ -120,7 +118,11 @@ std::optional<DType> Inputs::dtype() const {
 
 bool Inputs::held_alone() const {
   if (has_futures_) return true;
-  return !operands_.empty() && detail::held_alone((*this)[0]);
+  if (operands_.empty()) return false;
+  const TensorState& first = (*this)[0];
+  // Relaxed: the answer only paces callers.
+  return first.shares.load(std::memory_order_relaxed) == 1 && first.memory &&
+         first.memory->exclusive();
 }
 
 std::optional<Device> Inputs::device() const {

@@ -57,11 +57,6 @@ class MessageOp final : public Copyable<MessageOp> {
   int skipped_;
 };
 
-int skipped_with(const Group& group, int peer) {
-  const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
-  return ranks.ok() ? communicator_of(*ranks).skipped_exchanges(peer) : 0;
-}
-
 void note_if_skipped(Communicator& group, const std::vector<Request>& messages) {
   const auto exists = [&](const Request& message) {
     return message.route.check(group.size()).ok();
@@ -75,40 +70,40 @@ void note_if_skipped(Communicator& group, const std::vector<Request>& messages) 
 }
 
 template <class Options>
-std::unique_ptr<TensorOp> sending(Operand tensor, int skipped, const Options& options,
-                                  SourceLocation where) {
-  return std::make_unique<MessageOp>(Call(kSend, options, where), std::move(tensor), true, skipped);
+std::unique_ptr<TensorOp> message_op(const Group& group, Route route, Operand tensor,
+                                     const Options& options, SourceLocation where) {
+  const bool sending = route.kind == Route::Kind::kSend;
+  const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
+  const int skipped = ranks.ok() ? communicator_of(*ranks).skipped_exchanges(route.peer) : 0;
+  return std::make_unique<MessageOp>(Call(sending ? kSend : kRecv, options, where),
+                                     std::move(tensor), sending, skipped);
 }
 
-template <class Options>
-std::unique_ptr<TensorOp> receiving(Dims shape, DType dtype, Device device,
-                                    const std::shared_ptr<const Wrapper>& wrapper, int skipped,
-                                    const Options& options, SourceLocation where) {
+Operand expected_tensor(Dims shape, DType dtype, Device device,
+                        const std::shared_ptr<const Wrapper>& wrapper) {
   absl::StatusOr<Tensor> expected = Tensor::meta(shape, dtype, device);
   if (expected.ok()) attach_wrapper(*expected, wrapper);
-  return std::make_unique<MessageOp>(Call(kRecv, options, where), std::move(expected), false,
-                                     skipped);
+  return expected;
 }
 
 }  // namespace
 }  // namespace detail
 
+using detail::message_op;
 using detail::Route;
-using detail::skipped_with;
 
 Future<void> send(Operand x, int destination, const Group& group, const SendOptions& options,
                   SourceLocation where) {
-  return detail::start<void>(
-      group, detail::sending(std::move(x), skipped_with(group, destination), options, where),
-      Route::send_to(destination));
+  const Route route = Route::send_to(destination);
+  return detail::start<void>(group, message_op(group, route, std::move(x), options, where), route);
 }
 
 Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options, SourceLocation where) {
-  return detail::start<Tensor>(group,
-                               detail::receiving(shape, dtype, options.device, options.wrapper,
-                                                 skipped_with(group, source), options, where),
-                               Route::recv_from(source));
+  const Route route = Route::recv_from(source);
+  Operand x = detail::expected_tensor(shape, dtype, options.device, options.wrapper);
+  return detail::start<Tensor>(group, message_op(group, route, std::move(x), options, where),
+                               route);
 }
 
 Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<Recv>& recvs,
@@ -121,21 +116,19 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
   std::vector<detail::Request> messages;
   messages.reserve(sends.size() + recvs.size());
   for (Send& message : sends) {
+    const Route route = Route::send_to(message.destination);
     messages.push_back(detail::make_request<void>(
-        ranks,
-        detail::sending(std::move(message.tensor), skipped_with(group, message.destination),
-                        options, where),
-        Route::send_to(message.destination)));
+        ranks, message_op(group, route, std::move(message.tensor), options, where), route));
   }
   // The list holds the very tensors that the receives fill in, so its shapes are known at once.
   auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
   received->value.emplace();
   for (const Recv& message : recvs) {
+    const Route route = Route::recv_from(message.source);
+    Operand x =
+        detail::expected_tensor(message.shape, message.dtype, message.device, message.wrapper);
     messages.push_back(detail::make_request<Tensor>(
-        ranks,
-        detail::receiving(message.shape, message.dtype, message.device, message.wrapper,
-                          skipped_with(group, message.source), options, where),
-        Route::recv_from(message.source)));
+        ranks, message_op(group, route, std::move(x), options, where), route));
     const auto& result = static_cast<detail::FutureState<Tensor>&>(*messages.back().result);
     if (result.shapes_known) received->value->push_back(*result.value);
   }

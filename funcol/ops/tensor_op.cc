@@ -96,7 +96,7 @@ void TensorOp::begin_results() {
 }
 
 absl::Status TensorOp::add_result(Dims shape, DType dtype, const TensorState* like) {
-  FUNCOL_ASSIGN_OR_RETURN(Tensor result, make_meta(shape, dtype, device_));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor result, Tensor::meta(shape, dtype, device_));
   add_result(std::move(result), like != nullptr || !wrapped_ ? like : &inputs_[0]);
   return absl::OkStatus();
 }
@@ -117,19 +117,8 @@ absl::Span<Tensor> TensorOp::results() {
   return absl::MakeSpan(**many_results_);
 }
 
-absl::Status TensorOp::check_list_for_ranks() const {
-  if (inputs_.size() != static_cast<size_t>(size())) {
-    return invalid("the list has ", inputs_.size(), " tensors for a group of ", size());
-  }
-  for (size_t index = 1; index < inputs_.size(); ++index) {
-    if (!same_wrapper(inputs_[index], inputs_[0])) {
-      return invalid("the list mixes ", detail::describe(inputs_[0]), " and ",
-                     detail::describe(inputs_[index]));
-    }
-    if (inputs_[index].dtype == inputs_[0].dtype) continue;
-    return invalid("the list mixes ", inputs_[0].dtype, " and ", inputs_[index].dtype);
-  }
-  return absl::OkStatus();
+DimVector TensorOp::shape_to_cut(const TensorState& input) const {
+  return input.shape.empty() && !cuts_input(collective_.pattern) ? DimVector{1} : input.shape;
 }
 
 void TensorOp::begin_uneven(Transfer& transfer) const {
@@ -146,31 +135,12 @@ View TensorOp::whole_input(const TensorState& input) const {
   return view;
 }
 
-void TensorOp::add_ranges_of(Side& side, const TensorState& tensor, Dims lengths) const {
-  const int dim = collective_.dim_among(tensor.ndim());
-  add_ranges(side, lengths,
-             [&](int64_t start, int64_t length) { return range_view(tensor, dim, start, length); });
-}
-
 int64_t TensorOp::reserve(Transfer& transfer, size_t index) {
   transfer.makes_result = true;
   const int64_t offset = transfer.result_bytes;
   // A sum that would overflow is more than any allocator gives.
   transfer.result_bytes += std::min(state_of(results()[index]).nbytes(), INT64_MAX - offset);
   return offset;
-}
-
-void TensorOp::add_whole_result(Transfer& transfer) {
-  reserve(transfer, 0);
-  transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
-}
-
-void TensorOp::add_result_per_rank(Transfer& transfer) {
-  for (int peer = 0; peer < size(); ++peer) {
-    View output = whole_view(state_of(results()[peer]));
-    output.offset = reserve(transfer, peer);
-    transfer.output.add_listed(std::move(output));
-  }
 }
 
 void TensorOp::deliver(Transfer& transfer) {

@@ -105,21 +105,15 @@ class TensorOp : public Operation {
   // Adds a meta tensor that was just made, and gives it the wrapper of `like`.
   void add_result(Tensor result, const TensorState* like);
   absl::Span<Tensor> results();
-  // Checks that the inputs have one dtype and wrapper, and that there is an input for each rank.
-  absl::Status check_list_for_ranks() const;
+  // The shape in which the collective's dim is found. A gather takes a 0-d tensor for shape [1].
+  DimVector shape_to_cut(const TensorState& input) const;
 
   // Begins the transfer of an uneven collective's data.
   void begin_uneven(Transfer& transfer) const;
   // All of `input`, divided by the number of ranks if the collective asks for that.
   View whole_input(const TensorState& input) const;
-  // Gives each rank in turn the next `lengths[rank]` indices of `tensor`, along the collective's
-  // dim.
-  void add_ranges_of(Side& side, const TensorState& tensor, Dims lengths) const;
   // Places result `index` next in the memory that the transfer makes, and returns its offset there.
   int64_t reserve(Transfer& transfer, size_t index);
-  // Makes the transfer's output the only result, or else a result from each rank.
-  void add_whole_result(Transfer& transfer);
-  void add_result_per_rank(Transfer& transfer);
   // Gives the results of the transfer's dtype their storage, if the transfer made any on this rank.
   void deliver(Transfer& transfer);
 

@@ -1,9 +1,7 @@
-#include <vector>
+#include <utility>
 
 #include "base/status.h"
 #include "funcol/tensor.h"
-#include "kernels/copy.h"
-#include "memory/device_memory.h"
 #include "tensor/tensor_state.h"
 
 namespace funcol {
@@ -33,19 +31,13 @@ absl::StatusOr<Tensor> concatenate(absl::Span<const Tensor> parts, int dim, Stre
   // With `dim` first, each part is one run of the result.
   std::swap(shape[0], shape[dim]);
   FUNCOL_ASSIGN_OR_RETURN(Tensor joined, Tensor::empty(shape, first.dtype, {first.device, stream}));
-  const TensorState& target = state_of(joined);
   int64_t offset = 0;
   for (const Tensor& part : parts) {
     if (part.numel() == 0) continue;
     part.use_on(stream);
     FUNCOL_ASSIGN_OR_RETURN(const Tensor turned, part.transpose(0, dim));
-    const detail::View view = whole_view(state_of(turned));
-    if (target.memory->on_device()) {
-      FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *target.memory, offset));
-    } else {
-      detail::pack(detail::Piece::of(view), 0, view.bytes, target.data + offset);
-    }
-    offset += view.bytes;
+    FUNCOL_RETURN_IF_ERROR(pack_into(whole_view(state_of(turned)), state_of(joined), offset));
+    offset += part.nbytes();
   }
   FUNCOL_ASSIGN_OR_RETURN(joined, joined.wrapped(first.wrapper).transpose(0, dim));
   return joined.contiguous();

@@ -3,6 +3,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -10,7 +11,6 @@
 #include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
-#include "kernels/copy.h"
 #include "memory/device_memory.h"
 #include "tensor/tensor_state.h"
 
@@ -56,14 +56,9 @@ absl::StatusOr<Tensor> copy_as(const Tensor& tensor, DType dtype) {
                                  state.memory->allocator()};
   FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
                           with_wrapper(Tensor::empty(state.shape, dtype, options), tensor));
-  const detail::TensorState& target = state_of(copy);
   detail::View view = whole_view(state);
   view.convert({state.dtype, dtype});
-  if (target.memory->on_device()) {
-    FUNCOL_RETURN_IF_ERROR(detail::pack_on_device(view, *target.memory, 0));
-  } else {
-    detail::pack(detail::Piece::of(view), 0, view.bytes, target.data);
-  }
+  FUNCOL_RETURN_IF_ERROR(pack_into(view, state_of(copy), 0));
   return copy;
 }
 
@@ -88,7 +83,7 @@ absl::Status make_exclusive(Tensor& tensor) {
 }  // namespace
 
 absl::StatusOr<Tensor> Tensor::empty(Dims shape, DType dtype, const TensorOptions& options) {
-  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, detail::make_meta(shape, dtype, options.device));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, meta(shape, dtype, options.device));
   FUNCOL_ASSIGN_OR_RETURN(
       detail::Ref<Memory> memory,
       detail::allocate_memory(tensor.nbytes(), options.device, options.stream, options.allocator));
@@ -118,7 +113,7 @@ absl::StatusOr<Tensor> Tensor::copy_of(const void* values, int64_t count, Dims s
 
 absl::StatusOr<Tensor> Tensor::from_blob(const void* data, Dims shape, DType dtype,
                                          BlobOptions options) {
-  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, detail::make_meta(shape, dtype, options.device));
+  FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, meta(shape, dtype, options.device));
   if (tensor.numel() > 0) FUNCOL_RETURN_IF_ERROR(detail::check_pointer(data, dtype));
   if (!options.strides.empty()) {
     FUNCOL_RETURN_IF_ERROR(check_strides(shape, options.strides, dtype));
@@ -134,7 +129,32 @@ absl::StatusOr<Tensor> Tensor::from_blob(const void* data, Dims shape, DType dty
 }
 
 absl::StatusOr<Tensor> Tensor::meta(Dims shape, DType dtype, Device device) {
-  return detail::make_meta(shape, dtype, device);
+  using namespace detail;
+  FUNCOL_RETURN_IF_ERROR(check_dtype(dtype));
+  if (shape.size() > kMaxDims) {
+    return invalid("a tensor has at most ", kMaxDims, " dims, not ", shape.size());
+  }
+  Tensor tensor = TensorAccess::make();
+  TensorState& state = TensorAccess::mutable_state(tensor);
+  state.dtype = dtype;
+  state.device = device;
+  state.shape.assign(shape.begin(), shape.end());
+  state.strides = state.shape;
+  state.numel = 1;
+  // Empty dims count as 1 here, so that no stride overflows either.
+  int64_t span = element_size(dtype);
+  int64_t stride = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    if (shape[dim] < 0) return invalid("the shape ", bracketed(shape), " has a negative length");
+    const int64_t length = std::max<int64_t>(shape[dim], 1);
+    if (__builtin_mul_overflow(span, length, &span)) {
+      return invalid("the size of ", describe(dtype, shape), " overflows 64 bits");
+    }
+    state.strides[dim] = stride;
+    stride *= length;
+    state.numel *= shape[dim];
+  }
+  return tensor;
 }
 
 Dims Tensor::shape() const { return state_of(*this).shape; }

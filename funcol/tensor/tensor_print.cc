@@ -13,24 +13,18 @@
 namespace funcol {
 namespace {
 
-template <class T>
-T load(const std::byte* element) {
-  T value;
-  std::memcpy(&value, element, sizeof(T));
-  return value;
-}
-
 std::string element_text(DType dtype, const std::byte* element) {
   using detail::text;
-  return detail::visit_dtype(dtype, [element]<class T>(T) -> std::string {
-    if constexpr (std::is_same_v<T, bool>) {
-      return load<uint8_t>(element) != 0 ? "true" : "false";
-    } else if constexpr (std::is_arithmetic_v<T>) {
-      return text(+load<T>(element));
+  // A bool's byte may hold any value.
+  if (dtype == DType::kBool) return *element != std::byte{0} ? "true" : "false";
+  return detail::visit_dtype(dtype, [element]<class T>(T value) {
+    std::memcpy(&value, element, sizeof(T));
+    if constexpr (std::is_arithmetic_v<T>) {
+      return text(+value);
     } else if constexpr (is_float8(kDTypeOf<T>)) {
-      return text("0x", std::hex, +load<T>(element).bits);
+      return text("0x", std::hex, +value.bits);
     } else {
-      return text(static_cast<float>(load<T>(element)));
+      return text(static_cast<float>(value));
     }
   });
 }

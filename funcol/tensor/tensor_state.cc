@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
-#include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "funcol/detail/derived_result.h"
 #include "funcol/wrapper.h"
+#include "kernels/copy.h"
+#include "memory/device_memory.h"
 #include "runtime/device_queue.h"
 
 namespace funcol::detail {
@@ -27,34 +28,6 @@ const TensorState& TensorAccess::default_state() {
     return made;
   }();
   return *state;
-}
-
-absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device) {
-  FUNCOL_RETURN_IF_ERROR(check_dtype(dtype));
-  if (shape.size() > kMaxDims) {
-    return invalid("a tensor has at most ", kMaxDims, " dims, not ", shape.size());
-  }
-  Tensor tensor = TensorAccess::make();
-  TensorState& state = TensorAccess::mutable_state(tensor);
-  state.dtype = dtype;
-  state.device = device;
-  state.shape.assign(shape.begin(), shape.end());
-  state.strides = state.shape;
-  state.numel = 1;
-  // Empty dims count as 1 here, so that no stride overflows either.
-  int64_t span = element_size(dtype);
-  int64_t stride = 1;
-  for (size_t dim = shape.size(); dim-- > 0;) {
-    if (shape[dim] < 0) return invalid("the shape ", bracketed(shape), " has a negative length");
-    const int64_t length = std::max<int64_t>(shape[dim], 1);
-    if (__builtin_mul_overflow(span, length, &span)) {
-      return invalid("the size of ", describe(dtype, shape), " overflows 64 bits");
-    }
-    state.strides[dim] = stride;
-    stride *= length;
-    state.numel *= shape[dim];
-  }
-  return tensor;
 }
 
 Tensor dense_like(const TensorState& tensor, int dim, int64_t length) {
@@ -135,6 +108,12 @@ View range_view(const TensorState& tensor, int dim, int64_t start, int64_t lengt
     view.step = length * tensor.strides[dim] * element;
   }
   return view;
+}
+
+absl::Status pack_into(const View& view, const TensorState& target, int64_t offset) {
+  if (target.memory->on_device()) return pack_on_device(view, *target.memory, offset);
+  pack(Piece::of(view), 0, view.bytes, target.data + offset);
+  return absl::OkStatus();
 }
 
 }  // namespace funcol::detail

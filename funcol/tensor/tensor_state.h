@@ -42,7 +42,7 @@ struct TensorState : InSmallBlock {
   Ref<Memory> memory;
   std::byte* data = nullptr;
   std::shared_ptr<const Wrapper> wrapper;
-  // Names these values to traces; 0 until a trace has seen the tensor. Relaxed: it orders nothing.
+  // Names the tensor's values to traces; 0 until a trace has seen them. Relaxed: it orders nothing.
   mutable std::atomic<uint64_t> trace_mark{0};
 };
 
@@ -64,21 +64,12 @@ struct TensorAccess {
 
 inline const TensorState& state_of(const Tensor& tensor) { return TensorAccess::state(tensor); }
 
-// A row-major tensor with no storage yet.
-absl::StatusOr<Tensor> make_meta(Dims shape, DType dtype, Device device);
-
 // A row-major meta tensor with the shape, dtype, device and wrapper of `tensor`.
 Tensor meta_like(const TensorState& tensor);
 
 // As `meta_like` with no wrapper, and with `length` along `dim` if given. The size must fit 64
 // bits.
 Tensor dense_like(const TensorState& tensor, int dim = -1, int64_t length = 0);
-
-// Whether the tensor and its storage each have one holder. Relaxed: the answer only paces callers.
-inline bool held_alone(const TensorState& tensor) {
-  return tensor.shares.load(std::memory_order_relaxed) == 1 && tensor.memory &&
-         tensor.memory->exclusive();
-}
 
 // For a tensor that was just made.
 inline void attach_wrapper(Tensor& tensor, const std::shared_ptr<const Wrapper>& wrapper) {
@@ -118,5 +109,8 @@ View whole_view(const TensorState& tensor);
 // The indices [start, start + length) of `dim`. The view's step leads to the next range of that
 // length.
 View range_view(const TensorState& tensor, int dim, int64_t start, int64_t length);
+
+// Copies the view's stream into a row-major tensor on the same device, from byte `offset` on.
+absl::Status pack_into(const View& view, const TensorState& target, int64_t offset);
 
 }  // namespace funcol::detail

@@ -22,7 +22,7 @@ struct ViewLayout {
       : base(detail::state_of(tensor)), shape(base.shape), strides(base.strides) {}
 
   absl::StatusOr<Tensor> view() const {
-    FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, detail::make_meta(shape, base.dtype, base.device));
+    FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::meta(shape, base.dtype, base.device));
     detail::set_strides(tensor, strides);
     detail::attach_wrapper(tensor, base.wrapper);
     const bool has_elements = base.memory && tensor.numel() > 0;

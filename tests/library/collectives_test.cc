@@ -195,6 +195,28 @@ TEST_CASE("Uneven all-to-alls find the sizes themselves, or take them as given",
   });
 }
 
+TEST_CASE("Lengths that do not fit are refused in the words of the call's own options",
+          "[ranks2]") {
+  on_ranks(2, [](const ProcessGroup& world) {
+    const Tensor x = owned(pattern({5, 3}, 0));
+    expect_error(reduce_scatter_tensor(x, kSum, -1, world, {.sizes = {1, 1}}), kRefused,
+                 {"sizes add up to 2, but dim 1 of float32[5, 3]", " has 3"});
+    expect_error(scatter(x, 0, 0, world, {.sizes = {5}}), kRefused, {": sizes has 1 entries"});
+    expect_error(gather(x, 0, 0, world, {.sizes = {4, 4}}), kRefused,
+                 {"sizes gives this rank a length of 4, but it has 5"});
+    expect_error(all_to_all_single(x, world, {.input_splits = {1, 2}}), kRefused,
+                 {"input_splits add up to 3, but there are 5 rows"});
+    expect_error(all_to_all_single(x, world, {.output_splits = {1, 2}}), kRefused,
+                 {"5 rows do not divide among 2 ranks"});
+    expect_error(all_to_all_single(x, world, {.input_splits = {2, 3}, .output_splits = {1}}),
+                 kRefused, {"output_splits has 1 entries"});
+    expect_error(all_to_all({x, x}, world, {.output_shapes = {{5, 3}}}), kRefused,
+                 {"output_shapes has 1 entries for a group of 2"});
+    expect_error(scatter({x, x}, 0, world, {.sizes = {2, 3}}), kRefused, {"its own sizes"});
+    expect_usable(world);
+  });
+}
+
 TEST_CASE("The tensors of an all_to_all may differ in their number of dims", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const Array sent[2][2] = {{pattern({}, 0), pattern({2, 1, 3}, 1)},

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ops/even_op.h"
+
+namespace funcol::detail {
+
+// What a call's options say of the pieces' lengths along the collective's dim.
+struct PieceLengths {
+  // For each rank, if the pattern cuts the input.
+  Dims sent = {};
+  // From each rank, if the pattern cuts the output.
+  Dims expected = {};
+  // The lengths may differ, even if both lists are empty.
+  bool uneven = false;
+};
+
+// Starts an uneven collective on one tensor, or the even form if `lengths` says nothing.
+Future<Tensor> start_with_lengths(const Group& group, const Call& call, Operand& x,
+                                  const Collective& collective, const PieceLengths& lengths);
+
+}  // namespace funcol::detail
