@@ -16,7 +16,7 @@ if(NOT BLAS_FOUND OR NOT FUNCOL_CBLAS_INCLUDE_DIR)
 endif()
 
 funcol_add_objects(funcol_matmul_objects float8.cc host_gemm.cc matmul.cc multiplication.cc mxfp8.cc
-                   plain_product.cc sharding.cc unused.cc)
+                   plain_product.cc sharding.cc)
 funcol_check_includes(funcol_matmul_objects USES mesh EXCEPT runtime)
 target_include_directories(funcol_matmul_objects PUBLIC include)
 # A scale must round alike on every rank, whatever flags the build has.

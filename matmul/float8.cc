@@ -12,44 +12,6 @@ namespace funcol {
 namespace detail {
 namespace {
 
-class Float8Wrapper final : public Wrapper {
- public:
-  // With a scale, the tensor holds codes.
-  Float8Wrapper(const Float8Options& options, std::optional<float> scale)
-      : options_(options), scale_(scale) {}
-
-  static const Float8Wrapper* of(const Tensor& tensor) {
-    return dynamic_cast<const Float8Wrapper*>(tensor.wrapper().get());
-  }
-  const Float8Options& options() const { return options_; }
-  std::optional<float> scale() const { return scale_; }
-
-  std::string describe() const override {
-    // Nine digits tell any two floats apart.
-    return text("float8 e4m3", options_.weight_only ? ", weight only" : "",
-                scale_ ? absl::StrFormat(", scale %.9g", *scale_) : "");
-  }
-  bool mixes_with(const Wrapper& other) const override {
-    const auto* kin = dynamic_cast<const Float8Wrapper*>(&other);
-    return kin != nullptr && kin->options_.weight_only == options_.weight_only;
-  }
-  absl::StatusOr<Tensor> multiply(const Product& product) const override;
-
- private:
-  absl::StatusOr<Tensor> rounded(const Factor& factor, const ProductOptions& options) const;
-
-  Float8Options options_;
-  std::optional<float> scale_;
-};
-
-// Takes the place of the all-reduce in `agreed_scale`, in which the other ranks may be waiting.
-absl::Status refuse_scale(const absl::Status& error, const std::optional<ProcessGroup>& peers,
-                          SourceLocation where) {
-  if (peers)
-    all_reduce(TensorOrError(error), ReduceOp::kMax, *peers, {}, where).wait().IgnoreError();
-  return error;
-}
-
 // What brings the largest magnitude among all ranks' `floats` to the format's largest.
 template <class Format>
 absl::StatusOr<float> agreed_scale(const Tensor& floats, const std::optional<ProcessGroup>& peers,
@@ -82,21 +44,47 @@ absl::StatusOr<Tensor> round_to(const Factor& factor, const ProductOptions& opti
   return floats.to(factor.values.device(), options.stream);
 }
 
-absl::StatusOr<Tensor> Float8Wrapper::rounded(const Factor& factor,
-                                              const ProductOptions& options) const {
-  const Tensor& values = factor.values;
-  if (float8_scale(values)) return dequantize_float8(values, options.stream);
-  if (options_.weight_only && values.wrapper() == nullptr) return values.to(DType::kFloat32);
-  return factor.is_gradient ? round_to<E5m2>(factor, options) : round_to<E4m3>(factor, options);
-}
+class Float8Wrapper final : public Wrapper {
+ public:
+  // With a scale, the tensor holds codes.
+  Float8Wrapper(const Float8Options& options, std::optional<float> scale)
+      : options_(options), scale_(scale) {}
 
-absl::StatusOr<Tensor> Float8Wrapper::multiply(const Product& product) const {
-  const ProductOptions options{product.timeout, product.stream};
-  Product emulated = product;
-  FUNCOL_ASSIGN_OR_RETURN(emulated.left.values, rounded(product.left, options));
-  FUNCOL_ASSIGN_OR_RETURN(emulated.right.values, rounded(product.right, options));
-  return plain_product(emulated);
-}
+  static const Float8Wrapper* of(const Tensor& tensor) {
+    return dynamic_cast<const Float8Wrapper*>(tensor.wrapper().get());
+  }
+  const Float8Options& options() const { return options_; }
+  std::optional<float> scale() const { return scale_; }
+
+  std::string describe() const override {
+    // Nine digits tell any two floats apart.
+    return text("float8 e4m3", options_.weight_only ? ", weight only" : "",
+                scale_ ? absl::StrFormat(", scale %.9g", *scale_) : "");
+  }
+  bool mixes_with(const Wrapper& other) const override {
+    const auto* kin = dynamic_cast<const Float8Wrapper*>(&other);
+    return kin != nullptr && kin->options_.weight_only == options_.weight_only;
+  }
+
+  absl::StatusOr<Tensor> multiply(const Product& product) const override {
+    const ProductOptions options{product.timeout, product.stream};
+    Product emulated = product;
+    FUNCOL_ASSIGN_OR_RETURN(emulated.left.values, rounded(product.left, options));
+    FUNCOL_ASSIGN_OR_RETURN(emulated.right.values, rounded(product.right, options));
+    return plain_product(emulated);
+  }
+
+ private:
+  absl::StatusOr<Tensor> rounded(const Factor& factor, const ProductOptions& options) const {
+    const Tensor& values = factor.values;
+    if (float8_scale(values)) return dequantize_float8(values, options.stream);
+    if (options_.weight_only && values.wrapper() == nullptr) return values.to(DType::kFloat32);
+    return factor.is_gradient ? round_to<E5m2>(factor, options) : round_to<E4m3>(factor, options);
+  }
+
+  Float8Options options_;
+  std::optional<float> scale_;
+};
 
 absl::StatusOr<Tensor> floats_to_quantize(const TensorOrError& piece, Stream stream,
                                           SourceLocation where) {
@@ -128,7 +116,11 @@ absl::StatusOr<Tensor> quantize_float8(const TensorOrError& piece,
     FUNCOL_ASSIGN_OR_RETURN(peers, group->process_group());
   }
   const absl::StatusOr<Tensor> floats = floats_to_quantize(piece, options.stream, where);
-  if (!floats.ok()) return refuse_scale(floats.status(), peers, where);
+  if (!floats.ok() && peers) {
+    // Takes the place of the all-reduce in `agreed_scale`, in which the other ranks may be waiting.
+    all_reduce(floats, ReduceOp::kMax, *peers, {}, where).wait().IgnoreError();
+  }
+  FUNCOL_RETURN_IF_ERROR(floats.status());
   FUNCOL_ASSIGN_OR_RETURN(const float scale, agreed_scale<E4m3>(*floats, peers, options, where));
   FUNCOL_ASSIGN_OR_RETURN(const absl::Span<const float> values, floats->values<float>());
   FUNCOL_ASSIGN_OR_RETURN(Tensor codes, Tensor::empty(piece->shape(), DType::kFloat8E4M3));

@@ -34,32 +34,20 @@ absl::StatusOr<Value> value_of(const DTensorOperand& operand, Stream stream) {
   return Value(std::move(tensor));
 }
 
+template <class T>
+T result_as(const Value& value) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    return value.piece;
+  } else {
+    return *value.spread;
+  }
+}
+
 // The options that must be equal on all ranks, to follow the arguments.
 std::string describe(const ProductOptions& /*options*/) { return {}; }
 std::string describe(const ProductAdjointOptions& options) {
   return detail::text(options.input ? "" : ", no input gradient",
                       options.weight ? "" : ", no weight gradient");
-}
-
-template <class Given, class Options>
-absl::StatusOr<Multiplication> prepare(const Multiplication::Request& request,
-                                       const GivenOperands<Given>& given, const Options& options,
-                                       MeshCall& on_mesh) {
-  if constexpr (std::is_same_v<Given, DTensorOperand>) {
-    for (const DTensorOperand* operand : given) {
-      if (operand != nullptr) on_mesh.enter(*operand);
-    }
-  }
-  std::array<std::optional<Value>, 4> values;
-  for (size_t index = 0; index < given.size(); ++index) {
-    if (given[index] == nullptr) continue;
-    FUNCOL_ASSIGN_OR_RETURN(values[index], value_of(*given[index], options.stream));
-  }
-  absl::StatusOr<Multiplication> made =
-      Multiplication::check(request, {*values[0], *values[1], values[2], values[3]},
-                            {options.timeout, options.stream}, on_mesh);
-  if (made.ok() && made->needs_comparing()) on_mesh.compare(made->arguments() + describe(options));
-  return made;
 }
 
 // The ranks' comparison runs beside `compute`. Whatever fails, the call keeps its place.
@@ -68,9 +56,25 @@ absl::StatusOr<Result> run(const Multiplication::Request& request,
                            const GivenOperands<Given>& given, const Options& options,
                            Compute compute) {
   MeshCall on_mesh({detail::CallName(request.name), BufferOptions{options.timeout}, request.where});
-  absl::StatusOr<Multiplication> multiplication = prepare(request, given, options, on_mesh);
-  if (!multiplication.ok()) return on_mesh.refuse(multiplication.status());
-  absl::StatusOr<Result> result = compute(*multiplication);
+  if constexpr (std::is_same_v<Given, DTensorOperand>) {
+    for (const DTensorOperand* operand : given) {
+      if (operand != nullptr) on_mesh.enter(*operand);
+    }
+  }
+  std::array<std::optional<Value>, 4> values;
+  for (size_t index = 0; index < given.size(); ++index) {
+    if (given[index] == nullptr) continue;
+    absl::StatusOr<Value> value = value_of(*given[index], options.stream);
+    if (!value.ok()) return on_mesh.refuse(value.status());
+    values[index] = *std::move(value);
+  }
+  Multiplication product(
+      request,
+      {*std::move(values[0]), *std::move(values[1]), std::move(values[2]), std::move(values[3])},
+      {options.timeout, options.stream}, on_mesh);
+  if (const absl::Status checked = product.check(); !checked.ok()) return on_mesh.refuse(checked);
+  if (product.needs_comparing()) on_mesh.compare(product.arguments() + describe(options));
+  absl::StatusOr<Result> result = compute(product);
   absl::Status outcome = on_mesh.await_agreement();
   outcome.Update(result.status());
   if (!outcome.ok()) return on_mesh.refuse(outcome);
@@ -83,7 +87,7 @@ absl::StatusOr<T> forward(const Multiplication::Request& request, const ProductO
   const GivenOperands<Given> given = {&input, &weight, bias};
   return run<T>(request, given, options, [](Multiplication& multiplication) -> absl::StatusOr<T> {
     FUNCOL_ASSIGN_OR_RETURN(const Value result, multiplication.forward());
-    return result.as<T>();
+    return result_as<T>(result);
   });
 }
 
@@ -95,7 +99,7 @@ absl::StatusOr<ProductGradients<T>> backward(const Multiplication::Request& requ
   const auto compute = [&](Multiplication& product) -> absl::StatusOr<ProductGradients<T>> {
     ProductGradients<T> gradients;
     const auto keep = [](const absl::StatusOr<Value>& made, std::optional<T>& place) {
-      if (made.ok()) place = made->as<T>();
+      if (made.ok()) place = result_as<T>(*made);
       return made.status();
     };
     if (options.input) FUNCOL_RETURN_IF_ERROR(keep(product.input_gradient(), gradients.input));

@@ -12,7 +12,6 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "gemm.h"
-#include "unused.h"
 
 namespace funcol::detail {
 namespace {
@@ -21,8 +20,8 @@ constexpr Labels kAllLabels = ~Labels{0};
 constexpr Labels kRowLabels = kInnerLabel - 1;
 
 std::string describe_operand(const Value& value) {
-  const auto& wrapper = value.piece().wrapper();
-  return text(value.piece().dtype(), bracketed(value.shape()),
+  const auto& wrapper = value.piece.wrapper();
+  return text(value.piece.dtype(), bracketed(value.shape()),
               wrapper == nullptr
                   ? ""
                   : text(" wrapped as \"", absl::Utf8SafeCHexEscape(wrapper->describe()), '"'));
@@ -44,36 +43,30 @@ Multiplication::Multiplication(const Request& request, Operands operands,
                                const ProductOptions& options, const MeshCall& on_mesh)
     : request_(request),
       options_(options),
-      on_mesh_(&on_mesh),
-      input_{std::move(operands.input)},
-      weight_{std::move(operands.weight)} {
-  if (operands.bias) bias_ = Labelled{*std::move(operands.bias)};
-  if (operands.gradient) gradient_ = Labelled{*std::move(operands.gradient)};
-}
+      on_mesh_(on_mesh),
+      input_(std::move(operands.input)),
+      weight_(std::move(operands.weight)),
+      bias_(std::move(operands.bias)),
+      gradient_(std::move(operands.gradient)) {}
 
-absl::StatusOr<Multiplication> Multiplication::check(const Request& request, Operands operands,
-                                                     const ProductOptions& options,
-                                                     const MeshCall& on_mesh) {
-  Multiplication made(request, std::move(operands), options, on_mesh);
-  for (const auto step : {&Multiplication::label_dims, &Multiplication::label_bias,
-                          &Multiplication::read_offsets, &Multiplication::check_kinds}) {
-    FUNCOL_RETURN_IF_ERROR(made.in_context((made.*step)()));
-  }
-  made.sharding_.emplace(made.input_.value, made.input_.labels, made.weight_.value,
-                         made.weight_.labels, made.bounds_);
-  return made;
+absl::Status Multiplication::check() {
+  FUNCOL_RETURN_IF_ERROR(in_context(label_dims()));
+  FUNCOL_RETURN_IF_ERROR(in_context(label_bias()));
+  FUNCOL_RETURN_IF_ERROR(in_context(read_offsets()));
+  FUNCOL_RETURN_IF_ERROR(in_context(check_kinds()));
+  sharding_.emplace(input_, weight_, bounds_);
+  return absl::OkStatus();
 }
 
 bool Multiplication::needs_comparing() const {
-  return input_.value.spread() != nullptr &&
-         (request_.form == Form::kGrouped || wrapper_ != nullptr);
+  return input_.spread && (request_.form == Form::kGrouped || wrapper_ != nullptr);
 }
 
 std::string Multiplication::arguments() const {
   // Without the mesh dims' names, which ranks' views may give differently.
-  const auto placed = [](const Labelled& operand) {
-    return text(describe_operand(operand.value), " as [",
-                absl::StrJoin(operand.value.placements(), ", ", absl::StreamFormatter()), "]");
+  const auto placed = [](const Value& operand) {
+    return text(describe_operand(operand), " as [",
+                absl::StrJoin(operand.placements(), ", ", absl::StreamFormatter()), "]");
   };
   return text(
       gradient_ ? text("gradient ", placed(*gradient_), ", ") : "", placed(input_), ", ",
@@ -89,8 +82,8 @@ absl::Status Multiplication::in_context(const absl::Status& status) const {
 
 absl::Status Multiplication::label_dims() {
   const Form form = request_.form;
-  const Dims input = input_.value.shape();
-  const Dims weight = weight_.value.shape();
+  const Dims input = input_.shape();
+  const Dims weight = weight_.shape();
   weight_.labels = form == Form::kMm       ? DimLabels{kInnerLabel, kColumnLabel}
                    : form == Form::kLinear ? DimLabels{kColumnLabel, kInnerLabel}
                                            : DimLabels{kExpertLabel, kInnerLabel, kColumnLabel};
@@ -112,14 +105,14 @@ absl::Status Multiplication::label_dims() {
   result_shape_.back() = length_of(kColumnLabel);
   if (!gradient_) return absl::OkStatus();
   gradient_->labels = result_labels_;
-  if (gradient_->value.shape() == Dims(result_shape_)) return absl::OkStatus();
-  return invalid("the gradient is ", bracketed(gradient_->value.shape()), ", but the result is ",
+  if (gradient_->shape() == Dims(result_shape_)) return absl::OkStatus();
+  return invalid("the gradient is ", bracketed(gradient_->shape()), ", but the result is ",
                  bracketed(result_shape_));
 }
 
 absl::Status Multiplication::label_bias() {
   if (!bias_) return absl::OkStatus();
-  const Dims bias = bias_->value.shape();
+  const Dims bias = bias_->shape();
   bool fits = bias.size() <= (request_.form == Form::kLinear ? 1 : 2);
   for (size_t dim = 0; fits && dim < bias.size(); ++dim) {
     const size_t result_dim = result_shape_.size() - bias.size() + dim;
@@ -137,9 +130,8 @@ absl::Status Multiplication::read_offsets() {
   const Dims offsets = request_.offsets;
   bounds_ = {0};
   bounds_.insert(bounds_.end(), offsets.begin(), offsets.end());
-  if (std::ssize(offsets) != weight_.value.shape()[0]) {
-    return invalid("there are ", offsets.size(), " offsets for ", weight_.value.shape()[0],
-                   " matrices");
+  if (std::ssize(offsets) != weight_.shape()[0]) {
+    return invalid("there are ", offsets.size(), " offsets for ", weight_.shape()[0], " matrices");
   }
   if (std::ranges::is_sorted(bounds_) && bounds_.back() <= result_shape_[0])
     return absl::OkStatus();
@@ -149,26 +141,26 @@ absl::Status Multiplication::read_offsets() {
 
 absl::Status Multiplication::check_kinds() {
   // The weight comes first, so that its wrapper is the one that is used.
-  std::vector<const Value*> all = {&weight_.value, &input_.value};
-  if (bias_) all.push_back(&bias_->value);
-  if (gradient_) all.push_back(&gradient_->value);
+  std::vector<const Value*> all = {&weight_, &input_};
+  if (bias_) all.push_back(&*bias_);
+  if (gradient_) all.push_back(&*gradient_);
   const Value* typed = nullptr;
   const Value* wrapped = nullptr;
   for (const Value* value : all) {
-    const Tensor& piece = value->piece();
+    const Tensor& piece = value->piece;
     const auto mixes = [&](const Value& other, const char* what) {
       return invalid("the operands have different ", what, ": ", describe_operand(other), " and ",
                      describe_operand(*value));
     };
     if (piece.is_meta())
       return invalid(describe_operand(*value), " is a meta tensor, and has no data");
-    if (piece.device() != all[0]->piece().device()) return mixes(*all[0], "devices");
-    if (value->spread() != nullptr && value->spread()->mesh() != all[0]->spread()->mesh()) {
+    if (piece.device() != all[0]->piece.device()) return mixes(*all[0], "devices");
+    if (value->spread && value->spread->mesh() != all[0]->spread->mesh()) {
       return mixes(*all[0], "meshes");
     }
-    const bool is_bias = bias_ && value == &bias_->value;
+    const bool is_bias = bias_ && value == &*bias_;
     if (piece.wrapper() != nullptr) {
-      if (wrapped != nullptr && !wrapped->piece().wrapper()->mixes_with(*piece.wrapper())) {
+      if (wrapped != nullptr && !wrapped->piece.wrapper()->mixes_with(*piece.wrapper())) {
         return mixes(*wrapped, "wrappers");
       }
       if (wrapped == nullptr) wrapped = value;
@@ -178,11 +170,11 @@ absl::Status Multiplication::check_kinds() {
     if (!is_multipliable(piece.dtype())) {
       return invalid(describe_operand(*value), " is not a float of 16 bits or more");
     }
-    if (typed != nullptr && typed->piece().dtype() != piece.dtype()) return mixes(*typed, "dtypes");
+    if (typed != nullptr && typed->piece.dtype() != piece.dtype()) return mixes(*typed, "dtypes");
     typed = value;
   }
-  if (typed != nullptr) dtype_ = typed->piece().dtype();
-  if (wrapped != nullptr) wrapper_ = wrapped->piece().wrapper();
+  if (typed != nullptr) dtype_ = typed->piece.dtype();
+  if (wrapped != nullptr) wrapper_ = wrapped->piece.wrapper();
   return absl::OkStatus();
 }
 
@@ -203,8 +195,8 @@ absl::StatusOr<Value> Multiplication::forward() {
 absl::Status Multiplication::add_bias(Tensor& result, Placements placements,
                                       const Sharding& sharding) {
   FUNCOL_ASSIGN_OR_RETURN(const Factor bias, place(*bias_, sharding));
-  if (const DTensor* spread = bias_->value.spread()) {
-    FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, spread->mesh().coordinate());
+  if (bias_->spread) {
+    FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, bias_->spread->mesh().coordinate());
     for (size_t dim = 0; dim < placements.size(); ++dim) {
       if (placements[dim].is_partial() && coordinate[dim] != 0) return absl::OkStatus();
     }
@@ -220,7 +212,7 @@ absl::StatusOr<Value> Multiplication::input_gradient() {
   FUNCOL_ASSIGN_OR_RETURN(
       const Tensor result,
       multiply(Product::Pass::kInputGradient, std::move(rows), std::move(matrix), sharding));
-  return assemble(result, input_.value.shape(), sharding.place(input_.labels, kAllLabels));
+  return assemble(result, input_.shape(), sharding.place(input_.labels, kAllLabels));
 }
 
 absl::StatusOr<Value> Multiplication::weight_gradient() {
@@ -232,7 +224,7 @@ absl::StatusOr<Value> Multiplication::weight_gradient() {
   FUNCOL_ASSIGN_OR_RETURN(const Tensor result,
                           multiply(Product::Pass::kWeightGradient, std::move(left),
                                    linear ? input : gradient, sharding));
-  return assemble(result, weight_.value.shape(), sharding.place(weight_.labels, kAllLabels));
+  return assemble(result, weight_.shape(), sharding.place(weight_.labels, kAllLabels));
 }
 
 absl::StatusOr<Value> Multiplication::bias_gradient() {
@@ -246,57 +238,66 @@ absl::StatusOr<Value> Multiplication::bias_gradient() {
     FUNCOL_RETURN_IF_ERROR(in_context(summed.status()));
     sums = *std::move(summed);
   }
-  return assemble(sums, bias_->value.shape(),
-                  sharding_->place(bias_->labels, kRowLabels | kColumnLabel));
+  return assemble(sums, bias_->shape(), sharding_->place(bias_->labels, kRowLabels | kColumnLabel));
 }
 
-absl::StatusOr<Sharding> Multiplication::sharding_for(const Labelled& summed_in,
-                                                      Labels summed) const {
+absl::StatusOr<Sharding> Multiplication::sharding_for(const Value& summed_in, Labels summed) const {
   Sharding sharding = *sharding_;
   if (wrapper_ != nullptr) {
-    FUNCOL_RETURN_IF_ERROR(sharding.keep_blocks_whole(summed_in.value, summed_in.labels, summed,
-                                                      wrapper_->block_length(), !bounds_.empty()));
+    FUNCOL_RETURN_IF_ERROR(
+        sharding.keep_blocks_whole(summed_in, summed, wrapper_->block_length(), !bounds_.empty()));
   }
   return sharding;
 }
 
-absl::StatusOr<Factor> Multiplication::place(Labelled& operand, const Sharding& sharding) const {
+absl::StatusOr<Factor> Multiplication::place(Value& operand, const Sharding& sharding) const {
   const std::vector<Placement> wanted = sharding.place(operand.labels);
-  if (operand.value.placements() != Placements(wanted)) {
+  if (operand.placements() != Placements(wanted)) {
     // Ranks that disagree might wait for each other in different groups.
-    FUNCOL_RETURN_IF_ERROR(on_mesh_->await_agreement());
-    FUNCOL_ASSIGN_OR_RETURN(DTensor moved,
-                            redistribute(*operand.value.spread(), wanted,
-                                         {options_.timeout, options_.stream}, request_.where)
-                                .wait_on(options_.stream));
-    operand.value = Value(std::move(moved));
+    FUNCOL_RETURN_IF_ERROR(on_mesh_.await_agreement());
+    FUNCOL_ASSIGN_OR_RETURN(
+        operand.spread,
+        redistribute(*operand.spread, wanted, {options_.timeout, options_.stream}, request_.where)
+            .wait_on(options_.stream));
+    operand.piece = operand.spread->to_local();
   }
-  Factor factor{.values = operand.value.piece(),
-                .is_gradient = gradient_ && &operand == &*gradient_};
+  Factor factor{.values = operand.piece, .is_gradient = gradient_ && &operand == &*gradient_};
   if (wrapper_ == nullptr) return factor;
   FUNCOL_ASSIGN_OR_RETURN(factor.values, without_unused(operand));
-  if (const DTensor* spread = operand.value.spread()) {
-    FUNCOL_ASSIGN_OR_RETURN(factor.peers, shard_holders(*spread));
+  if (operand.spread) {
+    FUNCOL_ASSIGN_OR_RETURN(factor.peers, shard_holders(*operand.spread));
   }
   return factor;
 }
 
-absl::StatusOr<Tensor> Multiplication::without_unused(const Labelled& operand) const {
-  const Tensor& piece = operand.value.piece();
+absl::StatusOr<Tensor> Multiplication::without_unused(const Value& operand) const {
+  const Tensor& piece = operand.piece;
   if (bounds_.empty() || !is_multipliable(piece.dtype()) || piece.numel() == 0) return piece;
   // By the global offsets, so that a scale does not depend on the layout.
-  FUNCOL_ASSIGN_OR_RETURN(const ShardExtent shard,
-                          own_shard(operand.value.shape(), operand.value.placements()));
+  const int64_t first = operand.spread ? operand.spread->shard().offset[0] : 0;
   const bool by_expert = operand.labels[0] == kExpertLabel;
   const auto used = [&](int64_t index) {
-    const int64_t global = shard.offset[0] + index;
+    const int64_t global = first + index;
     return by_expert ? bounds_[global] < bounds_[global + 1] : global < bounds_.back();
   };
-  return zero_unused(piece, used, options_.stream);
+  const int64_t length = piece.shape()[0];
+  std::vector<Tensor> runs;
+  for (int64_t from = 0, to = 0; from < length; from = to) {
+    const bool kept = used(from);
+    while (to < length && used(to) == kept) ++to;
+    if (kept && to - from == length) return piece;
+    FUNCOL_ASSIGN_OR_RETURN(Tensor run, piece.slice(0, from, to));
+    if (!kept) {
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor zero,
+                              Tensor::zeros({}, piece.dtype(), {piece.device(), options_.stream}));
+      FUNCOL_ASSIGN_OR_RETURN(run, zero.wrapped(piece.wrapper()).expand(run.shape()));
+    }
+    runs.push_back(std::move(run));
+  }
+  return concatenate(runs, 0, options_.stream);
 }
 
-absl::StatusOr<Factor> Multiplication::place_rows(Labelled& operand,
-                                                  const Sharding& sharding) const {
+absl::StatusOr<Factor> Multiplication::place_rows(Value& operand, const Sharding& sharding) const {
   FUNCOL_ASSIGN_OR_RETURN(Factor factor, place(operand, sharding));
   const Dims shape = factor.values.shape();
   if (shape.size() == 2) return factor;
@@ -335,9 +336,9 @@ absl::StatusOr<Tensor> Multiplication::multiply(Product::Pass pass, Factor left,
 absl::StatusOr<std::vector<int64_t>> Multiplication::local_bounds(const Sharding& sharding) const {
   if (bounds_.empty()) return bounds_;
   FUNCOL_ASSIGN_OR_RETURN(const ShardExtent rows,
-                          own_shard(input_.value.shape(), sharding.place(input_.labels)));
+                          own_shard(input_.shape(), sharding.place(input_.labels)));
   FUNCOL_ASSIGN_OR_RETURN(const ShardExtent experts,
-                          own_shard(weight_.value.shape(), sharding.place(weight_.labels)));
+                          own_shard(weight_.shape(), sharding.place(weight_.labels)));
   const int64_t first = experts.shape[0] == 0 ? 0 : experts.offset[0];
   std::vector<int64_t> bounds;
   for (int64_t expert = first; expert <= first + experts.shape[0]; ++expert) {
@@ -347,12 +348,12 @@ absl::StatusOr<std::vector<int64_t>> Multiplication::local_bounds(const Sharding
 }
 
 absl::StatusOr<ShardExtent> Multiplication::own_shard(Dims shape, Placements placements) const {
-  const DTensor* any = input_.value.spread();
-  if (any == nullptr) {
+  if (!input_.spread) {
     return ShardExtent{std::vector<int64_t>(shape.size()), {shape.begin(), shape.end()}};
   }
-  FUNCOL_ASSIGN_OR_RETURN(const Layout layout, Layout::create(any->mesh(), placements, shape));
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, any->mesh().coordinate());
+  FUNCOL_ASSIGN_OR_RETURN(const Layout layout,
+                          Layout::create(input_.spread->mesh(), placements, shape));
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, input_.spread->mesh().coordinate());
   return layout.shard(coordinate);
 }
 
@@ -360,11 +361,10 @@ absl::StatusOr<Value> Multiplication::assemble(const Tensor& piece, Dims shape,
                                                Placements placements) const {
   FUNCOL_ASSIGN_OR_RETURN(const ShardExtent shard, own_shard(shape, placements));
   FUNCOL_ASSIGN_OR_RETURN(Tensor shaped, piece.reshape(shard.shape));
-  const DTensor* any = input_.value.spread();
-  if (any == nullptr) return Value(std::move(shaped));
+  if (!input_.spread) return Value(std::move(shaped));
   FUNCOL_ASSIGN_OR_RETURN(
       DTensor spread,
-      DTensor::from_local(std::move(shaped), any->mesh(), placements,
+      DTensor::from_local(std::move(shaped), input_.spread->mesh(), placements,
                           {.shape = std::vector(shape.begin(), shape.end()), .agree = false},
                           request_.where));
   return Value(std::move(spread));

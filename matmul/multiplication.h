@@ -10,7 +10,6 @@
 #include "funcol/matmul.h"
 #include "mesh_call.h"
 #include "sharding.h"
-#include "value.h"
 
 namespace funcol::detail {
 
@@ -34,10 +33,12 @@ class Multiplication {
     std::optional<Value> gradient;
   };
 
-  // `on_mesh` outlives the result.
-  static absl::StatusOr<Multiplication> check(const Request& request, Operands operands,
-                                              const ProductOptions& options,
-                                              const MeshCall& on_mesh);
+  // `on_mesh` outlives the Multiplication.
+  Multiplication(const Request& request, Operands operands, const ProductOptions& options,
+                 const MeshCall& on_mesh);
+
+  // Must succeed before anything below is called.
+  absl::Status check();
 
   // Offsets and wrappers change a product, but show in no layout that a collective would compare.
   bool needs_comparing() const;
@@ -51,15 +52,6 @@ class Multiplication {
   absl::StatusOr<Value> bias_gradient();
 
  private:
-  // An operand, as it was last placed.
-  struct Labelled {
-    Value value;
-    DimLabels labels = {};
-  };
-
-  Multiplication(const Request& request, Operands operands, const ProductOptions& options,
-                 const MeshCall& on_mesh);
-
   absl::Status label_dims();
   absl::Status label_bias();
   absl::Status read_offsets();
@@ -67,12 +59,13 @@ class Multiplication {
   absl::Status in_context(const absl::Status& status) const;
 
   absl::Status add_bias(Tensor& result, Placements placements, const Sharding& sharding);
-  absl::StatusOr<Sharding> sharding_for(const Labelled& summed_in, Labels summed) const;
-  absl::StatusOr<Factor> place(Labelled& operand, const Sharding& sharding) const;
-  // The operand's piece, with zeros for whatever no rank's part of a grouped product uses.
-  absl::StatusOr<Tensor> without_unused(const Labelled& operand) const;
+  absl::StatusOr<Sharding> sharding_for(const Value& summed_in, Labels summed) const;
+  absl::StatusOr<Factor> place(Value& operand, const Sharding& sharding) const;
+  // The operand's piece, with zeros for whatever no rank's part of a grouped product uses. The
+  // piece is copied only if some of it is unused, and keeps its wrapper.
+  absl::StatusOr<Tensor> without_unused(const Value& operand) const;
   // As a matrix with all of its leading dims as rows.
-  absl::StatusOr<Factor> place_rows(Labelled& operand, const Sharding& sharding) const;
+  absl::StatusOr<Factor> place_rows(Value& operand, const Sharding& sharding) const;
   absl::StatusOr<Tensor> multiply(Product::Pass pass, Factor left, Factor right,
                                   const Sharding& sharding) const;
   absl::StatusOr<std::vector<int64_t>> local_bounds(const Sharding& sharding) const;
@@ -82,11 +75,12 @@ class Multiplication {
 
   Request request_;
   ProductOptions options_;
-  const MeshCall* on_mesh_;
-  Labelled input_;
-  Labelled weight_;
-  std::optional<Labelled> bias_;
-  std::optional<Labelled> gradient_;
+  const MeshCall& on_mesh_;
+  // The operands, as they were last placed.
+  Value input_;
+  Value weight_;
+  std::optional<Value> bias_;
+  std::optional<Value> gradient_;
 
   std::vector<int64_t> bounds_;
   std::vector<int64_t> result_shape_;

@@ -19,29 +19,26 @@ absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor)
   return holders;
 }
 
-Sharding::Sharding(const Value& input, const DimLabels& input_labels, const Value& weight,
-                   const DimLabels& weight_labels, Dims bounds) {
-  const auto cut_in = [](const Placement& placement, const DimLabels& labels) {
-    return placement.is_shard() ? labels[placement.dim()] : 0;
+Sharding::Sharding(const Value& input, const Value& weight, Dims bounds) {
+  const auto cut_in = [](const Value& value, size_t mesh_dim) {
+    const Placement& placement = value.placements()[mesh_dim];
+    return placement.is_shard() ? value.labels[placement.dim()] : 0;
   };
   constexpr Labels kBoth = kRowLabel | kExpertLabel;
   for (size_t dim = 0; dim < input.placements().size(); ++dim) {
-    const Labels in_input = cut_in(input.placements()[dim], input_labels);
-    const Labels in_weight = cut_in(weight.placements()[dim], weight_labels);
+    const Labels in_input = cut_in(input, dim);
+    const Labels in_weight = cut_in(weight, dim);
     cuts_.push_back(in_weight == 0 || (in_input | in_weight) == kBoth ? in_input | in_weight
                                                                       : in_weight);
   }
-  if (std::ranges::count(cuts_, kBoth) > 0 &&
-      !experts_have_their_rows(input, input_labels, weight, weight_labels, bounds)) {
+  if (std::ranges::count(cuts_, kBoth) > 0 && !experts_have_their_rows(input, weight, bounds)) {
     std::ranges::replace(cuts_, kBoth, kExpertLabel);
   }
 }
 
-bool Sharding::experts_have_their_rows(const Value& input, const DimLabels& input_labels,
-                                       const Value& weight, const DimLabels& weight_labels,
-                                       Dims bounds) const {
-  const absl::StatusOr<std::vector<ShardExtent>> rows = shards(input, input_labels);
-  const absl::StatusOr<std::vector<ShardExtent>> experts = shards(weight, weight_labels);
+bool Sharding::experts_have_their_rows(const Value& input, const Value& weight, Dims bounds) const {
+  const absl::StatusOr<std::vector<ShardExtent>> rows = shards(input);
+  const absl::StatusOr<std::vector<ShardExtent>> experts = shards(weight);
   if (!rows.ok() || !experts.ok()) return false;
   for (size_t rank = 0; rank < rows->size(); ++rank) {
     const ShardExtent& held = (*rows)[rank];
@@ -55,14 +52,15 @@ bool Sharding::experts_have_their_rows(const Value& input, const DimLabels& inpu
   return true;
 }
 
-absl::Status Sharding::keep_blocks_whole(const Value& value, const DimLabels& labels, Labels summed,
-                                         int64_t block, bool grouped) {
+absl::Status Sharding::keep_blocks_whole(const Value& value, Labels summed, int64_t block,
+                                         bool grouped) {
   if (block <= 1 || cuts_.empty()) return absl::OkStatus();
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<ShardExtent> extents, shards(value, labels));
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<ShardExtent> extents, shards(value));
+  const DimLabels& labels = value.labels;
   const auto first =
       std::ranges::find_if(labels, [&](Labels label) { return (label & summed) != 0; });
   int64_t inner = 1;
-  for (int dim = value.ndim() - 1; dim >= 0; --dim) {
+  for (int dim = value.piece.ndim() - 1; dim >= 0; --dim) {
     if ((labels[dim] & summed) == 0) continue;
     const int64_t length = value.shape()[dim];
     const auto cuts_block = [&](const ShardExtent& extent) {
@@ -92,10 +90,10 @@ std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) c
   return placements;
 }
 
-absl::StatusOr<std::vector<ShardExtent>> Sharding::shards(const Value& value,
-                                                          const DimLabels& labels) const {
-  const DTensor& tensor = *value.spread();
-  FUNCOL_ASSIGN_OR_RETURN(const Layout layout, tensor.layout().with_placements(place(labels)));
+absl::StatusOr<std::vector<ShardExtent>> Sharding::shards(const Value& value) const {
+  const DTensor& tensor = *value.spread;
+  FUNCOL_ASSIGN_OR_RETURN(const Layout layout,
+                          tensor.layout().with_placements(place(value.labels)));
   std::vector<ShardExtent> extents;
   const absl::Span<const int> sizes = tensor.mesh().shape();
   std::vector<int> coordinate(sizes.size());

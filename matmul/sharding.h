@@ -7,10 +7,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "funcol/mesh/placement.h"
-#include "value.h"
+#include "funcol/mesh/dtensor.h"
 
 namespace funcol::detail {
 
@@ -24,31 +24,42 @@ inline constexpr Labels kExpertLabel = kInnerLabel << 2;
 // The labels of each dim of a tensor; none for a dim that is broadcast.
 using DimLabels = std::vector<Labels>;
 
+// An operand or a result of a product: a DTensor, or a tensor, which counts as a DTensor on a mesh
+// with no dims.
+struct Value {
+  explicit Value(Tensor tensor) : piece(std::move(tensor)) {}
+  explicit Value(DTensor tensor) : piece(tensor.to_local()), spread(std::move(tensor)) {}
+
+  Dims shape() const { return spread ? spread->shape() : piece.shape(); }
+  Placements placements() const { return spread ? spread->placements() : Placements(); }
+
+  Tensor piece;
+  // Empty for a tensor.
+  std::optional<DTensor> spread;
+  // Set only for an operand.
+  DimLabels labels;
+};
+
 // The ranks that hold all of the tensor's shards between them; empty if it is not sharded.
 absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor);
 
 class Sharding {
  public:
   // `bounds` are the experts' rows, if there are experts.
-  Sharding(const Value& input, const DimLabels& input_labels, const Value& weight,
-           const DimLabels& weight_labels, Dims bounds);
+  Sharding(const Value& input, const Value& weight, Dims bounds);
 
   // Leaves whole any of the dims that are summed over, which `value` has in the order of their
   // flattening, if a cut would fall inside a block.
-  absl::Status keep_blocks_whole(const Value& value, const DimLabels& labels, Labels summed,
-                                 int64_t block, bool grouped);
+  absl::Status keep_blocks_whole(const Value& value, Labels summed, int64_t block, bool grouped);
 
   // A tensor that lacks the label which a mesh dim cuts is Partial if the label is among `summed`,
   // and otherwise replicated.
   std::vector<Placement> place(const DimLabels& labels, Labels summed = 0) const;
 
  private:
-  bool experts_have_their_rows(const Value& input, const DimLabels& input_labels,
-                               const Value& weight, const DimLabels& weight_labels,
-                               Dims bounds) const;
+  bool experts_have_their_rows(const Value& input, const Value& weight, Dims bounds) const;
   // Each rank's shard, in row-major order.
-  absl::StatusOr<std::vector<ShardExtent>> shards(const Value& value,
-                                                  const DimLabels& labels) const;
+  absl::StatusOr<std::vector<ShardExtent>> shards(const Value& value) const;
 
   // The labels that each mesh dim cuts. Only rows and experts are ever cut together.
   std::vector<Labels> cuts_;
