@@ -4,7 +4,7 @@ funcol_add_layer(
   SOURCES convert.cc
           copy.cc
           fold.cc
-          half_sums.cc)
+          fold_halves.cc)
 
 # The kernels must vectorise, and keep the order of operations and NaNs, whatever flags the build has.
 funcol_optimise(funcol_kernels_layer -O3)

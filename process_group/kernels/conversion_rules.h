@@ -8,19 +8,24 @@
 
 namespace funcol::detail {
 
+// How an element of a dtype whose C++ type is T lies in memory.
+template <class T>
+using StoredAs = typename FormatOf<T>::Stored;
+
 template <class From, class To>
-FUNCOL_ANY_DEVICE typename To::Stored cast_element(typename From::Stored value) {
+FUNCOL_ANY_DEVICE StoredAs<To> cast_element(StoredAs<From> value) {
   if constexpr (std::is_same_v<From, To>) {
     return value;
   } else {
-    return To::narrow(static_cast<typename To::Wide>(From::widen(value)));
+    using Target = FormatOf<To>;
+    return Target::narrow(static_cast<typename Target::Wide>(FormatOf<From>::widen(value)));
   }
 }
 
-template <class Format>
-FUNCOL_ANY_DEVICE typename Format::Stored share_of(typename Format::Stored value,
-                                                   const Conversion& conversion) {
+template <class T>
+FUNCOL_ANY_DEVICE StoredAs<T> share_of(StoredAs<T> value, const Conversion& conversion) {
   using Share = Conversion::Share;
+  using Format = FormatOf<T>;
   using Wide = typename Format::Wide;
   if (conversion.share == Share::kWhole) return value;
   if (conversion.share == Share::kZero) return Format::narrow(0);
@@ -37,19 +42,17 @@ FUNCOL_ANY_DEVICE typename Format::Stored share_of(typename Format::Stored value
   return Format::narrow(static_cast<Wide>(part));
 }
 
-// Calls action.apply<From, To>() with the formats of the conversion's two dtypes.
-template <class Action>
-FUNCOL_ANY_DEVICE void with_conversion_rule(const Conversion& conversion, const Action& action) {
+// Calls visit(From{}, To{}) with the C++ types of the conversion's two dtypes.
+template <class Visit>
+FUNCOL_ANY_DEVICE void visit_conversion(const Conversion& conversion, const Visit& visit) {
   // The shares of a bool are those of a byte.
   const DType from = conversion.from == DType::kBool ? DType::kUInt8 : conversion.from;
   visit_dtype(from, [&]<class From>(From) {
     if constexpr (is_integer(kDTypeOf<From>)) {
-      return action.template apply<FormatOf<From>, FormatOf<From>>();
+      return visit(From{}, From{});
     } else if constexpr (kIsRealElement<From>) {
       return visit_dtype(conversion.to, [&]<class To>(To) {
-        if constexpr (kIsRealElement<To>) {
-          return action.template apply<FormatOf<From>, FormatOf<To>>();
-        }
+        if constexpr (kIsRealElement<To>) return visit(From{}, To{});
         unchecked_dtype();
       });
     }

@@ -93,10 +93,14 @@ FUNCOL_ANY_DEVICE T conclude(T folded, int terms) {
   return folded / static_cast<T>(terms);
 }
 
-// Calls action.apply<Format, kOp>() for the member of kOps that equals `op`.
-template <class Format, ReduceOp... kOps, class Action>
-FUNCOL_ANY_DEVICE void with_op(ReduceOp op, const Action& action) {
-  const bool found = ((op == kOps && (action.template apply<Format, kOps>(), true)) || ...);
+// The op that a visitor is called with, as a type.
+template <ReduceOp kOp>
+struct OpTag {};
+
+// Calls visit(Format{}, OpTag<kOp>{}) for the member of kOps that equals `op`.
+template <class Format, ReduceOp... kOps, class Visit>
+FUNCOL_ANY_DEVICE void visit_op(ReduceOp op, const Visit& visit) {
+  const bool found = ((op == kOps && (visit(Format{}, OpTag<kOps>{}), true)) || ...);
   if (!found) unchecked_dtype();
 }
 
@@ -106,24 +110,24 @@ FUNCOL_ANY_DEVICE ReduceOp logical_op(ReduceOp op) {
   return op == ReduceOp::kProduct || op == ReduceOp::kMin ? ReduceOp::kBitAnd : op;
 }
 
-// Calls action.apply<Format, kOp>() for a dtype and an op that have passed check_reduction.
-template <class Action>
-FUNCOL_ANY_DEVICE void with_fold_rule(DType dtype, ReduceOp op, const Action& action) {
+// Calls visit(Format{}, OpTag<kOp>{}) for a dtype and an op that have passed check_reduction.
+template <class Visit>
+FUNCOL_ANY_DEVICE void visit_fold_rule(DType dtype, ReduceOp op, const Visit& visit) {
   using enum ReduceOp;
   // The other ops give the same bits whatever the sign, so integers of one size share their code.
   if (is_integer(dtype) && op != kMin && op != kMax && op != kAvg) {
     return visit_word(dtype, [&]<class Word>(Word) {
-      with_op<FormatOf<Word>, kSum, kProduct, kBitAnd, kBitOr, kBitXor>(op, action);
+      visit_op<FormatOf<Word>, kSum, kProduct, kBitAnd, kBitOr, kBitXor>(op, visit);
     });
   }
   visit_dtype(dtype, [&]<class T>(T) {
     if constexpr (std::is_same_v<T, bool>) {
-      with_op<FormatOf<bool>, kBitAnd, kBitOr, kBitXor>(logical_op(op), action);
+      visit_op<FormatOf<bool>, kBitAnd, kBitOr, kBitXor>(logical_op(op), visit);
     } else if constexpr (std::is_integral_v<T>) {
-      if (op == kAvg) return action.template apply<WideInteger<T>, kAvg>();
-      with_op<FormatOf<T>, kMin, kMax>(op, action);
+      if (op == kAvg) return visit(WideInteger<T>{}, OpTag<kAvg>{});
+      visit_op<FormatOf<T>, kMin, kMax>(op, visit);
     } else if constexpr (kIsRealElement<T>) {
-      with_op<FormatOf<T>, kSum, kAvg, kProduct, kMin, kMax>(op, action);
+      visit_op<FormatOf<T>, kSum, kAvg, kProduct, kMin, kMax>(op, visit);
     } else {
       static_assert(is_float8(kDTypeOf<T>), "this kind of dtype needs rules for its reductions");
       unchecked_dtype();

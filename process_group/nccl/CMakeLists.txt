@@ -22,7 +22,6 @@ funcol_add_layer(
           gpu_task.cc
           host_barrier.cc
           host_part.cc
-          kernel_plans.cc
           kernels.cc
           libraries.cc
           process_exit.cc

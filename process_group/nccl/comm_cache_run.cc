@@ -1,7 +1,6 @@
 // Putting a Program on a stream.
 #include "base/status.h"
 #include "nccl/comm_cache.h"
-#include "nccl/kernels.h"
 
 namespace funcol::detail::nccl {
 namespace {

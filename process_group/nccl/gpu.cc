@@ -5,7 +5,6 @@
 
 #include "base/status.h"
 #include "nccl/device_cache.h"
-#include "nccl/kernels.h"
 
 namespace funcol::detail::nccl {
 namespace {
@@ -90,7 +89,7 @@ absl::StatusOr<Gpu*> Gpu::get(Device device) {
   {
     // Load now, since loading a kernel at its first launch could wait for a stuck collective.
     const Scope scope(*gpu);
-    FUNCOL_ASSIGN_OR_RETURN(gpu->kernels_, Kernels::load(*cuda));
+    FUNCOL_RETURN_IF_ERROR(gpu->kernels_.load());
   }
   watch_for_exit();
   known = std::move(gpu);

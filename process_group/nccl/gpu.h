@@ -11,13 +11,13 @@
 #include "funcol/process_group/device.h"
 #include "nccl/cuda_api.h"
 #include "nccl/exported.h"
+#include "nccl/kernels.h"
 #include "nccl/process_exit.h"
 
 namespace funcol::detail::nccl {
 
 class DeviceCache;
 class Gpu;
-class Kernels;
 
 inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.native()); }
 inline CUdeviceptr address(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
@@ -75,7 +75,7 @@ class Gpu {
   bool inherited() const { return fork_guard_.inherited(); }
   bool usable() const { return !inherited() && !exiting(); }
   DeviceCache& cache() const { return *cache_; }
-  const Kernels& kernels() const { return *kernels_; }
+  const Kernels& kernels() const { return kernels_; }
 
   absl::StatusOr<EventRef> record(CUstream stream);
   // Fails for a capture of cudaStreamPerThread, to which no other thread could add work.
@@ -97,7 +97,7 @@ class Gpu {
   CUcontext context_;
   ForkGuard fork_guard_;
   std::unique_ptr<DeviceCache> cache_;
-  std::unique_ptr<Kernels> kernels_;
+  Kernels kernels_{cuda_};
 
   std::mutex pool_mutex_;
   std::vector<CUevent> spare_events_;

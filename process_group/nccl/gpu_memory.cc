@@ -7,7 +7,6 @@
 
 #include "base/status.h"
 #include "memory/device_memory.h"
-#include "nccl/kernels.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
 

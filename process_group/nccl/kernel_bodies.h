@@ -2,9 +2,7 @@
 // the host. `Access` has load<T>(address) and store<T>(address, value).
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
 #include "kernels/conversion_rules.h"
 #include "kernels/fold_rules.h"
@@ -20,20 +18,20 @@ struct alignas(sizeof(T) * kCount) Lanes {
   T values[kCount];
 };
 
-// Calls action.apply<Unit>() with a type of `unit_bytes` bytes.
-template <class Action>
-FUNCOL_ANY_DEVICE void with_unit(int unit_bytes, const Action& action) {
+// Calls visit(Unit{}) with a type of `unit_bytes` bytes.
+template <class Visit>
+FUNCOL_ANY_DEVICE void visit_unit(int unit_bytes, const Visit& visit) {
   switch (unit_bytes) {
     case 16:
-      return action.template apply<Lanes<uint64_t, 2>>();
+      return visit(Lanes<uint64_t, 2>{});
     case 8:
-      return action.template apply<uint64_t>();
+      return visit(uint64_t{});
     case 4:
-      return action.template apply<uint32_t>();
+      return visit(uint32_t{});
     case 2:
-      return action.template apply<uint16_t>();
+      return visit(uint16_t{});
     default:
-      return action.template apply<uint8_t>();
+      return visit(uint8_t{});
   }
 }
 
@@ -78,116 +76,79 @@ FUNCOL_ANY_DEVICE void move_units(const KernelLayout& source, const KernelLayout
 }
 
 template <class Access>
-struct CopyUnits {
-  template <class Unit>
-  FUNCOL_ANY_DEVICE void apply() const {
-    move_units<Unit, batch_size(sizeof(Unit))>(copy.source, copy.target, thread, threads, access,
-                                               [](Unit unit) { return unit; });
-  }
-
-  const CopyParameters& copy;
-  int64_t thread;
-  int64_t threads;
-  Access& access;
-};
-
-template <class Access>
 FUNCOL_ANY_DEVICE void copy_body(const CopyParameters& copy, int64_t thread, int64_t threads,
                                  Access& access) {
-  with_unit(copy.unit_bytes, CopyUnits<Access>{copy, thread, threads, access});
+  visit_unit(copy.unit_bytes, [&]<class Unit>(Unit) {
+    move_units<Unit, batch_size(sizeof(Unit))>(copy.source, copy.target, thread, threads, access,
+                                               [](Unit unit) { return unit; });
+  });
 }
 
-template <class Access>
-struct ConvertElements {
-  template <class From, class To>
-  FUNCOL_ANY_DEVICE void apply() const {
-    constexpr int kLarger = std::max(sizeof(typename From::Stored), sizeof(typename To::Stored));
-    // A batch multiplies the code, so only the floats that models train in have one.
-    constexpr bool kBatches = std::is_floating_point_v<typename To::Wide> && kLarger <= 4;
-    if (convert.wide) {
-      convert_units<From, To, kWidestAccess / kLarger, kBatches ? batch_size(kWidestAccess) : 1>();
-    } else {
-      convert_units<From, To, 1, kBatches ? batch_size(kLarger) : 1>();
+template <class From, class To, bool kWide, class Access>
+FUNCOL_ANY_DEVICE void convert_units(const ConvertParameters& convert, int64_t thread,
+                                     int64_t threads, Access& access) {
+  constexpr ConvertBatch kBatch = convert_batch(kDTypeOf<From>, kDTypeOf<To>, kWide);
+  constexpr int kLanes = kBatch.lanes;
+  using Unit = Lanes<StoredAs<From>, kLanes>;
+  const auto change = [&](const Unit& unit) {
+    Lanes<StoredAs<To>, kLanes> out;
+    FUNCOL_UNROLL(kLanes)
+    for (int lane = 0; lane < kLanes; ++lane) {
+      out.values[lane] = cast_element<From, To>(unit.values[lane]);
     }
-  }
-
-  template <class From, class To, int kLanes, int kBatch>
-  FUNCOL_ANY_DEVICE void convert_units() const {
-    using Unit = Lanes<typename From::Stored, kLanes>;
-    move_units<Unit, kBatch>(convert.source, convert.target, thread, threads, access,
-                             [this](const Unit& unit) {
-                               Lanes<typename To::Stored, kLanes> out;
-                               FUNCOL_UNROLL(kLanes)
-                               for (int lane = 0; lane < kLanes; ++lane) {
-                                 out.values[lane] = cast_element<From, To>(unit.values[lane]);
-                               }
-                               if (convert.conversion.share == Conversion::Share::kWhole)
-                                 return out;
-                               FUNCOL_UNROLL(kLanes)
-                               for (auto& value : out.values)
-                                 value = share_of<To>(value, convert.conversion);
-                               return out;
-                             });
-  }
-
-  const ConvertParameters& convert;
-  int64_t thread;
-  int64_t threads;
-  Access& access;
-};
+    if (convert.conversion.share == Conversion::Share::kWhole) return out;
+    FUNCOL_UNROLL(kLanes)
+    for (auto& value : out.values) value = share_of<To>(value, convert.conversion);
+    return out;
+  };
+  move_units<Unit, kBatch.units>(convert.source, convert.target, thread, threads, access, change);
+}
 
 template <class Access>
 FUNCOL_ANY_DEVICE void convert_body(const ConvertParameters& convert, int64_t thread,
                                     int64_t threads, Access& access) {
-  with_conversion_rule(convert.conversion,
-                       ConvertElements<Access>{convert, thread, threads, access});
+  visit_conversion(convert.conversion, [&]<class From, class To>(From, To) {
+    if (convert.wide) return convert_units<From, To, true>(convert, thread, threads, access);
+    convert_units<From, To, false>(convert, thread, threads, access);
+  });
 }
 
-template <class Access>
-struct FoldElements {
-  template <class Format, ReduceOp kOp>
-  FUNCOL_ANY_DEVICE void apply() const {
-    constexpr int kLanes = kWidestAccess / sizeof(typename Format::Stored);
-    const bool aligned = (fold.terms | fold.term_stride | fold.out) % kWidestAccess == 0;
-    const int64_t wide_end = aligned ? fold.count - fold.count % kLanes : 0;
-    fold_range<Format, kOp, kLanes>(0, wide_end);
-    fold_range<Format, kOp, 1>(wide_end, fold.count);
-  }
-
-  template <class Format, ReduceOp kOp, int kLanes>
-  FUNCOL_ANY_DEVICE void fold_range(int64_t begin, int64_t end) const {
-    using Unit = Lanes<typename Format::Stored, kLanes>;
+// Folds the elements from `begin` up to `end`, kLanes at a time.
+template <class Format, ReduceOp kOp, int kLanes, class Access>
+FUNCOL_ANY_DEVICE void fold_units(const FoldParameters& fold, int64_t begin, int64_t end,
+                                  int64_t thread, int64_t threads, Access& access) {
+  using Unit = Lanes<typename Format::Stored, kLanes>;
+  FUNCOL_UNROLL(1)
+  for (int64_t index = begin + thread * kLanes; index < end; index += threads * kLanes) {
+    const uint64_t offset = index * sizeof(typename Format::Stored);
+    typename Format::Wide folded[kLanes];
+    Unit unit = access.template load<Unit>(fold.terms + offset);
+    for (int lane = 0; lane < kLanes; ++lane) folded[lane] = Format::widen(unit.values[lane]);
     FUNCOL_UNROLL(1)
-    for (int64_t index = begin + thread * kLanes; index < end; index += threads * kLanes) {
-      const uint64_t offset = index * sizeof(typename Format::Stored);
-      typename Format::Wide folded[kLanes];
-      Unit unit = access.template load<Unit>(fold.terms + offset);
-      for (int lane = 0; lane < kLanes; ++lane) folded[lane] = Format::widen(unit.values[lane]);
-      FUNCOL_UNROLL(1)
-      for (int term = 1; term < fold.term_count; ++term) {
-        unit = access.template load<Unit>(fold.terms + term * fold.term_stride + offset);
-        for (int lane = 0; lane < kLanes; ++lane) {
-          folded[lane] = combine<kOp>(folded[lane], Format::widen(unit.values[lane]));
-        }
-      }
-      FUNCOL_UNROLL(kLanes)
+    for (int term = 1; term < fold.term_count; ++term) {
+      unit = access.template load<Unit>(fold.terms + term * fold.term_stride + offset);
       for (int lane = 0; lane < kLanes; ++lane) {
-        unit.values[lane] = Format::narrow(conclude<kOp>(folded[lane], fold.ranks));
+        folded[lane] = combine<kOp>(folded[lane], Format::widen(unit.values[lane]));
       }
-      access.store(fold.out + offset, unit);
     }
+    FUNCOL_UNROLL(kLanes)
+    for (int lane = 0; lane < kLanes; ++lane) {
+      unit.values[lane] = Format::narrow(conclude<kOp>(folded[lane], fold.ranks));
+    }
+    access.store(fold.out + offset, unit);
   }
-
-  const FoldParameters& fold;
-  int64_t thread;
-  int64_t threads;
-  Access& access;
-};
+}
 
 template <class Access>
 FUNCOL_ANY_DEVICE void fold_body(const FoldParameters& fold, int64_t thread, int64_t threads,
                                  Access& access) {
-  with_fold_rule(fold.dtype, fold.op, FoldElements<Access>{fold, thread, threads, access});
+  visit_fold_rule(fold.dtype, fold.op, [&]<class Format, ReduceOp kOp>(Format, OpTag<kOp>) {
+    constexpr int kLanes = kWidestAccess / sizeof(typename Format::Stored);
+    const bool aligned = (fold.terms | fold.term_stride | fold.out) % kWidestAccess == 0;
+    const int64_t wide_end = aligned ? fold.count - fold.count % kLanes : 0;
+    fold_units<Format, kOp, kLanes>(fold, 0, wide_end, thread, threads, access);
+    fold_units<Format, kOp, 1>(fold, wide_end, fold.count, thread, threads, access);
+  });
 }
 
 }  // namespace funcol::detail::nccl

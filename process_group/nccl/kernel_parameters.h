@@ -128,9 +128,24 @@ struct TransposeParameters {
   KernelLayout target_tiles;
 };
 
+// How much a thread of the convert kernel moves at once. The host sizes the grid to match.
+struct ConvertBatch {
+  // Elements in a unit.
+  int lanes;
+  int units;
+};
+
+// A `wide` unit has as many elements as the larger dtype fits in kWidestAccess.
+constexpr ConvertBatch convert_batch(DType from, DType to, bool wide) {
+  const auto larger = static_cast<int>(std::max(element_size(from), element_size(to)));
+  const int lanes = wide ? kWidestAccess / larger : 1;
+  // Several units multiply the code, so only the floats that models train in have them.
+  return {lanes, is_floating_point(to) && larger <= 4 ? batch_size(lanes * larger) : 1};
+}
+
 struct ConvertParameters {
   Conversion conversion;
-  // Whether a unit has as many elements as the larger dtype fits in kWidestAccess, or only one.
+  // See convert_batch.
   bool wide;
   KernelLayout source;
   KernelLayout target;

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 
 #include <cstdint>
-#include <memory>
 
 #include "kernels/view.h"
 #include "nccl/cuda_api.h"
@@ -11,12 +10,13 @@
 
 namespace funcol::detail::nccl {
 
-// Launches our kernels, in the context that is current.
+// Chooses our kernels and their parameters, and launches them in the context that is current.
 class Kernels {
  public:
-  static absl::StatusOr<std::unique_ptr<Kernels>> load(const CudaApi& cuda);
   explicit Kernels(const CudaApi& cuda) : cuda_(cuda) {}
 
+  // Must succeed before any launch.
+  absl::Status load();
   // The views have the same length, and the source may convert.
   absl::Status copy(const View& source, const View& target, CUstream stream) const;
   absl::Status fold(FoldParameters parameters, CUstream stream) const;

@@ -45,10 +45,30 @@ struct TileLines {
   int line_slots;
 };
 
+// How many units of `dim` the tile at position `tile` along that dim covers.
+FUNCOL_ANY_DEVICE int tile_length(const TransposeParameters::Dim& dim, int64_t tile) {
+  return static_cast<int>(
+      std::min<int64_t>(dim.units - (tile << dim.tile_bits), int64_t{1} << dim.tile_bits));
+}
+
+template <class Unit, class Access>
+FUNCOL_ANY_DEVICE void move_tile(const TileLines& source, const TileLines& target, Access& access) {
+  auto* const slots = static_cast<Unit*>(access.tile);
+  access.in_each_thread([&](int thread) {
+    source.for_each_unit(thread, [&](uint64_t address, int slot) {
+      slots[slot] = access.template load<Unit>(address);
+    });
+  });
+  access.in_each_thread([&](int thread) {
+    target.for_each_unit(thread,
+                         [&](uint64_t address, int slot) { access.store(address, slots[slot]); });
+  });
+}
+
 template <class Access>
-struct TransposeTiles {
-  template <class Unit>
-  FUNCOL_ANY_DEVICE void apply() const {
+FUNCOL_ANY_DEVICE void transpose_body(const TransposeParameters& transpose, int64_t block,
+                                      int64_t blocks, Access& access) {
+  visit_unit(transpose.unit_bytes, [&]<class Unit>(Unit) {
     const KernelLayout& tiles = transpose.source_tiles;
     const TransposeParameters::Dim& read = transpose.read_along;
     const TransposeParameters::Dim& write = transpose.write_along;
@@ -57,44 +77,15 @@ struct TransposeTiles {
     const int pitch = (1 << read.tile_bits) + std::max<int>(1, 4 / sizeof(Unit));
     for (int64_t tile = block; tile < tiles.units; tile += blocks) {
       const auto [outer, along_read] = tiles.axes[0].count.divide(tile);
-      const int read_length = length_of(read, along_read);
-      const int write_length = length_of(write, tiles.axes[1].count.divide(outer).remainder);
+      const int read_length = tile_length(read, along_read);
+      const int write_length = tile_length(write, tiles.axes[1].count.divide(outer).remainder);
       move_tile<Unit>({tiles.locate(tile).address, read.tile_bits, read_length, write_length,
                        read.source_stride, write.source_stride, 1, pitch},
                       {transpose.target_tiles.locate(tile).address, write.tile_bits, write_length,
-                       read_length, write.target_stride, read.target_stride, pitch, 1});
+                       read_length, write.target_stride, read.target_stride, pitch, 1},
+                      access);
     }
-  }
-
-  FUNCOL_ANY_DEVICE static int length_of(const TransposeParameters::Dim& dim, int64_t tile) {
-    return static_cast<int>(
-        std::min<int64_t>(dim.units - (tile << dim.tile_bits), int64_t{1} << dim.tile_bits));
-  }
-
-  template <class Unit>
-  FUNCOL_ANY_DEVICE void move_tile(const TileLines& source, const TileLines& target) const {
-    auto* const slots = static_cast<Unit*>(access.tile);
-    access.in_each_thread([&](int thread) {
-      source.for_each_unit(thread, [&](uint64_t address, int slot) {
-        slots[slot] = access.template load<Unit>(address);
-      });
-    });
-    access.in_each_thread([&](int thread) {
-      target.for_each_unit(thread,
-                           [&](uint64_t address, int slot) { access.store(address, slots[slot]); });
-    });
-  }
-
-  const TransposeParameters& transpose;
-  int64_t block;
-  int64_t blocks;
-  Access& access;
-};
-
-template <class Access>
-FUNCOL_ANY_DEVICE void transpose_body(const TransposeParameters& transpose, int64_t block,
-                                      int64_t blocks, Access& access) {
-  with_unit(transpose.unit_bytes, TransposeTiles<Access>{transpose, block, blocks, access});
+  });
 }
 
 }  // namespace funcol::detail::nccl

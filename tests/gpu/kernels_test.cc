@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 #include <random>
 #include <vector>
 
@@ -13,6 +12,7 @@
 #include "kernels/fold.h"
 #include "nccl/gpu.h"
 #include "support/catch.h"
+#include "support/random_layout.h"
 #include "support/simulation.h"
 
 namespace funcol::test {
@@ -22,7 +22,6 @@ using detail::Conversion;
 using detail::Piece;
 using detail::View;
 using detail::nccl::Kernels;
-using Bytes = std::vector<std::byte>;
 
 bool is_castable(DType dtype) { return is_floating_point(dtype) && !is_float8(dtype); }
 
@@ -30,36 +29,6 @@ class KernelTest {
  public:
   int64_t between(int64_t low, int64_t high) {
     return std::uniform_int_distribution(low, high)(random);
-  }
-
-  // Any bits, so that infinities, NaNs and subnormals are among the values.
-  Bytes any_bytes(int64_t count) {
-    Bytes bytes(count);
-    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
-    return bytes;
-  }
-
-  // A view of `counts`, innermost first, and the size of its memory. A disorderly view has its axes
-  // in any order in memory, with gaps, and some axes run backwards.
-  std::pair<View, int64_t> lay_out(int64_t element, const std::vector<int64_t>& counts,
-                                   bool disorderly) {
-    std::vector<size_t> order(counts.size());
-    std::iota(order.begin(), order.end(), 0);
-    if (disorderly) std::ranges::shuffle(order, random);
-    View view = View::contiguous(nullptr, element);
-    view.offset = between(0, 3) == 0 ? element : 0;
-    std::vector<int64_t> strides(counts.size());
-    int64_t extent = element;
-    const int64_t margin = view.offset;
-    for (const size_t axis : order) {
-      const int64_t stride = extent + (disorderly && between(0, 3) == 0 ? 16 : 0);
-      const bool backwards = disorderly && between(0, 7) == 0;
-      strides[axis] = backwards ? -stride : stride;
-      if (backwards) view.offset += (counts[axis] - 1) * stride;
-      extent = stride * counts[axis];
-    }
-    for (size_t axis = 0; axis < counts.size(); ++axis) view.repeat(counts[axis], strides[axis]);
-    return {view, margin + extent + element};
   }
 
   // One or two long axes, often of lengths that allow the widest loads.
@@ -92,8 +61,8 @@ class KernelTest {
     return out;
   }
 
-  bool copies_as_host(Bytes in, View source, View target, int64_t target_extent) {
-    Bytes expected = any_bytes(target_extent);
+  // `expected` starts as the target's memory before the copy.
+  bool copies_as_host(Bytes in, View source, Bytes expected, View target) {
     const Bytes got = on_gpu(in, expected, [&](const Kernels& kernels, auto* from, auto* to) {
       source.base = from;
       target.base = to;
@@ -105,29 +74,36 @@ class KernelTest {
     return got == expected;
   }
 
+  bool packs_as_host(const Bytes& in, const View& source) {
+    return copies_as_host(in, source, random_bytes(random, source.bytes),
+                          View::contiguous(nullptr, source.bytes));
+  }
+
   // Either side may be flat, as in packing and unpacking, or neither.
   bool copies_any_layout_as_host(int64_t from, int64_t to, const Conversion& conversion) {
     std::vector<int64_t> counts = any_counts();
     const int64_t flat_side = between(0, 2);
-    auto [source, source_extent] = lay_out(from, counts, flat_side != 0);
+    constexpr Disorder kStrided{
+        .shuffled = true, .gap_bytes = 16, .gap_chance = 0.25, .backwards_chance = 0.125};
+    RandomLayout source(random, from, counts, flat_side == 0 ? Disorder() : kStrided);
     if (between(0, 3) == 0) std::ranges::shuffle(counts, random);
-    const auto [target, target_extent] = lay_out(to, counts, flat_side != 1);
-    source.convert(conversion);
-    return copies_as_host(any_bytes(source_extent), source, target, target_extent);
+    const RandomLayout target(random, to, counts, flat_side == 1 ? Disorder() : kStrided);
+    source.view.convert(conversion);
+    return copies_as_host(source.memory, source.view, target.memory, target.view);
   }
 
   bool casts_as_host(const Bytes& in, DType from, DType to) {
     View source = View::contiguous(nullptr, std::ssize(in));
     source.convert({from, to});
-    return copies_as_host(in, source, View::contiguous(nullptr, source.bytes), source.bytes);
+    return packs_as_host(in, source);
   }
 
   // The terms are `count` elements each, and `shift` misaligns them and the result.
   bool folds_as_host(DType dtype, ReduceOp op, int term_count, int64_t count, int64_t shift) {
     const int64_t bytes = count * element_size(dtype);
     const int64_t stride = (bytes + 15) / 16 * 16 + shift;
-    const Bytes in = any_bytes(stride * term_count);
-    Bytes expected = any_bytes(bytes + 16);
+    const Bytes in = random_bytes(random, stride * term_count);
+    Bytes expected = random_bytes(random, bytes + 16);
     const Bytes got = on_gpu(in, expected, [&](const Kernels& kernels, auto* from, auto* to) {
       using detail::nccl::address;
       return kernels.fold(
@@ -163,8 +139,7 @@ TEST_CASE_METHOD(KernelTest, "a copy repeats what has a stride of zero", "[kerne
     source.repeat(70, inner);
     source.repeat(90, outer);
     CAPTURE(inner, outer);
-    CHECK(copies_as_host(any_bytes(70 * 64), source, View::contiguous(nullptr, source.bytes),
-                         source.bytes));
+    CHECK(packs_as_host(random_bytes(random, 70 * 64), source));
   }
   finish();
 }
@@ -186,6 +161,34 @@ TEST_CASE_METHOD(KernelTest, "casts and shares between any two layouts", "[kerne
     }
   }
   finish();
+}
+
+TEST_CASE("a conversion's grid has a thread for each batch of elements", "[kernels]") {
+  static int64_t blocks = 0;
+  detail::nccl::CudaApi recorder;
+  recorder.cuLaunchKernel = [](CUfunction /*kernel*/, unsigned grid, auto... /*rest*/) {
+    blocks = grid;
+    return CUDA_SUCCESS;
+  };
+  const auto elements_per_thread = [&](DType from, DType to, bool aligned) {
+    constexpr int64_t kCount = 1 << 20;
+    View source = View::contiguous(nullptr, kCount * element_size(from));
+    source.offset = aligned ? 0 : element_size(from);
+    source.convert({from, to, Conversion::Share::kQuotient, 3});
+    ok(Kernels(recorder).copy(source, View::contiguous(nullptr, source.bytes), {}));
+    return kCount / (blocks * detail::nccl::kBlockThreads);
+  };
+  using enum DType;
+  // Floats of up to 32 bits take several units at once.
+  CHECK(elements_per_thread(kFloat32, kBFloat16, true) == 2 * 4);
+  CHECK(elements_per_thread(kFloat32, kBFloat16, false) == 8);
+  CHECK(elements_per_thread(kFloat16, kFloat16, true) == 2 * 8);
+  // Integers and float64 take one unit.
+  CHECK(elements_per_thread(kInt32, kInt32, true) == 4);
+  CHECK(elements_per_thread(kInt32, kInt32, false) == 1);
+  CHECK(elements_per_thread(kBool, kBool, true) == 16);
+  CHECK(elements_per_thread(kFloat32, kFloat64, true) == 2);
+  CHECK(elements_per_thread(kFloat64, kFloat16, false) == 1);
 }
 
 TEST_CASE_METHOD(KernelTest, "casts of every 16-bit value, and of every tie", "[kernels]") {

@@ -11,17 +11,13 @@
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 #include "support/catch.h"
+#include "support/random_layout.h"
 
 namespace funcol::detail {
 namespace {
 
-using Bytes = std::vector<std::byte>;
-
-Bytes random_bytes(std::mt19937& random, size_t count) {
-  Bytes bytes(count);
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
-  return bytes;
-}
+using test::Bytes;
+using test::random_bytes;
 
 // Every finite value comes back, and each midpoint between neighbours goes to the even one.
 template <class Half>
@@ -58,7 +54,7 @@ TEST_CASE("a fold's bits depend on neither the instruction set nor the position"
   const int ranks = GENERATE(1, 2, 3, 5);
   std::mt19937 random(ranks);
   // Random bits include NaNs, infinities and subnormals; the count is past a block, with a tail.
-  constexpr int64_t kCount = 1037;
+  constexpr int64_t kCount = 4109;
   for (const DType dtype : kAllDTypes) {
     for (const ReduceOp op : kAllReduceOps) {
       if (!check_reduction(dtype, op).ok()) continue;
@@ -120,49 +116,28 @@ TEST_CASE("the average of 70000 extreme integers does not overflow") {
   }
 }
 
-// A view of `counts` with random gaps and directions, and the place of each byte of its stream.
-struct Layout {
-  Layout(std::mt19937& random, int64_t element, const std::vector<int64_t>& counts) {
-    for (int64_t byte = 0; byte < element; ++byte) places.push_back(byte);
-    view = View::contiguous(nullptr, element);
-    int64_t extent = element;
-    for (const int64_t count : counts) {
-      const int64_t gap = extent + (random() % 2 == 0 ? 0 : element);
-      const bool backwards = random() % 4 == 0;
-      view.repeat(count, backwards ? -gap : gap);
-      if (backwards) view.offset += (count - 1) * gap;
-      const std::vector<int64_t> inner = std::exchange(places, {});
-      for (int64_t index = 0; index < count; ++index) {
-        const int64_t start = (backwards ? count - 1 - index : index) * gap;
-        for (const int64_t place : inner) places.push_back(start + place);
-      }
-      extent = gap * count;
-    }
-    memory = random_bytes(random, extent);
-    view.base = memory.data();
-  }
-
-  View view;
-  std::vector<int64_t> places;
-  Bytes memory;
-};
-
 TEST_CASE("any range of one strided stream is copied into another, and nothing else is touched") {
   std::mt19937 random(7);
-  for (int trial = 0; trial < 300; ++trial) {
+  for (int trial = 0; trial < 400; ++trial) {
     const int64_t element = int64_t{1} << random() % 4;
     std::vector<int64_t> counts(1 + random() % 3);
     for (int64_t& count : counts) count = 1 + random() % 5;
     counts[random() % counts.size()] = 1 + random() % 150;
-    const Layout source(random, element, counts);
+    const test::Disorder disorder{.shuffled = trial >= 300,
+                                  .gap_bytes = element,
+                                  .gap_chance = 0.5,
+                                  .backwards_chance = 0.25};
+    const test::RandomLayout source(random, element, counts, disorder);
     std::shuffle(counts.begin(), counts.end(), random);
-    Layout target(random, element, counts);
+    test::RandomLayout target(random, element, counts, disorder);
     const int64_t from = random() % source.view.bytes;
     const int64_t bytes = random() % (source.view.bytes - from + 1);
 
     Bytes expected = target.memory;
+    const std::vector<int64_t> read = source.places();
+    const std::vector<int64_t> written = target.places();
     for (int64_t at = from; at < from + bytes; ++at) {
-      expected[target.places[at]] = source.memory[source.places[at]];
+      expected[written[at]] = source.memory[read[at]];
     }
     if (trial % 3 != 0) {
       copy(Piece::of(source.view), Piece::of(target.view), from, bytes,
@@ -203,9 +178,10 @@ TEST_CASE("a streaming copy of long runs writes what an ordinary one does, at an
   }
 }
 
-TEST_CASE("16-bit sums of every value are those of the plain code") {
+TEST_CASE("16-bit folds of every value are those of the plain code") {
   const DType dtype = GENERATE(DType::kFloat16, DType::kBFloat16);
-  const ReduceOp op = GENERATE(ReduceOp::kSum, ReduceOp::kAvg);
+  const ReduceOp op =
+      GENERATE(ReduceOp::kSum, ReduceOp::kAvg, ReduceOp::kProduct, ReduceOp::kMin, ReduceOp::kMax);
   std::vector<uint16_t> left(1 << 16);
   std::iota(left.begin(), left.end(), 0);
   const int64_t bytes = 2 * std::ssize(left);

@@ -1,11 +1,14 @@
-#include "kernels/half_sums.h"
+#include "kernels/fold_halves.h"
+
+#include "kernels/fold_rules.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
-
-#define FUNCOL_AVX2 [[gnu::target("avx2,f16c")]]
+#endif
 
 namespace funcol::detail {
+
+#if defined(__x86_64__)
 namespace {
 
 constexpr int64_t kStep = sizeof(__m256i);
@@ -55,10 +58,21 @@ struct Float16Lanes {
   }
 };
 
+// `combine`, for eight floats.
+template <ReduceOp kOp>
+FUNCOL_AVX2 __m256 combine_lanes(__m256 left, __m256 right) {
+  if constexpr (kOp == ReduceOp::kMin || kOp == ReduceOp::kMax) {
+    // Both instructions give their second operand after a tie or a NaN.
+    const __m256 best =
+        kOp == ReduceOp::kMin ? _mm256_min_ps(right, left) : _mm256_max_ps(right, left);
+    return _mm256_blendv_ps(best, right, _mm256_cmp_ps(right, right, _CMP_UNORD_Q));
+  }
+  return kOp == ReduceOp::kProduct ? left * right : left + right;
+}
+
 // `kTerms` is the number of terms, or 0 if that is known only at run time.
-template <class Lanes, int kTerms>
-FUNCOL_AVX2 void sum(bool averages, absl::Span<const std::byte* const> terms, std::byte* out,
-                     int64_t bytes) {
+template <class Lanes, ReduceOp kOp, int kTerms>
+FUNCOL_AVX2 void fold_lanes(Terms terms, std::byte* out, int64_t bytes) {
   const auto count = kTerms > 0 ? kTerms : static_cast<int>(terms.size());
   const __m256 divisor = _mm256_set1_ps(static_cast<float>(count));
   const std::byte* const first = terms.front();
@@ -67,9 +81,10 @@ FUNCOL_AVX2 void sum(bool averages, absl::Span<const std::byte* const> terms, st
     Floats total = Lanes::widen(first + at);
     for (int index = 1; index < count; ++index) {
       const Floats next = Lanes::widen((kTerms == 2 ? last : terms[index]) + at);
-      total = {total.first + next.first, total.second + next.second};
+      total = {combine_lanes<kOp>(total.first, next.first),
+               combine_lanes<kOp>(total.second, next.second)};
     }
-    if (averages) total = {total.first / divisor, total.second / divisor};
+    if (kOp == ReduceOp::kAvg) total = {total.first / divisor, total.second / divisor};
     const __m256i bits = Lanes::narrow(total);
     const __m256i is_nan = _mm256_cmpgt_epi16(_mm256_and_si256(bits, _mm256_set1_epi16(0x7fff)),
                                               _mm256_set1_epi16(Lanes::kInfinity));
@@ -80,17 +95,21 @@ FUNCOL_AVX2 void sum(bool averages, absl::Span<const std::byte* const> terms, st
 
 }  // namespace
 
-int64_t sum_halves_avx2(DType dtype, bool averages, absl::Span<const std::byte* const> terms,
-                        std::byte* out, int64_t bytes) {
+int64_t fold_halves_avx2(DType dtype, ReduceOp op, Terms terms, std::byte* out, int64_t bytes) {
+  using enum ReduceOp;
   bytes -= bytes % kStep;
-  const bool pair = terms.size() == 2;
+  const auto run = [&]<class Lanes, ReduceOp kOp>(Lanes, OpTag<kOp>) {
+    (terms.size() == 2 ? fold_lanes<Lanes, kOp, 2> : fold_lanes<Lanes, kOp, 0>)(terms, out, bytes);
+  };
   if (dtype == DType::kBFloat16) {
-    (pair ? sum<BFloat16Lanes, 2> : sum<BFloat16Lanes, 0>)(averages, terms, out, bytes);
+    visit_op<BFloat16Lanes, kSum, kAvg, kProduct, kMin, kMax>(op, run);
   } else {
-    (pair ? sum<Float16Lanes, 2> : sum<Float16Lanes, 0>)(averages, terms, out, bytes);
+    visit_op<Float16Lanes, kSum, kAvg, kProduct, kMin, kMax>(op, run);
   }
   return bytes;
 }
+#else
+int64_t fold_halves_avx2(DType, ReduceOp, Terms, std::byte*, int64_t) { return 0; }
+#endif
 
 }  // namespace funcol::detail
-#endif
