@@ -10,9 +10,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/deadline.h"
 #include "calls.h"
 #include "gpu_ranks.h"
 #include "support/catch.h"
+#include "support/clock.h"
 
 namespace funcol::test {
 namespace {
@@ -90,6 +92,37 @@ void expect_result_outlasts_its_reader(const GpuRank& me) {
   const std::vector<Tensor> elsewhere = overwrite_free_blocks(gpu, x.shape(), gpu.bystander);
   gate.open();
   gpu.expect_values(sink, sum(inputs), gpu.consumer);
+}
+
+// Overfills the cache while one call is in flight, and expects the next call to wait and trim it.
+// That call waits for only a second, and an idle cache is trimmed after a second anyway. So a trial
+// that took longer shows nothing either way, and returns false.
+bool expect_next_call_trims(const GpuRank& me, const Tensor& x) {
+  const Gpu& gpu = me.gpu;
+  const auto cached = [&] { return ok(device_memory_stats(gpu.device)).bytes_cached; };
+  ok(set_device_cache_limit(gpu.device, 1 << 20));
+  Gate gate(gpu, gpu.producer);
+  const Future<Tensor> first = sum_of(x, me.world, gpu.producer);
+  ok(first.wait_on(gpu.consumer));
+  // Freeing now would wait for the gate, so these misses only note that a trim is due.
+  for (const int64_t length : {1 << 19, 1 << 20}) gpu.zeros({length}, gpu.bystander);
+  EXPECT(cached() >= 6 << 20);
+  // The first call ends only when every rank has opened its gate.
+  me.meet();
+  const detail::Deadline pause(absl::Seconds(1));
+  const Future<Tensor> second = sum_of(x, me.world, gpu.producer);
+  let_threads_run_for(absl::Milliseconds(4));
+  gate.open();
+  ok(second);
+  const int64_t left = cached();
+  if (pause.passed()) return false;
+  EXPECT(left <= 1 << 20);
+  return true;
+}
+
+bool holds_on_all_ranks(const GpuRank& me, bool holds) {
+  const Tensor vote = ok(Tensor::from_values<float>({holds ? 1.0F : 0.0F}, {1}));
+  return values_of<float>(ok(all_reduce(vote, ReduceOp::kMin, me.side_channel))).front() == 1;
 }
 
 }  // namespace
@@ -318,17 +351,11 @@ TEST_CASE("the cache is trimmed although some collective is always in flight", "
     const Tensor x = warm_input(me);
     const int64_t usual = ok(device_memory_stats(gpu.device)).cache_limit;
     const absl::Cleanup restore = [&] { set_device_cache_limit(gpu.device, usual).IgnoreError(); };
-    ok(set_device_cache_limit(gpu.device, 1 << 20));
-    Gate gate(gpu, gpu.producer);
-    const Future<Tensor> first = sum_of(x, me.world, gpu.producer);
-    ok(first.wait_on(gpu.consumer));
-    // Freeing now would wait for the gate, so these misses only note that a trim is due.
-    for (const int64_t length : {1 << 19, 1 << 20}) gpu.zeros({length}, gpu.bystander);
-    EXPECT(ok(device_memory_stats(gpu.device)).bytes_cached >= 6 << 20);
-    const Future<Tensor> second = sum_of(x, me.world, gpu.producer);
-    gate.open();
-    ok(second);
-    EXPECT(ok(device_memory_stats(gpu.device)).bytes_cached <= 1 << 20);
+    // If every trial is slow, the pause never ends before its limit.
+    constexpr int kMostTrials = 20;
+    for (int trial = 1; !holds_on_all_ranks(me, expect_next_call_trims(me, x)); ++trial) {
+      EXPECT(trial < kMostTrials);
+    }
   });
 }
 
