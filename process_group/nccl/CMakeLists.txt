@@ -12,7 +12,6 @@ funcol_add_layer(
           comm_cache_run.cc
           composer.cc
           composer_reductions.cc
-          culprits.cc
           device_cache.cc
           dispatcher.cc
           dispatcher_enqueue.cc

@@ -26,40 +26,39 @@ absl::Status CommCache::call_nccl(absl::FunctionRef<absl::Status()> call) {
   return aborting() ? cause() : call();
 }
 
-absl::Status CommCache::connect(Comm& comm, const ncclUniqueId& id, int rank, int size) {
+absl::Status CommCache::set_up(Comm& comm, absl::FunctionRef<absl::Status()> call) {
   reserve_standard_streams();
   return call_nccl([&] {
+    FUNCOL_RETURN_IF_ERROR(call());
+    const std::lock_guard lock(table_mutex_);
+    comm.connected = true;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status CommCache::connect(Comm& comm, const ncclUniqueId& id, int rank, int size) {
+  return set_up(comm, [&] {
     // Blocking, since a non-blocking communicator starts a thread for each launch.
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 1;
     const ncclResult_t started =
         nccl_.ncclCommInitRankConfig(&comm.handle, size, id, rank, &config);
     [[maybe_unused]] static const bool watching = (watch_for_exit(), true);
-    FUNCOL_RETURN_IF_ERROR(settle(started, comm.handle, "connecting the ranks' GPUs"));
-    mark_connected(comm);
-    return absl::OkStatus();
+    return settle(started, comm.handle, "connecting the ranks' GPUs");
   });
 }
 
 absl::Status CommCache::split(const Comm& parent, Comm& child, int color, int rank) {
   constexpr std::string_view kAction = "splitting a communicator";
-  reserve_standard_streams();
-  return call_nccl([&] {
+  return set_up(child, [&] {
     ncclResult_t state = nccl_.ncclCommSplit(parent.handle, color, rank, &child.handle, nullptr);
     // A non-blocking split reports success at once; only the parent's state shows the outcome.
     if (state == ncclSuccess) {
       FUNCOL_RETURN_IF_ERROR(
           nccl_.check(nccl_.ncclCommGetAsyncError(parent.handle, &state), kAction));
     }
-    FUNCOL_RETURN_IF_ERROR(settle(state, parent.handle, kAction));
-    mark_connected(child);
-    return absl::OkStatus();
+    return settle(state, parent.handle, kAction);
   });
-}
-
-void CommCache::mark_connected(Comm& comm) {
-  const std::lock_guard lock(table_mutex_);
-  comm.connected = true;
 }
 
 // Polls until the call has finished, since NCCL_COMM_BLOCKING=0 can make any call return early.

@@ -63,8 +63,9 @@ class CommCache {
  private:
   // Runs `call` under the launch mutex, unless an abort was requested.
   absl::Status call_nccl(absl::FunctionRef<absl::Status()> call);
+  // As `call_nccl`, for a call that creates `comm`.
+  absl::Status set_up(Comm& comm, absl::FunctionRef<absl::Status()> call);
   absl::Status settle(ncclResult_t result, ncclComm_t handle, std::string_view action);
-  void mark_connected(Comm& comm);
 
   const NcclApi& nccl_;
   Gpu& gpu_;

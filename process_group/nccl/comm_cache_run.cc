@@ -5,33 +5,32 @@
 namespace funcol::detail::nccl {
 namespace {
 
-constexpr std::string_view kAction = "launching a collective";
-
 ncclResult_t issue(const NcclApi& nccl, const NcclCall& call, CUstream stream) {
-  const auto& [kind, comm, in, out, count, rank, type, op] = call;
-  switch (kind) {
-    case NcclCall::Kind::kAllReduce:
+  const auto& [pattern, comm, in, out, count, rank, type, op] = call;
+  switch (pattern) {
+    case Pattern::kAllReduce:
       return nccl.ncclAllReduce(in, out, count, type, op, comm, stream);
-    case NcclCall::Kind::kReduce:
+    case Pattern::kReduce:
       return nccl.ncclReduce(in, out, count, type, op, rank, comm, stream);
-    case NcclCall::Kind::kReduceScatter:
+    case Pattern::kReduceScatter:
       return nccl.ncclReduceScatter(in, out, count, type, op, comm, stream);
-    case NcclCall::Kind::kAllGather:
+    case Pattern::kAllGather:
       return nccl.ncclAllGather(in, out, count, type, comm, stream);
-    case NcclCall::Kind::kBroadcast:
+    case Pattern::kBroadcast:
       return nccl.ncclBroadcast(in, out, count, type, rank, comm, stream);
-    case NcclCall::Kind::kAllToAll:
+    case Pattern::kAllToAll:
       return nccl.all_to_all(in, out, count, type, comm, stream);
-    case NcclCall::Kind::kGather:
+    case Pattern::kGather:
       return nccl.gather(in, out, count, type, rank, comm, stream);
-    case NcclCall::Kind::kScatter:
+    case Pattern::kScatter:
       return nccl.scatter(in, out, count, type, rank, comm, stream);
-    case NcclCall::Kind::kSend:
-      return nccl.ncclSend(in, count, type, rank, comm, stream);
-    case NcclCall::Kind::kRecv:
+    case Pattern::kPermute:
+      return out == nullptr ? nccl.ncclSend(in, count, type, rank, comm, stream)
+                            : nccl.ncclRecv(out, count, type, rank, comm, stream);
+    case Pattern::kBarrier:
       break;
   }
-  return nccl.ncclRecv(out, count, type, rank, comm, stream);
+  return ncclInvalidUsage;
 }
 
 bool accepted(ncclResult_t result) { return result == ncclSuccess || result == ncclInProgress; }
@@ -65,7 +64,7 @@ absl::Status CommCache::run(const Program& program, CUstream stream) {
       // Nothing else may go on the stream until NCCL has really enqueued the calls.
       absl::Status outcome;
       for (const NcclCall& call : stage.calls) {
-        if (outcome.ok()) outcome = settle(result, call.comm, kAction);
+        if (outcome.ok()) outcome = settle(result, call.comm, "launching a collective");
       }
       return outcome;
     }));

@@ -8,11 +8,17 @@
 namespace funcol::detail::nccl {
 namespace {
 
-using Kind = NcclCall::Kind;
-
 View with_all_parts(View view, int parts) {
   view.repeat(parts, view.step);
   return view;
+}
+
+// Whether the loaded NCCL moves data in this pattern with a single call.
+bool has_call_for(const NcclApi& nccl, Pattern pattern) {
+  if (pattern == Pattern::kAllToAll) return nccl.all_to_all != nullptr;
+  if (pattern == Pattern::kGather) return nccl.gather != nullptr;
+  if (pattern == Pattern::kScatter) return nccl.scatter != nullptr;
+  return pattern == Pattern::kAllGather || pattern == Pattern::kBroadcast;
 }
 
 }  // namespace
@@ -93,13 +99,13 @@ void Composer::copy(const std::byte* source, std::byte* target, int64_t bytes) {
 void Composer::send(Program::Stage& stage, const std::byte* data, int64_t bytes, int peer) const {
   if (bytes == 0) return;
   stage.calls.push_back(
-      {Kind::kSend, member_.comm, data, nullptr, static_cast<size_t>(bytes), peer});
+      {Pattern::kPermute, member_.comm, data, nullptr, static_cast<size_t>(bytes), peer});
 }
 
 void Composer::recv(Program::Stage& stage, std::byte* data, int64_t bytes, int peer) const {
   if (bytes == 0) return;
   stage.calls.push_back(
-      {Kind::kRecv, member_.comm, nullptr, data, static_cast<size_t>(bytes), peer});
+      {Pattern::kPermute, member_.comm, nullptr, data, static_cast<size_t>(bytes), peer});
 }
 
 // `input` or `output` is null on a rank that does not use that side. Each is one piece long.
@@ -148,15 +154,9 @@ absl::Status Composer::add_uneven(const Transfer& transfer) {
 
 void Composer::move(const Transfer& transfer, const std::byte* input, std::byte* output,
                     int64_t bytes) {
-  std::optional<Kind> kind;
-  if (transfer.pattern == Pattern::kAllGather) kind = Kind::kAllGather;
-  if (transfer.pattern == Pattern::kBroadcast) kind = Kind::kBroadcast;
-  if (transfer.pattern == Pattern::kAllToAll && nccl_.all_to_all != nullptr) kind = Kind::kAllToAll;
-  if (transfer.pattern == Pattern::kGather && nccl_.gather != nullptr) kind = Kind::kGather;
-  if (transfer.pattern == Pattern::kScatter && nccl_.scatter != nullptr) kind = Kind::kScatter;
-  if (kind && member_.size > 1) {
+  if (member_.size > 1 && has_call_for(nccl_, transfer.pattern)) {
     first_.calls.push_back(
-        {*kind, member_.comm, input, output, static_cast<size_t>(bytes), transfer.root});
+        {transfer.pattern, member_.comm, input, output, static_cast<size_t>(bytes), transfer.root});
     return;
   }
   const int self = member_.rank;

@@ -56,8 +56,8 @@ class Composer {
   absl::Status add_uneven_reduction(const Transfer& transfer);
   absl::Status reduce(const Transfer& transfer, const std::byte* input, std::byte* output,
                       int64_t bytes);
-  void reduce_in_nccl(const Transfer& transfer, NcclCall::Kind kind, int root,
-                      const std::byte* input, std::byte* output, int64_t bytes);
+  void reduce_in_nccl(const Transfer& transfer, Pattern pattern, int root, const std::byte* input,
+                      std::byte* output, int64_t bytes);
   absl::Status fold_at(const Transfer& transfer, int root, const std::byte* input,
                        std::byte* output, int64_t bytes);
   absl::Status fold_in_shares(const Transfer& transfer, int root, const std::byte* input,

@@ -69,7 +69,7 @@ absl::Status Composer::add_uneven_reduction(const Transfer& transfer) {
     FUNCOL_ASSIGN_OR_RETURN(const std::byte* input, flat_input(pieces[root]));
     std::byte* output = root == member_.rank ? result.base + result.offset : nullptr;
     if (transfer.native && nccl_reduces(transfer) && member_.size > 1) {
-      reduce_in_nccl(transfer, NcclCall::Kind::kReduce, root, input, output, bytes);
+      reduce_in_nccl(transfer, Pattern::kReduce, root, input, output, bytes);
     } else if (bytes < longest_whole) {
       FUNCOL_RETURN_IF_ERROR(fold_at(transfer, root, input, output, bytes));
     } else {
@@ -82,22 +82,20 @@ absl::Status Composer::add_uneven_reduction(const Transfer& transfer) {
 // `bytes` is the length of one rank's result.
 absl::Status Composer::reduce(const Transfer& transfer, const std::byte* input, std::byte* output,
                               int64_t bytes) {
-  using enum NcclCall::Kind;
-  const NcclCall::Kind kind = transfer.pattern == Pattern::kAllReduce ? kAllReduce
-                              : transfer.pattern == Pattern::kReduce  ? kReduce
-                                                                      : kReduceScatter;
+  using enum Pattern;
+  const Pattern pattern = transfer.pattern;
   if (member_.size == 1) {
     fold(transfer, input, 1, 0, output, bytes);
   } else if (nccl_reduces(transfer)) {
-    reduce_in_nccl(transfer, kind, transfer.root, input, output, bytes);
-  } else if (kind == kReduceScatter) {
+    reduce_in_nccl(transfer, pattern, transfer.root, input, output, bytes);
+  } else if (pattern == kReduceScatter) {
     for (int root = 0; root < member_.size; ++root) {
       FUNCOL_RETURN_IF_ERROR(fold_at(transfer, root, input + root * bytes, output, bytes));
     }
   } else if (bytes > kLargestGatheredFold / member_.size) {
-    return fold_in_shares(transfer, kind == kReduce ? transfer.root : kNobody, input, output,
+    return fold_in_shares(transfer, pattern == kReduce ? transfer.root : kNobody, input, output,
                           bytes);
-  } else if (kind == kReduce) {
+  } else if (pattern == kReduce) {
     return fold_at(transfer, transfer.root, input, output, bytes);
   } else {
     FUNCOL_ASSIGN_OR_RETURN(std::byte * terms, scratch_(bytes * member_.size));
@@ -107,12 +105,13 @@ absl::Status Composer::reduce(const Transfer& transfer, const std::byte* input, 
   return absl::OkStatus();
 }
 
-void Composer::reduce_in_nccl(const Transfer& transfer, NcclCall::Kind kind, int root,
+void Composer::reduce_in_nccl(const Transfer& transfer, Pattern pattern, int root,
                               const std::byte* input, std::byte* output, int64_t bytes) {
   const bool divides = divides_after_nccl(transfer, member_.size);
-  first_.calls.push_back(
-      {kind, member_.comm, input, output, static_cast<size_t>(bytes / element_size(transfer.dtype)),
-       root, *native_type(transfer.dtype), divides ? ncclSum : *native_op(transfer.op)});
+  first_.calls.push_back({pattern, member_.comm, input, output,
+                          static_cast<size_t>(bytes / element_size(transfer.dtype)), root,
+                          *native_type(transfer.dtype),
+                          divides ? ncclSum : *native_op(transfer.op)});
   if (divides && output != nullptr) fold(transfer, output, 1, 0, output, bytes);
 }
 
@@ -152,7 +151,7 @@ absl::Status Composer::fold_in_shares(const Transfer& transfer, int root, const 
   }
   if (root == kNobody && share * member_.size == bytes) {
     second_.calls.push_back(
-        {NcclCall::Kind::kAllGather, member_.comm, folded, output, static_cast<size_t>(share)});
+        {Pattern::kAllGather, member_.comm, folded, output, static_cast<size_t>(share)});
     return absl::OkStatus();
   }
   for (int peer = 0; peer < member_.size; ++peer) {

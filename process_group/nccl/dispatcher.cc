@@ -8,12 +8,12 @@ namespace funcol::detail::nccl {
 namespace {
 
 bool is_first_contact(const GpuTask::Part* part) {
-  return part->is_message() && part->comm != nullptr && part->comm->messages[part->peer] == 0;
+  return part->is_message_to_peer() && part->comm->messages[part->peer] == 0;
 }
 
 // Whether the peer's end of this message is a separate call that needs nothing else to finish.
 bool peer_waits_for_it_alone(const GpuTask::Part* part) {
-  return part->is_message() && part->comm != nullptr && part->checked.load() &&
+  return part->is_message_to_peer() && part->checked.load() &&
          part->peer_header().alone_after == part->comm->messages[part->peer];
 }
 
@@ -62,9 +62,11 @@ void Dispatcher::submit(std::shared_ptr<GpuTask> task) {
 }
 
 void Dispatcher::notify() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   notified_ = true;
   if (!waiting_.empty()) changed_.notify_all();
+  lock.unlock();
+  wake_engine();
 }
 
 void Dispatcher::run() {

@@ -27,7 +27,7 @@ class Dispatcher {
              std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine);
 
   void submit(std::shared_ptr<GpuTask> task);
-  // Wakes the dispatcher's thread to retry the waiting tasks.
+  // Call when a check has ended. Wakes the dispatcher's thread and the engine to retry their work.
   void notify();
 
   // The body of the dispatcher's thread.
@@ -54,7 +54,7 @@ class Dispatcher {
   // In dispatcher_enqueue.cc.
   void launch(GpuTask& task, const Parts& parts);
   void finish_launch(GpuTask& task);
-  absl::Status connect(const GpuTask& task, const Parts& parts);
+  absl::Status connect(const Parts& parts);
   absl::Status split(const GpuTask& task);
   absl::Status enqueue(GpuTask& task, const Parts& parts);
   absl::Status compose(GpuTask& task, const Parts& parts);

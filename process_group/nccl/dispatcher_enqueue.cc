@@ -8,7 +8,6 @@
 #include "nccl/composer.h"
 #include "nccl/dispatcher.h"
 #include "nccl/gpu_memory.h"
-#include "runtime/communicator.h"
 
 namespace funcol::detail::nccl {
 namespace {
@@ -31,7 +30,7 @@ void Dispatcher::launch(GpuTask& task, const Parts& parts) {
   // NVTX's own lazy start races between the ranks of one process.
   [[maybe_unused]] static const bool nvtx_started = (nvtxInitialize(nullptr), true);
   nvtxRangePushA(task.call().name.text);
-  absl::Status outcome = connect(task, parts);
+  absl::Status outcome = connect(parts);
   if (outcome.ok() && task.split) outcome = split(task);
   if (outcome.ok()) outcome = enqueue(task, parts);
   nvtxRangePop();
@@ -72,15 +71,13 @@ void Dispatcher::finish_launch(GpuTask& task) {
   wake_engine();
 }
 
-absl::Status Dispatcher::connect(const GpuTask& task, const Parts& parts) {
+absl::Status Dispatcher::connect(const Parts& parts) {
   Parts connecting;
   for (GpuTask::Part* part : parts) {
     if (part->connects && part->checked.load()) connecting.push_back(part);
   }
-  // Connecting blocks, so all ranks take their pairs in one order.
-  std::ranges::sort(connecting, {}, [&](const GpuTask::Part* part) {
-    return std::pair(std::min(task.rank, part->route.peer), std::max(task.rank, part->route.peer));
-  });
+  // Connecting blocks, so all ranks take their pairs in one order: by lower rank, then by higher.
+  std::ranges::sort(connecting, {}, [](const GpuTask::Part* part) { return part->route.peer; });
   for (GpuTask::Part* part : connecting) {
     if (part->comm->connected) continue;
     const ncclUniqueId& id = part->rank == 0 ? part->own_header.id : part->peer_header().id;
@@ -130,7 +127,7 @@ absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
   for (GpuTask::Part* part : parts) {
     const CommRank member{part->comm != nullptr ? part->comm->handle : nullptr, part->rank,
                           part->size};
-    if (part->is_message() && part->comm != nullptr && part->comm->messages[part->peer]++ == 0) {
+    if (part->is_message_to_peer() && part->comm->messages[part->peer]++ == 0) {
       FUNCOL_RETURN_IF_ERROR(composer.add_first_contact(member, part->peer));
     }
     for (bool more = true; more;) {

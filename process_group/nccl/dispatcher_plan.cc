@@ -93,8 +93,7 @@ bool Dispatcher::plan(GpuTask& task) {
     }
     task.checks_first |= task.captured || task.split.has_value();
     const GpuTask::Part& first = task.parts.front();
-    if (task.parts.size() == 1 && first.is_message() && first.comm != nullptr)
-      plan_lone_message(task);
+    if (task.parts.size() == 1 && first.is_message_to_peer()) plan_lone_message(task);
     if (!verdict.ok()) task.end(GpuTask::End::kFailed, verdict);
   }
   task.planned.store(true);

@@ -223,8 +223,7 @@ absl::Status copy_to_device(const std::byte* source, Memory& target, int64_t byt
   });
 }
 
-absl::Status copy_to_host(const View& contiguous_source, std::byte* target) {
-  const View& source = contiguous_source;
+absl::Status copy_to_host(const View& source, std::byte* target) {
   FUNCOL_RETURN_IF_ERROR(
       nccl::on_current_stream(source.memory, [&](const Gpu& gpu, CUstream stream) {
         const CUresult started = gpu.cuda().cuMemcpyDtoHAsync(

@@ -38,6 +38,8 @@ struct GpuTask final : Launch {
 
   struct Part {
     bool is_message() const { return route.kind != Route::Kind::kCollective; }
+    // For a planned part. A rank's message to itself needs no communicator.
+    bool is_message_to_peer() const { return is_message() && comm != nullptr; }
     // Valid once `checked` is set.
     const Header& peer_header() const { return headers[route.kind == Route::Kind::kSend ? 1 : 0]; }
 
@@ -164,14 +166,15 @@ struct GpuTask final : Launch {
 
   // Leaves kPending only after `pinned` and `done` are set.
   std::atomic<OnDevice> on_device{OnDevice::kPending};
-  // The caller's stream was last seen not to have reached the call. Publishes nothing.
+  // `slow`: the task has been running for a while. `awaits_inputs`: the caller's stream was last
+  // seen not to have reached a slow task. Neither publishes anything.
+  std::atomic<bool> slow{false};
   std::atomic<bool> awaits_inputs{false};
 
   // Only the watchdog uses the fields below. `error_free` means that the GPU has finished the task,
   // and that NCCL has reported no error since.
   bool error_free = false;
   bool failure_spread = false;
-  bool slow = false;
   std::optional<absl::Duration> running_since;
   std::optional<absl::Duration> death_seen;
   // The error from CUDA or NCCL, kept while the watchdog looks for its cause.

@@ -29,11 +29,14 @@ class HostPart final : public Operation {
 
   absl::Status begin(Transfer& transfer) override {
     if (task_->ending.load() == GpuTask::End::kRefused) return task_->cause;
-    if (!part_.starts_on_host) {
+    if (part_.starts_on_host) {
+      // Take the planned transfer, but keep the host queue's allocator.
+      std::shared_ptr<Allocator> allocator = std::move(transfer.allocator);
+      transfer = part_.transfer;
+      transfer.allocator = std::move(allocator);
+    } else {
       agree(transfer);
-      return absl::OkStatus();
     }
-    adopt(transfer, part_.transfer);
     return absl::OkStatus();
   }
 
@@ -72,12 +75,6 @@ class HostPart final : public Operation {
   }
 
  private:
-  static void adopt(Transfer& queued, const Transfer& planned) {
-    std::shared_ptr<Allocator> allocator = std::move(queued.allocator);
-    queued = planned;
-    queued.allocator = std::move(allocator);
-  }
-
   void agree(Transfer& transfer) {
     agreeing_ = true;
     transfer.device = Device::cpu();
@@ -86,7 +83,7 @@ class HostPart final : public Operation {
     const int64_t comm = part_.is_message() ? part_.size : part_.connects;
     transfer.fingerprint = Hash(part_.fingerprint).add(DeviceType::kCuda).add(comm).value();
     const View own_header = View::contiguous(&part_.own_header, sizeof(GpuTask::Header));
-    if (part_.is_message() && part_.comm != nullptr) {
+    if (part_.is_message_to_peer()) {
       transfer.reset(Pattern::kAllGather);
       transfer.input.add(own_header);
       transfer.output.add(View::parts(part_.headers.data(), sizeof(GpuTask::Header)));

@@ -4,19 +4,15 @@
 #include <nccl.h>
 
 #include <optional>
+#include <utility>
 
 #include "funcol/process_group/dtype.h"
 #include "funcol/process_group/reduce_op.h"
 
 namespace funcol::detail::nccl {
 
-struct NativeType {
-  DTypeInfo info;
-  ncclDataType_t type;
-};
-
 // NCCL has no bool and no 16-bit integers, so funcol's fold kernel reduces them.
-inline constexpr NativeType kNativeTypes[] = {
+inline constexpr std::pair<DTypeInfo, ncclDataType_t> kNativeTypes[] = {
     {{DTypeKind::kUnsigned, 1}, ncclUint8},  {{DTypeKind::kSigned, 1}, ncclInt8},
     {{DTypeKind::kUnsigned, 4}, ncclUint32}, {{DTypeKind::kSigned, 4}, ncclInt32},
     {{DTypeKind::kUnsigned, 8}, ncclUint64}, {{DTypeKind::kSigned, 8}, ncclInt64},

@@ -1,6 +1,7 @@
 #include "nccl/process_exit.h"
 
-#include <algorithm>
+#include <absl/cleanup/cleanup.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <cstdlib>
@@ -37,21 +38,19 @@ bool exiting() { return exit_began.load(std::memory_order_relaxed); }
 
 void watch_for_exit() { std::atexit(begin_exit); }
 
-ExitDelay::ExitDelay(absl::Duration limit) {
+void run_before_exit(absl::FunctionRef<void()> body) {
   auto& delays = process_local<Delays>();
-  const std::lock_guard lock(delays.mutex);
-  granted_ = !exiting();
-  if (!granted_) return;
+  std::unique_lock lock(delays.mutex);
+  if (exiting()) return;
   ++delays.count;
-  delays.until = std::max(delays.until, monotonic_now() + limit);
-}
-
-ExitDelay::~ExitDelay() {
-  if (!granted_) return;
-  auto& delays = process_local<Delays>();
-  const std::lock_guard lock(delays.mutex);
-  --delays.count;
-  delays.ended.notify_all();
+  delays.until = monotonic_now() + kLongestTeardown;
+  lock.unlock();
+  const absl::Cleanup end_delay = [&] {
+    lock.lock();
+    --delays.count;
+    delays.ended.notify_all();
+  };
+  body();
 }
 
 }  // namespace funcol::detail::nccl

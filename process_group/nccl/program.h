@@ -2,31 +2,19 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <variant>
 #include <vector>
 
 #include "kernels/view.h"
 #include "nccl/kernel_parameters.h"
 #include "nccl/nccl_api.h"
+#include "transport/transfer.h"
 
 namespace funcol::detail::nccl {
 
 struct NcclCall {
-  enum class Kind : uint8_t {
-    kAllReduce,
-    kReduce,
-    kReduceScatter,
-    kAllGather,
-    kBroadcast,
-    kAllToAll,
-    kGather,
-    kScatter,
-    kSend,
-    kRecv,
-  };
-
-  Kind kind;
+  // kPermute is a send if `output` is null, and otherwise a receive. Never kBarrier.
+  Pattern pattern;
   ncclComm_t comm;
   const void* input;
   void* output;

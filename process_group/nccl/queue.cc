@@ -46,7 +46,6 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
         std::shared_ptr<Allocator> allocator)
       : gpu_(gpu),
         stream_(stream),
-        engine_(engine),
         comms_(nccl, gpu),
         watchdog_(gpu, comms_, engine),
         dispatcher_(gpu, comms_, watchdog_, stream, std::move(allocator), engine) {}
@@ -71,13 +70,13 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       if (const absl::Status marked = mark_inputs(*task); !marked.ok()) {
         task->end(GpuTask::End::kRefused, refuse(task->call(), marked));
       }
+      const auto on_check = [weak = weak_from_this()] {
+        if (const std::shared_ptr<Queue> self = weak.lock()) self->dispatcher_.notify();
+      };
       // The checks are queued first, so that they run even if NCCL blocks this thread.
       for (size_t index = 0; index < task->parts.size(); ++index) {
         group.engine().submit(*request.parts[index].host_queue,
-                              make_host_part(task, index, [weak = weak_from_this()] {
-                                if (const std::shared_ptr<Queue> self = weak.lock())
-                                  self->on_check();
-                              }));
+                              make_host_part(task, index, on_check));
       }
       watchdog_.add(task);
       wake_poller();
@@ -192,11 +191,6 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     return absl::OkStatus();
   }
 
-  void on_check() {
-    dispatcher_.notify();
-    if (const std::shared_ptr<Engine> engine = engine_.lock()) engine->wake();
-  }
-
   void wake_poller() {
     const std::lock_guard lock(mutex_);
     quiet_ticks_ = 0;
@@ -232,7 +226,6 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   Gpu& gpu_;
   CUstream stream_;
-  std::weak_ptr<Engine> engine_;
   CommCache comms_;
   Watchdog watchdog_;
   Dispatcher dispatcher_;

@@ -32,14 +32,6 @@ void await_graphs(const CommList& comms) {
   while (any_in_graph(comms) && !exiting()) absl::SleepFor(10 * kTeardownTick);
 }
 
-// Runs `call` and delays the process's exit meanwhile. Does nothing if the exit has begun.
-void before_exit(const Gpu& gpu, absl::FunctionRef<void()> call) {
-  const ExitDelay delay(kLongestTeardown);
-  if (!delay.granted()) return;
-  const Gpu::Scope scope(gpu);
-  call();
-}
-
 // Inside an NCCL group, ncclCommAbort only raises the flag at which the communicator's kernels and
 // blocked calls give up. It makes no CUDA call, and frees nothing until the group ends. This
 // function opens the group, and returns once every flag is up and no thread is launching.
@@ -78,7 +70,10 @@ void raise_abort_flags(const NcclApi& nccl, const CommList& comms, LaunchLock& l
 // Frees the communicators whose flags are up.
 void end_aborts(const NcclApi& nccl, const Gpu& gpu, const CommList& comms) {
   await_graphs(comms);
-  before_exit(gpu, [&] { nccl.ncclGroupEnd(); });
+  run_before_exit([&] {
+    const Gpu::Scope scope(gpu);
+    nccl.ncclGroupEnd();
+  });
 }
 
 // One communicator's orderly shutdown, which becomes an abort if the host's other ranks do not take
@@ -98,18 +93,21 @@ class Destruction {
     await_graphs(comms_);
     finalized_.open();
     bool healthy = false;
-    if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
+    run_before_exit([&] {
       healthy = supervise_finalize();
       if (!healthy) raise_abort_flags(nccl_, comms_, finalizing_);
       if (finalizer_.joinable()) finalizer_.join();
-    }
+    });
     if (!healthy) return end_aborts(nccl_, gpu_, comms_);
     // ncclCommDestroy cannot be interrupted, so call it only once it cannot block.
     while (healthy && !finalized_.passed()) {
       healthy = !must_end();
       absl::SleepFor(kTeardownTick);
     }
-    before_exit(gpu_, [&] { (healthy ? nccl_.ncclCommDestroy : nccl_.ncclCommAbort)(handle()); });
+    run_before_exit([&] {
+      const Gpu::Scope scope(gpu_);
+      (healthy ? nccl_.ncclCommDestroy : nccl_.ncclCommAbort)(handle());
+    });
   }
 
  private:
@@ -170,9 +168,7 @@ void Teardowns::destroy(const std::shared_ptr<Comm>& comm, HostBarrier finalized
 
 bool Teardowns::abort(CommList comms, std::shared_ptr<LaunchLock> launches) {
   auto body = [&nccl = nccl_, &gpu = gpu_, comms, launches = std::move(launches)] {
-    if (const ExitDelay delay(kLongestTeardown); delay.granted()) {
-      raise_abort_flags(nccl, comms, *launches);
-    }
+    run_before_exit([&] { raise_abort_flags(nccl, comms, *launches); });
     end_aborts(nccl, gpu, comms);
   };
   return start(std::move(comms), std::move(body));

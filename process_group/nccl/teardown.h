@@ -17,9 +17,6 @@
 
 namespace funcol::detail::nccl {
 
-// How long shutting down, or exiting, waits for NCCL, which may itself be waiting for other ranks.
-inline constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
-
 // Held by the one thread that is creating a communicator or launching NCCL work.
 struct LaunchLock {
   std::mutex mutex;

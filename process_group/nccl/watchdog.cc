@@ -110,7 +110,7 @@ void Watchdog::query_device(size_t window) {
   for (size_t most = 1;; most *= 2) {
     const Queries queries = next_queries(window, most);
     if (queries.empty()) return;
-    for (const auto& [task, slow] : queries) {
+    for (const std::shared_ptr<GpuTask>& task : queries) {
       if (!task->launched.load()) return;
       // The task was launched just now, in a capture or without success, and has no event to query.
       if (!is_running(task)) continue;
@@ -123,7 +123,8 @@ void Watchdog::query_device(size_t window) {
         task->on_device.store(GpuTask::OnDevice::kFinished);
       } else {
         // Tasks finish in order, so later tasks need no query.
-        if (slow) task->awaits_inputs.store(!task->inputs_ready->passed().value_or(true));
+        if (task->slow.load())
+          task->awaits_inputs.store(!task->inputs_ready->passed().value_or(true));
         return;
       }
     }
@@ -136,7 +137,7 @@ Watchdog::Queries Watchdog::next_queries(size_t window, size_t most) {
   Queries queries;
   for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
     if (queries.size() == most) break;
-    if (is_running(task)) queries.push_back({task, task->slow});
+    if (is_running(task)) queries.push_back(task);
   }
   return queries;
 }

@@ -56,12 +56,7 @@ class Watchdog {
     ErrorHandle passed_on;
   };
 
-  // A running task, with its `slow` as read under the mutex.
-  struct Query {
-    std::shared_ptr<GpuTask> task;
-    bool slow;
-  };
-  using Queries = absl::InlinedVector<Query, 2>;
+  using Queries = absl::InlinedVector<std::shared_ptr<GpuTask>, 2>;
 
   // A function that takes `window` looks only at that many of the oldest tasks. `next_queries`
   // returns up to `most` running tasks, oldest first.

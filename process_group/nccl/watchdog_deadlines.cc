@@ -1,10 +1,15 @@
-// Ending a task that stands still on the GPU, or for which NCCL has reported an error.
+// Ending a task that stands still on the GPU, or for which NCCL has reported an error, and finding
+// the rank to blame. The task must be unpublished, which keeps its group alive.
 #include <absl/time/clock.h>
+
+#include <algorithm>
+#include <functional>
+#include <set>
 
 #include "base/deadline.h"
 #include "base/status.h"
 #include "diagnostics/failure_messages.h"
-#include "nccl/culprits.h"
+#include "diagnostics/hang_analyzer.h"
 #include "nccl/watchdog.h"
 #include "runtime/communicator.h"
 #include "transport/probe_timing.h"
@@ -18,6 +23,87 @@ constexpr absl::Duration kSlow = absl::Milliseconds(10);
 constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(50);
 // NCCL can notice a failure on another host before news of its cause has come.
 constexpr absl::Duration kGraceForRemoteCause = absl::Milliseconds(500);
+
+// Such as `all_reduce(float32[4], sum) at train.cc:12 on group "tp"`.
+std::string describe(const GpuTask& task) {
+  const std::lock_guard lock(task.describe_mutex);
+  return text(task.parts.front().operation->describe(), " on group \"", task.group->name(), "\"");
+}
+
+// Whether the task's work on the GPU involves `rank` of its group.
+bool involves(const GpuTask& task, int rank) {
+  return rank != task.rank && std::ranges::any_of(task.parts, [&](const GpuTask::Part& part) {
+           return !part.is_message() || part.route.peer == rank;
+         });
+}
+
+bool was_known(const GpuTask& task, const absl::Status& error) {
+  return task.group->engine().rank_error().knew_of(error, task.epoch);
+}
+
+// An error that names the dead among the group's ranks for which `concerns` holds, or OK.
+absl::Status deaths_among(const GpuTask& task, absl::FunctionRef<bool(int rank)> concerns) {
+  const Communicator& group = *task.group;
+  std::vector<RankState> dead;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (concerns(rank) && is_lost(group.membership().presence(rank)))
+      dead.push_back(group.state_of(rank));
+  }
+  if (dead.empty()) return absl::OkStatus();
+  return blame_departures(dead, std::bind_front(was_known, std::cref(task)), group.key(),
+                          describe(task));
+}
+
+bool is_silent(ControlPlane& control, int rank, absl::Duration silence) {
+  const absl::Duration now = monotonic_now();
+  control.probe(rank, now - silence / 4);
+  const RankState state = control.state_of(rank);
+  const bool on_this_host = state.probe.answered == absl::InfiniteDuration();
+  return now - (on_this_host ? state.report.alive : state.probe.silent_since) >= silence;
+}
+
+// An error that names the task's dead ranks, or OK. If a rank exited after an earlier failure, that
+// failure is blamed instead.
+absl::Status find_death(const GpuTask& task) {
+  return deaths_among(task, [&](int rank) { return involves(task, rank); });
+}
+
+// As `find_death`, but covers every rank of the task's group, and ranks that are alive but have
+// failed. Such a rank can make NCCL report an error here without naming the culprit.
+absl::Status find_failed_rank(const GpuTask& task) {
+  absl::Status failure = deaths_among(task, [&](int rank) { return rank != task.rank; });
+  for (int rank = 0; rank < task.group->size() && failure.ok(); ++rank) {
+    if (rank == task.rank) continue;
+    const absl::Status error = task.group->state_of(rank).error;
+    if (!was_known(task, error)) failure = error;
+  }
+  return failure;
+}
+
+// The world ranks that have shown no sign of life for `silence`, among the task's ranks and the
+// ranks that they wait for. Also probes ranks on other hosts, whose answers a later call sees.
+std::vector<int> find_stopped_ranks(const GpuTask& task, absl::Duration silence) {
+  const Communicator& group = *task.group;
+  // In a large group each rank watches the next few, and news of a stopped rank passes round.
+  std::set<int> suspects;
+  for (int step = 1, watched = 0; step < group.size() && watched < kSmallGroup; ++step) {
+    const int rank = (task.rank + step) % group.size();
+    if (!involves(task, rank) || group.membership().presence(rank) != Presence::kPresent) continue;
+    ++watched;
+    suspects.insert(group.world_ranks()[rank]);
+    const RankState state = group.state_of(rank);
+    for (const WaitReport::Wait& wait : state.report.waits) {
+      // A call on the host holds up no work on that rank's GPU.
+      if (wait.on_device) suspects.insert(wait.missing.begin(), wait.missing.end());
+    }
+  }
+  std::vector<int> stopped;
+  for (const int rank : suspects) {
+    if (rank != task.world_rank && is_silent(group.engine().control(), rank, silence))
+      stopped.push_back(rank);
+  }
+  return stopped;
+}
 
 WaitReport::Wait wait_for_stopped(const GpuTask& task, absl::Span<const int> stopped) {
   WaitReport::Wait wait{.since = *task.running_since, .confirmed = kLongAgo, .on_device = true};
@@ -45,8 +131,8 @@ std::optional<WaitReport::Wait> Watchdog::check_progress(GpuTask& task) {
   const absl::Duration now = monotonic_now();
   if (!task.running_since) task.running_since = now;
   const absl::Duration running = now - *task.running_since;
-  task.slow = running > kSlow;
-  if (!task.slow) return std::nullopt;
+  if (running <= kSlow) return std::nullopt;
+  task.slow.store(true);
 
   // Until the caller's stream reaches the call, nothing shows whether a death is blocking the task.
   if (const absl::Status death = find_death(task); death.ok() || task.awaits_inputs.load()) {
