@@ -6,6 +6,7 @@
 #include "base/checks.h"
 #include "base/status.h"
 #include "runtime/communicator.h"
+#include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
 namespace {
@@ -99,6 +100,7 @@ void OpQueue::note_begun(const Call& call, CallProgress& progress) {
 
 // The caller gets its error at once, while a Refusal keeps the call's place in the order.
 OpQueue::Turn OpQueue::replace_refused() {
+  note_refusal(head_->queued.outcome, group_.world_rank());
   std::unique_ptr<Operation> refused(head_);
   head_ = new Refusal(*refused, refused->queued.outcome);
   head_->queued.next = refused->queued.next;

@@ -14,13 +14,18 @@ namespace {
 // The queue for an operation, or why the operation takes no place in any order.
 absl::StatusOr<OpQueue*> admit(Communicator& group, const Operation& operation, Route route) {
   if (group.engine().inherited()) return inherited_through_fork();
+  const auto refused = [&](const absl::Status& reason) {
+    absl::Status error = refuse(operation.call(), reason);
+    note_refusal(error, group.world_rank());
+    return error;
+  };
   if (CallbackScope::active()) {
-    return refuse(operation.call(),
-                  invalid("a collective inside a continuation would take a different place in the "
-                          "order on each rank; pass the future as an operand instead"));
+    return refused(
+        invalid("a collective inside a continuation would take a different place in the "
+                "order on each rank; pass the future as an operand instead"));
   }
   if (group.health().failed()) return group.engine().tell(group.health().status());
-  FUNCOL_RETURN_IF_ERROR(refuse(operation.call(), route.check(group.size())));
+  if (const absl::Status routed = route.check(group.size()); !routed.ok()) return refused(routed);
   absl::StatusOr<OpQueue*> queue = group.queue_for(route);
   if (queue.ok()) return queue;
   group.health().fail(
@@ -62,6 +67,7 @@ Work submit_on_host(const ProcessGroup& group, OpQueue& queue, Request& request)
   if (request.verdict.ok()) {
     request.operation->queued.completion = completion.get();
   } else {
+    note_refusal(request.verdict, communicator_of(group).world_rank());
     // First, since the error may be an operand's, whose last handle goes with the operation.
     completion->finish(request.verdict);
     request.operation = std::make_unique<Refusal>(*request.operation, request.verdict);
@@ -111,11 +117,11 @@ Work submit(const ProcessGroup& group, Request request) {
 
 void submit_refusal(const ProcessGroup& group, std::unique_ptr<Refusal> refusal) {
   Communicator& communicator = communicator_of(group);
-  if (!communicator.engine().inherited() && communicator.health().failed()) return;
-  const absl::StatusOr<OpQueue*> queue = admit(communicator, *refusal, {});
-  if (!queue.ok()) return;
-  communicator.engine().submit(**queue, std::move(refusal));
-  apply_backpressure(communicator.engine(), **queue, nullptr);
+  note_refusal(refusal->reason_refused(), communicator.world_rank());
+  Engine& engine = communicator.engine();
+  if (engine.inherited() || CallbackScope::active() || communicator.health().failed()) return;
+  engine.submit(communicator.collectives(), std::move(refusal));
+  apply_backpressure(engine, communicator.collectives(), nullptr);
 }
 
 Work submit_together(const ProcessGroup& group, std::vector<Request> requests,

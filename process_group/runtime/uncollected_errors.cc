@@ -43,6 +43,13 @@ class ErrorLedger {
     if (found != entries_.end()) found->second.cause->settled = true;
   }
 
+  void note_refusal(const absl::Status& error, int world_rank) {
+    const std::lock_guard lock(mutex_);
+    latest_refusals_[world_rank] = error;
+    const auto found = entries_.find(identity(error));
+    if (found != entries_.end()) found->second.refused_on = world_rank;
+  }
+
   void remember(const absl::Status& error, int world_rank, const absl::Status* same_cause) {
     const std::lock_guard lock(mutex_);
     Entry& entry = entry_for(error);
@@ -86,6 +93,7 @@ class ErrorLedger {
     std::shared_ptr<Cause> cause;
     int64_t handles = 0;
     int64_t memories = 0;
+    std::optional<int> refused_on = std::nullopt;
   };
   // Copies of a Status share their message. Errors with no message are told apart only by their
   // code.
@@ -99,7 +107,11 @@ class ErrorLedger {
   Entry& entry_for(const absl::Status& error) {
     const auto found = entries_.find(identity(error));
     if (found != entries_.end()) return found->second;
-    return entries_.emplace(identity(error), Entry{error, std::make_shared<Cause>()}).first->second;
+    Entry added{error, std::make_shared<Cause>()};
+    for (const auto& [world_rank, refusal] : latest_refusals_) {
+      if (identity(refusal) == identity(error)) added.refused_on = world_rank;
+    }
+    return entries_.emplace(identity(error), std::move(added)).first->second;
   }
 
   void erase_if_unused(Entries::iterator place) {
@@ -111,12 +123,14 @@ class ErrorLedger {
     if (std::exchange(entry.cause->settled, true)) return;
     try {
       const std::string line = text("nobody collected this error: ", entry.error);
+      const std::optional<int> rank =
+          entry.cause->world_rank ? entry.cause->world_rank : entry.refused_on;
       // A loop that drops a refused call makes a new error each time, for the same cause.
       if (!entry.cause->world_rank) {
         if (printed_.size() == kMostLinesKept) printed_.clear();
-        if (!printed_.insert(Hash().add_all(line).value()).second) return;
+        if (!printed_.insert(Hash().add(rank.value_or(-1)).add_all(line).value()).second) return;
       }
-      log_always(entry.cause->world_rank, line);
+      log_always(rank, line);
     } catch (const std::bad_alloc&) {
       entry.cause->settled = false;
     }
@@ -124,6 +138,8 @@ class ErrorLedger {
 
   std::mutex mutex_;
   Entries entries_;
+  // By rank of the world, since ranks may be threads.
+  std::map<int, absl::Status> latest_refusals_;
   std::set<uint64_t> printed_;
 };
 
@@ -142,6 +158,10 @@ void release_error(const absl::Status& error) noexcept { error_ledger().release(
 
 void collect_error(const absl::Status& error) {
   if (!error.ok()) error_ledger().collect(error);
+}
+
+void note_refusal(const absl::Status& error, int world_rank) {
+  error_ledger().note_refusal(error, world_rank);
 }
 
 void report_held_errors() { error_ledger().report_held(); }

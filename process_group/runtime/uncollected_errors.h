@@ -16,6 +16,9 @@ void retain_error(const absl::Status& error) noexcept;
 void release_error(const absl::Status& error) noexcept;
 // The program has been given `error`.
 void collect_error(const absl::Status& error);
+// Makes the report of a refused call's `error` name the rank. The error's first handle may come
+// later, but before the rank refuses another call.
+void note_refusal(const absl::Status& error, int world_rank);
 // For the end of the process, at which all handles count as gone.
 void report_held_errors();
 

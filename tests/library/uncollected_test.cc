@@ -174,6 +174,42 @@ TEST_CASE("Each refused call that is dropped is printed, but a loop's only once"
   CHECK(contains(lines[1], "redistribute at"));
 }
 
+const std::vector<Mistake> kRefusals = {
+    {"at the call",
+     [](const ProcessGroup& world) {
+       return collector_of(broadcast(owned(pattern({4}, 0)), 7, world));
+     }},
+    {"once its operand is ready",
+     [](const ProcessGroup& world) {
+       const Future<Tensor> odd = barrier(world).then([x = owned(pattern({3}, 0))] { return x; });
+       return collector_of(reduce_scatter_tensor(odd, kSum, 0, world));
+     }},
+    {"for a peer that does not exist",
+     [](const ProcessGroup& world) {
+       return collector_of(send(owned(pattern({4}, 0)), 7, world));
+     }},
+    {"on a mesh",
+     [](const ProcessGroup& world) {
+       const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"x", 2}}));
+       const DTensor spread = ok(distribute_tensor(owned(pattern({4}, 0)), mesh, {Shard(0)}));
+       return collector_of(redistribute(spread, {Shard(5)}));
+     }},
+};
+
+TEST_CASE("A refused call that is dropped is printed with each rank that made it", "[ranks2]") {
+  const Mistake refusal = GENERATE(from_range(kRefusals));
+  CAPTURE(refusal.name);
+  const CapturedErrors errors;
+  on_ranks(2, [&](const ProcessGroup& world) { refusal.make(world); });
+  wait_until([&] { return errors.lines().size() >= 2; });
+  const std::vector<std::string> lines = errors.lines();
+  CAPTURE(lines);
+  REQUIRE(lines.size() == 2);
+  for (const std::string tag : {"[rank 0]", "[rank 1]"}) {
+    CHECK(contains(lines[0] + lines[1], tag + " nobody collected this error: INVALID_ARGUMENT"));
+  }
+}
+
 TEST_CASE("The errors that when_all does not pass on are printed", "[host]") {
   const CapturedErrors errors;
   const Future<int> ready(1);
