@@ -27,34 +27,45 @@ int64_t within(std::string_view key, int64_t value, int64_t low, int64_t high) {
 
 class LineFields::Reader final : public nlohmann::json::json_sax_t {
  public:
-  explicit Reader(std::vector<Member>& members) : members_(members) {}
+  explicit Reader(LineFields& fields) : fields_(fields) {}
 
-  bool null() override { return set(nullptr); }
-  bool boolean(bool /*value*/) override { return set(Other()); }
-  bool binary(nlohmann::json::binary_t& /*value*/) override { return set(Other()); }
-  bool string(std::string& words) override { return set(words); }
+  bool null() override { return value(Type::kNull); }
+  bool boolean(bool /*value*/) override { return value(Type::kOther); }
+  bool binary(nlohmann::json::binary_t& /*value*/) override { return value(Type::kOther); }
 
   bool number_integer(int64_t number) override {
-    auto* list = depth_ == 2 ? std::get_if<std::vector<int64_t>>(&members_.back().value) : nullptr;
-    if (list != nullptr) list->push_back(number);
-    return list != nullptr || set(number);
+    if (depth_ == 2 && member().type == Type::kIntegers) {
+      member().integers.push_back(number);
+      return true;
+    }
+    if (depth_ == 1) member().integer = number;
+    return value(Type::kInteger);
   }
   bool number_unsigned(uint64_t number) override {
-    return std::in_range<int64_t>(number) ? number_integer(number) : set(Other());
+    return std::in_range<int64_t>(number) ? number_integer(number) : value(Type::kOther);
   }
   // Programs that hold every number as a double write whole numbers as 3.0 or 1.7e18.
   bool number_float(double number, const std::string& /*text*/) override {
     const bool whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
-    return whole ? number_integer(static_cast<int64_t>(number)) : set(Other());
+    return whole ? number_integer(static_cast<int64_t>(number)) : value(Type::kOther);
+  }
+  bool string(std::string& words) override {
+    if (depth_ == 1) member().string = words;
+    return value(Type::kString);
   }
 
-  bool start_object(size_t /*size*/) override { return (depth_ == 0 || set(Other())) && enter(); }
-  bool start_array(size_t /*size*/) override { return set(std::vector<int64_t>()) && enter(); }
+  bool start_object(size_t /*size*/) override {
+    return (depth_ == 0 || value(Type::kOther)) && enter();
+  }
+  bool start_array(size_t /*size*/) override { return value(Type::kIntegers) && enter(); }
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
 
   bool key(std::string& name) override {
-    if (depth_ == 1) members_.push_back({name, nullptr});
+    if (depth_ > 1) return true;
+    if (++fields_.count_ > fields_.members_.size()) fields_.members_.emplace_back();
+    member().key = name;
+    member().integers.clear();
     return true;
   }
 
@@ -64,9 +75,11 @@ class LineFields::Reader final : public nlohmann::json::json_sax_t {
   }
 
  private:
-  bool set(Value value) {
+  Member& member() { return fields_.members_[fields_.count_ - 1]; }
+
+  bool value(Type type) {
     if (depth_ == 0) throw FormatError("not a JSON object");
-    members_.back().value = depth_ == 1 ? std::move(value) : Other();
+    member().type = depth_ == 1 ? type : Type::kOther;
     return true;
   }
   bool enter() {
@@ -78,51 +91,51 @@ class LineFields::Reader final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  std::vector<Member>& members_;
+  LineFields& fields_;
   int depth_ = 0;
 };
 
-LineFields::LineFields(std::string_view line) {
-  constexpr size_t kUsualMembers = 16;
-  members_.reserve(kUsualMembers);
+void LineFields::parse(std::string_view line) {
+  count_ = 0;
   // The parser would take a NUL for the end of the text.
   if (const size_t nul = line.find('\0'); nul != std::string_view::npos) {
     throw FormatError(detail::text("not valid JSON at column ", nul + 1, ": a NUL byte"));
   }
-  Reader reader(members_);
+  Reader reader(*this);
   nlohmann::json::sax_parse(line, &reader);
 }
 
-const LineFields::Value* LineFields::find(std::string_view key) const {
-  const Value* found = nullptr;
-  for (const Member& member : members_) {
-    if (member.key != key) continue;
+const LineFields::Member* LineFields::find(std::string_view key) const {
+  const Member* found = nullptr;
+  for (size_t index = 0; index < count_; ++index) {
+    if (members_[index].key != key) continue;
     if (found != nullptr) refuse_member(key, "appears twice");
-    found = &member.value;
+    found = &members_[index];
   }
-  return found != nullptr && !std::holds_alternative<std::nullptr_t>(*found) ? found : nullptr;
+  return found != nullptr && found->type != Type::kNull ? found : nullptr;
 }
 
-template <class T>
-const T& LineFields::get(std::string_view key, const char* what) const {
-  const Value* value = find(key);
-  if (value == nullptr) refuse_member(key, "is missing");
-  if (!std::holds_alternative<T>(*value)) refuse_member(key, "must be ", what);
-  return std::get<T>(*value);
+const LineFields::Member& LineFields::get(std::string_view key, Type type, const char* what) const {
+  const Member* member = find(key);
+  if (member == nullptr) refuse_member(key, "is missing");
+  if (member->type != type) refuse_member(key, "must be ", what);
+  return *member;
 }
 
 int64_t LineFields::integer(std::string_view key, int64_t low, int64_t high) const {
-  return within(key, get<int64_t>(key, "a whole number of 64 bits"), low, high);
+  return within(key, get(key, Type::kInteger, "a whole number of 64 bits").integer, low, high);
 }
 
 std::vector<int> LineFields::integers(std::string_view key, int low, int high) const {
-  const auto& values = get<std::vector<int64_t>>(key, "a list of whole numbers");
-  for (const int64_t value : values) within(key, value, low, high);
-  return {values.begin(), values.end()};
+  const Member& member = get(key, Type::kIntegers, "a list of whole numbers");
+  std::vector<int> values;
+  values.reserve(member.integers.size());
+  for (const int64_t value : member.integers) values.push_back(within(key, value, low, high));
+  return values;
 }
 
 const std::string& LineFields::string(std::string_view key) const {
-  return get<std::string>(key, "a string");
+  return get(key, Type::kString, "a string").string;
 }
 
 uint64_t LineFields::hex(std::string_view key) const {

@@ -1,19 +1,17 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 namespace funcol::tools::flight {
 
 // The members of one line's JSON object. A large job has millions of lines, so unlike Field this
-// builds no document. Each function throws FormatError.
+// builds no document, and reuses its memory. Each function throws FormatError.
 class LineFields {
  public:
-  explicit LineFields(std::string_view line);
+  void parse(std::string_view line);
 
   // A null member counts as absent.
   bool has(std::string_view key) const { return find(key) != nullptr; }
@@ -25,19 +23,22 @@ class LineFields {
 
  private:
   class Reader;
-  // Any value that a flight record has no use for.
-  struct Other {};
-  using Value = std::variant<std::nullptr_t, int64_t, std::string, std::vector<int64_t>, Other>;
+  enum class Type { kNull, kInteger, kString, kIntegers, kOther };
+
   struct Member {
     std::string key;
-    Value value;
+    Type type = Type::kNull;
+    int64_t integer = 0;
+    std::string string;
+    std::vector<int64_t> integers;
   };
 
-  const Value* find(std::string_view key) const;
-  template <class T>
-  const T& get(std::string_view key, const char* what) const;
+  const Member* find(std::string_view key) const;
+  const Member& get(std::string_view key, Type type, const char* what) const;
 
+  // The members past `count_` are left from earlier lines.
   std::vector<Member> members_;
+  size_t count_ = 0;
 };
 
 }  // namespace funcol::tools::flight

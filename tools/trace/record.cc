@@ -38,11 +38,12 @@ class LineCursor {
 
   int64_t number() const { return number_; }
 
-  LineFields parse() const {
+  const LineFields& parse() {
     if (std::ssize(line_) > kMaxRecordLineBytes) {
       throw FormatError(text("longer than the limit of ", kMaxRecordLineBytes >> 20, " MiB"));
     }
-    return LineFields(line_);
+    fields_.parse(line_);
+    return fields_;
   }
 
  private:
@@ -50,6 +51,7 @@ class LineCursor {
   char separator_;
   std::string_view line_;
   int64_t number_ = 0;
+  LineFields fields_;
 };
 
 // kOk if no failure has this name, such as "UNAVAILABLE".
@@ -156,7 +158,7 @@ void read_body(LineCursor& lines, Record& record) {
       return;
     }
     try {
-      const LineFields fields = lines.parse();
+      const LineFields& fields = lines.parse();
       const std::string& kind = fields.string("kind");
       if (kind == "call") {
         record.calls.push_back(read_call(fields, record, last_rank, words));
@@ -185,7 +187,7 @@ absl::StatusOr<Header> parse_header(std::string_view content) {
   LineCursor lines(content);
   if (!lines.next()) return detail::invalid("line 1: the file is empty");
   try {
-    const LineFields fields = lines.parse();
+    const LineFields& fields = lines.parse();
     if (!fields.has("kind") || fields.string("kind") != kHeaderKind) {
       throw FormatError("not the header of a flight record");
     }
