@@ -18,7 +18,7 @@ namespace {
 constexpr size_t kParentField = 1;
 constexpr size_t kStartTimeField = 19;
 
-// Empty unless the process is running.
+// Empty if there is no such process.
 std::vector<std::string> status_fields(pid_t pid) {
   std::string line;
   std::ifstream file = open_text_file(text("/proc/", pid, "/stat"));
@@ -26,7 +26,7 @@ std::vector<std::string> status_fields(pid_t pid) {
   const size_t name_end = line.rfind(") ");
   if (name_end == std::string::npos) return {};
   std::vector<std::string> fields = absl::StrSplit(line.substr(name_end + 2), ' ');
-  if (fields.size() <= kStartTimeField || fields[0] == "Z" || fields[0] == "X") return {};
+  if (fields.size() <= kStartTimeField) return {};
   return fields;
 }
 
@@ -44,7 +44,7 @@ std::string name_process_table() {
 
 std::optional<std::string> name_process(pid_t pid) {
   const std::vector<std::string> fields = status_fields(pid);
-  if (fields.empty()) return std::nullopt;
+  if (fields.empty() || fields[0] == "Z" || fields[0] == "X") return std::nullopt;
   return text(pid, ' ', fields[kStartTimeField], ' ', name_process_table());
 }
 

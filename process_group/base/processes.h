@@ -13,7 +13,7 @@ namespace funcol::detail {
 // remote processes with the same pid. Empty if the process has ended or /proc hides it.
 std::optional<std::string> name_process(pid_t pid);
 
-// Returns 0 if the process has no parent or /proc hides it.
+// Returns 0 if the process has no parent or /proc hides it. A zombie still has a parent.
 pid_t parent_of(pid_t pid);
 
 // The environment that the process was started with. Empty if reading is not permitted.
