@@ -108,29 +108,31 @@ std::optional<uint64_t> read_cgroup_number(const std::string& path, int index = 
   return number;
 }
 
-using MemoryStatistics = std::map<std::string, uint64_t>;
-
-MemoryStatistics read_memory_statistics(const std::string& folder) {
-  MemoryStatistics statistics;
+std::map<std::string, uint64_t> read_memory_statistics(const std::string& folder) {
+  std::map<std::string, uint64_t> statistics;
   std::ifstream file = open_text_file(folder + "/memory.stat");
   uint64_t bytes = 0;
   for (std::string name; file >> name >> bytes;) statistics[name] = bytes;
   return statistics;
 }
 
-struct MemoryLimit {
-  uint64_t bytes;
-  // Excludes caches, which the kernel drops before it kills a process.
-  uint64_t used;
+template <class Number>
+void tighten(std::optional<Number>& tightest, Number limit) {
+  tightest = std::min(limit, tightest.value_or(limit));
+}
+
+// The tightest among this process's cgroup and its ancestors.
+struct MemoryLimits {
+  std::optional<uint64_t> total;
+  std::optional<uint64_t> available;
 };
 
-// The limits set on this process's cgroup and on its ancestors.
-std::vector<MemoryLimit> memory_limits(const std::string& root) {
-  std::vector<MemoryLimit> limits;
+MemoryLimits memory_limits(const std::string& root) {
+  MemoryLimits limits;
   const auto [version, folders] = find_cgroup_folders(root, "memory");
   for (const std::string& folder : folders) {
     const auto read = [&](const char* name) { return read_cgroup_number(folder + name); };
-    MemoryStatistics stats = read_memory_statistics(folder);
+    std::map<std::string, uint64_t> stats = read_memory_statistics(folder);
     uint64_t limit =
         read(version == 1 ? "/memory.limit_in_bytes" : "/memory.max").value_or(kUnlimitedBytes);
     // Version 1 also gives the tightest limit among ancestors that a container cannot see.
@@ -138,10 +140,13 @@ std::vector<MemoryLimit> memory_limits(const std::string& root) {
     if (limit >= kUnlimitedBytes) continue;
     const uint64_t charged =
         read(version == 1 ? "/memory.usage_in_bytes" : "/memory.current").value_or(0);
+    // The kernel drops caches before it kills a process.
     const uint64_t caches =
         version == 1 ? stats["total_active_file"] + stats["total_inactive_file"]
                      : stats["active_file"] + stats["inactive_file"] + stats["slab_reclaimable"];
-    limits.push_back({limit, charged - std::min(charged, caches)});
+    const uint64_t used = charged - std::min(charged, caches);
+    tighten(limits.total, limit);
+    tighten(limits.available, limit - std::min(limit, used));
   }
   return limits;
 }
@@ -149,20 +154,11 @@ std::vector<MemoryLimit> memory_limits(const std::string& root) {
 }  // namespace
 
 std::optional<uint64_t> cgroup_memory_limit(const std::string& root) {
-  std::optional<uint64_t> least;
-  for (const MemoryLimit& limit : memory_limits(root)) {
-    least = std::min(limit.bytes, least.value_or(limit.bytes));
-  }
-  return least;
+  return memory_limits(root).total;
 }
 
 std::optional<uint64_t> cgroup_available_memory(const std::string& root) {
-  std::optional<uint64_t> least;
-  for (const MemoryLimit& limit : memory_limits(root)) {
-    const uint64_t available = limit.bytes - std::min(limit.bytes, limit.used);
-    least = std::min(available, least.value_or(available));
-  }
-  return least;
+  return memory_limits(root).available;
 }
 
 std::optional<double> cgroup_cpu_quota(const std::string& root) {
@@ -174,8 +170,7 @@ std::optional<double> cgroup_cpu_quota(const std::string& root) {
     const auto period = version == 1 ? read_cgroup_number(folder + "/cpu.cfs_period_us")
                                      : read_cgroup_number(folder + "/cpu.max", 1);
     if (quota.value_or(0) == 0 || period.value_or(0) == 0) continue;
-    const double cores = static_cast<double>(*quota) / static_cast<double>(*period);
-    tightest = std::min(cores, tightest.value_or(cores));
+    tighten(tightest, static_cast<double>(*quota) / static_cast<double>(*period));
   }
   return tightest;
 }

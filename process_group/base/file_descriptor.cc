@@ -1,6 +1,12 @@
 #include "base/file_descriptor.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
+
+#include <cerrno>
+#include <vector>
+
+#include "base/status.h"
 
 namespace funcol::detail {
 
@@ -19,6 +25,14 @@ FileDescriptor::FileDescriptor(int number) : number_(number) {
   const bool closes_on_exec = (fcntl(number, F_GETFD) & FD_CLOEXEC) != 0;
   number_ = fcntl(number, closes_on_exec ? F_DUPFD_CLOEXEC : F_DUPFD, STDERR_FILENO + 1);
   close(number);
+}
+
+absl::Status check_free_descriptors(int count, const std::string& action) {
+  for (std::vector<FileDescriptor> opened(count); FileDescriptor & place : opened) {
+    place = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
+    if (!place.valid() && (errno == EMFILE || errno == ENFILE)) return system_error(action, errno);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace funcol::detail

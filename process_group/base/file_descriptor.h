@@ -1,7 +1,9 @@
 #pragma once
 
+#include <absl/status/status.h>
 #include <unistd.h>
 
+#include <string>
 #include <utility>
 
 namespace funcol::detail {
@@ -40,5 +42,9 @@ FileDescriptor open_descriptor(SystemCall system_call) {
   reserve_standard_streams();
   return FileDescriptor(system_call());
 }
+
+// Returns kResourceExhausted, with `action` as context, unless this process could open `count` more
+// descriptors now. Use it where running out would otherwise look like a hang or another error.
+absl::Status check_free_descriptors(int count, const std::string& action);
 
 }  // namespace funcol::detail

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
+#include <utility>
 
 namespace funcol::detail {
 
@@ -19,6 +21,15 @@ class ForkGuard {
 
   unsigned created_in_;
 };
+
+// As std::make_shared, but a forked child leaks the object and does not destroy it.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_leaked_on_fork(Arguments&&... arguments) {
+  const auto deleter = [guard = ForkGuard()](T* object) {
+    if (!guard.inherited()) delete object;
+  };
+  return {new T(std::forward<Arguments>(arguments)...), deleter};
+}
 
 // While this object exists, a forked child closes its copy of `descriptor`. At most 64 descriptors
 // are covered at a time.

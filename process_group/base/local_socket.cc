@@ -8,22 +8,20 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/socket.h"
 #include "base/status.h"
 
 namespace funcol::detail {
 namespace {
 
-struct AbstractAddress {
-  explicit AbstractAddress(const std::string& name) {
-    address.sun_family = AF_UNIX;
-    length = offsetof(sockaddr_un, sun_path) + 1 +
-             name.copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
-  }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
-
-  sockaddr_un address{};
-  socklen_t length;
-};
+SocketAddress abstract_address(const std::string& name) {
+  SocketAddress address;
+  auto& local = reinterpret_cast<sockaddr_un&>(address.storage);
+  local.sun_family = AF_UNIX;
+  address.length = offsetof(sockaddr_un, sun_path) + 1 +
+                   name.copy(local.sun_path + 1, sizeof(local.sun_path) - 1);
+  return address;
+}
 
 struct SocketMessage {
   SocketMessage(const void* message, size_t bytes) : payload{const_cast<void*>(message), bytes} {
@@ -34,7 +32,7 @@ struct SocketMessage {
   }
 
   iovec payload;
-  alignas(cmsghdr) char control[CMSG_SPACE(LocalSocket::kMostDescriptors * sizeof(int))] = {};
+  alignas(cmsghdr) char control[CMSG_SPACE(kMostPacketDescriptors * sizeof(int))] = {};
   msghdr header{};
 };
 
@@ -50,54 +48,52 @@ std::vector<FileDescriptor> take_descriptors(msghdr& header) {
   return descriptors;
 }
 
-}  // namespace
-
-absl::StatusOr<LocalSocket> LocalSocket::open() {
-  LocalSocket made(open_descriptor(
-      [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }));
+absl::StatusOr<FileDescriptor> open_local_socket() {
+  FileDescriptor made = open_descriptor(
+      [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
   if (!made.valid()) return system_error("cannot create a local socket", errno);
   return made;
 }
 
-absl::StatusOr<LocalSocket> LocalSocket::listen(const std::string& name) {
-  FUNCOL_ASSIGN_OR_RETURN(LocalSocket listener, open());
-  const AbstractAddress address(name);
-  if (bind(listener.descriptor(), address.get(), address.length) != 0 ||
-      ::listen(listener.descriptor(), SOMAXCONN) != 0) {
+bool peer_is_same_user(int socket) {
+  ucred peer{};
+  socklen_t length = sizeof(peer);
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
+}
+
+}  // namespace
+
+absl::StatusOr<FileDescriptor> listen_local(const std::string& name) {
+  FUNCOL_ASSIGN_OR_RETURN(FileDescriptor listener, open_local_socket());
+  const SocketAddress address = abstract_address(name);
+  if (bind(listener.get(), address.get(), address.length) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
     return system_error("cannot listen on a local socket", errno);
   }
   return listener;
 }
 
-absl::StatusOr<LocalSocket> LocalSocket::connect(const std::string& name,
-                                                 const Deadline& deadline) {
-  FUNCOL_ASSIGN_OR_RETURN(LocalSocket link, open());
-  const AbstractAddress address(name);
-  while (::connect(link.descriptor(), address.get(), address.length) != 0) {
+absl::StatusOr<FileDescriptor> connect_local(const std::string& name, const Deadline& deadline) {
+  FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, open_local_socket());
+  const SocketAddress address = abstract_address(name);
+  while (connect(socket.get(), address.get(), address.length) != 0) {
     // EAGAIN means that the listener's backlog is full.
     if ((errno != EAGAIN && errno != EINTR) || deadline.passed()) {
       return system_error("cannot connect to a local socket", errno);
     }
     absl::SleepFor(absl::Milliseconds(1));
   }
-  if (!link.peer_is_same_user()) {
-    return absl::PermissionDeniedError("the local socket belongs to another user");
-  }
-  return link;
+  if (peer_is_same_user(socket.get())) return socket;
+  return absl::PermissionDeniedError("the local socket belongs to another user");
 }
 
-absl::StatusOr<LocalSocket> LocalSocket::accept() const {
-  LocalSocket link(open_descriptor(
-      [&] { return accept4(descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); }));
-  if (!link.valid() && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-    return system_error("cannot accept a rank's connection", errno);
-  }
-  if (!link.valid() || !link.peer_is_same_user()) return LocalSocket();
-  return link;
+absl::StatusOr<FileDescriptor> accept_local(int listener) {
+  FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, accept_from(listener));
+  return peer_is_same_user(socket.get()) ? std::move(socket) : FileDescriptor();
 }
 
-absl::Status LocalSocket::send(const void* message, size_t bytes, absl::Span<const int> descriptors,
-                               const Deadline& deadline) const {
+absl::Status send_packet(int socket, const void* message, size_t bytes,
+                         absl::Span<const int> descriptors, const Deadline& deadline) {
   SocketMessage packet(message, bytes);
   const size_t rights_bytes = descriptors.size() * sizeof(int);
   packet.header.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(rights_bytes);
@@ -107,25 +103,25 @@ absl::Status LocalSocket::send(const void* message, size_t bytes, absl::Span<con
     rights->cmsg_len = CMSG_LEN(rights_bytes);
     std::memcpy(CMSG_DATA(rights), descriptors.data(), rights_bytes);
   }
-  while (sendmsg(descriptor(), &packet.header, MSG_NOSIGNAL) < 0) {
+  while (sendmsg(socket, &packet.header, MSG_NOSIGNAL) < 0) {
     // Descriptors in flight count against the sender's limit, so the receiver is not at fault.
     if (errno == ETOOMANYREFS) return system_error("cannot pass on shared memory", EMFILE);
     if (errno != EAGAIN && errno != EINTR) return system_error("cannot send to a rank", errno);
-    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLOUT, deadline));
+    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket, POLLOUT, deadline));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<FileDescriptor>> LocalSocket::receive(void* message, size_t bytes,
-                                                                 const Deadline& deadline) const {
+absl::StatusOr<std::vector<FileDescriptor>> receive_packet(int socket, void* message, size_t bytes,
+                                                           const Deadline& deadline) {
   SocketMessage packet(message, bytes);
   ssize_t received = 0;
   while (true) {
     // Poll first: a read that races with the peer's last send and close can see end-of-file on
     // Linux while that message is still queued.
-    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(descriptor(), POLLIN, deadline));
+    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket, POLLIN, deadline));
     reserve_standard_streams();
-    received = recvmsg(descriptor(), &packet.header, MSG_CMSG_CLOEXEC);
+    received = recvmsg(socket, &packet.header, MSG_CMSG_CLOEXEC);
     if (received >= 0) break;
     // A reset is reported once, ahead of any message that the other end left.
     if (errno != EAGAIN && errno != EINTR && errno != ECONNRESET) {
@@ -141,13 +137,6 @@ absl::StatusOr<std::vector<FileDescriptor>> LocalSocket::receive(void* message, 
     return system_error("cannot take the other ranks' shared memory", EMFILE);
   }
   return descriptors;
-}
-
-bool LocalSocket::peer_is_same_user() const {
-  ucred peer{};
-  socklen_t length = sizeof(peer);
-  return getsockopt(descriptor(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-         peer.uid == geteuid();
 }
 
 }  // namespace funcol::detail

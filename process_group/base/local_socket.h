@@ -1,3 +1,5 @@
+// Unix sockets that carry whole packets with descriptors, between processes of one user. Their
+// names are abstract, so nothing is left in the file system.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -5,7 +7,6 @@
 
 #include <cstddef>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/deadline.h"
@@ -13,36 +14,20 @@
 
 namespace funcol::detail {
 
-// A Unix socket that carries whole messages with descriptors, between processes of one user. The
-// name is abstract, so nothing is left in the file system.
-class LocalSocket {
- public:
-  // The kernel passes little more than this many descriptors in one message.
-  static constexpr size_t kMostDescriptors = 250;
+// The kernel passes little more than this many descriptors in one packet.
+inline constexpr size_t kMostPacketDescriptors = 250;
 
-  LocalSocket() = default;
-  static absl::StatusOr<LocalSocket> listen(const std::string& name);
-  static absl::StatusOr<LocalSocket> connect(const std::string& name, const Deadline& deadline);
-  // The result is not valid if no client was waiting, or if the client was another user's.
-  absl::StatusOr<LocalSocket> accept() const;
+absl::StatusOr<FileDescriptor> listen_local(const std::string& name);
+absl::StatusOr<FileDescriptor> connect_local(const std::string& name, const Deadline& deadline);
+// The result is not valid if no client was waiting, or if the client was another user's.
+absl::StatusOr<FileDescriptor> accept_local(int listener);
 
-  bool valid() const { return descriptor_.valid(); }
-  int descriptor() const { return descriptor_.get(); }
-
-  // send and receive give kUnavailable if the other end has closed.
-  absl::Status send(const void* message, size_t bytes, absl::Span<const int> descriptors,
-                    const Deadline& deadline) const;
-  // A message of any other length is an error. kResourceExhausted means that `message` arrived,
-  // but not all of its descriptors.
-  absl::StatusOr<std::vector<FileDescriptor>> receive(void* message, size_t bytes,
-                                                      const Deadline& deadline) const;
-
- private:
-  explicit LocalSocket(FileDescriptor descriptor) : descriptor_(std::move(descriptor)) {}
-  static absl::StatusOr<LocalSocket> open();
-  bool peer_is_same_user() const;
-
-  FileDescriptor descriptor_;
-};
+// send_packet and receive_packet give kUnavailable if the other end has closed.
+absl::Status send_packet(int socket, const void* message, size_t bytes,
+                         absl::Span<const int> descriptors, const Deadline& deadline);
+// A message of any other length is an error. kResourceExhausted means that `message` arrived, but
+// not all of its descriptors.
+absl::StatusOr<std::vector<FileDescriptor>> receive_packet(int socket, void* message, size_t bytes,
+                                                           const Deadline& deadline);
 
 }  // namespace funcol::detail

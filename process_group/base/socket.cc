@@ -12,7 +12,6 @@
 #include <cstring>
 #include <memory>
 
-#include "base/free_descriptors.h"
 #include "base/status.h"
 #include "base/variable.h"
 
@@ -36,13 +35,6 @@ FileDescriptor open_socket(const SocketAddress& address) {
   // set the option.
   if (result.valid()) enable(result.get(), SOL_SOCKET, SO_REUSEADDR);
   return result;
-}
-
-// While nothing listens on a local port, the kernel may pick that port as a client's source port,
-// and TCP then connects the socket to itself.
-bool is_connected_to_itself(int socket) {
-  const std::optional<SocketEnds> ends = SocketEnds::of(socket);
-  return ends && ends->own == ends->peer;
 }
 
 absl::Status connect_error(int error_number) {
@@ -103,14 +95,10 @@ absl::StatusOr<std::vector<SocketAddress>> look_up(std::string_view host, int po
     SocketAddress address{.length = entry->ai_addrlen};
     std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
     address.set_port(port);
-    if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) {
-      addresses.push_back(address);
-    }
+    if (std::ranges::find(addresses, address) == addresses.end()) addresses.push_back(address);
   }
   return addresses;
 }
-
-bool is_numeric_host(std::string_view host) { return look_up(host, 0, AI_NUMERICHOST).ok(); }
 
 }  // namespace
 
@@ -181,7 +169,7 @@ absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int po
   if (port < 0 || port > kMaxPort) return invalid("port ", port, " is not from 0 to ", kMaxPort);
   FUNCOL_ASSIGN_OR_RETURN(const int family, socket_family());
   FUNCOL_ASSIGN_OR_RETURN(std::vector<SocketAddress> addresses, look_up(host, port, 0));
-  if (family == AF_UNSPEC || is_numeric_host(host)) return addresses;
+  if (family == AF_UNSPEC || look_up(host, 0, AI_NUMERICHOST).ok()) return addresses;
 
   const bool is_this_host = std::ranges::any_of(addresses, &SocketAddress::is_loopback);
   std::erase_if(addresses,
@@ -204,7 +192,9 @@ absl::StatusOr<FileDescriptor> connect_to(const SocketAddress& address, const De
     if (getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length) != 0) error = errno;
     if (error != 0) return connect_error(error);
   }
-  if (is_connected_to_itself(socket.get())) {
+  // While nothing listens on a local port, the kernel may pick that port as a client's source port,
+  // and TCP then connects the socket to itself.
+  if (const auto ends = SocketEnds::of(socket.get()); ends && ends->own == ends->peer) {
     // Closing by a reset frees the port at once for the server that is still to come.
     const linger reset{.l_onoff = 1, .l_linger = 0};
     setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
@@ -229,6 +219,43 @@ absl::StatusOr<Listeners> listen_at(const std::vector<SocketAddress>& addresses,
 absl::StatusOr<Listeners> listen_on(std::string_view host, int port) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses, resolve(host, port));
   return listen_at(addresses, port, text("cannot listen on ", endpoint_text(host, port)));
+}
+
+absl::StatusOr<FileDescriptor> accept_from(int listener) {
+  FileDescriptor socket = open_descriptor(
+      [&] { return accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  if (socket.valid() || errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return socket;
+  return system_error("cannot accept a rank's connection", errno);
+}
+
+absl::Status send_bytes(int socket, std::string_view bytes, const Deadline& deadline) {
+  while (!bytes.empty()) {
+    const ssize_t sent = send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent >= 0) {
+      bytes.remove_prefix(sent);
+    } else if (errno == EAGAIN) {
+      FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket, POLLOUT, deadline));
+    } else if (errno != EINTR) {
+      return system_error("send", errno);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> receive_bytes(int socket, size_t size, const Deadline& deadline) {
+  std::string bytes(size, '\0');
+  for (size_t filled = 0; filled < size;) {
+    const ssize_t received = recv(socket, bytes.data() + filled, size - filled, 0);
+    if (received == 0) return absl::UnavailableError("the server closed the connection");
+    if (received > 0) {
+      filled += received;
+    } else if (errno == EAGAIN) {
+      FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket, POLLIN, deadline));
+    } else if (errno != EINTR) {
+      return system_error("recv", errno);
+    }
+  }
+  return bytes;
 }
 
 void send_without_delay(int socket) { enable(socket, IPPROTO_TCP, TCP_NODELAY); }

@@ -69,6 +69,13 @@ absl::StatusOr<Listeners> listen_at(const std::vector<SocketAddress>& addresses,
                                     const std::string& action);
 absl::StatusOr<Listeners> listen_on(std::string_view host, int port);
 
+// Also for a local listener. The result is not valid if no client was waiting.
+absl::StatusOr<FileDescriptor> accept_from(int listener);
+
+// Write or read all of the bytes, on a connection to a server. A hang-up gives kUnavailable.
+absl::Status send_bytes(int socket, std::string_view bytes, const Deadline& deadline);
+absl::StatusOr<std::string> receive_bytes(int socket, size_t size, const Deadline& deadline);
+
 // Sets TCP_NODELAY, so that a small request or reply does not wait to fill a packet.
 void send_without_delay(int socket);
 

@@ -10,8 +10,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/file_descriptor.h"
 #include "base/fork.h"
-#include "base/free_descriptors.h"
 #include "base/processes.h"
 #include "base/socket.h"
 #include "bootstrap/port_discovery.h"

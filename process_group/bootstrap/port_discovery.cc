@@ -28,28 +28,27 @@ std::string announcer_name(const std::string& job) {
 }
 
 struct PortAnnouncer {
-  explicit PortAnnouncer(LocalSocket socket) : listener(std::move(socket)) {}
+  explicit PortAnnouncer(FileDescriptor socket) : listener(std::move(socket)) {}
   ~PortAnnouncer() {
     stopping = true;
-    shutdown(listener.descriptor(), SHUT_RDWR);  // Wakes the thread.
+    shutdown(listener.get(), SHUT_RDWR);  // Wakes the thread.
     if (thread.joinable()) thread.join();
   }
 
   void answer(int32_t port) const {
     const Deadline never(absl::InfiniteDuration());
-    while (wait_for_descriptor(listener.descriptor(), POLLIN, never).ok() && !stopping) {
-      const absl::StatusOr<LocalSocket> link = listener.accept();
+    while (wait_for_descriptor(listener.get(), POLLIN, never).ok() && !stopping) {
+      const absl::StatusOr<FileDescriptor> link = accept_local(listener.get());
       // Out of descriptors, say. The listener stays readable, so going on would spin.
       if (!link.ok()) absl::SleepFor(kAnnouncerPause);
       if (!link.ok() || !link->valid()) continue;
-      link->send(&port, sizeof port, {}, Deadline(kAnnouncerPause)).IgnoreError();
+      send_packet(link->get(), &port, sizeof port, {}, Deadline(kAnnouncerPause)).IgnoreError();
     }
   }
 
-  const ForkGuard fork_guard;
-  const LocalSocket listener;
+  const FileDescriptor listener;
   // A forked child's copy of the socket would keep the name taken for rank 0's next world.
-  const ClosedOnFork closed_on_fork{listener.descriptor()};
+  const ClosedOnFork closed_on_fork{listener.get()};
   // Sequentially consistent, and guards no other data.
   std::atomic<bool> stopping = false;
   std::thread thread;
@@ -59,8 +58,8 @@ struct PortAnnouncer {
 
 absl::StatusOr<std::shared_ptr<const void>> announce_port(const std::string& job, int port) {
   const Deadline limit(kReleaseLimit);
-  absl::StatusOr<LocalSocket> listener;
-  while (absl::IsUnavailable((listener = LocalSocket::listen(announcer_name(job))).status())) {
+  absl::StatusOr<FileDescriptor> listener;
+  while (absl::IsUnavailable((listener = listen_local(announcer_name(job))).status())) {
     if (limit.passed()) {
       return with_context(listener.status(),
                           text("another process is rank 0 of this job (", job, ")"));
@@ -68,20 +67,16 @@ absl::StatusOr<std::shared_ptr<const void>> announce_port(const std::string& job
     absl::SleepFor(absl::Milliseconds(2));
   }
   FUNCOL_RETURN_IF_ERROR(listener.status());
-  const std::shared_ptr<PortAnnouncer> announcer(new PortAnnouncer(*std::move(listener)),
-                                                 [](const PortAnnouncer* ended) {
-                                                   if (!ended->fork_guard.inherited()) delete ended;
-                                                 });
+  const auto announcer = make_leaked_on_fork<PortAnnouncer>(*std::move(listener));
   const auto answer = [running = announcer.get(), port] { running->answer(port); };
   FUNCOL_ASSIGN_OR_RETURN(announcer->thread, start_background_thread("funcol-port", answer));
   return announcer;
 }
 
 absl::StatusOr<int> ask_for_port(const std::string& job, const Deadline& deadline) {
-  FUNCOL_ASSIGN_OR_RETURN(const LocalSocket link,
-                          LocalSocket::connect(announcer_name(job), deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const FileDescriptor link, connect_local(announcer_name(job), deadline));
   int32_t port = 0;
-  FUNCOL_RETURN_IF_ERROR(link.receive(&port, sizeof port, deadline).status());
+  FUNCOL_RETURN_IF_ERROR(receive_packet(link.get(), &port, sizeof port, deadline).status());
   return port;
 }
 

@@ -17,7 +17,6 @@
 #include "base/status.h"
 #include "base/text_file.h"
 #include "base/variable.h"
-#include "store/client_connection.h"
 
 namespace funcol::detail {
 namespace {
@@ -63,11 +62,11 @@ absl::StatusOr<FileDescriptor> connect_to_pmi_port(const Deadline& deadline) {
 }
 
 // What follows `start` in the next line.
-absl::StatusOr<std::string> receive_pmi_line(store::ClientConnection& connection,
-                                             const std::string& start, const Deadline& deadline) {
+absl::StatusOr<std::string> receive_pmi_line(int socket, const std::string& start,
+                                             const Deadline& deadline) {
   for (std::string line; line.size() < kMostPmiLineBytes;) {
-    FUNCOL_ASSIGN_OR_RETURN(const char next, connection.receive<char>(deadline));
-    if (next == '\n') {
+    FUNCOL_ASSIGN_OR_RETURN(const std::string next, receive_bytes(socket, 1, deadline));
+    if (next == "\n") {
       if (line.starts_with(start)) return line.substr(start.size());
       break;
     }
@@ -79,18 +78,18 @@ absl::StatusOr<std::string> receive_pmi_line(store::ClientConnection& connection
 absl::StatusOr<JobSize> query_pmi_port(const Deadline& deadline) {
   int rank = 0;
   if (!absl::SimpleAtoi(variable("PMI_ID"), &rank)) return invalid("PMI_ID is not a number");
-  FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, connect_to_pmi_port(deadline));
-  store::ClientConnection connection(std::move(socket));
-  FUNCOL_RETURN_IF_ERROR(connection.send(text("cmd=initack pmiid=", rank, '\n'), deadline));
-  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(connection, "cmd=initack", deadline).status());
+  FUNCOL_ASSIGN_OR_RETURN(const FileDescriptor connection, connect_to_pmi_port(deadline));
+  const int socket = connection.get();
+  FUNCOL_RETURN_IF_ERROR(send_bytes(socket, text("cmd=initack pmiid=", rank, '\n'), deadline));
+  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, "cmd=initack", deadline).status());
   FUNCOL_ASSIGN_OR_RETURN(const std::string size,
-                          receive_pmi_line(connection, "cmd=set size=", deadline));
+                          receive_pmi_line(socket, "cmd=set size=", deadline));
   for (const std::string& start : {text("cmd=set rank=", rank), std::string("cmd=set debug=")}) {
-    FUNCOL_RETURN_IF_ERROR(receive_pmi_line(connection, start, deadline).status());
+    FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, start, deadline).status());
   }
   // Hydra ends the job if a rank hangs up without finalizing.
-  FUNCOL_RETURN_IF_ERROR(connection.send("cmd=finalize\n", deadline));
-  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(connection, "cmd=finalize_ack", deadline).status());
+  FUNCOL_RETURN_IF_ERROR(send_bytes(socket, "cmd=finalize\n", deadline));
+  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, "cmd=finalize_ack", deadline).status());
   JobSize job;
   if (!absl::SimpleAtoi(size, &job.size)) return invalid("its size is not a number");
   return job;

@@ -112,7 +112,7 @@ class StartUp {
 
   ValueOrError open_probe_socket() {
     FUNCOL_RETURN_IF_ERROR(check_settings());
-    FUNCOL_ASSIGN_OR_RETURN(probe_socket_, LocalSocket::listen(probe_socket_name(rank_)));
+    FUNCOL_ASSIGN_OR_RETURN(probe_socket_, listen_local(probe_socket_name(rank_)));
     return "";
   }
 
@@ -120,7 +120,7 @@ class StartUp {
   ValueOrError locate() {
     int first = 0;
     for (; first < rank_; ++first) {
-      const absl::Status tried = LocalSocket::connect(probe_socket_name(first), deadline_).status();
+      const absl::Status tried = connect_local(probe_socket_name(first), deadline_).status();
       if (tried.ok()) break;
       if (absl::IsResourceExhausted(tried)) return tried;
     }
@@ -231,7 +231,7 @@ class StartUp {
   const Deadline deadline_;
   StoreAllGather peers_;
 
-  LocalSocket probe_socket_;
+  FileDescriptor probe_socket_;
   Candidates candidates_;
   std::vector<RankLocation> locations_;
   Links::Setup links_{};

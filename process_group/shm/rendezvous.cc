@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/free_descriptors.h"
+#include "base/file_descriptor.h"
 #include "base/lists.h"
 #include "base/local_socket.h"
 #include "base/random.h"
@@ -41,17 +41,17 @@ struct RankConnection {
   }
   absl::Status send(const Reply& reply, absl::Span<const int> heaps,
                     const Deadline& deadline) const {
-    return blame(socket.send(&reply, sizeof(reply), heaps, deadline));
+    return blame(send_packet(socket.get(), &reply, sizeof(reply), heaps, deadline));
   }
   absl::StatusOr<std::vector<FileDescriptor>> receive(Reply& reply,
                                                       const Deadline& deadline) const {
     absl::StatusOr<std::vector<FileDescriptor>> heaps =
-        socket.receive(&reply, sizeof(reply), deadline);
+        receive_packet(socket.get(), &reply, sizeof(reply), deadline);
     FUNCOL_RETURN_IF_ERROR(heaps.ok() ? reply.status.get() : blame(heaps.status()));
     return heaps;
   }
 
-  LocalSocket socket = {};
+  FileDescriptor socket = {};
   // In the world.
   int own_rank = 0;
   int peer_rank = 0;
@@ -59,9 +59,9 @@ struct RankConnection {
 
 // Sends a connection's last message. A client that has died by now is found at the first
 // collective, as any later death is.
-void close_with(LocalSocket socket, const absl::Status& status) {
+void close_with(FileDescriptor socket, const absl::Status& status) {
   const Reply reply{.status = WireStatus::of(status)};
-  socket.send(&reply, sizeof(reply), {}, Deadline(kGrace)).IgnoreError();
+  send_packet(socket.get(), &reply, sizeof(reply), {}, Deadline(kGrace)).IgnoreError();
 }
 
 class RendezvousServer {
@@ -72,13 +72,13 @@ class RendezvousServer {
   absl::StatusOr<std::unique_ptr<Host>> run() {
     absl::StatusOr<std::unique_ptr<Host>> host = gather_and_attach();
     for (RankConnection& client : clients_) tell(std::move(client.socket), host.status());
-    for (LocalSocket& socket : pending_) tell(std::move(socket), host.status());
+    for (FileDescriptor& socket : pending_) tell(std::move(socket), host.status());
     if (!host.ok() && size_ > 1) tell_latecomers(host.status());
     return host;
   }
 
  private:
-  void tell(LocalSocket socket, const absl::Status& status) {
+  void tell(FileDescriptor socket, const absl::Status& status) {
     if (!socket.valid()) return;
     close_with(std::move(socket), status);
     ++told_;
@@ -89,8 +89,8 @@ class RendezvousServer {
     PeerHeaps::instance().check_all();
     const Deadline stay(std::min(kGrace, deadline_.remaining()));
     while (published_ && listener_.valid() && told_ < size_ - 1 &&
-           wait_for_descriptor(listener_.descriptor(), POLLIN, stay).ok()) {
-      absl::StatusOr<LocalSocket> socket = listener_.accept();
+           wait_for_descriptor(listener_.get(), POLLIN, stay).ok()) {
+      absl::StatusOr<FileDescriptor> socket = accept_local(listener_.get());
       if (!socket.ok() || (!socket->valid() && stay.passed())) break;
       tell(*std::move(socket), failure);
     }
@@ -126,7 +126,7 @@ class RendezvousServer {
 
   absl::Status listen_and_publish() {
     id_ = {.socket = random_id(), .secret = random_id()};
-    FUNCOL_ASSIGN_OR_RETURN(listener_, own_step(own_rank_, LocalSocket::listen(id_.socket_name())));
+    FUNCOL_ASSIGN_OR_RETURN(listener_, own_step(own_rank_, listen_local(id_.socket_name())));
     const absl::Status published = publish_(id_.to_string());
     published_ = published.ok();
     return absl::IsResourceExhausted(published) ? cannot_start(own_rank_, published) : published;
@@ -135,7 +135,7 @@ class RendezvousServer {
   // Comes after publishing, so that the clients can be told of a failure. The heap stays open for
   // good, so it must not take the last descriptor, which telling the clients needs.
   absl::StatusOr<std::shared_ptr<HeapFile>> open_own_heap() const {
-    const FileDescriptor spare(fcntl(listener_.descriptor(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    const FileDescriptor spare(fcntl(listener_.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     return SharedHeap::instance().file();
   }
 
@@ -149,10 +149,10 @@ class RendezvousServer {
 
   // Waits for a connection, a hello, or a client's death.
   absl::Status serve() {
-    std::vector<pollfd> requests{{listener_.descriptor(), POLLIN, 0}};
-    for (const LocalSocket& socket : pending_) requests.push_back({socket.descriptor(), POLLIN, 0});
+    std::vector<pollfd> requests{{listener_.get(), POLLIN, 0}};
+    for (const FileDescriptor& socket : pending_) requests.push_back({socket.get(), POLLIN, 0});
     for (const RankConnection& client : clients_) {
-      if (client.socket.valid()) requests.push_back({client.socket.descriptor(), POLLIN, 0});
+      if (client.socket.valid()) requests.push_back({client.socket.get(), POLLIN, 0});
     }
     const int ready = poll(requests.data(), requests.size(),
                            std::min(deadline_.poll_milliseconds(), kIdleMilliseconds));
@@ -171,9 +171,10 @@ class RendezvousServer {
     for (size_t index = 0; index < pending_.size(); ++index) {
       if (requests[1 + index].revents != 0) FUNCOL_RETURN_IF_ERROR(read_hello(pending_[index]));
     }
-    std::erase_if(pending_, [](const LocalSocket& socket) { return !socket.valid(); });
+    std::erase_if(pending_, [](const FileDescriptor& socket) { return !socket.valid(); });
     if (requests.front().revents == 0) return absl::OkStatus();
-    FUNCOL_ASSIGN_OR_RETURN(LocalSocket socket, own_step(own_rank_, listener_.accept()));
+    FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket,
+                            own_step(own_rank_, accept_local(listener_.get())));
     if (socket.valid()) pending_.push_back(std::move(socket));
     if (pending_.size() > kMostPending) {
       close_with(std::move(pending_.front()), {kComeAgain, "rank 0 has too many connections"});
@@ -183,10 +184,10 @@ class RendezvousServer {
   }
 
   // Moves `socket` to the clients, or closes the socket if its process is not of this job.
-  absl::Status read_hello(LocalSocket& socket) {
+  absl::Status read_hello(FileDescriptor& socket) {
     Hello hello;
     absl::StatusOr<std::vector<FileDescriptor>> heap =
-        socket.receive(&hello, sizeof(hello), deadline_);
+        receive_packet(socket.get(), &hello, sizeof(hello), deadline_);
     const bool has_secret = hello.secret == id_.secret;
     if (has_secret && absl::IsResourceExhausted(heap.status())) {
       return cannot_start(own_rank_, heap.status());
@@ -212,10 +213,9 @@ class RendezvousServer {
   // Each batch is acknowledged, since a user may have only so many descriptors in flight. The last
   // acknowledgement says that the client has attached.
   absl::Status hand_out(const RankConnection& client, uint64_t board) {
-    for (size_t first = 0; first < heaps_.size(); first += LocalSocket::kMostDescriptors) {
+    for (size_t first = 0; first < heaps_.size(); first += kMostPacketDescriptors) {
       std::vector<int> batch;
-      for (const auto& heap :
-           absl::MakeSpan(heaps_).subspan(first, LocalSocket::kMostDescriptors)) {
+      for (const auto& heap : absl::MakeSpan(heaps_).subspan(first, kMostPacketDescriptors)) {
         batch.push_back(heap->descriptor());
       }
       Reply reply{.board = board};
@@ -231,12 +231,12 @@ class RendezvousServer {
   PublishId publish_;
   Deadline deadline_;
   UniqueId id_;
-  LocalSocket listener_;
+  FileDescriptor listener_;
   bool published_ = false;
   // How many connections have been told how start-up ended.
   int told_ = 0;
   // Connections that have not said hello.
-  std::vector<LocalSocket> pending_;
+  std::vector<FileDescriptor> pending_;
   std::vector<RankConnection> clients_;
   Heaps heaps_;
 };
@@ -258,7 +258,7 @@ class RendezvousClient {
 
  private:
   absl::Status connect() {
-    absl::StatusOr<LocalSocket> socket = LocalSocket::connect(id_.socket_name(), own_deadline_);
+    absl::StatusOr<FileDescriptor> socket = connect_local(id_.socket_name(), own_deadline_);
     if (absl::IsUnavailable(socket.status())) {
       return with_context(socket.status(),
                           text("rank ", server_.peer_rank,
@@ -282,7 +282,7 @@ class RendezvousClient {
     std::vector<int> descriptors;
     if (heap.ok()) descriptors.push_back((*heap)->descriptor());
     const absl::Status sent =
-        server_.socket.send(&hello, sizeof(hello), descriptors, own_deadline_);
+        send_packet(server_.socket.get(), &hello, sizeof(hello), descriptors, own_deadline_);
     FUNCOL_RETURN_IF_ERROR(heap.status());
     // If the server has hung up, its reason is still to be read.
     return absl::IsUnavailable(sent) ? absl::OkStatus() : cannot_start(own_rank_, sent);

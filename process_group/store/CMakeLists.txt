@@ -1,8 +1,7 @@
 funcol_add_layer(
   store
   USES base
-  SOURCES client_connection.cc
-          memory_store.cc
+  SOURCES memory_store.cc
           protocol.cc
           request_parser.cc
           secret.cc

@@ -7,6 +7,14 @@
 
 namespace funcol::detail::store {
 
+bool fill_to(std::string& field, size_t size, std::string_view& input) {
+  if (field.size() >= size) return true;
+  const std::string_view taken = input.substr(0, size - field.size());
+  field.append(taken);
+  input.remove_prefix(taken.size());
+  return field.size() == size;
+}
+
 absl::Status check_sizes(std::string_view key, std::string_view value) {
   if (key.size() >= kMaxKeyBytes) {
     return invalid("a store key of ", key.size(), " bytes is over the limit of ", kMaxKeyBytes - 1);

@@ -66,9 +66,13 @@ Integer unpack(std::string_view bytes) {
   return value;
 }
 
-inline void put_blob(std::string& message, std::string_view blob) {
-  message.append(pack<uint64_t>(blob.size())).append(blob);
+inline std::string pack_blob(std::string_view blob) {
+  return pack<uint64_t>(blob.size()).append(blob);
 }
+
+// Moves bytes from the front of `input` to `field` until `field` has at least `size` bytes, and
+// returns whether it has. For reading a message that arrives in pieces.
+bool fill_to(std::string& field, size_t size, std::string_view& input);
 
 // Refuses a caller's key or value that the protocol could not carry.
 absl::Status check_sizes(std::string_view key, std::string_view value = {});

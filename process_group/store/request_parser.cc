@@ -1,6 +1,5 @@
 #include "store/request_parser.h"
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -34,99 +33,46 @@ constexpr std::array<Layout, 14> kLayouts = {{
     {.number_bytes = 4},                       // PING
 }};
 
-const Layout& layout_of(Code code) { return kLayouts[static_cast<size_t>(code)]; }
-
 }  // namespace
 
+// Each call passes over the fields that are complete, and goes on with the first that is not.
 absl::StatusOr<std::optional<Request>> RequestParser::parse(std::string_view& input) {
-  while (error_.ok() && field_ != Field::kNone) {
-    const size_t taken = std::min(field_size_ - field_bytes_.size(), input.size());
-    field_bytes_.append(input.substr(0, taken));
-    input.remove_prefix(taken);
-    if (field_bytes_.size() < field_size_) return std::optional<Request>();
-    error_ = finish_field();
-  }
-  FUNCOL_RETURN_IF_ERROR(error_);
-  expect(Field::kCode, 1);
-  return std::optional(std::exchange(request_, {}));
-}
-
-absl::Status RequestParser::finish_field() {
-  switch (field_) {
-    case Field::kCode:
-      return finish_code();
-    case Field::kKeyCount:
-      return finish_key_count();
-    case Field::kBlobLength:
-      return finish_blob_length();
-    case Field::kBlob:
-      request_.blobs.push_back(std::exchange(field_bytes_, {}));
-      expect_blob_or_end();
-      break;
-    case Field::kNumber:
-      request_.number = field_size_ == sizeof(uint32_t) ? unpack<uint32_t>(field_bytes_)
-                                                        : unpack<int64_t>(field_bytes_);
-      expect(Field::kNone, 0);
-      break;
-    case Field::kNone:
-      break;
-  }
-  return absl::OkStatus();
-}
-
-absl::Status RequestParser::finish_code() {
-  const size_t code = unpack<uint8_t>(field_bytes_);
+  if (!fill_to(header_, sizeof(Code), input)) return std::nullopt;
+  const size_t code = unpack<uint8_t>(header_);
   if (code >= kLayouts.size()) return invalid("unknown request code ", code);
-  request_.code = static_cast<Code>(code);
-  blob_count_ = kLayouts[code].blobs_per_item;
-  blob_bytes_ = 0;
-  if (kLayouts[code].counted) {
-    expect(Field::kKeyCount, sizeof(uint64_t));
-  } else {
-    expect_blob_or_end();
-  }
-  return absl::OkStatus();
-}
+  const Layout& layout = kLayouts[code];
 
-absl::Status RequestParser::finish_key_count() {
-  const auto count = unpack<uint64_t>(field_bytes_);
-  if (count > kMaxKeysInRequest) {
-    return invalid("a request with ", count, " keys is over the limit of ", kMaxKeysInRequest);
+  if (layout.counted && !fill_to(header_, sizeof(Code) + sizeof(uint64_t), input)) {
+    return std::nullopt;
   }
-  blob_count_ *= count;
-  expect_blob_or_end();
-  return absl::OkStatus();
-}
+  const uint64_t items = layout.counted ? unpack<uint64_t>(header_.substr(sizeof(Code))) : 1;
+  if (items > kMaxKeysInRequest) {
+    return invalid("a request with ", items, " keys is over the limit of ", kMaxKeysInRequest);
+  }
 
-absl::Status RequestParser::finish_blob_length() {
-  const auto length = unpack<uint64_t>(field_bytes_);
-  const bool is_key = request_.blobs.size() % layout_of(request_.code).blobs_per_item == 0;
-  const size_t limit = is_key ? kMaxKeyBytes : kMaxValueBytes;
-  if (length > limit) {
-    return invalid(is_key ? "a key" : "a value", " of ", length, " bytes is over the limit of ",
-                   limit);
+  while (blobs_.size() < items * layout.blobs_per_item) {
+    if (!fill_to(next_length_, sizeof(uint64_t), input)) return std::nullopt;
+    const auto length = unpack<uint64_t>(next_length_);
+    const bool is_key = blobs_.size() % layout.blobs_per_item == 0;
+    if (const size_t limit = is_key ? kMaxKeyBytes : kMaxValueBytes; length > limit) {
+      return invalid(is_key ? "a key" : "a value", " of ", length, " bytes is over the limit of ",
+                     limit);
+    }
+    if (blob_bytes_ + length > kMaxMessageBytes) {
+      return invalid("a request is over the limit of ", kMaxMessageBytes, " bytes");
+    }
+    if (!fill_to(next_blob_, length, input)) return std::nullopt;
+    blobs_.push_back(std::exchange(next_blob_, {}));
+    blob_bytes_ += length;
+    next_length_.clear();
   }
-  blob_bytes_ += length;
-  if (blob_bytes_ > kMaxMessageBytes) {
-    return invalid("a request is over the limit of ", kMaxMessageBytes, " bytes");
-  }
-  expect(Field::kBlob, length);
-  return absl::OkStatus();
-}
 
-void RequestParser::expect(Field field, size_t bytes) {
-  field_ = field;
-  field_size_ = bytes;
-  field_bytes_.clear();
-}
-
-void RequestParser::expect_blob_or_end() {
-  const size_t number_bytes = layout_of(request_.code).number_bytes;
-  if (request_.blobs.size() < blob_count_) {
-    expect(Field::kBlobLength, sizeof(uint64_t));
-  } else {
-    expect(number_bytes > 0 ? Field::kNumber : Field::kNone, number_bytes);
-  }
+  if (!fill_to(number_, layout.number_bytes, input)) return std::nullopt;
+  const int64_t number =
+      number_.size() == sizeof(uint32_t) ? unpack<uint32_t>(number_) : unpack<int64_t>(number_);
+  Request request{static_cast<Code>(code), std::move(blobs_), number};
+  *this = {};
+  return request;
 }
 
 }  // namespace funcol::detail::store

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
 #include <cstddef>
@@ -24,7 +23,7 @@ struct Request {
   friend bool operator==(const Request&, const Request&) = default;
 };
 
-// Turns one client's bytes, however they are split, into requests. The parser does no I/O, reads
+// Turns one client's bytes, however they are split, into requests. The parser does no I/O, copies
 // each byte once, and allocates only for bytes that have arrived.
 class RequestParser {
  public:
@@ -33,23 +32,13 @@ class RequestParser {
   absl::StatusOr<std::optional<Request>> parse(std::string_view& input);
 
  private:
-  enum class Field { kCode, kKeyCount, kBlobLength, kBlob, kNumber, kNone };
-
-  absl::Status finish_field();
-  absl::Status finish_code();
-  absl::Status finish_key_count();
-  absl::Status finish_blob_length();
-  void expect(Field field, size_t bytes);
-  void expect_blob_or_end();
-
-  absl::Status error_;
-  Field field_ = Field::kCode;
-  size_t field_size_ = 1;
-  std::string field_bytes_;
-
-  Request request_;
-  size_t blob_count_ = 0;
+  // What has arrived of the current request. `header_` is the code, and the count of items if any.
+  std::string header_;
+  std::vector<std::string> blobs_;
   size_t blob_bytes_ = 0;
+  std::string next_length_;
+  std::string next_blob_;
+  std::string number_;
 };
 
 }  // namespace funcol::detail::store

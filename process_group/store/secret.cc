@@ -5,19 +5,12 @@
 #include <openssl/hmac.h>
 #include <sys/random.h>
 
-#include <algorithm>
 #include <cerrno>
 
 #include "base/status.h"
 #include "store/protocol.h"
 
 namespace funcol::detail::store {
-namespace {
-
-// VALIDATE and PING, each a code and a number.
-constexpr size_t kGreetingBytes = 2 * (sizeof(Code) + sizeof(uint32_t));
-
-}  // namespace
 
 absl::Status secret_needed(const std::string& endpoint) {
   return invalid("a store that other hosts can reach, as at ", endpoint, ", needs a secret: set ",
@@ -53,43 +46,31 @@ bool same_proof(std::string_view left, std::string_view right) {
   return left.size() == right.size() && CRYPTO_memcmp(left.data(), right.data(), left.size()) == 0;
 }
 
-absl::Status SecretGate::advance(std::string_view& input, std::string& output) {
-  while (!input.empty() && !is_open()) {
-    if (stage_ == Stage::kShut) return absl::PermissionDeniedError("it has been refused");
-    const bool greets = stage_ == Stage::kGreeting;
-    const size_t size = greets ? kGreetingBytes : kChallengeBytes + kProofBytes;
-    const size_t taken = std::min(size - received_.size(), input.size());
-    received_.append(input.substr(0, taken));
-    input.remove_prefix(taken);
-    if (received_.size() < size) break;
-    stage_ = Stage::kShut;
-    const std::string message = std::exchange(received_, {});
-    FUNCOL_RETURN_IF_ERROR(greets ? answer_greeting(message, output)
-                                  : answer_proof(message, output));
-  }
-  return absl::OkStatus();
-}
+absl::StatusOr<bool> HandshakeGate::advance(std::string_view& input, std::string& output) {
+  const std::string validate = pack(Code::kValidate, kValidateMagic);
+  if (!fill_to(greeting_, sizeof(Code), input)) return false;
+  if (greeting_[0] != validate[0]) return invalid("it does not speak the store's protocol");
+  if (!fill_to(greeting_, validate.size(), input)) return false;
+  if (!greeting_.starts_with(validate)) return invalid("VALIDATE had the wrong number");
+  if (secret_.empty()) return true;
 
-absl::Status SecretGate::answer_greeting(const std::string& message, std::string& output) {
-  if (!message.starts_with(pack(Code::kValidate, kValidateMagic, Code::kPing))) {
+  const std::string with_ping = validate + pack(Code::kPing);
+  if (!fill_to(greeting_, with_ping.size() + sizeof(uint32_t), input)) return false;
+  if (!greeting_.starts_with(with_ping)) {
     return absl::PermissionDeniedError("it did not offer the job's secret");
   }
-  output += pack(kSecretWanted) + challenge_;
-  stage_ = Stage::kProof;
-  return absl::OkStatus();
-}
+  if (!std::exchange(challenged_, true)) output += pack(kSecretWanted) + challenge_;
 
-absl::Status SecretGate::answer_proof(std::string_view message, std::string& output) {
-  const std::string challenges = challenge_ + std::string(message.substr(0, kChallengeBytes));
+  if (!fill_to(answer_, kChallengeBytes + kProofBytes, input)) return false;
+  const std::string challenges = challenge_ + answer_.substr(0, kChallengeBytes);
   FUNCOL_ASSIGN_OR_RETURN(const std::string due, make_proof(Prover::kClient, secret_, challenges));
-  if (!same_proof(message.substr(kChallengeBytes), due)) {
+  if (!same_proof(answer_.substr(kChallengeBytes), due)) {
     output += pack(kSecretRefused);
     return absl::PermissionDeniedError("it does not have the job's secret");
   }
   FUNCOL_ASSIGN_OR_RETURN(const std::string own, make_proof(Prover::kServer, secret_, challenges));
   output += pack(kSecretAccepted) + own;
-  stage_ = Stage::kOpen;
-  return absl::OkStatus();
+  return true;
 }
 
 }  // namespace funcol::detail::store

@@ -39,29 +39,26 @@ absl::StatusOr<std::string> make_proof(Prover prover, std::string_view secret,
 // Takes a time that does not tell where the proofs differ.
 bool same_proof(std::string_view left, std::string_view right);
 
-// The server's side of the handshake with one client. Does no I/O, and holds at most one short
-// message.
-class SecretGate {
+// The server's side of the handshake with one client, before which no request is read. With no
+// secret, the handshake is VALIDATE alone. Does no I/O, and holds only the handshake's few bytes.
+class HandshakeGate {
  public:
   // `secret` must outlive the gate.
-  SecretGate(std::string_view secret, std::string challenge)
+  HandshakeGate(std::string_view secret, std::string challenge)
       : secret_(secret), challenge_(std::move(challenge)) {}
 
   // Takes the handshake's bytes from the front of `input`, and appends the answers to `output`.
-  // After an error the caller sends `output` and drops the client.
-  absl::Status advance(std::string_view& input, std::string& output);
-  bool is_open() const { return stage_ == Stage::kOpen; }
+  // Returns true once the client is admitted, after which no call may follow. An error is final:
+  // the caller sends `output` and drops the client.
+  absl::StatusOr<bool> advance(std::string_view& input, std::string& output);
 
  private:
-  enum class Stage { kGreeting, kProof, kOpen, kShut };
-
-  absl::Status answer_greeting(const std::string& message, std::string& output);
-  absl::Status answer_proof(std::string_view message, std::string& output);
-
   std::string_view secret_;
   std::string challenge_;
-  Stage stage_ = Stage::kGreeting;
-  std::string received_;
+  bool challenged_ = false;
+  // What has arrived of the client's two messages.
+  std::string greeting_;
+  std::string answer_;
 };
 
 }  // namespace funcol::detail::store

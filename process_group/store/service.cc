@@ -5,73 +5,54 @@
 namespace funcol::detail::store {
 
 absl::Status Service::serve(ClientId client, Request request) {
-  if (request.code != Code::kValidate && !validated_.contains(client)) {
-    return invalid("the first request was not VALIDATE");
-  }
-  std::string reply;
-  FUNCOL_RETURN_IF_ERROR(execute(client, request, reply));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string reply, execute(client, request));
   if (!reply.empty()) send_(client, reply);
   return absl::OkStatus();
 }
 
-void Service::forget(ClientId client) {
-  cancel_wait(client);
-  validated_.erase(client);
-}
-
-absl::Status Service::execute(ClientId client, Request& request, std::string& reply) {
+Service::Reply Service::execute(ClientId client, Request& request) {
   Blobs& blobs = request.blobs;
   switch (request.code) {
     case Code::kValidate:
       if (request.number != kValidateMagic) return invalid("VALIDATE had the wrong number");
-      validated_.insert(client);
       break;
     case Code::kSet:
     case Code::kMultiSet:
-      return set_all(blobs);
-    case Code::kCompareSet:
-      return compare_set(blobs, reply);
-    case Code::kGet:
-    case Code::kMultiGet:
-      return get_all(blobs, reply);
-    case Code::kAdd:
-      return add(blobs[0], request.number, reply);
-    case Code::kCheck:
-      reply = pack(missing_among(blobs).empty() ? kKeysPresent : kKeysMissing);
-      break;
-    case Code::kWait:
-      return begin_wait(client, blobs, reply);
-    case Code::kCountKeys:
-      reply = pack<int64_t>(values_.size());
-      break;
-    case Code::kDelete:
-      reply = pack<int64_t>(erase(blobs[0]) ? 1 : 0);
+      for (size_t index = 0; index < blobs.size(); index += 2) {
+        FUNCOL_RETURN_IF_ERROR(set(blobs[index], std::move(blobs[index + 1])));
+      }
       break;
     case Code::kAppend:
-      return append(blobs[0], blobs[1]);
+      FUNCOL_RETURN_IF_ERROR(append(blobs[0], blobs[1]));
+      break;
+    case Code::kCompareSet:
+      return compare_set(blobs[0], blobs[1], blobs[2]);
+    case Code::kGet:
+    case Code::kMultiGet:
+      return get_all(blobs);
+    case Code::kAdd:
+      return add(blobs[0], request.number);
+    case Code::kCheck:
+      return pack(missing_among(blobs).empty() ? kKeysPresent : kKeysMissing);
+    case Code::kWait:
+      return begin_wait(client, blobs);
+    case Code::kCountKeys:
+      return pack<int64_t>(values_.size());
+    case Code::kDelete:
+      return pack<int64_t>(erase(blobs[0]) ? 1 : 0);
     case Code::kCancelWait:
       cancel_wait(client);
-      reply = pack(kWaitCancelled);
-      break;
+      return pack(kWaitCancelled);
     case Code::kPing:
-      reply = pack<uint32_t>(request.number);
-      break;
+      return pack<uint32_t>(request.number);
   }
-  return absl::OkStatus();
-}
-
-absl::Status Service::set_all(Blobs& keys_and_values) {
-  for (size_t index = 0; index < keys_and_values.size(); index += 2) {
-    FUNCOL_RETURN_IF_ERROR(set(keys_and_values[index], std::move(keys_and_values[index + 1])));
-  }
-  return absl::OkStatus();
+  return "";
 }
 
 absl::Status Service::set(const std::string& key, std::string value) {
-  const auto found = values_.find(key);
-  const bool is_new = found == values_.end();
-  const size_t released = is_new ? 0 : found->second.size();
-  const size_t needed = value.size() + (is_new ? key.size() + kEntryOverheadBytes : 0);
+  const std::optional<std::string_view> old = find(key);
+  const size_t released = old ? old->size() : 0;
+  const size_t needed = value.size() + (old ? 0 : key.size() + kEntryOverheadBytes);
   if (needed > free_bytes_ + released) return absl::ResourceExhaustedError("the store is full");
   values_[key].swap(value);
   free_bytes_ = free_bytes_ + released - needed;
@@ -79,50 +60,45 @@ absl::Status Service::set(const std::string& key, std::string value) {
   return absl::OkStatus();
 }
 
-absl::Status Service::compare_set(const Blobs& key_expected_desired, std::string& reply) {
-  const std::string& key = key_expected_desired[0];
-  const std::string& expected = key_expected_desired[1];
-  const std::string& desired = key_expected_desired[2];
+std::optional<std::string_view> Service::find(const std::string& key) const {
   const auto found = values_.find(key);
-  const bool exists = found != values_.end();
-  if (exists ? found->second == expected : expected.empty()) {
-    put_blob(reply, desired);
-    return set(key, desired);
-  }
-  put_blob(reply, exists ? found->second : expected);
-  return absl::OkStatus();
+  if (found == values_.end()) return std::nullopt;
+  return found->second;
 }
 
-absl::Status Service::get_all(const Blobs& keys, std::string& reply) const {
+Service::Reply Service::compare_set(const std::string& key, const std::string& expected,
+                                    const std::string& desired) {
+  if (find(key).value_or("") == expected) FUNCOL_RETURN_IF_ERROR(set(key, desired));
+  return pack_blob(find(key).value_or(expected));
+}
+
+Service::Reply Service::get_all(const Blobs& keys) const {
+  std::string reply;
   size_t value_bytes = 0;
   for (const std::string& key : keys) {
-    const auto found = values_.find(key);
-    const std::string_view value = found == values_.end() ? std::string_view() : found->second;
+    const std::string_view value = find(key).value_or("");
     value_bytes += value.size();
     if (value_bytes > kMaxMessageBytes) {
       return invalid("a reply is over the limit of ", kMaxMessageBytes, " bytes");
     }
-    put_blob(reply, value);
+    reply += pack_blob(value);
   }
-  return absl::OkStatus();
+  return reply;
 }
 
-absl::Status Service::add(const std::string& key, int64_t amount, std::string& reply) {
-  int64_t total = amount;
-  if (const auto found = values_.find(key); found != values_.end()) {
-    FUNCOL_ASSIGN_OR_RETURN(total, add_to_counter(found->second, amount));
-  }
-  reply = pack(total);
-  return set(key, std::to_string(total));
+Service::Reply Service::add(const std::string& key, int64_t amount) {
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t total,
+                          add_to_counter(std::string(find(key).value_or("0")), amount));
+  FUNCOL_RETURN_IF_ERROR(set(key, std::to_string(total)));
+  return pack(total);
 }
 
 absl::Status Service::append(const std::string& key, const std::string& suffix) {
-  const auto found = values_.find(key);
-  if (found == values_.end()) return set(key, suffix);
-  if (found->second.size() + suffix.size() > kMaxValueBytes) {
+  const std::string_view value = find(key).value_or("");
+  if (value.size() + suffix.size() > kMaxValueBytes) {
     return invalid("an append would pass the limit of ", kMaxValueBytes, " bytes");
   }
-  return set(key, found->second + suffix);
+  return set(key, std::string(value) + suffix);
 }
 
 bool Service::erase(const std::string& key) {
@@ -131,16 +107,13 @@ bool Service::erase(const std::string& key) {
   return !entry.empty();
 }
 
-absl::Status Service::begin_wait(ClientId client, const Blobs& keys, std::string& reply) {
+Service::Reply Service::begin_wait(ClientId client, const Blobs& keys) {
   if (awaited_keys_.contains(client)) return invalid("a WAIT came during another");
   std::set<std::string> missing = missing_among(keys);
-  if (missing.empty()) {
-    reply = pack(kKeysPresent);
-    return absl::OkStatus();
-  }
+  if (missing.empty()) return pack(kKeysPresent);
   const std::set<std::string>& awaited = awaited_keys_[client] = std::move(missing);
   for (const std::string& key : awaited) waiters_[key].insert(client);
-  return absl::OkStatus();
+  return "";
 }
 
 void Service::cancel_wait(ClientId client) {

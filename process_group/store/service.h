@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -31,29 +32,31 @@ class Service {
 
   // The protocol cannot report an error, so after an error the caller drops the client.
   absl::Status serve(ClientId client, Request request);
-  void forget(ClientId client);
+  // Call this when a client has gone.
+  void cancel_wait(ClientId client);
 
   absl::Status set(const std::string& key, std::string value);
 
  private:
   using Blobs = std::vector<std::string>;
+  // Empty if no reply is due now.
+  using Reply = absl::StatusOr<std::string>;
 
-  absl::Status execute(ClientId client, Request& request, std::string& reply);
-  absl::Status set_all(Blobs& keys_and_values);
-  absl::Status compare_set(const Blobs& key_expected_desired, std::string& reply);
-  absl::Status get_all(const Blobs& keys, std::string& reply) const;
-  absl::Status add(const std::string& key, int64_t amount, std::string& reply);
+  Reply execute(ClientId client, Request& request);
+  std::optional<std::string_view> find(const std::string& key) const;
+  Reply compare_set(const std::string& key, const std::string& expected,
+                    const std::string& desired);
+  Reply get_all(const Blobs& keys) const;
+  Reply add(const std::string& key, int64_t amount);
   absl::Status append(const std::string& key, const std::string& suffix);
   bool erase(const std::string& key);
-  absl::Status begin_wait(ClientId client, const Blobs& keys, std::string& reply);
-  void cancel_wait(ClientId client);
+  Reply begin_wait(ClientId client, const Blobs& keys);
   void wake_waiters(const std::string& key);
   std::set<std::string> missing_among(const Blobs& keys) const;
 
   Send send_;
   size_t free_bytes_;
   std::map<std::string, std::string> values_;
-  std::set<ClientId> validated_;
   // The same waits, by client and by key.
   std::map<ClientId, std::set<std::string>> awaited_keys_;
   std::map<std::string, std::set<ClientId>> waiters_;

@@ -23,16 +23,11 @@ absl::StatusOr<SocketOwners> SocketOwners::open() {
 std::optional<uid_t> SocketOwners::of_listener(const SocketAddress& address) const {
   SocketAddress nobody;
   nobody.storage.ss_family = address.storage.ss_family;
-  return find(address, nobody, /*listens=*/true);
+  return of_connection(address, nobody);
 }
 
 std::optional<uid_t> SocketOwners::of_connection(const SocketAddress& address,
                                                  const SocketAddress& other_end) const {
-  return find(address, other_end, /*listens=*/false);
-}
-
-std::optional<uid_t> SocketOwners::find(const SocketAddress& address,
-                                        const SocketAddress& other_end, bool listens) const {
   struct {
     nlmsghdr header;
     inet_diag_req_v2 body;
@@ -65,6 +60,7 @@ std::optional<uid_t> SocketOwners::find(const SocketAddress& address,
   }
   // For want of a connection the kernel gives a listener on the port. A socket that has been closed
   // has no inode, and passes for root's.
+  const bool listens = other_end.port() == 0;
   if ((answer.body.idiag_state == TCP_LISTEN) != listens || answer.body.idiag_inode == 0) {
     return std::nullopt;
   }

@@ -25,8 +25,6 @@ class SocketOwners {
 
  private:
   explicit SocketOwners(FileDescriptor netlink) : netlink_(std::move(netlink)) {}
-  std::optional<uid_t> find(const SocketAddress& address, const SocketAddress& other_end,
-                            bool listens) const;
 
   FileDescriptor netlink_;
 };

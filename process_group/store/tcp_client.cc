@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <concepts>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -14,8 +15,8 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "funcol/process_group/store.h"
-#include "store/client_connection.h"
 #include "store/protocol.h"
+#include "store/secret.h"
 #include "store/socket_owners.h"
 
 namespace funcol {
@@ -30,38 +31,94 @@ constexpr absl::Duration kLongestRetryPause = absl::Milliseconds(200);
 constexpr absl::Duration kConnectAttemptLimit = absl::Seconds(4);
 // How far a stalled server can make `get` overrun its timeout.
 constexpr absl::Duration kCancelLimit = absl::Seconds(2);
+constexpr uint32_t kPingNonce = 0x66756E63;
+
+// What a client knows of its server.
+struct ServerInfo {
+  std::string endpoint;
+  SocketAddress address;
+  std::string secret;
+  bool allow_open_server;
+  absl::Duration reply_timeout;
+};
+
+absl::Status not_a_store() {
+  return absl::FailedPreconditionError("the reply does not follow the store's protocol");
+}
 
 std::string key_request(Code code, std::string_view key) {
   std::string request = pack(code);
   if (code == Code::kCheck || code == Code::kWait) request += pack(uint64_t{1});
   // PyTorch's client puts "/" before every key, so both clients see the same keys.
-  put_blob(request, std::string("/").append(key));
-  return request;
+  return request + pack_blob(std::string("/").append(key));
+}
+
+// Sends a request, and reads the integer with which the reply begins.
+template <std::integral Integer>
+absl::StatusOr<Integer> ask(int socket, std::string_view request, const Deadline& deadline) {
+  FUNCOL_RETURN_IF_ERROR(send_bytes(socket, request, deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string reply,
+                          receive_bytes(socket, sizeof(Integer), deadline));
+  return unpack<Integer>(reply);
 }
 
 // Where the owner cannot be found out, a TcpStoreServer still makes its own check.
-absl::Status check_server_user(const FileDescriptor& socket) {
-  const std::optional<SocketEnds> ends = SocketEnds::of(socket.get());
-  if (!ends || !ends->on_one_host()) return absl::OkStatus();
+absl::Status check_server_user(const SocketAddress& address) {
   const absl::StatusOr<SocketOwners> owners = SocketOwners::open();
-  const std::optional<uid_t> owner = owners.ok() ? owners->of_listener(ends->peer) : std::nullopt;
+  const std::optional<uid_t> owner = owners.ok() ? owners->of_listener(address) : std::nullopt;
   if (!owner || *owner == geteuid()) return absl::OkStatus();
   return absl::PermissionDeniedError(text("the port belongs to user ", *owner,
                                           ", and this process to user ", geteuid(),
                                           "; choose another port"));
 }
 
+absl::Status prove_secret(int socket, const std::string& secret, const Deadline& deadline) {
+  if (secret.empty()) {
+    return absl::PermissionDeniedError(
+        text("it needs the job's secret, and this process has none; set ", kSecretVariable,
+             " as on the store's host"));
+  }
+  FUNCOL_ASSIGN_OR_RETURN(std::string challenges, receive_bytes(socket, kChallengeBytes, deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string own_challenge, make_challenge());
+  challenges += own_challenge;
+  FUNCOL_ASSIGN_OR_RETURN(const std::string proof, make_proof(Prover::kClient, secret, challenges));
+  FUNCOL_ASSIGN_OR_RETURN(const uint8_t verdict,
+                          ask<uint8_t>(socket, own_challenge + proof, deadline));
+  if (verdict != kSecretAccepted) {
+    return absl::PermissionDeniedError(
+        text("it has another secret than this process; set the same ", kSecretVariable,
+             " on every host, and give each job its own port"));
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const std::string given, receive_bytes(socket, kProofBytes, deadline));
+  FUNCOL_ASSIGN_OR_RETURN(const std::string due, make_proof(Prover::kServer, secret, challenges));
+  if (same_proof(given, due)) return absl::OkStatus();
+  return absl::PermissionDeniedError("it could not prove that it has the job's secret");
+}
+
+// Gives kFailedPrecondition if the server is not a store, and kPermissionDenied if the server is
+// another user's or does not have the client's secret.
+absl::Status shake_hands(int socket, const ServerInfo& server, const Deadline& deadline) {
+  const std::optional<SocketEnds> ends = SocketEnds::of(socket);
+  const bool on_this_host = ends && ends->on_one_host();
+  if (on_this_host) FUNCOL_RETURN_IF_ERROR(check_server_user(ends->peer));
+  const std::string greeting = pack(Code::kValidate, kValidateMagic, Code::kPing, kPingNonce);
+  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask<uint32_t>(socket, greeting, deadline));
+  if (echo == kSecretWanted) return prove_secret(socket, server.secret, deadline);
+  if (echo != kPingNonce) return not_a_store();
+  // A server on this host needs no secret, since the kernel has said which user runs it.
+  if (server.secret.empty() || server.allow_open_server || on_this_host) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      text("it has no secret, so it is not the store of a job with ", kSecretVariable));
+}
+
 // Tries again after a hang-up, since a busy server drops the oldest clients that are in handshake.
-absl::StatusOr<ClientConnection> open_connection(const SocketAddress& address,
-                                                 const Credentials& credentials,
-                                                 const Deadline& connect_deadline,
-                                                 const Deadline& reply_deadline) {
+absl::StatusOr<FileDescriptor> open_connection(const ServerInfo& server,
+                                               const Deadline& connect_deadline,
+                                               const Deadline& reply_deadline) {
   for (int attempt = 1;; ++attempt) {
-    FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, connect_to(address, connect_deadline));
-    FUNCOL_RETURN_IF_ERROR(check_server_user(socket));
-    ClientConnection connection(std::move(socket));
-    const absl::Status greeted = connection.shake_hands(credentials, reply_deadline);
-    if (greeted.ok()) return connection;
+    FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, connect_to(server.address, connect_deadline));
+    const absl::Status greeted = shake_hands(socket.get(), server, reply_deadline);
+    if (greeted.ok()) return socket;
     if (!absl::IsUnavailable(greeted) || attempt == kHandshakeAttempts) return greeted;
   }
 }
@@ -70,17 +127,12 @@ absl::StatusOr<ClientConnection> open_connection(const SocketAddress& address,
 // another.
 class TcpClient final : public Store {
  public:
-  TcpClient(std::string endpoint, const SocketAddress& address, Credentials credentials,
-            absl::Duration reply_timeout, ClientConnection connection)
-      : endpoint_(std::move(endpoint)),
-        address_(address),
-        credentials_(std::move(credentials)),
-        reply_timeout_(reply_timeout) {
+  TcpClient(ServerInfo server, FileDescriptor connection) : server_(std::move(server)) {
     idle_.push_back(std::move(connection));
   }
 
-  bool inherited() const { return fork_guard_.inherited(); }
   absl::Status why_lost() {
+    if (fork_guard_.inherited()) return absl::OkStatus();
     const std::lock_guard lock(mutex_);
     return loss_;
   }
@@ -91,13 +143,15 @@ class TcpClient final : public Store {
 
   absl::Status write(std::string_view key, std::string_view value, bool acknowledged) {
     FUNCOL_RETURN_IF_ERROR(check_sizes(key, value));
-    std::string request = key_request(Code::kSet, key);
-    put_blob(request, value);
-    return with_connection([&](ClientConnection& connection) {
-      const Deadline deadline(reply_timeout_);
-      FUNCOL_RETURN_IF_ERROR(connection.send(request, deadline));
+    const std::string request = key_request(Code::kSet, key) + pack_blob(value);
+    return with_connection([&](FileDescriptor& connection) -> absl::Status {
+      const Deadline deadline(server_.reply_timeout);
+      if (!acknowledged) return send_bytes(connection.get(), request, deadline);
       // SET has no reply of its own.
-      return acknowledged ? connection.ping(deadline) : absl::OkStatus();
+      FUNCOL_ASSIGN_OR_RETURN(
+          const uint32_t echo,
+          ask<uint32_t>(connection.get(), request + pack(Code::kPing, kPingNonce), deadline));
+      return echo == kPingNonce ? absl::OkStatus() : not_a_store();
     });
   }
 
@@ -105,11 +159,11 @@ class TcpClient final : public Store {
     FUNCOL_RETURN_IF_ERROR(check_sizes(key));
     const Deadline deadline(timeout);
     std::optional<std::string> value;
-    FUNCOL_RETURN_IF_ERROR(with_connection([&](ClientConnection& connection) -> absl::Status {
+    FUNCOL_RETURN_IF_ERROR(with_connection([&](FileDescriptor& connection) -> absl::Status {
       do {
         FUNCOL_ASSIGN_OR_RETURN(const bool arrived, wait_for_key(connection, key, deadline));
         if (!arrived) break;
-        FUNCOL_ASSIGN_OR_RETURN(value, read_value(connection, key));
+        FUNCOL_ASSIGN_OR_RETURN(value, read_value(connection.get(), key));
       } while (!value && !deadline.passed());
       return absl::OkStatus();
     }));
@@ -131,75 +185,74 @@ class TcpClient final : public Store {
  private:
   absl::StatusOr<int64_t> ask_for_integer(const std::string& request) {
     int64_t answer = 0;
-    FUNCOL_RETURN_IF_ERROR(with_connection([&](ClientConnection& connection) -> absl::Status {
-      FUNCOL_ASSIGN_OR_RETURN(answer, connection.ask<int64_t>(request, Deadline(reply_timeout_)));
+    FUNCOL_RETURN_IF_ERROR(with_connection([&](FileDescriptor& connection) -> absl::Status {
+      FUNCOL_ASSIGN_OR_RETURN(
+          answer, ask<int64_t>(connection.get(), request, Deadline(server_.reply_timeout)));
       return absl::OkStatus();
     }));
     return answer;
   }
 
-  absl::StatusOr<bool> wait_for_key(ClientConnection& connection, std::string_view key,
+  absl::StatusOr<bool> wait_for_key(FileDescriptor& connection, std::string_view key,
                                     const Deadline& deadline) const {
-    FUNCOL_RETURN_IF_ERROR(
-        connection.send(key_request(Code::kWait, key), Deadline(reply_timeout_)));
-    const absl::Status answered = connection.receive<uint8_t>(deadline).status();
+    FUNCOL_RETURN_IF_ERROR(send_bytes(connection.get(), key_request(Code::kWait, key),
+                                      Deadline(server_.reply_timeout)));
+    const absl::Status answered = receive_bytes(connection.get(), 1, deadline).status();
     if (answered.ok()) return true;
     if (!absl::IsDeadlineExceeded(answered)) return answered;
 
-    const absl::StatusOr<bool> arrived = cancel_wait(connection);
+    const absl::StatusOr<bool> arrived = cancel_wait(connection.get());
     if (!absl::IsDeadlineExceeded(arrived.status())) return arrived;
-    connection.close();  // The reply may still come, and would be taken for the next call's.
+    connection = {};  // The reply may still come, and would be taken for the next call's.
     return false;
   }
 
   // Returns whether the key arrived before the server saw the cancellation.
-  absl::StatusOr<bool> cancel_wait(ClientConnection& connection) const {
-    const Deadline deadline(std::min(reply_timeout_, kCancelLimit));
+  absl::StatusOr<bool> cancel_wait(int socket) const {
+    const Deadline deadline(std::min(server_.reply_timeout, kCancelLimit));
     FUNCOL_ASSIGN_OR_RETURN(const uint8_t first,
-                            connection.ask<uint8_t>(pack(Code::kCancelWait), deadline));
+                            ask<uint8_t>(socket, pack(Code::kCancelWait), deadline));
     if (first == kWaitCancelled) return false;
-    FUNCOL_RETURN_IF_ERROR(connection.receive<uint8_t>(deadline).status());
+    FUNCOL_RETURN_IF_ERROR(receive_bytes(socket, 1, deadline).status());
     return true;
   }
 
   // Empty if the key has been erased since the wait, which GET reports as an empty value.
-  absl::StatusOr<std::optional<std::string>> read_value(ClientConnection& connection,
-                                                        std::string_view key) const {
-    const Deadline deadline(reply_timeout_);
-    FUNCOL_RETURN_IF_ERROR(connection.send(key_request(Code::kGet, key), deadline));
-    FUNCOL_ASSIGN_OR_RETURN(std::string value, connection.receive_blob(deadline));
-    if (value.empty()) {
-      FUNCOL_ASSIGN_OR_RETURN(const uint8_t presence,
-                              connection.ask<uint8_t>(key_request(Code::kCheck, key), deadline));
-      if (presence != kKeysPresent) return std::optional<std::string>();
-    }
-    return std::optional(std::move(value));
+  absl::StatusOr<std::optional<std::string>> read_value(int socket, std::string_view key) const {
+    const Deadline deadline(server_.reply_timeout);
+    FUNCOL_ASSIGN_OR_RETURN(const uint64_t size,
+                            ask<uint64_t>(socket, key_request(Code::kGet, key), deadline));
+    if (size > kMaxValueBytes) return not_a_store();
+    if (size > 0) return receive_bytes(socket, size, deadline);
+    FUNCOL_ASSIGN_OR_RETURN(const uint8_t presence,
+                            ask<uint8_t>(socket, key_request(Code::kCheck, key), deadline));
+    return presence == kKeysPresent ? std::optional<std::string>("") : std::nullopt;
   }
 
-  absl::Status with_connection(absl::FunctionRef<absl::Status(ClientConnection&)> call) {
-    if (inherited()) return absl::FailedPreconditionError("a store cannot be used after fork");
-    FUNCOL_ASSIGN_OR_RETURN(ClientConnection connection, borrow_connection());
+  absl::Status with_connection(absl::FunctionRef<absl::Status(FileDescriptor&)> call) {
+    if (fork_guard_.inherited())
+      return absl::FailedPreconditionError("a store cannot be used after fork");
+    FUNCOL_ASSIGN_OR_RETURN(FileDescriptor connection, borrow_connection());
     if (const absl::Status status = call(connection); !status.ok()) return lose_store(status);
     const std::lock_guard lock(mutex_);
-    if (connection.is_open() && idle_.size() < kMaxIdleConnections) {
+    if (connection.valid() && idle_.size() < kMaxIdleConnections) {
       idle_.push_back(std::move(connection));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<ClientConnection> borrow_connection() {
+  absl::StatusOr<FileDescriptor> borrow_connection() {
     {
       const std::lock_guard lock(mutex_);
       if (!loss_.ok()) return report_loss();
       if (!idle_.empty()) {
-        ClientConnection connection = std::move(idle_.back());
+        FileDescriptor connection = std::move(idle_.back());
         idle_.pop_back();
         return connection;
       }
     }
-    const Deadline deadline(reply_timeout_);
-    absl::StatusOr<ClientConnection> opened =
-        open_connection(address_, credentials_, deadline, deadline);
+    const Deadline deadline(server_.reply_timeout);
+    absl::StatusOr<FileDescriptor> opened = open_connection(server_, deadline, deadline);
     if (opened.ok() || absl::IsResourceExhausted(opened.status())) return opened;
     return lose_store(opened.status());
   }
@@ -211,17 +264,15 @@ class TcpClient final : public Store {
     return report_loss();
   }
   absl::Status report_loss() const {
-    return absl::UnavailableError(text("lost the store at ", endpoint_, ": ", loss_.message()));
+    return absl::UnavailableError(
+        text("lost the store at ", server_.endpoint, ": ", loss_.message()));
   }
 
   const ForkGuard fork_guard_;
-  const std::string endpoint_;
-  const SocketAddress address_;
-  const Credentials credentials_;
-  const absl::Duration reply_timeout_;
+  const ServerInfo server_;
 
   std::mutex mutex_;
-  std::vector<ClientConnection> idle_;
+  std::vector<FileDescriptor> idle_;
   absl::Status loss_;
 };
 
@@ -230,28 +281,19 @@ bool may_succeed_later(const absl::Status& status) {
          absl::IsDeadlineExceeded(status);
 }
 
-// In a forked child the client is leaked, since another thread may have been changing it.
-void delete_unless_inherited(TcpClient* client) {
-  if (!client->inherited()) delete client;
-}
-
 absl::StatusOr<std::shared_ptr<Store>> try_each_address(std::string_view host, int port,
                                                         const TcpStoreOptions& options,
                                                         const Deadline& deadline) {
   if (port == 0) return invalid("port 0 names no server");
-  const Credentials credentials{std::string(options.secret), options.allow_open_server};
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses, resolve(host, port));
   absl::Status failure = absl::UnavailableError("the host has no address");
   for (const SocketAddress& address : addresses) {
     const Deadline attempt(std::min(
         {deadline.remaining(), kConnectAttemptLimit, options.timeout / std::ssize(addresses)}));
-    absl::StatusOr<ClientConnection> connection =
-        open_connection(address, credentials, attempt, deadline);
-    if (connection.ok()) {
-      return std::shared_ptr<Store>(new TcpClient(endpoint_text(host, port), address, credentials,
-                                                  options.timeout, *std::move(connection)),
-                                    delete_unless_inherited);
-    }
+    const ServerInfo server{endpoint_text(host, port), address, std::string(options.secret),
+                            options.allow_open_server, options.timeout};
+    absl::StatusOr<FileDescriptor> connection = open_connection(server, attempt, deadline);
+    if (connection.ok()) return make_leaked_on_fork<TcpClient>(server, *std::move(connection));
     if (may_succeed_later(failure)) failure = connection.status();
   }
   return failure;
@@ -285,7 +327,7 @@ absl::Status set_without_waiting(Store& store, std::string_view key, std::string
 
 absl::Status why_lost(Store* store) {
   auto* client = dynamic_cast<TcpClient*>(store);
-  return client == nullptr || client->inherited() ? absl::OkStatus() : client->why_lost();
+  return client == nullptr ? absl::OkStatus() : client->why_lost();
 }
 
 }  // namespace detail::store

@@ -12,7 +12,6 @@
 #include <optional>
 #include <set>
 #include <thread>
-#include <tuple>
 
 #include "base/deadline.h"
 #include "base/fork.h"
@@ -46,8 +45,8 @@ constexpr int kMostWarnings = 100;
 
 struct Client {
   FileDescriptor socket;
-  // Present until the client has proved the secret, if the server has a secret.
-  std::optional<SecretGate> gate;
+  // Present until the handshake is over.
+  std::optional<HandshakeGate> gate;
   RequestParser parser;
   // Holds at most one read. Nothing more is read or served while `output` is stuck, which bounds
   // the memory of a client that sends requests and ignores the replies.
@@ -55,7 +54,6 @@ struct Client {
   std::string output;
   size_t output_sent = 0;
   uint32_t events = EPOLLIN;
-  bool has_spoken = false;
 };
 
 // A store listens beyond loopback only with a secret.
@@ -192,11 +190,9 @@ class EventLoop {
   }
 
   bool watch_listeners(int operation, uint32_t events) const {
-    bool all = true;
-    for (const FileDescriptor& listener : listeners_) {
-      all = all && watch(operation, listener, events, kListenerTag);
-    }
-    return all;
+    return std::ranges::all_of(listeners_, [&](const FileDescriptor& listener) {
+      return watch(operation, listener, events, kListenerTag);
+    });
   }
 
   void handle_event(uint64_t tag) {
@@ -217,28 +213,22 @@ class EventLoop {
   }
 
   void accept_client(const FileDescriptor& listener) {
-    FileDescriptor socket = open_descriptor(
-        [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-    if (!socket.valid()) {
-      if (errno == EAGAIN) return;
+    absl::StatusOr<FileDescriptor> socket = accept_from(listener.get());
+    if (!socket.ok()) {
       // Out of descriptors, say. The listener stays readable, so watching it would spin.
       watch_listeners(EPOLL_CTL_MOD, 0);
       accept_again_.emplace(kAcceptPause);
       return;
     }
-    if (!admits(socket)) return;
-    std::optional<SecretGate> gate;
-    if (!secret_.empty()) {
-      absl::StatusOr<std::string> challenge = make_challenge();
-      if (!accepts(challenge.status())) return;
-      gate.emplace(secret_, *std::move(challenge));
-    }
-    send_without_delay(socket.get());
+    if (!socket->valid() || !admits(*socket)) return;
+    absl::StatusOr<std::string> challenge = secret_.empty() ? "" : make_challenge();
+    if (!accepts(challenge.status())) return;
+    send_without_delay(socket->get());
     const ClientId id = next_client_++;
     pending_.emplace(id, kPendingLimit);
     Client& client = clients_[id];
-    client.socket = std::move(socket);
-    client.gate = std::move(gate);
+    client.socket = *std::move(socket);
+    client.gate.emplace(secret_, *std::move(challenge));
     if (!watch(EPOLL_CTL_ADD, client.socket, client.events, id)) drop(id);
   }
 
@@ -272,31 +262,22 @@ class EventLoop {
 
   bool serve_input(ClientId id, Client& client) {
     std::string_view input = client.input;
-    // Checked before the parser, which would take in a whole request of any kind.
-    if (!input.empty() && !std::exchange(client.has_spoken, true) &&
-        input.front() != static_cast<char>(Code::kValidate)) {
-      return accepts(invalid("it does not speak the store's protocol"));
+    if (client.gate) {
+      const absl::StatusOr<bool> admitted = client.gate->advance(input, client.output);
+      if (!send_output(client) || !accepts(admitted.status())) return false;
+      if (*admitted) {
+        client.gate.reset();
+        pending_.erase(id);
+      }
     }
-    if (client.gate && !pass_gate(id, client, *client.gate, input)) return false;
     while (!client.gate && !input.empty() && client.output.empty()) {
       absl::StatusOr<std::optional<Request>> request = client.parser.parse(input);
       if (!accepts(request.status())) return false;
       if (!request->has_value()) break;
       if (!accepts(service_.serve(id, **std::move(request))) || !send_output(client)) return false;
-      pending_.erase(id);
     }
     client.input.erase(0, client.input.size() - input.size());
     return true;
-  }
-
-  bool pass_gate(ClientId id, Client& client, SecretGate& gate, std::string_view& input) {
-    const absl::Status advanced = gate.advance(input, client.output);
-    if (!send_output(client) || !accepts(advanced)) return false;
-    if (!gate.is_open()) return true;
-    client.gate.reset();
-    pending_.erase(id);
-    // The gate has consumed the client's own VALIDATE.
-    return accepts(service_.serve(id, {.code = Code::kValidate, .number = kValidateMagic}));
   }
 
   bool accepts(const absl::Status& request) {
@@ -310,7 +291,7 @@ class EventLoop {
     if (!client) return;
     watch(EPOLL_CTL_DEL, client.mapped().socket, 0, id);
     shutdown(client.mapped().socket.get(), SHUT_RDWR);
-    service_.forget(id);
+    service_.cancel_wait(id);
   }
 
   std::vector<FileDescriptor> listeners_;
@@ -335,25 +316,18 @@ class EventLoop {
 
 class TcpStoreServer::State {
  public:
-  ~State() {
-    // In a forked child the thread is gone, and the sockets and the stop event are the parent's.
-    if (fork_guard.inherited()) std::ignore = loop.release();
-  }
-
-  detail::ForkGuard fork_guard;
-  int port = 0;
-  std::unique_ptr<detail::store::EventLoop> loop;
+  int port;
+  std::shared_ptr<detail::store::EventLoop> loop;
 };
 
 absl::StatusOr<TcpStoreServer> TcpStoreServer::listen(const TcpStoreServerOptions& options) {
   FUNCOL_ASSIGN_OR_RETURN(
       detail::Listeners listeners,
       detail::store::listen_as_store(options.host, options.port, !options.secret.empty()));
-  auto state = std::make_unique<State>();
-  state->port = listeners.port;
-  state->loop = std::make_unique<detail::store::EventLoop>(std::move(listeners.sockets));
-  FUNCOL_RETURN_IF_ERROR(state->loop->start(options.job, options.secret));
-  return TcpStoreServer(std::move(state));
+  const auto loop =
+      detail::make_leaked_on_fork<detail::store::EventLoop>(std::move(listeners.sockets));
+  FUNCOL_RETURN_IF_ERROR(loop->start(options.job, options.secret));
+  return TcpStoreServer(std::make_unique<State>(State{listeners.port, loop}));
 }
 
 TcpStoreServer::TcpStoreServer(std::unique_ptr<State> state) : state_(std::move(state)) {}

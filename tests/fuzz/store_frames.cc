@@ -28,7 +28,7 @@ std::string encode(const Request& request) {
     bytes += store::pack<uint64_t>(request.blobs.size());
   }
   if (request.code == Code::kMultiSet) bytes += store::pack<uint64_t>(request.blobs.size() / 2);
-  for (const std::string& blob : request.blobs) store::put_blob(bytes, blob);
+  for (const std::string& blob : request.blobs) bytes += store::pack_blob(blob);
   if (request.code == Code::kAdd) bytes += store::pack(request.number);
   if (request.code == Code::kValidate || request.code == Code::kPing) {
     bytes += store::pack<uint32_t>(request.number);
@@ -85,8 +85,6 @@ class WatchedService {
       require(!status.message().empty(), "a refusal has a cause");
       return false;
     }
-    validated_ = validated_ || request.code == Code::kValidate;
-    require(validated_, "nothing is served before VALIDATE");
     if (request.code == Code::kSet) {
       require(get(request.blobs[0]) == request.blobs[1], "a value that was set is read back");
     }
@@ -96,7 +94,7 @@ class WatchedService {
   }
 
   void check_accounts() {
-    service_.forget(kSender);
+    service_.cancel_wait(kSender);
     size_t held = 0;
     for (const std::string& key : keys_) {
       if (has(key)) held += key.size() + get(key).size() + store::kEntryOverheadBytes;
@@ -130,7 +128,6 @@ class WatchedService {
   // Every key that the sender used, among other blobs.
   std::set<std::string> keys_;
   size_t wakings_ = 0;
-  bool validated_ = false;
 };
 
 constexpr std::string_view kSecret = "secret";
@@ -152,27 +149,27 @@ struct Passage {
   friend bool operator==(const Passage&, const Passage&) = default;
 };
 
-Passage pass_in_pieces(std::string_view input, size_t piece_size) {
-  store::SecretGate gate(kSecret, std::string(store::kChallengeBytes, 's'));
+Passage pass_in_pieces(std::string_view secret, std::string_view input, size_t piece_size) {
+  store::HandshakeGate gate(secret, std::string(store::kChallengeBytes, 's'));
   Passage passage;
-  while (passage.taken < input.size() && !gate.is_open()) {
+  while (passage.taken < input.size() && !passage.open) {
     std::string_view piece = input.substr(passage.taken, piece_size);
     passage.taken += piece.size();
-    const absl::Status status = gate.advance(piece, passage.output);
+    const absl::StatusOr<bool> admitted = gate.advance(piece, passage.output);
     passage.taken -= piece.size();
-    if (status.ok()) continue;
+    passage.open = admitted.value_or(false);
+    if (admitted.ok()) continue;
     std::string_view rest = input;
     require(!gate.advance(rest, passage.output).ok(), "a refusal is final");
     break;
   }
-  passage.open = gate.is_open();
   return passage;
 }
 
 // Gives how many bytes a store with a secret takes as a good handshake, or 0.
 size_t check_gate(std::string_view input) {
-  const Passage passage = pass_in_pieces(input, input.size());
-  require(pass_in_pieces(input, 1 + input.size() % 7) == passage,
+  const Passage passage = pass_in_pieces(kSecret, input, input.size());
+  require(pass_in_pieces(kSecret, input, 1 + input.size() % 7) == passage,
           "how bytes are split changes nothing");
   constexpr size_t kNumberAt = 6;
   constexpr size_t kChallengeAt = 10;
@@ -184,6 +181,16 @@ size_t check_gate(std::string_view input) {
           "only the proof opens the gate");
   require(!passage.open || passage.taken == due.size(), "the gate takes no request's bytes");
   return passage.open ? passage.taken : 0;
+}
+
+// Gives whether a store with no secret would serve the requests.
+bool check_gate_without_secret(std::string_view input) {
+  const Passage passage = pass_in_pieces("", input, input.size());
+  require(pass_in_pieces("", input, 1) == passage, "how bytes are split changes nothing");
+  const std::string due = encode({Code::kValidate, {}, store::kValidateMagic});
+  require(passage.open == input.starts_with(due), "nothing is served before VALIDATE");
+  require(!passage.open || passage.taken == due.size(), "the gate takes no request's bytes");
+  return passage.open;
 }
 
 }  // namespace
@@ -228,7 +235,7 @@ bool check(std::string_view input) {
   require(input.starts_with(encoded), "the requests encode back to the bytes");
 
   WatchedService service;
-  bool connected = true;
+  bool connected = check_gate_without_secret(input);
   for (const Request& request : frames.requests) connected = connected && service.serve(request);
   service.check_accounts();
   return connected && encoded.size() == input.size();

@@ -24,7 +24,6 @@ namespace {
 
 using detail::Deadline;
 using detail::FileDescriptor;
-using detail::LocalSocket;
 using detail::text;
 using enum StoreServer;
 
@@ -225,13 +224,14 @@ TEST_CASE("The local socket keeps only so many silent connections, and still tak
 TEST_CASE("A rank that is sent away from a full socket comes again, and refuses a short reply") {
   TappedJob job;
   const std::string real_socket = std::exchange(job.words[1], text(getpid()));
-  const LocalSocket listener = ok(LocalSocket::listen(job.socket_name()));
+  const FileDescriptor listener = ok(detail::listen_local(job.socket_name()));
   std::future<absl::Status> client = job.start_client();
   const std::string come_again =
       u64(0) + u32(static_cast<uint32_t>(absl::StatusCode::kAborted)) + std::string(1020, '\0');
   for (const std::string& reply : {come_again, u64(0)}) {
-    REQUIRE_OK(detail::wait_for_descriptor(listener.descriptor(), POLLIN, Deadline(kPatience)));
-    ok(ok(listener.accept()).send(reply.data(), reply.size(), {}, Deadline(kPatience)));
+    REQUIRE_OK(detail::wait_for_descriptor(listener.get(), POLLIN, Deadline(kPatience)));
+    const FileDescriptor link = ok(detail::accept_local(listener.get()));
+    ok(detail::send_packet(link.get(), reply.data(), reply.size(), {}, Deadline(kPatience)));
   }
   CHECK(contains(message_of(client.get()), "a message has the wrong length"));
   job.words[1] = real_socket;
@@ -297,7 +297,7 @@ TEST_CASE("The local socket and its clients refuse another user, even with the s
   TappedJob job;
   check_as_other_user([&] {
     EXPECT(answer_to(connect_locally(job.socket_name()), hello_with(job.words[2]), 1).empty());
-    expect_error(LocalSocket::connect(job.socket_name(), Deadline(kPatience)),
+    expect_error(detail::connect_local(job.socket_name(), Deadline(kPatience)),
                  absl::StatusCode::kPermissionDenied, {"another user"});
   });
   job.require_unharmed();

@@ -9,7 +9,6 @@
 #include "funcol/process_group/init.h"
 #include "funcol/process_group/store.h"
 #include "job.h"
-#include "store/client_connection.h"
 
 namespace funcol::test {
 namespace {
@@ -185,21 +184,22 @@ class PmiServer {
   void serve(const std::string& size) const {
     const int listener = listeners_.sockets.front().get();
     REQUIRE_OK(detail::wait_for_descriptor(listener, POLLIN, deadline_));
-    detail::store::ClientConnection rank(
-        detail::FileDescriptor(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK)));
+    const detail::FileDescriptor rank = detail::accept_from(listener).value();
     const std::string hello = read_line(rank);
     REQUIRE(hello.starts_with("cmd=initack pmiid="));
-    REQUIRE_OK(rank.send(detail::text("cmd=initack\ncmd=set size=", size,
-                                      "\ncmd=set rank=", hello.back(), "\ncmd=set debug=0\n"),
-                         deadline_));
+    REQUIRE_OK(
+        detail::send_bytes(rank.get(),
+                           detail::text("cmd=initack\ncmd=set size=", size,
+                                        "\ncmd=set rank=", hello.back(), "\ncmd=set debug=0\n"),
+                           deadline_));
     REQUIRE(read_line(rank) == "cmd=finalize");
-    REQUIRE_OK(rank.send("cmd=finalize_ack\n", deadline_));
+    REQUIRE_OK(detail::send_bytes(rank.get(), "cmd=finalize_ack\n", deadline_));
   }
 
  private:
-  std::string read_line(detail::store::ClientConnection& rank) const {
+  std::string read_line(const detail::FileDescriptor& rank) const {
     std::string line;
-    while (!line.ends_with('\n')) line += rank.receive<char>(deadline_).value();
+    while (!line.ends_with('\n')) line += detail::receive_bytes(rank.get(), 1, deadline_).value();
     line.pop_back();
     return line;
   }

@@ -106,7 +106,7 @@ TEST_CASE("damaged bytes give one verdict however they are split, and requests s
     refused += absl::IsInvalidArgument(parsed.status) ? 1 : 0;
     REQUIRE_OK(service.serve(round, {.code = Code::kValidate, .number = 0x3C85F7CE}));
     for (const Request& request : parsed.requests) service.serve(round, request).IgnoreError();
-    service.forget(round);
+    service.cancel_wait(round);
   }
   CHECK(refused > 150);
   CHECK(refused < 600);

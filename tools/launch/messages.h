@@ -2,7 +2,6 @@
 // joined by a SOCK_SEQPACKET pair, so plain structs travel whole.
 #pragma once
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -10,6 +9,7 @@
 #include <optional>
 
 #include "base/deadline.h"
+#include "base/local_socket.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools {
@@ -57,16 +57,9 @@ void send_message(int socket, const Message& message, int flags = 0) {
 template <class Message>
 std::optional<Message> receive_message(int socket) {
   Message message;
-  // Wait first: Linux can report the end to a read that overlaps the peer's last send and close,
-  // with that message still queued.
   const detail::Deadline never(absl::InfiniteDuration());
-  while (detail::wait_for_descriptor(socket, POLLIN, never).ok()) {
-    const ssize_t size = recv(socket, &message, sizeof message, 0);
-    if (size == sizeof message) return message;
-    // A peer that left messages unread shows as a reset, once, ahead of its own messages.
-    if (size >= 0 || (errno != EINTR && errno != ECONNRESET)) break;
-  }
-  return std::nullopt;
+  if (!detail::receive_packet(socket, &message, sizeof message, never).ok()) return std::nullopt;
+  return message;
 }
 
 }  // namespace funcol::tools
