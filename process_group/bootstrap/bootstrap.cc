@@ -31,8 +31,6 @@ constexpr absl::Duration kLastConnectLimit = absl::Seconds(1);
 constexpr absl::Duration kClaimLimit = absl::Seconds(2);
 // Older ids are erased. A rank is never this many failed start-ups behind rank 0.
 constexpr int64_t kIdsKept = 64;
-// Precedes the id in a restart round, in every release, so that ranks of two builds still meet.
-constexpr char kRoundIdMark = '+';
 // The server's own, the local socket, and both ends of rank 0's connection; each other rank adds 1.
 constexpr int kDescriptorsToServe = 8;
 // The socket that announces the port, and one rank that is asking there.
@@ -136,8 +134,8 @@ absl::Status Bootstrap::publish_id(const ValueOrError& id) {
                                                 ? open_restart_round(store(), settings_, deadline)
                                                 : id_key(world_));
   }
-  const bool marked = settings_.restartable && id.ok();
-  return write_key(store(), published_key_, marked ? text(kRoundIdMark, *id) : id);
+  return settings_.restartable ? answer_restart_round(store(), published_key_, id)
+                               : write_key(store(), published_key_, id);
 }
 
 ValueOrError Bootstrap::receive_id() {
@@ -163,12 +161,8 @@ ValueOrError Bootstrap::try_to_receive_id() {
   const auto on_timeout = [&] {
     return absl::DeadlineExceededError(text("rank 0 did not arrive within ", settings_.timeout));
   };
-  if (!settings_.restartable) {
-    return read_key(store(), id_key(world_), deadline_.remaining(), on_timeout);
-  }
-  FUNCOL_ASSIGN_OR_RETURN(const std::string answer,
-                          join_restart_round(store(), settings_, deadline_, on_timeout));
-  return answer.starts_with(kRoundIdMark) ? answer.substr(1) : answer;
+  if (settings_.restartable) return join_restart_round(store(), settings_, deadline_, on_timeout);
+  return read_key(store(), id_key(world_), deadline_.remaining(), on_timeout);
 }
 
 absl::Status Bootstrap::check_in() {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "bootstrap/settings.h"
 #include "bootstrap/store_all_gather.h"
 
 namespace funcol::detail {

@@ -22,7 +22,7 @@ struct Launcher {
   // of kOther cannot be told apart on a host, so their ranks always meet at MASTER_ADDR.
   enum class Kind { kPlain, kOpenMpi, kHydraPort, kHydra, kFlux, kSlurm, kPmix, kOther };
 
-  Kind kind;
+  Kind kind = Kind::kOther;
   const char* name;
   // The rest are names of variables, or "" where the launcher has none.
   const char* rank;

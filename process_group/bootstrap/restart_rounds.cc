@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kRoundsKept = 64;
 // How long a rank whose time is up waits for rank 0 to say who is missing.
 constexpr absl::Duration kAnswerLimit = absl::Seconds(2);
+// Precedes the id in an answer, in every release, so that ranks of two builds still meet.
+constexpr char kRoundIdMark = '+';
 
 // An elastic job changes its size, and each size has rounds of its own.
 template <class... Parts>
@@ -85,12 +87,17 @@ absl::StatusOr<std::string> open_restart_round(Store& store, const Settings& set
   return error;
 }
 
+absl::Status answer_restart_round(Store& store, const std::string& key, const ValueOrError& id) {
+  return write_key(store, key, id.ok() ? kRoundIdMark + *id : id);
+}
+
 ValueOrError join_restart_round(Store& store, const Settings& settings, const Deadline& deadline,
                                 absl::FunctionRef<ValueOrError()> on_timeout) {
   while (true) {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t round, store.add(round_key(settings, "latest"), 0));
     if (round > 0) {
       ValueOrError answer = sign_round(store, settings, round, deadline, on_timeout);
+      if (answer.ok() && answer->starts_with(kRoundIdMark)) return answer->substr(1);
       if (!absl::IsAborted(answer.status())) return answer;
     }
     const std::string next = RoundKeys(settings, round + 1).opened;

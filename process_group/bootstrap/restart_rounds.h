@@ -4,15 +4,17 @@
 // the round. An answer that a rank accepts was thus written after the rank began, by a live rank 0.
 #pragma once
 
+#include "bootstrap/settings.h"
 #include "bootstrap/store_all_gather.h"
 
 namespace funcol::detail {
 
-// For rank 0. Waits for the other ranks to sign, and returns the key at which to write the answer.
+// For rank 0. Waits for the other ranks to sign, and returns the key of the round's answer.
 absl::StatusOr<std::string> open_restart_round(Store& store, const Settings& settings,
                                                const Deadline& deadline);
+absl::Status answer_restart_round(Store& store, const std::string& key, const ValueOrError& id);
 
-// For the other ranks. Returns the answer of the first round that takes this rank in.
+// For the other ranks. Returns the id or error of the first round that takes this rank in.
 ValueOrError join_restart_round(Store& store, const Settings& settings, const Deadline& deadline,
                                 absl::FunctionRef<ValueOrError()> on_timeout);
 

@@ -3,7 +3,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
-#include "base/lists.h"
 #include "base/status.h"
 #include "store/tcp_client.h"
 
@@ -72,48 +71,48 @@ absl::StatusOr<std::vector<int>> ranks_behind(Store& store, const std::string& p
 
 ValueOrError StoreAllGather::all_gather(const ValueOrError& own) {
   const ValueOrError merged = merge(own);
-  const absl::Status written = write_key(store_, key(settings_.rank), merged);
+  const absl::Status written = write_key(store_, entry_key(members_.rank), merged);
   if (!merged.ok()) {
     // The other ranks may be waiting for the root, and the root for a rank that never comes.
-    if (settings_.rank != 0) write_key(store_, key(0), merged).IgnoreError();
+    if (members_.rank != 0) write_key(store_, entry_key(0), merged).IgnoreError();
     return merged;
   }
   FUNCOL_RETURN_IF_ERROR(blame_root(written));
-  return settings_.rank == 0 ? merged->substr(1) : read(0);
+  return members_.rank == 0 ? merged->substr(1) : read(0);
 }
 
 absl::Status StoreAllGather::finish(const absl::Status& own) {
   const ValueOrError merged = merge(own.ok() ? ValueOrError("") : own);
   // Once rank 0 has read this key it may leave or be paused, and its store would never acknowledge.
-  store::set_without_waiting(store_, key(settings_.rank), encode(merged)).IgnoreError();
+  store::set_without_waiting(store_, entry_key(members_.rank), encode(merged)).IgnoreError();
   return merged.status();
 }
 
 absl::Status StoreAllGather::publish(const std::string& name, const ValueOrError& value) {
-  return blame_root(write_key(store_, prefix_ + name, value));
+  return blame_root(write_key(store_, key(name), value));
 }
 
 ValueOrError StoreAllGather::receive(const std::string& name, int root) {
-  const ValueOrError value = read_key(store_, prefix_ + name, deadline_.remaining(), [&] {
+  const ValueOrError value = read_key(store_, key(name), deadline_.remaining(), [&] {
     return absl::DeadlineExceededError(text("rank ", root, " stopped during start-up"));
   });
   return value.ok() ? value : blame_root(value.status());
 }
 
-std::string StoreAllGather::key(int rank) const { return text(prefix_, round_, '/', rank); }
+std::string StoreAllGather::entry_key(int rank) const { return key(text(round_, '/', rank)); }
 
 // Begins the next round, and returns the entries of this rank and of the ranks below it in the
 // tree.
 ValueOrError StoreAllGather::merge(const ValueOrError& own) {
   ++round_;
-  const absl::StatusOr<int64_t> rounds = store_.add(text(prefix_, "rounds/", settings_.rank), 1);
+  const absl::StatusOr<int64_t> rounds = store_.add(text(key("rounds/"), members_.rank), 1);
   FUNCOL_RETURN_IF_ERROR(own.status());
   FUNCOL_RETURN_IF_ERROR(blame_root(rounds.status()));
   if (*rounds != round_) {
-    return absl::FailedPreconditionError(text("two processes say they are rank ", settings_.rank));
+    return absl::FailedPreconditionError(text("two processes say they are rank ", members_.rank));
   }
   std::string entries = kEntriesMark + *own;
-  for (const int child : children_of(settings_.rank, size_)) {
+  for (const int child : children_of(members_.rank, members_.size)) {
     FUNCOL_ASSIGN_OR_RETURN(const std::string more, read(child));
     entries += more;
   }
@@ -122,7 +121,7 @@ ValueOrError StoreAllGather::merge(const ValueOrError& own) {
 
 ValueOrError StoreAllGather::read(int rank) {
   ValueOrError entries =
-      read_key(store_, key(rank), deadline_.remaining(), [&] { return find_absent(); });
+      read_key(store_, entry_key(rank), deadline_.remaining(), [&] { return find_absent(); });
   if (!entries.ok()) return blame_root(entries.status());
   return entries->erase(0, 1);
 }
@@ -130,27 +129,29 @@ ValueOrError StoreAllGather::read(int rank) {
 // The first rank to run out of time looks up every rank, and writes the error for the absent ranks.
 absl::Status StoreAllGather::find_absent() {
   absl::Status error = absl::DeadlineExceededError("the ranks did not all meet in time");
-  const std::string error_key = text(prefix_, "absent");
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t searches, store_.add(text(prefix_, "searches"), 1));
+  const std::string error_key = key("absent");
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t searches, store_.add(key("searches"), 1));
   if (searches > 1) {
     const ValueOrError found = read_key(store_, error_key, kSearchLimit, [&] { return error; });
     return absl::IsDeadlineExceeded(found.status()) ? found.status() : error;
   }
-  FUNCOL_ASSIGN_OR_RETURN(std::vector<int> absent, ranks_behind(store_, text(prefix_, "rounds/"),
-                                                                settings_.rank, size_, round_));
+  FUNCOL_ASSIGN_OR_RETURN(
+      std::vector<int> absent,
+      ranks_behind(store_, key("rounds/"), members_.rank, members_.size, round_));
   const bool never_came = round_ == 1 && !absent.empty();
   // If all ranks began this round, the last rank with no entry has stopped: children follow
   // parents.
-  for (int rank = size_ - 1; rank >= 0 && absent.empty(); --rank) {
-    if (!store_.get(key(rank), absl::ZeroDuration()).ok()) absent.push_back(rank);
+  for (int rank = members_.size - 1; rank >= 0 && absent.empty(); --rank) {
+    if (!store_.get(entry_key(rank), absl::ZeroDuration()).ok()) absent.push_back(rank);
   }
   if (!absent.empty()) {
-    error = absl::DeadlineExceededError(text(
-        name_ranks(absent), never_came ? " did not arrive in time" : " stopped during start-up"));
+    error = absl::DeadlineExceededError(
+        text(members_.name(absent), never_came ? " did not arrive in time" + members_.advice
+                                               : " stopped during start-up"));
   }
   write_key(store_, error_key, error).IgnoreError();
-  write_key(store_, key(0), error).IgnoreError();
-  for (const int rank : absent) write_key(store_, key(rank), error).IgnoreError();
+  write_key(store_, entry_key(0), error).IgnoreError();
+  for (const int rank : absent) write_key(store_, entry_key(rank), error).IgnoreError();
   return error;
 }
 
@@ -158,8 +159,8 @@ absl::Status StoreAllGather::find_absent() {
 // since the store also goes away after a start-up has failed for another reason.
 absl::Status StoreAllGather::blame_root(const absl::Status& status) const {
   const absl::Status loss = store::why_lost(&store_);
-  if (!absl::IsUnavailable(status) || loss.ok() || settings_.rank == 0 ||
-      settings_.launcher_serves_store) {
+  if (!absl::IsUnavailable(status) || loss.ok() || members_.rank == 0 ||
+      !members_.root_serves_store) {
     return status;
   }
   if (!absl::IsDeadlineExceeded(loss)) {

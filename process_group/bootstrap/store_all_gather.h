@@ -4,12 +4,13 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/deadline.h"
-#include "bootstrap/settings.h"
+#include "base/lists.h"
 #include "funcol/process_group/store.h"
 
 namespace funcol::detail {
@@ -29,14 +30,21 @@ absl::StatusOr<std::vector<int>> ranks_behind(Store& store, const std::string& p
 // the same few requests in any world. A timeout names the ranks that are missing.
 class StoreAllGather {
  public:
-  // `size` is rank 0's, with which `settings` may disagree. No earlier start-up has used `prefix`.
-  StoreAllGather(Store& store, const Settings& settings, std::string prefix, int size,
-                 const Deadline& deadline)
-      : store_(store),
-        settings_(settings),
-        prefix_(std::move(prefix)),
-        size_(size),
-        deadline_(deadline) {}
+  // Who takes part: a job's ranks, or the launchers of its nodes.
+  struct Members {
+    // Begins every key. No earlier start-up has used the same prefix.
+    std::string prefix;
+    int rank;
+    int size;
+    // Whether an error blames a lost store on rank 0.
+    bool root_serves_store = false;
+    // How an error names the members that are missing, and what it advises if they never came.
+    std::function<std::string(absl::Span<const int>)> name = name_ranks;
+    std::string advice = {};
+  };
+
+  StoreAllGather(Store& store, Members members, const Deadline& deadline)
+      : store_(store), members_(std::move(members)), deadline_(deadline) {}
 
   // All ranks' entries joined in rank order, or any rank's error, after which no call may follow.
   ValueOrError all_gather(const ValueOrError& own);
@@ -48,16 +56,15 @@ class StoreAllGather {
   ValueOrError receive(const std::string& name, int root);
 
  private:
-  std::string key(int rank) const;
+  std::string key(const std::string& name) const { return members_.prefix + name; }
+  std::string entry_key(int rank) const;
   ValueOrError merge(const ValueOrError& own);
   ValueOrError read(int rank);
   absl::Status find_absent();
   absl::Status blame_root(const absl::Status& status) const;
 
   Store& store_;
-  const Settings& settings_;
-  std::string prefix_;
-  int size_;
+  Members members_;
   Deadline deadline_;
   int round_ = 0;
 };

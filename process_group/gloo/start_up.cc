@@ -73,7 +73,11 @@ class StartUp {
       : settings_(bootstrap.settings()),
         id_(id),
         deadline_(bootstrap.deadline()),
-        peers_(bootstrap.store(), settings_, text("funcol/world/", id.world, '/'), id.size,
+        peers_(bootstrap.store(),
+               {.prefix = text("funcol/world/", id.world, '/'),
+                .rank = rank_,
+                .size = id.size,
+                .root_serves_store = !settings_.launcher_serves_store},
                deadline_) {}
 
   absl::StatusOr<std::unique_ptr<Backend>> run() {

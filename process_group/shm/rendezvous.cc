@@ -213,11 +213,10 @@ class RendezvousServer {
   // Each batch is acknowledged, since a user may have only so many descriptors in flight. The last
   // acknowledgement says that the client has attached.
   absl::Status hand_out(const RankConnection& client, uint64_t board) {
-    for (size_t first = 0; first < heaps_.size(); first += kMostPacketDescriptors) {
-      std::vector<int> batch;
-      for (const auto& heap : absl::MakeSpan(heaps_).subspan(first, kMostPacketDescriptors)) {
-        batch.push_back(heap->descriptor());
-      }
+    std::vector<int> descriptors;
+    for (const auto& heap : heaps_) descriptors.push_back(heap->descriptor());
+    for (size_t first = 0; first < descriptors.size(); first += kMostPacketDescriptors) {
+      const auto batch = absl::MakeSpan(descriptors).subspan(first, kMostPacketDescriptors);
       Reply reply{.board = board};
       FUNCOL_RETURN_IF_ERROR(client.send(reply, batch, deadline_));
       FUNCOL_RETURN_IF_ERROR(client.receive(reply, deadline_).status());

@@ -144,6 +144,22 @@ TEST_CASE("a missing node is named by all when the first runs out of time") {
       "node 0 did not arrive");
 }
 
+TEST_CASE("a node that gives up just before the last node comes fails the job") {
+  const std::string port = unused_port();
+  const Nodes nodes{3, detail::text("127.0.0.1:", port)};
+  Subprocess first(nodes.command(0, 1, "exec sleep 600", {"--grace", "100ms"}));
+  const auto store = connect_tcp_store("127.0.0.1", std::stoi(port), {absl::Minutes(1)});
+  REQUIRE_OK(store.status());
+  // As if the all-gather's error had reached node 1, and the last entry had outrun it to node 0.
+  REQUIRE_OK((*store)->add("funcol/nodes/sizes/searches", 1).status());
+  REQUIRE_OK((*store)->set("funcol/nodes/sizes/absent", "failed 4 node 2 is late"));
+  require_failure(run_process(nodes.command(1, 1, "true", {"--join-timeout", "1s"})),
+                  "node 2 is late");
+  Subprocess last(nodes.command(2, 1, "exec sleep 600", {"--grace", "100ms"}));
+  require_failure(first.wait(), "node 2 is late");
+  require_failure(last.wait(), "node 2 is late");
+}
+
 TEST_CASE("a launcher that does not fit is refused, and the job goes on") {
   const Nodes nodes;
   const std::string script = "trap 'exit 0' USR1; echo ready; while sleep 0.05; do :; done";

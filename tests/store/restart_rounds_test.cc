@@ -83,7 +83,7 @@ AttemptOutcome play(Store& store, const Attempt& attempt) {
           if (rank != 0) return detail::join_restart_round(*view, settings, deadline, on_timeout);
           FUNCOL_ASSIGN_OR_RETURN(const std::string key,
                                   detail::open_restart_round(*view, settings, deadline));
-          FUNCOL_RETURN_IF_ERROR(detail::write_key(*view, key, attempt.id));
+          FUNCOL_RETURN_IF_ERROR(detail::answer_restart_round(*view, key, attempt.id));
           return attempt.id;
         }));
     while (!view->waits &&
@@ -121,6 +121,29 @@ TEST_CASE("a rank that never comes is named by the rest, and the next attempt is
                       .last_ranks_timeout = absl::Milliseconds(200)})
             .words == Words(3, "rank 2 did not arrive in time"));
   CHECK(play(*store, {"new", {2, 1, 3, 0}}).words == Words(4, "new"));
+}
+
+TEST_CASE("a round's id is stored after a plus sign, where every release looks for it") {
+  const std::shared_ptr<Store> store = make_memory_store();
+  const std::string id = GENERATE("6 1 2 3", "+", "failed 14 and so on");
+  CHECK(play(*store, {id, {1, 0}}).words == Words(2, id));
+  CHECK(value_of(store->get("rounds/2/1/answer", kPatience)) == "+" + id);
+}
+
+TEST_CASE("a round's error reaches the other ranks as an error") {
+  const std::shared_ptr<Store> store = make_memory_store();
+  const detail::Deadline deadline(kPatience);
+  detail::Settings root;
+  root.size = 2;
+  detail::Settings other = root;
+  other.rank = 1;
+  auto joined = std::async(std::launch::async, [&] {
+    return detail::join_restart_round(*store, other, deadline, [] { return "timed out"; });
+  });
+  const absl::Status error = absl::ResourceExhaustedError("+ no descriptors");
+  const std::string key = value_of(detail::open_restart_round(*store, root, deadline));
+  REQUIRE_OK(detail::answer_restart_round(*store, key, error));
+  CHECK(joined.get().status() == error);
 }
 
 TEST_CASE("an elastic job may grow and shrink, at a cost to each rank that does not") {

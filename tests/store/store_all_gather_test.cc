@@ -19,10 +19,10 @@ template <class Body>
 auto start_rank(const std::function<std::shared_ptr<Store>()>& reach_store, int rank, int size,
                 const Body& body) {
   return std::async(std::launch::async, [=] {
-    detail::Settings settings;
-    settings.rank = rank;
     const std::shared_ptr<Store> store = reach_store();
-    detail::StoreAllGather peers(*store, settings, "", size, detail::Deadline(kPatience));
+    detail::StoreAllGather peers(
+        *store, {.prefix = "", .rank = rank, .size = size, .root_serves_store = true},
+        detail::Deadline(kPatience));
     return body(peers);
   });
 }

@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 
 #include <chrono>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -29,11 +30,8 @@ constexpr absl::Duration kSilenceLimit = absl::Seconds(10);
 constexpr absl::Duration kSilenceLimitAfterFailure = absl::Seconds(2);
 constexpr absl::Duration kOutlastPause = absl::Milliseconds(20);
 
-constexpr char kFailuresKey[] = "funcol/nodes/failures";
-constexpr char kFirstFailureKey[] = "funcol/nodes/first_failure";
-// These two counters are raised by every node except node 0.
+// Every node except node 0 raises this counter.
 constexpr char kBeatsKey[] = "funcol/nodes/beats";
-constexpr char kDeparturesKey[] = "funcol/nodes/departures";
 
 }  // namespace
 
@@ -100,25 +98,24 @@ absl::Status NodeWatch::exchange(const std::string& own_failure, bool leaving) {
     if (job != detail::job_name(text(share_.job_id), "")) return absl::AbortedError(job);
   }
   if (!own_failure.empty() && !reported_) {
-    FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kFailuresKey, 1));
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kNodeFailuresKey, 1));
     reported_ = true;
     if (failures == 1) {
       failure_known_ = true;
-      FUNCOL_RETURN_IF_ERROR(store_->set(kFirstFailureKey, own_failure));
+      FUNCOL_RETURN_IF_ERROR(store_->set(kFirstNodeFailureKey, own_failure));
     }
   }
   FUNCOL_RETURN_IF_ERROR(learn_first_failure());
   if (options_.node == 0) return absl::OkStatus();
   if (!leaving) return store_->add(kBeatsKey, 1).status();
-  FUNCOL_RETURN_IF_ERROR(store_->set(node_left_key(options_.node), "1"));
-  return store_->add(kDeparturesKey, 1).status();
+  return store_->set(node_left_key(options_.node), "1");
 }
 
 absl::Status NodeWatch::learn_first_failure() {
   if (failure_known_) return absl::OkStatus();
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kFailuresKey, 0));
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kNodeFailuresKey, 0));
   if (failures == 0) return absl::OkStatus();
-  note_failure(store_->get(kFirstFailureKey, kExchangeLimit).value_or("another node failed"));
+  note_failure(store_->get(kFirstNodeFailureKey, kExchangeLimit).value_or("another node failed"));
   return absl::OkStatus();
 }
 
@@ -142,33 +139,27 @@ void NodeWatch::note_failure(std::string description) {
 }
 
 void NodeWatch::outlast_others(const SignalForwarding& signals) {
+  std::vector<int> running(options_.nodes - 1);
+  std::iota(running.begin(), running.end(), 1);
   // The other nodes may have had the same signal, and be using their grace.
   std::optional<Deadline> after_signal;
   int64_t beats = 0;
   absl::Duration last_beat = detail::monotonic_now();
   while (true) {
-    const absl::StatusOr<int64_t> departures = store_->add(kDeparturesKey, 0);
+    // A node reports its failure before it leaves, so departures are read first.
+    while (!running.empty() && node_has_left(*store_, running.back())) running.pop_back();
     const absl::StatusOr<int64_t> latest = store_->add(kBeatsKey, 0);
-    if (!departures.ok() || !latest.ok() || !learn_first_failure().ok()) return;
-    if (*departures >= options_.nodes - 1) return;
+    if (!latest.ok() || !learn_first_failure().ok() || running.empty()) return;
     if (std::exchange(beats, *latest) != *latest) last_beat = detail::monotonic_now();
     const absl::Duration limit = failure_known_ ? kSilenceLimitAfterFailure : kSilenceLimit;
     if (!after_signal && signals.stop_signal() != 0) after_signal.emplace(options_.stop_grace);
-    if (detail::monotonic_now() - last_beat > limit || (after_signal && after_signal->passed())) {
-      if (!failure_known_) note_silent_nodes();
-      return;
-    }
+    if (detail::monotonic_now() - last_beat > limit || (after_signal && after_signal->passed()))
+      break;
     absl::SleepFor(kOutlastPause);
   }
-}
-
-void NodeWatch::note_silent_nodes() {
-  std::vector<int> silent;
-  for (int node = 1; node < options_.nodes; ++node) {
-    if (store_->add(node_left_key(node), 0).value_or(0) == 0) silent.push_back(node);
-  }
-  // The last node may have left since the departures were counted.
-  if (!silent.empty()) others_failure_ = text(name_nodes(silent), " fell silent");
+  if (failure_known_) return;
+  std::erase_if(running, [&](int node) { return node_has_left(*store_, node); });
+  if (!running.empty()) others_failure_ = text(name_nodes(running), " fell silent");
 }
 
 }  // namespace funcol::tools

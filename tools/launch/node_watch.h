@@ -43,7 +43,6 @@ class NodeWatch {
   bool store_has_closed() const;
   void note_failure(std::string description);
   void outlast_others(const SignalForwarding& signals);
-  void note_silent_nodes();
 
   const LaunchOptions& options_;
   const NodeShare& share_;

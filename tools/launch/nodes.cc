@@ -1,13 +1,11 @@
 #include "launch/nodes.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
 #include <memory>
-#include <vector>
+#include <sstream>
 
 #include "base/deadline.h"
 #include "base/job_name.h"
@@ -16,6 +14,7 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
+#include "bootstrap/store_all_gather.h"
 #include "store/secret.h"
 
 namespace funcol::tools {
@@ -27,56 +26,41 @@ using detail::text;
 
 // Each node needs a rank, and ranks are numbered in 16 bits.
 constexpr int kMostNodes = 65535;
-// For node 0 to say who is missing, and then for the other nodes to read its message.
-constexpr absl::Duration kNodeVerdictLimit = absl::Seconds(2);
+// For a new store to show its number of nodes, and for the other nodes to read an error.
+constexpr absl::Duration kNodeReplyLimit = absl::Seconds(2);
 constexpr absl::Duration kNextStorePause = absl::Milliseconds(100);
 
 constexpr char kNodeCountKey[] = "funcol/nodes/count";
-constexpr char kArrivalsKey[] = "funcol/nodes/arrivals";
-// Wakes node 0: all nodes have come, or a node can wait no longer.
-constexpr char kBellKey[] = "funcol/nodes/bell";
 
 std::string claim_key(int node) { return text("funcol/nodes/claim/", node); }
-std::string ranks_key(int node) { return text("funcol/nodes/ranks/", node); }
-// "JOB_ID FIRST_RANK WORLD_SIZE", or else which nodes are missing.
-std::string share_key(int node) { return text("funcol/nodes/share/", node); }
 
-// Empty if the key is not set within `timeout`.
-absl::StatusOr<std::string> value_if_set(Store& store, const std::string& key,
-                                         absl::Duration timeout = absl::ZeroDuration()) {
-  absl::StatusOr<std::string> value = store.get(key, timeout);
-  if (absl::IsDeadlineExceeded(value.status())) return std::string();
-  return value;
-}
-
-// Each node's number of ranks, or 0 for a node that has not come.
-absl::StatusOr<std::vector<int>> collect_sizes(Store& store, const LaunchOptions& options) {
-  FUNCOL_RETURN_IF_ERROR(store.set(kNodeCountKey, text(options.nodes)));
-  FUNCOL_RETURN_IF_ERROR(value_if_set(store, kBellKey, options.join_timeout).status());
-  std::vector<int> sizes = {options.ranks};
-  for (int node = 1; node < options.nodes; ++node) {
-    FUNCOL_ASSIGN_OR_RETURN(const int64_t ranks, store.add(ranks_key(node), 0));
-    sizes.push_back(static_cast<int>(ranks));
+// Each node gives its number of ranks, and node 0 gives the job's id before that.
+absl::Status exchange_sizes(Store& store, const LaunchOptions& options, const Deadline& deadline,
+                            NodeShare& share) {
+  const auto name = [&](absl::Span<const int> nodes) {
+    return text(name_nodes(nodes), " of ", options.nodes);
+  };
+  detail::StoreAllGather peers(store,
+                               {.prefix = "funcol/nodes/sizes/",
+                                .rank = options.node,
+                                .size = options.nodes,
+                                .name = name,
+                                .advice = "; start each with its own --node-rank"},
+                               deadline);
+  const std::string id = options.node == 0 ? text(share.job_id) : "";
+  FUNCOL_ASSIGN_OR_RETURN(const std::string entries,
+                          peers.all_gather(text(id, ' ', options.ranks)));
+  std::istringstream parser(entries);
+  parser >> share.job_id;
+  for (int node = 0, ranks = 0; parser >> ranks; ++node) {
+    if (node == options.node) share.first_rank = share.world_size;
+    share.world_size += ranks;
   }
-  return sizes;
-}
-
-absl::Status report_missing(Store& store, const std::vector<int>& sizes,
-                            const std::vector<int>& missing) {
-  const std::string message = text(name_nodes(missing), " of ", sizes.size(),
-                                   " did not arrive in time; start each with its own --node-rank");
-  for (int node = 1; node < std::ssize(sizes); ++node) {
-    store.set(share_key(node), message).IgnoreError();
-  }
-  const Deadline stay(kNodeVerdictLimit);
-  for (int node = 1; node < std::ssize(sizes); ++node) {
-    if (sizes[node] > 0) store.get(node_left_key(node), stay.remaining()).IgnoreError();
-  }
-  return absl::DeadlineExceededError(message);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options) {
-  NodeShare share{.job_id = detail::random_id(), .world_size = options.ranks};
+  NodeShare share{.job_id = detail::random_id()};
   const std::string job = detail::job_name(text(share.job_id), "");
   const std::string secret = detail::variable(detail::store::kSecretVariable);
   FUNCOL_ASSIGN_OR_RETURN(
@@ -84,34 +68,35 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options) {
       TcpStoreServer::listen(
           {.host = options.host, .port = options.port, .job = job, .secret = secret}));
   share.store_port = share.server->port();
-  if (options.nodes == 1) return share;
+  if (options.nodes == 1) {
+    share.world_size = options.ranks;
+    return share;
+  }
 
   FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Store> store,
                           reach_node_zero(options, options.join_timeout));
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> sizes, collect_sizes(*store, options));
-  std::vector<int> missing;
+  FUNCOL_RETURN_IF_ERROR(store->set(kNodeCountKey, text(options.nodes)));
+  const absl::Status met = exchange_sizes(*store, options, Deadline(options.join_timeout), share);
+  if (met.ok()) return share;
+  // The nodes that came have yet to read the error, and the store ends with this launcher.
+  const Deadline stay(kNodeReplyLimit);
   for (int node = 1; node < options.nodes; ++node) {
-    if (sizes[node] == 0) missing.push_back(node);
-    share.world_size += sizes[node];
+    if (store->add(claim_key(node), 0).value_or(0) == 0) continue;
+    store->get(node_left_key(node), stay.remaining()).IgnoreError();
   }
-  if (!missing.empty()) return report_missing(*store, sizes, missing);
-  for (int node = 1, first = options.ranks; node < options.nodes; first += sizes[node++]) {
-    FUNCOL_RETURN_IF_ERROR(
-        store->set(share_key(node), text(share.job_id, ' ', first, ' ', share.world_size)));
-  }
-  return share;
+  return met;
 }
 
-// Returns false for a store that awaits no nodes, or for the store of an earlier job that this node
-// has left.
+// Comes before the all-gather, so that a launcher that does not fit is refused without failing the
+// job. Returns false for a store that awaits no nodes, or for the store of an earlier job that this
+// node has left.
 absl::StatusOr<bool> claim_node(Store& store, const LaunchOptions& options) {
-  FUNCOL_ASSIGN_OR_RETURN(const std::string left, value_if_set(store, node_left_key(options.node)));
-  if (!left.empty()) return false;
-  FUNCOL_ASSIGN_OR_RETURN(const std::string nodes,
-                          value_if_set(store, kNodeCountKey, kNodeVerdictLimit));
-  if (nodes.empty()) return false;
-  if (nodes != text(options.nodes)) {
-    return absl::FailedPreconditionError(text("node 0 has --nnodes ", nodes, ", and node ",
+  const absl::StatusOr<std::string> nodes = store.get(kNodeCountKey, kNodeReplyLimit);
+  if (absl::IsDeadlineExceeded(nodes.status())) return false;
+  FUNCOL_RETURN_IF_ERROR(nodes.status());
+  if (node_has_left(store, options.node)) return false;
+  if (*nodes != text(options.nodes)) {
+    return absl::FailedPreconditionError(text("node 0 has --nnodes ", *nodes, ", and node ",
                                               options.node, " has --nnodes ", options.nodes));
   }
   FUNCOL_ASSIGN_OR_RETURN(const int64_t claims, store.add(claim_key(options.node), 1));
@@ -142,33 +127,19 @@ absl::StatusOr<std::shared_ptr<Store>> enter_job(const LaunchOptions& options,
   }
 }
 
-absl::StatusOr<std::string> await_share(Store& store, const LaunchOptions& options,
-                                        const Deadline& deadline) {
-  FUNCOL_RETURN_IF_ERROR(store.add(ranks_key(options.node), options.ranks).status());
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t arrivals, store.add(kArrivalsKey, 1));
-  if (arrivals == options.nodes - 1) FUNCOL_RETURN_IF_ERROR(store.set(kBellKey, "1"));
-  absl::StatusOr<std::string> words = store.get(share_key(options.node), deadline.remaining());
-  if (!absl::IsDeadlineExceeded(words.status())) return words;
-  FUNCOL_RETURN_IF_ERROR(store.set(kBellKey, "1"));
-  return store.get(share_key(options.node), kNodeVerdictLimit);
-}
-
 absl::StatusOr<NodeShare> follow_node_zero(const LaunchOptions& options) {
   const Deadline deadline(options.join_timeout);
   FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Store> store, enter_job(options, deadline));
-  const absl::StatusOr<std::string> words = await_share(*store, options, deadline);
-  if (!words.ok()) {
-    return detail::with_context(words.status(), "node 0 left or stalled before all nodes had come");
-  }
   NodeShare share{.store_port = options.port};
-  const std::vector<std::string> numbers = absl::StrSplit(*words, ' ');
-  if (numbers.size() == 3 && absl::SimpleAtoi(numbers[0], &share.job_id) &&
-      absl::SimpleAtoi(numbers[1], &share.first_rank) &&
-      absl::SimpleAtoi(numbers[2], &share.world_size)) {
-    return share;
+  const absl::Status met = exchange_sizes(*store, options, deadline, share);
+  if (met.ok()) return share;
+  // The last node may have come just as this node gave up, so that the others have started.
+  if (store->add(kNodeFailuresKey, 1).value_or(0) == 1) {
+    store->set(kFirstNodeFailureKey, std::string(met.message())).IgnoreError();
   }
   store->set(node_left_key(options.node), "1").IgnoreError();
-  return absl::DeadlineExceededError(*words);
+  if (!absl::IsUnavailable(met)) return met;
+  return detail::with_context(met, "node 0 left or stalled before all nodes had come");
 }
 
 }  // namespace
@@ -199,10 +170,14 @@ absl::StatusOr<std::shared_ptr<Store>> reach_node_zero(const LaunchOptions& opti
   return connect_tcp_store(options.host, options.port, {.timeout = timeout, .secret = secret});
 }
 
-std::string name_nodes(const std::vector<int>& nodes) {
+std::string name_nodes(absl::Span<const int> nodes) {
   return absl::StrReplaceAll(detail::name_ranks(nodes), {{"rank", "node"}});
 }
 
 std::string node_left_key(int node) { return text("funcol/nodes/left/", node); }
+
+bool node_has_left(Store& store, int node) {
+  return store.get(node_left_key(node), absl::ZeroDuration()).ok();
+}
 
 }  // namespace funcol::tools

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/types/span.h>
 
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "funcol/process_group/store.h"
 #include "launch/launcher.h"
@@ -33,9 +33,14 @@ absl::StatusOr<std::shared_ptr<Store>> reach_node_zero(const LaunchOptions& opti
                                                        absl::Duration timeout);
 
 // "node 2" or "nodes 1, 3".
-std::string name_nodes(const std::vector<int>& nodes);
+std::string name_nodes(absl::Span<const int> nodes);
+
+// Counts the nodes that have failed, the first of which describes its failure.
+inline constexpr char kNodeFailuresKey[] = "funcol/nodes/failures";
+inline constexpr char kFirstNodeFailureKey[] = "funcol/nodes/first_failure";
 
 // Set once a node's launcher has no more use for the store.
 std::string node_left_key(int node);
+bool node_has_left(Store& store, int node);
 
 }  // namespace funcol::tools
