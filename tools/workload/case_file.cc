@@ -1,6 +1,5 @@
 #include "workload/case_file.h"
 
-#include <absl/types/span.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -34,17 +33,6 @@ void extend_line(std::string& line, std::string_view more) {
   if (dropped != std::string_view::npos) line.back() = more[dropped];
 }
 
-// The next bytes, which are none at the end of the file.
-absl::StatusOr<std::string_view> read_chunk(int file, const std::string& path,
-                                            absl::Span<char> buffer) {
-  ssize_t count = 0;
-  do {
-    count = read(file, buffer.data(), buffer.size());
-  } while (count < 0 && errno == EINTR);
-  if (count < 0) return detail::system_error("cannot read " + path, errno);
-  return std::string_view(buffer.data(), count);
-}
-
 }  // namespace
 
 absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(CaseLine)> take) {
@@ -55,16 +43,18 @@ absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(Cas
   std::string start;
   CaseLine line{.number = 1, .text = ""};
   for (int64_t total = 0;;) {
-    FUNCOL_ASSIGN_OR_RETURN(std::string_view rest,
-                            read_chunk(file.get(), path, absl::MakeSpan(buffer)));
-    total += std::ssize(rest);
+    const ssize_t count = read(file.get(), buffer.data(), buffer.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return detail::system_error("cannot read " + path, errno);
+    std::string_view rest(buffer.data(), count);
+    total += count;
     if (total > kMaxCaseFileBytes) {
       return detail::invalid(path, " is larger than the limit of ", kMaxCaseFileBytes >> 20,
                              " MiB");
     }
     start.append(rest.substr(0, 2 - start.size()));
-    const bool ended = rest.empty();
-    if (ended) rest = "\n";
+    // The last line need not end with a newline.
+    if (count == 0) rest = "\n";
     for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
       if (is_wide_text(start)) {
         return detail::invalid(path, " is UTF-16 or binary; case files are UTF-8");
@@ -76,7 +66,7 @@ absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(Cas
       const bool blank = whole.text.find_first_not_of(kBlanks) == std::string::npos;
       if (!blank && !take(std::move(whole))) return absl::OkStatus();
     }
-    if (ended) return absl::OkStatus();
+    if (count == 0) return absl::OkStatus();
     extend_line(line.text, rest);
   }
 }

@@ -54,8 +54,8 @@ class OwnJob final : public Job {
 
   Verdict run(std::string_view line) override {
     const absl::Status started = ranks_ ? absl::OkStatus() : start(size_).status();
-    if (!started.ok())
-      return verdict_of(absl::IsCancelled(started) ? kInterrupted : kLostRank, started);
+    if (absl::IsCancelled(started)) return verdict_of(kInterrupted, started);
+    if (!started.ok()) return verdict_of(kLostRank, started);
     // Rank 0 answers for any other rank that stalls, so this limit is for rank 0 itself.
     const absl::Duration limit = 2 * options_.verdict_timeout();
     const absl::StatusOr<Verdict> reply = request_verdict(ranks_->to_leader, line, limit);
