@@ -5,25 +5,25 @@
 
 namespace funcol::detail {
 
-absl::Status GroupHealth::status() {
+absl::Status GroupHealth::status(Publish when) {
   if (!failed()) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  if (cause_.ok()) record(announcer()->announced_failure());
+  if (cause_.ok()) record(announcer()->announced_failure(), when);
   return cause_;
 }
 
-void GroupHealth::fail(const absl::Status& cause) {
+void GroupHealth::fail(const absl::Status& cause, Publish when) {
   const std::lock_guard lock(mutex_);
   if (!cause_.ok()) return;
   const GroupControl* earlier = announcer();
-  record(earlier != nullptr ? earlier->announced_failure() : cause);
+  record(earlier != nullptr ? earlier->announced_failure() : cause, when);
   group_.announce_failure(cause_);
 }
 
-void GroupHealth::record(const absl::Status& cause) {
+void GroupHealth::record(const absl::Status& cause, Publish when) {
   cause_ = cause;
   remembered_ = rank_error_.remember(cause);
-  rank_error_.record(cause);
+  rank_error_.record(cause, when);
   failed_.store(true);
   log(LogLevel::kError, world_rank_, text(cause));
 }

@@ -19,16 +19,16 @@ class GroupHealth {
       : group_(group), scope_(scope), rank_error_(rank_error), world_rank_(world_rank) {}
 
   bool failed() const { return failed_.load() || announcer() != nullptr; }
-  absl::Status status();
+  absl::Status status(Publish when = Publish::kAtOnce);
   // Fails the group on all ranks. If the group has failed already, the earlier cause stays.
-  void fail(const absl::Status& cause);
+  void fail(const absl::Status& cause, Publish when = Publish::kAtOnce);
 
  private:
   const GroupControl* announcer() const {
     if (group_.failure_announced()) return &group_;
     return scope_ != nullptr && scope_->failure_announced() ? scope_ : nullptr;
   }
-  void record(const absl::Status& cause);
+  void record(const absl::Status& cause, Publish when);
 
   GroupControl& group_;
   const GroupControl* scope_;

@@ -189,7 +189,7 @@ void OpQueue::explain() {
 }
 
 OpQueue::Turn OpQueue::fail(const absl::Status& cause) {
-  group_.health().fail(cause);
+  group_.health().fail(cause, when_to_publish());
   return fail_head();
 }
 
@@ -201,7 +201,7 @@ void OpQueue::stop() {
 
 OpQueue::Turn OpQueue::fail_head() {
   if (state_ != State::kStopped) stop();
-  return pop(group_.health().status());
+  return pop(group_.health().status(when_to_publish()));
 }
 
 OpQueue::Turn OpQueue::pop(absl::Status outcome) {

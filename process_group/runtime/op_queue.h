@@ -12,6 +12,7 @@
 
 #include "diagnostics/failure_messages.h"
 #include "runtime/operation.h"
+#include "runtime/rank_error.h"
 #include "transport/backend.h"
 
 namespace funcol::detail {
@@ -90,6 +91,11 @@ class OpQueue {
   Turn fail_head();
   // Refused messages may have no counterpart, so a queue of only such messages waits for nobody.
   bool has_only_refused_messages() const { return point_to_point_ && calls_ == 0; }
+  // A failure that meets only refused calls does not stop the program, which has their errors.
+  Publish when_to_publish() const {
+    const bool only_refusals = calls_ == 0 && head_->role() == Operation::Role::kRefusal;
+    return only_refusals ? Publish::kWhenAcknowledged : Publish::kAtOnce;
+  }
   Turn pop(absl::Status outcome);
   void note_backlog();
 

@@ -56,7 +56,7 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
   absl::Status cause = started() ? find_departure() : find_stuck_operand(now);
   if (cause.ok() && started()) cause = find_failure_elsewhere(now);
   if (cause.ok() && started()) cause = find_lateness(now);
-  if (!cause.ok()) group_.health().fail(cause);
+  if (!cause.ok()) group_.health().fail(cause, when_to_publish());
 }
 
 // The group's timeout counts double, so that an operand that times out itself can say why.

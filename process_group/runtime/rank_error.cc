@@ -40,12 +40,13 @@ absl::Status combine(const absl::Status& posted, const absl::Status& later) {
 
 }  // namespace
 
-void RankError::record(const absl::Status& cause) {
+void RankError::record(const absl::Status& cause, Publish when) {
   const std::lock_guard lock(mutex_);
   failures_.store(failures() + 1, std::memory_order_relaxed);
   if (unacknowledged_.size() == kMostKept) unacknowledged_.pop_front();
   unacknowledged_.push_back(cause);
-  post(cause, monotonic_now());
+  if (when == Publish::kAtOnce) return post(cause, monotonic_now());
+  if (!posted_.load(std::memory_order_relaxed)) cause_ = cause;
 }
 
 std::shared_ptr<const RememberedError> RankError::remember(const absl::Status& error) {

@@ -16,6 +16,9 @@
 
 namespace funcol::detail {
 
+// When a group's failure becomes the rank's published error.
+enum class Publish { kAtOnce, kWhenAcknowledged };
+
 // The failure that may have stopped this rank's program, published for ranks that wait for this
 // rank in other groups. It lasts until a later call succeeds. Any thread may call this class.
 class RankError {
@@ -27,7 +30,7 @@ class RankError {
   RankError(ControlPlane& control, int world_rank) : control_(control), world_rank_(world_rank) {}
 
   // A group of this rank has failed.
-  void record(const absl::Status& cause);
+  void record(const absl::Status& cause, Publish when = Publish::kAtOnce);
   // Makes `error` count as one with the rank's earlier errors of the same cause, so that the cause
   // is printed once at most. That lasts at least as long as the returned value does.
   std::shared_ptr<const RememberedError> remember(const absl::Status& error);
@@ -50,7 +53,7 @@ class RankError {
 
   // How many of this rank's groups have failed.
   uint64_t failures() const { return failures_.load(std::memory_order_relaxed); }
-  // The error that was last published, even if the rank has since recovered.
+  // For the flight record: the published error, or else the rank's latest failure.
   absl::Status last_cause() const;
   // The published error, or OK.
   absl::Status current() const;

@@ -13,6 +13,17 @@ absl::Status death_in(uint64_t group, int rank) {
       {.kind = detail::FailureCause::Kind::kDied, .ranks = {rank}, .group = group});
 }
 
+TEST_CASE("A failure that has stopped no call is published once the program is given it") {
+  FakeControlPlane control;
+  detail::RankError errors(control, 0);
+  const absl::Status error = death_in(1, 1);
+  errors.record(error, detail::Publish::kWhenAcknowledged);
+  CHECK(errors.current().ok());
+  CHECK(errors.last_cause() == error);
+  errors.acknowledge(error);
+  CHECK(errors.current() == error);
+}
+
 TEST_CASE("A rank remembers the latest groups that failed over a loss, and forgets the oldest") {
   constexpr uint64_t kGroups = 5000;
   FakeControlPlane control;

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/group_handle.h"
 #include "support/array.h"
 #include "support/catch.h"
 #include "support/clock.h"
@@ -83,6 +84,23 @@ TEST_CASE("Ranks that know of a loss may go on in another group, however late", 
       expect_error(barrier(*pair, {.timeout = absl::Milliseconds(200)}), kDeadlineExceeded,
                    {"rank 1 did not arrive"});
     }
+  });
+}
+
+TEST_CASE("Leaving a group in which a peer had only a refused call fails no other group",
+          "[host]") {
+  on_ranks(3, [](const ProcessGroup& world) {
+    std::optional<ProcessGroup> group = ok(world.subgroup({0, 1, 2}));
+    if (world.rank() == 2) {
+      group.reset();
+    } else {
+      expect_error(broadcast(tensor_of<int>({1}), /*root=*/7, *group), kInvalidArgument);
+      wait_until([&] { return detail::communicator_of(*group).health().failed(); });
+      // Long enough for rank 2 to take over an error of these ranks.
+      let_threads_run_for(absl::Milliseconds(200));
+    }
+    expect_usable(world);
+    if (group) expect_error(barrier(*group), kUnavailable, {"rank 2 left"});
   });
 }
 
