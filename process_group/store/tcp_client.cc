@@ -96,7 +96,7 @@ absl::Status prove_secret(int socket, const std::string& secret, const Deadline&
 }
 
 // Gives kFailedPrecondition if the server is not a store, and kPermissionDenied if the server is
-// another user's or does not have the client's secret.
+// another user's, or if client and server do not have the same secret.
 absl::Status shake_hands(int socket, const ServerInfo& server, const Deadline& deadline) {
   const std::optional<SocketEnds> ends = SocketEnds::of(socket);
   const bool on_this_host = ends && ends->on_one_host();
@@ -230,8 +230,9 @@ class TcpClient final : public Store {
   }
 
   absl::Status with_connection(absl::FunctionRef<absl::Status(FileDescriptor&)> call) {
-    if (fork_guard_.inherited())
+    if (fork_guard_.inherited()) {
       return absl::FailedPreconditionError("a store cannot be used after fork");
+    }
     FUNCOL_ASSIGN_OR_RETURN(FileDescriptor connection, borrow_connection());
     if (const absl::Status status = call(connection); !status.ok()) return lose_store(status);
     const std::lock_guard lock(mutex_);

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <cstdint>
 
+#include "base/deadline.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "common/interruption.h"
 
@@ -22,26 +24,23 @@ absl::StatusOr<std::pair<MessageSocket, MessageSocket>> MessageSocket::make_pair
 }
 
 absl::Status MessageSocket::send(std::string_view message, absl::Duration limit) const {
-  const detail::Deadline deadline(limit);
   const auto size = static_cast<uint32_t>(message.size());
   const std::string frame =
       std::string(reinterpret_cast<const char*>(&size), sizeof(size)).append(message);
-  for (std::string_view rest = frame; !rest.empty();) {
-    FUNCOL_RETURN_IF_ERROR(detail::wait_for_descriptor(descriptor(), POLLOUT, deadline));
-    const ssize_t count = ::send(descriptor(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno != EAGAIN) return detail::system_error("cannot send a message", errno);
-    if (count > 0) rest.remove_prefix(count);
-  }
-  return absl::OkStatus();
+  return detail::with_context(detail::send_bytes(descriptor(), frame, detail::Deadline(limit)),
+                              "cannot send a message");
 }
 
 absl::StatusOr<std::string> MessageSocket::receive(absl::Duration limit) const {
   const detail::Deadline deadline(limit);
   uint32_t size = 0;
-  FUNCOL_RETURN_IF_ERROR(fill(reinterpret_cast<char*>(&size), sizeof(size), deadline));
-  std::string message(size, '\0');
-  FUNCOL_RETURN_IF_ERROR(fill(message.data(), message.size(), deadline));
-  return message;
+  absl::StatusOr<std::string> bytes = detail::receive_bytes(descriptor(), sizeof(size), deadline);
+  if (bytes.ok()) {
+    bytes->copy(reinterpret_cast<char*>(&size), sizeof(size));
+    bytes = detail::receive_bytes(descriptor(), size, deadline);
+  }
+  if (!absl::IsUnavailable(bytes.status())) return bytes;
+  return absl::UnavailableError("the other process has ended");
 }
 
 absl::StatusOr<std::string> MessageSocket::receive_until_interrupted(absl::Duration limit) const {
@@ -52,17 +51,6 @@ absl::StatusOr<std::string> MessageSocket::receive_until_interrupted(absl::Durat
     if (interruption_overdue()) return absl::CancelledError("still running when interrupted");
   }
   return receive(deadline.remaining());
-}
-
-absl::Status MessageSocket::fill(char* data, size_t size, const detail::Deadline& deadline) const {
-  for (size_t done = 0; done < size;) {
-    FUNCOL_RETURN_IF_ERROR(detail::wait_for_descriptor(descriptor(), POLLIN, deadline));
-    const ssize_t count = ::recv(descriptor(), data + done, size - done, 0);
-    if (count == 0) return absl::UnavailableError("the other process has ended");
-    if (count < 0 && errno != EAGAIN) return detail::system_error("cannot get a message", errno);
-    if (count > 0) done += count;
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace funcol::tools

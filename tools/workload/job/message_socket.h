@@ -7,7 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include "base/deadline.h"
 #include "base/file_descriptor.h"
 
 namespace funcol::tools {
@@ -29,8 +28,6 @@ class MessageSocket {
   absl::StatusOr<std::string> receive_until_interrupted(absl::Duration limit) const;
 
  private:
-  absl::Status fill(char* data, size_t size, const detail::Deadline& deadline) const;
-
   detail::FileDescriptor socket_;
 };
 
