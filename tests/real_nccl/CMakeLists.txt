@@ -78,6 +78,9 @@ add_real_nccl_test(faults 4 non_blocking hosts ${faults} --cases 6 --seed 2)
 add_real_nccl_test(lost_rank 2_and_3 blocking hosts $<TARGET_FILE:lost_rank_test>)
 add_real_nccl_test(steps 2 non_blocking hosts ${steps} --trials 6 --first 6)
 add_real_nccl_test(steps 4 blocking hosts ${steps} --trials 6)
+add_real_nccl_test(doctor 1 blocking hosts ${funcol} doctor --backend nccl)
+set_tests_properties(real_nccl_doctor_1_blocking_hosts PROPERTIES
+                     PASS_REGULAR_EXPRESSION "ok +nccl +[0-9.]+ at [^\n]*/libnccl\\.so")
 
 # The stress and fault tests run these modes too, and the other variants run the same cases.
 funcol_test_at_release_only(real_nccl_ordering_2_blocking_hosts

@@ -173,7 +173,10 @@ simulator::CommunicatorPtr communicator_of(ncclComm_t handle) {
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-ncclResult_t ncclGetVersion(int* version) { return FUNCOL_REAL(ncclGetVersion)(version); }
+// An indirect function, for which dlsym gives the real library's own. funcol takes NCCL's path from
+// that address, so `funcol doctor` names the real library and not this harness.
+decltype(&ncclGetVersion) find_get_version() { return FUNCOL_REAL(ncclGetVersion); }
+[[gnu::ifunc("find_get_version")]] ncclResult_t ncclGetVersion(int* version);
 
 const char* ncclGetErrorString(ncclResult_t result) {
   return FUNCOL_REAL(ncclGetErrorString)(result);
