@@ -1,7 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <exception>
 #include <iostream>
-#include <vector>
 
 #include "common/command.h"
 
@@ -22,13 +21,9 @@ int run(int argc, char** argv) {
   funcol trace traces --perfetto timeline.json
 
 Exit status: 0 good, 1 a check failed, 2 bad usage.)");
-  std::vector<Command> commands;
-  commands.push_back(add_run_command(app));
-  commands.push_back(add_stress_command(app));
-  commands.push_back(add_replay_command(app));
-  commands.push_back(add_bench_command(app));
-  commands.push_back(add_doctor_command(app));
-  commands.push_back(add_trace_command(app));
+  const Command commands[] = {add_run_command(app),    add_stress_command(app),
+                              add_replay_command(app), add_bench_command(app),
+                              add_doctor_command(app), add_trace_command(app)};
 
   try {
     app.parse(argc, argv);

@@ -1,12 +1,11 @@
 // The parts of the benchmark that need no ranks.
-#include "bench/sweep.h"
-
 #include <algorithm>
 #include <functional>
 #include <limits>
 #include <sstream>
 
 #include "bench/sweep_flags.h"
+#include "bench/sweep_row.h"
 #include "bench/values.h"
 #include "support/catch.h"
 
@@ -50,13 +49,13 @@ std::vector<float> sum_without(const SweepPoint& point, int absent_rank) {
 }
 
 TEST_CASE("sizes take binary units") {
-  CHECK(parse_size("0").value_or(-1) == 0);
-  CHECK(parse_size("1.5k").value_or(-1) == 1536);
-  CHECK(parse_size("64MB").value_or(-1) == 64 << 20);
-  CHECK(parse_size("4GiB").value_or(-1) == int64_t{4} << 30);
+  CHECK(parse_size("-b", "0").value_or(-1) == 0);
+  CHECK(parse_size("-b", "1.5k").value_or(-1) == 1536);
+  CHECK(parse_size("-b", "64MB").value_or(-1) == 64 << 20);
+  CHECK(parse_size("-b", "4GiB").value_or(-1) == int64_t{4} << 30);
   for (const char* bad : {"", "M", "-1", "1.2.3", "8X", "8Kx", "1e3", "nan", "2T"}) {
     CAPTURE(bad);
-    CHECK(absl::IsInvalidArgument(parse_size(bad).status()));
+    CHECK(absl::IsInvalidArgument(parse_size("-b", bad).status()));
   }
 }
 
@@ -101,6 +100,30 @@ TEST_CASE("the check notices a missing term, a shifted result and a NaN") {
   CHECK(wrong_in(point, 0, sum) == 1);
   std::rotate(sum.begin(), sum.begin() + point.ranks, sum.end());
   CHECK(wrong_in(point, 0, sum) > 75);
+}
+
+TEST_CASE("the check reaches each element of a result that is longer than a chunk") {
+  const SweepPoint point{.ranks = 5, .count = 40'001};
+  std::vector<float> sum = sum_without(point, -1);
+  CHECK(wrong_in(point, 0, sum) == 0);
+  for (float& value : sum) ++value;
+  CHECK(wrong_in(point, 0, sum) == point.count);
+}
+
+TEST_CASE("only NCCL's average may be off, and only by a few units in the last place") {
+  SweepPoint point{.ranks = 3, .count = 90, .op = ReduceOp::kAvg};
+  const auto wrong_if_scaled = [&](float scale) {
+    std::vector<float> mean = sum_without(point, -1);
+    for (float& value : mean) value = value / 3 * scale;
+    return wrong_in(point, 0, mean);
+  };
+  constexpr float kEpsilon = std::numeric_limits<float>::epsilon();
+  CHECK(wrong_if_scaled(1) == 0);
+  CHECK(wrong_if_scaled(1 + 2 * kEpsilon) > 80);
+  point.native = true;
+  CHECK(wrong_if_scaled(1 + 2 * kEpsilon) == 0);
+  CHECK(wrong_if_scaled(1 + 8 * kEpsilon) > 80);
+  CHECK(wrong_if_scaled(std::numeric_limits<float>::quiet_NaN()) == 90);
 }
 
 TEST_CASE("the check notices another rank's data, an earlier call's, and a short result") {

@@ -5,13 +5,11 @@
 #include <atomic>
 #include <iostream>
 #include <memory>
+#include <set>
 
 #include "base/cgroup.h"
 #include "base/status.h"
-#include "bench/kernels.h"
-#include "bench/layouts.h"
-#include "bench/planning.h"
-#include "bench/sweep.h"
+#include "bench/modes.h"
 #include "bench/sweep_flags.h"
 #include "common/command.h"
 #include "common/gpu.h"
@@ -91,7 +89,7 @@ absl::Status check_memory(int buffers, int64_t bytes) {
 // Checks the flags that choose the sizes, and gives the bytes in a rank's largest buffer.
 absl::StatusOr<int64_t> largest_size(const Arguments& arguments) {
   if (arguments.layouts || arguments.kernels) {
-    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, size_flag("-b", arguments.sweep.min_bytes));
+    FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, parse_size("-b", arguments.sweep.min_bytes));
     if (arguments.layouts) FUNCOL_RETURN_IF_ERROR(check_layout_size(bytes, arguments.ranks));
     if (arguments.layouts || bytes >= kLeastKernelBytes) return bytes;
     return invalid("with --kernels, -b must be at least ", kLeastKernelBytes, ", not ", bytes);
@@ -174,8 +172,8 @@ int join_job(Arguments arguments, bool ranks_given) {
         invalid("-n is ", arguments.ranks, ", but the launcher started ", world->size(), " ranks"));
   }
   arguments.ranks = world->size();
-  if (const auto size = largest_size(arguments); !size.ok())
-    return complain_of_start(size.status());
+  const absl::StatusOr<int64_t> size = largest_size(arguments);
+  if (!size.ok()) return complain_of_start(size.status());
   const absl::Status status = measure_and_print(arguments, &*world);
   // Rank 0 alone reports wrong values.
   if (absl::IsDataLoss(status) && world->rank() != 0) return kExitCheckFailed;
@@ -205,59 +203,51 @@ int run(Arguments arguments, const CLI::App& parser) {
                            : exit_status_for(launch_copies(arguments, parser));
 }
 
-template <class Value>
-void add_with_default(CLI::App& parser, const char* names, Value& value, const std::string& help) {
-  parser.add_option(names, value, help)->capture_default_str();
+// Adds a mode's flag, which excludes each earlier option that the mode does not take.
+void add_mode(CLI::App& parser, const char* name, bool& chosen, const std::set<std::string>& takes,
+              const std::string& help) {
+  CLI::Option* mode = parser.add_flag(name, chosen, help);
+  for (CLI::Option* other : parser.get_options()) {
+    if (other == mode || other == parser.get_help_ptr()) continue;
+    if (!takes.contains(other->get_name())) mode->excludes(other);
+  }
 }
 
 void add_options(CLI::App& parser, Arguments& arguments) {
   SweepFlags& sweep = arguments.sweep;
   Repeats& repeats = arguments.repeats;
-  add_with_default(parser, "COLLECTIVE,--collective", sweep.collective, collective_names());
-  add_with_default(parser, "-n,--ranks", arguments.ranks, "Number of ranks (not iterations)");
-  add_with_default(parser, "-b,--minbytes", sweep.min_bytes, "Smallest size; K, M, G are binary");
-  add_with_default(parser, "-e,--maxbytes", sweep.max_bytes, "Largest size");
-  add_with_default(parser, "-i,--stepbytes", sweep.step_bytes, "Added from one size to the next");
-  add_with_default(parser, "-f,--stepfactor", sweep.step_factor,
-                   "Multiplies sizes, in place of -i");
-  add_with_default(parser, "-d,--datatype", sweep.dtype, "A dtype, such as half or int32, or all");
-  add_with_default(parser, "-o,--op", sweep.op, "sum, avg, prod, min, max, band, bor, bxor or all");
-  add_with_default(parser, "-r,--root", sweep.root, "The root of a rooted collective, or all");
-  add_with_default(parser, "--iters", repeats.iterations, "Timed calls for each size");
-  add_with_default(parser, "-w,--warmup_iters", repeats.warmups,
-                   "Untimed calls before the timed calls");
-  add_with_default(parser, "-c,--check", repeats.checks, "Checked calls after the timed calls");
+  parser.option_defaults()->always_capture_default();
+  parser.add_option("COLLECTIVE,--collective", sweep.collective, collective_names());
+  parser.add_option("-n,--ranks", arguments.ranks, "Number of ranks (not iterations)");
+  parser.add_option("-b,--minbytes", sweep.min_bytes, "Smallest size; K, M, G are binary");
+  parser.add_option("-e,--maxbytes", sweep.max_bytes, "Largest size");
+  parser.add_option("-i,--stepbytes", sweep.step_bytes, "Added from one size to the next");
+  parser.add_option("-f,--stepfactor", sweep.step_factor, "Multiplies sizes, in place of -i");
+  parser.add_option("-d,--datatype", sweep.dtype, "A dtype, such as half or int32, or all");
+  parser.add_option("-o,--op", sweep.op, "sum, avg, prod, min, max, band, bor, bxor or all");
+  parser.add_option("-r,--root", sweep.root, "The root of a rooted collective, or all");
+  parser.add_option("--iters", repeats.iterations, "Timed calls for each size");
+  parser.add_option("-w,--warmup_iters", repeats.warmups, "Untimed calls before the timed calls");
+  parser.add_option("-c,--check", repeats.checks, "Checked calls after the timed calls");
   parser.add_option("--backend", arguments.backend, "The backend (default: as init chooses)");
   parser.add_flag("--native", sweep.native, "On GPUs, reduce with NCCL's arithmetic");
   parser.add_flag("--threads", arguments.threads, kThreadsHelp);
   parser.add_option("--inject", arguments.inject, "Damage a result, to show that the check fails")
       ->check(CLI::IsMember({"corrupt"}));
   parser.add_flag("--json", arguments.json, "Print one JSON document in place of the table");
-  CLI::Option* layouts = parser.add_flag(
-      "--layouts", arguments.layouts,
+  add_mode(
+      parser, "--layouts", arguments.layouts,
+      {"--ranks", "--minbytes", "--iters", "--warmup_iters", "--check", "--backend", "--threads",
+       "--inject", "--json"},
       detail::text("Time two DTensor moves of -b bytes beside their bare collectives (default: -n ",
                    kLayoutRanks, " -b ", kLayoutBytes, ")"));
-  for (const char* other : {"--collective", "-e", "-i", "-f", "-d", "-o", "-r", "--native"}) {
-    layouts->excludes(parser.get_option(other));
-  }
-  CLI::Option* kernels = parser.add_flag(
-      "--kernels", arguments.kernels,
-      detail::text("Time the GPU's kernels beside a device copy, with no job (default: -b ",
-                   kKernelBytes, ")"));
-  for (const char* other : {"--collective", "-n", "-e", "-i", "-f", "-d", "-o", "-r", "--backend",
-                            "--native", "--threads", "--layouts"}) {
-    kernels->excludes(parser.get_option(other));
-  }
-  CLI::Option* planning =
-      parser.add_flag("--planning", arguments.planning,
-                      detail::text("Time one rank's plans and dry run, with no job (default: -n ",
-                                   kPlanningRanks, ")"));
-  for (CLI::Option* other : parser.get_options()) {
-    const std::string name = other->get_name();
-    if (other != planning && name != "--ranks" && name != "--json" && name != "--help") {
-      planning->excludes(other);
-    }
-  }
+  add_mode(parser, "--kernels", arguments.kernels,
+           {"--minbytes", "--iters", "--warmup_iters", "--check", "--inject", "--json"},
+           detail::text("Time the GPU's kernels beside a device copy, with no job (default: -b ",
+                        kKernelBytes, ")"));
+  add_mode(parser, "--planning", arguments.planning, {"--ranks", "--json"},
+           detail::text("Time one rank's plans and dry run, with no job (default: -n ",
+                        kPlanningRanks, ")"));
 }
 
 }  // namespace

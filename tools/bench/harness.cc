@@ -118,7 +118,7 @@ absl::StatusOr<std::vector<double>> Harness::medians(absl::Span<const Candidate>
     for (size_t place = 0; place < candidates.size(); ++place) {
       const size_t which = (turn + repeats.warmups + place) % candidates.size();
       for (int sample = -sampling.discarded; sample < sampling.samples; ++sample) {
-        FUNCOL_RETURN_IF_ERROR(run_if_set(candidates[which].prepare));
+        if (candidates[which].prepare) candidates[which].prepare();
         FUNCOL_ASSIGN_OR_RETURN(
             const BatchTimes times,
             take_sample(*this, candidates[which], sampling.start, sampling.calls_per_sample));

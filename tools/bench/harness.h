@@ -19,7 +19,7 @@ struct Candidate {
   // Makes new inputs, which differ with `round`. Round 0 is timed, and later rounds are checked.
   std::function<absl::Status(int round)> fill = {};
   // Runs, untimed, before each sample of Harness::medians.
-  std::function<absl::Status()> prepare = {};
+  std::function<void()> prepare = {};
   // On the host it returns with the result. On a GPU it orders the harness's stream after the work.
   std::function<absl::Status()> call;
   // On a GPU, a wait that is timed and comes before the wait for the stream.

@@ -1,23 +1,23 @@
-#include "bench/kernels.h"
-
 #include <algorithm>
-#include <cstring>
 #include <functional>
-#include <numeric>
-#include <random>
 
+#include "base/arithmetic.h"
 #include "base/status.h"
+#include "bench/modes.h"
+#include "bench/sweep_row.h"
+#include "bench/values.h"
 #include "common/gpu.h"
+#include "common/lent_memory.h"
 #include "common/printable.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 #include "nccl/gpu.h"
 #include "nccl/kernels.h"
+#include "workload/program/fill.h"
 
 namespace funcol::tools::bench {
 namespace {
 
-using detail::Piece;
 using detail::View;
 using detail::nccl::address;
 using detail::nccl::Gpu;
@@ -50,7 +50,7 @@ Task copy_task(std::string_view name, int64_t bytes_read, const View& source, co
             from.base = in;
             to.base = out;
             if (gpu != nullptr) return gpu->kernels().copy(from, to, stream);
-            detail::copy(Piece::of(from), Piece::of(to), 0, to.bytes);
+            detail::copy(detail::Piece::of(from), detail::Piece::of(to), 0, to.bytes);
             return absl::OkStatus();
           }};
 }
@@ -65,7 +65,7 @@ Task unpack(std::string_view name, const View& target) {
   return copy_task(name, target.bytes, View::contiguous(nullptr, target.bytes), target);
 }
 
-Task fold(std::string_view name, int64_t bytes, DType dtype, ReduceOp op, int term_count) {
+Task fold_task(std::string_view name, int64_t bytes, DType dtype, ReduceOp op, int term_count) {
   const int64_t term_bytes = bytes / term_count / 16 * 16;
   return {name, term_bytes * term_count, term_bytes,
           [=](const Gpu* gpu, CUstream stream, std::byte* in, std::byte* out) {
@@ -108,156 +108,97 @@ std::vector<Task> tasks_of(int64_t bytes) {
       pack("cast_float32_float16", whole, {kFloat32, kFloat16}),
       pack("cast_bfloat16_float32", half, {kBFloat16, kFloat32}),
       pack("cast_odd_rows", by_columns(bytes, 4, kOdd * 4), {kFloat32, kBFloat16}),
-      fold("fold_2_float32_max", bytes, kFloat32, kMax, 2),
-      fold("fold_2_float16_sum", bytes, kFloat16, kSum, 2),
-      fold("fold_8_float16_sum", bytes, kFloat16, kSum, 8),
-      fold("fold_3_bfloat16_avg", bytes, kBFloat16, kAvg, 3),
-      fold("fold_8_int32_avg", bytes, kInt32, kAvg, 8),
-      fold("fold_8_uint8_bor", bytes, kUInt8, kBitOr, 8),
+      fold_task("fold_2_float32_max", bytes, kFloat32, kMax, 2),
+      fold_task("fold_2_float16_sum", bytes, kFloat16, kSum, 2),
+      fold_task("fold_8_float16_sum", bytes, kFloat16, kSum, 8),
+      fold_task("fold_3_bfloat16_avg", bytes, kBFloat16, kAvg, 3),
+      fold_task("fold_8_int32_avg", bytes, kInt32, kAvg, 8),
+      fold_task("fold_8_uint8_bor", bytes, kUInt8, kBitOr, 8),
   };
 }
 
-// Any bits, so that infinities, NaNs and subnormals are among the values.
-Bytes random_bytes(int64_t count, int round) {
-  std::mt19937_64 random(count + round);
-  Bytes bytes(count);
-  for (int64_t at = 0; at < count; at += sizeof(uint64_t)) {
-    const uint64_t word = random();
-    std::memcpy(&bytes[at], &word, std::min<int64_t>(sizeof(word), count - at));
+// The kernel is checked against the host's, and the copy against its input if `check_copy` is set.
+// The figures' `bytes` is the size of the copy, which reads and writes as much as the task does.
+absl::StatusOr<KernelTimes> time_task(const Harness& harness, const Task& task, bool check_copy) {
+  const Stream stream = harness.device_stream.stream;
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(harness.device_stream.device));
+  const Gpu::Scope scope(*gpu);
+  // Any bits, so that infinities, NaNs and subnormals are among the values.
+  const int64_t words = detail::divide_up(std::max(task.bytes_read, task.bytes_written), 8);
+  Bytes host_input = filled(DType::kUInt64, {words}, Fill::kBits, /*seed=*/0).bytes;
+  FUNCOL_ASSIGN_OR_RETURN(LentMemory input, LentMemory::make(host_input, harness.device_stream));
+  FUNCOL_ASSIGN_OR_RETURN(LentMemory output, LentMemory::make(host_input, harness.device_stream));
+  std::byte* const in = input.data();
+  std::byte* const out = output.data();
+  // `expected` is what `call` should write at the start of the output.
+  const auto measure = [&](const auto& call, absl::Span<const std::byte> expected) {
+    Candidate candidate = {.fill = [&](int /*round*/) { return output.scribble(stream); },
+                           .call = call};
+    if (expected.empty()) return harness.mean(candidate);
+    candidate.result = [&] {
+      absl::StatusOr<Bytes> result = output.read(stream);
+      if (result.ok()) result->resize(expected.size());
+      return result;
+    };
+    candidate.count_wrong = [&](const Bytes& result, int /*round*/) {
+      return count_differing(result, expected, DType::kUInt8);
+    };
+    return harness.mean(candidate);
+  };
+
+  KernelTimes times = {(task.bytes_read + task.bytes_written) / 2};
+  const auto copy = [&] {
+    return gpu->cuda().check(
+        gpu->cuda().cuMemcpyDtoDAsync(address(out), address(in), times.bytes, native(stream)),
+        "cuMemcpyDtoDAsync");
+  };
+  FUNCOL_ASSIGN_OR_RETURN(
+      times.copy, measure(copy, absl::MakeSpan(host_input).first(check_copy ? times.bytes : 0)));
+  Bytes expected(harness.repeats.checks > 0 ? task.bytes_written : 0);
+  if (!expected.empty()) {
+    FUNCOL_RETURN_IF_ERROR(task.run(nullptr, nullptr, host_input.data(), expected.data()));
   }
-  return bytes;
-}
-
-int64_t count_differing(const Bytes& result, const Bytes& expected) {
-  if (result.size() != expected.size()) return std::ssize(expected);
-  return std::transform_reduce(expected.begin(), expected.end(), result.begin(), int64_t{0},
-                               std::plus(), std::not_equal_to());
-}
-
-// The baseline. The GPU's context must be current.
-absl::Status device_copy(const Gpu& gpu, Stream stream, const void* in, std::byte* out,
-                         int64_t bytes) {
-  return gpu.cuda().check(
-      gpu.cuda().cuMemcpyDtoDAsync(address(out), address(in), bytes, native(stream)),
-      "cuMemcpyDtoDAsync");
-}
-
-absl::StatusOr<std::byte*> writable(Tensor& tensor) {
-  FUNCOL_ASSIGN_OR_RETURN(void* const data, tensor.mutable_data());
-  return static_cast<std::byte*>(data);
+  const auto launch = [&] { return task.run(gpu, native(stream), in, out); };
+  FUNCOL_ASSIGN_OR_RETURN(times.kernel, measure(launch, expected));
+  return times;
 }
 
 }  // namespace
 
 absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes) {
-  const DeviceStream device_stream = harness.device_stream;
-  FUNCOL_ASSIGN_OR_RETURN(const std::string device, gpu::name_of(device_stream.device));
-  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device_stream.device));
-  const Gpu::Scope scope(*gpu);
-  Bytes host_input = random_bytes(bytes, /*round=*/0);
-  FUNCOL_ASSIGN_OR_RETURN(Tensor input,
-                          make_tensor(host_input, {bytes}, DType::kUInt8, device_stream));
-  FUNCOL_ASSIGN_OR_RETURN(Tensor output, input.clone());
-  FUNCOL_ASSIGN_OR_RETURN(std::byte* const in, writable(input));
-  FUNCOL_ASSIGN_OR_RETURN(std::byte* const out, writable(output));
-
+  FUNCOL_ASSIGN_OR_RETURN(const std::string device, gpu::name_of(harness.device_stream.device));
   Report report{detail::text("# funcol's kernels on ", printable(device),
                              "\n# Bandwidths count the bytes read and the bytes written.\n",
                              heading(kKernelColumns))};
   std::vector<Json> results;
   for (const Task& task : tasks_of(bytes)) {
+    FUNCOL_ASSIGN_OR_RETURN(const KernelTimes times,
+                            time_task(harness, task, /*check_copy=*/false));
+    const Measurement& kernel = times.kernel;
     const int64_t moved = task.bytes_read + task.bytes_written;
-    const Candidate copying = {
-        .call = [&] { return device_copy(*gpu, device_stream.stream, in, out, moved / 2); }};
-    Bytes expected(harness.repeats.checks > 0 ? task.bytes_written : 0);
-    if (!expected.empty()) {
-      FUNCOL_RETURN_IF_ERROR(task.run(nullptr, nullptr, host_input.data(), expected.data()));
-    }
-    const Candidate launching = {
-        .fill = [&](int /*round*/) { return scribble(output, device_stream.stream); },
-        .call = [&] { return task.run(gpu, native(device_stream.stream), in, out); },
-        .result =
-            [&] {
-              absl::StatusOr<Bytes> result = read_bytes(output);
-              if (result.ok()) result->resize(task.bytes_written);
-              return result;
-            },
-        .count_wrong = [&](const Bytes& result, int) { return count_differing(result, expected); }};
-    FUNCOL_ASSIGN_OR_RETURN(const Measurement copy, harness.mean(copying));
-    FUNCOL_ASSIGN_OR_RETURN(const Measurement kernel, harness.mean(launching));
-
-    const double ratio = quotient(copy.seconds, kernel.seconds);
     report.wrong += kernel.wrong.value_or(0);
     report.text +=
         table_line(kKernelColumns,
                    {std::string(task.name), std::to_string(moved), decimal(kernel.seconds * 1e6, 1),
-                    decimal(bandwidth(moved, kernel), 1), decimal(bandwidth(moved, copy), 1),
-                    decimal(ratio, 3), wrong_cell(kernel.wrong)});
+                    decimal(bandwidth(moved, kernel), 1), decimal(bandwidth(moved, times.copy), 1),
+                    decimal(times.ratio(), 3), wrong_cell(kernel.wrong)});
     results.push_back(Json::object({{"task", task.name},
                                     {"moved", moved},
                                     {"time_us", kernel.seconds * 1e6},
                                     {"kernel_bw", bandwidth(moved, kernel)},
-                                    {"copy_bw", bandwidth(moved, copy)},
-                                    {"bandwidth_ratio", ratio}}));
+                                    {"copy_bw", bandwidth(moved, times.copy)},
+                                    {"bandwidth_ratio", times.ratio()}}));
     if (kernel.wrong) results.back().set("wrong", *kernel.wrong);
   }
   report.finish_json({.device = device}, harness.repeats, results);
   return report;
 }
 
-absl::StatusOr<Packing> measure_packing(const Harness& harness, int64_t bytes) {
-  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(harness.device_stream.device));
-  const Gpu::Scope scope(*gpu);
-  constexpr int64_t kBlocks = 2;
+absl::StatusOr<KernelTimes> measure_packing(const Harness& harness, int64_t bytes) {
   constexpr int64_t kRowBytes = 1024;
-  const int64_t rows = bytes / kBlocks / kRowBytes;
-  Packing packing{kBlocks * rows * kRowBytes};
-  Bytes original;
-  Tensor blocks;
-  Tensor view;
-  Tensor target;
-  std::byte* out = nullptr;
-  const auto fill = [&](int round) -> absl::Status {
-    view = blocks = target = {};
-    original = random_bytes(packing.bytes, round);
-    FUNCOL_ASSIGN_OR_RETURN(blocks, make_tensor(original, {kBlocks, rows, kRowBytes}, DType::kUInt8,
-                                                harness.device_stream));
-    FUNCOL_ASSIGN_OR_RETURN(view, blocks.transpose(0, 1));
-    FUNCOL_ASSIGN_OR_RETURN(
-        target, Tensor::zeros(blocks.shape(), DType::kUInt8,
-                              {harness.device_stream.device, harness.device_stream.stream}));
-    FUNCOL_ASSIGN_OR_RETURN(out, writable(target));
-    return absl::OkStatus();
-  };
-  const auto result = [&] { return read_bytes(target); };
-
-  const auto call_contiguous = [&]() -> absl::Status {
-    target = {};
-    FUNCOL_ASSIGN_OR_RETURN(target, view.contiguous());
-    return absl::OkStatus();
-  };
-  const auto count_mispacked = [&](const Bytes& packed, int /*round*/) {
-    Bytes expected(original.size());
-    for (int64_t row = 0; row < kBlocks * rows; ++row) {
-      const int64_t source_row = row % kBlocks * rows + row / kBlocks;
-      std::memcpy(&expected[row * kRowBytes], &original[source_row * kRowBytes], kRowBytes);
-    }
-    return count_differing(packed, expected);
-  };
-  const Candidate launching = {
-      .fill = fill, .call = call_contiguous, .result = result, .count_wrong = count_mispacked};
-  const Candidate copying = {
-      .fill = fill,
-      .call =
-          [&] {
-            return device_copy(*gpu, harness.device_stream.stream, blocks.data(), out,
-                               packing.bytes);
-          },
-      .result = result,
-      .count_wrong = [&](const Bytes& copy, int) { return count_differing(copy, original); }};
-  FUNCOL_ASSIGN_OR_RETURN(packing.kernel, harness.mean(launching));
-  FUNCOL_ASSIGN_OR_RETURN(packing.copy, harness.mean(copying));
-  return packing;
+  const int64_t rows = bytes / 2 / kRowBytes;
+  return time_task(harness, pack("packing", by_columns(2 * rows * kRowBytes, rows, kRowBytes)),
+                   /*check_copy=*/true);
 }
 
 }  // namespace funcol::tools::bench

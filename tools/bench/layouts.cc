@@ -1,5 +1,3 @@
-#include "bench/layouts.h"
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -10,6 +8,8 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "bench/memory_use.h"
+#include "bench/modes.h"
+#include "bench/values.h"
 #include "common/printable.h"
 #include "funcol/collectives.h"
 #include "funcol/mesh/dtensor.h"
@@ -39,30 +39,30 @@ int64_t rows_for(int64_t bytes, int ranks) {
 
 // A rank's part of the global matrix.
 struct Window {
+  int64_t first_row = 0;
   int64_t rows = 0;
-  int64_t columns = 0;
   int64_t first_column = 0;
-  std::function<int64_t(int64_t)> global_row;
+  int64_t columns = 0;
+  // After each `run` of rows, the window leaves out `gap` rows of the matrix.
+  int64_t run = 1;
+  int64_t gap = 0;
 
+  Shape shape() const { return {rows, columns}; }
   int64_t bytes() const { return rows * columns * element_size(kLayoutDType); }
-  absl::StatusOr<Tensor> allocate() const { return Tensor::empty({rows, columns}, kLayoutDType); }
 
-  // Calls `visit` with each element's byte offset and bits, which differ with `round`.
-  template <class Visit>
-  void for_each(int round, Visit visit) const {
+  // The elements' bits differ with `round`.
+  Bytes values(int round) const {
+    Bytes values(bytes());
     for (int64_t row = 0; row < rows; ++row) {
-      const uint64_t seed = split_mix(round, global_row(row));
+      const uint64_t seed = split_mix(round, first_row + row + row / run * gap);
       for (int64_t column = 0; column < columns; ++column) {
-        visit((row * columns + column) * sizeof(uint32_t),
-              static_cast<uint32_t>(split_mix(seed, first_column + column)));
+        const auto bits = static_cast<uint32_t>(split_mix(seed, first_column + column));
+        std::memcpy(&values[(row * columns + column) * sizeof bits], &bits, sizeof bits);
       }
     }
+    return values;
   }
 };
-
-Window block(int64_t first_row, int64_t rows, int64_t first_column, int64_t columns) {
-  return {rows, columns, first_column, [first_row](int64_t row) { return first_row + row; }};
-}
 
 using MoveFuture = std::variant<Future<DTensor>, Future<Tensor>>;
 
@@ -101,14 +101,14 @@ absl::StatusOr<Move> hsdp_unshard(const ProcessGroup& world, Stream stream, int6
     return all_gather_tensor(x.to_local(), 0, group, {.stream = stream});
   };
   const int64_t first_column = world.rank() % tp * columns;
-  const Window whole = block(0, rows, first_column, columns);
+  const Window whole = {0, rows, first_column, columns};
   return Move{.name = "unshard",
               .bare_name = "all_gather_tensor",
               .mesh = mesh,
               .shape = {rows, columns * tp},
               .from = {Replicate(), Shard(0), Shard(1)},
               .to = {Replicate(), Replicate(), Shard(1)},
-              .input = block(group.rank() * (rows / shards), rows / shards, first_column, columns),
+              .input = {group.rank() * (rows / shards), rows / shards, first_column, columns},
               .calls = {{{move, whole}, {bare, whole}}}};
 }
 
@@ -124,18 +124,17 @@ absl::StatusOr<Move> rows_to_columns(const ProcessGroup& world, Stream stream, i
   const auto bare = [=](const DTensor& x) {
     return all_to_all_single(x.to_local(), group, {.stream = stream});
   };
-  const Window own_columns = block(0, rows * ranks, rank * (columns / ranks), columns / ranks);
-  const auto sent_row = [rows, rank, part = rows / ranks](int64_t row) {
-    return row / part * rows + rank * part + row % part;
-  };
+  const Window own_columns = {0, rows * ranks, rank * (columns / ranks), columns / ranks};
+  const int64_t part = rows / ranks;
+  const Window part_of_each = {rank * part, rows, 0, columns, part, rows - part};
   return Move{.name = "reshard",
               .bare_name = "all_to_all_single",
               .mesh = mesh,
               .shape = {rows * ranks, columns},
               .from = {Shard(0)},
               .to = {Shard(1)},
-              .input = block(rank * rows, rows, 0, columns),
-              .calls = {{{move, own_columns}, {bare, {rows, columns, 0, sent_row}}}}};
+              .input = {rank * rows, rows, 0, columns},
+              .calls = {{{move, own_columns}, {bare, part_of_each}}}};
 }
 
 struct MoveMemory {
@@ -189,14 +188,9 @@ class MoveTimer {
 
   absl::Status fill(int round) {
     release();
-    FUNCOL_ASSIGN_OR_RETURN(Tensor local, move_.input.allocate());
-    FUNCOL_RETURN_IF_ERROR(local.write_bytes([&](absl::Span<std::byte> memory) {
-      move_.input.for_each(round, [&](size_t offset, uint32_t bits) {
-        std::memcpy(&memory[offset], &bits, sizeof(bits));
-      });
-    }));
-    FUNCOL_ASSIGN_OR_RETURN(local,
-                            local.to(harness_.device_stream.device, harness_.device_stream.stream));
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor local,
+                            make_tensor(move_.input.values(round), move_.input.shape(),
+                                        kLayoutDType, harness_.device_stream));
     FUNCOL_ASSIGN_OR_RETURN(input_, DTensor::from_local(local, move_.mesh, move_.from,
                                                         {.shape = move_.shape, .agree = false}));
     return absl::OkStatus();
@@ -210,10 +204,6 @@ class MoveTimer {
 
   Candidate candidate(const MoveCall& way) {
     const Window& wanted = way.result;
-    const auto prepare = [this] {
-      last_ = {};
-      return absl::OkStatus();
-    };
     const auto call = [this, &way] {
       last_ = way.start(*input_);
       return std::visit(
@@ -224,20 +214,14 @@ class MoveTimer {
     };
     const auto result = [this, &wanted]() -> absl::StatusOr<Bytes> {
       FUNCOL_ASSIGN_OR_RETURN(const Tensor local, last_result());
-      const bool fits =
-          local.dtype() == kLayoutDType && local.shape() == Dims({wanted.rows, wanted.columns});
+      const bool fits = local.dtype() == kLayoutDType && local.shape() == Dims(wanted.shape());
       return fits ? read_bytes(local) : Bytes();
     };
     const auto count_wrong = [&wanted](const Bytes& found, int round) {
-      if (found.empty()) return wanted.rows * wanted.columns;
-      int64_t wrong = 0;
-      wanted.for_each(round, [&](size_t offset, uint32_t bits) {
-        wrong += std::memcmp(&found[offset], &bits, sizeof(bits)) == 0 ? 0 : 1;
-      });
-      return wrong;
+      return count_differing(found, wanted.values(round), kLayoutDType);
     };
     return {.fill = [this](int round) { return fill(round); },
-            .prepare = prepare,
+            .prepare = [this] { last_ = {}; },
             .call = call,
             .status = [this] { return last_result().status(); },
             .result = result,
@@ -254,8 +238,8 @@ class MoveTimer {
       return both;
     };
     const auto apart = [&]() -> Kept {
-      FUNCOL_ASSIGN_OR_RETURN(const Tensor input, move_.input.allocate());
-      FUNCOL_ASSIGN_OR_RETURN(const Tensor result, way.result.allocate());
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor input, Tensor::empty(move_.input.shape(), kLayoutDType));
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor result, Tensor::empty(way.result.shape(), kLayoutDType));
       return std::vector{input, result};
     };
     release();

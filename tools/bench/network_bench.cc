@@ -1,6 +1,5 @@
 // Times funcol's routes between hosts beside Gloo's own collectives. Run it with
 // `tools/dev bench-network`.
-#include <absl/strings/numbers.h>
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/alltoall.h>
@@ -14,7 +13,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <fstream>
 #include <iostream>
 #include <stdexcept>
@@ -22,6 +20,8 @@
 #include <vector>
 
 #include "base/status.h"
+#include "bench/harness.h"
+#include "bench/report.h"
 #include "bench/require.h"
 #include "bench/sweep_point.h"
 #include "funcol/funcol.h"
@@ -34,6 +34,8 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr char kLink[] = "link0";
 
 using bench::Candidate;
+using bench::decimal;
+using detail::text;
 using enum Collective;
 
 class DirectContext final : public gloo::Context {
@@ -64,7 +66,7 @@ class DirectContext final : public gloo::Context {
 std::array<int64_t, 2> link_bytes() {
   std::ifstream table("/proc/self/net/dev");
   for (std::string word; table >> word;) {
-    if (word != detail::text(kLink, ':')) continue;
+    if (word != text(kLink, ':')) continue;
     std::array<int64_t, 9> fields{};
     for (int64_t& field : fields) table >> field;
     return {fields.front(), fields.back()};
@@ -165,11 +167,9 @@ void compare_routes(const ProcessGroup& world, const ProcessGroup& flat,
                                          comparison.direct()};
   const std::string names[] = {std::string(world.backend()), "gloo", "direct Gloo"};
   const std::vector<double> seconds = comparison.time(routes);
-  if (world.rank() == 0) {
-    std::printf(
-        "all_reduce of %ld MiB on %d ranks; link bytes over the tensor's\n%-12s %9s %9s %9s\n",
-        bytes / kMiB, world.size(), "route", "ms", "received", "sent");
-  }
+  constexpr bench::Column kColumns[] = {{"route", -12}, {"ms", 9}, {"received", 9}, {"sent", 9}};
+  std::string table = text("all_reduce of ", bytes / kMiB, " MiB on ", world.size(),
+                           " ranks; link bytes over the tensor's\n", heading(kColumns, ""));
   for (size_t which = 0; which < routes.size(); ++which) {
     constexpr int kCounted = 8;
     const std::array<int64_t, 2> before = link_bytes();
@@ -178,12 +178,12 @@ void compare_routes(const ProcessGroup& world, const ProcessGroup& flat,
     require(world.barrier().wait());
     const std::array<int64_t, 2> after = link_bytes();
     const auto ratio = [&](int way) {
-      return static_cast<double>(after[way] - before[way]) / static_cast<double>(kCounted * bytes);
+      return decimal(bench::quotient(after[way] - before[way], kCounted * bytes), 3);
     };
-    if (world.rank() != 0) continue;
-    std::printf("%-12s %9.2f %9.3f %9.3f\n", names[which].c_str(), seconds[which] * 1e3, ratio(0),
-                ratio(1));
+    table +=
+        table_line(kColumns, {names[which], decimal(seconds[which] * 1e3), ratio(0), ratio(1)}, "");
   }
+  if (world.rank() == 0) std::cout << table;
 }
 
 void run() {
@@ -193,10 +193,10 @@ void run() {
   const auto context = std::make_shared<DirectContext>(world);
   compare_routes(world, flat, context, 16 * kMiB);
 
-  if (world.rank() == 0) {
-    std::printf("\nthe gloo backend over direct Gloo\n%-12s %5s %9s %9s %6s\n", "collective", "MiB",
-                "ms", "direct", "ratio");
-  }
+  constexpr bench::Column kColumns[] = {
+      {"collective", -12}, {"MiB", 5}, {"ms", 9}, {"direct", 9}, {"ratio", 6}};
+  if (world.rank() == 0)
+    std::cout << "\nthe gloo backend over direct Gloo\n" << heading(kColumns, "");
   for (const Collective collective :
        {kAllReduce, kReduce, kAllGather, kGather, kScatter, kBroadcast, kAllToAllSingle}) {
     const std::string name(traits_of(collective).bench_name);
@@ -205,8 +205,10 @@ void run() {
       const std::vector<double> seconds =
           comparison.time({comparison.through(flat), comparison.direct()});
       if (world.rank() != 0) continue;
-      std::printf("%-12s %5ld %9.3f %9.3f %6.2f\n", name.c_str(), bytes / kMiB, seconds[0] * 1e3,
-                  seconds[1] * 1e3, seconds[0] / seconds[1]);
+      std::cout << table_line(kColumns,
+                              {name, text(bytes / kMiB), decimal(seconds[0] * 1e3, 3),
+                               decimal(seconds[1] * 1e3, 3), decimal(seconds[0] / seconds[1])},
+                              "");
     }
   }
   require(world.barrier().wait());
@@ -215,11 +217,4 @@ void run() {
 }  // namespace
 }  // namespace funcol::tools
 
-int main() {
-  try {
-    funcol::tools::run();
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
-  }
-}
+int main() { return funcol::tools::exit_status_after(funcol::tools::run); }

@@ -1,6 +1,7 @@
 // Stands in for direct_nccl.cc and kernels.cc in a build without the NCCL backend.
 #include "bench/direct_nccl.h"
-#include "bench/kernels.h"
+#include "bench/modes.h"
+#include "bench/sweep_row.h"
 #include "common/gpu.h"
 
 namespace funcol::tools::bench {
@@ -14,7 +15,7 @@ absl::StatusOr<Report> run_kernels(const Harness& /*harness*/, int64_t /*bytes*/
   return gpu::check_available();
 }
 
-absl::StatusOr<Packing> measure_packing(const Harness& /*harness*/, int64_t /*bytes*/) {
+absl::StatusOr<KernelTimes> measure_packing(const Harness& /*harness*/, int64_t /*bytes*/) {
   return gpu::check_available();
 }
 

@@ -1,9 +1,8 @@
-#include "bench/planning.h"
-
 #include <algorithm>
 #include <vector>
 
 #include "base/status.h"
+#include "bench/modes.h"
 #include "funcol/funcol.h"
 
 namespace funcol::tools::bench {

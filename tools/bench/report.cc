@@ -15,7 +15,7 @@ void Report::finish_json(const Platform& platform, const Repeats& repeats,
   if (repeats.checks > 0) json.set("wrong", wrong);
 }
 
-std::string heading(absl::Span<const Column> columns) {
+std::string heading(absl::Span<const Column> columns, const char* margin) {
   Cells names;
   Cells units;
   for (const Column& column : columns) {
@@ -23,14 +23,14 @@ std::string heading(absl::Span<const Column> columns) {
     units.emplace_back(column.unit);
   }
   const bool has_units = !std::ranges::all_of(units, &std::string::empty);
-  return table_line(columns, names, '#') + (has_units ? table_line(columns, units, '#') : "");
+  return table_line(columns, names, margin) + (has_units ? table_line(columns, units, margin) : "");
 }
 
-std::string table_line(absl::Span<const Column> columns, Cells cells, char margin) {
+std::string table_line(absl::Span<const Column> columns, Cells cells, const char* margin) {
   cells.resize(columns.size(), "N/A");
-  std::string line(1, margin);
+  std::string line = margin;
   for (size_t index = 0; index < columns.size(); ++index) {
-    absl::StrAppendFormat(&line, " %*s", columns[index].width, cells[index]);
+    absl::StrAppendFormat(&line, "%*s ", columns[index].width, cells[index]);
   }
   absl::StripTrailingAsciiWhitespace(&line);
   return line + '\n';

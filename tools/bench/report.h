@@ -33,10 +33,10 @@ struct Column {
 
 using Cells = std::vector<std::string>;
 
-// The columns' names, and then their units if they have any, as lines that start with '#'.
-std::string heading(absl::Span<const Column> columns);
+// The columns' names, and then their units if they have any. Each line starts with `margin`.
+std::string heading(absl::Span<const Column> columns, const char* margin = "# ");
 // Missing cells at the end are "N/A".
-std::string table_line(absl::Span<const Column> columns, Cells cells, char margin = ' ');
+std::string table_line(absl::Span<const Column> columns, Cells cells, const char* margin = "  ");
 
 std::string decimal(double value, int places = 2);
 std::string wrong_cell(WrongCount wrong);

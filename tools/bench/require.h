@@ -4,10 +4,9 @@
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
+#include <iostream>
 #include <stdexcept>
 #include <utility>
-
-#include "bench/harness.h"
 
 namespace funcol::tools {
 
@@ -21,16 +20,16 @@ T require(absl::StatusOr<T> outcome) {
   return *std::move(outcome);
 }
 
-// A candidate of two functions that report an error by throwing.
-template <class Prepare, class Call>
-bench::Candidate candidate(const Prepare& prepare, const Call& call) {
-  const auto hook = [](const auto& function) {
-    return [function] {
-      function();
-      return absl::OkStatus();
-    };
-  };
-  return {.prepare = hook(prepare), .call = hook(call)};
+// The exit status of a program whose work is `run`.
+template <class Run>
+int exit_status_after(Run run) {
+  try {
+    run();
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
 }
 
 }  // namespace funcol::tools

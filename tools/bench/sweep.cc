@@ -1,16 +1,19 @@
-#include "bench/sweep.h"
-
 #include <memory>
 #include <utility>
 
 #include "base/status.h"
 #include "bench/direct_nccl.h"
+#include "bench/modes.h"
+#include "bench/sweep_row.h"
 #include "bench/values.h"
 #include "common/lent_memory.h"
 #include "workload/call.h"
 
 namespace funcol::tools::bench {
 namespace {
+
+// A smaller view would not be strided.
+constexpr int64_t kLeastPackedBytes = 4 << 10;
 
 // One rank's side of a sweep point, in each of the ways that the collective can be called.
 class PointTimer {

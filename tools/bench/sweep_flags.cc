@@ -4,8 +4,8 @@
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <optional>
 
 #include "base/dtype_dispatch.h"
 #include "base/status.h"
@@ -14,7 +14,6 @@ namespace funcol::tools::bench {
 namespace {
 
 using detail::invalid;
-using detail::with_context;
 
 constexpr double kMaxBytes = 0x1p40;
 constexpr size_t kMaxSizes = 10000;
@@ -55,9 +54,9 @@ absl::StatusOr<Collective> parse_collective(std::string_view name) {
 }
 
 absl::StatusOr<std::vector<int64_t>> choose_sizes(const SweepFlags& sweep) {
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t first, size_flag("-b", sweep.min_bytes));
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t last, size_flag("-e", sweep.max_bytes));
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t step, size_flag("-i", sweep.step_bytes));
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t first, parse_size("-b", sweep.min_bytes));
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t last, parse_size("-e", sweep.max_bytes));
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t step, parse_size("-i", sweep.step_bytes));
   const int64_t factor = sweep.step_factor;
   if (first > last) return invalid("-b ", sweep.min_bytes, " is larger than -e ", sweep.max_bytes);
   if (factor < 1) return invalid("-f must be at least 1, not ", factor);
@@ -99,17 +98,6 @@ absl::StatusOr<std::vector<SweepPoint>> choose_kinds(const SweepFlags& sweep, in
   return kinds;
 }
 
-// The power of two that a suffix such as "", "k", "mb" or "gib" stands for.
-std::optional<int> exponent_of(std::string_view suffix) {
-  if (suffix.empty() || suffix == "b") return 0;
-  const size_t unit = std::string_view("kmgt").find(suffix.front());
-  suffix.remove_prefix(1);
-  if (unit == std::string_view::npos || !(suffix.empty() || suffix == "b" || suffix == "ib")) {
-    return std::nullopt;
-  }
-  return 10 * (static_cast<int>(unit) + 1);
-}
-
 }  // namespace
 
 std::string collective_names() {
@@ -120,22 +108,19 @@ std::string collective_names() {
   return names;
 }
 
-absl::StatusOr<int64_t> parse_size(std::string_view text) {
-  const std::string lower = absl::AsciiStrToLower(std::string(text));
-  const size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
-  const std::optional<int> exponent = exponent_of(std::string_view(lower).substr(digits));
+absl::StatusOr<int64_t> parse_size(const char* flag, const std::string& text) {
+  // Three spellings for each power of 1024.
+  constexpr std::array<std::string_view, 15> kUnits = {
+      "", "b", "b", "k", "kb", "kib", "m", "mb", "mib", "g", "gb", "gib", "t", "tb", "tib"};
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto unit = std::ranges::find(kUnits, absl::AsciiStrToLower(text.substr(digits)));
   double number = 0;
-  if (!exponent || !absl::SimpleAtod(lower.substr(0, digits), &number)) {
-    return invalid('"', text, "\" is not a size such as 64, 8K or 1.5M");
+  if (unit == kUnits.end() || !absl::SimpleAtod(text.substr(0, digits), &number)) {
+    return invalid(flag, ": \"", text, "\" is not a size such as 64, 8K or 1.5M");
   }
-  const double bytes = std::ldexp(number, *exponent);
-  if (bytes > kMaxBytes) return invalid(text, " is over the limit of 1T");
+  const double bytes = std::ldexp(number, 10 * ((unit - kUnits.begin()) / 3));
+  if (bytes > kMaxBytes) return invalid(flag, ": ", text, " is over the limit of 1T");
   return static_cast<int64_t>(bytes);
-}
-
-absl::StatusOr<int64_t> size_flag(const char* flag, const std::string& text) {
-  const absl::StatusOr<int64_t> size = parse_size(text);
-  return size.ok() ? size : with_context(size.status(), flag);
 }
 
 absl::StatusOr<std::vector<SweepPoint>> sweep_points(const SweepFlags& sweep, int ranks) {

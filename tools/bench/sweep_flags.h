@@ -29,10 +29,8 @@ struct SweepFlags {
 // "all_reduce, all_gather, ...".
 std::string collective_names();
 
-// Takes a size such as "64", "1.5K" or "2GiB", in binary units, up to 1T.
-absl::StatusOr<int64_t> parse_size(std::string_view text);
-// The same, with the flag's name in an error.
-absl::StatusOr<int64_t> size_flag(const char* flag, const std::string& text);
+// Takes a size such as "64", "1.5K" or "2GiB", in binary units, up to 1T. An error names `flag`.
+absl::StatusOr<int64_t> parse_size(const char* flag, const std::string& text);
 
 // Gives at least one point. "all" leaves out the pairs of dtype and op that cannot be reduced.
 absl::StatusOr<std::vector<SweepPoint>> sweep_points(const SweepFlags& sweep, int ranks);

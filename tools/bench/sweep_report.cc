@@ -1,8 +1,8 @@
 #include <iomanip>
 
 #include "base/status.h"
-#include "bench/sweep.h"
 #include "bench/sweep_flags.h"
+#include "bench/sweep_row.h"
 
 namespace funcol::tools::bench {
 namespace {
@@ -60,12 +60,12 @@ std::string baseline_line(const SweepRow& row) {
   } else {
     cells.insert(cells.end(), 7, "N/A");
   }
-  if (const std::optional<Packing>& packing = row.packing) {
+  if (const std::optional<KernelTimes>& packing = row.packing) {
     cells.insert(cells.end(), {decimal(bandwidth(packing->bytes, packing->kernel)),
                                decimal(bandwidth(packing->bytes, packing->copy)),
                                decimal(packing->ratio(), 3), wrong_cell(packing->wrong())});
   }
-  return table_line(kBaselineColumns, cells, '#');
+  return table_line(kBaselineColumns, cells, "# ");
 }
 
 // Every line starts with '#', so that whatever reads nccl-tests' table skips this one.
@@ -95,7 +95,7 @@ Json direct_json(const SweepRow& row) {
       .set("bandwidth_ratio", bandwidth_ratio(row));
 }
 
-Json packing_json(const std::optional<Packing>& packing) {
+Json packing_json(const std::optional<KernelTimes>& packing) {
   if (!packing) return std::nullopt;
   return Json::object({{"size", packing->bytes},
                        {"kernel_bw", bandwidth(packing->bytes, packing->kernel)},

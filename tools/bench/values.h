@@ -18,4 +18,9 @@ void fill_input(const SweepPoint& point, int rank, int round, absl::Span<std::by
 int64_t count_wrong(const SweepPoint& point, int rank, int round,
                     absl::Span<const std::byte> result);
 
+// How many elements differ; all, if the lengths differ. Every bit counts, unless floats are given a
+// relative `tolerance`.
+int64_t count_differing(absl::Span<const std::byte> result, absl::Span<const std::byte> expected,
+                        DType dtype, double tolerance = 0);
+
 }  // namespace funcol::tools::bench

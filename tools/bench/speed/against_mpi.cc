@@ -1,11 +1,14 @@
-#include "against_mpi.h"
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "method.h"
+#include "funcol/process_group/init.h"
+#include "mpi_peer.h"
+#include "speed_bench.h"
 
 namespace funcol::tools::speed {
 namespace {
@@ -54,7 +57,7 @@ std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, const Timed
 
   std::vector<double> times = race(world, candidates, bytes);
   for (const bench::Candidate& ours : absl::MakeSpan(candidates).subspan(1)) {
-    require(ours.prepare());
+    ours.prepare();
     require(ours.call());
     if (require(result.values<float>()) != absl::MakeConstSpan(peers_result, output.size())) {
       throw std::runtime_error("funcol's result differs from MPI's");
@@ -65,11 +68,16 @@ std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, const Timed
 
 }  // namespace
 
-void time_against(Peer& peer, const ProcessGroup& world, absl::Span<const int64_t> sizes) {
+void time_against(const char* peer_library, absl::Span<const int64_t> sizes) {
+  void* library = dlopen(peer_library, RTLD_NOW | RTLD_GLOBAL);
+  void* maker = library != nullptr ? dlsym(library, "make_peer") : nullptr;
+  if (maker == nullptr) throw std::runtime_error(dlerror());
+  const std::unique_ptr<Peer> peer(reinterpret_cast<decltype(&make_peer)>(maker)());
+  const ProcessGroup world = require(init());
   for (const TimedCollective& timed : kTimedCollectives) {
     const std::string name(traits_of(timed.collective).bench_name);
     for (const int64_t bytes : sizes) {
-      const std::vector<double> times = time_cell(peer, world, timed, bytes);
+      const std::vector<double> times = time_cell(*peer, world, timed, bytes);
       if (world.rank() != 0) continue;
       std::printf("%s %ld %.3f %.3f %.3f\n", name.c_str(), bytes, times[0] * 1e6, times[1] * 1e6,
                   times[2] * 1e6);

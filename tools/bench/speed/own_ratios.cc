@@ -1,5 +1,3 @@
-#include "own_ratios.h"
-
 #include <absl/time/clock.h>
 
 #include <algorithm>
@@ -16,7 +14,8 @@
 
 #include "base/status.h"
 #include "bench/memory_use.h"
-#include "method.h"
+#include "funcol/process_group/init.h"
+#include "speed_bench.h"
 
 namespace funcol::tools::speed {
 namespace {
@@ -50,8 +49,6 @@ bench::Candidate calling(Dims shape, DType dtype, const Function& function) {
 
 class Ratios {
  public:
-  explicit Ratios(const ProcessGroup& world) : world_(world) {}
-
   void halves() const {
     for (const int64_t bytes : kLargeSizes) {
       const std::vector<double> times = race(world_,
@@ -213,14 +210,14 @@ class Ratios {
     if (world_.rank() == 0) std::printf("%7.2f  %s\n", figure, what.c_str());
   }
 
-  const ProcessGroup& world_;
+  ProcessGroup world_ = require(init());
   Function sum_ = [this](const Tensor& x) { return all_reduce(x, ReduceOp::kSum, world_); };
 };
 
 }  // namespace
 
-void print_own_ratios(const ProcessGroup& world) {
-  const Ratios ratios(world);
+void print_own_ratios() {
+  const Ratios ratios;
   ratios.halves();
   ratios.last_dim();
   ratios.coalesced();

@@ -1,4 +1,4 @@
-// The method of docs/performance.md.
+// The benchmarks behind docs/performance.md, and the method that they share.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +11,15 @@
 #include "workload/collective.h"
 
 namespace funcol::tools::speed {
+
+// Prints a line for each collective and size: its name, the bytes, and the microseconds of the MPI
+// peer in `peer_library`, of funcol's own tensors and of borrowed memory. Throws if the results
+// differ.
+void time_against(const char* peer_library, absl::Span<const int64_t> sizes);
+
+// Prints the figures that compare funcol with itself: dtypes, dims, coalescing, overlap, memory and
+// the cost of waiting.
+void print_own_ratios();
 
 // The calls are made here and not through workload/call.h, whose handling of options would count
 // against funcol in a call of 200 ns.
@@ -28,6 +37,15 @@ inline constexpr TimedCollective kTimedCollectives[] = {
     {Collective::kAllToAllSingle, [](auto& x, auto& world) { return all_to_all_single(x, world); }},
     {Collective::kBroadcast, [](auto& x, auto& world) { return broadcast(x, 0, world); }},
     {Collective::kScatter, [](auto& x, auto& world) { return scatter(x, 0, 0, world); }}};
+
+// Both functions report an error by throwing.
+template <class Prepare, class Call>
+bench::Candidate candidate(const Prepare& prepare, const Call& call) {
+  return {.prepare = prepare, .call = [call] {
+            call();
+            return absl::OkStatus();
+          }};
+}
 
 // The median seconds of each candidate, from the first rank's start to the last rank's finish.
 // `bytes` sets the number of samples.

@@ -1,19 +1,32 @@
-// The default mode of `funcol bench`: one collective over a range of sizes, as in nccl-tests.
+// What a sweep measures at each point, and how the figures are reported.
 #pragma once
 
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
+#include <cstdint>
 #include <optional>
-#include <ostream>
 #include <string>
 
 #include "bench/harness.h"
-#include "bench/kernels.h"
 #include "bench/report.h"
 #include "bench/sweep_point.h"
 
 namespace funcol::tools::bench {
+
+// A GPU kernel that moves `bytes`, beside a device-to-device copy that moves as many.
+struct KernelTimes {
+  int64_t bytes = 0;
+  Measurement kernel = {};
+  Measurement copy = {};
+
+  double ratio() const { return quotient(copy.seconds, kernel.seconds); }
+  WrongCount wrong() const { return add(kernel.wrong, copy.wrong); }
+};
+
+// Times the kernel that interleaves the rows of two blocks, as a gather along the last dim does.
+// `bytes` is rounded down to whole rows.
+absl::StatusOr<KernelTimes> measure_packing(const Harness& harness, int64_t bytes);
 
 struct SweepRow {
   SweepPoint point;
@@ -21,15 +34,9 @@ struct SweepRow {
   std::optional<Measurement> in_place = {};
   // On a GPU, where they apply.
   std::optional<Measurement> direct = {};
-  std::optional<Packing> packing = {};
+  std::optional<KernelTimes> packing = {};
 };
 
-// Every rank calls this, and gets the same report. The table's header and lines go to `progress`,
-// unless it is null, as they become ready; the report's text is the rest of the table.
-absl::StatusOr<Report> run_sweep(Harness harness, absl::Span<const SweepPoint> points,
-                                 std::ostream* progress);
-
-// The parts of the output, in sweep_report.cc.
 std::string sweep_header(const SweepPoint& first, const Platform& platform, const Repeats& repeats);
 std::string sweep_line(const SweepRow& row);
 Report sweep_report(absl::Span<const SweepRow> rows, const Platform& platform,
