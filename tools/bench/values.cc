@@ -24,6 +24,7 @@ namespace {
 // apart.
 constexpr int kContributors = 4;
 constexpr int kAllSevenBits = 127;
+constexpr int kLargestNumber = 2047;
 constexpr int64_t kChunkElements = 1 << 14;
 
 uint64_t identity_of(const SweepPoint& point) {
@@ -36,20 +37,22 @@ uint64_t contribution(const SweepPoint& point, uint64_t random) {
   if (point.dtype == DType::kBool) return random % 2;
   if (point.op == ReduceOp::kProduct) return 1 + random % 3;
   const bool adds = point.op == ReduceOp::kSum || point.op == ReduceOp::kAvg;
-  if (!point.native && adds && point.dtype == DType::kFloat16) return random % 2048;
+  if (!point.native && adds && point.dtype == DType::kFloat16) return random % (kLargestNumber + 1);
   if (!point.native && point.op == ReduceOp::kAvg && !is_real(point.dtype)) return random % 128;
   return random % 32;
 }
 
-uint64_t input_bits(const SweepPoint& point, int rank, int64_t index, int round) {
-  const uint64_t random = split_mix(split_mix(round, rank), index);
-  // Elements that are only moved may hold any bits.
-  if (!point.reduces()) return point.dtype == DType::kBool ? random % 2 : random;
-  // The contributors at a position are the ranks from (index mod ranks) on.
-  const int64_t turn = (rank + point.ranks - index % point.ranks) % point.ranks;
-  const uint64_t number = turn < kContributors ? contribution(point, random) : identity_of(point);
-  if (!is_real(point.dtype)) return number;
-  return encode_float(static_cast<double>(number), float_format(point.dtype));
+uint64_t random_bits(int rank, int64_t index, int round) {
+  return split_mix(split_mix(round, rank), index);
+}
+
+// The bits of each whole number that a reduction's input may hold.
+std::vector<uint64_t> encode_numbers(DType dtype) {
+  std::vector<uint64_t> bits(kLargestNumber + 1);
+  for (int number = 0; number <= kLargestNumber; ++number) {
+    bits[number] = is_real(dtype) ? encode_float(number, float_format(dtype)) : number;
+  }
+  return bits;
 }
 
 template <class BitsAt>
@@ -60,6 +63,13 @@ void write_elements(DType dtype, absl::Span<std::byte> out, BitsAt bits_at) {
       std::memcpy(&out[offset], &word, sizeof(Word));
     }
   });
+}
+
+// Elements that are only moved may hold any bits. `out` starts at element `first` of the input.
+void write_moved(DType dtype, int rank, int64_t first, int round, absl::Span<std::byte> out) {
+  const uint64_t mask = dtype == DType::kBool ? 1 : ~uint64_t{0};
+  write_elements(dtype, out,
+                 [&](int64_t index) { return random_bits(rank, first + index, round) & mask; });
 }
 
 // The parts of the inputs that make up this rank's result, in order.
@@ -78,18 +88,22 @@ std::vector<Piece> pieces_of_result(const SweepPoint& point, int rank) {
   return pieces;
 }
 
-// Only the contributors are folded, so the check takes no longer in a larger job.
 Array expected_values(const SweepPoint& point, const Piece& chunk, int round) {
-  std::vector<Array> terms(point.reduces() ? std::min(kContributors, point.ranks) : 1,
-                           Array::zeros(point.dtype, {chunk.length}));
+  Array values = Array::zeros(point.dtype, {chunk.length});
+  if (!point.reduces()) {
+    write_moved(point.dtype, chunk.rank, chunk.offset, round, absl::MakeSpan(values.bytes));
+    return values;
+  }
+  // Only the contributors are folded, so the check takes no longer in a larger job.
+  std::vector<Array> terms(std::min(kContributors, point.ranks), values);
+  const std::vector<uint64_t> encoded = encode_numbers(point.dtype);
   for (int turn = 0; turn < std::ssize(terms); ++turn) {
     write_elements(point.dtype, absl::MakeSpan(terms[turn].bytes), [&](int64_t in_chunk) {
       const int64_t index = chunk.offset + in_chunk;
-      const int rank = point.reduces() ? (index + turn) % point.ranks : chunk.rank;
-      return input_bits(point, rank, index, round);
+      return encoded[contribution(point, random_bits((index + turn) % point.ranks, index, round))];
     });
   }
-  return point.reduces() ? fold(terms, point.op, point.ranks) : terms.front();
+  return fold(terms, point.op, point.ranks);
 }
 
 // NCCL's average scales each term first. Terms then meet the roundings of 1/n, of the product and
@@ -104,8 +118,14 @@ double relative_tolerance(const SweepPoint& point) {
 }  // namespace
 
 void fill_input(const SweepPoint& point, int rank, int round, absl::Span<std::byte> input) {
-  write_elements(point.dtype, input,
-                 [&](int64_t index) { return input_bits(point, rank, index, round); });
+  if (!point.reduces()) return write_moved(point.dtype, rank, /*first=*/0, round, input);
+  const std::vector<uint64_t> encoded = encode_numbers(point.dtype);
+  write_elements(point.dtype, input, [&](int64_t index) {
+    // The contributors at a position are the ranks from (index mod ranks) on.
+    const int64_t turn = (rank + point.ranks - index % point.ranks) % point.ranks;
+    return encoded[turn < kContributors ? contribution(point, random_bits(rank, index, round))
+                                        : identity_of(point)];
+  });
 }
 
 int64_t count_wrong(const SweepPoint& point, int rank, int round,
