@@ -6,7 +6,9 @@ find_library(FUNCOL_REAL_NCCL_LIBRARY NAMES libnccl.so.2
 
 funcol_add_simulator_objects(funcol_real_nccl_objects
   communicators.cc cuda_memory.cc cuda_runtime.cc launches.cc nvml.cc real_library.cc remote_ranks.cc
-  sockets.cc ${PROJECT_SOURCE_DIR}/process_group/base/file_descriptor.cc)
+  sockets.cc ${PROJECT_SOURCE_DIR}/process_group/base/file_descriptor.cc
+  ${PROJECT_SOURCE_DIR}/process_group/base/status.cc)
+target_link_libraries(funcol_real_nccl_objects PUBLIC absl::status)
 add_library(funcol_real_nccl SHARED)
 funcol_set_build_options(funcol_real_nccl)
 target_link_libraries(funcol_real_nccl PRIVATE funcol_real_nccl_objects ${CMAKE_DL_LIBS})
