@@ -71,7 +71,8 @@ TEST_CASE("shrinking keeps what a failure needs and nothing else") {
                Collective::kExchange);
   // Variants that fail in another way are no use.
   PretendJob job([call](const Plan& plan) { return trips(plan, call) ? kWrongResult : kError; });
-  const StressFailure failure = investigate(job, first_that_trips(call), "id", {kWrongResult});
+  const StressFailure failure =
+      investigate(job, first_that_trips(call).program(), "id", {kWrongResult});
   INFO(failure.line);
   const Program program = program_in(failure.line);
   CHECK(trips(*Plan::of(program), call));
@@ -127,7 +128,8 @@ TEST_CASE("a failure that comes only now and then is still shrunk") {
     return trips(plan, Collective::kGather) && ++runs % 3 == 0 ? kWrongResult : kPassed;
   });
   CHECK(contains(
-      investigate(job, first_that_trips(Collective::kGather), "id", {kWrongResult}).shrinking,
+      investigate(job, first_that_trips(Collective::kGather).program(), "id", {kWrongResult})
+          .shrinking,
       "to 1 step, 3 ranks"));
 }
 
@@ -135,7 +137,7 @@ TEST_CASE("a failure that cannot be had again is saved whole, and the report say
   const bool restarts = GENERATE(true, false);
   const Plan plan = first_that_trips(Collective::kGather);
   PretendJob job([](const Plan& /*plan*/) { return kPassed; }, restarts);
-  const StressFailure failure = investigate(job, plan, "id", {kLostRank});
+  const StressFailure failure = investigate(job, plan.program(), "id", {kLostRank});
   CHECK(program_in(failure.line).steps.size() == plan.program().steps.size());
   CHECK(contains(failure.shrinking, restarts ? "20 more runs did not fail" : "could not go on"));
 }

@@ -1,7 +1,6 @@
 #include "faults/report.h"
 
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 
@@ -13,71 +12,32 @@
 namespace funcol::tools::faults {
 namespace {
 
-std::string command_line(const std::vector<std::string>& words) {
-  return absl::StrJoin(
-      words, " ", [](std::string* line, const std::string& word) { *line += shell_word(word); });
-}
-
 std::string violation_name(Violation violation) {
   return std::string(kViolationNames[static_cast<int>(violation)]);
 }
 
-// In milliseconds.
-struct Spread {
-  explicit Spread(std::vector<absl::Duration> times) {
-    std::ranges::sort(times);
-    median =
-        absl::ToDoubleMilliseconds((times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2);
-    worst = absl::ToDoubleMilliseconds(times.back());
-  }
-
-  double median;
-  double worst;
-};
+// The median and the worst of `times`, in milliseconds.
+std::pair<double, double> median_and_worst(std::vector<absl::Duration> times) {
+  std::ranges::sort(times);
+  const absl::Duration median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  return {absl::ToDoubleMilliseconds(median), absl::ToDoubleMilliseconds(times.back())};
+}
 
 std::string table_of(const FaultReport& report) {
-  constexpr char kRow[] = "%-12s %-24s %7s %7s %10s %10s\n";
-  std::string table = absl::StrFormat(kRow, "fault", "moment or difference", "trials", "failed",
-                                      "median ms", "worst ms");
+  std::string table =
+      absl::StrFormat("%-12s %-24s %7s %7s %10s %10s\n", "fault", "moment or difference", "trials",
+                      "failed", "median ms", "worst ms");
   for (const auto& [key, tally] : report.tallies) {
-    std::string median = "-";
-    std::string worst = "-";
-    if (!tally.detection_times.empty()) {
-      const Spread spread(tally.detection_times);
-      median = absl::StrFormat("%.1f", spread.median);
-      worst = absl::StrFormat("%.1f", spread.worst);
+    absl::StrAppendFormat(&table, "%-12s %-24s %7d %7d ", std::string(name_of(key.first)),
+                          key.second, tally.trials, tally.failed);
+    if (tally.detection_times.empty()) {
+      absl::StrAppendFormat(&table, "%10s %10s\n", "-", "-");
+    } else {
+      const auto [median, worst] = median_and_worst(tally.detection_times);
+      absl::StrAppendFormat(&table, "%10.1f %10.1f\n", median, worst);
     }
-    table +=
-        absl::StrFormat(kRow, std::string(name_of(key.first)), key.second,
-                        std::to_string(tally.trials), std::to_string(tally.failed), median, worst);
   }
   return table;
-}
-
-Json trial_json(const FailedTrial& failure) {
-  std::vector<Json> findings;
-  findings.reserve(failure.findings.size());
-  for (const Finding& finding : failure.findings) {
-    findings.push_back(Json::object()
-                           .set("kind", violation_name(finding.violation))
-                           .set("message", finding.message));
-  }
-  return Json::object()
-      .set("id", failure.id)
-      .set("fault", failure.fault)
-      .set("findings", findings)
-      .set("folder", failure.folder)
-      .set("command", failure.command);
-}
-
-std::vector<std::string> lines_of(const FailedTrial& failure) {
-  std::vector<std::string> lines = {detail::text("FAILED ", failure.id, ": ", failure.fault)};
-  for (const Finding& finding : failure.findings) {
-    lines.push_back(detail::text("  ", violation_name(finding.violation), ": ", finding.message));
-  }
-  lines.push_back("  The ranks' output and flight records: " + failure.folder);
-  lines.push_back("  To run it again: " + command_line(failure.command));
-  return lines;
 }
 
 }  // namespace
@@ -108,10 +68,25 @@ std::string heading_of(const FaultReport& report) {
                           : "");
 }
 
-std::string account_of(const FailedTrial& failure) {
-  std::string out;
-  for (const std::string& line : lines_of(failure)) out += printable(line) + '\n';
-  return out;
+FailureAccount account_of(const std::string& id, const Trial& trial, const TrialResult& result,
+                          const std::string& folder, const std::vector<std::string>& command) {
+  const std::string fault =
+      detail::text(name_of(trial.fault.kind), " of rank ", trial.fault.victim, " (",
+                   result.circumstance, ") on the mesh ", mesh_text(trial.plan.program().mesh),
+                   trial.ranks_linger ? ", where failed ranks stay" : "");
+  std::vector<std::string> lines = {detail::text("FAILED ", id, ": ", fault)};
+  std::vector<Json> findings;
+  for (const auto& [violation, message] : result.findings) {
+    lines.push_back(detail::text("  ", violation_name(violation), ": ", message));
+    findings.push_back(Json::object({{"kind", violation_name(violation)}, {"message", message}}));
+  }
+  lines.push_back("  The ranks' output and flight records: " + folder);
+  lines.emplace_back("  To run it again:");
+  for (const std::string& word : command) lines.back() += ' ' + shell_word(word);
+  Json json = Json::object({{"id", id}, {"fault", fault}, {"findings", findings}});
+  json.set("folder", folder).set("command", command);
+  return {id, violation_name(result.findings[0].violation), result.findings[0].message, lines,
+          json};
 }
 
 std::string summary_of(const FaultReport& report) {
@@ -144,27 +119,13 @@ std::string json_of(const FaultReport& report) {
     row.set("fault", name_of(key.first)).set("circumstance", key.second);
     row.set("trials", tally.trials).set("failed", tally.failed);
     if (tally.detection_times.empty()) continue;
-    const Spread spread(tally.detection_times);
-    row.set("median_ms", spread.median).set("worst_ms", spread.worst);
+    const auto [median, worst] = median_and_worst(tally.detection_times);
+    row.set("median_ms", median).set("worst_ms", worst);
   }
-  std::vector<Json> failures;
-  failures.reserve(report.failures.size());
-  for (const FailedTrial& failure : report.failures) failures.push_back(trial_json(failure));
-
-  Json json = report.run.json(failures).set("repeats", report.repeats);
+  Json json = report.run.json(report.failures).set("repeats", report.repeats);
   json.set("threads", report.run.threads)
       .set("timeout_ms", absl::ToDoubleMilliseconds(report.timeout));
   return json.set("bad_outcomes", violations).set("faults", rows).text() + '\n';
-}
-
-std::string junit_of(const FaultReport& report) {
-  JUnitSuite suite = {"funcol stress --faults", "funcol.faults", "trials"};
-  for (const FailedTrial& failure : report.failures) {
-    const Finding& first = failure.findings.front();
-    suite.failures.push_back(
-        {failure.id, violation_name(first.violation), first.message, lines_of(failure)});
-  }
-  return suite.xml(report.run);
 }
 
 }  // namespace funcol::tools::faults

@@ -14,16 +14,6 @@
 
 namespace funcol::tools::faults {
 
-struct FailedTrial {
-  std::string id = {};
-  // The fault, in words.
-  std::string fault = {};
-  std::vector<Finding> findings = {};
-  std::string folder = {};
-  // The words of the command that runs the trial alone.
-  std::vector<std::string> command = {};
-};
-
 // The trials of one kind of fault and one circumstance.
 struct Tally {
   int64_t trials = 0;
@@ -44,14 +34,15 @@ struct FaultReport {
   // Indexed by Violation: how many trials had that violation.
   std::array<int64_t, kViolationNames.size()> violations = {};
   std::map<std::pair<FaultKind, std::string>, Tally> tallies = {};
-  std::vector<FailedTrial> failures = {};
+  std::vector<FailureAccount> failures = {};
 };
 
 std::string heading_of(const FaultReport& report);
-std::string account_of(const FailedTrial& failure);
+// `command` is the words of the command that runs the failed trial alone.
+FailureAccount account_of(const std::string& id, const Trial& trial, const TrialResult& result,
+                          const std::string& folder, const std::vector<std::string>& command);
 // Leaves out the failures' accounts, which are printed as they come.
 std::string summary_of(const FaultReport& report);
 std::string json_of(const FaultReport& report);
-std::string junit_of(const FaultReport& report);
 
 }  // namespace funcol::tools::faults

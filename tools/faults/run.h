@@ -1,16 +1,13 @@
 #pragma once
 
-#include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "faults/trial.h"
 #include "stress/stress.h"
-#include "workload/job/job.h"
 
 namespace funcol::tools::faults {
 
@@ -22,11 +19,7 @@ struct FaultOptions {
   std::optional<absl::Duration> timeout = {};
 };
 
-// Reads "kill,stall,mismatch", or some of those words. Their order makes no difference.
-absl::StatusOr<std::vector<FaultKind>> parse_fault_kinds(const std::string& words);
-
 // Runs the trials, reports, and returns the exit status. This process must have a single thread.
-int run_fault_trials(const StressOptions& stress, const JobOptions& job,
-                     const FaultOptions& options);
+int run_fault_trials(const StressOptions& stress, const FaultOptions& options);
 
 }  // namespace funcol::tools::faults

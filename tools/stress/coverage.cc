@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
+#include <vector>
 
 #include "base/status.h"
 #include "stress/step_generator.h"
@@ -14,22 +16,13 @@ namespace {
 
 using enum CollectiveTraits::Trait;
 
-struct SizeClass {
-  std::string_view name;
-  int64_t most_bytes;
-};
-
-constexpr std::array<SizeClass, 8> kSizeClasses = {{{"empty", 0},
-                                                    {"to 64 B", 64},
-                                                    {"to 1 KiB", 1 << 10},
-                                                    {"to 16 KiB", 1 << 14},
-                                                    {"to 128 KiB", 1 << 17},
-                                                    {"to 512 KiB", 1 << 19},
-                                                    {"to 2 MiB", 1 << 21},
-                                                    {"over 2 MiB", kMaxProgramBytes}}};
+constexpr std::array<std::string_view, 8> kSizeClassNames = {
+    "empty",      "to 64 B",    "to 1 KiB", "to 16 KiB",
+    "to 128 KiB", "to 512 KiB", "to 2 MiB", "over 2 MiB"};
 
 std::string_view size_class(int64_t bytes) {
-  return std::ranges::lower_bound(kSizeClasses, bytes, {}, &SizeClass::most_bytes)->name;
+  constexpr std::array kMostBytes = {0, 64, 1 << 10, 1 << 14, 1 << 17, 1 << 19, 1 << 21};
+  return kSizeClassNames[std::ranges::lower_bound(kMostBytes, bytes) - kMostBytes.begin()];
 }
 
 // Whether the rank waits for a later step before step `index`.
@@ -52,147 +45,135 @@ std::string move_name(const Placement& from, const Placement& to) {
   return detail::text(letter(from), " to ", other ? "other " : "", letter(to));
 }
 
-}  // namespace
+struct CoverageSection {
+  std::string_view name;
+  std::vector<std::string> rows;
+};
 
-Coverage::Coverage() {
-  const auto add_section = [&](std::string_view name, const auto& values, auto name_of) {
-    sections_.push_back({name, {}});
-    for (const auto& value : values) sections_.back().rows.push_back({std::string(name_of(value))});
+std::vector<CoverageSection> coverage_sections() {
+  using Rows = std::vector<std::string>;
+  const auto rows_of = [](const auto& values) {
+    Rows rows;
+    rows.reserve(values.size());
+    for (const auto& value : values) rows.push_back(detail::text(value));
+    return rows;
   };
-  std::vector<std::string_view> calls;
-  std::vector<std::string_view> buffer_calls;
+  Rows calls;
+  Rows buffer_calls;
   for (int call = 0; call < kCollectiveCount; ++call) {
-    calls.push_back(traits_of(Collective{call}).name);
+    calls.emplace_back(traits_of(Collective{call}).name);
     if (has(Collective{call}, kOnBuffers)) buffer_calls.push_back(calls.back());
   }
-  const auto itself = [](std::string_view name) { return name; };
-  const auto printed = [](auto value) { return to_string(value); };
-  add_section("calls", calls, itself);
-  add_section("buffer_calls", buffer_calls, itself);
-  add_section("dtypes", kAllDTypes, printed);
-  add_section("ops", kAllReduceOps, printed);
-  add_section("input_sizes", kSizeClasses, [](const SizeClass& size) { return size.name; });
-  add_section("layouts", kLayoutNames, itself);
-  add_section("storage", kStorageNames, itself);
-  add_section("waiting", kWaitingNames, itself);
-  add_section("features",
-              std::array{"0-d input", "dim other than 0", "uneven", "sizes given", "in place",
-                         "several mesh dims", "chained", "chained across dims", "wait out of order",
-                         "late rank", "any order", "side stream", "check first"},
-              itself);
-  add_section("dtensor_calls", kLayoutCallNames, itself);
-  add_section("placements",
-              std::array{"replicate", "shard", "negative dim", "nested shard", "strided shard",
-                         "uneven shard", "empty shard", "partial", "several partial"},
-              itself);
-  add_section("partial_ops", kAllReduceOps, printed);
-  add_section("moves",
-              std::array{"R to R", "R to S", "R to P", "S to R", "S to S", "S to other S", "S to P",
-                         "P to R", "P to S", "P to P", "P to other P"},
-              itself);
-  add_section("global_sizes", kSizeClasses, [](const SizeClass& size) { return size.name; });
-  add_section("dtensors",
-              std::array{"0-d", "shape agreed", "source not 0", "strided local", "borrowed local",
-                         "cast", "fold in any order", "pending input"},
-              itself);
+  return {
+      {"calls", calls},
+      {"buffer_calls", buffer_calls},
+      {"dtypes", rows_of(kAllDTypes)},
+      {"ops", rows_of(kAllReduceOps)},
+      {"input_sizes", rows_of(kSizeClassNames)},
+      {"layouts", rows_of(kLayoutNames)},
+      {"storage", rows_of(kStorageNames)},
+      {"waiting", rows_of(kWaitingNames)},
+      {"features",
+       {"0-d input", "dim other than 0", "uneven", "sizes given", "in place", "several mesh dims",
+        "chained", "chained across dims", "wait out of order", "late rank", "any order",
+        "side stream", "check first"}},
+      {"dtensor_calls", rows_of(kLayoutCallNames)},
+      {"placements",
+       {"replicate", "shard", "negative dim", "nested shard", "strided shard", "uneven shard",
+        "empty shard", "partial", "several partial"}},
+      {"partial_ops", rows_of(kAllReduceOps)},
+      {"moves",
+       {"R to R", "R to S", "R to P", "S to R", "S to S", "S to other S", "S to P", "P to R",
+        "P to S", "P to P", "P to other P"}},
+      {"global_sizes", rows_of(kSizeClassNames)},
+      {"dtensors",
+       {"0-d", "shape agreed", "source not 0", "strided local", "borrowed local", "cast",
+        "fold in any order", "pending input"}},
+  };
 }
 
-void Coverage::add(const Plan& plan) {
-  for (int index = 0; index < plan.step_count(); ++index, ++steps_) add_step(plan, index);
-}
+// The rows that one step counts in: once each, however many of its ranks have the feature.
+struct StepRows {
+  void add(std::string_view section, std::string_view row, bool present = true) {
+    if (present) rows.emplace(section, row);
+  }
 
-void Coverage::add_step(const Plan& plan, int index) {
-  const Step& step = plan.program().steps[index];
-  count(step.buffers ? "buffer_calls" : "calls", traits_of(step.call).name);
-  if (has(step.call, kReduces)) count("ops", to_string(step.op));
-  if (step.any_order) count("features", "any order");
-  if (step.mesh_dims.size() > 1) count("features", "several mesh dims");
-  for (int rank = 0; rank < std::ssize(step.parts); ++rank) add_part(plan, index, rank);
-}
+  std::set<std::pair<std::string_view, std::string>> rows;
+};
 
-void Coverage::add_part(const Plan& plan, int index, int rank) {
+void add_part(StepRows& seen, const Plan& plan, int index, int rank) {
   const std::vector<Step>& steps = plan.program().steps;
   const Step& step = steps[index];
   const Part& part = step.parts[rank];
-  const auto feature = [&](bool present, std::string_view name) {
-    if (present) count("features", name);
-  };
-  count("waiting", kWaitingNames[static_cast<size_t>(part.waiting)]);
-  feature(step.uneven || !part.splits.empty(), "uneven");
-  feature(part.sizes_given, "sizes given");
-  feature(part.in_place, "in place");
-  feature(part.stream != 0, "side stream");
-  feature(part.check_first, "check first");
-  feature(part.delay_us > 0, "late rank");
-  feature(part.waiting != Waiting::kNever && waits_out_of_order(plan, index, rank),
-          "wait out of order");
+  seen.add("waiting", kWaitingNames[static_cast<size_t>(part.waiting)]);
+  seen.add("features", "uneven", step.uneven || !part.splits.empty());
+  seen.add("features", "sizes given", part.sizes_given);
+  seen.add("features", "in place", part.in_place);
+  seen.add("features", "side stream", part.stream != 0);
+  seen.add("features", "check first", part.check_first);
+  seen.add("features", "late rank", part.delay_us > 0);
+  seen.add("features", "wait out of order",
+           part.waiting != Waiting::kNever && waits_out_of_order(plan, index, rank));
   for (const TensorType& type : plan.role(index, rank).inputs) {
-    count("dtypes", to_string(type.dtype));
-    if (!type.meta) count("input_sizes", size_class(type.bytes()));
-    feature(type.shape.empty(), "0-d input");
-    feature(front_dim(step, type.shape.size()) > 0, "dim other than 0");
+    seen.add("dtypes", to_string(type.dtype));
+    if (!type.meta) seen.add("input_sizes", size_class(type.bytes()));
+    seen.add("features", "0-d input", type.shape.empty());
+    seen.add("features", "dim other than 0", front_dim(step, type.shape.size()) > 0);
   }
   for (const Input& input : part.inputs) {
-    feature(input.link.has_value(), "chained");
-    feature(input.link && steps[input.link->step].mesh_dims != step.mesh_dims,
-            "chained across dims");
-    if (!input.link) count("storage", kStorageNames[static_cast<size_t>(input.storage)]);
-    if (input.has_values()) count("layouts", kLayoutNames[static_cast<size_t>(input.layout)]);
+    seen.add("features", "chained", input.link.has_value());
+    seen.add("features", "chained across dims",
+             input.link && steps[input.link->step].mesh_dims != step.mesh_dims);
+    seen.add("storage", kStorageNames[static_cast<size_t>(input.storage)], !input.link);
+    seen.add("layouts", kLayoutNames[static_cast<size_t>(input.layout)], input.has_values());
   }
 }
 
-void Coverage::add(const LayoutProgram& program) {
-  const std::vector<Stage> stages = *stages_of(program);
-  for (int index = 0; index < std::ssize(stages); ++index, ++steps_) {
-    add_layout_step(program, stages, index);
-  }
-}
-
-void Coverage::add_layout_step(const LayoutProgram& program, const std::vector<Stage>& stages,
-                               int index) {
+void add_layout_step(StepRows& seen, const LayoutProgram& program, const std::vector<Stage>& stages,
+                     int index) {
   const LayoutStep& step = program.steps[index];
   const Stage& stage = stages[index];
-  const auto feature = [&](bool present, std::string_view name) {
-    if (present) count("dtensors", name);
-  };
-  count("dtensor_calls", kLayoutCallNames[static_cast<size_t>(step.call)]);
-  count("dtypes", to_string(stage.dtype));
-  count("global_sizes", size_class(product(program.shape) * element_size(stage.dtype)));
-  add_placements(program, step, stage);
-  feature(program.shape.empty(), "0-d");
-  feature(!step.shape_given, "shape agreed");
-  feature(step.source != 0, "source not 0");
-  feature(step.cast && step.cast != stages[step.input].dtype, "cast");
-  feature(step.any_order && places_along(program.mesh, stage.folded) > 1, "fold in any order");
-  for (int rank = 0; rank < program.mesh.size(); ++rank) {
-    feature(step.starts() && program.holdings[rank].has_axis(), "strided local");
-    feature(step.starts() && program.holdings[rank].storage == Storage::kBorrowed,
-            "borrowed local");
-    const Part& maker = program.steps[step.input].parts[rank];
-    feature(!step.starts() && (maker.waiting == Waiting::kNever || step.input + maker.lag >= index),
-            "pending input");
+  seen.add("dtensor_calls", kLayoutCallNames[static_cast<size_t>(step.call)]);
+  seen.add("dtypes", to_string(stage.dtype));
+  seen.add("global_sizes", size_class(product(program.shape) * element_size(stage.dtype)));
+  seen.add("dtensors", "0-d", program.shape.empty());
+  seen.add("dtensors", "shape agreed", !step.shape_given);
+  seen.add("dtensors", "source not 0", step.source != 0);
+  seen.add("dtensors", "cast", step.cast && step.cast != stages[step.input].dtype);
+  seen.add("dtensors", "fold in any order",
+           step.any_order && places_along(program.mesh, stage.folded) > 1);
+  if (step.starts()) {
+    for (const Holding& holding : program.holdings) {
+      seen.add("dtensors", "strided local", holding.has_axis());
+      seen.add("dtensors", "borrowed local", holding.storage == Storage::kBorrowed);
+    }
+    return;
   }
-  for (size_t dim = 0; !step.starts() && dim < stage.placements.size(); ++dim) {
+  for (const Part& maker : program.steps[step.input].parts) {
+    seen.add("dtensors", "pending input",
+             maker.waiting == Waiting::kNever || step.input + maker.lag >= index);
+  }
+  for (size_t dim = 0; dim < stage.placements.size(); ++dim) {
     if (program.mesh.shape[dim] == 1) continue;
-    count("moves", move_name(stages[step.input].placements[dim], stage.placements[dim]));
+    seen.add("moves", move_name(stages[step.input].placements[dim], stage.placements[dim]));
   }
 }
 
-void Coverage::add_placements(const LayoutProgram& program, const LayoutStep& step,
-                              const Stage& stage) {
-  const auto feature = [&](bool present, std::string_view name) {
-    if (present) count("placements", name);
-  };
+void add_placements(StepRows& seen, const LayoutProgram& program, const LayoutStep& step,
+                    const Stage& stage) {
   std::vector<int> cuts(program.shape.size());
   for (const Placement& placement : stage.placements) {
-    feature(placement.is_replicate(), "replicate");
-    feature(placement.is_partial(), "partial");
-    feature(placement.is_shard(), placement.split_factor() > 1 ? "strided shard" : "shard");
-    feature(placement.is_shard() && ++cuts[placement.dim()] > 1, "nested shard");
-    if (placement.is_partial()) count("partial_ops", to_string(placement.op()));
+    seen.add("placements", "replicate", placement.is_replicate());
+    seen.add("placements", "partial", placement.is_partial());
+    if (placement.is_partial()) seen.add("partial_ops", to_string(placement.op()));
+    if (!placement.is_shard()) continue;
+    seen.add("placements", placement.split_factor() > 1 ? "strided shard" : "shard");
+    seen.add("placements", "nested shard", ++cuts[placement.dim()] > 1);
   }
-  for (const Placement& written : step.placements) feature(written.dim() < 0, "negative dim");
-  feature(partial_dims(stage.placements).size() > 1, "several partial");
+  for (const Placement& written : step.placements) {
+    seen.add("placements", "negative dim", written.dim() < 0);
+  }
+  seen.add("placements", "several partial", partial_dims(stage.placements).size() > 1);
   // The first rank of the mesh has the largest shard, and the last the smallest.
   const auto elements_on = [&](int rank) {
     return product(
@@ -200,15 +181,38 @@ void Coverage::add_placements(const LayoutProgram& program, const LayoutStep& st
   };
   const int64_t most = elements_on(program.mesh.ranks.front());
   const int64_t fewest = elements_on(program.mesh.ranks.back());
-  feature(fewest < most, "uneven shard");
-  feature(fewest == 0 && most > 0, "empty shard");
+  seen.add("placements", "uneven shard", fewest < most);
+  seen.add("placements", "empty shard", fewest == 0 && most > 0);
 }
 
-void Coverage::count(std::string_view section, std::string_view name) {
-  std::vector<Row>& rows = std::ranges::find(sections_, section, &Section::name)->rows;
-  Row& row = *std::ranges::find(rows, name, &Row::name);
-  if (row.last_step != steps_) ++row.steps;
-  row.last_step = steps_;
+}  // namespace
+
+void Coverage::add(const Plan& plan) {
+  for (int index = 0; index < plan.step_count(); ++index, ++steps_) {
+    const Step& step = plan.program().steps[index];
+    StepRows seen;
+    seen.add(step.buffers ? "buffer_calls" : "calls", traits_of(step.call).name);
+    seen.add("ops", to_string(step.op), has(step.call, kReduces));
+    seen.add("features", "any order", step.any_order);
+    seen.add("features", "several mesh dims", step.mesh_dims.size() > 1);
+    for (int rank = 0; rank < std::ssize(step.parts); ++rank) add_part(seen, plan, index, rank);
+    for (const auto& row : seen.rows) ++counts_[row];
+  }
+}
+
+void Coverage::add(const LayoutProgram& program) {
+  const std::vector<Stage> stages = *stages_of(program);
+  for (int index = 0; index < std::ssize(stages); ++index, ++steps_) {
+    StepRows seen;
+    add_layout_step(seen, program, stages, index);
+    add_placements(seen, program, program.steps[index], stages[index]);
+    for (const auto& row : seen.rows) ++counts_[row];
+  }
+}
+
+int64_t Coverage::count(std::string_view section, const std::string& row) const {
+  const auto found = counts_.find({section, row});
+  return found == counts_.end() ? 0 : found->second;
 }
 
 std::string Coverage::table() const {
@@ -216,17 +220,16 @@ std::string Coverage::table() const {
   constexpr size_t kIndent = 14;
   const size_t digits = std::to_string(steps_).size();
   std::string table;
-  for (const Section& section : sections_) {
-    size_t width = 0;
-    for (const Row& row : section.rows) width = std::max(width, row.name.size());
+  for (const auto& [section, rows] : coverage_sections()) {
+    const size_t width = std::ranges::max(rows, {}, std::ranges::size).size();
     const size_t columns = (kPageWidth - kIndent) / (width + digits + 4);
-    for (size_t index = 0; index < section.rows.size(); ++index) {
+    for (size_t index = 0; index < rows.size(); ++index) {
       if (index % columns == 0) {
-        absl::StrAppendFormat(&table, "%-*s", kIndent, std::string(index == 0 ? section.name : ""));
+        absl::StrAppendFormat(&table, "%-*s", kIndent, std::string(index == 0 ? section : ""));
       }
-      const bool ends_line = (index + 1) % columns == 0 || index + 1 == section.rows.size();
-      absl::StrAppendFormat(&table, "%-*s %*d%s", width, section.rows[index].name, digits,
-                            section.rows[index].steps, ends_line ? "\n" : "   ");
+      const bool ends_line = (index + 1) % columns == 0 || index + 1 == rows.size();
+      absl::StrAppendFormat(&table, "%-*s %*d%s", width, rows[index], digits,
+                            count(section, rows[index]), ends_line ? "\n" : "   ");
     }
   }
   return table;
@@ -234,10 +237,10 @@ std::string Coverage::table() const {
 
 Json Coverage::json() const {
   Json all = Json::object();
-  for (const Section& section : sections_) {
-    Json rows = Json::object();
-    for (const Row& row : section.rows) rows.set(row.name, row.steps);
-    all.set(section.name, rows);
+  for (const auto& [section, rows] : coverage_sections()) {
+    Json counts = Json::object();
+    for (const std::string& row : rows) counts.set(row, count(section, row));
+    all.set(section, counts);
   }
   return all;
 }

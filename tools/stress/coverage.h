@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 #include "common/json.h"
 #include "workload/layouts/layout_program.h"
@@ -15,8 +16,6 @@ namespace funcol::tools {
 // step had shows as 0.
 class Coverage {
  public:
-  Coverage();
-
   void add(const Plan& plan);
   // For a valid program.
   void add(const LayoutProgram& program);
@@ -26,24 +25,10 @@ class Coverage {
   Json json() const;
 
  private:
-  struct Row {
-    std::string name;
-    int64_t steps = 0;
-    // So that a step counts once, however many of its ranks have the feature.
-    int64_t last_step = -1;
-  };
-  struct Section {
-    std::string_view name;
-    std::vector<Row> rows;
-  };
+  int64_t count(std::string_view section, const std::string& row) const;
 
-  void add_step(const Plan& plan, int index);
-  void add_part(const Plan& plan, int index, int rank);
-  void add_layout_step(const LayoutProgram& program, const std::vector<Stage>& stages, int index);
-  void add_placements(const LayoutProgram& program, const LayoutStep& step, const Stage& stage);
-  void count(std::string_view section, std::string_view name);
-
-  std::vector<Section> sections_;
+  // By section and row.
+  std::map<std::pair<std::string_view, std::string>, int64_t> counts_;
   int64_t steps_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include "common/output.h"
 #include "stress/shrink.h"
 #include "workload/layouts/layout_json.h"
+#include "workload/program/fill.h"
 #include "workload/program/program_json.h"
 
 namespace funcol::tools {
@@ -15,13 +16,37 @@ using detail::text;
 
 constexpr absl::Duration kShrinkingTime = absl::Minutes(1);
 constexpr int kMostReruns = 20;
+constexpr int64_t kMostExplicitElements = 64;
+
+// The same program, with the values of its small inputs written out.
+Program with_explicit_data(Program program) {
+  for (Step& step : program.steps) {
+    for (Part& part : step.parts) {
+      for (Input& input : part.inputs) {
+        if (input.has_values() && product(input.stored_shape()) <= kMostExplicitElements) {
+          input.data = stored_values(input, Damage::kIgnored);
+        }
+      }
+    }
+  }
+  return program;
+}
+
+LayoutProgram with_explicit_data(LayoutProgram program) {
+  const Input terms = program.terms();
+  if (product(terms.stored_shape()) <= kMostExplicitElements) {
+    program.data = stored_values(terms, Damage::kIgnored);
+  }
+  return program;
+}
 
 int64_t input_elements(const Program& program) {
   int64_t elements = 0;
   for (const Step& step : program.steps) {
     for (const Part& part : step.parts) {
-      for (const Input& input : part.inputs)
-        elements += input.has_values() ? product(input.shape) : 0;
+      for (const Input& input : part.inputs) {
+        if (input.has_values()) elements += product(input.shape);
+      }
     }
   }
   return elements;
@@ -36,76 +61,52 @@ std::string size_of(const AnyProgram& program) {
               counted(input_elements(program), "input element"));
 }
 
-// Runs variants of a failed case, and keeps the last variant that failed in the same way.
-class Reruns {
- public:
-  Reruns(Job& job, StressFailure& failure)
-      : job_(job), failure_(failure), lost_(failure.verdict.kind == Verdict::Kind::kLostRank) {}
+}  // namespace
 
-  bool exhausted() const {
-    return deadline_.passed() || interruption() != 0 || (lost_ && !job_.restarts());
-  }
-
-  template <class AnyProgram>
-  RerunResult run(const AnyProgram& program, int tries) {
-    const std::string line = program_line(with_explicit_data(program), failure_.id);
+template <class AnyProgram>
+StressFailure investigate(Job& job, const AnyProgram& program, const std::string& id,
+                          const Verdict& verdict) {
+  StressFailure failure = {
+      .id = id, .verdict = verdict, .line = program_line(with_explicit_data(program), id)};
+  const detail::Deadline deadline(kShrinkingTime);
+  bool rank_lost = verdict.kind == Verdict::Kind::kLostRank;
+  const auto exhausted = [&] {
+    return deadline.passed() || interruption() != 0 || (rank_lost && !job.restarts());
+  };
+  int runs = 0;
+  int tries = kMostReruns;
+  // Keeps the last variant that failed in the same way as the case.
+  const auto rerun = [&](const AnyProgram& variant) {
+    const std::string line = program_line(with_explicit_data(variant), id);
     for (int attempt = 0; attempt < tries; ++attempt) {
       if (exhausted()) return RerunResult::kGiveUp;
-      const Verdict verdict = job_.run(line);
-      ++runs_;
-      lost_ |= verdict.kind == Verdict::Kind::kLostRank;
-      if (verdict.kind != failure_.verdict.kind) continue;
-      failure_.line = line;
-      failure_.shrunk_verdict = verdict;
+      const Verdict again = job.run(line);
+      ++runs;
+      rank_lost |= again.kind == Verdict::Kind::kLostRank;
+      if (again.kind != verdict.kind) continue;
+      failure.line = line;
+      failure.shrunk_verdict = again;
       return RerunResult::kStillFails;
     }
     return RerunResult::kDoesNotFail;
-  }
+  };
 
-  int runs() const { return runs_; }
-
- private:
-  Job& job_;
-  StressFailure& failure_;
-  bool lost_;
-  int runs_ = 0;
-  detail::Deadline deadline_{kShrinkingTime};
-};
-
-// `subject` is `program` in the form that `shrink` takes.
-template <class Subject, class AnyProgram>
-StressFailure rerun_and_shrink(Job& job, const Subject& subject, const AnyProgram& program,
-                               const std::string& id, const Verdict& verdict) {
-  StressFailure failure = {
-      .id = id, .verdict = verdict, .line = program_line(with_explicit_data(program), id)};
-  Reruns reruns(job, failure);
-  if (reruns.run(program, kMostReruns) != RerunResult::kStillFails) {
+  if (rerun(program) != RerunResult::kStillFails) {
     failure.shrinking =
-        reruns.runs() == 0
-            ? "Not shrunk, since the job could not go on."
-            : text("Not shrunk, since ", counted(reruns.runs(), "more run"),
-                   " did not fail so. The cause may lie in timing or in earlier cases.");
+        runs == 0 ? "Not shrunk, since the job could not go on."
+                  : text("Not shrunk, since ", counted(runs, "more run"),
+                         " did not fail so. The cause may lie in timing or in earlier cases.");
     return failure;
   }
   // A failure that was slow to come back gets as many chances in each variant.
-  const int tries = reruns.runs();
-  const AnyProgram smallest =
-      shrink(subject, [&](const AnyProgram& variant) { return reruns.run(variant, tries); });
+  tries = runs;
+  const AnyProgram smallest = shrink(program, rerun);
   failure.shrinking = text("Shrunk from ", size_of(program), " to ", size_of(smallest),
-                           reruns.exhausted() ? ", stopping early:" : ":");
+                           exhausted() ? ", stopping early:" : ":");
   return failure;
 }
 
-}  // namespace
-
-StressFailure investigate(Job& job, const Plan& plan, const std::string& id,
-                          const Verdict& verdict) {
-  return rerun_and_shrink(job, plan, plan.program(), id, verdict);
-}
-
-StressFailure investigate(Job& job, const LayoutProgram& program, const std::string& id,
-                          const Verdict& verdict) {
-  return rerun_and_shrink(job, program, program, id, verdict);
-}
+template StressFailure investigate(Job&, const Program&, const std::string&, const Verdict&);
+template StressFailure investigate(Job&, const LayoutProgram&, const std::string&, const Verdict&);
 
 }  // namespace funcol::tools

@@ -125,8 +125,6 @@ Plan generate_corrupted(const GeneratorOptions& options) {
   }
 }
 
-bool is_layout_case(uint64_t seed, int64_t index) { return (seed + index) % 4 == 0; }
-
 LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index) {
   const MeshSpec mesh = mesh_for(options, index);
   Random random = random_for(options, Purpose::kLayouts, index);

@@ -27,9 +27,6 @@ Plan generate(const GeneratorOptions& options, int64_t index);
 // rank checks depends on it.
 Plan generate_corrupted(const GeneratorOptions& options);
 
-// Whether a run's case number `index` is a layout program, as every fourth is.
-bool is_layout_case(uint64_t seed, int64_t index);
-
 // As `generate` and `generate_corrupted`, for layout programs, where `max_step_bytes` limits the
 // whole program.
 LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index);

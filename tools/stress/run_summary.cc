@@ -3,7 +3,10 @@
 #include <absl/strings/str_format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
+#include <iterator>
+#include <random>
 
 #include "base/status.h"
 #include "common/command.h"
@@ -22,10 +25,23 @@ std::string xml_property(const char* name, const std::string& value) {
 
 }  // namespace
 
-Json RunSummary::json(const std::vector<Json>& failures) const {
+std::string FailureAccount::text() const {
+  std::string out;
+  for (const std::string& line : lines) out += printable(line) + '\n';
+  return out;
+}
+
+absl::StatusOr<RunSummary> RunSummary::begin(const StressOptions& options, int ranks) {
+  FUNCOL_RETURN_IF_ERROR(save_junit(options, ""));
+  return RunSummary{options.seed.value_or(std::random_device()()), ranks, options.job.threads};
+}
+
+Json RunSummary::json(const std::vector<FailureAccount>& failures) const {
+  std::vector<Json> list;
+  std::ranges::transform(failures, std::back_inserter(list), &FailureAccount::json);
   Json json = Json::object().set("seed", seed).set("ranks", ranks);
   if (platform) json.set("backend", platform->backend).set("device", platform->device);
-  json.set("passed", passed).set("failed", failures.size()).set("failures", failures);
+  json.set("passed", passed).set("failed", failures.size()).set("failures", list);
   json.set("interrupted", interrupted).set("seconds", absl::ToDoubleSeconds(elapsed));
   return json;
 }
@@ -35,40 +51,39 @@ int RunSummary::exit_status(bool failed) const {
   return interrupted ? 128 + interruption() : kExitGood;
 }
 
-std::string JUnitSuite::xml(const RunSummary& run) const {
+std::string RunSummary::junit(const char* suite, const char* class_name, const char* passes,
+                              const std::vector<FailureAccount>& failures) const {
   using detail::text;
-  const bool shows_passes = run.passed > 0 || failures.empty();
-  const std::string seconds = absl::StrFormat("%.3f", absl::ToDoubleSeconds(run.elapsed));
+  const bool shows_passes = passed > 0 || failures.empty();
+  const std::string seconds = absl::StrFormat("%.3f", absl::ToDoubleSeconds(elapsed));
   std::string xml =
       absl::StrFormat(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>
   <testsuite name="%s" tests="%d" failures="%d" errors="0" time="%s">
     <properties>
 )",
-                      name, failures.size() + (shows_passes ? 1 : 0), failures.size(), seconds);
-  xml += xml_property("seed", text(run.seed)) + xml_property("ranks", text(run.ranks)) +
-         xml_property("passed", text(run.passed));
-  if (run.platform) {
-    xml += xml_property("backend", run.platform->backend) +
-           xml_property("device", run.platform->device);
+                      suite, failures.size() + (shows_passes ? 1 : 0), failures.size(), seconds);
+  xml += xml_property("seed", text(seed)) + xml_property("ranks", text(ranks)) +
+         xml_property("passed", text(passed));
+  if (platform) {
+    xml += xml_property("backend", platform->backend) + xml_property("device", platform->device);
   }
   xml += "    </properties>\n";
   const std::string test_case = text(R"(    <testcase classname=")", class_name, R"(" name=")");
   if (shows_passes) {
-    xml += text(test_case, passes, " on ", run.ranks, R"( ranks" time=")", seconds, "\">",
-                run.interrupted ? R"(<skipped message="interrupted"/>)" : "", "</testcase>\n");
+    xml += text(test_case, passes, " on ", ranks, R"( ranks" time=")", seconds, "\">",
+                interrupted ? R"(<skipped message="interrupted"/>)" : "", "</testcase>\n");
   }
-  for (const Failure& failure : failures) {
-    xml += text(test_case, xml_text(failure.id), "\">\n", R"(      <failure type=")", failure.type,
-                R"(" message=")", xml_text(failure.message), "\">");
-    for (const std::string& line : failure.lines) xml += xml_text(line) + '\n';
-    xml += "</failure>\n    </testcase>\n";
+  for (const FailureAccount& failure : failures) {
+    xml += text(test_case, xml_text(failure.id), "\">\n", R"(      <failure type=")", failure.kind,
+                R"(" message=")", xml_text(failure.message), "\">", escape_xml(failure.text()),
+                "</failure>\n    </testcase>\n");
   }
   return xml + "  </testsuite>\n</testsuites>\n";
 }
 
-absl::Status save_junit(const std::string& path, const std::string& content) {
-  return path.empty() ? absl::OkStatus() : write_file(path, content);
+absl::Status save_junit(const StressOptions& options, const std::string& content) {
+  return options.junit_file.empty() ? absl::OkStatus() : write_file(options.junit_file, content);
 }
 
 void ProgressLine::show(const std::string& line) {

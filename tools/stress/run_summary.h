@@ -11,10 +11,35 @@
 #include "base/deadline.h"
 #include "common/json.h"
 #include "common/platform.h"
+#include "stress/stress.h"
 
 namespace funcol::tools {
 
+// A failed case or trial, in the forms that the reports need.
+struct FailureAccount {
+  std::string id;
+  // Such as "wrong_result".
+  std::string kind;
+  std::string message;
+  // The account for people. Any bytes may be in the lines and in `message`.
+  std::vector<std::string> lines;
+  Json json;
+
+  std::string text() const;
+};
+
 struct RunSummary {
+  // Picks the seed, and empties the JUnit file, so that a long run does not end with nowhere to
+  // report, or leave an old report.
+  static absl::StatusOr<RunSummary> begin(const StressOptions& options, int ranks);
+
+  Json json(const std::vector<FailureAccount>& failures) const;
+  // One test case stands for all that passed, of which there may be millions. `passes` names them,
+  // such as "programs".
+  std::string junit(const char* suite, const char* class_name, const char* passes,
+                    const std::vector<FailureAccount>& failures) const;
+  int exit_status(bool failed) const;
+
   uint64_t seed = 0;
   int ranks = 0;
   bool threads = false;
@@ -23,32 +48,10 @@ struct RunSummary {
   int64_t passed = 0;
   absl::Duration elapsed = {};
   bool interrupted = false;
-
-  Json json(const std::vector<Json>& failures) const;
-  int exit_status(bool failed) const;
 };
 
-struct JUnitSuite {
-  struct Failure {
-    std::string id;
-    std::string type;
-    std::string message;
-    std::vector<std::string> lines;
-  };
-
-  std::string name;
-  std::string class_name;
-  // Such as "programs". One test case stands for all that passed, of which there may be millions.
-  std::string passes;
-  std::vector<Failure> failures = {};
-
-  // Any bytes may be in the failures' text.
-  std::string xml(const RunSummary& run) const;
-};
-
-// Does nothing if `path` is empty. Call it before a run too, with no content, so that a long run
-// does not end with nowhere to report, or leave an old report.
-absl::Status save_junit(const std::string& path, const std::string& content);
+// Does nothing unless the options ask for a JUnit file.
+absl::Status save_junit(const StressOptions& options, const std::string& content);
 
 // A line on standard error that is rewritten in place, if standard error is a terminal.
 class ProgressLine {

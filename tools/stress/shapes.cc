@@ -44,17 +44,4 @@ Shape draw_shape(Random& random, int64_t count, int ndim) {
   return shape;
 }
 
-int64_t draw_length_near(Random& random, int64_t length) {
-  const int64_t shorter = random.below(length + 1);
-  return random.one_of(std::array<int64_t, 6>{0, shorter, shorter, length, length, length + 1});
-}
-
-std::vector<int64_t> draw_splits(Random& random, int64_t total, int parts) {
-  std::vector<int64_t> ends(parts, total);
-  for (int part = 0; part < parts - 1; ++part) ends[part] = random.below(total + 1);
-  std::ranges::sort(ends);
-  std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
-  return ends;
-}
-
 }  // namespace funcol::tools

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "stress/random.h"
 #include "workload/array.h"
@@ -15,11 +14,5 @@ int64_t draw_count(Random& random, DType dtype, int members);
 
 // A shape of `ndim` dims with about `count` elements; exactly `count` if `ndim` is 1.
 Shape draw_shape(Random& random, int64_t count, int ndim);
-
-// Another rank's length, for a call in which the ranks' lengths may differ.
-int64_t draw_length_near(Random& random, int64_t length);
-
-// `parts` lengths that add up to `total`.
-std::vector<int64_t> draw_splits(Random& random, int64_t total, int parts);
 
 }  // namespace funcol::tools

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
 #include "stress/shapes.h"
@@ -12,6 +13,15 @@ namespace funcol::tools {
 namespace {
 
 using enum CollectiveTraits::Trait;
+
+// `parts` lengths that add up to `total`.
+std::vector<int64_t> draw_splits(Random& random, int64_t total, int parts) {
+  std::vector<int64_t> ends(parts, total);
+  for (int part = 0; part < parts - 1; ++part) ends[part] = random.below(total + 1);
+  std::ranges::sort(ends);
+  std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
+  return ends;
+}
 
 class StepGenerator {
  public:
@@ -198,7 +208,11 @@ class StepGenerator {
     return sends;
   }
 
-  void vary_length(int64_t& length) { length = draw_length_near(random_, length); }
+  void vary_length(int64_t& length) {
+    const int64_t shorter = random_.below(length + 1);
+    length =
+        random_.one_of(std::array<int64_t, 6>{0, shorter, shorter, length, length, length + 1});
+  }
 
   void vary_shape(Shape& shape) {
     if (shape.empty() || random_.percent(10)) {

@@ -1,7 +1,6 @@
 #include "stress/stress.h"
 
 #include <iostream>
-#include <random>
 
 #include "base/deadline.h"
 #include "base/status.h"
@@ -20,7 +19,7 @@ namespace {
 using detail::invalid;
 using detail::text;
 
-absl::StatusOr<int> choose_ranks(const StressOptions& options, const Job& job) {
+absl::StatusOr<RunSummary> begin_run(const StressOptions& options, const Job& job) {
   const int ranks = job.fixed_size().value_or(options.ranks_to_start());
   if (options.ranks.value_or(ranks) != ranks) {
     return invalid("-n is ", *options.ranks, ", but the launcher started ", ranks, " ranks");
@@ -31,47 +30,49 @@ absl::StatusOr<int> choose_ranks(const StressOptions& options, const Job& job) {
   if (ranks > kMaxCaseRanks) {
     return invalid("the job has ", ranks, " ranks, and the limit is ", kMaxCaseRanks);
   }
-  return ranks;
+  return RunSummary::begin(options, ranks);
 }
 
-std::string progress_line(const StressOptions& options, const StressReport& report) {
-  const std::string elapsed = text(absl::ToInt64Seconds(report.run.elapsed), "s");
-  return options.duration
-             ? text(report.run.passed, " cases passed, ", elapsed, " of ", *options.duration)
-             : text(report.run.passed, " of ", options.cases, " cases passed, ", elapsed);
+std::string progress_line(const StressOptions& options, const RunSummary& run) {
+  const std::string elapsed = text(absl::ToInt64Seconds(run.elapsed), "s");
+  return options.duration ? text(run.passed, " cases passed, ", elapsed, " of ", *options.duration)
+                          : text(run.passed, " of ", options.cases, " cases passed, ", elapsed);
 }
 
 void run_cases(const StressOptions& options, Job& job, StressReport& report) {
-  const GeneratorOptions generator = {report.run.ranks, options.mesh, report.run.seed};
+  RunSummary& run = report.run;
+  const GeneratorOptions generator = {run.ranks, options.mesh, run.seed};
   const absl::Duration start = detail::monotonic_now();
   ProgressLine progress;
-  while (options.wants_more(report.run.passed, report.run.elapsed)) {
-    report.run.interrupted = interruption() != 0;
-    if (report.run.interrupted) return;
-    const int64_t index = report.run.passed;
-    const std::string id = text("seed-", report.run.seed, "-case-", index);
-    const auto run = [&](const auto& subject, const std::string& line) {
-      const Verdict verdict = job.run(line);
-      report.run.elapsed = detail::monotonic_now() - start;
-      report.run.interrupted = verdict.interrupted();
-      if (report.run.interrupted) return;
-      report.coverage.add(subject);
-      if (verdict.passed()) return;
-      progress.show(text(id, " failed; shrinking it"));
-      report.failure = investigate(job, subject, id, verdict);
-    };
+  // Returns whether the case passed. `covered` is `program` in the form that Coverage takes.
+  const auto run_case = [&](const auto& program, const auto& covered) {
+    const std::string id = text("seed-", run.seed, "-case-", run.passed);
+    const Verdict verdict = job.run(program_line(program, id));
+    run.elapsed = detail::monotonic_now() - start;
+    run.interrupted = verdict.interrupted();
+    if (run.interrupted) return false;
+    report.coverage.add(covered);
+    if (verdict.passed()) return true;
+    progress.show(text(id, " failed; shrinking it"));
+    report.failure = investigate(job, program, id, verdict);
+    return false;
+  };
+  while (options.wants_more(run.passed, run.elapsed)) {
+    run.interrupted = interruption() != 0;
+    if (run.interrupted) return;
+    const int64_t index = run.passed;
     const bool corrupt = options.corrupt && index == 0;
-    if (is_layout_case(report.run.seed, index)) {
+    // Every fourth case is a layout program.
+    if ((run.seed + index) % 4 == 0) {
       const LayoutProgram program =
           corrupt ? generate_corrupted_layouts(generator) : generate_layouts(generator, index);
-      run(program, program_line(program, id));
+      if (!run_case(program, program)) return;
     } else {
       const Plan plan = corrupt ? generate_corrupted(generator) : generate(generator, index);
-      run(plan, program_line(plan.program(), id));
+      if (!run_case(plan.program(), plan)) return;
     }
-    if (report.failure || report.run.interrupted) return;
-    ++report.run.passed;
-    if (progress.due()) progress.show(progress_line(options, report));
+    ++run.passed;
+    if (progress.due()) progress.show(progress_line(options, run));
   }
 }
 
@@ -87,7 +88,7 @@ void save_case(const StressOptions& options, StressFailure& failure) {
 
 int conclude(const StressOptions& options, const StressReport& report) {
   std::cout << (options.json ? report_json(report) : report_text(report)) << std::flush;
-  const absl::Status saved = save_junit(options.junit_file, report_junit(report));
+  const absl::Status saved = save_junit(options, report_junit(report));
   return saved.ok() ? report.run.exit_status(report.failure.has_value())
                     : complain(saved, kExitCheckFailed);
 }
@@ -99,16 +100,11 @@ StressFailure job_failure(const char* when, const absl::Status& status) {
 }  // namespace
 
 int stress(const StressOptions& options, Job& job) {
-  const absl::StatusOr<int> ranks = choose_ranks(options, job);
-  if (!ranks.ok()) return complain(ranks.status(), kExitBadUsage);
-  if (const absl::Status saved = save_junit(options.junit_file, ""); !saved.ok()) {
-    return complain(saved, kExitBadUsage);
-  }
+  const absl::StatusOr<RunSummary> run = begin_run(options, job);
+  if (!run.ok()) return complain(run.status(), kExitBadUsage);
   StressReport report;
-  report.run.seed = options.seed.value_or(std::random_device()());
-  report.run.ranks = *ranks;
-  report.run.threads = options.threads;
-  const absl::StatusOr<Platform> started = job.start(*ranks);
+  report.run = *run;
+  const absl::StatusOr<Platform> started = job.start(run->ranks);
   if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
   if (!started.ok()) {
     report.failure = job_failure("start", started.status());
@@ -116,9 +112,10 @@ int stress(const StressOptions& options, Job& job) {
   }
   report.run.platform = *started;
   catch_interruptions();
-  (options.json ? std::cerr : std::cout) << text("funcol stress: seed ", report.run.seed, ", ",
-                                                 counted(*ranks, "rank"), ", ", describe(*started))
-                                         << std::endl;
+  (options.json ? std::cerr : std::cout)
+      << text("funcol stress: seed ", report.run.seed, ", ", counted(run->ranks, "rank"), ", ",
+              describe(*started))
+      << std::endl;
   run_cases(options, job, report);
   if (report.failure) save_case(options, *report.failure);
   if (const absl::Status stopped = job.stop(); !stopped.ok() && !report.failure) {

@@ -22,8 +22,7 @@ struct StressOptions {
   // Takes the place of `cases`.
   std::optional<absl::Duration> duration = {};
   bool corrupt = false;
-  // Whether the job's ranks are threads, as they must be again to replay a failure.
-  bool threads = false;
+  JobOptions job = {};
   bool json = false;
   std::string junit_file = {};
   // Named after the case if empty.

@@ -1,10 +1,15 @@
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 
+#include <algorithm>
+#include <array>
 #include <limits>
 #include <memory>
+#include <set>
 
 #include "base/status.h"
 #include "common/command.h"
+#include "common/printable.h"
 #include "faults/run.h"
 #include "stress/stress.h"
 #include "workload/job/job_flags.h"
@@ -70,10 +75,21 @@ void add_report_flags(CLI::App& parser, StressOptions& options) {
 
 // Call this last, since the fault flags refer to flags that they exclude.
 void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
+  // The order of the kinds makes no difference.
   const auto read_kinds = [&options](const std::string& words) {
-    const auto kinds = faults::parse_fault_kinds(words);
-    if (!kinds.ok()) throw CLI::ValidationError("--faults", std::string(kinds.status().message()));
-    options.kinds = *kinds;
+    using enum faults::FaultKind;
+    constexpr std::array kChoices = {kKill, kStall, kMismatch};
+    std::set<faults::FaultKind> kinds;
+    for (const std::string& name : std::vector<std::string>(absl::StrSplit(words, ','))) {
+      const auto* kind =
+          std::ranges::find_if(kChoices, [&](auto choice) { return name_of(choice) == name; });
+      if (kind == kChoices.end()) {
+        throw CLI::ValidationError(
+            "--faults", detail::text('"', printable(name), "\" is not kill, stall or mismatch"));
+      }
+      kinds.insert(*kind);
+    }
+    options.kinds.assign(kinds.begin(), kinds.end());
   };
   CLI::Option* kinds =
       parser
@@ -94,13 +110,12 @@ void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
 
 Command add_stress_command(CLI::App& app) {
   const auto options = std::make_shared<StressOptions>();
-  const auto job_options = std::make_shared<JobOptions>();
   const auto fault_options = std::make_shared<faults::FaultOptions>();
   CLI::App* parser =
       app.add_subcommand("stress", "Check random programs of collectives against a reference.");
   add_program_flags(*parser, *options);
   add_report_flags(*parser, *options);
-  add_job_flags(*parser, *job_options);
+  add_job_flags(*parser, options->job);
   add_fault_flags(*parser, *fault_options);
   parser->footer(R"(It stops at the first failure, shrinks the case and saves it for funcol replay.
 Under a launcher it joins that job, and rank 0 reports.
@@ -114,13 +129,12 @@ Examples:
   funcol run -n 8 -- funcol stress --cases 1000
 
 Exit status: 0 good, 1 a check failed, 2 bad usage.)");
-  return {parser, [parser, options, job_options, fault_options] {
-            if (!fault_options->kinds.empty()) {
-              if (parser->count("--timeout") > 0) fault_options->timeout = job_options->timeout;
-              return faults::run_fault_trials(*options, *job_options, *fault_options);
+  return {parser, [parser, options, fault_options] {
+            if (fault_options->kinds.empty()) {
+              return with_job(options->job, [&](Job& job) { return stress(*options, job); });
             }
-            options->threads = job_options->threads;
-            return with_job(*job_options, [&](Job& job) { return stress(*options, job); });
+            if (parser->count("--timeout") > 0) fault_options->timeout = options->job.timeout;
+            return faults::run_fault_trials(*options, *fault_options);
           }};
 }
 
