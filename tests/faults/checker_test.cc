@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "diagnostics/failure_cause.h"
 #include "faults/report.h"
 #include "support/catch.h"
 
@@ -12,13 +13,25 @@ namespace {
 using absl::Milliseconds;
 using enum Violation;
 using Violations = std::set<Violation>;
+using Cause = detail::FailureCause::Kind;
 
-const absl::Status kDeath = absl::UnavailableError(
+absl::Status lost(const std::vector<int>& ranks, const std::string& message) {
+  return detail::with_cause(absl::UnavailableError(message), {Cause::kDied, ranks});
+}
+
+absl::Status timed_out(Cause kind, const std::vector<int>& ranks, const std::string& message) {
+  return detail::with_cause(absl::DeadlineExceededError(message), {kind, ranks});
+}
+
+const absl::Status kDeath = lost(
+    {2},
     R"(rank 2 died or exited before finishing call 2 of group "tp", for which rank 3 called barrier())");
-const absl::Status kLateness = absl::DeadlineExceededError("rank 2 did not arrive within 300ms");
+const absl::Status kLateness = timed_out(Cause::kLate, {2}, "rank 2 did not arrive within 300ms");
 
 absl::Status disagreeing(const std::string& sides) {
-  return absl::FailedPreconditionError("ranks disagree on call 2 of group \"world\": " + sides);
+  return detail::with_cause(
+      absl::FailedPreconditionError("ranks disagree on call 2 of group \"world\": " + sides),
+      {Cause::kDisagreement});
 }
 
 // Rank 2 of four is hit 10 ms in, at step 1, and rank r hears of it r + 1 ms later.
@@ -68,13 +81,27 @@ TEST_CASE("each bad outcome of a kill is found") {
     for (const char* message : {"rank 3 left the group, since rank 2 died", "ranks 2, 3 died",
                                 "rank 21 died", "a peer died"}) {
       INFO(message);
-      CHECK(run.violations_if_rank_1_gets(absl::UnavailableError(message)) ==
-            Violations{kWrongCulprit});
+      CHECK(run.violations_if_rank_1_gets(lost({2}, message)) == Violations{kWrongCulprit});
     }
   }
+  SECTION("the words are right, and the cause is not") {
+    const std::string words = "rank 2 died";
+    CHECK(run.violations_if_rank_1_gets(lost({2}, words)).empty());
+    CHECK(run.violations_if_rank_1_gets(lost({3}, words)) == Violations{kWrongCulprit});
+    CHECK(run.violations_if_rank_1_gets(lost({2, 3}, words)) == Violations{kWrongCulprit});
+    CHECK(run.violations_if_rank_1_gets(absl::UnavailableError(words)) ==
+          Violations{kWrongCulprit});
+    CHECK(run.violations_if_rank_1_gets(detail::with_cause(
+              absl::UnavailableError(words), {Cause::kAborted, {2}})) == Violations{kWrongError});
+  }
+  SECTION("an error of init has only words") {
+    run.seen.ranks[1].errors[0].step = kInitStep;
+    CHECK(run.violations_if_rank_1_gets(absl::UnavailableError("rank 2 died")).empty());
+    CHECK(run.violations_if_rank_1_gets(absl::UnavailableError("rank 3 died")) ==
+          Violations{kWrongCulprit});
+  }
   SECTION("only a later call in flight blames one") {
-    run.seen.ranks[1].errors.push_back(
-        {absl::UnavailableError("rank 0 left"), 1, Milliseconds(20)});
+    run.seen.ranks[1].errors.push_back({lost({0}, "rank 0 left"), 1, Milliseconds(20)});
     CHECK(run.violations() == Violations{kWrongCulprit});
   }
   SECTION("it takes a timeout") {
@@ -117,12 +144,12 @@ TEST_CASE("a timeout may report a death only if nobody got through init") {
 
 TEST_CASE("a stall must time out, and is timed beyond the timeout") {
   MadeUp run(FaultKind::kStall, kLateness);
-  run.seen.ranks[2].errors[0].status = absl::UnavailableError("rank 0 died or exited");
+  run.seen.ranks[2].errors[0].status = lost({0}, "rank 0 died or exited");
   CHECK(run.violations().empty());
   CHECK(run.checked().detection_times ==
         std::vector{Milliseconds(1), Milliseconds(2), Milliseconds(4)});
   CHECK(run.violations_if_rank_1_gets(kDeath) == Violations{kWrongError});
-  CHECK(run.violations_if_rank_1_gets(absl::DeadlineExceededError("rank 3 did not arrive")) ==
+  CHECK(run.violations_if_rank_1_gets(timed_out(Cause::kLate, {3}, "rank 3 did not arrive")) ==
         Violations{kWrongCulprit});
 }
 
@@ -160,13 +187,17 @@ TEST_CASE("a mismatch must set the victim apart, with its file and line") {
   SECTION("a cycle answers only for the wrong dim") {
     const std::string cycle = "ranks wait for each other in a cycle: ";
     const absl::Status right =
-        absl::DeadlineExceededError(cycle + "rank 2 at odd.cc:7 for rank 0 at a.cc:1");
+        timed_out(Cause::kCycle, {0, 2}, cycle + "rank 2 at odd.cc:7 for rank 0 at a.cc:1");
     CHECK(run.violations_if_rank_1_gets(right) == Violations{kWrongCulprit});
     run.trial.fault.difference = Difference::kMeshDim;
     CHECK(run.violations_if_rank_1_gets(right).empty());
     CHECK(run.checked().circumstance == "mesh dim, as a cycle");
-    CHECK(run.violations_if_rank_1_gets(absl::DeadlineExceededError(
-              cycle + "rank 1 at odd.cc:7 for rank 0")) == Violations{kWrongCulprit});
+    for (const absl::Status& wrong :
+         {timed_out(Cause::kCycle, {0, 2}, cycle + "rank 1 at odd.cc:7 for rank 0"),
+          timed_out(Cause::kCycle, {0, 1}, cycle + "rank 2 at odd.cc:7 for rank 0"),
+          timed_out(Cause::kLate, {0, 2}, cycle + "rank 2 at odd.cc:7 for rank 0")}) {
+      CHECK(run.violations_if_rank_1_gets(wrong) == Violations{kWrongCulprit});
+    }
   }
   SECTION("split sizes must name a pair that has the victim") {
     const auto objecting = [](const std::string& objection) {
@@ -186,14 +217,14 @@ TEST_CASE("a mismatch must set the victim apart, with its file and line") {
 }
 
 TEST_CASE("a busy machine excuses only what a timeout explains") {
-  MadeUp run(FaultKind::kStall, absl::DeadlineExceededError("ranks 2, 3 did not arrive"));
+  MadeUp run(FaultKind::kStall, timed_out(Cause::kLate, {2, 3}, "ranks 2, 3 did not arrive"));
   CHECK_FALSE(run.checked().inconclusive);
   run.seen.ranks[3].runnable = Milliseconds(250);
   CHECK(run.checked().inconclusive);
   run.seen.ranks[0].wrong_value = "element 0 is 1";
   CHECK_FALSE(run.checked().inconclusive);
 
-  MadeUp prompt(FaultKind::kKill, absl::UnavailableError("rank 3 left"));
+  MadeUp prompt(FaultKind::kKill, lost({3}, "rank 3 left"));
   prompt.seen.longest_gap = Milliseconds(250);
   CHECK_FALSE(prompt.checked().inconclusive);
 }
@@ -201,8 +232,7 @@ TEST_CASE("a busy machine excuses only what a timeout explains") {
 TEST_CASE("a report counts each violation once for a trial, and times the trials that pass") {
   FaultReport report;
   report.count(FaultKind::kKill, MadeUp(FaultKind::kKill, kDeath).checked());
-  report.count(FaultKind::kKill,
-               MadeUp(FaultKind::kKill, absl::UnavailableError("rank 3 left")).checked());
+  report.count(FaultKind::kKill, MadeUp(FaultKind::kKill, lost({3}, "rank 3 left")).checked());
   const std::string json = json_of(report);
   INFO(json);
   CHECK(test::contains(json, R"("wrong_value":0,"wrong_culprit":1,)"));

@@ -46,7 +46,7 @@ void on_processes(int size, FaultKind kind, absl::FunctionRef<void(const Rank&)>
       warm_up(world, gpu);
       body({world, gpu, gpu.upload(inputs_for(world, 1)[rank], gpu.producer), shared});
     } catch (const std::exception& failure) {
-      shared.ranks[rank].wrong_value.write(failure.what());
+      shared.ranks[rank].wrong_value.assign(failure.what());
     }
     shared.ranks[rank].ended = true;
   };

@@ -48,7 +48,7 @@ class TrialProgram {
     record_.reported = true;
     if (!status.ok() && world_ && rank_ != trial_.fault.victim) {
       if (const absl::Status recovered = recover(); !recovered.ok()) {
-        record_.wrong_value.write(detail::text("it did not recover: ", recovered));
+        record_.wrong_value.assign(detail::text("it did not recover: ", recovered));
       }
     }
     in_phase(Phase::kTeardown, [&] {
@@ -129,7 +129,7 @@ class TrialProgram {
   absl::Status check(const Tensor& result, int32_t expected) {
     FUNCOL_ASSIGN_OR_RETURN(const std::vector<int32_t> values, result.to_vector<int32_t>());
     if (std::ranges::count(values, expected) != std::ssize(values)) {
-      record_.wrong_value.write(detail::text("a result is not all ", expected));
+      record_.wrong_value.assign(detail::text("a result is not all ", expected));
     }
     return absl::OkStatus();
   }

@@ -1,5 +1,5 @@
-// Decides whether a trial passed. It reads the ranks' error messages on purpose, since what a user
-// is told is the thing on trial.
+// Decides whether a trial passed. An error is judged by its code and its FailureCause. Its words
+// are then checked as a test would check them, since a user must be told the culprit too.
 #pragma once
 
 #include <absl/time/time.h>

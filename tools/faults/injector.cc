@@ -104,7 +104,7 @@ void Injector::open_tripwire() const {
 }
 
 void Injector::note_mismatch(SourceLocation where) {
-  shared_.place.write(detail::text(where.file(), ":", where.line()));
+  shared_.place.assign(detail::text(where.file(), ":", where.line()));
   shared_.injected_at = detail::monotonic_now();
   shared_.injected = true;
 }

@@ -3,10 +3,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/time/clock.h>
 
-#include <algorithm>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -22,20 +19,6 @@ namespace funcol::tools::faults {
 namespace {
 
 constexpr absl::Duration kStragglerDelay = absl::Milliseconds(16);
-
-// 0 if the kernel does not say.
-absl::Duration longest_runnable_time() {
-  absl::Duration longest;
-  std::error_code error;
-  for (std::filesystem::directory_iterator task("/proc/self/task", error), end; task != end;
-       task.increment(error)) {
-    int64_t running = 0;
-    int64_t queued = 0;
-    std::ifstream(task->path() / "schedstat") >> running >> queued;
-    longest = std::max(longest, absl::Nanoseconds(running + queued));
-  }
-  return longest;
-}
 
 class TrialRank {
  public:
@@ -95,8 +78,8 @@ class TrialRank {
     if (rank_ == 0) {
       const absl::StatusOr<Platform> platform = platform_of(*world);
       if (!note(platform.status())) return false;
-      shared_.device.write(platform->device);
-      shared_.backend.write(platform->backend);
+      shared_.device.assign(platform->device);
+      shared_.backend.assign(platform->backend);
     }
 
     step_ = kMeshStep;
@@ -158,8 +141,8 @@ class TrialRank {
     injector_.leave_call();
     for (int index = 0; index < std::ssize(steps); ++index) {
       const absl::Status checked = failed[index] ? absl::OkStatus() : actions[index]->finish();
-      if (checked.ok() || !record_.wrong_value.empty()) continue;
-      record_.wrong_value.write(
+      if (checked.ok() || !record_.wrong_value.view().empty()) continue;
+      record_.wrong_value.assign(
           detail::text(describe_step(steps[index], step_ + index), ": ", checked.message()));
     }
     return record_.error_count == 0;
@@ -200,10 +183,7 @@ void play_process(const Trial& trial, Reference& reference, int process, std::st
   const int inherited = count_listening_sockets();
   // NCCL keeps a listener of its own until the process ends.
   const bool on_host = TrialRank(trial, reference, process, shared).play({.backend = backend});
-  if (on_host && count_listening_sockets() > inherited) {
-    record.leftover.write(
-        detail::text("rank ", process, " has a listening socket after destroying its groups"));
-  }
+  record.left_listener = on_host && count_listening_sockets() > inherited;
   record.ended = true;
 }
 

@@ -1,9 +1,8 @@
 #include "faults/shared_state.h"
 
-#include <sys/mman.h>
+#include <absl/strings/str_split.h>
 
-#include <cerrno>
-#include <new>
+#include <string>
 
 #include "base/status.h"
 
@@ -12,22 +11,10 @@ namespace funcol::tools::faults {
 void RankRecord::add_error(const CallError& error) {
   if (error_count == std::ssize(errors)) return;
   Error& entry = errors[error_count];
-  entry.code = error.status.code();
+  entry.status.assign(error.status);
   entry.step = error.step;
   entry.at = error.at;
-  entry.message.write(std::string(error.status.message()));
   ++error_count;
-}
-
-void SharedState::Unmap::operator()(SharedState* shared) const {
-  munmap(shared, sizeof(SharedState));
-}
-
-absl::StatusOr<SharedState::Pointer> SharedState::make() {
-  void* const memory =
-      mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return detail::system_error("cannot map memory for a trial", errno);
-  return Pointer(new (memory) SharedState);
 }
 
 bool SharedState::survivors_have(std::atomic<bool> RankRecord::* flag, const Trial& trial) const {
@@ -38,25 +25,29 @@ bool SharedState::survivors_have(std::atomic<bool> RankRecord::* flag, const Tri
 }
 
 Observation SharedState::observation(int rank_count) const {
-  Observation seen = {.hung = hung,
-                      .crashes = crashes.lines(),
-                      .leftovers = leftovers.lines(),
-                      .longest_gap = longest_gap};
-  if (injected.load()) seen.injection = {moment, injected_at, place.read()};
-  if (!backend.empty()) seen.platform = {backend.read(), device.read()};
+  using std::string;
+  Observation seen = {
+      .hung = hung,
+      .crashes = absl::StrSplit(string(crashes.view()), '\n', absl::SkipEmpty()),
+      .leftovers = absl::StrSplit(string(leftovers.view()), '\n', absl::SkipEmpty()),
+      .longest_gap = longest_gap};
+  if (injected.load()) seen.injection = {moment, injected_at, string(place.view())};
+  if (!backend.view().empty()) seen.platform = {string(backend.view()), string(device.view())};
   for (int rank = 0; rank < rank_count; ++rank) {
     const RankRecord& record = ranks[rank];
     RankOutcome& outcome = seen.ranks.emplace_back(RankOutcome{
         .reported = record.reported.load(),
         .ended = record.ended.load(),
-        .wrong_value = record.wrong_value.read(),
+        .wrong_value = string(record.wrong_value.view()),
         .runnable = record.runnable,
     });
     for (int index = 0; index < record.error_count; ++index) {
       const RankRecord::Error& error = record.errors[index];
-      outcome.errors.push_back({{error.code, error.message.read()}, error.step, error.at});
+      outcome.errors.push_back({error.status.unpack(), error.step, error.at});
     }
-    if (!record.leftover.empty()) seen.leftovers.push_back(record.leftover.read());
+    if (!record.left_listener) continue;
+    seen.leftovers.push_back(
+        detail::text("rank ", rank, " has a listening socket after destroying its groups"));
   }
   return seen;
 }

@@ -2,42 +2,21 @@
 // blocks, and a signal handler can write it.
 #pragma once
 
-#include <absl/status/statusor.h>
-#include <absl/strings/str_split.h>
-
 #include <array>
 #include <atomic>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "faults/observation.h"
+#include "transport/packed_status.h"
 
 namespace funcol::tools::faults {
-
-template <size_t Size>
-class FixedText {
- public:
-  void write(std::string_view words) { size_ = words.copy(letters_.data(), Size); }
-  std::string read() const { return {letters_.data(), size_}; }
-  void add_line(const std::string& line) { write(read() + line + '\n'); }
-  std::vector<std::string> lines() const { return absl::StrSplit(read(), '\n', absl::SkipEmpty()); }
-  bool empty() const { return size_ == 0; }
-
- private:
-  size_t size_ = 0;
-  std::array<char, Size> letters_;
-};
 
 // Written by one rank. Until every rank's process has ended only the atomic flags are read, and
 // setting `reported` releases the errors.
 struct RankRecord {
   struct Error {
-    absl::StatusCode code = absl::StatusCode::kOk;
+    detail::PackedStatus<16384> status;
     int step = 0;
     absl::Duration at = {};
-    FixedText<16384> message;
   };
 
   // Errors beyond the capacity of `errors` are dropped.
@@ -48,20 +27,13 @@ struct RankRecord {
   int error_count = 0;
   // A round has up to three steps, and a step on buffers has a status for each send and recv.
   std::array<Error, 16> errors;
-  FixedText<512> wrong_value;
-  FixedText<512> leftover;
+  detail::FixedText<512> wrong_value = {};
+  // Whether a socket still listened after the rank had destroyed its groups.
+  bool left_listener = false;
   absl::Duration runnable = {};
 };
 
 struct SharedState {
-  struct Unmap {
-    void operator()(SharedState* shared) const;
-  };
-  using Pointer = std::unique_ptr<SharedState, Unmap>;
-
-  // Processes that are forked later share the memory.
-  static absl::StatusOr<Pointer> make();
-
   bool survivors_have(std::atomic<bool> RankRecord::* flag, const Trial& trial) const;
   // Call this only after the supervisor has ended.
   Observation observation(int rank_count) const;
@@ -70,23 +42,23 @@ struct SharedState {
   std::atomic<bool> injected = false;
   Moment moment = Moment::kBetweenCalls;
   absl::Duration injected_at = {};
-  FixedText<1024> place;
+  detail::FixedText<1024> place = {};
   // The supervisor sets these two flags, which order no other data. `resumed` ends a sleeping
   // victim's stall. `dismissed` says that a survivor's process has ended, so that no rank lingers
   // for a survivor that crashed.
   std::atomic<bool> resumed = false;
   std::atomic<bool> dismissed = false;
 
-  // The supervisor's findings, which are complete if `watched` is set.
-  bool watched = false;
-  int start_errno = 0;
+  // The supervisor's findings, which are complete only if `watched` is OK.
+  detail::PackedStatus<256> watched = {};
   bool hung = false;
   absl::Duration longest_gap = {};
-  FixedText<8192> crashes;
-  FixedText<8192> leftovers;
+  // A line for each finding.
+  detail::FixedText<8192> crashes = {};
+  detail::FixedText<8192> leftovers = {};
 
-  FixedText<64> backend;
-  FixedText<256> device;
+  detail::FixedText<64> backend = {};
+  detail::FixedText<256> device = {};
   std::array<RankRecord, kMaxTrialRanks> ranks;
 };
 

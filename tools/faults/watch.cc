@@ -1,5 +1,8 @@
 #include "faults/watch.h"
 
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_join.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -9,9 +12,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
+#include <new>
 
 #include "base/deadline.h"
 #include "base/status.h"
+#include "common/command.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools::faults {
@@ -25,33 +30,29 @@ class TrialWatch {
   TrialWatch(Supervisor& supervisor, const Trial& trial, SharedState& shared)
       : supervisor_(supervisor), trial_(trial), fault_(trial.fault), shared_(shared) {}
 
-  void run(Workspace& workspace, absl::Duration limit, ProcessBody body) {
+  absl::Status run(Workspace& workspace, absl::Duration limit, ProcessBody body) {
+    const absl::Cleanup kill_all = [this] { supervisor_.kill_all(); };
     supervisor_.on_exit([this](const RankExit& exit) { note_exit(exit); });
     for (int process = 0; process < (trial_.threads ? 1 : trial_.ranks()); ++process) {
-      if (supervisor_.start_rank(process, [&] { become_rank(workspace, body, process); })) continue;
-      shared_.start_errno = errno;
-      break;
+      const bool started = supervisor_.start_rank(process, [&] {
+        if (const absl::Status entered = workspace.enter(); !entered.ok()) {
+          _exit(complain(entered, EXIT_FAILURE));
+        }
+        body(process, shared_);
+      });
+      if (!started) return detail::system_error("cannot start a rank", errno);
     }
-    if (shared_.start_errno == 0) watch_ranks(limit);
-    supervisor_.on_exit(nullptr);
+    watch_ranks(limit);
+    shared_.crashes.assign(crashes_);
     if (!shared_.hung) {
-      if (supervisor_.has_children()) shared_.leftovers.add_line("a process that a rank started");
-      for (const std::string& leftover : workspace.find_leftovers())
-        shared_.leftovers.add_line(leftover);
+      shared_.leftovers.assign(
+          detail::text(supervisor_.has_children() ? "a process that a rank started\n" : "",
+                       absl::StrJoin(workspace.find_leftovers(), "\n")));
     }
-    supervisor_.kill_all();
-    shared_.watched = true;
+    return absl::OkStatus();
   }
 
  private:
-  void become_rank(Workspace& workspace, ProcessBody body, int process) {
-    if (const absl::Status entered = workspace.enter(); !entered.ok()) {
-      std::cerr << detail::text("funcol: ", entered.message(), "\n");
-      _exit(EXIT_FAILURE);
-    }
-    body(process, shared_);
-  }
-
   void watch_ranks(absl::Duration limit) {
     // Time in which the supervisor did not run is not the ranks' to answer for.
     absl::Duration watched;
@@ -92,9 +93,8 @@ class TrialWatch {
                         exit.rank == fault_.victim && shared_.injected.load();
     if (killed && exit.signal == SIGKILL) return;
     if (exit.ok() && shared_.ranks[exit.rank].ended.load()) return;
-    const std::string who =
-        trial_.threads ? "the ranks' process" : detail::text("rank ", exit.rank);
-    shared_.crashes.add_line(detail::text(who, " ", exit.manner()));
+    crashes_ += trial_.threads ? "the ranks' process" : detail::text("rank ", exit.rank);
+    crashes_ += detail::text(" ", exit.manner(), "\n");
   }
 
   Supervisor& supervisor_;
@@ -102,30 +102,35 @@ class TrialWatch {
   const Fault& fault_;
   SharedState& shared_;
   int survivors_exited_ = 0;
+  std::string crashes_;
 };
 
 }  // namespace
 
 absl::StatusOr<Observation> watch_trial(const Trial& trial, Workspace& workspace,
                                         absl::Duration limit, ProcessBody body) {
-  FUNCOL_ASSIGN_OR_RETURN(const SharedState::Pointer shared, SharedState::make());
+  void* const memory =
+      mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return detail::system_error("cannot map memory for a trial", errno);
+  const absl::Cleanup unmap = [memory] { munmap(memory, sizeof(SharedState)); };
+  SharedState& shared = *new (memory) SharedState;
+  shared.watched.assign(absl::UnavailableError("the trial's supervisor died"));
   // The ranks end with std::exit, which would print again what is still buffered.
   std::cout.flush();
   std::fflush(nullptr);
   const absl::Duration started = detail::monotonic_now();
   const pid_t command = getpid();
-  FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, Supervisor::start([&](Supervisor& self) {
-                            prctl(PR_SET_PDEATHSIG, SIGKILL);
-                            // A terminal's signals must not reach the ranks.
-                            setpgid(0, 0);
-                            if (getppid() == command)
-                              TrialWatch(self, trial, *shared).run(workspace, limit, body);
-                          }));
+  const auto watch = [&](Supervisor& supervisor) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    // A terminal's signals must not reach the ranks.
+    setpgid(0, 0);
+    if (getppid() != command) return;
+    shared.watched.assign(TrialWatch(supervisor, trial, shared).run(workspace, limit, body));
+  };
+  FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, Supervisor::start(watch));
   wait_for_child(supervisor);
-  if (!shared->watched) return absl::UnavailableError("the trial's supervisor died");
-  if (shared->start_errno != 0)
-    return detail::system_error("cannot start a rank", shared->start_errno);
-  Observation seen = shared->observation(trial.ranks());
+  FUNCOL_RETURN_IF_ERROR(shared.watched.unpack());
+  Observation seen = shared.observation(trial.ranks());
   seen.started = started;
   return seen;
 }

@@ -7,9 +7,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 
 #include "base/status.h"
 
@@ -122,6 +124,17 @@ int count_listening_sockets() {
     }
   }
   return count;
+}
+
+absl::Duration longest_runnable_time() {
+  absl::Duration longest;
+  for (const std::string& thread : names_in("/proc/self/task")) {
+    int64_t running = 0;
+    int64_t queued = 0;
+    std::ifstream("/proc/self/task/" + thread + "/schedstat") >> running >> queued;
+    longest = std::max(longest, absl::Nanoseconds(running + queued));
+  }
+  return longest;
 }
 
 }  // namespace funcol::tools::faults

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/time/time.h>
 
 #include <filesystem>
 #include <set>
@@ -36,5 +37,8 @@ class Workspace {
 
 // How many of this process's sockets are listening.
 int count_listening_sockets();
+// How long this process's busiest thread has run or waited for a core; 0 if the kernel does not
+// say.
+absl::Duration longest_runnable_time();
 
 }  // namespace funcol::tools::faults
