@@ -91,9 +91,25 @@ TEST_CASE("if the supervisor is killed, the ranks' descendants end, and no other
       (setsid sleep 600 & echo $! >>pids); sleep 600 & echo $! >>pids; kill -KILL $PPID; wait)x");
   command.insert(command.begin(), {"bash", "-c", R"(exec "$@" 2> >(cat >>said))", "bash"});
   const ProcessOptions options = place.options();
-  CHECK(run_process(command, options).exit_status == 1);
+  // The reader may run only after the launcher has ended. So its file must exist already, and the
+  // Subprocess, whose destructor kills the whole process group, must outlive the checks.
+  std::ofstream(options.directory + "/said").flush();
+  Subprocess launcher(command, options);
+  CHECK(launcher.wait().exit_status == 1);
   CHECK(eventually([&] { return place.survivors().empty(); }));
   CHECK(eventually([&] { return contains(read_file(options.directory + "/said"), "died"); }));
+}
+
+TEST_CASE("a killed supervisor's orphan is ended even if it shows no environment at first") {
+  const Workplace place;
+  // A process shows no environment while it is in exec. `env -i` draws that moment out.
+  Subprocess launcher(job(1, R"x(
+      env -i sh -c "echo \$\$ >>pids; kill -KILL $PPID; /bin/sleep 0.1
+                    FUNCOL_JOB_ID=$FUNCOL_JOB_ID exec /bin/sleep 600" & wait)x"),
+                      place.options());
+  CHECK(launcher.wait().exit_status == 1);
+  CHECK(place.pids().size() == 1);
+  CHECK(eventually([&] { return place.survivors().empty(); }));
 }
 
 TEST_CASE("the first rank to fail is named first, and the rest may report before they are ended") {

@@ -151,10 +151,8 @@ TEST_CASE("launch can be repeated, and leaves the caller's signals and children 
   const auto previous_pipe = std::signal(SIGPIPE, SIG_DFL);
   const std::ptrdiff_t descriptors = open_descriptor_count();
   for (const int status : {0, 3, 0}) {
-    const absl::StatusOr<tools::LaunchResult> result =
-        tools::launch({.ranks = 2,
-                       .command = {"sh", "-c", "exit $((RANK * STATUS))"},
-                       .environment = {{"STATUS", std::to_string(status)}}});
+    const absl::StatusOr<tools::LaunchResult> result = tools::launch(
+        {.ranks = 2, .command = {"sh", "-c", "exit $((RANK * $0))", std::to_string(status)}});
     REQUIRE_OK(result.status());
     CHECK(result->ok == (status == 0));
     CHECK(result->failures.size() == (status == 0 ? 0U : 1U));

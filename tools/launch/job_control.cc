@@ -13,6 +13,9 @@
 namespace funcol::tools {
 namespace {
 
+// After a rank fails, how long the rest have to report their own errors; and then again from
+// SIGTERM to SIGKILL.
+constexpr absl::Duration kFailureGrace = absl::Seconds(2);
 // For a process that normally ends just after its rank, such as the `tee` of a wrapper script.
 constexpr absl::Duration kStragglerGrace = absl::Milliseconds(500);
 
@@ -29,27 +32,17 @@ class JobControl {
       report({.kind = Report::Kind::kAllEnded});
       return;
     }
-    const bool started = start_ranks({options_, open_files, *order}, std::move(outputs));
+    const std::optional<Report> failure =
+        start_programs(supervisor_, options_, open_files, *order, std::move(outputs));
+    if (failure) report(*failure);
     // The ranks stay in the launcher's process group, where the terminal reaches them. Leaving the
     // group lets the supervisor outlive a SIGKILL to all of its members.
     setsid();
-    if (started) watch_ranks();
+    if (!failure) watch_ranks();
     report({.kind = end_descendants() ? Report::Kind::kAllEnded : Report::Kind::kSomeWouldNotEnd});
   }
 
  private:
-  bool start_ranks(const RankSetup& setup, std::vector<OutputPipes> outputs) {
-    for (int local = 0; local < options_.ranks; ++local) {
-      const std::optional<Report> failure =
-          start_program(supervisor_, setup, setup.start.first_rank + local, outputs[local]);
-      if (failure) {
-        report(*failure);
-        return false;
-      }
-    }
-    return true;
-  }
-
   void watch_ranks() {
     supervisor_.on_exit([this](const RankExit& exit) {
       if (exit.ok()) return;
@@ -58,7 +51,7 @@ class JobControl {
     });
     const auto ranks_done = [this] { return !supervisor_.has_running_ranks() || stopping_; };
     wait_until([&] { return ranks_done() || a_rank_failed_; }, absl::InfiniteDuration());
-    wait_until(ranks_done, options_.failure_grace);
+    wait_until(ranks_done, kFailureGrace);
     // A wrapper script may die of a stop signal while the program behind it is still saving.
     if (!supervisor_.has_running_ranks()) wait_until([this] { return stopping_; }, kStragglerGrace);
     if (stopping_) wait_for_all(options_.stop_grace);
@@ -71,7 +64,7 @@ class JobControl {
     supervisor_.wait(detail::Deadline(absl::ZeroDuration()));
     if (supervisor_.has_children() && !kill_now_) {
       supervisor_.signal_all(SIGTERM);
-      wait_for_all(options_.failure_grace);
+      wait_for_all(kFailureGrace);
     }
     return supervisor_.kill_all();
   }
@@ -120,10 +113,10 @@ class JobControl {
 }  // namespace
 
 void control_job(Supervisor& supervisor, const LaunchOptions& options, const rlimit& open_files,
-                 detail::FileDescriptor socket, std::vector<OutputPipes> outputs) {
+                 JobEnds ends) {
   // With a name of its own, the supervisor survives a `killall -9 funcol` and can clean up.
   prctl(PR_SET_NAME, "funcol-job");
-  JobControl(supervisor, options, std::move(socket)).run(open_files, std::move(outputs));
+  JobControl(supervisor, options, std::move(ends.socket)).run(open_files, std::move(ends.pipes));
 }
 
 }  // namespace funcol::tools

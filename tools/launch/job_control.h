@@ -11,9 +11,16 @@
 
 namespace funcol::tools {
 
-// What the launcher's supervisor does. It waits for the first Order on `socket`, starts a rank for
-// each of `outputs`, and ends the job when a rank fails, a stop signal comes or the launcher dies.
+// The launcher's or the supervisor's ends of what connects the two.
+struct JobEnds {
+  detail::FileDescriptor socket;
+  // For each of this node's ranks.
+  std::vector<OutputPipes> pipes;
+};
+
+// What the launcher's supervisor does. It waits for the first Order, starts the ranks, and ends the
+// job when a rank fails, a stop signal comes or the launcher dies.
 void control_job(Supervisor& supervisor, const LaunchOptions& options, const rlimit& open_files,
-                 detail::FileDescriptor socket, std::vector<OutputPipes> outputs);
+                 JobEnds ends);
 
 }  // namespace funcol::tools

@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/escaping.h>
+#include <absl/time/clock.h>
 #include <absl/types/span.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -13,6 +14,7 @@
 #include <cstring>
 #include <filesystem>
 #include <system_error>
+#include <utility>
 
 #include "base/deadline.h"
 #include "base/job_name.h"
@@ -41,6 +43,7 @@ using detail::text;
 constexpr size_t kLaterFailuresShown = 4;
 constexpr int kExitSignalBase = 128;
 constexpr absl::Duration kOrphanKillLimit = absl::Seconds(2);
+constexpr absl::Duration kOrphanPause = absl::Milliseconds(2);
 
 absl::Status check_options(const LaunchOptions& options) {
   if (options.ranks < 1 || options.ranks > kMaxLaunchedRanks) {
@@ -48,11 +51,6 @@ absl::Status check_options(const LaunchOptions& options) {
                    options.ranks);
   }
   if (options.command.empty()) return invalid("no program was given");
-  for (const auto& [name, value] : options.environment) {
-    if (name.empty() || name.find('=') != std::string::npos) {
-      return invalid('"', name, "\" cannot name an environment variable");
-    }
-  }
   return check_node_options(options);
 }
 
@@ -71,57 +69,26 @@ absl::Status open_pipe(FileDescriptor& read_end, FileDescriptor& write_end) {
   return absl::OkStatus();
 }
 
-// The launcher's or the supervisor's ends of what connects the two.
-struct Side {
-  FileDescriptor socket;
-  std::vector<OutputPipes> pipes;
-};
-
-absl::Status connect_sides(const LaunchOptions& options, Side& launcher, Side& supervisor) {
+// Gives `launcher` its ends of what connects it to the supervisor.
+absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimit& open_files,
+                                       JobEnds& launcher) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
     return system_error("socketpair", errno);
   }
-  launcher.socket = FileDescriptor(ends[0]);
-  supervisor.socket = FileDescriptor(ends[1]);
-  launcher.pipes.resize(options.ranks);
-  supervisor.pipes.resize(options.ranks);
-  if (options.output == RankOutput::kInherit) return absl::OkStatus();
-  for (int rank = 0; rank < options.ranks; ++rank) {
-    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].out, supervisor.pipes[rank].out));
-    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].err, supervisor.pipes[rank].err));
+  launcher = {FileDescriptor(ends[0]), std::vector<OutputPipes>(options.ranks)};
+  JobEnds job = {FileDescriptor(ends[1]), std::vector<OutputPipes>(options.ranks)};
+  for (int rank = 0; options.output != RankOutput::kInherit && rank < options.ranks; ++rank) {
+    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].out, job.pipes[rank].out));
+    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].err, job.pipes[rank].err));
   }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimit& open_files,
-                                       Side& launcher) {
-  Side supervisor;
-  FUNCOL_RETURN_IF_ERROR(connect_sides(options, launcher, supervisor));
-  return Supervisor::start([&](Supervisor& self) {
+  return Supervisor::start([&](Supervisor& supervisor) {
     launcher = {};
-    control_job(self, options, open_files, std::move(supervisor.socket),
-                std::move(supervisor.pipes));
+    control_job(supervisor, options, open_files, std::move(job));
   });
 }
 
 std::string describe(const RankExit& exit) { return text("rank ", exit.rank, " ", exit.manner()); }
-
-absl::Status error_in(const Report& report, const LaunchOptions& options) {
-  switch (report.kind) {
-    case Report::Kind::kCannotSpawn:
-      return system_error(text("cannot start rank ", report.rank), report.error_number);
-    case Report::Kind::kCannotExecute:
-      return invalid("cannot run \"", absl::Utf8SafeCHexEscape(options.command[0]),
-                     "\": ", std::generic_category().message(report.error_number));
-    case Report::Kind::kSomeWouldNotEnd:
-      return absl::UnavailableError("some of the job's processes could not be killed");
-    case Report::Kind::kRankFailed:
-    case Report::Kind::kAllEnded:
-      break;
-  }
-  return absl::OkStatus();
-}
 
 absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRelay& relay,
                             NodeWatch& nodes, LaunchResult& result) {
@@ -130,13 +97,23 @@ absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRela
     relay.relay_until_readable(socket);
     const std::optional<Report> report = receive_message<Report>(socket);
     if (!report) return absl::UnavailableError("the job's supervisor died, and the ranks with it");
-    status.Update(error_in(*report, options));
-    if (report->kind == Report::Kind::kRankFailed) {
-      nodes.report_failure(describe(report->exit));
-      result.failures.push_back(report->exit);
-    }
-    if (report->kind == Report::Kind::kAllEnded || report->kind == Report::Kind::kSomeWouldNotEnd) {
-      return status;
+    switch (report->kind) {
+      case Report::Kind::kCannotSpawn:
+        status = system_error(text("cannot start rank ", report->rank), report->error_number);
+        break;
+      case Report::Kind::kCannotExecute:
+        status = invalid("cannot run \"", absl::Utf8SafeCHexEscape(options.command[0]),
+                         "\": ", std::generic_category().message(report->error_number));
+        break;
+      case Report::Kind::kRankFailed:
+        nodes.report_failure(describe(report->exit));
+        result.failures.push_back(report->exit);
+        break;
+      case Report::Kind::kSomeWouldNotEnd:
+        status.Update(absl::UnavailableError("some of the job's processes could not be killed"));
+        return status;
+      case Report::Kind::kAllEnded:
+        return status;
     }
   }
 }
@@ -145,20 +122,27 @@ absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRela
 // descendants from children that this process had before, such as a shell's `>(tee log)`.
 void kill_orphans(uint64_t job_id) {
   const detail::Deadline deadline(kOrphanKillLimit);
-  for (bool found = true; found && !deadline.passed();) {
-    found = false;
-    for (const pid_t pid : find_descendants()) {
-      if (detail::first_environment_of(pid)[detail::kJobIdVariable] != text(job_id)) continue;
-      found = kill(pid, SIGKILL) == 0 || found;
+  std::vector<pid_t> earlier;
+  for (bool settled = false; !settled && !deadline.passed(); absl::SleepFor(kOrphanPause)) {
+    // A process may fork and exit between being listed and being examined.
+    const std::vector<pid_t> listed = find_descendants();
+    settled = listed == std::exchange(earlier, listed);
+    for (const pid_t pid : listed) {
+      std::map<std::string, std::string> environment = detail::first_environment_of(pid);
+      // A process that is in exec shows no environment for a moment.
+      if (environment.empty() && detail::name_process(pid)) settled = false;
+      if (environment[detail::kJobIdVariable] == text(job_id) && kill(pid, SIGKILL) == 0) {
+        settled = false;
+      }
     }
   }
 }
 
-absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
+absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends) {
   // After the fork, so that the supervisor inherits neither the port nor a lock that the store's
   // thread holds.
   FUNCOL_ASSIGN_OR_RETURN(const NodeShare share, gather_nodes(options));
-  const int socket = side.socket.get();
+  const int socket = ends.socket.get();
   const SignalForwarding signals(socket);
   send_message(socket, Order{.store_port = share.store_port,
                              .job_id = share.job_id,
@@ -166,7 +150,7 @@ absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, Side side) {
                              .world_size = share.world_size});
   NodeWatch nodes(options, share, socket);
   FUNCOL_RETURN_IF_ERROR(nodes.start());
-  OutputRelay relay(std::move(side.pipes), share.first_rank,
+  OutputRelay relay(std::move(ends.pipes), share.first_rank,
                     options.output == RankOutput::kLabelledLines, signals);
 
   LaunchResult result;
@@ -203,9 +187,9 @@ absl::StatusOr<LaunchResult> launch(const LaunchOptions& options) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const absl::Cleanup restore_subreaper = [&] { prctl(PR_SET_CHILD_SUBREAPER, was_subreaper); };
 
-  Side side;
-  FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, start_supervisor(options, open_files, side));
-  absl::StatusOr<LaunchResult> result = run_job(options, std::move(side));
+  JobEnds ends;
+  FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, start_supervisor(options, open_files, ends));
+  absl::StatusOr<LaunchResult> result = run_job(options, std::move(ends));
   wait_for_child(supervisor);
   return result;
 }

@@ -4,7 +4,6 @@
 #include <absl/time/time.h>
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "launch/supervisor.h"
@@ -27,8 +26,6 @@ struct LaunchOptions {
   int ranks = 1;
   // The program, looked up in PATH, and its arguments. No shell reads them.
   std::vector<std::string> command = {};
-  // Set in every rank, on top of this process's environment.
-  std::vector<std::pair<std::string, std::string>> environment = {};
   RankOutput output = RankOutput::kLines;
   // Where node 0 serves the store; an IPv6 address has no brackets. With one node, port 0 picks a
   // free port. The store's secret is FUNCOL_JOB_SECRET.
@@ -39,9 +36,6 @@ struct LaunchOptions {
   int node = 0;
   // How long a launcher waits for the other nodes' launchers to start.
   absl::Duration join_timeout = absl::Minutes(10);
-  // After a rank fails, how long the rest have to report their own errors; and then again from
-  // SIGTERM to SIGKILL.
-  absl::Duration failure_grace = absl::Seconds(2);
   // After the launcher is told to stop and passes that on, how long the ranks have to end.
   absl::Duration stop_grace = absl::Seconds(10);
 };

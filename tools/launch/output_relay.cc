@@ -17,6 +17,8 @@ namespace funcol::tools {
 namespace {
 
 constexpr std::string_view kLineEnds = "\n\r";
+// A longer line is passed on in pieces, and another rank's line may then split it.
+constexpr size_t kMaxHeldLineBytes = size_t{16} << 20;
 // How long a reader that takes nothing can hold up a launcher that has been told to stop.
 constexpr absl::Duration kStuckReaderLimit = absl::Seconds(2);
 
@@ -122,9 +124,10 @@ OutputRelay::Cursor& OutputRelay::cursor_of(int destination) {
 
 void OutputRelay::write_all(int destination, std::string_view bytes) {
   while (!bytes.empty() && !given_up_[destination]) {
-    if (!wait_until_writable(destination)) {
-      given_up_[destination] = true;
-      return;
+    const detail::Deadline stuck(kStuckReaderLimit);
+    if (absl::IsDeadlineExceeded(detail::wait_for_descriptor(destination, POLLOUT, stuck))) {
+      given_up_[destination] = signals_.stop_signal() != 0;
+      continue;
     }
     // A writable pipe takes this much without blocking.
     const ssize_t size = write(destination, bytes.data(), std::min<size_t>(bytes.size(), PIPE_BUF));
@@ -136,14 +139,6 @@ void OutputRelay::write_all(int destination, std::string_view bytes) {
       status_.Update(detail::system_error("cannot pass on the ranks' output", error));
     }
   }
-}
-
-bool OutputRelay::wait_until_writable(int destination) const {
-  while (absl::IsDeadlineExceeded(
-      detail::wait_for_descriptor(destination, POLLOUT, detail::Deadline(kStuckReaderLimit)))) {
-    if (signals_.stop_signal() != 0) return false;
-  }
-  return true;
 }
 
 }  // namespace funcol::tools

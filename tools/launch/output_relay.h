@@ -14,9 +14,6 @@
 
 namespace funcol::tools {
 
-// A longer line is passed on in pieces, and another rank's line may then split it.
-inline constexpr size_t kMaxHeldLineBytes = size_t{16} << 20;
-
 // Copies the ranks' pipes to standard output and error, a whole line at a time. A line ends in "\n"
 // or, for progress displays, in "\r".
 class OutputRelay {
@@ -54,7 +51,6 @@ class OutputRelay {
   std::string arrange_lines(const Source& source, std::string_view text);
   Cursor& cursor_of(int destination);
   void write_all(int destination, std::string_view bytes);
-  bool wait_until_writable(int destination) const;
 
   const SignalForwarding& signals_;
   std::vector<Source> sources_;

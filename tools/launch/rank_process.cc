@@ -27,23 +27,16 @@ void drop_torchrun_variables() {
   for (const std::string& name : names) unsetenv(name.c_str());
 }
 
-bool set_environment(const RankSetup& setup, int rank) {
+bool set_environment(const LaunchOptions& options, const Order& start, int local_rank) {
   drop_torchrun_variables();
-  const Order& start = setup.start;
-  std::vector<std::pair<std::string, std::string>> variables = setup.options.environment;
-  variables.insert(variables.end(), {{"RANK", std::to_string(rank)},
-                                     {"LOCAL_RANK", std::to_string(rank - start.first_rank)},
-                                     {"WORLD_SIZE", std::to_string(start.world_size)},
-                                     {"LOCAL_WORLD_SIZE", std::to_string(setup.options.ranks)},
-                                     {"MASTER_ADDR", setup.options.host},
-                                     {"MASTER_PORT", std::to_string(start.store_port)},
-                                     {detail::kJobIdVariable, std::to_string(start.job_id)},
-                                     {"FUNCOL_LAUNCHER_STORE",
-                                      detail::text(setup.options.host, ':', start.store_port)}});
-  for (const auto& [name, value] : variables) {
-    if (setenv(name.c_str(), value.c_str(), /*replace=*/1) != 0) return false;
-  }
-  return true;
+  const auto set = [](const char* name, const auto&... value) {
+    return setenv(name, detail::text(value...).c_str(), /*replace=*/1) == 0;
+  };
+  return set("RANK", start.first_rank + local_rank) && set("LOCAL_RANK", local_rank) &&
+         set("WORLD_SIZE", start.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
+         set("MASTER_ADDR", options.host) && set("MASTER_PORT", start.store_port) &&
+         set(detail::kJobIdVariable, start.job_id) &&
+         set("FUNCOL_LAUNCHER_STORE", options.host, ':', start.store_port);
 }
 
 bool redirect(const FileDescriptor& source, int target) {
@@ -55,47 +48,44 @@ bool empty_standard_input() {
   return nothing.valid() && redirect(nothing, STDIN_FILENO);
 }
 
-bool prepare_process(const RankSetup& setup, int rank, const OutputPipes& output) {
-  return set_environment(setup, rank) && (rank == 0 || empty_standard_input()) &&
-         redirect(output.out, STDOUT_FILENO) && redirect(output.err, STDERR_FILENO) &&
-         setrlimit(RLIMIT_NOFILE, &setup.open_files) == 0;
-}
-
 // Returns only on failure.
-Report become_rank(const RankSetup& setup, int rank, const OutputPipes& output) {
+void execute(const std::vector<std::string>& command) {
   std::vector<char*> arguments;
-  arguments.reserve(setup.options.command.size() + 1);
-  for (const std::string& argument : setup.options.command) {
-    arguments.push_back(const_cast<char*>(argument.c_str()));
-  }
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
-  if (!prepare_process(setup, rank, output)) {
-    return {.kind = Report::Kind::kCannotSpawn, .rank = rank, .error_number = errno};
-  }
   execvp(arguments[0], arguments.data());
-  return {.kind = Report::Kind::kCannotExecute, .rank = rank, .error_number = errno};
 }
 
 }  // namespace
 
-std::optional<Report> start_program(Supervisor& supervisor, const RankSetup& setup, int rank,
-                                    const OutputPipes& output) {
-  const auto cannot_spawn = [rank] {
-    return Report{.kind = Report::Kind::kCannotSpawn, .rank = rank, .error_number = errno};
-  };
-  // A successful exec closes the child's end with nothing sent.
-  int ends[2];
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) return cannot_spawn();
-  const FileDescriptor parent_end(ends[0]);
-  FileDescriptor child_end(ends[1]);
-
-  const bool started = supervisor.start_rank(rank, [&] {
-    send_message(child_end.get(), become_rank(setup, rank, output));
-    _exit(EXIT_FAILURE);
-  });
-  if (!started) return cannot_spawn();
-  child_end = {};
-  return receive_message<Report>(parent_end.get());
+std::optional<Report> start_programs(Supervisor& supervisor, const LaunchOptions& options,
+                                     const rlimit& open_files, const Order& start,
+                                     std::vector<OutputPipes> outputs) {
+  using enum Report::Kind;
+  for (int local = 0; local < options.ranks; ++local) {
+    const int rank = start.first_rank + local;
+    // A successful exec closes the child's end with nothing sent.
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+      return Report{kCannotSpawn, rank, errno};
+    }
+    const FileDescriptor parent_end(ends[0]);
+    FileDescriptor child_end(ends[1]);
+    const auto become_rank = [&] {
+      const bool prepared =
+          set_environment(options, start, local) && (rank == 0 || empty_standard_input()) &&
+          redirect(outputs[local].out, STDOUT_FILENO) &&
+          redirect(outputs[local].err, STDERR_FILENO) && setrlimit(RLIMIT_NOFILE, &open_files) == 0;
+      if (prepared) execute(options.command);
+      send_message(child_end.get(), Report{prepared ? kCannotExecute : kCannotSpawn, rank, errno});
+      _exit(EXIT_FAILURE);
+    };
+    if (!supervisor.start_rank(rank, become_rank)) return Report{kCannotSpawn, rank, errno};
+    child_end = {};
+    if (auto failure = receive_message<Report>(parent_end.get())) return failure;
+  }
+  return std::nullopt;
 }
 
 }  // namespace funcol::tools

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <optional>
+#include <vector>
 
 #include "base/file_descriptor.h"
 #include "launch/launcher.h"
@@ -17,16 +18,11 @@ struct OutputPipes {
   detail::FileDescriptor err;
 };
 
-struct RankSetup {
-  const LaunchOptions& options;
-  // The limit that the launcher had before it raised its own. Ranks get it back.
-  const rlimit& open_files;
-  const Order& start;
-};
-
-// Starts a rank and waits until it runs the job's program, or else says why it does not. `rank` is
-// the rank in the world.
-std::optional<Report> start_program(Supervisor& supervisor, const RankSetup& setup, int rank,
-                                    const OutputPipes& output);
+// Starts this node's ranks, one for each of `outputs`, and waits until each runs the job's program.
+// Stops at the first rank that does not, and says why. `open_files` is the limit that the launcher
+// had before it raised its own, which the ranks get back.
+std::optional<Report> start_programs(Supervisor& supervisor, const LaunchOptions& options,
+                                     const rlimit& open_files, const Order& start,
+                                     std::vector<OutputPipes> outputs);
 
 }  // namespace funcol::tools

@@ -62,7 +62,8 @@ absl::Status read_master(const std::string& master, LaunchOptions& options) {
   return absl::OkStatus();
 }
 
-absl::Status read_nodes(const RunArguments& arguments, LaunchOptions& options) {
+absl::Status read_nodes(RunArguments& arguments) {
+  LaunchOptions& options = arguments.options;
   if (arguments.master) FUNCOL_RETURN_IF_ERROR(read_master(*arguments.master, options));
   options.node = arguments.node.value_or(0);
   if (options.nodes <= 1) return absl::OkStatus();
@@ -92,20 +93,18 @@ absl::Status choose_network(const RunArguments& arguments) {
   return absl::OkStatus();
 }
 
-int run(const RunArguments& arguments, const std::vector<std::string>& command) {
-  LaunchOptions options = arguments.options;
-  options.command = command;
+absl::StatusOr<LaunchResult> check_and_launch(RunArguments& arguments, const CLI::Option& command) {
+  LaunchOptions& options = arguments.options;
+  options.command = command.results();
   if (arguments.label) options.output = RankOutput::kLabelledLines;
   if (arguments.inherit_output) options.output = RankOutput::kInherit;
   if (!absl::ParseDuration(arguments.grace, &options.stop_grace) ||
       options.stop_grace < absl::ZeroDuration()) {
-    return complain(
-        detail::invalid("--grace takes a time such as 30s or 2m, not \"", arguments.grace, '"'),
-        kExitBadUsage);
+    return detail::invalid("--grace takes a time such as 30s or 2m, not \"", arguments.grace, '"');
   }
-  absl::Status usage = read_nodes(arguments, options);
-  usage.Update(choose_network(arguments));
-  return usage.ok() ? exit_status_for(launch(options)) : complain(usage, kExitBadUsage);
+  FUNCOL_RETURN_IF_ERROR(read_nodes(arguments));
+  FUNCOL_RETURN_IF_ERROR(choose_network(arguments));
+  return launch(options);
 }
 
 void add_node_options(CLI::App& parser, RunArguments& arguments) {
@@ -174,7 +173,8 @@ Command add_run_command(CLI::App& app) {
       ->capture_default_str();
   add_node_options(*parser, *arguments);
   const CLI::Option* command = add_verbatim_command(*parser);
-  return {parser, [arguments, command] { return run(*arguments, command->results()); }};
+  return {parser,
+          [arguments, command] { return exit_status_for(check_and_launch(*arguments, *command)); }};
 }
 
 }  // namespace funcol::tools

@@ -106,12 +106,13 @@ pid_t Supervisor::reap(pid_t which) {
 
 bool Supervisor::is_stopped(int rank) const {
   siginfo_t info = {};
-  if (is_running(rank)) waitid(P_PID, running_.at(rank), &info, WSTOPPED | WNOHANG | WNOWAIT);
+  if (running_.contains(rank))
+    waitid(P_PID, running_.at(rank), &info, WSTOPPED | WNOHANG | WNOWAIT);
   return info.si_pid != 0;
 }
 
 void Supervisor::signal_rank(int rank, int signal) const {
-  if (is_running(rank)) kill(running_.at(rank), signal);
+  if (running_.contains(rank)) kill(running_.at(rank), signal);
 }
 
 void Supervisor::signal_ranks(int signal) const {
@@ -137,11 +138,9 @@ bool Supervisor::kill_all() {
   return !has_children_;
 }
 
-int wait_for_child(pid_t child) {
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+void wait_for_child(pid_t child) {
+  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
   }
-  return status;
 }
 
 }  // namespace funcol::tools

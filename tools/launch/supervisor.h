@@ -45,10 +45,9 @@ class Supervisor {
   // and says whether the descriptor is.
   bool wait(const detail::Deadline& deadline, int descriptor = -1);
 
-  // These three are as of the last `wait`.
+  // `has_children` and `has_running_ranks` are as of the last `wait`.
   bool has_children() const { return has_children_; }
   bool has_running_ranks() const { return !running_.empty(); }
-  bool is_running(int rank) const { return running_.contains(rank); }
   bool is_stopped(int rank) const;
 
   void signal_rank(int rank, int signal) const;
@@ -72,7 +71,6 @@ class Supervisor {
   bool has_children_ = true;
 };
 
-// Waits for a child to end, and returns waitpid's status.
-int wait_for_child(pid_t child);
+void wait_for_child(pid_t child);
 
 }  // namespace funcol::tools
