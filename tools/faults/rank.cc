@@ -140,7 +140,8 @@ class TrialRank {
     }
     injector_.leave_call();
     for (int index = 0; index < std::ssize(steps); ++index) {
-      const absl::Status checked = failed[index] ? absl::OkStatus() : actions[index]->finish();
+      Action& action = *actions[index];
+      const absl::Status checked = failed[index] ? action.check_arrivals() : action.finish();
       if (checked.ok() || !record_.wrong_value.view().empty()) continue;
       record_.wrong_value.assign(
           detail::text(describe_step(steps[index], step_ + index), ": ", checked.message()));

@@ -25,7 +25,7 @@ struct RankRecord {
   std::atomic<bool> reported = false;
   std::atomic<bool> ended = false;
   int error_count = 0;
-  // A round has up to three steps, and a step on buffers has a status for each send and recv.
+  // A round has up to three steps, and a send_recv has a status for each send and recv.
   std::array<Error, 16> errors;
   detail::FixedText<512> wrong_value = {};
   // Whether a socket still listened after the rank had destroyed its groups.

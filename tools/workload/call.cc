@@ -19,7 +19,7 @@ Options gather_options(const CallArguments& arguments) {
 }
 
 Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& arguments,
-                              const ProcessGroup& group) {
+                              const ProcessGroup& group, MessageFutures* messages) {
   std::vector<Future<void>> sent;
   std::vector<Future<Tensor>> received;
   in_sender_order(
@@ -35,19 +35,23 @@ Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& argu
                                 arguments.options(RecvOptions{.device = message.device}),
                                 arguments.where));
       });
+  if (messages != nullptr) *messages = {sent, received};
   return when_all(when_all(sent), when_all(received)).then([](const auto& both) {
     return std::get<Tensors>(both);
   });
 }
 
 Pending start_transfers(Collective call, const CallArguments& arguments,
-                        std::vector<Operand> inputs, const ProcessGroup& group) {
+                        std::vector<Operand> inputs, const ProcessGroup& group,
+                        MessageFutures* messages) {
   std::vector<Send> sends;
   sends.reserve(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index) {
     sends.push_back({std::move(inputs[index]), arguments.destinations[index]});
   }
-  if (call == Collective::kSendRecv) return send_and_recv(std::move(sends), arguments, group);
+  if (call == Collective::kSendRecv) {
+    return send_and_recv(std::move(sends), arguments, group, messages);
+  }
   return exchange(std::move(sends), arguments.recvs, group, arguments.options<ExchangeOptions>(),
                   arguments.where);
 }
@@ -55,14 +59,14 @@ Pending start_transfers(Collective call, const CallArguments& arguments,
 }  // namespace
 
 Pending start_call(Collective call, const CallArguments& arguments, std::vector<Operand> inputs,
-                   const ProcessGroup& group) {
+                   const ProcessGroup& group, MessageFutures* messages) {
   switch (traits_of(call).arity) {
     case Arity::kNone:
       return barrier(group, arguments.options<BarrierOptions>(), arguments.where);
     case Arity::kOne:
       return start_tensor_call(call, arguments, std::move(inputs.at(0)), group);
     case Arity::kOneForEachSend:
-      return start_transfers(call, arguments, std::move(inputs), group);
+      return start_transfers(call, arguments, std::move(inputs), group, messages);
     default:
       return start_list_call(call, arguments, std::move(inputs), group);
   }

@@ -52,9 +52,16 @@ using Tensors = std::vector<Tensor>;
 // A call under way, whatever its type.
 using Pending = std::variant<Future<Tensor>, Future<Tensors>, Future<void>>;
 
-// Any functional call. `inputs` has as many operands as the collective's Arity says.
+// The futures of a send_recv's messages. The step's own future keeps only their first error.
+struct MessageFutures {
+  std::vector<Future<void>> sent;
+  std::vector<Future<Tensor>> received;
+};
+
+// Any functional call. `inputs` has as many operands as the collective's Arity says. A send_recv
+// also fills `messages`, if that is given.
 Pending start_call(Collective call, const CallArguments& arguments, std::vector<Operand> inputs,
-                   const ProcessGroup& group);
+                   const ProcessGroup& group, MessageFutures* messages = nullptr);
 // For a collective of Arity::kOne.
 Pending start_tensor_call(Collective call, const CallArguments& arguments, Operand input,
                           const ProcessGroup& group);

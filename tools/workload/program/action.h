@@ -32,6 +32,8 @@ class Action {
   virtual std::vector<absl::Status> wait() = 0;
   // Waits, checks the results and the inputs, and overwrites the inputs.
   virtual absl::Status finish() = 0;
+  // In place of `finish`, after `wait` has returned an error: checks the tensors that did arrive.
+  virtual absl::Status check_arrivals() { return absl::OkStatus(); }
   // For after the last step, if `finish` succeeded: the results must still be right.
   virtual absl::Status check_again() = 0;
   // Before `start`: the memory that the call will read for its first input, if there is any.

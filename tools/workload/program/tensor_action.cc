@@ -39,13 +39,34 @@ class TensorAction : public Action {
     const Future<Tensors>* list = whole_list(earlier);
     Pending pending = list != nullptr
                           ? start_list_call(call_.collective, call_.arguments, *list, group)
-                          : start_call(call_.collective, call_.arguments, operands(earlier), group);
+                          : start_call(call_.collective, call_.arguments, operands(earlier), group,
+                                       call_.part.waits() ? &messages_ : nullptr);
     early_shapes_ = check_early_shapes(pending);
     if (call_.part.waits()) pending_ = pending;
     return pending;
   }
 
-  std::vector<absl::Status> wait() override { return {wait_for_results(pending_).status()}; }
+  std::vector<absl::Status> wait() override {
+    std::vector<absl::Status> statuses;
+    statuses.reserve(messages_.sent.size() + messages_.received.size());
+    for (const Future<void>& sent : messages_.sent) statuses.push_back(sent.wait());
+    for (const Future<Tensor>& received : messages_.received) {
+      statuses.push_back(received.wait().status());
+    }
+    if (statuses.empty()) statuses.push_back(wait_for_results(pending_).status());
+    return statuses;
+  }
+
+  absl::Status check_arrivals() override {
+    results_.resize(messages_.received.size());
+    for (size_t index = 0; index < results_.size(); ++index) {
+      const absl::StatusOr<Tensor> arrived = messages_.received[index].wait();
+      if (!arrived.ok()) continue;
+      results_[index] = *arrived;
+      FUNCOL_RETURN_IF_ERROR(check_result(index));
+    }
+    return absl::OkStatus();
+  }
 
   absl::Span<const std::byte> input_memory() override {
     return inputs_.empty() ? absl::Span<const std::byte>() : inputs_[0].memory();
@@ -62,6 +83,7 @@ class TensorAction : public Action {
 
   absl::Status check_again() override {
     pending_ = {};
+    messages_ = {};
     for (size_t index = 0; index < results_.size(); ++index) {
       FUNCOL_RETURN_IF_ERROR(check_result(index));
       if (results_[index].is_meta()) continue;
@@ -143,6 +165,7 @@ class TensorAction : public Action {
   int rank_;
   std::vector<StagedInput> inputs_;
   Pending pending_;
+  MessageFutures messages_;
   absl::Status early_shapes_;
   Tensors results_;
 };
