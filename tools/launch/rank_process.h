@@ -18,9 +18,9 @@ struct OutputPipes {
   detail::FileDescriptor err;
 };
 
-// Starts this node's ranks, one for each of `outputs`, and waits until each runs the job's program.
-// Stops at the first rank that does not, and says why. `open_files` is the limit that the launcher
-// had before it raised its own, which the ranks get back.
+// Starts this node's ranks, which take over `outputs`, and waits until each runs the job's program.
+// Stops at the first rank that does not, and says why. The ranks get `open_files`, the limit that
+// the launcher had before it raised its own.
 std::optional<Report> start_programs(Supervisor& supervisor, const LaunchOptions& options,
                                      const rlimit& open_files, const Order& start,
                                      std::vector<OutputPipes> outputs);
