@@ -28,7 +28,8 @@ FileDescriptor::FileDescriptor(int number) : number_(number) {
 }
 
 absl::Status check_free_descriptors(int count, const std::string& action) {
-  for (std::vector<FileDescriptor> opened(count); FileDescriptor & place : opened) {
+  std::vector<FileDescriptor> opened(count);
+  for (FileDescriptor& place : opened) {
     place = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
     if (!place.valid() && (errno == EMFILE || errno == ENFILE)) return system_error(action, errno);
   }

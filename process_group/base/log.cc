@@ -71,8 +71,8 @@ absl::Status check_log_setting() {
   if (setting == "off" || spdlog::level::from_str(setting) != spdlog::level::off) {
     return absl::OkStatus();
   }
-  return invalid("FUNCOL_LOG=\"", absl::CHexEscape(setting),
-                 "\" is not a level; the choices are off, error, warning and info");
+  return invalid("FUNCOL_LOG=", quote(setting),
+                 " is not a level; the choices are off, error, warning and info");
 }
 
 }  // namespace funcol::detail

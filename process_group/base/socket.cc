@@ -1,6 +1,5 @@
 #include "base/socket.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -66,8 +65,8 @@ int add_listeners(const std::vector<SocketAddress>& addresses, Listeners& listen
   return listeners.sockets.empty() ? EADDRNOTAVAIL : 0;
 }
 
-absl::Status lookup_error(const std::string& host, int error) {
-  const std::string action = text("cannot resolve \"", absl::CHexEscape(host), '"');
+absl::Status lookup_error(std::string_view host, int error) {
+  const std::string action = text("cannot resolve ", quote(host));
   if (error == EAI_SYSTEM) return system_error(action, errno);
   // A resolver that cannot open its files says that the name is unknown.
   FUNCOL_RETURN_IF_ERROR(check_free_descriptors(1, action));
@@ -87,7 +86,7 @@ absl::StatusOr<std::vector<SocketAddress>> look_up(std::string_view host, int po
   addrinfo* first = nullptr;
   reserve_standard_streams();
   if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
-    return lookup_error(std::string(host), error);
+    return lookup_error(host, error);
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
   std::vector<SocketAddress> addresses;
@@ -161,7 +160,7 @@ absl::StatusOr<int> socket_family() {
   if (family.empty()) return AF_UNSPEC;
   if (family == "ipv4") return AF_INET;
   if (family == "ipv6") return AF_INET6;
-  return invalid("FUNCOL_SOCKET_FAMILY=\"", absl::CHexEscape(family), "\" is not ipv4 or ipv6");
+  return invalid("FUNCOL_SOCKET_FAMILY=", quote(family), " is not ipv4 or ipv6");
 }
 
 absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int port) {
@@ -177,7 +176,7 @@ absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int po
   if (!addresses.empty()) return addresses;
   // /etc/hosts often gives a host's own name in one family only.
   if (is_this_host) return look_up(family == AF_INET ? "127.0.0.1" : "::1", port, AI_NUMERICHOST);
-  return invalid('"', absl::CHexEscape(std::string(host)), "\" has no address of the family that ",
+  return invalid(quote(host), " has no address of the family that ",
                  "FUNCOL_SOCKET_FAMILY=", variable("FUNCOL_SOCKET_FAMILY"), " asks for");
 }
 

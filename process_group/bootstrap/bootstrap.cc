@@ -116,7 +116,7 @@ absl::StatusOr<Bootstrap> Bootstrap::start(const Settings& settings, std::shared
   if (settings.size > 1) bootstrap.process_name_ = name_process(getpid());
   if (settings.rank != 0) {
     FUNCOL_ASSIGN_OR_RETURN(bootstrap.received_id_, bootstrap.receive_id());
-  } else if (settings.size > 1 && settings.serves_store) {
+  } else if (settings.size > 1 && settings.serves_store()) {
     FUNCOL_ASSIGN_OR_RETURN(bootstrap.server_, serve_store(settings));
   }
   return bootstrap;

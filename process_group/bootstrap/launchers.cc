@@ -1,6 +1,5 @@
 #include "bootstrap/launchers.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <absl/types/span.h>
@@ -13,10 +12,10 @@
 #include <mutex>
 #include <string_view>
 
-#include "base/job_name.h"
 #include "base/processes.h"
 #include "base/status.h"
 #include "base/variable.h"
+#include "bootstrap/job_name.h"
 
 namespace funcol::detail {
 namespace {
@@ -201,7 +200,7 @@ std::string quote_variables(absl::Span<const char* const> names) {
   for (const char* name : names) {
     if (*name == '\0') continue;
     if (!has_variable(name)) return "";
-    parts.push_back(text(name, "=\"", absl::CHexEscape(variable(name)), '"'));
+    parts.push_back(text(name, '=', quote(variable(name))));
   }
   return absl::StrJoin(parts, " ");
 }

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "base/checks.h"
-#include "base/job_name.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
+#include "bootstrap/job_name.h"
 #include "bootstrap/launchers.h"
 #include "store/secret.h"
 
@@ -159,7 +159,6 @@ absl::Status meet_on_this_host(const Launcher& launcher, Settings& settings) {
   FUNCOL_ASSIGN_OR_RETURN(settings.job, local_job_name(launcher));
   settings.host = "127.0.0.1";
   settings.announces_port = true;
-  settings.serves_store = settings.rank == 0;
   return absl::OkStatus();
 }
 
@@ -181,7 +180,6 @@ absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, S
         variable("FUNCOL_LAUNCHER_STORE") == text(settings.host, ':', variable("MASTER_PORT"));
   }
   settings.restartable = settings.agent_serves_store;
-  settings.serves_store = settings.rank == 0 && !settings.launcher_serves_store;
   const std::string id = variable(kJobIdVariable);
   if (id.empty()) settings.job = launchers_job_name(launcher);
   if (settings.job.empty()) settings.job = job_name(id, layout.size);

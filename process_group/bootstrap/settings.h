@@ -11,20 +11,21 @@ namespace funcol::detail {
 
 // InitOptions, with what the options leave open taken from the environment, and checked.
 struct Settings {
+  bool serves_store() const { return rank == 0 && !host.empty() && !launcher_serves_store; }
+
   int rank = 0;
   int size = 1;
   // A bad value matters only to a rank that picks its GPU by the local rank.
   absl::StatusOr<int> local_rank = 0;
   absl::Duration timeout = absl::Minutes(10);
 
-  // The TCP store's address. The port is 0 where none is needed, or where rank 0 announces it.
+  // The TCP store's address; empty where none is needed. The port is 0 if rank 0 announces it.
   std::string host;
   int port = 0;
   // Rank 0 takes a free port on loopback, and announces the port under the name in `job`.
   bool announces_port = false;
   // Never to be shown.
   std::string secret;
-  bool serves_store = false;
   bool launcher_serves_store = false;
   // The store is torchrun's, which has no secret.
   bool agent_serves_store = false;

@@ -1,6 +1,5 @@
 #include "gloo/addresses.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <arpa/inet.h>
 #include <ifaddrs.h>
@@ -83,8 +82,8 @@ absl::StatusOr<Candidates> candidates_on(const std::string& interface) {
   if (candidates.families() != 0) return candidates;
   std::set<std::string> others;
   for (const InterfaceAddress& entry : all) others.insert(entry.interface);
-  return invalid("no interface \"", absl::CHexEscape(interface),
-                 "\" is up with an address; this host has ", absl::StrJoin(others, ", "));
+  return invalid("no interface ", quote(interface), " is up with an address; this host has ",
+                 absl::StrJoin(others, ", "));
 }
 
 Candidates candidates_toward(const std::vector<SocketAddress>& addresses) {

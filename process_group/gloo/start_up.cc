@@ -249,7 +249,7 @@ absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
   FUNCOL_ASSIGN_OR_RETURN(const UniqueId id, share_id(bootstrap));
   absl::StatusOr<std::unique_ptr<Backend>> backend = StartUp(bootstrap, id).run();
   // The other ranks have yet to read the error, and the store ends with this rank.
-  if (!backend.ok() && bootstrap.settings().serves_store) absl::SleepFor(absl::Seconds(1));
+  if (!backend.ok() && bootstrap.settings().serves_store()) absl::SleepFor(absl::Seconds(1));
   return backend;
 }
 

@@ -39,7 +39,7 @@ class MemoryStore final : public Store {
     const std::lock_guard lock(mutex_);
     std::string& counter = values_.try_emplace(std::string(key), "0").first->second;
     const absl::StatusOr<int64_t> total = add_to_counter(counter, amount);
-    if (!total.ok()) return with_context(total.status(), text("cannot add to ", quote_key(key)));
+    if (!total.ok()) return with_context(total.status(), text("cannot add to ", quote(key)));
     counter = std::to_string(*total);
     changed_.notify_all();
     return total;

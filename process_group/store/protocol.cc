@@ -1,6 +1,5 @@
 #include "store/protocol.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 
 #include "base/status.h"
@@ -33,13 +32,9 @@ absl::StatusOr<int64_t> add_to_counter(const std::string& counter, int64_t amoun
   return total;
 }
 
-std::string quote_key(std::string_view key) {
-  return text('"', absl::CHexEscape(std::string(key)), '"');
-}
-
 absl::Status key_timed_out(std::string_view key, absl::Duration timeout) {
   return absl::DeadlineExceededError(
-      text("the store key ", quote_key(key), " was not set within ", timeout));
+      text("the store key ", quote(key), " was not set within ", timeout));
 }
 
 }  // namespace funcol::detail::store

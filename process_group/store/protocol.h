@@ -80,9 +80,6 @@ absl::Status check_sizes(std::string_view key, std::string_view value = {});
 // The total of a counter, kept as decimal text, and `amount`.
 absl::StatusOr<int64_t> add_to_counter(const std::string& counter, int64_t amount);
 
-// A key in quotes, with control characters escaped, for a message.
-std::string quote_key(std::string_view key);
-
 absl::Status key_timed_out(std::string_view key, absl::Duration timeout);
 
 }  // namespace funcol::detail::store

@@ -33,7 +33,7 @@ class JobControl {
       return;
     }
     const std::optional<Report> failure =
-        start_programs(supervisor_, options_, open_files, *order, std::move(outputs));
+        start_programs(supervisor_, options_, open_files, order->share, std::move(outputs));
     if (failure) report(*failure);
     // The ranks stay in the launcher's process group, where the terminal reaches them. Leaving the
     // group lets the supervisor outlive a SIGKILL to all of its members.

@@ -18,10 +18,10 @@
 #include <utility>
 
 #include "base/deadline.h"
-#include "base/job_name.h"
 #include "base/processes.h"
 #include "base/status.h"
 #include "base/variable.h"
+#include "bootstrap/job_name.h"
 #include "bootstrap/launchers.h"
 #include "common/command.h"
 #include "launch/descendants.h"
@@ -142,14 +142,12 @@ void kill_orphans(uint64_t job_id) {
 absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends) {
   // After the fork, so that the supervisor inherits neither the port nor a lock that the store's
   // thread holds.
-  FUNCOL_ASSIGN_OR_RETURN(const NodeShare share, gather_nodes(options));
+  std::optional<TcpStoreServer> server;
+  FUNCOL_ASSIGN_OR_RETURN(const NodeShare share, gather_nodes(options, server));
   const int socket = ends.socket.get();
   const SignalForwarding signals(socket);
-  send_message(socket, Order{.store_port = share.store_port,
-                             .job_id = share.job_id,
-                             .first_rank = share.first_rank,
-                             .world_size = share.world_size});
-  NodeWatch nodes(options, share, socket);
+  send_message(socket, Order{.share = share});
+  NodeWatch nodes(options, share.job_id, socket);
   FUNCOL_RETURN_IF_ERROR(nodes.start());
   OutputRelay relay(std::move(ends.pipes), share.first_rank,
                     options.output == RankOutput::kLabelledLines, signals);

@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <cstdint>
 #include <optional>
 
 #include "base/deadline.h"
 #include "base/local_socket.h"
+#include "launch/nodes.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools {
@@ -17,10 +17,7 @@ namespace funcol::tools {
 // From the launcher. The first Order starts the ranks, and each later Order has a signal to pass on
 // or news of another node.
 struct Order {
-  int store_port = 0;
-  uint64_t job_id = 0;
-  int first_rank = 0;
-  int world_size = 0;
+  NodeShare share = {};
   int signal = 0;
   // A signal from the terminal has already reached everything in the launcher's process group.
   bool from_terminal = false;

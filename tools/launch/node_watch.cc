@@ -9,11 +9,12 @@
 #include <vector>
 
 #include "base/deadline.h"
-#include "base/job_name.h"
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "bootstrap/job_name.h"
 #include "launch/messages.h"
+#include "launch/nodes.h"
 #include "store/protocol.h"
 
 namespace funcol::tools {
@@ -34,9 +35,6 @@ constexpr absl::Duration kOutlastPause = absl::Milliseconds(20);
 constexpr char kBeatsKey[] = "funcol/nodes/beats";
 
 }  // namespace
-
-NodeWatch::NodeWatch(const LaunchOptions& options, const NodeShare& share, int socket)
-    : options_(options), share_(share), socket_(socket) {}
 
 absl::Status NodeWatch::start() {
   if (options_.nodes == 1) return absl::OkStatus();
@@ -95,7 +93,7 @@ absl::Status NodeWatch::exchange(const std::string& own_failure, bool leaving) {
     // Whatever answers on that port later may be the next job's store.
     FUNCOL_ASSIGN_OR_RETURN(const std::string job,
                             store_->get(detail::store::kJobKey, kExchangeLimit));
-    if (job != detail::job_name(text(share_.job_id), "")) return absl::AbortedError(job);
+    if (job != detail::job_name(text(job_id_), "")) return absl::AbortedError(job);
   }
   if (!own_failure.empty() && !reported_) {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kNodeFailuresKey, 1));
@@ -120,7 +118,7 @@ absl::Status NodeWatch::learn_first_failure() {
 }
 
 bool NodeWatch::store_has_closed() const {
-  const auto addresses = detail::resolve(options_.host, share_.store_port);
+  const auto addresses = detail::resolve(options_.host, options_.port);
   if (!addresses.ok()) return false;
   bool refused = false;
   for (const detail::SocketAddress& address : *addresses) {

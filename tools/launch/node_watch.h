@@ -3,6 +3,7 @@
 #include <absl/status/status.h>
 
 #include <condition_variable>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -10,7 +11,6 @@
 
 #include "funcol/process_group/store.h"
 #include "launch/launcher.h"
-#include "launch/nodes.h"
 #include "launch/signal_forwarding.h"
 
 namespace funcol::tools {
@@ -21,7 +21,8 @@ namespace funcol::tools {
 class NodeWatch {
  public:
   // Another node's failure is sent to the supervisor on `socket`.
-  NodeWatch(const LaunchOptions& options, const NodeShare& share, int socket);
+  NodeWatch(const LaunchOptions& options, uint64_t job_id, int socket)
+      : options_(options), job_id_(job_id), socket_(socket) {}
   NodeWatch(const NodeWatch&) = delete;
   NodeWatch& operator=(const NodeWatch&) = delete;
   ~NodeWatch() { stop(); }
@@ -45,7 +46,7 @@ class NodeWatch {
   void outlast_others(const SignalForwarding& signals);
 
   const LaunchOptions& options_;
-  const NodeShare& share_;
+  const uint64_t job_id_;
   const int socket_;
 
   std::mutex mutex_;

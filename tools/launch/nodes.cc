@@ -8,12 +8,12 @@
 #include <sstream>
 
 #include "base/deadline.h"
-#include "base/job_name.h"
 #include "base/lists.h"
 #include "base/random.h"
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
+#include "bootstrap/job_name.h"
 #include "bootstrap/store_all_gather.h"
 #include "store/secret.h"
 
@@ -35,8 +35,8 @@ constexpr char kNodeCountKey[] = "funcol/nodes/count";
 std::string claim_key(int node) { return text("funcol/nodes/claim/", node); }
 
 // Each node gives its number of ranks, and node 0 gives the job's id before that.
-absl::Status exchange_sizes(Store& store, const LaunchOptions& options, const Deadline& deadline,
-                            NodeShare& share) {
+absl::StatusOr<NodeShare> exchange_sizes(Store& store, const LaunchOptions& options,
+                                         const Deadline& deadline, const std::string& job_id = "") {
   const auto name = [&](absl::Span<const int> nodes) {
     return text(name_nodes(nodes), " of ", options.nodes);
   };
@@ -47,44 +47,42 @@ absl::Status exchange_sizes(Store& store, const LaunchOptions& options, const De
                                 .name = name,
                                 .advice = "; start each with its own --node-rank"},
                                deadline);
-  const std::string id = options.node == 0 ? text(share.job_id) : "";
   FUNCOL_ASSIGN_OR_RETURN(const std::string entries,
-                          peers.all_gather(text(id, ' ', options.ranks)));
+                          peers.all_gather(text(job_id, ' ', options.ranks)));
+  NodeShare share{.store_port = options.port};
   std::istringstream parser(entries);
   parser >> share.job_id;
   for (int node = 0, ranks = 0; parser >> ranks; ++node) {
     if (node == options.node) share.first_rank = share.world_size;
     share.world_size += ranks;
   }
-  return absl::OkStatus();
+  return share;
 }
 
-absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options) {
-  NodeShare share{.job_id = detail::random_id()};
-  const std::string job = detail::job_name(text(share.job_id), "");
+absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
+                                     std::optional<TcpStoreServer>& server) {
+  const uint64_t job_id = detail::random_id();
+  const std::string job = detail::job_name(text(job_id), "");
   const std::string secret = detail::variable(detail::store::kSecretVariable);
-  FUNCOL_ASSIGN_OR_RETURN(
-      share.server,
-      TcpStoreServer::listen(
-          {.host = options.host, .port = options.port, .job = job, .secret = secret}));
-  share.store_port = share.server->port();
+  FUNCOL_ASSIGN_OR_RETURN(server,
+                          TcpStoreServer::listen({options.host, options.port, job, secret}));
   if (options.nodes == 1) {
-    share.world_size = options.ranks;
-    return share;
+    return NodeShare{.job_id = job_id, .store_port = server->port(), .world_size = options.ranks};
   }
 
   FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Store> store,
                           reach_node_zero(options, options.join_timeout));
   FUNCOL_RETURN_IF_ERROR(store->set(kNodeCountKey, text(options.nodes)));
-  const absl::Status met = exchange_sizes(*store, options, Deadline(options.join_timeout), share);
-  if (met.ok()) return share;
+  absl::StatusOr<NodeShare> share =
+      exchange_sizes(*store, options, Deadline(options.join_timeout), text(job_id));
+  if (share.ok()) return share;
   // The nodes that came have yet to read the error, and the store ends with this launcher.
   const Deadline stay(kNodeReplyLimit);
   for (int node = 1; node < options.nodes; ++node) {
     if (store->add(claim_key(node), 0).value_or(0) == 0) continue;
     store->get(node_left_key(node), stay.remaining()).IgnoreError();
   }
-  return met;
+  return share;
 }
 
 // Comes before the all-gather, so that a launcher that does not fit is refused without failing the
@@ -130,16 +128,15 @@ absl::StatusOr<std::shared_ptr<Store>> enter_job(const LaunchOptions& options,
 absl::StatusOr<NodeShare> follow_node_zero(const LaunchOptions& options) {
   const Deadline deadline(options.join_timeout);
   FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Store> store, enter_job(options, deadline));
-  NodeShare share{.store_port = options.port};
-  const absl::Status met = exchange_sizes(*store, options, deadline, share);
-  if (met.ok()) return share;
+  absl::StatusOr<NodeShare> share = exchange_sizes(*store, options, deadline);
+  if (share.ok()) return share;
   // The last node may have come just as this node gave up, so that the others have started.
   if (store->add(kNodeFailuresKey, 1).value_or(0) == 1) {
-    store->set(kFirstNodeFailureKey, std::string(met.message())).IgnoreError();
+    store->set(kFirstNodeFailureKey, text(share.status().message())).IgnoreError();
   }
   store->set(node_left_key(options.node), "1").IgnoreError();
-  if (!absl::IsUnavailable(met)) return met;
-  return detail::with_context(met, "node 0 left or stalled before all nodes had come");
+  if (!absl::IsUnavailable(share.status())) return share;
+  return detail::with_context(share.status(), "node 0 left or stalled before all nodes had come");
 }
 
 }  // namespace
@@ -160,8 +157,9 @@ absl::Status check_node_options(const LaunchOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<NodeShare> gather_nodes(const LaunchOptions& options) {
-  return options.node == 0 ? lead_nodes(options) : follow_node_zero(options);
+absl::StatusOr<NodeShare> gather_nodes(const LaunchOptions& options,
+                                       std::optional<TcpStoreServer>& server) {
+  return options.node == 0 ? lead_nodes(options, server) : follow_node_zero(options);
 }
 
 absl::StatusOr<std::shared_ptr<Store>> reach_node_zero(const LaunchOptions& options,

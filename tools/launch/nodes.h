@@ -20,14 +20,14 @@ struct NodeShare {
   int store_port = 0;
   int first_rank = 0;
   int world_size = 0;
-  // Only on node 0.
-  std::optional<TcpStoreServer> server = {};
 };
 
 absl::Status check_node_options(const LaunchOptions& options);
 
 // Waits for every node. Ranks are numbered in the order of the nodes, which may differ in size.
-absl::StatusOr<NodeShare> gather_nodes(const LaunchOptions& options);
+// Node 0 starts the job's store in `server`.
+absl::StatusOr<NodeShare> gather_nodes(const LaunchOptions& options,
+                                       std::optional<TcpStoreServer>& server);
 
 absl::StatusOr<std::shared_ptr<Store>> reach_node_zero(const LaunchOptions& options,
                                                        absl::Duration timeout);

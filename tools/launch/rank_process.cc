@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/job_name.h"
 #include "base/status.h"
+#include "bootstrap/job_name.h"
 
 namespace funcol::tools {
 namespace {
@@ -27,16 +27,16 @@ void drop_torchrun_variables() {
   for (const std::string& name : names) unsetenv(name.c_str());
 }
 
-bool set_environment(const LaunchOptions& options, const Order& start, int local_rank) {
+bool set_environment(const LaunchOptions& options, const NodeShare& share, int local_rank) {
   drop_torchrun_variables();
   const auto set = [](const char* name, const auto&... value) {
     return setenv(name, detail::text(value...).c_str(), /*replace=*/1) == 0;
   };
-  return set("RANK", start.first_rank + local_rank) && set("LOCAL_RANK", local_rank) &&
-         set("WORLD_SIZE", start.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
-         set("MASTER_ADDR", options.host) && set("MASTER_PORT", start.store_port) &&
-         set(detail::kJobIdVariable, start.job_id) &&
-         set("FUNCOL_LAUNCHER_STORE", options.host, ':', start.store_port);
+  return set("RANK", share.first_rank + local_rank) && set("LOCAL_RANK", local_rank) &&
+         set("WORLD_SIZE", share.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
+         set("MASTER_ADDR", options.host) && set("MASTER_PORT", share.store_port) &&
+         set(detail::kJobIdVariable, share.job_id) &&
+         set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port);
 }
 
 bool redirect(const FileDescriptor& source, int target) {
@@ -60,11 +60,11 @@ void execute(const std::vector<std::string>& command) {
 }  // namespace
 
 std::optional<Report> start_programs(Supervisor& supervisor, const LaunchOptions& options,
-                                     const rlimit& open_files, const Order& start,
+                                     const rlimit& open_files, const NodeShare& share,
                                      std::vector<OutputPipes> outputs) {
   using enum Report::Kind;
   for (int local = 0; local < options.ranks; ++local) {
-    const int rank = start.first_rank + local;
+    const int rank = share.first_rank + local;
     // A successful exec closes the child's end with nothing sent.
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
@@ -74,7 +74,7 @@ std::optional<Report> start_programs(Supervisor& supervisor, const LaunchOptions
     FileDescriptor child_end(ends[1]);
     const auto become_rank = [&] {
       const bool prepared =
-          set_environment(options, start, local) && (rank == 0 || empty_standard_input()) &&
+          set_environment(options, share, local) && (rank == 0 || empty_standard_input()) &&
           redirect(outputs[local].out, STDOUT_FILENO) &&
           redirect(outputs[local].err, STDERR_FILENO) && setrlimit(RLIMIT_NOFILE, &open_files) == 0;
       if (prepared) execute(options.command);

@@ -22,7 +22,7 @@ struct OutputPipes {
 // Stops at the first rank that does not, and says why. The ranks get `open_files`, the limit that
 // the launcher had before it raised its own.
 std::optional<Report> start_programs(Supervisor& supervisor, const LaunchOptions& options,
-                                     const rlimit& open_files, const Order& start,
+                                     const rlimit& open_files, const NodeShare& share,
                                      std::vector<OutputPipes> outputs);
 
 }  // namespace funcol::tools
