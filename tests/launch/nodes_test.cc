@@ -80,21 +80,22 @@ TEST_CASE("a stopped node 0 waits for the others only for its grace") {
 
 TEST_CASE("node 0 names a silent node, unless that one has said that it left") {
   // Side by side, since each takes the whole limit on silence.
-  const Nodes silent;
+  const Nodes silent{3};
   Subprocess failing(silent.command(0, 1, "true"));
-  const Subprocess paused(silent.command(1, 1, "echo started; exec sleep 600"));
+  const Subprocess ended(silent.command(1, 1, "true"));
+  const Subprocess paused(silent.command(2, 1, "echo started; exec sleep 600"));
   const Nodes late;
   Subprocess healthy(late.command(0, 1, "true"));
   const Subprocess leaving(late.command(1, 1, "echo $MASTER_PORT; exec sleep 600"));
   REQUIRE((paused.wait_for_output("started") && leaving.wait_for_output("\n")));
   paused.send_signal(SIGSTOP);
   leaving.send_signal(SIGSTOP);
-  // As if it had been paused between saying so and being counted.
+  // As if it had been paused just after saying so.
   const auto store = connect_tcp_store("127.0.0.1", std::stoi(leaving.out()), {absl::Minutes(1)});
   REQUIRE_OK(store.status());
   REQUIRE_OK((*store)->set(tools::node_left_key(1), "1"));
 
-  require_failure(failing.wait(), "funcol: node 1 fell silent\n");
+  require_failure(failing.wait(), "funcol: node 2 fell silent\n");
   const ProcessResult result = healthy.wait();
   INFO(result);
   CHECK(result.exit_status == 0);
@@ -178,6 +179,25 @@ TEST_CASE("a launcher that does not fit is refused, and the job goes on") {
   second.send_signal(SIGUSR1);
   CHECK(second.wait().exit_status == 0);
   CHECK(first.wait().exit_status == 0);
+}
+
+TEST_CASE("launchers of two releases refuse each other at once, and say why") {
+  // A launcher of 0.1.0 writes only its --nnodes here. It refuses any other text, and shows it.
+  const std::string key = "funcol/nodes/count";
+  const std::string advice = "all nodes need one release of funcol";
+  const auto older = TcpStoreServer::listen({.host = "127.0.0.1"});
+  REQUIRE_OK(older.status());
+  REQUIRE_OK(connect_tcp_store("127.0.0.1", older->port()).value()->set(key, "2"));
+  const ProcessResult refused =
+      run_process(Nodes{2, detail::text("127.0.0.1:", older->port())}.command(1, 1, "true"));
+  require_failure(refused, "node 0 runs another release of funcol than node 1");
+  require_failure(refused, advice);
+
+  const std::string port = unused_port();
+  const Subprocess first(Nodes{2, "127.0.0.1:" + port}.command(0, 1, "true"));
+  const auto store = connect_tcp_store("127.0.0.1", std::stoi(port), {absl::Minutes(1)});
+  REQUIRE_OK(store.status());
+  CHECK(contains((*store)->get(key, absl::Minutes(1)).value(), advice));
 }
 
 TEST_CASE("the interface and the family reach the ranks") {

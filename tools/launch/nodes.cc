@@ -1,6 +1,7 @@
 #include "launch/nodes.h"
 
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 #include <absl/time/clock.h>
 
 #include <algorithm>
@@ -30,7 +31,11 @@ constexpr int kMostNodes = 65535;
 constexpr absl::Duration kNodeReplyLimit = absl::Seconds(2);
 constexpr absl::Duration kNextStorePause = absl::Milliseconds(100);
 
+// Holds node 0's --nnodes, and then kLauncherProtocol. The key is the same in every release.
 constexpr char kNodeCountKey[] = "funcol/nodes/count";
+// Change the number with any other key that launchers share. A launcher of 0.1.0 takes these words
+// for a part of --nnodes, and shows them in its refusal.
+constexpr char kLauncherProtocol[] = " (launcher protocol 2; all nodes need one release of funcol)";
 
 std::string claim_key(int node) { return text("funcol/nodes/claim/", node); }
 
@@ -72,7 +77,7 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
 
   FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Store> store,
                           reach_node_zero(options, options.join_timeout));
-  FUNCOL_RETURN_IF_ERROR(store->set(kNodeCountKey, text(options.nodes)));
+  FUNCOL_RETURN_IF_ERROR(store->set(kNodeCountKey, text(options.nodes, kLauncherProtocol)));
   absl::StatusOr<NodeShare> share =
       exchange_sizes(*store, options, Deadline(options.join_timeout), text(job_id));
   if (share.ok()) return share;
@@ -89,12 +94,17 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
 // job. Returns false for a store that awaits no nodes, or for the store of an earlier job that this
 // node has left.
 absl::StatusOr<bool> claim_node(Store& store, const LaunchOptions& options) {
-  const absl::StatusOr<std::string> nodes = store.get(kNodeCountKey, kNodeReplyLimit);
-  if (absl::IsDeadlineExceeded(nodes.status())) return false;
-  FUNCOL_RETURN_IF_ERROR(nodes.status());
+  const absl::StatusOr<std::string> count = store.get(kNodeCountKey, kNodeReplyLimit);
+  if (absl::IsDeadlineExceeded(count.status())) return false;
+  FUNCOL_RETURN_IF_ERROR(count.status());
   if (node_has_left(store, options.node)) return false;
-  if (*nodes != text(options.nodes)) {
-    return absl::FailedPreconditionError(text("node 0 has --nnodes ", *nodes, ", and node ",
+  absl::string_view nodes = *count;
+  if (!absl::ConsumeSuffix(&nodes, kLauncherProtocol)) {
+    return absl::FailedPreconditionError(
+        text("node 0 runs another release of funcol than node ", options.node, kLauncherProtocol));
+  }
+  if (nodes != text(options.nodes)) {
+    return absl::FailedPreconditionError(text("node 0 has --nnodes ", nodes, ", and node ",
                                               options.node, " has --nnodes ", options.nodes));
   }
   FUNCOL_ASSIGN_OR_RETURN(const int64_t claims, store.add(claim_key(options.node), 1));
