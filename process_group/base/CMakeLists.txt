@@ -3,18 +3,16 @@ funcol_add_layer(
   SOURCES cgroup.cc
           checks.cc
           deadline.cc
-          device.cc
           doorbell.cc
-          dtype.cc
           file_descriptor.cc
           fork.cc
           lists.cc
           local_socket.cc
           log.cc
           processes.cc
-          reduce_op.cc
           small_blocks.cc
           socket.cc
           status.cc
-          thread.cc)
+          thread.cc
+          value_types.cc)
 target_include_directories(funcol_base_layer PUBLIC .. ../include)

@@ -121,14 +121,10 @@ void tighten(std::optional<Number>& tightest, Number limit) {
   tightest = std::min(limit, tightest.value_or(limit));
 }
 
-// The tightest among this process's cgroup and its ancestors.
-struct MemoryLimits {
-  std::optional<uint64_t> total;
-  std::optional<uint64_t> available;
-};
+}  // namespace
 
-MemoryLimits memory_limits(const std::string& root) {
-  MemoryLimits limits;
+CgroupMemory cgroup_memory(const std::string& root) {
+  CgroupMemory tightest;
   const auto [version, folders] = find_cgroup_folders(root, "memory");
   for (const std::string& folder : folders) {
     const auto read = [&](const char* name) { return read_cgroup_number(folder + name); };
@@ -145,20 +141,10 @@ MemoryLimits memory_limits(const std::string& root) {
         version == 1 ? stats["total_active_file"] + stats["total_inactive_file"]
                      : stats["active_file"] + stats["inactive_file"] + stats["slab_reclaimable"];
     const uint64_t used = charged - std::min(charged, caches);
-    tighten(limits.total, limit);
-    tighten(limits.available, limit - std::min(limit, used));
+    tighten(tightest.limit, limit);
+    tighten(tightest.available, limit - std::min(limit, used));
   }
-  return limits;
-}
-
-}  // namespace
-
-std::optional<uint64_t> cgroup_memory_limit(const std::string& root) {
-  return memory_limits(root).total;
-}
-
-std::optional<uint64_t> cgroup_available_memory(const std::string& root) {
-  return memory_limits(root).available;
+  return tightest;
 }
 
 std::optional<double> cgroup_cpu_quota(const std::string& root) {

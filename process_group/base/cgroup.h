@@ -11,11 +11,14 @@
 
 namespace funcol::detail {
 
-// In bytes, not counting swap. All processes in the limited cgroup share this amount.
-std::optional<uint64_t> cgroup_memory_limit(const std::string& root = "");
+// In bytes, not counting swap. All processes in the limited cgroup share these amounts.
+struct CgroupMemory {
+  std::optional<uint64_t> limit;
+  // Still free under the limit. Caches that the kernel can drop count as free.
+  std::optional<uint64_t> available;
+};
 
-// The bytes still free under the memory limit. Caches that the kernel can drop count as free.
-std::optional<uint64_t> cgroup_available_memory(const std::string& root = "");
+CgroupMemory cgroup_memory(const std::string& root = "");
 
 // In cores' worth of time.
 std::optional<double> cgroup_cpu_quota(const std::string& root = "");

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/fork.h"
+#include "base/quote.h"
 #include "base/status.h"
 #include "base/variable.h"
 

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/quote.h"
 #include "base/status.h"
 #include "base/variable.h"
 

@@ -1,7 +1,5 @@
 #include "base/status.h"
 
-#include <absl/strings/escaping.h>
-
 #include <cerrno>
 #include <system_error>
 
@@ -10,10 +8,6 @@ namespace funcol::detail {
 void print_part(std::ostream& out, const absl::Status& status) {
   out << absl::StatusCodeToString(status.code());
   if (!status.ok()) out << ": " << status.message();
-}
-
-std::string quote(std::string_view words) {
-  return text('"', absl::CHexEscape(std::string(words)), '"');
 }
 
 absl::Status with_context(const absl::Status& status, const std::string& context) {

@@ -5,7 +5,6 @@
 
 #include <sstream>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #define FUNCOL_RETURN_IF_ERROR(expression)                                           \
@@ -50,9 +49,6 @@ template <class... Parts>
 [[gnu::cold, gnu::noinline]] absl::Status invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(text(parts...));
 }
-
-// `words` in double quotes, with quotes and unprintable bytes escaped, for a message.
-std::string quote(std::string_view words);
 
 // Returns `status` with "<context>: " before its message, and with the same payloads.
 absl::Status with_context(const absl::Status& status, const std::string& context);

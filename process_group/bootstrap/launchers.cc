@@ -13,9 +13,9 @@
 #include <string_view>
 
 #include "base/processes.h"
+#include "base/quote.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "bootstrap/job_name.h"
 
 namespace funcol::detail {
 namespace {
@@ -240,10 +240,11 @@ absl::StatusOr<JobSize> ask_for_job_size(const Launcher& launcher, absl::Duratio
   const std::lock_guard lock(mutex);
   const std::string question = quote_variables({launcher.rank, launcher.nesting[0]});
   if (const auto known = answers.find(question); known != answers.end()) return known->second;
-  FUNCOL_ASSIGN_OR_RETURN(answers[question],
-                          pmix ? ask_pmix(origin_of(launcher).pid)
-                               : ask_pmi_port(Deadline(std::min(timeout, kLauncherAnswerLimit))));
-  return answers[question];
+  const absl::StatusOr<JobSize> job =
+      pmix ? ask_pmix(origin_of(launcher).pid)
+           : ask_pmi_port(Deadline(std::min(timeout, kLauncherAnswerLimit)));
+  if (job.ok()) return answers[question] = *job;
+  return pmix ? job.status() : with_context(job.status(), quote_variables({"PMI_PORT"}));
 }
 
 std::optional<std::string> unlisted_rank_variable() {
@@ -264,6 +265,11 @@ std::optional<bool> spans_hosts(const Launcher& launcher, const std::string& siz
   if (has_variable(launcher.local_size)) return variable(launcher.local_size) != size;
   if (has_variable(launcher.host_count)) return variable(launcher.host_count) != "1";
   return std::nullopt;
+}
+
+std::string job_name(const std::string& id, const std::string& world_size) {
+  if (!id.empty()) return text(kJobIdVariable, '=', quote(id));
+  return text("WORLD_SIZE=", quote(world_size), " and no ", kJobIdVariable);
 }
 
 std::string launchers_job_name(const Launcher& launcher) { return quote_variables(launcher.job); }

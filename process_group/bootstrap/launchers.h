@@ -15,6 +15,8 @@
 
 namespace funcol::detail {
 
+inline constexpr char kJobIdVariable[] = "FUNCOL_JOB_ID";
+
 inline bool has_variable(const char* name) { return !variable(name).empty(); }
 
 struct Launcher {
@@ -63,6 +65,10 @@ std::optional<std::string> unlisted_rank_variable();
 
 // Empty if the launcher's variables do not say.
 std::optional<bool> spans_hosts(const Launcher& launcher, const std::string& size);
+
+// Tells apart two jobs that were given the same store, and appears in error messages. `id` and
+// `world_size` are the values of FUNCOL_JOB_ID and WORLD_SIZE, or empty if unset.
+std::string job_name(const std::string& id, const std::string& world_size);
 
 // What the launcher calls the job on every host, such as SLURM_JOB_ID="7" SLURM_STEP_ID="0"; empty
 // if the launcher has no such name.

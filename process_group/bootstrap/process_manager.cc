@@ -75,26 +75,6 @@ absl::StatusOr<std::string> receive_pmi_line(int socket, const std::string& star
   return invalid("its reply is not \"", start, "\"");
 }
 
-absl::StatusOr<JobSize> query_pmi_port(const Deadline& deadline) {
-  int rank = 0;
-  if (!absl::SimpleAtoi(variable("PMI_ID"), &rank)) return invalid("PMI_ID is not a number");
-  FUNCOL_ASSIGN_OR_RETURN(const FileDescriptor connection, connect_to_pmi_port(deadline));
-  const int socket = connection.get();
-  FUNCOL_RETURN_IF_ERROR(send_bytes(socket, text("cmd=initack pmiid=", rank, '\n'), deadline));
-  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, "cmd=initack", deadline).status());
-  FUNCOL_ASSIGN_OR_RETURN(const std::string size,
-                          receive_pmi_line(socket, "cmd=set size=", deadline));
-  for (const std::string& start : {text("cmd=set rank=", rank), std::string("cmd=set debug=")}) {
-    FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, start, deadline).status());
-  }
-  // Hydra ends the job if a rank hangs up without finalizing.
-  FUNCOL_RETURN_IF_ERROR(send_bytes(socket, "cmd=finalize\n", deadline));
-  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, "cmd=finalize_ack", deadline).status());
-  JobSize job;
-  if (!absl::SimpleAtoi(size, &job.size)) return invalid("its size is not a number");
-  return job;
-}
-
 // The few parts of the PMIx standard's ABI that are used, so that a build needs no PMIx headers.
 constexpr char kPmixLibrary[] = "libpmix.so.2";
 constexpr uint32_t kPmixWholeJob = UINT32_MAX - 1;
@@ -165,9 +145,23 @@ std::optional<int> get_pmix_number(const PmixApi& api, const PmixProcess& about,
 }  // namespace
 
 absl::StatusOr<JobSize> ask_pmi_port(const Deadline& deadline) {
-  absl::StatusOr<JobSize> job = query_pmi_port(deadline);
-  if (job.ok()) return job;
-  return with_context(job.status(), text("PMI_PORT=\"", variable("PMI_PORT"), '"'));
+  int rank = 0;
+  if (!absl::SimpleAtoi(variable("PMI_ID"), &rank)) return invalid("PMI_ID is not a number");
+  FUNCOL_ASSIGN_OR_RETURN(const FileDescriptor connection, connect_to_pmi_port(deadline));
+  const int socket = connection.get();
+  FUNCOL_RETURN_IF_ERROR(send_bytes(socket, text("cmd=initack pmiid=", rank, '\n'), deadline));
+  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, "cmd=initack", deadline).status());
+  FUNCOL_ASSIGN_OR_RETURN(const std::string size,
+                          receive_pmi_line(socket, "cmd=set size=", deadline));
+  for (const std::string& start : {text("cmd=set rank=", rank), std::string("cmd=set debug=")}) {
+    FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, start, deadline).status());
+  }
+  // Hydra ends the job if a rank hangs up without finalizing.
+  FUNCOL_RETURN_IF_ERROR(send_bytes(socket, "cmd=finalize\n", deadline));
+  FUNCOL_RETURN_IF_ERROR(receive_pmi_line(socket, "cmd=finalize_ack", deadline).status());
+  JobSize job;
+  if (!absl::SimpleAtoi(size, &job.size)) return invalid("its size is not a number");
+  return job;
 }
 
 absl::StatusOr<JobSize> ask_pmix(pid_t launcher) {

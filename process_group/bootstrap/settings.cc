@@ -12,7 +12,6 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "bootstrap/job_name.h"
 #include "bootstrap/launchers.h"
 #include "store/secret.h"
 
@@ -154,14 +153,6 @@ absl::StatusOr<JobLayout> read_ranks(const InitOptions& options, const Launcher&
   return layout;
 }
 
-// MASTER_ADDR and MASTER_PORT are ignored: a shell may have them set for all of its jobs.
-absl::Status meet_on_this_host(const Launcher& launcher, Settings& settings) {
-  FUNCOL_ASSIGN_OR_RETURN(settings.job, local_job_name(launcher));
-  settings.host = "127.0.0.1";
-  settings.announces_port = true;
-  return absl::OkStatus();
-}
-
 absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, Settings& settings) {
   if (const std::string unset = list_unset({"MASTER_ADDR", "MASTER_PORT"}); !unset.empty()) {
     return invalid(unset, ", and ", launcher.name,
@@ -207,8 +198,12 @@ absl::Status choose_store(const InitOptions& options, const Launcher& launcher,
   // Options may make another job of the launcher's ranks, which would have the same name.
   const bool on_one_host = !plain && launcher.kind != Launcher::Kind::kOther &&
                            layout.spans_hosts == false && text(settings.size) == layout.size;
-  return on_one_host ? meet_on_this_host(launcher, settings)
-                     : meet_at_master(launcher, layout, settings);
+  if (!on_one_host) return meet_at_master(launcher, layout, settings);
+  // MASTER_ADDR and MASTER_PORT are ignored: a shell may have them set for all of its jobs.
+  FUNCOL_ASSIGN_OR_RETURN(settings.job, local_job_name(launcher));
+  settings.host = "127.0.0.1";
+  settings.announces_port = true;
+  return absl::OkStatus();
 }
 
 }  // namespace

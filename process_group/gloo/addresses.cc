@@ -11,6 +11,7 @@
 #include <set>
 #include <vector>
 
+#include "base/quote.h"
 #include "base/status.h"
 #include "gloo/bytes.h"
 

@@ -33,7 +33,7 @@ uint64_t total_memory() {
     struct sysinfo machine{};
     sysinfo(&machine);
     const uint64_t memory = uint64_t{machine.totalram} * machine.mem_unit;
-    return std::min(memory, cgroup_memory_limit().value_or(memory)) +
+    return std::min(memory, cgroup_memory().limit.value_or(memory)) +
            uint64_t{machine.totalswap} * machine.mem_unit;
   }();
   return bytes;
@@ -42,7 +42,7 @@ uint64_t total_memory() {
 uint64_t available_memory() {
   struct sysinfo machine{};
   sysinfo(&machine);
-  return std::min(available_on_machine(), cgroup_available_memory().value_or(kUnknownBytes)) +
+  return std::min(available_on_machine(), cgroup_memory().available.value_or(kUnknownBytes)) +
          uint64_t{machine.freeswap} * machine.mem_unit;
 }
 

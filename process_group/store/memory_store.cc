@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/deadline.h"
+#include "base/quote.h"
 #include "base/status.h"
 #include "funcol/process_group/store.h"
 #include "store/protocol.h"

@@ -2,6 +2,7 @@
 
 #include <absl/strings/numbers.h>
 
+#include "base/quote.h"
 #include "base/status.h"
 
 namespace funcol::detail::store {

@@ -69,7 +69,7 @@ TEST_CASE("shared memory is tried") {
 }
 
 TEST_CASE("the cgroup's limits are reported") {
-  const std::optional<uint64_t> bytes = detail::cgroup_memory_limit();
+  const std::optional<uint64_t> bytes = detail::cgroup_memory().limit;
   require_finding(doctor({"--json"}), "cgroup", "ok",
                   bytes ? std::to_string(*bytes >> 20) + " MiB" : "no memory limit");
 }

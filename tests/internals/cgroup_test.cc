@@ -23,8 +23,8 @@ class CgroupFiles {
     root_.write(path, content + '\n');
   }
   // 0 for no limit.
-  uint64_t memory() const { return cgroup_memory_limit(root_.path()).value_or(0); }
-  uint64_t available() const { return cgroup_available_memory(root_.path()).value(); }
+  uint64_t memory() const { return cgroup_memory(root_.path()).limit.value_or(0); }
+  uint64_t available() const { return cgroup_memory(root_.path()).available.value(); }
   double cores() const { return cgroup_cpu_quota(root_.path()).value_or(0); }
 
  private:
@@ -131,7 +131,7 @@ TEST_CASE("a cgroup is found below whichever cgroup its mount shows") {
 
 TEST_CASE("missing or damaged cgroup files give no limit") {
   const test::TemporaryDirectory empty;
-  CHECK_FALSE(cgroup_memory_limit(empty.path()));
+  CHECK_FALSE(cgroup_memory(empty.path()).limit);
   CHECK_FALSE(cgroup_cpu_quota(empty.path()));
 
   const CgroupFiles files("\n0\n0::/", "-\n1 2 3 4 5 6 - cgroup2\n" + unified_mount("/"));

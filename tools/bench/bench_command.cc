@@ -80,7 +80,7 @@ absl::Status check_repeats(const Arguments& arguments) {
 // Ranks that are sure to exhaust the host should not leave the kernel to choose what to kill.
 absl::Status check_memory(int buffers, int64_t bytes) {
   const int64_t host = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  const int64_t memory = std::min<int64_t>(host, detail::cgroup_memory_limit().value_or(host));
+  const int64_t memory = std::min<int64_t>(host, detail::cgroup_memory().limit.value_or(host));
   if (bytes <= memory / buffers) return absl::OkStatus();
   return invalid(buffers, " buffers of ", bytes, " bytes do not fit in this ",
                  memory < host ? "cgroup's " : "host's ", memory, " bytes of memory");

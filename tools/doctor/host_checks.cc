@@ -53,7 +53,7 @@ Finding check_dev_shm() {
 }
 
 Finding check_cgroup() {
-  const std::optional<uint64_t> bytes = detail::cgroup_memory_limit();
+  const std::optional<uint64_t> bytes = detail::cgroup_memory().limit;
   const std::optional<double> cores = detail::cgroup_cpu_quota();
   return {"cgroup", Status::kOk,
           text(bytes ? text("a memory limit of ", *bytes >> 20, " MiB") : "no memory limit", ", ",

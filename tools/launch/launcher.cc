@@ -21,7 +21,6 @@
 #include "base/processes.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "bootstrap/job_name.h"
 #include "bootstrap/launchers.h"
 #include "common/command.h"
 #include "launch/descendants.h"

@@ -12,7 +12,7 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/thread.h"
-#include "bootstrap/job_name.h"
+#include "bootstrap/launchers.h"
 #include "launch/messages.h"
 #include "launch/nodes.h"
 #include "store/protocol.h"

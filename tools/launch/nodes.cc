@@ -14,7 +14,7 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/variable.h"
-#include "bootstrap/job_name.h"
+#include "bootstrap/launchers.h"
 #include "bootstrap/store_all_gather.h"
 #include "store/secret.h"
 

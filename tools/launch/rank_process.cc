@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "bootstrap/job_name.h"
+#include "bootstrap/launchers.h"
 
 namespace funcol::tools {
 namespace {
