@@ -1,4 +1,5 @@
 // Tracing, and dry runs.
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -172,6 +173,77 @@ TEST_CASE("A trace's messages are compared only with their other ends", "[host]"
   CHECK(contains(unlike, "; rank 1 called recv(float32[5])"));
   CHECK(contains(first_difference(TraceScope().trace(), ring_trace(1, 4)).value_or(""),
                  "the empty trace made no such call; rank 1 called recv"));
+}
+
+TEST_CASE("Each argument of an uneven call that ranks must share is in its fingerprint", "[host]") {
+  using Make = std::function<Future<Tensor>(const ProcessGroup&)>;
+  const Tensor x = meta({3, 3});
+  const Tensor wider = meta({3, 4});
+  const Tensor ints = ok(Tensor::meta({3, 3}, DType::kInt32));
+  const auto reducing = [](const Tensor& input, ReduceOp op, int dim,
+                           const std::vector<int64_t>& sizes) {
+    return Make([=](const ProcessGroup& world) {
+      return reduce_scatter_tensor(input, op, dim, world, {.sizes = sizes});
+    });
+  };
+  const auto scattering = [](const Tensor& input, int dim, int root,
+                             const std::vector<int64_t>& sizes) {
+    return Make([=](const ProcessGroup& world) {
+      return scatter(input, dim, root, world, {.sizes = sizes});
+    });
+  };
+  const auto gathering = [](const Tensor& input, int dim, int root, bool uneven = true) {
+    return Make([=](const ProcessGroup& world) {
+      return gather(input, dim, root, world, {.uneven = uneven});
+    });
+  };
+  const auto exchanging = [](const Tensor& input) {
+    return Make([=](const ProcessGroup& world) {
+      return all_to_all_single(input, world, {.input_splits = {1, 2}});
+    });
+  };
+  const auto listing = [](const std::vector<Tensor>& list, int root) {
+    return Make([=](const ProcessGroup& world) { return scatter(list, root, world); });
+  };
+  const std::vector<Make> calls = {reducing(x, ReduceOp::kSum, 0, {1, 2}),
+                                   reducing(x, ReduceOp::kSum, 0, {2, 1}),
+                                   reducing(x, ReduceOp::kSum, 1, {1, 2}),
+                                   reducing(x, ReduceOp::kMax, 0, {1, 2}),
+                                   reducing(wider, ReduceOp::kSum, 0, {1, 2}),
+                                   reducing(ints, ReduceOp::kSum, 0, {1, 2}),
+                                   scattering(x, 0, 0, {1, 2}),
+                                   scattering(x, 0, 0, {2, 1}),
+                                   scattering(x, 0, 1, {1, 2}),
+                                   scattering(meta({4, 3}), 0, 0, {2, 2}),
+                                   scattering(meta({4, 3}), 0, 0, {}),
+                                   gathering(x, 0, 0),
+                                   gathering(x, 1, 0),
+                                   gathering(x, 0, 1),
+                                   gathering(x, 0, 0, false),
+                                   gathering(wider, 0, 0),
+                                   gathering(ints, 0, 0),
+                                   exchanging(x),
+                                   exchanging(wider),
+                                   exchanging(ints),
+                                   listing({x, x}, 0),
+                                   listing({x, x}, 1),
+                                   listing({x, wider}, 0),
+                                   listing({ints, ints}, 0)};
+  const auto trace_of = [&](int rank, size_t index) {
+    const ProcessGroup world = ok(init_dry_run(rank, 2));
+    const TraceScope scope;
+    ok(calls[index](world));
+    return scope.trace();
+  };
+  std::vector<Trace> traces;
+  for (size_t index = 0; index < calls.size(); ++index) {
+    traces.push_back(trace_of(0, index));
+    const Trace peer = trace_of(1, index);
+    for (size_t other = 0; other <= index; ++other) {
+      CAPTURE(index, other);
+      CHECK(first_difference(traces[other], peer).has_value() == (other != index));
+    }
+  }
 }
 
 TEST_CASE("In a dry run, calls that first hear from the other ranks finish", "[host]") {
