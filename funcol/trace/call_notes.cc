@@ -18,7 +18,8 @@ NotedTensor NotedTensor::of(const TensorState& tensor) {
   if (tensor.trace_mark.compare_exchange_strong(mark, fresh, std::memory_order_relaxed)) {
     mark = fresh;
   }
-  return {mark, meta_like(tensor)};
+  const std::vector<int64_t> shape(tensor.shape.begin(), tensor.shape.end());
+  return {mark, {std::nullopt, 0, tensor.dtype, shape}};
 }
 
 void CallNotes::set_operands(const Inputs& inputs) {

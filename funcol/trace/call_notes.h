@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "funcol/trace.h"
 #include "tensor/tensor_state.h"
 
 namespace funcol::detail {
@@ -24,8 +25,8 @@ struct NotedTensor {
 
   // Shared by the copies of one Tensor, until the tensor is written.
   uint64_t mark = 0;
-  // A meta tensor of the same shape and dtype; empty if the shape is not known.
-  std::optional<Tensor> like;
+  // Has a call only for an operand whose call has yet to learn its results' shapes.
+  TracedValue value;
 };
 
 // What a traced call shares with the traces that saw it. Any thread may use the notes, since a call

@@ -1,5 +1,4 @@
 // Making a trace's calls again.
-#include <memory>
 #include <utility>
 #include <vector>
 

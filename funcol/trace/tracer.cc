@@ -11,23 +11,11 @@
 
 namespace funcol {
 namespace detail {
-
-struct NotedOperand {
-  NotedTensor tensor;
-  // The call that makes the operand, if that call has yet to learn its results' shapes.
-  std::optional<size_t> call;
-  size_t index = 0;
-};
-
 namespace {
 
-TracedValue traced(const NotedTensor& tensor, std::optional<size_t> call, size_t index) {
-  TracedValue value{call, index, DType::kFloat32, std::nullopt};
-  if (tensor.like) {
-    value.dtype = tensor.like->dtype();
-    value.shape.emplace(tensor.like->shape().begin(), tensor.like->shape().end());
-  }
-  return value;
+// An operand of unknown shape: result `index` of `call`, or an input if `call` is empty.
+NotedTensor pending_operand(std::optional<size_t> call, size_t index) {
+  return {new_trace_mark(), {call, index, DType::kFloat32, std::nullopt}};
 }
 
 void add_dry_run(TracedCall& call, TraceStep& step, Operation& operation) {
@@ -39,50 +27,42 @@ void add_dry_run(TracedCall& call, TraceStep& step, Operation& operation) {
   step.fingerprint = result.fingerprint;
 }
 
-// Links each call's operands to earlier results. Linking waits until the trace is taken, by when
-// more calls know their results' shapes.
-class Linker {
- public:
-  explicit Linker(TraceState& trace) : trace_(trace) {}
-
-  void link(size_t index, std::vector<NotedOperand> operands) {
-    TracedCall& call = trace_.calls[index];
-    TraceStep& step = trace_.steps[index];
-    if (step.notes == nullptr) return;
-    const auto [likes, results] = step.notes->tensors();
+// Links a call's operands to earlier results and inputs, which `known` has by their marks. Linking
+// waits until the trace is taken, by when more calls know their results' shapes.
+void link_call(TraceState& trace, size_t index, std::vector<NotedTensor> operands,
+               std::unordered_map<uint64_t, TracedValue>& known) {
+  TracedCall& call = trace.calls[index];
+  TraceStep& step = trace.steps[index];
+  if (step.notes == nullptr) return;
+  auto [likes, results] = step.notes->tensors();
+  if (likes) {
+    add_dry_run(call, step, *step.notes->prototype().with_inputs(Inputs(OperandList(*likes))));
+  }
+  if (step.takes_list) {
+    const size_t made = step.list_from ? trace.calls[*step.list_from].results.size() : 0;
+    for (size_t item = 0; item < (likes ? likes->size() : made); ++item) {
+      operands.push_back(pending_operand(step.list_from, item));
+    }
+  }
+  for (size_t item = 0; item < operands.size(); ++item) {
+    auto& [mark, value] = operands[item];
     if (likes) {
-      add_dry_run(call, step, *step.notes->prototype().with_inputs(Inputs(OperandList(*likes))));
+      const Tensor& like = (*likes)[item];
+      value.dtype = like.dtype();
+      value.shape.emplace(like.shape().begin(), like.shape().end());
     }
-    if (step.takes_list) {
-      const size_t known = step.list_from ? trace_.calls[*step.list_from].results.size() : 0;
-      for (size_t item = 0; item < (likes ? likes->size() : known); ++item) {
-        operands.push_back({{new_trace_mark(), std::nullopt}, step.list_from, item});
-      }
+    if (!value.call && !known.contains(mark)) {
+      value.index = trace.inputs.size();
+      known[mark] = trace.inputs.emplace_back(value);
     }
-    for (size_t item = 0; item < operands.size(); ++item) {
-      if (likes) operands[item].tensor.like = (*likes)[item];
-      call.operands.push_back(value_of(operands[item]));
-    }
-    for (const NotedTensor& result : results) {
-      call.results.push_back(traced(result, index, call.results.size()));
-      known_[result.mark] = call.results.back();
-    }
+    call.operands.push_back(value.call ? value : known[mark]);
   }
-
- private:
-  TracedValue value_of(const NotedOperand& operand) {
-    if (operand.call) return traced(operand.tensor, operand.call, operand.index);
-    const auto [entry, is_new] = known_.try_emplace(operand.tensor.mark);
-    if (is_new) {
-      entry->second = traced(operand.tensor, std::nullopt, trace_.inputs.size());
-      trace_.inputs.push_back(entry->second);
-    }
-    return entry->second;
+  for (auto& [mark, value] : results) {
+    value.call = index;
+    value.index = call.results.size();
+    known[mark] = call.results.emplace_back(value);
   }
-
-  TraceState& trace_;
-  std::unordered_map<uint64_t, TracedValue> known_;
-};
+}
 
 }  // namespace
 
@@ -90,8 +70,10 @@ class Tracer final : public Observer {
  public:
   Trace trace() const {
     auto state = std::make_shared<TraceState>(captured_);
-    Linker linker(*state);
-    for (size_t index = 0; index < operands_.size(); ++index) linker.link(index, operands_[index]);
+    std::unordered_map<uint64_t, TracedValue> known;
+    for (size_t index = 0; index < operands_.size(); ++index) {
+      link_call(*state, index, operands_[index], known);
+    }
     return Trace(std::move(state));
   }
   static const TraceState& state(const Trace& trace) { return *trace.state_; }
@@ -136,7 +118,7 @@ class Tracer final : public Observer {
     call.collective = request.route.kind == Route::Kind::kCollective && group.size() > 1;
     TraceStep& step = captured_.steps.emplace_back(TraceStep{group, request.route, batch});
     step.sets_up = operation.role() == Operation::Role::kSetUp;
-    std::vector<NotedOperand>& operands = operands_.emplace_back();
+    std::vector<NotedTensor>& operands = operands_.emplace_back();
     const auto* on_tensors = dynamic_cast<const TensorOp*>(&operation);
     if (on_tensors == nullptr) return add_dry_run(call, step, operation);
     call.arguments = "a pending operand";
@@ -145,13 +127,13 @@ class Tracer final : public Observer {
       const auto made = calls_of_.find(source.future != nullptr ? source.future->trace_mark() : 0);
       const auto maker = made != calls_of_.end() ? std::optional(made->second.first) : std::nullopt;
       if (request.route.kind == Route::Kind::kRecv) {
-        step.expected = NotedTensor::of(*source.tensor).like;
+        step.expected = meta_like(*source.tensor);
       } else if (source.tensor != nullptr) {
-        operands.push_back({NotedTensor::of(*source.tensor), std::nullopt, 0});
+        operands.push_back(NotedTensor::of(*source.tensor));
         // The caller may have put other values in its own memory.
-        if (source.borrowed) operands.back().tensor.mark = new_trace_mark();
+        if (source.borrowed) operands.back().mark = new_trace_mark();
       } else if (source.index) {
-        operands.push_back({{new_trace_mark(), std::nullopt}, maker, *source.index});
+        operands.push_back(pending_operand(maker, *source.index));
       } else {
         step.takes_list = true;
         step.list_from = maker;
@@ -161,7 +143,7 @@ class Tracer final : public Observer {
 
   // Without operands and results.
   TraceState captured_;
-  std::vector<std::vector<NotedOperand>> operands_;
+  std::vector<std::vector<NotedTensor>> operands_;
   // By a future's mark, the range of calls that the future stands for.
   std::unordered_map<uint64_t, std::pair<size_t, size_t>> calls_of_;
 };
