@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "ops/uneven_op.h"
+#include "ops/start.h"
 
 namespace funcol {
 namespace {

@@ -1,8 +1,6 @@
 #include "funcol/collectives.h"
 
-#include <memory>
-
-#include "ops/uneven_op.h"
+#include "ops/start.h"
 
 namespace funcol {
 namespace {
@@ -72,19 +70,6 @@ Future<Tensor> reduce(Operand x, ReduceOp op, int root, const Group& group,
   constexpr CallName kName("reduce");
   return start_even(group, {kName, options, where}, x,
                     {.pattern = Pattern::kReduce, .op = op, .root = root});
-}
-
-Future<Tensor> permute_tensor(Operand x, absl::Span<const int> destinations, const Group& group,
-                              const PermuteOptions& options, SourceLocation where) {
-  constexpr CallName kName("permute_tensor");
-  return detail::start_permute(group, {kName, options, where}, x, destinations);
-}
-
-Future<void> barrier(const Group& group, const BarrierOptions& options, SourceLocation where) {
-  constexpr CallName kName("barrier");
-  return detail::start<void>(
-      group, std::make_unique<detail::EvenOp>(Call(kName, options, where), detail::Inputs(),
-                                              detail::Collective()));
 }
 
 Future<Tensors> all_reduce_coalesced(OperandList tensors, ReduceOp op, const Group& group,

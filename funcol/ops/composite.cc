@@ -42,7 +42,6 @@ class BlockMoveOp final : public Copyable<BlockMoveOp> {
            !in_dry_run() && input.memory->kind() != Memory::Kind::kBorrowed;
   }
 
-  bool reads_inputs() const override { return !move_->sent.boxes.empty(); }
   std::string arguments() const override { return text(inputs().describe(), ", ", move_->purpose); }
 
   std::shared_ptr<const BlockMove> move_;

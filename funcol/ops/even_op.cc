@@ -1,16 +1,107 @@
-#include "ops/even_op.h"
-
 #include <algorithm>
+#include <bitset>
 #include <memory>
 #include <optional>
 #include <utility>
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "funcol/collectives.h"
+#include "ops/start.h"
 #include "runtime/inline_call.h"
 
-namespace funcol::detail {
+namespace funcol {
+namespace detail {
 namespace {
+
+// A collective in which every rank has the same shapes, so that each result's shape follows from
+// its input's. Several inputs make a coalesced call, with one transfer for each dtype.
+class EvenOp : public Copyable<EvenOp> {
+ public:
+  using Copyable::Copyable;
+
+  absl::StatusOr<bool> resume(Transfer& transfer) override {
+    deliver(transfer);
+    for (size_t index = 1; index < inputs().size(); ++index) {
+      if (dtypes_planned_.test(static_cast<size_t>(inputs()[index].dtype))) continue;
+      plan_dtype_of(transfer, index);
+      return true;
+    }
+    return false;
+  }
+
+ protected:
+  void plan(Transfer& transfer) override {
+    Hash hash = collective().hash(call());
+    for (size_t index = 0; index < inputs().size(); ++index) {
+      hash = collective().add_operand(hash, inputs()[index].dtype, inputs()[index].shape);
+    }
+    transfer.fingerprint = hash.value();
+    if (inputs().size() == 0) return transfer.reset(Pattern::kBarrier);
+    plan_dtype_of(transfer, 0);
+  }
+
+ private:
+  absl::Status infer() override {
+    begin_results();
+    for (size_t index = 0; index < inputs().size(); ++index) {
+      FUNCOL_RETURN_IF_ERROR(infer_result(inputs()[index]));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status infer_result(const TensorState& input) {
+    FUNCOL_RETURN_IF_ERROR(collective().check_op(input.dtype));
+    if (!collective().cuts()) {
+      add_result(dense_like(input), &input);
+      return absl::OkStatus();
+    }
+
+    DimVector shape = shape_to_cut(input);
+    FUNCOL_ASSIGN_OR_RETURN(const int dim,
+                            normalize_dim(collective().dim, static_cast<int>(shape.size())));
+    if (cuts_input(collective().pattern) && shape[dim] % size() != 0) {
+      return invalid("dim ", dim, " of ", detail::describe(input), " does not divide among ",
+                     size(), " ranks");
+    }
+    if (__builtin_mul_overflow(collective().piece_length(shape[dim], size()),
+                               collective().output_length(1, size()), &shape[dim])) {
+      return invalid("the result's size overflows 64 bits");
+    }
+    return add_result(shape, input.dtype, &input);
+  }
+
+  // Plans the transfer of input `first`, and of the later inputs that have its dtype.
+  void plan_dtype_of(Transfer& transfer, size_t first) {
+    const Collective& given = collective();
+    given.begin(transfer, inputs()[first].dtype);
+    dtypes_planned_.set(static_cast<size_t>(transfer.dtype));
+    for (size_t index = first; index < inputs().size(); ++index) {
+      const TensorState& input = inputs()[index];
+      if (input.dtype != transfer.dtype) continue;
+      const EvenSplit split = given.split(input.nbytes(), input.shape, size());
+      const int64_t offset = reserve(transfer, index);
+      if (cuts_output(given.pattern)) given.add_output(transfer, split, {.offset = offset});
+      if (!reads_inputs()) continue;
+      if (input.contiguous && !given.divides()) {
+        given.add_input(transfer, split, {input.data, input.memory.get()});
+      } else if (cuts_input(given.pattern)) {
+        const int dim = given.dim_among(input.ndim());
+        transfer.input.add(range_view(input, dim, 0, input.shape[dim] / size()));
+      } else {
+        transfer.input.add(whole_input(input));
+      }
+    }
+    // Uncut results lie end to end, and a reduction needs them as one view.
+    if (!cuts_output(given.pattern)) {
+      transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
+    }
+    transfer.piece_bytes = transfer.output.piece(0).bytes;
+  }
+
+  // By DType, whether its transfer has been planned.
+  std::bitset<64> dtypes_planned_;
+};
 
 class PermuteOp final : public Copyable<PermuteOp, EvenOp> {
  public:
@@ -22,10 +113,7 @@ class PermuteOp final : public Copyable<PermuteOp, EvenOp> {
   absl::Status check_arguments() const override {
     std::vector<int> sorted = destinations_;
     std::ranges::sort(sorted);
-    if (std::ssize(sorted) == size() && sorted.front() == 0 && sorted.back() == size() - 1 &&
-        std::ranges::adjacent_find(sorted) == sorted.end()) {
-      return absl::OkStatus();
-    }
+    if (sorted == all_ranks(size())) return absl::OkStatus();
     return invalid("the destinations ", bracketed(destinations_), " do not name each of ", size(),
                    " ranks once");
   }
@@ -121,82 +209,6 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
 
 }  // namespace
 
-absl::Status EvenOp::infer() {
-  begin_results();
-  for (size_t index = 0; index < inputs().size(); ++index) {
-    FUNCOL_RETURN_IF_ERROR(infer_result(inputs()[index]));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status EvenOp::infer_result(const TensorState& input) {
-  FUNCOL_RETURN_IF_ERROR(collective().check_op(input.dtype));
-  if (!collective().cuts()) {
-    add_result(dense_like(input), &input);
-    return absl::OkStatus();
-  }
-
-  DimVector shape = shape_to_cut(input);
-  FUNCOL_ASSIGN_OR_RETURN(const int dim,
-                          normalize_dim(collective().dim, static_cast<int>(shape.size())));
-  if (cuts_input(collective().pattern) && shape[dim] % size() != 0) {
-    return invalid("dim ", dim, " of ", detail::describe(input), " does not divide among ", size(),
-                   " ranks");
-  }
-  if (__builtin_mul_overflow(collective().piece_length(shape[dim], size()),
-                             collective().output_length(1, size()), &shape[dim])) {
-    return invalid("the result's size overflows 64 bits");
-  }
-  return add_result(shape, input.dtype, &input);
-}
-
-void EvenOp::plan(Transfer& transfer) {
-  Hash hash = collective().hash(call());
-  for (size_t index = 0; index < inputs().size(); ++index) {
-    hash = collective().add_operand(hash, inputs()[index].dtype, inputs()[index].shape);
-  }
-  transfer.fingerprint = hash.value();
-  if (inputs().size() == 0) return transfer.reset(Pattern::kBarrier);
-  plan_dtype_of(transfer, 0);
-}
-
-void EvenOp::plan_dtype_of(Transfer& transfer, size_t first) {
-  const Collective& given = collective();
-  given.begin(transfer, inputs()[first].dtype);
-  dtypes_planned_.set(static_cast<size_t>(transfer.dtype));
-  for (size_t index = first; index < inputs().size(); ++index) {
-    const TensorState& input = inputs()[index];
-    if (input.dtype != transfer.dtype) continue;
-    const EvenSplit split = given.split(input.nbytes(), input.shape, size());
-    const int64_t offset = reserve(transfer, index);
-    if (cuts_output(given.pattern)) given.add_output(transfer, split, {.offset = offset});
-    if (!reads_inputs()) continue;
-    if (input.contiguous && !given.divides()) {
-      given.add_input(transfer, split, {input.data, input.memory.get()});
-    } else if (cuts_input(given.pattern)) {
-      const int dim = given.dim_among(input.ndim());
-      transfer.input.add(range_view(input, dim, 0, input.shape[dim] / size()));
-    } else {
-      transfer.input.add(whole_input(input));
-    }
-  }
-  // Uncut results lie end to end, and a reduction needs them as one view.
-  if (!cuts_output(given.pattern)) {
-    transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
-  }
-  transfer.piece_bytes = transfer.output.piece(0).bytes;
-}
-
-absl::StatusOr<bool> EvenOp::resume(Transfer& transfer) {
-  deliver(transfer);
-  for (size_t index = 1; index < inputs().size(); ++index) {
-    if (dtypes_planned_.test(static_cast<size_t>(inputs()[index].dtype))) continue;
-    plan_dtype_of(transfer, index);
-    return true;
-  }
-  return false;
-}
-
 Future<Tensor> start_even(const Group& group, const Call& call, Operand& x,
                           const Collective& collective) {
   const Tensor* tensor = Inputs::ready_tensor(x);
@@ -215,10 +227,21 @@ Future<std::vector<Tensor>> start_even(const Group& group, const Call& call, Ope
       group, std::make_unique<EvenOp>(call, Inputs(std::move(tensors)), collective));
 }
 
-Future<Tensor> start_permute(const Group& group, const Call& call, Operand& x,
-                             absl::Span<const int> destinations) {
-  return start<Tensor>(group,
-                       std::make_unique<PermuteOp>(call, Inputs(std::move(x)), destinations));
+}  // namespace detail
+
+Future<Tensor> permute_tensor(Operand x, absl::Span<const int> destinations, const Group& group,
+                              const PermuteOptions& options, SourceLocation where) {
+  using namespace detail;
+  constexpr CallName kName("permute_tensor");
+  return start<Tensor>(group, std::make_unique<PermuteOp>(Call(kName, options, where),
+                                                          Inputs(std::move(x)), destinations));
 }
 
-}  // namespace funcol::detail
+Future<void> barrier(const Group& group, const BarrierOptions& options, SourceLocation where) {
+  using namespace detail;
+  constexpr CallName kName("barrier");
+  return start<void>(group,
+                     std::make_unique<EvenOp>(Call(kName, options, where), Inputs(), Collective()));
+}
+
+}  // namespace funcol

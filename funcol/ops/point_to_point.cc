@@ -79,18 +79,12 @@ std::unique_ptr<TensorOp> message_op(const Group& group, Route route, Operand te
                                      std::move(tensor), sending, skipped);
 }
 
-Operand expected_tensor(Dims shape, DType dtype, Device device,
-                        const std::shared_ptr<const Wrapper>& wrapper) {
-  absl::StatusOr<Tensor> expected = Tensor::meta(shape, dtype, device);
-  if (expected.ok()) attach_wrapper(*expected, wrapper);
-  return expected;
-}
-
 }  // namespace
 }  // namespace detail
 
 using detail::message_op;
 using detail::Route;
+using detail::with_wrapper;
 
 Future<void> send(Operand x, int destination, const Group& group, const SendOptions& options,
                   SourceLocation where) {
@@ -101,7 +95,7 @@ Future<void> send(Operand x, int destination, const Group& group, const SendOpti
 Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options, SourceLocation where) {
   const Route route = Route::recv_from(source);
-  Operand x = detail::expected_tensor(shape, dtype, options.device, options.wrapper);
+  Operand x = with_wrapper(Tensor::meta(shape, dtype, options.device), options.wrapper);
   return detail::start<Tensor>(group, message_op(group, route, std::move(x), options, where),
                                route);
 }
@@ -126,7 +120,7 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
   for (const Recv& message : recvs) {
     const Route route = Route::recv_from(message.source);
     Operand x =
-        detail::expected_tensor(message.shape, message.dtype, message.device, message.wrapper);
+        with_wrapper(Tensor::meta(message.shape, message.dtype, message.device), message.wrapper);
     messages.push_back(detail::make_request<Tensor>(
         ranks, message_op(group, route, std::move(x), options, where), route));
     const auto& result = static_cast<detail::FutureState<Tensor>&>(*messages.back().result);

@@ -1,5 +1,3 @@
-#include "ops/uneven_op.h"
-
 #include <memory>
 #include <string>
 #include <utility>
@@ -7,6 +5,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
+#include "ops/start.h"
 
 namespace funcol::detail {
 namespace {

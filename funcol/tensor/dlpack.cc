@@ -108,12 +108,6 @@ struct Export {
   DimVector strides;
 };
 
-absl::Status check_exportable(const Tensor& tensor) {
-  FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(tensor)));
-  if (tensor.wrapper() == nullptr) return absl::OkStatus();
-  return invalid(describe(state_of(tensor)), " would lose its wrapper; export its unwrapped()");
-}
-
 // Leaves `tensor` as the only holder of its storage, and returns whether it had to copy.
 absl::StatusOr<bool> take_for_writing(Tensor& tensor) {
   const void* before = tensor.data();
@@ -136,7 +130,10 @@ absl::StatusOr<bool> take_for_reading(Tensor& tensor) {
 template <class Fields>
 absl::StatusOr<typename Fields::Public*> export_tensor(Tensor tensor, bool writable,
                                                        Stream stream) {
-  FUNCOL_RETURN_IF_ERROR(check_exportable(tensor));
+  FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(tensor)));
+  if (tensor.wrapper() != nullptr) {
+    return invalid(describe(state_of(tensor)), " would lose its wrapper; export its unwrapped()");
+  }
   FUNCOL_ASSIGN_OR_RETURN([[maybe_unused]] const bool copied,
                           writable ? take_for_writing(tensor) : take_for_reading(tensor));
   const TensorState& state = state_of(tensor);

@@ -20,6 +20,7 @@ namespace {
 using detail::invalid;
 using detail::Memory;
 using detail::state_of;
+using detail::with_wrapper;
 
 absl::Status check_on_host(const Tensor& tensor, DType wanted) {
   FUNCOL_RETURN_IF_ERROR(check_has_data(state_of(tensor)));
@@ -43,19 +44,15 @@ absl::Status check_strides(Dims shape, Dims strides, DType dtype) {
   return invalid("the strides ", detail::bracketed(strides), " overflow 64 bits");
 }
 
-absl::StatusOr<Tensor> with_wrapper(absl::StatusOr<Tensor> made, const Tensor& source) {
-  if (made.ok()) detail::attach_wrapper(*made, source.wrapper());
-  return made;
-}
-
 absl::StatusOr<Tensor> copy_as(const Tensor& tensor, DType dtype) {
   const detail::TensorState& state = state_of(tensor);
-  if (tensor.is_meta()) return with_wrapper(Tensor::meta(state.shape, dtype, state.device), tensor);
+  if (tensor.is_meta())
+    return with_wrapper(Tensor::meta(state.shape, dtype, state.device), state.wrapper);
   FUNCOL_RETURN_IF_ERROR(check_has_data(state));
   const TensorOptions options = {state.device, state.memory->current_stream(),
                                  state.memory->allocator()};
   FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
-                          with_wrapper(Tensor::empty(state.shape, dtype, options), tensor));
+                          with_wrapper(Tensor::empty(state.shape, dtype, options), state.wrapper));
   detail::View view = whole_view(state);
   view.convert({state.dtype, dtype});
   FUNCOL_RETURN_IF_ERROR(pack_into(view, state_of(copy), 0));
@@ -134,27 +131,19 @@ absl::StatusOr<Tensor> Tensor::meta(Dims shape, DType dtype, Device device) {
   if (shape.size() > kMaxDims) {
     return invalid("a tensor has at most ", kMaxDims, " dims, not ", shape.size());
   }
-  Tensor tensor = TensorAccess::make();
-  TensorState& state = TensorAccess::mutable_state(tensor);
-  state.dtype = dtype;
-  state.device = device;
-  state.shape.assign(shape.begin(), shape.end());
-  state.strides = state.shape;
-  state.numel = 1;
   // Empty dims count as 1 here, so that no stride overflows either.
   int64_t span = element_size(dtype);
-  int64_t stride = 1;
   for (size_t dim = shape.size(); dim-- > 0;) {
     if (shape[dim] < 0) return invalid("the shape ", bracketed(shape), " has a negative length");
-    const int64_t length = std::max<int64_t>(shape[dim], 1);
-    if (__builtin_mul_overflow(span, length, &span)) {
+    if (__builtin_mul_overflow(span, std::max<int64_t>(shape[dim], 1), &span)) {
       return invalid("the size of ", describe(dtype, shape), " overflows 64 bits");
     }
-    state.strides[dim] = stride;
-    stride *= length;
-    state.numel *= shape[dim];
   }
-  return tensor;
+  TensorState like;
+  like.dtype = dtype;
+  like.device = device;
+  like.shape.assign(shape.begin(), shape.end());
+  return dense_like(like);
 }
 
 Dims Tensor::shape() const { return state_of(*this).shape; }
@@ -216,12 +205,12 @@ absl::StatusOr<Tensor> Tensor::to(DType dtype) const {
 
 absl::StatusOr<Tensor> Tensor::to(Device device, Stream stream) const {
   if (device == this->device()) return *this;
-  if (is_meta()) return with_wrapper(meta(shape(), dtype(), device), *this);
+  if (is_meta()) return with_wrapper(meta(shape(), dtype(), device), wrapper());
   FUNCOL_RETURN_IF_ERROR(check_has_data(*state_));
   const bool between_gpus = !device.is_cpu() && !this->device().is_cpu();
   FUNCOL_ASSIGN_OR_RETURN(const Tensor source, between_gpus ? to(Device::cpu()) : contiguous());
   FUNCOL_ASSIGN_OR_RETURN(Tensor copy,
-                          with_wrapper(empty(shape(), dtype(), {device, stream}), *this));
+                          with_wrapper(empty(shape(), dtype(), {device, stream}), wrapper()));
   if (numel() == 0) return copy;
   FUNCOL_RETURN_IF_ERROR(
       device.is_cpu()
@@ -241,7 +230,6 @@ absl::Status Tensor::check_readable(DType wanted) const {
     return absl::OkStatus();
   }
   FUNCOL_RETURN_IF_ERROR(check_on_host(*this, wanted));
-  if (is_contiguous()) return absl::OkStatus();
   return invalid("the tensor is not contiguous; call contiguous() or to_vector()");
 }
 

@@ -37,7 +37,7 @@ std::string to_string(const Tensor& tensor) {
   std::string shown = detail::describe(state.dtype, state.shape) + describe_wrapper(state);
   if (!state.device.is_cpu()) shown += " on " + to_string(state.device);
   if (tensor.is_meta()) return shown + " (meta)";
-  if (!state.device.is_cpu() || !check_has_data(state).ok()) return shown;
+  if (!state.device.is_cpu()) return shown;
 
   const detail::View view = whole_view(state);
   const int64_t size = element_size(state.dtype);

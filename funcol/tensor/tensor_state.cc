@@ -50,6 +50,12 @@ Tensor meta_like(const TensorState& tensor) {
   return meta;
 }
 
+absl::StatusOr<Tensor> with_wrapper(absl::StatusOr<Tensor> made,
+                                    const std::shared_ptr<const Wrapper>& wrapper) {
+  if (made.ok()) attach_wrapper(*made, wrapper);
+  return made;
+}
+
 std::string describe_wrapper(const TensorState& tensor) {
   if (tensor.wrapper == nullptr) return {};
   return text(" wrapped as \"", absl::Utf8SafeCHexEscape(tensor.wrapper->describe()), '"');

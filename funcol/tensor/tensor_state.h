@@ -52,7 +52,7 @@ struct TensorAccess {
   }
   // For a tensor that was just made.
   static TensorState& mutable_state(Tensor& tensor) { return *tensor.state_; }
-  static Tensor make(TensorState* state = new TensorState) {
+  static Tensor make(TensorState* state) {
     Tensor tensor;
     tensor.state_ = Ref<TensorState>::adopt(state);
     return tensor;
@@ -75,6 +75,8 @@ Tensor dense_like(const TensorState& tensor, int dim = -1, int64_t length = 0);
 inline void attach_wrapper(Tensor& tensor, const std::shared_ptr<const Wrapper>& wrapper) {
   if (wrapper != nullptr) TensorAccess::mutable_state(tensor).wrapper = wrapper;
 }
+absl::StatusOr<Tensor> with_wrapper(absl::StatusOr<Tensor> made,
+                                    const std::shared_ptr<const Wrapper>& wrapper);
 
 // Empty for a tensor with no wrapper, and otherwise such as ` wrapped as "float8"`.
 std::string describe_wrapper(const TensorState& tensor);

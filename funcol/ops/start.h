@@ -1,8 +1,17 @@
+// How the collectives and their adjoints start.
 #pragma once
 
-#include "ops/even_op.h"
+#include <vector>
+
+#include "ops/tensor_op.h"
 
 namespace funcol::detail {
+
+// Runs inline if it can (runtime/inline_call.h), and otherwise submits an EvenOp.
+Future<Tensor> start_even(const Group& group, const Call& call, Operand& x,
+                          const Collective& collective);
+Future<std::vector<Tensor>> start_even(const Group& group, const Call& call, OperandList& tensors,
+                                       const Collective& collective);
 
 // What a call's options say of the pieces' lengths along the collective's dim.
 struct PieceLengths {
