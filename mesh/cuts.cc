@@ -1,5 +1,7 @@
 #include "cuts.h"
 
+#include <absl/algorithm/container.h>
+
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -8,13 +10,10 @@
 
 namespace funcol::detail {
 
-bool lists(const MeshDims& dims, int mesh_dim) {
-  return std::find(dims.begin(), dims.end(), mesh_dim) != dims.end();
-}
+bool lists(const MeshDims& dims, int mesh_dim) { return absl::c_linear_search(dims, mesh_dim); }
 
 bool lists(const Cuts& cuts, int mesh_dim) {
-  return std::any_of(cuts.begin(), cuts.end(),
-                     [&](const MeshDims& dims) { return lists(dims, mesh_dim); });
+  return std::ranges::any_of(cuts, [&](const MeshDims& dims) { return lists(dims, mesh_dim); });
 }
 
 Box Geometry::box_at(const Cuts& cuts, absl::Span<const int> coordinate) const {
@@ -28,10 +27,6 @@ Box Geometry::box_at(const Cuts& cuts, absl::Span<const int> coordinate) const {
     }
   }
   return box;
-}
-
-int64_t Geometry::largest_volume(const Cuts& cuts) const {
-  return volume(box_at(cuts, coordinate_of(0)));
 }
 
 MeshDims MeshShape::real_dims() const {

@@ -26,8 +26,7 @@ struct MeshShape {
   // The mesh dims whose size is above 1.
   MeshDims real_dims() const;
   int ranks_along(absl::Span<const int> dims) const;
-  // `coordinate`'s row-major index along `dims`, and the reverse, which leaves the other dims
-  // alone.
+  // `coordinate`'s row-major index along `dims`, and the reverse, which changes no other dim.
   int index_along(absl::Span<const int> dims, absl::Span<const int> coordinate) const;
   void move_to(int index, absl::Span<const int> dims, Coordinate& coordinate) const;
   // The coordinate of a row-major place in the whole mesh, and the reverse.
@@ -45,8 +44,6 @@ struct MeshShape {
 // A global shape on a mesh's shape.
 struct Geometry : MeshShape {
   Box box_at(const Cuts& cuts, absl::Span<const int> coordinate) const;
-  // The most elements that any rank's box has.
-  int64_t largest_volume(const Cuts& cuts) const;
 
   friend bool operator==(const Geometry&, const Geometry&) = default;
 

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <numeric>
 #include <ostream>
 #include <utility>
 
+#include "access.h"
 #include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "cuts.h"
-#include "mesh_access.h"
 #include "ops/group_cache.h"
+#include "transport/transfer.h"
 
 namespace funcol {
 namespace detail {
@@ -129,10 +129,7 @@ absl::StatusOr<RankGrid> requested_grid(absl::Span<const MeshDim> dims, const Me
     if (seen[rank]) return invalid("rank ", rank, " is listed twice");
     seen[rank] = true;
   }
-  if (!options.ranks.empty()) return make_grid(dims, options.ranks);
-  std::vector<int> everyone(parent_size);
-  std::iota(everyone.begin(), everyone.end(), 0);
-  return make_grid(dims, everyone);
+  return make_grid(dims, options.ranks.empty() ? all_ranks(parent_size) : options.ranks);
 }
 
 // `grid` with `parts` in the place of its dims [first, first + count).
@@ -283,10 +280,7 @@ absl::StatusOr<ProcessGroup> DeviceMesh::group(int index) const {
   if (index < -ndim() || index >= ndim()) [[unlikely]] {
     return invalid("dim ", index, " is out of range for ", *this);
   }
-  if (!contains_this_rank()) [[unlikely]] {
-    return state_->left_out();
-  }
-  return state_->dim_groups[index < 0 ? index + ndim() : index];
+  return detail::MeshAccess::group_along(*this, {index < 0 ? index + ndim() : index});
 }
 
 absl::StatusOr<ProcessGroup> DeviceMesh::group(absl::Span<const std::string_view> names) const {

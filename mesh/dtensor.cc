@@ -3,8 +3,8 @@
 #include <memory>
 #include <ostream>
 
+#include "access.h"
 #include "base/status.h"
-#include "dtensor_access.h"
 #include "layout_state.h"
 
 namespace funcol {

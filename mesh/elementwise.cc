@@ -1,10 +1,10 @@
 #include <exception>
 #include <vector>
 
+#include "access.h"
 #include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
-#include "dtensor_access.h"
 #include "mesh_call.h"
 
 namespace funcol {

@@ -5,15 +5,14 @@
 #include <utility>
 #include <vector>
 
+#include "access.h"
 #include "base/arithmetic.h"
 #include "base/checks.h"
 #include "base/hash.h"
 #include "base/lists.h"
 #include "base/status.h"
-#include "dtensor_access.h"
 #include "kernels/copy.h"
 #include "layout_state.h"
-#include "mesh_access.h"
 #include "mesh_call.h"
 #include "ops/composite.h"
 

@@ -14,18 +14,22 @@ namespace funcol {
 namespace detail {
 namespace {
 
+// Such as "[S(0), R]".
+std::string describe_list(Placements placements) {
+  return text("[", absl::StrJoin(placements, ", ", absl::StreamFormatter()), "]");
+}
+
 absl::Status take_mesh(LayoutState& state, absl::Span<const MeshDim> dims) {
   if (dims.empty()) return invalid("a mesh has at least one dim");
+  // So that the names do not move.
+  state.names.reserve(dims.size());
   int64_t ranks = 1;
   for (const MeshDim& dim : dims) {
     if (dim.size < 1) return invalid("mesh dim \"", dim.name, "\" has a size of ", dim.size);
     ranks *= dim.size;
     if (ranks > INT_MAX) return invalid("the mesh has more than ", INT_MAX, " ranks");
-    state.names.emplace_back(dim.name);
+    state.mesh_dims.push_back({state.names.emplace_back(dim.name), dim.size});
     state.geometry.mesh.push_back(dim.size);
-  }
-  for (size_t dim = 0; dim < dims.size(); ++dim) {
-    state.mesh_dims.push_back({state.names[dim], dims[dim].size});
   }
   return absl::OkStatus();
 }
@@ -99,7 +103,7 @@ absl::Status fill_layout(LayoutState& state, absl::Span<const MeshDim> mesh_dims
 absl::Status LayoutState::check(DType dtype) const {
   if (!op) return absl::OkStatus();
   const absl::Status reducible = check_reduction(dtype, *op);
-  return reducible.ok() ? reducible : with_context(reducible, describe(placements));
+  return reducible.ok() ? reducible : with_context(reducible, describe_list(placements));
 }
 
 std::string LayoutState::describe_placements() const {
@@ -109,10 +113,6 @@ std::string LayoutState::describe_placements() const {
         text(dim == 0 ? "" : ", ", names[dim], "=", geometry.mesh[dim], ": ", placements[dim]);
   }
   return text("{", listed, "}");
-}
-
-std::string describe(Placements placements) {
-  return text("[", absl::StrJoin(placements, ", ", absl::StreamFormatter()), "]");
 }
 
 uint64_t hash_of(Placements placements, int ndim) {
@@ -146,7 +146,7 @@ absl::StatusOr<Layout> Layout::create(absl::Span<const MeshDim> mesh_dims, Place
   if (const absl::Status filled = detail::fill_layout(*state, mesh_dims, placements, shape);
       !filled.ok()) {
     return detail::with_context(
-        filled, detail::text("the placements ", detail::describe(placements), " of the shape ",
+        filled, detail::text("the placements ", detail::describe_list(placements), " of the shape ",
                              detail::bracketed(shape)));
   }
   return Layout(std::move(state));

@@ -40,8 +40,6 @@ struct LayoutAccess {
 
 inline const LayoutState& state_of(const Layout& layout) { return LayoutAccess::state(layout); }
 
-// "[S(0), R]".
-std::string describe(Placements placements);
 // A negative dim counts from the end of `ndim` dims.
 uint64_t hash_of(Placements placements, int ndim);
 // The shard, strided or not, moved to another dim of the tensor.

@@ -4,10 +4,9 @@
 #include <utility>
 #include <vector>
 
+#include "access.h"
 #include "base/status.h"
 #include "cuts.h"
-#include "dtensor_access.h"
-#include "mesh_access.h"
 #include "ops/composite.h"
 
 namespace funcol::detail {

@@ -13,8 +13,7 @@
 
 namespace funcol::detail {
 
-// The place of one call among the calls that all ranks of a mesh make, whether or not it moves
-// data.
+// A call's place in the order of a mesh's calls, which it takes whether or not it moves data.
 class MeshCall {
  public:
   explicit MeshCall(const Call& call);

@@ -59,7 +59,9 @@ void add_choices(Legs& choices, const Leg& first, StepKind if_parted) {
 
 // The elements that the busiest rank moves.
 double elements_moved(const Leg& leg, const Geometry& geometry) {
-  const auto result = static_cast<double>(geometry.largest_volume(leg.to));
+  // No rank has a larger box than the first.
+  const Box largest = geometry.box_at(leg.to, geometry.coordinate_of(0));
+  const auto result = static_cast<double>(volume(largest));
   const double ranks = geometry.ranks_along(leg.group);
   if (leg.kind == StepKind::kReduceScatter || leg.kind == StepKind::kScatter) {
     return result * (ranks - 1);

@@ -3,10 +3,9 @@
 #include <utility>
 #include <vector>
 
+#include "access.h"
 #include "base/checks.h"
 #include "base/status.h"
-#include "dtensor_access.h"
-#include "mesh_access.h"
 #include "mesh_call.h"
 #include "ops/composite.h"
 #include "plan_state.h"
