@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_format.h>
 
-#include <utility>
-
 #include "base/status.h"
 #include "float8_format.h"
 #include "sharding.h"

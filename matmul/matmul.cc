@@ -17,9 +17,6 @@ using detail::MeshCall;
 using detail::Multiplication;
 using detail::Value;
 
-// The input, the weight, the bias and the result's gradient; null if there is none.
-template <class Given>
-using GivenOperands = std::array<const Given*, 4>;
 template <class Given>
 using ResultOf = std::conditional_t<std::is_same_v<Given, DTensorOperand>, DTensor, Tensor>;
 
@@ -43,18 +40,13 @@ T result_as(const Value& value) {
   }
 }
 
-// The options that must be equal on all ranks, to follow the arguments.
-std::string describe(const ProductOptions& /*options*/) { return {}; }
-std::string describe(const ProductAdjointOptions& options) {
-  return detail::text(options.input ? "" : ", no input gradient",
-                      options.weight ? "" : ", no weight gradient");
-}
-
 // The ranks' comparison runs beside `compute`. Whatever fails, the call keeps its place.
-template <class Result, class Given, class Options, class Compute>
+// `given` has the input, the weight, the bias and the result's gradient, or null for none.
+// `choices` describes the options that must be equal on all ranks.
+template <class Result, class Given, class Compute>
 absl::StatusOr<Result> run(const Multiplication::Request& request,
-                           const GivenOperands<Given>& given, const Options& options,
-                           Compute compute) {
+                           const std::array<const Given*, 4>& given, const ProductOptions& options,
+                           const std::string& choices, Compute compute) {
   MeshCall on_mesh({detail::CallName(request.name), BufferOptions{options.timeout}, request.where});
   if constexpr (std::is_same_v<Given, DTensorOperand>) {
     for (const DTensorOperand* operand : given) {
@@ -68,12 +60,10 @@ absl::StatusOr<Result> run(const Multiplication::Request& request,
     if (!value.ok()) return on_mesh.refuse(value.status());
     values[index] = *std::move(value);
   }
-  Multiplication product(
-      request,
-      {*std::move(values[0]), *std::move(values[1]), std::move(values[2]), std::move(values[3])},
-      {options.timeout, options.stream}, on_mesh);
+  Multiplication product(request, options, on_mesh, *std::move(values[0]), *std::move(values[1]),
+                         std::move(values[2]), std::move(values[3]));
   if (const absl::Status checked = product.check(); !checked.ok()) return on_mesh.refuse(checked);
-  if (product.needs_comparing()) on_mesh.compare(product.arguments() + describe(options));
+  if (product.needs_comparing()) on_mesh.compare(product.arguments() + choices);
   absl::StatusOr<Result> result = compute(product);
   absl::Status outcome = on_mesh.await_agreement();
   outcome.Update(result.status());
@@ -84,11 +74,11 @@ absl::StatusOr<Result> run(const Multiplication::Request& request,
 template <class Given, class T = ResultOf<Given>>
 absl::StatusOr<T> forward(const Multiplication::Request& request, const ProductOptions& options,
                           const Given& input, const Given& weight, const Given* bias = nullptr) {
-  const GivenOperands<Given> given = {&input, &weight, bias};
-  return run<T>(request, given, options, [](Multiplication& multiplication) -> absl::StatusOr<T> {
-    FUNCOL_ASSIGN_OR_RETURN(const Value result, multiplication.forward());
+  const auto compute = [](Multiplication& product) -> absl::StatusOr<T> {
+    FUNCOL_ASSIGN_OR_RETURN(const Value result, product.forward());
     return result_as<T>(result);
-  });
+  };
+  return run<T, Given>(request, {&input, &weight, bias}, options, "", compute);
 }
 
 template <class Given, class T = ResultOf<Given>>
@@ -107,8 +97,10 @@ absl::StatusOr<ProductGradients<T>> backward(const Multiplication::Request& requ
     if (bias != nullptr) FUNCOL_RETURN_IF_ERROR(keep(product.bias_gradient(), gradients.bias));
     return gradients;
   };
-  const GivenOperands<Given> given = {&input, &weight, bias, &gradient};
-  return run<ProductGradients<T>>(request, given, options, compute);
+  std::string choices = options.input ? "" : ", no input gradient";
+  if (!options.weight) choices += ", no weight gradient";
+  return run<ProductGradients<T>, Given>(request, {&input, &weight, bias, &gradient},
+                                         {options.timeout, options.stream}, choices, compute);
 }
 
 }  // namespace

@@ -39,15 +39,16 @@ absl::StatusOr<Factor> turned(absl::StatusOr<Factor> factor) {
 
 }  // namespace
 
-Multiplication::Multiplication(const Request& request, Operands operands,
-                               const ProductOptions& options, const MeshCall& on_mesh)
+Multiplication::Multiplication(const Request& request, const ProductOptions& options,
+                               const MeshCall& on_mesh, Value input, Value weight,
+                               std::optional<Value> bias, std::optional<Value> gradient)
     : request_(request),
       options_(options),
       on_mesh_(on_mesh),
-      input_(std::move(operands.input)),
-      weight_(std::move(operands.weight)),
-      bias_(std::move(operands.bias)),
-      gradient_(std::move(operands.gradient)) {}
+      input_(std::move(input)),
+      weight_(std::move(weight)),
+      bias_(std::move(bias)),
+      gradient_(std::move(gradient)) {}
 
 absl::Status Multiplication::check() {
   FUNCOL_RETURN_IF_ERROR(in_context(label_dims()));
@@ -179,7 +180,7 @@ absl::Status Multiplication::check_kinds() {
 }
 
 absl::StatusOr<Value> Multiplication::forward() {
-  FUNCOL_ASSIGN_OR_RETURN(const Sharding sharding, sharding_for(input_, kInnerLabel));
+  const Sharding sharding = sharding_for(input_, kInnerLabel);
   FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(input_, sharding));
   absl::StatusOr<Factor> weight = place(weight_, sharding);
   FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? turned(weight) : weight);
@@ -205,7 +206,7 @@ absl::Status Multiplication::add_bias(Tensor& result, Placements placements,
 }
 
 absl::StatusOr<Value> Multiplication::input_gradient() {
-  FUNCOL_ASSIGN_OR_RETURN(const Sharding sharding, sharding_for(*gradient_, kColumnLabel));
+  const Sharding sharding = sharding_for(*gradient_, kColumnLabel);
   FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(*gradient_, sharding));
   absl::StatusOr<Factor> weight = place(weight_, sharding);
   FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? weight : turned(weight));
@@ -216,7 +217,7 @@ absl::StatusOr<Value> Multiplication::input_gradient() {
 }
 
 absl::StatusOr<Value> Multiplication::weight_gradient() {
-  FUNCOL_ASSIGN_OR_RETURN(const Sharding sharding, sharding_for(input_, kRowLabels));
+  const Sharding sharding = sharding_for(input_, kRowLabels);
   FUNCOL_ASSIGN_OR_RETURN(const Factor input, place_rows(input_, sharding));
   FUNCOL_ASSIGN_OR_RETURN(const Factor gradient, place_rows(*gradient_, sharding));
   const bool linear = request_.form == Form::kLinear;
@@ -241,11 +242,10 @@ absl::StatusOr<Value> Multiplication::bias_gradient() {
   return assemble(sums, bias_->shape(), sharding_->place(bias_->labels, kRowLabels | kColumnLabel));
 }
 
-absl::StatusOr<Sharding> Multiplication::sharding_for(const Value& summed_in, Labels summed) const {
+Sharding Multiplication::sharding_for(const Value& summed_in, Labels summed) const {
   Sharding sharding = *sharding_;
   if (wrapper_ != nullptr) {
-    FUNCOL_RETURN_IF_ERROR(
-        sharding.keep_blocks_whole(summed_in, summed, wrapper_->block_length(), !bounds_.empty()));
+    sharding.keep_blocks_whole(summed_in, summed, wrapper_->block_length(), !bounds_.empty());
   }
   return sharding;
 }

@@ -25,17 +25,11 @@ class Multiplication {
     Dims offsets;
     SourceLocation where;
   };
-  struct Operands {
-    Value input;
-    Value weight;
-    std::optional<Value> bias;
-    // The gradient of the result.
-    std::optional<Value> gradient;
-  };
 
-  // `on_mesh` outlives the Multiplication.
-  Multiplication(const Request& request, Operands operands, const ProductOptions& options,
-                 const MeshCall& on_mesh);
+  // `gradient` is the result's gradient. `on_mesh` outlives the Multiplication.
+  Multiplication(const Request& request, const ProductOptions& options, const MeshCall& on_mesh,
+                 Value input, Value weight, std::optional<Value> bias,
+                 std::optional<Value> gradient);
 
   // Must succeed before anything below is called.
   absl::Status check();
@@ -59,7 +53,7 @@ class Multiplication {
   absl::Status in_context(const absl::Status& status) const;
 
   absl::Status add_bias(Tensor& result, Placements placements, const Sharding& sharding);
-  absl::StatusOr<Sharding> sharding_for(const Value& summed_in, Labels summed) const;
+  Sharding sharding_for(const Value& summed_in, Labels summed) const;
   absl::StatusOr<Factor> place(Value& operand, const Sharding& sharding) const;
   // The operand's piece, with zeros for whatever no rank's part of a grouped product uses. The
   // piece is copied only if some of it is unused, and keeps its wrapper.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <climits>
 #include <cstddef>
-#include <utility>
 
 #include "base/lists.h"
 #include "base/status.h"
@@ -43,16 +42,12 @@ absl::Status multiply_into(void* out, bool adds, const TensorOrError& left,
   if (std::max({a.shape()[0], a.shape()[1], b.shape()[1]}) > INT_MAX) {
     return invalid("a BLAS takes no length over ", INT_MAX);
   }
-  Gemm gemm{a.dtype(),
-            static_cast<int>(a.shape()[0]),
-            static_cast<int>(b.shape()[1]),
-            static_cast<int>(a.shape()[1]),
-            {},
-            {},
-            out,
-            adds};
-  FUNCOL_ASSIGN_OR_RETURN(gemm.left, as_blas_matrix(a));
-  FUNCOL_ASSIGN_OR_RETURN(gemm.right, as_blas_matrix(b));
+  const auto m = static_cast<int>(a.shape()[0]);
+  const auto n = static_cast<int>(b.shape()[1]);
+  const auto k = static_cast<int>(a.shape()[1]);
+  FUNCOL_ASSIGN_OR_RETURN(const Gemm::Matrix first, as_blas_matrix(a));
+  FUNCOL_ASSIGN_OR_RETURN(const Gemm::Matrix second, as_blas_matrix(b));
+  const Gemm gemm{a.dtype(), m, n, k, first, second, out, adds};
   if (!a.device().is_cpu()) return run_on_gpu(gemm, a.device(), stream);
   run_on_host(gemm);
   return absl::OkStatus();

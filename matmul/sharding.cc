@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <string_view>
 
-#include "base/status.h"
-
 namespace funcol::detail {
 
 absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor) {
@@ -12,11 +10,8 @@ absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor)
   for (int dim = 0; dim < tensor.mesh().ndim(); ++dim) {
     if (tensor.placements()[dim].is_shard()) cutting.push_back(tensor.mesh().names()[dim]);
   }
-  std::optional<ProcessGroup> holders;
-  if (!cutting.empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(holders, tensor.mesh().group(cutting));
-  }
-  return holders;
+  if (cutting.empty()) return std::nullopt;
+  return tensor.mesh().group(cutting);
 }
 
 Sharding::Sharding(const Value& input, const Value& weight, Dims bounds) {
@@ -37,12 +32,11 @@ Sharding::Sharding(const Value& input, const Value& weight, Dims bounds) {
 }
 
 bool Sharding::experts_have_their_rows(const Value& input, const Value& weight, Dims bounds) const {
-  const absl::StatusOr<std::vector<ShardExtent>> rows = shards(input);
-  const absl::StatusOr<std::vector<ShardExtent>> experts = shards(weight);
-  if (!rows.ok() || !experts.ok()) return false;
-  for (size_t rank = 0; rank < rows->size(); ++rank) {
-    const ShardExtent& held = (*rows)[rank];
-    const ShardExtent& own = (*experts)[rank];
+  const std::vector<ShardExtent> rows = shards(input);
+  const std::vector<ShardExtent> experts = shards(weight);
+  for (size_t rank = 0; rank < rows.size(); ++rank) {
+    const ShardExtent& held = rows[rank];
+    const ShardExtent& own = experts[rank];
     if (own.shape[0] == 0) continue;
     const int64_t first = bounds[own.offset[0]];
     const int64_t end = bounds[own.offset[0] + own.shape[0]];
@@ -52,10 +46,9 @@ bool Sharding::experts_have_their_rows(const Value& input, const Value& weight, 
   return true;
 }
 
-absl::Status Sharding::keep_blocks_whole(const Value& value, Labels summed, int64_t block,
-                                         bool grouped) {
-  if (block <= 1 || cuts_.empty()) return absl::OkStatus();
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<ShardExtent> extents, shards(value));
+void Sharding::keep_blocks_whole(const Value& value, Labels summed, int64_t block, bool grouped) {
+  if (block <= 1 || cuts_.empty()) return;
+  const std::vector<ShardExtent> extents = shards(value);
   const DimLabels& labels = value.labels;
   const auto first =
       std::ranges::find_if(labels, [&](Labels label) { return (label & summed) != 0; });
@@ -74,7 +67,6 @@ absl::Status Sharding::keep_blocks_whole(const Value& value, Labels summed, int6
     }
     inner *= length;
   }
-  return absl::OkStatus();
 }
 
 std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) const {
@@ -90,15 +82,15 @@ std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) c
   return placements;
 }
 
-absl::StatusOr<std::vector<ShardExtent>> Sharding::shards(const Value& value) const {
+std::vector<ShardExtent> Sharding::shards(const Value& value) const {
   const DTensor& tensor = *value.spread;
-  FUNCOL_ASSIGN_OR_RETURN(const Layout layout,
-                          tensor.layout().with_placements(place(value.labels)));
+  // Plain shards and replicas fit any layout.
+  const Layout layout = *tensor.layout().with_placements(place(value.labels));
   std::vector<ShardExtent> extents;
   const absl::Span<const int> sizes = tensor.mesh().shape();
   std::vector<int> coordinate(sizes.size());
   for (int rank = 0; rank < tensor.mesh().size(); ++rank) {
-    FUNCOL_ASSIGN_OR_RETURN(extents.emplace_back(), layout.shard(coordinate));
+    extents.push_back(*layout.shard(coordinate));
     for (size_t dim = sizes.size(); dim-- > 0;) {
       if (++coordinate[dim] < sizes[dim]) break;
       coordinate[dim] = 0;

@@ -50,7 +50,7 @@ class Sharding {
 
   // Leaves whole any of the dims that are summed over, which `value` has in the order of their
   // flattening, if a cut would fall inside a block.
-  absl::Status keep_blocks_whole(const Value& value, Labels summed, int64_t block, bool grouped);
+  void keep_blocks_whole(const Value& value, Labels summed, int64_t block, bool grouped);
 
   // A tensor that lacks the label which a mesh dim cuts is Partial if the label is among `summed`,
   // and otherwise replicated.
@@ -59,7 +59,7 @@ class Sharding {
  private:
   bool experts_have_their_rows(const Value& input, const Value& weight, Dims bounds) const;
   // Each rank's shard, in row-major order.
-  absl::StatusOr<std::vector<ShardExtent>> shards(const Value& value) const;
+  std::vector<ShardExtent> shards(const Value& value) const;
 
   // The labels that each mesh dim cuts. Only rows and experts are ever cut together.
   std::vector<Labels> cuts_;
