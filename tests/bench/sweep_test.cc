@@ -1,5 +1,6 @@
 // The parts of the benchmark that need no ranks.
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <limits>
 #include <sstream>
@@ -7,7 +8,10 @@
 #include "bench/sweep_flags.h"
 #include "bench/sweep_row.h"
 #include "bench/values.h"
+#include "kernels/fold.h"
 #include "support/catch.h"
+#include "workload/array.h"
+#include "workload/float_format.h"
 
 namespace funcol::tools::bench {
 namespace {
@@ -46,6 +50,35 @@ std::vector<float> sum_without(const SweepPoint& point, int absent_rank) {
     std::transform(sum.begin(), sum.end(), input.begin(), sum.begin(), std::plus());
   }
   return sum;
+}
+
+Array folded_by_funcol(const SweepPoint& point, const std::vector<Array>& inputs) {
+  std::vector<const std::byte*> terms;
+  terms.reserve(inputs.size());
+  for (const Array& input : inputs) terms.push_back(input.bytes.data());
+  Array result = inputs.front();
+  detail::fold(point.dtype, point.op, terms, result.bytes.data(), std::ssize(result.bytes));
+  return result;
+}
+
+// NCCL's sum or average of floats: scales each term first, rounds at each step, and starts at any
+// rank.
+Array summed_by_nccl(const SweepPoint& point, const std::vector<Array>& inputs, int first_rank) {
+  const FloatFormat format = float_format(point.dtype);
+  const auto rounded = [&](double value) {
+    return decode_float(encode_float(value, format), format);
+  };
+  const double scale = point.op == ReduceOp::kAvg ? rounded(1.0 / point.ranks) : 1;
+  Array result = inputs.front();
+  for (int64_t index = 0; index < point.count; ++index) {
+    double total = 0;
+    for (int turn = 0; turn < point.ranks; ++turn) {
+      const Array& input = inputs[(first_rank + turn) % point.ranks];
+      total = rounded(total + rounded(decode_float(input.bits(index), format) * scale));
+    }
+    result.set_bits(index, encode_float(total, format));
+  }
+  return result;
 }
 
 TEST_CASE("sizes take binary units") {
@@ -100,6 +133,42 @@ TEST_CASE("the check notices a missing term, a shifted result and a NaN") {
   CHECK(wrong_in(point, 0, sum) == 1);
   std::rotate(sum.begin(), sum.begin() + point.ranks, sum.end());
   CHECK(wrong_in(point, 0, sum) > 75);
+}
+
+TEST_CASE("a reduction passes the check in funcol's arithmetic and in NCCL's, unless damaged") {
+  const int ranks = GENERATE(1, 2, 3, 4, 7, 16, 31);
+  const bool native = GENERATE(false, true);
+  const auto points = sweep_points({.dtype = "all", .op = "all", .native = native}, ranks);
+  REQUIRE_OK(points.status());
+  for (SweepPoint point : *points) {
+    point.count = 100;
+    CAPTURE(ranks, native, point.dtype, point.op);
+    std::vector<Array> inputs(ranks, Array::zeros(point.dtype, {point.count}));
+    for (int rank = 0; rank < ranks; ++rank) {
+      fill_input(point, rank, /*round=*/1, absl::MakeSpan(inputs[rank].bytes));
+    }
+    Array result = folded_by_funcol(point, inputs);
+    CHECK(count_wrong(point, 0, 1, result.bytes) == 0);
+    const bool rounds = native && point.op == ReduceOp::kAvg && is_real(point.dtype);
+    result.set_bits(99, result.bits(99) ^ (rounds ? 16 : 1));
+    CHECK(count_wrong(point, 0, 1, result.bytes) == 1);
+
+    // Without `native`, NCCL still makes the sums of every float but float16.
+    const bool nccl_sums = point.op == ReduceOp::kSum ? native || point.dtype != DType::kFloat16
+                                                      : native && point.op == ReduceOp::kAvg;
+    if (!is_real(point.dtype) || !nccl_sums) continue;
+    CHECK(count_wrong(point, 0, 1, summed_by_nccl(point, inputs, ranks / 2).bytes) == 0);
+  }
+}
+
+TEST_CASE("no input is negative or -0, so a result of -0 is wrong") {
+  const SweepPoint point{.ranks = 1, .count = 200, .op = GENERATE(ReduceOp::kSum, ReduceOp::kMax)};
+  std::vector<float> values = input_of(point, 0);
+  CHECK(std::ranges::none_of(values, [](float value) { return std::signbit(value); }));
+  const auto zero = std::ranges::find(values, 0.0F);
+  REQUIRE(zero != values.end());
+  *zero = -0.0F;
+  CHECK(wrong_in(point, 0, values) == 1);
 }
 
 TEST_CASE("the check reaches each element of a result that is longer than a chunk") {

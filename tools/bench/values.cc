@@ -20,8 +20,8 @@ namespace {
 
 // At each position of a reduction, this many ranks give a small number and the rest the op's
 // identity. Results then stay under 128, which every dtype holds exactly in any order of folding.
-// Where funcol promises more than NCCL's arithmetic, the numbers are large enough to tell them
-// apart.
+// No number is negative, so no right result is -0. Where funcol promises more than NCCL's
+// arithmetic, the numbers are large enough to tell the two apart.
 constexpr int kContributors = 4;
 constexpr int kAllSevenBits = 127;
 constexpr int kLargestNumber = 2047;
