@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "bench/sweep_point.h"
 #include "funcol/process_group/init.h"
 #include "mpi_peer.h"
 #include "speed_bench.h"
@@ -13,19 +13,26 @@
 namespace funcol::tools::speed {
 namespace {
 
-std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, const TimedCollective& timed,
-                              int64_t bytes) {
-  const Collective collective = timed.collective;
+template <class Function>
+Function* find_function(void* library, const char* name) {
+  void* function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) throw std::runtime_error(dlerror());
+  return reinterpret_cast<Function*>(function);
+}
+
+std::vector<double> time_cell(decltype(&run_mpi) peer, const ProcessGroup& world,
+                              const TimedCollective& timed, int64_t bytes) {
+  bench::SweepPoint point = {timed.collective, world.size()};
   const int64_t share = std::max<int64_t>(bytes / 4 / world.size(), 1);
-  const bool shrinks =
-      collective == Collective::kReduceScatter || collective == Collective::kScatter;
-  const int64_t count = collective == Collective::kAllGather ? share : share * world.size();
+  point.count = point.has_parts() ? share : share * world.size();
+  const int64_t count = point.input_count();
   std::vector<float> input(count);
-  std::vector<float> output(shrinks ? share : share * world.size());
+  std::vector<float> output(point.output_count());
   Tensor owned = require(Tensor::empty({count}, DType::kFloat32));
   const Tensor borrowed = require(Tensor::from_blob(input.data(), {count}, DType::kFloat32));
   Tensor result;
-  const float* peers_result = nullptr;
+  const bool in_place = point.collective == Collective::kBroadcast && world.rank() == 0;
+  float* const peers_result = in_place ? input.data() : output.data();
 
   // Whole numbers, so that the order of a sum does not matter.
   const auto write = [&](absl::Span<float> values) {
@@ -44,7 +51,7 @@ std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, const Timed
     };
   };
   const auto through_mpi = [&] {
-    peers_result = peer.run(collective, input.data(), output.data(), static_cast<int>(share));
+    peer(point.collective, input.data(), peers_result, static_cast<int>(point.count));
     consume(peers_result, std::ssize(output) * 4);
   };
   const auto write_owned = [&] {
@@ -70,19 +77,19 @@ std::vector<double> time_cell(Peer& peer, const ProcessGroup& world, const Timed
 
 void time_against(const char* peer_library, absl::Span<const int64_t> sizes) {
   void* library = dlopen(peer_library, RTLD_NOW | RTLD_GLOBAL);
-  void* maker = library != nullptr ? dlsym(library, "make_peer") : nullptr;
-  if (maker == nullptr) throw std::runtime_error(dlerror());
-  const std::unique_ptr<Peer> peer(reinterpret_cast<decltype(&make_peer)>(maker)());
+  auto* const peer = find_function<decltype(run_mpi)>(library, "run_mpi");
+  find_function<int(int*, char***)>(library, "MPI_Init")(nullptr, nullptr);
   const ProcessGroup world = require(init());
   for (const TimedCollective& timed : kTimedCollectives) {
     const std::string name(traits_of(timed.collective).bench_name);
     for (const int64_t bytes : sizes) {
-      const std::vector<double> times = time_cell(*peer, world, timed, bytes);
+      const std::vector<double> times = time_cell(peer, world, timed, bytes);
       if (world.rank() != 0) continue;
       std::printf("%s %ld %.3f %.3f %.3f\n", name.c_str(), bytes, times[0] * 1e6, times[1] * 1e6,
                   times[2] * 1e6);
     }
   }
+  find_function<int()>(library, "MPI_Finalize")();
 }
 
 }  // namespace funcol::tools::speed

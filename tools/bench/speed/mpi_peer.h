@@ -3,17 +3,7 @@
 
 #include "workload/collective.h"
 
-namespace funcol::tools::speed {
-
-class Peer {
- public:
-  virtual ~Peer() = default;
-
-  // `share` is the number of floats in one rank's share of the larger buffer. The root is rank 0.
-  // Takes the collectives of kTimedCollectives. Gives the result, which is `output` or `input`.
-  virtual const float* run(Collective collective, float* input, float* output, int share) = 0;
-};
-
-}  // namespace funcol::tools::speed
-
-extern "C" funcol::tools::speed::Peer* make_peer();
+// Runs one of kTimedCollectives, with rank 0 as the root. `count` is as in SweepPoint. A broadcast
+// uses only `output`. Any error ends the job, as is MPI's default.
+extern "C" void run_mpi(funcol::tools::Collective collective, const float* input, float* output,
+                        int count);
