@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "base/status.h"
-#include "bench/memory_use.h"
+#include "bench/harness.h"
 #include "bench/run_bench.h"
 #include "funcol/process_group/thread_ranks.h"
 
@@ -70,7 +70,8 @@ TEST_CASE("the peak includes a temporary that is gone by the end, even one that 
   REQUIRE_OK(allocate(16 * kMebibyte).status());
   tools::bench::MemoryUse use;
   REQUIRE_OK(run_ranks_as_threads(1, [&](const ProcessGroup& world) -> absl::Status {
-    FUNCOL_ASSIGN_OR_RETURN(use, tools::bench::measure_memory(world, /*threads=*/true, work));
+    const tools::bench::Harness harness = {.world = &world, .threads = true};
+    FUNCOL_ASSIGN_OR_RETURN(use, harness.memory(work));
     return absl::OkStatus();
   }));
   CHECK(use.held / kMebibyte == 1);

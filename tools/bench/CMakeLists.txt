@@ -3,7 +3,6 @@ target_sources(
   PRIVATE bench_command.cc
           harness.cc
           layouts.cc
-          memory_use.cc
           planning.cc
           report.cc
           sweep.cc

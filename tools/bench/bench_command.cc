@@ -12,10 +12,10 @@
 #include "bench/modes.h"
 #include "bench/sweep_flags.h"
 #include "common/command.h"
-#include "common/gpu.h"
 #include "funcol/process_group/init.h"
 #include "funcol/process_group/thread_ranks.h"
 #include "launch/launcher.h"
+#include "runtime/device_queue.h"
 
 namespace funcol::tools {
 namespace bench {
@@ -58,11 +58,6 @@ struct Arguments {
   bool json = false;
   bool threads = false;
 };
-
-// For an error before anything has run. Any later error is a failed call, whatever its code.
-int complain_of_start(const absl::Status& status) {
-  return complain(status, is_bad_request(status) ? kExitBadUsage : kExitCheckFailed);
-}
 
 int exit_status_of_run(const absl::Status& status) {
   return status.ok() ? kExitGood : complain(status, kExitCheckFailed);
@@ -108,7 +103,12 @@ absl::Status check_before_start(const Arguments& arguments) {
   // --kernels holds the input, the reference and the result, which it reads through a host tensor.
   const int buffers = arguments.kernels ? 4 : arguments.ranks * (arguments.layouts ? 2 : 1);
   FUNCOL_RETURN_IF_ERROR(check_memory(buffers, bytes));
-  return arguments.kernels ? gpu::check_available() : check_backend(arguments.backend);
+  const std::string& backend = arguments.backend;
+  // A world made as a probe would keep a context on a GPU that may allow only one process.
+  if (arguments.kernels || chosen_backend(backend) == "nccl") {
+    return detail::count_devices().status();
+  }
+  return init({.rank = 0, .size = 1, .store = make_memory_store(), .backend = backend}).status();
 }
 
 absl::StatusOr<LaunchResult> launch_copies(const Arguments& arguments, const CLI::App& parser) {
@@ -129,11 +129,10 @@ absl::StatusOr<Report> measure(const Arguments& arguments, const ProcessGroup* w
   FUNCOL_ASSIGN_OR_RETURN(
       const DeviceStream device_stream,
       get_device_stream(world != nullptr ? world->device() : Device::cuda(0), kCallersStream));
-  const Harness harness = {world, device_stream, arguments.repeats};
+  const Harness harness = {world, device_stream, arguments.repeats, arguments.threads};
   if (world == nullptr || arguments.layouts) {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, largest_size(arguments));
-    return arguments.layouts ? run_layouts(harness, bytes, arguments.threads)
-                             : run_kernels(harness, bytes);
+    return arguments.layouts ? run_layouts(harness, bytes) : run_kernels(harness, bytes);
   }
   FUNCOL_ASSIGN_OR_RETURN(const auto points, sweep_points(arguments.sweep, arguments.ranks));
   return run_sweep(harness, points, world->rank() == 0 && !arguments.json ? &std::cout : nullptr);

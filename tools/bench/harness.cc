@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <limits>
 #include <thread>
 
 #include "base/status.h"
+#include "funcol/process_group/allocator.h"
 
 namespace funcol::tools::bench {
 namespace {
@@ -34,7 +36,7 @@ absl::Status combine(const ProcessGroup* world, Values& values, ReduceOp op) {
   return world->all_reduce(as_buffer(values), as_buffer(values), op).wait();
 }
 
-// Makes that many calls and then waits once.
+// Makes the calls one after another, and then waits once.
 absl::StatusOr<BatchTimes> time_batch(const Candidate& candidate, DeviceStream device_stream,
                                       int calls) {
   BatchTimes times = {.start = now_ns()};
@@ -148,6 +150,32 @@ absl::StatusOr<WrongCount> Harness::check(const Candidate& candidate) const {
   FUNCOL_RETURN_IF_ERROR(combine(world, total, ReduceOp::kSum));
   // The sum comes from the very code being checked, so it must not hide this rank's own count.
   return WrongCount(std::max(own, total[0]));
+}
+
+// A heap that starts with an empty cache and gives nothing back still has every block that it has
+// handed out, in use or cached. So the heap's final size bounds even the briefest peak.
+absl::StatusOr<MemoryUse> Harness::memory(
+    absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>()> work) const {
+  const bool reads_heap = !threads || world->rank() == 0;
+  FUNCOL_RETURN_IF_ERROR(meet(world));
+  const HostMemoryStats before = host_memory_stats();
+  if (reads_heap) {
+    set_host_cache_limit(0);
+    set_host_cache_limit(std::numeric_limits<int64_t>::max());
+  }
+  absl::Status status = meet(world);
+  const absl::StatusOr<std::vector<Tensor>> kept = status.ok() ? work() : status;
+  status = kept.ok() ? meet(world) : kept.status();
+  const HostMemoryStats after = host_memory_stats();
+  std::array<int64_t, 2> totals = {};
+  if (reads_heap) {
+    const int64_t held = after.bytes_in_use - before.bytes_in_use;
+    totals = {held + after.bytes_cached, held};
+    set_host_cache_limit(before.cache_limit);
+  }
+  FUNCOL_RETURN_IF_ERROR(status);
+  FUNCOL_RETURN_IF_ERROR(combine(world, totals, ReduceOp::kSum));
+  return MemoryUse{totals[0], totals[1]};
 }
 
 absl::Status Harness::run_once(const Candidate& candidate, int round) const {

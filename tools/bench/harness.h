@@ -1,6 +1,7 @@
-// The timing and checking that every benchmark shares.
+// The measuring and checking that every benchmark shares.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
@@ -20,7 +21,7 @@ struct Candidate {
   std::function<absl::Status(int round)> fill = {};
   // Runs, untimed, before each sample of Harness::medians.
   std::function<void()> prepare = {};
-  // On the host it returns with the result. On a GPU it orders the harness's stream after the work.
+  // On the host, returns with the result. On a GPU, orders the harness's stream after the work.
   std::function<absl::Status()> call;
   // On a GPU, a wait that is timed and comes before the wait for the stream.
   std::function<absl::Status()> drain = {};
@@ -52,6 +53,14 @@ struct Measurement {
   WrongCount wrong = {};
 };
 
+// Bytes of funcol's host heaps, summed over the ranks. A block that ranks share counts once.
+struct MemoryUse {
+  // An upper bound on the bytes in use at any moment.
+  int64_t peak = 0;
+  // In use at the end.
+  int64_t held = 0;
+};
+
 // How Harness::medians takes its samples. Each of the harness's iterations is a turn for every
 // candidate, and the candidates rotate in going first, so that all meet the same noise and caches.
 struct Sampling {
@@ -78,6 +87,8 @@ struct Harness {
   const ProcessGroup* world = nullptr;
   DeviceStream device_stream = {};
   Repeats repeats = {};
+  // Whether the ranks share one process, and so one heap.
+  bool threads = false;
   // The rank whose result `repeats.corrupt` damages.
   int corrupted_rank = 0;
 
@@ -87,6 +98,9 @@ struct Harness {
   absl::StatusOr<std::vector<double>> medians(absl::Span<const Candidate> candidates,
                                               const Sampling& sampling = {}) const;
   absl::StatusOr<WrongCount> check(const Candidate& candidate) const;
+  // What `work` allocates, with the tensors that it returns still alive.
+  absl::StatusOr<MemoryUse> memory(
+      absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>()> work) const;
   // Makes the inputs of `round`, calls, and waits.
   absl::Status run_once(const Candidate& candidate, int round) const;
 };

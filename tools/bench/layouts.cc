@@ -7,7 +7,6 @@
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "bench/memory_use.h"
 #include "bench/modes.h"
 #include "bench/values.h"
 #include "common/printable.h"
@@ -126,7 +125,8 @@ absl::StatusOr<Move> rows_to_columns(const ProcessGroup& world, Stream stream, i
   };
   const Window own_columns = {0, rows * ranks, rank * (columns / ranks), columns / ranks};
   const int64_t part = rows / ranks;
-  const Window part_of_each = {rank * part, rows, 0, columns, part, rows - part};
+  const Window part_of_each = {
+      .first_row = rank * part, .rows = rows, .columns = columns, .run = part, .gap = rows - part};
   return Move{.name = "reshard",
               .bare_name = "all_to_all_single",
               .mesh = mesh,
@@ -168,14 +168,14 @@ class MoveTimer {
   MoveTimer(const Harness& harness, const Move& move) : harness_(harness), move_(move) {}
 
   // In the order of Move::calls.
-  absl::StatusOr<std::array<MoveFigures, 2>> measure(bool threads) {
+  absl::StatusOr<std::array<MoveFigures, 2>> measure() {
     const Candidate candidates[] = {candidate(move_.calls[0]), candidate(move_.calls[1])};
     FUNCOL_ASSIGN_OR_RETURN(const std::vector<double> seconds, harness_.medians(candidates));
     std::array<MoveFigures, 2> figures = {{{seconds[0]}, {seconds[1]}}};
     for (size_t index = 0; index < figures.size(); ++index) {
       FUNCOL_ASSIGN_OR_RETURN(figures[index].wrong, harness_.check(candidates[index]));
       if (!harness_.device_stream.device.is_cpu()) continue;
-      FUNCOL_ASSIGN_OR_RETURN(figures[index].memory, weigh(move_.calls[index], threads));
+      FUNCOL_ASSIGN_OR_RETURN(figures[index].memory, weigh(move_.calls[index]));
     }
     return figures;
   }
@@ -228,7 +228,7 @@ class MoveTimer {
             .count_wrong = count_wrong};
   }
 
-  absl::StatusOr<MoveMemory> weigh(const MoveCall& way, bool threads) {
+  absl::StatusOr<MoveMemory> weigh(const MoveCall& way) {
     using Kept = absl::StatusOr<std::vector<Tensor>>;
     const auto one_call = [&]() -> Kept {
       FUNCOL_RETURN_IF_ERROR(harness_.run_once(candidate(way), /*round=*/0));
@@ -243,9 +243,8 @@ class MoveTimer {
       return std::vector{input, result};
     };
     release();
-    const ProcessGroup& world = *harness_.world;
-    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse use, measure_memory(world, threads, one_call));
-    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse plain, measure_memory(world, threads, apart));
+    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse use, harness_.memory(one_call));
+    FUNCOL_ASSIGN_OR_RETURN(const MemoryUse plain, harness_.memory(apart));
     return MoveMemory{use, plain.held};
   }
 
@@ -285,7 +284,7 @@ absl::Status check_layout_size(int64_t bytes, int ranks) {
                          ranks * columns_for(ranks) * element_size(kLayoutDType));
 }
 
-absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes, bool threads) {
+absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes) {
   const ProcessGroup& world = *harness.world;
   FUNCOL_ASSIGN_OR_RETURN(const Platform platform, platform_of(world));
   Report report{detail::text("# Moves between layouts on ", world.size(), " ranks, ",
@@ -301,7 +300,7 @@ absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes, bool t
     FUNCOL_ASSIGN_OR_RETURN(const auto from,
                             funcol::Layout::create(move.mesh, move.from, move.shape));
     FUNCOL_ASSIGN_OR_RETURN(const auto to, from.with_placements(move.to));
-    FUNCOL_ASSIGN_OR_RETURN(const auto figures, MoveTimer(harness, move).measure(threads));
+    FUNCOL_ASSIGN_OR_RETURN(const auto figures, MoveTimer(harness, move).measure());
     const auto& [dtensor, bare] = figures;
 
     report.wrong += add(dtensor.wrong, bare.wrong).value_or(0);

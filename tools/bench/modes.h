@@ -19,9 +19,8 @@ absl::StatusOr<Report> run_sweep(Harness harness, absl::Span<const SweepPoint> p
                                  std::ostream* progress);
 
 // --layouts: moves between layouts, each beside the bare collective of as many bytes. `bytes`, the
-// size of a rank's result, has passed check_layout_size. `threads` says that the ranks share one
-// process.
-absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes, bool threads);
+// size of a rank's result, has passed check_layout_size.
+absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes);
 // Refuses too few ranks, or too few bytes for them.
 absl::Status check_layout_size(int64_t bytes, int ranks);
 

@@ -2,21 +2,21 @@
 #include "bench/direct_nccl.h"
 #include "bench/modes.h"
 #include "bench/sweep_row.h"
-#include "common/gpu.h"
+#include "runtime/device_queue.h"
 
 namespace funcol::tools::bench {
 
 absl::StatusOr<std::unique_ptr<DirectNccl>> DirectNccl::connect(const ProcessGroup& /*world*/,
                                                                 DeviceStream /*device_stream*/) {
-  return gpu::check_available();
+  return detail::count_devices().status();
 }
 
 absl::StatusOr<Report> run_kernels(const Harness& /*harness*/, int64_t /*bytes*/) {
-  return gpu::check_available();
+  return detail::count_devices().status();
 }
 
 absl::StatusOr<KernelTimes> measure_packing(const Harness& /*harness*/, int64_t /*bytes*/) {
-  return gpu::check_available();
+  return detail::count_devices().status();
 }
 
 }  // namespace funcol::tools::bench

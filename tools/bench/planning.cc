@@ -59,18 +59,12 @@ absl::StatusOr<std::vector<GroupTotals>> trace_training_step(int ranks) {
   const TraceScope scope;
   for (int layer = 0; layer < kDryRunLayers; ++layer) {
     const std::vector<int64_t> shape{8192 + layer, 4096};
-    FUNCOL_RETURN_IF_ERROR(
-        unshard(meta_dtensor(mesh, at_rest, shape), "tp", {.dtype = DType::kBFloat16})
-            .wait()
-            .status());
-    FUNCOL_RETURN_IF_ERROR(
-        all_reduce(Tensor::meta({2048, 4096}, DType::kBFloat16), ReduceOp::kSum, {mesh, "tp"})
-            .wait()
-            .status());
-    FUNCOL_RETURN_IF_ERROR(
-        redistribute_adjoint(meta_dtensor(mesh, {Partial(), Partial(), Shard(0)}, shape), at_rest)
-            .wait()
-            .status());
+    const auto weight = meta_dtensor(mesh, at_rest, shape);
+    const auto activation = Tensor::meta({2048, 4096}, DType::kBFloat16);
+    const auto gradient = meta_dtensor(mesh, {Partial(), Partial(), Shard(0)}, shape);
+    FUNCOL_RETURN_IF_ERROR(unshard(weight, "tp", {.dtype = DType::kBFloat16}).wait().status());
+    FUNCOL_RETURN_IF_ERROR(all_reduce(activation, ReduceOp::kSum, {mesh, "tp"}).wait().status());
+    FUNCOL_RETURN_IF_ERROR(redistribute_adjoint(gradient, at_rest).wait().status());
   }
   return scope.trace().totals();
 }

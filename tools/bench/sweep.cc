@@ -12,7 +12,7 @@
 namespace funcol::tools::bench {
 namespace {
 
-// A smaller view would not be strided.
+// With fewer bytes, each block of the packed view would have one row, and so need no packing.
 constexpr int64_t kLeastPackedBytes = 4 << 10;
 
 // One rank's side of a sweep point, in each of the ways that the collective can be called.

@@ -12,4 +12,12 @@ int complain(const absl::Status& status, int exit_status) {
   return exit_status;
 }
 
+bool is_bad_request(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status);
+}
+
+int complain_of_start(const absl::Status& status) {
+  return complain(status, is_bad_request(status) ? kExitBadUsage : kExitCheckFailed);
+}
+
 }  // namespace funcol::tools

@@ -27,6 +27,12 @@ struct Command {
 // Prints "funcol: <message>" to standard error, and returns `exit_status`.
 int complain(const absl::Status& status, int exit_status);
 
+// Whether an error of `init` means that the user asked for what cannot be had, such as a GPU.
+bool is_bad_request(const absl::Status& status);
+
+// For an error before anything has run. Any later error is a failed check, whatever its code.
+int complain_of_start(const absl::Status& status);
+
 Command add_run_command(CLI::App& app);
 Command add_stress_command(CLI::App& app);
 Command add_replay_command(CLI::App& app);

@@ -7,7 +7,6 @@
 
 #include "base/status.h"
 #include "nccl/gpu.h"
-#include "nccl/nccl_api.h"
 
 namespace funcol::tools::gpu {
 namespace {
@@ -25,11 +24,6 @@ absl::Status call_on(Device device, std::string_view name, Call call) {
 }
 
 }  // namespace
-
-absl::Status check_available() {
-  FUNCOL_RETURN_IF_ERROR(CudaApi::load().status());
-  return detail::nccl::NcclApi::load().status();
-}
 
 absl::StatusOr<std::string> name_of(Device device) {
   std::array<char, 256> name = {};

@@ -11,9 +11,6 @@
 
 namespace funcol::tools::gpu {
 
-// Checks that there is a driver, a GPU and NCCL, without creating a CUDA context.
-absl::Status check_available();
-
 absl::StatusOr<std::string> name_of(Device device);
 
 // A non-blocking stream. The same device and number always give the same stream.

@@ -14,8 +14,8 @@ constexpr int64_t kEchoMilliseconds = 1000;
 constexpr int64_t kPatienceMilliseconds = 3000;
 
 std::atomic<int> noted_signal = 0;
-// 0 until a signal comes. Both are seq_cst, and this is set first, so whoever sees the signal
-// sees its time.
+// 0 until a signal comes. Both atomics are seq_cst, and `noted_at` is set first, so whoever sees
+// the signal sees its time.
 std::atomic<int64_t> noted_at = 0;
 
 // Safe in a signal handler.
@@ -46,10 +46,7 @@ void catch_interruptions() {
 
 void ignore_repeats_of(int signal) {
   noted_at = milliseconds_now();
-  struct sigaction action = {};
-  action.sa_handler = note;
-  action.sa_flags = SA_RESTART;
-  sigaction(signal, &action, nullptr);
+  std::signal(signal, note);  // Restarts an interrupted write, unlike catch_interruptions.
 }
 
 int interruption() { return noted_signal; }

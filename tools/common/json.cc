@@ -1,5 +1,7 @@
 #include "common/json.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -67,9 +69,7 @@ class Inspector : public nlohmann::json::json_sax_t {
 };
 
 std::string listed(absl::Span<const std::string_view> names) {
-  std::string all;
-  for (const std::string_view name : names) all.append(all.empty() ? "" : ", ").append(name);
-  return all;
+  return absl::StrJoin(names, ", ", absl::StreamFormatter());
 }
 
 }  // namespace

@@ -27,12 +27,7 @@ std::string describe(const Platform& platform);
 // Whether the driver's name for a device is that of the tests' simulated CUDA.
 bool is_simulated(std::string_view device_name);
 
-// Checks that ranks could start on `backend`, without starting any.
-absl::Status check_backend(std::string_view backend);
-
-// Whether an error of `init` means that the user asked for what cannot be had, such as a GPU.
-inline bool is_bad_request(const absl::Status& status) {
-  return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status);
-}
+// The value of --backend, or else of FUNCOL_BACKEND. Empty if neither is set.
+std::string chosen_backend(const std::string& flag);
 
 }  // namespace funcol::tools

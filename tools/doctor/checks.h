@@ -27,8 +27,6 @@ GpuSurvey survey_gpus(Finding::Status if_missing);
 
 // Runs a collective between two threads.
 Finding check_shared_memory();
-// NCCL keeps its buffers in /dev/shm, though funcol does not.
-Finding check_dev_shm();
 // The memory and CPU limits of this process's cgroup.
 Finding check_cgroup();
 Finding check_launcher();

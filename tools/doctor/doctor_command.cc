@@ -1,8 +1,8 @@
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <iomanip>
 #include <iostream>
 #include <memory>
 
@@ -12,6 +12,7 @@
 #include "common/command.h"
 #include "common/json.h"
 #include "common/output.h"
+#include "common/platform.h"
 #include "common/printable.h"
 #include "doctor/checks.h"
 
@@ -26,10 +27,6 @@ struct DoctorOptions {
 const char* status_name(Finding::Status status) {
   constexpr const char* kNames[] = {"ok", "note", "problem"};
   return kNames[static_cast<int>(status)];
-}
-
-std::string backend_of(const DoctorOptions& options) {
-  return options.backend.empty() ? detail::variable("FUNCOL_BACKEND") : options.backend;
 }
 
 absl::StatusOr<int> required_gpus() {
@@ -50,13 +47,12 @@ Finding too_few_gpus(int found, int required) {
 }
 
 void print_text(const std::vector<Finding>& findings, int64_t problems) {
-  constexpr int kStatusWidth = 9;
-  constexpr int kSubjectWidth = 15;
+  const auto print = [](const char* status, const std::string& subject, const std::string& words) {
+    std::cout << absl::StrFormat("%-9s%-15s%s\n", status, subject, words);
+  };
   for (const Finding& finding : findings) {
-    std::cout << std::left << std::setw(kStatusWidth) << status_name(finding.status)
-              << std::setw(kSubjectWidth) << finding.subject << printable(finding.found) << '\n';
-    if (finding.advice.empty()) continue;
-    std::cout << std::string(kStatusWidth + kSubjectWidth, ' ') << finding.advice << '\n';
+    print(status_name(finding.status), finding.subject, printable(finding.found));
+    if (!finding.advice.empty()) print("", "", finding.advice);
   }
   std::cout << counted(problems, "problem") << std::endl;
 }
@@ -64,10 +60,10 @@ void print_text(const std::vector<Finding>& findings, int64_t problems) {
 void print_json(const std::vector<Finding>& findings, int64_t problems, int gpu_count) {
   std::vector<Json> entries;
   for (const Finding& finding : findings) {
-    Json entry = Json::object().set("subject", finding.subject);
-    entry.set("status", status_name(finding.status)).set("found", finding.found);
-    if (!finding.advice.empty()) entry.set("advice", finding.advice);
-    entries.push_back(std::move(entry));
+    entries.push_back(Json::object({{"subject", finding.subject},
+                                    {"status", status_name(finding.status)},
+                                    {"found", finding.found}}));
+    if (!finding.advice.empty()) entries.back().set("advice", finding.advice);
   }
   Json report = Json::object().set("gpu_count", gpu_count).set("problems", problems);
   std::cout << report.set("findings", entries).text() << std::endl;
@@ -76,14 +72,15 @@ void print_json(const std::vector<Finding>& findings, int64_t problems, int gpu_
 int doctor(const DoctorOptions& options) {
   const absl::StatusOr<int> required = required_gpus();
   if (!required.ok()) return complain(required.status(), kExitBadUsage);
-  const bool needs_gpu = *required > 0 || backend_of(options) == "nccl";
+  const std::string backend = chosen_backend(options.backend);
+  const bool needs_gpu = *required > 0 || backend == "nccl";
   auto [gpu_count, findings] =
       survey_gpus(needs_gpu ? Finding::Status::kProblem : Finding::Status::kNote);
   if (gpu_count < *required) findings.push_back(too_few_gpus(gpu_count, *required));
   findings.push_back(check_shared_memory());
   findings.push_back(check_cgroup());
   findings.push_back(check_launcher());
-  for (Finding& route : check_routes(backend_of(options))) findings.push_back(std::move(route));
+  for (Finding& route : check_routes(backend)) findings.push_back(std::move(route));
   const int64_t problems =
       std::ranges::count(findings, Finding::Status::kProblem, &Finding::status);
   if (options.json) {

@@ -1,4 +1,6 @@
 #include <array>
+#include <filesystem>
+#include <system_error>
 
 #include "base/status.h"
 #include "common/platform.h"
@@ -13,6 +15,9 @@ using detail::text;
 using detail::nccl::CudaApi;
 using detail::nccl::NcclApi;
 using Status = Finding::Status;
+
+// Well above a container's usual 64 MiB, which NCCL can exhaust.
+constexpr uintmax_t kAmpleDevShm = uintmax_t{512} << 20;
 
 std::string cuda_version_text(int version) {
   return text(version / 1000, ".", version % 1000 / 10);
@@ -67,6 +72,18 @@ Finding check_nccl(Status if_missing) {
   return {"nccl", if_missing, std::string(nccl.status().message()),
           text("pip's nvidia-nccl-cu", CUDA_VERSION / 1000,
                " has one for FUNCOL_NCCL_LIBRARY, at site-packages/nvidia/nccl/lib/libnccl.so.2.")};
+}
+
+// NCCL keeps its buffers in /dev/shm, though funcol does not.
+Finding check_dev_shm() {
+  constexpr char kAdvice[] =
+      "If NCCL fails to allocate shared memory, enlarge it (docker run --shm-size=1g).";
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space("/dev/shm", error);
+  if (error) return {"/dev/shm", Status::kNote, error.message(), kAdvice};
+  const std::string found = text(space.available >> 20, " of ", space.capacity >> 20, " MiB free");
+  if (space.available < kAmpleDevShm) return {"/dev/shm", Status::kNote, found, kAdvice};
+  return {"/dev/shm", Status::kOk, found};
 }
 
 }  // namespace

@@ -1,6 +1,3 @@
-#include <filesystem>
-#include <system_error>
-
 #include "backends.h"
 #include "base/cgroup.h"
 #include "base/status.h"
@@ -16,8 +13,6 @@ using Status = Finding::Status;
 
 // Large enough to be put in shared memory.
 constexpr int64_t kProbeElements = 1 << 18;
-// Well above a container's usual 64 MiB, which NCCL can exhaust.
-constexpr uintmax_t kAmpleDevShm = uintmax_t{512} << 20;
 
 absl::Status probe(const ProcessGroup& world) {
   const std::vector<int32_t> ones(kProbeElements, 1);
@@ -39,17 +34,6 @@ Finding check_shared_memory() {
   return {"shared memory", Status::kProblem, std::string(status.message()),
           "funcol needs memfd_create and Unix sockets; check ulimit -f, -n and -v, and what a "
           "sandbox forbids."};
-}
-
-Finding check_dev_shm() {
-  constexpr char kAdvice[] =
-      "If NCCL fails to allocate shared memory, enlarge it (docker run --shm-size=1g).";
-  std::error_code error;
-  const std::filesystem::space_info space = std::filesystem::space("/dev/shm", error);
-  if (error) return {"/dev/shm", Status::kNote, error.message(), kAdvice};
-  const std::string found = text(space.available >> 20, " of ", space.capacity >> 20, " MiB free");
-  if (space.available < kAmpleDevShm) return {"/dev/shm", Status::kNote, found, kAdvice};
-  return {"/dev/shm", Status::kOk, found};
 }
 
 Finding check_cgroup() {

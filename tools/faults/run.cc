@@ -170,7 +170,7 @@ int run_fault_trials(const StressOptions& stress, const FaultOptions& options) {
   report.run = *begun;
   FaultRun run(stress, options, report);
   if (const absl::Status prepared = run.prepare(); !prepared.ok()) {
-    return complain(prepared, is_bad_request(prepared) ? kExitBadUsage : kExitCheckFailed);
+    return complain_of_start(prepared);
   }
   absl::Status status = run.run_trials();
   std::cout << (stress.json ? json_of(report) : summary_of(report)) << std::flush;

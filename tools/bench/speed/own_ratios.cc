@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstring>
 #include <ctime>
 #include <fstream>
 #include <functional>
@@ -13,7 +12,6 @@
 #include <vector>
 
 #include "base/status.h"
-#include "bench/memory_use.h"
 #include "funcol/process_group/init.h"
 #include "speed_bench.h"
 
@@ -175,9 +173,8 @@ class Ratios {
       for (const Tensor& input : {borrowed, require(borrowed.clone())}) {
         for (const TimedCollective& timed : kTimedCollectives) {
           const int64_t before = private_bytes();
-          const bench::MemoryUse use = require(bench::measure_memory(world_, false, [&] {
-            return std::vector{require(timed.call(input, world_).wait())};
-          }));
+          const bench::MemoryUse use = require(bench::Harness{&world_}.memory(
+              [&] { return std::vector{require(timed.call(input, world_).wait())}; }));
           most = std::max(most, use.peak - use.held + private_bytes() - before);
         }
       }

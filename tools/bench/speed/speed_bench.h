@@ -38,7 +38,7 @@ inline constexpr TimedCollective kTimedCollectives[] = {
     {Collective::kBroadcast, [](auto& x, auto& world) { return broadcast(x, 0, world); }},
     {Collective::kScatter, [](auto& x, auto& world) { return scatter(x, 0, 0, world); }}};
 
-// Both functions report an error by throwing.
+// `prepare` and `call` report an error by throwing.
 template <class Prepare, class Call>
 bench::Candidate candidate(const Prepare& prepare, const Call& call) {
   return {.prepare = prepare, .call = [call] {

@@ -152,10 +152,7 @@ int lead_joined_job(CaseRunner& runner, const absl::StatusOr<Platform>& platform
 
 int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   const absl::StatusOr<ProcessGroup> world = init({.backend = options.backend});
-  if (!world.ok()) {
-    return complain(world.status(),
-                    is_bad_request(world.status()) ? kExitBadUsage : kExitCheckFailed);
-  }
+  if (!world.ok()) return complain_of_start(world.status());
   CaseRunner runner(*world, options);
   // Launchers stop a job when a rank dies, which is just when there is something to report. A
   // launcher signals every rank, and a rank that ended at once would fail the case in hand.
