@@ -4,7 +4,6 @@
 #include "cases/samples.h"
 #include "common/printable.h"
 #include "workload/case.h"
-#include "workload/case_file.h"
 #include "workload/compare.h"
 #include "workload/values_json.h"
 

@@ -69,6 +69,13 @@ TEST_CASE("replay runs calls on DTensors and adjoints, and counts their collecti
   CHECK(report["peer_collectives"].integer() == 5);
 }
 
+TEST_CASE("the barriers that follow a refusal do not count as its collectives") {
+  const ProcessResult result =
+      run_replay(with(kNoSuchDim, R"("error")", R"("peer_collectives":1,"error")"), {"--threads"});
+  INFO(result);
+  CHECK(result.out.ends_with("in peer_collectives\n1 passed, 0 failed\n"));
+}
+
 TEST_CASE("replay fails a wrong value, layout or count of collectives") {
   const std::vector<Words> cases = {
       {with(kToReplicate, R"(ives":3)", R"(ives":0)"),
@@ -155,7 +162,7 @@ TEST_CASE("the reference cuts uneven, nested and strided shards as the format sa
     const MeshSpec mesh = *parse_mesh(mesh_text);
     Shape all;
     for (const int rank : mesh.ranks) {
-      const Box box = box_at({length}, placements, mesh, mesh.coordinate(rank));
+      const Box box = box_at({length}, placements, mesh, rank);
       all.insert(all.end(), {box.offset[0], box.shape[0]});
     }
     return all;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "support/catch.h"
+#include "workload/compare.h"
 #include "workload/float_format.h"
 #include "workload/program/fold.h"
 #include "workload/values_json.h"
@@ -39,7 +40,7 @@ std::string results_of(const Program& program, int rank) {
   std::string all;
   for (int index = 0; index < std::ssize(plan->role(step, rank).results); ++index) {
     const TensorType& type = plan->role(step, rank).results[index].type;
-    all += shape_text(type.shape);
+    all += bracketed(type.shape);
     all += type.meta ? "meta" : elements_json(reference.result(step, rank, index)).text();
   }
   return all;
@@ -113,6 +114,21 @@ TEST_CASE("an average can be over more ranks than there are terms") {
     const std::vector<Array> terms = {array_of(dtype, {}, "[-20]"), array_of(dtype, {}, "[4]")};
     CHECK(fold(terms, kAvg, 8) == array_of(dtype, {}, "[-2]"));
   }
+}
+
+TEST_CASE("a result with the right values is still wrong in the wrong storage") {
+  const Array want = Array::zeros(kInt32, {2, 2});
+  const auto problem = [&](const absl::StatusOr<Tensor>& got, Device device = Device::cpu()) {
+    const absl::Status status = compare(got.value(), want, device);
+    return absl::IsDataLoss(status) ? message_of(status) : status.ToString();
+  };
+  std::vector<int32_t> zeros(4);
+  const Tensor right = Tensor::from_values<int32_t>(zeros, want.shape).value();
+  CHECK(problem(right) == "OK");
+  CHECK(contains(problem(right, Device::cuda(0)), "got a tensor on cpu"));
+  CHECK(contains(problem(right.transpose(0, 1)), "not row-major"));
+  CHECK(contains(problem(Tensor::meta(want.shape, kInt32)), "got a meta tensor"));
+  CHECK(contains(problem(Tensor::from_blob(zeros.data(), want.shape, kInt32)), "borrowed memory"));
 }
 
 TEST_CASE("bools fold logically") {

@@ -9,7 +9,7 @@
 #include "common/json.h"
 #include "support/clock.h"
 #include "support/temporary_directory.h"
-#include "workload/case_file.h"
+#include "workload/case.h"
 
 namespace funcol::test {
 namespace {
@@ -61,7 +61,6 @@ struct ListingJob final : tools::Job {
     ids.push_back(tools::parse_case(line).id);
     return {};
   }
-  bool restarts() const override { return true; }
   absl::Status stop() override { return absl::OkStatus(); }
 
   Words ids;

@@ -4,7 +4,6 @@
 #include "base/file_descriptor.h"
 #include "targets.h"
 #include "workload/case.h"
-#include "workload/case_file.h"
 #include "workload/program/program_json.h"
 #include "workload/values_json.h"
 

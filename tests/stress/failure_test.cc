@@ -28,12 +28,13 @@ class PretendJob : public Job {
   PretendJob(std::function<Verdict::Kind(const Plan&)> judge, bool restarts = true)
       : judge_(std::move(judge)), restarts_(restarts) {}
 
-  std::optional<int> fixed_size() const override { return std::nullopt; }
+  std::optional<int> fixed_size() const override {
+    return restarts_ ? std::nullopt : std::optional(3);
+  }
   absl::StatusOr<Platform> start(int /*ranks*/) override { return Platform{}; }
   Verdict run(std::string_view line) override {
     return {judge_(Plan::of(program_in(line)).value())};
   }
-  bool restarts() const override { return restarts_; }
   absl::Status stop() override { return absl::OkStatus(); }
 
  private:

@@ -12,7 +12,6 @@
 #include "common/json.h"
 #include "common/printable.h"
 #include "workload/case.h"
-#include "workload/case_file.h"
 
 namespace funcol::tools {
 namespace {
@@ -39,11 +38,10 @@ struct Scoreboard {
       peer_collectives += *entry.peer_collectives;
     }
     const std::string place = entry.place() + (entry.id.empty() ? "" : entry.id + ": ");
+    if (verdict.interrupted()) return say(place + verdict.message);
+    --not_run;
     if (verdict.passed()) {
       ++passed;
-    } else if (verdict.interrupted()) {
-      ++not_run;
-      say(place + verdict.message);
     } else {
       fail(verdict, place,
            Json::object({{"file", entry.file}, {"line", entry.line.number}, {"id", entry.id}}));
@@ -84,10 +82,11 @@ struct Scoreboard {
   bool json = false;
   // Whether reading ended at kMaxBrokenLines.
   bool stopped = false;
+  // The lines that were read, and have neither passed nor failed.
+  int64_t not_run = 0;
   // Unset until ranks have started.
   std::optional<Platform> platform = {};
   int64_t passed = 0;
-  int64_t not_run = 0;
   std::vector<Json> failures = {};
   // Totals over the cases that have both an issued count and a `peer_collectives`.
   bool compared = false;
@@ -98,6 +97,7 @@ struct Scoreboard {
 struct Entries {
   bool has_too_many_broken() const { return std::ssize(broken) >= kMaxBrokenLines; }
 
+  int64_t lines = 0;
   std::map<int, std::vector<Entry>> by_world_size;
   std::vector<std::pair<Entry, absl::Status>> broken;
 };
@@ -108,9 +108,9 @@ absl::StatusOr<Entries> read_entries(const std::vector<std::string>& files) {
   Entries entries;
   std::map<MeshSpec, size_t> mesh_numbers;
   for (const std::string& file : files) {
-    bool has_lines = false;
+    const int64_t lines_before = entries.lines;
     FUNCOL_RETURN_IF_ERROR(read_case_lines(file, [&](CaseLine line) {
-      has_lines = true;
+      ++entries.lines;
       ParsedLine parsed = parse_case(line.text);
       if (!parsed.outcome.ok()) {
         entries.broken.emplace_back(Entry{file, {line.number, ""}, std::move(parsed.id)},
@@ -123,7 +123,7 @@ absl::StatusOr<Entries> read_entries(const std::vector<std::string>& files) {
            mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second});
       return true;
     }));
-    if (!has_lines) return detail::invalid(file, " has no cases");
+    if (entries.lines == lines_before) return detail::invalid(file, " has no cases");
     if (entries.has_too_many_broken()) break;
   }
   for (auto& [ranks, cases] : entries.by_world_size) {
@@ -138,7 +138,8 @@ int replay(const ReplayOptions& options, Job& job) {
   const absl::StatusOr<Entries> entries = read_entries(options.files);
   if (!entries.ok()) return complain(entries.status(), kExitBadUsage);
   catch_interruptions();
-  Scoreboard score = {.json = options.json, .stopped = entries->has_too_many_broken()};
+  Scoreboard score = {
+      .json = options.json, .stopped = entries->has_too_many_broken(), .not_run = entries->lines};
   for (const auto& [entry, cause] : entries->broken) {
     score.record(entry, verdict_of(Verdict::Kind::kInvalidCase, cause));
   }
@@ -147,18 +148,12 @@ int replay(const ReplayOptions& options, Job& job) {
                    kMaxBrokenLines, " broken lines; the rest was not read"));
   }
   for (const auto& [ranks, cases] : entries->by_world_size) {
-    if (score.stopped || interruption() != 0) {
-      score.not_run += std::ssize(cases);
-      continue;
-    }
+    if (score.stopped || interruption() != 0) break;
     const absl::StatusOr<Platform> started = job.start(ranks);
     if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
     if (started.ok()) score.platform = *started;
     for (const Entry& entry : cases) {
-      if (interruption() != 0) {
-        ++score.not_run;
-        continue;
-      }
+      if (interruption() != 0) break;
       score.record(entry, started.ok() ? job.run(entry.line.text)
                                        : verdict_of(Verdict::Kind::kLostRank, started.status()));
     }

@@ -176,8 +176,7 @@ void add_placements(StepRows& seen, const LayoutProgram& program, const LayoutSt
   seen.add("placements", "several partial", partial_dims(stage.placements).size() > 1);
   // The first rank of the mesh has the largest shard, and the last the smallest.
   const auto elements_on = [&](int rank) {
-    return product(
-        box_at(program.shape, stage.placements, program.mesh, program.mesh.coordinate(rank)).shape);
+    return product(box_at(program.shape, stage.placements, program.mesh, rank).shape);
   };
   const int64_t most = elements_on(program.mesh.ranks.front());
   const int64_t fewest = elements_on(program.mesh.ranks.back());

@@ -71,7 +71,7 @@ StressFailure investigate(Job& job, const AnyProgram& program, const std::string
   const detail::Deadline deadline(kShrinkingTime);
   bool rank_lost = verdict.kind == Verdict::Kind::kLostRank;
   const auto exhausted = [&] {
-    return deadline.passed() || interruption() != 0 || (rank_lost && !job.restarts());
+    return deadline.passed() || interruption() != 0 || (rank_lost && job.fixed_size());
   };
   int runs = 0;
   int tries = kMostReruns;

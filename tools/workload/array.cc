@@ -1,7 +1,5 @@
 #include "workload/array.h"
 
-#include <absl/strings/str_join.h>
-
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -23,17 +21,13 @@ absl::StatusOr<int64_t> checked_count(absl::Span<const int64_t> shape) {
   }
   int64_t span = 1;
   for (const int64_t length : shape) {
-    if (length < 0) return detail::invalid("shape ", shape_text(shape), " has a negative length");
+    if (length < 0) return detail::invalid("shape ", bracketed(shape), " has a negative length");
     if (length > kLargest / span) {
-      return detail::invalid("shape ", shape_text(shape), " is too large");
+      return detail::invalid("shape ", bracketed(shape), " is too large");
     }
     span *= std::max<int64_t>(length, 1);
   }
   return product(shape);
-}
-
-std::string shape_text(absl::Span<const int64_t> shape) {
-  return detail::text("[", absl::StrJoin(shape, ", "), "]");
 }
 
 Array Array::zeros(DType dtype, const Shape& shape) {

@@ -8,21 +8,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <string>
 #include <vector>
 
 #include "base/dtype_dispatch.h"
+#include "base/lists.h"
 #include "funcol/process_group/dtype.h"
 
 namespace funcol::tools {
 
+using detail::bracketed;
 using Shape = std::vector<int64_t>;
 
 int64_t product(absl::Span<const int64_t> lengths);
 // As `product`, for a shape that may have negative lengths or be absurdly large.
 absl::StatusOr<int64_t> checked_count(absl::Span<const int64_t> shape);
-// Such as "[2, 3]".
-std::string shape_text(absl::Span<const int64_t> shape);
 
 static_assert(std::endian::native == std::endian::little, "elements are read as their low bytes");
 

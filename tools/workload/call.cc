@@ -18,8 +18,18 @@ Options gather_options(const CallArguments& arguments) {
   return arguments.options(Options{.uneven = arguments.uneven, .sizes = arguments.output_splits});
 }
 
-Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& arguments,
-                              const ProcessGroup& group, MessageFutures* messages) {
+Pending start_transfers(Collective call, const CallArguments& arguments,
+                        std::vector<Operand> inputs, const ProcessGroup& group,
+                        MessageFutures* messages) {
+  std::vector<Send> sends;
+  sends.reserve(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    sends.push_back({std::move(inputs[index]), arguments.destinations[index]});
+  }
+  if (call == Collective::kExchange) {
+    return exchange(std::move(sends), arguments.recvs, group, arguments.options<ExchangeOptions>(),
+                    arguments.where);
+  }
   std::vector<Future<void>> sent;
   std::vector<Future<Tensor>> received;
   in_sender_order(
@@ -39,21 +49,6 @@ Future<Tensors> send_and_recv(std::vector<Send> sends, const CallArguments& argu
   return when_all(when_all(sent), when_all(received)).then([](const auto& both) {
     return std::get<Tensors>(both);
   });
-}
-
-Pending start_transfers(Collective call, const CallArguments& arguments,
-                        std::vector<Operand> inputs, const ProcessGroup& group,
-                        MessageFutures* messages) {
-  std::vector<Send> sends;
-  sends.reserve(inputs.size());
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    sends.push_back({std::move(inputs[index]), arguments.destinations[index]});
-  }
-  if (call == Collective::kSendRecv) {
-    return send_and_recv(std::move(sends), arguments, group, messages);
-  }
-  return exchange(std::move(sends), arguments.recvs, group, arguments.options<ExchangeOptions>(),
-                  arguments.where);
 }
 
 }  // namespace

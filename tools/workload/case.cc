@@ -1,12 +1,21 @@
 #include "workload/case.h"
 
-#include <functional>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
 #include <utility>
 #include <vector>
 
+#include "base/file_descriptor.h"
 #include "base/status.h"
-#include "workload/case_file.h"
-#include "workload/ops.h"
+#include "workload/expectation.h"
+#include "workload/layouts/layout_json.h"
+#include "workload/layouts/layout_runner.h"
+#include "workload/program/program_json.h"
+#include "workload/program/runner.h"
 #include "workload/values_json.h"
 
 namespace funcol::tools {
@@ -15,14 +24,45 @@ namespace {
 using detail::text;
 using std::bind_front;
 
+// Joining files puts their marks at the starts of later lines too.
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kBlanks = " \t\r";
+
+// `start` is a file's first two bytes.
+bool is_wide_text(std::string_view start) {
+  return start == "\xff\xfe" || start == "\xfe\xff" || start.find('\0') != std::string_view::npos;
+}
+
+void extend_line(std::string& line, std::string_view more) {
+  constexpr size_t kMostKept = kMaxCaseLineBytes + kByteOrderMark.size() + 1;
+  const size_t kept = std::min(more.size(), kMostKept - line.size());
+  line.append(more.substr(0, kept));
+  // Cutting a line short must not make it blank.
+  const size_t dropped = more.find_first_not_of(kBlanks, kept);
+  if (dropped != std::string_view::npos) line.back() = more[dropped];
+}
+
 struct Op {
   std::string_view name;
-  std::function<CaseBody(const Field& line, const MeshSpec& mesh)> read;
+  std::function<Case(const Field& line, const MeshSpec& mesh)> read;
   bool counts_collectives = false;
 };
 
-CaseBody read_backward(const Field& line, const MeshSpec& mesh) {
-  static const std::vector<Op> kForwardOps = {
+Case read_program_case(const Field& line, const MeshSpec& mesh) {
+  auto body = [plan = line.require(Plan::of(read_program(line, mesh)))](
+                  const DeviceMesh& devices, int rank) { return run_program(devices, rank, plan); };
+  return {mesh, std::move(body)};
+}
+
+Case read_layout_program_case(const Field& line, const MeshSpec& mesh) {
+  auto body = [program = read_layout_program(line, mesh)](const DeviceMesh& devices, int rank) {
+    return run_layout_program(devices, rank, program);
+  };
+  return {mesh, std::move(body)};
+}
+
+Case read_backward(const Field& line, const MeshSpec& mesh) {
+  const std::vector<Op> forward_ops = {
       {"all_reduce", bind_front(read_collective, Collective::kAllReduce)},
       {"all_gather_tensor", bind_front(read_collective, Collective::kAllGather)},
       {"reduce_scatter_tensor", bind_front(read_collective, Collective::kReduceScatter)},
@@ -30,11 +70,11 @@ CaseBody read_backward(const Field& line, const MeshSpec& mesh) {
       {"permute_tensor", bind_front(read_collective, Collective::kPermute)},
       {"redistribute", bind_front(read_dtensor_case, DTensorCall::kBackward)},
   };
-  return kForwardOps[read_row(line["args"]["forward"], kForwardOps)].read(line, mesh);
+  return forward_ops[read_row(line["args"]["forward"], forward_ops)].read(line, mesh);
 }
 
-const Op& read_op(const Field& name) {
-  static const std::vector<Op> kOps = {
+Op read_op(const Field& name) {
+  const std::vector<Op> ops = {
       {"all_reduce", bind_front(read_collective, Collective::kAllReduce)},
       {"reduce", bind_front(read_collective, Collective::kReduce)},
       {"all_gather_tensor", bind_front(read_collective, Collective::kAllGather)},
@@ -53,10 +93,46 @@ const Op& read_op(const Field& name) {
       {"program", read_program_case},
       {"layout_program", read_layout_program_case},
   };
-  return kOps[read_row(name, kOps)];
+  return ops[read_row(name, ops)];
 }
 
 }  // namespace
+
+absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(CaseLine)> take) {
+  const detail::FileDescriptor file(path == "-" ? dup(STDIN_FILENO)
+                                                : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return detail::system_error("cannot open " + path, errno);
+  std::array<char, 1 << 16> buffer;
+  std::string start;
+  CaseLine line{.number = 1, .text = ""};
+  for (int64_t total = 0;;) {
+    const ssize_t count = read(file.get(), buffer.data(), buffer.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return detail::system_error("cannot read " + path, errno);
+    std::string_view rest(buffer.data(), count);
+    total += count;
+    if (total > kMaxCaseFileBytes) {
+      return detail::invalid(path, " is larger than the limit of ", kMaxCaseFileBytes >> 20,
+                             " MiB");
+    }
+    start.append(rest.substr(0, 2 - start.size()));
+    // The last line need not end with a newline.
+    if (count == 0) rest = "\n";
+    for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
+      if (is_wide_text(start)) {
+        return detail::invalid(path, " is UTF-16 or binary; case files are UTF-8");
+      }
+      extend_line(line.text, rest.substr(0, end));
+      rest.remove_prefix(end + 1);
+      CaseLine whole = std::exchange(line, {line.number + 1, ""});
+      if (whole.text.starts_with(kByteOrderMark)) whole.text.erase(0, kByteOrderMark.size());
+      const bool blank = whole.text.find_first_not_of(kBlanks) == std::string::npos;
+      if (!blank && !take(std::move(whole))) return absl::OkStatus();
+    }
+    if (count == 0) return absl::OkStatus();
+    extend_line(line.text, rest);
+  }
+}
 
 ParsedLine parse_case(std::string_view line) {
   if (std::ssize(line) > kMaxCaseLineBytes) {
@@ -71,9 +147,8 @@ ParsedLine parse_case(std::string_view line) {
           text("version ", version, " is unknown; this funcol reads version ", kCaseFormat));
     }
     if (const auto name = fields.find("id")) id = name->string();
-    const Op& op = read_op(fields["op"]);
-    const MeshSpec mesh = read_mesh(fields["mesh"]);
-    Case parsed = {mesh, op.read(fields, mesh)};
+    const Op op = read_op(fields["op"]);
+    Case parsed = op.read(fields, read_mesh(fields["mesh"]));
     if (const auto count = fields.find("peer_collectives")) {
       if (!op.counts_collectives) count->refuse(text(op.name, " has no count of collectives"));
       parsed.peer_collectives = count->integer(0);

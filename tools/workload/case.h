@@ -1,7 +1,10 @@
+// Reading case files, whose format docs/case-files.md gives.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -11,14 +14,28 @@
 
 namespace funcol::tools {
 
-// Does one rank's side of a case. A wrong result is kDataLoss. An op that can have
-// `peer_collectives` sets `collectives` to the number that its call issued.
-using CaseBody =
-    std::function<absl::Status(const DeviceMesh& mesh, int rank, std::optional<int>& collectives)>;
+inline constexpr int64_t kMaxCaseFileBytes = int64_t{256} << 20;
+inline constexpr int64_t kMaxCaseLineBytes = int64_t{16} << 20;
+
+struct CaseLine {
+  // From 1.
+  int64_t number = 0;
+  // A line that is over the limit is cut short, but stays over the limit.
+  std::string text;
+};
+
+// Passes each line that is not blank to `take`, until `take` returns false. The file is read once,
+// a line at a time, so a pipe will do; "-" is standard input.
+absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(CaseLine)> take);
+
+// Does one rank's side of a case. A wrong result is kDataLoss.
+using CaseBody = std::function<absl::Status(const DeviceMesh& mesh, int rank)>;
 
 struct Case {
   MeshSpec mesh;
   CaseBody body;
+  // If every rank should refuse the call: checks afterwards that its groups are still usable.
+  CaseBody check_usable = {};
   // The most collectives that a rank may issue, if the case says.
   std::optional<int> peer_collectives = {};
 };
@@ -29,7 +46,6 @@ struct ParsedLine {
   absl::StatusOr<Case> outcome;
 };
 
-// Reads one line of a case file.
 ParsedLine parse_case(std::string_view line);
 
 }  // namespace funcol::tools

@@ -6,8 +6,6 @@
 #include "funcol/adjoints.h"
 #include "workload/compare.h"
 #include "workload/expectation.h"
-#include "workload/issued.h"
-#include "workload/ops.h"
 #include "workload/program/staged_input.h"
 #include "workload/values_json.h"
 
@@ -45,13 +43,9 @@ CallArguments read_arguments(Collective call, const Field& line, int rank, int r
 
 // In the format, a gather gives a tensor for each member, and a meta result is no tensor.
 absl::StatusOr<Tensors> make_call(Collective call, const CallArguments& arguments,
-                                  const std::vector<Array>& inputs, const ProcessGroup& group) {
-  std::vector<Operand> operands;
-  for (const Array& input : inputs) {
-    FUNCOL_ASSIGN_OR_RETURN(const Tensor tensor, to_tensor(input, {group.device()}));
-    operands.push_back(call == Collective::kGather ? Operand(tensor.unsqueeze(0))
-                                                   : Operand(tensor));
-  }
+                                  const Tensors& inputs, const ProcessGroup& group) {
+  std::vector<Operand> operands(inputs.begin(), inputs.end());
+  if (call == Collective::kGather) operands[0] = inputs[0].unsqueeze(0);
   FUNCOL_ASSIGN_OR_RETURN(
       Tensors results, wait_for_results(start_call(call, arguments, std::move(operands), group)));
   std::erase_if(results, [](const Tensor& result) { return result.is_meta(); });
@@ -84,7 +78,7 @@ Future<Tensor> start_adjoint(Collective call, const CallArguments& forward, Oper
 
 }  // namespace
 
-CaseBody read_collective(Collective call, const Field& line, const MeshSpec& mesh) {
+Case read_collective(Collective call, const Field& line, const MeshSpec& mesh) {
   const bool backward = line["op"].string() == "backward";
   const std::string dim = line["mesh_dim"].string();
   line["mesh_dim"].require(mesh.members(0, {dim}));
@@ -102,25 +96,27 @@ CaseBody read_collective(Collective call, const Field& line, const MeshSpec& mes
   }
   const Expectation expectation(line, mesh.size());
 
-  return [=](const DeviceMesh& devices, int rank, std::optional<int>& collectives) -> absl::Status {
+  const auto body = [=](const DeviceMesh& devices, int rank) -> absl::Status {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, devices.group(dim));
-    const auto run_adjoint = [&] {
-      const Operand gradient = to_tensor(inputs[rank][0], {group.device()});
-      return as_list(start_adjoint(call, arguments[rank], gradient, group).wait());
-    };
-    const absl::StatusOr<Tensors> results =
-        backward ? counting_collectives(collectives, run_adjoint)
-                 : make_call(call, arguments[rank], inputs[rank], group);
-    absl::Status status = expectation.check(results, rank, group.device());
-    if (expectation.is_refusal()) {
-      // A call that every rank refuses leaves the group usable.
-      status.Update(barrier(group).wait());
-    } else if (status.ok() && backward && results->at(0).shape() != Dims(forward_shapes[rank])) {
-      return wrong_result("the gradient has shape ", shape_text(results->at(0).shape()),
-                          ", but the forward input ", shape_text(forward_shapes[rank]));
+    // An error here must not pass for the call's refusal.
+    Tensors tensors;
+    for (const Array& input : inputs[rank]) {
+      FUNCOL_ASSIGN_OR_RETURN(tensors.emplace_back(), to_tensor(input, {group.device()}));
     }
-    return status;
+    const absl::StatusOr<Tensors> results =
+        backward ? as_list(start_adjoint(call, arguments[rank], tensors[0], group).wait())
+                 : make_call(call, arguments[rank], tensors, group);
+    FUNCOL_RETURN_IF_ERROR(expectation.check(results, rank, group.device()));
+    if (backward && results.ok() && results->at(0).shape() != Dims(forward_shapes[rank])) {
+      return wrong_result("the gradient has shape ", bracketed(results->at(0).shape()),
+                          ", but the forward input ", bracketed(forward_shapes[rank]));
+    }
+    return absl::OkStatus();
   };
+  const auto check_usable = [dim](const DeviceMesh& devices, int /*rank*/) {
+    return barrier({devices, dim}).wait();
+  };
+  return {mesh, body, expectation.is_refusal() ? check_usable : CaseBody()};
 }
 
 }  // namespace funcol::tools

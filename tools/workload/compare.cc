@@ -52,8 +52,8 @@ absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want
   for (int64_t index = 0; index < count; ++index) {
     const uint64_t bits = load_bits(&got[index * size], size);
     if (acceptable(bits, want.bits(index), want.dtype, leniency) || wrong++ > 0) continue;
-    first = detail::text("element ", shape_text(position_of(index, want.shape)), " of ", want.dtype,
-                         shape_text(want.shape), " is ", element_text(bits, want.dtype),
+    first = detail::text("element ", bracketed(position_of(index, want.shape)), " of ", want.dtype,
+                         bracketed(want.shape), " is ", element_text(bits, want.dtype),
                          ", expected ", element_text(want.bits(index), want.dtype));
   }
   if (wrong == 0) return absl::OkStatus();
@@ -62,8 +62,8 @@ absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want
 
 absl::Status compare_type(const Tensor& got, DType dtype, const Shape& shape) {
   if (got.dtype() == dtype && got.shape() == Dims(shape)) return absl::OkStatus();
-  return wrong_result("got ", got.dtype(), shape_text(got.shape()), ", expected ", dtype,
-                      shape_text(shape));
+  return wrong_result("got ", got.dtype(), bracketed(got.shape()), ", expected ", dtype,
+                      bracketed(shape));
 }
 
 absl::Status compare(const Tensor& got, const Array& want, Device device, Leniency leniency) {

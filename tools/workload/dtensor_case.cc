@@ -3,9 +3,7 @@
 #include "base/status.h"
 #include "funcol/mesh/dtensor.h"
 #include "workload/expectation.h"
-#include "workload/issued.h"
 #include "workload/layouts/geometry.h"
-#include "workload/ops.h"
 #include "workload/program/staged_input.h"
 #include "workload/values_json.h"
 
@@ -49,29 +47,15 @@ DTensorArguments read_dtensor_arguments(DTensorCall call, const Field& args, con
   }
 }
 
-// Returns this rank's tensor, and sets `layout` if the result is a DTensor.
-absl::StatusOr<Tensor> make_dtensor_call(DTensorCall call, const DTensorArguments& arguments,
-                                         const Shape& shape, const Tensor& input,
-                                         const DeviceMesh& mesh,
-                                         std::optional<funcol::Layout>& layout) {
-  const auto operand = [&] {
-    return DTensor::from_local(input, mesh, arguments.from, {.shape = shape, .agree = false});
-  };
-  Future<DTensor> future;
-  if (call == DTensorCall::kFullTensor) return full_tensor(operand()).wait();
-  if (call == DTensorCall::kRedistribute) future = redistribute(operand(), arguments.to);
-  if (call == DTensorCall::kBackward) future = redistribute_adjoint(operand(), arguments.to);
-  if (call == DTensorCall::kDistribute) {
-    future = distribute_tensor(input, mesh, arguments.to, {.source = arguments.source});
-  }
-  FUNCOL_ASSIGN_OR_RETURN(const DTensor result, future.wait());
-  layout = result.layout();
-  return result.to_local();
+absl::Status check_groups_usable(const DeviceMesh& mesh, int /*rank*/) {
+  absl::Status status = barrier({mesh, mesh.names()}).wait();
+  for (int dim = 0; dim < mesh.ndim(); ++dim) status.Update(barrier({mesh, dim}).wait());
+  return status;
 }
 
 }  // namespace
 
-CaseBody read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& mesh) {
+Case read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& mesh) {
   const Shape shape = read_shape(line["args"]["global_shape"]);
   const auto inputs = read_inputs(line, mesh.size(), /*one_each=*/true);
   const Expectation expectation(line, mesh.size());
@@ -81,23 +65,34 @@ CaseBody read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& 
           ? read_placements(line["expect_placements"])
           : arguments.to;
 
-  return [=](const DeviceMesh& devices, int rank, std::optional<int>& collectives) -> absl::Status {
-    FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup all, devices.group(devices.names()));
-    FUNCOL_ASSIGN_OR_RETURN(const Tensor input, to_tensor(inputs[rank][0], {all.device()}));
-    std::optional<funcol::Layout> layout;
-    const auto results = counting_collectives(collectives, [&] {
-      return as_list(make_dtensor_call(call, arguments, shape, input, devices, layout));
-    });
-    absl::Status status = expectation.check(results, rank, all.device());
-    if (expectation.is_refusal()) {
-      // A call that every rank refuses leaves the mesh's groups usable.
-      status.Update(barrier(all).wait());
-      for (int dim = 0; dim < devices.ndim(); ++dim) status.Update(barrier({devices, dim}).wait());
-    } else if (layout) {
-      status.Update(compare_layout(layout->shape(), layout->placements(), shape, placements));
+  const auto body = [=](const DeviceMesh& devices, int rank) -> absl::Status {
+    FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, devices.group(0));
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor input, to_tensor(inputs[rank][0], {group.device()}));
+    const auto operand = [&] {
+      return DTensor::from_local(input, devices, arguments.from, {.shape = shape, .agree = false});
+    };
+    const auto check = [&](const absl::StatusOr<Tensor>& local) {
+      return expectation.check(as_list(local), rank, group.device());
+    };
+    absl::StatusOr<DTensor> result;
+    switch (call) {
+      case DTensorCall::kFullTensor:
+        return check(full_tensor(operand()).wait());
+      case DTensorCall::kDistribute:
+        result =
+            distribute_tensor(input, devices, arguments.to, {.source = arguments.source}).wait();
+        break;
+      case DTensorCall::kRedistribute:
+        result = redistribute(operand(), arguments.to).wait();
+        break;
+      case DTensorCall::kBackward:
+        result = redistribute_adjoint(operand(), arguments.to).wait();
     }
-    return status;
+    if (!result.ok()) return check(result.status());
+    FUNCOL_RETURN_IF_ERROR(check(result->to_local()));
+    return compare_layout(result->shape(), result->placements(), shape, placements);
   };
+  return {mesh, body, expectation.is_refusal() ? check_groups_usable : CaseBody()};
 }
 
 }  // namespace funcol::tools

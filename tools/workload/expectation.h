@@ -1,3 +1,4 @@
+// Cases that give their expected results, unlike programs. The readers throw FormatError.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -7,6 +8,7 @@
 #include "common/json.h"
 #include "workload/array.h"
 #include "workload/call.h"
+#include "workload/case.h"
 
 namespace funcol::tools {
 
@@ -23,5 +25,13 @@ class Expectation {
   std::vector<std::vector<Array>> results_;
   double tolerance_ = 0;
 };
+
+// kBackward is the adjoint of redistribute.
+enum class DTensorCall { kDistribute, kRedistribute, kFullTensor, kBackward };
+
+// If the op is `backward`, the case calls the adjoint of `call`.
+Case read_collective(Collective call, const Field& line, const MeshSpec& mesh);
+Case read_mesh_view(const Field& line, const MeshSpec& mesh);
+Case read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& mesh);
 
 }  // namespace funcol::tools

@@ -1,11 +1,9 @@
 #include <absl/strings/str_join.h>
 
-#include <algorithm>
 #include <functional>
 
 #include "workload/compare.h"
 #include "workload/expectation.h"
-#include "workload/ops.h"
 
 namespace funcol::tools {
 namespace {
@@ -47,22 +45,22 @@ absl::StatusOr<Tensors> ranks_and_coordinate(const absl::StatusOr<DeviceMesh>& v
 
 }  // namespace
 
-CaseBody read_mesh_view(const Field& line, const MeshSpec& mesh) {
+Case read_mesh_view(const Field& line, const MeshSpec& mesh) {
   const std::vector<View> views = line["args"]["steps"].list(read_view);
   const Expectation expectation(line, mesh.size());
   const std::vector<std::string> names =
       expectation.is_refusal() ? std::vector<std::string>() : line["expect_names"].strings();
-  return [=](const DeviceMesh& devices, int rank,
-             std::optional<int>& /*collectives*/) -> absl::Status {
+  const auto body = [=](const DeviceMesh& devices, int rank) -> absl::Status {
     absl::StatusOr<DeviceMesh> view = devices;
     for (size_t step = 0; view.ok() && step < views.size(); ++step) view = views[step](*view);
     FUNCOL_RETURN_IF_ERROR(expectation.check(ranks_and_coordinate(view), rank, Device::cpu()));
-    if (expectation.is_refusal() || std::ranges::equal(view->names(), names))
-      return absl::OkStatus();
+    if (expectation.is_refusal()) return absl::OkStatus();
     const std::vector<std::string> got(view->names().begin(), view->names().end());
+    if (got == names) return absl::OkStatus();
     return wrong_result("the view's dims are ", absl::StrJoin(got, ", "), "; expected ",
                         absl::StrJoin(names, ", "));
   };
+  return {mesh, body};
 }
 
 }  // namespace funcol::tools

@@ -76,7 +76,7 @@ Shape read_shape(const Field& lengths) {
 
 Array read_elements(const Field& data, DType dtype, const Shape& shape) {
   if (std::cmp_not_equal(data.size(), product(shape))) {
-    data.refuse(text("has ", data.size(), " values, but shape ", shape_text(shape), " holds ",
+    data.refuse(text("has ", data.size(), " values, but shape ", bracketed(shape), " holds ",
                      product(shape)));
   }
   Array array = Array::zeros(dtype, shape);

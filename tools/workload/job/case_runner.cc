@@ -8,8 +8,9 @@
 #include <utility>
 
 #include "base/status.h"
+#include "common/output.h"
 #include "funcol/process_group/allocator.h"
-#include "workload/case_file.h"
+#include "funcol/trace.h"
 #include "workload/compare.h"
 
 namespace funcol::tools {
@@ -39,6 +40,20 @@ Buffer text_buffer(std::string& bytes) { return {bytes.data(), std::ssize(bytes)
 absl::Status check_length(int64_t length) {
   if (length >= 0 && length <= kMaxCaseLineBytes) return absl::OkStatus();
   return absl::DataLossError(text("a message between ranks came with a length of ", length));
+}
+
+// Sets `collectives` to the number of collectives that the case issued among several ranks.
+absl::Status run_and_count(const Case& parsed, const DeviceMesh& mesh, int rank,
+                           std::optional<int>& collectives) {
+  const TraceScope scope;
+  absl::Status status = parsed.body(mesh, rank);
+  const Trace trace = scope.trace();
+  collectives = static_cast<int>(std::ranges::count_if(trace.calls(), [](const TracedCall& call) {
+    return call.collective && call.ranks->size() > 1;
+  }));
+  if (!status.ok() || collectives <= parsed.peer_collectives) return status;
+  return wrong_result("issued ", counted(*collectives, "collective"), ", but peer_collectives is ",
+                      *parsed.peer_collectives);
 }
 
 Verdict summarise(const std::vector<Verdict>& verdicts) {
@@ -121,11 +136,10 @@ Verdict CaseRunner::run_here(const absl::StatusOr<Case>& parsed) {
   }
   absl::Status status = use_mesh(parsed->mesh);
   std::optional<int> collectives;
-  if (status.ok() && mesh_) status = parsed->body(*mesh_, world_.rank(), collectives);
-  if (parsed->peer_collectives && collectives > parsed->peer_collectives) {
-    status.Update(wrong_result("issued ", *collectives,
-                               *collectives == 1 ? " collective" : " collectives",
-                               ", but peer_collectives is ", *parsed->peer_collectives));
+  if (status.ok() && mesh_) {
+    status = parsed->peer_collectives ? run_and_count(*parsed, *mesh_, world_.rank(), collectives)
+                                      : parsed->body(*mesh_, world_.rank());
+    if (parsed->check_usable) status.Update(parsed->check_usable(*mesh_, world_.rank()));
   }
   Verdict verdict = verdict_on_rank(world_.rank(), status);
   verdict.collectives = collectives;

@@ -33,7 +33,6 @@ class OwnJob final : public Job {
   ~OwnJob() override { end_ranks(kGraceAfterLoss); }
 
   std::optional<int> fixed_size() const override { return std::nullopt; }
-  bool restarts() const override { return true; }
 
   absl::StatusOr<Platform> start(int ranks) override {
     size_ = ranks;
@@ -118,7 +117,6 @@ class JoinedJob : public Job {
     stuck_ = absl::IsCancelled(reply.status());
     return reply.ok() ? *reply : verdict_of(stuck_ ? kInterrupted : kLostRank, reply.status());
   }
-  bool restarts() const override { return false; }
   absl::Status stop() override { return absl::OkStatus(); }
 
   // Whether the ranks were left in a case.

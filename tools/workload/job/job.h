@@ -37,15 +37,14 @@ class Job {
  public:
   virtual ~Job() = default;
 
-  // The number of ranks, if a launcher has fixed the number.
+  // The number of ranks, if a launcher has fixed the number. Such a job can run no case after it
+  // has lost a rank; any other job starts new ranks.
   virtual std::optional<int> fixed_size() const = 0;
   // Starts `ranks` ranks, unless the size is fixed. See is_bad_request for its errors.
   virtual absl::StatusOr<Platform> start(int ranks) = 0;
   // A case for fewer ranks than the job has runs on the lowest ranks. After a verdict that is
   // `interrupted`, only `stop` may follow.
   virtual Verdict run(std::string_view line) = 0;
-  // Whether a case can still run after a rank is lost.
-  virtual bool restarts() const = 0;
   // Ends what `start` started. An error means that a rank did not end well.
   virtual absl::Status stop() = 0;
 };

@@ -26,8 +26,8 @@ std::vector<Placement> with_front_dims(Placements placements, size_t ndim) {
 absl::Status compare_layout(Dims got_shape, Placements got, const Shape& shape, Placements want) {
   const std::vector<Placement> wanted = with_front_dims(want, shape.size());
   if (got_shape == Dims(shape) && got == Placements(wanted)) return absl::OkStatus();
-  return wrong_result("the result is ", shape_text(got_shape), " as ", placements_text(got),
-                      ", expected ", shape_text(shape), " as ", placements_text(wanted));
+  return wrong_result("the result is ", bracketed(got_shape), " as ", placements_text(got),
+                      ", expected ", bracketed(shape), " as ", placements_text(wanted));
 }
 
 int fitting_split_factor(Placements placements, const MeshSpec& mesh, int mesh_dim) {
@@ -38,8 +38,8 @@ int fitting_split_factor(Placements placements, const MeshSpec& mesh, int mesh_d
   return factor;
 }
 
-Box box_at(const Shape& shape, Placements placements, const MeshSpec& mesh,
-           const std::vector<int>& coordinate) {
+Box box_at(const Shape& shape, Placements placements, const MeshSpec& mesh, int rank) {
+  const std::vector<int> coordinate = mesh.coordinate(rank);
   Box box = {Shape(shape.size()), shape};
   for (const auto kind : {Placement::Kind::kShard, Placement::Kind::kStridedShard}) {
     for (size_t mesh_dim = 0; mesh_dim < placements.size(); ++mesh_dim) {

@@ -37,9 +37,8 @@ absl::Status compare_layout(Dims got_shape, Placements got, const Shape& shape, 
 // The split factor that a strided shard on this mesh dim needs.
 int fitting_split_factor(Placements placements, const MeshSpec& mesh, int mesh_dim);
 
-// What the rank at `coordinate` holds.
-Box box_at(const Shape& shape, Placements placements, const MeshSpec& mesh,
-           const std::vector<int>& coordinate);
+// What a rank holds.
+Box box_at(const Shape& shape, Placements placements, const MeshSpec& mesh, int rank);
 
 Array cut(const Array& whole, const Box& box);
 

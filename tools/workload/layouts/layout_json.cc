@@ -2,10 +2,7 @@
 #include "workload/layouts/layout_json.h"
 
 #include <algorithm>
-#include <memory>
 
-#include "workload/layouts/layout_runner.h"
-#include "workload/ops.h"
 #include "workload/program/program_json.h"
 
 namespace funcol::tools {
@@ -117,13 +114,6 @@ LayoutProgram read_layout_program(const Field& line, const MeshSpec& mesh) {
   read_values(tensor, program.terms().stored_shape(), program, keys);
   tensor.allow_only(keys);
   return program;
-}
-
-CaseBody read_layout_program_case(const Field& line, const MeshSpec& mesh) {
-  const auto program = std::make_shared<const LayoutProgram>(read_layout_program(line, mesh));
-  return [program](const DeviceMesh& devices, int rank, std::optional<int>& /*collectives*/) {
-    return run_layout_program(devices, rank, *program);
-  };
 }
 
 }  // namespace funcol::tools

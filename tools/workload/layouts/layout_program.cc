@@ -44,7 +44,7 @@ absl::Status check_placement(const LayoutProgram& program, const Stage& stage, i
     return invalid(stage.dtype, " has no ", own.op());
   }
   if (own.is_shard() && !has_dim(program.shape, own.dim())) {
-    return invalid("shape ", shape_text(program.shape), " lacks the dim that mesh dim ", mesh_dim,
+    return invalid("shape ", bracketed(program.shape), " lacks the dim that mesh dim ", mesh_dim,
                    " shards");
   }
   for (const Placement& earlier : Placements(stage.placements).first(mesh_dim)) {
@@ -121,7 +121,7 @@ absl::Status check_holding(const LayoutProgram& program, int rank) {
 
 absl::Status check_values(const LayoutProgram& program) {
   if (program.repeated_dim && !has_dim(program.shape, *program.repeated_dim)) {
-    return invalid("shape ", shape_text(program.shape), " has no dim ", *program.repeated_dim,
+    return invalid("shape ", bracketed(program.shape), " has no dim ", *program.repeated_dim,
                    " to repeat");
   }
   FUNCOL_RETURN_IF_ERROR(check_input(program.terms()));

@@ -112,7 +112,7 @@ Array LayoutReference::local(int step, int rank) const {
   const MeshSpec& mesh = program_.mesh;
   const std::vector<Placement>& placements = stages_[step].placements;
   return cut(terms_[step][place_along(mesh, partial_dims(placements), rank)],
-             box_at(program_.shape, placements, mesh, mesh.coordinate(rank)));
+             box_at(program_.shape, placements, mesh, rank));
 }
 
 }  // namespace funcol::tools

@@ -36,7 +36,7 @@ Input first_input(const LayoutProgram& program, const Stage& stage, int rank) {
   Box box = {Shape(program.shape.size()), program.shape};
   int term = 0;
   if (step.call == LayoutCall::kFromLocal) {
-    box = box_at(program.shape, stage.placements, mesh, mesh.coordinate(rank));
+    box = box_at(program.shape, stage.placements, mesh, rank);
     term = place_along(mesh, partial_dims(stage.placements), rank);
   } else if (mesh.ranks[step.source] != rank) {
     // This rank gets values of its own, which no result may show.
@@ -200,15 +200,14 @@ class LayoutRunner {
     const std::vector<Placement>& placements = stages_[index].placements;
     FUNCOL_RETURN_IF_ERROR(
         compare_layout(got.shape(), got.placements(), program_.shape, placements));
-    const Box box =
-        box_at(program_.shape, placements, program_.mesh, program_.mesh.coordinate(rank_));
+    const Box box = box_at(program_.shape, placements, program_.mesh, rank_);
     const ShardExtent shard = got.shard();
     // An empty shard is nowhere in particular.
     if (shard.shape == box.shape && (shard.offset == box.offset || product(box.shape) == 0)) {
       return absl::OkStatus();
     }
-    return wrong_result("its shard is ", shape_text(shard.shape), " at ", shape_text(shard.offset),
-                        ", expected ", shape_text(box.shape), " at ", shape_text(box.offset));
+    return wrong_result("its shard is ", bracketed(shard.shape), " at ", bracketed(shard.offset),
+                        ", expected ", bracketed(box.shape), " at ", bracketed(box.offset));
   }
 
   absl::Status check_result(int index) const {
@@ -220,7 +219,7 @@ class LayoutRunner {
     const LayoutStep& step = program_.steps[index];
     const std::string from =
         step.starts() ? "" : text(" from ", placements_text(stages_[step.input].placements));
-    return text("step ", index, " (", step.name(), " of ", shape_text(program_.shape), from, " to ",
+    return text("step ", index, " (", step.name(), " of ", bracketed(program_.shape), from, " to ",
                 placements_text(stages_[index].placements), ")");
   }
 

@@ -62,7 +62,7 @@ absl::Status check_splits(const Step& step, const Part& part, const Role& role) 
   if (shape.empty() || part.splits.size() != role.members.size() ||
       !std::ranges::all_of(part.splits, fits) ||
       std::accumulate(part.splits.begin(), part.splits.end(), int64_t{0}) != shape[0]) {
-    return invalid("splits ", shape_text(part.splits), " do not cut ", shape_text(shape), " for ",
+    return invalid("splits ", bracketed(part.splits), " do not cut ", bracketed(shape), " for ",
                    role.members.size(), " members");
   }
   return absl::OkStatus();
@@ -113,8 +113,8 @@ absl::Status check_types(const Step& step, const Part& part, const Role& role, c
     if (arity == Arity::kOneForEachSend) continue;
     const TensorType& theirs = first.inputs[index];
     if (!agrees(step, step.uneven || !part.splits.empty(), mine, theirs)) {
-      return invalid(mine.dtype, shape_text(mine.shape), " does not go with the first member's ",
-                     theirs.dtype, shape_text(theirs.shape));
+      return invalid(mine.dtype, bracketed(mine.shape), " does not go with the first member's ",
+                     theirs.dtype, bracketed(theirs.shape));
     }
   }
   return absl::OkStatus();
@@ -125,7 +125,7 @@ absl::Status check_types(const Step& step, const Part& part, const Role& role, c
 absl::Status check_input(const Input& input) {
   FUNCOL_RETURN_IF_ERROR(checked_count(input.shape).status());
   if (input.has_axis() && !within(input.axis, std::ssize(input.shape))) {
-    return invalid("shape ", shape_text(input.shape), " has no axis ", input.axis);
+    return invalid("shape ", bracketed(input.shape), " has no axis ", input.axis);
   }
   if (input.layout == Layout::kReversed && input.storage != Storage::kBorrowed) {
     return invalid("only a borrowed tensor can be reversed");

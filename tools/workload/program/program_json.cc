@@ -1,11 +1,7 @@
 // Unknown keys are refused throughout: a later version may give them a meaning.
 #include "workload/program/program_json.h"
 
-#include <memory>
-
-#include "workload/ops.h"
 #include "workload/program/checks.h"
-#include "workload/program/runner.h"
 
 namespace funcol::tools {
 namespace {
@@ -146,13 +142,6 @@ std::string program_line(const Program& program, std::string_view id) {
   return case_json(id, program.mesh, "program")
       .set("steps", list_json(program.steps, step_json))
       .text();
-}
-
-CaseBody read_program_case(const Field& line, const MeshSpec& mesh) {
-  const auto plan = std::make_shared<const Plan>(line.require(Plan::of(read_program(line, mesh))));
-  return [plan](const DeviceMesh& devices, int rank, std::optional<int>& /*collectives*/) {
-    return run_program(devices, rank, *plan);
-  };
 }
 
 }  // namespace funcol::tools

@@ -52,7 +52,7 @@ class ResultRules {
   absl::StatusOr<int> dim_of(const Shape& shape) const {
     const int dim = front_dim(step_, shape.size());
     if (dim >= 0 && dim < std::ssize(shape)) return dim;
-    return invalid("shape ", shape_text(shape), " has no dim ", step_.dim);
+    return invalid("shape ", bracketed(shape), " has no dim ", step_.dim);
   }
 
   // This rank's part of a member's input: an equal part, unless the member gives splits.
@@ -62,7 +62,7 @@ class ResultRules {
     FUNCOL_ASSIGN_OR_RETURN(const int dim, dim_of(shape));
     if (splits.empty()) {
       if (shape[dim] % size_ != 0) {
-        return invalid("dim ", dim, " of ", shape_text(shape), " does not divide by ", size_);
+        return invalid("dim ", dim, " of ", bracketed(shape), " does not divide by ", size_);
       }
       const int64_t length = shape[dim] / size_;
       return slice(member, index, shape, dim, own_.place * length, length);

@@ -30,30 +30,17 @@ int next_axis(const Input& input) {
 Arrangement arrange(const Input& input) {
   const int axis = input.axis;
   Shape block = input.stored_shape();
+  if (input.layout == Layout::kOffset) return {{product(block) + 1}, row_major_strides(block), 1};
   if (input.layout == Layout::kTransposed) std::swap(block[axis], block[next_axis(input)]);
   if (input.layout == Layout::kStepped) block[axis] *= 2;
   Shape strides = row_major_strides(block);
+  if (input.layout == Layout::kTransposed) std::swap(strides[axis], strides[next_axis(input)]);
+  if (input.layout == Layout::kStepped) strides[axis] *= 2;
+  if (input.layout == Layout::kExpanded) strides[axis] = 0;
   int64_t offset = 0;
-  switch (input.layout) {
-    case Layout::kContiguous:
-      break;
-    case Layout::kOffset:
-      offset = 1;
-      block = {product(block) + offset};
-      break;
-    case Layout::kTransposed:
-      std::swap(strides[axis], strides[next_axis(input)]);
-      break;
-    case Layout::kStepped:
-      strides[axis] *= 2;
-      break;
-    case Layout::kExpanded:
-      strides[axis] = 0;
-      break;
-    case Layout::kReversed:
-      if (product(block) > 0) offset = (block[axis] - 1) * strides[axis];
-      strides[axis] = -strides[axis];
-      break;
+  if (input.layout == Layout::kReversed) {
+    if (product(block) > 0) offset = (block[axis] - 1) * strides[axis];
+    strides[axis] = -strides[axis];
   }
   return {std::move(block), std::move(strides), offset};
 }
@@ -126,16 +113,11 @@ absl::StatusOr<Tensor> StagedInput::take() {
   if (input_->storage == Storage::kMeta) {
     return Tensor::meta(input_->shape, input_->dtype, device_stream_.device);
   }
-  return borrowed_ ? take_borrowed() : take_owned();
-}
-
-absl::StatusOr<Tensor> StagedInput::take_owned() {
-  FUNCOL_ASSIGN_OR_RETURN(const Tensor block, still_being_written(owned_));
-  owned_ = watched_ && input_->storage == Storage::kOwned ? block : Tensor();
-  return view_of(block, *input_);
-}
-
-absl::StatusOr<Tensor> StagedInput::take_borrowed() {
+  if (!borrowed_) {
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor block, still_being_written(owned_));
+    owned_ = watched_ && input_->storage == Storage::kOwned ? block : Tensor();
+    return view_of(block, *input_);
+  }
   FUNCOL_RETURN_IF_ERROR(borrowed_->rewrite());
   const Arrangement arrangement = arrange(*input_);
   const std::shared_ptr<LentMemory> memory = watched_ ? borrowed_ : std::move(borrowed_);

@@ -31,9 +31,6 @@ class StagedInput {
   absl::Status check_and_overwrite(Stream stream);
 
  private:
-  absl::StatusOr<Tensor> take_owned();
-  absl::StatusOr<Tensor> take_borrowed();
-
   const Input* input_ = nullptr;
   bool watched_ = false;
   DeviceStream device_stream_;

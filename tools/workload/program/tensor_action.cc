@@ -142,8 +142,8 @@ class TensorAction : public Action {
       const std::optional<Dims> shape =
           single != nullptr ? single->shape() : std::get<Future<Tensors>>(pending).shape(index);
       if (shape && *shape != Dims(want)) {
-        return wrong_result("the future gave result ", index, " the shape ", shape_text(*shape),
-                            ", expected ", shape_text(want));
+        return wrong_result("the future gave result ", index, " the shape ", bracketed(*shape),
+                            ", expected ", bracketed(want));
       }
     }
     return absl::OkStatus();
