@@ -11,6 +11,7 @@ funcol_add_layer(
           engine.cc
           exit_report.cc
           group_health.cc
+          observer.cc
           op_queue.cc
           op_queue_watch.cc
           operation.cc
@@ -20,4 +21,5 @@ funcol_add_layer(
           stall_monitor.cc
           submit.cc
           uncollected_errors.cc
-          work.cc)
+          work.cc
+          world.cc)

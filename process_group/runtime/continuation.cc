@@ -119,7 +119,7 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
     if (!input->ready() || !input->status().ok()) {
       keep_alives.push_back(WorkAccess::keep_alive(inputs[index]));
     }
-    Observer::tell_use(*input, absl::ZeroDuration());
+    if (Observer::any()) Observer::tell_use(*input, absl::ZeroDuration());
     input->on_ready([continuation, index, input] { continuation->arrive(index, input->status()); },
                     completion.get());
   }

@@ -22,6 +22,8 @@ class KeepAlive {
 
   explicit KeepAlive(Engine& engine, Groups groups = {})
       : engine_(engine), groups_(std::move(groups)) {}
+  KeepAlive(const KeepAlive&) = delete;
+  KeepAlive& operator=(const KeepAlive&) = delete;
 
   Engine& engine() const { return engine_; }
   // Empty for a GroupHandle, and otherwise distinct GroupHandles.

@@ -7,9 +7,14 @@
 
 #include "base/deadline.h"
 #include "funcol/process_group/detail/completion.h"
-#include "runtime/submit.h"
+
+namespace funcol {
+class ProcessGroup;
+}  // namespace funcol
 
 namespace funcol::detail {
+
+struct Request;
 
 // Sees the calls and the waits of one thread, which both makes and destroys the observer.
 class Observer {
@@ -17,28 +22,15 @@ class Observer {
   Observer() : outer_(std::exchange(innermost_, this)) {}
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
-  // Observers need not end in the reverse of their order.
-  virtual ~Observer() {
-    Observer** link = &innermost_;
-    while (*link != nullptr && *link != this) link = &(*link)->outer_;
-    if (*link == this) *link = outer_;
-  }
+  virtual ~Observer();
 
   static bool any() { return innermost_ != nullptr; }
   // Calls that have passed their checks and are about to be queued. `joined` is null, or finishes
   // when they all have.
   static void tell_calls(const ProcessGroup& group, absl::Span<Request> requests,
-                         Completion* joined) {
-    for (Observer* observer = innermost_; observer != nullptr; observer = observer->outer_) {
-      observer->on_calls(group, requests, joined);
-    }
-  }
+                         Completion* joined);
   // Reports a wait for `work`, or a continuation that takes `work` as input.
-  static void tell_use(const Completion& work, absl::Duration blocked) {
-    for (Observer* observer = innermost_; observer != nullptr; observer = observer->outer_) {
-      observer->on_use(work, blocked);
-    }
-  }
+  static void tell_use(const Completion& work, absl::Duration blocked);
 
   // Hides what the library does on its own account.
   class Pause {

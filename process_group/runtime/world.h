@@ -7,7 +7,6 @@
 #include <mutex>
 #include <utility>
 
-#include "base/status.h"
 #include "funcol/process_group/allocator.h"
 #include "funcol/process_group/device.h"
 #include "runtime/device_queue.h"
@@ -15,6 +14,7 @@
 
 namespace funcol::detail {
 
+// Fixed before the world's first group is made.
 struct WorldConfig {
   // Set by `start_world`. The engine shuts down with the last world that shares it.
   std::shared_ptr<Engine> engine = nullptr;
@@ -42,21 +42,7 @@ class World : public WorldConfig {
   // Null until a call has needed the queue.
   DeviceQueue* device_queue() const { return started_queue_.load(std::memory_order_acquire); }
   // Starts the queue if need be. A rank works on one GPU.
-  absl::StatusOr<DeviceQueue*> device_queue_for(Device gpu) {
-    if (device_queue() == nullptr) {
-      if (host_only) return invalid("the backends shm and gloo cannot work on ", gpu);
-      const std::lock_guard lock(mutex_);
-      if (queue_ == nullptr) {
-        FUNCOL_ASSIGN_OR_RETURN(queue_,
-                                start_device_queue(gpu, engine->shared_from_this(), allocator));
-        queue_device_ = gpu;
-        started_queue_.store(queue_.get(), std::memory_order_release);
-      }
-    }
-    if (gpu != queue_device_)
-      return invalid("this rank works on ", queue_device_, ", not on ", gpu);
-    return queue_.get();
-  }
+  absl::StatusOr<DeviceQueue*> device_queue_for(Device gpu);
 
  private:
   std::mutex mutex_;
