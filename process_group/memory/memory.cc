@@ -29,20 +29,17 @@ class SmallMemory final : public Memory {
 
 class FrameworkMemory final : public Memory {
  public:
-  FrameworkMemory(void* data, int64_t bytes, Device device, Stream stream,
-                  std::shared_ptr<Allocator> allocator)
+  FrameworkMemory(void* data, int64_t bytes, Stream stream, std::shared_ptr<Allocator> allocator)
       : Memory(Kind::kPrivate, static_cast<std::byte*>(data)),
         bytes_(bytes),
-        device_(device),
         stream_(stream),
         allocator_(std::move(allocator)) {}
-  ~FrameworkMemory() override { allocator_->deallocate(data(), bytes_, device_, stream_); }
+  ~FrameworkMemory() override { allocator_->deallocate(data(), bytes_, Device::cpu(), stream_); }
 
   std::shared_ptr<Allocator> allocator() const override { return allocator_; }
 
  private:
   int64_t bytes_;
-  Device device_;
   Stream stream_;
   std::shared_ptr<Allocator> allocator_;
 };
@@ -87,7 +84,7 @@ absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device, Stream
     return allocate_on_device(bytes, device, stream, theirs ? allocator : nullptr);
   if (theirs) {
     FUNCOL_ASSIGN_OR_RETURN(void* data, allocate_from(*allocator, bytes, device, stream));
-    return Ref<Memory>::adopt(new FrameworkMemory(data, bytes, device, stream, allocator));
+    return Ref<Memory>::adopt(new FrameworkMemory(data, bytes, stream, allocator));
   }
   if (bytes > kLargestPrivateBytes) return SharedHeap::instance().allocate(bytes);
   try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -42,15 +43,8 @@ class PoisonedBlocks {
 
   // A transfer reads other ranks' blocks without holding them, so during a transfer no block that
   // another process holds is poisoned.
-  void begin_transfer() {
-    const std::lock_guard lock(mutex_);
-    ++transfers_;
-  }
-
-  void end_transfer() {
-    const std::lock_guard lock(mutex_);
-    --transfers_;
-  }
+  void begin_transfer() { ++transfers_; }
+  void end_transfer() { --transfers_; }
 
  private:
   void unpoison_locked(const std::byte* start, uint64_t bytes) {
@@ -68,7 +62,8 @@ class PoisonedBlocks {
   std::map<const std::byte*, int> holds_;
   // The length of each poisoned range. Ranges do not overlap.
   std::map<const std::byte*, uint64_t> poisoned_;
-  int transfers_ = 0;
+  // A transfer unpoisons a block under the mutex, so a later drop_hold sees the transfer counted.
+  std::atomic<int> transfers_{0};
 };
 
 }  // namespace funcol::detail

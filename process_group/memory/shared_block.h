@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/status/statusor.h>
-
 #include <atomic>
 #include <cstdint>
 #include <memory>

@@ -158,7 +158,6 @@ void SharedHeap::set_cache_limit(int64_t bytes) {
 absl::Status SharedHeap::open_file() {
   if (file_ != nullptr) return absl::OkStatus();
   FUNCOL_ASSIGN_OR_RETURN(file_, HeapFile::create());
-  open_zones_.set(0);
   // The first page holds the file's header, which also keeps 0 from being a block's offset.
   free_.add(page_bytes(), HeapFile::zone_end(0) - page_bytes());
   return absl::OkStatus();
@@ -221,14 +220,14 @@ absl::StatusOr<uint64_t> SharedHeap::carve(uint64_t extent) {
   return *offset;
 }
 
+// Nothing else maps a zone of this process's heap, so a mapped zone is an open zone.
 absl::Status SharedHeap::open_zone_for(uint64_t extent) {
   for (int zone = 0; zone < HeapFile::kZones; ++zone) {
     const uint64_t start = HeapFile::zone_start(zone);
     const uint64_t bytes = HeapFile::zone_end(zone) - start;
-    if (open_zones_.test(zone) || bytes < extent) continue;
+    if (file_->is_mapped(zone) || bytes < extent) continue;
     FUNCOL_RETURN_IF_ERROR(file_->grow_to_hold(zone));
     FUNCOL_RETURN_IF_ERROR(file_->address_of(start).status());
-    open_zones_.set(zone);
     free_.add(start, bytes);
     return absl::OkStatus();
   }

@@ -2,7 +2,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <bitset>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -73,7 +72,6 @@ class SharedHeap {
 
   std::mutex mutex_;
   std::shared_ptr<HeapFile> file_;
-  std::bitset<HeapFile::kZones> open_zones_;
   FreeExtents free_;
   HoldTable records_;
   // Free blocks by extent, oldest first.

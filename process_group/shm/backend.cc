@@ -6,7 +6,6 @@
 #include "base/hash.h"
 #include "base/status.h"
 #include "memory/sweeper.h"
-#include "shm/channel.h"
 #include "shm/segment.h"
 
 namespace funcol::detail::shm {

@@ -1,5 +1,3 @@
-#include "shm/channel.h"
-
 #include <optional>
 #include <utility>
 #include <vector>
@@ -8,6 +6,7 @@
 #include "memory/poisoned_blocks.h"
 #include "memory/shared_block.h"
 #include "memory/sweeper.h"
+#include "shm/backend.h"
 #include "shm/eager_protocol.h"
 #include "shm/movement.h"
 #include "shm/reduction.h"
@@ -24,10 +23,7 @@ class ShmChannel final : public Channel {
         eager_(rounds_),
         reduction_(rounds_),
         movement_(rounds_) {}
-  ~ShmChannel() override {
-    end_transfer();
-    mark_stopped();
-  }
+  ~ShmChannel() override { end_for_good(); }
 
   void start(Transfer& transfer) override {
     is_eager_ = transfer.fits(kEagerBytes, rounds_.size());
@@ -61,8 +57,7 @@ class ShmChannel final : public Channel {
 
   void stop() override {
     if (in_flight_ != nullptr) quarantine(*in_flight_);
-    end_transfer();
-    mark_stopped();
+    end_for_good();
   }
 
  private:
@@ -138,7 +133,8 @@ class ShmChannel final : public Channel {
         });
   }
 
-  void mark_stopped() {
+  void end_for_good() {
+    end_transfer();
     rounds_.segment().member(rounds_.rank()).stopped.store(true, std::memory_order_release);
     Sweeper::instance().sweep();
   }

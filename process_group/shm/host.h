@@ -63,11 +63,9 @@ class Host {
   // The rank among this host's ranks, which are all that the rest of this backend knows of the
   // world.
   int rank() const { return rank_; }
-  // Only for error messages.
-  int world_rank() const { return world_rank_; }
   int size() const { return static_cast<int>(heaps_.size()); }
-  absl::Duration timeout() const { return timeout_; }
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
+  absl::Status lock_directory() const { return directory().mutex.lock(timeout_, world_rank_); }
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
   // Whether ranks outnumber the cores that they may use.
@@ -87,6 +85,7 @@ class Host {
   Host() = default;
 
   int rank_ = 0;
+  // Only for error messages.
   int world_rank_ = 0;
   bool oversubscribed_ = false;
   absl::Duration timeout_;

@@ -19,7 +19,7 @@ absl::Status LivenessThread::start(LivenessLock& lock) {
   const std::future<void> held = holding.get_future();
   auto hold = [&lock, holding = std::move(holding), stopped = stop_.get_future()]() mutable {
     // Nobody else ever locks this mutex.
-    lock.held_.try_lock();
+    lock.held_.lock(absl::ZeroDuration(), RobustMutex::kNoRank).IgnoreError();
     holding.set_value();
     stopped.wait();
     lock.left_.store(true);

@@ -5,7 +5,6 @@
 #include <poll.h>
 
 #include <cerrno>
-#include <numeric>
 #include <utility>
 
 #include "base/file_descriptor.h"
@@ -344,8 +343,7 @@ absl::StatusOr<std::unique_ptr<Backend>> join_rendezvous(const RankInfo& self,
 
 absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
   const Settings& settings = bootstrap.settings();
-  RankInfo self{settings.rank, std::vector<int>(settings.size), settings.timeout};
-  std::iota(self.world_ranks.begin(), self.world_ranks.end(), 0);
+  const RankInfo self{settings.rank, all_ranks(settings.size), settings.timeout};
   const auto publish = [&](const ValueOrError& id) {
     const absl::Cleanup free_descriptor = [&] { bootstrap.disconnect(); };
     return bootstrap.publish_id(id);

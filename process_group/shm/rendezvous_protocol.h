@@ -11,7 +11,7 @@
 
 #include "base/hash.h"
 #include "base/status.h"
-#include "memory/shared_block.h"
+#include "memory/heap_file.h"
 #include "shm/host.h"
 #include "shm/segment.h"
 #include "shm/tuning.h"

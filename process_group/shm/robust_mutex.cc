@@ -25,7 +25,9 @@ absl::Status RobustMutex::lock(absl::Duration timeout, int world_rank) {
   const Deadline deadline(timeout);
   do {
     const timespec until = absl::ToTimespec(absl::Now() + kLongestSleep);
-    if (acquired(pthread_mutex_timedlock(&mutex_, &until))) {
+    const int result = pthread_mutex_timedlock(&mutex_, &until);
+    if (result == EOWNERDEAD) pthread_mutex_consistent(&mutex_);
+    if (result == 0 || result == EOWNERDEAD) {
       holder_.store(world_rank, std::memory_order_relaxed);
       return absl::OkStatus();
     }
@@ -34,8 +36,6 @@ absl::Status RobustMutex::lock(absl::Duration timeout, int world_rank) {
   return absl::DeadlineExceededError(text(holder == kNoRank ? "a rank" : text("rank ", holder),
                                           " is paused, and has held a shared lock for ", timeout));
 }
-
-bool RobustMutex::try_lock() { return acquired(pthread_mutex_trylock(&mutex_)); }
 
 void RobustMutex::unlock() {
   holder_.store(kNoRank, std::memory_order_relaxed);
@@ -47,11 +47,6 @@ void RobustMutex::unlock() {
 bool RobustMutex::abandoned() {
   const int word = std::atomic_ref(mutex_.__data.__lock).load(std::memory_order_acquire);
   return (word & FUTEX_OWNER_DIED) != 0;
-}
-
-bool RobustMutex::acquired(int result) {
-  if (result == EOWNERDEAD) pthread_mutex_consistent(&mutex_);
-  return result == 0 || result == EOWNERDEAD;
 }
 
 }  // namespace funcol::detail::shm

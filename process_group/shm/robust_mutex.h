@@ -11,20 +11,17 @@ namespace funcol::detail::shm {
 // A mutex in shared memory, which the kernel frees when its holder dies.
 class RobustMutex {
  public:
+  static constexpr int kNoRank = -1;
+
   RobustMutex();
 
   // Whoever times out while the caller holds the mutex names `world_rank`.
   absl::Status lock(absl::Duration timeout, int world_rank);
-  bool try_lock();
   void unlock();
   // Whether the holder has died, and nobody has taken the mutex since.
   bool abandoned();
 
  private:
-  static constexpr int kNoRank = -1;
-
-  bool acquired(int result);
-
   pthread_mutex_t mutex_{};
   // Relaxed: only the error message reads the holder.
   std::atomic<int> holder_{kNoRank};

@@ -18,7 +18,7 @@ namespace funcol::detail::shm {
 absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, uint64_t parent, int size) {
   if (size == 1) return create(key, parent, size);
   Directory& directory = host.directory();
-  FUNCOL_RETURN_IF_ERROR(directory.mutex.lock(host.timeout(), host.world_rank()));
+  FUNCOL_RETURN_IF_ERROR(host.lock_directory());
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
 
   Address* link = &directory.buckets[key % directory.buckets.size()];
@@ -44,7 +44,7 @@ void Segment::unlist(Address& link, const Memory& segment) {
 
 void Segment::forget_unjoined(const Host& host, std::optional<uint64_t> parent) {
   Directory& directory = host.directory();
-  if (!directory.mutex.lock(host.timeout(), host.world_rank()).ok()) return;
+  if (!host.lock_directory().ok()) return;
   const std::lock_guard lock(directory.mutex, std::adopt_lock);
   for (std::vector parents{parent}; !parents.empty();) {
     parent = parents.back();
