@@ -4,7 +4,6 @@
 #include <future>
 #include <mutex>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "base/status.h"

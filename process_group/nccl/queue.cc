@@ -75,8 +75,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       };
       // The checks are queued first, so that they run even if NCCL blocks this thread.
       for (size_t index = 0; index < task->parts.size(); ++index) {
-        group.engine().submit(*request.parts[index].host_queue,
-                              make_host_part(task, index, on_check));
+        group.engine().submit(*request.parts[index].queue, make_host_part(task, index, on_check));
       }
       watchdog_.add(task);
       wake_poller();

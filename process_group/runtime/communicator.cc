@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <exception>
 
-#include "base/checks.h"
 #include "base/hash.h"
 #include "base/status.h"
 #include "funcol/process_group/process_group.h"
@@ -18,8 +17,7 @@ Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
       scope_(std::move(scope)),
       membership_(std::move(membership)),
       health_(*membership_, scope_.get(), engine().rank_error(), world_rank()),
-      collectives_(std::make_unique<OpQueue>(*this, std::move(channel), all_ranks(size()), false)) {
-}
+      collectives_(*this, std::move(channel), all_ranks(size()), /*point_to_point=*/false) {}
 
 Communicator::~Communicator() {
   drain();
@@ -27,7 +25,7 @@ Communicator::~Communicator() {
 }
 
 absl::StatusOr<OpQueue*> Communicator::queue_for(Route route) {
-  if (route.kind == Route::Kind::kCollective) return collectives_.get();
+  if (route.kind == Route::Kind::kCollective) return &collectives_;
   const std::lock_guard lock(pairs_mutex_);
   if (const auto known = pairs_.find(route); known != pairs_.end()) return known->second.get();
   const bool sending = route.kind == Route::Kind::kSend;
@@ -77,7 +75,7 @@ void Communicator::drain() {
     ends.push_back(Ref<Completion>::adopt(marker->queued.completion));
     engine().submit(queue, std::move(marker));
   };
-  mark(*collectives_);
+  mark(collectives_);
   for (const auto& [route, queue] : pairs_) mark(*queue);
 
   const auto drained_within = [&](absl::Duration limit) {

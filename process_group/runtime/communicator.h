@@ -9,10 +9,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include "runtime/group_health.h"
 #include "runtime/op_queue.h"
@@ -45,13 +42,12 @@ class Communicator {
   const std::shared_ptr<World>& shared_world() const { return world_; }
   World& world() const { return *world_; }
   Engine& engine() const { return *world_->engine; }
-  Backend& backend() const { return engine().backend(); }
   Membership& membership() const { return *membership_; }
   // A member's state, with its presence in this group.
   RankState state_of(int member) const;
   GroupHealth& health() { return health_; }
 
-  OpQueue& collectives() const { return *collectives_; }
+  OpQueue& collectives() { return collectives_; }
   // `route` must have passed its check.
   absl::StatusOr<OpQueue*> queue_for(Route route);
   // Counts the exchanges that named `peer` and took no place in any order, since they also named a
@@ -72,7 +68,7 @@ class Communicator {
   std::shared_ptr<Membership> scope_;
   std::unique_ptr<Membership> membership_;
   GroupHealth health_;
-  std::unique_ptr<OpQueue> collectives_;
+  OpQueue collectives_;
   std::mutex pairs_mutex_;
   std::map<Route, std::unique_ptr<OpQueue>> pairs_;
   std::map<int, int> skipped_exchanges_;

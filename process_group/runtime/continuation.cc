@@ -34,10 +34,7 @@ std::shared_ptr<const KeepAlive> join_keep_alives(KeepAlive::Groups keep_alives)
 class Continuation {
  public:
   Continuation(absl::Span<const Work> inputs, Completion* result, absl::AnyInvocable<Work()> body)
-      : outcomes_(inputs.size()),
-        awaited_(inputs.size() + 1),
-        result_(result),
-        body_(std::move(body)) {
+      : awaited_(inputs.size() + 1), result_(result), body_(std::move(body)) {
     inputs_.reserve(inputs.size());
     for (const Work& input : inputs) inputs_.push_back(WorkAccess::completion(input));
   }
@@ -46,16 +43,14 @@ class Continuation {
   std::shared_ptr<const KeepAlive> arrive() {
     return awaited_.fetch_sub(1, std::memory_order_acq_rel) == 1 ? run() : nullptr;
   }
-  void arrive(size_t input, absl::Status outcome) {
-    outcomes_[input] = std::move(outcome);
-    arrive();
-  }
 
  private:
   std::shared_ptr<const KeepAlive> run() {
     const CallbackScope scope;
     absl::Status failure;
-    for (const absl::Status& outcome : outcomes_) failure.Update(outcome);
+    for (const Ref<Completion>& input : inputs_) {
+      failure.Update(input ? input->status() : empty_work_error());
+    }
     const ErrorHandle passed_on(failure);
     inputs_.clear();
     if (!failure.ok() || !body_) {
@@ -92,9 +87,8 @@ class Continuation {
     }
   }
 
-  // Held so that the inputs do not count as dropped.
+  // Null for an empty Work. While they are held, the inputs do not count as dropped.
   std::vector<Ref<Completion>> inputs_;
-  std::vector<absl::Status> outcomes_;
   // Counts the inputs and `continue_after` itself. acq_rel shows every outcome to the last arrival.
   std::atomic<size_t> awaited_;
   Completion* result_;
@@ -109,19 +103,17 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
   const auto continuation =
       std::make_shared<Continuation>(inputs, completion.get(), std::move(body));
   KeepAlive::Groups keep_alives;
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    Completion* input = WorkAccess::completion(inputs[index]).get();
+  for (const Work& work : inputs) {
+    Completion* input = WorkAccess::completion(work).get();
     if (input == nullptr) {
-      continuation->arrive(index, empty_work_error());
+      continuation->arrive();
       continue;
     }
     // Work that has succeeded needs its group no more.
-    if (!input->ready() || !input->status().ok()) {
-      keep_alives.push_back(WorkAccess::keep_alive(inputs[index]));
-    }
+    const bool succeeded = input->ready() && input->status().ok();
+    if (!succeeded) keep_alives.push_back(WorkAccess::keep_alive(work));
     if (Observer::any()) Observer::tell_use(*input, absl::ZeroDuration());
-    input->on_ready([continuation, index, input] { continuation->arrive(index, input->status()); },
-                    completion.get());
+    input->on_ready([continuation] { continuation->arrive(); }, completion.get());
   }
   keep_alives.push_back(continuation->arrive());
   std::shared_ptr<const KeepAlive> keep_alive = join_keep_alives(std::move(keep_alives));

@@ -86,11 +86,11 @@ absl::StatusOr<AbortScope> bind_scope(const ProcessGroup& parent, uint64_t key,
   const auto own = std::find(ranks.begin(), ranks.end(), parent.rank());
   if (own == ranks.end()) return AbortScope{key};
   std::vector<int> world_ranks;
-  for (const int rank : ranks) world_ranks.push_back(parent.world_ranks()[rank]);
+  for (const int member : ranks) world_ranks.push_back(parent.world_ranks()[member]);
   const Communicator& from = communicator_of(parent);
-  FUNCOL_ASSIGN_OR_RETURN(
-      std::unique_ptr<Membership> membership,
-      from.backend().join(key, from.key(), world_ranks, static_cast<int>(own - ranks.begin())));
+  const auto rank = static_cast<int>(own - ranks.begin());
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> membership,
+                          from.engine().backend().join(key, from.key(), world_ranks, rank));
   return AbortScope{key, std::move(membership)};
 }
 

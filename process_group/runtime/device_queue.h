@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/types/span.h>
 
 #include <memory>
 #include <optional>
@@ -38,13 +39,8 @@ class Launch {
 
 // Calls of one group that launch as one, each with its queue on the host.
 struct DeviceRequest {
-  struct Part {
-    std::unique_ptr<Operation> operation;
-    Route route;
-    OpQueue* host_queue;
-  };
-
-  std::vector<Part> parts;
+  // The DeviceQueue takes their operations before `submit` returns.
+  absl::Span<Request> parts;
   // The producer's shares of every Completion that finishes with the calls.
   std::vector<Completion*> results;
   // If set, the request makes this subgroup's share of the device set-up; null on a non-member.

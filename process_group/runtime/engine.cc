@@ -12,7 +12,6 @@
 #include "base/thread.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
-#include "runtime/exit_report.h"
 #include "runtime/uncollected_errors.h"
 
 namespace funcol::detail {
@@ -48,10 +47,8 @@ class Engine::Driver {
     return held_;
   }
   bool let_go() {
-    if (!held_) return false;
-    engine_.driving_.store(false);
-    held_ = false;
-    return true;
+    if (held_) engine_.driving_.store(false);
+    return std::exchange(held_, false);
   }
 
  private:
@@ -79,7 +76,7 @@ class Engine::Waiter {
   void leave() {
     if (!std::exchange(counted_, false)) return;
     engine_.waiters_.fetch_sub(1);
-    engine_.unpark();
+    engine_.park_bell_.ring();
   }
 
  private:
@@ -94,7 +91,7 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> b
   FUNCOL_ASSIGN_OR_RETURN(
       engine->progress_thread_,
       start_background_thread("funcol-progress", [engine] { engine->run_progress_thread(); }));
-  report_at_exit(engine);
+  engine->report_at_exit();
   return engine;
 }
 
@@ -112,7 +109,7 @@ void Engine::shut_down() {
   record_new_failures();
   stopping_.store(true);
   tick_bell_.ring();
-  unpark();
+  park_bell_.ring();
   wake();
   // A continuation on the progress thread may have held the last handle.
   if (progress_thread_.get_id() == std::this_thread::get_id()) {
@@ -136,7 +133,7 @@ void Engine::submit(OpQueue& queue, std::unique_ptr<Operation> operation) {
     }
     wake();
   }
-  unpark();
+  park_bell_.ring();
 }
 
 void Engine::adopt(OpQueue& queue, std::unique_ptr<Operation> operation, TransferState step) {
@@ -374,7 +371,5 @@ void Engine::park() {
   if (driving_.load() || has_unattended_work() || stopping_.load()) return;
   park_bell_.sleep(ticket, kLongestPark);
 }
-
-void Engine::unpark() { park_bell_.ring(); }
 
 }  // namespace funcol::detail

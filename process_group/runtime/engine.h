@@ -67,7 +67,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     const bool pending = !active_.empty();
     driving_.store(false);
     wake();
-    if (pending) unpark();
+    if (pending) park_bell_.ring();
   }
   bool oversubscribed() const { return oversubscribed_; }
 
@@ -97,11 +97,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Lets go of the queues first.
   void publish(std::unique_ptr<Operation> finished, Driver& driver);
   void record_new_failures();
+  // Lists the engine for exit_report.cc.
+  void report_at_exit();
 
   void run_progress_thread();
   bool has_unattended_work();
   void park();
-  void unpark();
 
   std::unique_ptr<Backend> backend_;
   ControlPlane& control_;
@@ -122,7 +123,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<bool> stopping_{false};
   // The progress thread has stepped in.
   std::atomic<bool> progressing_{false};
-  // Written under `driving_` and relaxed: hints that spare the progress thread from taking that.
+  // Written under `driving_` and relaxed: hints, so that the progress thread need not drive.
   std::atomic<uint64_t> submitted_{0};
   std::atomic<bool> busy_{false};
 
@@ -134,7 +135,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   size_t next_queue_ = 0;
   uint64_t turns_ = 0;
 
-  // The progress thread sleeps on the first between looks, and on the second while the rank is
+  // The progress thread sleeps on `tick_bell_` between looks, and on `park_bell_` while the rank is
   // quiet.
   Doorbell tick_bell_;
   Doorbell park_bell_;

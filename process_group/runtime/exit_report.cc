@@ -1,5 +1,5 @@
-#include "runtime/exit_report.h"
-
+// What a process says as it exits about calls whose outcome nobody has collected. A program that
+// calls `exit`, or leaks a group, destroys neither its futures nor its groups.
 #include <absl/time/clock.h>
 
 #include <cstdlib>
@@ -52,12 +52,12 @@ void await_pending_calls() {
 
 }  // namespace
 
-void report_at_exit(const std::shared_ptr<Engine>& engine) {
+void Engine::report_at_exit() {
   [[maybe_unused]] static const int registered = std::atexit(await_pending_calls);
   auto& started = process_local<StartedEngines>();
   const std::lock_guard lock(started.mutex);
   std::erase_if(started.all, [](const std::weak_ptr<Engine>& weak) { return weak.expired(); });
-  started.all.push_back(engine);
+  started.all.push_back(weak_from_this());
 }
 
 }  // namespace funcol::detail

@@ -1,6 +1,6 @@
 #include "runtime/observer.h"
 
-#include "runtime/submit.h"
+#include "runtime/operation.h"
 
 namespace funcol::detail {
 

@@ -5,7 +5,6 @@
 
 #include <utility>
 
-#include "base/deadline.h"
 #include "funcol/process_group/detail/completion.h"
 
 namespace funcol {
@@ -53,27 +52,6 @@ class Observer {
   static inline thread_local Observer* innermost_ = nullptr;
 
   Observer* outer_;
-};
-
-// Reports its own lifetime to the observers, as a wait for `work`.
-class ObservedWait {
- public:
-  explicit ObservedWait(const Completion& work) : work_(Observer::any() ? &work : nullptr) {
-    if (work_ != nullptr) [[unlikely]] {
-      start_ = monotonic_now();
-    }
-  }
-  ObservedWait(const ObservedWait&) = delete;
-  ObservedWait& operator=(const ObservedWait&) = delete;
-  ~ObservedWait() {
-    if (work_ != nullptr) [[unlikely]] {
-      Observer::tell_use(*work_, monotonic_now() - start_);
-    }
-  }
-
- private:
-  const Completion* work_;
-  absl::Duration start_;
 };
 
 }  // namespace funcol::detail

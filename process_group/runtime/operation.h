@@ -146,6 +146,17 @@ class Operation : public InSmallBlock {
   Role role_;
 };
 
+// An operation to submit. If `verdict` is an error, the error is the outcome at once, and a Refusal
+// takes the operation's place.
+struct Request {
+  std::unique_ptr<Operation> operation;
+  absl::Status verdict = {};
+  Route route = {};
+  std::unique_ptr<Completion> result = std::make_unique<Completion>();
+  // Set when the request is submitted.
+  OpQueue* queue = nullptr;
+};
+
 // A collective of the library's own. It fails the group unless all ranks give the same
 // fingerprint, and is otherwise a barrier.
 class ControlOp : public Operation {

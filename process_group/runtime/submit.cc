@@ -11,11 +11,11 @@
 namespace funcol::detail {
 namespace {
 
-// The queue for an operation, or why the operation takes no place in any order.
-absl::StatusOr<OpQueue*> admit(Communicator& group, const Operation& operation, Route route) {
+// Finds the request's queue, or returns why the request takes no place in any order.
+absl::Status admit(Communicator& group, Request& request) {
   if (group.engine().inherited()) return inherited_through_fork();
   const auto refused = [&](const absl::Status& reason) {
-    absl::Status error = refuse(operation.call(), reason);
+    absl::Status error = refuse(request.operation->call(), reason);
     note_refusal(error, group.world_rank());
     return error;
   };
@@ -25,12 +25,13 @@ absl::StatusOr<OpQueue*> admit(Communicator& group, const Operation& operation, 
                 "order on each rank; pass the future as an operand instead"));
   }
   if (group.health().failed()) return group.engine().tell(group.health().status());
-  if (const absl::Status routed = route.check(group.size()); !routed.ok()) return refused(routed);
-  absl::StatusOr<OpQueue*> queue = group.queue_for(route);
-  if (queue.ok()) return queue;
+  if (absl::Status routed = request.route.check(group.size()); !routed.ok()) return refused(routed);
+  const absl::StatusOr<OpQueue*> queue = group.queue_for(request.route);
+  request.queue = queue.value_or(nullptr);
+  if (queue.ok()) return absl::OkStatus();
+  const std::string call = request.operation->describe();
   group.health().fail(
-      with_context(queue.status(),
-                   text("rank ", group.world_rank(), " could not begin ", operation.describe())));
+      with_context(queue.status(), text("rank ", group.world_rank(), " could not begin ", call)));
   return group.engine().tell(group.health().status());
 }
 
@@ -62,7 +63,7 @@ Work make_work(const ProcessGroup& group, Ref<Completion> completion) {
   return WorkAccess::make(std::move(completion), GroupAccess::handle(group));
 }
 
-Work submit_on_host(const ProcessGroup& group, OpQueue& queue, Request& request) {
+Work submit_on_host(const ProcessGroup& group, Request& request) {
   auto completion = Ref<Completion>::adopt(request.result.release());
   if (request.verdict.ok()) {
     request.operation->queued.completion = completion.get();
@@ -73,31 +74,26 @@ Work submit_on_host(const ProcessGroup& group, OpQueue& queue, Request& request)
     request.operation = std::make_unique<Refusal>(*request.operation, request.verdict);
   }
   Engine& engine = communicator_of(group).engine();
-  engine.submit(queue, std::move(request.operation));
-  apply_backpressure(engine, queue, completion.get());
+  engine.submit(*request.queue, std::move(request.operation));
+  apply_backpressure(engine, *request.queue, completion.get());
   return make_work(group, std::move(completion));
 }
 
 // The Work is for `joined` if that is set, and otherwise for the only request.
 Work submit_on_device(const ProcessGroup& group, DeviceQueue& gpu, absl::Span<Request> requests,
-                      absl::Span<OpQueue* const> queues, std::unique_ptr<Completion> joined,
+                      std::unique_ptr<Completion> joined,
                       std::optional<const Communicator*> subgroup = std::nullopt) {
-  DeviceRequest batch;
-  batch.subgroup = subgroup;
+  DeviceRequest batch{.parts = requests, .results = {}, .subgroup = subgroup};
   Ref<Completion> outcome;
   const auto add_result = [&](std::unique_ptr<Completion>& result) {
     batch.results.push_back(result.get());
     outcome = Ref<Completion>::adopt(result.release());
   };
-  for (size_t index = 0; index < requests.size(); ++index) {
-    batch.parts.push_back(
-        {std::move(requests[index].operation), requests[index].route, queues[index]});
-    add_result(requests[index].result);
-  }
+  for (Request& request : requests) add_result(request.result);
   if (joined != nullptr) add_result(joined);
-  Communicator& communicator = communicator_of(group);
-  gpu.submit(communicator, std::move(batch));
-  for (OpQueue* queue : queues) apply_backpressure(communicator.engine(), *queue, outcome.get());
+  Engine& engine = communicator_of(group).engine();
+  gpu.submit(communicator_of(group), std::move(batch));
+  for (const Request& request : requests) apply_backpressure(engine, *request.queue, outcome.get());
   return make_work(group, std::move(outcome));
 }
 
@@ -105,14 +101,14 @@ Work submit_on_device(const ProcessGroup& group, DeviceQueue& gpu, absl::Span<Re
 
 Work submit(const ProcessGroup& group, Request request) {
   Communicator& communicator = communicator_of(group);
-  const absl::StatusOr<OpQueue*> queue = admit(communicator, *request.operation, request.route);
-  if (!queue.ok()) return finished_work(queue.status(), std::move(request.result));
+  const absl::Status admitted = admit(communicator, request);
+  if (!admitted.ok()) return finished_work(admitted, std::move(request.result));
   DeviceQueue* gpu = device_queue_for(communicator, request);
   if (Observer::any() && request.verdict.ok()) [[unlikely]] {
     Observer::tell_calls(group, {&request, 1}, nullptr);
   }
-  if (gpu == nullptr) return submit_on_host(group, **queue, request);
-  return submit_on_device(group, *gpu, {&request, 1}, {*queue}, nullptr);
+  if (gpu == nullptr) return submit_on_host(group, request);
+  return submit_on_device(group, *gpu, {&request, 1}, nullptr);
 }
 
 void submit_refusal(const ProcessGroup& group, std::unique_ptr<Refusal> refusal) {
@@ -133,20 +129,17 @@ Work submit_together(const ProcessGroup& group, std::vector<Request> requests,
         engine.inherited() ? inherited_through_fork() : engine.tell(communicator.health().status()),
         std::move(joined));
   }
-  std::vector<OpQueue*> queues;
   absl::Status verdict;
   DeviceQueue* gpu = nullptr;
   for (Request& request : requests) {
-    const absl::StatusOr<OpQueue*> queue = admit(communicator, *request.operation, request.route);
-    if (!queue.ok()) {
-      const ErrorHandle passed_on(queue.status());
+    if (const absl::Status admitted = admit(communicator, request); !admitted.ok()) {
+      const ErrorHandle passed_on(admitted);
       // `submit_each` holds a share of each result.
       for (Request& each : requests) {
-        static_cast<void>(finished_work(queue.status(), std::move(each.result)));
+        static_cast<void>(finished_work(admitted, std::move(each.result)));
       }
-      return finished_work(queue.status(), std::move(joined));
+      return finished_work(admitted, std::move(joined));
     }
-    queues.push_back(*queue);
     if (DeviceQueue* needed = device_queue_for(communicator, request)) gpu = needed;
     verdict.Update(request.verdict);
   }
@@ -154,13 +147,13 @@ Work submit_together(const ProcessGroup& group, std::vector<Request> requests,
     Observer::tell_calls(group, absl::MakeSpan(requests), joined.get());
   }
   if (gpu != nullptr && verdict.ok()) {
-    return submit_on_device(group, *gpu, absl::MakeSpan(requests), queues, std::move(joined));
+    return submit_on_device(group, *gpu, absl::MakeSpan(requests), std::move(joined));
   }
   std::vector<Work> started;
   started.reserve(requests.size());
-  for (size_t index = 0; index < requests.size(); ++index) {
-    requests[index].verdict = verdict;
-    started.push_back(submit_on_host(group, *queues[index], requests[index]));
+  for (Request& request : requests) {
+    request.verdict = verdict;
+    started.push_back(submit_on_host(group, request));
   }
   // Joining the messages is no use of their results.
   const Observer::Pause unobserved;
@@ -188,11 +181,11 @@ absl::Status prepare_device(const ProcessGroup& parent, std::optional<const Comm
   Request request{std::make_unique<ControlOp>(call, call.hash().add(subgroup.has_value()).value(),
                                               subgroup ? "a subgroup for GPUs" : "init for GPUs",
                                               Operation::Role::kCall, device)};
-  const absl::StatusOr<OpQueue*> queue = admit(group, *request.operation, {});
-  collect_error(queue.status());
-  FUNCOL_RETURN_IF_ERROR(queue.status());
+  const absl::Status admitted = admit(group, request);
+  collect_error(admitted);
+  FUNCOL_RETURN_IF_ERROR(admitted);
   FUNCOL_ASSIGN_OR_RETURN(DeviceQueue * gpu, group.world().device_queue_for(device));
-  return submit_on_device(parent, *gpu, {&request, 1}, {*queue}, nullptr, subgroup).wait();
+  return submit_on_device(parent, *gpu, {&request, 1}, nullptr, subgroup).wait();
 }
 
 }  // namespace funcol::detail

@@ -12,15 +12,6 @@
 
 namespace funcol::detail {
 
-// An operation to submit. If `verdict` is an error, the error is the outcome at once, and a Refusal
-// takes the operation's place.
-struct Request {
-  std::unique_ptr<Operation> operation;
-  absl::Status verdict = {};
-  Route route = {};
-  std::unique_ptr<Completion> result = std::make_unique<Completion>();
-};
-
 Work submit(const ProcessGroup& group, Request request);
 
 // Queues a refusal whose caller already has the error, so that there is no outcome to collect.

@@ -11,13 +11,32 @@
 #include "runtime/uncollected_errors.h"
 
 namespace funcol {
-
+namespace detail {
 namespace {
 
+// Reports its own lifetime to the observers, as a wait for `work`.
+class ObservedWait {
+ public:
+  explicit ObservedWait(const Completion& work) : work_(Observer::any() ? &work : nullptr) {
+    if (work_ != nullptr) [[unlikely]] {
+      start_ = monotonic_now();
+    }
+  }
+  ~ObservedWait() {
+    if (work_ != nullptr) [[unlikely]] {
+      Observer::tell_use(*work_, monotonic_now() - start_);
+    }
+  }
+
+ private:
+  const Completion* work_;
+  absl::Duration start_;
+};
+
 // OK if this thread may block on the engine.
-absl::Status check_can_wait(const detail::Engine& engine) {
-  if (engine.inherited()) return detail::inherited_through_fork();
-  if (!detail::CallbackScope::active()) return absl::OkStatus();
+absl::Status check_can_wait(const Engine& engine) {
+  if (engine.inherited()) return inherited_through_fork();
+  if (!CallbackScope::active()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "a continuation cannot wait for unfinished work, which may be queued behind it; use "
       "when_all, or return the future");
@@ -25,12 +44,11 @@ absl::Status check_can_wait(const detail::Engine& engine) {
 
 // A GPU rings no doorbell, so the caller polls the GPU at first, and then leaves polling to the
 // watchdog.
-bool wait_for_device(detail::Engine& engine, const detail::Completion& completion,
-                     absl::Duration limit) {
+bool wait_for_device(Engine& engine, const Completion& completion, absl::Duration limit) {
   constexpr absl::Duration kPollInterval = absl::Microseconds(10);
   const auto ready = [&] { return completion.ready(); };
-  const detail::Deadline deadline(limit);
-  const detail::Deadline polling(std::min(limit, absl::Milliseconds(1)));
+  const Deadline deadline(limit);
+  const Deadline polling(std::min(limit, absl::Milliseconds(1)));
   do {
     completion.launch()->poll();
   } while (!engine.drive_until(ready, kPollInterval, &completion) && !polling.passed());
@@ -38,6 +56,7 @@ bool wait_for_device(detail::Engine& engine, const detail::Completion& completio
 }
 
 }  // namespace
+}  // namespace detail
 
 bool Work::ready() const {
   if (!completion_ || completion_->ready() || keep_alive_->engine().inherited()) return true;
@@ -68,7 +87,7 @@ absl::Status Work::wait_on(Stream stream) const {
   if (keep_alive_->engine().inherited()) return detail::inherited_through_fork();
   const auto launched = [this] { return completion_->ready() || completion_->enqueued(); };
   if (const detail::ObservedWait observed(*completion_); !launched()) {
-    FUNCOL_RETURN_IF_ERROR(check_can_wait(keep_alive_->engine()));
+    FUNCOL_RETURN_IF_ERROR(detail::check_can_wait(keep_alive_->engine()));
     keep_alive_->engine().drive_until(launched, absl::InfiniteDuration(), completion_.get());
   }
   if (!completion_->enqueued() || (completion_->ready() && !completion_->status().ok()))
