@@ -78,8 +78,9 @@ TEST_CASE("a death that all survivors name passes, and is timed") {
 TEST_CASE("each bad outcome of a kill is found") {
   MadeUp run(FaultKind::kKill, kDeath);
   SECTION("a bystander is blamed") {
-    for (const char* message : {"rank 3 left the group, since rank 2 died", "ranks 2, 3 died",
-                                "rank 21 died", "a peer died"}) {
+    for (const char* message :
+         {"rank 3 left the group, since rank 2 died", "ranks 2, 3 died", "rank 21 died",
+          "a peer died", "subrank 2 died", "rank -1 died, as did rank 2"}) {
       INFO(message);
       CHECK(run.violations_if_rank_1_gets(lost({2}, message)) == Violations{kWrongCulprit});
     }
@@ -169,11 +170,20 @@ TEST_CASE("a mismatch must set the victim apart, with its file and line") {
     for (const char* sides :
          {"ranks 0, 1 called f(1) at a.cc:1; ranks 2, 3 called f(2) at odd.cc:7",
           "ranks 0, 1, 2 called f(1) at a.cc:1; rank 3 called f(2) at odd.cc:7",
-          "ranks 0, 1 called f(1); rank 2 called f(2) at odd.cc:7; rank 3 called f(3)"}) {
+          "ranks 0, 1 called f(1); rank 2 called f(2) at odd.cc:7; rank 3 called f(3)",
+          "ranks 0, 1 called f(1), and rank 3 called f(3); rank 2 called f(2) at odd.cc:7",
+          "rank 2 called f(2) at odd.cc:7; rank 0 is late"}) {
       INFO(sides);
       CHECK(run.violations_if_rank_1_gets(disagreeing(sides)) == Violations{kWrongCulprit});
     }
     CHECK(run.violations_if_rank_1_gets(kDeath) == Violations{kWrongCulprit});
+    const absl::Status bare =
+        absl::FailedPreconditionError(others + "rank 2 called f(2) at odd.cc:7");
+    CHECK(run.violations_if_rank_1_gets(detail::with_cause(bare, {Cause::kDisagreement})) ==
+          Violations{kWrongCulprit});
+    CHECK(run.violations_if_rank_1_gets(
+              disagreeing("rank 2 called f(2), and ranks 0, 1, 3 called f(1) at odd.cc:7")) ==
+          Violations{kWrongError});
     CHECK(run.violations_if_rank_1_gets(disagreeing(others + "rank 2 called f(2) at odd.cc:70")) ==
           Violations{kWrongError});
     CHECK(run.violations_if_rank_1_gets(
@@ -195,6 +205,7 @@ TEST_CASE("a mismatch must set the victim apart, with its file and line") {
     for (const absl::Status& wrong :
          {timed_out(Cause::kCycle, {0, 2}, cycle + "rank 1 at odd.cc:7 for rank 0"),
           timed_out(Cause::kCycle, {0, 1}, cycle + "rank 2 at odd.cc:7 for rank 0"),
+          timed_out(Cause::kCycle, {0, 2}, "rank 2 at odd.cc:7 is late for rank 0"),
           timed_out(Cause::kLate, {0, 2}, cycle + "rank 2 at odd.cc:7 for rank 0")}) {
       CHECK(run.violations_if_rank_1_gets(wrong) == Violations{kWrongCulprit});
     }

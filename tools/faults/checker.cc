@@ -1,7 +1,7 @@
 #include "faults/checker.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/str_split.h>
+#include <absl/strings/match.h>
 
 #include <algorithm>
 #include <charconv>
@@ -18,17 +18,41 @@ namespace {
 using detail::cause_of;
 using detail::FailureCause;
 
-// The ranks that `words` names, in order. A list, such as "ranks 0, 1", counts as one -1.
-std::vector<int> ranks_named(std::string_view words) {
-  std::vector<int> named;
-  for (size_t at = 0; at < words.size(); ++at) {
-    if (!absl::ascii_isdigit(words[at])) continue;
-    if (words.substr(0, at).ends_with("ranks ")) named.push_back(-1);
-    if (words.substr(0, at).ends_with("rank ")) {
-      std::from_chars(&words[at], words.data() + words.size(), named.emplace_back());
+constexpr char kCycleWords[] = "ranks wait for each other in a cycle";
+constexpr char kDisagreementWords[] = "ranks disagree on ";
+
+// "rank 2" or "ranks 0, 1" in a message.
+struct Mention {
+  std::vector<int> ranks;
+  size_t begin = 0;
+  size_t end = 0;
+
+  bool is(int rank) const { return ranks == std::vector{rank}; }
+  bool has(int rank) const { return std::ranges::count(ranks, rank) > 0; }
+};
+
+std::vector<Mention> mentions_in(std::string_view message) {
+  std::vector<Mention> mentions;
+  for (size_t begin = 0; (begin = message.find("rank", begin)) != std::string_view::npos; ++begin) {
+    if (begin > 0 && absl::ascii_isalnum(message[begin - 1])) continue;
+    const bool plural = message.substr(begin).starts_with("ranks");
+    Mention mention = {{}, begin, begin + (plural ? 5 : 4)};
+    for (std::string_view gap = " "; message.substr(mention.end).starts_with(gap); gap = ", ") {
+      int rank = 0;
+      const auto [end, error] = std::from_chars(message.data() + mention.end + gap.size(),
+                                                message.data() + message.size(), rank);
+      if (error != std::errc()) break;
+      mention.ranks.push_back(rank);
+      mention.end = end - message.data();
+      if (!plural) break;
     }
+    if (!mention.ranks.empty()) mentions.push_back(std::move(mention));
   }
-  return named;
+  return mentions;
+}
+
+bool names_rank(std::string_view words, int rank) {
+  return std::ranges::any_of(mentions_in(words), [&](const Mention& at) { return at.has(rank); });
 }
 
 // Whether `words` has the file and line in `place`, and not just the start of a longer number.
@@ -40,22 +64,38 @@ bool has_place(std::string_view words, std::string_view place) {
   return false;
 }
 
+// One party to a disagreement, and what the message says that it called.
+struct Side {
+  Mention who;
+  std::string_view call;
+};
+
+std::vector<Side> sides_in(std::string_view message) {
+  std::vector<Side> sides;
+  for (const Mention& mention : mentions_in(message)) {
+    if (!message.substr(mention.end).starts_with(" called ")) continue;
+    if (!sides.empty()) sides.back().call.remove_suffix(message.size() - mention.begin);
+    sides.push_back({mention, message.substr(mention.end)});
+  }
+  return sides;
+}
+
 // What a disagreement's message says of the victim's call. Empty unless the message sets that call
 // apart from the other ranks' call.
-std::string account_of_victim(const std::string& message, const Fault& fault) {
-  const size_t own = message.find(detail::text("rank ", fault.victim, " called "));
-  const std::vector<std::string> sides = absl::StrSplit(message, "; rank");
-  if (own == std::string::npos || sides.size() < 2) return "";
-  const std::string account = message.substr(own, message.find("; rank", own) - own);
-  if (fault.difference != Difference::kSplits) return sides.size() == 2 ? account : "";
+std::string_view account_of_victim(std::string_view message, const Fault& fault) {
+  const std::vector<Side> sides = sides_in(message);
+  const auto own =
+      std::ranges::find_if(sides, [&](const Side& side) { return side.who.is(fault.victim); });
+  if (own == sides.end() || sides.size() < 2) return "";
+  if (fault.difference != Difference::kSplits) return sides.size() == 2 ? own->call : "";
   // Split sizes differ between ranks anyway, so it is the objections that point to a pair.
   bool objected = false;
-  for (const std::string& side : sides) {
-    const std::vector<int> pair = ranks_named(side.substr(side.find(" called ") + 1));
-    if (!pair.empty() && std::ranges::count(pair, fault.victim) == 0) return "";
-    objected |= !pair.empty();
+  for (const Side& side : sides) {
+    if (mentions_in(side.call).empty()) continue;
+    if (!names_rank(side.call, fault.victim)) return "";
+    objected = true;
   }
-  return objected ? account : "";
+  return objected ? own->call : "";
 }
 
 class Checker {
@@ -155,16 +195,17 @@ class Checker {
   }
 
   std::optional<Finding> check_loss(const CallError& error) const {
+    const std::vector<Mention> mentions = mentions_in(std::string(error.status.message()));
+    if (mentions.empty()) return Finding{kWrongCulprit, "an error that names no rank"};
+    if (!mentions.front().is(fault_.victim)) {
+      return Finding{kWrongCulprit,
+                     detail::text("an error that blames ", detail::name_ranks(mentions[0].ranks))};
+    }
     const FailureCause cause = cause_of(error.status);
     // Start-up lies below the layer that attaches causes, so its errors have only words.
     const bool has_cause = error.step != kInitStep || cause.kind != FailureCause::Kind::kOther;
     if (has_cause && cause.ranks != std::vector{fault_.victim}) {
-      const std::string blamed = cause.ranks.empty() ? "no rank" : detail::name_ranks(cause.ranks);
-      return Finding{kWrongCulprit, "an error that blames " + blamed};
-    }
-    const std::vector<int> named = ranks_named(std::string(error.status.message()));
-    if (named.empty() || named[0] != fault_.victim) {
-      return Finding{kWrongCulprit, "an error that does not name the victim first and alone"};
+      return Finding{kWrongCulprit, "an error whose cause is not the victim alone"};
     }
     const bool late = fault_.kind == FaultKind::kStall || is_init_timeout(error);
     if (late ? !absl::IsDeadlineExceeded(error.status) : !absl::IsUnavailable(error.status)) {
@@ -183,20 +224,21 @@ class Checker {
 
   std::optional<Finding> check_mismatch(const CallError& error) const {
     const FailureCause cause = cause_of(error.status);
+    const std::string message(error.status.message());
     const bool cycle = is_cycle(error);
-    if (!cycle && cause.kind != FailureCause::Kind::kDisagreement) {
+    if ((!cycle && cause.kind != FailureCause::Kind::kDisagreement) ||
+        !absl::StrContains(message, cycle ? kCycleWords : kDisagreementWords)) {
       return Finding{kWrongCulprit, "an error that reports no disagreement"};
     }
     if (cycle ? !absl::IsDeadlineExceeded(error.status)
               : !absl::IsFailedPrecondition(error.status)) {
       return Finding{kWrongError, "the wrong code"};
     }
-    const std::string message(error.status.message());
-    const std::string account = cycle ? message : account_of_victim(message, fault_);
-    if (std::ranges::count(ranks_named(account), fault_.victim) == 0 ||
-        (cycle && !std::ranges::binary_search(cause.ranks, fault_.victim))) {
-      return Finding{kWrongCulprit, "an error that does not set the victim apart"};
-    }
+    const std::string_view account = cycle ? message : account_of_victim(message, fault_);
+    const bool set_apart = cycle ? names_rank(message, fault_.victim) &&
+                                       std::ranges::binary_search(cause.ranks, fault_.victim)
+                                 : !account.empty();
+    if (!set_apart) return Finding{kWrongCulprit, "an error that does not set the victim apart"};
     if (has_place(account, seen_.injection->place)) return std::nullopt;
     return Finding{kWrongError, "an error without the file and line of the victim's call"};
   }
