@@ -108,12 +108,15 @@ TEST_CASE("a fault counts as in a copy only if the library was reading the input
 
 TEST_CASE("each message of a send_recv has its own outcome") {
   const Input input = {.dtype = DType::kInt32, .shape = {4}};
-  const Step step = {.call = Collective::kSendRecv,
-                     .parts = {{}, {.inputs = {input, input, input}, .peers = {0, 0, 0}}},
-                     .on_world = true};
-  // The first message arrives damaged, the second does not fit, and the third fails with the group.
+  Step step = {.call = Collective::kSendRecv,
+               .parts = {{}, {.inputs = {input, input, input}, .peers = {0, 0, 0}}},
+               .on_world = true};
+  step.buffers = GENERATE(false, true);
+  const bool damaged = GENERATE(false, true);
+  CAPTURE(step.buffers, damaged);
+  // The first message arrives, the second does not fit, and the third fails with the group.
   Step odd = step;
-  odd.parts[1].inputs[0].corrupt = 0;
+  if (damaged) odd.parts[1].inputs[0].corrupt = 0;
   odd.parts[1].inputs[1].shape = {5};
   const Trial trial = {.plan = Plan::of({parse_mesh("dp=2").value(), {step}}).value(),
                        .fault = {.kind = FaultKind::kMismatch, .victim = 1, .odd_step = odd},
@@ -122,7 +125,8 @@ TEST_CASE("each message of a send_recv has its own outcome") {
   const absl::Cleanup remove = [&] { workspace.remove(); };
   const Observation seen = run_trial(trial, "shm", workspace, absl::Minutes(1)).value();
   CHECK(seen.ranks[0].errors.size() == 2);
-  CHECK(test::contains(seen.ranks[0].wrong_value, "result 0"));
+  CHECK(seen.ranks[0].wrong_value.empty() == !damaged);
+  if (damaged && !step.buffers) CHECK(test::contains(seen.ranks[0].wrong_value, "result 0"));
 }
 
 }  // namespace

@@ -78,21 +78,34 @@ class BufferAction : public Action {
     return status.ok() ? found : status;
   }
 
+  absl::Status check_arrivals() override {
+    for (size_t index = 0; index < recvs_.size(); ++index) {
+      if (!recvs_[index].wait().ok()) continue;
+      FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(call_.result_stream));
+      FUNCOL_RETURN_IF_ERROR(check_output(found, index));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status check_again() override {
     FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(call_.result_stream));
     return detail::with_context(compare_elements(found, image_), "the buffers were written");
   }
 
  private:
+  // `found` is the whole block. The output's bytes become part of what the block should hold.
+  absl::Status check_output(const Bytes& found, size_t index) {
+    const Region& output = outputs_[index];
+    if (output.type.meta) return absl::OkStatus();
+    const auto got = absl::MakeSpan(found).subspan(output.offset, output.type.bytes());
+    std::ranges::copy(got, &image_.bytes[output.offset]);
+    return compare_elements(got, *call_.expected[index], call_.role.results[index].leniency());
+  }
+
   absl::Status check_and_overwrite() {
     FUNCOL_ASSIGN_OR_RETURN(const Bytes found, block_.read(call_.result_stream));
     for (size_t index = 0; index < outputs_.size(); ++index) {
-      const Region& output = outputs_[index];
-      if (output.type.meta) continue;
-      const auto got = absl::MakeSpan(found).subspan(output.offset, output.type.bytes());
-      FUNCOL_RETURN_IF_ERROR(
-          compare_elements(got, *call_.expected[index], call_.role.results[index].leniency()));
-      std::ranges::copy(got, &image_.bytes[output.offset]);
+      FUNCOL_RETURN_IF_ERROR(check_output(found, index));
     }
     FUNCOL_RETURN_IF_ERROR(detail::with_context(compare_elements(found, image_),
                                                 "the call wrote outside its outputs"));
@@ -156,6 +169,7 @@ class BufferAction : public Action {
         },
         [&](const BufferRecv& one) {
           works_.push_back(group.recv(one.output, one.source, options, where));
+          recvs_.push_back(works_.back());
         });
   }
 
@@ -167,6 +181,8 @@ class BufferAction : public Action {
   LentMemory block_;
   absl::Status rewritten_;
   std::vector<Work> works_;
+  // For a send_recv, the Work of each output.
+  std::vector<Work> recvs_;
 };
 
 }  // namespace
