@@ -112,6 +112,21 @@ TEST_CASE("a killed supervisor's orphan is ended even if it shows no environment
   CHECK(eventually([&] { return place.survivors().empty(); }));
 }
 
+TEST_CASE("a killed supervisor's orphans do not include what an earlier child has started") {
+  const Workplace place;
+  // As with `funcol run --node-rank 1 ... & exec funcol run --node-rank 0 ...`, the launcher
+  // inherits a child that goes on to start a process with the job's id.
+  const std::string other_node = R"x(
+      (until [ -s id ]; do sleep 0.01; done
+       FUNCOL_JOB_ID=$(cat id) sh -c 'echo $$ >>pids; exec sleep 600'; true) &
+      exec "$@")x";
+  const Strings command = job(1, R"x(
+      echo $FUNCOL_JOB_ID >id; until [ -s pids ]; do sleep 0.01; done; kill -KILL $PPID)x");
+  Subprocess launcher(in_shell(other_node, command), place.options());
+  CHECK(launcher.wait().exit_status == 1);
+  CHECK(place.survivors().size() == 1);
+}
+
 TEST_CASE("the first rank to fail is named first, and the rest may report before they are ended") {
   const Workplace place;
   const ProcessResult result = run_process(job(2, R"x(

@@ -118,14 +118,15 @@ absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRela
   }
 }
 
-// A supervisor that is killed leaves the ranks' descendants to this process. The job's id tells the
-// descendants from children that this process had before, such as a shell's `>(tee log)`.
-void kill_orphans(uint64_t job_id) {
+// A supervisor that is killed leaves the ranks' descendants to this process. `bystanders` were here
+// before the job, such as a shell's `>(tee log)` or another node's launcher. The job's id tells the
+// job's orphans from any that a bystander leaves.
+void kill_orphans(uint64_t job_id, const std::vector<pid_t>& bystanders) {
   const detail::Deadline deadline(kOrphanKillLimit);
   std::vector<pid_t> earlier;
   for (bool settled = false; !settled && !deadline.passed(); absl::SleepFor(kOrphanPause)) {
     // A process may fork and exit between being listed and being examined.
-    const std::vector<pid_t> listed = find_descendants();
+    const std::vector<pid_t> listed = find_descendants(bystanders);
     settled = listed == std::exchange(earlier, listed);
     for (const pid_t pid : listed) {
       std::map<std::string, std::string> environment = detail::first_environment_of(pid);
@@ -138,7 +139,8 @@ void kill_orphans(uint64_t job_id) {
   }
 }
 
-absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends) {
+absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends,
+                                     const std::vector<pid_t>& bystanders) {
   // After the fork, so that the supervisor inherits neither the port nor a lock that the store's
   // thread holds.
   std::optional<TcpStoreServer> server;
@@ -155,7 +157,7 @@ absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends)
   absl::Status status = follow_reports(options, socket, relay, nodes, result);
   if (!status.ok()) {
     nodes.report_failure(std::string(status.message()));
-    kill_orphans(share.job_id);
+    kill_orphans(share.job_id, bystanders);
   }
   relay.finish();
   result.other_nodes_failure = nodes.finish(signals);
@@ -185,9 +187,10 @@ absl::StatusOr<LaunchResult> launch(const LaunchOptions& options) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const absl::Cleanup restore_subreaper = [&] { prctl(PR_SET_CHILD_SUBREAPER, was_subreaper); };
 
+  const std::vector<pid_t> bystanders = find_descendants();
   JobEnds ends;
   FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, start_supervisor(options, open_files, ends));
-  absl::StatusOr<LaunchResult> result = run_job(options, std::move(ends));
+  absl::StatusOr<LaunchResult> result = run_job(options, std::move(ends), bystanders);
   wait_for_child(supervisor);
   return result;
 }

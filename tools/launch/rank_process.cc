@@ -48,13 +48,14 @@ bool empty_standard_input() {
   return nothing.valid() && redirect(nothing, STDIN_FILENO);
 }
 
-// Returns only on failure.
-void execute(const std::vector<std::string>& command) {
+// Returns only on failure, with errno.
+int execute(const std::vector<std::string>& command) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
+  return errno;
 }
 
 }  // namespace
@@ -77,8 +78,8 @@ std::optional<Report> start_programs(Supervisor& supervisor, const LaunchOptions
           set_environment(options, share, local) && (rank == 0 || empty_standard_input()) &&
           redirect(outputs[local].out, STDOUT_FILENO) &&
           redirect(outputs[local].err, STDERR_FILENO) && setrlimit(RLIMIT_NOFILE, &open_files) == 0;
-      if (prepared) execute(options.command);
-      send_message(child_end.get(), Report{prepared ? kCannotExecute : kCannotSpawn, rank, errno});
+      const int error = prepared ? execute(options.command) : errno;
+      send_message(child_end.get(), Report{prepared ? kCannotExecute : kCannotSpawn, rank, error});
       _exit(EXIT_FAILURE);
     };
     if (!supervisor.start_rank(rank, become_rank)) return Report{kCannotSpawn, rank, errno};

@@ -106,8 +106,8 @@ pid_t Supervisor::reap(pid_t which) {
 
 bool Supervisor::is_stopped(int rank) const {
   siginfo_t info = {};
-  if (running_.contains(rank))
-    waitid(P_PID, running_.at(rank), &info, WSTOPPED | WNOHANG | WNOWAIT);
+  if (!running_.contains(rank)) return false;
+  waitid(P_PID, running_.at(rank), &info, WSTOPPED | WNOHANG | WNOWAIT);
   return info.si_pid != 0;
 }
 
