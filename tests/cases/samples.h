@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "launch/descendants.h"
+#include "launch/supervisor.h"
 #include "support/catch.h"
 #include "support/subprocess.h"
 #include "workload/case.h"

@@ -69,6 +69,24 @@ TEST_CASE("node 0 keeps its store while another node runs") {
   CHECK(first.wait().exit_status == 0);
 }
 
+TEST_CASE("a killed supervisor's orphans do not include the ranks of an adopted launcher") {
+  const Nodes nodes;
+  const TemporaryDirectory folder;
+  // Node 0 serves the store only once it adopts orphans, and so inherits node 1's launcher.
+  const std::string adopt = detail::text("(until (exec 3<>/dev/tcp/127.0.0.1/",
+                                         nodes.master.substr(nodes.master.find(':') + 1), R"x()
+       do sleep 0.01; done 2>/dev/null
+       ("${@/NODE/1}" &); touch adopted) &
+      exec "${@/NODE/0}")x");
+  Strings command = nodes.command(0, 1, R"x(
+      if [ $RANK = 1 ]; then trap 'echo asked to end; exit' TERM; touch ready; sleep 600 & wait; fi
+      until [ -e ready -a -e adopted ]; do sleep 0.01; done; kill -KILL $PPID)x");
+  *(std::ranges::find(command, "--node-rank") + 1) = "NODE";
+  command.insert(command.begin(), {"bash", "-c", adopt, "bash"});
+  Subprocess launchers(command, {.directory = folder.path()});
+  CHECK(launchers.wait_for_output("asked to end"));
+}
+
 TEST_CASE("a stopped node 0 waits for the others only for its grace") {
   const Nodes nodes;
   Subprocess first(nodes.command(0, 1, "echo ended", {"--grace", "100ms"}));

@@ -1,7 +1,6 @@
 target_sources(
   funcol_tools
-  PRIVATE descendants.cc
-          job_control.cc
+  PRIVATE job_control.cc
           launcher.cc
           node_watch.cc
           nodes.cc

@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 #include <absl/types/span.h>
 #include <fcntl.h>
@@ -23,7 +24,6 @@
 #include "base/variable.h"
 #include "bootstrap/launchers.h"
 #include "common/command.h"
-#include "launch/descendants.h"
 #include "launch/job_control.h"
 #include "launch/messages.h"
 #include "launch/node_watch.h"
@@ -90,13 +90,14 @@ absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimi
 
 std::string describe(const RankExit& exit) { return text("rank ", exit.rank, " ", exit.manner()); }
 
+// Returns kAborted if the supervisor dies.
 absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRelay& relay,
                             NodeWatch& nodes, LaunchResult& result) {
   absl::Status status;
   while (true) {
     relay.relay_until_readable(socket);
     const std::optional<Report> report = receive_message<Report>(socket);
-    if (!report) return absl::UnavailableError("the job's supervisor died, and the ranks with it");
+    if (!report) return absl::AbortedError("the job's supervisor died, and the ranks with it");
     switch (report->kind) {
       case Report::Kind::kCannotSpawn:
         status = system_error(text("cannot start rank ", report->rank), report->error_number);
@@ -119,9 +120,9 @@ absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRela
 }
 
 // A supervisor that is killed leaves the ranks' descendants to this process. `bystanders` were here
-// before the job, such as a shell's `>(tee log)` or another node's launcher. The job's id tells the
-// job's orphans from any that a bystander leaves.
-void kill_orphans(uint64_t job_id, const std::vector<pid_t>& bystanders) {
+// before the job, such as a shell's `>(tee log)`. This process adopts a bystander's orphans too,
+// which lack the job's id or, under another node's launcher, have that node's ranks.
+void kill_orphans(const NodeShare& share, int ranks, const std::vector<pid_t>& bystanders) {
   const detail::Deadline deadline(kOrphanKillLimit);
   std::vector<pid_t> earlier;
   for (bool settled = false; !settled && !deadline.passed(); absl::SleepFor(kOrphanPause)) {
@@ -132,9 +133,12 @@ void kill_orphans(uint64_t job_id, const std::vector<pid_t>& bystanders) {
       std::map<std::string, std::string> environment = detail::first_environment_of(pid);
       // A process that is in exec shows no environment for a moment.
       if (environment.empty() && detail::name_process(pid)) settled = false;
-      if (environment[detail::kJobIdVariable] == text(job_id) && kill(pid, SIGKILL) == 0) {
-        settled = false;
-      }
+      if (environment[detail::kJobIdVariable] != text(share.job_id)) continue;
+      int rank = 0;
+      const bool of_other_node = absl::SimpleAtoi(environment["RANK"], &rank) &&
+                                 rank < share.world_size &&
+                                 (rank < share.first_rank || rank >= share.first_rank + ranks);
+      if (!of_other_node && kill(pid, SIGKILL) == 0) settled = false;
     }
   }
 }
@@ -155,10 +159,8 @@ absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends,
 
   LaunchResult result;
   absl::Status status = follow_reports(options, socket, relay, nodes, result);
-  if (!status.ok()) {
-    nodes.report_failure(std::string(status.message()));
-    kill_orphans(share.job_id, bystanders);
-  }
+  if (!status.ok()) nodes.report_failure(std::string(status.message()));
+  if (absl::IsAborted(status)) kill_orphans(share, options.ranks, bystanders);
   relay.finish();
   result.other_nodes_failure = nodes.finish(signals);
   result.ok = status.ok() && result.failures.empty() && result.other_nodes_failure.empty();

@@ -97,12 +97,7 @@ size_t OutputRelay::read_from(Source& source) {
 
 void OutputRelay::release(Source& source, size_t size) {
   if (size == 0) return;
-  write_all(source.destination,
-            arrange_lines(source, std::string_view(source.held).substr(0, size)));
-  source.held.erase(0, size);
-}
-
-std::string OutputRelay::arrange_lines(const Source& source, std::string_view text) {
+  std::string_view text = std::string_view(source.held).substr(0, size);
   Cursor& cursor = cursor_of(source.destination);
   std::string arranged;
   if (cursor.writer != &source && !ends_line(cursor.last)) arranged += cursor.last = '\n';
@@ -115,7 +110,8 @@ std::string OutputRelay::arrange_lines(const Source& source, std::string_view te
     cursor.last = text[length - 1];
     text.remove_prefix(length);
   }
-  return arranged;
+  write_all(source.destination, arranged);
+  source.held.erase(0, size);
 }
 
 OutputRelay::Cursor& OutputRelay::cursor_of(int destination) {

@@ -47,8 +47,8 @@ class OutputRelay {
 
   // Returns the number of bytes read.
   size_t read_from(Source& source);
+  // Passes on the first `size` bytes that `source` holds, with its label before each line.
   void release(Source& source, size_t size);
-  std::string arrange_lines(const Source& source, std::string_view text);
   Cursor& cursor_of(int destination);
   void write_all(int destination, std::string_view bytes);
 

@@ -36,12 +36,15 @@ SignalForwarding::SignalForwarding(int socket) {
   struct sigaction forwarding = {};
   forwarding.sa_sigaction = forward;
   forwarding.sa_flags = SA_SIGINFO;
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
-    replace_action(signal, forwarding);
-  }
   struct sigaction ignoring = {};
   ignoring.sa_handler = SIG_IGN;
-  replace_action(SIGPIPE, ignoring);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGPIPE}) {
+    struct sigaction previous = {};
+    sigaction(signal, nullptr, &previous);
+    if (previous.sa_handler == SIG_IGN) continue;
+    replaced_.emplace_back(signal, previous);
+    sigaction(signal, signal == SIGPIPE ? &ignoring : &forwarding, nullptr);
+  }
 }
 
 SignalForwarding::~SignalForwarding() {
@@ -56,14 +59,6 @@ SignalForwarding::~SignalForwarding() {
 
 int SignalForwarding::stop_signal() const {
   return first_stop_signal.load(std::memory_order_relaxed);
-}
-
-void SignalForwarding::replace_action(int signal, const struct sigaction& action) {
-  struct sigaction previous = {};
-  sigaction(signal, nullptr, &previous);
-  if (previous.sa_handler == SIG_IGN) return;
-  replaced_.emplace_back(signal, previous);
-  sigaction(signal, &action, nullptr);
 }
 
 }  // namespace funcol::tools

@@ -25,8 +25,6 @@ class SignalForwarding {
   int stop_signal() const;
 
  private:
-  void replace_action(int signal, const struct sigaction& action);
-
   std::vector<std::pair<int, struct sigaction>> replaced_;
 };
 

@@ -1,5 +1,6 @@
 #include "launch/supervisor.h"
 
+#include <absl/strings/numbers.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -11,10 +12,10 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <vector>
+#include <filesystem>
 
+#include "base/processes.h"
 #include "base/status.h"
-#include "launch/descendants.h"
 
 namespace funcol::tools {
 namespace {
@@ -136,6 +137,28 @@ bool Supervisor::kill_all() {
     wait(detail::Deadline(kKillInterval));
   }
   return !has_children_;
+}
+
+std::vector<pid_t> find_descendants(const std::vector<pid_t>& excluded) {
+  namespace fs = std::filesystem;
+  // A process with no child need not read all of /proc.
+  if (siginfo_t info; waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return {};
+  std::error_code error;
+  if (fs::read_symlink("/proc/self", error) != std::to_string(getpid())) return {};
+  std::map<pid_t, std::vector<pid_t>> children;
+  for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
+    pid_t pid = 0;
+    if (!absl::SimpleAtoi(entry->path().filename().string(), &pid)) continue;
+    if (std::ranges::count(excluded, pid) == 0) children[detail::parent_of(pid)].push_back(pid);
+  }
+  std::vector<pid_t> family = {getpid()};
+  for (size_t index = 0; index < family.size(); ++index) {
+    if (const auto found = children.extract(family[index])) {
+      family.insert(family.end(), found.mapped().begin(), found.mapped().end());
+    }
+  }
+  family.erase(family.begin());
+  return family;
 }
 
 void wait_for_child(pid_t child) {

@@ -11,6 +11,7 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/deadline.h"
 #include "base/file_descriptor.h"
@@ -70,6 +71,10 @@ class Supervisor {
   std::map<int, pid_t> running_;
   bool has_children_ = true;
 };
+
+// This process's children, their children and so on, parents first, without `excluded` and their
+// descendants. Empty if /proc is missing or numbers the processes of another namespace.
+std::vector<pid_t> find_descendants(const std::vector<pid_t>& excluded = {});
 
 void wait_for_child(pid_t child);
 
