@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/lists.h"
@@ -64,38 +65,27 @@ bool has_place(std::string_view words, std::string_view place) {
   return false;
 }
 
-// One party to a disagreement, and what the message says that it called.
-struct Side {
-  Mention who;
-  std::string_view call;
-};
-
-std::vector<Side> sides_in(std::string_view message) {
-  std::vector<Side> sides;
-  for (const Mention& mention : mentions_in(message)) {
-    if (!message.substr(mention.end).starts_with(" called ")) continue;
-    if (!sides.empty()) sides.back().call.remove_suffix(message.size() - mention.begin);
-    sides.push_back({mention, message.substr(mention.end)});
-  }
-  return sides;
-}
-
 // What a disagreement's message says of the victim's call. Empty unless the message sets that call
 // apart from the other ranks' call.
 std::string_view account_of_victim(std::string_view message, const Fault& fault) {
-  const std::vector<Side> sides = sides_in(message);
-  const auto own =
-      std::ranges::find_if(sides, [&](const Side& side) { return side.who.is(fault.victim); });
-  if (own == sides.end() || sides.size() < 2) return "";
-  if (fault.difference != Difference::kSplits) return sides.size() == 2 ? own->call : "";
-  // Split sizes differ between ranks anyway, so it is the objections that point to a pair.
+  const bool splits = fault.difference == Difference::kSplits;
+  const std::vector<Mention> mentions = mentions_in(message);
+  std::string_view account;
+  int sides = 0;
   bool objected = false;
-  for (const Side& side : sides) {
-    if (mentions_in(side.call).empty()) continue;
-    if (!names_rank(side.call, fault.victim)) return "";
+  // Last to first, since each side's call runs on to where the next side begins.
+  for (const Mention& side : std::views::reverse(mentions)) {
+    const std::string_view call = message.substr(side.end);
+    if (!call.starts_with(" called ")) continue;
+    message = message.substr(0, side.begin);
+    ++sides;
+    if (side.is(fault.victim)) account = call;
+    // Split sizes differ between ranks anyway, so it is the objections that point to a pair.
+    if (!splits || mentions_in(call).empty()) continue;
+    if (!names_rank(call, fault.victim)) return "";
     objected = true;
   }
-  return objected ? own->call : "";
+  return (splits ? sides >= 2 && objected : sides == 2) ? account : "";
 }
 
 class Checker {

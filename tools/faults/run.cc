@@ -19,6 +19,7 @@
 namespace funcol::tools::faults {
 namespace {
 
+// `is_simulated` also holds for the real NCCL on simulated CUDA, whose ranks are processes.
 constexpr char kSimulatorDevice[] = "funcol simulator";
 constexpr absl::Duration kHostTimeout = absl::Milliseconds(300);
 constexpr absl::Duration kSimulatorTimeout = absl::Milliseconds(500);
@@ -103,11 +104,10 @@ class FaultRun {
       run_.interrupted = interruption() != 0;
       report_.gave_up = report_.failures.size() >= kMostFailures;
       if (run_.interrupted || report_.gave_up) break;
-      progress_.show(detail::text(done, " trials, ", report_.failures.size(), " failed"));
+      show_progress(detail::text(done, " trials, ", report_.failures.size(), " failed"));
       FUNCOL_RETURN_IF_ERROR(run_and_count(options_.trial.value_or(done)));
       run_.elapsed = detail::monotonic_now() - start;
     }
-    progress_.show("");
     return absl::OkStatus();
   }
 
@@ -126,7 +126,7 @@ class FaultRun {
       std::move(remove).Cancel();
       report_.failures.push_back(account_of(detail::text("seed-", run_.seed, "-trial-", index),
                                             trial, result, workspace.folder(), command_for(index)));
-      progress_.show("");
+      show_progress("");
       if (!stress_.json) std::cout << report_.failures.back().text() << std::flush;
       return absl::OkStatus();
     }
@@ -157,7 +157,6 @@ class FaultRun {
   FaultReport& report_;
   RunSummary& run_;
   TrialOptions trials_;
-  ProgressLine progress_;
 };
 
 }  // namespace
@@ -166,13 +165,13 @@ int run_fault_trials(const StressOptions& stress, const FaultOptions& options) {
   const absl::StatusOr<RunSummary> begun = begin_trials(stress);
   if (!begun.ok()) return complain(begun.status(), kExitBadUsage);
   catch_interruptions();
-  FaultReport report;
-  report.run = *begun;
+  FaultReport report = {*begun};
   FaultRun run(stress, options, report);
   if (const absl::Status prepared = run.prepare(); !prepared.ok()) {
     return complain_of_start(prepared);
   }
   absl::Status status = run.run_trials();
+  show_progress("");
   std::cout << (stress.json ? json_of(report) : summary_of(report)) << std::flush;
   status.Update(save_junit(stress, report.run.junit("funcol stress --faults", "funcol.faults",
                                                     "trials", report.failures)));

@@ -14,6 +14,7 @@
 #include <fstream>
 
 #include "base/status.h"
+#include "base/variable.h"
 
 namespace funcol::tools::faults {
 namespace {
@@ -53,8 +54,8 @@ absl::StatusOr<Workspace> Workspace::make() {
   }
   space.port_ = ntohs(address.sin_port);
 
-  const char* const preset = std::getenv("TMPDIR");
-  const std::string parent = preset != nullptr && *preset != '\0' ? preset : "/tmp";
+  const std::string preset = detail::variable("TMPDIR");
+  const std::string parent = preset.empty() ? "/tmp" : preset;
   std::string pattern = parent + "/funcol-trial-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) {
     return detail::system_error(detail::text("cannot make a folder in ", parent), errno);

@@ -61,6 +61,14 @@ std::string size_of(const AnyProgram& program) {
               counted(input_elements(program), "input element"));
 }
 
+// The command runs a case where this run did, since a fault may be one backend's alone.
+std::string replay_command(const RunSummary& run) {
+  const std::string backend = run.platform.value_or(Platform()).backend;
+  const bool named = backend == "nccl" || backend == "gloo";
+  return text("funcol replay", named ? text(" --backend ", backend) : "",
+              run.threads ? " --threads" : "");
+}
+
 }  // namespace
 
 template <class AnyProgram>
@@ -108,5 +116,30 @@ StressFailure investigate(Job& job, const AnyProgram& program, const std::string
 
 template StressFailure investigate(Job&, const Program&, const std::string&, const Verdict&);
 template StressFailure investigate(Job&, const LayoutProgram&, const std::string&, const Verdict&);
+
+FailureAccount account_of(const StressFailure& failure, const RunSummary& run) {
+  std::vector<std::string> lines = {text("FAILED ", failure.id),
+                                    text("  ", failure.verdict.message)};
+  Json json = Json::object().set("id", failure.id);
+  add_verdict(json, failure.verdict);
+  if (!failure.shrinking.empty()) {
+    lines.push_back(failure.shrinking);
+    json.set("shrinking", failure.shrinking);
+  }
+  if (failure.shrunk_verdict) {
+    lines.push_back(text("  ", failure.shrunk_verdict->message));
+    json.set("shrunk_message", failure.shrunk_verdict->message);
+  }
+  if (!failure.file.empty()) {
+    const std::string path = text(failure.file.starts_with('-') ? "./" : "", failure.file);
+    lines.push_back(text("To reproduce: ", replay_command(run), " ", shell_word(path)));
+    json.set("file", failure.file);
+  } else if (!failure.line.empty()) {
+    lines.push_back(text("To reproduce, give this line to ", replay_command(run), ":"));
+    lines.push_back(failure.line);
+  }
+  if (!failure.line.empty()) json.set("case", failure.line);
+  return {failure.id, text(kind_name(failure.verdict.kind)), failure.verdict.message, lines, json};
+}
 
 }  // namespace funcol::tools

@@ -58,20 +58,6 @@ bool damage_shows(const Plan& plan, int step) {
   return false;
 }
 
-std::optional<Plan> try_damage(Program program, Random random) {
-  const int step = static_cast<int>(random.below(program.steps.size()));
-  std::vector<Input>& inputs = program.steps[step].parts[random.below(program.mesh.size())].inputs;
-  if (inputs.empty()) return std::nullopt;
-  Input& input = inputs[random.below(inputs.size())];
-  if (!input.has_values() || product(input.shape) == 0) return std::nullopt;
-  // Another order of folding could round the damage away.
-  if (program.steps[step].any_order && is_real(input.dtype)) return std::nullopt;
-  input.corrupt = random.below(product(input.stored_shape()));
-  Plan plan = *Plan::of(program);
-  if (!damage_shows(plan, step)) return std::nullopt;
-  return plan;
-}
-
 bool damage_shows(const LayoutProgram& program) {
   const std::vector<Stage> stages = *stages_of(program);
   const LayoutReference right(program, stages);
@@ -119,9 +105,18 @@ Plan generate(const GeneratorOptions& options, int64_t index) {
 
 Plan generate_corrupted(const GeneratorOptions& options) {
   for (int64_t index = 0;; ++index) {
-    std::optional<Plan> plan = try_damage(generate(options, index).program(),
-                                          random_for(options, Purpose::kDamage, index));
-    if (plan) return *std::move(plan);
+    Program program = generate(options, index).program();
+    Random random = random_for(options, Purpose::kDamage, index);
+    const int step = static_cast<int>(random.below(program.steps.size()));
+    Part& part = program.steps[step].parts[random.below(program.mesh.size())];
+    if (part.inputs.empty()) continue;
+    Input& input = part.inputs[random.below(part.inputs.size())];
+    if (!input.has_values() || product(input.shape) == 0) continue;
+    // Another order of folding could round the damage away.
+    if (program.steps[step].any_order && is_real(input.dtype)) continue;
+    input.corrupt = random.below(product(input.stored_shape()));
+    Plan plan = *Plan::of(program);
+    if (damage_shows(plan, step)) return plan;
   }
 }
 

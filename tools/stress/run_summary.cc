@@ -86,9 +86,8 @@ absl::Status save_junit(const StressOptions& options, const std::string& content
   return options.junit_file.empty() ? absl::OkStatus() : write_file(options.junit_file, content);
 }
 
-void ProgressLine::show(const std::string& line) {
+void show_progress(const std::string& line) {
   if (isatty(STDERR_FILENO) != 0) std::cerr << detail::text("\r\033[K", line);
-  next_ = detail::Deadline(absl::Milliseconds(200));
 }
 
 }  // namespace funcol::tools

@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "base/deadline.h"
 #include "common/json.h"
 #include "common/platform.h"
 #include "stress/stress.h"
@@ -53,19 +52,7 @@ struct RunSummary {
 // Does nothing unless the options ask for a JUnit file.
 absl::Status save_junit(const StressOptions& options, const std::string& content);
 
-// A line on standard error that is rewritten in place, if standard error is a terminal.
-class ProgressLine {
- public:
-  ProgressLine() = default;
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() { show(""); }
-
-  bool due() const { return next_.passed(); }
-  void show(const std::string& line);
-
- private:
-  detail::Deadline next_{absl::ZeroDuration()};
-};
+// Rewrites a line on standard error in place, if that is a terminal. An empty `line` clears it.
+void show_progress(const std::string& line);
 
 }  // namespace funcol::tools

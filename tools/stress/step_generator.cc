@@ -62,15 +62,8 @@ class StepGenerator {
  private:
   bool is(CollectiveTraits::Trait trait) const { return has(step_.call, trait); }
   Arity arity() const { return traits_of(step_.call).arity; }
-
-  void find_places() {
-    places_.clear();
-    for (int rank = 0; rank < mesh_.size(); ++rank) {
-      const std::vector<int> members = *members_of(mesh_, step_, rank);
-      places_.push_back(index_of(members, rank));
-      members_ = static_cast<int>(members.size());
-    }
-  }
+  int members() const { return static_cast<int>(members_of(mesh_, step_, 0)->size()); }
+  int place_of(int rank) const { return index_of(*members_of(mesh_, step_, rank), rank); }
 
   void draw_call() {
     step_.call = static_cast<Collective>(random_.below(kCollectiveCount));
@@ -86,13 +79,13 @@ class StepGenerator {
       random_.shuffle(step_.mesh_dims);
       step_.mesh_dims.resize(random_.percent(65) ? 1 : 1 + random_.below(mesh_.names.size()));
     }
-    find_places();
-    if (is(kReduces))
+    if (is(kReduces)) {
       step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllReduceOps);
-    const bool exact = members_ <= kMostExactTerms || !order_matters(DType::kFloat32, step_.op);
+    }
+    const bool exact = members() <= kMostExactTerms || !order_matters(DType::kFloat32, step_.op);
     step_.any_order = is(kReduces) && exact && random_.percent(65);
-    if (is(kRooted)) step_.root = random_.below(members_);
-    if (step_.call == Collective::kPermute) step_.destinations = random_.permutation(members_);
+    if (is(kRooted)) step_.root = random_.below(members());
+    if (step_.call == Collective::kPermute) step_.destinations = random_.permutation(members());
     step_.uneven = is(kMayBeUneven) && !step_.buffers && random_.percent(40);
     split_ = step_.call == Collective::kAllToAllSingle && random_.percent(55);
     step_.parts.resize(mesh_.size());
@@ -110,11 +103,11 @@ class StepGenerator {
       case Arity::kOne:
         return 1;
       case Arity::kOneForEachMember:
-        return members_;
+        return members();
       case Arity::kSeveral:
         return random_.percent(5) ? random_.between(5, 40) : random_.between(1, 4);
       default:
-        return step_.call == Collective::kSendRecv && members_ == 1 ? 0 : random_.between(0, 3);
+        return step_.call == Collective::kSendRecv && members() == 1 ? 0 : random_.between(0, 3);
     }
   }
 
@@ -124,7 +117,6 @@ class StepGenerator {
     if (has(source.call, kRooted) && is(kReadsRootOnly) && random_.percent(70)) {
       step_.mesh_dims = source.mesh_dims;
       step_.on_world = source.on_world;
-      find_places();
       step_.root = source.root;
     }
     const bool whole_list = arity() == Arity::kSeveral && random_.percent(70);
@@ -164,11 +156,11 @@ class StepGenerator {
 
   // The dtype, shape and fill that the ranks' inputs start from.
   Input draw_model(DType dtype, int ndim) {
-    int64_t count = draw_count(random_, dtype, members_);
+    int64_t count = draw_count(random_, dtype, members());
     // An all-reduce may work on one piece for each member.
-    if (step_.call == Collective::kAllReduce && random_.percent(15)) count *= members_;
+    if (step_.call == Collective::kAllReduce && random_.percent(15)) count *= members();
     Input model = {.dtype = dtype, .shape = draw_shape(random_, count, ndim)};
-    if (is(kSplitsInput)) model.shape[front_dim(step_, ndim)] *= members_;
+    if (is(kSplitsInput)) model.shape[front_dim(step_, ndim)] *= members();
     model.fill = draw_fill(random_, dtype, is(kReduces) ? std::optional(step_.op) : std::nullopt,
                            step_.any_order);
     return model;
@@ -191,10 +183,11 @@ class StepGenerator {
     for (int rank = 0; rank < mesh_.size(); ++rank) {
       std::vector<Input>& inputs = step_.parts[rank].inputs;
       inputs = arity() == Arity::kOneForEachSend ? draw_sends(model) : models;
+      const bool unread = is(kReadsRootOnly) && place_of(rank) != step_.root;
       for (Input& input : inputs) {
         if (ragged && step_.call == Collective::kAllToAll) vary_shape(input.shape);
         if (step_.uneven || split_) vary_length(input.shape[front_dim(step_, ndim)]);
-        draw_form(input, rank);
+        draw_form(input, unread);
       }
     }
   }
@@ -223,8 +216,8 @@ class StepGenerator {
     }
   }
 
-  void draw_form(Input& input, int rank) {
-    if (is(kReadsRootOnly) && places_[rank] != step_.root && random_.percent(50)) {
+  void draw_form(Input& input, bool unread) {
+    if (unread && random_.percent(50)) {
       input = {.dtype = input.dtype, .shape = input.shape, .storage = Storage::kMeta};
       return;
     }
@@ -243,12 +236,12 @@ class StepGenerator {
   void draw_routes(int rank) {
     Part& part = step_.parts[rank];
     if (split_) {
-      part.splits = draw_splits(random_, at_least_1d(shape_of(part.inputs[0], rank))[0], members_);
+      part.splits = draw_splits(random_, at_least_1d(shape_of(part.inputs[0], rank))[0], members());
     }
     if (arity() != Arity::kOneForEachSend) return;
     const int nearest = step_.call == Collective::kSendRecv ? 1 : 0;
     while (part.peers.size() < part.inputs.size()) {
-      part.peers.push_back((places_[rank] + random_.between(nearest, members_ - 1)) % members_);
+      part.peers.push_back((place_of(rank) + random_.between(nearest, members() - 1)) % members());
     }
   }
 
@@ -267,9 +260,6 @@ class StepGenerator {
   const MeshSpec& mesh_;
   const StepOptions options_;
   Step step_;
-  // The size of the step's groups, and each rank's place in its own group.
-  int members_ = 1;
-  std::vector<int> places_;
   // Whether an all_to_all_single gives splits.
   bool split_ = false;
 };

@@ -1,5 +1,7 @@
 #include "stress/stress.h"
 
+#include <absl/strings/str_format.h>
+
 #include <iostream>
 
 #include "base/deadline.h"
@@ -7,9 +9,9 @@
 #include "common/command.h"
 #include "common/interruption.h"
 #include "common/output.h"
+#include "stress/coverage.h"
 #include "stress/failure.h"
 #include "stress/generator.h"
-#include "stress/report.h"
 #include "workload/layouts/layout_json.h"
 #include "workload/program/program_json.h"
 
@@ -18,6 +20,15 @@ namespace {
 
 using detail::invalid;
 using detail::text;
+
+constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
+
+struct StressReport {
+  RunSummary run = {};
+  Coverage coverage = {};
+  // A run ends at its first failure.
+  std::optional<StressFailure> failure = {};
+};
 
 absl::StatusOr<RunSummary> begin_run(const StressOptions& options, const Job& job) {
   const int ranks = job.fixed_size().value_or(options.ranks_to_start());
@@ -43,7 +54,7 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
   RunSummary& run = report.run;
   const GeneratorOptions generator = {run.ranks, options.mesh, run.seed};
   const absl::Duration start = detail::monotonic_now();
-  ProgressLine progress;
+  absl::Duration next_progress;
   // Returns whether the case passed. `covered` is `program` in the form that Coverage takes.
   const auto run_case = [&](const auto& program, const auto& covered) {
     const std::string id = text("seed-", run.seed, "-case-", run.passed);
@@ -53,7 +64,7 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
     if (run.interrupted) return false;
     report.coverage.add(covered);
     if (verdict.passed()) return true;
-    progress.show(text(id, " failed; shrinking it"));
+    show_progress(text(id, " failed; shrinking it"));
     report.failure = investigate(job, program, id, verdict);
     return false;
   };
@@ -72,7 +83,9 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
       if (!run_case(plan.program(), plan)) return;
     }
     ++run.passed;
-    if (progress.due()) progress.show(progress_line(options, run));
+    if (run.elapsed < next_progress) continue;
+    show_progress(progress_line(options, run));
+    next_progress = run.elapsed + kProgressInterval;
   }
 }
 
@@ -87,10 +100,26 @@ void save_case(const StressOptions& options, StressFailure& failure) {
 }
 
 int conclude(const StressOptions& options, const StressReport& report) {
-  std::cout << (options.json ? report_json(report) : report_text(report)) << std::flush;
-  const absl::Status saved = save_junit(options, report_junit(report));
-  return saved.ok() ? report.run.exit_status(report.failure.has_value())
-                    : complain(saved, kExitCheckFailed);
+  const auto& [run, coverage, failure] = report;
+  std::vector<FailureAccount> accounts;
+  if (failure) accounts.push_back(account_of(*failure, run));
+  if (options.json) {
+    Json json = run.json(accounts).set("steps", coverage.steps());
+    std::cout << json.set("coverage", coverage.json()).text() << std::endl;
+  } else {
+    if (coverage.steps() > 0) {
+      std::cout << absl::StrFormat("\nCovered in %d steps and %.1f s:\n%s\n", coverage.steps(),
+                                   absl::ToDoubleSeconds(run.elapsed), coverage.table());
+    }
+    if (failure) std::cout << accounts[0].text();
+    if (run.interrupted) std::cout << "Interrupted.\n";
+    std::cout << run.passed << " passed, " << accounts.size() << " failed" << std::endl;
+  }
+  // The file may be gone by the time that anyone reads the JUnit report.
+  if (failure && !failure->file.empty()) accounts[0].lines.push_back(failure->line);
+  const absl::Status saved =
+      save_junit(options, run.junit("funcol stress", "funcol.stress", "programs", accounts));
+  return saved.ok() ? run.exit_status(failure.has_value()) : complain(saved, kExitCheckFailed);
 }
 
 StressFailure job_failure(const char* when, const absl::Status& status) {
@@ -102,8 +131,7 @@ StressFailure job_failure(const char* when, const absl::Status& status) {
 int stress(const StressOptions& options, Job& job) {
   const absl::StatusOr<RunSummary> run = begin_run(options, job);
   if (!run.ok()) return complain(run.status(), kExitBadUsage);
-  StressReport report;
-  report.run = *run;
+  StressReport report = {*run};
   const absl::StatusOr<Platform> started = job.start(run->ranks);
   if (is_bad_request(started.status())) return complain(started.status(), kExitBadUsage);
   if (!started.ok()) {
@@ -117,6 +145,7 @@ int stress(const StressOptions& options, Job& job) {
               describe(*started))
       << std::endl;
   run_cases(options, job, report);
+  show_progress("");
   if (report.failure) save_case(options, *report.failure);
   if (const absl::Status stopped = job.stop(); !stopped.ok() && !report.failure) {
     report.failure = job_failure("end", stopped);
