@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <functional>
+#include <iostream>
+#include <sstream>
 #include <utility>
 
 #include "stress/generator.h"
 #include "stress/layout_generator.h"
 #include "stress/shrink.h"
 #include "support/catch.h"
+#include "support/temporary_directory.h"
 #include "workload/program/program_json.h"
 #include "workload/values_json.h"
 
@@ -144,22 +147,32 @@ TEST_CASE("a failure that cannot be had again is saved whole, and the report say
 }
 
 TEST_CASE("a run that made no step reports its failure, and no coverage") {
-  const StressReport report = {
-      .failure = StressFailure{.id = "start", .verdict = {kError, 1, "the cause"}}};
-  CHECK(report_text(report) == "FAILED start\n  the cause\n0 passed, 1 failed\n");
+  struct UnstartableJob : PretendJob {
+    using PretendJob::PretendJob;
+    absl::StatusOr<Platform> start(int /*ranks*/) override {
+      return absl::UnavailableError("the cause");
+    }
+  } job(nullptr);
+  std::ostringstream printed;
+  std::streambuf* const standard = std::cout.rdbuf(printed.rdbuf());
+  const int exit_status = stress({}, job);
+  std::cout.rdbuf(standard);
+  CHECK(exit_status == 1);
+  CHECK(printed.str() == "FAILED start\n  the cause\n0 passed, 1 failed\n");
 }
 
 TEST_CASE("reports keep any text as text") {
-  const StressReport report = {
-      .run = {.seed = 18446744073709551615U},
-      .failure = StressFailure{.id = "id",
-                               .verdict = {kError, 1, "<a b=\"c\">&\x01\xff"},
-                               .line = "{}",
-                               .file = "it's $x"}};
-  CHECK(contains(report_junit(report), R"(message="&lt;a b=&quot;c&quot;&gt;&amp;\x01\xff">)"));
-  CHECK(contains(report_text(report), R"(funcol replay 'it'\''s $x')"));
-  CHECK(contains(report_json(report), R"("seed":18446744073709551615,)"));
-  CHECK(Field::parse(report_json(report))["failures"].at(0)["message"].string() ==
+  RunSummary run = {.seed = 18446744073709551615U};
+  const StressFailure failure = {
+      .id = "id", .verdict = {kError, 1, "<a b=\"c\">&\x01\xff"}, .line = "{}", .file = "it's $x"};
+  run.failures = {account_of(failure, run)};
+  const TemporaryDirectory folder;
+  const std::string junit = folder.file("r.xml");
+  CHECK(run.finish({.junit_file = junit}, "suite", "class", "programs") == 1);
+  CHECK(contains(read_file(junit), R"(message="&lt;a b=&quot;c&quot;&gt;&amp;\x01\xff">)"));
+  CHECK(contains(run.failures[0].text(), R"(funcol replay 'it'\''s $x')"));
+  CHECK(contains(run.json().text(), R"("seed":18446744073709551615,)"));
+  CHECK(Field::parse(run.json().text())["failures"].at(0)["message"].string() ==
         "<a b=\"c\">&\x01\xef\xbf\xbd");
 }
 

@@ -105,7 +105,8 @@ std::string summary_of(const FaultReport& report) {
   if (report.gave_up) out += "Stopped early: too many trials failed.\n";
   if (report.run.interrupted) out += "Interrupted.\n";
   return out + absl::StrFormat("%d passed, %d failed in %.1f s\n", report.run.passed,
-                               report.failures.size(), absl::ToDoubleSeconds(report.run.elapsed));
+                               report.run.failures.size(),
+                               absl::ToDoubleSeconds(report.run.elapsed));
 }
 
 std::string json_of(const FaultReport& report) {
@@ -122,7 +123,7 @@ std::string json_of(const FaultReport& report) {
     const auto [median, worst] = median_and_worst(tally.detection_times);
     row.set("median_ms", median).set("worst_ms", worst);
   }
-  Json json = report.run.json(report.failures).set("repeats", report.repeats);
+  Json json = report.run.json().set("repeats", report.repeats);
   json.set("threads", report.run.threads)
       .set("timeout_ms", absl::ToDoubleMilliseconds(report.timeout));
   return json.set("bad_outcomes", violations).set("faults", rows).text() + '\n';

@@ -34,7 +34,6 @@ struct FaultReport {
   // Indexed by Violation: how many trials had that violation.
   std::array<int64_t, kViolationNames.size()> violations = {};
   std::map<std::pair<FaultKind, std::string>, Tally> tallies = {};
-  std::vector<FailureAccount> failures = {};
 };
 
 std::string heading_of(const FaultReport& report);

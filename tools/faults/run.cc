@@ -102,9 +102,9 @@ class FaultRun {
     for (int64_t done = 0; options_.trial ? done == 0 : stress_.wants_more(done, run_.elapsed);
          ++done) {
       run_.interrupted = interruption() != 0;
-      report_.gave_up = report_.failures.size() >= kMostFailures;
+      report_.gave_up = run_.failures.size() >= kMostFailures;
       if (run_.interrupted || report_.gave_up) break;
-      show_progress(detail::text(done, " trials, ", report_.failures.size(), " failed"));
+      show_progress(detail::text(done, " trials, ", run_.failures.size(), " failed"));
       FUNCOL_RETURN_IF_ERROR(run_and_count(options_.trial.value_or(done)));
       run_.elapsed = detail::monotonic_now() - start;
     }
@@ -124,10 +124,10 @@ class FaultRun {
       if (result.findings.empty()) return absl::OkStatus();
 
       std::move(remove).Cancel();
-      report_.failures.push_back(account_of(detail::text("seed-", run_.seed, "-trial-", index),
-                                            trial, result, workspace.folder(), command_for(index)));
+      run_.failures.push_back(account_of(detail::text("seed-", run_.seed, "-trial-", index), trial,
+                                         result, workspace.folder(), command_for(index)));
       show_progress("");
-      if (!stress_.json) std::cout << report_.failures.back().text() << std::flush;
+      if (!stress_.json) std::cout << run_.failures.back().text() << std::flush;
       return absl::OkStatus();
     }
   }
@@ -170,13 +170,10 @@ int run_fault_trials(const StressOptions& stress, const FaultOptions& options) {
   if (const absl::Status prepared = run.prepare(); !prepared.ok()) {
     return complain_of_start(prepared);
   }
-  absl::Status status = run.run_trials();
+  const absl::Status status = run.run_trials();
   show_progress("");
   std::cout << (stress.json ? json_of(report) : summary_of(report)) << std::flush;
-  status.Update(save_junit(stress, report.run.junit("funcol stress --faults", "funcol.faults",
-                                                    "trials", report.failures)));
-  return status.ok() ? report.run.exit_status(!report.failures.empty())
-                     : complain(status, kExitCheckFailed);
+  return report.run.finish(stress, "funcol stress --faults", "funcol.faults", "trials", status);
 }
 
 }  // namespace funcol::tools::faults

@@ -23,39 +23,12 @@ std::string xml_property(const char* name, const std::string& value) {
   return detail::text(R"(      <property name=")", name, R"(" value=")", xml_text(value), "\"/>\n");
 }
 
-}  // namespace
-
-std::string FailureAccount::text() const {
-  std::string out;
-  for (const std::string& line : lines) out += printable(line) + '\n';
-  return out;
-}
-
-absl::StatusOr<RunSummary> RunSummary::begin(const StressOptions& options, int ranks) {
-  FUNCOL_RETURN_IF_ERROR(save_junit(options, ""));
-  return RunSummary{options.seed.value_or(std::random_device()()), ranks, options.job.threads};
-}
-
-Json RunSummary::json(const std::vector<FailureAccount>& failures) const {
-  std::vector<Json> list;
-  std::ranges::transform(failures, std::back_inserter(list), &FailureAccount::json);
-  Json json = Json::object().set("seed", seed).set("ranks", ranks);
-  if (platform) json.set("backend", platform->backend).set("device", platform->device);
-  json.set("passed", passed).set("failed", failures.size()).set("failures", list);
-  json.set("interrupted", interrupted).set("seconds", absl::ToDoubleSeconds(elapsed));
-  return json;
-}
-
-int RunSummary::exit_status(bool failed) const {
-  if (failed) return kExitCheckFailed;
-  return interrupted ? 128 + interruption() : kExitGood;
-}
-
-std::string RunSummary::junit(const char* suite, const char* class_name, const char* passes,
-                              const std::vector<FailureAccount>& failures) const {
+std::string junit_of(const RunSummary& run, const char* suite, const char* class_name,
+                     const char* passes) {
   using detail::text;
-  const bool shows_passes = passed > 0 || failures.empty();
-  const std::string seconds = absl::StrFormat("%.3f", absl::ToDoubleSeconds(elapsed));
+  const std::vector<FailureAccount>& failures = run.failures;
+  const bool shows_passes = run.passed > 0 || failures.empty();
+  const std::string seconds = absl::StrFormat("%.3f", absl::ToDoubleSeconds(run.elapsed));
   std::string xml =
       absl::StrFormat(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>
@@ -63,16 +36,17 @@ std::string RunSummary::junit(const char* suite, const char* class_name, const c
     <properties>
 )",
                       suite, failures.size() + (shows_passes ? 1 : 0), failures.size(), seconds);
-  xml += xml_property("seed", text(seed)) + xml_property("ranks", text(ranks)) +
-         xml_property("passed", text(passed));
-  if (platform) {
-    xml += xml_property("backend", platform->backend) + xml_property("device", platform->device);
+  xml += xml_property("seed", text(run.seed)) + xml_property("ranks", text(run.ranks)) +
+         xml_property("passed", text(run.passed));
+  if (run.platform) {
+    xml += xml_property("backend", run.platform->backend) +
+           xml_property("device", run.platform->device);
   }
   xml += "    </properties>\n";
   const std::string test_case = text(R"(    <testcase classname=")", class_name, R"(" name=")");
   if (shows_passes) {
-    xml += text(test_case, passes, " on ", ranks, R"( ranks" time=")", seconds, "\">",
-                interrupted ? R"(<skipped message="interrupted"/>)" : "", "</testcase>\n");
+    xml += text(test_case, passes, " on ", run.ranks, R"( ranks" time=")", seconds, "\">",
+                run.interrupted ? R"(<skipped message="interrupted"/>)" : "", "</testcase>\n");
   }
   for (const FailureAccount& failure : failures) {
     xml += text(test_case, xml_text(failure.id), "\">\n", R"(      <failure type=")", failure.kind,
@@ -82,8 +56,37 @@ std::string RunSummary::junit(const char* suite, const char* class_name, const c
   return xml + "  </testsuite>\n</testsuites>\n";
 }
 
-absl::Status save_junit(const StressOptions& options, const std::string& content) {
-  return options.junit_file.empty() ? absl::OkStatus() : write_file(options.junit_file, content);
+}  // namespace
+
+std::string FailureAccount::text() const {
+  std::string out;
+  for (const std::string& line : lines) out += printable(line) + '\n';
+  return out;
+}
+
+absl::StatusOr<RunSummary> RunSummary::begin(const StressOptions& options, int ranks) {
+  if (!options.junit_file.empty()) FUNCOL_RETURN_IF_ERROR(write_file(options.junit_file, ""));
+  return RunSummary{options.seed.value_or(std::random_device()()), ranks, options.job.threads};
+}
+
+Json RunSummary::json() const {
+  std::vector<Json> list;
+  std::ranges::transform(failures, std::back_inserter(list), &FailureAccount::json);
+  Json json = Json::object().set("seed", seed).set("ranks", ranks);
+  if (platform) json.set("backend", platform->backend).set("device", platform->device);
+  json.set("passed", passed).set("failed", failures.size()).set("failures", list);
+  json.set("interrupted", interrupted).set("seconds", absl::ToDoubleSeconds(elapsed));
+  return json;
+}
+
+int RunSummary::finish(const StressOptions& options, const char* suite, const char* class_name,
+                       const char* passes, absl::Status status) const {
+  if (!options.junit_file.empty()) {
+    status.Update(write_file(options.junit_file, junit_of(*this, suite, class_name, passes)));
+  }
+  if (!status.ok()) return complain(status, kExitCheckFailed);
+  if (!failures.empty()) return kExitCheckFailed;
+  return interrupted ? 128 + interruption() : kExitGood;
 }
 
 void show_progress(const std::string& line) {

@@ -32,12 +32,12 @@ struct RunSummary {
   // report, or leave an old report.
   static absl::StatusOr<RunSummary> begin(const StressOptions& options, int ranks);
 
-  Json json(const std::vector<FailureAccount>& failures) const;
-  // One test case stands for all that passed, of which there may be millions. `passes` names them,
-  // such as "programs".
-  std::string junit(const char* suite, const char* class_name, const char* passes,
-                    const std::vector<FailureAccount>& failures) const;
-  int exit_status(bool failed) const;
+  Json json() const;
+  // Writes the JUnit file, if the options ask for one, and returns the exit status. `status` is an
+  // error that cut the run short. One test case stands for all that passed, of which there may be
+  // millions. `passes` names them, such as "programs".
+  int finish(const StressOptions& options, const char* suite, const char* class_name,
+             const char* passes, absl::Status status = absl::OkStatus()) const;
 
   uint64_t seed = 0;
   int ranks = 0;
@@ -45,12 +45,10 @@ struct RunSummary {
   // Unset if the ranks did not start.
   std::optional<Platform> platform = {};
   int64_t passed = 0;
+  std::vector<FailureAccount> failures = {};
   absl::Duration elapsed = {};
   bool interrupted = false;
 };
-
-// Does nothing unless the options ask for a JUnit file.
-absl::Status save_junit(const StressOptions& options, const std::string& content);
 
 // Rewrites a line on standard error in place, if that is a terminal. An empty `line` clears it.
 void show_progress(const std::string& line);

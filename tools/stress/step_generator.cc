@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "stress/shapes.h"
-#include "workload/float_format.h"
 #include "workload/program/fold.h"
 
 namespace funcol::tools {

@@ -99,27 +99,24 @@ void save_case(const StressOptions& options, StressFailure& failure) {
   }
 }
 
-int conclude(const StressOptions& options, const StressReport& report) {
-  const auto& [run, coverage, failure] = report;
-  std::vector<FailureAccount> accounts;
-  if (failure) accounts.push_back(account_of(*failure, run));
+int conclude(const StressOptions& options, StressReport& report) {
+  auto& [run, coverage, failure] = report;
+  if (failure) run.failures.push_back(account_of(*failure, run));
   if (options.json) {
-    Json json = run.json(accounts).set("steps", coverage.steps());
+    Json json = run.json().set("steps", coverage.steps());
     std::cout << json.set("coverage", coverage.json()).text() << std::endl;
   } else {
     if (coverage.steps() > 0) {
       std::cout << absl::StrFormat("\nCovered in %d steps and %.1f s:\n%s\n", coverage.steps(),
                                    absl::ToDoubleSeconds(run.elapsed), coverage.table());
     }
-    if (failure) std::cout << accounts[0].text();
+    if (failure) std::cout << run.failures[0].text();
     if (run.interrupted) std::cout << "Interrupted.\n";
-    std::cout << run.passed << " passed, " << accounts.size() << " failed" << std::endl;
+    std::cout << run.passed << " passed, " << run.failures.size() << " failed" << std::endl;
   }
   // The file may be gone by the time that anyone reads the JUnit report.
-  if (failure && !failure->file.empty()) accounts[0].lines.push_back(failure->line);
-  const absl::Status saved =
-      save_junit(options, run.junit("funcol stress", "funcol.stress", "programs", accounts));
-  return saved.ok() ? run.exit_status(failure.has_value()) : complain(saved, kExitCheckFailed);
+  if (failure && !failure->file.empty()) run.failures[0].lines.push_back(failure->line);
+  return run.finish(options, "funcol stress", "funcol.stress", "programs");
 }
 
 StressFailure job_failure(const char* when, const absl::Status& status) {
