@@ -5,7 +5,6 @@ target_sources(
           node_watch.cc
           nodes.cc
           output_relay.cc
-          rank_process.cc
           run_command.cc
           signal_forwarding.cc
           supervisor.cc)

@@ -6,10 +6,15 @@
 
 #include "base/file_descriptor.h"
 #include "launch/launcher.h"
-#include "launch/rank_process.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools {
+
+// One end of each of a rank's two pipes; neither is valid if the rank inherits the launcher's.
+struct OutputPipes {
+  detail::FileDescriptor out;
+  detail::FileDescriptor err;
+};
 
 // The launcher's or the supervisor's ends of what connects the two.
 struct JobEnds {
@@ -19,7 +24,8 @@ struct JobEnds {
 };
 
 // What the launcher's supervisor does. It waits for the first Order, starts the ranks, and ends the
-// job when a rank fails, a stop signal comes or the launcher dies.
+// job when a rank fails, a stop signal comes or the launcher dies. The ranks get `open_files`, the
+// limit that the launcher had before it raised its own.
 void control_job(Supervisor& supervisor, const LaunchOptions& options, const rlimit& open_files,
                  JobEnds ends);
 
