@@ -1,5 +1,8 @@
 #include "runtime/group_health.h"
 
+#include <utility>
+
+#include "base/deadline.h"
 #include "base/log.h"
 #include "base/status.h"
 
@@ -9,6 +12,9 @@ absl::Status GroupHealth::status(Publish when) {
   if (!failed()) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
   if (cause_.ok()) record(announcer()->announced_failure(), when);
+  // Another of the group's queues, which held only refused calls, may have found the failure.
+  if (when == Publish::kAtOnce && std::exchange(withheld_, false))
+    rank_error_.publish(cause_, monotonic_now());
   return cause_;
 }
 
@@ -22,6 +28,7 @@ void GroupHealth::fail(const absl::Status& cause, Publish when) {
 
 void GroupHealth::record(const absl::Status& cause, Publish when) {
   cause_ = cause;
+  withheld_ = when != Publish::kAtOnce;
   remembered_ = rank_error_.remember(cause);
   rank_error_.record(cause, when);
   failed_.store(true);

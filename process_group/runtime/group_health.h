@@ -36,6 +36,8 @@ class GroupHealth {
   int world_rank_;
   std::mutex mutex_;
   absl::Status cause_;
+  // The cause has yet to be published as the rank's error.
+  bool withheld_ = false;
   std::shared_ptr<const RememberedError> remembered_;
   // seq_cst, since threads test the flag before they sleep on the doorbell.
   std::atomic<bool> failed_{false};

@@ -90,7 +90,9 @@ absl::Status OpQueue::find_failure_elsewhere(absl::Duration now) {
   if (has_failures) {
     if (const auto peer =
             analyzer(now).propagated_error(std::bind_front(&OpQueue::was_known, this))) {
-      group_.engine().rank_error().adopt(*peer);
+      // The peer's timestamp is kept, so that the earliest cause wins.
+      if (when_to_publish() == Publish::kAtOnce)
+        group_.engine().rank_error().publish(peer->error, peer->error_since);
       return peer->error;
     }
   }

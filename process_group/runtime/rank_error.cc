@@ -60,9 +60,9 @@ std::shared_ptr<const RememberedError> RankError::remember(const absl::Status& e
   return remembered_.emplace_back(std::move(added));
 }
 
-void RankError::adopt(const RankState& peer) {
+void RankError::publish(const absl::Status& error, absl::Duration since) {
   const std::lock_guard lock(mutex_);
-  post(peer.error, peer.error_since);
+  post(error, since);
 }
 
 void RankError::acknowledge(const absl::Status& error) {

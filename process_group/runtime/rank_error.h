@@ -16,7 +16,8 @@
 
 namespace funcol::detail {
 
-// When a group's failure becomes the rank's published error.
+// When a group's failure becomes the rank's published error. A failure that is withheld until the
+// program is given it is also published as soon as it stops a call that was not refused.
 enum class Publish { kAtOnce, kWhenAcknowledged };
 
 // The failure that may have stopped this rank's program, published for ranks that wait for this
@@ -34,9 +35,8 @@ class RankError {
   // Makes `error` count as one with the rank's earlier errors of the same cause, so that the cause
   // is printed once at most. That lasts at least as long as the returned value does.
   std::shared_ptr<const RememberedError> remember(const absl::Status& error);
-  // Takes over a peer's error before it fails one of our groups. Keeps the peer's timestamp, so
-  // that the earliest cause wins.
-  void adopt(const RankState& peer);
+  // Publishes an error apart from recording it, such as a peer's error with the peer's timestamp.
+  void publish(const absl::Status& error, absl::Duration since);
   // The program is being given `error`.
   void acknowledge(const absl::Status& error);
   // The program has dealt with all failures so far, and knows that it has lost these ranks.

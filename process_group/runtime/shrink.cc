@@ -49,6 +49,8 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
 
   for (const int excluded : options.exclude) group.membership().exclude(excluded);
   group.abort("it is shrinking");
+  // Read before the rank recovers, since reading publishes a cause that was withheld.
+  const absl::Status cause = group.health().status();
   group.engine().rank_error().recover({});
   const std::vector<int> survivors = await_survivors(group, deadline);
   if (!std::ranges::binary_search(survivors, rank())) {
@@ -65,7 +67,7 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
   AbortScope scope{.key = Hash(group.key()).add(call.name.hash).value()};
   if (DeviceQueue* queue = group.world().device_queue()) {
     // A GPU's calls launch in one order, so its old queue cannot go on beside the new queue.
-    queue->abort(group.health().status());
+    queue->abort(cause);
     scope.world = group.world().renewed();
   }
   FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup smaller,

@@ -29,6 +29,10 @@ Future<Tensor> sum_over(const Group& group, SourceLocation where = SourceLocatio
   return all_reduce(tensor_of<int>({1}), ReduceOp::kSum, group, {}, where);
 }
 
+absl::Status published_error(const ProcessGroup& group) {
+  return detail::communicator_of(group).engine().rank_error().current();
+}
+
 // Keeps ranks, and so their groups, until all have come.
 class Gathering {
  public:
@@ -101,6 +105,40 @@ TEST_CASE("Leaving a group in which a peer had only a refused call fails no othe
     }
     expect_usable(world);
     if (group) expect_error(barrier(*group), kUnavailable, {"rank 2 left"});
+  });
+}
+
+TEST_CASE("A loss that reaches a refused call from another group fails no third group", "[host]") {
+  Gathering survivors(2);
+  on_ranks(3, [&](const ProcessGroup& world) {
+    const std::optional<ProcessGroup> refusing = ok(world.subgroup({0, 1}));
+    const std::optional<ProcessGroup> deserted = ok(world.subgroup({1, 2}));
+    if (world.rank() == 2) return;
+    if (world.rank() == 1) {
+      expect_error(barrier(*deserted), kUnavailable, {"rank 2 left"});
+    } else {
+      expect_error(broadcast(tensor_of<int>({1}), /*root=*/7, *refusing), kInvalidArgument);
+      wait_until([&] { return detail::communicator_of(*refusing).health().failed(); });
+      ok(published_error(world));
+    }
+    survivors.join();
+  });
+}
+
+TEST_CASE("A failure that a refused call finds is published when it stops a real call", "[host]") {
+  Gathering posted(1);
+  Gathering survivors(2);
+  on_ranks(3, [&](const ProcessGroup& world) {
+    if (world.rank() == 2) return posted.await();
+    if (world.rank() == 0) {
+      const Future<Tensor> message = recv({1}, DType::kInt32, 1, world);
+      expect_error(broadcast(tensor_of<int>({1}), /*root=*/7, world), kInvalidArgument);
+      posted.arrive();
+      wait_until([&] { return message.ready(); });
+      expect_error(published_error(world), kUnavailable, {"rank 2 left"});
+      expect_error(message, kUnavailable, {"rank 2 left"});
+    }
+    survivors.join();
   });
 }
 
