@@ -17,69 +17,15 @@
 namespace funcol::detail {
 namespace {
 
-class ErrorLedger {
- public:
-  void retain(const absl::Status& error) {
-    const std::lock_guard lock(mutex_);
-    Entry& entry = entry_for(error);
-    ++entry.handles;
-    ++entry.cause->handles;
-  }
+// Copies of a Status share their message. Errors with no message are told apart only by their code.
+using ErrorIdentity = std::pair<uintptr_t, absl::StatusCode>;
 
-  void release(const absl::Status& error) {
-    const std::lock_guard lock(mutex_);
-    // The entry is missing in a forked child, whose parent reports the error.
-    const auto found = entries_.find(identity(error));
-    if (found == entries_.end() || found->second.handles == 0) return;
-    Entry& entry = found->second;
-    --entry.handles;
-    if (--entry.cause->handles == 0) report(entry);
-    erase_if_unused(found);
-  }
+ErrorIdentity identity_of(const absl::Status& error) {
+  return {reinterpret_cast<uintptr_t>(error.message().data()), error.code()};
+}
 
-  void collect(const absl::Status& error) {
-    const std::lock_guard lock(mutex_);
-    const auto found = entries_.find(identity(error));
-    if (found != entries_.end()) found->second.cause->settled = true;
-  }
-
-  void note_refusal(const absl::Status& error, int world_rank) {
-    const std::lock_guard lock(mutex_);
-    latest_refusals_[world_rank] = error;
-    const auto found = entries_.find(identity(error));
-    if (found != entries_.end()) found->second.refused_on = world_rank;
-  }
-
-  void remember(const absl::Status& error, int world_rank, const absl::Status* same_cause) {
-    const std::lock_guard lock(mutex_);
-    Entry& entry = entry_for(error);
-    if (entry.memories++ > 0) return;
-    entry.cause->world_rank = world_rank;
-    const auto earlier = same_cause ? entries_.find(identity(*same_cause)) : entries_.end();
-    if (earlier == entries_.end() || earlier->second.cause == entry.cause) return;
-    Cause& shared = *earlier->second.cause;
-    entry.cause->handles -= entry.handles;
-    shared.handles += entry.handles;
-    shared.settled |= entry.cause->settled;
-    entry.cause = earlier->second.cause;
-  }
-
-  void forget(const absl::Status& error) {
-    const std::lock_guard lock(mutex_);
-    const auto found = entries_.find(identity(error));
-    if (found == entries_.end() || found->second.memories == 0) return;
-    --found->second.memories;
-    erase_if_unused(found);
-  }
-
-  void report_held() {
-    const std::lock_guard lock(mutex_);
-    for (const auto& [key, entry] : entries_) {
-      if (entry.handles > 0) report(entry);
-    }
-  }
-
- private:
+// The process's errors. `mutex` guards all of it.
+struct ErrorLedger {
   struct Cause {
     int64_t handles = 0;
     // Collected or reported.
@@ -95,27 +41,24 @@ class ErrorLedger {
     int64_t memories = 0;
     std::optional<int> refused_on = std::nullopt;
   };
-  // Copies of a Status share their message. Errors with no message are told apart only by their
-  // code.
-  using Identity = std::pair<uintptr_t, absl::StatusCode>;
-  using Entries = std::map<Identity, Entry>;
 
-  static Identity identity(const absl::Status& error) {
-    return {reinterpret_cast<uintptr_t>(error.message().data()), error.code()};
+  // Null if the error is unknown, as in a forked child, whose parent reports the error.
+  Entry* find(const absl::Status& error) {
+    const auto found = entries.find(identity_of(error));
+    return found == entries.end() ? nullptr : &found->second;
   }
 
-  Entry& entry_for(const absl::Status& error) {
-    const auto found = entries_.find(identity(error));
-    if (found != entries_.end()) return found->second;
+  Entry& find_or_add(const absl::Status& error) {
+    if (Entry* known = find(error)) return *known;
     Entry added{error, std::make_shared<Cause>()};
-    for (const auto& [world_rank, refusal] : latest_refusals_) {
-      if (identity(refusal) == identity(error)) added.refused_on = world_rank;
+    for (const auto& [world_rank, refusal] : latest_refusals) {
+      if (identity_of(refusal) == identity_of(error)) added.refused_on = world_rank;
     }
-    return entries_.emplace(identity(error), std::move(added)).first->second;
+    return entries.emplace(identity_of(error), std::move(added)).first->second;
   }
 
-  void erase_if_unused(Entries::iterator place) {
-    if (place->second.handles == 0 && place->second.memories == 0) entries_.erase(place);
+  void erase_if_unused(const Entry& entry) {
+    if (entry.handles == 0 && entry.memories == 0) entries.erase(identity_of(entry.error));
   }
 
   void report(const Entry& entry) noexcept {
@@ -127,8 +70,8 @@ class ErrorLedger {
           entry.cause->world_rank ? entry.cause->world_rank : entry.refused_on;
       // A loop that drops a refused call makes a new error each time, for the same cause.
       if (!entry.cause->world_rank) {
-        if (printed_.size() == kMostLinesKept) printed_.clear();
-        if (!printed_.insert(Hash().add(rank.value_or(-1)).add_all(line).value()).second) return;
+        if (printed.size() == kMostLinesKept) printed.clear();
+        if (!printed.insert(Hash().add(rank.value_or(-1)).add_all(line).value()).second) return;
       }
       log_always(rank, line);
     } catch (const std::bad_alloc&) {
@@ -136,42 +79,81 @@ class ErrorLedger {
     }
   }
 
-  std::mutex mutex_;
-  Entries entries_;
+  std::mutex mutex;
+  std::map<ErrorIdentity, Entry> entries;
   // By rank of the world, since ranks may be threads.
-  std::map<int, absl::Status> latest_refusals_;
-  std::set<uint64_t> printed_;
+  std::map<int, absl::Status> latest_refusals;
+  std::set<uint64_t> printed;
 };
-
-ErrorLedger& error_ledger() { return process_local<ErrorLedger>(); }
 
 }  // namespace
 
 void retain_error(const absl::Status& error) noexcept {
   try {
-    error_ledger().retain(error);
+    auto& ledger = process_local<ErrorLedger>();
+    const std::lock_guard lock(ledger.mutex);
+    ErrorLedger::Entry& entry = ledger.find_or_add(error);
+    ++entry.handles;
+    ++entry.cause->handles;
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the caller must still publish.
   }
 }
 
-void release_error(const absl::Status& error) noexcept { error_ledger().release(error); }
+void release_error(const absl::Status& error) noexcept {
+  auto& ledger = process_local<ErrorLedger>();
+  const std::lock_guard lock(ledger.mutex);
+  ErrorLedger::Entry* entry = ledger.find(error);
+  if (entry == nullptr || entry->handles == 0) return;
+  --entry->handles;
+  if (--entry->cause->handles == 0) ledger.report(*entry);
+  ledger.erase_if_unused(*entry);
+}
 
 void collect_error(const absl::Status& error) {
-  if (!error.ok()) error_ledger().collect(error);
+  if (error.ok()) return;
+  auto& ledger = process_local<ErrorLedger>();
+  const std::lock_guard lock(ledger.mutex);
+  if (const ErrorLedger::Entry* entry = ledger.find(error)) entry->cause->settled = true;
 }
 
 void note_refusal(const absl::Status& error, int world_rank) {
-  error_ledger().note_refusal(error, world_rank);
+  auto& ledger = process_local<ErrorLedger>();
+  const std::lock_guard lock(ledger.mutex);
+  ledger.latest_refusals[world_rank] = error;
+  if (ErrorLedger::Entry* entry = ledger.find(error)) entry->refused_on = world_rank;
 }
 
-void report_held_errors() { error_ledger().report_held(); }
+void report_held_errors() {
+  auto& ledger = process_local<ErrorLedger>();
+  const std::lock_guard lock(ledger.mutex);
+  for (const auto& [identity, entry] : ledger.entries) {
+    if (entry.handles > 0) ledger.report(entry);
+  }
+}
 
 RememberedError::RememberedError(absl::Status error, int world_rank,
                                  const RememberedError* same_cause)
     : error_(std::move(error)) {
-  error_ledger().remember(error_, world_rank, same_cause ? &same_cause->error_ : nullptr);
+  auto& ledger = process_local<ErrorLedger>();
+  const std::lock_guard lock(ledger.mutex);
+  ErrorLedger::Entry& entry = ledger.find_or_add(error_);
+  if (entry.memories++ > 0) return;
+  entry.cause->world_rank = world_rank;
+  const ErrorLedger::Entry* earlier = same_cause ? ledger.find(same_cause->error_) : nullptr;
+  if (earlier == nullptr || earlier->cause == entry.cause) return;
+  entry.cause->handles -= entry.handles;
+  earlier->cause->handles += entry.handles;
+  earlier->cause->settled |= entry.cause->settled;
+  entry.cause = earlier->cause;
 }
 
-RememberedError::~RememberedError() { error_ledger().forget(error_); }
+RememberedError::~RememberedError() {
+  auto& ledger = process_local<ErrorLedger>();
+  const std::lock_guard lock(ledger.mutex);
+  ErrorLedger::Entry* entry = ledger.find(error_);
+  if (entry == nullptr || entry->memories == 0) return;
+  --entry->memories;
+  ledger.erase_if_unused(*entry);
+}
 
 }  // namespace funcol::detail
