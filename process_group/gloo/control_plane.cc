@@ -33,8 +33,6 @@ NetControlPlane::NetControlPlane(Links::Setup setup, const Crew& world, Backend&
     : ControlPlane(local.control().own()),
       world_(world),
       local_(local),
-      rank_(setup.rank),
-      size_(setup.size),
       links_(std::move(setup), workers_, *this) {}
 
 NetControlPlane::~NetControlPlane() {
@@ -50,9 +48,9 @@ NetControlPlane::~NetControlPlane() {
 absl::Status NetControlPlane::start(const Deadline& deadline) {
   FUNCOL_RETURN_IF_ERROR(links_.start());
   std::vector<int> neighbours;
-  for (int distance = 1; distance < size_; distance *= 2) {
-    neighbours.push_back((rank_ + distance) % size_);
-    neighbours.push_back((rank_ - distance + size_) % size_);
+  for (int distance = 1; distance < world_.size(); distance *= 2) {
+    neighbours.push_back(world_.behind(-distance));
+    neighbours.push_back(world_.behind(distance));
   }
   return links_.await(neighbours, deadline);
 }
@@ -188,7 +186,7 @@ void NetControlPlane::hear_answer(int rank, Reader& reader) {
   peer.probe = {latest, latest < peer.asked ? now : absl::InfiniteDuration()};
   PeerProgress progress = get_progress(reader, asked);
   peer.last_call = reader.get<LastCall>();
-  const WaitReport report = get_waits(reader, size_, asked);
+  const WaitReport report = get_waits(reader, world_.size(), asked);
   const bool waiting = !report.waits.empty() || report.unsure;
   peer.report = waiting ? std::make_unique<WaitReport>(report) : nullptr;
   std::tie(peer.error, peer.error_since) = get_error(reader);
@@ -344,9 +342,9 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
 void NetControlPlane::on_loss(int rank, Loss loss, const absl::Status& error) {
   // The others hang up on hearing goodbye.
   if (const std::lock_guard lock(mutex_); leaving_) return;
-  log(LogLevel::kInfo, rank_, text("lost the link to rank ", rank, ": ", error.message()));
+  log(LogLevel::kInfo, world_.rank(), text("lost the link to rank ", rank, ": ", error.message()));
   if (loss == Loss::kClosed) return hear_of_loss(rank, Presence::kDied);
-  if (loss == Loss::kHungUp) hear_of_loss(rank_, Presence::kCutOff);
+  if (loss == Loss::kHungUp) hear_of_loss(world_.rank(), Presence::kCutOff);
   if (loss == Loss::kSilent || loss == Loss::kHungUp) return hear_of_loss(rank, Presence::kCutOff);
   const std::lock_guard lock(mutex_);
   if (loss == Loss::kRefused) {
@@ -357,12 +355,12 @@ void NetControlPlane::on_loss(int rank, Loss loss, const absl::Status& error) {
 }
 
 void NetControlPlane::hear_of_loss(int rank, Presence how) {
-  if (rank < 0 || rank >= size_ || !is_lost(how)) return;
+  if (rank < 0 || rank >= world_.size() || !is_lost(how)) return;
   bool passes_on = false;
   {
     const std::lock_guard lock(mutex_);
-    given_up_ |= rank == rank_;
-    if (rank == rank_) return;
+    given_up_ |= rank == world_.rank();
+    if (rank == world_.rank()) return;
     passes_on = !given_up_;
     if (given_up_) how = Presence::kCutOff;
     Presence& presence = peers_[rank].announced;

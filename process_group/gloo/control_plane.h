@@ -157,8 +157,6 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
 
   const Crew& world_;
   Backend& local_;
-  int rank_;
-  int size_;
 
   // Keeps an answer with an older error from overtaking news of a newer error.
   std::mutex error_mutex_;
