@@ -63,22 +63,23 @@ struct WaitInterval {
   int64_t until_ns = 0;
 };
 
+// The queue that a call is in.
 struct CallOrigin {
-  const std::shared_ptr<const GroupSpec>& group;
-  // A message's ends, as ranks of the group, and otherwise kNobody.
-  int sender;
-  int receiver;
+  friend bool operator==(const CallOrigin&, const CallOrigin&) = default;
+
+  std::shared_ptr<const GroupSpec> group;
+  // A message's ends, as ranks of the world.
+  int sender = kNobody;
+  int receiver = kNobody;
 };
 
 struct CallRecord {
   // Sets all but the operands and `finished_ns`.
-  void fill_success(const CallOrigin& origin, const char* call_name, SourceLocation call_place,
+  void fill_success(const CallOrigin& call_origin, const char* call_name, SourceLocation call_place,
                     const CallProgress& call_progress) {
     name = call_name;
     where = call_place;
-    if (group != origin.group) group = origin.group;
-    sender = origin.sender;
-    receiver = origin.receiver;
+    if (origin != call_origin) origin = call_origin;
     progress = call_progress;
     outcome = absl::StatusCode::kOk;
     refused = false;
@@ -88,9 +89,7 @@ struct CallRecord {
 
   const char* name = nullptr;
   SourceLocation where = SourceLocation::current();
-  std::shared_ptr<const GroupSpec> group;
-  int sender = kNobody;
-  int receiver = kNobody;
+  CallOrigin origin;
   CallProgress progress;
   TensorMeta operands;
   // 0 while the call is pending.

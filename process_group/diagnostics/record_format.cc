@@ -69,12 +69,11 @@ std::string describe_arguments(const CallRecord& call) {
 
 void append_call(std::string& out, const CallRecord& call) {
   const CallProgress& progress = call.progress;
+  const auto& [group, sender, receiver] = call.origin;
   absl::StrAppend(&out, R"({"kind":"call","name":)", json_string(call.name), R"(,"group":")",
-                  hex_id(call.group->key), R"(","number":)", progress.number);
-  if (call.sender != kNobody) {
-    absl::StrAppend(&out, R"(,"sender":)", call.group->world_ranks[call.sender], R"(,"receiver":)",
-                    call.group->world_ranks[call.receiver]);
-  }
+                  hex_id(group->key), R"(","number":)", progress.number);
+  if (sender != kNobody)
+    absl::StrAppend(&out, R"(,"sender":)", sender, R"(,"receiver":)", receiver);
   absl::StrAppend(&out, R"(,"arguments":)", json_string(describe_arguments(call)));
   if (progress.begun) {
     absl::StrAppend(&out, R"(,"fingerprint":")", hex_id(progress.fingerprint), "\"");
@@ -106,7 +105,7 @@ std::string format_record(const RecordOwner& owner, std::string_view reason,
                    R"(,"notes_waits":1,"dropped":)", dropped, "}\n");
   std::set<uint64_t> listed;
   for (const CallRecord& call : calls) {
-    const GroupSpec& group = *call.group;
+    const GroupSpec& group = *call.origin.group;
     if (!listed.insert(group.key).second) continue;
     absl::StrAppend(&out, R"({"kind":"group","group":")", hex_id(group.key), R"(","name":)",
                     json_string(group.name), R"(,"ranks":[)", absl::StrJoin(group.world_ranks, ","),

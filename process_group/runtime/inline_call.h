@@ -75,7 +75,7 @@ class InlineCall {
   TensorMeta& record() {
     stage_ = Stage::kIdle;
     engine_.rank_error().note_success(epoch_);
-    return engine_.recorder().note_inline(queue_.origin(), call_.name.text, call_.where, progress_);
+    return engine_.recorder().note_inline(queue_.origin_, call_.name.text, call_.where, progress_);
   }
   // Hands the running transfer to `operation`, whose `begin` is never called.
   [[gnu::noinline]] Work enqueue(std::unique_ptr<Operation> operation,

@@ -31,6 +31,8 @@ OpQueue::OpQueue(Communicator& group, std::unique_ptr<Channel> channel, std::vec
       channel_(std::move(channel)),
       members_(std::move(members)),
       point_to_point_(point_to_point),
+      origin_{group.spec(), point_to_point ? group.world_ranks()[members_[0]] : kNobody,
+              point_to_point ? group.world_ranks()[members_[1]] : kNobody},
       flat_bytes_(channel_->flat_bytes()) {
   const std::shared_ptr<Allocator>& allocator = group.world().allocator;
   if (allocator != nullptr && allocator->serves(Device::cpu())) transfer_.allocator = allocator;
@@ -258,14 +260,9 @@ std::string OpQueue::summary(const Operation& operation) const {
   return context(operation, operation.describe(kMostArgumentBytes)).summary();
 }
 
-CallOrigin OpQueue::origin() const {
-  if (!point_to_point_) return {group_.spec(), kNobody, kNobody};
-  return {group_.spec(), members_[0], members_[1]};
-}
-
 void OpQueue::fill_record(CallRecord& record, const Operation& operation,
                           const absl::Status* outcome) const {
-  record.fill_success(origin(), operation.call().name.text, operation.call().where,
+  record.fill_success(origin_, operation.call().name.text, operation.call().where,
                       operation.queued.progress);
   record.operands.count = 0;
   record.operands.bytes = 0;

@@ -116,7 +116,6 @@ class OpQueue {
   OpContext context() const { return context(*head_, head_->describe()); }
   // As OpContext::summary, and short enough for a WaitReport.
   std::string summary(const Operation& operation) const;
-  CallOrigin origin() const;
   // Sets every field but `finished_ns`. `outcome` is null for a call that is still pending.
   void fill_record(CallRecord& record, const Operation& operation,
                    const absl::Status* outcome) const;
@@ -125,6 +124,7 @@ class OpQueue {
   std::unique_ptr<Channel> channel_;
   std::vector<int> members_;
   bool point_to_point_;
+  CallOrigin origin_;
   int64_t flat_bytes_;
 
   // The queue owns its operations.

@@ -1,4 +1,5 @@
 #include <fstream>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,18 @@ TEST_CASE("The flight record keeps the latest calls, and a stuck one before all 
     expect_line(lines[0], {R"("format":1,)", R"("reason":"requested")", R"("dropped":952})"});
     expect_line(lines[2049], {R"("number":3000,"arguments":"int32[1], root 1")", R"("bytes":4,)",
                               R"("outcome":"OK")"});
+  });
+}
+
+TEST_CASE("A flight record names a message's ends as ranks of the world", "[host]") {
+  const TemporaryDirectory folder;
+  on_ranks(3, [&](const ProcessGroup& world) {
+    const std::optional<ProcessGroup> pair = ok(world.subgroup({1, 2}));
+    if (!pair) return;
+    if (pair->rank() == 1) ok(send(tensor_of<int>({1}), 0, *pair));
+    if (pair->rank() == 0) ok(recv({1}, DType::kInt32, 1, *pair));
+    const auto lines = lines_of_record(ok(write_flight_record(world, folder.path())));
+    expect_line(lines[lines.size() - 2], {R"("number":1,"sender":2,"receiver":1,)"});
   });
 }
 
