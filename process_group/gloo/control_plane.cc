@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <vector>
 
 #include "base/deadline.h"
 #include "base/log.h"
@@ -120,9 +121,7 @@ ProgressSample NetControlPlane::probe_channel(GroupState& group, uint64_t channe
   if (known.answered < known.asked || known.asked >= since) return known;
   known.asked = now;
   ProgressSample sample = known;
-  const std::string message = compose_probe(rank, group.key_, channel, now);
-  lock.unlock();
-  links_.send(rank, message, true);
+  send_probe(std::move(lock), rank, group.key_, channel, now);
   return sample;
 }
 
@@ -132,19 +131,18 @@ void NetControlPlane::probe(int rank, absl::Duration since) {
   const Peer& peer = peers_[rank];
   if (peer.presence() != Presence::kPresent) return;
   if (peer.probe.answered < peer.asked || peer.asked >= since) return;
-  const std::string message = compose_probe(rank, kNoGroup, kNoGroup, monotonic_now());
-  lock.unlock();
-  links_.send(rank, message, true);
+  send_probe(std::move(lock), rank, kNoGroup, kNoGroup, monotonic_now());
 }
 
 // The answer repeats the key, the channel and the time, so the time is only ever read by this
 // rank's clock.
-std::string NetControlPlane::compose_probe(int rank, uint64_t key, uint64_t channel,
-                                           absl::Duration now) {
+void NetControlPlane::send_probe(std::unique_lock<std::mutex> lock, int rank, uint64_t key,
+                                 uint64_t channel, absl::Duration now) {
   Peer& peer = peers_[rank];
   peer.asked = std::max(peer.asked, now);
   peer.probe.silent_since = std::min(peer.probe.silent_since, now);
-  return compose(Kind::kProbe).put(key).put(channel).put(now).bytes();
+  lock.unlock();
+  links_.send(rank, compose(Kind::kProbe).put(key).put(channel).put(now).bytes(), true);
 }
 
 void NetControlPlane::answer(int rank, Reader& reader) {

@@ -1,7 +1,7 @@
 // What ranks on different hosts tell each other, apart from data. Ranks are ranks of the world.
 #pragma once
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 #include <absl/time/time.h>
 
 #include <atomic>
@@ -15,7 +15,6 @@
 #include <set>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "base/recent_keys.h"
 #include "gloo/bytes.h"
@@ -152,8 +151,9 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   void hear_of_loss(int rank, Presence how);
   void answer(int rank, Reader& reader);
   void hear_answer(int rank, Reader& reader);
-  // Needs the mutex.
-  std::string compose_probe(int rank, uint64_t key, uint64_t channel, absl::Duration now);
+  // `lock` holds `mutex_`, and is let go before the probe is sent.
+  void send_probe(std::unique_lock<std::mutex> lock, int rank, uint64_t key, uint64_t channel,
+                  absl::Duration now);
 
   const Crew& world_;
   Backend& local_;
