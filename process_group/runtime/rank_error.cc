@@ -42,7 +42,7 @@ absl::Status combine(const absl::Status& posted, const absl::Status& later) {
 
 void RankError::record(const absl::Status& cause, Publish when) {
   const std::lock_guard lock(mutex_);
-  failures_.store(failures() + 1, std::memory_order_relaxed);
+  ++failures_;
   if (unacknowledged_.size() == kMostKept) unacknowledged_.pop_front();
   unacknowledged_.push_back(cause);
   if (when == Publish::kAtOnce) return post(cause, monotonic_now());
@@ -83,7 +83,7 @@ void RankError::acknowledge(const absl::Status& error) {
 
 void RankError::recover(absl::Span<const int> lost) {
   const std::lock_guard lock(mutex_);
-  const Epoch now = advance();
+  const Epoch now = ++epoch_;
   for (const int rank : lost) known_losses_.emplace(rank, now);
   unacknowledged_.clear();
   retract();
@@ -112,7 +112,7 @@ absl::Status RankError::current() const {
 }
 
 void RankError::post(const absl::Status& cause, absl::Duration since) {
-  advance();
+  ++epoch_;
   const bool posted = posted_.load(std::memory_order_relaxed);
   absl::Status combined = posted ? combine(cause_, cause) : cause;
   if (posted && combined == cause_) return;
@@ -124,8 +124,6 @@ void RankError::post(const absl::Status& cause, absl::Duration since) {
 void RankError::retract() {
   if (posted_.exchange(false, std::memory_order_relaxed)) control_.post_error({}, {});
 }
-
-RankError::Epoch RankError::advance() { return epoch_.fetch_add(1, std::memory_order_relaxed) + 1; }
 
 void RankError::end_if_unchanged(Epoch called) {
   const std::lock_guard lock(mutex_);

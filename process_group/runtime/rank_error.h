@@ -59,10 +59,9 @@ class RankError {
   absl::Status current() const;
 
  private:
-  // The next three functions need the mutex.
+  // The next two functions need the mutex.
   void post(const absl::Status& cause, absl::Duration since);
   void retract();
-  Epoch advance();
 
   void end_if_unchanged(Epoch called);
 
