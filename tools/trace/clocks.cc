@@ -1,7 +1,6 @@
 #include "trace/clocks.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace funcol::tools::flight {
 namespace {

@@ -1,13 +1,15 @@
 #include "trace/record_files.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <filesystem>
 #include <future>
 #include <map>
@@ -59,21 +61,15 @@ absl::StatusOr<Header> header_of_file(const std::string& path) {
 }
 
 // What "funcol-WORLD-rankN.jsonl" tells.
-std::optional<Header> header_from_name(std::string_view name) {
-  const auto word = [&](std::string_view expected) {
-    if (!name.starts_with(expected)) return false;
-    name.remove_prefix(expected.size());
-    return true;
-  };
-  const auto number = [&](auto& value, int base) {
-    const auto [stop, error] = std::from_chars(name.data(), name.data() + name.size(), value, base);
-    name.remove_prefix(stop - name.data());
-    return error == std::errc();
-  };
+std::optional<Header> header_from_name(const std::string& name) {
+  std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(name, absl::MaxSplits("-rank", 1));
+  auto& [world, rank] = parts;
   Header header;
-  const bool fits = word("funcol-") && number(header.world, 16) && word("-rank") &&
-                    number(header.rank, 10) && name == ".jsonl" && header.rank >= 0 &&
-                    header.rank < kMaxRecordRanks;
+  const bool fits =
+      absl::ConsumePrefix(&world, "funcol-") && absl::ConsumeSuffix(&rank, ".jsonl") &&
+      absl::SimpleHexAtoi(world, &header.world) && absl::SimpleAtoi(rank, &header.rank) &&
+      header.rank >= 0 && header.rank < kMaxRecordRanks;
   return fits ? std::optional(header) : std::nullopt;
 }
 
