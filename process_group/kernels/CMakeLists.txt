@@ -3,8 +3,7 @@ funcol_add_layer(
   USES base
   SOURCES convert.cc
           copy.cc
-          fold.cc
-          fold_halves.cc)
+          fold.cc)
 
 # The kernels must vectorise, and keep the order of operations and NaNs, whatever flags the build has.
 funcol_optimise(funcol_kernels_layer -O3)

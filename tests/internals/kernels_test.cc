@@ -200,6 +200,27 @@ TEST_CASE("16-bit folds of every value are those of the plain code") {
   }
 }
 
+TEST_CASE("a 16-bit fold of any length works in place, and writes nothing past its end") {
+  const DType dtype = GENERATE(DType::kFloat16, DType::kBFloat16);
+  const ReduceOp op =
+      GENERATE(ReduceOp::kSum, ReduceOp::kAvg, ReduceOp::kProduct, ReduceOp::kMin, ReduceOp::kMax);
+  const int ranks = GENERATE(1, 2, 3);
+  std::mt19937 random(ranks);
+  for (int64_t bytes = 0; bytes <= 66; bytes += 2) {
+    // With no slack, so that a sanitizer sees a read past the end.
+    const Bytes other = random_bytes(random, bytes);
+    Bytes best = random_bytes(random, bytes + 32);
+    Bytes plain = best;
+    std::vector terms(ranks, other.data());
+    terms.back() = best.data();
+    fold(dtype, op, terms, best.data(), bytes);
+    terms.back() = plain.data();
+    fold(dtype, op, terms, plain.data(), bytes, InstructionSet::kBaseline);
+    CAPTURE(dtype, op, ranks, bytes);
+    CHECK((best == plain));
+  }
+}
+
 TEST_CASE("A large pack of page-sized runs is right from any place, to any alignment") {
   constexpr int64_t kRun = 2048;
   constexpr int64_t kRows = 2100;
