@@ -6,7 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "gloo/patterns.h"
-#include "kernels/convert.h"
+#include "kernels/conversion.h"
 #include "kernels/fold.h"
 
 namespace funcol::detail::net {

@@ -1,7 +1,7 @@
 funcol_add_layer(
   kernels
   USES base
-  SOURCES convert.cc
+  SOURCES conversion.cc
           copy.cc
           fold.cc)
 

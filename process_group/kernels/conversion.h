@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "funcol/process_group/enums.h"
@@ -25,5 +26,8 @@ struct Conversion {
   Share share = Share::kWhole;
   int32_t divisor = 1;
 };
+
+// Converts `count` contiguous elements of host memory. `in` and `out` do not overlap.
+void convert(const Conversion& conversion, const std::byte* in, std::byte* out, int64_t count);
 
 }  // namespace funcol::detail

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/prefetch.h"
-#include "kernels/convert.h"
+#include "kernels/conversion.h"
 
 namespace funcol::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/convert.h"
+#include "kernels/conversion.h"
 
 #include "kernels/conversion_rules.h"
 #include "kernels/fold.h"
