@@ -1,7 +1,7 @@
 #pragma once
 
 #include <absl/functional/function_ref.h>
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 #include <absl/time/time.h>
 
 #include <atomic>

@@ -48,7 +48,7 @@ void plan_collective(GpuTask& task, const GpuTask::Part& part) {
 absl::Status check_own_messages(const GpuTask& task) {
   int unmatched = 0;
   for (const GpuTask::Part& part : task.parts) {
-    if (!part.is_message() || part.route.peer != task.rank) continue;
+    if (!part.is_message() || part.route.peer != task.group->rank()) continue;
     unmatched += part.route.kind == Route::Kind::kSend ? 1 : -1;
   }
   if (unmatched == 0) return absl::OkStatus();
@@ -78,7 +78,7 @@ bool Dispatcher::plan(GpuTask& task) {
   for (GpuTask::Part& part : task.parts) {
     if (verdict.ok()) verdict = plan_part(task, part);
   }
-  task.host_only = std::all_of(task.parts.begin(), task.parts.end(), [](const GpuTask::Part& part) {
+  task.host_only = std::ranges::all_of(task.parts, [](const GpuTask::Part& part) {
     return part.operation->device() == Device::cpu();
   });
   if (verdict.ok() && !task.host_only) verdict = check_own_messages(task);

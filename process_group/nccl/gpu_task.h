@@ -88,13 +88,14 @@ struct GpuTask final : Launch {
     kUnknowable,  // CUDA has failed, so the task's memory may be in use for ever.
   };
 
-  explicit GpuTask(size_t part_count) : parts(part_count) {}
+  explicit GpuTask(size_t part_count)
+      : outcome(std::make_shared<TaskOutcome>(part_count)), parts(part_count) {}
 
   const Call& call() const { return parts.front().operation->call(); }
   bool enqueued() const override { return on_stream.load(); }
   absl::StatusOr<bool> order(Stream waiting) const override;
   void poll() const override;
-  bool awaits_ranks() const override { return checks_pending.load() > 0; }
+  bool awaits_ranks() const override { return !outcome->checked(); }
   uint64_t sequence() const override { return number; }
 
   // Does nothing if the task has already ended.
@@ -103,7 +104,7 @@ struct GpuTask final : Launch {
   // Called when the task is published: settles the outcome, and hands over the error's handle.
   ErrorHandle conclude();
   // Whether all ranks are known to have made this call, and the calls that it depends on.
-  bool verified() const { return checks_pending.load() == 0 && !ended(); }
+  bool verified() const { return outcome->checked() && !ended(); }
   // Whether every call that the inputs come from is verified. Only the engine's driver calls it.
   bool inputs_verified();
   // Releases the operands once they are no longer needed. May run the user's code.
@@ -112,7 +113,6 @@ struct GpuTask final : Launch {
   // Fixed from the start. `group` and `watchdog` are valid until the task is published.
   Communicator* group = nullptr;
   Watchdog* watchdog = nullptr;
-  int rank = 0;
   int world_rank = 0;
   uint64_t number = 0;
   RankError::Epoch epoch = 0;
@@ -128,7 +128,7 @@ struct GpuTask final : Launch {
   std::vector<std::weak_ptr<const GpuTask>> upstream;
   // Calls in flight whose results `wait_on` handed out early, and which are now tensor operands.
   std::vector<TaskOutcomeRef> sources;
-  const std::shared_ptr<TaskOutcome> outcome = std::make_shared<TaskOutcome>();
+  const std::shared_ptr<TaskOutcome> outcome;
   // How many of `upstream`, and then of `sources`, `inputs_verified` has got past.
   size_t verified_inputs = 0;
 
@@ -136,7 +136,8 @@ struct GpuTask final : Launch {
   mutable std::mutex mutex;
   std::vector<Part> parts;
   std::vector<Completion*> results;
-  bool published = false;
+  // Set under the watchdog's mutex too. Publishes `outcome`.
+  std::atomic<bool> published{false};
   // Held while an operation begins, describes itself or drops its operands.
   mutable std::mutex describe_mutex;
 
@@ -145,7 +146,6 @@ struct GpuTask final : Launch {
   absl::Status cause;
   // Keeps `cause` counted as uncollected until the results carry the error.
   ErrorHandle unpublished_error;
-  std::atomic<int> checks_pending{0};
 
   // Publishes the next four fields, and the parts' plans.
   std::atomic<bool> planned{false};

@@ -1,7 +1,6 @@
 #include "nccl/host_barrier.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/hash.h"
 #include "runtime/communicator.h"

@@ -113,7 +113,7 @@ std::unique_ptr<Operation> make_host_part(const std::shared_ptr<GpuTask>& task, 
   outcome->on_ready([task, index, check = outcome.get(), changed = std::move(changed)] {
     if (!check->status().ok()) task->end(GpuTask::End::kFailed, check->status());
     task->parts[index].checked.store(check->status().ok());
-    if (task->checks_pending.fetch_sub(1) == 1) task->outcome->note_checked();
+    task->outcome->note_check_ended();
     changed();
   });
   return part;

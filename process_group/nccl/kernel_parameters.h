@@ -46,8 +46,6 @@ class Divisor {
     return rest < value_ ? Result{estimate, rest} : Result{estimate + 1, rest - value_};
   }
 
-  bool operator==(const Divisor&) const = default;
-
  private:
   int64_t value_ = 1;
   uint64_t reciprocal_ = UINT64_MAX;
@@ -59,8 +57,6 @@ struct KernelLayout {
   static constexpr int kMostAxes = 34;
 
   struct Axis {
-    bool operator==(const Axis&) const = default;
-
     Divisor count;
     // In bytes.
     int64_t stride = 0;
@@ -91,8 +87,6 @@ struct KernelLayout {
     place.address += unit * axes[axis].stride;
     return place;
   }
-
-  bool operator==(const KernelLayout&) const = default;
 
   uint64_t start = 0;
   int64_t units = 1;

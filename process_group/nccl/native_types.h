@@ -29,20 +29,12 @@ inline std::optional<ncclDataType_t> native_type(DType dtype) {
 }
 
 inline std::optional<ncclRedOp_t> native_op(ReduceOp op) {
-  switch (op) {
-    case ReduceOp::kSum:
-      return ncclSum;
-    case ReduceOp::kAvg:
-      return ncclAvg;
-    case ReduceOp::kProduct:
-      return ncclProd;
-    case ReduceOp::kMin:
-      return ncclMin;
-    case ReduceOp::kMax:
-      return ncclMax;
-    default:
-      return std::nullopt;
-  }
+  if (op == ReduceOp::kSum) return ncclSum;
+  if (op == ReduceOp::kAvg) return ncclAvg;
+  if (op == ReduceOp::kProduct) return ncclProd;
+  if (op == ReduceOp::kMin) return ncclMin;
+  if (op == ReduceOp::kMax) return ncclMax;
+  return std::nullopt;
 }
 
 }  // namespace funcol::detail::nccl

@@ -82,7 +82,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       dispatcher_.submit(task);
     }
     // The caller may end its capture as soon as `submit` returns.
-    while (task->captured && watchdog_.has_unpublished(*task)) {
+    while (task->captured && !task->published) {
       group.engine().drive_until([] { return false; }, absl::Microseconds(50), result);
       watchdog_.retire();
     }
@@ -135,13 +135,11 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     auto task = std::make_shared<GpuTask>(request.parts.size());
     task->group = &group;
     task->watchdog = &watchdog_;
-    task->rank = group.rank();
     task->world_rank = group.world_rank();
     task->number = submitted_.fetch_add(1, std::memory_order_relaxed) + 1;
     task->epoch = group.engine().rank_error().epoch();
     task->results = std::move(request.results);
     for (Completion* result : task->results) result->set_launch(task);
-    task->checks_pending.store(static_cast<int>(task->parts.size()));
     for (size_t index = 0; index < task->parts.size(); ++index) {
       GpuTask::Part& part = task->parts[index];
       part.operation = std::move(request.parts[index].operation);

@@ -3,6 +3,7 @@
 #include <absl/status/status.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 
@@ -12,9 +13,11 @@ namespace funcol::detail::nccl {
 // Thread-safe.
 class TaskOutcome {
  public:
-  // Whether all ranks are known to have made the call, and the calls that its inputs come from.
-  bool checked() const { return checked_.load(); }
-  void note_checked() { checked_.store(true); }
+  explicit TaskOutcome(size_t checks) : checks_pending_(checks) {}
+
+  // Whether all of the task's checks have ended. A failing check settles the outcome first.
+  bool checked() const { return checks_pending_.load() == 0; }
+  void note_check_ended() { checks_pending_.fetch_sub(1); }
 
   bool settled() const { return state_.load() != State::kOpen; }
   bool failed() const { return state_.load() == State::kFailed; }
@@ -33,7 +36,7 @@ class TaskOutcome {
   enum class State : uint8_t { kOpen, kSucceeded, kFailed };
 
   // Both seq_cst, since the engine tests them before it sleeps. `state_` publishes `error_`.
-  std::atomic<bool> checked_{false};
+  std::atomic<size_t> checks_pending_;
   std::atomic<State> state_{State::kOpen};
   absl::Status error_;
 };

@@ -18,10 +18,11 @@ constexpr size_t kShortBacklog = 128;
 constexpr size_t kLeastWindow = 16;
 
 bool nobody_waits(const GpuTask& task) {
-  return std::all_of(task.results.begin(), task.results.end(),
-                     [](const Completion* result) { return result->consumers() == 0; });
+  return std::ranges::all_of(task.results,
+                             [](const Completion* result) { return result->consumers() == 0; });
 }
 
+// Whether the task has begun to launch, and the GPU has not finished it.
 bool is_running(const std::shared_ptr<GpuTask>& task) {
   return task->launching.load() && task->on_device.load() == GpuTask::OnDevice::kPending;
 }
@@ -38,11 +39,6 @@ bool Watchdog::has_unpublished(const Communicator& group) {
   admit_arrivals();
   return std::ranges::any_of(
       tasks_, [&](const auto& task) { return task->group == &group && !task->published; });
-}
-
-bool Watchdog::has_unpublished(const GpuTask& task) {
-  const std::lock_guard lock(mutex_);
-  return !task.published;
 }
 
 bool Watchdog::retire() {
@@ -80,7 +76,9 @@ bool Watchdog::monitor() {
   std::unique_lock lock(mutex_);
   const size_t window = tasks_to_examine(full_monitor_);
   std::optional<WaitReport::Wait> wait;
-  const std::shared_ptr<GpuTask> running = running_task(window);
+  const auto tasks = oldest_tasks(window);
+  const auto found = std::ranges::find_if(tasks, is_running);
+  const std::shared_ptr<GpuTask> running = found == tasks.end() ? nullptr : *found;
   if (running != nullptr && !running->ended()) {
     poll_errors(*running);
     wait = check_progress(*running);
@@ -167,12 +165,6 @@ size_t Watchdog::tasks_to_examine(DutyCycle& full_pass) {
   return SIZE_MAX;
 }
 
-std::shared_ptr<GpuTask> Watchdog::running_task(size_t window) {
-  const auto tasks = oldest_tasks(window);
-  const auto found = std::ranges::find_if(tasks, is_running);
-  return found == tasks.end() ? nullptr : *found;
-}
-
 void Watchdog::examine(size_t window) {
   admit_arrivals();
   for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
@@ -233,17 +225,17 @@ void Watchdog::spread_failure(GpuTask& task) {
 std::vector<Watchdog::Ended> Watchdog::take_ended(size_t window) {
   std::vector<Ended> ended;
   for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
-    // Test the checks first: a failing check ends the task before `checks_pending` drops.
-    if (task->published || task->checks_pending.load() > 0) continue;
+    // Test the checks first: a failing check ends the task before `awaits_ranks` turns false.
+    if (task->published || task->awaits_ranks()) continue;
     const bool failed = task->ended();
     const bool over = failed ? task->failure_spread
                              : task->error_free || (task->planned.load() && task->host_only);
     if (!over) continue;
     // Only try the lock, since the dispatcher may hold it across a CUDA call. A later pass retries.
     if (const std::unique_lock lock(task->mutex, std::try_to_lock); lock) {
-      task->published = true;
       ended.push_back({task, std::move(task->results), failed ? task->cause : absl::OkStatus(),
                        task->conclude()});
+      task->published = true;
     }
   }
   last_ended_ = ended.size();

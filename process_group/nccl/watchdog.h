@@ -44,7 +44,6 @@ class Watchdog {
   void fail_launch(GpuTask& task, const absl::Status& error);
 
   bool has_unpublished(const Communicator& group);
-  bool has_unpublished(const GpuTask& task);
   // Whether tasks that nobody waits for are piling up on the GPU. Relaxed: only paces launches.
   bool congested() const { return congested_.load(std::memory_order_relaxed); }
 
@@ -72,8 +71,6 @@ class Watchdog {
   auto oldest_tasks(size_t window) {
     return std::ranges::subrange(tasks_.begin(), tasks_.begin() + std::min(window, tasks_.size()));
   }
-  // The oldest task that has begun to launch and that the GPU has not finished, or null.
-  std::shared_ptr<GpuTask> running_task(size_t window);
   // Acts on known errors: ends tasks, fails groups and starts the abort.
   void examine(size_t window);
   void poll_errors(GpuTask& task);

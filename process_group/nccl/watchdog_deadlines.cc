@@ -32,9 +32,10 @@ std::string describe(const GpuTask& task) {
 
 // Whether the task's work on the GPU involves `rank` of its group.
 bool involves(const GpuTask& task, int rank) {
-  return rank != task.rank && std::ranges::any_of(task.parts, [&](const GpuTask::Part& part) {
-           return !part.is_message() || part.route.peer == rank;
-         });
+  if (rank == task.group->rank()) return false;
+  return std::ranges::any_of(task.parts, [&](const GpuTask::Part& part) {
+    return !part.is_message() || part.route.peer == rank;
+  });
 }
 
 bool was_known(const GpuTask& task, const absl::Status& error) {
@@ -71,9 +72,9 @@ absl::Status find_death(const GpuTask& task) {
 // As `find_death`, but covers every rank of the task's group, and ranks that are alive but have
 // failed. Such a rank can make NCCL report an error here without naming the culprit.
 absl::Status find_failed_rank(const GpuTask& task) {
-  absl::Status failure = deaths_among(task, [&](int rank) { return rank != task.rank; });
+  absl::Status failure = deaths_among(task, [&](int rank) { return rank != task.group->rank(); });
   for (int rank = 0; rank < task.group->size() && failure.ok(); ++rank) {
-    if (rank == task.rank) continue;
+    if (rank == task.group->rank()) continue;
     const absl::Status error = task.group->state_of(rank).error;
     if (!was_known(task, error)) failure = error;
   }
@@ -87,7 +88,7 @@ std::vector<int> find_stopped_ranks(const GpuTask& task, absl::Duration silence)
   // In a large group each rank watches the next few, and news of a stopped rank passes round.
   std::set<int> suspects;
   for (int step = 1, watched = 0; step < group.size() && watched < kSmallGroup; ++step) {
-    const int rank = (task.rank + step) % group.size();
+    const int rank = (group.rank() + step) % group.size();
     if (!involves(task, rank) || group.membership().presence(rank) != Presence::kPresent) continue;
     ++watched;
     suspects.insert(group.world_ranks()[rank]);
@@ -103,13 +104,6 @@ std::vector<int> find_stopped_ranks(const GpuTask& task, absl::Duration silence)
       stopped.push_back(rank);
   }
   return stopped;
-}
-
-WaitReport::Wait wait_for_stopped(const GpuTask& task, absl::Span<const int> stopped) {
-  WaitReport::Wait wait{.since = *task.running_since, .confirmed = kLongAgo, .on_device = true};
-  wait.missing.append(stopped);
-  wait.call.assign(describe(task));
-  return wait;
 }
 
 // Returns OK while this rank should give the others time to find that the fault is theirs.
@@ -150,7 +144,10 @@ std::optional<WaitReport::Wait> Watchdog::check_progress(GpuTask& task) {
     if (!cause.ok()) task.end(GpuTask::End::kFailed, cause);
   }
   if (stopped.empty()) return std::nullopt;
-  return wait_for_stopped(task, stopped);
+  WaitReport::Wait wait{.since = *task.running_since, .confirmed = kLongAgo, .on_device = true};
+  wait.missing.append(stopped);
+  wait.call.assign(describe(task));
+  return wait;
 }
 
 void Watchdog::explain_error(GpuTask& task) {

@@ -1,4 +1,5 @@
 // Runs the library's own kernel bodies, with every load and store checked.
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <string_view>
@@ -108,7 +109,14 @@ struct CheckedAccess {
 };
 
 // Whether each thread overwrites only what it has itself read.
-bool is_in_place(const CopyParameters& copy) { return copy.source == copy.target; }
+bool is_in_place(const CopyParameters& copy) {
+  const auto alike = [](const auto& left, const auto& right) {
+    return left.count.value() == right.count.value() && left.stride == right.stride;
+  };
+  return copy.source.start == copy.target.start &&
+         std::ranges::equal(copy.source.axes, copy.target.axes, alike);
+}
+
 bool is_in_place(const TransposeParameters& /*transpose*/) { return false; }
 bool is_in_place(const ConvertParameters& /*convert*/) { return false; }
 
