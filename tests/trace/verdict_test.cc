@@ -364,8 +364,9 @@ TEST_CASE("files that contradict the others are named, and the rest is used") {
       {"[0,1,2]", "[0,1,1]", "line 2: \"ranks\" has 1 twice"},
       {R"("group":"0","number":1)", R"("group":"f","number":1)", "no group fits 1 of its calls"},
       {R"("number":3)", R"("number":1)", "an earlier call has the number of 1"},
-      {R"("number":1)", R"("number":1,"number":1)", "line 3: \"number\" appears twice"},
-      {R"("number":1)", R"("number":"1")", "line 3: \"number\" must be a whole number"},
+      {R"("number":1)", R"("number":1,"number":1)", "line 3: the key \"number\" appears twice"},
+      {R"("number":1)", R"("number":"1")", "line 3: number: expected a whole number, found \"1\""},
+      {R"("group":"0","number":1)", R"("group":"0x0","number":1)", "group: expected 1 to 16 hex"},
       {R"("number":1)", R"("number":1,"sender":1,"receiver":2)", "neither from nor to"},
       {R"("number":1)", R"("x":)" + std::string(40, '['), "deeper than the limit of 32"},
       {R"("number":1)", std::string(1 << 20, ' '), "line 3: longer than the limit of 1 MiB"},
@@ -379,6 +380,14 @@ TEST_CASE("files that contradict the others are named, and the rest is used") {
       .says("at call 2")
       .says("rank0.jsonl: ")
       .says(flaw);
+}
+
+TEST_CASE("a time may have passed through a program that holds numbers as doubles") {
+  const absl::StatusOr<flight::Header> header = flight::parse_header(
+      R"({"kind":"funcol-flight-record","format":1.0,"world":"a","rank":0,"size":1,"host":"h",)"
+      R"("pid":7,"reason":"requested","written_ns":1.5e+18,"dropped":0})");
+  REQUIRE_OK(header.status());
+  CHECK(header->written_ns == 1'500'000'000'000'000'000);
 }
 
 TEST_CASE("a call that no thread was blocked in is not followed") {

@@ -1,11 +1,11 @@
 #include "common/json.h"
 
+#include <absl/container/inlined_vector.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/status.h"
 #include "common/printable.h"
@@ -14,39 +14,54 @@ namespace funcol::tools {
 namespace {
 
 using detail::text;
+using Value = nlohmann::ordered_json;
 
 std::string clipped(std::string words, size_t limit) {
   if (words.size() > limit) words.replace(limit, std::string::npos, "...");
   return words;
 }
 
-std::string excerpt(const nlohmann::json& value) {
+std::string excerpt(const Value& value) {
   if (value.is_structured()) return value.is_array() ? "a list" : "an object";
   return clipped(value.dump(), 60);
 }
 
-// Goes over a document before it is built, since the builder keeps the last of two equal keys.
-class Inspector : public nlohmann::json::json_sax_t {
+// nlohmann's own builder keeps the last of two equal keys, and has no limit of depth.
+class Builder final : public Value::json_sax_t {
  public:
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(int64_t /*value*/) override { return true; }
-  bool number_unsigned(uint64_t /*value*/) override { return true; }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
-  bool string(std::string& /*value*/) override { return true; }
-  bool binary(nlohmann::json::binary_t& /*value*/) override { return true; }
-  bool start_object(size_t /*size*/) override { return enter(); }
+  explicit Builder(Value& root) : root_(root) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(value); }
+  bool binary(Value::binary_t& value) override { return add(value); }
   bool start_array(size_t /*size*/) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
+  bool start_object(size_t /*size*/) override { return enter(); }
 
   bool key(std::string& name) override {
-    if (keys_.back().insert(name).second) return true;
-    throw FormatError(text("the key ", excerpt(name), " appears twice in one object"));
+    open_.back().members.emplace_back(name, nullptr);
+    return true;
+  }
+
+  bool end_array() override { return leave(std::move(open_.back().items)); }
+
+  bool end_object() override {
+    auto& members = open_.back().members;
+    absl::InlinedVector<std::string_view, kUsualMembers> keys;
+    for (const auto& [key, value] : members) keys.emplace_back(key);
+    std::ranges::sort(keys);
+    if (const auto* twice = std::ranges::adjacent_find(keys); twice != keys.end()) {
+      throw FormatError(text("the key ", excerpt(*twice), " appears twice in one object"));
+    }
+    return leave(
+        Value::object_t(std::move_iterator(members.begin()), std::move_iterator(members.end())));
   }
 
   bool parse_error(size_t position, const std::string& /*token*/,
-                   const nlohmann::json::exception& error) override {
+                   const Value::exception& error) override {
     // The library's words follow its error's name and its own count of lines.
     const std::string words = error.what();
     const size_t start = words.find(words.find("parse error") == std::string::npos ? "] " : ": ");
@@ -55,17 +70,37 @@ class Inspector : public nlohmann::json::json_sax_t {
   }
 
  private:
-  bool enter() {
-    keys_.emplace_back();
-    if (std::ssize(keys_) <= kMaxJsonDepth) return true;
-    throw FormatError(text("the nesting is deeper than the limit of ", kMaxJsonDepth));
-  }
-  bool leave() {
-    keys_.pop_back();
+  // Enough for a line of a flight record, of which a large job has millions.
+  static constexpr size_t kUsualMembers = 16;
+
+  // A list or an object that has not ended. A Value::object_t would copy its members as it grew.
+  struct Container {
+    Value::array_t items;
+    absl::InlinedVector<std::pair<std::string, Value>, kUsualMembers> members;
+  };
+
+  bool add(Value value) {
+    if (open_.empty()) {
+      root_ = std::move(value);
+    } else if (open_.back().members.empty()) {
+      open_.back().items.push_back(std::move(value));
+    } else {
+      open_.back().members.back().second = std::move(value);
+    }
     return true;
   }
+  bool enter() {
+    open_.emplace_back();
+    if (std::ssize(open_) <= kMaxJsonDepth) return true;
+    throw FormatError(text("the nesting is deeper than the limit of ", kMaxJsonDepth));
+  }
+  bool leave(Value finished) {
+    open_.pop_back();
+    return add(std::move(finished));
+  }
 
-  std::vector<std::set<std::string>> keys_;
+  Value& root_;
+  std::vector<Container> open_;
 };
 
 std::string listed(absl::Span<const std::string_view> names) {
@@ -79,9 +114,10 @@ Field Field::parse(std::string_view text) {
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     throw FormatError(detail::text("not valid JSON at column ", nul + 1, ": a NUL byte"));
   }
-  Inspector inspector;
-  nlohmann::json::sax_parse(text, &inspector);
-  return {std::make_shared<const nlohmann::json>(nlohmann::json::parse(text)), ""};
+  auto root = std::make_shared<Value>();
+  Builder builder(*root);
+  Value::sax_parse(text, &builder);
+  return {std::move(root), ""};
 }
 
 void Field::refuse(const std::string& cause) const {
@@ -101,7 +137,7 @@ Field Field::operator[](std::string_view key) const {
 
 std::optional<Field> Field::find(std::string_view key) const {
   expect(value_->is_object(), "an object");
-  const auto member = value_->find(std::string(key));
+  const auto member = value_->find(key);
   if (member == value_->end() || member->is_null()) return std::nullopt;
   return Field({value_, &*member}, (path_.empty() ? "" : path_ + ".").append(key));
 }
@@ -130,7 +166,7 @@ const Field& Field::for_each_of(int ranks) const {
   return *this;
 }
 
-absl::int128 Field::integer_between(absl::int128 low, absl::int128 high) const {
+absl::int128 Field::integer_between(absl::int128 low, absl::int128 high, bool exact) const {
   expect(value_->is_number(), "a whole number");
   bool fits = true;
   if (value_->is_number_float()) {
@@ -138,7 +174,7 @@ absl::int128 Field::integer_between(absl::int128 low, absl::int128 high) const {
     expect(real == std::trunc(real), "a whole number");
     fits = real > -0x1p63 && real < (high > INT64_MAX ? 0x1p64 : 0x1p63);
     // From 2^53 on, a double may not be the number that was written.
-    expect(!fits || std::abs(real) < 0x1p53, "digits alone for so large a number");
+    expect(!fits || !exact || std::abs(real) < 0x1p53, "digits alone for so large a number");
   }
   if (fits) {
     const absl::int128 whole = value_->is_number_unsigned() ? absl::int128(value_->get<uint64_t>())
@@ -180,9 +216,9 @@ size_t Field::place_among(absl::Span<const std::string_view> names) const {
 }
 
 Json::Json(std::string_view value)
-    : text_(nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {}
+    : text_(Value(value).dump(-1, ' ', false, Value::error_handler_t::replace)) {}
 
-Json::Json(double value) : text_(nlohmann::json(value).dump()) {}
+Json::Json(double value) : text_(Value(value).dump()) {}
 
 Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> members) {
   Json object;

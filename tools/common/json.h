@@ -61,7 +61,11 @@ class Field {
   template <class Integer = int>
   Integer integer(Integer low = std::numeric_limits<Integer>::min(),
                   Integer high = std::numeric_limits<Integer>::max()) const {
-    return static_cast<Integer>(integer_between(low, high));
+    return static_cast<Integer>(integer_between(low, high, /*exact=*/true));
+  }
+  // Also takes a number such as 1.7e18, which a program that holds doubles may have rounded.
+  int64_t rounded_integer(int64_t low, int64_t high) const {
+    return static_cast<int64_t>(integer_between(low, high, /*exact=*/false));
   }
   template <class Integer = int>
   std::vector<Integer> integers() const {
@@ -80,15 +84,15 @@ class Field {
   }
 
  private:
-  Field(std::shared_ptr<const nlohmann::json> value, std::string path)
+  Field(std::shared_ptr<const nlohmann::ordered_json> value, std::string path)
       : value_(std::move(value)), path_(std::move(path)) {}
 
   void expect(bool holds, const char* what) const;
-  absl::int128 integer_between(absl::int128 low, absl::int128 high) const;
+  absl::int128 integer_between(absl::int128 low, absl::int128 high, bool exact) const;
   size_t place_among(absl::Span<const std::string_view> names) const;
 
   // Shares ownership of the whole document.
-  std::shared_ptr<const nlohmann::json> value_;
+  std::shared_ptr<const nlohmann::ordered_json> value_;
   std::string path_;
 };
 

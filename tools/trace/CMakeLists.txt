@@ -5,7 +5,6 @@ target_sources(
           divergence.cc
           history.cc
           lateness.cc
-          line_fields.cc
           record.cc
           record_files.cc
           report.cc

@@ -1,12 +1,11 @@
 #include "trace/record.h"
 
 #include <algorithm>
-#include <limits>
+#include <charconv>
 
 #include "base/status.h"
 #include "common/json.h"
 #include "diagnostics/record_format.h"
-#include "trace/line_fields.h"
 
 namespace funcol::tools::flight {
 namespace {
@@ -15,7 +14,6 @@ using detail::kRecordFormat;
 using detail::text;
 
 constexpr std::string_view kHeaderKind = "funcol-flight-record";
-constexpr int64_t kLargestCount = std::numeric_limits<int64_t>::max();
 
 // Steps over the lines that are not blank.
 class LineCursor {
@@ -37,12 +35,11 @@ class LineCursor {
 
   int64_t number() const { return number_; }
 
-  const LineFields& parse() {
+  Field parse() const {
     if (std::ssize(line_) > kMaxRecordLineBytes) {
       throw FormatError(text("longer than the limit of ", kMaxRecordLineBytes >> 20, " MiB"));
     }
-    fields_.parse(line_);
-    return fields_;
+    return Field::parse(line_);
   }
 
  private:
@@ -50,7 +47,6 @@ class LineCursor {
   char separator_;
   std::string_view line_;
   int64_t number_ = 0;
-  LineFields fields_;
 };
 
 // kOk if no failure has this name, such as "UNAVAILABLE".
@@ -61,29 +57,41 @@ absl::StatusCode failure_code_named(std::string_view name) {
   return absl::StatusCode::kOk;
 }
 
-Header read_header(const LineFields& fields) {
+uint64_t read_id(const Field& field) {
+  const std::string digits = field.string();
+  const char* end = digits.data() + digits.size();
+  uint64_t id = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), end, id, 16);
+  if (error != std::errc() || stop != end) field.refuse("expected 1 to 16 hex digits");
+  return id;
+}
+
+int64_t read_time(const Field& field) { return field.rounded_integer(0, kEndOfTime); }
+
+Header read_header(const Field& fields) {
   Header header;
-  header.world = fields.hex("world");
-  header.size = fields.integer("size", 1, kMaxRecordRanks);
-  header.rank = fields.integer("rank", 0, header.size - 1);
-  header.host = fields.string("host");
-  header.pid = fields.integer("pid", 0, kLargestCount);
-  if (const std::string& reason = fields.string("reason"); reason != detail::kRequestedReason) {
+  header.world = read_id(fields["world"]);
+  header.size = fields["size"].integer(1, kMaxRecordRanks);
+  header.rank = fields["rank"].integer(0, header.size - 1);
+  header.host = fields["host"].string();
+  header.pid = fields["pid"].integer<int64_t>(0);
+  if (const std::string reason = fields["reason"].string(); reason != detail::kRequestedReason) {
     header.failure = reason.empty() ? "no reason was given" : reason;
     // Format 1 writes a Status as its code's name, a colon and its message.
     if (const size_t colon = reason.find(':'); colon != std::string::npos) {
       header.failure_code = failure_code_named(std::string_view(reason).substr(0, colon));
     }
   }
-  header.written_ns = fields.integer("written_ns", 0, kEndOfTime);
-  header.dropped = fields.integer("dropped", 0, kLargestCount);
-  header.notes_waits = fields.has("notes_waits") && fields.integer("notes_waits", 0, 1) == 1;
+  header.written_ns = read_time(fields["written_ns"]);
+  header.dropped = fields["dropped"].integer<int64_t>(0);
+  if (const auto notes = fields.find("notes_waits")) header.notes_waits = notes->integer(0, 1) == 1;
   return header;
 }
 
-RecordedGroup read_group(const LineFields& fields, const Header& header, int last_rank) {
-  RecordedGroup group{fields.hex("group"), fields.string("name"),
-                      fields.integers("ranks", 0, last_rank)};
+RecordedGroup read_group(const Field& fields, const Header& header, int last_rank) {
+  const auto read_rank = [&](const Field& rank) { return rank.integer(0, last_rank); };
+  RecordedGroup group{read_id(fields["group"]), fields["name"].string(),
+                      fields["ranks"].list(read_rank)};
   std::vector<int> sorted = group.ranks;
   std::sort(sorted.begin(), sorted.end());
   if (const auto twice = std::adjacent_find(sorted.begin(), sorted.end()); twice != sorted.end()) {
@@ -96,11 +104,11 @@ RecordedGroup read_group(const LineFields& fields, const Header& header, int las
 }
 
 // Sets the outcome and its code in `words`.
-CallState read_outcome(const LineFields& fields, Wording& words) {
+CallState read_outcome(const Field& fields, Wording& words) {
   words.outcome.clear();
   words.failure_code = absl::StatusCode::kOk;
-  if (!fields.has("outcome") && !fields.has("finished_ns")) return CallState::kPending;
-  words.outcome = fields.string("outcome");
+  if (!fields.find("outcome") && !fields.find("finished_ns")) return CallState::kPending;
+  words.outcome = fields["outcome"].string();
   if (words.outcome == "OK") return CallState::kOk;
   if (words.outcome == "REFUSED") return CallState::kRefused;
   words.failure_code = failure_code_named(words.outcome);
@@ -110,38 +118,38 @@ CallState read_outcome(const LineFields& fields, Wording& words) {
 }
 
 // `words` is scratch space.
-RecordedCall read_call(const LineFields& fields, Record& record, int last_rank, Wording& words) {
+RecordedCall read_call(const Field& fields, Record& record, int last_rank, Wording& words) {
   RecordedCall call;
   call.rank = record.header.rank;
-  call.queue.group = fields.hex("group");
-  call.number = fields.integer("number", 1, kLargestCount);
-  if (fields.has("sender") || fields.has("receiver")) {
-    call.queue.sender = fields.integer("sender", 0, last_rank);
-    call.queue.receiver = fields.integer("receiver", 0, last_rank);
+  call.queue.group = read_id(fields["group"]);
+  call.number = fields["number"].integer<int64_t>(1);
+  if (fields.find("sender") || fields.find("receiver")) {
+    call.queue.sender = fields["sender"].integer(0, last_rank);
+    call.queue.receiver = fields["receiver"].integer(0, last_rank);
     if (call.queue.sender != call.rank && call.queue.receiver != call.rank) {
       throw FormatError(text("the message is neither from nor to this file's rank, ", call.rank));
     }
   }
-  call.began = fields.has("fingerprint");
-  if (call.began) call.fingerprint = fields.hex("fingerprint");
-  call.bytes = fields.integer("bytes", 0, kLargestCount);
-  call.called_ns = fields.integer("called_ns", 0, kEndOfTime);
-  call.awaited = fields.has("waited_from_ns");
+  call.began = fields.find("fingerprint").has_value();
+  if (call.began) call.fingerprint = read_id(fields["fingerprint"]);
+  call.bytes = fields["bytes"].integer<int64_t>(0);
+  call.called_ns = read_time(fields["called_ns"]);
+  call.awaited = fields.find("waited_from_ns").has_value();
   if (call.awaited) {
     const auto since_call = [&](std::string_view key) {
-      return std::max<int64_t>(fields.integer(key, 0, kEndOfTime) - call.called_ns, 0);
+      return std::max<int64_t>(read_time(fields[key]) - call.called_ns, 0);
     };
     call.waited_from_ns = since_call("waited_from_ns");
     call.waited_until_ns = since_call("waited_until_ns");
   }
-  words.name = fields.string("name");
-  words.arguments = fields.string("arguments");
-  words.file = fields.string("file");
-  words.line = fields.integer("line", 0, std::numeric_limits<int>::max());
+  words.name = fields["name"].string();
+  words.arguments = fields["arguments"].string();
+  words.file = fields["file"].string();
+  words.line = fields["line"].integer(0);
   call.state = read_outcome(fields, words);
   if (call.state != CallState::kPending) {
     // The clock may have been set back during the call.
-    call.finished_ns = std::max(call.called_ns, fields.integer("finished_ns", 0, kEndOfTime));
+    call.finished_ns = std::max(call.called_ns, read_time(fields["finished_ns"]));
   }
   call.words = &*record.wordings->insert(words).first;
   return call;
@@ -157,8 +165,8 @@ void read_body(LineCursor& lines, Record& record) {
       return;
     }
     try {
-      const LineFields& fields = lines.parse();
-      const std::string& kind = fields.string("kind");
+      const Field fields = lines.parse();
+      const std::string kind = fields["kind"].string();
       if (kind == "call") {
         record.calls.push_back(read_call(fields, record, last_rank, words));
       } else if (kind == "group") {
@@ -186,11 +194,11 @@ absl::StatusOr<Header> parse_header(std::string_view content) {
   LineCursor lines(content);
   if (!lines.next()) return detail::invalid("line 1: the file is empty");
   try {
-    const LineFields& fields = lines.parse();
-    if (!fields.has("kind") || fields.string("kind") != kHeaderKind) {
+    const Field fields = lines.parse();
+    if (!fields.find("kind") || fields["kind"].string() != kHeaderKind) {
       throw FormatError("not the header of a flight record");
     }
-    if (const int64_t format = fields.integer("format", 1, kLargestCount); format > kRecordFormat) {
+    if (const int64_t format = fields["format"].integer<int64_t>(1); format > kRecordFormat) {
       return absl::UnimplementedError(text("line ", lines.number(), ": format ", format,
                                            " needs a newer funcol; this one reads format ",
                                            kRecordFormat));
