@@ -11,7 +11,6 @@
 #include "funcol/collectives.h"
 #include "funcol/trace.h"
 #include "runtime/observer.h"
-#include "runtime/submit.h"
 #include "trace/trace_state.h"
 
 namespace funcol {

@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "cases/samples.h"
-#include "common/printable.h"
+#include "common/output.h"
 #include "workload/case.h"
 #include "workload/compare.h"
 #include "workload/values_json.h"
@@ -133,6 +133,8 @@ TEST_CASE("a comparison counts every bit, unless it is told not to") {
 TEST_CASE("any bytes can be printed") {
   CHECK(printable("caf\xc3\xa9 \xf0\x9f\x99\x82") == "caf\xc3\xa9 \xf0\x9f\x99\x82");
   CHECK(printable("\x1b[2J\n") == R"(\x1b[2J\x0a)");
+  CHECK(printable(std::string("\0 ~\x7f\xc2\x9f\xc2\xa0", 8)) == "\\x00 ~\\x7f\\xc2\\x9f\xc2\xa0");
+  CHECK(printable("\xef\xbf\xbd\xef\xbf\xbe") == "\xef\xbf\xbd\\xef\\xbf\\xbe");
   CHECK(printable("\xc0\xaf \xed\xa0\x80 \xef\xbf\xbf \xe2\x82") ==
         R"(\xc0\xaf \xed\xa0\x80 \xef\xbf\xbf \xe2\x82)");
   CHECK(Json("\"\n\xff").text() == "\"\\\"\\n\xef\xbf\xbd\"");

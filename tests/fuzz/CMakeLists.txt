@@ -52,10 +52,10 @@ funcol_add_fuzzer(
 funcol_add_fuzzer(
   case_files
   FROM funcol_tools funcol_programs
-  MATCHING "tools/workload/.*|tools/common/(json|printable)"
+  MATCHING "tools/workload/.*|tools/common/(json|output)"
   LIBRARIES funcol_tool_devices nlohmann_json::nlohmann_json)
 funcol_add_fuzzer(
   trace_files
   FROM funcol_tools funcol_base_layer funcol_diagnostics_layer
-  MATCHING "tools/trace/.*|tools/common/(json|output|printable)|process_group/base/(file_descriptor|lists|status)|.*/wait_graph"
+  MATCHING "tools/trace/.*|tools/common/(json|output)|process_group/base/(file_descriptor|lists|status)|.*/wait_graph"
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)

@@ -3,7 +3,7 @@
 #include <sstream>
 
 #include "common/json.h"
-#include "common/printable.h"
+#include "common/output.h"
 #include "targets.h"
 #include "trace/made_job.h"
 #include "trace/report.h"

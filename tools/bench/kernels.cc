@@ -8,7 +8,7 @@
 #include "bench/values.h"
 #include "common/gpu.h"
 #include "common/lent_memory.h"
-#include "common/printable.h"
+#include "common/output.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 #include "nccl/gpu.h"

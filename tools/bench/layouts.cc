@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "bench/modes.h"
 #include "bench/values.h"
-#include "common/printable.h"
+#include "common/output.h"
 #include "funcol/collectives.h"
 #include "funcol/mesh/dtensor.h"
 #include "workload/program/fill.h"

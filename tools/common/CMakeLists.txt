@@ -11,4 +11,4 @@ else()
   target_sources(funcol_tool_devices PRIVATE no_gpu.cc)
 endif()
 
-target_sources(funcol_tools PRIVATE command.cc interruption.cc json.cc output.cc printable.cc)
+target_sources(funcol_tools PRIVATE command.cc interruption.cc json.cc output.cc)

@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/status.h"
-#include "common/printable.h"
+#include "common/output.h"
 
 namespace funcol::tools {
 namespace {
@@ -108,6 +108,11 @@ std::string listed(absl::Span<const std::string_view> names) {
 }
 
 }  // namespace
+
+bool is_wide_text(std::string_view start) {
+  start = start.substr(0, 2);
+  return start == "\xff\xfe" || start == "\xfe\xff" || start.find('\0') != std::string_view::npos;
+}
 
 Field Field::parse(std::string_view text) {
   // The parser would take a NUL for the end of the text.

@@ -21,6 +21,11 @@
 namespace funcol::tools {
 
 inline constexpr int kMaxJsonDepth = 32;
+// Joining files puts their marks at the starts of later lines too.
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+// Whether a file that begins with `start` is UTF-16 or binary.
+bool is_wide_text(std::string_view start);
 
 // What is wrong with a document. Readers throw this error, which keeps them short.
 class FormatError : public std::runtime_error {

@@ -5,11 +5,16 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace funcol::tools {
 
 // "1 rank" or "2 ranks".
 std::string counted(int64_t count, const char* noun);
+
+// `text` as one line of valid UTF-8, fit for a terminal or for XML: control characters, characters
+// that XML forbids and stray bytes become \xNN.
+std::string printable(std::string_view text);
 
 // Quotes `word` as one word of a command that the user may paste.
 std::string shell_word(const std::string& word);

@@ -13,7 +13,6 @@
 #include "common/json.h"
 #include "common/output.h"
 #include "common/platform.h"
-#include "common/printable.h"
 #include "doctor/checks.h"
 
 namespace funcol::tools {

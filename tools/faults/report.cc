@@ -7,7 +7,6 @@
 #include "base/status.h"
 #include "common/json.h"
 #include "common/output.h"
-#include "common/printable.h"
 
 namespace funcol::tools::faults {
 namespace {

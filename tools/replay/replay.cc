@@ -10,7 +10,7 @@
 #include "common/command.h"
 #include "common/interruption.h"
 #include "common/json.h"
-#include "common/printable.h"
+#include "common/output.h"
 #include "workload/case.h"
 
 namespace funcol::tools {

@@ -12,7 +12,6 @@
 #include "common/command.h"
 #include "common/interruption.h"
 #include "common/output.h"
-#include "common/printable.h"
 
 namespace funcol::tools {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "base/status.h"
 #include "common/command.h"
-#include "common/printable.h"
+#include "common/output.h"
 #include "faults/run.h"
 #include "stress/stress.h"
 #include "workload/job/job_flags.h"

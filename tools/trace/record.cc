@@ -22,7 +22,6 @@ class LineCursor {
       : rest_(content), separator_(content.find('\n') == std::string_view::npos ? '\r' : '\n') {}
 
   bool next() {
-    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
     while (!rest_.empty()) {
       line_ = rest_.substr(0, rest_.find(separator_));
       rest_.remove_prefix(std::min(line_.size() + 1, rest_.size()));
@@ -187,8 +186,7 @@ void read_body(LineCursor& lines, Record& record) {
 }  // namespace
 
 absl::StatusOr<Header> parse_header(std::string_view content) {
-  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff") ||
-      content.substr(0, 2).find('\0') != std::string_view::npos) {
+  if (is_wide_text(content)) {
     return detail::invalid("line 1: UTF-16 or binary, where flight records are UTF-8");
   }
   LineCursor lines(content);

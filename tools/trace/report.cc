@@ -11,7 +11,6 @@
 #include "base/status.h"
 #include "common/json.h"
 #include "common/output.h"
-#include "common/printable.h"
 #include "diagnostics/record_format.h"
 #include "trace/symptoms.h"
 

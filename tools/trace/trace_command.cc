@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 #include "common/command.h"
-#include "common/printable.h"
+#include "common/output.h"
 #include "diagnostics/record_folder.h"
 #include "trace/record_files.h"
 #include "trace/report.h"

@@ -1,6 +1,5 @@
 #include "workload/call.h"
 
-#include <tuple>
 #include <utility>
 
 #include "base/status.h"

@@ -24,14 +24,7 @@ namespace {
 using detail::text;
 using std::bind_front;
 
-// Joining files puts their marks at the starts of later lines too.
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kBlanks = " \t\r";
-
-// `start` is a file's first two bytes.
-bool is_wide_text(std::string_view start) {
-  return start == "\xff\xfe" || start == "\xfe\xff" || start.find('\0') != std::string_view::npos;
-}
 
 void extend_line(std::string& line, std::string_view more) {
   constexpr size_t kMostKept = kMaxCaseLineBytes + kByteOrderMark.size() + 1;
