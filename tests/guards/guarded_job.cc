@@ -5,17 +5,15 @@
 #include "base/status.h"
 #include "support/catch.h"
 #include "support/checks.h"
+#include "support/platform.h"
 
 namespace funcol::test {
 
 using detail::text;
 
 GuardedJob::GuardedJob(int size, StoreServer server, Variables variables)
-    : size_(size),
-      variables_(std::move(variables)),
-      store_(ok(TcpStoreServer::listen())),
-      port_(store_->port()) {
-  if (server == StoreServer::kRankZero) store_.reset();
+    : size_(size), variables_(std::move(variables)), port_(reserve_port()) {
+  if (server != StoreServer::kRankZero) store_ = ok(TcpStoreServer::listen({.port = port_}));
   variables_.insert({{"WORLD_SIZE", text(size)},
                      {"MASTER_ADDR", "127.0.0.1"},
                      {"MASTER_PORT", text(port_)},

@@ -36,7 +36,7 @@ inline Strings sorted_lines(const std::string& text) {
   return lines;
 }
 
-inline std::string unused_port() { return std::to_string(TcpStoreServer::listen().value().port()); }
+inline std::string unused_port() { return std::to_string(reserve_port()); }
 
 template <class Condition>
 bool eventually(Condition holds) {

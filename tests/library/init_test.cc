@@ -9,6 +9,7 @@
 #include "rank_processes.h"
 #include "support/array.h"
 #include "support/catch.h"
+#include "support/platform.h"
 
 namespace funcol::test {
 namespace {
@@ -32,7 +33,7 @@ Variables job_with(Variables changes) {
   changes.insert({{"RANK", "0"},
                   {"WORLD_SIZE", "2"},
                   {"MASTER_ADDR", "127.0.0.1"},
-                  {"MASTER_PORT", text(free_port())},
+                  {"MASTER_PORT", text(reserve_port())},
                   {"FUNCOL_TIMEOUT", "300ms"}});
   return changes;
 }
@@ -92,7 +93,7 @@ TEST_CASE("init gives up on a rank that never comes, and names it") {
 }
 
 TEST_CASE("init names a store that is not there, and a port that is taken") {
-  const std::string unserved = text(free_port());
+  const std::string unserved = text(reserve_port());
   const absl::Status no_store =
       init_with(job_with({{"RANK", "1"}, {"MASTER_PORT", unserved}})).status();
   CHECK(contains(message_of(no_store), unserved));

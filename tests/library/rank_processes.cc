@@ -49,7 +49,7 @@ void on_processes(int size, RankBody body, const std::vector<std::string>& wrapp
 }
 
 std::vector<std::unique_ptr<Subprocess>> start_ranks_by_hand(int size) {
-  const int port = free_port();
+  const int port = reserve_port();
   std::vector<std::unique_ptr<Subprocess>> ranks(size);
   // Rank 0 comes last, so that the others may find no store at first.
   for (int rank = size - 1; rank >= 0; --rank) {
@@ -68,7 +68,5 @@ void require_rank_passed(const ProcessResult& result, int rank) {
   REQUIRE(result.exit_status == 0);
   REQUIRE(contains(result.out, pass_line(rank)));
 }
-
-int free_port() { return ok(TcpStoreServer::listen()).port(); }
 
 }  // namespace funcol::test

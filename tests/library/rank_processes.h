@@ -28,7 +28,4 @@ std::vector<std::unique_ptr<Subprocess>> start_ranks_by_hand(int size);
 // Requires that the process ended well, after `rank` got through its body.
 void require_rank_passed(const ProcessResult& result, int rank);
 
-// A loopback port that was free a moment ago.
-int free_port();
-
 }  // namespace funcol::test

@@ -15,23 +15,6 @@ namespace {
 
 constexpr TcpStoreOptions kBriefly = {.timeout = absl::Milliseconds(100)};
 
-// A port that refuses connections and that no other test can take, though a server can.
-class ReservedPort {
- public:
-  ReservedPort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-    const int on = 1;
-    REQUIRE(setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0);
-    REQUIRE(bind(socket_.get(), address_.get(), address_.length) == 0);
-    REQUIRE(getsockname(socket_.get(), address_.get(), &address_.length) == 0);
-  }
-
-  int number() const { return address_.port(); }
-
- private:
-  detail::FileDescriptor socket_;
-  detail::SocketAddress address_ = value_of(detail::resolve("127.0.0.1", 0)).front();
-};
-
 void check_store_is_reached(std::string_view served, std::string_view asked) {
   CAPTURE(served, asked);
   const absl::StatusOr<TcpStoreServer> server = TcpStoreServer::listen({.host = served});
@@ -52,12 +35,12 @@ TEST_CASE("a store is reached by IPv6, with or without brackets", "[.ipv6]") {
 }
 
 TEST_CASE("a server listens on no address but its own") {
-  const ReservedPort port;
-  const auto server = value_of(TcpStoreServer::listen({"127.0.0.2", port.number()}));
-  REQUIRE_OK(connect_tcp_store("127.0.0.2", port.number(), {.timeout = kPatience}).status());
-  const absl::Status status = connect_tcp_store("127.0.0.1", port.number(), kBriefly).status();
+  const int port = reserve_port();
+  const auto server = value_of(TcpStoreServer::listen({"127.0.0.2", port}));
+  REQUIRE_OK(connect_tcp_store("127.0.0.2", port, {.timeout = kPatience}).status());
+  const absl::Status status = connect_tcp_store("127.0.0.1", port, kBriefly).status();
   CHECK(absl::IsDeadlineExceeded(status));
-  CHECK(contains(message_of(status), "127.0.0.1:" + std::to_string(port.number())));
+  CHECK(contains(message_of(status), "127.0.0.1:" + std::to_string(port)));
   CHECK(contains(message_of(status), "Connection refused"));
 }
 
@@ -77,25 +60,25 @@ TEST_CASE("a busy port fails with its number") {
 }
 
 TEST_CASE("a client waits for a server that starts later") {
-  const ReservedPort port;
+  const int port = reserve_port();
   auto client = std::async(std::launch::async, [&] {
-    return connect_tcp_store("127.0.0.1", port.number(), {.timeout = kPatience});
+    return connect_tcp_store("127.0.0.1", port, {.timeout = kPatience});
   });
   CHECK(client.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout);
-  const TcpStoreServer server = value_of(TcpStoreServer::listen({.port = port.number()}));
+  const TcpStoreServer server = value_of(TcpStoreServer::listen({.port = port}));
   REQUIRE_OK(value_of(client.get())->set("k", "v"));
 }
 
 TEST_CASE("a server's end fails its clients, who never join the next one on that port") {
-  const ReservedPort port;
-  std::optional server = value_of(TcpStoreServer::listen({.port = port.number()}));
+  const int port = reserve_port();
+  std::optional server = value_of(TcpStoreServer::listen({.port = port}));
   const std::shared_ptr<Store> store = client_of(*server);
   auto blocked = std::async(std::launch::async, [&] { return store->get("k", kPatience); });
   CHECK(blocked.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout);
   server.reset();
   CHECK(absl::IsUnavailable(blocked.get().status()));
 
-  server = value_of(TcpStoreServer::listen({.port = port.number()}));
+  server = value_of(TcpStoreServer::listen({.port = port}));
   REQUIRE_OK(client_of(*server)->set("k", "another job's"));
   const absl::Status status = store->get("k", kPatience).status();
   CHECK(absl::IsUnavailable(status));
@@ -145,8 +128,8 @@ TEST_CASE("a forked child cannot use an inherited store, and destroying it harms
 }
 
 TEST_CASE("a forked child does not keep a destroyed server's port or connections open") {
-  const ReservedPort port;
-  std::optional server = value_of(TcpStoreServer::listen({.port = port.number()}));
+  const int port = reserve_port();
+  std::optional server = value_of(TcpStoreServer::listen({.port = port}));
   const std::shared_ptr<Store> store = client_of(*server);
   const pid_t child = fork();
   REQUIRE(child >= 0);
@@ -158,7 +141,7 @@ TEST_CASE("a forked child does not keep a destroyed server's port or connections
   const absl::Status status = store->set("k", "v");
   CHECK(absl::IsUnavailable(status));
   CHECK_FALSE(contains(message_of(status), "timed out"));
-  CHECK(TcpStoreServer::listen({.port = port.number()}).ok());
+  CHECK(TcpStoreServer::listen({.port = port}).ok());
   kill(child, SIGKILL);
   waitpid(child, nullptr, 0);
 }

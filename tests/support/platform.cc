@@ -3,10 +3,13 @@
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 #include <iostream>
 #include <limits>
+#include <system_error>
 
+#include "base/socket.h"
 #include "base/status.h"
 #include "funcol/process_group/store.h"
 #ifdef FUNCOL_TEST_HAS_NCCL
@@ -72,6 +75,19 @@ void skip(std::string_view reason) {
 void skip_without_ipv6_loopback() {
   const absl::Status status = TcpStoreServer::listen({.host = "::1"}).status();
   if (absl::IsUnavailable(status)) skip("this machine has no IPv6 loopback");
+}
+
+int reserve_port() {
+  detail::SocketAddress address = detail::resolve("127.0.0.1", 0).value().front();
+  // Never closed. A server that also sets SO_REUSEADDR can bind the port beside this socket.
+  const int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const int on = 1;
+  if (holder < 0 || setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(holder, address.get(), address.length) != 0 ||
+      getsockname(holder, address.get(), &address.length) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot reserve a port");
+  }
+  return address.port();
 }
 
 absl::StatusOr<std::vector<std::string>> select_tests(std::vector<std::string> arguments) {

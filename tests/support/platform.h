@@ -44,6 +44,10 @@ void set_test_device(Device device);
 [[noreturn]] void skip(std::string_view reason);
 void skip_without_ipv6_loopback();
 
+// A loopback port that refuses connections until a server listens on it. While this process lives,
+// the kernel gives it to no other test.
+int reserve_port();
+
 // Catch2's `arguments`, with filters that leave out what cannot run here. kNotFound means that the
 // whole run is to be skipped.
 absl::StatusOr<std::vector<std::string>> select_tests(std::vector<std::string> arguments);
