@@ -79,7 +79,8 @@ TEST_CASE("a killed supervisor's orphans do not include the ranks of an adopted 
        ("${@/NODE/1}" &); touch adopted) &
       exec "${@/NODE/0}")x");
   Strings command = nodes.command(0, 1, R"x(
-      if [ $RANK = 1 ]; then trap 'echo asked to end; exit' TERM; touch ready; sleep 600 & wait; fi
+      # Node 1's process has the job's id and node 0's rank.
+      [ $RANK = 0 ] || RANK=0 exec sh -c 'trap "echo asked to end; exit" TERM; touch ready; sleep 600 & wait'
       until [ -e ready -a -e adopted ]; do sleep 0.01; done; kill -KILL $PPID)x");
   *(std::ranges::find(command, "--node-rank") + 1) = "NODE";
   command.insert(command.begin(), {"bash", "-c", adopt, "bash"});

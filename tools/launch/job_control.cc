@@ -45,7 +45,7 @@ bool set_environment(const LaunchOptions& options, const NodeShare& share, int l
   return set("RANK", share.first_rank + local_rank) && set("LOCAL_RANK", local_rank) &&
          set("WORLD_SIZE", share.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
          set("MASTER_ADDR", options.host) && set("MASTER_PORT", share.store_port) &&
-         set(detail::kJobIdVariable, share.job_id) &&
+         set(detail::kJobIdVariable, share.job_id) && set(kNodeIdVariable, share.node_id()) &&
          set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port);
 }
 

@@ -2,7 +2,6 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/escaping.h>
-#include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
 #include <absl/types/span.h>
 #include <fcntl.h>
@@ -119,32 +118,26 @@ absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRela
   }
 }
 
-// A supervisor that is killed leaves the ranks' descendants to this process. `bystanders` were here
-// before the job, such as a shell's `>(tee log)`. This process adopts a bystander's orphans too,
-// which lack the job's id or, under another node's launcher, have that node's ranks.
-void kill_orphans(const NodeShare& share, int ranks, const std::vector<pid_t>& bystanders) {
+// A supervisor that is killed leaves the ranks' descendants to this process. So may a child that
+// this process had before the job, such as another node's launcher; their node's id differs.
+void kill_orphans(const NodeShare& share) {
   const detail::Deadline deadline(kOrphanKillLimit);
   std::vector<pid_t> earlier;
   for (bool settled = false; !settled && !deadline.passed(); absl::SleepFor(kOrphanPause)) {
     // A process may fork and exit between being listed and being examined.
-    const std::vector<pid_t> listed = find_descendants(bystanders);
+    const std::vector<pid_t> listed = find_descendants();
     settled = listed == std::exchange(earlier, listed);
     for (const pid_t pid : listed) {
       std::map<std::string, std::string> environment = detail::first_environment_of(pid);
       // A process that is in exec shows no environment for a moment.
       if (environment.empty() && detail::name_process(pid)) settled = false;
-      if (environment[detail::kJobIdVariable] != text(share.job_id)) continue;
-      int rank = 0;
-      const bool of_other_node = absl::SimpleAtoi(environment["RANK"], &rank) &&
-                                 rank < share.world_size &&
-                                 (rank < share.first_rank || rank >= share.first_rank + ranks);
-      if (!of_other_node && kill(pid, SIGKILL) == 0) settled = false;
+      if (environment[kNodeIdVariable] != share.node_id()) continue;
+      if (kill(pid, SIGKILL) == 0) settled = false;
     }
   }
 }
 
-absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends,
-                                     const std::vector<pid_t>& bystanders) {
+absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends) {
   // After the fork, so that the supervisor inherits neither the port nor a lock that the store's
   // thread holds.
   std::optional<TcpStoreServer> server;
@@ -160,7 +153,7 @@ absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends,
   LaunchResult result;
   absl::Status status = follow_reports(options, socket, relay, nodes, result);
   if (!status.ok()) nodes.report_failure(std::string(status.message()));
-  if (absl::IsAborted(status)) kill_orphans(share, options.ranks, bystanders);
+  if (absl::IsAborted(status)) kill_orphans(share);
   relay.finish();
   result.other_nodes_failure = nodes.finish(signals);
   result.ok = status.ok() && result.failures.empty() && result.other_nodes_failure.empty();
@@ -189,10 +182,9 @@ absl::StatusOr<LaunchResult> launch(const LaunchOptions& options) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const absl::Cleanup restore_subreaper = [&] { prctl(PR_SET_CHILD_SUBREAPER, was_subreaper); };
 
-  const std::vector<pid_t> bystanders = find_descendants();
   JobEnds ends;
   FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, start_supervisor(options, open_files, ends));
-  absl::StatusOr<LaunchResult> result = run_job(options, std::move(ends), bystanders);
+  absl::StatusOr<LaunchResult> result = run_job(options, std::move(ends));
   wait_for_child(supervisor);
   return result;
 }

@@ -20,7 +20,12 @@ struct NodeShare {
   int store_port = 0;
   int first_rank = 0;
   int world_size = 0;
+
+  std::string node_id() const { return std::to_string(job_id) + '.' + std::to_string(first_rank); }
 };
+
+// Marks the processes of one node of a job.
+inline constexpr char kNodeIdVariable[] = "FUNCOL_NODE_ID";
 
 absl::Status check_node_options(const LaunchOptions& options);
 

@@ -139,7 +139,7 @@ bool Supervisor::kill_all() {
   return !has_children_;
 }
 
-std::vector<pid_t> find_descendants(const std::vector<pid_t>& excluded) {
+std::vector<pid_t> find_descendants() {
   namespace fs = std::filesystem;
   // A process with no child need not read all of /proc.
   if (siginfo_t info; waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return {};
@@ -149,7 +149,7 @@ std::vector<pid_t> find_descendants(const std::vector<pid_t>& excluded) {
   for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
     pid_t pid = 0;
     if (!absl::SimpleAtoi(entry->path().filename().string(), &pid)) continue;
-    if (std::ranges::count(excluded, pid) == 0) children[detail::parent_of(pid)].push_back(pid);
+    children[detail::parent_of(pid)].push_back(pid);
   }
   std::vector<pid_t> family = {getpid()};
   for (size_t index = 0; index < family.size(); ++index) {

@@ -72,9 +72,9 @@ class Supervisor {
   bool has_children_ = true;
 };
 
-// This process's children, their children and so on, parents first, without `excluded` and their
-// descendants. Empty if /proc is missing or numbers the processes of another namespace.
-std::vector<pid_t> find_descendants(const std::vector<pid_t>& excluded = {});
+// This process's children, their children and so on, parents first. Empty if /proc is missing or
+// numbers the processes of another namespace.
+std::vector<pid_t> find_descendants();
 
 void wait_for_child(pid_t child);
 
