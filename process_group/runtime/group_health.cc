@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "base/deadline.h"
 #include "base/log.h"
 #include "base/status.h"
 
@@ -14,7 +13,7 @@ absl::Status GroupHealth::status(Publish when) {
   if (cause_.ok()) record(announcer()->announced_failure(), when);
   // Another of the group's queues, which held only refused calls, may have found the failure.
   if (when == Publish::kAtOnce && std::exchange(withheld_, false))
-    rank_error_.publish(cause_, monotonic_now());
+    rank_error_.publish_withheld(cause_);
   return cause_;
 }
 

@@ -60,6 +60,11 @@ std::shared_ptr<const RememberedError> RankError::remember(const absl::Status& e
   return remembered_.emplace_back(std::move(added));
 }
 
+void RankError::publish_withheld(const absl::Status& cause) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::count(unacknowledged_, cause) > 0) post(cause, monotonic_now());
+}
+
 void RankError::publish(const absl::Status& error, absl::Duration since) {
   const std::lock_guard lock(mutex_);
   post(error, since);

@@ -35,7 +35,9 @@ class RankError {
   // Makes `error` count as one with the rank's earlier errors of the same cause, so that the cause
   // is printed once at most. That lasts at least as long as the returned value does.
   std::shared_ptr<const RememberedError> remember(const absl::Status& error);
-  // Publishes an error apart from recording it, such as a peer's error with the peer's timestamp.
+  // Does nothing if the program has since been given `cause`, or has recovered.
+  void publish_withheld(const absl::Status& cause);
+  // Publishes a peer's error, with the peer's timestamp.
   void publish(const absl::Status& error, absl::Duration since);
   // The program is being given `error`.
   void acknowledge(const absl::Status& error);

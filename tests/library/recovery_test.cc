@@ -125,6 +125,24 @@ TEST_CASE("A loss that reaches a refused call from another group fails no third 
   });
 }
 
+TEST_CASE("A withheld failure is not published after the rank has recovered", "[host]") {
+  Gathering failed(3);
+  on_ranks(3, [&](const ProcessGroup& world) {
+    std::optional<ProcessGroup> group = ok(world.subgroup({0, 1, 2}));
+    if (world.rank() == 2) {
+      group.reset();
+    } else {
+      expect_error(broadcast(tensor_of<int>({1}), /*root=*/7, *group), kInvalidArgument);
+      wait_until([&] { return detail::communicator_of(*group).health().failed(); });
+    }
+    failed.join();
+    const ProcessGroup shrunk = ok(world.shrink());
+    if (group) expect_error(group->status(), kUnavailable, {"rank 2 left"});
+    ok(published_error(shrunk));
+    expect_usable(shrunk);
+  });
+}
+
 TEST_CASE("A failure that a refused call finds is published when it stops a real call", "[host]") {
   Gathering posted(1);
   Gathering survivors(2);
