@@ -29,8 +29,6 @@ enum class Collective {
   kExchange,
 };
 
-inline constexpr int kCollectiveCount = static_cast<int>(Collective::kExchange) + 1;
-
 // How many tensors a rank passes.
 enum class Arity { kNone, kOne, kOneForEachMember, kSeveral, kOneForEachSend };
 
@@ -62,13 +60,13 @@ struct CollectiveTraits {
 };
 
 // Indexed by Collective.
-inline constexpr std::array<CollectiveTraits, kCollectiveCount> kCollectiveTable = [] {
+inline constexpr std::array kCollectiveTable = [] {
   using enum Arity;
   using enum CollectiveTraits::Trait;
   constexpr unsigned kOverlaps = kOnBuffers | kInPlace;
   constexpr unsigned kGathers = kTakesDim | kJoinsOutput;
   constexpr unsigned kScatters = kTakesDim | kSplitsInput;
-  return std::array<CollectiveTraits, kCollectiveCount>{{
+  return std::to_array<CollectiveTraits>({
       {"all_reduce", kOne, kReduces | kOverlaps, "all_reduce"},
       {"all_gather_tensor", kOne, kGathers | kMayBeUneven | kOverlaps, "all_gather"},
       {"reduce_scatter_tensor", kOne, kReduces | kScatters | kOverlaps, "reduce_scatter"},
@@ -86,8 +84,9 @@ inline constexpr std::array<CollectiveTraits, kCollectiveCount> kCollectiveTable
       {"reduce_scatter_tensor_coalesced", kSeveral, kReduces | kScatters},
       {"send_recv", kOneForEachSend, kOnBuffers},
       {"exchange", kOneForEachSend, kOnBuffers, "sendrecv"},
-  }};
+  });
 }();
+inline constexpr int kCollectiveCount = kCollectiveTable.size();
 
 constexpr const CollectiveTraits& traits_of(Collective collective) {
   return kCollectiveTable.at(static_cast<size_t>(collective));
