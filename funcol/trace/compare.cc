@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "funcol/collectives.h"
 #include "funcol/trace.h"
+#include "runtime/group_handle.h"
 #include "runtime/observer.h"
 #include "trace/trace_state.h"
 

@@ -9,7 +9,6 @@
 #include <string>
 
 #include "base/fork.h"
-#include "base/quote.h"
 #include "base/status.h"
 #include "base/variable.h"
 

@@ -11,7 +11,6 @@
 #include <cstring>
 #include <memory>
 
-#include "base/quote.h"
 #include "base/status.h"
 #include "base/variable.h"
 

@@ -1,5 +1,7 @@
 #include "base/status.h"
 
+#include <absl/strings/escaping.h>
+
 #include <cerrno>
 #include <system_error>
 
@@ -8,6 +10,10 @@ namespace funcol::detail {
 void print_part(std::ostream& out, const absl::Status& status) {
   out << absl::StatusCodeToString(status.code());
   if (!status.ok()) out << ": " << status.message();
+}
+
+std::string quote(std::string_view words) {
+  return '"' + absl::CHexEscape(std::string(words)) + '"';
 }
 
 absl::Status with_context(const absl::Status& status, const std::string& context) {

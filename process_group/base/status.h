@@ -5,6 +5,7 @@
 
 #include <sstream>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #define FUNCOL_RETURN_IF_ERROR(expression)                                           \
@@ -44,6 +45,9 @@ template <class... Parts>
   (print_part(out, parts), ...);
   return std::move(out).str();
 }
+
+// `words` in double quotes, with quotes and unprintable bytes escaped.
+std::string quote(std::string_view words);
 
 template <class... Parts>
 [[gnu::cold, gnu::noinline]] absl::Status invalid(const Parts&... parts) {

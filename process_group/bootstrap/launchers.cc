@@ -13,7 +13,6 @@
 #include <string_view>
 
 #include "base/processes.h"
-#include "base/quote.h"
 #include "base/status.h"
 #include "base/variable.h"
 

@@ -11,7 +11,6 @@
 #include <set>
 #include <vector>
 
-#include "base/quote.h"
 #include "base/status.h"
 #include "gloo/bytes.h"
 

@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/deadline.h"
-#include "base/quote.h"
 #include "base/status.h"
 #include "funcol/process_group/store.h"
 #include "store/protocol.h"

@@ -2,7 +2,6 @@
 
 #include <absl/strings/numbers.h>
 
-#include "base/quote.h"
 #include "base/status.h"
 
 namespace funcol::detail::store {

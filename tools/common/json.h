@@ -69,7 +69,7 @@ class Field {
     return static_cast<Integer>(integer_between(low, high, /*exact=*/true));
   }
   // Also takes a number such as 1.7e18, which a program that holds doubles may have rounded.
-  int64_t rounded_integer(int64_t low, int64_t high) const {
+  int64_t rounded_integer(int64_t low, int64_t high = INT64_MAX) const {
     return static_cast<int64_t>(integer_between(low, high, /*exact=*/false));
   }
   template <class Integer = int>

@@ -19,7 +19,7 @@
 namespace funcol::tools::faults {
 namespace {
 
-// `is_simulated` also holds for the real NCCL on simulated CUDA, whose ranks are processes.
+// Only this simulator needs --threads. On the real NCCL with simulated CUDA, ranks are processes.
 constexpr char kSimulatorDevice[] = "funcol simulator";
 constexpr absl::Duration kHostTimeout = absl::Milliseconds(300);
 constexpr absl::Duration kSimulatorTimeout = absl::Milliseconds(500);

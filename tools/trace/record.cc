@@ -73,7 +73,7 @@ Header read_header(const Field& fields) {
   header.size = fields["size"].integer(1, kMaxRecordRanks);
   header.rank = fields["rank"].integer(0, header.size - 1);
   header.host = fields["host"].string();
-  header.pid = fields["pid"].integer<int64_t>(0);
+  header.pid = fields["pid"].rounded_integer(0);
   if (const std::string reason = fields["reason"].string(); reason != detail::kRequestedReason) {
     header.failure = reason.empty() ? "no reason was given" : reason;
     // Format 1 writes a Status as its code's name, a colon and its message.
@@ -82,7 +82,7 @@ Header read_header(const Field& fields) {
     }
   }
   header.written_ns = read_time(fields["written_ns"]);
-  header.dropped = fields["dropped"].integer<int64_t>(0);
+  header.dropped = fields["dropped"].rounded_integer(0);
   if (const auto notes = fields.find("notes_waits")) header.notes_waits = notes->integer(0, 1) == 1;
   return header;
 }
@@ -121,7 +121,7 @@ RecordedCall read_call(const Field& fields, Record& record, int last_rank, Wordi
   RecordedCall call;
   call.rank = record.header.rank;
   call.queue.group = read_id(fields["group"]);
-  call.number = fields["number"].integer<int64_t>(1);
+  call.number = fields["number"].rounded_integer(1);
   if (fields.find("sender") || fields.find("receiver")) {
     call.queue.sender = fields["sender"].integer(0, last_rank);
     call.queue.receiver = fields["receiver"].integer(0, last_rank);
@@ -131,7 +131,7 @@ RecordedCall read_call(const Field& fields, Record& record, int last_rank, Wordi
   }
   call.began = fields.find("fingerprint").has_value();
   if (call.began) call.fingerprint = read_id(fields["fingerprint"]);
-  call.bytes = fields["bytes"].integer<int64_t>(0);
+  call.bytes = fields["bytes"].rounded_integer(0);
   call.called_ns = read_time(fields["called_ns"]);
   call.awaited = fields.find("waited_from_ns").has_value();
   if (call.awaited) {
@@ -196,7 +196,7 @@ absl::StatusOr<Header> parse_header(std::string_view content) {
     if (!fields.find("kind") || fields["kind"].string() != kHeaderKind) {
       throw FormatError("not the header of a flight record");
     }
-    if (const int64_t format = fields["format"].integer<int64_t>(1); format > kRecordFormat) {
+    if (const int64_t format = fields["format"].rounded_integer(1); format > kRecordFormat) {
       return absl::UnimplementedError(text("line ", lines.number(), ": format ", format,
                                            " needs a newer funcol; this one reads format ",
                                            kRecordFormat));

@@ -30,6 +30,7 @@ target_link_libraries(funcol_tools PUBLIC funcol_programs)
 target_sources(
   funcol_tools
   PRIVATE case.cc
+          case_file.cc
           collective_case.cc
           dtensor_case.cc
           expectation.cc

@@ -1,32 +1,19 @@
-// Reading case files, whose format docs/case-files.md gives.
+// Reading a line of a case file, whose format docs/case-files.md gives.
 #pragma once
 
-#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
-#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "common/json.h"
+#include "workload/case_file.h"
+#include "workload/collective.h"
 #include "workload/mesh_spec.h"
 
 namespace funcol::tools {
-
-inline constexpr int64_t kMaxCaseFileBytes = int64_t{256} << 20;
-inline constexpr int64_t kMaxCaseLineBytes = int64_t{16} << 20;
-
-struct CaseLine {
-  // From 1.
-  int64_t number = 0;
-  // A line that is over the limit is cut short, but stays over the limit.
-  std::string text;
-};
-
-// Passes each line that is not blank to `take`, until `take` returns false. The file is read once,
-// a line at a time, so a pipe will do; "-" is standard input.
-absl::Status read_case_lines(const std::string& path, absl::FunctionRef<bool(CaseLine)> take);
 
 // Does one rank's side of a case. A wrong result is kDataLoss.
 using CaseBody = std::function<absl::Status(const DeviceMesh& mesh, int rank)>;
@@ -47,5 +34,13 @@ struct ParsedLine {
 };
 
 ParsedLine parse_case(std::string_view line);
+
+// kBackward is the adjoint of redistribute.
+enum class DTensorCall { kDistribute, kRedistribute, kFullTensor, kBackward };
+
+// The readers throw FormatError. If the op is `backward`, the case calls the adjoint of `call`.
+Case read_collective(Collective call, const Field& line, const MeshSpec& mesh);
+Case read_mesh_view(const Field& line, const MeshSpec& mesh);
+Case read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& mesh);
 
 }  // namespace funcol::tools
