@@ -1,6 +1,5 @@
 #include "multiplication.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -22,9 +21,7 @@ constexpr Labels kRowLabels = kInnerLabel - 1;
 std::string describe_operand(const Value& value) {
   const auto& wrapper = value.piece.wrapper();
   return text(value.piece.dtype(), bracketed(value.shape()),
-              wrapper == nullptr
-                  ? ""
-                  : text(" wrapped as \"", absl::Utf8SafeCHexEscape(wrapper->describe()), '"'));
+              wrapper == nullptr ? "" : text(" wrapped as ", quote_name(wrapper->describe())));
 }
 
 int64_t count_of(Dims lengths) {

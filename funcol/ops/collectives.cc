@@ -5,7 +5,6 @@
 namespace funcol {
 namespace {
 
-using detail::Call;
 using detail::CallName;
 using detail::Pattern;
 using detail::start_even;

@@ -1,7 +1,5 @@
 #include "tensor/tensor_state.h"
 
-#include <absl/strings/escaping.h>
-
 #include <algorithm>
 
 #include "base/lists.h"
@@ -58,7 +56,7 @@ absl::StatusOr<Tensor> with_wrapper(absl::StatusOr<Tensor> made,
 
 std::string describe_wrapper(const TensorState& tensor) {
   if (tensor.wrapper == nullptr) return {};
-  return text(" wrapped as \"", absl::Utf8SafeCHexEscape(tensor.wrapper->describe()), '"');
+  return text(" wrapped as ", quote_name(tensor.wrapper->describe()));
 }
 
 void set_strides(Tensor& tensor, Dims strides) {

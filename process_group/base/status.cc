@@ -16,6 +16,10 @@ std::string quote(std::string_view words) {
   return '"' + absl::CHexEscape(std::string(words)) + '"';
 }
 
+std::string quote_name(const std::string& name) {
+  return '"' + absl::Utf8SafeCHexEscape(name) + '"';
+}
+
 absl::Status with_context(const absl::Status& status, const std::string& context) {
   if (status.ok()) return status;
   absl::Status extended(status.code(), text(context, ": ", status.message()));

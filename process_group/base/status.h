@@ -48,6 +48,8 @@ template <class... Parts>
 
 // `words` in double quotes, with quotes and unprintable bytes escaped.
 std::string quote(std::string_view words);
+// Like quote, but leaves bytes beyond ASCII alone, so that a name in any script stays readable.
+std::string quote_name(const std::string& name);
 
 template <class... Parts>
 [[gnu::cold, gnu::noinline]] absl::Status invalid(const Parts&... parts) {

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/deadline.h"
-#include "base/status.h"
 #include "gloo/patterns.h"
 #include "gloo/straggler_detector.h"
 #include "transport/probe_timing.h"

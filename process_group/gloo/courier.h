@@ -1,7 +1,6 @@
 #pragma once
 
 #include <absl/status/statusor.h>
-#include <absl/types/span.h>
 
 #include <algorithm>
 #include <array>

@@ -105,7 +105,7 @@ TEST_CASE("a killed supervisor's orphan is ended even if it shows no environment
   // A process shows no environment while it is in exec. `env -i` draws that moment out.
   Subprocess launcher(job(1, R"x(
       env -i sh -c "echo \$\$ >>pids; kill -KILL $PPID; /bin/sleep 0.1
-                    FUNCOL_JOB_ID=$FUNCOL_JOB_ID exec /bin/sleep 600" & wait)x"),
+                    FUNCOL_NODE_ID=$FUNCOL_NODE_ID exec /bin/sleep 600" & wait)x"),
                       place.options());
   CHECK(launcher.wait().exit_status == 1);
   CHECK(place.pids().size() == 1);

@@ -1,7 +1,6 @@
 #include "launch/launcher.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/escaping.h>
 #include <absl/time/clock.h>
 #include <absl/types/span.h>
 #include <fcntl.h>
@@ -102,8 +101,8 @@ absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRela
         status = system_error(text("cannot start rank ", report->rank), report->error_number);
         break;
       case Report::Kind::kCannotExecute:
-        status = invalid("cannot run \"", absl::Utf8SafeCHexEscape(options.command[0]),
-                         "\": ", std::generic_category().message(report->error_number));
+        status = invalid("cannot run ", detail::quote_name(options.command[0]), ": ",
+                         std::generic_category().message(report->error_number));
         break;
       case Report::Kind::kRankFailed:
         nodes.report_failure(describe(report->exit));

@@ -1,4 +1,3 @@
-#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <net/if.h>
 
@@ -40,10 +39,6 @@ struct RunArguments {
   std::string family;
 };
 
-std::string in_quotes(const std::string& words) {
-  return detail::text('"', absl::Utf8SafeCHexEscape(words), '"');
-}
-
 absl::Status read_master(const std::string& master, LaunchOptions& options) {
   constexpr int kLastPort = 65535;
   const size_t colon = master.rfind(':');
@@ -56,7 +51,7 @@ absl::Status read_master(const std::string& master, LaunchOptions& options) {
       options.port > kLastPort) {
     return detail::invalid("--master takes HOST:PORT with a port from 1 to 65535, such as ",
                            "first-host:29500, 10.0.0.1:29500 or [fd00::1]:29500, not ",
-                           in_quotes(master));
+                           detail::quote_name(master));
   }
   options.host = host;
   return absl::OkStatus();
@@ -77,7 +72,7 @@ absl::Status read_nodes(RunArguments& arguments) {
   }
   return detail::invalid(
       "--join-timeout, or else FUNCOL_TIMEOUT, takes a time such as 30s or 2m, not ",
-      in_quotes(arguments.join_timeout));
+      detail::quote_name(arguments.join_timeout));
 }
 
 // Sets the variables in this process, since the launcher's store follows the family too. The ranks
@@ -87,7 +82,7 @@ absl::Status choose_network(const RunArguments& arguments) {
   if (!arguments.interface) return absl::OkStatus();
   if (if_nametoindex(arguments.interface->c_str()) == 0) {
     return detail::invalid("--interface: this host has no interface ",
-                           in_quotes(*arguments.interface));
+                           detail::quote_name(*arguments.interface));
   }
   setenv("FUNCOL_SOCKET_IFNAME", arguments.interface->c_str(), 1);
   return absl::OkStatus();
