@@ -45,8 +45,9 @@ void put_objection_first(std::vector<Party>& sides, absl::Span<const OpDescripti
       descriptions, [](const OpDescription& side) { return !side.words.cause.view().empty(); });
   if (objection == descriptions.end()) return;
   const std::vector<int> pair = cause_of(objection->words.unpack()).ranks;
-  std::stable_partition(sides.begin(), sides.end(), [&](const Party& side) {
-    return std::ranges::find_first_of(side.second, pair) != side.second.end();
+  std::ranges::sort(sides, {}, [&](const Party& side) {
+    const bool uninvolved = std::ranges::find_first_of(side.second, pair) == side.second.end();
+    return std::pair(uninvolved, side.second.front());
   });
 }
 

@@ -286,6 +286,7 @@ TEST_CASE("replay refuses bad usage") {
   const std::vector<std::pair<Words, std::string>> misuses = {
       {{"replay"}, "at least one case file"},
       {{"replay", good, folder.file("absent")}, "absent: No such file"},
+      {{"replay", folder.file("\x1b[2J\xff")}, R"(\x1b[2J\xff: No such file)"},
       {{"replay", folder.path()}, "Is a directory"},
       {{"replay", good, folder.write("blank", "\n \n")}, "blank has no cases"},
       {{"replay", folder.write("wide", "\xff\xfe{")}, "UTF-16"},

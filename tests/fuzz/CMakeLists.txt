@@ -35,7 +35,8 @@ function(funcol_add_fuzzer name)
   target_link_options(${program} PRIVATE ${sanitizers})
   target_compile_definitions(${program} PRIVATE FUZZ_TARGET=${name})
   target_include_directories(${program} PRIVATE .. ${PROJECT_SOURCE_DIR}/tools
-                                                ${PROJECT_SOURCE_DIR}/process_group)
+                                                ${PROJECT_SOURCE_DIR}/process_group
+                                                ${PROJECT_SOURCE_DIR}/process_group/include)
   target_link_libraries(${program} PRIVATE ${fuzzer_LIBRARIES} ${FUNCOL_PUBLIC_LIBRARIES}
                                            absl::int128 absl::str_format absl::strings)
   add_dependencies(fuzzers ${program})

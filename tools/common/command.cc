@@ -1,14 +1,20 @@
 #include "common/command.h"
 
+#include <absl/strings/str_split.h>
+
 #include <iostream>
 
-#include "base/status.h"
+#include "common/output.h"
 
 namespace funcol::tools {
 
 int complain(const absl::Status& status, int exit_status) {
+  std::string lines = "funcol: ";
+  for (const auto line : absl::StrSplit(status.message(), '\n')) {
+    lines.append(printable({line.data(), line.size()})).push_back('\n');
+  }
   // One write, so that the lines of several ranks do not interleave.
-  std::cerr << detail::text("funcol: ", status.message(), "\n");
+  std::cerr << lines;
   return exit_status;
 }
 

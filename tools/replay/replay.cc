@@ -23,8 +23,8 @@ struct Entry {
   CaseLine line;
   std::string id;
   std::optional<int> peer_collectives = {};
-  // Meshes are numbered as they first appear.
-  size_t mesh_number = 0;
+  // The mesh's number, in the order of first appearance, and the line's number over all files.
+  std::pair<size_t, int64_t> order = {};
 
   std::string place() const { return text(file, ":", line.number, ": "); }
 };
@@ -119,16 +119,17 @@ absl::StatusOr<Entries> read_entries(const std::vector<std::string>& files) {
       }
       const MeshSpec& mesh = parsed.outcome->mesh;
       entries.by_world_size[mesh.size()].push_back(
-          {file, std::move(line), std::move(parsed.id), parsed.outcome->peer_collectives,
-           mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second});
+          {file,
+           std::move(line),
+           std::move(parsed.id),
+           parsed.outcome->peer_collectives,
+           {mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second, entries.lines}});
       return true;
     }));
     if (entries.lines == lines_before) return detail::invalid(file, " has no cases");
     if (entries.has_too_many_broken()) break;
   }
-  for (auto& [ranks, cases] : entries.by_world_size) {
-    std::ranges::stable_sort(cases, {}, &Entry::mesh_number);
-  }
+  for (auto& [ranks, cases] : entries.by_world_size) std::ranges::sort(cases, {}, &Entry::order);
   return entries;
 }
 
