@@ -5,8 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "funcol/process_group/dtype.h"
-#include "funcol/process_group/reduce_op.h"
+#include "funcol/process_group/enums.h"
 
 // Compiles a function for InstructionSet::kAvx2, along with everything that the function calls.
 #if defined(__x86_64__)

@@ -6,8 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "funcol/process_group/dtype.h"
-#include "funcol/process_group/reduce_op.h"
+#include "funcol/process_group/enums.h"
 
 namespace funcol::detail::nccl {
 

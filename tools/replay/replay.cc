@@ -118,12 +118,10 @@ absl::StatusOr<Entries> read_entries(const std::vector<std::string>& files) {
         return !entries.has_too_many_broken();
       }
       const MeshSpec& mesh = parsed.outcome->mesh;
+      const std::pair order(mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second,
+                            entries.lines);
       entries.by_world_size[mesh.size()].push_back(
-          {file,
-           std::move(line),
-           std::move(parsed.id),
-           parsed.outcome->peer_collectives,
-           {mesh_numbers.try_emplace(mesh, mesh_numbers.size()).first->second, entries.lines}});
+          {file, std::move(line), std::move(parsed.id), parsed.outcome->peer_collectives, order});
       return true;
     }));
     if (entries.lines == lines_before) return detail::invalid(file, " has no cases");
