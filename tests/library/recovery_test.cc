@@ -133,7 +133,9 @@ TEST_CASE("A withheld failure is not published after the rank has recovered", "[
       group.reset();
     } else {
       expect_error(broadcast(tensor_of<int>({1}), /*root=*/7, *group), kInvalidArgument);
-      wait_until([&] { return detail::communicator_of(*group).health().failed(); });
+      // A peer's announcement already makes the group count as failed, before this rank records it.
+      wait_until(
+          [&] { return detail::communicator_of(world).engine().rank_error().failures() > 0; });
     }
     failed.join();
     const ProcessGroup shrunk = ok(world.shrink());
