@@ -15,7 +15,7 @@ set(FUNCOL_TORCH_PREFIX "" CACHE PATH "Where libtorch is, to build the test of f
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
-include(cmake/Gloo.cmake)
+include(cmake/Net.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)

@@ -39,7 +39,7 @@ endfunction()
 string(REPLACE "::" "_" modules "${FUNCOL_PUBLIC_LIBRARIES}")
 list(JOIN modules " " modules)
 set(libs_without_module "-pthread -ldl")
-if(FUNCOL_HAS_GLOO)
+if(FUNCOL_HAS_NET)
   string(APPEND libs_without_module " -lgloo")
 endif()
 funcol_install_pc(funcol "${PROJECT_DESCRIPTION}" "${modules}" -lfuncol

@@ -4,7 +4,7 @@
 
 #include "base/socket.h"
 #include "base/variable.h"
-#include "gloo/start_up.h"
+#include "net/start_up.h"
 #include "runtime/device_queue.h"
 #include "shm/rendezvous.h"
 
@@ -28,7 +28,7 @@ struct BackendInfo {
 constexpr BackendInfo kBackends[] = {
     {"auto", BackendInfo::Hosts::kDetected, BackendInfo::Gpu::kAllowed},
     {"shm", BackendInfo::Hosts::kAllRanks, BackendInfo::Gpu::kRefused},
-    {"gloo", BackendInfo::Hosts::kEachRank, BackendInfo::Gpu::kRefused},
+    {"net", BackendInfo::Hosts::kEachRank, BackendInfo::Gpu::kRefused},
     {"nccl", BackendInfo::Hosts::kDetected, BackendInfo::Gpu::kRequired},
 };
 

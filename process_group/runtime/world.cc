@@ -6,7 +6,7 @@ namespace funcol::detail {
 
 absl::StatusOr<DeviceQueue*> World::device_queue_for(Device gpu) {
   if (device_queue() == nullptr) {
-    if (host_only) return invalid("the backends shm and gloo cannot work on ", gpu);
+    if (host_only) return invalid("the backends shm and net cannot work on ", gpu);
     const std::lock_guard lock(mutex_);
     if (queue_ == nullptr) {
       FUNCOL_ASSIGN_OR_RETURN(queue_,

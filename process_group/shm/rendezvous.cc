@@ -354,7 +354,7 @@ absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
       settings.ranks_per_host == 0
           ? absl::OkStatus()
           : absl::FailedPreconditionError(
-                "it is to use Gloo, and rank 0 is not; give all ranks the same backend");
+                "it is to use the network, and rank 0 is not; give all ranks the same backend");
   return join_rendezvous(self, bootstrap.received_id(), bootstrap.deadline(), objection);
 }
 

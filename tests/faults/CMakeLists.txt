@@ -10,10 +10,10 @@ add_test(NAME faults_shared_memory COMMAND funcol_command ${trials} --backend sh
 set_tests_properties(faults_shared_memory PROPERTIES TIMEOUT 600)
 funcol_test_judges_times(faults_shared_memory)
 
-if(FUNCOL_HAS_GLOO)
-  add_test(NAME faults_gloo COMMAND funcol_command ${trials} --backend gloo --cases 36)
-  set_tests_properties(faults_gloo PROPERTIES TIMEOUT 600)
-  funcol_test_judges_times(faults_gloo)
+if(FUNCOL_HAS_NET)
+  add_test(NAME faults_net COMMAND funcol_command ${trials} --backend net --cases 36)
+  set_tests_properties(faults_net PROPERTIES TIMEOUT 600)
+  funcol_test_judges_times(faults_net)
 endif()
 
 if(FUNCOL_HAS_NCCL)

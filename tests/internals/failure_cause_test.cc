@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "gloo/bytes.h"
+#include "net/bytes.h"
 #include "support/catch.h"
 
 namespace funcol::detail {

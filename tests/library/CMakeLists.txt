@@ -26,14 +26,14 @@ funcol_add_test(
 # The longest test under the sanitizers, so ctest starts it first.
 set_tests_properties(library_test PROPERTIES COST 100)
 
-if(FUNCOL_HAS_GLOO)
+if(FUNCOL_HAS_NET)
   # Further arguments go to Catch2.
   function(add_network_run name environment)
     add_test(NAME ${name} COMMAND library_test --warn NoAssertions --filenames-as-tags ${ARGN})
     set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}"
                                             FAIL_REGULAR_EXPRESSION ${no_match})
   endfunction()
-  add_network_run(library_gloo FUNCOL_TEST_BACKEND=gloo)
+  add_network_run(library_net FUNCOL_TEST_BACKEND=net)
   # In two parts, since the whole takes minutes under the sanitizers.
   set(hosts_of_2 "FUNCOL_TEST_BACKEND=auto;FUNCOL_RANKS_PER_HOST=2")
   add_network_run(library_hosts_of_2_failures "${hosts_of_2}"
@@ -65,7 +65,7 @@ if(FUNCOL_HAS_NCCL)
   funcol_test_at_release_only(library_sim_2 library_sim_3)
   add_nccl_run(library_sim_5 "[ranks5]")
   funcol_use_simulator(library_sim_5 ENVIRONMENT FUNCOL_SIM_DEVICES=5)
-  if(FUNCOL_HAS_GLOO)
+  if(FUNCOL_HAS_NET)
     add_nccl_run(library_sim_hosts_of_2 "[ranks3],[ranks4]")
     funcol_use_simulator(library_sim_hosts_of_2 ENVIRONMENT FUNCOL_SIM_DEVICES=4
                          FUNCOL_RANKS_PER_HOST=2)
@@ -86,8 +86,8 @@ if(FUNCOL_BUILD_TOOLS)
             jobs_test.cc rank_processes.cc
     LIBRARIES funcol_test_ranks)
 
-  if(FUNCOL_HAS_GLOO)
-    target_compile_definitions(library_process_test PRIVATE WITH_GLOO)
+  if(FUNCOL_HAS_NET)
+    target_compile_definitions(library_process_test PRIVATE WITH_NET)
   endif()
 
   funcol_add_skippable_test(library_dev_shm library_process_test dev-shm)

@@ -109,7 +109,7 @@ TEST_CASE("Closed standard streams stay closed while threads open files and sock
   CHECK(child.passes());
 }
 
-#ifdef WITH_GLOO
+#ifdef WITH_NET
 TEST_CASE("A standard stream that is closed after init does not become a link between hosts") {
   const auto body = [](const ProcessGroup& world) {
     static std::latch closed(world.size());
@@ -120,7 +120,7 @@ TEST_CASE("A standard stream that is closed after init does not become a link be
     expect_usable(world);
     return absl::OkStatus();
   };
-  CHECK(ForkedChild([&] { ok(run_ranks_as_threads(4, body, {.backend = "gloo"})); }).passes());
+  CHECK(ForkedChild([&] { ok(run_ranks_as_threads(4, body, {.backend = "net"})); }).passes());
 }
 
 TEST_CASE("A standard stream that is closed during a call does not become a link between hosts") {
@@ -138,7 +138,7 @@ TEST_CASE("A standard stream that is closed during a call does not become a link
     expect_usable(world);
     return absl::OkStatus();
   };
-  CHECK(ForkedChild([&] { ok(run_ranks_as_threads(2, body, {.backend = "gloo"})); }).passes());
+  CHECK(ForkedChild([&] { ok(run_ranks_as_threads(2, body, {.backend = "net"})); }).passes());
 }
 #endif
 

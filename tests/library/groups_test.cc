@@ -21,7 +21,7 @@ TEST_CASE("A world of threads says what it is", "[ranks3]") {
     EXPECT(world.size() == 3 && world.world_ranks() == Ints{0, 1, 2});
     const Ints hosts = {0, 1 / ranks_per_host(), 2 / ranks_per_host()};
     EXPECT(world.hosts() == hosts);
-    EXPECT(world.backend() == (hosts[2] == 0 ? "shm" : hosts[1] == 0 ? "shm+gloo" : "gloo"));
+    EXPECT(world.backend() == (hosts[2] == 0 ? "shm" : hosts[1] == 0 ? "shm+net" : "net"));
     EXPECT(world.device() == (on_gpus() ? Device::cuda(world.rank()) : Device::cpu()));
     EXPECT(world.timeout() == absl::Seconds(42));
     EXPECT(gathered_ids(world, world) == Ints{0, 1, 2});

@@ -1,6 +1,6 @@
 funcol_add_test(
   network_test
-  SOURCES gloo_test.cc straggler_detector_test.cc
+  SOURCES net_test.cc straggler_detector_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 

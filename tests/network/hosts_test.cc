@@ -65,20 +65,20 @@ void require_from(const Outcomes& outcomes, const std::vector<int>& ranks, const
 
 TEST_CASE("Each group takes its own route", "[.hosts]") {
   require_from(run_on_hosts({}), {0, 1, 2, 3},
-               {"shm+gloo [0, 0, 1, 1], dp gloo [0, 1], tp shm [0, 0]"});
+               {"shm+net [0, 0, 1, 1], dp net [0, 1], tp shm [0, 0]"});
 
   const Outcomes uneven = run_on_hosts({.hosts = "3,1"});
-  require_from(uneven, {0}, {"shm+gloo [0, 0, 0, 1], dp shm [0, 0], tp shm [0, 0]"});
-  require_from(uneven, {3}, {"shm+gloo [0, 0, 0, 1], dp gloo [0, 1], tp gloo [0, 1]"});
+  require_from(uneven, {0}, {"shm+net [0, 0, 0, 1], dp shm [0, 0], tp shm [0, 0]"});
+  require_from(uneven, {3}, {"shm+net [0, 0, 0, 1], dp net [0, 1], tp net [0, 1]"});
 
-  require_from(run_on_hosts({.environment = {{"FUNCOL_BACKEND", "gloo"}}}), {0, 1, 2, 3},
-               {"gloo [0, 1, 2, 3], dp gloo [0, 1], tp gloo [0, 1]"});
+  require_from(run_on_hosts({.environment = {{"FUNCOL_BACKEND", "net"}}}), {0, 1, 2, 3},
+               {"net [0, 1, 2, 3], dp net [0, 1], tp net [0, 1]"});
 }
 
 TEST_CASE("Ranks with one host name and the settings of one host find that they are apart",
           "[.hosts]") {
   HostJob job{.hosts = "1,1", .preamble = "export LOCAL_WORLD_SIZE=2 LOCAL_RANK=$RANK"};
-  require_from(run_on_hosts(job), {0, 1}, {"gloo [0, 1]"});
+  require_from(run_on_hosts(job), {0, 1}, {"net [0, 1]"});
 
   job.environment = {{"FUNCOL_BACKEND", "shm"}, {"FUNCOL_TIMEOUT", "1s"}};
   require_from(run_on_hosts(job), {1}, {"on another host", "cannot share memory"});
@@ -101,14 +101,14 @@ TEST_CASE("Ranks whose names resolve in different orders connect", "[.hosts]") {
        .preamble = preamble});
   require_from(outcomes, {10 + first_in_ipv6}, {"fd77::1"});
   require_from(outcomes, {11 - first_in_ipv6}, {"10.77.0.1"});
-  require_from(outcomes, {0, 1}, {"gloo [0, 1]"});
+  require_from(outcomes, {0, 1}, {"net [0, 1]"});
 }
 
 TEST_CASE("The family and the interface can be chosen", "[.hosts]") {
   require_from(run_on_hosts({.hosts = "1,1",
                              .environment = {{"ON_HOSTS_MASTER", "[fd77::1]:29500"}},
                              .launcher_options = {"--family", "ipv6", "--interface", "link0"}}),
-               {0, 1}, {"gloo [0, 1]"});
+               {0, 1}, {"net [0, 1]"});
   // Each host's loopback leads nowhere, which shows that the choice is followed.
   require_from(run_on_hosts({.hosts = "1,1", .launcher_options = {"--interface", "lo"}}), {0, 1},
                {"cannot be reached at 127.0.0.1:"});
@@ -225,7 +225,7 @@ TEST_CASE("Doctor shows the hosts and the routes", "[.hosts]") {
   CHECK(result.exit_status == 0);
   CHECK(contains(result.out, "2 hosts"));
   CHECK(contains(result.out, "has ranks 0, 1, 2"));
-  CHECK(contains(result.out, "shared memory with ranks 1, 2, and Gloo with 1 other rank"));
+  CHECK(contains(result.out, "shared memory with ranks 1, 2, and the network with 1 other rank"));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Which ranks count as absent from a transfer between hosts, given their answers.
-#include "gloo/straggler_detector.h"
+#include "net/straggler_detector.h"
 
 #include <map>
 #include <vector>

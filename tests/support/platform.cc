@@ -54,7 +54,7 @@ absl::Status check_required_gpus(int gpus) {
 std::string_view test_backend() { return variable("FUNCOL_TEST_BACKEND", "shm"); }
 
 int ranks_per_host() {
-  if (test_backend() == "gloo") return 1;
+  if (test_backend() == "net") return 1;
   int ranks = 0;
   const bool split =
       test_backend() != "shm" && absl::SimpleAtoi(variable("FUNCOL_RANKS_PER_HOST", ""), &ranks);

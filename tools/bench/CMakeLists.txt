@@ -18,7 +18,7 @@ endif()
 
 add_subdirectory(speed)
 
-if(FUNCOL_HAS_GLOO)
+if(FUNCOL_HAS_NET)
   add_executable(network_bench EXCLUDE_FROM_ALL network_bench.cc)
   funcol_set_build_options(network_bench)
   target_link_libraries(network_bench PRIVATE funcol_tools gloo)

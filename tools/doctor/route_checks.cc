@@ -49,7 +49,7 @@ std::string describe_routes(const std::vector<int>& hosts, int rank) {
   const int64_t remote = std::ssize(hosts) - std::ssize(neighbours);
   std::erase(neighbours, rank);
   const std::string near = text("shared memory with ", detail::name_ranks(neighbours));
-  const std::string far = text("Gloo with ", counted(remote, "other rank"));
+  const std::string far = text("the network with ", counted(remote, "other rank"));
   return text("rank ", rank, " uses ",
               remote == 0          ? near
               : neighbours.empty() ? far

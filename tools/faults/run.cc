@@ -145,7 +145,7 @@ class FaultRun {
     add("-n", run_.ranks);
     // Joined, since a dim's name may start with a dash.
     if (stress_.mesh) words.push_back(detail::text("--mesh=", mesh_text(*stress_.mesh)));
-    add("--backend", run_.platform->backend == "shm+gloo" ? "auto" : run_.platform->backend);
+    add("--backend", run_.platform->backend == "shm+net" ? "auto" : run_.platform->backend);
     if (run_.threads) words.emplace_back("--threads");
     if (options_.timeout) add("--timeout", *options_.timeout);
     if (stress_.corrupt) add("--inject", "corrupt");

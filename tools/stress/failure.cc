@@ -64,7 +64,7 @@ std::string size_of(const AnyProgram& program) {
 // The command runs a case where this run did, since a fault may be one backend's alone.
 std::string replay_command(const RunSummary& run) {
   const std::string backend = run.platform.value_or(Platform()).backend;
-  const bool named = backend == "nccl" || backend == "gloo";
+  const bool named = backend == "nccl" || backend == "net";
   return text("funcol replay", named ? text(" --backend ", backend) : "",
               run.threads ? " --threads" : "");
 }

@@ -101,8 +101,8 @@ class ProcessGroup {
   // "world", a mesh's dims, or the name in SubgroupOptions. The name and `world_ranks` are good as
   // long as the group is.
   std::string_view name() const;
-  // How this group moves host memory: "shm" on one host, "gloo" where each member is on a host of
-  // its own, and otherwise "shm+gloo".
+  // How this group moves host memory: "shm" on one host, "net" where each member is on a host of
+  // its own, and otherwise "shm+net".
   std::string_view backend() const;
   // Each member's host, numbered from 0 in the group's order. A host's ranks share memory.
   std::vector<int> hosts() const;

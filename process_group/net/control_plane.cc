@@ -1,4 +1,4 @@
-#include "gloo/control_plane.h"
+#include "net/control_plane.h"
 
 #include <algorithm>
 #include <tuple>
@@ -7,7 +7,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/status.h"
-#include "gloo/report_format.h"
+#include "net/report_format.h"
 #include "transport/probe_timing.h"
 
 namespace funcol::detail::net {

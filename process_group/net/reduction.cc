@@ -5,9 +5,9 @@
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "gloo/patterns.h"
 #include "kernels/conversion.h"
 #include "kernels/fold.h"
+#include "net/patterns.h"
 
 namespace funcol::detail::net {
 namespace {

@@ -1,4 +1,4 @@
-#include "gloo/patterns.h"
+#include "net/patterns.h"
 
 #include <vector>
 

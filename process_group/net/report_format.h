@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "gloo/bytes.h"
-#include "gloo/peer_progress.h"
+#include "net/bytes.h"
+#include "net/peer_progress.h"
 #include "transport/rank_state.h"
 
 namespace funcol::detail::net {

@@ -1,4 +1,4 @@
-#include "gloo/addresses.h"
+#include "net/addresses.h"
 
 #include <absl/strings/str_join.h>
 #include <arpa/inet.h>
@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "gloo/bytes.h"
+#include "net/bytes.h"
 
 namespace funcol::detail::net {
 namespace {

@@ -1,4 +1,4 @@
-#include "gloo/workers.h"
+#include "net/workers.h"
 
 #include <chrono>
 #include <utility>

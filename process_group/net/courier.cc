@@ -1,4 +1,4 @@
-#include "gloo/courier.h"
+#include "net/courier.h"
 
 #include <iterator>
 #include <utility>

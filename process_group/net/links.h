@@ -12,10 +12,10 @@
 #include <string_view>
 #include <vector>
 
-#include "gloo/door.h"
-#include "gloo/pause_watch.h"
-#include "gloo/wire.h"
-#include "gloo/workers.h"
+#include "net/door.h"
+#include "net/pause_watch.h"
+#include "net/wire.h"
+#include "net/workers.h"
 
 namespace funcol::detail::net {
 

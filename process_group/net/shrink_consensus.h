@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/deadline.h"
-#include "gloo/control_plane.h"
-#include "gloo/crew.h"
-#include "gloo/pause_watch.h"
+#include "net/control_plane.h"
+#include "net/crew.h"
+#include "net/pause_watch.h"
 
 namespace funcol::detail::net {
 

@@ -4,7 +4,7 @@
 #include <absl/status/status.h>
 #include <absl/types/span.h>
 
-#include "gloo/courier.h"
+#include "net/courier.h"
 #include "transport/transfer.h"
 
 namespace funcol::detail::net {

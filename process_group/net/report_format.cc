@@ -1,4 +1,4 @@
-#include "gloo/report_format.h"
+#include "net/report_format.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "gloo/door.h"
+#include "net/door.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "gloo/bytes.h"
+#include "net/bytes.h"
 
 namespace funcol::detail::net {
 namespace {

@@ -1,4 +1,4 @@
-#include "gloo/start_up.h"
+#include "net/start_up.h"
 
 #include <absl/time/clock.h>
 
@@ -11,9 +11,9 @@
 #include "base/lists.h"
 #include "base/local_socket.h"
 #include "base/random.h"
-#include "gloo/addresses.h"
-#include "gloo/backend.h"
-#include "gloo/bytes.h"
+#include "net/addresses.h"
+#include "net/backend.h"
+#include "net/bytes.h"
 #include "shm/rendezvous.h"
 
 namespace funcol::detail::net {
@@ -42,7 +42,7 @@ struct RankLocation {
 
 std::string describe_hosts(int ranks_per_host) {
   if (ranks_per_host == 0) return "the backend auto";
-  if (ranks_per_host == 1) return "the backend gloo";
+  if (ranks_per_host == 1) return "the backend net";
   return text(ranks_per_host, " ranks a host");
 }
 

@@ -1,4 +1,4 @@
-#include "gloo/links.h"
+#include "net/links.h"
 
 #include <absl/time/clock.h>
 
@@ -10,8 +10,8 @@
 
 #include "base/status.h"
 #include "base/thread.h"
-#include "gloo/addresses.h"
-#include "gloo/bytes.h"
+#include "net/addresses.h"
+#include "net/bytes.h"
 
 namespace funcol::detail::net {
 namespace {

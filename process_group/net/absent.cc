@@ -1,5 +1,5 @@
-// Stands in for the Gloo backend in a build without Gloo.
-#include "gloo/start_up.h"
+// Stands in for the net backend in a build without Gloo.
+#include "net/start_up.h"
 
 namespace funcol::detail::net {
 

@@ -1,4 +1,4 @@
-#include "gloo/straggler_detector.h"
+#include "net/straggler_detector.h"
 
 #include <algorithm>
 

@@ -1,18 +1,18 @@
-#include "gloo/backend.h"
+#include "net/backend.h"
 
 #include <numeric>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/status.h"
-#include "gloo/channel.h"
-#include "gloo/shrink_consensus.h"
+#include "net/channel.h"
+#include "net/shrink_consensus.h"
 
 namespace funcol::detail::net {
 namespace {
 
 std::string_view route_of(const Crew& crew, const Membership& local) {
-  return crew.hosts() == 1 ? local.route() : crew.hosts() == crew.size() ? "gloo" : "shm+gloo";
+  return crew.hosts() == 1 ? local.route() : crew.hosts() == crew.size() ? "net" : "shm+net";
 }
 
 std::vector<int> hosts_of(const Crew& crew) {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "gloo/control_plane.h"
-#include "gloo/courier.h"
+#include "net/control_plane.h"
+#include "net/courier.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {

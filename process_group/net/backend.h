@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/deadline.h"
-#include "gloo/links.h"
+#include "net/links.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "gloo/wire.h"
+#include "net/wire.h"
 #include "store/wire.h"
 #include "support/array.h"
 #include "support/catch.h"
@@ -30,7 +30,7 @@ std::vector<absl::Status> start(const std::vector<int>& ranks, int size,
   threads.reserve(ranks.size());
   for (size_t index = 0; index < ranks.size(); ++index) {
     threads.emplace_back([&, index] {
-      InitOptions options{.rank = ranks[index], .size = size, .store = store, .backend = "gloo"};
+      InitOptions options{.rank = ranks[index], .size = size, .store = store, .backend = "net"};
       adjust(options);
       outcomes[index] = init(options).status();
     });
@@ -39,12 +39,12 @@ std::vector<absl::Status> start(const std::vector<int>& ranks, int size,
   return outcomes;
 }
 
-void on_gloo(int size, RankBody body) {
+void on_net(int size, RankBody body) {
   const auto run = [&](const ProcessGroup& world) {
     body(world);
     return absl::OkStatus();
   };
-  REQUIRE_OK(run_ranks_as_threads(size, run, {.timeout = absl::Minutes(2), .backend = "gloo"}));
+  REQUIRE_OK(run_ranks_as_threads(size, run, {.timeout = absl::Minutes(2), .backend = "net"}));
 }
 
 TEST_CASE("Ranks that never come are named, wherever they stand in the tree") {
@@ -68,7 +68,7 @@ TEST_CASE("Ranks that disagree on the backend or the size all fail at once") {
   };
   for (const absl::Status& outcome : start({0, 1, 2}, 3, one_has(2, "auto"))) {
     CHECK_NOTHROW(expect_error(outcome, kFailedPrecondition,
-                               {"rank 0 has the backend gloo and rank 2 has the backend auto"}));
+                               {"rank 0 has the backend net and rank 2 has the backend auto"}));
   }
   for (const absl::Status& outcome : start({0, 1}, 2, one_has(0, "shm"))) {
     CHECK_NOTHROW(
@@ -88,7 +88,7 @@ TEST_CASE("A heartbeat limit must be finite and not too short") {
 }
 
 TEST_CASE("A call that times out leaves the same ranks' other groups working") {
-  on_gloo(2, [](const ProcessGroup& world) {
+  on_net(2, [](const ProcessGroup& world) {
     const ProcessGroup doomed = *ok(world.subgroup({0, 1}));
     std::vector<int> values(3'000'000);
     ok(doomed.broadcast(as_buffer(values), as_buffer(values), 0));
@@ -104,7 +104,7 @@ TEST_CASE("A call that times out leaves the same ranks' other groups working") {
 
 TEST_CASE("Buffers are left alone once their call has failed in the middle") {
   const int delay_ms = GENERATE(0, 2, 8);
-  on_gloo(3, [&](const ProcessGroup& world) {
+  on_net(3, [&](const ProcessGroup& world) {
     const ProcessGroup doomed = *ok(world.subgroup({0, 1, 2}));
     std::vector<uint8_t> input(12 << 20, 1);
     std::vector<uint8_t> output(input.size());
@@ -122,7 +122,7 @@ TEST_CASE("Buffers are left alone once their call has failed in the middle") {
 }
 
 TEST_CASE("Ranks that agree leave each other's buffers alone if a third does not") {
-  on_gloo(3, [](const ProcessGroup& world) {
+  on_net(3, [](const ProcessGroup& world) {
     std::vector<int> values(100, world.rank());
     std::vector<int> output(100);
     ok(world.broadcast(as_buffer(values), as_buffer(output), 0));
@@ -137,7 +137,7 @@ TEST_CASE("Ranks that agree leave each other's buffers alone if a third does not
 TEST_CASE("A group larger than those that are asked in full names its late rank") {
   constexpr int kSize = 34;
   constexpr int kLate = 21;
-  on_gloo(kSize, [](const ProcessGroup& world) {
+  on_net(kSize, [](const ProcessGroup& world) {
     ok(world.barrier());
     if (world.rank() == kLate) return wait_until([&] { return !world.status().ok(); });
     // Rank 0 waits for the late rank only through others.
@@ -170,7 +170,7 @@ TEST_CASE("A wire that accepts a connection which has been reset breaks, and the
 }
 
 TEST_CASE("More than 4 GiB passes in one call", "[.long]") {
-  on_gloo(2, [](const ProcessGroup& world) {
+  on_net(2, [](const ProcessGroup& world) {
     std::vector<uint8_t> values((size_t{1} << 32) + 5, static_cast<uint8_t>(world.rank() + 1));
     values.back() = 9;
     ok(world.all_reduce(as_buffer(values), as_buffer(values), ReduceOp::kSum));

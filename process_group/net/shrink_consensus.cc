@@ -1,4 +1,4 @@
-#include "gloo/shrink_consensus.h"
+#include "net/shrink_consensus.h"
 
 #include <algorithm>
 #include <map>

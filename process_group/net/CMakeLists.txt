@@ -1,11 +1,11 @@
 # The Gloo backend, or else what reports its absence.
-if(NOT FUNCOL_HAS_GLOO)
-  funcol_add_layer(gloo USES shm SOURCES absent.cc)
+if(NOT FUNCOL_HAS_NET)
+  funcol_add_layer(net USES shm SOURCES absent.cc)
   return()
 endif()
 
 funcol_add_layer(
-  gloo
+  net
   USES shm
   SOURCES addresses.cc
           backend.cc
@@ -23,7 +23,7 @@ funcol_add_layer(
           straggler_detector.cc
           wire.cc
           workers.cc)
-target_link_libraries(funcol_gloo_layer PRIVATE gloo)
+target_link_libraries(funcol_net_layer PRIVATE gloo)
 target_link_libraries(funcol PRIVATE gloo)
 # Searched last, so that a Gloo which has all its headers uses its own.
-target_compile_options(funcol_gloo_layer PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)
+target_compile_options(funcol_net_layer PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)

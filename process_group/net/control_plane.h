@@ -17,10 +17,10 @@
 #include <utility>
 
 #include "base/recent_keys.h"
-#include "gloo/bytes.h"
-#include "gloo/crew.h"
-#include "gloo/links.h"
-#include "gloo/peer_progress.h"
+#include "net/bytes.h"
+#include "net/crew.h"
+#include "net/links.h"
+#include "net/peer_progress.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {

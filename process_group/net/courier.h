@@ -12,9 +12,9 @@
 #include <mutex>
 #include <vector>
 
-#include "gloo/control_plane.h"
-#include "gloo/crew.h"
-#include "gloo/wire.h"
+#include "net/control_plane.h"
+#include "net/crew.h"
+#include "net/wire.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {

@@ -1,4 +1,4 @@
-#include "gloo/channel.h"
+#include "net/channel.h"
 
 #include <algorithm>
 #include <condition_variable>
@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/deadline.h"
-#include "gloo/patterns.h"
-#include "gloo/straggler_detector.h"
+#include "net/patterns.h"
+#include "net/straggler_detector.h"
 #include "transport/probe_timing.h"
 
 namespace funcol::detail::net {

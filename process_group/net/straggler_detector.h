@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "gloo/peer_progress.h"
+#include "net/peer_progress.h"
 
 namespace funcol::detail::net {
 

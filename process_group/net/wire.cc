@@ -1,4 +1,4 @@
-#include "gloo/wire.h"
+#include "net/wire.h"
 
 #include <fcntl.h>
 #include <gloo/common/error.h>

@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "gloo/patterns.h"
+#include "net/patterns.h"
 
 namespace funcol::detail::net {
 namespace {
