@@ -44,3 +44,13 @@ add_hosts_test(slow_link $<TARGET_FILE:hosts_test> [slow_link])
 set(stress -- $<TARGET_FILE:funcol_command> stress --cases 100)
 add_hosts_test(stress_2x2 ${on_hosts} 2,2 ${stress} --mesh dp=2,tp=2 --seed 1)
 add_hosts_test(stress_3_and_1 ${on_hosts} 3,1 ${stress} --seed 2)
+add_hosts_test(stress_late_and_lossy ${on_hosts} --delay 1ms --loss 1% 2,1,1 --
+               $<TARGET_FILE:funcol_command> stress --cases 20 --seed 3)
+add_hosts_test(conditions ${CMAKE_CURRENT_SOURCE_DIR}/on-hosts-test ${on_hosts})
+
+# Data crosses to a host once: from 1 to 1.1 times the tensor's size, each way.
+add_dependencies(hosts_test network_bench)
+add_hosts_test(link_bytes ${on_hosts} 4,4 -- $<TARGET_FILE:network_bench>)
+set(once " +1[.](0[0-9][0-9]|100)")
+set_tests_properties(hosts_link_bytes PROPERTIES PASS_REGULAR_EXPRESSION
+                                                 "shm[+]net +[0-9.]+${once}${once}")
