@@ -14,18 +14,21 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 
 # What building against it needs. What running it needs is found from the binaries.
 set(needed libabsl-dev)
+set(recommended "")
+if(FUNCOL_HAS_NET)
+  # It is loaded at run time, so the binaries do not show it.
+  list(APPEND recommended "libfabric1 (>= 1.17)")
+endif()
 if(BUILD_SHARED_LIBS)
   # This also has the package refresh the loader's cache.
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 else()
   list(APPEND needed libspdlog-dev libssl-dev)
-  if(FUNCOL_HAS_NET)
-    list(APPEND needed libgloo-dev)
-  endif()
   if(TARGET funcol_matmul)
-    set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libopenblas-dev)
+    list(APPEND recommended libopenblas-dev)
   endif()
 endif()
 list(JOIN needed ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
+list(JOIN recommended ", " CPACK_DEBIAN_PACKAGE_RECOMMENDS)
 
 include(CPack)

@@ -38,12 +38,8 @@ endfunction()
 
 string(REPLACE "::" "_" modules "${FUNCOL_PUBLIC_LIBRARIES}")
 list(JOIN modules " " modules)
-set(libs_without_module "-pthread -ldl")
-if(FUNCOL_HAS_NET)
-  string(APPEND libs_without_module " -lgloo")
-endif()
 funcol_install_pc(funcol "${PROJECT_DESCRIPTION}" "${modules}" -lfuncol
-                  "absl_inlined_vector absl_strings spdlog libcrypto" "${libs_without_module}")
+                  "absl_inlined_vector absl_strings spdlog libcrypto" "-pthread -ldl")
 if(TARGET funcol_matmul)
   funcol_install_pc(funcol-matmul "Sharded and low-precision matrix products for funcol"
                     "funcol = ${PROJECT_VERSION}" -lfuncol_matmul openblas "")

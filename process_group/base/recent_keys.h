@@ -22,6 +22,7 @@ class RecentKeys {
     }
     return !older_.contains(key) && newer_.insert(key).second;
   }
+  bool contains(uint64_t key) const { return older_.contains(key) || newer_.contains(key); }
 
  private:
   absl::Duration age_;

@@ -181,26 +181,37 @@ absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int po
 }
 
 absl::StatusOr<FileDescriptor> connect_to(const SocketAddress& address, const Deadline& deadline) {
+  FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, begin_connect(address));
+  FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket.get(), POLLOUT, deadline));
+  FUNCOL_RETURN_IF_ERROR(finish_connect(socket.get()));
+  return socket;
+}
+
+absl::StatusOr<FileDescriptor> begin_connect(const SocketAddress& address) {
   FileDescriptor socket = open_socket(address);
   if (!socket.valid()) return system_error("socket", errno);
-  if (connect(socket.get(), address.get(), address.length) != 0) {
-    if (errno != EINPROGRESS && errno != EINTR) return connect_error(errno);
-    FUNCOL_RETURN_IF_ERROR(wait_for_descriptor(socket.get(), POLLOUT, deadline));
-    int error = 0;
-    socklen_t length = sizeof error;
-    if (getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length) != 0) error = errno;
-    if (error != 0) return connect_error(error);
+  if (connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS &&
+      errno != EINTR) {
+    return connect_error(errno);
   }
+  return socket;
+}
+
+absl::Status finish_connect(int socket) {
+  int error = 0;
+  socklen_t length = sizeof error;
+  if (getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &length) != 0) error = errno;
+  if (error != 0) return connect_error(error);
   // While nothing listens on a local port, the kernel may pick that port as a client's source port,
   // and TCP then connects the socket to itself.
-  if (const auto ends = SocketEnds::of(socket.get()); ends && ends->own == ends->peer) {
+  if (const auto ends = SocketEnds::of(socket); ends && ends->own == ends->peer) {
     // Closing by a reset frees the port at once for the server that is still to come.
     const linger reset{.l_onoff = 1, .l_linger = 0};
-    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
     return connect_error(ECONNREFUSED);
   }
-  send_without_delay(socket.get());
-  return socket;
+  send_without_delay(socket);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Listeners> listen_at(const std::vector<SocketAddress>& addresses, int port,

@@ -57,6 +57,9 @@ absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int po
 
 // Makes one attempt. kNotFound means that the host answered, and that nothing listens there.
 absl::StatusOr<FileDescriptor> connect_to(const SocketAddress& address, const Deadline& deadline);
+// The two halves of connect_to. The second is for when the socket has become writable.
+absl::StatusOr<FileDescriptor> begin_connect(const SocketAddress& address);
+absl::Status finish_connect(int socket);
 
 struct Listeners {
   std::vector<FileDescriptor> sockets;

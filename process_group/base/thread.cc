@@ -20,21 +20,6 @@ SignalsBlocked::SignalsBlocked() {
 
 SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
-BrokenPipeIgnored::BrokenPipeIgnored() {
-  sigset_t pending;
-  sigpending(&pending);
-  was_pending_ = sigismember(&pending, SIGPIPE) == 1;
-}
-
-BrokenPipeIgnored::~BrokenPipeIgnored() {
-  if (was_pending_) return;
-  sigset_t broken_pipe;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  const timespec at_once{};
-  sigtimedwait(&broken_pipe, nullptr, &at_once);
-}
-
 absl::StatusOr<std::thread> start_background_thread(const char* name,
                                                     absl::AnyInvocable<void()> body) {
   // A new thread's first malloc may open a file.

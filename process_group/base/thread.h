@@ -20,19 +20,6 @@ class SignalsBlocked {
   sigset_t previous_;
 };
 
-// For a scope, the current thread's writes to a closed socket raise no SIGPIPE.
-class BrokenPipeIgnored {
- public:
-  BrokenPipeIgnored();
-  BrokenPipeIgnored(const BrokenPipeIgnored&) = delete;
-  BrokenPipeIgnored& operator=(const BrokenPipeIgnored&) = delete;
-  ~BrokenPipeIgnored();
-
- private:
-  SignalsBlocked blocked_;
-  bool was_pending_;
-};
-
 // Starts a thread that takes none of the program's signals. `name` has at most 15 characters.
 absl::StatusOr<std::thread> start_background_thread(const char* name,
                                                     absl::AnyInvocable<void()> body);

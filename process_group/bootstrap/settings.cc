@@ -63,10 +63,9 @@ absl::Status read_network(const InitOptions& options, Settings& settings) {
     return invalid("FUNCOL_RANKS_PER_HOST=\"", ranks, "\" is not a positive whole number");
   }
   settings.interface = variable("FUNCOL_SOCKET_IFNAME");
-  if (settings.interface.empty()) {
-    // PyTorch takes a list in this variable.
-    const std::string list = variable("GLOO_SOCKET_IFNAME");
-    settings.interface = list.substr(0, list.find(','));
+  const std::string rdma = variable("FUNCOL_RDMA");
+  if (!rdma.empty() && !absl::SimpleAtob(rdma, &settings.rdma)) {
+    return invalid("FUNCOL_RDMA=", quote(rdma), " is neither 0 nor 1");
   }
   FUNCOL_ASSIGN_OR_RETURN(settings.family, socket_family());
   return absl::OkStatus();

@@ -39,6 +39,7 @@ struct Settings {
   // For traffic between hosts. With no interface, ranks use the interface that leads to the store.
   std::string interface;
   int family = 0;  // As from socket_family().
+  bool rdma = true;
   absl::Duration heartbeat_limit = absl::Seconds(10);
   // 0 where ranks share memory whenever they can. The backend may overrule FUNCOL_RANKS_PER_HOST.
   int ranks_per_host = 0;

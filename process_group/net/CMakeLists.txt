@@ -1,4 +1,4 @@
-# The Gloo backend, or else what reports its absence.
+# The backend between hosts, or else what reports its absence.
 if(NOT FUNCOL_HAS_NET)
   funcol_add_layer(net USES shm SOURCES absent.cc)
   return()
@@ -10,20 +10,23 @@ funcol_add_layer(
   SOURCES addresses.cc
           backend.cc
           channel.cc
+          connection.cc
           control_plane.cc
-          courier.cc
-          door.cc
+          credentials.cc
+          eager_exchange.cc
+          endpoint.cc
+          executor.cc
+          libfabric.cc
           links.cc
+          message_stream.cc
           movement.cc
           patterns.cc
+          provider_sockets.cc
           reduction.cc
           report_format.cc
+          schedule.cc
           shrink_consensus.cc
+          socket_watcher.cc
           start_up.cc
-          straggler_detector.cc
-          wire.cc
-          workers.cc)
-target_link_libraries(funcol_net_layer PRIVATE gloo)
-target_link_libraries(funcol PRIVATE gloo)
-# Searched last, so that a Gloo which has all its headers uses its own.
-target_compile_options(funcol_net_layer PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/missing_headers)
+          straggler_detector.cc)
+target_include_directories(funcol_net_layer SYSTEM PRIVATE ${FUNCOL_LIBFABRIC_INCLUDE_DIR})

@@ -1,4 +1,4 @@
-// Stands in for the net backend in a build without Gloo.
+// Stands in for the net backend in a build without libfabric's headers.
 #include "net/start_up.h"
 
 namespace funcol::detail::net {
@@ -7,7 +7,8 @@ bool is_built() { return false; }
 
 absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& /*bootstrap*/) {
   return absl::FailedPreconditionError(
-      "rank 0's build of funcol has Gloo and this rank's has not; run one build on all ranks");
+      "rank 0's build of funcol has the backend net and this rank's has not; run one build on all "
+      "ranks");
 }
 
 }  // namespace funcol::detail::net

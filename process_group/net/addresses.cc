@@ -112,6 +112,17 @@ Candidates any_candidates(Families family) {
   return candidates;
 }
 
+bool reaches_other_hosts(const SocketAddress& address) {
+  return !address.is_loopback() && !interface_of(address).empty();
+}
+
+std::string interface_of(const SocketAddress& address) {
+  for (const InterfaceAddress& entry : list_addresses()) {
+    if (entry.address.host_bytes() == address.host_bytes()) return entry.interface;
+  }
+  return "";
+}
+
 std::string numeric_text(const SocketAddress& address) {
   char words[INET6_ADDRSTRLEN] = {};
   inet_ntop(address.storage.ss_family, address.host_bytes().data(), words, sizeof(words));

@@ -36,6 +36,11 @@ Candidates candidates_toward(const std::vector<SocketAddress>& addresses);
 // The candidates on the first interface that is up and has an address of `family`, loopback aside.
 Candidates any_candidates(Families family);
 
+// False for a loopback or link-local address, and for one that no running interface has.
+bool reaches_other_hosts(const SocketAddress& address);
+// Empty if no running interface has the address.
+std::string interface_of(const SocketAddress& address);
+
 std::string numeric_text(const SocketAddress& address);
 
 // The host's 4 or 16 bytes, and then the port's 2.

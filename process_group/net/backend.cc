@@ -1,65 +1,69 @@
 #include "net/backend.h"
 
-#include <numeric>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/status.h"
+#include "bootstrap/bootstrap.h"
 #include "net/channel.h"
 #include "net/shrink_consensus.h"
 
 namespace funcol::detail::net {
 namespace {
 
-std::string_view route_of(const Crew& crew, const Membership& local) {
-  return crew.hosts() == 1 ? local.route() : crew.hosts() == crew.size() ? "net" : "shm+net";
+std::string_view route_of(const Topology& topology, const Membership& local) {
+  return topology.hosts() == 1                 ? local.route()
+         : topology.hosts() == topology.size() ? "net"
+                                               : "shm+net";
 }
 
-std::vector<int> hosts_of(const Crew& crew) {
-  std::vector<int> hosts(crew.size());
-  for (int member = 0; member < crew.size(); ++member) hosts[member] = crew.host_of(member);
+std::vector<int> hosts_of(const Topology& topology) {
+  std::vector<int> hosts(topology.size());
+  for (int member = 0; member < topology.size(); ++member) hosts[member] = topology.host_of(member);
   return hosts;
 }
 
 // Whatever concerns only this host's members is left to their shared-memory group.
 class NetMembership final : public Membership {
  public:
-  NetMembership(NetControlPlane& control, Backend& host, absl::Span<const int> world_hosts,
-                uint64_t key, Crew crew, std::unique_ptr<Membership> local)
-      : Membership(route_of(crew, *local), hosts_of(crew)),
+  NetMembership(NetControlPlane& control, DataPlane& data, absl::Span<const int> world_hosts,
+                uint64_t key, Topology topology, std::unique_ptr<Membership> local)
+      : Membership(route_of(topology, *local), hosts_of(topology)),
         control_(control),
         group_(control.join(key)),
-        host_(host),
+        data_(data),
         world_hosts_(world_hosts),
         key_(key),
-        crew_(std::move(crew)),
+        topology_(std::move(topology)),
         local_(std::move(local)),
-        consensus_(control, group_, crew_) {}
+        consensus_(control, group_, topology_) {}
   ~NetMembership() override { control_.leave(group_); }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     if (!spans_hosts()) return local_->open_collectives();
     std::unique_ptr<Channel> local;
-    if (crew_.has_neighbours()) {
+    if (topology_.shares_host()) {
       FUNCOL_ASSIGN_OR_RETURN(local, local_->open_collectives());
     }
-    return open(key_, crew_, std::move(local), true);
+    return make_channel(data_, control_, group_, key_, topology_, std::move(local));
   }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_pair(int sender, int receiver,
                                                      bool sending) override {
-    if (crew_.host_of(sender) == crew_.host_of(receiver)) {
-      return local_->open_pair(crew_.place_of(sender), crew_.place_of(receiver), sending);
+    if (topology_.host_of(sender) == topology_.host_of(receiver)) {
+      return local_->open_pair(topology_.local_rank(sender), topology_.local_rank(receiver),
+                               sending);
     }
-    return open(
-        Hash(key_).add(sender).add(receiver).value(),
-        {{crew_.world_rank(sender), crew_.world_rank(receiver)}, sending ? 0 : 1, world_hosts_},
-        nullptr, false);
+    return make_channel(data_, control_, group_, Hash(key_).add(sender).add(receiver).value(),
+                        {{topology_.world_rank(sender), topology_.world_rank(receiver)},
+                         sending ? 0 : 1,
+                         world_hosts_},
+                        nullptr);
   }
 
   Presence presence(int rank) override {
-    return crew_.is_neighbour(rank) ? local_->presence(crew_.place_of(rank))
-                                    : control_.presence(group_, crew_.world_rank(rank));
+    return topology_.is_local(rank) ? local_->presence(topology_.local_rank(rank))
+                                    : control_.presence(group_, topology_.world_rank(rank));
   }
 
   void announce_failure(const absl::Status& cause) override {
@@ -78,71 +82,65 @@ class NetMembership final : public Membership {
   }
 
  private:
-  bool spans_hosts() const { return crew_.hosts() > 1; }
-
-  std::unique_ptr<Channel> open(uint64_t key, Crew crew, std::unique_ptr<Channel> local,
-                                bool collective) {
-    return make_channel(
-        std::make_unique<Courier>(control_, group_, key, std::move(crew), std::move(local), host_),
-        control_, group_, collective, host_.doorbell());
-  }
+  bool spans_hosts() const { return topology_.hosts() > 1; }
 
   NetControlPlane& control_;
   NetControlPlane::GroupState& group_;
-  Backend& host_;
+  DataPlane& data_;
   absl::Span<const int> world_hosts_;
   uint64_t key_;
-  Crew crew_;
+  Topology topology_;
   std::unique_ptr<Membership> local_;
   ShrinkConsensus consensus_;
 };
 
 class NetBackend final : public Backend {
  public:
-  NetBackend(uint64_t world_id, std::vector<int> hosts, Crew world, std::unique_ptr<Backend> local,
-             Links::Setup links)
-      // A rank with no neighbours waits only for its own workers, which need the core.
-      : Backend(world_id, world.rank(), world.size(),
-                local->oversubscribed() || !world.has_neighbours(), local->doorbell()),
-        hosts_(std::move(hosts)),
+  NetBackend(BackendSetup setup, Topology world, std::unique_ptr<SocketWatcher> watcher)
+      : Backend(setup.world_id, world.rank(), world.size(),
+                setup.oversubscribed || setup.local->oversubscribed(), setup.local->doorbell()),
+        hosts_(std::move(setup.hosts)),
         world_(std::move(world)),
-        local_(std::move(local)),
-        control_(std::move(links), world_, *local_) {}
+        local_(std::move(setup.local)),
+        data_(std::move(setup.data), std::move(watcher)),
+        control_(std::move(setup.links), world_, *local_) {}
 
   NetControlPlane& control() override { return control_; }
+  bool prepare_to_sleep() override { return data_.prepare_to_sleep(); }
+  std::string describe_network() const override { return describe(data_.endpoint().provider()); }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                    absl::Span<const int> world_ranks,
                                                    int rank) override {
-    Crew crew({world_ranks.begin(), world_ranks.end()}, rank, hosts_);
+    Topology topology({world_ranks.begin(), world_ranks.end()}, rank, hosts_);
     std::vector<int> places;
-    for (const int member : crew.neighbours()) {
-      places.push_back(world_.place_of(world_ranks[member]));
+    for (const int member : topology.local_ranks()) {
+      places.push_back(world_.local_rank(world_ranks[member]));
     }
     FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Membership> local,
-                            local_->join(key, parent, places, crew.place_of(rank)));
-    return std::make_unique<NetMembership>(control_, *local_, hosts_, key, std::move(crew),
+                            local_->join(key, parent, places, topology.local_rank(rank)));
+    return std::make_unique<NetMembership>(control_, data_, hosts_, key, std::move(topology),
                                            std::move(local));
   }
 
  private:
   std::vector<int> hosts_;
-  Crew world_;
+  Topology world_;
   std::unique_ptr<Backend> local_;
+  DataPlane data_;
   NetControlPlane control_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> make_backend(uint64_t world_id, std::vector<int> hosts,
-                                                      std::unique_ptr<Backend> local,
-                                                      Links::Setup links,
+absl::StatusOr<std::unique_ptr<Backend>> make_backend(BackendSetup setup,
                                                       const Deadline& deadline) {
-  std::vector<int> everyone(hosts.size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  Crew world(std::move(everyone), links.rank, hosts);
-  auto backend = std::make_unique<NetBackend>(world_id, std::move(hosts), std::move(world),
-                                              std::move(local), std::move(links));
+  const int rank = setup.data->rank();
+  Topology world(all_ranks(setup.hosts.size()), rank, setup.hosts);
+  FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<SocketWatcher> watcher,
+                          own_step(rank, SocketWatcher::start(setup.local->doorbell())));
+  auto backend =
+      std::make_unique<NetBackend>(std::move(setup), std::move(world), std::move(watcher));
   FUNCOL_RETURN_IF_ERROR(backend->control().start(deadline));
   return backend;
 }

@@ -12,10 +12,19 @@
 
 namespace funcol::detail::net {
 
-// A world on several hosts; `hosts` has each rank's host. `local` is the shared-memory backend of
-// this host's ranks, in order. Blocks until this rank has its first links.
-absl::StatusOr<std::unique_ptr<Backend>> make_backend(uint64_t world_id, std::vector<int> hosts,
-                                                      std::unique_ptr<Backend> local,
-                                                      Links::Setup links, const Deadline& deadline);
+struct BackendSetup {
+  uint64_t world_id = 0;
+  // Each rank's host.
+  std::vector<int> hosts;
+  // The shared-memory backend of this host's ranks, in order.
+  std::unique_ptr<Backend> local;
+  // Several of the hosts are one machine, which has too few cores for their ranks.
+  bool oversubscribed = false;
+  std::unique_ptr<Endpoint> data;
+  Links::Setup links;
+};
+
+// A world on several hosts. Blocks until this rank has its first links.
+absl::StatusOr<std::unique_ptr<Backend>> make_backend(BackendSetup setup, const Deadline& deadline);
 
 }  // namespace funcol::detail::net

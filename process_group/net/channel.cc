@@ -1,14 +1,16 @@
 #include "net/channel.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <new>
 #include <optional>
 #include <utility>
 
 #include "base/deadline.h"
+#include "net/eager_exchange.h"
+#include "net/executor.h"
 #include "net/patterns.h"
 #include "net/straggler_detector.h"
+#include "shm/region.h"
 #include "transport/probe_timing.h"
 
 namespace funcol::detail::net {
@@ -19,82 +21,82 @@ constexpr absl::Duration kFirstProbeForData = absl::Milliseconds(100);
 // A rank that has finished may abort or exit while what it sent is still on its way.
 constexpr absl::Duration kGraceAfterAbort = absl::Milliseconds(100);
 constexpr absl::Duration kGraceAfterExit = absl::Milliseconds(400);
-// A broken wire is usually the first sign of something else, which has this long to be reported.
+// A broken connection is usually the first sign of something else, which has this long to be
+// reported.
 constexpr absl::Duration kExplanationLimit = absl::Seconds(3);
 
 class NetChannel final : public Channel {
  public:
-  NetChannel(std::unique_ptr<Courier> courier, NetControlPlane& control,
-             NetControlPlane::GroupState& group, bool collective, Doorbell& bell)
-      : courier_(std::move(courier)),
-        crew_(courier_->crew()),
-        control_(control),
+  NetChannel(DataPlane& data, NetControlPlane& control, NetControlPlane::GroupState& group,
+             uint64_t key, Topology topology, std::unique_ptr<Channel> local)
+      : control_(control),
         group_(group),
-        collective_(collective),
-        bell_(bell) {}
-  ~NetChannel() override { NetChannel::stop(); }
+        key_(key),
+        topology_(std::move(topology)),
+        exchange_(topology_),
+        schedule_(topology_),
+        executor_(data, key, topology_, std::move(local)) {}
 
   void start(Transfer& transfer) override {
-    ++number_;
-    control_.note_started(group_, courier_->key(), number_);
-    courier_->begin(transfer.fingerprint);
+    transfer_ = &transfer;
+    agreed_ = false;
+    error_ = guarded([&] {
+      exchange_.plan(transfer, schedule_, executor_.disagreed_locally());
+      executor_.start(schedule_);
+      // The first message leaves now, and the rest of the call's cost overlaps its journey.
+      executor_.begin();
+      return shm::provide_result(transfer, topology_.rank());
+    });
+    control_.note_started(group_, key_, ++number_);
     moved_ = begun_ = monotonic_now();
     lateness_ = Lateness::kNone;
     failure_seen_.reset();
     exit_seen_.reset();
-    running_.store(true);
-    const absl::Status begun = control_.workers().run([this, &transfer] { run(transfer); });
-    if (begun.ok()) return;
-    outcome_ = begun;
-    running_.store(false);
+    breakage_seen_.reset();
   }
 
   TransferState advance() override {
-    if (!error_.ok()) return TransferState::kFailed;
-    const bool running = running_.load();
-    if (!running && outcome_.ok()) return TransferState::kFinished;
-    if (!running && courier_->disagreed()) return TransferState::kDisagreed;
-    const bool all_came = lateness_ == Lateness::kJustOver;
-    if (all_came) lateness_ = Lateness::kOver;
-    if (const uint64_t progress = courier_->progress(); progress != progress_ || all_came) {
-      progress_ = progress;
-      moved_ = monotonic_now();
-      return TransferState::kAdvanced;
+    TransferState state = TransferState::kFailed;
+    if (error_.ok()) {
+      error_ = guarded([&] {
+        state = take_steps();
+        return state == TransferState::kFailed ? executor_.error() : schedule_.status();
+      });
     }
-    if (running) return TransferState::kBlocked;
-    // If this rank ran out of a resource, its error is the explanation that the others wait for.
-    const bool explainable = courier_->holdup().unwired && !absl::IsResourceExhausted(outcome_);
-    if (explainable && monotonic_now() < ended_ + kExplanationLimit) return TransferState::kBlocked;
-    error_ = outcome_;
-    return TransferState::kFailed;
+    if (!error_.ok()) return TransferState::kFailed;
+    if (lateness_ == Lateness::kJustOver) {
+      lateness_ = Lateness::kOver;
+      if (state == TransferState::kBlocked) state = TransferState::kAdvanced;
+    }
+    if (state == TransferState::kAdvanced) moved_ = monotonic_now();
+    return state;
   }
 
   MissingRanks missing() override {
     const auto in_transit = [](std::vector<int> ranks) {
       return MissingRanks{std::move(ranks), true, kLongAgo};
     };
-    const Courier::Holdup holdup = courier_->holdup();
+    const Executor::BlockedOn blocked = blocked_on();
     const absl::Duration waited = monotonic_now() - moved_;
-    const bool agreed = holdup.stage == Courier::Stage::kAgreed;
-    if (holdup.ranks.empty() || waited < (agreed ? kFirstProbeForData : kShortestProbeGap)) {
+    if (blocked.ranks.empty() || waited < (agreed_ ? kFirstProbeForData : kShortestProbeGap)) {
       // Only the ranks' answers can tell a late rank from a slow network.
-      return in_transit(agreed ? holdup.ranks : std::vector<int>());
+      return in_transit(agreed_ ? blocked.ranks : std::vector<int>());
     }
     const absl::Duration gap = probe_gap(waited);
-    for (const int rank : holdup.ranks) {
-      if (crew_.is_neighbour(rank)) continue;
+    for (const int rank : blocked.ranks) {
+      if (topology_.is_local(rank)) continue;
       probe(rank, gap);
-      error_.Update(control_.link_error(crew_.world_rank(rank)));
+      error_.Update(control_.link_error(topology_.world_rank(rank)));
     }
-    if (agreed) return in_transit(holdup.ranks);
-    const StragglerDetector detector = detect_stragglers(holdup, gap);
+    if (agreed_) return in_transit(blocked.ranks);
+    const StragglerDetector detector = detect_stragglers(blocked, gap);
     const Stragglers& stragglers = detector.stragglers();
     if (stragglers.ranks.empty() && !detector.all_answered()) return in_transit({});
-    control_.note_stragglers(group_, courier_->key(), stragglers);
+    control_.note_stragglers(group_, key_, stragglers);
     const bool all_came = stragglers.ranks.empty();
     if (!all_came && lateness_ == Lateness::kNone) lateness_ = Lateness::kSome;
     if (all_came && lateness_ == Lateness::kSome) lateness_ = Lateness::kJustOver;
-    MissingRanks missing = all_came ? in_transit(holdup.ranks)
+    MissingRanks missing = all_came ? in_transit(blocked.ranks)
                                     : MissingRanks{stragglers.ranks, false,
                                                    stragglers.certain ? stragglers.seen : kLongAgo};
     if (lateness_ == Lateness::kJustOver) missing.ranks.clear();
@@ -102,58 +104,69 @@ class NetChannel final : public Channel {
   }
 
   bool needs(int rank, Presence how) override {
-    const Courier::Holdup holdup = courier_->holdup();
-    if (holdup.ranks.empty()) return false;
+    const Executor::BlockedOn blocked = blocked_on();
+    if (blocked.ranks.empty()) return false;
     if (how == Presence::kCutOff) return true;
-    const bool awaited = std::ranges::count(holdup.ranks, rank) > 0;
-    if (awaited && (holdup.unwired || holdup.local)) return true;
-    if (how == Presence::kLeft && collective_) {
+    const bool awaited = std::ranges::count(blocked.ranks, rank) > 0;
+    if (std::ranges::count(blocked.unfinished, rank) > 0) return true;
+    if (how == Presence::kLeft && is_collective()) {
       const PeerProgress peer = probe(rank, kShortestProbeGap).progress;
       if (peer.left && peer.started < number_) return true;
     }
-    // A child that the rank forked may keep its end of the wire open.
-    if (how == Presence::kLeft && !collective_ && holdup.stage != Courier::Stage::kAgreed) {
+    // A child that the rank forked may keep its end of the connection open.
+    if (how == Presence::kLeft && !is_collective() && !agreed_) {
       return has_lasted(exit_seen_, kExplanationLimit);
     }
     // Once all have agreed, the ranks that wait for the dead rank find it gone themselves.
-    const bool likely = awaited || (holdup.stage != Courier::Stage::kAgreed &&
-                                    control_.seen_to_die(crew_.world_rank(rank)));
+    const bool likely = awaited || (!agreed_ && control_.seen_to_die(topology_.world_rank(rank)));
     return how == Presence::kDied && likely && has_lasted(exit_seen_, kGraceAfterExit);
   }
 
-  bool may_yet_finish() override {
-    return running_.load() && !has_lasted(failure_seen_, kGraceAfterAbort);
-  }
+  bool may_yet_finish() override { return !has_lasted(failure_seen_, kGraceAfterAbort); }
 
   void stop() override {
-    if (running_.load()) courier_->interrupt();
-    std::unique_lock lock(mutex_);
-    stopped_.wait(lock, [&] { return !running_.load(); });
-    courier_->close();
+    executor_.stop();
+    schedule_.clear();
   }
 
  private:
   // The last rank's coming counts as progress, once.
   enum class Lateness : uint8_t { kNone, kSome, kJustOver, kOver };
 
-  void run(Transfer& transfer) {
-    absl::Status outcome;
+  bool is_collective() const { return key_ == group_.key(); }
+
+  template <class Work>
+  static absl::Status guarded(const Work& work) {
     try {
-      outcome = carry_out(*courier_, transfer);
-      if (outcome.ok() || courier_->disagreed()) courier_->end(transfer);
+      return work();
     } catch (const std::bad_alloc&) {
-      outcome = absl::ResourceExhaustedError("out of memory");
+      return absl::ResourceExhaustedError("out of memory");
     }
-    // The channel may be destroyed once the mutex is free.
-    Doorbell& bell = bell_;
-    {
-      const std::lock_guard lock(mutex_);
-      outcome_ = std::move(outcome);
-      ended_ = monotonic_now();
-      running_.store(false);
-      stopped_.notify_all();
+  }
+
+  // The exchange comes first. If the data did not travel with it, a second schedule follows.
+  TransferState take_steps() {
+    const TransferState state = executor_.advance();
+    if (state != TransferState::kFinished) return state;
+    schedule_.clear();
+    if (agreed_) return TransferState::kFinished;
+    if (executor_.disagreed_locally() || !exchange_.agreed()) return TransferState::kDisagreed;
+    agreed_ = true;
+    if (exchange_.carries_data()) {
+      exchange_.collect(*transfer_);
+      return TransferState::kFinished;
     }
-    bell.ring();
+    plan_transfer(schedule_, *transfer_);
+    executor_.start(schedule_);
+    return TransferState::kAdvanced;
+  }
+
+  Executor::BlockedOn blocked_on() {
+    Executor::BlockedOn blocked = executor_.blocked_on();
+    if (!blocked.broken.ok() && has_lasted(breakage_seen_, kExplanationLimit)) {
+      error_.Update(blocked.broken);
+    }
+    return blocked;
   }
 
   // Whether the transfer has been stalled for `limit` since something was first noticed.
@@ -164,57 +177,56 @@ class NetChannel final : public Channel {
   }
 
   ProgressSample probe(int rank, absl::Duration gap) {
-    return control_.probe_channel(group_, courier_->key(), crew_.world_rank(rank),
+    return control_.probe_channel(group_, key_, topology_.world_rank(rank),
                                   std::max(begun_, monotonic_now() - gap));
   }
 
   // In a small group a rank probes all the others, and otherwise only the ranks that it waits for.
-  StragglerDetector detect_stragglers(const Courier::Holdup& holdup, absl::Duration gap) {
-    StragglerDetector detector(crew_.rank(), crew_.size(), number_, begun_, monotonic_now());
-    const bool asks_all = crew_.size() <= kSmallGroup;
-    for (const int rank : holdup.ranks) {
-      if (holdup.stage == Courier::Stage::kMeetingNeighbours) {
+  StragglerDetector detect_stragglers(const Executor::BlockedOn& blocked, absl::Duration gap) {
+    StragglerDetector detector(topology_.rank(), topology_.size(), number_, begun_,
+                               monotonic_now());
+    const bool asks_all = topology_.size() <= kSmallGroup;
+    for (const int rank : blocked.ranks) {
+      if (topology_.is_local(rank) && executor_.steps_taken() == 0) {
         detector.add(rank);
       } else if (!asks_all) {
         detector.follow(rank, [&](int other) { return probe(other, gap); });
       }
     }
-    for (int rank = 0; asks_all && rank < crew_.size(); ++rank) {
-      if (!crew_.is_neighbour(rank)) detector.weigh(rank, probe(rank, gap));
+    for (int rank = 0; asks_all && rank < topology_.size(); ++rank) {
+      if (!topology_.is_local(rank)) detector.weigh(rank, probe(rank, gap));
     }
     return detector;
   }
 
-  std::unique_ptr<Courier> courier_;
-  const Crew& crew_;
   NetControlPlane& control_;
   NetControlPlane::GroupState& group_;
-  bool collective_;
-  Doorbell& bell_;
+  uint64_t key_;
+  Topology topology_;
+  // The executor comes last, so that it lets go of the memory before the memory is freed.
+  EagerExchange exchange_;
+  Schedule schedule_;
+  Executor executor_;
 
+  Transfer* transfer_ = nullptr;
+  // All ranks have arrived, with the same fingerprint.
+  bool agreed_ = false;
   uint64_t number_ = 0;
-  uint64_t progress_ = 0;
   absl::Duration begun_;
   absl::Duration moved_;
   std::optional<absl::Duration> failure_seen_;
   std::optional<absl::Duration> exit_seen_;
+  std::optional<absl::Duration> breakage_seen_;
   Lateness lateness_ = Lateness::kNone;
-
-  std::mutex mutex_;
-  std::condition_variable stopped_;
-  // Clearing the flag publishes `outcome_`, `ended_` and the transfer's output. seq_cst, for the
-  // doorbell.
-  std::atomic<bool> running_{false};
-  absl::Status outcome_;
-  absl::Duration ended_;
 };
 
 }  // namespace
 
-std::unique_ptr<Channel> make_channel(std::unique_ptr<Courier> courier, NetControlPlane& control,
-                                      NetControlPlane::GroupState& group, bool collective,
-                                      Doorbell& bell) {
-  return std::make_unique<NetChannel>(std::move(courier), control, group, collective, bell);
+std::unique_ptr<Channel> make_channel(DataPlane& data, NetControlPlane& control,
+                                      NetControlPlane::GroupState& group, uint64_t key,
+                                      Topology topology, std::unique_ptr<Channel> local) {
+  return std::make_unique<NetChannel>(data, control, group, key, std::move(topology),
+                                      std::move(local));
 }
 
 }  // namespace funcol::detail::net

@@ -1,17 +1,19 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "net/control_plane.h"
-#include "net/courier.h"
+#include "net/data_plane.h"
+#include "net/topology.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {
 
-// A channel whose ranks are on several hosts. Each transfer runs on one of the workers.
-// `collective` is false for a pair's messages.
-std::unique_ptr<Channel> make_channel(std::unique_ptr<Courier> courier, NetControlPlane& control,
-                                      NetControlPlane::GroupState& group, bool collective,
-                                      Doorbell& bell);
+// A channel whose ranks are on several hosts. `key` is the group's for its collectives, and another
+// for a pair's messages. `local` has this host's ranks, and is null if there is only one.
+std::unique_ptr<Channel> make_channel(DataPlane& data, NetControlPlane& control,
+                                      NetControlPlane::GroupState& group, uint64_t key,
+                                      Topology topology, std::unique_ptr<Channel> local);
 
 }  // namespace funcol::detail::net

@@ -30,11 +30,11 @@ const Value* find_by_key(const std::deque<std::pair<uint64_t, Value>>& list, uin
 
 }  // namespace
 
-NetControlPlane::NetControlPlane(Links::Setup setup, const Crew& world, Backend& local)
+NetControlPlane::NetControlPlane(Links::Setup setup, const Topology& world, Backend& local)
     : ControlPlane(local.control().own()),
       world_(world),
       local_(local),
-      links_(std::move(setup), workers_, *this) {}
+      links_(std::move(setup), *this) {}
 
 NetControlPlane::~NetControlPlane() {
   {
@@ -43,7 +43,6 @@ NetControlPlane::~NetControlPlane() {
   }
   links_.send_to_all(heartbeat());
   links_.close();
-  workers_.finish();
 }
 
 absl::Status NetControlPlane::start(const Deadline& deadline) {
@@ -126,7 +125,7 @@ ProgressSample NetControlPlane::probe_channel(GroupState& group, uint64_t channe
 }
 
 void NetControlPlane::probe(int rank, absl::Duration since) {
-  if (world_.is_neighbour(rank)) return;
+  if (world_.is_local(rank)) return;
   std::unique_lock lock(mutex_);
   const Peer& peer = peers_[rank];
   if (peer.presence() != Presence::kPresent) return;
@@ -224,8 +223,8 @@ void NetControlPlane::post_error(const absl::Status& error, absl::Duration since
 
 RankState NetControlPlane::state_of(int rank) {
   RankState state;
-  if (world_.is_neighbour(rank)) {
-    state = local_.control().state_of(world_.place_of(rank));
+  if (world_.is_local(rank)) {
+    state = local_.control().state_of(world_.local_rank(rank));
   } else {
     const std::lock_guard lock(mutex_);
     const Peer& peer = peers_[rank];
@@ -243,20 +242,6 @@ RankState NetControlPlane::state_of(int rank) {
   }
   state.rank = rank;
   return state;
-}
-
-std::string NetControlPlane::swap_addresses(GroupState& group, uint64_t channel, int rank,
-                                            const std::string& address,
-                                            const std::atomic<bool>& stop) {
-  links_.send(rank, compose(Kind::kOffer).put(group.key_).put(channel).put(address).bytes());
-  std::unique_lock lock(mutex_);
-  offered_.wait(lock, [&] { return stop.load() || group.offers_.contains({channel, rank}); });
-  return stop.load() ? "" : std::move(group.offers_.extract({channel, rank}).mapped());
-}
-
-void NetControlPlane::wake() {
-  const std::lock_guard lock(mutex_);
-  offered_.notify_all();
 }
 
 void NetControlPlane::cast(const GroupState& group, int rank, const Ballot& ballot) {
@@ -292,7 +277,7 @@ void NetControlPlane::hear_goodbye(int rank, Reader& reader) {
 
 void NetControlPlane::on_message(int rank, std::string_view message) {
   Reader reader(message);
-  switch (const auto kind = reader.get<Kind>()) {
+  switch (reader.get<Kind>()) {
     case Kind::kGoodbye:
       return hear_goodbye(rank, reader);
     case Kind::kLost: {
@@ -321,18 +306,12 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
       std::tie(peer.error, peer.error_since) = get_error(reader);
       return;
     }
-    case Kind::kOffer:
     case Kind::kBallot: {
       const std::lock_guard lock(mutex_);
       const auto key = reader.get<uint64_t>();
       if (!groups_.contains(key) && find_by_key(departures_, key) != nullptr) return;
-      if (kind == Kind::kBallot) {
-        groups_[key].ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
-        return local_.doorbell().ring();
-      }
-      const auto channel = reader.get<uint64_t>();
-      groups_[key].offers_[{channel, rank}] = reader.get_string();
-      return offered_.notify_all();
+      groups_[key].ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
+      return local_.doorbell().ring();
     }
   }
 }

@@ -5,7 +5,6 @@
 #include <absl/time/time.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -18,9 +17,9 @@
 
 #include "base/recent_keys.h"
 #include "net/bytes.h"
-#include "net/crew.h"
 #include "net/links.h"
 #include "net/peer_progress.h"
+#include "net/topology.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {
@@ -58,14 +57,13 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
     std::set<int> left_;
     // By channel.
     std::map<uint64_t, PeerProgress> own_;
-    // Both maps are by channel and rank. The offers are wires' addresses.
+    // By channel and rank.
     std::map<std::pair<uint64_t, int>, ProgressSample> samples_;
-    std::map<std::pair<uint64_t, int>, std::string> offers_;
     std::map<int, Ballot> ballots_;
   };
 
   // `local` is this host's backend, which holds the states of this rank and its neighbours.
-  NetControlPlane(Links::Setup setup, const Crew& world, Backend& local);
+  NetControlPlane(Links::Setup setup, const Topology& world, Backend& local);
   // Says goodbye.
   ~NetControlPlane() override;
   absl::Status start(const Deadline& deadline);
@@ -75,7 +73,6 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   RankState state_of(int rank) override;
   void probe(int rank, absl::Duration since) override;
 
-  Workers& workers() { return workers_; }
   const Links& links() const { return links_; }
 
   // The state lasts until `leave`.
@@ -97,12 +94,6 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   // Why this rank cannot link to a peer that may well be there, or OK.
   absl::Status link_error(int rank);
 
-  // Swaps wires' addresses with a rank that does the same for this channel. Empty once `stop` is
-  // set and `wake` called.
-  std::string swap_addresses(GroupState& group, uint64_t channel, int rank,
-                             const std::string& address, const std::atomic<bool>& stop);
-  void wake();
-
   void cast(const GroupState& group, int rank, const Ballot& ballot);
   std::map<int, Ballot> ballots(const GroupState& group);
 
@@ -115,7 +106,6 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
     kError,
     kProbe,
     kAnswer,
-    kOffer,
     kBallot,
   };
 
@@ -155,13 +145,12 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   void send_probe(std::unique_lock<std::mutex> lock, int rank, uint64_t key, uint64_t channel,
                   absl::Duration now);
 
-  const Crew& world_;
+  const Topology& world_;
   Backend& local_;
 
   // Keeps an answer with an older error from overtaking news of a newer error.
   std::mutex error_mutex_;
   std::mutex mutex_;
-  std::condition_variable offered_;
   std::map<int, Peer> peers_;
   std::map<uint64_t, GroupState> groups_;
   // Failures that this rank has already forwarded. Keys expire by age: with a limit by count, the
@@ -176,7 +165,6 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   // Relaxed: a hint to look at the ranks' states.
   std::atomic<uint64_t> failures_{0};
 
-  Workers workers_;
   Links links_;
 };
 

@@ -8,14 +8,15 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
-#include "net/door.h"
+#include "base/file_descriptor.h"
+#include "net/endpoint.h"
 #include "net/pause_watch.h"
-#include "net/wire.h"
-#include "net/workers.h"
 
 namespace funcol::detail::net {
 
@@ -24,18 +25,20 @@ enum class Loss : uint8_t {
   kClosed,   // The rank closed a working link, so it has died unless it said goodbye.
   kSilent,   // Neither it nor its host has answered for the heartbeat limit.
   kHungUp,   // It lives, and has given this rank up.
-  kRefused,  // Its door has gone, and it may have left in good order.
+  kRefused,  // Its port is closed, and it may have left in good order.
   kOwn,      // It could not be made, as for want of a descriptor.
 };
 
-// Short messages between ranks, in order for each pair, and the heartbeats that find a lost rank. A
-// link is a wire that either rank asks for at the other's door when it first has something to say.
-// Any thread may call it, and only `await` and `close` block.
+// Short messages between ranks, in order for each pair, and the heartbeats that find a lost rank.
+// Either rank dials a link when it first has something to say, and one thread serves all links.
+// Any thread may call this class, and only `await` and `close` block.
+//
+// Links use TCP even where data uses RDMA. A silent rank's port is pinged with a bare connection,
+// which the rank's kernel answers. That tells a paused rank from a dead one, and from one that is
+// cut off.
 class Links {
  public:
-  static constexpr size_t kLongestMessage = 15 << 10;
-
-  // Called on background threads, with no lock held.
+  // Called on the links' thread, with no lock held. The calls must not block.
   class Listener {
    public:
     virtual ~Listener() = default;
@@ -46,60 +49,66 @@ class Links {
   };
 
   struct Setup {
-    int rank;
-    // Each rank's door: its address in network order, and then its port.
-    std::string doors;
-    int size;
+    std::unique_ptr<Endpoint> endpoint;
     absl::Duration heartbeat_limit;
-    Nic nic;
-    std::unique_ptr<Door> door;
   };
 
-  Links(Setup setup, Workers& workers, Listener& listener);
+  Links(Setup setup, Listener& listener);
   ~Links();
   absl::Status start();
 
-  const Nic& nic() const { return setup_.nic; }
-  absl::Duration heartbeat_limit() const { return setup_.heartbeat_limit; }
+  absl::Duration heartbeat_limit() const { return heartbeat_limit_; }
 
-  // With `expects_answer`, a short silence is enough to look for the rank.
+  // With `expects_answer`, a short silence is enough to ping the rank.
   void send(int rank, const std::string& message, bool expects_answer = false);
   // On every link that there is.
   void send_to_all(const std::string& message);
-  // Links to these ranks, and names one that does not answer.
+  // Links to these ranks, which do the same, and names one that does not answer.
   absl::Status await(const std::vector<int>& ranks, const Deadline& deadline);
   // For good.
   void drop(int rank);
   // Gives the other ends a moment to hang up first, and so show that they have read all. The
-  // workers must then finish before this is destroyed.
+  // listener is not called afterwards.
   void close();
 
  private:
   struct Link;
+  // What the listener is to hear of one link, the messages first.
+  struct News {
+    int rank;
+    std::vector<std::string> messages = {};
+    std::optional<Loss> loss = {};
+    absl::Status error = {};
+  };
+
+  void run();
+  void report(const std::vector<News>& news);
+  void wake() const;
 
   // These need the mutex.
   Link& link_to(int rank);
   void post(Link& link, const std::string& message);
   void end(Link& link);
-  void knock(Link& link, absl::Duration now);
+  std::vector<News> serve(const std::string& heartbeat);
+  void read(Link& link, News& news);
+  std::optional<Loss> judge_closure(Link& link);
+  std::optional<Loss> judge_ping(Link& link);
+  std::optional<Loss> keep_alive(Link& link, const std::string& heartbeat);
 
-  void keep();
-  void look_after_links(absl::Duration now, absl::Duration overslept);
-  void take_note(int rank, const std::string& wire_address);
-  void serve(Link& link);
-  absl::Status connect(Link& link, const std::shared_ptr<Wire>& wire);
-  absl::Status read(Link& link, Wire& wire);
-  SocketAddress door_of(int rank) const;
-
-  Setup setup_;
-  Workers& workers_;
+  std::unique_ptr<Endpoint> endpoint_;
+  absl::Duration heartbeat_limit_;
+  absl::Duration tick_;
   Listener& listener_;
+  FileDescriptor waker_;
+  std::thread thread_;
 
+  // Also guards the endpoint.
   std::mutex mutex_;
   std::condition_variable changed_;
   // An entry stays for good, so that a lost rank stays lost.
   std::map<int, std::unique_ptr<Link>> links_;
   bool closing_ = false;
+  absl::Duration served_at_;
   PauseWatch pauses_;
 };
 

@@ -1,130 +1,121 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/status.h"
 #include "net/patterns.h"
 
 namespace funcol::detail::net {
 namespace {
 
-absl::Status gather_round_ring(Courier& courier, Stretch input, Stretches outputs) {
-  const Crew& crew = courier.crew();
-  for (int step = 0; step + 1 < crew.size(); ++step) {
-    courier.send(crew.behind(-1), step == 0 ? input : outputs[crew.behind(step)]);
-    courier.recv(crew.behind(1), outputs[crew.behind(step + 1)]);
-    FUNCOL_RETURN_IF_ERROR(courier.deliver());
+void gather_round_ring(Schedule& schedule, Chunk input, Chunks outputs) {
+  const Topology& topology = schedule.topology();
+  for (int step = 0; step + 1 < topology.size(); ++step) {
+    schedule.send(topology.behind(-1), step == 0 ? input : outputs[topology.behind(step)]);
+    schedule.receive(topology.behind(1), outputs[topology.behind(step + 1)]);
+    schedule.wait();
   }
-  return courier.copy(input, outputs[crew.rank()]);
+  schedule.copy(input, outputs[topology.rank()]);
 }
 
 }  // namespace
 
-bool suits_ring(const Crew& crew, Stretches pieces) {
+bool suits_ring(const Topology& topology, Chunks pieces) {
   // Below this, the steps' latency outweighs their order.
   constexpr int64_t kShortestPiece = 32 << 10;
-  return crew.size() > 2 && crew.hosts() == crew.size() &&
-         std::ranges::max(pieces, {}, &Stretch::bytes).bytes >= kShortestPiece;
+  return topology.size() > 2 && topology.hosts() == topology.size() &&
+         std::ranges::max(pieces, {}, &Chunk::bytes).bytes >= kShortestPiece;
 }
 
-std::vector<std::vector<int>> carrying_turns(const Crew& crew) {
+std::vector<std::vector<int>> carrying_turns(const Topology& topology) {
   std::vector<std::vector<int>> turns;
-  std::vector<size_t> loads(crew.neighbours().size());
-  for (int member = 0; member < crew.size(); ++member) {
-    const int place = crew.place_of(crew.carrier(crew.own_host(), member));
+  std::vector<size_t> loads(topology.local_ranks().size());
+  for (int member = 0; member < topology.size(); ++member) {
+    const int place = topology.local_rank(topology.carrier(topology.own_host(), member));
     if (loads[place] == turns.size()) turns.emplace_back(loads.size(), kNobody);
     turns[loads[place]++][place] = member;
   }
   return turns;
 }
 
-absl::Status swap_pieces(Courier& courier, Stretches inputs, Stretches outputs,
-                         bool between_neighbours) {
-  const Crew& crew = courier.crew();
-  const int self = crew.rank();
+void swap_pieces(Schedule& schedule, Chunks inputs, Chunks outputs, bool within_host) {
+  const Topology& topology = schedule.topology();
+  const int self = topology.rank();
   // Starting from the next rank spreads the load over the receivers.
-  for (int step = 1; step < crew.size(); ++step) {
-    const int to = crew.behind(-step);
-    const int from = crew.behind(step);
-    if (!crew.is_neighbour(to)) courier.send(to, inputs[to]);
-    if (!crew.is_neighbour(from)) courier.recv(from, outputs[from]);
+  for (int step = 1; step < topology.size(); ++step) {
+    const int to = topology.behind(-step);
+    const int from = topology.behind(step);
+    if (!topology.is_local(from)) schedule.receive(from, outputs[from]);
+    if (!topology.is_local(to)) schedule.send(to, inputs[to]);
   }
-  FUNCOL_RETURN_IF_ERROR(courier.dispatch());
-  if (between_neighbours && crew.has_neighbours()) {
-    Transfer& local = courier.draft(Pattern::kAllToAll);
-    for (const int peer : crew.neighbours()) {
+  if (within_host && topology.shares_host()) {
+    Transfer& local = schedule.add_local(Pattern::kAllToAll);
+    for (const int peer : topology.local_ranks()) {
       local.input.add_listed(peer == self ? View() : inputs[peer].view());
       local.output.add_listed(peer == self ? View() : outputs[peer].view());
     }
-    FUNCOL_RETURN_IF_ERROR(courier.run_draft());
   }
-  FUNCOL_RETURN_IF_ERROR(courier.copy(inputs[self], outputs[self]));
-  return courier.deliver();
+  schedule.copy(inputs[self], outputs[self]);
+  schedule.wait();
 }
 
-absl::Status gather_everywhere(Courier& courier, Stretch input, Stretches outputs) {
-  const Crew& crew = courier.crew();
-  const int self = crew.rank();
-  if (suits_ring(crew, outputs)) return gather_round_ring(courier, input, outputs);
-  for (int step = 1; step < crew.hosts(); ++step) {
-    courier.send(crew.carrier((crew.own_host() + step) % crew.hosts(), self), input);
+void gather_everywhere(Schedule& schedule, Chunk input, Chunks outputs) {
+  const Topology& topology = schedule.topology();
+  const int self = topology.rank();
+  if (suits_ring(topology, outputs)) return gather_round_ring(schedule, input, outputs);
+  for (int step = 1; step < topology.hosts(); ++step) {
+    schedule.send(topology.carrier((topology.own_host() + step) % topology.hosts(), self), input);
   }
-  for (int member = 0; member < crew.size(); ++member) {
-    if (member != self && crew.carrier(crew.own_host(), member) == self) {
-      courier.recv(member, outputs[member]);
+  for (int member = 0; member < topology.size(); ++member) {
+    if (member != self && topology.carrier(topology.own_host(), member) == self) {
+      schedule.receive(member, outputs[member]);
     }
   }
-  FUNCOL_RETURN_IF_ERROR(courier.dispatch());
-  FUNCOL_RETURN_IF_ERROR(courier.copy(input, outputs[self]));
-  FUNCOL_RETURN_IF_ERROR(courier.deliver());
-  if (!crew.has_neighbours()) return absl::OkStatus();
+  schedule.copy(input, outputs[self]);
+  schedule.wait();
+  if (!topology.shares_host()) return;
 
-  for (const std::vector<int>& turn : carrying_turns(crew)) {
-    Transfer& local = courier.draft(Pattern::kAllGather);
+  for (const std::vector<int>& turn : carrying_turns(topology)) {
+    Transfer& local = schedule.add_local(Pattern::kAllGather);
     for (const int member : turn) {
       local.output.add_listed(member == kNobody ? View() : outputs[member].view());
     }
-    local.input.add(local.output.views()[crew.place_of(self)]);
-    FUNCOL_RETURN_IF_ERROR(courier.run_draft());
+    local.input.add(local.output.views()[topology.local_rank(self)]);
   }
-  return absl::OkStatus();
 }
 
-absl::Status gather_at(Courier& courier, int root, Stretch input, Stretches outputs) {
-  std::vector<Stretch> inputs(courier.crew().size());
+void gather_at(Schedule& schedule, int root, Chunk input, Chunks outputs) {
+  std::vector<Chunk> inputs(schedule.topology().size());
   inputs[root] = input;
-  return swap_pieces(courier, inputs, outputs, courier.crew().is_neighbour(root));
+  swap_pieces(schedule, inputs, outputs, schedule.topology().is_local(root));
 }
 
 // Down a binomial tree of hosts.
-absl::Status spread(Courier& courier, int root, Stretch input, Stretch output) {
-  const Crew& crew = courier.crew();
-  const int hosts = crew.hosts();
-  const int position = (crew.own_host() - crew.host_of(root) + hosts) % hosts;
+void broadcast_down_tree(Schedule& schedule, int root, Chunk input, Chunk output) {
+  const Topology& topology = schedule.topology();
+  const int hosts = topology.hosts();
+  const int position = (topology.own_host() - topology.host_of(root) + hosts) % hosts;
   const auto agent_at = [&](int at) {
-    return crew.carrier((crew.host_of(root) + at) % hosts, root);
+    return topology.carrier((topology.host_of(root) + at) % hosts, root);
   };
-  const bool is_agent = agent_at(position) == crew.rank();
-  const Stretch data = crew.rank() == root ? input : output;
+  const bool is_agent = agent_at(position) == topology.rank();
+  const Chunk data = topology.rank() == root ? input : output;
   if (is_agent) {
     int reach = 1;
     while (reach <= position) reach *= 2;
     if (position > 0) {
-      courier.recv(agent_at(position - reach / 2), output);
-      FUNCOL_RETURN_IF_ERROR(courier.deliver());
+      schedule.receive(agent_at(position - reach / 2), output);
+      schedule.wait();
     }
-    for (; position + reach < hosts; reach *= 2) courier.send(agent_at(position + reach), data);
-    FUNCOL_RETURN_IF_ERROR(courier.dispatch());
+    for (; position + reach < hosts; reach *= 2) schedule.send(agent_at(position + reach), data);
   }
-  if (crew.has_neighbours()) {
-    Transfer& local = courier.draft(Pattern::kBroadcast);
-    local.root = crew.place_of(agent_at(position));
+  if (topology.shares_host()) {
+    Transfer& local = schedule.add_local(Pattern::kBroadcast);
+    local.root = topology.local_rank(agent_at(position));
     if (is_agent) local.input.add(data.view());
     local.output.add(output.view());
-    FUNCOL_RETURN_IF_ERROR(courier.run_draft());
   } else {
-    FUNCOL_RETURN_IF_ERROR(courier.copy(data, output));
+    schedule.copy(data, output);
   }
-  return courier.deliver();
+  schedule.wait();
 }
 
 }  // namespace funcol::detail::net

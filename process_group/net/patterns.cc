@@ -2,103 +2,94 @@
 
 #include <vector>
 
-#include "base/status.h"
-#include "shm/region.h"
-
 namespace funcol::detail::net {
 namespace {
 
-// Gloo takes only contiguous bytes, so any other piece has a stand-in in scratch memory.
+// A message is contiguous bytes, so any other piece has a stand-in in scratch memory.
 class FlatSide {
  public:
-  FlatSide(Courier& courier, const Side& side, bool cut)
-      : courier_(courier), side_(side), stretches_(cut ? courier.crew().size() : 1) {}
+  FlatSide(Schedule& schedule, const Side& side, bool cut)
+      : schedule_(schedule), side_(side), chunks_(cut ? schedule.topology().size() : 1) {}
 
-  Stretches stretches() const { return stretches_; }
-  Stretch whole() const { return stretches_.front(); }
+  Chunks chunks() const { return chunks_; }
+  Chunk whole() const { return chunks_.front(); }
 
-  absl::Status lay_out() {
-    for (int part = 0; part < std::ssize(stretches_) && !side_.views().empty(); ++part) {
+  void lay_out() {
+    for (int part = 0; part < std::ssize(chunks_) && !side_.views().empty(); ++part) {
       const Piece piece = side_.piece(part);
       if (piece.bytes == 0) continue;
       if (piece.is_contiguous()) {
-        stretches_[part] = {piece.start(piece.views[0]), piece.bytes, piece.views[0].memory};
+        chunks_[part] = {piece.start(piece.views[0]), piece.bytes, piece.views[0].memory};
       } else {
-        FUNCOL_ASSIGN_OR_RETURN(stretches_[part], courier_.scratch(piece.bytes));
+        chunks_[part] = schedule_.scratch(piece.bytes);
         stand_ins_.push_back(part);
       }
     }
-    return absl::OkStatus();
   }
-  absl::Status read() const {
+  void read() const {
     for (const int part : stand_ins_) {
-      FUNCOL_RETURN_IF_ERROR(courier_.copy(side_.piece(part), Piece::of(stretches_[part].view())));
+      schedule_.copy(side_.piece(part), schedule_.keep(chunks_[part]));
     }
-    return absl::OkStatus();
   }
-  absl::Status write() const {
+  void write() const {
     for (const int part : stand_ins_) {
-      FUNCOL_RETURN_IF_ERROR(courier_.copy(Piece::of(stretches_[part].view()), side_.piece(part)));
+      schedule_.copy(schedule_.keep(chunks_[part]), side_.piece(part));
     }
-    return absl::OkStatus();
   }
 
  private:
-  Courier& courier_;
+  Schedule& schedule_;
   const Side& side_;
-  std::vector<Stretch> stretches_;
+  std::vector<Chunk> chunks_;
   std::vector<int> stand_ins_;
 };
 
-std::vector<Stretch> only_for(int rank, Stretch stretch, int size) {
-  std::vector<Stretch> stretches(size);
-  if (rank != kNobody) stretches[rank] = stretch;
-  return stretches;
-}
-
-absl::Status move_flat(Courier& courier, const Transfer& transfer, const FlatSide& input,
-                       const FlatSide& output) {
-  const int size = courier.crew().size();
+void move_flat(Schedule& schedule, const Transfer& transfer, const FlatSide& input,
+               const FlatSide& output) {
+  const int size = schedule.topology().size();
   switch (transfer.pattern) {
     case Pattern::kAllReduce:
     case Pattern::kReduce:
     case Pattern::kReduceScatter:
-      return reduce_across_hosts(courier, transfer, input.stretches(), output.whole());
+      return reduce_across_hosts(schedule, transfer, input.chunks(), output.whole());
     case Pattern::kAllGather:
-      return gather_everywhere(courier, input.whole(), output.stretches());
+      return gather_everywhere(schedule, input.whole(), output.chunks());
     case Pattern::kGather:
-      return gather_at(courier, transfer.root, input.whole(), output.stretches());
+      return gather_at(schedule, transfer.root, input.whole(), output.chunks());
     case Pattern::kScatter:
-      return swap_pieces(courier, input.stretches(), only_for(transfer.root, output.whole(), size),
-                         courier.crew().is_neighbour(transfer.root));
+      return swap_pieces(schedule, input.chunks(), only_for(transfer.root, output.whole(), size),
+                         schedule.topology().is_local(transfer.root));
     case Pattern::kAllToAll:
-      return swap_pieces(courier, input.stretches(), output.stretches(), true);
+      return swap_pieces(schedule, input.chunks(), output.chunks(), true);
     case Pattern::kBroadcast:
-      return spread(courier, transfer.root, input.whole(), output.whole());
+      return broadcast_down_tree(schedule, transfer.root, input.whole(), output.whole());
     case Pattern::kPermute:
-      return swap_pieces(courier, only_for(transfer.destination, input.whole(), size),
+      return swap_pieces(schedule, only_for(transfer.destination, input.whole(), size),
                          only_for(transfer.source, output.whole(), size), true);
     case Pattern::kBarrier:
       break;
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status carry_out(Courier& courier, Transfer& transfer) {
-  const int self = courier.crew().rank();
-  FUNCOL_RETURN_IF_ERROR(shm::provide_result(transfer, self));
-  FlatSide input(courier, transfer.input, cuts_input(transfer.pattern));
-  FlatSide output(courier, transfer.output, cuts_output(transfer.pattern));
+std::vector<Chunk> only_for(int rank, Chunk chunk, int size) {
+  std::vector<Chunk> chunks(size);
+  if (rank != kNobody) chunks[rank] = chunk;
+  return chunks;
+}
+
+void plan_transfer(Schedule& schedule, const Transfer& transfer) {
+  const int self = schedule.topology().rank();
+  FlatSide input(schedule, transfer.input, cuts_input(transfer.pattern));
+  FlatSide output(schedule, transfer.output, cuts_output(transfer.pattern));
   if (!only_root_sends(transfer.pattern) || self == transfer.root) {
-    FUNCOL_RETURN_IF_ERROR(input.lay_out());
+    input.lay_out();
   }
-  if (transfer.receives(self)) FUNCOL_RETURN_IF_ERROR(output.lay_out());
-  FUNCOL_RETURN_IF_ERROR(input.read());
-  FUNCOL_RETURN_IF_ERROR(move_flat(courier, transfer, input, output));
-  FUNCOL_RETURN_IF_ERROR(courier.agree());
-  return output.write();
+  if (transfer.receives(self)) output.lay_out();
+  input.read();
+  move_flat(schedule, transfer, input, output);
+  output.write();
 }
 
 }  // namespace funcol::detail::net

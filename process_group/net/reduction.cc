@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "base/status.h"
 #include "kernels/conversion.h"
 #include "kernels/fold.h"
 #include "net/patterns.h"
@@ -13,32 +12,42 @@ namespace funcol::detail::net {
 namespace {
 
 constexpr int64_t kShareAlignment = 64;
-// Up to this many bytes of all ranks' terms, a rank gathers them all, which saves a round.
-constexpr int64_t kGatheredTermsBytes = 64 << 10;
+// Up to this length, the number of messages matters more than their bytes.
+constexpr int64_t kMostTreeBytes = 32 << 10;
 // Shares pass in slabs, which bounds the scratch memory and keeps it in cache.
 constexpr int64_t kLargestSlab = 1 << 20;
 constexpr int64_t kSmallestSlab = 16 << 10;
 constexpr int64_t kBytesOfAllSlabs = 8 << 20;
 
-std::vector<Stretch> cut(Stretch whole, int64_t parts, int64_t each) {
-  std::vector<Stretch> pieces;
+std::vector<Chunk> cut(Chunk whole, int64_t parts, int64_t each) {
+  std::vector<Chunk> pieces;
   pieces.reserve(parts);
   for (int64_t part = 0; part < parts; ++part) pieces.push_back(whole.slice(part * each, each));
   return pieces;
 }
 
-std::vector<Stretch> slab_of(Stretches pieces, int64_t from, int64_t bytes) {
-  std::vector<Stretch> slab;
+std::vector<Chunk> slab_of(Chunks pieces, int64_t from, int64_t bytes) {
+  std::vector<Chunk> slab;
   slab.reserve(pieces.size());
-  for (const Stretch& piece : pieces) slab.push_back(piece.slice(from, bytes));
+  for (const Chunk& piece : pieces) slab.push_back(piece.slice(from, bytes));
   return slab;
 }
 
-void fold_into(Stretch output, DType dtype, ReduceOp op, Stretches terms) {
+void fold_into(Schedule& schedule, Chunk output, DType dtype, ReduceOp op, Chunks terms) {
+  if (output.bytes == 0) return;
   std::vector<const std::byte*> starts;
   starts.reserve(terms.size());
-  for (const Stretch& term : terms) starts.push_back(term.data);
-  if (output.bytes > 0) fold(dtype, op, starts, output.data, output.bytes);
+  for (const Chunk& term : terms) starts.push_back(term.data);
+  schedule.compute(
+      [=, starts = std::move(starts)] { fold(dtype, op, starts, output.data, output.bytes); });
+}
+
+void convert_into(Schedule& schedule, Chunk output, const Conversion& conversion, Chunk input) {
+  if (!conversion.changes()) return schedule.copy(input.slice(0, output.bytes), output);
+  if (output.bytes == 0) return;
+  schedule.compute([=] {
+    convert(conversion, input.data, output.data, output.bytes / element_size(conversion.to));
+  });
 }
 
 enum class Way : uint8_t {
@@ -55,141 +64,143 @@ DType partial_dtype(const Transfer& transfer) {
   return halves && !picks_a_term(transfer.op) ? DType::kFloat32 : transfer.dtype;
 }
 
-bool hosts_are_in_rank_order(const Crew& crew) {
-  for (int member = 1; member < crew.size(); ++member) {
-    if (crew.host_of(member) < crew.host_of(member - 1)) return false;
+bool hosts_are_in_rank_order(const Topology& topology) {
+  for (int member = 1; member < topology.size(); ++member) {
+    if (topology.host_of(member) < topology.host_of(member - 1)) return false;
   }
   return true;
 }
 
-// Partial results are used only where they change nothing but the order of rounding.
-Way choose_way(const Crew& crew, const Transfer& transfer, Stretches pieces) {
-  const bool floats = is_floating_point(transfer.dtype);
-  // An integer average's sum may not fit any dtype.
-  if (transfer.reproducible || (!floats && transfer.op == ReduceOp::kAvg)) return Way::kInOrder;
-  // Of two zeros, min and max keep the earlier rank's sign.
-  const bool needs_order = floats && picks_a_term(transfer.op);
+// Partial results are used only where they change nothing but the order of rounding. An integer
+// average's sum may not fit any dtype.
+bool allows_partials(const Transfer& transfer) {
+  return !transfer.reproducible &&
+         (is_floating_point(transfer.dtype) || transfer.op != ReduceOp::kAvg);
+}
+
+// Of two zeros, min and max keep the earlier rank's sign.
+bool needs_order(const Transfer& transfer) {
+  return is_floating_point(transfer.dtype) && picks_a_term(transfer.op);
+}
+
+Way choose_way(const Topology& topology, const Transfer& transfer, Chunks pieces) {
+  if (!allows_partials(transfer)) return Way::kInOrder;
+  const bool ordered = needs_order(transfer);
   // Partial results that are twice as long as terms must replace more than two to save bytes.
   const int growth = partial_dtype(transfer) == transfer.dtype ? 1 : 2;
-  if (growth * crew.hosts() < crew.size() && (!needs_order || hosts_are_in_rank_order(crew))) {
+  if (growth * topology.hosts() < topology.size() &&
+      (!ordered || hosts_are_in_rank_order(topology))) {
     return Way::kByHost;
   }
-  return growth == 1 && !needs_order && suits_ring(crew, pieces) ? Way::kRing : Way::kInOrder;
+  return growth == 1 && !ordered && suits_ring(topology, pieces) ? Way::kRing : Way::kInOrder;
 }
 
 // Gives each rank the fold of all ranks' pieces for it, a slab at a time.
 class SlabReducer {
  public:
-  SlabReducer(Courier& courier, const Transfer& transfer, Stretches pieces)
-      : courier_(courier),
-        crew_(courier.crew()),
+  SlabReducer(Schedule& schedule, const Transfer& transfer, Chunks pieces)
+      : schedule_(schedule),
+        topology_(schedule.topology()),
         dtype_(transfer.dtype),
         op_(transfer.op),
-        way_(choose_way(crew_, transfer, pieces)),
+        way_(choose_way(topology_, transfer, pieces)),
         partial_dtype_(way_ == Way::kInOrder ? dtype_ : partial_dtype(transfer)),
         growth_(element_size(partial_dtype_) / element_size(dtype_)) {}
 
   // Gives the slab's length.
-  absl::StatusOr<int64_t> prepare(int64_t longest_piece) {
+  int64_t prepare(int64_t longest_piece) {
     const int64_t roomiest =
-        std::clamp(kBytesOfAllSlabs / crew_.size(), kSmallestSlab, kLargestSlab);
+        std::clamp(kBytesOfAllSlabs / topology_.size(), kSmallestSlab, kLargestSlab);
     const int64_t slab = round_up(std::min(longest_piece, roomiest / growth_), kShareAlignment);
-    if (way_ == Way::kByHost && (crew_.has_neighbours() || growth_ > 1)) {
-      turns_ = carrying_turns(crew_);
+    if (way_ == Way::kByHost && (topology_.shares_host() || growth_ > 1)) {
+      turns_ = carrying_turns(topology_);
     }
     const int64_t terms = way_ == Way::kRing     ? 2
-                          : way_ == Way::kByHost ? crew_.hosts()
-                                                 : crew_.size();
+                          : way_ == Way::kByHost ? topology_.hosts()
+                                                 : topology_.size();
     // Each conversion that follows the last fold reads a slab of its own.
     const int64_t conversions =
         way_ == Way::kInOrder ? 0 : (op_ == ReduceOp::kAvg ? 1 : 0) + (growth_ > 1 ? 1 : 0);
-    FUNCOL_ASSIGN_OR_RETURN(terms_, scratch_slabs(terms, slab * growth_));
-    FUNCOL_ASSIGN_OR_RETURN(host_sums_, scratch_slabs(std::ssize(turns_), slab * growth_));
-    FUNCOL_ASSIGN_OR_RETURN(totals_, scratch_slabs(conversions, slab * growth_));
+    terms_ = scratch_slabs(terms, slab * growth_);
+    host_sums_ = scratch_slabs(std::ssize(turns_), slab * growth_);
+    totals_ = scratch_slabs(conversions, slab * growth_);
     return slab;
   }
 
-  absl::Status reduce(Stretches inputs, Stretch output) {
+  void reduce(Chunks inputs, Chunk output) {
     if (way_ == Way::kInOrder) return reduce_in_order(inputs, output);
     const ReduceOp op = op_ == ReduceOp::kAvg ? ReduceOp::kSum : op_;
-    const Stretch total = totals_.empty() ? output : totals_[0].slice(0, output.bytes * growth_);
-    FUNCOL_RETURN_IF_ERROR(way_ == Way::kRing ? reduce_round_ring(op, inputs, total)
-                                              : reduce_by_host(op, inputs, total));
-    const int64_t count = output.bytes / element_size(dtype_);
+    const Chunk total = totals_.empty() ? output : totals_[0].slice(0, output.bytes * growth_);
+    way_ == Way::kRing ? reduce_round_ring(op, inputs, total) : reduce_by_host(op, inputs, total);
     if (op_ == ReduceOp::kAvg) {
-      convert({partial_dtype_, partial_dtype_, Conversion::Share::kQuotient, crew_.size()},
-              total.data, growth_ > 1 ? totals_.back().data : output.data, count);
+      const Conversion division{partial_dtype_, partial_dtype_, Conversion::Share::kQuotient,
+                                topology_.size()};
+      convert_into(schedule_, growth_ > 1 ? totals_.back().slice(0, total.bytes) : output, division,
+                   total);
     }
-    if (growth_ > 1) convert({partial_dtype_, dtype_}, totals_.back().data, output.data, count);
-    return absl::OkStatus();
+    if (growth_ > 1) convert_into(schedule_, output, {partial_dtype_, dtype_}, totals_.back());
   }
 
  private:
-  absl::StatusOr<std::vector<Stretch>> scratch_slabs(int64_t count, int64_t bytes) {
-    FUNCOL_ASSIGN_OR_RETURN(const Stretch all, courier_.scratch(count * bytes));
+  std::vector<Chunk> scratch_slabs(int64_t count, int64_t bytes) {
+    const Chunk all = schedule_.scratch(count * bytes);
     return cut(all, count, bytes);
   }
 
-  absl::Status reduce_in_order(Stretches inputs, Stretch output) {
-    std::vector<Stretch> terms = slab_of(terms_, 0, output.bytes);
-    terms[crew_.rank()] = inputs[crew_.rank()];
-    FUNCOL_RETURN_IF_ERROR(swap_pieces(courier_, inputs, terms, true));
-    fold_into(output, dtype_, op_, terms);
-    return absl::OkStatus();
+  void reduce_in_order(Chunks inputs, Chunk output) {
+    std::vector<Chunk> terms = slab_of(terms_, 0, output.bytes);
+    terms[topology_.rank()] = inputs[topology_.rank()];
+    swap_pieces(schedule_, inputs, terms, true);
+    fold_into(schedule_, output, dtype_, op_, terms);
   }
 
-  absl::Status reduce_round_ring(ReduceOp op, Stretches inputs, Stretch output) {
-    Stretch sum = inputs[crew_.behind(1)];
-    for (int step = 2; step <= crew_.size(); ++step) {
-      const Stretch own = inputs[crew_.behind(step)];
-      const Stretch received = terms_[step % 2].slice(0, own.bytes);
-      courier_.send(crew_.behind(-1), sum);
-      courier_.recv(crew_.behind(1), received);
-      FUNCOL_RETURN_IF_ERROR(courier_.deliver());
-      sum = step == crew_.size() ? output : received;
-      fold_into(sum, dtype_, op, {received, own});
+  void reduce_round_ring(ReduceOp op, Chunks inputs, Chunk output) {
+    Chunk sum = inputs[topology_.behind(1)];
+    for (int step = 2; step <= topology_.size(); ++step) {
+      const Chunk own = inputs[topology_.behind(step)];
+      const Chunk received = terms_[step % 2].slice(0, own.bytes);
+      schedule_.send(topology_.behind(-1), sum);
+      schedule_.receive(topology_.behind(1), received);
+      schedule_.wait();
+      sum = step == topology_.size() ? output : received;
+      fold_into(schedule_, sum, dtype_, op, {received, own});
     }
-    return absl::OkStatus();
   }
 
-  absl::Status reduce_by_host(ReduceOp op, Stretches inputs, Stretch output) {
-    const int self = crew_.rank();
-    std::vector<Stretch> terms = slab_of(terms_, 0, output.bytes);
-    const auto hand_over = [&](int member, Stretch sum) {
+  void reduce_by_host(ReduceOp op, Chunks inputs, Chunk output) {
+    const int self = topology_.rank();
+    std::vector<Chunk> terms = slab_of(terms_, 0, output.bytes);
+    const auto hand_over = [&](int member, Chunk sum) {
       if (member == self) {
-        terms[crew_.own_host()] = sum;
+        terms[topology_.own_host()] = sum;
       } else if (member != kNobody) {
-        courier_.send(member, sum);
+        schedule_.send(member, sum);
       }
     };
     // A rank that is alone on its host sends its terms as they are, unless they must be widened.
-    for (int member = 0; member < crew_.size() && turns_.empty(); ++member) {
+    for (int member = 0; member < topology_.size() && turns_.empty(); ++member) {
       hand_over(member, inputs[member]);
     }
     for (size_t turn = 0; turn < turns_.size(); ++turn) {
-      const int member = turns_[turn][crew_.place_of(self)];
-      const Stretch sum =
+      const int member = turns_[turn][topology_.local_rank(self)];
+      const Chunk sum =
           host_sums_[turn].slice(0, member == kNobody ? 0 : inputs[member].bytes * growth_);
-      FUNCOL_RETURN_IF_ERROR(reduce_within_host(op, inputs, turns_[turn], sum));
+      reduce_within_host(op, inputs, turns_[turn], sum);
       hand_over(member, sum);
     }
-    for (int host = 0; host < crew_.hosts(); ++host) {
-      if (host != crew_.own_host()) courier_.recv(crew_.carrier(host, self), terms[host]);
+    for (int host = 0; host < topology_.hosts(); ++host) {
+      if (host != topology_.own_host())
+        schedule_.receive(topology_.carrier(host, self), terms[host]);
     }
-    FUNCOL_RETURN_IF_ERROR(courier_.deliver());
-    fold_into(output, partial_dtype_, op, terms);
-    return absl::OkStatus();
+    schedule_.wait();
+    fold_into(schedule_, output, partial_dtype_, op, terms);
   }
 
   // Each of this host's ranks gets the host's partial result for its one of `members`.
-  absl::Status reduce_within_host(ReduceOp op, Stretches inputs, absl::Span<const int> members,
-                                  Stretch sum) {
+  void reduce_within_host(ReduceOp op, Chunks inputs, absl::Span<const int> members, Chunk sum) {
     const Conversion widening{dtype_, partial_dtype_};
-    if (!crew_.has_neighbours()) {
-      convert(widening, inputs[members[0]].data, sum.data, sum.bytes / element_size(widening.to));
-      return absl::OkStatus();
-    }
-    Transfer& local = courier_.draft(Pattern::kReduceScatter);
+    if (!topology_.shares_host()) return convert_into(schedule_, sum, widening, inputs[members[0]]);
+    Transfer& local = schedule_.add_local(Pattern::kReduceScatter);
     local.dtype = partial_dtype_;
     local.op = op;
     for (const int member : members) {
@@ -198,11 +209,10 @@ class SlabReducer {
       local.input.add_listed(std::move(term));
     }
     local.output.add(sum.view());
-    return courier_.run_draft();
   }
 
-  Courier& courier_;
-  const Crew& crew_;
+  Schedule& schedule_;
+  const Topology& topology_;
   DType dtype_;
   ReduceOp op_;
   Way way_;
@@ -210,56 +220,92 @@ class SlabReducer {
   // How many times longer a partial result is than a term.
   int64_t growth_;
   std::vector<std::vector<int>> turns_;
-  std::vector<Stretch> terms_;
-  std::vector<Stretch> host_sums_;
-  std::vector<Stretch> totals_;
+  std::vector<Chunk> terms_;
+  std::vector<Chunk> host_sums_;
+  std::vector<Chunk> totals_;
 };
 
-absl::Status gather_and_fold(Courier& courier, const Transfer& transfer, Stretch input,
-                             Stretch output) {
-  const int size = courier.crew().size();
-  const int64_t bytes = transfer.receives(courier.crew().rank()) ? input.bytes : 0;
-  FUNCOL_ASSIGN_OR_RETURN(const Stretch all, courier.scratch(size * bytes));
-  const std::vector<Stretch> terms = cut(all, size, bytes);
-  FUNCOL_RETURN_IF_ERROR(transfer.pattern == Pattern::kAllReduce
-                             ? gather_everywhere(courier, input, terms)
-                             : gather_at(courier, transfer.root, input, terms));
-  fold_into(output, transfer.dtype, transfer.op, terms);
-  return absl::OkStatus();
+// For a reduction that is too short to cut into shares: up a binomial tree of hosts, and for an
+// all-reduce down again. Terms meet in the order of the hosts.
+void reduce_up_tree(Schedule& schedule, const Transfer& transfer, Chunk input, Chunk output) {
+  const Topology& topology = schedule.topology();
+  const DType partial = partial_dtype(transfer);
+  const Conversion widening{transfer.dtype, partial};
+  const ReduceOp op = transfer.op == ReduceOp::kAvg ? ReduceOp::kSum : transfer.op;
+  const bool leads = topology.local_rank(topology.rank()) == 0;
+  View term = input.view();
+  term.convert(widening);
+  const Chunk sum = schedule.scratch(leads ? term.bytes : 0);
+  const Chunk other = schedule.scratch(sum.bytes);
+  if (topology.shares_host()) {
+    Transfer& local = schedule.add_local(Pattern::kReduce);
+    local.dtype = partial;
+    local.op = op;
+    local.input.add(std::move(term));
+    if (leads) local.output.add(sum.view());
+  } else {
+    convert_into(schedule, sum, widening, input);
+  }
+  const int own = topology.own_host();
+  for (int reach = 1; leads && reach < topology.hosts(); reach *= 2) {
+    if (own % (2 * reach) != 0) {
+      schedule.send(topology.leader_of(own - reach), sum);
+      break;
+    }
+    if (own + reach >= topology.hosts()) continue;
+    schedule.receive(topology.leader_of(own + reach), other);
+    schedule.wait();
+    fold_into(schedule, sum, partial, op, {sum, other});
+  }
+  Chunk result;
+  if (topology.rank() == 0) {
+    const bool averages = transfer.op == ReduceOp::kAvg;
+    if (averages) {
+      convert_into(schedule, other,
+                   {partial, partial, Conversion::Share::kQuotient, topology.size()}, sum);
+    }
+    result = (averages ? sum : other).slice(0, input.bytes);
+    convert_into(schedule, result, {partial, transfer.dtype}, averages ? other : sum);
+  }
+  if (transfer.pattern == Pattern::kAllReduce)
+    return broadcast_down_tree(schedule, 0, result, output);
+  swap_pieces(schedule, only_for(transfer.root, result, topology.size()),
+              only_for(0, output, topology.size()),
+              topology.own_host() == 0 && topology.is_local(transfer.root));
 }
 
 }  // namespace
 
-absl::Status reduce_across_hosts(Courier& courier, const Transfer& transfer, Stretches inputs,
-                                 Stretch output) {
-  const int self = courier.crew().rank();
-  const int size = courier.crew().size();
+void reduce_across_hosts(Schedule& schedule, const Transfer& transfer, Chunks inputs,
+                         Chunk output) {
+  const int self = schedule.topology().rank();
+  const int size = schedule.topology().size();
   const bool scatters = transfer.pattern == Pattern::kReduceScatter;
-  if (!scatters && inputs[0].bytes <= kGatheredTermsBytes / size) {
-    return gather_and_fold(courier, transfer, inputs[0], output);
+  if (!scatters && schedule.topology().hosts() > 2 && inputs[0].bytes <= kMostTreeBytes &&
+      allows_partials(transfer) &&
+      (!needs_order(transfer) || hosts_are_in_rank_order(schedule.topology()))) {
+    return reduce_up_tree(schedule, transfer, inputs[0], output);
   }
   const int64_t share = round_up(divide_up<int64_t>(inputs[0].bytes, size), kShareAlignment);
-  const std::vector<Stretch> pieces =
+  const std::vector<Chunk> pieces =
       scatters ? std::vector(inputs.begin(), inputs.end()) : cut(inputs[0], size, share);
-  const std::vector<Stretch> results = cut(scatters ? Stretch() : output, size, share);
-  const int64_t longest = std::ranges::max(pieces, {}, &Stretch::bytes).bytes;
+  const std::vector<Chunk> results = cut(scatters ? Chunk() : output, size, share);
+  const int64_t longest = std::ranges::max(pieces, {}, &Chunk::bytes).bytes;
 
-  SlabReducer reducer(courier, transfer, pieces);
-  FUNCOL_ASSIGN_OR_RETURN(const int64_t slab, reducer.prepare(longest));
+  SlabReducer reducer(schedule, transfer, pieces);
+  const int64_t slab = reducer.prepare(longest);
   const bool receives = transfer.receives(self);
-  FUNCOL_ASSIGN_OR_RETURN(const Stretch for_root, courier.scratch(receives ? 0 : slab));
+  const Chunk for_root = schedule.scratch(receives ? 0 : slab);
   for (int64_t from = 0; from < longest; from += slab) {
-    const std::vector<Stretch> terms = slab_of(pieces, from, slab);
-    const Stretch folded = receives ? (scatters ? output : results[self]).slice(from, slab)
-                                    : for_root.slice(0, terms[self].bytes);
-    FUNCOL_RETURN_IF_ERROR(reducer.reduce(terms, folded));
+    const std::vector<Chunk> terms = slab_of(pieces, from, slab);
+    const Chunk folded = receives ? (scatters ? output : results[self]).slice(from, slab)
+                                  : for_root.slice(0, terms[self].bytes);
+    reducer.reduce(terms, folded);
     if (scatters) continue;
-    const std::vector<Stretch> places = slab_of(results, from, slab);
-    FUNCOL_RETURN_IF_ERROR(transfer.pattern == Pattern::kAllReduce
-                               ? gather_everywhere(courier, folded, places)
-                               : gather_at(courier, transfer.root, folded, places));
+    const std::vector<Chunk> places = slab_of(results, from, slab);
+    transfer.pattern == Pattern::kAllReduce ? gather_everywhere(schedule, folded, places)
+                                            : gather_at(schedule, transfer.root, folded, places);
   }
-  return absl::OkStatus();
 }
 
 }  // namespace funcol::detail::net

@@ -7,8 +7,8 @@
 
 #include "base/deadline.h"
 #include "net/control_plane.h"
-#include "net/crew.h"
 #include "net/pause_watch.h"
+#include "net/topology.h"
 
 namespace funcol::detail::net {
 
@@ -18,7 +18,8 @@ namespace funcol::detail::net {
 // never proposes again, so no rank that it keeps can decide otherwise.
 class ShrinkConsensus {
  public:
-  ShrinkConsensus(NetControlPlane& control, NetControlPlane::GroupState& group, const Crew& crew);
+  ShrinkConsensus(NetControlPlane& control, NetControlPlane::GroupState& group,
+                  const Topology& topology);
 
   void drop(int rank) { own_.dropped[rank / 8] |= static_cast<char>(1 << rank % 8); }
   // As GroupControl::survivors.
@@ -32,7 +33,7 @@ class ShrinkConsensus {
 
   NetControlPlane& control_;
   NetControlPlane::GroupState& group_;
-  const Crew& crew_;
+  const Topology& topology_;
   Ballot own_;
   std::optional<Ballot> cast_;
   absl::Duration cast_at_;

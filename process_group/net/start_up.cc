@@ -1,13 +1,17 @@
 #include "net/start_up.h"
 
 #include <absl/time/clock.h>
+#include <sched.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <sstream>
 #include <utility>
 #include <vector>
 
+#include "base/cgroup.h"
 #include "base/lists.h"
 #include "base/local_socket.h"
 #include "base/random.h"
@@ -20,7 +24,10 @@ namespace funcol::detail::net {
 namespace {
 
 // Change the version with any message between hosts, and with the order of any transfer's messages.
-constexpr int kNetworkVersion = 4;
+constexpr int kNetworkVersion = 5;
+
+constexpr char kYes = 'y';
+constexpr char kNo = 'n';
 
 // The unique id: rank 0's word on the world. The first field stays in every version.
 struct UniqueId {
@@ -28,6 +35,8 @@ struct UniqueId {
   uint64_t world = 0;
   int size = 0;
   int ranks_per_host = 0;
+  // Joins the job's secret in the ranks' proofs, and stands in for it where there is none.
+  std::array<uint64_t, 2> nonce = {};
 };
 
 // A rank's entry in the second all-gather.
@@ -49,24 +58,31 @@ std::string describe_hosts(int ranks_per_host) {
 absl::StatusOr<UniqueId> share_id(Bootstrap& bootstrap) {
   const Settings& settings = bootstrap.settings();
   if (settings.rank == 0) {
-    const UniqueId id{kNetworkVersion, random_id(), settings.size, settings.ranks_per_host};
-    FUNCOL_RETURN_IF_ERROR(bootstrap.publish_id(
-        text(kUniqueIdMark, id.version, ' ', id.world, ' ', id.size, ' ', id.ranks_per_host)));
+    const UniqueId id{kNetworkVersion,
+                      random_id(),
+                      settings.size,
+                      settings.ranks_per_host,
+                      {random_id(), random_id()}};
+    FUNCOL_RETURN_IF_ERROR(
+        bootstrap.publish_id(text(kUniqueIdMark, id.version, ' ', id.world, ' ', id.size, ' ',
+                                  id.ranks_per_host, ' ', id.nonce[0], ' ', id.nonce[1])));
     return id;
   }
   std::istringstream parser(bootstrap.received_id());
   parser.imbue(std::locale::classic());
   UniqueId id;
   std::string mark;
-  parser >> mark >> id.version >> id.world >> id.size >> id.ranks_per_host;
+  parser >> mark >> id.version >> id.world >> id.size >> id.ranks_per_host >> id.nonce[0] >>
+      id.nonce[1];
   if (parser && id.version == kNetworkVersion && id.ranks_per_host >= 0) return id;
   return absl::FailedPreconditionError(
       text("rank ", settings.rank, " runs another build of funcol (network protocol ",
            kNetworkVersion, ") than rank 0 (network protocol ", id.version, ")"));
 }
 
-// Four rounds through the store: each rank opens a local socket, finds the ranks whose sockets it
-// can reach, gives its network address, and says whether its first connections were made.
+// Five rounds through the store: each rank opens a local socket, finds the ranks whose sockets it
+// can reach, says whether it has RDMA, gives its network addresses, and says whether its first
+// connections were made.
 class StartUp {
  public:
   StartUp(const Bootstrap& bootstrap, const UniqueId& id)
@@ -93,9 +109,20 @@ class StartUp {
     absl::StatusOr<std::unique_ptr<Backend>> local = start_local_backend(hosts);
     if (std::ranges::count(hosts, 0) == id_.size) return local;
     FUNCOL_ASSIGN_OR_RETURN(
-        links_.doors, peers_.all_gather(local.ok() ? own_step(rank_, listen()) : local.status()));
-    absl::StatusOr<std::unique_ptr<Backend>> backend =
-        make_backend(id_.world, hosts, *std::move(local), std::move(links_), deadline_);
+        const std::string has_rdma,
+        peers_.all_gather(local.ok() ? own_step(rank_, find_providers()) : local.status()));
+    BackendSetup setup{.world_id = id_.world,
+                       .hosts = hosts,
+                       .local = *std::move(local),
+                       .oversubscribed = machine_is_oversubscribed(hosts),
+                       .data = nullptr,
+                       .links = {nullptr, settings_.heartbeat_limit}};
+    const bool all_have_rdma = has_rdma.find(kNo) == std::string::npos;
+    FUNCOL_ASSIGN_OR_RETURN(
+        const std::string addresses,
+        peers_.all_gather(own_step(rank_, listen(all_have_rdma ? rdma_ : tcp_, setup))));
+    set_peers(addresses, setup);
+    absl::StatusOr<std::unique_ptr<Backend>> backend = make_backend(std::move(setup), deadline_);
     FUNCOL_RETURN_IF_ERROR(peers_.finish(backend.status()));
     return backend;
   }
@@ -170,7 +197,7 @@ class StartUp {
     return shm::join_rendezvous(self, id, deadline_);
   }
 
-  // Gloo connects only within a family, so all ranks take IPv4, unless only IPv6 is known to work.
+  // Ranks connect only within a family, so all ranks take IPv4, unless only IPv6 is known to work.
   absl::StatusOr<Families> choose_family() const {
     Families usable = kIpv4 | kIpv6;
     Families routed = usable;
@@ -209,7 +236,21 @@ class StartUp {
         "it has no address that other hosts could reach; set FUNCOL_SOCKET_IFNAME");
   }
 
-  ValueOrError listen() {
+  // Shared memory counts only the ranks of one host, but a machine may have been split into
+  // several.
+  bool machine_is_oversubscribed(const std::vector<int>& hosts) const {
+    const auto ranks = std::ranges::count(locations_, locations_[rank_].first_local_rank,
+                                          &RankLocation::first_local_rank);
+    if (ranks == std::ranges::count(hosts, hosts[rank_])) return false;
+    cpu_set_t cores{};
+    sched_getaffinity(0, sizeof cores, &cores);
+    // A launcher may have given each rank a core of its own, so the machine's count is the bound.
+    const int usable = CPU_COUNT(&cores) > 1 ? CPU_COUNT(&cores) : get_nprocs();
+    return static_cast<double>(ranks) >
+           std::min<double>(usable, cgroup_cpu_quota().value_or(usable));
+  }
+
+  ValueOrError find_providers() {
     FUNCOL_ASSIGN_OR_RETURN(const Families family, choose_family());
     const bool one_machine = std::ranges::all_of(
         locations_, [](const RankLocation& at) { return at.first_local_rank == 0; });
@@ -220,13 +261,38 @@ class StartUp {
       address = loopback.front();
     }
     FUNCOL_RETURN_IF_ERROR(address.status());
-    links_.rank = rank_;
-    links_.size = id_.size;
-    links_.heartbeat_limit = settings_.heartbeat_limit;
-    FUNCOL_ASSIGN_OR_RETURN(links_.door, Door::open(numeric_text(*address), id_.world));
-    FUNCOL_ASSIGN_OR_RETURN(links_.nic, open_nic(numeric_text(*address)));
-    address->set_port(links_.door->port());
-    return pack_address(*address);
+    FUNCOL_RETURN_IF_ERROR(load_libfabric());
+    address->set_port(0);
+    tcp_ = tcp_provider(*address);
+    const std::optional<Provider> rdma =
+        settings_.rdma && !address->is_loopback()
+            ? find_rdma_provider(*address, /*exactly=*/!settings_.interface.empty())
+            : std::nullopt;
+    rdma_ = rdma.value_or(tcp_);
+    return std::string(1, rdma ? kYes : kNo);
+  }
+
+  // Returns the address for links, and then the address for data.
+  ValueOrError listen(const Provider& for_data, BackendSetup& setup) const {
+    const auto open = [&](const Provider& provider, const char* purpose) {
+      return Endpoint::open(provider, {rank_, text(purpose, ' ', id_.nonce[0], ' ', id_.nonce[1],
+                                                   ' ', settings_.secret)});
+    };
+    FUNCOL_ASSIGN_OR_RETURN(setup.links.endpoint, open(tcp_, "links"));
+    FUNCOL_ASSIGN_OR_RETURN(setup.data, open(for_data, "data"));
+    return pack_address(setup.links.endpoint->address()) + pack_address(setup.data->address());
+  }
+
+  void set_peers(std::string_view entries, BackendSetup& setup) const {
+    const size_t bytes = entries.size() / id_.size / 2;
+    std::string links;
+    std::string data;
+    for (size_t at = 0; at < entries.size(); at += 2 * bytes) {
+      links += entries.substr(at, bytes);
+      data += entries.substr(at + bytes, bytes);
+    }
+    setup.links.endpoint->set_peers(std::move(links));
+    setup.data->set_peers(std::move(data));
   }
 
   const Settings& settings_;
@@ -238,7 +304,8 @@ class StartUp {
   FileDescriptor probe_socket_;
   Candidates candidates_;
   std::vector<RankLocation> locations_;
-  Links::Setup links_{};
+  Provider tcp_;
+  Provider rdma_;
 };
 
 }  // namespace

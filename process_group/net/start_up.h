@@ -6,7 +6,7 @@
 
 namespace funcol::detail::net {
 
-// Whether this build has Gloo. If not, start_backend refuses.
+// Whether this build has the backend net. If not, start_backend refuses.
 bool is_built();
 
 // Begins the unique id that start_backend publishes, and never the id of shm::start_backend.

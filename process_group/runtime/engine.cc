@@ -269,7 +269,7 @@ void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& 
       waiter.leave();
       publish(std::move(turn.finished), driver);
     }
-    if (turn.advanced) return;
+    if (turn.advanced || !backend_->prepare_to_sleep()) return;
     // With nothing to do there is nobody to wake, and two sleepers would wake each other for ever.
     driver.let_go();
   }

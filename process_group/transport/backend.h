@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -110,6 +111,11 @@ class Backend {
   Doorbell& doorbell() const { return doorbell_; }
 
   virtual ControlPlane& control() = 0;
+  // For the thread that drives the engine, once all transfers are blocked and it has armed the
+  // doorbell. Returns false if a transfer may have become able to advance.
+  virtual bool prepare_to_sleep() { return true; }
+  // What carries data between hosts, in words. Empty on one host.
+  virtual std::string describe_network() const { return ""; }
   // Members find each other by `key`, whenever each of them joins. `parent` is the key of a
   // membership that each has as it joins, or else `key`. Any thread may call this.
   virtual absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,

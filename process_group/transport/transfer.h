@@ -181,7 +181,8 @@ struct Transfer {
   bool message = false;
   // Whether pieces may differ in length. The same on all ranks.
   bool uneven = false;
-  // If not 0, the same on all ranks: the length of every piece, of a transfer that makes a result.
+  // If not 0, the same on all ranks: the length of every piece. The output is then in
+  // `result_data`, which is null on a rank that has no output.
   int64_t piece_bytes = 0;
   // In place of the sides, for Channel::start_flat: all of this rank's pieces, one after another.
   // Null where it has none. The output may be set after the start, and is the caller's to allocate.

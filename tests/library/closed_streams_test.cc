@@ -124,7 +124,7 @@ TEST_CASE("A standard stream that is closed after init does not become a link be
 }
 
 TEST_CASE("A standard stream that is closed during a call does not become a link between hosts") {
-  // In microseconds, across the time that Gloo takes to connect two ranks.
+  // In microseconds, across the time that it takes to connect two ranks.
   const int delay = GENERATE(range(0, 12'000, 750));
   const auto body = [&](const ProcessGroup& world) {
     const Future<Tensor> first = all_reduce(owned(pattern({100'000}, 0)), ReduceOp::kSum, world);

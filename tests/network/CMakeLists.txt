@@ -17,18 +17,14 @@ target_include_directories(host_rank PRIVATE .. ${PROJECT_SOURCE_DIR}/process_gr
 target_link_libraries(host_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES}
                                         ${CMAKE_DL_LIBS})
 
-add_library(slow_peer_name MODULE slow_peer_name.cc)
-funcol_set_build_options(slow_peer_name)
-
 # Apart from network_test, so that the sanitizer builds do not need the command.
 add_executable(hosts_test hosts_test.cc)
 funcol_set_test_options(hosts_test)
 target_link_libraries(hosts_test PRIVATE funcol_test_support)
-add_dependencies(hosts_test funcol_command host_rank slow_peer_name)
+add_dependencies(hosts_test funcol_command host_rank)
 target_compile_definitions(
   hosts_test PRIVATE HOST_RANK="$<TARGET_FILE:host_rank>" ON_HOSTS="${on_hosts}"
-                     FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>"
-                     SLOW_PEER_NAME="$<TARGET_FILE:slow_peer_name>")
+                     FUNCOL_COMMAND="$<TARGET_FILE:funcol_command>")
 
 # Runs the rest of its arguments, unless this machine cannot make network namespaces.
 function(add_hosts_test name)

@@ -154,7 +154,9 @@ std::string pause_until_lost(const ProcessGroup& world) {
     pause_process(absl::ZeroDuration(), kPause);
     absl::SleepFor(absl::Milliseconds(300));
   }
-  const absl::Status status = sum_ranks(world, 1);
+  // The paused rank may finish one call, since the others' terms were waiting for it.
+  absl::Status status = sum_ranks(world, 1);
+  if (status.ok()) status = sum_ranks(world, 1);
   const absl::StatusOr<ProcessGroup> survivors = world.shrink();
   absl::SleepFor(long_resumed.remaining());
   if (!survivors.ok()) return text(status, "; ", survivors.status());
@@ -162,16 +164,17 @@ std::string pause_until_lost(const ProcessGroup& world) {
   return text(status, "; survivors ", detail::bracketed(survivors->world_ranks()));
 }
 
-// The first all-to-all needs new connections, for which `victim` has only `allowance` descriptors.
+// A large all-to-all needs new connections, for which `victim` has only `allowance` descriptors.
 std::string connect_in_want(const ProcessGroup& world, int victim, int allowance) {
   ok(world.barrier());
   std::optional<Scarcity> scarcity;
   if (world.rank() == victim) scarcity.emplace("descriptors", allowance);
-  std::vector<int> sent(world.size(), world.rank());
-  std::vector<int> received(world.size());
+  constexpr int kPiece = 10'000;
+  std::vector<int> sent(static_cast<size_t>(kPiece) * world.size(), world.rank());
+  std::vector<int> received(sent.size());
   const absl::Status status = world.all_to_all(as_buffer(sent), as_buffer(received)).wait();
   scarcity.reset();
-  for (int rank = 0; status.ok() && rank < world.size(); ++rank) EXPECT(received[rank] == rank);
+  for (int at = 0; status.ok() && at < std::ssize(sent); ++at) EXPECT(received[at] == at / kPiece);
   return text(status, "; survivors ", ok(world.shrink()).size());
 }
 

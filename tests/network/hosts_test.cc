@@ -163,21 +163,12 @@ TEST_CASE("A paused rank whose listen queue fills is lost, and takes nobody with
 }
 
 TEST_CASE("A rank with no descriptor for a new connection says so, and is not lost", "[.hosts]") {
-  // With one to spare it can listen, and fails only in accepting or connecting.
+  // Each victim needs two connections, which rank 1 dials and rank 3 accepts.
   const std::string allowance = GENERATE("0", "1");
-  const std::string victim = GENERATE("0", "3");
+  const std::string victim = GENERATE("1", "3");
   CAPTURE(allowance, victim);
   require_from(run_on_hosts({.arguments = {"want", victim, allowance}}), {0, 1, 2, 3},
                {"RESOURCE_EXHAUSTED", "Too many open files", "rank " + victim, "survivors 4"});
-}
-
-TEST_CASE("A rank outlives a connection that is reset as soon as it is made", "[.hosts]") {
-  // LD_PRELOAD cannot take a path with spaces, so the ranks run in the library's folder.
-  const HostJob job{.arguments = {"want", "0", "1"},
-                    .environment = {{"LIBRARY", SLOW_PEER_NAME}},
-                    .preamble = R"sh(cd "${LIBRARY%/*}"; export LD_PRELOAD="./${LIBRARY##*/}"
-                                     export ASAN_OPTIONS=verify_asan_link_order=0)sh"};
-  require_from(run_on_hosts(job), {0, 1, 2, 3}, {"RESOURCE_EXHAUSTED", "survivors 4"});
 }
 
 TEST_CASE("A rank that is paused inside shrink learns that it was dropped", "[.hosts]") {

@@ -1,4 +1,4 @@
-// Start-up over Gloo, and Gloo's limits, with ranks as threads.
+// Start-up and calls on the backend net, with ranks as threads.
 #include <absl/strings/match.h>
 #include <absl/time/clock.h>
 
@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "base/status.h"
-#include "net/wire.h"
 #include "store/wire.h"
 #include "support/array.h"
 #include "support/catch.h"
@@ -145,28 +144,6 @@ TEST_CASE("A group larger than those that are asked in full names its late rank"
     expect_error(world.barrier({.timeout = timeout}), kDeadlineExceeded,
                  {"rank 21 did not arrive within 3s", "call 2 of group"});
   });
-}
-
-TEST_CASE("A wire that accepts a connection which has been reset breaks, and the process lives") {
-  using namespace detail;
-  const net::Nic nic = value_of(net::open_nic("127.0.0.1"));
-  // In some of the attempts Gloo accepts before the reset.
-  for (int attempt = 0; attempt < 30; ++attempt) {
-    const std::shared_ptr<net::Wire> wire = value_of(net::Wire::listen(nic));
-    // Gloo's address begins with the socket's.
-    SocketAddress address;
-    std::memcpy(&address.storage, wire->address().data(), sizeof address.storage);
-    {
-      const FileDescriptor socket = value_of(connect_to(address, Deadline(kPatience)));
-      const linger reset{.l_onoff = 1, .l_linger = 0};
-      REQUIRE(setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset) == 0);
-    }
-    // Until it breaks, a wire refuses its own address for being its own.
-    const auto broken = [&] {
-      return !absl::StrContains(wire->connect(wire->address()).message(), "to self");
-    };
-    CHECK_NOTHROW(wait_until(broken));
-  }
 }
 
 TEST_CASE("More than 4 GiB passes in one call", "[.long]") {

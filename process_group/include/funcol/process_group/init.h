@@ -31,7 +31,7 @@ struct InitOptions {
   // If empty, FUNCOL_BACKEND, or else "auto".
   //   "auto"  Shared memory where ranks can share it, libfabric between hosts, and NCCL for GPUs.
   //   "shm"   One host. It refuses CUDA tensors.
-  //   "net"  The network, even within a host. It refuses CUDA tensors.
+  //   "net"   The network, even within a host. It refuses CUDA tensors.
   //   "nccl"  As "auto", but it needs a GPU: by default the local rank modulo their number.
   std::string_view backend = {};
   // A rank on another host is lost once it and its host have been silent this long. If unset,

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/time/time.h>
+#include <poll.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "net/credentials.h"
+#include "net/libfabric.h"
+
+struct fid_ep;
+struct fid_mr;
+
+namespace funcol::detail::net {
+
+class Endpoint;
+
+// Messages, in order, to and from one rank. Nothing blocks: requests are queued, also before the
+// connection is made, and finish as the Endpoint progresses. Once the connection is destroyed,
+// the requests' memory is left alone.
+class Connection {
+ public:
+  Connection(Endpoint& endpoint, ConnectionKey key);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  ConnectionKey key() const { return key_; }
+
+  // A message is not empty, and must fit its receive.
+  void send(const std::byte* data, int64_t bytes);
+  void receive(std::byte* data, int64_t capacity);
+
+  size_t unfinished_sends() const { return sends_.requests.size(); }
+  size_t unfinished_receives() const { return receives_.requests.size(); }
+  int64_t last_received_bytes() const { return last_received_bytes_; }
+  // How many requests have finished, and 1 for connecting.
+  uint64_t events() const { return events_; }
+  // Whether all that was sent will arrive with no more help from this process.
+  bool flush();
+
+  bool connected() const { return state_ == State::kConnected; }
+  // This end has asked for the connection, and has had no answer.
+  bool dialing() const { return state_ == State::kDialing; }
+  // Nothing more will be received.
+  bool closed() const { return state_ == State::kClosed; }
+  // Not OK once it is closed or a send has failed. kNotFound means that nothing listens for it,
+  // kPermissionDenied that the two ends have different secrets, and kResourceExhausted that this
+  // process lacks something.
+  const absl::Status& error() const { return error_; }
+
+ private:
+  friend class Endpoint;
+
+  enum class State : uint8_t { kAwaited, kDialing, kConnected, kClosed };
+
+  struct Request {
+    std::byte* data;
+    int64_t bytes;
+    Owned<fid_mr> registration;
+  };
+  // The first `posted` requests are libfabric's, which finishes them in order.
+  struct Queue {
+    std::deque<Request> requests;
+    size_t posted = 0;
+  };
+
+  // The endpoint calls the functions from here to `add_to`.
+  void dial();
+  void redial_if_due();
+  // `socket` is absent under RDMA.
+  absl::Status accept(fi_info& request, std::optional<int> socket);
+  void on_connected(std::string_view answer);
+  void on_completion(bool receiving, int64_t bytes);
+  void on_failure(bool receiving, const absl::Status& error);
+  void on_closed(const absl::Status& error);
+  bool busy() const;
+  void add_to(std::vector<pollfd>& awaited) const;
+
+  absl::Status open(fi_info& info);
+  absl::Status try_to_dial();
+  void post(bool receiving);
+
+  Endpoint& endpoint_;
+  ConnectionKey key_;
+  // Stands for the connection in libfabric's queues, whose entries may outlast it.
+  uintptr_t id_;
+  State state_ = State::kAwaited;
+  absl::Status error_;
+  absl::Duration redial_at_ = absl::InfiniteDuration();
+
+  Queue sends_;
+  Queue receives_;
+  int64_t last_received_bytes_ = 0;
+  uint64_t events_ = 0;
+  // The TCP provider may still hold bytes that it has reported as sent.
+  bool unflushed_ = false;
+
+  std::optional<int> socket_;
+  // After the queues, so that it is closed before their memory is unregistered.
+  Owned<fid_ep> ep_;
+};
+
+}  // namespace funcol::detail::net

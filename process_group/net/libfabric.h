@@ -1,0 +1,72 @@
+// libfabric, loaded only by a job that crosses hosts.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/socket.h"
+
+struct fi_info;
+struct fid;
+struct fid_fabric;
+
+namespace funcol::detail::net {
+
+// Takes a few tenths of a second the first time, and leaves the signal handlers as they were. The
+// functions below need it to have succeeded.
+absl::Status load_libfabric();
+
+// One of libfabric's transports, at one address of this host.
+struct Provider {
+  std::string name;
+  // Memory must be registered, and the connections are not sockets.
+  bool rdma = false;
+  SocketAddress address;
+};
+
+// Such as `libfabric 1.17, provider "net" (TCP), on eth0 (10.0.0.1)`.
+std::string describe(const Provider& provider);
+
+Provider tcp_provider(const SocketAddress& address);
+// The RDMA device that has `address`. Failing that, and unless `exactly`, the first device that has
+// an address of the same family.
+std::optional<Provider> find_rdma_provider(const SocketAddress& address, bool exactly);
+
+struct InfoDeleter {
+  void operator()(fi_info* info) const;
+};
+using Info = std::unique_ptr<fi_info, InfoDeleter>;
+
+// The provider's description of a connected endpoint that sends and receives messages.
+absl::StatusOr<Info> describe_endpoint(const Provider& provider);
+Info with_destination(const fi_info& info, const SocketAddress& destination);
+
+// Owns an object of libfabric, such as a fid_ep.
+struct ObjectCloser {
+  template <class Object>
+  void operator()(Object* object) const {
+    close(object->fid);
+  }
+  static void close(fid& object);
+};
+template <class Object>
+using Owned = std::unique_ptr<Object, ObjectCloser>;
+
+absl::StatusOr<Owned<fid_fabric>> open_fabric(const fi_info& info);
+
+// OK unless `result`, which `function` returned, is negative.
+absl::Status check_fabric(const char* function, int64_t result);
+
+// Runs `open`, which stores a new object through its argument, and gives `owner` that object.
+template <class Object, class Open>
+absl::Status open_into(Owned<Object>& owner, const char* function, Open open) {
+  Object* opened = nullptr;
+  absl::Status outcome = check_fabric(function, open(&opened));
+  if (outcome.ok()) owner.reset(opened);
+  return outcome;
+}
+
+}  // namespace funcol::detail::net
