@@ -17,7 +17,8 @@ ProcessResult run_faults(const TemporaryDirectory& folder, Words arguments) {
 TEST_CASE("trials that pass are counted, and leave no folder") {
   const TemporaryDirectory folder;
   Words arguments = {"mismatch,kill", "-n", "2", "--seed", "2", "--cases", "6", "--json"};
-  if (GENERATE(false, true)) arguments.emplace_back("--threads");
+  const Words more = GENERATE(Words{}, Words{"--threads"}, Words{"--jobs", "4"});
+  arguments.insert(arguments.end(), more.begin(), more.end());
   const ProcessResult result = run_faults(folder, arguments);
   INFO(result);
   CHECK(result.exit_status == 0);
@@ -60,7 +61,14 @@ TEST_CASE("damage fails a run, and the command that it prints fails alike") {
 
 TEST_CASE("bad usage of --faults says what is wrong") {
   const std::vector<std::pair<Words, std::string>> misuses = {
-      {{"--faults", "kill,melt"}, "\"melt\" is not kill, stall or mismatch"},
+      {{"--faults", "kill,melt"}, "\"melt\" is not kill, stall, mismatch or cut"},
+      {{"--faults", "cut"}, "a cut needs hosts"},
+      {{"--faults", "cut", "--hosts", "4"}, "not two or more counts"},
+      {{"--faults", "cut", "--hosts", "2,0"}, "not two or more counts"},
+      {{"--faults", "cut", "--hosts", "40,40"}, "needs 2 to 64 ranks"},
+      {{"--faults", "cut", "--hosts", "2,2", "--mesh", "dp=2"}, "but --hosts has 4"},
+      {{"--faults", "cut", "--hosts", "2,2", "--threads"}, "--threads"},
+      {{"--faults", "kill", "--jobs", "0"}, "--jobs"},
       {{"--faults", "kill", "-n", "1"}, "needs 2 to 64 ranks"},
       {{"--faults", "kill", "-n", "3", "--mesh", "dp=2"}, "the mesh has 2 ranks"},
       {{"--faults", "kill", "--backend", "pigeon"}, "no backend \"pigeon\""},

@@ -55,6 +55,33 @@ TEST_CASE("a call on the wrong group meets only calls that all other ranks descr
   }
 }
 
+TEST_CASE("cuts part a host from all or from one, and come after init") {
+  TrialOptions options = {.kinds = {FaultKind::kCut}, .ranks = 4, .seed = 1};
+  options.hosts = GENERATE(std::vector{0, 0, 1, 1}, std::vector{0, 1, 1, 2});
+  std::set<int> paths_cut;
+  for (int index = 0; index < 20; ++index) {
+    const Trial trial = generate_trial(options, index);
+    CHECK(trial.fault.moment != Moment::kInit);
+    paths_cut.insert(trial.cuts(0, 1) +
+                     (trial.host_count() > 2 ? trial.cuts(0, 2) + trial.cuts(1, 2) : 0));
+  }
+  CHECK(paths_cut == (options.hosts.back() == 1 ? std::set{1} : std::set{1, 2}));
+}
+
+TEST_CASE("hosts do not change the trials of a seed") {
+  TrialOptions options = options_for(4);
+  options.hosts = {0, 1, 1, 2};
+  for (int index = 0; index < 12; ++index) {
+    const Trial alone = generate_trial(options_for(4), index);
+    const Trial across = generate_trial(options, index);
+    CHECK(across.fault.delay == alone.fault.delay);
+    const int last = alone.plan.step_count() - 1;
+    REQUIRE(across.plan.step_count() == last + 1);
+    CHECK(across.plan.program().steps[last].parts[0].inputs[0].seed ==
+          alone.plan.program().steps[last].parts[0].inputs[0].seed);
+  }
+}
+
 TEST_CASE("trials cover every collective, moment and difference, and chained calls") {
   std::set<Collective> calls;
   std::set<Moment> moments;

@@ -98,7 +98,8 @@ TEST_CASE("a fault counts as in a copy only if the library was reading the input
                        .timeout = absl::Seconds(30)};
   Workspace workspace = Workspace::make().value();
   const absl::Cleanup remove = [&] { workspace.remove(); };
-  const Observation seen = run_trial(trial, "shm", workspace, absl::Minutes(1)).value();
+  const Observation seen =
+      start_trial(trial, "shm", workspace, absl::Minutes(1)).value().finish().value();
   CHECK(seen.crashes.empty());
   REQUIRE(seen.injection);
   CHECK(seen.injection->moment == (root == 1 ? Moment::kInCopy : Moment::kBetweenCalls));
@@ -123,7 +124,8 @@ TEST_CASE("each message of a send_recv has its own outcome") {
                        .timeout = absl::Seconds(30)};
   Workspace workspace = Workspace::make().value();
   const absl::Cleanup remove = [&] { workspace.remove(); };
-  const Observation seen = run_trial(trial, "shm", workspace, absl::Minutes(1)).value();
+  const Observation seen =
+      start_trial(trial, "shm", workspace, absl::Minutes(1)).value().finish().value();
   CHECK(seen.ranks[0].errors.size() == 2);
   CHECK(seen.ranks[0].wrong_value.empty() == !damaged);
   if (damaged && !step.buffers) CHECK(test::contains(seen.ranks[0].wrong_value, "result 0"));

@@ -12,6 +12,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "diagnostics/failure_cause.h"
+#include "faults/survivors.h"
 
 namespace funcol::tools::faults {
 namespace {
@@ -100,6 +101,11 @@ class Checker {
     for (const std::string& crash : seen_.crashes) find(kCrash, crash);
     for (const std::string& leftover : seen_.leftovers) find(kLeftBehind, leftover);
     for (int rank = 0; rank < trial_.ranks(); ++rank) check_rank(rank);
+    if (fault_.kind == FaultKind::kCut && seen_.injection) {
+      for (Finding& finding : check_survivors(trial_, seen_)) {
+        result_.findings.push_back(std::move(finding));
+      }
+    }
     if (!seen_.injection && fault_.kind != FaultKind::kNone && result_.findings.empty()) {
       find(kWrongError, "the fault was never injected");
     }
@@ -126,7 +132,10 @@ class Checker {
       (seen_.ranks[rank].reported ? ending : waiting).push_back(rank);
     }
     if (!waiting.empty()) return detail::name_ranks(waiting) + " got neither a result nor an error";
-    if (!ending.empty()) return detail::name_ranks(ending) + " did not get through teardown";
+    if (!ending.empty()) {
+      return detail::text(detail::name_ranks(ending), " did not get through ",
+                          fault_.kind == FaultKind::kCut ? "shrink and teardown" : "teardown");
+    }
     return seen_.ranks[fault_.victim].ended || is_killed(fault_.victim) ? "a process did not exit"
                                                                         : "the victim did not end";
   }
@@ -142,18 +151,21 @@ class Checker {
       std::optional<Finding> finding;
       if (harmless || !seen_.injection || error.at < seen_.injection->at) {
         finding = {kWrongError, "an error that no fault explains"};
+      } else if (fault_.kind == FaultKind::kCut) {
+        finding = check_cut(rank, error);
       } else if (!stalled) {
         // What a victim is told when it wakes depends on how the others have gone.
         finding = fault_.kind == FaultKind::kMismatch ? check_mismatch(error) : check_loss(error);
       }
       if (!finding) continue;
       find(finding->violation, detail::text("rank ", rank, " got ", finding->message, ": ",
-                                            absl::StatusCodeToString(error.status.code()), ": ",
-                                            error.status.message()));
+                                            describe_error(error.status)));
       return;
     }
     if (harmless || !seen_.injection || is_killed(rank) || !outcome.reported) return;
     if (outcome.errors.empty()) {
+      // The program may have had no use for the one path that was cut.
+      if (fault_.far_host) return;
       find(kWrongError, detail::text("rank ", rank, " finished as if there had been no fault"));
     } else if (took_part_in_mismatch(rank) && outcome.errors.front().step > fault_.step) {
       find(kWrongValue,
@@ -162,7 +174,39 @@ class Checker {
       result_.detection_times.push_back(
           outcome.errors.front().at - seen_.injection->at -
           (fault_.kind == FaultKind::kStall ? trial_.timeout : absl::ZeroDuration()));
+      check_promptness(rank, outcome.errors.front(), result_.detection_times.back());
     }
+  }
+
+  void check_promptness(int rank, const CallError& error, absl::Duration delay) {
+    if (fault_.kind != FaultKind::kKill || trial_.hosts.empty()) return;
+    if (delay <= kDeathNoticeLimit || is_init_timeout(error)) return;
+    find(kLateError, detail::text("rank ", rank, " heard of the death after ",
+                                  absl::Trunc(delay, absl::Milliseconds(1)), ": ",
+                                  describe_error(error.status)));
+  }
+
+  // A rank on a host that has all of its paths may name either end of the one that was cut.
+  bool may_blame(int rank, int blamed) const {
+    if (blamed < 0 || blamed >= trial_.ranks()) return false;
+    const int host = trial_.hosts[rank];
+    const int other = trial_.hosts[blamed];
+    return trial_.cuts(host, other) || (!trial_.ends_cut_path(host) && trial_.ends_cut_path(other));
+  }
+
+  std::optional<Finding> check_cut(int rank, const CallError& error) const {
+    const std::vector<Mention> mentions = mentions_in(std::string(error.status.message()));
+    const FailureCause cause = cause_of(error.status);
+    if (mentions.empty() || cause.ranks.empty()) {
+      return Finding{kWrongCulprit, "an error that names no rank"};
+    }
+    for (const std::vector<int>& named : {mentions.front().ranks, cause.ranks}) {
+      if (std::ranges::all_of(named, [&](int blamed) { return may_blame(rank, blamed); })) continue;
+      return Finding{kWrongCulprit, "an error that blames " + detail::name_ranks(named)};
+    }
+    if (!absl::IsUnavailable(error.status)) return Finding{kWrongError, "the wrong code"};
+    if (!cause.is_loss()) return Finding{kWrongError, "the wrong kind of cause"};
+    return std::nullopt;
   }
 
   bool took_part_in_mismatch(int rank) const {
@@ -246,19 +290,25 @@ class Checker {
       const bool cycle = any_error([&](const CallError& error) { return is_cycle(error); });
       return detail::text(name_of(fault_.difference), cycle ? ", as a cycle" : "");
     }
+    if (fault_.kind == FaultKind::kCut) return fault_.far_host ? "one path" : "a whole host";
     const bool missed = any_error([&](const CallError& error) { return is_init_timeout(error); });
     return detail::text(name_of(seen_.injection->moment), missed ? ", by its timeout" : "");
   }
 
-  bool inconclusive() const {
-    const auto about_errors = [](const Finding& finding) {
-      return finding.violation == kWrongCulprit || finding.violation == kWrongError;
+  bool found_only(std::initializer_list<Violation> violations) const {
+    const auto listed = [&](const Finding& finding) {
+      return std::ranges::count(violations, finding.violation) > 0;
     };
-    if (result_.findings.empty() || !std::ranges::all_of(result_.findings, about_errors)) {
-      return false;
-    }
+    return !result_.findings.empty() && std::ranges::all_of(result_.findings, listed);
+  }
+
+  bool inconclusive() const {
     absl::Duration delay = seen_.longest_gap;
     for (const RankOutcome& outcome : seen_.ranks) delay = std::max(delay, outcome.runnable);
+    if (found_only({kLateError})) {
+      return std::ranges::max(result_.detection_times) - delay <= kDeathNoticeLimit / 2;
+    }
+    if (!found_only({kWrongCulprit, kWrongError})) return false;
     // A short stall takes up to half of the timeout, and delays can add up along a chain of ranks.
     return delay >= trial_.timeout / 3 && any_error([&](const CallError& error) {
              return error.at - seen_.started >= trial_.timeout;
@@ -272,6 +322,10 @@ class Checker {
 };
 
 }  // namespace
+
+std::string describe_error(const absl::Status& error) {
+  return detail::text(absl::StatusCodeToString(error.code()), ": ", error.message());
+}
 
 TrialResult check_trial(const Trial& trial, const Observation& seen) {
   return Checker(trial, seen).run();

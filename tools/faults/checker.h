@@ -14,6 +14,8 @@
 
 namespace funcol::tools::faults {
 
+inline constexpr absl::Duration kDeathNoticeLimit = absl::Seconds(1);
+
 enum class Violation {
   kHang,
   kWrongValue,
@@ -22,11 +24,17 @@ enum class Violation {
   kWrongError,
   kCrash,
   kLeftBehind,
+  // Across hosts, a death that a rank heard of only after kDeathNoticeLimit.
+  kLateError,
+  // After a cut: several groups went on; none did, or the wrong one.
+  kSecondSide,
+  kWrongSurvivors,
 };
 
 // Indexed by Violation.
-inline constexpr std::array<std::string_view, 6> kViolationNames = {
-    "hang", "wrong_value", "wrong_culprit", "wrong_error", "crash", "left_behind"};
+inline constexpr std::array<std::string_view, 9> kViolationNames = {
+    "hang",        "wrong_value", "wrong_culprit", "wrong_error",    "crash",
+    "left_behind", "late_error",  "second_side",   "wrong_survivors"};
 
 struct Finding {
   Violation violation = Violation::kHang;
@@ -40,10 +48,13 @@ struct TrialResult {
   std::string circumstance = {};
   // From the fault to each survivor's first error; for a stall, less the timeout.
   std::vector<absl::Duration> detection_times = {};
-  // Whether the trial failed only in ways that a timeout explains, on a machine that was so busy
+  // Whether the trial failed only in ways that lateness explains, on a machine that was so busy
   // that a bystander may really have been late.
   bool inconclusive = false;
 };
+
+// Such as "UNAVAILABLE: rank 2 died".
+std::string describe_error(const absl::Status& error);
 
 TrialResult check_trial(const Trial& trial, const Observation& seen);
 

@@ -16,6 +16,7 @@ namespace {
 
 using enum Collective;
 
+constexpr absl::Duration kLeastHeartbeatLimit = absl::Milliseconds(100);
 constexpr int kMaxStepsInRound = 3;
 // These limits are on one step, over all ranks. They keep a whole trial within a Plan's limits, and
 // the ranks' preparations short beside the timeout.
@@ -58,6 +59,7 @@ class TrialGenerator {
     trial_.ranks_linger = random_.percent(50) && fault_.kind != FaultKind::kMismatch;
     fault_.victim = random_.below(options_.ranks);
     if (fault_.kind == FaultKind::kStall && random_.percent(50)) fault_.kind = FaultKind::kPause;
+    if (!options_.hosts.empty()) place_on_hosts();
 
     if (corrupt_) add_world_sum(/*corrupt=*/true);
     for (int rounds = random_.between(0, 6); rounds > 0; --rounds) add_random_round();
@@ -82,12 +84,25 @@ class TrialGenerator {
   }
 
  private:
+  void place_on_hosts() {
+    trial_.hosts = options_.hosts;
+    // A death must be found by other means than the heartbeats, so a kill keeps their long limit.
+    if (fault_.kind != FaultKind::kKill) {
+      trial_.heartbeat_limit = std::max(options_.timeout, kLeastHeartbeatLimit);
+    }
+    const int count = trial_.host_count();
+    if (fault_.kind == FaultKind::kCut && count > 2 && random_.percent(50)) {
+      fault_.far_host = (trial_.hosts[fault_.victim] + random_.between(1, count - 1)) % count;
+    }
+  }
+
   bool calls_wrong_group() const {
     return fault_.kind == FaultKind::kMismatch && fault_.difference == Difference::kMeshDim;
   }
 
   bool may_time_out() const {
     if (fault_.kind == FaultKind::kMismatch) return calls_wrong_group();
+    if (fault_.kind == FaultKind::kCut) return false;
     return fault_.kind != FaultKind::kKill || fault_.moment == Moment::kInit;
   }
 
@@ -194,6 +209,8 @@ class TrialGenerator {
       fault_.moment = random_.one_of(
           std::array{kInit, kMeshCreation, kBetweenCalls, kInCall, kInCopy, kInCopy});
     } while ((corrupt_ && fault_.moment < kBetweenCalls) ||
+             // A rank with no world has nothing to shrink.
+             (fault_.kind == FaultKind::kCut && fault_.moment == kInit) ||
              (fault_.moment == kInCopy && (options_.threads || !options_.copies_in_process)));
     // Init is long, and only its later part comes after the victim has connected.
     const bool late_in_init = fault_.moment == kInit && random_.percent(70);

@@ -14,7 +14,7 @@ namespace funcol::tools::faults {
 inline constexpr int kPatientFactor = 16;
 
 struct TrialOptions {
-  // Any of kKill, kStall and kMismatch. Half of the stalls become pauses.
+  // Any of kKill, kStall, kMismatch and, with `hosts`, kCut. Half of the stalls become pauses.
   std::vector<FaultKind> kinds = {};
   // At least 2.
   int ranks = 0;
@@ -29,6 +29,8 @@ struct TrialOptions {
   bool copies_in_process = true;
   // Damages trial 0.
   bool corrupt = false;
+  // As in Trial.
+  std::vector<int> hosts = {};
 };
 
 // A seed and an index give the same trial on every machine.

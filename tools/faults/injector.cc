@@ -25,10 +25,11 @@ void set_timer(absl::Duration delay) {
 
 }  // namespace
 
-Injector::Injector(const Trial& trial, int rank, SharedState& shared)
+Injector::Injector(const Trial& trial, int rank, SharedState& shared, const HostNetwork& network)
     : trial_(trial),
       fault_(trial.fault),
       shared_(shared),
+      network_(network),
       target_(rank == fault_.victim && fault_.kind != FaultKind::kNone &&
               fault_.kind != FaultKind::kMismatch),
       page_bytes_(sysconf(_SC_PAGESIZE)) {
@@ -115,11 +116,20 @@ void Injector::strike(Moment moment) {
   shared_.moment = moment;
   shared_.injected_at = detail::monotonic_now();
   shared_.injected = true;
-  if (!trial_.threads) {
+  if (fault_.kind == FaultKind::kCut) {
+    cut_paths();
+  } else if (!trial_.threads) {
     // Aimed at this thread, so that it goes no further before the other threads have stopped.
     raise(fault_.kind == FaultKind::kKill ? SIGKILL : SIGSTOP);
   } else if (fault_.kind != FaultKind::kKill) {
     while (!shared_.resumed.load()) absl::SleepFor(absl::Milliseconds(1));
+  }
+}
+
+void Injector::cut_paths() const {
+  const int near = trial_.hosts[fault_.victim];
+  for (int host = 0; host < network_.size(); ++host) {
+    if (trial_.cuts(near, host) && !network_.cut(near, host)) shared_.injected = false;
   }
 }
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "faults/host_network.h"
 #include "faults/shared_state.h"
 #include "faults/trial.h"
 #include "funcol/process_group/source_location.h"
@@ -14,10 +15,11 @@
 namespace funcol::tools::faults {
 
 // Follows one rank through its program, and strikes once if that rank is the victim. The victim
-// signals itself, so that the time and the moment of the fault are known exactly.
+// signals itself or cuts its own paths, so that the time and the moment of the fault are known
+// exactly.
 class Injector {
  public:
-  Injector(const Trial& trial, int rank, SharedState& shared);
+  Injector(const Trial& trial, int rank, SharedState& shared, const HostNetwork& network);
   Injector(const Injector&) = delete;
   Injector& operator=(const Injector&) = delete;
   ~Injector();
@@ -42,14 +44,16 @@ class Injector {
   static void on_access(int signal, siginfo_t* info, void* context);
 
   bool aims_at(Moment moment, int step) const;
-  // Where ranks are processes, `strike` and `open_tripwire` are safe in a signal handler.
+  // Where ranks are processes, these three are safe in a signal handler.
   void strike(Moment moment);
   void open_tripwire() const;
+  void cut_paths() const;
 
   const Trial& trial_;
   const Fault& fault_;
   SharedState& shared_;
-  // Whether this rank is to be killed or stalled.
+  const HostNetwork& network_;
+  // Whether this rank is to be killed or stalled, or is to make the cut.
   const bool target_;
   // Shared with the signal handlers. Neither atomic orders other data.
   std::atomic<Moment> moment_ = Moment::kInit;

@@ -23,6 +23,15 @@ struct CallError {
   absl::Duration at = {};
 };
 
+// What a rank did after a cut.
+struct Recovery {
+  absl::Status shrink = {};
+  // Of the new group, as ranks of the world.
+  std::vector<int> members = {};
+  // The first error of the calls on the new group.
+  absl::Status calls = {};
+};
+
 struct RankOutcome {
   // Whether the rank came to the program's end, or to an error.
   bool reported = false;
@@ -34,6 +43,7 @@ struct RankOutcome {
   std::string wrong_value = {};
   // How long the rank's busiest thread ran or waited for a core.
   absl::Duration runnable = {};
+  std::optional<Recovery> recovery = {};
 };
 
 struct Injection {

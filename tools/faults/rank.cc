@@ -3,7 +3,9 @@
 #include <absl/strings/str_replace.h>
 #include <absl/time/clock.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -22,19 +24,21 @@ constexpr absl::Duration kStragglerDelay = absl::Milliseconds(16);
 
 class TrialRank {
  public:
-  TrialRank(const Trial& trial, Reference& reference, int rank, SharedState& shared)
+  TrialRank(const Trial& trial, Reference& reference, int rank, SharedState& shared,
+            const HostNetwork& network)
       : trial_(trial),
         reference_(reference),
         rank_(rank),
         shared_(shared),
         record_(shared.ranks[rank]),
-        injector_(trial, rank, shared) {}
+        injector_(trial, rank, shared, network) {}
 
   // Returns false if the rank was on a GPU, or may have been when its init failed.
   bool play(InitOptions options) {
     options.rank = rank_;
     options.size = trial_.ranks();
     options.timeout = trial_.timeout;
+    options.heartbeat_limit = trial_.heartbeat_limit;
     if (start(options)) {
       for (step_ = 0; step_ < trial_.plan.step_count() && run_round(); step_ += 1 + lag()) {
       }
@@ -42,10 +46,11 @@ class TrialRank {
     if (!injector_.abandons()) {
       record_.runnable = longest_runnable_time();
       record_.reported = true;
-      while (trial_.ranks_linger && !shared_.dismissed &&
-             !shared_.survivors_have(&RankRecord::reported, trial_)) {
-        absl::SleepFor(absl::Milliseconds(1));
+      // A rank that a cut did not fail would abort the others' calls by shrinking.
+      if (trial_.ranks_linger || (is_cut() && record_.error_count == 0)) {
+        wait_for_survivors(&RankRecord::reported);
       }
+      if (is_cut() && world_) record_.set_recovery(recover(*world_));
     }
     const bool on_host = world_ ? world_->device().is_cpu() : !trial_.on_gpus;
     mesh_.reset();
@@ -54,6 +59,40 @@ class TrialRank {
   }
 
  private:
+  bool is_cut() const { return trial_.fault.kind == FaultKind::kCut; }
+
+  void wait_for_survivors(std::atomic<bool> RankRecord::* flag) const {
+    while (!shared_.dismissed && !shared_.survivors_have(flag, trial_)) {
+      absl::SleepFor(absl::Milliseconds(1));
+    }
+  }
+
+  void note_wrong_value(const std::string& description) {
+    if (record_.wrong_value.view().empty()) record_.wrong_value.assign(description);
+  }
+
+  Recovery recover(const ProcessGroup& world) {
+    const absl::StatusOr<ProcessGroup> group = world.shrink();
+    if (!group.ok()) return {.shrink = group.status()};
+    const auto members = group->world_ranks();
+    return {.members = {members.begin(), members.end()}, .calls = try_out(*group)};
+  }
+
+  // An all-to-all uses the path between every two members, and a sum takes the routes by host.
+  absl::Status try_out(const ProcessGroup& group) {
+    const auto members = group.world_ranks();
+    std::vector<int> sent(members.size(), rank_);
+    std::vector<int> received(members.size(), -1);
+    FUNCOL_RETURN_IF_ERROR(group.all_to_all(as_buffer(sent), as_buffer(received)).wait());
+    if (!std::ranges::equal(received, members)) note_wrong_value("an all_to_all after shrink");
+    FUNCOL_RETURN_IF_ERROR(
+        group.all_reduce(as_buffer(sent), as_buffer(received), ReduceOp::kSum).wait());
+    if (received != std::vector(members.size(), std::reduce(members.begin(), members.end()))) {
+      note_wrong_value("an all_reduce after shrink");
+    }
+    return absl::OkStatus();
+  }
+
   // Records an error, and returns whether `status` is OK.
   bool note(const absl::Status& status) {
     if (!status.ok()) record_.add_error({status, step_, detail::monotonic_now()});
@@ -73,6 +112,7 @@ class TrialRank {
     step_ = kInitStep;
     if (!enter(Moment::kInit)) return false;
     const absl::StatusOr<ProcessGroup> world = init(options);
+    record_.joined = true;
     if (!note(world.status())) return false;
     world_ = *world;
     if (rank_ == 0) {
@@ -82,6 +122,8 @@ class TrialRank {
       shared_.backend.assign(platform->backend);
     }
 
+    // The cut must find every rank with a world to shrink.
+    if (is_cut()) wait_for_survivors(&RankRecord::joined);
     step_ = kMeshStep;
     if (!enter(Moment::kMeshCreation)) return false;
     const absl::StatusOr<DeviceMesh> mesh = create_mesh(*world, trial_.plan.program().mesh);
@@ -142,8 +184,8 @@ class TrialRank {
     for (int index = 0; index < std::ssize(steps); ++index) {
       Action& action = *actions[index];
       const absl::Status checked = failed[index] ? action.check_arrivals() : action.finish();
-      if (checked.ok() || !record_.wrong_value.view().empty()) continue;
-      record_.wrong_value.assign(
+      if (checked.ok()) continue;
+      note_wrong_value(
           detail::text(describe_step(steps[index], step_ + index), ": ", checked.message()));
     }
     return record_.error_count == 0;
@@ -163,14 +205,14 @@ class TrialRank {
 
 // The whole life of one rank's process, or of the one process whose threads are all the ranks.
 void play_process(const Trial& trial, Reference& reference, int process, std::string_view backend,
-                  SharedState& shared) {
+                  SharedState& shared, const HostNetwork& network) {
   if (trial.threads) {
     const InitOptions options = {.store = make_memory_store(), .backend = backend};
     std::vector<std::jthread> threads;
     threads.reserve(trial.ranks());
     for (int rank = 0; rank < trial.ranks(); ++rank) {
       threads.emplace_back([&, rank] {
-        TrialRank(trial, reference, rank, shared).play(options);
+        TrialRank(trial, reference, rank, shared, network).play(options);
         shared.ranks[rank].ended = true;
       });
     }
@@ -183,20 +225,21 @@ void play_process(const Trial& trial, Reference& reference, int process, std::st
   RankRecord& record = shared.ranks[process];
   const int inherited = count_listening_sockets();
   // NCCL keeps a listener of its own until the process ends.
-  const bool on_host = TrialRank(trial, reference, process, shared).play({.backend = backend});
+  const bool on_host =
+      TrialRank(trial, reference, process, shared, network).play({.backend = backend});
   record.left_listener = on_host && count_listening_sockets() > inherited;
   record.ended = true;
 }
 
 }  // namespace
 
-absl::StatusOr<Observation> run_trial(const Trial& trial, std::string_view backend,
-                                      Workspace& workspace, absl::Duration limit) {
+absl::StatusOr<RunningTrial> start_trial(const Trial& trial, std::string_view backend,
+                                         Workspace& workspace, absl::Duration limit) {
   // Before the ranks start, so that the work makes no rank late and threads only read the results.
   Reference reference(trial.plan);
   reference.compute_all();
-  return watch_trial(trial, workspace, limit, [&](int process, SharedState& shared) {
-    play_process(trial, reference, process, backend, shared);
+  return RunningTrial::start(trial, workspace, limit, [&](int process, SharedState& shared) {
+    play_process(trial, reference, process, backend, shared, workspace.network());
   });
 }
 

@@ -1,9 +1,11 @@
 #include "faults/report.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "base/status.h"
 #include "common/json.h"
 #include "common/output.h"
@@ -39,6 +41,21 @@ std::string table_of(const FaultReport& report) {
   return table;
 }
 
+std::string describe_host(const Trial& trial, int host) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < trial.ranks(); ++rank) {
+    if (trial.hosts[rank] == host) ranks.push_back(rank);
+  }
+  return detail::name_ranks(ranks);
+}
+
+std::string describe_target(const Trial& trial) {
+  const Fault& fault = trial.fault;
+  if (fault.kind != FaultKind::kCut) return detail::text("rank ", fault.victim);
+  return detail::text(describe_host(trial, trial.hosts[fault.victim]), " from ",
+                      fault.far_host ? describe_host(trial, *fault.far_host) : "the rest");
+}
+
 }  // namespace
 
 void FaultReport::count(FaultKind kind, const TrialResult& result) {
@@ -58,19 +75,20 @@ void FaultReport::count(FaultKind kind, const TrialResult& result) {
 }
 
 std::string heading_of(const FaultReport& report) {
-  return detail::text("funcol stress --faults: seed ", report.run.seed, ", ", report.run.ranks,
-                      " ranks, ", printable(describe(report.run.platform.value_or(Platform()))),
-                      ", timeout ", report.timeout, "\n",
-                      report.run.threads
-                          ? "The ranks are threads and get no signals: for a kill the "
-                            "victim drops its groups, and for a stall it sleeps.\n"
-                          : "");
+  return detail::text(
+      "funcol stress --faults: seed ", report.run.seed, ", ", report.run.ranks, " ranks",
+      report.hosts.empty() ? "" : " on hosts of ", absl::StrJoin(report.hosts, ","), ", ",
+      printable(describe(report.run.platform.value_or(Platform()))), ", timeout ", report.timeout,
+      "\n",
+      report.run.threads ? "The ranks are threads and get no signals: for a kill the "
+                           "victim drops its groups, and for a stall it sleeps.\n"
+                         : "");
 }
 
 FailureAccount account_of(const std::string& id, const Trial& trial, const TrialResult& result,
                           const std::string& folder, const std::vector<std::string>& command) {
   const std::string fault =
-      detail::text(name_of(trial.fault.kind), " of rank ", trial.fault.victim, " (",
+      detail::text(name_of(trial.fault.kind), " of ", describe_target(trial), " (",
                    result.circumstance, ") on the mesh ", mesh_text(trial.plan.program().mesh),
                    trial.ranks_linger ? ", where failed ranks stay" : "");
   std::vector<std::string> lines = {detail::text("FAILED ", id, ": ", fault)};
@@ -98,8 +116,7 @@ std::string summary_of(const FaultReport& report) {
   }
   out += '\n';
   if (report.repeats > 0) {
-    out += detail::text("Attempts repeated with a longer timeout, since the machine was busy: ",
-                        report.repeats, "\n");
+    out += detail::text("Attempts repeated, since the machine was busy: ", report.repeats, "\n");
   }
   if (report.gave_up) out += "Stopped early: too many trials failed.\n";
   if (report.run.interrupted) out += "Interrupted.\n";
@@ -125,6 +142,7 @@ std::string json_of(const FaultReport& report) {
   Json json = report.run.json().set("repeats", report.repeats);
   json.set("threads", report.run.threads)
       .set("timeout_ms", absl::ToDoubleMilliseconds(report.timeout));
+  if (!report.hosts.empty()) json.set("hosts", report.hosts);
   return json.set("bad_outcomes", violations).set("faults", rows).text() + '\n';
 }
 

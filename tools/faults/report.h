@@ -27,9 +27,11 @@ struct FaultReport {
 
   RunSummary run = {};
   absl::Duration timeout = {};
+  // How many ranks each host has, if the trials make hosts.
+  std::vector<int> hosts = {};
   // Whether the run ended early for having too many failures.
   bool gave_up = false;
-  // Inconclusive attempts, each repeated with a longer timeout.
+  // Inconclusive attempts, each of which was repeated.
   int64_t repeats = 0;
   // Indexed by Violation: how many trials had that violation.
   std::array<int64_t, kViolationNames.size()> violations = {};

@@ -17,6 +17,10 @@ struct FaultOptions {
   std::optional<int64_t> trial = {};
   // If unset, a short timeout that suits the backend.
   std::optional<absl::Duration> timeout = {};
+  // How many ranks each host has. If empty, the ranks run in this process's network namespace.
+  std::vector<int> hosts = {};
+  // How many trials run at once.
+  int jobs = 1;
 };
 
 // Runs the trials, reports, and returns the exit status. This process must have a single thread.

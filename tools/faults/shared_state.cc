@@ -17,9 +17,17 @@ void RankRecord::add_error(const CallError& error) {
   ++error_count;
 }
 
+void RankRecord::set_recovery(const Recovery& recovery) {
+  shrink.assign(recovery.shrink);
+  for (const int member : recovery.members) members.set(member);
+  later_calls.assign(recovery.calls);
+  recovered = true;
+}
+
 bool SharedState::survivors_have(std::atomic<bool> RankRecord::* flag, const Trial& trial) const {
   for (int rank = 0; rank < trial.ranks(); ++rank) {
-    if (rank != trial.fault.victim && !(ranks[rank].*flag).load()) return false;
+    const bool survives = rank != trial.fault.victim || trial.fault.kind == FaultKind::kCut;
+    if (survives && !(ranks[rank].*flag).load()) return false;
   }
   return true;
 }
@@ -44,6 +52,13 @@ Observation SharedState::observation(int rank_count) const {
     for (int index = 0; index < record.error_count; ++index) {
       const RankRecord::Error& error = record.errors[index];
       outcome.errors.push_back({error.status.unpack(), error.step, error.at});
+    }
+    if (record.recovered) {
+      Recovery& recovery = outcome.recovery.emplace(
+          Recovery{.shrink = record.shrink.unpack(), .calls = record.later_calls.unpack()});
+      for (int member = 0; member < rank_count; ++member) {
+        if (record.members[member]) recovery.members.push_back(member);
+      }
     }
     if (!record.left_listener) continue;
     seen.leftovers.push_back(

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <bitset>
 
 #include "faults/observation.h"
 #include "transport/packed_status.h"
@@ -21,7 +22,10 @@ struct RankRecord {
 
   // Errors beyond the capacity of `errors` are dropped.
   void add_error(const CallError& error);
+  void set_recovery(const Recovery& recovery);
 
+  // Whether the rank's init has returned.
+  std::atomic<bool> joined = false;
   std::atomic<bool> reported = false;
   std::atomic<bool> ended = false;
   int error_count = 0;
@@ -31,9 +35,15 @@ struct RankRecord {
   // Whether a socket still listened after the rank had destroyed its groups.
   bool left_listener = false;
   absl::Duration runnable = {};
+  // A Recovery, if `recovered` is set.
+  bool recovered = false;
+  detail::PackedStatus<1024> shrink;
+  std::bitset<kMaxTrialRanks> members = {};
+  detail::PackedStatus<1024> later_calls;
 };
 
 struct SharedState {
+  // A cut harms no rank, so its victim counts as a survivor.
   bool survivors_have(std::atomic<bool> RankRecord::* flag, const Trial& trial) const;
   // Call this only after the supervisor has ended.
   Observation observation(int rank_count) const;

@@ -4,7 +4,9 @@
 #include <absl/time/time.h>
 
 #include <array>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "workload/program/plan.h"
 
@@ -13,10 +15,11 @@ namespace funcol::tools::faults {
 inline constexpr int kMaxTrialRanks = 64;
 
 // kPause is a stall that ends before the timeout.
-enum class FaultKind { kNone, kKill, kPause, kStall, kMismatch };
+enum class FaultKind { kNone, kKill, kPause, kStall, kMismatch, kCut };
 
 constexpr std::string_view name_of(FaultKind kind) {
-  return std::array{"no fault", "kill", "short stall", "stall", "mismatch"}[static_cast<int>(kind)];
+  return std::array{
+      "no fault", "kill", "short stall", "stall", "mismatch", "cut"}[static_cast<int>(kind)];
 }
 
 enum class Moment { kInit, kMeshCreation, kBetweenCalls, kInCall, kInCopy };
@@ -49,6 +52,8 @@ struct Fault {
   Difference difference = Difference::kLength;
   Step odd_step = {};
   bool from_another_line = false;
+  // For a cut: the host that the victim's host is cut from. If unset, it is cut from all.
+  std::optional<int> far_host = {};
 };
 
 struct Trial {
@@ -66,8 +71,24 @@ struct Trial {
   bool ranks_linger = false;
   // A rank that is late for a start-up moment, to keep the victim in that moment; or -1.
   int straggler = -1;
+  // Each rank's host, ascending from 0. If empty, the ranks run in the caller's network namespace.
+  std::vector<int> hosts = {};
+  std::optional<absl::Duration> heartbeat_limit = {};
 
   int ranks() const { return plan.program().mesh.size(); }
+  int host_count() const { return hosts.empty() ? 0 : hosts.back() + 1; }
+
+  // Whether the fault cuts the path between two hosts.
+  bool cuts(int host, int other) const {
+    if (fault.kind != FaultKind::kCut || host == other) return false;
+    const int near = hosts[fault.victim];
+    if (host != near && other != near) return false;
+    return !fault.far_host || fault.far_host == (host == near ? other : host);
+  }
+  // Whether the fault cuts just one path, and `host` is at an end of it.
+  bool ends_cut_path(int host) const {
+    return fault.far_host && (host == fault.far_host || host == hosts[fault.victim]);
+  }
 };
 
 }  // namespace funcol::tools::faults

@@ -33,11 +33,12 @@ class TrialWatch {
   absl::Status run(Workspace& workspace, absl::Duration limit, ProcessBody body) {
     const absl::Cleanup kill_all = [this] { supervisor_.kill_all(); };
     supervisor_.on_exit([this](const RankExit& exit) { note_exit(exit); });
+    if (!trial_.hosts.empty()) FUNCOL_RETURN_IF_ERROR(workspace.make_hosts(trial_.host_count()));
     for (int process = 0; process < (trial_.threads ? 1 : trial_.ranks()); ++process) {
       const bool started = supervisor_.start_rank(process, [&] {
-        if (const absl::Status entered = workspace.enter(); !entered.ok()) {
-          _exit(complain(entered, EXIT_FAILURE));
-        }
+        absl::Status entered = workspace.enter();
+        if (!trial_.hosts.empty()) entered.Update(workspace.enter_host(trial_.hosts[process]));
+        if (!entered.ok()) _exit(complain(entered, EXIT_FAILURE));
         body(process, shared_);
       });
       if (!started) return detail::system_error("cannot start a rank", errno);
@@ -85,7 +86,7 @@ class TrialWatch {
   }
 
   void note_exit(const RankExit& exit) {
-    if (exit.rank != fault_.victim) {
+    if (exit.rank != fault_.victim || fault_.kind == FaultKind::kCut) {
       ++survivors_exited_;
       shared_.dismissed = true;
     }
@@ -107,18 +108,20 @@ class TrialWatch {
 
 }  // namespace
 
-absl::StatusOr<Observation> watch_trial(const Trial& trial, Workspace& workspace,
-                                        absl::Duration limit, ProcessBody body) {
+absl::StatusOr<RunningTrial> RunningTrial::start(const Trial& trial, Workspace& workspace,
+                                                 absl::Duration limit, ProcessBody body) {
   void* const memory =
       mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return detail::system_error("cannot map memory for a trial", errno);
-  const absl::Cleanup unmap = [memory] { munmap(memory, sizeof(SharedState)); };
-  SharedState& shared = *new (memory) SharedState;
+  RunningTrial running;
+  running.shared_.reset(new (memory) SharedState);
+  running.ranks_ = trial.ranks();
+  SharedState& shared = *running.shared_;
   shared.watched.assign(absl::UnavailableError("the trial's supervisor died"));
   // The ranks end with std::exit, which would print again what is still buffered.
   std::cout.flush();
   std::fflush(nullptr);
-  const absl::Duration started = detail::monotonic_now();
+  running.started_ = detail::monotonic_now();
   const pid_t command = getpid();
   const auto watch = [&](Supervisor& supervisor) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -127,12 +130,32 @@ absl::StatusOr<Observation> watch_trial(const Trial& trial, Workspace& workspace
     if (getppid() != command) return;
     shared.watched.assign(TrialWatch(supervisor, trial, shared).run(workspace, limit, body));
   };
-  FUNCOL_ASSIGN_OR_RETURN(const pid_t supervisor, Supervisor::start(watch));
-  wait_for_child(supervisor);
-  FUNCOL_RETURN_IF_ERROR(shared.watched.unpack());
-  Observation seen = shared.observation(trial.ranks());
-  seen.started = started;
+  FUNCOL_ASSIGN_OR_RETURN(running.supervisor_, Supervisor::start(watch));
+  workspace.leave_port_to_supervisor();
+  return running;
+}
+
+absl::StatusOr<Observation> RunningTrial::observation() const {
+  FUNCOL_RETURN_IF_ERROR(shared_->watched.unpack());
+  Observation seen = shared_->observation(ranks_);
+  seen.started = started_;
   return seen;
+}
+
+absl::StatusOr<Observation> RunningTrial::finish() const {
+  wait_for_child(supervisor_);
+  return observation();
+}
+
+void RunningTrial::Unmap::operator()(SharedState* shared) const {
+  munmap(shared, sizeof(SharedState));
+}
+
+absl::StatusOr<Observation> watch_trial(const Trial& trial, Workspace& workspace,
+                                        absl::Duration limit, ProcessBody body) {
+  FUNCOL_ASSIGN_OR_RETURN(const RunningTrial running,
+                          RunningTrial::start(trial, workspace, limit, body));
+  return running.finish();
 }
 
 }  // namespace funcol::tools::faults

@@ -72,6 +72,11 @@ absl::StatusOr<Workspace> Workspace::make() {
   return space;
 }
 
+absl::Status Workspace::make_hosts(int count) {
+  FUNCOL_ASSIGN_OR_RETURN(network_, HostNetwork::make(count));
+  return absl::OkStatus();
+}
+
 absl::Status Workspace::enter() {
   reservation_ = {};
   // The injector needs its signals, whatever the command was started with.
@@ -92,6 +97,18 @@ absl::Status Workspace::enter() {
   setenv("TMPDIR", (folder_ / "tmp").c_str(), 1);
   setenv("FUNCOL_TRACE_DIR", (folder_ / "trace").c_str(), 1);
   return absl::OkStatus();
+}
+
+absl::Status Workspace::enter_host(int host) const {
+  // These describe the machine's own network, or would split a host.
+  for (const char* name :
+       {"FUNCOL_SOCKET_IFNAME", "FUNCOL_SOCKET_FAMILY", "FUNCOL_RANKS_PER_HOST"}) {
+    unsetenv(name);
+  }
+  setenv("MASTER_ADDR", HostNetwork::address_of(0).c_str(), 1);
+  // No other process can reach the hosts, so the secret need not be one.
+  setenv("FUNCOL_JOB_SECRET", "the-hosts-of-a-fault-trial", 1);
+  return network_.enter(host);
 }
 
 std::vector<std::string> Workspace::find_leftovers() {

@@ -17,6 +17,8 @@
 namespace funcol::tools {
 namespace {
 
+constexpr int kMostJobs = 256;
+
 // CLI11's own conversion reads 010 as 8, and wraps or clamps what does not fit.
 template <class Integer, class Target>
 CLI::Option* add_integer_flag(CLI::App& parser, const std::string& name, Target& target,
@@ -73,19 +75,35 @@ void add_report_flags(CLI::App& parser, StressOptions& options) {
       ->type_name("FILE");
 }
 
+std::vector<int> read_hosts(const std::string& words) {
+  const std::vector<std::string> counts = absl::StrSplit(words, ',');
+  std::vector<int> hosts;
+  for (const std::string& count : counts) {
+    int& ranks = hosts.emplace_back();
+    if (counts.size() < 2 || !absl::SimpleAtoi(count, &ranks) || ranks < 1 ||
+        ranks > faults::kMaxTrialRanks) {
+      throw CLI::ValidationError(
+          "--hosts", detail::text('"', printable(words),
+                                  "\" is not two or more counts of ranks, such as 2,2,2"));
+    }
+  }
+  return hosts;
+}
+
 // Call this last, since the fault flags refer to flags that they exclude.
 void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
   // The order of the kinds makes no difference.
   const auto read_kinds = [&options](const std::string& words) {
     using enum faults::FaultKind;
-    constexpr std::array kChoices = {kKill, kStall, kMismatch};
+    constexpr std::array kChoices = {kKill, kStall, kMismatch, kCut};
     std::set<faults::FaultKind> kinds;
     for (const std::string& name : std::vector<std::string>(absl::StrSplit(words, ','))) {
       const auto* kind =
           std::ranges::find_if(kChoices, [&](auto choice) { return name_of(choice) == name; });
       if (kind == kChoices.end()) {
         throw CLI::ValidationError(
-            "--faults", detail::text('"', printable(name), "\" is not kill, stall or mismatch"));
+            "--faults",
+            detail::text('"', printable(name), "\" is not kill, stall, mismatch or cut"));
       }
       kinds.insert(*kind);
     }
@@ -95,7 +113,7 @@ void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
       parser
           .add_option_function<std::string>(
               "--faults", read_kinds,
-              "Run trials that each kill, stall or mismatch one rank, with short timeouts")
+              "Run trials that each kill, stall or mismatch one rank, or cut the network")
           ->type_name("KIND,...")
           ->excludes("--failure-file");
   add_integer_flag(parser, "--trial", options.trial, int64_t{0},
@@ -104,6 +122,18 @@ void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
       ->needs("--seed")
       ->excludes("--cases")
       ->excludes("--duration");
+  parser
+      .add_option_function<std::string>(
+          "--hosts", [&options](const std::string& words) { options.hosts = read_hosts(words); },
+          "Run each trial on hosts made of network namespaces, with so many ranks each")
+      ->type_name("N,N,...")
+      ->needs(kinds)
+      ->excludes("--ranks")
+      ->excludes("--backend")
+      ->excludes("--threads");
+  add_integer_flag(parser, "--jobs", options.jobs, 1, kMostJobs,
+                   "Trials to run at once (default: 1)")
+      ->needs(kinds);
 }
 
 }  // namespace
@@ -126,6 +156,7 @@ Examples:
   funcol stress -n 8 --mesh dp=2,tp=4 --duration 10m --junit stress.xml
   funcol stress -n 2 --seed 7 --inject corrupt
   funcol stress --faults kill,stall,mismatch --mesh dp=2,tp=2
+  funcol stress --faults kill,stall,cut --hosts 2,2,2 --jobs 4
   funcol run -n 8 -- funcol stress --cases 1000
 
 Exit status: 0 good, 1 a check failed, 2 bad usage.)");
