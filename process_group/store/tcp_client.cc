@@ -40,6 +40,8 @@ struct ServerInfo {
   std::string secret;
   bool allow_open_server;
   absl::Duration reply_timeout;
+  // PyTorch 2.4's server has no PING, and hangs up on a client that sends one.
+  bool has_ping = true;
 };
 
 absl::Status not_a_store() {
@@ -60,6 +62,19 @@ absl::StatusOr<Integer> ask(int socket, std::string_view request, const Deadline
   FUNCOL_ASSIGN_OR_RETURN(const std::string reply,
                           receive_bytes(socket, sizeof(Integer), deadline));
   return unpack<Integer>(reply);
+}
+
+// Sends a request that has no reply, and after it one that has, which shows that both were served.
+// Gives the answer to PING, or kPingNonce from a server that has no PING.
+absl::StatusOr<uint32_t> ask_for_echo(int socket, const std::string& request,
+                                      const ServerInfo& server, const Deadline& deadline) {
+  if (server.has_ping)
+    return ask<uint32_t>(socket, request + pack(Code::kPing, kPingNonce), deadline);
+  FUNCOL_ASSIGN_OR_RETURN(
+      const uint8_t presence,
+      ask<uint8_t>(socket, request + key_request(Code::kCheck, kJobKey), deadline));
+  if (presence != kKeysPresent && presence != kKeysMissing) return not_a_store();
+  return kPingNonce;
 }
 
 // Where the owner cannot be found out, a TcpStoreServer still makes its own check.
@@ -101,8 +116,8 @@ absl::Status shake_hands(int socket, const ServerInfo& server, const Deadline& d
   const std::optional<SocketEnds> ends = SocketEnds::of(socket);
   const bool on_this_host = ends && ends->on_one_host();
   if (on_this_host) FUNCOL_RETURN_IF_ERROR(check_server_user(ends->peer));
-  const std::string greeting = pack(Code::kValidate, kValidateMagic, Code::kPing, kPingNonce);
-  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask<uint32_t>(socket, greeting, deadline));
+  const std::string greeting = pack(Code::kValidate, kValidateMagic);
+  FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo, ask_for_echo(socket, greeting, server, deadline));
   if (echo == kSecretWanted) return prove_secret(socket, server.secret, deadline);
   if (echo != kPingNonce) return not_a_store();
   // A server on this host needs no secret, since the kernel has said which user runs it.
@@ -120,6 +135,19 @@ absl::StatusOr<FileDescriptor> open_connection(const ServerInfo& server,
     const absl::Status greeted = shake_hands(socket.get(), server, reply_deadline);
     if (greeted.ok()) return socket;
     if (!absl::IsUnavailable(greeted) || attempt == kHandshakeAttempts) return greeted;
+  }
+}
+
+// Opens a client's first connection, and finds out whether the server has PING. A busy server that
+// has a secret hangs up on both greetings, and the caller then tries again.
+absl::StatusOr<FileDescriptor> open_first_connection(ServerInfo& server,
+                                                     const Deadline& connect_deadline,
+                                                     const Deadline& reply_deadline) {
+  for (server.has_ping = true;; server.has_ping = false) {
+    FUNCOL_ASSIGN_OR_RETURN(FileDescriptor socket, connect_to(server.address, connect_deadline));
+    const absl::Status greeted = shake_hands(socket.get(), server, reply_deadline);
+    if (greeted.ok()) return socket;
+    if (!absl::IsUnavailable(greeted) || !server.has_ping) return greeted;
   }
 }
 
@@ -147,10 +175,8 @@ class TcpClient final : public Store {
     return with_connection([&](FileDescriptor& connection) -> absl::Status {
       const Deadline deadline(server_.reply_timeout);
       if (!acknowledged) return send_bytes(connection.get(), request, deadline);
-      // SET has no reply of its own.
-      FUNCOL_ASSIGN_OR_RETURN(
-          const uint32_t echo,
-          ask<uint32_t>(connection.get(), request + pack(Code::kPing, kPingNonce), deadline));
+      FUNCOL_ASSIGN_OR_RETURN(const uint32_t echo,
+                              ask_for_echo(connection.get(), request, server_, deadline));
       return echo == kPingNonce ? absl::OkStatus() : not_a_store();
     });
   }
@@ -291,9 +317,9 @@ absl::StatusOr<std::shared_ptr<Store>> try_each_address(std::string_view host, i
   for (const SocketAddress& address : addresses) {
     const Deadline attempt(std::min(
         {deadline.remaining(), kConnectAttemptLimit, options.timeout / std::ssize(addresses)}));
-    const ServerInfo server{endpoint_text(host, port), address, std::string(options.secret),
-                            options.allow_open_server, options.timeout};
-    absl::StatusOr<FileDescriptor> connection = open_connection(server, attempt, deadline);
+    ServerInfo server{endpoint_text(host, port), address, std::string(options.secret),
+                      options.allow_open_server, options.timeout};
+    absl::StatusOr<FileDescriptor> connection = open_first_connection(server, attempt, deadline);
     if (connection.ok()) return make_leaked_on_fork<TcpClient>(server, *std::move(connection));
     if (may_succeed_later(failure)) failure = connection.status();
   }

@@ -70,10 +70,12 @@ TEST_CASE("jobs run under prterun, alone and inside a job of one process", "[.pr
 TEST_CASE("jobs run under torchrun, after it has restarted its workers", "[.torchrun]") {
   const std::optional<std::string> torchrun = find_in_path("torchrun");
   if (!torchrun) skip("PATH has no torchrun");
+  // In PyTorch 2.4, only the static rendezvous gives the workers the agent's store.
+  const std::string backend = GENERATE("c10d", "static");
   // In the first attempt, rank 2 fails while the others wait for it in init().
   require_jobs_run(
-      {*torchrun, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1",
-       "--nproc-per-node=3", "--max-restarts=1", "--no-python"},
+      {*torchrun, "--rdzv-backend=" + backend, "--rdzv-endpoint=127.0.0.1:" + unused_port(),
+       "--local-addr=127.0.0.1", "--nproc-per-node=3", "--max-restarts=1", "--no-python"},
       R"([ $TORCHELASTIC_RESTART_COUNT$RANK = 02 ] && { sleep 0.3; exit 1; }; )",
       {.environment = {{"FUNCOL_JOB_SECRET", "unknown to the agent"}}});
 }

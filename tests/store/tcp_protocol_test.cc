@@ -154,6 +154,37 @@ class ScriptedServer : public ScriptedPort {
       [port = number()] { return connect_tcp_store("127.0.0.1", port, {.timeout = kPatience}); });
 };
 
+TEST_CASE("the client does without PING once a server has hung up on it, as PyTorch 2.4's does") {
+  ScriptedServer server;
+  server.accept_client();
+  const std::string checked_key = u64(1) + blob("/funcol/job");
+  const RawSocket peer = server.accept_client(5);
+  peer.expect(checked_key);
+  peer.send(u8(1));
+  const std::shared_ptr<Store> store = value_of(server.client());
+
+  auto first = std::async(std::launch::async, [&] { return store->set("k", "v"); });
+  peer.expect(u8(1) + blob("/k") + blob("v") + u8(5) + checked_key);
+  // The first connection is busy, so this call opens another.
+  auto second = std::async(std::launch::async, [&] { return store->add("n", 2); });
+  const RawSocket second_peer = server.accept_client(5);
+  second_peer.expect(checked_key);
+  second_peer.exchange(u8(1), u8(4) + blob("/n") + u64(2));
+  second_peer.send(u64(2));
+  CHECK(value_of(second.get()) == 2);
+  CHECK(first.wait_for(std::chrono::seconds(0)) == std::future_status::timeout);
+  peer.send(u8(1));
+  REQUIRE_OK(first.get());
+}
+
+TEST_CASE("the client goes back to PING if a server hangs up on both greetings") {
+  ScriptedServer server;
+  server.accept_client();
+  server.accept_client(5);
+  const RawSocket peer = server.greet_client();
+  REQUIRE_OK(server.client().status());
+}
+
 TEST_CASE("the client takes a key that arrives while it cancels its wait") {
   ScriptedServer server;
   const RawSocket peer = server.greet_client();

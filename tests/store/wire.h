@@ -86,11 +86,12 @@ class ScriptedPort {
  public:
   int number() const { return listeners_.port; }
 
-  RawSocket accept_client() const {
+  // `request` is the code that must follow VALIDATE.
+  RawSocket accept_client(uint8_t request = 13) const {
     const int listener = listeners_.sockets.front().get();
     REQUIRE_OK(detail::wait_for_descriptor(listener, POLLIN, detail::Deadline(kPatience)));
     RawSocket socket{detail::FileDescriptor(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK))};
-    socket.expect(validate() + u8(13));
+    socket.expect(validate() + u8(request));
     return socket;
   }
 
