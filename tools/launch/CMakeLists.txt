@@ -5,6 +5,7 @@ target_sources(
           node_watch.cc
           nodes.cc
           output_relay.cc
+          rank_start.cc
           run_command.cc
           signal_forwarding.cc
           supervisor.cc)

@@ -1,18 +1,13 @@
 #include "launch/job_control.h"
 
 #include <absl/functional/function_ref.h>
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
-#include <string_view>
 
 #include "base/deadline.h"
-#include "base/status.h"
-#include "bootstrap/launchers.h"
 #include "launch/messages.h"
 #include "launch/signal_forwarding.h"
 
@@ -27,47 +22,6 @@ constexpr absl::Duration kFailureGrace = absl::Seconds(2);
 // For a process that normally ends just after its rank, such as the `tee` of a wrapper script.
 constexpr absl::Duration kStragglerGrace = absl::Milliseconds(500);
 
-// torchrun's variables describe an outer job, and would send a rank to that job's store.
-void drop_torchrun_variables() {
-  std::vector<std::string> names;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (text.starts_with("TORCHELASTIC_")) names.emplace_back(text.substr(0, text.find('=')));
-  }
-  for (const std::string& name : names) unsetenv(name.c_str());
-}
-
-bool set_environment(const LaunchOptions& options, const NodeShare& share, int local_rank) {
-  drop_torchrun_variables();
-  const auto set = [](const char* name, const auto&... value) {
-    return setenv(name, detail::text(value...).c_str(), /*replace=*/1) == 0;
-  };
-  return set("RANK", share.first_rank + local_rank) && set("LOCAL_RANK", local_rank) &&
-         set("WORLD_SIZE", share.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
-         set("MASTER_ADDR", options.host) && set("MASTER_PORT", share.store_port) &&
-         set(detail::kJobIdVariable, share.job_id) && set(kNodeIdVariable, share.node_id()) &&
-         set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port);
-}
-
-bool redirect(const FileDescriptor& source, int target) {
-  return !source.valid() || dup2(source.get(), target) >= 0;
-}
-
-bool empty_standard_input() {
-  const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  return nothing.valid() && redirect(nothing, STDIN_FILENO);
-}
-
-// Returns only on failure, with errno.
-int execute(const std::vector<std::string>& command) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
-  return errno;
-}
-
 class JobControl {
  public:
   JobControl(Supervisor& supervisor, const LaunchOptions& options, FileDescriptor socket)
@@ -81,7 +35,8 @@ class JobControl {
       report({.kind = Report::Kind::kAllEnded});
       return;
     }
-    const std::optional<Report> failure = start_ranks(open_files, order->share, std::move(outputs));
+    const std::optional<Report> failure =
+        start_ranks(supervisor_, options_, open_files, order->share, std::move(outputs));
     if (failure) report(*failure);
     // The ranks stay in the launcher's process group, where the terminal reaches them. Leaving the
     // group lets the supervisor outlive a SIGKILL to all of its members.
@@ -91,38 +46,6 @@ class JobControl {
   }
 
  private:
-  // The ranks take over `outputs`. Waits until each runs the job's program, or else says why the
-  // first that fails does not.
-  std::optional<Report> start_ranks(const rlimit& open_files, const NodeShare& share,
-                                    std::vector<OutputPipes> outputs) {
-    using enum Report::Kind;
-    for (int local = 0; local < options_.ranks; ++local) {
-      const int rank = share.first_rank + local;
-      // A successful exec closes the child's end with nothing sent.
-      int ends[2];
-      if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
-        return Report{kCannotSpawn, rank, errno};
-      }
-      const FileDescriptor parent_end(ends[0]);
-      FileDescriptor child_end(ends[1]);
-      const auto become_rank = [&] {
-        const bool prepared = set_environment(options_, share, local) &&
-                              (rank == 0 || empty_standard_input()) &&
-                              redirect(outputs[local].out, STDOUT_FILENO) &&
-                              redirect(outputs[local].err, STDERR_FILENO) &&
-                              setrlimit(RLIMIT_NOFILE, &open_files) == 0;
-        const int error = prepared ? execute(options_.command) : errno;
-        send_message(child_end.get(),
-                     Report{prepared ? kCannotExecute : kCannotSpawn, rank, error});
-        _exit(EXIT_FAILURE);
-      };
-      if (!supervisor_.start_rank(rank, become_rank)) return Report{kCannotSpawn, rank, errno};
-      child_end = {};
-      if (auto failure = receive_message<Report>(parent_end.get())) return failure;
-    }
-    return std::nullopt;
-  }
-
   void watch_ranks() {
     supervisor_.on_exit([this](const RankExit& exit) {
       if (exit.ok()) return;

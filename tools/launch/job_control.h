@@ -6,15 +6,10 @@
 
 #include "base/file_descriptor.h"
 #include "launch/launcher.h"
+#include "launch/rank_start.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools {
-
-// One end of each of a rank's two pipes; neither is valid if the rank inherits the launcher's.
-struct OutputPipes {
-  detail::FileDescriptor out;
-  detail::FileDescriptor err;
-};
 
 // The launcher's or the supervisor's ends of what connects the two.
 struct JobEnds {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/file_descriptor.h"
-#include "launch/job_control.h"
+#include "launch/rank_start.h"
 #include "launch/signal_forwarding.h"
 
 namespace funcol::tools {

@@ -1,0 +1,92 @@
+#include "launch/rank_start.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+#include "bootstrap/launchers.h"
+
+namespace funcol::tools {
+namespace {
+
+using detail::FileDescriptor;
+
+// torchrun's variables describe an outer job, and would send a rank to that job's store.
+void drop_torchrun_variables() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("TORCHELASTIC_")) names.emplace_back(text.substr(0, text.find('=')));
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
+}
+
+bool set_environment(const LaunchOptions& options, const NodeShare& share, int local_rank) {
+  drop_torchrun_variables();
+  const auto set = [](const char* name, const auto&... value) {
+    return setenv(name, detail::text(value...).c_str(), /*replace=*/1) == 0;
+  };
+  return set("RANK", share.first_rank + local_rank) && set("LOCAL_RANK", local_rank) &&
+         set("WORLD_SIZE", share.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
+         set("MASTER_ADDR", options.host) && set("MASTER_PORT", share.store_port) &&
+         set(detail::kJobIdVariable, share.job_id) && set(kNodeIdVariable, share.node_id()) &&
+         set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port);
+}
+
+bool redirect(const FileDescriptor& source, int target) {
+  return !source.valid() || dup2(source.get(), target) >= 0;
+}
+
+bool empty_standard_input() {
+  const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  return nothing.valid() && redirect(nothing, STDIN_FILENO);
+}
+
+// Returns only on failure, with errno.
+int execute(const std::vector<std::string>& command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  return errno;
+}
+
+}  // namespace
+
+std::optional<Report> start_ranks(Supervisor& supervisor, const LaunchOptions& options,
+                                  const rlimit& open_files, const NodeShare& share,
+                                  std::vector<OutputPipes> outputs) {
+  using enum Report::Kind;
+  for (int local = 0; local < options.ranks; ++local) {
+    const int rank = share.first_rank + local;
+    // A successful exec closes the child's end with nothing sent.
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+      return Report{kCannotSpawn, rank, errno};
+    }
+    const FileDescriptor parent_end(ends[0]);
+    FileDescriptor child_end(ends[1]);
+    const auto become_rank = [&] {
+      const bool prepared =
+          set_environment(options, share, local) && (rank == 0 || empty_standard_input()) &&
+          redirect(outputs[local].out, STDOUT_FILENO) &&
+          redirect(outputs[local].err, STDERR_FILENO) && setrlimit(RLIMIT_NOFILE, &open_files) == 0;
+      const int error = prepared ? execute(options.command) : errno;
+      send_message(child_end.get(), Report{prepared ? kCannotExecute : kCannotSpawn, rank, error});
+      _exit(EXIT_FAILURE);
+    };
+    if (!supervisor.start_rank(rank, become_rank)) return Report{kCannotSpawn, rank, errno};
+    child_end = {};
+    if (auto failure = receive_message<Report>(parent_end.get())) return failure;
+  }
+  return std::nullopt;
+}
+
+}  // namespace funcol::tools
