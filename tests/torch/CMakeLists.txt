@@ -11,18 +11,44 @@ foreach(folder ATen c10 torch)
   file(CREATE_LINK ${FUNCOL_TORCH_PREFIX}/include/${folder} ${torch_headers}/${folder} SYMBOLIC)
 endforeach()
 
+set(torch_libraries ${FUNCOL_TORCH_PREFIX}/lib/libtorch_cpu.so ${FUNCOL_TORCH_PREFIX}/lib/libc10.so)
+
+# A conda libtorch needs the newer libstdc++ beside it, which the run path finds but the linker not.
+# The path is given by hand, since CMake warns that the prefix's libcrypto hides the system's.
+function(find_torch_at_run_time target)
+  set_target_properties(${target} PROPERTIES SKIP_BUILD_RPATH ON)
+  target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined
+                      LINKER:-rpath,${FUNCOL_TORCH_PREFIX}/lib)
+endfunction()
+
 funcol_add_test(
   torch_test
   SOURCES abi_test.cc autograd_test.cc conversion_test.cc
-  LIBRARIES funcol_test_ranks ${FUNCOL_TORCH_PREFIX}/lib/libtorch_cpu.so
-            ${FUNCOL_TORCH_PREFIX}/lib/libc10.so
+  LIBRARIES funcol_test_ranks ${torch_libraries}
   LABELS torch)
 target_include_directories(torch_test SYSTEM PRIVATE ${torch_headers})
-# A conda libtorch needs the newer libstdc++ beside it, which the run path finds but the linker not.
-# The path is given by hand, since CMake warns that the prefix's libcrypto hides the system's.
-set_target_properties(torch_test PROPERTIES SKIP_BUILD_RPATH ON)
-target_link_options(torch_test PRIVATE LINKER:--allow-shlib-undefined
-                    LINKER:-rpath,${FUNCOL_TORCH_PREFIX}/lib)
+find_torch_at_run_time(torch_test)
+
+if(FUNCOL_HAS_NET AND FUNCOL_BUILD_TOOLS)
+  add_library(linked_rank OBJECT linked_rank.cc)
+  funcol_set_build_options(linked_rank)
+  target_include_directories(linked_rank SYSTEM PRIVATE ${torch_headers})
+  target_link_libraries(linked_rank PRIVATE funcol::funcol)
+
+  # The rest of the arguments are the program's libraries, in their order.
+  function(add_link_order_test name)
+    add_executable(${name} $<TARGET_OBJECTS:linked_rank>)
+    funcol_set_build_options(${name})
+    target_link_libraries(${name} PRIVATE ${ARGN})
+    find_torch_at_run_time(${name})
+    add_dependencies(torch_test ${name} funcol_command)
+    add_hosts_test(${name} ${PROJECT_SOURCE_DIR}/tools/on-hosts 1,1 -- $<TARGET_FILE:${name}>)
+    set_tests_properties(hosts_${name} PROPERTIES LABELS torch)
+  endfunction()
+
+  add_link_order_test(torch_first ${torch_libraries} funcol::funcol)
+  add_link_order_test(torch_last funcol::funcol ${torch_libraries})
+endif()
 
 set(torch_cuda ${FUNCOL_TORCH_PREFIX}/lib/libtorch_cuda.so)
 if(EXISTS ${torch_cuda} AND FUNCOL_HAS_NCCL AND FUNCOL_BUILD_TOOLS)
