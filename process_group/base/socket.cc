@@ -65,13 +65,16 @@ int add_listeners(const std::vector<SocketAddress>& addresses, Listeners& listen
   return listeners.sockets.empty() ? EADDRNOTAVAIL : 0;
 }
 
-absl::Status lookup_error(std::string_view host, int error) {
+absl::Status lookup_error(std::string_view host, int error, int error_number, bool may_be_name) {
   const std::string action = text("cannot resolve ", quote(host));
-  if (error == EAI_SYSTEM) return system_error(action, errno);
+  const absl::Status cause = error == EAI_SYSTEM || error == EAI_MEMORY
+                                 ? system_error(action, error == EAI_MEMORY ? ENOMEM : error_number)
+                                 : invalid(action, ": ", gai_strerror(error));
+  if (absl::IsResourceExhausted(cause)) return cause;
   // A resolver that cannot open its files says that the name is unknown.
   FUNCOL_RETURN_IF_ERROR(check_free_descriptors(1, action));
-  return {error == EAI_AGAIN ? absl::StatusCode::kUnavailable : absl::StatusCode::kInvalidArgument,
-          text(action, ": ", gai_strerror(error))};
+  return {may_be_name ? absl::StatusCode::kNotFound : absl::StatusCode::kInvalidArgument,
+          cause.message()};
 }
 
 absl::StatusOr<std::vector<SocketAddress>> look_up(std::string_view host, int port, int flags) {
@@ -86,7 +89,7 @@ absl::StatusOr<std::vector<SocketAddress>> look_up(std::string_view host, int po
   addrinfo* first = nullptr;
   reserve_standard_streams();
   if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
-    return lookup_error(host, error);
+    return lookup_error(host, error, errno, hints.ai_flags != AI_NUMERICHOST);
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
   std::vector<SocketAddress> addresses;

@@ -51,7 +51,7 @@ bool is_loopback_everywhere(std::string_view host);
 absl::StatusOr<int> socket_family();
 
 // Every address of a name, an IPv4 address, or an IPv6 address with or without brackets. Gives
-// kInvalidArgument for a host that does not exist, and kUnavailable if the lookup failed for now.
+// kNotFound for a name that does not resolve now, and kInvalidArgument for a host that never can.
 // A name's addresses are narrowed to socket_family().
 absl::StatusOr<std::vector<SocketAddress>> resolve(std::string_view host, int port);
 

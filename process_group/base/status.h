@@ -59,6 +59,11 @@ template <class... Parts>
 // Returns `status` with "<context>: " before its message, and with the same payloads.
 absl::Status with_context(const absl::Status& status, const std::string& context);
 
+// Names `rank` in the error of a step of its own start-up.
+inline absl::Status cannot_start(int rank, const absl::Status& cause) {
+  return with_context(cause, text("rank ", rank, " could not start"));
+}
+
 // "<action>: <the system's words for error_number>". Running out of memory or descriptors is
 // kResourceExhausted, and the rest kUnavailable.
 absl::Status system_error(const std::string& action, int error_number);

@@ -17,6 +17,7 @@
 #include "bootstrap/port_discovery.h"
 #include "bootstrap/restart_rounds.h"
 #include "store/protocol.h"
+#include "store/serve_once_resolved.h"
 #include "store/tcp_client.h"
 
 namespace funcol::detail {
@@ -50,7 +51,7 @@ absl::StatusOr<std::shared_ptr<TcpStoreServer>> serve_store(const Settings& sett
   const int needed = kDescriptorsToServe + settings.size - 1 +
                      (settings.announces_port ? kDescriptorsToAnnounce : 0);
   FUNCOL_RETURN_IF_ERROR(check_free_descriptors(
-      needed, text("rank 0 cannot open the ", needed, " descriptors that its store needs")));
+      needed, text("cannot open the ", needed, " descriptors that its store needs")));
 
   Running& running = process_local<Running>();
   const std::lock_guard lock(running.mutex);
@@ -117,7 +118,9 @@ absl::StatusOr<Bootstrap> Bootstrap::start(const Settings& settings, std::shared
   if (settings.rank != 0) {
     FUNCOL_ASSIGN_OR_RETURN(bootstrap.received_id_, bootstrap.receive_id());
   } else if (settings.size > 1 && settings.serves_store()) {
-    FUNCOL_ASSIGN_OR_RETURN(bootstrap.server_, serve_store(settings));
+    const auto serve = [&] { return serve_store(settings); };
+    FUNCOL_ASSIGN_OR_RETURN(bootstrap.server_,
+                            own_step(0, store::serve_once_resolved(bootstrap.deadline_, serve)));
   }
   return bootstrap;
 }
@@ -156,7 +159,9 @@ ValueOrError Bootstrap::receive_id() {
 }
 
 ValueOrError Bootstrap::try_to_receive_id() {
-  FUNCOL_RETURN_IF_ERROR(connect(deadline_));
+  const absl::Status connected = connect(deadline_);
+  if (absl::IsResourceExhausted(connected)) return cannot_start(settings_.rank, connected);
+  FUNCOL_RETURN_IF_ERROR(connected);
   FUNCOL_RETURN_IF_ERROR(check_in());
   const auto on_timeout = [&] {
     return absl::DeadlineExceededError(text("rank 0 did not arrive within ", settings_.timeout));

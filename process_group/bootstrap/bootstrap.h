@@ -61,10 +61,6 @@ class Bootstrap {
   std::string published_key_;
 };
 
-inline absl::Status cannot_start(int rank, const absl::Status& cause) {
-  return with_context(cause, text("rank ", rank, " could not start"));
-}
-
 inline absl::Status check_same_size(int root_size, int rank, int size) {
   if (size == root_size) return absl::OkStatus();
   return absl::FailedPreconditionError(text("ranks disagree on the world's size: rank 0 has ",

@@ -88,11 +88,18 @@ class Engine::Waiter {
 
 absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> backend) {
   auto engine = std::make_shared<Engine>(std::move(backend));
-  FUNCOL_ASSIGN_OR_RETURN(
-      engine->progress_thread_,
-      start_background_thread("funcol-progress", [engine] { engine->run_progress_thread(); }));
+  absl::StatusOr<std::thread> thread =
+      start_background_thread("funcol-progress", [engine] { engine->run_progress_thread(); });
+  if (!thread.ok()) return engine->fail_start(thread.status());
+  engine->progress_thread_ = *std::move(thread);
   engine->report_at_exit();
   return engine;
+}
+
+absl::Status Engine::fail_start(const absl::Status& cause) {
+  absl::Status error = cannot_start(backend_->rank(), cause);
+  rank_error_.publish(error, monotonic_now());
+  return error;
 }
 
 Engine::Engine(std::unique_ptr<Backend> backend)

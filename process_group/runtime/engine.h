@@ -39,6 +39,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   ControlPlane& control() const { return control_; }
   PublishedState& published() const { return published_; }
   RankError& rank_error() { return rank_error_; }
+  // Names this rank in `cause`, and publishes the result. The other ranks may have finished `init`,
+  // and their first call would otherwise only find that this rank has left.
+  absl::Status fail_start(const absl::Status& cause);
   StallMonitor& stalls() { return stalls_; }
   FlightRecorder& recorder() { return recorder_; }
   bool inherited() const { return fork_guard_.inherited(); }

@@ -44,7 +44,10 @@ absl::StatusOr<ProcessGroup> start_world(std::unique_ptr<Backend> backend, World
   config.engine.reset(running.get(), [running](Engine* /*same*/) mutable {
     std::exchange(running, nullptr)->shut_down();
   });
-  return GroupAccess::join(std::make_shared<World>(std::move(config)), std::move(spec));
+  const auto world = std::make_shared<World>(std::move(config));
+  absl::StatusOr<ProcessGroup> group = GroupAccess::join(world, std::move(spec));
+  if (!group.ok()) return running->fail_start(group.status());
+  return group;
 }
 
 }  // namespace detail

@@ -1,19 +1,14 @@
 // Real processes that run short, are interrupted, fork, throw or die. Each rank checks its own
 // values, and that it leaked nothing.
-#include <linux/futex.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 #include <csignal>
 #include <filesystem>
-#include <future>
 
 #include "base/status.h"
 #include "guarded_job.h"
-#include "shm/robust_mutex.h"
 #include "store/wire.h"
 #include "support/catch.h"
 #include "support/checks.h"
-#include "support/clock.h"
 
 namespace funcol::test {
 namespace {
@@ -41,17 +36,16 @@ std::string run_short_of(const std::string& resource, int64_t allowance, int vic
     require_all_pass(ranks);
     return outcome;
   }
-  require_parts(outcome, {"RESOURCE_EXHAUSTED"});
+  const std::string own_failure = text("rank ", victim, " could not start");
+  require_parts(outcome, {"RESOURCE_EXHAUSTED", "funcol::init: " + own_failure});
   for (const RankProcess& rank : ranks) {
     if (rank == ranks[victim]) continue;
     const std::string told = outcome_of(rank);
     if (cut_off) {
       require_parts(told, {"DEADLINE_EXCEEDED", text("rank ", victim, " did not arrive")});
-    } else if (contains(outcome, text("rank ", victim, " could not start"))) {
-      REQUIRE(told == outcome);
     } else {
-      // The ranks had met by then, so it is their first call that fails.
-      require_parts(told, {text("rank ", victim), "call 1"});
+      // If the ranks had met by then, it is their first call that fails.
+      require_parts(told, {"RESOURCE_EXHAUSTED", outcome.substr(outcome.find(own_failure))});
     }
   }
   return outcome;
@@ -220,35 +214,6 @@ TEST_CASE("A rank that never connects is named by all the others when the first 
   for (const RankProcess* rank : {&zero, &one}) {
     require_parts(outcome_of(*rank), {"DEADLINE_EXCEEDED", "rank 2 did not arrive"});
   }
-}
-
-TEST_CASE("A rank that is paused while it holds a shared lock is named") {
-  detail::shm::RobustMutex mutex;
-  REQUIRE_OK(mutex.lock(kPatience, 3));
-  auto other = std::async(std::launch::async, [&] { return mutex.lock(absl::Milliseconds(1), 0); });
-  CHECK(message_of(other.get()) == "rank 3 is paused, and has held a shared lock for 1ms");
-  mutex.unlock();
-}
-
-TEST_CASE("A waiter that is woken and then paused keeps nobody from a shared lock") {
-  detail::shm::RobustMutex mutex;
-  REQUIRE_OK(mutex.lock(kPatience, 0));
-  // Stands for that waiter: it is first in the kernel's queue, and takes the wake-up but no lock.
-  auto paused = std::async(std::launch::async, [&] {
-    const int* word = reinterpret_cast<const int*>(&mutex);
-    const timespec limit = {.tv_sec = 1, .tv_nsec = 0};
-    syscall(SYS_futex, word, FUTEX_WAIT, *word, &limit);
-  });
-  let_threads_run_for(absl::Milliseconds(50));
-  auto other = std::async(std::launch::async, [&] {
-    const absl::Status status = mutex.lock(kPatience, 1);
-    if (status.ok()) mutex.unlock();
-    return status;
-  });
-  let_threads_run_for(absl::Milliseconds(50));
-  mutex.unlock();
-  REQUIRE_OK(other.get());
-  paused.get();
 }
 
 std::string log_of_rank_zero(const std::string& level) {

@@ -247,6 +247,15 @@ TEST_CASE("bad usage of the node flags exits 2 and names the cause") {
                   "FUNCOL_SOCKET_FAMILY=\"ipx\" is not ipv4 or ipv6", 2);
 }
 
+TEST_CASE("a launcher whose store could not take every rank says so, and all nodes hear it") {
+  const std::string limited = R"(ulimit -n 40; exec "$@")";
+  const std::string reason = "node 0's launcher cannot open the ";
+  const Nodes nodes;
+  Subprocess first(in_shell(limited, nodes.command(0, 1, "exec sleep 60")));
+  require_failure(run_process(nodes.command(1, 40, "exec sleep 60")), reason);
+  require_failure(first.wait(), "Too many open files");
+}
+
 // In a network namespace of its own, where each launcher has its own /etc/hosts and /etc/gai.conf.
 TEST_CASE("nodes connect however each resolves the master's name", "[.names]") {
   const ProcessResult probe =

@@ -46,6 +46,7 @@ TEST_CASE("a server listens on no address but its own") {
 
 TEST_CASE("a bad host or port is refused at once") {
   CHECK(contains(message_of(connect_tcp_store("[::1", 1).status()), "cannot resolve \"[::1\""));
+  CHECK(absl::IsInvalidArgument(connect_tcp_store("[::1", 1).status()));
   CHECK(absl::IsInvalidArgument(connect_tcp_store("", 1).status()));
   CHECK(absl::IsInvalidArgument(connect_tcp_store("127.0.0.1", 0).status()));
   CHECK(absl::IsInvalidArgument(TcpStoreServer::listen({.port = -1}).status()));

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "base/deadline.h"
+#include "base/file_descriptor.h"
 #include "base/lists.h"
 #include "base/random.h"
 #include "base/socket.h"
@@ -17,6 +18,7 @@
 #include "bootstrap/launchers.h"
 #include "bootstrap/store_all_gather.h"
 #include "store/secret.h"
+#include "store/serve_once_resolved.h"
 
 namespace funcol::tools {
 namespace {
@@ -64,14 +66,31 @@ absl::StatusOr<NodeShare> exchange_sizes(Store& store, const LaunchOptions& opti
   return share;
 }
 
+// For the nodes that have started their ranks.
+void publish_node_failure(Store& store, const absl::Status& failure) {
+  if (store.add(kNodeFailuresKey, 1).value_or(0) == 1) {
+    store.set(kFirstNodeFailureKey, text(failure.message())).IgnoreError();
+  }
+}
+
+// A rank that the store could not accept would time out, and be blamed for not arriving.
+absl::Status check_room_for_clients(int clients) {
+  return detail::check_free_descriptors(clients, text("node 0's launcher cannot open the ", clients,
+                                                      " descriptors that its store needs"));
+}
+
 absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
                                      std::optional<TcpStoreServer>& server) {
   const uint64_t job_id = detail::random_id();
   const std::string job = detail::job_name(text(job_id), "");
   const std::string secret = detail::variable(detail::store::kSecretVariable);
-  FUNCOL_ASSIGN_OR_RETURN(server,
-                          TcpStoreServer::listen({options.host, options.port, job, secret}));
+  const auto serve = [&] {
+    return TcpStoreServer::listen({options.host, options.port, job, secret});
+  };
+  FUNCOL_ASSIGN_OR_RETURN(
+      server, detail::store::serve_once_resolved(Deadline(options.join_timeout), serve));
   if (options.nodes == 1) {
+    FUNCOL_RETURN_IF_ERROR(check_room_for_clients(options.ranks));
     return NodeShare{.job_id = job_id, .store_port = server->port(), .world_size = options.ranks};
   }
 
@@ -80,7 +99,13 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
   FUNCOL_RETURN_IF_ERROR(store->set(kNodeCountKey, text(options.nodes, kLauncherProtocol)));
   absl::StatusOr<NodeShare> share =
       exchange_sizes(*store, options, Deadline(options.join_timeout), text(job_id));
-  if (share.ok()) return share;
+  if (share.ok()) {
+    // Each launcher is a client too, and both ends of node 0's connection are here.
+    const absl::Status room = check_room_for_clients(share->world_size + options.nodes + 1);
+    if (room.ok()) return share;
+    publish_node_failure(*store, room);
+    share = room;
+  }
   // The nodes that came have yet to read the error, and the store ends with this launcher.
   const Deadline stay(kNodeReplyLimit);
   for (int node = 1; node < options.nodes; ++node) {
@@ -141,9 +166,7 @@ absl::StatusOr<NodeShare> follow_node_zero(const LaunchOptions& options) {
   absl::StatusOr<NodeShare> share = exchange_sizes(*store, options, deadline);
   if (share.ok()) return share;
   // The last node may have come just as this node gave up, so that the others have started.
-  if (store->add(kNodeFailuresKey, 1).value_or(0) == 1) {
-    store->set(kFirstNodeFailureKey, text(share.status().message())).IgnoreError();
-  }
+  publish_node_failure(*store, share.status());
   store->set(node_left_key(options.node), "1").IgnoreError();
   if (!absl::IsUnavailable(share.status())) return share;
   return detail::with_context(share.status(), "node 0 left or stalled before all nodes had come");

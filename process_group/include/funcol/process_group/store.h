@@ -31,7 +31,8 @@ class Store {
 std::shared_ptr<Store> make_memory_store();
 
 struct TcpStoreOptions {
-  // Bounds connecting, which is retried since the server may start later, and then each reply.
+  // Bounds connecting, which is retried since the server may start or get its name later, and then
+  // each reply.
   absl::Duration timeout = absl::Minutes(5);
   // The server's secret, if it has one. The secret is never sent.
   std::string_view secret = {};
@@ -64,7 +65,8 @@ struct TcpStoreServerOptions {
 // the other users of this host.
 class TcpStoreServer {
  public:
-  // Fails at once, with the port's number, if the port is taken.
+  // Fails at once, with the port's number, if the port is taken, and with kNotFound if the host's
+  // name does not resolve.
   static absl::StatusOr<TcpStoreServer> listen(const TcpStoreServerOptions& options = {});
 
   TcpStoreServer(TcpStoreServer&&) noexcept;
