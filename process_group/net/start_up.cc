@@ -185,7 +185,7 @@ class StartUp {
   }
 
   absl::StatusOr<std::unique_ptr<Backend>> start_local_backend(const std::vector<int>& hosts) {
-    shm::RankInfo self{0, {}, settings_.timeout};
+    shm::RankInfo self{0, {}};
     for (int rank = 0; rank < id_.size; ++rank) {
       if (rank == rank_) self.rank = static_cast<int>(self.world_ranks.size());
       if (hosts[rank] == hosts[rank_]) self.world_ranks.push_back(rank);

@@ -10,5 +10,5 @@ funcol_add_layer(
           reduction.cc
           region.cc
           rendezvous.cc
-          robust_mutex.cc
-          segment.cc)
+          segment.cc
+          segment_table.cc)

@@ -55,13 +55,11 @@ absl::StatusOr<Ref<Memory>> Host::make_board(int size) {
   return board;
 }
 
-absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank, int world_rank,
+absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank,
                                                    std::vector<std::shared_ptr<HeapFile>> heaps,
-                                                   uint64_t board, absl::Duration timeout) {
+                                                   uint64_t board) {
   std::unique_ptr<Host> host(new Host);
   host->rank_ = rank;
-  host->world_rank_ = world_rank;
-  host->timeout_ = timeout;
   host->heaps_ = std::move(heaps);
   HeapFile& first = host->heap(0);
   if (!first.begin_reading()) return absl::UnavailableError("the host's first rank has died");

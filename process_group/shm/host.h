@@ -1,7 +1,6 @@
 #pragma once
 
 #include <absl/status/statusor.h>
-#include <absl/time/time.h>
 #include <absl/types/span.h>
 #include <sched.h>
 
@@ -17,7 +16,6 @@
 #include "memory/heap_file.h"
 #include "memory/memory.h"
 #include "shm/liveness.h"
-#include "shm/robust_mutex.h"
 #include "transport/published_state.h"
 
 namespace funcol::detail::shm {
@@ -31,6 +29,8 @@ struct RankPage {
   alignas(128) Doorbell bell;
   alignas(128) LivenessLock liveness;
   cpu_set_t cores{};
+  // See SegmentTable.
+  alignas(128) std::atomic<int> threads_in_table{0};
   alignas(128) PublishedState state;
 };
 
@@ -38,9 +38,10 @@ struct alignas(128) Directory {
   uint64_t world_id = 0;
   // Relaxed: a hint to look at the ranks' states, which order themselves.
   std::atomic<uint64_t> failures{0};
-  // Guards a hash table of the segments that some of their members have yet to join.
-  RobustMutex mutex;
-  std::array<Address, 1024> buckets{};
+  // The SegmentTable: the segments that some of their members have yet to join, and a stack of the
+  // segments that have been removed and not yet freed.
+  std::array<std::atomic<Address>, 1024> buckets{};
+  std::atomic<Address> retired{kNoAddress};
 };
 
 // Whether `rank` must share its cores with more ranks than there are cores, or than the cgroup's
@@ -55,9 +56,9 @@ class Host {
   // A board for rank 0 to hand out.
   static absl::StatusOr<Ref<Memory>> make_board(int size);
   // `board` is an offset into rank 0's heap.
-  static absl::StatusOr<std::unique_ptr<Host>> attach(int rank, int world_rank,
+  static absl::StatusOr<std::unique_ptr<Host>> attach(int rank,
                                                       std::vector<std::shared_ptr<HeapFile>> heaps,
-                                                      uint64_t board, absl::Duration timeout);
+                                                      uint64_t board);
   ~Host();
 
   // The rank among this host's ranks, which are all that the rest of this backend knows of the
@@ -65,7 +66,6 @@ class Host {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(heaps_.size()); }
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
-  absl::Status lock_directory() const { return directory().mutex.lock(timeout_, world_rank_); }
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
   // Whether ranks outnumber the cores that they may use.
@@ -85,10 +85,7 @@ class Host {
   Host() = default;
 
   int rank_ = 0;
-  // Only for error messages.
-  int world_rank_ = 0;
   bool oversubscribed_ = false;
-  absl::Duration timeout_;
   std::vector<std::shared_ptr<HeapFile>> heaps_;
   Ref<Memory> board_;
   LivenessThread liveness_thread_;

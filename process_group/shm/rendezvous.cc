@@ -111,9 +111,8 @@ class RendezvousServer {
     listener_ = {};
     FUNCOL_ASSIGN_OR_RETURN(const Ref<Memory> board, own_step(own_rank_, Host::make_board(size_)));
     const uint64_t offset = SharedBlock::from(board.get())->offset();
-    FUNCOL_ASSIGN_OR_RETURN(
-        std::unique_ptr<Host> host,
-        own_step(own_rank_, Host::attach(0, own_rank_, heaps_, offset, self_.timeout)));
+    FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Host> host,
+                            own_step(own_rank_, Host::attach(0, heaps_, offset)));
     for (int rank = 1; rank < size_; ++rank) {
       const absl::Status handed = hand_out(clients_[rank], offset);
       // The client may be only paused, and attach later.
@@ -297,8 +296,7 @@ class RendezvousClient {
             own_step(own_rank_, PeerHeaps::instance().open(std::move(descriptor))));
       }
       if (heaps.size() >= self_.world_ranks.size()) {
-        return own_step(own_rank_, Host::attach(self_.rank, own_rank_, std::move(heaps),
-                                                reply.board, self_.timeout));
+        return own_step(own_rank_, Host::attach(self_.rank, std::move(heaps), reply.board));
       }
       // If the server has hung up, its reason is still to be read.
       const absl::Status sent = server_.send({}, {}, deadline_);
@@ -343,7 +341,7 @@ absl::StatusOr<std::unique_ptr<Backend>> join_rendezvous(const RankInfo& self,
 
 absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
   const Settings& settings = bootstrap.settings();
-  const RankInfo self{settings.rank, all_ranks(settings.size), settings.timeout};
+  const RankInfo self{settings.rank, all_ranks(settings.size)};
   const auto publish = [&](const ValueOrError& id) {
     const absl::Cleanup free_descriptor = [&] { bootstrap.disconnect(); };
     return bootstrap.publish_id(id);

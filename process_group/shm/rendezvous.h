@@ -19,7 +19,6 @@ struct RankInfo {
   // An index into `world_ranks`, which has the ranks that meet here.
   int rank;
   std::vector<int> world_ranks;
-  absl::Duration timeout;
 };
 
 // Passes the unique id to the other ranks, and later the error if start-up fails.

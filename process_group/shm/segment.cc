@@ -1,67 +1,52 @@
 #include "shm/segment.h"
 
-#include <mutex>
 #include <new>
 #include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "memory/shared_block.h"
 #include "memory/shared_heap.h"
 #include "shm/tuning.h"
 
 namespace funcol::detail::shm {
 
-// The directory has a bare hold on each listed segment. Each change is a single store, so a rank
-// that dies under the mutex leaves the directory whole.
 absl::StatusOr<Segment> Segment::join(const Host& host, uint64_t key, uint64_t parent, int size) {
   if (size == 1) return create(key, parent, size);
-  Directory& directory = host.directory();
-  FUNCOL_RETURN_IF_ERROR(host.lock_directory());
-  const std::lock_guard lock(directory.mutex, std::adopt_lock);
-
-  Address* link = &directory.buckets[key % directory.buckets.size()];
-  while (*link != kNoAddress) {
-    FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, host.hold(*link));
-    Header& header = header_of(*memory);
-    if (header.key == key) {
-      if (++header.joined == size) unlist(*link, *memory);
-      return Segment(std::move(memory), size);
-    }
-    link = &header.next;
+  Ref<Memory> found;
+  const auto join_if_same = [&](Address address, std::byte* bytes) -> absl::StatusOr<bool> {
+    Header& header = *reinterpret_cast<Header*>(bytes);
+    if (found || header.key != key || header.joined.load() == size) return false;
+    FUNCOL_ASSIGN_OR_RETURN(found, host.hold(address));
+    return header.joined.fetch_add(1) + 1 == size;
+  };
+  auto& buckets = host.directory().buckets;
+  const SegmentTable table(host);
+  while (true) {
+    const absl::StatusOr<SegmentTable::Link*> last =
+        table.scan(buckets[key % buckets.size()], join_if_same);
+    if (found) return Segment(std::move(found), size);
+    FUNCOL_RETURN_IF_ERROR(last.status());
+    FUNCOL_ASSIGN_OR_RETURN(Segment made, create(key, parent, size));
+    if (table.append(**last, *made.memory_)) return made;
   }
-  FUNCOL_ASSIGN_OR_RETURN(Segment made, create(key, parent, size));
-  SharedBlock::from(made.memory_.get())->add_bare_hold();
-  std::atomic_ref(*link).store(host.address_of(made.memory_.get()), std::memory_order_release);
-  return made;
-}
-
-void Segment::unlist(Address& link, const Memory& segment) {
-  link = header_of(segment).next;
-  SharedBlock::from(&segment)->drop_bare_hold();
 }
 
 void Segment::forget_unjoined(const Host& host, std::optional<uint64_t> parent) {
-  Directory& directory = host.directory();
-  if (!host.lock_directory().ok()) return;
-  const std::lock_guard lock(directory.mutex, std::adopt_lock);
-  for (std::vector parents{parent}; !parents.empty();) {
+  std::vector parents{parent};
+  const auto is_child = [&](Address /*address*/, std::byte* bytes) -> absl::StatusOr<bool> {
+    const Header& header = *reinterpret_cast<Header*>(bytes);
+    if (parent && header.parent != *parent) return false;
+    // A member that is still there frees the segment's children when it leaves.
+    if (parent && header.left.load() == header.joined.load()) parents.emplace_back(header.key);
+    return true;
+  };
+  const SegmentTable table(host);
+  while (!parents.empty()) {
     parent = parents.back();
     parents.pop_back();
-    for (Address& first : directory.buckets) {
-      for (Address* link = &first; *link != kNoAddress;) {
-        const absl::StatusOr<Ref<Memory>> memory = host.hold(*link);
-        if (!memory.ok()) return;
-        Header& header = header_of(**memory);
-        if (parent && header.parent != *parent) {
-          link = &header.next;
-          continue;
-        }
-        // A member that is still there frees the segment's children when it leaves.
-        if (parent && header.left.load() == header.joined) parents.emplace_back(header.key);
-        unlist(*link, **memory);
-      }
+    for (SegmentTable::Link& bucket : host.directory().buckets) {
+      if (!table.scan(bucket, is_child).ok()) return;
     }
   }
 }

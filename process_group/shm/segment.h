@@ -11,6 +11,7 @@
 
 #include "memory/memory.h"
 #include "shm/host.h"
+#include "shm/segment_table.h"
 #include "shm/tuning.h"
 #include "transport/packed_status.h"
 
@@ -71,11 +72,12 @@ class Segment {
   enum class Failure : uint32_t { kNone, kBeingWritten, kWritten };
 
   struct alignas(128) Header {
-    // Under the directory's mutex.
+    SegmentTable::Entry entry;
+    // Constant once the table has published the segment.
     uint64_t key = 0;
     uint64_t parent = 0;
-    Address next = kNoAddress;
-    int joined = 1;
+    // seq_cst, as the table is.
+    std::atomic<int> joined{1};
     // How many members have left. seq_cst, as Member::left is.
     std::atomic<int> left{0};
     // kWritten publishes `error`. seq_cst, since ranks test it before they sleep.
@@ -89,14 +91,9 @@ class Segment {
   static int64_t slot_stride_for(int size) { return capacity_for(size) + 6 * kCacheLine; }
   static int64_t slots_offset_for(int size);
   static absl::StatusOr<Segment> create(uint64_t key, uint64_t parent, int size);
-  // With the directory's mutex. `link` is where the directory names `segment`.
-  static void unlist(Address& link, const Memory& segment);
-  static Header& header_of(const Memory& memory) {
-    return *reinterpret_cast<Header*>(memory.data());
-  }
 
   Segment(Ref<Memory> memory, int size);
-  Header& header() const { return header_of(*memory_); }
+  Header& header() const { return *reinterpret_cast<Header*>(memory_->data()); }
 
   Ref<Memory> memory_;
   int size_;

@@ -1,11 +1,12 @@
 funcol_add_test(
   shm_test
-  SOURCES abort_test.cc methods_test.cc pretended_cores.cc inline_calls_test.cc
+  SOURCES abort_test.cc methods_test.cc pretended_cores.cc inline_calls_test.cc segment_table_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 set(cpu_quota _ZN6funcol6detail16cgroup_cpu_quotaERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
-target_compile_definitions(shm_test PRIVATE CPU_QUOTA_SYMBOL="${cpu_quota}")
-target_link_options(shm_test PRIVATE LINKER:--wrap=${cpu_quota})
+set(sparse _ZN6funcol6detail10SharedHeap15allocate_sparseEl)
+target_compile_definitions(shm_test PRIVATE CPU_QUOTA_SYMBOL="${cpu_quota}" SPARSE_SYMBOL="${sparse}")
+target_link_options(shm_test PRIVATE LINKER:--wrap=${cpu_quota} LINKER:--wrap=${sparse})
 
 # Apart, since it takes too long under the sanitizers.
 add_test(NAME shm_large COMMAND shm_test --warn NoAssertions "[large]")
