@@ -5,6 +5,10 @@ namespace funcol::detail::net {
 
 bool is_built() { return false; }
 
+absl::StatusOr<std::string> survey_network(const Settings& /*settings*/) {
+  return absl::FailedPreconditionError("this build of funcol has no backend net");
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& /*bootstrap*/) {
   return absl::FailedPreconditionError(
       "rank 0's build of funcol has the backend net and this rank's has not; run one build on all "

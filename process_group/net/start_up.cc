@@ -80,6 +80,11 @@ absl::StatusOr<UniqueId> share_id(Bootstrap& bootstrap) {
            kNetworkVersion, ") than rank 0 (network protocol ", id.version, ")"));
 }
 
+std::optional<Provider> choose_rdma(const Settings& settings, const SocketAddress& address) {
+  if (!settings.rdma || address.is_loopback()) return std::nullopt;
+  return find_rdma_provider(address, /*exactly=*/!settings.interface.empty());
+}
+
 // Five rounds through the store: each rank opens a local socket, finds the ranks whose sockets it
 // can reach, says whether it has RDMA, gives its network addresses, and says whether its first
 // connections were made.
@@ -264,10 +269,7 @@ class StartUp {
     FUNCOL_RETURN_IF_ERROR(load_libfabric());
     address->set_port(0);
     tcp_ = tcp_provider(*address);
-    const std::optional<Provider> rdma =
-        settings_.rdma && !address->is_loopback()
-            ? find_rdma_provider(*address, /*exactly=*/!settings_.interface.empty())
-            : std::nullopt;
+    const std::optional<Provider> rdma = choose_rdma(settings_, *address);
     rdma_ = rdma.value_or(tcp_);
     return std::string(1, rdma ? kYes : kNo);
   }
@@ -311,6 +313,20 @@ class StartUp {
 }  // namespace
 
 bool is_built() { return true; }
+
+absl::StatusOr<std::string> survey_network(const Settings& settings) {
+  FUNCOL_RETURN_IF_ERROR(load_libfabric());
+  const Families family = settings.family == AF_INET6 ? kIpv6 : kIpv4;
+  Candidates candidates = any_candidates(family);
+  if (!settings.interface.empty()) {
+    FUNCOL_ASSIGN_OR_RETURN(candidates, candidates_on(settings.interface));
+  }
+  const std::optional<SocketAddress>& address = candidates.of(family);
+  if (!address) return absl::FailedPreconditionError("no address here could reach other hosts");
+  const Provider provider = choose_rdma(settings, *address).value_or(tcp_provider(*address));
+  FUNCOL_RETURN_IF_ERROR(describe_endpoint(provider).status());
+  return describe(provider);
+}
 
 absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
   FUNCOL_ASSIGN_OR_RETURN(const UniqueId id, share_id(bootstrap));

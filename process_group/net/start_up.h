@@ -9,6 +9,9 @@ namespace funcol::detail::net {
 // Whether this build has the backend net. If not, start_backend refuses.
 bool is_built();
 
+// Loads libfabric, and says what this host would offer a job that crosses hosts.
+absl::StatusOr<std::string> survey_network(const Settings& settings);
+
 // Begins the unique id that start_backend publishes, and never the id of shm::start_backend.
 inline constexpr char kUniqueIdMark[] = "hosts ";
 

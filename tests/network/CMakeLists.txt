@@ -1,6 +1,6 @@
 funcol_add_test(
   network_test
-  SOURCES net_test.cc straggler_detector_test.cc
+  SOURCES algorithms_test.cc endpoint_test.cc net_test.cc straggler_detector_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 

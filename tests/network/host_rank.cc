@@ -1,6 +1,8 @@
 // A rank for the tests between hosts. It plays the part that its arguments name, and prints one
 // line: "rank R: " and the outcome.
 #include <absl/time/clock.h>
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -9,8 +11,11 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 #include <filesystem>
+#include <functional>
 #include <iostream>
+#include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
@@ -232,11 +237,76 @@ std::string costs(const ProcessGroup& world, const CountingStore& store) {
               ", descriptors ", most[3]);
 }
 
+std::vector<void (*)(int)> signal_handlers() {
+  std::vector<void (*)(int)> handlers;
+  for (int signal = 1; signal < NSIG; ++signal) {
+    struct sigaction action = {};
+    sigaction(signal, nullptr, &action);
+    handlers.push_back(action.sa_handler);
+  }
+  return handlers;
+}
+
+int64_t count_surviving_exec() {
+  int64_t count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    count += fcntl(std::stoi(entry.path().filename()), F_GETFD) == 0 ? 1 : 0;
+  }
+  return count;
+}
+
+// What a job leaves in its process.
+std::string footprint() {
+  const auto handlers = signal_handlers();
+  const int64_t descriptors = count_surviving_exec();
+  const ProcessGroup world = ok(init());
+  ok(sum_ranks(world, 100'000));
+  const int64_t threads = count_entries("/proc/self/task");
+  std::vector<ProcessGroup> groups;
+  std::vector<Work> calls;
+  for (int index = 0; index < 20; ++index)
+    groups.push_back(*ok(world.subgroup(world.world_ranks())));
+  if (world.rank() == 0) absl::SleepFor(absl::Milliseconds(200));
+  calls.reserve(groups.size());
+  for (const ProcessGroup& group : groups) calls.push_back(group.barrier());
+  const int64_t busy_threads = count_entries("/proc/self/task");
+  for (const Work& call : calls) ok(call);
+  const int changed =
+      std::inner_product(handlers.begin(), handlers.end(), signal_handlers().begin(), 0,
+                         std::plus(), std::not_equal_to());
+  const bool loaded = dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr;
+  std::string found =
+      text("libfabric ", loaded ? "" : "not ", "loaded; ", changed, " handlers changed; ",
+           count_surviving_exec() - descriptors, " descriptors survive exec; ",
+           busy_threads - threads, " threads for 20 busy groups");
+  ok(world.barrier());
+  return found;
+}
+
+std::string wait_for_late_rank(const ProcessGroup& world) {
+  constexpr absl::Duration kWait = absl::Seconds(2);
+  ok(sum_ranks(world, 100'000));
+  if (world.rank() == 1) absl::SleepFor(kWait);
+  const std::clock_t before = std::clock();
+  ok(sum_ranks(world, 1));
+  const double seconds = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+  return text(100 * seconds / absl::ToDoubleSeconds(kWait), "% of a core");
+}
+
+std::string start_in_want(const std::string& resource, int allowance) {
+  std::optional<Scarcity> scarcity;
+  if (variable("RANK") == "1") scarcity.emplace(resource, allowance);
+  const absl::StatusOr<ProcessGroup> world = init();
+  return (world.ok() ? sum_ranks(*world, 1) : world.status()).ToString();
+}
+
 void play(const std::vector<std::string>& arguments) {
   const std::string& part = arguments.at(0);
   const auto say = [](const std::string& outcome) {
     std::cout << text("rank ", variable("RANK"), ": ", outcome, '\n') << std::flush;
   };
+  if (part == "footprint") return say(footprint());
+  if (part == "short-start") return say(start_in_want(arguments.at(1), std::stoi(arguments.at(2))));
   std::shared_ptr<CountingStore> store;
   if (part == "costs") {
     const std::string secret = variable("FUNCOL_JOB_SECRET");
@@ -253,6 +323,7 @@ void play(const std::vector<std::string>& arguments) {
   if (part == "want") {
     return say(connect_in_want(*world, std::stoi(arguments.at(1)), std::stoi(arguments.at(2))));
   }
+  if (part == "idle") return say(wait_for_late_rank(*world));
   if (part == "slow") return say(send_slowly(*world));
   if (part == "leave") return say(leave_with_child(*world));
   if (part == "exit") {

@@ -209,6 +209,49 @@ TEST_CASE("A rank's store requests do not grow with the world, and end with star
   CHECK(requests_with("16,16") <= requests_with("4,4"));
 }
 
+TEST_CASE("A rank keeps its signal handlers, and lends a program that it runs no socket",
+          "[.hosts]") {
+  require_from(run_on_hosts({.hosts = "2,1", .arguments = {"footprint"}}), {0, 1, 2},
+               {"libfabric loaded; 0 handlers changed; 0 descriptors survive exec; 0 threads for "
+                "20 busy groups"});
+}
+
+TEST_CASE("A job on one host does not load libfabric, whatever its address", "[.hosts]") {
+  require_from(run_on_hosts({.hosts = "2,1",
+                             .arguments = {"footprint"},
+                             .preamble = "[ $RANK = 2 ] && exit; export WORLD_SIZE=2"}),
+               {0, 1}, {"libfabric not loaded"});
+}
+
+TEST_CASE("A long wait for another host takes almost no CPU", "[.hosts]") {
+  const Outcomes outcomes = run_on_hosts({.hosts = "1,1", .arguments = {"idle"}});
+  require_from(outcomes, {0}, {"% of a core"});
+  CHECK(std::stod(outcomes.lines.at(0)) < 10);
+}
+
+TEST_CASE("A rank that runs short at any point of start-up is the one that is named", "[.hosts]") {
+  using Shortage = std::pair<const char*, int>;
+  const auto [resource, step] = GENERATE(Shortage{"threads", 1}, Shortage{"descriptors", 5});
+  int failures = 0;
+  for (int allowance = step == 1 ? 0 : 4;; allowance += step) {
+    CAPTURE(resource, allowance);
+    const Outcomes outcomes = run_on_hosts({.hosts = "1,1",
+                                            .arguments = {"short-start", resource, text(allowance)},
+                                            .environment = {{"FUNCOL_TIMEOUT", "20s"}}});
+    require_from(outcomes, {1}, {});
+    if (outcomes.lines.at(1) == "OK") break;
+    require_from(outcomes, {1}, {"RESOURCE_EXHAUSTED"});
+    require_from(outcomes, {0}, {"rank 1"});
+    REQUIRE(++failures < 20);
+  }
+  CHECK(failures >= 3);
+}
+
+TEST_CASE("A filter that hides libfabric's TCP provider is named", "[.hosts]") {
+  require_from(run_on_hosts({.hosts = "1,1", .environment = {{"FI_PROVIDER", "efa"}}}), {0, 1},
+               {"could not start", "add the provider to the list FI_PROVIDER=\"efa\""});
+}
+
 TEST_CASE("Doctor shows the hosts and the routes", "[.hosts]") {
   const ProcessResult result = run_process({ON_HOSTS, "3,1", "--", FUNCOL_COMMAND, "doctor"},
                                            {.environment = {{"FUNCOL", FUNCOL_COMMAND}}});
@@ -217,6 +260,7 @@ TEST_CASE("Doctor shows the hosts and the routes", "[.hosts]") {
   CHECK(contains(result.out, "2 hosts"));
   CHECK(contains(result.out, "has ranks 0, 1, 2"));
   CHECK(contains(result.out, "shared memory with ranks 1, 2, and the network with 1 other rank"));
+  CHECK(contains(result.out, "(TCP), on link0 (10.77.0.2)"));
 }
 
 }  // namespace

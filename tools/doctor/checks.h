@@ -31,6 +31,7 @@ Finding check_shared_memory();
 Finding check_cgroup();
 Finding check_launcher();
 // Under a launcher, joins the job and shows its hosts and this rank's routes to them.
+// Otherwise shows what would carry data between hosts.
 std::vector<Finding> check_routes(const std::string& backend);
 
 }  // namespace funcol::tools

@@ -102,7 +102,7 @@ Command add_doctor_command(CLI::App& app) {
       ->type_name("NAME");
   parser->add_flag("--json", options->json, "Print one JSON object in place of the text");
   parser->footer(
-      R"(It reports the driver, GPUs, NCCL, shared memory, cgroup limits and launcher variables.
+      R"(It reports the driver, GPUs, NCCL, shared memory, libfabric, cgroup limits and launcher variables.
 Under a launcher it joins the job, and shows the hosts and the routes between them.
 A missing GPU or NCCL is a problem only for the nccl backend, or with FUNCOL_REQUIRE_GPUS=N.
 

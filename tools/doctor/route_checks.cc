@@ -12,6 +12,8 @@
 #include "common/output.h"
 #include "doctor/checks.h"
 #include "funcol/process_group/init.h"
+#include "net/start_up.h"
+#include "runtime/group_handle.h"
 
 namespace funcol::tools {
 namespace {
@@ -64,9 +66,20 @@ absl::StatusOr<std::vector<Finding>> join_and_look(const InitOptions& options) {
   const Buffer all{names.data(), std::ssize(own) * world.size(), DType::kUInt8};
   FUNCOL_RETURN_IF_ERROR(world.all_gather(as_buffer(own), all).wait());
   const std::vector<int> hosts = world.hosts();
-  return std::vector<Finding>{
+  std::vector<Finding> findings{
       {"hosts", Finding::Status::kOk, describe_hosts(hosts, names)},
       {"routes", Finding::Status::kOk, describe_routes(hosts, world.rank())}};
+  const std::string network = detail::communicator_of(world).engine().backend().describe_network();
+  if (!network.empty()) findings.push_back({"network", Finding::Status::kOk, network});
+  return findings;
+}
+
+// With no job to join, this host's first interface stands for the one that would lead to the store.
+Finding survey_network(const detail::Settings& settings, bool needed) {
+  const absl::StatusOr<std::string> found = detail::net::survey_network(settings);
+  if (found.ok()) return {"network", Finding::Status::kOk, *found};
+  return {"network", needed ? Finding::Status::kProblem : Finding::Status::kNote,
+          std::string(found.status().message()), "Only a job on several hosts needs this."};
 }
 
 }  // namespace
@@ -77,7 +90,8 @@ std::vector<Finding> check_routes(const std::string& backend) {
   if (detail::variable("FUNCOL_TIMEOUT").empty()) options.timeout = kJoinLimit;
   const absl::StatusOr<detail::Settings> settings = detail::configure(options);
   // The launcher's check reports variables that are wrong whatever the backend.
-  if (settings.ok() ? settings->size == 1 : !detail::configure({}).ok()) return {};
+  if (!settings.ok() && !detail::configure({}).ok()) return {};
+  if (settings.ok() && settings->size == 1) return {survey_network(*settings, backend == "net")};
   const absl::StatusOr<std::vector<Finding>> findings = join_and_look(options);
   if (findings.ok()) return *findings;
   return {
