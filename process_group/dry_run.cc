@@ -44,8 +44,8 @@ class DryMembership final : public Membership {
   }
 
   void exclude(int rank) override { std::erase(survivors_, rank); }
-  std::optional<std::vector<int>> survivors(const Deadline& /*deadline*/) override {
-    return survivors_;
+  std::optional<ShrinkOutcome> survivors(const Deadline& /*deadline*/) override {
+    return ShrinkOutcome{.survivors = survivors_};
   }
 
  private:

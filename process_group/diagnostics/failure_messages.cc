@@ -144,6 +144,31 @@ absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_
        .group = group_key});
 }
 
+absl::Status far_side_lost(absl::Span<const int> far_side, int rank, uint64_t group_key) {
+  return with_cause(
+      absl::UnavailableError(
+          text(name_ranks(far_side), " died or became unreachable from the host of rank ", rank)),
+      {.kind = kDied, .ranks = {far_side.begin(), far_side.end()}, .group = group_key});
+}
+
+absl::Status dropped_from_group(int rank, std::string_view group,
+                                absl::Span<const int> unreachable) {
+  const std::string reason =
+      unreachable.empty()
+          ? "it was excluded, the others did not wait this long, or they cannot all reach its host"
+          : text("it cannot reach ", name_ranks(unreachable),
+                 ", and only one side of a cut goes on");
+  return absl::FailedPreconditionError(
+      text("rank ", rank, " was dropped from group \"", group, "\": ", reason));
+}
+
+absl::Status no_majority(std::string_view group, absl::Span<const int> unreachable) {
+  const std::string others = unreachable.empty() ? "the other ranks" : name_ranks(unreachable);
+  return absl::FailedPreconditionError(text("this side of group \"", group,
+                                            "\" has no majority: it cannot reach ", others,
+                                            ", which may be alive or may have gone on without it"));
+}
+
 absl::Status lateness(const OpContext& op, absl::Span<const RankState* const> late,
                       absl::Span<const int> held_up, absl::Duration timeout, bool posted_cycle) {
   std::vector<int> ranks;

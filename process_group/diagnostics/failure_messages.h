@@ -57,6 +57,15 @@ absl::Status disagreement(const OpContext& op, absl::Span<const int> ranks,
 absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_key,
                        std::string_view call);
 
+// A loss as the far end of a cut should read it, where the original names that end's own ranks.
+absl::Status far_side_lost(absl::Span<const int> far_side, int rank, uint64_t group_key);
+
+// Why `shrink` fails on a rank. `unreachable` are ranks that may be alive, and that it cannot
+// reach.
+absl::Status dropped_from_group(int rank, std::string_view group,
+                                absl::Span<const int> unreachable);
+absl::Status no_majority(std::string_view group, absl::Span<const int> unreachable);
+
 // `held_up` are the call's missing ranks if they only wait, elsewhere, for the `late` ranks.
 // `posted_cycle` says that the late ranks' calls would close a cycle if a thread waited in them.
 absl::Status lateness(const OpContext& op, absl::Span<const RankState* const> late,

@@ -13,9 +13,13 @@ funcol_add_layer(
           connection.cc
           control_plane.cc
           credentials.cc
+          departure_log.cc
           eager_exchange.cc
           endpoint.cc
           executor.cc
+          failure_detector.cc
+          group_shrink.cc
+          largest_side.cc
           libfabric.cc
           links.cc
           message_stream.cc

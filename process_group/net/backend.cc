@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "bootstrap/bootstrap.h"
 #include "net/channel.h"
-#include "net/shrink_consensus.h"
+#include "net/group_shrink.h"
 
 namespace funcol::detail::net {
 namespace {
@@ -36,8 +36,8 @@ class NetMembership final : public Membership {
         key_(key),
         topology_(std::move(topology)),
         local_(std::move(local)),
-        consensus_(control, group_, topology_) {}
-  ~NetMembership() override { control_.leave(group_); }
+        shrink_(control, group_, topology_, *local_) {}
+  ~NetMembership() override { control_.leave(group_, topology_); }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     if (!spans_hosts()) return local_->open_collectives();
@@ -76,9 +76,9 @@ class NetMembership final : public Membership {
                                        : control_.announced_failure(group_);
   }
 
-  void exclude(int rank) override { spans_hosts() ? consensus_.drop(rank) : local_->exclude(rank); }
-  std::optional<std::vector<int>> survivors(const Deadline& deadline) override {
-    return spans_hosts() ? consensus_.poll(deadline) : local_->survivors(deadline);
+  void exclude(int rank) override { spans_hosts() ? shrink_.exclude(rank) : local_->exclude(rank); }
+  std::optional<ShrinkOutcome> survivors(const Deadline& deadline) override {
+    return spans_hosts() ? shrink_.poll(deadline) : local_->survivors(deadline);
   }
 
  private:
@@ -91,7 +91,7 @@ class NetMembership final : public Membership {
   uint64_t key_;
   Topology topology_;
   std::unique_ptr<Membership> local_;
-  ShrinkConsensus consensus_;
+  GroupShrink shrink_;
 };
 
 class NetBackend final : public Backend {

@@ -7,6 +7,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "diagnostics/failure_messages.h"
 #include "net/report_format.h"
 #include "transport/probe_timing.h"
 
@@ -16,17 +17,10 @@ namespace {
 // No group has this key.
 constexpr uint64_t kNoGroup = 0;
 constexpr size_t kFailuresKept = 256;
-// These two limits keep a goodbye and an answer within one message.
-constexpr size_t kDeparturesKept = 512;
+// A timeout names no more ranks than this, so an answer need not grow with the group.
 constexpr size_t kMostStragglers = 256;
 // A rank that has said nothing for this long may have made calls since.
 constexpr absl::Duration kFreshFor = absl::Milliseconds(500);
-
-template <class Value>
-const Value* find_by_key(const std::deque<std::pair<uint64_t, Value>>& list, uint64_t key) {
-  const auto found = std::ranges::find(list, key, &std::pair<uint64_t, Value>::first);
-  return found == list.end() ? nullptr : &found->second;
-}
 
 }  // namespace
 
@@ -34,6 +28,7 @@ NetControlPlane::NetControlPlane(Links::Setup setup, const Topology& world, Back
     : ControlPlane(local.control().own()),
       world_(world),
       local_(local),
+      detector_(world.rank(), world.size(), setup.heartbeat_limit, detector_outbox_),
       links_(std::move(setup), *this) {}
 
 NetControlPlane::~NetControlPlane() {
@@ -55,22 +50,36 @@ absl::Status NetControlPlane::start(const Deadline& deadline) {
   return links_.await(neighbours, deadline);
 }
 
+// The key is written only once, since threads read it with no lock.
+NetControlPlane::GroupState& NetControlPlane::state_for(uint64_t key) {
+  const auto [group, added] = groups_.try_emplace(key);
+  if (added) group->second.key_ = key;
+  return group->second;
+}
+
 NetControlPlane::GroupState& NetControlPlane::join(uint64_t key) {
   const std::lock_guard lock(mutex_);
-  GroupState& group = groups_[key];
-  group.key_ = key;
-  if (const absl::Status* cause = find_by_key(failures_heard_, key)) {
-    group.cause_ = *cause;
+  GroupState& group = state_for(key);
+  tell_of_withdrawal(group, group.ballots_.note_joined());
+  const auto heard =
+      std::ranges::find(failures_heard_, key, &std::pair<uint64_t, absl::Status>::first);
+  if (heard != failures_heard_.end()) {
+    group.cause_ = heard->second;
     group.failed_.store(true);
   }
   return group;
 }
 
-void NetControlPlane::leave(GroupState& group) {
+void NetControlPlane::leave(GroupState& group, const Topology& members) {
+  std::vector<int> world_ranks(members.size());
+  for (int rank = 0; rank < members.size(); ++rank) world_ranks[rank] = members.world_rank(rank);
   const std::lock_guard lock(mutex_);
-  if (departures_.size() == kDeparturesKept) departures_.pop_front();
-  departures_.emplace_back(group.key_, group.own_[group.key_].started);
-  groups_.erase(departures_.back().first);
+  const uint64_t key = group.key_;
+  // Members on one host see a departure in shared memory.
+  if (members.hosts() > 1) {
+    departures_.add(key, {group.own_[key].started, group.cause_}, world_ranks, members.rank());
+  }
+  groups_.erase(key);
 }
 
 absl::Status NetControlPlane::announced_failure(const GroupState& group) {
@@ -82,17 +91,20 @@ absl::Status NetControlPlane::announced_failure(const GroupState& group) {
 void NetControlPlane::announce_failure(uint64_t key, const absl::Status& cause) {
   std::unique_lock lock(mutex_);
   if (cause.ok()) return;
+  const absl::Status seen_here = as_seen_here(cause);
   if (failed_groups_.insert(key, monotonic_now())) {
     lock.unlock();
     links_.send_to_all(compose(Kind::kFailure).put(key).put(cause).bytes());
     lock.lock();
     if (failures_heard_.size() == kFailuresKept) failures_heard_.pop_front();
-    failures_heard_.emplace_back(key, cause);
+    failures_heard_.emplace_back(key, seen_here);
     failures_.fetch_add(1, std::memory_order_relaxed);
   }
   if (const auto group = groups_.find(key); group != groups_.end()) {
-    group->second.cause_.Update(cause);
+    group->second.cause_.Update(seen_here);
     group->second.failed_.store(true);
+  } else if (DepartureLog::Departure* departure = departures_.find(key)) {
+    departure->cause.Update(seen_here);
   }
   local_.doorbell().ring();
 }
@@ -112,7 +124,8 @@ ProgressSample NetControlPlane::probe_channel(GroupState& group, uint64_t channe
                                               absl::Duration since) {
   const absl::Duration now = monotonic_now();
   std::unique_lock lock(mutex_);
-  if (const Peer& peer = peers_[rank]; peer.announced == Presence::kLeft) {
+  if (detector_.said_goodbye(rank)) {
+    const Peer& peer = peers_[rank];
     const auto joined = peer.farewell.find(channel);
     return {{joined == peer.farewell.end() ? 0 : joined->second, true, {}}, now, now};
   }
@@ -128,7 +141,7 @@ void NetControlPlane::probe(int rank, absl::Duration since) {
   if (world_.is_local(rank)) return;
   std::unique_lock lock(mutex_);
   const Peer& peer = peers_[rank];
-  if (peer.presence() != Presence::kPresent) return;
+  if (detector_.presence(rank) != Presence::kPresent) return;
   if (peer.probe.answered < peer.asked || peer.asked >= since) return;
   send_probe(std::move(lock), rank, kNoGroup, kNoGroup, monotonic_now());
 }
@@ -154,9 +167,9 @@ void NetControlPlane::answer(int rank, Reader& reader) {
     if (const auto group = groups_.find(key); group != groups_.end()) {
       progress = group->second.own_[channel];
       cause = group->second.cause_;
-    } else if (const uint64_t* started = find_by_key(departures_, key)) {
-      progress = {channel == key ? *started : 0, true, {}};
-      if (const absl::Status* heard = find_by_key(failures_heard_, key)) cause = *heard;
+    } else if (const DepartureLog::Departure* departure = departures_.find(key)) {
+      progress = {channel == key ? departure->started : 0, true, {}};
+      cause = departure->cause;
     }
   }
   // The link may be newer than the failure.
@@ -186,7 +199,7 @@ void NetControlPlane::hear_answer(int rank, Reader& reader) {
   const WaitReport report = get_waits(reader, world_.size(), asked);
   const bool waiting = !report.waits.empty() || report.unsure;
   peer.report = waiting ? std::make_unique<WaitReport>(report) : nullptr;
-  std::tie(peer.error, peer.error_since) = get_error(reader);
+  hear_error(peer, reader);
   const auto group = groups_.find(key);
   if (group == groups_.end()) return;
   if (progress.left) group->second.left_.insert(rank);
@@ -198,13 +211,12 @@ void NetControlPlane::hear_answer(int rank, Reader& reader) {
 Presence NetControlPlane::presence(const GroupState& group, int rank) {
   const std::lock_guard lock(mutex_);
   if (group.left_.contains(rank)) return Presence::kLeft;
-  const auto peer = peers_.find(rank);
-  return peer == peers_.end() ? Presence::kPresent : peer->second.presence();
+  return detector_.presence(rank);
 }
 
 bool NetControlPlane::seen_to_die(int rank) {
   const std::lock_guard lock(mutex_);
-  return peers_[rank].announced == Presence::kDied;
+  return detector_.seen_to_die(rank);
 }
 
 absl::Status NetControlPlane::link_error(int rank) {
@@ -234,7 +246,7 @@ RankState NetControlPlane::state_of(int rank) {
              .error = peer.error,
              .error_since = peer.error_since};
     if (peer.report != nullptr) state.report = *peer.report;
-    state.presence = peer.presence();
+    state.presence = detector_.presence(rank);
     state.last_call_is_old = state.last_call && (now - peer.last_call_heard >= kFreshFor ||
                                                  now - state.probe.silent_since >= kProbeTimeout);
     // A rank that has gone has said all that it ever will.
@@ -244,22 +256,88 @@ RankState NetControlPlane::state_of(int rank) {
   return state;
 }
 
-void NetControlPlane::cast(const GroupState& group, int rank, const Ballot& ballot) {
-  links_.send(rank,
-              compose(Kind::kBallot).put(group.key_).put(ballot.stage).put(ballot.dropped).bytes());
+bool NetControlPlane::note_shrinking(GroupState& group) {
+  const std::lock_guard lock(mutex_);
+  return group.ballots_.note_called();
+}
+
+void NetControlPlane::cast(const GroupState& group, int rank, const Ballot& ballot,
+                           bool rules_it_out) {
+  Writer message = compose(Kind::kBallot);
+  put_ballot(message.put(group.key_).put(rules_it_out), ballot);
+  links_.send(rank, message.bytes());
 }
 
 std::map<int, Ballot> NetControlPlane::ballots(const GroupState& group) {
   const std::lock_guard lock(mutex_);
-  return group.ballots_;
+  return group.ballots_.ballots();
+}
+
+bool NetControlPlane::abstains(const GroupState& group, int rank) {
+  const std::lock_guard lock(mutex_);
+  // A parting would have come before the answer that told of the departure.
+  return group.left_.contains(rank) ? !detector_.has_parted(rank)
+                                    : detector_.gone_without_parting(rank);
+}
+
+void NetControlPlane::announce_parting(const std::vector<int>& ranks) {
+  const std::lock_guard lock(mutex_);
+  detector_.announce_parting(ranks);
+}
+
+bool NetControlPlane::partings_are_known() {
+  const std::lock_guard lock(mutex_);
+  return detector_.partings_are_known(monotonic_now());
+}
+
+void NetControlPlane::hear_ballot(int rank, Reader& reader) {
+  const auto key = reader.get<uint64_t>();
+  const bool rules_this_rank_out = reader.get<uint8_t>() != 0;
+  const std::lock_guard lock(mutex_);
+  if (!groups_.contains(key) && departures_.find(key) != nullptr) return;
+  GroupState& group = state_for(key);
+  tell_of_withdrawal(group, group.ballots_.add(rank, get_ballot(reader), rules_this_rank_out));
+  local_.doorbell().ring();
+}
+
+void NetControlPlane::tell_of_withdrawal(const GroupState& group, const std::vector<int>& ranks) {
+  for (const int rank : ranks) cast(group, rank, {.stage = Ballot::Stage::kWithdrawn}, false);
+}
+
+void NetControlPlane::hear_error(Peer& peer, Reader& reader) {
+  std::tie(peer.error, peer.error_since) = get_error(reader);
+  peer.error = as_seen_here(peer.error);
+}
+
+// An error can come round a cut by way of a third host, and then names this side as lost.
+absl::Status NetControlPlane::as_seen_here(const absl::Status& error) const {
+  const FailureCause cause = cause_of(error);
+  if (cause.kind != FailureCause::Kind::kDied) return error;
+  const absl::Duration now = monotonic_now();
+  const auto is_heard = [&](int rank) { return detector_.is_heard(rank, now); };
+  const auto is_silent = [&](int rank) { return detector_.has_fallen_silent(rank, now); };
+  std::set<int> far_side;
+  for (const int lost : cause.ranks) {
+    const std::optional<int> finder = detector_.lost_by(lost);
+    if (!finder || !world_.is_local(lost) || world_.is_local(*finder)) continue;
+    // Another rank of this host may have been lost alone, while the path works.
+    const std::vector<int>& host = world_.on_host(world_.host_of(*finder));
+    const bool cut = std::ranges::any_of(host, is_silent) && std::ranges::none_of(host, is_heard);
+    if (cut || lost == world_.rank()) far_side.insert(*finder);
+  }
+  if (far_side.empty()) return error;
+  return far_side_lost(std::vector(far_side.begin(), far_side.end()), world_.rank(), cause.group);
 }
 
 std::string NetControlPlane::heartbeat() {
   const std::lock_guard lock(mutex_);
+  detector_.note_running(monotonic_now());
   if (!leaving_) return compose(Kind::kHeartbeat).put(own().last_call()).bytes();
   Writer goodbye = compose(Kind::kGoodbye);
   put_error(goodbye, own().read());
-  for (const auto& [key, started] : departures_) goodbye.put(key).put(started);
+  for (const auto& [key, departure] : departures_.departures()) {
+    goodbye.put(key).put(departure.started);
+  }
   return goodbye.bytes();
 }
 
@@ -267,25 +345,34 @@ void NetControlPlane::hear_goodbye(int rank, Reader& reader) {
   links_.drop(rank);
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[rank];
-  std::tie(peer.error, peer.error_since) = get_error(reader);
+  hear_error(peer, reader);
   while (!reader.rest().empty()) {
     const auto key = reader.get<uint64_t>();
     peer.farewell[key] = reader.get<uint64_t>();
   }
-  if (peer.announced == Presence::kPresent) peer.announced = Presence::kLeft;
+  detector_.on_goodbye(rank);
 }
 
 void NetControlPlane::on_message(int rank, std::string_view message) {
+  {
+    const std::lock_guard lock(mutex_);
+    detector_.note_heard(rank, monotonic_now());
+  }
   Reader reader(message);
   switch (reader.get<Kind>()) {
     case Kind::kGoodbye:
       return hear_goodbye(rank, reader);
-    case Kind::kLost: {
-      const int lost = reader.get<int>();
-      // A rank that has been given up sees the others hang up, and takes that for their deaths.
-      if (const std::lock_guard lock(mutex_); peers_[rank].announced == Presence::kCutOff) return;
-      return hear_of_loss(lost, reader.get<Presence>());
+    case Kind::kDetector: {
+      const std::lock_guard lock(mutex_);
+      detector_.on_message(rank, reader);
+      return local_.doorbell().ring();
     }
+    case Kind::kDepartures: {
+      const std::lock_guard lock(mutex_);
+      return departures_.on_message(reader);
+    }
+    case Kind::kBallot:
+      return hear_ballot(rank, reader);
     case Kind::kFailure: {
       const auto key = reader.get<uint64_t>();
       return announce_failure(key, reader.get_status());
@@ -302,16 +389,7 @@ void NetControlPlane::on_message(int rank, std::string_view message) {
     }
     case Kind::kError: {
       const std::lock_guard lock(mutex_);
-      Peer& peer = peers_[rank];
-      std::tie(peer.error, peer.error_since) = get_error(reader);
-      return;
-    }
-    case Kind::kBallot: {
-      const std::lock_guard lock(mutex_);
-      const auto key = reader.get<uint64_t>();
-      if (!groups_.contains(key) && find_by_key(departures_, key) != nullptr) return;
-      groups_[key].ballots_[rank] = {reader.get<Ballot::Stage>(), reader.get_string()};
-      return local_.doorbell().ring();
+      return hear_error(peers_[rank], reader);
     }
   }
 }
@@ -320,34 +398,16 @@ void NetControlPlane::on_loss(int rank, Loss loss, const absl::Status& error) {
   // The others hang up on hearing goodbye.
   if (const std::lock_guard lock(mutex_); leaving_) return;
   log(LogLevel::kInfo, world_.rank(), text("lost the link to rank ", rank, ": ", error.message()));
-  if (loss == Loss::kClosed) return hear_of_loss(rank, Presence::kDied);
-  if (loss == Loss::kHungUp) hear_of_loss(world_.rank(), Presence::kCutOff);
-  if (loss == Loss::kSilent || loss == Loss::kHungUp) return hear_of_loss(rank, Presence::kCutOff);
   const std::lock_guard lock(mutex_);
-  if (loss == Loss::kRefused) {
-    peers_[rank].vanished = true;
-  } else {
+  if (loss == Loss::kClosed) {
+    detector_.on_closed(rank, monotonic_now());
+  } else if (loss == Loss::kRefused) {
+    detector_.on_refused(rank, monotonic_now());
+  } else if (loss == Loss::kOwn) {
     peers_[rank].link_error = with_context(error, text("cannot link to rank ", rank));
+  } else {
+    detector_.on_unreachable(rank);
   }
-}
-
-void NetControlPlane::hear_of_loss(int rank, Presence how) {
-  if (rank < 0 || rank >= world_.size() || !is_lost(how)) return;
-  bool passes_on = false;
-  {
-    const std::lock_guard lock(mutex_);
-    given_up_ |= rank == world_.rank();
-    if (rank == world_.rank()) return;
-    passes_on = !given_up_;
-    if (given_up_) how = Presence::kCutOff;
-    Presence& presence = peers_[rank].announced;
-    if (presence != Presence::kPresent) return;
-    presence = how;
-  }
-  if (passes_on) links_.send_to_all(compose(Kind::kLost).put(rank).put(how).bytes());
-  // A rank that is cut off from some ranks must not go on with the rest. A dead rank's link is left
-  // to deliver its last words.
-  if (how == Presence::kCutOff) links_.drop(rank);
   local_.doorbell().ring();
 }
 

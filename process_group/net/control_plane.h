@@ -14,30 +14,24 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/recent_keys.h"
+#include "net/ballot.h"
 #include "net/bytes.h"
+#include "net/departure_log.h"
+#include "net/failure_detector.h"
 #include "net/links.h"
+#include "net/outbox.h"
 #include "net/peer_progress.h"
 #include "net/topology.h"
 #include "transport/backend.h"
 
 namespace funcol::detail::net {
 
-// What a member says to the others while their group shrinks.
-struct Ballot {
-  enum class Stage : uint8_t { kCalled, kProposed, kDecided };
-
-  friend bool operator==(const Ballot&, const Ballot&) = default;
-
-  Stage stage = Stage::kCalled;
-  // A bit for each rank of the group.
-  std::string dropped;
-};
-
-// Each rank links to the ranks 1, 2, 4 and so on away from it. Deaths and failed groups, which are
-// rare, spread over all links to every rank. A rank that is kept waiting probes for everything
-// else, so a healthy call costs nothing here. Any thread may call this class.
+// Each rank links to the ranks 1, 2, 4 and so on away from it. Deaths, cuts and failed groups,
+// which are rare, spread over all links to every rank. A rank that is kept waiting probes for
+// everything else, so a healthy call costs nothing here. Any thread may call this class.
 class NetControlPlane final : public ControlPlane, private Links::Listener {
  public:
   // One group's share of what is known.
@@ -59,7 +53,7 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
     std::map<uint64_t, PeerProgress> own_;
     // By channel and rank.
     std::map<std::pair<uint64_t, int>, ProgressSample> samples_;
-    std::map<int, Ballot> ballots_;
+    BallotBox ballots_;
   };
 
   // `local` is this host's backend, which holds the states of this rank and its neighbours.
@@ -77,7 +71,7 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
 
   // The state lasts until `leave`.
   GroupState& join(uint64_t key);
-  void leave(GroupState& group);
+  void leave(GroupState& group, const Topology& members);
 
   // Tells all ranks, unless the news has already passed through this rank.
   void announce_failure(uint64_t key, const absl::Status& cause);
@@ -94,14 +88,21 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   // Why this rank cannot link to a peer that may well be there, or OK.
   absl::Status link_error(int rank);
 
-  void cast(const GroupState& group, int rank, const Ballot& ballot);
+  // For a shrink, as in BallotBox and FailureDetector.
+  bool note_shrinking(GroupState& group);
+  void cast(const GroupState& group, int rank, const Ballot& ballot, bool rules_it_out);
   std::map<int, Ballot> ballots(const GroupState& group);
+  // Whether the rank has died or left the group, and has not gone on without this rank.
+  bool abstains(const GroupState& group, int rank);
+  void announce_parting(const std::vector<int>& ranks);
+  bool partings_are_known();
 
  private:
   enum class Kind : uint8_t {
     kHeartbeat,
     kGoodbye,
-    kLost,
+    kDetector,
+    kDepartures,
     kFailure,
     kError,
     kProbe,
@@ -109,21 +110,30 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
     kBallot,
   };
 
-  struct Peer {
-    Presence presence() const {
-      return announced == Presence::kPresent && vanished ? Presence::kDied : announced;
+  // Sends the messages of one part of the control plane, marked with that part's kind.
+  class PartOutbox final : public Outbox {
+   public:
+    PartOutbox(NetControlPlane& control, Kind kind) : control_(control), kind_(kind) {}
+    void send(int rank, const std::string& message) override {
+      control_.links_.send(rank, compose(kind_).bytes() + message);
     }
+    void send_to_all(const std::string& message) override {
+      control_.links_.send_to_all(compose(kind_).bytes() + message);
+    }
+    void drop(int rank) override { control_.links_.drop(rank); }
 
-    // What the peer's link, or another rank, has told of its presence.
-    Presence announced = Presence::kPresent;
+   private:
+    NetControlPlane& control_;
+    Kind kind_;
+  };
+
+  struct Peer {
     ProbeState probe{.answered = kLongAgo};
     std::optional<LastCall> last_call;
     // Null unless the peer is waiting, since a report is large and a shrink probes every member.
     std::unique_ptr<WaitReport> report;
     absl::Status error;
     absl::Duration error_since;
-    // The peer was found gone, with no news of how.
-    bool vanished = false;
     absl::Status link_error;
     absl::Duration asked = kLongAgo;
     absl::Duration last_call_heard;
@@ -138,30 +148,39 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   std::string heartbeat() override;
 
   void hear_goodbye(int rank, Reader& reader);
-  void hear_of_loss(int rank, Presence how);
+  void hear_ballot(int rank, Reader& reader);
   void answer(int rank, Reader& reader);
   void hear_answer(int rank, Reader& reader);
   // `lock` holds `mutex_`, and is let go before the probe is sent.
   void send_probe(std::unique_lock<std::mutex> lock, int rank, uint64_t key, uint64_t channel,
                   absl::Duration now);
 
+  // These need `mutex_`.
+  GroupState& state_for(uint64_t key);
+  void tell_of_withdrawal(const GroupState& group, const std::vector<int>& ranks);
+  void hear_error(Peer& peer, Reader& reader);
+  absl::Status as_seen_here(const absl::Status& error) const;
+
   const Topology& world_;
   Backend& local_;
 
   // Keeps an answer with an older error from overtaking news of a newer error.
   std::mutex error_mutex_;
+  // May be held while sending, since Links holds no lock when it calls back.
   std::mutex mutex_;
   std::map<int, Peer> peers_;
   std::map<uint64_t, GroupState> groups_;
   // Failures that this rank has already forwarded. Keys expire by age: with a limit by count, the
   // failures of a large burst would evict each other and be forwarded for ever.
   RecentKeys failed_groups_{absl::Minutes(1)};
-  // The latest failed groups and left groups: for a late join, and for ranks that probe this rank.
+  // The latest failed groups, for a late join. A rank that joins later still learns of the failure
+  // when it probes a member.
   std::deque<std::pair<uint64_t, absl::Status>> failures_heard_;
-  std::deque<std::pair<uint64_t, uint64_t>> departures_;
+  PartOutbox detector_outbox_{*this, Kind::kDetector};
+  FailureDetector detector_;
+  PartOutbox departures_outbox_{*this, Kind::kDepartures};
+  DepartureLog departures_{departures_outbox_};
   bool leaving_ = false;
-  // The others count this rank as lost.
-  bool given_up_ = false;
   // Relaxed: a hint to look at the ranks' states.
   std::atomic<uint64_t> failures_{0};
 

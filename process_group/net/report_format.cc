@@ -1,6 +1,8 @@
 #include "net/report_format.h"
 
 #include <algorithm>
+#include <set>
+#include <vector>
 
 #include "base/deadline.h"
 
@@ -66,6 +68,21 @@ void put_error(Writer& writer, const RankState& state) {
 std::pair<absl::Status, absl::Duration> get_error(Reader& reader) {
   absl::Status error = reader.get_status();
   return {std::move(error), get_time(reader)};
+}
+
+void put_ballot(Writer& writer, const Ballot& ballot) {
+  writer.put(ballot.stage);
+  for (const std::set<int>* ranks : Ballot::lists(ballot)) {
+    writer.put(std::vector(ranks->begin(), ranks->end()));
+  }
+}
+
+Ballot get_ballot(Reader& reader) {
+  Ballot ballot{.stage = reader.get<Ballot::Stage>()};
+  for (std::set<int>* ranks : Ballot::lists(ballot)) {
+    for (const int rank : reader.get_list<int>()) ranks->insert(rank);
+  }
+  return ballot;
 }
 
 }  // namespace funcol::detail::net

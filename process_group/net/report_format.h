@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "net/ballot.h"
 #include "net/bytes.h"
 #include "net/peer_progress.h"
 #include "transport/rank_state.h"
@@ -19,5 +20,8 @@ WaitReport get_waits(Reader& reader, int world_size, absl::Duration asked);
 // Only the state's `error` and `error_since`.
 void put_error(Writer& writer, const RankState& state);
 std::pair<absl::Status, absl::Duration> get_error(Reader& reader);
+
+void put_ballot(Writer& writer, const Ballot& ballot);
+Ballot get_ballot(Reader& reader);
 
 }  // namespace funcol::detail::net

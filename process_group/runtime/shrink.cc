@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/checks.h"
 #include "base/deadline.h"
 #include "base/hash.h"
 #include "base/status.h"
+#include "diagnostics/failure_messages.h"
 #include "funcol/process_group/process_group.h"
 #include "runtime/callback_scope.h"
 #include "runtime/derived_group.h"
@@ -25,14 +27,20 @@ absl::Status check_shrink(Communicator& group, const ShrinkOptions& options) {
   return invalid("group \"", group.name(), "\" has shrunk already; shrink the result instead");
 }
 
-std::vector<int> await_survivors(Communicator& group, const Deadline& deadline) {
-  std::optional<std::vector<int>> survivors;
+absl::StatusOr<std::vector<int>> await_survivors(Communicator& group, const Deadline& deadline) {
+  std::optional<ShrinkOutcome> polled;
   const auto settled = [&] {
-    if (!survivors) survivors = group.membership().survivors(deadline);
-    return survivors.has_value();
+    if (!polled) polled = group.membership().survivors(deadline);
+    return polled.has_value();
   };
   group.engine().drive_until(settled, absl::InfiniteDuration());
-  return survivors.value_or(std::vector<int>());
+  ShrinkOutcome outcome = polled.value_or(ShrinkOutcome{.kind = ShrinkOutcome::Kind::kDropped});
+  if (outcome.kind == ShrinkOutcome::Kind::kSurvives) return std::move(outcome.survivors);
+  for (int& rank : outcome.unreachable) rank = group.world_ranks()[rank];
+  std::ranges::sort(outcome.unreachable);
+  return outcome.kind == ShrinkOutcome::Kind::kDropped
+             ? dropped_from_group(group.world_rank(), group.name(), outcome.unreachable)
+             : no_majority(group.name(), outcome.unreachable);
 }
 
 }  // namespace
@@ -52,12 +60,9 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
   // Read before the rank recovers, since reading publishes a cause that was withheld.
   const absl::Status cause = group.health().status();
   group.engine().rank_error().recover({});
-  const std::vector<int> survivors = await_survivors(group, deadline);
-  if (!std::ranges::binary_search(survivors, rank())) {
-    return refuse(call, absl::FailedPreconditionError(
-                            text("rank ", group.world_rank(), " was dropped from group \"", name(),
-                                 "\": it was excluded, or the others did not wait this long")));
-  }
+  const absl::StatusOr<std::vector<int>> agreed = await_survivors(group, deadline);
+  if (!agreed.ok()) return refuse(call, agreed.status());
+  const std::vector<int>& survivors = *agreed;
   std::vector<int> lost;
   for (int member = 0; member < size(); ++member) {
     if (!std::ranges::binary_search(survivors, member)) lost.push_back(world_ranks()[member]);

@@ -65,17 +65,19 @@ class ShmMembership final : public Membership {
 
   // Each decision is settled once, by whoever is first, so all find the same whatever happens
   // meanwhile.
-  std::optional<std::vector<int>> survivors(const Deadline& deadline) override {
-    std::vector<int> staying;
-    if (settle(rank_, ShrinkDecision::kStays) != ShrinkDecision::kStays) return staying;
+  std::optional<ShrinkOutcome> survivors(const Deadline& deadline) override {
+    if (settle(rank_, ShrinkDecision::kStays) != ShrinkDecision::kStays) {
+      return ShrinkOutcome{.kind = ShrinkOutcome::Kind::kDropped};
+    }
+    ShrinkOutcome outcome;
     for (int rank = 0; rank < segment_.size(); ++rank) {
       const bool lost = presence(rank) != Presence::kPresent || deadline.passed();
       const ShrinkDecision decision =
           settle(rank, lost ? ShrinkDecision::kDropped : ShrinkDecision::kOpen);
       if (decision == ShrinkDecision::kOpen) return std::nullopt;
-      if (decision == ShrinkDecision::kStays) staying.push_back(rank);
+      if (decision == ShrinkDecision::kStays) outcome.survivors.push_back(rank);
     }
-    return staying;
+    return outcome;
   }
 
  private:

@@ -37,6 +37,21 @@ class ControlPlane {
   PublishedState& own_;
 };
 
+// How a shrink ended for one member. Ranks are ranks of the group, and ascend.
+struct ShrinkOutcome {
+  enum class Kind : uint8_t {
+    kSurvives,
+    kDropped,     // The others go on without this rank, if any do.
+    kNoMajority,  // The ranks that this rank could go on with are too few.
+  };
+
+  Kind kind = Kind::kSurvives;
+  // The same for all of them. Empty unless this rank survives.
+  std::vector<int> survivors = {};
+  // If this rank does not survive: the ranks that may be alive, and that it could not reach.
+  std::vector<int> unreachable = {};
+};
+
 // One group's share of the control plane. Ranks are ranks of the group. Any thread may call it.
 class GroupControl {
  public:
@@ -53,9 +68,8 @@ class GroupControl {
 
   // Leaves a member out of the survivors without waiting for it. One thread shrinks a group.
   virtual void exclude(int rank) = 0;
-  // Is polled until it returns the survivors, which are the same for all of them, or else a list
-  // without this rank. A member that has not called by `deadline` is left out.
-  virtual std::optional<std::vector<int>> survivors(const Deadline& deadline) = 0;
+  // Is polled until it returns the outcome. A member that has not called by `deadline` is left out.
+  virtual std::optional<ShrinkOutcome> survivors(const Deadline& deadline) = 0;
 };
 
 }  // namespace funcol::detail

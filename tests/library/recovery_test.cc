@@ -351,6 +351,24 @@ TEST_CASE("Shrinking drops ranks that are excluded or late, and tells them", "[h
   });
 }
 
+TEST_CASE("A rank goes on alone if the only other is stuck, even if that is rank 0", "[host]") {
+  const bool excludes = GENERATE(false, true);
+  Gathering ready(2);
+  Gathering shrunk(1);
+  on_ranks(2, [&](const ProcessGroup& world) {
+    ready.join();
+    if (world.rank() == 0) {
+      shrunk.await();
+      return expect_error(world.shrink(), kFailedPrecondition, {"rank 0 was dropped"});
+    }
+    const absl::StatusOr<ProcessGroup> alone =
+        world.shrink(excludes ? ShrinkOptions{.exclude = {0}}
+                              : ShrinkOptions{.timeout = absl::Milliseconds(100)});
+    shrunk.arrive();
+    EXPECT(ok(alone).world_ranks() == std::vector{1});
+  });
+}
+
 // Blocks in a barrier on `group`, in one of the ways in which a thread can depend on a call.
 absl::Status block_in_barrier(int way, const ProcessGroup& group) {
   const Future<void> call = barrier(group);

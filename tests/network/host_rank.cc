@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <ctime>
 #include <filesystem>
@@ -105,6 +106,12 @@ void commit(const std::string& fault) {
   std::raise(SIGKILL);
 }
 
+std::string describe_survivors(const absl::StatusOr<ProcessGroup>& survivors, size_t length) {
+  if (!survivors.ok()) return survivors.status().ToString();
+  ok(sum_ranks(*survivors, length));
+  return text("survivors ", detail::bracketed(survivors->world_ranks()));
+}
+
 // The hosts share one clock, so the line can say how long the error took.
 std::string suffer(const ProcessGroup& world, const std::string& fault, int victim, size_t length) {
   int64_t moment[] = {absl::ToInt64Nanoseconds(monotonic_now() + absl::Milliseconds(200))};
@@ -119,15 +126,33 @@ std::string suffer(const ProcessGroup& world, const std::string& fault, int vict
   absl::Status status;
   while (status.ok()) status = sum_ranks(world, length);
   const int64_t delay = absl::ToInt64Milliseconds(since_fault());
-  const ProcessGroup survivors = ok(world.shrink());
+  const absl::StatusOr<ProcessGroup> survivors = world.shrink();
   // The lost stay lost when the link comes back, and the launchers need it to end.
   if (world.rank() == victim) {
     absl::SleepFor(absl::Milliseconds(300));
     set_link(true);
   }
-  ok(sum_ranks(survivors, length));
-  return text(status, " after ", delay, " ms; survivors ",
-              detail::bracketed(survivors.world_ranks()));
+  return text(status, " after ", delay, " ms; ", describe_survivors(survivors, length));
+}
+
+// `change` is "cut" or "mend", and `path` is two hosts.
+void change_path(const std::string& change, const std::string& path) {
+  EXPECT(std::system(text("\"$ON_HOSTS\" ", change, " ", path).c_str()) == 0);
+}
+
+std::string cut_one_path(const ProcessGroup& world, const std::string& path) {
+  ok(sum_ranks(world, 1));
+  if (world.rank() == 0) change_path("cut", path);
+  // An all-to-all needs every path.
+  std::vector<int> sent(world.size());
+  std::vector<int> received(world.size());
+  absl::Status status;
+  while (status.ok()) status = world.all_to_all(as_buffer(sent), as_buffer(received)).wait();
+  const absl::StatusOr<ProcessGroup> survivors = world.shrink();
+  const std::string outcome = describe_survivors(survivors, 100'000);
+  // The launchers need the path to end.
+  if (survivors.ok() && survivors->rank() == 0) change_path("mend", path);
+  return text(status.message(), "; ", outcome);
 }
 
 // Stops this process for a while, from `delay` on.
@@ -138,6 +163,20 @@ void pause_process(absl::Duration delay, absl::Duration length) {
   kill(parent, SIGSTOP);
   absl::SleepFor(length);
   kill(parent, SIGCONT);
+  _exit(0);
+}
+
+// Rank 0 is paused until the others have gone on without it, and have exited with no goodbye.
+std::string resume_after_exits(const ProcessGroup& world) {
+  ok(sum_ranks(world, 1));
+  if (world.rank() == 0) {
+    pause_process(absl::ZeroDuration(), absl::Seconds(4));
+    absl::SleepFor(absl::Milliseconds(300));
+    return describe_survivors(world.shrink(), 1);
+  }
+  absl::SleepFor(absl::Milliseconds(300));
+  const std::string outcome = describe_survivors(world.shrink({.exclude = {0}}), 1);
+  std::cout << text("rank ", world.rank(), ": ", outcome, '\n') << std::flush;
   _exit(0);
 }
 
@@ -324,6 +363,8 @@ void play(const std::vector<std::string>& arguments) {
     return say(connect_in_want(*world, std::stoi(arguments.at(1)), std::stoi(arguments.at(2))));
   }
   if (part == "idle") return say(wait_for_late_rank(*world));
+  if (part == "cut-path") return say(cut_one_path(*world, arguments.at(1)));
+  if (part == "resume-after-exits") return say(resume_after_exits(*world));
   if (part == "slow") return say(send_slowly(*world));
   if (part == "leave") return say(leave_with_child(*world));
   if (part == "exit") {

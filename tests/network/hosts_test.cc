@@ -131,18 +131,56 @@ TEST_CASE("A dead rank is named on every rank, and the others go on", "[.hosts]"
                 text("survivors [", others[0], ", ", others[1], ", ", others[2], "]")});
 }
 
-TEST_CASE("A cut link is named on both sides, and each goes on alone", "[.hosts]") {
+TEST_CASE("A cut link is named on both sides, and only the majority goes on", "[.hosts]") {
   const std::vector<std::pair<std::string, std::string>> limit = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}};
   const Outcomes even = run_on_hosts({.arguments = {"cut", "2", "4000000"}, .environment = limit});
   require_from(even, {0, 1}, {"UNAVAILABLE", "became unreachable", "survivors [0, 1]"});
-  require_from(even, {2, 3}, {"UNAVAILABLE", "became unreachable", "survivors [2, 3]"});
+  require_from(even, {2, 3},
+               {"UNAVAILABLE", "became unreachable", "FAILED_PRECONDITION",
+                "has no majority: it cannot reach ranks 0, 1,"});
   CHECK(std::regex_search(even.lines.at(0), std::regex("ranks? [23](, 3)? died or")));
   CHECK(std::regex_search(even.lines.at(3), std::regex("ranks? [01](, 1)? died or")));
 
   const Outcomes uneven =
       run_on_hosts({.hosts = "3,1", .arguments = {"cut", "0", "1"}, .environment = limit});
   require_from(uneven, {0, 1, 2}, {"rank 3 died or became unreachable", "survivors [0, 1, 2]"});
-  require_from(uneven, {3}, {"became unreachable", "survivors [3]"});
+  require_from(uneven, {3}, {"became unreachable", "has no majority"});
+}
+
+TEST_CASE("One cut path among three hosts costs one host, and its ends name each other",
+          "[.hosts]") {
+  const int lower = GENERATE(0, 1);
+  const int higher = lower + 1;
+  const int third = lower == 0 ? 2 : 0;
+  const Outcomes outcomes = run_on_hosts({.hosts = "2,2,2",
+                                          .arguments = {"cut-path", text(lower, " ", higher)},
+                                          .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}}});
+  const auto ranks_of = [](int host) { return std::vector{2 * host, 2 * host + 1}; };
+  const std::string survivors = lower == 0 ? "survivors [0, 1, 4, 5]" : "survivors [0, 1, 2, 3]";
+  require_from(outcomes, ranks_of(lower), {survivors});
+  require_from(outcomes, ranks_of(third), {survivors});
+  require_from(outcomes, ranks_of(higher),
+               {text("was dropped from group \"world\": it cannot reach ranks ", 2 * lower, ", ",
+                     2 * lower + 1, ", and only one side")});
+
+  INFO(outcomes.job);
+  const auto names = [&](int rank, int host) {
+    const std::string any = text("[", 2 * host, 2 * host + 1, "]");
+    return std::regex_search(outcomes.lines.at(rank),
+                             std::regex(text("^ranks? ", any, "(, ", any, ")? died or became")));
+  };
+  for (const int rank : ranks_of(lower)) CHECK(names(rank, higher));
+  for (const int rank : ranks_of(higher)) CHECK(names(rank, lower));
+  for (const int rank : ranks_of(third)) CHECK((names(rank, lower) || names(rank, higher)));
+}
+
+TEST_CASE("A rank that resumes after the others have shrunk and exited does not go on",
+          "[.hosts]") {
+  const Outcomes outcomes = run_on_hosts({.hosts = "1,3",
+                                          .arguments = {"resume-after-exits"},
+                                          .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}}});
+  require_from(outcomes, {1, 2, 3}, {"survivors [1, 2, 3]"});
+  require_from(outcomes, {0}, {"FAILED_PRECONDITION"});
 }
 
 TEST_CASE("A rank that is paused for longer than the heartbeat limit is not lost", "[.hosts]") {
@@ -159,7 +197,7 @@ TEST_CASE("A paused rank whose listen queue fills is lost, and takes nobody with
                     .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}},
                     .preamble = "[ $RANK != 3 ] || echo 4 >/proc/sys/net/core/somaxconn"});
   require_from(outcomes, {0, 1, 2}, {"rank 3 died or became unreachable", "survivors [0, 1, 2]"});
-  require_from(outcomes, {3}, {"UNAVAILABLE", "died or became unreachable"});
+  require_from(outcomes, {3}, {"UNAVAILABLE", "died or became unreachable", "FAILED_PRECONDITION"});
 }
 
 TEST_CASE("A rank with no descriptor for a new connection says so, and is not lost", "[.hosts]") {

@@ -3,6 +3,7 @@
 #include <absl/time/clock.h>
 
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <future>
 #include <numeric>
@@ -98,6 +99,20 @@ TEST_CASE("A call that times out leaves the same ranks' other groups working") {
     }
     wait_until([&] { return !doomed.status().ok(); });
     expect_usable(world);
+  });
+}
+
+TEST_CASE("A departure from a group is remembered after many others") {
+  on_net(2, [](const ProcessGroup& world) {
+    std::deque<ProcessGroup> groups;
+    for (int made = 0; made < 600; ++made) groups.push_back(*ok(world.subgroup({0, 1})));
+    while (world.rank() == 1 && !groups.empty()) groups.pop_front();
+    ok(world.barrier());
+    if (world.rank() == 1) return world.barrier().wait().IgnoreError();
+    const absl::Status error = groups.front().barrier({.timeout = absl::Seconds(10)}).wait();
+    // Rank 1 must stay, since its goodbye would tell of the departure.
+    world.barrier().wait().IgnoreError();
+    expect_error(error, kUnavailable, {"rank 1 left"});
   });
 }
 

@@ -117,8 +117,9 @@ class ProcessGroup {
   void abort(std::string_view reason = {}) const;
   // A working group of the survivors, in the same order, with this group's name and timeout. It
   // aborts this group if that has not failed, and blocks until each rank has called, gone or been
-  // dropped. All get the same members; a rank that was dropped gets kFailedPrecondition. A group
-  // shrinks once: after another failure, shrink the result.
+  // dropped. All get the same members; a rank that was dropped gets kFailedPrecondition. So does a
+  // side of a network cut that has no majority of the ranks that are not known to have died, so at
+  // most one side goes on. A group shrinks once: after another failure, shrink the result.
   absl::StatusOr<ProcessGroup> shrink(const ShrinkOptions& options = {},
                                       SourceLocation where = SourceLocation::current()) const;
 
