@@ -1,4 +1,5 @@
 // Stands in for the net backend in a build without libfabric's headers.
+#include "net/libfabric.h"
 #include "net/start_up.h"
 
 namespace funcol::detail::net {
@@ -6,6 +7,10 @@ namespace funcol::detail::net {
 bool is_built() { return false; }
 
 absl::StatusOr<std::string> survey_network(const Settings& /*settings*/) {
+  return absl::FailedPreconditionError("this build of funcol has no backend net");
+}
+
+absl::Status load_libfabric() {
   return absl::FailedPreconditionError("this build of funcol has no backend net");
 }
 

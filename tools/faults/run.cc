@@ -1,6 +1,7 @@
 #include "faults/run.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <sys/wait.h>
 
@@ -19,6 +20,7 @@
 #include "faults/rank.h"
 #include "faults/report.h"
 #include "launch/launcher.h"
+#include "net/libfabric.h"
 
 namespace funcol::tools::faults {
 namespace {
@@ -98,6 +100,11 @@ class FaultRun {
     const std::vector<int> hosts = hosts_of_ranks(options_.hosts);
     if (!on_gpu) {
       FUNCOL_ASSIGN_OR_RETURN(run_.platform, probe_platform(backend(), run_.ranks, hosts));
+    }
+    // The ranks inherit the library, which would take each of them longer to load than a trial
+    // runs.
+    if (!hosts.empty() || absl::EndsWith(run_.platform->backend, "net")) {
+      FUNCOL_RETURN_IF_ERROR(detail::net::load_libfabric());
     }
     const bool simulated = run_.platform->device == kSimulatorDevice;
     if (simulated && !run_.threads) {
