@@ -27,6 +27,21 @@ absl::Status check_shrink(Communicator& group, const ShrinkOptions& options) {
   return invalid("group \"", group.name(), "\" has shrunk already; shrink the result instead");
 }
 
+// Each rank finds a cut in its own time, so an abort could reach a member first, and would point at
+// this rank.
+void fail_before_shrinking(Communicator& group) {
+  const absl::Status error = group.engine().rank_error().current();
+  const FailureCause cause = cause_of(error);
+  for (int member = 0; cause.kind == FailureCause::Kind::kDied && member < group.size(); ++member) {
+    if (!std::ranges::binary_search(cause.ranks, group.world_ranks()[member])) continue;
+    const Presence presence = group.membership().presence(member);
+    if (presence == Presence::kCutOff || presence == Presence::kPresent) {
+      return group.health().fail(error);
+    }
+  }
+  group.abort("it is shrinking");
+}
+
 absl::StatusOr<std::vector<int>> await_survivors(Communicator& group, const Deadline& deadline) {
   std::optional<ShrinkOutcome> polled;
   const auto settled = [&] {
@@ -56,7 +71,7 @@ absl::StatusOr<ProcessGroup> ProcessGroup::shrink(const ShrinkOptions& options,
   const Deadline deadline(options.timeout.value_or(timeout()));
 
   for (const int excluded : options.exclude) group.membership().exclude(excluded);
-  group.abort("it is shrinking");
+  fail_before_shrinking(group);
   // Read before the rank recovers, since reading publishes a cause that was withheld.
   const absl::Status cause = group.health().status();
   group.engine().rank_error().recover({});

@@ -141,18 +141,20 @@ void change_path(const std::string& change, const std::string& path) {
 }
 
 std::string cut_one_path(const ProcessGroup& world, const std::string& path) {
-  ok(sum_ranks(world, 1));
+  // The calls are in another group, so that it is shrink that fails the world.
+  const ProcessGroup all = *ok(world.subgroup(world.world_ranks()));
+  ok(sum_ranks(all, 1));
   if (world.rank() == 0) change_path("cut", path);
   // An all-to-all needs every path.
   std::vector<int> sent(world.size());
   std::vector<int> received(world.size());
   absl::Status status;
-  while (status.ok()) status = world.all_to_all(as_buffer(sent), as_buffer(received)).wait();
+  while (status.ok()) status = all.all_to_all(as_buffer(sent), as_buffer(received)).wait();
   const absl::StatusOr<ProcessGroup> survivors = world.shrink();
   const std::string outcome = describe_survivors(survivors, 100'000);
   // The launchers need the path to end.
   if (survivors.ok() && survivors->rank() == 0) change_path("mend", path);
-  return text(status.message(), "; ", outcome);
+  return text(status.message(), "; the world is ", world.status().code(), "; ", outcome);
 }
 
 // Stops this process for a while, from `delay` on.

@@ -157,6 +157,7 @@ TEST_CASE("One cut path among three hosts costs one host, and its ends name each
                                           .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}}});
   const auto ranks_of = [](int host) { return std::vector{2 * host, 2 * host + 1}; };
   const std::string survivors = lower == 0 ? "survivors [0, 1, 4, 5]" : "survivors [0, 1, 2, 3]";
+  require_from(outcomes, {0, 1, 2, 3, 4, 5}, {"the world is UNAVAILABLE"});
   require_from(outcomes, ranks_of(lower), {survivors});
   require_from(outcomes, ranks_of(third), {survivors});
   require_from(outcomes, ranks_of(higher),
