@@ -313,20 +313,8 @@ void NetControlPlane::hear_error(Peer& peer, Reader& reader) {
 absl::Status NetControlPlane::as_seen_here(const absl::Status& error) const {
   const FailureCause cause = cause_of(error);
   if (cause.kind != FailureCause::Kind::kDied) return error;
-  const absl::Duration now = monotonic_now();
-  const auto is_heard = [&](int rank) { return detector_.is_heard(rank, now); };
-  const auto is_silent = [&](int rank) { return detector_.has_fallen_silent(rank, now); };
-  std::set<int> far_side;
-  for (const int lost : cause.ranks) {
-    const std::optional<int> finder = detector_.lost_by(lost);
-    if (!finder || !world_.is_local(lost) || world_.is_local(*finder)) continue;
-    // Another rank of this host may have been lost alone, while the path works.
-    const std::vector<int>& host = world_.on_host(world_.host_of(*finder));
-    const bool cut = std::ranges::any_of(host, is_silent) && std::ranges::none_of(host, is_heard);
-    if (cut || lost == world_.rank()) far_side.insert(*finder);
-  }
-  if (far_side.empty()) return error;
-  return far_side_lost(std::vector(far_side.begin(), far_side.end()), world_.rank(), cause.group);
+  const std::vector<int> far_side = detector_.far_side(cause.ranks, world_, monotonic_now());
+  return far_side.empty() ? error : far_side_lost(far_side, world_.rank(), cause.group);
 }
 
 std::string NetControlPlane::heartbeat() {

@@ -44,8 +44,9 @@ void FailureDetector::on_message(int rank, Reader& reader) {
       const int lost = reader.get<int>();
       if (!is_valid(finder) || !is_valid(lost)) return;
       hear_of_cut(finder, lost);
-      if (lost == rank_) give_up(finder);
-      return;
+      if (lost != rank_) return;
+      hear_of_cut(rank_, finder);
+      return give_up(finder);
     }
     case Kind::kParting: {
       const auto number = reader.get<uint64_t>();
@@ -104,6 +105,34 @@ bool FailureDetector::gone_without_parting(int rank) const {
   const bool hears_all_news =
       !knows_of_cut_ && !pauses_.ever_paused() && !outcasts_.contains(rank_);
   return known.end_witnessed || (known.vanished && hears_all_news);
+}
+
+std::vector<int> FailureDetector::far_side(const std::vector<int>& lost, const Topology& world,
+                                           absl::Duration now) const {
+  const auto is_silent = [&](int rank) {
+    const Presence here = presence(rank);
+    return here == Presence::kCutOff ||
+           (here == Presence::kPresent && has_fallen_silent(rank, now));
+  };
+  const auto answers = [&](int rank) { return is_heard(rank, now) && !is_silent(rank); };
+  const auto host_of = [&](int rank) -> const auto& { return world.on_host(world.host_of(rank)); };
+  std::set<int> ranks;
+  for (const int near : lost) {
+    if (!is_valid(near) || !world.is_local(near)) continue;
+    const std::optional<int> finder = peer(near).lost_by;
+    if (finder && !world.is_local(*finder)) {
+      // Another rank of this host may have been lost alone, while the path works.
+      const bool cut = std::ranges::none_of(host_of(*finder), answers) &&
+                       (answers(near) || std::ranges::any_of(host_of(*finder), is_silent));
+      if (cut || near == rank_) ranks.insert(*finder);
+    } else if (near == rank_) {
+      // The report has overtaken the news of who made it, by way of some host's shared memory.
+      for (const auto& [rank, known] : peers_) {
+        if (is_silent(rank) && !world.is_local(rank)) ranks.insert(rank);
+      }
+    }
+  }
+  return {ranks.begin(), ranks.end()};
 }
 
 bool FailureDetector::has_fallen_silent(int rank, absl::Duration now) const {

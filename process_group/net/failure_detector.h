@@ -12,6 +12,7 @@
 #include "net/bytes.h"
 #include "net/outbox.h"
 #include "net/pause_watch.h"
+#include "net/topology.h"
 #include "transport/rank_state.h"
 
 namespace funcol::detail::net {
@@ -52,12 +53,10 @@ class FailureDetector {
   bool gone_without_parting(int rank) const;
   bool has_parted(int rank) const { return peer(rank).parted; }
 
-  // The first rank that is known to have found `rank` unreachable.
-  std::optional<int> lost_by(int rank) const { return peer(rank).lost_by; }
-  // Whether the rank has a link to this rank, and has missed several heartbeats.
-  bool has_fallen_silent(int rank, absl::Duration now) const;
-  // Whether the rank has a link to this rank, and has not fallen silent.
-  bool is_heard(int rank, absl::Duration now) const;
+  // Some rank has reported `lost` as unreachable. If that is because of a cut between its host and
+  // this rank's, returns ranks on the far side of the cut, ascending.
+  std::vector<int> far_side(const std::vector<int>& lost, const Topology& world,
+                            absl::Duration now) const;
 
   // Says that this rank means to go on without `ranks`.
   void announce_parting(const std::vector<int>& ranks);
@@ -77,6 +76,7 @@ class FailureDetector {
     // The peer has announced a parting from this rank.
     bool parted = false;
     bool death_forwarded = false;
+    // The first rank that is known to have found the peer unreachable.
     std::optional<int> lost_by;
     std::optional<absl::Duration> heard;
     // The latest of this rank's partings that the peer has confirmed.
@@ -88,6 +88,9 @@ class FailureDetector {
 
   const Peer& peer(int rank) const;
   bool is_valid(int rank) const { return rank >= 0 && rank < size_; }
+  // Both are false for a rank that has no link to this rank.
+  bool has_fallen_silent(int rank, absl::Duration now) const;
+  bool is_heard(int rank, absl::Duration now) const;
   bool is_witness(int rank, absl::Duration now);
   void hear_of_death(int rank, bool witnessed);
   void hear_of_cut(int finder, int lost);

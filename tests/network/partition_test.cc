@@ -157,6 +157,27 @@ TEST_CASE("One cut path among three hosts costs one host, and no other link") {
   require_refused(job, {2, 3}, Kind::kDropped, {0, 1});
 }
 
+TEST_CASE("A rank that hears that its own host is lost can name the far side of the cut") {
+  const Ranks hosts = {0, 0, 1, 1, 2, 2};
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    SimulatedJob job(hosts, seed);
+    // Rank 2 then measures a shorter silence, and is told of the cut before it finds it.
+    job.pause(2);
+    job.cut(1, 2);
+    job.run_for(absl::Milliseconds(seed % 10 * 100));
+    job.resume(2);
+    job.run_for(kLimit * 1.5);
+    for (const auto& [observer, lost] : Cuts{{2, 2}, {3, 2}, {3, 3}, {4, 4}, {4, 5}, {5, 5}}) {
+      CAPTURE(seed, observer, lost);
+      const Ranks named = job.far_side(observer, lost);
+      REQUIRE_FALSE(named.empty());
+      for (const int rank : named) REQUIRE(hosts[rank] == 3 - hosts[observer]);
+    }
+    REQUIRE(job.far_side(0, 2).empty());
+    REQUIRE(job.far_side(2, 4).empty());
+  }
+}
+
 TEST_CASE("The dead and the departed do not count, even those that the survivor has no link to") {
   const bool killed = GENERATE(false, true);
   SimulatedJob job(first_ranks(8));

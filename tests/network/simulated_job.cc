@@ -1,6 +1,7 @@
 #include "network/simulated_job.h"
 
 #include <deque>
+#include <numeric>
 #include <string>
 
 #include "net/failure_detector.h"
@@ -52,6 +53,7 @@ class SimulatedJob::Rank final : private detail::net::Outbox, private ShrinkCons
   bool is_shrinking() const { return is_running() && call_ && !outcome_; }
   const std::optional<ShrinkOutcome>& outcome() const { return outcome_; }
   Presence presence(int rank) const { return detector_.presence(rank); }
+  const detail::net::FailureDetector& detector() const { return detector_; }
 
   void set_paused(bool paused) { paused_ = paused; }
   void shrink(const Call& call) { call_ = call; }
@@ -238,6 +240,12 @@ const std::optional<ShrinkOutcome>& SimulatedJob::outcome(int rank) const {
 
 Presence SimulatedJob::presence(int observer, int rank) const {
   return ranks_[observer]->presence(rank);
+}
+
+std::vector<int> SimulatedJob::far_side(int observer, int lost) const {
+  std::vector<int> everyone(size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return ranks_[observer]->detector().far_side({lost}, {everyone, observer, hosts_}, now_);
 }
 
 }  // namespace funcol::test

@@ -52,6 +52,8 @@ class SimulatedJob {
 
   const std::optional<detail::ShrinkOutcome>& outcome(int rank) const;
   detail::Presence presence(int observer, int rank) const;
+  // As FailureDetector::far_side.
+  std::vector<int> far_side(int observer, int lost) const;
 
  private:
   struct Message;
