@@ -15,7 +15,7 @@ if(FUNCOL_HAS_NET)
   set_tests_properties(faults_net PROPERTIES TIMEOUT 600)
   funcol_test_judges_times(faults_net)
 
-  add_hosts_test(faults $<TARGET_FILE:funcol_command> stress --faults kill,stall,mismatch
+  add_hosts_test(faults $<TARGET_FILE:funcol_command> stress --faults kill,stall,mismatch,cut
                  --hosts 2,1,1 --jobs 2 --seed 1 --cases 24)
   funcol_test_judges_times(hosts_faults)
 endif()
