@@ -57,7 +57,7 @@ absl::Status disagreement(const OpContext& op, absl::Span<const int> ranks,
 absl::Status departure(absl::Span<const int> gone, Presence how, uint64_t group_key,
                        std::string_view call);
 
-// A loss as the far end of a cut should read it, where the original names that end's own ranks.
+// A cut as `rank` sees it, for when no call of that rank has found it.
 absl::Status far_side_lost(absl::Span<const int> far_side, int rank, uint64_t group_key);
 
 // Why `shrink` fails on a rank. `unreachable` are ranks that may be alive, and that it cannot

@@ -30,14 +30,14 @@ class NetMembership final : public Membership {
                 uint64_t key, Topology topology, std::unique_ptr<Membership> local)
       : Membership(route_of(topology, *local), hosts_of(topology)),
         control_(control),
-        group_(control.join(key)),
         data_(data),
         world_hosts_(world_hosts),
         key_(key),
         topology_(std::move(topology)),
+        group_(control.join(key, topology_)),
         local_(std::move(local)),
         shrink_(control, group_, topology_, *local_) {}
-  ~NetMembership() override { control_.leave(group_, topology_); }
+  ~NetMembership() override { control_.leave(group_); }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     if (!spans_hosts()) return local_->open_collectives();
@@ -85,11 +85,11 @@ class NetMembership final : public Membership {
   bool spans_hosts() const { return topology_.hosts() > 1; }
 
   NetControlPlane& control_;
-  NetControlPlane::GroupState& group_;
   DataPlane& data_;
   absl::Span<const int> world_hosts_;
   uint64_t key_;
   Topology topology_;
+  NetControlPlane::GroupState& group_;
   std::unique_ptr<Membership> local_;
   GroupShrink shrink_;
 };

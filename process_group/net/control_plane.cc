@@ -57,9 +57,10 @@ NetControlPlane::GroupState& NetControlPlane::state_for(uint64_t key) {
   return group->second;
 }
 
-NetControlPlane::GroupState& NetControlPlane::join(uint64_t key) {
+NetControlPlane::GroupState& NetControlPlane::join(uint64_t key, const Topology& members) {
   const std::lock_guard lock(mutex_);
   GroupState& group = state_for(key);
+  group.members_ = &members;
   tell_of_withdrawal(group, group.ballots_.note_joined());
   const auto heard =
       std::ranges::find(failures_heard_, key, &std::pair<uint64_t, absl::Status>::first);
@@ -70,7 +71,8 @@ NetControlPlane::GroupState& NetControlPlane::join(uint64_t key) {
   return group;
 }
 
-void NetControlPlane::leave(GroupState& group, const Topology& members) {
+void NetControlPlane::leave(GroupState& group) {
+  const Topology& members = *group.members_;
   std::vector<int> world_ranks(members.size());
   for (int rank = 0; rank < members.size(); ++rank) world_ranks[rank] = members.world_rank(rank);
   const std::lock_guard lock(mutex_);
@@ -167,6 +169,8 @@ void NetControlPlane::answer(int rank, Reader& reader) {
     if (const auto group = groups_.find(key); group != groups_.end()) {
       progress = group->second.own_[channel];
       cause = group->second.cause_;
+      // The asker may reach every member itself, and would wait in vain for this rank.
+      if (cause.ok() && channel == key) cause = cut_within(group->second);
     } else if (const DepartureLog::Departure* departure = departures_.find(key)) {
       progress = {channel == key ? departure->started : 0, true, {}};
       cause = departure->cause;
@@ -302,6 +306,20 @@ void NetControlPlane::hear_ballot(int rank, Reader& reader) {
 
 void NetControlPlane::tell_of_withdrawal(const GroupState& group, const std::vector<int>& ranks) {
   for (const int rank : ranks) cast(group, rank, {.stage = Ballot::Stage::kWithdrawn}, false);
+}
+
+// Why no collective of the group can succeed on this rank, or OK.
+absl::Status NetControlPlane::cut_within(const GroupState& group) const {
+  if (group.members_ == nullptr || !detector_.knows_of_cut()) return absl::OkStatus();
+  std::vector<int> lost;
+  for (int member = 0; member < group.members_->size(); ++member) {
+    const int rank = group.members_->world_rank(member);
+    if (!world_.is_local(rank) && detector_.presence(rank) == Presence::kCutOff) {
+      lost.push_back(rank);
+    }
+  }
+  std::ranges::sort(lost);
+  return lost.empty() ? absl::OkStatus() : far_side_lost(lost, world_.rank(), group.key_);
 }
 
 void NetControlPlane::hear_error(Peer& peer, Reader& reader) {

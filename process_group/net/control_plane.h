@@ -48,6 +48,8 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
     // seq_cst, since threads test the flag before they sleep. `mutex_` guards the other fields.
     std::atomic<bool> failed_{false};
     absl::Status cause_;
+    // Null until this rank has joined.
+    const Topology* members_ = nullptr;
     std::set<int> left_;
     // By channel.
     std::map<uint64_t, PeerProgress> own_;
@@ -69,9 +71,9 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
 
   const Links& links() const { return links_; }
 
-  // The state lasts until `leave`.
-  GroupState& join(uint64_t key);
-  void leave(GroupState& group, const Topology& members);
+  // The state lasts until `leave`, and so must `members`.
+  GroupState& join(uint64_t key, const Topology& members);
+  void leave(GroupState& group);
 
   // Tells all ranks, unless the news has already passed through this rank.
   void announce_failure(uint64_t key, const absl::Status& cause);
@@ -158,6 +160,7 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   // These need `mutex_`.
   GroupState& state_for(uint64_t key);
   void tell_of_withdrawal(const GroupState& group, const std::vector<int>& ranks);
+  absl::Status cut_within(const GroupState& group) const;
   void hear_error(Peer& peer, Reader& reader);
   absl::Status as_seen_here(const absl::Status& error) const;
 

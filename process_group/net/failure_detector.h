@@ -53,6 +53,7 @@ class FailureDetector {
   bool gone_without_parting(int rank) const;
   bool has_parted(int rank) const { return peer(rank).parted; }
 
+  bool knows_of_cut() const { return knows_of_cut_; }
   // Some rank has reported `lost` as unreachable. If that is because of a cut between its host and
   // this rank's, returns ranks on the far side of the cut, ascending.
   std::vector<int> far_side(const std::vector<int>& lost, const Topology& world,

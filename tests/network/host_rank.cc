@@ -168,6 +168,19 @@ void pause_process(absl::Duration delay, absl::Duration length) {
   _exit(0);
 }
 
+// The last host waits in a call that the two ends of a cut never make.
+std::string wait_beside_cut(const ProcessGroup& world) {
+  ok(sum_ranks(world, 1));
+  if (world.rank() == 0) change_path("cut", "0 1");
+  if (world.rank() == 2) {
+    const absl::Status status = world.barrier({.timeout = absl::Seconds(10)}).wait();
+    change_path("mend", "0 1");
+    return status.ToString();
+  }
+  while (world.status().ok()) absl::SleepFor(absl::Milliseconds(10));
+  return world.status().ToString();
+}
+
 // Rank 0 is paused until the others have gone on without it, and have exited with no goodbye.
 std::string resume_after_exits(const ProcessGroup& world) {
   ok(sum_ranks(world, 1));
@@ -365,6 +378,7 @@ void play(const std::vector<std::string>& arguments) {
     return say(connect_in_want(*world, std::stoi(arguments.at(1)), std::stoi(arguments.at(2))));
   }
   if (part == "idle") return say(wait_for_late_rank(*world));
+  if (part == "beside-cut") return say(wait_beside_cut(*world));
   if (part == "cut-path") return say(cut_one_path(*world, arguments.at(1)));
   if (part == "resume-after-exits") return say(resume_after_exits(*world));
   if (part == "slow") return say(send_slowly(*world));

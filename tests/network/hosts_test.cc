@@ -175,6 +175,16 @@ TEST_CASE("One cut path among three hosts costs one host, and its ends name each
   for (const int rank : ranks_of(third)) CHECK((names(rank, lower) || names(rank, higher)));
 }
 
+TEST_CASE("A rank that reaches both ends of a cut hears of it while it waits for them",
+          "[.hosts]") {
+  const Outcomes outcomes = run_on_hosts({.hosts = "1,1,1",
+                                          .arguments = {"beside-cut"},
+                                          .environment = {{"FUNCOL_HEARTBEAT_LIMIT", "1s"}}});
+  require_from(outcomes, {0}, {"UNAVAILABLE: rank 1 died or became unreachable"});
+  require_from(outcomes, {1}, {"UNAVAILABLE: rank 0 died or became unreachable"});
+  require_from(outcomes, {2}, {"UNAVAILABLE", "became unreachable from the host of rank"});
+}
+
 TEST_CASE("A rank that resumes after the others have shrunk and exited does not go on",
           "[.hosts]") {
   const Outcomes outcomes = run_on_hosts({.hosts = "1,3",
