@@ -3,7 +3,8 @@ funcol_add_test(
   SOURCES algorithms_test.cc endpoint_test.cc net_test.cc straggler_detector_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
-funcol_add_test(partition_test SOURCES departure_log_test.cc partition_test.cc simulated_job.cc)
+funcol_add_test(partition_test SOURCES departure_log_test.cc failure_detector_test.cc
+                                       partition_test.cc simulated_job.cc)
 
 if(NOT FUNCOL_BUILD_TOOLS)
   return()

@@ -279,6 +279,24 @@ TEST_CASE("A hang-up after a cut that was mended at the last moment is no death"
   }
 }
 
+TEST_CASE("A cut at any step of a shrink leaves exactly one group") {
+  const bool whole_host = GENERATE(false, true);
+  for (unsigned seed = 0; seed < 80; ++seed) {
+    CAPTURE(whole_host, seed);
+    SimulatedJob job({0, 0, 1, 1, 2, 2}, seed);
+    for (const int rank : first_ranks(6)) job.shrink(rank, {});
+    job.run_for(absl::Milliseconds(seed % 8 * 100));
+    job.cut(0, 1);
+    if (whole_host) job.cut(1, 2);
+    REQUIRE(job.settle());
+    std::set<Ranks> groups;
+    for (const int rank : first_ranks(6)) groups.insert(outcome_of(job, rank).survivors);
+    groups.erase(Ranks());
+    CAPTURE(groups);
+    REQUIRE(groups.size() == 1);
+  }
+}
+
 void check_lasting_cuts(unsigned seed) {
   CAPTURE(seed);
   Dice dice(seed);

@@ -1,0 +1,85 @@
+#include "net/failure_detector.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/catch.h"
+
+namespace funcol::test {
+namespace {
+
+// One rank of four, whose messages a test hands to whichever rank it likes.
+class DetectingRank final : private detail::net::Outbox {
+ public:
+  static constexpr absl::Duration kHeartbeatLimit = absl::Seconds(10);
+
+  explicit DetectingRank(int rank) : rank_(rank), detector_(rank, 4, kHeartbeatLimit, *this) {
+    detector_.note_running({});
+  }
+
+  detail::net::FailureDetector* operator->() { return &detector_; }
+  void forget_messages() { sent_.clear(); }
+  void tell(DetectingRank& other) {
+    other->note_heard(rank_, {});
+    for (const auto& [rank, message] : sent_) {
+      detail::net::Reader reader(message);
+      if (rank == kAll || rank == other.rank_) other->on_message(rank_, reader);
+    }
+  }
+
+ private:
+  static constexpr int kAll = -1;
+
+  void send(int rank, const std::string& message) override { sent_.emplace_back(rank, message); }
+  void send_to_all(const std::string& message) override { send(kAll, message); }
+  void drop(int /*rank*/) override {}
+
+  int rank_;
+  detail::net::FailureDetector detector_;
+  std::vector<std::pair<int, std::string>> sent_;
+};
+
+TEST_CASE("A rank that has parted from another never passes for dead there") {
+  const bool parts = GENERATE(false, true);
+  DetectingRank left_behind(0);
+  DetectingRank leaver(1);
+  if (parts) leaver->announce_parting({0});
+
+  SECTION("by its own link") {
+    leaver.tell(left_behind);
+    left_behind->on_closed(1, {});
+  }
+  SECTION("by its goodbye") {
+    leaver.tell(left_behind);
+    left_behind->on_goodbye(1);
+  }
+  SECTION("by a witness, on a link that is newer than the parting") {
+    DetectingRank witness(2);
+    leaver.tell(witness);
+    witness.forget_messages();
+    witness->on_closed(1, {});
+    witness.tell(left_behind);
+  }
+  SECTION("by a refusal, once the parting has come by way of another rank") {
+    DetectingRank between(2);
+    leaver.tell(between);
+    between.tell(left_behind);
+    left_behind->on_refused(1, {});
+  }
+  CHECK(left_behind->presence(1) != detail::Presence::kPresent);
+  CHECK(left_behind->gone_without_parting(1) == !parts);
+}
+
+TEST_CASE("A refusal shows no death to a rank that may have missed news") {
+  DetectingRank rank(0);
+  rank->on_refused(1, {});
+  REQUIRE(rank->gone_without_parting(1));
+
+  SECTION("in a pause") { rank->note_running(DetectingRank::kHeartbeatLimit); }
+  SECTION("behind a cut") { rank->on_unreachable(2); }
+  CHECK_FALSE(rank->gone_without_parting(1));
+}
+
+}  // namespace
+}  // namespace funcol::test
