@@ -190,11 +190,6 @@ void ShrinkConsensus::negotiate() {
     const bool agrees = is_at(rank, Stage::kProposed) && ballot_of(rank)->outside == proposal;
     if (agrees && presence == Presence::kPresent) continue;
     unanimous = false;
-    // Of the two ends of a new cut, the higher lets the lower speak first. Otherwise the hosts
-    // between them could lose both.
-    const bool defers =
-        presence == Presence::kCutOff && rank < rank_ && now_ - changed_at_ < patience_ / 2;
-    if (defers) continue;
     if (presence != Presence::kPresent || overdue || is_at(rank, Stage::kWithdrawn)) {
       own_.outside.insert(rank);
     }
