@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/deadline.h"
+#include "memory/shared_block.h"
 #include "net/eager_exchange.h"
 #include "net/executor.h"
 #include "net/patterns.h"
@@ -29,7 +30,8 @@ class NetChannel final : public Channel {
  public:
   NetChannel(DataPlane& data, NetControlPlane& control, NetControlPlane::GroupState& group,
              uint64_t key, Topology topology, std::unique_ptr<Channel> local)
-      : control_(control),
+      : Channel({.looks = 16}),
+        control_(control),
         group_(group),
         key_(key),
         topology_(std::move(topology)),
@@ -45,7 +47,7 @@ class NetChannel final : public Channel {
       executor_.start(schedule_);
       // The first message leaves now, and the rest of the call's cost overlaps its journey.
       executor_.begin();
-      return shm::provide_result(transfer, topology_.rank());
+      return provide_result(transfer);
     });
     control_.note_started(group_, key_, ++number_);
     moved_ = begun_ = monotonic_now();
@@ -142,6 +144,21 @@ class NetChannel final : public Channel {
     } catch (const std::bad_alloc&) {
       return absl::ResourceExhaustedError("out of memory");
     }
+  }
+
+  // A root's own piece needs no copy, unless the piece would keep a much larger block alive.
+  absl::Status provide_result(Transfer& transfer) const {
+    const int self = topology_.rank();
+    if (!exchange_.carries_data() && only_root_sends(transfer.pattern) && self == transfer.root &&
+        shm::may_share_result(transfer)) {
+      const Piece piece = transfer.input.piece(self);
+      const SharedBlock* block = SharedBlock::from(piece.views[0].memory);
+      if (block != nullptr && 2 * piece.bytes >= block->bytes() && block->publish() &&
+          shm::alias_result(transfer, piece)) {
+        return absl::OkStatus();
+      }
+    }
+    return shm::provide_result(transfer, self);
   }
 
   // The exchange comes first. If the data did not travel with it, a second schedule follows.

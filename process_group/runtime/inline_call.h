@@ -24,7 +24,7 @@ class InlineCall {
         group_(communicator_of(group)),
         engine_(group_.engine()),
         queue_(group_.collectives()) {
-    if (queue_.flat_bytes_ > 0 && !Observer::any() && !CallbackScope::active() &&
+    if (queue_.inline_limits_.looks > 0 && !Observer::any() && !CallbackScope::active() &&
         !engine_.inherited() && !group_.health().failed() && engine_.take_if_idle()) {
       stage_ = Stage::kIdle;
     }
@@ -36,13 +36,13 @@ class InlineCall {
     if (possible()) engine_.let_go();
   }
 
-  // False unless the group is healthy and in shared memory, and none of this rank's calls is
-  // pending.
+  // False unless the group is healthy, and none of this rank's calls is pending.
   bool possible() const { return stage_ != Stage::kImpossible; }
   Transfer& transfer() const { return queue_.transfer_; }
   // Whether the transfer, whose pattern and piece_bytes are set, may do without views.
   bool may_be_flat() const {
-    return transfer().allocator == nullptr && transfer().fits(queue_.flat_bytes_, group_.size());
+    return transfer().allocator == nullptr &&
+           transfer().fits(queue_.inline_limits_.flat_bytes, group_.size());
   }
 
   void start(bool flat) {
@@ -62,7 +62,7 @@ class InlineCall {
 
   // Whether the transfer has succeeded.
   bool try_finish() {
-    for (int looks = engine_.oversubscribed() ? 1 : kMostLooks; small_;) {
+    for (int looks = engine_.oversubscribed() ? 1 : queue_.inline_limits_.looks; small_;) {
       step_ = queue_.channel_->advance();
       if (step_ == TransferState::kAdvanced) continue;
       if (step_ != TransferState::kBlocked || --looks == 0) break;
@@ -89,9 +89,7 @@ class InlineCall {
   }
 
  private:
-  // The caller is kept for a few microseconds at most: for this many looks at the other ranks, and
-  // for a transfer that reads this much.
-  static constexpr int kMostLooks = 100;
+  // The caller is kept for a few microseconds at most, and so for a transfer that reads this much.
   static constexpr int64_t kMostBytes = int64_t{64} << 10;
 
   enum class Stage : uint8_t { kImpossible, kIdle, kInFlight };

@@ -33,7 +33,7 @@ OpQueue::OpQueue(Communicator& group, std::unique_ptr<Channel> channel, std::vec
       point_to_point_(point_to_point),
       origin_{group.spec(), point_to_point ? group.world_ranks()[members_[0]] : kNobody,
               point_to_point ? group.world_ranks()[members_[1]] : kNobody},
-      flat_bytes_(channel_->flat_bytes()) {
+      inline_limits_(channel_->inline_limits()) {
   const std::shared_ptr<Allocator>& allocator = group.world().allocator;
   if (allocator != nullptr && allocator->serves(Device::cpu())) transfer_.allocator = allocator;
 }

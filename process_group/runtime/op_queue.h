@@ -125,7 +125,7 @@ class OpQueue {
   std::vector<int> members_;
   bool point_to_point_;
   CallOrigin origin_;
-  int64_t flat_bytes_;
+  InlineLimits inline_limits_;
 
   // The queue owns its operations.
   Operation* head_ = nullptr;

@@ -17,7 +17,7 @@ namespace {
 class ShmChannel final : public Channel {
  public:
   ShmChannel(Rounds rounds, HasGone has_gone)
-      : Channel(kEagerBytes),
+      : Channel({.looks = 100, .flat_bytes = kEagerBytes}),
         rounds_(std::move(rounds)),
         has_gone_(std::move(has_gone)),
         eager_(rounds_),

@@ -276,12 +276,7 @@ absl::Status Movement::plan_own_piece() {
   Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const Piece piece = transfer.input.piece(self);
-  const SharedBlock* block = lendable_ ? SharedBlock::from(piece.views[0].memory) : nullptr;
-  if (block != nullptr && block->lendable() && has_one_source() && may_share_result(transfer) &&
-      piece.is_contiguous()) {
-    transfer.set_result(Ref<Memory>::share(piece.views[0].memory), piece.start(piece.views[0]));
-    return absl::OkStatus();
-  }
+  if (lendable_ && has_one_source() && alias_result(transfer, piece)) return absl::OkStatus();
   FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
   own_copy_.add(piece, transfer.output.piece(self), stores_);
   return absl::OkStatus();

@@ -50,6 +50,16 @@ absl::Status share_result(Transfer& transfer, const Host& host, Address address,
   return absl::OkStatus();
 }
 
+bool alias_result(Transfer& transfer, const Piece& piece) {
+  const SharedBlock* block = SharedBlock::from(piece.views[0].memory);
+  if (block == nullptr || !block->lendable() || !may_share_result(transfer) ||
+      !piece.is_contiguous()) {
+    return false;
+  }
+  transfer.set_result(Ref<Memory>::share(piece.views[0].memory), piece.start(piece.views[0]));
+  return true;
+}
+
 Stores stores_for(const Transfer& transfer, int ranks) {
   const Side& side = transfer.output.views().empty() ? transfer.input : transfer.output;
   if (side.views().empty()) return Stores::kCached;

@@ -47,6 +47,9 @@ absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::k
 // Makes the block at `address`, from `offset` on, the transfer's result.
 absl::Status share_result(Transfer& transfer, const Host& host, Address address, int64_t offset);
 
+// Makes `piece`, of this rank's own input, the transfer's result, if the piece's memory allows it.
+bool alias_result(Transfer& transfer, const Piece& piece);
+
 // Whether other ranks may also hold the result's memory, and the result is large enough to gain.
 inline bool may_share_result(const Transfer& transfer) {
   return transfer.makes_result && transfer.allocator == nullptr &&

@@ -36,17 +36,24 @@ struct MissingRanks {
   absl::Duration confirmed = absl::InfiniteDuration();
 };
 
+// What an InlineCall may ask of a channel.
+struct InlineLimits {
+  // How many blocked calls of `advance` take a few microseconds. 0 rules inline calls out.
+  int looks = 0;
+  // The longest input that Channel::start_flat takes.
+  int64_t flat_bytes = 0;
+};
+
 // Carries transfers, one at a time, among a fixed list of ranks. One thread at a time calls it.
 class Channel {
  public:
-  explicit Channel(int64_t flat_bytes = 0) : flat_bytes_(flat_bytes) {}
+  explicit Channel(InlineLimits limits = {}) : inline_limits_(limits) {}
   virtual ~Channel() = default;
 
   // Runs on the caller's path, so it does only what is quick. `transfer` outlives the work.
   virtual void start(Transfer& transfer) = 0;
-  // Not 0 where `advance` does all the work on its caller's thread, so that an InlineCall pays.
-  int64_t flat_bytes() const { return flat_bytes_; }
-  // As `start`, for a flat transfer that fits `flat_bytes`. `advance` must follow at once.
+  const InlineLimits& inline_limits() const { return inline_limits_; }
+  // As `start`, for a flat transfer that fits the limits. `advance` must follow at once.
   virtual void start_flat(Transfer& /*transfer*/) {}
   // Does a bounded amount of work.
   virtual TransferState advance() = 0;
@@ -65,7 +72,7 @@ class Channel {
   absl::Status error_;
 
  private:
-  int64_t flat_bytes_;
+  InlineLimits inline_limits_;
 };
 
 // A rank's membership of one group; destroying it, after its channels, leaves the group. Any thread
