@@ -31,6 +31,7 @@ funcol_add_layer(
           schedule.cc
           shrink_consensus.cc
           socket_watcher.cc
+          staging_pool.cc
           start_up.cc
           straggler_detector.cc)
 target_include_directories(funcol_net_layer SYSTEM PRIVATE ${FUNCOL_LIBFABRIC_INCLUDE_DIR})

@@ -37,7 +37,10 @@ class NetMembership final : public Membership {
         group_(control.join(key, topology_)),
         local_(std::move(local)),
         shrink_(control, group_, topology_, *local_) {}
-  ~NetMembership() override { control_.leave(group_); }
+  ~NetMembership() override {
+    control_.leave(group_);
+    if (spans_hosts()) retire_connections(data_, key_);
+  }
 
   absl::StatusOr<std::unique_ptr<Channel>> open_collectives() override {
     if (!spans_hosts()) return local_->open_collectives();

@@ -37,7 +37,7 @@ class NetChannel final : public Channel {
         topology_(std::move(topology)),
         exchange_(topology_),
         schedule_(topology_),
-        executor_(data, key, topology_, std::move(local)) {}
+        executor_(data, connection_key(), topology_, std::move(local)) {}
 
   void start(Transfer& transfer) override {
     transfer_ = &transfer;
@@ -136,6 +136,12 @@ class NetChannel final : public Channel {
   enum class Lateness : uint8_t { kNone, kSome, kJustOver, kOver };
 
   bool is_collective() const { return key_ == group_.key(); }
+
+  // Two ranks have up to three connections in a group: for collectives, and for each direction.
+  uint64_t connection_key() const {
+    if (is_collective()) return key_;
+    return group_.key() + (topology_.world_rank(0) < topology_.world_rank(1) ? 1 : 2);
+  }
 
   template <class Work>
   static absl::Status guarded(const Work& work) {
@@ -244,6 +250,11 @@ std::unique_ptr<Channel> make_channel(DataPlane& data, NetControlPlane& control,
                                       Topology topology, std::unique_ptr<Channel> local) {
   return std::make_unique<NetChannel>(data, control, group, key, std::move(topology),
                                       std::move(local));
+}
+
+void retire_connections(DataPlane& data, uint64_t group_key) {
+  const std::lock_guard lock(data.mutex());
+  for (const uint64_t offset : {0, 1, 2}) data.endpoint().retire(group_key + offset);
 }
 
 }  // namespace funcol::detail::net

@@ -16,4 +16,7 @@ std::unique_ptr<Channel> make_channel(DataPlane& data, NetControlPlane& control,
                                       NetControlPlane::GroupState& group, uint64_t key,
                                       Topology topology, std::unique_ptr<Channel> local);
 
+// For a group that this rank leaves: closes the connections that peers dialed and no channel took.
+void retire_connections(DataPlane& data, uint64_t group_key);
+
 }  // namespace funcol::detail::net

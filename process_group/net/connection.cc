@@ -5,6 +5,9 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 
+#include <cstring>
+#include <utility>
+
 #include "base/deadline.h"
 #include "base/status.h"
 #include "net/endpoint.h"
@@ -13,8 +16,6 @@
 namespace funcol::detail::net {
 namespace {
 
-// For each direction, and well within any provider's queues.
-constexpr size_t kMostPosted = 16;
 constexpr absl::Duration kRedialGap = absl::Milliseconds(50);
 
 }  // namespace
@@ -42,18 +43,15 @@ void Connection::receive(std::byte* data, int64_t capacity) {
 void Connection::post(bool receiving) {
   Queue& queue = receiving ? receives_ : sends_;
   while (connected() && (receiving || error_.ok()) && queue.posted < queue.requests.size() &&
-         queue.posted < kMostPosted) {
+         queue.posted < most_posted(endpoint_.provider())) {
     Request& request = queue.requests[queue.posted];
-    if (endpoint_.provider().rdma && request.registration == nullptr) {
-      const absl::Status registered =
-          endpoint_.register_memory(request.data, request.bytes, receiving, request.registration);
-      if (!registered.ok()) return on_closed(registered);
-    }
-    void* descriptor = request.registration ? fi_mr_desc(request.registration.get()) : nullptr;
+    if (const absl::Status error = stage(request, receiving); !error.ok()) return on_closed(error);
+    std::byte* data = request.staged ? request.staged->bytes.data() : request.data;
+    void* descriptor = request.staged ? fi_mr_desc(request.staged->registration.get()) : nullptr;
     void* context = Endpoint::context_for(id_, receiving);
-    const ssize_t result =
-        receiving ? fi_recv(ep_.get(), request.data, request.bytes, descriptor, 0, context)
-                  : fi_send(ep_.get(), request.data, request.bytes, descriptor, 0, context);
+    const ssize_t result = receiving
+                               ? fi_recv(ep_.get(), data, request.bytes, descriptor, 0, context)
+                               : fi_send(ep_.get(), data, request.bytes, descriptor, 0, context);
     if (result == -FI_EAGAIN) return endpoint_.note_backlog();
     if (result < 0) {
       return on_failure(receiving, check_fabric(receiving ? "fi_recv" : "fi_send", result));
@@ -61,6 +59,13 @@ void Connection::post(bool receiving) {
     ++queue.posted;
     unflushed_ |= !receiving && socket_.has_value();
   }
+}
+
+absl::Status Connection::stage(Request& request, bool receiving) {
+  if (!endpoint_.staging_ || request.staged != nullptr) return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(request.staged, endpoint_.staging_->acquire(request.bytes));
+  if (!receiving) std::memcpy(request.staged->bytes.data(), request.data, request.bytes);
+  return absl::OkStatus();
 }
 
 // Where the socket is full, the provider keeps the last few kilobytes and reports them as sent. It
@@ -94,9 +99,12 @@ absl::Status Connection::try_to_dial() {
   const SocketAddress destination = endpoint_.address_of(key_.peer);
   FUNCOL_ASSIGN_OR_RETURN(const std::string request, endpoint_.credentials_.request(key_));
   const auto connect = [&] {
-    FUNCOL_RETURN_IF_ERROR(open(*with_destination(*endpoint_.info_, destination)));
-    return check_fabric("fi_connect",
-                        fi_connect(ep_.get(), destination.get(), request.data(), request.size()));
+    const absl::Status opened = open(*with_destination(*endpoint_.info_, destination));
+    if (!opened.ok()) return is_own_fault(opened) ? opened : absl::InternalError(opened.message());
+    const int result = fi_connect(ep_.get(), destination.get(), request.data(), request.size());
+    const absl::Status outcome = check_fabric("fi_connect", result);
+    // This host has no port left.
+    return result == -FI_EADDRNOTAVAIL ? absl::ResourceExhaustedError(outcome.message()) : outcome;
   };
   if (endpoint_.provider().rdma) return connect();
   FUNCOL_ASSIGN_OR_RETURN(socket_, open_provider_socket([&]() -> absl::StatusOr<SocketAddress> {
@@ -125,6 +133,7 @@ void Connection::on_connected(std::string_view answer) {
     return on_closed(absl::PermissionDeniedError("it does not have this job's secret"));
   }
   state_ = State::kConnected;
+  endpoint_.stop_expecting(*this);
   unflushed_ = false;
   ++events_;
   post(/*receiving=*/true);
@@ -135,6 +144,10 @@ void Connection::on_completion(bool receiving, int64_t bytes) {
   Queue& queue = receiving ? receives_ : sends_;
   // A later send must not be taken for the one that failed.
   if (queue.posted == 0 || (!receiving && !error_.ok())) return;
+  if (Request& request = queue.requests.front(); request.staged != nullptr && endpoint_.staging_) {
+    if (receiving) std::memcpy(request.data, request.staged->bytes.data(), bytes);
+    endpoint_.staging_->release(std::move(request.staged));
+  }
   queue.requests.pop_front();
   --queue.posted;
   ++events_;
@@ -160,7 +173,10 @@ void Connection::on_closed(const absl::Status& error) {
     redial_at_ = monotonic_now() + kRedialGap;
     return;
   }
+  // The request had expired, and the peer dials again.
+  if (state_ == State::kAwaited && !is_own_fault(error)) return;
   state_ = State::kClosed;
+  endpoint_.stop_expecting(*this);
   error_.Update(error);
 }
 

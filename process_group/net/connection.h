@@ -7,19 +7,24 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "net/credentials.h"
 #include "net/libfabric.h"
+#include "net/staging_pool.h"
 
 struct fid_ep;
-struct fid_mr;
 
 namespace funcol::detail::net {
 
 class Endpoint;
+
+inline bool is_own_fault(const absl::Status& error) {
+  return absl::IsResourceExhausted(error) || absl::IsInternal(error);
+}
 
 // Messages, in order, to and from one rank. Nothing blocks: requests are queued, also before the
 // connection is made, and finish as the Endpoint progresses. Once the connection is destroyed,
@@ -31,6 +36,7 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
+  Endpoint& endpoint() const { return endpoint_; }
   ConnectionKey key() const { return key_; }
 
   // A message is not empty, and must fit its receive.
@@ -51,8 +57,8 @@ class Connection {
   // Nothing more will be received.
   bool closed() const { return state_ == State::kClosed; }
   // Not OK once it is closed or a send has failed. kNotFound means that nothing listens for it,
-  // kPermissionDenied that the two ends have different secrets, and kResourceExhausted that this
-  // process lacks something.
+  // kPermissionDenied that the two ends have different secrets, and kResourceExhausted or
+  // kInternal that the fault is this process's own.
   const absl::Status& error() const { return error_; }
 
  private:
@@ -63,7 +69,8 @@ class Connection {
   struct Request {
     std::byte* data;
     int64_t bytes;
-    Owned<fid_mr> registration;
+    // Null except under RDMA.
+    std::unique_ptr<StagingPool::Buffer> staged;
   };
   // The first `posted` requests are libfabric's, which finishes them in order.
   struct Queue {
@@ -72,6 +79,8 @@ class Connection {
   };
 
   // The endpoint calls the functions from here to `add_to`.
+  // Whether it waits for the peer's request, and has taken none.
+  bool awaits_request() const { return state_ == State::kAwaited && ep_ == nullptr; }
   void dial();
   void redial_if_due();
   // `socket` is absent under RDMA.
@@ -86,6 +95,7 @@ class Connection {
   absl::Status open(fi_info& info);
   absl::Status try_to_dial();
   void post(bool receiving);
+  absl::Status stage(Request& request, bool receiving);
 
   Endpoint& endpoint_;
   ConnectionKey key_;
@@ -103,7 +113,7 @@ class Connection {
   bool unflushed_ = false;
 
   std::optional<int> socket_;
-  // After the queues, so that it is closed before their memory is unregistered.
+  // After the queues, so that it is closed before their staging buffers are freed.
   Owned<fid_ep> ep_;
 };
 

@@ -22,6 +22,8 @@ namespace {
 constexpr int kDescriptorsToOpen = 12;
 // The TCP provider serves at least this many ready sockets in one step.
 constexpr size_t kSocketsInStep = 64;
+// A device's queue cannot grow. This is enough for 8,192 busy connections.
+constexpr size_t kRdmaCompletions = 65'536;
 // So that a flood of connections does not keep the caller.
 constexpr int kMostEventsAtOnce = 64;
 // The most that any provider carries with a request or an answer.
@@ -49,6 +51,7 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::open(const Provider& provide
   FUNCOL_ASSIGN_OR_RETURN(endpoint->info_, describe_endpoint(provider));
   FUNCOL_RETURN_IF_ERROR(open_with_close_on_exec([&] { return endpoint->open_queues(); }));
   if (provider.rdma) {
+    endpoint->staging_.emplace(*endpoint->domain_);
     FUNCOL_RETURN_IF_ERROR(endpoint->listen().status());
   } else {
     FUNCOL_ASSIGN_OR_RETURN(const int socket,
@@ -67,6 +70,7 @@ absl::Status Endpoint::open_queues() {
   fi_cq_attr completions{};
   completions.format = FI_CQ_FORMAT_MSG;
   completions.wait_obj = wait;
+  if (provider_.rdma) completions.size = kRdmaCompletions;
   FUNCOL_ASSIGN_OR_RETURN(fabric_, open_fabric(*info_));
   FUNCOL_RETURN_IF_ERROR(open_into(events_, "fi_eq_open", [&](fid_eq** opened) {
     return fi_eq_open(fabric_.get(), &events, opened, nullptr);
@@ -112,17 +116,18 @@ std::unique_ptr<Connection> Endpoint::dial(ConnectionKey key) {
 }
 
 std::unique_ptr<Connection> Endpoint::expect(ConnectionKey key) {
-  if (auto early = unexpected_.extract(key)) return std::move(early.mapped());
-  auto connection = std::make_unique<Connection>(*this, key);
-  expected_[key] = connection.get();
+  auto early = unexpected_.extract(key);
+  auto connection = early ? std::move(early.mapped()) : std::make_unique<Connection>(*this, key);
+  if (!connection->connected() && !connection->closed()) expected_[key] = connection.get();
   return connection;
 }
 
 std::vector<std::unique_ptr<Connection>> Endpoint::take_unexpected() {
   std::vector<std::unique_ptr<Connection>> taken;
-  for (auto& [key, connection] : std::exchange(unexpected_, {})) {
-    taken.push_back(std::move(connection));
+  for (auto& [key, connection] : unexpected_) {
+    if (connection->connected()) taken.push_back(std::move(connection));
   }
+  std::erase_if(unexpected_, [](const auto& entry) { return entry.second == nullptr; });
   return taken;
 }
 
@@ -147,16 +152,12 @@ uintptr_t Endpoint::add(Connection& connection) {
 
 void Endpoint::remove(const Connection& connection) {
   connections_.erase(connection.id_);
-  const auto awaited = expected_.find(connection.key());
-  if (awaited != expected_.end() && awaited->second == &connection) expected_.erase(awaited);
+  stop_expecting(connection);
 }
 
-absl::Status Endpoint::register_memory(void* data, int64_t bytes, bool receiving,
-                                       Owned<fid_mr>& owner) {
-  return open_into(owner, "fi_mr_reg", [&](fid_mr** opened) {
-    return fi_mr_reg(domain_.get(), data, bytes, receiving ? FI_RECV : FI_SEND, 0,
-                     ++last_registration_, 0, opened, nullptr);
-  });
+void Endpoint::stop_expecting(const Connection& connection) {
+  const auto awaited = expected_.find(connection.key());
+  if (awaited != expected_.end() && awaited->second == &connection) expected_.erase(awaited);
 }
 
 void Endpoint::progress() {
@@ -166,8 +167,13 @@ void Endpoint::progress() {
     // At the end of a stream the TCP provider reports whatever errno held before.
     errno = 0;
     count = fi_cq_read(completions_.get(), entries.data(), entries.size());
-    changed_ |= count != -FI_EAGAIN;
-    if (count == -FI_EAVAIL) read_failed_completion();
+    changed_ |= count > 0 || count == -FI_EAVAIL;
+    if (count == -FI_EAVAIL) {
+      read_failed_completion();
+    } else if (count < 0 && count != -FI_EAGAIN) {
+      const absl::Status error = absl::InternalError(check_fabric("fi_cq_read", count).message());
+      for (const auto& [id, connection] : connections_) connection->on_closed(error);
+    }
     for (ssize_t index = 0; index < count; ++index) {
       const fi_cq_msg_entry& entry = entries[index];
       if (Connection* connection = find(entry.op_context)) {
@@ -199,13 +205,23 @@ void Endpoint::read_failed_completion() {
 }
 
 void Endpoint::progress_connections() {
+  const auto read_events = [this] {
+    for (int read = 0; read < kMostEventsAtOnce && read_event(); ++read) changed_ = true;
+  };
+  bool is_dialing = false;
   for (const auto& [id, connection] : connections_) {
     connection->redial_if_due();
-    if (connection->dialing()) connection->flush();
+    if (!connection->dialing()) continue;
+    is_dialing = true;
+    connection->flush();
   }
-  for (int read = 0; read < kMostEventsAtOnce && read_event(); ++read) changed_ = true;
+  read_events();
   progress();
-  std::erase_if(unexpected_, [](const auto& entry) { return entry.second->closed(); });
+  // Moving messages also takes in the answer to a dial.
+  if (is_dialing) read_events();
+  std::erase_if(unexpected_, [](const auto& entry) {
+    return entry.second->closed() || entry.second->awaits_request();
+  });
   if (!listening_) return;
   listening_->sweep();
   if (listening_->shortage().ok()) return;
@@ -276,15 +292,16 @@ void Endpoint::answer_request(Info request, std::string_view proof) {
     fi_reject(listener_.get(), request->handle, kWrongProof.data(), kWrongProof.size());
     return;
   }
-  if ((listening_ && !socket) || unexpected_.contains(*key) ||
-      (!expected_.contains(*key) && retired_.contains(key->channel))) {
+  const auto expected = expected_.find(*key);
+  Connection* connection = expected == expected_.end() ? nullptr : expected->second;
+  const bool wanted = connection != nullptr
+                          ? connection->awaits_request()
+                          : !unexpected_.contains(*key) && !retired_.contains(key->channel);
+  if (!wanted || (listening_ && !socket)) {
     fi_reject(listener_.get(), request->handle, kTryAgain.data(), kTryAgain.size());
     return;
   }
-  Connection* connection = nullptr;
-  if (const auto awaited = expected_.extract(*key)) {
-    connection = awaited.mapped();
-  } else {
+  if (connection == nullptr) {
     connection = (unexpected_[*key] = std::make_unique<Connection>(*this, *key)).get();
   }
   if (const absl::Status error = connection->accept(*request, socket); !error.ok()) {

@@ -75,7 +75,7 @@ class Endpoint {
   static absl::StatusOr<SocketAddress> name_of(fid& object);
   uintptr_t add(Connection& connection);
   void remove(const Connection& connection);
-  absl::Status register_memory(void* data, int64_t bytes, bool receiving, Owned<fid_mr>& owner);
+  void stop_expecting(const Connection& connection);
   // A connection could not post a request, and is to try again.
   void note_backlog() { has_backlog_ = true; }
   void progress_every_socket();
@@ -103,9 +103,10 @@ class Endpoint {
   Owned<fid_pep> listener_;
   // Absent under RDMA.
   std::optional<ListeningSocket> listening_;
+  // Present only under RDMA.
+  std::optional<StagingPool> staging_;
 
   uintptr_t last_id_ = 0;
-  uint64_t last_registration_ = 0;
   std::unordered_map<uintptr_t, Connection*> connections_;
   std::map<ConnectionKey, Connection*> expected_;
   std::map<ConnectionKey, std::unique_ptr<Connection>> unexpected_;

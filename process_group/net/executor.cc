@@ -119,8 +119,8 @@ TransferState Executor::move_messages() {
     auto& [connection, events, active] = *entry.second;
     active = !connection->flush() || connection->unfinished_receives() > 0;
     moved |= std::exchange(events, connection->events()) != connection->events();
-    // If this rank lacks a resource, its error is the explanation that the others wait for.
-    if (active && absl::IsResourceExhausted(connection->error())) {
+    // If the fault is this rank's own, its error is the explanation that the others wait for.
+    if (active && is_own_fault(connection->error())) {
       error_ = describe_breakage(entry.first, *connection);
     }
     return !active;
@@ -133,7 +133,7 @@ TransferState Executor::move_messages() {
 absl::Status Executor::describe_breakage(int rank, const Connection& connection) const {
   const absl::Status& error = connection.error();
   const int peer = topology_.world_rank(rank);
-  if (absl::IsResourceExhausted(error)) {
+  if (is_own_fault(error)) {
     return with_context(error, text("cannot connect to rank ", peer));
   }
   return absl::UnavailableError(text("the connection to rank ", peer, " broke: ", error.message()));
@@ -141,7 +141,7 @@ absl::Status Executor::describe_breakage(int rank, const Connection& connection)
 
 Executor::BlockedOn Executor::blocked_on() {
   BlockedOn blocked;
-  if (schedule_ == nullptr || next_ == schedule_->steps().size()) return blocked;
+  if (schedule_ == nullptr || next_ >= schedule_->steps().size()) return blocked;
   const Schedule::Step& step = schedule_->steps()[next_];
   if (std::holds_alternative<Schedule::Local>(step) && step_begun_) {
     for (const int rank : local_->missing().ranks) {
@@ -175,7 +175,6 @@ void Executor::stop() {
   active_.clear();
   const std::lock_guard lock(data_.mutex());
   peers_.clear();
-  data_.endpoint().retire(key_);
 }
 
 }  // namespace funcol::detail::net

@@ -29,7 +29,8 @@ class Executor {
     absl::Status broken;
   };
 
-  // `key` names the channel. `local` has this host's ranks, and is null if there is only one.
+  // `key` and a peer name each of the channel's connections. `local` has this host's ranks, and is
+  // null if there is only one.
   Executor(DataPlane& data, uint64_t key, const Topology& topology, std::unique_ptr<Channel> local);
   ~Executor() { stop(); }
 

@@ -154,6 +154,8 @@ std::optional<Provider> find_rdma_provider(const SocketAddress& address, bool ex
   if (!devices.ok()) return std::nullopt;
   std::optional<Provider> first;
   for (const fi_info* device = devices->get(); device != nullptr; device = device->next) {
+    // iWARP ends a connection whose message arrives before its receive is posted.
+    if (device->ep_attr->protocol == FI_PROTO_IWARP) continue;
     if (device->src_addr == nullptr || device->src_addrlen != address.length) continue;
     Provider provider{kVerbs, true, address};
     std::memcpy(provider.address.get(), device->src_addr, address.length);
@@ -169,7 +171,10 @@ void InfoDeleter::operator()(fi_info* info) const { exports.freeinfo(info); }
 absl::StatusOr<Info> describe_endpoint(const Provider& provider) {
   absl::StatusOr<Info> found =
       search(provider.name, provider.address.storage.ss_family, &provider.address);
-  if (found.ok()) return found;
+  if (found.ok()) {
+    (*found)->tx_attr->size = (*found)->rx_attr->size = most_posted(provider);
+    return found;
+  }
   const std::string filter = variable("FI_PROVIDER");
   return absl::FailedPreconditionError(text(
       "cannot use ", describe(provider), ": ", found.status().message(),

@@ -27,6 +27,9 @@ struct Provider {
   SocketAddress address;
 };
 
+// How many sends, and how many receives, a connection gives the provider at a time.
+inline size_t most_posted(const Provider& provider) { return provider.rdma ? 4 : 16; }
+
 // Such as `libfabric 1.17, provider "net" (TCP), on eth0 (10.0.0.1)`.
 std::string describe(const Provider& provider);
 

@@ -100,7 +100,7 @@ absl::Status Links::await(const std::vector<int>& ranks, const Deadline& deadlin
     error.Update(link.error);
     error.Update(link.last_ping);
     error.Update(absl::DeadlineExceededError("it did not answer in time"));
-    if (absl::IsResourceExhausted(error)) return cannot_start(endpoint_->rank(), error);
+    if (is_own_fault(error)) return cannot_start(endpoint_->rank(), error);
     const SocketAddress address = endpoint_->address_of(rank);
     return with_context(absl::IsNotFound(error) ? absl::UnavailableError(error.message()) : error,
                         text("rank ", rank,
@@ -241,7 +241,7 @@ std::optional<Loss> Links::judge_closure(Link& link) {
   const auto is_closed = [](const MessageStream& stream) { return stream.connection().closed(); };
   if (link.streams.empty() || link.closure_in_doubt) return std::nullopt;
   link.error = link.streams.front().connection().error();
-  if (absl::IsResourceExhausted(link.error)) return Loss::kOwn;
+  if (is_own_fault(link.error)) return Loss::kOwn;
   if (!std::ranges::all_of(link.streams, is_closed)) return std::nullopt;
   if (!link.has_worked && !absl::IsUnavailable(link.error)) return Loss::kRefused;
   if (link.has_worked && !pauses_.just_resumed()) return Loss::kClosed;

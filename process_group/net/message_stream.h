@@ -23,6 +23,8 @@ class MessageStream {
   void take_received(std::vector<std::string>& messages);
 
  private:
+  void drain();
+
   // Messages travel as their length and their bytes, cut into frames.
   std::deque<std::string> unsent_frames_;
   std::vector<std::byte> frame_;

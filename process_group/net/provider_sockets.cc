@@ -102,7 +102,7 @@ absl::StatusOr<int> open_provider_socket(absl::FunctionRef<absl::StatusOr<Socket
   FUNCOL_ASSIGN_OR_RETURN(const int likely, next_descriptor());
   FUNCOL_ASSIGN_OR_RETURN(const SocketAddress address, open());
   const std::optional<int> socket = mark_socket_at(address, likely);
-  if (!socket) return absl::UnavailableError(text("cannot find a socket in ", kDescriptorFolder));
+  if (!socket) return absl::InternalError(text("cannot find a socket in ", kDescriptorFolder));
   // The program has just closed that stream, and its output must not reach a peer.
   if (*socket <= STDERR_FILENO) return absl::UnavailableError("a socket took a standard stream");
   return *socket;

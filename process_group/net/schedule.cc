@@ -5,8 +5,9 @@
 namespace funcol::detail::net {
 namespace {
 
-// A timeout runs while nothing arrives, and libfabric shows only whole messages.
-constexpr int64_t kLongestMessage = int64_t{4} << 20;
+// A timeout runs while nothing arrives, and libfabric shows only whole messages. Longer messages
+// are also slower over TCP.
+constexpr int64_t kLongestMessage = 512 << 10;
 constexpr size_t kTransfersKept = 2;
 constexpr size_t kStepsKept = 256;
 

@@ -2,6 +2,7 @@
 
 #include <absl/time/clock.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include "base/cgroup.h"
 #include "base/lists.h"
 #include "base/local_socket.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "net/addresses.h"
 #include "net/backend.h"
@@ -81,7 +83,13 @@ absl::StatusOr<UniqueId> share_id(Bootstrap& bootstrap) {
 }
 
 std::optional<Provider> choose_rdma(const Settings& settings, const SocketAddress& address) {
-  if (!settings.rdma || address.is_loopback()) return std::nullopt;
+  // Staging buffers are locked in memory, and a limit that they reach would fail a call.
+  constexpr rlim_t kLeastLockedBytes = rlim_t{1} << 30;
+  rlimit locked{};
+  getrlimit(RLIMIT_MEMLOCK, &locked);
+  if (!settings.rdma || address.is_loopback() || locked.rlim_cur < kLeastLockedBytes) {
+    return std::nullopt;
+  }
   return find_rdma_provider(address, /*exactly=*/!settings.interface.empty());
 }
 
@@ -123,9 +131,8 @@ class StartUp {
                        .data = nullptr,
                        .links = {nullptr, settings_.heartbeat_limit}};
     const bool all_have_rdma = has_rdma.find(kNo) == std::string::npos;
-    FUNCOL_ASSIGN_OR_RETURN(
-        const std::string addresses,
-        peers_.all_gather(own_step(rank_, listen(all_have_rdma ? rdma_ : tcp_, setup))));
+    FUNCOL_ASSIGN_OR_RETURN(const std::string addresses,
+                            peers_.all_gather(own_step(rank_, listen(all_have_rdma, setup))));
     set_peers(addresses, setup);
     absl::StatusOr<std::unique_ptr<Backend>> backend = make_backend(std::move(setup), deadline_);
     FUNCOL_RETURN_IF_ERROR(peers_.finish(backend.status()));
@@ -269,19 +276,31 @@ class StartUp {
     FUNCOL_RETURN_IF_ERROR(load_libfabric());
     address->set_port(0);
     tcp_ = tcp_provider(*address);
-    const std::optional<Provider> rdma = choose_rdma(settings_, *address);
-    rdma_ = rdma.value_or(tcp_);
-    return std::string(1, rdma ? kYes : kNo);
+    if (const std::optional<Provider> rdma = choose_rdma(settings_, *address)) {
+      absl::StatusOr<std::unique_ptr<Endpoint>> opened = open_endpoint(*rdma, "data");
+      if (opened.ok()) {
+        rdma_ = *std::move(opened);
+      } else {
+        log(LogLevel::kInfo, rank_, text("cannot use RDMA: ", opened.status().message()));
+      }
+    }
+    return std::string(1, rdma_ != nullptr ? kYes : kNo);
+  }
+
+  // `purpose` keeps a proof for one of a rank's endpoints from being of use at the other.
+  absl::StatusOr<std::unique_ptr<Endpoint>> open_endpoint(const Provider& provider,
+                                                          const char* purpose) const {
+    return Endpoint::open(provider, {rank_, text(purpose, ' ', id_.nonce[0], ' ', id_.nonce[1], ' ',
+                                                 settings_.secret)});
   }
 
   // Returns the address for links, and then the address for data.
-  ValueOrError listen(const Provider& for_data, BackendSetup& setup) const {
-    const auto open = [&](const Provider& provider, const char* purpose) {
-      return Endpoint::open(provider, {rank_, text(purpose, ' ', id_.nonce[0], ' ', id_.nonce[1],
-                                                   ' ', settings_.secret)});
-    };
-    FUNCOL_ASSIGN_OR_RETURN(setup.links.endpoint, open(tcp_, "links"));
-    FUNCOL_ASSIGN_OR_RETURN(setup.data, open(for_data, "data"));
+  ValueOrError listen(bool all_have_rdma, BackendSetup& setup) {
+    FUNCOL_ASSIGN_OR_RETURN(setup.links.endpoint, open_endpoint(tcp_, "links"));
+    setup.data = std::move(rdma_);
+    if (!all_have_rdma) {
+      FUNCOL_ASSIGN_OR_RETURN(setup.data, open_endpoint(tcp_, "data"));
+    }
     return pack_address(setup.links.endpoint->address()) + pack_address(setup.data->address());
   }
 
@@ -307,7 +326,7 @@ class StartUp {
   Candidates candidates_;
   std::vector<RankLocation> locations_;
   Provider tcp_;
-  Provider rdma_;
+  std::unique_ptr<Endpoint> rdma_;
 };
 
 }  // namespace
