@@ -134,7 +134,8 @@ absl::Status Executor::describe_breakage(int rank, const Connection& connection)
   const absl::Status& error = connection.error();
   const int peer = topology_.world_rank(rank);
   if (is_own_fault(error)) {
-    return with_context(error, text("cannot connect to rank ", peer));
+    return with_context(error, text("rank ", topology_.world_rank(topology_.rank()),
+                                    " cannot connect to rank ", peer));
   }
   return absl::UnavailableError(text("the connection to rank ", peer, " broke: ", error.message()));
 }

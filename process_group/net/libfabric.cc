@@ -188,7 +188,8 @@ Info with_destination(const fi_info& info, const SocketAddress& destination) {
   return copy;
 }
 
-void ObjectCloser::close(fid& object) { fi_close(&object); }
+// Every object begins with its fid.
+void ObjectCloser::operator()(void* object) const { fi_close(static_cast<fid*>(object)); }
 
 absl::StatusOr<Owned<fid_fabric>> open_fabric(const fi_info& info) {
   Owned<fid_fabric> fabric;

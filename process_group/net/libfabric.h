@@ -49,11 +49,7 @@ Info with_destination(const fi_info& info, const SocketAddress& destination);
 
 // Owns an object of libfabric, such as a fid_ep.
 struct ObjectCloser {
-  template <class Object>
-  void operator()(Object* object) const {
-    close(object->fid);
-  }
-  static void close(fid& object);
+  void operator()(void* object) const;
 };
 template <class Object>
 using Owned = std::unique_ptr<Object, ObjectCloser>;

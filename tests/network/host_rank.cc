@@ -231,9 +231,11 @@ std::string connect_in_want(const ProcessGroup& world, int victim, int allowance
   constexpr int kPiece = 10'000;
   std::vector<int> sent(static_cast<size_t>(kPiece) * world.size(), world.rank());
   std::vector<int> received(sent.size());
-  const absl::Status status = world.all_to_all(as_buffer(sent), as_buffer(received)).wait();
+  absl::Status status = world.all_to_all(as_buffer(sent), as_buffer(received)).wait();
   scarcity.reset();
   for (int at = 0; status.ok() && at < std::ssize(sent); ++at) EXPECT(received[at] == at / kPiece);
+  // A rank that exchanges nothing with the victim on a new connection may finish the call.
+  if (status.ok()) status = world.barrier().wait();
   return text(status, "; survivors ", ok(world.shrink()).size());
 }
 

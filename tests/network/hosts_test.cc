@@ -217,7 +217,8 @@ TEST_CASE("A rank with no descriptor for a new connection says so, and is not lo
   const std::string victim = GENERATE("1", "3");
   CAPTURE(allowance, victim);
   require_from(run_on_hosts({.arguments = {"want", victim, allowance}}), {0, 1, 2, 3},
-               {"RESOURCE_EXHAUSTED", "Too many open files", "rank " + victim, "survivors 4"});
+               {"RESOURCE_EXHAUSTED", "Too many open files", "rank " + victim + " cannot connect",
+                "survivors 4"});
 }
 
 TEST_CASE("A rank that is paused inside shrink learns that it was dropped", "[.hosts]") {
