@@ -16,8 +16,6 @@
 #include "net/libfabric.h"
 #include "net/staging_pool.h"
 
-struct fid_ep;
-
 namespace funcol::detail::net {
 
 class Endpoint;

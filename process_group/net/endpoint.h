@@ -18,11 +18,6 @@
 #include "net/libfabric.h"
 #include "net/provider_sockets.h"
 
-struct fid_cq;
-struct fid_domain;
-struct fid_eq;
-struct fid_pep;
-
 namespace funcol::detail::net {
 
 // An address at which a rank takes connections, and the queues of libfabric that serve those

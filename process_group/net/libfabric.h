@@ -9,9 +9,17 @@
 
 #include "base/socket.h"
 
+// NOLINTBEGIN(readability-identifier-naming): the names are libfabric's.
 struct fi_info;
 struct fid;
+struct fid_cq;
+struct fid_domain;
+struct fid_ep;
+struct fid_eq;
 struct fid_fabric;
+struct fid_mr;
+struct fid_pep;
+// NOLINTEND(readability-identifier-naming)
 
 namespace funcol::detail::net {
 

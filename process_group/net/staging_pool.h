@@ -10,9 +10,6 @@
 
 #include "net/libfabric.h"
 
-struct fid_domain;
-struct fid_mr;
-
 namespace funcol::detail::net {
 
 // Registered memory through which an RDMA device sends and receives. Tensors are never registered:
