@@ -124,7 +124,15 @@ class NetChannel final : public Channel {
     return how == Presence::kDied && likely && has_lasted(exit_seen_, kGraceAfterExit);
   }
 
-  bool may_yet_finish() override { return !has_lasted(failure_seen_, kGraceAfterAbort); }
+  bool may_yet_finish() override {
+    // A lost packet is repeated after the usual grace, so a rank that has gone on gets longer.
+    bool gone_on = false;
+    for (const int rank : is_collective() ? blocked_on().ranks : std::vector<int>()) {
+      gone_on |=
+          !topology_.is_local(rank) && probe(rank, kShortestProbeGap).progress.started > number_;
+    }
+    return !has_lasted(failure_seen_, gone_on ? kExplanationLimit : kGraceAfterAbort);
+  }
 
   void stop() override {
     executor_.stop();

@@ -135,6 +135,7 @@ OpQueue::Turn OpQueue::run() {
   }
   if (step == TransferState::kFinished) return resume();
   if (step == TransferState::kDisagreed) explain();
+  note_move();
   return {true, nullptr};
 }
 
@@ -215,6 +216,7 @@ OpQueue::Turn OpQueue::pop(absl::Status outcome) {
   }
   if (newest_seen_ == finished.get()) newest_seen_ = nullptr;
   if (finished->role() == Role::kCall) --calls_;
+  note_move();
   weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
   if (finished->role() != Role::kEndMarker && (outcome.ok() || ++failed_ <= kMostQueuedRecords)) {
     group_.engine().recorder().note_finished(

@@ -63,7 +63,8 @@ class OpQueue {
   bool flooded() const;
   // Doubles what counts as a flood, until the queue is next idle.
   void raise_flood_level() { flood_doublings_.fetch_add(1, std::memory_order_relaxed); }
-  int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
+  // Changes when a call ends, and while a long call moves its data.
+  uint64_t moves() const { return moves_.load(std::memory_order_relaxed); }
 
  private:
   friend class InlineCall;
@@ -98,6 +99,8 @@ class OpQueue {
   }
   Turn pop(absl::Status outcome);
   void note_backlog();
+  void note_move() { moves_.store(moves() + 1, std::memory_order_relaxed); }
+  int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
 
   // Each `find_` function returns the cause of failure that it finds, or OK.
   absl::Status find_departure();
@@ -150,6 +153,7 @@ class OpQueue {
 
   std::atomic<int64_t> weight_in_{0};
   std::atomic<int64_t> weight_out_{0};
+  std::atomic<uint64_t> moves_{0};
   std::atomic<int> flood_doublings_{0};
   // 0 while the oldest call is still the caller's concern.
   std::atomic<int64_t> flood_weight_{0};

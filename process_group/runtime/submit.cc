@@ -40,8 +40,8 @@ absl::Status admit(Communicator& group, Request& request) {
 void apply_backpressure(Engine& engine, OpQueue& queue, const Completion* latest) {
   constexpr absl::Duration kLongestStall = absl::Seconds(1);
   while (queue.flooded()) {
-    const int64_t before = queue.weight_finished();
-    const auto moved = [&] { return queue.weight_finished() != before || !queue.flooded(); };
+    const uint64_t before = queue.moves();
+    const auto moved = [&] { return queue.moves() != before || !queue.flooded(); };
     if (!engine.drive_until(moved, kLongestStall, latest)) queue.raise_flood_level();
   }
 }

@@ -259,6 +259,21 @@ std::string send_slowly(const ProcessGroup& world) {
   return status_of(broadcast(data, 0, world, {.timeout = absl::Seconds(1)})).ToString();
 }
 
+// The first rank has done its part of a call and fails the next, while its data is still on the
+// way.
+std::string abort_next_call(const ProcessGroup& world) {
+  ok(world.barrier());
+  std::vector<uint8_t> values(100'000);
+  const absl::Status outcome = world.broadcast(as_buffer(values), as_buffer(values), 0).wait();
+  if (world.rank() == 0) {
+    const Work next = world.barrier();
+    world.abort();
+    next.wait().IgnoreError();
+    absl::SleepFor(absl::Seconds(2));
+  }
+  return outcome.ToString();
+}
+
 // The first rank forks a child, which keeps their connection open, and leaves the group.
 std::string leave_with_child(const ProcessGroup& world) {
   std::optional<ProcessGroup> pair = ok(world.subgroup({0, 1}));
@@ -383,6 +398,7 @@ void play(const std::vector<std::string>& arguments) {
   if (part == "beside-cut") return say(wait_beside_cut(*world));
   if (part == "cut-path") return say(cut_one_path(*world, arguments.at(1)));
   if (part == "resume-after-exits") return say(resume_after_exits(*world));
+  if (part == "abort-next") return say(abort_next_call(*world));
   if (part == "slow") return say(send_slowly(*world));
   if (part == "leave") return say(leave_with_child(*world));
   if (part == "exit") {
