@@ -125,13 +125,10 @@ class NetChannel final : public Channel {
   }
 
   bool may_yet_finish() override {
-    // A lost packet is repeated after the usual grace, so a rank that has gone on gets longer.
-    bool gone_on = false;
-    for (const int rank : is_collective() ? blocked_on().ranks : std::vector<int>()) {
-      gone_on |=
-          !topology_.is_local(rank) && probe(rank, kShortestProbeGap).progress.started > number_;
-    }
-    return !has_lasted(failure_seen_, gone_on ? kExplanationLimit : kGraceAfterAbort);
+    const bool within_grace = !has_lasted(failure_seen_, kGraceAfterAbort);
+    // A slow network or a lost packet outlasts the grace, so the awaited ranks are asked.
+    const bool may_be_on_its_way = is_collective() && may_have_gone_on(*failure_seen_);
+    return within_grace || (may_be_on_its_way && !has_lasted(failure_seen_, kExplanationLimit));
   }
 
   void stop() override {
@@ -198,6 +195,22 @@ class NetChannel final : public Channel {
       error_.Update(blocked.broken);
     }
     return blocked;
+  }
+
+  // Whether an awaited rank has begun a later transfer, or may yet say so in answer to a probe that
+  // was sent after `since`.
+  bool may_have_gone_on(absl::Duration since) {
+    constexpr absl::Duration kProbeLimit = absl::Milliseconds(500);
+    const Executor::BlockedOn blocked = blocked_on();
+    if (!blocked.unfinished.empty()) return false;
+    bool found = false;
+    for (const int rank : blocked.ranks) {
+      if (control_.presence(group_, topology_.world_rank(rank)) != Presence::kPresent) continue;
+      const ProgressSample sample = probe(rank, kShortestProbeGap);
+      found |= sample.progress.started > number_ ||
+               (sample.answered < since && monotonic_now() - sample.asked < kProbeLimit);
+    }
+    return found;
   }
 
   // Whether the transfer has been stalled for `limit` since something was first noticed.

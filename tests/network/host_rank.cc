@@ -263,7 +263,13 @@ std::string send_slowly(const ProcessGroup& world) {
 // way.
 std::string abort_next_call(const ProcessGroup& world) {
   ok(world.barrier());
-  std::vector<uint8_t> values(100'000);
+  // Each socket has its own pace, so the news of the failure overtakes the data.
+  const unsigned bytes_per_second = 300'000;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    setsockopt(std::stoi(entry.path().filename()), SOL_SOCKET, SO_MAX_PACING_RATE,
+               &bytes_per_second, sizeof bytes_per_second);
+  }
+  std::vector<uint8_t> values(300'000);
   const absl::Status outcome = world.broadcast(as_buffer(values), as_buffer(values), 0).wait();
   if (world.rank() == 0) {
     const Work next = world.barrier();

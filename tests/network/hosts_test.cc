@@ -239,15 +239,11 @@ TEST_CASE("A slow link is no timeout while data keeps coming", "[.slow_link]") {
   if (!outcomes.lines.contains(10)) skip("this kernel cannot slow a link");
 }
 
-TEST_CASE("A call whose data is on a slow link outlasts the failure of the next", "[.slow_link]") {
-  const Outcomes outcomes = run_on_hosts(
-      {.hosts = "1,1",
-       .arguments = {"abort-next"},
-       .preamble = "echo 4096 1048576 1048576 >/proc/sys/net/ipv4/tcp_wmem; "
-                   "tc qdisc add dev link0 root tbf rate 1mbit burst 4kb limit 30kb && "
-                   "echo \"rank 1$RANK: slowed\""});
-  require_from(outcomes, {0, 1}, {"OK"});
-  if (!outcomes.lines.contains(10)) skip("this kernel cannot slow a link");
+TEST_CASE("A call whose data is still on its way outlasts the failure of the next", "[.hosts]") {
+  require_from(run_on_hosts({.hosts = "1,1",
+                             .arguments = {"abort-next"},
+                             .preamble = "echo 4096 2000000 2000000 >/proc/sys/net/ipv4/tcp_wmem"}),
+               {0, 1}, {"OK"});
 }
 
 TEST_CASE("A message's peer that has left is named, even if its child keeps the connection",
