@@ -139,6 +139,8 @@ class StartUp {
     return backend;
   }
 
+  bool all_have_come() const { return !locations_.empty(); }
+
  private:
   std::string probe_socket_name(int rank) const { return text("funcol-", id_.world, '-', rank); }
 
@@ -349,9 +351,13 @@ absl::StatusOr<std::string> survey_network(const Settings& settings) {
 
 absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
   FUNCOL_ASSIGN_OR_RETURN(const UniqueId id, share_id(bootstrap));
-  absl::StatusOr<std::unique_ptr<Backend>> backend = StartUp(bootstrap, id).run();
-  // The other ranks have yet to read the error, and the store ends with this rank.
-  if (!backend.ok() && bootstrap.settings().serves_store()) absl::SleepFor(absl::Seconds(1));
+  StartUp start_up(bootstrap, id);
+  absl::StatusOr<std::unique_ptr<Backend>> backend = start_up.run();
+  // The other ranks have yet to read the error, and the store ends with this rank. Ranks that have
+  // yet to come need longer.
+  if (!backend.ok() && bootstrap.settings().serves_store()) {
+    absl::SleepFor(absl::Milliseconds(start_up.all_have_come() ? 500 : 1000));
+  }
   return backend;
 }
 
