@@ -62,10 +62,12 @@ std::string describe_last_call(const LastCall& call) {
 }
 
 std::string last_seen(const RankState& state) {
-  std::string call = state.last_call ? describe_last_call(*state.last_call) : "not reported";
-  if (state.last_call_is_old) call = text(call.empty() ? "none" : call, " when it last answered");
-  std::string seen = call.empty() ? text("rank ", state.rank, " has made no call")
-                                  : text("the last call of rank ", state.rank, " was ", call);
+  const std::string call = state.last_call ? describe_last_call(*state.last_call) : "not reported";
+  const char* as_of = state.last_call_is_old ? " when it last answered" : "";
+  std::string seen = call.empty()
+                         ? text("rank ", state.rank, state.last_call_is_old ? " had" : " has",
+                                " made no call", as_of)
+                         : text("the last call of rank ", state.rank, " was ", call, as_of);
   if (!state.report.waits.empty()) {
     const WaitReport::Wait& wait = *state.report.waits.begin();
     seen += text(", and it still needs ", name_ranks({wait.missing.begin(), wait.missing.count}),

@@ -102,9 +102,8 @@ absl::Status Connection::try_to_dial() {
     const absl::Status opened = open(*with_destination(*endpoint_.info_, destination));
     if (!opened.ok()) return is_own_fault(opened) ? opened : absl::InternalError(opened.message());
     const int result = fi_connect(ep_.get(), destination.get(), request.data(), request.size());
-    const absl::Status outcome = check_fabric("fi_connect", result);
-    // This host has no port left.
-    return result == -FI_EADDRNOTAVAIL ? absl::ResourceExhaustedError(outcome.message()) : outcome;
+    if (result != -FI_EADDRNOTAVAIL) return check_fabric("fi_connect", result);
+    return absl::ResourceExhaustedError("its host has no free port (net.ipv4.ip_local_port_range)");
   };
   if (endpoint_.provider().rdma) return connect();
   FUNCOL_ASSIGN_OR_RETURN(socket_, open_provider_socket([&]() -> absl::StatusOr<SocketAddress> {

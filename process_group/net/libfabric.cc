@@ -3,13 +3,16 @@
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
+#include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <mutex>
 #include <new>
+#include <vector>
 
 #include "base/file_descriptor.h"
 #include "base/fork.h"
@@ -38,7 +41,33 @@ struct Exports {
 // Written once, under the mutex of load_libfabric.
 Exports exports;
 
-// Debian's libfabric links Intel's PSM, which takes over SIGSEGV, SIGTERM and others as it loads.
+// Debian's libfabric links Intel's PSM, which takes over SIGTERM, SIGSEGV and others as it loads,
+// unless this variable is set. Loading takes long enough for a signal to arrive meanwhile.
+class PsmHandlersDisabled {
+ public:
+  // setenv may free the list while another thread reads it, so a copy takes the list's place.
+  PsmHandlersDisabled() : added_(std::getenv(kName) == nullptr) {
+    if (!added_) return;
+    std::vector<char*>* copy = &process_local<std::list<std::vector<char*>>>().emplace_back();
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
+      copy->push_back(*entry);
+    copy->insert(copy->end(), {const_cast<char*>(kEntry), nullptr});
+    environ = copy->data();
+  }
+  PsmHandlersDisabled(const PsmHandlersDisabled&) = delete;
+  PsmHandlersDisabled& operator=(const PsmHandlersDisabled&) = delete;
+  ~PsmHandlersDisabled() {
+    if (added_) unsetenv(kName);
+  }
+
+ private:
+  static constexpr char kName[] = "IPATH_NO_BACKTRACE";
+  static constexpr char kEntry[] = "IPATH_NO_BACKTRACE=1";
+
+  bool added_;
+};
+
+// Other providers install handlers too, and have no such switch.
 class SignalHandlersKept {
  public:
   SignalHandlersKept() {
@@ -64,6 +93,7 @@ absl::StatusOr<Exports> open_library() {
   FUNCOL_RETURN_IF_ERROR(check_free_descriptors(kDescriptorsToLoad, "cannot load libfabric"));
   const SignalsBlocked until_the_handlers_are_back;
   const SignalHandlersKept handlers;
+  const PsmHandlersDisabled psm;
   void* library = dlopen(kLibraryName, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     return absl::FailedPreconditionError(

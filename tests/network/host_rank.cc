@@ -336,7 +336,16 @@ int64_t count_surviving_exec() {
 std::string footprint() {
   const auto handlers = signal_handlers();
   const int64_t descriptors = count_surviving_exec();
+  // A handler that is replaced only while libfabric loads would still take that moment's signals.
+  std::atomic<bool> replaced = false;
+  std::jthread watcher([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); absl::SleepFor(absl::Milliseconds(1))) {
+      if (signal_handlers() != handlers) replaced = true;
+    }
+  });
   const ProcessGroup world = ok(init());
+  watcher = {};
+  EXPECT(!replaced && variable("IPATH_NO_BACKTRACE").empty());
   ok(sum_ranks(world, 100'000));
   const int64_t threads = count_entries("/proc/self/task");
   std::vector<ProcessGroup> groups;

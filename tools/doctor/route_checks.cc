@@ -79,7 +79,8 @@ Finding survey_network(const detail::Settings& settings, bool needed) {
   const absl::StatusOr<std::string> found = detail::net::survey_network(settings);
   if (found.ok()) return {"network", Finding::Status::kOk, *found};
   return {"network", needed ? Finding::Status::kProblem : Finding::Status::kNote,
-          std::string(found.status().message()), "Only a job on several hosts needs this."};
+          std::string(found.status().message()),
+          "A job on several hosts needs this, and so does the backend net."};
 }
 
 }  // namespace
@@ -94,9 +95,9 @@ std::vector<Finding> check_routes(const std::string& backend) {
   if (settings.ok() && settings->size == 1) return {survey_network(*settings, backend == "net")};
   const absl::StatusOr<std::vector<Finding>> findings = join_and_look(options);
   if (findings.ok()) return *findings;
-  return {
-      {"routes", Finding::Status::kProblem, std::string(findings.status().message()),
-       "Run doctor on every rank of the job; the hosts must reach each other on any TCP port."}};
+  return {{"routes", Finding::Status::kProblem, std::string(findings.status().message()),
+           "Run doctor on every rank of the job. Each host needs libfabric, and must reach the "
+           "others on any TCP port."}};
 }
 
 }  // namespace funcol::tools

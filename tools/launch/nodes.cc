@@ -3,13 +3,16 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 #include <absl/time/clock.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <filesystem>
 #include <memory>
 #include <sstream>
 
 #include "base/deadline.h"
-#include "base/file_descriptor.h"
 #include "base/lists.h"
 #include "base/random.h"
 #include "base/socket.h"
@@ -73,10 +76,23 @@ void publish_node_failure(Store& store, const absl::Status& failure) {
   }
 }
 
+// How many clients a store that is started now could accept.
+int64_t room_for_clients() {
+  constexpr int64_t kServersOwn = 8;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  std::error_code ignored;
+  const int64_t open =
+      std::distance(std::filesystem::directory_iterator("/proc/self/fd", ignored), {});
+  return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT_MAX)) - open - kServersOwn;
+}
+
 // A rank that the store could not accept would time out, and be blamed for not arriving.
-absl::Status check_room_for_clients(int clients) {
-  return detail::check_free_descriptors(clients, text("node 0's launcher cannot open the ", clients,
-                                                      " descriptors that its store needs"));
+absl::Status check_room(int64_t room, int clients) {
+  if (clients <= room) return absl::OkStatus();
+  return detail::system_error(
+      text("node 0's launcher cannot open the ", clients, " descriptors that its store needs"),
+      EMFILE);
 }
 
 absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
@@ -84,13 +100,15 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
   const uint64_t job_id = detail::random_id();
   const std::string job = detail::job_name(text(job_id), "");
   const std::string secret = detail::variable(detail::store::kSecretVariable);
+  // Counted first, since other nodes' ranks connect as soon as the sizes are known.
+  const int64_t room = room_for_clients();
   const auto serve = [&] {
     return TcpStoreServer::listen({options.host, options.port, job, secret});
   };
   FUNCOL_ASSIGN_OR_RETURN(
       server, detail::store::serve_once_resolved(Deadline(options.join_timeout), serve));
   if (options.nodes == 1) {
-    FUNCOL_RETURN_IF_ERROR(check_room_for_clients(options.ranks));
+    FUNCOL_RETURN_IF_ERROR(check_room(room, options.ranks));
     return NodeShare{.job_id = job_id, .store_port = server->port(), .world_size = options.ranks};
   }
 
@@ -101,10 +119,10 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
       exchange_sizes(*store, options, Deadline(options.join_timeout), text(job_id));
   if (share.ok()) {
     // Each launcher is a client too, and both ends of node 0's connection are here.
-    const absl::Status room = check_room_for_clients(share->world_size + options.nodes + 1);
-    if (room.ok()) return share;
-    publish_node_failure(*store, room);
-    share = room;
+    const absl::Status fits = check_room(room, share->world_size + options.nodes + 1);
+    if (fits.ok()) return share;
+    publish_node_failure(*store, fits);
+    share = fits;
   }
   // The nodes that came have yet to read the error, and the store ends with this launcher.
   const Deadline stay(kNodeReplyLimit);
