@@ -17,18 +17,12 @@ std::string_view route_of(const Topology& topology, const Membership& local) {
                                                : "shm+net";
 }
 
-std::vector<int> hosts_of(const Topology& topology) {
-  std::vector<int> hosts(topology.size());
-  for (int member = 0; member < topology.size(); ++member) hosts[member] = topology.host_of(member);
-  return hosts;
-}
-
 // Whatever concerns only this host's members is left to their shared-memory group.
 class NetMembership final : public Membership {
  public:
   NetMembership(NetControlPlane& control, DataPlane& data, absl::Span<const int> world_hosts,
                 uint64_t key, Topology topology, std::unique_ptr<Membership> local)
-      : Membership(route_of(topology, *local), hosts_of(topology)),
+      : Membership(route_of(topology, *local), topology.host_of_each()),
         control_(control),
         data_(data),
         world_hosts_(world_hosts),

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -60,6 +61,7 @@ class BallotBox {
   std::vector<int> add(int sender, Ballot ballot, bool rules_this_rank_out) {
     const bool needs_answer = ballot.stage != Ballot::Stage::kWithdrawn;
     ballots_[sender] = std::move(ballot);
+    changed_ = true;
     ruled_out_ |= rules_this_rank_out;
     if (state_ == State::kWithdrawn && needs_answer) return {sender};
     return withdraw_if_ruled_out();
@@ -70,7 +72,15 @@ class BallotBox {
     return withdraw_if_ruled_out();
   }
 
-  const std::map<int, Ballot>& ballots() const { return ballots_; }
+  // All the ballots, if any has come since the last call.
+  std::optional<std::map<int, Ballot>> read_if_changed() {
+    return std::exchange(changed_, false) ? std::optional(ballots_) : std::nullopt;
+  }
+  // Whether `sender` is known to have called shrink. A withdrawal may come from its box.
+  bool has_called(int sender) const {
+    const auto found = ballots_.find(sender);
+    return found != ballots_.end() && found->second.stage != Ballot::Stage::kWithdrawn;
+  }
   // Returns false if this rank has withdrawn.
   bool note_called() {
     if (state_ != State::kWithdrawn) state_ = State::kCalled;
@@ -91,6 +101,7 @@ class BallotBox {
 
   State state_ = State::kNotJoined;
   bool ruled_out_ = false;
+  bool changed_ = false;
   std::map<int, Ballot> ballots_;
 };
 

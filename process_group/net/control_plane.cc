@@ -171,6 +171,8 @@ void NetControlPlane::answer(int rank, Reader& reader) {
       cause = group->second.cause_;
       // The asker may reach every member itself, and would wait in vain for this rank.
       if (cause.ok() && channel == key) cause = cut_within(group->second);
+      // A rank that is shrinking the group has failed it already.
+      if (group->second.ballots_.has_called(rank)) cause = absl::OkStatus();
     } else if (const DepartureLog::Departure* departure = departures_.find(key)) {
       progress = {channel == key ? departure->started : 0, true, {}};
       cause = departure->cause;
@@ -272,16 +274,19 @@ void NetControlPlane::cast(const GroupState& group, int rank, const Ballot& ball
   links_.send(rank, message.bytes());
 }
 
-std::map<int, Ballot> NetControlPlane::ballots(const GroupState& group) {
+std::optional<std::map<int, Ballot>> NetControlPlane::changed_ballots(GroupState& group) {
   const std::lock_guard lock(mutex_);
-  return group.ballots_.ballots();
+  return group.ballots_.read_if_changed();
 }
 
-bool NetControlPlane::abstains(const GroupState& group, int rank) {
+ShrinkConsensus::Standing NetControlPlane::standing(const GroupState& group, int rank) {
   const std::lock_guard lock(mutex_);
-  // A parting would have come before the answer that told of the departure.
-  return group.left_.contains(rank) ? !detector_.has_parted(rank)
-                                    : detector_.gone_without_parting(rank);
+  const bool left = group.left_.contains(rank);
+  return {.presence = left ? Presence::kLeft : detector_.presence(rank),
+          .exited = detector_.gone_without_parting(rank),
+          // A parting would have come before the answer that told of the departure.
+          .left_group = left && !detector_.has_parted(rank),
+          .link_error = peers_[rank].link_error};
 }
 
 void NetControlPlane::announce_parting(const std::vector<int>& ranks) {
@@ -410,7 +415,8 @@ void NetControlPlane::on_loss(int rank, Loss loss, const absl::Status& error) {
   } else if (loss == Loss::kRefused) {
     detector_.on_refused(rank, monotonic_now());
   } else if (loss == Loss::kOwn) {
-    peers_[rank].link_error = with_context(error, text("cannot link to rank ", rank));
+    peers_[rank].link_error =
+        with_context(error, text("rank ", world_.rank(), " cannot connect to rank ", rank));
   } else {
     detector_.on_unreachable(rank);
   }

@@ -24,6 +24,7 @@
 #include "net/links.h"
 #include "net/outbox.h"
 #include "net/peer_progress.h"
+#include "net/shrink_consensus.h"
 #include "net/topology.h"
 #include "transport/backend.h"
 
@@ -93,9 +94,8 @@ class NetControlPlane final : public ControlPlane, private Links::Listener {
   // For a shrink, as in BallotBox and FailureDetector.
   bool note_shrinking(GroupState& group);
   void cast(const GroupState& group, int rank, const Ballot& ballot, bool rules_it_out);
-  std::map<int, Ballot> ballots(const GroupState& group);
-  // Whether the rank has died or left the group, and has not gone on without this rank.
-  bool abstains(const GroupState& group, int rank);
+  std::optional<std::map<int, Ballot>> changed_ballots(GroupState& group);
+  ShrinkConsensus::Standing standing(const GroupState& group, int rank);
   void announce_parting(const std::vector<int>& ranks);
   bool partings_are_known();
 

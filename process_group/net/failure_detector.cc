@@ -16,6 +16,11 @@ constexpr double kSilenceThatFences = 0.9;
 // peer was paused while its host answered.
 constexpr double kSilenceOfPausedPeer = 2;
 
+// How long a rank may take to read what a pause or a cut has held up.
+absl::Duration catching_up(absl::Duration limit) {
+  return std::min(limit * kShortestPause, absl::Seconds(1));
+}
+
 }  // namespace
 
 FailureDetector::FailureDetector(int rank, int size, absl::Duration heartbeat_limit, Outbox& outbox)
@@ -23,10 +28,11 @@ FailureDetector::FailureDetector(int rank, int size, absl::Duration heartbeat_li
       size_(size),
       limit_(heartbeat_limit),
       outbox_(outbox),
-      pauses_(limit_ * kShortestPause, std::min(limit_ * kShortestPause, absl::Seconds(1))) {}
+      pauses_(limit_ * kShortestPause, catching_up(limit_)) {}
 
 void FailureDetector::note_heard(int rank, absl::Duration now) {
   pauses_.note_running(now);
+  if (may_be_cut_off(rank, now)) peers_[rank].caught_up_at = now + catching_up(limit_);
   peers_[rank].heard = now;
 }
 
@@ -84,8 +90,10 @@ void FailureDetector::on_refused(int rank, absl::Duration now) {
 }
 
 void FailureDetector::on_unreachable(int rank) {
-  if (peer(rank).announced != Presence::kPresent) return;
-  // If the path still works one way, this keeps the hang-up from looking like a death.
+  // A dead rank's link falls silent if a child that it forked keeps the socket.
+  if (presence(rank) != Presence::kPresent) return;
+  // On a silent link this precedes the hang-up, which then does not look like a death. A reset can
+  // still discard it, so `is_witness` also doubts a link that ends just after a silence.
   outbox_.send(rank, compose(Kind::kCut).put(rank_).put(rank).bytes());
   give_up(rank);
   hear_of_cut(rank_, rank);
@@ -179,12 +187,18 @@ const FailureDetector::Peer& FailureDetector::peer(int rank) const {
   return found == peers_.end() ? stranger : found->second;
 }
 
+bool FailureDetector::may_be_cut_off(int rank, absl::Duration now) const {
+  const Peer& known = peer(rank);
+  return known.heard && has_fallen_silent(rank, now) &&
+         now - *known.heard <= limit_ * kSilenceOfPausedPeer;
+}
+
 bool FailureDetector::is_witness(int rank, absl::Duration now) {
   pauses_.note_running(now);
   const Peer& known = peer(rank);
   if (known.announced == Presence::kCutOff || !known.heard) return false;
   if (pauses_.may_be_stale(*known.heard)) return false;
-  return !has_fallen_silent(rank, now) || now - *known.heard > limit_ * kSilenceOfPausedPeer;
+  return !may_be_cut_off(rank, now) && now > known.caught_up_at;
 }
 
 // A dead rank's link is left to deliver its last words.

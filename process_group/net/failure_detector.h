@@ -25,7 +25,7 @@ namespace funcol::detail::net {
 // - Before a rank goes on without ranks that may be alive, it announces this parting on its links,
 //   and waits until each peer has confirmed it or has been silent for most of the heartbeat limit.
 // - A link's end shows a death only to a rank that cannot have missed a parting: one that has been
-//   running, and has not been in such a silence with that peer.
+//   running, and is not in, or only just out of, such a silence with that peer.
 //
 // It reads no clock and takes no lock.
 class FailureDetector {
@@ -80,6 +80,8 @@ class FailureDetector {
     // The first rank that is known to have found the peer unreachable.
     std::optional<int> lost_by;
     std::optional<absl::Duration> heard;
+    // Until then, the peer's messages may be old ones that a mended path has let through.
+    absl::Duration caught_up_at = -absl::InfiniteDuration();
     // The latest of this rank's partings that the peer has confirmed.
     uint64_t parting_seen = 0;
     uint64_t parting_sent = 0;
@@ -92,6 +94,8 @@ class FailureDetector {
   // Both are false for a rank that has no link to this rank.
   bool has_fallen_silent(int rank, absl::Duration now) const;
   bool is_heard(int rank, absl::Duration now) const;
+  // Whether the rank's silence may be a cut, in which it has given this rank up.
+  bool may_be_cut_off(int rank, absl::Duration now) const;
   bool is_witness(int rank, absl::Duration now);
   void hear_of_death(int rank, bool witnessed);
   void hear_of_cut(int finder, int lost);

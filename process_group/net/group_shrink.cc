@@ -1,40 +1,43 @@
 #include "net/group_shrink.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace funcol::detail::net {
 
 std::optional<ShrinkOutcome> GroupShrink::poll(const Deadline& deadline) {
   deadline_ = deadline;
-  return consensus().poll(monotonic_now(), deadline.passed());
+  const absl::Duration now = monotonic_now();
+  if (!called_at_) called_at_ = now;
+  // A probe only finds a departure or a loss sooner, so a long wait can do with few.
+  probed_since_ =
+      now - std::clamp((now - *called_at_) / 4, absl::Milliseconds(100), absl::Seconds(1));
+  return consensus().poll(now, deadline.passed());
 }
 
 ShrinkConsensus& GroupShrink::consensus() {
   if (consensus_) return *consensus_;
-  std::vector<int> hosts(topology_.size());
-  for (int rank = 0; rank < topology_.size(); ++rank) hosts[rank] = topology_.host_of(rank);
   ShrinkConsensus::Environment& environment = *this;
-  return consensus_.emplace(topology_.rank(), std::move(hosts), control_.links().heartbeat_limit(),
-                            environment);
+  return consensus_.emplace(topology_.rank(), topology_.host_of_each(),
+                            control_.links().heartbeat_limit(), environment);
 }
 
 ShrinkConsensus::Standing GroupShrink::standing(int rank) {
-  constexpr absl::Duration kProbeInterval = absl::Milliseconds(100);
   const int world_rank = topology_.world_rank(rank);
-  const ShrinkConsensus::Standing standing{control_.presence(group_, world_rank),
-                                           control_.abstains(group_, world_rank)};
+  ShrinkConsensus::Standing standing = control_.standing(group_, world_rank);
   if (standing.presence == Presence::kPresent) {
-    control_.probe_channel(group_, group_.key(), world_rank, monotonic_now() - kProbeInterval);
+    control_.probe_channel(group_, group_.key(), world_rank, probed_since_);
   }
   return standing;
 }
 
-std::map<int, Ballot> GroupShrink::ballots() {
-  std::map<int, Ballot> by_world_rank = control_.ballots(group_);
+std::optional<std::map<int, Ballot>> GroupShrink::changed_ballots() {
+  std::optional<std::map<int, Ballot>> by_world_rank = control_.changed_ballots(group_);
+  if (!by_world_rank) return std::nullopt;
   std::map<int, Ballot> ballots;
   for (int rank = 0; rank < topology_.size(); ++rank) {
-    const auto found = by_world_rank.find(topology_.world_rank(rank));
-    if (found == by_world_rank.end() || !found->second.fits(topology_.size())) continue;
+    const auto found = by_world_rank->find(topology_.world_rank(rank));
+    if (found == by_world_rank->end() || !found->second.fits(topology_.size())) continue;
     ballots.emplace(rank, std::move(found->second));
   }
   return ballots;

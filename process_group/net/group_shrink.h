@@ -29,7 +29,7 @@ class GroupShrink final : private ShrinkConsensus::Environment {
 
   bool note_called() override { return control_.note_shrinking(group_); }
   ShrinkConsensus::Standing standing(int rank) override;
-  std::map<int, Ballot> ballots() override;
+  std::optional<std::map<int, Ballot>> changed_ballots() override;
   void cast(int rank, const Ballot& ballot) override;
   void exclude_on_host(int rank) override { local_.exclude(topology_.local_rank(rank)); }
   std::optional<std::vector<int>> survivors_on_host() override;
@@ -41,6 +41,9 @@ class GroupShrink final : private ShrinkConsensus::Environment {
   const Topology& topology_;
   GroupControl& local_;
   Deadline deadline_{absl::InfiniteDuration()};
+  std::optional<absl::Duration> called_at_;
+  // A member is probed again unless it has been since then.
+  absl::Duration probed_since_;
   std::optional<ShrinkConsensus> consensus_;
 };
 

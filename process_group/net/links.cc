@@ -190,6 +190,7 @@ void Links::report(const std::vector<News>& news) {
       if (!dropped()) listener_.on_message(rank, message);
     }
     if (loss && !dropped()) listener_.on_loss(rank, *loss, error);
+    if (loss == Loss::kSilent) drop(rank);
   }
 }
 
@@ -218,7 +219,8 @@ std::vector<Links::News> Links::serve(const std::string& heartbeat) {
     if (!news.loss) news.loss = keep_alive(link, heartbeat);
     // Only the rank's listener has gone, and a link that works may yet have a goodbye to be read.
     const bool lingers = news.loss == Loss::kRefused && link.has_worked;
-    if (news.loss && !lingers) end(link);
+    // `report` ends a silent link.
+    if (news.loss && !lingers && news.loss != Loss::kSilent) end(link);
     news.error = lingers ? link.last_ping : link.error;
     if (news.loss || !news.messages.empty()) all.push_back(std::move(news));
   }

@@ -31,7 +31,8 @@ enum class Loss : uint8_t {
 
 // Short messages between ranks, in order for each pair, and the heartbeats that find a lost rank.
 // Either rank dials a link when it first has something to say, and one thread serves all links.
-// Any thread may call this class, and only `await` and `close` block. No function calls the listener.
+// Any thread may call this class, and only `await` and `close` block. No function calls the
+// listener.
 //
 // Links use TCP even where data uses RDMA. A silent rank's port is pinged with a bare connection,
 // which the rank's kernel answers. That tells a paused rank from a dead one, and from one that is
@@ -43,6 +44,7 @@ class Links {
    public:
     virtual ~Listener() = default;
     virtual void on_message(int rank, std::string_view message) = 0;
+    // After kSilent the link stays open until this returns, so a last message can precede its end.
     virtual void on_loss(int rank, Loss loss, const absl::Status& error) = 0;
     // What each heartbeat says. It is asked at least once a tick, and a new link sends it at once.
     virtual std::string heartbeat() = 0;

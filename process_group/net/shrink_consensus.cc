@@ -20,6 +20,7 @@ std::optional<ShrinkOutcome> ShrinkConsensus::poll(absl::Duration now, bool dead
   if (outcome_) return outcome_;
   observe(now, deadline_passed);
   if (!cast_) begin();
+  if (!outcome_ && own_.stage < Stage::kAccepted) withdraw_if_short_of_links();
   if (!outcome_ && own_.stage <= Stage::kSurveyed) survey();
   if (own_.stage == Stage::kProposed) negotiate();
   if (own_.stage == Stage::kAccepted) count_acceptances();
@@ -35,6 +36,19 @@ const Ballot* ShrinkConsensus::ballot_of(int rank) const {
 bool ShrinkConsensus::is_at(int rank, Stage stage) const {
   const Ballot* ballot = ballot_of(rank);
   return ballot != nullptr && ballot->stage == stage;
+}
+
+// A rank that has accepted a side may have left this group for that side's. It announces no parting
+// from the ranks of that side, though they may not follow it. Its ballot comes before its
+// departure.
+bool ShrinkConsensus::abstains(int rank) const {
+  const Standing& standing = standings_[rank];
+  return standing.exited || (standing.left_group && !is_at(rank, Stage::kAccepted)) ||
+         is_at(rank, Stage::kWithdrawn);
+}
+
+bool ShrinkConsensus::is_out_on_host(int rank) const {
+  return on_host_ && shares_host(rank) && !std::ranges::binary_search(*on_host_, rank);
 }
 
 std::vector<int> ShrinkConsensus::partners() const {
@@ -58,22 +72,18 @@ void ShrinkConsensus::observe(absl::Duration now, bool deadline_passed) {
   for (int rank = 0; rank < size(); ++rank) {
     if (rank != rank_) standings_[rank] = environment_.standing(rank);
   }
-  std::map<int, Ballot> ballots = environment_.ballots();
-  const bool just_resumed = pauses_.just_resumed(now);
-  if (just_resumed || ballots != ballots_) changed_at_ = now;
-  ballots_ = std::move(ballots);
+  std::optional<std::map<int, Ballot>> ballots = environment_.changed_ballots();
+  just_resumed_ = pauses_.just_resumed(now);
+  if (just_resumed_ || (ballots && *ballots != ballots_)) changed_at_ = now;
+  if (ballots) ballots_ = std::move(*ballots);
   now_ = now;
-  deadline_passed_ = deadline_passed && !just_resumed;
+  deadline_passed_ = deadline_passed && !just_resumed_;
 
   if (own_.stage == Stage::kAccepted) return;
   // Made afresh, since news of a cut can put a death in doubt.
   own_.abstaining.clear();
   for (int rank = 0; rank < size(); ++rank) {
-    const bool out_on_host =
-        on_host_ && shares_host(rank) && !std::ranges::binary_search(*on_host_, rank);
-    if (standings_[rank].abstains || out_on_host || is_at(rank, Stage::kWithdrawn)) {
-      own_.abstaining.insert(rank);
-    }
+    if (abstains(rank) || is_out_on_host(rank)) own_.abstaining.insert(rank);
   }
 }
 
@@ -82,6 +92,19 @@ void ShrinkConsensus::begin() {
   // If each end of a cut path excluded the other for everyone, the hosts between would lose both.
   for (const int rank : excluded_) {
     if (standings_[rank].presence != Presence::kCutOff) own_.dropped.insert(rank);
+  }
+}
+
+// Otherwise this rank would wait out its timeout for a healthy rank, and then blame that rank.
+void ShrinkConsensus::withdraw_if_short_of_links() {
+  for (const int rank : partners()) {
+    const Standing& standing = standings_[rank];
+    // Any other error may mean that the rank has hung up, which the survey deals with.
+    if (!absl::IsResourceExhausted(standing.link_error)) continue;
+    if (standing.presence != Presence::kPresent) continue;
+    outcome_ = {.kind = ShrinkOutcome::Kind::kFailed, .error = standing.link_error};
+    own_ = {.stage = Stage::kWithdrawn};
+    return;
   }
 }
 
@@ -132,8 +155,8 @@ void ShrinkConsensus::survey_host() {
     own_.late.erase(rank);
   }
   if (!on_host_) on_host_ = environment_.survivors_on_host();
-  for (int rank = 0; on_host_ && rank < size(); ++rank) {
-    if (!shares_host(rank) || std::ranges::binary_search(*on_host_, rank)) continue;
+  for (int rank = 0; rank < size(); ++rank) {
+    if (!is_out_on_host(rank)) continue;
     own_.dropped.insert(rank);
     own_.abstaining.insert(rank);
   }
@@ -194,7 +217,8 @@ void ShrinkConsensus::negotiate() {
       own_.outside.insert(rank);
     }
   }
-  if (!unanimous) return;
+  // After a pause, the proposals that this rank has read may have been replaced.
+  if (!unanimous || just_resumed_) return;
   if (is_majority(partners())) return accept(proposal);
 
   // News of a death may be on its way, and a rank that can be reached may yet withdraw.
@@ -229,7 +253,7 @@ void ShrinkConsensus::count_acceptances() {
     const Stage stage = ballot == nullptr ? Stage::kCalled : ballot->stage;
     if (stage == Stage::kAccepted && ballot->outside == own_.outside) {
       acceptors.push_back(rank);
-    } else if (standings_[rank].abstains || stage == Stage::kWithdrawn) {
+    } else if (abstains(rank)) {
       own_.abstaining.insert(rank);
     } else if (stage != Stage::kAccepted && standings_[rank].presence == Presence::kPresent) {
       awaits_more = true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/status/status.h>
 #include <absl/time/time.h>
 
 #include <map>
@@ -29,8 +30,12 @@ class ShrinkConsensus {
  public:
   struct Standing {
     Presence presence = Presence::kPresent;
-    // The rank has gone, and has not gone on without this rank.
-    bool abstains = false;
+    // The rank has died or left the world, and had not gone on without this rank.
+    bool exited = false;
+    // The rank has left this group, and has announced no parting from this rank. It may live on.
+    bool left_group = false;
+    // Why this rank cannot link to the rank, which may well be there.
+    absl::Status link_error = {};
   };
 
   class Environment {
@@ -40,7 +45,8 @@ class ShrinkConsensus {
     virtual bool note_called() = 0;
     // Also looks for the rank, so that its loss is found.
     virtual Standing standing(int rank) = 0;
-    virtual std::map<int, Ballot> ballots() = 0;
+    // As BallotBox::read_if_changed.
+    virtual std::optional<std::map<int, Ballot>> changed_ballots() = 0;
     virtual void cast(int rank, const Ballot& ballot) = 0;
 
     // As GroupControl::exclude and GroupControl::survivors, among this host's members.
@@ -68,6 +74,10 @@ class ShrinkConsensus {
   bool shares_host(int rank) const { return hosts_[rank] == hosts_[rank_]; }
   const Ballot* ballot_of(int rank) const;
   bool is_at(int rank, Ballot::Stage stage) const;
+  // Whether the rank can be on no other side.
+  bool abstains(int rank) const;
+  // Whether shared memory has settled that a rank of this host does not go on.
+  bool is_out_on_host(int rank) const;
   // The other ranks that this rank would still go on with.
   std::vector<int> partners() const;
   // Whether the deadline has passed, and no ballot has changed for `time`.
@@ -75,6 +85,7 @@ class ShrinkConsensus {
 
   void observe(absl::Duration now, bool deadline_passed);
   void begin();
+  void withdraw_if_short_of_links();
   void survey();
   void survey_host();
   void choose_side();
@@ -98,6 +109,7 @@ class ShrinkConsensus {
 
   // What the latest poll found.
   absl::Duration now_;
+  bool just_resumed_ = false;
   bool deadline_passed_ = false;
   std::vector<Standing> standings_;
   std::map<int, Ballot> ballots_;

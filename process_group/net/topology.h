@@ -34,6 +34,11 @@ class Topology {
 
   int hosts() const { return static_cast<int>(hosts_.size()); }
   int host_of(int member) const { return locations_[member].host; }
+  std::vector<int> host_of_each() const {
+    std::vector<int> numbers(size());
+    for (int member = 0; member < size(); ++member) numbers[member] = host_of(member);
+    return numbers;
+  }
   // Among the ranks of its host.
   int local_rank(int member) const { return locations_[member].local_rank; }
   const std::vector<int>& on_host(int host) const { return hosts_[host]; }

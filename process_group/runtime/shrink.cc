@@ -51,6 +51,7 @@ absl::StatusOr<std::vector<int>> await_survivors(Communicator& group, const Dead
   group.engine().drive_until(settled, absl::InfiniteDuration());
   ShrinkOutcome outcome = polled.value_or(ShrinkOutcome{.kind = ShrinkOutcome::Kind::kDropped});
   if (outcome.kind == ShrinkOutcome::Kind::kSurvives) return std::move(outcome.survivors);
+  if (outcome.kind == ShrinkOutcome::Kind::kFailed) return outcome.error;
   for (int& rank : outcome.unreachable) rank = group.world_ranks()[rank];
   std::ranges::sort(outcome.unreachable);
   return outcome.kind == ShrinkOutcome::Kind::kDropped

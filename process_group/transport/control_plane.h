@@ -43,6 +43,7 @@ struct ShrinkOutcome {
     kSurvives,
     kDropped,     // The others go on without this rank, if any do.
     kNoMajority,  // The ranks that this rank could go on with are too few.
+    kFailed,      // This rank could not take part, for a reason of its own.
   };
 
   Kind kind = Kind::kSurvives;
@@ -50,6 +51,8 @@ struct ShrinkOutcome {
   std::vector<int> survivors = {};
   // If this rank does not survive: the ranks that may be alive, and that it could not reach.
   std::vector<int> unreachable = {};
+  // The reason for kFailed.
+  absl::Status error = {};
 };
 
 // One group's share of the control plane. Ranks are ranks of the group. Any thread may call it.

@@ -1,6 +1,7 @@
 funcol_add_test(
   network_test
-  SOURCES algorithms_test.cc endpoint_test.cc net_test.cc straggler_detector_test.cc
+  SOURCES algorithms_test.cc endpoint_test.cc links_test.cc net_test.cc
+          straggler_detector_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 funcol_add_test(partition_test SOURCES departure_log_test.cc failure_detector_test.cc

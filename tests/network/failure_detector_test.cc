@@ -81,5 +81,25 @@ TEST_CASE("A refusal shows no death to a rank that may have missed news") {
   CHECK_FALSE(rank->gone_without_parting(1));
 }
 
+TEST_CASE("A link that ends just after a long silence shows no death") {
+  // The rank gave this one up, and a reset discarded all but its oldest messages.
+  const bool at_once = GENERATE(false, true);
+  DetectingRank rank(0);
+  rank->note_heard(1, {});
+  for (int second = 1; second < 9; ++second) rank->note_running(absl::Seconds(second));
+  rank->note_heard(1, absl::Seconds(9));
+  rank->on_closed(1, absl::Seconds(at_once ? 9 : 11));
+  CHECK(rank->presence(1) == (at_once ? detail::Presence::kCutOff : detail::Presence::kDied));
+}
+
+TEST_CASE("A dead rank whose link stays open and falls silent is no cut") {
+  DetectingRank rank(0);
+  rank->note_heard(1, {});
+  rank->on_refused(1, {});
+  rank->on_unreachable(1);
+  CHECK(rank->presence(1) == detail::Presence::kDied);
+  CHECK_FALSE(rank->knows_of_cut());
+}
+
 }  // namespace
 }  // namespace funcol::test

@@ -239,6 +239,14 @@ std::string connect_in_want(const ProcessGroup& world, int victim, int allowance
   return text(status, "; survivors ", ok(world.shrink()).size());
 }
 
+// Rank 1 of six has no link to rank 4, and no descriptor for one. Its call starts the others'.
+std::string shrink_in_want(const ProcessGroup& world) {
+  std::optional<Scarcity> scarcity;
+  if (world.rank() == 1) scarcity.emplace("descriptors", 0);
+  while (!scarcity && world.status().ok()) absl::SleepFor(absl::Milliseconds(10));
+  return describe_survivors(world.shrink(), 1);
+}
+
 // The last rank calls first, and is paused until the others have gone on without it.
 std::string pause_in_shrink(const ProcessGroup& world) {
   const bool last = world.rank() == world.size() - 1;
@@ -409,6 +417,7 @@ void play(const std::vector<std::string>& arguments) {
   if (part == "want") {
     return say(connect_in_want(*world, std::stoi(arguments.at(1)), std::stoi(arguments.at(2))));
   }
+  if (part == "shrink-in-want") return say(shrink_in_want(*world));
   if (part == "idle") return say(wait_for_late_rank(*world));
   if (part == "beside-cut") return say(wait_beside_cut(*world));
   if (part == "cut-path") return say(cut_one_path(*world, arguments.at(1)));

@@ -221,6 +221,13 @@ TEST_CASE("A rank with no descriptor for a new connection says so, and is not lo
                 "survivors 4"});
 }
 
+TEST_CASE("A rank with no descriptor for shrink says so, and the others go on", "[.hosts]") {
+  const Outcomes outcomes = run_on_hosts({.hosts = "3,3", .arguments = {"shrink-in-want"}});
+  require_from(outcomes, {1},
+               {"RESOURCE_EXHAUSTED", "Too many open files", "rank 1 cannot connect to rank 4"});
+  require_from(outcomes, {0, 2, 3, 4, 5}, {"survivors [0, 2, 3, 4, 5]"});
+}
+
 TEST_CASE("A rank that is paused inside shrink learns that it was dropped", "[.hosts]") {
   const Outcomes outcomes = run_on_hosts({.hosts = "3,1",
                                           .arguments = {"pause-in-shrink"},

@@ -249,6 +249,49 @@ TEST_CASE("A rank that resumes after the others have shrunk and exited does not 
   require_survivors(job, {1, 2, 3, 4, 5, 6, 7});
 }
 
+// Of two ranks, rank 0 is paused while a proposal to keep both is on its way to it. It resumes when
+// rank 1 has given up on it, and the news of that takes `delay`.
+void resume_with_old_proposal(SimulatedJob& job, absl::Duration delay) {
+  const auto run_until = [&](const auto& done) {
+    for (int step = 0; step < 1000 && !done(); ++step) job.run_for(absl::Milliseconds(1));
+    REQUIRE(done());
+  };
+  job.shrink(0, {.then = Then::kLeavesGroup});
+  job.shrink(1, {.timeout = absl::Seconds(1)});
+  run_until([&] { return job.ballot(0).stage == detail::net::Ballot::Stage::kSurveyed; });
+  job.pause(0);
+  run_until([&] { return job.ballot(1).outside.contains(0); });
+  job.cut(0, 1);
+  job.resume(0);
+  job.run_for(delay);
+  job.mend();
+  REQUIRE(job.settle());
+}
+
+TEST_CASE("A rank that has just resumed waits for newer proposals") {
+  SimulatedJob job({0, 1});
+  resume_with_old_proposal(job, absl::Milliseconds(400));
+  require_survivors(job, {1});
+}
+
+TEST_CASE("A rank that has left the group for a side that it accepted still counts") {
+  SimulatedJob job({0, 1});
+  resume_with_old_proposal(job, absl::Seconds(2));
+  REQUIRE(outcome_of(job, 0).survivors == Ranks{0, 1});
+  require_refused(job, {1}, Kind::kNoMajority, {0});
+}
+
+TEST_CASE("A ballot box gives out its ballots only when they have changed") {
+  detail::net::BallotBox box;
+  box.add(3, {}, false);
+  CHECK(box.read_if_changed().has_value());
+  CHECK_FALSE(box.read_if_changed().has_value());
+  CHECK(box.has_called(3));
+  box.add(3, {.stage = detail::net::Ballot::Stage::kWithdrawn}, false);
+  CHECK(box.read_if_changed().has_value());
+  CHECK_FALSE(box.has_called(3));
+}
+
 TEST_CASE("A side that went on and exited does not pass for dead when the path is mended") {
   // With a short timeout or an exclusion, the majority need not wait to find the cut.
   SimulatedJob::Call call = GENERATE(SimulatedJob::Call{}, SimulatedJob::Call{.exclude = {0}},
@@ -336,11 +379,13 @@ bool check_any_faults(unsigned seed) {
   const Ranks counts = dice.counts(4, 2);
   SimulatedJob job(hosts_of(counts), seed);
   Ranks callers = first_ranks(job.size());
+  const bool all_live = seed % 4 == 0;
   const auto call = [&] {
     if (callers.empty()) return;
     const auto caller = callers.begin() + dice.below(callers.size());
-    SimulatedJob::Call options{.timeout = dice.within(3 * kLimit),
-                               .then = static_cast<Then>(dice.below(3))};
+    SimulatedJob::Call options{
+        .timeout = dice.within(3 * kLimit),
+        .then = all_live ? Then::kLeavesGroup : static_cast<Then>(dice.below(4))};
     if (dice.below(6) == 0) options.exclude = {dice.below(job.size())};
     job.shrink(*caller, options);
     callers.erase(caller);
@@ -349,7 +394,7 @@ bool check_any_faults(unsigned seed) {
     const int rank = dice.below(job.size());
     const int host = dice.below(counts.size());
     const int what = dice.below(16);
-    if (what == 0) job.kill(rank);
+    if (what == 0 && !all_live) job.kill(rank);
     if (what == 1) job.pause(rank);
     if (what == 2) job.resume(rank);
     if (what == 3) job.mend();
@@ -366,7 +411,7 @@ bool check_any_faults(unsigned seed) {
   while (!callers.empty()) call();
   REQUIRE(job.settle());
 
-  // A side with a member that went on in another can never finish a call.
+  // Only an exit lets a side keep a member that went on in another. It can never finish a call.
   std::set<Ranks> sides;
   for (int rank = 0; rank < job.size(); ++rank) {
     const Ranks side = outcome_of(job, rank).survivors;
@@ -374,7 +419,7 @@ bool check_any_faults(unsigned seed) {
       const Ranks own = outcome_of(job, member).survivors;
       return own.empty() || own == side;
     };
-    if (!side.empty() && std::ranges::all_of(side, is_loyal)) sides.insert(side);
+    if (!side.empty() && (all_live || std::ranges::all_of(side, is_loyal))) sides.insert(side);
   }
   CAPTURE(sides);
   REQUIRE(sides.size() <= 1);

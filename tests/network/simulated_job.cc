@@ -15,7 +15,15 @@ using detail::net::Ballot;
 using detail::net::ShrinkConsensus;
 
 struct SimulatedJob::Message {
-  enum class Kind : uint8_t { kHeartbeat, kDetector, kBallot, kGoodbye, kClose };
+  enum class Kind : uint8_t {
+    kHeartbeat,
+    kDetector,
+    kBallot,
+    kProbe,
+    kLeftGroup,
+    kGoodbye,
+    kClose
+  };
 
   Kind kind = Kind::kHeartbeat;
   std::string bytes = {};
@@ -52,6 +60,7 @@ class SimulatedJob::Rank final : private detail::net::Outbox, private ShrinkCons
   bool is_running() const { return !exited_ && !paused_; }
   bool is_shrinking() const { return is_running() && call_ && !outcome_; }
   const std::optional<ShrinkOutcome>& outcome() const { return outcome_; }
+  const Ballot& ballot() const { return ballot_; }
   Presence presence(int rank) const { return detector_.presence(rank); }
   const detail::net::FailureDetector& detector() const { return detector_; }
 
@@ -91,6 +100,8 @@ class SimulatedJob::Rank final : private detail::net::Outbox, private ShrinkCons
   }
 
  private:
+  bool has_left_group() const { return outcome_ && call_ && call_->then == Then::kLeavesGroup; }
+
   void receive(int peer, Link& link, const Message& message) {
     if (message.kind == Message::Kind::kClose) {
       link.ended = true;
@@ -107,7 +118,11 @@ class SimulatedJob::Rank final : private detail::net::Outbox, private ShrinkCons
     } else if (message.kind == Message::Kind::kDetector) {
       detail::net::Reader reader(message.bytes);
       detector_.on_message(peer, reader);
-    } else if (message.kind == Message::Kind::kBallot) {
+    } else if (message.kind == Message::Kind::kProbe) {
+      if (has_left_group()) post(peer, {Message::Kind::kLeftGroup});
+    } else if (message.kind == Message::Kind::kLeftGroup) {
+      left_group_.insert(peer);
+    } else if (message.kind == Message::Kind::kBallot && !has_left_group()) {
       for (const int member : box_.add(peer, message.ballot, message.ballot.rules_out(rank_))) {
         cast(member, {.stage = Ballot::Stage::kWithdrawn});
       }
@@ -140,7 +155,8 @@ class SimulatedJob::Rank final : private detail::net::Outbox, private ShrinkCons
     }
     deadline_passed_ = job_.now_ - *called_at_ >= call_->timeout;
     outcome_ = consensus_.poll(job_.now_, deadline_passed_);
-    if (outcome_ && call_->then != Then::kStays) exit(call_->then == Then::kLeaves);
+    const bool exits = call_->then == Then::kLeaves || call_->then == Then::kDies;
+    if (outcome_ && exits) exit(call_->then == Then::kLeaves);
   }
 
   void post(int peer, Message message) {
@@ -165,11 +181,15 @@ class SimulatedJob::Rank final : private detail::net::Outbox, private ShrinkCons
 
   bool note_called() override { return box_.note_called(); }
   ShrinkConsensus::Standing standing(int rank) override {
-    if (presence(rank) == Presence::kPresent) links_[rank];
-    return {presence(rank), detector_.gone_without_parting(rank)};
+    const bool left = left_group_.contains(rank);
+    if (!left && presence(rank) == Presence::kPresent) post(rank, {Message::Kind::kProbe});
+    return {.presence = left ? Presence::kLeft : presence(rank),
+            .exited = detector_.gone_without_parting(rank),
+            .left_group = left && !detector_.has_parted(rank)};
   }
-  std::map<int, Ballot> ballots() override { return box_.ballots(); }
+  std::optional<std::map<int, Ballot>> changed_ballots() override { return box_.read_if_changed(); }
   void cast(int rank, const Ballot& ballot) override {
+    ballot_ = ballot;
     post(rank, {.kind = Message::Kind::kBallot, .ballot = ballot});
   }
   void exclude_on_host(int rank) override { job_.stays_on_host_.try_emplace(rank, false); }
@@ -197,6 +217,9 @@ class SimulatedJob::Rank final : private detail::net::Outbox, private ShrinkCons
   detail::net::FailureDetector detector_;
   detail::net::BallotBox box_;
   ShrinkConsensus consensus_;
+  Ballot ballot_;
+  // The ranks that have answered that they left the group.
+  std::set<int> left_group_;
   std::optional<Call> call_;
   std::optional<absl::Duration> called_at_;
   bool deadline_passed_ = false;
@@ -237,6 +260,8 @@ bool SimulatedJob::settle(absl::Duration limit) {
 const std::optional<ShrinkOutcome>& SimulatedJob::outcome(int rank) const {
   return ranks_[rank]->outcome();
 }
+
+const Ballot& SimulatedJob::ballot(int rank) const { return ranks_[rank]->ballot(); }
 
 Presence SimulatedJob::presence(int observer, int rank) const {
   return ranks_[observer]->presence(rank);

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "net/ballot.h"
 #include "transport/control_plane.h"
 
 namespace funcol::test {
@@ -22,8 +23,8 @@ class SimulatedJob {
  public:
   static constexpr absl::Duration kHeartbeatLimit = absl::Seconds(4);
 
-  // What a rank does as soon as its shrink has returned.
-  enum class Then : uint8_t { kStays, kLeaves, kDies };
+  // What a rank does as soon as its shrink has returned. After kLeavesGroup it lives on.
+  enum class Then : uint8_t { kStays, kLeaves, kDies, kLeavesGroup };
 
   struct Call {
     absl::Duration timeout = absl::Minutes(10);
@@ -51,6 +52,8 @@ class SimulatedJob {
   bool settle(absl::Duration limit = absl::Minutes(1));
 
   const std::optional<detail::ShrinkOutcome>& outcome(int rank) const;
+  // The latest that the rank has cast.
+  const detail::net::Ballot& ballot(int rank) const;
   detail::Presence presence(int observer, int rank) const;
   // As FailureDetector::far_side.
   std::vector<int> far_side(int observer, int lost) const;
