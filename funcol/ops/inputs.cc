@@ -130,6 +130,13 @@ std::optional<Device> Inputs::device() const {
   // A call's future that knows its dtype, and has no launch, is the host's.
   bool on_host = dtype().has_value();
   for_each_future([&](const Completion& source) { on_host &= source.launch() == nullptr; });
+  // A continuation's future has no launch either. It gives its dtype by finishing, which it may
+  // have done since the first look, so the shaped operands are looked at last.
+  if (shapes_known()) return device();
+  for (const Operand& operand : operands_) {
+    const Tensor* tensor = operand.source_ ? shaped(operand) : nullptr;
+    on_host &= tensor == nullptr || tensor->device().is_cpu();
+  }
   return on_host ? std::optional(Device::cpu()) : std::nullopt;
 }
 
