@@ -1,3 +1,5 @@
+#include <absl/functional/function_ref.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -5,6 +7,9 @@
 
 namespace funcol::detail::net {
 namespace {
+
+// Below this, the latency of a step for each rank outweighs the bytes that those steps save.
+constexpr int64_t kShortestPiece = 32 << 10;
 
 void gather_round_ring(Schedule& schedule, Chunk input, Chunks outputs) {
   const Topology& topology = schedule.topology();
@@ -16,11 +21,37 @@ void gather_round_ring(Schedule& schedule, Chunk input, Chunks outputs) {
   schedule.copy(input, outputs[topology.rank()]);
 }
 
+// The next two functions leave their last sends unfinished. A position counts hosts from the root.
+using AgentAt = absl::FunctionRef<int(int position)>;
+
+void pass_down_tree(Schedule& schedule, int position, AgentAt agent_at, Chunk data) {
+  int reach = 1;
+  while (reach <= position) reach *= 2;
+  if (position > 0) {
+    schedule.receive(agent_at(position - reach / 2), data);
+    schedule.wait();
+  }
+  for (; position + reach < schedule.topology().hosts(); reach *= 2) {
+    schedule.send(agent_at(position + reach), data);
+  }
+}
+
+// Each host sends the data once, and passes a segment on while the next arrives.
+void pass_along_chain(Schedule& schedule, int position, AgentAt agent_at, Chunk data) {
+  const int hosts = schedule.topology().hosts();
+  const int64_t segment = std::min<int64_t>(data.bytes / hosts, 512 << 10);
+  for (int64_t from = 0; from < data.bytes; from += segment) {
+    if (position > 0) {
+      schedule.receive(agent_at(position - 1), data.slice(from, segment));
+      schedule.wait();
+    }
+    if (position + 1 < hosts) schedule.send(agent_at(position + 1), data.slice(from, segment));
+  }
+}
+
 }  // namespace
 
 bool suits_ring(const Topology& topology, Chunks pieces) {
-  // Below this, the steps' latency outweighs their order.
-  constexpr int64_t kShortestPiece = 32 << 10;
   return topology.size() > 2 && topology.hosts() == topology.size() &&
          std::ranges::max(pieces, {}, &Chunk::bytes).bytes >= kShortestPiece;
 }
@@ -88,8 +119,7 @@ void gather_at(Schedule& schedule, int root, Chunk input, Chunks outputs) {
   swap_pieces(schedule, inputs, outputs, schedule.topology().is_local(root));
 }
 
-// Down a binomial tree of hosts.
-void broadcast_down_tree(Schedule& schedule, int root, Chunk input, Chunk output) {
+void broadcast_across_hosts(Schedule& schedule, int root, Chunk input, Chunk output) {
   const Topology& topology = schedule.topology();
   const int hosts = topology.hosts();
   const int position = (topology.own_host() - topology.host_of(root) + hosts) % hosts;
@@ -99,13 +129,8 @@ void broadcast_down_tree(Schedule& schedule, int root, Chunk input, Chunk output
   const bool is_agent = agent_at(position) == topology.rank();
   const Chunk data = topology.rank() == root ? input : output;
   if (is_agent) {
-    int reach = 1;
-    while (reach <= position) reach *= 2;
-    if (position > 0) {
-      schedule.receive(agent_at(position - reach / 2), output);
-      schedule.wait();
-    }
-    for (; position + reach < hosts; reach *= 2) schedule.send(agent_at(position + reach), data);
+    const bool suits_chain = hosts > 2 && data.bytes / hosts >= kShortestPiece;
+    (suits_chain ? pass_along_chain : pass_down_tree)(schedule, position, agent_at, data);
   }
   if (topology.shares_host()) {
     Transfer& local = schedule.add_local(Pattern::kBroadcast);

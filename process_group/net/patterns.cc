@@ -62,7 +62,7 @@ void move_flat(Schedule& schedule, const Transfer& transfer, const FlatSide& inp
     case Pattern::kAllToAll:
       return swap_pieces(schedule, input.chunks(), output.chunks(), true);
     case Pattern::kBroadcast:
-      return broadcast_down_tree(schedule, transfer.root, input.whole(), output.whole());
+      return broadcast_across_hosts(schedule, transfer.root, input.whole(), output.whole());
     case Pattern::kPermute:
       return swap_pieces(schedule, only_for(transfer.destination, input.whole(), size),
                          only_for(transfer.source, output.whole(), size), true);

@@ -24,7 +24,7 @@ std::vector<Chunk> only_for(int rank, Chunk chunk, int size);
 void swap_pieces(Schedule& schedule, Chunks inputs, Chunks outputs, bool within_host);
 void gather_everywhere(Schedule& schedule, Chunk input, Chunks outputs);
 void gather_at(Schedule& schedule, int root, Chunk input, Chunks outputs);
-void broadcast_down_tree(Schedule& schedule, int root, Chunk input, Chunk output);
+void broadcast_across_hosts(Schedule& schedule, int root, Chunk input, Chunk output);
 
 // An all-reduce, a reduce or a reduce-scatter; only the last has more than one input.
 void reduce_across_hosts(Schedule& schedule, const Transfer& transfer, Chunks inputs, Chunk output);

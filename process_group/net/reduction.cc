@@ -268,7 +268,7 @@ void reduce_up_tree(Schedule& schedule, const Transfer& transfer, Chunk input, C
     convert_into(schedule, result, {partial, transfer.dtype}, averages ? other : sum);
   }
   if (transfer.pattern == Pattern::kAllReduce)
-    return broadcast_down_tree(schedule, 0, result, output);
+    return broadcast_across_hosts(schedule, 0, result, output);
   swap_pieces(schedule, only_for(transfer.root, result, topology.size()),
               only_for(0, output, topology.size()),
               topology.own_host() == 0 && topology.is_local(transfer.root));

@@ -70,6 +70,29 @@ TEST_CASE("Each pattern is right on both sides of the eager limit") {
   });
 }
 
+TEST_CASE("A large broadcast arrives whole, and no host sends it more than once") {
+  constexpr int64_t kLength = 300'001;
+  on_hosts(7, GENERATE(1, 2), [](const ProcessGroup& world) {
+    expect_tensor(ok(broadcast(owned(pattern({kLength}, world.rank())), 3, world)),
+                  pattern({kLength}, 3));
+  });
+
+  std::vector<std::byte> bytes(kLength);
+  const detail::net::Chunk data{bytes.data(), kLength};
+  const std::vector<int> ranks = detail::all_ranks(7);
+  for (const int rank : ranks) {
+    const detail::net::Topology topology(ranks, rank, ranks);
+    detail::net::Schedule schedule(topology);
+    detail::net::broadcast_across_hosts(schedule, 3, data, data);
+    int64_t sent = 0;
+    for (const auto& step : schedule.steps()) {
+      const auto* message = std::get_if<detail::net::Schedule::Message>(&step);
+      if (message != nullptr && message->outgoing) sent += message->bytes.bytes;
+    }
+    CHECK(sent == (rank == 2 ? 0 : kLength));
+  }
+}
+
 TEST_CASE("A reduction up the tree of hosts has the meaning that it has on one host") {
   const int ranks_per_host = GENERATE(1, 2);
   on_hosts(7, ranks_per_host, [](const ProcessGroup& world) {

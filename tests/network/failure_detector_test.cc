@@ -46,13 +46,20 @@ TEST_CASE("A rank that has parted from another never passes for dead there") {
   DetectingRank leaver(1);
   if (parts) leaver->announce_parting({0});
 
+  const auto check = [&] {
+    CHECK(left_behind->presence(1) != detail::Presence::kPresent);
+    CHECK(left_behind->gone_without_parting(1) == !parts);
+  };
+
   SECTION("by its own link") {
     leaver.tell(left_behind);
     left_behind->on_closed(1, {});
+    check();
   }
   SECTION("by its goodbye") {
     leaver.tell(left_behind);
     left_behind->on_goodbye(1);
+    check();
   }
   SECTION("by a witness, on a link that is newer than the parting") {
     DetectingRank witness(2);
@@ -60,15 +67,15 @@ TEST_CASE("A rank that has parted from another never passes for dead there") {
     witness.forget_messages();
     witness->on_closed(1, {});
     witness.tell(left_behind);
+    check();
   }
   SECTION("by a refusal, once the parting has come by way of another rank") {
     DetectingRank between(2);
     leaver.tell(between);
     between.tell(left_behind);
     left_behind->on_refused(1, {});
+    check();
   }
-  CHECK(left_behind->presence(1) != detail::Presence::kPresent);
-  CHECK(left_behind->gone_without_parting(1) == !parts);
 }
 
 TEST_CASE("A refusal shows no death to a rank that may have missed news") {
@@ -76,9 +83,14 @@ TEST_CASE("A refusal shows no death to a rank that may have missed news") {
   rank->on_refused(1, {});
   REQUIRE(rank->gone_without_parting(1));
 
-  SECTION("in a pause") { rank->note_running(DetectingRank::kHeartbeatLimit); }
-  SECTION("behind a cut") { rank->on_unreachable(2); }
-  CHECK_FALSE(rank->gone_without_parting(1));
+  SECTION("in a pause") {
+    rank->note_running(DetectingRank::kHeartbeatLimit);
+    CHECK_FALSE(rank->gone_without_parting(1));
+  }
+  SECTION("behind a cut") {
+    rank->on_unreachable(2);
+    CHECK_FALSE(rank->gone_without_parting(1));
+  }
 }
 
 TEST_CASE("A link that ends just after a long silence shows no death") {
