@@ -137,6 +137,7 @@ std::string suffer(const ProcessGroup& world, const std::string& fault, int vict
 
 // `change` is "cut" or "mend", and `path` is two hosts.
 void change_path(const std::string& change, const std::string& path) {
+  // NOLINTNEXTLINE(bugprone-command-processor): tools/on-hosts gives its own path in a variable.
   EXPECT(std::system(text("\"$ON_HOSTS\" ", change, " ", path).c_str()) == 0);
 }
 
@@ -358,6 +359,7 @@ std::string footprint() {
   const int64_t threads = count_entries("/proc/self/task");
   std::vector<ProcessGroup> groups;
   std::vector<Work> calls;
+  groups.reserve(20);
   for (int index = 0; index < 20; ++index)
     groups.push_back(*ok(world.subgroup(world.world_ranks())));
   if (world.rank() == 0) absl::SleepFor(absl::Milliseconds(200));
