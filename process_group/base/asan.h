@@ -7,6 +7,8 @@
 extern "C" {
 [[gnu::weak]] void __asan_poison_memory_region(const volatile void* start, size_t bytes);
 [[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* start, size_t bytes);
+[[gnu::weak]] void __lsan_disable();
+[[gnu::weak]] void __lsan_enable();
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 

@@ -82,6 +82,7 @@ absl::Status Connection::open(fi_info& info) {
   FUNCOL_RETURN_IF_ERROR(open_into(ep_, "fi_endpoint", [&](fid_ep** opened) {
     return fi_endpoint(endpoint_.domain_.get(), &info, opened, Endpoint::context_for(id_, false));
   }));
+  const LeaksIgnored in_binding;
   FUNCOL_RETURN_IF_ERROR(
       check_fabric("fi_ep_bind", fi_ep_bind(ep_.get(), &endpoint_.events_->fid, 0)));
   FUNCOL_RETURN_IF_ERROR(check_fabric(

@@ -236,6 +236,7 @@ bool Endpoint::read_event() {
   uint32_t event = 0;
   ssize_t length = 0;
   const auto read = [&] {
+    const LeaksIgnored in_accepting;
     errno = 0;
     length = fi_eq_read(events_.get(), &event, buffer.data(), buffer.size(), 0);
   };

@@ -14,6 +14,7 @@
 #include <new>
 #include <vector>
 
+#include "base/asan.h"
 #include "base/file_descriptor.h"
 #include "base/fork.h"
 #include "base/status.h"
@@ -227,6 +228,14 @@ absl::StatusOr<Owned<fid_fabric>> open_fabric(const fi_info& info) {
     return exports.fabric(info.fabric_attr, opened, nullptr);
   }));
   return fabric;
+}
+
+LeaksIgnored::LeaksIgnored() {
+  if (__lsan_disable != nullptr) __lsan_disable();
+}
+
+LeaksIgnored::~LeaksIgnored() {
+  if (__lsan_enable != nullptr) __lsan_enable();
 }
 
 absl::Status check_fabric(const char* function, int64_t result) {

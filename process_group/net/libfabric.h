@@ -64,6 +64,17 @@ using Owned = std::unique_ptr<Object, ObjectCloser>;
 
 absl::StatusOr<Owned<fid_fabric>> open_fabric(const fi_info& info);
 
+// For a scope, LeakSanitizer ignores what this thread allocates. libfabric 1.17 loses a few bytes
+// when an endpoint is bound and when a request is broken, which would fail a user's sanitized
+// tests.
+class LeaksIgnored {
+ public:
+  LeaksIgnored();
+  LeaksIgnored(const LeaksIgnored&) = delete;
+  LeaksIgnored& operator=(const LeaksIgnored&) = delete;
+  ~LeaksIgnored();
+};
+
 // OK unless `result`, which `function` returned, is negative.
 absl::Status check_fabric(const char* function, int64_t result);
 
