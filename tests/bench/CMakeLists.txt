@@ -3,7 +3,21 @@ funcol_add_test(
   SOURCES bench_command_test.cc harness_test.cc layouts_test.cc sweep_test.cc
   LIBRARIES funcol_tools)
 
+funcol_add_test(
+  speed_test USES_COMMAND
+  SOURCES speed_test.cc
+  LIBRARIES funcol_speed)
+add_dependencies(speed_test bench_programs)
+target_compile_definitions(
+  speed_test PRIVATE SPEED_BENCH="$<TARGET_FILE:speed_bench>"
+                     SPEED_SCRIPT="${PROJECT_SOURCE_DIR}/tools/bench/speed/run")
+if(TARGET mpi_worker)
+  add_dependencies(speed_test mpi_worker)
+endif()
+
 if(FUNCOL_HAS_NCCL)
+  target_compile_definitions(speed_test PRIVATE STUB_GPU="$<TARGET_FILE:funcol_stub_gpu>")
+
   funcol_add_test(
     bench_simulator_test USES_COMMAND
     SOURCES simulator_test.cc

@@ -50,6 +50,6 @@ add_hosts_test(conditions ${CMAKE_CURRENT_SOURCE_DIR}/on-hosts-test ${on_hosts})
 # Data crosses to a host once: from 1 to 1.1 times the tensor's size, each way.
 add_dependencies(hosts_test network_bench)
 add_hosts_test(link_bytes ${on_hosts} 4,4 -- $<TARGET_FILE:network_bench>)
-set(once " +1[.](0[0-9][0-9]|100)")
+set(once " [|] 1[.](0[0-9][0-9]|100)")
 set_tests_properties(hosts_link_bytes PROPERTIES PASS_REGULAR_EXPRESSION
-                                                 "shm[+]net +[0-9.]+${once}${once}")
+                                                 "shm[+]net`, the default [|] [0-9.]+${once}${once}")

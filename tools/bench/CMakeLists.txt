@@ -16,10 +16,10 @@ else()
   target_sources(funcol_tools PRIVATE no_nccl.cc)
 endif()
 
-add_subdirectory(speed)
-
 if(FUNCOL_HAS_NET)
   add_executable(network_bench EXCLUDE_FROM_ALL network_bench.cc)
   funcol_set_build_options(network_bench)
   target_link_libraries(network_bench PRIVATE funcol_tools)
 endif()
+
+add_subdirectory(speed)

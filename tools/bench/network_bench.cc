@@ -1,8 +1,7 @@
 // Times a large all_reduce between hosts, and counts the bytes that it puts on the first host's
-// link. Run it with `tools/dev bench-network`.
+// link. Run it with `tools/dev bench namespaces`.
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <iostream>
 #include <stdexcept>
 #include <string>
@@ -10,8 +9,10 @@
 
 #include "base/status.h"
 #include "bench/harness.h"
+#include "bench/interface_bytes.h"
 #include "bench/report.h"
 #include "bench/require.h"
+#include "bench/speed/markdown.h"
 #include "funcol/funcol.h"
 
 namespace funcol::tools {
@@ -20,22 +21,11 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kBytes = 16 * kMiB;
 constexpr int kCountedCalls = 8;
+// tools/on-hosts makes it.
 constexpr char kLink[] = "link0";
 
 using bench::decimal;
 using detail::text;
-
-// Bytes received and sent, as this host's kernel counts them.
-std::array<int64_t, 2> link_bytes() {
-  std::ifstream table("/proc/self/net/dev");
-  for (std::string word; table >> word;) {
-    if (word != text(kLink, ':')) continue;
-    std::array<int64_t, 9> fields{};
-    for (int64_t& field : fields) table >> field;
-    return {fields.front(), fields.back()};
-  }
-  throw std::runtime_error("there is no interface link0; run this under tools/on-hosts");
-}
 
 // Out of place. The terms are whole numbers, so the order of the sum does not matter.
 class LargeSum {
@@ -70,11 +60,11 @@ class LargeSum {
 // The bytes that a call receives and sends on the link, over the tensor's.
 std::array<double, 2> traffic_of(const bench::Candidate& route, const ProcessGroup& world) {
   require(world.barrier().wait());
-  const std::array<int64_t, 2> before = link_bytes();
+  const std::array<int64_t, 2> before = interface_bytes(kLink);
   require(world.barrier().wait());
   for (int call = 0; call < kCountedCalls; ++call) require(route.call());
   require(world.barrier().wait());
-  const std::array<int64_t, 2> after = link_bytes();
+  const std::array<int64_t, 2> after = interface_bytes(kLink);
   require(world.barrier().wait());
   return {bench::quotient(after[0] - before[0], kCountedCalls * kBytes),
           bench::quotient(after[1] - before[1], kCountedCalls * kBytes)};
@@ -83,22 +73,22 @@ std::array<double, 2> traffic_of(const bench::Candidate& route, const ProcessGro
 void run() {
   const ProcessGroup world = require(init({.backend = "auto"}));
   const ProcessGroup flat = require(init({.backend = "net"}));
-  link_bytes();
+  interface_bytes(kLink);
   LargeSum sum(world);
   const std::array routes = {sum.through(world), sum.through(flat)};
-  const std::array names = {text(world.backend()), text(flat.backend(), ", forced")};
+  const std::array names = {text('`', world.backend(), "`, the default"),
+                            text('`', flat.backend(), "`, forced")};
   for (const bench::Candidate& route : routes) sum.check(route);
   const bench::Harness harness = {.world = &world, .repeats = {.warmups = 1, .iterations = 21}};
   const std::vector<double> seconds = require(harness.medians(routes, {.calls_per_sample = 1}));
 
-  constexpr bench::Column kColumns[] = {{"route", -12}, {"ms", 9}, {"received", 9}, {"sent", 9}};
-  std::string table = text("all_reduce of ", kBytes / kMiB, " MiB on ", world.size(),
-                           " ranks; link bytes over the tensor's\n", heading(kColumns, ""));
+  std::string table = speed::markdown_heading(
+      {text("A ", speed::size_name(kBytes), " all_reduce"), "Time, ms",
+       "Bytes that the first host receives, over the tensor's", "Bytes that it sends"});
   for (size_t which = 0; which < routes.size(); ++which) {
     const auto [received, sent] = traffic_of(routes[which], world);
-    table += table_line(
-        kColumns,
-        {names[which], decimal(seconds[which] * 1e3), decimal(received, 3), decimal(sent, 3)}, "");
+    table += speed::markdown_row(
+        {names[which], decimal(seconds[which] * 1e3), decimal(received, 3), decimal(sent, 3)});
   }
   if (world.rank() == 0) std::cout << table;
 }

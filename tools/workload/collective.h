@@ -1,5 +1,5 @@
 // The tools' one table of collectives. It includes nothing of the library, so that the benchmark's
-// MPI peer can include it too.
+// MPI worker can include it too.
 #pragma once
 
 #include <array>

@@ -1,5 +1,5 @@
-# Draws plotted.txt, which table.awk writes, as performance.png.
-stats "plotted.txt" using 2 nooutput
+# Draws two-ranks.txt, which `speed_bench compare` writes, as performance.png.
+stats "two-ranks.txt" using 2 nooutput
 set terminal pngcairo noenhanced size 1200,720 font ",10"
 set output "performance.png"
 set multiplot layout 2,3
@@ -12,8 +12,8 @@ set rmargin 4
 set ylabel "microseconds"
 do for [name in "all_reduce all_gather reduce_scatter all_to_all broadcast scatter"] {
   set title name
-  rows = "< grep '^".name." ' plotted.txt | sort -n -k 2"
-  plot rows using 2:3 with linespoints linecolor "#555555" dashtype 2 pointtype 4 title "the faster MPI", \
+  rows = "< grep '^".name." ' two-ranks.txt | sort -n -k 2"
+  plot rows using 2:3 with linespoints linecolor "#555555" dashtype 2 pointtype 4 title "the fastest MPI", \
        rows using 2:5 with linespoints linecolor "#e69f00" pointtype 9 title "funcol, borrowed", \
        rows using 2:4 with linespoints linecolor "#0072b2" pointtype 7 title "funcol, own tensors"
 }
