@@ -22,8 +22,10 @@ FUNCOL_ANY_DEVICE StoredAs<To> cast_element(StoredAs<From> value) {
   }
 }
 
-template <class T>
-FUNCOL_ANY_DEVICE StoredAs<T> share_of(StoredAs<T> value, const Conversion& conversion) {
+// `divide` divides by the conversion's divisor.
+template <class T, class Divide>
+FUNCOL_ANY_DEVICE StoredAs<T> share_of(StoredAs<T> value, const Conversion& conversion,
+                                       const Divide& divide) {
   using Share = Conversion::Share;
   using Format = FormatOf<T>;
   using Wide = typename Format::Wide;
@@ -34,12 +36,19 @@ FUNCOL_ANY_DEVICE StoredAs<T> share_of(StoredAs<T> value, const Conversion& conv
   using Divided = decltype(Wide{} / conversion.divisor);
   const auto whole =
       static_cast<Divided>(Format::widen(value));  // NOLINT(bugprone-signed-char-misuse)
-  const auto divisor = static_cast<Divided>(conversion.divisor);
-  Divided part = whole / divisor;
+  Divided part = divide(whole);
   if constexpr (std::is_integral_v<Wide>) {
-    if (conversion.share == Share::kQuotientAndRemainder) part += whole % divisor;
+    if (conversion.share == Share::kQuotientAndRemainder)
+      part += whole - part * static_cast<Divided>(conversion.divisor);
   }
   return Format::narrow(static_cast<Wide>(part));
+}
+
+template <class T>
+StoredAs<T> share_of(StoredAs<T> value, const Conversion& conversion) {
+  return share_of<T>(value, conversion, [&]<class Divided>(Divided whole) {
+    return whole / static_cast<Divided>(conversion.divisor);
+  });
 }
 
 // Calls visit(From{}, To{}) with the C++ types of the conversion's two dtypes.

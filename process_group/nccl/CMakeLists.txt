@@ -39,16 +39,18 @@ foreach(architecture IN LISTS FUNCOL_CUDA_ARCHITECTURES)
     string(APPEND codes ,sm_${architecture})
   endif()
 endforeach()
-set(targets -arch=compute_${oldest} -code=${codes})
 
 # No fused multiply-add and no flushing of subnormals, so that a fold gives the host's bits.
+set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -O3 -fmad=false -ftz=false -arch=compute_${oldest})
+# Tests read both files.
+set(ptx ${CMAKE_CURRENT_BINARY_DIR}/kernels.ptx)
 set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
 add_custom_command(
-  OUTPUT ${image} kernel_image.cc
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O3 --expt-relaxed-constexpr -fmad=false
-          -ftz=false --threads 0 ${targets} -I${CMAKE_CURRENT_SOURCE_DIR}/.. -I${CMAKE_CURRENT_SOURCE_DIR}/../include
-          -MD -MF ${image}.d -Xfatbin=-compress-all -fatbin
-          ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${image}
+  OUTPUT ${image} ${ptx} kernel_image.cc
+  COMMAND ${nvcc} -std=c++20 --expt-relaxed-constexpr -I${CMAKE_CURRENT_SOURCE_DIR}/..
+          -I${CMAKE_CURRENT_SOURCE_DIR}/../include -MD -MF ${image}.d -MT ${image} -ptx
+          ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${ptx}
+  COMMAND ${nvcc} --threads 0 -code=${codes} -Xfatbin=-compress-all -fatbin ${ptx} -o ${image}
   COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name funcol_kernel_image ${image} >
           kernel_image.inc
   COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/kernel_image.cc.in kernel_image.cc

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/conversion_rules.h"
 #include "kernels/fold_rules.h"
@@ -98,7 +99,7 @@ FUNCOL_ANY_DEVICE void convert_units(const ConvertParameters& convert, int64_t t
     }
     if (convert.conversion.share == Conversion::Share::kWhole) return out;
     FUNCOL_UNROLL(kLanes)
-    for (auto& value : out.values) value = share_of<To>(value, convert.conversion);
+    for (auto& value : out.values) value = share_of<To>(value, convert.conversion, convert.divide);
     return out;
   };
   move_units<Unit, kBatch.units>(convert.source, convert.target, thread, threads, access, change);
@@ -121,32 +122,59 @@ FUNCOL_ANY_DEVICE void fold_units(const FoldParameters& fold, int64_t begin, int
   FUNCOL_UNROLL(1)
   for (int64_t index = begin + thread * kLanes; index < end; index += threads * kLanes) {
     const uint64_t offset = index * sizeof(typename Format::Stored);
-    typename Format::Wide folded[kLanes];
-    Unit unit = access.template load<Unit>(fold.terms + offset);
-    for (int lane = 0; lane < kLanes; ++lane) folded[lane] = Format::widen(unit.values[lane]);
+    typename Format::Wide folded[kLanes] = {};
+    // Two terms at a time, to have kBytesInFlight.
     FUNCOL_UNROLL(1)
-    for (int term = 1; term < fold.term_count; ++term) {
-      unit = access.template load<Unit>(fold.terms + term * fold.term_stride + offset);
+    for (int term = 0; term < fold.term_count; term += 2) {
+      const uint64_t address = fold.terms + term * fold.term_stride + offset;
+      const bool has_second = term + 1 < fold.term_count;
+      const Unit first = access.template load<Unit>(address);
+      const Unit second =
+          has_second ? access.template load<Unit>(address + fold.term_stride) : Unit{};
       for (int lane = 0; lane < kLanes; ++lane) {
-        folded[lane] = combine<kOp>(folded[lane], Format::widen(unit.values[lane]));
+        const auto value = Format::widen(first.values[lane]);
+        folded[lane] = term == 0 ? value : combine<kOp>(folded[lane], value);
+      }
+      if (!has_second) break;
+      for (int lane = 0; lane < kLanes; ++lane) {
+        folded[lane] = combine<kOp>(folded[lane], Format::widen(second.values[lane]));
       }
     }
+    Unit unit;
     FUNCOL_UNROLL(kLanes)
     for (int lane = 0; lane < kLanes; ++lane) {
-      unit.values[lane] = Format::narrow(conclude<kOp>(folded[lane], fold.ranks));
+      if constexpr (kOp == ReduceOp::kAvg) folded[lane] = fold.divide(folded[lane]);
+      unit.values[lane] = Format::narrow(folded[lane]);
     }
     access.store(fold.out + offset, unit);
   }
 }
 
+// The format of a word of bools, for a bitwise op.
+struct FourBools : FormatOf<uint32_t> {
+  // Makes each byte 0 or 1.
+  FUNCOL_ANY_DEVICE static uint32_t widen(uint32_t bytes) {
+    return (((bytes & 0x7f7f7f7f) + 0x7f7f7f7f) | bytes) >> 7 & 0x01010101;
+  }
+};
+
 template <class Access>
 FUNCOL_ANY_DEVICE void fold_body(const FoldParameters& fold, int64_t thread, int64_t threads,
                                  Access& access) {
   visit_fold_rule(fold.dtype, fold.op, [&]<class Format, ReduceOp kOp>(Format, OpTag<kOp>) {
-    constexpr int kLanes = kWidestAccess / sizeof(typename Format::Stored);
+    constexpr int64_t kElementBytes = sizeof(typename Format::Stored);
+    constexpr int kLanes = kWidestAccess / kElementBytes;
     const bool aligned = (fold.terms | fold.term_stride | fold.out) % kWidestAccess == 0;
     const int64_t wide_end = aligned ? fold.count - fold.count % kLanes : 0;
-    fold_units<Format, kOp, kLanes>(fold, 0, wide_end, thread, threads, access);
+    if constexpr (kOp == ReduceOp::kBitAnd || kOp == ReduceOp::kBitOr || kOp == ReduceOp::kBitXor) {
+      // Element by element, narrow dtypes would take longer to compute than to load.
+      using Words =
+          std::conditional_t<std::is_same_v<Format, FormatOf<bool>>, FourBools, FormatOf<uint32_t>>;
+      fold_units<Words, kOp, kWidestAccess / 4>(fold, 0, wide_end * kElementBytes / 4, thread,
+                                                threads, access);
+    } else {
+      fold_units<Format, kOp, kLanes>(fold, 0, wide_end, thread, threads, access);
+    }
     fold_units<Format, kOp, 1>(fold, wide_end, fold.count, thread, threads, access);
   });
 }

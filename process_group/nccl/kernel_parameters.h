@@ -6,6 +6,7 @@
 
 #include "base/device_code.h"
 #include "kernels/conversion.h"
+#include "nccl/divisors.h"
 
 namespace funcol::detail::nccl {
 
@@ -14,42 +15,19 @@ inline constexpr char kTransposeKernel[] = "funcol_transpose";
 inline constexpr char kConvertKernel[] = "funcol_convert";
 inline constexpr char kFoldKernel[] = "funcol_fold";
 
-inline constexpr int kBlockThreads = 256;
+inline constexpr int kBlockBits = 8;
+inline constexpr int kBlockThreads = 1 << kBlockBits;
 // The size of the widest load or store, in bytes.
 inline constexpr int kWidestAccess = 16;
 
-// How many units a thread loads before it stores any, so that enough bytes are in flight.
+// What a thread should load before it waits for any of it. A GPU needs tens of KiB in flight on
+// each multiprocessor to cover its memory's latency.
+inline constexpr int kBytesInFlight = 32;
+
+// How many units a thread loads before it stores any.
 FUNCOL_ANY_DEVICE constexpr int batch_size(int64_t unit_bytes) {
-  return static_cast<int>(std::min<int64_t>(8, 32 / unit_bytes));
+  return static_cast<int>(std::min<int64_t>(8, kBytesInFlight / unit_bytes));
 }
-
-// Divides by multiplying by a reciprocal, since a GPU has no integer division instruction.
-class Divisor {
- public:
-  struct Result {
-    int64_t quotient;
-    int64_t remainder;
-  };
-
-  Divisor() = default;
-  explicit Divisor(int64_t value) : value_(value), reciprocal_(UINT64_MAX / value) {}
-
-  FUNCOL_ANY_DEVICE int64_t value() const { return value_; }
-
-  // `dividend` is not negative.
-  FUNCOL_ANY_DEVICE Result divide(int64_t dividend) const {
-    __extension__ using Product = unsigned __int128;
-    // The quotient, or one less.
-    const auto estimate =
-        static_cast<int64_t>(Product{static_cast<uint64_t>(dividend)} * reciprocal_ >> 64);
-    const int64_t rest = dividend - estimate * value_;
-    return rest < value_ ? Result{estimate, rest} : Result{estimate + 1, rest - value_};
-  }
-
- private:
-  int64_t value_ = 1;
-  uint64_t reciprocal_ = UINT64_MAX;
-};
 
 // Strided memory, counted in the units that a kernel moves.
 struct KernelLayout {
@@ -106,15 +84,20 @@ struct CopyParameters {
 struct TransposeParameters {
   struct Dim {
     int64_t units;
-    // A tile spans 2^tile_bits units of this dim, and at most kBlockThreads.
-    int32_t tile_bits;
     int64_t source_stride;
     int64_t target_stride;
+    // A tile spans 2^tile_bits units of this dim, which are `slot_stride` bytes apart in shared
+    // memory.
+    int32_t tile_bits = 0;
+    int32_t slot_stride = 0;
   };
 
   static constexpr int kTileBytes = 16 << 10;
 
-  int32_t unit_bytes;
+  // A unit is a square of `side` by `side` elements, and one access moves a row of it. With a side
+  // of 2 or 4, narrow elements so move 4 bytes at a time.
+  int32_t side;
+  int32_t row_bytes;
   Dim read_along;
   Dim write_along;
   // Where the tiles start. The first two axes follow `read_along` and `write_along`.
@@ -133,12 +116,16 @@ struct ConvertBatch {
 constexpr ConvertBatch convert_batch(DType from, DType to, bool wide) {
   const auto larger = static_cast<int>(std::max(element_size(from), element_size(to)));
   const int lanes = wide ? kWidestAccess / larger : 1;
-  // Several units multiply the code, so only the floats that models train in have them.
-  return {lanes, is_floating_point(to) && larger <= 4 ? batch_size(lanes * larger) : 1};
+  // Batches of single elements multiply the code, so only the floats that models train in have
+  // them. A batch of 32 one-byte elements would take too many registers.
+  const bool batched = wide ? larger > 1 : is_floating_point(to) && larger <= 4;
+  return {lanes, batched ? batch_size(lanes * larger) : 1};
 }
 
 struct ConvertParameters {
   Conversion conversion;
+  // Of the conversion's divisor.
+  ElementDivisor divide;
   // See convert_batch.
   bool wide;
   KernelLayout source;
@@ -156,6 +143,8 @@ struct FoldParameters {
   int32_t ranks;
   DType dtype;
   ReduceOp op;
+  // Of `ranks`. Kernels::fold sets it.
+  ElementDivisor divide = {};
 };
 
 }  // namespace funcol::detail::nccl

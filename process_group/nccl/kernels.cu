@@ -22,8 +22,16 @@ struct Block : GlobalMemory {
     step(static_cast<int>(threadIdx.x));
     __syncthreads();
   }
+  template <class T>
+  __device__ T load_shared(int offset) const {
+    return *reinterpret_cast<const T*>(tile + offset);
+  }
+  template <class T>
+  __device__ void store_shared(int offset, T value) const {
+    *reinterpret_cast<T*>(tile + offset) = value;
+  }
 
-  void* tile;
+  unsigned char* tile;
 };
 
 __device__ int64_t this_thread() { return int64_t{blockIdx.x} * kBlockThreads + threadIdx.x; }

@@ -22,6 +22,10 @@ class Kernels {
   absl::Status fold(FoldParameters parameters, CUstream stream) const;
 
  private:
+  absl::Status convert(const View& source, const View& target, CUstream stream) const;
+  // Converts `count` contiguous elements.
+  absl::Status convert_flat(const Conversion& conversion, uint64_t from, uint64_t to, int64_t count,
+                            CUstream stream) const;
   absl::Status launch(CUfunction kernel, void* parameters, int64_t blocks, CUstream stream) const;
 
   const CudaApi& cuda_;

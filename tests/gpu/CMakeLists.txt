@@ -9,6 +9,7 @@ add_executable(
   connections_test.cc
   counts_test.cc
   current_stream_test.cc
+  divisors_test.cc
   dlpack_test.cc
   gpu_ranks.cc
   groups_test.cc
@@ -18,7 +19,8 @@ add_executable(
   memory_test.cc
   missing_test.cc
   streams_test.cc
-  teardown_test.cc)
+  teardown_test.cc
+  transpose_access_test.cc)
 funcol_set_test_options(gpu_test)
 target_link_libraries(gpu_test PRIVATE funcol_test_gpu)
 add_dependencies(gpu_test funcol_simulator funcol_simulator_old)
@@ -47,6 +49,21 @@ add_simulated_test(kernels [kernels])
 add_simulated_test(exit [exit] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 foreach(missing driver gpu nccl)
   add_simulated_test(no_${missing} [no-${missing}])
+endforeach()
+
+# The PTX can always be read, and the machine code where the toolkit has its disassembler.
+set(compiled ${PROJECT_BINARY_DIR}/process_group/nccl/kernels)
+set(read_code -P ${CMAKE_CURRENT_SOURCE_DIR}/kernel_code_test.cmake)
+add_test(NAME kernel_code_ptx COMMAND ${CMAKE_COMMAND} -DPTX=${compiled}.ptx ${read_code})
+set_tests_properties(kernel_code_ptx PROPERTIES TIMEOUT 300)
+foreach(architecture IN LISTS FUNCOL_CUDA_ARCHITECTURES)
+  if(NOT architecture MATCHES "-virtual$")
+    add_test(NAME kernel_code_sm_${architecture}
+             COMMAND ${CMAKE_COMMAND} -DFATBIN=${compiled}.fatbin -DARCHITECTURE=${architecture}
+                     -DTOOLKIT=${CUDAToolkit_BIN_DIR} ${read_code})
+    set_tests_properties(kernel_code_sm_${architecture} PROPERTIES TIMEOUT 300
+                                                                   SKIP_REGULAR_EXPRESSION "Skipped: ")
+  endif()
 endforeach()
 
 if(FUNCOL_BUILD_TOOLS)

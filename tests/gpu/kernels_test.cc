@@ -144,6 +144,55 @@ TEST_CASE_METHOD(KernelTest, "a copy repeats what has a stride of zero", "[kerne
   finish();
 }
 
+TEST_CASE_METHOD(KernelTest, "transposes of long, thin and misaligned matrices", "[kernels]") {
+  for (int trial = 0; trial < 300; ++trial) {
+    // Narrow elements move in words only if everything is a multiple of one.
+    const int64_t element = int64_t{1} << between(0, 2);
+    const auto usually_whole_words = [&](int64_t most) {
+      return 4 * between(1, most) + (between(0, 9) == 0 ? between(1, 3) : 0);
+    };
+    int64_t rows = usually_whole_words(trial % 2 == 0 ? 2 : 50);
+    int64_t columns = usually_whole_words(trial % 2 == 0 ? 2500 : 50);
+    if (between(0, 1) == 0) std::swap(rows, columns);
+    const int64_t pitch = (columns + usually_whole_words(1)) * element;
+    const int64_t matrix = rows * pitch + usually_whole_words(1) * element;
+    View strided = View::contiguous(nullptr, element);
+    strided.offset = usually_whole_words(1) * element;
+    strided.repeat(rows, pitch);
+    strided.repeat(columns, element);
+    strided.repeat(2, matrix);
+    const Bytes memory = random_bytes(random, strided.offset + 2 * matrix);
+    CAPTURE(element, rows, columns, pitch, matrix, strided.offset);
+    const View flat = View::contiguous(nullptr, strided.bytes);
+    if (trial % 4 < 2) {
+      REQUIRE(packs_as_host(memory, strided));
+    } else {
+      REQUIRE(copies_as_host(random_bytes(random, flat.bytes), flat, memory, strided));
+    }
+  }
+  finish();
+}
+
+TEST_CASE_METHOD(KernelTest, "a large cast of an odd length is wide up to its last elements",
+                 "[kernels]") {
+  constexpr int64_t kBytes = 4 * ((1 << 20) + 3);
+  CHECK(casts_as_host(random_bytes(random, kBytes), DType::kFloat32, DType::kBFloat16));
+  finish();
+
+  static std::vector<std::pair<bool, int64_t>> launches;
+  detail::nccl::CudaApi recorder;
+  recorder.cuLaunchKernel = [](CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned,
+                               unsigned, unsigned, CUstream, void** parameters, void**) {
+    const auto& plan = *static_cast<detail::nccl::ConvertParameters*>(*parameters);
+    launches.emplace_back(plan.wide, plan.source.units);
+    return CUDA_SUCCESS;
+  };
+  View source = View::contiguous(nullptr, kBytes);
+  source.convert({DType::kFloat32, DType::kBFloat16});
+  ok(Kernels(recorder).copy(source, View::contiguous(nullptr, source.bytes), {}));
+  CHECK(launches == decltype(launches){{true, 1 << 18}, {false, 3}});
+}
+
 TEST_CASE_METHOD(KernelTest, "casts and shares between any two layouts", "[kernels]") {
   std::vector<std::pair<DType, DType>> pairs;
   for (const DType from : detail::kAllDTypes) {
@@ -183,11 +232,11 @@ TEST_CASE("a conversion's grid has a thread for each batch of elements", "[kerne
   CHECK(elements_per_thread(kFloat32, kBFloat16, true) == 2 * 4);
   CHECK(elements_per_thread(kFloat32, kBFloat16, false) == 8);
   CHECK(elements_per_thread(kFloat16, kFloat16, true) == 2 * 8);
-  // Integers and float64 take one unit.
-  CHECK(elements_per_thread(kInt32, kInt32, true) == 4);
+  // Integers and float64 do so only if the units are wide, and bytes never do.
+  CHECK(elements_per_thread(kInt32, kInt32, true) == 2 * 4);
   CHECK(elements_per_thread(kInt32, kInt32, false) == 1);
   CHECK(elements_per_thread(kBool, kBool, true) == 16);
-  CHECK(elements_per_thread(kFloat32, kFloat64, true) == 2);
+  CHECK(elements_per_thread(kFloat32, kFloat64, true) == 2 * 2);
   CHECK(elements_per_thread(kFloat64, kFloat16, false) == 1);
 }
 
@@ -213,6 +262,22 @@ TEST_CASE_METHOD(KernelTest, "casts of every 16-bit value, and of every tie", "[
     }
     CHECK(casts_as_host(singles, DType::kFloat32, half));
   }
+  finish();
+}
+
+TEST_CASE_METHOD(KernelTest, "a fold of bools takes any byte but zero for true", "[kernels]") {
+  constexpr int64_t kCount = 256;
+  // The first term has every byte, and the second is all true.
+  Bytes in(2 * kCount, std::byte{0x80});
+  for (int at = 0; at < kCount; ++at) in[at] = static_cast<std::byte>(at);
+  Bytes expected(kCount, std::byte{1});
+  expected[0] = {};
+  CHECK(expected == on_gpu(in, Bytes(kCount), [&](const Kernels& kernels, auto* from, auto* to) {
+          using detail::nccl::address;
+          return kernels.fold(
+              {address(from), kCount, address(to), kCount, 2, 2, DType::kBool, ReduceOp::kBitAnd},
+              {});
+        }));
   finish();
 }
 

@@ -16,6 +16,7 @@ using detail::nccl::ConvertParameters;
 using detail::nccl::CopyParameters;
 using detail::nccl::FoldParameters;
 using detail::nccl::kBlockThreads;
+using detail::nccl::KernelLayout;
 using detail::nccl::TransposeParameters;
 
 // Enough to exercise a body's stride, and few enough to stay in the cache.
@@ -102,23 +103,41 @@ struct CheckedAccess {
   void in_each_thread(Step step) {
     for (int thread = kBlockThreads; thread-- > 0;) step(thread);
   }
+  template <class T>
+  T load_shared(int offset) {
+    T value;
+    std::memcpy(&value, shared_at(offset, sizeof(T)), sizeof(T));
+    return value;
+  }
+  template <class T>
+  void store_shared(int offset, T value) {
+    std::memcpy(shared_at(offset, sizeof(T)), &value, sizeof(T));
+  }
+  std::byte* shared_at(int offset, int bytes) const {
+    if (offset < 0 || offset + bytes > detail::nccl::kSharedBytes || offset % bytes != 0) {
+      refuse(Rule::kMemory, "an access to shared memory is misaligned or out of bounds");
+    }
+    return tile + offset;
+  }
 
   Tracker loads;
   Tracker stores;
-  void* tile;
+  std::byte* tile;
 };
 
 // Whether each thread overwrites only what it has itself read.
-bool is_in_place(const CopyParameters& copy) {
+bool is_in_place(const KernelLayout& source, const KernelLayout& target) {
   const auto alike = [](const auto& left, const auto& right) {
     return left.count.value() == right.count.value() && left.stride == right.stride;
   };
-  return copy.source.start == copy.target.start &&
-         std::ranges::equal(copy.source.axes, copy.target.axes, alike);
+  return source.start == target.start && std::ranges::equal(source.axes, target.axes, alike);
 }
 
+bool is_in_place(const CopyParameters& copy) { return is_in_place(copy.source, copy.target); }
 bool is_in_place(const TransposeParameters& /*transpose*/) { return false; }
-bool is_in_place(const ConvertParameters& /*convert*/) { return false; }
+bool is_in_place(const ConvertParameters& convert) {
+  return is_in_place(convert.source, convert.target);
+}
 
 bool is_in_place(const FoldParameters& fold) {
   for (int term = 0; term < fold.term_count; ++term) {
@@ -145,7 +164,7 @@ template <auto kBody, class Parameters>
 Work kernel_work(const char* name, const void* given, int64_t workers) {
   Work work = simple_work([parameters = *static_cast<const Parameters*>(given),
                            workers = std::min(workers, kMostWorkers)](const Op& op) {
-    alignas(detail::nccl::kWidestAccess) std::byte tile[detail::nccl::kSharedBytes];
+    std::byte tile[detail::nccl::kSharedBytes];
     CheckedAccess access{Tracker(op.device), Tracker(op.device), tile};
     for (int64_t worker = workers; worker-- > 0;) kBody(parameters, worker, workers, access);
     declare_accesses(op, access, is_in_place(parameters));
