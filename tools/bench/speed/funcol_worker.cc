@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <vector>
 
 #include "funcol/process_group/init.h"
 #include "speed_bench.h"
@@ -16,7 +15,7 @@ class FuncolLibrary : public Library {
   void set_up(Collective collective, int64_t inputs, int64_t /*outputs*/) override {
     timed_ = std::ranges::find(kTimedCollectives, collective, &TimedCollective::collective);
     input_ = {};
-    lent_ = std::vector<float>(borrows_ ? inputs : 0);
+    lent_ = lent_memory_.resize(borrows_ ? inputs : 0);
     input_ = require(borrows_ ? Tensor::from_blob(lent_.data(), {inputs}, DType::kFloat32)
                               : Tensor::empty({inputs}, DType::kFloat32));
   }
@@ -38,7 +37,8 @@ class FuncolLibrary : public Library {
   const ProcessGroup& world_;
   const bool borrows_;
   const TimedCollective* timed_ = nullptr;
-  std::vector<float> lent_;
+  AlignedFloats lent_memory_;
+  std::span<float> lent_;
   Tensor input_;
   Tensor result_;
 };

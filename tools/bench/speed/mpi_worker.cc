@@ -3,9 +3,9 @@
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
 
+#include <algorithm>
 #include <iostream>
 #include <stdexcept>
-#include <vector>
 
 #include "worker.h"
 
@@ -19,8 +19,8 @@ class MpiLibrary : public Library {
 
   void set_up(Collective collective, int64_t inputs, int64_t outputs) override {
     collective_ = collective;
-    input_ = std::vector<float>(inputs);
-    output_ = std::vector<float>(outputs);
+    input_ = input_memory_.resize(inputs);
+    output_ = output_memory_.resize(outputs);
     part_ = static_cast<int>(std::max(inputs, outputs) / ranks_);
   }
 
@@ -56,8 +56,10 @@ class MpiLibrary : public Library {
  private:
   const int ranks_;
   Collective collective_ = {};
-  std::vector<float> input_;
-  std::vector<float> output_;
+  AlignedFloats input_memory_;
+  AlignedFloats output_memory_;
+  std::span<float> input_;
+  std::span<float> output_;
   int part_ = 0;
 };
 

@@ -4,10 +4,30 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "mailbox.h"
 
 namespace funcol::tools::speed {
+
+// The caller's own memory. It starts on a cache line, as a framework's does: copies between buffers
+// that malloc has aligned differently can take half as long again.
+class AlignedFloats {
+ public:
+  // Makes the buffer `count` long, and returns it.
+  std::span<float> resize(int64_t count) {
+    lines_ = std::vector<Line>((count + kLineFloats - 1) / kLineFloats);
+    return {reinterpret_cast<float*>(lines_.data()), static_cast<size_t>(count)};
+  }
+
+ private:
+  static constexpr int kLineFloats = 16;
+  struct alignas(kLineFloats * sizeof(float)) Line {
+    float values[kLineFloats];
+  };
+
+  std::vector<Line> lines_;
+};
 
 // The library under test. Each method reports an error by throwing.
 class Library {
