@@ -34,4 +34,12 @@ inline void prefetch_to_write(const void* address) {
 #endif
 }
 
+// For all the lines of an object, which is not empty.
+inline void prefetch_to_write(const void* object, size_t bytes) {
+  constexpr size_t kLine = 64;
+  const auto* start = static_cast<const std::byte*>(object);
+  for (size_t offset = 0; offset + 1 < bytes; offset += kLine) prefetch_to_write(start + offset);
+  prefetch_to_write(start + bytes - 1);
+}
+
 }  // namespace funcol::detail

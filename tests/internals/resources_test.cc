@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/asan.h"
 #include "base/small_blocks.h"
 #include "diagnostics/quick_clock.h"
 #include "memory/free_extents.h"
@@ -103,6 +104,29 @@ TEST_CASE("small blocks never overlap, and may be given back by a thread that th
     }
     CHECK(spoilt == 0);
   }
+}
+
+TEST_CASE("small blocks that one thread frees come back to a thread that only allocates") {
+  constexpr size_t kBytes = 2000;
+  std::vector<void*> blocks(400);
+  const auto allocate_all = [&] {
+    for (void*& block : blocks) block = SmallBlocks::allocate(kBytes);
+  };
+  const auto free_all = [&] {
+    for (void* block : blocks) SmallBlocks::deallocate(block, kBytes);
+  };
+  allocate_all();
+  const std::set<void*> first(blocks.begin(), blocks.end());
+  std::thread(free_all).join();
+  // This takes the memory of any block that went back to malloc.
+  const std::vector<std::vector<char>> others(blocks.size(), std::vector<char>(2048));
+  allocate_all();
+  const std::set<void*> second(blocks.begin(), blocks.end());
+  CHECK(second.size() == blocks.size());
+  const auto reused =
+      std::ranges::count_if(second, [&](void* block) { return first.contains(block); });
+  CHECK((under_asan() || reused > 300));
+  free_all();
 }
 
 TEST_CASE("the quick clock stays with the system's, also after pauses") {
