@@ -33,6 +33,7 @@ struct Call {
         check_first(options.check_first) {
     if constexpr (requires { options.reproducible; }) reproducible = options.reproducible;
     if constexpr (requires { options.native; }) native = options.native;
+    if constexpr (requires { options.same_stream; }) same_stream = options.same_stream;
   }
 
   // The call with another hash of its name, so that an uneven form does not match the even form.
@@ -51,6 +52,7 @@ struct Call {
   bool check_first;
   bool reproducible = false;
   bool native = false;
+  bool same_stream = false;
 };
 
 }  // namespace funcol::detail

@@ -30,7 +30,8 @@ class FlightRecorder {
   void note_called(CallProgress& progress, uint64_t number) {
     progress.sequence = ++called_;
     progress.number = number;
-    progress.called_ns = clock_.now();
+    // A deferred call has noted its own time.
+    if (progress.called_ns == 0) progress.called_ns = clock_.now();
   }
   // `fill` sets every field of the CallRecord but `finished_ns`.
   template <class Fill>

@@ -6,6 +6,8 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "base/prefetch.h"
+#include "base/small_blocks.h"
 #include "base/status.h"
 #include "runtime/callback_scope.h"
 
@@ -24,7 +26,7 @@ int64_t size_class(int64_t bytes) {
 Allocation::~Allocation() { cache_.take_back(std::move(block)); }
 
 absl::StatusOr<std::shared_ptr<Allocation>> DeviceCache::allocate(int64_t bytes, CUstream stream,
-                                                                  CUstream follows,
+                                                                  StreamPoint follows,
                                                                   bool capturing) {
   const auto too_much = [&] {
     return text("cannot allocate ", bytes, " bytes on ", gpu_.device());
@@ -51,11 +53,12 @@ absl::StatusOr<std::shared_ptr<Allocation>> DeviceCache::allocate(int64_t bytes,
       block->bytes = size;
     }
   }
-  auto allocation = std::make_shared<Allocation>(*this, *std::move(block));
+  auto allocation = make_small_shared<Allocation>(*this, *std::move(block));
   for (const EventRef& fence : allocation->block.fences) {
     FUNCOL_RETURN_IF_ERROR(fence->block(stream));
   }
   allocation->block.fences.clear();
+  allocation->block.home = nullptr;
   return allocation;
 }
 
@@ -63,7 +66,7 @@ std::shared_ptr<Allocation> DeviceCache::adopt(const void* data, std::function<v
   DeviceBlock block;
   block.data = static_cast<std::byte*>(const_cast<void*>(data));
   block.release = release ? std::move(release) : [] {};
-  return std::make_shared<Allocation>(*this, std::move(block));
+  return make_small_shared<Allocation>(*this, std::move(block));
 }
 
 void DeviceCache::take_back(DeviceBlock block) {
@@ -73,13 +76,52 @@ void DeviceCache::take_back(DeviceBlock block) {
     foreign_.push_back(std::move(block));
   } else {
     cached_bytes_ += block.bytes;
-    cached_[block.bytes].push_back(std::move(block));
+    CUstream home = block.home != nullptr ? block.home->stream : nullptr;
+    cached_[{block.bytes, address(home)}].push_back(std::move(block));
   }
 }
 
 void DeviceCache::keep_for_ever(std::shared_ptr<Allocation> allocation) {
   const std::lock_guard lock(mutex_);
   lost_.push_back(std::move(allocation));
+}
+
+std::shared_ptr<HomeStream> DeviceCache::join(CUstream stream) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<HomeStream>& home = homes_[stream];
+  if (home == nullptr) {
+    home = std::make_shared<HomeStream>();
+    home->stream = stream;
+  }
+  ++home->residents;
+  return home;
+}
+
+bool DeviceCache::leave(std::shared_ptr<HomeStream> home, DeviceBlock* block) {
+  const std::lock_guard lock(mutex_);
+  if (home->residents == 1) {
+    if (home->fenced < home->released) fence(*home);
+    // The stream may now be destroyed, and another be given its handle.
+    homes_.erase(home->stream);
+  }
+  if (--home->residents == 0 || block == nullptr) return false;
+  block->released = home->released = releases() + 1;
+  releases_.store(block->released, std::memory_order_release);
+  block->home = std::move(home);
+  return true;
+}
+
+bool DeviceCache::fence(HomeStream& home) {
+  if (home.residents == 0) return false;
+  const Gpu::Scope scope(gpu_);
+  const auto may_capture = [&] { return gpu_.is_capturing(home.stream).value_or(true); };
+  if (may_capture()) return false;
+  absl::StatusOr<EventRef> recorded = gpu_.record(home.stream);
+  // Another thread may have begun a capture meanwhile, which a query of the event would break.
+  if (!recorded.ok() || may_capture()) return false;
+  home.fence = *std::move(recorded);
+  home.fenced = home.released;
+  return true;
 }
 
 void DeviceCache::sweep() {
@@ -98,19 +140,31 @@ void DeviceCache::sweep() {
   for (const std::function<void()>& release : releases) release();
 }
 
-// Drops the fences that have passed. Returns true if no fence remains, except on `ignored`.
-bool DeviceCache::is_clear(DeviceBlock& block, const CUstream* ignored) {
+// Records the fences that the block was released without.
+bool DeviceCache::has_all_fences(DeviceBlock& block) {
   if (block.needs_default_fence) {
     if (!gpu_.is_capturing(nullptr).ok()) return false;
-    const absl::StatusOr<EventRef> fence = gpu_.record(nullptr);
-    if (!fence.ok()) return false;
-    block.fences.push_back(*fence);
+    const absl::StatusOr<EventRef> recorded = gpu_.record(nullptr);
+    if (!recorded.ok()) return false;
+    block.fences.push_back(*recorded);
     block.needs_default_fence = false;
   }
+  if (block.home == nullptr) return true;
+  if (block.home->fenced < block.released && !fence(*block.home)) return false;
+  block.fences.push_back(std::exchange(block.home, nullptr)->fence);
+  return true;
+}
+
+// Drops the fences that have passed. Returns true if no fence remains, except on the stream of
+// `follows`.
+bool DeviceCache::is_clear(DeviceBlock& block, const StreamPoint* follows) {
+  const bool at_home = follows != nullptr && block.home != nullptr && block.home->residents > 0 &&
+                       block.home->stream == follows->stream && !block.needs_default_fence;
+  if (at_home ? block.released > follows->releases : !has_all_fences(block)) return false;
   bool clear = true;
-  const auto passed = [&](const EventRef& fence) {
-    if (ignored != nullptr && fence->stream == *ignored) return false;
-    const bool over = fence->passed().value_or(false);
+  const auto passed = [&](const EventRef& event) {
+    if (follows != nullptr && event->stream == follows->stream) return false;
+    const bool over = event->passed().value_or(false);
     clear &= over;
     return over;
   };
@@ -119,25 +173,40 @@ bool DeviceCache::is_clear(DeviceBlock& block, const CUstream* ignored) {
   return clear;
 }
 
-// Unless `any` is set, skips blocks that would make the new stream wait for an unrelated stream.
-std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const CUstream* follows,
-                                                    bool any) {
+// Tries the newest first, so that a loop keeps reusing one block, and then the oldest.
+std::optional<DeviceBlock> DeviceCache::take_from(std::deque<DeviceBlock>& alike,
+                                                  const StreamPoint* follows, bool any) {
   constexpr size_t kMostTried = 8;
-  const std::lock_guard lock(mutex_);
-  std::deque<DeviceBlock>& alike = cached_[bytes];
-  // Try the newest first, so that a loop keeps reusing one block and its events.
-  if (alike.size() > 1) {
-    alike.push_front(std::move(alike.back()));
-    alike.pop_back();
-  }
   for (size_t tried = 0; tried < std::min(kMostTried, alike.size()); ++tried) {
-    DeviceBlock block = std::move(alike.front());
-    alike.pop_front();
-    if (is_clear(block, follows) || (any && !block.needs_default_fence)) {
-      cached_bytes_ -= bytes;
+    if (is_clear(alike.back(), follows) || (any && has_all_fences(alike.back()))) {
+      std::optional<DeviceBlock> block = std::move(alike.back());
+      alike.pop_back();
+      if (!alike.empty()) prefetch_to_write(&alike.back(), sizeof(DeviceBlock));
+      cached_bytes_ -= block->bytes;
       return block;
     }
-    alike.push_back(std::move(block));
+    alike.push_back(std::move(alike.front()));
+    alike.pop_front();
+  }
+  return std::nullopt;
+}
+
+// Unless `any` is set, skips blocks that would make the new stream wait for an unrelated stream.
+std::optional<DeviceBlock> DeviceCache::take_cached(int64_t bytes, const StreamPoint* follows,
+                                                    bool any) {
+  const std::lock_guard lock(mutex_);
+  const auto own =
+      follows != nullptr ? cached_.find({bytes, address(follows->stream)}) : cached_.end();
+  if (own != cached_.end()) {
+    if (std::optional<DeviceBlock> block = take_from(own->second, follows, any)) return block;
+  }
+  for (auto other = cached_.lower_bound({bytes, 0});
+       other != cached_.end() && other->first.first == bytes;) {
+    if (other != own) {
+      if (std::optional<DeviceBlock> block = take_from(other->second, follows, any)) return block;
+    }
+    const bool of_old_stream = other != own && other->first.second != 0 && other->second.empty();
+    other = of_old_stream ? cached_.erase(other) : std::next(other);
   }
   return std::nullopt;
 }
@@ -165,11 +234,15 @@ void DeviceCache::shrink_to(int64_t bytes) {
 std::vector<DeviceBlock> DeviceCache::take_excess(int64_t bytes) {
   std::vector<DeviceBlock> taken;
   const std::lock_guard lock(mutex_);
+  // A stream whose last resident went during a capture has no fence, and cuMemFree waits for it.
+  const auto may_free = [](const DeviceBlock& block) {
+    return !block.needs_default_fence && (block.home == nullptr || block.home->residents == 0);
+  };
   for (const bool any : {false, true}) {
     for (auto size = cached_.rbegin(); size != cached_.rend(); ++size) {
       std::deque<DeviceBlock>& alike = size->second;
       for (auto block = alike.begin(); block != alike.end() && cached_bytes_ > bytes;) {
-        if (is_clear(*block, nullptr) || (any && !block->needs_default_fence)) {
+        if (is_clear(*block, nullptr) || (any && may_free(*block))) {
           cached_bytes_ -= block->bytes;
           taken.push_back(std::move(*block));
           block = alike.erase(block);

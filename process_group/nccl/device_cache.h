@@ -20,6 +20,27 @@
 
 namespace funcol::detail::nccl {
 
+// A stream that calls have been given, and on which their results are freed with no fence: its
+// later calls are ordered after the release anyway. A fence is recorded only when something else
+// needs such a block. That is safe because a stream must outlive its tensors, and the last of its
+// `residents` records a fence as it goes. DeviceCache's mutex guards all but `stream`.
+struct HomeStream {
+  CUstream stream = nullptr;
+  int64_t residents = 0;
+  // As DeviceCache::releases: the latest release on this stream, and the latest that `fence`
+  // follows.
+  uint64_t released = 0;
+  uint64_t fenced = 0;
+  EventRef fence;
+};
+
+// The point in a caller's stream that new work is known to follow.
+struct StreamPoint {
+  CUstream stream = nullptr;
+  // DeviceCache::releases from before that point.
+  uint64_t releases = UINT64_MAX;
+};
+
 // A range of a GPU's memory, and the events that must complete before the range is reused.
 struct DeviceBlock {
   std::byte* data = nullptr;
@@ -27,6 +48,9 @@ struct DeviceBlock {
   // For borrowed memory: returns the memory to its owner.
   std::function<void()> release;
   absl::InlinedVector<EventRef, 1> fences;
+  // If set, the block was released on this stream with no fence, as release number `released`.
+  std::shared_ptr<HomeStream> home;
+  uint64_t released = 0;
   // The default stream could not be fenced at the time, because of a capture elsewhere.
   bool needs_default_fence = false;
 };
@@ -54,9 +78,9 @@ class DeviceCache {
  public:
   explicit DeviceCache(Gpu& gpu) : gpu_(gpu) {}
 
-  // Memory for work on `stream`, which already follows the work on `follows`. Needs a Gpu::Scope.
+  // Memory for work on `stream`, which already follows `follows`. Needs a Gpu::Scope.
   absl::StatusOr<std::shared_ptr<Allocation>> allocate(int64_t bytes, CUstream stream,
-                                                       CUstream follows, bool capturing);
+                                                       StreamPoint follows, bool capturing);
   std::shared_ptr<Allocation> adopt(const void* data, std::function<void()> release);
   void take_back(DeviceBlock block);
   // Leaks memory for which there is no longer a way to tell when the device has finished.
@@ -64,6 +88,14 @@ class DeviceCache {
   // Returns borrowed blocks to their owners once all streams have finished with them. Runs the
   // user's deleters.
   void sweep();
+
+  // Counts a resident of the stream. Calls no CUDA.
+  std::shared_ptr<HomeStream> join(CUstream stream);
+  // For a resident that is being destroyed. Returns true if that stands for a fence on `block`,
+  // which may be null.
+  bool leave(std::shared_ptr<HomeStream> home, DeviceBlock* block);
+  // How many blocks have been released with no fence. Acquires their streams' earlier work.
+  uint64_t releases() const { return releases_.load(std::memory_order_acquire); }
 
   void note_collective_launched() { in_flight_.fetch_add(1, std::memory_order_relaxed); }
   void note_collective_over() { in_flight_.fetch_sub(1, std::memory_order_relaxed); }
@@ -80,17 +112,28 @@ class DeviceCache {
   void set_limit(int64_t bytes);
 
  private:
-  // Needs the mutex.
-  bool is_clear(DeviceBlock& block, const CUstream* ignored);
+  // A size, and a home stream or else 0.
+  using Key = std::pair<int64_t, uintptr_t>;
+
+  // The four functions below need the mutex.
+  bool fence(HomeStream& home);
+  bool has_all_fences(DeviceBlock& block);
+  bool is_clear(DeviceBlock& block, const StreamPoint* follows);
+  std::optional<DeviceBlock> take_from(std::deque<DeviceBlock>& alike, const StreamPoint* follows,
+                                       bool any);
 
   // The two functions below take the mutex.
-  std::optional<DeviceBlock> take_cached(int64_t bytes, const CUstream* follows, bool any);
+  std::optional<DeviceBlock> take_cached(int64_t bytes, const StreamPoint* follows, bool any);
   std::vector<DeviceBlock> take_excess(int64_t bytes);
 
   Gpu& gpu_;
   std::mutex mutex_;
-  // Free blocks by size, oldest first.
-  std::map<int64_t, std::deque<DeviceBlock>> cached_;
+  // Free blocks, oldest first.
+  std::map<Key, std::deque<DeviceBlock>> cached_;
+  // Those that have residents.
+  std::map<CUstream, std::shared_ptr<HomeStream>> homes_;
+  // Written under the mutex.
+  std::atomic<uint64_t> releases_{0};
   int64_t cached_bytes_ = 0;
   int64_t limit_ = int64_t{2} << 30;
   std::vector<DeviceBlock> foreign_;

@@ -46,27 +46,33 @@ Dispatcher::Dispatcher(Gpu& gpu, CommCache& comms, Watchdog& watchdog, CUstream 
       allocator_(std::move(allocator)),
       engine_(std::move(engine)) {}
 
-void Dispatcher::submit(std::shared_ptr<GpuTask> task) {
+void Dispatcher::submit(const std::shared_ptr<GpuTask>& task, absl::FunctionRef<void()> announce) {
   std::unique_lock lock(mutex_);
-  if (advancing_ || !waiting_.empty()) {
-    waiting_.push_back(std::move(task));
-    return;
-  }
-  advancing_ = true;
+  const bool first = !advancing_ && waiting_.empty();
+  advancing_ |= first;
   lock.unlock();
-  const bool launched = advance(task, false);
+  const bool planned = first && plan(*task);
+  announce();
+  const bool launched = planned && advance(task, false);
+  if (!launched) leave_callers_stream(*task);
   lock.lock();
-  advancing_ = false;
-  if (!launched) waiting_.push_front(std::move(task));
-  if (!waiting_.empty()) changed_.notify_all();
+  if (first) advancing_ = false;
+  if (!launched) waiting_.insert(first ? waiting_.begin() : waiting_.end(), task);
+  if (first ? !waiting_.empty() : waiting_.size() == 1) changed_.notify_all();
+}
+
+void Dispatcher::poll() {
+  if (const std::shared_ptr<Engine> engine = engine_.lock()) {
+    while (engine->poll(nullptr)) {
+    }
+  }
+  watchdog_.retire();
 }
 
 void Dispatcher::notify() {
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   notified_ = true;
   if (!waiting_.empty()) changed_.notify_all();
-  lock.unlock();
-  wake_engine();
 }
 
 void Dispatcher::run() {
@@ -90,6 +96,10 @@ void Dispatcher::run() {
     if (stopping_) changed_.notify_all();
     if (launched) {
       waiting_.pop_front();
+      // Only now, so that a caller that was waiting can launch its next call itself.
+      lock.unlock();
+      wake_engine();
+      lock.lock();
     } else {
       changed_.wait_for(lock, kRetry, [&] { return notified_ || stopping_; });
     }
@@ -115,9 +125,7 @@ bool Dispatcher::advance(const std::shared_ptr<GpuTask>& shared, bool may_block)
     if (parts.empty() || !has_room(task, may_block)) return false;
     launch(task, parts);
   }
-  if (!task.launching.load()) return true;
-  finish_launch(task);
-  if (!task.captured) last_launched_ = shared;
+  if (task.launching.load()) finish_launch(shared);
   return true;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include <condition_variable>
@@ -17,17 +18,21 @@
 
 namespace funcol::detail::nccl {
 
-// Launches a rank's tasks on its GPU in call order, on one stream. A task that can go at once is
-// launched on the calling thread. A task that must wait, for an operand or for other ranks, is left
-// to the dispatcher's thread. So is every call for which NCCL may have to connect, since connecting
-// blocks until the peers arrive.
+// Launches a rank's tasks on its GPU in call order, one after another. A task that can go at once
+// is launched on the calling thread. A task that must wait, for an operand or for other ranks, is
+// left to the dispatcher's thread. So is every call for which NCCL may have to connect, since
+// connecting blocks until the peers arrive.
 class Dispatcher {
  public:
   Dispatcher(Gpu& gpu, CommCache& comms, Watchdog& watchdog, CUstream stream,
              std::shared_ptr<Allocator> allocator, std::weak_ptr<Engine> engine);
 
-  void submit(std::shared_ptr<GpuTask> task);
-  // Call when a check has ended. Wakes the dispatcher's thread and the engine to retry their work.
+  // Needs a Gpu::Scope. Calls `announce` once: after planning the task if that can be done at once,
+  // and before any launch.
+  void submit(const std::shared_ptr<GpuTask>& task, absl::FunctionRef<void()> announce);
+  // For a thread that needs a task's outcome, and has no future to wait on.
+  void poll();
+  // Call when a check has ended. Wakes the dispatcher's thread to retry its work.
   void notify();
 
   // The body of the dispatcher's thread.
@@ -52,15 +57,17 @@ class Dispatcher {
   void plan_lone_message(GpuTask& task);
 
   // In dispatcher_enqueue.cc.
+  void leave_callers_stream(GpuTask& task);
+  absl::Status follow_last_launch(const GpuTask& task);
   void launch(GpuTask& task, const Parts& parts);
-  void finish_launch(GpuTask& task);
+  void finish_launch(const std::shared_ptr<GpuTask>& shared);
   absl::Status connect(const Parts& parts);
   absl::Status split(const GpuTask& task);
   absl::Status enqueue(GpuTask& task, const Parts& parts);
   absl::Status compose(GpuTask& task, const Parts& parts);
   absl::Status give_memory(GpuTask& task, GpuTask::Part& part);
   CUstream stream_of(const GpuTask& task) const {
-    return task.captured ? task.caller_stream : stream_;
+    return task.on_callers_stream ? task.caller.stream : stream_;
   }
 
   Gpu& gpu_;
@@ -80,8 +87,11 @@ class Dispatcher {
 
   Program program_;
   std::vector<Ref<Memory>> touched_;
-  // The latest task on `stream_`.
+  // Kept for the capacity of its vectors.
+  std::unique_ptr<Transfer> spare_transfer_;
+  // The latest task that was not captured, and its stream.
   std::weak_ptr<const GpuTask> last_launched_;
+  CUstream last_stream_ = nullptr;
   // Set while launches pause so that the cache can be trimmed.
   std::optional<Deadline> trim_pause_;
 };

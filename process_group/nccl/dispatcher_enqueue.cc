@@ -20,7 +20,28 @@ absl::Status with_place(const GpuTask& task, const absl::Status& error) {
 
 }  // namespace
 
+// By the time that another thread launches the task, its caller may have put later work on the
+// stream, or begun to capture it.
+void Dispatcher::leave_callers_stream(GpuTask& task) {
+  if (task.captured || !task.on_callers_stream) return;
+  task.on_callers_stream = false;
+  absl::StatusOr<EventRef> recorded = gpu_.record(task.caller.stream);
+  if (!recorded.ok()) return task.end(GpuTask::End::kFailed, with_place(task, recorded.status()));
+  task.inputs_ready = *std::move(recorded);
+}
+
+// The order of a rank's calls, and the watchdog's queries, rely on each task following the last.
+absl::Status Dispatcher::follow_last_launch(const GpuTask& task) {
+  if (task.captured || stream_of(task) == last_stream_) return absl::OkStatus();
+  const std::shared_ptr<const GpuTask> last = last_launched_.lock();
+  return has_left_device(last) ? absl::OkStatus() : last->done->block(stream_of(task));
+}
+
 void Dispatcher::launch(GpuTask& task, const Parts& parts) {
+  if (!task.launching.load()) {
+    const absl::Status ordered = follow_last_launch(task);
+    if (!ordered.ok()) return task.end(GpuTask::End::kFailed, with_place(task, ordered));
+  }
   {
     // Once a task has ended, the watchdog may publish it and its group may be destroyed.
     const std::lock_guard lock(task.mutex);
@@ -37,15 +58,19 @@ void Dispatcher::launch(GpuTask& task, const Parts& parts) {
   if (!outcome.ok()) watchdog_.fail_launch(task, with_place(task, outcome));
 }
 
-void Dispatcher::finish_launch(GpuTask& task) {
+void Dispatcher::finish_launch(const std::shared_ptr<GpuTask>& shared) {
+  GpuTask& task = *shared;
   // Record the event after a failure too, so that the memory is freed once the stream has drained.
-  const absl::StatusOr<EventRef> done = gpu_.record(stream_of(task));
-  if (!done.ok()) task.end(GpuTask::End::kFailed, with_place(task, done.status()));
-
-  if (done.ok()) task.done = *done;
-  if (done.ok() && !task.captured) {
+  absl::StatusOr<EventRef> done = gpu_.record(stream_of(task));
+  if (done.ok()) {
+    task.done = *std::move(done);
+  } else {
+    task.end(GpuTask::End::kFailed, with_place(task, done.status()));
+  }
+  const bool runs = task.done && !task.captured;
+  if (runs) {
     for (const Ref<Memory>& memory : touched_) {
-      GpuMemory::from(memory.get())->set_last_collective(*done);
+      GpuMemory::from(memory.get())->set_last_collective(task.done);
     }
   }
   // Drop storage before locking: freeing calls CUDA, which must not happen under a mutex that the
@@ -55,20 +80,27 @@ void Dispatcher::finish_launch(GpuTask& task) {
   gpu_.cache().note_collective_launched();
   {
     const std::lock_guard lock(task.mutex);
-    for (GpuTask::Part& part : task.parts) part.transfer.reset(Pattern::kBarrier);
+    for (GpuTask::Part& part : task.parts) {
+      part.transfer->reset(Pattern::kBarrier);
+      // After a failure, the host queue may yet use the transfer.
+      if (!part.starts_on_host) spare_transfer_ = std::move(part.transfer);
+    }
     if (!task.ended()) {
       task.on_stream.store(true);
       for (Completion* result : task.results) {
         if (result->consumers() == 0) result->drop_value();
       }
     }
-    if (!done.ok() || task.captured) {
-      task.on_device.store(done.ok() ? GpuTask::OnDevice::kFinished
-                                     : GpuTask::OnDevice::kUnknowable);
-    }
     task.launched.store(true);
   }
-  wake_engine();
+  if (runs) {
+    last_launched_ = shared;
+    last_stream_ = stream_of(task);
+    watchdog_.add_running(shared);
+  } else {
+    using OnDevice = GpuTask::OnDevice;
+    task.leave_device(gpu_, task.done ? OnDevice::kFinished : OnDevice::kUnknowable);
+  }
 }
 
 absl::Status Dispatcher::connect(const Parts& parts) {
@@ -80,7 +112,7 @@ absl::Status Dispatcher::connect(const Parts& parts) {
   std::ranges::sort(connecting, {}, [](const GpuTask::Part* part) { return part->route.peer; });
   for (GpuTask::Part* part : connecting) {
     if (part->comm->connected) continue;
-    const ncclUniqueId& id = part->rank == 0 ? part->own_header.id : part->peer_header().id;
+    const ncclUniqueId& id = part->rank == 0 ? part->headers->own.id : part->peer_header().id;
     FUNCOL_RETURN_IF_ERROR(comms_.connect(*part->comm, id, part->rank, part->size));
   }
   return absl::OkStatus();
@@ -100,7 +132,7 @@ absl::Status Dispatcher::split(const GpuTask& task) {
 
 absl::Status Dispatcher::enqueue(GpuTask& task, const Parts& parts) {
   CUstream stream = stream_of(task);
-  if (task.inputs_ready != nullptr) FUNCOL_RETURN_IF_ERROR(task.inputs_ready->block(stream));
+  if (task.inputs_ready) FUNCOL_RETURN_IF_ERROR(task.inputs_ready->block(stream));
   FUNCOL_RETURN_IF_ERROR(compose(task, parts));
   FUNCOL_RETURN_IF_ERROR(comms_.run(program_, stream));
   if (!task.captured) return absl::OkStatus();
@@ -119,7 +151,7 @@ absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
   const auto scratch = [&](int64_t bytes) -> absl::StatusOr<std::byte*> {
     FUNCOL_ASSIGN_OR_RETURN(
         std::shared_ptr<Allocation> memory,
-        gpu_.cache().allocate(bytes, stream_of(task), task.caller_stream, task.captured));
+        gpu_.cache().allocate(bytes, stream_of(task), task.caller, task.captured));
     return task.pinned.emplace_back(std::move(memory))->block.data;
   };
   program_.clear();
@@ -133,9 +165,9 @@ absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
     for (bool more = true; more;) {
       FUNCOL_RETURN_IF_ERROR(give_memory(task, *part));
       FUNCOL_RETURN_IF_ERROR(part->is_message()
-                                 ? composer.add_message(part->transfer, member, part->peer)
-                                 : composer.add_collective(part->transfer, member));
-      FUNCOL_ASSIGN_OR_RETURN(more, part->operation->resume(part->transfer));
+                                 ? composer.add_message(*part->transfer, member, part->peer)
+                                 : composer.add_collective(*part->transfer, member));
+      FUNCOL_ASSIGN_OR_RETURN(more, part->operation->resume(*part->transfer));
     }
     part->launched = true;
   }
@@ -144,22 +176,23 @@ absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
 
 // Allocates the transfer's result, and pins all memory that the transfer touches.
 absl::Status Dispatcher::give_memory(GpuTask& task, GpuTask::Part& part) {
-  Transfer& transfer = part.transfer;
+  Transfer& transfer = *part.transfer;
   if (transfer.makes_result && transfer.receives(part.rank)) {
-    FUNCOL_ASSIGN_OR_RETURN(
-        Ref<Memory> result,
-        transfer.result_bytes == 0
-            ? allocate_memory(0)
-            : GpuMemory::allocate(gpu_, transfer.result_bytes, stream_of(task), task.caller_stream,
-                                  task.captured, allocator_));
-    if (GpuMemory* storage = GpuMemory::from(result.get())) storage->add_sources({task.outcome});
+    FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> result,
+                            transfer.result_bytes == 0
+                                ? allocate_memory(0)
+                                : GpuMemory::allocate(gpu_, transfer.result_bytes, stream_of(task),
+                                                      task.caller, task.captured, allocator_));
+    if (GpuMemory* storage = GpuMemory::from(result.get())) {
+      storage->use_as_result(Stream(task.caller.stream), task.outcome);
+    }
     std::byte* data = result->data();
     transfer.set_result(std::move(result), data);
   }
   const auto pin = [&](Memory* memory) {
     GpuMemory* storage = GpuMemory::from(memory);
     if (storage == nullptr) return;
-    storage->add_stream(Stream(task.caller_stream));
+    if (memory != transfer.result.get()) storage->add_stream(Stream(task.caller.stream));
     task.pinned.push_back(storage->allocation());
     touched_.push_back(Ref<Memory>::share(memory));
   };

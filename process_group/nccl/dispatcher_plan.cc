@@ -38,11 +38,12 @@ void plan_collective(GpuTask& task, const GpuTask::Part& part) {
   constexpr size_t kMostRemembered = 1 << 16;
   std::unordered_set<uint64_t>& warm = part.comm->warm;
   if (warm.size() > kMostRemembered) warm.clear();
-  const uint64_t kind = kind_of(part.transfer);
+  const uint64_t kind = kind_of(*part.transfer);
+  if (!warm.insert(Hash(kind).add(part.fingerprint).value()).second) return;
+  task.may_connect = true;
   task.checks_first |= warm.insert(kind).second;
-  task.may_connect |= warm.insert(Hash(kind).add(part.fingerprint).value()).second;
   // NCCL opens sockets and files as it connects.
-  if (task.may_connect) reserve_standard_streams();
+  reserve_standard_streams();
 }
 
 absl::Status check_own_messages(const GpuTask& task) {
@@ -68,8 +69,8 @@ bool Dispatcher::plan(GpuTask& task) {
   }
   // A capture cannot depend on work that is still running outside the capture.
   for (const std::weak_ptr<const GpuTask>& weak : task.upstream) {
-    const std::shared_ptr<const GpuTask> operand = weak.lock();
-    if (task.captured && operand != nullptr && !operand->captured && operand->enqueued() &&
+    const std::shared_ptr<const GpuTask> operand = task.captured ? weak.lock() : nullptr;
+    if (operand != nullptr && !operand->captured && operand->enqueued() &&
         !operand->done->passed().value_or(true)) {
       return false;
     }
@@ -89,11 +90,12 @@ bool Dispatcher::plan(GpuTask& task) {
       verdict.Update(find_comm(task, part));
       if (!part.is_message() && part.comm != nullptr) plan_collective(task, part);
       const bool own = part.is_message() && part.comm == nullptr;
-      task.checks_first |= own || part.starts_on_host || part.transfer.check_first;
+      task.checks_first |= own || part.starts_on_host || part.transfer->check_first;
     }
     task.checks_first |= task.captured || task.split.has_value();
     const GpuTask::Part& first = task.parts.front();
-    if (task.parts.size() == 1 && first.is_message_to_peer()) plan_lone_message(task);
+    if (verdict.ok() && task.parts.size() == 1 && first.is_message_to_peer())
+      plan_lone_message(task);
     if (!verdict.ok()) task.end(GpuTask::End::kFailed, verdict);
   }
   task.planned.store(true);
@@ -102,11 +104,12 @@ bool Dispatcher::plan(GpuTask& task) {
 
 absl::Status Dispatcher::plan_part(GpuTask& task, GpuTask::Part& part) {
   const Call& call = part.operation->call();
-  pass_options(call, part.transfer);
+  part.transfer = spare_transfer_ ? std::move(spare_transfer_) : std::make_unique<Transfer>();
+  pass_options(call, *part.transfer);
   {
     // The flight recorder may be describing the call.
     const std::lock_guard lock(task.describe_mutex);
-    FUNCOL_RETURN_IF_ERROR(part.operation->begin(part.transfer));
+    FUNCOL_RETURN_IF_ERROR(part.operation->begin(*part.transfer));
   }
   const Device device = part.operation->device().value_or(Device::cpu());
   if (device != task.parts.front().operation->device()) {
@@ -115,8 +118,8 @@ absl::Status Dispatcher::plan_part(GpuTask& task, GpuTask::Part& part) {
   if (!device.is_cpu() && device != gpu_.device()) {
     return refuse(call, invalid("this rank works on ", gpu_.device(), ", not on ", device));
   }
-  part.fingerprint = part.transfer.fingerprint;
-  part.starts_on_host = part.transfer.device.is_cpu();
+  part.fingerprint = part.transfer->fingerprint;
+  part.starts_on_host = part.transfer->device.is_cpu();
   return absl::OkStatus();
 }
 
@@ -146,7 +149,10 @@ absl::Status Dispatcher::find_comm(const GpuTask& task, GpuTask::Part& part) {
     }
   }
   part.connects = !part.comm->connected;
-  part.own_header.id = part.comm->id;
+  if (part.connects || part.is_message()) {
+    part.headers = std::make_unique<GpuTask::Headers>();
+    part.headers->own.id = part.comm->id;
+  }
   return absl::OkStatus();
 }
 
@@ -161,7 +167,7 @@ void Dispatcher::plan_lone_message(GpuTask& task) {
   // A peer whose messages have several communicators must know in which order to launch them.
   const bool of_a_pair = part.size < task.group->size();
   if (!independent && of_a_pair) task.check_after = earlier;
-  if (independent || of_a_pair) part.own_header.alone_after = part.comm->messages[part.peer];
+  if (independent || of_a_pair) part.headers->own.alone_after = part.comm->messages[part.peer];
 }
 
 }  // namespace funcol::detail::nccl

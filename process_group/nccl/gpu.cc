@@ -1,16 +1,16 @@
 #include "nccl/gpu.h"
 
 #include <map>
+#include <type_traits>
 #include <utility>
 
+#include "base/prefetch.h"
 #include "base/status.h"
+#include "memory/memory.h"
 #include "nccl/device_cache.h"
 
 namespace funcol::detail::nccl {
 namespace {
-
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
-bool is_per_thread(CUstream stream) { return stream == CU_STREAM_PER_THREAD; }
 
 struct Gpus {
   std::mutex mutex;
@@ -23,6 +23,9 @@ Handle take_spare(std::mutex& mutex, std::vector<Handle>& spare) {
   if (spare.empty()) return nullptr;
   Handle handle = spare.back();
   spare.pop_back();
+  if constexpr (std::is_same_v<Handle, Event*>) {
+    if (!spare.empty()) prefetch_to_write(spare.back(), sizeof(Event));
+  }
   return handle;
 }
 
@@ -38,10 +41,12 @@ absl::Status run_in_context(Device device, Stream stream,
   return body(capturing);
 }
 
-Event::~Event() {
-  if (gpu.inherited()) return;
+void release(Event* event) {
+  Gpu& gpu = event->gpu;
+  if (!Memory::drop_reference(event->shares) || gpu.inherited()) return;
+  event->shares.store(1, std::memory_order_relaxed);
   const std::lock_guard lock(gpu.pool_mutex_);
-  gpu.spare_events_.push_back(handle);
+  gpu.spare_events_.push_back(event);
 }
 
 absl::StatusOr<bool> Event::passed() const {
@@ -105,13 +110,16 @@ Gpu::Gpu(const CudaApi& cuda, Device device, CUcontext context)
 Gpu::~Gpu() = default;
 
 absl::StatusOr<EventRef> Gpu::record(CUstream stream) {
-  CUevent handle = take_spare(pool_mutex_, spare_events_);
-  if (handle == nullptr) {
+  auto event = EventRef::adopt(take_spare(pool_mutex_, spare_events_));
+  if (!event) {
+    CUevent handle = nullptr;
     FUNCOL_RETURN_IF_ERROR(
         cuda_.check(cuda_.cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING), "creating an event"));
+    event = EventRef::adopt(new Event(*this, handle));
   }
-  EventRef event = std::make_shared<Event>(*this, handle, stream);
-  FUNCOL_RETURN_IF_ERROR(cuda_.check(cuda_.cuEventRecord(handle, stream), "recording an event"));
+  event->stream = stream;
+  FUNCOL_RETURN_IF_ERROR(
+      cuda_.check(cuda_.cuEventRecord(event->handle, stream), "recording an event"));
   return event;
 }
 
@@ -123,6 +131,9 @@ absl::StatusOr<bool> Gpu::is_capturing(CUstream stream) const {
   if (capturing && is_per_thread(stream)) {
     return invalid(
         "funcol cannot be captured on cudaStreamPerThread; capture a stream that you made");
+  }
+  if (capturing != was_capturing(stream)) {
+    capturing_.store(capturing ? stream : nullptr, std::memory_order_relaxed);
   }
   return capturing;
 }

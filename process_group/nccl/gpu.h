@@ -2,11 +2,14 @@
 
 #include <absl/status/statusor.h>
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "base/fork.h"
+#include "funcol/process_group/detail/ref.h"
 #include "funcol/process_group/device.h"
 #include "nccl/cuda_api.h"
 #include "nccl/exported.h"
@@ -26,24 +29,29 @@ inline CUdeviceptr address(const void* data) { return reinterpret_cast<CUdevicep
 // streams map to themselves.
 Stream for_any_thread(Stream stream);
 
+inline bool is_per_thread(CUstream stream) {
+  return stream == CU_STREAM_PER_THREAD;  // NOLINT(performance-no-int-to-ptr)
+}
+
 // A point in a stream's work. Recorded once, and returned to the pool by its last holder.
 struct Event {
-  Event(Gpu& owner, CUevent event, CUstream recorded_on)
-      : gpu(owner), handle(event), stream(recorded_on) {}
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-  ~Event();
+  Event(Gpu& owner, CUevent event) : gpu(owner), handle(event) {}
 
   // `passed` and `block` need a Gpu::Scope.
   absl::StatusOr<bool> passed() const;
   absl::Status block(CUstream waiting) const;
 
+  friend void retain(Event* event) { event->shares.fetch_add(1, std::memory_order_relaxed); }
+  friend void release(Event* event);
+
   Gpu& gpu;
   CUevent handle;
   // Only for comparing: the stream may have been destroyed.
-  CUstream stream;
+  CUstream stream = nullptr;
+  // Ordered as Memory's count is.
+  std::atomic<uint32_t> shares{1};
 };
-using EventRef = std::shared_ptr<const Event>;
+using EventRef = Ref<Event>;
 
 // One device's primary context, which frameworks share, and the state that funcol keeps for the
 // device until the process exits. Thread-safe; calls need a Scope.
@@ -79,6 +87,11 @@ class Gpu {
   absl::StatusOr<EventRef> record(CUstream stream);
   // Fails for a capture of cudaStreamPerThread, to which no other thread could add work.
   absl::StatusOr<bool> is_capturing(CUstream stream) const;
+  // Whether `stream` is the latest that `is_capturing` found capturing, and has not since found not
+  // to be. Calls no CUDA.
+  bool was_capturing(CUstream stream) const {
+    return stream != nullptr && capturing_.load(std::memory_order_relaxed) == stream;
+  }
   // Keeps `held` alive as long as the graph that `stream` is capturing, or any instance of that
   // graph. The destructor of `held` must make no CUDA call.
   absl::Status keep_with_graph(CUstream stream, std::shared_ptr<const void> held) const;
@@ -89,7 +102,7 @@ class Gpu {
   void return_stream(CUstream stream);
 
  private:
-  friend struct Event;
+  friend void release(Event* event);
 
   const CudaApi& cuda_;
   Device device_;
@@ -98,8 +111,11 @@ class Gpu {
   std::unique_ptr<DeviceCache> cache_;
   Kernels kernels_{cuda_};
 
+  // Relaxed: a capture's calls are ordered by their caller.
+  mutable std::atomic<CUstream> capturing_{nullptr};
+
   std::mutex pool_mutex_;
-  std::vector<CUevent> spare_events_;
+  std::vector<Event*> spare_events_;
   std::vector<CUstream> spare_streams_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "memory/device_memory.h"
+#include "nccl/dispatcher.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
 
@@ -14,7 +15,7 @@ namespace funcol::detail {
 namespace nccl {
 
 absl::StatusOr<Ref<Memory>> GpuMemory::allocate(Gpu& gpu, int64_t bytes, CUstream stream,
-                                                CUstream follows, bool capturing,
+                                                StreamPoint follows, bool capturing,
                                                 const std::shared_ptr<Allocator>& allocator) {
   std::shared_ptr<Allocation> allocation;
   if (allocator == nullptr) {
@@ -37,6 +38,15 @@ GpuMemory::GpuMemory(Gpu& gpu, Kind kind, std::shared_ptr<Allocation> allocation
 
 GpuMemory::~GpuMemory() {
   if (!gpu_.usable()) return;
+  if (home_ != nullptr) {
+    const Stream stream(home_->stream);
+    // Borrowed memory goes back at a fence, and a graph keeps what is freed during its capture.
+    const bool needs_fence =
+        !is_result_ || allocation_->block.release || gpu_.was_capturing(home_->stream);
+    if (gpu_.cache().leave(std::move(home_), needs_fence ? nullptr : &allocation_->block)) {
+      streams_.erase(std::ranges::find(streams_, stream));
+    }
+  }
   if (!streams_.empty()) {
     const Gpu::Scope scope(gpu_);
     for (const Stream stream : streams_) fence(native(stream));
@@ -66,11 +76,34 @@ void GpuMemory::set_last_collective(EventRef done) {
   last_collective_ = std::move(done);
 }
 
-std::vector<TaskOutcomeRef> GpuMemory::sources() {
+void GpuMemory::use_as_operand(Stream stream, TaskOutcomes& found) {
+  const std::lock_guard lock(mutex_);
+  make_current(stream);
+  join_home(stream);
+  forget_successes();
+  found.insert(found.end(), sources_.begin(), sources_.end());
+}
+
+void GpuMemory::use_as_result(Stream stream, TaskOutcomeRef source) {
+  streams_.push_back(for_any_thread(stream));
+  join_home(stream);
+  sources_.push_back(std::move(source));
+  is_result_ = true;
+}
+
+void GpuMemory::join_home(Stream stream) {
+  if (home_ == nullptr && !is_per_thread(native(stream))) home_ = gpu_.cache().join(native(stream));
+}
+
+void GpuMemory::forget_successes() {
+  sources_.erase(std::ranges::remove_if(sources_, &TaskOutcome::succeeded).begin(), sources_.end());
+}
+
+TaskOutcomes GpuMemory::sources() {
   if (gpu_.inherited()) return {};
   const std::lock_guard lock(mutex_);
-  sources_.erase(std::ranges::remove_if(sources_, &TaskOutcome::succeeded).begin(), sources_.end());
-  return {sources_.begin(), sources_.end()};
+  forget_successes();
+  return sources_;
 }
 
 void GpuMemory::add_sources(absl::Span<const TaskOutcomeRef> added) {
@@ -81,8 +114,13 @@ void GpuMemory::add_sources(absl::Span<const TaskOutcomeRef> added) {
 }
 
 void GpuMemory::use_on(Stream stream) {
-  stream = for_any_thread(stream);
   const std::lock_guard lock(mutex_);
+  make_current(stream);
+}
+
+void GpuMemory::make_current(Stream stream) {
+  stream = for_any_thread(stream);
+  if (!streams_.empty() && streams_.back() == stream) return;
   streams_.erase(std::remove(streams_.begin(), streams_.end(), stream), streams_.end());
   streams_.push_back(stream);
 }
@@ -107,7 +145,7 @@ absl::Status GpuMemory::hand_to(Stream stream) {
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu_.is_capturing(native(stream)));
   if (capturing) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  if (last_collective_ != nullptr) FUNCOL_RETURN_IF_ERROR(last_collective_->block(native(stream)));
+  if (last_collective_) FUNCOL_RETURN_IF_ERROR(last_collective_->block(native(stream)));
   for (const Stream other : streams_) {
     if (other == stream) continue;
     FUNCOL_ASSIGN_OR_RETURN(const EventRef passed, gpu_.record(native(other)));
@@ -146,7 +184,10 @@ absl::Status finish_copy(const CudaApi& cuda, CUresult started, CUstream stream)
 void await_sources(GpuMemory& storage) {
   if (CallbackScope::active()) return;
   for (const TaskOutcomeRef& source : storage.sources()) {
-    while (!source->settled() && storage.gpu().usable()) absl::SleepFor(absl::Microseconds(50));
+    while (!source->settled() && storage.gpu().usable()) {
+      if (const std::shared_ptr<Dispatcher> owner = source->dispatcher.lock()) owner->poll();
+      if (!source->settled()) absl::SleepFor(absl::Microseconds(50));
+    }
   }
 }
 
@@ -163,8 +204,8 @@ absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Str
   const Gpu::Scope scope(*gpu);
   CUstream user = nccl::native(stream);
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu->is_capturing(user));
-  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory,
-                          nccl::GpuMemory::allocate(*gpu, bytes, user, user, capturing, allocator));
+  FUNCOL_ASSIGN_OR_RETURN(Ref<Memory> memory, nccl::GpuMemory::allocate(*gpu, bytes, user, {user},
+                                                                        capturing, allocator));
   memory->use_on(stream);
   if (capturing) {
     FUNCOL_RETURN_IF_ERROR(

@@ -6,8 +6,8 @@
 
 #include <memory>
 #include <mutex>
-#include <vector>
 
+#include "base/small_blocks.h"
 #include "memory/memory.h"
 #include "nccl/device_cache.h"
 #include "nccl/task_outcome.h"
@@ -15,9 +15,10 @@
 namespace funcol::detail::nccl {
 
 // A tensor's storage on a GPU. Remembers the streams that use the storage, and records a fence on
-// each when the last tensor is destroyed. Calls in flight hold the Allocation rather than this
-// object, so the fences are recorded on the user's thread, while the user's streams still exist.
-class GpuMemory final : public Memory {
+// each when the last tensor is destroyed, except on a result's HomeStream. Calls in flight hold the
+// Allocation rather than this object, so the fences are recorded on the user's thread, while the
+// user's streams still exist.
+class GpuMemory final : public Memory, public InSmallBlock {
  public:
   // Null for any other kind of memory.
   static GpuMemory* from(Memory* memory) {
@@ -25,7 +26,7 @@ class GpuMemory final : public Memory {
   }
   // As DeviceCache::allocate, but from `allocator` if there is one.
   static absl::StatusOr<Ref<Memory>> allocate(Gpu& gpu, int64_t bytes, CUstream stream,
-                                              CUstream follows, bool capturing,
+                                              StreamPoint follows, bool capturing,
                                               const std::shared_ptr<Allocator>& allocator);
 
   GpuMemory(Gpu& gpu, Kind kind, std::shared_ptr<Allocation> allocation,
@@ -38,8 +39,12 @@ class GpuMemory final : public Memory {
   void set_last_collective(EventRef done);
   // As `use_on`, but the stream becomes current only if the storage has no other stream.
   void add_stream(Stream stream);
+  // As `use_on`, for a call that takes the storage. Appends its `sources` to `found`.
+  void use_as_operand(Stream stream, TaskOutcomes& found);
+  // For storage that was just made, for the result of a call that was given `stream`.
+  void use_as_result(Stream stream, TaskOutcomeRef source);
   // The tasks that the contents come from, except tasks that are known to have succeeded.
-  std::vector<TaskOutcomeRef> sources();
+  TaskOutcomes sources();
   void add_sources(absl::Span<const TaskOutcomeRef> added);
   // See hand_to_stream.
   absl::Status hand_to(Stream stream);
@@ -52,6 +57,10 @@ class GpuMemory final : public Memory {
 
  private:
   void fence(CUstream stream);
+  // The next three functions need the mutex.
+  void make_current(Stream stream);
+  void join_home(Stream stream);
+  void forget_successes();
 
   Gpu& gpu_;
   std::shared_ptr<Allocation> allocation_;
@@ -60,7 +69,10 @@ class GpuMemory final : public Memory {
   // The current stream is last.
   absl::InlinedVector<Stream, 2> streams_;
   EventRef last_collective_;
-  absl::InlinedVector<TaskOutcomeRef, 1> sources_;
+  TaskOutcomes sources_;
+  // The stream of the first call that took or made the storage.
+  std::shared_ptr<HomeStream> home_;
+  bool is_result_ = false;
 };
 
 }  // namespace funcol::detail::nccl

@@ -6,7 +6,7 @@
 namespace funcol::detail::nccl {
 
 absl::StatusOr<bool> GpuTask::order(Stream waiting) const {
-  if (captured && native(waiting) == caller_stream) return true;
+  if (on_callers_stream && native(waiting) == caller.stream) return true;
   const Gpu::Scope scope(done->gpu);
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, done->gpu.is_capturing(native(waiting)));
   // No event can cross the edge of a capture.
@@ -33,19 +33,32 @@ ErrorHandle GpuTask::conclude() {
 }
 
 bool GpuTask::inputs_verified() {
+  const auto vouched_for = [&](const TaskOutcome& source) {
+    const bool ahead = source.queue != nullptr && source.queue == outcome->queue;
+    return (ahead || source.checked()) && !source.failed();
+  };
   for (; verified_inputs < upstream.size(); ++verified_inputs) {
     const std::shared_ptr<const GpuTask> operand = upstream[verified_inputs].lock();
-    if (operand != nullptr && !operand->verified()) return false;
+    if (operand != nullptr && !vouched_for(*operand->outcome)) return false;
   }
   for (; verified_inputs < upstream.size() + sources.size(); ++verified_inputs) {
-    const TaskOutcome& source = *sources[verified_inputs - upstream.size()];
-    if (!source.checked() || source.failed()) return false;
+    if (!vouched_for(*sources[verified_inputs - upstream.size()])) return false;
   }
   return true;
 }
 
+void GpuTask::leave_device(Gpu& gpu, OnDevice how) {
+  if (how == OnDevice::kUnknowable) {
+    for (const std::shared_ptr<Allocation>& memory : pinned) gpu.cache().keep_for_ever(memory);
+  }
+  pinned.clear();
+  gpu.cache().note_collective_over();
+  on_device.store(how);
+}
+
 void GpuTask::drop_operands() {
   const std::lock_guard lock(describe_mutex);
+  if (std::exchange(operands_dropped, true)) return;
   for (Part& part : parts) part.operation->drop_operands();
 }
 

@@ -1,15 +1,16 @@
 #pragma once
 
+#include <absl/container/fixed_array.h>
+#include <absl/container/inlined_vector.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
 #include <array>
 #include <atomic>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
+#include <utility>
 
 #include "nccl/comm_cache.h"
 #include "nccl/device_cache.h"
@@ -36,17 +37,25 @@ struct GpuTask final : Launch {
     ncclUniqueId id{};
   };
 
+  struct Headers {
+    Header own;
+    // Indexed by rank in the host queue, where a message's sender is 0. Published by `checked`.
+    std::array<Header, 2> gathered;
+  };
+
   struct Part {
     bool is_message() const { return route.kind != Route::Kind::kCollective; }
     // For a planned part. A rank's message to itself needs no communicator.
     bool is_message_to_peer() const { return is_message() && comm != nullptr; }
     // Valid once `checked` is set.
-    const Header& peer_header() const { return headers[route.kind == Route::Kind::kSend ? 1 : 0]; }
+    const Header& peer_header() const {
+      return headers->gathered[route.kind == Route::Kind::kSend ? 1 : 0];
+    }
 
     std::unique_ptr<Operation> operation;
     Route route;
-    // The call's next transfer.
-    Transfer transfer;
+    // The call's next transfer, from its planning until its launch.
+    std::unique_ptr<Transfer> transfer;
     // Published by `planned`.
     uint64_t fingerprint = 0;
     // The host queue runs the call's first transfers: the exchange of sizes, or every transfer if
@@ -59,9 +68,8 @@ struct GpuTask final : Launch {
     int peer = 0;
     // The communicator is new, and the host queue brings its id.
     bool connects = false;
-    Header own_header;
-    // Indexed by rank in the host queue, where a message's sender is 0. Published by `checked`.
-    std::array<Header, 2> headers;
+    // Null unless the part connects or is a message to a peer.
+    std::unique_ptr<Headers> headers;
     // The part's check has passed.
     std::atomic<bool> checked{false};
     // Only the dispatcher uses this flag.
@@ -88,8 +96,10 @@ struct GpuTask final : Launch {
     kUnknowable,  // CUDA has failed, so the task's memory may be in use for ever.
   };
 
-  explicit GpuTask(size_t part_count)
-      : outcome(std::make_shared<TaskOutcome>(part_count)), parts(part_count) {}
+  using Results = absl::InlinedVector<Completion*, 1>;
+
+  GpuTask(size_t part_count, std::shared_ptr<TaskOutcome> shared_outcome)
+      : outcome(std::move(shared_outcome)), parts(part_count) {}
 
   const Call& call() const { return parts.front().operation->call(); }
   bool enqueued() const override { return on_stream.load(); }
@@ -105,8 +115,11 @@ struct GpuTask final : Launch {
   ErrorHandle conclude();
   // Whether all ranks are known to have made this call, and the calls that it depends on.
   bool verified() const { return outcome->checked() && !ended(); }
-  // Whether every call that the inputs come from is verified. Only the engine's driver calls it.
+  // Whether every call that the inputs come from is verified, or is ahead in the same host queue,
+  // and so will be before this one. Only the engine's driver calls it.
   bool inputs_verified();
+  // For a launched task, once the GPU is done with it or that can no longer be known.
+  void leave_device(Gpu& gpu, OnDevice how);
   // Releases the operands once they are no longer needed. May run the user's code.
   void drop_operands();
 
@@ -116,30 +129,35 @@ struct GpuTask final : Launch {
   int world_rank = 0;
   uint64_t number = 0;
   RankError::Epoch epoch = 0;
-  CUstream caller_stream = nullptr;
+  // `releases` is read before `inputs_ready` is recorded.
+  StreamPoint caller;
   bool captured = false;
   // If false, whether the task needs a GPU is known only once the operands are ready.
   bool known_to_need_gpu = false;
-  // Recorded on the caller's stream at the call; null if captured.
+  // Whether the task runs on the caller's stream: it is captured, or it asked to and its caller
+  // launches it. Fixed, like `inputs_ready`, before the task is launched or left to another thread.
+  bool on_callers_stream = false;
+  // Otherwise, recorded on the caller's stream at the call.
   EventRef inputs_ready;
   std::optional<Split> split;
   // Calls in flight whose results are operands. Weak, so that a long chain is not kept alive. An
   // expired call has been published, and its outcome has already reached this task.
-  std::vector<std::weak_ptr<const GpuTask>> upstream;
+  absl::InlinedVector<std::weak_ptr<const GpuTask>, 1> upstream;
   // Calls in flight whose results `wait_on` handed out early, and which are now tensor operands.
-  std::vector<TaskOutcomeRef> sources;
+  TaskOutcomes sources;
   const std::shared_ptr<TaskOutcome> outcome;
   // How many of `upstream`, and then of `sources`, `inputs_verified` has got past.
   size_t verified_inputs = 0;
 
   // Held while an operation plans or writes its result, and to publish the task.
   mutable std::mutex mutex;
-  std::vector<Part> parts;
-  std::vector<Completion*> results;
+  absl::FixedArray<Part, 1> parts;
+  Results results;
   // Set under the watchdog's mutex too. Publishes `outcome`.
   std::atomic<bool> published{false};
   // Held while an operation begins, describes itself or drops its operands.
   mutable std::mutex describe_mutex;
+  bool operands_dropped = false;
 
   std::mutex ending_mutex;
   std::atomic<End> ending{End::kNone};
@@ -161,10 +179,10 @@ struct GpuTask final : Launch {
   std::atomic<bool> launched{false};
   std::atomic<bool> on_stream{false};
   // Published by `launched`: the memory that the task touches, and its end event, if recorded.
-  std::vector<std::shared_ptr<Allocation>> pinned;
+  absl::InlinedVector<std::shared_ptr<Allocation>, 2> pinned;
   EventRef done;
 
-  // Leaves kPending only after `pinned` and `done` are set.
+  // Leaves kPending only after `done` is set, and `pinned` has been released.
   std::atomic<OnDevice> on_device{OnDevice::kPending};
   // `slow`: the task has been running for a while. `awaits_inputs`: the caller's stream was last
   // seen not to have reached a slow task. Neither publishes anything.
@@ -185,9 +203,7 @@ struct GpuTask final : Launch {
 // Whether the GPU is done with `task`, which must have been launched or be empty.
 bool has_left_device(const std::weak_ptr<const GpuTask>& task);
 
-// Makes the operation that stands for part `index` in its host queue. `changed` is called when that
-// operation ends.
-std::unique_ptr<Operation> make_host_part(const std::shared_ptr<GpuTask>& task, size_t index,
-                                          std::function<void()> changed);
+// Makes the operation that stands for part `index` in its host queue.
+std::unique_ptr<Operation> make_host_part(const std::shared_ptr<GpuTask>& task, size_t index);
 
 }  // namespace funcol::detail::nccl

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "nccl/dispatcher.h"
 #include "nccl/gpu_task.h"
 #include "nccl/watchdog.h"
 
@@ -8,15 +9,19 @@ namespace funcol::detail::nccl {
 namespace {
 
 // A GPU call's stand-in on the host. Runs any transfers that the call makes on the host, and then
-// the check: one small round in which the ranks compare fingerprints and pass on a new
-// communicator's id.
+// the check, in which the ranks compare fingerprints. A check that passes on headers is one small
+// round, and any other is batched.
 class HostPart final : public Operation {
  public:
   HostPart(std::shared_ptr<GpuTask> task, size_t index)
       : Operation(task->parts[index].operation->call()),
         task_(std::move(task)),
         part_(task_->parts[index]),
-        held_bytes_(part_.operation->held_bytes()) {}
+        watchdog_(*task_->watchdog),
+        held_bytes_(part_.operation->held_bytes()) {
+    // Copied while it is in this core's cache.
+    if (task_->planned.load()) part_.operation->input_meta(operands_);
+  }
 
   // The check waits until this rank's inputs are verified, so that no rank verifies the call
   // sooner.
@@ -27,12 +32,19 @@ class HostPart final : public Operation {
            task_->inputs_verified() && !task_->ended();
   }
 
+  std::optional<uint64_t> batched_fingerprint() const override {
+    const bool refused = task_->ending.load() == GpuTask::End::kRefused;
+    if (refused || part_.starts_on_host || part_.is_message() || part_.connects)
+      return std::nullopt;
+    return fingerprint();
+  }
+
   absl::Status begin(Transfer& transfer) override {
     if (task_->ending.load() == GpuTask::End::kRefused) return task_->cause;
     if (part_.starts_on_host) {
       // Take the planned transfer, but keep the host queue's allocator.
       std::shared_ptr<Allocator> allocator = std::move(transfer.allocator);
-      transfer = part_.transfer;
+      transfer = *part_.transfer;
       transfer.allocator = std::move(allocator);
     } else {
       agree(transfer);
@@ -45,10 +57,19 @@ class HostPart final : public Operation {
     const std::lock_guard lock(task_->mutex);
     FUNCOL_ASSIGN_OR_RETURN(const bool more, part_.operation->resume(transfer));
     if (more && !transfer.device.is_cpu()) {
-      part_.transfer = transfer;
+      *part_.transfer = transfer;
       agree(transfer);
     }
     return more;
+  }
+
+  void conclude(const absl::Status& outcome) override {
+    if (!outcome.ok()) task_->end(GpuTask::End::kFailed, outcome);
+    part_.checked.store(outcome.ok());
+    task_->outcome->note_check_ended();
+    if (task_->launched.load()) return;
+    if (const std::shared_ptr<Dispatcher> owner = task_->outcome->dispatcher.lock())
+      owner->notify();
   }
 
   // The results are published only after all of the task's checks.
@@ -63,60 +84,60 @@ class HostPart final : public Operation {
   uint64_t device_sequence() const override { return task_->number; }
 
   int64_t held_bytes() const override { return held_bytes_; }
-  bool dropped() const override { return task_->watchdog->congested(); }
+  bool dropped() const override { return watchdog_.congested(); }
 
   std::string arguments() const override {
     const std::lock_guard lock(task_->describe_mutex);
     return part_.operation->arguments();
   }
   void input_meta(TensorMeta& operands) const override {
+    if (operands_.count > 0) {
+      operands = operands_;
+      return;
+    }
     const std::lock_guard lock(task_->describe_mutex);
     part_.operation->input_meta(operands);
   }
 
  private:
-  void agree(Transfer& transfer) {
-    agreeing_ = true;
-    transfer.device = Device::cpu();
+  uint64_t fingerprint() const {
     // The ends of a message must agree on which communicator they use, but may differ in whether it
     // is new.
     const int64_t comm = part_.is_message() ? part_.size : part_.connects;
-    transfer.fingerprint = Hash(part_.fingerprint).add(DeviceType::kCuda).add(comm).value();
-    const View own_header = View::contiguous(&part_.own_header, sizeof(GpuTask::Header));
-    if (part_.is_message_to_peer()) {
+    return Hash(part_.fingerprint).add(DeviceType::kCuda).add(comm).value();
+  }
+
+  void agree(Transfer& transfer) {
+    agreeing_ = true;
+    transfer.device = Device::cpu();
+    transfer.fingerprint = fingerprint();
+    if (part_.headers == nullptr) return transfer.reset(Pattern::kBarrier);
+    const View own_header = View::contiguous(&part_.headers->own, sizeof(GpuTask::Header));
+    GpuTask::Header* gathered = part_.headers->gathered.data();
+    if (part_.is_message()) {
       transfer.reset(Pattern::kAllGather);
       transfer.input.add(own_header);
-      transfer.output.add(View::parts(part_.headers.data(), sizeof(GpuTask::Header)));
-    } else if (part_.connects) {
+      transfer.output.add(View::parts(gathered, sizeof(GpuTask::Header)));
+    } else {
       transfer.reset(Pattern::kBroadcast);
       transfer.root = 0;
       if (part_.rank == 0) transfer.input.add(own_header);
-      transfer.output.add(View::contiguous(part_.headers.data(), sizeof(GpuTask::Header)));
-    } else {
-      transfer.reset(Pattern::kBarrier);
+      transfer.output.add(View::contiguous(gathered, sizeof(GpuTask::Header)));
     }
   }
 
   std::shared_ptr<GpuTask> task_;
   GpuTask::Part& part_;
+  const Watchdog& watchdog_;
   int64_t held_bytes_;
+  TensorMeta operands_;
   bool agreeing_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Operation> make_host_part(const std::shared_ptr<GpuTask>& task, size_t index,
-                                          std::function<void()> changed) {
-  auto part = std::make_unique<HostPart>(task, index);
-  const auto outcome = Ref<Completion>::adopt(new Completion);
-  part->queued.completion = outcome.get();
-  outcome->on_ready([task, index, check = outcome.get(), changed = std::move(changed)] {
-    if (!check->status().ok()) task->end(GpuTask::End::kFailed, check->status());
-    task->parts[index].checked.store(check->status().ok());
-    task->outcome->note_check_ended();
-    changed();
-  });
-  return part;
+std::unique_ptr<Operation> make_host_part(const std::shared_ptr<GpuTask>& task, size_t index) {
+  return std::make_unique<HostPart>(task, index);
 }
 
 }  // namespace funcol::detail::nccl

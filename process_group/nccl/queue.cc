@@ -24,6 +24,10 @@ namespace {
 // the poller and the watchdog tick at kRest, which is much shorter than the silence that marks a
 // rank as stopped.
 constexpr auto kBusyTick = std::chrono::microseconds(200);
+// A program that makes kStreamingCalls in a tick is waiting for few of them, so the poller slows
+// down. A thread that begins to wait polls for itself for that long.
+constexpr auto kStreamingTick = std::chrono::microseconds(1000);
+constexpr int kStreamingCalls = 32;
 constexpr auto kMonitorTick = std::chrono::milliseconds(5);
 constexpr auto kRest = std::chrono::milliseconds(50);
 constexpr int kQuietTicks = 100;
@@ -52,6 +56,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   absl::Status start() {
     const std::shared_ptr<Queue> self = shared_from_this();
+    weak_dispatcher_ = std::shared_ptr<Dispatcher>(self, &dispatcher_);
     FUNCOL_ASSIGN_OR_RETURN(dispatcher_thread_, start_background_thread("funcol-dispatch", [self] {
                               self->dispatcher_.run();
                             }));
@@ -70,17 +75,17 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       if (const absl::Status marked = mark_inputs(*task); !marked.ok()) {
         task->end(GpuTask::End::kRefused, refuse(task->call(), marked));
       }
-      const auto on_check = [weak = weak_from_this()] {
-        if (const std::shared_ptr<Queue> self = weak.lock()) self->dispatcher_.notify();
-      };
       // The checks are queued first, so that they run even if NCCL blocks this thread.
-      for (size_t index = 0; index < task->parts.size(); ++index) {
-        group.engine().submit(*request.parts[index].queue, make_host_part(task, index, on_check));
-      }
-      watchdog_.add(task);
-      wake_poller();
-      dispatcher_.submit(task);
+      dispatcher_.submit(task, [&] {
+        for (size_t index = 0; index < task->parts.size(); ++index) {
+          group.engine().defer(*request.parts[index].queue, make_host_part(task, index));
+        }
+        watchdog_.add(task);
+        wake_poller();
+      });
     }
+    // A launch may be waiting for the check: this one, or that of a message's other end.
+    if (!task->enqueued() || task->parts.front().is_message()) group.engine().hurry();
     // The caller may end its capture as soon as `submit` returns.
     while (task->captured && !task->published) {
       group.engine().drive_until([] { return false; }, absl::Microseconds(50), result);
@@ -132,7 +137,10 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
  private:
   std::shared_ptr<GpuTask> make_task(Communicator& group, DeviceRequest& request) {
-    auto task = std::make_shared<GpuTask>(request.parts.size());
+    const size_t count = request.parts.size();
+    const OpQueue* only_queue = count == 1 ? request.parts.front().queue : nullptr;
+    auto task = make_small_shared<GpuTask>(
+        count, make_small_shared<TaskOutcome>(count, only_queue, weak_dispatcher_));
     task->group = &group;
     task->watchdog = &watchdog_;
     task->world_rank = group.world_rank();
@@ -147,7 +155,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
       task->known_to_need_gpu |= !part.operation->device().value_or(Device::cpu()).is_cpu();
       part.operation->for_each_pending_operand([&](Completion& operand) { depend(task, operand); });
     }
-    task->caller_stream = native(task->call().stream);
+    task->caller = {native(task->call().stream), gpu_.cache().releases()};
     if (request.subgroup) {
       task->split = {nullptr, group.world_rank(), 0};
       // A group of one needs no communicator.
@@ -173,24 +181,27 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   }
 
   absl::Status mark_inputs(GpuTask& task) {
-    FUNCOL_ASSIGN_OR_RETURN(task.captured, gpu_.is_capturing(task.caller_stream));
+    FUNCOL_ASSIGN_OR_RETURN(task.captured, gpu_.is_capturing(task.caller.stream));
     // Mark the operands now: by launch time, the caller may have chosen another current stream.
     for (const GpuTask::Part& part : task.parts) {
       part.operation->for_each_operand_memory([&](Memory& memory) {
         GpuMemory* storage = GpuMemory::from(&memory);
         if (storage == nullptr || &storage->gpu() != &gpu_) return;
-        storage->use_on(task.call().stream);
-        std::ranges::move(storage->sources(), std::back_inserter(task.sources));
+        storage->use_as_operand(task.call().stream, task.sources);
       });
     }
-    if (task.captured) return absl::OkStatus();
-    FUNCOL_ASSIGN_OR_RETURN(task.inputs_ready, gpu_.record(task.caller_stream));
+    // One handle of cudaStreamPerThread is many streams, which later calls could not tell apart.
+    task.on_callers_stream =
+        task.captured || (task.call().same_stream && !is_per_thread(task.caller.stream));
+    if (task.on_callers_stream) return absl::OkStatus();
+    FUNCOL_ASSIGN_OR_RETURN(task.inputs_ready, gpu_.record(task.caller.stream));
     return absl::OkStatus();
   }
 
   void wake_poller() {
     const std::lock_guard lock(mutex_);
     quiet_ticks_ = 0;
+    ++calls_this_tick_;
     if (resting_) poller_woken_.notify_one();
   }
 
@@ -199,7 +210,9 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       resting_ = quiet_ticks_ >= kQuietTicks;
-      poller_woken_.wait_for(lock, resting_ ? std::chrono::microseconds(kRest) : kBusyTick);
+      const bool streaming = std::exchange(calls_this_tick_, 0) >= kStreamingCalls;
+      const auto tick = streaming && !watchdog_.congested() ? kStreamingTick : kBusyTick;
+      poller_woken_.wait_for(lock, resting_ ? std::chrono::microseconds(kRest) : tick);
       resting_ = false;
       const bool idle = ++quiet_ticks_ > kIdleTicks;
       lock.unlock();
@@ -226,6 +239,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   CommCache comms_;
   Watchdog watchdog_;
   Dispatcher dispatcher_;
+  std::weak_ptr<Dispatcher> weak_dispatcher_;
   // Relaxed: it only numbers the tasks.
   std::atomic<uint64_t> submitted_{0};
   std::thread dispatcher_thread_;
@@ -236,6 +250,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   std::condition_variable poller_woken_;
   std::condition_variable stopped_;
   int quiet_ticks_ = 0;
+  int64_t calls_this_tick_ = 0;
   bool resting_ = false;
   bool stopping_ = false;
 };

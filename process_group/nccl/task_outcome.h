@@ -1,19 +1,28 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
 #include <absl/status/status.h>
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
+
+namespace funcol::detail {
+class OpQueue;
+}  // namespace funcol::detail
 
 namespace funcol::detail::nccl {
+
+class Dispatcher;
 
 // How a task ended. Held by the storage of the task's results, which may long outlive the task.
 // Thread-safe.
 class TaskOutcome {
  public:
-  explicit TaskOutcome(size_t checks) : checks_pending_(checks) {}
+  TaskOutcome(size_t checks, const OpQueue* only_queue, std::weak_ptr<Dispatcher> owner)
+      : queue(only_queue), dispatcher(std::move(owner)), checks_pending_(checks) {}
 
   // Whether all of the task's checks have ended. A failing check settles the outcome first.
   bool checked() const { return checks_pending_.load() == 0; }
@@ -32,6 +41,10 @@ class TaskOutcome {
     state_.store(outcome.ok() ? State::kSucceeded : State::kFailed);
   }
 
+  // The host queue of a task with one part, and otherwise null. Only for comparing.
+  const OpQueue* const queue;
+  const std::weak_ptr<Dispatcher> dispatcher;
+
  private:
   enum class State : uint8_t { kOpen, kSucceeded, kFailed };
 
@@ -42,5 +55,6 @@ class TaskOutcome {
 };
 
 using TaskOutcomeRef = std::shared_ptr<const TaskOutcome>;
+using TaskOutcomes = absl::InlinedVector<TaskOutcomeRef, 1>;
 
 }  // namespace funcol::detail::nccl

@@ -2,16 +2,18 @@
 #include "nccl/watchdog.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/deadline.h"
+#include "base/prefetch.h"
 #include "runtime/callback_scope.h"
 #include "runtime/communicator.h"
 
 namespace funcol::detail::nccl {
 namespace {
 
-constexpr ptrdiff_t kMostDroppedInFlight = 64;
+constexpr uint64_t kMostDroppedInFlight = 64;
 // Every pass covers a backlog of up to kShortBacklog tasks in full, and at least kLeastWindow tasks
 // of a longer backlog.
 constexpr size_t kShortBacklog = 128;
@@ -27,11 +29,29 @@ bool is_running(const std::shared_ptr<GpuTask>& task) {
   return task->launching.load() && task->on_device.load() == GpuTask::OnDevice::kPending;
 }
 
+// For a pass over tasks that another thread has made, which would otherwise wait for each line.
+void prefetch_ahead(const std::vector<std::shared_ptr<GpuTask>>& tasks, size_t index) {
+  constexpr size_t kDistance = 4;
+  if (index + 2 * kDistance < tasks.size()) {
+    prefetch_to_write(tasks[index + 2 * kDistance].get(), sizeof(GpuTask));
+  }
+  if (index + kDistance < tasks.size()) {
+    for (const auto& memory : tasks[index + kDistance]->pinned) {
+      prefetch_to_write(memory.get(), sizeof(Allocation));
+    }
+  }
+}
+
 }  // namespace
 
 void Watchdog::add(std::shared_ptr<GpuTask> task) {
   const std::lock_guard lock(arrivals_mutex_);
   arrivals_.push_back(std::move(task));
+}
+
+void Watchdog::add_running(std::shared_ptr<GpuTask> task) {
+  const std::lock_guard lock(arrivals_mutex_);
+  running_.push_back(std::move(task));
 }
 
 bool Watchdog::has_unpublished(const Communicator& group) {
@@ -44,24 +64,15 @@ bool Watchdog::has_unpublished(const Communicator& group) {
 bool Watchdog::retire() {
   if (!gpu_.usable()) return false;
   const CallbackScope callbacks;
+  query_device();
   std::unique_lock lock(mutex_);
   const size_t window = tasks_to_examine(full_poll_);
-  lock.unlock();
-  query_device(window);
-  lock.lock();
   examine(window);
   const std::vector<Ended> ended = take_ended(window);
   const std::vector<std::shared_ptr<GpuTask>> released = take_released(window);
   const bool busy = !tasks_.empty();
   lock.unlock();
 
-  for (const std::shared_ptr<GpuTask>& task : released) {
-    if (task->on_device.load() == GpuTask::OnDevice::kUnknowable) {
-      for (std::shared_ptr<Allocation>& memory : task->pinned) gpu_.cache().keep_for_ever(memory);
-    }
-    task->pinned.clear();
-    gpu_.cache().note_collective_over();
-  }
   for (const Ended& end : ended) end.task->drop_operands();
   // Sweep before publishing, so that whoever sees an outcome finds the borrowed inputs returned.
   gpu_.cache().sweep();
@@ -80,7 +91,8 @@ bool Watchdog::monitor() {
   const auto found = std::ranges::find_if(tasks, is_running);
   const std::shared_ptr<GpuTask> running = found == tasks.end() ? nullptr : *found;
   if (running != nullptr && !running->ended()) {
-    poll_errors(*running);
+    absl::InlinedVector<const Comm*, 4> healthy;
+    poll_errors(*running, healthy);
     wait = check_progress(*running);
   }
   const bool wait_is_known = running != nullptr || window >= tasks_.size();
@@ -101,43 +113,57 @@ bool Watchdog::monitor() {
   return busy;
 }
 
-void Watchdog::query_device(size_t window) {
+// Tasks finish in order, so the newest answers for all if it has finished, and the oldest if it has
+// not. Otherwise halving finds the first that has not.
+void Watchdog::query_device() {
+  std::unique_lock lock(arrivals_mutex_);
+  uint64_t finished = left_device_;
+  const uint64_t launched = finished + running_.size();
+  lock.unlock();
   std::optional<Gpu::Scope> scope;
-  // The batches double, so a poll that finds nothing is cheap, and many finished tasks need only a
-  // few searches of the list.
-  for (size_t most = 1;; most *= 2) {
-    const Queries queries = next_queries(window, most);
-    if (queries.empty()) return;
-    for (const std::shared_ptr<GpuTask>& task : queries) {
-      if (!task->launched.load()) return;
-      // The task was launched just now, in a capture or without success, and has no event to query.
-      if (!is_running(task)) continue;
-      if (!scope) scope.emplace(gpu_);
-      const absl::StatusOr<bool> passed = task->done->passed();
-      if (!passed.ok()) {
-        comms_.request_abort(passed.status());
-        task->on_device.store(GpuTask::OnDevice::kUnknowable);
-      } else if (*passed) {
-        task->on_device.store(GpuTask::OnDevice::kFinished);
-      } else {
-        // Tasks finish in order, so later tasks need no query.
-        if (task->slow.load())
-          task->awaits_inputs.store(!task->inputs_ready->passed().value_or(true));
-        return;
-      }
+  for (uint64_t unfinished = launched, queries = 0; finished < unfinished; ++queries) {
+    const uint64_t place = queries == 0   ? unfinished - 1
+                           : queries == 1 ? finished
+                                          : std::midpoint(finished, unfinished);
+    const std::shared_ptr<GpuTask> task = running_at(place);
+    if (!scope) scope.emplace(gpu_);
+    const absl::StatusOr<bool> passed = task == nullptr ? true : task->done->passed();
+    if (!passed.ok()) {
+      comms_.request_abort(passed.status());
+      leave_device(finished, GpuTask::OnDevice::kFinished);
+      return leave_device(launched, GpuTask::OnDevice::kUnknowable);
+    }
+    if (*passed) {
+      finished = place + 1;
+      continue;
+    }
+    unfinished = place;
+    if (task->slow.load() && task->inputs_ready) {
+      task->awaits_inputs.store(!task->inputs_ready->passed().value_or(true));
     }
   }
+  unfinished_.store(launched - finished, std::memory_order_relaxed);
+  leave_device(finished, GpuTask::OnDevice::kFinished);
 }
 
-Watchdog::Queries Watchdog::next_queries(size_t window, size_t most) {
-  const std::lock_guard lock(mutex_);
-  admit_arrivals();
-  Queries queries;
-  for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
-    if (queries.size() == most) break;
-    if (is_running(task)) queries.push_back(task);
+std::shared_ptr<GpuTask> Watchdog::running_at(uint64_t place) {
+  const std::lock_guard lock(arrivals_mutex_);
+  return place < left_device_ ? nullptr : running_[place - left_device_];
+}
+
+void Watchdog::leave_device(uint64_t end, GpuTask::OnDevice how) {
+  std::unique_lock lock(arrivals_mutex_);
+  if (end <= left_device_) return;
+  const auto last =
+      running_.begin() + static_cast<ptrdiff_t>(end - std::exchange(left_device_, end));
+  const std::vector<std::shared_ptr<GpuTask>> gone(std::make_move_iterator(running_.begin()),
+                                                   std::make_move_iterator(last));
+  running_.erase(running_.begin(), last);
+  lock.unlock();
+  for (size_t index = 0; index < gone.size(); ++index) {
+    prefetch_ahead(gone, index);
+    gone[index]->leave_device(gpu_, how);
   }
-  return queries;
 }
 
 void Watchdog::publish(const std::vector<Ended>& ended) const {
@@ -160,16 +186,31 @@ size_t Watchdog::tasks_to_examine(DutyCycle& full_pass) {
   if (tasks_.size() <= kShortBacklog) return kShortBacklog;
   const absl::Duration now = monotonic_now();
   // The window doubles for as long as the tasks end faster than the passes take them.
-  if (!full_pass.due(now)) return std::max(kLeastWindow, 2 * last_ended_);
+  if (!full_pass.due(now)) {
+    const auto first_open = std::ranges::find_if(tasks_, [](const auto& task) {
+      return task->awaits_ranks() || task->on_device.load() == GpuTask::OnDevice::kPending;
+    });
+    return std::max(first_open - tasks_.begin() + kLeastWindow, 2 * last_ended_);
+  }
   full_pass.note_pass(now, tasks_.size());
   return SIZE_MAX;
 }
 
 void Watchdog::examine(size_t window) {
   admit_arrivals();
+  // Finding all the finished tasks first lets one poll of a communicator serve them all.
+  absl::InlinedVector<GpuTask*, 8> finished;
   for (const std::shared_ptr<GpuTask>& task : oldest_tasks(window)) {
     if (task->ended() || task->error_free) continue;
-    if (task->on_device.load() == GpuTask::OnDevice::kFinished) poll_errors(*task);
+    if (!task->error.ok()) {
+      explain_error(*task);
+    } else if (task->on_device.load() == GpuTask::OnDevice::kFinished) {
+      finished.push_back(task.get());
+    }
+  }
+  absl::InlinedVector<const Comm*, 4> healthy;
+  for (GpuTask* task : finished) {
+    poll_errors(*task, healthy);
     if (!task->error.ok()) explain_error(*task);
   }
   // Repeat if a pass requests the abort, since one task's failure then fails the earlier tasks too.
@@ -184,14 +225,17 @@ void Watchdog::examine(size_t window) {
 }
 
 // NCCL also ends a kernel when it meets an error, so a finished task may still have failed.
-void Watchdog::poll_errors(GpuTask& task) {
+void Watchdog::poll_errors(GpuTask& task, absl::InlinedVector<const Comm*, 4>& healthy) {
   if (!task.error.ok()) return;
   const bool finished = task.on_device.load() == GpuTask::OnDevice::kFinished;
   for (const GpuTask::Part& part : task.parts) {
-    if (part.comm == nullptr) continue;
+    if (part.comm == nullptr || std::ranges::count(healthy, part.comm.get()) > 0) continue;
     const std::optional<absl::Status> state = comms_.poll(*part.comm);
     if (!state) return;
-    if (state->ok()) continue;
+    if (state->ok()) {
+      healthy.push_back(part.comm.get());
+      continue;
+    }
     task.error = *state;
     task.error_seen = monotonic_now();
     return;
@@ -239,21 +283,16 @@ std::vector<Watchdog::Ended> Watchdog::take_ended(size_t window) {
     }
   }
   last_ended_ = ended.size();
-  note_congestion(window);
+  note_congestion();
   return ended;
 }
 
-void Watchdog::note_congestion(size_t window) {
-  const auto tasks = oldest_tasks(window);
+void Watchdog::note_congestion() {
   const auto oldest =
-      std::ranges::find_if(tasks, [](const auto& task) { return !task->published; });
-  // If running tasks may lie beyond the window, only a full pass can show that the congestion is
-  // over.
-  const bool maybe_many = congested() && window < tasks_.size() && tasks_[window]->launching.load();
-  congested_.store(
-      oldest != tasks.end() && nobody_waits(**oldest) &&
-          (maybe_many || std::ranges::count_if(tasks, is_running) > kMostDroppedInFlight),
-      std::memory_order_relaxed);
+      std::ranges::find_if(tasks_, [](const auto& task) { return !task->published; });
+  congested_.store(unfinished_.load(std::memory_order_relaxed) > kMostDroppedInFlight &&
+                       oldest != tasks_.end() && nobody_waits(**oldest),
+                   std::memory_order_relaxed);
 }
 
 std::vector<std::shared_ptr<GpuTask>> Watchdog::take_released(size_t window) {
@@ -261,7 +300,7 @@ std::vector<std::shared_ptr<GpuTask>> Watchdog::take_released(size_t window) {
   const auto gone =
       std::ranges::remove_if(oldest_tasks(window), [&](const std::shared_ptr<GpuTask>& task) {
         if (!task->published || is_running(task)) return false;
-        if (task->launching.load()) released.push_back(task);
+        released.push_back(task);
         return true;
       });
   tasks_.erase(gone.begin(), gone.end());

@@ -32,6 +32,8 @@ class Watchdog {
       : gpu_(gpu), comms_(comms), engine_(std::move(engine)) {}
 
   void add(std::shared_ptr<GpuTask> task);
+  // For a task that has been added, and launched with an end event. Call in the order of launches.
+  void add_running(std::shared_ptr<GpuTask> task);
   // Queries the GPU, and publishes the tasks that have ended. May run the user's code. Returns
   // false if no task remains.
   bool retire();
@@ -50,20 +52,20 @@ class Watchdog {
  private:
   struct Ended {
     std::shared_ptr<GpuTask> task;
-    std::vector<Completion*> results;
+    GpuTask::Results results;
     absl::Status outcome;
     ErrorHandle passed_on;
   };
 
-  using Queries = absl::InlinedVector<std::shared_ptr<GpuTask>, 2>;
-
-  // A function that takes `window` looks only at that many of the oldest tasks. `next_queries`
-  // returns up to `most` running tasks, oldest first.
-  void query_device(size_t window);
-  Queries next_queries(size_t window, size_t most);
+  void query_device();
+  // The task at `place` in the order of launches, or null if it has left the device.
+  std::shared_ptr<GpuTask> running_at(uint64_t place);
+  // The tasks before `end` have left the device.
+  void leave_device(uint64_t end, GpuTask::OnDevice how);
   void publish(const std::vector<Ended>& ended) const;
 
-  // The functions below need `mutex_`.
+  // The functions below need `mutex_`. One that takes `window` looks only at that many of the
+  // oldest tasks.
   void admit_arrivals();
   // How many tasks, from the oldest, the next pass should look at. Tasks mostly end in order, so a
   // long backlog is scanned in full only now and then.
@@ -73,11 +75,12 @@ class Watchdog {
   }
   // Acts on known errors: ends tasks, fails groups and starts the abort.
   void examine(size_t window);
-  void poll_errors(GpuTask& task);
+  // `healthy` lists the communicators that have shown no error since the task was seen to finish.
+  void poll_errors(GpuTask& task, absl::InlinedVector<const Comm*, 4>& healthy);
   void spread_failure(GpuTask& task);
   std::vector<Ended> take_ended(size_t window);
-  void note_congestion(size_t window);
-  // Removes the published tasks that the GPU is done with, and returns the launched tasks.
+  void note_congestion();
+  // Removes the published tasks that the GPU is done with.
   std::vector<std::shared_ptr<GpuTask>> take_released(size_t window);
 
   // In watchdog_deadlines.cc, and also under `mutex_`. `check_progress` returns a wait to report if
@@ -92,6 +95,9 @@ class Watchdog {
   // Separate from the main mutex, so that a caller never waits for a pass over the tasks.
   std::mutex arrivals_mutex_;
   std::vector<std::shared_ptr<GpuTask>> arrivals_;
+  // The tasks on the GPU, in the order in which they finish, and how many came before them.
+  std::deque<std::shared_ptr<GpuTask>> running_;
+  uint64_t left_device_ = 0;
 
   std::mutex mutex_;
   // In call order.
@@ -103,6 +109,8 @@ class Watchdog {
   size_t last_ended_ = 0;
   // Every task has been examined since the abort was requested.
   bool abort_spread_ = false;
+  // How many tasks the latest query found unfinished. Relaxed, as `congested_` is.
+  std::atomic<uint64_t> unfinished_{0};
   std::atomic<bool> congested_{false};
   // Only the thread that calls `monitor` uses this flag.
   bool wait_reported_ = false;

@@ -2,6 +2,7 @@ funcol_add_layer(
   runtime
   USES diagnostics
   SOURCES awaited_calls.cc
+          batch_check.cc
           buffer_calls.cc
           callback_scope.cc
           communicator.cc

@@ -1,12 +1,12 @@
 // The seam between the runtime and a backend for GPUs, whose calls are ordered on streams.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/device.h"
@@ -42,7 +42,7 @@ struct DeviceRequest {
   // The DeviceQueue takes their operations before `submit` returns.
   absl::Span<Request> parts;
   // The producer's shares of every Completion that finishes with the calls.
-  std::vector<Completion*> results;
+  absl::InlinedVector<Completion*, 1> results;
   // If set, the request makes this subgroup's share of the device set-up; null on a non-member.
   std::optional<const Communicator*> subgroup;
 };

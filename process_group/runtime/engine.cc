@@ -22,6 +22,9 @@ constexpr absl::Duration kTick = absl::Microseconds(500);
 constexpr int kQuietTicks = 40;
 // Deaths and deadlines ring no bell, so sleep is cut this short to look for them.
 constexpr absl::Duration kLongestSleep = absl::Milliseconds(10);
+// The progress thread queues deferred operations at most this often. Between hosts, checking a
+// batch takes a few hundred microseconds of several threads.
+constexpr absl::Duration kAdmissionInterval = absl::Milliseconds(2);
 constexpr uint64_t kTurnsPerWatch = 16;
 // A quiet rank looks this often for another rank's failure, to write its own flight record.
 constexpr absl::Duration kLongestPark = absl::Milliseconds(100);
@@ -133,14 +136,37 @@ void Engine::submit(OpQueue& queue, std::unique_ptr<Operation> operation) {
     empty_inbox();
     enqueue(queue, std::move(operation));
   } else {
-    Operation* added = operation.release();
-    added->queued.queue = &queue;
-    added->queued.next = inbox_.load();
-    while (!inbox_.compare_exchange_weak(added->queued.next, added)) {
-    }
+    leave_in_inbox(queue, std::move(operation));
+    inbox_due_.store(true);
     wake();
   }
   park_bell_.ring();
+}
+
+void Engine::defer(OpQueue& queue, std::unique_ptr<Operation> operation) {
+  thread_local QuickClock clock;
+  queue.weigh(*operation);
+  operation->queued.epoch = note_call();
+  operation->queued.progress.called_ns = clock.now();
+  if (!leave_in_inbox(queue, std::move(operation))) return;
+  // A thread that went to sleep with the inbox empty may sleep for too long.
+  wake();
+  park_bell_.ring();
+}
+
+void Engine::hurry() {
+  inbox_due_.store(true);
+  wake();
+}
+
+bool Engine::leave_in_inbox(OpQueue& queue, std::unique_ptr<Operation> operation) {
+  Operation* added = operation.release();
+  added->queued.queue = &queue;
+  Operation* newest = inbox_.load();
+  do {
+    added->queued.next = newest;
+  } while (!inbox_.compare_exchange_weak(newest, added));
+  return newest == nullptr;
 }
 
 void Engine::adopt(OpQueue& queue, std::unique_ptr<Operation> operation, TransferState step) {
@@ -176,7 +202,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
   while (!done()) {
     OpQueue::Turn turn;
     if (driver.take()) {
-      turn = step();
+      turn = step(true);
     } else {
       waiter.enter();
     }
@@ -194,7 +220,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
     } else if (!backoff.linger()) {
       waiter.enter();
       driver.let_go();
-      doze(done, deadline ? deadline->remaining() : limit, waiter, is_parked(awaited, limit));
+      doze(done, deadline ? deadline->remaining() : limit, waiter, is_parked(awaited, limit), true);
     }
   }
   return true;
@@ -213,6 +239,7 @@ void Engine::note_queued() {
 
 void Engine::empty_inbox() {
   if (inbox_.load() == nullptr) return;
+  inbox_due_.store(false);
   Operation* oldest = nullptr;
   for (Operation* newest = inbox_.exchange(nullptr); newest != nullptr;) {
     Operation* older = std::exchange(newest->queued.next, oldest);
@@ -227,8 +254,8 @@ void Engine::empty_inbox() {
 }
 
 // Queues take turns, so that a long call holds up no other group.
-OpQueue::Turn Engine::step() {
-  empty_inbox();
+OpQueue::Turn Engine::step(bool admit_deferred) {
+  if (admit_deferred || inbox_due_.load()) empty_inbox();
   for (size_t tried = 0; tried < active_.size(); ++tried) {
     if (next_queue_ >= active_.size()) next_queue_ = 0;
     OpQueue& queue = *active_[next_queue_];
@@ -255,23 +282,23 @@ void Engine::watch(const Completion* awaited, bool parked) {
   stalls_.watch(active_, recorder_.finished(), awaited, parked);
 }
 
-bool Engine::poll(const Completion* awaited) {
+bool Engine::take_turn(const Completion* awaited, bool admit_deferred) {
   Driver driver(*this);
   if (!driver.take()) return false;
-  OpQueue::Turn turn = step();
+  OpQueue::Turn turn = step(admit_deferred);
   if (!turn.advanced) watch(awaited);
   if (turn.finished) publish(std::move(turn.finished), driver);
   return turn.advanced;
 }
 
 // Sleeps, unless a last look after arming the doorbell finds something to do.
-void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter,
-                  bool parked) {
+void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter, bool parked,
+                  bool admit_deferred) {
   waiter.block();
   const uint32_t ticket = bell_.arm();
   if (Driver driver(*this); driver.take()) {
     watch(nullptr, parked);
-    OpQueue::Turn turn = step();
+    OpQueue::Turn turn = step(admit_deferred);
     if (turn.finished) {
       waiter.leave();
       publish(std::move(turn.finished), driver);
@@ -280,7 +307,8 @@ void Engine::doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& 
     // With nothing to do there is nobody to wake, and two sleepers would wake each other for ever.
     driver.let_go();
   }
-  if (!done()) bell_.sleep(ticket, std::min(limit, kLongestSleep));
+  const absl::Duration longest = inbox_.load() == nullptr ? kLongestSleep : kAdmissionInterval;
+  if (!done()) bell_.sleep(ticket, std::min(limit, longest));
 }
 
 void Engine::publish(std::unique_ptr<Operation> finished, Driver& driver) {
@@ -289,6 +317,7 @@ void Engine::publish(std::unique_ptr<Operation> finished, Driver& driver) {
   absl::Status outcome = std::move(finished->queued.outcome);
   const CallbackScope scope;
   const ErrorHandle passed_on(completion != nullptr ? outcome : absl::OkStatus());
+  if (completion == nullptr) finished->conclude(outcome);
   // First, so that whoever sees the outcome finds the inputs released.
   finished.reset();
   if (completion != nullptr) completion->finish(std::move(outcome));
@@ -333,7 +362,7 @@ void Engine::record_new_failures() {
 }
 
 void Engine::run_progress_thread() {
-  const auto relieved = [this] { return stopping_.load() || !has_unattended_work(); };
+  const auto relieved = [this] { return stopping_.load() || !has_unattended_work(false); };
   uint64_t seen = 0;
   int quiet_ticks = 0;
   while (true) {
@@ -341,18 +370,20 @@ void Engine::run_progress_thread() {
     if (stopping_.load()) return;
     tick_bell_.sleep(ticket, kTick);
     record_new_failures();
+    pace_inbox();
 
     // A caller that is in the middle of a wait holds `driving_`, or counts among the waiters.
     Backoff backoff(/*oversubscribed=*/true);
     while (!relieved() && !driving_.load()) {
       progressing_.store(true);
       record_new_failures();
-      if (poll(nullptr)) {
+      if (take_turn(nullptr, false)) {
         backoff.reset();
       } else if (!backoff.linger()) {
         Waiter uncounted(*this, nullptr);
-        doze(relieved, kLongestSleep, uncounted, false);
+        doze(relieved, kLongestSleep, uncounted, false, false);
       }
+      pace_inbox();
     }
 
     progressing_.store(false);
@@ -366,16 +397,25 @@ void Engine::run_progress_thread() {
   }
 }
 
-bool Engine::has_unattended_work() {
+void Engine::pace_inbox() {
+  if (inbox_.load() == nullptr) return;
+  const absl::Duration now = monotonic_now();
+  if (now < next_admission_) return;
+  next_admission_ = now + kAdmissionInterval;
+  inbox_due_.store(true);
+}
+
+bool Engine::has_unattended_work(bool count_deferred) {
   return waiters_.load() == 0 &&
-         (busy_.load(std::memory_order_relaxed) || inbox_.load() != nullptr);
+         (busy_.load(std::memory_order_relaxed) ||
+          (inbox_.load() != nullptr && (count_deferred || inbox_due_.load())));
 }
 
 void Engine::park() {
   const uint32_t ticket = park_bell_.arm();
   // Finding `driving_` free acquires the last driver's `busy_`; a later driver that adds work
   // rings.
-  if (driving_.load() || has_unattended_work() || stopping_.load()) return;
+  if (driving_.load() || has_unattended_work(true) || stopping_.load()) return;
   park_bell_.sleep(ticket, kLongestPark);
 }
 

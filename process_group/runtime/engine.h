@@ -47,6 +47,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool inherited() const { return fork_guard_.inherited(); }
 
   void submit(OpQueue& queue, std::unique_ptr<Operation> operation);
+  // As `submit`, for an operation that nobody needs soon, so that its caller need neither drive nor
+  // wake another thread. It keeps its place in the order. It is queued by the next thread that
+  // calls, waits or polls, or else by the progress thread within a few milliseconds.
+  void defer(OpQueue& queue, std::unique_ptr<Operation> operation);
+  // Has the progress thread queue the deferred operations at its next look.
+  void hurry();
   // Works and sleeps until `done`, or returns false after `limit`. Whatever makes `done` true,
   // other than the engine's own work, must be followed by `wake`. `awaited` is the call that the
   // program is waiting for, if any.
@@ -54,7 +60,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
                    const Completion* awaited = nullptr);
   // Does a bounded amount of work, if there is any and no other thread is driving. `awaited` is the
   // call that the program is polling, if any.
-  bool poll(const Completion* awaited);
+  bool poll(const Completion* awaited) { return take_turn(awaited, true); }
   void wake() { bell_.ring(); }
 
   // For InlineCall. Takes the queues if no call is pending, and `let_go` gives them up.
@@ -79,7 +85,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // The calls so far, pending calls too. Waits for a turn at the queues.
   std::vector<CallRecord> calls();
   // For the process's exit: whether the progress thread has calls to finish or to publish.
-  bool in_progress() { return has_unattended_work() || progressing_.load(); }
+  bool in_progress() { return has_unattended_work(true) || progressing_.load(); }
   // Empty if no call is pending, or if the queues stay taken.
   std::string describe_pending_call();
 
@@ -87,16 +93,21 @@ class Engine : public std::enable_shared_from_this<Engine> {
   class Driver;
   class Waiter;
 
+  // Returns whether the inbox was empty.
+  bool leave_in_inbox(OpQueue& queue, std::unique_ptr<Operation> operation);
+
   // The next five functions need `driving_`.
   void enqueue(OpQueue& queue, std::unique_ptr<Operation> operation);
   void note_queued();
   void empty_inbox();
-  OpQueue::Turn step();
+  OpQueue::Turn step(bool admit_deferred);
   // As StallMonitor::watch.
   void watch(const Completion* awaited, bool parked = false);
 
+  bool take_turn(const Completion* awaited, bool admit_deferred);
   bool is_parked(const Completion* awaited, absl::Duration limit) const;
-  void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter, bool parked);
+  void doze(absl::FunctionRef<bool()> done, absl::Duration limit, Waiter& waiter, bool parked,
+            bool admit_deferred);
   // Lets go of the queues first.
   void publish(std::unique_ptr<Operation> finished, Driver& driver);
   void record_new_failures();
@@ -104,7 +115,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void report_at_exit();
 
   void run_progress_thread();
-  bool has_unattended_work();
+  void pace_inbox();
+  bool has_unattended_work(bool count_deferred);
   void park();
 
   std::unique_ptr<Backend> backend_;
@@ -121,6 +133,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<bool> driving_{false};
   // A stack through Operation::Queued::next, newest first.
   std::atomic<Operation*> inbox_{nullptr};
+  // The inbox may hold more than deferred operations, or those are due.
+  std::atomic<bool> inbox_due_{false};
   // Threads in `drive_until` that may not hold `driving_`; the progress thread makes way for them.
   std::atomic<int> waiters_{0};
   std::atomic<bool> stopping_{false};
@@ -142,6 +156,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // quiet.
   Doorbell tick_bell_;
   Doorbell park_bell_;
+  // Only the progress thread uses this: when it next queues deferred operations.
+  absl::Duration next_admission_;
   std::thread progress_thread_;
 };
 

@@ -49,7 +49,7 @@ void OpQueue::push(std::unique_ptr<Operation> operation) {
   }
   head_ = tail_ = added;
   if (state_ == State::kNew && added->role() != Role::kEndMarker && added->operands_ready() &&
-      !group_.health().failed()) {
+      !added->batched_fingerprint() && !group_.health().failed()) {
     begin();
   }
 }
@@ -69,11 +69,16 @@ void OpQueue::number(CallProgress& progress) {
 OpQueue::Turn OpQueue::step() {
   if (head_ != tail_) note_backlog();
   if (started()) return run();
+  if (batch_.agreed() > 0) return pop_agreed();
   if (state_ == State::kRefused) return replace_refused();
   if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
   if (state_ == State::kStopped || group_.health().failed()) return fail_head();
-  if (!head_->operands_ready()) return {};
-  begin();
+  if (batch_.empty() && !head_->operands_ready()) return {};
+  if (batch_.empty() && !head_->batched_fingerprint()) {
+    begin();
+  } else {
+    begin_batch();
+  }
   return {true, nullptr};
 }
 
@@ -97,6 +102,50 @@ void OpQueue::begin() {
 
 void OpQueue::note_begun(const Call& call, CallProgress& progress) {
   progress.note_begun(transfer_);
+  group_.engine().published().note_call(call.name.text, group_.key(), group_.name(), call.where);
+}
+
+void OpQueue::begin_batch() {
+  for (Operation* next = batch_.empty() ? head_ : last_batched_->queued.next;
+       next != nullptr && (next == head_ || next->operands_ready()); next = next->queued.next) {
+    const std::optional<uint64_t> fingerprint = next->batched_fingerprint();
+    if (!fingerprint) break;
+    batch_.add(next->queued.progress.fingerprint = *fingerprint);
+    last_batched_ = next;
+  }
+  stalled_since_.reset();
+  note_batched_begun();
+  batch_.begin(transfer_);
+  state_ = State::kRunning;
+  channel_->start(transfer_);
+}
+
+OpQueue::Turn OpQueue::resume_batch(bool matched) {
+  const BatchCheck::Next next = batch_.resume(transfer_, matched);
+  if (next == BatchCheck::Next::kAgreed) {
+    state_ = State::kNew;
+    return pop_agreed();
+  }
+  if (next == BatchCheck::Next::kTransfer) {
+    channel_->start(transfer_);
+  } else {
+    explain();
+  }
+  return {true, nullptr};
+}
+
+OpQueue::Turn OpQueue::pop_agreed() {
+  batch_.pop();
+  stalled_since_.reset();
+  note_batched_begun();
+  group_.engine().rank_error().note_success(head_->queued.epoch);
+  return pop(absl::OkStatus());
+}
+
+// A batched call counts as begun only once it is first in line, as any other call does.
+void OpQueue::note_batched_begun() {
+  const Call& call = head_->call();
+  head_->queued.progress.begun = true;
   group_.engine().published().note_call(call.name.text, group_.key(), group_.name(), call.where);
 }
 
@@ -132,6 +181,9 @@ OpQueue::Turn OpQueue::run() {
   stalled_since_.reset();
   if (step == TransferState::kFailed) {
     return fail(local_failure(context(), channel_->error()));
+  }
+  if (step != TransferState::kAdvanced && state_ == State::kRunning && !batch_.empty()) {
+    return resume_batch(step == TransferState::kFinished);
   }
   if (step == TransferState::kFinished) return resume();
   if (step == TransferState::kDisagreed) explain();

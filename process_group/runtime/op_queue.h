@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "diagnostics/failure_messages.h"
+#include "runtime/batch_check.h"
 #include "runtime/operation.h"
 #include "runtime/rank_error.h"
 #include "transport/backend.h"
@@ -35,7 +36,7 @@ class OpQueue {
           bool point_to_point);
 
   bool idle() const { return head_ == nullptr; }
-  // Starts the call at once if it is first in line, but finishes nothing.
+  // Starts the call at once if it is first in line and not batched, but finishes nothing.
   void push(std::unique_ptr<Operation> operation);
   // For an idle queue: takes an InlineCall's operation, whose transfer last gave `step`.
   void adopt(std::unique_ptr<Operation> operation, TransferState step);
@@ -86,6 +87,11 @@ class OpQueue {
   Turn replace_refused();
   Turn run();
   Turn resume();
+  // The next four functions are for batched calls.
+  void begin_batch();
+  Turn resume_batch(bool matched);
+  Turn pop_agreed();
+  void note_batched_begun();
   void object(absl::Status objection);
   void explain();
   Turn fail(const absl::Status& cause);
@@ -138,6 +144,9 @@ class OpQueue {
   uint64_t pushed_ = 0;
   int64_t failed_ = 0;
   Transfer transfer_;
+  // Has the calls from the head to `last_batched_`, if any.
+  BatchCheck batch_;
+  Operation* last_batched_ = nullptr;
   absl::Status objection_;
   // Each rank's side of a disagreement, and then this rank's own.
   std::vector<OpDescription> descriptions_;

@@ -102,12 +102,17 @@ class Operation : public InSmallBlock {
 
   // The engine's doorbell must be rung when this becomes true.
   virtual bool operands_ready() const { return true; }
+  // Set if the operation, whose operands are ready, moves no data and only compares this
+  // fingerprint among the ranks. Its queue then does so in a BatchCheck, and never calls `begin`.
+  virtual std::optional<uint64_t> batched_fingerprint() const { return std::nullopt; }
   // Describes the first transfer and sets its fingerprint. An error refuses the call.
   virtual absl::Status begin(Transfer& transfer) = 0;
   // Takes a finished transfer, and returns true after describing another. An error fails the group;
   // kFailedPrecondition means that the ranks disagree, and that the others go on to another
   // transfer.
   virtual absl::StatusOr<bool> resume(Transfer& /*transfer*/) { return false; }
+  // Takes the outcome of an operation that has no Completion, on any thread.
+  virtual void conclude(const absl::Status& /*outcome*/) {}
   // The bytes of input that the operation keeps alive while it is queued.
   virtual int64_t held_bytes() const { return 0; }
   // Whether nothing waits for the outcome.

@@ -22,6 +22,7 @@ extern DeviceMesh mesh;
 extern Tensor whole;
 extern Tensor piece;
 extern DTensor weight;
+extern Stream stream;
 
 absl::Status step(const DeviceMesh& mesh);
 void train_one_step(const DeviceMesh& mesh);

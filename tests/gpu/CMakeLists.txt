@@ -6,6 +6,7 @@ target_link_libraries(funcol_test_gpu PUBLIC funcol_test_ranks funcol_cuda_heade
 # ranks as processes.
 add_executable(
   gpu_test
+  checks_test.cc
   connections_test.cc
   counts_test.cc
   current_stream_test.cc
@@ -18,6 +19,7 @@ add_executable(
   kernels_test.cc
   memory_test.cc
   missing_test.cc
+  same_stream_test.cc
   streams_test.cc
   teardown_test.cc
   transpose_access_test.cc)
@@ -43,6 +45,9 @@ set_property(TEST sim_4_ranks APPEND PROPERTY LABELS concurrent)
 add_dependencies(concurrent_tests gpu_test)
 add_simulated_test(non_blocking ${all_modes} ENVIRONMENT FUNCOL_SIM_DEVICES=3 NCCL_COMM_BLOCKING=0)
 add_simulated_test(old_nccl ${all_modes} OLD ENVIRONMENT FUNCOL_SIM_DEVICES=3)
+if(FUNCOL_HAS_NET)
+  add_simulated_test(hosts "-#;[#checks_test]" ENVIRONMENT FUNCOL_SIM_DEVICES=3 FUNCOL_RANKS_PER_HOST=2)
+endif()
 add_simulated_test(injected_failures [injected] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 add_simulated_test(lingering_rank [lingering] ENVIRONMENT FUNCOL_SIM_DEVICES=2)
 add_simulated_test(kernels [kernels])

@@ -1,4 +1,8 @@
 // The calls of CUDA and NCCL that the backend makes, as the simulator counts them.
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
@@ -66,6 +70,20 @@ void expect_steady_state(const GpuRank& me, const std::string& name, int64_t ncc
   }
 }
 
+// The calls that `step` makes on this thread, but for those that touch only the thread's own state,
+// or that poll a non-blocking communicator.
+std::vector<std::string> calls_of(absl::FunctionRef<void()> step) {
+  std::vector<std::string> names;
+  simulator().log_calls(&names);
+  const absl::Cleanup stop = [] { simulator().log_calls(nullptr); };
+  step();
+  for (const char* free : {"cuCtxGetCurrent", "cuCtxSetCurrent",
+                           "cuThreadExchangeStreamCaptureMode", "ncclCommGetAsyncError"}) {
+    std::erase(names, free);
+  }
+  return names;
+}
+
 template <class T>
 void consume(const Future<T>& future, const Gpu& gpu) {
   ok(future.wait_on(gpu.consumer));
@@ -84,6 +102,55 @@ TEST_CASE("a contiguous dim-0 call settles to one NCCL call and nothing else", "
       expect_steady_state(me, call.name, 1,
                           [&] { consume(call.start(x, me.world, gpu.producer), gpu); });
     }
+  });
+}
+
+TEST_CASE(
+    "a warm call, its wait_on and its release take 7 driver calls, or 3 on the caller's stream",
+    "[counts]") {
+  const bool same_stream = GENERATE(false, true);
+  on_gpu_ranks([&](const GpuRank& me) {
+    const Stream stream = me.gpu.producer;
+    const std::vector<ProcessGroup> groups = {me.world, twin_of_world(me)};
+    Tensor x = warm_input(me);
+    const auto call = [&](int round) {
+      const AllReduceOptions options{.stream = stream, .same_stream = same_stream};
+      Future<Tensor> total = all_reduce(x, ReduceOp::kSum, groups[round % 2], options);
+      x = ok(total.wait_on(stream));
+      return total;
+    };
+    for (int round = 0; round < 8; ++round) ok(call(round));
+    for (int round = 0; round < 8; ++round) {
+      // Lets the thread that ended the last call return its memory and events.
+      if (round == 0) give_background_threads_time();
+      add_spare_events(me.gpu);
+      Future<Tensor> total;
+      const std::vector<std::string> names = calls_of([&] { total = call(round); });
+      expect(names.size() == (same_stream ? 3 : 7),
+             "fewer calls than " + absl::StrJoin(names, " "));
+      ok(total);
+    }
+  });
+}
+
+TEST_CASE("one query finds that many calls have finished", "[counts]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Stream stream = me.gpu.producer;
+    const Tensor x = warm_input(me);
+    std::vector<Future<Tensor>> totals(40);
+    Gate gate(me.gpu, stream);
+    for (Future<Tensor>& total : totals) total = sum_of(x, me.world, stream);
+    ok(totals.back().wait_on(stream));
+    simulator().hold_calls(me.rank, "cuEventQuery");
+    wait_until([&] { return simulator().counters(me.rank).held_calls > 0; });
+    gate.open();
+    me.gpu.synchronize(stream);
+    const int64_t before = simulator().counters(me.rank).event_queries;
+    simulator().release_calls(me.rank);
+    give_background_threads_time();
+    ok(when_all(totals));
+    // The poll that was held may have begun with an older call, or be searching by halves.
+    EXPECT(simulator().counters(me.rank).event_queries - before <= 10);
   });
 }
 

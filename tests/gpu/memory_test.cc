@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -153,6 +154,81 @@ TEST_CASE("a dropped input and future keep their memory until the call has run",
 
 TEST_CASE("a dropped result keeps its memory until its consumer has read it", "[memory]") {
   on_gpu_ranks(expect_result_outlasts_its_reader);
+}
+
+TEST_CASE("a result that is dropped on its call's stream stays that stream's", "[memory]") {
+  enum class Taker { kTensor, kCall, kEarlierCall, kDriver };
+  const Taker taker = GENERATE(Taker::kTensor, Taker::kCall, Taker::kEarlierCall, Taker::kDriver);
+  on_gpu_ranks([&](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Tensor x = warm_input(me);
+    const Tensor sink = gpu.zeros(x.shape(), gpu.producer);
+    Tensor total = ok(sum_of(x, me.world, gpu.producer));
+    ok(release_device_cache(gpu.device));
+    give_background_threads_time();
+    std::optional<Gate> gate;
+    Future<Tensor> other;
+    me.rank_zero_first([&] {
+      // The first call of its kind takes its memory only when all ranks have made it.
+      if (taker == Taker::kEarlierCall) {
+        other = all_reduce(x, ReduceOp::kProduct, me.world, {.stream = gpu.producer});
+      }
+      gate.emplace(gpu, gpu.producer);
+      gpu.copy(std::exchange(total, {}), sink, gpu.producer);
+    });
+    if (taker == Taker::kTensor) overwrite_free_blocks(gpu, x.shape(), gpu.bystander);
+    if (taker == Taker::kCall) other = sum_of(x, me.world, gpu.bystander);
+    if (taker == Taker::kDriver) {
+      EXPECT(open_gate_during(*gate, [&] { ok(release_device_cache(gpu.device)); }));
+      EXPECT(ok(device_memory_stats(gpu.device)).bytes_cached == 0);
+    } else {
+      if (taker != Taker::kTensor) ok(other);
+      gate->open();
+    }
+    gpu.expect_values(sink, sum(inputs_for(me.world, 1)), gpu.producer);
+  });
+}
+
+TEST_CASE("a stream may go with its last tensor, and its results' memory is still safe",
+          "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const std::vector<Array> inputs = inputs_for(me.world, 1);
+    warm_up(me.world, gpu);
+    const Tensor sink = gpu.upload(inputs[me.rank], gpu.consumer);
+    CUstream brief = nullptr;
+    gpu.run([&] { return cuda().cuStreamCreateWithPriority(&brief, CU_STREAM_NON_BLOCKING, 0); });
+    Tensor x = gpu.upload(inputs[me.rank], Stream(brief));
+    Tensor total = ok(sum_of(x, me.world, Stream(brief)));
+    give_background_threads_time();
+    Gate gate(gpu, Stream(brief));
+    gpu.copy(std::exchange(total, {}), sink, Stream(brief));
+    x = {};
+    gpu.run([&] { return cuda().cuStreamDestroy(brief); });
+    overwrite_free_blocks(gpu, sink.shape(), gpu.bystander);
+    EXPECT(open_gate_during(gate, [&] { ok(release_device_cache(gpu.device)); }));
+    EXPECT(ok(device_memory_stats(gpu.device)).bytes_cached == 0);
+    gpu.expect_values(sink, sum(inputs), gpu.consumer);
+  });
+}
+
+TEST_CASE("a graph keeps an earlier result that is dropped during its capture", "[graphs]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Stream stream = gpu.producer;
+    const Tensor x = warm_input(me);
+    const Tensor sink = gpu.zeros(x.shape(), stream);
+    Future<Tensor> earlier = sum_of(x, me.world, stream);
+    ok(earlier);
+    give_background_threads_time();
+    const std::unique_ptr<Graph> graph = capture(me, stream, [&] {
+      gpu.copy(ok(earlier.wait_on(stream)), sink, stream);
+      earlier = {};
+    });
+    const std::vector<Tensor> taken = overwrite_free_blocks(gpu, x.shape(), stream);
+    graph->launch(stream);
+    gpu.expect_values(sink, sum(inputs_for(me.world, 1)), stream);
+  });
 }
 
 TEST_CASE("use_on keeps a tensor's memory for another stream", "[memory]") {

@@ -78,6 +78,8 @@ class Control final : public test::Simulator {
     return machine().calls_made;
   }
 
+  void log_calls(std::vector<std::string>* names) override { this_thread().log = names; }
+
   void before_call(int64_t nth, void (*hook)()) override {
     const std::lock_guard lock(machine().mutex);
     machine().hooked_call = machine().calls_made + nth;

@@ -22,6 +22,7 @@ struct SimulatorCounters {
   int64_t copies = 0;
   int64_t allocations = 0;
   int64_t events_created = 0;
+  int64_t event_queries = 0;
   // cuStreamSynchronize, cuMemFree, and copies to pageable host memory.
   int64_t host_synchronizations = 0;
   int64_t splits = 0;
@@ -78,6 +79,8 @@ class Simulator {
   virtual void release_calls(int device) = 0;
   // How many calls of any function this process has made.
   virtual int64_t calls_made() = 0;
+  // Appends the name of each of this thread's later calls to `names`, until that is set to null.
+  virtual void log_calls(std::vector<std::string>* names) = 0;
   // The thread that makes the nth call from now, of any function, first runs `hook`. The hook must
   // not call the simulator.
   virtual void before_call(int64_t nth, void (*hook)()) = 0;

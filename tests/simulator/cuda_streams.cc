@@ -61,6 +61,7 @@ CUresult query(CUevent handle) {
                   CUDA_ERROR_CAPTURED_EVENT);
   }
   refuse_if_unsafe_for_captures();
+  ++device_at(streams().events.live.at(handle)->device).counters.event_queries;
   if (!record.op->done) {
     hurry();
     return CUDA_ERROR_NOT_READY;

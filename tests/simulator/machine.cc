@@ -107,6 +107,7 @@ void begin_call(const char* name) {
   const std::string_view versioned = name;
   thread.call = versioned.substr(0, versioned.find('_'));
   thread.injection_checked = false;
+  if (thread.log != nullptr) thread.log->emplace_back(thread.call);
   count_call();
   if (thread.in_callback) refuse(Rule::kCapture, "called from a host function or a destructor");
   if (machine().exiting) refuse(Rule::kLifeCycle, "called after exit began");

@@ -107,6 +107,7 @@ struct ThreadState {
   // The call being made, or the call that enqueued the work being run.
   std::string_view call;
   bool injection_checked = false;
+  std::vector<std::string>* log = nullptr;
 };
 
 ThreadState& this_thread();

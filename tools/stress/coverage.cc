@@ -76,7 +76,7 @@ std::vector<CoverageSection> coverage_sections() {
       {"features",
        {"0-d input", "dim other than 0", "uneven", "sizes given", "in place", "several mesh dims",
         "chained", "chained across dims", "wait out of order", "late rank", "any order",
-        "side stream", "check first"}},
+        "side stream", "check first", "same stream"}},
       {"dtensor_calls", rows_of(kLayoutCallNames)},
       {"placements",
        {"replicate", "shard", "negative dim", "nested shard", "strided shard", "uneven shard",
@@ -111,6 +111,7 @@ void add_part(StepRows& seen, const Plan& plan, int index, int rank) {
   seen.add("features", "in place", part.in_place);
   seen.add("features", "side stream", part.stream != 0);
   seen.add("features", "check first", part.check_first);
+  seen.add("features", "same stream", part.same_stream);
   seen.add("features", "late rank", part.delay_us > 0);
   seen.add("features", "wait out of order",
            part.waiting != Waiting::kNever && waits_out_of_order(plan, index, rank));

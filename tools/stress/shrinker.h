@@ -13,11 +13,12 @@ namespace funcol::tools {
 // Gives the length to try in place of a length. Never turns a positive length into zero.
 using Shorten = absl::FunctionRef<int64_t(int64_t)>;
 
-inline constexpr std::array<void (*)(Part&), 4> kPlainerTimings = {
+inline constexpr std::array<void (*)(Part&), 5> kPlainerTimings = {
     [](Part& part) { part.delay_us = 0; },
     [](Part& part) { part.lag = 0; },
     [](Part& part) { part.waiting = Waiting::kWait; },
     [](Part& part) { part.check_first = false; },
+    [](Part& part) { part.same_stream = false; },
 };
 
 // Holds the smallest program that is known to fail. Every edit must take something away, so that

@@ -48,6 +48,8 @@ class StepGenerator {
       part.check_first = random_.percent(chance_of_check);
       part.stream = random_.below(kStreamCount);
       part.result_stream = random_.percent(50) ? part.stream : random_.below(kStreamCount);
+      // Not drawn, so that each seed keeps its program.
+      part.same_stream = (part.result_stream + rank) % 2 == 1;
       draw_routes(rank);
       draw_waiting(part);
     }

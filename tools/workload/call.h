@@ -32,6 +32,7 @@ struct CallArguments {
   std::vector<Shape> output_shapes = {};
   DeviceStream device_stream = {};
   bool check_first = false;
+  bool same_stream = false;
   SourceLocation where = SourceLocation::current();
 
   // `own` with the fields that every call's options have.
@@ -39,6 +40,7 @@ struct CallArguments {
   Options options(Options own = {}) const {
     own.stream = device_stream.stream;
     own.check_first = check_first;
+    if constexpr (requires { own.same_stream; }) own.same_stream = same_stream;
     return own;
   }
 

@@ -3,6 +3,8 @@
 //   timeout       How long the call may stand still waiting for other ranks; the group's if unset.
 //   stream        On a GPU, inputs are read after the work already on this stream.
 //   check_first   On a GPU, check that the ranks agree before launching. The host always does.
+//   same_stream   On a GPU, launch on `stream` itself, for a result that it needs at once. That
+//                 costs less, but the call overlaps none of that stream's work. Ranks may differ.
 //   reproducible  Fold terms left to right by group rank. Shared memory always does.
 //   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
 //                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
@@ -28,6 +30,7 @@ struct AllReduceOptions {
   bool check_first = false;
   bool reproducible = false;
   bool native = false;
+  bool same_stream = false;
 };
 
 struct ReduceOptions {
@@ -36,6 +39,7 @@ struct ReduceOptions {
   bool check_first = false;
   bool reproducible = false;
   bool native = false;
+  bool same_stream = false;
 };
 
 struct ReduceScatterOptions {
@@ -46,6 +50,7 @@ struct ReduceScatterOptions {
   // Each rank's length along the dim, the same on all ranks. Equal shares if empty.
   std::vector<int64_t> sizes = {};
   bool native = false;
+  bool same_stream = false;
 };
 
 struct AllGatherOptions {
@@ -57,6 +62,7 @@ struct AllGatherOptions {
   // Each rank's length, where known. Giving sizes implies `uneven`, and fixes the result's shape at
   // once.
   std::vector<int64_t> sizes = {};
+  bool same_stream = false;
 };
 
 struct GatherOptions {
@@ -66,6 +72,7 @@ struct GatherOptions {
   // As in AllGatherOptions.
   bool uneven = false;
   std::vector<int64_t> sizes = {};
+  bool same_stream = false;
 };
 
 struct AllToAllOptions {
@@ -74,6 +81,7 @@ struct AllToAllOptions {
   bool check_first = false;
   // The shape that each rank will send here, where known, which fixes the result's shapes at once.
   std::vector<std::vector<int64_t>> output_shapes = {};
+  bool same_stream = false;
 };
 
 struct AllToAllSingleOptions {
@@ -84,6 +92,7 @@ struct AllToAllSingleOptions {
   std::vector<int64_t> input_splits = {};
   // Rows from each rank, where known, which fixes the result's shape at once.
   std::vector<int64_t> output_splits = {};
+  bool same_stream = false;
 };
 
 struct ScatterOptions {
@@ -92,18 +101,21 @@ struct ScatterOptions {
   bool check_first = false;
   // As in ReduceScatterOptions; not for a list.
   std::vector<int64_t> sizes = {};
+  bool same_stream = false;
 };
 
 struct BroadcastOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
+  bool same_stream = false;
 };
 
 struct PermuteOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
+  bool same_stream = false;
 };
 
 struct BarrierOptions {
@@ -118,12 +130,14 @@ struct AllReduceCoalescedOptions {
   bool check_first = false;
   bool reproducible = false;
   bool native = false;
+  bool same_stream = false;
 };
 
 struct AllGatherCoalescedOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
+  bool same_stream = false;
 };
 
 struct ReduceScatterCoalescedOptions {
@@ -132,12 +146,14 @@ struct ReduceScatterCoalescedOptions {
   bool check_first = false;
   bool reproducible = false;
   bool native = false;
+  bool same_stream = false;
 };
 
 struct SendOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
+  bool same_stream = false;
 };
 
 struct RecvOptions {
@@ -148,12 +164,14 @@ struct RecvOptions {
   Device device = {};
   // The wrapper of the tensor that is sent. The result gets the same wrapper.
   std::shared_ptr<const Wrapper> wrapper = {};
+  bool same_stream = false;
 };
 
 struct ExchangeOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
+  bool same_stream = false;
 };
 
 }  // namespace funcol

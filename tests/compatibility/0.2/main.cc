@@ -25,10 +25,19 @@ bool use_write() {
          x.to_vector<uint8_t>().value() == std::vector<uint8_t>{1, 2};
 }
 
+// Host tensors ignore the option.
+bool use_same_stream() {
+  const auto rank = [](const funcol::ProcessGroup& world) {
+    const funcol::Tensor x = funcol::Tensor::zeros({2}, funcol::DType::kFloat32).value();
+    return all_reduce(x, funcol::ReduceOp::kSum, world, {.same_stream = true}).wait().status();
+  };
+  return funcol::run_ranks_as_threads(2, rank).ok();
+}
+
 }  // namespace
 
 int main() {
-  const bool works = use_device_cache() && use_write();
+  const bool works = use_device_cache() && use_write() && use_same_stream();
   std::cout << "The API of 0.2 " << (works ? "works" : "does not work") << ".\n";
   return works ? 0 : 1;
 }

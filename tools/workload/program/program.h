@@ -93,6 +93,7 @@ struct Part {
   int stream = 0;
   int result_stream = 0;
   bool check_first = false;
+  bool same_stream = false;
 
   bool waits() const { return waiting != Waiting::kNever; }
 

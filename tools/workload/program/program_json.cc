@@ -90,7 +90,7 @@ int read_stream(const Field& object, std::string_view key) {
 
 Part read_part(const Field& field) {
   field.allow_only({"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting",
-                    "lag", "stream", "result_stream", "check_first"});
+                    "lag", "stream", "result_stream", "check_first", "same_stream"});
   Part part;
   if (const auto inputs = field.find("inputs")) part.inputs = inputs->list(read_input);
   if (const auto splits = field.find("splits")) part.splits = splits->integers<int64_t>();
@@ -103,6 +103,7 @@ Part read_part(const Field& field) {
   part.stream = read_stream(field, "stream");
   part.result_stream = read_stream(field, "result_stream");
   part.check_first = read_flag(field, "check_first");
+  part.same_stream = read_flag(field, "same_stream");
   return part;
 }
 
@@ -119,6 +120,7 @@ Json part_json(const Part& part) {
   if (part.stream != 0) json.set("stream", part.stream);
   if (part.result_stream != 0) json.set("result_stream", part.result_stream);
   if (part.check_first) json.set("check_first", true);
+  if (part.same_stream) json.set("same_stream", true);
   return json;
 }
 

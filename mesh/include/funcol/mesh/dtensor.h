@@ -56,6 +56,7 @@ struct RedistributeOptions {
   // the first copy.
   std::optional<DType> dtype = {};
   bool native = false;
+  bool same_stream = false;
 };
 
 struct ElementwiseOptions {

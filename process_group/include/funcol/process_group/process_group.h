@@ -27,6 +27,8 @@ struct GroupAccess;
 //   timeout       How long the call may stand still waiting for other ranks; the group's if unset.
 //   stream        On a GPU, inputs are read after the work already on this stream.
 //   check_first   On a GPU, check that the ranks agree before launching. The host always does.
+//   same_stream   On a GPU, launch on `stream` itself, for a result that it needs at once. That
+//                 costs less, but the call overlaps none of that stream's work. Ranks may differ.
 //   reproducible  Fold terms left to right by group rank. Shared memory always does.
 //   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
 //                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
@@ -35,6 +37,7 @@ struct BufferOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
+  bool same_stream = false;
 };
 
 struct BufferReduceOptions {
@@ -43,6 +46,7 @@ struct BufferReduceOptions {
   bool check_first = false;
   bool reproducible = false;
   bool native = false;
+  bool same_stream = false;
 };
 
 struct BufferAllToAllOptions {
@@ -52,6 +56,7 @@ struct BufferAllToAllOptions {
   // Elements for and from each rank. Give both on every rank, or neither for equal parts.
   std::vector<int64_t> input_counts = {};
   std::vector<int64_t> output_counts = {};
+  bool same_stream = false;
 };
 
 // One message of ProcessGroup::exchange, at either end.

@@ -20,6 +20,7 @@ Options on_stream(Options options, Stream stream) {
 template <class To, class From>
 To adjoint_options(const From& from, Stream stream) {
   To to{.timeout = from.timeout, .stream = stream, .check_first = from.check_first};
+  to.same_stream = from.same_stream;
   if constexpr (requires { to.sizes = from.sizes; }) to.sizes = from.sizes;
   return to;
 }
