@@ -158,6 +158,7 @@ TEST_CASE("calls on the stub GPU reach NCCL") {
   INFO(result);
   CHECK(result.exit_status == 0);
   CHECK(absl::StrContains(result.out, "| one | default | "));
+  CHECK(absl::StrContains(result.out, "| one | `same_stream` | "));
 }
 #endif
 

@@ -88,6 +88,7 @@ void print_gpu_costs(const std::string& label, int calls) {
     if (world.rank() == 0) std::cout << markdown_row(row);
   };
   print_row("default", {.stream = stream});
+  print_row("`same_stream`", {.stream = stream, .same_stream = true});
 }
 
 }  // namespace funcol::tools::speed
