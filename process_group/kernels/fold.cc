@@ -27,7 +27,7 @@ void fold_elements(Terms terms, std::byte* result, int64_t bytes) {
   using Stored = typename Format::Stored;
   using Wide = typename Format::Wide;
   // Elements that are folded at a time, in an accumulator that stays in the first-level cache.
-  constexpr int64_t kBlock = 512;
+  constexpr int64_t kBlock = 1024;
   const int64_t count = bytes / static_cast<int64_t>(sizeof(Stored));
   const auto size = static_cast<int>(terms.size());
   const auto term = [&](int index) { return reinterpret_cast<const Stored*>(terms[index]); };
@@ -47,11 +47,24 @@ void fold_elements(Terms terms, std::byte* result, int64_t bytes) {
     Wide folded[kBlock];
     const Stored* first = term(0) + at;
     for (int64_t i = 0; i < length; ++i) folded[i] = Format::widen(first[i]);
-    for (int index = 1; index < size; ++index) {
+    // Two terms in each pass halve the accumulator's traffic, and keep more loads in flight.
+    int index = 1;
+    for (; index + 1 < size; index += 2) {
       const Stored* next = term(index) + at;
+      const Stored* after = term(index + 1) + at;
       for (int64_t i = 0; i < length; ++i) {
-        folded[i] = combine<kOp>(folded[i], Format::widen(next[i]));
+        folded[i] =
+            combine<kOp>(combine<kOp>(folded[i], Format::widen(next[i])), Format::widen(after[i]));
       }
+    }
+    if (index < size) {
+      const Stored* last = term(index) + at;
+      FUNCOL_INDEPENDENT
+      for (int64_t i = 0; i < length; ++i) {
+        const Wide all = combine<kOp>(folded[i], Format::widen(last[i]));
+        out[at + i] = Format::narrow(conclude<kOp>(all, size));
+      }
+      continue;
     }
     for (int64_t i = 0; i < length; ++i) {
       out[at + i] = Format::narrow(conclude<kOp>(folded[i], size));
