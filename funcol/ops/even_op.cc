@@ -22,9 +22,9 @@ class EvenOp : public Copyable<EvenOp> {
 
   absl::StatusOr<bool> resume(Transfer& transfer) override {
     deliver(transfer);
-    for (size_t index = 1; index < inputs().size(); ++index) {
+    for (size_t index = 1; dtypes_differ_ && index < inputs().size(); ++index) {
       if (dtypes_planned_.test(static_cast<size_t>(inputs()[index].dtype))) continue;
-      plan_dtype_of(transfer, index);
+      plan_dtype(transfer, inputs()[index].dtype);
       return true;
     }
     return false;
@@ -33,30 +33,36 @@ class EvenOp : public Copyable<EvenOp> {
  protected:
   void plan(Transfer& transfer) override {
     Hash hash = collective().hash(call());
-    for (size_t index = 0; index < inputs().size(); ++index) {
-      hash = collective().add_operand(hash, inputs()[index].dtype, inputs()[index].shape);
-    }
+    inputs().for_each([&](const TensorState& input) {
+      hash = collective().add_operand(hash, input.dtype, input.shape);
+    });
     transfer.fingerprint = hash.value();
     if (inputs().size() == 0) return transfer.reset(Pattern::kBarrier);
-    plan_dtype_of(transfer, 0);
+    plan_dtype(transfer, inputs()[0].dtype);
   }
 
  private:
   absl::Status infer() override {
     begin_results();
-    for (size_t index = 0; index < inputs().size(); ++index) {
-      FUNCOL_RETURN_IF_ERROR(infer_result(inputs()[index]));
-    }
-    return absl::OkStatus();
+    absl::Status status;
+    std::optional<DType> checked;
+    inputs().for_each([&](const TensorState& input) {
+      if (!status.ok()) return;
+      if (input.dtype != checked) {
+        dtypes_differ_ = checked.has_value();
+        checked = input.dtype;
+        status = collective().check_op(input.dtype);
+      }
+      if (!collective().cuts()) {
+        add_result(dense_like(input), &input);
+      } else if (status.ok()) {
+        status = infer_cut_result(input);
+      }
+    });
+    return status;
   }
 
-  absl::Status infer_result(const TensorState& input) {
-    FUNCOL_RETURN_IF_ERROR(collective().check_op(input.dtype));
-    if (!collective().cuts()) {
-      add_result(dense_like(input), &input);
-      return absl::OkStatus();
-    }
-
+  absl::Status infer_cut_result(const TensorState& input) {
     DimVector shape = shape_to_cut(input);
     FUNCOL_ASSIGN_OR_RETURN(const int dim,
                             normalize_dim(collective().dim, static_cast<int>(shape.size())));
@@ -71,27 +77,28 @@ class EvenOp : public Copyable<EvenOp> {
     return add_result(shape, input.dtype, &input);
   }
 
-  // Plans the transfer of input `first`, and of the later inputs that have its dtype.
-  void plan_dtype_of(Transfer& transfer, size_t first) {
-    const Collective& given = collective();
-    given.begin(transfer, inputs()[first].dtype);
-    dtypes_planned_.set(static_cast<size_t>(transfer.dtype));
-    for (size_t index = first; index < inputs().size(); ++index) {
-      const TensorState& input = inputs()[index];
-      if (input.dtype != transfer.dtype) continue;
-      const EvenSplit split = given.split(input.nbytes(), input.shape, size());
-      const int64_t offset = reserve(transfer, index);
+  // Plans the transfer of the inputs that have `dtype`.
+  [[gnu::flatten]] void plan_dtype(Transfer& transfer, DType dtype) {
+    const Collective given = collective();
+    const bool reads = reads_inputs();
+    const int ranks = size();
+    given.begin(transfer, dtype);
+    dtypes_planned_.set(static_cast<size_t>(dtype));
+    inputs().for_each([&](const TensorState& input) {
+      if (input.dtype != dtype) return;
+      const EvenSplit split = given.split(input.nbytes(), input.shape, ranks);
+      const int64_t offset = transfer.reserve(given.output_length(split.piece_bytes, ranks));
       if (cuts_output(given.pattern)) given.add_output(transfer, split, {.offset = offset});
-      if (!reads_inputs()) continue;
+      if (!reads) return;
       if (input.contiguous && !given.divides()) {
         given.add_input(transfer, split, {input.data, input.memory.get()});
       } else if (cuts_input(given.pattern)) {
         const int dim = given.dim_among(input.ndim());
-        transfer.input.add(range_view(input, dim, 0, input.shape[dim] / size()));
+        transfer.input.add(range_view(input, dim, 0, input.shape[dim] / ranks));
       } else {
         transfer.input.add(whole_input(input));
       }
-    }
+    });
     // Uncut results lie end to end, and a reduction needs them as one view.
     if (!cuts_output(given.pattern)) {
       transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
@@ -101,6 +108,7 @@ class EvenOp : public Copyable<EvenOp> {
 
   // By DType, whether its transfer has been planned.
   std::bitset<64> dtypes_planned_;
+  bool dtypes_differ_ = false;
 };
 
 class PermuteOp final : public Copyable<PermuteOp, EvenOp> {
@@ -177,8 +185,7 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
   transfer.makes_result = true;
   transfer.result_bytes = collective.output_length(split.piece_bytes, split.ranks);
   const bool reads = collective.reads_input(communicator.rank());
-  const bool flat =
-      split.rows == 1 && transfer.result_bytes <= kLargestPrivateBytes && running.may_be_flat();
+  const bool flat = split.rows == 1 && running.may_be_flat();
   if (!flat) {
     if (reads) collective.add_input(transfer, split, {input.data, input.memory.get()});
     collective.add_output(transfer, split, {});
@@ -191,10 +198,6 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
   auto state = std::make_unique<FutureState<Tensor>>();
   state->shapes_known = true;
   Tensor& result = state->value.emplace(inline_result(input, collective, split.ranks));
-  if (flat && collective.writes_output(communicator.rank())) {
-    transfer.result = allocate_private(transfer.result_bytes);
-    transfer.flat_output = transfer.result_data = transfer.result->data();
-  }
   if (!running.try_finish()) {
     auto op = std::make_unique<EvenOp>(call, Inputs(Operand(tensor)), collective);
     op->adopt_inline(communicator, *state);

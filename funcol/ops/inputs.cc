@@ -46,6 +46,12 @@ Operand Inputs::item_of(const Future<std::vector<Tensor>>& list, size_t item) {
   return operand;
 }
 
+[[gnu::noinline]] const Tensor& Inputs::from_future(size_t index) const {
+  if (list_) return (*listed())[index];
+  const Operand& operand = operands_[index];
+  return operand.source_ ? *shaped(operand) : operand.tensor_;
+}
+
 void Inputs::for_each_source(absl::FunctionRef<void(const Source&)> visit) const {
   const auto shaped_early = [](const Ref<Completion>& future) {
     return !future || static_cast<const ResultMeta&>(*future).shapes_known;

@@ -66,12 +66,19 @@ class Inputs {
   // Keeps only what `describe` needs.
   void drop_storage();
 
-  // `size` and indexing need `shapes_known`. A tensor's storage needs `settled`, and no failure.
+  // `size`, indexing and `for_each` need `shapes_known`. A tensor's storage needs `settled`, and no
+  // failure.
   size_t size() const { return list_ ? listed()->size() : operands_.size(); }
   const TensorState& operator[](size_t index) const {
-    if (list_) return state_of((*listed())[index]);
-    const Operand& operand = operands_[index];
-    return state_of(operand.source_ ? *shaped(operand) : operand.tensor_);
+    return state_of(has_futures_ ? from_future(index) : operands_[index].tensor_);
+  }
+  // Visits each tensor in order, at less cost than indexing.
+  template <class Visit>
+  [[gnu::always_inline]] void for_each(Visit visit) const {
+    const Operand* plain = has_futures_ ? nullptr : operands_.data();
+    for (size_t index = 0, count = size(); index < count; ++index) {
+      visit(state_of(plain != nullptr ? plain[index].tensor_ : from_future(index)));
+    }
   }
 
   // Such as "float32[4], int8[2, 2]".
@@ -89,6 +96,7 @@ class Inputs {
     const std::vector<Tensor>* list = listed(operand.source_);
     return list != nullptr ? &(*list)[*operand.item_] : nullptr;
   }
+  const Tensor& from_future(size_t index) const;
   template <class Visit>
   void for_each_future(Visit visit) const;
 

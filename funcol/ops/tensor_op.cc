@@ -68,27 +68,37 @@ absl::Status TensorOp::check(bool settled) {
   if (!inputs_.shapes_known()) return absl::OkStatus();
   if (!std::exchange(inferred_, true)) {
     if (notes_ != nullptr) notes_->set_operands(inputs_);
-    for (size_t index = 0; index < inputs_.size(); ++index) {
-      device_ = inputs_[0].device;
-      if (inputs_[index].device != device_) {
-        return refuse(call(), invalid("the list mixes ", device_, " and ", inputs_[index].device));
-      }
-      wrapped_ |= inputs_[index].wrapper != nullptr;
-      held_bytes_ += std::min(inputs_[index].nbytes(), INT64_MAX - held_bytes_);
+    if (inputs_.size() > 0) device_ = inputs_[0].device;
+    const TensorState* elsewhere = nullptr;
+    inputs_.for_each([&](const TensorState& input) {
+      if (input.device != device_ && elsewhere == nullptr) elsewhere = &input;
+      wrapped_ |= input.wrapper != nullptr;
+      held_bytes_ += std::min(input.nbytes(), INT64_MAX - held_bytes_);
+    });
+    if (elsewhere != nullptr) {
+      return refuse(call(), invalid("the list mixes ", device_, " and ", elsewhere->device));
     }
     // Expanded views can be this large, and sums of their sizes would overflow.
     if (held_bytes_ > int64_t{1} << 61) return refuse(call(), invalid("the input is too large"));
     FUNCOL_RETURN_IF_ERROR(refuse(call(), infer()));
   }
   if (!settled) return absl::OkStatus();
-  const size_t read = reads_inputs() && !in_dry_run() ? inputs_.size() : 0;
-  for (size_t index = 0; index < read; ++index) {
-    if (!has_data(inputs_[index])) return refuse(call(), check_has_data(inputs_[index]));
-    // As a failed future does, a result whose call has failed since `wait_on` passes its error on.
-    if (!device_.is_cpu()) FUNCOL_RETURN_IF_ERROR(error_in(*inputs_[index].memory));
-  }
+  if (reads_inputs() && !in_dry_run()) FUNCOL_RETURN_IF_ERROR(check_data());
   checked_ = true;
   return absl::OkStatus();
+}
+
+absl::Status TensorOp::check_data() const {
+  absl::Status first;
+  inputs_.for_each([&](const TensorState& input) {
+    if (!has_data(input)) {
+      if (first.ok()) first = refuse(call(), check_has_data(input));
+    } else if (!device_.is_cpu() && first.ok()) {
+      // Like a failed future, a result whose call has failed since `wait_on` passes its error on.
+      first = error_in(*input.memory);
+    }
+  });
+  return first;
 }
 
 void TensorOp::begin_results() {
@@ -101,13 +111,13 @@ absl::Status TensorOp::add_result(Dims shape, DType dtype, const TensorState* li
   return absl::OkStatus();
 }
 
-void TensorOp::add_result(Tensor result, const TensorState* like) {
+[[gnu::flatten]] void TensorOp::add_result(Tensor result, const TensorState* like) {
   if (wrapped_) attach_wrapper(result, like->wrapper);
   if (notes_ != nullptr) notes_->add_result(state_of(result));
   if (one_result_ != nullptr) {
     *one_result_ = std::move(result);
   } else {
-    begin_results();
+    if (!*many_results_) begin_results();
     (*many_results_)->push_back(std::move(result));
   }
 }
@@ -136,22 +146,22 @@ View TensorOp::whole_input(const TensorState& input) const {
 }
 
 int64_t TensorOp::reserve(Transfer& transfer, size_t index) {
-  transfer.makes_result = true;
-  const int64_t offset = transfer.result_bytes;
-  // A sum that would overflow is more than any allocator gives.
-  transfer.result_bytes += std::min(state_of(results()[index]).nbytes(), INT64_MAX - offset);
-  return offset;
+  return transfer.reserve(state_of(results()[index]).nbytes());
 }
 
-void TensorOp::deliver(Transfer& transfer) {
+[[gnu::flatten]] void TensorOp::deliver(Transfer& transfer) {
   if (!transfer.result) return;
   const absl::Span<Tensor> all = results();
   std::byte* data = transfer.result_data;
   if (all.size() == 1) return attach_storage(all[0], std::move(transfer.result), data);
+  const auto is_due = [&](const Tensor& result) {
+    return state_of(result).dtype == transfer.dtype;
+  };
+  transfer.result->add_references(std::ranges::count_if(all, is_due));
   for (Tensor& result : all) {
-    if (result.dtype() != transfer.dtype) continue;
-    attach_storage(result, transfer.result, data);
-    data += result.nbytes();
+    if (!is_due(result)) continue;
+    attach_storage(result, Ref<Memory>::adopt(transfer.result.get()), data);
+    data += state_of(result).nbytes();
   }
 }
 

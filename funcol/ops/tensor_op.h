@@ -120,6 +120,7 @@ class TensorOp : public Operation {
  private:
   absl::Status check_at_call(const ProcessGroup& group);
   absl::Status check(bool settled);
+  absl::Status check_data() const;
 
   Inputs inputs_;
   Collective collective_;

@@ -28,17 +28,20 @@ const TensorState& TensorAccess::default_state() {
   return *state;
 }
 
-Tensor dense_like(const TensorState& tensor, int dim, int64_t length) {
+[[gnu::flatten]] Tensor dense_like(const TensorState& tensor, int dim, int64_t length) {
   Tensor dense = TensorAccess::make(new TensorState(&tensor));
   TensorState& state = TensorAccess::mutable_state(dense);
-  if (dim >= 0) state.shape[dim] = length;
-  state.numel = 1;
+  const absl::Span<int64_t> shape = absl::MakeSpan(state.shape);
+  int64_t* strides = state.strides.data();
+  if (dim >= 0) shape[dim] = length;
+  int64_t numel = 1;
   int64_t stride = 1;
-  for (size_t inner = state.shape.size(); inner-- > 0;) {
-    state.strides[inner] = stride;
-    stride *= std::max<int64_t>(state.shape[inner], 1);
-    state.numel *= state.shape[inner];
+  for (size_t inner = shape.size(); inner-- > 0;) {
+    strides[inner] = stride;
+    stride *= std::max<int64_t>(shape[inner], 1);
+    numel *= shape[inner];
   }
+  state.numel = numel;
   return dense;
 }
 

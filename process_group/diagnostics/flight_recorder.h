@@ -40,12 +40,13 @@ class FlightRecorder {
     fill(record);
     record.finished_ns = std::max(clock_.now(), record.progress.called_ns);
   }
-  // For a call that succeeded within microseconds. Returns its operands, for the caller to fill in.
+  // For a call that succeeded before it returned. A `brief` one took microseconds, which are not
+  // worth reading the clock for. Returns the call's operands, for the caller to fill in.
   TensorMeta& note_inline(const CallOrigin& origin, const char* name, SourceLocation where,
-                          const CallProgress& progress) {
+                          const CallProgress& progress, bool brief) {
     CallRecord& record = ring_[finished_++ % kCapacity];
     record.fill_success(origin, name, where, progress);
-    record.finished_ns = progress.called_ns;
+    record.finished_ns = std::max(brief ? 0 : clock_.now(), progress.called_ns);
     return record.operands;
   }
   uint64_t finished() const { return finished_; }

@@ -3,6 +3,7 @@ funcol_add_layer(
   USES base
   SOURCES conversion.cc
           copy.cc
+          copy_bytes.cc
           fold.cc)
 
 # The kernels must vectorise, and keep the order of operations and NaNs, whatever flags the build has.

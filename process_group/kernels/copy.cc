@@ -1,7 +1,6 @@
 #include "kernels/copy.h"
 
 #include <algorithm>
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -29,9 +28,9 @@ void move_runs(std::byte* strided, int64_t stride, std::byte* flat, Size run, in
   for (int64_t index = 0; index < count; ++index) {
     if constexpr (kDirection == Direction::kPack) {
       if (run >= 256 && count > 1) prefetch_later_run(strided + index * stride, run, stride);
-      std::memcpy(flat + index * run, strided + index * stride, run);
+      copy_bytes(flat + index * run, strided + index * stride, run);
     } else {
-      std::memcpy(strided + index * stride, flat + index * run, run);
+      copy_bytes(strided + index * stride, flat + index * run, run);
     }
   }
 }
@@ -184,7 +183,7 @@ void copy_flat(std::byte* out, const std::byte* in, int64_t bytes, Stores stores
   if (stores == Stores::kStreaming && bytes >= kShortestStreamedRun) {
     stream_bytes(out, in, bytes);
   } else {
-    std::memcpy(out, in, bytes);
+    copy_bytes(out, in, bytes);
   }
 }
 

@@ -6,8 +6,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
+#include "kernels/copy_bytes.h"
 #include "kernels/stream.h"
 #include "kernels/view.h"
 
@@ -21,12 +21,12 @@ void copy_strided(const Piece& source, const Piece& target, int64_t from, int64_
 
 inline void pack(const Piece& source, int64_t from, int64_t bytes, std::byte* flat) {
   if (!source.is_contiguous()) return pack_strided(source, from, bytes, flat);
-  if (bytes > 0) std::memcpy(flat, source.start(source.views[0]) + from, bytes);
+  if (bytes > 0) copy_bytes(flat, source.start(source.views[0]) + from, bytes);
 }
 
 inline void unpack(const std::byte* flat, const Piece& target, int64_t from, int64_t bytes) {
   if (!target.is_contiguous()) return unpack_strided(flat, target, from, bytes);
-  if (bytes > 0) std::memcpy(target.start(target.views[0]) + from, flat, bytes);
+  if (bytes > 0) copy_bytes(target.start(target.views[0]) + from, flat, bytes);
 }
 
 // Does nothing if the source and the target are the same contiguous memory.

@@ -53,9 +53,9 @@ class Memory {
   // Orders the current stream after all that reads the memory.
   virtual absl::Status prepare_to_write() { return absl::OkStatus(); }
 
-  friend void retain(Memory* memory) {
-    memory->references_.fetch_add(1, std::memory_order_relaxed);
-  }
+  // For a holder of a reference. Ref::adopt takes over each new one.
+  void add_references(uint32_t count) { references_.fetch_add(count, std::memory_order_relaxed); }
+  friend void retain(Memory* memory) { memory->add_references(1); }
   friend void release(Memory* memory) {
     if (drop_reference(memory->references_)) memory->destroy();
   }

@@ -36,13 +36,12 @@ struct DenseArray {
 // with a part for every rank. A rank's piece is its part of all rows, or all of an uncut side.
 struct EvenSplit {
   void add_to(Side& side, bool cut, const DenseArray& array) const {
-    View view = View::contiguous(array.data, cut ? piece_bytes / rows : piece_bytes);
+    if (!cut) return side.add_run(array.data, array.offset, piece_bytes, array.memory);
+    View view = View::contiguous(array.data, piece_bytes / rows);
     view.memory = array.memory;
     view.offset = array.offset;
-    if (cut) {
-      view.step = view.run;
-      view.repeat(rows, ranks * view.run);
-    }
+    view.step = view.run;
+    view.repeat(rows, ranks * view.run);
     side.add(std::move(view));
   }
 
@@ -77,7 +76,9 @@ struct Collective {
   // A call's fingerprint begins as `hash`, and takes in each operand through `add_operand`.
   Hash hash(const Call& call) const { return call.hash().add(op).add(root); }
   Hash add_operand(Hash hash, DType dtype, absl::Span<const int64_t> shape) const {
-    return hash.add(dtype).add(dim_among(static_cast<int>(shape.size()))).add_all(shape);
+    // Hashed apart, so that the processor can work on several operands at once.
+    const int own_dim = dim_among(static_cast<int>(shape.size()));
+    return hash.add(Hash().add(dtype).add(own_dim).add_all(shape).value());
   }
 
   // Empties `transfer`, and sets all that does not depend on the data's size or place.

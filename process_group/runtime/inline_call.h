@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <memory>
 #include <utility>
 
@@ -40,14 +42,12 @@ class InlineCall {
   bool possible() const { return stage_ != Stage::kImpossible; }
   Transfer& transfer() const { return queue_.transfer_; }
   // Whether the transfer, whose pattern and piece_bytes are set, may do without views.
-  bool may_be_flat() const {
-    return transfer().allocator == nullptr &&
-           transfer().fits(queue_.inline_limits_.flat_bytes, group_.size());
-  }
+  bool may_be_flat() const { return queue_.inline_limits_.may_be_flat(transfer()); }
 
   void start(bool flat) {
     stage_ = Stage::kInFlight;
     const Transfer& next = transfer();
+    brief_ = flat;
     small_ = flat ||
              next.piece_bytes <= kMostBytes / (only_root_sends(next.pattern) ? 1 : group_.size());
     if (flat) {
@@ -60,13 +60,20 @@ class InlineCall {
     queue_.note_begun(call_, progress_);
   }
 
-  // Whether the transfer has succeeded.
+  // Whether the transfer has succeeded. Where ranks outnumber cores, a peer can arrive only if this
+  // rank yields between its looks.
   bool try_finish() {
-    for (int looks = engine_.oversubscribed() ? 1 : queue_.inline_limits_.looks; small_;) {
+    const bool yields = engine_.oversubscribed();
+    for (int looks = yields ? kOversubscribedLooks : queue_.inline_limits_.looks; small_;) {
       step_ = queue_.channel_->advance();
       if (step_ == TransferState::kAdvanced) continue;
       if (step_ != TransferState::kBlocked || --looks == 0) break;
-      Backoff::relax();
+      if (yields) {
+        brief_ = false;
+        sched_yield();
+      } else {
+        Backoff::relax();
+      }
     }
     return step_ == TransferState::kFinished;
   }
@@ -75,7 +82,8 @@ class InlineCall {
   TensorMeta& record() {
     stage_ = Stage::kIdle;
     engine_.rank_error().note_success(epoch_);
-    return engine_.recorder().note_inline(queue_.origin_, call_.name.text, call_.where, progress_);
+    return engine_.recorder().note_inline(queue_.origin_, call_.name.text, call_.where, progress_,
+                                          brief_);
   }
   // Hands the running transfer to `operation`, whose `begin` is never called.
   [[gnu::noinline]] Work enqueue(std::unique_ptr<Operation> operation,
@@ -89,8 +97,10 @@ class InlineCall {
   }
 
  private:
-  // The caller is kept for a few microseconds at most, and so for a transfer that reads this much.
-  static constexpr int64_t kMostBytes = int64_t{64} << 10;
+  // The caller is kept for tens of microseconds at most, and so for a transfer that reads this
+  // much. The progress thread would take longer to step in.
+  static constexpr int64_t kMostBytes = int64_t{512} << 10;
+  static constexpr int kOversubscribedLooks = 5;
 
   enum class Stage : uint8_t { kImpossible, kIdle, kInFlight };
 
@@ -108,6 +118,7 @@ class InlineCall {
   Stage stage_ = Stage::kImpossible;
   TransferState step_ = TransferState::kBlocked;
   bool small_ = false;
+  bool brief_ = false;
   RankError::Epoch epoch_ = 0;
   CallProgress progress_;
 };

@@ -9,6 +9,7 @@ funcol_add_layer(
           movement.cc
           reduction.cc
           region.cc
+          relocation.cc
           rendezvous.cc
           segment.cc
           segment_table.cc)

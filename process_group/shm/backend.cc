@@ -108,8 +108,8 @@ class ShmMembership final : public Membership {
 class ShmBackend final : public Backend, private ControlPlane {
  public:
   explicit ShmBackend(std::unique_ptr<Host> host)
-      : Backend(host->directory().world_id, host->rank(), host->size(), host->oversubscribed(),
-                host->page(host->rank()).bell),
+      : Backend(host->directory().world_id, host->rank(), host->size(),
+                host->oversubscribed(host->rank()), host->page(host->rank()).bell),
         ControlPlane(host->page(host->rank()).state),
         host_(std::move(host)) {}
 

@@ -14,10 +14,19 @@
 namespace funcol::detail::shm {
 namespace {
 
+InlineLimits limits_for(const Rounds& rounds) {
+  InlineLimits limits{.looks = 100};
+  for (size_t pattern = 0; pattern < kPatterns; ++pattern) {
+    limits.flat_piece_bytes[pattern] =
+        eager_piece_bytes(static_cast<Pattern>(pattern), rounds.size(), rounds.oversubscribed());
+  }
+  return limits;
+}
+
 class ShmChannel final : public Channel {
  public:
   ShmChannel(Rounds rounds, HasGone has_gone)
-      : Channel({.looks = 100, .flat_bytes = kEagerBytes}),
+      : Channel(limits_for(rounds)),
         rounds_(std::move(rounds)),
         has_gone_(std::move(has_gone)),
         eager_(rounds_),
@@ -26,7 +35,7 @@ class ShmChannel final : public Channel {
   ~ShmChannel() override { end_for_good(); }
 
   void start(Transfer& transfer) override {
-    is_eager_ = transfer.fits(kEagerBytes, rounds_.size());
+    is_eager_ = inline_limits().may_be_flat(transfer);
     // No other rank touches the memory of an eager transfer.
     if (!is_eager_ && !begin_transfer(transfer)) return;
     error_ = is_eager_                   ? eager_.start(transfer)
@@ -35,12 +44,12 @@ class ShmChannel final : public Channel {
     rounds_.wake_peers();
   }
 
-  void start_flat(Transfer& transfer) override {
+  [[gnu::flatten]] void start_flat(Transfer& transfer) override {
     is_eager_ = true;
-    eager_.start_flat(transfer);
+    error_ = eager_.start_flat(transfer);
   }
 
-  TransferState advance() override {
+  [[gnu::flatten]] TransferState advance() override {
     rounds_.wake_peers();
     if (!error_.ok()) return TransferState::kFailed;
     return is_eager_ ? eager_.advance() : advance_in_rounds();

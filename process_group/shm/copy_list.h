@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "kernels/copy.h"
-#include "shm/adaptive_copier.h"
 #include "shm/tuning.h"
 
 namespace funcol::detail::shm {
@@ -20,11 +19,7 @@ class CopyList {
     copied_ = 0;
   }
   void add(const Piece& source, const Piece& target, Stores stores = Stores::kCached) {
-    if (source.bytes > 0) copies_.push_back({source, target, stores, false});
-  }
-  // As `add`, for a `target` that other ranks will read.
-  void push(const Piece& source, const Piece& target, Stores stores) {
-    if (source.bytes > 0) copies_.push_back({source, target, stores, true});
+    if (source.bytes > 0) copies_.push_back({source, target, stores});
   }
 
   // Copies one slice, and returns true if nothing remains.
@@ -32,11 +27,7 @@ class CopyList {
     for (int64_t budget = kSliceBytes; budget > 0 && next_ < copies_.size();) {
       const Copy& next = copies_[next_];
       const int64_t bytes = std::min(budget, next.source.bytes - copied_);
-      if (next.pushed) {
-        copier_.copy(next.source, next.target, copied_, bytes, next.stores);
-      } else {
-        copy(next.source, next.target, copied_, bytes, next.stores);
-      }
+      copy(next.source, next.target, copied_, bytes, next.stores);
       budget -= bytes;
       copied_ += bytes;
       if (copied_ == next.source.bytes) {
@@ -52,11 +43,9 @@ class CopyList {
     Piece source;
     Piece target;
     Stores stores;
-    bool pushed;
   };
 
   std::vector<Copy> copies_;
-  AdaptiveCopier copier_;
   size_t next_ = 0;
   int64_t copied_ = 0;
 };

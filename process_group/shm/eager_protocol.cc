@@ -1,56 +1,75 @@
 #include "shm/eager_protocol.h"
 
-#include <cstring>
-
-#include "base/status.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 #include "shm/region.h"
 
 namespace funcol::detail::shm {
 
-absl::Status EagerProtocol::start(Transfer& transfer) {
-  const int64_t bytes = transfer.piece_bytes;
-  if (!transfer.input.views().empty()) {
-    const int parts = cuts_input(transfer.pattern) ? rounds_.size() : 1;
-    input_buffer_.resize(parts * bytes);
-    for (int part = 0; part < parts; ++part) {
-      pack(transfer.input.piece(part), 0, bytes, &input_buffer_[part * bytes]);
-    }
-    transfer.flat_input = input_buffer_.data();
-  }
-  start_flat(transfer);
-  FUNCOL_RETURN_IF_ERROR(provide_result(transfer, rounds_.rank()));
-  transfer.flat_output = transfer.result_data;
-  return absl::OkStatus();
+std::byte* EagerProtocol::begin(Transfer& transfer) {
+  transfer_ = &transfer;
+  written_ = 0;
+  return rounds_.next_body() + Slot::padding_for(transfer.piece_bytes);
 }
 
-void EagerProtocol::start_flat(Transfer& transfer) {
-  transfer_ = &transfer;
+absl::Status EagerProtocol::start_flat(Transfer& transfer) {
+  std::byte* data = begin(transfer);
   const int self = rounds_.rank();
   const int64_t bytes = transfer.piece_bytes;
   const std::byte* input = transfer.flat_input;
-  std::byte* body = rounds_.next_body();
-  written_ = 0;
   terms_[self] = input;
   if (input != nullptr && cuts_input(transfer.pattern)) {
     const int64_t before = self * bytes;
     written_ = (rounds_.size() - 1) * bytes;
     terms_[self] += before;
-    if (before > 0) std::memcpy(body, input, before);
-    if (before < written_) std::memcpy(body + before, input + before + bytes, written_ - before);
+    if (before > 0) copy_bytes(data, input, before);
+    if (before < written_) copy_bytes(data + before, input + before + bytes, written_ - before);
   } else if (input != nullptr && transfer.sends_to_others(self)) {
     written_ = bytes;
-    std::memcpy(body, input, bytes);
+    copy_bytes(data, input, bytes);
   }
-  rounds_.post_without_waking(transfer.fingerprint, 0);
+  return post();
+}
+
+absl::Status EagerProtocol::start(Transfer& transfer) {
+  std::byte* data = begin(transfer);
+  if (transfer.input.views().empty()) return post();
+  const int self = rounds_.rank();
+  const int64_t bytes = transfer.piece_bytes;
+  const bool cut = cuts_input(transfer.pattern);
+  const Piece own = transfer.input.piece(self);
+  if (cut) {
+    for (int peer = 0; peer < rounds_.size(); ++peer) {
+      if (peer != self) pack(transfer.input.piece(peer), 0, bytes, data + offset_of(self, peer));
+    }
+    written_ = (rounds_.size() - 1) * bytes;
+  } else if (transfer.sends_to_others(self)) {
+    pack(own, 0, bytes, data);
+    written_ = bytes;
+  }
+  if (own.is_contiguous()) {
+    terms_[self] = own.start(own.views.front());
+  } else if (!cut && written_ > 0) {
+    terms_[self] = data;
+  } else {
+    own_piece_.resize(bytes);
+    pack(own, 0, bytes, own_piece_.data());
+    terms_[self] = own_piece_.data();
+  }
+  return post();
+}
+
+// Allocating after the post overlaps with the wait for the peers.
+absl::Status EagerProtocol::post() {
+  rounds_.post_without_waking(transfer_->fingerprint, 0);
+  return provide_result(*transfer_, rounds_.rank());
 }
 
 TransferState EagerProtocol::advance() {
   if (!rounds_.complete()) return TransferState::kBlocked;
   if (!rounds_.summary().agreed) return TransferState::kDisagreed;
-  if (transfer_->flat_output != nullptr) collect();
-  rounds_.prefetch_next_message(written_);
+  if (transfer_->result_data != nullptr) collect();
+  rounds_.prefetch_next_message(written_ < kShortestStringCopy ? written_ : 0);
   return TransferState::kFinished;
 }
 
@@ -58,25 +77,27 @@ void EagerProtocol::collect() {
   const Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const int64_t bytes = transfer.piece_bytes;
-  std::byte* output = transfer.flat_output;
   const auto piece_from = [&](int peer) {
     if (peer == self) return terms_[self];
-    return rounds_.message(peer).body() +
+    return rounds_.message(peer).body() + Slot::padding_for(bytes) +
            (cuts_input(transfer.pattern) ? offset_of(peer, self) : 0);
+  };
+  const auto copy_from = [&](int peer, std::byte* out) {
+    if (const std::byte* in = piece_from(peer); in != out) copy_bytes(out, in, bytes);
   };
   if (reduces(transfer.pattern)) {
     for (int peer = 0; peer < rounds_.size(); ++peer) terms_[peer] = piece_from(peer);
-    fold(transfer.dtype, transfer.op, terms_, output, bytes);
-  } else if (!cuts_output(transfer.pattern)) {
-    const int source = transfer.pattern == Pattern::kPermute ? transfer.source : transfer.root;
-    std::memcpy(output, piece_from(source), bytes);
+    fold(transfer.dtype, transfer.op, terms_, transfer.result_data, bytes);
+  } else if (has_one_source(transfer.pattern)) {
+    copy_from(transfer.sole_source(), transfer.result_data);
   } else if (!transfer.output.views().empty()) {
     for (int peer = 0; peer < rounds_.size(); ++peer) {
-      unpack(piece_from(peer), transfer.output.piece(peer), 0, bytes);
+      copy(Piece::of(View::contiguous(piece_from(peer), bytes)), transfer.output.piece(peer), 0,
+           bytes);
     }
   } else {
     for (int peer = 0; peer < rounds_.size(); ++peer) {
-      std::memcpy(output + peer * bytes, piece_from(peer), bytes);
+      copy_from(peer, transfer.result_data + peer * bytes);
     }
   }
 }

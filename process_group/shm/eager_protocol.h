@@ -12,13 +12,13 @@
 namespace funcol::detail::shm {
 
 // Runs a small transfer of any pattern in one round: as in MPI's eager protocol, each rank's
-// message carries its data. Works on contiguous memory, so an input that has views is packed first.
+// message carries its data.
 class EagerProtocol {
  public:
   explicit EagerProtocol(Rounds& rounds) : rounds_(rounds), terms_(rounds.size()) {}
 
   // After either start function, the caller must call Rounds::wake_peers.
-  void start_flat(Transfer& transfer);
+  absl::Status start_flat(Transfer& transfer);
   absl::Status start(Transfer& transfer);
   TransferState advance();
 
@@ -28,13 +28,18 @@ class EagerProtocol {
   int64_t offset_of(int sender, int receiver) const {
     return (receiver - (receiver > sender ? 1 : 0)) * transfer_->piece_bytes;
   }
+  // Returns where the message's data goes.
+  std::byte* begin(Transfer& transfer);
+  absl::Status post();
   void collect();
 
   Rounds& rounds_;
   Transfer* transfer_ = nullptr;
+  // By rank, the piece for this rank.
   std::vector<const std::byte*> terms_;
   int64_t written_ = 0;
-  std::vector<std::byte> input_buffer_;
+  // This rank's piece for itself, if the input does not have it in one run.
+  std::vector<std::byte> own_piece_;
 };
 
 }  // namespace funcol::detail::shm

@@ -67,6 +67,7 @@ absl::StatusOr<std::unique_ptr<Host>> Host::attach(int rank,
   first.end_reading();
   FUNCOL_ASSIGN_OR_RETURN(host->board_, std::move(held));
   host->page(rank).cores = allowed_cores();
+  host->page(rank).cpu_quota = cgroup_cpu_quota();
   FUNCOL_RETURN_IF_ERROR(host->liveness_thread_.start(host->page(rank).liveness));
   return host;
 }
@@ -81,7 +82,9 @@ Host::~Host() {
 void Host::compare_cores() {
   std::vector<cpu_set_t> cores(size());
   for (int rank = 0; rank < size(); ++rank) cores[rank] = page(rank).cores;
-  oversubscribed_ = is_oversubscribed(cores, rank_, cgroup_cpu_quota());
+  for (int rank = 0; rank < size(); ++rank) {
+    oversubscribed_.push_back(is_oversubscribed(cores, rank, page(rank).cpu_quota));
+  }
 }
 
 Address Host::address_of(const Memory* memory) const {

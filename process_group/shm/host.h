@@ -29,6 +29,7 @@ struct RankPage {
   alignas(128) Doorbell bell;
   alignas(128) LivenessLock liveness;
   cpu_set_t cores{};
+  std::optional<double> cpu_quota;
   // See SegmentTable.
   alignas(128) std::atomic<int> threads_in_table{0};
   alignas(128) PublishedState state;
@@ -68,8 +69,8 @@ class Host {
   Directory& directory() const { return *reinterpret_cast<Directory*>(board_->data()); }
   RankPage& page(int rank) const { return reinterpret_cast<RankPage*>(&directory() + 1)[rank]; }
   const Ref<Memory>& board() const { return board_; }
-  // Whether ranks outnumber the cores that they may use.
-  bool oversubscribed() const { return oversubscribed_; }
+  // As is_oversubscribed. Every rank gets the same answers.
+  bool oversubscribed(int rank) const { return oversubscribed_[rank]; }
   // Works out `oversubscribed`, once all ranks have attached and before any group is made.
   void compare_cores();
   void leave() { liveness_thread_.stop(); }
@@ -85,7 +86,7 @@ class Host {
   Host() = default;
 
   int rank_ = 0;
-  bool oversubscribed_ = false;
+  std::vector<bool> oversubscribed_;
   std::vector<std::shared_ptr<HeapFile>> heaps_;
   Ref<Memory> board_;
   LivenessThread liveness_thread_;

@@ -1,12 +1,9 @@
 #include "shm/movement.h"
 
 #include <algorithm>
-#include <utility>
 
-#include "base/arithmetic.h"
 #include "base/status.h"
 #include "memory/shared_block.h"
-#include "memory/shared_heap.h"
 
 namespace funcol::detail::shm {
 namespace {
@@ -19,8 +16,10 @@ constexpr uint64_t kUnevenInline = 4;  // The data begins with the offset of eac
 constexpr uint64_t kLendable = 8;
 constexpr uint64_t kSharesResult = 16;
 constexpr uint64_t kUnreachable = 32;  // The input is neither inline nor reachable.
-// A flag of later messages.
+constexpr uint64_t kOffer = 64;        // The message is a Relocation's offer, and no opening.
+// Flags of later messages.
 constexpr uint64_t kMoreChunks = 1;
+constexpr uint64_t kHelpFailed = 2;
 
 const std::byte* input_part(const Slot& message, int size) {
   return message.body() + ((message.flags & kOutputListed) != 0 ? size * sizeof(Region) : 0);
@@ -37,24 +36,33 @@ absl::Status Movement::start(Transfer& transfer) {
   chunk_start_ = 0;
   inspect_input();
   stores_ = stores_for(transfer, rounds_.size());
-  // If input and output are both private, the data has to pass through a message anyway.
-  inline_ = outgoing_bytes_ <= (any_reachable_ || transfer.makes_result
-                                    ? inline_bytes(any_reachable_, rounds_.host().oversubscribed())
-                                    : kChunkBytes);
-  if (!inline_ && !any_reachable_ && has_one_source() && transfer.makes_result) {
-    return plan_relocation();
+  const int64_t limit =
+      any_reachable_ ? inline_shared_bytes(transfer.pattern) : kInlinePrivateBytes;
+  inline_ = outgoing_bytes_ <= limit && !shares_large_gather();
+  if (!inline_ && !any_reachable_ && has_one_source(transfer.pattern) && transfer.makes_result) {
+    return start_relocation();
   }
-  state_ = State::kOpen;
-  return inline_ && outgoing_bytes_ > kInlineOversubscribedBytes ? absl::OkStatus() : open();
+  return open();
 }
 
 absl::StatusOr<TransferState> Movement::advance() {
   switch (state_) {
     case State::kRelocate:
-      if (!copies_.advance()) return TransferState::kAdvanced;
-      copies_.clear();
-      [[fallthrough]];
-    case State::kOpen:
+      if (relocation_.advance()) FUNCOL_RETURN_IF_ERROR(open());
+      return TransferState::kAdvanced;
+    case State::kRelocateOffered:
+      if (relocation_.advance()) state_ = State::kAwaitOpening;
+      return TransferState::kAdvanced;
+    case State::kHelp:
+      help();
+      return TransferState::kAdvanced;
+    case State::kAwaitHelpers:
+      if (!rounds_.complete()) return TransferState::kBlocked;
+      if (relocation_.active() && (rounds_.summary().flags_of_any & kHelpFailed) != 0) {
+        relocation_.list_work();
+        state_ = State::kRelocate;
+        return TransferState::kAdvanced;
+      }
       FUNCOL_RETURN_IF_ERROR(open());
       return TransferState::kAdvanced;
     case State::kAwaitOpening:
@@ -74,6 +82,11 @@ int64_t Movement::chunk_bytes() const {
   return std::min(kChunkBytes, rounds_.segment().capacity() / parts() / kCacheLine * kCacheLine);
 }
 
+bool Movement::shares_large_gather() const {
+  return transfer_->pattern == Pattern::kAllGather && may_share_result(*transfer_) &&
+         shares_gather(transfer_->result_bytes, rounds_.size());
+}
+
 void Movement::inspect_input() {
   const Side& input = transfer_->input;
   outgoing_bytes_ = 0;
@@ -86,7 +99,7 @@ void Movement::inspect_input() {
   } else if (rounds_.size() > 1 && transfer_->sends_to_others(rounds_.rank())) {
     outgoing_bytes_ = all_bytes;
   }
-  if (all_bytes <= kInlineSharedBytes) return;
+  if (all_bytes <= kLargestPrivateBytes) return;
 
   lendable_ = true;
   for (int part = 0; part < parts(); ++part) {
@@ -99,42 +112,28 @@ void Movement::inspect_input() {
   }
 }
 
-// Copies a private input to shared memory, where one copy serves any number of receivers. A
-// scatter's root leaves its own piece for later, so as not to keep the receivers waiting.
-absl::Status Movement::plan_relocation() {
-  Transfer& transfer = *transfer_;
-  const auto moves = [&](int part) { return parts() == 1 || part != rounds_.rank(); };
-  FUNCOL_ASSIGN_OR_RETURN(
-      relocated_, SharedHeap::instance().allocate(outgoing_bytes_ + (parts() - 1) * kCacheLine,
-                                                  reuse_across_ranks(rounds_.host())));
-  std::swap(original_input_, transfer.input);
-  transfer.input.clear();
-  int64_t offset = 0;
-  for (int part = 0; part < parts(); ++part) {
-    const Piece piece = original_input_.piece(part);
-    View view = piece.views[0];
-    view.offset = piece.start(view) - view.base;
-    view.step = 0;
-    if (moves(part)) {
-      view = View::contiguous(relocated_->data() + offset, piece.bytes);
-      view.memory = relocated_.get();
-      offset += round_up(piece.bytes, kCacheLine);
-    }
-    if (parts() == 1) {
-      transfer.input.add(std::move(view));
-    } else {
-      transfer.input.add_listed(std::move(view));
-    }
-  }
-  const bool many_read =
-      transfer.pattern == Pattern::kBroadcast && !rounds_.host().oversubscribed();
-  if (many_read && outgoing_bytes_ >= kStreamedBroadcastBytes) stores_ = Stores::kStreaming;
-  for (int part = 0; part < parts(); ++part) {
-    if (moves(part)) copies_.push(original_input_.piece(part), transfer.input.piece(part), stores_);
-  }
+absl::Status Movement::start_relocation() {
+  FUNCOL_RETURN_IF_ERROR(relocation_.start(*transfer_, outgoing_bytes_, stores_));
   any_reachable_ = lendable_ = true;
-  state_ = State::kRelocate;
+  state_ = relocation_.worth_offering() ? State::kRelocateOffered : State::kRelocate;
+  if (state_ == State::kRelocateOffered) rounds_.post(transfer_->fingerprint, kOffer);
   return absl::OkStatus();
+}
+
+absl::Status Movement::take_up_offer() {
+  state_ = State::kHelp;
+  const int self = rounds_.rank();
+  const int sender = transfer_->sole_source();
+  if (sender == kNobody || sender == self || (rounds_.message(sender).flags & kOffer) == 0) {
+    return absl::OkStatus();
+  }
+  return helper_.start(sender, parts() == 1 ? 0 : self);
+}
+
+void Movement::help() {
+  if (!helper_.advance()) return;
+  rounds_.post(transfer_->fingerprint, helper_.take_failure() ? kHelpFailed : 0);
+  state_ = State::kAwaitHelpers;
 }
 
 absl::Status Movement::open() {
@@ -147,17 +146,16 @@ absl::Status Movement::open() {
 
   const bool shareable = may_share_result(transfer) && transfer.receives(self);
   // Assume that the other ranks' inputs are shared or private like this rank's.
-  const bool large = transfer.pattern == Pattern::kAllGather &&
-                     shares_gather(transfer.result_bytes, rounds_.size());
+  const bool large = shares_large_gather();
   const bool others_write = large || (!inline_ && !any_reachable_);
-  const Reuse reuse = others_write ? reuse_across_ranks(host) : Reuse::kHot;
+  const Reuse reuse = others_write ? rounds_.reuse_across_ranks() : Reuse::kHot;
   if (shareable && transfer.pattern == Pattern::kAllGather && (large || rounds_.size() > 2)) {
     flags |= kSharesResult;
     if (self == 0) {
       FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self, reuse));
       result = host.address_of(transfer.result.get());
     }
-  } else if (shareable && !has_one_source()) {
+  } else if (shareable && !has_one_source(transfer.pattern)) {
     FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self, reuse));
     flags |= kOutputListed;
     body = list_regions(host, transfer.output, rounds_.size(), body);
@@ -203,10 +201,13 @@ absl::StatusOr<TransferState> Movement::read_opening() {
   const Rounds::Summary summary = rounds_.summary();
   if (!summary.agreed) return TransferState::kDisagreed;
   rounds_.prefetch_next_message(0);
+  if ((summary.flags_of_any & kOffer) != 0) {
+    FUNCOL_RETURN_IF_ERROR(take_up_offer());
+    return TransferState::kAdvanced;
+  }
   needs_second_round_ = (summary.flags_of_all & kInline) == 0;
   if (needs_second_round_ && (summary.flags_of_all & kSharesResult) != 0 &&
-      ((summary.flags_of_any & kUnreachable) != 0 ||
-       shares_gather(transfer_->result_bytes, rounds_.size()))) {
+      ((summary.flags_of_any & kUnreachable) != 0 || shares_large_gather())) {
     return write_shared_gather();
   }
   // Starting from the next rank spreads the reads over the senders.
@@ -224,7 +225,7 @@ absl::StatusOr<TransferState> Movement::write_shared_gather() {
   if (self != 0) {
     FUNCOL_RETURN_IF_ERROR(share_result(*transfer_, rounds_.host(), rounds_.message(0).result, 0));
   }
-  copies_.push(transfer_->input.piece(self), transfer_->output.piece(self), stores_);
+  copies_.add(transfer_->input.piece(self), transfer_->output.piece(self), stores_);
   return copy_some();
 }
 
@@ -239,7 +240,7 @@ absl::Status Movement::plan_receive(int peer) {
     return absl::OkStatus();
   }
   const Region& source = region_at(input_part(message, rounds_.size()), parts() == 1 ? 0 : self);
-  if (source.run == bytes && (message.flags & kLendable) != 0 && has_one_source() &&
+  if (source.run == bytes && (message.flags & kLendable) != 0 && has_one_source(transfer.pattern) &&
       may_share_result(transfer)) {
     return share_result(transfer, rounds_.host(), source.block, source.offset);
   }
@@ -268,7 +269,7 @@ absl::Status Movement::plan_send(int peer) {
   View& view = remote_[2 * peer + 1];
   FUNCOL_ASSIGN_OR_RETURN(
       view, view_of(rounds_.host(), region_at(message.body(), rounds_.rank()), piece.bytes));
-  copies_.push(piece, Piece::of(view), stores_);
+  copies_.add(piece, Piece::of(view), stores_);
   return absl::OkStatus();
 }
 
@@ -276,7 +277,8 @@ absl::Status Movement::plan_own_piece() {
   Transfer& transfer = *transfer_;
   const int self = rounds_.rank();
   const Piece piece = transfer.input.piece(self);
-  if (lendable_ && has_one_source() && alias_result(transfer, piece)) return absl::OkStatus();
+  if (lendable_ && has_one_source(transfer.pattern) && alias_result(transfer, piece))
+    return absl::OkStatus();
   FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
   own_copy_.add(piece, transfer.output.piece(self), stores_);
   return absl::OkStatus();

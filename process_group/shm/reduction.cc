@@ -29,8 +29,8 @@ absl::Status Reduction::start(Transfer& transfer) {
   const int size = rounds_.size();
   const Piece own = transfer.input.piece(rounds_.rank());
   piece_bytes_ = own.bytes;
-  split_ = transfer.pattern == Pattern::kAllReduce && piece_bytes_ > kLargestPrivateBytes &&
-           splits_reduction(piece_bytes_, size);
+  split_ = transfer.pattern == Pattern::kAllReduce && size > 1 &&
+           piece_bytes_ > longest_piece_from_all(size, rounds_.oversubscribed());
   parts_ = split_ || cuts_input(transfer.pattern) ? size : 1;
   longest_ = split_ ? round_up(divide_up(piece_bytes_, size), kCacheLine) : piece_bytes_;
   bool reachable = region_of(rounds_.host(), own).reachable();
@@ -44,13 +44,13 @@ absl::Status Reduction::start(Transfer& transfer) {
   const int64_t total = longest_ * parts_;
   chunk_ = std::min(longest_, std::max(kStageBytes / parts_ / kCacheLine * kCacheLine, 4 * kKiB));
   // A split reduction has a second round anyway.
-  const bool fits = total <= inline_bytes(reachable, rounds_.host().oversubscribed() && !split_);
+  const bool fits =
+      reachable ? !split_ && total <= kInlineSharedBytes : total <= kInlinePrivateBytes;
   in_place_ = !fits && reachable;
   if (!fits && !reachable) {
     const int64_t stages = std::min(kStages, divide_up(longest_, chunk_));
-    FUNCOL_ASSIGN_OR_RETURN(stages_,
-                            SharedHeap::instance().allocate(stages * parts_ * chunk_,
-                                                            reuse_across_ranks(rounds_.host())));
+    FUNCOL_ASSIGN_OR_RETURN(stages_, SharedHeap::instance().allocate(stages * parts_ * chunk_,
+                                                                     rounds_.reuse_across_ranks()));
   }
   reads_own_input_ = has_long_runs(own);
   stores_ = stores_for(transfer, size);
@@ -102,7 +102,7 @@ absl::Status Reduction::open() {
   const bool shares = split_ && may_share_result(transfer);
   Address result = kNoAddress;
   if (shares && rounds_.rank() == 0) {
-    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, 0, reuse_across_ranks(rounds_.host())));
+    FUNCOL_RETURN_IF_ERROR(provide_result(transfer, 0, rounds_.reuse_across_ranks()));
     result = rounds_.host().address_of(transfer.result.get());
   }
   if (in_place_) {
@@ -121,20 +121,14 @@ absl::Status Reduction::open() {
 
 void Reduction::pack_chunks() {
   const int self = rounds_.rank();
-  std::byte* chunks = stages_ ? stages_->data() : rounds_.next_body();
+  std::byte* chunks = stages_ ? stages_->data() : rounds_.next_body() + Slot::padding_for(chunk_);
   chunks_[self] = chunks;
   const auto pack_for = [&](int rank) {
     const Range range = range_of(rank);
     const int64_t bytes = std::min(chunk_, range.bytes - round_start_);
     if (bytes <= 0) return;
-    const Piece piece = transfer_->input.piece(rank);
-    const int64_t from = range.from + round_start_;
-    std::byte* chunk = chunks + chunk_offset(rank);
-    if (!stages_) return pack(piece, from, bytes, chunk);
-    // Offset the target, so that byte `from` of the piece lands at the start of the chunk.
-    View target = View::contiguous(chunk, from + bytes);
-    target.offset = -from;
-    copier_.copy(piece, Piece::of(target), from, bytes, Stores::kCached);
+    pack(transfer_->input.piece(rank), range.from + round_start_, bytes,
+         chunks + chunk_offset(rank));
   };
   if (parts_ == 1 && transfer_->pattern != Pattern::kReduce) return pack_for(self);
   for (int rank = 0; rank < rounds_.size(); ++rank) {
@@ -155,7 +149,7 @@ absl::StatusOr<TransferState> Reduction::read_opening() {
     views_[peer].bytes = 0;
     if (peer == self) continue;
     const Slot& message = rounds_.message(peer);
-    chunks_[peer] = message.body();
+    chunks_[peer] = message.body() + Slot::padding_for(chunk_);
     if ((message.flags & kStaged) != 0) {
       FUNCOL_ASSIGN_OR_RETURN(
           chunks_[peer], rounds_.host().data_at(*reinterpret_cast<const Address*>(message.body())));
@@ -199,12 +193,22 @@ TransferState Reduction::fold_some() {
 
 void Reduction::fold_into(std::byte* out, int64_t bytes) {
   const Transfer& transfer = *transfer_;
-  if (stores_ == Stores::kCached) return fold(transfer.dtype, transfer.op, terms_, out, bytes);
-  alignas(kCacheLine) std::byte folded[kKiB];
-  for (int64_t at = 0; at < bytes; at += kKiB) {
-    const int64_t length = std::min(kKiB, bytes - at);
+  const bool streams = stores_ == Stores::kStreaming;
+  const bool peers_read = (opening_.flags_of_all & kSharesReduction) != 0;
+  if (!streams && (!peers_read || rounds_.oversubscribed() || bytes < kShortestStringCopy)) {
+    return fold(transfer.dtype, transfer.op, terms_, out, bytes);
+  }
+  // The fold's own stores would first fetch each line, from memory or from another core.
+  alignas(kCacheLine) std::byte folded[8 * kKiB];
+  const int64_t block = streams ? kKiB : std::ssize(folded);
+  for (int64_t at = 0; at < bytes; at += block) {
+    const int64_t length = std::min(block, bytes - at);
     fold(transfer.dtype, transfer.op, terms_, folded, length);
-    stream_bytes(out + at, folded, length);
+    if (streams) {
+      stream_bytes(out + at, folded, length);
+    } else {
+      copy_bytes(out + at, folded, length);
+    }
     for (const std::byte*& term : terms_) term += length;
   }
 }

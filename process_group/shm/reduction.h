@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "kernels/stream.h"
-#include "shm/adaptive_copier.h"
 #include "shm/rounds.h"
 #include "transport/backend.h"
 
@@ -67,7 +66,6 @@ class Reduction {
   bool reads_own_input_ = false;
   Stores stores_ = Stores::kCached;
   Ref<Memory> stages_;
-  AdaptiveCopier copier_;
 
   Rounds::Summary opening_;
   // By peer: the term, if read in place, and otherwise an empty view.

@@ -30,9 +30,7 @@ absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t byt
   return view;
 }
 
-absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse) {
-  if (!transfer.makes_result || transfer.result || !transfer.receives(rank))
-    return absl::OkStatus();
+[[gnu::noinline]] absl::Status allocate_result(Transfer& transfer, Reuse reuse) {
   FUNCOL_ASSIGN_OR_RETURN(
       Ref<Memory> memory,
       may_share_result(transfer)
@@ -63,12 +61,8 @@ bool alias_result(Transfer& transfer, const Piece& piece) {
 Stores stores_for(const Transfer& transfer, int ranks) {
   const Side& side = transfer.output.views().empty() ? transfer.input : transfer.output;
   if (side.views().empty()) return Stores::kCached;
-  // Each rank handles either a piece for every rank, or a single piece.
-  const bool square = (cuts_input(transfer.pattern) || cuts_output(transfer.pattern)) &&
-                      !has_root(transfer.pattern);
-  const int64_t pieces = int64_t{ranks} * (square ? ranks : 1);
-  const int64_t bytes = std::min(side.piece(0).bytes, kStreamingBytes);
-  return bytes * pieces >= kStreamingBytes ? Stores::kStreaming : Stores::kCached;
+  const int64_t pieces = cuts_output(transfer.pattern) ? ranks : 1;
+  return side.piece(0).bytes >= kStreamingBytes / pieces ? Stores::kStreaming : Stores::kCached;
 }
 
 }  // namespace funcol::detail::shm

@@ -41,8 +41,13 @@ inline const Region& region_at(const std::byte* list, int index) {
 
 absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t bytes);
 
+absl::Status allocate_result(Transfer& transfer, Reuse reuse);
+
 // Allocates the transfer's result, if this rank needs a result and has none yet.
-absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::kHot);
+inline absl::Status provide_result(Transfer& transfer, int rank, Reuse reuse = Reuse::kHot) {
+  const bool needed = transfer.makes_result && !transfer.result && transfer.receives(rank);
+  return needed ? allocate_result(transfer, reuse) : absl::OkStatus();
+}
 
 // Makes the block at `address`, from `offset` on, the transfer's result.
 absl::Status share_result(Transfer& transfer, const Host& host, Address address, int64_t offset);
@@ -54,12 +59,6 @@ bool alias_result(Transfer& transfer, const Piece& piece);
 inline bool may_share_result(const Transfer& transfer) {
   return transfer.makes_result && transfer.allocator == nullptr &&
          transfer.result_bytes > kLargestPrivateBytes;
-}
-
-// The reuse policy for memory that one rank writes and another reads. Oversubscribed ranks share
-// cores, and therefore caches, so they gain nothing from cold blocks.
-inline Reuse reuse_across_ranks(const Host& host) {
-  return host.oversubscribed() ? Reuse::kHot : Reuse::kCold;
 }
 
 // Chooses cached or streaming stores for a transfer's output.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <utility>
@@ -21,13 +22,20 @@ class Rounds {
       : host_(host),
         segment_(std::move(segment)),
         world_ranks_(std::move(world_ranks)),
-        rank_(rank) {}
+        rank_(rank),
+        oversubscribed_(std::ranges::any_of(
+            world_ranks_, [&](int member) { return host.oversubscribed(member); })) {}
 
   const Host& host() const { return host_; }
   const Segment& segment() const { return segment_; }
   int world_rank(int rank) const { return world_ranks_[rank]; }
   int rank() const { return rank_; }
   int size() const { return segment_.size(); }
+  // Whether any member is short of cores. The same on all members.
+  bool oversubscribed() const { return oversubscribed_; }
+  // The reuse policy for memory that one rank writes and another reads. Oversubscribed ranks share
+  // cores, and therefore caches, so they gain nothing from cold blocks.
+  Reuse reuse_across_ranks() const { return oversubscribed_ ? Reuse::kHot : Reuse::kCold; }
 
   // The body of this rank's next message. Write to it only once the last round is complete.
   std::byte* next_body() const { return segment_.slot(rank_, round_ + 1).body(); }
@@ -97,6 +105,7 @@ class Rounds {
   Segment segment_;
   std::vector<int> world_ranks_;
   int rank_;
+  bool oversubscribed_;
   uint64_t round_ = 0;
   int arrived_ = 0;
   bool wake_done_ = true;

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "kernels/copy_bytes.h"
 #include "memory/memory.h"
 #include "shm/host.h"
 #include "shm/segment_table.h"
@@ -21,6 +22,11 @@ namespace funcol::detail::shm {
 struct Slot {
   std::byte* body() { return reinterpret_cast<std::byte*>(this + 1); }
   const std::byte* body() const { return reinterpret_cast<const std::byte*>(this + 1); }
+  // Where in the body pieces of `bytes` begin. Long pieces start on a pair of lines of their own,
+  // which are copied faster and which no peer polls.
+  static constexpr int64_t padding_for(int64_t bytes) {
+    return bytes < kShortestStringCopy ? 0 : 2 * kCacheLine - int64_t{sizeof(Slot)};
+  }
 
   // Written last, which releases the rest. Reading is seq_cst, since ranks test it before they
   // sleep.

@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -38,10 +39,16 @@ struct MissingRanks {
 
 // What an InlineCall may ask of a channel.
 struct InlineLimits {
+  // For a transfer whose pattern and piece_bytes are set. The same on all ranks.
+  bool may_be_flat(const Transfer& transfer) const {
+    return transfer.piece_bytes > 0 &&
+           transfer.piece_bytes <= flat_piece_bytes[static_cast<size_t>(transfer.pattern)];
+  }
+
   // How many blocked calls of `advance` take a few microseconds. 0 rules inline calls out.
   int looks = 0;
-  // The longest input that Channel::start_flat takes.
-  int64_t flat_bytes = 0;
+  // By Pattern, the longest piece that Channel::start_flat takes.
+  std::array<int64_t, kPatterns> flat_piece_bytes{};
 };
 
 // Carries transfers, one at a time, among a fixed list of ranks. One thread at a time calls it.

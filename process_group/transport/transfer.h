@@ -3,6 +3,7 @@
 
 #include <absl/types/span.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -31,6 +32,7 @@ enum class Pattern : uint8_t {
   kBroadcast,
   kPermute,  // To one rank and from one rank, either of which may be nobody.
 };
+inline constexpr size_t kPatterns = static_cast<size_t>(Pattern::kPermute) + 1;
 
 constexpr bool reduces(Pattern pattern) {
   return pattern == Pattern::kAllReduce || pattern == Pattern::kReduce ||
@@ -46,6 +48,9 @@ constexpr bool cuts_output(Pattern pattern) {
 }
 constexpr bool only_root_sends(Pattern pattern) {
   return pattern == Pattern::kScatter || pattern == Pattern::kBroadcast;
+}
+constexpr bool has_one_source(Pattern pattern) {
+  return only_root_sends(pattern) || pattern == Pattern::kPermute;
 }
 constexpr bool only_root_receives(Pattern pattern) {
   return pattern == Pattern::kReduce || pattern == Pattern::kGather;
@@ -74,6 +79,15 @@ class Side {
   void add(View view) {
     bytes_ += view.bytes;
     views_.push_back(std::move(view));
+  }
+  // As `add` of a contiguous view, at a fraction of the cost.
+  void add_run(std::byte* base, int64_t offset, int64_t bytes, Memory* memory) {
+    View& view = views_.emplace_back();
+    view.base = base;
+    view.offset = offset;
+    view.bytes = view.run = bytes;
+    view.memory = memory;
+    bytes_ += bytes;
   }
   // The next rank's piece, where pieces are unlike each other.
   void add_listed(View view) {
@@ -110,15 +124,11 @@ struct Transfer {
     message = uneven = makes_result = false;
     piece_bytes = result_bytes = 0;
     result = {};
-    flat_input = flat_output = result_data = nullptr;
+    flat_input = result_data = nullptr;
   }
 
-  // Whether every rank knows that no rank's input is over `bytes`.
-  bool fits(int64_t bytes, int ranks) const {
-    return piece_bytes > 0 && piece_bytes <= bytes &&
-           (!cuts_input(pattern) || piece_bytes * ranks <= bytes);
-  }
-
+  // For a pattern that `has_one_source`.
+  int sole_source() const { return pattern == Pattern::kPermute ? source : root; }
   bool sends_to(int self, int peer) const {
     if (pattern == Pattern::kPermute) return peer == destination;
     return connects(self, peer);
@@ -155,6 +165,12 @@ struct Transfer {
     destination = sending ? 1 : kNobody;
     source = sending ? kNobody : 0;
   }
+  // Places `bytes` next in the result, and returns their offset there.
+  int64_t reserve(int64_t bytes) {
+    makes_result = true;
+    // A sum that would overflow is more than any allocator gives.
+    return std::exchange(result_bytes, result_bytes + std::min(bytes, INT64_MAX - result_bytes));
+  }
   void set_result(Ref<Memory> memory, std::byte* data) {
     result = std::move(memory);
     result_data = data;
@@ -184,10 +200,9 @@ struct Transfer {
   // If not 0, the same on all ranks: the length of every piece. The output is then in
   // `result_data`, which is null on a rank that has no output.
   int64_t piece_bytes = 0;
-  // In place of the sides, for Channel::start_flat: all of this rank's pieces, one after another.
-  // Null where it has none. The output may be set after the start, and is the caller's to allocate.
+  // In place of the sides, for Channel::start_flat: all of this rank's pieces, one after another,
+  // or null if it has none. The result's pieces then lie one after another too.
   const std::byte* flat_input = nullptr;
-  std::byte* flat_output = nullptr;
   // A side is empty on a rank that does not use it. A reduction's output is contiguous, and its
   // `dtype` is that of the input's stream.
   Side input;

@@ -178,6 +178,19 @@ TEST_CASE("a streaming copy of long runs writes what an ordinary one does, at an
   }
 }
 
+TEST_CASE("copy_bytes copies any length between any offsets in a page, and nothing else") {
+  std::vector<std::byte> source(16384);
+  for (size_t at = 0; at < source.size(); ++at) source[at] = static_cast<std::byte>(at % 251 + 1);
+  const int64_t bytes = GENERATE(kShortestStringCopy - 1, kShortestStringCopy, int64_t{8191});
+  for (int64_t offset = 0; offset < 4096; offset += 13) {
+    std::vector<std::byte> expected(source.size());
+    std::vector<std::byte> copied(source.size());
+    std::copy_n(&source[7], bytes, &expected[offset]);
+    copy_bytes(&copied[offset], &source[7], bytes);
+    REQUIRE((copied == expected));
+  }
+}
+
 TEST_CASE("16-bit folds of every value are those of the plain code") {
   const DType dtype = GENERATE(DType::kFloat16, DType::kBFloat16);
   const ReduceOp op =

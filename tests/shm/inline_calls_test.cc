@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pretended_cores.h"
+#include "runtime/group_handle.h"
 #include "support/catch.h"
 #include "support/every_collective.h"
 #include "support/temporary_directory.h"
@@ -112,6 +113,15 @@ TEST_CASE("A call that finished at once is in the flight record") {
                              R"("number":1,)", R"("bytes":24,)", R"("outcome":"OK")"}) {
       expect(contains(record, part), part + (" in " + record));
     }
+  });
+}
+
+TEST_CASE("A longer call that finished before it returned is recorded with its duration") {
+  on_ranks(1, [&](const ProcessGroup& world) {
+    const Future<Tensor> result = all_reduce(owned(pattern({256, 256}, 0)), ReduceOp::kSum, world);
+    EXPECT(result.ready());
+    const detail::CallRecord record = detail::communicator_of(world).engine().calls().back();
+    EXPECT(record.finished_ns > record.progress.called_ns);
   });
 }
 

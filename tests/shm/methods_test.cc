@@ -1,4 +1,5 @@
 // Each size at which the backend changes its method, with ranks that choose differently.
+#include <set>
 #include <vector>
 
 #include "pretended_cores.h"
@@ -24,12 +25,24 @@ std::vector<Shape> shapes_around(int64_t bytes, int ranks) {
   return {{ranks, columns}, {ranks, columns + ranks}};
 }
 
+// Where some collective changes its method, in bytes of input.
+std::set<int64_t> input_limits(int ranks) {
+  std::set<int64_t> limits = {detail::kLargestPrivateBytes,
+                              shm::longest_piece_from_all(ranks, false),
+                              shm::longest_piece_from_all(ranks, true)};
+  for (const int64_t sent :
+       {shm::kInlineAliasedBytes, shm::kInlineSharedBytes, shm::kInlinePrivateBytes}) {
+    // A rank does not send its own piece of an input that is cut.
+    limits.insert({sent, sent * ranks / (ranks - 1)});
+  }
+  return limits;
+}
+
 TEST_CASE("Every collective is right on both sides of each change of method") {
   const Cores cores = GENERATE(Cores::kOneEach, Cores::kOneForAll, Cores::kTwoRanksShareOne);
   const int ranks = cores == Cores::kOneEach ? GENERATE(2, 3) : 3;
   on_pretended_cores(cores, ranks, [ranks](const ProcessGroup& world) {
-    for (const int64_t limit : {shm::kEagerBytes, shm::kInlinePrivateBytes,
-                                shm::kInlineOversubscribedBytes, shm::kChunkBytes}) {
+    for (const int64_t limit : input_limits(ranks)) {
       for (const Shape& shape : shapes_around(limit, ranks)) {
         const std::vector<Array> all = patterns(ranks, shape);
         for (const Lender lender : {Lender::kNone, Lender::kAll, Lender::kOddRanks}) {
@@ -37,6 +50,17 @@ TEST_CASE("Every collective is right on both sides of each change of method") {
         }
       }
     }
+  });
+}
+
+TEST_CASE("Every collective is right where results are shared, and receivers help the sender") {
+  const int ranks = GENERATE(2, 3);
+  const Lender lender = GENERATE(Lender::kNone, Lender::kAll, Lender::kOddRanks);
+  const std::vector<Array> all =
+      patterns(ranks, shapes_around(2 * shm::kOfferedBytes, ranks).back());
+  REQUIRE(shm::shares_gather(2 * shm::kOfferedBytes * ranks, ranks));
+  on_pretended_cores(Cores::kOneEach, ranks, [&](const ProcessGroup& world) {
+    check_every_collective({world, all, input_of(all[world.rank()], world.rank(), lender)});
   });
 }
 
@@ -53,7 +77,7 @@ TEST_CASE("Private terms are reduced rightly when they go round the stages more 
 TEST_CASE("Every collective is right where it writes past the cache", "[.large]") {
   const int ranks = GENERATE(2, 3);
   const std::vector<Array> all =
-      patterns(ranks, shapes_around(shm::kStreamingBytes / ranks * 9 / 8, ranks).back());
+      patterns(ranks, shapes_around(shm::kStreamingBytes * 9 / 8, ranks).back());
   on_pretended_cores(Cores::kOneEach, ranks, [&](const ProcessGroup& world) {
     for (const Lender lender : {Lender::kNone, Lender::kAll, Lender::kOddRanks}) {
       check_every_collective({world, all, input_of(all[world.rank()], world.rank(), lender)});

@@ -101,7 +101,7 @@ struct DTypeInfo {
   bool operator==(const DTypeInfo&) const = default;
 };
 
-constexpr DTypeInfo info_of(DType dtype) {
+[[gnu::always_inline]] constexpr DTypeInfo info_of(DType dtype) {
   switch (dtype) {
 #define FUNCOL_ROW(enumerator, Type, kind, name) \
   case DType::enumerator:                        \

@@ -1,0 +1,158 @@
+// Receivers that read a sender's private memory. This program stands between the backend and
+// process_vm_readv, so that the call can be refused, fail, read another process or take long.
+#include <absl/synchronization/notification.h>
+#include <absl/time/clock.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <functional>
+#include <vector>
+
+#include "base/deadline.h"
+#include "pretended_cores.h"
+#include "shm/tuning.h"
+#include "support/catch.h"
+#include "support/every_collective.h"
+
+namespace funcol::test {
+namespace {
+
+// Changed only while no rank runs. Empty for the kernel's own answer.
+std::function<ssize_t(const iovec& local, const iovec& remote)> read_memory;
+
+// Ranks are threads, so a plain copy is a read that the kernel allows.
+ssize_t allow_read(const iovec& local, const iovec& remote) {
+  std::memcpy(local.iov_base, remote.iov_base, local.iov_len);
+  return static_cast<ssize_t>(local.iov_len);
+}
+
+bool is_probe(const iovec& local) { return local.iov_len == sizeof(uint64_t); }
+
+struct PretendedReads {
+  explicit PretendedReads(decltype(read_memory) read) { read_memory = std::move(read); }
+  ~PretendedReads() { read_memory = nullptr; }
+};
+
+// Has every rank's piece of a scatter offered too, and ends in part of a chunk.
+std::vector<Array> offered_inputs(int ranks) {
+  return patterns(ranks, {ranks, ranks * (detail::shm::kOfferedBytes / 4 / ranks + 5)});
+}
+
+// Moves borrowed inputs by each pattern that relocates, until `seen` has happened in each.
+void relocate_until(int ranks, std::atomic<int>& seen) {
+  const std::vector<Array> all = offered_inputs(ranks);
+  on_pretended_cores(Cores::kOneEach, ranks, [&](const ProcessGroup& world) {
+    const int rank = world.rank();
+    const Tensor x = borrowed(all[rank]);
+    const std::function<void()> moves[] = {
+        [&] { expect_tensor(ok(broadcast(x, 1, world).wait()), all[1]); },
+        [&] { expect_tensor(ok(scatter(x, 0, 0, world).wait()), chunk(all[0], 0, rank, ranks)); },
+        [&] {
+          if (rank == 0) ok(send(x, 1, world).wait());
+          if (rank == 1) expect_tensor(ok(recv(x.shape(), x.dtype(), 0, world).wait()), all[0]);
+        }};
+    for (const std::function<void()>& move : moves) {
+      const int before = seen;
+      const detail::Deadline deadline(absl::Seconds(60));
+      for (bool again = true; again;) {
+        ok(barrier(world).wait());
+        move();
+        ok(barrier(world).wait());
+        expect(!deadline.passed(), "a receiver that reads the sender's memory");
+        again = seen == before;
+        ok(barrier(world).wait());
+      }
+      ok(barrier(world).wait());
+    }
+  });
+}
+
+TEST_CASE("Receivers help to relocate a large input") {
+  std::atomic<int> chunks = 0;
+  const PretendedReads reads([&](const iovec& local, const iovec& remote) {
+    chunks += is_probe(local) ? 0 : 1;
+    return allow_read(local, remote);
+  });
+  relocate_until(GENERATE(2, 3), chunks);
+}
+
+TEST_CASE("The sender copies a chunk that a receiver claimed and could read only in part") {
+  std::atomic<int> failures = 0;
+  const PretendedReads reads([&](const iovec& local, const iovec& remote) -> ssize_t {
+    if (is_probe(local)) return allow_read(local, remote);
+    ++failures;
+    std::memset(local.iov_base, 0xff, local.iov_len);
+    return 4096;
+  });
+  relocate_until(GENERATE(2, 3), failures);
+}
+
+TEST_CASE("A receiver that may not read the sender, or finds another process, asks only once") {
+  const bool forbidden = GENERATE(true, false);
+  std::atomic<int> attempts = 0;
+  const PretendedReads reads([&](const iovec& local, const iovec& /*remote*/) -> ssize_t {
+    ++attempts;
+    if (!forbidden) std::memset(local.iov_base, 0xff, local.iov_len);
+    errno = EPERM;
+    return forbidden ? -1 : static_cast<ssize_t>(local.iov_len);
+  });
+  const std::vector<Array> all = offered_inputs(2);
+  on_pretended_cores(Cores::kOneEach, 2, [&](const ProcessGroup& world) {
+    for (int call = 0; call < 3; ++call) {
+      expect_tensor(ok(broadcast(borrowed(all[world.rank()]), 0, world).wait()), all[0]);
+    }
+  });
+  CHECK(attempts == 1);
+}
+
+TEST_CASE("A receiver that reads an input after its sender has given up gets no result") {
+  absl::Notification reading;
+  absl::Notification overwritten;
+  absl::Notification received;
+  const PretendedReads reads([&](const iovec& local, const iovec& remote) {
+    if (!is_probe(local) && !reading.HasBeenNotified()) {
+      reading.Notify();
+      overwritten.WaitForNotificationWithTimeout(absl::Seconds(60));
+    }
+    return allow_read(local, remote);
+  });
+  on_pretended_cores(Cores::kOneEach, 2, [&](const ProcessGroup& world) {
+    std::vector<float> values(detail::shm::kOfferedBytes, 1);
+    const Tensor x = ok(Tensor::from_blob(values.data(), {std::ssize(values)}, DType::kFloat32));
+    const detail::Deadline deadline(absl::Seconds(60));
+    absl::Status outcome;
+    while (outcome.ok() && !deadline.passed()) {
+      const Future<Tensor> result = broadcast(x, 0, world);
+      while (world.rank() == 0 && !result.ready()) {
+        if (reading.HasBeenNotified()) world.abort("a test");
+      }
+      outcome = result.wait().status();
+      // The receiver may already be in its next call when the sender's returns.
+      expect(world.rank() == 0 || !outcome.ok() || !reading.HasBeenNotified(),
+             "no result from the interrupted call");
+    }
+    expect(absl::IsAborted(outcome), "the abort's error");
+    if (world.rank() == 0) {
+      std::ranges::fill(values, 2);
+      overwritten.Notify();
+    }
+    // The sender's memory stays until the receiver has read it.
+    if (world.rank() == 1) received.Notify();
+    received.WaitForNotificationWithTimeout(absl::Seconds(60));
+  });
+}
+
+}  // namespace
+}  // namespace funcol::test
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved.
+ssize_t process_vm_readv(pid_t process, const iovec* local, unsigned long locals,
+                         const iovec* remote, unsigned long remotes, unsigned long flags) noexcept {
+  if (funcol::test::read_memory) return funcol::test::read_memory(*local, *remote);
+  return syscall(SYS_process_vm_readv, process, local, locals, remote, remotes, flags);
+}
