@@ -47,16 +47,16 @@ class EvenOp : public Copyable<EvenOp> {
     absl::Status status;
     std::optional<DType> checked;
     inputs().for_each([&](const TensorState& input) {
-      if (!status.ok()) return;
-      if (input.dtype != checked) {
-        dtypes_differ_ = checked.has_value();
+      if (status.ok() && input.dtype != checked) {
+        if (checked.has_value()) dtypes_differ_ = true;
         checked = input.dtype;
         status = collective().check_op(input.dtype);
       }
-      if (!collective().cuts()) {
-        add_result(dense_like(input), &input);
-      } else if (status.ok()) {
+      if (!status.ok()) return;
+      if (collective().cuts()) {
         status = infer_cut_result(input);
+      } else {
+        add_result(dense_like(input), &input);
       }
     });
     return status;

@@ -1,9 +1,11 @@
 #include "kernels/copy_bytes.h"
 
+#include <absl/base/config.h>
+
 #include "base/asan.h"
 
 // ThreadSanitizer, like AddressSanitizer, sees only what memcpy copies.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#if defined(__x86_64__) && !defined(ABSL_HAVE_THREAD_SANITIZER)
 #include <cpuid.h>
 
 namespace funcol::detail {

@@ -48,8 +48,8 @@ class InlineCall {
     stage_ = Stage::kInFlight;
     const Transfer& next = transfer();
     brief_ = flat;
-    small_ = flat ||
-             next.piece_bytes <= kMostBytes / (only_root_sends(next.pattern) ? 1 : group_.size());
+    small_ = flat || next.piece_bytes <=
+                         kMostBytes / (next.pattern == Pattern::kBroadcast ? 1 : group_.size());
     if (flat) {
       queue_.channel_->start_flat(transfer());
     } else {
@@ -97,8 +97,8 @@ class InlineCall {
   }
 
  private:
-  // The caller is kept for tens of microseconds at most, and so for a transfer that reads this
-  // much. The progress thread would take longer to step in.
+  // A transfer that reads this much takes tens of microseconds of the caller's time. The progress
+  // thread would take longer to step in.
   static constexpr int64_t kMostBytes = int64_t{512} << 10;
   static constexpr int kOversubscribedLooks = 5;
 

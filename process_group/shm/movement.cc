@@ -63,6 +63,7 @@ absl::StatusOr<TransferState> Movement::advance() {
         state_ = State::kRelocate;
         return TransferState::kAdvanced;
       }
+      // A rank that made no offer has opened already, and does so again.
       FUNCOL_RETURN_IF_ERROR(open());
       return TransferState::kAdvanced;
     case State::kAwaitOpening:

@@ -30,7 +30,10 @@ class Movement {
 
   absl::Status start(Transfer& transfer);
   absl::StatusOr<TransferState> advance();
-  void release() { relocation_.release(); }
+  void release() {
+    relocation_.release();
+    helper_.release();
+  }
 
  private:
   enum class State : uint8_t {

@@ -104,7 +104,8 @@ absl::Status Relocation::start(Transfer& transfer, int64_t outgoing_bytes, Store
       transfer.input.add_listed(std::move(view));
     }
   }
-  worth_offering_ = outgoing_bytes >= kOfferedBytes && !rounds_.oversubscribed() &&
+  const bool to_itself = rounds_.world_rank(0) == rounds_.world_rank(rounds_.size() - 1);
+  worth_offering_ = outgoing_bytes >= kOfferedBytes && !rounds_.oversubscribed() && !to_itself &&
                     original_.piece(0).is_contiguous();
   list_work();
   return absl::OkStatus();
@@ -150,24 +151,26 @@ absl::Status RelocationHelper::start(int sender, int part) {
   if (access_[sender] == Access::kDenied || piece.source == nullptr || piece.bytes == 0) {
     return absl::OkStatus();
   }
-  FUNCOL_ASSIGN_OR_RETURN(std::byte * block, rounds_.host().data_at(piece.target.block));
-  target_ = block + piece.target.offset;
+  FUNCOL_ASSIGN_OR_RETURN(block_, rounds_.host().hold(piece.target.block));
+  sender_ = sender;
   process_ = offer.process;
   piece_ = &piece;
   return absl::OkStatus();
 }
 
 bool RelocationHelper::advance() {
-  if (piece_ == nullptr) return true;
+  if (!block_) return true;
   // The sender would finish the last few chunks before this rank had read one.
   const bool worthwhile = piece_->unclaimed() > kChunksLeftToSender ||
                           !piece_->sender_has_begun.load(std::memory_order_relaxed);
   if (const auto chunk = worthwhile ? piece_->claim() : std::nullopt) {
-    failed_ = !read_process_memory(process_, piece_->source + chunk->from, target_ + chunk->from,
-                                   chunk->bytes);
-    if (!failed_) return false;
+    std::byte* target = block_->data() + piece_->target.offset + chunk->from;
+    if (read_process_memory(process_, piece_->source + chunk->from, target, chunk->bytes))
+      return false;
+    failed_ = true;
+    access_[sender_] = Access::kDenied;
   }
-  piece_ = nullptr;
+  release();
   return true;
 }
 

@@ -64,6 +64,7 @@ class RelocationHelper {
   bool advance();
   // Whether a chunk that was claimed since the last call is missing.
   bool take_failure() { return std::exchange(failed_, false); }
+  void release() { block_ = {}; }
 
  private:
   enum class Access : uint8_t { kUnknown, kAllowed, kDenied };
@@ -71,9 +72,12 @@ class RelocationHelper {
   Rounds& rounds_;
   // By rank.
   std::vector<Access> access_;
+  int sender_ = 0;
   pid_t process_ = 0;
   RelocatedPiece* piece_ = nullptr;
-  std::byte* target_ = nullptr;
+  // The kernel goes on writing for a moment after this rank is killed, when it already counts as
+  // dead. Its holds last until its process has ended.
+  Ref<Memory> block_;
   bool failed_ = false;
 };
 

@@ -32,6 +32,7 @@ enum class Pattern : uint8_t {
   kBroadcast,
   kPermute,  // To one rank and from one rank, either of which may be nobody.
 };
+// kPermute must stay the last.
 inline constexpr size_t kPatterns = static_cast<size_t>(Pattern::kPermute) + 1;
 
 constexpr bool reduces(Pattern pattern) {

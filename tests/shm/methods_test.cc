@@ -76,8 +76,9 @@ TEST_CASE("Private terms are reduced rightly when they go round the stages more 
 
 TEST_CASE("Every collective is right where it writes past the cache", "[.large]") {
   const int ranks = GENERATE(2, 3);
-  const std::vector<Array> all =
-      patterns(ranks, shapes_around(shm::kStreamingBytes * 9 / 8, ranks).back());
+  // On two ranks, the pieces of a scatter or a reduce-scatter are large enough too.
+  const std::vector<Array> all = patterns(
+      ranks, shapes_around(shm::kStreamingBytes * (ranks == 2 ? 17 : 9) / 8, ranks).back());
   on_pretended_cores(Cores::kOneEach, ranks, [&](const ProcessGroup& world) {
     for (const Lender lender : {Lender::kNone, Lender::kAll, Lender::kOddRanks}) {
       check_every_collective({world, all, input_of(all[world.rank()], world.rank(), lender)});

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <cstring>
 #include <functional>
+#include <numeric>
 #include <vector>
 
 #include "base/deadline.h"
@@ -43,33 +44,48 @@ std::vector<Array> offered_inputs(int ranks) {
   return patterns(ranks, {ranks, ranks * (detail::shm::kOfferedBytes / 4 / ranks + 5)});
 }
 
-// Moves borrowed inputs by each pattern that relocates, until `seen` has happened in each.
-void relocate_until(int ranks, std::atomic<int>& seen) {
+using Move = void (*)(const ProcessGroup& world, const std::vector<Array>& all);
+
+// Each way to move borrowed memory that relocates it, with a check of the result.
+constexpr Move kMoves[] = {
+    [](const ProcessGroup& world, const std::vector<Array>& all) {
+      expect_tensor(ok(broadcast(borrowed(all[world.rank()]), 1, world).wait()), all[1]);
+    },
+    [](const ProcessGroup& world, const std::vector<Array>& all) {
+      expect_tensor(ok(scatter(borrowed(all[world.rank()]), 0, 0, world).wait()),
+                    chunk(all[0], 0, world.rank(), world.size()));
+    },
+    // Only rank 0 relocates, so that its receiver is free to help.
+    [](const ProcessGroup& world, const std::vector<Array>& all) {
+      std::vector<int> next(world.size());
+      for (int rank = 0; rank < world.size(); ++rank) next[rank] = (rank + 1) % world.size();
+      const Tensor x = world.rank() == 0 ? borrowed(all[0]) : owned(all[world.rank()]);
+      expect_tensor(ok(permute_tensor(x, next, world).wait()),
+                    all[(world.rank() + world.size() - 1) % world.size()]);
+    },
+    [](const ProcessGroup& world, const std::vector<Array>& all) {
+      if (world.rank() == 0) ok(send(borrowed(all[0]), 1, world).wait());
+      if (world.rank() != 1) return;
+      expect_tensor(ok(recv(all[0].shape, DType::kFloat32, 0, world).wait()), all[0]);
+    }};
+
+// A receiver gets a chunk only if it comes before the sender is done, so each move is repeated
+// until `seen` has grown.
+void relocate_until(int ranks, const std::atomic<int>& seen) {
   const std::vector<Array> all = offered_inputs(ranks);
-  on_pretended_cores(Cores::kOneEach, ranks, [&](const ProcessGroup& world) {
-    const int rank = world.rank();
-    const Tensor x = borrowed(all[rank]);
-    const std::function<void()> moves[] = {
-        [&] { expect_tensor(ok(broadcast(x, 1, world).wait()), all[1]); },
-        [&] { expect_tensor(ok(scatter(x, 0, 0, world).wait()), chunk(all[0], 0, rank, ranks)); },
-        [&] {
-          if (rank == 0) ok(send(x, 1, world).wait());
-          if (rank == 1) expect_tensor(ok(recv(x.shape(), x.dtype(), 0, world).wait()), all[0]);
-        }};
-    for (const std::function<void()>& move : moves) {
-      const int before = seen;
-      const detail::Deadline deadline(absl::Seconds(60));
+  for (const Move move : kMoves) {
+    const int before = seen;
+    const detail::Deadline deadline(absl::Seconds(120));
+    on_pretended_cores(Cores::kOneEach, ranks, [&](const ProcessGroup& world) {
       for (bool again = true; again;) {
-        ok(barrier(world).wait());
-        move();
+        move(world, all);
         ok(barrier(world).wait());
         expect(!deadline.passed(), "a receiver that reads the sender's memory");
         again = seen == before;
         ok(barrier(world).wait());
       }
-      ok(barrier(world).wait());
-    }
-  });
+    });
+  }
 }
 
 TEST_CASE("Receivers help to relocate a large input") {
@@ -92,6 +108,33 @@ TEST_CASE("The sender copies a chunk that a receiver claimed and could read only
   relocate_until(GENERATE(2, 3), failures);
 }
 
+TEST_CASE("Nobody reads the input of a call on which the ranks disagree") {
+  std::atomic<int> attempts = 0;
+  const PretendedReads reads([&](const iovec& local, const iovec& remote) {
+    ++attempts;
+    return allow_read(local, remote);
+  });
+  on_pretended_cores(Cores::kOneEach, 2, [&](const ProcessGroup& world) {
+    const Tensor x = borrowed(pattern({300000 + world.rank()}, 0));
+    expect_error(broadcast(x, 0, world), absl::StatusCode::kFailedPrecondition,
+                 {"float32[300000]", "float32[300001]"});
+  });
+  CHECK(attempts == 0);
+}
+
+TEST_CASE("An uneven scatter relocates pieces of any size, empty ones too") {
+  const std::vector<int64_t> sizes =
+      GENERATE(std::vector<int64_t>{0, 300001, 7}, std::vector<int64_t>{7, 0, 300001});
+  const int root = GENERATE(0, 1, 2);
+  const Array whole = pattern({300008}, 0);
+  on_pretended_cores(Cores::kOneEach, 3, [&](const ProcessGroup& world) {
+    const int rank = world.rank();
+    const Tensor piece = ok(scatter(borrowed(whole), 0, root, world, {.sizes = sizes}).wait());
+    const auto start = whole.values.begin() + std::reduce(sizes.begin(), sizes.begin() + rank);
+    EXPECT(ok(piece.to_vector<float>()) == std::vector<float>(start, start + sizes[rank]));
+  });
+}
+
 TEST_CASE("A receiver that may not read the sender, or finds another process, asks only once") {
   const bool forbidden = GENERATE(true, false);
   std::atomic<int> attempts = 0;
@@ -110,7 +153,7 @@ TEST_CASE("A receiver that may not read the sender, or finds another process, as
   CHECK(attempts == 1);
 }
 
-TEST_CASE("A receiver that reads an input after its sender has given up gets no result") {
+TEST_CASE("A receiver that reads an input after its sender has given up gets and harms nothing") {
   absl::Notification reading;
   absl::Notification overwritten;
   absl::Notification received;
@@ -137,13 +180,13 @@ TEST_CASE("A receiver that reads an input after its sender has given up gets no 
              "no result from the interrupted call");
     }
     expect(absl::IsAborted(outcome), "the abort's error");
-    if (world.rank() == 0) {
-      std::ranges::fill(values, 2);
-      overwritten.Notify();
-    }
-    // The sender's memory stays until the receiver has read it.
-    if (world.rank() == 1) received.Notify();
-    received.WaitForNotificationWithTimeout(absl::Seconds(60));
+    if (world.rank() == 1) return received.Notify();
+    std::ranges::fill(values, 2);
+    const Tensor next = ok(x.clone());
+    std::ranges::fill(values, 3);
+    overwritten.Notify();
+    EXPECT(received.WaitForNotificationWithTimeout(absl::Seconds(60)));
+    EXPECT(ok(next.to_vector<float>()) == std::vector<float>(values.size(), 2));
   });
 }
 
