@@ -68,10 +68,9 @@ void Dispatcher::finish_launch(const std::shared_ptr<GpuTask>& shared) {
     task.end(GpuTask::End::kFailed, with_place(task, done.status()));
   }
   const bool runs = task.done && !task.captured;
-  if (runs) {
-    for (const Ref<Memory>& memory : touched_) {
-      GpuMemory::from(memory.get())->set_last_collective(task.done);
-    }
+  const EventRef none;
+  for (const Ref<Memory>& memory : touched_) {
+    GpuMemory::from(memory.get())->note_launch(Stream(task.caller.stream), runs ? task.done : none);
   }
   // Drop storage before locking: freeing calls CUDA, which must not happen under a mutex that the
   // watchdog needs.
@@ -192,7 +191,6 @@ absl::Status Dispatcher::give_memory(GpuTask& task, GpuTask::Part& part) {
   const auto pin = [&](Memory* memory) {
     GpuMemory* storage = GpuMemory::from(memory);
     if (storage == nullptr) return;
-    if (memory != transfer.result.get()) storage->add_stream(Stream(task.caller.stream));
     task.pinned.push_back(storage->allocation());
     touched_.push_back(Ref<Memory>::share(memory));
   };

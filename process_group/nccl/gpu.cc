@@ -43,7 +43,8 @@ absl::Status run_in_context(Device device, Stream stream,
 
 void release(Event* event) {
   Gpu& gpu = event->gpu;
-  if (!Memory::drop_reference(event->shares) || gpu.inherited()) return;
+  if (!Memory::drop_reference(event->shares)) return;
+  if (gpu.inherited()) return delete event;
   event->shares.store(1, std::memory_order_relaxed);
   const std::lock_guard lock(gpu.pool_mutex_);
   gpu.spare_events_.push_back(event);

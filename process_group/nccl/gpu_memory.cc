@@ -71,9 +71,13 @@ void GpuMemory::fence(CUstream stream) {
   gpu_.cache().keep_for_ever(allocation_);
 }
 
-void GpuMemory::set_last_collective(EventRef done) {
+void GpuMemory::note_launch(Stream stream, const EventRef& done) {
+  stream = for_any_thread(stream);
   const std::lock_guard lock(mutex_);
-  last_collective_ = std::move(done);
+  if (done) last_collective_ = done;
+  if (std::ranges::find(streams_, stream) == streams_.end()) {
+    streams_.insert(streams_.begin(), stream);
+  }
 }
 
 void GpuMemory::use_as_operand(Stream stream, TaskOutcomes& found) {
@@ -123,14 +127,6 @@ void GpuMemory::make_current(Stream stream) {
   if (!streams_.empty() && streams_.back() == stream) return;
   streams_.erase(std::remove(streams_.begin(), streams_.end(), stream), streams_.end());
   streams_.push_back(stream);
-}
-
-void GpuMemory::add_stream(Stream stream) {
-  stream = for_any_thread(stream);
-  const std::lock_guard lock(mutex_);
-  if (std::ranges::find(streams_, stream) == streams_.end()) {
-    streams_.insert(streams_.begin(), stream);
-  }
 }
 
 Stream GpuMemory::current_stream() const {

@@ -35,10 +35,9 @@ class GpuMemory final : public Memory, public InSmallBlock {
 
   Gpu& gpu() const { return gpu_; }
   const std::shared_ptr<Allocation>& allocation() const { return allocation_; }
-  // `done` marks the end of the latest collective that touches this storage.
-  void set_last_collective(EventRef done);
-  // As `use_on`, but the stream becomes current only if the storage has no other stream.
-  void add_stream(Stream stream);
+  // A call that was given `stream` has been launched, and touches this storage until `done`, which
+  // may be null. The stream becomes current only if the storage has no other stream.
+  void note_launch(Stream stream, const EventRef& done);
   // As `use_on`, for a call that takes the storage. Appends its `sources` to `found`.
   void use_as_operand(Stream stream, TaskOutcomes& found);
   // For storage that was just made, for the result of a call that was given `stream`.

@@ -27,7 +27,7 @@ constexpr auto kBusyTick = std::chrono::microseconds(200);
 // A program that makes kStreamingCalls in a tick is waiting for few of them, so the poller slows
 // down. A thread that begins to wait polls for itself for that long.
 constexpr auto kStreamingTick = std::chrono::microseconds(1000);
-constexpr int kStreamingCalls = 32;
+constexpr uint64_t kStreamingCalls = 32;
 constexpr auto kMonitorTick = std::chrono::milliseconds(5);
 constexpr auto kRest = std::chrono::milliseconds(50);
 constexpr int kQuietTicks = 100;
@@ -199,27 +199,31 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   }
 
   void wake_poller() {
+    if (!resting_.load(std::memory_order_relaxed)) return;
     const std::lock_guard lock(mutex_);
-    quiet_ticks_ = 0;
-    ++calls_this_tick_;
-    if (resting_) poller_woken_.notify_one();
+    poller_woken_.notify_one();
   }
 
   void poll() {
     constexpr int kIdleTicks = kQuietTicks + kIdleBeforeTrim / kRest;
+    int quiet_ticks = 0;
+    uint64_t added = 0;
     std::unique_lock lock(mutex_);
     while (!stopping_) {
-      resting_ = quiet_ticks_ >= kQuietTicks;
-      const bool streaming = std::exchange(calls_this_tick_, 0) >= kStreamingCalls;
-      const auto tick = streaming && !watchdog_.congested() ? kStreamingTick : kBusyTick;
-      poller_woken_.wait_for(lock, resting_ ? std::chrono::microseconds(kRest) : tick);
-      resting_ = false;
-      const bool idle = ++quiet_ticks_ > kIdleTicks;
+      resting_.store(quiet_ticks >= kQuietTicks, std::memory_order_relaxed);
+      const uint64_t before = std::exchange(added, watchdog_.added());
+      if (added != before) quiet_ticks = 0;
+      const bool streaming = added - before >= kStreamingCalls && !watchdog_.congested();
+      const auto tick = streaming ? kStreamingTick : kBusyTick;
+      poller_woken_.wait_for(lock, quiet_ticks >= kQuietTicks ? kRest : tick);
+      resting_.store(false, std::memory_order_relaxed);
       lock.unlock();
       const bool busy = watchdog_.retire();
-      if (idle && gpu_.usable()) gpu_.cache().trim();
+      quiet_ticks = busy ? 0 : std::min(quiet_ticks + 1, kIdleTicks);
+      if (quiet_ticks == kIdleTicks && watchdog_.added() == added && gpu_.usable()) {
+        gpu_.cache().trim();
+      }
       lock.lock();
-      quiet_ticks_ = busy ? 0 : std::min(quiet_ticks_, kIdleTicks);
     }
   }
 
@@ -249,9 +253,8 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
   std::mutex mutex_;
   std::condition_variable poller_woken_;
   std::condition_variable stopped_;
-  int quiet_ticks_ = 0;
-  int64_t calls_this_tick_ = 0;
-  bool resting_ = false;
+  // Relaxed: the poller sets it before Watchdog::added, and a caller tests it after Watchdog::add.
+  std::atomic<bool> resting_{false};
   bool stopping_ = false;
 };
 

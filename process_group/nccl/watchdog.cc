@@ -47,6 +47,12 @@ void prefetch_ahead(const std::vector<std::shared_ptr<GpuTask>>& tasks, size_t i
 void Watchdog::add(std::shared_ptr<GpuTask> task) {
   const std::lock_guard lock(arrivals_mutex_);
   arrivals_.push_back(std::move(task));
+  ++added_;
+}
+
+uint64_t Watchdog::added() {
+  const std::lock_guard lock(arrivals_mutex_);
+  return added_;
 }
 
 void Watchdog::add_running(std::shared_ptr<GpuTask> task) {

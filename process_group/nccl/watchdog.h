@@ -32,6 +32,8 @@ class Watchdog {
       : gpu_(gpu), comms_(comms), engine_(std::move(engine)) {}
 
   void add(std::shared_ptr<GpuTask> task);
+  // How many tasks have been added. Orders what the caller did before, ahead of any later `add`.
+  uint64_t added();
   // For a task that has been added, and launched with an end event. Call in the order of launches.
   void add_running(std::shared_ptr<GpuTask> task);
   // Queries the GPU, and publishes the tasks that have ended. May run the user's code. Returns
@@ -95,6 +97,7 @@ class Watchdog {
   // Separate from the main mutex, so that a caller never waits for a pass over the tasks.
   std::mutex arrivals_mutex_;
   std::vector<std::shared_ptr<GpuTask>> arrivals_;
+  uint64_t added_ = 0;
   // The tasks on the GPU, in the order in which they finish, and how many came before them.
   std::deque<std::shared_ptr<GpuTask>> running_;
   uint64_t left_device_ = 0;

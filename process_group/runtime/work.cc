@@ -49,9 +49,14 @@ bool wait_for_device(Engine& engine, const Completion& completion, absl::Duratio
   const auto ready = [&] { return completion.ready(); };
   const Deadline deadline(limit);
   const Deadline polling(std::min(limit, absl::Milliseconds(1)));
+  const Launch& launch = *completion.launch();
   do {
-    completion.launch()->poll();
-  } while (!engine.drive_until(ready, kPollInterval, &completion) && !polling.passed());
+    // The end of the check may be all that the call lacks, and only a poll then publishes it.
+    const bool unchecked = launch.awaits_ranks();
+    launch.poll();
+    engine.drive_until([&] { return ready() || unchecked != launch.awaits_ranks(); }, kPollInterval,
+                       &completion);
+  } while (!ready() && !polling.passed());
   return engine.drive_until(ready, deadline.remaining(), &completion);
 }
 
