@@ -6,7 +6,6 @@
 #include <bit>
 
 #include "base/arithmetic.h"
-#include "base/prefetch.h"
 #include "base/small_blocks.h"
 #include "base/status.h"
 #include "runtime/callback_scope.h"
@@ -24,6 +23,19 @@ int64_t size_class(int64_t bytes) {
 }  // namespace
 
 Allocation::~Allocation() { cache_.take_back(std::move(block)); }
+
+bool Allocation::note_launch(const std::shared_ptr<const LaunchOrder>& order, uint64_t launch) {
+  if (block.release) return false;
+  const LaunchOrder* first = first_order_.load(std::memory_order_relaxed);
+  if (first != order.get() &&
+      (first != nullptr ||
+       !first_order_.compare_exchange_strong(first, order.get(), std::memory_order_relaxed))) {
+    return false;
+  }
+  if (block.order != order) block.order = order;
+  block.last_launch = launch;
+  return true;
+}
 
 absl::StatusOr<std::shared_ptr<Allocation>> DeviceCache::allocate(int64_t bytes, CUstream stream,
                                                                   StreamPoint follows,
@@ -178,10 +190,12 @@ std::optional<DeviceBlock> DeviceCache::take_from(std::deque<DeviceBlock>& alike
                                                   const StreamPoint* follows, bool any) {
   constexpr size_t kMostTried = 8;
   for (size_t tried = 0; tried < std::min(kMostTried, alike.size()); ++tried) {
-    if (is_clear(alike.back(), follows) || (any && has_all_fences(alike.back()))) {
-      std::optional<DeviceBlock> block = std::move(alike.back());
+    DeviceBlock& next = alike.back();
+    const bool in_order = follows != nullptr && follows->order == next.order.get();
+    if ((in_order || !next.in_flight()) &&
+        (is_clear(next, follows) || (any && has_all_fences(next)))) {
+      std::optional<DeviceBlock> block = std::move(next);
       alike.pop_back();
-      if (!alike.empty()) prefetch_to_write(&alike.back(), sizeof(DeviceBlock));
       cached_bytes_ -= block->bytes;
       return block;
     }
@@ -242,13 +256,16 @@ std::vector<DeviceBlock> DeviceCache::take_excess(int64_t bytes) {
     for (auto size = cached_.rbegin(); size != cached_.rend(); ++size) {
       std::deque<DeviceBlock>& alike = size->second;
       for (auto block = alike.begin(); block != alike.end() && cached_bytes_ > bytes;) {
-        if (is_clear(*block, nullptr) || (any && may_free(*block))) {
-          cached_bytes_ -= block->bytes;
-          taken.push_back(std::move(*block));
-          block = alike.erase(block);
-        } else {
+        const bool in_flight = block->in_flight();
+        if (in_flight ? !block->order->lost.load(std::memory_order_acquire)
+                      : !is_clear(*block, nullptr) && !(any && may_free(*block))) {
           ++block;
+          continue;
         }
+        cached_bytes_ -= block->bytes;
+        // A block whose order is lost may be in use for ever, and is leaked.
+        if (!in_flight) taken.push_back(std::move(*block));
+        block = alike.erase(block);
       }
     }
   }

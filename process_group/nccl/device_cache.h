@@ -34,15 +34,29 @@ struct HomeStream {
   EventRef fence;
 };
 
-// The point in a caller's stream that new work is known to follow.
+// How far the GPU has got with one dispatcher's tasks, which run one after another. Release and
+// acquire pass on that the host has seen them finish.
+struct LaunchOrder {
+  std::atomic<uint64_t> finished{0};
+  // Whether the other tasks finish will never be known.
+  std::atomic<bool> lost{false};
+};
+
+// What new work is known to follow.
 struct StreamPoint {
   CUstream stream = nullptr;
-  // DeviceCache::releases from before that point.
+  // DeviceCache::releases from before the point in `stream` that the work follows.
   uint64_t releases = UINT64_MAX;
+  // If set, the work also follows all of this order's tasks so far.
+  const LaunchOrder* order = nullptr;
 };
 
 // A range of a GPU's memory, and the events that must complete before the range is reused.
 struct DeviceBlock {
+  bool in_flight() const {
+    return order != nullptr && order->finished.load(std::memory_order_acquire) < last_launch;
+  }
+
   std::byte* data = nullptr;
   int64_t bytes = 0;
   // For borrowed memory: returns the memory to its owner.
@@ -51,12 +65,15 @@ struct DeviceBlock {
   // If set, the block was released on this stream with no fence, as release number `released`.
   std::shared_ptr<HomeStream> home;
   uint64_t released = 0;
+  // The first `last_launch` tasks of this order may touch the block.
+  std::shared_ptr<const LaunchOrder> order;
+  uint64_t last_launch = 0;
   // The default stream could not be fenced at the time, because of a capture elsewhere.
   bool needs_default_fence = false;
 };
 
-// A block in use. Held by tensors, and by the calls and graphs that touch the block until they
-// finish. The destructor makes no CUDA call.
+// A block in use. Held by tensors, by graphs, and by calls that `note_launch` does not stand for,
+// until they finish. The destructor makes no CUDA call.
 class Allocation {
  public:
   Allocation(DeviceCache& cache, DeviceBlock taken) : block(std::move(taken)), cache_(cache) {}
@@ -64,9 +81,15 @@ class Allocation {
   Allocation& operator=(const Allocation&) = delete;
   ~Allocation();
 
+  // Task number `launch` of the order, from 1, touches the block. Returns true if the task need not
+  // hold the block, which can then go to the order's later tasks as soon as its tensors are gone.
+  bool note_launch(const std::shared_ptr<const LaunchOrder>& order, uint64_t launch);
+
   DeviceBlock block;
 
  private:
+  // The only order that may write to `block`. Relaxed: the holders' count orders those writes.
+  std::atomic<const LaunchOrder*> first_order_{nullptr};
   DeviceCache& cache_;
 };
 

@@ -66,6 +66,9 @@ class Dispatcher {
   absl::Status enqueue(GpuTask& task, const Parts& parts);
   absl::Status compose(GpuTask& task, const Parts& parts);
   absl::Status give_memory(GpuTask& task, GpuTask::Part& part);
+  StreamPoint point_of(const GpuTask& task) const {
+    return {task.caller.stream, task.caller.releases, order_.get()};
+  }
   CUstream stream_of(const GpuTask& task) const {
     return task.on_callers_stream ? task.caller.stream : stream_;
   }
@@ -76,6 +79,7 @@ class Dispatcher {
   CUstream stream_;
   std::shared_ptr<Allocator> allocator_;
   std::weak_ptr<Engine> engine_;
+  const std::shared_ptr<const LaunchOrder> order_ = watchdog_.order();
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -92,6 +96,7 @@ class Dispatcher {
   // The latest task that was not captured, and its stream.
   std::weak_ptr<const GpuTask> last_launched_;
   CUstream last_stream_ = nullptr;
+  uint64_t launches_ = 0;
   // Set while launches pause so that the cache can be trimmed.
   std::optional<Deadline> trim_pause_;
 };

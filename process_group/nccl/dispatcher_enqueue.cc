@@ -72,6 +72,12 @@ void Dispatcher::finish_launch(const std::shared_ptr<GpuTask>& shared) {
   for (const Ref<Memory>& memory : touched_) {
     GpuMemory::from(memory.get())->note_launch(Stream(task.caller.stream), runs ? task.done : none);
   }
+  if (runs) {
+    ++launches_;
+    const auto unpinned = std::ranges::remove_if(
+        task.pinned, [&](const auto& memory) { return memory->note_launch(order_, launches_); });
+    task.pinned.erase(unpinned.begin(), unpinned.end());
+  }
   // Drop storage before locking: freeing calls CUDA, which must not happen under a mutex that the
   // watchdog needs.
   task.drop_operands();
@@ -150,7 +156,7 @@ absl::Status Dispatcher::compose(GpuTask& task, const Parts& parts) {
   const auto scratch = [&](int64_t bytes) -> absl::StatusOr<std::byte*> {
     FUNCOL_ASSIGN_OR_RETURN(
         std::shared_ptr<Allocation> memory,
-        gpu_.cache().allocate(bytes, stream_of(task), task.caller, task.captured));
+        gpu_.cache().allocate(bytes, stream_of(task), point_of(task), task.captured));
     return task.pinned.emplace_back(std::move(memory))->block.data;
   };
   program_.clear();
@@ -181,7 +187,7 @@ absl::Status Dispatcher::give_memory(GpuTask& task, GpuTask::Part& part) {
                             transfer.result_bytes == 0
                                 ? allocate_memory(0)
                                 : GpuMemory::allocate(gpu_, transfer.result_bytes, stream_of(task),
-                                                      task.caller, task.captured, allocator_));
+                                                      point_of(task), task.captured, allocator_));
     if (GpuMemory* storage = GpuMemory::from(result.get())) {
       storage->use_as_result(Stream(task.caller.stream), task.outcome);
     }

@@ -178,7 +178,7 @@ struct GpuTask final : Launch {
   std::atomic<bool> launching{false};
   std::atomic<bool> launched{false};
   std::atomic<bool> on_stream{false};
-  // Published by `launched`: the memory that the task touches, and its end event, if recorded.
+  // Published by `launched`: the memory that the task must hold, and its end event, if recorded.
   absl::InlinedVector<std::shared_ptr<Allocation>, 2> pinned;
   EventRef done;
 

@@ -29,19 +29,6 @@ bool is_running(const std::shared_ptr<GpuTask>& task) {
   return task->launching.load() && task->on_device.load() == GpuTask::OnDevice::kPending;
 }
 
-// For a pass over tasks that another thread has made, which would otherwise wait for each line.
-void prefetch_ahead(const std::vector<std::shared_ptr<GpuTask>>& tasks, size_t index) {
-  constexpr size_t kDistance = 4;
-  if (index + 2 * kDistance < tasks.size()) {
-    prefetch_to_write(tasks[index + 2 * kDistance].get(), sizeof(GpuTask));
-  }
-  if (index + kDistance < tasks.size()) {
-    for (const auto& memory : tasks[index + kDistance]->pinned) {
-      prefetch_to_write(memory.get(), sizeof(Allocation));
-    }
-  }
-}
-
 }  // namespace
 
 void Watchdog::add(std::shared_ptr<GpuTask> task) {
@@ -165,9 +152,16 @@ void Watchdog::leave_device(uint64_t end, GpuTask::OnDevice how) {
   const std::vector<std::shared_ptr<GpuTask>> gone(std::make_move_iterator(running_.begin()),
                                                    std::make_move_iterator(last));
   running_.erase(running_.begin(), last);
+  if (how == GpuTask::OnDevice::kUnknowable) order_->lost.store(true, std::memory_order_release);
+  if (!order_->lost.load(std::memory_order_relaxed)) {
+    order_->finished.store(end, std::memory_order_release);
+  }
   lock.unlock();
   for (size_t index = 0; index < gone.size(); ++index) {
-    prefetch_ahead(gone, index);
+    // Another thread made the tasks, so each pass would otherwise wait for each of their lines.
+    constexpr size_t kAhead = 4;
+    if (index + kAhead < gone.size())
+      prefetch_to_write(gone[index + kAhead].get(), sizeof(GpuTask));
     gone[index]->leave_device(gpu_, how);
   }
 }

@@ -31,6 +31,12 @@ class Watchdog {
   Watchdog(Gpu& gpu, CommCache& comms, std::weak_ptr<Engine> engine)
       : gpu_(gpu), comms_(comms), engine_(std::move(engine)) {}
 
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog() { order_->lost.store(true, std::memory_order_release); }
+
+  // Counts the tasks that `add_running` is given.
+  std::shared_ptr<const LaunchOrder> order() const { return order_; }
   void add(std::shared_ptr<GpuTask> task);
   // How many tasks have been added. Orders what the caller did before, ahead of any later `add`.
   uint64_t added();
@@ -101,6 +107,7 @@ class Watchdog {
   // The tasks on the GPU, in the order in which they finish, and how many came before them.
   std::deque<std::shared_ptr<GpuTask>> running_;
   uint64_t left_device_ = 0;
+  const std::shared_ptr<LaunchOrder> order_ = std::make_shared<LaunchOrder>();
 
   std::mutex mutex_;
   // In call order.

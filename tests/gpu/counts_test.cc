@@ -133,6 +133,27 @@ TEST_CASE(
   });
 }
 
+TEST_CASE("calls in flight whose results are dropped share one block", "[counts]") {
+  const ReduceOp op = GENERATE(ReduceOp::kSum, ReduceOp::kMax);
+  on_gpu_ranks([&](const GpuRank& me) {
+    const Stream stream = me.gpu.producer;
+    const Tensor x = warm_input(me);
+    ok(release_device_cache(me.gpu.device));
+    const auto call = [&] { return all_reduce(x, op, me.world, {.stream = stream}); };
+    ok(call());
+    give_background_threads_time();
+    Gate gate(me.gpu, stream);
+    const SimulatorCounters cost = cost_of(me, [&] {
+      for (int round = 0; round < 20; ++round) ok(call().wait_on(stream));
+    });
+    EXPECT(cost.allocations == 0);
+    // They are still the calls', so the driver does not get them.
+    ok(release_device_cache(me.gpu.device));
+    gate.open();
+    ok(call());
+  });
+}
+
 TEST_CASE("one query finds that many calls have finished", "[counts]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Stream stream = me.gpu.producer;

@@ -189,6 +189,28 @@ TEST_CASE("a result that is dropped on its call's stream stays that stream's", "
   });
 }
 
+TEST_CASE("an input that two worlds read is kept for the calls of both", "[memory]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const ProcessGroup alone = ok(init({.rank = 0,
+                                        .size = 1,
+                                        .store = make_memory_store(),
+                                        .device = gpu.device,
+                                        .backend = "nccl"}));
+    Tensor x = warm_input(me);
+    const Shape shape = shape_of(x.shape());
+    Future<Tensor> total;
+    std::vector<Tensor> taken;
+    me.rank_zero_first([&] {
+      total = sum_of(x, me.world, gpu.producer);
+      ok(total.wait_on(gpu.consumer));
+      ok(sum_of(std::exchange(x, {}), alone, gpu.producer));
+      taken = overwrite_free_blocks(gpu, shape, gpu.producer);
+    });
+    gpu.expect_values(ok(total), sum(inputs_for(me.world, 1)), gpu.consumer);
+  });
+}
+
 TEST_CASE("a stream may go with its last tensor, and its results' memory is still safe",
           "[memory]") {
   on_gpu_ranks([](const GpuRank& me) {
