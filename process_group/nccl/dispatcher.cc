@@ -7,10 +7,6 @@
 namespace funcol::detail::nccl {
 namespace {
 
-bool is_first_contact(const GpuTask::Part* part) {
-  return part->is_message_to_peer() && part->comm->messages[part->peer] == 0;
-}
-
 // Whether the peer's end of this message is a separate call that needs nothing else to finish.
 bool peer_waits_for_it_alone(const GpuTask::Part* part) {
   return part->is_message_to_peer() && part->checked.load() &&
@@ -31,7 +27,7 @@ bool spans_communicators(absl::Span<GpuTask::Part* const> parts) {
 // Whether one of the parts could hold up the others, if they were launched together.
 bool could_block(absl::Span<GpuTask::Part* const> parts) {
   return spans_communicators(parts) || std::ranges::any_of(parts, [](const GpuTask::Part* part) {
-           return is_first_contact(part) && !peer_waits_for_it_alone(part);
+           return part->is_first_contact() && !peer_waits_for_it_alone(part);
          });
 }
 
@@ -135,7 +131,7 @@ Dispatcher::Parts Dispatcher::ready_parts(GpuTask& task, bool may_block) {
     if (!part.launched) parts.push_back(&part);
   }
   const bool checks_first = task.checks_first || spans_communicators(parts);
-  if (!checks_first && std::ranges::none_of(parts, is_first_contact)) {
+  if (!checks_first && std::ranges::none_of(parts, &GpuTask::Part::is_first_contact)) {
     return task.may_connect && !may_block ? Parts() : parts;
   }
   if (!may_block) return {};

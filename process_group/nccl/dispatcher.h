@@ -91,8 +91,8 @@ class Dispatcher {
 
   Program program_;
   std::vector<Ref<Memory>> touched_;
-  // Kept for the capacity of its vectors.
-  std::unique_ptr<Transfer> spare_transfer_;
+  // Kept for the capacity of their vectors.
+  std::vector<std::unique_ptr<Transfer>> spare_transfers_;
   // The latest task that was not captured, and its stream.
   std::weak_ptr<const GpuTask> last_launched_;
   CUstream last_stream_ = nullptr;

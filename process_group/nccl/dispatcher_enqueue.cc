@@ -88,7 +88,7 @@ void Dispatcher::finish_launch(const std::shared_ptr<GpuTask>& shared) {
     for (GpuTask::Part& part : task.parts) {
       part.transfer->reset(Pattern::kBarrier);
       // After a failure, the host queue may yet use the transfer.
-      if (!part.starts_on_host) spare_transfer_ = std::move(part.transfer);
+      if (!part.starts_on_host) spare_transfers_.push_back(std::move(part.transfer));
     }
     if (!task.ended()) {
       task.on_stream.store(true);

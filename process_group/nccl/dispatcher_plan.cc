@@ -96,6 +96,9 @@ bool Dispatcher::plan(GpuTask& task) {
     const GpuTask::Part& first = task.parts.front();
     if (verdict.ok() && task.parts.size() == 1 && first.is_message_to_peer())
       plan_lone_message(task);
+    task.reads_headers = std::ranges::any_of(task.parts, [&](const GpuTask::Part& part) {
+      return task.checks_first || part.is_first_contact() || part.comm != first.comm;
+    });
     if (!verdict.ok()) task.end(GpuTask::End::kFailed, verdict);
   }
   task.planned.store(true);
@@ -104,7 +107,9 @@ bool Dispatcher::plan(GpuTask& task) {
 
 absl::Status Dispatcher::plan_part(GpuTask& task, GpuTask::Part& part) {
   const Call& call = part.operation->call();
-  part.transfer = spare_transfer_ ? std::move(spare_transfer_) : std::make_unique<Transfer>();
+  if (spare_transfers_.empty()) spare_transfers_.push_back(std::make_unique<Transfer>());
+  part.transfer = std::move(spare_transfers_.back());
+  spare_transfers_.pop_back();
   pass_options(call, *part.transfer);
   {
     // The flight recorder may be describing the call.

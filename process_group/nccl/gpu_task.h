@@ -37,7 +37,7 @@ struct GpuTask final : Launch {
     ncclUniqueId id{};
   };
 
-  struct Headers {
+  struct Headers : InSmallBlock {
     Header own;
     // Indexed by rank in the host queue, where a message's sender is 0. Published by `checked`.
     std::array<Header, 2> gathered;
@@ -45,9 +45,11 @@ struct GpuTask final : Launch {
 
   struct Part {
     bool is_message() const { return route.kind != Route::Kind::kCollective; }
+    // For the dispatcher: whether no message has yet been launched between these ranks.
+    bool is_first_contact() const { return is_message_to_peer() && comm->messages[peer] == 0; }
     // For a planned part. A rank's message to itself needs no communicator.
     bool is_message_to_peer() const { return is_message() && comm != nullptr; }
-    // Valid once `checked` is set.
+    // Valid once `checked` is set, if the part connects or its task `reads_headers`.
     const Header& peer_header() const {
       return headers->gathered[route.kind == Route::Kind::kSend ? 1 : 0];
     }
@@ -165,11 +167,13 @@ struct GpuTask final : Launch {
   // Keeps `cause` counted as uncollected until the results carry the error.
   ErrorHandle unpublished_error;
 
-  // Publishes the next four fields, and the parts' plans.
+  // Publishes the next five fields, and the parts' plans.
   std::atomic<bool> planned{false};
   bool host_only = false;
   bool checks_first = false;
   bool may_connect = false;
+  // The launch may depend on what the other ends of its messages say.
+  bool reads_headers = false;
   // The check waits until the GPU has finished the task named here.
   std::weak_ptr<const GpuTask> check_after;
 

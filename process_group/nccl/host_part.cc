@@ -9,8 +9,8 @@ namespace funcol::detail::nccl {
 namespace {
 
 // A GPU call's stand-in on the host. Runs any transfers that the call makes on the host, and then
-// the check, in which the ranks compare fingerprints. A check that passes on headers is one small
-// round, and any other is batched.
+// the check, in which the ranks compare fingerprints. The check is batched with its neighbours,
+// unless some rank needs the headers that its own transfer passes on.
 class HostPart final : public Operation {
  public:
   HostPart(std::shared_ptr<GpuTask> task, size_t index)
@@ -32,11 +32,11 @@ class HostPart final : public Operation {
            task_->inputs_verified() && !task_->ended();
   }
 
-  std::optional<uint64_t> batched_fingerprint() const override {
-    const bool refused = task_->ending.load() == GpuTask::End::kRefused;
-    if (refused || part_.starts_on_host || part_.is_message() || part_.connects)
-      return std::nullopt;
-    return fingerprint();
+  std::optional<Batched> batched() const override {
+    if (task_->ending.load() == GpuTask::End::kRefused || part_.starts_on_host) return std::nullopt;
+    if (part_.is_message_to_peer()) return Batched{fingerprint(), task_->reads_headers};
+    if (part_.is_message() || part_.connects) return std::nullopt;
+    return Batched{fingerprint()};
   }
 
   absl::Status begin(Transfer& transfer) override {

@@ -84,8 +84,8 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
         wake_poller();
       });
     }
-    // A launch may be waiting for the check: this one, or that of a message's other end.
-    if (!task->enqueued() || task->parts.front().is_message()) group.engine().hurry();
+    // A launch may be waiting for the check: this one, or a peer's that spans pairs' communicators.
+    if (!task->enqueued() || task->parts.front().size < group.size()) group.engine().hurry();
     // The caller may end its capture as soon as `submit` returns.
     while (task->captured && !task->published) {
       group.engine().drive_until([] { return false; }, absl::Microseconds(50), result);

@@ -17,11 +17,11 @@ void BatchCheck::pop() {
   --agreed_;
 }
 
-void BatchCheck::begin(Transfer& transfer) {
+void BatchCheck::begin(Transfer& transfer, bool run_first) {
   // The oldest call's options need not be the same on all ranks.
   transfer.reproducible = transfer.native = false;
   transfer.device = Device::cpu();
-  if (suspects_ == 0) return plan_offer(transfer);
+  if (suspects_ == 0) return plan_offer(transfer, run_first ? 0 : hashes_.size());
   plan_comparison(transfer, std::max<size_t>(suspects_ / 2, 1));
 }
 
@@ -29,14 +29,17 @@ BatchCheck::Next BatchCheck::resume(Transfer& transfer, bool matched) {
   if (compared_ != 0) return conclude(transfer, compared_, matched);
   if (!matched) return Next::kFirstDiffers;
   const auto [fewest, not_most, least_hash, not_greatest_hash] = least_;
+  if (fewest == 0) {
+    hashes_.pop_front();
+    return Next::kRunFirst;
+  }
   if (fewest == ~not_most) return conclude(transfer, fewest, least_hash == ~not_greatest_hash);
   plan_comparison(transfer, fewest);
   return Next::kTransfer;
 }
 
-void BatchCheck::plan_offer(Transfer& transfer) {
+void BatchCheck::plan_offer(Transfer& transfer, uint64_t count) {
   constexpr CallName kOffer("batch of checks");
-  const uint64_t count = hashes_.size();
   offer_ = {count, ~count, running_hash_, ~running_hash_};
   compared_ = 0;
   transfer.reset(Pattern::kAllReduce);

@@ -15,12 +15,14 @@ namespace funcol::detail {
 // Ranks start at different times, so each first offers all the calls that it has, and the shortest
 // offer is compared. If the hashes differ, halving finds the first call that differs. Every step
 // follows from what all ranks know, so they stay in step. A rank whose next call is not a batched
-// one meets the offer with another fingerprint, which is a disagreement on that call.
+// one meets the offer with another fingerprint, which is a disagreement on that call. A rank can
+// also offer nothing, to have all ranks run the next call's own transfer.
 class BatchCheck {
  public:
   enum class Next : uint8_t {
     kTransfer,      // Another transfer has been planned.
     kAgreed,        // The oldest `agreed()` calls match.
+    kRunFirst,      // The oldest call has been removed, and must run its own transfer.
     kFirstDiffers,  // The ranks disagree on the oldest call.
   };
 
@@ -32,12 +34,12 @@ class BatchCheck {
   void pop();
 
   // Plans the first transfer. There must be calls, and none of them agreed.
-  void begin(Transfer& transfer);
+  void begin(Transfer& transfer, bool run_first = false);
   // Takes a transfer that has ended, in which the ranks' fingerprints `matched` or did not.
   Next resume(Transfer& transfer, bool matched);
 
  private:
-  void plan_offer(Transfer& transfer);
+  void plan_offer(Transfer& transfer, uint64_t count);
   void plan_comparison(Transfer& transfer, size_t count);
   Next conclude(Transfer& transfer, size_t count, bool equal);
 

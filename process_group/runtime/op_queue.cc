@@ -49,7 +49,7 @@ void OpQueue::push(std::unique_ptr<Operation> operation) {
   }
   head_ = tail_ = added;
   if (state_ == State::kNew && added->role() != Role::kEndMarker && added->operands_ready() &&
-      !added->batched_fingerprint() && !group_.health().failed()) {
+      !added->batched() && !group_.health().failed()) {
     begin();
   }
 }
@@ -74,7 +74,7 @@ OpQueue::Turn OpQueue::step() {
   if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
   if (state_ == State::kStopped || group_.health().failed()) return fail_head();
   if (batch_.empty() && !head_->operands_ready()) return {};
-  if (batch_.empty() && !head_->batched_fingerprint()) {
+  if (batch_.empty() && !head_->batched()) {
     begin();
   } else {
     begin_batch();
@@ -106,17 +106,20 @@ void OpQueue::note_begun(const Call& call, CallProgress& progress) {
 }
 
 void OpQueue::begin_batch() {
+  bool run_first = false;
   for (Operation* next = batch_.empty() ? head_ : last_batched_->queued.next;
-       next != nullptr && (next == head_ || next->operands_ready()); next = next->queued.next) {
-    const std::optional<uint64_t> fingerprint = next->batched_fingerprint();
-    if (!fingerprint) break;
-    batch_.add(next->queued.progress.fingerprint = *fingerprint);
+       !run_first && next != nullptr && (next == head_ || next->operands_ready());
+       next = next->queued.next) {
+    const std::optional<Operation::Batched> call = next->batched();
+    if (!call || (call->needs_transfer && next != head_)) break;
+    run_first = call->needs_transfer;
+    batch_.add(next->queued.progress.fingerprint = call->fingerprint);
     last_batched_ = next;
   }
   stalled_since_.reset();
   note_batched_begun();
-  batch_.begin(transfer_);
-  state_ = State::kRunning;
+  batch_.begin(transfer_, run_first);
+  state_ = State::kBatching;
   channel_->start(transfer_);
 }
 
@@ -128,6 +131,8 @@ OpQueue::Turn OpQueue::resume_batch(bool matched) {
   }
   if (next == BatchCheck::Next::kTransfer) {
     channel_->start(transfer_);
+  } else if (next == BatchCheck::Next::kRunFirst) {
+    begin();
   } else {
     explain();
   }
@@ -182,7 +187,7 @@ OpQueue::Turn OpQueue::run() {
   if (step == TransferState::kFailed) {
     return fail(local_failure(context(), channel_->error()));
   }
-  if (step != TransferState::kAdvanced && state_ == State::kRunning && !batch_.empty()) {
+  if (step != TransferState::kAdvanced && state_ == State::kBatching) {
     return resume_batch(step == TransferState::kFinished);
   }
   if (step == TransferState::kFinished) return resume();

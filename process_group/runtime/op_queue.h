@@ -74,12 +74,15 @@ class OpQueue {
     kNew,         // The head has not begun.
     kRefused,     // The head gave an error in `begin`.
     kRunning,     // The head's transfer is on the channel.
+    kBatching,    // A transfer of the BatchCheck is on the channel.
     kExplaining,  // The ranks disagreed, and are telling each other what they called.
     kStopped,     // The group has failed.
   };
 
   // Whether the head is on the channel, and so depends only on other ranks.
-  bool started() const { return state_ == State::kRunning || state_ == State::kExplaining; }
+  bool started() const {
+    return state_ == State::kRunning || state_ == State::kBatching || state_ == State::kExplaining;
+  }
   void number(CallProgress& progress);
   void begin();
   void note_begun(const Call& call, CallProgress& progress);
@@ -144,7 +147,7 @@ class OpQueue {
   uint64_t pushed_ = 0;
   int64_t failed_ = 0;
   Transfer transfer_;
-  // Has the calls from the head to `last_batched_`, if any.
+  // Has the calls up to `last_batched_`, if any: from the head on, unless that is kRunning.
   BatchCheck batch_;
   Operation* last_batched_ = nullptr;
   absl::Status objection_;

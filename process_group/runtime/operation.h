@@ -102,9 +102,14 @@ class Operation : public InSmallBlock {
 
   // The engine's doorbell must be rung when this becomes true.
   virtual bool operands_ready() const { return true; }
-  // Set if the operation, whose operands are ready, moves no data and only compares this
-  // fingerprint among the ranks. Its queue then does so in a BatchCheck, and never calls `begin`.
-  virtual std::optional<uint64_t> batched_fingerprint() const { return std::nullopt; }
+  struct Batched {
+    uint64_t fingerprint = 0;
+    // This rank needs the operation's own transfer. The other ranks need not.
+    bool needs_transfer = false;
+  };
+  // Set if the operation, whose operands are ready, only has the ranks compare a fingerprint. Its
+  // queue then does so in a BatchCheck, and calls `begin` only if some rank needs that.
+  virtual std::optional<Batched> batched() const { return std::nullopt; }
   // Describes the first transfer and sets its fingerprint. An error refuses the call.
   virtual absl::Status begin(Transfer& transfer) = 0;
   // Takes a finished transfer, and returns true after describing another. An error fails the group;

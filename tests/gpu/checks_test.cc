@@ -85,6 +85,54 @@ TEST_CASE("the first call that differs in a batch is named, with both lines", "[
       {.strands_calls = true});
 }
 
+TEST_CASE("messages are batched, unless one end needs the other's header", "[groups]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Stream stream = me.gpu.producer;
+    const Array note = pattern({9}, 1);
+    const Tensor x = me.gpu.upload(note, stream);
+    std::vector<Future<void>> sent;
+    std::vector<Future<Tensor>> received;
+    for (int call = 0; call < 40 && me.rank < 2; ++call) {
+      const bool check_first = call % (7 + 4 * me.rank) == 6;
+      if (me.rank == 0) {
+        sent.push_back(send(x, 1, me.world, {.stream = stream, .check_first = check_first}));
+      } else {
+        received.push_back(
+            recv(note.shape, DType::kFloat32, 0, me.world,
+                 {.stream = stream, .check_first = check_first, .device = me.gpu.device}));
+        if (call % 9 == 0) static_cast<void>(received.back().ready());
+      }
+    }
+    ok(when_all(sent));
+    for (const Tensor& got : ok(when_all(received))) me.gpu.expect_values(got, note, stream);
+  });
+}
+
+TEST_CASE("the first message that differs in a batch is named", "[failures]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const Stream stream = me.gpu.producer;
+        const Tensor x = me.gpu.zeros({2, 3}, stream);
+        const auto message = [&](bool odd) {
+          if (me.rank == 0) return send(x, 1, me.world, {.stream = stream});
+          const Shape shape = odd ? Shape{3, 2} : Shape{2, 3};
+          return recv(shape, x.dtype(), 0, me.world, {.stream = stream, .device = me.gpu.device})
+              .then([](const Tensor&) {});
+        };
+        if (me.rank < 2) ok(message(false));
+        std::vector<Future<void>> calls;
+        me.rank_zero_first([&] {
+          for (int call = 2; call <= 20 && me.rank < 2; ++call)
+            calls.push_back(message(call >= 12));
+        });
+        wait_until([&] { return !me.world.status().ok(); });
+        expect_error(me.world.status(), kDisagreed, {"message 12 ", "[2, 3]", "[3, 2]"});
+        if (me.rank < 2) expect_error(calls[10], kDisagreed);
+        me.meet();
+      },
+      {.strands_calls = true});
+}
+
 TEST_CASE("a disagreement whose futures were all dropped is printed", "[faults]") {
   const CapturedErrors errors;
   on_gpu_ranks(
