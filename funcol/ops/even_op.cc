@@ -194,7 +194,8 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
   }
   running.start(flat);
 
-  // The result is made while the first message travels.
+  // The record and the result are made while the first message travels.
+  running.draft_record().set(1, input.dtype, input.shape, input.nbytes());
   auto state = std::make_unique<FutureState<Tensor>>();
   state->shapes_known = true;
   Tensor& result = state->value.emplace(inline_result(input, collective, split.ranks));
@@ -203,7 +204,7 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
     op->adopt_inline(communicator, *state);
     return FutureAccess::make<Tensor>(running.enqueue(std::move(op), std::move(state)));
   }
-  running.record().set(1, input.dtype, input.shape, input.nbytes());
+  running.succeed();
   if (transfer.result) attach_storage(result, std::move(transfer.result), transfer.result_data);
   state->succeed_unshared();
   return FutureAccess::make<Tensor>(

@@ -14,10 +14,15 @@
 namespace funcol::detail {
 
 FlightRecorder::FlightRecorder(uint64_t world, int rank, int size)
-    : owner_{world, rank, size}, folder_(chosen_record_folder()), ring_(kCapacity) {}
+    : owner_{world, rank, size}, folder_(chosen_record_folder()), ring_(kSlots) {}
 
 std::vector<CallRecord> FlightRecorder::finished_calls() const {
-  return {ring_.begin(), ring_.begin() + static_cast<ptrdiff_t>(std::min(finished_, kCapacity))};
+  std::vector<CallRecord> calls;
+  calls.reserve(std::min(finished_, kCapacity));
+  for (uint64_t call = finished_ - std::min(finished_, kCapacity); call < finished_; ++call) {
+    calls.push_back(ring_[call % kSlots]);
+  }
+  return calls;
 }
 
 void FlightRecorder::write_for_failure(uint64_t failures, const absl::Status& cause, Calls calls) {

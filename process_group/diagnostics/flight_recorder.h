@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/prefetch.h"
 #include "diagnostics/call_record.h"
 #include "diagnostics/quick_clock.h"
 #include "diagnostics/record_format.h"
@@ -26,7 +27,7 @@ class FlightRecorder {
 
   FlightRecorder(uint64_t world, int rank, int size);
 
-  // Only the thread that drives the engine calls the next five functions.
+  // Only the thread that drives the engine calls the next six functions.
   void note_called(CallProgress& progress, uint64_t number) {
     progress.sequence = ++called_;
     progress.number = number;
@@ -36,18 +37,27 @@ class FlightRecorder {
   // `fill` sets every field of the CallRecord but `finished_ns`.
   template <class Fill>
   void note_finished(Fill fill) {
-    CallRecord& record = ring_[finished_++ % kCapacity];
+    CallRecord& record = ring_[finished_++ % kSlots];
     fill(record);
     record.finished_ns = std::max(clock_.now(), record.progress.called_ns);
   }
-  // For a call that succeeded before it returned. A `brief` one took microseconds, which are not
-  // worth reading the clock for. Returns the call's operands, for the caller to fill in.
-  TensorMeta& note_inline(const CallOrigin& origin, const char* name, SourceLocation where,
-                          const CallProgress& progress, bool brief) {
-    CallRecord& record = ring_[finished_++ % kCapacity];
+  // For a call that may succeed before it returns: writes its record while its peers are awaited,
+  // and returns the operands for the caller to fill in. The record counts only after `keep_draft`.
+  TensorMeta& draft(const CallOrigin& origin, const char* name, SourceLocation where,
+                    const CallProgress& progress) {
+    CallRecord& record = ring_[finished_ % kSlots];
     record.fill_success(origin, name, where, progress);
-    record.finished_ns = std::max(brief ? 0 : clock_.now(), progress.called_ns);
+    record.finished_ns = progress.called_ns;
     return record.operands;
+  }
+  // A `brief` call took microseconds, which are not worth reading the clock for.
+  void keep_draft(bool brief) {
+    if (!brief) {
+      int64_t& finished_ns = ring_[finished_ % kSlots].finished_ns;
+      finished_ns = std::max(clock_.now(), finished_ns);
+    }
+    // The ring is too large to stay in the nearest cache.
+    prefetch_to_write(&ring_[++finished_ % kSlots], sizeof(CallRecord));
   }
   uint64_t finished() const { return finished_; }
   std::vector<CallRecord> finished_calls() const;
@@ -64,6 +74,9 @@ class FlightRecorder {
   absl::StatusOr<std::string> write_on_request(std::string_view directory, Calls calls);
 
  private:
+  // One more, for a draft.
+  static constexpr size_t kSlots = kCapacity + 1;
+
   // Needs `file_mutex_`.
   absl::StatusOr<std::string> write(std::string folder, std::string_view reason,
                                     std::vector<CallRecord> calls);

@@ -17,7 +17,8 @@ namespace funcol::detail {
 // costs more than a small transfer does, so the transfer starts first, and the call is queued only
 // if the transfer is unfinished a moment later. Other ranks cannot tell which way a call came.
 //
-// If `possible`: plan `transfer`, `start`, `try_finish`, and then `record` or `enqueue`.
+// If `possible`: plan `transfer`, `start`, `draft_record`, `try_finish`, and then `succeed` or
+// `enqueue`.
 class InlineCall {
  public:
   InlineCall(const ProcessGroup& group, const Call& call)
@@ -78,12 +79,14 @@ class InlineCall {
     return step_ == TransferState::kFinished;
   }
 
-  // Records the success, and returns the record's operands for the caller to fill in.
-  TensorMeta& record() {
+  // Returns the operands of the call's flight record, for the caller to fill in.
+  TensorMeta& draft_record() {
+    return engine_.recorder().draft(queue_.origin_, call_.name.text, call_.where, progress_);
+  }
+  void succeed() {
     stage_ = Stage::kIdle;
     engine_.rank_error().note_success(epoch_);
-    return engine_.recorder().note_inline(queue_.origin_, call_.name.text, call_.where, progress_,
-                                          brief_);
+    engine_.recorder().keep_draft(brief_);
   }
   // Hands the running transfer to `operation`, whose `begin` is never called.
   [[gnu::noinline]] Work enqueue(std::unique_ptr<Operation> operation,

@@ -28,7 +28,14 @@ absl::Status EagerProtocol::start_flat(Transfer& transfer) {
     written_ = bytes;
     copy_bytes(data, input, bytes);
   }
-  return post();
+  if (transfer.result_bytes > kLargestPrivateBytes || transfer.allocator != nullptr) return post();
+  // The general way to allocate would add a twentieth to the smallest calls.
+  rounds_.post_without_waking(transfer.fingerprint, 0);
+  if (transfer.receives(self)) {
+    transfer.result = allocate_private(transfer.result_bytes);
+    transfer.result_data = transfer.result->data();
+  }
+  return absl::OkStatus();
 }
 
 absl::Status EagerProtocol::start(Transfer& transfer) {

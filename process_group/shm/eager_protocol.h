@@ -17,7 +17,8 @@ class EagerProtocol {
  public:
   explicit EagerProtocol(Rounds& rounds) : rounds_(rounds), terms_(rounds.size()) {}
 
-  // After either start function, the caller must call Rounds::wake_peers.
+  // After either start function, the caller must call Rounds::wake_peers. `start_flat` is for a
+  // transfer that makes its result, and may throw std::bad_alloc.
   absl::Status start_flat(Transfer& transfer);
   absl::Status start(Transfer& transfer);
   TransferState advance();
