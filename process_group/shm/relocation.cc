@@ -27,8 +27,8 @@ struct alignas(kCacheLine) RelocatedPiece {
   };
 
   int64_t chunk_bytes() const {
-    const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes / 8)));
-    return std::clamp(eighth, kShortestRelocatedChunk, kLongestRelocatedChunk);
+    const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes / 16)));
+    return std::clamp(share, kShortestRelocatedChunk, kLongestRelocatedChunk);
   }
   int64_t unclaimed() const {
     return divide_up(bytes, chunk_bytes()) - claims.load(std::memory_order_relaxed);

@@ -34,10 +34,10 @@ inline constexpr int64_t kStageBytes = 512 * kKiB;
 inline constexpr int64_t kStages = 4;
 
 // Receivers help to relocate an input from this size on. They leave the last chunks to the sender.
-inline constexpr int64_t kOfferedBytes = 512 * kKiB;
+inline constexpr int64_t kOfferedBytes = 1024 * kKiB;
 inline constexpr int64_t kShortestRelocatedChunk = 64 * kKiB;
 inline constexpr int64_t kLongestRelocatedChunk = 512 * kKiB;
-inline constexpr int64_t kChunksLeftToSender = 4;
+inline constexpr int64_t kChunksLeftToSender = 6;
 
 // Strided memory is read in place only if its runs are this long.
 inline constexpr int64_t kShortestRun = 128;

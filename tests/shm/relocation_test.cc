@@ -165,7 +165,7 @@ TEST_CASE("A receiver that reads an input after its sender has given up gets and
     return allow_read(local, remote);
   });
   on_pretended_cores(Cores::kOneEach, 2, [&](const ProcessGroup& world) {
-    std::vector<float> values(detail::shm::kOfferedBytes, 1);
+    std::vector<float> values(detail::shm::kOfferedBytes / 2, 1);
     const Tensor x = ok(Tensor::from_blob(values.data(), {std::ssize(values)}, DType::kFloat32));
     const detail::Deadline deadline(absl::Seconds(60));
     absl::Status outcome;
