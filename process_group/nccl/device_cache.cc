@@ -109,6 +109,12 @@ std::shared_ptr<HomeStream> DeviceCache::join(CUstream stream) {
   return home;
 }
 
+std::shared_ptr<HomeStream> DeviceCache::home_of(CUstream stream) {
+  const std::lock_guard lock(mutex_);
+  const auto found = homes_.find(stream);
+  return found == homes_.end() ? nullptr : found->second;
+}
+
 bool DeviceCache::leave(std::shared_ptr<HomeStream> home, DeviceBlock* block) {
   const std::lock_guard lock(mutex_);
   if (home->residents == 1) {

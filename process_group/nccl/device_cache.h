@@ -23,9 +23,11 @@ namespace funcol::detail::nccl {
 // A stream that calls have been given, and on which their results are freed with no fence: its
 // later calls are ordered after the release anyway. A fence is recorded only when something else
 // needs such a block. That is safe because a stream must outlive its tensors, and the last of its
-// `residents` records a fence as it goes. DeviceCache's mutex guards all but `stream`.
+// `residents` records a fence as it goes. DeviceCache's mutex guards all but the first two fields.
 struct HomeStream {
   CUstream stream = nullptr;
+  // The stream is known to be this GPU's. Relaxed: it only saves a check.
+  std::atomic<bool> validated{false};
   int64_t residents = 0;
   // As DeviceCache::releases: the latest release on this stream, and the latest that `fence`
   // follows.
@@ -114,6 +116,8 @@ class DeviceCache {
 
   // Counts a resident of the stream. Calls no CUDA.
   std::shared_ptr<HomeStream> join(CUstream stream);
+  // Null if the stream has no residents.
+  std::shared_ptr<HomeStream> home_of(CUstream stream);
   // For a resident that is being destroyed. Returns true if that stands for a fence on `block`,
   // which may be null.
   bool leave(std::shared_ptr<HomeStream> home, DeviceBlock* block);
@@ -151,7 +155,7 @@ class DeviceCache {
 
   Gpu& gpu_;
   std::mutex mutex_;
-  // Free blocks, oldest first.
+  // Free blocks. The latest is at the back, and a search rotates the others there.
   std::map<Key, std::deque<DeviceBlock>> cached_;
   // Those that have residents.
   std::map<CUstream, std::shared_ptr<HomeStream>> homes_;

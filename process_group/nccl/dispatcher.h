@@ -93,9 +93,10 @@ class Dispatcher {
   std::vector<Ref<Memory>> touched_;
   // Kept for the capacity of their vectors.
   std::vector<std::unique_ptr<Transfer>> spare_transfers_;
-  // The latest task that was not captured, and its stream.
+  // The latest task that was not captured, and where it runs.
   std::weak_ptr<const GpuTask> last_launched_;
-  CUstream last_stream_ = nullptr;
+  bool last_on_own_stream_ = true;
+  std::shared_ptr<HomeStream> last_home_;
   uint64_t launches_ = 0;
   // Set while launches pause so that the cache can be trimmed.
   std::optional<Deadline> trim_pause_;

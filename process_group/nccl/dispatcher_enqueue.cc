@@ -32,7 +32,10 @@ void Dispatcher::leave_callers_stream(GpuTask& task) {
 
 // The order of a rank's calls, and the watchdog's queries, rely on each task following the last.
 absl::Status Dispatcher::follow_last_launch(const GpuTask& task) {
-  if (task.captured || stream_of(task) == last_stream_) return absl::OkStatus();
+  const bool on_last_stream = task.on_callers_stream
+                                  ? task.home != nullptr && task.home == last_home_
+                                  : last_on_own_stream_;
+  if (task.captured || on_last_stream) return absl::OkStatus();
   const std::shared_ptr<const GpuTask> last = last_launched_.lock();
   return has_left_device(last) ? absl::OkStatus() : last->done->block(stream_of(task));
 }
@@ -100,7 +103,8 @@ void Dispatcher::finish_launch(const std::shared_ptr<GpuTask>& shared) {
   }
   if (runs) {
     last_launched_ = shared;
-    last_stream_ = stream_of(task);
+    last_on_own_stream_ = !task.on_callers_stream;
+    last_home_ = task.on_callers_stream ? std::move(task.home) : nullptr;
     watchdog_.add_running(shared);
   } else {
     using OnDevice = GpuTask::OnDevice;

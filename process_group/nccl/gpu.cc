@@ -133,9 +133,6 @@ absl::StatusOr<bool> Gpu::is_capturing(CUstream stream) const {
     return invalid(
         "funcol cannot be captured on cudaStreamPerThread; capture a stream that you made");
   }
-  if (capturing != was_capturing(stream)) {
-    capturing_.store(capturing ? stream : nullptr, std::memory_order_relaxed);
-  }
   return capturing;
 }
 

@@ -87,11 +87,6 @@ class Gpu {
   absl::StatusOr<EventRef> record(CUstream stream);
   // Fails for a capture of cudaStreamPerThread, to which no other thread could add work.
   absl::StatusOr<bool> is_capturing(CUstream stream) const;
-  // Whether `stream` is the latest that `is_capturing` found capturing, and has not since found not
-  // to be. Calls no CUDA.
-  bool was_capturing(CUstream stream) const {
-    return stream != nullptr && capturing_.load(std::memory_order_relaxed) == stream;
-  }
   // Keeps `held` alive as long as the graph that `stream` is capturing, or any instance of that
   // graph. The destructor of `held` must make no CUDA call.
   absl::Status keep_with_graph(CUstream stream, std::shared_ptr<const void> held) const;
@@ -110,9 +105,6 @@ class Gpu {
   ForkGuard fork_guard_;
   std::unique_ptr<DeviceCache> cache_;
   Kernels kernels_{cuda_};
-
-  // Relaxed: a capture's calls are ordered by their caller.
-  mutable std::atomic<CUstream> capturing_{nullptr};
 
   std::mutex pool_mutex_;
   std::vector<Event*> spare_events_;

@@ -40,9 +40,12 @@ GpuMemory::~GpuMemory() {
   if (!gpu_.usable()) return;
   if (home_ != nullptr) {
     const Stream stream(home_->stream);
+    const auto may_capture = [&] {
+      const Gpu::Scope scope(gpu_);
+      return gpu_.is_capturing(home_->stream).value_or(true);
+    };
     // Borrowed memory goes back at a fence, and a graph keeps what is freed during its capture.
-    const bool needs_fence =
-        !is_result_ || allocation_->block.release || gpu_.was_capturing(home_->stream);
+    const bool needs_fence = !is_result_ || allocation_->block.release || may_capture();
     if (gpu_.cache().leave(std::move(home_), needs_fence ? nullptr : &allocation_->block)) {
       streams_.erase(std::ranges::find(streams_, stream));
     }

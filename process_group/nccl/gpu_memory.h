@@ -15,9 +15,9 @@
 namespace funcol::detail::nccl {
 
 // A tensor's storage on a GPU. Remembers the streams that use the storage, and records a fence on
-// each when the last tensor is destroyed, except on a result's HomeStream. Calls in flight hold the
-// Allocation rather than this object, so the fences are recorded on the user's thread, while the
-// user's streams still exist.
+// each when the last tensor is destroyed. Calls in flight never hold this object, so that happens
+// on the user's thread, while the user's streams still exist. A result's HomeStream is fenced only
+// on demand, by any thread, and never while it is capturing.
 class GpuMemory final : public Memory, public InSmallBlock {
  public:
   // Null for any other kind of memory.

@@ -6,12 +6,13 @@
 namespace funcol::detail::nccl {
 
 absl::StatusOr<bool> GpuTask::order(Stream waiting) const {
-  if (on_callers_stream && native(waiting) == caller.stream) return true;
+  const bool already_ordered = on_callers_stream && native(waiting) == caller.stream;
+  if (already_ordered && captured) return true;
   const Gpu::Scope scope(done->gpu);
   FUNCOL_ASSIGN_OR_RETURN(const bool capturing, done->gpu.is_capturing(native(waiting)));
   // No event can cross the edge of a capture.
   if (capturing != captured) return false;
-  FUNCOL_RETURN_IF_ERROR(done->block(native(waiting)));
+  if (!already_ordered) FUNCOL_RETURN_IF_ERROR(done->block(native(waiting)));
   return true;
 }
 

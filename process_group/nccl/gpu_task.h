@@ -139,7 +139,9 @@ struct GpuTask final : Launch {
   // Whether the task runs on the caller's stream: it is captured, or it asked to and its caller
   // launches it. Fixed, like `inputs_ready`, before the task is launched or left to another thread.
   bool on_callers_stream = false;
-  // Otherwise, recorded on the caller's stream at the call.
+  // For a task that asked to, that stream's identity, if it has one. A handle can be reused.
+  std::shared_ptr<HomeStream> home;
+  // Recorded on the caller's stream at the call, unless the task runs there.
   EventRef inputs_ready;
   std::optional<Split> split;
   // Calls in flight whose results are operands. Weak, so that a long chain is not kept alive. An

@@ -50,6 +50,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
         std::shared_ptr<Allocator> allocator)
       : gpu_(gpu),
         stream_(stream),
+        has_allocator_(allocator != nullptr),
         comms_(nccl, gpu),
         watchdog_(gpu, comms_, engine),
         dispatcher_(gpu, comms_, watchdog_, stream, std::move(allocator), engine) {}
@@ -190,11 +191,19 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
         storage->use_as_operand(task.call().stream, task.sources);
       });
     }
-    // One handle of cudaStreamPerThread is many streams, which later calls could not tell apart.
-    task.on_callers_stream =
-        task.captured || (task.call().same_stream && !is_per_thread(task.caller.stream));
-    if (task.on_callers_stream) return absl::OkStatus();
-    FUNCOL_ASSIGN_OR_RETURN(task.inputs_ready, gpu_.record(task.caller.stream));
+    // One handle of cudaStreamPerThread is many streams. A framework's allocator is passed the
+    // launch's stream when a result is freed, by which time the caller's may be gone.
+    task.on_callers_stream = task.captured || (task.call().same_stream && !has_allocator_ &&
+                                               !is_per_thread(task.caller.stream));
+    if (task.captured) return absl::OkStatus();
+    if (task.on_callers_stream) task.home = gpu_.cache().home_of(task.caller.stream);
+    if (task.home != nullptr && task.home->validated.load(std::memory_order_relaxed)) {
+      return absl::OkStatus();
+    }
+    // This also refuses a stream of another GPU, which in NCCL would abort the communicators.
+    FUNCOL_ASSIGN_OR_RETURN(EventRef recorded, gpu_.record(task.caller.stream));
+    if (task.home != nullptr) task.home->validated.store(true, std::memory_order_relaxed);
+    if (!task.on_callers_stream) task.inputs_ready = std::move(recorded);
     return absl::OkStatus();
   }
 
@@ -240,6 +249,7 @@ class Queue final : public DeviceQueue, public std::enable_shared_from_this<Queu
 
   Gpu& gpu_;
   CUstream stream_;
+  bool has_allocator_;
   CommCache comms_;
   Watchdog watchdog_;
   Dispatcher dispatcher_;

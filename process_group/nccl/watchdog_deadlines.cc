@@ -21,7 +21,8 @@ constexpr absl::Duration kSlow = absl::Milliseconds(10);
 // A peer may exit as soon as its own part is done, so a death counts only if this rank stays stuck
 // for this long.
 constexpr absl::Duration kGraceAfterDeath = absl::Milliseconds(50);
-// NCCL can notice a failure on another host before news of its cause has come.
+// NCCL can notice a failure on another host before news of its cause has come, and calls that
+// differ before their check has ended.
 constexpr absl::Duration kGraceForRemoteCause = absl::Milliseconds(500);
 
 // Such as `all_reduce(float32[4], sum) at train.cc:12 on group "tp"`.
@@ -155,8 +156,12 @@ void Watchdog::explain_error(GpuTask& task) {
   absl::Status cause = group.health().status();
   if (cause.ok() && comms_.aborting()) cause = comms_.cause();
   if (cause.ok()) cause = find_failed_rank(task);
-  const bool spans_hosts = group.membership().route() != "shm";
-  if (cause.ok() && spans_hosts && monotonic_now() < task.error_seen + kGraceForRemoteCause) return;
+  const auto newest = std::find_if(tasks_.rbegin(), tasks_.rend(),
+                                   [&](const auto& each) { return each->group == &group; });
+  const bool cause_may_come =
+      group.membership().route() != "shm" || (newest != tasks_.rend() && (*newest)->awaits_ranks());
+  if (cause.ok() && cause_may_come && monotonic_now() < task.error_seen + kGraceForRemoteCause)
+    return;
   task.end(GpuTask::End::kFailed, cause.ok() ? task.error : cause);
 }
 

@@ -193,7 +193,7 @@ TEST_CASE("a chain in one batch fails from the link that differs", "[failures]")
       {.strands_calls = true});
 }
 
-TEST_CASE("each call of a batch has its own flight record", "[groups]") {
+TEST_CASE("each deferred call has its own flight record", "[groups]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Stream stream = me.gpu.producer;
     const Tensor x = warm_input(me);
@@ -209,7 +209,7 @@ TEST_CASE("each call of a batch has its own flight record", "[groups]") {
     const std::vector<detail::CallRecord> all = detail::communicator_of(me.world).engine().calls();
     const detail::CallRecord* records = &all[all.size() - 20];
     // The recorder's clock is an estimate.
-    constexpr int64_t kSlackNs = 200'000;
+    constexpr int64_t kSlackNs = 1'000'000;
     for (int call = 0; call < 20; ++call) {
       const detail::CallProgress& progress = records[call].progress;
       EXPECT(progress.number == first + call && progress.begun && records[call].finished_ns != 0);

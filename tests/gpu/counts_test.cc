@@ -106,7 +106,7 @@ TEST_CASE("a contiguous dim-0 call settles to one NCCL call and nothing else", "
 }
 
 TEST_CASE(
-    "a warm call, its wait_on and its release take 7 driver calls, or 3 on the caller's stream",
+    "a warm call, its wait_on and its release take 8 driver calls, or 5 on the caller's stream",
     "[counts]") {
   const bool same_stream = GENERATE(false, true);
   on_gpu_ranks([&](const GpuRank& me) {
@@ -126,7 +126,7 @@ TEST_CASE(
       add_spare_events(me.gpu);
       Future<Tensor> total;
       const std::vector<std::string> names = calls_of([&] { total = call(round); });
-      expect(names.size() == (same_stream ? 3 : 7),
+      expect(names.size() == (same_stream ? 5 : 8),
              "fewer calls than " + absl::StrJoin(names, " "));
       ok(total);
     }

@@ -1,4 +1,5 @@
 // What the backend does when the simulator makes CUDA or NCCL fail.
+#include <absl/time/clock.h>
 #include <nccl.h>
 
 #include <atomic>
@@ -244,6 +245,25 @@ TEST_CASE("an error of NCCL's gives way to the failure of a rank that caused it"
         me.meet();
         if (me.rank == kVictim) simulator().raise_async_error(kVictim, ncclRemoteError);
         expect_error(total, StatusCode::kAborted, {"rank 0", "its disk is full"});
+      },
+      {.strands_calls = true});
+}
+
+TEST_CASE("an error of NCCL's gives way to a disagreement that is yet to be found", "[faults]") {
+  on_gpu_ranks(
+      [](const GpuRank& me) {
+        const Tensor x = warm_input(me);
+        me.meet();
+        Future<Tensor> total;
+        me.rank_zero_first([&] {
+          total = sum_of(me.rank == 0 ? x : ok(x.reshape({x.numel()})), me.world, me.gpu.producer);
+          if (me.rank != 0) return;
+          simulator().raise_async_error(0, ncclRemoteError);
+          // Long enough for the watchdog to see the error.
+          absl::SleepFor(absl::Milliseconds(70));
+        });
+        expect_error(total, kDisagreed);
+        me.meet();
       },
       {.strands_calls = true});
 }

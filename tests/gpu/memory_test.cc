@@ -240,12 +240,11 @@ TEST_CASE("a graph keeps an earlier result that is dropped during its capture", 
     const Stream stream = gpu.producer;
     const Tensor x = warm_input(me);
     const Tensor sink = gpu.zeros(x.shape(), stream);
-    Future<Tensor> earlier = sum_of(x, me.world, stream);
-    ok(earlier);
+    Tensor earlier = ok(sum_of(x, me.world, stream));
     give_background_threads_time();
     const std::unique_ptr<Graph> graph = capture(me, stream, [&] {
-      gpu.copy(ok(earlier.wait_on(stream)), sink, stream);
-      earlier = {};
+      // funcol hears of the capture only as the tensor goes.
+      gpu.copy(std::exchange(earlier, {}), sink, stream);
     });
     const std::vector<Tensor> taken = overwrite_free_blocks(gpu, x.shape(), stream);
     graph->launch(stream);
@@ -402,6 +401,13 @@ TEST_CASE("the framework's allocator gives results and gets them back in order",
         const Tensor x = gpu.zeros({8}, gpu.producer);
         EXPECT(allocator->gave(ok(sum_of(x, me.world, gpu.producer))));
         EXPECT(!allocator->gave(x));
+        // The result goes back after this stream has gone, and must not name it.
+        CUstream brief = nullptr;
+        gpu.run(
+            [&] { return cuda().cuStreamCreateWithPriority(&brief, CU_STREAM_NON_BLOCKING, 0); });
+        ok(all_reduce(gpu.zeros({8}, Stream(brief)), ReduceOp::kSum, me.world,
+                      {.stream = Stream(brief), .same_stream = true}));
+        gpu.run([&] { return cuda().cuStreamDestroy(brief); });
         expect_result_outlasts_its_reader(me);
       },
       {.allocator = allocator});

@@ -6,6 +6,7 @@
 #include "calls.h"
 #include "gpu_ranks.h"
 #include "support/catch.h"
+#include "support/simulation.h"
 
 namespace funcol::test {
 namespace {
@@ -134,6 +135,33 @@ TEST_CASE("a call that asks for its caller's stream can be captured", "[graphs]"
         capture(me, stream, [&] { total = ok(sum_on(x, me.world, stream).wait_on(stream)); });
     graph->launch(stream);
     me.gpu.expect_values(total, sum(inputs_for(me.world, 1)), stream);
+  });
+}
+
+TEST_CASE("a capture that begins after a call on its stream waits for it on the host", "[graphs]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Gpu& gpu = me.gpu;
+    const Tensor x = warm_input(me);
+    const Tensor sink = gpu.zeros(x.shape(), gpu.consumer);
+    Gate gate(gpu, gpu.producer);
+    const Future<Tensor> earlier = sum_on(x, me.world, gpu.producer);
+    std::unique_ptr<Graph> graph;
+    EXPECT(open_gate_during(gate, [&] {
+      graph = capture(me, gpu.producer,
+                      [&] { gpu.copy(ok(earlier.wait_on(gpu.producer)), sink, gpu.producer); });
+    }));
+    graph->launch(gpu.consumer);
+    gpu.expect_values(sink, sum(inputs_for(me.world, 1)), gpu.consumer);
+  });
+}
+
+TEST_CASE("a call is refused a stream to launch on that the driver rejects", "[faults]") {
+  on_gpu_ranks([](const GpuRank& me) {
+    const Tensor x = warm_input(me);
+    // As for another GPU's stream, which the simulator itself would report.
+    simulator().fail_call(me.rank, "cuEventRecord", 1, CUDA_ERROR_INVALID_HANDLE);
+    EXPECT(!sum_on(x, me.world, me.gpu.bystander).wait().ok());
+    warm_up(me.world, me.gpu);
   });
 }
 
