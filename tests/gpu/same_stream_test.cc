@@ -90,7 +90,7 @@ TEST_CASE("calls keep one order whatever streams and modes they mix", "[groups]"
   });
 }
 
-TEST_CASE("calls with kernels and messages run on their caller's stream", "[streams]") {
+TEST_CASE("calls with kernels and messages are right with same_stream", "[streams]") {
   on_gpu_ranks([](const GpuRank& me) {
     const Gpu& gpu = me.gpu;
     const Stream stream = gpu.producer;
