@@ -1,7 +1,5 @@
 // Receivers that read a sender's private memory. This program stands between the backend and
 // process_vm_readv, so that the call can be refused, fail, read another process or take long.
-#include <absl/synchronization/notification.h>
-#include <absl/time/clock.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -154,13 +152,12 @@ TEST_CASE("A receiver that may not read the sender, or finds another process, as
 }
 
 TEST_CASE("A receiver that reads an input after its sender has given up gets and harms nothing") {
-  absl::Notification reading;
-  absl::Notification overwritten;
-  absl::Notification received;
+  std::atomic<bool> reading = false;
+  std::atomic<bool> overwritten = false;
+  std::atomic<bool> received = false;
   const PretendedReads reads([&](const iovec& local, const iovec& remote) {
-    if (!is_probe(local) && !reading.HasBeenNotified()) {
-      reading.Notify();
-      overwritten.WaitForNotificationWithTimeout(absl::Seconds(60));
+    if (!is_probe(local) && !reading.exchange(true)) {
+      wait_until([&] { return overwritten.load(); });
     }
     return allow_read(local, remote);
   });
@@ -172,20 +169,18 @@ TEST_CASE("A receiver that reads an input after its sender has given up gets and
     while (outcome.ok() && !deadline.passed()) {
       const Future<Tensor> result = broadcast(x, 0, world);
       while (world.rank() == 0 && !result.ready()) {
-        if (reading.HasBeenNotified()) world.abort("a test");
+        if (reading) world.abort("a test");
       }
       outcome = result.wait().status();
-      // The receiver may already be in its next call when the sender's returns.
-      expect(world.rank() == 0 || !outcome.ok() || !reading.HasBeenNotified(),
-             "no result from the interrupted call");
+      expect(!outcome.ok() || !reading, "no result from the interrupted call");
     }
     expect(absl::IsAborted(outcome), "the abort's error");
-    if (world.rank() == 1) return received.Notify();
+    if (world.rank() == 1) return received.store(true);
     std::ranges::fill(values, 2);
     const Tensor next = ok(x.clone());
     std::ranges::fill(values, 3);
-    overwritten.Notify();
-    EXPECT(received.WaitForNotificationWithTimeout(absl::Seconds(60)));
+    overwritten = true;
+    wait_until([&] { return received.load(); });
     EXPECT(ok(next.to_vector<float>()) == std::vector<float>(values.size(), 2));
   });
 }
