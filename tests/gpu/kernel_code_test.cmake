@@ -25,7 +25,8 @@ else()
   set(load " LDG")
   set(store " STG")
   set(wide "\\.E\\.128")
-  set(division " (MUFU\\.RCP|CALL)")
+  # A subroutine shows by its return, since sm_80 also leaves long loops with a CALL.
+  set(division " (MUFU\\.RCP|RET)")
   set(local " (LDL|STL)")
 endif()
 
