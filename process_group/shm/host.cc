@@ -83,7 +83,11 @@ void Host::compare_cores() {
   std::vector<cpu_set_t> cores(size());
   for (int rank = 0; rank < size(); ++rank) cores[rank] = page(rank).cores;
   for (int rank = 0; rank < size(); ++rank) {
-    oversubscribed_.push_back(is_oversubscribed(cores, rank, page(rank).cpu_quota));
+    // Ranks that are not pinned are all alike, and each answer takes a pass over all ranks.
+    const bool like_previous = rank > 0 && CPU_EQUAL(&cores[rank], &cores[rank - 1]) &&
+                               page(rank).cpu_quota == page(rank - 1).cpu_quota;
+    oversubscribed_.push_back(like_previous ? oversubscribed(rank - 1)
+                                            : is_oversubscribed(cores, rank, page(rank).cpu_quota));
   }
 }
 
