@@ -67,7 +67,9 @@ uint64_t Communicator::next_scope_key() {
 }
 
 void Communicator::drain() {
-  const Call call(CallName("end"), BufferOptions{}, SourceLocation::current());
+  // A timeout of the markers' own would race with the limit below.
+  const Call call(CallName("end"), BufferOptions{.timeout = absl::InfiniteDuration()},
+                  SourceLocation::current());
   std::vector<Ref<Completion>> ends;
   const auto mark = [&](OpQueue& queue) {
     auto marker = std::make_unique<ControlOp>(call, 0, "", Operation::Role::kEndMarker);
