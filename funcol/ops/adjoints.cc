@@ -17,9 +17,12 @@ using detail::Pattern;
 // Replaces the gradients of a call that has no adjoint with a failed operand. That refuses the
 // call, which still takes its place in the order.
 template <class Operands>
-void require_linear(ReduceOp op, Operands& gradients, const Call& call) {
-  if (op == ReduceOp::kSum || op == ReduceOp::kAvg) return;
-  const absl::Status reason = invalid("a reduction by ", op, " is not linear, and has no adjoint");
+void require_adjoint(ReduceOp op, Operands& gradients, const Call& call) {
+  if (!call.premultiplied && (op == ReduceOp::kSum || op == ReduceOp::kAvg)) return;
+  const absl::Status reason =
+      call.premultiplied
+          ? invalid("an adjoint takes no premultiplier; multiply its result by this rank's factor")
+          : invalid("a reduction by ", op, " is not linear, and has no adjoint");
   gradients = Operands{Operand(refuse(call, reason))};
 }
 
@@ -27,13 +30,15 @@ void require_linear(ReduceOp op, Operands& gradients, const Call& call) {
 
 Future<Tensor> all_reduce_adjoint(Operand gradient, ReduceOp op, const Group& group,
                                   const AllReduceOptions& options, SourceLocation where) {
-  require_linear(op, gradient, {CallName("all_reduce_adjoint"), options, where});
+  require_adjoint(op, gradient, {CallName("all_reduce_adjoint"), options, where});
   return all_reduce(std::move(gradient), op, group, options, where);
 }
 
 Future<Tensor> all_gather_tensor_adjoint(Operand gradient, int dim, const Group& group,
                                          const ReduceScatterOptions& options,
                                          SourceLocation where) {
+  require_adjoint(ReduceOp::kSum, gradient,
+                  {CallName("all_gather_tensor_adjoint"), options, where});
   return reduce_scatter_tensor(std::move(gradient), ReduceOp::kSum, dim, group, options, where);
 }
 
@@ -41,7 +46,7 @@ Future<Tensor> reduce_scatter_tensor_adjoint(Operand gradient, ReduceOp op, int 
                                              const Group& group, const AllGatherOptions& options,
                                              SourceLocation where) {
   const Call call(CallName("reduce_scatter_tensor_adjoint"), options, where);
-  require_linear(op, gradient, call);
+  require_adjoint(op, gradient, call);
   return start_with_lengths(group, call, gradient, {Pattern::kAllGather, op, dim},
                             {.expected = options.sizes, .uneven = options.uneven});
 }
@@ -74,6 +79,7 @@ Future<Tensor> scatter_adjoint(Operand gradient, int dim, int root, const Group&
 
 Future<Tensor> broadcast_adjoint(Operand gradient, int root, const Group& group,
                                  const ReduceOptions& options, SourceLocation where) {
+  require_adjoint(ReduceOp::kSum, gradient, {CallName("broadcast_adjoint"), options, where});
   return reduce(std::move(gradient), ReduceOp::kSum, root, group, options, where);
 }
 
@@ -85,7 +91,7 @@ Future<Tensor> gather_adjoint(Operand gradient, int dim, int root, const Group& 
 Future<Tensor> reduce_adjoint(Operand gradient, ReduceOp op, int root, const Group& group,
                               const BroadcastOptions& options, SourceLocation where) {
   const Call call(CallName("reduce_adjoint"), options, where);
-  require_linear(op, gradient, call);
+  require_adjoint(op, gradient, call);
   return detail::start_even(group, call, gradient,
                             {.pattern = Pattern::kBroadcast, .op = op, .root = root});
 }
@@ -108,13 +114,15 @@ Future<std::vector<Tensor>> all_reduce_coalesced_adjoint(OperandList gradients, 
                                                          const Group& group,
                                                          const AllReduceCoalescedOptions& options,
                                                          SourceLocation where) {
-  require_linear(op, gradients, {CallName("all_reduce_coalesced_adjoint"), options, where});
+  require_adjoint(op, gradients, {CallName("all_reduce_coalesced_adjoint"), options, where});
   return all_reduce_coalesced(std::move(gradients), op, group, options, where);
 }
 
 Future<std::vector<Tensor>> all_gather_tensor_coalesced_adjoint(
     OperandList gradients, int dim, const Group& group,
     const ReduceScatterCoalescedOptions& options, SourceLocation where) {
+  require_adjoint(ReduceOp::kSum, gradients,
+                  {CallName("all_gather_tensor_coalesced_adjoint"), options, where});
   return reduce_scatter_tensor_coalesced(std::move(gradients), ReduceOp::kSum, dim, group, options,
                                          where);
 }
@@ -123,7 +131,7 @@ Future<std::vector<Tensor>> reduce_scatter_tensor_coalesced_adjoint(
     OperandList gradients, ReduceOp op, int dim, const Group& group,
     const AllGatherCoalescedOptions& options, SourceLocation where) {
   const Call call(CallName("reduce_scatter_tensor_coalesced_adjoint"), options, where);
-  require_linear(op, gradients, call);
+  require_adjoint(op, gradients, call);
   return detail::start_even(group, call, gradients, {Pattern::kAllGather, op, dim});
 }
 

@@ -50,7 +50,7 @@ class EvenOp : public Copyable<EvenOp> {
       if (status.ok() && input.dtype != checked) {
         if (checked.has_value()) dtypes_differ_ = true;
         checked = input.dtype;
-        status = collective().check_op(input.dtype);
+        status = collective().check_op(call(), input.dtype);
       }
       if (!status.ok()) return;
       if (collective().cuts()) {
@@ -99,6 +99,7 @@ class EvenOp : public Copyable<EvenOp> {
         transfer.input.add(whole_input(input));
       }
     });
+    premultiply(call(), transfer);
     // Uncut results lie end to end, and a reduction needs them as one view.
     if (!cuts_output(given.pattern)) {
       transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
@@ -171,7 +172,7 @@ Tensor inline_result(const TensorState& input, const Collective& collective, int
                                                             const Collective& collective) {
   const TensorState& input = state_of(tensor);
   const Communicator& communicator = communicator_of(group);
-  if (!may_run_inline(input, collective, communicator)) return std::nullopt;
+  if (call.premultiplied || !may_run_inline(input, collective, communicator)) return std::nullopt;
   InlineCall running(group, call);
   if (!running.possible()) return std::nullopt;
 

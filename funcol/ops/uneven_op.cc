@@ -40,7 +40,7 @@ class UnevenOp final : public Copyable<UnevenOp> {
   const char* expected_option() const { return splits() ? "output_splits" : "sizes"; }
 
   absl::Status infer() override {
-    FUNCOL_RETURN_IF_ERROR(collective().check_op(inputs()[0].dtype));
+    FUNCOL_RETURN_IF_ERROR(collective().check_op(call(), inputs()[0].dtype));
     shape_ = shape_to_cut(inputs()[0]);
     FUNCOL_ASSIGN_OR_RETURN(dim_, normalize_dim(collective().dim, static_cast<int>(shape_.size())));
     const int64_t length = std::exchange(shape_[dim_], 0);
@@ -97,6 +97,7 @@ class UnevenOp final : public Copyable<UnevenOp> {
     reserve(transfer, 0);
     if (!splits()) return transfer.input.add(whole_input(inputs()[0]));
     if (reads_inputs()) add_ranges_of(transfer.input, inputs()[0], sent_);
+    premultiply(call(), transfer);
   }
 
   void add_ranges_of(Side& side, const TensorState& tensor, Dims lengths) const {

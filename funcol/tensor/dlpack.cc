@@ -31,6 +31,8 @@ uint8_t type_code_of(DType dtype) {
       return kFloat8E4M3Code;
     case DTypeKind::kFloat8E5M2:
       return kFloat8E5M2Code;
+    case DTypeKind::kComplex:
+      return kComplexCode;
     case DTypeKind::kInvalid:
       break;
   }

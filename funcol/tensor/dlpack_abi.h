@@ -22,6 +22,7 @@ inline constexpr uint8_t kSignedCode = 0;
 inline constexpr uint8_t kUnsignedCode = 1;
 inline constexpr uint8_t kFloatCode = 2;
 inline constexpr uint8_t kBFloatCode = 4;
+inline constexpr uint8_t kComplexCode = 5;
 inline constexpr uint8_t kBoolCode = 6;
 // The E4M3 that has no infinities, as CUDA's.
 inline constexpr uint8_t kFloat8E4M3Code = 10;

@@ -23,6 +23,8 @@ std::string element_text(DType dtype, const std::byte* element) {
       return text(+value);
     } else if constexpr (is_float8(kDTypeOf<T>)) {
       return text("0x", std::hex, +value.bits);
+    } else if constexpr (is_complex(kDTypeOf<T>)) {
+      return text(value.real, std::showpos, value.imag, "i");
     } else {
       return text(static_cast<float>(value));
     }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
 #include "funcol/tensor.h"
@@ -19,10 +20,13 @@ using detail::normalize_dim;
 // A tensor's layout, to be changed and made into a view.
 struct ViewLayout {
   explicit ViewLayout(const Tensor& tensor)
-      : base(detail::state_of(tensor)), shape(base.shape), strides(base.strides) {}
+      : base(detail::state_of(tensor)),
+        dtype(base.dtype),
+        shape(base.shape),
+        strides(base.strides) {}
 
   absl::StatusOr<Tensor> view() const {
-    FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::meta(shape, base.dtype, base.device));
+    FUNCOL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::meta(shape, dtype, base.device));
     detail::set_strides(tensor, strides);
     detail::attach_wrapper(tensor, base.wrapper);
     const bool has_elements = base.memory && tensor.numel() > 0;
@@ -31,7 +35,37 @@ struct ViewLayout {
     return tensor;
   }
 
+  // Counts the last dim and the strides in elements of `wanted`.
+  absl::Status change_dtype(DType wanted) {
+    const int64_t from = element_size(dtype);
+    const int64_t to = element_size(wanted);
+    dtype = wanted;
+    if (from == to) return absl::OkStatus();
+    if (shape.empty()) return invalid("a 0-d tensor has no dim whose length could change");
+    // A tensor with no elements has row-major strides, and so has any dim of length 1.
+    if (strides.back() != 1) return invalid("its last dim has stride ", strides.back(), ", not 1");
+    if (shape.back() * from % to != 0) {
+      return invalid("the length of its last dim is not a multiple of ", to / from);
+    }
+    shape.back() = shape.back() * from / to;
+    if (base.numel == 0) return absl::OkStatus();
+    for (size_t dim = 0; dim + 1 < shape.size(); ++dim) {
+      if (shape[dim] > 1 && strides[dim] * from % to != 0) {
+        return invalid("the stride of dim ", dim, ", ", strides[dim], ", is not a multiple of ",
+                       to / from);
+      }
+      strides[dim] = strides[dim] * from / to;
+    }
+    const int64_t start = base.memory ? base.data - base.memory->data() : 0;
+    if (to > from && start % to != 0) {
+      return invalid("it starts ", start, " bytes into its storage, which is not a multiple of ",
+                     to, "; clone() it first");
+    }
+    return absl::OkStatus();
+  }
+
   const detail::TensorState& base;
+  DType dtype;
   DimVector shape;
   DimVector strides;
   int64_t offset = 0;
@@ -138,6 +172,18 @@ absl::StatusOr<Tensor> Tensor::reshape(Dims shape) const {
   detail::attach_storage(reshaped, detail::state_of(dense).memory, detail::state_of(dense).data);
   detail::attach_wrapper(reshaped, wrapper());
   return reshaped;
+}
+
+absl::StatusOr<Tensor> Tensor::view(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  FUNCOL_RETURN_IF_ERROR(detail::check_dtype(dtype));
+  ViewLayout layout(*this);
+  absl::Status status = layout.change_dtype(dtype);
+  if (status.ok() && !is_meta() && numel() > 0) status = detail::check_pointer(data(), dtype);
+  if (status.ok()) return layout.view();
+  return detail::with_context(
+      status,
+      detail::text("cannot view ", detail::describe(this->dtype(), shape()), " as ", dtype));
 }
 
 Tensor Tensor::wrapped(std::shared_ptr<const Wrapper> wrapper) const {

@@ -34,6 +34,10 @@ struct Call {
     if constexpr (requires { options.reproducible; }) reproducible = options.reproducible;
     if constexpr (requires { options.native; }) native = options.native;
     if constexpr (requires { options.same_stream; }) same_stream = options.same_stream;
+    if constexpr (requires { options.premultiplier; }) {
+      premultiplied = options.premultiplier.has_value();
+      factor = options.premultiplier.value_or(1);
+    }
   }
 
   // The call with another hash of its name, so that an uneven form does not match the even form.
@@ -42,8 +46,8 @@ struct Call {
     other.name.hash = Hash(name.hash).add(1).value();
     return other;
   }
-  // The start of the call's fingerprint.
-  Hash hash() const { return Hash(name.hash).add(reproducible + 2 * native); }
+  // The start of the call's fingerprint. Ranks may differ in `factor`.
+  Hash hash() const { return Hash(name.hash).add(reproducible + 2 * native + 4 * premultiplied); }
 
   CallName name;
   SourceLocation where;
@@ -53,6 +57,9 @@ struct Call {
   bool reproducible = false;
   bool native = false;
   bool same_stream = false;
+  // Whether the options had a premultiplier, which is then `factor`.
+  bool premultiplied = false;
+  double factor = 1;
 };
 
 }  // namespace funcol::detail

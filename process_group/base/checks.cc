@@ -1,7 +1,9 @@
 #include "base/checks.h"
 
+#include "base/dtype_dispatch.h"
 #include "base/lists.h"
 #include "base/status.h"
+#include "funcol/process_group/reduce_op.h"
 
 namespace funcol::detail {
 
@@ -28,6 +30,12 @@ absl::Status check_cast(DType from, DType to) {
   return invalid("cannot cast ", from, " to ", to, ": both must be floats of 16 bits or more");
 }
 
+absl::Status check_premultiplied(DType dtype, ReduceOp op) {
+  if (op != ReduceOp::kSum) return invalid("a premultiplier goes with sum, and not with ", op);
+  if (is_floating_point(dtype) || is_complex(dtype)) return check_reduction(dtype, op);
+  return invalid("a premultiplier needs a float or complex dtype, and not ", dtype);
+}
+
 absl::Status check_timeout(const std::optional<absl::Duration>& timeout) {
   if (!timeout || *timeout > absl::ZeroDuration()) return absl::OkStatus();
   return invalid("the timeout, ", *timeout, ", is not positive");
@@ -35,7 +43,7 @@ absl::Status check_timeout(const std::optional<absl::Duration>& timeout) {
 
 absl::Status check_pointer(const void* data, DType dtype) {
   if (data == nullptr) return invalid("the data pointer is null");
-  if (reinterpret_cast<uintptr_t>(data) % element_size(dtype) == 0) return absl::OkStatus();
+  if (reinterpret_cast<uintptr_t>(data) % element_alignment(dtype) == 0) return absl::OkStatus();
   return invalid("the data pointer, ", data, ", is not aligned for ", dtype);
 }
 

@@ -21,6 +21,8 @@ absl::Status refuse(const Call& call, const absl::Status& reason);
 absl::Status check_rank(std::string_view role, int rank, int size);
 absl::Status check_dtype(DType dtype);
 absl::Status check_cast(DType from, DType to);
+// For a reduction that has a premultiplier.
+absl::Status check_premultiplied(DType dtype, ReduceOp op);
 absl::Status check_timeout(const std::optional<absl::Duration>& timeout);
 // For a pointer to at least one element.
 absl::Status check_pointer(const void* data, DType dtype);

@@ -23,6 +23,20 @@ constexpr bool is_integer(DType dtype) {
   return kind_of(dtype) == DTypeKind::kSigned || kind_of(dtype) == DTypeKind::kUnsigned;
 }
 
+// The dtype of each of a complex number's two parts. Any other dtype is its own.
+constexpr DType scalar_dtype(DType dtype) {
+  if (dtype == DType::kComplex64) return DType::kFloat32;
+  return dtype == DType::kComplex128 ? DType::kFloat64 : dtype;
+}
+
+// What the address of an element must be a multiple of.
+constexpr int64_t element_alignment(DType dtype) { return element_size(scalar_dtype(dtype)); }
+
+// The dtype that a reduction computes in: a complex sum or avg is that of twice as many floats.
+constexpr DType folded_dtype(DType dtype, ReduceOp op) {
+  return op == ReduceOp::kProduct ? dtype : scalar_dtype(dtype);
+}
+
 // For a dtype or an op that the argument checks refuse. Reaching this is a bug in funcol, and
 // carrying on would give wrong values.
 [[noreturn]] FUNCOL_ANY_DEVICE void unchecked_dtype() {
@@ -49,8 +63,9 @@ FUNCOL_ANY_DEVICE auto visit_dtype(DType dtype, const Visit& visit) {
   unchecked_dtype();
 }
 
-// Returns visit(Word{}), where Word is the unsigned integer that is as wide as `dtype`. Code that
-// ignores what the bits mean is thereby compiled once for each size, and not for each dtype.
+// Returns visit(Word{}), where Word is the unsigned integer that is as wide as `dtype`, which
+// is not complex. Code that ignores what the bits mean is thereby compiled once for each size, and
+// not for each dtype.
 template <class Visit>
 FUNCOL_ANY_DEVICE auto visit_word(DType dtype, const Visit& visit) {
   switch (element_size(dtype)) {
@@ -68,7 +83,7 @@ FUNCOL_ANY_DEVICE auto visit_word(DType dtype, const Visit& visit) {
 }
 
 #define FUNCOL_ROW(enumerator, Type, kind, name) \
-  static_assert(sizeof(Type) <= sizeof(uint64_t), "visit_word has no word for " name);
+  static_assert(element_alignment(DType::enumerator) <= 8, "visit_word has no word for " name);
 FUNCOL_DTYPE_TABLE(FUNCOL_ROW)
 #undef FUNCOL_ROW
 

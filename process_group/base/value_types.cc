@@ -74,7 +74,10 @@ absl::Status check_reduction(DType dtype, ReduceOp op) {
   if (op > ReduceOp::kBitXor) return invalid(static_cast<int>(op), " is not a ReduceOp");
   FUNCOL_RETURN_IF_ERROR(detail::check_dtype(dtype));
   if (is_float8(dtype)) return invalid(dtype, " can be moved but not reduced");
-  if (op >= ReduceOp::kBitAnd && is_floating_point(dtype)) {
+  if (is_complex(dtype) && (op == ReduceOp::kMin || op == ReduceOp::kMax)) {
+    return invalid(op, " does not apply to ", dtype, ", whose values have no order");
+  }
+  if (op >= ReduceOp::kBitAnd && (is_floating_point(dtype) || is_complex(dtype))) {
     return invalid("the bitwise op ", op, " does not apply to ", dtype);
   }
   if (op == ReduceOp::kAvg && dtype == DType::kBool) return invalid("avg does not apply to bool");

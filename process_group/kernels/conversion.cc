@@ -15,6 +15,13 @@ void convert_run(Conversion conversion, const std::byte* in, std::byte* out, int
       for (int64_t i = 0; i < count; ++i) target[i] = cast_element<From, To>(source[i]);
       return;
     }
+    // In a loop of its own, so that it vectorises.
+    if (conversion.share == Conversion::Share::kScaled) {
+      for (int64_t i = 0; i < count; ++i) {
+        target[i] = scaled<To>(cast_element<From, To>(source[i]), conversion.factor);
+      }
+      return;
+    }
     for (int64_t i = 0; i < count; ++i) {
       target[i] = share_of<To>(cast_element<From, To>(source[i]), conversion);
     }

@@ -17,6 +17,8 @@ struct Conversion {
     kQuotientAndRemainder,
     kZero,
     kOne,
+    // Times `factor`, for floats and complex numbers.
+    kScaled,
   };
 
   constexpr bool changes() const { return from != to || share != Share::kWhole; }
@@ -25,6 +27,7 @@ struct Conversion {
   DType to = DType::kUInt8;
   Share share = Share::kWhole;
   int32_t divisor = 1;
+  double factor = 1;
 };
 
 // Converts `count` contiguous elements of host memory. `in` and `out` do not overlap.

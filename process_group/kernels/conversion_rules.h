@@ -22,8 +22,23 @@ FUNCOL_ANY_DEVICE StoredAs<To> cast_element(StoredAs<From> value) {
   }
 }
 
-// `divide` divides by the conversion's divisor.
+// The factor is first rounded to the type in which T is computed.
+template <class T>
+FUNCOL_ANY_DEVICE StoredAs<T> scaled(StoredAs<T> value, double factor) {
+  using Format = FormatOf<T>;
+  if constexpr (kIsComplexElement<T>) {
+    using Real = decltype(value.real);
+    return {scaled<Real>(value.real, factor), scaled<Real>(value.imag, factor)};
+  } else if constexpr (kIsRealElement<T>) {
+    return Format::narrow(Format::widen(value) * static_cast<typename Format::Wide>(factor));
+  } else {
+    unchecked_dtype();
+  }
+}
+
+// For any share but kScaled. `divide` divides by the conversion's divisor.
 template <class T, class Divide>
+  requires(!kIsComplexElement<T>)
 FUNCOL_ANY_DEVICE StoredAs<T> share_of(StoredAs<T> value, const Conversion& conversion,
                                        const Divide& divide) {
   using Share = Conversion::Share;
@@ -44,6 +59,15 @@ FUNCOL_ANY_DEVICE StoredAs<T> share_of(StoredAs<T> value, const Conversion& conv
   return Format::narrow(static_cast<Wide>(part));
 }
 
+template <class T, class Divide>
+  requires kIsComplexElement<T>
+FUNCOL_ANY_DEVICE T share_of(T value, const Conversion& conversion, const Divide& divide) {
+  using Real = decltype(value.real);
+  if (conversion.share == Conversion::Share::kOne) return {1, 0};
+  return {share_of<Real>(value.real, conversion, divide),
+          share_of<Real>(value.imag, conversion, divide)};
+}
+
 template <class T>
 StoredAs<T> share_of(StoredAs<T> value, const Conversion& conversion) {
   return share_of<T>(value, conversion, [&]<class Divided>(Divided whole) {
@@ -57,7 +81,7 @@ FUNCOL_ANY_DEVICE void visit_conversion(const Conversion& conversion, const Visi
   // The shares of a bool are those of a byte.
   const DType from = conversion.from == DType::kBool ? DType::kUInt8 : conversion.from;
   visit_dtype(from, [&]<class From>(From) {
-    if constexpr (is_integer(kDTypeOf<From>)) {
+    if constexpr (is_integer(kDTypeOf<From>) || kIsComplexElement<From>) {
       return visit(From{}, From{});
     } else if constexpr (kIsRealElement<From>) {
       return visit_dtype(conversion.to, [&]<class To>(To) {

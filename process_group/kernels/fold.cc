@@ -200,7 +200,7 @@ InstructionSet best_instruction_set() {
 void fold(DType dtype, ReduceOp op, Terms terms, std::byte* out, int64_t bytes,
           [[maybe_unused]] InstructionSet instructions) {
   [[maybe_unused]] const StandardArithmetic arithmetic;
-  visit_fold_rule(dtype, op, [&]<class Format, ReduceOp kOp>(Format, OpTag<kOp>) {
+  visit_fold_rule(folded_dtype(dtype, op), op, [&]<class Format, ReduceOp kOp>(Format, OpTag<kOp>) {
 #if defined(__x86_64__)
     if (instructions == InstructionSet::kAvx2) return fold_avx2<Format, kOp>(terms, out, bytes);
 #endif

@@ -48,6 +48,16 @@ struct FormatOf<BFloat16> {
   FUNCOL_ANY_DEVICE static uint16_t narrow(float value) { return narrow_bfloat16(value); }
 };
 
+template <class Real>
+struct FormatOf<Complex<Real>> {
+  using Stored = Complex<Real>;
+  using Wide = Stored;
+  FUNCOL_ANY_DEVICE static Wide widen(Stored value) { return value; }
+  FUNCOL_ANY_DEVICE static Stored narrow(Wide value) {
+    return {FormatOf<Real>::narrow(value.real), FormatOf<Real>::narrow(value.imag)};
+  }
+};
+
 __extension__ using Int128 = __int128;
 
 // The format of an integer average. Wide has at least 23 bits more than T, beside its sign, so the
@@ -65,6 +75,17 @@ struct WideInteger {
 // Whether T is the C++ type of a float dtype that has arithmetic, which float8 does not.
 template <class T>
 inline constexpr bool kIsRealElement = is_floating_point(kDTypeOf<T>) && !is_float8(kDTypeOf<T>);
+
+template <class T>
+inline constexpr bool kIsComplexElement = is_complex(kDTypeOf<T>);
+
+// The textbook product, which does not recover infinities from NaN as std::complex's may.
+template <ReduceOp kOp, class Real>
+FUNCOL_ANY_DEVICE Complex<Real> combine(Complex<Real> left, Complex<Real> right) {
+  static_assert(kOp == ReduceOp::kProduct, "other ops take the two parts as floats");
+  return {left.real * right.real - left.imag * right.imag,
+          left.real * right.imag + left.imag * right.real};
+}
 
 template <ReduceOp kOp, class T>
 FUNCOL_ANY_DEVICE T combine(T left, T right) {
@@ -89,8 +110,8 @@ FUNCOL_ANY_DEVICE T combine(T left, T right) {
 
 template <ReduceOp kOp, class T>
 FUNCOL_ANY_DEVICE T conclude(T folded, int terms) {
-  if constexpr (kOp != ReduceOp::kAvg) return folded;
-  return folded / static_cast<T>(terms);
+  if constexpr (kOp == ReduceOp::kAvg) return folded / static_cast<T>(terms);
+  return folded;
 }
 
 // The op that a visitor is called with, as a type.
@@ -110,7 +131,7 @@ FUNCOL_ANY_DEVICE ReduceOp logical_op(ReduceOp op) {
   return op == ReduceOp::kProduct || op == ReduceOp::kMin ? ReduceOp::kBitAnd : op;
 }
 
-// Calls visit(Format{}, OpTag<kOp>{}) for a dtype and an op that have passed check_reduction.
+// Calls visit(Format{}, OpTag<kOp>{}) for the folded_dtype and the op of a valid reduction.
 template <class Visit>
 FUNCOL_ANY_DEVICE void visit_fold_rule(DType dtype, ReduceOp op, const Visit& visit) {
   using enum ReduceOp;
@@ -128,6 +149,8 @@ FUNCOL_ANY_DEVICE void visit_fold_rule(DType dtype, ReduceOp op, const Visit& vi
       visit_op<FormatOf<T>, kMin, kMax>(op, visit);
     } else if constexpr (kIsRealElement<T>) {
       visit_op<FormatOf<T>, kSum, kAvg, kProduct, kMin, kMax>(op, visit);
+    } else if constexpr (kIsComplexElement<T>) {
+      visit_op<FormatOf<T>, kProduct>(op, visit);
     } else {
       static_assert(is_float8(kDTypeOf<T>), "this kind of dtype needs rules for its reductions");
       unchecked_dtype();

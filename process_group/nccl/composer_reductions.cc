@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "base/dtype_dispatch.h"
 #include "base/status.h"
 #include "nccl/composer.h"
 #include "nccl/gpu.h"
@@ -25,8 +26,9 @@ bool nccl_is_default(DType dtype, ReduceOp op) {
 }
 
 bool nccl_reduces(const Transfer& transfer) {
-  return !transfer.reproducible && native_type(transfer.dtype) && native_op(transfer.op) &&
-         (transfer.native || nccl_is_default(transfer.dtype, transfer.op));
+  const DType dtype = folded_dtype(transfer.dtype, transfer.op);
+  return !transfer.reproducible && native_type(dtype) && native_op(transfer.op) &&
+         (transfer.native || nccl_is_default(dtype, transfer.op));
 }
 
 // NCCL's average first multiplies each term by a rounded 1/n, which is inexact unless n is a power
@@ -108,10 +110,10 @@ absl::Status Composer::reduce(const Transfer& transfer, const std::byte* input, 
 void Composer::reduce_in_nccl(const Transfer& transfer, Pattern pattern, int root,
                               const std::byte* input, std::byte* output, int64_t bytes) {
   const bool divides = divides_after_nccl(transfer, member_.size);
+  const DType dtype = folded_dtype(transfer.dtype, transfer.op);
   first_.calls.push_back({pattern, member_.comm, input, output,
-                          static_cast<size_t>(bytes / element_size(transfer.dtype)), root,
-                          *native_type(transfer.dtype),
-                          divides ? ncclSum : *native_op(transfer.op)});
+                          static_cast<size_t>(bytes / element_size(dtype)), root,
+                          *native_type(dtype), divides ? ncclSum : *native_op(transfer.op)});
   if (divides && output != nullptr) fold(transfer, output, 1, 0, output, bytes);
 }
 

@@ -2,6 +2,7 @@
 // the host. `Access` has load<T>(address) and store<T>(address, value).
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -14,10 +15,15 @@ namespace funcol::detail::nccl {
 inline constexpr int kWarpThreads = 32;
 
 // Elements that one load or store moves.
-template <class T, int kCount>
-struct alignas(sizeof(T) * kCount) Lanes {
+template <class T, int kCount, size_t kAlignment = sizeof(T) * kCount>
+struct alignas(kAlignment) Lanes {
   T values[kCount];
 };
+
+// What a loop takes at a time. A narrow loop takes one element, which if complex is aligned only as
+// its parts are, and so needs an access for each part.
+template <class T, int kCount, bool kWide>
+using LoopUnit = Lanes<T, kCount, kWide ? sizeof(T) * kCount : alignof(T)>;
 
 // Calls visit(Unit{}) with a type of `unit_bytes` bytes.
 template <class Visit>
@@ -90,14 +96,21 @@ FUNCOL_ANY_DEVICE void convert_units(const ConvertParameters& convert, int64_t t
                                      int64_t threads, Access& access) {
   constexpr ConvertBatch kBatch = convert_batch(kDTypeOf<From>, kDTypeOf<To>, kWide);
   constexpr int kLanes = kBatch.lanes;
-  using Unit = Lanes<StoredAs<From>, kLanes>;
+  using Unit = LoopUnit<StoredAs<From>, kLanes, kWide>;
   const auto change = [&](const Unit& unit) {
-    Lanes<StoredAs<To>, kLanes> out;
+    LoopUnit<StoredAs<To>, kLanes, kWide> out;
     FUNCOL_UNROLL(kLanes)
     for (int lane = 0; lane < kLanes; ++lane) {
       out.values[lane] = cast_element<From, To>(unit.values[lane]);
     }
     if (convert.conversion.share == Conversion::Share::kWhole) return out;
+    if constexpr (!is_integer(kDTypeOf<To>)) {
+      if (convert.conversion.share == Conversion::Share::kScaled) {
+        FUNCOL_UNROLL(kLanes)
+        for (auto& value : out.values) value = scaled<To>(value, convert.conversion.factor);
+        return out;
+      }
+    }
     FUNCOL_UNROLL(kLanes)
     for (auto& value : out.values) value = share_of<To>(value, convert.conversion, convert.divide);
     return out;
@@ -114,11 +127,12 @@ FUNCOL_ANY_DEVICE void convert_body(const ConvertParameters& convert, int64_t th
   });
 }
 
-// Folds the elements from `begin` up to `end`, kLanes at a time.
-template <class Format, ReduceOp kOp, int kLanes, class Access>
+// Folds the elements from `begin` up to `end`, one at a time unless kWide.
+template <class Format, ReduceOp kOp, bool kWide, class Access>
 FUNCOL_ANY_DEVICE void fold_units(const FoldParameters& fold, int64_t begin, int64_t end,
                                   int64_t thread, int64_t threads, Access& access) {
-  using Unit = Lanes<typename Format::Stored, kLanes>;
+  constexpr int kLanes = kWide ? kWidestAccess / sizeof(typename Format::Stored) : 1;
+  using Unit = LoopUnit<typename Format::Stored, kLanes, kWide>;
   FUNCOL_UNROLL(1)
   for (int64_t index = begin + thread * kLanes; index < end; index += threads * kLanes) {
     const uint64_t offset = index * sizeof(typename Format::Stored);
@@ -170,12 +184,11 @@ FUNCOL_ANY_DEVICE void fold_body(const FoldParameters& fold, int64_t thread, int
       // Element by element, narrow dtypes would take longer to compute than to load.
       using Words =
           std::conditional_t<std::is_same_v<Format, FormatOf<bool>>, FourBools, FormatOf<uint32_t>>;
-      fold_units<Words, kOp, kWidestAccess / 4>(fold, 0, wide_end * kElementBytes / 4, thread,
-                                                threads, access);
+      fold_units<Words, kOp, true>(fold, 0, wide_end * kElementBytes / 4, thread, threads, access);
     } else {
-      fold_units<Format, kOp, kLanes>(fold, 0, wide_end, thread, threads, access);
+      fold_units<Format, kOp, true>(fold, 0, wide_end, thread, threads, access);
     }
-    fold_units<Format, kOp, 1>(fold, wide_end, fold.count, thread, threads, access);
+    fold_units<Format, kOp, false>(fold, wide_end, fold.count, thread, threads, access);
   });
 }
 

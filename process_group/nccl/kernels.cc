@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/dtype_dispatch.h"
 #include "base/status.h"
 
 // kernels.cu, compiled for each architecture.
@@ -202,7 +203,9 @@ absl::Status Kernels::convert_flat(const Conversion& conversion, uint64_t from, 
 
 absl::Status Kernels::fold(FoldParameters parameters, CUstream stream) const {
   if (parameters.count == 0) return absl::OkStatus();
-  const DType dtype = parameters.dtype;
+  const DType dtype = folded_dtype(parameters.dtype, parameters.op);
+  parameters.count *= element_size(parameters.dtype) / element_size(dtype);
+  parameters.dtype = dtype;
   // Dividing NCCL's sum is a conversion, whose kernel has twice the bytes of one term in flight.
   if (parameters.term_count == 1 && parameters.op == ReduceOp::kAvg) {
     return convert_flat({dtype, dtype, Conversion::Share::kQuotient, parameters.ranks},

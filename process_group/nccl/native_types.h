@@ -10,7 +10,8 @@
 
 namespace funcol::detail::nccl {
 
-// NCCL has no bool and no 16-bit integers, so funcol's fold kernel reduces them.
+// NCCL has no bool, no 16-bit integers and no complex product, so funcol's fold kernel reduces
+// them.
 inline constexpr std::pair<DTypeInfo, ncclDataType_t> kNativeTypes[] = {
     {{DTypeKind::kUnsigned, 1}, ncclUint8},  {{DTypeKind::kSigned, 1}, ncclInt8},
     {{DTypeKind::kUnsigned, 4}, ncclUint32}, {{DTypeKind::kSigned, 4}, ncclInt32},

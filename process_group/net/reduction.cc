@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/dtype_dispatch.h"
 #include "kernels/conversion.h"
 #include "kernels/fold.h"
 #include "net/patterns.h"
@@ -74,8 +75,7 @@ bool hosts_are_in_rank_order(const Topology& topology) {
 // Partial results are used only where they change nothing but the order of rounding. An integer
 // average's sum may not fit any dtype.
 bool allows_partials(const Transfer& transfer) {
-  return !transfer.reproducible &&
-         (is_floating_point(transfer.dtype) || transfer.op != ReduceOp::kAvg);
+  return !transfer.reproducible && (!is_integer(transfer.dtype) || transfer.op != ReduceOp::kAvg);
 }
 
 // Of two zeros, min and max keep the earlier rank's sign.

@@ -52,7 +52,7 @@ class BufferOp : public Operation {
   virtual absl::Status check() const {
     FUNCOL_RETURN_IF_ERROR(collective().check_root(size_));
     FUNCOL_RETURN_IF_ERROR(check_buffers());
-    FUNCOL_RETURN_IF_ERROR(collective().check_op(buffer().dtype));
+    FUNCOL_RETURN_IF_ERROR(collective().check_op(call(), buffer().dtype));
     if (!reads_ || !writes_) return absl::OkStatus();
     const int64_t piece = piece_count();
     const int64_t output_pieces = collective().output_length(1, size_);
@@ -80,6 +80,7 @@ class BufferOp : public Operation {
     const EvenSplit split{piece * element_size(transfer.dtype), 1, size_};
     if (reads_) plan.add_input(transfer, split, dense(given_.input));
     if (writes_) plan.add_output(transfer, split, dense(given_.output));
+    premultiply(call(), transfer);
     return absl::OkStatus();
   }
 

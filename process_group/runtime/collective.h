@@ -65,6 +65,9 @@ struct Collective {
   absl::Status check_op(DType dtype) const {
     return reduces(pattern) || divides() ? check_reduction(dtype, op) : absl::OkStatus();
   }
+  absl::Status check_op(const Call& call, DType dtype) const {
+    return call.premultiplied ? check_premultiplied(dtype, op) : check_op(dtype);
+  }
   // Such as ", sum, dim 0".
   std::string describe() const {
     const bool names_dim = cuts_input(pattern) != cuts_output(pattern);
@@ -118,6 +121,17 @@ struct Collective {
   int dim = 0;
   int root = 0;
 };
+
+// Applies the call's premultiplier, if it has one, to an input that is fully planned.
+inline void premultiply(const Call& call, Transfer& transfer) {
+  if (!call.premultiplied) return;
+  for (View& view : transfer.input.mutable_views()) {
+    view.convert({.from = transfer.dtype,
+                  .to = transfer.dtype,
+                  .share = Conversion::Share::kScaled,
+                  .factor = call.factor});
+  }
+}
 
 // For an uneven collective: gives each rank in turn the next `lengths[rank]` indices of an array.
 // `range(start, length)` makes the View of a range of indices.

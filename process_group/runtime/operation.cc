@@ -15,6 +15,8 @@ std::string Operation::brief_arguments(size_t most_bytes) const {
   }
   if (call_.reproducible) listed += ", reproducible";
   if (call_.native) listed += ", native";
+  // Without the factor, which would look like a difference between the ranks.
+  if (call_.premultiplied) listed += ", premultiplied";
   return listed;
 }
 

@@ -56,6 +56,15 @@ TEST_CASE("the fill rules never change") {
   CHECK(int16_digest == 0xc0e5deb5d7e00380);
 }
 
+TEST_CASE("a complex fill is that of twice as many floats, but for factors") {
+  for (const DType dtype : {DType::kComplex64, DType::kComplex128}) {
+    CHECK(filled(dtype, {9}, Fill::kModerate, 3).bytes ==
+          filled(scalar_dtype(dtype), {18}, Fill::kModerate, 3).bytes);
+    CHECK(elements_json(filled(dtype, {4}, Fill::kFactors, 3)).text() ==
+          "[[-0.5,1.0],[-1.0,2.0],[-1.0,2.0],[0.5,-1.0]]");
+  }
+}
+
 TEST_CASE("a program reads back as it was written") {
   for (int index = 0; index < 100; ++index) {
     const Program program = generate({.ranks = 4, .seed = 3}, index).program();
@@ -82,6 +91,9 @@ TEST_CASE("a program that makes no sense is refused with its cause") {
       {R"("lag":1)", R"("stream":4)", "outside the range 0 to 3"},
       {R"("dim":0)", R"("dim":0,"any_order":true)", R"(unknown key "any_order")"},
       {R"("lag":1)", R"("in_place":true)", "cannot be in place"},
+      {R"("lag":1)", R"("premultiplier":2)", "a premultiplier"},
+      {first, first + R"(,"stored_as":"int64")", "a dtype that is no larger"},
+      {first, R"("dtype":"complex64","shape":[1],"data":[[1]])", "must be [real, imaginary]"},
       {R"("lag":1)", R"("peers":[0])", "peers must have"},
       {R"("lag":1)", R"("splits":[1,1])", "only all_to_all_single"},
       {R"("dim":0)", R"("dim":1)", "step 1: shape [2] has no dim 1"},

@@ -59,12 +59,15 @@ foreach(name copy transpose convert fold)
   expect(${name} "16-byte stores" "${store}${wide}" GREATER 0)
 endforeach()
 
+set(imaginary_loads 4)
+set(imaginary_stores 2)
 foreach(access load store)
-  # Each dtype and op has a wide loop, and a narrow one with as many accesses.
+  # Each dtype and op has a wide loop, and a narrow one with as many accesses. The narrow loops of
+  # the two complex products have an extra one for each imaginary part, of two terms and a result.
   count_in(fold "${${access}}" all)
-  math(EXPR half "${all} / 2")
+  math(EXPR half "(${all} - ${imaginary_${access}s}) / 2")
   expect(fold "16-byte ${access}s" "${${access}}${wide}" GREATER_EQUAL ${half})
-  # 17 conversions have a batch of two such accesses, compiled once for within a row and once for
+  # 19 conversions have a batch of two such accesses, compiled once for within a row and once for
   # across rows. The two conversions of bytes have one each.
-  expect(convert "16-byte ${access}s" "${${access}}${wide}" GREATER_EQUAL 70)
+  expect(convert "16-byte ${access}s" "${${access}}${wide}" GREATER_EQUAL 78)
 endforeach()

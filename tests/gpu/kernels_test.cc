@@ -202,11 +202,13 @@ TEST_CASE_METHOD(KernelTest, "casts and shares between any two layouts", "[kerne
     }
   }
   for (const auto& [from, to] : pairs) {
-    for (int trial = 0; trial < 10; ++trial) {
-      const auto share = static_cast<Conversion::Share>(trial % 5);
+    const int shares = is_castable(from) || is_complex(from) ? 6 : 5;
+    for (int trial = 0; trial < 2 * shares; ++trial) {
+      const auto share = static_cast<Conversion::Share>(trial % shares);
       CAPTURE(from, to, trial);
-      REQUIRE(copies_any_layout_as_host(element_size(from), element_size(to),
-                                        {from, to, share, static_cast<int>(between(1, 300))}));
+      REQUIRE(
+          copies_any_layout_as_host(element_size(from), element_size(to),
+                                    {from, to, share, static_cast<int>(between(1, 300)), -0.3}));
     }
   }
   finish();
@@ -289,7 +291,7 @@ TEST_CASE_METHOD(KernelTest, "folds of every dtype and op", "[kernels]") {
         const int64_t count = between(1, 5000);
         CAPTURE(dtype, op, term_count, count);
         CHECK(folds_as_host(dtype, op, term_count, count, 0));
-        CHECK(folds_as_host(dtype, op, term_count, count, element_size(dtype)));
+        CHECK(folds_as_host(dtype, op, term_count, count, detail::element_alignment(dtype)));
       }
     }
   }

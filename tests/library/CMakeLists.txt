@@ -4,8 +4,10 @@ funcol_add_test(
           backlog_test.cc
           buffer_calls_test.cc
           collectives_test.cc
+          complex_test.cc
           dlpack_test.cc
           dtensor_test.cc
+          dtype_view_test.cc
           errors_test.cc
           flight_record_test.cc
           future_test.cc
@@ -14,6 +16,7 @@ funcol_add_test(
           lifetime_test.cc
           memory_test.cc
           point_to_point_test.cc
+          premultiplier_test.cc
           recovery_test.cc
           reductions_test.cc
           sharded.cc

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -106,7 +107,7 @@ void expect_everywhere(const ProcessGroup& group, ReduceOp op, absl::Span<const 
                        SourceLocation where = SourceLocation::current()) {
   for (const int64_t share_bytes : {8, 1000, 66000}) {
     expect_every_call(
-        group, op, share_bytes / int64_t{sizeof(T)},
+        group, op, std::max<int64_t>(share_bytes / sizeof(T), 1),
         [&](int64_t length) { return filled(length, terms[group.rank()]); },
         [&](int64_t length) { return filled(length, expected); }, native, where);
   }
@@ -206,7 +207,8 @@ TEST_CASE("Every op works on every numeric dtype", "[ranks3]") {
       AllReduceOptions{}, AllReduceOptions{.reproducible = true}, AllReduceOptions{.native = true});
   on_ranks(3, [&](const ProcessGroup& world) {
     for_each_element_type([&]<class T>(T) {
-      if constexpr (!std::is_same_v<T, bool> && !is_float8(kDTypeOf<T>)) {
+      if constexpr (!std::is_same_v<T, bool> && !is_float8(kDTypeOf<T>) &&
+                    !is_complex(kDTypeOf<T>)) {
         check_plain_arithmetic<T>(world, options);
       }
     });
@@ -404,6 +406,23 @@ TEST_CASE("Terms fold left to right by group rank, in every reducing call", "[ra
   });
 }
 
+template <class Z>
+void check_complex_arithmetic(const ProcessGroup& world) {
+  const std::vector<Z> terms = {{1, 2}, {3, -1}, {-2, 5}, {1, 1}, {7, 8}};
+  expect_everywhere<Z>(world, kSum, terms, {10, 15});
+  expect_everywhere<Z>(world, kAvg, terms, {2, 3});
+  expect_everywhere<Z>(world, kProduct, terms, {-190, -540});
+  expect_reduction<Z>(world, kSum, terms, {10, 15}, {.native = true});
+  expect_reduction<Z>(world, kProduct, terms, {-190, -540}, {.native = true});
+}
+
+TEST_CASE("Complex numbers have a sum, an avg and a true product", "[ranks5]") {
+  on_ranks(5, [](const ProcessGroup& world) {
+    check_complex_arithmetic<std::complex<float>>(world);
+    check_complex_arithmetic<std::complex<double>>(world);
+  });
+}
+
 TEST_CASE("Float8 is moved bit for bit, and not reduced", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const Tensor x = tensor_of<Float8E4M3>({{static_cast<uint8_t>(0x7e + world.rank())}});
@@ -434,8 +453,9 @@ TEST_CASE("16-bit floats convert to the nearest value, ties to even", "[host]") 
 
 TEST_CASE("The numbers of the dtypes, which users store, stay as they are", "[host]") {
   const std::vector<std::string_view> names = {
-      "bool",    "uint8",       "int8",        "int32", "int64",  "float16", "bfloat16", "float32",
-      "float64", "float8_e4m3", "float8_e5m2", "int16", "uint16", "uint32",  "uint64"};
+      "bool",     "uint8",   "int8",    "int32",       "int64",       "float16",
+      "bfloat16", "float32", "float64", "float8_e4m3", "float8_e5m2", "int16",
+      "uint16",   "uint32",  "uint64",  "complex64",   "complex128"};
   CHECK(names.size() == detail::kAllDTypes.size());
   for (size_t number = 0; number < names.size(); ++number) {
     CHECK(to_string(static_cast<DType>(number)) == names[number]);

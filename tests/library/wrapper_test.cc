@@ -43,6 +43,7 @@ TEST_CASE("A wrapper stays through views, copies, casts and moves", "[ranks1]") 
     EXPECT(plain.wrapper() == nullptr && x.unwrapped().wrapper() == nullptr &&
            x.data() == plain.data());
     const Tensor turned = ok(x.transpose(0, 1));
+    expect_label(ok(x.view(DType::kUInt8)));
     for (const absl::StatusOr<Tensor>& made :
          {x.narrow(0, 1, 0), x.slice(1, 0, 6, 2), x.select(0, 1), x.unsqueeze(0), x.permute({1, 0}),
           x.expand({2, 4, 6}), x.reshape({24}), turned.reshape({24}), turned.contiguous(),

@@ -88,16 +88,23 @@ class Tracker {
   std::vector<uint64_t> bits_;
 };
 
+// A type that is aligned to less than its size takes several accesses, as on a GPU.
 struct CheckedAccess {
   template <class T>
   T load(uint64_t address) {
     T value;
-    std::memcpy(&value, loads.at<sizeof(T)>(address), sizeof(T));
+    for (size_t at = 0; at < sizeof(T); at += alignof(T)) {
+      std::memcpy(reinterpret_cast<std::byte*>(&value) + at, loads.at<alignof(T)>(address + at),
+                  alignof(T));
+    }
     return value;
   }
   template <class T>
   void store(uint64_t address, T value) {
-    std::memcpy(stores.at<sizeof(T)>(address), &value, sizeof(T));
+    for (size_t at = 0; at < sizeof(T); at += alignof(T)) {
+      std::memcpy(stores.at<alignof(T)>(address + at), reinterpret_cast<std::byte*>(&value) + at,
+                  alignof(T));
+    }
   }
   template <class Step>
   void in_each_thread(Step step) {

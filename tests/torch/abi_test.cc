@@ -45,7 +45,7 @@ static_assert(kReadOnlyFlag == DLPACK_FLAG_BITMASK_READ_ONLY);
 static_assert(kCopiedFlag == DLPACK_FLAG_BITMASK_IS_COPIED);
 static_assert(kHostDevice == kDLCPU && kCudaDevice == kDLCUDA);
 static_assert(kSignedCode == kDLInt && kUnsignedCode == kDLUInt && kBoolCode == kDLBool);
-static_assert(kFloatCode == kDLFloat && kBFloatCode == kDLBfloat);
+static_assert(kFloatCode == kDLFloat && kBFloatCode == kDLBfloat && kComplexCode == kDLComplex);
 static_assert(kFloat8E4M3Code == kDLFloat8_e4m3fn && kFloat8E5M2Code == kDLFloat8_e5m2);
 
 }  // namespace funcol::detail::dlpack

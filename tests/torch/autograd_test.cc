@@ -100,6 +100,30 @@ TEST_CASE("Reductions and their derivatives match one process", "[any-device]") 
   }
 }
 
+TEST_CASE("Pre-multiplied sums and their derivatives match one process", "[any-device]") {
+  using ReduceOp::kSum;
+  const auto factor = [](const ProcessGroup& world) { return world.rank() + 2.0; };
+  const auto total = [](const Tensors& xs) { return xs[0].mul(2).add(xs[1], 3).add(xs[2], 4); };
+  check_against(
+      even_shapes(),
+      [&](auto& x, auto& world) {
+        return ft::all_reduce(x, kSum, world, {.premultiplier = factor(world)});
+      },
+      [&](auto& xs, int) { return total(xs); });
+  check_against(
+      even_shapes(),
+      [&](auto& x, auto& world) {
+        return ft::reduce(x, kSum, kRoot, world, {.premultiplier = factor(world)});
+      },
+      [&](auto& xs, int rank) { return on_root(total(xs), rank); });
+  check_against(
+      even_shapes(),
+      [&](auto& x, auto& world) {
+        return ft::reduce_scatter_tensor(x, kSum, 0, world, {.premultiplier = factor(world)});
+      },
+      [&](auto& xs, int rank) { return total(xs).narrow(0, rank, 1); });
+}
+
 TEST_CASE("Gathers and their derivatives match one process", "[any-device]") {
   const bool uneven = GENERATE(false, true);
   const Shapes shapes = uneven ? Shapes{{2, 3}, {2, 0}, {2, 1}} : even_shapes();
@@ -232,10 +256,10 @@ TEST_CASE("Calls follow torch's current stream, forward and backward", "[.cuda]"
 
 TEST_CASE("A tensor that one rank cannot convert is an error on all ranks") {
   on_failing_ranks(2, [](const ProcessGroup& world) {
-    const at::Tensor x = counting({4}).to(world.rank() == 0 ? at::kComplexFloat : at::kInt);
+    const at::Tensor x = counting({4}).to(world.rank() == 0 ? at::kComplexHalf : at::kInt);
     const absl::Status status = thrown_by([&] { ft::all_reduce(x, ReduceOp::kSum, world); });
     expect_error(status, world.rank() == 0 ? kRefused : kDisagreed,
-                 {world.rank() == 0 ? "ComplexFloat" : "autograd_test.cc"});
+                 {world.rank() == 0 ? "ComplexHalf" : "autograd_test.cc"});
   });
 }
 

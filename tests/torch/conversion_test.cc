@@ -3,6 +3,7 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/forward_grad.h>
 
+#include <complex>
 #include <utility>
 #include <vector>
 
@@ -29,7 +30,7 @@ TEST_CASE("Torch's own DLPack converter and the adapter agree with funcol on eve
     for (const at::Tensor& theirs :
          {view, at::fromDLPack(ok(to_dlpack_unversioned(imported))), to_torch(imported)}) {
       CHECK(theirs.scalar_type() == scalar_type);
-      CHECK(theirs.to(at::kDouble).equal(x.to(at::kDouble)));
+      CHECK(theirs.to(at::kComplexDouble).equal(x.to(at::kComplexDouble)));
     }
   }
 }
@@ -62,6 +63,13 @@ TEST_CASE("0-d, empty, expanded and lazy torch tensors keep their values", "[any
   }
 }
 
+TEST_CASE("A lazily conjugated tensor keeps its values", "[any-device]") {
+  const at::Tensor x = counting({2, 2}, 1).view(at::kComplexDouble).conj();
+  REQUIRE(x.is_conj());
+  using Z = std::complex<double>;
+  CHECK(values_of<Z>(from_torch(x)) == std::vector<Z>{{1, -2}, {3, -4}});
+}
+
 TEST_CASE("from_torch refuses a tensor whose gradient it would cut, and no other") {
   const auto refusal = [](const at::Tensor& x) { return thrown_by([&] { from_torch(x); }); };
   const at::Tensor leaf = counting({2, 2}).requires_grad_();
@@ -88,8 +96,7 @@ TEST_CASE("from_torch refuses a tensor whose gradient it would cut, and no other
 TEST_CASE("What cannot be converted throws, with the cause") {
   const auto refusal = [](const at::Tensor& x) { return thrown_by([&] { from_torch(x); }); };
   CHECK(contains(message_of(refusal({})), "undefined"));
-  expect_error(refusal(counting({2}).to(at::kComplexFloat)), kRefused,
-               {"no dtype", "ComplexFloat"});
+  expect_error(refusal(counting({2}).to(at::kComplexHalf)), kRefused, {"no dtype", "ComplexHalf"});
   expect_error(refusal(counting({2}).to_sparse()), kRefused, {"sparse"});
   expect_error(refusal(at::empty({2}, at::kMeta)), kRefused, {"on meta"});
   expect_error(thrown_by([] { to_torch(meta({2})); }), kRefused, {"meta tensor"});

@@ -84,8 +84,13 @@ absl::StatusOr<std::vector<SweepPoint>> choose_kinds(const SweepFlags& sweep, in
   std::vector<SweepPoint> kinds;
   absl::Status refusal;
   for (const DType dtype : dtypes) {
+    if (is_complex(dtype)) {
+      refusal =
+          invalid("-d takes no complex dtype; time ", detail::scalar_dtype(dtype), " instead");
+      continue;
+    }
     for (const ReduceOp op : ops) {
-      if (reduces) refusal = check_reduction(dtype, op);
+      refusal = reduces ? check_reduction(dtype, op) : absl::OkStatus();
       if (!refusal.ok()) continue;
       kinds.push_back({.collective = collective,
                        .ranks = ranks,

@@ -76,7 +76,7 @@ std::vector<CoverageSection> coverage_sections() {
       {"features",
        {"0-d input", "dim other than 0", "uneven", "sizes given", "in place", "several mesh dims",
         "chained", "chained across dims", "wait out of order", "late rank", "any order",
-        "side stream", "check first", "same stream"}},
+        "side stream", "check first", "same stream", "premultiplier", "dtype view"}},
       {"dtensor_calls", rows_of(kLayoutCallNames)},
       {"placements",
        {"replicate", "shard", "negative dim", "nested shard", "strided shard", "uneven shard",
@@ -112,6 +112,7 @@ void add_part(StepRows& seen, const Plan& plan, int index, int rank) {
   seen.add("features", "side stream", part.stream != 0);
   seen.add("features", "check first", part.check_first);
   seen.add("features", "same stream", part.same_stream);
+  seen.add("features", "premultiplier", part.premultiplier.has_value());
   seen.add("features", "late rank", part.delay_us > 0);
   seen.add("features", "wait out of order",
            part.waiting != Waiting::kNever && waits_out_of_order(plan, index, rank));
@@ -122,6 +123,7 @@ void add_part(StepRows& seen, const Plan& plan, int index, int rank) {
     seen.add("features", "dim other than 0", front_dim(step, type.shape.size()) > 0);
   }
   for (const Input& input : part.inputs) {
+    seen.add("features", "dtype view", input.stored_as.has_value());
     seen.add("features", "chained", input.link.has_value());
     seen.add("features", "chained across dims",
              input.link && steps[input.link->step].mesh_dims != step.mesh_dims);

@@ -113,7 +113,7 @@ Plan generate_corrupted(const GeneratorOptions& options) {
     Input& input = part.inputs[random.below(part.inputs.size())];
     if (!input.has_values() || product(input.shape) == 0) continue;
     // Another order of folding could round the damage away.
-    if (program.steps[step].any_order && is_real(input.dtype)) continue;
+    if (program.steps[step].any_order && is_inexact(input.dtype)) continue;
     input.corrupt = random.below(product(input.stored_shape()));
     Plan plan = *Plan::of(program);
     if (damage_shows(plan, step)) return plan;
@@ -142,7 +142,7 @@ LayoutProgram generate_corrupted_layouts(const GeneratorOptions& options) {
     program.corrupt =
         random_for(options, Purpose::kDamage, index).below(product(program.terms().stored_shape()));
     // Another order of folding could round the damage away.
-    for (LayoutStep& step : program.steps) step.any_order &= !is_real(program.dtype);
+    for (LayoutStep& step : program.steps) step.any_order &= !is_inexact(program.dtype);
     if (damage_shows(program)) return program;
   }
 }

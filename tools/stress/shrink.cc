@@ -138,6 +138,7 @@ void make_contiguous(Part& part) {
   for (Input& input : part.inputs) {
     input.layout = Layout::kContiguous;
     input.axis = 0;
+    input.stored_as.reset();
     if (product(input.shape) == 0) input.corrupt.reset();
   }
 }
@@ -186,6 +187,9 @@ void try_plainer_step(Shrinker<Program>& shrinker, int step) {
       shrinker.try_edit([&](Program& edited) { drop_input(edited.steps[step], rank, input); });
     }
   }
+  shrinker.try_edit([step](Program& edited) {
+    for (Part& part : edited.steps[step].parts) part.premultiplier.reset();
+  });
   const auto parts = [step](Program& edited) -> auto& { return edited.steps[step].parts; };
   shrinker.try_on_ranks(kPlainerTimings, parts);
   shrinker.try_on_ranks(kPlainerInputs, parts);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "stress/shapes.h"
+#include "workload/float_format.h"
 #include "workload/program/fold.h"
 
 namespace funcol::tools {
@@ -37,6 +38,7 @@ class StepGenerator {
     } else {
       draw_inputs();
     }
+    if (is(kReduces) && step_.op == ReduceOp::kSum && random_.percent(50)) draw_premultipliers();
     const int chance_of_sizes = random_.one_of(std::array{0, 0, 50, 100});
     const int chance_of_overlap = random_.one_of(std::array{0, 50, 100});
     const int chance_of_check = random_.one_of(std::array{0, 0, 0, 50, 100});
@@ -142,6 +144,25 @@ class StepGenerator {
                                                     : Shape{};
   }
 
+  // Does nothing if some input has no such sum.
+  void draw_premultipliers() {
+    for (const Input& input : step_.parts[0].inputs) {
+      DType dtype = input.dtype;
+      if (input.link) {
+        const std::vector<Recipe>& results = plan_.role(input.link->step, 0).results;
+        if (input.link->result >= std::ssize(results)) return;
+        dtype = results[input.link->result].type.dtype;
+      }
+      if (!is_inexact(dtype)) return;
+    }
+    // One power of two for all ranks leaves a sum exact.
+    const double common = random_.one_of(std::array{0.5, -0.25});
+    for (Part& part : step_.parts) {
+      part.premultiplier =
+          step_.any_order ? common : static_cast<double>(random_.between(-30, 30)) / 7;
+    }
+  }
+
   DType draw_dtype() {
     while (true) {
       const DType dtype = random_.one_of(kAllDTypes);
@@ -225,7 +246,13 @@ class StepGenerator {
     input.seed = static_cast<uint32_t>(random_.bits());
     input.storage =
         random_.one_of(std::array{Storage::kOwned, Storage::kTemporary, Storage::kBorrowed});
-    if (random_.percent(55)) return;
+    if (random_.percent(45)) draw_layout(input);
+    if (step_.buffers || input.storage == Storage::kBorrowed || random_.percent(80)) return;
+    const DType stored_as = random_.one_of(kAllDTypes);
+    if (element_size(stored_as) <= element_size(input.dtype)) input.stored_as = stored_as;
+  }
+
+  void draw_layout(Input& input) {
     const bool any_layout = !step_.buffers && !input.shape.empty();
     input.layout =
         any_layout ? static_cast<Layout>(random_.below(kLayoutNames.size())) : Layout::kOffset;

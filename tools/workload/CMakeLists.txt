@@ -23,6 +23,8 @@ add_library(
   program/staged_input.cc
   program/tensor_action.cc)
 funcol_set_build_options(funcol_programs)
+# The reference rounds each product of a complex multiplication.
+target_compile_options(funcol_programs PRIVATE -ffp-contract=off)
 target_include_directories(funcol_programs PUBLIC .. ${PROJECT_SOURCE_DIR}/process_group)
 target_link_libraries(funcol_programs PUBLIC funcol_tool_devices absl::int128 absl::str_format absl::strings)
 

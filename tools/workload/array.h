@@ -17,6 +17,7 @@
 namespace funcol::tools {
 
 using detail::bracketed;
+using detail::scalar_dtype;
 using Shape = std::vector<int64_t>;
 
 int64_t product(absl::Span<const int64_t> lengths);
@@ -25,7 +26,11 @@ absl::StatusOr<int64_t> checked_count(absl::Span<const int64_t> shape);
 
 static_assert(std::endian::native == std::endian::little, "elements are read as their low bytes");
 
-// An element's bits, widened with zeros.
+// A complex element is two scalars, its real and imaginary parts. Any other element is one.
+constexpr int64_t scalars_in(DType dtype) { return is_complex(dtype) ? 2 : 1; }
+constexpr int64_t scalar_size(DType dtype) { return element_size(scalar_dtype(dtype)); }
+
+// A scalar's bits, widened with zeros.
 inline uint64_t load_bits(const std::byte* element, int64_t size) {
   uint64_t bits = 0;
   std::memcpy(&bits, element, size);
@@ -49,11 +54,13 @@ struct Array {
   static Array zeros(DType dtype, const Shape& shape);
 
   int64_t count() const { return std::ssize(bytes) / element_size(dtype); }
+  int64_t scalar_count() const { return count() * scalars_in(dtype); }
+  // Of the scalar at `index`.
   uint64_t bits(int64_t index) const {
-    return load_bits(&bytes[index * element_size(dtype)], element_size(dtype));
+    return load_bits(&bytes[index * scalar_size(dtype)], scalar_size(dtype));
   }
   void set_bits(int64_t index, uint64_t bits) {
-    std::memcpy(&bytes[index * element_size(dtype)], &bits, element_size(dtype));
+    std::memcpy(&bytes[index * scalar_size(dtype)], &bits, scalar_size(dtype));
   }
 
   friend bool operator==(const Array&, const Array&) = default;

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -33,6 +34,7 @@ struct CallArguments {
   DeviceStream device_stream = {};
   bool check_first = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
   SourceLocation where = SourceLocation::current();
 
   // `own` with the fields that every call's options have.
@@ -46,7 +48,8 @@ struct CallArguments {
 
   template <class Options>
   Options reduce_options() const {
-    return options(Options{.reproducible = reproducible, .native = native});
+    return options(
+        Options{.reproducible = reproducible, .native = native, .premultiplier = premultiplier});
   }
 };
 

@@ -45,16 +45,19 @@ absl::Status compare_elements(absl::Span<const std::byte> got, const Array& want
   if (got.empty() || std::memcmp(got.data(), want.bytes.data(), got.size()) == 0) {
     return absl::OkStatus();
   }
-  const int64_t size = element_size(want.dtype);
-  const int64_t count = want.count();
+  const DType dtype = scalar_dtype(want.dtype);
+  const int64_t size = element_size(dtype);
+  const int64_t count = want.scalar_count();
   int64_t wrong = 0;
   std::string first;
   for (int64_t index = 0; index < count; ++index) {
     const uint64_t bits = load_bits(&got[index * size], size);
-    if (acceptable(bits, want.bits(index), want.dtype, leniency) || wrong++ > 0) continue;
-    first = detail::text("element ", bracketed(position_of(index, want.shape)), " of ", want.dtype,
-                         bracketed(want.shape), " is ", element_text(bits, want.dtype),
-                         ", expected ", element_text(want.bits(index), want.dtype));
+    if (acceptable(bits, want.bits(index), dtype, leniency) || wrong++ > 0) continue;
+    const char* part = index % 2 == 0 ? "the real part of " : "the imaginary part of ";
+    first = detail::text(is_complex(want.dtype) ? part : "", "element ",
+                         bracketed(position_of(index / scalars_in(want.dtype), want.shape)), " of ",
+                         want.dtype, bracketed(want.shape), " is ", element_text(bits, dtype),
+                         ", expected ", element_text(want.bits(index), dtype));
   }
   if (wrong == 0) return absl::OkStatus();
   return wrong_result(first, " (", wrong, " of ", count, " wrong)");

@@ -25,12 +25,15 @@ struct FloatFormat {
 // Floats that have arithmetic. Float8 is only moved, so its elements are treated as bytes.
 constexpr bool is_real(DType dtype) { return is_floating_point(dtype) && !is_float8(dtype); }
 
-// For a dtype that is_real.
+// Whether the dtype's arithmetic rounds.
+constexpr bool is_inexact(DType dtype) { return is_real(dtype) || is_complex(dtype); }
+
+// For a dtype that is_inexact. A complex dtype has the format of its parts.
 constexpr FloatFormat float_format(DType dtype) {
   if (dtype == DType::kFloat16) return {5, 10};
   if (dtype == DType::kBFloat16) return {8, 7};
-  if (dtype == DType::kFloat32) return {8, 23};
-  if (dtype == DType::kFloat64) return {11, 52};
+  if (dtype == DType::kFloat32 || dtype == DType::kComplex64) return {8, 23};
+  if (dtype == DType::kFloat64 || dtype == DType::kComplex128) return {11, 52};
   throw std::logic_error("float_format has no format for this dtype");
 }
 

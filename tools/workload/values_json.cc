@@ -81,7 +81,15 @@ Array read_elements(const Field& data, DType dtype, const Shape& shape) {
   }
   Array array = Array::zeros(dtype, shape);
   for (int64_t index = 0; index < array.count(); ++index) {
-    array.set_bits(index, read_element(data.at(index), dtype));
+    const Field element = data.at(index);
+    if (!is_complex(dtype)) {
+      array.set_bits(index, read_element(element, dtype));
+      continue;
+    }
+    if (element.size() != 2) element.refuse(text("a ", dtype, " must be [real, imaginary]"));
+    for (const int part : {0, 1}) {
+      array.set_bits(2 * index + part, read_element(element.at(part), scalar_dtype(dtype)));
+    }
   }
   return array;
 }
@@ -89,8 +97,13 @@ Array read_elements(const Field& data, DType dtype, const Shape& shape) {
 Json elements_json(const Array& array) {
   std::vector<Json> elements;
   elements.reserve(array.count());
+  const auto scalar = [&](int64_t index) {
+    return element_json(array.bits(index), scalar_dtype(array.dtype));
+  };
   for (int64_t index = 0; index < array.count(); ++index) {
-    elements.push_back(element_json(array.bits(index), array.dtype));
+    elements.push_back(is_complex(array.dtype)
+                           ? Json(std::vector<Json>{scalar(2 * index), scalar(2 * index + 1)})
+                           : scalar(index));
   }
   return elements;
 }

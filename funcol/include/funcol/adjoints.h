@@ -4,8 +4,9 @@
 // The convention: every rank's tensor is a variable of its own, and the loss is the sum of all
 // ranks' losses. So, summed over the ranks, <f(x), y> = <x, adjoint(y)>. Where a rank's input is
 // not read, its gradient is zero and is given as a meta tensor; where a rank gets no result, a meta
-// tensor will do as the gradient. Only kSum and kAvg are linear, and other ops are refused. Errors,
-// threads and order are as in collectives.h.
+// tensor will do as the gradient. Only kSum and kAvg are linear, and other ops are refused. So is a
+// `premultiplier`: the gradient of such a sum is the plain sum's adjoint times this rank's factor.
+// Errors, threads and order are as in collectives.h.
 #pragma once
 
 #include <absl/types/span.h>

@@ -9,6 +9,8 @@
 //   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
 //                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
 //                 `reproducible` overrides it. Ranks must agree on both, also on the host.
+//   premultiplier For a sum of floats or complex numbers: each rank's input is multiplied by its
+//                 own factor. The factors may differ, but all ranks give one or none does.
 #pragma once
 
 #include <absl/time/time.h>
@@ -31,6 +33,7 @@ struct AllReduceOptions {
   bool reproducible = false;
   bool native = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
 };
 
 struct ReduceOptions {
@@ -40,6 +43,7 @@ struct ReduceOptions {
   bool reproducible = false;
   bool native = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
 };
 
 struct ReduceScatterOptions {
@@ -51,6 +55,7 @@ struct ReduceScatterOptions {
   std::vector<int64_t> sizes = {};
   bool native = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
 };
 
 struct AllGatherOptions {
@@ -131,6 +136,7 @@ struct AllReduceCoalescedOptions {
   bool reproducible = false;
   bool native = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
 };
 
 struct AllGatherCoalescedOptions {
@@ -147,6 +153,7 @@ struct ReduceScatterCoalescedOptions {
   bool reproducible = false;
   bool native = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
 };
 
 struct SendOptions {

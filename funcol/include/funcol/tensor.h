@@ -163,6 +163,10 @@ class Tensor {
   absl::StatusOr<Tensor> expand(Dims shape) const;
   // A view if the tensor is contiguous, and otherwise a copy. One length may be -1.
   absl::StatusOr<Tensor> reshape(Dims shape) const;
+  // The same bytes, read as `dtype`. If its size differs, the last dim's length changes to match:
+  // that dim must have stride 1, and for a larger dtype its length, the other strides and the
+  // offset in the storage must come to whole elements. The data must be aligned for `dtype`.
+  absl::StatusOr<Tensor> view(DType dtype) const;
 
   // This tensor if it is contiguous, and otherwise a row-major copy.
   absl::StatusOr<Tensor> contiguous() const;

@@ -24,14 +24,15 @@ inline at::Tensor all_reduce(const at::Tensor& x, ReduceOp op, const Group& grou
                              const AllReduceOptions& options = {},
                              SourceLocation where = SourceLocation::current()) {
   return detail::differentiable(
-      x,
-      [=](Operand input, Stream stream) {
-        return funcol::all_reduce(std::move(input), op, group, detail::on_stream(options, stream),
+      detail::term_of(x, options),
+      [=, own = detail::options_for_term(x, options)](Operand input, Stream stream) {
+        return funcol::all_reduce(std::move(input), op, group, detail::on_stream(own, stream),
                                   where);
       },
       [=](Operand gradient, Stream stream) {
-        return all_reduce_adjoint(std::move(gradient), op, group,
-                                  detail::on_stream(options, stream), where);
+        AllReduceOptions back = detail::on_stream(options, stream);
+        back.premultiplier.reset();
+        return all_reduce_adjoint(std::move(gradient), op, group, back, where);
       });
 }
 
@@ -56,10 +57,10 @@ inline at::Tensor reduce_scatter_tensor(const at::Tensor& x, ReduceOp op, int di
                                         const ReduceScatterOptions& options = {},
                                         SourceLocation where = SourceLocation::current()) {
   return detail::differentiable(
-      x,
-      [=](Operand input, Stream stream) {
+      detail::term_of(x, options),
+      [=, own = detail::options_for_term(x, options)](Operand input, Stream stream) {
         return funcol::reduce_scatter_tensor(std::move(input), op, dim, group,
-                                             detail::on_stream(options, stream), where);
+                                             detail::on_stream(own, stream), where);
       },
       [=](Operand gradient, Stream stream) {
         const auto back = detail::adjoint_options<AllGatherOptions>(options, stream);
@@ -140,9 +141,9 @@ inline at::Tensor reduce(const at::Tensor& x, ReduceOp op, int root, const Group
                          const ReduceOptions& options = {},
                          SourceLocation where = SourceLocation::current()) {
   return detail::differentiable(
-      x,
-      [=](Operand input, Stream stream) {
-        return funcol::reduce(std::move(input), op, root, group, detail::on_stream(options, stream),
+      detail::term_of(x, options),
+      [=, own = detail::options_for_term(x, options)](Operand input, Stream stream) {
+        return funcol::reduce(std::move(input), op, root, group, detail::on_stream(own, stream),
                               where);
       },
       [=](Operand gradient, Stream stream) {

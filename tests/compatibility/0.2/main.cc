@@ -1,6 +1,7 @@
 // A program that uses what release 0.2 adds to the API, as a user would.
 #include <funcol/funcol.h>
 
+#include <complex>
 #include <iostream>
 
 namespace {
@@ -34,10 +35,26 @@ bool use_same_stream() {
   return funcol::run_ranks_as_threads(2, rank).ok();
 }
 
+bool use_complex_premultiplied_sum() {
+  const auto rank = [](const funcol::ProcessGroup& world) {
+    const funcol::Tensor parts = funcol::Tensor::from_values<float>({1, 2}, {2}).value();
+    const funcol::Tensor total =
+        all_reduce(parts.view(funcol::DType::kComplex64), funcol::ReduceOp::kSum, world,
+                   {.premultiplier = world.rank() + 1})
+            .wait()
+            .value();
+    const bool right = funcol::is_complex(total.dtype()) &&
+                       total.to_vector<std::complex<float>>()->at(0) == std::complex<float>(3, 6);
+    return right ? absl::OkStatus() : absl::DataLossError("a wrong sum");
+  };
+  return funcol::run_ranks_as_threads(2, rank).ok();
+}
+
 }  // namespace
 
 int main() {
-  const bool works = use_device_cache() && use_write() && use_same_stream();
+  const bool works =
+      use_device_cache() && use_write() && use_same_stream() && use_complex_premultiplied_sum();
   std::cout << "The API of 0.2 " << (works ? "works" : "does not work") << ".\n";
   return works ? 0 : 1;
 }

@@ -12,9 +12,9 @@ namespace funcol::tools {
 namespace {
 
 template <class Function>
-Array map_elements(const Array& array, DType dtype, Function function) {
+Array map_scalars(const Array& array, DType dtype, Function function) {
   Array result = Array::zeros(dtype, array.shape);
-  for (int64_t index = 0, count = array.count(); index < count; ++index) {
+  for (int64_t index = 0, count = array.scalar_count(); index < count; ++index) {
     result.set_bits(index, function(array.bits(index)));
   }
   return result;
@@ -29,7 +29,7 @@ uint64_t round_to(double value, DType dtype) {
 
 Array cast_to(const Array& term, DType dtype) {
   if (dtype == term.dtype) return term;
-  return map_elements(term, dtype, [&](uint64_t bits) {
+  return map_scalars(term, dtype, [&](uint64_t bits) {
     return round_to(decode_float(bits, float_format(term.dtype)), dtype);
   });
 }
@@ -46,13 +46,17 @@ uint64_t summand(uint64_t bits, DType dtype, int places, bool first) {
 Array term_of(const Array& value, ReduceOp op, int places, bool first) {
   const DType dtype = value.dtype;
   if (op == ReduceOp::kSum) {
-    return map_elements(value, dtype,
-                        [&](uint64_t bits) { return summand(bits, dtype, places, first); });
+    return map_scalars(value, dtype, [&](uint64_t bits) {
+      return summand(bits, scalar_dtype(dtype), places, first);
+    });
   }
   if (first || (op != ReduceOp::kProduct && op != ReduceOp::kBitXor)) return value;
-  const uint64_t one = is_real(dtype) ? float_format(dtype).one() : 1;
-  return map_elements(value, dtype,
-                      [&](uint64_t /*bits*/) { return op == ReduceOp::kProduct ? one : 0; });
+  Array identity = Array::zeros(dtype, value.shape);
+  const uint64_t one = is_inexact(dtype) ? float_format(dtype).one() : 1;
+  for (int64_t index = 0; op == ReduceOp::kProduct && index < value.count(); ++index) {
+    identity.set_bits(index * scalars_in(dtype), one);
+  }
+  return identity;
 }
 
 // Casts, folds, and then spreads.

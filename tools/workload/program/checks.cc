@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/status.h"
+#include "workload/float_format.h"
 #include "workload/program/fold.h"
 
 namespace funcol::tools {
@@ -68,6 +69,17 @@ absl::Status check_splits(const Step& step, const Part& part, const Role& role) 
   return absl::OkStatus();
 }
 
+absl::Status check_premultiplier(const Step& step, const Part& part, const Role& role) {
+  if (part.premultiplier.has_value() != step.parts[role.members[0]].premultiplier.has_value()) {
+    return invalid("either all members give a premultiplier or none does");
+  }
+  if (!part.premultiplier || (has(step.call, kReduces) && step.op == ReduceOp::kSum &&
+                              std::ranges::all_of(role.inputs, is_inexact, &TensorType::dtype))) {
+    return absl::OkStatus();
+  }
+  return invalid("only a sum of floats or complex numbers has a premultiplier");
+}
+
 absl::Status check_buffers(const Step& step, const Part& part) {
   if (part.in_place && !(step.buffers && has(step.call, kInPlace))) {
     return invalid("this call cannot be in place");
@@ -79,6 +91,7 @@ absl::Status check_buffers(const Step& step, const Part& part) {
     if (input.link || input.shape.size() != 1 || input.has_axis()) {
       return invalid("a buffer must be 1-d and contiguous, and cannot be an earlier result");
     }
+    if (input.stored_as) return invalid("a buffer is no tensor, and has no stored_as");
   }
   return absl::OkStatus();
 }
@@ -130,6 +143,10 @@ absl::Status check_input(const Input& input) {
   if (input.layout == Layout::kReversed && input.storage != Storage::kBorrowed) {
     return invalid("only a borrowed tensor can be reversed");
   }
+  if (input.stored_as && (input.storage == Storage::kBorrowed ||
+                          element_size(*input.stored_as) > element_size(input.dtype))) {
+    return invalid("stored_as needs storage that is not borrowed, and a dtype that is no larger");
+  }
   if (input.corrupt && !within(*input.corrupt, product(input.stored_shape()))) {
     return invalid("there is no element ", *input.corrupt, " to corrupt");
   }
@@ -145,6 +162,7 @@ absl::Status check_part(const Step& step, const std::vector<Role>& roles, int ra
   }
   FUNCOL_RETURN_IF_ERROR(check_members_named(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_splits(step, part, role));
+  FUNCOL_RETURN_IF_ERROR(check_premultiplier(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_buffers(step, part));
   return check_types(step, part, role, first);
 }

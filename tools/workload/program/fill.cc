@@ -81,6 +81,17 @@ class Rule {
   std::vector<uint64_t> edges_;
 };
 
+// 2 + i times a power of i, and times 1 or a half. No part of a product of these is zero, whose
+// sign would depend on the order.
+void write_complex_factors(Array& array, uint32_t seed) {
+  constexpr double kParts[] = {2, 1, -1, 2, -2, -1, 1, -2};
+  for (int64_t index = 0, count = array.scalar_count(); index < count; ++index) {
+    const uint64_t random = split_mix(seed, index / 2);
+    const double part = kParts[random % 4 * 2 + index % 2] / ((random & 4) != 0 ? 2 : 1);
+    array.set_bits(index, encode_float(part, float_format(array.dtype)));
+  }
+}
+
 Array repeat_along(const Array& slice, const Shape& shape, int axis) {
   Array result = Array::zeros(slice.dtype, shape);
   if (result.bytes.empty()) return result;
@@ -98,11 +109,16 @@ Array repeat_along(const Array& slice, const Shape& shape, int axis) {
 
 Array filled(DType dtype, const Shape& shape, Fill fill, uint32_t seed) {
   Array array = Array::zeros(dtype, shape);
-  const Rule rule(dtype, fill);
+  if (is_complex(dtype) && fill == Fill::kFactors) {
+    write_complex_factors(array, seed);
+    return array;
+  }
+  const Rule rule(scalar_dtype(dtype), fill);
   const uint64_t mask = dtype == DType::kBool ? 1 : ~uint64_t{0};
-  detail::visit_word(dtype, [&]<class Word>(Word) {
+  detail::visit_word(scalar_dtype(dtype), [&]<class Word>(Word) {
     std::byte* out = array.bytes.data();
-    for (int64_t index = 0, count = array.count(); index < count; ++index, out += sizeof(Word)) {
+    for (int64_t index = 0, count = array.scalar_count(); index < count;
+         ++index, out += sizeof(Word)) {
       const auto word = static_cast<Word>(rule(split_mix(seed, index)) & mask);
       std::memcpy(out, &word, sizeof(Word));
     }
@@ -114,7 +130,8 @@ Array stored_values(const Input& input, Damage damage) {
   Array values =
       input.data ? *input.data : filled(input.dtype, input.stored_shape(), input.fill, input.seed);
   if (damage == Damage::kApplied && input.corrupt) {
-    values.set_bits(*input.corrupt, values.bits(*input.corrupt) ^ 1);
+    const int64_t index = *input.corrupt * scalars_in(input.dtype);
+    values.set_bits(index, values.bits(index) ^ 1);
   }
   return values;
 }

@@ -1,6 +1,7 @@
 #include "workload/program/fold.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <concepts>
 #include <functional>
@@ -84,16 +85,33 @@ Array fold_halves(const std::vector<Array>& terms, ReduceOp op, int64_t ranks) {
       [](float total) { return encode_float(total, float_format(Half)); });
 }
 
+template <std::floating_point Real>
+Array multiply_complex(const std::vector<Array>& terms) {
+  Array result = terms[0];
+  for (size_t offset = 0; offset < result.bytes.size(); offset += 2 * sizeof(Real)) {
+    std::array<Real, 2> total;
+    std::memcpy(&total, &result.bytes[offset], sizeof(total));
+    for (size_t next = 1; next < terms.size(); ++next) {
+      std::array<Real, 2> term;
+      std::memcpy(&term, &terms[next].bytes[offset], sizeof(term));
+      total = {total[0] * term[0] - total[1] * term[1], total[0] * term[1] + total[1] * term[0]};
+    }
+    std::memcpy(&result.bytes[offset], &total, sizeof(total));
+  }
+  return result;
+}
+
 }  // namespace
 
 bool can_fold(DType dtype, ReduceOp op) {
   const bool bitwise = op == ReduceOp::kBitAnd || op == ReduceOp::kBitOr || op == ReduceOp::kBitXor;
+  if (is_complex(dtype)) return !bitwise && op != ReduceOp::kMin && op != ReduceOp::kMax;
   if (is_floating_point(dtype)) return is_real(dtype) && !bitwise;
   return dtype != DType::kBool || op != ReduceOp::kAvg;
 }
 
 bool order_matters(DType dtype, ReduceOp op) {
-  return is_real(dtype) && op != ReduceOp::kMin && op != ReduceOp::kMax;
+  return is_inexact(dtype) && op != ReduceOp::kMin && op != ReduceOp::kMax;
 }
 
 Array fold(const std::vector<Array>& terms, ReduceOp op, std::optional<int64_t> ranks) {
@@ -110,10 +128,26 @@ Array fold(const std::vector<Array>& terms, ReduceOp op, std::optional<int64_t> 
     } else if constexpr (is_real(kDTypeOf<T>)) {
       static_assert(sizeof(T) == 2);
       return fold_halves<kDTypeOf<T>>(terms, op, count);
+    } else if constexpr (is_complex(kDTypeOf<T>)) {
+      using Real = decltype(T::real);
+      if (op == ReduceOp::kProduct) return multiply_complex<Real>(terms);
+      return fold_as<Real, Real>(terms, op, count);
     } else {
       throw std::logic_error("fold was given a dtype that can_fold refuses");
     }
   });
+}
+
+Array premultiplied(Array input, double factor) {
+  const FloatFormat format = float_format(input.dtype);
+  const bool doubles = scalar_dtype(input.dtype) == DType::kFloat64;
+  for (int64_t index = 0, count = input.scalar_count(); index < count; ++index) {
+    const double value = decode_float(input.bits(index), format);
+    const double scaled =
+        doubles ? value * factor : static_cast<float>(value) * static_cast<float>(factor);
+    input.set_bits(index, encode_float(scaled, format));
+  }
+  return input;
 }
 
 }  // namespace funcol::tools

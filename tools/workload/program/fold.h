@@ -16,4 +16,7 @@ bool order_matters(DType dtype, ReduceOp op);
 // divides by `ranks`, which defaults to the number of terms.
 Array fold(const std::vector<Array>& terms, ReduceOp op, std::optional<int64_t> ranks = {});
 
+// A rank's term in a pre-multiplied sum. The dtype is_inexact.
+Array premultiplied(Array input, double factor);
+
 }  // namespace funcol::tools

@@ -83,7 +83,8 @@ CallArguments Plan::arguments(int step_index, int rank, DeviceStream device_stre
       .input_splits = part.splits,
       .device_stream = device_stream,
       .check_first = part.check_first,
-      .same_stream = part.same_stream};
+      .same_stream = part.same_stream,
+      .premultiplier = part.premultiplier};
   if (part.sizes_given || step.buffers) {
     arguments.output_splits = arriving_lengths(step, roles_[step_index], rank);
   }

@@ -61,6 +61,8 @@ struct Input {
   Storage storage = Storage::kOwned;
   // The library, but not the reference, gets this stored element with its lowest bit flipped.
   std::optional<int64_t> corrupt = {};
+  // If set, the storage is made as a 1-d tensor of this dtype, and then viewed as `dtype`.
+  std::optional<DType> stored_as = {};
 
   bool has_values() const { return !link && storage != Storage::kMeta; }
   bool has_axis() const { return layout != Layout::kContiguous && layout != Layout::kOffset; }
@@ -94,6 +96,7 @@ struct Part {
   int result_stream = 0;
   bool check_first = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
 
   bool waits() const { return waiting != Waiting::kNever; }
 

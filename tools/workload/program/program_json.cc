@@ -23,10 +23,11 @@ Input read_input(const Field& field) {
     if (const auto name = field.find("layout")) input.layout = name->choice<Layout>(kLayoutNames);
     if (input.has_axis()) input.axis = field[keys.emplace_back("axis")].integer();
     if (const auto element = field.find("corrupt")) input.corrupt = element->integer<int64_t>();
+    if (const auto name = field.find("stored_as")) input.stored_as = read_dtype(*name);
     if (const absl::Status status = check_input(input); !status.ok()) {
       field.refuse(std::string(status.message()));
     }
-    keys.insert(keys.end(), {"layout", "corrupt"});
+    keys.insert(keys.end(), {"layout", "corrupt", "stored_as"});
     read_values(field, input.stored_shape(), input, keys);
   }
   field.allow_only(keys);
@@ -41,6 +42,7 @@ Json input_json(const Input& input) {
   if (!input.has_values()) return json;
   set_name(json, "layout", kLayoutNames, input.layout);
   if (input.has_axis()) json.set("axis", input.axis);
+  if (input.stored_as) json.set("stored_as", to_string(*input.stored_as));
   return set_values(json, input);
 }
 
@@ -90,7 +92,8 @@ int read_stream(const Field& object, std::string_view key) {
 
 Part read_part(const Field& field) {
   field.allow_only({"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting",
-                    "lag", "stream", "result_stream", "check_first", "same_stream"});
+                    "lag", "stream", "result_stream", "check_first", "same_stream",
+                    "premultiplier"});
   Part part;
   if (const auto inputs = field.find("inputs")) part.inputs = inputs->list(read_input);
   if (const auto splits = field.find("splits")) part.splits = splits->integers<int64_t>();
@@ -104,6 +107,7 @@ Part read_part(const Field& field) {
   part.result_stream = read_stream(field, "result_stream");
   part.check_first = read_flag(field, "check_first");
   part.same_stream = read_flag(field, "same_stream");
+  if (const auto factor = field.find("premultiplier")) part.premultiplier = factor->number();
   return part;
 }
 
@@ -121,6 +125,7 @@ Json part_json(const Part& part) {
   if (part.result_stream != 0) json.set("result_stream", part.result_stream);
   if (part.check_first) json.set("check_first", true);
   if (part.same_stream) json.set("same_stream", true);
+  if (part.premultiplier) json.set("premultiplier", *part.premultiplier);
   return json;
 }
 

@@ -46,13 +46,14 @@ Array Reference::compute(int step, const Recipe& recipe) {
   std::vector<Array> terms;
   int64_t offset = 0;
   for (const Piece& piece : recipe.pieces) {
-    const Input& input = plan_.program().steps[step].parts[piece.rank].inputs[piece.input];
+    const Part& part = plan_.program().steps[step].parts[piece.rank];
+    const Input& input = part.inputs[piece.input];
     const Array own = input.link ? Array() : input_values(input, damage_);
     const Array& values =
         input.link ? result(input.link->step, piece.rank, input.link->result) : own;
     copy_columns(values, piece, block, offset, recipe.rows);
     if (recipe.op) {
-      terms.push_back(block);
+      terms.push_back(part.premultiplier ? premultiplied(block, *part.premultiplier) : block);
     } else {
       offset += piece.length;
     }

@@ -69,11 +69,11 @@ Array block_with_values(const Input& input) {
   const Arrangement arrangement = arrange(input);
   Array block = Array::zeros(input.dtype, arrangement.block);
   scribble(absl::MakeSpan(block.bytes));
-  detail::visit_word(input.dtype, [&]<class Word>(Word) {
+  detail::visit_dtype(input.dtype, [&]<class T>(T) {
     Shape position(input.shape.size());
     int64_t place = arrangement.offset;
-    for (size_t from = 0; from < values.bytes.size(); from += sizeof(Word)) {
-      std::memcpy(&block.bytes[place * sizeof(Word)], &values.bytes[from], sizeof(Word));
+    for (size_t from = 0; from < values.bytes.size(); from += sizeof(T)) {
+      std::memcpy(&block.bytes[place * sizeof(T)], &values.bytes[from], sizeof(T));
       for (size_t dim = position.size(); dim-- > 0;) {
         place += arrangement.strides[dim];
         if (++position[dim] < input.shape[dim]) break;
@@ -98,6 +98,11 @@ absl::StatusOr<StagedInput> StagedInput::make(const Input& input, bool watched,
     FUNCOL_ASSIGN_OR_RETURN(LentMemory memory,
                             LentMemory::make(staged.original_.bytes, device_stream));
     staged.borrowed_ = std::make_shared<LentMemory>(std::move(memory));
+  } else if (input.stored_as) {
+    const std::vector<std::byte>& bytes = staged.original_.bytes;
+    FUNCOL_ASSIGN_OR_RETURN(staged.owned_,
+                            make_tensor(bytes, {std::ssize(bytes) / element_size(*input.stored_as)},
+                                        *input.stored_as, device_stream));
   } else {
     FUNCOL_ASSIGN_OR_RETURN(staged.owned_, to_tensor(staged.original_, device_stream));
   }
@@ -116,7 +121,10 @@ absl::StatusOr<Tensor> StagedInput::take() {
   if (!borrowed_) {
     FUNCOL_ASSIGN_OR_RETURN(const Tensor block, still_being_written(owned_));
     owned_ = watched_ && input_->storage == Storage::kOwned ? block : Tensor();
-    return view_of(block, *input_);
+    if (!input_->stored_as) return view_of(block, *input_);
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor flat, block.view(input_->dtype));
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor shaped, flat.reshape(original_.shape));
+    return view_of(shaped, *input_);
   }
   FUNCOL_RETURN_IF_ERROR(borrowed_->rewrite());
   const Arrangement arrangement = arrange(*input_);

@@ -55,6 +55,9 @@ template <>
 inline constexpr c10::ScalarType kScalarTypeOf<Float8E4M3> = c10::kFloat8_e4m3fn;
 template <>
 inline constexpr c10::ScalarType kScalarTypeOf<Float8E5M2> = c10::kFloat8_e5m2;
+template <class Real>
+inline constexpr c10::ScalarType kScalarTypeOf<funcol::detail::Complex<Real>> =
+    kScalarTypeOf<c10::complex<Real>>;
 
 #define FUNCOL_ROW(enumerator, Type, kind, name) {DType::enumerator, kScalarTypeOf<Type>},
 inline constexpr std::pair<DType, c10::ScalarType> kScalarTypes[] = {
@@ -106,8 +109,9 @@ inline absl::StatusOr<Tensor> borrow(const at::Tensor& given) {
   }
   const absl::StatusOr<DType> dtype = dtype_of(given);
   if (!dtype.ok()) return dtype.status();
-  // The memory of a lazily negated tensor or of a zero tensor does not hold its values.
-  const at::Tensor plain = given.is_neg() || given._is_zerotensor() ? given.clone() : given;
+  // The memory of a zero tensor, or of one lazily negated or conjugated, does not hold its values.
+  const bool lazy = given.is_neg() || given.is_conj() || given._is_zerotensor();
+  const at::Tensor plain = lazy ? given.clone() : given;
   absl::StatusOr<Tensor> tensor = Tensor::from_blob(
       plain.const_data_ptr(), Dims(plain.sizes().data(), plain.sizes().size()), *dtype,
       {.strides = plain.strides().vec(),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace funcol {
 
@@ -22,6 +23,9 @@ enum class DType : uint8_t {
   kUInt16 = 12,
   kUInt32 = 13,
   kUInt64 = 14,
+  // Their element types are std::complex<float> and std::complex<double>.
+  kComplex64 = 15,
+  kComplex128 = 16,
 };
 
 // The numbers are fixed, so they may be stored. check_reduction says which ops a dtype has.
@@ -58,6 +62,17 @@ struct Float8E5M2 {
   uint8_t bits;
 };
 
+namespace detail {
+
+// The layout of std::complex<Real>. <complex> is slow to compile, and is not for device code.
+template <class Real>
+struct Complex {
+  Real real;
+  Real imag;
+};
+
+}  // namespace detail
+
 // The table of dtypes, for funcol's own use: ROW(enumerator, C++ type, kind, name). The kernels,
 // the backends, DLPack, the libtorch adapter and the tools all follow from it, so a new dtype of an
 // existing kind needs only an enumerator above and a row here.
@@ -77,7 +92,9 @@ struct Float8E5M2 {
   ROW(kFloat32,    float,      kFloat,      "float32")      \
   ROW(kFloat64,    double,     kFloat,      "float64")      \
   ROW(kFloat8E4M3, Float8E4M3, kFloat8E4M3, "float8_e4m3")  \
-  ROW(kFloat8E5M2, Float8E5M2, kFloat8E5M2, "float8_e5m2")
+  ROW(kFloat8E5M2, Float8E5M2, kFloat8E5M2, "float8_e5m2")  \
+  ROW(kComplex64,  ::funcol::detail::Complex<float>,  kComplex, "complex64") \
+  ROW(kComplex128, ::funcol::detail::Complex<double>, kComplex, "complex128")
 // clang-format on
 
 namespace detail {
@@ -92,6 +109,7 @@ enum class DTypeKind : uint8_t {
   kBFloat,
   kFloat8E4M3,
   kFloat8E5M2,
+  kComplex,  // Two IEEE 754 floats, the real part first.
 };
 
 struct DTypeInfo {
@@ -119,6 +137,15 @@ constexpr DTypeKind kind_of(DType dtype) { return info_of(dtype).kind; }
 FUNCOL_DTYPE_TABLE(FUNCOL_ROW)
 #undef FUNCOL_ROW
 
+// Matches std::complex<Real> without naming it.
+template <template <class> class Number, class Real>
+  requires std::is_same_v<decltype(Number<Real>().imag()), Real> &&
+           (std::is_same_v<Real, float> || std::is_same_v<Real, double>) &&
+           (sizeof(Number<Real>) == 2 * sizeof(Real) && alignof(Number<Real>) == alignof(Real))
+constexpr DType dtype_of(const Number<Real>* /*element*/) {
+  return std::is_same_v<Real, float> ? DType::kComplex64 : DType::kComplex128;
+}
+
 }  // namespace detail
 
 // Bytes in one element; 0 for a value that is not a DType.
@@ -130,7 +157,11 @@ constexpr bool is_float8(DType dtype) {
   return kind == detail::DTypeKind::kFloat8E4M3 || kind == detail::DTypeKind::kFloat8E5M2;
 }
 
-// True for float8 too.
+constexpr bool is_complex(DType dtype) {
+  return detail::kind_of(dtype) == detail::DTypeKind::kComplex;
+}
+
+// True for float8 too, and false for complex dtypes.
 constexpr bool is_floating_point(DType dtype) {
   const detail::DTypeKind kind = detail::kind_of(dtype);
   return kind == detail::DTypeKind::kFloat || kind == detail::DTypeKind::kBFloat ||

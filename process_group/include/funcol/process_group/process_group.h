@@ -33,6 +33,8 @@ struct GroupAccess;
 //   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
 //                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
 //                 `reproducible` overrides it. Ranks must agree on both, also on the host.
+//   premultiplier For a sum of floats or complex numbers: each rank's input is multiplied by its
+//                 own factor. The factors may differ, but all ranks give one or none does.
 struct BufferOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
@@ -47,6 +49,7 @@ struct BufferReduceOptions {
   bool reproducible = false;
   bool native = false;
   bool same_stream = false;
+  std::optional<double> premultiplier = {};
 };
 
 struct BufferAllToAllOptions {

@@ -17,7 +17,8 @@ std::string_view to_string(ReduceOp op);
 absl::StatusOr<ReduceOp> parse_reduce_op(std::string_view name);
 std::ostream& operator<<(std::ostream& out, ReduceOp op);
 
-// kInvalidArgument for a bitwise op on floats, avg on bool, and any op on float8.
+// kInvalidArgument for a bitwise op on floats, avg on bool, any op on float8, and any op but sum,
+// avg and product on a complex dtype.
 absl::Status check_reduction(DType dtype, ReduceOp op);
 
 }  // namespace funcol

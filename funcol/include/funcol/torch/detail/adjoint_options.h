@@ -16,6 +16,18 @@ Options on_stream(Options options, Stream stream) {
   return options;
 }
 
+// Adjoints take no premultiplier. So where torch differentiates `x`, torch also multiplies it, and
+// the call's own factor becomes 1. These two give the call's input and its options.
+template <class Options>
+at::Tensor term_of(const at::Tensor& x, const Options& options) {
+  return options.premultiplier && is_differentiated(x) ? x.mul(*options.premultiplier) : x;
+}
+template <class Options>
+Options options_for_term(const at::Tensor& x, Options options) {
+  if (options.premultiplier && is_differentiated(x)) options.premultiplier = 1;
+  return options;
+}
+
 // The fields that the adjoint's options share with the call's.
 template <class To, class From>
 To adjoint_options(const From& from, Stream stream) {
