@@ -17,16 +17,37 @@ constexpr CallName kSend("send", "message");
 constexpr CallName kRecv("recv", "message");
 
 // One end of a message. A receiver's input is a meta tensor of what it expects.
-class MessageOp final : public Copyable<MessageOp> {
+class MessageOp final : public TensorOp {
  public:
-  MessageOp(const Call& call, Operand tensor, bool sending, int skipped)
-      : Copyable(call, Inputs(std::move(tensor)), {Pattern::kPermute}),
-        sending_(sending),
-        skipped_(skipped) {}
+  // `group` is null if the call is refused for its group.
+  MessageOp(const Call& call, Operand tensor, Communicator* group, Route route,
+            std::shared_ptr<Envelope> envelope)
+      : TensorOp(call, Inputs(std::move(tensor)), {Pattern::kPermute}),
+        sending_(route.kind == Route::Kind::kSend),
+        peer_(route.peer),
+        group_(group),
+        skipped_(group != nullptr ? group->skipped_exchanges(route.peer) : 0),
+        envelope_(std::move(envelope)) {}
+
+  void accept(int source, int64_t /*bytes*/) override {
+    if (std::exchange(peer_, source) == kAnyRank) skipped_ = group_->skipped_exchanges(source);
+    fill_envelope();
+  }
 
  private:
+  void fill_envelope() const {
+    if (envelope_ != nullptr) *envelope_ = {peer_, inputs()[0].numel};
+  }
+
+  std::unique_ptr<TensorOp> copy() const override {
+    auto copied = std::make_unique<MessageOp>(*this);
+    copied->envelope_ = nullptr;
+    return copied;
+  }
+
   absl::Status infer() override {
     begin_results();
+    fill_envelope();
     return sending_ ? absl::OkStatus() : add_result(inputs()[0].shape, inputs()[0].dtype);
   }
 
@@ -53,8 +74,11 @@ class MessageOp final : public Copyable<MessageOp> {
   }
 
   bool sending_;
+  int peer_;
+  Communicator* group_;
   // As Communicator::skipped_exchanges.
   int skipped_;
+  std::shared_ptr<Envelope> envelope_;
 };
 
 void note_if_skipped(Communicator& group, const std::vector<Request>& messages) {
@@ -64,24 +88,25 @@ void note_if_skipped(Communicator& group, const std::vector<Request>& messages) 
   if (std::ranges::all_of(messages, exists)) return;
   std::set<int> peers;
   for (const Request& message : messages) {
-    if (exists(message)) peers.insert(message.route.peer);
+    if (exists(message) && !message.route.from_any_rank()) peers.insert(message.route.peer);
   }
   for (const int peer : peers) group.note_skipped_exchange(peer);
 }
 
-template <class Options>
-std::unique_ptr<TensorOp> message_op(const Group& group, Route route, Operand tensor,
-                                     const Options& options, SourceLocation where) {
-  const bool sending = route.kind == Route::Kind::kSend;
+std::unique_ptr<TensorOp> message_op(const Group& group, Route route, const Call& call,
+                                     Operand tensor, std::shared_ptr<Envelope> envelope = nullptr) {
   const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
-  const int skipped = ranks.ok() ? communicator_of(*ranks).skipped_exchanges(route.peer) : 0;
-  return std::make_unique<MessageOp>(Call(sending ? kSend : kRecv, options, where),
-                                     std::move(tensor), sending, skipped);
+  return std::make_unique<MessageOp>(call, std::move(tensor),
+                                     ranks.ok() ? &communicator_of(*ranks) : nullptr, route,
+                                     std::move(envelope));
 }
 
 }  // namespace
 }  // namespace detail
 
+using detail::Call;
+using detail::kRecv;
+using detail::kSend;
 using detail::message_op;
 using detail::Route;
 using detail::with_wrapper;
@@ -89,15 +114,17 @@ using detail::with_wrapper;
 Future<void> send(Operand x, int destination, const Group& group, const SendOptions& options,
                   SourceLocation where) {
   const Route route = Route::send_to(destination);
-  return detail::start<void>(group, message_op(group, route, std::move(x), options, where), route);
+  return detail::start<void>(
+      group, message_op(group, route, Call(kSend, options, where), std::move(x)), route);
 }
 
 Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options, SourceLocation where) {
   const Route route = Route::recv_from(source);
   Operand x = with_wrapper(Tensor::meta(shape, dtype, options.device), options.wrapper);
-  return detail::start<Tensor>(group, message_op(group, route, std::move(x), options, where),
-                               route);
+  return detail::start<Tensor>(
+      group, message_op(group, route, Call(kRecv, options, where), std::move(x), options.envelope),
+      route);
 }
 
 Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<Recv>& recvs,
@@ -111,18 +138,20 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
   messages.reserve(sends.size() + recvs.size());
   for (Send& message : sends) {
     const Route route = Route::send_to(message.destination);
+    const Call call = Call(kSend, options, where).tagged(message.tag);
     messages.push_back(detail::make_request<void>(
-        ranks, message_op(group, route, std::move(message.tensor), options, where), route));
+        ranks, message_op(group, route, call, std::move(message.tensor)), route));
   }
   // The list holds the very tensors that the receives fill in, so its shapes are known at once.
   auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
   received->value.emplace();
   for (const Recv& message : recvs) {
     const Route route = Route::recv_from(message.source);
+    const Call call = Call(kRecv, options, where).tagged(message.tag);
     Operand x =
         with_wrapper(Tensor::meta(message.shape, message.dtype, message.device), message.wrapper);
     messages.push_back(detail::make_request<Tensor>(
-        ranks, message_op(group, route, std::move(x), options, where), route));
+        ranks, message_op(group, route, call, std::move(x), message.envelope), route));
     const auto& result = static_cast<detail::FutureState<Tensor>&>(*messages.back().result);
     if (result.shapes_known) received->value->push_back(*result.value);
   }

@@ -1,8 +1,9 @@
 // Comparing the traces of different ranks. A sequence is the calls that ranks must match in order:
-// a group's collectives, or the group's messages from one rank to another.
+// a group's collectives, or the group's messages with one tag from one rank to another.
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,10 @@ struct CallDigest {
   uint64_t name;
   // 0 if only the name can be compared.
   uint64_t fingerprint;
+  // For a message, a key of its group, receiver and tag; otherwise 0.
+  uint64_t inbox = 0;
+  // Whether it is a receive from any rank. As wide as the rest, so that no padding travels.
+  uint64_t from_any_rank = 0;
 };
 
 bool is_message(const TraceStep& step) { return step.route.kind != Route::Kind::kCollective; }
@@ -39,10 +44,16 @@ std::vector<CallDigest> digest_of(const TraceState& trace) {
   for (size_t index = 0; index < trace.calls.size(); ++index) {
     const TraceStep& step = trace.steps[index];
     Hash key(communicator_of(step.group).key());
-    if (step.route.kind == Route::Kind::kSend) key.add(step.group.rank()).add(step.route.peer);
-    if (step.route.kind == Route::Kind::kRecv) key.add(step.route.peer).add(step.group.rank());
-    const uint64_t name = is_message(step) ? 0 : Hash().add_all(trace.calls[index].name).value();
-    digest.push_back({key.value(), name, step.fingerprint.value_or(0)});
+    const uint64_t fingerprint = step.fingerprint.value_or(0);
+    if (!is_message(step)) {
+      digest.push_back({key.value(), Hash().add_all(trace.calls[index].name).value(), fingerprint});
+      continue;
+    }
+    const bool sends = step.route.kind == Route::Kind::kSend;
+    const uint64_t inbox =
+        key.add(sends ? step.route.peer : step.group.rank()).add(step.tag).value();
+    digest.push_back({Hash(inbox).add(sends ? step.group.rank() : step.route.peer).value(), 0,
+                      fingerprint, inbox, step.route.from_any_rank() ? 1U : 0U});
   }
   return digest;
 }
@@ -80,8 +91,16 @@ std::optional<Mismatch> find_mismatch(const TraceState& trace, const std::vector
                                       std::optional<int> other) {
   const auto match = [&](size_t left, size_t right) { return own[left].matches(theirs[right]); };
   auto their_sequences = sequences_of(theirs);
+  // No trace shows which send a receive from any rank takes.
+  std::set<uint64_t> unordered;
+  for (const std::vector<CallDigest>* digest : {&own, &theirs}) {
+    for (const CallDigest& call : *digest) {
+      if (call.from_any_rank != 0) unordered.insert(call.inbox);
+    }
+  }
   std::optional<Mismatch> earliest;
   for (const auto& [key, own_calls] : sequences_of(own)) {
+    if (unordered.contains(own[own_calls[0]].inbox)) continue;
     if (other && !involves(trace.steps[own_calls[0]], *other)) continue;
     const std::vector<size_t>& their_calls = their_sequences[key];
     const auto [left, right] = std::ranges::mismatch(own_calls, their_calls, match);

@@ -18,6 +18,7 @@ struct TraceStep {
   Route route = {};
   // Calls that were made as one have the index of the first among them.
   size_t batch = 0;
+  int tag = 0;
   // Null for a call that is not on tensors.
   std::shared_ptr<const CallNotes> notes = nullptr;
   bool sets_up = false;

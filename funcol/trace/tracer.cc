@@ -116,7 +116,8 @@ class Tracer final : public Observer {
     call.group = spec->name;
     call.ranks = {spec, &spec->world_ranks};
     call.collective = request.route.kind == Route::Kind::kCollective && group.size() > 1;
-    TraceStep& step = captured_.steps.emplace_back(TraceStep{group, request.route, batch});
+    TraceStep& step =
+        captured_.steps.emplace_back(TraceStep{group, request.route, batch, operation.call().tag});
     step.sets_up = operation.role() == Operation::Role::kSetUp;
     std::vector<NotedTensor>& operands = operands_.emplace_back();
     const auto* on_tensors = dynamic_cast<const TensorOp*>(&operation);

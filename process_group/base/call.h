@@ -38,6 +38,16 @@ struct Call {
       premultiplied = options.premultiplier.has_value();
       factor = options.premultiplier.value_or(1);
     }
+    if constexpr (requires { options.tag; }) tag = options.tag;
+    if constexpr (requires { options.timeout_from_wait; }) {
+      timeout_from_wait = options.timeout_from_wait;
+    }
+  }
+
+  Call tagged(int message_tag) const {
+    Call other = *this;
+    other.tag = message_tag;
+    return other;
   }
 
   // The call with another hash of its name, so that an uneven form does not match the even form.
@@ -60,6 +70,9 @@ struct Call {
   // Whether the options had a premultiplier, which is then `factor`.
   bool premultiplied = false;
   double factor = 1;
+  bool timeout_from_wait = false;
+  // Only for a message.
+  int tag = 0;
 };
 
 }  // namespace funcol::detail

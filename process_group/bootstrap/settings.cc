@@ -189,11 +189,12 @@ absl::Status choose_store(const InitOptions& options, const Launcher& launcher,
   // The caller's store may be a client of the agent's.
   settings.restartable = options.store != nullptr && !run.empty();
   const bool plain = launcher.kind == Launcher::Kind::kPlain;
+  settings.secret = variable(store::kSecretVariable);
+  if (options.store != nullptr) settings.given_store_host = variable("MASTER_ADDR");
   if (options.store != nullptr || options.size == 1 || (!plain && settings.size == 1)) {
     return absl::OkStatus();
   }
 
-  settings.secret = variable(store::kSecretVariable);
   // Options may make another job of the launcher's ranks, which would have the same name.
   const bool on_one_host = !plain && launcher.kind != Launcher::Kind::kOther &&
                            layout.spans_hosts == false && text(settings.size) == layout.size;

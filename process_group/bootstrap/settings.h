@@ -38,6 +38,8 @@ struct Settings {
 
   // For traffic between hosts. With no interface, ranks use the interface that leads to the store.
   std::string interface;
+  // Where a store that the caller gave is likely to be; may be empty.
+  std::string given_store_host;
   int family = 0;  // As from socket_family().
   bool rdma = true;
   absl::Duration heartbeat_limit = absl::Seconds(10);

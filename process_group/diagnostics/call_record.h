@@ -68,7 +68,7 @@ struct CallOrigin {
   friend bool operator==(const CallOrigin&, const CallOrigin&) = default;
 
   std::shared_ptr<const GroupSpec> group;
-  // A message's ends, as ranks of the world.
+  // A message's ends, as ranks of the world. A receive that has yet to find its sender has none.
   int sender = kNobody;
   int receiver = kNobody;
 };
@@ -83,6 +83,7 @@ struct CallRecord {
     progress = call_progress;
     outcome = absl::StatusCode::kOk;
     refused = false;
+    tag = 0;
     waited.reset();
     if (!arguments.empty()) arguments.clear();
   }
@@ -96,6 +97,7 @@ struct CallRecord {
   int64_t finished_ns = 0;
   absl::StatusCode outcome = absl::StatusCode::kOk;
   bool refused = false;
+  int tag = 0;
   std::optional<WaitInterval> waited;
   // Empty if the call succeeded.
   std::string arguments;

@@ -28,9 +28,8 @@ class FlightRecorder {
   FlightRecorder(uint64_t world, int rank, int size);
 
   // Only the thread that drives the engine calls the next six functions.
-  void note_called(CallProgress& progress, uint64_t number) {
+  void note_called(CallProgress& progress) {
     progress.sequence = ++called_;
-    progress.number = number;
     // A deferred call has noted its own time.
     if (progress.called_ns == 0) progress.called_ns = clock_.now();
   }

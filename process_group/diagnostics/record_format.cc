@@ -50,6 +50,7 @@ std::string describe_arguments(const CallRecord& call) {
   if (reduces(progress.pattern))
     absl::StrAppend(&summary, ", ", std::string(to_string(progress.op)));
   if (has_root(progress.pattern)) absl::StrAppend(&summary, ", root ", progress.root);
+  if (call.tag != 0) absl::StrAppend(&summary, ", tag ", call.tag);
   return summary;
 }
 
@@ -58,8 +59,8 @@ void append_call(std::string& out, const CallRecord& call) {
   const auto& [group, sender, receiver] = call.origin;
   absl::StrAppend(&out, R"({"kind":"call","name":)", json_string(call.name), R"(,"group":")",
                   hex_id(group->key), R"(","number":)", progress.number);
-  if (sender != kNobody)
-    absl::StrAppend(&out, R"(,"sender":)", sender, R"(,"receiver":)", receiver);
+  if (sender != kNobody) absl::StrAppend(&out, R"(,"sender":)", sender);
+  if (receiver != kNobody) absl::StrAppend(&out, R"(,"receiver":)", receiver);
   absl::StrAppend(&out, R"(,"arguments":)", json_string(describe_arguments(call)));
   if (progress.begun) {
     absl::StrAppend(&out, R"(,"fingerprint":")", hex_id(progress.fingerprint), "\"");

@@ -123,6 +123,7 @@ absl::Status Dispatcher::plan_part(GpuTask& task, GpuTask::Part& part) {
   if (!device.is_cpu() && device != gpu_.device()) {
     return refuse(call, invalid("this rank works on ", gpu_.device(), ", not on ", device));
   }
+  if (!device.is_cpu()) FUNCOL_RETURN_IF_ERROR(check_fit_for_gpu(call, part.route));
   part.fingerprint = part.transfer->fingerprint;
   part.starts_on_host = part.transfer->device.is_cpu();
   return absl::OkStatus();

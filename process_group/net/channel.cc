@@ -74,6 +74,10 @@ class NetChannel final : public Channel {
     return state;
   }
 
+  bool peer_has_started() override {
+    return executor_.has_message_from(1 - topology_.rank(), EagerExchange::longest_message());
+  }
+
   MissingRanks missing() override {
     const auto in_transit = [](std::vector<int> ranks) {
       return MissingRanks{std::move(ranks), true, kLongAgo};

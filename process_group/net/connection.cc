@@ -36,8 +36,26 @@ void Connection::send(const std::byte* data, int64_t bytes) {
 }
 
 void Connection::receive(std::byte* data, int64_t capacity) {
+  if (peeking_ && claimant_ == nullptr) {
+    claimant_ = data;
+    if (receives_.requests.empty()) deliver_peeked();
+    return;
+  }
   receives_.requests.push_back({data, capacity, nullptr});
   post(/*receiving=*/true);
+}
+
+bool Connection::peek(int64_t capacity) {
+  if (peeking_) return receives_.requests.empty();
+  if (peeked_ == nullptr) peeked_ = std::make_unique_for_overwrite<std::byte[]>(capacity);
+  receive(peeked_.get(), capacity);
+  peeking_ = true;
+  return false;
+}
+
+void Connection::deliver_peeked() {
+  std::memcpy(std::exchange(claimant_, nullptr), peeked_.get(), last_received_bytes_);
+  peeking_ = false;
 }
 
 void Connection::post(bool receiving) {
@@ -152,6 +170,7 @@ void Connection::on_completion(bool receiving, int64_t bytes) {
   --queue.posted;
   ++events_;
   if (receiving) last_received_bytes_ = bytes;
+  if (receiving && claimant_ != nullptr) deliver_peeked();
   post(receiving);
 }
 

@@ -40,6 +40,9 @@ class Connection {
   // A message is not empty, and must fit its receive.
   void send(const std::byte* data, int64_t bytes);
   void receive(std::byte* data, int64_t capacity);
+  // While no receive is unfinished: whether a message has come. The next `receive` gets that
+  // message, and must have the same `capacity`.
+  bool peek(int64_t capacity);
 
   size_t unfinished_sends() const { return sends_.requests.size(); }
   size_t unfinished_receives() const { return receives_.requests.size(); }
@@ -93,6 +96,7 @@ class Connection {
   absl::Status open(fi_info& info);
   absl::Status try_to_dial();
   void post(bool receiving);
+  void deliver_peeked();
   absl::Status stage(Request& request, bool receiving);
 
   Endpoint& endpoint_;
@@ -105,6 +109,11 @@ class Connection {
 
   Queue sends_;
   Queue receives_;
+  // Once `peek` has posted a receive into `peeked_`, and until a caller's receive has the message.
+  bool peeking_ = false;
+  std::unique_ptr<std::byte[]> peeked_;
+  // The memory of a caller's receive that waits for the message in `peeked_`.
+  std::byte* claimant_ = nullptr;
   int64_t last_received_bytes_ = 0;
   uint64_t events_ = 0;
   // The TCP provider may still hold bytes that it has reported as sent.

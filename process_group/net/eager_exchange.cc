@@ -110,7 +110,7 @@ void EagerExchange::exchange_between_hosts(Schedule& schedule) {
     const int count = std::min(known, hosts - known);
     const int source = (own + known) % hosts;
     std::byte* incoming = slots() + bytes_on(own, known);
-    schedule.receive(topology_.leader_of(source), {incoming, kHeaderBytes + kMostBytes});
+    schedule.receive(topology_.leader_of(source), {incoming, longest_message()});
     schedule.send(topology_.leader_of((own - known + hosts) % hosts),
                   {buffer_.get(), kHeaderBytes + bytes_on(own, count)});
     schedule.wait();

@@ -21,6 +21,8 @@ class EagerExchange {
   // The most that all ranks' inputs may come to.
   static constexpr int64_t kMostBytes = 64 << 10;
 
+  static int64_t longest_message() { return int64_t{sizeof(Header)} + kMostBytes; }
+
   explicit EagerExchange(const Topology& topology) : topology_(topology) {}
 
   // Reads the input if it is small, and adds the exchange's steps. `disagreed_locally` is to become

@@ -33,6 +33,20 @@ Executor::Peer& Executor::peer(int rank) {
   return peer;
 }
 
+bool Executor::has_message_from(int rank, int64_t capacity) {
+  Connection& connection = *peer(rank).connection;
+  const std::lock_guard lock(data_.mutex());
+  if (connection.peek(capacity)) return true;
+  // The next transfer reports a fault of this rank's own. Any other is the peer's going.
+  if (connection.closed()) return is_own_fault(connection.error());
+  if (connection.connected()) {
+    data_.endpoint().progress();
+  } else {
+    data_.endpoint().progress_connections();
+  }
+  return connection.peek(capacity);
+}
+
 void Executor::begin() {
   for (; next_ < schedule_->steps().size(); ++next_) {
     const Schedule::Step& step = schedule_->steps()[next_];

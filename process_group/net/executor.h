@@ -42,6 +42,9 @@ class Executor {
   TransferState advance();
   const absl::Status& error() const { return error_; }
 
+  // Between schedules, as Connection::peek.
+  bool has_message_from(int rank, int64_t capacity);
+
   const bool& disagreed_locally() const { return disagreed_locally_; }
   size_t steps_taken() const { return next_; }
   BlockedOn blocked_on();

@@ -4,6 +4,8 @@ funcol_add_layer(
   SOURCES awaited_calls.cc
           batch_check.cc
           buffer_calls.cc
+          buffer_lists.cc
+          buffer_messages.cc
           callback_scope.cc
           communicator.cc
           completion.cc
@@ -12,8 +14,10 @@ funcol_add_layer(
           engine.cc
           exit_report.cc
           group_health.cc
+          message_matcher.cc
           observer.cc
           op_queue.cc
+          op_queue_messages.cc
           op_queue_watch.cc
           operation.cc
           process_group.cc

@@ -1,55 +1,32 @@
-// ProcessGroup's calls on the caller's own memory.
+// ProcessGroup's even collectives on the caller's own memory.
+#include "runtime/buffer_calls.h"
+
 #include <algorithm>
 #include <memory>
 #include <string>
-#include <utility>
-#include <vector>
 
-#include "base/checks.h"
-#include "base/lists.h"
-#include "base/status.h"
-#include "funcol/process_group/process_group.h"
-#include "runtime/collective.h"
 #include "runtime/submit.h"
 
 namespace funcol {
 namespace detail {
 namespace {
 
-int64_t bytes_of(const ConstBuffer& buffer) { return buffer.count * element_size(buffer.dtype); }
-
-absl::Status check_buffer(std::string_view role, const ConstBuffer& buffer) {
-  absl::Status status = check_dtype(buffer.dtype);
-  if (status.ok() && (buffer.count < 0 || buffer.count > INT64_MAX / element_size(buffer.dtype))) {
-    status = invalid(buffer.count, " is not a valid count");
-  }
-  if (status.ok() && buffer.count > 0) status = check_pointer(buffer.data, buffer.dtype);
-  return status.ok() ? status : with_context(status, text("the ", role));
-}
-
-DenseArray dense(const ConstBuffer& buffer) {
-  return {static_cast<std::byte*>(const_cast<void*>(buffer.data))};
-}
-
 struct BufferArguments {
   Collective collective;
   ConstBuffer input = {};
   ConstBuffer output = {};
-  Route route = {};
 };
 
-// An even collective, or one end of a message.
-class BufferOp : public Operation {
+class BufferOp final : public Operation {
  public:
   BufferOp(const Call& call, const ProcessGroup& group, const BufferArguments& arguments)
       : Operation(call), given_(arguments), rank_(group.rank()), size_(group.size()) {
     const bool has_data = collective().pattern != Pattern::kBarrier;
-    const Route::Kind kind = given_.route.kind;
-    reads_ = has_data && kind != Route::Kind::kRecv && collective().reads_input(rank_);
-    writes_ = has_data && kind != Route::Kind::kSend && collective().writes_output(rank_);
+    reads_ = has_data && collective().reads_input(rank_);
+    writes_ = has_data && collective().writes_output(rank_);
   }
 
-  virtual absl::Status check() const {
+  absl::Status check() const {
     FUNCOL_RETURN_IF_ERROR(collective().check_root(size_));
     FUNCOL_RETURN_IF_ERROR(check_buffers());
     FUNCOL_RETURN_IF_ERROR(collective().check_op(call(), buffer().dtype));
@@ -76,34 +53,24 @@ class BufferOp : public Operation {
     plan.begin(transfer, buffer().dtype);
     transfer.fingerprint = plan.add_operand(plan.hash(call()), transfer.dtype, {piece}).value();
     transfer.device = buffer().device;
-    transfer.set_message_ends(given_.route.kind == Route::Kind::kSend);
     const EvenSplit split{piece * element_size(transfer.dtype), 1, size_};
     if (reads_) plan.add_input(transfer, split, dense(given_.input));
     if (writes_) plan.add_output(transfer, split, dense(given_.output));
     premultiply(call(), transfer);
+    mark_pieces_equal(transfer, split.piece_bytes, writes_ ? &given_.output : nullptr);
     return absl::OkStatus();
   }
 
- protected:
-  const BufferArguments& given() const { return given_; }
+ private:
   const Collective& collective() const { return given_.collective; }
-  int rank() const { return rank_; }
-  int size() const { return size_; }
   // The input, or the output on a rank that reads no input.
   const ConstBuffer& buffer() const { return reads_ ? given_.input : given_.output; }
 
   absl::Status check_buffers() const {
     if (reads_) FUNCOL_RETURN_IF_ERROR(check_buffer("input", given_.input));
     if (writes_) FUNCOL_RETURN_IF_ERROR(check_buffer("output", given_.output));
-    if (reads_ && writes_ && given_.input.device != given_.output.device) {
-      return invalid("the input is on ", given_.input.device, " but the output is on ",
-                     given_.output.device);
-    }
-    if (reads_ && writes_ && given_.input.dtype != given_.output.dtype) {
-      return invalid("the input is ", given_.input.dtype, " but the output is ",
-                     given_.output.dtype);
-    }
-    return absl::OkStatus();
+    if (!reads_ || !writes_) return absl::OkStatus();
+    return check_alike("input", given_.input, "output", given_.output);
   }
 
   absl::Status check_overlap() const {
@@ -115,8 +82,7 @@ class BufferOp : public Operation {
     const bool in_place = collective().pattern != Pattern::kAllToAll &&
                           in + (cuts_input(collective().pattern) ? rank_ * out_bytes : 0) ==
                               out + (cuts_output(collective().pattern) ? rank_ * in_bytes : 0);
-    if (in_place) return absl::OkStatus();
-    return invalid("the input and the output overlap in a way that this call does not allow");
+    return in_place ? absl::OkStatus() : forbidden_overlap();
   }
 
   std::string arguments() const override {
@@ -126,7 +92,6 @@ class BufferOp : public Operation {
                 collective().describe_root());
   }
 
- private:
   int64_t piece_count() const {
     return reads_ ? collective().piece_length(given_.input.count, size_) : given_.output.count;
   }
@@ -138,183 +103,79 @@ class BufferOp : public Operation {
   bool writes_;
 };
 
-class UnevenBufferOp final : public BufferOp {
- public:
-  UnevenBufferOp(const Call& call, const ProcessGroup& group, const BufferArguments& arguments,
-                 const BufferAllToAllOptions& options)
-      : BufferOp(call.variant(), group, arguments),
-        world_ranks_(group.world_ranks()),
-        input_counts_(options.input_counts),
-        output_counts_(options.output_counts) {}
-
-  absl::Status check() const override {
-    FUNCOL_RETURN_IF_ERROR(check_buffers());
-    FUNCOL_RETURN_IF_ERROR(check_counts("input_counts", input_counts_, given().input));
-    FUNCOL_RETURN_IF_ERROR(check_counts("output_counts", output_counts_, given().output));
-    return check_overlap();
-  }
-
-  absl::Status begin(Transfer& transfer) override {
-    counts_.begin(transfer, call().hash().add(buffer().dtype), input_counts_, output_counts_);
-    return absl::OkStatus();
-  }
-
-  DryRunResult dry_run(const Communicator& group) override {
-    return {BufferOp::dry_run(group).fingerprint,
-            (given().input.count - input_counts_[rank()]) * element_size(buffer().dtype)};
-  }
-
-  absl::StatusOr<bool> resume(Transfer& transfer) override {
-    if (!counts_.just_finished()) return false;
-    FUNCOL_RETURN_IF_ERROR(counts_.received(world_ranks_, rank(), "", " elements").status());
-    collective().begin(transfer, buffer().dtype);
-    transfer.device = *device();
-    transfer.uneven = true;
-    list_pieces(transfer.input, given().input, input_counts_);
-    list_pieces(transfer.output, given().output, output_counts_);
-    return true;
-  }
-
- private:
-  absl::Status check_counts(std::string_view name, const std::vector<int64_t>& counts,
-                            const ConstBuffer& buffer) const {
-    FUNCOL_ASSIGN_OR_RETURN(const int64_t sum, check_lengths(name, counts, size()));
-    if (sum == buffer.count) return absl::OkStatus();
-    return invalid(name, " add up to ", sum, ", but the buffer has ", buffer.count, " elements");
-  }
-
-  static void list_pieces(Side& side, const ConstBuffer& buffer,
-                          const std::vector<int64_t>& counts) {
-    const int64_t element = element_size(buffer.dtype);
-    add_ranges(side, counts, [&](int64_t start, int64_t count) {
-      return View::contiguous(dense(buffer).data + start * element, count * element);
-    });
-  }
-
-  std::string arguments() const override {
-    return text(BufferOp::arguments(), ", input_counts ", bracketed(input_counts_),
-                ", output_counts ", bracketed(output_counts_));
-  }
-
-  absl::Span<const int> world_ranks_;
-  std::vector<int64_t> input_counts_;
-  std::vector<int64_t> output_counts_;
-  SizeExchange<int64_t> counts_;
-};
-
-Request checked(std::unique_ptr<BufferOp> op, Route route = {}) {
-  absl::Status verdict = refuse(op->call(), op->check());
-  return {std::move(op), std::move(verdict), route};
-}
-
-Work start(const ProcessGroup& group, const Call& call, const BufferArguments& arguments) {
-  return submit(group, checked(std::make_unique<BufferOp>(call, group, arguments)));
-}
-
-Request message(const ProcessGroup& group, Route route, const ConstBuffer& buffer,
-                const BufferOptions& options, SourceLocation where) {
-  constexpr CallName kSend("ProcessGroup::send", "buffer message");
-  constexpr CallName kRecv("ProcessGroup::recv", "buffer message");
-  const Call call(route.kind == Route::Kind::kSend ? kSend : kRecv, options, where);
-  // Each end uses only one of the two buffers.
-  const BufferArguments arguments{{Pattern::kPermute}, buffer, buffer, route};
-  return checked(std::make_unique<BufferOp>(call, group, arguments), route);
+template <class Options>
+Work start(const ProcessGroup& group, CallName name, const BufferArguments& arguments,
+           const Options& options, SourceLocation where) {
+  auto op = std::make_unique<BufferOp>(Call(name, options, where), group, arguments);
+  return holding(options.owner, submit(group, checked(std::move(op))));
 }
 
 }  // namespace
 }  // namespace detail
 
 using detail::CallName;
-using detail::message;
 using detail::Pattern;
-using detail::Route;
 using detail::start;
 
 Work ProcessGroup::all_reduce(ConstBuffer input, Buffer output, ReduceOp op,
                               const BufferReduceOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::all_reduce");
-  return start(*this, {kName, options, where}, {{Pattern::kAllReduce, op}, input, output});
+  return start(*this, kName, {{Pattern::kAllReduce, op}, input, output}, options, where);
 }
 
 Work ProcessGroup::reduce(ConstBuffer input, Buffer output, ReduceOp op, int root,
                           const BufferReduceOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::reduce");
-  return start(*this, {kName, options, where},
-               {{.pattern = Pattern::kReduce, .op = op, .root = root}, input, output});
+  return start(*this, kName, {{.pattern = Pattern::kReduce, .op = op, .root = root}, input, output},
+               options, where);
 }
 
 Work ProcessGroup::reduce_scatter(ConstBuffer input, Buffer output, ReduceOp op,
                                   const BufferReduceOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::reduce_scatter");
-  return start(*this, {kName, options, where}, {{Pattern::kReduceScatter, op}, input, output});
+  return start(*this, kName, {{Pattern::kReduceScatter, op}, input, output}, options, where);
 }
 
 Work ProcessGroup::all_gather(ConstBuffer input, Buffer output, const BufferOptions& options,
                               SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::all_gather");
-  return start(*this, {kName, options, where}, {{Pattern::kAllGather}, input, output});
+  return start(*this, kName, {{Pattern::kAllGather}, input, output}, options, where);
 }
 
 Work ProcessGroup::gather(ConstBuffer input, Buffer output, int root, const BufferOptions& options,
                           SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::gather");
-  return start(*this, {kName, options, where},
-               {{.pattern = Pattern::kGather, .root = root}, input, output});
+  return start(*this, kName, {{.pattern = Pattern::kGather, .root = root}, input, output}, options,
+               where);
 }
 
 Work ProcessGroup::scatter(ConstBuffer input, Buffer output, int root, const BufferOptions& options,
                            SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::scatter");
-  return start(*this, {kName, options, where},
-               {{.pattern = Pattern::kScatter, .root = root}, input, output});
+  return start(*this, kName, {{.pattern = Pattern::kScatter, .root = root}, input, output}, options,
+               where);
 }
 
 Work ProcessGroup::broadcast(ConstBuffer input, Buffer output, int root,
                              const BufferOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::broadcast");
-  return start(*this, {kName, options, where},
-               {{.pattern = Pattern::kBroadcast, .root = root}, input, output});
+  return start(*this, kName, {{.pattern = Pattern::kBroadcast, .root = root}, input, output},
+               options, where);
 }
 
 Work ProcessGroup::all_to_all(ConstBuffer input, Buffer output,
                               const BufferAllToAllOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::all_to_all");
-  const detail::Call call(kName, options, where);
-  const detail::BufferArguments arguments{{Pattern::kAllToAll}, input, output};
   if (options.input_counts.empty() && options.output_counts.empty()) {
-    return start(*this, call, arguments);
+    return start(*this, kName, {{Pattern::kAllToAll}, input, output}, options, where);
   }
-  return detail::submit(*this, detail::checked(std::make_unique<detail::UnevenBufferOp>(
-                                   call, *this, arguments, options)));
+  return detail::holding(options.owner, detail::start_with_counts(*this, {kName, options, where},
+                                                                  input, output, options));
 }
 
 Work ProcessGroup::barrier(const BufferOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::barrier");
-  return start(*this, {kName, options, where}, {});
-}
-
-Work ProcessGroup::send(ConstBuffer input, int destination, const BufferOptions& options,
-                        SourceLocation where) const {
-  return submit(*this, message(*this, Route::send_to(destination), input, options, where));
-}
-
-Work ProcessGroup::recv(Buffer output, int source, const BufferOptions& options,
-                        SourceLocation where) const {
-  return submit(*this, message(*this, Route::recv_from(source), output, options, where));
-}
-
-Work ProcessGroup::exchange(absl::Span<const BufferSend> sends, absl::Span<const BufferRecv> recvs,
-                            const BufferOptions& options, SourceLocation where) const {
-  std::vector<detail::Request> messages;
-  messages.reserve(sends.size() + recvs.size());
-  for (const auto& [input, destination] : sends) {
-    messages.push_back(message(*this, Route::send_to(destination), input, options, where));
-  }
-  for (const auto& [output, source] : recvs) {
-    messages.push_back(message(*this, Route::recv_from(source), output, options, where));
-  }
-  return detail::submit_together(*this, std::move(messages),
-                                 std::make_unique<detail::Completion>());
+  return start(*this, kName, {}, options, where);
 }
 
 }  // namespace funcol

@@ -17,7 +17,7 @@ Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
       scope_(std::move(scope)),
       membership_(std::move(membership)),
       health_(*membership_, scope_.get(), engine().rank_error(), world_rank()),
-      collectives_(*this, std::move(channel), all_ranks(size()), /*point_to_point=*/false) {}
+      collectives_(*this, Route(), std::move(channel)) {}
 
 Communicator::~Communicator() {
   drain();
@@ -26,14 +26,25 @@ Communicator::~Communicator() {
 
 absl::StatusOr<OpQueue*> Communicator::queue_for(Route route) {
   if (route.kind == Route::Kind::kCollective) return &collectives_;
-  const std::lock_guard lock(pairs_mutex_);
+  const std::lock_guard lock(mutex_);
+  if (!route.from_any_rank()) return pair_queue(route);
+  if (any_rank_ == nullptr) {
+    std::vector<OpQueue*> senders(size());
+    for (int sender = 0; sender < size(); ++sender) {
+      FUNCOL_ASSIGN_OR_RETURN(senders[sender], pair_queue(Route::recv_from(sender)));
+    }
+    any_rank_ = std::make_unique<OpQueue>(*this, std::move(senders));
+  }
+  return any_rank_.get();
+}
+
+absl::StatusOr<OpQueue*> Communicator::pair_queue(Route route) {
   if (const auto known = pairs_.find(route); known != pairs_.end()) return known->second.get();
   const bool sending = route.kind == Route::Kind::kSend;
-  std::vector<int> ends{sending ? rank() : route.peer, sending ? route.peer : rank()};
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Channel> channel,
-                          membership_->open_pair(ends[0], ends[1], sending));
-  pairs_[route] = std::make_unique<OpQueue>(*this, std::move(channel), std::move(ends), true);
-  return pairs_[route].get();
+                          membership_->open_pair(sending ? rank() : route.peer,
+                                                 sending ? route.peer : rank(), sending));
+  return (pairs_[route] = std::make_unique<OpQueue>(*this, route, std::move(channel))).get();
 }
 
 RankState Communicator::state_of(int member) const {
@@ -46,13 +57,13 @@ RankState Communicator::state_of(int member) const {
 
 void Communicator::note_skipped_exchange(int peer) {
   if (engine().inherited()) return;
-  const std::lock_guard lock(pairs_mutex_);
+  const std::lock_guard lock(mutex_);
   ++skipped_exchanges_[peer];
 }
 
 int Communicator::skipped_exchanges(int peer) {
   if (engine().inherited()) return 0;
-  const std::lock_guard lock(pairs_mutex_);
+  const std::lock_guard lock(mutex_);
   const auto found = skipped_exchanges_.find(peer);
   return found == skipped_exchanges_.end() ? 0 : found->second;
 }
@@ -66,6 +77,12 @@ uint64_t Communicator::next_scope_key() {
   return Hash(key()).add(scopes_.fetch_add(1, std::memory_order_relaxed)).value();
 }
 
+uint64_t Communicator::next_scope_key(std::string_view name, absl::Span<const int> ranks) {
+  const uint64_t named = Hash(key()).add_all(name).add_all(ranks).value();
+  const std::lock_guard lock(mutex_);
+  return Hash(named).add(named_scopes_[named]++).value();
+}
+
 void Communicator::drain() {
   // A timeout of the markers' own would race with the limit below.
   const Call call(CallName("end"), BufferOptions{.timeout = absl::InfiniteDuration()},
@@ -77,23 +94,26 @@ void Communicator::drain() {
     ends.push_back(Ref<Completion>::adopt(marker->queued.completion));
     engine().submit(queue, std::move(marker));
   };
-  mark(collectives_);
-  for (const auto& [route, queue] : pairs_) mark(*queue);
-
-  const auto drained_within = [&](absl::Duration limit) {
-    const Deadline deadline(limit);
-    return std::ranges::all_of(ends, [&](const Ref<Completion>& end) {
-      return engine().drive_until([&] { return end->ready(); }, deadline.remaining(), end.get());
-    });
-  };
   // The exception is what the user needs to see, and the peers may never match these calls.
   constexpr absl::Duration kUnwindingLimit = absl::Seconds(1);
   const bool unwinding = std::uncaught_exceptions() > 0;
   const absl::Duration limit = unwinding ? std::min(timeout(), kUnwindingLimit) : timeout();
-  if (drained_within(limit)) return;
-  abort(text("it was destroyed", unwinding ? " by an exception" : "",
-             ", and its queued calls did not finish within ", limit));
-  drained_within(absl::InfiniteDuration());
+  Deadline deadline(limit);
+  const auto await_ends = [&] {
+    for (const Ref<Completion>& end : std::exchange(ends, {})) {
+      while (!engine().drive_until([&] { return end->ready(); }, deadline.remaining(), end.get())) {
+        abort(text("it was destroyed", unwinding ? " by an exception" : "",
+                   ", and its queued calls did not finish within ", limit));
+        deadline = Deadline(absl::InfiniteDuration());
+      }
+    }
+  };
+  // First, since its receives go on to the queues of their pairs.
+  if (any_rank_ != nullptr) mark(*any_rank_);
+  await_ends();
+  mark(collectives_);
+  for (const auto& [route, queue] : pairs_) mark(*queue);
+  await_ends();
 }
 
 }  // namespace funcol::detail

@@ -57,10 +57,14 @@ class Communicator {
   void abort(std::string_view reason);
   // A new key for each call; ranks that call in the same order get the same keys.
   uint64_t next_scope_key();
+  // A new key for each call; ranks that have called as often with these arguments get the same.
+  uint64_t next_scope_key(std::string_view name, absl::Span<const int> ranks);
   // True only the first time.
   bool begin_shrinking() { return !shrunk_.exchange(true, std::memory_order_relaxed); }
 
  private:
+  // Needs `mutex_`.
+  absl::StatusOr<OpQueue*> pair_queue(Route route);
   void drain();
 
   std::shared_ptr<World> world_;
@@ -69,8 +73,11 @@ class Communicator {
   std::unique_ptr<Membership> membership_;
   GroupHealth health_;
   OpQueue collectives_;
-  std::mutex pairs_mutex_;
+  // Guards the next four fields.
+  std::mutex mutex_;
+  std::map<uint64_t, uint64_t> named_scopes_;
   std::map<Route, std::unique_ptr<OpQueue>> pairs_;
+  std::unique_ptr<OpQueue> any_rank_;
   std::map<int, int> skipped_exchanges_;
   // Both atomics are relaxed: callers order their calls.
   std::atomic<uint64_t> scopes_{0};

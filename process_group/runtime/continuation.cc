@@ -12,7 +12,8 @@
 #include "runtime/observer.h"
 #include "runtime/uncollected_errors.h"
 
-namespace funcol::detail {
+namespace funcol {
+namespace detail {
 namespace {
 
 // Lists each group once and nests nothing, so a chain of futures keeps none of its history.
@@ -33,7 +34,13 @@ std::shared_ptr<const KeepAlive> join_keep_alives(KeepAlive::Groups keep_alives)
 
 class Continuation {
  public:
-  Continuation(absl::Span<const Work> inputs, Completion* result, absl::AnyInvocable<Work()> body)
+  // A continuation has at most one of these. `on_success` is as the body of `continue_after`.
+  struct Body {
+    absl::AnyInvocable<Work()> on_success = nullptr;
+    absl::AnyInvocable<absl::Status(const absl::Status&)> on_outcome = nullptr;
+  };
+
+  Continuation(absl::Span<const Work> inputs, Completion* result, Body body)
       : awaited_(inputs.size() + 1), result_(result), body_(std::move(body)) {
     inputs_.reserve(inputs.size());
     for (const Work& input : inputs) inputs_.push_back(WorkAccess::completion(input));
@@ -53,13 +60,13 @@ class Continuation {
     }
     const ErrorHandle passed_on(failure);
     inputs_.clear();
-    if (!failure.ok() || !body_) {
-      body_ = nullptr;
+    if (!body_.on_outcome && (!failure.ok() || !body_.on_success)) {
+      body_ = {};
       result_->finish(std::move(failure));
       return nullptr;
     }
-    Work next = call_body();
-    body_ = nullptr;
+    Work next = call_body(failure);
+    body_ = {};
     if (!WorkAccess::completion(next)) next = finished_work(empty_work_error());
     Ref<Completion> source = WorkAccess::completion(next);
     std::shared_ptr<const KeepAlive> keep_alive = WorkAccess::keep_alive(next);
@@ -77,9 +84,12 @@ class Continuation {
     return keep_alive;
   }
 
-  Work call_body() {
+  Work call_body(const absl::Status& outcome) {
     try {
-      return body_();
+      if (body_.on_success) return body_.on_success();
+      absl::Status returned = body_.on_outcome(outcome);
+      if (!outcome.ok() && returned != outcome) collect_error(outcome);
+      return finished_work(std::move(returned));
     } catch (const std::exception& error) {
       return finished_work(absl::UnknownError(text("a continuation threw: ", error.what())));
     } catch (...) {
@@ -89,16 +99,15 @@ class Continuation {
 
   // Null for an empty Work. While they are held, the inputs do not count as dropped.
   std::vector<Ref<Completion>> inputs_;
-  // Counts the inputs and `continue_after` itself. acq_rel shows every outcome to the last arrival.
+  // Counts the inputs and `start_continuation` itself. acq_rel shows every outcome to the last
+  // arrival.
   std::atomic<size_t> awaited_;
   Completion* result_;
-  absl::AnyInvocable<Work()> body_;
+  Body body_;
 };
 
-}  // namespace
-
-Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
-                    absl::AnyInvocable<Work()> body) {
+Work start_continuation(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
+                        Continuation::Body body) {
   auto completion = Ref<Completion>::adopt(result.release());
   const auto continuation =
       std::make_shared<Continuation>(inputs, completion.get(), std::move(body));
@@ -121,6 +130,13 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
   return WorkAccess::make(std::move(completion), std::move(keep_alive));
 }
 
+}  // namespace
+
+Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
+                    absl::AnyInvocable<Work()> body) {
+  return start_continuation(inputs, std::move(result), {.on_success = std::move(body)});
+}
+
 Work present(const Work& source, std::unique_ptr<Completion> view) {
   auto presented = Ref<Completion>::adopt(view.release());
   const Ref<Completion>& origin = WorkAccess::completion(source);
@@ -133,4 +149,11 @@ Work present(const Work& source, std::unique_ptr<Completion> view) {
   return WorkAccess::make(std::move(presented), keep_alive);
 }
 
-}  // namespace funcol::detail
+}  // namespace detail
+
+Work Work::then(absl::AnyInvocable<absl::Status(const absl::Status&)> continuation) const {
+  return detail::start_continuation({this, 1}, std::make_unique<detail::Completion>(),
+                                    {.on_outcome = std::move(continuation)});
+}
+
+}  // namespace funcol

@@ -122,4 +122,18 @@ absl::StatusOr<std::optional<ProcessGroup>> ProcessGroup::subgroup(absl::Span<co
   return group;
 }
 
+absl::StatusOr<ProcessGroup> ProcessGroup::named_subgroup(std::string_view name,
+                                                          absl::Span<const int> ranks,
+                                                          const SubgroupOptions& options) const {
+  absl::Status verdict = detail::check_subgroup(ranks, options, size());
+  if (verdict.ok() && std::ranges::count(ranks, rank()) == 0) {
+    verdict = detail::invalid("only members call, and rank ", rank(), " is not in ",
+                              detail::bracketed(ranks));
+  }
+  if (!verdict.ok()) return detail::with_context(verdict, "named_subgroup");
+  if (handle_->engine().inherited()) return detail::inherited_through_fork();
+  return detail::derive_group(*this, {handle_->communicator().next_scope_key(name, ranks)}, ranks,
+                              {options.timeout, options.name.empty() ? name : options.name});
+}
+
 }  // namespace funcol

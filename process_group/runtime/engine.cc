@@ -25,6 +25,7 @@ constexpr absl::Duration kLongestSleep = absl::Milliseconds(10);
 // The progress thread queues deferred operations at most this often. Between hosts, checking a
 // batch takes a few hundred microseconds of several threads.
 constexpr absl::Duration kAdmissionInterval = absl::Milliseconds(2);
+constexpr absl::Duration kInterruptionInterval = absl::Milliseconds(20);
 constexpr uint64_t kTurnsPerWatch = 16;
 // A quiet rank looks this often for another rank's failure, to write its own flight record.
 constexpr absl::Duration kLongestPark = absl::Milliseconds(100);
@@ -193,8 +194,9 @@ bool Engine::is_parked(const Completion* awaited, absl::Duration limit) const {
 }
 
 bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
-                         const Completion* awaited) {
+                         const Completion* awaited, const absl::FunctionRef<bool()>* interrupted) {
   std::optional<Deadline> deadline;
+  std::optional<Deadline> next_question;
   if (limit != absl::InfiniteDuration()) deadline.emplace(limit);
   Backoff backoff(oversubscribed_);
   Waiter waiter(*this, awaited);
@@ -221,6 +223,9 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
       waiter.enter();
       driver.let_go();
       doze(done, deadline ? deadline->remaining() : limit, waiter, is_parked(awaited, limit), true);
+      if (interrupted == nullptr || (next_question && !next_question->passed())) continue;
+      if (next_question && (*interrupted)()) return false;
+      next_question.emplace(kInterruptionInterval);
     }
   }
   return true;

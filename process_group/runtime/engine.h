@@ -55,13 +55,18 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void hurry();
   // Works and sleeps until `done`, or returns false after `limit`. Whatever makes `done` true,
   // other than the engine's own work, must be followed by `wake`. `awaited` is the call that the
-  // program is waiting for, if any.
+  // program is waiting for, if any. Also returns false once `interrupted`, which may be null,
+  // returns true; it is called after some sleeps, while this thread does not have the queues.
   bool drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
-                   const Completion* awaited = nullptr);
+                   const Completion* awaited = nullptr,
+                   const absl::FunctionRef<bool()>* interrupted = nullptr);
   // Does a bounded amount of work, if there is any and no other thread is driving. `awaited` is the
   // call that the program is polling, if any.
   bool poll(const Completion* awaited) { return take_turn(awaited, true); }
   void wake() { bell_.ring(); }
+
+  // Only for the thread that has the queues. The operation has been weighed.
+  void enqueue(OpQueue& queue, std::unique_ptr<Operation> operation);
 
   // For InlineCall. Takes the queues if no call is pending, and `let_go` gives them up.
   bool take_if_idle() {
@@ -96,8 +101,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Returns whether the inbox was empty.
   bool leave_in_inbox(OpQueue& queue, std::unique_ptr<Operation> operation);
 
-  // The next five functions need `driving_`.
-  void enqueue(OpQueue& queue, std::unique_ptr<Operation> operation);
+  // The next four functions need `driving_`.
   void note_queued();
   void empty_inbox();
   OpQueue::Turn step(bool admit_deferred);

@@ -23,58 +23,93 @@ constexpr int kMostQueuedRecords = 64;
 
 using Role = Operation::Role;
 
+std::vector<int> members_of(const Communicator& group, Route route) {
+  if (route.kind == Route::Kind::kCollective || route.from_any_rank())
+    return all_ranks(group.size());
+  if (route.kind == Route::Kind::kSend) return {group.rank(), route.peer};
+  return {route.peer, group.rank()};
+}
+
+CallOrigin origin_of(const Communicator& group, Route route) {
+  if (route.kind == Route::Kind::kCollective) return {group.spec()};
+  const int peer = route.from_any_rank() ? kNobody : group.world_ranks()[route.peer];
+  if (route.kind == Route::Kind::kSend) return {group.spec(), group.world_rank(), peer};
+  return {group.spec(), peer, group.world_rank()};
+}
+
 }  // namespace
 
-OpQueue::OpQueue(Communicator& group, std::unique_ptr<Channel> channel, std::vector<int> members,
-                 bool point_to_point)
+OpQueue::OpQueue(Communicator& group, std::vector<OpQueue*> senders)
+    : OpQueue(group, Route::recv_from(kAnyRank), nullptr) {
+  senders_ = std::move(senders);
+  state_ = State::kUnmatched;
+}
+
+OpQueue::OpQueue(Communicator& group, Route route, std::unique_ptr<Channel> channel)
     : group_(group),
       channel_(std::move(channel)),
-      members_(std::move(members)),
-      point_to_point_(point_to_point),
-      origin_{group.spec(), point_to_point ? group.world_ranks()[members_[0]] : kNobody,
-              point_to_point ? group.world_ranks()[members_[1]] : kNobody},
-      inline_limits_(channel_->inline_limits()) {
+      route_(route),
+      members_(members_of(group, route)),
+      origin_(origin_of(group, route)),
+      inline_limits_(channel_ != nullptr ? channel_->inline_limits() : InlineLimits()) {
   const std::shared_ptr<Allocator>& allocator = group.world().allocator;
   if (allocator != nullptr && allocator->serves(Device::cpu())) transfer_.allocator = allocator;
 }
 
 void OpQueue::push(std::unique_ptr<Operation> operation) {
-  if (operation->role() == Role::kCall) ++calls_;
-  if (operation->role() != Role::kEndMarker) number(operation->queued.progress);
+  count(*operation, 1);
+  if (operation->role() != Role::kEndMarker) {
+    number(operation->queued.progress);
+    if (matcher_ != nullptr) matcher_->add(*operation);
+  }
   Operation* added = operation.release();
   if (head_ != nullptr) {
+    added->queued.previous = tail_;
     tail_ = tail_->queued.next = added;
     note_backlog();
     return;
   }
   head_ = tail_ = added;
   if (state_ == State::kNew && added->role() != Role::kEndMarker && added->operands_ready() &&
-      !added->batched() && !group_.health().failed()) {
+      !added->batched() && in_order() && !group_.health().failed()) {
     begin();
   }
 }
 
 void OpQueue::adopt(std::unique_ptr<Operation> operation, TransferState step) {
-  ++calls_;
+  count(*operation, 1);
   head_ = tail_ = operation.release();
   stalled_since_.reset();
   state_ = State::kRunning;
   if (step == TransferState::kDisagreed) explain();
 }
 
+void OpQueue::count(const Operation& operation, int change) {
+  if (operation.role() != Role::kCall) return;
+  calls_ += change;
+  if (operation.call().timeout_from_wait) patient_calls_ += change;
+}
+
 void OpQueue::number(CallProgress& progress) {
-  group_.engine().recorder().note_called(progress, ++pushed_);
+  progress.number = ++pushed_;
+  // A receive from any rank is in its second queue.
+  if (progress.sequence == 0) group_.engine().recorder().note_called(progress);
 }
 
 OpQueue::Turn OpQueue::step() {
   if (head_ != tail_) note_backlog();
+  if (state_ >= State::kMatching) return match();
   if (started()) return run();
   if (batch_.agreed() > 0) return pop_agreed();
   if (state_ == State::kRefused) return replace_refused();
   if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
   if (state_ == State::kStopped || group_.health().failed()) return fail_head();
+  if (!in_order()) {
+    state_ = State::kUnmatched;
+    return match();
+  }
   if (batch_.empty() && !head_->operands_ready()) return {};
-  if (batch_.empty() && !head_->batched()) {
+  if (batch_.empty() && (head_picked_ || !head_->batched())) {
     begin();
   } else {
     begin_batch();
@@ -95,6 +130,7 @@ void OpQueue::begin() {
     state_ = State::kRefused;
     return;
   }
+  if (call.tag != 0) transfer_.fingerprint = Hash(transfer_.fingerprint).add(call.tag).value();
   note_begun(call, head_->queued.progress);
   state_ = State::kRunning;
   channel_->start(transfer_);
@@ -163,9 +199,10 @@ OpQueue::Turn OpQueue::replace_refused() {
   head_->queued.weight = refused->queued.weight;
   head_->queued.epoch = refused->queued.epoch;
   head_->queued.progress = refused->queued.progress;
-  if (tail_ == refused.get()) tail_ = head_;
+  (tail_ == refused.get() ? tail_ : head_->queued.next->queued.previous) = head_;
+  if (matcher_ != nullptr && !head_picked_) matcher_->replace(*refused, *head_);
   if (newest_seen_ == refused.get()) newest_seen_ = nullptr;
-  --calls_;
+  count(*refused, -1);
   state_ = State::kNew;
   return {true, std::move(refused)};
 }
@@ -179,9 +216,7 @@ OpQueue::Turn OpQueue::run() {
   // The last rank may have done its part, and then failed the group, since the first look.
   if (doomed) step = channel_->advance();
   if (step == TransferState::kBlocked) {
-    const bool abandoned = has_only_refused_messages() && tail_->role() == Role::kEndMarker &&
-                           state_ == State::kRunning;
-    return abandoned || doomed ? fail_head() : Turn{};
+    return doomed || (state_ == State::kRunning && abandoned()) ? fail_head() : Turn{};
   }
   stalled_since_.reset();
   if (step == TransferState::kFailed) {
@@ -191,7 +226,15 @@ OpQueue::Turn OpQueue::run() {
     return resume_batch(step == TransferState::kFinished);
   }
   if (step == TransferState::kFinished) return resume();
-  if (step == TransferState::kDisagreed) explain();
+  if (step == TransferState::kDisagreed) {
+    // The two heads may each have a counterpart further back.
+    if (point_to_point() && state_ == State::kRunning && !head_picked_ && batch_.empty()) {
+      head_->queued.progress.begun = false;
+      begin_round(/*peer_has_come=*/true, /*may_disagree=*/false);
+    } else {
+      explain();
+    }
+  }
   note_move();
   return {true, nullptr};
 }
@@ -254,27 +297,46 @@ OpQueue::Turn OpQueue::fail(const absl::Status& cause) {
 }
 
 void OpQueue::stop() {
-  channel_->stop();
+  if (channel_ != nullptr) channel_->stop();
+  matcher_.reset();
   transfer_.reset(Pattern::kBarrier);
   state_ = State::kStopped;
 }
 
 OpQueue::Turn OpQueue::fail_head() {
   if (state_ != State::kStopped) stop();
-  return pop(group_.health().status(when_to_publish()));
+  absl::Status cause = group_.health().status(when_to_publish());
+  if (cause.ok() && head_->role() == Role::kCall) {
+    cause = absl::CancelledError(text("the group was destroyed before ", summary(*head_)));
+    note_refusal(cause, group_.world_rank());
+  }
+  return pop(std::move(cause));
 }
 
-OpQueue::Turn OpQueue::pop(absl::Status outcome) {
-  std::unique_ptr<Operation> finished(std::exchange(head_, head_->queued.next));
-  if (head_ == nullptr) {
+std::unique_ptr<Operation> OpQueue::take_head() {
+  std::unique_ptr<Operation> finished(head_);
+  head_ = std::exchange(finished->queued.next, nullptr);
+  if (!std::exchange(head_picked_, false) && matcher_ != nullptr &&
+      finished->role() != Role::kEndMarker) {
+    matcher_->remove(*finished);
+  }
+  if (head_ != nullptr) {
+    // Messages are numbered in the order in which they move, so that both ends agree.
+    if (point_to_point()) head_->queued.progress.number = finished->queued.progress.number + 1;
+  } else {
     tail_ = nullptr;
     flood_weight_.store(0, std::memory_order_relaxed);
     flood_doublings_.store(0, std::memory_order_relaxed);
   }
   if (newest_seen_ == finished.get()) newest_seen_ = nullptr;
-  if (finished->role() == Role::kCall) --calls_;
+  count(*finished, -1);
   note_move();
   weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);
+  return finished;
+}
+
+OpQueue::Turn OpQueue::pop(absl::Status outcome) {
+  std::unique_ptr<Operation> finished = take_head();
   if (finished->role() != Role::kEndMarker && (outcome.ok() || ++failed_ <= kMostQueuedRecords)) {
     group_.engine().recorder().note_finished(
         [&](CallRecord& record) { fill_record(record, *finished, &outcome); });
@@ -310,8 +372,8 @@ std::vector<int> OpQueue::world_ranks(const std::vector<int>& channel_ranks) con
 }
 
 OpContext OpQueue::context(const Operation& operation, std::string call) const {
-  return {group_.name(),   group_.key(),        operation.queued.progress.number,
-          point_to_point_, group_.world_rank(), std::move(call)};
+  return {group_.name(),    group_.key(),        operation.queued.progress.number,
+          point_to_point(), group_.world_rank(), std::move(call)};
 }
 
 std::string OpQueue::summary(const Operation& operation) const {
@@ -326,6 +388,7 @@ void OpQueue::fill_record(CallRecord& record, const Operation& operation,
   record.operands.count = 0;
   record.operands.bytes = 0;
   operation.input_meta(record.operands);
+  record.tag = operation.call().tag;
   record.waited = operation.queued.waited;
   record.refused = operation.role() == Role::kRefusal;
   if (outcome != nullptr && outcome->ok() && !record.refused) return;
@@ -347,6 +410,7 @@ void OpQueue::record_pending(std::vector<CallRecord>& records) const {
        operation = operation->queued.next, ++count) {
     if (operation->role() == Role::kEndMarker) continue;
     fill_record(records.emplace_back(), *operation, nullptr);
+    records.back().progress.number = head_->queued.progress.number + count;
   }
 }
 

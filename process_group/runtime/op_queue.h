@@ -12,6 +12,7 @@
 
 #include "diagnostics/failure_messages.h"
 #include "runtime/batch_check.h"
+#include "runtime/message_matcher.h"
 #include "runtime/operation.h"
 #include "runtime/rank_error.h"
 #include "transport/backend.h"
@@ -22,7 +23,10 @@ class Communicator;
 class HangAnalyzer;
 
 // Calls that run in order over one channel: a group's collectives, or its messages from one rank to
-// another. Only the thread that drives the engine calls it, except where a method says otherwise.
+// another. Messages may change places to match by their tags. Receives from any rank have a queue
+// with no channel, in which each waits until it can be handed to its sender's queue.
+//
+// Only the thread that drives the engine calls a queue, except where a method says otherwise.
 class OpQueue {
  public:
   struct Turn {
@@ -31,9 +35,9 @@ class OpQueue {
     std::unique_ptr<Operation> finished;
   };
 
-  // `members` are the channel's ranks, as ranks of the group.
-  OpQueue(Communicator& group, std::unique_ptr<Channel> channel, std::vector<int> members,
-          bool point_to_point);
+  OpQueue(Communicator& group, Route route, std::unique_ptr<Channel> channel);
+  // For receives from any rank. `senders` are the queues of the receives from each rank in turn.
+  OpQueue(Communicator& group, std::vector<OpQueue*> senders);
 
   bool idle() const { return head_ == nullptr; }
   // Starts the call at once if it is first in line and not batched, but finishes nothing.
@@ -49,6 +53,8 @@ class OpQueue {
   // Whether a thread is blocked in the oldest call, or in something that needs it.
   bool awaited() const { return awaited_; }
   void set_awaited(bool awaited) { awaited_ = awaited; }
+  // Whether any one of the ranks that the queue waits for would do.
+  bool takes_any_rank() const { return route_.from_any_rank(); }
   // Returns false unless the queue has been stalled on other ranks since an earlier `watch`.
   bool add_wait_to(WaitReport& report);
   // Fails the group if the queue is stuck because a rank has gone or failed, or time has run out.
@@ -77,12 +83,17 @@ class OpQueue {
     kBatching,    // A transfer of the BatchCheck is on the channel.
     kExplaining,  // The ranks disagreed, and are telling each other what they called.
     kStopped,     // The group has failed.
+    kMatching,    // A round of the MessageMatcher is on the channel.
+    kUnmatched,   // No message here has a counterpart yet.
   };
 
-  // Whether the head is on the channel, and so depends only on other ranks.
+  // Whether the head depends only on other ranks.
   bool started() const {
-    return state_ == State::kRunning || state_ == State::kBatching || state_ == State::kExplaining;
+    return state_ != State::kNew && state_ != State::kRefused && state_ != State::kStopped;
   }
+  bool point_to_point() const { return route_.kind != Route::Kind::kCollective; }
+  // Whether the head may begin without a round of matching.
+  bool in_order() const { return matcher_ == nullptr || head_picked_ || matcher_->in_order(); }
   void number(CallProgress& progress);
   void begin();
   void note_begun(const Call& call, CallProgress& progress);
@@ -100,16 +111,36 @@ class OpQueue {
   Turn fail(const absl::Status& cause);
   Turn fail_head();
   // Refused messages may have no counterpart, so a queue of only such messages waits for nobody.
-  bool has_only_refused_messages() const { return point_to_point_ && calls_ == 0; }
+  bool has_only_refused_messages() const { return point_to_point() && calls_ == 0; }
   // A failure that meets only refused calls does not stop the program, which has their errors.
   Publish when_to_publish() const {
     const bool only_refusals = calls_ == 0 && head_->role() == Operation::Role::kRefusal;
     return only_refusals ? Publish::kWhenAcknowledged : Publish::kAtOnce;
   }
   Turn pop(absl::Status outcome);
+  std::unique_ptr<Operation> take_head();
+  void count(const Operation& operation, int change);
   void note_backlog();
   void note_move() { moves_.store(moves() + 1, std::memory_order_relaxed); }
   int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
+
+  // The functions from here to `other_members_present` are for messages.
+  // Made at its first use, since most pairs never need one.
+  MessageMatcher& matcher();
+  void begin_round(bool peer_has_come, bool may_disagree);
+  // Never gives kFinished. The queue may be idle.
+  TransferState advance_rounds();
+  // As `step`, in the states kMatching and kUnmatched.
+  Turn match();
+  Turn find_sender();
+  Turn hand_over(Operation& receive, int sender);
+  void move_to_front(Operation& message);
+  // Whether the group is being destroyed, and need not wait for what is left here.
+  bool abandoned() const;
+  // As Channel's functions, also for a queue that is unmatched.
+  MissingRanks missing();
+  bool needs(int rank, Presence how);
+  std::vector<int> other_members_present() const;
 
   // Each `find_` function returns the cause of failure that it finds, or OK.
   absl::Status find_departure();
@@ -134,8 +165,9 @@ class OpQueue {
 
   Communicator& group_;
   std::unique_ptr<Channel> channel_;
+  Route route_;
+  // The channel's ranks, as ranks of the group.
   std::vector<int> members_;
-  bool point_to_point_;
   CallOrigin origin_;
   InlineLimits inline_limits_;
 
@@ -143,6 +175,8 @@ class OpQueue {
   Operation* head_ = nullptr;
   Operation* tail_ = nullptr;
   int64_t calls_ = 0;
+  // Those of the calls that have `timeout_from_wait`.
+  int64_t patient_calls_ = 0;
   State state_ = State::kNew;
   uint64_t pushed_ = 0;
   int64_t failed_ = 0;
@@ -150,11 +184,21 @@ class OpQueue {
   // Has the calls up to `last_batched_`, if any: from the head on, unless that is kRunning.
   BatchCheck batch_;
   Operation* last_batched_ = nullptr;
+  // Knows every message but a head that it has picked.
+  std::unique_ptr<MessageMatcher> matcher_;
+  bool head_picked_ = false;
+  struct {
+    bool peer_has_come = false;
+    bool may_disagree = false;
+  } round_;
+  std::vector<OpQueue*> senders_;
+  int last_sender_ = 0;
   absl::Status objection_;
   // Each rank's side of a disagreement, and then this rank's own.
   std::vector<OpDescription> descriptions_;
   std::optional<absl::Duration> stalled_since_;
-  // The next three fields belong to the current stall.
+  // The next four fields belong to the current stall.
+  absl::Duration last_unawaited_;
   std::optional<absl::Duration> overdue_since_;
   absl::Duration next_poll_;
   absl::Duration next_deadlock_search_;

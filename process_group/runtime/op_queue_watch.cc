@@ -22,7 +22,7 @@ constexpr absl::Duration kDeadlockSearchGap = absl::Seconds(1);
 
 bool OpQueue::add_wait_to(WaitReport& report) {
   if (!started() || !stalled_since_ || has_only_refused_messages()) return false;
-  const MissingRanks missing = channel_->missing();
+  const MissingRanks missing = this->missing();
   report.unsure |= missing.ranks.empty() && missing.in_transit;
   if (missing.ranks.empty() || report.waits.full()) return false;
   WaitReport::Wait wait{.since = *stalled_since_,
@@ -42,7 +42,7 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
       !started() && (head_->operands_ready() || (rank_moved && !head_->call().timeout));
   if (has_only_refused_messages() || excused) return stalled_since_.reset();
   if (!stalled_since_) {
-    stalled_since_ = now;
+    stalled_since_ = last_unawaited_ = now;
     overdue_since_.reset();
     next_poll_ = now + 2 * kShortestProbeGap;
     next_deadlock_search_ = now + kDeadlockDelay;
@@ -52,6 +52,9 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
     const int64_t now_ns = absl::GetCurrentTimeNanos();
     std::optional<WaitInterval>& waited = head_->queued.waited;
     waited = WaitInterval{waited ? waited->from_ns : now_ns, now_ns};
+  } else {
+    last_unawaited_ = now;
+    if (patient_calls_ > 0 && patient_calls_ == calls_) return;
   }
   absl::Status cause = started() ? find_departure() : find_stuck_operand(now);
   if (cause.ok() && started()) cause = find_failure_elsewhere(now);
@@ -74,7 +77,7 @@ absl::Status OpQueue::find_departure() {
     if (presence == Presence::kPresent) continue;
     gone.push_back(members_[rank]);
     // Asked afterwards, since a rank may do its part and go between the two questions.
-    needed = needed || channel_->needs(rank, presence);
+    needed = needed || needs(rank, presence);
   }
   if (!needed) return absl::OkStatus();
   std::vector<RankState> states;
@@ -125,7 +128,9 @@ absl::Status OpQueue::find_lateness(absl::Duration now) {
   bool overdue = false;
   for (Operation* operation = head_; operation != nullptr; operation = operation->queued.next) {
     const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
-    const absl::Duration waited = std::min(now - *operation->queued.first_seen, stalled);
+    const absl::Duration waited =
+        std::min(now - *operation->queued.first_seen,
+                 operation->call().timeout_from_wait ? now - last_unawaited_ : stalled);
     shortest_timeout_ = std::min(shortest_timeout_, timeout);
     if (overdue) continue;
     overdue = waited >= timeout;
@@ -148,7 +153,7 @@ void OpQueue::poll_peers(absl::Duration now) {
 }
 
 HangAnalyzer OpQueue::analyzer(absl::Duration now) {
-  MissingRanks missing = channel_->missing();
+  MissingRanks missing = this->missing();
   missing.ranks = world_ranks(missing.ranks);
   return {group_.engine().control(),
           {context(*head_, {}), [this] { return context(); }, [this] { return summary(*head_); },

@@ -7,12 +7,21 @@
 
 namespace funcol::detail {
 
+absl::Status check_fit_for_gpu(const Call& call, Route route) {
+  const char* lacking = call.tag != 0            ? "tags"
+                        : route.from_any_rank()  ? "receives from any rank"
+                        : call.timeout_from_wait ? "timeout_from_wait"
+                                                 : nullptr;
+  return lacking == nullptr ? absl::OkStatus() : refuse(call, invalid("a GPU has no ", lacking));
+}
+
 std::string Operation::brief_arguments(size_t most_bytes) const {
   std::string listed = arguments();
   if (listed.size() > most_bytes) {
     listed =
         text(listed.substr(0, most_bytes), "... digest ", std::hex, Hash().add_all(listed).value());
   }
+  if (call_.tag != 0) listed += text(", tag ", call_.tag);
   if (call_.reproducible) listed += ", reproducible";
   if (call_.native) listed += ", native";
   // Without the factor, which would look like a difference between the ranks.

@@ -17,6 +17,7 @@
 #include "base/small_blocks.h"
 #include "diagnostics/call_record.h"
 #include "funcol/process_group/detail/completion.h"
+#include "funcol/process_group/message.h"
 #include "runtime/rank_error.h"
 #include "transport/transfer.h"
 
@@ -31,8 +32,9 @@ struct Route {
 
   static Route send_to(int peer) { return {Kind::kSend, peer}; }
   static Route recv_from(int peer) { return {Kind::kRecv, peer}; }
+  bool from_any_rank() const { return kind == Kind::kRecv && peer == kAnyRank; }
   absl::Status check(int size) const {
-    if (kind == Kind::kCollective) return absl::OkStatus();
+    if (kind == Kind::kCollective || from_any_rank()) return absl::OkStatus();
     return check_rank(kind == Kind::kSend ? "destination" : "source", peer, size);
   }
   friend auto operator<=>(const Route&, const Route&) = default;
@@ -40,6 +42,9 @@ struct Route {
   Kind kind = Kind::kCollective;
   int peer = 0;
 };
+
+// Refuses what only the host can do, for a call on a GPU.
+absl::Status check_fit_for_gpu(const Call& call, Route route);
 
 // Gives `transfer` the call's options, and the host as its device.
 inline void pass_options(const Call& call, Transfer& transfer) {
@@ -51,6 +56,7 @@ inline void pass_options(const Call& call, Transfer& transfer) {
 
 // What a call would do.
 struct DryRunResult {
+  // 0 if it depends on another rank.
   uint64_t fingerprint = 0;
   int64_t bytes_sent = 0;
 };
@@ -110,7 +116,8 @@ class Operation : public InSmallBlock {
   // Set if the operation, whose operands are ready, only has the ranks compare a fingerprint. Its
   // queue then does so in a BatchCheck, and calls `begin` only if some rank needs that.
   virtual std::optional<Batched> batched() const { return std::nullopt; }
-  // Describes the first transfer and sets its fingerprint. An error refuses the call.
+  // Describes the first transfer and sets its fingerprint. An error refuses the call. A message
+  // begins again if the first try met another message.
   virtual absl::Status begin(Transfer& transfer) = 0;
   // Takes a finished transfer, and returns true after describing another. An error fails the group;
   // kFailedPrecondition means that the ranks disagree, and that the others go on to another
@@ -129,10 +136,18 @@ class Operation : public InSmallBlock {
   // OK unless the role is kRefusal.
   virtual absl::Status reason_refused() const { return absl::OkStatus(); }
 
+  // For a send: its length, if a longer receive may take it.
+  static constexpr int64_t kUnknownBytes = -1;
+  virtual int64_t message_bytes() const { return kUnknownBytes; }
+  // For a receive, whose `begin` follows: the rank that sends, and that send's `message_bytes`.
+  virtual void accept(int /*source*/, int64_t /*bytes*/) {}
+
   // The runtime's own record of a queued call.
   struct Queued {
     OpQueue* queue = nullptr;
     Operation* next = nullptr;
+    // Not valid for the oldest call.
+    Operation* previous = nullptr;
     // The producer's share; null if the outcome is already out.
     Completion* completion = nullptr;
     absl::Status outcome;

@@ -51,7 +51,8 @@ void StallMonitor::report_waits(absl::Span<OpQueue* const> queues, absl::Duratio
   WaitReport report{.written = now};
   for (OpQueue* queue : queues) {
     // The rank may yet move in a way that the report does not show.
-    if (queue->awaited() && !queue->add_wait_to(report)) parked = false;
+    if (queue->awaited() && (!queue->add_wait_to(report) || queue->takes_any_rank()))
+      parked = false;
   }
   const bool blocked = !report.waits.empty() || report.unsure;
   const bool unsure = report.unsure;

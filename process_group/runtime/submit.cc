@@ -54,6 +54,8 @@ DeviceQueue* device_queue_for(Communicator& group, Request& request) {
   const std::optional<Device> device = request.operation->device();
   if (!device) return group.world().device_queue();
   if (device->is_cpu()) return nullptr;
+  request.verdict = check_fit_for_gpu(call, request.route);
+  if (!request.verdict.ok()) return nullptr;
   const absl::StatusOr<DeviceQueue*> gpu = group.world().device_queue_for(*device);
   if (!gpu.ok()) request.verdict = refuse(call, invalid(gpu.status().message()));
   return gpu.value_or(nullptr);
@@ -71,6 +73,8 @@ Work submit_on_host(const ProcessGroup& group, Request& request) {
     note_refusal(request.verdict, communicator_of(group).world_rank());
     // First, since the error may be an operand's, whose last handle goes with the operation.
     completion->finish(request.verdict);
+    // No send is known to be its counterpart, so it has no place to keep.
+    if (request.route.from_any_rank()) return make_work(group, std::move(completion));
     request.operation = std::make_unique<Refusal>(*request.operation, request.verdict);
   }
   Engine& engine = communicator_of(group).engine();

@@ -44,7 +44,8 @@ absl::Status check_can_wait(const Engine& engine) {
 
 // A GPU rings no doorbell, so the caller polls the GPU at first, and then leaves polling to the
 // watchdog.
-bool wait_for_device(Engine& engine, const Completion& completion, absl::Duration limit) {
+bool wait_for_device(Engine& engine, const Completion& completion, absl::Duration limit,
+                     const absl::FunctionRef<bool()>* interrupted) {
   constexpr absl::Duration kPollInterval = absl::Microseconds(10);
   const auto ready = [&] { return completion.ready(); };
   const Deadline deadline(limit);
@@ -57,7 +58,7 @@ bool wait_for_device(Engine& engine, const Completion& completion, absl::Duratio
     engine.drive_until([&] { return ready() || unchecked != launch.awaits_ranks(); }, kPollInterval,
                        &completion);
   } while (!ready() && !polling.passed());
-  return engine.drive_until(ready, deadline.remaining(), &completion);
+  return engine.drive_until(ready, deadline.remaining(), &completion, interrupted);
 }
 
 }  // namespace
@@ -87,6 +88,16 @@ absl::Status Work::wait_for(absl::Duration limit) const {
   return outcome;
 }
 
+absl::Status Work::wait_for(absl::Duration limit, absl::FunctionRef<bool()> interrupted) const {
+  bool gave_up = false;
+  const auto ask = [&] { return gave_up = interrupted(); };
+  const absl::FunctionRef<bool()> question = ask;
+  absl::Status outcome = detail::wait_to_pass_on(*this, limit, &question);
+  if (gave_up) return absl::CancelledError("the wait was interrupted, and the work goes on");
+  if (!outcome.ok()) detail::collect_error(outcome);
+  return outcome;
+}
+
 absl::Status Work::wait_on(Stream stream) const {
   if (!completion_ || completion_->launch() == nullptr) return wait();
   if (keep_alive_->engine().inherited()) return detail::inherited_through_fork();
@@ -103,7 +114,8 @@ absl::Status Work::wait_on(Stream stream) const {
 
 namespace detail {
 
-absl::Status wait_to_pass_on(const Work& work, absl::Duration limit) {
+absl::Status wait_to_pass_on(const Work& work, absl::Duration limit,
+                             const absl::FunctionRef<bool()>* interrupted) {
   const Completion* completion = WorkAccess::completion(work).get();
   const KeepAlive* keep_alive = WorkAccess::keep_alive(work).get();
   if (completion == nullptr) return empty_work_error();
@@ -111,10 +123,10 @@ absl::Status wait_to_pass_on(const Work& work, absl::Duration limit) {
   if (!completion->ready()) {
     Engine& engine = keep_alive->engine();
     FUNCOL_RETURN_IF_ERROR(check_can_wait(engine));
-    const bool finished =
-        completion->launch() != nullptr
-            ? wait_for_device(engine, *completion, limit)
-            : engine.drive_until([=] { return completion->ready(); }, limit, completion);
+    const bool finished = completion->launch() != nullptr
+                              ? wait_for_device(engine, *completion, limit, interrupted)
+                              : engine.drive_until([=] { return completion->ready(); }, limit,
+                                                   completion, interrupted);
     if (!finished) {
       return absl::DeadlineExceededError(
           text("the work has not finished within ", limit, ", and goes on"));

@@ -55,6 +55,8 @@ class ShmChannel final : public Channel {
     return is_eager_ ? eager_.advance() : advance_in_rounds();
   }
 
+  bool peer_has_started() override { return rounds_.peer_has_posted_next(); }
+
   MissingRanks missing() override {
     if (dead_rank_) return {{*dead_rank_}};
     MissingRanks missing;

@@ -99,8 +99,12 @@ void EagerProtocol::collect() {
     copy_from(transfer.sole_source(), transfer.result_data);
   } else if (!transfer.output.views().empty()) {
     for (int peer = 0; peer < rounds_.size(); ++peer) {
-      copy(Piece::of(View::contiguous(piece_from(peer), bytes)), transfer.output.piece(peer), 0,
-           bytes);
+      const Piece out = transfer.output.piece(peer);
+      if (out.is_contiguous()) {
+        copy_from(peer, out.start(out.views.front()));
+      } else {
+        copy(Piece::of(View::contiguous(piece_from(peer), bytes)), out, 0, bytes);
+      }
     }
   } else {
     for (int peer = 0; peer < rounds_.size(); ++peer) {

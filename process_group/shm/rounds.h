@@ -68,10 +68,17 @@ class Rounds {
   void wake_peers() {
     if (std::exchange(wake_done_, true)) return;
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    if (!complete()) return;
+    if (!complete() && (size() != 2 || !segment_.member(1 - rank_).probes.load())) return;
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank_) host_.page(world_ranks_[peer]).bell.ring();
     }
+  }
+
+  // As Channel::peer_has_started.
+  bool peer_has_posted_next() const {
+    std::atomic<bool>& probes = segment_.member(rank_).probes;
+    if (!probes.load()) probes.store(true);
+    return segment_.slot(1 - rank_, round_ + 1).round.load() == round_ + 1;
   }
 
   bool has_posted(int rank) const { return rank == rank_ || message(rank).round.load() == round_; }

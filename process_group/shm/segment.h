@@ -48,6 +48,9 @@ class Segment {
     std::atomic<bool> left{false};
     // The rank will not touch the other ranks' inputs or results again.
     std::atomic<bool> stopped{false};
+    // The rank wants to be woken by a pair's other end, before it has posted itself. seq_cst: it
+    // sets this and then looks, and the other end posts, passes a fence and then reads this.
+    std::atomic<bool> probes{false};
     // Changes once, and orders no other memory.
     std::atomic<ShrinkDecision> decision{ShrinkDecision::kOpen};
   };

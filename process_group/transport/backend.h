@@ -65,6 +65,9 @@ class Channel {
   // Does a bounded amount of work.
   virtual TransferState advance() = 0;
   const absl::Status& error() const { return error_; }
+  // For a pair's channel, between transfers: whether the other end has begun the next one. If it
+  // has not, the doorbell rings when it does.
+  virtual bool peer_has_started() { return false; }
   // As ranks of the channel.
   virtual MissingRanks missing() = 0;
   // Whether the transfer cannot finish now that this rank of the channel has gone.

@@ -15,6 +15,7 @@ funcol_add_test(
           isolation_test.cc
           lifetime_test.cc
           memory_test.cc
+          message_matching_test.cc
           point_to_point_test.cc
           premultiplier_test.cc
           recovery_test.cc
@@ -23,6 +24,7 @@ funcol_add_test(
           tensor_test.cc
           trace_test.cc
           uncollected_test.cc
+          work_test.cc
           wrapper_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)

@@ -189,5 +189,106 @@ TEST_CASE("Ranks whose buffers differ in length are told both lengths", "[ranks2
   });
 }
 
+TEST_CASE("List forms move pieces of any lengths, in any places", "[ranks3]") {
+  const int64_t unit = GENERATE(1, 1500, 70001);
+  const bool equal = GENERATE(true, false);
+  CAPTURE(unit, equal);
+  // What `from` has for `to`. One piece is empty, unless all are equal.
+  const auto piece = [=](int from, int to) {
+    return pattern({equal ? unit : unit * to}, 10 * from + to).values;
+  };
+  on_ranks(kRanks, [&](const ProcessGroup& world) {
+    const int rank = world.rank();
+    std::vector<Storage> storages;
+    const auto list = [&](absl::FunctionRef<Floats(int)> values) {
+      std::vector<Buffer> buffers;
+      buffers.reserve(kRanks);
+      for (int peer = 0; peer < kRanks; ++peer) {
+        buffers.push_back(storages.emplace_back(values(peer)).whole);
+      }
+      return buffers;
+    };
+    const auto expect_list = [&](absl::FunctionRef<Floats(int)> values,
+                                 absl::FunctionRef<Work(std::vector<Buffer>)> start) {
+      ok(start(list([&](int peer) { return Floats(values(peer).size(), -1); })));
+      for (int peer = 0; peer < kRanks; ++peer) {
+        EXPECT(storages[storages.size() - kRanks + peer].read().values == values(peer));
+      }
+    };
+    const std::vector<Buffer> inputs = list([&](int peer) { return piece(rank, peer); });
+    const auto diagonal = [&](int peer) { return piece(peer, peer); };
+    expect_list(diagonal, [&](auto outputs) { return world.all_gather(inputs[rank], outputs); });
+    expect_list([&](int peer) { return rank == kRoot ? diagonal(peer) : Floats(); },
+                [&](auto outputs) { return world.gather(inputs[rank], outputs, kRoot); });
+    expect_list([&](int peer) { return piece(peer, rank); },
+                [&](auto outputs) { return world.all_to_all(inputs, outputs); });
+    expect_output(piece(kRoot, rank), [&](Buffer output) {
+      return world.scatter(rank == kRoot ? inputs : std::vector<Buffer>(), output, kRoot);
+    });
+    std::vector<Array> terms(kRanks, {{inputs[rank].count}, {}});
+    for (int peer = 0; peer < kRanks; ++peer) terms[peer].values = piece(peer, rank);
+    expect_output(sum(terms).values,
+                  [&](Buffer output) { return world.reduce_scatter(inputs, output, kSum); });
+    Floats doubled = sum(terms).values;
+    for (float& value : doubled) value *= 2;
+    expect_output(doubled, [&](Buffer output) {
+      return world.reduce_scatter(inputs, output, kSum, {.premultiplier = 2});
+    });
+
+    ok(world.reduce_scatter(inputs, inputs[rank], kSum));
+    EXPECT(storages[rank].read().values == sum(terms).values);
+    const Floats own = storages[rank].read().values;
+    ok(world.all_gather(inputs[rank], inputs));
+    EXPECT(storages[rank].read().values == own);
+    const int next = (rank + 1) % kRanks;
+    for (int peer = 0; peer < kRanks; ++peer)
+      terms[peer] = {{inputs[next].count}, piece(peer, next)};
+    EXPECT(storages[next].read().values == sum(terms).values);
+  });
+}
+
+TEST_CASE("split cuts a buffer for the uneven form of a call", "[ranks3]") {
+  on_ranks(kRanks, [](const ProcessGroup& world) {
+    const Storage mine(Floats(world.rank(), static_cast<float>(world.rank())));
+    expect_output({1, 2, 2}, [&](Buffer output) {
+      expect_error(split(output, {1, 1}), kRefused, {"add up to 2", "has 3"});
+      expect_error(split(output, {4, -1}), kRefused, {"-1"});
+      return world.all_gather(mine.whole, ok(split(output, {0, 1, 2})));
+    });
+  });
+}
+
+TEST_CASE("A list that does not fit is refused", "[ranks3]") {
+  on_ranks(kRanks, [](const ProcessGroup& world) {
+    const Storage storage(Floats(12));
+    const Buffer input = storage.range(9, 2);
+    const std::vector good{storage.range(0, 2), storage.range(2, 2), storage.range(4, 2)};
+    const auto with_last = [&](Buffer last) {
+      return world.all_gather(input, std::vector{good[0], good[1], last});
+    };
+    expect_error(world.all_gather(input, std::vector{good[0]}), kRefused, {"1 outputs"});
+    expect_error(world.all_gather(storage.range(9, 1), good), kRefused, {"own piece"});
+    expect_error(with_last(storage.range(3, 2)), kRefused, {"two outputs overlap"});
+    expect_error(with_last(storage.range(8, 2)), kRefused, {"input and the output overlap"});
+    expect_error(with_last({good[2].data, 2, DType::kInt32, test_device()}), kRefused,
+                 {"output for rank 2 is int32"});
+    expect_error(world.all_to_all(good, good), kRefused, {"overlap"});
+    expect_usable(world);
+  });
+}
+
+TEST_CASE("Lists whose lengths differ between ranks fail the group", "[ranks3]") {
+  const bool rooted = GENERATE(false, true);
+  on_failing_ranks(kRanks, [=](const ProcessGroup& world) {
+    const Storage storage(Floats(12));
+    const int64_t last = world.rank() == 2 ? 3 : 2;
+    const std::vector outputs{storage.range(0, 2), storage.range(2, 2), storage.range(4, last)};
+    const Buffer input = storage.range(9, last);
+    expect_error(rooted ? world.gather(input, outputs, kRoot) : world.all_gather(input, outputs),
+                 kDisagreed,
+                 {rooted ? "rank 2 sends 3 elements, but rank 1 expects 2" : "[2, 2, 3]"});
+  });
+}
+
 }  // namespace
 }  // namespace funcol::test

@@ -110,5 +110,43 @@ TEST_CASE("Bad subgroup lists are refused, and lists that conflict are a disagre
   });
 }
 
+TEST_CASE("Only its members make a named subgroup, in any order", "[ranks4]") {
+  on_ranks(4, [](const ProcessGroup& world) {
+    if (world.rank() == 1) return;
+    const bool turned = world.rank() == 0;
+    const ProcessGroup first = ok(world.named_subgroup(turned ? "b" : "a", {3, 0, 2}));
+    const ProcessGroup second = ok(world.named_subgroup(turned ? "a" : "b", {3, 0, 2}));
+    const ProcessGroup& a = turned ? second : first;
+    EXPECT(a.name() == "a" && a.world_ranks() == absl::Span<const int>({3, 0, 2}));
+    expect_usable(a);
+    expect_usable(turned ? first : second);
+    if (world.rank() != 0) expect_usable(ok(world.named_subgroup("a", {2, 3})));
+  });
+}
+
+TEST_CASE("A name that is used again gives a new group, also after a failure", "[host]") {
+  on_failing_ranks(3, [](const ProcessGroup& world) {
+    const ProcessGroup old = ok(world.named_subgroup("a", {0, 1, 2}));
+    old.abort();
+    world.abort();
+    const ProcessGroup again = ok(world.named_subgroup("a", {0, 1, 2}, {.name = "again"}));
+    EXPECT(again.name() == "again");
+    expect_usable(again);
+  });
+}
+
+TEST_CASE("A named subgroup refuses a bad list, and names a member that never comes", "[host]") {
+  on_failing_ranks(3, [](const ProcessGroup& world) {
+    expect_error(world.named_subgroup("a", {(world.rank() + 1) % 3}), kRefused, {"only members"});
+    expect_error(world.named_subgroup("a", {0, 1, 2, 3}), kRefused, {"the member, 3,"});
+    if (world.rank() == 0) {
+      const ProcessGroup pair =
+          ok(world.named_subgroup("a", {0, 2}, {.timeout = absl::Milliseconds(300)}));
+      expect_error(pair.barrier(), absl::StatusCode::kDeadlineExceeded, {"rank 2", "group \"a\""});
+    }
+    expect_usable(ok(world.named_subgroup("all", {0, 1, 2})));
+  });
+}
+
 }  // namespace
 }  // namespace funcol::test

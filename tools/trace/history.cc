@@ -79,7 +79,7 @@ void drop_calls_without_group(const History& history, Record& record) {
       return std::ranges::binary_search(group->second.ranks, rank);
     };
     return group == history.groups.end() || !has(call.rank) ||
-           (call.queue.is_messages() && !(has(call.queue.sender) && has(call.queue.receiver)));
+           (call.queue.is_pair() && !(has(call.queue.sender) && has(call.queue.receiver)));
   });
   if (dropped > 0) record.flaws.push_back({text("no group fits ", dropped, " of its calls")});
 }
@@ -104,8 +104,8 @@ void fill_queues(History& history) {
     }
   }
   for (auto& [key, queue] : history.queues) {
-    queue.members = key.is_messages() ? std::vector{key.sender, key.receiver}
-                                      : history.groups.at(key.group).ranks;
+    queue.members =
+        key.is_pair() ? std::vector{key.sender, key.receiver} : history.groups.at(key.group).ranks;
     std::ranges::sort(queue.members);
   }
 }

@@ -123,7 +123,8 @@ RecordedCall read_call(const Field& fields, Record& record, int last_rank, Wordi
   call.queue.group = read_id(fields["group"]);
   call.number = fields["number"].rounded_integer(1);
   if (fields.find("sender") || fields.find("receiver")) {
-    call.queue.sender = fields["sender"].integer(0, last_rank);
+    if (const auto sender = fields.find("sender"))
+      call.queue.sender = sender->integer(0, last_rank);
     call.queue.receiver = fields["receiver"].integer(0, last_rank);
     if (call.queue.sender != call.rank && call.queue.receiver != call.rank) {
       throw FormatError(text("the message is neither from nor to this file's rank, ", call.rank));

@@ -62,10 +62,12 @@ struct Wording {
 // The calls that match in order: a group's collectives, or its messages from one rank to another.
 struct QueueKey {
   uint64_t group = 0;
+  // Also kNoRank for the receives from any rank that found no sender.
   int sender = kNoRank;
   int receiver = kNoRank;
 
-  bool is_messages() const { return sender != kNoRank; }
+  bool is_messages() const { return receiver != kNoRank; }
+  bool is_pair() const { return sender != kNoRank; }
   friend std::strong_ordering operator<=>(const QueueKey&, const QueueKey&) = default;
 };
 

@@ -46,6 +46,9 @@ std::string place_of(const History& history, const RecordedCall& call) {
   const std::string group =
       text("group \"", shortened(history.groups.at(call.queue.group).name), '"');
   if (!call.queue.is_messages()) return text("call ", call.number, " of ", group);
+  if (!call.queue.is_pair()) {
+    return text("a message from any rank to rank ", call.queue.receiver, " in ", group);
+  }
   return text("message ", call.number, " from rank ", call.queue.sender, " to rank ",
               call.queue.receiver, " in ", group);
 }
@@ -188,9 +191,8 @@ Json call_json(const History& history, const RecordedCall& call) {
   json.set("file", call.words->file).set("line", call.words->line);
   json.set("group", history.groups.at(call.queue.group).name);
   json.set("group_key", hex_id(call.queue.group)).set("number", call.number);
-  if (call.queue.is_messages()) {
-    json.set("sender", call.queue.sender).set("receiver", call.queue.receiver);
-  }
+  if (call.queue.is_pair()) json.set("sender", call.queue.sender);
+  if (call.queue.is_messages()) json.set("receiver", call.queue.receiver);
   if (call.state != CallState::kPending) json.set("outcome", call.words->outcome);
   return json;
 }

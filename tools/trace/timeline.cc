@@ -99,9 +99,8 @@ class TimelineWriter {
     Json details = Json::object();
     details.set("number", call.number).set("arguments", words.arguments).set("bytes", call.bytes);
     details.set("source", words.file + ':' + std::to_string(words.line)).set("outcome", outcome);
-    if (call.queue.is_messages()) {
-      details.set("sender", call.queue.sender).set("receiver", call.queue.receiver);
-    }
+    if (call.queue.is_pair()) details.set("sender", call.queue.sender);
+    if (call.queue.is_messages()) details.set("receiver", call.queue.receiver);
     begin("X", call.state == CallState::kOk ? words.name : text(words.name, " (", outcome, ")"),
           thread);
     out_ << R"(,"cat":"funcol","ts":)" << microseconds(call.called_ns - origin_ns_) << R"(,"dur":)"

@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "funcol/process_group/device.h"
+#include "funcol/process_group/message.h"
 
 namespace funcol {
 
@@ -161,6 +162,7 @@ struct SendOptions {
   Stream stream = {};
   bool check_first = false;
   bool same_stream = false;
+  int tag = 0;
 };
 
 struct RecvOptions {
@@ -172,6 +174,9 @@ struct RecvOptions {
   // The wrapper of the tensor that is sent. The result gets the same wrapper.
   std::shared_ptr<const Wrapper> wrapper = {};
   bool same_stream = false;
+  int tag = 0;
+  // Filled in, unless it is null.
+  std::shared_ptr<Envelope> envelope = {};
 };
 
 struct ExchangeOptions {

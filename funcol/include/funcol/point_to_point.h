@@ -1,4 +1,4 @@
-// Calls that involve only their peers. They match in order for each pair of ranks, apart from the
+// Calls that involve only their peers. They match as process_group/message.h says, apart from the
 // group's collectives, and both ends must name the same shape and dtype. A rank may be its own
 // peer. Errors and threads are as in collectives.h.
 #pragma once
@@ -19,7 +19,7 @@ namespace funcol {
 Future<void> send(Operand x, int destination, const Group& group, const SendOptions& options = {},
                   SourceLocation where = SourceLocation::current());
 
-// The tensor that `source` sends.
+// The tensor that `source` sends, which may be kAnyRank.
 Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options = {},
                     SourceLocation where = SourceLocation::current());
@@ -29,6 +29,7 @@ Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
 struct Send {
   Operand tensor;
   int destination = 0;
+  int tag = 0;
 };
 
 struct Recv {
@@ -37,6 +38,8 @@ struct Recv {
   int source = 0;
   Device device = {};
   std::shared_ptr<const Wrapper> wrapper = {};
+  int tag = 0;
+  std::shared_ptr<Envelope> envelope = {};
 };
 
 // Sends and receives that proceed together, so that their order cannot deadlock. Gives one tensor

@@ -3,6 +3,8 @@
 
 #include <complex>
 #include <iostream>
+#include <memory>
+#include <vector>
 
 namespace {
 
@@ -50,11 +52,40 @@ bool use_complex_premultiplied_sum() {
   return funcol::run_ranks_as_threads(2, rank).ok();
 }
 
+// Rank 0 gathers unequal pieces, and then takes a message from whichever rank sends one.
+absl::Status use_buffers(const funcol::ProcessGroup& world) {
+  const funcol::ProcessGroup pair = world.named_subgroup("pair", {0, 1}).value();
+  const std::vector<int> mine(pair.rank() + 1, 7);
+  const auto all = std::make_shared<std::vector<int>>(3);
+  const std::vector<funcol::Buffer> pieces = split(funcol::as_buffer(*all), {1, 2}).value();
+  const funcol::Work gathered = pair.gather(funcol::as_buffer(mine), pieces, 0, {.owner = all});
+  const absl::Status status = gathered.then([](const absl::Status& outcome) { return outcome; })
+                                  .wait_for(absl::Minutes(1), [] { return false; });
+  if (!status.ok()) return status;
+  if (pair.rank() == 1) return pair.send({funcol::as_buffer(mine), 0, 5}).wait();
+  return pair.recv({.output = pieces[1], .source = funcol::kAnyRank, .tag = 5}).wait();
+}
+
+// Each rank gets every piece.
+absl::Status use_lists(const funcol::ProcessGroup& world) {
+  const std::vector<int> mine{1, 2};
+  std::vector<int> got(2);
+  const auto inputs = split(funcol::as_buffer(mine), {1, 1}).value();
+  const auto outputs = split(funcol::as_buffer(got), {1, 1}).value();
+  absl::Status status = world.all_gather(inputs[0], outputs).wait();
+  status.Update(world.all_to_all(inputs, outputs).wait());
+  status.Update(world.scatter(inputs, outputs[0], 0).wait());
+  status.Update(world.reduce_scatter(inputs, outputs[0], funcol::ReduceOp::kSum).wait());
+  return status;
+}
+
 }  // namespace
 
 int main() {
-  const bool works =
-      use_device_cache() && use_write() && use_same_stream() && use_complex_premultiplied_sum();
+  const bool works = use_device_cache() && use_write() && use_same_stream() &&
+                     use_complex_premultiplied_sum() &&
+                     funcol::run_ranks_as_threads(2, use_buffers).ok() &&
+                     funcol::run_ranks_as_threads(2, use_lists).ok();
   std::cout << "The API of 0.2 " << (works ? "works" : "does not work") << ".\n";
   return works ? 0 : 1;
 }

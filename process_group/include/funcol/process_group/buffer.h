@@ -1,8 +1,13 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <concepts>
 #include <cstdint>
 #include <iterator>
 #include <type_traits>
+#include <vector>
 
 #include "funcol/process_group/device.h"
 #include "funcol/process_group/dtype.h"
@@ -35,5 +40,32 @@ auto as_buffer(Range& range) {
   return Result{std::data(range), static_cast<int64_t>(std::size(range)),
                 kDTypeOf<std::remove_const_t<Value>>};
 }
+
+// The buffer's elements in pieces of `counts`, for the uneven form of a call. kInvalidArgument
+// unless the counts add up to the buffer's.
+absl::StatusOr<std::vector<Buffer>> split(Buffer buffer, absl::Span<const int64_t> counts);
+absl::StatusOr<std::vector<ConstBuffer>> split(ConstBuffer buffer,
+                                               absl::Span<const int64_t> counts);
+
+class ProcessGroup;
+
+// A buffer for each rank. Pass a vector, an array or a span, which need not outlive the call.
+template <class Piece>
+class BufferList {
+ public:
+  template <class Range>
+    requires requires(const Range& range) {
+      { *std::begin(range) } -> std::convertible_to<Piece>;
+    }
+  BufferList(const Range& buffers) : buffers_(std::begin(buffers), std::end(buffers)) {}
+
+ private:
+  friend class ProcessGroup;
+
+  std::vector<ConstBuffer> buffers_;
+};
+
+using InputList = BufferList<ConstBuffer>;
+using OutputList = BufferList<Buffer>;
 
 }  // namespace funcol

@@ -13,6 +13,7 @@
 
 #include "funcol/process_group/buffer.h"
 #include "funcol/process_group/device.h"
+#include "funcol/process_group/message.h"
 #include "funcol/process_group/reduce_op.h"
 #include "funcol/process_group/source_location.h"
 #include "funcol/process_group/work.h"
@@ -35,11 +36,17 @@ struct GroupAccess;
 //                 `reproducible` overrides it. Ranks must agree on both, also on the host.
 //   premultiplier For a sum of floats or complex numbers: each rank's input is multiplied by its
 //                 own factor. The factors may differ, but all ranks give one or none does.
+//   owner         Held until the call has finished, so that the buffers outlive a dropped Work. It
+//                 is let go on any thread, where it may neither call a collective nor wait.
 struct BufferOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
   bool same_stream = false;
+  std::shared_ptr<const void> owner = {};
+  // On the host, for a call that is posted long before it is needed: its timeout runs, and a peer's
+  // going fails it, only while a thread waits for it. Destroying the group cancels such a receive.
+  bool timeout_from_wait = false;
 };
 
 struct BufferReduceOptions {
@@ -50,6 +57,7 @@ struct BufferReduceOptions {
   bool native = false;
   bool same_stream = false;
   std::optional<double> premultiplier = {};
+  std::shared_ptr<const void> owner = {};
 };
 
 struct BufferAllToAllOptions {
@@ -60,17 +68,25 @@ struct BufferAllToAllOptions {
   std::vector<int64_t> input_counts = {};
   std::vector<int64_t> output_counts = {};
   bool same_stream = false;
+  std::shared_ptr<const void> owner = {};
 };
 
-// One message of ProcessGroup::exchange, at either end.
+// One message, at either end. message.h says how messages match.
 struct BufferSend {
   ConstBuffer input;
   int destination = 0;
+  int tag = 0;
 };
 
 struct BufferRecv {
   Buffer output;
+  // May be kAnyRank.
   int source = 0;
+  int tag = 0;
+  // On the host, also takes a message with fewer elements, and leaves the rest of `output` alone.
+  bool may_be_shorter = false;
+  // Filled in, unless it is null.
+  std::shared_ptr<Envelope> envelope = {};
 };
 
 struct SubgroupOptions {
@@ -138,6 +154,12 @@ class ProcessGroup {
   absl::StatusOr<std::optional<ProcessGroup>> subgroup(
       absl::Span<const int> ranks, const SubgroupOptions& options = {},
       SourceLocation where = SourceLocation::current()) const;
+  // As `subgroup`, but only `ranks` call, and none blocks. They find each other by `name` and their
+  // list, at any time and in any order with their other calls; if both are used again, the second
+  // uses match. A member that never calls is late for the new group's first call. This group may
+  // have failed. `name` is also the group's name, unless the options give one.
+  absl::StatusOr<ProcessGroup> named_subgroup(std::string_view name, absl::Span<const int> ranks,
+                                              const SubgroupOptions& options = {}) const;
 
   // The calls below return once they are queued. Their errors come through the Work:
   // kInvalidArgument if refused, and otherwise the cause for which the group has failed.
@@ -173,11 +195,31 @@ class ProcessGroup {
   Work barrier(const BufferOptions& options = {},
                SourceLocation where = SourceLocation::current()) const;
 
-  // Messages involve only their two ranks, and match in order for each pair. A send finishes only
-  // once its recv has been called.
+  // The list forms have a buffer for each rank, in any place and of any length; `split` makes such
+  // a list of one buffer. A list that the call ignores may be empty. This rank's own piece may be
+  // in place, except in all_to_all. A list form matches only a list form, or an all_to_all with
+  // counts.
+  Work reduce_scatter(InputList inputs, Buffer output, ReduceOp op,
+                      const BufferReduceOptions& options = {},
+                      SourceLocation where = SourceLocation::current()) const;
+  Work all_gather(ConstBuffer input, OutputList outputs, const BufferOptions& options = {},
+                  SourceLocation where = SourceLocation::current()) const;
+  Work gather(ConstBuffer input, OutputList outputs, int root, const BufferOptions& options = {},
+              SourceLocation where = SourceLocation::current()) const;
+  Work scatter(InputList inputs, Buffer output, int root, const BufferOptions& options = {},
+               SourceLocation where = SourceLocation::current()) const;
+  Work all_to_all(InputList inputs, OutputList outputs, const BufferOptions& options = {},
+                  SourceLocation where = SourceLocation::current()) const;
+
+  // Messages involve only their two ranks. A send finishes only once its recv has been called. The
+  // first two calls have the tag 0.
   Work send(ConstBuffer input, int destination, const BufferOptions& options = {},
             SourceLocation where = SourceLocation::current()) const;
   Work recv(Buffer output, int source, const BufferOptions& options = {},
+            SourceLocation where = SourceLocation::current()) const;
+  Work send(const BufferSend& message, const BufferOptions& options = {},
+            SourceLocation where = SourceLocation::current()) const;
+  Work recv(const BufferRecv& message, const BufferOptions& options = {},
             SourceLocation where = SourceLocation::current()) const;
   // Messages that proceed together, so that their order cannot deadlock.
   Work exchange(absl::Span<const BufferSend> sends, absl::Span<const BufferRecv> recvs,

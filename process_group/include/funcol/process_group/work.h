@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/any_invocable.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
@@ -29,9 +31,17 @@ class [[nodiscard]] Work {
   absl::Status wait() const;
   // As `wait`, but gives up with kDeadlineExceeded after `limit`. The call goes on.
   absl::Status wait_for(absl::Duration limit) const;
+  // As `wait_for`, but also gives up, with kCancelled, once `interrupted` returns true. This thread
+  // calls it about every 20 ms while the wait stands still. It may use funcol, but must not throw.
+  absl::Status wait_for(absl::Duration limit, absl::FunctionRef<bool()> interrupted) const;
   // Makes the result usable by later work on `stream`. On a GPU it blocks only until the call is
   // enqueued; `wait` gives any error that comes later. For host memory this is `wait`.
   absl::Status wait_on(Stream stream) const;
+
+  // Work that ends with what `continuation` returns. That runs once this work has finished, on a
+  // GPU too, and is given its outcome, good or bad. It runs now, or else on the thread that
+  // finishes the work, and may neither call a collective nor wait. An exception becomes kUnknown.
+  Work then(absl::AnyInvocable<absl::Status(const absl::Status&)> continuation) const;
 
  private:
   friend struct detail::WorkAccess;

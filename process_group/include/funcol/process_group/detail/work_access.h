@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/functional/any_invocable.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 #include <absl/types/span.h>
@@ -42,6 +43,8 @@ Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> r
 Work present(const Work& source, std::unique_ptr<Completion> view);
 
 // As Work::wait_for, but an error does not count as collected, since the caller will pass it on.
-absl::Status wait_to_pass_on(const Work& work, absl::Duration limit = absl::InfiniteDuration());
+// `interrupted` may be null.
+absl::Status wait_to_pass_on(const Work& work, absl::Duration limit = absl::InfiniteDuration(),
+                             const absl::FunctionRef<bool()>* interrupted = nullptr);
 
 }  // namespace funcol::detail
