@@ -86,6 +86,16 @@ TEST_CASE("Each rank's factor multiplies its buffer once, in place or not", "[ra
           [&](Buffer in, Buffer out) { return world.reduce(in, out, kSum, 1, options); });
     check(rank * part, part,
           [&](Buffer in, Buffer out) { return world.reduce_scatter(in, out, kSum, options); });
+    const Shape counts = {2 * part, 0, part};
+    check(rank == 0 ? 0 : 2 * part, counts[rank], [&](Buffer in, Buffer out) {
+      std::vector<ConstBuffer> pieces;
+      const auto* next = static_cast<const float*>(in.data);
+      for (const int64_t count : counts) {
+        pieces.push_back({next, count, in.dtype, in.device});
+        next += count;
+      }
+      return world.reduce_scatter(pieces, out, kSum, options);
+    });
   });
 }
 

@@ -38,7 +38,7 @@ class StepGenerator {
     } else {
       draw_inputs();
     }
-    if (is(kReduces) && step_.op == ReduceOp::kSum && random_.percent(50)) draw_premultipliers();
+    if (premultiplied_) draw_premultipliers();
     const int chance_of_sizes = random_.one_of(std::array{0, 0, 50, 100});
     const int chance_of_overlap = random_.one_of(std::array{0, 50, 100});
     const int chance_of_check = random_.one_of(std::array{0, 0, 0, 50, 100});
@@ -83,7 +83,9 @@ class StepGenerator {
       step_.mesh_dims.resize(random_.percent(65) ? 1 : 1 + random_.below(mesh_.names.size()));
     }
     if (is(kReduces)) {
-      step_.op = random_.percent(25) ? ReduceOp::kSum : random_.one_of(kAllReduceOps);
+      premultiplied_ = random_.percent(15);
+      step_.op =
+          premultiplied_ || random_.percent(20) ? ReduceOp::kSum : random_.one_of(kAllReduceOps);
     }
     const bool exact = members() <= kMostExactTerms || !order_matters(DType::kFloat32, step_.op);
     step_.any_order = is(kReduces) && exact && random_.percent(65);
@@ -144,7 +146,7 @@ class StepGenerator {
                                                     : Shape{};
   }
 
-  // Does nothing if some input has no such sum.
+  // Does nothing if an earlier result that is an input has the wrong dtype.
   void draw_premultipliers() {
     for (const Input& input : step_.parts[0].inputs) {
       DType dtype = input.dtype;
@@ -166,6 +168,7 @@ class StepGenerator {
   DType draw_dtype() {
     while (true) {
       const DType dtype = random_.one_of(kAllDTypes);
+      if (premultiplied_ && !is_inexact(dtype)) continue;
       if (!is(kReduces) || can_fold(dtype, step_.op)) return dtype;
     }
   }
@@ -290,6 +293,8 @@ class StepGenerator {
   Step step_;
   // Whether an all_to_all_single gives splits.
   bool split_ = false;
+  // Whether a sum is to have premultipliers.
+  bool premultiplied_ = false;
 };
 
 }  // namespace
