@@ -11,11 +11,13 @@ option(FUNCOL_INSTALL "Make the rules that install funcol" ${PROJECT_IS_TOP_LEVE
 option(FUNCOL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 set(FUNCOL_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
 set(FUNCOL_TORCH_PREFIX "" CACHE PATH "Where libtorch is, to build the test of funcol/torch.h")
+set(FUNCOL_PYTHON "" CACHE FILEPATH "A Python with torch, to build the backend for; setup.py sets it")
 
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Net.cmake)
+include(cmake/Torch.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
@@ -47,6 +49,9 @@ else()
   add_library(funcol_with_internals ALIAS funcol)
 endif()
 
+if(FUNCOL_PYTHON)
+  add_subdirectory(python)
+endif()
 if(FUNCOL_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()

@@ -1,14 +1,7 @@
-# libtorch's own CMake package would put all of the prefix's headers first, and a conda prefix has
-# another Abseil among them. So the test sees only torch's folders.
-set(torch_headers ${CMAKE_CURRENT_BINARY_DIR}/include)
-file(MAKE_DIRECTORY ${torch_headers})
 foreach(part include/ATen include/c10 include/torch lib/libtorch_cpu.so lib/libc10.so)
   if(NOT EXISTS ${FUNCOL_TORCH_PREFIX}/${part})
     message(FATAL_ERROR "There is no libtorch in ${FUNCOL_TORCH_PREFIX}: it lacks ${part}")
   endif()
-endforeach()
-foreach(folder ATen c10 torch)
-  file(CREATE_LINK ${FUNCOL_TORCH_PREFIX}/include/${folder} ${torch_headers}/${folder} SYMBOLIC)
 endforeach()
 
 set(torch_libraries ${FUNCOL_TORCH_PREFIX}/lib/libtorch_cpu.so ${FUNCOL_TORCH_PREFIX}/lib/libc10.so)
@@ -26,13 +19,13 @@ funcol_add_test(
   SOURCES abi_test.cc autograd_test.cc conversion_test.cc
   LIBRARIES funcol_test_ranks ${torch_libraries}
   LABELS torch)
-target_include_directories(torch_test SYSTEM PRIVATE ${torch_headers})
+funcol_use_torch_headers(torch_test FOLDERS ATen c10 torch FROM ${FUNCOL_TORCH_PREFIX}/include)
 find_torch_at_run_time(torch_test)
 
 if(FUNCOL_HAS_NET AND FUNCOL_BUILD_TOOLS)
   add_library(linked_rank OBJECT linked_rank.cc)
   funcol_set_build_options(linked_rank)
-  target_include_directories(linked_rank SYSTEM PRIVATE ${torch_headers})
+  funcol_use_torch_headers(linked_rank FOLDERS ATen c10 torch FROM ${FUNCOL_TORCH_PREFIX}/include)
   target_link_libraries(linked_rank PRIVATE funcol::funcol)
 
   # The rest of the arguments are the program's libraries, in their order.

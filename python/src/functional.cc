@@ -1,0 +1,136 @@
+// PyTorch's functional collectives, with their results in funcol's memory. Torch gets a large
+// result from the system at each call, and its page faults take longer than the collective. Funcol
+// keeps freed results for reuse. On any other backend's group, the operators stay as they are.
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <utility>
+#include <vector>
+
+#include "backend.h"
+#include "funcol/tensor.h"
+
+namespace funcol::python {
+namespace {
+
+using torch::jit::Stack;
+
+class ResultAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    if (bytes == 0) return {nullptr, c10::Device(c10::kCPU)};
+    absl::StatusOr<Tensor> made = Tensor::empty({static_cast<int64_t>(bytes)}, DType::kUInt8);
+    const absl::StatusOr<void*> data = made.ok() ? made->mutable_data() : made.status();
+    TORCH_CHECK_WITH(OutOfMemoryError, data.ok(), "funcol: ", std::string(data.status().message()));
+    return {*data, new Tensor(*std::move(made)),
+            [](void* owner) { delete static_cast<Tensor*>(owner); }, c10::Device(c10::kCPU)};
+  }
+  void copy_data(void* target, const void* source, size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+};
+
+at::Tensor empty_result(c10::IntArrayRef shape, const at::Tensor& input) {
+  // Never destroyed, since a storage may be resized at any time.
+  static auto& allocator = *new ResultAllocator;
+  return at::detail::empty_generic(shape, &allocator, c10::DispatchKeySet(c10::DispatchKey::CPU),
+                                   input.scalar_type(), std::nullopt);
+}
+
+// An operator's arguments, which differ between releases of torch, by name.
+class Arguments {
+ public:
+  Arguments(const c10::OperatorHandle& op, Stack& stack) : op_(op), stack_(stack) {}
+
+  c10::IValue& operator[](const char* name) const {
+    const c10::FunctionSchema& schema = op_.schema();
+    return stack_[stack_.size() - schema.arguments().size() +
+                  schema.argumentIndexWithName(name).value()];
+  }
+  c10::intrusive_ptr<c10d::ProcessGroup> group() const {
+    const c10::IValue& given = (*this)["group_name"];
+    return given.isString() ? c10d::resolve_process_group(given.toStringRef())
+                            : given.toCustomClass<c10d::ProcessGroup>();
+  }
+  // Whether the group is funcol's, and the input needs none of torch's special cases.
+  bool are_ours() const {
+    const at::Tensor& input = (*this)["input"].toTensor();
+    if (!input.is_cpu() || input.is_complex() || input.dim() == 0 || !input.is_contiguous())
+      return false;
+    const c10::intrusive_ptr<c10d::ProcessGroup> ranks = group();
+    return std::ranges::count(ranks->getDeviceTypes(), c10::kCPU, &c10::Device::type) > 0 &&
+           ranks->getBackend(c10::kCPU)->getBackendName() == kBackendName;
+  }
+  void call_torchs_own() const {
+    op_.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, stack_);
+  }
+  // For a variant that takes the arguments that are on the stack.
+  void call_variant(const char* suffix) const {
+    c10::Dispatcher::singleton()
+        .findSchemaOrThrow((op_.schema().name() + suffix).c_str(), "")
+        .callBoxed(stack_);
+  }
+
+ private:
+  const c10::OperatorHandle& op_;
+  Stack& stack_;
+};
+
+// The copy lets the caller write the input at once, as torch's own operators do.
+void on_a_copy(const c10::OperatorHandle& op, Stack* stack) {
+  const Arguments arguments(op, *stack);
+  if (!arguments.are_ours()) return arguments.call_torchs_own();
+  const at::Tensor input = arguments["input"].toTensor();
+  arguments["input"] = empty_result(input.sizes(), input).copy_(input);
+  arguments.call_variant("_");
+}
+
+template <bool kGathers>
+void into_a_result(const c10::OperatorHandle& op, Stack* stack) {
+  const Arguments arguments(op, *stack);
+  const int64_t ranks = arguments["group_size"].toInt();
+  if (ranks < 1 || !arguments.are_ours()) return arguments.call_torchs_own();
+  const at::Tensor input = arguments["input"].toTensor();
+  std::vector<int64_t> shape = input.sizes().vec();
+  shape[0] = kGathers ? shape[0] * ranks : shape[0] / ranks;
+  stack->emplace_back(empty_result(shape, input));
+  arguments.call_variant("_out");
+}
+
+// Torch has no variant of this operator that takes an output.
+void all_to_all_single(const c10::OperatorHandle& op, Stack* stack) {
+  const Arguments arguments(op, *stack);
+  if (!arguments.are_ours()) return arguments.call_torchs_own();
+  at::Tensor input = arguments["input"].toTensor();
+  std::vector<int64_t> output_splits = arguments["output_split_sizes"].toIntVector();
+  std::vector<int64_t> input_splits = arguments["input_split_sizes"].toIntVector();
+  std::vector<int64_t> shape = input.sizes().vec();
+  shape[0] = std::reduce(output_splits.begin(), output_splits.end());
+  at::Tensor output = empty_result(shape, input);
+  c10d::register_work(
+      output, arguments.group()->all_to_all_single(output, input, output_splits, input_splits));
+  torch::jit::drop(*stack, op.schema().arguments().size());
+  stack->emplace_back(std::move(output));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(_c10d_functional, CPU, library) {
+  using torch::CppFunction;
+  library.impl("all_reduce", CppFunction::makeFromBoxedFunction<&on_a_copy>());
+  library.impl("broadcast", CppFunction::makeFromBoxedFunction<&on_a_copy>());
+  library.impl("all_gather_into_tensor",
+               CppFunction::makeFromBoxedFunction<&into_a_result<true>>());
+  library.impl("reduce_scatter_tensor",
+               CppFunction::makeFromBoxedFunction<&into_a_result<false>>());
+  library.impl("all_to_all_single", CppFunction::makeFromBoxedFunction<&all_to_all_single>());
+}
+
+}  // namespace funcol::python

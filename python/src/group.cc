@@ -1,0 +1,116 @@
+#include "group.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "base/deadline.h"
+#include "waiting.h"
+
+namespace funcol::python {
+namespace {
+
+struct OpenGroups {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<TorchGroup>> all;
+};
+
+// Unlike Work::ready, this does not count as waiting for the work.
+bool has_finished(const Work& work) { return detail::WorkAccess::completion(work)->ready(); }
+
+}  // namespace
+
+std::shared_ptr<TorchGroup> TorchGroup::make(ProcessGroup ranks, std::string note) {
+  auto group = detail::make_leaked_on_fork<TorchGroup>(std::move(ranks), std::move(note));
+  auto& open = detail::process_local<OpenGroups>();
+  const std::lock_guard lock(open.mutex);
+  std::erase_if(open.all, [](const auto& each) { return each.expired(); });
+  open.all.push_back(group);
+  return group;
+}
+
+TorchGroup::TorchGroup(ProcessGroup ranks, std::string note)
+    : note_(std::move(note)), ranks_(std::move(ranks)) {}
+
+// Dropping the last handle waits for the group's calls.
+TorchGroup::~TorchGroup() {
+  const WithoutGil released;
+  tracked_.clear();
+  ranks_.reset();
+}
+
+std::optional<ProcessGroup> TorchGroup::find_ranks() {
+  if (inherited()) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  return ranks_;
+}
+
+ProcessGroup TorchGroup::ranks() {
+  if (const std::optional<ProcessGroup> ranks = find_ranks()) return *ranks;
+  throw backend_error(absl::FailedPreconditionError(
+      inherited() ? "this process was forked from the rank that owns the group, and cannot use it"
+                  : "the process group has been destroyed"));
+}
+
+std::shared_ptr<TorchGroup> TorchGroup::subgroup(std::string_view name,
+                                                 absl::Span<const int> members,
+                                                 absl::Duration timeout) {
+  const absl::StatusOr<ProcessGroup> made = ranks().named_subgroup(name, members, {timeout});
+  if (!made.ok()) throw backend_error(made.status(), note_);
+  return make(*made, note_);
+}
+
+void TorchGroup::track(const Work& work) {
+  const std::lock_guard lock(mutex_);
+  if (tracked_.size() >= next_sweep_) {
+    std::erase_if(tracked_, has_finished);
+    next_sweep_ = 2 * tracked_.size();
+  }
+  tracked_.push_back(work);
+}
+
+bool TorchGroup::finish_pending(absl::Duration limit) {
+  const detail::Deadline deadline(limit);
+  if (!callbacks_->is_current() && !callbacks_->wait_until_idle(limit)) return false;
+  std::unique_lock lock(mutex_);
+  const std::vector<Work> pending = std::exchange(tracked_, {});
+  lock.unlock();
+  return std::ranges::all_of(pending, [&](const Work& work) {
+    wait_interruptibly(work, deadline.remaining()).IgnoreError();
+    return has_finished(work);
+  });
+}
+
+void TorchGroup::close(absl::Duration limit) {
+  // An aborted call ends at once, but its callback is the program's, and may not.
+  constexpr absl::Duration kGraceForCallbacks = absl::Seconds(5);
+  const WithoutGil released;
+  const std::optional<ProcessGroup> ranks = find_ranks();
+  if (!ranks) return;
+  bool finished = false;
+  std::exception_ptr raised;
+  try {
+    finished = finish_pending(limit);
+  } catch (...) {
+    raised = std::current_exception();
+  }
+  if (!finished) ranks->abort("it was destroyed before its calls had finished");
+  std::unique_lock lock(mutex_);
+  ranks_.reset();
+  lock.unlock();
+  if (!finished && !callbacks_->is_current()) callbacks_->wait_until_idle(kGraceForCallbacks);
+  if (raised != nullptr) std::rethrow_exception(raised);
+}
+
+void TorchGroup::close_all(absl::Duration limit) {
+  auto& open = detail::process_local<OpenGroups>();
+  std::unique_lock lock(open.mutex);
+  const std::vector<std::weak_ptr<TorchGroup>> all = open.all;
+  lock.unlock();
+  const detail::Deadline deadline(limit);
+  for (const std::weak_ptr<TorchGroup>& each : all) {
+    if (const std::shared_ptr<TorchGroup> group = each.lock()) group->close(deadline.remaining());
+  }
+}
+
+}  // namespace funcol::python

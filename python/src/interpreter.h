@@ -1,0 +1,32 @@
+// What the backend needs from the Python interpreter. Any thread may call, with or without the GIL.
+#pragma once
+
+#include <Python.h>
+
+#include <functional>
+
+#include "funcol/process_group/source_location.h"
+
+namespace funcol::python {
+
+// The innermost frame of this thread that is the program's own.
+SourceLocation caller();
+// Comes first, with the GIL. `is_library` is asked once for each file's name, and has the GIL too.
+void set_library_files(std::function<bool(PyObject* file)> is_library);
+
+// Gives up the GIL while it lives, if this thread has it.
+class WithoutGil {
+ public:
+  WithoutGil();
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* state_ = nullptr;
+};
+
+// Runs the handlers of pending signals. Throws what a handler raises, such as KeyboardInterrupt.
+void handle_signals();
+
+}  // namespace funcol::python

@@ -1,0 +1,145 @@
+"""What a program is told when its ranks disagree, die or wait for each other."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from jobs import next_line, on_ranks
+
+
+def error_of(call, *arguments, **options):
+    """The error's message, and the place that it should name."""
+    with pytest.raises(dist.DistBackendError) as raised:
+        line = next_line()
+        call(*arguments, **options)
+    return str(raised.value), line
+
+
+def test_a_mismatch_names_world_ranks_and_both_lines(hosts, flight_records):
+    def body(rank):
+        group = dist.new_group([1, 3])
+        with pytest.raises(dist.DistBackendError) as raised:
+            if rank == 1:
+                line = next_line()
+                dist.all_reduce(torch.ones(4), group=group)
+            elif rank == 3:
+                line = next_line()
+                dist.broadcast(torch.ones(4), 1, group, async_op=True).wait()
+            else:
+                line = raised = None
+                raise dist.DistBackendError
+        return raised and (str(raised.value), line)
+
+    _, (said, reduced), _, (also, sent) = on_ranks(4, body)
+    assert said == also
+    assert "rank 1 called ProcessGroup::all_reduce" in said and reduced in said
+    assert "rank 3 called ProcessGroup::broadcast" in said and sent in said
+    verdict = subprocess.run(["funcol", "trace", flight_records], capture_output=True, text=True)
+    assert reduced in verdict.stdout and sent in verdict.stdout
+
+
+def test_coalesced_lists_of_different_lengths_disagree():
+    def body(rank):
+        count = 2 + rank
+        outputs, inputs = [torch.ones(2) for _ in range(count)], [torch.ones(1)] * count
+        work = dist.group.WORLD.all_gather_single_coalesced(outputs, inputs)
+        assert "disagree" in error_of(work.wait)[0]
+
+    on_ranks(2, body)
+
+
+def test_a_death_is_named_by_waits_and_by_futures(hosts):
+    def body(rank):
+        dist.barrier()
+        if rank == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if rank == 0:
+            message, _ = error_of(dist.recv, torch.ones(1))
+        else:
+            with pytest.raises(dist.DistBackendError) as raised:
+                dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()
+            message = str(raised.value)
+        assert "rank 2 died" in message
+
+    on_ranks(3, body, dying=[2])
+
+
+def test_a_cycle_across_groups_is_found_long_before_the_timeout():
+    def body(rank):
+        groups = [dist.new_group([1, 2], timedelta(hours=1)) for _ in range(2)]
+        if rank > 0:
+            message, line = error_of(dist.barrier, groups[rank - 1])
+            assert "rank 1 waits for rank 2" in message and message.count(line) == 2, message
+
+    on_ranks(3, body)
+
+
+def test_a_monitored_barrier_names_who_is_missing():
+    def body(rank):
+        group = dist.new_group()
+        if rank != 1:
+            message, _ = error_of(dist.monitored_barrier, group, timedelta(seconds=2))
+            assert "Rank 1 failed to pass" in message
+        dist.barrier()
+
+    on_ranks(3, body)
+
+
+def interrupt_soon():
+    """The timer's thread can run only if the wait has given up the GIL."""
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+
+def test_ctrl_c_interrupts_a_wait_and_the_call_goes_on(tmp_path):
+    def body(rank):
+        x = torch.ones(1)
+        if rank == 1:
+            dist.recv(torch.ones(1), 0, dist.new_group())
+            dist.all_reduce(x)
+            return
+        group, work = dist.new_group(), dist.all_reduce(x, async_op=True)
+        interrupt_soon()
+        with pytest.raises(KeyboardInterrupt):
+            work.wait()
+        dist.send(torch.ones(1), 1, group)
+        work.wait()
+        assert x.item() == 2
+
+    on_ranks(2, body)
+
+
+def test_ctrl_c_interrupts_a_start_and_an_end():
+    def body(rank):
+        group = dist.new_group([0, 1], timedelta(hours=1), "funcol")
+        if rank == 0:
+            dist.barrier(group, async_op=True)
+            interrupt_soon()
+            with pytest.raises(KeyboardInterrupt):
+                dist.destroy_process_group(group)
+            interrupt_soon()
+            with pytest.raises(KeyboardInterrupt):
+                dist.new_group(timeout=timedelta(hours=1), backend="funcol")
+        dist.barrier()
+
+    on_ranks(3, body, "gloo")
+
+
+def test_a_late_rank_is_named_with_its_last_line():
+    def body(rank):
+        group = dist.new_group(timeout=timedelta(seconds=30))
+        line = next_line()
+        dist.barrier(group)
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=0.5), group)
+        if rank == 0:
+            message, _ = error_of(dist.barrier, group)
+            assert "rank 1 did not arrive" in message and line in message
+        while rank == 1 and group._get_backend(torch.device("cpu")).get_error().value == 0:
+            time.sleep(0.01)
+
+    on_ranks(2, body)
