@@ -69,7 +69,9 @@ absl::StatusOr<ReduceOp> parse_reduce_op(std::string_view name) {
 
 std::ostream& operator<<(std::ostream& out, ReduceOp op) { return out << to_string(op); }
 
-absl::Status check_reduction(DType dtype, ReduceOp op) {
+namespace {
+
+[[gnu::noinline]] absl::Status check_any_reduction(DType dtype, ReduceOp op) {
   using detail::invalid;
   if (op > ReduceOp::kBitXor) return invalid(static_cast<int>(op), " is not a ReduceOp");
   FUNCOL_RETURN_IF_ERROR(detail::check_dtype(dtype));
@@ -82,6 +84,14 @@ absl::Status check_reduction(DType dtype, ReduceOp op) {
   }
   if (op == ReduceOp::kAvg && dtype == DType::kBool) return invalid("avg does not apply to bool");
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status check_reduction(DType dtype, ReduceOp op) {
+  // Spares most small calls the general checks. Only float8, of one byte, has no sum.
+  if (op == ReduceOp::kSum && element_size(dtype) > 1) return absl::OkStatus();
+  return check_any_reduction(dtype, op);
 }
 
 }  // namespace funcol
