@@ -1,7 +1,5 @@
 #include "runtime/message_matcher.h"
 
-#include <algorithm>
-
 namespace funcol::detail {
 namespace {
 
@@ -22,7 +20,7 @@ void MessageMatcher::add(Operation& message) {
     return;
   }
   waiting_.emplace(tag, &message);
-  if (sending_) unoffered_.push_back({tag, message.message_bytes()});
+  if (sending_) unoffered_.push_back(&message);
 }
 
 void MessageMatcher::remove(const Operation& message) {
@@ -32,13 +30,17 @@ void MessageMatcher::remove(const Operation& message) {
 
 void MessageMatcher::replace(const Operation& message, Operation& replacement) {
   oldest_with(waiting_, message.call().tag)->second = &replacement;
+  if (sending_) unoffered_.front() = &replacement;
 }
 
 void MessageMatcher::begin_round(Transfer& transfer) {
   constexpr CallName kRound("matching messages");
   if (sending_) {
-    own_note_.count = std::min(std::ssize(unoffered_), std::ssize(own_note_.entries));
-    std::copy_n(unoffered_.begin(), own_note_.count, own_note_.entries.begin());
+    int64_t& count = own_note_.count;
+    for (count = 0; count < std::ssize(own_note_.entries) && can_offer(count); ++count) {
+      own_note_.entries[count] = {unoffered_[count]->call().tag,
+                                  unoffered_[count]->message_bytes()};
+    }
   } else {
     own_note_.count = matched_.empty() ? 0 : 1;
     if (!matched_.empty()) own_note_.entries[0].tag = matched_.front().message->call().tag;

@@ -30,14 +30,15 @@ class MessageMatcher {
 
   // `message` is the newest at this end.
   void add(Operation& message);
-  // For the oldest message with its tag, if that message has not been offered or matched.
+  // These two are for the oldest message with its tag, if that has not been offered or matched. At
+  // the sender, it must be the oldest of all.
   void remove(const Operation& message);
   void replace(const Operation& message, Operation& replacement);
 
   // The same at both ends, between rounds.
   bool in_order() const { return offered_ == 0; }
   // Whether this end has something to offer or to pick.
-  bool has_news() const { return !unoffered_.empty() || !matched_.empty(); }
+  bool has_news() const { return can_offer(0) || !matched_.empty(); }
   void begin_round(Transfer& transfer);
   // Returns the message that moves next, if one was picked, and forgets it.
   std::optional<Match> end_round();
@@ -56,6 +57,11 @@ class MessageMatcher {
     std::array<Offer, 64> entries{};
   };
 
+  // A picked message holds the channel, so a message is not offered until its operand is ready.
+  // That operand may need an earlier message of the same pair.
+  bool can_offer(size_t index) const {
+    return index < unoffered_.size() && unoffered_[index]->operands_ready();
+  }
   void note_offer(const Offer& offer);
   // Null if no message waits with `tag`.
   Operation* take_oldest(int64_t tag);
@@ -70,7 +76,7 @@ class MessageMatcher {
   Note own_note_;
 
   // Only at the sender.
-  std::deque<Offer> unoffered_;
+  std::deque<const Operation*> unoffered_;
   // Only at the receiver: by tag, the lengths of the offers that have no receive; and the rest.
   std::multimap<int64_t, int64_t> unclaimed_;
   std::deque<Match> matched_;

@@ -64,6 +64,30 @@ TEST_CASE("Messages match by tag, and in order within a tag", "[host]") {
   });
 }
 
+TEST_CASE("A send whose operand is pending holds up no earlier message", "[host]") {
+  const int source = GENERATE(0, kAnyRank);
+  CAPTURE(source);
+  const Array message = pattern({3}, 1);
+  on_ranks(2, [&](const ProcessGroup& world) {
+    const auto receive = [&](int from, int tag) {
+      return recv(message.shape, DType::kFloat32, from, world, {.tag = tag});
+    };
+    if (world.rank() == 0) {
+      const Future<void> first = send(owned(message), 1, world, {.tag = 1});
+      const Future<void> second = send(receive(1, 0), 1, world, {.tag = 2});
+      ok(world.barrier());
+      ok(when_all(first, second));
+      return;
+    }
+    ok(world.barrier());
+    const Future<Tensor> second = receive(0, 2);
+    // Lets the two ends find out that this receive has a send.
+    second.wait_for(absl::Milliseconds(50)).IgnoreError();
+    ok(send(receive(source, 1), 0, world));
+    expect_tensors({ok(second)}, {message});
+  });
+}
+
 TEST_CASE("A receive that is posted ahead holds up no other tag", "[host]") {
   on_ranks(3, [](const ProcessGroup& world) {
     if (world.rank() == 1) return;
