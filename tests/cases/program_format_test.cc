@@ -2,6 +2,7 @@
 #include "cases/samples.h"
 #include "stress/generator.h"
 #include "stress/step_generator.h"
+#include "workload/program/arrivals.h"
 #include "workload/program/fill.h"
 #include "workload/program/program_json.h"
 #include "workload/values_json.h"
@@ -94,6 +95,10 @@ TEST_CASE("a program that makes no sense is refused with its cause") {
       {R"("lag":1)", R"("premultiplier":2)", "a premultiplier"},
       {first, first + R"(,"stored_as":"int64")", "a dtype that is no larger"},
       {first, R"("dtype":"complex64","shape":[1],"data":[[1]])", "must be [real, imaginary]"},
+      {R"("lag":1)", R"("deliveries":[{}])", "deliveries must have"},
+      {R"("lag":1)", R"("one_at_a_time":true)", "only send_recv"},
+      {R"("lag":1)", R"("timeout_from_wait":true)", "for messages on buffers"},
+      {R"("lag":1)", R"("list":"apart")", "no list form"},
       {R"("lag":1)", R"("peers":[0])", "peers must have"},
       {R"("lag":1)", R"("splits":[1,1])", "only all_to_all_single"},
       {R"("dim":0)", R"("dim":1)", "step 1: shape [2] has no dim 1"},
@@ -121,6 +126,58 @@ TEST_CASE("a program that makes no sense is refused with its cause") {
   check_refused(
       with(with(kProgramCase, R"([2],"data":[1,2])", huge), R"([2],"data":[10,20])", huge),
       "limit of 1024 MiB");
+}
+
+// Rank 1 takes a tag from rank 0 by name, and then from either rank. A plain message follows.
+const std::string kTagsCase =
+    R"({"format":1,"mesh":{"shape":[2],"names":["dp"]},"op":"program","steps":[)"
+    R"({"call":"exchange","mesh_dims":["dp"],"subgroup":"red","buffers":true,"ranks":[)"
+    R"({"inputs":[{"dtype":"int8","shape":[1],"data":[1]},{"dtype":"int8","shape":[2],"data":[2,3]}],)"
+    R"("peers":[1,1],"deliveries":[{"tag":7},{"tag":7,"turn":2,"any_rank":true,"room":3}]},)"
+    R"({"inputs":[{"dtype":"int8","shape":[1],"data":[4]}],"lag":1,)"
+    R"("peers":[1],"deliveries":[{"tag":7,"turn":1,"room":3,"any_rank":true}]}]},)"
+    R"({"call":"send_recv","mesh_dims":["dp"],"ranks":[)"
+    R"({"inputs":[{"dtype":"int8","shape":[],"data":[5]}],"peers":[1],"deliveries":[{}]},{}]}]})";
+
+TEST_CASE("messages whose results would depend on timing are refused") {
+  const std::vector<Words> edits = {
+      {R"({"tag":7})", R"({"tag":7,"turn":3})", "reorder a sender's messages with tag 7"},
+      {R"("turn":1)", R"("turn":-1)", "has an unlike receive after it"},
+      {R"("room":3,)", R"("room":4,)", "has an unlike receive after it"},
+      {R"("lag":1)", R"("waiting":"never")", "must be waited for"},
+      {"[{}]", R"([{"tag":7}])", "an earlier step receives tag 7 from any rank"},
+      {R"("room":3)", R"("room":1)", "must hold the message"},
+      {"[{}]", R"([{"room":1}])", "room is for a buffer"},
+      {"[{}]", R"([{"tags":1}])", R"(unknown key "tags")"},
+  };
+  REQUIRE_OK(parse_case(kTagsCase).outcome.status());
+  for (const Words& edit : edits) check_refused(with(kTagsCase, edit[0], edit[1]), edit[2]);
+}
+
+TEST_CASE("a receive from any rank is held to the message that its envelope names") {
+  const Plan plan = *Plan::of(read_back(kTagsCase));
+  const std::vector<Recv> recvs = plan.arguments(0, 1, {}).recvs;
+  // -1 for an envelope that is wrong.
+  const auto arrivals_for = [&](const std::vector<Envelope>& envelopes) {
+    std::vector<int> found;
+    for (size_t index = 0; index < recvs.size(); ++index) {
+      *recvs[index].envelope = envelopes[index];
+      const absl::StatusOr<size_t> one = arrival_in(recvs, index, plan.role(0, 1).arrivals);
+      found.push_back(one.ok() ? static_cast<int>(*one) : -1);
+    }
+    return found;
+  };
+  CHECK(arrivals_for({{0, 1}, {1, 1}, {0, 2}}) == std::vector{0, 1, 2});
+  CHECK(arrivals_for({{0, 1}, {0, 2}, {1, 1}}) == std::vector{0, 2, 1});
+  CHECK(arrivals_for({{0, 1}, {1, 1}, {1, 1}}) == std::vector{0, 1, -1});
+  CHECK(arrivals_for({{1, 1}, {0, 3}, {}}) == std::vector{-1, -1, -1});
+}
+
+TEST_CASE("damage shows in a message that any rank may have sent") {
+  CHECK(run_replay(kTagsCase).exit_status == 0);
+  const ProcessResult damaged = run_replay(with(kTagsCase, "[2,3]", R"([2,3],"corrupt":1)"));
+  INFO(damaged);
+  CHECK(contains(damaged.out, "rank 1: step 0 (buffer exchange on dp as red): element [1]"));
 }
 
 }  // namespace

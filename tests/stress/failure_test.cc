@@ -6,6 +6,7 @@
 #include <sstream>
 #include <utility>
 
+#include "stress/coverage.h"
 #include "stress/generator.h"
 #include "stress/layout_generator.h"
 #include "stress/shrink.h"
@@ -93,6 +94,34 @@ TEST_CASE("shrinking keeps what a failure needs and nothing else") {
   }
   CHECK(borrowed > 0);
   CHECK(borrowed <= (call == Collective::kAllToAll ? 3 : 1));
+}
+
+// Whether some rank makes two receives from one sender against the order of the sends.
+bool overtakes(const Program& program) {
+  Coverage coverage;
+  coverage.add(Plan::of(program).value());
+  return Field::parse(coverage.json().text())["messages"]["overtaking"].integer() > 0;
+}
+
+TEST_CASE(
+    "shrinking takes away the messages and the ways of matching that a failure does not need") {
+  const GeneratorOptions options = {.ranks = 4, .seed = GENERATE(1U, 2U, 3U)};
+  Program first;
+  for (int index = 0; first.steps.size() < 3 || !overtakes(first); ++index) {
+    first = generate(options, index).program();
+  }
+  const Program smallest = shrink(first, [](const Program& program) {
+    return overtakes(program) ? RerunResult::kStillFails : RerunResult::kDoesNotFail;
+  });
+  INFO(program_line(smallest, "id"));
+  REQUIRE(smallest.steps.size() == 1);
+  size_t messages = 0;
+  for (const Part& part : smallest.steps[0].parts) {
+    messages += part.peers.size();
+    CHECK((!part.one_at_a_time && !part.timeout_from_wait));
+    for (const Delivery& delivery : part.deliveries) CHECK((!delivery.any_rank && !delivery.room));
+  }
+  CHECK(messages == 2);
 }
 
 // Whether a step folds the terms of three or more ranks into shards, for 10 elements or more.

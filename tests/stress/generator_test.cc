@@ -35,6 +35,18 @@ TEST_CASE("a run of moderate length covers every row of the table") {
   CHECK(!contains(coverage.json().text(), ":0"));
 }
 
+TEST_CASE("programs for GPUs have none of the host's ways of matching messages") {
+  Coverage coverage;
+  for (int index = 0; index < 200; ++index) {
+    coverage.add(generate({.ranks = 4, .seed = 1, .on_gpus = true}, index));
+  }
+  const Field counts = Field::parse(coverage.json().text());
+  CHECK(counts["buffer_calls"]["exchange"].integer() > 0);
+  for (const char* row : {"tag", "any rank", "shorter", "one at a time", "timeout from wait"}) {
+    CHECK(counts["messages"][row].integer() == 0);
+  }
+}
+
 TEST_CASE("a drawn layout program is valid unless too large, and reads back the same") {
   const MeshSpec mesh = *parse_mesh(GENERATE("a=3", "a=2,b=1,c=3", "a=2,b=2,c=2,d=2"));
   Random random(1);

@@ -41,6 +41,14 @@ struct Matrix {
   std::optional<int> split_shift = {};
 };
 
+// No later step could then send that rank a plain message, as a fault may need to.
+bool takes_tag_0_from_any_rank(const Step& step) {
+  return std::ranges::any_of(step.parts, [](const Part& part) {
+    return std::ranges::any_of(part.deliveries,
+                               [](const Delivery& one) { return one.any_rank && one.tag == 0; });
+  });
+}
+
 class TrialGenerator {
  public:
   TrialGenerator(const TrialOptions& options, int64_t index)
@@ -127,19 +135,22 @@ class TrialGenerator {
 
   // The stress generator's steps, with the timing of a round.
   void add_random_round(bool allow_buffers = true) {
-    const StepOptions choices = {.plain_groups = true, .first_source = trial_.plan.step_count()};
+    const StepOptions choices = {.plain_groups = true,
+                                 .first_source = trial_.plan.step_count(),
+                                 .on_gpus = options_.on_gpus};
     for (int lag = random_.percent(40) ? random_.between(1, kMaxStepsInRound - 1) : 0; lag >= 0;
          --lag) {
       const auto draw = [&] {
         Step step;
         do {
           step = draw_step(random_, trial_.plan, choices);
-        } while ((step.buffers && !allow_buffers) ||
+        } while ((step.buffers && !allow_buffers) || takes_tag_0_from_any_rank(step) ||
                  std::ssize(step.parts[0].inputs) * options_.ranks > kMaxRandomStepInputs);
         for (Part& part : step.parts) {
           part.waiting = Waiting::kWait;
           part.lag = lag;
           part.delay_us = 0;
+          part.one_at_a_time = false;
         }
         return step;
       };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -60,13 +61,20 @@ std::vector<CoverageSection> coverage_sections() {
   };
   Rows calls;
   Rows buffer_calls;
+  Rows list_calls;
   for (int call = 0; call < kCollectiveCount; ++call) {
     calls.emplace_back(traits_of(Collective{call}).name);
     if (has(Collective{call}, kOnBuffers)) buffer_calls.push_back(calls.back());
+    if (has_list_form(Collective{call})) list_calls.push_back(calls.back());
   }
   return {
       {"calls", calls},
       {"buffer_calls", buffer_calls},
+      {"list_calls", list_calls},
+      {"lists", {"split", "apart", "unequal", "own in place"}},
+      {"messages",
+       {"tag", "repeated tag", "overtaking", "any rank", "racing senders", "any beside named",
+        "shorter", "one at a time", "timeout from wait", "over 64 in a pair"}},
       {"dtypes", rows_of(kAllDTypes)},
       {"ops", rows_of(kAllReduceOps)},
       {"input_sizes", rows_of(kSizeClassNames)},
@@ -74,9 +82,11 @@ std::vector<CoverageSection> coverage_sections() {
       {"storage", rows_of(kStorageNames)},
       {"waiting", rows_of(kWaitingNames)},
       {"features",
-       {"0-d input", "dim other than 0", "uneven", "sizes given", "in place", "several mesh dims",
-        "chained", "chained across dims", "wait out of order", "late rank", "any order",
-        "side stream", "check first", "same stream", "premultiplier", "dtype view"}},
+       {"0-d input",         "dim other than 0",  "uneven",        "sizes given",
+        "in place",          "several mesh dims", "chained",       "chained across dims",
+        "wait out of order", "late rank",         "any order",     "side stream",
+        "check first",       "same stream",       "premultiplier", "dtype view",
+        "named subgroup",    "reused name",       "buffer then",   "buffer owner"}},
       {"dtensor_calls", rows_of(kLayoutCallNames)},
       {"placements",
        {"replicate", "shard", "negative dim", "nested shard", "strided shard", "uneven shard",
@@ -101,11 +111,47 @@ struct StepRows {
   std::set<std::pair<std::string_view, std::string>> rows;
 };
 
+void add_arrivals(StepRows& seen, const std::vector<Arrival>& arrivals) {
+  // The arrivals so far, by sender, and the last with each tag.
+  std::map<int, std::vector<const Arrival*>> by_sender;
+  std::map<int, const Arrival*> by_tag;
+  for (const Arrival& arrival : arrivals) {
+    const auto& [tag, turn, any_rank, room] = arrival.delivery;
+    seen.add("messages", "tag", tag != 0);
+    seen.add("messages", "any rank", any_rank);
+    seen.add("messages", "shorter", room > product(arrival.type.shape));
+    std::vector<const Arrival*>& pair = by_sender[arrival.sender];
+    seen.add("messages", "overtaking", !pair.empty() && pair.back()->input > arrival.input);
+    pair.push_back(&arrival);
+    seen.add("messages", "over 64 in a pair", pair.size() > 64);
+    const Arrival* last = std::exchange(by_tag[tag], &arrival);
+    if (last == nullptr) continue;
+    seen.add("messages", "repeated tag", tag != 0 && last->sender == arrival.sender);
+    seen.add("messages", "racing senders",
+             last->delivery.any_rank && last->sender != arrival.sender);
+    seen.add("messages", "any beside named", any_rank && !last->delivery.any_rank);
+  }
+}
+
+void add_buffer_options(StepRows& seen, const Step& step, const Part& part) {
+  seen.add("features", "buffer then", part.waiting == Waiting::kThen);
+  seen.add("features", "buffer owner", !part.waits());
+  seen.add("messages", "timeout from wait", part.timeout_from_wait);
+  if (part.list == ListForm::kNone) return;
+  seen.add("list_calls", traits_of(step.call).name);
+  seen.add("lists", kListFormNames[static_cast<size_t>(part.list)]);
+  seen.add("lists", "unequal", step.uneven || !part.splits.empty());
+  seen.add("lists", "own in place", part.in_place);
+}
+
 void add_part(StepRows& seen, const Plan& plan, int index, int rank) {
   const std::vector<Step>& steps = plan.program().steps;
   const Step& step = steps[index];
   const Part& part = step.parts[rank];
   seen.add("waiting", kWaitingNames[static_cast<size_t>(part.waiting)]);
+  if (step.buffers) add_buffer_options(seen, step, part);
+  add_arrivals(seen, plan.role(index, rank).arrivals);
+  seen.add("messages", "one at a time", part.one_at_a_time);
   seen.add("features", "uneven", step.uneven || !part.splits.empty());
   seen.add("features", "sizes given", part.sizes_given);
   seen.add("features", "in place", part.in_place);
@@ -190,6 +236,7 @@ void add_placements(StepRows& seen, const LayoutProgram& program, const LayoutSt
 }  // namespace
 
 void Coverage::add(const Plan& plan) {
+  std::set<std::pair<std::string, std::vector<std::string>>> subgroups;
   for (int index = 0; index < plan.step_count(); ++index, ++steps_) {
     const Step& step = plan.program().steps[index];
     StepRows seen;
@@ -197,6 +244,10 @@ void Coverage::add(const Plan& plan) {
     seen.add("ops", to_string(step.op), has(step.call, kReduces));
     seen.add("features", "any order", step.any_order);
     seen.add("features", "several mesh dims", step.mesh_dims.size() > 1);
+    if (!step.subgroup.empty()) {
+      seen.add("features", "named subgroup");
+      seen.add("features", "reused name", !subgroups.emplace(step.subgroup, step.mesh_dims).second);
+    }
     for (int rank = 0; rank < std::ssize(step.parts); ++rank) add_part(seen, plan, index, rank);
     for (const auto& row : seen.rows) ++counts_[row];
   }

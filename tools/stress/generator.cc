@@ -96,9 +96,10 @@ Plan generate(const GeneratorOptions& options, int64_t index) {
   Plan plan(mesh_for(options, index));
   Random random = random_for(options, Purpose::kSteps, index);
   const int steps = random.between(1, 8);
+  const StepOptions choices = {.on_gpus = options.on_gpus, .mostly_messages = random.percent(15)};
   // A refused step is drawn again. A barrier always fits, so this ends.
   while (plan.step_count() < steps) {
-    plan.add(draw_step(random, plan), options.max_step_bytes).IgnoreError();
+    plan.add(draw_step(random, plan, choices), options.max_step_bytes).IgnoreError();
   }
   return plan;
 }

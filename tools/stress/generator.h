@@ -16,6 +16,8 @@ struct GeneratorOptions {
   uint64_t seed = 0;
   // The most that one step's inputs and results may hold, over all ranks.
   int64_t max_step_bytes = int64_t{160} << 20;
+  // Leaves out what only the host can do.
+  bool on_gpus = false;
 };
 
 MeshSpec draw_mesh(Random random, int ranks);

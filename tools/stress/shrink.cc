@@ -10,8 +10,8 @@
 namespace funcol::tools {
 namespace {
 
-// Where a call cuts a tensor into equal parts: what happens to the other ranks' parts when a rank
-// is dropped.
+// Where a call cuts a tensor into parts: what happens to the other ranks' parts when a rank is
+// dropped.
 enum class Shares { kStay, kGrow };
 
 // The dim of an input that the step cuts into equal parts, or -1.
@@ -36,7 +36,10 @@ void drop_members(const Step& step, Part& part, const Renumbering& places, int o
                   Shares shares) {
   if (traits_of(step.call).arity == Arity::kOneForEachMember) places.filter(part.inputs);
   if (!part.splits.empty()) {
+    const auto rows = [&] { return std::reduce(part.splits.begin(), part.splits.end()); };
+    const int64_t before = rows();
     places.filter(part.splits);
+    if (shares == Shares::kGrow) part.splits[0] += before - rows();
     resize_to_splits(part);
   }
   for (Input& input : part.inputs) {
@@ -50,6 +53,7 @@ void drop_members(const Step& step, Part& part, const Renumbering& places, int o
                           [&](int index) { return places.keeps(part.peers[index]); });
   sends.filter(part.inputs);
   sends.filter(part.peers);
+  sends.filter(part.deliveries);
   for (int& peer : part.peers) peer = places(peer);
 }
 
@@ -115,6 +119,7 @@ void drop_input(Step& step, int rank, int input) {
     Part& part = step.parts[rank];
     part.inputs.erase(part.inputs.begin() + input);
     part.peers.erase(part.peers.begin() + input);
+    if (!part.deliveries.empty()) part.deliveries.erase(part.deliveries.begin() + input);
   }
 }
 
@@ -155,6 +160,24 @@ constexpr std::array<void (*)(Part&), 5> kPlainerInputs = {
     make_owned,
 };
 
+// Gives one field of each of the part's deliveries its default.
+template <auto Member>
+void reset_in_deliveries(Part& part) {
+  for (Delivery& delivery : part.deliveries) delivery.*Member = Delivery().*Member;
+}
+
+constexpr std::array<void (*)(Part&), 9> kPlainerCalls = {
+    [](Part& part) { part.list = ListForm::kNone; },
+    [](Part& part) { part.list = std::min(part.list, ListForm::kSplit); },
+    [](Part& part) { part.one_at_a_time = false; },
+    [](Part& part) { part.timeout_from_wait = false; },
+    [](Part& part) { part.deliveries.clear(); },
+    reset_in_deliveries<&Delivery::any_rank>,
+    reset_in_deliveries<&Delivery::room>,
+    reset_in_deliveries<&Delivery::turn>,
+    reset_in_deliveries<&Delivery::tag>,
+};
+
 void try_fewer_ranks(Shrinker<Program>& shrinker) {
   for (int dim = static_cast<int>(shrinker.program().mesh.shape.size()); dim-- > 0;) {
     for (int coordinate = shrinker.program().mesh.shape[dim]; coordinate-- > 0;) {
@@ -190,9 +213,11 @@ void try_plainer_step(Shrinker<Program>& shrinker, int step) {
   shrinker.try_edit([step](Program& edited) {
     for (Part& part : edited.steps[step].parts) part.premultiplier.reset();
   });
+  shrinker.try_edit([step](Program& edited) { edited.steps[step].subgroup.clear(); });
   const auto parts = [step](Program& edited) -> auto& { return edited.steps[step].parts; };
   shrinker.try_on_ranks(kPlainerTimings, parts);
   shrinker.try_on_ranks(kPlainerInputs, parts);
+  shrinker.try_on_ranks(kPlainerCalls, parts);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "stress/delivery_generator.h"
 #include "stress/shapes.h"
 #include "workload/float_format.h"
 #include "workload/program/fold.h"
@@ -54,8 +55,11 @@ class StepGenerator {
       part.same_stream = (part.result_stream + rank) % 2 == 1;
       draw_routes(rank);
       draw_waiting(part);
+      if (lists_) draw_list_form(part);
     }
-    if (random_.percent(8)) {
+    if (matches_ && random_.percent(80)) draw_deliveries(random_, plan_, step_);
+    if (matches_) draw_receive_timing();
+    if (random_.percent(matches_ ? 25 : 8)) {
       const int late = random_.below(mesh_.size());
       step_.parts[late].delay_us = 1 << random_.between(4, 12);
     }
@@ -65,6 +69,7 @@ class StepGenerator {
  private:
   bool is(CollectiveTraits::Trait trait) const { return has(step_.call, trait); }
   Arity arity() const { return traits_of(step_.call).arity; }
+  bool is_all_to_all() const { return step_.call == Collective::kAllToAllSingle; }
   int members() const { return static_cast<int>(members_of(mesh_, step_, 0)->size()); }
   int place_of(int rank) const { return index_of(*members_of(mesh_, step_, rank), rank); }
 
@@ -74,13 +79,20 @@ class StepGenerator {
     if (random_.percent(15)) {
       step_.call = random_.one_of(std::array{Collective::kAllReduce, Collective::kReduceScatter});
     }
-    step_.buffers = is(kOnBuffers) && random_.percent(28);
+    if (options_.mostly_messages && random_.percent(80)) {
+      step_.call = random_.one_of(std::array{Collective::kSendRecv, Collective::kExchange});
+    }
+    step_.buffers = is(kOnBuffers) && random_.percent(36);
+    lists_ = step_.buffers && has_list_form(step_.call) && random_.percent(55);
+    matches_ = arity() == Arity::kOneForEachSend && !options_.on_gpus;
+    burst_ = matches_ && random_.percent(4);
     if (options_.plain_groups) {
       draw_plain_group(random_, mesh_, step_);
     } else {
       step_.mesh_dims = mesh_.names;
       random_.shuffle(step_.mesh_dims);
       step_.mesh_dims.resize(random_.percent(65) ? 1 : 1 + random_.below(mesh_.names.size()));
+      if (random_.percent(6)) step_.subgroup = random_.one_of(std::array{"red", "blue"});
     }
     if (is(kReduces)) {
       premultiplied_ = random_.percent(15);
@@ -91,8 +103,8 @@ class StepGenerator {
     step_.any_order = is(kReduces) && exact && random_.percent(65);
     if (is(kRooted)) step_.root = random_.below(members());
     if (step_.call == Collective::kPermute) step_.destinations = random_.permutation(members());
-    step_.uneven = is(kMayBeUneven) && !step_.buffers && random_.percent(40);
-    split_ = step_.call == Collective::kAllToAllSingle && random_.percent(55);
+    step_.uneven = is(kMayBeUneven) && (lists_ || !step_.buffers) && random_.percent(40);
+    split_ = (is_all_to_all() || (lists_ && is(kSplitsInput))) && random_.percent(55);
     step_.parts.resize(mesh_.size());
   }
 
@@ -112,7 +124,8 @@ class StepGenerator {
       case Arity::kSeveral:
         return random_.percent(5) ? random_.between(5, 40) : random_.between(1, 4);
       default:
-        return step_.call == Collective::kSendRecv && members() == 1 ? 0 : random_.between(0, 3);
+        if (step_.call == Collective::kSendRecv && members() == 1) return 0;
+        return random_.between(0, burst_ ? 150 : options_.mostly_messages ? 6 : 3);
     }
   }
 
@@ -129,6 +142,7 @@ class StepGenerator {
     const int first = arity() == Arity::kOne ? random_.below(8) : 0;
     for (int rank = 0; rank < mesh_.size(); ++rank) {
       const int results = static_cast<int>(plan_.role(earlier, rank).results.size());
+      if (results == 0 && arity() == Arity::kOneForEachSend) continue;
       for (int index = 0; index < (whole_list ? results : wanted); ++index) {
         step_.parts[rank].inputs.push_back(
             {.link = Link{earlier, (first + index) % std::max(results, 1)}});
@@ -182,6 +196,7 @@ class StepGenerator {
   // The dtype, shape and fill that the ranks' inputs start from.
   Input draw_model(DType dtype, int ndim) {
     int64_t count = draw_count(random_, dtype, members());
+    if (burst_) count %= 100;
     // An all-reduce may work on one piece for each member.
     if (step_.call == Collective::kAllReduce && random_.percent(15)) count *= members();
     Input model = {.dtype = dtype, .shape = draw_shape(random_, count, ndim)};
@@ -211,7 +226,8 @@ class StepGenerator {
       const bool unread = is(kReadsRootOnly) && place_of(rank) != step_.root;
       for (Input& input : inputs) {
         if (ragged && step_.call == Collective::kAllToAll) vary_shape(input.shape);
-        if (step_.uneven || split_) vary_length(input.shape[front_dim(step_, ndim)]);
+        if (step_.uneven || (split_ && is_all_to_all()))
+          vary_length(input.shape[front_dim(step_, ndim)]);
         draw_form(input, unread);
       }
     }
@@ -266,13 +282,30 @@ class StepGenerator {
   // Where a rank's data goes, in calls that let each rank choose.
   void draw_routes(int rank) {
     Part& part = step_.parts[rank];
-    if (split_) {
+    if (split_ && !is_all_to_all() && rank > 0) {
+      part.splits = step_.parts[0].splits;
+    } else if (split_) {
       part.splits = draw_splits(random_, at_least_1d(shape_of(part.inputs[0], rank))[0], members());
     }
     if (arity() != Arity::kOneForEachSend) return;
     const int nearest = step_.call == Collective::kSendRecv ? 1 : 0;
+    const int farthest = burst_ ? 1 : members() - 1;
     while (part.peers.size() < part.inputs.size()) {
-      part.peers.push_back((place_of(rank) + random_.between(nearest, members() - 1)) % members());
+      part.peers.push_back((place_of(rank) + random_.between(nearest, farthest)) % members());
+    }
+  }
+
+  void draw_list_form(Part& part) {
+    part.list = random_.percent(50) ? ListForm::kSplit : ListForm::kApart;
+    // An all-to-all with counts matches a list form.
+    if (split_ && is_all_to_all() && random_.percent(25)) part.list = ListForm::kNone;
+  }
+
+  void draw_receive_timing() {
+    const int chance_of_waits = random_.one_of(std::array{0, 50, 100});
+    for (Part& part : step_.parts) {
+      part.one_at_a_time = step_.call == Collective::kSendRecv && random_.percent(chance_of_waits);
+      part.timeout_from_wait = step_.buffers && part.waits() && random_.percent(25);
     }
   }
 
@@ -280,7 +313,8 @@ class StepGenerator {
     using enum Waiting;
     part.waiting =
         step_.buffers
-            ? random_.one_of(std::array{kWait, kWait, kWait, kPoll, kWaitFor, kWaitOn, kWaitOn})
+            ? random_.one_of(
+                  std::array{kWait, kWait, kWait, kPoll, kWaitFor, kThen, kNever, kWaitOn, kWaitOn})
             : random_.one_of(std::array{kWait, kWait, kWait, kWait, kTake, kTake, kPoll, kWaitFor,
                                         kThen, kNever, kWaitOn, kWaitOn, kWaitOn});
     if (part.waiting != kNever && random_.percent(60)) part.lag = random_.between(1, 6);
@@ -291,10 +325,15 @@ class StepGenerator {
   const MeshSpec& mesh_;
   const StepOptions options_;
   Step step_;
-  // Whether an all_to_all_single gives splits.
+  // Whether the call gives splits, and whether it takes its list form.
   bool split_ = false;
+  bool lists_ = false;
   // Whether a sum is to have premultipliers.
   bool premultiplied_ = false;
+  // Whether the step has messages that may use the host's ways of matching.
+  bool matches_ = false;
+  // Whether ranks send a neighbour more small messages than one round of matching can offer.
+  bool burst_ = false;
 };
 
 }  // namespace

@@ -21,10 +21,15 @@ Fill draw_fill(Random& random, DType dtype, std::optional<ReduceOp> op, bool any
 void draw_plain_group(Random& random, const MeshSpec& mesh, Step& step);
 
 struct StepOptions {
-  // Whether groups come from draw_plain_group, in place of any combination of mesh dims.
+  // Whether groups come from draw_plain_group, in place of any combination of mesh dims and
+  // of subgroups.
   bool plain_groups = false;
   // The earliest step whose results may be inputs.
   int first_source = 0;
+  // Leaves out what only the host can do.
+  bool on_gpus = false;
+  // Whether most steps are point-to-point, so that the messages of several steps meet.
+  bool mostly_messages = false;
 };
 
 // A step to follow the plan's steps. The plan may refuse it, as too large or because the earlier

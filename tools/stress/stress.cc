@@ -52,7 +52,10 @@ std::string progress_line(const StressOptions& options, const RunSummary& run) {
 
 void run_cases(const StressOptions& options, Job& job, StressReport& report) {
   RunSummary& run = report.run;
-  const GeneratorOptions generator = {run.ranks, options.mesh, run.seed};
+  const GeneratorOptions generator = {.ranks = run.ranks,
+                                      .mesh = options.mesh,
+                                      .seed = run.seed,
+                                      .on_gpus = run.platform->device != "cpu"};
   const absl::Duration start = detail::monotonic_now();
   absl::Duration next_progress;
   // Returns whether the case passed. `covered` is `program` in the form that Coverage takes.

@@ -12,6 +12,7 @@ add_library(
   layouts/layout_runner.cc
   mesh_spec.cc
   program/action.cc
+  program/arrivals.cc
   program/buffer_action.cc
   program/checks.cc
   program/fill.cc

@@ -23,7 +23,8 @@ Pending start_transfers(Collective call, const CallArguments& arguments,
   std::vector<Send> sends;
   sends.reserve(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index) {
-    sends.push_back({std::move(inputs[index]), arguments.destinations[index]});
+    sends.push_back(
+        {std::move(inputs[index]), arguments.destinations[index], arguments.tag_of(index)});
   }
   if (call == Collective::kExchange) {
     return exchange(std::move(sends), arguments.recvs, group, arguments.options<ExchangeOptions>(),
@@ -32,17 +33,19 @@ Pending start_transfers(Collective call, const CallArguments& arguments,
   std::vector<Future<void>> sent;
   std::vector<Future<Tensor>> received;
   in_sender_order(
-      group.rank(), arguments.recvs,
+      group.rank(), arguments,
       [&] {
         for (Send& message : sends) {
           sent.push_back(send(std::move(message.tensor), message.destination, group,
-                              arguments.options<SendOptions>(), arguments.where));
+                              arguments.options(SendOptions{.tag = message.tag}), arguments.where));
         }
       },
-      [&](const Recv& message) {
-        received.push_back(recv(message.shape, message.dtype, message.source, group,
-                                arguments.options(RecvOptions{.device = message.device}),
-                                arguments.where));
+      [&](size_t index) {
+        const Recv& message = arguments.recvs[index];
+        const RecvOptions own = {
+            .device = message.device, .tag = message.tag, .envelope = message.envelope};
+        return received.emplace_back(recv(message.shape, message.dtype, message.source, group,
+                                          arguments.options(own), arguments.where));
       });
   if (messages != nullptr) *messages = {sent, received};
   return when_all(when_all(sent), when_all(received)).then([](const auto& both) {
@@ -157,6 +160,26 @@ Work start_buffer_call(Collective call, const CallArguments& arguments, ConstBuf
           arguments.options(BufferAllToAllOptions{.input_counts = arguments.input_splits,
                                                   .output_counts = arguments.output_splits}),
           where);
+  }
+}
+
+Work start_buffer_list_call(Collective call, const CallArguments& arguments,
+                            const std::vector<Buffer>& inputs, const std::vector<Buffer>& outputs,
+                            const ProcessGroup& group) {
+  const auto plain = arguments.options<BufferOptions>();
+  const SourceLocation where = arguments.where;
+  switch (call) {
+    case Collective::kReduceScatter:
+      return group.reduce_scatter(inputs, outputs.at(0), arguments.op,
+                                  arguments.reduce_options<BufferReduceOptions>(), where);
+    case Collective::kAllGather:
+      return group.all_gather(inputs.at(0), outputs, plain, where);
+    case Collective::kGather:
+      return group.gather(inputs.at(0), outputs, arguments.root, plain, where);
+    case Collective::kScatter:
+      return group.scatter(inputs, outputs.at(0), arguments.root, plain, where);
+    default:
+      return group.all_to_all(inputs, outputs, plain, where);
   }
 }
 

@@ -25,8 +25,12 @@ struct CallArguments {
   bool uneven = false;
   // For permute_tensor, each member's; for point-to-point calls, each input's.
   std::vector<int> destinations = {};
-  // In the order of their sources.
+  // Each input's, or none for the tag 0.
+  std::vector<int> tags = {};
+  // In the order of their sources, on a GPU.
   std::vector<Recv> recvs = {};
+  // For a send_recv: whether the sends go first, and each receive is waited for before the next.
+  bool one_at_a_time = false;
   // The lengths that arrive from each member, in gathers and all_to_all_single.
   std::vector<int64_t> output_splits = {};
   std::vector<int64_t> input_splits = {};
@@ -35,7 +39,11 @@ struct CallArguments {
   bool check_first = false;
   bool same_stream = false;
   std::optional<double> premultiplier = {};
+  std::shared_ptr<const void> owner = {};
+  bool timeout_from_wait = false;
   SourceLocation where = SourceLocation::current();
+
+  int tag_of(size_t input) const { return tags.empty() ? 0 : tags[input]; }
 
   // `own` with the fields that every call's options have.
   template <class Options>
@@ -43,6 +51,8 @@ struct CallArguments {
     own.stream = device_stream.stream;
     own.check_first = check_first;
     if constexpr (requires { own.same_stream; }) own.same_stream = same_stream;
+    if constexpr (requires { own.owner; }) own.owner = owner;
+    if constexpr (requires { own.timeout_from_wait; }) own.timeout_from_wait = timeout_from_wait;
     return own;
   }
 
@@ -77,6 +87,10 @@ Pending start_list_call(Collective call, const CallArguments& arguments, Operand
 // ProcessGroup's call, for a collective of Arity::kOne that has kOnBuffers.
 Work start_buffer_call(Collective call, const CallArguments& arguments, ConstBuffer input,
                        Buffer output, const ProcessGroup& group);
+// For a collective that has_list_form. A side that is no list has one buffer.
+Work start_buffer_list_call(Collective call, const CallArguments& arguments,
+                            const std::vector<Buffer>& inputs, const std::vector<Buffer>& outputs,
+                            const ProcessGroup& group);
 
 // A future's outcome as a list, whatever its type.
 absl::StatusOr<Tensors> as_list(absl::StatusOr<Tensor> outcome);
@@ -87,12 +101,21 @@ absl::StatusOr<Tensors> wait_for_results(const Pending& pending);
 
 // Makes a rank's sends and receives one at a time, in the order of their senders. All ranks then
 // follow one order, which cannot deadlock even where each transfer waits for the previous transfer.
-template <class Receives, class SendAll, class Receive>
-void in_sender_order(int own_rank, const Receives& recvs, SendAll send_all, Receive receive) {
-  auto next = recvs.begin();
-  for (; next != recvs.end() && next->source < own_rank; ++next) receive(*next);
+// `receive` takes an index into `arguments.recvs`, and returns the future or the Work.
+template <class SendAll, class Receive>
+void in_sender_order(int own_rank, const CallArguments& arguments, SendAll send_all,
+                     Receive receive) {
+  const std::vector<Recv>& recvs = arguments.recvs;
+  size_t next = 0;
+  while (!arguments.one_at_a_time && next < recvs.size() && recvs[next].source < own_rank) {
+    (void)receive(next++);
+  }
   send_all();
-  for (; next != recvs.end(); ++next) receive(*next);
+  while (next < recvs.size()) {
+    const auto received = receive(next++);
+    // The step's own wait reports an error.
+    if (arguments.one_at_a_time) received.wait().IgnoreError();
+  }
 }
 
 }  // namespace funcol::tools

@@ -96,4 +96,11 @@ constexpr bool has(Collective collective, CollectiveTraits::Trait trait) {
   return (traits_of(collective).traits & trait) != 0;
 }
 
+// Whether ProcessGroup has a form of the call that takes a buffer for each rank.
+constexpr bool has_list_form(Collective collective) {
+  using enum CollectiveTraits::Trait;
+  return has(collective, kOnBuffers) &&
+         (has(collective, kSplitsInput) || has(collective, kJoinsOutput));
+}
+
 }  // namespace funcol::tools

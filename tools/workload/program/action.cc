@@ -12,7 +12,7 @@ absl::StatusOr<std::unique_ptr<Action>> make_action(const Plan& plan, Reference&
   FUNCOL_ASSIGN_OR_RETURN(const DeviceStream stream, get_device_stream(device, part.stream));
   FUNCOL_ASSIGN_OR_RETURN(const DeviceStream result, get_device_stream(device, part.result_stream));
   RankCall call = {step.call, part, role, plan.arguments(step_index, rank, stream), result.stream};
-  for (int index = 0; part.waits() && index < std::ssize(role.results); ++index) {
+  for (int index = 0; (part.waits() || step.buffers) && index < std::ssize(role.results); ++index) {
     const bool meta = role.results[index].type.meta;
     call.expected.push_back(meta ? nullptr : &reference.result(step_index, rank, index));
   }

@@ -51,7 +51,7 @@ struct RankCall {
   const Role& role;
   CallArguments arguments;
   Stream result_stream;
-  // For each result, if the rank waits. Null for a meta result.
+  // For each result, if the rank waits or the call is on buffers. Null for a meta result.
   std::vector<const Array*> expected = {};
 };
 

@@ -43,6 +43,12 @@ absl::Status check_members_named(const Step& step, const Part& part, const Role&
   if (part.peers.size() != (sends ? part.inputs.size() : 0)) {
     return invalid("peers must have one entry for each tensor that is sent to a single member");
   }
+  if (!part.deliveries.empty() && part.deliveries.size() != part.peers.size()) {
+    return invalid("deliveries must have one entry for each of the peers, or none");
+  }
+  if (part.one_at_a_time && step.call != Collective::kSendRecv) {
+    return invalid("only send_recv can receive one at a time");
+  }
   for (const int peer : part.peers) {
     if (!within(peer, std::ssize(places))) return invalid("the group has no peer ", peer);
     if (step.call == Collective::kSendRecv && peer == role.place) {
@@ -57,7 +63,12 @@ absl::Status check_splits(const Step& step, const Part& part, const Role& role) 
     return invalid("either all members give splits or none does");
   }
   if (part.splits.empty()) return absl::OkStatus();
-  if (step.call != Collective::kAllToAllSingle) return invalid("only all_to_all_single has splits");
+  if (step.call != Collective::kAllToAllSingle &&
+      (part.list == ListForm::kNone || !has(step.call, kSplitsInput) ||
+       part.splits != step.parts[role.members[0]].splits)) {
+    return invalid(
+        "only all_to_all_single has splits, or a list form whose members all agree on them");
+  }
   const Shape& shape = role.inputs[0].shape;
   const auto fits = [&](int64_t rows) { return within(rows, shape[0] + 1); };
   if (shape.empty() || part.splits.size() != role.members.size() ||
@@ -80,13 +91,28 @@ absl::Status check_premultiplier(const Step& step, const Part& part, const Role&
   return invalid("only a sum of floats or complex numbers has a premultiplier");
 }
 
+absl::Status check_list(const Step& step, const Part& part, const Role& role) {
+  const bool listed = part.list != ListForm::kNone;
+  if (listed && !(step.buffers && has_list_form(step.call))) {
+    return invalid("this call has no list form");
+  }
+  if (step.call == Collective::kAllToAllSingle && !part.splits.empty()) return absl::OkStatus();
+  if (listed == (step.parts[role.members[0]].list != ListForm::kNone)) return absl::OkStatus();
+  return invalid("either all members take the list form or none does");
+}
+
 absl::Status check_buffers(const Step& step, const Part& part) {
   if (part.in_place && !(step.buffers && has(step.call, kInPlace))) {
     return invalid("this call cannot be in place");
   }
+  if (part.timeout_from_wait &&
+      !(step.buffers && part.waits() && traits_of(step.call).arity == Arity::kOneForEachSend)) {
+    return invalid("timeout_from_wait is for messages on buffers that are waited for");
+  }
   if (!step.buffers) return absl::OkStatus();
-  if (!has(step.call, kOnBuffers) || step.uneven) return invalid("this call has no buffer form");
-  if (!part.waits()) return invalid("a call on buffers must be waited for");
+  if (!has(step.call, kOnBuffers) || (step.uneven && part.list == ListForm::kNone)) {
+    return invalid("this call has no buffer form");
+  }
   for (const Input& input : part.inputs) {
     if (input.link || input.shape.size() != 1 || input.has_axis()) {
       return invalid("a buffer must be 1-d and contiguous, and cannot be an earlier result");
@@ -163,6 +189,7 @@ absl::Status check_part(const Step& step, const std::vector<Role>& roles, int ra
   FUNCOL_RETURN_IF_ERROR(check_members_named(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_splits(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_premultiplier(step, part, role));
+  FUNCOL_RETURN_IF_ERROR(check_list(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_buffers(step, part));
   return check_types(step, part, role, first);
 }

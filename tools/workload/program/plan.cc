@@ -1,8 +1,10 @@
 #include "workload/program/plan.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "base/status.h"
+#include "workload/program/arrivals.h"
 #include "workload/program/checks.h"
 
 namespace funcol::tools {
@@ -54,12 +56,18 @@ absl::Status Plan::add(const Step& step, int64_t max_bytes) {
     FUNCOL_ASSIGN_OR_RETURN(role.results, recipes_for(step, roles, rank));
     for (const TensorType& input : role.inputs) bytes += room_for(input);
     for (const Recipe& result : role.results) bytes += room_for(result.type);
+    for (const Arrival& one : role.arrivals) bytes += one.delivery.room ? room_for(one.room()) : 0;
     tensors += std::ssize(role.inputs) + std::ssize(role.results);
     if (bytes > std::min(max_bytes, kMaxProgramBytes - bytes_)) {
       return invalid("the inputs and results exceed the limit of ", max_bytes >> 20, " MiB");
     }
     if (tensors > kMaxProgramTensors - tensors_) {
       return invalid("the inputs and results exceed the limit of ", kMaxProgramTensors, " tensors");
+    }
+  }
+  for (int rank = 0; rank < std::ssize(roles); ++rank) {
+    for (const Arrival& one : roles[rank].arrivals) {
+      if (one.delivery.any_rank) taken_tags_.emplace(rank, one.delivery.tag);
     }
   }
   bytes_ += bytes;
@@ -80,18 +88,28 @@ CallArguments Plan::arguments(int step_index, int rank, DeviceStream device_stre
       .root = step.root,
       .uneven = step.uneven,
       .destinations = step.call == Collective::kPermute ? step.destinations : part.peers,
+      .one_at_a_time = part.one_at_a_time,
       .input_splits = part.splits,
       .device_stream = device_stream,
       .check_first = part.check_first,
       .same_stream = part.same_stream,
-      .premultiplier = part.premultiplier};
+      .premultiplier = part.premultiplier,
+      .timeout_from_wait = part.timeout_from_wait};
   if (part.sizes_given || step.buffers) {
     arguments.output_splits = arriving_lengths(step, roles_[step_index], rank);
   }
   for (const Recipe& result : own.results) {
     if (part.sizes_given) arguments.output_shapes.push_back(result.type.shape);
-    arguments.recvs.push_back({result.type.shape, result.type.dtype,
-                               index_of(own.members, result.pieces[0].rank), device_stream.device});
+  }
+  for (const Delivery& delivery : part.deliveries) arguments.tags.push_back(delivery.tag);
+  for (const auto& [sender, input, type, delivery] : own.arrivals) {
+    const bool plain = step.parts[own.members[sender]].deliveries.empty();
+    arguments.recvs.push_back({.shape = type.shape,
+                               .dtype = type.dtype,
+                               .source = delivery.any_rank ? kAnyRank : sender,
+                               .device = device_stream.device,
+                               .tag = delivery.tag,
+                               .envelope = plain ? nullptr : std::make_shared<Envelope>()});
   }
   return arguments;
 }
@@ -133,7 +151,21 @@ absl::StatusOr<std::vector<Role>> Plan::roles_in(const Step& step) const {
   for (int rank = 0; rank < size; ++rank) {
     FUNCOL_RETURN_IF_ERROR(with_context(check_part(step, roles, rank), text("rank ", rank)));
   }
+  for (int rank = 0; rank < size; ++rank) {
+    roles[rank].arrivals = arrivals_at(step, roles, rank);
+    absl::Status status = check_receives(step, step.parts[rank], roles[rank]);
+    status.Update(check_tags_are_free(roles[rank], rank));
+    if (!status.ok()) return with_context(status, text("rank ", rank));
+  }
   return roles;
+}
+
+absl::Status Plan::check_tags_are_free(const Role& role, int rank) const {
+  for (const Arrival& one : role.arrivals) {
+    if (!taken_tags_.contains({rank, one.delivery.tag})) continue;
+    return invalid("an earlier step receives tag ", one.delivery.tag, " from any rank");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace funcol::tools

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -34,9 +35,12 @@ class Plan {
   absl::StatusOr<TensorType> type_of(const Input& input, int rank) const;
   absl::StatusOr<Role> role_without_results(const Step& step, int rank) const;
   absl::StatusOr<std::vector<Role>> roles_in(const Step& step) const;
+  absl::Status check_tags_are_free(const Role& role, int rank) const;
 
   Program program_;
   std::vector<std::vector<Role>> roles_;
+  // The rank and the tag of each receive from any rank, which could take a later step's message.
+  std::set<std::pair<int, int>> taken_tags_;
   int64_t bytes_ = 0;
   int64_t tensors_ = 0;
 };

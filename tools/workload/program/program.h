@@ -35,6 +35,10 @@ enum class Waiting { kWait, kTake, kPoll, kWaitFor, kThen, kNever, kWaitOn };
 inline constexpr std::array<std::string_view, 7> kWaitingNames = {
     "wait", "take", "poll", "wait_for", "then", "never", "wait_on"};
 
+// Whether a call on buffers takes its list form, and if so where the pieces lie.
+enum class ListForm { kNone, kSplit, kApart };
+inline constexpr std::array<std::string_view, 3> kListFormNames = {"none", "split", "apart"};
+
 // A rank's streams are numbered from 0, which is the default stream.
 inline constexpr int kStreamCount = 4;
 
@@ -76,10 +80,23 @@ struct Input {
   friend bool operator==(const Input&, const Input&) = default;
 };
 
+// How a message finds its receive. The sender's part has it, so that no receive lacks a send.
+struct Delivery {
+  int tag = 0;
+  // A rank makes its receives by turn, and those of one turn in the order of their senders.
+  int turn = 0;
+  bool any_rank = false;
+  // If set, the receive has `may_be_shorter` and a buffer of this many elements.
+  std::optional<int64_t> room = {};
+
+  friend bool operator==(const Delivery&, const Delivery&) = default;
+};
+
 // One rank's part in a step.
 struct Part {
   std::vector<Input> inputs = {};
-  // all_to_all_single: the rows for each member, or none for equal parts.
+  // all_to_all_single, and list forms that cut their input: the rows for each member, or none for
+  // equal parts.
   std::vector<int64_t> splits = {};
   // Point-to-point: the member that each input goes to.
   std::vector<int> peers = {};
@@ -97,6 +114,12 @@ struct Part {
   bool check_first = false;
   bool same_stream = false;
   std::optional<double> premultiplier = {};
+  // Point-to-point: one for each input, or none for plain messages.
+  std::vector<Delivery> deliveries = {};
+  // send_recv: whether the rank sends first, and then waits for each receive before the next.
+  bool one_at_a_time = false;
+  bool timeout_from_wait = false;
+  ListForm list = ListForm::kNone;
 
   bool waits() const { return waiting != Waiting::kNever; }
 
@@ -120,6 +143,8 @@ struct Step {
   // Whether the call is on the world's own group, with no `mesh_dims`. Only fault trials set this,
   // and files cannot.
   bool on_world = false;
+  // If not empty, the members make a named_subgroup of the mesh just before the call, and use that.
+  std::string subgroup = {};
 
   friend bool operator==(const Step&, const Step&) = default;
 };
@@ -144,7 +169,8 @@ inline absl::StatusOr<std::vector<int>> members_of(const MeshSpec& mesh, const S
 inline std::string describe_step(const Step& step, int index) {
   return detail::text("step ", index, " (", step.buffers ? "buffer " : "",
                       traits_of(step.call).name, " on ",
-                      step.on_world ? "the world" : absl::StrJoin(step.mesh_dims, ","), ")");
+                      step.on_world ? "the world" : absl::StrJoin(step.mesh_dims, ","),
+                      step.subgroup.empty() ? "" : " as ", step.subgroup, ")");
 }
 
 }  // namespace funcol::tools

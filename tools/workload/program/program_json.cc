@@ -46,11 +46,30 @@ Json input_json(const Input& input) {
   return set_values(json, input);
 }
 
+Delivery read_delivery(const Field& field) {
+  field.allow_only({"tag", "turn", "any_rank", "room"});
+  Delivery delivery = {.any_rank = read_flag(field, "any_rank")};
+  if (const auto tag = field.find("tag")) delivery.tag = tag->integer();
+  if (const auto turn = field.find("turn")) delivery.turn = turn->integer();
+  if (const auto room = field.find("room")) delivery.room = room->integer();
+  return delivery;
+}
+
+Json delivery_json(const Delivery& delivery) {
+  Json json = Json::object();
+  if (delivery.tag != 0) json.set("tag", delivery.tag);
+  if (delivery.turn != 0) json.set("turn", delivery.turn);
+  if (delivery.any_rank) json.set("any_rank", true);
+  if (delivery.room) json.set("room", *delivery.room);
+  return json;
+}
+
 Step read_step(const Field& field, int ranks) {
   Step step = {.call = static_cast<Collective>(read_row(field["call"], kCollectiveTable)),
                .buffers = read_flag(field, "buffers"),
                .mesh_dims = field["mesh_dims"].strings()};
-  std::vector<std::string_view> keys = {"call", "buffers", "mesh_dims", "ranks"};
+  std::vector<std::string_view> keys = {"call", "buffers", "mesh_dims", "subgroup", "ranks"};
+  if (const auto name = field.find("subgroup")) step.subgroup = name->string();
   if (has(step.call, kReduces)) {
     step.op = read_reduce_op(field[keys.emplace_back("reduce_op")]);
     step.any_order = read_flag(field, keys.emplace_back("any_order"));
@@ -68,6 +87,7 @@ Step read_step(const Field& field, int ranks) {
 
 Json step_json(const Step& step) {
   Json json = Json::object({{"call", traits_of(step.call).name}, {"mesh_dims", step.mesh_dims}});
+  if (!step.subgroup.empty()) json.set("subgroup", step.subgroup);
   if (step.buffers) json.set("buffers", true);
   if (has(step.call, kReduces)) json.set("reduce_op", to_string(step.op));
   if (step.any_order) json.set("any_order", true);
@@ -92,8 +112,8 @@ int read_stream(const Field& object, std::string_view key) {
 
 Part read_part(const Field& field) {
   field.allow_only({"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting",
-                    "lag", "stream", "result_stream", "check_first", "same_stream",
-                    "premultiplier"});
+                    "lag", "stream", "result_stream", "check_first", "same_stream", "premultiplier",
+                    "deliveries", "one_at_a_time", "timeout_from_wait", "list"});
   Part part;
   if (const auto inputs = field.find("inputs")) part.inputs = inputs->list(read_input);
   if (const auto splits = field.find("splits")) part.splits = splits->integers<int64_t>();
@@ -108,6 +128,10 @@ Part read_part(const Field& field) {
   part.check_first = read_flag(field, "check_first");
   part.same_stream = read_flag(field, "same_stream");
   if (const auto factor = field.find("premultiplier")) part.premultiplier = factor->number();
+  if (const auto all = field.find("deliveries")) part.deliveries = all->list(read_delivery);
+  part.one_at_a_time = read_flag(field, "one_at_a_time");
+  part.timeout_from_wait = read_flag(field, "timeout_from_wait");
+  if (const auto name = field.find("list")) part.list = name->choice<ListForm>(kListFormNames);
   return part;
 }
 
@@ -126,6 +150,10 @@ Json part_json(const Part& part) {
   if (part.check_first) json.set("check_first", true);
   if (part.same_stream) json.set("same_stream", true);
   if (part.premultiplier) json.set("premultiplier", *part.premultiplier);
+  if (!part.deliveries.empty()) json.set("deliveries", list_json(part.deliveries, delivery_json));
+  if (part.one_at_a_time) json.set("one_at_a_time", true);
+  if (part.timeout_from_wait) json.set("timeout_from_wait", true);
+  set_name(json, "list", kListFormNames, part.list);
   return json;
 }
 

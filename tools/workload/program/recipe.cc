@@ -120,12 +120,8 @@ class ResultRules {
 
   std::vector<Recipe> from_senders() const {
     std::vector<Recipe> recipes;
-    for (int member = 0; member < size_; ++member) {
-      const std::vector<int>& peers = part(member).peers;
-      for (int index = 0; index < std::ssize(peers); ++index) {
-        if (peers[index] == own_.place) recipes.push_back(whole(member, index));
-      }
-    }
+    recipes.reserve(own_.arrivals.size());
+    for (const Arrival& one : own_.arrivals) recipes.push_back(whole(one.sender, one.input));
     return recipes;
   }
 

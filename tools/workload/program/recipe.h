@@ -48,6 +48,20 @@ struct Recipe {
   friend bool operator==(const Recipe&, const Recipe&) = default;
 };
 
+// A message, as its receiver sees it.
+struct Arrival {
+  // A member of the group, and one of that member's inputs.
+  int sender = 0;
+  int input = 0;
+  TensorType type = {};
+  Delivery delivery = {};
+
+  // What the receive must have space for.
+  TensorType room() const {
+    return delivery.room ? TensorType{type.dtype, {*delivery.room}} : type;
+  }
+};
+
 // One rank's side of one step.
 struct Role {
   // The world ranks of this rank's group, and this rank's place in the group.
@@ -55,10 +69,13 @@ struct Role {
   int place = 0;
   std::vector<TensorType> inputs = {};
   std::vector<Recipe> results = {};
+  // Point-to-point: one for each result.
+  std::vector<Arrival> arrivals = {};
 };
 
 // The results of `rank` in a step that check_part has passed for every rank. `roles` has every
-// rank's members and inputs. A dim or an op that does not suit the inputs is an error.
+// rank's members and inputs, and this rank's arrivals. A dim or an op that does not suit the inputs
+// is an error.
 absl::StatusOr<std::vector<Recipe>> recipes_for(const Step& step, const std::vector<Role>& roles,
                                                 int rank);
 

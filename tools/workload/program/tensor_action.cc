@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
 #include "workload/compare.h"
 #include "workload/program/action.h"
+#include "workload/program/arrivals.h"
 #include "workload/program/staged_input.h"
 
 namespace funcol::tools {
@@ -16,6 +18,20 @@ Operand linked_operand(Link link, const Futures& earlier) {
   if (const auto* single = std::get_if<Future<Tensor>>(&pending)) return *single;
   return std::get<Future<Tensors>>(pending).then(
       [index = link.result](const Tensors& list) { return list.at(index); });
+}
+
+// Checks the envelopes, and puts each tensor where the plan has it, whichever receive got it.
+Future<Tensors> in_planned_order(const Future<Tensors>& received, const RankCall& call) {
+  return received.then([recvs = call.arguments.recvs, arrivals = call.role.arrivals](
+                           const Tensors& got) -> absl::StatusOr<Tensors> {
+    if (got.size() != recvs.size()) return got;
+    Tensors planned(got.size());
+    for (size_t index = 0; index < got.size(); ++index) {
+      FUNCOL_ASSIGN_OR_RETURN(const size_t arrival, arrival_in(recvs, index, arrivals));
+      planned[arrival] = got[index];
+    }
+    return planned;
+  });
 }
 
 class TensorAction : public Action {
@@ -42,6 +58,10 @@ class TensorAction : public Action {
                           : start_call(call_.collective, call_.arguments, operands(earlier), group,
                                        call_.part.waits() ? &messages_ : nullptr);
     early_shapes_ = check_early_shapes(pending);
+    if (std::ranges::any_of(call_.arguments.recvs,
+                            [](const Recv& one) { return one.envelope != nullptr; })) {
+      pending = in_planned_order(std::get<Future<Tensors>>(pending), call_);
+    }
     if (call_.part.waits()) pending_ = pending;
     return pending;
   }
@@ -62,8 +82,10 @@ class TensorAction : public Action {
     for (size_t index = 0; index < results_.size(); ++index) {
       const absl::StatusOr<Tensor> arrived = messages_.received[index].wait();
       if (!arrived.ok()) continue;
-      results_[index] = *arrived;
-      FUNCOL_RETURN_IF_ERROR(check_result(index));
+      FUNCOL_ASSIGN_OR_RETURN(const size_t arrival,
+                              arrival_in(call_.arguments.recvs, index, call_.role.arrivals));
+      results_[arrival] = *arrived;
+      FUNCOL_RETURN_IF_ERROR(check_result(arrival));
     }
     return absl::OkStatus();
   }
