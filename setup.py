@@ -55,8 +55,8 @@ class BuildWithCMake(build_ext):
         unused = ("BUILD_TOOLS", "BUILD_TESTS", "INSTALL", "NCCL", "MATMUL")
         cmake(
             *("-S", str(ROOT), "-B", str(folder), f"-DFUNCOL_PYTHON={sys.executable}"),
-            *(f"-DFUNCOL_{part}=OFF" for part in unused),
             *shlex.split(os.getenv("CMAKE_ARGS", "")),
+            *(f"-DFUNCOL_{part}=OFF" for part in unused),
         )
         cmake("--build", str(folder), "--target", "funcol_python")
         module = Path(self.get_ext_fullpath(extension.name))

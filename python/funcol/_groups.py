@@ -34,7 +34,7 @@ _beside: "weakref.WeakKeyDictionary[Any, list[_World]]" = weakref.WeakKeyDiction
 def create_backend(*arguments: Any) -> Any:
     """PyTorch's hook for a new group, which only the members call.
 
-    Given `(store, rank, size, timeout)`, as Gloo's constructor is, it makes a group that stands alone.
+    Given `(store, rank, size, timeout)`, as Gloo's constructor is, it makes a group on its own.
     """
     if isinstance(arguments[0], dist.Store):
         return _extension.load().Group(*arguments, "").as_backend()

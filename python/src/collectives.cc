@@ -112,6 +112,14 @@ std::vector<int64_t> counts_of(const ConstBuffer& buffer, const at::Tensor& tens
   return splits;
 }
 
+// The ranks for want of which a call of `rank` got `error`. All are ranks of the world.
+std::vector<int> missing_ranks(const absl::Status& error, int rank) {
+  const detail::FailureCause cause = detail::cause_of(error);
+  if (cause.is_loss() || cause.kind == detail::FailureCause::Kind::kLate) return cause.ranks;
+  const auto own = std::ranges::find(cause.cycle, rank, &detail::FailureCause::Edge::waiting);
+  return own != cause.cycle.end() ? std::vector{own->awaited} : std::vector<int>();
+}
+
 }  // namespace
 
 BufferReduceOptions TorchBackend::Context::options(const c10d::ReduceOp& op) const {
@@ -383,11 +391,10 @@ WorkPointer TorchBackend::barrier(const c10d::BarrierOptions& options) {
 void TorchBackend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) {
   const absl::Status status = static_cast<TorchWork&>(*barrier(options)).outcome();
   if (status.ok()) return;
-  const detail::FailureCause cause = detail::cause_of(status);
-  const bool missing = cause.is_loss() || cause.kind == detail::FailureCause::Kind::kLate;
-  if (!missing || cause.ranks.empty()) throw backend_error(status, group_->note());
-  const std::string who = wait_all_ranks ? c10::str("Ranks ", absl::StrJoin(cause.ranks, ", "))
-                                         : c10::str("Rank ", cause.ranks.front());
+  const std::vector<int> missing = missing_ranks(status, group_->ranks().world_ranks()[getRank()]);
+  if (missing.empty()) throw backend_error(status, group_->note());
+  const std::string who = wait_all_ranks ? c10::str("Ranks ", absl::StrJoin(missing, ", "))
+                                         : c10::str("Rank ", missing.front());
   throw backend_error(
       {status.code(),
        c10::str(who, " failed to pass monitoredBarrier: ", std::string(status.message()))},

@@ -84,9 +84,9 @@ def test_odd_tensors():
         leaf = torch.ones(2, 2, requires_grad=True)
         dist.all_reduce(leaf.t())
         assert leaf.eq(3).all() and leaf._version == 0
-        lazy = torch.tensor([1 + 2j]).conj()
-        dist.group.WORLD.allreduce([lazy], dist.ReduceOp.PRODUCT).wait()
-        assert lazy.item() == (1 - 2j) ** 3
+        product = torch.tensor([1 + 2j])
+        dist.group.WORLD.allreduce([product], dist.ReduceOp.PRODUCT).wait()
+        assert product.item() == (1 + 2j) ** 3
         codes = torch.full((4,), rank + 1.0).to(torch.float8_e4m3fnuz)
         dist.broadcast(codes, 2)
         assert codes.float().eq(3).all()

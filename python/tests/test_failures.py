@@ -24,17 +24,16 @@ def error_of(call, *arguments, **options):
 def test_a_mismatch_names_world_ranks_and_both_lines(hosts, flight_records):
     def body(rank):
         group = dist.new_group([1, 3])
+        if rank not in (1, 3):
+            return None
         with pytest.raises(dist.DistBackendError) as raised:
             if rank == 1:
                 line = next_line()
                 dist.all_reduce(torch.ones(4), group=group)
-            elif rank == 3:
+            else:
                 line = next_line()
                 dist.broadcast(torch.ones(4), 1, group, async_op=True).wait()
-            else:
-                line = raised = None
-                raise dist.DistBackendError
-        return raised and (str(raised.value), line)
+        return str(raised.value), line
 
     _, (said, reduced), _, (also, sent) = on_ranks(4, body)
     assert said == also
@@ -80,12 +79,18 @@ def test_a_cycle_across_groups_is_found_long_before_the_timeout():
     on_ranks(3, body)
 
 
+def await_failure(group):
+    while group._get_backend(torch.device("cpu")).get_error().value == 0:
+        time.sleep(0.01)
+
+
 def test_a_monitored_barrier_names_who_is_missing():
     def body(rank):
         group = dist.new_group()
         if rank != 1:
-            message, _ = error_of(dist.monitored_barrier, group, timedelta(seconds=2))
+            message, _ = error_of(dist.monitored_barrier, group, timedelta(seconds=1))
             assert "Rank 1 failed to pass" in message
+        await_failure(group)
         dist.barrier()
 
     on_ranks(3, body)
@@ -96,7 +101,7 @@ def interrupt_soon():
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 
-def test_ctrl_c_interrupts_a_wait_and_the_call_goes_on(tmp_path):
+def test_ctrl_c_interrupts_a_wait_and_the_call_goes_on():
     def body(rank):
         x = torch.ones(1)
         if rank == 1:
@@ -139,7 +144,6 @@ def test_a_late_rank_is_named_with_its_last_line():
         if rank == 0:
             message, _ = error_of(dist.barrier, group)
             assert "rank 1 did not arrive" in message and line in message
-        while rank == 1 and group._get_backend(torch.device("cpu")).get_error().value == 0:
-            time.sleep(0.01)
+        await_failure(group)
 
     on_ranks(2, body)

@@ -1,13 +1,13 @@
 """PyTorch's own tests of a backend, from the installed package. Most are marked slow.
 
-The suite decides at import, by the backend's name, which tests to run. So it is imported as Gloo's,
-and then as MPI's for the calls that it thinks Gloo lacks, while every group that it makes is funcol's.
+The suite decides at import, by the backend's name, which tests to run and what to expect. So it is
+imported as funcol's, and for the tests that it keeps for them, as Gloo's and MPI's too. Every group
+that it makes is funcol's.
 """
 
 import importlib.util
 import multiprocessing
 import os
-import re
 import sys
 import unittest
 
@@ -18,14 +18,29 @@ from torch.testing._internal import common_distributed, common_utils
 
 os.environ.update(WORLD_SIZE="4", DISTRIBUTED_TESTS_DEFAULT_TIMEOUT="120")
 
-SAMPLE = re.compile(
-    r"test_(all_gather|all_reduce_coalesced_group_sum|all_to_all_single_unequal_split_group"
-    r"|batch_isend_irecv_gloo_tags|broadcast_object_list|ddp_comm_hook_logging|gather_object"
-    r"|irecv|new_subgroups|reduce_group_max|scatter_complex|send_recv_any_source|sparse_all_reduce_sum"
-    r"|send_recv_with_tag)$"
-)
+SAMPLE = {
+    "test_all_gather",
+    "test_all_reduce_coalesced_full_group_sum",
+    "test_all_to_all_full_group",
+    "test_all_to_all_single_unequal_split",
+    "test_batch_isend_irecv_gloo_tags",
+    "test_broadcast_object_list",
+    "test_DistributedDataParallelCPU",
+    "test_gather_object",
+    "test_irecv",
+    "test_reduce_max",
+    "test_scatter_complex",
+    "test_send_recv_any_source",
+    "test_send_recv_with_tag",
+    "test_sparse_all_reduce_sum",
+}
 # These ask for Gloo's name, or for the wording of its errors.
-ONLY_FOR_GLOO = set()
+ONLY_FOR_GLOO = {
+    "test_barrier_timeout_full_group",
+    "test_ddp_logging_data_cpu",
+    "test_monitored_barrier_gloo",
+    "test_monitored_barrier_gloo_rank_0_timeout",
+}
 
 
 def load_cases(name):
@@ -34,6 +49,8 @@ def load_cases(name):
     spec = importlib.util.spec_from_file_location(f"as_{name}", f"{path}/distributed_test.py")
     suite = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(suite)
+    # MPI takes its ranks from its launcher.
+    suite.BACKEND = name.replace("mpi", "funcol")
 
     class Case(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
         def setUp(self):
@@ -46,14 +63,16 @@ def load_cases(name):
     return {n: Case for n in names if not getattr(getattr(Case, n), "__unittest_skip__", False)}
 
 
-CASES = load_cases("mpi") | load_cases("gloo")
+for feature in ("ddp", "subgroup"):
+    common_distributed.DistTestCases.backend_feature[feature].add("funcol")
+CASES = load_cases("mpi") | load_cases("gloo") | load_cases("funcol")
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if SAMPLE.match(name) else pytest.mark.slow)
-        for name in sorted(CASES.keys() - ONLY_FOR_GLOO)
+        pytest.param(name, marks=() if name in SAMPLE else pytest.mark.slow)
+        for name in sorted(CASES.keys() - ONLY_FOR_GLOO | SAMPLE)
     ],
 )
 def test_pytorch(name, monkeypatch):
@@ -68,5 +87,5 @@ def test_pytorch(name, monkeypatch):
     unittest.TestSuite([CASES[name](name)]).run(result)
     assert result.wasSuccessful(), (result.errors + result.failures)[0][1]
     if result.skipped:
-        assert not SAMPLE.match(name), result.skipped[0][1]
+        assert name not in SAMPLE, result.skipped[0][1]
         pytest.skip(result.skipped[0][1])

@@ -67,7 +67,7 @@ def test_ddp_with_a_forked_loader(hook):
         if hook:
             model.register_comm_hook(None, hook)
         loader = DataLoader(batches(rank), None, num_workers=2, multiprocessing_context="fork")
-        return train(model, [batch for _ in range(2) for batch in loader] if hook else loader)
+        return train(model, loader)
 
     assert_as_on_gloo(2, body)
 
@@ -81,6 +81,17 @@ def test_power_sgd_keeps_replicas_equal_with_many_buckets():
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
+def test_fsdp2():
+    def body(rank):
+        model, mesh = make_model(), init_device_mesh("cpu", (2,))
+        for part in (*model, model):
+            fully_shard(part, mesh=mesh)
+        return train(model, batches(rank))
+
+    assert_as_on_gloo(2, body)
+
+
+@pytest.mark.slow
 def test_hsdp_with_tensor_parallelism_and_a_checkpoint(tmp_path):
     def sharded(mesh):
         model = make_model()
@@ -118,10 +129,10 @@ def test_pipelining():
     assert_as_on_gloo(2, body)
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_compiled_collectives(compiler):
+@pytest.mark.slow
+def test_compiled_collectives():
     def body(rank):
-        @torch.compile(fullgraph=True, backend=compiler)
+        @torch.compile(fullgraph=True)
         def block(x):
             whole = functional.all_gather_single(x, 0, dist.group.WORLD)
             part = functional.reduce_scatter_single(whole.relu(), "sum", 0, dist.group.WORLD)

@@ -32,7 +32,7 @@ endif()
 
 if(TARGET torch_test)
   add_snippets(torch_snippets ${torch_page})
-  target_include_directories(torch_snippets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/tests/torch/include)
+  funcol_use_torch_headers(torch_snippets FOLDERS ATen c10 torch FROM ${FUNCOL_TORCH_PREFIX}/include)
   target_compile_definitions(torch_snippets PRIVATE WITH_TORCH)
   add_dependencies(torch_test torch_snippets)
 endif()
