@@ -16,6 +16,7 @@ class DryChannel final : public Channel {
  public:
   void start(Transfer& /*transfer*/) override {}
   TransferState advance() override { return TransferState::kFinished; }
+  bool peer_has_started() override { return true; }
   MissingRanks missing() override { return {}; }
   void stop() override {}
 };

@@ -37,6 +37,9 @@ struct TensorMeta {
 
 // What the runtime notes while a call is queued.
 struct CallProgress {
+  // In place of the fingerprint of a message that waits for its counterpart, and matches any.
+  static constexpr uint64_t kUnmatched = 0;
+
   void note_begun(const Transfer& first) {
     begun = true;
     fingerprint = first.fingerprint;

@@ -63,11 +63,6 @@ class HostPart final : public Operation {
     return more;
   }
 
-  void accept(int source, int64_t bytes) override {
-    const std::lock_guard lock(task_->mutex);
-    part_.operation->accept(source, bytes);
-  }
-
   void conclude(const absl::Status& outcome) override {
     if (!outcome.ok()) task_->end(GpuTask::End::kFailed, outcome);
     part_.checked.store(outcome.ok());

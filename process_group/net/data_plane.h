@@ -2,11 +2,13 @@
 
 #include <absl/status/statusor.h>
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
+#include "base/deadline.h"
 #include "net/endpoint.h"
 #include "net/socket_watcher.h"
 
@@ -23,6 +25,17 @@ class DataPlane {
   std::mutex& mutex() { return mutex_; }
   Endpoint& endpoint() const { return *endpoint_; }
 
+  // As Endpoint's `progress`, or `progress_connections`, for a caller that holds the mutex and may
+  // look at every peer in turn. Each looks at all peers, so it is skipped for as long as it took.
+  void progress_if_due(bool connections) {
+    absl::Duration& due = connections ? connections_due_ : messages_due_;
+    const absl::Duration start = monotonic_now();
+    if (start < due) return;
+    connections ? endpoint_->progress_connections() : endpoint_->progress();
+    const absl::Duration end = monotonic_now();
+    due = end + std::min(end - start, absl::Milliseconds(1));
+  }
+
   // As Backend::prepare_to_sleep.
   bool prepare_to_sleep() {
     const std::lock_guard lock(mutex_);
@@ -37,6 +50,8 @@ class DataPlane {
   std::unique_ptr<Endpoint> endpoint_;
   std::unique_ptr<SocketWatcher> watcher_;
   std::vector<pollfd> awaited_;
+  absl::Duration messages_due_;
+  absl::Duration connections_due_;
 };
 
 }  // namespace funcol::detail::net

@@ -39,11 +39,7 @@ bool Executor::has_message_from(int rank, int64_t capacity) {
   if (connection.peek(capacity)) return true;
   // The next transfer reports a fault of this rank's own. Any other is the peer's going.
   if (connection.closed()) return is_own_fault(connection.error());
-  if (connection.connected()) {
-    data_.endpoint().progress();
-  } else {
-    data_.endpoint().progress_connections();
-  }
+  data_.progress_if_due(/*connections=*/!connection.connected());
   return connection.peek(capacity);
 }
 

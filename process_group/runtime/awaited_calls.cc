@@ -17,11 +17,15 @@ class Dependencies {
  public:
   explicit Dependencies(absl::Span<OpQueue* const> queues) {
     for (const OpQueue* queue : queues) {
-      const Operation* previous = nullptr;
+      // By tag, the latest call. Only messages have tags.
+      std::map<int, const Operation*> latest;
       for (const Operation* call = queue->head(); call != nullptr; call = call->queued.next) {
-        if (previous != nullptr) nodes_[call].needs.push_back(previous);
+        if (call->role() == Operation::Role::kEndMarker) {
+          for (const auto& [tag, last] : latest) nodes_[call].needs.push_back(last);
+        } else if (const Operation* previous = std::exchange(latest[call->call().tag], call)) {
+          nodes_[call].needs.push_back(previous);
+        }
         add_call(*call);
-        previous = call;
       }
     }
   }
@@ -104,14 +108,18 @@ Awaited Awaited::of(const Completion& work) {
 }
 
 DependencySearch mark_awaited_queues(absl::Span<OpQueue* const> queues,
-                                     absl::Span<const Awaited> awaited) {
+                                     absl::Span<const Awaited> awaited, absl::Duration now) {
   if (awaited.empty()) {
-    for (OpQueue* queue : queues) queue->set_awaited(false);
+    for (OpQueue* queue : queues) {
+      if (queue->awaited()) queue->mark_awaited([](const Operation&) { return false; }, now);
+    }
     return {};
   }
   Dependencies dependencies(queues);
   for (const Awaited& each : awaited) dependencies.follow(each);
-  for (OpQueue* queue : queues) queue->set_awaited(dependencies.is_needed(queue->head()));
+  for (OpQueue* queue : queues) {
+    queue->mark_awaited([&](const Operation& call) { return dependencies.is_needed(&call); }, now);
+  }
   return dependencies.summary();
 }
 

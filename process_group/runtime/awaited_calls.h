@@ -2,6 +2,7 @@
 // such calls, since a call that was merely posted early holds nobody up.
 #pragma once
 
+#include <absl/time/time.h>
 #include <absl/types/span.h>
 
 #include <cstdint>
@@ -31,10 +32,10 @@ struct DependencySearch {
   size_t items = 0;
 };
 
-// Tells each of `queues` whether some of the `awaited` work needs its first call: through the
+// Tells each of `queues` which of its calls some of the `awaited` work needs: through the
 // queue's order, operands, continuations or the GPU's order. The caller drives the engine, so no
 // queued call finishes meanwhile.
 DependencySearch mark_awaited_queues(absl::Span<OpQueue* const> queues,
-                                     absl::Span<const Awaited> awaited);
+                                     absl::Span<const Awaited> awaited, absl::Duration now);
 
 }  // namespace funcol::detail

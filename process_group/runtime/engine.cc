@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/backoff.h"
+#include "base/caller.h"
 #include "base/deadline.h"
 #include "base/status.h"
 #include "base/thread.h"
@@ -29,11 +30,6 @@ constexpr absl::Duration kInterruptionInterval = absl::Milliseconds(20);
 constexpr uint64_t kTurnsPerWatch = 16;
 // A quiet rank looks this often for another rank's failure, to write its own flight record.
 constexpr absl::Duration kLongestPark = absl::Milliseconds(100);
-
-const void* mark_of_this_thread() {
-  thread_local const char mark = 0;
-  return &mark;
-}
 
 }  // namespace
 
@@ -178,10 +174,11 @@ void Engine::adopt(OpQueue& queue, std::unique_ptr<Operation> operation, Transfe
 }
 
 RankError::Epoch Engine::note_call() {
+  const void* caller = OnBehalfOf::current_caller();
   const void* known = sole_caller_.load(std::memory_order_relaxed);
-  if (known != mark_of_this_thread() && known != this &&
-      (known != nullptr || !sole_caller_.compare_exchange_strong(known, mark_of_this_thread(),
-                                                                 std::memory_order_relaxed))) {
+  if (known != caller && known != this &&
+      (known != nullptr ||
+       !sole_caller_.compare_exchange_strong(known, caller, std::memory_order_relaxed))) {
     sole_caller_.store(this, std::memory_order_relaxed);
   }
   return rank_error_.epoch();
@@ -189,7 +186,7 @@ RankError::Epoch Engine::note_call() {
 
 bool Engine::is_parked(const Completion* awaited, absl::Duration limit) const {
   return awaited != nullptr && limit == absl::InfiniteDuration() &&
-         sole_caller_.load(std::memory_order_relaxed) == mark_of_this_thread() &&
+         sole_caller_.load(std::memory_order_relaxed) == OnBehalfOf::current_caller() &&
          (awaited->launch() == nullptr || awaited->launch()->awaits_ranks());
 }
 

@@ -71,7 +71,7 @@ void OpQueue::push(std::unique_ptr<Operation> operation) {
   }
   head_ = tail_ = added;
   if (state_ == State::kNew && added->role() != Role::kEndMarker && added->operands_ready() &&
-      !added->batched() && in_order() && !group_.health().failed()) {
+      !added->batched() && in_order() && !lets_sender_begin() && !group_.health().failed()) {
     begin();
   }
 }
@@ -104,7 +104,7 @@ OpQueue::Turn OpQueue::step() {
   if (state_ == State::kRefused) return replace_refused();
   if (head_->role() == Role::kEndMarker) return pop(absl::OkStatus());
   if (state_ == State::kStopped || group_.health().failed()) return fail_head();
-  if (!in_order()) {
+  if (!in_order() || lets_sender_begin()) {
     state_ = State::kUnmatched;
     return match();
   }
@@ -202,6 +202,7 @@ OpQueue::Turn OpQueue::replace_refused() {
   (tail_ == refused.get() ? tail_ : head_->queued.next->queued.previous) = head_;
   if (matcher_ != nullptr && !head_picked_) matcher_->replace(*refused, *head_);
   if (newest_seen_ == refused.get()) newest_seen_ = nullptr;
+  if (first_awaited_ == refused.get()) first_awaited_ = nullptr;
   count(*refused, -1);
   state_ = State::kNew;
   return {true, std::move(refused)};
@@ -216,7 +217,10 @@ OpQueue::Turn OpQueue::run() {
   // The last rank may have done its part, and then failed the group, since the first look.
   if (doomed) step = channel_->advance();
   if (step == TransferState::kBlocked) {
-    return doomed || (state_ == State::kRunning && abandoned()) ? fail_head() : Turn{};
+    // The other end of a picked message is about to come, and is told why this end was refused.
+    const bool unwanted =
+        state_ == State::kRunning && !head_picked_ && has_only_refused_messages() && abandoned();
+    return doomed || unwanted ? fail_head() : Turn{};
   }
   stalled_since_.reset();
   if (step == TransferState::kFailed) {
@@ -229,8 +233,8 @@ OpQueue::Turn OpQueue::run() {
   if (step == TransferState::kDisagreed) {
     // The two heads may each have a counterpart further back.
     if (point_to_point() && state_ == State::kRunning && !head_picked_ && batch_.empty()) {
-      head_->queued.progress.begun = false;
-      begin_round(/*peer_has_come=*/true, /*may_disagree=*/false);
+      note_unmatched(*head_);
+      begin_round(/*may_disagree=*/false);
     } else {
       explain();
     }
@@ -329,6 +333,7 @@ std::unique_ptr<Operation> OpQueue::take_head() {
     flood_doublings_.store(0, std::memory_order_relaxed);
   }
   if (newest_seen_ == finished.get()) newest_seen_ = nullptr;
+  if (first_awaited_ == finished.get()) first_awaited_ = nullptr;
   count(*finished, -1);
   note_move();
   weight_out_.store(weight_finished() + finished->queued.weight, std::memory_order_relaxed);

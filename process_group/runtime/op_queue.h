@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
@@ -50,9 +51,9 @@ class OpQueue {
   const Operation* head() const { return head_; }
   // Whether the queue has not moved since an earlier `watch`.
   bool stalled() const { return stalled_since_.has_value(); }
-  // Whether a thread is blocked in the oldest call, or in something that needs it.
+  // Whether a thread is blocked in one of the calls, or in something that needs one.
   bool awaited() const { return awaited_; }
-  void set_awaited(bool awaited) { awaited_ = awaited; }
+  void mark_awaited(absl::FunctionRef<bool(const Operation&)> is_awaited, absl::Duration now);
   // Whether any one of the ranks that the queue waits for would do.
   bool takes_any_rank() const { return route_.from_any_rank(); }
   // Returns false unless the queue has been stalled on other ranks since an earlier `watch`.
@@ -92,6 +93,11 @@ class OpQueue {
     return state_ != State::kNew && state_ != State::kRefused && state_ != State::kStopped;
   }
   bool point_to_point() const { return route_.kind != Route::Kind::kCollective; }
+  // Such a receive begins only once its sender has, so that no send can finish into a receive that
+  // has been cancelled.
+  bool lets_sender_begin() const {
+    return head_->call().timeout_from_wait && route_.kind == Route::Kind::kRecv && !head_picked_;
+  }
   // Whether the head may begin without a round of matching.
   bool in_order() const { return matcher_ == nullptr || head_picked_ || matcher_->in_order(); }
   void number(CallProgress& progress);
@@ -124,10 +130,11 @@ class OpQueue {
   void note_move() { moves_.store(moves() + 1, std::memory_order_relaxed); }
   int64_t weight_finished() const { return weight_out_.load(std::memory_order_relaxed); }
 
-  // The functions from here to `other_members_present` are for messages.
+  // The functions from here to `is_other_and_present` are for messages.
   // Made at its first use, since most pairs never need one.
   MessageMatcher& matcher();
-  void begin_round(bool peer_has_come, bool may_disagree);
+  void begin_round(bool may_disagree);
+  void note_unmatched(Operation& message);
   // Never gives kFinished. The queue may be idle.
   TransferState advance_rounds();
   // As `step`, in the states kMatching and kUnmatched.
@@ -140,7 +147,7 @@ class OpQueue {
   // As Channel's functions, also for a queue that is unmatched.
   MissingRanks missing();
   bool needs(int rank, Presence how);
-  std::vector<int> other_members_present() const;
+  bool is_other_and_present(int member) const;
 
   // Each `find_` function returns the cause of failure that it finds, or OK.
   absl::Status find_departure();
@@ -156,7 +163,11 @@ class OpQueue {
   bool was_known(const absl::Status& error) const;
   std::vector<int> world_ranks(const std::vector<int>& channel_ranks) const;
   OpContext context(const Operation& operation, std::string call) const;
-  OpContext context() const { return context(*head_, head_->describe()); }
+  // The call that a report of a stall names. It is not the head if the head has another tag.
+  Operation& subject() const {
+    return first_awaited_ != nullptr && state_ >= State::kMatching ? *first_awaited_ : *head_;
+  }
+  OpContext context() const { return context(subject(), subject().describe()); }
   // As OpContext::summary, and short enough for a WaitReport.
   std::string summary(const Operation& operation) const;
   // Sets every field but `finished_ns`. `outcome` is null for a call that is still pending.
@@ -187,22 +198,21 @@ class OpQueue {
   // Knows every message but a head that it has picked.
   std::unique_ptr<MessageMatcher> matcher_;
   bool head_picked_ = false;
-  struct {
-    bool peer_has_come = false;
-    bool may_disagree = false;
-  } round_;
+  bool round_may_disagree_ = false;
+  absl::Duration round_begun_ = kLongAgo;
   std::vector<OpQueue*> senders_;
   int last_sender_ = 0;
   absl::Status objection_;
   // Each rank's side of a disagreement, and then this rank's own.
   std::vector<OpDescription> descriptions_;
   std::optional<absl::Duration> stalled_since_;
-  // The next four fields belong to the current stall.
-  absl::Duration last_unawaited_;
+  // The next three fields belong to the current stall.
   std::optional<absl::Duration> overdue_since_;
   absl::Duration next_poll_;
   absl::Duration next_deadlock_search_;
   bool awaited_ = false;
+  // The oldest call that was awaited at the last look, unless it has left the queue.
+  Operation* first_awaited_ = nullptr;
   // The newest call whose `first_seen` is set, and a bound on the timeouts of the calls up to it.
   Operation* newest_seen_ = nullptr;
   absl::Duration shortest_timeout_;

@@ -4,11 +4,17 @@
 #include <memory>
 #include <utility>
 
+#include "base/deadline.h"
 #include "base/status.h"
 #include "runtime/communicator.h"
 #include "runtime/op_queue.h"
 
 namespace funcol::detail {
+namespace {
+
+constexpr absl::Duration kGraceAfterRound = absl::Seconds(1);
+
+}  // namespace
 
 MessageMatcher& OpQueue::matcher() {
   if (matcher_ != nullptr) return *matcher_;
@@ -19,8 +25,17 @@ MessageMatcher& OpQueue::matcher() {
   return *matcher_;
 }
 
-void OpQueue::begin_round(bool peer_has_come, bool may_disagree) {
-  round_ = {peer_has_come, may_disagree};
+void OpQueue::note_unmatched(Operation& message) {
+  CallProgress& progress = message.queued.progress;
+  progress.fingerprint = CallProgress::kUnmatched;
+  if (std::exchange(progress.begun, true)) return;
+  const Call& call = message.call();
+  group_.engine().published().note_call(call.name.text, group_.key(), group_.name(), call.where);
+}
+
+void OpQueue::begin_round(bool may_disagree) {
+  round_may_disagree_ = may_disagree;
+  round_begun_ = monotonic_now();
   matcher().begin_round(transfer_);
   state_ = State::kMatching;
   channel_->start(transfer_);
@@ -28,15 +43,14 @@ void OpQueue::begin_round(bool peer_has_come, bool may_disagree) {
 
 TransferState OpQueue::advance_rounds() {
   if (state_ != State::kMatching) {
-    const bool peer_has_come = channel_->peer_has_started();
-    if (!peer_has_come && !matcher().has_news()) return TransferState::kBlocked;
+    if (!matcher().has_news() && !channel_->peer_has_started()) return TransferState::kBlocked;
     // A sender that is in order has begun with its oldest message, and not with a round.
-    begin_round(peer_has_come, matcher().in_order());
+    begin_round(/*may_disagree=*/matcher().in_order());
     return TransferState::kAdvanced;
   }
   const TransferState step = channel_->advance();
-  if (step == TransferState::kDisagreed && round_.may_disagree) {
-    begin_round(/*peer_has_come=*/true, /*may_disagree=*/false);
+  if (step == TransferState::kDisagreed && round_may_disagree_) {
+    begin_round(/*may_disagree=*/false);
     return TransferState::kAdvanced;
   }
   if (step != TransferState::kFinished) return step;
@@ -56,11 +70,19 @@ OpQueue::Turn OpQueue::match() {
     return pop(absl::OkStatus());
   }
   if (group_.health().failed()) return fail_head();
+  note_unmatched(subject());
   if (route_.from_any_rank()) return find_sender();
+  if (state_ == State::kUnmatched && in_order()) {
+    if (!channel_->peer_has_started()) return abandoned() ? fail_head() : Turn{};
+    begin();
+    return {true, nullptr};
+  }
   const TransferState step = advance_rounds();
   if (step == TransferState::kBlocked) {
-    const bool peer_is_away = state_ == State::kUnmatched || !round_.peer_has_come;
-    return peer_is_away && abandoned() ? fail_head() : Turn{};
+    // The peer may be about to pick a message, or to learn why it was refused.
+    const bool may_go_on = (state_ == State::kMatching || has_only_refused_messages()) &&
+                           monotonic_now() < round_begun_ + kGraceAfterRound;
+    return !may_go_on && abandoned() ? fail_head() : Turn{};
   }
   stalled_since_.reset();
   if (step == TransferState::kFailed) return fail(local_failure(context(), channel_->error()));
@@ -99,6 +121,7 @@ OpQueue::Turn OpQueue::hand_over(Operation& receive, int sender) {
   move_to_front(receive);
   std::unique_ptr<Operation> matched = take_head();
   stalled_since_.reset();
+  matched->queued.awaited_since.reset();
   matched->accept(sender, Operation::kUnknownBytes);
   senders_[sender]->weigh(*matched);
   group_.engine().enqueue(*senders_[sender], std::move(matched));
@@ -125,7 +148,8 @@ bool OpQueue::abandoned() const {
 MissingRanks OpQueue::missing() {
   if (state_ != State::kUnmatched) return channel_->missing();
   if (!route_.from_any_rank()) return {{route_.kind == Route::Kind::kSend ? 1 : 0}};
-  std::vector<int> senders = other_members_present();
+  std::vector<int> senders = members_;
+  std::erase_if(senders, [&](int member) { return !is_other_and_present(member); });
   if (senders.empty()) senders.push_back(group_.rank());
   return {std::move(senders)};
 }
@@ -133,15 +157,12 @@ MissingRanks OpQueue::missing() {
 bool OpQueue::needs(int rank, Presence how) {
   if (state_ != State::kUnmatched) return channel_->needs(rank, how);
   // A lost rank may be the one that was to send.
-  return !route_.from_any_rank() || is_lost(how) || other_members_present().empty();
+  return !route_.from_any_rank() || is_lost(how) ||
+         std::ranges::none_of(members_, [&](int member) { return is_other_and_present(member); });
 }
 
-std::vector<int> OpQueue::other_members_present() const {
-  std::vector<int> present = members_;
-  std::erase_if(present, [&](int member) {
-    return member == group_.rank() || group_.membership().presence(member) != Presence::kPresent;
-  });
-  return present;
+bool OpQueue::is_other_and_present(int member) const {
+  return member != group_.rank() && group_.membership().presence(member) == Presence::kPresent;
 }
 
 }  // namespace funcol::detail

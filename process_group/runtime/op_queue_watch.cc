@@ -20,6 +20,17 @@ constexpr absl::Duration kDeadlockSearchGap = absl::Seconds(1);
 
 }  // namespace
 
+void OpQueue::mark_awaited(absl::FunctionRef<bool(const Operation&)> is_awaited,
+                           absl::Duration now) {
+  awaited_ = false;
+  first_awaited_ = nullptr;
+  for (Operation* call = head_; call != nullptr; call = call->queued.next) {
+    std::optional<absl::Duration>& since = call->queued.awaited_since;
+    since = is_awaited(*call) ? std::optional(since.value_or(now)) : std::nullopt;
+    if (since && !std::exchange(awaited_, true)) first_awaited_ = call;
+  }
+}
+
 bool OpQueue::add_wait_to(WaitReport& report) {
   if (!started() || !stalled_since_ || has_only_refused_messages()) return false;
   const MissingRanks missing = this->missing();
@@ -27,11 +38,11 @@ bool OpQueue::add_wait_to(WaitReport& report) {
   if (missing.ranks.empty() || report.waits.full()) return false;
   WaitReport::Wait wait{.since = *stalled_since_,
                         .confirmed = std::min(report.written, missing.confirmed),
-                        .call_id = context(*head_, {}).id(),
+                        .call_id = context(subject(), {}).id(),
                         .awaited = awaited_,
                         .on_device = head_->device_sequence() != 0};
   wait.missing.append(world_ranks(missing.ranks));
-  wait.call.assign(summary(*head_));
+  wait.call.assign(summary(subject()));
   report.waits.push_back(wait);
   return true;
 }
@@ -42,7 +53,7 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
       !started() && (head_->operands_ready() || (rank_moved && !head_->call().timeout));
   if (has_only_refused_messages() || excused) return stalled_since_.reset();
   if (!stalled_since_) {
-    stalled_since_ = last_unawaited_ = now;
+    stalled_since_ = now;
     overdue_since_.reset();
     next_poll_ = now + 2 * kShortestProbeGap;
     next_deadlock_search_ = now + kDeadlockDelay;
@@ -50,11 +61,10 @@ void OpQueue::watch(absl::Duration now, bool rank_moved) {
   }
   if (awaited_) {
     const int64_t now_ns = absl::GetCurrentTimeNanos();
-    std::optional<WaitInterval>& waited = head_->queued.waited;
+    std::optional<WaitInterval>& waited = subject().queued.waited;
     waited = WaitInterval{waited ? waited->from_ns : now_ns, now_ns};
-  } else {
-    last_unawaited_ = now;
-    if (patient_calls_ > 0 && patient_calls_ == calls_) return;
+  } else if (patient_calls_ > 0 && patient_calls_ == calls_) {
+    return;
   }
   absl::Status cause = started() ? find_departure() : find_stuck_operand(now);
   if (cause.ok() && started()) cause = find_failure_elsewhere(now);
@@ -128,11 +138,14 @@ absl::Status OpQueue::find_lateness(absl::Duration now) {
   bool overdue = false;
   for (Operation* operation = head_; operation != nullptr; operation = operation->queued.next) {
     const absl::Duration timeout = operation->call().timeout.value_or(group_.timeout());
-    const absl::Duration waited =
-        std::min(now - *operation->queued.first_seen,
-                 operation->call().timeout_from_wait ? now - last_unawaited_ : stalled);
+    const Operation::Queued& queued = operation->queued;
+    const absl::Duration since = operation->call().timeout_from_wait
+                                     ? queued.awaited_since.value_or(now)
+                                     : *queued.first_seen;
+    const absl::Duration waited = std::min(now - since, stalled);
     shortest_timeout_ = std::min(shortest_timeout_, timeout);
-    if (overdue) continue;
+    // A refused message may have no counterpart.
+    if (overdue || (point_to_point() && operation->role() == Operation::Role::kRefusal)) continue;
     overdue = waited >= timeout;
     if (overdue) {
       if (!overdue_since_) overdue_since_ = now;
@@ -156,8 +169,8 @@ HangAnalyzer OpQueue::analyzer(absl::Duration now) {
   MissingRanks missing = this->missing();
   missing.ranks = world_ranks(missing.ranks);
   return {group_.engine().control(),
-          {context(*head_, {}), [this] { return context(); }, [this] { return summary(*head_); },
-           std::move(missing), *stalled_since_},
+          {context(subject(), {}), [this] { return context(); },
+           [this] { return summary(subject()); }, std::move(missing), *stalled_since_},
           now};
 }
 

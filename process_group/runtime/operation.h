@@ -153,6 +153,8 @@ class Operation : public InSmallBlock {
     absl::Status outcome;
     int64_t weight = 0;
     std::optional<absl::Duration> first_seen;
+    // Set while a thread is known to be blocked in the call, or in something that needs it.
+    std::optional<absl::Duration> awaited_since;
     // Empty unless a thread was seen blocked in the call while the queue was stalled.
     std::optional<WaitInterval> waited;
     RankError::Epoch epoch = 0;

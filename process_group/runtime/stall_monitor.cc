@@ -40,7 +40,7 @@ void StallMonitor::find_awaited_queues(absl::Span<OpQueue* const> queues, absl::
   lock.unlock();
   if (awaited != nullptr) all.push_back(Awaited::of(*awaited));
   const absl::Duration started = thread_cpu_time();
-  const DependencySearch search = mark_awaited_queues(queues, all);
+  const DependencySearch search = mark_awaited_queues(queues, all, now);
   blocked_on_host_ = !all.empty() && !search.needs_device;
   // Where a search is slow, as under a sanitizer, searches must still leave time for the calls.
   dependency_search_.note_pass(now + 8 * (thread_cpu_time() - started), search.items);

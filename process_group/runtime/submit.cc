@@ -147,6 +147,11 @@ Work submit_together(const ProcessGroup& group, std::vector<Request> requests,
     if (DeviceQueue* needed = device_queue_for(communicator, request)) gpu = needed;
     verdict.Update(request.verdict);
   }
+  for (const Request& request : requests) {
+    if (gpu == nullptr || !request.route.from_any_rank()) continue;
+    verdict.Update(refuse(request.operation->call(),
+                          invalid("an exchange that may use a GPU cannot receive from any rank")));
+  }
   if (Observer::any() && verdict.ok()) {
     Observer::tell_calls(group, absl::MakeSpan(requests), joined.get());
   }

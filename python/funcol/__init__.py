@@ -13,6 +13,12 @@ def register() -> None:
     if dist.is_available():
         from funcol import _groups
 
+        # With a bound device, PyTorch asks each new group for that device's backend, so funcol
+        # registers for CUDA too, as Gloo does. It refuses CUDA tensors.
         dist.Backend.register_backend(
-            "funcol", _groups.create_backend, extended_api=True, devices=["cpu"]
+            "funcol",
+            # If the program imported `_groups` first, that module is still being run.
+            lambda *arguments: _groups.create_backend(*arguments),
+            extended_api=True,
+            devices=["cpu", "cuda"],
         )

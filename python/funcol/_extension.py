@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import os
+import signal
 from pathlib import Path
 from types import ModuleType
 
@@ -39,6 +40,9 @@ def load() -> ModuleType:
         if built_for == describe_torch():
             module = importlib.import_module("funcol._C")
             module.set_library_files(_is_library)
+            # A program's own handler may mean for the step to go on.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                module.count_interrupts()
             return module
     except (OSError, ImportError) as error:
         raise ImportError(f"funcol cannot load its compiled module: {error}. {rebuild}") from error

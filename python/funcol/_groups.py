@@ -9,7 +9,6 @@ import atexit
 import sys
 import weakref
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
@@ -75,6 +74,5 @@ def _start_world(options: Any, members: list[int]) -> _World:
 def _close_groups() -> None:
     """Finishes pending calls while Python can still run their callbacks and free their tensors."""
     if _extension.load.cache_info().currsize:
-        # After an exception the other ranks may never match those calls.
-        failed = hasattr(sys, "last_value")
-        _extension.load().close_all(timedelta(seconds=1) if failed else None)
+        # Python sets this if an exception ends the program.
+        _extension.load().close_all(hasattr(sys, "last_value"))

@@ -21,7 +21,7 @@ TorchBackend::TorchBackend(std::shared_ptr<TorchGroup> group)
 
 TorchBackend::~TorchBackend() {
   try {
-    group_->close();
+    TorchBackend::shutdown();
   } catch (const std::exception&) {
     // A destructor cannot pass a handler's exception on, so the next Python code raises one.
     PyErr_SetInterrupt();
@@ -47,7 +47,12 @@ void TorchBackend::abort() {
     const SourceLocation where = caller();
     ranks->abort(c10::str("abort() was called at ", where.file(), ":", where.line()));
   }
-  group_->close();
+  group_->close(TorchGroup::kLimitAfterFailure);
+}
+
+void TorchBackend::shutdown() {
+  group_->close(is_handling_exception() ? TorchGroup::kLimitAfterFailure
+                                        : absl::InfiniteDuration());
 }
 
 c10::intrusive_ptr<c10d::Backend> TorchBackend::split(
@@ -77,9 +82,9 @@ TorchBackend::WorkPointer TorchBackend::send(Tensors& tensors, int destination, 
   options.timeout_from_wait = true;
   const auto work = make_work({c10d::OpType::SEND, "funcol:send", tensors});
   const WithoutGil released;
-  Work sent = context.ranks.send(message, options, context.where);
+  const Work sent = context.ranks.send(message, options, context.where);
   group_->track(sent);
-  work->begin(std::move(sent));
+  work->begin(sent);
   return work;
 }
 

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/caller.h"
 #include "group.h"
 #include "interpreter.h"
 #include "operands.h"
@@ -38,7 +39,7 @@ class TorchBackend final : public c10d::Backend {
   void setSequenceNumberForGroup() override {}
   c10d::ErrorType getError() override;
   void abort() override;
-  void shutdown() override { group_->close(); }
+  void shutdown() override;
   bool supportsSplitting() const override { return true; }
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
@@ -106,21 +107,26 @@ class TorchBackend final : public c10d::Backend {
 
   // `call` takes the Context, makes funcol's call and does not throw.
   //
-  // A future's callback may call collectives, as DDP's hooks do, while the program goes on to its
-  // next call. All ranks must put the two in one order, so a call that finds callbacks pending is
-  // made after them, by their thread.
+  // A hook of DDP's may call collectives from a future's callback, while the backward pass goes on
+  // to its next bucket. All ranks must put the two in one order, so a call of that pass that finds
+  // callbacks pending is made after them, by their thread. Elsewhere the program may have yet to
+  // give the future its callback, and calls are made at once.
   template <class Call>
   c10::intrusive_ptr<TorchWork> start(Context context, TorchWork::Description description,
                                       Call call) {
     c10::intrusive_ptr<TorchWork> work = make_work(std::move(description));
     auto begin = [work, group = group_, context = std::move(context), call = std::move(call)] {
-      Work begun = context.operands->with_results(call(context));
+      const Work begun = context.operands->with_results(call(context));
       group->track(begun);
-      work->begin(std::move(begun));
+      work->begin(begun);
     };
     CallbackThread& callbacks = group_->callbacks();
-    if (callbacks.busy() && !callbacks.is_current()) {
-      callbacks.post(std::move(begin));
+    if (in_backward_pass() && callbacks.busy() && !callbacks.is_current()) {
+      callbacks.post(
+          {.run = [begin = std::move(begin), caller = detail::OnBehalfOf::current_caller()] {
+            const detail::OnBehalfOf scope(caller);
+            begin();
+          }});
     } else {
       const WithoutGil released;
       begin();

@@ -7,6 +7,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 namespace funcol::python {
 
@@ -14,8 +15,15 @@ namespace funcol::python {
 // continuation, a task may call collectives and wait for them. Any thread may call this class.
 class CallbackThread : public std::enable_shared_from_this<CallbackThread> {
  public:
-  // A task does not throw.
-  using Task = absl::AnyInvocable<void()>;
+  // Neither function throws.
+  struct Task {
+    // Comes first, if set. It waits only for funcol, and so is sure to end.
+    absl::AnyInvocable<void()> wait = nullptr;
+    absl::AnyInvocable<void()> run;
+    // Lets a further thread take this task once an earlier `run` has lasted a second, since that
+    // one may be waiting for this one.
+    bool may_overtake = false;
+  };
 
   void post(Task task);
   bool is_current() const { return current_ == this; }
@@ -27,15 +35,23 @@ class CallbackThread : public std::enable_shared_from_this<CallbackThread> {
   bool wait_until_idle(absl::Duration limit);
 
  private:
-  void run();
+  // The next three functions need `mutex_`.
+  void add_thread_if_needed();
+  bool may_start_next() const;
+  void run_front(std::unique_lock<std::mutex>& lock);
+  void serve();
 
   static inline thread_local const CallbackThread* current_ = nullptr;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> tasks_;
-  int unfinished_ = 0;
-  bool has_thread_ = false;
+  // The tasks that have been taken, and those of them that are in `wait`.
+  int running_ = 0;
+  int waiting_ = 0;
+  // When the first of the running tasks came to its `run`.
+  std::optional<absl::Duration> running_since_;
+  int idle_threads_ = 0;
 };
 
 }  // namespace funcol::python

@@ -138,9 +138,10 @@ WorkPointer TorchBackend::start_each(Context context, TorchWork::Description des
                                      size_t count, Call call) {
   return start(std::move(context), std::move(description), [=](const Context& on) {
     if (count == 1) return call(on, 0);
-    std::vector<Work> works;
+    // The barriers meet a rank whose list has another length, so that no tensor of either list
+    // pairs with a later call.
+    std::vector<Work> works{on.ranks.barrier(on.options(), on.where)};
     for (size_t index = 0; index < count; ++index) works.push_back(call(on, index));
-    // Meets a rank whose list is longer, which would otherwise take this rank's next call.
     works.push_back(on.ranks.barrier(on.options(), on.where));
     return detail::continue_after(works, std::make_unique<detail::Completion>(), nullptr);
   });

@@ -56,8 +56,9 @@ class Arguments {
   }
   c10::intrusive_ptr<c10d::ProcessGroup> group() const {
     const c10::IValue& given = (*this)["group_name"];
-    return given.isString() ? c10d::resolve_process_group(given.toStringRef())
-                            : given.toCustomClass<c10d::ProcessGroup>();
+    return given.isString()
+               ? c10d::resolve_process_group(given.toStringRef())
+               : c10::static_intrusive_pointer_cast<c10d::ProcessGroup>(given.toCapsule());
   }
   // Whether the group is funcol's, and the input needs none of torch's special cases.
   bool are_ours() const {

@@ -47,9 +47,13 @@ std::optional<ProcessGroup> TorchGroup::find_ranks() {
 
 ProcessGroup TorchGroup::ranks() {
   if (const std::optional<ProcessGroup> ranks = find_ranks()) return *ranks;
-  throw backend_error(absl::FailedPreconditionError(
+  throw backend_error(why_closed());
+}
+
+absl::Status TorchGroup::why_closed() const {
+  return absl::FailedPreconditionError(
       inherited() ? "this process was forked from the rank that owns the group, and cannot use it"
-                  : "the process group has been destroyed"));
+                  : "the process group has been destroyed");
 }
 
 std::shared_ptr<TorchGroup> TorchGroup::subgroup(std::string_view name,
@@ -102,15 +106,28 @@ void TorchGroup::close(absl::Duration limit) {
   if (raised != nullptr) std::rethrow_exception(raised);
 }
 
-void TorchGroup::close_all(absl::Duration limit) {
+void TorchGroup::close_all(bool failed) {
   auto& open = detail::process_local<OpenGroups>();
   std::unique_lock lock(open.mutex);
-  const std::vector<std::weak_ptr<TorchGroup>> all = open.all;
-  lock.unlock();
-  const detail::Deadline deadline(limit);
-  for (const std::weak_ptr<TorchGroup>& each : all) {
-    if (const std::shared_ptr<TorchGroup> group = each.lock()) group->close(deadline.remaining());
+  std::vector<std::shared_ptr<TorchGroup>> all;
+  for (const std::weak_ptr<TorchGroup>& each : open.all) {
+    if (std::shared_ptr<TorchGroup> group = each.lock()) all.push_back(std::move(group));
   }
+  lock.unlock();
+  detail::Deadline deadline(failed ? kLimitAfterFailure : absl::InfiniteDuration());
+  const auto on_each = [&](const auto& step) {
+    for (const std::shared_ptr<TorchGroup>& group : all) {
+      try {
+        step(*group);
+      } catch (const std::exception&) {
+        // After Ctrl-C, the rest are not waited for.
+        deadline = detail::Deadline(absl::ZeroDuration());
+      }
+    }
+  };
+  // A callback may use any group, so none is closed before all have run.
+  on_each([&](TorchGroup& group) { group.callbacks().wait_until_idle(deadline.remaining()); });
+  on_each([&](TorchGroup& group) { group.close(deadline.remaining()); });
 }
 
 }  // namespace funcol::python

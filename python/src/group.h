@@ -20,6 +20,9 @@ namespace funcol::python {
 // Work share it, and any thread may call it.
 class TorchGroup {
  public:
+  // How long `close` should wait in a program that has failed, whose calls may never be matched.
+  static constexpr absl::Duration kLimitAfterFailure = absl::Seconds(1);
+
   // `note` follows the message of each error.
   static std::shared_ptr<TorchGroup> make(ProcessGroup ranks, std::string note);
   TorchGroup(ProcessGroup ranks, std::string note);
@@ -29,6 +32,7 @@ class TorchGroup {
   std::optional<ProcessGroup> find_ranks();
   // As `find_ranks`, but throws DistBackendError.
   ProcessGroup ranks();
+  absl::Status why_closed() const;
   // As ProcessGroup::named_subgroup.
   std::shared_ptr<TorchGroup> subgroup(std::string_view name, absl::Span<const int> members,
                                        absl::Duration timeout);
@@ -42,8 +46,8 @@ class TorchGroup {
   // Waits for the callbacks and the tracked work, and leaves the group. It aborts the group if that
   // takes longer than `limit`, or if a signal's handler raises, which it then throws.
   void close(absl::Duration limit = absl::InfiniteDuration());
-  // For the interpreter's exit: closes every group of this process.
-  static void close_all(absl::Duration limit);
+  // For the interpreter's exit: closes every group of this process, and throws nothing.
+  static void close_all(bool failed);
 
  private:
   bool finish_pending(absl::Duration limit);

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <csignal>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -48,6 +50,11 @@ py::object owned(Object* object) {
   return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object));
 }
 
+// Relaxed: it orders nothing.
+std::atomic<int> interrupt_count{0};
+// Set before the handler that calls it.
+void (*pythons_handler)(int) = nullptr;
+
 }  // namespace
 
 SourceLocation caller() {
@@ -83,6 +90,35 @@ void handle_signals() {
   if (gettid() != getpid() || !is_python_thread()) return;
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+int interrupts() { return interrupt_count.load(std::memory_order_relaxed); }
+
+void count_interrupts() {
+  struct sigaction action{};
+  sigaction(SIGINT, nullptr, &action);
+  const bool is_plain_function = (action.sa_flags & SA_SIGINFO) == 0 &&
+                                 action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+  if (!is_plain_function || pythons_handler != nullptr) return;
+  pythons_handler = action.sa_handler;
+  action.sa_handler = [](int signal) {
+    interrupt_count.fetch_add(1, std::memory_order_relaxed);
+    pythons_handler(signal);
+  };
+  sigaction(SIGINT, &action, nullptr);
+}
+
+bool is_handling_exception() {
+  if (!is_python_thread()) return false;
+  const py::gil_scoped_acquire gil;
+  py::object type;
+  py::object value;
+  py::object traceback;
+  PyErr_GetExcInfo(&type.ptr(), &value.ptr(), &traceback.ptr());
+  // A program that ends with sys.exit(0) has not failed.
+  if (!value || value.is_none()) return false;
+  return PyErr_GivenExceptionMatches(type.ptr(), PyExc_SystemExit) == 0 ||
+         py::bool_(value.attr("code"));
 }
 
 }  // namespace funcol::python

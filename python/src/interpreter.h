@@ -29,4 +29,12 @@ class WithoutGil {
 // Runs the handlers of pending signals. Throws what a handler raises, such as KeyboardInterrupt.
 void handle_signals();
 
+// How many SIGINTs have come since `count_interrupts`. Python gets them too, but only its main
+// thread can see them. The count stands still once the program sets a handler of its own.
+int interrupts();
+void count_interrupts();
+
+// Whether this thread is in an `except` or a `finally` that an exception has led to.
+bool is_handling_exception();
+
 }  // namespace funcol::python

@@ -5,7 +5,6 @@
 
 #include <chrono>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,9 +42,8 @@ void define(pybind11::module_& module) {
         return c10::intrusive_ptr<c10d::Backend>(
             c10::make_intrusive<TorchBackend>(std::move(group)));
       });
-  module.def("close_all", [](std::optional<milliseconds> limit) {
-    TorchGroup::close_all(limit ? absl::FromChrono(*limit) : absl::InfiniteDuration());
-  });
+  module.def("close_all", &TorchGroup::close_all);
+  module.def("count_interrupts", &count_interrupts);
   module.def("set_library_files", [](py::function is_library) {
     set_library_files([function = is_library.release()](PyObject* file) {
       return function(py::handle(file)).cast<bool>();

@@ -1,6 +1,7 @@
 // Waits that Ctrl-C ends and that hold no GIL, and errors as PyTorch's users expect them.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 #include <c10/util/Exception.h>
@@ -22,13 +23,14 @@ inline c10::DistBackendError backend_error(const absl::Status& error, std::strin
   return {c10::str("funcol: ", std::string(error.message()), note), nullptr};
 }
 
-// As Work::wait_for, but throws what a signal's handler raises. The program has not been given the
-// error, so funcol still reports it if nobody collects it.
-inline absl::Status wait_interruptibly(const Work& work, absl::Duration limit) {
+// As Work::wait_for, but calls `check` now and then, and throws what that throws. The program has
+// not been given the error, so funcol still reports it if nobody collects it.
+inline absl::Status wait_interruptibly(const Work& work, absl::Duration limit,
+                                       absl::FunctionRef<void()> check = handle_signals) {
   std::exception_ptr raised;
   const auto handle = [&] {
     try {
-      handle_signals();
+      check();
     } catch (...) {
       raised = std::current_exception();
     }
@@ -47,13 +49,14 @@ bool wait_interruptibly(std::mutex& mutex, std::condition_variable& changed, abs
                         const Done& done) {
   constexpr absl::Duration kSlice = absl::Milliseconds(20);
   const WithoutGil released;
-  for (; limit > absl::ZeroDuration(); limit -= kSlice) {
+  do {
     std::unique_lock lock(mutex);
     if (changed.wait_for(lock, absl::ToChronoMicroseconds(std::min(limit, kSlice)), done))
       return true;
     lock.unlock();
     handle_signals();
-  }
+    limit -= kSlice;
+  } while (limit > absl::ZeroDuration());
   return false;
 }
 

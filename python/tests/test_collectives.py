@@ -182,21 +182,41 @@ def test_a_receive_times_out_only_while_somebody_waits():
     on_ranks(2, body)
 
 
-def test_a_callbacks_collectives_come_before_the_programs_next():
+def test_in_a_backward_pass_a_callbacks_collectives_come_before_the_next_call():
     def body(rank):
         def again(future):
             tenfold = future.value()[0] * 10
             return dist.all_reduce(tenfold, async_op=True).get_future().wait()[0]
 
-        futures = []
-        for step in range(200):
-            # So that the future is done on some ranks and pending on others.
-            torch.ones(random.Random(3 * step + rank).randrange(20000)).sum()
-            work = dist.all_reduce(torch.tensor([step]), async_op=True)
-            futures.append(work.get_future().then(again))
+        def hook(_):
+            for step in range(200):
+                # So that the future is done on some ranks and pending on others.
+                torch.ones(random.Random(3 * step + rank).randrange(20000)).sum()
+                work = dist.all_reduce(torch.tensor([step]), async_op=True)
+                futures.append(work.get_future().then(again))
+
+        futures, leaf = [], torch.ones(1, requires_grad=True)
+        leaf.register_hook(hook)
+        leaf.backward()
         assert [future.wait().item() for future in futures] == list(range(0, 18000, 90))
 
     on_ranks(RANKS, body)
+
+
+def test_a_late_callback_keeps_its_place_and_may_wait_for_a_later_future():
+    def body(rank):
+        a, b, c = (torch.tensor([value]) for value in (1, 10, 100))
+        if rank == 1:
+            dist.recv(torch.zeros(1), 0)
+        first = dist.all_reduce(a, async_op=True).get_future()
+        second = dist.all_reduce(b, async_op=True).get_future()
+        last = first.then(lambda _: (second.wait(), dist.all_reduce(c)))
+        if rank == 0:
+            dist.send(torch.zeros(1), 1)
+        last.wait()
+        assert [a.item(), b.item(), c.item()] == [2, 20, 200]
+
+    on_ranks(2, body)
 
 
 def is_in_funcols_heap(tensor):
@@ -217,6 +237,9 @@ def test_functional_results_are_funcols_own_and_may_be_written():
             lambda x, group: functional.all_gather_single(x, 0, group),
             lambda x, group: functional.reduce_scatter_single(x, "sum", 0, group),
             lambda x, group: functional.all_to_all_single(x, None, None, group),
+            lambda x, group: functional.AsyncCollectiveTensor(
+                torch.ops._c10d_functional.all_reduce(x, "sum", group)
+            ),
         ]
         for call in calls:
             x = numbers(rank, 3000, 20)

@@ -11,6 +11,9 @@ import pytest
 import torch
 import torch.distributed as dist
 from jobs import next_line, on_ranks
+from torch.nn.parallel import DistributedDataParallel
+
+since_2_14 = pytest.mark.skipif(torch.__version__ < (2, 14), reason="torch keeps this for Gloo")
 
 
 def error_of(call, *arguments, **options):
@@ -43,9 +46,10 @@ def test_a_mismatch_names_world_ranks_and_both_lines(hosts, flight_records):
     assert reduced in verdict.stdout and sent in verdict.stdout
 
 
-def test_coalesced_lists_of_different_lengths_disagree():
+@pytest.mark.parametrize("shorter", [1, 2])
+def test_coalesced_lists_of_different_lengths_disagree(shorter):
     def body(rank):
-        count = 2 + rank
+        count = shorter + rank
         outputs, inputs = [torch.ones(2) for _ in range(count)], [torch.ones(1)] * count
         work = dist.group.WORLD.all_gather_single_coalesced(outputs, inputs)
         assert "disagree" in error_of(work.wait)[0]
@@ -69,9 +73,34 @@ def test_a_death_is_named_by_waits_and_by_futures(hosts):
     on_ranks(3, body, dying=[2])
 
 
+@pytest.mark.parametrize("source", [1, None])
+def test_funcol_trace_finds_a_cycle_of_receives_behind_one_that_was_cancelled(
+    source, flight_records
+):
+    def body(rank):
+        short_lived = dist.new_group()
+        dist.irecv(torch.ones(1), 1 - rank, short_lived)
+        dist.destroy_process_group(short_lived)
+        group = dist.new_group(timeout=timedelta(seconds=1))
+        ahead = dist.irecv(torch.ones(1), 1 - rank, group, tag=9)
+        error_of(dist.recv, torch.ones(1), source if rank == 0 else 0, group)
+        error_of(ahead.wait)
+
+    on_ranks(2, body)
+    verdict = subprocess.run(["funcol", "trace", flight_records], capture_output=True, text=True)
+    assert verdict.stdout.startswith("Cycle: ranks 0, 1 waited")
+
+
 def test_a_cycle_across_groups_is_found_long_before_the_timeout():
     def body(rank):
         groups = [dist.new_group([1, 2], timedelta(hours=1)) for _ in range(2)]
+        # The second bucket's call is made by the callbacks' thread, which is no second caller.
+        layers = torch.nn.Sequential(torch.nn.Linear(99, 99), torch.nn.Linear(99, 99))
+        model = DistributedDataParallel(layers, bucket_cap_mb=0.01)
+        for _ in range(3):
+            loss = model(torch.ones(99)).sum()
+            time.sleep(0.05 if rank == 0 else 0)
+            loss.backward()
         if rank > 0:
             message, line = error_of(dist.barrier, groups[rank - 1])
             assert "rank 1 waits for rank 2" in message and message.count(line) == 2, message
@@ -84,6 +113,7 @@ def await_failure(group):
         time.sleep(0.01)
 
 
+@since_2_14
 def test_a_monitored_barrier_names_who_is_missing():
     def body(rank):
         group = dist.new_group()
@@ -119,6 +149,27 @@ def test_ctrl_c_interrupts_a_wait_and_the_call_goes_on():
     on_ranks(2, body)
 
 
+def test_ctrl_c_interrupts_ddp_and_the_group_then_ends_soon():
+    def body(rank):
+        group = dist.new_group(timeout=timedelta(hours=1))
+        model = DistributedDataParallel(torch.nn.Linear(2, 2), process_group=group)
+        if rank == 1:
+            return await_failure(group)
+        interrupt_soon()
+        with pytest.raises(KeyboardInterrupt):
+            try:
+                model(torch.ones(2)).sum().backward()
+            except RuntimeError:
+                # Python raises the interrupt only once it runs code again.
+                time.sleep(1)
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            dist.destroy_process_group(group)
+
+    on_ranks(2, body)
+
+
 def test_ctrl_c_interrupts_a_start_and_an_end():
     def body(rank):
         group = dist.new_group([0, 1], timedelta(hours=1), "funcol")
@@ -135,6 +186,7 @@ def test_ctrl_c_interrupts_a_start_and_an_end():
     on_ranks(3, body, "gloo")
 
 
+@since_2_14
 def test_a_late_rank_is_named_with_its_last_line():
     def body(rank):
         group = dist.new_group(timeout=timedelta(seconds=30))

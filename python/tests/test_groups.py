@@ -79,6 +79,24 @@ def test_destroying_finishes_what_peers_need_and_drops_receives(hosts):
     assert on_ranks(3, body) == [2, 2, None]
 
 
+def test_kept_work_does_not_keep_a_destroyed_group():
+    def body(rank):
+        group = dist.new_group(timeout=timedelta(hours=1))
+        done = dist.barrier(group, async_op=True)
+        if rank == 0:
+            pending = dist.irecv(torch.zeros(1), 1, group)
+            dist.destroy_process_group(group)
+            with pytest.raises(dist.DistBackendError, match="destroyed"):
+                pending.wait()
+        dist.barrier()
+        if rank == 1:
+            with pytest.raises(dist.DistBackendError, match="rank 0 left"):
+                dist.send(torch.zeros(1), 0, group)
+        assert done.wait()
+
+    on_ranks(2, body)
+
+
 def test_an_abort_ends_the_other_ranks_waits():
     def body(rank):
         group = dist.new_group(timeout=timedelta(hours=1))

@@ -24,7 +24,7 @@ SAMPLE = {
     "test_all_to_all_full_group",
     "test_all_to_all_single_unequal_split",
     "test_batch_isend_irecv_gloo_tags",
-    "test_broadcast_object_list",
+    "test_scatter_object_list",
     "test_DistributedDataParallelCPU",
     "test_gather_object",
     "test_irecv",

@@ -287,6 +287,56 @@ TEST_CASE("Destroying a group cancels a receive with timeout_from_wait, and fail
   });
 }
 
+TEST_CASE("No send finishes into a receive that was cancelled", "[host]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    std::optional<ProcessGroup> group = ok(world.subgroup({0, 1}));
+    Numbers buffer{8};
+    if (world.rank() == 0) {
+      static_cast<void>(group->recv(as_buffer(buffer), 1, {.timeout_from_wait = true})
+                            .then([](const absl::Status&) { return absl::OkStatus(); }));
+      group.reset();
+    }
+    ok(world.barrier());
+    if (world.rank() == 1) expect_error(group->send(as_buffer(buffer), 0), kUnavailable, {"left"});
+  });
+}
+
+TEST_CASE("A wait for one tag starts no other tag's time, and is the one that is named", "[host]") {
+  std::atomic<bool> timed_out = false;
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
+    if (world.rank() == 1) {
+      fast_forward(absl::Seconds(2));
+      send_number(world, 8, 0, 0);
+      return wait_until([&] { return timed_out.load(); });
+    }
+    const BufferOptions patient{.timeout = absl::Milliseconds(300), .timeout_from_wait = true};
+    Numbers buffer(1);
+    const Work ahead = world.recv({as_buffer(buffer), 1, 9}, patient);
+    expect_error(world.recv({{nullptr, 1}, 1, 7}, {.timeout = absl::Milliseconds(300)}), kRefused);
+    EXPECT(recv_number(world, 1, 0) == 8);
+    const absl::Status late = world.recv({as_buffer(buffer), 1, 4}, patient).wait();
+    timed_out = true;
+    expect_error(late, kDeadlineExceeded, {"tag 4"});
+    expect_error(ahead, kDeadlineExceeded);
+  });
+}
+
+TEST_CASE("A receiver that is waiting learns why a send was refused, though its sender leaves",
+          "[host]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    std::optional<ProcessGroup> group = ok(world.subgroup({0, 1}));
+    Numbers buffer(1);
+    // Connects the pair, so that the refusal is sure to meet the receive.
+    ok(world.rank() == 0 ? group->send(as_buffer(buffer), 1) : group->recv(as_buffer(buffer), 0));
+    const Work received = world.rank() == 1 ? group->recv(as_buffer(buffer), 0) : Work();
+    ok(world.barrier());
+    if (world.rank() == 1) return expect_error(received, kDisagreed, {"which was refused"});
+    let_threads_run_for(absl::Milliseconds(20));
+    expect_error(group->send({nullptr, 1, DType::kInt64}, 1), kRefused);
+    group.reset();
+  });
+}
+
 TEST_CASE("A GPU refuses tags and receives from any rank", "[ranks2]") {
   const Array message = pattern({4}, 0);
   on_ranks(2, [&](const ProcessGroup& world) {
@@ -298,6 +348,10 @@ TEST_CASE("A GPU refuses tags and receives from any rank", "[ranks2]") {
     expect_error(outcome, kRefused, {"a GPU has no tags"});
     expect_error(recv(message.shape, DType::kFloat32, kAnyRank, world, {.device = test_device()}),
                  kRefused, {"a GPU has no receives from any rank"});
+    const int peer = 1 - world.rank();
+    expect_error(
+        exchange({{owned(message), peer}}, {{message.shape, DType::kFloat32, kAnyRank}}, world),
+        kRefused, {"any rank"});
     expect_usable(world);
   });
 }

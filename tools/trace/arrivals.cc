@@ -35,6 +35,8 @@ detail::ArrivalEvidence evidence_of(const History& history, Meeting meeting, int
 
 Arrivals find_arrivals(const History& history, Meeting meeting, int64_t moment_ns) {
   const auto arrived = [&](const RecordedCall* call) {
+    // Such a message only shares its number with the one that the other end waits in.
+    if (call->unmatched() && !call->awaited) return false;
     return (call->began || call->state == CallState::kRefused || call->state == CallState::kOk) &&
            call->called_ns <= moment_ns;
   };
@@ -84,7 +86,7 @@ std::vector<std::vector<const RecordedCall*>> sides_of(Meeting meeting) {
   // By fingerprint. Refused calls match each other, and have the empty key.
   std::map<std::optional<uint64_t>, size_t> places;
   for (const RecordedCall* call : meeting) {
-    if (!call->began && call->state != CallState::kRefused) continue;
+    if (call->unmatched() || (!call->began && call->state != CallState::kRefused)) continue;
     const bool refused = call->state == CallState::kRefused ||
                          (call->state == CallState::kPending && model != meeting.end() &&
                           call->fingerprint == (*model)->fingerprint);

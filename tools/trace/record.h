@@ -74,6 +74,9 @@ struct QueueKey {
 enum class CallState : uint8_t { kPending, kOk, kRefused, kFailed };
 
 struct RecordedCall {
+  // Whether it is a message that has found no counterpart, which is no mismatch.
+  bool unmatched() const { return began && fingerprint == 0 && queue.is_messages(); }
+
   QueueKey queue;
   int64_t number = 0;
   const Wording* words = nullptr;

@@ -18,6 +18,8 @@ constexpr int64_t kUnseenWaitNs = 250'000'000;
 std::optional<Symptom> failure_in(Meeting meeting) {
   std::optional<Symptom> symptom;
   for (const RecordedCall* call : meeting) {
+    // A receive that was cancelled with its group failed nothing.
+    if (call->words->failure_code == kCancelled) continue;
     if (call->state == CallState::kFailed && (!symptom || call->finished_ns < symptom->moment_ns)) {
       symptom = {meeting, call->finished_ns, call->words->failure_code};
     }

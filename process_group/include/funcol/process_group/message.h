@@ -1,8 +1,11 @@
 // What messages on tensors and on buffers have in common.
 //
 // A send matches a receive with the same tag. Between two ranks, messages with one tag match in the
-// order of the calls, and messages with different tags may overtake each other. On a GPU, a tag
-// other than 0 and kAnyRank are refused.
+// order of the calls, and messages with different tags may overtake each other. They move one at a
+// time, so a send whose operand is pending holds up the later sends to its rank.
+//
+// On a GPU, a tag other than 0 and kAnyRank are refused. A message on a GPU overtakes nothing: it
+// fails the group if it meets an older host message at the other end, or a receive from any rank.
 #pragma once
 
 #include <cstdint>

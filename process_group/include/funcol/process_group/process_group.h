@@ -196,9 +196,9 @@ class ProcessGroup {
                SourceLocation where = SourceLocation::current()) const;
 
   // The list forms have a buffer for each rank, in any place and of any length; `split` makes such
-  // a list of one buffer. A list that the call ignores may be empty. This rank's own piece may be
-  // in place, except in all_to_all. A list form matches only a list form, or an all_to_all with
-  // counts.
+  // a list of one buffer. A list that the call ignores may be an empty vector. This rank's own
+  // piece may be in place, except in all_to_all. A list form matches only a list form, or an
+  // all_to_all with counts.
   Work reduce_scatter(InputList inputs, Buffer output, ReduceOp op,
                       const BufferReduceOptions& options = {},
                       SourceLocation where = SourceLocation::current()) const;
