@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "base/status.h"
@@ -27,7 +28,9 @@ std::vector<Arrival> arrivals_at(const Step& step, const std::vector<Role>& role
                           part.deliveries.empty() ? Delivery() : part.deliveries[input]});
     }
   }
-  std::ranges::stable_sort(arrivals, {}, [](const Arrival& one) { return one.delivery.turn; });
+  std::ranges::sort(arrivals, {}, [](const Arrival& one) {
+    return std::tuple(one.delivery.turn, one.sender, one.input);
+  });
   return arrivals;
 }
 

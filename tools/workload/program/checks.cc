@@ -105,8 +105,8 @@ absl::Status check_buffers(const Step& step, const Part& part) {
   if (part.in_place && !(step.buffers && has(step.call, kInPlace))) {
     return invalid("this call cannot be in place");
   }
-  if (part.timeout_from_wait &&
-      !(step.buffers && part.waits() && traits_of(step.call).arity == Arity::kOneForEachSend)) {
+  const bool messages = step.buffers && traits_of(step.call).arity == Arity::kOneForEachSend;
+  if (part.timeout_from_wait && (!messages || !part.waits())) {
     return invalid("timeout_from_wait is for messages on buffers that are waited for");
   }
   if (!step.buffers) return absl::OkStatus();
