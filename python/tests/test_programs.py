@@ -25,9 +25,7 @@ def test_under_torchrun_with_a_restart_and_work_pending_at_exit(tmp_path):
         time.sleep(rank)
         dist.all_reduce(x, async_op=True).get_future().then(lambda _: print("sum", x[-1].item()))
     """
-    ended = run_program(
-        tmp_path, program, *TORCHRUN, "--nproc-per-node=2", "--max-restarts=1", "--tee=1"
-    )
+    ended = run_program(tmp_path, program, *TORCHRUN, "--nproc-per-node=2", "--max-restarts=1")
     assert ended.returncode == 0, ended.stderr
     assert ended.stdout.count("sum 2.0") == 2
     assert "terminate" not in ended.stderr.lower()
