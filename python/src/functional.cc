@@ -9,6 +9,7 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <string_view>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <utility>
@@ -49,7 +50,7 @@ class Arguments {
  public:
   Arguments(const c10::OperatorHandle& op, Stack& stack) : op_(op), stack_(stack) {}
 
-  c10::IValue& operator[](const char* name) const {
+  const c10::IValue& operator[](const char* name) const {
     const c10::FunctionSchema& schema = op_.schema();
     return stack_[stack_.size() - schema.arguments().size() +
                   schema.argumentIndexWithName(name).value()];
@@ -72,11 +73,22 @@ class Arguments {
   void call_torchs_own() const {
     op_.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, stack_);
   }
-  // For a variant that takes the arguments that are on the stack.
-  void call_variant(const char* suffix) const {
-    c10::Dispatcher::singleton()
-        .findSchemaOrThrow((op_.schema().name() + suffix).c_str(), "")
-        .callBoxed(stack_);
+  // Calls the operator whose name has `suffix`, with `tensor` as its argument `name`, and with
+  // those of the other arguments that it takes.
+  void call_variant(const char* suffix, std::string_view name, const at::Tensor& tensor) const {
+    const c10::OperatorHandle variant =
+        c10::Dispatcher::singleton().findSchemaOrThrow((op_.schema().name() + suffix).c_str(), "");
+    Stack passed;
+    for (const c10::Argument& argument : variant.schema().arguments()) {
+      passed.push_back(argument.name() == name ? c10::IValue(tensor)
+                                               : (*this)[argument.name().c_str()]);
+    }
+    variant.callBoxed(passed);
+    finish(passed.at(0).toTensor());
+  }
+  void finish(at::Tensor result) const {
+    torch::jit::drop(stack_, op_.schema().arguments().size());
+    stack_.emplace_back(std::move(result));
   }
 
  private:
@@ -88,9 +100,8 @@ class Arguments {
 void on_a_copy(const c10::OperatorHandle& op, Stack* stack) {
   const Arguments arguments(op, *stack);
   if (!arguments.are_ours()) return arguments.call_torchs_own();
-  const at::Tensor input = arguments["input"].toTensor();
-  arguments["input"] = empty_result(input.sizes(), input).copy_(input);
-  arguments.call_variant("_");
+  const at::Tensor& input = arguments["input"].toTensor();
+  arguments.call_variant("_", "input", empty_result(input.sizes(), input).copy_(input));
 }
 
 template <bool kGathers>
@@ -98,11 +109,10 @@ void into_a_result(const c10::OperatorHandle& op, Stack* stack) {
   const Arguments arguments(op, *stack);
   const int64_t ranks = arguments["group_size"].toInt();
   if (ranks < 1 || !arguments.are_ours()) return arguments.call_torchs_own();
-  const at::Tensor input = arguments["input"].toTensor();
+  const at::Tensor& input = arguments["input"].toTensor();
   std::vector<int64_t> shape = input.sizes().vec();
   shape[0] = kGathers ? shape[0] * ranks : shape[0] / ranks;
-  stack->emplace_back(empty_result(shape, input));
-  arguments.call_variant("_out");
+  arguments.call_variant("_out", "out", empty_result(shape, input));
 }
 
 // Torch has no variant of this operator that takes an output.
@@ -117,8 +127,7 @@ void all_to_all_single(const c10::OperatorHandle& op, Stack* stack) {
   at::Tensor output = empty_result(shape, input);
   c10d::register_work(
       output, arguments.group()->all_to_all_single(output, input, output_splits, input_splits));
-  torch::jit::drop(*stack, op.schema().arguments().size());
-  stack->emplace_back(std::move(output));
+  arguments.finish(std::move(output));
 }
 
 }  // namespace

@@ -154,7 +154,8 @@ def test_ctrl_c_interrupts_ddp_and_the_group_then_ends_soon():
         group = dist.new_group(timeout=timedelta(hours=1))
         model = DistributedDataParallel(torch.nn.Linear(2, 2), process_group=group)
         if rank == 1:
-            return await_failure(group)
+            assert "rank 0 aborted" in error_of(dist.recv, torch.ones(1), 0, group)[0]
+            return
         interrupt_soon()
         with pytest.raises(KeyboardInterrupt):
             try:

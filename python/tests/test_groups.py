@@ -39,7 +39,7 @@ def test_an_error_in_a_world_of_some_ranks_says_which_they_are():
 
 def test_beside_a_backend_for_another_device():
     def body(rank):
-        half = dist.group.WORLD.split_group([rank % 2, rank % 2 + 2], group_name="half")
+        half = dist.group.WORLD.split_group([rank % 2, rank % 2 + 2], group_name=f"half {rank % 2}")
         x = torch.tensor([rank])
         half.allreduce([x]).wait()
         return total(), x.item()
