@@ -14,6 +14,7 @@ funcol_add_objects(
   src/collectives.cc
   src/functional.cc
   src/group.cc
+  src/heap.cc
   src/interpreter.cc
   src/module.cc
   src/operands.cc

@@ -1,6 +1,5 @@
 """Loads the compiled module, once it is known to fit the installed torch."""
 
-import contextlib
 import functools
 import importlib
 import os
@@ -12,6 +11,8 @@ import torch
 
 # Beside the module, with `describe_torch()` as it was at the build.
 BUILT_FOR = "built_for.txt"
+# The modules whose wrappers stand between a program and some of torch's functions.
+_DECORATORS = {"contextlib.py", "warnings.py", "_py_warnings.py", "typing_extensions.py"}
 
 
 def describe_torch() -> str:
@@ -23,7 +24,7 @@ def _is_library(file: str) -> bool:
     """Whether an error should look past this file for the program's own line."""
     return (
         file.startswith((os.path.dirname(torch.__file__) + os.sep, "<eval_with_key"))
-        or file == contextlib.__file__
+        or os.path.basename(file) in _DECORATORS
         or f"{os.sep}torchinductor_" in file
     )
 

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <exception>
 
+#include "ops/composite.h"
+
 namespace funcol::python {
 
 const at::Tensor& only(const std::vector<at::Tensor>& tensors) {
@@ -66,6 +68,17 @@ c10::intrusive_ptr<c10d::Backend> TorchBackend::split(
 TorchBackend::Context TorchBackend::prepare(std::chrono::milliseconds timeout) {
   if (timeout == c10d::kUnsetTimeout) timeout = timeout_.load(std::memory_order_relaxed);
   return {group_->ranks(), caller(), absl::FromChrono(timeout)};
+}
+
+TorchBackend::Context TorchBackend::prepare(const c10d::ReduceScatterOptions& options) {
+  Context context = prepare(options.timeout);
+  if (options.asyncOp) context.operands->copy_inputs();
+  return context;
+}
+
+Work TorchBackend::Context::compare(const char* name, std::string arguments) const {
+  return detail::compare_arguments(ranks, {detail::CallName(name), options(), where},
+                                   std::move(arguments));
 }
 
 c10::intrusive_ptr<TorchWork> TorchBackend::make_work(TorchWork::Description description) {

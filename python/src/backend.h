@@ -95,6 +95,8 @@ class TorchBackend final : public c10d::Backend {
   struct Context {
     BufferOptions options() const { return {.timeout = timeout, .owner = operands}; }
     BufferReduceOptions options(const c10d::ReduceOp& op) const;
+    // Fails the group unless all ranks give the same `name` and `arguments`.
+    Work compare(const char* name, std::string arguments) const;
 
     ProcessGroup ranks;
     SourceLocation where;
@@ -133,7 +135,11 @@ class TorchBackend final : public c10d::Backend {
     }
     return work;
   }
-  // Starts a call for each of `count` tensors, as one Work. `call` also takes the tensor's index.
+  // As `prepare`. Gloo copies the input of a reduce-scatter at the call, and programs that write it
+  // before they wait, as through a DTensor, get the right sum there.
+  Context prepare(const c10d::ReduceScatterOptions& options);
+  // Starts `count` calls as one Work, once the ranks have compared their lists of inputs. `call`
+  // also takes its index.
   template <class Call>
   WorkPointer start_each(Context context, TorchWork::Description description, size_t count,
                          Call call);

@@ -28,6 +28,12 @@ bool CallbackThread::run_next() {
   return true;
 }
 
+void CallbackThread::release_threads() {
+  const std::lock_guard lock(mutex_);
+  released_ = true;
+  changed_.notify_all();
+}
+
 bool CallbackThread::wait_until_idle(absl::Duration limit) {
   return wait_interruptibly(mutex_, changed_, limit,
                             [this] { return running_ == 0 && tasks_.empty(); });
@@ -73,8 +79,10 @@ void CallbackThread::serve() {
   constexpr int kMostIdleLooks = 50;
   current_ = this;
   std::unique_lock lock(mutex_);
-  for (int looks = 0; looks < kMostIdleLooks || !tasks_.empty(); ++looks) {
-    if (!changed_.wait_for(lock, kLook, [this] { return may_start_next(); })) continue;
+  const auto is_done = [this] { return released_ && tasks_.empty(); };
+  for (int looks = 0; !is_done() && (looks < kMostIdleLooks || !tasks_.empty()); ++looks) {
+    changed_.wait_for(lock, kLook, [&] { return may_start_next() || is_done(); });
+    if (!may_start_next()) continue;
     --idle_threads_;
     run_front(lock);
     ++idle_threads_;

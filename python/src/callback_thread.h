@@ -31,6 +31,8 @@ class CallbackThread : public std::enable_shared_from_this<CallbackThread> {
   bool busy();
   // For a task: runs the next task, if there is one.
   bool run_next();
+  // Lets the threads end as soon as no task is left.
+  void release_threads();
   // As wait_interruptibly.
   bool wait_until_idle(absl::Duration limit);
 
@@ -52,6 +54,7 @@ class CallbackThread : public std::enable_shared_from_this<CallbackThread> {
   // When the first of the running tasks came to its `run`.
   std::optional<absl::Duration> running_since_;
   int idle_threads_ = 0;
+  bool released_ = false;
 };
 
 }  // namespace funcol::python

@@ -1,4 +1,5 @@
 // The backend's collectives on dense tensors.
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -55,6 +56,13 @@ const Tensors& only_list(const std::vector<Tensors>& lists) {
 void check_paired(const Tensors& outputs, const Tensors& inputs) {
   TORCH_CHECK_VALUE(outputs.size() == inputs.size(), "funcol: there are ", inputs.size(),
                     " inputs but ", outputs.size(), " outputs");
+}
+
+// Such as "Float[4], Long[2]", with each tensor's number of elements.
+std::string describe(c10::ArrayRef<at::Tensor> tensors) {
+  return absl::StrJoin(tensors, ", ", [](std::string* out, const at::Tensor& tensor) {
+    absl::StrAppend(out, c10::toString(tensor.scalar_type()), "[", tensor.numel(), "]");
+  });
 }
 
 // The buffers of each form of call, with the input in place where funcol allows that.
@@ -136,13 +144,12 @@ BufferReduceOptions TorchBackend::Context::options(const c10d::ReduceOp& op) con
 template <class Call>
 WorkPointer TorchBackend::start_each(Context context, TorchWork::Description description,
                                      size_t count, Call call) {
+  const bool single = description.inputs.size() == 1;
+  const std::string inputs = single ? "" : describe(description.inputs);
   return start(std::move(context), std::move(description), [=](const Context& on) {
-    if (count == 1) return call(on, 0);
-    // The barriers meet a rank whose list has another length, so that no tensor of either list
-    // pairs with a later call.
-    std::vector<Work> works{on.ranks.barrier(on.options(), on.where)};
+    if (single) return call(on, 0);
+    std::vector<Work> works{on.compare("coalesced", inputs)};
     for (size_t index = 0; index < count; ++index) works.push_back(call(on, index));
-    works.push_back(on.ranks.barrier(on.options(), on.where));
     return detail::continue_after(works, std::make_unique<detail::Completion>(), nullptr);
   });
 }
@@ -307,7 +314,7 @@ WorkPointer TorchBackend::scatter(Tensors& outputs, std::vector<Tensors>& inputs
 WorkPointer TorchBackend::reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                                          const c10d::ReduceScatterOptions& options) {
   check_reducible(only(outputs));
-  Context context = prepare(options.timeout);
+  Context context = prepare(options);
   auto call = [buffers = scattering(*context.operands, outputs[0], only_list(inputs), getRank()),
                op = to_funcol(options.reduceOp),
                reducing = context.options(options.reduceOp)](const Context& on) {
@@ -321,7 +328,7 @@ WorkPointer TorchBackend::reduce_scatter(Tensors& outputs, std::vector<Tensors>&
 WorkPointer TorchBackend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                                const c10d::ReduceScatterOptions& options) {
   check_reducible(input);
-  Context context = prepare(options.timeout);
+  Context context = prepare(options);
   auto call = [buffers = scattering(*context.operands, output, input, getRank()),
                op = to_funcol(options.reduceOp),
                reducing = context.options(options.reduceOp)](const Context& on) {
@@ -335,7 +342,7 @@ WorkPointer TorchBackend::_reduce_scatter_base(at::Tensor& output, at::Tensor& i
 WorkPointer TorchBackend::reduce_scatter_tensor_coalesced(
     Tensors& outputs, Tensors& inputs, const c10d::ReduceScatterOptions& options) {
   check_paired(outputs, inputs);
-  Context context = prepare(options.timeout);
+  Context context = prepare(options);
   std::vector<Whole> buffers(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index) {
     check_reducible(inputs[index]);

@@ -1,14 +1,10 @@
-// PyTorch's functional collectives, with their results in funcol's memory. Torch gets a large
-// result from the system at each call, and its page faults take longer than the collective. Funcol
-// keeps freed results for reuse. On any other backend's group, the operators stay as they are.
-#include <ATen/EmptyTensor.h>
+// PyTorch's functional collectives, with their results in funcol's memory. On any other backend's
+// group, the operators stay as they are.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <algorithm>
-#include <memory>
 #include <numeric>
-#include <optional>
 #include <string_view>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -16,34 +12,12 @@
 #include <vector>
 
 #include "backend.h"
-#include "funcol/tensor.h"
+#include "heap.h"
 
 namespace funcol::python {
 namespace {
 
 using torch::jit::Stack;
-
-class ResultAllocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(size_t bytes) override {
-    if (bytes == 0) return {nullptr, c10::Device(c10::kCPU)};
-    absl::StatusOr<Tensor> made = Tensor::empty({static_cast<int64_t>(bytes)}, DType::kUInt8);
-    const absl::StatusOr<void*> data = made.ok() ? made->mutable_data() : made.status();
-    TORCH_CHECK_WITH(OutOfMemoryError, data.ok(), "funcol: ", std::string(data.status().message()));
-    return {*data, new Tensor(*std::move(made)),
-            [](void* owner) { delete static_cast<Tensor*>(owner); }, c10::Device(c10::kCPU)};
-  }
-  void copy_data(void* target, const void* source, size_t bytes) const override {
-    default_copy_data(target, source, bytes);
-  }
-};
-
-at::Tensor empty_result(c10::IntArrayRef shape, const at::Tensor& input) {
-  // Never destroyed, since a storage may be resized at any time.
-  static auto& allocator = *new ResultAllocator;
-  return at::detail::empty_generic(shape, &allocator, c10::DispatchKeySet(c10::DispatchKey::CPU),
-                                   input.scalar_type(), std::nullopt);
-}
 
 // An operator's arguments, which differ between releases of torch, by name.
 class Arguments {
@@ -101,7 +75,7 @@ void on_a_copy(const c10::OperatorHandle& op, Stack* stack) {
   const Arguments arguments(op, *stack);
   if (!arguments.are_ours()) return arguments.call_torchs_own();
   const at::Tensor& input = arguments["input"].toTensor();
-  arguments.call_variant("_", "input", empty_result(input.sizes(), input).copy_(input));
+  arguments.call_variant("_", "input", empty_in_heap(input.sizes(), input).copy_(input));
 }
 
 template <bool kGathers>
@@ -112,7 +86,7 @@ void into_a_result(const c10::OperatorHandle& op, Stack* stack) {
   const at::Tensor& input = arguments["input"].toTensor();
   std::vector<int64_t> shape = input.sizes().vec();
   shape[0] = kGathers ? shape[0] * ranks : shape[0] / ranks;
-  arguments.call_variant("_out", "out", empty_result(shape, input));
+  arguments.call_variant("_out", "out", empty_in_heap(shape, input));
 }
 
 // Torch has no variant of this operator that takes an output.
@@ -124,7 +98,7 @@ void all_to_all_single(const c10::OperatorHandle& op, Stack* stack) {
   std::vector<int64_t> input_splits = arguments["input_split_sizes"].toIntVector();
   std::vector<int64_t> shape = input.sizes().vec();
   shape[0] = std::reduce(output_splits.begin(), output_splits.end());
-  at::Tensor output = empty_result(shape, input);
+  at::Tensor output = empty_in_heap(shape, input);
   c10d::register_work(
       output, arguments.group()->all_to_all_single(output, input, output_splits, input_splits));
   arguments.finish(std::move(output));

@@ -102,6 +102,7 @@ void TorchGroup::close(absl::Duration limit) {
   std::unique_lock lock(mutex_);
   ranks_.reset();
   lock.unlock();
+  callbacks_->release_threads();
   if (!finished && !callbacks_->is_current()) callbacks_->wait_until_idle(kGraceForCallbacks);
   if (raised != nullptr) std::rethrow_exception(raised);
 }
@@ -114,7 +115,9 @@ void TorchGroup::close_all(bool failed) {
     if (std::shared_ptr<TorchGroup> group = each.lock()) all.push_back(std::move(group));
   }
   lock.unlock();
-  detail::Deadline deadline(failed ? kLimitAfterFailure : absl::InfiniteDuration());
+  // Nothing shows here that the program has called sys.exit(1), so no exit waits for the timeout.
+  constexpr absl::Duration kLimitAtExit = absl::Seconds(10);
+  detail::Deadline deadline(failed ? kLimitAfterFailure : kLimitAtExit);
   const auto on_each = [&](const auto& step) {
     for (const std::shared_ptr<TorchGroup>& group : all) {
       try {

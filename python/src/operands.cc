@@ -1,11 +1,12 @@
 #include "operands.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/empty.h>
 
 #include <iterator>
 
 #include "funcol/torch/conversion.h"
+#include "heap.h"
 
 namespace funcol::python {
 namespace {
@@ -22,14 +23,24 @@ void check_dense(const at::Tensor& tensor) {
       "funcol: this call takes dense tensors, and one is sparse, nested or quantized");
 }
 
-bool holds_its_values(const at::Tensor& tensor) {
+void check_writable(const at::Tensor& tensor) {
+  check_dense(tensor);
+  TORCH_CHECK_VALUE(
+      at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
+      "funcol: an output is expanded, so its elements share memory; clone() it first");
+}
+
+bool is_plain(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_neg() && !tensor.is_conj() &&
-         !tensor._is_zerotensor();
+         !tensor._is_zerotensor() &&
+         address_of(tensor.const_data_ptr()) %
+                 (tensor.itemsize() / (tensor.is_complex() ? 2 : 1)) ==
+             0;
 }
 
 at::Tensor dense_copy(const at::Tensor& tensor, bool with_values) {
   const Unrecorded guard;
-  at::Tensor dense = at::empty(tensor.sizes(), tensor.options());
+  at::Tensor dense = empty_in_heap(tensor.sizes(), tensor);
   if (with_values) dense.copy_(tensor);
   return dense;
 }
@@ -44,14 +55,14 @@ void check_reducible(const at::Tensor& tensor) {
 ConstBuffer Operands::input(const at::Tensor& tensor, uintptr_t in_place_at) {
   check_dense(tensor);
   const bool usable =
-      holds_its_values(tensor) &&
+      !copies_inputs_ && is_plain(tensor) &&
       (address_of(tensor.const_data_ptr()) == in_place_at || !overlaps_output(tensor));
   return hold(usable ? tensor : dense_copy(tensor, /*with_values=*/true));
 }
 
 Buffer Operands::add_output(const at::Tensor& tensor, bool is_read) {
-  check_dense(tensor);
-  if (!holds_its_values(tensor) || overlaps_output(tensor)) {
+  check_writable(tensor);
+  if (!is_plain(tensor) || overlaps_output(tensor)) {
     return hold(staged_.emplace_back(tensor.variable_data(), dense_copy(tensor, is_read)).second);
   }
   // Asking for a pointer to write through ends any sharing that is copy-on-write.
@@ -64,11 +75,11 @@ Buffer Operands::flattened(const std::vector<at::Tensor>& tensors) {
   if (tensors.size() == 1) return in_place(tensors[0]);
   int64_t count = 0;
   for (const at::Tensor& tensor : tensors) {
-    check_dense(tensor);
+    check_writable(tensor);
     count += tensor.numel();
   }
   const Unrecorded guard;
-  const at::Tensor flat = at::empty({count}, tensors[0].options());
+  const at::Tensor flat = empty_in_heap({count}, tensors[0]);
   for (int64_t start = 0; const at::Tensor& tensor : tensors) {
     const at::Tensor part = flat.narrow(0, start, tensor.numel()).view(tensor.sizes());
     staged_.emplace_back(tensor.variable_data(), part.copy_(tensor));

@@ -14,9 +14,9 @@
 
 namespace funcol::python {
 
-// Owns the memory of a call's buffers. A tensor is used in place, unless it is not contiguous, is
-// lazily negated or conjugated, or overlaps an output in a way that funcol does not allow. Each
-// function throws for a tensor that is not a dense CPU tensor.
+// Owns the memory of a call's buffers. A tensor is used in place, unless it is not contiguous or
+// not aligned, is lazily negated or conjugated, or overlaps an output in a way that funcol does not
+// allow. Each function throws for a tensor that is not a dense CPU tensor.
 class Operands : public std::enable_shared_from_this<Operands> {
  public:
   Buffer output(const at::Tensor& tensor) { return add_output(tensor, /*is_read=*/false); }
@@ -24,6 +24,8 @@ class Operands : public std::enable_shared_from_this<Operands> {
   Buffer in_place(const at::Tensor& tensor) { return add_output(tensor, /*is_read=*/true); }
   // Inputs come after the outputs. An input may overlap them if its address is `in_place_at`.
   ConstBuffer input(const at::Tensor& tensor, uintptr_t in_place_at = 0);
+  // Has `input` copy every tensor, so that the caller may write it at once.
+  void copy_inputs() { copies_inputs_ = true; }
   // One buffer with the elements of all `tensors`, which have one dtype, as `in_place`.
   Buffer flattened(const std::vector<at::Tensor>& tensors);
 
@@ -41,6 +43,7 @@ class Operands : public std::enable_shared_from_this<Operands> {
   std::map<uintptr_t, uintptr_t> outputs_;
   // Each is an output, and the tensor that stands in for it.
   std::vector<std::pair<at::Tensor, at::Tensor>> staged_;
+  bool copies_inputs_ = false;
 };
 
 inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }

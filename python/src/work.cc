@@ -133,7 +133,7 @@ std::exception_ptr TorchWork::await_error(int interrupts_before) {
   try {
     const absl::Status status = outcome(absl::InfiniteDuration(), [=] {
       if (interrupts() == interrupts_before) return;
-      throw backend_error(absl::CancelledError("Ctrl-C ended the wait of a future"));
+      throw backend_error(absl::CancelledError("Ctrl-C came while this future was pending"));
     });
     return status.ok() ? nullptr : std::make_exception_ptr(backend_error(status, group_->note()));
   } catch (const c10::DistBackendError&) {

@@ -97,6 +97,11 @@ def test_odd_tensors():
         dist.all_reduce(frozen)
         assert frozen.eq(3).all()
         dist.all_reduce(torch.empty(0))
+        unaligned = torch.frombuffer(bytearray(9), dtype=torch.int32, offset=1).fill_(1)
+        dist.all_reduce(unaligned)
+        assert unaligned.tolist() == [3, 3]
+        with pytest.raises(ValueError, match="expanded"):
+            dist.all_reduce(torch.ones(1).expand(3))
         freed = torch.ones(4)
         freed.untyped_storage().resize_(0)
         with pytest.raises(ValueError, match="freed"):
@@ -217,6 +222,20 @@ def test_a_late_callback_keeps_its_place_and_may_wait_for_a_later_future():
         assert [a.item(), b.item(), c.item()] == [2, 20, 200]
 
     on_ranks(2, body)
+
+
+def test_the_input_of_a_reduce_scatter_may_be_written_at_once_as_with_gloo():
+    def body(rank):
+        x = torch.ones(2)
+        if rank == 1:
+            dist.recv(torch.zeros(1), 0)
+        share = functional.reduce_scatter_single(x, "sum", 0, dist.group.WORLD)
+        x.zero_()
+        if rank == 0:
+            dist.send(x[:1], 1)
+        return share.wait().item()
+
+    assert on_ranks(2, body) == [2, 2]
 
 
 def is_in_funcols_heap(tensor):

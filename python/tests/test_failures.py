@@ -57,6 +57,20 @@ def test_coalesced_lists_of_different_lengths_disagree(shorter):
     on_ranks(2, body)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("call", ["deprecated", "coalesced"])
+def test_a_mismatch_is_found_and_placed_behind_torchs_wrappers(call):
+    def body(rank):
+        first, second = torch.ones(1 + rank), torch.ones(2 - rank)
+        if call == "deprecated":
+            message, line = error_of(dist.all_gather_into_tensor, torch.ones(2 + 2 * rank), first)
+        else:
+            message, line = error_of(dist.all_reduce_coalesced, [first, second])
+        assert "disagree" in message and message.count(line) == 2, message
+
+    on_ranks(2, body)
+
+
 def test_a_death_is_named_by_waits_and_by_futures(hosts):
     def body(rank):
         dist.barrier()

@@ -1,6 +1,8 @@
 """Making and ending groups."""
 
 import multiprocessing
+import os
+import time
 from datetime import timedelta
 
 import pytest
@@ -93,6 +95,22 @@ def test_kept_work_does_not_keep_a_destroyed_group():
             with pytest.raises(dist.DistBackendError, match="rank 0 left"):
                 dist.send(torch.zeros(1), 0, group)
         assert done.wait()
+
+    on_ranks(2, body)
+
+
+def test_destroyed_groups_leave_no_threads():
+    def body(rank):
+        def count_threads():
+            return len(os.listdir("/proc/self/task"))
+
+        before = count_threads()
+        for _ in range(50):
+            group = dist.new_group()
+            time.sleep(0.002 * rank)
+            dist.barrier(group, async_op=True).get_future().wait()
+            dist.destroy_process_group(group)
+        assert count_threads() < before + 10
 
     on_ranks(2, body)
 
