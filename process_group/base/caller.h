@@ -16,7 +16,9 @@ class OnBehalfOf {
   ~OnBehalfOf() { caller_ = outer_; }
 
   // A mark of this thread, or of the thread that it stands in for.
-  static const void* current_caller() { return caller_ != nullptr ? caller_ : &caller_; }
+  static const void* current_caller() {
+    return caller_ != nullptr ? caller_ : static_cast<const void*>(&caller_);
+  }
 
  private:
   static inline constinit thread_local const void* caller_ = nullptr;

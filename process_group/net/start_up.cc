@@ -173,8 +173,8 @@ class StartUp {
       FUNCOL_ASSIGN_OR_RETURN(candidates_, candidates_on(settings_.interface));
     } else if (settings_.port != 0 || !settings_.given_store_host.empty()) {
       const std::string& host = settings_.port != 0 ? settings_.host : settings_.given_store_host;
-      candidates_ = candidates_toward(
-          resolve(host, settings_.port).value_or(std::vector<SocketAddress>()));
+      candidates_ =
+          candidates_toward(resolve(host, settings_.port).value_or(std::vector<SocketAddress>()));
     }
     const Families allowed =
         (settings_.family != AF_INET6 ? kIpv4 : 0) | (settings_.family != AF_INET ? kIpv6 : 0);

@@ -146,12 +146,13 @@ WorkPointer TorchBackend::start_each(Context context, TorchWork::Description des
                                      size_t count, Call call) {
   const bool single = description.inputs.size() == 1;
   const std::string inputs = single ? "" : describe(description.inputs);
-  return start(std::move(context), std::move(description), [=](const Context& on) {
-    if (single) return call(on, 0);
-    std::vector<Work> works{on.compare("coalesced", inputs)};
-    for (size_t index = 0; index < count; ++index) works.push_back(call(on, index));
-    return detail::continue_after(works, std::make_unique<detail::Completion>(), nullptr);
-  });
+  return start(
+      std::move(context), std::move(description), [=, call = std::move(call)](const Context& on) {
+        if (single) return call(on, 0);
+        std::vector<Work> works{on.compare("coalesced", inputs)};
+        for (size_t index = 0; index < count; ++index) works.push_back(call(on, index));
+        return detail::continue_after(works, std::make_unique<detail::Completion>(), nullptr);
+      });
 }
 
 WorkPointer TorchBackend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {

@@ -20,8 +20,8 @@ bool has_finished(const Work& work) { return detail::WorkAccess::completion(work
 
 }  // namespace
 
-std::shared_ptr<TorchGroup> TorchGroup::make(ProcessGroup ranks, std::string note) {
-  auto group = detail::make_leaked_on_fork<TorchGroup>(std::move(ranks), std::move(note));
+std::shared_ptr<TorchGroup> TorchGroup::make(const ProcessGroup& ranks, std::string note) {
+  auto group = detail::make_leaked_on_fork<TorchGroup>(ranks, std::move(note));
   auto& open = detail::process_local<OpenGroups>();
   const std::lock_guard lock(open.mutex);
   std::erase_if(open.all, [](const auto& each) { return each.expired(); });
@@ -29,8 +29,8 @@ std::shared_ptr<TorchGroup> TorchGroup::make(ProcessGroup ranks, std::string not
   return group;
 }
 
-TorchGroup::TorchGroup(ProcessGroup ranks, std::string note)
-    : note_(std::move(note)), ranks_(std::move(ranks)) {}
+TorchGroup::TorchGroup(const ProcessGroup& ranks, std::string note)
+    : note_(std::move(note)), ranks_(ranks) {}
 
 // Dropping the last handle waits for the group's calls.
 TorchGroup::~TorchGroup() {

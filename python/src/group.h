@@ -24,8 +24,8 @@ class TorchGroup {
   static constexpr absl::Duration kLimitAfterFailure = absl::Seconds(1);
 
   // `note` follows the message of each error.
-  static std::shared_ptr<TorchGroup> make(ProcessGroup ranks, std::string note);
-  TorchGroup(ProcessGroup ranks, std::string note);
+  static std::shared_ptr<TorchGroup> make(const ProcessGroup& ranks, std::string note);
+  TorchGroup(const ProcessGroup& ranks, std::string note);
   ~TorchGroup();
 
   // Empty once the group has been closed, and in a forked child.

@@ -49,15 +49,14 @@ void define(pybind11::module_& module) {
       return function(py::handle(file)).cast<bool>();
     });
   });
-  py::register_local_exception_translator(
-      [](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
-        try {
-          std::rethrow_exception(thrown);
-        } catch (const c10::DistBackendError& error) {
-          py::set_error(py::module_::import("torch.distributed").attr("DistBackendError"),
-                        error.what_without_backtrace());
-        }
-      });
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const c10::DistBackendError& error) {
+      py::set_error(py::module_::import("torch.distributed").attr("DistBackendError"),
+                    error.what_without_backtrace());
+    }
+  });
 }
 
 }  // namespace

@@ -209,7 +209,7 @@ TEST_CASE("List forms move pieces of any lengths, in any places", "[ranks3]") {
       return buffers;
     };
     const auto expect_list = [&](absl::FunctionRef<Floats(int)> values,
-                                 absl::FunctionRef<Work(std::vector<Buffer>)> start) {
+                                 absl::FunctionRef<Work(const std::vector<Buffer>&)> start) {
       ok(start(list([&](int peer) { return Floats(values(peer).size(), -1); })));
       for (int peer = 0; peer < kRanks; ++peer) {
         EXPECT(storages[storages.size() - kRanks + peer].read().values == values(peer));
@@ -217,11 +217,12 @@ TEST_CASE("List forms move pieces of any lengths, in any places", "[ranks3]") {
     };
     const std::vector<Buffer> inputs = list([&](int peer) { return piece(rank, peer); });
     const auto diagonal = [&](int peer) { return piece(peer, peer); };
-    expect_list(diagonal, [&](auto outputs) { return world.all_gather(inputs[rank], outputs); });
+    expect_list(diagonal,
+                [&](const auto& outputs) { return world.all_gather(inputs[rank], outputs); });
     expect_list([&](int peer) { return rank == kRoot ? diagonal(peer) : Floats(); },
-                [&](auto outputs) { return world.gather(inputs[rank], outputs, kRoot); });
+                [&](const auto& outputs) { return world.gather(inputs[rank], outputs, kRoot); });
     expect_list([&](int peer) { return piece(peer, rank); },
-                [&](auto outputs) { return world.all_to_all(inputs, outputs); });
+                [&](const auto& outputs) { return world.all_to_all(inputs, outputs); });
     expect_output(piece(kRoot, rank), [&](Buffer output) {
       return world.scatter(rank == kRoot ? inputs : std::vector<Buffer>(), output, kRoot);
     });

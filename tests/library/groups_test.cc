@@ -1,4 +1,5 @@
 // Worlds of threads, and subgroups.
+#include <atomic>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -136,14 +137,18 @@ TEST_CASE("A name that is used again gives a new group, also after a failure", "
 }
 
 TEST_CASE("A named subgroup refuses a bad list, and names a member that never comes", "[host]") {
-  on_failing_ranks(3, [](const ProcessGroup& world) {
+  std::atomic<bool> timed_out = false;
+  on_failing_ranks(3, [&](const ProcessGroup& world) {
     expect_error(world.named_subgroup("a", {(world.rank() + 1) % 3}), kRefused, {"only members"});
     expect_error(world.named_subgroup("a", {0, 1, 2, 3}), kRefused, {"the member, 3,"});
     if (world.rank() == 0) {
       const ProcessGroup pair =
           ok(world.named_subgroup("a", {0, 2}, {.timeout = absl::Milliseconds(300)}));
-      expect_error(pair.barrier(), absl::StatusCode::kDeadlineExceeded, {"rank 2", "group \"a\""});
+      const absl::Status late = pair.barrier().wait();
+      timed_out = true;
+      expect_error(late, absl::StatusCode::kDeadlineExceeded, {"rank 2", "group \"a\""});
     }
+    wait_until([&] { return timed_out.load(); });
     expect_usable(ok(world.named_subgroup("all", {0, 1, 2})));
   });
 }

@@ -74,12 +74,14 @@ void write_moved(DType dtype, int rank, int64_t first, int round, absl::Span<std
 
 // The parts of the inputs that make up this rank's result, in order.
 std::vector<Piece> pieces_of_result(const SweepPoint& point, int rank) {
-  Step step = {.call = point.collective, .op = point.op, .root = point.root};
-  for (int from = 0; from < point.ranks; ++from) {
-    step.parts.push_back({.peers = {(from + 1) % point.ranks}});
-  }
+  const Step step = {.call = point.collective,
+                     .op = point.op,
+                     .root = point.root,
+                     .parts = std::vector<Part>(point.ranks)};
   std::vector<Role> roles(point.ranks, {.inputs = {{point.dtype, {point.input_count()}}}});
   roles[rank].place = rank;
+  // In sendrecv, each rank sends to the next.
+  roles[rank].arrivals = {{.sender = (rank + point.ranks - 1) % point.ranks}};
   roles[rank].members.resize(point.ranks);
   std::iota(roles[rank].members.begin(), roles[rank].members.end(), 0);
   std::vector<Piece> pieces = recipes_for(step, roles, rank).value().front().pieces;
