@@ -35,6 +35,9 @@ class Backoff {
     return true;
   }
 
+  // Whether the next `linger` is the first to yield after spinning.
+  bool has_spun() const { return !oversubscribed_ && polls_ == kSpins; }
+
   static void relax() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -103,6 +103,7 @@ class NetBackend final : public Backend {
         control_(std::move(setup.links), world_, *local_) {}
 
   NetControlPlane& control() override { return control_; }
+  void note_spin() override { local_->note_spin(); }
   bool prepare_to_sleep() override { return data_.prepare_to_sleep(); }
   std::string describe_network() const override { return describe(data_.endpoint().provider()); }
 

@@ -214,6 +214,7 @@ bool Engine::drive_until(absl::FunctionRef<bool()> done, absl::Duration limit,
       if (driver.take()) watch(awaited);
       return done();
     }
+    if (!turn.advanced && backoff.has_spun()) backend_->note_spin();
     if (turn.advanced) {
       backoff.reset();
     } else if (!backoff.linger()) {

@@ -3,6 +3,7 @@ funcol_add_layer(
   USES bootstrap diagnostics
   SOURCES backend.cc
           channel.cc
+          core_sharing.cc
           eager_protocol.cc
           host.cc
           liveness.cc

@@ -105,13 +105,22 @@ class ShmMembership final : public Membership {
   int rank_;
 };
 
+std::vector<const LastSpin*> spins_of_peers(const Host& host) {
+  std::vector<const LastSpin*> spins;
+  for (int rank = 0; rank < host.size(); ++rank) {
+    if (rank != host.rank()) spins.push_back(&host.page(rank).last_spin);
+  }
+  return spins;
+}
+
 class ShmBackend final : public Backend, private ControlPlane {
  public:
   explicit ShmBackend(std::unique_ptr<Host> host)
       : Backend(host->directory().world_id, host->rank(), host->size(),
                 host->oversubscribed(host->rank()), host->page(host->rank()).bell),
         ControlPlane(host->page(host->rank()).state),
-        host_(std::move(host)) {}
+        host_(std::move(host)),
+        core_sharing_(host_->page(host_->rank()).last_spin, spins_of_peers(*host_)) {}
 
   ~ShmBackend() override {
     host_->leave();
@@ -123,6 +132,7 @@ class ShmBackend final : public Backend, private ControlPlane {
   }
 
   ControlPlane& control() override { return *this; }
+  void note_spin() override { core_sharing_.note_spin(); }
 
   absl::StatusOr<std::unique_ptr<Membership>> join(uint64_t key, uint64_t parent,
                                                    absl::Span<const int> world_ranks,
@@ -147,6 +157,7 @@ class ShmBackend final : public Backend, private ControlPlane {
   }
 
   std::unique_ptr<Host> host_;
+  CoreSharing core_sharing_;
 };
 
 }  // namespace

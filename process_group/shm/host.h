@@ -15,6 +15,7 @@
 #include "base/doorbell.h"
 #include "memory/heap_file.h"
 #include "memory/memory.h"
+#include "shm/core_sharing.h"
 #include "shm/liveness.h"
 #include "transport/published_state.h"
 
@@ -30,6 +31,7 @@ struct RankPage {
   alignas(128) LivenessLock liveness;
   cpu_set_t cores{};
   std::optional<double> cpu_quota;
+  alignas(128) LastSpin last_spin;
   // See SegmentTable.
   alignas(128) std::atomic<int> threads_in_table{0};
   alignas(128) PublishedState state;

@@ -20,7 +20,7 @@ namespace funcol::detail::shm {
 
 // Change the version with any message here, and with the layout or meaning of anything in shared
 // memory.
-inline constexpr int kProtocolVersion = 8;
+inline constexpr int kProtocolVersion = 9;
 
 // Catches builds whose shared structures differ though nobody changed the version.
 inline constexpr uint32_t kLayout = static_cast<uint32_t>(Hash()

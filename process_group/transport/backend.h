@@ -128,6 +128,9 @@ class Backend {
   Doorbell& doorbell() const { return doorbell_; }
 
   virtual ControlPlane& control() = 0;
+  // For a thread that has spun in vain, and is about to yield. The backend may move it to another
+  // core.
+  virtual void note_spin() {}
   // For the thread that drives the engine, once all transfers are blocked and it has armed the
   // doorbell. Returns false if a transfer may have become able to advance.
   virtual bool prepare_to_sleep() { return true; }

@@ -1,7 +1,7 @@
 funcol_add_test(
   shm_test
-  SOURCES abort_test.cc methods_test.cc pretended_cores.cc inline_calls_test.cc relocation_test.cc
-          segment_table_test.cc
+  SOURCES abort_test.cc core_sharing_test.cc methods_test.cc pretended_cores.cc inline_calls_test.cc
+          relocation_test.cc segment_table_test.cc
   LIBRARIES funcol_test_ranks
   LABELS concurrent)
 set(cpu_quota _ZN6funcol6detail16cgroup_cpu_quotaERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
