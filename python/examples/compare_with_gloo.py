@@ -94,7 +94,7 @@ def main() -> None:
         gloo, ours = medians([each[name] for each in steps], 3)
         if dist.get_rank() == 0:
             print(
-                f"\nA {name} step takes {gloo * 1e3:.1f} ms on Gloo and {ours * 1e3:.1f} on funcol."
+                f"\nA step of {name} takes {gloo * 1e3:.1f} ms on Gloo and {ours * 1e3:.1f} on funcol."
             )
     dist.destroy_process_group()
 
