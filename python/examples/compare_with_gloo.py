@@ -93,9 +93,7 @@ def main() -> None:
     for name in steps[0]:
         gloo, ours = medians([each[name] for each in steps], 3)
         if dist.get_rank() == 0:
-            print(
-                f"\nA step of {name} takes {gloo * 1e3:.1f} ms on Gloo and {ours * 1e3:.1f} on funcol."
-            )
+            print(f"\n{name} step: {gloo * 1e3:.1f} ms on Gloo, {ours * 1e3:.1f} ms on funcol")
     dist.destroy_process_group()
 
 
