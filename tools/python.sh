@@ -3,7 +3,8 @@
 
 readonly python_environment=build-python-env
 readonly python=$python_environment/bin/python
-readonly python_packages=(expecttest hypothesis mypy numpy pytest ruff transformers)
+# A newer linter may refuse unchanged code.
+readonly python_packages=(expecttest hypothesis mypy==2.5.0 numpy pytest ruff==0.17.8 transformers)
 
 # Makes the environment, unless it has these packages. Put one of your own there to use that.
 install_python_packages() {

@@ -112,7 +112,7 @@ class TorchBackend final : public c10d::Backend {
   // A hook of DDP's may call collectives from a future's callback, while the backward pass goes on
   // to its next bucket. All ranks must put the two in one order, so a call of that pass that finds
   // callbacks pending is made after them, by their thread. Elsewhere the program may have yet to
-  // give the future its callback, and calls are made at once.
+  // give the future its callback, so a call is made at once, unless an earlier call is still to be.
   template <class Call>
   c10::intrusive_ptr<TorchWork> start(Context context, TorchWork::Description description,
                                       Call call) {
@@ -123,12 +123,15 @@ class TorchBackend final : public c10d::Backend {
       work->begin(begun);
     };
     CallbackThread& callbacks = group_->callbacks();
-    if (in_backward_pass() && callbacks.busy() && !callbacks.is_current()) {
-      callbacks.post(
-          {.run = [begin = std::move(begin), caller = detail::OnBehalfOf::current_caller()] {
-            const detail::OnBehalfOf scope(caller);
-            begin();
-          }});
+    if (!callbacks.is_current() &&
+        (group_->deferred_calls().load() > 0 || (in_backward_pass() && callbacks.busy()))) {
+      group_->deferred_calls().fetch_add(1);
+      callbacks.post({.run = [begin = std::move(begin), group = group_,
+                              caller = detail::OnBehalfOf::current_caller()] {
+        const detail::OnBehalfOf scope(caller);
+        begin();
+        group->deferred_calls().fetch_sub(1);
+      }});
     } else {
       const WithoutGil released;
       begin();

@@ -2,6 +2,7 @@
 
 #include <absl/time/time.h>
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -40,6 +41,9 @@ class TorchGroup {
   bool inherited() const { return fork_guard_.inherited(); }
   // Completes the group's futures, and so runs their callbacks.
   CallbackThread& callbacks() const { return *callbacks_; }
+  // How many calls that thread has yet to make. seq_cst, so that a thread that reads 0 makes its
+  // own call after them.
+  std::atomic<int>& deferred_calls() { return deferred_calls_; }
 
   // Has `close` wait for `work`, which other ranks need this rank to finish.
   void track(const Work& work);
@@ -55,6 +59,7 @@ class TorchGroup {
   detail::ForkGuard fork_guard_;
   std::string note_;
   std::shared_ptr<CallbackThread> callbacks_ = std::make_shared<CallbackThread>();
+  std::atomic<int> deferred_calls_{0};
 
   std::mutex mutex_;
   std::optional<ProcessGroup> ranks_;

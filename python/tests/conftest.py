@@ -1,7 +1,10 @@
 import os
+import signal
 
 # Before torch is imported. A forked rank cannot use its parent's pool of threads.
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+# A shell starts a background job with SIGINT ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pytest  # noqa: E402
 

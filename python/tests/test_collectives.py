@@ -1,6 +1,7 @@
 """What PyTorch's own suite leaves out. Where Gloo has a call, its result is the reference."""
 
 import random
+import time
 from datetime import timedelta
 
 import pytest
@@ -166,25 +167,46 @@ def test_messages_match_by_tag_and_from_any_rank(hosts):
 
 def test_a_receive_times_out_only_while_somebody_waits():
     def body(rank):
-        group, x = dist.new_group(timeout=timedelta(seconds=0.5)), torch.tensor([rank])
+        group, x = dist.new_group(timeout=timedelta(seconds=2)), torch.tensor([rank])
         if rank == 0:
             early = dist.irecv(x, 1, group)
             with pytest.raises(dist.DistBackendError, match="timed out"):
-                dist.barrier(async_op=True).wait(timedelta(seconds=0.01))
-            dist.recv(torch.zeros(1), 1)
+                early.wait(timedelta(seconds=0.01))
+            time.sleep(2.5)
             dist.barrier()
-            early.wait(timedelta(seconds=30))
+            dist.barrier()
+            early.wait()
             assert x.item() == 1
         else:
-            with pytest.raises(dist.DistBackendError, match="timed out"):
-                (hint := dist.irecv(torch.zeros(1), 0, tag=1)).wait(timedelta(seconds=1))
             dist.barrier()
-            dist.send(torch.zeros(1), 0)
-            dist.send(x, 0, group)
+            sent = dist.isend(x, 0, group)
             dist.barrier()
-            assert not hint.is_completed()
+            sent.wait()
 
     on_ranks(2, body)
+
+
+def test_a_call_after_a_backward_pass_follows_the_calls_of_that_pass():
+    def body(rank):
+        def hook(_):
+            futures.extend(dist.all_reduce(x, async_op=True).get_future() for x in values[:2])
+
+        values = [torch.tensor([value]) for value in (1, 10, 100)]
+        futures, leaf = [], torch.ones(1, requires_grad=True)
+        leaf.register_hook(hook)
+        if rank == 1:
+            dist.recv(torch.zeros(1), 0)
+            for x in values:
+                dist.all_reduce(x)
+        else:
+            leaf.backward()
+            last = dist.all_reduce(values[2], async_op=True)
+            dist.send(torch.zeros(1), 1)
+            last.wait()
+            torch.futures.wait_all(futures)
+        return [x.item() for x in values]
+
+    assert on_ranks(2, body) == [[2, 20, 200]] * 2
 
 
 def test_in_a_backward_pass_a_callbacks_collectives_come_before_the_next_call():

@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from jobs import next_line, on_ranks
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 
 since_2_14 = pytest.mark.skipif(torch.__version__ < (2, 14), reason="torch keeps this for Gloo")
@@ -170,7 +171,13 @@ def test_ctrl_c_interrupts_ddp_and_the_group_then_ends_soon():
         if rank == 1:
             assert "rank 0 aborted" in error_of(dist.recv, torch.ones(1), 0, group)[0]
             return
-        interrupt_soon()
+
+        def reduce_and_interrupt(_, bucket):
+            future = allreduce_hook(group, bucket)
+            interrupt_soon()
+            return future
+
+        model.register_comm_hook(None, reduce_and_interrupt)
         with pytest.raises(KeyboardInterrupt):
             try:
                 model(torch.ones(2)).sum().backward()

@@ -23,7 +23,7 @@ def test_under_torchrun_with_a_restart_and_work_pending_at_exit(tmp_path):
             raise RuntimeError("the first attempt")
         kept = dist.irecv(torch.ones(1), 1 - rank)
         time.sleep(rank)
-        dist.all_reduce(x, async_op=True).get_future().then(lambda _: print("sum", x[-1].item()))
+        dist.all_reduce(x, async_op=True).get_future().then(lambda _: print(f"sum {x[-1]}"))
     """
     ended = run_program(tmp_path, program, *TORCHRUN, "--nproc-per-node=2", "--max-restarts=1")
     assert ended.returncode == 0, ended.stderr
