@@ -86,16 +86,13 @@ c10::intrusive_ptr<TorchWork> TorchBackend::make_work(TorchWork::Description des
   return c10::make_intrusive<TorchWork>(group_, getRank(), sequence, std::move(description));
 }
 
-// Messages have an order of their own, so they need not wait for the callbacks. As with Gloo, their
-// time runs only while somebody waits for them.
+// Messages have an order of their own, so they need not wait for the callbacks.
 TorchBackend::WorkPointer TorchBackend::send(Tensors& tensors, int destination, int tag) {
   const Context context = prepare();
   const BufferSend message{context.operands->input(only(tensors)), destination, tag};
-  BufferOptions options = context.options();
-  options.timeout_from_wait = true;
   const auto work = make_work({c10d::OpType::SEND, "funcol:send", tensors});
   const WithoutGil released;
-  const Work sent = context.ranks.send(message, options, context.where);
+  const Work sent = context.ranks.send(message, context.message_options(), context.where);
   group_->track(sent);
   work->begin(sent);
   return work;
@@ -108,14 +105,13 @@ TorchBackend::WorkPointer TorchBackend::recv(Tensors& tensors, int source, int t
                            .tag = tag,
                            .may_be_shorter = true,
                            .envelope = std::make_shared<Envelope>()};
-  BufferOptions options = context.options();
-  options.timeout_from_wait = true;
   const bool any = source == kAnyRank;
   const auto work =
       make_work({any ? c10d::OpType::RECVANYSOURCE : c10d::OpType::RECV,
                  any ? "funcol:recvAnySource" : "funcol:recv", tensors, tensors, message.envelope});
   const WithoutGil released;
-  work->begin(context.operands->with_results(context.ranks.recv(message, options, context.where)));
+  work->begin(context.operands->with_results(
+      context.ranks.recv(message, context.message_options(), context.where)));
   return work;
 }
 

@@ -94,6 +94,10 @@ class TorchBackend final : public c10d::Backend {
   // What a call needs beside its buffers.
   struct Context {
     BufferOptions options() const { return {.timeout = timeout, .owner = operands}; }
+    // As with Gloo, a message's timeout runs only while a thread waits for it.
+    BufferOptions message_options() const {
+      return {.timeout = timeout, .owner = operands, .timeout_from_wait = true};
+    }
     BufferReduceOptions options(const c10d::ReduceOp& op) const;
     // Fails the group unless all ranks give the same `name` and `arguments`.
     Work compare(const char* name, std::string arguments) const;
@@ -112,7 +116,7 @@ class TorchBackend final : public c10d::Backend {
   // A hook of DDP's may call collectives from a future's callback, while the backward pass goes on
   // to its next bucket. All ranks must put the two in one order, so a call of that pass that finds
   // callbacks pending is made after them, by their thread. Elsewhere the program may have yet to
-  // give the future its callback, so a call is made at once, unless an earlier call is still to be.
+  // give the future its callback, so a call is made at once, unless earlier ones are deferred.
   template <class Call>
   c10::intrusive_ptr<TorchWork> start(Context context, TorchWork::Description description,
                                       Call call) {

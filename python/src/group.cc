@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/deadline.h"
+#include "runtime/group_handle.h"
 #include "waiting.h"
 
 namespace funcol::python {
@@ -51,9 +52,8 @@ ProcessGroup TorchGroup::ranks() {
 }
 
 absl::Status TorchGroup::why_closed() const {
-  return absl::FailedPreconditionError(
-      inherited() ? "this process was forked from the rank that owns the group, and cannot use it"
-                  : "the process group has been destroyed");
+  if (inherited()) return detail::inherited_through_fork();
+  return absl::FailedPreconditionError("the process group has been destroyed");
 }
 
 std::shared_ptr<TorchGroup> TorchGroup::subgroup(std::string_view name,

@@ -30,12 +30,13 @@ void check_writable(const at::Tensor& tensor) {
       "funcol: an output is expanded, so its elements share memory; clone() it first");
 }
 
-bool is_plain(const at::Tensor& tensor) {
-  return tensor.is_contiguous() && !tensor.is_neg() && !tensor.is_conj() &&
-         !tensor._is_zerotensor() &&
-         address_of(tensor.const_data_ptr()) %
-                 (tensor.itemsize() / (tensor.is_complex() ? 2 : 1)) ==
-             0;
+// Whether the tensor's memory holds its values in order, at an address that funcol takes.
+bool is_usable_as_buffer(const at::Tensor& tensor) {
+  if (!tensor.is_contiguous() || tensor.is_neg() || tensor.is_conj() || tensor._is_zerotensor()) {
+    return false;
+  }
+  const size_t alignment = tensor.itemsize() / (tensor.is_complex() ? 2 : 1);
+  return address_of(tensor.const_data_ptr()) % alignment == 0;
 }
 
 at::Tensor dense_copy(const at::Tensor& tensor, bool with_values) {
@@ -55,14 +56,14 @@ void check_reducible(const at::Tensor& tensor) {
 ConstBuffer Operands::input(const at::Tensor& tensor, uintptr_t in_place_at) {
   check_dense(tensor);
   const bool usable =
-      !copies_inputs_ && is_plain(tensor) &&
+      !copies_inputs_ && is_usable_as_buffer(tensor) &&
       (address_of(tensor.const_data_ptr()) == in_place_at || !overlaps_output(tensor));
   return hold(usable ? tensor : dense_copy(tensor, /*with_values=*/true));
 }
 
 Buffer Operands::add_output(const at::Tensor& tensor, bool is_read) {
   check_writable(tensor);
-  if (!is_plain(tensor) || overlaps_output(tensor)) {
+  if (!is_usable_as_buffer(tensor) || overlaps_output(tensor)) {
     return hold(staged_.emplace_back(tensor.variable_data(), dense_copy(tensor, is_read)).second);
   }
   // Asking for a pointer to write through ends any sharing that is copy-on-write.
