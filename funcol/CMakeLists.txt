@@ -10,9 +10,11 @@ funcol_add_layer(
           ops/inputs.cc
           ops/list_collectives.cc
           ops/point_to_point.cc
+          ops/root_shaped_op.cc
           ops/tensor_op.cc
           ops/uneven_op.cc
           tensor/concatenate.cc
+          tensor/copy_from.cc
           tensor/dlpack.cc
           tensor/tensor.cc
           tensor/tensor_print.cc

@@ -92,8 +92,9 @@ Future<Tensor> reduce_adjoint(Operand gradient, ReduceOp op, int root, const Gro
                               const BroadcastOptions& options, SourceLocation where) {
   const Call call(CallName("reduce_adjoint"), options, where);
   require_adjoint(op, gradient, call);
-  return detail::start_even(group, call, gradient,
-                            {.pattern = Pattern::kBroadcast, .op = op, .root = root});
+  const detail::Collective collective{.pattern = Pattern::kBroadcast, .op = op, .root = root};
+  return options.shape_from_root ? start_with_root_shape(group, call, gradient, collective)
+                                 : start_even(group, call, gradient, collective);
 }
 
 Future<Tensor> permute_tensor_adjoint(Operand gradient, absl::Span<const int> destinations,

@@ -6,9 +6,11 @@ namespace funcol {
 namespace {
 
 using detail::CallName;
+using detail::Collective;
 using detail::Pattern;
 using detail::start_even;
 using detail::start_with_lengths;
+using detail::start_with_root_shape;
 using Tensors = std::vector<Tensor>;
 
 }  // namespace
@@ -44,16 +46,21 @@ Future<Tensor> all_to_all_single(Operand x, const Group& group,
 Future<Tensor> scatter(Operand x, int dim, int root, const Group& group,
                        const ScatterOptions& options, SourceLocation where) {
   constexpr CallName kName("scatter");
-  return start_with_lengths(group, {kName, options, where}, x,
-                            {.pattern = Pattern::kScatter, .dim = dim, .root = root},
-                            {.sent = options.sizes});
+  const Collective collective{.pattern = Pattern::kScatter, .dim = dim, .root = root};
+  if (options.shape_from_root) {
+    return start_with_root_shape(group, {kName, options, where}, x, collective, options.sizes);
+  }
+  return start_with_lengths(group, {kName, options, where}, x, collective, {.sent = options.sizes});
 }
 
 Future<Tensor> broadcast(Operand x, int root, const Group& group, const BroadcastOptions& options,
                          SourceLocation where) {
   constexpr CallName kName("broadcast");
-  return start_even(group, {kName, options, where}, x,
-                    {.pattern = Pattern::kBroadcast, .root = root});
+  const Collective collective{.pattern = Pattern::kBroadcast, .root = root};
+  if (options.shape_from_root) {
+    return start_with_root_shape(group, {kName, options, where}, x, collective);
+  }
+  return start_even(group, {kName, options, where}, x, collective);
 }
 
 Future<Tensor> gather(Operand x, int dim, int root, const Group& group,

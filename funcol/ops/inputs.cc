@@ -133,9 +133,13 @@ bool Inputs::held_alone() const {
 
 std::optional<Device> Inputs::device() const {
   if (shapes_known()) return size() == 0 ? Device::cpu() : (*this)[0].device;
-  // A call's future that knows its dtype, and has no launch, is the host's.
-  bool on_host = dtype().has_value();
-  for_each_future([&](const Completion& source) { on_host &= source.launch() == nullptr; });
+  // A call's future is the host's if it says so, or if it knows its dtype and has no launch.
+  bool on_host = true;
+  const bool dtype_known = dtype().has_value();
+  for_each_future([&](const Completion& source) {
+    const auto& known = static_cast<const ResultMeta&>(source);
+    on_host &= known.on_host || ((dtype_known || known.shapes_known) && source.launch() == nullptr);
+  });
   // A continuation's future has no launch either. It gives its dtype by finishing, which it may
   // have done since the first look, so the shaped operands are looked at last.
   if (shapes_known()) return device();

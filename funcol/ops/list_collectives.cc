@@ -10,7 +10,7 @@
 #include "base/lists.h"
 #include "base/status.h"
 #include "funcol/adjoints.h"
-#include "ops/tensor_op.h"
+#include "ops/start.h"
 
 namespace funcol {
 namespace detail {
@@ -26,24 +26,6 @@ class ListOp : public TensorOp {
  protected:
   // The shape of the tensor from each rank, if the caller gave the shapes.
   const Shapes& result_shapes() const { return result_shapes_; }
-
-  absl::Status check_input_list() const {
-    if (inputs().size() != static_cast<size_t>(size())) {
-      return invalid("the list has ", inputs().size(), " tensors for a group of ", size());
-    }
-    const TensorState& first = inputs()[0];
-    for (int peer = 1; peer < size(); ++peer) {
-      const TensorState& other = inputs()[peer];
-      if (!same_wrapper(other, first)) {
-        return invalid("the list mixes ", detail::describe(first), " and ",
-                       detail::describe(other));
-      }
-      if (other.dtype != first.dtype) {
-        return invalid("the list mixes ", first.dtype, " and ", other.dtype);
-      }
-    }
-    return absl::OkStatus();
-  }
 
   absl::Status add_given_results() {
     for (const Dims shape : result_shapes_) {
@@ -198,6 +180,7 @@ Future<Tensor> scatter(OperandList tensors, int root, const Group& group,
   const Call call(kName, options, where);
   if (!options.sizes.empty()) tensors = {refuse_sizes(call)};
   const Collective collective{.pattern = Pattern::kScatter, .root = root};
+  if (options.shape_from_root) return start_with_root_shape(group, call, tensors, collective);
   return start<Tensor>(
       group, std::make_unique<ListScatterOp>(call, Inputs(std::move(tensors)), collective));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -17,7 +18,7 @@ constexpr CallName kSend("send", "message");
 constexpr CallName kRecv("recv", "message");
 
 // One end of a message. A receiver's input is a meta tensor of what it expects.
-class MessageOp final : public TensorOp {
+class MessageOp : public TensorOp {
  public:
   // `group` is null if the call is refused for its group.
   MessageOp(const Call& call, Operand tensor, Communicator* group, Route route,
@@ -34,14 +35,20 @@ class MessageOp final : public TensorOp {
     fill_envelope();
   }
 
- private:
+  std::optional<MessageShape> message_shape() const override {
+    if (!inputs().shapes_known() || inputs().size() == 0) return std::nullopt;
+    return MessageShape{inputs()[0].dtype, inputs()[0].shape};
+  }
+
+ protected:
   void fill_envelope() const {
     if (envelope_ != nullptr) *envelope_ = {peer_, inputs()[0].numel};
   }
+  void drop_envelope() { envelope_ = nullptr; }
 
   std::unique_ptr<TensorOp> copy() const override {
     auto copied = std::make_unique<MessageOp>(*this);
-    copied->envelope_ = nullptr;
+    copied->drop_envelope();
     return copied;
   }
 
@@ -66,10 +73,12 @@ class MessageOp final : public TensorOp {
     }
   }
 
+ private:
   bool reads_inputs() const override { return sending_; }
   std::string arguments() const override {
-    if (skipped_ == 0) return inputs().describe();
-    return text(inputs().describe(), ", after ", skipped_, " refused",
+    std::string tensor = awaits_shape() ? describe_any_shape() : inputs().describe();
+    if (skipped_ == 0) return tensor;
+    return text(tensor, ", after ", skipped_, " refused",
                 skipped_ == 1 ? " exchange" : " exchanges");
   }
 
@@ -79,6 +88,65 @@ class MessageOp final : public TensorOp {
   // As Communicator::skipped_exchanges.
   int skipped_;
   std::shared_ptr<Envelope> envelope_;
+};
+
+// A receive that takes its shape and dtype from the send. Until then its input gives only the
+// device and the wrapper.
+class AnyShapeRecvOp final : public MessageOp {
+ public:
+  using MessageOp::MessageOp;
+
+  // The tensor that will be the result. Nothing may read it until the receive has its value.
+  const Tensor& early_result() {
+    if (!result_) result_ = meta_like(state_of(Tensor()));
+    return *result_;
+  }
+
+  bool awaits_shape() const override { return awaits_shape_; }
+
+  void accept_shape(const MessageShape& shape) override {
+    if (!awaits_shape_) return;
+    absl::StatusOr<Tensor> like = with_wrapper(
+        Tensor::meta(shape.lengths, shape.dtype, inputs()[0].device), inputs()[0].wrapper);
+    // A shape that no tensor can have is left to disagree.
+    if (!like.ok()) return;
+    awaits_shape_ = false;
+    replace_input(*std::move(like));
+    fill_envelope();
+    Tensor result = early_result();
+    result_.reset();
+    set_dense_layout(result, inputs()[0]);
+    add_result(std::move(result), &inputs()[0]);
+  }
+
+  absl::StatusOr<bool> resume(Transfer& transfer) override {
+    // Only a dry run gets here without a shape.
+    accept_shape({DType::kFloat32, {0}});
+    return MessageOp::resume(transfer);
+  }
+
+  DryRunResult dry_run(const Communicator& /*group*/) override { return {}; }
+
+ private:
+  std::unique_ptr<TensorOp> copy() const override {
+    auto copied = std::make_unique<AnyShapeRecvOp>(*this);
+    copied->drop_envelope();
+    copied->result_.reset();
+    return copied;
+  }
+
+  absl::Status infer() override { return absl::OkStatus(); }
+
+  void plan(Transfer& transfer) override {
+    MessageOp::plan(transfer);
+    if (!awaits_shape_) return;
+    transfer.fingerprint = call().variant().hash().value();
+    // A GPU cannot launch the receive before the check has brought its shape.
+    transfer.check_first = true;
+  }
+
+  bool awaits_shape_ = true;
+  std::optional<Tensor> result_;
 };
 
 void note_if_skipped(Communicator& group, const std::vector<Request>& messages) {
@@ -93,12 +161,21 @@ void note_if_skipped(Communicator& group, const std::vector<Request>& messages) 
   for (const int peer : peers) group.note_skipped_exchange(peer);
 }
 
-std::unique_ptr<TensorOp> message_op(const Group& group, Route route, const Call& call,
-                                     Operand tensor, std::shared_ptr<Envelope> envelope = nullptr) {
+template <class Op = MessageOp>
+std::unique_ptr<Op> message_op(const Group& group, Route route, const Call& call, Operand tensor,
+                               std::shared_ptr<Envelope> envelope = nullptr) {
   const absl::StatusOr<ProcessGroup>& ranks = group.process_group();
-  return std::make_unique<MessageOp>(call, std::move(tensor),
-                                     ranks.ok() ? &communicator_of(*ranks) : nullptr, route,
-                                     std::move(envelope));
+  return std::make_unique<Op>(call, std::move(tensor),
+                              ranks.ok() ? &communicator_of(*ranks) : nullptr, route,
+                              std::move(envelope));
+}
+
+std::unique_ptr<AnyShapeRecvOp> any_shape_op(const Group& group, const Call& call,
+                                             const Recv& message) {
+  return message_op<AnyShapeRecvOp>(
+      group, Route::recv_from(message.source), call,
+      with_wrapper(Tensor::meta({0}, DType::kFloat32, message.device), message.wrapper),
+      message.envelope);
 }
 
 }  // namespace
@@ -127,6 +204,17 @@ Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
       route);
 }
 
+Future<Tensor> recv(int source, const Group& group, const RecvOptions& options,
+                    SourceLocation where) {
+  const Recv message{.source = source,
+                     .device = options.device,
+                     .wrapper = options.wrapper,
+                     .envelope = options.envelope};
+  return detail::start<Tensor>(group,
+                               detail::any_shape_op(group, Call(kRecv, options, where), message),
+                               Route::recv_from(source));
+}
+
 Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<Recv>& recvs,
                                      const Group& group, const ExchangeOptions& options,
                                      SourceLocation where) {
@@ -142,12 +230,18 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
     messages.push_back(detail::make_request<void>(
         ranks, message_op(group, route, call, std::move(message.tensor)), route));
   }
-  // The list holds the very tensors that the receives fill in, so its shapes are known at once.
+  // The list holds the very tensors that the receives fill in, so it has its shapes when they do.
   auto received = std::make_unique<detail::FutureState<std::vector<Tensor>>>();
   received->value.emplace();
   for (const Recv& message : recvs) {
     const Route route = Route::recv_from(message.source);
     const Call call = Call(kRecv, options, where).tagged(message.tag);
+    if (message.any_shape) {
+      auto op = detail::any_shape_op(group, call, message);
+      received->value->push_back(op->early_result());
+      messages.push_back(detail::make_request<Tensor>(ranks, std::move(op), route));
+      continue;
+    }
     Operand x =
         with_wrapper(Tensor::meta(message.shape, message.dtype, message.device), message.wrapper);
     messages.push_back(detail::make_request<Tensor>(
@@ -156,7 +250,9 @@ Future<std::vector<Tensor>> exchange(std::vector<Send> sends, const std::vector<
     if (result.shapes_known) received->value->push_back(*result.value);
   }
   detail::note_if_skipped(detail::communicator_of(ranks), messages);
-  received->shapes_known = received->value->size() == recvs.size();
+  received->shapes_known =
+      received->value->size() == recvs.size() && std::ranges::none_of(recvs, &Recv::any_shape);
+  received->on_host = std::ranges::all_of(recvs, &Device::is_cpu, &Recv::device);
   return detail::FutureAccess::make<std::vector<Tensor>>(
       submit_together(ranks, std::move(messages), std::move(received)));
 }

@@ -27,4 +27,10 @@ struct PieceLengths {
 Future<Tensor> start_with_lengths(const Group& group, const Call& call, Operand& x,
                                   const Collective& collective, const PieceLengths& lengths);
 
+// These start a broadcast or a scatter whose root tells the other ranks the shape and the dtype.
+Future<Tensor> start_with_root_shape(const Group& group, const Call& call, Operand& x,
+                                     const Collective& collective, Dims sizes = {});
+Future<Tensor> start_with_root_shape(const Group& group, const Call& call, OperandList& tensors,
+                                     const Collective& collective);
+
 }  // namespace funcol::detail

@@ -30,7 +30,7 @@ absl::Status TensorOp::check_at_call(const ProcessGroup& group) {
 }
 
 void TensorOp::input_meta(TensorMeta& operands) const {
-  if (!inputs_.shapes_known() || inputs_.size() == 0) return;
+  if (!inputs_.shapes_known() || inputs_.size() == 0 || awaits_shape()) return;
   const TensorState& first = inputs_[0];
   operands.set(inputs_.size(), first.dtype, first.shape,
                inputs_.size() == 1 ? first.nbytes() : held_bytes_);
@@ -57,8 +57,10 @@ absl::Status TensorOp::begin(Transfer& transfer) {
   transfer.device = device_;
   plan(transfer);
   for (size_t index = 0; wrapped_ && index < inputs_.size(); ++index) {
+    // A run of inputs with one wrapper counts once, so a rank need not know the length of a list.
+    if (index > 0 && same_wrapper(inputs_[index], inputs_[index - 1])) continue;
     transfer.fingerprint =
-        Hash(transfer.fingerprint).add_all(describe_wrapper(inputs_[index])).value();
+        Hash(transfer.fingerprint).add(index).add_all(describe_wrapper(inputs_[index])).value();
   }
   return absl::OkStatus();
 }
@@ -99,6 +101,29 @@ absl::Status TensorOp::check_data() const {
     }
   });
   return first;
+}
+
+absl::Status TensorOp::check_input_list() const {
+  if (inputs_.size() != static_cast<size_t>(size())) {
+    return invalid("the list has ", inputs_.size(), " tensors for a group of ", size());
+  }
+  const TensorState& first = inputs_[0];
+  for (int peer = 1; peer < size(); ++peer) {
+    const TensorState& other = inputs_[peer];
+    if (!same_wrapper(other, first)) {
+      return invalid("the list mixes ", detail::describe(first), " and ", detail::describe(other));
+    }
+    if (other.dtype != first.dtype) {
+      return invalid("the list mixes ", first.dtype, " and ", other.dtype);
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string TensorOp::describe_any_shape() const {
+  if (!inputs_.shapes_known() || inputs_.size() == 0) return "any shape";
+  const TensorState& like = inputs_[0];
+  return text("any shape", describe_wrapper(like), like.device.is_cpu() ? "" : " on a GPU");
 }
 
 void TensorOp::begin_results() {

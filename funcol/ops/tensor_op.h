@@ -40,7 +40,9 @@ class TensorOp : public Operation {
     if constexpr (!std::is_void_v<T>) {
       if (!verdict.ok()) return verdict;
       state.shapes_known = state.value.has_value();
-      if (!state.shapes_known) state.dtype = inputs_.dtype();
+      if (state.shapes_known) return verdict;
+      if (!awaits_shape()) state.dtype = inputs_.dtype();
+      state.on_host = device() == Device::cpu();
     }
     return verdict;
   }
@@ -62,7 +64,7 @@ class TensorOp : public Operation {
 
   void input_meta(TensorMeta& operands) const final;
   // In place of `prepare`, for inputs whose shapes are known.
-  DryRunResult dry_run(const Communicator& group) final;
+  DryRunResult dry_run(const Communicator& group) override;
   std::optional<Device> device() const final { return inferred_ ? device_ : inputs_.device(); }
   void for_each_pending_operand(absl::FunctionRef<void(Completion&)> visit) const final {
     inputs_.for_each_pending(visit);
@@ -97,6 +99,13 @@ class TensorOp : public Operation {
   int rank() const { return group_->rank(); }
   int size() const { return group_->size(); }
   absl::Span<const int> world_ranks() const { return group_->world_ranks(); }
+
+  // Checks that the inputs are a list with a tensor for each rank, of one dtype and wrapper.
+  absl::Status check_input_list() const;
+  // For a receive that has learned its shape: `like` replaces the meta tensor that it was given.
+  void replace_input(Tensor like) { inputs_ = Inputs(Operand(std::move(like))); }
+  // In place of the inputs' description, for a call that `awaits_shape`.
+  std::string describe_any_shape() const;
 
   // Makes the list of results, which `add_result` would not do for an empty list.
   void begin_results();

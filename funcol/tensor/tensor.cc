@@ -62,13 +62,8 @@ absl::StatusOr<Tensor> copy_as(const Tensor& tensor, DType dtype) {
 // Leaves `tensor` contiguous, and the only holder of its storage.
 absl::Status make_exclusive(Tensor& tensor) {
   const detail::TensorState& state = state_of(tensor);
-  FUNCOL_RETURN_IF_ERROR(check_has_data(state));
-  if (tensor.is_borrowed()) {
-    return invalid("the tensor borrows its memory, which funcol never writes; clone() it first");
-  }
-  // Acquires the reads of the copies that have gone.
-  const bool sole = state.shares.load(std::memory_order_acquire) == 1;
-  if (!sole || !state.memory->exclusive() || !state.contiguous) {
+  FUNCOL_RETURN_IF_ERROR(check_writable(state));
+  if (!is_sole_holder(state) || !state.contiguous) {
     FUNCOL_ASSIGN_OR_RETURN(tensor, tensor.clone());
     return absl::OkStatus();
   }
@@ -106,6 +101,23 @@ absl::StatusOr<Tensor> Tensor::copy_of(const void* values, int64_t count, Dims s
   }
   if (count > 0) std::memcpy(tensor.state_->data, values, tensor.nbytes());
   return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::from_bytes(absl::Span<const std::byte> bytes, Dims shape,
+                                          DType dtype) {
+  FUNCOL_ASSIGN_OR_RETURN(const Tensor like, meta(shape, dtype));
+  if (std::ssize(bytes) != like.nbytes()) {
+    return invalid(detail::describe(dtype, shape), " takes ", like.nbytes(), " bytes, not ",
+                   bytes.size());
+  }
+  if (dtype == DType::kBool) {
+    const auto* bad = std::ranges::find_if(bytes, [](std::byte b) { return b > std::byte{1}; });
+    if (bad != bytes.end()) {
+      return invalid("byte ", bad - bytes.begin(), " is ", std::to_integer<int>(*bad),
+                     ", but a bool is 0 or 1");
+    }
+  }
+  return copy_of(bytes.data(), like.numel(), shape, dtype);
 }
 
 absl::StatusOr<Tensor> Tensor::from_blob(const void* data, Dims shape, DType dtype,

@@ -51,6 +51,15 @@ Tensor meta_like(const TensorState& tensor) {
   return meta;
 }
 
+void set_dense_layout(Tensor& tensor, const TensorState& like) {
+  TensorState& state = TensorAccess::mutable_state(tensor);
+  state.dtype = like.dtype;
+  state.device = like.device;
+  state.numel = like.numel;
+  state.shape = like.shape;
+  state.strides = like.strides;
+}
+
 absl::StatusOr<Tensor> with_wrapper(absl::StatusOr<Tensor> made,
                                     const std::shared_ptr<const Wrapper>& wrapper) {
   if (made.ok()) attach_wrapper(*made, wrapper);
@@ -81,6 +90,12 @@ absl::StatusOr<int> normalize_dim(int dim, int count) {
 absl::Status check_has_data(const TensorState& tensor) {
   if (!has_data(tensor)) return invalid(describe(tensor), " is a meta tensor, and has no data");
   return tensor.device.is_cpu() ? absl::OkStatus() : collect_error_in(*tensor.memory);
+}
+
+absl::Status check_writable(const TensorState& tensor) {
+  FUNCOL_RETURN_IF_ERROR(check_has_data(tensor));
+  if (tensor.memory->kind() != Memory::Kind::kBorrowed) return absl::OkStatus();
+  return invalid("the tensor borrows its memory, which funcol never writes; clone() it first");
 }
 
 absl::Status derive_result(const Tensor& result, const Tensor& source) {

@@ -19,7 +19,7 @@ namespace funcol::detail {
 using DimVector = absl::InlinedVector<int64_t, 4>;
 
 // What the copies of one Tensor share. The state never changes while it has several holders, except
-// that a call gives its result storage, before the call's future becomes ready.
+// that a call gives its result storage, and perhaps a shape, before the call's future has them.
 struct TensorState : InSmallBlock {
   TensorState() = default;
   // With the dtype, device and shape of `other`. The strides have the right count, but no values
@@ -71,6 +71,9 @@ Tensor meta_like(const TensorState& tensor);
 // bits.
 Tensor dense_like(const TensorState& tensor, int dim = -1, int64_t length = 0);
 
+// Gives a meta tensor that nothing has read the dtype, device and layout of row-major `like`.
+void set_dense_layout(Tensor& tensor, const TensorState& like);
+
 // For a tensor that was just made.
 inline void attach_wrapper(Tensor& tensor, const std::shared_ptr<const Wrapper>& wrapper) {
   if (wrapper != nullptr) TensorAccess::mutable_state(tensor).wrapper = wrapper;
@@ -98,6 +101,13 @@ absl::StatusOr<int> normalize_dim(int dim, int count);
 
 inline bool has_data(const TensorState& tensor) { return static_cast<bool>(tensor.memory); }
 absl::Status check_has_data(const TensorState& tensor);
+// As `check_has_data`, and refuses borrowed memory.
+absl::Status check_writable(const TensorState& tensor);
+// Whether one Tensor alone holds the storage, in any process. Acquires the reads of the holders
+// that have gone.
+inline bool is_sole_holder(const TensorState& tensor) {
+  return tensor.shares.load(std::memory_order_acquire) == 1 && tensor.memory->exclusive();
+}
 
 // "float32[4, 8]".
 std::string describe(DType dtype, Dims shape);

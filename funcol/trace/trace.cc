@@ -42,7 +42,8 @@ absl::Duration Trace::blocked() const { return state_->blocked; }
 std::vector<size_t> Trace::unwaited() const {
   std::vector<bool> used(calls().size());
   for (size_t index = 0; index < calls().size(); ++index) {
-    if (const std::optional<size_t> list = state_->steps[index].list_from) used[*list] = true;
+    const auto [first, end] = state_->steps[index].list_from;
+    for (size_t maker = first; maker < end; ++maker) used[maker] = true;
     for (const TracedValue& operand : calls()[index].operands) {
       if (operand.call) used[*operand.call] = true;
     }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "funcol/trace.h"
@@ -22,9 +23,10 @@ struct TraceStep {
   // Null for a call that is not on tensors.
   std::shared_ptr<const CallNotes> notes = nullptr;
   bool sets_up = false;
-  // The operands are one future of a list. `list_from` is the call that made the list, if traced.
+  // The operands are one future of a list. If it was traced, `list_from` is the range of calls
+  // whose results make up the list: one call, or the messages of an exchange.
   bool takes_list = false;
-  std::optional<size_t> list_from = {};
+  std::pair<size_t, size_t> list_from = {};
   // For a receive, a meta tensor of what is expected, which takes the place of an operand.
   std::optional<Tensor> expected = {};
   // Empty while the operands' shapes are not known.

@@ -39,9 +39,19 @@ void link_call(TraceState& trace, size_t index, std::vector<NotedTensor> operand
     add_dry_run(call, step, *step.notes->prototype().with_inputs(Inputs(OperandList(*likes))));
   }
   if (step.takes_list) {
-    const size_t made = step.list_from ? trace.calls[*step.list_from].results.size() : 0;
-    for (size_t item = 0; item < (likes ? likes->size() : made); ++item) {
-      operands.push_back(pending_operand(step.list_from, item));
+    for (size_t maker = step.list_from.first; maker < step.list_from.second; ++maker) {
+      for (size_t item = 0; item < trace.calls[maker].results.size(); ++item) {
+        operands.push_back(pending_operand(maker, item));
+      }
+    }
+    // The list's maker was not traced, or has added results since it was linked.
+    if (likes && likes->size() != operands.size()) {
+      const auto [first, end] = step.list_from;
+      operands.clear();
+      for (size_t item = 0; item < likes->size(); ++item) {
+        operands.push_back(
+            pending_operand(end == first + 1 ? std::optional(first) : std::nullopt, item));
+      }
     }
   }
   for (size_t item = 0; item < operands.size(); ++item) {
@@ -137,7 +147,7 @@ class Tracer final : public Observer {
         operands.push_back(pending_operand(maker, *source.index));
       } else {
         step.takes_list = true;
-        step.list_from = maker;
+        if (maker) step.list_from = made->second;
       }
     });
   }

@@ -26,6 +26,10 @@ Ref<Memory> borrow_on_device(const void* data, Device /*device*/, std::function<
 
 absl::Status hand_to_stream(Memory& /*memory*/, Stream /*stream*/) { return absent(); }
 
+absl::Status copy_on_device(const View& /*source*/, const View& /*target*/, Stream /*stream*/) {
+  return absent();
+}
+
 absl::Status zero_on_device(Memory& /*target*/, int64_t /*bytes*/) { return absent(); }
 
 absl::Status pack_on_device(const View& /*source*/, Memory& /*target*/, int64_t /*offset*/) {

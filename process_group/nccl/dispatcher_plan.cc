@@ -15,7 +15,8 @@ namespace {
 // sure not to connect.
 uint64_t kind_of(const Transfer& transfer) {
   Hash kind;
-  kind.add(transfer.pattern).add(transfer.uneven);
+  // An exchange of sizes runs on the host, and connects nothing.
+  kind.add(transfer.pattern).add(transfer.uneven).add(transfer.device.is_cpu());
   if (reduces(transfer.pattern)) {
     kind.add(transfer.dtype).add(transfer.op).add(transfer.reproducible).add(transfer.native);
   }
@@ -135,6 +136,7 @@ absl::Status Dispatcher::find_comm(const GpuTask& task, GpuTask::Part& part) {
   part.rank = group.rank();
   part.size = group.size();
   part.peer = part.route.peer;
+  if (part.is_message()) part.headers = std::make_unique<GpuTask::Headers>();
   if (comms_.aborting()) return comms_.cause();
   if (group.size() == 1 || (part.is_message() && part.peer == part.rank)) return absl::OkStatus();
   CommCache::Key key{&group, std::nullopt};
@@ -155,10 +157,8 @@ absl::Status Dispatcher::find_comm(const GpuTask& task, GpuTask::Part& part) {
     }
   }
   part.connects = !part.comm->connected;
-  if (part.connects || part.is_message()) {
-    part.headers = std::make_unique<GpuTask::Headers>();
-    part.headers->own.id = part.comm->id;
-  }
+  if (part.connects && !part.is_message()) part.headers = std::make_unique<GpuTask::Headers>();
+  if (part.headers != nullptr) part.headers->own.id = part.comm->id;
   return absl::OkStatus();
 }
 

@@ -240,6 +240,27 @@ void note_derived(Memory& source, Memory& target) {
   if (from != nullptr && to != nullptr) to->add_sources(from->sources());
 }
 
+absl::Status copy_on_device(const View& source, const View& target, Stream stream) {
+  nccl::GpuMemory* from = nccl::GpuMemory::from(source.memory);
+  nccl::GpuMemory* to = nccl::GpuMemory::from(target.memory);
+  if (from == nullptr || to == nullptr) return nccl::not_on_a_gpu();
+  Gpu& gpu = to->gpu();
+  const Gpu::Scope scope(gpu);
+  CUstream user = nccl::native(stream);
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu.is_capturing(user));
+  if (capturing) {
+    FUNCOL_RETURN_IF_ERROR(gpu.keep_with_graph(user, from->allocation()));
+    FUNCOL_RETURN_IF_ERROR(gpu.keep_with_graph(user, to->allocation()));
+  } else if (const Stream producer = from->current_stream(); producer != stream) {
+    FUNCOL_ASSIGN_OR_RETURN(const nccl::EventRef produced, gpu.record(nccl::native(producer)));
+    FUNCOL_RETURN_IF_ERROR(produced->block(user));
+  }
+  from->use_on(stream);
+  FUNCOL_RETURN_IF_ERROR(to->hand_to(stream));
+  note_derived(*from, *to);
+  return gpu.kernels().copy(source, target, user);
+}
+
 absl::Status zero_on_device(Memory& target, int64_t bytes) {
   return nccl::on_current_stream(&target, [&](const Gpu& gpu, CUstream stream) {
     return gpu.cuda().check(gpu.cuda().cuMemsetD8Async(address(target.data()), 0, bytes, stream),

@@ -33,6 +33,10 @@ struct GpuTask final : Launch {
     // If the message is a separate call that needs only the peer to finish: how many messages the
     // two ranks launch first. Otherwise -1.
     int64_t alone_after = -1;
+    // Of a message. A receiver that awaits the shape does not know it yet.
+    uint64_t fingerprint = 0;
+    // As wide as the rest, so that no padding travels.
+    uint64_t awaits_shape = 0;
     // The communicator's id, from its rank 0.
     ncclUniqueId id{};
   };
@@ -58,7 +62,7 @@ struct GpuTask final : Launch {
     Route route;
     // The call's next transfer, from its planning until its launch.
     std::unique_ptr<Transfer> transfer;
-    // Published by `planned`.
+    // Published by `planned`. A receive that awaits its shape is planned again during its check.
     uint64_t fingerprint = 0;
     // The host queue runs the call's first transfers: the exchange of sizes, or every transfer if
     // the tensors are on the host.
@@ -70,7 +74,7 @@ struct GpuTask final : Launch {
     int peer = 0;
     // The communicator is new, and the host queue brings its id.
     bool connects = false;
-    // Null unless the part connects or is a message to a peer.
+    // Null unless the part connects or is a message on a GPU.
     std::unique_ptr<Headers> headers;
     // The part's check has passed.
     std::atomic<bool> checked{false};

@@ -1,3 +1,5 @@
+#include <memory>
+#include <optional>
 #include <utility>
 
 #include "base/status.h"
@@ -10,7 +12,8 @@ namespace {
 
 // A GPU call's stand-in on the host. Runs any transfers that the call makes on the host, and then
 // the check, in which the ranks compare fingerprints. The check is batched with its neighbours,
-// unless some rank needs the headers that its own transfer passes on.
+// unless some rank needs the headers that its own transfer passes on. The ends of a message then
+// find each other's fingerprints in the headers, so that a receiver can first ask for the shape.
 class HostPart final : public Operation {
  public:
   HostPart(std::shared_ptr<GpuTask> task, size_t index)
@@ -34,13 +37,17 @@ class HostPart final : public Operation {
 
   std::optional<Batched> batched() const override {
     if (task_->ending.load() == GpuTask::End::kRefused || part_.starts_on_host) return std::nullopt;
-    if (part_.is_message_to_peer()) return Batched{fingerprint(), task_->reads_headers};
+    if (part_.is_message_to_peer()) {
+      if (part_.operation->awaits_shape()) return Batched{CallProgress::kUnmatched, true};
+      return Batched{fingerprint(), task_->reads_headers};
+    }
     if (part_.is_message() || part_.connects) return std::nullopt;
     return Batched{fingerprint()};
   }
 
   absl::Status begin(Transfer& transfer) override {
     if (task_->ending.load() == GpuTask::End::kRefused) return task_->cause;
+    if (offered_shape_ != nullptr) FUNCOL_RETURN_IF_ERROR(plan_again(*offered_shape_));
     if (part_.starts_on_host) {
       // Take the planned transfer, but keep the host queue's allocator.
       std::shared_ptr<Allocator> allocator = std::move(transfer.allocator);
@@ -53,7 +60,9 @@ class HostPart final : public Operation {
   }
 
   absl::StatusOr<bool> resume(Transfer& transfer) override {
-    if (agreeing_) return false;
+    if (stage_ == Stage::kCheck) return false;
+    if (stage_ == Stage::kHeaders) return take_headers(transfer);
+    if (stage_ == Stage::kShape) return take_shape(transfer);
     const std::lock_guard lock(task_->mutex);
     FUNCOL_ASSIGN_OR_RETURN(const bool more, part_.operation->resume(transfer));
     if (more && !transfer.device.is_cpu()) {
@@ -83,6 +92,15 @@ class HostPart final : public Operation {
   }
   uint64_t device_sequence() const override { return task_->number; }
 
+  std::optional<MessageShape> message_shape() const override {
+    const std::lock_guard lock(task_->describe_mutex);
+    return part_.operation->message_shape();
+  }
+  // The task may not be planned yet, so the shape is kept until `begin`.
+  void accept_shape(const MessageShape& shape) override {
+    offered_shape_ = std::make_unique<MessageShape>(shape);
+  }
+
   int64_t held_bytes() const override { return held_bytes_; }
   bool dropped() const override { return watchdog_.congested(); }
 
@@ -100,21 +118,41 @@ class HostPart final : public Operation {
   }
 
  private:
-  uint64_t fingerprint() const {
+  // What the transfer in flight carries.
+  enum class Stage : uint8_t {
+    kOperation,  // One of the call's own transfers.
+    kHeaders,    // The headers of a message's ends.
+    kShape,      // The sender's shape.
+    kCheck,      // The call's fingerprint. This transfer is the last.
+  };
+
+  uint64_t fingerprint() const { return with_comm(part_.fingerprint); }
+
+  uint64_t with_comm(uint64_t hash) const {
     // The ends of a message must agree on which communicator they use, but may differ in whether it
     // is new.
     const int64_t comm = part_.is_message() ? part_.size : part_.connects;
-    return Hash(part_.fingerprint).add(DeviceType::kCuda).add(comm).value();
+    return Hash(hash).add(DeviceType::kCuda).add(comm).value();
+  }
+
+  void compare_fingerprints(Transfer& transfer) {
+    stage_ = Stage::kCheck;
+    transfer.reset(Pattern::kBarrier);
+    transfer.device = Device::cpu();
+    transfer.fingerprint = fingerprint();
   }
 
   void agree(Transfer& transfer) {
-    agreeing_ = true;
-    transfer.device = Device::cpu();
-    transfer.fingerprint = fingerprint();
-    if (part_.headers == nullptr) return transfer.reset(Pattern::kBarrier);
+    compare_fingerprints(transfer);
+    if (part_.headers == nullptr) return;
     const View own_header = View::contiguous(&part_.headers->own, sizeof(GpuTask::Header));
     GpuTask::Header* gathered = part_.headers->gathered.data();
     if (part_.is_message()) {
+      constexpr CallName kHeaders("headers of a message");
+      stage_ = Stage::kHeaders;
+      part_.headers->own.fingerprint = fingerprint();
+      part_.headers->own.awaits_shape = part_.operation->awaits_shape() ? 1 : 0;
+      transfer.fingerprint = with_comm(kHeaders.hash);
       transfer.reset(Pattern::kAllGather);
       transfer.input.add(own_header);
       transfer.output.add(View::parts(gathered, sizeof(GpuTask::Header)));
@@ -126,12 +164,55 @@ class HostPart final : public Operation {
     }
   }
 
+  bool take_headers(Transfer& transfer) {
+    const auto& [sender, receiver] = part_.headers->gathered;
+    if (receiver.awaits_shape == 0) {
+      queued.progress.fingerprint = fingerprint();
+      if (sender.fingerprint == receiver.fingerprint) return false;
+      // This disagrees, so that the queue explains the difference.
+      compare_fingerprints(transfer);
+      return true;
+    }
+    stage_ = Stage::kShape;
+    const bool sending = part_.route.kind == Route::Kind::kSend;
+    const std::optional<MessageShape> own = sending ? message_shape() : std::nullopt;
+    packed_shape_ = own ? std::make_unique<PackedShape>(*own) : std::make_unique<PackedShape>();
+    transfer.reset(Pattern::kPermute);
+    transfer.set_message_ends(sending);
+    (sending ? transfer.input : transfer.output)
+        .add(View::contiguous(packed_shape_.get(), sizeof(PackedShape)));
+    return true;
+  }
+
+  absl::StatusOr<bool> take_shape(Transfer& transfer) {
+    if (const std::optional<MessageShape> shape = packed_shape_->unpack()) {
+      FUNCOL_RETURN_IF_ERROR(plan_again(*shape));
+    }
+    compare_fingerprints(transfer);
+    queued.progress.fingerprint = transfer.fingerprint;
+    return true;
+  }
+
+  // Does nothing unless the call awaits its shape. Such a call is not launched before its check.
+  absl::Status plan_again(const MessageShape& shape) {
+    const std::lock_guard lock(task_->mutex);
+    if (!part_.operation->awaits_shape() || task_->ended()) return absl::OkStatus();
+    const std::lock_guard describing(task_->describe_mutex);
+    part_.operation->accept_shape(shape);
+    FUNCOL_RETURN_IF_ERROR(part_.operation->begin(*part_.transfer));
+    part_.fingerprint = part_.transfer->fingerprint;
+    return absl::OkStatus();
+  }
+
   std::shared_ptr<GpuTask> task_;
   GpuTask::Part& part_;
   const Watchdog& watchdog_;
   int64_t held_bytes_;
   TensorMeta operands_;
-  bool agreeing_ = false;
+  Stage stage_ = Stage::kOperation;
+  // Both are rarely needed, and would make every call's HostPart large.
+  std::unique_ptr<MessageShape> offered_shape_;
+  std::unique_ptr<PackedShape> packed_shape_;
 };
 
 }  // namespace

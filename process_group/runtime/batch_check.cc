@@ -8,20 +8,27 @@
 namespace funcol::detail {
 
 void BatchCheck::add(uint64_t fingerprint) {
-  running_hash_ = Hash(running_hash_).add(fingerprint).value();
-  hashes_.push_back(running_hash_);
+  const uint64_t before = sums_.empty() ? removed_sum_ : sums_.back();
+  ++added_;
+  // One round of Hash is nearly linear, so without the last, two swapped calls could sum alike.
+  sums_.push_back(before + Hash().add(added_).add(fingerprint).add(added_).value());
 }
 
 void BatchCheck::pop() {
-  hashes_.pop_front();
+  remove_oldest();
   --agreed_;
+}
+
+void BatchCheck::remove_oldest() {
+  removed_sum_ = sums_.front();
+  sums_.pop_front();
 }
 
 void BatchCheck::begin(Transfer& transfer, bool run_first) {
   // The oldest call's options need not be the same on all ranks.
   transfer.reproducible = transfer.native = false;
   transfer.device = Device::cpu();
-  if (suspects_ == 0) return plan_offer(transfer, run_first ? 0 : hashes_.size());
+  if (suspects_ == 0) return plan_offer(transfer, run_first ? 0 : sums_.size());
   plan_comparison(transfer, std::max<size_t>(suspects_ / 2, 1));
 }
 
@@ -30,7 +37,7 @@ BatchCheck::Next BatchCheck::resume(Transfer& transfer, bool matched) {
   if (!matched) return Next::kFirstDiffers;
   const auto [fewest, not_most, least_hash, not_greatest_hash] = least_;
   if (fewest == 0) {
-    hashes_.pop_front();
+    remove_oldest();
     return Next::kRunFirst;
   }
   if (fewest == ~not_most) return conclude(transfer, fewest, least_hash == ~not_greatest_hash);
@@ -40,7 +47,8 @@ BatchCheck::Next BatchCheck::resume(Transfer& transfer, bool matched) {
 
 void BatchCheck::plan_offer(Transfer& transfer, uint64_t count) {
   constexpr CallName kOffer("batch of checks");
-  offer_ = {count, ~count, running_hash_, ~running_hash_};
+  const uint64_t hash = hash_of(sums_.size());
+  offer_ = {count, ~count, hash, ~hash};
   compared_ = 0;
   transfer.reset(Pattern::kAllReduce);
   transfer.fingerprint = kOffer.hash;
@@ -55,7 +63,7 @@ void BatchCheck::plan_offer(Transfer& transfer, uint64_t count) {
 void BatchCheck::plan_comparison(Transfer& transfer, size_t count) {
   compared_ = count;
   transfer.reset(Pattern::kBarrier);
-  transfer.fingerprint = hashes_[count - 1];
+  transfer.fingerprint = hash_of(count);
 }
 
 BatchCheck::Next BatchCheck::conclude(Transfer& transfer, size_t count, bool equal) {

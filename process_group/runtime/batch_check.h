@@ -16,7 +16,8 @@ namespace funcol::detail {
 // offer is compared. If the hashes differ, halving finds the first call that differs. Every step
 // follows from what all ranks know, so they stay in step. A rank whose next call is not a batched
 // one meets the offer with another fingerprint, which is a disagreement on that call. A rank can
-// also offer nothing, to have all ranks run the next call's own transfer.
+// also offer nothing, to have all ranks run the next call's own transfer. The ranks' fingerprints
+// for that call may differ.
 class BatchCheck {
  public:
   enum class Next : uint8_t {
@@ -27,7 +28,7 @@ class BatchCheck {
   };
 
   void add(uint64_t fingerprint);
-  bool empty() const { return hashes_.empty(); }
+  bool empty() const { return sums_.empty(); }
   // How many of the oldest calls are known to match.
   size_t agreed() const { return agreed_; }
   // Removes the oldest call, which must be one of those.
@@ -43,9 +44,15 @@ class BatchCheck {
   void plan_comparison(Transfer& transfer, size_t count);
   Next conclude(Transfer& transfer, size_t count, bool equal);
 
-  // For each call, a hash of it and of all earlier calls.
-  std::deque<uint64_t> hashes_;
-  uint64_t running_hash_ = 0;
+  void remove_oldest();
+  // Of the oldest `count` calls, and of none that has been removed.
+  uint64_t hash_of(size_t count) const { return sums_[count - 1] - removed_sum_; }
+
+  // Each call is hashed with its place. These are the sums of those hashes up to each call, and up
+  // to the last that was removed.
+  std::deque<uint64_t> sums_;
+  uint64_t removed_sum_ = 0;
+  uint64_t added_ = 0;
   size_t agreed_ = 0;
   // How many calls the transfer in flight compares; 0 for an offer.
   size_t compared_ = 0;

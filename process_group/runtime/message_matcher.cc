@@ -1,5 +1,10 @@
 #include "runtime/message_matcher.h"
 
+#include <absl/types/span.h>
+
+#include <algorithm>
+#include <utility>
+
 namespace funcol::detail {
 namespace {
 
@@ -15,7 +20,7 @@ auto oldest_with(ByTag& entries, int64_t tag) {
 void MessageMatcher::add(Operation& message) {
   const int64_t tag = message.call().tag;
   if (const auto offer = oldest_with(unclaimed_, tag); offer != unclaimed_.end()) {
-    matched_.push_back({&message, offer->second});
+    matched_.push_back({&message, std::move(offer->second)});
     unclaimed_.erase(offer);
     return;
   }
@@ -36,11 +41,7 @@ void MessageMatcher::replace(const Operation& message, Operation& replacement) {
 void MessageMatcher::begin_round(Transfer& transfer) {
   constexpr CallName kRound("matching messages");
   if (sending_) {
-    int64_t& count = own_note_.count;
-    for (count = 0; count < std::ssize(own_note_.entries) && can_offer(count); ++count) {
-      own_note_.entries[count] = {unoffered_[count]->call().tag,
-                                  unoffered_[count]->message_bytes()};
-    }
+    write_offers();
   } else {
     own_note_.count = matched_.empty() ? 0 : 1;
     if (!matched_.empty()) own_note_.entries[0].tag = matched_.front().message->call().tag;
@@ -58,12 +59,11 @@ std::optional<MessageMatcher::Match> MessageMatcher::end_round() {
   if (sending_) {
     unoffered_.erase(unoffered_.begin(), unoffered_.begin() + offers.count);
     if (pick.count == 0) return std::nullopt;
-    Operation* message = take_oldest(pick.entries[0].tag);
-    return Match{message, message->message_bytes()};
+    return Match{take_oldest(pick.entries[0].tag)};
   }
-  for (int64_t index = 0; index < offers.count; ++index) note_offer(offers.entries[index]);
+  read_offers(offers);
   if (pick.count == 0) return std::nullopt;
-  const Match match = matched_.front();
+  Match match = std::move(matched_.front());
   matched_.pop_front();
   return match;
 }
@@ -80,11 +80,39 @@ Operation* MessageMatcher::find_wanted(const MessageMatcher& pair) const {
   return nullptr;
 }
 
-void MessageMatcher::note_offer(const Offer& offer) {
-  if (Operation* message = take_oldest(offer.tag)) {
-    matched_.push_back({message, offer.bytes});
-  } else {
-    unclaimed_.emplace(offer.tag, offer.bytes);
+void MessageMatcher::write_offers() {
+  static_assert(std::tuple_size_v<decltype(Note::lengths)> >= MessageShape::kMostDims);
+  absl::Span<int64_t> room = absl::MakeSpan(own_note_.lengths);
+  int64_t& count = own_note_.count;
+  for (count = 0; count < std::ssize(own_note_.entries) && can_offer(count); ++count) {
+    const Operation& message = *unoffered_[count];
+    Offer& offer = own_note_.entries[count];
+    offer = {.tag = message.call().tag, .bytes = message.message_bytes()};
+    const std::optional<MessageShape> shape = message.message_shape();
+    if (!shape) continue;
+    if (shape->lengths.size() > room.size()) break;
+    offer.dtype = static_cast<uint16_t>(shape->dtype);
+    offer.ndim = static_cast<int16_t>(shape->lengths.size());
+    std::ranges::copy(shape->lengths, room.begin());
+    room.remove_prefix(offer.ndim);
+  }
+}
+
+void MessageMatcher::read_offers(const Note& note) {
+  absl::Span<const int64_t> unread = note.lengths;
+  for (int64_t index = 0; index < note.count; ++index) {
+    const Offer& offer = note.entries[index];
+    Size size{offer.bytes};
+    if (offer.ndim >= 0) {
+      const absl::Span<const int64_t> lengths = unread.subspan(0, offer.ndim);
+      size.shape = {static_cast<DType>(offer.dtype), {lengths.begin(), lengths.end()}};
+      unread.remove_prefix(lengths.size());
+    }
+    if (Operation* message = take_oldest(offer.tag)) {
+      matched_.push_back({message, std::move(size)});
+    } else {
+      unclaimed_.emplace(offer.tag, std::move(size));
+    }
   }
 }
 

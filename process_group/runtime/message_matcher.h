@@ -17,13 +17,19 @@ namespace funcol::detail {
 // The ends first assume that their oldest messages match, which costs nothing. If those disagree,
 // the ends go on in rounds, in each of which the sender offers its further messages and the
 // receiver may pick one from an earlier round. The picked message moves next. Once no offer is
-// left, the ends are in order again.
+// left, the ends are in order again. An offer has the message's size, so a receive that does not
+// know the size learns it in the same way: it disagrees at first, and then picks an offer.
 class MessageMatcher {
  public:
+  // As the sender's Operation::message_bytes and Operation::message_shape.
+  struct Size {
+    int64_t bytes = Operation::kUnknownBytes;
+    std::optional<MessageShape> shape = {};
+  };
   struct Match {
     Operation* message;
-    // As the sender's Operation::message_bytes.
-    int64_t bytes;
+    // Only at the receiver.
+    Size size = {};
   };
 
   explicit MessageMatcher(bool sending) : sending_(sending) {}
@@ -48,13 +54,18 @@ class MessageMatcher {
 
  private:
   struct Offer {
-    int64_t tag;
-    int64_t bytes;
+    int32_t tag = 0;
+    uint16_t dtype = 0;
+    // Negative if the message has no shape.
+    int16_t ndim = -1;
+    int64_t bytes = 0;
   };
   // What an end says in a round. The receiver's only entry, if any, is its pick.
   struct Note {
     int64_t count = 0;
     std::array<Offer, 64> entries{};
+    // The offers' shapes, one after another.
+    std::array<int64_t, 64> lengths{};
   };
 
   // A picked message holds the channel, so a message is not offered until its operand is ready.
@@ -62,7 +73,8 @@ class MessageMatcher {
   bool can_offer(size_t index) const {
     return index < unoffered_.size() && unoffered_[index]->operands_ready();
   }
-  void note_offer(const Offer& offer);
+  void write_offers();
+  void read_offers(const Note& note);
   // Null if no message waits with `tag`.
   Operation* take_oldest(int64_t tag);
 
@@ -77,8 +89,8 @@ class MessageMatcher {
 
   // Only at the sender.
   std::deque<const Operation*> unoffered_;
-  // Only at the receiver: by tag, the lengths of the offers that have no receive; and the rest.
-  std::multimap<int64_t, int64_t> unclaimed_;
+  // Only at the receiver: by tag, the sizes of the offers that have no receive; and the rest.
+  std::multimap<int64_t, Size> unclaimed_;
   std::deque<Match> matched_;
 };
 

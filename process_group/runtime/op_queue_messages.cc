@@ -57,7 +57,8 @@ TransferState OpQueue::advance_rounds() {
   state_ = State::kUnmatched;
   if (const std::optional<MessageMatcher::Match> match = matcher_->end_round()) {
     move_to_front(*match->message);
-    if (route_.kind == Route::Kind::kRecv) head_->accept(route_.peer, match->bytes);
+    if (route_.kind == Route::Kind::kRecv) head_->accept(route_.peer, match->size.bytes);
+    if (match->size.shape) head_->accept_shape(*match->size.shape);
     head_picked_ = true;
     state_ = State::kNew;
   }

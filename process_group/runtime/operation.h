@@ -18,6 +18,7 @@
 #include "diagnostics/call_record.h"
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/message.h"
+#include "runtime/message_shape.h"
 #include "runtime/rank_error.h"
 #include "transport/transfer.h"
 
@@ -141,6 +142,13 @@ class Operation : public InSmallBlock {
   virtual int64_t message_bytes() const { return kUnknownBytes; }
   // For a receive, whose `begin` follows: the rank that sends, and that send's `message_bytes`.
   virtual void accept(int /*source*/, int64_t /*bytes*/) {}
+  // For a send of a tensor, whose operand is ready and has not failed.
+  virtual std::optional<MessageShape> message_shape() const { return std::nullopt; }
+  // Whether the result's shape and dtype must come from another rank. The transfer of such a
+  // receive matches no send, until `accept_shape` has given it that send's `message_shape`.
+  virtual bool awaits_shape() const { return false; }
+  // For any receive, whose `begin` follows.
+  virtual void accept_shape(const MessageShape& /*shape*/) {}
 
   // The runtime's own record of a queued call.
   struct Queued {

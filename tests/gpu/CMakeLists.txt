@@ -6,8 +6,10 @@ target_link_libraries(funcol_test_gpu PUBLIC funcol_test_ranks funcol_cuda_heade
 # ranks as processes.
 add_executable(
   gpu_test
+  any_shape_test.cc
   checks_test.cc
   connections_test.cc
+  copy_from_test.cc
   counts_test.cc
   current_stream_test.cc
   divisors_test.cc

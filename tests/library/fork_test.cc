@@ -34,15 +34,19 @@ TEST_CASE("A child reads what it inherited, whatever its parent writes and frees
   const int64_t length = GENERATE(4, 5000, 1 << 20);
   const Array array = pattern({length}, 0);
   Tensor rewritten = owned(array);
+  Tensor patched = owned(array);
   Tensor freed = owned(array);
   Tensor spanned = owned(array);
   const absl::Span<float> span = ok(spanned.mutable_values<float>());
   const Tensor exported = owned(array);
   const auto exported_fields = consume(to_dlpack(exported));
   const ForkedChild child([&] {
-    for (const Tensor& tensor : {rewritten, freed, spanned, exported}) expect_tensor(tensor, array);
+    for (const Tensor& tensor : {rewritten, patched, freed, spanned, exported}) {
+      expect_tensor(tensor, array);
+    }
   });
   fill(rewritten, 1);
+  ok(patched.copy_from(owned(constant(2, -1)), {1}));
   freed = {};
   std::ranges::fill(span, 2.0F);
   std::fill_n(static_cast<float*>(exported_fields->tensor.data), length, 3.0F);

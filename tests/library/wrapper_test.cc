@@ -201,5 +201,33 @@ TEST_CASE("A function of a Partial sees the whole value", "[ranks2]") {
   });
 }
 
+TEST_CASE("copy_from keeps the target's wrapper", "[host]") {
+  const Tensor original = owned(pattern({4}, 0)).wrapped(label());
+  Tensor x = original;
+  for (const char* words : {"into a copy", "in place"}) {
+    ok(x.copy_from(owned(pattern({2}, 1)).wrapped(label(words))));
+    expect_label(x);
+  }
+  CHECK(x.data() != original.data());
+}
+
+TEST_CASE("A rank that is told a shape still names the wrapper", "[ranks2]") {
+  const bool by_message = GENERATE(false, true);
+  on_failing_ranks(2, [=](const ProcessGroup& world) {
+    const Tensor x = owned(pattern({4}, 0)).wrapped(label());
+    const auto call = [&](const std::shared_ptr<const Wrapper>& expected) {
+      if (by_message) {
+        return world.rank() == 0 ? send(x, 1, world).then([&] { return x; })
+                                 : recv(0, world, {.device = test_device(), .wrapper = expected});
+      }
+      const std::vector<Tensor> list =
+          world.rank() == 0 ? std::vector{x, x} : std::vector{meta({}).wrapped(expected)};
+      return scatter(list, 0, world, {.shape_from_root = true});
+    };
+    expect_label(ok(call(label())));
+    expect_error(call(label("red")), kDisagreed, {"blue", "red"});
+  });
+}
+
 }  // namespace
 }  // namespace funcol::test

@@ -45,7 +45,8 @@ Future<Tensor> all_to_all_single(Operand x, const Group& group,
                                  const AllToAllSingleOptions& options = {},
                                  SourceLocation where = SourceLocation::current());
 
-// Off the root, scatter and broadcast read no data, so meta tensors will do.
+// Off the root, scatter and broadcast read no data, so meta tensors will do. With the option
+// `shape_from_root` they need no shape or dtype there either, and a list may be empty.
 
 // This rank's share, along `dim`, of the root's tensor.
 Future<Tensor> scatter(Operand x, int dim, int root, const Group& group,

@@ -11,6 +11,8 @@
 //                 `reproducible` overrides it. Ranks must agree on both, also on the host.
 //   premultiplier For a sum of floats or complex numbers: each rank's input is multiplied by its
 //                 own factor. The factors may differ, but all ranks give one or none does.
+//   shape_from_root  The root tells the other ranks the shape and dtype. Their operands give only
+//                 the device and the wrapper, so `Tensor()` will do. Set it on every rank.
 #pragma once
 
 #include <absl/time/time.h>
@@ -105,9 +107,10 @@ struct ScatterOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
-  // As in ReduceScatterOptions; not for a list.
+  // As in ReduceScatterOptions; not for a list. With `shape_from_root`, only the root needs them.
   std::vector<int64_t> sizes = {};
   bool same_stream = false;
+  bool shape_from_root = false;
 };
 
 struct BroadcastOptions {
@@ -115,6 +118,7 @@ struct BroadcastOptions {
   Stream stream = {};
   bool check_first = false;
   bool same_stream = false;
+  bool shape_from_root = false;
 };
 
 struct PermuteOptions {

@@ -1,6 +1,6 @@
 // Calls that involve only their peers. They match as process_group/message.h says, apart from the
-// group's collectives, and both ends must name the same shape and dtype. A rank may be its own
-// peer. Errors and threads are as in collectives.h.
+// group's collectives. A receive that names a shape and dtype must name the sender's. A rank may be
+// its own peer. Errors and threads are as in collectives.h.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +24,10 @@ Future<Tensor> recv(Dims shape, DType dtype, int source, const Group& group,
                     const RecvOptions& options = {},
                     SourceLocation where = SourceLocation::current());
 
+// The same, with whatever shape and dtype are sent, which the future knows once it has its value.
+Future<Tensor> recv(int source, const Group& group, const RecvOptions& options = {},
+                    SourceLocation where = SourceLocation::current());
+
 // One message of `exchange`, at either end. The fields are the arguments and options of `send` and
 // `recv`.
 struct Send {
@@ -33,13 +37,15 @@ struct Send {
 };
 
 struct Recv {
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape = {};
   DType dtype = DType::kFloat32;
   int source = 0;
   Device device = {};
   std::shared_ptr<const Wrapper> wrapper = {};
   int tag = 0;
   std::shared_ptr<Envelope> envelope = {};
+  // Takes whatever shape and dtype are sent, and ignores `shape` and `dtype`.
+  bool any_shape = false;
 };
 
 // Sends and receives that proceed together, so that their order cannot deadlock. Gives one tensor

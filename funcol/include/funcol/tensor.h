@@ -12,6 +12,7 @@
 #include <iosfwd>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -68,6 +69,18 @@ class Tensor {
   static absl::StatusOr<Tensor> from_values(absl::Span<const T> values, Dims shape) {
     return copy_of(values.data(), static_cast<int64_t>(values.size()), shape, kDTypeOf<T>);
   }
+  // A host tensor with a copy of row-major `bytes`, which may have any alignment. Each byte of a
+  // bool must be 0 or 1.
+  static absl::StatusOr<Tensor> from_bytes(absl::Span<const std::byte> bytes, Dims shape,
+                                           DType dtype);
+  static absl::StatusOr<Tensor> from_bytes(std::string_view bytes, Dims shape, DType dtype) {
+    return from_bytes({reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()}, shape,
+                      dtype);
+  }
+  // As kUInt8, with one dim.
+  static absl::StatusOr<Tensor> from_bytes(std::string_view bytes) {
+    return from_bytes(bytes, {static_cast<int64_t>(bytes.size())}, DType::kUInt8);
+  }
   // Borrows `data`, which funcol never writes and no result aliases. Leave it unchanged until each
   // call that was given it has finished, or until the deleter has run.
   static absl::StatusOr<Tensor> from_blob(const void* data, Dims shape, DType dtype,
@@ -108,6 +121,13 @@ class Tensor {
       return call_for_status(function, elements);
     });
   }
+  // Copies `source` into the box of this tensor that begins at `offset`, which has an index for
+  // each dim, or is empty for the origin. The two must have the same dtype, device and number of
+  // dims. Works in place, with any strides, unless something else holds the storage or the tensor
+  // is expanded: then it copies the tensor first. Refuses borrowed memory. On a GPU the copy is
+  // queued on `stream`, after all work that uses this tensor and the work on the source's current
+  // stream.
+  absl::Status copy_from(const Tensor& source, Dims offset = {}, Stream stream = {}) &;
   // As `write`, with a span that is good until this tensor is next copied, viewed or passed to a
   // call. The storage is then never another rank's result, so a broadcast of it costs a copy.
   template <Element T>

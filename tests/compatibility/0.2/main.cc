@@ -28,6 +28,20 @@ bool use_write() {
          x.to_vector<uint8_t>().value() == std::vector<uint8_t>{1, 2};
 }
 
+bool use_copy_from() {
+  funcol::Tensor x = funcol::Tensor::from_bytes("abcd").value();
+  return x.copy_from(funcol::Tensor::from_bytes("XY").value(), {1}).ok() &&
+         x.to_vector<uint8_t>().value() == std::vector<uint8_t>{'a', 'X', 'Y', 'd'};
+}
+
+// Only rank 0 knows the length of the text, which it gets back as a message.
+absl::Status use_any_shape(const funcol::ProcessGroup& world) {
+  const funcol::Tensor mine =
+      world.rank() == 0 ? funcol::Tensor::from_bytes("text").value() : funcol::Tensor();
+  const funcol::Future<funcol::Tensor> text = broadcast(mine, 0, world, {.shape_from_root = true});
+  return world.rank() == 1 ? send(text, 0, world).wait() : funcol::recv(1, world).wait().status();
+}
+
 // Host tensors ignore the option.
 bool use_same_stream() {
   const auto rank = [](const funcol::ProcessGroup& world) {
@@ -83,7 +97,8 @@ absl::Status use_lists(const funcol::ProcessGroup& world) {
 
 int main() {
   const bool works = use_device_cache() && use_write() && use_same_stream() &&
-                     use_complex_premultiplied_sum() &&
+                     use_complex_premultiplied_sum() && use_copy_from() &&
+                     funcol::run_ranks_as_threads(2, use_any_shape).ok() &&
                      funcol::run_ranks_as_threads(2, use_buffers).ok() &&
                      funcol::run_ranks_as_threads(2, use_lists).ok();
   std::cout << "The API of 0.2 " << (works ? "works" : "does not work") << ".\n";

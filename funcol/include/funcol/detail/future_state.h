@@ -27,11 +27,13 @@ namespace detail {
 template <class T>
 using ValueOf = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
-// What a future knows of its result early. Both fields are set before the future is handed out.
+// What a future knows of its result early. Its fields are set before the future is handed out.
 struct ResultMeta : Completion {
   // The value already holds the result's tensors, and only their storage is still to come.
   bool shapes_known = false;
   std::optional<DType> dtype;
+  // Where the shapes are not known: the result is sure to be on the host.
+  bool on_host = false;
 };
 
 template <class T>
