@@ -98,6 +98,7 @@ TEST_CASE("a program that makes no sense is refused with its cause") {
       {R"("lag":1)", R"("deliveries":[{}])", "deliveries must have"},
       {R"("lag":1)", R"("one_at_a_time":true)", "only send_recv"},
       {R"("lag":1)", R"("timeout_from_wait":true)", "for messages on buffers"},
+      {R"("lag":1)", R"("any_shape":true)", "any_shape is for messages"},
       {R"("lag":1)", R"("list":"apart")", "no list form"},
       {R"("lag":1)", R"("peers":[0])", "peers must have"},
       {R"("lag":1)", R"("splits":[1,1])", "only all_to_all_single"},

@@ -74,7 +74,7 @@ std::vector<CoverageSection> coverage_sections() {
       {"lists", {"split", "apart", "unequal", "own in place"}},
       {"messages",
        {"tag", "repeated tag", "overtaking", "any rank", "racing senders", "any beside named",
-        "shorter", "one at a time", "timeout from wait", "over 64 in a pair"}},
+        "shorter", "one at a time", "timeout from wait", "over 64 in a pair", "any shape"}},
       {"dtypes", rows_of(kAllDTypes)},
       {"ops", rows_of(kAllReduceOps)},
       {"input_sizes", rows_of(kSizeClassNames)},
@@ -86,7 +86,8 @@ std::vector<CoverageSection> coverage_sections() {
         "in place",          "several mesh dims", "chained",       "chained across dims",
         "wait out of order", "late rank",         "any order",     "side stream",
         "check first",       "same stream",       "premultiplier", "dtype view",
-        "named subgroup",    "reused name",       "buffer then",   "buffer owner"}},
+        "named subgroup",    "reused name",       "buffer then",   "buffer owner",
+        "shape from root"}},
       {"dtensor_calls", rows_of(kLayoutCallNames)},
       {"placements",
        {"replicate", "shard", "negative dim", "nested shard", "strided shard", "uneven shard",
@@ -153,6 +154,8 @@ void add_part(StepRows& seen, const Plan& plan, int index, int rank) {
   add_arrivals(seen, plan.role(index, rank).arrivals);
   seen.add("messages", "one at a time", part.one_at_a_time);
   seen.add("features", "uneven", step.uneven || !part.splits.empty());
+  seen.add("messages", "any shape", part.any_shape && !plan.role(index, rank).arrivals.empty());
+  seen.add("features", "shape from root", part.any_shape && has(step.call, kReadsRootOnly));
   seen.add("features", "sizes given", part.sizes_given);
   seen.add("features", "in place", part.in_place);
   seen.add("features", "side stream", part.stream != 0);

@@ -166,11 +166,12 @@ void reset_in_deliveries(Part& part) {
   for (Delivery& delivery : part.deliveries) delivery.*Member = Delivery().*Member;
 }
 
-constexpr std::array<void (*)(Part&), 9> kPlainerCalls = {
+constexpr std::array<void (*)(Part&), 10> kPlainerCalls = {
     [](Part& part) { part.list = ListForm::kNone; },
     [](Part& part) { part.list = std::min(part.list, ListForm::kSplit); },
     [](Part& part) { part.one_at_a_time = false; },
     [](Part& part) { part.timeout_from_wait = false; },
+    [](Part& part) { part.any_shape = false; },
     [](Part& part) { part.deliveries.clear(); },
     reset_in_deliveries<&Delivery::any_rank>,
     reset_in_deliveries<&Delivery::room>,

@@ -53,6 +53,7 @@ class StepGenerator {
       part.result_stream = random_.percent(50) ? part.stream : random_.below(kStreamCount);
       // Not drawn, so that each seed keeps its program.
       part.same_stream = (part.result_stream + rank) % 2 == 1;
+      part.any_shape = takes_any_shape(rank);
       draw_routes(rank);
       draw_waiting(part);
       if (lists_) draw_list_form(part);
@@ -72,6 +73,14 @@ class StepGenerator {
   bool is_all_to_all() const { return step_.call == Collective::kAllToAllSingle; }
   int members() const { return static_cast<int>(members_of(mesh_, step_, 0)->size()); }
   int place_of(int rank) const { return index_of(*members_of(mesh_, step_, rank), rank); }
+
+  // Follows from a stream's number, so that each seed keeps its program. The ranks of a rooted call
+  // must agree.
+  bool takes_any_shape(int rank) const {
+    if (step_.buffers) return false;
+    if (is(kReadsRootOnly)) return step_.parts[0].stream % 2 == 1;
+    return arity() == Arity::kOneForEachSend && (step_.parts[rank].stream + rank) % 3 == 0;
+  }
 
   void draw_call() {
     step_.call = static_cast<Collective>(random_.below(kCollectiveCount));

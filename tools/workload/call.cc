@@ -44,8 +44,11 @@ Pending start_transfers(Collective call, const CallArguments& arguments,
         const Recv& message = arguments.recvs[index];
         const RecvOptions own = {
             .device = message.device, .tag = message.tag, .envelope = message.envelope};
-        return received.emplace_back(recv(message.shape, message.dtype, message.source, group,
-                                          arguments.options(own), arguments.where));
+        const RecvOptions options = arguments.options(own);
+        return received.emplace_back(message.any_shape
+                                         ? recv(message.source, group, options, arguments.where)
+                                         : recv(message.shape, message.dtype, message.source, group,
+                                                options, arguments.where));
       });
   if (messages != nullptr) *messages = {sent, received};
   return when_all(when_all(sent), when_all(received)).then([](const auto& both) {

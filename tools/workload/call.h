@@ -41,6 +41,7 @@ struct CallArguments {
   std::optional<double> premultiplier = {};
   std::shared_ptr<const void> owner = {};
   bool timeout_from_wait = false;
+  bool shape_from_root = false;
   SourceLocation where = SourceLocation::current();
 
   int tag_of(size_t input) const { return tags.empty() ? 0 : tags[input]; }
@@ -53,6 +54,7 @@ struct CallArguments {
     if constexpr (requires { own.same_stream; }) own.same_stream = same_stream;
     if constexpr (requires { own.owner; }) own.owner = owner;
     if constexpr (requires { own.timeout_from_wait; }) own.timeout_from_wait = timeout_from_wait;
+    if constexpr (requires { own.shape_from_root; }) own.shape_from_root = shape_from_root;
     return own;
   }
 

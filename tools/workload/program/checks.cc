@@ -101,6 +101,16 @@ absl::Status check_list(const Step& step, const Part& part, const Role& role) {
   return invalid("either all members take the list form or none does");
 }
 
+absl::Status check_any_shape(const Step& step, const Part& part, const Role& role) {
+  const bool rooted = has(step.call, kReadsRootOnly);
+  if (part.any_shape &&
+      (step.buffers || (!rooted && traits_of(step.call).arity != Arity::kOneForEachSend))) {
+    return invalid("any_shape is for messages, broadcasts and scatters of tensors");
+  }
+  if (!rooted || part.any_shape == step.parts[role.members[0]].any_shape) return absl::OkStatus();
+  return invalid("either all members of a broadcast or a scatter give any_shape or none does");
+}
+
 absl::Status check_buffers(const Step& step, const Part& part) {
   if (part.in_place && !(step.buffers && has(step.call, kInPlace))) {
     return invalid("this call cannot be in place");
@@ -190,6 +200,7 @@ absl::Status check_part(const Step& step, const std::vector<Role>& roles, int ra
   FUNCOL_RETURN_IF_ERROR(check_splits(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_premultiplier(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_list(step, part, role));
+  FUNCOL_RETURN_IF_ERROR(check_any_shape(step, part, role));
   FUNCOL_RETURN_IF_ERROR(check_buffers(step, part));
   return check_types(step, part, role, first);
 }

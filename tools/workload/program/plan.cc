@@ -94,7 +94,8 @@ CallArguments Plan::arguments(int step_index, int rank, DeviceStream device_stre
       .check_first = part.check_first,
       .same_stream = part.same_stream,
       .premultiplier = part.premultiplier,
-      .timeout_from_wait = part.timeout_from_wait};
+      .timeout_from_wait = part.timeout_from_wait,
+      .shape_from_root = part.any_shape};
   if (part.sizes_given || step.buffers) {
     arguments.output_splits = arriving_lengths(step, roles_[step_index], rank);
   }
@@ -109,7 +110,8 @@ CallArguments Plan::arguments(int step_index, int rank, DeviceStream device_stre
                                .source = delivery.any_rank ? kAnyRank : sender,
                                .device = device_stream.device,
                                .tag = delivery.tag,
-                               .envelope = plain ? nullptr : std::make_shared<Envelope>()});
+                               .envelope = plain ? nullptr : std::make_shared<Envelope>(),
+                               .any_shape = part.any_shape});
   }
   return arguments;
 }

@@ -120,6 +120,8 @@ struct Part {
   bool one_at_a_time = false;
   bool timeout_from_wait = false;
   ListForm list = ListForm::kNone;
+  // Whether the rank's receives name no shape, or its broadcast or scatter has `shape_from_root`.
+  bool any_shape = false;
 
   bool waits() const { return waiting != Waiting::kNever; }
 

@@ -113,7 +113,7 @@ int read_stream(const Field& object, std::string_view key) {
 Part read_part(const Field& field) {
   field.allow_only({"inputs", "splits", "peers", "sizes_given", "in_place", "delay_us", "waiting",
                     "lag", "stream", "result_stream", "check_first", "same_stream", "premultiplier",
-                    "deliveries", "one_at_a_time", "timeout_from_wait", "list"});
+                    "deliveries", "one_at_a_time", "timeout_from_wait", "list", "any_shape"});
   Part part;
   if (const auto inputs = field.find("inputs")) part.inputs = inputs->list(read_input);
   if (const auto splits = field.find("splits")) part.splits = splits->integers<int64_t>();
@@ -130,6 +130,7 @@ Part read_part(const Field& field) {
   if (const auto factor = field.find("premultiplier")) part.premultiplier = factor->number();
   if (const auto all = field.find("deliveries")) part.deliveries = all->list(read_delivery);
   part.one_at_a_time = read_flag(field, "one_at_a_time");
+  part.any_shape = read_flag(field, "any_shape");
   part.timeout_from_wait = read_flag(field, "timeout_from_wait");
   if (const auto name = field.find("list")) part.list = name->choice<ListForm>(kListFormNames);
   return part;
@@ -154,6 +155,7 @@ Json part_json(const Part& part) {
   if (part.one_at_a_time) json.set("one_at_a_time", true);
   if (part.timeout_from_wait) json.set("timeout_from_wait", true);
   set_name(json, "list", kListFormNames, part.list);
+  if (part.any_shape) json.set("any_shape", true);
   return json;
 }
 
