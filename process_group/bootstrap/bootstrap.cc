@@ -15,7 +15,6 @@
 #include "base/processes.h"
 #include "base/socket.h"
 #include "bootstrap/port_discovery.h"
-#include "bootstrap/restart_rounds.h"
 #include "store/protocol.h"
 #include "store/serve_once_resolved.h"
 #include "store/tcp_client.h"
@@ -111,8 +110,9 @@ absl::Status claim_rank(Store& store, const Settings& settings, const std::strin
 
 }  // namespace
 
-absl::StatusOr<Bootstrap> Bootstrap::start(const Settings& settings, std::shared_ptr<Store> store) {
-  Bootstrap bootstrap(settings, std::move(store));
+absl::StatusOr<Bootstrap> Bootstrap::start(const Settings& settings, std::shared_ptr<Store> store,
+                                           const Deadline& deadline) {
+  Bootstrap bootstrap(settings, std::move(store), deadline);
   // Read before connecting, which may take the last descriptor.
   if (settings.size > 1) bootstrap.process_name_ = name_process(getpid());
   if (settings.rank != 0) {
@@ -128,17 +128,28 @@ absl::StatusOr<Bootstrap> Bootstrap::start(const Settings& settings, std::shared
 absl::Status Bootstrap::publish_id(const ValueOrError& id) {
   const Deadline deadline =
       std::exchange(tried_to_publish_, true) ? Deadline(absl::ZeroDuration()) : deadline_;
-  FUNCOL_RETURN_IF_ERROR(connect(deadline));
+  if (!progress_) FUNCOL_RETURN_IF_ERROR(connect(deadline));
   if (published_key_.empty()) {
     FUNCOL_RETURN_IF_ERROR(check_in());
     if (world_ > kIdsKept)
       FUNCOL_RETURN_IF_ERROR(store().erase(id_key(world_ - kIdsKept)).status());
-    FUNCOL_ASSIGN_OR_RETURN(published_key_, settings_.restartable
-                                                ? open_restart_round(store(), settings_, deadline)
-                                                : id_key(world_));
+    FUNCOL_ASSIGN_OR_RETURN(published_key_,
+                            uses_rounds()
+                                ? open_restart_round(store(), settings_, deadline, interruption())
+                                : id_key(world_));
+    if (progress_) FUNCOL_RETURN_IF_ERROR(progress_->enter_start_up(store()));
   }
-  return settings_.restartable ? answer_restart_round(store(), published_key_, id)
-                               : write_key(store(), published_key_, id);
+  return uses_rounds() ? answer_restart_round(store(), published_key_, id)
+                       : write_key(store(), published_key_, id);
+}
+
+Interruption Bootstrap::interruption() const {
+  if (settings_.restarts != Restarts::kSingleRanks) return nullptr;
+  return [this] { return progress_ ? progress_->check(store()) : absl::OkStatus(); };
+}
+
+absl::Status Bootstrap::finish(const absl::Status& outcome) const {
+  return progress_ ? progress_->end(store(), outcome) : outcome;
 }
 
 ValueOrError Bootstrap::receive_id() {
@@ -166,13 +177,18 @@ ValueOrError Bootstrap::try_to_receive_id() {
   const auto on_timeout = [&] {
     return absl::DeadlineExceededError(text("rank 0 did not arrive within ", settings_.timeout));
   };
-  if (settings_.restartable) return join_restart_round(store(), settings_, deadline_, on_timeout);
-  return read_key(store(), id_key(world_), deadline_.remaining(), on_timeout);
+  if (!uses_rounds()) return read_key(store(), id_key(world_), deadline_.remaining(), on_timeout);
+  ValueOrError id = join_restart_round(store(), settings_, deadline_, on_timeout, interruption());
+  if (id.ok() && progress_) FUNCOL_RETURN_IF_ERROR(progress_->enter_start_up(store()));
+  return id;
 }
 
 absl::Status Bootstrap::check_in() {
   if (process_name_) FUNCOL_RETURN_IF_ERROR(claim_rank(store(), settings_, *process_name_));
-  if (settings_.restartable) return absl::OkStatus();
+  if (settings_.restarts == Restarts::kSingleRanks) {
+    FUNCOL_ASSIGN_OR_RETURN(progress_, RoundProgress::begin(store(), settings_));
+  }
+  if (uses_rounds()) return absl::OkStatus();
   // Each rank counts its own worlds, so that a second `init` does not read the first world's id.
   FUNCOL_ASSIGN_OR_RETURN(world_,
                           store().add(text(settings_.key_prefix, "inits/", settings_.rank), 1));
@@ -187,7 +203,7 @@ std::string Bootstrap::id_key(int64_t world) const {
 absl::Status Bootstrap::connect(const Deadline& deadline) {
   if (given_store_ != nullptr) return absl::OkStatus();
   for (std::optional<Deadline> hand_over;; absl::SleepFor(kHandOverPause)) {
-    disconnect();
+    client_ = nullptr;
     absl::StatusOr<std::shared_ptr<Store>> client = reach_store(deadline);
     if (absl::IsDeadlineExceeded(client.status())) {
       return with_context(client.status(), settings_.launcher_serves_store

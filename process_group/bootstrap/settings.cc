@@ -169,7 +169,12 @@ absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, S
         settings.agent_serves_store ||
         variable("FUNCOL_LAUNCHER_STORE") == text(settings.host, ':', variable("MASTER_PORT"));
   }
-  settings.restartable = settings.agent_serves_store;
+  if (settings.agent_serves_store) {
+    settings.restarts = Restarts::kAllRanks;
+  } else if (settings.launcher_serves_store && has_variable(kMaxRestartsVariable) &&
+             variable(kMaxRestartsVariable) != "0") {
+    settings.restarts = Restarts::kSingleRanks;
+  }
   const std::string id = variable(kJobIdVariable);
   if (id.empty()) settings.job = launchers_job_name(launcher);
   if (settings.job.empty()) settings.job = job_name(id, layout.size);
@@ -185,9 +190,9 @@ absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, S
 absl::Status choose_store(const InitOptions& options, const Launcher& launcher,
                           const JobLayout& layout, Settings& settings) {
   const std::string run = variable("TORCHELASTIC_RUN_ID");
-  settings.key_prefix = text("funcol/", variable(kJobIdVariable), "/", run, "/");
+  settings.key_prefix = job_key_prefix(variable(kJobIdVariable), run);
   // The caller's store may be a client of the agent's.
-  settings.restartable = options.store != nullptr && !run.empty();
+  if (options.store != nullptr && !run.empty()) settings.restarts = Restarts::kAllRanks;
   const bool plain = launcher.kind == Launcher::Kind::kPlain;
   settings.secret = variable(store::kSecretVariable);
   if (options.store != nullptr) settings.given_store_host = variable("MASTER_ADDR");
@@ -207,6 +212,10 @@ absl::Status choose_store(const InitOptions& options, const Launcher& launcher,
 }
 
 }  // namespace
+
+std::string job_key_prefix(const std::string& job_id, const std::string& run_id) {
+  return text("funcol/", job_id, '/', run_id, '/');
+}
 
 absl::StatusOr<Settings> read_settings(const InitOptions& options) {
   FUNCOL_RETURN_IF_ERROR(check_log_setting());

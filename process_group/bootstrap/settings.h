@@ -9,6 +9,18 @@
 
 namespace funcol::detail {
 
+// Which ranks may be restarted while their store keeps its keys.
+enum class Restarts {
+  kNone,
+  // All at once, as under torchrun.
+  kAllRanks,
+  // Any of them, while the others wait.
+  kSingleRanks,
+};
+
+// Set by `funcol run`.
+inline constexpr char kMaxRestartsVariable[] = "FUNCOL_MAX_RESTARTS";
+
 // InitOptions, with what the options leave open taken from the environment, and checked.
 struct Settings {
   bool serves_store() const { return rank == 0 && !host.empty() && !launcher_serves_store; }
@@ -29,8 +41,7 @@ struct Settings {
   bool launcher_serves_store = false;
   // The store is torchrun's, which has no secret.
   bool agent_serves_store = false;
-  // The ranks may be restarted while their store keeps its keys.
-  bool restartable = false;
+  Restarts restarts = Restarts::kNone;
   // A TCP store that names a job must name this job.
   std::string job;
   // Keeps this job's keys apart from another job's in a shared store.
@@ -53,5 +64,8 @@ struct Settings {
 };
 
 absl::StatusOr<Settings> read_settings(const InitOptions& options);
+
+// Settings::key_prefix. `run_id` is torchrun's.
+std::string job_key_prefix(const std::string& job_id, const std::string& run_id = "");
 
 }  // namespace funcol::detail

@@ -3,6 +3,8 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
+
 #include "base/status.h"
 #include "store/tcp_client.h"
 
@@ -15,6 +17,9 @@ constexpr char kErrorMark[] = "failed";
 constexpr char kEntriesMark = '+';
 // How long a rank waits for another rank to find out who is missing.
 constexpr absl::Duration kSearchLimit = absl::Seconds(5);
+// The time between two questions to an Interruption doubles, since each costs the store requests.
+constexpr absl::Duration kFirstInterruptionGap = absl::Milliseconds(50);
+constexpr absl::Duration kLongestInterruptionGap = absl::Seconds(1);
 
 std::string encode(const ValueOrError& value) {
   if (value.ok()) return *value;
@@ -47,8 +52,16 @@ absl::Status write_key(Store& store, const std::string& key, const ValueOrError&
 }
 
 ValueOrError read_key(Store& store, const std::string& key, absl::Duration timeout,
-                      absl::FunctionRef<ValueOrError()> on_timeout) {
-  ValueOrError value = store.get(key, timeout);
+                      absl::FunctionRef<ValueOrError()> on_timeout,
+                      const Interruption& interruption) {
+  const Deadline deadline(timeout);
+  absl::Duration gap = kFirstInterruptionGap;
+  ValueOrError value = store.get(key, interruption ? std::min(gap, timeout) : timeout);
+  while (interruption && absl::IsDeadlineExceeded(value.status()) && !deadline.passed()) {
+    FUNCOL_RETURN_IF_ERROR(interruption());
+    gap = std::min(2 * gap, kLongestInterruptionGap);
+    value = store.get(key, std::min(gap, deadline.remaining()));
+  }
   if (!value.ok()) return absl::IsDeadlineExceeded(value.status()) ? on_timeout() : value;
   const std::vector<std::string> parts = absl::StrSplit(*value, absl::MaxSplits(' ', 2));
   int code = 0;
@@ -93,10 +106,20 @@ absl::Status StoreAllGather::publish(const std::string& name, const ValueOrError
 }
 
 ValueOrError StoreAllGather::receive(const std::string& name, int root) {
-  const ValueOrError value = read_key(store_, key(name), deadline_.remaining(), [&] {
+  const auto on_timeout = [&] {
     return absl::DeadlineExceededError(text("rank ", root, " stopped during start-up"));
-  });
+  };
+  const ValueOrError value =
+      read_key(store_, key(name), deadline_.remaining(), on_timeout, members_.interruption);
   return value.ok() ? value : blame_root(value.status());
+}
+
+absl::Status StoreAllGather::erase_keys(int calls, std::vector<std::string> names) {
+  names.push_back(text("rounds/", members_.rank));
+  for (int round = 1; round <= calls; ++round) names.push_back(text(round, '/', members_.rank));
+  if (members_.rank == 0) names.insert(names.end(), {"absent", "searches"});
+  for (const std::string& name : names) FUNCOL_RETURN_IF_ERROR(store_.erase(key(name)).status());
+  return absl::OkStatus();
 }
 
 std::string StoreAllGather::entry_key(int rank) const { return key(text(round_, '/', rank)); }
@@ -120,8 +143,9 @@ ValueOrError StoreAllGather::merge(const ValueOrError& own) {
 }
 
 ValueOrError StoreAllGather::read(int rank) {
-  ValueOrError entries =
-      read_key(store_, entry_key(rank), deadline_.remaining(), [&] { return find_absent(); });
+  ValueOrError entries = read_key(
+      store_, entry_key(rank), deadline_.remaining(), [&] { return find_absent(); },
+      members_.interruption);
   if (!entries.ok()) return blame_root(entries.status());
   return entries->erase(0, 1);
 }

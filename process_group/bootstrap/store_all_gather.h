@@ -18,9 +18,13 @@ namespace funcol::detail {
 // A rank writes either a value or the error that stopped the rank, and a reader gets the same back.
 using ValueOrError = absl::StatusOr<std::string>;
 
+// Is asked now and then during a wait, and ends the wait with any error that it gives. May be null.
+using Interruption = std::function<absl::Status()>;
+
 absl::Status write_key(Store& store, const std::string& key, const ValueOrError& value);
 ValueOrError read_key(Store& store, const std::string& key, absl::Duration timeout,
-                      absl::FunctionRef<ValueOrError()> on_timeout);
+                      absl::FunctionRef<ValueOrError()> on_timeout,
+                      const Interruption& interruption = {});
 
 // The ranks other than `own_rank` whose counter, at `prefix` and the rank, is below `round`.
 absl::StatusOr<std::vector<int>> ranks_behind(Store& store, const std::string& prefix, int own_rank,
@@ -41,6 +45,7 @@ class StoreAllGather {
     // How an error names the members that are missing, and what it advises if they never came.
     std::function<std::string(absl::Span<const int>)> name = name_ranks;
     std::string advice = {};
+    Interruption interruption = {};
   };
 
   StoreAllGather(Store& store, Members members, const Deadline& deadline)
@@ -54,6 +59,11 @@ class StoreAllGather {
   // Passes a value from `root` to whichever ranks ask for `name`.
   absl::Status publish(const std::string& name, const ValueOrError& value);
   ValueOrError receive(const std::string& name, int root);
+
+  // Erases this rank's share of the keys of an exchange that no rank is in any more. It had at most
+  // `calls` calls of `all_gather` and `finish`, and `names` are this rank's share of those
+  // published.
+  absl::Status erase_keys(int calls, std::vector<std::string> names);
 
  private:
   std::string key(const std::string& name) const { return members_.prefix + name; }

@@ -28,6 +28,11 @@ namespace {
 // Change the version with any message between hosts, and with the order of any transfer's messages.
 constexpr int kNetworkVersion = 5;
 
+// How many all-gathers a start-up makes at most, and the names under which it publishes.
+constexpr int kStartUpRounds = 5;
+constexpr char kAddressName[] = "address";
+std::string host_id_name(int host) { return text("host/", host); }
+
 constexpr char kYes = 'y';
 constexpr char kNo = 'n';
 
@@ -102,11 +107,14 @@ class StartUp {
       : settings_(bootstrap.settings()),
         id_(id),
         deadline_(bootstrap.deadline()),
+        interruption_(bootstrap.interruption()),
         peers_(bootstrap.store(),
-               {.prefix = text("funcol/world/", id.world, '/'),
+               {.prefix = bootstrap.progress() ? bootstrap.progress()->prefix()
+                                               : text("funcol/world/", id.world, '/'),
                 .rank = rank_,
                 .size = id.size,
-                .root_serves_store = !settings_.launcher_serves_store},
+                .root_serves_store = !settings_.launcher_serves_store,
+                .interruption = interruption_},
                deadline_) {}
 
   absl::StatusOr<std::unique_ptr<Backend>> run() {
@@ -205,9 +213,9 @@ class StartUp {
       if (rank == rank_) self.rank = static_cast<int>(self.world_ranks.size());
       if (hosts[rank] == hosts[rank_]) self.world_ranks.push_back(rank);
     }
-    const std::string name = text("host/", hosts[rank_]);
+    const std::string name = host_id_name(hosts[rank_]);
     const auto publish = [&](const ValueOrError& id) { return peers_.publish(name, id); };
-    if (self.rank == 0) return shm::serve_rendezvous(self, publish, deadline_);
+    if (self.rank == 0) return shm::serve_rendezvous(self, publish, deadline_, interruption_);
     FUNCOL_ASSIGN_OR_RETURN(const std::string id, peers_.receive(name, self.world_ranks[0]));
     return shm::join_rendezvous(self, id, deadline_);
   }
@@ -240,9 +248,9 @@ class StartUp {
         std::ranges::find_if(locations_, [](const RankLocation& at) { return at.has_address; }) -
         locations_.begin());
     if (first == rank_) {
-      FUNCOL_RETURN_IF_ERROR(peers_.publish("address", pack_address(*candidates_.of(family))));
+      FUNCOL_RETURN_IF_ERROR(peers_.publish(kAddressName, pack_address(*candidates_.of(family))));
     } else if (!candidates_.of(family) && first < id_.size) {
-      FUNCOL_ASSIGN_OR_RETURN(const std::string other, peers_.receive("address", first));
+      FUNCOL_ASSIGN_OR_RETURN(const std::string other, peers_.receive(kAddressName, first));
       candidates_ = candidates_toward({unpack_address(other)});
     }
     if (!candidates_.of(family)) candidates_ = any_candidates(family);
@@ -323,6 +331,7 @@ class StartUp {
   const int rank_ = settings_.rank;
   const UniqueId id_;
   const Deadline deadline_;
+  const Interruption interruption_;
   StoreAllGather peers_;
 
   FileDescriptor probe_socket_;
@@ -331,6 +340,20 @@ class StartUp {
   Provider tcp_;
   std::unique_ptr<Endpoint> rdma_;
 };
+
+// Keeps the store from growing with each restart. No host's number exceeds the last rank's.
+absl::Status erase_earlier_start_ups(const Bootstrap& bootstrap) {
+  const std::optional<RoundProgress>& progress = bootstrap.progress();
+  if (!progress) return absl::OkStatus();
+  const Settings& settings = bootstrap.settings();
+  for (const std::string& prefix : progress->earlier_prefixes()) {
+    StoreAllGather earlier(bootstrap.store(), {prefix, settings.rank, settings.size},
+                           bootstrap.deadline());
+    FUNCOL_RETURN_IF_ERROR(
+        earlier.erase_keys(kStartUpRounds, {host_id_name(settings.rank), kAddressName}));
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -352,6 +375,7 @@ absl::StatusOr<std::string> survey_network(const Settings& settings) {
 
 absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
   FUNCOL_ASSIGN_OR_RETURN(const UniqueId id, share_id(bootstrap));
+  FUNCOL_RETURN_IF_ERROR(erase_earlier_start_ups(bootstrap));
   StartUp start_up(bootstrap, id);
   absl::StatusOr<std::unique_ptr<Backend>> backend = start_up.run();
   // The other ranks have yet to read the error, and the store ends with this rank. Ranks that have

@@ -27,4 +27,5 @@ funcol_add_layer(
           submit.cc
           uncollected_errors.cc
           work.cc
-          world.cc)
+          world.cc
+          world_scope.cc)

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/status.h"
 #include "funcol/process_group/process_group.h"
+#include "runtime/world_scope.h"
 
 namespace funcol::detail {
 
@@ -16,7 +17,8 @@ Communicator::Communicator(std::shared_ptr<World> world, GroupSpec spec,
       spec_(std::make_shared<GroupSpec>(std::move(spec))),
       scope_(std::move(scope)),
       membership_(std::move(membership)),
-      health_(*membership_, scope_.get(), engine().rank_error(), world_rank()),
+      health_(*membership_, scope_.get(), world_->scope ? &world_->scope->control() : nullptr,
+              engine().rank_error(), world_rank()),
       collectives_(*this, Route(), std::move(channel)) {}
 
 Communicator::~Communicator() {

@@ -14,9 +14,14 @@ namespace funcol::detail {
 // The first cause of a group's failure that this rank saw. Any thread may call it.
 class GroupHealth {
  public:
-  // The group also fails when a failure is announced in `scope`, which may be null.
-  GroupHealth(GroupControl& group, const GroupControl* scope, RankError& rank_error, int world_rank)
-      : group_(group), scope_(scope), rank_error_(rank_error), world_rank_(world_rank) {}
+  // The group also fails when a failure is announced in `scope` or `world`, which may be null.
+  GroupHealth(GroupControl& group, const GroupControl* scope, const GroupControl* world,
+              RankError& rank_error, int world_rank)
+      : group_(group),
+        scope_(scope),
+        world_(world),
+        rank_error_(rank_error),
+        world_rank_(world_rank) {}
 
   bool failed() const { return failed_.load() || announcer() != nullptr; }
   absl::Status status(Publish when = Publish::kAtOnce);
@@ -26,12 +31,14 @@ class GroupHealth {
  private:
   const GroupControl* announcer() const {
     if (group_.failure_announced()) return &group_;
-    return scope_ != nullptr && scope_->failure_announced() ? scope_ : nullptr;
+    if (scope_ != nullptr && scope_->failure_announced()) return scope_;
+    return world_ != nullptr && world_->failure_announced() ? world_ : nullptr;
   }
   void record(const absl::Status& cause, Publish when);
 
   GroupControl& group_;
   const GroupControl* scope_;
+  const GroupControl* world_;
   RankError& rank_error_;
   int world_rank_;
   std::mutex mutex_;

@@ -7,6 +7,7 @@
 #include "runtime/callback_scope.h"
 #include "runtime/group_handle.h"
 #include "runtime/uncollected_errors.h"
+#include "runtime/world_scope.h"
 
 namespace funcol {
 namespace detail {
@@ -44,6 +45,11 @@ absl::StatusOr<ProcessGroup> start_world(std::unique_ptr<Backend> backend, World
   config.engine.reset(running.get(), [running](Engine* /*same*/) mutable {
     std::exchange(running, nullptr)->shut_down();
   });
+  if (!config.dry_run) {
+    absl::StatusOr<std::shared_ptr<WorldScope>> scope = WorldScope::join(config.engine);
+    if (!scope.ok()) return running->fail_start(scope.status());
+    config.scope = *std::move(scope);
+  }
   const auto world = std::make_shared<World>(std::move(config));
   absl::StatusOr<ProcessGroup> group = GroupAccess::join(world, std::move(spec));
   if (!group.ok()) return running->fail_start(group.status());

@@ -1,6 +1,7 @@
 #include "runtime/world.h"
 
 #include "base/status.h"
+#include "runtime/world_scope.h"
 
 namespace funcol::detail {
 
@@ -13,6 +14,7 @@ absl::StatusOr<DeviceQueue*> World::device_queue_for(Device gpu) {
                               start_device_queue(gpu, engine->shared_from_this(), allocator));
       queue_device_ = gpu;
       started_queue_.store(queue_.get(), std::memory_order_release);
+      if (scope != nullptr) scope->add_device_user(weak_from_this());
     }
   }
   if (gpu != queue_device_) return invalid("this rank works on ", queue_device_, ", not on ", gpu);

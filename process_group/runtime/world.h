@@ -14,10 +14,14 @@
 
 namespace funcol::detail {
 
+class WorldScope;
+
 // Fixed before the world's first group is made.
 struct WorldConfig {
   // Set by `start_world`. The engine shuts down with the last world that shares it.
   std::shared_ptr<Engine> engine = nullptr;
+  // Set by `start_world`, except in a dry run.
+  std::shared_ptr<WorldScope> scope = nullptr;
   // A GPU if the ranks set up their groups for it as they make them.
   Device device = {};
   bool host_only = false;
@@ -29,7 +33,7 @@ struct WorldConfig {
 };
 
 // What all the groups of one `init` share on this rank.
-class World : public WorldConfig {
+class World : public WorldConfig, public std::enable_shared_from_this<World> {
  public:
   explicit World(WorldConfig config) : WorldConfig(std::move(config)) {}
   ~World() {

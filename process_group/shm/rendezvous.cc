@@ -65,8 +65,14 @@ void close_with(FileDescriptor socket, const absl::Status& status) {
 
 class RendezvousServer {
  public:
-  RendezvousServer(const RankInfo& self, PublishId publish, const Deadline& deadline)
-      : self_(self), publish_(publish), deadline_(deadline), clients_(size_), heaps_(size_) {}
+  RendezvousServer(const RankInfo& self, PublishId publish, const Deadline& deadline,
+                   const Interruption& interruption)
+      : self_(self),
+        publish_(publish),
+        deadline_(deadline),
+        interruption_(interruption),
+        clients_(size_),
+        heaps_(size_) {}
 
   absl::StatusOr<std::unique_ptr<Host>> run() {
     absl::StatusOr<std::unique_ptr<Host>> host = gather_and_attach();
@@ -86,7 +92,9 @@ class RendezvousServer {
   void tell_latecomers(const absl::Status& failure) {
     heaps_.clear();
     PeerHeaps::instance().check_all();
-    const Deadline stay(std::min(kGrace, deadline_.remaining()));
+    // Ranks that can be interrupted try again after a death, and so need not hear whose it was.
+    const bool skip = interruption_ && absl::IsUnavailable(failure);
+    const Deadline stay(skip ? absl::ZeroDuration() : std::min(kGrace, deadline_.remaining()));
     while (published_ && listener_.valid() && told_ < size_ - 1 &&
            wait_for_descriptor(listener_.get(), POLLIN, stay).ok()) {
       absl::StatusOr<FileDescriptor> socket = accept_local(listener_.get());
@@ -156,6 +164,7 @@ class RendezvousServer {
                            std::min(deadline_.poll_milliseconds(), kIdleMilliseconds));
     if (ready < 0 && errno != EINTR) return cannot_start(own_rank_, system_error("poll", errno));
     if (ready <= 0) {
+      if (interruption_) FUNCOL_RETURN_IF_ERROR(interruption_());
       // With no descriptor here, the clients would be stuck at this process's store, and be blamed.
       return cannot_start(own_rank_,
                           check_free_descriptors(1, "cannot accept a rank's connection"));
@@ -227,6 +236,7 @@ class RendezvousServer {
   const int size_ = static_cast<int>(self_.world_ranks.size());
   PublishId publish_;
   Deadline deadline_;
+  const Interruption& interruption_;
   UniqueId id_;
   FileDescriptor listener_;
   bool published_ = false;
@@ -318,10 +328,11 @@ void close_unused_heaps() { PeerHeaps::instance().check_all(); }
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> serve_rendezvous(const RankInfo& self, PublishId publish,
-                                                          const Deadline& deadline) {
+                                                          const Deadline& deadline,
+                                                          const Interruption& interruption) {
   const absl::Cleanup close_unused = close_unused_heaps;
   FUNCOL_ASSIGN_OR_RETURN(std::unique_ptr<Host> host,
-                          RendezvousServer(self, publish, deadline).run());
+                          RendezvousServer(self, publish, deadline, interruption).run());
   return make_backend(std::move(host));
 }
 
@@ -346,7 +357,9 @@ absl::StatusOr<std::unique_ptr<Backend>> start_backend(Bootstrap& bootstrap) {
     const absl::Cleanup free_descriptor = [&] { bootstrap.disconnect(); };
     return bootstrap.publish_id(id);
   };
-  if (settings.rank == 0) return serve_rendezvous(self, publish, bootstrap.deadline());
+  if (settings.rank == 0) {
+    return serve_rendezvous(self, publish, bootstrap.deadline(), bootstrap.interruption());
+  }
   bootstrap.disconnect();
   const absl::Status objection =
       settings.ranks_per_host == 0

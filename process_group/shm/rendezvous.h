@@ -27,7 +27,8 @@ using PublishId = absl::FunctionRef<absl::Status(const ValueOrError&)>;
 // For the first rank, and for the other ranks. A rank that will not join gives an `objection`,
 // which the first rank tells all ranks.
 absl::StatusOr<std::unique_ptr<Backend>> serve_rendezvous(const RankInfo& self, PublishId publish,
-                                                          const Deadline& deadline);
+                                                          const Deadline& deadline,
+                                                          const Interruption& interruption);
 absl::StatusOr<std::unique_ptr<Backend>> join_rendezvous(const RankInfo& self,
                                                          const std::string& id,
                                                          const Deadline& deadline,

@@ -25,5 +25,6 @@ extern DTensor weight;
 extern Stream stream;
 
 absl::Status step(const DeviceMesh& mesh);
+absl::Status resume_and_train(const ProcessGroup& world);
 void train_one_step(const DeviceMesh& mesh);
 void compute_something_else();

@@ -1,7 +1,7 @@
 funcol_add_test(
   launch_test USES_COMMAND
   SOURCES ending_test.cc late_names_test.cc launchers_test.cc nodes_test.cc output_test.cc
-          real_launchers_test.cc starting_test.cc
+          real_launchers_test.cc restarts_test.cc starting_test.cc
   LIBRARIES funcol_tools)
 
 foreach(tag open_mpi hydra prterun torchrun names late_names ipv6)
@@ -14,6 +14,16 @@ set_target_properties(job_member PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 target_link_libraries(job_member PRIVATE funcol::funcol)
 add_dependencies(launch_test job_member)
 target_compile_definitions(launch_test PRIVATE JOB_MEMBER="$<TARGET_FILE:job_member>")
+
+add_executable(rejoining_rank rejoining_rank.cc)
+funcol_set_test_options(rejoining_rank)
+target_include_directories(rejoining_rank PRIVATE ${PROJECT_SOURCE_DIR}/process_group)
+target_link_libraries(rejoining_rank PRIVATE funcol_with_internals ${FUNCOL_PRIVATE_LIBRARIES})
+add_dependencies(launch_test rejoining_rank)
+target_compile_definitions(launch_test PRIVATE REJOINING_RANK="$<TARGET_FILE:rejoining_rank>")
+if(FUNCOL_HAS_NET)
+  target_compile_definitions(launch_test PRIVATE WITH_NET)
+endif()
 
 add_library(slow_receive MODULE slow_receive.cc)
 funcol_set_build_options(slow_receive)

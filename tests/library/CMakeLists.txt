@@ -22,6 +22,7 @@ funcol_add_test(
           premultiplier_test.cc
           recovery_test.cc
           reductions_test.cc
+          rejoin_test.cc
           sharded.cc
           tensor_test.cc
           trace_test.cc

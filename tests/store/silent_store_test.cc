@@ -17,8 +17,9 @@ TEST_CASE("a store that falls silent before the unique id is a late rank 0") {
   settings.timeout = absl::Seconds(2);
   settings.host = "127.0.0.1";
   settings.port = port.number();
-  auto started = std::async(std::launch::async,
-                            [&] { return detail::Bootstrap::start(settings, nullptr).status(); });
+  auto started = std::async(std::launch::async, [&] {
+    return detail::Bootstrap::start(settings, nullptr, detail::Deadline(settings.timeout)).status();
+  });
   const RawSocket peer = port.greet_client();
   peer.expect(u8(6) + u64(1) + blob("/funcol/job") + u8(12));
   peer.send(last_words);

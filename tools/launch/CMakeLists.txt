@@ -4,6 +4,7 @@ target_sources(
           launcher.cc
           node_watch.cc
           nodes.cc
+          orphans.cc
           output_relay.cc
           rank_start.cc
           run_command.cc

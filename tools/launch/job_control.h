@@ -18,9 +18,10 @@ struct JobEnds {
   std::vector<OutputPipes> pipes;
 };
 
-// What the launcher's supervisor does. It waits for the first Order, starts the ranks, and ends the
-// job when a rank fails, a stop signal comes or the launcher dies. The ranks get `open_files`, the
-// limit that the launcher had before it raised its own.
+// What the launcher's supervisor does. It waits for the first Order, starts the ranks, restarts
+// those that fail while it may, and ends the job when a rank fails for good, a stop signal comes or
+// the launcher dies. The ranks get `open_files`, the limit that the launcher had before it raised
+// its own.
 void control_job(Supervisor& supervisor, const LaunchOptions& options, const rlimit& open_files,
                  JobEnds ends);
 

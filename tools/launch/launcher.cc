@@ -1,7 +1,6 @@
 #include "launch/launcher.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/time/clock.h>
 #include <absl/types/span.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -12,12 +11,10 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <map>
 #include <system_error>
 #include <utility>
 
 #include "base/deadline.h"
-#include "base/processes.h"
 #include "base/status.h"
 #include "base/variable.h"
 #include "bootstrap/launchers.h"
@@ -26,6 +23,7 @@
 #include "launch/messages.h"
 #include "launch/node_watch.h"
 #include "launch/nodes.h"
+#include "launch/orphans.h"
 #include "launch/output_relay.h"
 #include "launch/signal_forwarding.h"
 #include "launch/supervisor.h"
@@ -40,13 +38,14 @@ using detail::text;
 
 constexpr size_t kLaterFailuresShown = 4;
 constexpr int kExitSignalBase = 128;
-constexpr absl::Duration kOrphanKillLimit = absl::Seconds(2);
-constexpr absl::Duration kOrphanPause = absl::Milliseconds(2);
 
 absl::Status check_options(const LaunchOptions& options) {
   if (options.ranks < 1 || options.ranks > kMaxLaunchedRanks) {
     return invalid("the number of ranks must be from 1 to ", kMaxLaunchedRanks, ", not ",
                    options.ranks);
+  }
+  if (options.max_restarts < 0) {
+    return invalid("--max-restarts must be 0 or more, not ", options.max_restarts);
   }
   if (options.command.empty()) return invalid("no program was given");
   return check_node_options(options);
@@ -59,14 +58,6 @@ void open_closed_standard_streams() {
   }
 }
 
-absl::Status open_pipe(FileDescriptor& read_end, FileDescriptor& write_end) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return system_error("cannot make the ranks' pipes", errno);
-  read_end = FileDescriptor(ends[0]);
-  write_end = FileDescriptor(ends[1]);
-  return absl::OkStatus();
-}
-
 // Gives `launcher` its ends of what connects it to the supervisor.
 absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimit& open_files,
                                        JobEnds& launcher) {
@@ -77,8 +68,9 @@ absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimi
   launcher = {FileDescriptor(ends[0]), std::vector<OutputPipes>(options.ranks)};
   JobEnds job = {FileDescriptor(ends[1]), std::vector<OutputPipes>(options.ranks)};
   for (int rank = 0; options.output != RankOutput::kInherit && rank < options.ranks; ++rank) {
-    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].out, job.pipes[rank].out));
-    FUNCOL_RETURN_IF_ERROR(open_pipe(launcher.pipes[rank].err, job.pipes[rank].err));
+    if (!open_output_pipes(launcher.pipes[rank], job.pipes[rank])) {
+      return system_error("cannot make the ranks' pipes", errno);
+    }
   }
   return Supervisor::start([&](Supervisor& supervisor) {
     launcher = {};
@@ -88,50 +80,57 @@ absl::StatusOr<pid_t> start_supervisor(const LaunchOptions& options, const rlimi
 
 std::string describe(const RankExit& exit) { return text("rank ", exit.rank, " ", exit.manner()); }
 
-// Returns kAborted if the supervisor dies.
-absl::Status follow_reports(const LaunchOptions& options, int socket, OutputRelay& relay,
-                            NodeWatch& nodes, LaunchResult& result) {
+std::string describe_no_restart(const Report& report, int max_restarts) {
+  return text("rank ", report.exit.rank, " is not restarted: ",
+              report.rank < 0 ? text("it has reached --max-restarts ", max_restarts)
+                              : text("rank ", report.rank, " has already exited"));
+}
+
+// Returns kAborted if the supervisor dies, or cannot be followed.
+absl::Status follow_reports(const LaunchOptions& options, const NodeShare& share, int socket,
+                            OutputRelay& relay, NodeWatch& nodes, LaunchResult& result) {
   absl::Status status;
   while (true) {
     relay.relay_until_readable(socket);
-    const std::optional<Report> report = receive_message<Report>(socket);
-    if (!report) return absl::AbortedError("the job's supervisor died, and the ranks with it");
-    switch (report->kind) {
+    Report report;
+    absl::StatusOr<std::vector<FileDescriptor>> pipes = detail::receive_packet(
+        socket, &report, sizeof report, detail::Deadline(absl::InfiniteDuration()));
+    if (absl::IsResourceExhausted(pipes.status())) {
+      return absl::AbortedError(
+          text("cannot take the pipes of rank ", report.exit.rank, ": ", pipes.status().message()));
+    }
+    if (!pipes.ok()) return absl::AbortedError("the job's supervisor died, and the ranks with it");
+    switch (report.kind) {
       case Report::Kind::kCannotSpawn:
-        status = system_error(text("cannot start rank ", report->rank), report->error_number);
+        status = system_error(text("cannot start rank ", report.rank), report.error_number);
         break;
       case Report::Kind::kCannotExecute:
         status = invalid("cannot run ", detail::quote_name(options.command[0]), ": ",
-                         std::generic_category().message(report->error_number));
+                         std::generic_category().message(report.error_number));
         break;
       case Report::Kind::kRankFailed:
-        nodes.report_failure(describe(report->exit));
-        result.failures.push_back(report->exit);
+        nodes.report_failure(describe(report.exit));
+        result.failures.push_back(report.exit);
+        break;
+      case Report::Kind::kNotRestarted:
+        relay.say(describe_no_restart(report, options.max_restarts));
+        break;
+      case Report::Kind::kRestarting:
+        if (pipes->size() == 2) {
+          relay.replace(report.exit.rank - share.first_rank,
+                        {std::move(pipes->front()), std::move(pipes->back())});
+        }
+        relay.say(text(describe(report.exit), "; restart ", report.restarts, " of ",
+                       options.max_restarts));
+        break;
+      case Report::Kind::kFirstExit:
+        nodes.report_exit(report.rank);
         break;
       case Report::Kind::kSomeWouldNotEnd:
         status.Update(absl::UnavailableError("some of the job's processes could not be killed"));
         return status;
       case Report::Kind::kAllEnded:
         return status;
-    }
-  }
-}
-
-// A supervisor that is killed leaves the ranks' descendants to this process. So may a child that
-// this process had before the job, such as another node's launcher; their node's id differs.
-void kill_orphans(const NodeShare& share) {
-  const detail::Deadline deadline(kOrphanKillLimit);
-  std::vector<pid_t> earlier;
-  for (bool settled = false; !settled && !deadline.passed(); absl::SleepFor(kOrphanPause)) {
-    // A process may fork and exit between being listed and being examined.
-    const std::vector<pid_t> listed = find_descendants();
-    settled = listed == std::exchange(earlier, listed);
-    for (const pid_t pid : listed) {
-      std::map<std::string, std::string> environment = detail::first_environment_of(pid);
-      // A process that is in exec shows no environment for a moment.
-      if (environment.empty() && detail::name_process(pid)) settled = false;
-      if (environment[kNodeIdVariable] != share.node_id()) continue;
-      if (kill(pid, SIGKILL) == 0) settled = false;
     }
   }
 }
@@ -144,15 +143,17 @@ absl::StatusOr<LaunchResult> run_job(const LaunchOptions& options, JobEnds ends)
   const int socket = ends.socket.get();
   const SignalForwarding signals(socket);
   send_message(socket, Order{.share = share});
-  NodeWatch nodes(options, share.job_id, socket);
+  NodeWatch nodes(options, share, socket);
   FUNCOL_RETURN_IF_ERROR(nodes.start());
   OutputRelay relay(std::move(ends.pipes), share.first_rank,
                     options.output == RankOutput::kLabelledLines, signals);
 
   LaunchResult result;
-  absl::Status status = follow_reports(options, socket, relay, nodes, result);
+  absl::Status status = follow_reports(options, share, socket, relay, nodes, result);
   if (!status.ok()) nodes.report_failure(std::string(status.message()));
-  if (absl::IsAborted(status)) kill_orphans(share);
+  // A supervisor that is killed leaves the ranks' descendants to this process. So may a child that
+  // this process had before the job, such as another node's launcher; their node's id differs.
+  if (absl::IsAborted(status)) Orphans{share.node_id()}.kill_all();
   relay.finish();
   result.other_nodes_failure = nodes.finish(signals);
   result.ok = status.ok() && result.failures.empty() && result.other_nodes_failure.empty();

@@ -38,12 +38,14 @@ struct LaunchOptions {
   absl::Duration join_timeout = absl::Minutes(10);
   // After the launcher is told to stop and passes that on, how long the ranks have to end.
   absl::Duration stop_grace = absl::Seconds(10);
+  // How often each rank is started again after it fails. The same on all nodes.
+  int max_restarts = 0;
 };
 
 struct LaunchResult {
   // Whether every rank here exited with status 0, and no other node is known to have failed.
   bool ok = false;
-  // The ranks that failed without the launcher having ended them, in order.
+  // The ranks that failed without the launcher having ended or restarted them, in order.
   std::vector<RankExit> failures = {};
   // The signal that told the launcher to stop (SIGINT, SIGTERM, SIGHUP or SIGQUIT), or 0.
   int stop_signal = 0;

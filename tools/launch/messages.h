@@ -22,6 +22,8 @@ struct Order {
   // A signal from the terminal has already reached everything in the launcher's process group.
   bool from_terminal = false;
   bool other_node_failed = false;
+  // A rank that has ended for good, or -1.
+  int exited_rank = -1;
 };
 
 // From the supervisor.
@@ -32,6 +34,13 @@ struct Report {
     kCannotExecute,
     // A rank ended badly, as `exit` says, before the supervisor began to end the job.
     kRankFailed,
+    // Comes just before kRankFailed for the first rank that fails in a job with restarts. `rank` is
+    // a rank that had exited already, or -1 if the failed rank has had all of its restarts.
+    kNotRestarted,
+    // A rank ended as `exit` says, and starts again. Its new pipes, if it has any, come along.
+    kRestarting,
+    // `rank` is the first of this node's ranks to end for good, well or badly.
+    kFirstExit,
     // The last report is kAllEnded or kSomeWouldNotEnd.
     kAllEnded,
     kSomeWouldNotEnd,
@@ -41,6 +50,8 @@ struct Report {
   int rank = -1;
   int error_number = 0;
   RankExit exit = {};
+  // How often the rank has been restarted, including this time.
+  int restarts = 0;
 };
 
 // Safe in a signal handler. A peer that has gone shows at the next receive.

@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "base/thread.h"
 #include "bootstrap/launchers.h"
+#include "bootstrap/restart_rounds.h"
 #include "launch/messages.h"
 #include "launch/nodes.h"
 #include "store/protocol.h"
@@ -49,6 +50,19 @@ void NodeWatch::report_failure(const std::string& description) {
   changed_.notify_one();
 }
 
+void NodeWatch::report_exit(int rank) {
+  if (options_.nodes > 1) {
+    const std::lock_guard lock(mutex_);
+    own_exit_ = rank;
+    changed_.notify_one();
+  } else if (options_.ranks > 1) {
+    LaunchOptions served = options_;
+    served.port = share_.store_port;
+    const absl::StatusOr<std::shared_ptr<Store>> store = reach_node_zero(served, kExchangeLimit);
+    if (store.ok()) exchange_exits(**store, rank).IgnoreError();
+  }
+}
+
 std::string NodeWatch::finish(const SignalForwarding& signals) {
   stop();
   if (options_.node == 0 && store_ != nullptr) outlast_others(signals);
@@ -66,15 +80,18 @@ void NodeWatch::stop() {
 
 void NodeWatch::watch() {
   std::string own_failure;
+  int own_exit = -1;
   for (bool leaving = false; !leaving;) {
     {
       std::unique_lock lock(mutex_);
-      changed_.wait_for(lock, kBeatInterval,
-                        [&] { return stopping_ || own_failure != own_failure_; });
+      changed_.wait_for(lock, kBeatInterval, [&] {
+        return stopping_ || own_failure != own_failure_ || own_exit != own_exit_;
+      });
       own_failure = own_failure_;
+      own_exit = own_exit_;
       leaving = stopping_;
     }
-    const absl::Status exchanged = exchange(own_failure, leaving);
+    const absl::Status exchanged = exchange(own_failure, own_exit, leaving);
     if (exchanged.ok()) continue;
     store_ = nullptr;
     // A store that is merely silent is left to the ranks, which have a time limit of their own.
@@ -86,14 +103,14 @@ void NodeWatch::watch() {
   }
 }
 
-absl::Status NodeWatch::exchange(const std::string& own_failure, bool leaving) {
+absl::Status NodeWatch::exchange(const std::string& own_failure, int own_exit, bool leaving) {
   if (store_ == nullptr) {
     if (store_has_closed()) return absl::AbortedError("the store has closed");
     FUNCOL_ASSIGN_OR_RETURN(store_, reach_node_zero(options_, kExchangeLimit));
     // Whatever answers on that port later may be the next job's store.
     FUNCOL_ASSIGN_OR_RETURN(const std::string job,
                             store_->get(detail::store::kJobKey, kExchangeLimit));
-    if (job != detail::job_name(text(job_id_), "")) return absl::AbortedError(job);
+    if (job != detail::job_name(text(share_.job_id), "")) return absl::AbortedError(job);
   }
   if (!own_failure.empty() && !reported_) {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t failures, store_->add(kNodeFailuresKey, 1));
@@ -104,9 +121,25 @@ absl::Status NodeWatch::exchange(const std::string& own_failure, bool leaving) {
     }
   }
   FUNCOL_RETURN_IF_ERROR(learn_first_failure());
+  FUNCOL_RETURN_IF_ERROR(exchange_exits(*store_, own_exit));
   if (options_.node == 0) return absl::OkStatus();
   if (!leaving) return store_->add(kBeatsKey, 1).status();
   return store_->set(node_left_key(options_.node), "1");
+}
+
+absl::Status NodeWatch::exchange_exits(Store& store, int own_exit) {
+  if (exit_known_) return absl::OkStatus();
+  const std::string prefix = detail::job_key_prefix(text(share_.job_id));
+  if (own_exit >= 0) {
+    FUNCOL_RETURN_IF_ERROR(detail::announce_exit(store, prefix, share_.world_size, own_exit));
+    exit_known_ = true;
+  } else if (options_.max_restarts > 0) {
+    const absl::StatusOr<int> rank = detail::announced_exit(store, prefix, share_.world_size);
+    if (!rank.ok()) return absl::IsNotFound(rank.status()) ? absl::OkStatus() : rank.status();
+    send_message(socket_, Order{.exited_rank = *rank}, MSG_DONTWAIT);
+    exit_known_ = true;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status NodeWatch::learn_first_failure() {

@@ -40,7 +40,9 @@ constexpr absl::Duration kNextStorePause = absl::Milliseconds(100);
 constexpr char kNodeCountKey[] = "funcol/nodes/count";
 // Change the number with any other key that launchers share. A launcher of 0.1.0 takes these words
 // for a part of --nnodes, and shows them in its refusal.
-constexpr char kLauncherProtocol[] = " (launcher protocol 2; all nodes need one release of funcol)";
+constexpr char kLauncherProtocol[] = " (launcher protocol 3; all nodes need one release of funcol)";
+// Holds node 0's --max-restarts, which decides how the ranks meet.
+constexpr char kMaxRestartsKey[] = "funcol/nodes/max_restarts";
 
 std::string claim_key(int node) { return text("funcol/nodes/claim/", node); }
 
@@ -114,6 +116,7 @@ absl::StatusOr<NodeShare> lead_nodes(const LaunchOptions& options,
 
   FUNCOL_ASSIGN_OR_RETURN(const std::shared_ptr<Store> store,
                           reach_node_zero(options, options.join_timeout));
+  FUNCOL_RETURN_IF_ERROR(store->set(kMaxRestartsKey, text(options.max_restarts)));
   FUNCOL_RETURN_IF_ERROR(store->set(kNodeCountKey, text(options.nodes, kLauncherProtocol)));
   absl::StatusOr<NodeShare> share =
       exchange_sizes(*store, options, Deadline(options.join_timeout), text(job_id));
@@ -149,6 +152,12 @@ absl::StatusOr<bool> claim_node(Store& store, const LaunchOptions& options) {
   if (nodes != text(options.nodes)) {
     return absl::FailedPreconditionError(text("node 0 has --nnodes ", nodes, ", and node ",
                                               options.node, " has --nnodes ", options.nodes));
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const int64_t restarts, store.add(kMaxRestartsKey, 0));
+  if (restarts != options.max_restarts) {
+    return absl::FailedPreconditionError(text("node 0 has --max-restarts ", restarts, ", and node ",
+                                              options.node, " has --max-restarts ",
+                                              options.max_restarts));
   }
   FUNCOL_ASSIGN_OR_RETURN(const int64_t claims, store.add(claim_key(options.node), 1));
   if (claims == 1) return true;

@@ -59,16 +59,34 @@ void OutputRelay::relay_until_readable(int descriptor) {
 }
 
 void OutputRelay::finish() {
-  for (Source& source : sources_) {
-    // No more than the pipe holds, in case a process that could not be ended is still writing.
-    ssize_t allowance = fcntl(source.pipe.get(), F_GETPIPE_SZ);
-    while (allowance > 0) {
-      const size_t size = read_from(source);
-      if (size == 0) break;
-      allowance -= size;
-    }
-    release(source, source.held.size());
+  for (Source& source : sources_) drain(source);
+}
+
+void OutputRelay::replace(int local_rank, OutputPipes pipes) {
+  size_t index = 2 * static_cast<size_t>(local_rank);
+  for (detail::FileDescriptor* pipe : {&pipes.out, &pipes.err}) {
+    Source& source = sources_[index++];
+    drain(source);
+    cursor_of(source.destination).writer = nullptr;
+    source.pipe = std::move(*pipe);
+    fcntl(source.pipe.get(), F_SETFL, O_NONBLOCK);
   }
+}
+
+void OutputRelay::say(const std::string& message) {
+  end_error_line();
+  write_all(STDERR_FILENO, detail::text("funcol: ", message, '\n'));
+}
+
+void OutputRelay::drain(Source& source) {
+  // No more than the pipe holds, in case a process that could not be ended is still writing.
+  ssize_t allowance = fcntl(source.pipe.get(), F_GETPIPE_SZ);
+  while (allowance > 0) {
+    const size_t size = read_from(source);
+    if (size == 0) break;
+    allowance -= size;
+  }
+  release(source, source.held.size());
 }
 
 void OutputRelay::end_error_line() {

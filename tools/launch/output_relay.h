@@ -24,6 +24,10 @@ class OutputRelay {
   void relay_until_readable(int descriptor);
   // Passes on what is left in the pipes, and last lines that have no end.
   void finish();
+  // Finishes the pipes of a rank that is restarted, and takes its new pipes.
+  void replace(int local_rank, OutputPipes pipes);
+  // Writes a line of the launcher's own to standard error.
+  void say(const std::string& message);
   // So that a message of the launcher's own starts a line.
   void end_error_line();
 
@@ -45,6 +49,7 @@ class OutputRelay {
     char last = '\n';
   };
 
+  void drain(Source& source);
   // Returns the number of bytes read.
   size_t read_from(Source& source);
   // Passes on the first `size` bytes that `source` holds, with its label before each line.

@@ -8,9 +8,11 @@
 #include <cstdlib>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/status.h"
 #include "bootstrap/launchers.h"
+#include "bootstrap/settings.h"
 
 namespace funcol::tools {
 namespace {
@@ -27,16 +29,26 @@ void drop_torchrun_variables() {
   for (const std::string& name : names) unsetenv(name.c_str());
 }
 
-bool set_environment(const LaunchOptions& options, const NodeShare& share, int local_rank) {
+bool set_environment(const LaunchOptions& options, const NodeShare& share, const RankStart& start) {
   drop_torchrun_variables();
   const auto set = [](const char* name, const auto&... value) {
     return setenv(name, detail::text(value...).c_str(), /*replace=*/1) == 0;
   };
-  return set("RANK", share.first_rank + local_rank) && set("LOCAL_RANK", local_rank) &&
+  return set("RANK", start.rank) && set("LOCAL_RANK", start.rank - share.first_rank) &&
          set("WORLD_SIZE", share.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
          set("MASTER_ADDR", options.host) && set("MASTER_PORT", share.store_port) &&
          set(detail::kJobIdVariable, share.job_id) && set(kNodeIdVariable, share.node_id()) &&
-         set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port);
+         set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port) &&
+         set(detail::kMaxRestartsVariable, options.max_restarts) &&
+         set("FUNCOL_RESTART_COUNT", start.restarts);
+}
+
+bool open_pipe(FileDescriptor& read_end, FileDescriptor& write_end) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return false;
+  read_end = FileDescriptor(ends[0]);
+  write_end = FileDescriptor(ends[1]);
+  return true;
 }
 
 bool redirect(const FileDescriptor& source, int target) {
@@ -60,33 +72,36 @@ int execute(const std::vector<std::string>& command) {
 
 }  // namespace
 
-std::optional<Report> start_ranks(Supervisor& supervisor, const LaunchOptions& options,
-                                  const rlimit& open_files, const NodeShare& share,
-                                  std::vector<OutputPipes> outputs) {
+bool open_output_pipes(OutputPipes& read_ends, OutputPipes& write_ends) {
+  return open_pipe(read_ends.out, write_ends.out) && open_pipe(read_ends.err, write_ends.err);
+}
+
+std::optional<Report> start_rank(Supervisor& supervisor, const LaunchOptions& options,
+                                 const rlimit& open_files, const NodeShare& share,
+                                 const RankStart& start) {
   using enum Report::Kind;
-  for (int local = 0; local < options.ranks; ++local) {
-    const int rank = share.first_rank + local;
-    // A successful exec closes the child's end with nothing sent.
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
-      return Report{kCannotSpawn, rank, errno};
-    }
-    const FileDescriptor parent_end(ends[0]);
-    FileDescriptor child_end(ends[1]);
-    const auto become_rank = [&] {
-      const bool prepared =
-          set_environment(options, share, local) && (rank == 0 || empty_standard_input()) &&
-          redirect(outputs[local].out, STDOUT_FILENO) &&
-          redirect(outputs[local].err, STDERR_FILENO) && setrlimit(RLIMIT_NOFILE, &open_files) == 0;
-      const int error = prepared ? execute(options.command) : errno;
-      send_message(child_end.get(), Report{prepared ? kCannotExecute : kCannotSpawn, rank, error});
-      _exit(EXIT_FAILURE);
-    };
-    if (!supervisor.start_rank(rank, become_rank)) return Report{kCannotSpawn, rank, errno};
-    child_end = {};
-    if (auto failure = receive_message<Report>(parent_end.get())) return failure;
+  const int rank = start.rank;
+  // A successful exec closes the child's end with nothing sent.
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    return Report{kCannotSpawn, rank, errno};
   }
-  return std::nullopt;
+  const FileDescriptor parent_end(ends[0]);
+  FileDescriptor child_end(ends[1]);
+  const auto become_rank = [&] {
+    // The supervisor has left the launcher's process group by the time of a restart.
+    if (start.restarts > 0) setpgid(0, start.process_group);
+    const bool prepared =
+        set_environment(options, share, start) && (rank == 0 || empty_standard_input()) &&
+        redirect(start.output.out, STDOUT_FILENO) && redirect(start.output.err, STDERR_FILENO) &&
+        setrlimit(RLIMIT_NOFILE, &open_files) == 0;
+    const int error = prepared ? execute(options.command) : errno;
+    send_message(child_end.get(), Report{prepared ? kCannotExecute : kCannotSpawn, rank, error});
+    _exit(EXIT_FAILURE);
+  };
+  if (!supervisor.start_rank(rank, become_rank)) return Report{kCannotSpawn, rank, errno};
+  child_end = {};
+  return receive_message<Report>(parent_end.get());
 }
 
 }  // namespace funcol::tools

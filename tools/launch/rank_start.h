@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include <optional>
-#include <vector>
 
 #include "base/file_descriptor.h"
 #include "launch/launcher.h"
@@ -19,10 +18,21 @@ struct OutputPipes {
   detail::FileDescriptor err;
 };
 
-// The ranks take over `outputs`. Waits until each rank runs the job's program, or else says why the
-// first rank that fails does not.
-std::optional<Report> start_ranks(Supervisor& supervisor, const LaunchOptions& options,
-                                  const rlimit& open_files, const NodeShare& share,
-                                  std::vector<OutputPipes> outputs);
+// Leaves errno set if it fails.
+bool open_output_pipes(OutputPipes& read_ends, OutputPipes& write_ends);
+
+struct RankStart {
+  int rank = 0;
+  // How often the rank has been restarted, including this time.
+  int restarts = 0;
+  OutputPipes output;
+  // The launcher's.
+  pid_t process_group = 0;
+};
+
+// Waits until the rank runs the job's program, or else says why it does not.
+std::optional<Report> start_rank(Supervisor& supervisor, const LaunchOptions& options,
+                                 const rlimit& open_files, const NodeShare& share,
+                                 const RankStart& start);
 
 }  // namespace funcol::tools

@@ -18,10 +18,12 @@ constexpr char kFooter[] = R"(Examples:
   funcol run -n 4 -- ./train --steps 10
   funcol run -n 2 --label -- sh -c 'echo "I am $RANK of $WORLD_SIZE"'
   funcol run -n 8 --grace 1m -- ./saves-a-checkpoint-on-sigterm
+  funcol run -n 8 --max-restarts 3 -- ./calls-rejoin-and-loads-a-checkpoint
   funcol run -n 8 --nnodes 2 --node-rank 0 --master first-host:29500 -- ./train
 
 Each rank gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
-Standard input goes to rank 0. When a rank fails, the rest are ended, on every node.
+Standard input goes to rank 0. When a rank fails and is not restarted, the rest are ended, on
+every node.
 A --master other than loopback needs FUNCOL_JOB_SECRET, the same on every node.
 
 Exit status: 0 good, 1 a rank failed, 2 bad usage or a program that cannot be run,
@@ -165,6 +167,10 @@ Command add_run_command(CLI::App& app) {
   parser
       ->add_option("--grace", arguments->grace,
                    "How long ranks have to end after SIGTERM or SIGINT is passed on")
+      ->capture_default_str();
+  parser
+      ->add_option("--max-restarts", arguments->options.max_restarts,
+                   "How often each rank is started again after it fails")
       ->capture_default_str();
   add_node_options(*parser, *arguments);
   const CLI::Option* command = add_verbatim_command(*parser);

@@ -71,8 +71,10 @@ bool Supervisor::start_rank(int rank, absl::FunctionRef<void()> body) {
     run_in_child(body);
     std::exit(EXIT_SUCCESS);
   }
-  if (pid > 0) running_[rank] = pid;
-  return pid > 0;
+  if (pid < 0) return false;
+  running_[rank] = pid;
+  has_children_ = true;
+  return true;
 }
 
 bool Supervisor::wait(const detail::Deadline& deadline, int descriptor) {
@@ -139,7 +141,13 @@ bool Supervisor::kill_all() {
   return !has_children_;
 }
 
-std::vector<pid_t> find_descendants() {
+std::set<pid_t> Supervisor::rank_processes() const {
+  std::set<pid_t> processes;
+  for (const auto& [rank, pid] : running_) processes.insert(pid);
+  return processes;
+}
+
+std::vector<pid_t> find_descendants(const std::set<pid_t>& spared) {
   namespace fs = std::filesystem;
   // A process with no child need not read all of /proc.
   if (siginfo_t info; waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return {};
@@ -148,7 +156,8 @@ std::vector<pid_t> find_descendants() {
   std::map<pid_t, std::vector<pid_t>> children;
   for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
     pid_t pid = 0;
-    if (!absl::SimpleAtoi(entry->path().filename().string(), &pid)) continue;
+    if (!absl::SimpleAtoi(entry->path().filename().string(), &pid) || spared.contains(pid))
+      continue;
     children[detail::parent_of(pid)].push_back(pid);
   }
   std::vector<pid_t> family = {getpid()};

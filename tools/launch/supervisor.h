@@ -9,6 +9,7 @@
 #include <csignal>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -50,6 +51,7 @@ class Supervisor {
   bool has_children() const { return has_children_; }
   bool has_running_ranks() const { return !running_.empty(); }
   bool is_stopped(int rank) const;
+  std::set<pid_t> rank_processes() const;
 
   void signal_rank(int rank, int signal) const;
   void signal_ranks(int signal) const;
@@ -73,8 +75,8 @@ class Supervisor {
 };
 
 // This process's children, their children and so on, parents first. Empty if /proc is missing or
-// numbers the processes of another namespace.
-std::vector<pid_t> find_descendants();
+// numbers the processes of another namespace. Leaves out `spared`, and their descendants.
+std::vector<pid_t> find_descendants(const std::set<pid_t>& spared = {});
 
 void wait_for_child(pid_t child);
 

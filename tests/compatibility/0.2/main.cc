@@ -93,10 +93,16 @@ absl::Status use_lists(const funcol::ProcessGroup& world) {
   return status;
 }
 
+bool use_rejoin() {
+  const funcol::ProcessGroup first = funcol::rejoin({.size = 1}).value();
+  const funcol::ProcessGroup second = funcol::rejoin({.size = 1}).value();
+  return absl::IsAborted(first.status()) && second.status().ok();
+}
+
 }  // namespace
 
 int main() {
-  const bool works = use_device_cache() && use_write() && use_same_stream() &&
+  const bool works = use_device_cache() && use_write() && use_same_stream() && use_rejoin() &&
                      use_complex_premultiplied_sum() && use_copy_from() &&
                      funcol::run_ranks_as_threads(2, use_any_shape).ok() &&
                      funcol::run_ranks_as_threads(2, use_buffers).ok() &&

@@ -46,4 +46,12 @@ struct InitOptions {
 // disagreed or did not arrive in time.
 absl::StatusOr<ProcessGroup> init(const InitOptions& options = {});
 
+// As `init`, for a job whose failed ranks are restarted, as by `funcol run --max-restarts`. Every
+// rank calls it when its process starts, and again after any failure. It first aborts, on all
+// ranks, every group of the worlds that this process has joined with the same rank, size and
+// `store`; their tensors stay valid. It then waits for a full world, also through further deaths.
+// kDeadlineExceeded names the ranks that did not come, and the call may then be repeated.
+// kFailedPrecondition means that no full world is possible, as when a rank has exited for good.
+absl::StatusOr<ProcessGroup> rejoin(const InitOptions& options = {});
+
 }  // namespace funcol
