@@ -3,6 +3,7 @@ funcol_add_layer(
   USES process_group
   SOURCES ops/adjoints.cc
           ops/block_move.cc
+          ops/block_move_op.cc
           ops/collectives.cc
           ops/composite.cc
           ops/even_op.cc
@@ -10,6 +11,7 @@ funcol_add_layer(
           ops/inputs.cc
           ops/list_collectives.cc
           ops/point_to_point.cc
+          ops/region.cc
           ops/root_shaped_op.cc
           ops/tensor_op.cc
           ops/uneven_op.cc

@@ -178,12 +178,13 @@ absl::Status Multiplication::check_kinds() {
 
 absl::StatusOr<Value> Multiplication::forward() {
   const Sharding sharding = sharding_for(input_, kInnerLabel);
+  const std::vector<Placement> placements = sharding.place(result_labels_, kAllLabels);
+  if (is_outside()) return empty_result(result_shape_, placements);
   FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(input_, sharding));
   absl::StatusOr<Factor> weight = place(weight_, sharding);
   FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? turned(weight) : weight);
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, multiply(Product::Pass::kForward, std::move(rows),
                                                   std::move(matrix), sharding));
-  const std::vector<Placement> placements = sharding.place(result_labels_, kAllLabels);
   if (bias_) FUNCOL_RETURN_IF_ERROR(add_bias(result, placements, sharding));
   return assemble(result, result_shape_, placements);
 }
@@ -204,17 +205,21 @@ absl::Status Multiplication::add_bias(Tensor& result, Placements placements,
 
 absl::StatusOr<Value> Multiplication::input_gradient() {
   const Sharding sharding = sharding_for(*gradient_, kColumnLabel);
+  const std::vector<Placement> placements = sharding.place(input_.labels, kAllLabels);
+  if (is_outside()) return empty_result(input_.shape(), placements);
   FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(*gradient_, sharding));
   absl::StatusOr<Factor> weight = place(weight_, sharding);
   FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? weight : turned(weight));
   FUNCOL_ASSIGN_OR_RETURN(
       const Tensor result,
       multiply(Product::Pass::kInputGradient, std::move(rows), std::move(matrix), sharding));
-  return assemble(result, input_.shape(), sharding.place(input_.labels, kAllLabels));
+  return assemble(result, input_.shape(), placements);
 }
 
 absl::StatusOr<Value> Multiplication::weight_gradient() {
   const Sharding sharding = sharding_for(input_, kRowLabels);
+  const std::vector<Placement> placements = sharding.place(weight_.labels, kAllLabels);
+  if (is_outside()) return empty_result(weight_.shape(), placements);
   FUNCOL_ASSIGN_OR_RETURN(const Factor input, place_rows(input_, sharding));
   FUNCOL_ASSIGN_OR_RETURN(const Factor gradient, place_rows(*gradient_, sharding));
   const bool linear = request_.form == Form::kLinear;
@@ -222,10 +227,13 @@ absl::StatusOr<Value> Multiplication::weight_gradient() {
   FUNCOL_ASSIGN_OR_RETURN(const Tensor result,
                           multiply(Product::Pass::kWeightGradient, std::move(left),
                                    linear ? input : gradient, sharding));
-  return assemble(result, weight_.shape(), sharding.place(weight_.labels, kAllLabels));
+  return assemble(result, weight_.shape(), placements);
 }
 
 absl::StatusOr<Value> Multiplication::bias_gradient() {
+  const std::vector<Placement> placements =
+      sharding_->place(bias_->labels, kRowLabels | kColumnLabel);
+  if (is_outside()) return empty_result(bias_->shape(), placements);
   FUNCOL_ASSIGN_OR_RETURN(const Factor gradient, place_rows(*gradient_, *sharding_));
   const Labels kept =
       std::accumulate(bias_->labels.begin(), bias_->labels.end(), Labels{0}, std::bit_or());
@@ -236,7 +244,7 @@ absl::StatusOr<Value> Multiplication::bias_gradient() {
     FUNCOL_RETURN_IF_ERROR(in_context(summed.status()));
     sums = *std::move(summed);
   }
-  return assemble(sums, bias_->shape(), sharding_->place(bias_->labels, kRowLabels | kColumnLabel));
+  return assemble(sums, bias_->shape(), placements);
 }
 
 Sharding Multiplication::sharding_for(const Value& summed_in, Labels summed) const {
@@ -359,9 +367,19 @@ absl::StatusOr<Value> Multiplication::assemble(const Tensor& piece, Dims shape,
   FUNCOL_ASSIGN_OR_RETURN(const ShardExtent shard, own_shard(shape, placements));
   FUNCOL_ASSIGN_OR_RETURN(Tensor shaped, piece.reshape(shard.shape));
   if (!input_.spread) return Value(std::move(shaped));
+  return spread_result(std::move(shaped), shape, placements);
+}
+
+absl::StatusOr<Value> Multiplication::empty_result(Dims shape, Placements placements) const {
+  FUNCOL_ASSIGN_OR_RETURN(Tensor kind, Tensor::meta({0}, dtype_, input_.piece.device()));
+  return spread_result(std::move(kind), shape, placements);
+}
+
+absl::StatusOr<Value> Multiplication::spread_result(Tensor piece, Dims shape,
+                                                    Placements placements) const {
   FUNCOL_ASSIGN_OR_RETURN(
       DTensor spread,
-      DTensor::from_local(std::move(shaped), input_.spread->mesh(), placements,
+      DTensor::from_local(std::move(piece), input_.spread->mesh(), placements,
                           {.shape = std::vector(shape.begin(), shape.end()), .agree = false},
                           request_.where));
   return Value(std::move(spread));

@@ -64,6 +64,10 @@ class Multiplication {
                                   const Sharding& sharding) const;
   absl::StatusOr<std::vector<int64_t>> local_bounds(const Sharding& sharding) const;
   absl::StatusOr<ShardExtent> own_shard(Dims shape, Placements placements) const;
+  // Whether the operands' mesh leaves this rank out, and its result if so.
+  bool is_outside() const { return input_.spread && !input_.spread->mesh().contains_this_rank(); }
+  absl::StatusOr<Value> empty_result(Dims shape, Placements placements) const;
+  absl::StatusOr<Value> spread_result(Tensor piece, Dims shape, Placements placements) const;
   // `piece` may have any shape with the right elements.
   absl::StatusOr<Value> assemble(const Tensor& piece, Dims shape, Placements placements) const;
 

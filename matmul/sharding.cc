@@ -10,7 +10,7 @@ absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor)
   for (int dim = 0; dim < tensor.mesh().ndim(); ++dim) {
     if (tensor.placements()[dim].is_shard()) cutting.push_back(tensor.mesh().names()[dim]);
   }
-  if (cutting.empty()) return std::nullopt;
+  if (cutting.empty() || !tensor.mesh().contains_this_rank()) return std::nullopt;
   return tensor.mesh().group(cutting);
 }
 
@@ -19,15 +19,48 @@ Sharding::Sharding(const Value& input, const Value& weight, Dims bounds) {
     const Placement& placement = value.placements()[mesh_dim];
     return placement.is_shard() ? value.labels[placement.dim()] : 0;
   };
+  const auto shard_in = [&](const Value& value, size_t mesh_dim) -> Placement {
+    const Placement& placement = value.placements()[mesh_dim];
+    // A grouped product needs each rank's rows, and its experts, to be one range.
+    const bool splits_groups =
+        !bounds.empty() && !placement.sections().empty() && placement.dim() == 0;
+    const bool kept = placement.is_shard() && placement.kind() != Placement::Kind::kStridedShard;
+    return kept && !splits_groups ? placement : Shard(0);
+  };
   constexpr Labels kBoth = kRowLabel | kExpertLabel;
   for (size_t dim = 0; dim < input.placements().size(); ++dim) {
     const Labels in_input = cut_in(input, dim);
     const Labels in_weight = cut_in(weight, dim);
     cuts_.push_back(in_weight == 0 || (in_input | in_weight) == kBoth ? in_input | in_weight
                                                                       : in_weight);
+    shards_.push_back({in_weight, shard_in(weight, dim), shard_in(input, dim)});
   }
+  for (const Value* operand : {&input, &weight}) {
+    if (operand->spread) operands_.emplace_back(operand->spread->layout(), operand->labels);
+  }
+  fit_shards();
   if (std::ranges::count(cuts_, kBoth) > 0 && !experts_have_their_rows(input, weight, bounds)) {
     std::ranges::replace(cuts_, kBoth, kExpertLabel);
+    fit_shards();
+  }
+}
+
+void Sharding::fit_shards() {
+  const auto has_lengths = [](const Placement& shard) {
+    return !shard.sections().empty() || !shard.sizes().empty();
+  };
+  const auto any_has_lengths = [&](const Shards& shards) {
+    return has_lengths(shards.of_weight) || has_lengths(shards.of_input);
+  };
+  const auto fits = [&](const auto& operand) {
+    return operand.first.with_placements(place(operand.second)).ok();
+  };
+  if (std::ranges::none_of(shards_, any_has_lengths) || std::ranges::all_of(operands_, fits))
+    return;
+  for (Shards& shards : shards_) {
+    for (Placement* shard : {&shards.of_weight, &shards.of_input}) {
+      if (has_lengths(*shard)) *shard = Shard(0);
+    }
   }
 }
 
@@ -57,7 +90,10 @@ void Sharding::keep_blocks_whole(const Value& value, Labels summed, int64_t bloc
     if ((labels[dim] & summed) == 0) continue;
     const int64_t length = value.shape()[dim];
     const auto cuts_block = [&](const ShardExtent& extent) {
-      return extent.shape[dim] > 0 && extent.offset[dim] * inner % block != 0;
+      const auto starts_inside = [&](const ShardExtent& part) {
+        return part.shape[dim] > 0 && part.offset[dim] * inner % block != 0;
+      };
+      return starts_inside(extent) || std::ranges::any_of(extent.parts, starts_inside);
     };
     const bool repeats_ragged = labels.begin() + dim != first && length * inner % block != 0;
     // Each expert's blocks start with its own first row.
@@ -67,14 +103,21 @@ void Sharding::keep_blocks_whole(const Value& value, Labels summed, int64_t bloc
     }
     inner *= length;
   }
+  // Plain shards in place of others may cut a block in turn.
+  const std::vector<Placement> before = place(labels);
+  fit_shards();
+  if (place(labels) != before) keep_blocks_whole(value, summed, block, grouped);
 }
 
 std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) const {
   std::vector<Placement> placements;
-  for (const Labels cut : cuts_) {
+  for (size_t mesh_dim = 0; mesh_dim < cuts_.size(); ++mesh_dim) {
+    const Labels cut = cuts_[mesh_dim];
     const auto dim = std::ranges::find_if(labels, [&](Labels label) { return (label & cut) != 0; });
     if (dim != labels.end()) {
-      placements.push_back(Shard(static_cast<int>(dim - labels.begin())));
+      const Shards& shards = shards_[mesh_dim];
+      placements.push_back((*dim == shards.in_weight ? shards.of_weight : shards.of_input)
+                               .with_dim(static_cast<int>(dim - labels.begin())));
     } else {
       placements.push_back((cut & summed) != 0 ? Placement(Partial()) : Placement());
     }
@@ -84,7 +127,7 @@ std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) c
 
 std::vector<ShardExtent> Sharding::shards(const Value& value) const {
   const DTensor& tensor = *value.spread;
-  // Plain shards and replicas fit any layout.
+  // `fit_shards` has seen to it that the placements fit.
   const Layout layout = *tensor.layout().with_placements(place(value.labels));
   std::vector<ShardExtent> extents;
   const absl::Span<const int> sizes = tensor.mesh().shape();

@@ -40,7 +40,8 @@ struct Value {
   DimLabels labels;
 };
 
-// The ranks that hold all of the tensor's shards between them; empty if it is not sharded.
+// The ranks that hold all of the tensor's shards between them; empty if it is not sharded, or if
+// this rank is outside its mesh.
 absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor);
 
 class Sharding {
@@ -58,11 +59,23 @@ class Sharding {
 
  private:
   bool experts_have_their_rows(const Value& input, const Value& weight, Dims bounds) const;
+  // Makes plain shards of all sections and sizes, unless they fit both operands. They may not once
+  // an earlier cut of their dim has changed.
+  void fit_shards();
   // Each rank's shard, in row-major order.
   std::vector<ShardExtent> shards(const Value& value) const;
 
   // The labels that each mesh dim cuts. Only rows and experts are ever cut together.
   std::vector<Labels> cuts_;
+  // For each mesh dim, how it cuts the label that the weight's own shard cuts, and any other.
+  struct Shards {
+    Labels in_weight;
+    Placement of_weight;
+    Placement of_input;
+  };
+  std::vector<Shards> shards_;
+  // The layouts of the operands, and their labels.
+  std::vector<std::pair<Layout, DimLabels>> operands_;
 };
 
 }  // namespace funcol::detail

@@ -7,12 +7,16 @@ funcol_add_layer(
           dtensor.cc
           elementwise.cc
           from_local.cc
+          host_chunks.cc
           layout.cc
           mesh_call.cc
+          mesh_pair.cc
+          norm.cc
           placement.cc
           plan.cc
           plan_print.cc
           planner.cc
-          redistribute.cc)
+          redistribute.cc
+          router.cc)
 target_include_directories(funcol_mesh_layer PUBLIC . include)
 funcol_add_public_headers(funcol)

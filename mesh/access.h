@@ -6,17 +6,26 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "funcol/mesh/dtensor.h"
+#include "ops/group_cache.h"
 
 namespace funcol::detail {
 
 struct MeshAccess {
-  // As DeviceMesh::group, for distinct dims in range. With none, this rank is alone in the group.
+  // As DeviceMesh::group, for distinct dims in range. With none, this rank is alone in the group,
+  // and need not be in the mesh.
   static absl::StatusOr<ProcessGroup> group_along(const DeviceMesh& mesh,
                                                   absl::Span<const int> dims);
-  static const ProcessGroup& parent(const DeviceMesh& mesh);
+  static GroupCache& cache(const DeviceMesh& mesh);
+  static const ProcessGroup& parent(const DeviceMesh& mesh) { return cache(mesh).parent(); }
+  // The same for the copies of one mesh, and for no other mesh while they last.
+  static const void* identity(const DeviceMesh& mesh) { return mesh.state_.get(); }
+  // Empty on a rank that the mesh leaves out.
+  static const std::optional<std::vector<int>>& coordinate(const DeviceMesh& mesh);
   // As GroupCache::call_count, for the mesh's ranks.
   static std::atomic<uint64_t>& call_count(const DeviceMesh& mesh);
 };
@@ -26,10 +35,15 @@ struct DTensorAccess {
   static DTensor make(Tensor local, const DeviceMesh& mesh, const Layout& layout) {
     return {std::move(local), mesh, layout};
   }
+  // For a rank that the mesh leaves out.
+  static DTensor outside(const DeviceMesh& mesh, const Layout& layout, DType dtype, Device device);
   // Finishes with `local`, whose shape is known unless it has failed. Even then the future has its
   // layout, so that a call on the future takes its places in the groups' orders.
   static Future<DTensor> when_filled(const Future<Tensor>& local, const DeviceMesh& mesh,
                                      const Layout& layout, DType dtype);
+  // The same for a list, of which `results` has all but the pieces.
+  static Future<std::vector<DTensor>> when_filled(const Future<std::vector<Tensor>>& locals,
+                                                  std::vector<DTensor> results);
 
   // The DTensor's local tensor may have no storage yet.
   static const absl::StatusOr<DTensor>& described(const DTensorOperand& operand) {
@@ -38,6 +52,16 @@ struct DTensorAccess {
   // For an operand that is no error.
   static Operand local(const DTensorOperand& operand) {
     return operand.source_ ? Operand(*operand.source_) : Operand(operand.tensor_->to_local());
+  }
+
+  // The same for a list. The operands' own `local` may miss that the list is a future.
+  static absl::Span<const DTensorOperand> operands(const DTensorList& list) {
+    return list.operands_;
+  }
+  static OperandList locals(const DTensorList& list);
+  // Whether the tensor at `index` is the result of a call, and may still lack its storage.
+  static bool is_pending(const DTensorList& list, size_t index) {
+    return list.source_ || list.operands_[index].source_;
   }
 };
 

@@ -7,7 +7,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "ops/block_move.h"
+#include "funcol/mesh/placement.h"
+#include "ops/region.h"
 
 namespace funcol::detail {
 
@@ -15,8 +16,26 @@ namespace funcol::detail {
 using MeshDims = absl::InlinedVector<int, 6>;
 using Coordinate = absl::InlinedVector<int, 6>;
 
-// For each dim of a tensor, the mesh dims that cut it, in turn. None has a size of 1.
-using Cuts = std::vector<MeshDims>;
+// Share `index` of `count` in `whole`, in whole units. The first shares take the units that are
+// over.
+Interval share_in_units(const Interval& whole, int64_t unit, int64_t count, int64_t index);
+
+// How a mesh dim divides the indices of a tensor's dim that earlier cuts leave.
+struct Cut {
+  // The places among `length` indices that coordinate `index` of `count` holds.
+  Indices share(int64_t length, int count, int index) const;
+  // Whether a share may be several intervals.
+  bool has_sections() const { return shard.sections().size() > 1; }
+  friend bool operator==(const Cut&, const Cut&) = default;
+
+  int mesh_dim;
+  // Of dim 0, whichever dim is cut, and not strided.
+  Placement shard = Shard(0);
+};
+
+// The cuts of one dim of a tensor, in turn, and of each dim. No cut's mesh dim has a size of 1.
+using DimCuts = absl::InlinedVector<Cut, 2>;
+using Cuts = std::vector<DimCuts>;
 
 bool lists(const MeshDims& dims, int mesh_dim);
 bool lists(const Cuts& cuts, int mesh_dim);
@@ -43,7 +62,9 @@ struct MeshShape {
 
 // A global shape on a mesh's shape.
 struct Geometry : MeshShape {
-  Box box_at(const Cuts& cuts, absl::Span<const int> coordinate) const;
+  Region region_at(const Cuts& cuts, absl::Span<const int> coordinate) const;
+  // The elements of the largest piece.
+  int64_t largest_volume(const Cuts& cuts) const;
 
   friend bool operator==(const Geometry&, const Geometry&) = default;
 

@@ -328,13 +328,16 @@ void DeviceMesh::abort(std::string_view reason) const { state_->cache->abort("th
 absl::StatusOr<ProcessGroup> detail::MeshAccess::group_along(const DeviceMesh& mesh,
                                                              absl::Span<const int> dims) {
   const DeviceMesh::State& state = *mesh.state_;
+  if (dims.empty()) return state.cache->group_of({state.cache->parent().rank()}, {});
   if (!state.coordinate) return state.left_out();
   if (dims.size() == 1) return state.dim_groups[dims[0]];
   return state.find_group(dims);
 }
 
-const ProcessGroup& detail::MeshAccess::parent(const DeviceMesh& mesh) {
-  return mesh.state_->cache->parent();
+GroupCache& detail::MeshAccess::cache(const DeviceMesh& mesh) { return *mesh.state_->cache; }
+
+const std::optional<std::vector<int>>& detail::MeshAccess::coordinate(const DeviceMesh& mesh) {
+  return mesh.state_->coordinate;
 }
 
 std::atomic<uint64_t>& detail::MeshAccess::call_count(const DeviceMesh& mesh) {

@@ -1,17 +1,17 @@
 // Making a DTensor from the pieces that the ranks already hold.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "access.h"
-#include "base/arithmetic.h"
 #include "base/checks.h"
 #include "base/hash.h"
 #include "base/lists.h"
 #include "base/status.h"
-#include "kernels/copy.h"
+#include "host_chunks.h"
 #include "layout_state.h"
 #include "mesh_call.h"
 #include "ops/composite.h"
@@ -58,36 +58,19 @@ MeshDims replicated_dims(const DeviceMesh& mesh, Placements placements) {
   return dims;
 }
 
-void add_host_elements(const Tensor& tensor, Hash& hash) {
-  std::array<uint64_t, 1024> words;
-  const View view = whole_view(state_of(tensor));
-  for (int64_t from = 0; from < view.bytes; from += sizeof(words)) {
-    const int64_t bytes = std::min<int64_t>(sizeof(words), view.bytes - from);
-    const int64_t count = divide_up(bytes, sizeof(uint64_t));
-    words[count - 1] = 0;
-    pack(Piece::of(view), from, bytes, reinterpret_cast<std::byte*>(words.data()));
-    for (int64_t index = 0; index < count; ++index) hash.add(words[index]);
-  }
-}
-
-// Hashes the elements' bits in row-major order, whatever the strides. On a GPU, blocks until the
-// tensor has been read on its current stream.
+// Hashes the elements' bits in row-major order, whatever the strides.
 absl::Status add_checksum(const Tensor& local, LocalPiece& piece) {
-  // Bounds the host memory that a GPU's tensor takes.
-  constexpr int64_t kChunkElements = int64_t{4} << 20;
   if (local.is_meta()) return absl::OkStatus();
   Hash hash;
-  if (local.device().is_cpu()) {
-    add_host_elements(local, hash);
-  } else if (local.numel() > 0) {
-    FUNCOL_ASSIGN_OR_RETURN(const Tensor flat, local.reshape({-1}));
-    for (int64_t from = 0; from < flat.numel(); from += kChunkElements) {
-      FUNCOL_ASSIGN_OR_RETURN(Tensor chunk,
-                              flat.narrow(0, from, std::min(kChunkElements, flat.numel() - from)));
-      FUNCOL_ASSIGN_OR_RETURN(chunk, chunk.to(Device::cpu()));
-      add_host_elements(chunk, hash);
-    }
-  }
+  FUNCOL_RETURN_IF_ERROR(
+      read_in_chunks(local, local.dtype(), [&](absl::Span<const std::byte> chunk) {
+        uint64_t word = 0;
+        for (; chunk.size() >= sizeof word; chunk.remove_prefix(sizeof word)) {
+          std::memcpy(&word, chunk.data(), sizeof word);
+          hash.add(word);
+        }
+        for (const std::byte byte : chunk) hash.add(byte);
+      }));
   piece.checksum = hash.value();
   piece.has_checksum = true;
   return absl::OkStatus();
@@ -116,26 +99,58 @@ absl::Status check_alike(absl::Span<const LocalPiece> pieces, absl::Span<const i
   return absl::OkStatus();
 }
 
-// Each dim's length is the sum over one set of the ranks that cut it.
-std::vector<int64_t> summed_shape(absl::Span<const LocalPiece> pieces, const LayoutState& layout) {
-  const Geometry& geometry = layout.geometry;
-  std::vector<int64_t> shape(layout.cuts.size());
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    Coordinate coordinate = geometry.coordinate_of(0);
-    for (int index = 0; index < geometry.ranks_along(layout.cuts[dim]); ++index) {
-      geometry.move_to(index, layout.cuts[dim], coordinate);
-      const LocalPiece& piece = pieces[geometry.place_of(coordinate)];
-      // A sum that would overflow is refused as too large.
-      shape[dim] += std::min(piece.lengths[dim], INT64_MAX - shape[dim]);
+bool lacks_sizes(const Placement& placement) {
+  return placement.kind() == Placement::Kind::kSizedShard && placement.sizes().empty();
+}
+
+// The sum of the lengths of `dim` over the pieces along the mesh dims `along`, from `start`.
+int64_t summed_length(absl::Span<const LocalPiece> pieces, const MeshShape& mesh, int dim,
+                      absl::Span<const int> along, Coordinate start) {
+  int64_t length = 0;
+  for (int index = 0; index < mesh.ranks_along(along); ++index) {
+    mesh.move_to(index, along, start);
+    // A sum that would overflow is refused as too large.
+    length += std::min(pieces[mesh.place_of(start)].lengths[dim], INT64_MAX - length);
+  }
+  return length;
+}
+
+// The layout that the pieces add up to, unless `shape` is given, with any missing sizes filled in.
+absl::StatusOr<Layout> summed_layout(absl::Span<const LocalPiece> pieces, const DeviceMesh& mesh,
+                                     Placements placements,
+                                     const std::optional<std::vector<int64_t>>& shape) {
+  // Plain shards fit any lengths, so this layout checks all but the sections and sizes.
+  std::vector<Placement> placed(placements.begin(), placements.end());
+  for (Placement& placement : placed) {
+    if (placement.kind() >= Placement::Kind::kUnitShard) placement = Shard(placement.dim());
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const Layout plain,
+                          Layout::create(mesh, placed, shape ? *shape : pieces[0].shape()));
+  const Geometry& geometry = state_of(plain).geometry;
+  placed.assign(placements.begin(), placements.end());
+  std::vector<int64_t> summed;
+  for (int dim = 0; dim < std::ssize(plain.shape()); ++dim) {
+    const MeshDims order = cutting_order(plain.placements(), dim);
+    summed.push_back(summed_length(pieces, geometry, dim, order, geometry.coordinate_of(0)));
+    for (size_t turn = 0; turn < order.size(); ++turn) {
+      Placement& shard = placed[order[turn]];
+      if (!lacks_sizes(shard)) continue;
+      std::vector<int64_t> sizes;
+      Coordinate start = geometry.coordinate_of(0);
+      for (int& index = start[order[turn]]; index < geometry.mesh[order[turn]]; ++index) {
+        sizes.push_back(summed_length(pieces, geometry, dim,
+                                      absl::MakeConstSpan(order).subspan(turn + 1), start));
+      }
+      shard = SizedShard(dim, sizes);
     }
   }
-  return shape;
+  return Layout::create(mesh, placed, shape.value_or(summed));
 }
 
 absl::Status check_fit(const Layout& layout, Dims piece, absl::Span<const int> coordinate,
                        int rank) {
   const LayoutState& state = state_of(layout);
-  const DimVector expected = shape_of(state.geometry.box_at(state.cuts, coordinate));
+  const DimVector expected = shape_of(state.geometry.region_at(state.cuts, coordinate));
   if (piece == Dims(expected)) return absl::OkStatus();
   return invalid("rank ", rank, " holds a piece of shape ", bracketed(piece), ", but its shard of ",
                  layout, " has the shape ", bracketed(expected));
@@ -170,13 +185,8 @@ absl::StatusOr<Layout> layout_from_all_pieces(absl::Span<const LocalPiece> piece
                                               Placements placements,
                                               const FromLocalOptions& options) {
   FUNCOL_RETURN_IF_ERROR(check_alike(pieces, ranks));
-  FUNCOL_ASSIGN_OR_RETURN(
-      Layout layout,
-      Layout::create(mesh, placements, options.shape ? *options.shape : pieces[0].shape()));
-  if (!options.shape) {
-    FUNCOL_ASSIGN_OR_RETURN(
-        layout, Layout::create(mesh, placements, summed_shape(pieces, state_of(layout))));
-  }
+  FUNCOL_ASSIGN_OR_RETURN(const Layout layout,
+                          summed_layout(pieces, mesh, placements, options.shape));
   for (int place = 0; place < mesh.size(); ++place) {
     const Coordinate coordinate = state_of(layout).geometry.coordinate_of(place);
     FUNCOL_RETURN_IF_ERROR(check_fit(layout, pieces[place].shape(), coordinate, ranks[place]));
@@ -188,14 +198,18 @@ absl::StatusOr<Layout> layout_from_all_pieces(absl::Span<const LocalPiece> piece
 absl::StatusOr<Layout> layout_from_own_piece(const Tensor& local, const DeviceMesh& mesh,
                                              Placements placements,
                                              const FromLocalOptions& options) {
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<int> coordinate, mesh.coordinate());
-  if (!options.shape) {
-    return invalid("the ranks do not compare their pieces, so the global shape must be given");
+  const std::optional<std::vector<int>>& coordinate = MeshAccess::coordinate(mesh);
+  const char* reason = coordinate ? "the ranks do not compare their pieces"
+                                  : "this rank is not in the mesh, and sees no other's piece";
+  if (!options.shape) return invalid(reason, ", so the global shape must be given");
+  for (const Placement& placement : placements) {
+    if (lacks_sizes(placement)) return invalid(reason, ", so a SizedShard needs its sizes");
   }
   FUNCOL_ASSIGN_OR_RETURN(const Layout layout, Layout::create(mesh, placements, *options.shape));
+  if (!coordinate) return layout;
   const ProcessGroup& parent = MeshAccess::parent(mesh);
   FUNCOL_RETURN_IF_ERROR(
-      check_fit(layout, local.shape(), coordinate, parent.world_ranks()[parent.rank()]));
+      check_fit(layout, local.shape(), *coordinate, parent.world_ranks()[parent.rank()]));
   return layout;
 }
 
@@ -210,7 +224,7 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
   MeshCall on_mesh(call);
   on_mesh.enter(mesh);
   absl::StatusOr<Layout> layout;
-  if (options.agree) {
+  if (options.agree && mesh.contains_this_rank()) {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, mesh.group(mesh.names()));
     std::vector<LocalPiece> pieces(group.size());
     pieces[group.rank()] = piece_of(local, placements, options);
@@ -228,6 +242,10 @@ absl::StatusOr<DTensor> DTensor::from_local(Tensor local, const DeviceMesh& mesh
   }
   const absl::Status verdict =
       refuse(call, layout.ok() ? state_of(*layout).check(local.dtype()) : layout.status());
+  if (verdict.ok() && !mesh.contains_this_rank()) {
+    return DTensorAccess::outside(mesh, *layout, local.dtype(), local.device())
+        .wrapped(local.wrapper());
+  }
   if (verdict.ok()) return DTensor(std::move(local), mesh, *layout);
   // The other ranks may go on to a call that this rank now skips.
   return options.agree ? verdict : on_mesh.refuse(verdict);

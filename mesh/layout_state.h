@@ -32,6 +32,8 @@ struct LayoutState {
   std::optional<ReduceOp> op;
   // Covers everything but the dims' names, which views of one mesh may give differently.
   uint64_t hash = 0;
+  // Covers the names too, for a cache.
+  uint64_t key = 0;
 };
 
 struct LayoutAccess {
@@ -42,7 +44,14 @@ inline const LayoutState& state_of(const Layout& layout) { return LayoutAccess::
 
 // A negative dim counts from the end of `ndim` dims.
 uint64_t hash_of(Placements placements, int ndim);
-// The shard, strided or not, moved to another dim of the tensor.
-Placement with_dim(const Placement& shard, int dim);
+// The shape of the piece on a rank that the mesh leaves out.
+DimVector outside_shape(const Layout& layout);
+// For BlockMove::large, if `ranks` divide the tensor among them.
+bool is_large_move(const Layout& layout, DType dtype, int ranks);
+// The mesh dims that shard `dim`, in the turn in which they cut it, those of size 1 included.
+MeshDims cutting_order(Placements placements, int dim);
+// The layout's placements with its Partials reduced, and scattered along a dim that is still whole
+// if there is one. That takes the fewest bytes, for a caller that can use any shards.
+std::vector<Placement> without_partials(const LayoutState& layout);
 
 }  // namespace funcol::detail

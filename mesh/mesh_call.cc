@@ -49,9 +49,18 @@ void MeshCall::enter(const DTensorOperand& operand) {
   if (tensor.ok()) enter(tensor->mesh());
 }
 
+absl::Status MeshCall::enter(const DTensorList& list) {
+  absl::Status first;
+  for (const DTensorOperand& operand : DTensorAccess::operands(list)) {
+    enter(operand);
+    first.Update(DTensorAccess::described(operand).status());
+  }
+  return first;
+}
+
 void MeshCall::compare(std::string arguments) {
   const DeviceMesh& mesh = entries_.front().mesh;
-  if (mesh.size() == 1) return;
+  if (mesh.size() == 1 || !mesh.contains_this_rank()) return;
   const absl::StatusOr<ProcessGroup> group = mesh.group(mesh.names());
   comparison_ = group.ok() ? compare_arguments(*group, call_, std::move(arguments))
                            : finished_work(group.status());

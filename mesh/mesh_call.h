@@ -25,8 +25,11 @@ class MeshCall {
   // mesh, and a bare error names none.
   void enter(const DeviceMesh& mesh);
   void enter(const DTensorOperand& operand);
+  // Returns the first bare error in the list.
+  absl::Status enter(const DTensorList& list);
 
-  // Starts to compare `arguments` on all ranks of the mesh that was entered first.
+  // Starts to compare `arguments` on all ranks of the mesh that was entered first, if this rank is
+  // among them.
   void compare(std::string arguments);
   // Blocks until the comparison has ended, if `compare` was called.
   absl::Status await_agreement() const;

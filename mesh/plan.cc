@@ -1,43 +1,33 @@
 #include "funcol/mesh/plan.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "base/checks.h"
 #include "base/fork.h"
 #include "base/hash.h"
 #include "base/status.h"
+#include "plan_cache.h"
 #include "plan_state.h"
 
 namespace funcol {
 namespace detail {
 namespace {
 
-// Keeps the plans that were used since the older half was last dropped.
-class PlanCache {
- public:
-  std::shared_ptr<const PlanState> find(const PlanRequest& request) {
-    constexpr size_t kHalf = 512;
-    const std::lock_guard lock(mutex_);
-    if (const auto found = newer_.find(request); found != newer_.end()) return found->second;
-    const auto found = older_.find(request);
-    auto plan = found != older_.end() ? found->second : std::make_shared<const PlanState>(request);
-    if (newer_.size() == kHalf) older_ = std::exchange(newer_, {});
-    newer_.emplace(request, plan);
-    return plan;
-  }
+// Whether `given`, whose dims may count from the end, are the layout's placements.
+bool has_placements(const Layout& layout, Placements given) {
+  const auto ndim = static_cast<int>(layout.shape().size());
+  return std::ranges::equal(
+      layout.placements(), given, [&](const Placement& own, const Placement& other) {
+        return other.dim() < 0 ? own == other.with_dim(other.dim() + ndim) : own == other;
+      });
+}
 
- private:
-  struct RequestHash {
-    size_t operator()(const PlanRequest& request) const { return request.hash(); }
-  };
-  using Plans = std::unordered_map<PlanRequest, std::shared_ptr<const PlanState>, RequestHash>;
-
-  std::mutex mutex_;
-  Plans newer_;
-  Plans older_;
-};
+int64_t shared_volume(const Region& left, const Region& right) {
+  int64_t elements = 0;
+  for (const Overlap& overlap : overlaps(left, right)) elements += volume(overlap.in_left);
+  return elements;
+}
 
 // Whether copies of a value reduce to that value.
 bool copies_will_do(ReduceOp op, DType dtype) {
@@ -56,15 +46,27 @@ uint64_t PlanRequest::hash() const {
       .value();
 }
 
-absl::StatusOr<RedistributePlan> PlanState::find(const PlanRequest& request) {
-  const LayoutState& to = state_of(request.to);
-  FUNCOL_RETURN_IF_ERROR(check_dtype(request.dtype));
-  FUNCOL_RETURN_IF_ERROR(check_cast(request.dtype, request.transport));
-  if (request.from) FUNCOL_RETURN_IF_ERROR(state_of(*request.from).check(request.dtype));
-  FUNCOL_RETURN_IF_ERROR(to.check(request.transport));
-  FUNCOL_RETURN_IF_ERROR(
-      check_rank("source", request.source, to.geometry.ranks_along(to.geometry.real_dims())));
-  return RedistributePlan(process_local<PlanCache>().find(request));
+absl::Status PlanRequest::check() const {
+  const LayoutState& target = state_of(to);
+  FUNCOL_RETURN_IF_ERROR(check_dtype(dtype));
+  FUNCOL_RETURN_IF_ERROR(check_cast(dtype, transport));
+  if (from) FUNCOL_RETURN_IF_ERROR(state_of(*from).check(dtype));
+  FUNCOL_RETURN_IF_ERROR(target.check(transport));
+  return check_rank("source", source, target.geometry.ranks_along(target.geometry.real_dims()));
+}
+
+template <class Matches, class MakeRequest>
+absl::StatusOr<RedistributePlan> PlanState::find(uint64_t key, Matches matches,
+                                                 MakeRequest request) {
+  const auto make = [&]() -> absl::StatusOr<std::shared_ptr<const PlanState>> {
+    FUNCOL_ASSIGN_OR_RETURN(const PlanRequest made, request());
+    FUNCOL_RETURN_IF_ERROR(made.check());
+    return std::make_shared<const PlanState>(made);
+  };
+  FUNCOL_ASSIGN_OR_RETURN(
+      auto plan, process_local<PlanCache<PlanState>>().find(
+                     key, [&](const PlanState& known) { return matches(known.request()); }, make));
+  return RedistributePlan(std::move(plan));
 }
 
 PlanState::PlanState(const PlanRequest& request) : request_(request) {
@@ -94,23 +96,25 @@ const std::vector<std::shared_ptr<const BlockMove>>& PlanState::moves(
   return moves;
 }
 
-std::vector<Box> PlanState::boxes(const Leg& leg, const Cuts& cuts,
-                                  absl::Span<const int> coordinate) const {
-  std::vector<Box> boxes(geometry().ranks_along(leg.group));
+std::vector<Region> PlanState::regions(const Leg& leg, const Cuts& cuts,
+                                       absl::Span<const int> coordinate) const {
+  std::vector<Region> regions(geometry().ranks_along(leg.group));
   Coordinate member(coordinate.begin(), coordinate.end());
-  for (int index = 0; index < std::ssize(boxes); ++index) {
+  for (int index = 0; index < std::ssize(regions); ++index) {
     geometry().move_to(index, leg.group, member);
-    boxes[index] = geometry().box_at(cuts, member);
+    regions[index] = geometry().region_at(cuts, member);
   }
-  return boxes;
+  return regions;
 }
 
 BlockMove PlanState::make_move(size_t index, absl::Span<const int> coordinate) const {
   const Leg& leg = legs_[index];
   const Pattern pattern = leg.pattern();
-  BlockMove move(pattern, boxes(leg, leg.from, coordinate), boxes(leg, leg.to, coordinate),
+  BlockMove move(pattern, regions(leg, leg.from, coordinate), regions(leg, leg.to, coordinate),
                  geometry().index_along(leg.group, coordinate),
                  has_root(pattern) ? request_.source : 0);
+  move.large = is_large_move(request_.to, request_.transport,
+                             geometry().ranks_along(geometry().real_dims()));
   if (reduces(pattern)) move.op = *state_of(*request_.from).op;
   move.conversion = {index == 0 ? request_.dtype : request_.transport, request_.transport};
   if (leg.kind == PlanStep::Kind::kLocal && !divided_.empty()) {
@@ -135,19 +139,19 @@ Traffic PlanState::traffic(const Leg& leg, absl::Span<const int> coordinate) con
   const Pattern pattern = leg.pattern();
   const int64_t others = geometry().ranks_along(leg.group) - 1;
   const int self = geometry().index_along(leg.group, coordinate);
-  const Box held = geometry().box_at(leg.from, coordinate);
-  const Box wanted = geometry().box_at(leg.to, coordinate);
+  const Region held = geometry().region_at(leg.from, coordinate);
+  const Region wanted = geometry().region_at(leg.to, coordinate);
   const int64_t element_bytes = element_size(request_.transport);
-  const int64_t result = volume(wanted) * element_bytes;
-  const int64_t kept = volume(intersect(held, wanted)) * element_bytes;
+  const int64_t result = shared_volume(wanted, wanted) * element_bytes;
+  const int64_t kept = shared_volume(held, wanted) * element_bytes;
   if (pattern == Pattern::kAllReduce) {
     const int64_t each_way = all_reduce_bytes(result, others + 1);
     return {each_way, each_way};
   }
   if (has_root(pattern) && self != request_.source) return {0, result};
   Traffic traffic{-kept, reduces(pattern) ? others * result : result - kept};
-  for (const Box& box : boxes(leg, leg.to, coordinate)) {
-    traffic.bytes_sent += volume(intersect(held, box)) * element_bytes;
+  for (const Region& region : regions(leg, leg.to, coordinate)) {
+    traffic.bytes_sent += shared_volume(held, region) * element_bytes;
   }
   return traffic;
 }
@@ -160,13 +164,29 @@ RedistributePlan::RedistributePlan(std::shared_ptr<const detail::PlanState> stat
 absl::StatusOr<RedistributePlan> RedistributePlan::create(const Layout& from, Placements to,
                                                           DType dtype,
                                                           std::optional<DType> transport) {
-  FUNCOL_ASSIGN_OR_RETURN(const Layout target, from.with_placements(to));
-  return detail::PlanState::find({from, 0, target, dtype, transport.value_or(dtype)});
+  using detail::PlanRequest;
+  const DType sent = transport.value_or(dtype);
+  // The target's Layout is made only for a new plan, since that costs more than all the rest.
+  const uint64_t placed = detail::hash_of(to, static_cast<int>(from.shape().size()));
+  return detail::PlanState::find(
+      detail::Hash(detail::state_of(from).key).add(placed).add(dtype).add(sent).value(),
+      [&](const PlanRequest& known) {
+        return known.from == from && known.dtype == dtype && known.transport == sent &&
+               detail::has_placements(known.to, to);
+      },
+      [&]() -> absl::StatusOr<PlanRequest> {
+        FUNCOL_ASSIGN_OR_RETURN(const Layout target, from.with_placements(to));
+        return PlanRequest{from, 0, target, dtype, sent};
+      });
 }
 
 absl::StatusOr<RedistributePlan> RedistributePlan::distribute(const Layout& to, DType dtype,
                                                               int source) {
-  return detail::PlanState::find({std::nullopt, source, to, dtype, dtype});
+  const detail::PlanRequest request{std::nullopt, source, to, dtype, dtype};
+  return detail::PlanState::find(
+      detail::Hash(detail::state_of(to).key).add(request.hash()).value(),
+      [&](const detail::PlanRequest& known) { return known == request; },
+      [&] { return absl::StatusOr<detail::PlanRequest>(request); });
 }
 
 absl::Span<const PlanStep> RedistributePlan::steps() const { return state_->steps(); }

@@ -17,6 +17,7 @@ namespace funcol::detail {
 
 struct PlanRequest {
   friend bool operator==(const PlanRequest&, const PlanRequest&) = default;
+  absl::Status check() const;
   uint64_t hash() const;
   // Such as "float32[8, 4] from {dp=2: S(0)} to {dp=2: R}".
   std::string describe() const;
@@ -32,8 +33,10 @@ struct PlanRequest {
 // The state behind a RedistributePlan, which any thread may use.
 class PlanState {
  public:
-  // From the cache, or else new.
-  static absl::StatusOr<RedistributePlan> find(const PlanRequest& request);
+  // The plan that the cache has under `key`, if `matches` accepts its request. Otherwise a new plan
+  // for the StatusOr<PlanRequest> that `request` gives.
+  template <class Matches, class MakeRequest>
+  static absl::StatusOr<RedistributePlan> find(uint64_t key, Matches matches, MakeRequest request);
   static const PlanState& of(const RedistributePlan& plan) { return *plan.state_; }
   explicit PlanState(const PlanRequest& request);
 
@@ -49,8 +52,9 @@ class PlanState {
   Traffic traffic(const Leg& leg, absl::Span<const int> coordinate) const;
 
  private:
-  // Each member's box under `cuts`, in the group of `coordinate`.
-  std::vector<Box> boxes(const Leg& leg, const Cuts& cuts, absl::Span<const int> coordinate) const;
+  // Each member's region under `cuts`, in the group of `coordinate`.
+  std::vector<Region> regions(const Leg& leg, const Cuts& cuts,
+                              absl::Span<const int> coordinate) const;
   BlockMove make_move(size_t index, absl::Span<const int> coordinate) const;
   Conversion::Share share_at(absl::Span<const int> coordinate) const;
 

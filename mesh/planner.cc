@@ -19,7 +19,7 @@ constexpr std::pair<const char*, Pattern> kStepKinds[] = {
 // About what a call's latency is worth: less on one host, and more between GPUs.
 constexpr double kBytesPerCall = 64 << 10;
 
-size_t common_prefix(const MeshDims& left, const MeshDims& right) {
+size_t common_prefix(const DimCuts& left, const DimCuts& right) {
   return std::mismatch(left.begin(), left.end(), right.begin(), right.end()).first - left.begin();
 }
 
@@ -32,8 +32,9 @@ bool lists_any(const Cuts& cuts, const MeshDims& dims) {
 void add_move(Legs& legs, const Cuts& from, const Cuts& to) {
   MeshDims crossed;
   for (size_t dim = 0; dim < from.size(); ++dim) {
-    crossed.insert(crossed.end(), from[dim].begin() + common_prefix(from[dim], to[dim]),
-                   from[dim].end());
+    for (size_t turn = common_prefix(from[dim], to[dim]); turn < from[dim].size(); ++turn) {
+      crossed.push_back(from[dim][turn].mesh_dim);
+    }
   }
   if (crossed.empty()) return;
   std::sort(crossed.begin(), crossed.end());
@@ -53,15 +54,13 @@ void add_choices(Legs& choices, const Leg& first, StepKind if_parted) {
   for (size_t dim = 0; dim < first.to.size() && !alike.empty(); ++dim) {
     Leg& parted = choices.emplace_back(first);
     parted.kind = if_parted;
-    parted.to[dim].insert(parted.to[dim].end(), alike.begin(), alike.end());
+    for (const int mesh_dim : alike) parted.to[dim].push_back({mesh_dim});
   }
 }
 
 // The elements that the busiest rank moves.
 double elements_moved(const Leg& leg, const Geometry& geometry) {
-  // No rank has a larger box than the first.
-  const Box largest = geometry.box_at(leg.to, geometry.coordinate_of(0));
-  const auto result = static_cast<double>(volume(largest));
+  const auto result = static_cast<double>(geometry.largest_volume(leg.to));
   const double ranks = geometry.ranks_along(leg.group);
   if (leg.kind == StepKind::kReduceScatter || leg.kind == StepKind::kScatter) {
     return result * (ranks - 1);
@@ -97,10 +96,14 @@ Cuts cuts_after_reduction(const Cuts& from, const Cuts& to, const MeshDims& redu
   Cuts cuts = from;
   for (size_t dim = 0; dim < cuts.size(); ++dim) {
     for (size_t turn = 0; turn < to[dim].size(); ++turn) {
-      const int mesh_dim = to[dim][turn];
-      if (lists(from, mesh_dim)) continue;
-      const bool lasts = cuts[dim].size() == turn && common_prefix(cuts[dim], to[dim]) == turn;
-      if (lasts || replicas_share || lists(reduced, mesh_dim)) cuts[dim].push_back(mesh_dim);
+      const Cut& cut = to[dim][turn];
+      if (lists(from, cut.mesh_dim)) continue;
+      if (cuts[dim].size() == turn && common_prefix(cuts[dim], to[dim]) == turn &&
+          !cut.has_sections()) {
+        cuts[dim].push_back(cut);
+      } else if (replicas_share || lists(reduced, cut.mesh_dim)) {
+        cuts[dim].push_back({cut.mesh_dim});
+      }
     }
   }
   return cuts;
@@ -144,8 +147,12 @@ std::vector<Leg> plan_from_one_rank(const LayoutState& to, int64_t element_bytes
   const MeshDims everyone = to.geometry.real_dims();
   if (everyone.empty()) return {};
   Legs choices;
-  const StepKind kind = lists_any(to.cuts, everyone) ? StepKind::kScatter : StepKind::kBroadcast;
-  add_choices(choices, {kind, everyone, Cuts(to.cuts.size()), to.cuts}, StepKind::kScatter);
+  Cuts cuts = to.cuts;
+  for (DimCuts& of_dim : cuts) {
+    of_dim.erase(std::ranges::find_if(of_dim, &Cut::has_sections), of_dim.end());
+  }
+  const StepKind kind = lists_any(cuts, everyone) ? StepKind::kScatter : StepKind::kBroadcast;
+  add_choices(choices, {kind, everyone, Cuts(cuts.size()), cuts}, StepKind::kScatter);
   return cheapest_plan(choices, to, element_bytes);
 }
 

@@ -2,7 +2,8 @@
 //
 // Ranks exchange just the boxes that others want, so any change of shards is one collective over
 // the mesh dims that it crosses. All Partial dims that end are reduced in one collective too, so
-// that no choice made here changes a result's bits.
+// that no choice made here changes a result's bits. A reduction's or a scatter's result is one box
+// of its input, so a cut by sections is left to the next step.
 #pragma once
 
 #include <cstdint>

@@ -29,113 +29,74 @@ bool spans(absl::Span<const Box> outer, absl::Span<const Box> inner, int dim) {
          outer.front()[dim].covers(inner.back()[dim]);
 }
 
-// The part of `box` within `frame`, counted from the frame's start.
-Box within(const Box& frame, const Box& box) {
-  Box local = intersect(frame, box);
-  for (size_t dim = 0; dim < local.size(); ++dim) {
-    local[dim].begin -= frame[dim].begin;
-    local[dim].end -= frame[dim].begin;
+// Empty unless each region is one box.
+std::vector<Box> as_boxes(absl::Span<const Region> regions) {
+  std::vector<Box> boxes;
+  boxes.reserve(regions.size());
+  for (const Region& region : regions) {
+    std::optional<Box> box = as_box(region);
+    if (!box) return {};
+    boxes.push_back(*std::move(box));
   }
-  return local;
+  return boxes;
 }
 
-BoxSide box_for_each(const Box& frame, absl::Span<const Box> boxes,
-                     const std::optional<Progression>& progression) {
-  if (progression) return {.boxes = {within(frame, boxes.front())}, .progression = *progression};
-  BoxSide side{.listed = true};
-  side.boxes.reserve(boxes.size());
-  for (const Box& box : boxes) side.boxes.push_back(within(frame, box));
+struct Progressions {
+  std::optional<Progression> sending;
+  std::optional<Progression> receiving;
+};
+
+Progressions find_progressions(Pattern pattern, std::vector<Box> held,
+                               const std::vector<Box>& wanted, int rank) {
+  if (held.empty() || wanted.empty()) return {};
+  if (pattern == Pattern::kAllGather) {
+    for (Box& box : held) box = intersect(wanted[rank], box);
+    return {std::nullopt, find_progression(held)};
+  }
+  const auto sending = cuts_input(pattern) ? find_progression(wanted) : std::nullopt;
+  if (pattern != Pattern::kAllToAll) return {sending, std::nullopt};
+  const std::optional<Progression> receiving = find_progression(held);
+  if (!sending || !receiving || sending->dim == receiving->dim ||
+      !spans(held, wanted, sending->dim) || !spans(wanted, held, receiving->dim)) {
+    return {};
+  }
+  return {sending, receiving};
+}
+
+// What `own` shares with each of `others`, in its local indices. With a progression, only the first
+// is needed.
+BoxSide shared_with(const Region& own, absl::Span<const Region> others,
+                    const std::optional<Progression>& progression = std::nullopt) {
+  BoxSide side{.progression = progression.value_or(Progression())};
+  for (const Region& other : progression ? others.first(1) : others) {
+    Boxes& piece = side.pieces.emplace_back();
+    for (Overlap& overlap : overlaps(own, other)) piece.push_back(std::move(overlap.in_left));
+  }
   return side;
-}
-
-View box_view(const TensorState& tensor, const Box& box) {
-  const int64_t element = element_size(tensor.dtype);
-  View view = View::contiguous(tensor.data, element);
-  view.memory = tensor.memory.get();
-  int64_t first = 0;
-  for (int dim = tensor.ndim() - 1; dim >= 0; --dim) {
-    view.repeat(box[dim].length(), tensor.strides[dim] * element);
-    first += box[dim].begin * tensor.strides[dim];
-  }
-  if (view.bytes > 0) view.offset = first * element;
-  return view;
 }
 
 }  // namespace
 
-Box whole_box(Dims shape) {
-  Box box;
-  for (const int64_t length : shape) box.push_back({0, length});
-  return box;
-}
-
-DimVector shape_of(const Box& box) {
-  DimVector shape;
-  for (const Interval& interval : box) shape.push_back(interval.length());
-  return shape;
-}
-
-int64_t volume(const Box& box) {
-  int64_t elements = 1;
-  for (const Interval& interval : box) elements *= interval.length();
-  return elements;
-}
-
-Box intersect(const Box& left, const Box& right) {
-  Box common = left;
-  for (size_t dim = 0; dim < left.size(); ++dim) {
-    common[dim].begin = std::clamp(right[dim].begin, left[dim].begin, left[dim].end);
-    common[dim].end = std::clamp(right[dim].end, common[dim].begin, left[dim].end);
-  }
-  return common;
-}
-
-void BoxSide::add_to(Side& side, const TensorState& tensor, const Conversion& conversion) const {
-  for (const Box& box : boxes) {
-    View view = box_view(tensor, box);
-    if (progression.step != 0 && view.bytes > 0) {
-      view.step = progression.step * tensor.strides[progression.dim] * element_size(tensor.dtype);
-    }
-    view.convert(conversion);
-    if (listed) {
-      side.add_listed(std::move(view));
-    } else {
-      side.add(std::move(view));
-    }
-  }
-}
-
-BlockMove::BlockMove(Pattern kind, absl::Span<const Box> held, absl::Span<const Box> wanted,
+BlockMove::BlockMove(Pattern kind, absl::Span<const Region> held, absl::Span<const Region> wanted,
                      int rank, int root_rank)
     : pattern(kind),
       root(root_rank),
       keeps_all(held.size() == 1 && held[0] == wanted[0]),
       result_shape(shape_of(wanted[rank])) {
-  const Box& own = held[rank];
-  const Box& result = wanted[rank];
-  std::optional<Progression> sending;
-  std::optional<Progression> receiving;
-  if (cuts_input(pattern)) sending = find_progression(wanted);
-  if (pattern == Pattern::kAllGather) {
-    std::vector<Box> pieces;
-    pieces.reserve(held.size());
-    for (const Box& box : held) pieces.push_back(intersect(result, box));
-    receiving = find_progression(pieces);
-  } else if (pattern == Pattern::kAllToAll) {
-    receiving = find_progression(held);
-    if (!sending || !receiving || sending->dim == receiving->dim ||
-        !spans(held, wanted, sending->dim) || !spans(wanted, held, receiving->dim)) {
-      sending.reset();
-      receiving.reset();
-    }
-  }
+  const auto [sending, receiving] =
+      find_progressions(pattern, as_boxes(held), as_boxes(wanted), rank);
   uneven = (cuts_input(pattern) && !sending) || (cuts_output(pattern) && !receiving);
   if (!only_root_sends(pattern) || rank == root) {
-    sent =
-        cuts_input(pattern) ? box_for_each(own, wanted, sending) : BoxSide{{within(own, result)}};
+    sent = shared_with(held[rank], cuts_input(pattern) ? wanted : wanted.subspan(rank, 1), sending);
   }
-  received = cuts_output(pattern) ? box_for_each(result, held, receiving)
-                                  : BoxSide{{whole_box(result_shape)}};
+  if (cuts_output(pattern)) received = shared_with(wanted[rank], held, receiving);
+}
+
+BlockMove::BlockMove(int ranks, DimVector shape)
+    : sent{std::vector<Boxes>(ranks)}, received(sent), result_shape(std::move(shape)) {}
+
+bool can_share_input(const BlockMove& move, const TensorState& input) {
+  return move.keeps_all && !move.conversion.changes() && input.contiguous;
 }
 
 }  // namespace funcol::detail

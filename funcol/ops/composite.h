@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/call.h"
 #include "funcol/group.h"
@@ -20,6 +21,9 @@ namespace funcol::detail {
 // `input` has the dtype and the shape that `move` was made for.
 Future<Tensor> move_blocks(const Group& group, const Call& call, Operand input,
                            std::shared_ptr<const BlockMove> move);
+// As one call, in which moves that are alike share a transfer.
+Future<std::vector<Tensor>> move_blocks(const Group& group, const Call& call, OperandList inputs,
+                                        BlockMoves moves);
 
 // Moves no data, and fails the group unless all ranks give the same `arguments`.
 Work compare_arguments(const ProcessGroup& group, const Call& call, std::string arguments);
@@ -39,6 +43,8 @@ absl::StatusOr<Tensor> await_meta(const Operand& operand, const ProcessGroup& gr
 
 // Whether the group's other ranks are stand-ins, from `init_dry_run`.
 bool is_dry_run(const ProcessGroup& group);
+// Whether the groups come from one `init`, by way of any subgroups and shrinks.
+bool in_one_world(const ProcessGroup& left, const ProcessGroup& right);
 // Whether this thread is running a future's continuation, where collectives are refused.
 bool in_continuation();
 

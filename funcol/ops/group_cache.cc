@@ -24,17 +24,29 @@ absl::StatusOr<std::shared_ptr<GroupCache>> GroupCache::create(
 
 absl::StatusOr<ProcessGroup> GroupCache::group_of(const std::vector<int>& ranks,
                                                   absl::Span<const std::string> dims) {
+  return find_in(groups_, *scope_, ranks, dims.empty() ? "self" : absl::StrJoin(dims, "+"));
+}
+
+absl::StatusOr<ProcessGroup> GroupCache::wider_group_of(const std::vector<int>& ranks,
+                                                        std::string_view name) {
+  AbortScope wider = *scope_;
+  wider.key = Hash(scope_->key).add(CallName("wider group").hash).value();
+  wider.has_unbound_ranks = true;
+  return find_in(wider_groups_, wider, ranks, name);
+}
+
+absl::StatusOr<ProcessGroup> GroupCache::find_in(Groups& groups, const AbortScope& scope,
+                                                 const std::vector<int>& ranks,
+                                                 std::string_view name) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = groups_.find(ranks); found != groups_.end()) {
-    return found->second;
-  }
-  const std::string name = dims.empty() ? "self" : absl::StrJoin(dims, "+");
-  FUNCOL_ASSIGN_OR_RETURN(
-      const ProcessGroup group,
-      derive_group(parent_, *scope_, ranks, {.timeout = timeout_, .name = name}));
-  groups_.emplace(ranks, group);
+  if (const auto found = groups.find(ranks); found != groups.end()) return found->second;
+  FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group,
+                          derive_group(parent_, scope, ranks, {.timeout = timeout_, .name = name}));
+  groups.emplace(ranks, group);
   return group;
 }
+
+uint64_t GroupCache::key() const { return scope_->key; }
 
 absl::Status GroupCache::split_for_device(const ProcessGroup* group, SourceLocation where) const {
   return prepare_device(parent_, group != nullptr ? &communicator_of(*group) : nullptr, where);

@@ -40,6 +40,10 @@ class GroupCache {
   // The group of the parent's `ranks`, which include this rank. A new group is named after `dims`.
   absl::StatusOr<ProcessGroup> group_of(const std::vector<int>& ranks,
                                         absl::Span<const std::string> dims);
+  // As `group_of`, for `ranks` that may include some which the cache was not made for.
+  absl::StatusOr<ProcessGroup> wider_group_of(const std::vector<int>& ranks, std::string_view name);
+  // The same on all ranks, and new for each cache.
+  uint64_t key() const;
   // If `init` was given a GPU, splits the NCCL communicator of `group` from the parent's now, and
   // not at its first collective. Every rank of the parent calls, with null if it is in no such
   // group.
@@ -48,14 +52,26 @@ class GroupCache {
   void abort(std::string_view what, std::string_view reason) const;
   // A counter for the calls that this rank makes on `ranks`. It lives as long as the cache.
   std::atomic<uint64_t>& call_count(const std::vector<int>& ranks);
+  // Counts this rank's calls that took no place in a wider group, since an error hid which group
+  // that was. Later calls in those groups match only if the counts do. Relaxed: it orders no
+  // memory.
+  std::atomic<uint64_t>& skipped_calls() { return skipped_calls_; }
 
  private:
+  using Groups = std::map<std::vector<int>, ProcessGroup>;
+
+  absl::StatusOr<ProcessGroup> find_in(Groups& groups, const AbortScope& scope,
+                                       const std::vector<int>& ranks, std::string_view name);
+
   const ProcessGroup parent_;
   const std::shared_ptr<const AbortScope> scope_;
   const std::optional<absl::Duration> timeout_;
 
+  std::atomic<uint64_t> skipped_calls_{0};
+
   std::mutex mutex_;
-  std::map<std::vector<int>, ProcessGroup> groups_;
+  Groups groups_;
+  Groups wider_groups_;
   std::map<std::vector<int>, std::atomic<uint64_t>> call_counts_;
 };
 

@@ -61,10 +61,10 @@ absl::Status Composer::add_message(const Transfer& transfer, const CommRank& mem
     own_sends_.erase(own_sends_.begin());
     own_recvs_.erase(own_recvs_.begin());
   } else if (sending) {
-    FUNCOL_ASSIGN_OR_RETURN(const std::byte* data, flat_input(view));
+    FUNCOL_ASSIGN_OR_RETURN(const std::byte* data, flat_input(Piece::of(view)));
     send(first_, data, view.bytes, peer);
   } else {
-    FUNCOL_ASSIGN_OR_RETURN(std::byte * data, flat_output(view));
+    FUNCOL_ASSIGN_OR_RETURN(std::byte * data, flat_output(Piece::of(view)));
     recv(first_, data, view.bytes, peer);
   }
   return absl::OkStatus();
@@ -78,18 +78,34 @@ absl::Status Composer::add_first_contact(const CommRank& member, int peer) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const std::byte*> Composer::flat_input(const View& view) {
-  if (view.is_flat() || view.bytes == 0) return view.base + view.offset;
-  FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(view.bytes));
-  first_.add_copy(view, View::contiguous(flat, view.bytes));
+absl::StatusOr<const std::byte*> Composer::flat_input(const Piece& piece) {
+  const View& view = piece.views.front();
+  if (piece.is_contiguous() || piece.bytes == 0) return view.base + view.offset;
+  FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(piece.bytes));
+  pack_views(piece, flat);
   return flat;
 }
 
-absl::StatusOr<std::byte*> Composer::flat_output(const View& view) {
-  if (view.axes.empty()) return view.base + view.offset;
-  FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(view.bytes));
-  second_.add_copy(View::contiguous(flat, view.bytes), view);
+absl::StatusOr<std::byte*> Composer::flat_output(const Piece& piece) {
+  const View& view = piece.views.front();
+  if (piece.is_contiguous() || piece.bytes == 0) return view.base + view.offset;
+  FUNCOL_ASSIGN_OR_RETURN(std::byte * flat, scratch_(piece.bytes));
+  unpack_views(flat, piece);
   return flat;
+}
+
+void Composer::pack_views(const Piece& source, std::byte* flat) {
+  for (const View& view : source.views) {
+    first_.add_copy(view, View::contiguous(flat, view.bytes));
+    flat += view.bytes;
+  }
+}
+
+void Composer::unpack_views(const std::byte* flat, const Piece& target) {
+  for (const View& view : target.views) {
+    second_.add_copy(View::contiguous(flat, view.bytes), view);
+    flat += view.bytes;
+  }
 }
 
 void Composer::copy(const std::byte* source, std::byte* target, int64_t bytes) {
@@ -116,11 +132,11 @@ absl::Status Composer::add_tensor(const Transfer& transfer, const View* input, c
   std::byte* out = nullptr;
   if (input != nullptr) {
     const int parts = cuts_input(transfer.pattern) ? member_.size : 1;
-    FUNCOL_ASSIGN_OR_RETURN(in, flat_input(with_all_parts(*input, parts)));
+    FUNCOL_ASSIGN_OR_RETURN(in, flat_input(Piece::of(with_all_parts(*input, parts))));
   }
   if (output != nullptr) {
     const int parts = cuts_output(transfer.pattern) ? member_.size : 1;
-    FUNCOL_ASSIGN_OR_RETURN(out, flat_output(with_all_parts(*output, parts)));
+    FUNCOL_ASSIGN_OR_RETURN(out, flat_output(Piece::of(with_all_parts(*output, parts))));
   }
   if (reduces(transfer.pattern)) return reduce(transfer, in, out, bytes);
   move(transfer, in, out, bytes);
@@ -129,25 +145,30 @@ absl::Status Composer::add_tensor(const Transfer& transfer, const View* input, c
 
 absl::Status Composer::add_uneven(const Transfer& transfer) {
   const int self = member_.rank;
-  const auto piece = [](const Side& side, int peer) { return side.piece(peer).views.front(); };
   const std::byte* flat = nullptr;
   for (int peer = 0; peer < member_.size; ++peer) {
     if (peer == self) continue;
     if (transfer.sends_to(self, peer)) {
-      const View input = piece(transfer.input, peer);
+      const Piece input = transfer.input.piece(peer);
       if (flat == nullptr || transfer.input.listed()) {
         FUNCOL_ASSIGN_OR_RETURN(flat, flat_input(input));
       }
       send(first_, flat, input.bytes, peer);
     }
     if (transfer.receives_from(self, peer)) {
-      const View output = piece(transfer.output, peer);
+      const Piece output = transfer.output.piece(peer);
       FUNCOL_ASSIGN_OR_RETURN(std::byte * out, flat_output(output));
       recv(first_, out, output.bytes, peer);
     }
   }
-  if (transfer.sends_to(self, self)) {
-    first_.add_copy(piece(transfer.input, self), piece(transfer.output, self));
+  if (!transfer.sends_to(self, self)) return absl::OkStatus();
+  const Piece own = transfer.input.piece(self);
+  const Piece place = transfer.output.piece(self);
+  if (own.views.size() == 1 && place.views.size() == 1) {
+    first_.add_copy(own.views.front(), place.views.front());
+  } else {
+    FUNCOL_ASSIGN_OR_RETURN(const std::byte* packed, flat_input(own));
+    unpack_views(packed, place);
   }
   return absl::OkStatus();
 }

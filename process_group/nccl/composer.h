@@ -38,9 +38,12 @@ class Composer {
   absl::Status add_first_contact(const CommRank& member, int peer);
 
  private:
-  // Contiguous memory for a view. A strided view is copied to or from scratch memory.
-  absl::StatusOr<const std::byte*> flat_input(const View& view);
-  absl::StatusOr<std::byte*> flat_output(const View& view);
+  // Contiguous memory for a piece whose views have no steps to take. Any other than one dense view
+  // is copied to or from scratch memory.
+  absl::StatusOr<const std::byte*> flat_input(const Piece& piece);
+  absl::StatusOr<std::byte*> flat_output(const Piece& piece);
+  void pack_views(const Piece& source, std::byte* flat);
+  void unpack_views(const std::byte* flat, const Piece& target);
   void copy(const std::byte* source, std::byte* target, int64_t bytes);
   void send(Program::Stage& stage, const std::byte* data, int64_t bytes, int peer) const;
   void recv(Program::Stage& stage, std::byte* data, int64_t bytes, int peer) const;

@@ -50,25 +50,21 @@ absl::Status Composer::add_coalesced_fold(const Transfer& transfer) {
   const View& output = transfer.output.views().front();
   if (output.bytes == 0) return absl::OkStatus();
   std::byte* const packed = output.base + output.offset;
-  int64_t written = 0;
-  for (const View& input : transfer.input.views()) {
-    first_.add_copy(input, View::contiguous(packed + written, input.bytes));
-    written += input.bytes;
-  }
-  return reduce(transfer, packed, packed, written);
+  pack_views(transfer.input.piece(0), packed);
+  return reduce(transfer, packed, packed, output.bytes);
 }
 
 // NCCL has no reduce-scatter of unlike pieces, so each piece is reduced to its rank.
 absl::Status Composer::add_uneven_reduction(const Transfer& transfer) {
-  const absl::Span<const View> pieces = transfer.input.views();
   const View& result = transfer.output.views().front();
   int64_t total = 0;
-  for (const View& piece : pieces) total += piece.bytes;
+  for (const View& view : transfer.input.views()) total += view.bytes;
   const int64_t longest_whole = std::max(2 * total, kLargestGatheredFold) / member_.size;
   for (int root = 0; root < member_.size; ++root) {
-    const int64_t bytes = pieces[root].bytes;
+    const Piece piece = transfer.input.piece(root);
+    const int64_t bytes = piece.bytes;
     if (bytes == 0) continue;
-    FUNCOL_ASSIGN_OR_RETURN(const std::byte* input, flat_input(pieces[root]));
+    FUNCOL_ASSIGN_OR_RETURN(const std::byte* input, flat_input(piece));
     std::byte* output = root == member_.rank ? result.base + result.offset : nullptr;
     if (transfer.native && nccl_reduces(transfer) && member_.size > 1) {
       reduce_in_nccl(transfer, Pattern::kReduce, root, input, output, bytes);

@@ -13,7 +13,7 @@ namespace {
 // Collectives of one kind mostly use the same connections, since NCCL picks its algorithm by type,
 // op and size. NCCL's size thresholds are arbitrary, though, so only an exact repeat of a call is
 // sure not to connect.
-uint64_t kind_of(const Transfer& transfer) {
+uint64_t kind_of(const Transfer& transfer, int ranks) {
   Hash kind;
   // An exchange of sizes runs on the host, and connects nothing.
   kind.add(transfer.pattern).add(transfer.uneven).add(transfer.device.is_cpu());
@@ -26,8 +26,9 @@ uint64_t kind_of(const Transfer& transfer) {
   if (!side.views().empty()) kind.add(std::bit_width(static_cast<uint64_t>(side.piece(0).bytes)));
   // An empty piece is not sent, and so connects nothing.
   for (const Side* each : {&transfer.input, &transfer.output}) {
-    if (!each->listed()) continue;
-    for (const View& piece : each->views()) kind.add(piece.bytes > 0);
+    for (int peer = 0; each->listed() && peer < ranks; ++peer) {
+      kind.add(each->piece(peer).bytes > 0);
+    }
   }
   return kind.value();
 }
@@ -39,7 +40,7 @@ void plan_collective(GpuTask& task, const GpuTask::Part& part) {
   constexpr size_t kMostRemembered = 1 << 16;
   std::unordered_set<uint64_t>& warm = part.comm->warm;
   if (warm.size() > kMostRemembered) warm.clear();
-  const uint64_t kind = kind_of(*part.transfer);
+  const uint64_t kind = kind_of(*part.transfer, part.size);
   if (!warm.insert(Hash(kind).add(part.fingerprint).value()).second) return;
   task.may_connect = true;
   task.checks_first |= warm.insert(kind).second;

@@ -72,7 +72,7 @@ absl::StatusOr<ProcessGroup> derive_group(const ProcessGroup& parent, const Abor
   if (from.engine().inherited()) return inherited_through_fork();
   GroupSpec spec;
   spec.key = Hash(scope.key).add_all(ranks).value();
-  spec.parent_key = scope.membership != nullptr ? scope.key : from.key();
+  spec.parent_key = scope.membership && !scope.has_unbound_ranks ? scope.key : from.key();
   for (const int rank : ranks) spec.world_ranks.push_back(from.world_ranks()[rank]);
   spec.name = options.name.empty() ? bracketed(spec.world_ranks) : std::string(options.name);
   spec.rank = static_cast<int>(std::find(ranks.begin(), ranks.end(), from.rank()) - ranks.begin());

@@ -23,6 +23,8 @@ struct AbortScope {
   std::shared_ptr<Membership> membership = nullptr;
   // If set, the groups belong to this world and not to their parent's.
   std::shared_ptr<World> world = nullptr;
+  // Whether a group may also have ranks that are not bound to the scope, and so lack `membership`.
+  bool has_unbound_ranks = false;
 };
 
 // The group of `ranks`, which are distinct ranks of `parent` and include this rank. Deriving

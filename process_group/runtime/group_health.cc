@@ -10,7 +10,13 @@ namespace funcol::detail {
 absl::Status GroupHealth::status(Publish when) {
   if (!failed()) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  if (cause_.ok()) record(announcer()->announced_failure(), when);
+  if (cause_.ok()) {
+    const GroupControl* source = announcer();
+    record(source->announced_failure(), when);
+    // A group between two meshes has ranks outside its scope, which learn of it only from the
+    // group.
+    if (source == scope_) group_.announce_failure(cause_);
+  }
   // Another of the group's queues, which held only refused calls, may have found the failure.
   if (when == Publish::kAtOnce && std::exchange(withheld_, false))
     rank_error_.publish_withheld(cause_);

@@ -25,6 +25,13 @@ const std::byte* input_part(const Slot& message, int size) {
   return message.body() + ((message.flags & kOutputListed) != 0 ? size * sizeof(Region) : 0);
 }
 
+// Whether the piece from `peer` is all of this rank's result, in the result's order.
+bool is_whole_result(const Transfer& transfer, int peer) {
+  if (transfer.pattern != Pattern::kAllToAll) return has_one_source(transfer.pattern);
+  const Piece piece = transfer.output.piece(peer);
+  return piece.bytes == transfer.result_bytes && piece.is_contiguous();
+}
+
 }  // namespace
 
 absl::Status Movement::start(Transfer& transfer) {
@@ -241,8 +248,8 @@ absl::Status Movement::plan_receive(int peer) {
     return absl::OkStatus();
   }
   const Region& source = region_at(input_part(message, rounds_.size()), parts() == 1 ? 0 : self);
-  if (source.run == bytes && (message.flags & kLendable) != 0 && has_one_source(transfer.pattern) &&
-      may_share_result(transfer)) {
+  if (source.run == bytes && (message.flags & kLendable) != 0 && may_share_result(transfer) &&
+      is_whole_result(transfer, peer)) {
     return share_result(transfer, rounds_.host(), source.block, source.offset);
   }
   FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));

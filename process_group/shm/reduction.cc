@@ -36,9 +36,10 @@ absl::Status Reduction::start(Transfer& transfer) {
   bool reachable = region_of(rounds_.host(), own).reachable();
   if (transfer.input.listed()) {
     reachable = true;
-    for (const View& view : transfer.input.views()) {
-      longest_ = std::max(longest_, view.bytes);
-      reachable &= view.bytes == 0 || region_of(rounds_.host(), Piece::of(view)).reachable();
+    for (int rank = 0; rank < size; ++rank) {
+      const Piece piece = transfer.input.piece(rank);
+      longest_ = std::max(longest_, piece.bytes);
+      reachable &= piece.bytes == 0 || region_of(rounds_.host(), piece).reachable();
     }
   }
   const int64_t total = longest_ * parts_;

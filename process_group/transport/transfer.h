@@ -92,25 +92,46 @@ class Side {
   }
   // The next rank's piece, where pieces are unlike each other.
   void add_listed(View view) {
-    listed_ = true;
+    listed_.push_back({views_.size(), 1, view.bytes});
     views_.push_back(std::move(view));
+  }
+  // Lengthens the piece that was listed last. A piece has an empty view only if it has no other.
+  void extend_listed(View view) {
+    if (view.bytes == 0) return;
+    ListedPiece& last = listed_.back();
+    if (std::exchange(last.bytes, last.bytes + view.bytes) == 0) {
+      views_.back() = std::move(view);
+    } else {
+      views_.push_back(std::move(view));
+      ++last.count;
+    }
   }
   void clear() {
     views_.clear();
-    listed_ = false;
+    listed_.clear();
     bytes_ = 0;
   }
 
-  bool listed() const { return listed_; }
+  bool listed() const { return !listed_.empty(); }
   absl::Span<const View> views() const { return views_; }
+  // The views' lengths must stay as they are.
   absl::Span<View> mutable_views() { return absl::MakeSpan(views_); }
   Piece piece(int rank) const {
-    return listed_ ? Piece::of(views_[rank]) : Piece{views_, rank, bytes_};
+    if (!listed()) return {views_, rank, bytes_};
+    const ListedPiece& piece = listed_[rank];
+    return {{&views_[piece.first], piece.count}, 0, piece.bytes};
   }
 
  private:
+  // A range of `views_`.
+  struct ListedPiece {
+    size_t first;
+    size_t count;
+    int64_t bytes;
+  };
+
   std::vector<View> views_;
-  bool listed_ = false;
+  std::vector<ListedPiece> listed_;
   int64_t bytes_ = 0;
 };
 

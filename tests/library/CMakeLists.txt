@@ -3,11 +3,14 @@ funcol_add_test(
   SOURCES adjoints_test.cc
           any_shape_test.cc
           backlog_test.cc
+          between_meshes_test.cc
           buffer_calls_test.cc
+          chosen_shards_test.cc
           collectives_test.cc
           complex_test.cc
           copy_from_test.cc
           dlpack_test.cc
+          dtensor_lists_test.cc
           dtensor_test.cc
           dtype_view_test.cc
           errors_test.cc

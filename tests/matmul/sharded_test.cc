@@ -6,6 +6,7 @@
 
 #include "model.h"
 #include "support/catch.h"
+#include "support/random_placements.h"
 #include "support/ranks.h"
 
 namespace funcol::test {
@@ -17,19 +18,6 @@ using PlacementList = std::vector<Placement>;
 DTensor spread(const Array& array, const DeviceMesh& mesh, Placements placements,
                const std::shared_ptr<const Wrapper>& wrapper = nullptr) {
   return ok(distribute_tensor(owned(array).wrapped(wrapper), mesh, placements));
-}
-
-PlacementList any_placements(const Shape& shape, std::mt19937& random) {
-  const auto ndim = static_cast<int>(shape.size());
-  const auto draw = [&]() -> Placement {
-    const int choice = static_cast<int>(random() % (ndim + 2));
-    return choice < ndim ? Placement(Shard(choice)) : choice == ndim ? Placement() : Partial();
-  };
-  PlacementList placements = {draw(), draw()};
-  if (placements[0].is_shard() && placements[0] == placements[1] && random() % 2 == 0) {
-    placements[0] = StridedShard(placements[0].dim(), 2);
-  }
-  return placements;
 }
 
 // Compares random layouts on a 2x2 mesh with the same product on one rank.
@@ -45,7 +33,7 @@ void compare_layouts(const std::vector<Problem>& problems,
           problem.bias ? std::optional(owned(*problem.bias)) : std::nullopt, owned(gradient));
       for (int trial = 0; trial < trials; ++trial) {
         const auto anyhow = [&](const Array& array) {
-          return spread(array, mesh, any_placements(array.shape, random));
+          return spread(array, mesh, random_placements(array.shape, mesh, random));
         };
         const DTensor x = anyhow(problem.input);
         const DTensor w = anyhow(problem.weight).wrapped(wrapper);
@@ -86,6 +74,64 @@ TEST_CASE("Any layouts give the low-precision product of one rank, splits throug
        {kLinear, fractions({3, 64, 32}, 1), fractions({32, 32}, 2)},
        {kGrouped, fractions({80, 32}, 1), fractions({4, 32, 32}, 2), {}, {5, 40, 40, 80}}},
       GENERATE(float8_wrapper(), mxfp8_wrapper()), on_gpus() ? 2 : 20);
+}
+
+// The bytes that this rank sends while `body` runs.
+template <class Body>
+int64_t bytes_sent_in(Body body) {
+  const TraceScope scope;
+  body();
+  int64_t sent = 0;
+  for (const GroupTotals& totals : scope.trace().totals()) sent += totals.bytes_sent;
+  return sent;
+}
+
+TEST_CASE("Products keep chosen shards, and move no data for them", "[ranks3]") {
+  on_ranks(3, [](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 3}}));
+    const auto check = [&](const Problem& problem, const Placement& input, const Placement& weight,
+                           const Placement& result) {
+      const Array gradient = small_numbers(result_shape(problem), 4);
+      const DTensor x = spread(problem.input, mesh, {input});
+      const DTensor w = spread(problem.weight, mesh, {weight});
+      const DTensor g = spread(gradient, mesh, {result.is_partial() ? Placement() : result});
+      std::optional<Attempt<DTensor>> got;
+      EXPECT(bytes_sent_in([&] { got = attempt<DTensor>(problem, x, w, {}, g); }) == 0);
+      EXPECT(got->result.placements()[0] == result);
+      const Solution solution = solve(problem, gradient);
+      expect_tensor(ok(full_tensor(got->result)), solution.result);
+      expect_tensor(ok(full_tensor(*got->gradients.input)), solution.input);
+      expect_tensor(ok(full_tensor(*got->gradients.weight)), solution.weight);
+    };
+    const auto numbers = small_numbers;
+    const SectionShard qkv(0, {8, 8, 8}, 2);
+    check({kLinear, numbers({5, 8}, 1), numbers({24, 8}, 2)}, Replicate(), qkv, qkv.with_dim(1));
+    check({kMm, numbers({5, 8}, 1), numbers({8, 3}, 2)}, UnitShard(1, 2), UnitShard(0, 2),
+          Partial());
+    const SizedShard tokens(0, {7, 0, 2});
+    check({kGrouped, numbers({9, 4}, 1), numbers({6, 4, 5}, 2), {}, {3, 7, 7, 7, 8, 9}}, tokens,
+          Shard(0), tokens);
+  });
+}
+
+TEST_CASE("A rank outside the mesh makes the same products, of empty pieces", "[ranks3]") {
+  const auto wrapper = GENERATE(std::shared_ptr<const Wrapper>(), float8_wrapper());
+  on_ranks(3, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 2}}, {.ranks = {2, 0}}));
+    const Problem problem{kLinear, small_numbers({2, 5, 4}, 1), small_numbers({6, 4}, 2),
+                          small_numbers({6}, 3)};
+    const DTensor weight = spread(problem.weight, mesh, {Shard(0)}, wrapper);
+    const Attempt<DTensor> got = attempt<DTensor>(
+        problem, spread(problem.input, mesh, {Shard(1)}),
+        wrapper ? ok(quantize_float8(weight)) : weight, spread(*problem.bias, mesh, {Replicate()}),
+        spread(small_numbers({2, 5, 6}, 4), mesh, {Shard(2)}));
+    EXPECT(shape_of(got.result.shape()) == Shape{2, 5, 6} &&
+           got.result.placements()[0] == Shard(2));
+    for (const DTensor& made :
+         {got.result, *got.gradients.input, *got.gradients.weight, *got.gradients.bias}) {
+      EXPECT((made.to_local().numel() == 0) == (world.rank() == 1));
+    }
+  });
 }
 
 // `array` with `value` at the indices [from, to) of its first dim.
@@ -131,7 +177,7 @@ TEST_CASE("Rows of no expert, and experts with no rows, affect nothing", "[ranks
       const Problem problem = problem_with(unused);
       for (int trial = 0; trial < (on_gpus() ? 2 : 15); ++trial) {
         const auto anyhow = [&](const Array& array) {
-          return spread(array, mesh, any_placements(array.shape, random));
+          return spread(array, mesh, random_placements(array.shape, mesh, random));
         };
         const DTensor x = anyhow(problem.input);
         const DTensor w = anyhow(problem.weight).wrapped(wrapper);

@@ -1,6 +1,9 @@
 // A tensor that is spread over a mesh. Every rank of the mesh makes the same calls in the same
 // order. A layout that makes no sense gives kInvalidArgument, with the reason, on all of them.
 // Other errors, and threads, are as in collectives.h.
+//
+// A rank that the mesh leaves out may make the same calls. Its piece is empty, with a length of 0
+// in each dim, and only a move to another mesh involves it with other ranks.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -8,6 +11,7 @@
 #include <absl/time/time.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <iosfwd>
 #include <memory>
 #include <optional>
@@ -65,12 +69,30 @@ struct ElementwiseOptions {
   bool check_first = false;
 };
 
+struct NormOptions {
+  std::optional<absl::Duration> timeout = {};
+  Stream stream = {};
+  // 1, 2, or infinity for the largest magnitude.
+  double order = 2;
+  // A mesh dim along which ranks list different tensors, as the stages of a pipeline do. The norm
+  // is then of all stages' tensors.
+  std::string_view stages = {};
+};
+
+// Where a tensor lies, whatever its shape.
+struct DTensorSpec {
+  DeviceMesh mesh;
+  std::vector<Placement> placements;
+};
+
 // This rank's piece of a global tensor, with the mesh and the layout. It is a value, as Tensor is.
 class DTensor {
  public:
   // Blocks until all ranks of the mesh have compared their pieces. Pieces that do not fit the
   // placements, and replicas whose bits differ, are refused on all of them, and the mesh stays
-  // usable. On a GPU a replica is read on its current stream; see Tensor::use_on.
+  // usable. On a GPU a replica is read on its current stream; see Tensor::use_on. A rank
+  // outside the mesh needs `options.shape`, and takes only the dtype, device and wrapper of
+  // `local`.
   static absl::StatusOr<DTensor> from_local(Tensor local, const DeviceMesh& mesh,
                                             Placements placements,
                                             const FromLocalOptions& options = {},
@@ -84,6 +106,7 @@ class DTensor {
   const DeviceMesh& mesh() const { return mesh_; }
   const Layout& layout() const { return layout_; }
   Placements placements() const { return layout_.placements(); }
+  DTensorSpec spec() const { return {mesh_, {placements().begin(), placements().end()}}; }
   // The global shape.
   Dims shape() const { return layout_.shape(); }
   DType dtype() const { return local_.dtype(); }
@@ -92,6 +115,16 @@ class DTensor {
   // What this rank holds, and what a rank of the mesh's parent group holds.
   ShardExtent shard() const;
   absl::StatusOr<ShardExtent> shard_of(int rank) const;
+
+  // As Tensor's, on this rank's piece and in its own indices. Replicas must all write the same.
+  template <Element T, std::invocable<absl::Span<T>> Function>
+  absl::Status write(Function&& function) & {
+    return local_.write<T>(std::forward<Function>(function));
+  }
+  absl::Status copy_from(const Tensor& source, Dims offset = {}, Stream stream = {}) & {
+    return local_.copy_from(source, offset, stream);
+  }
+  absl::StatusOr<void*> mutable_data() & { return local_.mutable_data(); }
 
   // As Tensor::wrapped. Every rank gives the same wrapper, which collectives and products check.
   DTensor wrapped(std::shared_ptr<const Wrapper> wrapper) const {
@@ -134,6 +167,27 @@ class DTensorOperand {
   std::optional<Future<Tensor>> source_;
 };
 
+// A call's list of inputs: braces or a vector of operands, or another call's list of results.
+class DTensorList {
+ public:
+  DTensorList(std::initializer_list<DTensorOperand> operands) : operands_(operands) {}
+  DTensorList(std::vector<DTensorOperand> operands) : operands_(std::move(operands)) {}
+  DTensorList(const std::vector<DTensor>& tensors) : operands_(tensors.begin(), tensors.end()) {}
+  DTensorList(const std::vector<Future<DTensor>>& futures)
+      : operands_(futures.begin(), futures.end()) {}
+  DTensorList(const Future<std::vector<DTensor>>& future);
+
+  // As DTensorOperand::wait_on.
+  absl::StatusOr<std::vector<DTensor>> wait_on(Stream stream) const;
+
+ private:
+  friend struct detail::DTensorAccess;
+
+  std::vector<DTensorOperand> operands_;
+  // Set if the operands come from one call, whose storage may still be on its way.
+  std::optional<Future<std::vector<Tensor>>> source_;
+};
+
 // Spreads the source rank's `whole`. The others pass its shape and dtype, and a meta tensor will
 // do. A future is waited for only if its shape is not yet known.
 Future<DTensor> distribute_tensor(Operand whole, const DeviceMesh& mesh, Placements placements,
@@ -145,12 +199,40 @@ Future<DTensor> redistribute(DTensorOperand x, Placements placements,
                              const RedistributeOptions& options = {},
                              SourceLocation where = SourceLocation::current());
 
+// The same global tensor on another mesh of the same world. Every rank of either mesh calls. Each
+// gets the bytes that it lacks once, and replicas share the sending. Ranks that `mesh`'s parent
+// group lacks, as after a shrink, take no part, and the call is refused if it needs them.
+Future<DTensor> redistribute(DTensorOperand x, const DeviceMesh& mesh, Placements placements,
+                             const RedistributeOptions& options = {},
+                             SourceLocation where = SourceLocation::current());
+
 // Replicates along every mesh dim but `kept`, as FSDP and HSDP do under tensor parallelism.
 Future<DTensor> unshard(DTensorOperand x, std::string_view kept,
                         const RedistributeOptions& options = {},
                         SourceLocation where = SourceLocation::current());
 
-// The global tensor, on every rank.
+// As a call for each tensor, but small tensors that take the same kind of step travel together.
+// The tensors are on one device, and may differ in all else. If one is refused, all are.
+Future<std::vector<DTensor>> redistribute(const DTensorList& tensors, Placements placements,
+                                          const RedistributeOptions& options = {},
+                                          SourceLocation where = SourceLocation::current());
+Future<std::vector<DTensor>> redistribute(const DTensorList& tensors,
+                                          absl::Span<const DTensorSpec> specs,
+                                          const RedistributeOptions& options = {},
+                                          SourceLocation where = SourceLocation::current());
+Future<std::vector<DTensor>> unshard(const DTensorList& tensors, std::string_view kept,
+                                     const RedistributeOptions& options = {},
+                                     SourceLocation where = SourceLocation::current());
+
+// The norm of all elements of the global tensors, which are floats of 16 bits or more on `mesh` or
+// on parts of it. Every rank of `mesh` calls and gets the same bits, and a rank outside it gets 0.
+// It waits for the tensors, reduces any Partials, and reads the pieces on the host before it
+// returns. Ranks of one stage whose lists have different norms get kInvalidArgument.
+Future<double> norm(const DTensorList& tensors, const DeviceMesh& mesh,
+                    const NormOptions& options = {},
+                    SourceLocation where = SourceLocation::current());
+
+// The global tensor, on every rank of the mesh.
 Future<Tensor> full_tensor(DTensorOperand x, const RedistributeOptions& options = {},
                            SourceLocation where = SourceLocation::current());
 

@@ -23,8 +23,12 @@ struct LayoutAccess;
 struct ShardExtent {
   friend bool operator==(const ShardExtent&, const ShardExtent&) = default;
 
+  // The global index of the piece's first element, and the piece's shape.
   std::vector<int64_t> offset;
   std::vector<int64_t> shape;
+  // Empty if the piece is one block of the global tensor. Otherwise, as under a SectionShard, the
+  // blocks that it joins, in row-major order.
+  std::vector<ShardExtent> parts = {};
 };
 
 // A global shape and its placements on a mesh's dims. It is an immutable value that any thread may
@@ -33,7 +37,7 @@ struct ShardExtent {
 class Layout {
  public:
   // Refuses a wrong number of placements, a dim out of range, Partials with different ops, and a
-  // strided shard whose split factor does not fit.
+  // shard whose split factor, sections or sizes do not fit.
   static absl::StatusOr<Layout> create(const DeviceMesh& mesh, Placements placements, Dims shape);
   static absl::StatusOr<Layout> create(absl::Span<const MeshDim> mesh_dims, Placements placements,
                                        Dims shape);

@@ -10,7 +10,7 @@ namespace funcol::detail {
 template <class T>
 class Ref {
  public:
-  Ref() = default;
+  constexpr Ref() = default;
   // Takes over a share that was already counted.
   static Ref adopt(T* object) {
     Ref ref;
@@ -22,22 +22,22 @@ class Ref {
     return adopt(object);
   }
 
-  Ref(const Ref& other) : object_(other.object_) {
+  constexpr Ref(const Ref& other) : object_(other.object_) {
     if (object_ != nullptr) retain(object_);
   }
-  Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
-  Ref& operator=(Ref other) noexcept {
+  constexpr Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  constexpr Ref& operator=(Ref other) noexcept {
     std::swap(object_, other.object_);
     return *this;
   }
-  ~Ref() {
+  constexpr ~Ref() {
     if (object_ != nullptr) release(object_);
   }
 
-  T* get() const { return object_; }
+  constexpr T* get() const { return object_; }
   T* operator->() const { return object_; }
   T& operator*() const { return *object_; }
-  explicit operator bool() const { return object_ != nullptr; }
+  constexpr explicit operator bool() const { return object_ != nullptr; }
 
  private:
   T* object_ = nullptr;
