@@ -68,8 +68,9 @@ absl::Status error_in_key(Store& store, const std::string& key) {
 absl::Status fail_round(Store& store, const RoundKeys& keys, const absl::Status& cause) {
   const absl::Status earlier = error_in_key(store, keys.failure);
   if (earlier.ok()) write_key(store, keys.failure, cause).IgnoreError();
-  store.set(keys.bell, "1").IgnoreError();
-  return earlier.ok() ? cause : earlier;
+  // A store that rank 0 serves also goes away after a start-up has failed for another reason.
+  const bool has_store = store.set(keys.bell, "1").ok();
+  return has_store && !earlier.ok() ? earlier : cause;
 }
 
 // Sends the ranks that have signed the latest round, or that wait for it to open, on to a new

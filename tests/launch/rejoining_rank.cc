@@ -34,8 +34,10 @@ void say(const std::string& line) { std::cout << line + '\n' << std::flush; }
 
 void die_at_random(int seed, int restarts) {
   std::seed_seq seeds{seed, std::stoi(detail::variable("RANK")), restarts};
-  // Loading libfabric takes about 300 ms.
-  const unsigned longest_ms = detail::variable("FUNCOL_RANKS_PER_HOST").empty() ? 500 : 1500;
+  // Loading libfabric or NCCL takes some hundreds of milliseconds.
+  const bool loads = detail::variable("FUNCOL_BACKEND") == "nccl" ||
+                     !detail::variable("FUNCOL_RANKS_PER_HOST").empty();
+  const unsigned longest_ms = loads ? 1500 : 500;
   const absl::Duration life = absl::Microseconds(std::mt19937(seeds)() % (longest_ms * 1000));
   std::thread([life] {
     absl::SleepFor(life);
@@ -72,6 +74,7 @@ struct Trainer {
     const int width = world.size() % 2 == 0 ? 2 : 1;
     FUNCOL_ASSIGN_OR_RETURN(mesh, DeviceMesh::create(world, {{"dp", kInferSize}, {"tp", width}}));
     const Tensor own = Tensor::from_values<int>({doomed ? 1 : 0}, {1}).value();
+    if (ones.device() != world.device()) ones = ones.to(world.device()).value();
     for (int steps = 1;; ++steps) {
       FUNCOL_RETURN_IF_ERROR(step(world));
       if (action == "census" && steps == 2) say(census());

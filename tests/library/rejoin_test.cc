@@ -1,11 +1,13 @@
 // rejoin, with ranks as threads. tests/launch/restarts_test.cc kills real processes.
 #include <absl/strings/str_join.h>
+#include <absl/time/clock.h>
 
 #include <atomic>
 #include <exception>
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <random>
 #include <set>
 #include <thread>
 #include <vector>
@@ -134,6 +136,46 @@ TEST_CASE("Tensors of an old world are inputs in the next, whichever rank was lo
     expect_tensor(ok(all_reduce(kept, ReduceOp::kSum, world)), sum({values, values, values}));
     old.reset();
     expect_tensor(ok(broadcast(kept, 1, world)), values);
+  });
+}
+
+TEST_CASE("Random ranks give up at random moments, with calls in flight", "[ranks4]") {
+  constexpr int kFailuresOfEach = 4;
+  const unsigned seed = GENERATE(1, 2);
+  std::atomic<int> finished = 0;
+  on_rejoining_ranks(4, [&](const InitOptions& options) {
+    std::mt19937 random(4 * seed + options.rank.value_or(0));
+    int failures_left = kFailuresOfEach;
+    const Array values = pattern({16, 1024}, 1);
+    ProcessGroup latest = ok(rejoin(options));
+    // Succeeds once no rank has a failure left. A rank that gives up rejoins before it waits.
+    const auto train = [&](const ProcessGroup& world) -> absl::Status {
+      FUNCOL_ASSIGN_OR_RETURN(const DeviceMesh mesh,
+                              DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
+      for (int unfinished = 1; unfinished > 0;) {
+        Future<Tensor> pair =
+            all_reduce(owned(values), ReduceOp::kSum, {mesh, unfinished % 2 == 0 ? "dp" : "tp"});
+        Future<Tensor> all = all_reduce(tensor_of<int>({failures_left}), ReduceOp::kSum, world);
+        if (failures_left > 0 && random() % 8 == 0) {
+          --failures_left;
+          absl::SleepFor(absl::Microseconds(random() % 2000));
+          latest = ok(rejoin(options));
+          pair.wait().IgnoreError();
+          all.wait().IgnoreError();
+          return absl::AbortedError("it gave up");
+        }
+        const absl::StatusOr<Tensor> total = all.wait();
+        FUNCOL_ASSIGN_OR_RETURN(const Tensor doubled, pair.wait());
+        FUNCOL_RETURN_IF_ERROR(total.status());
+        expect_tensor(doubled, sum({values, values}));
+        unfinished = values_of<int>(*total).front();
+      }
+      return absl::OkStatus();
+    };
+    for (ProcessGroup world = latest; !train(world).ok(); world = latest) {
+      if (latest == world) latest = ok(rejoin(options));
+    }
+    use_together(latest, finished, 4);
   });
 }
 

@@ -146,6 +146,24 @@ TEST_CASE("a round's error reaches the other ranks as an error") {
   CHECK(joined.get().status() == error);
 }
 
+TEST_CASE("a failed start-up gives the first cause, or the rank's own if the store has gone") {
+  const std::shared_ptr<Store> store = make_memory_store();
+  REQUIRE(play(*store, {"id", {1, 0}}).words == Words(2, "id"));
+  detail::Settings settings;
+  settings.size = 2;
+  detail::RoundProgress progress =
+      value_of(detail::RoundProgress::begin(*make_memory_store(), settings));
+  REQUIRE_OK(progress.enter_start_up(*store));
+  const absl::Status first = absl::ResourceExhaustedError("first");
+  const absl::Status own = absl::FailedPreconditionError("own");
+  CHECK(progress.end(*store, first) == first);
+  CHECK(progress.check(*store) == first);
+  CHECK(progress.end(*store, own) == first);
+  std::atomic<int> allowed = 0;
+  MortalStore lost(*store, allowed);
+  CHECK(progress.end(lost, own) == own);
+}
+
 TEST_CASE("an elastic job may grow and shrink, at a cost to each rank that does not") {
   const std::shared_ptr<Store> store = make_memory_store();
   int attempts = 0;
