@@ -32,9 +32,10 @@ def cmake(*arguments: str) -> None:
     program = shutil.which("cmake")
     if program is None or subprocess.call([program, *arguments], env=environment) != 0:
         sys.exit(
-            "funcol could not be built. It needs CMake, a C++20 compiler, Abseil, spdlog and "
-            "OpenSSL, and libfabric to cross hosts. On Debian: apt-get install g++ cmake "
-            "libabsl-dev libspdlog-dev libssl-dev libfabric-dev"
+            "funcol could not be built. It needs CMake, a C++20 compiler, Abseil, spdlog, OpenSSL, "
+            "nlohmann/json and xxHash, and libfabric to cross hosts. On Debian: apt-get install "
+            "g++ cmake libabsl-dev libspdlog-dev libssl-dev nlohmann-json3-dev libxxhash-dev "
+            "libfabric-dev"
         )
 
 

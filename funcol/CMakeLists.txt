@@ -2,6 +2,7 @@ funcol_add_layer(
   tensor
   USES process_group
   SOURCES ops/adjoints.cc
+          ops/background_call.cc
           ops/block_move.cc
           ops/block_move_op.cc
           ops/collectives.cc

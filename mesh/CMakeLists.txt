@@ -20,3 +20,5 @@ funcol_add_layer(
           router.cc)
 target_include_directories(funcol_mesh_layer PUBLIC . include)
 funcol_add_public_headers(funcol)
+
+add_subdirectory(checkpoint)

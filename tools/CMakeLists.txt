@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 # The command without its main, so that tests can link the parts. Each folder adds its sources.
 add_library(funcol_tools STATIC)

@@ -31,7 +31,7 @@ absl::Status with_context(const absl::Status& status, const std::string& context
 absl::Status system_error(const std::string& action, int error_number) {
   const bool exhausted = error_number == ENOMEM || error_number == EMFILE ||
                          error_number == ENFILE || error_number == ENOSPC ||
-                         error_number == ENOBUFS || error_number == EFBIG;
+                         error_number == ENOBUFS || error_number == EFBIG || error_number == EDQUOT;
   return {exhausted ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kUnavailable,
           text(action, ": ", std::generic_category().message(error_number))};
 }

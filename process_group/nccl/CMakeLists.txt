@@ -12,6 +12,7 @@ funcol_add_layer(
           comm_cache_run.cc
           composer.cc
           composer_reductions.cc
+          copy_stream.cc
           device_cache.cc
           dispatcher.cc
           dispatcher_enqueue.cc

@@ -1,6 +1,7 @@
 // Linked in place of the backend in a build without it.
 #include <utility>
 
+#include "memory/copy_stream.h"
 #include "memory/device_memory.h"
 #include "runtime/device_queue.h"
 
@@ -41,6 +42,11 @@ absl::Status copy_to_device(const std::byte* /*source*/, Memory& /*target*/, int
 }
 
 absl::Status copy_to_host(const View& /*contiguous_source*/, std::byte* /*target*/) {
+  return absent();
+}
+
+absl::StatusOr<std::unique_ptr<CopyStream>> CopyStream::create(Device /*device*/, Stream /*after*/,
+                                                               int64_t /*capacity*/) {
   return absent();
 }
 

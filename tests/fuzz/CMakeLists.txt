@@ -42,8 +42,6 @@ function(funcol_add_fuzzer name)
   add_dependencies(fuzzers ${program})
 endfunction()
 
-find_package(nlohmann_json REQUIRED)
-
 funcol_add_fuzzer(
   store_frames
   FROM funcol_store_layer funcol_base_layer

@@ -10,6 +10,7 @@
 #include "funcol/dlpack.h"
 #include "funcol/future.h"
 #include "funcol/group.h"
+#include "funcol/mesh/checkpoint.h"
 #include "funcol/mesh/device_mesh.h"
 #include "funcol/mesh/dtensor.h"
 #include "funcol/mesh/layout.h"

@@ -2,8 +2,11 @@
 #include <funcol/funcol.h>
 
 #include <complex>
+#include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace {
@@ -93,6 +96,32 @@ absl::Status use_lists(const funcol::ProcessGroup& world) {
   return status;
 }
 
+// Rows are saved, and columns are loaded.
+bool use_checkpoints() {
+  std::string folder = std::filesystem::temp_directory_path() / "funcol-api-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return false;
+  const auto rank = [&](const funcol::ProcessGroup& world) {
+    const funcol::DeviceMesh mesh = funcol::DeviceMesh::create(world, {{"x", 2}}).value();
+    const int own = world.rank();
+    const funcol::Tensor row = funcol::Tensor::from_values<int>({own, 10 + own}, {1, 2}).value();
+    const funcol::StateDict state = {
+        {"w", funcol::DTensor::from_local(row, mesh, {funcol::Shard(0)}).value()}};
+    const absl::Status saved =
+        funcol::save_checkpoint(folder, state, world, {.metadata = {{"step", "7"}}}).wait();
+    if (!saved.ok()) return saved;
+    const funcol::Checkpoint checkpoint = funcol::Checkpoint::open(folder, world).value();
+    const funcol::DTensor w = checkpoint.load("w", mesh, {funcol::Shard(1)}).value();
+    const bool right = checkpoint.names() == std::vector<std::string>{"w"} &&
+                       checkpoint.meta("w")->numel() == 4 &&
+                       checkpoint.metadata().at("step") == "7" &&
+                       w.to_local().to_vector<int>().value() == std::vector{10 * own, 10 * own + 1};
+    return right ? absl::OkStatus() : absl::DataLossError("a wrong checkpoint");
+  };
+  const bool works = funcol::run_ranks_as_threads(2, rank).ok();
+  std::filesystem::remove_all(folder);
+  return works;
+}
+
 bool use_rejoin() {
   const funcol::ProcessGroup first = funcol::rejoin({.size = 1}).value();
   const funcol::ProcessGroup second = funcol::rejoin({.size = 1}).value();
@@ -103,7 +132,7 @@ bool use_rejoin() {
 
 int main() {
   const bool works = use_device_cache() && use_write() && use_same_stream() && use_rejoin() &&
-                     use_complex_premultiplied_sum() && use_copy_from() &&
+                     use_complex_premultiplied_sum() && use_copy_from() && use_checkpoints() &&
                      funcol::run_ranks_as_threads(2, use_any_shape).ok() &&
                      funcol::run_ranks_as_threads(2, use_buffers).ok() &&
                      funcol::run_ranks_as_threads(2, use_lists).ok();
