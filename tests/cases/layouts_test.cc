@@ -55,6 +55,18 @@ const std::string kLayoutProgram =
     R"j({"call":"redistribute","input":0,"placements":["SS(0,2)","S(-1)"]},)j"
     R"j({"call":"full_tensor","input":1}]})j";
 
+// From ranks 0 and 1 to ranks 3 and 2, and through a checkpoint to three ranks.
+const std::string kAcrossMeshes =
+    R"j({"format":1,"mesh":{"shape":[4],"names":["all"]},"op":"layout_program",)j"
+    R"j("tensor":{"dtype":"int32","shape":[6],"data":[1,2,3,4,5,6]},"steps":[)j"
+    R"j({"call":"from_local","mesh":{"shape":[2],"names":["a"]},"agree":true,)j"
+    R"j("placements":["S(0,sizes=[5,1])"],"shape_given":false,"sizes_given":false},)j"
+    R"j({"call":"redistribute","input":0,"mesh":{"shape":[2],"names":["b"],"ranks":[3,2]},)j"
+    R"j("placements":["S(0,sections=[4,2],units=[2,1])"]},)j"
+    R"j({"call":"redistribute","input":0,"in_list":true,"placements":["R"]},)j"
+    R"j({"call":"save_and_load","input":1,"mesh":{"shape":[3],"names":["c"],"ranks":[2,0,1]},)j"
+    R"j("placements":["S(0,unit=4)"]}]})j";
+
 TEST_CASE("replay runs calls on DTensors and adjoints, and counts their collectives") {
   const std::string cases = joined({kToReplicate, kToShards, kToWhole, kFromRoot, kNoSuchDim,
                                     kMoveBackward, kGatherBackward, kLayoutProgram});
@@ -67,6 +79,31 @@ TEST_CASE("replay runs calls on DTensors and adjoints, and counts their collecti
   CHECK(report["passed"].integer() == 8);
   CHECK(report["collectives"].integer() == 2);
   CHECK(report["peer_collectives"].integer() == 5);
+}
+
+TEST_CASE("replay checks moves between meshes, lists and checkpoints") {
+  const std::string damaged = with(kAcrossMeshes, R"("data")", R"("corrupt":5,"data")");
+  const std::string list_step =
+      R"({"call":"redistribute","input":0,"in_list":true,"placements":["R"]},)";
+  const std::string without_list = with(damaged, list_step, "");
+  const std::vector<Words> cases = {
+      {damaged,
+       "rank 0: step 2 (redistribute of [6] from [S(0,sizes=[5,1])] on a=2 of ranks [0, 1]"},
+      {without_list, "rank 0: step 2 (save_and_load of [6] from [S(0,sections=[4,2],units=[2,1])]"},
+      {without_list, "on c=3 of ranks [2, 0, 1]): element [1] of int32[2] is 7, expected 6"},
+      {with(without_list, "[2,0,1]", "[2,3,1]"),
+       "on b=2 of ranks [3, 2]): element [2] of int32[3] is 7, expected 6"}};
+  Words lines = {kAcrossMeshes};
+  for (const Words& wrong : cases) lines.push_back(wrong[0]);
+  const ProcessResult result = run_replay(joined(lines), {"--json"});
+  INFO(result);
+  const Field report = Field::parse(result.out);
+  CHECK(report["passed"].integer() == 1);
+  REQUIRE(report["failures"].size() == cases.size());
+  for (size_t index = 0; index < cases.size(); ++index) {
+    INFO(cases[index][1]);
+    CHECK(contains(report["failures"].at(index)["message"].string(), cases[index][1]));
+  }
 }
 
 TEST_CASE("the barriers that follow a refusal do not count as its collectives") {
@@ -157,29 +194,73 @@ TEST_CASE("a layout program that makes no sense is refused with its cause") {
   for (const Words& edit : edits) check_refused(with(kLayoutProgram, edit[0], edit[1]), edit[2]);
 }
 
+TEST_CASE("so is one whose meshes, chosen shards, list or save make none") {
+  std::string many_sections = "[6";
+  for (int section = 0; section < kMaxSections; ++section) many_sections += ",0";
+  const std::vector<Words> edits = {
+      {"[3,2]", "[3,4]", "needs 2 different ranks, from 0 to 3"},
+      {"[3,2]", "[3,3]", "needs 2 different ranks"},
+      {"[3,2]", "[3,-1]", "needs 2 different ranks"},
+      {"[3,2]", "[3]", "needs 2 different ranks"},
+      {R"("shape":[3],)", R"("shape":[5],)", "needs 5 different ranks"},
+      {R"(["a"])", R"(["a"],"rank":0)", R"(unknown key "rank")"},
+      {"[5,1]", "[5,2]", "step 0: S(0,sizes=[5,2]) does not add up to 6"},
+      {"[5,1]", "[7,-1]", "has a negative length"},
+      {"[5,1]", "[6]", "needs 2 sizes"},
+      {"[4,2],units=[2,1]", "[9223372036854775807,9223372036854775807,8],units=[1]", "add up"},
+      {"[4,2],units=[2,1]", many_sections + "],units=[1]", "limit of 64"},
+      {"units=[2,1]", "units=[2,1,1]", "one unit for all or for each"},
+      {"unit=4", "unit=0", "not positive"},
+      {R"("input":0,"in_list")", R"("input":1,"in_list")", "step 2: a list is of"},
+      {R"("input":0,"mesh")", R"("input":0,"in_list":true,"mesh")", "step 1: a list is of"},
+      {R"("input":1,)", R"("input":1,"any_order":true,)", R"(unknown key "any_order")"},
+      {"int32", "complex128", "step 3: complex128 cannot be saved"}};
+  REQUIRE_OK(parse_case(kAcrossMeshes).outcome.status());
+  for (const Words& edit : edits) check_refused(with(kAcrossMeshes, edit[0], edit[1]), edit[2]);
+  check_refused(with(kAcrossMeshes, R"("agree":true)", R"("agree":false)"), "need the sizes");
+  check_refused(with(kLayoutProgram, R"j("SS(0,2)","S(-1)")j", R"j("S(0)","S(0,sizes=[1,1])")j"),
+                "leave parts of different lengths");
+}
+
+// Each rank's piece of the tensor [0, 1, ...] of that length.
+std::string pieces_of_range(const std::string& mesh_text, Placements placements, int64_t length) {
+  const MeshSpec mesh = *parse_mesh(mesh_text);
+  Array whole = Array::zeros(DType::kInt32, {length});
+  for (int64_t index = 0; index < length; ++index) whole.set_bits(index, index);
+  std::string all;
+  for (const int rank : mesh.ranks) {
+    all += elements_json(cut(whole, piece_at({length}, placements, mesh, rank))).text();
+  }
+  return all;
+}
+
 TEST_CASE("the reference cuts uneven, nested and strided shards as the format says") {
-  const auto starts = [](const std::string& mesh_text, Placements placements, int64_t length) {
-    const MeshSpec mesh = *parse_mesh(mesh_text);
-    Shape all;
-    for (const int rank : mesh.ranks) {
-      const Box box = box_at({length}, placements, mesh, rank);
-      all.insert(all.end(), {box.offset[0], box.shape[0]});
-    }
-    return all;
-  };
-  CHECK(starts("a=4", {Shard(0)}, 5) == Shape{0, 2, 2, 2, 4, 1, 5, 0});
-  CHECK(starts("a=2,b=2", {Shard(0), Shard(0)}, 6) == Shape{0, 2, 2, 1, 3, 2, 5, 1});
-  CHECK(starts("a=3,b=2", {StridedShard(0, 2), Shard(0)}, 13) ==
-        Shape{0, 3, 7, 2, 3, 3, 9, 2, 6, 1, 11, 2});
+  CHECK(pieces_of_range("a=4", {Shard(0)}, 5) == "[0,1][2,3][4][]");
+  CHECK(pieces_of_range("a=2,b=2", {Shard(0), Shard(0)}, 6) == "[0,1][2][3,4][5]");
+  CHECK(pieces_of_range("a=3,b=2", {StridedShard(0, 2), Shard(0)}, 13) ==
+        "[0,1,2][7,8][3,4,5][9,10][6][11,12]");
+}
+
+TEST_CASE("the reference cuts chosen shards as the format says") {
+  CHECK(pieces_of_range("a=3", {UnitShard(0, 2)}, 7) == "[0,1,2,3][4,5][6]");
+  CHECK(pieces_of_range("a=3", {UnitShard(0, INT64_MAX)}, 2) == "[0,1][][]");
+  CHECK(pieces_of_range("a=3", {SizedShard(0, {1, 0, 3})}, 4) == "[0][][1,2,3]");
+  const SectionShard sections(0, {4, 0, 3}, {2, 1, 1});
+  CHECK(pieces_of_range("a=2", {sections}, 7) == "[0,1,4,5][2,3,6]");
+  CHECK(pieces_of_range("a=2,b=2", {sections, UnitShard(0, 3)}, 7) == "[0,1,4][5][2,3,6][]");
+  CHECK(pieces_of_range("a=2,b=2", {StridedShard(0, 2), sections}, 7) == "[0,1][2,3][4,5][6]");
+  CHECK(piece_at({7, 2}, {sections}, *parse_mesh("a=2"), 1).extent() ==
+        ShardExtent{{2, 0}, {3, 2}, {{{2, 0}, {2, 2}}, {{6, 0}, {1, 2}}}});
 }
 
 // Each rank's values after one redistribute on a 2x2 mesh, of a tensor with one element.
 std::string after_move(const std::string& dtype, const std::string& data, const std::string& from,
-                       const std::string& to, const std::string& more = "") {
+                       const std::string& to, const std::string& more = "",
+                       const std::string& call = "redistribute") {
   const Field line = Field::parse(
       R"({"tensor":{"shape":[],"dtype":")" + dtype + R"(","data":)" + data +
       R"(},"steps":[{"call":"from_local","agree":false,"shape_given":true,"placements":)" + from +
-      R"(},{"call":"redistribute","input":0,)" + more + R"("placements":)" + to + "}]}");
+      R"(},{"call":")" + call + R"(","input":0,)" + more + R"("placements":)" + to + "}]}");
   const LayoutProgram program = read_layout_program(line, *parse_mesh("a=2,b=2"));
   const std::vector<Stage> stages = *stages_of(program);
   const LayoutReference reference(program, stages);
@@ -206,6 +287,17 @@ TEST_CASE("the reference casts, folds and spreads as the format says") {
   // In float32 this is 257, a tie, whereas rounding once would give 258.
   CHECK(after_move("float64", "[257.000000001]", whole, whole, R"("dtype":"bfloat16",)") ==
         "[256.0][256.0][256.0][256.0]");
+}
+
+TEST_CASE("in the reference no term leaves its mesh, and a checkpoint is cast as it is loaded") {
+  const std::string sums = R"j(["P(sum)","P(sum)"])j";
+  const std::string pair = R"("mesh":{"shape":[2],"names":["c"],"ranks":[3,1]},)";
+  CHECK(after_move("int8", "[1,2,4,8]", sums, R"j(["P(sum)"])j", pair) == "[][7][][8]");
+  CHECK(after_move("int8", "[1,2,4,8]", sums, sums, "", "save_and_load") == "[6][3][3][3]");
+  const std::string cast = pair + R"("dtype":"bfloat16",)";
+  CHECK(after_move("float32", "[257,-256,0,0]", sums, R"(["R"])", cast) == "[][0.0][][0.0]");
+  CHECK(after_move("float32", "[257,-256,0,0]", sums, R"(["R"])", cast, "save_and_load") ==
+        "[][1.0][][1.0]");
 }
 
 }  // namespace

@@ -169,7 +169,7 @@ TEST_CASE("the reference moves data as each call does") {
 
   Input column = input_of({2, 1}, "[5,6]");
   column.shape = {2, 2};
-  column.layout = Layout::kExpanded;
+  column.layout = tools::Layout::kExpanded;
   column.axis = 1;
   CHECK(on(0, {.call = Collective::kAllReduce, .parts = {{{column}}, {{first}}}}) ==
         "[2, 2][6,7,9,10]");

@@ -100,6 +100,13 @@ std::vector<std::string> seeds() {
           R"j({"call":"from_local","placements":["P(sum)"],"agree":true,"shape_given":false},)j"
           R"j({"call":"redistribute","input":0,"placements":["S(-1)"],"ranks":[{"lag":1},{}]},)j"
           R"j({"call":"full_tensor","input":1,"dtype":"bfloat16"}]})j",
+      start +
+          R"j("layout_program","tensor":{"dtype":"int8","shape":[6],"fill":"bits","seed":1},)j"
+          R"j("steps":[{"call":"from_local","placements":["S(0,sizes=[5,1])"],"agree":true,)j"
+          R"j("shape_given":true,"sizes_given":false},{"call":"redistribute","input":0,)j"
+          R"j("mesh":{"shape":[1],"names":["a"],"ranks":[1]},"placements":["S(0,unit=4)"]},)j"
+          R"j({"call":"redistribute","input":0,"in_list":true,"placements":["R"]},)j"
+          R"j({"call":"save_and_load","input":2,"placements":["S(0,sections=[4,2],units=[1])"]}]})j",
       program(R"({"call":"all_reduce","mesh_dims":["dp"],"reduce_op":"sum","ranks":[)"
               R"({"inputs":[{"dtype":"float32","shape":[2,1],"data":[1.5,2],"layout":"transposed",)"
               R"("axis":0}],"waiting":"never"},{"inputs":[{"dtype":"float32","shape":[2,1],)"

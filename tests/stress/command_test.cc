@@ -1,4 +1,5 @@
 #include <csignal>
+#include <filesystem>
 
 #include "cases/samples.h"
 #include "common/json.h"
@@ -183,6 +184,83 @@ TEST_CASE_METHOD(StressRun, "an interrupted run reports though a rank is stuck")
   CHECK(result.out.ends_with(" passed, 0 failed\n"));
 }
 
+int cases_that_saved(const Field& report) {
+  return report["coverage"]["layout_cases"]["save and load"].integer();
+}
+
+TEST_CASE_METHOD(StressRun, "saves leave no folder, and go where the user says") {
+  const TemporaryDirectory temporary;
+  const bool named = GENERATE(false, true);
+  Words flags = {"-n", "3", "--seed", "1", "--cases", "60", "--json"};
+  if (named) flags.insert(flags.end(), {"--shared-folder", temporary.path()});
+  options.environment = {{"TMPDIR", named ? temporary.file("absent") : temporary.path()}};
+  const ProcessResult result = stress(flags);
+  INFO(result);
+  REQUIRE(result.exit_status == 0);
+  CHECK(cases_that_saved(Field::parse(result.out)) > 0);
+  CHECK(!Field::parse(result.out).find("saves_left_out"));
+  CHECK(std::filesystem::is_empty(temporary.path()));
+}
+
+TEST_CASE_METHOD(StressRun, "a case's folder goes also if the case is cut short") {
+  // The last step keeps the case going for longer than an interruption waits.
+  const std::string file = folder.write(
+      "case.jsonl",
+      R"({"format":1,"mesh":{"shape":[2],"names":["dp"]},"op":"layout_program","tensor":)"
+      R"({"dtype":"int8","shape":[2],"data":[1,2]},"steps":[{"call":"distribute_tensor",)"
+      R"("source":0,"placements":["R"]},{"call":"save_and_load","input":0,"placements":["R"]},)"
+      R"({"call":"full_tensor","input":1,"ranks":[{},{"delay_us":6000000}]}]})");
+  const TemporaryDirectory shared;
+  const Words replay = {"replay", file, "--shared-folder", shared.path()};
+  const bool crash = GENERATE(false, true);
+  const bool launched = GENERATE(false, true);
+  Subprocess process(launched ? under_launcher(2, replay) : funcol_command(replay), options);
+  const absl::Time deadline = absl::Now() + absl::Minutes(1);
+  while (std::filesystem::is_empty(shared.path())) {
+    REQUIRE(absl::Now() < deadline);
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+  if (crash) {
+    kill(process_of_rank(1), SIGKILL);
+  } else {
+    process.send_signal(SIGINT);
+  }
+  const ProcessResult result = process.wait();
+  INFO(result);
+  CHECK(result.exit_status != 0);
+  CHECK(std::filesystem::is_empty(shared.path()));
+}
+
+TEST_CASE_METHOD(StressRun,
+                 "where ranks share no folder, saves are left out and the reports say so") {
+  // As on several hosts, one path leads each rank to a folder of its own.
+  const auto run_apart = [&](const std::string& flags) {
+    return run(funcol_command(
+        {"run", "-n", "2", "--", "sh", "-c",
+         R"(mkdir -p "$RANK" && cd "$RANK" && TMPDIR=/proc/self/cwd exec "$0" stress --seed 1 --cases 60 )" +
+             flags,
+         FUNCOL_COMMAND}));
+  };
+  const ProcessResult text = run_apart("--junit ../r.xml");
+  const ProcessResult json = run_apart("--json");
+  const ProcessResult shared = run_apart("--json --shared-folder ..");
+  const ProcessResult misnamed = run_apart("--json --shared-folder /proc/self/cwd");
+  INFO(text << json << shared << misnamed);
+  CHECK(text.exit_status == 0);
+  CHECK(contains(text.out, "\nLeft save_and_load out of "));
+  CHECK(contains(text.out,
+                 "rank 1 does not see what rank 0 puts in /proc/self/cwd; give --shared-folder"));
+  CHECK(text.out.ends_with("\n60 passed, 0 failed\n"));
+  CHECK(
+      contains(read_file(folder.file("r.xml")), R"(name="save_and_load"><skipped message="Left)"));
+  CHECK(cases_that_saved(Field::parse(json.out)) == 0);
+  CHECK(Field::parse(json.out)["saves_left_out"]["cases"].integer() ==
+        cases_that_saved(Field::parse(shared.out)));
+  CHECK(misnamed.exit_status == 1);
+  CHECK(Field::parse(misnamed.out)["failures"].at(0)["kind"].string() == "no_shared_folder");
+  CHECK(std::filesystem::is_empty(folder.file("0")));
+}
+
 TEST_CASE_METHOD(StressRun, "under a launcher it joins the job, and rank 0 alone reports") {
   const ProcessResult clean = run(under_launcher(3, {"stress", "--duration", "300ms", "--json"}));
   const ProcessResult damaged = run(under_launcher(2, {"stress", "--inject", "corrupt", "--json"}));
@@ -223,6 +301,7 @@ TEST_CASE_METHOD(StressRun, "stress refuses bad usage") {
       {{"-n", "4", "--mesh", "dp=3"}, "the mesh has 3 ranks, but the job has 4"},
       {{"--inject", "gremlins"}, "gremlins"},
       {{"--backend", "pigeon"}, "pigeon"},
+      {{"--shared-folder", "absent"}, "--shared-folder"},
       {{"--junit", "absent/r.xml"}, "cannot write absent/r.xml"}};
   for (const auto& misuse : misuses) {
     const ProcessResult result = stress(misuse.first);

@@ -12,6 +12,7 @@
 #include "stress/shrink.h"
 #include "support/catch.h"
 #include "support/temporary_directory.h"
+#include "workload/layouts/layout_json.h"
 #include "workload/program/program_json.h"
 #include "workload/values_json.h"
 
@@ -129,7 +130,8 @@ bool scatters_terms(const LayoutProgram& program) {
   const std::vector<Stage> stages = stages_of(program).value();
   return product(program.shape) >= 10 && std::ranges::any_of(stages, [&](const Stage& stage) {
            return std::ranges::any_of(stage.folded, [&](int dim) {
-             return program.mesh.shape[dim] >= 3 && stage.placements[dim].is_shard();
+             return !stage.leaves_mesh && stage.mesh.shape[dim] >= 3 &&
+                    stage.placements[dim].is_shard();
            });
          });
 }
@@ -153,6 +155,44 @@ TEST_CASE("so does shrinking a layout program") {
   REQUIRE(smallest.steps.size() == 2);
   CHECK(smallest.steps[1].parts == std::vector<Part>(3));
   CHECK(!smallest.steps[1].cast);
+}
+
+bool has_row(const LayoutProgram& program, const char* section, const char* row) {
+  Coverage coverage;
+  coverage.add(program);
+  const Field counts = Field::parse(coverage.json().text());
+  return counts[section][row].integer() > 0;
+}
+
+TEST_CASE("shrinking keeps only the meshes, saves, lists and sections that a failure needs") {
+  struct Need {
+    const char* section;
+    const char* row;
+    int most_ranks;
+    size_t most_steps;
+  };
+  const Need need =
+      GENERATE(Need{"mesh_moves", "disjoint", 2, 2}, Need{"checkpoints", "overlapping", 2, 2},
+               Need{"placements", "several blocks", 2, 2}, Need{"dtensors", "in a list", 1, 3});
+  const GeneratorOptions options = {.ranks = 8, .seed = GENERATE(1U, 2U, 3U)};
+  const auto fails = [&](const LayoutProgram& program) {
+    return has_row(program, need.section, need.row);
+  };
+  LayoutProgram first;
+  for (int index = 0; first.steps.size() < 4 || !fails(first); ++index) {
+    first = generate_layouts(options, index);
+  }
+  const LayoutProgram smallest = shrink(first, [&](const LayoutProgram& program) {
+    const Field line = Field::parse(program_line(program, "id"));
+    REQUIRE(read_layout_program(line, read_mesh(line["mesh"])) == program);
+    return fails(program) ? RerunResult::kStillFails : RerunResult::kDoesNotFail;
+  });
+  INFO(need.row << ": " << program_line(smallest, "id"));
+  CHECK(fails(smallest));
+  CHECK(smallest.mesh.size() <= need.most_ranks);
+  CHECK(smallest.steps.size() <= need.most_steps);
+  CHECK(smallest.saves() == (std::string_view(need.section) == "checkpoints"));
+  CHECK(product(smallest.shape) < 30);
 }
 
 TEST_CASE("a failure that comes only now and then is still shrunk") {

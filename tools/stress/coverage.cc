@@ -46,6 +46,13 @@ std::string move_name(const Placement& from, const Placement& to) {
   return detail::text(letter(from), " to ", other ? "other " : "", letter(to));
 }
 
+std::string_view shard_name(const Placement& shard) {
+  if (shard.kind() == Placement::Kind::kUnitShard) return "unit shard";
+  if (shard.kind() == Placement::Kind::kSectionShard) return "section shard";
+  if (shard.kind() == Placement::Kind::kSizedShard) return "sized shard";
+  return shard.split_factor() > 1 ? "strided shard" : "shard";
+}
+
 struct CoverageSection {
   std::string_view name;
   std::vector<std::string> rows;
@@ -67,6 +74,8 @@ std::vector<CoverageSection> coverage_sections() {
     if (has(Collective{call}, kOnBuffers)) buffer_calls.push_back(calls.back());
     if (has_list_form(Collective{call})) list_calls.push_back(calls.back());
   }
+  const Rows between = {"same ranks",   "overlapping", "disjoint",     "idle rank",
+                        "from partial", "to partial",  "chosen shard", "cast"};
   return {
       {"calls", calls},
       {"buffer_calls", buffer_calls},
@@ -91,7 +100,8 @@ std::vector<CoverageSection> coverage_sections() {
       {"dtensor_calls", rows_of(kLayoutCallNames)},
       {"placements",
        {"replicate", "shard", "negative dim", "nested shard", "strided shard", "uneven shard",
-        "empty shard", "partial", "several partial"}},
+        "empty shard", "unit shard", "section shard", "sized shard", "several blocks", "partial",
+        "several partial"}},
       {"partial_ops", rows_of(kAllReduceOps)},
       {"moves",
        {"R to R", "R to S", "R to P", "S to R", "S to S", "S to other S", "S to P", "P to R",
@@ -99,7 +109,10 @@ std::vector<CoverageSection> coverage_sections() {
       {"global_sizes", rows_of(kSizeClassNames)},
       {"dtensors",
        {"0-d", "shape agreed", "source not 0", "strided local", "borrowed local", "cast",
-        "fold in any order", "pending input"}},
+        "fold in any order", "pending input", "sizes agreed", "rank outside", "in a list"}},
+      {"mesh_moves", between},
+      {"checkpoints", between},
+      {"layout_cases", {"all", "between meshes", "chosen shards", "save and load", "list"}},
   };
 }
 
@@ -181,6 +194,24 @@ void add_part(StepRows& seen, const Plan& plan, int index, int rank) {
   }
 }
 
+// For a step that leaves its input's mesh.
+void add_mesh_move(StepRows& seen, const LayoutProgram& program, const LayoutStep& step,
+                   const Stage& from, const Stage& to) {
+  const std::string_view section = step.saves() ? "checkpoints" : "mesh_moves";
+  const auto common =
+      std::ranges::count_if(from.mesh.ranks, [&](int rank) { return to.mesh.contains(rank); });
+  const auto involved = from.mesh.size() + to.mesh.size() - common;
+  seen.add(section, common == involved ? "same ranks" : common > 0 ? "overlapping" : "disjoint");
+  seen.add(section, "idle rank", involved < program.mesh.size());
+  seen.add(section, "from partial", places_along(from.mesh, to.folded) > 1);
+  seen.add(section, "to partial", places_along(to.mesh, to.spread) > 1);
+  seen.add(section, "chosen shard",
+           std::ranges::any_of(from.placements, is_chosen) ||
+               std::ranges::any_of(to.placements, is_chosen));
+  seen.add(section, "cast", from.dtype != to.dtype);
+  seen.add("layout_cases", step.saves() ? "save and load" : "between meshes");
+}
+
 void add_layout_step(StepRows& seen, const LayoutProgram& program, const std::vector<Stage>& stages,
                      int index) {
   const LayoutStep& step = program.steps[index];
@@ -193,7 +224,12 @@ void add_layout_step(StepRows& seen, const LayoutProgram& program, const std::ve
   seen.add("dtensors", "source not 0", step.source != 0);
   seen.add("dtensors", "cast", step.cast && step.cast != stages[step.input].dtype);
   seen.add("dtensors", "fold in any order",
-           step.any_order && places_along(program.mesh, stage.folded) > 1);
+           step.any_order && places_along(stages[step.input].mesh, stage.folded) > 1);
+  seen.add("dtensors", "sizes agreed", !step.sizes_given);
+  seen.add("dtensors", "rank outside", stage.mesh.size() < program.mesh.size());
+  seen.add("dtensors", "in a list", step.in_list);
+  seen.add("layout_cases", "all");
+  seen.add("layout_cases", "list", step.in_list);
   if (step.starts()) {
     for (const Holding& holding : program.holdings) {
       seen.add("dtensors", "strided local", holding.has_axis());
@@ -205,8 +241,9 @@ void add_layout_step(StepRows& seen, const LayoutProgram& program, const std::ve
     seen.add("dtensors", "pending input",
              maker.waiting == Waiting::kNever || step.input + maker.lag >= index);
   }
+  if (stage.leaves_mesh) return add_mesh_move(seen, program, step, stages[step.input], stage);
   for (size_t dim = 0; dim < stage.placements.size(); ++dim) {
-    if (program.mesh.shape[dim] == 1) continue;
+    if (stage.mesh.shape[dim] == 1) continue;
     seen.add("moves", move_name(stages[step.input].placements[dim], stage.placements[dim]));
   }
 }
@@ -219,19 +256,21 @@ void add_placements(StepRows& seen, const LayoutProgram& program, const LayoutSt
     seen.add("placements", "partial", placement.is_partial());
     if (placement.is_partial()) seen.add("partial_ops", to_string(placement.op()));
     if (!placement.is_shard()) continue;
-    seen.add("placements", placement.split_factor() > 1 ? "strided shard" : "shard");
+    seen.add("placements", shard_name(placement));
+    seen.add("layout_cases", "chosen shards", is_chosen(placement));
     seen.add("placements", "nested shard", ++cuts[placement.dim()] > 1);
   }
   for (const Placement& written : step.placements) {
     seen.add("placements", "negative dim", written.dim() < 0);
   }
   seen.add("placements", "several partial", partial_dims(stage.placements).size() > 1);
-  // The first rank of the mesh has the largest shard, and the last the smallest.
-  const auto elements_on = [&](int rank) {
-    return product(box_at(program.shape, stage.placements, program.mesh, rank).shape);
-  };
-  const int64_t most = elements_on(program.mesh.ranks.front());
-  const int64_t fewest = elements_on(program.mesh.ranks.back());
+  std::vector<int64_t> elements;
+  for (const int rank : stage.mesh.ranks) {
+    const HeldPart piece = piece_at(program.shape, stage.placements, stage.mesh, rank);
+    elements.push_back(product(piece.shape()));
+    seen.add("placements", "several blocks", !piece.is_one_block());
+  }
+  const auto [fewest, most] = std::ranges::minmax(elements);
   seen.add("placements", "uneven shard", fewest < most);
   seen.add("placements", "empty shard", fewest == 0 && most > 0);
 }
@@ -258,11 +297,15 @@ void Coverage::add(const Plan& plan) {
 
 void Coverage::add(const LayoutProgram& program) {
   const std::vector<Stage> stages = *stages_of(program);
+  std::set<std::string> kinds;
   for (int index = 0; index < std::ssize(stages); ++index, ++steps_) {
     StepRows seen;
     add_layout_step(seen, program, stages, index);
     add_placements(seen, program, program.steps[index], stages[index]);
-    for (const auto& row : seen.rows) ++counts_[row];
+    for (const auto& row : seen.rows) {
+      // One section counts programs, and not steps.
+      if (row.first != "layout_cases" || kinds.insert(row.second).second) ++counts_[row];
+    }
   }
 }
 

@@ -129,9 +129,10 @@ LayoutProgram generate_layouts(const GeneratorOptions& options, int64_t index) {
     LayoutProgram program = draw_layout_program(random, mesh);
     const absl::StatusOr<std::vector<Stage>> stages = stages_of(program, options.max_step_bytes);
     if (!stages.ok()) continue;
-    for (int step = 1; step < std::ssize(*stages); ++step) {
-      program.steps[step].any_order = order_is_moot(program, *stages, step) && random.percent(75);
+    for (LayoutStep& step : program.steps) {
+      step.any_order = !step.starts() && !step.saves() && random.percent(75);
     }
+    fix_orders_that_matter(program, *stages);
     return program;
   }
 }
@@ -144,6 +145,7 @@ LayoutProgram generate_corrupted_layouts(const GeneratorOptions& options) {
         random_for(options, Purpose::kDamage, index).below(product(program.terms().stored_shape()));
     // Another order of folding could round the damage away.
     for (LayoutStep& step : program.steps) step.any_order &= !is_inexact(program.dtype);
+    fix_orders_that_matter(program, *stages_of(program));
     if (damage_shows(program)) return program;
   }
 }

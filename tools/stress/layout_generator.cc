@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
+#include "stress/generator.h"
 #include "stress/shapes.h"
 #include "stress/step_generator.h"
 #include "workload/float_format.h"
@@ -16,6 +18,34 @@ namespace {
 constexpr std::array kCastDTypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32,
                                     DType::kFloat64};
 
+// Scales `lengths` so that they add up to `total`.
+Shape scaled_to(Shape lengths, int64_t total) {
+  const int64_t sum = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+  int64_t old_end = 0;
+  int64_t new_end = 0;
+  for (int64_t& length : lengths) {
+    old_end += length;
+    length = (sum == 0 ? total : old_end * total / sum) - new_end;
+    new_end += length;
+  }
+  return lengths;
+}
+
+// For a shard with sections or sizes, after the shards of earlier mesh dims have been fitted.
+Placement with_fitting_lengths(Placements placements, const MeshSpec& mesh, const Shape& shape,
+                               int mesh_dim) {
+  const Placement& shard = placements[mesh_dim];
+  const std::optional<int64_t> length =
+      length_to_cut(shape, with_front_dims(placements, shape.size()), mesh, mesh_dim);
+  if (!length) return Shard(shard.dim());
+  Shape lengths(listed_lengths(shard).begin(), listed_lengths(shard).end());
+  if (shard.kind() == Placement::Kind::kSectionShard) {
+    return SectionShard(shard.dim(), scaled_to(lengths, *length), shard.units());
+  }
+  lengths.resize(mesh.shape[mesh_dim]);
+  return SizedShard(shard.dim(), scaled_to(lengths, *length));
+}
+
 class LayoutGenerator {
  public:
   LayoutGenerator(Random& random, const MeshSpec& mesh) : random_(random), mesh_(mesh) {}
@@ -24,6 +54,7 @@ class LayoutGenerator {
     program_.mesh = mesh_;
     program_.dtype = random_.percent(30) ? random_.one_of(kCastDTypes) : random_.one_of(kAllDTypes);
     draw_global_shape();
+    if (random_.percent(55)) draw_meshes();
     draw_first_step();
     const int steps = random_.between(first().call == LayoutCall::kFromLocal ? 2 : 1, 6);
     while (std::ssize(program_.steps) < steps) draw_next_step();
@@ -52,6 +83,33 @@ class LayoutGenerator {
     program_.shape = draw_shape(random_, count, dims);
   }
 
+  // One or two more meshes. The second often has just the ranks that the first lacks.
+  void draw_meshes() {
+    meshes_ = {mesh_};
+    std::vector<int> ranks = random_.permutation(mesh_.size());
+    const int size = draw_mesh_size();
+    add_mesh({ranks.begin(), ranks.begin() + size});
+    if (size < mesh_.size() && random_.percent(50)) {
+      add_mesh({ranks.begin() + size, ranks.end()});
+    } else if (random_.percent(60)) {
+      random_.shuffle(ranks);
+      ranks.resize(draw_mesh_size());
+      add_mesh(std::move(ranks));
+    }
+  }
+
+  // A mesh of one rank exercises little, and so is rare.
+  int draw_mesh_size() {
+    const bool few = mesh_.size() <= 2 || random_.percent(15);
+    return random_.between(few ? 1 : 2, mesh_.size());
+  }
+
+  void add_mesh(std::vector<int> ranks) {
+    if (random_.percent(50)) std::ranges::sort(ranks);
+    meshes_.push_back(draw_mesh(Random(random_.bits()), static_cast<int>(ranks.size())));
+    meshes_.back().ranks = std::move(ranks);
+  }
+
   // Unset for a dtype that cannot be reduced.
   std::optional<ReduceOp> draw_op() {
     if (is_float8(program_.dtype)) return std::nullopt;
@@ -61,10 +119,30 @@ class LayoutGenerator {
     }
   }
 
-  std::vector<Placement> draw_placements(int chance_of_partial) {
+  // Sections and sizes are only proportions, until `fit_shards` scales them.
+  Placement draw_chosen_shard(int dim, int64_t length, int coordinates) {
+    const auto draw_unit = [&] {
+      return 1 + random_.below(random_.percent(70) ? int64_t{3} : length + 1);
+    };
+    const int kind = random_.below(3);
+    if (kind == 0) return UnitShard(dim, draw_unit());
+    Shape lengths(kind == 1 ? coordinates : random_.between(1, 4));
+    for (int64_t& part : lengths) part = random_.below(7);
+    if (kind == 1) return SizedShard(dim, lengths);
+    Shape units(random_.percent(50) ? 1 : lengths.size());
+    std::ranges::generate(units, draw_unit);
+    return SectionShard(dim, lengths, units);
+  }
+
+  // Gives the last step its placements, and perhaps a mesh.
+  void draw_layout(int chance_of_partial) {
+    LayoutStep& step = program_.steps.back();
+    if (!meshes_.empty() && random_.percent(75)) step.mesh = random_.one_of(meshes_);
+    const MeshSpec& mesh = program_.mesh_of(static_cast<int>(program_.steps.size()) - 1);
     // Most steps keep the op, so that terms stay unreduced along some mesh dims.
     if (!op_ || random_.percent(25)) op_ = draw_op();
-    std::vector<Placement> placements(mesh_.shape.size());
+    std::vector<Placement>& placements = step.placements;
+    placements.resize(mesh.shape.size());
     // One favoured dim makes nested and strided shards common.
     const int favoured = random_.below(std::max(ndim(), 1));
     for (Placement& placement : placements) {
@@ -75,37 +153,62 @@ class LayoutGenerator {
         const int written = random_.percent(30) ? dim - ndim() : dim;
         const bool strided = random_.percent(&placement == &placements.back() ? 5 : 45);
         placement = strided ? Placement(StridedShard(written, 1)) : Shard(written);
+        if (strided || !random_.percent(45)) continue;
+        placement = draw_chosen_shard(written, program_.shape[dim],
+                                      mesh.shape[&placement - placements.data()]);
       }
     }
-    fit_strided_shards(placements, mesh_, ndim());
-    return placements;
+    fit_shards(placements, mesh, program_.shape);
   }
 
   void draw_first_step() {
-    LayoutStep step;
+    LayoutStep& step = program_.steps.emplace_back();
     if (random_.percent(30)) {
       step.call = LayoutCall::kDistribute;
-      step.source = random_.below(mesh_.size());
-    } else {
-      step.agree = random_.percent(50);
-      step.shape_given = !step.agree || random_.percent(40);
+      draw_layout(10);
+      step.source = random_.below(program_.mesh_of(0).size());
+      return;
     }
-    step.placements = draw_placements(step.call == LayoutCall::kFromLocal ? 35 : 10);
-    program_.steps.push_back(std::move(step));
+    draw_layout(35);
+    step.agree = random_.percent(50);
+    step.shape_given = !step.agree || random_.percent(40);
+    const auto is_sized = [](const Placement& placement) { return !placement.sizes().empty(); };
+    step.sizes_given =
+        !step.agree || std::ranges::none_of(step.placements, is_sized) || random_.percent(30);
   }
 
   void draw_next_step() {
     using enum LayoutCall;
-    LayoutStep step = {.call =
-                           random_.one_of(std::array{kRedistribute, kRedistribute, kRedistribute,
-                                                     kRedistribute, kUnshard, kFullTensor})};
-    const int count = static_cast<int>(program_.steps.size());
-    step.input = random_.percent(70) ? count - 1 : random_.below(count);
+    const int index = static_cast<int>(program_.steps.size());
+    LayoutStep& step = program_.steps.emplace_back();
+    step.call =
+        random_.one_of(std::array{kRedistribute, kRedistribute, kRedistribute, kRedistribute,
+                                  kRedistribute, kSaveAndLoad, kUnshard, kFullTensor});
+    step.input = random_.percent(65) ? index - 1 : random_.below(index);
     while (program_.steps[step.input].call == kFullTensor) --step.input;
-    if (step.call == kUnshard) step.kept = random_.one_of(mesh_.names);
-    if (step.call == kRedistribute) step.placements = draw_placements(20);
+    if (step.call == kUnshard) step.kept = random_.one_of(program_.mesh_of(index).names);
+    if ((step.call == kUnshard && !kept_shard_fits(index)) ||
+        (step.saves() && !can_save(program_.dtype))) {
+      step = {.call = kRedistribute, .input = step.input};
+    }
+    if (step.takes_placements()) draw_layout(20);
+    step.cast = program_.steps[index - 1].cast;
+    step.in_list = program_.can_join_list(index) && random_.percent(80);
+    if (step.in_list) return;
+    step.cast.reset();
     if (is_real(program_.dtype) && random_.percent(30)) step.cast = random_.one_of(kCastDTypes);
-    program_.steps.push_back(std::move(step));
+  }
+
+  // False if an unshard would keep sections or sizes that cut only a part of their dim.
+  bool kept_shard_fits(int index) const {
+    const int kept = index_of(program_.mesh_of(index).names, program_.steps[index].kept);
+    // An earlier unshard has made the same check, or has replicated the mesh dim.
+    const LayoutStep& maker = program_.steps[program_.steps[index].input];
+    if (!maker.takes_placements()) return true;
+    const Placement shard = with_front_dims(maker.placements, ndim())[kept];
+    const Dims lengths = listed_lengths(shard);
+    return lengths.empty() || std::accumulate(lengths.begin(), lengths.end(), int64_t{0}) ==
+                                  program_.shape[shard.dim()];
   }
 
   void draw_values() {
@@ -121,8 +224,8 @@ class LayoutGenerator {
   Holding draw_holding(int rank) {
     Holding holding = {.stream = random_.below(kStreamCount)};
     holding.result_stream = random_.percent(50) ? holding.stream : random_.below(kStreamCount);
-    if (first().call == LayoutCall::kDistribute && mesh_.ranks[first().source] != rank &&
-        random_.percent(50)) {
+    if (first().call == LayoutCall::kDistribute &&
+        program_.mesh_of(0).ranks[first().source] != rank && random_.percent(50)) {
       holding.storage = Storage::kMeta;
       return holding;
     }
@@ -167,6 +270,8 @@ class LayoutGenerator {
 
   Random& random_;
   const MeshSpec& mesh_;
+  // What steps may name. Empty if the program stays on `mesh_`.
+  std::vector<MeshSpec> meshes_;
   LayoutProgram program_;
   std::optional<ReduceOp> op_;
 };
@@ -179,9 +284,9 @@ LayoutProgram draw_layout_program(Random& random, const MeshSpec& mesh) {
 
 bool order_is_moot(const LayoutProgram& program, const std::vector<Stage>& stages, int step) {
   const Stage& stage = stages[step];
-  const int terms = places_along(program.mesh, stage.folded);
-  if (terms == 1) return true;
   const int input = program.steps[step].input;
+  const int terms = places_along(stages[input].mesh, stage.folded);
+  if (terms == 1) return true;
   const ReduceOp op = stages[input].placements[stage.folded[0]].op();
   if (!order_matters(stage.dtype, op)) return true;
   // Only the first terms are known to be exact, and only until a cast rounds them.
@@ -193,12 +298,32 @@ bool order_is_moot(const LayoutProgram& program, const std::vector<Stage>& stage
          terms <= kMostExactTerms;
 }
 
-void fit_strided_shards(std::vector<Placement>& placements, const MeshSpec& mesh, size_t ndim) {
-  for (int mesh_dim = static_cast<int>(placements.size()); mesh_dim-- > 0;) {
+void fix_orders_that_matter(LayoutProgram& program, const std::vector<Stage>& stages) {
+  for (int index = 1; index < std::ssize(stages); ++index) {
+    if (order_is_moot(program, stages, index)) continue;
+    LayoutStep& step = program.steps[index];
+    step.any_order = false;
+    if (step.saves()) step.call = LayoutCall::kRedistribute;
+  }
+}
+
+LayoutProgram without_saves(LayoutProgram program) {
+  for (LayoutStep& step : program.steps) {
+    if (step.saves()) step.call = LayoutCall::kRedistribute;
+  }
+  return program;
+}
+
+void fit_shards(std::vector<Placement>& placements, const MeshSpec& mesh, const Shape& shape) {
+  for (int mesh_dim = 0; mesh_dim < std::ssize(placements); ++mesh_dim) {
     Placement& placement = placements[mesh_dim];
-    if (!is_strided(placement)) continue;
-    const int factor = fitting_split_factor(with_front_dims(placements, ndim), mesh, mesh_dim);
-    placement = StridedShard(placement.dim(), factor);
+    if (is_strided(placement)) {
+      placement = StridedShard(
+          placement.dim(),
+          fitting_split_factor(with_front_dims(placements, shape.size()), mesh, mesh_dim));
+    } else if (!listed_lengths(placement).empty()) {
+      placement = with_fitting_lengths(placements, mesh, shape, mesh_dim);
+    }
   }
 }
 

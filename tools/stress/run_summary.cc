@@ -27,6 +27,7 @@ std::string junit_of(const RunSummary& run, const char* suite, const char* class
   using detail::text;
   const std::vector<FailureAccount>& failures = run.failures;
   const bool shows_passes = run.passed > 0 || failures.empty();
+  const bool shows_skip = run.cases_without_saves > 0;
   const std::string seconds = absl::StrFormat("%.3f", absl::ToDoubleSeconds(run.elapsed));
   std::string xml =
       absl::StrFormat(R"(<?xml version="1.0" encoding="UTF-8"?>
@@ -34,7 +35,8 @@ std::string junit_of(const RunSummary& run, const char* suite, const char* class
   <testsuite name="%s" tests="%d" failures="%d" errors="0" time="%s">
     <properties>
 )",
-                      suite, failures.size() + (shows_passes ? 1 : 0), failures.size(), seconds);
+                      suite, failures.size() + (shows_passes ? 1 : 0) + (shows_skip ? 1 : 0),
+                      failures.size(), seconds);
   xml += xml_property("seed", text(run.seed)) + xml_property("ranks", text(run.ranks)) +
          xml_property("passed", text(run.passed));
   if (run.platform) {
@@ -46,6 +48,10 @@ std::string junit_of(const RunSummary& run, const char* suite, const char* class
   if (shows_passes) {
     xml += text(test_case, passes, " on ", run.ranks, R"( ranks" time=")", seconds, "\">",
                 run.interrupted ? R"(<skipped message="interrupted"/>)" : "", "</testcase>\n");
+  }
+  if (shows_skip) {
+    xml += text(test_case, R"(save_and_load"><skipped message=")", xml_text(run.saves_left_out()),
+                "\"/></testcase>\n");
   }
   for (const FailureAccount& failure : failures) {
     xml += text(test_case, xml_text(failure.id), "\">\n", R"(      <failure type=")", failure.kind,
@@ -75,7 +81,16 @@ Json RunSummary::json() const {
   if (platform) json.set("backend", platform->backend).set("device", platform->device);
   json.set("passed", passed).set("failed", failures.size()).set("failures", list);
   json.set("interrupted", interrupted).set("seconds", absl::ToDoubleSeconds(elapsed));
+  if (cases_without_saves > 0) {
+    json.set("saves_left_out",
+             Json::object({{"cases", cases_without_saves}, {"cause", no_saves_cause}}));
+  }
   return json;
+}
+
+std::string RunSummary::saves_left_out() const {
+  return detail::text("Left save_and_load out of ", counted(cases_without_saves, "case"), ": ",
+                      no_saves_cause);
 }
 
 int RunSummary::finish(const StressOptions& options, const char* suite, const char* class_name,

@@ -33,6 +33,8 @@ struct RunSummary {
   static absl::StatusOr<RunSummary> begin(const StressOptions& options, int ranks);
 
   Json json() const;
+  // The report's line about `cases_without_saves`.
+  std::string saves_left_out() const;
   // Writes the JUnit file, if the options ask for one, and returns the exit status. `status` is an
   // error that cut the run short. One test case stands for all that passed, of which there may be
   // millions. `passes` names them, such as "programs".
@@ -48,6 +50,9 @@ struct RunSummary {
   std::vector<FailureAccount> failures = {};
   absl::Duration elapsed = {};
   bool interrupted = false;
+  // The cases that ran without their save_and_load steps, and why.
+  int64_t cases_without_saves = 0;
+  std::string no_saves_cause = {};
 };
 
 // Rewrites a line on standard error in place, if that is a terminal. An empty `line` clears it.

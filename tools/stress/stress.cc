@@ -12,6 +12,7 @@
 #include "stress/coverage.h"
 #include "stress/failure.h"
 #include "stress/generator.h"
+#include "stress/layout_generator.h"
 #include "workload/layouts/layout_json.h"
 #include "workload/program/program_json.h"
 
@@ -50,6 +51,21 @@ std::string progress_line(const StressOptions& options, const RunSummary& run) {
                           : text(run.passed, " of ", options.cases, " cases passed, ", elapsed);
 }
 
+// Where the ranks share no folder and the user named none, `program` loses its saves.
+Verdict run_layouts(const StressOptions& options, Job& job, LayoutProgram& program,
+                    const std::string& id, RunSummary& run) {
+  if (run.cases_without_saves == 0 || !program.saves()) {
+    Verdict verdict = job.run(program_line(program, id));
+    if (verdict.kind != Verdict::Kind::kNoSharedFolder || !options.job.shared_folder.empty()) {
+      return verdict;
+    }
+    run.no_saves_cause = verdict.message;
+  }
+  ++run.cases_without_saves;
+  program = without_saves(std::move(program));
+  return job.run(program_line(program, id));
+}
+
 void run_cases(const StressOptions& options, Job& job, StressReport& report) {
   RunSummary& run = report.run;
   const GeneratorOptions generator = {.ranks = run.ranks,
@@ -58,13 +74,17 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
                                       .on_gpus = run.platform->device != "cpu"};
   const absl::Duration start = detail::monotonic_now();
   absl::Duration next_progress;
+  const auto case_id = [&] { return text("seed-", run.seed, "-case-", run.passed); };
   // Returns whether the case passed. `covered` is `program` in the form that Coverage takes.
-  const auto run_case = [&](const auto& program, const auto& covered) {
-    const std::string id = text("seed-", run.seed, "-case-", run.passed);
-    const Verdict verdict = job.run(program_line(program, id));
+  const auto judge = [&](const auto& program, const auto& covered, const Verdict& verdict) {
+    const std::string id = case_id();
     run.elapsed = detail::monotonic_now() - start;
     run.interrupted = verdict.interrupted();
     if (run.interrupted) return false;
+    if (verdict.kind == Verdict::Kind::kNoSharedFolder) {
+      report.failure = {.id = id, .verdict = verdict};
+      return false;
+    }
     report.coverage.add(covered);
     if (verdict.passed()) return true;
     show_progress(text(id, " failed; shrinking it"));
@@ -78,12 +98,13 @@ void run_cases(const StressOptions& options, Job& job, StressReport& report) {
     const bool corrupt = options.corrupt && index == 0;
     // Every fourth case is a layout program.
     if ((run.seed + index) % 4 == 0) {
-      const LayoutProgram program =
+      LayoutProgram program =
           corrupt ? generate_corrupted_layouts(generator) : generate_layouts(generator, index);
-      if (!run_case(program, program)) return;
+      const Verdict verdict = run_layouts(options, job, program, case_id(), run);
+      if (!judge(program, program, verdict)) return;
     } else {
       const Plan plan = corrupt ? generate_corrupted(generator) : generate(generator, index);
-      if (!run_case(plan.program(), plan)) return;
+      if (!judge(plan.program(), plan, job.run(program_line(plan.program(), case_id())))) return;
     }
     ++run.passed;
     if (run.elapsed < next_progress) continue;
@@ -113,6 +134,7 @@ int conclude(const StressOptions& options, StressReport& report) {
       std::cout << absl::StrFormat("\nCovered in %d steps and %.1f s:\n%s\n", coverage.steps(),
                                    absl::ToDoubleSeconds(run.elapsed), coverage.table());
     }
+    if (run.cases_without_saves > 0) std::cout << printable(run.saves_left_out()) << '\n';
     if (failure) std::cout << run.failures[0].text();
     if (run.interrupted) std::cout << "Interrupted.\n";
     std::cout << run.passed << " passed, " << run.failures.size() << " failed" << std::endl;
@@ -146,7 +168,7 @@ int stress(const StressOptions& options, Job& job) {
       << std::endl;
   run_cases(options, job, report);
   show_progress("");
-  if (report.failure) save_case(options, *report.failure);
+  if (report.failure && !report.failure->line.empty()) save_case(options, *report.failure);
   if (const absl::Status stopped = job.stop(); !stopped.ok() && !report.failure) {
     report.failure = job_failure("end", stopped);
   }

@@ -115,7 +115,8 @@ void add_fault_flags(CLI::App& parser, faults::FaultOptions& options) {
               "--faults", read_kinds,
               "Run trials that each kill, stall or mismatch one rank, or cut the network")
           ->type_name("KIND,...")
-          ->excludes("--failure-file");
+          ->excludes("--failure-file")
+          ->excludes("--shared-folder");
   add_integer_flag(parser, "--trial", options.trial, int64_t{0},
                    std::numeric_limits<int64_t>::max(), "Run only this trial")
       ->needs(kinds)

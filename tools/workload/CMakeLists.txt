@@ -37,6 +37,7 @@ target_sources(
           collective_case.cc
           dtensor_case.cc
           expectation.cc
+          job/case_folder.cc
           job/case_runner.cc
           job/job.cc
           job/message_socket.cc

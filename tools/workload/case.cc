@@ -24,15 +24,20 @@ struct Op {
 
 Case read_program_case(const Field& line, const MeshSpec& mesh) {
   auto body = [plan = line.require(Plan::of(read_program(line, mesh)))](
-                  const DeviceMesh& devices, int rank) { return run_program(devices, rank, plan); };
+                  const DeviceMesh& devices, int rank, const std::string& /*folder*/) {
+    return run_program(devices, rank, plan);
+  };
   return {mesh, std::move(body)};
 }
 
 Case read_layout_program_case(const Field& line, const MeshSpec& mesh) {
-  auto body = [program = read_layout_program(line, mesh)](const DeviceMesh& devices, int rank) {
-    return run_layout_program(devices, rank, program);
+  LayoutProgram program = read_layout_program(line, mesh);
+  const bool saves = program.saves();
+  auto body = [program = std::move(program)](const DeviceMesh& devices, int rank,
+                                             const std::string& folder) {
+    return run_layout_program(devices, rank, program, folder);
   };
-  return {mesh, std::move(body)};
+  return {.mesh = mesh, .body = std::move(body), .needs_folder = saves};
 }
 
 Case read_backward(const Field& line, const MeshSpec& mesh) {

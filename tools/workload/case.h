@@ -15,16 +15,20 @@
 
 namespace funcol::tools {
 
-// Does one rank's side of a case. A wrong result is kDataLoss.
-using CaseBody = std::function<absl::Status(const DeviceMesh& mesh, int rank)>;
+// Does one rank's side of a case. A wrong result is kDataLoss. If the case has `needs_folder`,
+// `folder` is an empty one that all its ranks share.
+using CaseBody =
+    std::function<absl::Status(const DeviceMesh& mesh, int rank, const std::string& folder)>;
+using MeshCheck = std::function<absl::Status(const DeviceMesh& mesh)>;
 
 struct Case {
   MeshSpec mesh;
   CaseBody body;
   // If every rank should refuse the call: checks afterwards that its groups are still usable.
-  CaseBody check_usable = {};
+  MeshCheck check_usable = {};
   // The most collectives that a rank may issue, if the case says.
   std::optional<int> peer_collectives = {};
+  bool needs_folder = false;
 };
 
 struct ParsedLine {

@@ -96,7 +96,8 @@ Case read_collective(Collective call, const Field& line, const MeshSpec& mesh) {
   }
   const Expectation expectation(line, mesh.size());
 
-  const auto body = [=](const DeviceMesh& devices, int rank) -> absl::Status {
+  const auto body = [=](const DeviceMesh& devices, int rank,
+                        const std::string& /*folder*/) -> absl::Status {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, devices.group(dim));
     // An error here must not pass for the call's refusal.
     Tensors tensors;
@@ -113,10 +114,10 @@ Case read_collective(Collective call, const Field& line, const MeshSpec& mesh) {
     }
     return absl::OkStatus();
   };
-  const auto check_usable = [dim](const DeviceMesh& devices, int /*rank*/) {
+  const auto check_usable = [dim](const DeviceMesh& devices) {
     return barrier({devices, dim}).wait();
   };
-  return {mesh, body, expectation.is_refusal() ? check_usable : CaseBody()};
+  return {mesh, body, expectation.is_refusal() ? check_usable : MeshCheck()};
 }
 
 }  // namespace funcol::tools

@@ -47,7 +47,7 @@ DTensorArguments read_dtensor_arguments(DTensorCall call, const Field& args, con
   }
 }
 
-absl::Status check_groups_usable(const DeviceMesh& mesh, int /*rank*/) {
+absl::Status check_groups_usable(const DeviceMesh& mesh) {
   absl::Status status = barrier({mesh, mesh.names()}).wait();
   for (int dim = 0; dim < mesh.ndim(); ++dim) status.Update(barrier({mesh, dim}).wait());
   return status;
@@ -65,7 +65,8 @@ Case read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& mesh
           ? read_placements(line["expect_placements"])
           : arguments.to;
 
-  const auto body = [=](const DeviceMesh& devices, int rank) -> absl::Status {
+  const auto body = [=](const DeviceMesh& devices, int rank,
+                        const std::string& /*folder*/) -> absl::Status {
     FUNCOL_ASSIGN_OR_RETURN(const ProcessGroup group, devices.group(0));
     FUNCOL_ASSIGN_OR_RETURN(const Tensor input, to_tensor(inputs[rank][0], {group.device()}));
     const auto operand = [&] {
@@ -92,7 +93,7 @@ Case read_dtensor_case(DTensorCall call, const Field& line, const MeshSpec& mesh
     FUNCOL_RETURN_IF_ERROR(check(result->to_local()));
     return compare_layout(result->shape(), result->placements(), shape, placements);
   };
-  return {mesh, body, expectation.is_refusal() ? check_groups_usable : CaseBody()};
+  return {mesh, body, expectation.is_refusal() ? check_groups_usable : MeshCheck()};
 }
 
 }  // namespace funcol::tools

@@ -51,6 +51,19 @@ absl::StatusOr<MeshSpec> MeshSpec::make(std::vector<std::string> names, std::vec
   return MeshSpec{std::move(names), std::move(shape), std::move(ranks)};
 }
 
+absl::StatusOr<MeshSpec> MeshSpec::make_within(int world, std::vector<std::string> names,
+                                               std::vector<int> shape, std::vector<int> ranks) {
+  FUNCOL_ASSIGN_OR_RETURN(MeshSpec mesh, make(std::move(names), std::move(shape)));
+  if (ranks.empty()) ranks = mesh.ranks;
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  if (ranks.size() != mesh.ranks.size() || distinct.size() != ranks.size() ||
+      *distinct.begin() < 0 || *distinct.rbegin() >= world) {
+    return invalid("the mesh needs ", mesh.size(), " different ranks, from 0 to ", world - 1);
+  }
+  mesh.ranks = std::move(ranks);
+  return mesh;
+}
+
 std::vector<int> MeshSpec::coordinate(int rank) const {
   std::vector<int> result(shape.size());
   int place = index_of(ranks, rank);

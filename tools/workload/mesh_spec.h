@@ -25,8 +25,12 @@ struct MeshSpec {
   // Checks its arguments. Empty `ranks` stands for every rank in ascending order.
   static absl::StatusOr<MeshSpec> make(std::vector<std::string> names, std::vector<int> shape,
                                        std::vector<int> ranks = {});
+  // As `make`, for a mesh of some of a case's `world` ranks.
+  static absl::StatusOr<MeshSpec> make_within(int world, std::vector<std::string> names,
+                                              std::vector<int> shape, std::vector<int> ranks);
 
   int size() const { return static_cast<int>(ranks.size()); }
+  bool contains(int rank) const { return std::ranges::find(ranks, rank) != ranks.end(); }
   std::vector<int> coordinate(int rank) const;
   // The ranks that differ from `rank` only along `dims`, row-major in the order of `dims`.
   std::vector<int> ranks_along(int rank, const std::vector<int>& dims) const;

@@ -50,7 +50,8 @@ Case read_mesh_view(const Field& line, const MeshSpec& mesh) {
   const Expectation expectation(line, mesh.size());
   const std::vector<std::string> names =
       expectation.is_refusal() ? std::vector<std::string>() : line["expect_names"].strings();
-  const auto body = [=](const DeviceMesh& devices, int rank) -> absl::Status {
+  const auto body = [=](const DeviceMesh& devices, int rank,
+                        const std::string& /*folder*/) -> absl::Status {
     absl::StatusOr<DeviceMesh> view = devices;
     for (size_t step = 0; view.ok() && step < views.size(); ++step) view = views[step](*view);
     FUNCOL_RETURN_IF_ERROR(expectation.check(ranks_and_coordinate(view), rank, Device::cpu()));

@@ -129,17 +129,26 @@ std::vector<Placement> read_placements(const Field& list) {
   return list.list([](const Field& name) { return name.require(parse_placement(name.string())); });
 }
 
-MeshSpec read_mesh(const Field& mesh) {
-  const std::optional<Field> ranks = mesh.find("ranks");
-  if (ranks && ranks->size() == 0) ranks->refuse("is empty");
-  return mesh.require(MeshSpec::make(mesh["names"].strings(), mesh["shape"].integers(),
-                                     ranks ? ranks->integers() : std::vector<int>()));
+MeshSpec read_mesh(const Field& mesh, std::optional<int> world) {
+  const std::optional<Field> listed = mesh.find("ranks");
+  if (listed && listed->size() == 0) listed->refuse("is empty");
+  const std::vector<std::string> names = mesh["names"].strings();
+  const std::vector<int> shape = mesh["shape"].integers();
+  const std::vector<int> ranks = listed ? listed->integers() : std::vector<int>();
+  return mesh.require(world ? MeshSpec::make_within(*world, names, shape, ranks)
+                            : MeshSpec::make(names, shape, ranks));
+}
+
+Json mesh_json(const MeshSpec& mesh) {
+  Json json = Json::object({{"shape", mesh.shape}, {"names", mesh.names}});
+  if (!std::ranges::is_sorted(mesh.ranks) || mesh.ranks.back() >= mesh.size()) {
+    json.set("ranks", mesh.ranks);
+  }
+  return json;
 }
 
 Json case_json(std::string_view id, const MeshSpec& mesh, std::string_view op) {
-  Json dims = Json::object({{"shape", mesh.shape}, {"names", mesh.names}});
-  if (!std::ranges::is_sorted(mesh.ranks)) dims.set("ranks", mesh.ranks);
-  return Json::object({{"format", kCaseFormat}, {"id", id}, {"mesh", dims}, {"op", op}});
+  return Json::object({{"format", kCaseFormat}, {"id", id}, {"mesh", mesh_json(mesh)}, {"op", op}});
 }
 
 }  // namespace funcol::tools

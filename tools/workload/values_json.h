@@ -33,7 +33,9 @@ std::vector<std::vector<Array>> read_inputs(const Field& line, int ranks, bool o
 
 std::vector<Placement> read_placements(const Field& list);
 
-MeshSpec read_mesh(const Field& mesh);
+// With `world`, the mesh may have only some of that many ranks.
+MeshSpec read_mesh(const Field& mesh, std::optional<int> world = {});
+Json mesh_json(const MeshSpec& mesh);
 // The keys that every case has.
 Json case_json(std::string_view id, const MeshSpec& mesh, std::string_view op);
 

@@ -1,9 +1,11 @@
 #include "workload/job/case_runner.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <malloc.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <numeric>
 #include <utility>
 
@@ -12,6 +14,7 @@
 #include "funcol/process_group/allocator.h"
 #include "funcol/trace.h"
 #include "workload/compare.h"
+#include "workload/job/case_folder.h"
 
 namespace funcol::tools {
 namespace {
@@ -44,9 +47,9 @@ absl::Status check_length(int64_t length) {
 
 // Sets `collectives` to the number of collectives that the case issued among several ranks.
 absl::Status run_and_count(const Case& parsed, const DeviceMesh& mesh, int rank,
-                           std::optional<int>& collectives) {
+                           const std::string& folder, std::optional<int>& collectives) {
   const TraceScope scope;
-  absl::Status status = parsed.body(mesh, rank);
+  absl::Status status = parsed.body(mesh, rank, folder);
   const Trace trace = scope.trace();
   collectives = static_cast<int>(std::ranges::count_if(trace.calls(), [](const TracedCall& call) {
     return call.collective && call.ranks->size() > 1;
@@ -73,17 +76,19 @@ CaseRunner::CaseRunner(const ProcessGroup& world, JobOptions options)
 
 void CaseRunner::lead(const MessageSocket& driver) {
   bool lost = false;
-  const auto run = [&](const std::string& line) -> Verdict {
+  const auto run = [&](const std::string& request) -> Verdict {
     if (lost) return {kLostRank, -1, "not run, since the job has lost a rank"};
+    const std::string folder = request.substr(0, request.find('\0'));
+    const std::string line = request.substr(folder.size() + 1);
     const absl::Status shared = share_line(line).status();
     const absl::StatusOr<Verdict> verdict =
-        shared.ok() ? run_together(parse_case(line).outcome) : shared;
+        shared.ok() ? run_together(parse_case(line).outcome, folder) : shared;
     lost = !verdict.ok();
     return lost ? verdict_of(kLostRank, verdict.status()) : *verdict;
   };
   while (true) {
-    const absl::StatusOr<std::string> line = driver.receive(absl::InfiniteDuration());
-    if (!line.ok() || !driver.send(encode(run(*line))).ok()) break;
+    const absl::StatusOr<std::string> request = driver.receive(absl::InfiniteDuration());
+    if (!request.ok() || !driver.send(encode(run(*request))).ok()) break;
   }
   // If this fails the other ranks have seen the same error, and have stopped following.
   if (!lost) share_line("").IgnoreError();
@@ -99,7 +104,7 @@ absl::Status CaseRunner::follow() {
     if (line->empty()) return status;
     const ParsedLine parsed = parse_case(*line);
     id = parsed.id;
-    status = run_together(parsed.outcome).status();
+    status = run_together(parsed.outcome, "").status();
   }
   return detail::with_context(
       status, text("rank ", world_.rank(), " lost the job; its last case was ", Json(id).text()));
@@ -116,8 +121,18 @@ absl::StatusOr<std::string> CaseRunner::share_line(std::string line) const {
   return line;
 }
 
-absl::StatusOr<Verdict> CaseRunner::run_together(const absl::StatusOr<Case>& parsed) {
-  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Verdict> verdicts, share_verdicts(run_here(parsed)));
+absl::StatusOr<Verdict> CaseRunner::run_together(const absl::StatusOr<Case>& parsed,
+                                                 std::string folder) {
+  // A job that falls apart may have lost its driver too.
+  absl::Cleanup on_loss = [&folder] { remove_case_folder(folder); };
+  Verdict ready;
+  if (parsed.ok() && parsed->needs_folder) {
+    FUNCOL_ASSIGN_OR_RETURN(ready, share_folder(folder, parsed->mesh.size()));
+  }
+  if (!ready.passed()) return ready;
+  FUNCOL_ASSIGN_OR_RETURN(const std::vector<Verdict> verdicts,
+                          share_verdicts(run_here(parsed, folder)));
+  std::move(on_loss).Cancel();
   if (++cases_run_ % kCasesBetweenTrims == 0) return_freed_memory();
   Verdict summary = summarise(verdicts);
   if (!summary.passed()) {
@@ -128,7 +143,22 @@ absl::StatusOr<Verdict> CaseRunner::run_together(const absl::StatusOr<Case>& par
   return summary;
 }
 
-Verdict CaseRunner::run_here(const absl::StatusOr<Case>& parsed) {
+absl::StatusOr<Verdict> CaseRunner::share_folder(std::string& folder, int ranks) const {
+  const int rank = world_.rank();
+  std::string problem(rank == 0 ? make_case_folder(folder).message() : "");
+  FUNCOL_ASSIGN_OR_RETURN(folder, share_line(folder));
+  if (problem.empty() && rank < ranks && !sees_case_folder(folder)) {
+    problem = text("rank ", rank, " does not see what rank 0 puts in ",
+                   std::filesystem::path(folder).parent_path().string());
+  }
+  problem += problem.empty() ? "" : "; give --shared-folder a folder that all ranks share";
+  FUNCOL_ASSIGN_OR_RETURN(
+      const std::vector<Verdict> verdicts,
+      share_verdicts(problem.empty() ? Verdict() : Verdict{kNoSharedFolder, rank, problem}));
+  return *std::ranges::max_element(verdicts, {}, &Verdict::kind);
+}
+
+Verdict CaseRunner::run_here(const absl::StatusOr<Case>& parsed, const std::string& folder) {
   if (!parsed.ok()) return verdict_of(kInvalidCase, parsed.status());
   if (parsed->mesh.size() > size()) {
     return {kInvalidCase, -1,
@@ -137,9 +167,10 @@ Verdict CaseRunner::run_here(const absl::StatusOr<Case>& parsed) {
   absl::Status status = use_mesh(parsed->mesh);
   std::optional<int> collectives;
   if (status.ok() && mesh_) {
-    status = parsed->peer_collectives ? run_and_count(*parsed, *mesh_, world_.rank(), collectives)
-                                      : parsed->body(*mesh_, world_.rank());
-    if (parsed->check_usable) status.Update(parsed->check_usable(*mesh_, world_.rank()));
+    status = parsed->peer_collectives
+                 ? run_and_count(*parsed, *mesh_, world_.rank(), folder, collectives)
+                 : parsed->body(*mesh_, world_.rank(), folder);
+    if (parsed->check_usable) status.Update(parsed->check_usable(*mesh_));
   }
   Verdict verdict = verdict_on_rank(world_.rank(), status);
   verdict.collectives = collectives;

@@ -23,7 +23,7 @@ class CaseRunner {
   int size() const { return world_.size(); }
 
   // On rank 0: runs the driver's cases on all ranks until the driver hangs up, and then makes
-  // `follow` return on the other ranks.
+  // `follow` return on the other ranks. A request is a CaseFolder's path, a NUL and a case's line.
   void lead(const MessageSocket& driver);
   // On the other ranks: runs what rank 0 leads. An error means that the job fell apart.
   absl::Status follow();
@@ -32,8 +32,11 @@ class CaseRunner {
   // Every rank gets rank 0's `line`.
   absl::StatusOr<std::string> share_line(std::string line) const;
   // An error means that the world's group has failed, and so the job is lost.
-  absl::StatusOr<Verdict> run_together(const absl::StatusOr<Case>& parsed);
-  Verdict run_here(const absl::StatusOr<Case>& parsed);
+  // Only rank 0 knows `folder`.
+  absl::StatusOr<Verdict> run_together(const absl::StatusOr<Case>& parsed, std::string folder);
+  // Makes rank 0's `folder`, and tells every rank its path. Passes if the first `ranks` see it.
+  absl::StatusOr<Verdict> share_folder(std::string& folder, int ranks) const;
+  Verdict run_here(const absl::StatusOr<Case>& parsed, const std::string& folder);
   absl::Status use_mesh(const MeshSpec& spec);
   absl::StatusOr<std::vector<Verdict>> share_verdicts(const Verdict& own) const;
 

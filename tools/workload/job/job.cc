@@ -9,6 +9,7 @@
 #include "common/interruption.h"
 #include "funcol/process_group/init.h"
 #include "launch/launcher.h"
+#include "workload/job/case_folder.h"
 #include "workload/job/case_runner.h"
 #include "workload/job/own_ranks.h"
 
@@ -19,9 +20,9 @@ using detail::text;
 using enum Verdict::Kind;
 
 // kCancelled means that the driver was interrupted.
-absl::StatusOr<Verdict> request_verdict(const MessageSocket& leader, std::string_view line,
-                                        absl::Duration limit) {
-  FUNCOL_RETURN_IF_ERROR(leader.send(line, limit));
+absl::StatusOr<Verdict> request_verdict(const MessageSocket& leader, const CaseFolder& folder,
+                                        std::string_view line, absl::Duration limit) {
+  FUNCOL_RETURN_IF_ERROR(leader.send(text(folder.path(), '\0', line), limit));
   FUNCOL_ASSIGN_OR_RETURN(const std::string reply, leader.receive_until_interrupted(limit));
   return decode_verdict(reply);
 }
@@ -57,7 +58,8 @@ class OwnJob final : public Job {
     if (!started.ok()) return verdict_of(kLostRank, started);
     // Rank 0 answers for any other rank that stalls, so this limit is for rank 0 itself.
     const absl::Duration limit = 2 * options_.verdict_timeout();
-    const absl::StatusOr<Verdict> reply = request_verdict(ranks_->to_leader, line, limit);
+    const CaseFolder folder(options_.shared_folder);
+    const absl::StatusOr<Verdict> reply = request_verdict(ranks_->to_leader, folder, line, limit);
     if (absl::IsCancelled(reply.status())) {
       end_ranks(absl::ZeroDuration());
       return verdict_of(kInterrupted, reply.status());
@@ -106,14 +108,19 @@ class OwnJob final : public Job {
 // Another launcher's job, seen from a thread of its rank 0.
 class JoinedJob : public Job {
  public:
-  JoinedJob(MessageSocket to_leader, int size, absl::StatusOr<Platform> platform)
-      : to_leader_(std::move(to_leader)), size_(size), platform_(std::move(platform)) {}
+  JoinedJob(const JobOptions& options, MessageSocket to_leader, int size,
+            absl::StatusOr<Platform> platform)
+      : options_(options),
+        to_leader_(std::move(to_leader)),
+        size_(size),
+        platform_(std::move(platform)) {}
 
   std::optional<int> fixed_size() const override { return size_; }
   absl::StatusOr<Platform> start(int /*ranks*/) override { return platform_; }
   Verdict run(std::string_view line) override {
+    const CaseFolder folder(options_.shared_folder);
     const absl::StatusOr<Verdict> reply =
-        request_verdict(to_leader_, line, absl::InfiniteDuration());
+        request_verdict(to_leader_, folder, line, absl::InfiniteDuration());
     stuck_ = absl::IsCancelled(reply.status());
     return reply.ok() ? *reply : verdict_of(stuck_ ? kInterrupted : kLostRank, reply.status());
   }
@@ -123,6 +130,7 @@ class JoinedJob : public Job {
   bool stuck() const { return stuck_; }
 
  private:
+  const JobOptions& options_;
   MessageSocket to_leader_;
   int size_;
   absl::StatusOr<Platform> platform_;
@@ -130,12 +138,12 @@ class JoinedJob : public Job {
 };
 
 // The driver has a thread of its own, so that it can report while this rank is stuck in a case.
-int lead_joined_job(CaseRunner& runner, const absl::StatusOr<Platform>& platform,
-                    absl::FunctionRef<int(Job&)> drive) {
+int lead_joined_job(const JobOptions& options, CaseRunner& runner,
+                    const absl::StatusOr<Platform>& platform, absl::FunctionRef<int(Job&)> drive) {
   auto ends = MessageSocket::make_pair();
   if (!ends.ok()) return complain(ends.status(), kExitCheckFailed);
   std::future<int> exit_status = std::async(std::launch::async, [&, size = runner.size()] {
-    JoinedJob job(std::move(ends->first), size, platform);
+    JoinedJob job(options, std::move(ends->first), size, platform);
     const int status = drive(job);
     // Reports are flushed, and a stuck rank cannot be torn down.
     if (job.stuck()) std::_Exit(status);
@@ -155,7 +163,7 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   // Launchers stop a job when a rank dies, which is just when there is something to report. A
   // launcher signals every rank, and a rank that ended at once would fail the case in hand.
   catch_interruptions();
-  if (world->rank() == 0) return lead_joined_job(runner, platform_of(*world), drive);
+  if (world->rank() == 0) return lead_joined_job(options, runner, platform_of(*world), drive);
   // Rank 0's status speaks for the job: were this rank to fail first, it might not get to report.
   const absl::Status served = runner.follow();
   return served.ok() ? kExitGood : complain(served, kExitCheckFailed);

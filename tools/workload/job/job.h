@@ -23,6 +23,8 @@ struct JobOptions {
   absl::Duration timeout = absl::Minutes(1);
   // Whether the ranks are threads of this process.
   bool threads = false;
+  // Where cases that save get their temporary folders; TMPDIR if empty.
+  std::string shared_folder = {};
   // The subcommand that ranks are started with.
   std::string command = {};
   // In a rank that a driver started, the inherited socket that leads to the driver.

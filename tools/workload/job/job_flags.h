@@ -35,6 +35,11 @@ inline void add_job_flags(CLI::App& parser, JobOptions& options) {
       parser, "--timeout", [&options](absl::Duration timeout) { options.timeout = timeout; },
       "How long a call may wait for other ranks (default: " +
           absl::FormatDuration(options.timeout) + ")");
+  parser
+      .add_option("--shared-folder", options.shared_folder,
+                  "A folder that all ranks share, for cases that save (default: TMPDIR)")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->type_name("DIR");
   // An empty group hides the flag from the help.
   parser.add_option(kDriverSocketFlag, options.driver_socket)->group("");
 }

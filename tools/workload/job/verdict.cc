@@ -12,8 +12,9 @@ namespace {
 using detail::text;
 using enum Verdict::Kind;
 
-constexpr std::array<std::string_view, 7> kKindNames = {
-    "passed", "interrupted", "timeout", "error", "wrong_result", "invalid_case", "lost_rank"};
+constexpr std::array<std::string_view, 8> kKindNames = {
+    "passed",       "interrupted",  "timeout",          "error",
+    "wrong_result", "invalid_case", "no_shared_folder", "lost_rank"};
 
 }  // namespace
 

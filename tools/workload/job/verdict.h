@@ -22,6 +22,7 @@ struct Verdict {
     kError,
     kWrongResult,
     kInvalidCase,
+    kNoSharedFolder,
     kLostRank
   };
 

@@ -3,9 +3,11 @@
 
 #include <absl/status/status.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "funcol/mesh/layout.h"
 #include "funcol/mesh/placement.h"
 #include "funcol/tensor.h"
 #include "workload/array.h"
@@ -13,14 +15,35 @@
 
 namespace funcol::tools {
 
-// A block of a global tensor.
-struct Box {
-  Shape offset = {};
-  Shape shape = {};
+// Consecutive indices of one dim.
+struct IndexRun {
+  int64_t start = 0;
+  int64_t length = 0;
+};
+
+// The part of a global tensor that one rank holds.
+struct HeldPart {
+  // For each dim, its indices in rising order. No run is empty or adjoins the next.
+  std::vector<std::vector<IndexRun>> runs = {};
+
+  Shape shape() const;
+  bool is_one_block() const;
+  // What DTensor::shard should give, for a piece that has elements.
+  ShardExtent extent() const;
 };
 
 inline bool is_strided(const Placement& placement) {
   return placement.kind() == Placement::Kind::kStridedShard;
+}
+
+// A UnitShard, a SectionShard or a SizedShard.
+inline bool is_chosen(const Placement& placement) {
+  return placement.kind() >= Placement::Kind::kUnitShard;
+}
+
+// A shard's sections or sizes, which add up to the length that it cuts. Empty for other kinds.
+inline Dims listed_lengths(const Placement& shard) {
+  return shard.sections().empty() ? shard.sizes() : shard.sections();
 }
 
 // Such as "[S(0), R]".
@@ -37,10 +60,17 @@ absl::Status compare_layout(Dims got_shape, Placements got, const Shape& shape, 
 // The split factor that a strided shard on this mesh dim needs.
 int fitting_split_factor(Placements placements, const MeshSpec& mesh, int mesh_dim);
 
-// What a rank holds.
-Box box_at(const Shape& shape, Placements placements, const MeshSpec& mesh, int rank);
+// The length that earlier mesh dims leave to the shard on `mesh_dim`, unless it differs among
+// ranks. The earlier shards must fit.
+std::optional<int64_t> length_to_cut(const Shape& shape, Placements placements,
+                                     const MeshSpec& mesh, int mesh_dim);
 
-Array cut(const Array& whole, const Box& box);
+// What a rank of the mesh holds.
+HeldPart piece_at(const Shape& shape, Placements placements, const MeshSpec& mesh, int rank);
+// The shape of what a rank outside the mesh holds.
+Shape shape_outside(const Shape& shape);
+
+Array cut(const Array& whole, const HeldPart& piece);
 
 // The mesh dims that are Partial.
 std::vector<int> partial_dims(Placements placements);

@@ -47,13 +47,24 @@ LayoutStep read_layout_step(const Field& field, int ranks) {
   LayoutStep step = {.call = field["call"].choice<LayoutCall>(kLayoutCallNames)};
   std::vector<std::string_view> keys = {"call", "ranks"};
   std::vector<std::string_view> rank_keys = {"delay_us"};
-  if (step.takes_placements())
+  if (step.takes_placements()) {
     step.placements = read_placements(field[keys.emplace_back("placements")]);
+    if (const auto mesh = field.find(keys.emplace_back("mesh"))) {
+      mesh->allow_only({"shape", "names", "ranks"});
+      step.mesh = read_mesh(*mesh, ranks);
+    }
+  }
   if (step.call == LayoutCall::kFromLocal) {
     step.agree = field[keys.emplace_back("agree")].boolean();
     step.shape_given = field[keys.emplace_back("shape_given")].boolean();
+    if (const auto given = field.find(keys.emplace_back("sizes_given"))) {
+      step.sizes_given = given->boolean();
+    }
   } else {
     rank_keys.insert(rank_keys.end(), {"waiting", "lag", "check_first"});
+  }
+  if (step.call == LayoutCall::kRedistribute) {
+    step.in_list = read_flag(field, keys.emplace_back("in_list"));
   }
   if (step.call == LayoutCall::kDistribute)
     step.source = field[keys.emplace_back("source")].integer();
@@ -61,7 +72,7 @@ LayoutStep read_layout_step(const Field& field, int ranks) {
   if (!step.starts()) {
     step.input = field[keys.emplace_back("input")].integer();
     if (const auto name = field.find(keys.emplace_back("dtype"))) step.cast = read_dtype(*name);
-    step.any_order = read_flag(field, keys.emplace_back("any_order"));
+    if (!step.saves()) step.any_order = read_flag(field, keys.emplace_back("any_order"));
   }
   field.allow_only(keys);
   step.parts = read_ranks(field, ranks, [&](const Field& part) {
@@ -76,9 +87,12 @@ Json placement_json(const Placement& placement) { return to_string(placement); }
 Json layout_step_json(const LayoutStep& step) {
   Json json = Json::object({{"call", step.name()}});
   if (!step.starts()) json.set("input", step.input);
+  if (step.in_list) json.set("in_list", true);
+  if (step.mesh) json.set("mesh", mesh_json(*step.mesh));
   if (step.takes_placements()) json.set("placements", list_json(step.placements, placement_json));
   if (step.call == LayoutCall::kFromLocal) {
     json.set("agree", step.agree).set("shape_given", step.shape_given);
+    if (!step.sizes_given) json.set("sizes_given", false);
   }
   if (step.call == LayoutCall::kDistribute) json.set("source", step.source);
   if (step.call == LayoutCall::kUnshard) json.set("kept", step.kept);

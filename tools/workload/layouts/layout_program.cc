@@ -18,8 +18,8 @@ bool has_dim(const Shape& shape, int dim) { return dim >= 0 && dim < std::ssize(
 
 absl::StatusOr<std::vector<Placement>> requested_placements(const LayoutProgram& program,
                                                             const LayoutStep& step,
+                                                            const MeshSpec& mesh,
                                                             const Stage& input) {
-  const MeshSpec& mesh = program.mesh;
   if (step.takes_placements()) {
     if (step.placements.size() != mesh.shape.size()) {
       return invalid("it has ", step.placements.size(), " placements for ", mesh.shape.size(),
@@ -29,13 +29,40 @@ absl::StatusOr<std::vector<Placement>> requested_placements(const LayoutProgram&
   }
   std::vector<Placement> placements(mesh.shape.size());
   if (step.call == LayoutCall::kUnshard) {
-    FUNCOL_RETURN_IF_ERROR(mesh.members(0, {step.kept}).status());
+    FUNCOL_RETURN_IF_ERROR(mesh.members(mesh.ranks[0], {step.kept}).status());
     const int kept = index_of(mesh.names, step.kept);
     const Placement& own = input.placements[kept];
     // With the other shards gone, a strided shard becomes a plain shard.
-    placements[kept] = own.is_shard() ? Shard(own.dim()) : own;
+    placements[kept] = is_strided(own) ? Shard(own.dim()) : own;
   }
   return placements;
+}
+
+absl::Status check_chosen_shard(const Shape& shape, const Stage& stage, int mesh_dim) {
+  const Placement& own = stage.placements[mesh_dim];
+  if (own.sections().size() > kMaxSections) {
+    return invalid("a shard has more sections than the limit of ", kMaxSections);
+  }
+  if (std::ranges::any_of(own.units(), [](int64_t unit) { return unit < 1; })) {
+    return invalid(own, " has a unit that is not positive");
+  }
+  if (own.kind() == Placement::Kind::kUnitShard) return absl::OkStatus();
+  if (own.kind() == Placement::Kind::kSizedShard) {
+    if (std::ssize(own.sizes()) != stage.mesh.shape[mesh_dim]) {
+      return invalid(own, " needs ", stage.mesh.shape[mesh_dim], " sizes");
+    }
+  } else if (own.sections().empty() || own.units().size() != own.sections().size()) {
+    return invalid(own, " needs sections, and one unit for all or for each");
+  }
+  const std::optional<int64_t> length =
+      length_to_cut(shape, stage.placements, stage.mesh, mesh_dim);
+  if (!length) return invalid("earlier mesh dims leave parts of different lengths to ", own);
+  absl::int128 sum = 0;
+  for (const int64_t part : listed_lengths(own)) {
+    if (part < 0) return invalid(own, " has a negative length");
+    sum += part;
+  }
+  return sum == *length ? absl::OkStatus() : invalid(own, " does not add up to ", *length);
 }
 
 absl::Status check_placement(const LayoutProgram& program, const Stage& stage, int mesh_dim) {
@@ -52,8 +79,9 @@ absl::Status check_placement(const LayoutProgram& program, const Stage& stage, i
       return invalid(placements_text(stage.placements), " mixes reduce ops");
     }
   }
+  if (is_chosen(own)) return check_chosen_shard(program.shape, stage, mesh_dim);
   if (is_strided(own) &&
-      own.split_factor() != fitting_split_factor(stage.placements, program.mesh, mesh_dim)) {
+      own.split_factor() != fitting_split_factor(stage.placements, stage.mesh, mesh_dim)) {
     return invalid("the split factor of ", own, " does not fit ",
                    placements_text(stage.placements));
   }
@@ -65,15 +93,26 @@ absl::StatusOr<Stage> stage_after(const LayoutProgram& program, const LayoutStep
   if (step.cast && !(is_real(input.dtype) && is_real(*step.cast))) {
     return invalid(input.dtype, " cannot be cast to ", *step.cast);
   }
-  Stage stage = {.dtype = step.cast.value_or(input.dtype)};
-  FUNCOL_ASSIGN_OR_RETURN(stage.placements, requested_placements(program, step, input));
+  if (step.saves() && !can_save(input.dtype)) return invalid(input.dtype, " cannot be saved");
+  Stage stage = {.dtype = step.cast.value_or(input.dtype), .mesh = step.mesh.value_or(input.mesh)};
+  if (step.source < 0 || step.source >= stage.mesh.size()) {
+    return invalid("the mesh has no place ", step.source);
+  }
+  FUNCOL_ASSIGN_OR_RETURN(stage.placements, requested_placements(program, step, stage.mesh, input));
   for (int dim = 0; dim < std::ssize(stage.placements); ++dim) {
     FUNCOL_RETURN_IF_ERROR(check_placement(program, stage, dim));
-    if (step.call == LayoutCall::kFromLocal || input.placements[dim] == stage.placements[dim]) {
-      continue;
-    }
-    if (input.placements[dim].is_partial()) stage.folded.push_back(dim);
-    if (stage.placements[dim].is_partial()) stage.spread.push_back(dim);
+  }
+  stage.leaves_mesh = step.saves() || stage.mesh != input.mesh;
+  const auto changed_partials = [&](Placements placements) {
+    std::vector<int> dims = partial_dims(placements);
+    std::erase_if(dims, [&](int dim) {
+      return !stage.leaves_mesh && input.placements[dim] == stage.placements[dim];
+    });
+    return dims;
+  };
+  if (step.call != LayoutCall::kFromLocal) {
+    stage.folded = changed_partials(input.placements);
+    stage.spread = changed_partials(stage.placements);
   }
   stage.computed = input.computed || stage.dtype != input.dtype || !stage.folded.empty() ||
                    !stage.spread.empty();
@@ -89,9 +128,10 @@ absl::Status check_step_order(const LayoutProgram& program, int index) {
                     program.steps[step.input].call == LayoutCall::kFullTensor)) {
     return invalid("its input, step ", step.input, ", is not an earlier DTensor");
   }
-  if (step.source < 0 || step.source >= program.mesh.size()) {
-    return invalid("the mesh has no place ", step.source);
+  if (step.in_list && !program.can_join_list(index)) {
+    return invalid("a list is of redistribute steps with one dtype, whose inputs come before it");
   }
+  if (!step.agree && !step.sizes_given) return invalid("ranks that do not agree need the sizes");
   if (!step.agree && !step.shape_given) return invalid("ranks that do not agree need the shape");
   const auto takes_it = [index](const LayoutStep& later) {
     return !later.starts() && later.input == index;
@@ -107,7 +147,7 @@ absl::Status check_holding(const LayoutProgram& program, int rank) {
   const Holding& holding = program.holdings[rank];
   const LayoutStep& first = program.steps[0];
   if (holding.storage == Storage::kMeta &&
-      (first.call == LayoutCall::kFromLocal || program.mesh.ranks[first.source] == rank)) {
+      (first.call == LayoutCall::kFromLocal || program.mesh_of(0).ranks[first.source] == rank)) {
     return invalid("it holds a meta tensor, but its data is read");
   }
   if (holding.layout == Layout::kExpanded && holding.axis != program.repeated_dim) {
@@ -138,13 +178,26 @@ Input LayoutProgram::terms() const {
   Input input = {.dtype = dtype, .shape = shape, .data = data, .fill = fill, .seed = seed};
   const bool given = steps[0].call == LayoutCall::kFromLocal;
   input.shape.insert(input.shape.begin(),
-                     given ? places_along(mesh, partial_dims(steps[0].placements)) : 1);
+                     given ? places_along(mesh_of(0), partial_dims(steps[0].placements)) : 1);
   if (repeated_dim) {
     input.layout = Layout::kExpanded;
     input.axis = *repeated_dim + 1;
   }
   input.corrupt = corrupt;
   return input;
+}
+
+const MeshSpec& LayoutProgram::mesh_of(int step) const {
+  while (step > 0 && !steps[step].mesh) step = steps[step].input;
+  const std::optional<MeshSpec>& named = steps[step].mesh;
+  return named ? *named : mesh;
+}
+
+bool LayoutProgram::can_join_list(int step) const {
+  int first = step - 1;
+  while (first > 0 && steps[first].in_list) --first;
+  return first > steps[step].input && steps[first].call == LayoutCall::kRedistribute &&
+         steps[step].call == LayoutCall::kRedistribute && steps[first].cast == steps[step].cast;
 }
 
 absl::StatusOr<std::vector<Stage>> stages_of(const LayoutProgram& program, int64_t max_bytes) {
@@ -155,7 +208,8 @@ absl::StatusOr<std::vector<Stage>> stages_of(const LayoutProgram& program, int64
   if (program.repeated_dim && has_dim(held, *program.repeated_dim)) {
     held[*program.repeated_dim] = std::max<int64_t>(held[*program.repeated_dim], 1);
   }
-  const Stage whole = {program.dtype, std::vector<Placement>(program.mesh.shape.size())};
+  const Stage whole = {program.dtype, program.mesh_of(0),
+                       std::vector<Placement>(program.mesh_of(0).shape.size())};
   std::vector<Stage> stages;
   int64_t bytes = 0;
   for (int index = 0; index < std::ssize(program.steps); ++index) {
@@ -166,7 +220,7 @@ absl::StatusOr<std::vector<Stage>> stages_of(const LayoutProgram& program, int64
                      : ordered;
     if (!stage.ok()) return detail::with_context(stage.status(), detail::text("step ", index));
     bytes += product(held) * element_size(stage->dtype) *
-             places_along(program.mesh, partial_dims(stage->placements)) * program.mesh.size();
+             places_along(stage->mesh, partial_dims(stage->placements)) * program.mesh.size();
     if (bytes > max_bytes) {
       return invalid("the program's tensors take more than the limit of ", max_bytes >> 20, " MiB");
     }

@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -18,17 +19,30 @@
 namespace funcol::tools {
 
 // kFromLocal and kDistribute start a program, and the other calls continue a program.
-enum class LayoutCall { kFromLocal, kDistribute, kRedistribute, kUnshard, kFullTensor };
-inline constexpr std::array<std::string_view, 5> kLayoutCallNames = {
-    "from_local", "distribute_tensor", "redistribute", "unshard", "full_tensor"};
+enum class LayoutCall {
+  kFromLocal,
+  kDistribute,
+  kRedistribute,
+  kSaveAndLoad,
+  kUnshard,
+  kFullTensor
+};
+inline constexpr std::array<std::string_view, 6> kLayoutCallNames = {
+    "from_local", "distribute_tensor", "redistribute", "save_and_load", "unshard", "full_tensor"};
+
+inline constexpr int kMaxSections = 64;
 
 struct LayoutStep {
   LayoutCall call = LayoutCall::kFromLocal;
-  // For from_local, distribute_tensor and redistribute.
+  // For every call but unshard and full_tensor. With no mesh the result stays on the input's, and
+  // the first step's is on the program's. Equal meshes in a program are one DeviceMesh.
   std::vector<Placement> placements = {};
+  std::optional<MeshSpec> mesh = {};
   // from_local: whether the ranks compare their pieces, and whether they are told the global shape.
   bool agree = true;
   bool shape_given = true;
+  // from_local: whether the ranks of the mesh are told the sizes of a SizedShard.
+  bool sizes_given = true;
   // distribute_tensor: a row-major place in the mesh.
   int source = 0;
   // For every step but the first: the earlier step whose future is the input, and the transport
@@ -38,6 +52,8 @@ struct LayoutStep {
   // Whether the call goes without `reproducible`. The values must then make the order of a fold
   // moot.
   bool any_order = false;
+  // redistribute: whether it is made with the step before it, in one call on a list.
+  bool in_list = false;
   // unshard: a mesh dim.
   std::string kept = {};
   // One for each rank, with only `delay_us`, `waiting`, `lag` and `check_first` in use.
@@ -45,7 +61,8 @@ struct LayoutStep {
 
   std::string_view name() const { return kLayoutCallNames.at(static_cast<size_t>(call)); }
   bool starts() const { return call <= LayoutCall::kDistribute; }
-  bool takes_placements() const { return call <= LayoutCall::kRedistribute; }
+  bool takes_placements() const { return call <= LayoutCall::kSaveAndLoad; }
+  bool saves() const { return call == LayoutCall::kSaveAndLoad; }
 
   friend bool operator==(const LayoutStep&, const LayoutStep&) = default;
 };
@@ -65,6 +82,7 @@ struct Holding {
 };
 
 struct LayoutProgram {
+  // It has every rank.
   MeshSpec mesh = {};
   DType dtype = DType::kFloat32;
   Shape shape = {};
@@ -82,6 +100,11 @@ struct LayoutProgram {
   // The global tensors that the program starts from, stacked on a new dim 0: one for each place
   // along from_local's Partial dims. This needs a first step with a placement for each mesh dim.
   Input terms() const;
+  // The mesh of a step's result. This needs each input up to that step to be an earlier step.
+  const MeshSpec& mesh_of(int step) const;
+  // Whether a step with `in_list` could be made with the steps before it.
+  bool can_join_list(int step) const;
+  bool saves() const { return std::ranges::any_of(steps, &LayoutStep::saves); }
 
   friend bool operator==(const LayoutProgram&, const LayoutProgram&) = default;
 };
@@ -89,15 +112,21 @@ struct LayoutProgram {
 // A step's result but for its values, and how its terms come from the terms of the step's input.
 struct Stage {
   DType dtype = DType::kFloat32;
+  MeshSpec mesh = {};
   // With front dims.
   std::vector<Placement> placements = {};
-  // The mesh dims that stop being Partial, and the mesh dims that become Partial. A change of op
-  // does both.
+  // Whether the value goes to another mesh or through a checkpoint, which no term does.
+  bool leaves_mesh = false;
+  // The input's mesh dims that stop being Partial, and the result's that become Partial. A change
+  // of op does both.
   std::vector<int> folded = {};
   std::vector<int> spread = {};
   // Whether arithmetic had a part in the values, after which a NaN's other bits are not fixed.
   bool computed = false;
 };
+
+// Whether a checkpoint can hold the dtype.
+constexpr bool can_save(DType dtype) { return dtype != DType::kComplex128; }
 
 // Returns a Stage for each step, unless the program makes no sense or its ranks' references would
 // together hold more than `max_bytes`. Files can say anything, so nothing else is used before this

@@ -59,9 +59,10 @@ Array term_of(const Array& value, ReduceOp op, int places, bool first) {
   return identity;
 }
 
-// Casts, folds, and then spreads.
-std::vector<Array> terms_after(const MeshSpec& mesh, Placements from,
-                               const std::vector<Array>& terms, const Stage& stage) {
+// Casts, folds, and then spreads, on one mesh.
+std::vector<Array> terms_after(Placements from, const std::vector<Array>& terms,
+                               const Stage& stage) {
+  const MeshSpec& mesh = stage.mesh;
   const std::vector<int> old_dims = partial_dims(from);
   const std::vector<int> new_dims = partial_dims(stage.placements);
   std::vector<int> kept_dims;
@@ -85,6 +86,20 @@ std::vector<Array> terms_after(const MeshSpec& mesh, Placements from,
   return result;
 }
 
+std::vector<Array> terms_from_whole(const std::vector<Array>& whole, Stage stage) {
+  stage.folded.clear();
+  return terms_after(std::vector<Placement>(stage.placements.size()), whole, stage);
+}
+
+// The one global tensor that the terms of `stage` fold into, as `dtype`.
+std::vector<Array> whole_of(const std::vector<Array>& terms, const Stage& stage, DType dtype) {
+  return terms_after(stage.placements, terms,
+                     {.dtype = dtype,
+                      .mesh = stage.mesh,
+                      .placements = std::vector<Placement>(stage.placements.size()),
+                      .folded = partial_dims(stage.placements)});
+}
+
 }  // namespace
 
 std::vector<Array> first_terms(const LayoutProgram& program, Damage damage) {
@@ -103,20 +118,24 @@ LayoutReference::LayoutReference(const LayoutProgram& program, const std::vector
     : program_(program), stages_(stages), terms_(stages.size()) {
   terms_[0] = first_terms(program, damage);
   if (program.steps[0].call == LayoutCall::kDistribute) {
-    const std::vector<Placement> replicated(program.mesh.shape.size());
-    terms_[0] = terms_after(program.mesh, replicated, terms_[0], stages[0]);
+    terms_[0] = terms_from_whole(terms_[0], stages[0]);
   }
   for (size_t step = 1; step < stages.size(); ++step) {
     const int input = program.steps[step].input;
-    terms_[step] = terms_after(program.mesh, stages[input].placements, terms_[input], stages[step]);
+    const Stage& from = stages[input];
+    const Stage& to = stages[step];
+    // A checkpoint is cast only as it is loaded.
+    const DType folded_as = program.steps[step].saves() ? from.dtype : to.dtype;
+    terms_[step] = to.leaves_mesh ? terms_from_whole(whole_of(terms_[input], from, folded_as), to)
+                                  : terms_after(from.placements, terms_[input], to);
   }
 }
 
 Array LayoutReference::local(int step, int rank) const {
-  const MeshSpec& mesh = program_.mesh;
-  const std::vector<Placement>& placements = stages_[step].placements;
-  return cut(terms_[step][place_along(mesh, partial_dims(placements), rank)],
-             box_at(program_.shape, placements, mesh, rank));
+  const Stage& stage = stages_[step];
+  if (!stage.mesh.contains(rank)) return Array::zeros(stage.dtype, shape_outside(program_.shape));
+  return cut(terms_[step][place_along(stage.mesh, partial_dims(stage.placements), rank)],
+             piece_at(program_.shape, stage.placements, stage.mesh, rank));
 }
 
 }  // namespace funcol::tools
