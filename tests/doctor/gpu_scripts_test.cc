@@ -90,6 +90,7 @@ class FakeBundle {
     };
     add_program("bin/funcol", kFakeFuncol);
     add_program("bin/gpu_test", kFakeTests);
+    add_program("bin/checkpoint_test", kFakeTests);
     add_program("bin/cublas_test", kFakeTests);
     add_program("path/python3", "#!/bin/sh\necho '" + folder.file("wheels") + "'\n");
     folder.write("revision", "abc");
@@ -160,6 +161,8 @@ TEST_CASE_METHOD(FakeBundle, "on one GPU the bundle counts each step, and says w
   CHECK(line_of("bench-layouts-n2") == "passed: 2 passed, 0 failed, 0 not reached");
   CHECK(line_of("replay-n8") == "skipped: 0 passed, 0 failed, 2 not reached; they need 8 GPUs");
   CHECK(line_of("products-n1").ends_with("; no cuBLAS; give its path with --cublas"));
+  CHECK(line_of("checkpoints-n1") == "passed: 1 passed, 0 failed, 0 not reached");
+  CHECK(line_of("checkpoints-n2").ends_with("; they need 2 GPUs"));
   CHECK(line_of("one-host-replay-n2").ends_with("; they need NCCL 2.30, and this is 2.29"));
   CHECK(contains(output("replay-n2.log"), "[1] replay as funcol-1, sharing 0."));
   CHECK(contains(output("faults-n2.log"), "\nstress as funcol-%r, sharing 0."));

@@ -2,8 +2,11 @@ option(FUNCOL_FUZZ "Build the libFuzzer programs, which need Clang" OFF)
 
 funcol_add_test(
   fuzz_test
-  SOURCES case_files.cc mutate.cc seeded_test.cc store_frames.cc trace_files.cc
+  SOURCES case_files.cc checkpoint_files.cc mutate.cc seeded_test.cc store_frames.cc trace_files.cc
   LIBRARIES funcol_tools)
+set(checkpoint_includes ${PROJECT_SOURCE_DIR}/funcol ${PROJECT_SOURCE_DIR}/funcol/include
+                        ${PROJECT_SOURCE_DIR}/mesh)
+target_include_directories(fuzz_test PRIVATE ${checkpoint_includes})
 
 if(NOT FUNCOL_FUZZ)
   return()
@@ -58,3 +61,10 @@ funcol_add_fuzzer(
   FROM funcol_tools funcol_base_layer funcol_diagnostics_layer
   MATCHING "tools/trace/.*|tools/common/(json|output)|process_group/base/(file_descriptor|lists|status)|.*/wait_graph"
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)
+funcol_add_fuzzer(
+  checkpoint_files
+  FROM funcol_checkpoint_layer funcol_tensor_layer funcol_base_layer
+  MATCHING "mesh/checkpoint/(checksum|file|grid|index|json|safetensors)|funcol/ops/region|process_group/base/(file_descriptor|lists|status)"
+  LIBRARIES nlohmann_json::nlohmann_json)
+target_include_directories(fuzz_checkpoint_files PRIVATE ${checkpoint_includes})
+target_include_directories(fuzz_checkpoint_files SYSTEM PRIVATE ${FUNCOL_XXHASH_INCLUDE_DIR})

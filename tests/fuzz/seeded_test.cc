@@ -37,6 +37,10 @@ TEST_CASE("mutated case files give a case or an error") {
   run_mutations(case_files::seeds(), case_files::check, 5000);
 }
 
+TEST_CASE("mutated headers and indexes of checkpoints are sound or refused") {
+  run_mutations(checkpoint_files::seeds(), checkpoint_files::check, 3000);
+}
+
 TEST_CASE("mutated flight records give a sound verdict or an error") {
   run_mutations(trace_files::seeds(), trace_files::check, 2000);
 }

@@ -29,6 +29,12 @@ std::vector<std::string> seeds();
 bool check(std::string_view input);
 }  // namespace case_files
 
+// The input is JSON: a safetensors header, funcol's index, or that of a Hugging Face model.
+namespace checkpoint_files {
+std::vector<std::string> seeds();
+bool check(std::string_view input);
+}  // namespace checkpoint_files
+
 // The input is several ranks' files, with a form feed between them.
 namespace trace_files {
 std::vector<std::string> seeds();
