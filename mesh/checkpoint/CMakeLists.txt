@@ -20,10 +20,12 @@ target_link_libraries(funcol_checkpoint_layer PRIVATE nlohmann_json::nlohmann_js
 target_include_directories(funcol_checkpoint_layer SYSTEM PRIVATE ${FUNCOL_XXHASH_INCLUDE_DIR})
 
 # xxHash chooses its instructions as it is compiled, so each choice is a unit of its own.
-set_source_files_properties(checksum.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O2)
+set_source_files_properties(checksum.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O3)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  target_sources(funcol_checkpoint_layer PRIVATE checksum_avx2.cc)
-  set_source_files_properties(checksum_avx2.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                                                          COMPILE_OPTIONS "-O2;-mavx2")
-  set_property(SOURCE checksum.cc PROPERTY COMPILE_DEFINITIONS FUNCOL_CHECKSUM_AVX2)
+  foreach(instructions avx2 avx512f)
+    target_sources(funcol_checkpoint_layer PRIVATE checksum_${instructions}.cc)
+    set_source_files_properties(checksum_${instructions}.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                COMPILE_OPTIONS "-O3;-m${instructions}")
+  endforeach()
+  set_property(SOURCE checksum.cc PROPERTY COMPILE_DEFINITIONS FUNCOL_CHECKSUM_AVX)
 endif()

@@ -10,7 +10,7 @@ namespace funcol::detail::checkpoint {
 namespace {
 
 // Checked while reading has left it in the cache.
-constexpr int64_t kReadStepBytes = 256 << 10;
+constexpr int64_t kReadStepBytes = 512 << 10;
 // Below this, a copy costs less than reading a run's first and last blocks apart.
 constexpr int64_t kLeastDirectBytes = 16 << 10;
 constexpr int64_t kChecksumsAtOnce = 16 << 10;
@@ -52,7 +52,9 @@ absl::Status BlockReader::read_run(int64_t offset, int64_t bytes, int64_t horizo
     if (in_window >= 0 && in_window < std::ssize(window_)) {
       step = std::min(bytes, std::ssize(window_) - in_window);
       std::memcpy(out, &window_[in_window], step);
-    } else if (bytes >= kLeastDirectBytes && offset % alignment_ == 0) {
+    } else if (offset % alignment_ == 0 &&
+               (bytes >= kLeastDirectBytes ||
+                (offset + bytes == horizon && bytes % alignment_ == 0))) {
       step = std::min(kReadStepBytes, bytes - bytes % alignment_);
       FUNCOL_RETURN_IF_ERROR(read_blocks(offset, step, out));
     } else {

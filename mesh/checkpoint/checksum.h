@@ -16,7 +16,8 @@ inline constexpr int64_t kChecksumBytes = sizeof(BlockChecksum);
 uint64_t checksum_of(std::string_view bytes);
 // Writes a checksum for each block of `data`. The last block may be short.
 void checksum_blocks(const std::byte* data, int64_t bytes, BlockChecksum* checksums);
-// The same, only for a processor with AVX2.
+// The same, only for a processor with those instructions.
+void checksum_blocks_avx512f(const std::byte* data, int64_t bytes, BlockChecksum* checksums);
 void checksum_blocks_avx2(const std::byte* data, int64_t bytes, BlockChecksum* checksums);
 
 }  // namespace funcol::detail::checkpoint
