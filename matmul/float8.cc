@@ -59,6 +59,7 @@ class Float8Wrapper final : public Wrapper {
     return text("float8 e4m3", options_.weight_only ? ", weight only" : "",
                 scale_ ? absl::StrFormat(", scale %.9g", *scale_) : "");
   }
+  bool depends_on_values() const override { return scale_.has_value(); }
   bool mixes_with(const Wrapper& other) const override {
     const auto* kin = dynamic_cast<const Float8Wrapper*>(&other);
     return kin != nullptr && kin->options_.weight_only == options_.weight_only;

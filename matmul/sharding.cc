@@ -47,7 +47,7 @@ Sharding::Sharding(const Value& input, const Value& weight, Dims bounds) {
 
 void Sharding::fit_shards() {
   const auto has_lengths = [](const Placement& shard) {
-    return !shard.sections().empty() || !shard.sizes().empty();
+    return !shard.units().empty() || !shard.sizes().empty();
   };
   const auto any_has_lengths = [&](const Shards& shards) {
     return has_lengths(shards.of_weight) || has_lengths(shards.of_input);

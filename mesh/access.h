@@ -35,6 +35,14 @@ struct DTensorAccess {
   static DTensor make(Tensor local, const DeviceMesh& mesh, const Layout& layout) {
     return {std::move(local), mesh, layout};
   }
+  // Becomes a DTensor that has no piece yet. Moving a DTensor copies its mesh and layout, so a long
+  // list makes each in place.
+  struct Unfilled {
+    operator DTensor() const { return make({}, mesh, layout); }
+
+    const DeviceMesh& mesh;
+    const Layout& layout;
+  };
   // For a rank that the mesh leaves out.
   static DTensor outside(const DeviceMesh& mesh, const Layout& layout, DType dtype, Device device);
   // Finishes with `local`, whose shape is known unless it has failed. Even then the future has its
@@ -54,14 +62,20 @@ struct DTensorAccess {
     return operand.source_ ? Operand(*operand.source_) : Operand(operand.tensor_->to_local());
   }
 
-  // The same for a list. The operands' own `local` may miss that the list is a future.
-  static absl::Span<const DTensorOperand> operands(const DTensorList& list) {
-    return list.operands_;
+  // The same for a list. `described` is null for a bare error.
+  static size_t size(const DTensorList& list) {
+    return list.tensors_.size() + list.operands_.size();
   }
+  static const DTensor* described(const DTensorList& list, size_t index) {
+    if (list.operands_.empty()) return &list.tensors_[index];
+    const absl::StatusOr<DTensor>& tensor = list.operands_[index].tensor_;
+    return tensor.ok() ? &*tensor : nullptr;
+  }
+  static absl::Status first_error(const DTensorList& list);
   static OperandList locals(const DTensorList& list);
   // Whether the tensor at `index` is the result of a call, and may still lack its storage.
   static bool is_pending(const DTensorList& list, size_t index) {
-    return list.source_ || list.operands_[index].source_;
+    return list.source_ || (!list.operands_.empty() && list.operands_[index].source_);
   }
 };
 

@@ -20,6 +20,12 @@ using Coordinate = absl::InlinedVector<int, 6>;
 // over.
 Interval share_in_units(const Interval& whole, int64_t unit, int64_t count, int64_t index);
 
+// Whether the shard has a unit, sections or sizes.
+inline bool is_chosen(const Placement& placement) {
+  return placement.is_shard() && placement.kind() != Placement::Kind::kShard &&
+         placement.kind() != Placement::Kind::kStridedShard;
+}
+
 // How a mesh dim divides the indices of a tensor's dim that earlier cuts leave.
 struct Cut {
   // The places among `length` indices that coordinate `index` of `count` holds.

@@ -95,7 +95,8 @@ DTensorList::DTensorList(const Future<std::vector<DTensor>>& future)
 
 absl::StatusOr<std::vector<DTensor>> DTensorList::wait_on(Stream stream) const {
   if (source_) FUNCOL_RETURN_IF_ERROR(source_->wait_on(stream).status());
-  std::vector<DTensor> tensors;
+  std::vector<DTensor> tensors(tensors_.begin(), tensors_.end());
+  detail::use_on(tensors, stream);
   tensors.reserve(operands_.size());
   for (const DTensorOperand& operand : operands_) {
     FUNCOL_ASSIGN_OR_RETURN(DTensor tensor, operand.wait_on(stream));
@@ -109,9 +110,16 @@ namespace detail {
 OperandList DTensorAccess::locals(const DTensorList& list) {
   if (list.source_) return *list.source_;
   std::vector<Operand> locals;
-  locals.reserve(list.operands_.size());
+  locals.reserve(size(list));
+  for (const DTensor& tensor : list.tensors_) locals.emplace_back(tensor.to_local());
   for (const DTensorOperand& operand : list.operands_) locals.push_back(local(operand));
   return locals;
+}
+
+absl::Status DTensorAccess::first_error(const DTensorList& list) {
+  for (const DTensorOperand& operand : list.operands_)
+    FUNCOL_RETURN_IF_ERROR(operand.tensor_.status());
+  return absl::OkStatus();
 }
 
 DTensor DTensorAccess::outside(const DeviceMesh& mesh, const Layout& layout, DType dtype,

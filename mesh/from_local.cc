@@ -122,7 +122,7 @@ absl::StatusOr<Layout> summed_layout(absl::Span<const LocalPiece> pieces, const 
   // Plain shards fit any lengths, so this layout checks all but the sections and sizes.
   std::vector<Placement> placed(placements.begin(), placements.end());
   for (Placement& placement : placed) {
-    if (placement.kind() >= Placement::Kind::kUnitShard) placement = Shard(placement.dim());
+    if (is_chosen(placement)) placement = Shard(placement.dim());
   }
   FUNCOL_ASSIGN_OR_RETURN(const Layout plain,
                           Layout::create(mesh, placed, shape ? *shape : pieces[0].shape()));

@@ -112,6 +112,24 @@ absl::Status check_length_left(const LayoutState& state, int dim, const Placemen
                  state.cuts[dim].empty() ? " has " : " with ", *lengths.begin(), " indices");
 }
 
+// Checks that the cuts so far split no unit of `shard`.
+absl::Status check_whole_units(const LayoutState& state, int dim, const Placement& shard) {
+  const Geometry& geometry = state.geometry;
+  MeshDims earlier;
+  for (const Cut& cut : state.cuts[dim]) earlier.push_back(cut.mesh_dim);
+  Coordinate coordinate(geometry.mesh.size());
+  for (int index = 0; index < geometry.ranks_along(earlier); ++index) {
+    geometry.move_to(index, earlier, coordinate);
+    const Region region = geometry.region_at(state.cuts, coordinate);
+    for (const Interval& part : region[dim]) {
+      if (part.length() == 0 || part.begin % shard.units()[0] == 0) continue;
+      return invalid("an earlier mesh dim cuts dim ", dim, " at index ", part.begin,
+                     ", within a unit of ", shard, "; use a UnitShard or a StridedShard there");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status add_cut(LayoutState& state, int dim, int mesh_dim) {
   const Placement& shard = state.placements[mesh_dim];
   const int count = state.geometry.mesh[mesh_dim];
@@ -119,6 +137,9 @@ absl::Status add_cut(LayoutState& state, int dim, int mesh_dim) {
   FUNCOL_ASSIGN_OR_RETURN(const std::optional<int64_t> needed, needed_length(shard, count));
   if (needed) FUNCOL_RETURN_IF_ERROR(check_length_left(state, dim, shard, *needed));
   if (count == 1) return absl::OkStatus();
+  if (shard.kind() == Placement::Kind::kUnitShard) {
+    FUNCOL_RETURN_IF_ERROR(check_whole_units(state, dim, shard));
+  }
   state.cuts[dim].push_back(is_strided(shard) ? Cut{mesh_dim} : Cut{mesh_dim, shard.with_dim(0)});
   return absl::OkStatus();
 }
@@ -183,7 +204,7 @@ uint64_t hash_of(Placements placements, int ndim) {
   for (const Placement& placement : placements) {
     hash.add(placement.kind()).add(placement.dim() + (placement.dim() < 0 ? ndim : 0));
     hash.add(placement.split_factor()).add(placement.op());
-    if (placement.kind() < Placement::Kind::kUnitShard) continue;
+    if (!is_chosen(placement)) continue;
     hash.add_all(placement.units()).add_all(placement.sections()).add_all(placement.sizes());
   }
   return hash.value();

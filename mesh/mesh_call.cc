@@ -50,12 +50,14 @@ void MeshCall::enter(const DTensorOperand& operand) {
 }
 
 absl::Status MeshCall::enter(const DTensorList& list) {
-  absl::Status first;
-  for (const DTensorOperand& operand : DTensorAccess::operands(list)) {
-    enter(operand);
-    first.Update(DTensorAccess::described(operand).status());
+  const void* latest = nullptr;
+  for (size_t index = 0; index < DTensorAccess::size(list); ++index) {
+    const DTensor* tensor = DTensorAccess::described(list, index);
+    if (tensor == nullptr || MeshAccess::identity(tensor->mesh()) == latest) continue;
+    latest = MeshAccess::identity(tensor->mesh());
+    enter(tensor->mesh());
   }
-  return first;
+  return DTensorAccess::first_error(list);
 }
 
 void MeshCall::compare(std::string arguments) {

@@ -116,8 +116,8 @@ absl::StatusOr<BlockMove> plan_pair_move(const MeshPair& pair, const Layout& fro
       return invalid("a part of ", from, " is held only by ", name_ranks(shard.lost),
                      ", which the target mesh's parent group lacks");
     }
-    for (int place = 0; std::ranges::count(shard.holders, pair.self) > 0 && place < places;
-         ++place) {
+    if (std::ranges::count(shard.holders, pair.self) == 0) continue;
+    for (int place = 0; place < places; ++place) {
       const Receiver receiver(pair, state_of(to), place);
       for_each_delivery(shard, receiver, element_bytes, [&](int sender, const Overlap& box) {
         if (sender == pair.self) move.sent.pieces[receiver.member].push_back(box.in_left);
@@ -206,7 +206,11 @@ absl::StatusOr<std::shared_ptr<const BlockMove>> MeshPair::move(const Layout& fr
                         skipped == 0 ? "" : text(", after skipping ", skipped, " for an error"));
     return std::make_shared<const PairPlan>(PairPlan{*this, from, to, std::move(made)});
   };
-  const uint64_t key = with_arguments(state_of(from).key, state_of(to).key).add(self).value();
+  const uint64_t key = with_arguments(state_of(from).key, state_of(to).key)
+                           .add(self)
+                           .add_all(members)
+                           .add_all(source_ranks)
+                           .value();
   FUNCOL_ASSIGN_OR_RETURN(const auto plan,
                           process_local<PlanCache<PairPlan>>().find(key, matches, make));
   return self == kNobody ? nullptr : std::shared_ptr<const BlockMove>(plan, &plan->move);

@@ -115,7 +115,10 @@ absl::StatusOr<std::vector<DTensor>> reduced_tensors(const DTensorList& list, co
   std::vector<DTensor> partial;
   std::vector<DTensorSpec> specs;
   for (const DTensor& tensor : tensors) {
-    FUNCOL_RETURN_IF_ERROR(refuse(call, check_cast(tensor.dtype(), DType::kFloat64)));
+    if (!check_cast(tensor.dtype(), DType::kFloat64).ok()) {
+      return refuse(call, invalid("tensor ", &tensor - tensors.data(), " is ", tensor.dtype(),
+                                  ", and not a float of 16 bits or more"));
+    }
     if (!state_of(tensor.layout()).op) continue;
     partial.push_back(tensor);
     specs.push_back({tensor.mesh(), without_partials(state_of(tensor.layout()))});
@@ -160,7 +163,7 @@ absl::StatusOr<std::vector<NormReport>> own_reports(absl::Span<const DTensor> te
     report.is_member = tensor.mesh().contains_this_rank() ? 1 : 0;
     report.tensors =
         Hash(report.tensors).add(state_of(tensor.layout()).hash).add(tensor.dtype()).value();
-    if (!counts_here(tensor)) continue;
+    if (!counts_here(tensor) || is_dry_run(parent)) continue;
     NormTerm term(options.order, report.term);
     FUNCOL_RETURN_IF_ERROR(read_in_chunks(tensor.to_local(), DType::kFloat64, [&](auto chunk) {
       term.add_elements(

@@ -7,6 +7,7 @@
 #include "base/checks.h"
 #include "base/lists.h"
 #include "base/status.h"
+#include "funcol/wrapper.h"
 #include "ops/composite.h"
 #include "plan_state.h"
 
@@ -27,8 +28,19 @@ absl::Status check_has_all_terms(const MeshPair& pair, const Layout& from) {
     if (pair.source[place] == kNobody) lost.push_back(pair.source_ranks[place]);
   }
   if (lost.empty()) return absl::OkStatus();
-  return invalid(from, " cannot be reduced without ", name_ranks(lost),
-                 ", which the target mesh's parent group lacks");
+  return invalid(from,
+                 " is reduced by all ranks of its mesh, but the target mesh's parent group lacks ",
+                 name_ranks(lost));
+}
+
+absl::Status check_wrapper_is_known(const MeshPair& pair, const Wrapper* wrapper) {
+  if (wrapper == nullptr || !wrapper->depends_on_values()) return absl::OkStatus();
+  const auto holders =
+      std::ranges::count_if(pair.source, [](int member) { return member != kNobody; });
+  if (holders == std::ssize(pair.members)) return absl::OkStatus();
+  return invalid(
+      "the tensor's wrapper depends on its values, which ranks outside its mesh do not "
+      "have; move the tensor first, and quantise it on the target mesh");
 }
 
 }  // namespace
@@ -54,6 +66,7 @@ absl::StatusOr<Itinerary> Router::find_between(const DTensor& x, const DeviceMes
   FUNCOL_RETURN_IF_ERROR(check_cast(x.dtype(), transport));
   FUNCOL_ASSIGN_OR_RETURN(const Layout wanted, Layout::create(target, to, x.shape()));
   FUNCOL_ASSIGN_OR_RETURN(const KnownPair* between, pair_of(x.mesh(), target));
+  FUNCOL_RETURN_IF_ERROR(check_wrapper_is_known(between->pair, x.wrapper().get()));
   Itinerary itinerary{wanted};
 
   Layout sent = x.layout();

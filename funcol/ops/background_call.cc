@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <cstdlib>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <new>
 #include <optional>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include "base/checks.h"
+#include "base/exit_wait.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -30,6 +32,7 @@ class BackgroundCalls {
     // Tells ranks apart, since they may be threads. Only compared.
     const Engine* engine;
     int world_rank;
+    std::weak_ptr<const GroupHandle> own_group;
     std::string subject;
     std::string description;
     uint64_t number = 0;
@@ -48,29 +51,46 @@ class BackgroundCalls {
     changed_.notify_all();
   }
 
-  // Waits for the rank's calls on `subject` that came before call `number`, or before now.
-  void await(const Engine* engine, const std::string& subject, std::optional<uint64_t> number) {
+  // Waits for the rank's calls on `subject` that came before call `number`, or before now. Those
+  // that it made in a world that has since failed count too, since they may still commit.
+  void await(const Engine* engine, int world_rank, const std::string& subject,
+             std::optional<uint64_t> number) {
     std::unique_lock lock(mutex_);
-    const auto precedes = [&, end = number.value_or(next_number_)](const Entry& entry) {
-      return entry.number < end && entry.engine == engine && entry.subject == subject;
-    };
-    changed_.wait(lock, [&] { return std::ranges::none_of(entries_, precedes); });
+    const std::vector<Entry> earlier(entries_.begin(), entries_.end());
+    lock.unlock();
+    std::set<uint64_t> awaited;
+    for (const Entry& entry : earlier) {
+      if (entry.number >= number.value_or(UINT64_MAX) || entry.subject != subject) continue;
+      if (entry.engine == engine || (entry.world_rank == world_rank && has_failed(entry))) {
+        awaited.insert(entry.number);
+      }
+    }
+    const auto is_awaited = [&](const Entry& entry) { return awaited.contains(entry.number); };
+    lock.lock();
+    changed_.wait(lock, [&] { return std::ranges::none_of(entries_, is_awaited); });
   }
 
   // A process that fails does not wait, since its peers may be waiting for it in another call.
   void end_process(int exit_status) {
     std::unique_lock lock(mutex_);
     if (exit_status == 0) changed_.wait(lock, [&] { return entries_.empty(); });
+    if (std::exchange(ended_, true)) return;
     for (const Entry& entry : entries_) {
       log_always(entry.world_rank, text("the process exits before the end of ", entry.description));
     }
   }
 
  private:
+  static bool has_failed(const Entry& entry) {
+    const std::shared_ptr<const GroupHandle> group = entry.own_group.lock();
+    return group != nullptr && group->communicator().health().failed();
+  }
+
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Entry> entries_;
   uint64_t next_number_ = 0;
+  bool ended_ = false;
 };
 
 // A rank whose group has failed may never make the call, so that failure ends the wait too. The
@@ -117,19 +137,18 @@ Future<void> run_in_background(const ProcessGroup& group, const Call& call, std:
   const std::shared_ptr<const GroupHandle>& handle = GroupAccess::handle(group);
   auto completion = Ref<Completion>::adopt(new FutureState<void>);
   handle->wake_after(*completion);
-  // Registered after the handlers of `init`, and so runs before them.
-  [[maybe_unused]] static const int registered = on_exit(
-      [](int status, void*) { process_local<BackgroundCalls>().end_process(status); }, nullptr);
+  set_exit_wait([](int status) { process_local<BackgroundCalls>().end_process(status); });
   BackgroundCalls& calls = process_local<BackgroundCalls>();
   const Engine* engine = &handle->engine();
+  const int world_rank = group.world_ranks()[group.rank()];
   const uint64_t number =
-      calls.add({engine, group.world_ranks()[group.rank()], subject, description});
+      calls.add({engine, world_rank, GroupAccess::handle(*own_group), subject, description});
 
   absl::StatusOr<std::thread> thread = start_background_thread(
       "funcol-save", [=, &calls, subject = std::move(subject), body = std::move(body),
                       own = std::optional(*own_group), arrivals = std::move(arrivals),
                       parent = std::weak_ptr(handle), result = completion.get()]() mutable {
-        calls.await(engine, subject, number);
+        calls.await(engine, world_rank, subject, number);
         const absl::Status outcome =
             run_body(std::exchange(body, nullptr), *own, std::exchange(arrivals, {}), parent);
         // Before the result, so that the caller's last handle is the one that ends the rank.
@@ -149,7 +168,9 @@ Future<void> run_in_background(const ProcessGroup& group, const Call& call, std:
 
 void await_background_calls(const ProcessGroup& group, const std::string& subject) {
   if (in_continuation()) return;
-  process_local<BackgroundCalls>().await(&communicator_of(group).engine(), subject, std::nullopt);
+  const Communicator& communicator = communicator_of(group);
+  process_local<BackgroundCalls>().await(&communicator.engine(), communicator.world_rank(), subject,
+                                         std::nullopt);
 }
 
 }  // namespace funcol::detail

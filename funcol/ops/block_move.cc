@@ -75,6 +75,17 @@ BoxSide shared_with(const Region& own, absl::Span<const Region> others,
   return side;
 }
 
+bool has_whole_rows(const BoxSide& side, const Region& region) {
+  const Box whole = whole_box(shape_of(region));
+  const auto is_rows = [&](const Box& box) {
+    return !box.empty() && volume(box) > 0 &&
+           std::equal(box.begin() + 1, box.end(), whole.begin() + 1);
+  };
+  return !whole.empty() && std::ranges::all_of(side.pieces, [&](const Boxes& boxes) {
+    return std::ranges::all_of(boxes, is_rows);
+  });
+}
+
 }  // namespace
 
 BlockMove::BlockMove(Pattern kind, absl::Span<const Region> held, absl::Span<const Region> wanted,
@@ -90,6 +101,8 @@ BlockMove::BlockMove(Pattern kind, absl::Span<const Region> held, absl::Span<con
     sent = shared_with(held[rank], cuts_input(pattern) ? wanted : wanted.subspan(rank, 1), sending);
   }
   if (cuts_output(pattern)) received = shared_with(wanted[rank], held, receiving);
+  sent.whole_rows = has_whole_rows(sent, held[rank]);
+  received.whole_rows = has_whole_rows(received, wanted[rank]);
 }
 
 BlockMove::BlockMove(int ranks, DimVector shape)

@@ -29,6 +29,8 @@ struct BoxSide {
   // from which `progression` leads to each next rank's. Empty on a rank that does not use the side.
   std::vector<Boxes> pieces = {};
   Progression progression = {};
+  // Whether every box is known to have elements, and all indices of each dim but the first.
+  bool whole_rows = false;
 };
 
 // One rank's part in the collective.

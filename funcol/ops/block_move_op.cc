@@ -14,6 +14,68 @@ bool can_share_transfer(const BlockMove& left, const BlockMove& right) {
          left.op == right.op && left.conversion.to == right.conversion.to;
 }
 
+// The boxes of one tensor on one side of a transfer.
+class TensorBoxes {
+ public:
+  // `offset` is that of a result, in the transfer's. `conversion` is null for a result.
+  TensorBoxes(const TensorState& tensor, const BoxSide& side, int64_t offset,
+              const Conversion* conversion)
+      : tensor_(&tensor), pieces_(side.pieces.data()), conversion_(conversion), offset_(offset) {
+    const int64_t element = element_size(tensor.dtype);
+    if (const auto [dim, step] = side.progression; step != 0) {
+      step_ = step * tensor.strides[dim] * element;
+    }
+    const bool converts = conversion != nullptr && conversion->changes();
+    if (!side.whole_rows || !tensor.contiguous || converts) return;
+    row_bytes_ = element;
+    for (const int64_t length : Dims(tensor.shape).subspan(1)) row_bytes_ *= length;
+  }
+
+  void add_piece(size_t piece, bool listed, Side& side) const {
+    for (const Box& box : pieces_[piece]) {
+      if (row_bytes_ == 0) {
+        add_strided(box, listed, side);
+        continue;
+      }
+      // A list of small tensors spends much of its time here.
+      const int64_t offset = offset_ + box[0].begin * row_bytes_;
+      const int64_t bytes = box[0].length() * row_bytes_;
+      if (listed) {
+        side.extend_listed_run(tensor_->data, offset, bytes, tensor_->memory.get());
+      } else {
+        side.add_run(tensor_->data, offset, bytes, tensor_->memory.get(), step_);
+      }
+    }
+  }
+
+ private:
+  [[gnu::noinline]] void add_strided(const Box& box, bool listed, Side& side) const {
+    View view = box_view(*tensor_, box);
+    view.offset += offset_;
+    view.step = step_;
+    if (conversion_ != nullptr) view.convert(*conversion_);
+    listed ? side.extend_listed(std::move(view)) : side.add(std::move(view));
+  }
+
+  const TensorState* tensor_;
+  const Boxes* pieces_;
+  const Conversion* conversion_;
+  int64_t offset_;
+  int64_t step_ = 0;
+  // If each box is one run of memory, the bytes in one index of dim 0.
+  int64_t row_bytes_ = 0;
+};
+
+// Each rank's piece is its piece of each tensor in turn.
+void fill(Side& side, absl::Span<const TensorBoxes> tensors, size_t pieces, bool listed) {
+  for (size_t piece = 0; piece < pieces; ++piece) {
+    if (listed) side.add_listed({});
+    for (const TensorBoxes& tensor : tensors) tensor.add_piece(piece, listed, side);
+  }
+  // A side with no view would be one that this rank does not use.
+  if (pieces > 0 && side.views().empty()) side.add({});
+}
+
 class BlockMoveOp final : public Copyable<BlockMoveOp> {
  public:
   // The Collective only tells who reads an input. No list has a move with a root.
@@ -68,7 +130,7 @@ class BlockMoveOp final : public Copyable<BlockMoveOp> {
     kept_.clear();
     for (uint32_t index = 0; index < moves_.size(); ++index) {
       const BlockMove* move = moves_[index].get();
-      if (move != nullptr) hash.add(move->signature);
+      if (move != nullptr) hash.add(index).add(move->signature);
       (move == nullptr || keeps_storage(*move, inputs()[index]) ? kept_ : batch_for(*move))
           .push_back(index);
     }
@@ -77,6 +139,9 @@ class BlockMoveOp final : public Copyable<BlockMoveOp> {
     if (batches_.empty()) return transfer.reset(Pattern::kBarrier);
     plan_batch(transfer, batches_.back());
   }
+
+  // The other tensors of a list may be on meshes that the group's ranks do not share.
+  bool compares_wrapper(size_t index) const override { return moves_[index] != nullptr; }
 
   bool keeps_storage(const BlockMove& move, const TensorState& input) const {
     return can_share_input(move, input) && input.memory && !in_dry_run() &&
@@ -90,7 +155,10 @@ class BlockMoveOp final : public Copyable<BlockMoveOp> {
     for (; batch != batches_.end() && !moves_[batch->front()]->large; ++batch) {
       if (can_share_transfer(*moves_[batch->front()], move)) return *batch;
     }
-    return *batches_.emplace(batch);
+    const auto place = batch - batches_.begin();
+    batches_.emplace_back();
+    std::rotate(batches_.begin() + place, batches_.end() - 1, batches_.end());
+    return batches_[place];
   }
 
   void plan_batch(Transfer& transfer, const Batch& batch) {
@@ -100,51 +168,24 @@ class BlockMoveOp final : public Copyable<BlockMoveOp> {
     offsets_.clear();
     for (const uint32_t index : batch) offsets_.push_back(reserve(transfer, index));
 
-    fill(transfer.input, batch, &BlockMove::sent, first.uneven && cuts_input(first.pattern),
-         [&](size_t item, const Box& box) {
-           View view = stepping_view(inputs()[batch[item]], box, moves_[batch[item]]->sent);
-           view.convert(moves_[batch[item]]->conversion);
-           return view;
-         });
+    absl::InlinedVector<TensorBoxes, 1> tensors;
+    tensors.reserve(batch.size());
+    for (const uint32_t index : batch) {
+      tensors.emplace_back(inputs()[index], moves_[index]->sent, 0, &moves_[index]->conversion);
+    }
+    fill(transfer.input, tensors, first.sent.pieces.size(),
+         first.uneven && cuts_input(first.pattern));
     if (cuts_output(first.pattern)) {
       const absl::Span<const Tensor> all = results();
-      fill(transfer.output, batch, &BlockMove::received, first.uneven,
-           [&](size_t item, const Box& box) {
-             View view =
-                 stepping_view(state_of(all[batch[item]]), box, moves_[batch[item]]->received);
-             view.offset += offsets_[item];
-             return view;
-           });
+      for (size_t item = 0; item < batch.size(); ++item) {
+        tensors[item] = {state_of(all[batch[item]]), moves_[batch[item]]->received, offsets_[item],
+                         nullptr};
+      }
+      fill(transfer.output, tensors, first.received.pieces.size(), first.uneven);
     } else {
       transfer.output.add(View::contiguous(nullptr, transfer.result_bytes));
     }
     if (!first.uneven) transfer.piece_bytes = transfer.output.piece(0).bytes;
-  }
-
-  // Each rank's piece is its piece of each tensor in turn. `view(item, box)` views a box of the
-  // batch's tensor number `item`.
-  template <class MakeView>
-  void fill(Side& side, const Batch& batch, BoxSide BlockMove::* which, bool listed,
-            MakeView view) const {
-    const size_t pieces = ((*moves_[batch.front()]).*which).pieces.size();
-    for (size_t piece = 0; piece < pieces; ++piece) {
-      if (listed) side.add_listed({});
-      for (size_t item = 0; item < batch.size(); ++item) {
-        for (const Box& box : ((*moves_[batch[item]]).*which).pieces[piece]) {
-          listed ? side.extend_listed(view(item, box)) : side.add(view(item, box));
-        }
-      }
-    }
-    // A side with no view would be one that this rank does not use.
-    if (pieces > 0 && side.views().empty()) side.add({});
-  }
-
-  static View stepping_view(const TensorState& tensor, const Box& box, const BoxSide& side) {
-    View view = box_view(tensor, box);
-    if (const auto [dim, step] = side.progression; step != 0) {
-      view.step = step * tensor.strides[dim] * element_size(tensor.dtype);
-    }
-    return view;
   }
 
   void deliver_batch(Transfer& transfer, const Batch& batch) {
@@ -163,7 +204,8 @@ class BlockMoveOp final : public Copyable<BlockMoveOp> {
     std::string purposes;
     for (size_t index = 0; index < moves_.size(); ++index) {
       if (moves_[index] == nullptr) continue;
-      purposes += text(purposes.empty() ? "#" : ", #", index, " ", moves_[index]->purpose);
+      purposes += text(purposes.empty() ? "#" : ", #", index, describe_wrapper(inputs()[index]),
+                       " ", moves_[index]->purpose);
     }
     return purposes;
   }

@@ -40,6 +40,19 @@ absl::StatusOr<Tensor> await_meta(const Operand& operand, const ProcessGroup& gr
   return meta_like(input[0]);
 }
 
+bool borrows_host_memory(const Operand& operand) {
+  const Inputs input{Operand(operand)};
+  bool borrows = false;
+  input.for_each_memory(
+      [&](Memory& memory) { borrows |= memory.kind() == Memory::Kind::kBorrowed; });
+  return borrows && input.device() == Device::cpu();
+}
+
+std::pair<uint64_t, uint64_t> place_in_order(const ProcessGroup& group) {
+  const Communicator& communicator = communicator_of(group);
+  return {communicator.key(), communicator.collectives_called()};
+}
+
 bool is_dry_run(const ProcessGroup& group) { return communicator_of(group).world().dry_run; }
 
 bool in_one_world(const ProcessGroup& left, const ProcessGroup& right) {

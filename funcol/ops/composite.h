@@ -40,6 +40,10 @@ void submit_refusal(const ProcessGroup& group, const Call& call, uint64_t finger
 
 // A meta tensor like the operand. Blocks, driving `group`, only if a future's shape is unknown.
 absl::StatusOr<Tensor> await_meta(const Operand& operand, const ProcessGroup& group);
+bool borrows_host_memory(const Operand& operand);
+
+// A key that a group has on all of its ranks, and how many collectives this rank has called in it.
+std::pair<uint64_t, uint64_t> place_in_order(const ProcessGroup& group);
 
 // Whether the group's other ranks are stand-ins, from `init_dry_run`.
 bool is_dry_run(const ProcessGroup& group);

@@ -46,6 +46,14 @@ absl::StatusOr<ProcessGroup> GroupCache::find_in(Groups& groups, const AbortScop
   return group;
 }
 
+std::vector<ProcessGroup> GroupCache::groups() {
+  const std::lock_guard lock(mutex_);
+  std::vector<ProcessGroup> all;
+  all.reserve(groups_.size());
+  for (const auto& [ranks, group] : groups_) all.push_back(group);
+  return all;
+}
+
 uint64_t GroupCache::key() const { return scope_->key; }
 
 absl::Status GroupCache::split_for_device(const ProcessGroup* group, SourceLocation where) const {

@@ -42,6 +42,8 @@ class GroupCache {
                                         absl::Span<const std::string> dims);
   // As `group_of`, for `ranks` that may include some which the cache was not made for.
   absl::StatusOr<ProcessGroup> wider_group_of(const std::vector<int>& ranks, std::string_view name);
+  // Those that `group_of` has made so far.
+  std::vector<ProcessGroup> groups();
   // The same on all ranks, and new for each cache.
   uint64_t key() const;
   // If `init` was given a GPU, splits the NCCL communicator of `group` from the parent's now, and

@@ -56,11 +56,15 @@ absl::Status TensorOp::begin(Transfer& transfer) {
   if (!checked_) FUNCOL_RETURN_IF_ERROR(check(true));
   transfer.device = device_;
   plan(transfer);
+  // A run of inputs with one wrapper counts once, so a rank need not know the length of a list.
+  const TensorState* run = nullptr;
   for (size_t index = 0; wrapped_ && index < inputs_.size(); ++index) {
-    // A run of inputs with one wrapper counts once, so a rank need not know the length of a list.
-    if (index > 0 && same_wrapper(inputs_[index], inputs_[index - 1])) continue;
+    const TensorState& input = inputs_[index];
+    if (!compares_wrapper(index)) continue;
+    if (run != nullptr ? same_wrapper(input, *run) : input.wrapper == nullptr) continue;
+    run = &input;
     transfer.fingerprint =
-        Hash(transfer.fingerprint).add(index).add_all(describe_wrapper(inputs_[index])).value();
+        Hash(transfer.fingerprint).add(index).add_all(describe_wrapper(input)).value();
   }
   return absl::OkStatus();
 }

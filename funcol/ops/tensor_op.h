@@ -93,6 +93,8 @@ class TensorOp : public Operation {
   virtual void plan(Transfer& transfer) = 0;
   // A rank that reads no input may pass meta tensors.
   virtual bool reads_inputs() const { return collective_.reads_input(rank()); }
+  // Whether the ranks must give this input the same wrapper.
+  virtual bool compares_wrapper(size_t /*index*/) const { return true; }
 
   const Collective& collective() const { return collective_; }
   bool in_dry_run() const { return in_dry_run_ || group_->world().dry_run; }

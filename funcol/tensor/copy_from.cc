@@ -30,8 +30,16 @@ absl::Status check_copy(const TensorState& source, const TensorState& target, Di
       return refusal("it does not fit along dim ", dim);
     }
   }
-  FUNCOL_RETURN_IF_ERROR(check_writable(target));
   return check_has_data(source);
+}
+
+// Each replay of a graph would copy the old storage again, over whatever was written since.
+absl::Status check_not_capturing(const TensorState& target, Stream stream) {
+  if (target.device.is_cpu()) return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, is_capturing(target.device, stream));
+  if (!capturing) return absl::OkStatus();
+  return invalid("a graph cannot capture a write to a part of ", describe(target),
+                 " while its storage is shared; drop its copies and views first");
 }
 
 // Whether elements share an address. Of the views of funcol's own storage, only `expand` does that.
@@ -64,8 +72,12 @@ absl::Status Tensor::copy_from(const Tensor& source, Dims offset, Stream stream)
   const detail::TensorState& from = detail::state_of(source);
   const detail::TensorState& old = detail::state_of(*this);
   FUNCOL_RETURN_IF_ERROR(detail::check_copy(from, old, offset));
+  const absl::Status writable = detail::check_writable(old);
+  // The result of a failed call takes a whole new value, as from a checkpoint, in new storage.
+  const bool replaces = from.numel == old.numel && !is_meta() && !is_borrowed();
+  if (!writable.ok() && !replaces) return writable;
   if (from.numel == 0) return absl::OkStatus();
-  if (&source != this && is_sole_holder(old) && !detail::is_expanded(old)) {
+  if (writable.ok() && &source != this && is_sole_holder(old) && !detail::is_expanded(old)) {
     old.trace_mark.store(0, std::memory_order_relaxed);
     return detail::copy_into_box(from, old, offset, stream);
   }
@@ -74,6 +86,7 @@ absl::Status Tensor::copy_from(const Tensor& source, Dims offset, Stream stream)
       detail::with_wrapper(
           empty(old.shape, old.dtype, {old.device, stream, old.memory->allocator()}), old.wrapper));
   if (from.numel < old.numel) {
+    FUNCOL_RETURN_IF_ERROR(detail::check_not_capturing(old, stream));
     FUNCOL_RETURN_IF_ERROR(detail::copy_into_box(old, *fresh.state_, {}, stream));
   }
   FUNCOL_RETURN_IF_ERROR(detail::copy_into_box(from, *fresh.state_, offset, stream));

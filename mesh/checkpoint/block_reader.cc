@@ -10,7 +10,7 @@ namespace funcol::detail::checkpoint {
 namespace {
 
 // Checked while reading has left it in the cache.
-constexpr int64_t kReadStepBytes = 512 << 10;
+constexpr int64_t kReadStepBytes = 128 << 10;
 // Below this, a copy costs less than reading a run's first and last blocks apart.
 constexpr int64_t kLeastDirectBytes = 16 << 10;
 constexpr int64_t kChecksumsAtOnce = 16 << 10;

@@ -10,6 +10,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/exchange.h"
+#include "checkpoint/file.h"
 #include "checkpoint/message.h"
 #include "checkpoint/shard_reader.h"
 #include "layout_state.h"
@@ -52,9 +53,16 @@ absl::StatusOr<std::shared_ptr<Checkpoint::State>> Checkpoint::State::open(
   }
   FUNCOL_ASSIGN_OR_RETURN(message, exchange.broadcast(std::move(message)));
   const absl::StatusOr<Listing> listing = decode<Listing>(message);
-  // A rank whose own path is bad must not let the others take that for an empty folder.
   if (!path.ok() || !listing.ok()) {
-    FUNCOL_RETURN_IF_ERROR(exchange.agree(path.status()));
+    // A rank whose own path is bad, or holds a checkpoint, must not let the job start from nothing.
+    absl::Status own = path.status();
+    if (own.ok() && !exchange.is_root() && absl::IsNotFound(listing.status()) &&
+        discover(*path, lock).ok()) {
+      own = absl::FailedPreconditionError(
+          detail::text(detail::quote_name(*path),
+                       " holds a checkpoint that the group's first rank does not see"));
+    }
+    FUNCOL_RETURN_IF_ERROR(exchange.agree(own));
     return listing.status();
   }
   absl::StatusOr<std::shared_ptr<State>> state = create(*path, *listing);
@@ -66,13 +74,19 @@ absl::StatusOr<std::shared_ptr<Checkpoint::State>> Checkpoint::State::open(
 absl::StatusOr<std::shared_ptr<Checkpoint::State>> Checkpoint::State::create(
     const std::string& path, const Listing& listing) {
   using namespace detail::checkpoint;
-  const std::string folder = listing.path_is_folder ? path : parent_of(path);
+  if (!listing.file_name.empty() && listing.file_name != name_of(path)) {
+    return absl::FailedPreconditionError(detail::text("it opens ", detail::quote_name(path),
+                                                      ", but the group's first rank opens ",
+                                                      detail::quote_name(listing.file_name)));
+  }
+  const std::string folder = listing.file_name.empty() ? path : parent_of(path);
   FUNCOL_ASSIGN_OR_RETURN(Index index, index_of(listing, folder));
   auto state = std::make_shared<State>(path, folder, std::move(index));
   const std::string& generation = state->reader.index().generation;
   if (generation.empty()) {
     FUNCOL_RETURN_IF_ERROR(state->reader.stamp_files());
   } else {
+    FUNCOL_RETURN_IF_ERROR(check_shared(join_path(folder, generation), "the group's first rank"));
     FUNCOL_ASSIGN_OR_RETURN(state->lock, lock_generation(folder, generation));
   }
   return state;
@@ -92,6 +106,7 @@ absl::StatusOr<DTensor> Checkpoint::State::read(const std::string& name, const T
   const Region region = state.geometry.region_at(state.cuts, *mesh.coordinate());
   FUNCOL_ASSIGN_OR_RETURN(Tensor local,
                           Tensor::empty(shape_of(region), dtype, {options.device, options.stream}));
+  commit_large(*state_of(local).memory);
   const std::lock_guard reading(reader_mutex);
   FUNCOL_RETURN_IF_ERROR(reader.read(name, region, state_of(local), options.stream));
   return DTensorAccess::make(std::move(local), mesh, layout);
@@ -148,6 +163,10 @@ absl::StatusOr<DTensor> Checkpoint::load(std::string_view name, const DeviceMesh
   const absl::StatusOr<Tensor> saved = meta(name);
   absl::StatusOr<DTensor> tensor =
       saved.ok() ? state_->read(std::string(name), *saved, mesh, stored, options) : saved.status();
+  if (saved.ok() && !tensor.ok()) {
+    tensor = with_context(tensor.status(), text("the tensor ", quote_name(std::string(name))));
+  }
+  if (!tensor.ok()) tensor = refuse(call, tensor.status());
 
   if (mesh.contains_this_rank()) {
     const DType dtype = options.dtype.value_or(saved.ok() ? saved->dtype() : DType::kFloat32);

@@ -74,8 +74,25 @@ absl::StatusOr<std::string_view> entry_point(const std::string& folder) {
   for (const std::string& name : names) {
     if (fnmatch("model-*-of-*.safetensors", name.c_str(), 0) == 0) return kEntryPoints[2];
   }
+  // A caller that is told of no checkpoint may start from nothing.
+  for (const std::string& name : names) {
+    if (fnmatch("*model*.@(safetensors|bin)?(.index.json)", name.c_str(), FNM_EXTMATCH) != 0)
+      continue;
+    const std::string path = quote_name(join_path(folder, name));
+    if (name.find(".bin") == name.npos) return invalid("to open ", path, ", pass that path");
+    return absl::UnimplementedError(text(path, " is not safetensors; convert it"));
+  }
   return absl::NotFoundError(text("there is no checkpoint in ", quote_name(folder), ": it has no ",
                                   kEntryPoints[0], ", ", kEntryPoints[1], " or ", kEntryPoints[2]));
+}
+
+// A link that leads nowhere may stand for a disk that is not mounted.
+absl::Status explain_absence(const std::string& path) {
+  std::string above = parent_of(path);
+  while (!path_exists(above).value_or(true)) above = parent_of(above);
+  std::error_code ignored;
+  if (!std::filesystem::exists(above, ignored)) return damaged(above, "it leads nowhere");
+  return absl::NotFoundError(text("there is no checkpoint at ", quote_name(path)));
 }
 
 absl::Status add_foreign(const Listing& listing, const Listing::ForeignFile& file, Index& index) {
@@ -97,14 +114,15 @@ absl::Status add_foreign(const Listing& listing, const Listing::ForeignFile& fil
 
 absl::StatusOr<Listing> discover(const std::string& path, GenerationLock& lock) {
   FUNCOL_ASSIGN_OR_RETURN(const bool exists, path_exists(path));
-  if (!exists) return absl::NotFoundError(text("there is no checkpoint at ", quote_name(path)));
+  if (!exists) return explain_absence(path);
   Listing listing;
   std::error_code ignored;
-  listing.path_is_folder = std::filesystem::is_directory(path, ignored);
   std::string file = path;
-  if (listing.path_is_folder) {
+  if (std::filesystem::is_directory(path, ignored)) {
     FUNCOL_ASSIGN_OR_RETURN(const std::string_view entry, entry_point(path));
     file = join_path(path, entry);
+  } else {
+    listing.file_name = name_of(path);
   }
   FUNCOL_RETURN_IF_ERROR(list_file(file, listing, lock));
   return listing;

@@ -25,10 +25,11 @@ struct Listing {
   };
 
   static auto fields(auto& self) {
-    return std::tie(self.path_is_folder, self.index, self.weight_map, self.files);
+    return std::tie(self.file_name, self.index, self.weight_map, self.files);
   }
 
-  bool path_is_folder = false;
+  // The last part of the path if that names a file, and empty for a folder.
+  std::string file_name;
   // The text of funcol's index, or else empty, and then the other fields count.
   std::string index;
   // Empty for a single file.

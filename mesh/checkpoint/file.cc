@@ -95,6 +95,20 @@ absl::StatusOr<bool> path_exists(const std::string& path) {
   return file_error("examine", path);
 }
 
+absl::Status check_shared(const std::string& path, const char* maker) {
+  if (path_exists(path).value_or(false)) return absl::OkStatus();
+  // NFS remembers that a name was missing until its folder is opened again.
+  fs::path folder;
+  for (const fs::path& part : fs::path(path).parent_path()) {
+    folder /= part;
+    open_descriptor([&] { return open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+  }
+  FUNCOL_ASSIGN_OR_RETURN(const bool visible, path_exists(path));
+  if (visible) return absl::OkStatus();
+  return absl::FailedPreconditionError(text("there is no ", quote_name(path), ", which ", maker,
+                                            " has; all ranks must share the folder"));
+}
+
 absl::StatusOr<std::vector<std::string>> list_folder(const std::string& path) {
   reserve_standard_streams();
   std::vector<std::string> names;
@@ -103,7 +117,7 @@ absl::StatusOr<std::vector<std::string>> list_folder(const std::string& path) {
        entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
-  if (error) return system_error(text("cannot list ", quote_name(path)), error.value());
+  if (error) return file_error("list", path, error.value());
   return names;
 }
 
@@ -129,11 +143,11 @@ absl::StatusOr<std::string> absolute_path(std::string_view path) {
   }
   std::error_code error;
   const fs::path given = fs::absolute(path, error);
-  if (error) return system_error(text("cannot find ", quote(path)), error.value());
+  if (error) return file_error("find", std::string(path), error.value());
   fs::path resolved = fs::is_regular_file(given, error)
                           ? fs::weakly_canonical(given.parent_path(), error) / given.filename()
                           : fs::weakly_canonical(given, error);
-  if (error) return system_error(text("cannot find ", quote_name(given)), error.value());
+  if (error) return file_error("find", given, error.value());
   return (resolved.has_filename() ? resolved : resolved.parent_path()).string();
 }
 
@@ -150,9 +164,16 @@ absl::Status blame_file(const std::string& path, const absl::Status& cause) {
   return damaged(path, cause.message());
 }
 
-absl::Status file_error(const char* action, const std::string& path) {
-  const int error_number = errno;
-  return system_error(text("cannot ", action, " ", quote_name(path)), error_number);
+absl::Status file_error(const char* action, const std::string& path, int error_number) {
+  absl::Status error = system_error(text("cannot ", action, " ", quote_name(path)), error_number);
+  // A restart loop tries again after kUnavailable, and these would only happen again.
+  for (const int lasting : {EACCES, EPERM, EROFS}) {
+    if (error_number == lasting) return absl::PermissionDeniedError(error.message());
+  }
+  for (const int lasting : {EISDIR, ELOOP, ENAMETOOLONG, ENOTDIR}) {
+    if (error_number == lasting) return absl::InvalidArgumentError(error.message());
+  }
+  return error;
 }
 
 }  // namespace funcol::detail::checkpoint

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <cerrno>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -56,6 +57,8 @@ absl::StatusOr<FileStamp> check_file(const std::string& path, int64_t bytes);
 
 // Whether anything is at `path`, even a link that leads nowhere.
 absl::StatusOr<bool> path_exists(const std::string& path);
+// Gives kFailedPrecondition unless this rank sees `path`, which `maker` does.
+absl::Status check_shared(const std::string& path, const char* maker);
 absl::StatusOr<std::vector<std::string>> list_folder(const std::string& path);
 // Makes the folder and those above it, so that they survive a loss of power.
 absl::Status make_folders(const std::string& path);
@@ -74,7 +77,7 @@ absl::Status damaged(const std::string& path, const Parts&... parts) {
 }
 // An error of a parser, as an error of the file that it read. kUnimplemented keeps its code.
 absl::Status blame_file(const std::string& path, const absl::Status& cause);
-// Such as `cannot write "a": No space left on device`, from errno.
-absl::Status file_error(const char* action, const std::string& path);
+// Such as `cannot write "a": No space left on device`.
+absl::Status file_error(const char* action, const std::string& path, int error_number = errno);
 
 }  // namespace funcol::detail::checkpoint

@@ -47,6 +47,7 @@ absl::StatusOr<HeaderEntry> parse_entry(const Json& description) {
 // Checks that the entries fill the data, and numbers their blocks.
 absl::Status lay_out(Header& header, int64_t data_bytes) {
   std::vector<std::pair<const std::string, HeaderEntry>*> in_order;
+  in_order.reserve(header.entries.size());
   for (auto& named : header.entries) in_order.push_back(&named);
   std::ranges::sort(in_order, {}, [](const auto* named) {
     return std::pair(named->second.begin, named->second.end);

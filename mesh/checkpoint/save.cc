@@ -2,6 +2,7 @@
 // each rank what to write; the ranks write, sync and report; rank 0 commits and tells them.
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "access.h"
@@ -18,6 +19,7 @@
 #include "layout_state.h"
 #include "ops/background_call.h"
 #include "ops/composite.h"
+#include "redistribution.h"
 
 namespace funcol {
 namespace detail::checkpoint {
@@ -67,11 +69,9 @@ absl::Status add_to_snapshot(const std::string& name, const DTensor& tensor, Str
   std::ranges::replace_if(placements, &Placement::is_partial, Placement());
   FUNCOL_ASSIGN_OR_RETURN(const Layout layout, tensor.layout().with_placements(placements));
   // Before any check, so that a rank with a bad argument leaves no other waiting in the reduction.
-  snapshot.pieces.push_back(
-      layout == tensor.layout()
-          ? Future<Tensor>(tensor.to_local())
-          : redistribute(tensor, placements, {call.timeout, stream}, call.where)
-                .then([](DTensor reduced) { return std::move(reduced).to_local(); }));
+  snapshot.pieces.push_back(layout == tensor.layout()
+                                ? Future<Tensor>(tensor.to_local())
+                                : reduce_for(call, name, tensor, placements, stream));
   FUNCOL_RETURN_IF_ERROR(check_savable(name, tensor));
 
   Holding& holding = snapshot.held.holdings.emplace_back();
@@ -90,10 +90,31 @@ absl::Status add_to_snapshot(const std::string& name, const DTensor& tensor, Str
   return snapshot.writer.follow(tensor.device(), stream);
 }
 
+// In the save's group, and in those of the tensors' meshes.
+std::vector<PlaceInGroup> places_of_save(const StateDict& tensors, const ProcessGroup& group) {
+  std::vector<ProcessGroup> groups = {group};
+  std::set<const GroupCache*> seen;
+  for (const auto& [name, tensor] : tensors) {
+    GroupCache& cache = MeshAccess::cache(tensor.mesh());
+    if (seen.insert(&cache).second) std::ranges::move(cache.groups(), std::back_inserter(groups));
+  }
+  std::vector<PlaceInGroup> places;
+  for (const ProcessGroup& each : groups) {
+    const auto [key, calls] = place_in_order(each);
+    places.push_back({key, std::string(each.name()), calls});
+  }
+  return places;
+}
+
 absl::StatusOr<Snapshot> take_snapshot(const StateDict& tensors, const SaveOptions& options,
-                                       const Call& call, int world_rank) {
-  Snapshot snapshot{.held = {world_rank, {}, options.metadata}, .pieces = {}, .writer = {}};
-  absl::Status verdict;
+                                       const Call& call, const ProcessGroup& group) {
+  Snapshot snapshot{.held = {group.world_ranks()[group.rank()],
+                             {},
+                             options.metadata,
+                             places_of_save(tensors, group)},
+                    .pieces = {},
+                    .writer = {}};
+  absl::Status verdict = check_timeout(options.timeout);
   for (const auto& [key, value] : options.metadata) {
     verdict.Update(check_utf8(key));
     verdict.Update(check_utf8(value));
@@ -106,17 +127,13 @@ absl::StatusOr<Snapshot> take_snapshot(const StateDict& tensors, const SaveOptio
   return snapshot;
 }
 
-absl::Status check_shared(const std::string& path, const char* maker) {
-  FUNCOL_ASSIGN_OR_RETURN(const bool visible, path_exists(path));
-  if (visible) return absl::OkStatus();
-  return absl::FailedPreconditionError(text("there is no ", quote_name(path), ", which ", maker,
-                                            " made; all ranks must share the folder"));
-}
-
 absl::StatusOr<RankReport> write_rank(const std::string& folder, int rank, const RankPlan& plan,
                                       Snapshot snapshot) {
   const std::string generation = join_path(folder, plan.generation);
   FUNCOL_RETURN_IF_ERROR(check_shared(generation, "the group's first rank"));
+  // Without it, the sweep after a failure could miss a file that this rank is about to create.
+  FUNCOL_ASSIGN_OR_RETURN(const GenerationLock lock, lock_generation(folder, plan.generation));
+  if (lock == nullptr) return absl::UnavailableError(text(quote_name(generation), " was removed"));
   std::vector<Tensor> pieces;
   for (Future<Tensor>& piece : snapshot.pieces) {
     FUNCOL_ASSIGN_OR_RETURN(pieces.emplace_back(), std::move(piece).wait());
@@ -259,9 +276,10 @@ Future<void> save_checkpoint(std::string_view path, const StateDict& tensors,
                              SourceLocation where) {
   using namespace detail;
   using namespace detail::checkpoint;
-  const Call call(CallName("save_checkpoint"), BufferOptions{options.timeout}, where);
-  absl::StatusOr<Snapshot> snapshot =
-      take_snapshot(tensors, options, call, group.world_ranks()[group.rank()]);
+  Call call(CallName("save_checkpoint"), BufferOptions{options.timeout}, where);
+  // The snapshot refuses a bad timeout, and so the other ranks hear of it.
+  if (!check_timeout(call.timeout).ok()) call.timeout.reset();
+  absl::StatusOr<Snapshot> snapshot = take_snapshot(tensors, options, call, group);
   const absl::StatusOr<std::string> resolved = absolute_path(path);
   if (!resolved.ok()) snapshot = resolved.status();
   if (is_dry_run(group)) return Future<void>(refuse(call, snapshot.status()));

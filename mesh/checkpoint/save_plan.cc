@@ -75,6 +75,24 @@ std::string describe_box(const Box& box) {
   return bracketed(ranges);
 }
 
+// A save blocks no rank, so nothing else would show that two ranks saved different steps.
+absl::Status check_same_moment(absl::Span<const RankHoldings> ranks) {
+  // By group, the first rank that has it and that rank's count.
+  std::map<uint64_t, std::pair<int, uint64_t>> firsts;
+  for (const RankHoldings& rank : ranks) {
+    for (const PlaceInGroup& place : rank.places) {
+      const auto [first, calls] =
+          firsts.try_emplace(place.group, rank.world_rank, place.calls).first->second;
+      if (calls == place.calls) continue;
+      return absl::FailedPreconditionError(text("ranks save at different moments: rank ", first,
+                                                " after ", calls, " collectives of group ",
+                                                quote_name(place.name), ", and rank ",
+                                                rank.world_rank, " after ", place.calls));
+    }
+  }
+  return absl::OkStatus();
+}
+
 class SavePlanner {
  public:
   explicit SavePlanner(absl::Span<const RankHoldings> ranks) : ranks_(ranks), load_(ranks.size()) {
@@ -206,6 +224,7 @@ class SavePlanner {
 }  // namespace
 
 absl::StatusOr<SavePlan> plan_save(absl::Span<const RankHoldings> ranks) {
+  FUNCOL_RETURN_IF_ERROR(check_same_moment(ranks));
   return SavePlanner(ranks).run();
 }
 

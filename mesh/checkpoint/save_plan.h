@@ -30,12 +30,24 @@ struct Holding {
   Region region;
 };
 
+// Where a rank's save stands among the collectives of one group.
+struct PlaceInGroup {
+  static auto fields(auto& self) { return std::tie(self.group, self.name, self.calls); }
+
+  uint64_t group = 0;
+  std::string name;
+  uint64_t calls = 0;
+};
+
 struct RankHoldings {
-  static auto fields(auto& self) { return std::tie(self.world_rank, self.holdings, self.metadata); }
+  static auto fields(auto& self) {
+    return std::tie(self.world_rank, self.holdings, self.metadata, self.places);
+  }
 
   int world_rank = 0;
   std::vector<Holding> holdings;
   Metadata metadata;
+  std::vector<PlaceInGroup> places = {};
 };
 
 // A box, in global indices, of the tensor at a place among a rank's holdings.

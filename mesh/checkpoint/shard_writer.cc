@@ -17,8 +17,9 @@ namespace {
 
 // The buffer for strided tensors, and for those on a GPU.
 constexpr int64_t kWriteBufferBytes = 4 << 20;
-// Written while computing its checksums has left it in the cache.
-constexpr int64_t kWriteStepBytes = 256 << 10;
+// Long writes give the page cache large pages, which are faster to read back.
+constexpr int64_t kWriteStepBytes = 4 << 20;
+constexpr int64_t kChecksumBufferBytes = 256 << 10;
 
 Header header_for(absl::Span<const HeldShard> shards) {
   Header header;
@@ -80,7 +81,7 @@ absl::StatusOr<IndexedFile> ShardWriter::write(const std::string& path,
     const auto append = [&](auto bytes, auto checksums) {
       FUNCOL_RETURN_IF_ERROR(data.append(bytes.data(), std::ssize(bytes)));
       unwritten.insert(unwritten.end(), checksums.begin(), checksums.end());
-      const bool full = std::ssize(unwritten) * kChecksumBytes >= kWriteStepBytes;
+      const bool full = std::ssize(unwritten) * kChecksumBytes >= kChecksumBufferBytes;
       return full ? write_checksums() : absl::OkStatus();
     };
     FUNCOL_RETURN_IF_ERROR(read(shard, append));

@@ -4,6 +4,7 @@ funcol_add_layer(
           checks.cc
           deadline.cc
           doorbell.cc
+          exit_wait.cc
           file_descriptor.cc
           fork.cc
           lists.cc

@@ -18,6 +18,8 @@ absl::StatusOr<Ref<Memory>> allocate_on_device(int64_t bytes, Device device, Str
 Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void()> deleter);
 // Makes `stream` the memory's current stream, ordered after all the work that uses `memory`.
 absl::Status hand_to_stream(Memory& memory, Stream stream);
+// Whether `stream` is capturing a graph.
+absl::StatusOr<bool> is_capturing(Device device, Stream stream);
 // Copies on `stream`, which becomes the current stream of both views' memory. The copy follows all
 // the work that uses the target, and the work on the source's current stream.
 absl::Status copy_on_device(const View& source, const View& target, Stream stream);

@@ -183,9 +183,6 @@ void HeapFile::prefer_huge_page_around(uint64_t offset) {
 }
 
 void HeapFile::commit(uint64_t offset, uint64_t bytes) {
-  // A larger tensor may never be filled, so its pages are left to fault in on use.
-  constexpr uint64_t kMostBytes = uint64_t{1} << 30;
-  if (bytes > kMostBytes) return;
   for (uint64_t at = round_up(offset, kHugePage); at + kHugePage <= offset + bytes;
        at += kHugePage) {
     std::byte* page = *address_of(at);

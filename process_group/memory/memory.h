@@ -92,6 +92,12 @@ enum class Reuse : uint8_t { kHot, kCold };
 absl::StatusOr<Ref<Memory>> allocate_memory(int64_t bytes, Device device = {}, Stream stream = {},
                                             const std::shared_ptr<Allocator>& allocator = nullptr);
 
+// A larger host tensor may never be filled, so its pages are left to fault in on use.
+inline constexpr int64_t kMostCommittedBytes = int64_t{1} << 30;
+// For memory that this process has just allocated, and is about to fill. Takes its pages at once
+// whatever its size, which is several times faster.
+void commit_large(const Memory& memory);
+
 // Allocates at most kLargestPrivateBytes of funcol's own host memory. Throws as `new` does.
 Ref<Memory> allocate_private(int64_t bytes);
 

@@ -74,10 +74,16 @@ absl::StatusOr<Ref<Memory>> SharedHeap::allocate(int64_t bytes, Reuse reuse) {
   FUNCOL_RETURN_IF_ERROR(available);
   FUNCOL_ASSIGN_OR_RETURN(const Block block, make_block(extent, /*sparse=*/false));
   Ref<Memory> memory = hand_out(block, bytes, lock);
-  file_->commit(block.offset, sizeof(BlockHeader) + bytes);
+  if (bytes <= kMostCommittedBytes) file_->commit(block.offset, sizeof(BlockHeader) + bytes);
   // More cold blocks will follow, and every rank would take a fault for each of their pages.
   if (reuse == Reuse::kCold) file_->prefer_huge_page_around(block.offset);
   return memory;
+}
+
+void commit_large(const Memory& memory) {
+  const SharedBlock* block = SharedBlock::from(&memory);
+  if (block == nullptr || block->bytes() <= kMostCommittedBytes) return;
+  (*SharedHeap::instance().file())->commit(block->offset(), sizeof(BlockHeader) + block->bytes());
 }
 
 absl::StatusOr<Ref<Memory>> SharedHeap::allocate_sparse(int64_t bytes) {

@@ -27,6 +27,8 @@ Ref<Memory> borrow_on_device(const void* data, Device /*device*/, std::function<
 
 absl::Status hand_to_stream(Memory& /*memory*/, Stream /*stream*/) { return absent(); }
 
+absl::StatusOr<bool> is_capturing(Device /*device*/, Stream /*stream*/) { return absent(); }
+
 absl::Status copy_on_device(const View& /*source*/, const View& /*target*/, Stream /*stream*/) {
   return absent();
 }

@@ -240,6 +240,12 @@ void note_derived(Memory& source, Memory& target) {
   if (from != nullptr && to != nullptr) to->add_sources(from->sources());
 }
 
+absl::StatusOr<bool> is_capturing(Device device, Stream stream) {
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device));
+  const Gpu::Scope scope(*gpu);
+  return gpu->is_capturing(nccl::native(stream));
+}
+
 absl::Status copy_on_device(const View& source, const View& target, Stream stream) {
   nccl::GpuMemory* from = nccl::GpuMemory::from(source.memory);
   nccl::GpuMemory* to = nccl::GpuMemory::from(target.memory);

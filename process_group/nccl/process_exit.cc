@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/deadline.h"
+#include "base/exit_wait.h"
 #include "base/fork.h"
 #include "nccl/exported.h"
 
@@ -36,7 +37,10 @@ void begin_exit() {
 
 bool exiting() { return exit_began.load(std::memory_order_relaxed); }
 
-void watch_for_exit() { std::atexit(begin_exit); }
+void watch_for_exit() {
+  std::atexit(begin_exit);
+  renew_exit_wait();
+}
 
 void run_before_exit(absl::FunctionRef<void()> body) {
   auto& delays = process_local<Delays>();

@@ -38,6 +38,7 @@ Chunk Schedule::scratch(int64_t bytes) {
   absl::StatusOr<Ref<Memory>> memory = allocate_memory(bytes);
   status_.Update(memory.status());
   if (!memory.ok()) return {};
+  commit_large(**memory);
   const Ref<Memory>& kept = scratch_.emplace_back(*std::move(memory));
   return {kept->data(), bytes, kept.get()};
 }

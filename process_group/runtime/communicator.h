@@ -48,6 +48,9 @@ class Communicator {
   GroupHealth& health() { return health_; }
 
   OpQueue& collectives() { return collectives_; }
+  // How many collectives this rank has called, refused ones included.
+  uint64_t collectives_called() const { return called_.load(std::memory_order_relaxed); }
+  void note_collective() { called_.store(collectives_called() + 1, std::memory_order_relaxed); }
   // `route` must have passed its check.
   absl::StatusOr<OpQueue*> queue_for(Route route);
   // Counts the exchanges that named `peer` and took no place in any order, since they also named a
@@ -79,7 +82,8 @@ class Communicator {
   std::map<Route, std::unique_ptr<OpQueue>> pairs_;
   std::unique_ptr<OpQueue> any_rank_;
   std::map<int, int> skipped_exchanges_;
-  // Both atomics are relaxed: callers order their calls.
+  // The atomics are relaxed: callers order their calls.
+  std::atomic<uint64_t> called_{0};
   std::atomic<uint64_t> scopes_{0};
   std::atomic<bool> shrunk_{false};
 };

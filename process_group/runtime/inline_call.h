@@ -57,6 +57,7 @@ class InlineCall {
       queue_.channel_->start(transfer());
     }
     epoch_ = engine_.note_call();
+    group_.note_collective();
     queue_.number(progress_);
     queue_.note_begun(call_, progress_);
   }

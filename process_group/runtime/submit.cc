@@ -26,6 +26,7 @@ absl::Status admit(Communicator& group, Request& request) {
   }
   if (group.health().failed()) return group.engine().tell(group.health().status());
   if (absl::Status routed = request.route.check(group.size()); !routed.ok()) return refused(routed);
+  if (request.route.kind == Route::Kind::kCollective) group.note_collective();
   const absl::StatusOr<OpQueue*> queue = group.queue_for(request.route);
   request.queue = queue.value_or(nullptr);
   if (queue.ok()) return absl::OkStatus();
@@ -120,6 +121,7 @@ void submit_refusal(const ProcessGroup& group, std::unique_ptr<Refusal> refusal)
   note_refusal(refusal->reason_refused(), communicator.world_rank());
   Engine& engine = communicator.engine();
   if (engine.inherited() || CallbackScope::active() || communicator.health().failed()) return;
+  communicator.note_collective();
   engine.submit(communicator.collectives(), std::move(refusal));
   apply_backpressure(engine, communicator.collectives(), nullptr);
 }

@@ -32,6 +32,17 @@ bool is_whole_result(const Transfer& transfer, int peer) {
   return piece.bytes == transfer.result_bytes && piece.is_contiguous();
 }
 
+// Whether one rank sends all of a result that is too large for the cache. That rank can probably
+// lend it, so the result is not allocated just to tell the others where they may write.
+bool may_borrow_large_result(const Transfer& transfer, int ranks) {
+  constexpr int64_t kLeastBytes = 512 << 20;
+  if (transfer.result_bytes < kLeastBytes) return false;
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (is_whole_result(transfer, peer)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 absl::Status Movement::start(Transfer& transfer) {
@@ -163,7 +174,8 @@ absl::Status Movement::open() {
       FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self, reuse));
       result = host.address_of(transfer.result.get());
     }
-  } else if (shareable && !has_one_source(transfer.pattern)) {
+  } else if (shareable && !has_one_source(transfer.pattern) &&
+             !may_borrow_large_result(transfer, rounds_.size())) {
     FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self, reuse));
     flags |= kOutputListed;
     body = list_regions(host, transfer.output, rounds_.size(), body);
@@ -242,6 +254,7 @@ absl::Status Movement::plan_receive(int peer) {
   const int self = rounds_.rank();
   const Slot& message = rounds_.message(peer);
   const int64_t bytes = transfer.output.piece(peer).bytes;
+  if (bytes == 0 && may_borrow_large_result(transfer, rounds_.size())) return absl::OkStatus();
   if ((message.flags & kInline) != 0 || bytes == 0) {
     FUNCOL_RETURN_IF_ERROR(provide_result(transfer, self));
     if (bytes > 0) unpack(find_inline(message, peer, bytes), transfer.output.piece(peer), 0, bytes);

@@ -36,6 +36,7 @@ absl::StatusOr<View> view_of(const Host& host, const Region& region, int64_t byt
       may_share_result(transfer)
           ? SharedHeap::instance().allocate(transfer.result_bytes, reuse)
           : allocate_memory(transfer.result_bytes, Device::cpu(), {}, transfer.allocator));
+  if (transfer.result_bytes > kMostCommittedBytes) commit_large(*memory);
   std::byte* data = memory->data();
   transfer.set_result(std::move(memory), data);
   return absl::OkStatus();

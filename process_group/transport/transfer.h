@@ -82,13 +82,9 @@ class Side {
     views_.push_back(std::move(view));
   }
   // As `add` of a contiguous view, at a fraction of the cost.
-  void add_run(std::byte* base, int64_t offset, int64_t bytes, Memory* memory) {
-    View& view = views_.emplace_back();
-    view.base = base;
-    view.offset = offset;
-    view.bytes = view.run = bytes;
-    view.memory = memory;
+  void add_run(std::byte* base, int64_t offset, int64_t bytes, Memory* memory, int64_t step = 0) {
     bytes_ += bytes;
+    set_run(views_.emplace_back(), base, offset, bytes, memory).step = step;
   }
   // The next rank's piece, where pieces are unlike each other.
   void add_listed(View view) {
@@ -105,6 +101,17 @@ class Side {
       views_.push_back(std::move(view));
       ++last.count;
     }
+  }
+  // As `extend_listed` of a contiguous view, at a fraction of the cost.
+  void extend_listed_run(std::byte* base, int64_t offset, int64_t bytes, Memory* memory) {
+    if (bytes == 0) return;
+    ListedPiece& last = listed_.back();
+    if (std::exchange(last.bytes, last.bytes + bytes) == 0) {
+      views_.pop_back();
+    } else {
+      ++last.count;
+    }
+    set_run(views_.emplace_back(), base, offset, bytes, memory);
   }
   void clear() {
     views_.clear();
@@ -129,6 +136,14 @@ class Side {
     size_t count;
     int64_t bytes;
   };
+
+  static View& set_run(View& view, std::byte* base, int64_t offset, int64_t bytes, Memory* memory) {
+    view.base = base;
+    view.offset = offset;
+    view.bytes = view.run = bytes;
+    view.memory = memory;
+    return view;
+  }
 
   std::vector<View> views_;
   std::vector<ListedPiece> listed_;

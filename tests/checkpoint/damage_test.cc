@@ -78,16 +78,28 @@ TEST_CASE("only a path where nothing was ever committed is not found", "[host]")
   folder.write("funcol-0123456789abcdef/index.pending", "");
   folder.write("funcol-0123456789abcdef/rank-00000.safetensors", "");
   fs::create_directory_symlink("unmounted", folder.file("link"));
+  for (const char* name : {"pickled/pytorch_model.bin", "adapter/adapter_model.safetensors"}) {
+    fs::create_directory(fs::path(folder.file(name)).parent_path());
+    folder.write(name, "");
+  }
   on_ranks(2, [&](const ProcessGroup& world) {
     expect_error(Checkpoint::open(folder.path(), world), absl::StatusCode::kNotFound);
     expect_error(Checkpoint::open(folder.file("a/b"), world), absl::StatusCode::kNotFound);
     expect_error(Checkpoint::open(folder.file("link"), world), kDamaged, {"link"});
+    expect_error(Checkpoint::open(folder.file("link/run"), world), kDamaged, {"leads nowhere"});
+    expect_error(Checkpoint::open(folder.file("pickled"), world), absl::StatusCode::kUnimplemented,
+                 {"pytorch_model.bin"});
+    expect_error(Checkpoint::open(folder.file("adapter"), world), kRefused,
+                 {"adapter_model.safetensors"});
+    expect_error(save_step(folder.file("notes.txt/run"), line_of(world), world, 1), kRefused,
+                 {"Not a directory"});
     expect_error(Checkpoint::open(folder.file("notes.txt"), world), kDamaged, {"notes.txt"});
     expect_error(Checkpoint::open(world.rank() == 0 ? folder.path() : "", world), kRefused);
     ok(save_step(folder.path(), line_of(world), world, 1));
     const Checkpoint checkpoint = ok(Checkpoint::open(folder.path(), world));
     expect_error(checkpoint.load("absent", line_of(world), {Shard(0)}), kRefused, {"\"absent\""});
-    expect_error(checkpoint.load("bias", line_of(world), {Shard(1)}), kRefused);
+    expect_error(checkpoint.load("bias", line_of(world), {Shard(1)}), kRefused,
+                 {"Checkpoint::load at", "\"bias\""});
     ok(checkpoint.load("bias", line_of(world), {Shard(-world.rank())}));
     expect_error(checkpoint.load("weight", line_of(world), {Shard(world.rank())}), kDisagreed,
                  {"S(0)", "S(1)"});

@@ -9,6 +9,7 @@
 #include <map>
 #include <random>
 
+#include "base/exit_wait.h"
 #include "file_calls.h"
 #include "library/rank_processes.h"
 #include "states.h"
@@ -77,6 +78,7 @@ TEST_CASE("200 kills during saves never lose the last good checkpoint", "[.kills
   std::mt19937 random(19);
   // A save takes rank 0 about 30 calls, and another rank 7.
   std::vector<Kill> kills;
+  kills.reserve(200);
   for (int index = 0; index < 100; ++index) kills.push_back({0, index % 50});
   for (int index = 0; index < 30; ++index) kills.push_back({1 + index % 2, index / 2});
   while (kills.size() < 200) {
@@ -144,6 +146,11 @@ TEST_CASE("a process that drops a save finishes it or says why not", "[host]") {
     static_cast<void>(watch);
     static_cast<void>(save_step(told("TEST_FOLDER"), line_of(world), world, 7));
     if (told("TEST_END") == "exit(1)") std::exit(1);
+    if (told("TEST_END") == "later handler") {
+      // As the GPU backend's does, this handler stops the save's work.
+      std::atexit([] { _exit(0); });
+      detail::renew_exit_wait();
+    }
   };
   if (as_rank(drop_a_save)) {
     SUCCEED();
@@ -155,6 +162,8 @@ TEST_CASE("a process that drops a save finishes it or says why not", "[host]") {
     tell_ranks("TEST_END", end);
     return start_ranks_by_hand(1)[0]->wait().err;
   };
+  CHECK(errors_after("later handler").empty());
+  CHECK(fs::exists(folder.file("funcol.index.json")));
   CHECK(errors_after("return").empty());
   CHECK(contains(errors_after("exit(1)"), "exits before the end of save_checkpoint"));
   CHECK(contains(errors_after("full disk"), "No space left"));

@@ -146,7 +146,8 @@ TEST_CASE("everything is synced before the index is replaced, and removed only a
     for (const int step : {1, 2}) ok(save_step(root + "/a/b", line_of(world), world, step));
   });
   CHECK(commits == 2);
-  CHECK(faults == std::vector<std::string>());
+  CAPTURE(faults);
+  CHECK(faults.empty());
   CHECK(unsynced.empty());
 }
 
@@ -169,6 +170,15 @@ TEST_CASE("a full disk fails every rank's future, and keeps the last checkpoint"
     EXPECT(verified_step(folder.path(), world) == 1);
   });
   CHECK(files_in(folder.path()) == before);
+}
+
+TEST_CASE("a read-only folder is not taken for a lost rank", "[host]") {
+  const TemporaryDirectory folder;
+  const WatchFileCalls watch([](const std::string&, const std::string&) { return EROFS; });
+  on_ranks(2, [&](const ProcessGroup& world) {
+    expect_error(save_step(folder.path(), line_of(world), world, 1),
+                 absl::StatusCode::kPermissionDenied, {"Read-only"});
+  });
 }
 
 TEST_CASE("what one rank gets wrong fails the save on all, and harms nothing", "[ranks2]") {
@@ -209,10 +219,93 @@ TEST_CASE("what one rank gets wrong fails the save on all, and harms nothing", "
     expect_error(save_step(odd ? folder.file("local") : folder.path(), mesh, world, 2), kDisagreed,
                  {"rank 1", "share"});
     expect_error(save_step(odd ? "" : folder.path(), mesh, world, 2), kRefused, {"not a path"});
+    expect_error(
+        save_checkpoint(folder.path(), {}, world, {.timeout = absl::Seconds(odd ? 0 : 60)}),
+        kRefused, {"rank 1", "timeout"});
     expect_usable(world);
     EXPECT(verified_step(folder.path(), world) == 1);
+    ok(save_step(folder.path(), mesh, world, 3));
   });
   CHECK(generations_in(folder.path()) == 1);
+}
+
+TEST_CASE("ranks that save different steps commit nothing", "[ranks2]") {
+  const TemporaryDirectory folder;
+  const bool steps_on_mesh = GENERATE(false, true);
+  on_ranks(2, [&](const ProcessGroup& world) {
+    const DeviceMesh mesh = line_of(world);
+    const DTensor weight = sharded(pattern({4, 3}, 1), mesh, {Shard(0)});
+    std::optional<Future<void>> saved;
+    for (int step = 0; step < 2; ++step) {
+      if (step == world.rank()) saved = save_checkpoint(folder.path(), {{"w", weight}}, world);
+      expect_usable(steps_on_mesh ? ok(mesh.group("x")) : world);
+    }
+    expect_error(*saved, kDisagreed, {"different moments", steps_on_mesh ? "x" : "world"});
+    expect_error(Checkpoint::open(folder.path(), world), absl::StatusCode::kNotFound);
+  });
+}
+
+TEST_CASE("the reduction of a Partial that one rank saves is not taken for the user's", "[host]") {
+  const TemporaryDirectory folder;
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
+    const DTensor terms =
+        ok(DTensor::from_local(owned(pattern({4}, 1)), line_of(world), {Partial()}));
+    const Future<void> saved = save_checkpoint(
+        folder.path(), world.rank() == 0 ? StateDict{{"terms", terms}} : StateDict{}, world);
+    expect_error(redistribute(terms, {Replicate()}), kDisagreed);
+    expect_error(saved, kDisagreed);
+  });
+}
+
+TEST_CASE("a generation is not swept while any rank writes it", "[host]") {
+  const TemporaryDirectory folder;
+  std::atomic<bool> first_rank_done = false;
+  const WatchFileCalls watch([&](const std::string& call, const std::string& path) {
+    if (call == "fsync" && path.ends_with("rank-00001.safetensors")) {
+      wait_until([&] { return first_rank_done.load(); });
+    }
+    return 0;
+  });
+  on_failing_ranks(2, [&](const ProcessGroup& world) {
+    const DTensor weight = sharded(pattern({8}, 1), line_of(world), {Shard(0)});
+    ok(world.barrier());
+    expect_error(
+        save_checkpoint(folder.path(), {{"w", weight}}, world, {.timeout = absl::Seconds(2)}),
+        absl::StatusCode::kDeadlineExceeded);
+    first_rank_done = true;
+  });
+  // It marks the generation as uncommitted, whatever files a late rank adds.
+  CHECK(files_in(folder.path(), "index.pending").size() == 1);
+}
+
+TEST_CASE("a new world follows the save that an aborted one was committing", "[host]") {
+  const TemporaryDirectory folder;
+  std::atomic<bool> committing = false;
+  const WatchFileCalls watch([&](const std::string& call, const std::string& /*path*/) {
+    if (call == "rename" && !committing.exchange(true)) absl::SleepFor(absl::Milliseconds(500));
+    return 0;
+  });
+  const ProcessGroup old = ok(rejoin({.size = 1}));
+  const Future<void> slow = save_step(folder.path(), line_of(old), old, 1);
+  wait_until([&] { return committing.load(); });
+  const ProcessGroup world = ok(rejoin({.size = 1}));
+  ok(save_step(folder.path(), line_of(world), world, 2));
+  slow.wait().IgnoreError();
+  CHECK(verified_step(folder.path(), world) == 2);
+}
+
+TEST_CASE("ranks that open different paths are told so", "[host]") {
+  const TemporaryDirectory folder;
+  on_ranks(2, [&](const ProcessGroup& world) {
+    for (const char* name : {"a", "b"}) ok(save_step(folder.file(name), line_of(world), world, 1));
+    const auto open = [&](const std::string& first, const std::string& second) {
+      return Checkpoint::open(world.rank() == 0 ? first : second, world);
+    };
+    expect_error(open(folder.file("a"), folder.file("b")), kDisagreed, {"rank 1", "share"});
+    expect_error(open(folder.file("none"), folder.file("b")), kDisagreed, {"does not see"});
+    const std::set<std::string> files = files_in(folder.file("a"), ".safetensors");
+    expect_error(open(*files.begin(), *files.rbegin()), kDisagreed, {"rank-00000", "rank-00001"});
+  });
 }
 
 TEST_CASE("a save that a rank never joins ends with its group, or at its timeout", "[host]") {

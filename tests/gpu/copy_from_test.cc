@@ -82,6 +82,9 @@ TEST_CASE("copy_from passes on the error of its source's call", "[faults]") {
           expect_error(cache.to(Device::cpu()), kDisagreed);
           Tensor other = me.gpu.zeros(x.shape(), stream);
           expect_error(other.copy_from(early, {}, stream), kDisagreed);
+          expect_error(cache.copy_from(ok(other.narrow(0, 0, 1)), {}, stream), kDisagreed);
+          ok(cache.copy_from(other, {}, stream));
+          ok(cache.to(Device::cpu()));
         }
         me.meet();
       },
@@ -95,8 +98,12 @@ TEST_CASE("a graph replays copy_from", "[graphs]") {
     const Array whole = pattern({4, 3}, 1);
     Tensor cache = gpu.upload(whole, stream);
     const Tensor column = gpu.zeros({4, 1}, stream);
-    const std::unique_ptr<Graph> graph =
-        capture(me, stream, [&] { ok(cache.copy_from(column, {0, 2}, stream)); });
+    const std::unique_ptr<Graph> graph = capture(me, stream, [&] {
+      Tensor copy = cache;
+      expect_error(copy.copy_from(column, {0, 2}, stream), kRefused, {"is shared"});
+      copy = {};
+      ok(cache.copy_from(column, {0, 2}, stream));
+    });
     for (const int seed : {2, 3}) {
       const Array values = pattern({4, 1}, seed);
       gpu.copy(gpu.upload(values, stream), column, stream);

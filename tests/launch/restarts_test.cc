@@ -89,7 +89,7 @@ TEST_CASE("a restarted rank is in the launcher's process group, whatever its out
 TEST_CASE("what a failed rank left running is ended first, and nothing of another rank's") {
   const std::string script = R"sh(
       if FIRST; then
-        (setsid sh -c 'env -i sleep 60 & echo $$ $! >>left$RANK; wait' &)
+        (OWNER=$RANK RANK=0 setsid sh -c 'env -i sleep 60 & echo $$ $! >>left$OWNER; wait' &)
         while ! [ -s left0 -a -s left1 ]; do sleep 0.01; done
         [ $RANK = 0 ] && exit 1
         while ! [ -e seen ]; do sleep 0.01; done

@@ -106,6 +106,11 @@ TEST_CASE("A rank outside a mesh holds an empty piece, and runs the same code", 
     expect_tensor(ok(served).to_local(), piece_of(whole, server, {Replicate()}));
     expect_tensor(ok(redistribute(served, trainer, {Shard(0)})).to_local(),
                   piece_of(whole, trainer, {Shard(0)}));
+    const DTensor gradient = ok(redistribute_adjoint(served, trainer, {Partial()}));
+    EXPECT(gradient.mesh() == trainer && gradient.placements()[0] == Replicate());
+    expect_tensor(gradient.to_local(), piece_of(whole, trainer, {Replicate()}));
+    DTensor written = x;
+    ok(written.copy_from(owned(pattern({1, 1}, 3)), {2, 0}));
     if (world.rank() == 2) {
       expect_error(DTensor::from_local(full, trainer, {Shard(0)}), kRefused,
                    {"not in the mesh", "shape must be given"});
@@ -155,7 +160,8 @@ TEST_CASE("After a shrink, what the survivors hold moves to their mesh", "[ranks
     const DeviceMesh after =
         ok(DeviceMesh::create(ok(world.shrink({.exclude = {1}})), {{"tp", 3}}));
     expect_error(redistribute(unique, after, {Shard(0)}), kRefused, {"held only by rank 1"});
-    expect_error(redistribute(terms, after, {Shard(0)}), kRefused, {"reduced without rank 1"});
+    expect_error(redistribute(terms, after, {Shard(0)}), kRefused,
+                 {"reduced by all ranks", "lacks rank 1"});
     expect_tensor(ok(redistribute(replicated, after, {Shard(0)})).to_local(),
                   piece_of(whole, after, {Shard(0)}));
   });

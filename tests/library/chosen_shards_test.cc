@@ -64,6 +64,8 @@ TEST_CASE("Chosen shards that do not fit are refused with the reason", "[host]")
   refused({Replicate(), SectionShard(0, {})}, "at least one section");
   refused({Replicate(), SectionShard(0, {3, 3, 3}, {1, 1})}, "one unit for all or for each");
   refused({Shard(0), SectionShard(0, {2, 3})}, "leave a part of dim 0 with 4");
+  refused({Shard(0), UnitShard(0, 2)}, "at index 5, within a unit of S(0,unit=2)");
+  CHECK(Layout::create({{"dp", 2}, {"tp", 2}}, {UnitShard(0, 4), UnitShard(0, 2)}, {9}).ok());
   refused({StridedShard(0, 1), UnitShard(0, 2)}, "must be 2");
   CHECK(Layout::create({{"dp", 2}, {"tp", 2}}, {StridedShard(0, 2), SectionShard(0, {4, 5})}, {9})
             .ok());

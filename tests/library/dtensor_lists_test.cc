@@ -1,4 +1,6 @@
 // The calls that take a list of DTensors: redistribute, unshard and norm.
+#include <absl/time/clock.h>
+
 #include <cmath>
 #include <random>
 #include <vector>
@@ -127,6 +129,42 @@ TEST_CASE("One bad tensor refuses its list, and ranks with different lists fail"
   });
 }
 
+TEST_CASE("Ranks that move different tensors of one shape fail", "[ranks2]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 2}}));
+    const DTensor x = sharded(pattern({4}, 1), mesh, {Shard(0)});
+    std::vector<DTensorSpec> specs(2, x.spec());
+    specs[world.rank()].placements = {Replicate()};
+    expect_error(redistribute({x, x}, specs), kDisagreed, {"#0 to bring", "#1 to bring"});
+  });
+}
+
+TEST_CASE("A failed list has not finished while a step still reads borrowed memory", "[host]") {
+  on_failing_ranks(2, [](const ProcessGroup& world) {
+    const DeviceMesh sound = ok(DeviceMesh::create(world, {{"a", 2}}));
+    const DeviceMesh failed = ok(DeviceMesh::create(world, {{"b", 2}}));
+    const Array whole = pattern({1 << 16}, 1);
+    const DTensor lent = ok(DTensor::from_local(borrowed(whole), sound, {Shard(0)}));
+    const DTensor other = sharded(whole, failed, {Shard(0)});
+    ok(status_of(barrier(world)));
+    failed.abort("enough");
+    if (world.rank() == 1) ok(status_of(barrier(world)));
+    const Future<std::vector<DTensor>> moved = redistribute({lent, other}, {Replicate()});
+    if (world.rank() == 0) {
+      absl::SleepFor(absl::Milliseconds(20));
+      EXPECT(!moved.ready());
+      ok(status_of(barrier(world)));
+    }
+    expect_error(moved, absl::StatusCode::kAborted, {"enough"});
+  });
+}
+
+TEST_CASE("A dry run takes a norm of results that have no values", "[host]") {
+  const DeviceMesh mesh = ok(DeviceMesh::create(ok(init_dry_run(0, 4)), {{"dp", 4}}));
+  const Future<DTensor> x = distribute_tensor(meta({8, 2}), mesh, {Partial()});
+  CHECK(ok(norm({x, redistribute(x, {Shard(0)})}, mesh)) == 0);
+}
+
 double model_norm(const std::vector<Array>& arrays, double order) {
   double total = 0;
   for (const Array& array : arrays) {
@@ -173,7 +211,7 @@ TEST_CASE("A norm is one collective, in float64, in which NaN wins", "[ranks2]")
     }
     expect_error(norm({brief}, mesh, {.order = 3}), kRefused, {"norm at", "order is 3"});
     expect_error(norm({DTensor::from_local(tensor_of<int>({1}), mesh, {Shard(0)})}, mesh), kRefused,
-                 {"int32"});
+                 {"tensor 0 is int32"});
     expect_error(norm({brief}, mesh, {.order = 1.0 + world.rank()}), kRefused,
                  {"different options"});
     expect_error(world.rank() == 0 ? norm({brief}, mesh) : norm({}, mesh), kRefused,

@@ -39,6 +39,17 @@ TEST_CASE("A float8 gather equals quantising the whole, with short and empty sha
     const DeviceMesh square = ok(DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}));
     const Future<DTensor> terms = distribute_tensor(whole, square, {Partial(), Shard(1)});
     expect_same_codes(ok(full_tensor(quantize_float8(terms))), alone);
+
+    // Only the ranks of a mesh know its codes' scale.
+    const DeviceMesh pair = ok(DeviceMesh::create(world, {{"tp", 2}}, {.ranks = {0, 1}}));
+    const DTensor codes = ok(quantize_float8(redistribute(rows, pair, {Shard(1)})));
+    expect_error(redistribute(codes, mesh, {Replicate()}), kRefused, {"quantise it on the target"});
+    const std::vector<DTensor> listed = ok(redistribute({codes, rows.unwrapped()}, {Replicate()}));
+    const DTensor narrowed = ok(redistribute(quantize_float8(rows), pair, {Replicate()}));
+    if (pair.contains_this_rank()) {
+      expect_same_codes(listed[0].to_local(), alone);
+      expect_same_codes(narrowed.to_local(), alone);
+    }
   });
 }
 

@@ -26,6 +26,8 @@ struct NodeShare {
 
 // Marks the processes of one node of a job.
 inline constexpr char kNodeIdVariable[] = "FUNCOL_NODE_ID";
+// As RANK, which a rank may set anew for a program that it starts.
+inline constexpr char kLaunchedRankVariable[] = "FUNCOL_LAUNCHED_RANK";
 
 absl::Status check_node_options(const LaunchOptions& options);
 

@@ -34,8 +34,9 @@ OrphanSearch find_orphans(const Orphans& orphans, const std::vector<pid_t>& list
     const pid_t parent = detail::parent_of(pid);
     const bool known = !environment.empty() || others.contains(parent);
     search.unsure |= !known;
-    const bool marked = environment[kNodeIdVariable] == orphans.node_id &&
-                        (orphans.ranks.empty() || orphans.ranks.contains(environment["RANK"]));
+    const bool marked =
+        environment[kNodeIdVariable] == orphans.node_id &&
+        (orphans.ranks.empty() || orphans.ranks.contains(environment[kLaunchedRankVariable]));
     if (marked || search.found.contains(parent)) {
       search.found.insert(pid);
     } else if (known) {

@@ -13,7 +13,7 @@ namespace funcol::tools {
 struct Orphans {
   // Their FUNCOL_NODE_ID.
   std::string node_id;
-  // Their RANK is one of these, or is anything if there are none.
+  // Their FUNCOL_LAUNCHED_RANK is one of these, or is anything if there are none.
   std::set<std::string> ranks = {};
   // These processes and their descendants are not looked at.
   std::set<pid_t> spared = {};

@@ -40,7 +40,7 @@ bool set_environment(const LaunchOptions& options, const NodeShare& share, const
          set(detail::kJobIdVariable, share.job_id) && set(kNodeIdVariable, share.node_id()) &&
          set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port) &&
          set(detail::kMaxRestartsVariable, options.max_restarts) &&
-         set("FUNCOL_RESTART_COUNT", start.restarts);
+         set("FUNCOL_RESTART_COUNT", start.restarts) && set(kLaunchedRankVariable, start.rank);
 }
 
 bool open_pipe(FileDescriptor& read_end, FileDescriptor& write_end) {

@@ -68,6 +68,10 @@ class Wrapper {
   // where it is not.
   virtual int64_t block_length() const { return 1; }
 
+  // Whether the wrapper holds something worked out from the tensor's values, such as a scale. Ranks
+  // outside the tensor's mesh cannot know that, so a move to them is refused.
+  virtual bool depends_on_values() const { return false; }
+
   // Whether one product may have both wrappers. The weight's wrapper then makes the product.
   virtual bool mixes_with(const Wrapper& other) const { return describe() == other.describe(); }
 };

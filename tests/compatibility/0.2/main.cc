@@ -97,6 +97,29 @@ absl::Status use_lists(const funcol::ProcessGroup& world) {
 }
 
 // Rows are saved, and columns are loaded.
+absl::Status use_meshes(const funcol::ProcessGroup& world) {
+  using funcol::DeviceMesh;
+  using funcol::DTensor;
+  const DeviceMesh both = DeviceMesh::create(world, {{"x", 2}}).value();
+  const DeviceMesh last = DeviceMesh::create(world, {{"x", 1}}, {.ranks = {1}}).value();
+  const funcol::Tensor whole = funcol::Tensor::from_values<float>({1, 2, 2, 4}, {4}).value();
+  DTensor x = distribute_tensor(whole, both, {funcol::UnitShard(0, 3)}).wait().value();
+  const funcol::Future<DTensor> moved = redistribute(x, last, {funcol::Replicate()});
+  const DTensor back = redistribute_adjoint(moved, both, x.placements()).wait().value();
+  const std::vector<DTensor> list = {x, back};
+  const std::vector<funcol::DTensorSpec> specs = {{both, {funcol::SizedShard(0, {0, 4})}},
+                                                  {both, {funcol::SectionShard(0, {2, 2})}}};
+  const std::vector<DTensor> others =
+      funcol::DTensorList(unshard(redistribute(list, specs), "x")).wait_on({}).value();
+  const bool right =
+      moved.wait()->to_local().numel() == int64_t{4} * world.rank() &&
+      others[0].placements()[0].sizes()[1] == 4 &&
+      others[1].placements()[0].sections().size() == 2 && x.placements()[0].units()[0] == 3 &&
+      norm(redistribute(list, {funcol::Replicate()}), both, {.order = 1}).wait().value() == 18 &&
+      x.write<float>([](absl::Span<float> values) { values[0] = 0; }).ok();
+  return right ? absl::OkStatus() : absl::DataLossError("a wrong move");
+}
+
 bool use_checkpoints() {
   std::string folder = std::filesystem::temp_directory_path() / "funcol-api-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return false;
@@ -135,7 +158,8 @@ int main() {
                      use_complex_premultiplied_sum() && use_copy_from() && use_checkpoints() &&
                      funcol::run_ranks_as_threads(2, use_any_shape).ok() &&
                      funcol::run_ranks_as_threads(2, use_buffers).ok() &&
-                     funcol::run_ranks_as_threads(2, use_lists).ok();
+                     funcol::run_ranks_as_threads(2, use_lists).ok() &&
+                     funcol::run_ranks_as_threads(2, use_meshes).ok();
   std::cout << "The API of 0.2 " << (works ? "works" : "does not work") << ".\n";
   return works ? 0 : 1;
 }

@@ -124,7 +124,10 @@ absl::StatusOr<std::string> CaseRunner::share_line(std::string line) const {
 absl::StatusOr<Verdict> CaseRunner::run_together(const absl::StatusOr<Case>& parsed,
                                                  std::string folder) {
   // A job that falls apart may have lost its driver too.
-  absl::Cleanup on_loss = [&folder] { remove_case_folder(folder); };
+  bool job_lost = true;
+  const absl::Cleanup on_loss = [&] {
+    if (job_lost) remove_case_folder(folder);
+  };
   Verdict ready;
   if (parsed.ok() && parsed->needs_folder) {
     FUNCOL_ASSIGN_OR_RETURN(ready, share_folder(folder, parsed->mesh.size()));
@@ -132,7 +135,7 @@ absl::StatusOr<Verdict> CaseRunner::run_together(const absl::StatusOr<Case>& par
   if (!ready.passed()) return ready;
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<Verdict> verdicts,
                           share_verdicts(run_here(parsed, folder)));
-  std::move(on_loss).Cancel();
+  job_lost = false;
   if (++cases_run_ % kCasesBetweenTrims == 0) return_freed_memory();
   Verdict summary = summarise(verdicts);
   if (!summary.passed()) {

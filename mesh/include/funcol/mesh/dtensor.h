@@ -117,12 +117,13 @@ class DTensor {
   absl::StatusOr<ShardExtent> shard_of(int rank) const;
 
   // As Tensor's, on this rank's piece and in its own indices. Replicas must all write the same.
+  // A rank outside the mesh has nothing to write.
   template <Element T, std::invocable<absl::Span<T>> Function>
   absl::Status write(Function&& function) & {
     return local_.write<T>(std::forward<Function>(function));
   }
   absl::Status copy_from(const Tensor& source, Dims offset = {}, Stream stream = {}) & {
-    return local_.copy_from(source, offset, stream);
+    return mesh_.contains_this_rank() ? local_.copy_from(source, offset, stream) : absl::OkStatus();
   }
   absl::StatusOr<void*> mutable_data() & { return local_.mutable_data(); }
 
@@ -172,7 +173,9 @@ class DTensorList {
  public:
   DTensorList(std::initializer_list<DTensorOperand> operands) : operands_(operands) {}
   DTensorList(std::vector<DTensorOperand> operands) : operands_(std::move(operands)) {}
-  DTensorList(const std::vector<DTensor>& tensors) : operands_(tensors.begin(), tensors.end()) {}
+  // Like a span, it refers to `tensors`. A call is done with them when it returns.
+  DTensorList(const std::vector<DTensor>& tensors) : tensors_(tensors) {}
+  DTensorList(std::vector<DTensor>&& tensors) : operands_(tensors.begin(), tensors.end()) {}
   DTensorList(const std::vector<Future<DTensor>>& futures)
       : operands_(futures.begin(), futures.end()) {}
   DTensorList(const Future<std::vector<DTensor>>& future);
@@ -183,6 +186,8 @@ class DTensorList {
  private:
   friend struct detail::DTensorAccess;
 
+  // At most one of these has elements.
+  absl::Span<const DTensor> tensors_;
   std::vector<DTensorOperand> operands_;
   // Set if the operands come from one call, whose storage may still be on its way.
   std::optional<Future<std::vector<Tensor>>> source_;
@@ -241,6 +246,10 @@ Future<Tensor> full_tensor(DTensorOperand x, const RedistributeOptions& options 
 // Partial becomes Replicate wherever `gradient` is not itself Partial. Nothing is divided.
 Future<DTensor> redistribute_adjoint(DTensorOperand gradient, Placements from,
                                      const RedistributeOptions& options = {},
+                                     SourceLocation where = SourceLocation::current());
+// The same for a move from `mesh` to another.
+Future<DTensor> redistribute_adjoint(DTensorOperand gradient, const DeviceMesh& mesh,
+                                     Placements from, const RedistributeOptions& options = {},
                                      SourceLocation where = SourceLocation::current());
 
 // From one piece of each operand to a tensor of that shape. It runs on the calling thread.
