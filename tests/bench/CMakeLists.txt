@@ -1,6 +1,6 @@
 funcol_add_test(
   bench_test USES_COMMAND
-  SOURCES bench_command_test.cc harness_test.cc layouts_test.cc sweep_test.cc
+  SOURCES bench_command_test.cc checkpoints_test.cc harness_test.cc layouts_test.cc sweep_test.cc
   LIBRARIES funcol_tools)
 
 funcol_add_test(

@@ -58,6 +58,40 @@ TEST_CASE("bench --layouts refuses what it cannot run") {
   }
 }
 
+TEST_CASE("moves between meshes and lists check clean, with checks that can fail") {
+  const auto [mode, rows, calls_in_a_row] =
+      GENERATE(table<std::string, size_t, size_t>({{"--meshes", 3, 3}, {"--lists", 6, 2}}));
+  const std::string ranks = GENERATE("2", "6");
+  Strings flags = {mode,      "-n", ranks,   "-b", mode == "--meshes" ? "1M" : "1K",
+                   "--iters", "1",  "--json"};
+  const ProcessResult result = bench(flags);
+  INFO(result);
+  REQUIRE(result.exit_status == 0);
+  const Json report = Json::parse(result.out);
+  CHECK(report.at("wrong") == 0);
+  REQUIRE(report.at("results").size() == rows);
+  for (const Json& row : report.at("results")) CHECK(row.at("time_ratio") > 0);
+
+  flags.insert(flags.end(), {"--inject", "corrupt"});
+  const ProcessResult damaged = bench(flags);
+  CHECK(damaged.exit_status == 1);
+  CHECK(Json::parse(damaged.out).at("wrong") == rows * calls_in_a_row);
+}
+
+TEST_CASE("bench --meshes and --lists refuse what they cannot run") {
+  const std::vector<Strings> misuses = {{"--meshes", "-n", "3", "an even number of ranks"},
+                                        {"--meshes", "-b", "1K", "needs -b of at least 65536"},
+                                        {"--lists", "-n", "1", "at least 2 ranks"},
+                                        {"--lists", "-b", "8", "needs -b of at least 128"},
+                                        {"--lists", "--json", "--meshes", "excludes"}};
+  for (const Strings& misuse : misuses) {
+    const ProcessResult result = bench({misuse[0], misuse[1], misuse[2]});
+    INFO(result);
+    CHECK(result.exit_status == 2);
+    CHECK(contains(result.err, misuse[3]));
+  }
+}
+
 TEST_CASE("the peak includes a temporary that is gone by the end, even one that was cached") {
   const auto allocate = [](int64_t bytes) { return Tensor::empty({bytes}, DType::kUInt8); };
   const auto work = [&]() -> absl::StatusOr<std::vector<Tensor>> {

@@ -1,8 +1,11 @@
 target_sources(
   funcol_tools
   PRIVATE bench_command.cc
+          checkpoints.cc
           harness.cc
           layouts.cc
+          lists.cc
+          meshes.cc
           planning.cc
           report.cc
           sweep.cc

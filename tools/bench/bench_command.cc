@@ -29,9 +29,34 @@ constexpr int kCallersStream = 1;
 constexpr absl::Duration kThreadsTimeout = absl::Minutes(10);
 
 constexpr int kPlanningRanks = 4096;
-constexpr int kLayoutRanks = 8;
-constexpr char kLayoutBytes[] = "64M";
 constexpr char kKernelBytes[] = "256M";
+
+// A mode that runs a job on one size, -b.
+struct SizedMode {
+  const char* flag;
+  const char* help;
+  // The defaults of -n, -b and --iters.
+  int ranks;
+  const char* bytes;
+  int iterations;
+  // How many buffers of -b bytes it is sure to need: for each rank, and besides.
+  int buffers_per_rank;
+  int shared_buffers;
+  // Whether it takes --backend and --threads.
+  bool any_backend;
+  absl::Status (*check)(int64_t bytes, int ranks);
+  absl::StatusOr<Report> (*run)(const Harness& harness, int64_t bytes);
+};
+
+constexpr SizedMode kSizedModes[] = {
+    {"--layouts", "Time two DTensor moves of -b bytes beside their bare collectives", 8, "64M", 20,
+     2, 0, true, check_layout_size, run_layouts},
+    {"--meshes", "Time moves of -b bytes between two meshes beside bare sends", 4, "256M", 20, 0, 4,
+     true, check_meshes_size, run_meshes},
+    {"--lists", "Time lists of 300 tensors of -b bytes beside coalesced calls", 2, "4K", 20,
+     2 * kListLength, 0, true, check_lists_size, run_lists},
+    {"--checkpoints", "Time saves and loads of -b bytes beside plain writes and reads", 2, "256M",
+     5, 0, 3, false, check_checkpoint_size, run_checkpoints}};
 
 constexpr char kFooter[] = R"(Examples:
   funcol bench -b 64 -e 64M -f 4
@@ -39,6 +64,7 @@ constexpr char kFooter[] = R"(Examples:
   funcol bench --backend nccl -n 8 -b 8 -e 1G -f 8
   funcol bench --layouts
   funcol bench --kernels
+  funcol bench --checkpoints -b 2560M --folder /scratch
   funcol run -n 8 -- funcol bench reduce_scatter -b 1K -e 1K -o all
 
 The flags and columns are those of nccl-tests, except that -n is the number of ranks, as in the
@@ -52,8 +78,9 @@ struct Arguments {
   Repeats repeats;
   std::string backend;
   std::string inject;
+  std::string folder = ".";
   bool kernels = false;
-  bool layouts = false;
+  const SizedMode* mode = nullptr;
   bool planning = false;
   bool json = false;
   bool threads = false;
@@ -83,10 +110,13 @@ absl::Status check_memory(int buffers, int64_t bytes) {
 
 // Checks the flags that choose the sizes, and gives the bytes in a rank's largest buffer.
 absl::StatusOr<int64_t> largest_size(const Arguments& arguments) {
-  if (arguments.layouts || arguments.kernels) {
+  if (arguments.mode != nullptr || arguments.kernels) {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, parse_size("-b", arguments.sweep.min_bytes));
-    if (arguments.layouts) FUNCOL_RETURN_IF_ERROR(check_layout_size(bytes, arguments.ranks));
-    if (arguments.layouts || bytes >= kLeastKernelBytes) return bytes;
+    if (arguments.mode != nullptr) {
+      FUNCOL_RETURN_IF_ERROR(arguments.mode->check(bytes, arguments.ranks));
+      return bytes;
+    }
+    if (bytes >= kLeastKernelBytes) return bytes;
     return invalid("with --kernels, -b must be at least ", kLeastKernelBytes, ", not ", bytes);
   }
   FUNCOL_ASSIGN_OR_RETURN(const auto points, sweep_points(arguments.sweep, arguments.ranks));
@@ -100,8 +130,12 @@ absl::Status check_before_start(const Arguments& arguments) {
     return invalid("-n must be from 1 to ", kMaxLaunchedRanks, ", not ", arguments.ranks);
   }
   FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, largest_size(arguments));
+  int buffers = arguments.ranks;
   // --kernels holds the input, the reference and the result, which it reads through a host tensor.
-  const int buffers = arguments.kernels ? 4 : arguments.ranks * (arguments.layouts ? 2 : 1);
+  if (arguments.kernels) buffers = 4;
+  if (const SizedMode* mode = arguments.mode) {
+    buffers = arguments.ranks * mode->buffers_per_rank + mode->shared_buffers;
+  }
   FUNCOL_RETURN_IF_ERROR(check_memory(buffers, bytes));
   const std::string& backend = arguments.backend;
   // A world made as a probe would keep a context on a GPU that may allow only one process.
@@ -129,10 +163,15 @@ absl::StatusOr<Report> measure(const Arguments& arguments, const ProcessGroup* w
   FUNCOL_ASSIGN_OR_RETURN(
       const DeviceStream device_stream,
       get_device_stream(world != nullptr ? world->device() : Device::cuda(0), kCallersStream));
-  const Harness harness = {world, device_stream, arguments.repeats, arguments.threads};
-  if (world == nullptr || arguments.layouts) {
+  const Harness harness = {.world = world,
+                           .device_stream = device_stream,
+                           .repeats = arguments.repeats,
+                           .threads = arguments.threads,
+                           .folder = arguments.folder};
+  if (world == nullptr || arguments.mode != nullptr) {
     FUNCOL_ASSIGN_OR_RETURN(const int64_t bytes, largest_size(arguments));
-    return arguments.layouts ? run_layouts(harness, bytes) : run_kernels(harness, bytes);
+    return arguments.mode != nullptr ? arguments.mode->run(harness, bytes)
+                                     : run_kernels(harness, bytes);
   }
   FUNCOL_ASSIGN_OR_RETURN(const auto points, sweep_points(arguments.sweep, arguments.ranks));
   return run_sweep(harness, points, world->rank() == 0 && !arguments.json ? &std::cout : nullptr);
@@ -181,13 +220,19 @@ int join_job(Arguments arguments, bool ranks_given) {
 
 int run(Arguments arguments, const CLI::App& parser) {
   arguments.repeats.corrupt = !arguments.inject.empty();
+  for (const SizedMode& mode : kSizedModes) {
+    if (parser.count(mode.flag) > 0) arguments.mode = &mode;
+  }
   if (parser.count("--ranks") == 0) {
-    if (arguments.layouts) arguments.ranks = kLayoutRanks;
+    if (arguments.mode != nullptr) arguments.ranks = arguments.mode->ranks;
     if (arguments.planning) arguments.ranks = kPlanningRanks;
   }
   if (parser.count("--minbytes") == 0) {
-    if (arguments.layouts) arguments.sweep.min_bytes = kLayoutBytes;
+    if (arguments.mode != nullptr) arguments.sweep.min_bytes = arguments.mode->bytes;
     if (arguments.kernels) arguments.sweep.min_bytes = kKernelBytes;
+  }
+  if (parser.count("--iters") == 0 && arguments.mode != nullptr) {
+    arguments.repeats.iterations = arguments.mode->iterations;
   }
   if (const absl::Status status = check_repeats(arguments); !status.ok()) {
     return complain_of_start(status);
@@ -202,10 +247,8 @@ int run(Arguments arguments, const CLI::App& parser) {
                            : exit_status_for(launch_copies(arguments, parser));
 }
 
-// Adds a mode's flag, which excludes each earlier option that the mode does not take.
-void add_mode(CLI::App& parser, const char* name, bool& chosen, const std::set<std::string>& takes,
-              const std::string& help) {
-  CLI::Option* mode = parser.add_flag(name, chosen, help);
+// Makes a mode's flag exclude each earlier option that the mode does not take.
+void restrict_mode(CLI::App& parser, CLI::Option* mode, const std::set<std::string>& takes) {
   for (CLI::Option* other : parser.get_options()) {
     if (other == mode || other == parser.get_help_ptr()) continue;
     if (!takes.contains(other->get_name())) mode->excludes(other);
@@ -234,19 +277,30 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   parser.add_option("--inject", arguments.inject, "Damage a result, to show that the check fails")
       ->check(CLI::IsMember({"corrupt"}));
   parser.add_flag("--json", arguments.json, "Print one JSON document in place of the table");
-  add_mode(
-      parser, "--layouts", arguments.layouts,
-      {"--ranks", "--minbytes", "--iters", "--warmup_iters", "--check", "--backend", "--threads",
-       "--inject", "--json"},
-      detail::text("Time two DTensor moves of -b bytes beside their bare collectives (default: -n ",
-                   kLayoutRanks, " -b ", kLayoutBytes, ")"));
-  add_mode(parser, "--kernels", arguments.kernels,
-           {"--minbytes", "--iters", "--warmup_iters", "--check", "--inject", "--json"},
-           detail::text("Time the GPU's kernels beside a device copy, with no job (default: -b ",
-                        kKernelBytes, ")"));
-  add_mode(parser, "--planning", arguments.planning, {"--ranks", "--json"},
-           detail::text("Time one rank's plans and dry run, with no job (default: -n ",
-                        kPlanningRanks, ")"));
+  for (const SizedMode& mode : kSizedModes) {
+    const std::string help =
+        detail::text(mode.help, " (default: -n ", mode.ranks, " -b ", mode.bytes, ")");
+    std::set<std::string> takes = {"--ranks", "--minbytes", "--iters", "--warmup_iters",
+                                   "--check", "--inject",   "--json"};
+    if (mode.any_backend) takes.insert({"--backend", "--threads"});
+    restrict_mode(parser, parser.add_flag(mode.flag, help), takes);
+  }
+  restrict_mode(
+      parser,
+      parser.add_flag(
+          "--kernels", arguments.kernels,
+          detail::text("Time the GPU's kernels beside a device copy, with no job (default: -b ",
+                       kKernelBytes, ")")),
+      {"--minbytes", "--iters", "--warmup_iters", "--check", "--inject", "--json"});
+  restrict_mode(
+      parser,
+      parser.add_flag("--planning", arguments.planning,
+                      detail::text("Time one rank's plans and dry run, with no job (default: -n ",
+                                   kPlanningRanks, ")")),
+      {"--ranks", "--json"});
+  parser.add_option("--folder", arguments.folder, "Where --checkpoints keeps its files meanwhile")
+      ->check(CLI::ExistingDirectory)
+      ->needs("--checkpoints");
 }
 
 }  // namespace

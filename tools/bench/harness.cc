@@ -152,6 +152,16 @@ absl::StatusOr<WrongCount> Harness::check(const Candidate& candidate) const {
   return WrongCount(std::max(own, total[0]));
 }
 
+absl::StatusOr<WrongCount> Harness::check(absl::Span<const Candidate> candidates) const {
+  WrongCount total;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.prepare) candidate.prepare();
+    FUNCOL_ASSIGN_OR_RETURN(const WrongCount wrong, check(candidate));
+    if (wrong) total = total.value_or(0) + *wrong;
+  }
+  return total;
+}
+
 // A heap that starts with an empty cache and gives nothing back still has every block that it has
 // handed out, in use or cached. So the heap's final size bounds even the briefest peak.
 absl::StatusOr<MemoryUse> Harness::memory(

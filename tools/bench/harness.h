@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/device_stream.h"
@@ -91,6 +92,8 @@ struct Harness {
   bool threads = false;
   // The rank whose result `repeats.corrupt` damages.
   int corrupted_rank = 0;
+  // Where a benchmark may make a folder for its files.
+  std::string folder = {};
 
   // nccl-tests' method: a mean over the ranks and a batch of calls, and then the checks.
   absl::StatusOr<Measurement> mean(const Candidate& candidate) const;
@@ -98,6 +101,8 @@ struct Harness {
   absl::StatusOr<std::vector<double>> medians(absl::Span<const Candidate> candidates,
                                               const Sampling& sampling = {}) const;
   absl::StatusOr<WrongCount> check(const Candidate& candidate) const;
+  // The total over the candidates.
+  absl::StatusOr<WrongCount> check(absl::Span<const Candidate> candidates) const;
   // What `work` allocates, with the tensors that it returns still alive.
   absl::StatusOr<MemoryUse> memory(
       absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>()> work) const;

@@ -1,18 +1,16 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <functional>
 #include <optional>
 #include <variant>
 
-#include "base/arithmetic.h"
 #include "base/status.h"
 #include "bench/modes.h"
 #include "bench/values.h"
+#include "bench/window.h"
 #include "common/output.h"
 #include "funcol/collectives.h"
 #include "funcol/mesh/dtensor.h"
-#include "workload/program/fill.h"
 
 namespace funcol::tools::bench {
 namespace {
@@ -25,43 +23,6 @@ constexpr Column kMoveColumns[] = {
     {"move", -7}, {"size", 11, "(B)"},   {"time", 10, "(us)"}, {"bare", 10, "(us)"},
     {"ratio", 7}, {"target", 6, "1.25"}, {"peak", 9, "(MiB)"}, {"in+result", 9, "(MiB)"},
     {"ratio", 7}, {"target", 6, "1.10"}, {"#wrong", 7}};
-
-// Every rank's larger tensor is a matrix of float32 with about this many columns.
-constexpr int64_t kLayoutColumns = 4096;
-constexpr DType kLayoutDType = DType::kFloat32;
-
-int64_t columns_for(int ranks) { return detail::round_up(kLayoutColumns, ranks); }
-
-int64_t rows_for(int64_t bytes, int ranks) {
-  return bytes / element_size(kLayoutDType) / columns_for(ranks) / ranks * ranks;
-}
-
-// A rank's part of the global matrix.
-struct Window {
-  int64_t first_row = 0;
-  int64_t rows = 0;
-  int64_t first_column = 0;
-  int64_t columns = 0;
-  // After each `run` of rows, the window leaves out `gap` rows of the matrix.
-  int64_t run = 1;
-  int64_t gap = 0;
-
-  Shape shape() const { return {rows, columns}; }
-  int64_t bytes() const { return rows * columns * element_size(kLayoutDType); }
-
-  // The elements' bits differ with `round`.
-  Bytes values(int round) const {
-    Bytes values(bytes());
-    for (int64_t row = 0; row < rows; ++row) {
-      const uint64_t seed = split_mix(round, first_row + row + row / run * gap);
-      for (int64_t column = 0; column < columns; ++column) {
-        const auto bits = static_cast<uint32_t>(split_mix(seed, first_column + column));
-        std::memcpy(&values[(row * columns + column) * sizeof bits], &bits, sizeof bits);
-      }
-    }
-    return values;
-  }
-};
 
 using MoveFuture = std::variant<Future<DTensor>, Future<Tensor>>;
 
@@ -190,7 +151,7 @@ class MoveTimer {
     release();
     FUNCOL_ASSIGN_OR_RETURN(const Tensor local,
                             make_tensor(move_.input.values(round), move_.input.shape(),
-                                        kLayoutDType, harness_.device_stream));
+                                        kMatrixDType, harness_.device_stream));
     FUNCOL_ASSIGN_OR_RETURN(input_, DTensor::from_local(local, move_.mesh, move_.from,
                                                         {.shape = move_.shape, .agree = false}));
     return absl::OkStatus();
@@ -214,11 +175,11 @@ class MoveTimer {
     };
     const auto result = [this, &wanted]() -> absl::StatusOr<Bytes> {
       FUNCOL_ASSIGN_OR_RETURN(const Tensor local, last_result());
-      const bool fits = local.dtype() == kLayoutDType && local.shape() == Dims(wanted.shape());
+      const bool fits = local.dtype() == kMatrixDType && local.shape() == Dims(wanted.shape());
       return fits ? read_bytes(local) : Bytes();
     };
     const auto count_wrong = [&wanted](const Bytes& found, int round) {
-      return count_differing(found, wanted.values(round), kLayoutDType);
+      return count_differing(found, wanted.values(round), kMatrixDType);
     };
     return {.fill = [this](int round) { return fill(round); },
             .prepare = [this] { last_ = {}; },
@@ -238,8 +199,8 @@ class MoveTimer {
       return both;
     };
     const auto apart = [&]() -> Kept {
-      FUNCOL_ASSIGN_OR_RETURN(const Tensor input, Tensor::empty(move_.input.shape(), kLayoutDType));
-      FUNCOL_ASSIGN_OR_RETURN(const Tensor result, Tensor::empty(way.result.shape(), kLayoutDType));
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor input, Tensor::empty(move_.input.shape(), kMatrixDType));
+      FUNCOL_ASSIGN_OR_RETURN(const Tensor result, Tensor::empty(way.result.shape(), kMatrixDType));
       return std::vector{input, result};
     };
     release();
@@ -256,13 +217,13 @@ class MoveTimer {
 
 std::string move_line(const Move& move, const MoveFigures& dtensor, const MoveFigures& bare,
                       const Platform& platform) {
-  const auto verdict = [](double ratio, double most) { return ratio <= most ? "met" : "MISSED"; };
   const double ratio = quotient(dtensor.seconds, bare.seconds);
-  Cells cells = {move.name, std::to_string(move.calls[0].result.bytes()),
-                 decimal(dtensor.seconds * 1e6, 1), decimal(bare.seconds * 1e6, 1),
+  Cells cells = {move.name,
+                 std::to_string(move.calls[0].result.bytes()),
+                 decimal(dtensor.seconds * 1e6, 1),
+                 decimal(bare.seconds * 1e6, 1),
                  decimal(ratio, 3),
-                 // A simulated device's times say nothing of a GPU's.
-                 is_simulated(platform.device) ? "N/A" : verdict(ratio, kMostTimeRatio)};
+                 time_verdict(ratio, kMostTimeRatio, platform)};
   if (const std::optional<MoveMemory>& memory = dtensor.memory) {
     cells.insert(
         cells.end(),
@@ -281,7 +242,7 @@ absl::Status check_layout_size(int64_t bytes, int ranks) {
   if (ranks < 2) return detail::invalid("--layouts needs at least 2 ranks");
   if (rows_for(bytes, ranks) > 0) return absl::OkStatus();
   return detail::invalid("--layouts on ", ranks, " ranks needs -b of at least ",
-                         ranks * columns_for(ranks) * element_size(kLayoutDType));
+                         least_matrix_bytes(ranks));
 }
 
 absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes) {

@@ -24,6 +24,21 @@ absl::StatusOr<Report> run_layouts(const Harness& harness, int64_t bytes);
 // Refuses too few ranks, or too few bytes for them.
 absl::Status check_layout_size(int64_t bytes, int ranks);
 
+// --meshes: moves of a tensor of `bytes` from one half of the ranks to the other, each beside bare
+// messages of the same bytes.
+absl::StatusOr<Report> run_meshes(const Harness& harness, int64_t bytes);
+absl::Status check_meshes_size(int64_t bytes, int ranks);
+
+// --lists: list forms of `redistribute` on tensors of about `bytes`, each beside a coalesced call.
+absl::StatusOr<Report> run_lists(const Harness& harness, int64_t bytes);
+absl::Status check_lists_size(int64_t bytes, int ranks);
+inline constexpr int kListLength = 300;
+
+// --checkpoints: saves and loads of `bytes` in all, each beside plain writes or reads of them. The
+// files go in a new folder within the harness's, which is removed at the end.
+absl::StatusOr<Report> run_checkpoints(const Harness& harness, int64_t bytes);
+absl::Status check_checkpoint_size(int64_t bytes, int ranks);
+
 // --kernels: funcol's GPU kernels, each beside a device-to-device copy. `bytes` is the size of the
 // larger of a kernel's input and output.
 absl::StatusOr<Report> run_kernels(const Harness& harness, int64_t bytes);

@@ -40,6 +40,12 @@ std::string decimal(double value, int places) { return absl::StrFormat("%.*f", p
 
 std::string wrong_cell(WrongCount wrong) { return wrong ? std::to_string(*wrong) : "N/A"; }
 
+const char* verdict(double ratio, double most) { return ratio <= most ? "met" : "MISSED"; }
+
+const char* time_verdict(double ratio, double most, const Platform& platform) {
+  return is_simulated(platform.device) ? "N/A" : verdict(ratio, most);
+}
+
 WrongCount add(WrongCount left, WrongCount right) {
   return left && right ? WrongCount(*left + *right) : std::nullopt;
 }

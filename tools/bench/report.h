@@ -40,6 +40,9 @@ std::string table_line(absl::Span<const Column> columns, Cells cells, const char
 
 std::string decimal(double value, int places = 2);
 std::string wrong_cell(WrongCount wrong);
+// "met" or "MISSED". A time is "N/A" on a simulated device, which says nothing of a GPU.
+const char* verdict(double ratio, double most);
+const char* time_verdict(double ratio, double most, const Platform& platform);
 // The total of two counts from the same run.
 WrongCount add(WrongCount left, WrongCount right);
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/dtype_dispatch.h"
+#include "base/status.h"
 #include "workload/float_format.h"
 #include "workload/program/fill.h"
 #include "workload/program/fold.h"
@@ -147,6 +148,15 @@ int64_t count_wrong(const SweepPoint& point, int rank, int round,
     }
   }
   return wrong;
+}
+
+absl::StatusOr<Bytes> read_joined(absl::Span<const Tensor> tensors) {
+  Bytes joined;
+  for (const Tensor& tensor : tensors) {
+    FUNCOL_ASSIGN_OR_RETURN(const Bytes bytes, read_bytes(tensor));
+    joined.insert(joined.end(), bytes.begin(), bytes.end());
+  }
+  return joined;
 }
 
 int64_t count_differing(absl::Span<const std::byte> result, absl::Span<const std::byte> expected,

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "bench/sweep_point.h"
+#include "common/device_stream.h"
 
 namespace funcol::tools::bench {
 
@@ -17,6 +18,9 @@ void fill_input(const SweepPoint& point, int rank, int round, absl::Span<std::by
 // How many elements of this rank's result are wrong; all, if it has the wrong length.
 int64_t count_wrong(const SweepPoint& point, int rank, int round,
                     absl::Span<const std::byte> result);
+
+// The bytes of contiguous tensors, one after another.
+absl::StatusOr<Bytes> read_joined(absl::Span<const Tensor> tensors);
 
 // How many elements differ; all, if the lengths differ. Every bit counts, unless floats are given a
 // relative `tolerance`.
