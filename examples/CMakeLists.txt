@@ -12,6 +12,7 @@ foreach(name experts train)
   funcol_set_build_options(example_${name})
   target_link_libraries(example_${name} PRIVATE funcol::matmul)
 endforeach()
+target_link_libraries(example_train PRIVATE absl::strings)
 
 function(add_example_test name ranks)
   add_test(NAME ${name} COMMAND funcol_command run -n ${ranks} -- ${ARGN})

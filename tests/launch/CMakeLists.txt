@@ -8,6 +8,12 @@ foreach(tag open_mpi hydra prterun torchrun names late_names ipv6)
   funcol_add_skippable_test(launch_${tag} launch_test ${tag})
 endforeach()
 
+if(TARGET example_train)
+  funcol_add_test(training_test USES_COMMAND SOURCES training_test.cc)
+  add_dependencies(training_test example_train)
+  target_compile_definitions(training_test PRIVATE EXAMPLE_TRAIN="$<TARGET_FILE:example_train>")
+endif()
+
 add_executable(job_member job_member.cc)
 funcol_set_build_options(job_member)
 set_target_properties(job_member PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
