@@ -213,8 +213,12 @@ TEST_CASE("An error names ranks as the world numbers them, and its group", "[ran
 
 TEST_CASE("A rank that leaves while others need it is named", "[ranks3]") {
   const int64_t length = GENERATE(2, 300000);
-  on_failing_ranks(3, [length](const ProcessGroup& world) {
+  std::atomic<int> used = 0;
+  on_failing_ranks(3, [&](const ProcessGroup& world) {
     expect_usable(world);
+    // The next call's failure would also interrupt a rank that is still in this one.
+    ++used;
+    wait_until([&] { return used == 3; });
     if (world.rank() == 2) return;
     const Future<Tensor> first = all_reduce(floats({length}), kSum, world);
     expect_error(barrier(world), kUnavailable, {"rank 2"});

@@ -290,8 +290,11 @@ TEST_CASE("Aborting a mesh, from any thread, releases the waiters of all its gro
 }
 
 TEST_CASE("Survivors shrink, build a new mesh, and can shrink again", "[ranks4]") {
-  on_failing_ranks(4, [](const ProcessGroup& world) {
+  Gathering used(4);
+  on_failing_ranks(4, [&](const ProcessGroup& world) {
     expect_usable(world);
+    // The next call's failure would also interrupt a rank that is still in this one.
+    used.join();
     if (world.rank() == 1) return;
     expect_error(sum_over(world), kUnavailable, {"rank 1"});
     const ProcessGroup three = ok(world.shrink());
