@@ -174,7 +174,11 @@ class Coordinator {
   Coordinator& operator=(const Coordinator&) = delete;
   ~Coordinator() {
     if (std::exchange(generation_.lock, nullptr) == nullptr) return;
-    remove_generations(folder_, committed_ ? Sweep::kAllButCurrent : Sweep::kUncommitted);
+    try {
+      remove_generations(folder_, committed_ ? Sweep::kAllButCurrent : Sweep::kUncommitted);
+    } catch (const std::exception&) {
+      return;  // Out of memory, and the next save sweeps again.
+    }
   }
 
   // From each rank's RankHoldings to each rank's RankPlan.

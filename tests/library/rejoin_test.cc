@@ -53,7 +53,8 @@ class WatchedStore final : public Store {
     const std::lock_guard lock(mutex_);
     keys_.emplace(key);
     // A claim that is cut short only costs its successor 2 s.
-    return (contains(key, "/claims/") ? allowed_.load() : --allowed_) >= 0;
+    if (contains(key, "/claims/")) return allowed_ >= 0;
+    return allowed_.fetch_sub(1) > 0;
   }
 
   std::shared_ptr<Store> store_;
@@ -192,7 +193,7 @@ TEST_CASE("Rejoining leaves the worlds of another store alone", "[host]") {
 TEST_CASE("A rank that comes after the others' attempts have timed out joins the next", "[host]") {
   const int late = GENERATE(0, 2);
   std::atomic<int> timeouts = 0;
-  on_rejoining_ranks(3, [&](InitOptions options) {
+  on_rejoining_ranks(3, [&](const InitOptions& options) {
     if (options.rank == late) {
       wait_until([&] { return timeouts.load() == 4; });
     } else {

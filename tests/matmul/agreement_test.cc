@@ -14,7 +14,7 @@ DeviceMesh square_of(const ProcessGroup& world) {
 }
 
 // Replicated along "dp".
-DTensor numbers_on(const DeviceMesh& mesh, const Shape& shape, Placement along_tp) {
+DTensor numbers_on(const DeviceMesh& mesh, const Shape& shape, const Placement& along_tp) {
   return ok(distribute_tensor(owned(small_numbers(shape, 1)), mesh, {Replicate(), along_tp}));
 }
 

@@ -194,7 +194,7 @@ TEST_CASE("A bias comes through a Partial product exactly", "[ranks3]") {
   const DType dtype = GENERATE(DType::kFloat16, DType::kBFloat16, DType::kFloat32);
   on_ranks(3, [&](const ProcessGroup& world) {
     const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 3}}, {.ranks = {1, 2, 0}}));
-    const auto on = [&](const Array& array, Placement placement) {
+    const auto on = [&](const Array& array, const Placement& placement) {
       return ok(distribute_tensor(owned(array).to(dtype), mesh, {placement}));
     };
     const auto floats_of = [](const absl::StatusOr<DTensor>& tensor) {
@@ -217,10 +217,11 @@ TEST_CASE("A bias comes through a Partial product exactly", "[ranks3]") {
 TEST_CASE("Each kind of parallelism has its layout, and moves only what it must", "[ranks2]") {
   on_ranks(2, [](const ProcessGroup& world) {
     const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"tp", 2}}));
-    const auto on = [&](const Shape& shape, Placement placement) {
+    const auto on = [&](const Shape& shape, const Placement& placement) {
       return spread(small_numbers(shape, 1), mesh, {placement});
     };
-    const auto expect_route = [](const auto& product, Placement placement, size_t collectives,
+    const auto expect_route = [](const auto& product, const Placement& placement,
+                                 size_t collectives,
                                  SourceLocation where = SourceLocation::current()) {
       const TraceScope scope;
       const DTensor result = ok(product());

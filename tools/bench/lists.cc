@@ -47,6 +47,7 @@ class ListTimer {
           .result =
               [this, padded] {
                 std::vector<Tensor> pieces;
+                pieces.reserve(moved_.size());
                 for (const DTensor& tensor : moved_) pieces.push_back(tensor.to_local());
                 return read_joined(padded ? coalesced_ : pieces);
               },

@@ -50,7 +50,7 @@ class MeshMoveTimer {
   int64_t bytes() const { return shard(0).bytes() * half_; }
 
   std::vector<Candidate> candidates() {
-    const auto checked = [this](auto call, auto windows) {
+    const auto checked = [this](auto call, const auto& windows) {
       Candidate candidate = {.fill = [this](int round) { return fill(round); },
                              .prepare = [this] { results_.clear(); },
                              .call = call};
