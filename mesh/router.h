@@ -12,6 +12,7 @@
 #include "base/call.h"
 #include "cuts.h"
 #include "funcol/mesh/dtensor.h"
+#include "funcol/mesh/plan.h"
 #include "mesh_pair.h"
 #include "ops/block_move.h"
 

@@ -1,4 +1,5 @@
 #include "stress/generator.h"
+#include "funcol/mesh/layout.h"
 
 #include <set>
 
@@ -59,6 +60,22 @@ TEST_CASE("a drawn layout program is valid unless too large, and reads back the 
     REQUIRE_OK(status);
     const Field fields = Field::parse(line);
     CHECK(read_layout_program(fields, read_mesh(fields["mesh"])) == program);
+  }
+}
+
+TEST_CASE("the library accepts every layout that is drawn") {
+  const MeshSpec mesh = *parse_mesh(GENERATE("a=2,b=2", "a=2,b=3,c=2"));
+  Random random(2);
+  for (int draw = 0; draw < 1500; ++draw) {
+    const LayoutProgram program = draw_layout_program(random, mesh);
+    for (const Stage& stage : stages_of(program).value_or(std::vector<Stage>())) {
+      std::vector<MeshDim> dims;
+      dims.reserve(stage.mesh.shape.size());
+      for (size_t dim = 0; dim < stage.mesh.shape.size(); ++dim) {
+        dims.push_back({stage.mesh.names[dim], stage.mesh.shape[dim]});
+      }
+      REQUIRE_OK(funcol::Layout::create(dims, stage.placements, program.shape).status());
+    }
   }
 }
 

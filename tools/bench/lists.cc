@@ -99,8 +99,9 @@ class ListTimer {
       FUNCOL_ASSIGN_OR_RETURN(const Tensor local, input(index, round, false));
       FUNCOL_ASSIGN_OR_RETURN(
           const DTensor tensor,
-          DTensor::from_local(local, mesh_, {move_.from},
-                              {.shape = Shape{rows(index, false), kListColumns}, .agree = false}));
+          DTensor::from_local(
+              local, mesh_, {move_.from},
+              {.shape = std::vector{rows(index, false), kListColumns}, .agree = false}));
       tensors_.push_back(tensor);
       FUNCOL_ASSIGN_OR_RETURN(padded_.emplace_back(), input(index, round, true));
     }

@@ -323,6 +323,8 @@ void fit_shards(std::vector<Placement>& placements, const MeshSpec& mesh, const 
           fitting_split_factor(with_front_dims(placements, shape.size()), mesh, mesh_dim));
     } else if (!listed_lengths(placement).empty()) {
       placement = with_fitting_lengths(placements, mesh, shape, mesh_dim);
+    } else if (has_split_unit(shape, with_front_dims(placements, shape.size()), mesh, mesh_dim)) {
+      placement = Shard(placement.dim());
     }
   }
 }

@@ -183,6 +183,18 @@ HeldPart piece_at(const Shape& shape, Placements placements, const MeshSpec& mes
   return piece;
 }
 
+bool has_split_unit(const Shape& shape, Placements placements, const MeshSpec& mesh, int mesh_dim) {
+  const Placement& own = placements[mesh_dim];
+  if (own.kind() != Placement::Kind::kUnitShard || mesh.shape[mesh_dim] == 1) return false;
+  std::vector<Placement> earlier(placements.begin(), placements.begin() + mesh_dim);
+  std::ranges::replace_if(earlier, is_strided, Placement());
+  return std::ranges::any_of(mesh.ranks, [&](int rank) {
+    const HeldPart part = piece_at(shape, earlier, mesh, rank);
+    return std::ranges::any_of(
+        part.runs[own.dim()], [&](const IndexRun& run) { return run.start % own.units()[0] != 0; });
+  });
+}
+
 Shape shape_outside(const Shape& shape) { return Shape(std::max<size_t>(shape.size(), 1), 0); }
 
 Array cut(const Array& whole, const HeldPart& piece) {

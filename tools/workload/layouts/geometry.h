@@ -65,6 +65,10 @@ int fitting_split_factor(Placements placements, const MeshSpec& mesh, int mesh_d
 std::optional<int64_t> length_to_cut(const Shape& shape, Placements placements,
                                      const MeshSpec& mesh, int mesh_dim);
 
+// Whether the placement on `mesh_dim` is a UnitShard that cuts, of which earlier mesh dims have
+// split a unit. The earlier shards must fit.
+bool has_split_unit(const Shape& shape, Placements placements, const MeshSpec& mesh, int mesh_dim);
+
 // What a rank of the mesh holds.
 HeldPart piece_at(const Shape& shape, Placements placements, const MeshSpec& mesh, int rank);
 // The shape of what a rank outside the mesh holds.

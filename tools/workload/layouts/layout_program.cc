@@ -46,6 +46,9 @@ absl::Status check_chosen_shard(const Shape& shape, const Stage& stage, int mesh
   if (std::ranges::any_of(own.units(), [](int64_t unit) { return unit < 1; })) {
     return invalid(own, " has a unit that is not positive");
   }
+  if (has_split_unit(shape, stage.placements, stage.mesh, mesh_dim)) {
+    return invalid("earlier mesh dims split a unit of ", own);
+  }
   if (own.kind() == Placement::Kind::kUnitShard) return absl::OkStatus();
   if (own.kind() == Placement::Kind::kSizedShard) {
     if (std::ssize(own.sizes()) != stage.mesh.shape[mesh_dim]) {
