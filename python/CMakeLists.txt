@@ -30,9 +30,9 @@ target_compile_definitions(funcol_python_objects PRIVATE "FUNCOL_TORCH=\"${versi
 # This code only passes calls on, and torch's headers take much longer to compile at -O3.
 target_compile_options(funcol_python_objects PRIVATE -O1)
 
-# The module has no use for meshes, which take a fifth of the library's time to compile.
+# The module has no use for meshes or checkpoints, which take long to compile.
 get_target_property(layers funcol SOURCES)
-list(FILTER layers EXCLUDE REGEX mesh)
+list(FILTER layers EXCLUDE REGEX "mesh|checkpoint")
 add_library(funcol_python MODULE $<TARGET_OBJECTS:funcol_python_objects> ${layers})
 funcol_set_build_options(funcol_python)
 list(TRANSFORM torch_libraries APPEND /lib OUTPUT_VARIABLE prefix)
