@@ -46,20 +46,19 @@ Sharding::Sharding(const Value& input, const Value& weight, Dims bounds) {
 }
 
 void Sharding::fit_shards() {
-  const auto has_lengths = [](const Placement& shard) {
+  const auto is_chosen = [](const Placement& shard) {
     return !shard.units().empty() || !shard.sizes().empty();
   };
-  const auto any_has_lengths = [&](const Shards& shards) {
-    return has_lengths(shards.of_weight) || has_lengths(shards.of_input);
+  const auto any_is_chosen = [&](const Shards& shards) {
+    return is_chosen(shards.of_weight) || is_chosen(shards.of_input);
   };
   const auto fits = [&](const auto& operand) {
     return operand.first.with_placements(place(operand.second)).ok();
   };
-  if (std::ranges::none_of(shards_, any_has_lengths) || std::ranges::all_of(operands_, fits))
-    return;
+  if (std::ranges::none_of(shards_, any_is_chosen) || std::ranges::all_of(operands_, fits)) return;
   for (Shards& shards : shards_) {
     for (Placement* shard : {&shards.of_weight, &shards.of_input}) {
-      if (has_lengths(*shard)) *shard = Shard(0);
+      if (is_chosen(*shard)) *shard = Shard(0);
     }
   }
 }

@@ -16,7 +16,8 @@ funcol_add_layer(
           plan.cc
           plan_print.cc
           planner.cc
-          redistribute.cc redistribute_list.cc
+          redistribute.cc
+          redistribute_list.cc
           router.cc)
 target_include_directories(funcol_mesh_layer PUBLIC . include)
 funcol_add_public_headers(funcol)

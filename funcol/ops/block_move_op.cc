@@ -155,6 +155,7 @@ class BlockMoveOp final : public Copyable<BlockMoveOp> {
     for (; batch != batches_.end() && !moves_[batch->front()]->large; ++batch) {
       if (can_share_transfer(*moves_[batch->front()], move)) return *batch;
     }
+    // With `emplace`, g++ 12 wrongly warns of uninitialised memory.
     const auto place = batch - batches_.begin();
     batches_.emplace_back();
     std::rotate(batches_.begin() + place, batches_.end() - 1, batches_.end());
