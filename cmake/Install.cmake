@@ -42,5 +42,5 @@ funcol_install_pc(funcol "${PROJECT_DESCRIPTION}" "${modules}" -lfuncol
                   "absl_inlined_vector absl_strings spdlog libcrypto" "-pthread -ldl")
 if(TARGET funcol_matmul)
   funcol_install_pc(funcol-matmul "Sharded and low-precision matrix products for funcol"
-                    "funcol = ${PROJECT_VERSION}" -lfuncol_matmul openblas "")
+                    "funcol = ${PROJECT_VERSION}" -lfuncol_matmul openblas "-ldnnl -fopenmp")
 endif()

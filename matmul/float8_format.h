@@ -1,52 +1,57 @@
-// The two float8 formats, and what both wrappers need to round to them.
+// The two float8 formats, and the rules for their scales. Both the host and a GPU compile this.
 #pragma once
-
-#include <absl/status/statusor.h>
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstdint>
-#include <limits>
 
-#include "base/status.h"
-#include "funcol/tensor.h"
+#include "base/device_code.h"
+#include "base/half.h"
+#include "funcol/process_group/enums.h"
 
 namespace funcol::detail {
 
+// The bits of floats with no sign are in the floats' own order, with NaN last.
+inline constexpr int32_t kMagnitudeBits = kFloatMagnitude;
+inline constexpr int32_t kInfinityBits = kFloatInfinity;
+inline constexpr int32_t kNanBits = 0x7fc00000;
+
 // A sign, 7 - kFractionBits bits of exponent, and the fraction. Codes above kLargestCode count as
 // NaN: `narrow` saturates, so E5M2's infinity never arises.
-template <int kFractionBits, uint32_t kLargestCode>
+template <int kFractionBits, int32_t kLargestCode>
 class Float8Format {
   static constexpr int kBias = (1 << (6 - kFractionBits)) - 1;
   static constexpr int kDroppedBits = 23 - kFractionBits;
-  static constexpr uint32_t kRebias = uint32_t{127 - kBias} << 23;
-  static constexpr float kLeastNormal = 1.0F / (1 << (kBias - 1));
-  static constexpr float kLeastSubnormal = kLeastNormal / (1 << kFractionBits);
+  static constexpr int32_t kRebias = (127 - kBias) << 23;
+  static constexpr int32_t kLargestBits = (kLargestCode << kDroppedBits) + kRebias;
+  static constexpr int32_t kLeastNormalBits = kRebias + (1 << 23);
+  static constexpr float kLeastSubnormal = 1.0F / (1 << (kBias - 1 + kFractionBits));
 
  public:
-  static constexpr float kLargest = std::bit_cast<float>((kLargestCode << kDroppedBits) + kRebias);
+  static constexpr float kLargest = std::bit_cast<float>(kLargestBits);
 
-  // To nearest, ties to even; what is too large becomes the largest.
-  static uint8_t narrow(float value) {
-    constexpr uint8_t kNan = 0x7f;
+  // To nearest, ties to even; what is too large becomes the largest. `Floats` and `Ints` are float
+  // and int32_t, or vectors of them.
+  template <class Ints = int32_t, class Floats>
+  FUNCOL_ANY_DEVICE static Ints narrow(Floats values) {
     // Floats near kRounder are spaced as the subnormals are, so adding kRounder does the rounding.
     constexpr float kRounder = kLeastSubnormal * 0x1p23F;
-    if (std::isnan(value)) return kNan;
-    const float magnitude = std::min(std::abs(value), kLargest);
-    const auto bits = std::bit_cast<uint32_t>(magnitude);
-    const uint32_t code =
-        magnitude < kLeastNormal
-            ? std::bit_cast<uint32_t>(magnitude + kRounder) - std::bit_cast<uint32_t>(kRounder)
-            : (bits - kRebias + (1U << (kDroppedBits - 1)) - 1 + (bits >> kDroppedBits & 1)) >>
-                  kDroppedBits;
-    return static_cast<uint8_t>(code | (std::signbit(value) ? 0x80 : 0));
+    constexpr int32_t kBelowHalf = (1 << (kDroppedBits - 1)) - 1;
+    const auto bits = std::bit_cast<Ints>(values);
+    const Ints magnitude = bits & kMagnitudeBits;
+    const Ints clamped = magnitude < kLargestBits ? magnitude : Ints{} + kLargestBits;
+    const Ints subnormal = std::bit_cast<Ints>(std::bit_cast<Floats>(clamped) + kRounder) -
+                           std::bit_cast<int32_t>(float{kRounder});
+    const Ints normal =
+        (clamped + (kBelowHalf - kRebias) + (clamped >> kDroppedBits & 1)) >> kDroppedBits;
+    const Ints code = (clamped < kLeastNormalBits ? subnormal : normal) | (bits >> 24 & 0x80);
+    return magnitude > kInfinityBits ? Ints{} + 0x7f : code;
   }
 
-  static float widen(uint8_t code) {
-    const uint32_t magnitude = code & 0x7fU;
-    if (magnitude > kLargestCode) return std::numeric_limits<float>::quiet_NaN();
-    const float value = magnitude < (1U << kFractionBits)
+  FUNCOL_ANY_DEVICE static float widen(uint8_t code) {
+    const int32_t magnitude = code & 0x7f;
+    if (magnitude > kLargestCode) return std::bit_cast<float>(int32_t{kNanBits});
+    const float value = magnitude < (1 << kFractionBits)
                             ? static_cast<float>(magnitude) * kLeastSubnormal
                             : std::bit_cast<float>((magnitude << kDroppedBits) + kRebias);
     return (code & 0x80) != 0 ? -value : value;
@@ -57,19 +62,42 @@ using E4m3 = Float8Format<3, 0x7e>;
 using E5m2 = Float8Format<2, 0x7b>;
 static_assert(E4m3::kLargest == 448 && E5m2::kLargest == 57344);
 
-// NaN if any value is NaN.
-inline float largest_magnitude(absl::Span<const float> values) {
-  // The magnitudes' bits are in their order, with NaN last.
-  uint32_t largest = 0;
-  for (const float value : values)
-    largest = std::max(largest, std::bit_cast<uint32_t>(std::abs(value)));
-  return std::bit_cast<float>(largest);
+// What brings a tensor's largest magnitude, given as its bits, to the largest value of `format`.
+FUNCOL_ANY_DEVICE float tensor_scale(int32_t largest, DType format) {
+  // An infinity has no code, and must not vanish.
+  if (largest >= kInfinityBits) return std::bit_cast<float>(int32_t{kNanBits});
+  const float top = format == DType::kFloat8E4M3 ? float{E4m3::kLargest} : float{E5m2::kLargest};
+  // The bound keeps the scale of a tensor of zeros finite.
+  return top / std::max(std::bit_cast<float>(largest), top * 0x1p-127F);
 }
 
-// A row-major float32 copy on the host, with no wrapper.
-inline absl::StatusOr<Tensor> host_floats(const Tensor& tensor) {
-  FUNCOL_ASSIGN_OR_RETURN(const Tensor moved, tensor.unwrapped().to(Device::cpu()));
-  return moved.dtype() == DType::kFloat32 ? moved.clone() : moved.to(DType::kFloat32);
-}
+// An MXFP8 block is stored as its E4M3 codes, and then its scale as E8M0.
+inline constexpr int kBlockLength = 32;
+inline constexpr int kBlockBytes = kBlockLength + 1;
+// Inside this library, a tensor of this dtype holds such blocks along its last dim.
+inline constexpr DType kMxfp8Blocks = DType::kUInt8;
+
+// A power of two, as its exponent plus 127.
+struct E8m0 {
+  static constexpr int32_t kNan = 0xff;
+
+  // For a block whose largest magnitude has the bits `largest`; see Mxfp8Options.
+  FUNCOL_ANY_DEVICE static int32_t scale_for(int32_t largest, bool round_up) {
+    constexpr int kLargestE4m3Exponent = 8;
+    // Carries into the exponent if the fraction is above that of 448.
+    constexpr int32_t kCarry = 0x1fffff;
+    if (largest >= kInfinityBits) return kNan;
+    // Any scale serves zeros, and some processors are slow to multiply by the least.
+    if (largest == 0) return 127;
+    return std::max(((largest + (round_up ? kCarry : 0)) >> 23) - kLargestE4m3Exponent, 0);
+  }
+
+  FUNCOL_ANY_DEVICE static constexpr float widen(int32_t code) {
+    return code == 0 ? 0x1p-127F : std::bit_cast<float>(code == kNan ? kNanBits : code << 23);
+  }
+  FUNCOL_ANY_DEVICE static float reciprocal(int32_t code) {
+    return widen(code == kNan ? code : 254 - code);
+  }
+};
 
 }  // namespace funcol::detail

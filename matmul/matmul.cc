@@ -149,6 +149,16 @@ absl::StatusOr<DTensor> linear(const DTensorOperand& input, const DTensorOperand
   return forward({"linear", Form::kLinear, {}, where}, options, input, weight, &bias);
 }
 
+absl::StatusOr<Tensor> bmm(const TensorOrError& input, const TensorOrError& weight,
+                           const ProductOptions& options, SourceLocation where) {
+  return forward({"bmm", Form::kBatched, {}, where}, options, input, weight);
+}
+
+absl::StatusOr<DTensor> bmm(const DTensorOperand& input, const DTensorOperand& weight,
+                            const ProductOptions& options, SourceLocation where) {
+  return forward({"bmm", Form::kBatched, {}, where}, options, input, weight);
+}
+
 absl::StatusOr<Tensor> grouped_mm(const TensorOrError& input, const TensorOrError& weight,
                                   Dims offsets, const ProductOptions& options,
                                   SourceLocation where) {
@@ -217,6 +227,22 @@ absl::StatusOr<ProductGradients<DTensor>> linear_adjoint(
     const DTensorOperand& bias, const ProductAdjointOptions& options, SourceLocation where) {
   return backward({"linear_adjoint", Form::kLinear, {}, where}, options, gradient, input, weight,
                   &bias);
+}
+
+absl::StatusOr<ProductGradients<Tensor>> bmm_adjoint(const TensorOrError& gradient,
+                                                     const TensorOrError& input,
+                                                     const TensorOrError& weight,
+                                                     const ProductAdjointOptions& options,
+                                                     SourceLocation where) {
+  return backward({"bmm_adjoint", Form::kBatched, {}, where}, options, gradient, input, weight);
+}
+
+absl::StatusOr<ProductGradients<DTensor>> bmm_adjoint(const DTensorOperand& gradient,
+                                                      const DTensorOperand& input,
+                                                      const DTensorOperand& weight,
+                                                      const ProductAdjointOptions& options,
+                                                      SourceLocation where) {
+  return backward({"bmm_adjoint", Form::kBatched, {}, where}, options, gradient, input, weight);
 }
 
 absl::StatusOr<ProductGradients<Tensor>> grouped_mm_adjoint(

@@ -10,7 +10,7 @@
 
 #include "base/lists.h"
 #include "base/status.h"
-#include "gemm.h"
+#include "local_product.h"
 
 namespace funcol::detail {
 namespace {
@@ -30,7 +30,8 @@ int64_t count_of(Dims lengths) {
 
 absl::StatusOr<Factor> turned(absl::StatusOr<Factor> factor) {
   if (!factor.ok()) return factor;
-  FUNCOL_ASSIGN_OR_RETURN(factor->values, factor->values.transpose(-2, -1));
+  const int last = blocking_of(factor->values) ? -2 : -1;
+  FUNCOL_ASSIGN_OR_RETURN(factor->values, factor->values.transpose(last - 1, last));
   return factor;
 }
 
@@ -48,10 +49,12 @@ Multiplication::Multiplication(const Request& request, const ProductOptions& opt
       gradient_(std::move(gradient)) {}
 
 absl::Status Multiplication::check() {
+  FUNCOL_RETURN_IF_ERROR(in_context(unpack_weight()));
   FUNCOL_RETURN_IF_ERROR(in_context(label_dims()));
   FUNCOL_RETURN_IF_ERROR(in_context(label_bias()));
   FUNCOL_RETURN_IF_ERROR(in_context(read_offsets()));
   FUNCOL_RETURN_IF_ERROR(in_context(check_kinds()));
+  FUNCOL_RETURN_IF_ERROR(in_context(choose_dtype()));
   sharding_.emplace(input_, weight_, bounds_);
   return absl::OkStatus();
 }
@@ -68,7 +71,7 @@ std::string Multiplication::arguments() const {
   };
   return text(
       gradient_ ? text("gradient ", placed(*gradient_), ", ") : "", placed(input_), ", ",
-      placed(weight_), bias_ ? text(", bias ", placed(*bias_)) : "",
+      placed(codes_ ? *codes_ : weight_), bias_ ? text(", bias ", placed(*bias_)) : "",
       request_.form == Form::kGrouped ? text(", offsets ", bracketed(request_.offsets)) : "");
 }
 
@@ -78,24 +81,39 @@ absl::Status Multiplication::in_context(const absl::Status& status) const {
       status, text(request_.name, " at ", request_.where.file(), ':', request_.where.line()));
 }
 
+absl::Status Multiplication::unpack_weight() {
+  if (blocking_of(input_.piece) || (gradient_ && blocking_of(gradient_->piece))) {
+    return invalid("only the weight can be MXFP8 codes");
+  }
+  const std::optional<Blocking> blocking = blocking_of(weight_.piece);
+  if (!blocking) return absl::OkStatus();
+  codes_ = weight_;
+  FUNCOL_ASSIGN_OR_RETURN(weight_, weight_without_data(*codes_, *blocking));
+  return absl::OkStatus();
+}
+
 absl::Status Multiplication::label_dims() {
   const Form form = request_.form;
+  const bool batched = form == Form::kBatched;
   const Dims input = input_.shape();
   const Dims weight = weight_.shape();
-  weight_.labels = form == Form::kMm       ? DimLabels{kInnerLabel, kColumnLabel}
-                   : form == Form::kLinear ? DimLabels{kColumnLabel, kInnerLabel}
-                                           : DimLabels{kExpertLabel, kInnerLabel, kColumnLabel};
+  weight_.labels = form == Form::kMm ? DimLabels{kInnerLabel, kColumnLabel}
+                   : form == Form::kLinear
+                       ? DimLabels{kColumnLabel, kInnerLabel}
+                       : DimLabels{batched ? kBatchLabel : kExpertLabel, kInnerLabel, kColumnLabel};
   const auto length_of = [&](Labels label) {
     return weight[std::ranges::find(weight_.labels, label) - weight_.labels.begin()];
   };
-  if ((form == Form::kLinear ? input.empty() : input.size() != 2) ||
-      weight.size() != weight_.labels.size() || input.back() != length_of(kInnerLabel)) {
+  if ((form == Form::kLinear ? input.empty() : input.size() != (batched ? 3 : 2)) ||
+      weight.size() != weight_.labels.size() || input.back() != length_of(kInnerLabel) ||
+      (batched && input[0] != weight[0])) {
     constexpr const char* kNeeded[] = {"[M, K] and [K, N]", "[..., K] and [N, K]",
-                                       "[M, K] and [E, K, N]"};
+                                       "[M, K] and [E, K, N]", "[B, M, K] and [B, K, N]"};
     return invalid("the input ", bracketed(input), " and the weight ", bracketed(weight),
                    " are not ", kNeeded[static_cast<int>(form)]);
   }
   for (size_t dim = 0; dim + 1 < input.size(); ++dim) input_.labels.push_back(kRowLabel << dim);
+  if (batched) input_.labels[0] = kBatchLabel;
   result_labels_ = input_.labels;
   input_.labels.push_back(kInnerLabel);
   result_labels_.push_back(kColumnLabel);
@@ -139,10 +157,9 @@ absl::Status Multiplication::read_offsets() {
 
 absl::Status Multiplication::check_kinds() {
   // The weight comes first, so that its wrapper is the one that is used.
-  std::vector<const Value*> all = {&weight_, &input_};
+  std::vector<const Value*> all = {codes_ ? &*codes_ : &weight_, &input_};
   if (bias_) all.push_back(&*bias_);
   if (gradient_) all.push_back(&*gradient_);
-  const Value* typed = nullptr;
   const Value* wrapped = nullptr;
   for (const Value* value : all) {
     const Tensor& piece = value->piece;
@@ -168,21 +185,38 @@ absl::Status Multiplication::check_kinds() {
     if (!is_multipliable(piece.dtype())) {
       return invalid(describe_operand(*value), " is not a float of 16 bits or more");
     }
-    if (typed != nullptr && typed->piece.dtype() != piece.dtype()) return mixes(*typed, "dtypes");
-    typed = value;
   }
-  if (typed != nullptr) dtype_ = typed->piece.dtype();
   if (wrapped != nullptr) wrapper_ = wrapped->piece.wrapper();
   return absl::OkStatus();
 }
 
+// The first operand that is not packed gives the result's dtype.
+absl::Status Multiplication::choose_dtype() {
+  const Value* const weight = &weight_;
+  const Value* const bias = bias_ ? &*bias_ : nullptr;
+  const Value* typed = nullptr;
+  for (const Value* value : std::initializer_list<const Value*>{
+           &input_, gradient_ ? &*gradient_ : nullptr, weight, bias}) {
+    if (value == nullptr || !is_multipliable(value->piece.dtype())) continue;
+    const DType dtype = value->piece.dtype();
+    if (typed == nullptr) {
+      typed = value;
+      dtype_ = dtype;
+    }
+    if (value == weight || value == bias ? fits_input(dtype, dtype_) : dtype == dtype_) continue;
+    return invalid("the operands have different dtypes: ", describe_operand(*typed), " and ",
+                   describe_operand(*value));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Value> Multiplication::forward() {
+  FUNCOL_RETURN_IF_ERROR(in_context(check_blocks(kInnerLabel)));
   const Sharding sharding = sharding_for(input_, kInnerLabel);
   const std::vector<Placement> placements = sharding.place(result_labels_, kAllLabels);
   if (is_outside()) return empty_result(result_shape_, placements);
   FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(input_, sharding));
-  absl::StatusOr<Factor> weight = place(weight_, sharding);
-  FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? turned(weight) : weight);
+  FUNCOL_ASSIGN_OR_RETURN(Factor matrix, place_weight(kInnerLabel, sharding));
   FUNCOL_ASSIGN_OR_RETURN(Tensor result, multiply(Product::Pass::kForward, std::move(rows),
                                                   std::move(matrix), sharding));
   if (bias_) FUNCOL_RETURN_IF_ERROR(add_bias(result, placements, sharding));
@@ -204,12 +238,12 @@ absl::Status Multiplication::add_bias(Tensor& result, Placements placements,
 }
 
 absl::StatusOr<Value> Multiplication::input_gradient() {
+  FUNCOL_RETURN_IF_ERROR(in_context(check_blocks(kColumnLabel)));
   const Sharding sharding = sharding_for(*gradient_, kColumnLabel);
   const std::vector<Placement> placements = sharding.place(input_.labels, kAllLabels);
   if (is_outside()) return empty_result(input_.shape(), placements);
   FUNCOL_ASSIGN_OR_RETURN(Factor rows, place_rows(*gradient_, sharding));
-  absl::StatusOr<Factor> weight = place(weight_, sharding);
-  FUNCOL_ASSIGN_OR_RETURN(Factor matrix, request_.form == Form::kLinear ? weight : turned(weight));
+  FUNCOL_ASSIGN_OR_RETURN(Factor matrix, place_weight(kColumnLabel, sharding));
   FUNCOL_ASSIGN_OR_RETURN(
       const Tensor result,
       multiply(Product::Pass::kInputGradient, std::move(rows), std::move(matrix), sharding));
@@ -252,20 +286,48 @@ Sharding Multiplication::sharding_for(const Value& summed_in, Labels summed) con
   if (wrapper_ != nullptr) {
     sharding.keep_blocks_whole(summed_in, summed, wrapper_->block_length(), !bounds_.empty());
   }
+  if (codes_ && summed != kRowLabels && weight_.spread && !place_codes(sharding))
+    sharding.leave_whole(summed);
   return sharding;
 }
 
+absl::Status Multiplication::check_blocks(Labels summed) const {
+  if (!codes_) return absl::OkStatus();
+  const int blocked = blocking_of(codes_->piece)->dim_among(weight_.labels.size());
+  const auto needed = std::ranges::find(weight_.labels, summed) - weight_.labels.begin();
+  if (blocked == needed) return absl::OkStatus();
+  return invalid("the weight's MXFP8 blocks run along dim ", blocked, ", but ",
+                 summed == kInnerLabel ? "this product" : "the input's gradient",
+                 " needs them along dim ", needed);
+}
+
+std::optional<std::vector<Placement>> Multiplication::place_codes(const Sharding& sharding) const {
+  const absl::StatusOr<Layout> layout =
+      weight_.spread->layout().with_placements(sharding.place(weight_.labels));
+  return layout.ok() ? codes_placements(*layout, *blocking_of(codes_->piece)) : std::nullopt;
+}
+
+absl::Status Multiplication::move(Value& operand, Placements placements) const {
+  if (operand.placements() == placements) return absl::OkStatus();
+  // Ranks that disagree might wait for each other in different groups.
+  FUNCOL_RETURN_IF_ERROR(on_mesh_.await_agreement());
+  FUNCOL_ASSIGN_OR_RETURN(
+      operand.spread,
+      redistribute(*operand.spread, placements, {options_.timeout, options_.stream}, request_.where)
+          .wait_on(options_.stream));
+  operand.piece = operand.spread->to_local();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Factor> Multiplication::place_weight(Labels summed, const Sharding& sharding) {
+  if (codes_ && codes_->spread)
+    FUNCOL_RETURN_IF_ERROR(move(*codes_, place_codes(sharding).value()));
+  absl::StatusOr<Factor> weight = codes_ ? Factor{codes_->piece} : place(weight_, sharding);
+  return weight_.labels.back() == summed ? turned(std::move(weight)) : weight;
+}
+
 absl::StatusOr<Factor> Multiplication::place(Value& operand, const Sharding& sharding) const {
-  const std::vector<Placement> wanted = sharding.place(operand.labels);
-  if (operand.placements() != Placements(wanted)) {
-    // Ranks that disagree might wait for each other in different groups.
-    FUNCOL_RETURN_IF_ERROR(on_mesh_.await_agreement());
-    FUNCOL_ASSIGN_OR_RETURN(
-        operand.spread,
-        redistribute(*operand.spread, wanted, {options_.timeout, options_.stream}, request_.where)
-            .wait_on(options_.stream));
-    operand.piece = operand.spread->to_local();
-  }
+  FUNCOL_RETURN_IF_ERROR(move(operand, sharding.place(operand.labels)));
   Factor factor{.values = operand.piece, .is_gradient = gradient_ && &operand == &*gradient_};
   if (wrapper_ == nullptr) return factor;
   FUNCOL_ASSIGN_OR_RETURN(factor.values, without_unused(operand));
@@ -337,15 +399,20 @@ absl::StatusOr<Tensor> Multiplication::multiply(Product::Pass pass, Factor left,
                             product.left.values.device()));
 }
 
-// The bounds of this rank's experts, among this rank's rows.
+// The bounds of this rank's experts or batches, among this rank's rows.
 absl::StatusOr<std::vector<int64_t>> Multiplication::local_bounds(const Sharding& sharding) const {
-  if (bounds_.empty()) return bounds_;
+  if (bounds_.empty() && request_.form != Form::kBatched) return bounds_;
   FUNCOL_ASSIGN_OR_RETURN(const ShardExtent rows,
                           own_shard(input_.shape(), sharding.place(input_.labels)));
+  std::vector<int64_t> bounds;
+  if (request_.form == Form::kBatched) {
+    for (int64_t batch = 0; batch <= rows.shape[0]; ++batch)
+      bounds.push_back(batch * rows.shape[1]);
+    return bounds;
+  }
   FUNCOL_ASSIGN_OR_RETURN(const ShardExtent experts,
                           own_shard(weight_.shape(), sharding.place(weight_.labels)));
   const int64_t first = experts.shape[0] == 0 ? 0 : experts.offset[0];
-  std::vector<int64_t> bounds;
   for (int64_t expert = first; expert <= first + experts.shape[0]; ++expert) {
     bounds.push_back(std::clamp<int64_t>(bounds_[expert] - rows.offset[0], 0, rows.shape[0]));
   }

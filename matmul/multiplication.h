@@ -9,12 +9,13 @@
 
 #include "funcol/matmul.h"
 #include "mesh_call.h"
+#include "mxfp8_layout.h"
 #include "sharding.h"
 
 namespace funcol::detail {
 
-// The weight is [K, N], [N, K] or [E, K, N].
-enum class Form : uint8_t { kMm, kLinear, kGrouped };
+// The weight is [K, N], [N, K], [E, K, N] or [B, K, N]. A wrapper sees a batch as equal groups.
+enum class Form : uint8_t { kMm, kLinear, kGrouped, kBatched };
 
 // One product and its backward pass: the one route to a wrapper, for plain and sharded operands.
 class Multiplication {
@@ -46,15 +47,24 @@ class Multiplication {
   absl::StatusOr<Value> bias_gradient();
 
  private:
+  absl::Status unpack_weight();
   absl::Status label_dims();
   absl::Status label_bias();
   absl::Status read_offsets();
   absl::Status check_kinds();
+  absl::Status choose_dtype();
+  // Whether the weight's codes, if any, serve a product that sums over that label.
+  absl::Status check_blocks(Labels summed) const;
   absl::Status in_context(const absl::Status& status) const;
 
   absl::Status add_bias(Tensor& result, Placements placements, const Sharding& sharding);
   Sharding sharding_for(const Value& summed_in, Labels summed) const;
   absl::StatusOr<Factor> place(Value& operand, const Sharding& sharding) const;
+  // The weight's matrices, with the dim that is `summed` over as their rows.
+  absl::StatusOr<Factor> place_weight(Labels summed, const Sharding& sharding);
+  // Empty if the sharding would cut the weight where its codes cannot be.
+  std::optional<std::vector<Placement>> place_codes(const Sharding& sharding) const;
+  absl::Status move(Value& operand, Placements placements) const;
   // The operand's piece, with zeros for whatever no rank's part of a grouped product uses. The
   // piece is copied only if some of it is unused, and keeps its wrapper.
   absl::StatusOr<Tensor> without_unused(const Value& operand) const;
@@ -79,6 +89,8 @@ class Multiplication {
   Value weight_;
   std::optional<Value> bias_;
   std::optional<Value> gradient_;
+  // If the weight was given as MXFP8 codes. `weight_` then has only its shape and layout.
+  std::optional<Value> codes_;
 
   std::vector<int64_t> bounds_;
   std::vector<int64_t> result_shape_;

@@ -14,6 +14,18 @@ absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor)
   return tensor.mesh().group(cutting);
 }
 
+std::vector<ShardExtent> all_shards(const Layout& layout) {
+  const absl::Span<const MeshDim> dims = layout.mesh_dims();
+  std::vector<ShardExtent> extents;
+  std::vector<int> coordinate(dims.size());
+  while (true) {
+    extents.push_back(*layout.shard(coordinate));
+    size_t dim = dims.size();
+    while (dim > 0 && ++coordinate[dim - 1] == dims[dim - 1].size) coordinate[--dim] = 0;
+    if (dim == 0) return extents;
+  }
+}
+
 Sharding::Sharding(const Value& input, const Value& weight, Dims bounds) {
   const auto cut_in = [](const Value& value, size_t mesh_dim) {
     const Placement& placement = value.placements()[mesh_dim];
@@ -98,7 +110,7 @@ void Sharding::keep_blocks_whole(const Value& value, Labels summed, int64_t bloc
     // Each expert's blocks start with its own first row.
     const bool by_expert = grouped && labels[dim] == kRowLabel;
     if (by_expert || repeats_ragged || std::ranges::any_of(extents, cuts_block)) {
-      std::ranges::replace(cuts_, labels[dim], 0);
+      leave_whole(labels[dim]);
     }
     inner *= length;
   }
@@ -107,6 +119,8 @@ void Sharding::keep_blocks_whole(const Value& value, Labels summed, int64_t bloc
   fit_shards();
   if (place(labels) != before) keep_blocks_whole(value, summed, block, grouped);
 }
+
+void Sharding::leave_whole(Labels label) { std::ranges::replace(cuts_, label, 0); }
 
 std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) const {
   std::vector<Placement> placements;
@@ -125,20 +139,8 @@ std::vector<Placement> Sharding::place(const DimLabels& labels, Labels summed) c
 }
 
 std::vector<ShardExtent> Sharding::shards(const Value& value) const {
-  const DTensor& tensor = *value.spread;
   // `fit_shards` has seen to it that the placements fit.
-  const Layout layout = *tensor.layout().with_placements(place(value.labels));
-  std::vector<ShardExtent> extents;
-  const absl::Span<const int> sizes = tensor.mesh().shape();
-  std::vector<int> coordinate(sizes.size());
-  for (int rank = 0; rank < tensor.mesh().size(); ++rank) {
-    extents.push_back(*layout.shard(coordinate));
-    for (size_t dim = sizes.size(); dim-- > 0;) {
-      if (++coordinate[dim] < sizes[dim]) break;
-      coordinate[dim] = 0;
-    }
-  }
-  return extents;
+  return all_shards(*value.spread->layout().with_placements(place(value.labels)));
 }
 
 }  // namespace funcol::detail

@@ -20,6 +20,7 @@ inline constexpr Labels kRowLabel = 1;
 inline constexpr Labels kInnerLabel = Labels{1} << kMaxDims;
 inline constexpr Labels kColumnLabel = kInnerLabel << 1;
 inline constexpr Labels kExpertLabel = kInnerLabel << 2;
+inline constexpr Labels kBatchLabel = kInnerLabel << 3;
 
 // The labels of each dim of a tensor; none for a dim that is broadcast.
 using DimLabels = std::vector<Labels>;
@@ -44,6 +45,9 @@ struct Value {
 // this rank is outside its mesh.
 absl::StatusOr<std::optional<ProcessGroup>> shard_holders(const DTensor& tensor);
 
+// Each rank's shard, in row-major order.
+std::vector<ShardExtent> all_shards(const Layout& layout);
+
 class Sharding {
  public:
   // `bounds` are the experts' rows, if there are experts.
@@ -52,6 +56,7 @@ class Sharding {
   // Leaves whole any of the dims that are summed over, which `value` has in the order of their
   // flattening, if a cut would fall inside a block.
   void keep_blocks_whole(const Value& value, Labels summed, int64_t block, bool grouped);
+  void leave_whole(Labels label);
 
   // A tensor that lacks the label which a mesh dim cuts is Partial if the label is among `summed`,
   // and otherwise replicated.
@@ -62,7 +67,6 @@ class Sharding {
   // Makes plain shards of all sections and sizes, unless they fit both operands. They may not once
   // an earlier cut of their dim has changed.
   void fit_shards();
-  // Each rank's shard, in row-major order.
   std::vector<ShardExtent> shards(const Value& value) const;
 
   // The labels that each mesh dim cuts. Only rows and experts are ever cut together.

@@ -39,7 +39,7 @@ install_backend() {
     "$python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall . >&2
 }
 
-# run_python_tests [PYTEST_OPTION...]; some of them run `funcol` and `copy_checkpoint`.
+# run_python_tests [PYTEST_OPTION...]; some of them run `funcol`, `copy_checkpoint` and `example_gpt2`.
 run_python_tests() { PATH=$PWD/build/bin:$PWD/build/tests/bin:$PATH "$python" -m pytest --quiet "$@"; }
 
 # lint_python FILE...

@@ -102,6 +102,7 @@ absl::Status derive_result(const Tensor& result, const Tensor& source) {
   if (source.is_meta()) return absl::OkStatus();
   Memory& read = *state_of(source).memory;
   if (!result.is_meta()) note_derived(read, *state_of(result).memory);
+  if (read.on_device()) FUNCOL_RETURN_IF_ERROR(keep_if_capturing(read));
   return collect_error_in(read);
 }
 

@@ -20,6 +20,8 @@ Ref<Memory> borrow_on_device(const void* data, Device device, std::function<void
 absl::Status hand_to_stream(Memory& memory, Stream stream);
 // Whether `stream` is capturing a graph.
 absl::StatusOr<bool> is_capturing(Device device, Stream stream);
+// If the memory's current stream is capturing, keeps the memory as long as the graph.
+absl::Status keep_if_capturing(Memory& memory);
 // Copies on `stream`, which becomes the current stream of both views' memory. The copy follows all
 // the work that uses the target, and the work on the source's current stream.
 absl::Status copy_on_device(const View& source, const View& target, Stream stream);

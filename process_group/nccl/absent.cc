@@ -33,6 +33,8 @@ absl::Status copy_on_device(const View& /*source*/, const View& /*target*/, Stre
   return absent();
 }
 
+absl::Status keep_if_capturing(Memory& /*memory*/) { return absent(); }
+
 absl::Status zero_on_device(Memory& /*target*/, int64_t /*bytes*/) { return absent(); }
 
 absl::Status pack_on_device(const View& /*source*/, Memory& /*target*/, int64_t /*offset*/) {

@@ -33,12 +33,16 @@ Handle take_spare(std::mutex& mutex, std::vector<Handle>& spare) {
 
 Stream for_any_thread(Stream stream) { return is_per_thread(native(stream)) ? Stream() : stream; }
 
-absl::Status run_in_context(Device device, Stream stream,
-                            absl::FunctionRef<absl::Status(bool capturing)> body) {
+absl::Status run_in_context(Device device, absl::FunctionRef<absl::Status()> body) {
   FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device));
   const Gpu::Scope scope(*gpu);
-  FUNCOL_ASSIGN_OR_RETURN(const bool capturing, gpu->is_capturing(native(stream)));
-  return body(capturing);
+  return body();
+}
+
+absl::Status launch_kernel(const KernelCall& call, Device device, Stream stream) {
+  FUNCOL_ASSIGN_OR_RETURN(const Gpu* gpu, Gpu::get(device));
+  const Gpu::Scope scope(*gpu);
+  return gpu->kernels().launch(call, native(stream));
 }
 
 void release(Event* event) {

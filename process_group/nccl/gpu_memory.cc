@@ -267,6 +267,10 @@ absl::Status copy_on_device(const View& source, const View& target, Stream strea
   return gpu.kernels().copy(source, target, user);
 }
 
+absl::Status keep_if_capturing(Memory& memory) {
+  return nccl::on_current_stream(&memory, [](const Gpu&, CUstream) { return absl::OkStatus(); });
+}
+
 absl::Status zero_on_device(Memory& target, int64_t bytes) {
   return nccl::on_current_stream(&target, [&](const Gpu& gpu, CUstream stream) {
     return gpu.cuda().check(gpu.cuda().cuMemsetD8Async(address(target.data()), 0, bytes, stream),

@@ -12,8 +12,6 @@
 
 namespace funcol::detail::nccl {
 
-inline constexpr int kWarpThreads = 32;
-
 // Elements that one load or store moves.
 template <class T, int kCount, size_t kAlignment = sizeof(T) * kCount>
 struct alignas(kAlignment) Lanes {
@@ -47,11 +45,29 @@ FUNCOL_ANY_DEVICE void visit_unit(int unit_bytes, const Visit& visit) {
 template <int kBatch, class Visit>
 FUNCOL_ANY_DEVICE void for_each_in_batch(const KernelLayout& layout, int64_t first, Visit visit) {
   const KernelLayout::Place place = layout.locate(first);
-  if (place.left > int64_t{kBatch - 1} * kWarpThreads) {
+  constexpr int64_t kReach = int64_t{kBatch - 1} * kWarpThreads;
+  if (place.left > kReach) {
     const int64_t step = layout.axes[0].stride * kWarpThreads;
     FUNCOL_UNROLL(kBatch)
     for (int index = 0; index < kBatch; ++index) visit(index, place.address + index * step);
     return;
+  }
+  // With short rows, locating each unit of a long batch would take longer than moving it.
+  if constexpr (kBatch > 2) {
+    const KernelLayout::Plane& plane = layout.plane;
+    if (plane.units.divide(first).remainder + kReach < plane.units.value()) {
+      auto [address, left] = place;
+      FUNCOL_UNROLL(kBatch)
+      for (int index = 0; index < kBatch; ++index) {
+        visit(index, address);
+        address += plane.step_bytes;
+        left -= plane.extra_units;
+        if (left > 0) continue;
+        address += plane.wrap_bytes;
+        left += layout.axes[0].count.value();
+      }
+      return;
+    }
   }
   visit(0, place.address);
   FUNCOL_UNROLL(kBatch)

@@ -15,6 +15,7 @@ inline constexpr char kTransposeKernel[] = "funcol_transpose";
 inline constexpr char kConvertKernel[] = "funcol_convert";
 inline constexpr char kFoldKernel[] = "funcol_fold";
 
+inline constexpr int kWarpThreads = 32;
 inline constexpr int kBlockBits = 8;
 inline constexpr int kBlockThreads = 1 << kBlockBits;
 // The size of the widest load or store, in bytes.
@@ -46,10 +47,24 @@ struct KernelLayout {
     int64_t left;
   };
 
+  // The two innermost axes, and how to go a warp's width of units along them with no division.
+  struct Plane {
+    Divisor units;
+    // The step takes whole rows and this many units more.
+    int64_t extra_units = 0;
+    int64_t step_bytes = 0;
+    // Added when the extra units pass the end of a row.
+    int64_t wrap_bytes = 0;
+  };
+
   // Axes are added from the innermost outwards.
   void add_axis(int64_t count, int64_t stride) {
     axes[axis_count++] = {Divisor(count), stride};
     units *= count;
+    if (axis_count != 2) return;
+    const auto [rows, rest] = axes[0].count.divide(kWarpThreads);
+    plane = {Divisor(units), rest, rows * stride + rest * axes[0].stride,
+             stride - axes[0].count.value() * axes[0].stride};
   }
 
   FUNCOL_ANY_DEVICE Place locate(int64_t unit) const {
@@ -70,6 +85,7 @@ struct KernelLayout {
   int64_t units = 1;
   int32_t axis_count = 0;
   Axis axes[kMostAxes] = {};
+  Plane plane = {};
 };
 
 struct CopyParameters {

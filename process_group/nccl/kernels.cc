@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <optional>
-#include <utility>
+#include <string>
 
 #include "base/arithmetic.h"
 #include "base/dtype_dispatch.h"
@@ -143,16 +143,26 @@ int64_t blocks_for(int64_t units, int64_t batch) { return divide_up(units, batch
 }  // namespace
 
 absl::Status Kernels::load() {
-  constexpr std::string_view kAction = "loading funcol's kernels";
-  CUmodule module = nullptr;
-  FUNCOL_RETURN_IF_ERROR(
-      cuda_.check(cuda_.cuModuleLoadData(&module, funcol_kernel_image), kAction));
-  for (const auto& [function, name] :
-       {std::pair(&copy_, kCopyKernel), std::pair(&transpose_, kTransposeKernel),
-        std::pair(&convert_, kConvertKernel), std::pair(&fold_, kFoldKernel)}) {
-    FUNCOL_RETURN_IF_ERROR(cuda_.check(cuda_.cuModuleGetFunction(function, module, name), kAction));
-  }
+  FUNCOL_ASSIGN_OR_RETURN(copy_, find(funcol_kernel_image, kCopyKernel));
+  FUNCOL_ASSIGN_OR_RETURN(transpose_, find(funcol_kernel_image, kTransposeKernel));
+  FUNCOL_ASSIGN_OR_RETURN(convert_, find(funcol_kernel_image, kConvertKernel));
+  FUNCOL_ASSIGN_OR_RETURN(fold_, find(funcol_kernel_image, kFoldKernel));
   return absl::OkStatus();
+}
+
+absl::StatusOr<CUfunction> Kernels::find(const void* image, std::string_view name) const {
+  constexpr std::string_view kAction = "loading funcol's kernels";
+  const std::lock_guard lock(mutex_);
+  if (const auto known = functions_.find(name); known != functions_.end()) return known->second;
+  if (!modules_.contains(image)) {
+    CUmodule module = nullptr;
+    FUNCOL_RETURN_IF_ERROR(cuda_.check(cuda_.cuModuleLoadData(&module, image), kAction));
+    modules_[image] = module;
+  }
+  CUfunction function = nullptr;
+  FUNCOL_RETURN_IF_ERROR(cuda_.check(
+      cuda_.cuModuleGetFunction(&function, modules_[image], std::string(name).c_str()), kAction));
+  return functions_[name] = function;
 }
 
 absl::Status Kernels::copy(const View& source, const View& target, CUstream stream) const {
@@ -216,13 +226,18 @@ absl::Status Kernels::fold(FoldParameters parameters, CUstream stream) const {
   return launch(fold_, &parameters, blocks_for(parameters.count, lanes), stream);
 }
 
-absl::Status Kernels::launch(CUfunction kernel, void* parameters, int64_t blocks,
+absl::Status Kernels::launch(const KernelCall& call, CUstream stream) const {
+  FUNCOL_ASSIGN_OR_RETURN(CUfunction kernel, find(call.image, call.name));
+  return launch(kernel, call.parameters, call.blocks, stream);
+}
+
+absl::Status Kernels::launch(CUfunction kernel, const void* parameters, int64_t blocks,
                              CUstream stream) const {
   // Many times what any GPU runs at once; each block loops over the rest.
   constexpr int64_t kMostBlocks = 16384;
   const auto grid = static_cast<unsigned>(std::min(blocks, kMostBlocks));
   return cuda_.check(cuda_.cuLaunchKernel(kernel, grid, 1, 1, kBlockThreads, 1, 1, 0, stream,
-                                          &parameters, nullptr),
+                                          const_cast<void**>(&parameters), nullptr),
                      "launching a kernel");
 }
 

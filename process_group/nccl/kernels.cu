@@ -1,38 +1,10 @@
+#include "nccl/kernel_access.h"
 #include "nccl/kernel_bodies.h"
 #include "nccl/transpose_body.h"
 
 using namespace funcol::detail::nccl;
 
 namespace {
-
-struct GlobalMemory {
-  template <class T>
-  __device__ T load(uint64_t address) const {
-    return *static_cast<const T*>(__cvta_global_to_generic(address));
-  }
-  template <class T>
-  __device__ void store(uint64_t address, T value) const {
-    *static_cast<T*>(__cvta_global_to_generic(address)) = value;
-  }
-};
-
-struct Block : GlobalMemory {
-  template <class Step>
-  __device__ void in_each_thread(Step step) const {
-    step(static_cast<int>(threadIdx.x));
-    __syncthreads();
-  }
-  template <class T>
-  __device__ T load_shared(int offset) const {
-    return *reinterpret_cast<const T*>(tile + offset);
-  }
-  template <class T>
-  __device__ void store_shared(int offset, T value) const {
-    *reinterpret_cast<T*>(tile + offset) = value;
-  }
-
-  unsigned char* tile;
-};
 
 __device__ int64_t this_thread() { return int64_t{blockIdx.x} * kBlockThreads + threadIdx.x; }
 __device__ int64_t all_threads() { return int64_t{gridDim.x} * kBlockThreads; }

@@ -12,7 +12,7 @@ else()
   set(shared funcol_shared)
   set(shared_matmul funcol_shared)
   if(TARGET funcol_matmul)
-    target_link_libraries(funcol_shared PUBLIC funcol_matmul_objects)
+    target_link_libraries(funcol_shared PUBLIC funcol_matmul_objects funcol_matmul_libraries)
   endif()
 endif()
 

@@ -28,7 +28,7 @@ read_symbols(used U --dynamic ${PROGRAMS})
 read_symbols(exported "[A-Za-z]" --dynamic --defined-only ${LIBRARIES})
 list(REMOVE_ITEM exported ${used})
 # These are for libfuncol_matmul.
-list(FILTER exported EXCLUDE REGEX "^funcol::detail::nccl::(run_in_context|watch_for_exit)\\(")
+list(FILTER exported EXCLUDE REGEX "^funcol::detail::nccl::(launch_kernel|run_in_context|watch_for_exit)\\(")
 list(FILTER exported EXCLUDE REGEX "^funcol::detail::(MeshCall::|derive_result)")
 expect_none("${exported}" "Exported, but no release's program uses it")
 

@@ -1,7 +1,7 @@
 funcol_add_test(
   launch_test USES_COMMAND
-  SOURCES ending_test.cc late_names_test.cc launchers_test.cc nodes_test.cc output_test.cc
-          real_launchers_test.cc restarts_test.cc starting_test.cc
+  SOURCES core_shares_test.cc ending_test.cc late_names_test.cc launchers_test.cc nodes_test.cc
+          output_test.cc real_launchers_test.cc restarts_test.cc starting_test.cc
   LIBRARIES funcol_tools)
 
 foreach(tag open_mpi hydra prterun torchrun names late_names ipv6)

@@ -1,10 +1,11 @@
-add_library(matmul_test_objects OBJECT agreement_test.cc float8_test.cc model.cc plain_test.cc
-                                       sharded_test.cc)
+add_library(matmul_test_objects OBJECT agreement_test.cc float8_test.cc model.cc mxfp8_test.cc
+                                       plain_test.cc sharded_test.cc sizes_test.cc)
 funcol_set_test_options(matmul_test_objects)
 target_link_libraries(matmul_test_objects PRIVATE funcol_test_ranks funcol_matmul_objects)
 
 set(libraries matmul_test_objects funcol_test_ranks funcol_matmul_objects)
-funcol_add_test(matmul_test LIBRARIES ${libraries})
+funcol_add_test(matmul_test SOURCES host_test.cc LIBRARIES ${libraries} funcol_matmul_libraries)
+target_include_directories(matmul_test PRIVATE ${PROJECT_SOURCE_DIR}/matmul)
 
 if(NOT FUNCOL_HAS_NCCL)
   return()
@@ -14,11 +15,11 @@ target_sources(matmul_test PRIVATE codes_test.cc)
 target_link_libraries(matmul_test PRIVATE funcol_cuda_headers)
 
 if(FUNCOL_CUBLAS_INCLUDE_DIR)
-  # The same tests without OpenBLAS, which is also too large for the GPU bundle.
-  add_executable(cublas_test no_host_blas.cc)
+  # The same tests without the host's libraries, which are also too large for the GPU bundle.
+  add_executable(cublas_test gpu_test.cc no_host_blas.cc)
   funcol_set_test_options(cublas_test)
-  target_link_libraries(cublas_test PRIVATE ${libraries})
-  target_link_options(cublas_test PRIVATE LINKER:--as-needed)
+  target_link_libraries(cublas_test PRIVATE ${libraries} funcol_test_gpu)
+  target_include_directories(cublas_test PRIVATE ${PROJECT_SOURCE_DIR}/matmul)
   add_dependencies(cublas_test funcol_simulator)
   if(TARGET gpu_bundle_programs)
     add_dependencies(gpu_bundle_programs cublas_test)

@@ -13,7 +13,7 @@ Array small_numbers(const Shape& shape, int seed);
 Array fractions(const Shape& shape, int seed);
 
 struct Problem {
-  enum class Form { kMm, kLinear, kGrouped };
+  enum class Form { kMm, kLinear, kGrouped, kBatched };
 
   Form form;
   Array input;
@@ -40,19 +40,37 @@ struct Attempt {
 };
 
 template <class T>
+T product_of(const Problem& problem, const T& x, const T& w, const std::optional<T>& b) {
+  using enum Problem::Form;
+  if (problem.form == kGrouped) return ok(grouped_mm(x, w, problem.offsets));
+  if (problem.form == kBatched) return ok(bmm(x, w));
+  if (problem.form == kMm) return ok(b ? addmm(*b, x, w) : mm(x, w));
+  return ok(b ? linear(x, w, *b) : linear(x, w));
+}
+
+template <class T>
+ProductGradients<T> gradients_of(const Problem& problem, const T& x, const T& w,
+                                 const std::optional<T>& b, const T& g) {
+  using enum Problem::Form;
+  if (problem.form == kGrouped) return ok(grouped_mm_adjoint(g, x, w, problem.offsets));
+  if (problem.form == kBatched) return ok(bmm_adjoint(g, x, w));
+  if (problem.form == kMm) return ok(b ? addmm_adjoint(g, *b, x, w) : mm_adjoint(g, x, w));
+  return ok(b ? linear_adjoint(g, x, w, *b) : linear_adjoint(g, x, w));
+}
+
+template <class T>
 Attempt<T> attempt(const Problem& problem, const T& x, const T& w, const std::optional<T>& b,
                    const T& g) {
-  if (problem.form == Problem::Form::kGrouped) {
-    return {ok(grouped_mm(x, w, problem.offsets)),
-            ok(grouped_mm_adjoint(g, x, w, problem.offsets))};
-  }
-  if (problem.form == Problem::Form::kMm) {
-    if (b) return {ok(addmm(*b, x, w)), ok(addmm_adjoint(g, *b, x, w))};
-    return {ok(mm(x, w)), ok(mm_adjoint(g, x, w))};
-  }
-  if (b) return {ok(linear(x, w, *b)), ok(linear_adjoint(g, x, w, *b))};
-  return {ok(linear(x, w)), ok(linear_adjoint(g, x, w))};
+  return {product_of(problem, x, w, b), gradients_of(problem, x, w, b, g)};
 }
+
+// How far a float8_wrapper's product may be from the exact one of its codes. A GPU's float8 units
+// keep fewer bits of their partial sums than float32 has. Another code would show as 1e-2.
+double float8_tolerance();
+
+// Each value as the nearest in float8 or in MXFP8 along `dim`, by a search of all codes.
+Array nearest_float8(Array array);
+Array nearest_mxfp8(Array array, int dim);
 
 // The largest difference, over the largest magnitude that is expected.
 double distance(const Tensor& got, const Tensor& expected);

@@ -1,10 +1,10 @@
-// Stands in for OpenBLAS, so that a product which was meant for a GPU cannot pass on the host.
-#include <cstdio>
-#include <cstdlib>
+// Stands in for oneDNN and OpenBLAS, so that a product which was meant for a GPU cannot pass there.
+#include "host/libraries.h"
 
-extern "C" [[noreturn]] void cblas_sgemm() {
-  std::fputs("A product ran on the host, and this program has only cuBLAS.\n", stderr);
-  std::abort();
+namespace funcol::detail::host {
+
+absl::Status multiply_in_library(const Gemm& /*gemm*/) {
+  return absl::InternalError("a product ran on the host, and this program has only cuBLAS");
 }
 
-extern "C" [[noreturn]] void cblas_dgemm() { cblas_sgemm(); }
+}  // namespace funcol::detail::host

@@ -16,6 +16,7 @@ std::vector<Problem> plain_problems() {
   const auto numbers = small_numbers;
   std::vector<Problem> problems;
   for (const auto& [m, k, n] : std::vector<std::array<int64_t, 3>>{{4, 5, 3},
+                                                                   {6, 7, 5},
                                                                    {1, 5, 3},
                                                                    {4, 1, 3},
                                                                    {4, 5, 1},
@@ -32,6 +33,9 @@ std::vector<Problem> plain_problems() {
     problems.push_back({kLinear, numbers({m, k}, 1), numbers({n, k}, 2)});
     problems.push_back(
         {kGrouped, numbers({m, k}, 1), numbers({4, k, n}, 2), {}, {0, m / 2, m / 2, m}});
+    for (const int64_t batches : {0, 3}) {
+      problems.push_back({kBatched, numbers({batches, m, k}, 1), numbers({batches, k, n}, 2)});
+    }
     problems.push_back({kGrouped, numbers({m + 2, k}, 1), numbers({1, k, n}, 2), {}, {m}});
   }
   return problems;
@@ -48,7 +52,12 @@ Tensor stored(const Array& array, int way, DType dtype) {
 }
 
 TEST_CASE("Products and their gradients are right for any shape, strides and dtype", "[ranks1]") {
-  const DType dtype = GENERATE(DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16);
+  using enum DType;
+  const auto dtypes = GENERATE(std::pair(kFloat32, kFloat32), std::pair(kFloat64, kFloat64),
+                               std::pair(kFloat16, kFloat16), std::pair(kBFloat16, kBFloat16),
+                               std::pair(kFloat32, kFloat16), std::pair(kFloat32, kBFloat16));
+  const DType dtype = dtypes.first;
+  const DType of_weight = dtypes.second;
   on_ranks(1, [&](const ProcessGroup& /*world*/) {
     const auto check = [&](const std::optional<Tensor>& got, const Array& expected) {
       EXPECT(got.value().dtype() == dtype);
@@ -59,9 +68,10 @@ TEST_CASE("Products and their gradients are right for any shape, strides and dty
       const Solution expected = solve(problem, gradient);
       for (int way = 0; way < 3; ++way) {
         const auto bias =
-            problem.bias ? std::optional(stored(*problem.bias, way, dtype)) : std::nullopt;
+            problem.bias ? std::optional(stored(*problem.bias, way, way == 0 ? dtype : of_weight))
+                         : std::nullopt;
         const Attempt<Tensor> got = attempt(problem, stored(problem.input, way, dtype),
-                                            stored(problem.weight, (way + 1) % 3, dtype), bias,
+                                            stored(problem.weight, (way + 1) % 3, of_weight), bias,
                                             stored(gradient, way, dtype));
         check(got.result, expected.result);
         check(got.gradients.input, expected.input);
@@ -103,6 +113,9 @@ TEST_CASE("A product that makes no sense is refused, with its place", "[ranks1]"
     expect_error(linear(owned(pattern({}, 0)), w), kRefused, {"[]"});
     expect_error(addmm(owned(pattern({4}, 0)), x, w), kRefused, {"the bias [4]", "[4, 3]"});
     expect_error(mm(x, w.to(DType::kFloat64)), kRefused, {"different dtypes"});
+    expect_error(mm(x.to(DType::kBFloat16), w), kRefused, {"different dtypes"});
+    expect_error(mm(x.to(DType::kBFloat16), w.to(DType::kFloat16)), kRefused, {"different dtypes"});
+    expect_error(bmm(x.unsqueeze(0), experts), kRefused, {"[B, M, K] and [B, K, N]"});
     expect_error(mm(Tensor::zeros({4, 32}, DType::kInt32, {x.device()}), w), kRefused,
                  {"not a float"});
     expect_error(mm(meta({4, 32}), w), kRefused, {"meta"});

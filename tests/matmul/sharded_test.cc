@@ -61,6 +61,7 @@ TEST_CASE("Any layouts give the product and gradients of one rank", "[ranks4]") 
                    {kMm, numbers({5, 1}, 1), numbers({1, 7}, 2), numbers({5, 1}, 3)},
                    {kMm, numbers({4, 3}, 1), numbers({3, 2}, 2), numbers({4, 2}, 3)},
                    {kLinear, numbers({3, 5, 4}, 1), numbers({6, 4}, 2), numbers({6}, 3)},
+                   {kBatched, numbers({3, 5, 4}, 1), numbers({3, 4, 6}, 2)},
                    {kGrouped, numbers({9, 4}, 1), numbers({3, 4, 5}, 2), {}, {2, 2, 8}},
                    {kGrouped, numbers({8, 2}, 1), numbers({4, 2, 3}, 2), {}, {1, 4, 6, 8}}},
                   nullptr, on_gpus() ? 10 : 60);
@@ -72,6 +73,8 @@ TEST_CASE("Any layouts give the low-precision product of one rank, splits throug
       {{kMm, fractions({40, 96}, 1), fractions({96, 64}, 2), fractions({64}, 3)},
        {kLinear, fractions({2, 48, 64}, 1), fractions({32, 64}, 2)},
        {kLinear, fractions({3, 64, 32}, 1), fractions({32, 32}, 2)},
+       {kLinear, fractions({5, 32}, 1), fractions({75, 32}, 2)},
+       {kBatched, fractions({3, 40, 32}, 1), fractions({3, 32, 7}, 2)},
        {kGrouped, fractions({80, 32}, 1), fractions({4, 32, 32}, 2), {}, {5, 40, 40, 80}}},
       GENERATE(float8_wrapper(), mxfp8_wrapper()), on_gpus() ? 2 : 20);
 }

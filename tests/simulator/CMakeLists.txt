@@ -5,7 +5,7 @@ function(funcol_add_simulator_objects target)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   funcol_optimise(${target} -O2)
   target_compile_options(${target} PUBLIC -fno-semantic-interposition)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/matmul
     ${PROJECT_SOURCE_DIR}/process_group ${PROJECT_SOURCE_DIR}/process_group/include)
   target_link_libraries(${target} PUBLIC funcol_cuda_headers Threads::Threads)
 endfunction()
@@ -15,7 +15,7 @@ funcol_add_simulator_objects(funcol_simulated_gpu
   control.cc cuda_devices.cc cuda_graphs.cc cuda_kernels.cc cuda_streams.cc deadlock.cc
   device_memory.cc machine.cc nccl_arithmetic.cc nccl_buffers.cc nccl_rounds.cc scheduler.cc)
 if(FUNCOL_CUBLAS_INCLUDE_DIR)
-  target_sources(funcol_simulated_gpu PRIVATE cublas_calls.cc)
+  target_sources(funcol_simulated_gpu PRIVATE cublas_calls.cc cublas_lt_calls.cc)
   target_include_directories(funcol_simulated_gpu SYSTEM PRIVATE ${FUNCOL_CUBLAS_INCLUDE_DIR})
 endif()
 funcol_add_simulator_objects(funcol_simulated_nccl nccl_calls.cc nccl_communicators.cc nccl_groups.cc)

@@ -2,10 +2,13 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <map>
 #include <string_view>
+#include <vector>
 
 #include "device_memory.h"
 #include "driver.h"
+#include "gpu/pass_bodies.h"
 #include "nccl/kernel_bodies.h"
 #include "nccl/transpose_body.h"
 
@@ -36,17 +39,20 @@ struct Kernels {
   Handles<CUfunction, Function> functions;
 };
 
-// A kernel's loads, or its stores. Each of our kernels reads one allocation and writes one.
+// A kernel's loads from one allocation, or its stores to one.
 class Tracker {
  public:
-  explicit Tracker(int device) : device_(device) {}
+  explicit Tracker(Allocation& allocation)
+      : allocation_(&allocation),
+        start_(allocation.address),
+        size_(allocation.bytes.size()),
+        bits_((size_ + 63) / 64) {}
 
+  // Null if the access is misaligned, or not within the allocation.
   template <size_t kBytes>
   unsigned char* at(uint64_t address) {
-    uint64_t offset = address - start_;
-    if (offset >= size_ || size_ - offset < kBytes || offset % kBytes != 0) [[unlikely]] {
-      offset = bind({address, kBytes});
-    }
+    const uint64_t offset = address - start_;
+    if (offset >= size_ || size_ - offset < kBytes || offset % kBytes != 0) return nullptr;
     bits_[offset / 64] |= ((uint64_t{1} << kBytes) - 1) << offset % 64;
     return allocation_->bytes.data() + offset;
   }
@@ -68,24 +74,35 @@ class Tracker {
   }
 
  private:
-  [[gnu::noinline]] uint64_t bind(Span span) {
-    Allocation& allocation = allocation_of(span, device_);
+  Allocation* allocation_;
+  uint64_t start_;
+  size_t size_;
+  std::vector<uint64_t> bits_;
+};
+
+// All of a kernel's loads, or its stores, which may be in `most` allocations.
+struct Trackers {
+  template <size_t kBytes>
+  unsigned char* at(uint64_t address) {
+    for (Tracker& tracker : all) {
+      if (unsigned char* bytes = tracker.at<kBytes>(address)) [[likely]]
+        return bytes;
+    }
+    return add({address, kBytes}).at<kBytes>(address);
+  }
+
+  [[gnu::noinline]] Tracker& add(Span span) {
+    Allocation& allocation = allocation_of(span, device);
     if (span.address % span.bytes != 0) {
       refuse(Rule::kMemory, text("a misaligned access of ", span.bytes, " bytes"));
     }
-    if (allocation_ != nullptr) refuse(Rule::kMemory, "strays from one allocation into another");
-    allocation_ = &allocation;
-    start_ = allocation.address;
-    size_ = allocation.bytes.size();
-    bits_.resize((size_ + 63) / 64);
-    return span.address - start_;
+    if (all.size() == most) refuse(Rule::kMemory, "strays from one allocation into another");
+    return all.emplace_back(allocation);
   }
 
-  int device_;
-  Allocation* allocation_ = nullptr;
-  uint64_t start_ = 0;
-  size_t size_ = 0;
-  std::vector<uint64_t> bits_;
+  int device;
+  size_t most;
+  std::vector<Tracker> all = {};
 };
 
 // A type that is aligned to less than its size takes several accesses, as on a GPU.
@@ -105,6 +122,11 @@ struct CheckedAccess {
       std::memcpy(stores.at<alignof(T)>(address + at), reinterpret_cast<std::byte*>(&value) + at,
                   alignof(T));
     }
+  }
+  void store_max(uint64_t address, int32_t value) {
+    int32_t old = 0;
+    std::memcpy(&old, stores.at<sizeof old>(address), sizeof old);
+    store(address, std::max(old, value));
   }
   template <class Step>
   void in_each_thread(Step step) {
@@ -127,8 +149,8 @@ struct CheckedAccess {
     return tile + offset;
   }
 
-  Tracker loads;
-  Tracker stores;
+  Trackers loads;
+  Trackers stores;
   std::byte* tile;
 };
 
@@ -153,48 +175,66 @@ bool is_in_place(const FoldParameters& fold) {
   return false;
 }
 
-void declare_accesses(const Op& op, const CheckedAccess& access, bool in_place) {
-  Allocation* source = access.loads.allocation();
-  Allocation* target = access.stores.allocation();
-  if (source == nullptr || target == nullptr) return;
-  Footprint read = access.loads.footprint();
-  Footprint written = access.stores.footprint();
-  if (source == target && !in_place && read.overlaps(written)) {
-    violation(Rule::kRace, "the kernel's threads write what others of them read");
-  }
-  source->touch(op, std::move(read), Use::kRead);
-  target->touch(op, std::move(written), Use::kWrite);
+template <class Pass>
+bool is_in_place(const Pass& /*pass*/) {
+  return std::is_same_v<Pass, detail::Unscale> || std::is_same_v<Pass, detail::AddBias>;
 }
 
-// `workers` counts the threads or blocks among which the body shares its work.
-template <auto kBody, class Parameters>
-Work kernel_work(const char* name, const void* given, int64_t workers) {
-  Work work = simple_work([parameters = *static_cast<const Parameters*>(given),
-                           workers = std::min(workers, kMostWorkers)](const Op& op) {
+void declare_accesses(const Op& op, const CheckedAccess& access, bool in_place) {
+  for (const Tracker& read : access.loads.all) {
+    for (const Tracker& written : access.stores.all) {
+      if (read.allocation() == written.allocation() && !in_place &&
+          read.footprint().overlaps(written.footprint())) {
+        violation(Rule::kRace, "the kernel's threads write what others of them read");
+      }
+    }
+    read.allocation()->touch(op, read.footprint(), Use::kRead);
+  }
+  for (const Tracker& written : access.stores.all)
+    written.allocation()->touch(op, written.footprint(), Use::kWrite);
+}
+
+// The body shares its work among kWorkersInBlock workers for each block. It may read kReads
+// allocations, and write kWrites.
+template <auto kBody, class Parameters, int kWorkersInBlock, size_t kReads = 1, size_t kWrites = 1>
+Work kernel_work(const void* given, int64_t blocks) {
+  return simple_work([parameters = *static_cast<const Parameters*>(given),
+                      workers = std::min(blocks * kWorkersInBlock, kMostWorkers)](const Op& op) {
     std::byte tile[detail::nccl::kSharedBytes];
-    CheckedAccess access{Tracker(op.device), Tracker(op.device), tile};
+    CheckedAccess access{{op.device, kReads}, {op.device, kWrites}, tile};
     for (int64_t worker = workers; worker-- > 0;) kBody(parameters, worker, workers, access);
     declare_accesses(op, access, is_in_place(parameters));
   });
-  work.name = name;
-  return work;
 }
 
-Work work_of(std::string_view name, const void* parameters, int64_t blocks) {
+template <class Pass>
+void run_pass(const Pass& pass, int64_t block, int64_t blocks, CheckedAccess& access) {
+  detail::gpu::pass_body(pass, detail::gpu::Share<CheckedAccess>{block, blocks, access});
+}
+
+using KernelTable = std::map<std::string_view, Work (*)(const void* parameters, int64_t blocks)>;
+
+template <class Pass, size_t kReads, size_t kWrites = 1>
+KernelTable::value_type pass_kernel() {
+  return {Pass::kKernel, kernel_work<run_pass<Pass>, Pass, 1, kReads, kWrites>};
+}
+
+const KernelTable& kernel_table() {
   using namespace detail::nccl;
-  const int64_t threads = blocks * kBlockThreads;
-  if (name == kCopyKernel) {
-    return kernel_work<copy_body<CheckedAccess>, CopyParameters>(kCopyKernel, parameters, threads);
-  }
-  if (name == kTransposeKernel) {
-    return kernel_work<transpose_body<CheckedAccess>, TransposeParameters>(kTransposeKernel,
-                                                                           parameters, blocks);
-  }
-  if (name == kConvertKernel) {
-    return kernel_work<convert_body<CheckedAccess>, ConvertParameters>(kConvertKernel, parameters,
-                                                                       threads);
-  }
-  return kernel_work<fold_body<CheckedAccess>, FoldParameters>(kFoldKernel, parameters, threads);
+  static const auto& table = *new KernelTable{
+      {kCopyKernel, kernel_work<copy_body<CheckedAccess>, CopyParameters, kBlockThreads>},
+      {kTransposeKernel, kernel_work<transpose_body<CheckedAccess>, TransposeParameters, 1>},
+      {kConvertKernel, kernel_work<convert_body<CheckedAccess>, ConvertParameters, kBlockThreads>},
+      {kFoldKernel, kernel_work<fold_body<CheckedAccess>, FoldParameters, kBlockThreads>},
+      pass_kernel<detail::FindLargest, 1>(),
+      pass_kernel<detail::Encode, 2, 2>(),
+      pass_kernel<detail::EncodeBlocks, 1>(),
+      pass_kernel<detail::Decode, 1>(),
+      pass_kernel<detail::Unscale, 3>(),
+      pass_kernel<detail::AddBias, 2>(),
+      pass_kernel<detail::FillOnes, 0>(),
+  };
+  return table;
 }
 
 void launch(const Function& function, const void* parameters, int64_t blocks,
@@ -203,7 +243,9 @@ void launch(const Function& function, const void* parameters, int64_t blocks,
     refuse(Rule::kContext, "the function was loaded for another device", CUDA_ERROR_INVALID_HANDLE);
   }
   ++device_at(stream->device).counters.kernels;
-  enqueue(stream, work_of(function.name, parameters, blocks));
+  Work work = kernel_table().at(function.name)(parameters, blocks);
+  work.name = function.name;
+  enqueue(stream, std::move(work));
 }
 
 }  // namespace
@@ -222,13 +264,10 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return cuda_call(__func__, [&] {
     const int device = forever<Kernels>().modules.at(module, Rule::kContext, "module")->device;
     admit(device);
-    constexpr std::string_view kNames[] = {detail::nccl::kCopyKernel,
-                                           detail::nccl::kTransposeKernel,
-                                           detail::nccl::kConvertKernel, detail::nccl::kFoldKernel};
-    const auto* known = std::find(std::begin(kNames), std::end(kNames), name);
-    if (known == std::end(kNames)) throw Refusal{CUDA_ERROR_NOT_FOUND};
-    *function =
-        forever<Kernels>().functions.add(std::make_shared<Function>(Function{device, *known}));
+    const auto known = kernel_table().find(name);
+    if (known == kernel_table().end()) throw Refusal{CUDA_ERROR_NOT_FOUND};
+    *function = forever<Kernels>().functions.add(
+        std::make_shared<Function>(Function{device, known->first}));
   });
 }
 

@@ -25,4 +25,10 @@ if(FUNCOL_HAS_NET)
   target_link_libraries(network_bench PRIVATE funcol_tools)
 endif()
 
+if(TARGET funcol_matmul)
+  add_executable(products_worker EXCLUDE_FROM_ALL products/worker.cc)
+  funcol_set_build_options(products_worker)
+  target_link_libraries(products_worker PRIVATE funcol::matmul)
+endif()
+
 add_subdirectory(speed)

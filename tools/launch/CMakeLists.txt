@@ -1,6 +1,7 @@
 target_sources(
   funcol_tools
-  PRIVATE job_control.cc
+  PRIVATE core_shares.cc
+          job_control.cc
           launcher.cc
           node_watch.cc
           nodes.cc

@@ -9,6 +9,7 @@
 #include <map>
 #include <utility>
 
+#include "base/cgroup.h"
 #include "base/deadline.h"
 #include "launch/messages.h"
 #include "launch/orphans.h"
@@ -66,7 +67,8 @@ class JobControl {
   bool start(int rank, OutputPipes output) {
     const std::optional<Report> failure =
         start_rank(supervisor_, options_, open_files_, share_,
-                   {rank, restarts_[rank], std::move(output), launchers_group_});
+                   {rank, restarts_[rank], std::move(output), launchers_group_,
+                    cores_[rank - share_.first_rank]});
     if (failure) report(*failure);
     return !failure;
   }
@@ -219,6 +221,9 @@ class JobControl {
   FileDescriptor socket_;
   NodeShare share_;
   const pid_t launchers_group_ = getpgrp();
+  // By local rank.
+  const std::vector<CoreShare> cores_ = share_cores(
+      cores_of(allowed_cpus()), detail::cgroup_cpu_quota(), options_.ranks, options_.binding);
   // By rank.
   std::map<int, int> restarts_;
   // Failures that have not been reported yet, in order.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "launch/core_shares.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools {
@@ -40,6 +41,7 @@ struct LaunchOptions {
   absl::Duration stop_grace = absl::Seconds(10);
   // How often each rank is started again after it fails. The same on all nodes.
   int max_restarts = 0;
+  Binding binding = Binding::kNone;
 };
 
 struct LaunchResult {

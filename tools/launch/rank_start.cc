@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "base/variable.h"
 #include "bootstrap/launchers.h"
 #include "bootstrap/settings.h"
 
@@ -34,10 +35,12 @@ bool set_environment(const LaunchOptions& options, const NodeShare& share, const
   const auto set = [](const char* name, const auto&... value) {
     return setenv(name, detail::text(value...).c_str(), /*replace=*/1) == 0;
   };
-  return set("RANK", start.rank) && set("LOCAL_RANK", start.rank - share.first_rank) &&
-         set("WORLD_SIZE", share.world_size) && set("LOCAL_WORLD_SIZE", options.ranks) &&
-         set("MASTER_ADDR", options.host) && set("MASTER_PORT", share.store_port) &&
-         set(detail::kJobIdVariable, share.job_id) && set(kNodeIdVariable, share.node_id()) &&
+  const bool has_threads = !detail::variable("OMP_NUM_THREADS").empty();
+  return (has_threads || set("OMP_NUM_THREADS", start.cores.threads)) && set("RANK", start.rank) &&
+         set("LOCAL_RANK", start.rank - share.first_rank) && set("WORLD_SIZE", share.world_size) &&
+         set("LOCAL_WORLD_SIZE", options.ranks) && set("MASTER_ADDR", options.host) &&
+         set("MASTER_PORT", share.store_port) && set(detail::kJobIdVariable, share.job_id) &&
+         set(kNodeIdVariable, share.node_id()) &&
          set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port) &&
          set(detail::kMaxRestartsVariable, options.max_restarts) &&
          set("FUNCOL_RESTART_COUNT", start.restarts) && set(kLaunchedRankVariable, start.rank);
@@ -94,7 +97,8 @@ std::optional<Report> start_rank(Supervisor& supervisor, const LaunchOptions& op
     const bool prepared =
         set_environment(options, share, start) && (rank == 0 || empty_standard_input()) &&
         redirect(start.output.out, STDOUT_FILENO) && redirect(start.output.err, STDERR_FILENO) &&
-        setrlimit(RLIMIT_NOFILE, &open_files) == 0;
+        setrlimit(RLIMIT_NOFILE, &open_files) == 0 &&
+        (start.cores.cpus.empty() || restrict_to_cpus(start.cores.cpus));
     const int error = prepared ? execute(options.command) : errno;
     send_message(child_end.get(), Report{prepared ? kCannotExecute : kCannotSpawn, rank, error});
     _exit(EXIT_FAILURE);

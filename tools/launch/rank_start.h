@@ -28,6 +28,7 @@ struct RankStart {
   OutputPipes output;
   // The launcher's.
   pid_t process_group = 0;
+  CoreShare cores;
 };
 
 // Waits until the rank runs the job's program, or else says why it does not.

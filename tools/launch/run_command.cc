@@ -17,11 +17,13 @@ namespace {
 constexpr char kFooter[] = R"(Examples:
   funcol run -n 4 -- ./train --steps 10
   funcol run -n 2 --label -- sh -c 'echo "I am $RANK of $WORLD_SIZE"'
+  funcol run -n 4 --bind cores -- ./multiplies-on-the-host
   funcol run -n 8 --grace 1m -- ./saves-a-checkpoint-on-sigterm
   funcol run -n 8 --max-restarts 3 -- ./calls-rejoin-and-loads-a-checkpoint
   funcol run -n 8 --nnodes 2 --node-rank 0 --master first-host:29500 -- ./train
 
 Each rank gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
+Unless OMP_NUM_THREADS is set, it becomes each rank's share of the cores.
 Standard input goes to rank 0. When a rank fails and is not restarted, the rest are ended, on
 every node.
 A --master other than loopback needs FUNCOL_JOB_SECRET, the same on every node.
@@ -39,6 +41,7 @@ struct RunArguments {
   std::string join_timeout = absl::FormatDuration(options.join_timeout);
   std::optional<std::string> interface;
   std::string family;
+  std::string binding = "none";
 };
 
 absl::Status read_master(const std::string& master, LaunchOptions& options) {
@@ -95,6 +98,8 @@ absl::StatusOr<LaunchResult> check_and_launch(RunArguments& arguments, const CLI
   options.command = command.results();
   if (arguments.label) options.output = RankOutput::kLabelledLines;
   if (arguments.inherit_output) options.output = RankOutput::kInherit;
+  if (arguments.binding == "cores") options.binding = Binding::kCores;
+  if (arguments.binding == "numa") options.binding = Binding::kNuma;
   if (!absl::ParseDuration(arguments.grace, &options.stop_grace) ||
       options.stop_grace < absl::ZeroDuration()) {
     return detail::invalid("--grace takes a time such as 30s or 2m, not \"", arguments.grace, '"');
@@ -171,6 +176,11 @@ Command add_run_command(CLI::App& app) {
   parser
       ->add_option("--max-restarts", arguments->options.max_restarts,
                    "How often each rank is started again after it fails")
+      ->capture_default_str();
+  parser
+      ->add_option("--bind", arguments->binding,
+                   "Keep each rank on cores of its own, or on their NUMA node")
+      ->check(CLI::IsMember({"none", "cores", "numa"}))
       ->capture_default_str();
   add_node_options(*parser, *arguments);
   const CLI::Option* command = add_verbatim_command(*parser);

@@ -33,6 +33,7 @@ struct Factor {
 //   left [M, K], right [E, K, N]            gives [M, N]: each group of rows has its own matrix,
 //                                           and rows in no group are zero
 //   left [M, K], right [K, N], with bounds  gives [E, M, N]: each group of K has its own result
+// A batched product arrives as groups of equal size.
 struct Product {
   enum class Pass : uint8_t { kForward = 0, kInputGradient = 1, kWeightGradient = 2 };
 

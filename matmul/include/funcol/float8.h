@@ -1,7 +1,7 @@
 // Two low-precision wrappers, which need the target funcol::matmul. A wrapped weight keeps its
-// values in full precision, for the optimiser. Its products quantise both factors, dequantise them
-// and multiply in float32; for a GPU's tensors the first two steps run on the host. Errors and
-// threads are as in matmul.h.
+// values in full precision, for the optimiser, and each of its products quantises both factors. A
+// weight that is used more than once can be quantised ahead, and is then multiplied from its codes.
+// All of it runs on the tensors' own device. Errors and threads are as in matmul.h.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -34,8 +34,8 @@ struct Mxfp8Options {
   bool round_scale_up = false;
 };
 
-// E4M3 with a scale for each 32 elements along the contraction dim, whose length in a wrapped
-// factor must be a multiple of that.
+// E4M3 with a scale for each 32 elements along the contraction dim, whose length in a
+// forward pass must be a multiple of that.
 std::shared_ptr<const Wrapper> mxfp8_wrapper(const Mxfp8Options& options = {});
 
 // Both forms of `quantize_float8` take a tensor with float8_wrapper, and give its codes as
@@ -63,5 +63,25 @@ std::optional<float> float8_scale(const Tensor& tensor);
 
 // A quantised tensor's values, as float32 with float8_wrapper.
 absl::StatusOr<Tensor> dequantize_float8(const TensorOrError& codes, Stream stream = {});
+
+// Both forms of `quantize_mxfp8` take a weight with mxfp8_wrapper, and give its codes and scales
+// for blocks along `dim`, which is one of its last two dims. They serve the products that sum over
+// that dim, so for `linear` it is 1 in the forward pass, and 0 for the input's gradient.
+//
+// The result is kFloat8E4M3. Its `dim` counts blocks, and a new last dim has each block's 32 codes
+// and then its E8M0 scale: [N, K] along dim 1 gives [N, K / 32, 33]. A short last block is filled
+// with zeros. It moves through any collective, and may be sliced, but its dims must keep their
+// order. A meta tensor gives a meta tensor.
+absl::StatusOr<Tensor> quantize_mxfp8(const TensorOrError& weight, int dim,
+                                      const ProductOptions& options = {},
+                                      SourceLocation where = SourceLocation::current());
+// Any Partial is reduced first, and a shard that cuts through a block becomes a UnitShard of 32.
+// No other weight needs a collective.
+absl::StatusOr<DTensor> quantize_mxfp8(const DTensorOperand& weight, int dim,
+                                       const ProductOptions& options = {},
+                                       SourceLocation where = SourceLocation::current());
+
+// The weight that such codes stand for, as float32 with mxfp8_wrapper.
+absl::StatusOr<Tensor> dequantize_mxfp8(const TensorOrError& codes, Stream stream = {});
 
 }  // namespace funcol

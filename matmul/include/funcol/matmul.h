@@ -1,7 +1,8 @@
 // Matrix products and their gradients, for tensors and DTensors. They need the target
-// funcol::matmul. Operands are floats of one dtype and on one device, or errors, which are passed
-// on. If an operand has a wrapper, the wrapper makes the product; results have none. Each call
-// blocks, except that on a GPU it only enqueues its work. Shapes that do not fit give
+// funcol::matmul. Operands are floats on one device, or errors, which are passed on. They have one
+// dtype, except that a float32 input may have a 16-bit weight and bias. Results and gradients have
+// the input's dtype. If an operand has a wrapper, the wrapper makes the product; results have none.
+// Each call blocks, except that on a GPU it only enqueues its work. Shapes that do not fit give
 // kInvalidArgument. Any thread may call.
 //
 // On DTensors every rank of the mesh makes the call. Along each mesh dim the weight keeps its
@@ -79,6 +80,14 @@ absl::StatusOr<DTensor> linear(const DTensorOperand& input, const DTensorOperand
                                const DTensorOperand& bias, const ProductOptions& options = {},
                                SourceLocation where = SourceLocation::current());
 
+// Each matrix of input [B, M, K] times its own of weight [B, K, N].
+absl::StatusOr<Tensor> bmm(const TensorOrError& input, const TensorOrError& weight,
+                           const ProductOptions& options = {},
+                           SourceLocation where = SourceLocation::current());
+absl::StatusOr<DTensor> bmm(const DTensorOperand& input, const DTensorOperand& weight,
+                            const ProductOptions& options = {},
+                            SourceLocation where = SourceLocation::current());
+
 // The rows of input [M, K] from offsets[e - 1], or 0, up to offsets[e], times weight[e] of
 // [E, K, N]. Any later rows give zeros. Their values, and those of matrices with no rows, affect
 // nothing. For DTensors all ranks give the same, global, offsets.
@@ -124,6 +133,13 @@ absl::StatusOr<ProductGradients<DTensor>> linear_adjoint(
     const DTensorOperand& bias, const ProductAdjointOptions& options = {},
     SourceLocation where = SourceLocation::current());
 
+absl::StatusOr<ProductGradients<Tensor>> bmm_adjoint(
+    const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
+    const ProductAdjointOptions& options = {}, SourceLocation where = SourceLocation::current());
+absl::StatusOr<ProductGradients<DTensor>> bmm_adjoint(
+    const DTensorOperand& gradient, const DTensorOperand& input, const DTensorOperand& weight,
+    const ProductAdjointOptions& options = {}, SourceLocation where = SourceLocation::current());
+
 absl::StatusOr<ProductGradients<Tensor>> grouped_mm_adjoint(
     const TensorOrError& gradient, const TensorOrError& input, const TensorOrError& weight,
     Dims offsets, const ProductAdjointOptions& options = {},
@@ -133,8 +149,8 @@ absl::StatusOr<ProductGradients<DTensor>> grouped_mm_adjoint(
     Dims offsets, const ProductAdjointOptions& options = {},
     SourceLocation where = SourceLocation::current());
 
-// The product that ignores wrappers: OpenBLAS's on the host, and cuBLAS's on a GPU. The factors
-// have one dtype, and 16-bit floats add in 32 bits.
+// The product that ignores wrappers. The factors have one dtype, or are float32 times a 16-bit
+// float. 16-bit floats add in 32 bits.
 absl::StatusOr<Tensor> plain_product(const Product& product);
 
 }  // namespace funcol

@@ -1,0 +1,110 @@
+// The loops of loops.h, for an instruction set as chunks.h describes. Every entry is flattened: a
+// shared copy of an inline function might have instructions that the processor lacks.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "host/chunks.h"
+#include "host/few_rows.h"
+#include "host/loops.h"
+
+namespace funcol::detail::host {
+
+template <class Set>
+class LoopBodies {
+  using enum DType;
+  using Ints = typename Set::Ints;
+  using Values = Chunk<Set>;
+
+  // The processor's own prefetching stops at each page.
+  static void prefetch_next_page(const std::byte* at, int bytes) {
+    for (int line = 0; line < bytes; line += 64) __builtin_prefetch(at + 4096 + line);
+  }
+
+  static Ints raised(Ints largest, const Values& values) {
+    for (const auto& part : values.parts) {
+      const Ints magnitudes = std::bit_cast<Ints>(part) & kMagnitudeBits;
+      largest = magnitudes > largest ? magnitudes : largest;
+    }
+    return largest;
+  }
+
+  // Calls visit(index, values) for each chunk.
+  template <class Pass, class Visit>
+  static void for_each_chunk(const Pass pass, const Visit& visit) {
+    visit_format<kFloat32, kFloat16, kBFloat16>(pass.dtype, [&]<DType kFrom>(FormatTag<kFrom>) {
+      for (int64_t index = 0; index < pass.count; index += kChunk) {
+        const std::byte* from = pass.values + index * element_size(kFrom);
+        prefetch_next_page(from, kChunkBytes<kFrom>);
+        visit(index, Values::template load<kFrom>(from, pass.count - index));
+      }
+    });
+  }
+
+  [[gnu::flatten]] static void find_largest(const FindLargest& pass) {
+    Ints largest{};
+    for_each_chunk(pass, [&](int64_t, const Values& values) { largest = raised(largest, values); });
+    *pass.largest = std::max(*pass.largest, Set::largest_lane(largest));
+  }
+
+  [[gnu::flatten]] static void encode(const Encode& pass, float scale) {
+    visit_format<kFloat8E4M3, kFloat8E5M2>(pass.format, [&]<DType kTo>(FormatTag<kTo>) {
+      for_each_chunk(
+          pass, [=, codes = pass.codes, count = pass.count](int64_t index, const Values& values) {
+            values.template store<kTo>(codes + index, scale, count - index);
+          });
+    });
+  }
+
+  [[gnu::flatten]] static void encode_blocks(const EncodeBlocks& pass) {
+    for_each_chunk(pass, [blocks = pass.blocks, up = pass.round_scale_up](int64_t index,
+                                                                          const Values& values) {
+      std::byte* block = blocks + index / kBlockLength * kBlockBytes;
+      const int32_t scale = E8m0::scale_for(Set::largest_lane(raised(Ints{}, values)), up);
+      values.template store<kFloat8E4M3>(block, E8m0::reciprocal(scale));
+      block[kBlockLength] = static_cast<std::byte>(scale);
+    });
+  }
+
+  [[gnu::flatten]] static void decode(const Decode& given, int64_t block_stride) {
+    const Decode pass = given;
+    const auto decode_from = [&]<DType kFrom>(FormatTag<kFrom>) {
+      const int64_t step = kFrom == kMxfp8Blocks ? block_stride : kChunkBytes<kFrom>;
+      visit_format<kFloat32, kBFloat16>(pass.dtype, [&]<DType kTo>(FormatTag<kTo>) {
+        const std::byte* from = pass.codes;
+        for (int64_t index = 0; index < pass.count; index += kChunk, from += step) {
+          prefetch_next_page(from, kChunkBytes<kFrom>);
+          Values::template load<kFrom>(from, pass.count - index)
+              .template store<kTo>(pass.values + index * element_size(kTo), kLoadedUnit<kFrom>,
+                                   pass.count - index);
+        }
+      });
+    };
+    visit_format<kFloat16, kBFloat16, kFloat8E4M3, kFloat8E5M2, kMxfp8Blocks>(pass.format,
+                                                                              decode_from);
+  }
+
+  [[gnu::flatten]] static void add_bias(const AddBias& pass) {
+    visit_float(pass.dtype, [&]<DType kDType, class Stored>() {
+      const auto* bias = reinterpret_cast<const Stored*>(pass.bias);
+      const int64_t length = pass.length;
+      for (int64_t row = 0; row < pass.rows; ++row) {
+        Stored* sums = reinterpret_cast<Stored*>(pass.sums) + row * length;
+        for (int64_t at = 0; at < length; ++at) sums[at] = add_stored<kDType>(sums[at], bias[at]);
+      }
+    });
+  }
+
+  [[gnu::flatten]] static void multiply_few_rows(const Gemm& gemm, int64_t out_stride) {
+    visit_format<kFloat32, kFloat16, kBFloat16, kFloat8E4M3, kFloat8E5M2, kMxfp8Blocks>(
+        gemm.right.dtype,
+        [&]<DType kFormat>(FormatTag<kFormat>) { FewRows<Set, kFormat>{gemm, out_stride}.run(); });
+  }
+
+ public:
+  static constexpr Loops kLoops{Set::kName, find_largest, encode,           encode_blocks,
+                                decode,     add_bias,     multiply_few_rows};
+};
+
+}  // namespace funcol::detail::host
