@@ -16,8 +16,8 @@ inline constexpr int32_t kMagnitudeBits = kFloatMagnitude;
 inline constexpr int32_t kInfinityBits = kFloatInfinity;
 inline constexpr int32_t kNanBits = 0x7fc00000;
 
-// A sign, 7 - kFractionBits bits of exponent, and the fraction. Codes above kLargestCode count as
-// NaN: `narrow` saturates, so E5M2's infinity never arises.
+// A sign, 7 - kFractionBits bits of exponent, and the fraction. `narrow` saturates at
+// kLargestCode, so E5M2's infinity never arises.
 template <int kFractionBits, int32_t kLargestCode>
 class Float8Format {
   static constexpr int kBias = (1 << (6 - kFractionBits)) - 1;
@@ -47,20 +47,23 @@ class Float8Format {
     const Ints code = (clamped < kLeastNormalBits ? subnormal : normal) | (bits >> 24 & 0x80);
     return magnitude > kInfinityBits ? Ints{} + 0x7f : code;
   }
-
-  FUNCOL_ANY_DEVICE static float widen(uint8_t code) {
-    const int32_t magnitude = code & 0x7f;
-    if (magnitude > kLargestCode) return std::bit_cast<float>(int32_t{kNanBits});
-    const float value = magnitude < (1 << kFractionBits)
-                            ? static_cast<float>(magnitude) * kLeastSubnormal
-                            : std::bit_cast<float>((magnitude << kDroppedBits) + kRebias);
-    return (code & 0x80) != 0 ? -value : value;
-  }
 };
 
 using E4m3 = Float8Format<3, 0x7e>;
 using E5m2 = Float8Format<2, 0x7b>;
 static_assert(E4m3::kLargest == 448 && E5m2::kLargest == 57344);
+
+// Codes, with their signs extended to 16 bits, as the bits of float16, which processors widen in
+// one step. E5M2 keeps its value, and E4M3, whose bias is 8 less, is divided by kE4m3AsFloat16.
+inline constexpr float kE4m3AsFloat16 = 256;
+template <DType kFormat, class Shorts>
+FUNCOL_ANY_DEVICE Shorts as_float16(Shorts codes) {
+  if constexpr (kFormat == DType::kFloat8E5M2) return codes << 8;
+  // The sign lands in the top two bits. This clears the second, unless the code is NaN, whose carry
+  // sets it.
+  const Shorts shifted = codes << 7;
+  return shifted ^ ((shifted + 0x80) & 0x4000);
+}
 
 // What brings a tensor's largest magnitude, given as its bits, to the largest value of `format`.
 FUNCOL_ANY_DEVICE float tensor_scale(int32_t largest, DType format) {

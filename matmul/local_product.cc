@@ -31,8 +31,9 @@ DType working_dtype(const Tensor& left, const Tensor& right, int64_t rows_at_onc
       (on_gpu || (rows_at_once > host::kFewRows && host::has_bfloat16_products()))) {
     return DType::kBFloat16;
   }
-  const bool stays = left.dtype() == right.dtype() && (on_gpu || left.dtype() == DType::kFloat64);
-  return stays ? left.dtype() : DType::kFloat32;
+  const bool is_native =
+      left.dtype() == right.dtype() && (on_gpu || left.dtype() == DType::kFloat64);
+  return is_native ? left.dtype() : DType::kFloat32;
 }
 
 // A copy is stored in the direction that the side is, so that it is made with no transposing.
@@ -54,11 +55,13 @@ absl::StatusOr<Matrices> as_matrices(Tensor& side) {
   const Dims strides = side.strides().subspan(columns - 1, 2);
   Matrices matrices{bytes_of(side), side.dtype(), strides[0], strides[1],
                     columns > 1 ? side.strides()[0] : 0};
-  if (side.dtype() == kMxfp8Blocks && side.strides().back() == 1) return matrices;
-  for (const int inner : {1, 0}) {
-    const int64_t stride = shape[1 - inner] == 1 ? shape[inner] : strides[1 - inner];
-    if ((shape[inner] == 1 || strides[inner] == 1) && stride >= shape[inner] && stride <= INT_MAX &&
-        side.dtype() != kMxfp8Blocks && matrices.batch_stride >= 0) {
+  if (side.dtype() == kMxfp8Blocks) {
+    if (side.strides().back() == 1) return matrices;
+  } else if (matrices.batch_stride >= 0) {
+    for (const int inner : {1, 0}) {
+      const int64_t stride = shape[1 - inner] == 1 ? shape[inner] : strides[1 - inner];
+      if ((shape[inner] != 1 && strides[inner] != 1) || stride < shape[inner] || stride > INT_MAX)
+        continue;
       matrices.row_stride = inner == 1 ? stride : 1;
       matrices.column_stride = inner == 1 ? 1 : stride;
       return matrices;
@@ -160,8 +163,8 @@ absl::StatusOr<Tensor> multiply_stored(const Tensor& left, const Tensor& right, 
   const DType working = working_dtype(left, right, divide_up(left.shape()[0], matrices));
   FUNCOL_ASSIGN_OR_RETURN(Tensor first, converted(left.unwrapped(), working, stream));
   // The host reads any narrower right side as it is stored.
-  const bool stays = left.device().is_cpu() && right.dtype() != DType::kFloat64;
-  const DType stored = stays ? right.dtype() : working;
+  const bool read_as_stored = left.device().is_cpu() && right.dtype() != DType::kFloat64;
+  const DType stored = read_as_stored ? right.dtype() : working;
   FUNCOL_ASSIGN_OR_RETURN(Tensor second, converted(right.unwrapped(), stored, stream));
 
   const bool is_direct = working == DType::kFloat64 || (working == dtype && stored == dtype);

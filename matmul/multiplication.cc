@@ -211,7 +211,8 @@ absl::Status Multiplication::choose_dtype() {
 }
 
 absl::StatusOr<Value> Multiplication::forward() {
-  FUNCOL_RETURN_IF_ERROR(in_context(check_blocks(kInnerLabel)));
+  FUNCOL_RETURN_IF_ERROR(in_context(check_block_direction(kInnerLabel)));
+  FUNCOL_RETURN_IF_ERROR(in_context(check_whole_blocks(wrapper_.get(), input_.shape().back())));
   const Sharding sharding = sharding_for(input_, kInnerLabel);
   const std::vector<Placement> placements = sharding.place(result_labels_, kAllLabels);
   if (is_outside()) return empty_result(result_shape_, placements);
@@ -238,7 +239,7 @@ absl::Status Multiplication::add_bias(Tensor& result, Placements placements,
 }
 
 absl::StatusOr<Value> Multiplication::input_gradient() {
-  FUNCOL_RETURN_IF_ERROR(in_context(check_blocks(kColumnLabel)));
+  FUNCOL_RETURN_IF_ERROR(in_context(check_block_direction(kColumnLabel)));
   const Sharding sharding = sharding_for(*gradient_, kColumnLabel);
   const std::vector<Placement> placements = sharding.place(input_.labels, kAllLabels);
   if (is_outside()) return empty_result(input_.shape(), placements);
@@ -291,7 +292,7 @@ Sharding Multiplication::sharding_for(const Value& summed_in, Labels summed) con
   return sharding;
 }
 
-absl::Status Multiplication::check_blocks(Labels summed) const {
+absl::Status Multiplication::check_block_direction(Labels summed) const {
   if (!codes_) return absl::OkStatus();
   const int blocked = blocking_of(codes_->piece)->dim_among(weight_.labels.size());
   const auto needed = std::ranges::find(weight_.labels, summed) - weight_.labels.begin();

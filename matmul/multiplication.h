@@ -54,7 +54,7 @@ class Multiplication {
   absl::Status check_kinds();
   absl::Status choose_dtype();
   // Whether the weight's codes, if any, serve a product that sums over that label.
-  absl::Status check_blocks(Labels summed) const;
+  absl::Status check_block_direction(Labels summed) const;
   absl::Status in_context(const absl::Status& status) const;
 
   absl::Status add_bias(Tensor& result, Placements placements, const Sharding& sharding);

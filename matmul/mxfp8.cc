@@ -58,7 +58,7 @@ class Mxfp8Wrapper final : public Wrapper {
         "mxfp8 e4m3", options_.weight_only ? ", weight only" : "",
         options_.round_scale_up ? ", scales rounded up" : "",
         blocking_ ? text(", blocks along dim ", blocking_->dim) : "",
-        blocking_ && blocking_->padding > 0 ? text(", padded by ", blocking_->padding) : "");
+        blocking_ && blocking_->ragged_length ? text(" of ", *blocking_->ragged_length) : "");
   }
   int64_t block_length() const override { return kBlockLength; }
   bool mixes_with(const Wrapper& other) const override {
@@ -70,13 +70,6 @@ class Mxfp8Wrapper final : public Wrapper {
   absl::StatusOr<Tensor> multiply(const Product& product) const override {
     FUNCOL_ASSIGN_OR_RETURN(const std::vector<int64_t> shape, shape_of_result(product));
     const int64_t inner = product.left.values.shape()[1];
-    // A gradient sums over the batch or the outputs, which need not be whole blocks. In the forward
-    // pass, a short block may be a weight that was cut through one.
-    if (product.pass == Product::Pass::kForward && inner % kBlockLength != 0) {
-      return invalid("MXFP8 needs whole blocks of ", kBlockLength,
-                     " along the contraction dim, but ", bracketed(product.left.values.shape()),
-                     " times ", bracketed(product.right.values.shape()), " has ", inner);
-    }
     // Blocks start afresh with each group of the contraction dim.
     const bool groups_inner = shape.size() == 3;
     const std::vector<int64_t> runs =
@@ -90,13 +83,13 @@ class Mxfp8Wrapper final : public Wrapper {
   }
 
  private:
-  bool stays(const Tensor& factor) const {
+  bool is_left_exact(const Tensor& factor) const {
     return options_.weight_only && factor.wrapper() == nullptr;
   }
 
   absl::StatusOr<Tensor> left_side(const Tensor& factor, Dims runs, Stream stream) const {
     FUNCOL_ASSIGN_OR_RETURN(Tensor lines, padded(factor, runs, stream));
-    if (stays(factor)) return lines;
+    if (is_left_exact(factor)) return lines;
     FUNCOL_ASSIGN_OR_RETURN(lines, encode_blocks(lines, options_.round_scale_up, stream));
     return decode(lines, DType::kBFloat16, stream);
   }
@@ -105,7 +98,7 @@ class Mxfp8Wrapper final : public Wrapper {
     if (blocking_of(factor)) return factor.view(kMxfp8Blocks);
     FUNCOL_ASSIGN_OR_RETURN(Tensor lines, factor.transpose(-2, -1));
     FUNCOL_ASSIGN_OR_RETURN(lines, padded(lines, runs, stream));
-    if (stays(factor)) return lines.transpose(-2, -1);
+    if (is_left_exact(factor)) return lines.transpose(-2, -1);
     FUNCOL_ASSIGN_OR_RETURN(lines, encode_blocks(lines, options_.round_scale_up, stream));
     return lines.transpose(-3, -2);
   }
@@ -130,7 +123,7 @@ absl::StatusOr<Blocking> blocking_for(const Tensor& piece, Dims shape, int dim,
     return refusal("dim ", dim, " is not one of the last two dims of ", bracketed(shape));
   }
   const int64_t length = shape[ndim + from_end];
-  return Blocking{from_end, static_cast<int>(round_up(length, kBlockLength) - length)};
+  return Blocking{from_end, length % kBlockLength != 0 ? std::optional(length) : std::nullopt};
 }
 
 absl::StatusOr<Tensor> quantize_piece(const Tensor& piece, const Blocking& blocking,
@@ -176,6 +169,15 @@ std::optional<Blocking> blocking_of(const Tensor& tensor) {
   const Mxfp8Wrapper* wrapper = Mxfp8Wrapper::of(tensor);
   return wrapper != nullptr && tensor.dtype() == DType::kFloat8E4M3 ? wrapper->blocking()
                                                                     : std::nullopt;
+}
+
+// A gradient sums over the batch or the outputs, which need not be whole blocks. In the forward
+// pass, a short block may be a weight that was cut through one.
+absl::Status check_whole_blocks(const Wrapper* wrapper, int64_t inner) {
+  if (dynamic_cast<const Mxfp8Wrapper*>(wrapper) == nullptr || inner % kBlockLength == 0)
+    return absl::OkStatus();
+  return invalid("MXFP8 needs whole blocks of ", kBlockLength,
+                 " along the contraction dim, but it has ", inner);
 }
 
 }  // namespace detail

@@ -74,7 +74,14 @@ absl::StatusOr<std::vector<int64_t>> weight_shape(Dims codes, const Blocking& bl
   }
   std::vector<int64_t> shape(codes.begin(), codes.end() - 1);
   int64_t& length = shape[blocking.dim_among(shape.size())];
-  length = std::max<int64_t>(length * kBlockLength - blocking.padding, 0);
+  const int64_t blocks = length;
+  length = blocking.ragged_length.value_or(blocks * kBlockLength);
+  if (divide_up(length, kBlockLength) != blocks) {
+    return invalid(
+        "these MXFP8 codes are of a dim of ", length,
+        ", which ends in a short block, so they cannot be cut or joined along it; they are now ",
+        bracketed(codes));
+  }
   return shape;
 }
 

@@ -19,12 +19,16 @@ struct Blocking {
 
   // The weight's dim along which blocks run: -1 or -2.
   int dim;
-  // How many zeros fill up the last block.
-  int padding;
+  // That dim's length, if its last block is short. The codes then stand for nothing once they are
+  // cut or joined along it.
+  std::optional<int64_t> ragged_length;
 };
 
 // Empty unless the tensor has the wrapper that quantize_mxfp8 gives.
 std::optional<Blocking> blocking_of(const Tensor& tensor);
+
+// Refuses a forward product over `inner` elements that MXFP8 could not fill whole blocks with.
+absl::Status check_whole_blocks(const Wrapper* wrapper, int64_t inner);
 
 std::vector<int64_t> codes_shape(Dims weight, const Blocking& blocking);
 // Also checks that `codes` could be such a shape.

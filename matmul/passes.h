@@ -73,6 +73,11 @@ struct Unscale {
   const StoredScale* stored[2];
 };
 
+// A zero stays, since what a grouped product leaves out is zero even if a scale is NaN.
+FUNCOL_ANY_DEVICE float unscaled(float sum, double factor) {
+  return sum == 0 ? sum : static_cast<float>(sum * factor);
+}
+
 // Adds `bias` in place to each of `rows` runs of `length` floats of any dtype.
 struct AddBias {
   static constexpr char kKernel[] = "funcol_add_bias";

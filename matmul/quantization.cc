@@ -1,9 +1,11 @@
 #include "quantization.h"
 
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
 #include "funcol/collectives.h"
+#include "funcol/detail/derived_result.h"
 #include "local_pass.h"
 
 namespace funcol::detail {
@@ -44,25 +46,23 @@ absl::StatusOr<Scaled> encode(const TensorOrError& values, DType format,
   FUNCOL_RETURN_IF_ERROR(floats.status());
   FUNCOL_RETURN_IF_ERROR(largest.status());
 
-  Scaled encoded;
-  const auto write_scale = [&](std::byte* scale) {
-    const auto write_codes = [&](std::byte* codes) {
-      const Encode pass{bytes_of(*floats),
-                        floats->dtype(),
-                        floats->numel(),
-                        static_cast<const int32_t*>(largest->data()),
-                        format,
-                        codes,
-                        reinterpret_cast<StoredScale*>(scale)};
-      return run_pass(pass, *floats, stream);
-    };
-    FUNCOL_ASSIGN_OR_RETURN(encoded.values, make_from({*floats, *largest}, floats->shape(), format,
-                                                      stream, write_codes));
-    return absl::OkStatus();
+  FUNCOL_ASSIGN_OR_RETURN(Tensor scale,
+                          Tensor::empty({2}, DType::kFloat32, {floats->device(), stream}));
+  FUNCOL_ASSIGN_OR_RETURN(void* stored, scale.mutable_data());
+  FUNCOL_RETURN_IF_ERROR(derive_result(scale, *largest));
+  const auto write = [&](std::byte* codes) {
+    const Encode pass{.values = bytes_of(*floats),
+                      .dtype = floats->dtype(),
+                      .count = floats->numel(),
+                      .largest = static_cast<const int32_t*>(largest->data()),
+                      .format = format,
+                      .codes = codes,
+                      .scale = static_cast<StoredScale*>(stored)};
+    return run_pass(pass, *floats, stream);
   };
-  FUNCOL_ASSIGN_OR_RETURN(encoded.stored,
-                          make_from({*largest}, {2}, DType::kFloat32, stream, write_scale));
-  return encoded;
+  FUNCOL_ASSIGN_OR_RETURN(Tensor codes,
+                          make_from({*floats, *largest}, floats->shape(), format, stream, write));
+  return Scaled{.values = std::move(codes), .stored = std::move(scale)};
 }
 
 absl::StatusOr<Tensor> encode_blocks(const Tensor& values, bool round_scale_up, Stream stream) {

@@ -8,6 +8,8 @@
 #include "nccl/exported.h"
 #include "nccl/library.h"
 
+#define FUNCOL_FIND_CUBLAS_CALL(name) library.require(api.name, #name);
+
 namespace funcol::detail::gpu {
 namespace {
 
@@ -18,11 +20,9 @@ struct Cublas {
     cublasHandle_t handle = nullptr;
   };
 
-  Cublas(){
-#define FUNCOL_FIND_CUBLAS_CALL(name) library.require(api.name, #name);
-      FUNCOL_CUBLAS_CALLS(FUNCOL_FIND_CUBLAS_CALL)
-          FUNCOL_FIND_CUBLAS_CALL(cublasGemmStridedBatchedEx)
-#undef FUNCOL_FIND_CUBLAS_CALL
+  Cublas() {
+    FUNCOL_CUBLAS_CALLS(FUNCOL_FIND_CUBLAS_CALL)
+    library.require(api.cublasGemmStridedBatchedEx, "cublasGemmStridedBatchedEx");
   }
 
   OnDevice& on(Device device) {

@@ -156,10 +156,8 @@ FUNCOL_ANY_DEVICE void pass_body(const EncodeBlocks& pass, const Share<Block>& s
 template <int kCount, class Block>
 FUNCOL_ANY_DEVICE Run<float, kCount> decoded(const Decode& pass, const Share<Block>& share,
                                              int64_t index) {
-  // As float16, E4M3 has 8 more in its bias, and E5M2 is the same. A GPU widens that in one step.
-  const auto widen_e4m3 = [](int code) {
-    const int shifted = static_cast<int8_t>(code) * 128;
-    return widen_float16(static_cast<uint16_t>(shifted ^ ((shifted + 0x80) & 0x4000))) * 256;
+  const auto widen_e4m3 = [](int8_t code) {
+    return widen_float16(as_float16<DType::kFloat8E4M3, uint16_t>(code)) * kE4m3AsFloat16;
   };
   Run<float, kCount> run;
   if (pass.format == kMxfp8Blocks) {
@@ -176,8 +174,10 @@ FUNCOL_ANY_DEVICE Run<float, kCount> decoded(const Decode& pass, const Share<Blo
   const auto codes = share.template load<uint8_t, kCount>(pass.codes, index);
   FUNCOL_UNROLL(kCount)
   for (int at = 0; at < kCount; ++at) {
-    run.values[at] = pass.format == DType::kFloat8E4M3 ? widen_e4m3(codes.values[at])
-                                                       : widen_float16(codes.values[at] << 8);
+    run.values[at] =
+        pass.format == DType::kFloat8E4M3
+            ? widen_e4m3(codes.values[at])
+            : widen_float16(as_float16<DType::kFloat8E5M2, uint16_t>(codes.values[at]));
   }
   return run;
 }
@@ -211,7 +211,7 @@ FUNCOL_ANY_DEVICE void pass_body(const Unscale& pass, const Share<Block>& share)
         thread, pass.count, [&]<int kCount>(int64_t index, Length<kCount>) {
           auto run = share.template load<float, kCount>(pass.sums, index);
           FUNCOL_UNROLL(kCount)
-          for (float& sum : run.values) sum = static_cast<float>(sum * factor);
+          for (float& sum : run.values) sum = unscaled(sum, factor);
           share.store(pass.sums, index, run);
         });
   });

@@ -39,10 +39,10 @@ template <DType kFormat>
 inline constexpr int kChunkBytes =
     kFormat == kMxfp8Blocks ? kBlockBytes : kChunk * element_size(kFormat);
 
-// A loaded value times this is the true one. E4M3 is read as float16, whose bias is 8 more.
+// A loaded value times this is the true one.
 template <DType kFormat>
 inline constexpr float kLoadedUnit =
-    kFormat == DType::kFloat8E4M3 || kFormat == kMxfp8Blocks ? 256 : 1;
+    kFormat == DType::kFloat8E4M3 || kFormat == kMxfp8Blocks ? kE4m3AsFloat16 : 1;
 
 template <class Set>
 struct Chunk {
@@ -108,16 +108,6 @@ struct Chunk {
   }
 
   Floats parts[kParts];
-
- private:
-  template <DType kFormat, class Shorts>
-  static Shorts as_float16(Shorts codes) {
-    if constexpr (kFormat == DType::kFloat8E5M2) return codes << 8;
-    // The sign lands in the top two bits. This clears the second, unless the code is NaN, whose
-    // carry sets it.
-    const Shorts shifted = codes << 7;
-    return shifted ^ ((shifted + 0x80) & 0x4000);
-  }
 };
 
 }  // namespace funcol::detail::host

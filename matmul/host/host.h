@@ -12,7 +12,7 @@ namespace funcol::detail::host {
 // faster than a library.
 inline constexpr int64_t kFewRows = 4;
 
-// Whether the processor multiplies bfloat16 faster than float32.
+// Whether oneDNN has bfloat16 products that are fast and right on this processor.
 bool has_bfloat16_products();
 
 // `left` is float64, float32, or bfloat16 if has_bfloat16_products. If `right` has the same dtype,

@@ -5,6 +5,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "base/status.h"
+#include "host/host.h"
 
 namespace funcol::detail::host {
 namespace {
@@ -54,6 +55,13 @@ void multiply_in_onednn(const Gemm& gemm) {
 }
 
 }  // namespace
+
+bool has_bfloat16_products() {
+  static const auto instructions = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  // With AMX, oneDNN 2.6 gives wrong sums for some shapes, and an illegal instruction for others.
+  return DNNL_VERSION_MAJOR >= 3 ? (instructions & kNeeded) == kNeeded : instructions == kNeeded;
+}
 
 absl::Status multiply_in_library(const Gemm& gemm) {
   const bool is_wide = gemm.left.dtype == DType::kFloat64;

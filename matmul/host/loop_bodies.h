@@ -85,6 +85,10 @@ class LoopBodies {
                                                                               decode_from);
   }
 
+  [[gnu::flatten]] static void unscale(float* sums, int64_t count, double factor) {
+    for (int64_t at = 0; at < count; ++at) sums[at] = unscaled(sums[at], factor);
+  }
+
   [[gnu::flatten]] static void add_bias(const AddBias& pass) {
     visit_float(pass.dtype, [&]<DType kDType, class Stored>() {
       const auto* bias = reinterpret_cast<const Stored*>(pass.bias);
@@ -103,8 +107,8 @@ class LoopBodies {
   }
 
  public:
-  static constexpr Loops kLoops{Set::kName, find_largest, encode,           encode_blocks,
-                                decode,     add_bias,     multiply_few_rows};
+  static constexpr Loops kLoops{Set::kName, find_largest, encode,   encode_blocks,
+                                decode,     unscale,      add_bias, multiply_few_rows};
 };
 
 }  // namespace funcol::detail::host

@@ -21,6 +21,7 @@ struct Loops {
   void (*encode_blocks)(const EncodeBlocks& pass);
   // The codes may also be 16-bit floats. Blocks are `block_stride` bytes apart.
   void (*decode)(const Decode& pass, int64_t block_stride);
+  void (*unscale)(float* sums, int64_t count, double factor);
   void (*add_bias)(const AddBias& pass);
   // One matrix, whose `left` is float32 in rows. The rows of `out` are `out_stride` floats apart.
   void (*multiply_few_rows)(const Gemm& gemm, int64_t out_stride);

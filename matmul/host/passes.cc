@@ -62,8 +62,8 @@ void run(const Decode& pass) {
 void run(const Unscale& pass) {
   double scale = pass.known;
   for (const StoredScale* stored : pass.stored) scale *= stored != nullptr ? stored->value : 1;
-  parallel_for(pass.count, 1, [sums = pass.sums, factor = 1 / scale](int64_t begin, int64_t end) {
-    for (int64_t at = begin; at < end; ++at) sums[at] = static_cast<float>(sums[at] * factor);
+  parallel_for(pass.count, 1, [&](int64_t begin, int64_t end) {
+    runnable_loops()[0]->unscale(pass.sums + begin, end - begin, 1 / scale);
   });
 }
 

@@ -79,14 +79,6 @@ absl::Status multiply_by_panels(const Gemm& gemm) {
 
 }  // namespace
 
-bool has_bfloat16_products() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
-
 absl::Status multiply(const Gemm& gemm) {
   keep_forked_children_to_one_thread();
   if (gemm.m <= kFewRows && gemm.left.dtype == DType::kFloat32 && !gemm.left.by_columns()) {

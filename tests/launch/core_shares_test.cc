@@ -53,7 +53,7 @@ TEST_CASE("ranks share physical cores, and stay on one NUMA node where they can"
   CHECK(bound(cores, 4, Binding::kCores) ==
         std::vector<Cpus>{{0, 6}, {2, 4, 8, 10}, {1, 7}, {3, 5, 9, 11}});
   CHECK(bound(cores, 4, Binding::kNuma) == std::vector{even, even, odd, odd});
-  CHECK(bound(cores, 1, Binding::kNuma) == std::vector{all});
+  CHECK(bound(cores, 1, Binding::kNuma) == std::vector<Cpus>{all});
   CHECK(bound(cores_of_server({3, 8}), 3, Binding::kCores) == std::vector<Cpus>{{8}, {8}, {3}});
   CHECK(tools::cores_of({0, 1}, "/nothing").size() == 2);
 }

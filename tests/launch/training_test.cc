@@ -28,8 +28,7 @@ ProcessResult train(const TrainingRun& run, const TemporaryDirectory& folder) {
       text("[ $RANK = ", run.victim, " ] && set -- --kill-at ", run.kill_at, "; exec '",
            EXAMPLE_TRAIN, "' --checkpoint run ", run.flags, " \"$@\"");
   return run_process(job(run.ranks, script, {"--max-restarts", text(run.restarts)}),
-                     {.environment = {{"FUNCOL_TRACE_DIR", "off"}, {"OPENBLAS_NUM_THREADS", "1"}},
-                      .directory = folder.path()});
+                     {.environment = {{"FUNCOL_TRACE_DIR", "off"}}, .directory = folder.path()});
 }
 
 double number_after(const std::string& label, const ProcessResult& result) {

@@ -6,6 +6,10 @@ target_link_libraries(matmul_test_objects PRIVATE funcol_test_ranks funcol_matmu
 set(libraries matmul_test_objects funcol_test_ranks funcol_matmul_objects)
 funcol_add_test(matmul_test SOURCES host_test.cc LIBRARIES ${libraries} funcol_matmul_libraries)
 target_include_directories(matmul_test PRIVATE ${PROJECT_SOURCE_DIR}/matmul)
+# As on a processor with no bfloat16 instructions, and with more threads than most shapes divide by.
+add_test(NAME matmul_avx2 COMMAND matmul_test --warn NoAssertions [ranks1])
+set_tests_properties(matmul_avx2 PROPERTIES TIMEOUT 600
+                     ENVIRONMENT "DNNL_MAX_CPU_ISA=AVX2;OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")
 
 if(NOT FUNCOL_HAS_NCCL)
   return()

@@ -78,7 +78,7 @@ TEST_CASE("A weight that is scattered, turned and redistributed multiplies as on
     EXPECT(moved.wrapper()->describe() == wrapper->describe());
 
     const Tensor got = ok(full_tensor(mm(distribute_tensor(x, mesh, {Shard(1)}), moved)));
-    EXPECT(distance(got, ok(linear(x, weight))) < 1e-5);
+    EXPECT(distance(got, ok(linear(x, weight))) < float8_tolerance());
     const double loss = distance(got, ok(linear(x, weight.unwrapped())));
     EXPECT(loss > 5e-3 && loss < 0.2);
   });
@@ -108,6 +108,18 @@ TEST_CASE("A float8 product gives only the gradient the range of E5M2", "[ranks1
     EXPECT(values(ok(mm_adjoint(one, row, column)).input) == as_operand);
     EXPECT(values(ok(mm_adjoint(one, row, column)).weight) == as_operand);
     EXPECT(values(ok(linear_adjoint(one, row, row)).weight) == as_operand);
+  });
+}
+
+TEST_CASE("An infinity spoils no row of a grouped product that belongs to no expert", "[ranks1]") {
+  on_ranks(1, [](const ProcessGroup& /*world*/) {
+    const Tensor x = owned({{3, 1}, {INFINITY, 1, 1}});
+    const Tensor experts = owned({{2, 1, 1}, {1, 1}}).wrapped(float8_wrapper());
+    const std::vector<float> got = values_of<float>(ok(grouped_mm(x, experts, {2, 2})));
+    EXPECT(std::isnan(got[0]) && std::isnan(got[1]) && got[2] == 0);
+    const std::vector<float> gradient =
+        values_of<float>(*ok(grouped_mm_adjoint(x, x, experts, {2, 2})).weight);
+    EXPECT(std::isnan(gradient[0]) && gradient[1] == 0);
   });
 }
 

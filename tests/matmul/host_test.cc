@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <cmath>
-#include <random>
 
 #include "host/loops.h"
 #include "model.h"
@@ -20,6 +19,16 @@ using namespace detail;
 template <class T>
 std::byte* raw(std::vector<T>& values) {
   return reinterpret_cast<std::byte*>(values.data());
+}
+
+float value_of(int code, DType format) {
+  const int fraction_bits = format == DType::kFloat8E4M3 ? 3 : 2;
+  const int one = 1 << fraction_bits;
+  const int exponent = (code & 0x7f) / one;
+  const int bias = 64 / one - 1;
+  const double size = std::ldexp((exponent > 0 ? one : 0) + code % one,
+                                 std::max(exponent, 1) - bias - fraction_bits);
+  return (code & 0x7f) == 0x7f ? NAN : static_cast<float>(code < 0x80 ? size : -size);
 }
 
 bool same_float(float left, float right) {
@@ -51,7 +60,7 @@ TEST_CASE("Every instruction set encodes and decodes as the scalar rules do", "[
     for (int64_t at = 0; at < count; ++at) {
       const float value = widen(halves[at]) * 0.3F;
       wrong += codes[at] != (is_e4m3 ? E4m3::narrow(value) : E5m2::narrow(value));
-      wrong += !same_float(floats[at], is_e4m3 ? E4m3::widen(codes[at]) : E5m2::widen(codes[at]));
+      wrong += !same_float(floats[at], value_of(codes[at], format));
     }
   }
 
@@ -60,7 +69,8 @@ TEST_CASE("Every instruction set encodes and decodes as the scalar rules do", "[
   for (int at = 0; at < 65536; ++at) {
     const int32_t scale = E8m0::scale_for(std::bit_cast<int32_t>(std::abs(widen(at | 31))), false);
     const float expected =
-        E4m3::widen(E4m3::narrow(widen(at) * E8m0::reciprocal(scale))) * E8m0::widen(scale);
+        value_of(E4m3::narrow(widen(at) * E8m0::reciprocal(scale)), DType::kFloat8E4M3) *
+        E8m0::widen(scale);
     wrong += !same_float(floats[at], expected);
   }
   CHECK(wrong == 0);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "simulator/control.h"
 #include "support/platform.h"
 
 namespace funcol::test {
@@ -116,7 +117,7 @@ Array nearest_mxfp8(Array array, int dim) {
   return array;
 }
 
-double float8_tolerance() { return on_gpus() ? 1e-3 : 1e-5; }
+double float8_tolerance() { return on_gpus() && Simulator::find() == nullptr ? 1e-3 : 1e-5; }
 
 double distance(const Tensor& got, const Tensor& expected) {
   EXPECT(got.shape() == expected.shape());

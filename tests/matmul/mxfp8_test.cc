@@ -22,6 +22,11 @@ TEST_CASE("MXFP8 codes stand for the nearest values, in 33 bytes a block", "[ran
              like.wrapper()->describe() == codes.wrapper()->describe());
     }
 
+    const Tensor ragged = ok(quantize_mxfp8(weight, 1));
+    expect_error(dequantize_mxfp8(ragged.narrow(1, 0, 1)), kRefused,
+                 {"dim of 70", "cut or joined"});
+    expect_error(dequantize_mxfp8(concatenate({ragged, ragged}, 1)), kRefused, {"cut or joined"});
+
     // 1.5 is 384 times 2^-8, and the E8M0 of that scale is 119.
     const Tensor one = ok(quantize_mxfp8(tensor_of<float>({1.5F}).wrapped(mxfp8_wrapper()), 0));
     std::vector<uint8_t> block(33);
@@ -139,6 +144,11 @@ TEST_CASE("MXFP8 codes keep a shard of whole blocks, and their products move not
     EXPECT(ok(linear(x, codes)).placements()[0] == Partial());
     // The one call compares the wrappers.
     EXPECT(scope.trace().calls().size() == 1);
+
+    // Only the second rank has the short block.
+    const DTensor ragged = ok(distribute_tensor(owned(fractions({5, 50}, 2)), mesh, {Shard(1)}));
+    expect_error(linear(ragged, quantize_mxfp8(ragged.wrapped(mxfp8_wrapper()), 1)), kRefused,
+                 {"whole blocks", "has 50"});
   });
 }
 

@@ -43,7 +43,8 @@ void compare_layouts(const std::vector<Problem>& problems,
                                const std::optional<Tensor>& expected) {
           // Only the order of a sum may differ; another rounding would show as 1e-2.
           expect(
-              distance(ok(full_tensor(sharded.value())), expected.value()) <= (wrapper ? 1e-5 : 0),
+              distance(ok(full_tensor(sharded.value())), expected.value()) <=
+                  (wrapper ? float8_tolerance() : 0),
               to_string(x.layout()) + " times " + to_string(w.layout()) + " to match one rank's");
         };
         check(got.result, alone.result);

@@ -1,5 +1,6 @@
 // Sizes that take each of the kernels, with their tails, against plain loops.
 #include <array>
+#include <random>
 
 #include "model.h"
 #include "support/catch.h"
@@ -68,6 +69,25 @@ TEST_CASE("Few rows and many give the sums of plain loops, for every kind of wei
       for (const Tensor& form : {blocks, codes, ok(codes.contiguous())}) {
         EXPECT(distance(product_as_floats(owned(x), form), by_blocks) < 1e-5);
       }
+    }
+  });
+}
+
+// A library chooses among many kernels by shape, and oneDNN 2.6 has wrong ones for AMX.
+TEST_CASE("Random shapes and layouts give exact sums", "[ranks1]") {
+  on_ranks(1, [](const ProcessGroup& /*world*/) {
+    std::mt19937 random(11);
+    const auto length = [&]() -> int64_t { return 1 + random() % (random() % 3 == 0 ? 16 : 100); };
+    for (int trial = 0; trial < (on_gpus() ? 20 : 300); ++trial) {
+      const int64_t batches = random() % 4 == 0 ? 3 : 1;
+      const Array x = small_numbers({batches, length(), length()}, trial);
+      const Array w = small_numbers({batches, x.shape[2], length()}, trial + 1);
+      const DType dtype = trial % 4 == 0 ? DType::kFloat32 : DType::kBFloat16;
+      const Tensor input = laid_out(x, dtype, random() % 2 == 0);
+      const Tensor weight = laid_out(w, dtype, random() % 2 == 0);
+      const Tensor expected = ok(ok(product_by_loops(x, w).to(dtype)).to(DType::kFloat32));
+      expect(distance(product_as_floats(input, weight), expected) == 0,
+             to_string(input) + " times " + to_string(weight) + " to be exact");
     }
   });
 }

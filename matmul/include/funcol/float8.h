@@ -69,9 +69,10 @@ absl::StatusOr<Tensor> dequantize_float8(const TensorOrError& codes, Stream stre
 // that dim, so for `linear` it is 1 in the forward pass, and 0 for the input's gradient.
 //
 // The result is kFloat8E4M3. Its `dim` counts blocks, and a new last dim has each block's 32 codes
-// and then its E8M0 scale: [N, K] along dim 1 gives [N, K / 32, 33]. A short last block is filled
-// with zeros. It moves through any collective, and may be sliced, but its dims must keep their
-// order. A meta tensor gives a meta tensor.
+// and then its E8M0 scale: [N, K] along dim 1 gives [N, K / 32, 33]. It moves through any
+// collective, and may be sliced, but its dims must keep their order. A short last block is filled
+// with zeros, and such codes are refused once they are cut or joined along `dim`, except as a
+// DTensor. A meta tensor gives a meta tensor.
 absl::StatusOr<Tensor> quantize_mxfp8(const TensorOrError& weight, int dim,
                                       const ProductOptions& options = {},
                                       SourceLocation where = SourceLocation::current());

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+absl::Status use_products(const funcol::ProcessGroup& world);
+
 namespace {
 
 // Without a GPU, each call says what is missing.
@@ -154,12 +156,15 @@ bool use_rejoin() {
 }  // namespace
 
 int main() {
-  const bool works = use_device_cache() && use_write() && use_same_stream() && use_rejoin() &&
-                     use_complex_premultiplied_sum() && use_copy_from() && use_checkpoints() &&
-                     funcol::run_ranks_as_threads(2, use_any_shape).ok() &&
-                     funcol::run_ranks_as_threads(2, use_buffers).ok() &&
-                     funcol::run_ranks_as_threads(2, use_lists).ok() &&
-                     funcol::run_ranks_as_threads(2, use_meshes).ok();
+  bool works = use_device_cache() && use_write() && use_same_stream() && use_rejoin() &&
+               use_complex_premultiplied_sum() && use_copy_from() && use_checkpoints() &&
+               funcol::run_ranks_as_threads(2, use_any_shape).ok() &&
+               funcol::run_ranks_as_threads(2, use_buffers).ok() &&
+               funcol::run_ranks_as_threads(2, use_lists).ok() &&
+               funcol::run_ranks_as_threads(2, use_meshes).ok();
+#if defined(WITH_PRODUCTS)
+  works = works && funcol::run_ranks_as_threads(2, use_products).ok();
+#endif
   std::cout << "The API of 0.2 " << (works ? "works" : "does not work") << ".\n";
   return works ? 0 : 1;
 }

@@ -9,18 +9,21 @@ import os
 import statistics
 import subprocess
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
+from huggingface_hub import snapshot_download
+from transformers import AutoModelForCausalLM
 
 # Gives the seconds for one call, as a mean over that many.
 Timer = Callable[[int], float]
 
 TURNS = 5
 PROMPT = [464, 3290, 318, 257, 1263]
-TOKENS = 64
+TOKENS = 32
 SHAPES = {"cpu": [(50257, 768), (3072, 768)], "cuda": [(8192, 8192)]}
 ROWS = {"cpu": [1, 32, 1024], "cuda": [1, 1024, 8192]}
 
@@ -124,19 +127,18 @@ def compare_products(build: Path, device: str, thread_counts: list[int]) -> None
             print_row(f"{dtype} {list(shape)}", *bench.quantize(dtype, *shape))
 
 
-def compare_decoding(build: Path, thread_counts: list[int]) -> None:
-    from huggingface_hub import snapshot_download
-    from transformers import AutoModelForCausalLM
+class Decoding:
+    """Each method is a Timer for one token, once its first arguments are bound."""
 
-    folder = snapshot_download(
-        "distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors"]
-    )
+    def __init__(self, build: Path, folder: str) -> None:
+        self.build = build
+        self.folder = folder
 
-    def example(dtype: str, ranks: int, threads: int, _calls: int) -> float:
-        launcher = [build / "bin/funcol", "run", "-n", str(ranks), "--bind", "cores", "--"]
-        flags = [folder, "--dtype", dtype, "--tokens", str(TOKENS), *map(str, PROMPT)]
+    def example(self, dtype: str, ranks: int, threads: int, _calls: int) -> float:
+        launcher = [self.build / "bin/funcol", "run", "-n", ranks, "--bind", "cores", "--"]
+        flags = [self.folder, "--dtype", dtype, "--tokens", TOKENS, *PROMPT]
         ended = subprocess.run(
-            [*map(str, launcher), str(build / "bin/example_gpt2"), *flags],
+            list(map(str, [*launcher, self.build / "bin/example_gpt2", *flags])),
             env=os.environ | {"OMP_NUM_THREADS": str(threads)},
             capture_output=True,
             text=True,
@@ -144,58 +146,69 @@ def compare_decoding(build: Path, thread_counts: list[int]) -> None:
         )
         return 1 / float(ended.stderr.split()[0])
 
-    def transformers(model: torch.nn.Module, _calls: int) -> float:
+    @staticmethod
+    def transformers(model: torch.nn.Module, threads: int, _calls: int) -> float:
+        torch.set_num_threads(threads)
         with torch.inference_mode():
             output = model(torch.tensor([PROMPT]))
             start = time.perf_counter()
             for _ in range(TOKENS - 1):
-                output = model(
-                    output.logits[:, -1:].argmax(-1), past_key_values=output.past_key_values
-                )
+                token = output.logits[:, -1:].argmax(-1)
+                output = model(token, past_key_values=output.past_key_values)
         return (time.perf_counter() - start) / (TOKENS - 1)
 
+    @staticmethod
+    def bare_read(values: torch.Tensor, threads: int, _calls: int) -> float:
+        torch.set_num_threads(threads)
+        return timeit.timeit(values.sum, number=8) / 8
+
+
+def compare_decoding(build: Path, folder: str, thread_counts: list[int]) -> None:
+    decoding = Decoding(build, folder)
+    most = max(thread_counts)
     print_header(
-        "Threads",
-        "Weights",
-        "Tokens a second",
-        "Speed over transformers'",
-        "A rank for each thread: speed over one thread's",
+        *("Weights", "Tokens a second on one core"),
+        *(f"Speed over transformers', {threads} thread(s)" for threads in thread_counts),
+        *(f"{most} ranks over one", f"A bare read of memory, {most} threads over one"),
     )
     for dtype in ("float32", "bfloat16", "float8", "mxfp8"):
         peer_dtype = torch.float32 if dtype == "float32" else torch.bfloat16
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=peer_dtype)
-        for threads in thread_counts:
-            torch.set_num_threads(threads)
-            timers: list[Timer] = [
-                partial(example, dtype, 1, threads),
-                partial(transformers, model),
-            ]
-            if threads > 1:
-                timers += [partial(example, dtype, 1, 1), partial(example, dtype, threads, 1)]
-            own, peer, *scaling = take_turns(timers, 0.25)
-            print_row(
-                threads,
-                dtype,
-                round(1 / statistics.median(own)),
-                ratio(peer, own),
-                ratio(*scaling) if scaling else "",
-            )
+        values = torch.ones(model.num_parameters())
+        timers: list[Timer] = [
+            partial(decoding.example, dtype, most, 1),
+            *(partial(decoding.bare_read, values, threads) for threads in (1, most)),
+            *(partial(decoding.example, dtype, 1, threads) for threads in thread_counts),
+            *(partial(decoding.transformers, model, threads) for threads in thread_counts),
+        ]
+        sharded, read_alone, read_together, *rest = take_turns(timers, 0.25)
+        own, peer = rest[: len(thread_counts)], rest[len(thread_counts) :]
+        print_row(
+            *(dtype, round(1 / statistics.median(own[0])), *map(ratio, peer, own)),
+            *(ratio(own[0], sharded), ratio(read_alone, read_together)),
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("parts", nargs="*", help="cpu, gpt2 or cuda; the first two by default")
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--threads", type=int, default=2, help="to time beside one thread")
+    parser.add_argument("--model", help="a folder with a GPT-2; by default distilgpt2 is fetched")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - {"cpu", "gpt2", "cuda"}:
         parser.error(f"there is no part {unknown.pop()!r}")
+    thread_counts = [1, arguments.threads]
     print(f"torch {torch.__version__}")
     for part in arguments.parts or ["cpu", "gpt2"]:
         if part == "gpt2":
-            compare_decoding(arguments.build, arguments.threads)
+            files = ["config.json", "model.safetensors"]
+            folder = arguments.model or snapshot_download(
+                "distilbert/distilgpt2", allow_patterns=files
+            )
+            compare_decoding(arguments.build, folder, thread_counts)
         else:
-            compare_products(arguments.build, part, arguments.threads if part == "cpu" else [1])
+            compare_products(arguments.build, part, thread_counts if part == "cpu" else [1])
 
 
 if __name__ == "__main__":
