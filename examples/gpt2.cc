@@ -8,6 +8,7 @@
 #include <cmath>
 #include <fstream>
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <stdexcept>
@@ -33,13 +34,23 @@ Tensor map_rows(Tensor x, Change change) {
   return x;
 }
 
+Tensor add(Tensor x, const Tensor& other) {
+  const float* term = other.values<float>().value().data();
+  return map_rows(std::move(x), [&](auto row, size_t) {
+    for (float& v : row) v += *term++;
+  });
+}
+
 // A saved model has its configuration as metadata, and a Hugging Face folder has it as a file.
 nlohmann::json read_config(const Checkpoint& checkpoint, const std::string& folder) {
-  const auto saved = checkpoint.metadata().find("config");
-  if (saved != checkpoint.metadata().end()) return nlohmann::json::parse(saved->second);
+  const std::map<std::string, std::string>& saved = checkpoint.metadata();
+  if (saved.contains("config")) return nlohmann::json::parse(saved.at("config"));
   std::ifstream file(folder + "/config.json");
   auto config = nlohmann::json::parse(file, nullptr, /*allow_exceptions=*/false);
-  require(config.is_object(), folder + "/config.json is missing, or is not JSON");
+  require(config.is_object(), (file.is_open() ? "bad JSON in " : "no ") + folder + "/config.json");
+  for (const std::string key : {"n_embd", "n_head", "n_layer", "n_positions"}) {
+    require(config[key].is_number_unsigned() && config[key] > 0, key + " must be a count from 1");
+  }
   const auto needed = R"({"model_type": "gpt2", "activation_function": "gelu_new",
       "scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false,
       "tie_word_embeddings": true})"_json;
@@ -51,15 +62,16 @@ nlohmann::json read_config(const Checkpoint& checkpoint, const std::string& fold
 
 class Gpt2 {
  public:
-  // Matrices are stored as `dtype`, and activations are float32.
-  Gpt2(const std::string& folder, const std::string& dtype, const ProcessGroup& world)
-      : mesh_(DeviceMesh::create(world, {{"tp", world.size()}}).value()), dtype_(dtype) {
+  // Loads the matrices as `dtype`, and saves a copy in `save` unless that is empty.
+  Gpt2(const std::string& folder, std::string dtype, std::string_view save, ProcessGroup& world)
+      : mesh_(DeviceMesh::create(world, {{"tp", world.size()}}).value()), dtype_(std::move(dtype)) {
     const Checkpoint checkpoint = Checkpoint::open(folder, world).value();
     config_ = read_config(checkpoint, folder);
     width_ = config_.at("n_embd");
-    head_ = width_ / std::max(config_.at("n_head").get<int>(), 1);
+    head_ = width_ / config_.at("n_head").get<int64_t>();
+    require(width_ % config_.at("n_head").get<int64_t>() == 0, "n_head must divide n_embd");
     const std::string prefix = checkpoint.meta("wte.weight").ok() ? "" : "transformer.";
-    const DType of_matrices = dtype == "bfloat16" ? DType::kBFloat16 : DType::kFloat32;
+    const DType of_matrices = dtype_ == "bfloat16" ? DType::kBFloat16 : DType::kFloat32;
     const auto load = [&](const std::string& name, const Placement& cut) {
       const DType as = cut.is_shard() && name.ends_with("weight") ? of_matrices : DType::kFloat32;
       state_.emplace(name, checkpoint.load(prefix + name, mesh_, {cut}, {.dtype = as}).value());
@@ -72,47 +84,44 @@ class Gpt2 {
     load("wpe.weight", Replicate());
     load_module("ln_f", Replicate());
     for (int layer = 0; layer < config_.at("n_layer"); ++layer) {
-      const std::string name = "h." + std::to_string(layer) + ".";
-      layers_.push_back({name, {}, {}});
+      const std::string name = layers_.emplace_back("h." + std::to_string(layer) + ".");
       for (const char* norm : {"ln_1", "ln_2"}) load_module(name + norm, Replicate());
       load_module(name + "attn.c_attn", SectionShard(1, {width_, width_, width_}, head_));
       load_module(name + "attn.c_proj", UnitShard(0, head_));
       load_module(name + "mlp.c_fc", UnitShard(1, 32));
       load_module(name + "mlp.c_proj", UnitShard(0, 32));
     }
+    const SaveOptions with_config{.metadata = {{"config", config_.dump()}}};
+    if (!save.empty()) check(save_checkpoint(save, state_, world, with_config).wait());
   }
 
-  Future<void> save(const std::string& folder, const ProcessGroup& world) const {
-    return save_checkpoint(folder, state_, world, {.metadata = {{"config", config_.dump()}}});
-  }
-
-  // Quantises the matrices if the dtype asks for that, and makes a cache for `positions` tokens.
-  void prepare(int64_t positions) {
-    require(positions <= config_.at("n_positions"), "the text would pass the model's n_positions");
-    state_.emplace("lm_head", quantized(state_.at("wte.weight"), 1));
-    for (Layer& layer : layers_) {
+  // Quantises the matrices if the dtype asks for that, and makes a cache for `length` tokens.
+  void prepare(int64_t length) {
+    const nlohmann::json& most = config_.at("n_positions");
+    require(length <= most, "the text would be longer than n_positions, " + most.dump());
+    state_.emplace("lm_head", quantized("wte", 1));
+    for (const std::string& layer : layers_) {
       for (const char* module : {"attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"}) {
-        DTensor& weight = state_.at(layer.name + module + ".weight");
-        weight = quantized(weight, 0);
+        state_.at(layer + module + ".weight") = quantized(layer + module, 0);
       }
-      const int64_t heads = state_.at(layer.name + "attn.c_attn.bias").shard().shape[0] / 3 / head_;
-      layer.keys = layer.values = Tensor::zeros({heads, positions, head_}, DType::kFloat32).value();
+      const int64_t own = state_.at(layer + "attn.c_attn.bias").shard().shape[0] / 3 / head_;
+      keys_[layer] = values_[layer] = Tensor::zeros({own, length, head_}, DType::kFloat32).value();
     }
   }
 
   // Takes the next tokens of the text, and gives the logits that follow the last.
-  Tensor step(const std::vector<int64_t>& ids) {
+  Tensor step(const std::vector<uint32_t>& ids) {
     const auto count = std::ssize(ids);
     Tensor x = add(embed(ids), state_.at("wpe.weight").to_local().narrow(0, seen_, count).value());
-    for (Layer& layer : layers_) {
-      const DTensor qkv = dense(layer_norm(x, layer.name + "ln_1"), layer.name + "attn.c_attn");
+    for (const std::string& layer : layers_) {
+      const DTensor qkv = dense(layer_norm(x, layer + "ln_1"), layer + "attn.c_attn");
       const DTensor mixed = spread(attend(qkv.to_local(), layer), UnitShard(1, head_));
-      x = add(x, full_tensor(dense(mixed, layer.name + "attn.c_proj")).wait().value());
-      DTensor hidden = dense(layer_norm(x, layer.name + "ln_2"), layer.name + "mlp.c_fc");
+      x = add(x, full_tensor(dense(mixed, layer + "attn.c_proj")).wait().value());
+      DTensor hidden = dense(layer_norm(x, layer + "ln_2"), layer + "mlp.c_fc");
       check(hidden.write<float>([](absl::Span<float> all) {
         for (float& v : all) v /= 1 + std::exp(-1.5957691F * (v + 0.044715F * v * v * v));  // GELU
       }));
-      x = add(x, full_tensor(dense(hidden, layer.name + "mlp.c_proj")).wait().value());
+      x = add(x, full_tensor(dense(hidden, layer + "mlp.c_proj")).wait().value());
     }
     seen_ += count;
     const DTensor last = layer_norm(x.narrow(0, count - 1, 1).value(), "ln_f");
@@ -120,12 +129,8 @@ class Gpt2 {
   }
 
  private:
-  struct Layer {
-    std::string name;
-    Tensor keys, values;  // [this rank's heads, positions, head]
-  };
-
-  DTensor quantized(const DTensor& weight, int summed_dim) const {
+  DTensor quantized(const std::string& module, int summed_dim) const {
+    const DTensor& weight = state_.at(module + ".weight");
     const DTensor float8 = weight.wrapped(float8_wrapper({.weight_only = true}));
     const DTensor mxfp8 = weight.wrapped(mxfp8_wrapper({.weight_only = true}));
     if (dtype_ == "float8") return quantize_float8(float8).value();
@@ -142,19 +147,12 @@ class Gpt2 {
     return addmm(state_.at(name + ".bias"), x, state_.at(name + ".weight")).value();
   }
 
-  static Tensor add(Tensor x, const Tensor& other) {
-    const absl::Span<const float> terms = other.values<float>().value();
-    return map_rows(std::move(x), [&](absl::Span<float> row, size_t index) {
-      for (size_t at = 0; at < row.size(); ++at) row[at] += terms[index * row.size() + at];
-    });
-  }
-
   // Each rank fills in the tokens of its own part of the vocabulary.
-  Tensor embed(const std::vector<int64_t>& ids) const {
+  Tensor embed(const std::vector<uint32_t>& ids) const {
     const DTensor& table = state_.at("wte.weight");
     Tensor rows = Tensor::zeros({std::ssize(ids), width_}, table.dtype()).value();
     for (int64_t at = 0; at < std::ssize(ids); ++at) {
-      require(ids[at] >= 0 && ids[at] < table.shape()[0], "no token " + std::to_string(ids[at]));
+      require(ids[at] < table.shape()[0], "the model has no token " + std::to_string(ids[at]));
       const int64_t own = ids[at] - table.shard().offset[0];
       if (own < 0 || own >= table.shard().shape[0]) continue;
       check(rows.copy_from(table.to_local().narrow(0, own, 1).value(), {at, 0}));
@@ -177,12 +175,12 @@ class Gpt2 {
   }
 
   // Causal attention over this rank's heads, which adds the new tokens to the cache.
-  Tensor attend(const Tensor& qkv, Layer& layer) const {
+  Tensor attend(const Tensor& qkv, const std::string& layer) {
     const int64_t count = qkv.shape()[0];
-    const int64_t heads = layer.keys.shape()[0];
+    const int64_t heads = keys_[layer].shape()[0];
     const Tensor parts = qkv.reshape({count, 3, heads, head_})->permute({1, 2, 0, 3}).value();
-    check(layer.keys.copy_from(parts.select(0, 1).value(), {0, seen_, 0}));
-    check(layer.values.copy_from(parts.select(0, 2).value(), {0, seen_, 0}));
+    check(keys_[layer].copy_from(parts.select(0, 1).value(), {0, seen_, 0}));
+    check(values_[layer].copy_from(parts.select(0, 2).value(), {0, seen_, 0}));
     const auto softmax = [&](absl::Span<float> row, size_t index) {
       const absl::Span<float> past = row.first(seen_ + index % count + 1);
       const float top = std::ranges::max(past);
@@ -191,9 +189,9 @@ class Gpt2 {
       for (float& v : past) v /= total;
       std::fill(past.end(), row.end(), 0);
     };
-    const Tensor keys = layer.keys.narrow(1, 0, seen_ + count).value();
+    const Tensor keys = keys_[layer].narrow(1, 0, seen_ + count).value();
     const Tensor weights = map_rows(bmm(parts.select(0, 0), keys.transpose(1, 2)).value(), softmax);
-    const Tensor mixed = bmm(weights, layer.values.narrow(1, 0, seen_ + count)).value();
+    const Tensor mixed = bmm(weights, values_[layer].narrow(1, 0, seen_ + count)).value();
     return mixed.transpose(0, 1)->reshape({count, heads * head_}).value();
   }
 
@@ -201,7 +199,8 @@ class Gpt2 {
   std::string dtype_;
   nlohmann::json config_;
   StateDict state_;
-  std::vector<Layer> layers_;
+  std::vector<std::string> layers_;              // The prefixes of their tensors' names.
+  std::map<std::string, Tensor> keys_, values_;  // By layer: [own heads, positions, head].
   int64_t width_ = 0, head_ = 0, seen_ = 0;
 };
 
@@ -209,30 +208,32 @@ class Gpt2 {
 
 int main(int argc, char** argv) try {
   std::string folder, dtype = "float32", save, logits_path;
-  std::vector<int64_t> ids;
-  int tokens = 20;
+  std::vector<uint32_t> ids;
+  uint32_t tokens = 20;
   CLI::App app("Prints the ids of the tokens with which GPT-2 goes on from those given.");
   app.add_option("MODEL_DIR", folder, "A Hugging Face model, or what --save wrote")->required();
-  app.add_option("ID", ids, "The prompt's tokens")->required();
-  app.add_option("--tokens", tokens, "How many to add (20)")->check(CLI::Range(0, 1 << 30));
+  const auto decimal = [](std::string digits) {  // CLI11 reads a leading zero as octal.
+    return digits.erase(0, std::min(digits.find_first_not_of('0'), digits.size() - 1));
+  };
+  app.add_option("ID", ids, "The prompt's tokens")->required()->transform(decimal);
+  app.add_option("--tokens", tokens, "How many to add (20)")->transform(decimal);
   app.add_option("--dtype", dtype, "Of the matrices (float32)")
       ->check(CLI::IsMember({"float32", "bfloat16", "float8", "mxfp8"}));
-  app.add_option("--save", save, "Saves the model in this folder, before any quantising");
+  app.add_option("--save", save, "Saves the model in this folder, without quantising");
   app.add_option("--logits", logits_path, "Writes each step's logits to this file, as float32");
   CLI11_PARSE(app, argc, argv);
 
-  const ProcessGroup world = init().value();
-  Gpt2 model(folder, dtype, world);
-  if (!save.empty()) check(model.save(save, world).wait());
+  ProcessGroup world = init().value();
+  Gpt2 model(folder, dtype, save, world);
   model.prepare(std::ssize(ids) + tokens - 1);
   std::ofstream file;
   if (world.rank() == 0 && !logits_path.empty()) file.open(logits_path, std::ios::binary);
   std::string line;
   auto start = std::chrono::steady_clock::now();
-  for (int token = 0; token < tokens; ++token) {
+  for (uint32_t token = 0; token < tokens; ++token) {
     const Tensor logits = model.step(ids);
     const absl::Span<const float> scores = logits.values<float>().value();
-    ids = {std::ranges::max_element(scores) - scores.begin()};
+    ids.assign(1, std::ranges::max_element(scores) - scores.begin());
     line += (token == 0 ? "" : " ") + std::to_string(ids[0]);
     if (file.is_open()) file.write(static_cast<const char*>(logits.data()), logits.nbytes());
     if (token == 0) start = std::chrono::steady_clock::now();
@@ -240,7 +241,7 @@ int main(int argc, char** argv) try {
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   if (world.rank() != 0) return 0;
   require(file.flush().good(), "cannot write " + logits_path);
-  std::cout << line << '\n';
+  require((std::cout << line << std::endl).good(), "cannot write the tokens");
   if (tokens > 1) std::cerr << (tokens - 1) / time.count() << " tokens a second, after the first\n";
 } catch (const std::exception& error) {
   std::cerr << "example_gpt2: " << error.what() << '\n';

@@ -100,5 +100,20 @@ def test_what_the_model_cannot_do_is_named(small_model):
     assert "no token 101" in refusal(101)
     assert "n_positions" in refusal("--tokens", 25, 1)
     path = small_model / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"activation_function": "relu"}))
-    assert "activation_function" in refusal(1)
+    config = json.loads(path.read_text())
+    for key, value in (
+        ("activation_function", "relu"),
+        ("n_head", 7),
+        ("n_head", 0),
+        ("n_layer", "2"),
+    ):
+        path.write_text(json.dumps(config | {key: value}))
+        assert key in refusal(1)
+
+
+def test_ids_are_decimal(small_model):
+    assert (
+        run(1, small_model, "--tokens", "010", "0", "019").stdout
+        == run(1, small_model, "--tokens", 10, 0, 19).stdout
+        != ""
+    )

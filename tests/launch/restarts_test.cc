@@ -211,7 +211,7 @@ TEST_CASE("ranks that disagree are told so, and do not try for ever") {
 
 TEST_CASE("a survivor holds no more after many restarts than after a few") {
   const ProcessResult result = run_process(
-      restarting_job(4, 12, "case $RANK in 0) REJOIN census;; 1) REJOIN die 12;; esac; REJOIN"),
+      restarting_job(4, 12, "case $RANK in 0) REJOIN census 12;; 1) REJOIN die 12;; esac; REJOIN"),
       on_hosts_of(GENERATE(from_range(kRanksPerHost))));
   INFO(result);
   REQUIRE(result.exit_status == 0);

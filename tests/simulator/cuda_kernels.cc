@@ -245,7 +245,7 @@ void launch(const Function& function, const void* parameters, int64_t blocks,
   ++device_at(stream->device).counters.kernels;
   Work work = kernel_table().at(function.name)(parameters, blocks);
   work.name = function.name;
-  enqueue(stream, std::move(work));
+  enqueue(stream, work);
 }
 
 }  // namespace
