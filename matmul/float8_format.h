@@ -30,22 +30,20 @@ class Float8Format {
  public:
   static constexpr float kLargest = std::bit_cast<float>(kLargestBits);
 
-  // To nearest, ties to even; what is too large becomes the largest. `Floats` and `Ints` are float
-  // and int32_t, or vectors of them.
-  template <class Ints = int32_t, class Floats>
-  FUNCOL_ANY_DEVICE static Ints narrow(Floats values) {
+  // To nearest, ties to even; what is too large becomes the largest.
+  FUNCOL_ANY_DEVICE static int32_t narrow(float value) {
     // Floats near kRounder are spaced as the subnormals are, so adding kRounder does the rounding.
     constexpr float kRounder = kLeastSubnormal * 0x1p23F;
     constexpr int32_t kBelowHalf = (1 << (kDroppedBits - 1)) - 1;
-    const auto bits = std::bit_cast<Ints>(values);
-    const Ints magnitude = bits & kMagnitudeBits;
-    const Ints clamped = magnitude < kLargestBits ? magnitude : Ints{} + kLargestBits;
-    const Ints subnormal = std::bit_cast<Ints>(std::bit_cast<Floats>(clamped) + kRounder) -
-                           std::bit_cast<int32_t>(float{kRounder});
-    const Ints normal =
+    const auto bits = std::bit_cast<int32_t>(value);
+    const int32_t magnitude = bits & kMagnitudeBits;
+    const int32_t clamped = magnitude < kLargestBits ? magnitude : kLargestBits;
+    const int32_t subnormal = std::bit_cast<int32_t>(std::bit_cast<float>(clamped) + kRounder) -
+                              std::bit_cast<int32_t>(float{kRounder});
+    const int32_t normal =
         (clamped + (kBelowHalf - kRebias) + (clamped >> kDroppedBits & 1)) >> kDroppedBits;
-    const Ints code = (clamped < kLeastNormalBits ? subnormal : normal) | (bits >> 24 & 0x80);
-    return magnitude > kInfinityBits ? Ints{} + 0x7f : code;
+    const int32_t code = (clamped < kLeastNormalBits ? subnormal : normal) | (bits >> 24 & 0x80);
+    return magnitude > kInfinityBits ? 0x7f : code;
   }
 };
 

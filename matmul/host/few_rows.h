@@ -56,7 +56,7 @@ struct FewRows {
     const std::byte* right = gemm.right.from(0, column).data;
     const int64_t step = kFormat == kMxfp8Blocks ? gemm.right.row_stride : kChunkBytes<kFormat>;
     Floats sums[kCount][2] = {};
-    for_each_chunk(gemm.k, [&](int64_t count) {
+    for_each_chunk(gemm.k, [&](int64_t /*index*/, int64_t count) {
       const Values factors = Values::template load<kFloat>(left, count);
 #pragma GCC unroll 4
       for (int line = 0; line < kCount; ++line) {
@@ -82,7 +82,7 @@ struct FewRows {
     for (float& factor : factors) factor *= kLoadedUnit<kFormat>;
     const std::byte* right = gemm.right.from(inner, 0).data;
     auto* to = reinterpret_cast<std::byte*>(out(row));
-    for_each_chunk(gemm.n, [&](int64_t count) {
+    for_each_chunk(gemm.n, [&](int64_t /*index*/, int64_t count) {
       Values sums = Values::template load<kFloat>(to, count);
 #pragma GCC unroll 4
       for (int line = 0; line < kCount; ++line) {
@@ -95,13 +95,6 @@ struct FewRows {
       to += kChunkBytes<kFloat>;
       right += kChunkBytes<kFormat>;
     });
-  }
-
-  // Calls step(count) with each chunk's length, which for the whole ones is a constant.
-  template <class Step>
-  static void for_each_chunk(int64_t length, const Step& step) {
-    for (int64_t chunk = 0; chunk < length / kChunk; ++chunk) step(kChunk);
-    if (length % kChunk != 0) step(length % kChunk);
   }
 
   float* out(int64_t row) const { return reinterpret_cast<float*>(gemm.out) + row * out_stride; }

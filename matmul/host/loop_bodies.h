@@ -30,41 +30,57 @@ class LoopBodies {
     return largest;
   }
 
-  // Calls visit(index, values) for each chunk.
+  // Calls visit(index, count, values) for each chunk of the pass's values.
   template <class Pass, class Visit>
-  static void for_each_chunk(const Pass pass, const Visit& visit) {
+  static void load_chunks(const Pass pass, const Visit& visit) {
     visit_format<kFloat32, kFloat16, kBFloat16>(pass.dtype, [&]<DType kFrom>(FormatTag<kFrom>) {
-      for (int64_t index = 0; index < pass.count; index += kChunk) {
+      for_each_chunk(pass.count, [&](int64_t index, int64_t count) {
         const std::byte* from = pass.values + index * element_size(kFrom);
         prefetch_next_page(from, kChunkBytes<kFrom>);
-        visit(index, Values::template load<kFrom>(from, pass.count - index));
-      }
+        visit(index, count, Values::template load<kFrom>(from, count));
+      });
     });
   }
 
   [[gnu::flatten]] static void find_largest(const FindLargest& pass) {
     Ints largest{};
-    for_each_chunk(pass, [&](int64_t, const Values& values) { largest = raised(largest, values); });
+    load_chunks(pass,
+                [&](int64_t, int64_t, const Values& values) { largest = raised(largest, values); });
     *pass.largest = std::max(*pass.largest, Set::largest_lane(largest));
   }
 
   [[gnu::flatten]] static void encode(const Encode& pass, float scale) {
     visit_format<kFloat8E4M3, kFloat8E5M2>(pass.format, [&]<DType kTo>(FormatTag<kTo>) {
-      for_each_chunk(
-          pass, [=, codes = pass.codes, count = pass.count](int64_t index, const Values& values) {
-            values.template store<kTo>(codes + index, scale, count - index);
-          });
+      load_chunks(pass,
+                  [=, codes = pass.codes](int64_t index, int64_t count, const Values& values) {
+                    values.template store<kTo>(codes + index, scale, count);
+                  });
     });
   }
 
+  // Finds the scales of several blocks first, so that no block waits for its own.
   [[gnu::flatten]] static void encode_blocks(const EncodeBlocks& pass) {
-    for_each_chunk(pass, [blocks = pass.blocks, up = pass.round_scale_up](int64_t index,
-                                                                          const Values& values) {
-      std::byte* block = blocks + index / kBlockLength * kBlockBytes;
-      const int32_t scale = E8m0::scale_for(Set::largest_lane(raised(Ints{}, values)), up);
-      values.template store<kFloat8E4M3>(block, E8m0::reciprocal(scale));
-      block[kBlockLength] = static_cast<std::byte>(scale);
-    });
+    constexpr int kBatch = 32;
+    for (int64_t first = 0; first < pass.count; first += kBatch * kBlockLength) {
+      EncodeBlocks batch = pass;
+      batch.values += first * element_size(pass.dtype);
+      batch.count = std::min<int64_t>(kBatch * kBlockLength, pass.count - first);
+      batch.blocks += first / kBlockLength * kBlockBytes;
+      int32_t scales[kBatch] = {};
+      load_chunks(batch, [&](int64_t index, int64_t, const Values& values) {
+        scales[index / kBlockLength] = Set::largest_lane(raised(Ints{}, values));
+      });
+      float factors[kBatch];
+      for (int at = 0; at < kBatch; ++at) {
+        scales[at] = E8m0::scale_for(scales[at], batch.round_scale_up);
+        factors[at] = E8m0::reciprocal(scales[at]);
+      }
+      load_chunks(batch, [&](int64_t index, int64_t, const Values& values) {
+        const int64_t at = index / kBlockLength;
+        values.template store<kFloat8E4M3>(batch.blocks + at * kBlockBytes, factors[at]);
+        batch.blocks[at * kBlockBytes + kBlockLength] = static_cast<std::byte>(scales[at]);
+      });
+    }
   }
 
   [[gnu::flatten]] static void decode(const Decode& given, int64_t block_stride) {
@@ -73,12 +89,13 @@ class LoopBodies {
       const int64_t step = kFrom == kMxfp8Blocks ? block_stride : kChunkBytes<kFrom>;
       visit_format<kFloat32, kBFloat16>(pass.dtype, [&]<DType kTo>(FormatTag<kTo>) {
         const std::byte* from = pass.codes;
-        for (int64_t index = 0; index < pass.count; index += kChunk, from += step) {
+        for_each_chunk(pass.count, [&](int64_t index, int64_t count) {
           prefetch_next_page(from, kChunkBytes<kFrom>);
-          Values::template load<kFrom>(from, pass.count - index)
+          Values::template load<kFrom>(from, count)
               .template store<kTo>(pass.values + index * element_size(kTo), kLoadedUnit<kFrom>,
-                                   pass.count - index);
-        }
+                                   count);
+          from += step;
+        });
       });
     };
     visit_format<kFloat16, kBFloat16, kFloat8E4M3, kFloat8E5M2, kMxfp8Blocks>(pass.format,

@@ -36,8 +36,12 @@ struct Baseline {
   static Floats half_of_float16(Shorts halves, int half) {
     return load_float16(reinterpret_cast<const std::byte*>(&halves) + half * sizeof halves / 2);
   }
-  static void store_bytes(std::byte* to, Ints values) {
-    for (int lane = 0; lane < kLanes; ++lane) to[lane] = static_cast<std::byte>(values[lane]);
+  static Shorts as_float16(Floats low, Floats high) {
+    const Floats both[] = {low, high};
+    return load_each<Shorts, float>(both, narrow_float16);
+  }
+  static void store_bytes(std::byte* to, Shorts values) {
+    for (int lane = 0; lane < 2 * kLanes; ++lane) to[lane] = static_cast<std::byte>(values[lane]);
   }
   static void store_bfloat16(std::byte* to, Floats values) {
     uint16_t stored[kLanes];

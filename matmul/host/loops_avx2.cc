@@ -20,9 +20,6 @@ struct Avx2 {
     const auto bits = std::bit_cast<__m256i>(vector);
     return half == 0 ? _mm256_castsi256_si128(bits) : _mm256_extracti128_si256(bits, 1);
   }
-  static __m128i as_shorts(Ints values) {
-    return _mm_packs_epi32(half_of(values, 0), half_of(values, 1));
-  }
 
   static Floats load_float16(const std::byte* from) { return _mm256_cvtph_ps(load_half(from)); }
   static Floats load_bfloat16(const std::byte* from) {
@@ -34,12 +31,18 @@ struct Avx2 {
   static Floats half_of_float16(Shorts halves, int half) {
     return _mm256_cvtph_ps(half_of(halves, half));
   }
-  static void store_bytes(std::byte* to, Ints values) {
-    const __m128i shorts = as_shorts(values);
-    _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(shorts, shorts));
+  static Shorts as_float16(Floats low, Floats high) {
+    return std::bit_cast<Shorts>(_mm256_set_m128i(_mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT),
+                                                  _mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT)));
+  }
+  static void store_bytes(std::byte* to, Shorts values) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                     _mm_packus_epi16(half_of(values, 0), half_of(values, 1)));
   }
   static void store_bfloat16(std::byte* to, Floats values) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), as_shorts(std::bit_cast<Ints>(values) >> 16));
+    const Ints upper = std::bit_cast<Ints>(values) >> 16;
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                     _mm_packs_epi32(half_of(upper, 0), half_of(upper, 1)));
   }
   static int32_t largest_lane(Ints values) {
     __m128i most = _mm_max_epi32(half_of(values, 0), half_of(values, 1));

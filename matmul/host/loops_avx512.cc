@@ -33,9 +33,14 @@ struct Avx512 {
     return _mm512_cvtph_ps(half == 0 ? _mm512_castsi512_si256(bits)
                                      : _mm512_extracti64x4_epi64(bits, 1));
   }
-  static void store_bytes(std::byte* to, Ints values) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                     _mm512_cvtepi32_epi8(std::bit_cast<__m512i>(values)));
+  static Shorts as_float16(Floats low, Floats high) {
+    const __m512i first = _mm512_castsi256_si512(_mm512_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT));
+    return std::bit_cast<Shorts>(
+        _mm512_inserti64x4(first, _mm512_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT), 1));
+  }
+  static void store_bytes(std::byte* to, Shorts values) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                        _mm512_cvtepi16_epi8(std::bit_cast<__m512i>(values)));
   }
   static void store_bfloat16(std::byte* to, Floats values) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtepi32_epi16(_mm512_srli_epi32(

@@ -4,8 +4,7 @@
 // Usage: rejoining_rank [ACTION]
 //   die N          In a working world, dies, until the rank has been restarted N times.
 //   random N SEED  The same, but at a random moment, wherever the rank then is.
-//   census N       Prints the descriptors, threads and shared memory that it has in each world.
-//                  After N restarts, it first gives the sweeper time to free what the dead held.
+//   census         Prints the descriptors, threads and shared memory that it has in each world.
 //   init           Calls `init` for its first world.
 #include <absl/time/clock.h>
 
@@ -46,8 +45,7 @@ void die_at_random(int seed, int restarts) {
   }).detach();
 }
 
-std::string census(bool settles) {
-  if (settles) absl::SleepFor(absl::Seconds(1));
+std::string census() {
   const auto count = [](const char* folder) {
     return std::distance(std::filesystem::directory_iterator(folder), {});
   };
@@ -79,7 +77,7 @@ struct Trainer {
     if (ones.device() != world.device()) ones = ones.to(world.device()).value();
     for (int steps = 1;; ++steps) {
       FUNCOL_RETURN_IF_ERROR(step(world));
-      if (action == "census" && steps == 2) say(census(worlds_left-- == 0));
+      if (action == "census" && steps == 2) say(census());
       FUNCOL_ASSIGN_OR_RETURN(const Tensor all, all_reduce(own, ReduceOp::kSum, world).wait());
       if (steps < 3) continue;
       if (doomed && action == "die") std::raise(SIGKILL);
@@ -89,7 +87,6 @@ struct Trainer {
 
   std::string action;
   bool doomed = false;
-  int worlds_left = 0;
   Tensor ones = Tensor::from_values<int>(std::vector(kElements, 1), {kElements}).value();
   std::optional<DeviceMesh> mesh = {};
 };
@@ -97,8 +94,7 @@ struct Trainer {
 int run(std::vector<std::string> arguments) {
   arguments.resize(3, "0");
   const int restarts = std::stoi(detail::variable("FUNCOL_RESTART_COUNT"));
-  Trainer trainer{arguments[0], arguments[0] != "census" && restarts < std::stoi(arguments[1]),
-                  std::stoi(arguments[1])};
+  Trainer trainer{arguments[0], restarts < std::stoi(arguments[1])};
   if (trainer.doomed && trainer.action == "random") {
     die_at_random(std::stoi(arguments[2]), restarts);
   }

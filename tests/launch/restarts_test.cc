@@ -211,7 +211,7 @@ TEST_CASE("ranks that disagree are told so, and do not try for ever") {
 
 TEST_CASE("a survivor holds no more after many restarts than after a few") {
   const ProcessResult result = run_process(
-      restarting_job(4, 12, "case $RANK in 0) REJOIN census 12;; 1) REJOIN die 12;; esac; REJOIN"),
+      restarting_job(4, 24, "case $RANK in 0) REJOIN census;; 1) REJOIN die 24;; esac; REJOIN"),
       on_hosts_of(GENERATE(from_range(kRanksPerHost))));
   INFO(result);
   REQUIRE(result.exit_status == 0);
@@ -221,12 +221,15 @@ TEST_CASE("a survivor holds no more after many restarts than after a few") {
     if (word != "census") continue;
     for (int64_t& count : worlds.emplace_back()) words >> count;
   }
-  REQUIRE(worlds.size() == 13);
+  REQUIRE(worlds.size() == 25);
   // Peers let go in their own time, so the least of the last worlds meets the most of the first.
+  // With fewer than eight of each, chance alone would fail that now and then.
   for (size_t kind = 0; kind < 4; ++kind) {
     CAPTURE(kind);
-    CHECK(std::min({worlds[10][kind], worlds[11][kind], worlds[12][kind]}) <=
-          std::max({worlds[1][kind], worlds[2][kind], worlds[3][kind]}));
+    std::vector<int64_t> counts(worlds.size());
+    std::ranges::transform(worlds, counts.begin(), [&](const auto& world) { return world[kind]; });
+    CHECK(*std::min_element(counts.end() - 8, counts.end()) <=
+          *std::max_element(counts.begin() + 1, counts.begin() + 9));
   }
 }
 

@@ -39,7 +39,9 @@ bool same_float(float left, float right) {
 TEST_CASE("Every instruction set encodes and decodes as the scalar rules do", "[host]") {
   const host::Loops& loops = *GENERATE(from_range(host::runnable_loops()));
   const DType dtype = GENERATE(DType::kFloat16, DType::kBFloat16);
-  CAPTURE(loops.instructions, dtype);
+  // These put values on each boundary between codes, just beside it, and anywhere.
+  const float factor = GENERATE(1.0F, 0x1.000002p0F, 0x1.fffffep-1F, 0.3F);
+  CAPTURE(loops.instructions, dtype, factor);
   // Every 16-bit value, and a tail.
   std::vector<uint16_t> halves(65536 + 7);
   for (size_t at = 0; at < halves.size(); ++at) halves[at] = static_cast<uint16_t>(at);
@@ -55,10 +57,10 @@ TEST_CASE("Every instruction set encodes and decodes as the scalar rules do", "[
 
   for (const DType format : {DType::kFloat8E4M3, DType::kFloat8E5M2}) {
     const bool is_e4m3 = format == DType::kFloat8E4M3;
-    loops.encode({raw(halves), dtype, count, nullptr, format, raw(codes), nullptr}, 0.3F);
+    loops.encode({raw(halves), dtype, count, nullptr, format, raw(codes), nullptr}, factor);
     loops.decode({raw(codes), format, count, raw(floats), DType::kFloat32}, 0);
     for (int64_t at = 0; at < count; ++at) {
-      const float value = widen(halves[at]) * 0.3F;
+      const float value = widen(halves[at]) * factor;
       wrong += codes[at] != (is_e4m3 ? E4m3::narrow(value) : E5m2::narrow(value));
       wrong += !same_float(floats[at], value_of(codes[at], format));
     }
