@@ -1,10 +1,9 @@
 #include "host/parallel.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "base/fork.h"
 #include "kernels/standard_arithmetic.h"
 
 // omp.h belongs to one compiler, and clang-tidy cannot read another's.
@@ -14,8 +13,9 @@ extern "C" void omp_set_num_threads(int count);
 namespace funcol::detail::host {
 
 void keep_forked_children_to_one_thread() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { omp_set_num_threads(1); });
+  // Not in a fork handler, where LLVM's OpenMP may still hold its locks.
+  static const ForkGuard guard;
+  if (guard.inherited()) omp_set_num_threads(1);
 }
 
 int thread_count() { return omp_get_max_threads(); }
@@ -24,6 +24,7 @@ void parallel_for(int64_t count, int64_t weight,
                   absl::FunctionRef<void(int64_t begin, int64_t end)> body) {
   // Fewer elements take about as long as it does to hand them to another thread.
   constexpr int64_t kLeastForThread = 32 << 10;
+  keep_forked_children_to_one_thread();
   const int64_t parts = std::clamp<int64_t>(count * weight / kLeastForThread, 1, thread_count());
   const int64_t each = round_up<int64_t>(divide_up(count, parts), 32);
   const auto run_part = [&](int64_t part) {
@@ -31,7 +32,6 @@ void parallel_for(int64_t count, int64_t weight,
     if (part * each < count) body(part * each, std::min(count, (part + 1) * each));
   };
   if (parts == 1) return run_part(0);
-  keep_forked_children_to_one_thread();
   // The team keeps its size, since OpenMP ends the threads that a smaller one leaves out.
 #pragma omp parallel for schedule(static, 1)
   for (int64_t part = 0; part < parts; ++part) run_part(part);

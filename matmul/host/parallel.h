@@ -6,7 +6,7 @@
 
 namespace funcol::detail::host {
 
-// Call this before OpenMP starts threads, for which a forked child would wait for ever.
+// Call this before each use of OpenMP, whose threads a forked child would wait for in vain.
 void keep_forked_children_to_one_thread();
 
 // How many threads OpenMP gives the calling thread.
