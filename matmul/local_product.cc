@@ -136,10 +136,10 @@ absl::StatusOr<std::vector<int64_t>> shape_of_result(const Product& product) {
       divide_up(left[1], in_blocks ? kBlockLength : 1) != right[right.size() - 2]) {
     return invalid("cannot multiply ", bracketed(left), " by ", bracketed(right));
   }
-  if (bounds.empty() ? groups_rows
-                     : (groups_rows && std::ssize(bounds) - 1 != right[0]) ||
-                           !std::ranges::is_sorted(bounds) || bounds.front() < 0 ||
-                           bounds.back() > left[groups_rows ? 0 : 1]) {
+  if (bounds.empty() && !groups_rows) return result_shape(left[0], right, bounds);
+  if (bounds.empty() || (groups_rows && std::ssize(bounds) - 1 != right[0]) ||
+      !std::ranges::is_sorted(bounds) || bounds.front() < 0 ||
+      bounds.back() > left[groups_rows ? 0 : 1]) {
     return invalid("the bounds ", bracketed(bounds), " do not fit ", bracketed(left), " times ",
                    bracketed(right));
   }

@@ -83,13 +83,13 @@ class Mxfp8Wrapper final : public Wrapper {
   }
 
  private:
-  bool is_left_exact(const Tensor& factor) const {
+  bool stays_unquantized(const Tensor& factor) const {
     return options_.weight_only && factor.wrapper() == nullptr;
   }
 
   absl::StatusOr<Tensor> left_side(const Tensor& factor, Dims runs, Stream stream) const {
     FUNCOL_ASSIGN_OR_RETURN(Tensor lines, padded(factor, runs, stream));
-    if (is_left_exact(factor)) return lines;
+    if (stays_unquantized(factor)) return lines;
     FUNCOL_ASSIGN_OR_RETURN(lines, encode_blocks(lines, options_.round_scale_up, stream));
     return decode(lines, DType::kBFloat16, stream);
   }
@@ -98,7 +98,7 @@ class Mxfp8Wrapper final : public Wrapper {
     if (blocking_of(factor)) return factor.view(kMxfp8Blocks);
     FUNCOL_ASSIGN_OR_RETURN(Tensor lines, factor.transpose(-2, -1));
     FUNCOL_ASSIGN_OR_RETURN(lines, padded(lines, runs, stream));
-    if (is_left_exact(factor)) return lines.transpose(-2, -1);
+    if (stays_unquantized(factor)) return lines.transpose(-2, -1);
     FUNCOL_ASSIGN_OR_RETURN(lines, encode_blocks(lines, options_.round_scale_up, stream));
     return lines.transpose(-3, -2);
   }

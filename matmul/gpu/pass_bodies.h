@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "nccl/kernel_parameters.h"
+#include "nccl/kernel_bodies.h"
 #include "passes.h"
 
 namespace funcol::detail::gpu {
@@ -18,9 +18,7 @@ using nccl::kWidestAccess;
 
 // Elements that a thread moves together, in accesses of up to kWidestAccess.
 template <class T, int kCount>
-struct alignas(std::min<size_t>(sizeof(T) * kCount, kWidestAccess)) Run {
-  T values[kCount];
-};
+using Run = nccl::Lanes<T, kCount, std::min<size_t>(sizeof(T) * kCount, kWidestAccess)>;
 
 template <int kCount>
 using Length = std::integral_constant<int, kCount>;

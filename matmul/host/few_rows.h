@@ -46,7 +46,7 @@ struct FewRows {
   // stops at each page.
   Values load_right(const std::byte* at, int64_t count) const {
     for (int line = 0; line < kChunkBytes<kFormat>; line += 64)
-      __builtin_prefetch(at + ahead + line);
+      __builtin_prefetch(at + kLines * line_bytes + line);
     return Values::template load<kFormat>(at, count);
   }
 
@@ -102,7 +102,6 @@ struct FewRows {
   Gemm gemm;
   int64_t out_stride;
   int64_t line_bytes = gemm.right.leading_stride() * element_size(kFormat);
-  int64_t ahead = kLines * line_bytes;
 };
 
 }  // namespace funcol::detail::host

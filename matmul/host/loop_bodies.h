@@ -22,7 +22,7 @@ class LoopBodies {
     for (int line = 0; line < bytes; line += 64) __builtin_prefetch(at + 4096 + line);
   }
 
-  static Ints raised(Ints largest, const Values& values) {
+  static Ints running_max(Ints largest, const Values& values) {
     for (const auto& part : values.parts) {
       const Ints magnitudes = std::bit_cast<Ints>(part) & kMagnitudeBits;
       largest = magnitudes > largest ? magnitudes : largest;
@@ -44,8 +44,9 @@ class LoopBodies {
 
   [[gnu::flatten]] static void find_largest(const FindLargest& pass) {
     Ints largest{};
-    load_chunks(pass,
-                [&](int64_t, int64_t, const Values& values) { largest = raised(largest, values); });
+    load_chunks(pass, [&](int64_t, int64_t, const Values& values) {
+      largest = running_max(largest, values);
+    });
     *pass.largest = std::max(*pass.largest, Set::largest_lane(largest));
   }
 
@@ -68,7 +69,7 @@ class LoopBodies {
       batch.blocks += first / kBlockLength * kBlockBytes;
       int32_t scales[kBatch] = {};
       load_chunks(batch, [&](int64_t index, int64_t, const Values& values) {
-        scales[index / kBlockLength] = Set::largest_lane(raised(Ints{}, values));
+        scales[index / kBlockLength] = Set::largest_lane(running_max(Ints{}, values));
       });
       float factors[kBatch];
       for (int at = 0; at < kBatch; ++at) {
