@@ -70,7 +70,7 @@ class Gpt2 {
     width_ = config_.at("n_embd");
     head_ = width_ / config_.at("n_head").get<int64_t>();
     require(width_ % config_.at("n_head").get<int64_t>() == 0, "n_head must divide n_embd");
-    const std::string prefix = checkpoint.meta("wte.weight").ok() ? "" : "transformer.";
+    const std::string prefix = checkpoint.meta_tensor("wte.weight").ok() ? "" : "transformer.";
     const DType of_matrices = dtype_ == "bfloat16" ? DType::kBFloat16 : DType::kFloat32;
     const auto load = [&](const std::string& name, const Placement& cut) {
       const DType as = cut.is_shard() && name.ends_with("weight") ? of_matrices : DType::kFloat32;
@@ -91,7 +91,7 @@ class Gpt2 {
       load_module(name + "mlp.c_fc", UnitShard(1, 32));
       load_module(name + "mlp.c_proj", UnitShard(0, 32));
     }
-    const SaveOptions with_config{.metadata = {{"config", config_.dump()}}};
+    const CheckpointSaveOptions with_config{.metadata = {{"config", config_.dump()}}};
     if (!save.empty()) check(save_checkpoint(save, state_, world, with_config).wait());
   }
 

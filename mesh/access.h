@@ -63,18 +63,18 @@ struct DTensorAccess {
   }
 
   // The same for a list. `described` is null for a bare error.
-  static size_t size(const DTensorList& list) {
+  static size_t size(const DTensorOperandList& list) {
     return list.tensors_.size() + list.operands_.size();
   }
-  static const DTensor* described(const DTensorList& list, size_t index) {
+  static const DTensor* described(const DTensorOperandList& list, size_t index) {
     if (list.operands_.empty()) return &list.tensors_[index];
     const absl::StatusOr<DTensor>& tensor = list.operands_[index].tensor_;
     return tensor.ok() ? &*tensor : nullptr;
   }
-  static absl::Status first_error(const DTensorList& list);
-  static OperandList locals(const DTensorList& list);
+  static absl::Status first_error(const DTensorOperandList& list);
+  static OperandList locals(const DTensorOperandList& list);
   // Whether the tensor at `index` is the result of a call, and may still lack its storage.
-  static bool is_pending(const DTensorList& list, size_t index) {
+  static bool is_pending(const DTensorOperandList& list, size_t index) {
     return list.source_ || (!list.operands_.empty() && list.operands_[index].source_);
   }
 };

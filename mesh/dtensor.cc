@@ -81,7 +81,7 @@ DTensorOperand::DTensorOperand(const Future<DTensor>& future) : source_(pieces_o
   if (!outcome.ok()) source_ = Future<Tensor>(outcome);
 }
 
-DTensorList::DTensorList(const Future<std::vector<DTensor>>& future)
+DTensorOperandList::DTensorOperandList(const Future<std::vector<DTensor>>& future)
     : source_(pieces_of<std::vector<Tensor>>(future)) {
   const absl::Status outcome =
       source_ ? absl::OkStatus() : detail::wait_to_pass_on(FutureAccess::work(future));
@@ -93,7 +93,7 @@ DTensorList::DTensorList(const Future<std::vector<DTensor>>& future)
   }
 }
 
-absl::StatusOr<std::vector<DTensor>> DTensorList::wait_on(Stream stream) const {
+absl::StatusOr<std::vector<DTensor>> DTensorOperandList::wait_on(Stream stream) const {
   if (source_) FUNCOL_RETURN_IF_ERROR(source_->wait_on(stream).status());
   std::vector<DTensor> tensors(tensors_.begin(), tensors_.end());
   detail::use_on(tensors, stream);
@@ -107,7 +107,7 @@ absl::StatusOr<std::vector<DTensor>> DTensorList::wait_on(Stream stream) const {
 
 namespace detail {
 
-OperandList DTensorAccess::locals(const DTensorList& list) {
+OperandList DTensorAccess::locals(const DTensorOperandList& list) {
   if (list.source_) return *list.source_;
   std::vector<Operand> locals;
   locals.reserve(size(list));
@@ -116,7 +116,7 @@ OperandList DTensorAccess::locals(const DTensorList& list) {
   return locals;
 }
 
-absl::Status DTensorAccess::first_error(const DTensorList& list) {
+absl::Status DTensorAccess::first_error(const DTensorOperandList& list) {
   for (const DTensorOperand& operand : list.operands_)
     FUNCOL_RETURN_IF_ERROR(operand.tensor_.status());
   return absl::OkStatus();

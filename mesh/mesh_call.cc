@@ -49,7 +49,7 @@ void MeshCall::enter(const DTensorOperand& operand) {
   if (tensor.ok()) enter(tensor->mesh());
 }
 
-absl::Status MeshCall::enter(const DTensorList& list) {
+absl::Status MeshCall::enter(const DTensorOperandList& list) {
   const void* latest = nullptr;
   for (size_t index = 0; index < DTensorAccess::size(list); ++index) {
     const DTensor* tensor = DTensorAccess::described(list, index);

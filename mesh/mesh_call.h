@@ -26,7 +26,7 @@ class MeshCall {
   void enter(const DeviceMesh& mesh);
   void enter(const DTensorOperand& operand);
   // Returns the first bare error in the list.
-  absl::Status enter(const DTensorList& list);
+  absl::Status enter(const DTensorOperandList& list);
 
   // Starts to compare `arguments` on all ranks of the mesh that was entered first, if this rank is
   // among them.

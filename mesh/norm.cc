@@ -110,7 +110,8 @@ bool counts_here(const DTensor& tensor) {
 }
 
 // The list's tensors, waited for, and with no Partials.
-absl::StatusOr<std::vector<DTensor>> reduced_tensors(const DTensorList& list, const Call& call) {
+absl::StatusOr<std::vector<DTensor>> reduced_tensors(const DTensorOperandList& list,
+                                                     const Call& call) {
   FUNCOL_ASSIGN_OR_RETURN(std::vector<DTensor> tensors, list.wait_on(call.stream));
   std::vector<DTensor> partial;
   std::vector<DTensorSpec> specs;
@@ -141,10 +142,11 @@ absl::StatusOr<std::vector<NormReport>> own_reports(absl::Span<const DTensor> te
     return invalid("the order is ", options.order, ", and not 1, 2 or infinity");
   }
   const ProcessGroup& parent = MeshAccess::parent(mesh);
-  NormReport header{parent.world_ranks()[parent.rank()], 0,
-                    Hash(std::bit_cast<uint64_t>(options.order)).add_all(options.stages).value()};
-  if (!options.stages.empty()) {
-    FUNCOL_ASSIGN_OR_RETURN(header.stage, mesh.coordinate(options.stages));
+  NormReport header{
+      parent.world_ranks()[parent.rank()], 0,
+      Hash(std::bit_cast<uint64_t>(options.order)).add_all(options.stage_dim).value()};
+  if (!options.stage_dim.empty()) {
+    FUNCOL_ASSIGN_OR_RETURN(header.stage, mesh.coordinate(options.stage_dim));
   }
   std::vector<NormReport> reports = {header};
   // By MeshAccess::identity, the index of a mesh's report.
@@ -231,14 +233,15 @@ absl::StatusOr<double> norm_of_reports(absl::Span<const NormReport> reports, dou
     const auto [rank, expected] =
         stages.try_emplace(header.stage, header.rank, own.root()).first->second;
     if (nearly_equal(own.root(), expected)) continue;
-    return invalid("rank ", rank, "'s tensors have the norm ", expected, ", but rank ", header.rank,
-                   "'s have ", own.root(),
-                   "; if they are different pipeline stages, name that mesh dim in options.stages");
+    return invalid(
+        "rank ", rank, "'s tensors have the norm ", expected, ", but rank ", header.rank,
+        "'s have ", own.root(),
+        "; if they are different pipeline stages, name that mesh dim in options.stage_dim");
   }
   return total.root();
 }
 
-absl::StatusOr<Tensor> report_tensor(const DTensorList& list, const DeviceMesh& mesh,
+absl::StatusOr<Tensor> report_tensor(const DTensorOperandList& list, const DeviceMesh& mesh,
                                      const NormOptions& options, const Call& call) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<DTensor> tensors, reduced_tensors(list, call));
   const absl::StatusOr<std::vector<NormReport>> reports = own_reports(tensors, mesh, options);
@@ -251,8 +254,8 @@ absl::StatusOr<Tensor> report_tensor(const DTensorList& list, const DeviceMesh& 
 }  // namespace
 }  // namespace detail
 
-Future<double> norm(const DTensorList& tensors, const DeviceMesh& mesh, const NormOptions& options,
-                    SourceLocation where) {
+Future<double> norm(const DTensorOperandList& tensors, const DeviceMesh& mesh,
+                    const NormOptions& options, SourceLocation where) {
   using namespace detail;
   const Call call(CallName("norm"), BufferOptions{options.timeout, options.stream}, where);
   MeshCall on_mesh(call);

@@ -138,7 +138,7 @@ class ListSteps {
 // As `move_to` for a list. `choose(index, tensor)` gives the placements, and `specs`, unless it is
 // null, the meshes.
 template <class Choose>
-Future<std::vector<DTensor>> move_list(const DTensorList& list,
+Future<std::vector<DTensor>> move_list(const DTensorOperandList& list,
                                        const absl::Span<const DTensorSpec>* specs, Call call,
                                        const RedistributeOptions& options, Choose choose) {
   using Result = Future<std::vector<DTensor>>;
@@ -192,14 +192,14 @@ Future<std::vector<DTensor>> move_list(const DTensorList& list,
 
 using detail::CallName;
 
-Future<std::vector<DTensor>> redistribute(const DTensorList& tensors, Placements placements,
+Future<std::vector<DTensor>> redistribute(const DTensorOperandList& tensors, Placements placements,
                                           const RedistributeOptions& options,
                                           SourceLocation where) {
   return detail::move_list(tensors, nullptr, {CallName("redistribute"), options, where}, options,
                            detail::always(placements));
 }
 
-Future<std::vector<DTensor>> redistribute(const DTensorList& tensors,
+Future<std::vector<DTensor>> redistribute(const DTensorOperandList& tensors,
                                           absl::Span<const DTensorSpec> specs,
                                           const RedistributeOptions& options,
                                           SourceLocation where) {
@@ -209,7 +209,7 @@ Future<std::vector<DTensor>> redistribute(const DTensorList& tensors,
                            });
 }
 
-Future<std::vector<DTensor>> unshard(const DTensorList& tensors, std::string_view kept,
+Future<std::vector<DTensor>> unshard(const DTensorOperandList& tensors, std::string_view kept,
                                      const RedistributeOptions& options, SourceLocation where) {
   return detail::move_list(
       tensors, nullptr, {CallName("unshard"), options, where}, options,

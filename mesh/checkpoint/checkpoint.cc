@@ -32,7 +32,7 @@ struct Checkpoint::State {
 
   // This rank's part of a load, with no communication. No placement is a Partial.
   absl::StatusOr<DTensor> read(const std::string& name, const Tensor& saved, const DeviceMesh& mesh,
-                               Placements placements, const LoadOptions& options);
+                               Placements placements, const CheckpointLoadOptions& options);
 
   const std::string path;
   // Equal for the ranks that opened the same state.
@@ -94,7 +94,7 @@ absl::StatusOr<std::shared_ptr<Checkpoint::State>> Checkpoint::State::create(
 
 absl::StatusOr<DTensor> Checkpoint::State::read(const std::string& name, const Tensor& saved,
                                                 const DeviceMesh& mesh, Placements placements,
-                                                const LoadOptions& options) {
+                                                const CheckpointLoadOptions& options) {
   using namespace detail;
   const DType dtype = options.dtype.value_or(saved.dtype());
   if (dtype != saved.dtype()) FUNCOL_RETURN_IF_ERROR(check_cast(saved.dtype(), dtype));
@@ -115,7 +115,8 @@ absl::StatusOr<DTensor> Checkpoint::State::read(const std::string& name, const T
 Checkpoint::Checkpoint(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 absl::StatusOr<Checkpoint> Checkpoint::open(std::string_view path, const ProcessGroup& group,
-                                            const OpenOptions& options, SourceLocation where) {
+                                            const CheckpointOpenOptions& options,
+                                            SourceLocation where) {
   const detail::Call call(detail::CallName("Checkpoint::open"), BufferOptions{options.timeout},
                           where);
   const absl::StatusOr<std::string> resolved = detail::checkpoint::absolute_path(path);
@@ -130,7 +131,7 @@ std::vector<std::string> Checkpoint::names() const {
   return names;
 }
 
-absl::StatusOr<Tensor> Checkpoint::meta(std::string_view name) const {
+absl::StatusOr<Tensor> Checkpoint::meta_tensor(std::string_view name) const {
   using namespace detail;
   const checkpoint::Index& index = state_->reader.index();
   const auto found = index.tensors.find(name);
@@ -152,7 +153,8 @@ const std::map<std::string, std::string>& Checkpoint::metadata() const {
 }
 
 absl::StatusOr<DTensor> Checkpoint::load(std::string_view name, const DeviceMesh& mesh,
-                                         Placements placements, const LoadOptions& options,
+                                         Placements placements,
+                                         const CheckpointLoadOptions& options,
                                          SourceLocation where) const {
   using namespace detail;
   const Call call(CallName("Checkpoint::load"), BufferOptions{options.timeout}, where);

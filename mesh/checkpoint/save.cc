@@ -106,8 +106,9 @@ std::vector<PlaceInGroup> places_of_save(const StateDict& tensors, const Process
   return places;
 }
 
-absl::StatusOr<Snapshot> take_snapshot(const StateDict& tensors, const SaveOptions& options,
-                                       const Call& call, const ProcessGroup& group) {
+absl::StatusOr<Snapshot> take_snapshot(const StateDict& tensors,
+                                       const CheckpointSaveOptions& options, const Call& call,
+                                       const ProcessGroup& group) {
   Snapshot snapshot{.held = {group.world_ranks()[group.rank()],
                              {},
                              options.metadata,
@@ -276,7 +277,7 @@ absl::Status run_save(const Exchange& exchange, const std::string& folder,
 }  // namespace detail::checkpoint
 
 Future<void> save_checkpoint(std::string_view path, const StateDict& tensors,
-                             const ProcessGroup& group, const SaveOptions& options,
+                             const ProcessGroup& group, const CheckpointSaveOptions& options,
                              SourceLocation where) {
   using namespace detail;
   using namespace detail::checkpoint;

@@ -234,7 +234,7 @@ class CountedAllToAllOp final : public BufferListOp {
     if (sum != side[0].count) {
       return invalid(name, " add up to ", sum, ", but the buffer has ", side[0].count, " elements");
     }
-    side = *split(side[0], counts);
+    side = *split_buffer(side[0], counts);
     return absl::OkStatus();
   }
 
@@ -266,8 +266,8 @@ using detail::CallName;
 using detail::Pattern;
 using detail::start_list;
 
-absl::StatusOr<std::vector<ConstBuffer>> split(ConstBuffer buffer,
-                                               absl::Span<const int64_t> counts) {
+absl::StatusOr<std::vector<ConstBuffer>> split_buffer(ConstBuffer buffer,
+                                                      absl::Span<const int64_t> counts) {
   FUNCOL_RETURN_IF_ERROR(detail::check_buffer("buffer", buffer));
   FUNCOL_ASSIGN_OR_RETURN(const int64_t sum,
                           detail::check_lengths("counts", counts, static_cast<int>(counts.size())));
@@ -285,9 +285,9 @@ absl::StatusOr<std::vector<ConstBuffer>> split(ConstBuffer buffer,
   return pieces;
 }
 
-absl::StatusOr<std::vector<Buffer>> split(Buffer buffer, absl::Span<const int64_t> counts) {
+absl::StatusOr<std::vector<Buffer>> split_buffer(Buffer buffer, absl::Span<const int64_t> counts) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<ConstBuffer> pieces,
-                          split(ConstBuffer(buffer), counts));
+                          split_buffer(ConstBuffer(buffer), counts));
   std::vector<Buffer> writable;
   writable.reserve(pieces.size());
   for (const ConstBuffer& piece : pieces) {
@@ -296,36 +296,36 @@ absl::StatusOr<std::vector<Buffer>> split(Buffer buffer, absl::Span<const int64_
   return writable;
 }
 
-Work ProcessGroup::reduce_scatter(InputList inputs, Buffer output, ReduceOp op,
+Work ProcessGroup::reduce_scatter(ConstBufferList inputs, Buffer output, ReduceOp op,
                                   const BufferReduceOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::reduce_scatter");
   return start_list(*this, kName, {Pattern::kReduceScatter, op}, std::move(inputs.buffers_),
                     {output}, options, where);
 }
 
-Work ProcessGroup::all_gather(ConstBuffer input, OutputList outputs, const BufferOptions& options,
+Work ProcessGroup::all_gather(ConstBuffer input, BufferList outputs, const BufferOptions& options,
                               SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::all_gather");
   return start_list(*this, kName, {Pattern::kAllGather}, {input}, std::move(outputs.buffers_),
                     options, where);
 }
 
-Work ProcessGroup::gather(ConstBuffer input, OutputList outputs, int root,
+Work ProcessGroup::gather(ConstBuffer input, BufferList outputs, int root,
                           const BufferOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::gather");
   return start_list(*this, kName, {.pattern = Pattern::kGather, .root = root}, {input},
                     std::move(outputs.buffers_), options, where);
 }
 
-Work ProcessGroup::scatter(InputList inputs, Buffer output, int root, const BufferOptions& options,
-                           SourceLocation where) const {
+Work ProcessGroup::scatter(ConstBufferList inputs, Buffer output, int root,
+                           const BufferOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::scatter");
   return start_list(*this, kName, {.pattern = Pattern::kScatter, .root = root},
                     std::move(inputs.buffers_), {output}, options, where);
 }
 
-Work ProcessGroup::all_to_all(InputList inputs, OutputList outputs, const BufferOptions& options,
-                              SourceLocation where) const {
+Work ProcessGroup::all_to_all(ConstBufferList inputs, BufferList outputs,
+                              const BufferOptions& options, SourceLocation where) const {
   constexpr CallName kName("ProcessGroup::all_to_all");
   return start_list(*this, kName, {Pattern::kAllToAll}, std::move(inputs.buffers_),
                     std::move(outputs.buffers_), options, where);

@@ -28,9 +28,9 @@ absl::Status copy_checkpoint(const char* from, const char* to) {
                           DeviceMesh::create(world, {{"dp", 2}, {"tp", kInferSize}}));
   FUNCOL_ASSIGN_OR_RETURN(const Checkpoint source, Checkpoint::open(from, world));
   StateDict state;
-  SaveOptions options;
+  CheckpointSaveOptions options;
   for (const std::string& name : source.names()) {
-    FUNCOL_ASSIGN_OR_RETURN(const Tensor meta, source.meta(name));
+    FUNCOL_ASSIGN_OR_RETURN(const Tensor meta, source.meta_tensor(name));
     FUNCOL_ASSIGN_OR_RETURN(const DTensor tensor,
                             source.load(name, mesh, placements_for(meta.shape(), state.size())));
     state.emplace(name, tensor);

@@ -45,7 +45,7 @@ TEST_CASE("random layouts load as other layouts, on other meshes", "[ranks4]") {
       EXPECT(checkpoint.names().size() == state.size());
       for (const auto& [name, saved] : state) {
         const Shape shape = shape_of(saved.shape());
-        EXPECT(ok(checkpoint.meta(name)).shape() == saved.shape());
+        EXPECT(ok(checkpoint.meta_tensor(name)).shape() == saved.shape());
         for (const DeviceMesh& to : meshes) {
           const PlacementList placements = random_placements(shape, to, random);
           const DTensor loaded =

@@ -248,13 +248,13 @@ TEST_CASE("List forms move pieces of any lengths, in any places", "[ranks3]") {
   });
 }
 
-TEST_CASE("split cuts a buffer for the uneven form of a call", "[ranks3]") {
+TEST_CASE("split_buffer cuts a buffer for the uneven form of a call", "[ranks3]") {
   on_ranks(kRanks, [](const ProcessGroup& world) {
     const Storage mine(Floats(world.rank(), static_cast<float>(world.rank())));
     expect_output({1, 2, 2}, [&](Buffer output) {
-      expect_error(split(output, {1, 1}), kRefused, {"add up to 2", "has 3"});
-      expect_error(split(output, {4, -1}), kRefused, {"-1"});
-      return world.all_gather(mine.whole, ok(split(output, {0, 1, 2})));
+      expect_error(split_buffer(output, {1, 1}), kRefused, {"add up to 2", "has 3"});
+      expect_error(split_buffer(output, {4, -1}), kRefused, {"-1"});
+      return world.all_gather(mine.whole, ok(split_buffer(output, {0, 1, 2})));
     });
   });
 }

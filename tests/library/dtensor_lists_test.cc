@@ -230,9 +230,9 @@ TEST_CASE("The stages of a pipeline are summed if they are named, and else an er
     const std::vector<DTensor> own = {
         sharded(wholes[stage], ok(mesh.slice({"dp", "tp"})), {Shard(0), Replicate()}),
         sharded(wholes[2 + stage], ok(mesh.slice({"tp"})), {Shard(1)}), tied};
-    EXPECT(ok(norm(own, mesh, {.stages = "pp"})) == model_norm(wholes, 2));
-    expect_error(norm(own, mesh), kRefused, {"rank 0's tensors", "rank 2's", "options.stages"});
-    expect_error(norm(own, mesh, {.stages = "stage"}), kRefused, {"no dim \"stage\""});
+    EXPECT(ok(norm(own, mesh, {.stage_dim = "pp"})) == model_norm(wholes, 2));
+    expect_error(norm(own, mesh), kRefused, {"rank 0's tensors", "rank 2's", "options.stage_dim"});
+    expect_error(norm(own, mesh, {.stage_dim = "stage"}), kRefused, {"no dim \"stage\""});
     expect_error(norm({tied}, ok(mesh.slice({"tp"}))), kRefused, {"not within"});
   });
 }

@@ -21,7 +21,7 @@ namespace funcol {
 
 // A value or an error that is on its way. The work behind it finishes whether or not anyone waits,
 // and until then the future keeps its group alive. Copies share the result, and any thread may use
-// them. An error that no wait has given to a caller, is written to standard error when the last
+// them. An error that no wait has given to a caller is written to standard error when the last
 // future that holds the error goes.
 template <class T>
 class [[nodiscard]] Future {

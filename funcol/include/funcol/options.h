@@ -1,11 +1,11 @@
 // Each call's options. They are aggregates that only ever grow at the end, so name the fields:
 // {.timeout = absl::Seconds(5)}. The fields that they share:
-//   timeout       How long the call may stand still waiting for other ranks; the group's if unset.
+//   timeout       How long the call may wait for ranks with no progress; the group's if unset.
 //   stream        On a GPU, inputs are read after the work already on this stream.
 //   check_first   On a GPU, check that the ranks agree before launching. The host always does.
 //   same_stream   On a GPU, launch on `stream` itself, for a result that it needs at once. That
 //                 costs less, but the call overlaps none of that stream's work. Ranks may differ.
-//   reproducible  Fold terms left to right by group rank. Shared memory always does.
+//   reproducible  Reduce in the order of the group's ranks. Shared memory always does.
 //   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
 //                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
 //                 `reproducible` overrides it. Ranks must agree on both, also on the host.

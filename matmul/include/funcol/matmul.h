@@ -8,7 +8,7 @@
 // On DTensors every rank of the mesh makes the call. Along each mesh dim the weight keeps its
 // shard, or else the input does; the other operands are redistributed to match, and Partials are
 // reduced. A product with offsets or a wrapper also waits until all ranks have called, and gives
-// kFailedPrecondition if they differ. A product that fails keeps its place in the mesh's order.
+// kFailedPrecondition if they differ. A product that fails still counts as a call on the mesh.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -38,8 +38,8 @@ struct ProductAdjointOptions {
   bool weight = true;
 };
 
-// Each gradient has its operand's shape. A DTensor's gradient is Partial wherever ranks hold terms
-// of it, so pass it to redistribute_adjoint or straight on to the next product.
+// Each gradient has its operand's shape. A DTensor's gradient is Partial wherever ranks hold
+// addends of it, so pass it to redistribute_adjoint or straight on to the next product.
 template <class T>
 struct ProductGradients {
   std::optional<T> input;
@@ -58,7 +58,7 @@ absl::StatusOr<DTensor> mm(const DTensorOperand& input, const DTensorOperand& we
                            const ProductOptions& options = {},
                            SourceLocation where = SourceLocation::current());
 
-// `mm` plus `bias`, which is broadcast to [M, N], and added to one term of a Partial result.
+// `mm` plus `bias`, which is broadcast to [M, N], and added to one addend of a Partial result.
 absl::StatusOr<Tensor> addmm(const TensorOrError& bias, const TensorOrError& input,
                              const TensorOrError& weight, const ProductOptions& options = {},
                              SourceLocation where = SourceLocation::current());

@@ -2,5 +2,5 @@
 #pragma once
 
 #define FUNCOL_VERSION_MAJOR 0
-#define FUNCOL_VERSION_MINOR 1
+#define FUNCOL_VERSION_MINOR 2
 #define FUNCOL_VERSION_PATCH 0

@@ -76,7 +76,7 @@ absl::Status use_buffers(const funcol::ProcessGroup& world) {
   const funcol::ProcessGroup pair = world.named_subgroup("pair", {0, 1}).value();
   const std::vector<int> mine(pair.rank() + 1, 7);
   const auto all = std::make_shared<std::vector<int>>(3);
-  const std::vector<funcol::Buffer> pieces = split(funcol::as_buffer(*all), {1, 2}).value();
+  const std::vector<funcol::Buffer> pieces = split_buffer(funcol::as_buffer(*all), {1, 2}).value();
   const funcol::Work gathered = pair.gather(funcol::as_buffer(mine), pieces, 0, {.owner = all});
   const absl::Status status = gathered.then([](const absl::Status& outcome) { return outcome; })
                                   .wait_for(absl::Minutes(1), [] { return false; });
@@ -89,8 +89,8 @@ absl::Status use_buffers(const funcol::ProcessGroup& world) {
 absl::Status use_lists(const funcol::ProcessGroup& world) {
   const std::vector<int> mine{1, 2};
   std::vector<int> got(2);
-  const auto inputs = split(funcol::as_buffer(mine), {1, 1}).value();
-  const auto outputs = split(funcol::as_buffer(got), {1, 1}).value();
+  const auto inputs = split_buffer(funcol::as_buffer(mine), {1, 1}).value();
+  const auto outputs = split_buffer(funcol::as_buffer(got), {1, 1}).value();
   absl::Status status = world.all_gather(inputs[0], outputs).wait();
   status.Update(world.all_to_all(inputs, outputs).wait());
   status.Update(world.scatter(inputs, outputs[0], 0).wait());
@@ -112,13 +112,14 @@ absl::Status use_meshes(const funcol::ProcessGroup& world) {
   const std::vector<funcol::DTensorSpec> specs = {{both, {funcol::SizedShard(0, {0, 4})}},
                                                   {both, {funcol::SectionShard(0, {2, 2})}}};
   const std::vector<DTensor> others =
-      funcol::DTensorList(unshard(redistribute(list, specs), "x")).wait_on({}).value();
+      funcol::DTensorOperandList(unshard(redistribute(list, specs), "x")).wait_on({}).value();
   const bool right =
       moved.wait()->to_local().numel() == int64_t{4} * world.rank() &&
       others[0].placements()[0].sizes()[1] == 4 &&
       others[1].placements()[0].sections().size() == 2 && x.placements()[0].units()[0] == 3 &&
       norm(redistribute(list, {funcol::Replicate()}), both, {.order = 1}).wait().value() == 18 &&
-      x.write<float>([](absl::Span<float> values) { values[0] = 0; }).ok();
+      x.write<float>([](absl::Span<float> values) { values[0] = 0; }).ok() &&
+      x.write_bytes([](absl::Span<std::byte> bytes) { bytes[0] = std::byte{0}; }).ok();
   return right ? absl::OkStatus() : absl::DataLossError("a wrong move");
 }
 
@@ -137,7 +138,7 @@ bool use_checkpoints() {
     const funcol::Checkpoint checkpoint = funcol::Checkpoint::open(folder, world).value();
     const funcol::DTensor w = checkpoint.load("w", mesh, {funcol::Shard(1)}).value();
     const bool right = checkpoint.names() == std::vector<std::string>{"w"} &&
-                       checkpoint.meta("w")->numel() == 4 &&
+                       checkpoint.meta_tensor("w")->numel() == 4 &&
                        checkpoint.metadata().at("step") == "7" &&
                        w.to_local().to_vector<int>().value() == std::vector{10 * own, 10 * own + 1};
     return right ? absl::OkStatus() : absl::DataLossError("a wrong checkpoint");

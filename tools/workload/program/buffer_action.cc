@@ -269,7 +269,7 @@ class BufferAction : public Action {
   std::vector<Buffer> pieces_of(const Region& region) {
     if (region.type.meta) return {};
     if (call_.part.list == ListForm::kSplit) {
-      absl::StatusOr<std::vector<Buffer>> cut = split(buffer(region), region.counts);
+      absl::StatusOr<std::vector<Buffer>> cut = split_buffer(buffer(region), region.counts);
       started_.Update(cut.status());
       if (cut.ok()) return *std::move(cut);
     }

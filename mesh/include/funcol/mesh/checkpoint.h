@@ -19,7 +19,7 @@ namespace funcol {
 
 using StateDict = std::map<std::string, DTensor>;
 
-struct SaveOptions {
+struct CheckpointSaveOptions {
   // How long a rank may wait for the others, which includes their writing; the group's if unset.
   std::optional<absl::Duration> timeout = {};
   // On a GPU, the tensors are read after the work already on this stream.
@@ -34,14 +34,14 @@ struct SaveOptions {
 // then the folder's previous checkpoint still loads. A failure on any rank fails every rank's
 // future, and leaves `group` usable. Saves to one folder take effect in call order.
 Future<void> save_checkpoint(std::string_view path, const StateDict& tensors,
-                             const ProcessGroup& group, const SaveOptions& options = {},
+                             const ProcessGroup& group, const CheckpointSaveOptions& options = {},
                              SourceLocation where = SourceLocation::current());
 
-struct OpenOptions {
+struct CheckpointOpenOptions {
   std::optional<absl::Duration> timeout = {};
 };
 
-struct LoadOptions {
+struct CheckpointLoadOptions {
   std::optional<absl::Duration> timeout = {};
   // Where the piece goes and, on a GPU, the stream that first uses it.
   Device device = {};
@@ -60,7 +60,7 @@ class Checkpoint {
   // outcome. It first waits for this rank's saves to `path`. Only a path at which nothing has been
   // saved gives kNotFound.
   static absl::StatusOr<Checkpoint> open(std::string_view path, const ProcessGroup& group,
-                                         const OpenOptions& options = {},
+                                         const CheckpointOpenOptions& options = {},
                                          SourceLocation where = SourceLocation::current());
 
   // There is no move, so that no checkpoint is ever empty.
@@ -72,14 +72,15 @@ class Checkpoint {
   std::vector<std::string> names() const;
   // A meta tensor with the global shape and the saved dtype. A name that is not there gives
   // kInvalidArgument, and a dtype that funcol lacks kUnimplemented.
-  absl::StatusOr<Tensor> meta(std::string_view name) const;
-  // SaveOptions::metadata, or what a safetensors header holds. Good as long as this checkpoint is.
+  absl::StatusOr<Tensor> meta_tensor(std::string_view name) const;
+  // CheckpointSaveOptions::metadata, or what a safetensors header holds. Good as long as this
+  // checkpoint is.
   const std::map<std::string, std::string>& metadata() const;
 
   // Reads this rank's piece. Every rank of `mesh` calls with the same arguments, blocks until all
   // have read, and gets the same outcome. The mesh stays usable after an error of a file.
   absl::StatusOr<DTensor> load(std::string_view name, const DeviceMesh& mesh, Placements placements,
-                               const LoadOptions& options = {},
+                               const CheckpointLoadOptions& options = {},
                                SourceLocation where = SourceLocation::current()) const;
 
  private:

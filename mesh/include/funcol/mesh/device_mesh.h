@@ -66,13 +66,13 @@ class DeviceMesh {
   absl::StatusOr<int> dim_index(std::string_view name) const;
   absl::StatusOr<int> size(std::string_view name) const;
 
-  // False on a rank that MeshOptions::ranks left out. There, whatever needs this rank's place
+  // False on a rank that MeshOptions::ranks left out. There, whatever needs this rank's position
   // (coordinate, group, slice) gives kFailedPrecondition.
   bool contains_this_rank() const;
   // This rank's index along each dim, and along the named dim.
   absl::StatusOr<std::vector<int>> coordinate() const;
   absl::StatusOr<int> coordinate(std::string_view name) const;
-  // From a rank of the parent group to its place in the mesh, and back.
+  // From a rank of the parent group to its coordinate in the mesh, and back.
   absl::StatusOr<std::vector<int>> coordinate_of(int rank) const;
   absl::StatusOr<int> rank_at(absl::Span<const int> coordinate) const;
 
@@ -88,7 +88,7 @@ class DeviceMesh {
   absl::StatusOr<DeviceMesh> slice(absl::Span<const std::string_view> names) const;
   // Merges all dims into one, row-major.
   absl::StatusOr<DeviceMesh> flatten(std::string_view name) const;
-  // Merges adjacent dims, named in mesh order, into one in their place.
+  // Merges adjacent dims, named in mesh order, into one that replaces them.
   absl::StatusOr<DeviceMesh> flatten(absl::Span<const std::string_view> names,
                                      std::string_view name) const;
   // Splits one dim in place, row-major.
@@ -98,7 +98,7 @@ class DeviceMesh {
   // views. The parent group stays usable. A rank that the mesh leaves out aborts nothing.
   void abort(std::string_view reason = {}) const;
 
-  // Equal meshes have the same names and shape, and the same ranks of the world in each place.
+  // Equal meshes have the same names and shape, and the same world rank at each coordinate.
   friend bool operator==(const DeviceMesh& left, const DeviceMesh& right);
 
  private:

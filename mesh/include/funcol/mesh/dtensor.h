@@ -47,7 +47,7 @@ struct DistributeOptions {
   std::optional<absl::Duration> timeout = {};
   Stream stream = {};
   bool check_first = false;
-  // The rank whose tensor counts, as a row-major place in the mesh.
+  // The rank whose tensor counts, as a row-major index into the mesh.
   int source = 0;
 };
 
@@ -76,7 +76,7 @@ struct NormOptions {
   double order = 2;
   // A mesh dim along which ranks list different tensors, as the stages of a pipeline do. The norm
   // is then of all stages' tensors.
-  std::string_view stages = {};
+  std::string_view stage_dim = {};
 };
 
 // Where a tensor lies, whatever its shape.
@@ -121,6 +121,10 @@ class DTensor {
   template <Element T, std::invocable<absl::Span<T>> Function>
   absl::Status write(Function&& function) & {
     return local_.write<T>(std::forward<Function>(function));
+  }
+  template <std::invocable<absl::Span<std::byte>> Function>
+  absl::Status write_bytes(Function&& function) & {
+    return local_.write_bytes(std::forward<Function>(function));
   }
   absl::Status copy_from(const Tensor& source, Dims offset = {}, Stream stream = {}) & {
     return mesh_.contains_this_rank() ? local_.copy_from(source, offset, stream) : absl::OkStatus();
@@ -169,16 +173,16 @@ class DTensorOperand {
 };
 
 // A call's list of inputs: braces or a vector of operands, or another call's list of results.
-class DTensorList {
+class DTensorOperandList {
  public:
-  DTensorList(std::initializer_list<DTensorOperand> operands) : operands_(operands) {}
-  DTensorList(std::vector<DTensorOperand> operands) : operands_(std::move(operands)) {}
+  DTensorOperandList(std::initializer_list<DTensorOperand> operands) : operands_(operands) {}
+  DTensorOperandList(std::vector<DTensorOperand> operands) : operands_(std::move(operands)) {}
   // Like a span, it refers to `tensors`. A call is done with them when it returns.
-  DTensorList(const std::vector<DTensor>& tensors) : tensors_(tensors) {}
-  DTensorList(std::vector<DTensor>&& tensors) : operands_(tensors.begin(), tensors.end()) {}
-  DTensorList(const std::vector<Future<DTensor>>& futures)
+  DTensorOperandList(const std::vector<DTensor>& tensors) : tensors_(tensors) {}
+  DTensorOperandList(std::vector<DTensor>&& tensors) : operands_(tensors.begin(), tensors.end()) {}
+  DTensorOperandList(const std::vector<Future<DTensor>>& futures)
       : operands_(futures.begin(), futures.end()) {}
-  DTensorList(const Future<std::vector<DTensor>>& future);
+  DTensorOperandList(const Future<std::vector<DTensor>>& future);
 
   // As DTensorOperand::wait_on.
   absl::StatusOr<std::vector<DTensor>> wait_on(Stream stream) const;
@@ -218,14 +222,14 @@ Future<DTensor> unshard(DTensorOperand x, std::string_view kept,
 
 // As a call for each tensor, but small tensors that take the same kind of step travel together.
 // The tensors are on one device, and may differ in all else. If one is refused, all are.
-Future<std::vector<DTensor>> redistribute(const DTensorList& tensors, Placements placements,
+Future<std::vector<DTensor>> redistribute(const DTensorOperandList& tensors, Placements placements,
                                           const RedistributeOptions& options = {},
                                           SourceLocation where = SourceLocation::current());
-Future<std::vector<DTensor>> redistribute(const DTensorList& tensors,
+Future<std::vector<DTensor>> redistribute(const DTensorOperandList& tensors,
                                           absl::Span<const DTensorSpec> specs,
                                           const RedistributeOptions& options = {},
                                           SourceLocation where = SourceLocation::current());
-Future<std::vector<DTensor>> unshard(const DTensorList& tensors, std::string_view kept,
+Future<std::vector<DTensor>> unshard(const DTensorOperandList& tensors, std::string_view kept,
                                      const RedistributeOptions& options = {},
                                      SourceLocation where = SourceLocation::current());
 
@@ -233,7 +237,7 @@ Future<std::vector<DTensor>> unshard(const DTensorList& tensors, std::string_vie
 // on parts of it. Every rank of `mesh` calls and gets the same bits, and a rank outside it gets 0.
 // It waits for the tensors, reduces any Partials, and reads the pieces on the host before it
 // returns. Ranks of one stage whose lists have different norms get kInvalidArgument.
-Future<double> norm(const DTensorList& tensors, const DeviceMesh& mesh,
+Future<double> norm(const DTensorOperandList& tensors, const DeviceMesh& mesh,
                     const NormOptions& options = {},
                     SourceLocation where = SourceLocation::current());
 

@@ -119,7 +119,7 @@ struct StridedShard : Placement {
       : Placement(Kind::kStridedShard, dim, split_factor, ReduceOp::kSum) {}
 };
 
-// Every coordinate holds a term, and the true value is their reduction.
+// Every coordinate holds a partial value, and the true value is their reduction.
 struct Partial : Placement {
   constexpr explicit Partial(ReduceOp op = ReduceOp::kSum) : Placement(Kind::kPartial, 0, 1, op) {}
 };

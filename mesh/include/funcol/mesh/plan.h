@@ -53,7 +53,7 @@ class RedistributePlan {
   // For a tensor of `dtype`, which travels as `transport` if that is set.
   static absl::StatusOr<RedistributePlan> create(const Layout& from, Placements to, DType dtype,
                                                  std::optional<DType> transport = {});
-  // `source` counts the mesh's places row-major.
+  // `source` is a row-major index into the mesh.
   static absl::StatusOr<RedistributePlan> distribute(const Layout& to, DType dtype, int source = 0);
 
   // There is no move, so that no plan is ever empty.

@@ -43,21 +43,21 @@ auto as_buffer(Range& range) {
 
 // The buffer's elements in pieces of `counts`, for the uneven form of a call. kInvalidArgument
 // unless the counts add up to the buffer's.
-absl::StatusOr<std::vector<Buffer>> split(Buffer buffer, absl::Span<const int64_t> counts);
-absl::StatusOr<std::vector<ConstBuffer>> split(ConstBuffer buffer,
-                                               absl::Span<const int64_t> counts);
+absl::StatusOr<std::vector<Buffer>> split_buffer(Buffer buffer, absl::Span<const int64_t> counts);
+absl::StatusOr<std::vector<ConstBuffer>> split_buffer(ConstBuffer buffer,
+                                                      absl::Span<const int64_t> counts);
 
 class ProcessGroup;
 
 // A buffer for each rank. Pass a vector, an array or a span, which need not outlive the call.
 template <class Piece>
-class BufferList {
+class BasicBufferList {
  public:
   template <class Range>
     requires requires(const Range& range) {
       { *std::begin(range) } -> std::convertible_to<Piece>;
     }
-  BufferList(const Range& buffers) : buffers_(std::begin(buffers), std::end(buffers)) {}
+  BasicBufferList(const Range& buffers) : buffers_(std::begin(buffers), std::end(buffers)) {}
 
  private:
   friend class ProcessGroup;
@@ -65,7 +65,7 @@ class BufferList {
   std::vector<ConstBuffer> buffers_;
 };
 
-using InputList = BufferList<ConstBuffer>;
-using OutputList = BufferList<Buffer>;
+using ConstBufferList = BasicBufferList<ConstBuffer>;
+using BufferList = BasicBufferList<Buffer>;
 
 }  // namespace funcol

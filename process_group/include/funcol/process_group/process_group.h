@@ -25,12 +25,12 @@ struct GroupAccess;
 }  // namespace detail
 
 // The fields that every call's options share:
-//   timeout       How long the call may stand still waiting for other ranks; the group's if unset.
+//   timeout       How long the call may wait for ranks with no progress; the group's if unset.
 //   stream        On a GPU, inputs are read after the work already on this stream.
 //   check_first   On a GPU, check that the ranks agree before launching. The host always does.
 //   same_stream   On a GPU, launch on `stream` itself, for a result that it needs at once. That
 //                 costs less, but the call overlaps none of that stream's work. Ranks may differ.
-//   reproducible  Fold terms left to right by group rank. Shared memory always does.
+//   reproducible  Reduce in the order of the group's ranks. Shared memory always does.
 //   native        On a GPU, reduce with NCCL's arithmetic, which may be faster but drops NaN in min
 //                 and max, rounds 16-bit floats at each step, and wraps the sum in an integer avg.
 //                 `reproducible` overrides it. Ranks must agree on both, also on the host.
@@ -117,7 +117,7 @@ class ProcessGroup {
   ProcessGroup& operator=(const ProcessGroup&) = default;
   ~ProcessGroup() = default;
 
-  // This rank's place in the group, from 0, and the number of members.
+  // This rank's index in the group, from 0, and the number of members.
   int rank() const;
   int size() const;
   // Each member's rank in the world, in group order. Error messages name ranks of the world.
@@ -195,20 +195,20 @@ class ProcessGroup {
   Work barrier(const BufferOptions& options = {},
                SourceLocation where = SourceLocation::current()) const;
 
-  // The list forms have a buffer for each rank, in any place and of any length; `split` makes such
-  // a list of one buffer. A list that the call ignores may be an empty vector. This rank's own
-  // piece may be in place, except in all_to_all. A list form matches only a list form, or an
-  // all_to_all with counts.
-  Work reduce_scatter(InputList inputs, Buffer output, ReduceOp op,
+  // The list forms have a buffer for each rank, at any address and of any length; `split_buffer`
+  // makes such a list of one buffer. A list that the call ignores may be an empty vector. This
+  // rank's own piece may be in place, except in all_to_all. A list form matches only a list form,
+  // or an all_to_all with counts.
+  Work reduce_scatter(ConstBufferList inputs, Buffer output, ReduceOp op,
                       const BufferReduceOptions& options = {},
                       SourceLocation where = SourceLocation::current()) const;
-  Work all_gather(ConstBuffer input, OutputList outputs, const BufferOptions& options = {},
+  Work all_gather(ConstBuffer input, BufferList outputs, const BufferOptions& options = {},
                   SourceLocation where = SourceLocation::current()) const;
-  Work gather(ConstBuffer input, OutputList outputs, int root, const BufferOptions& options = {},
+  Work gather(ConstBuffer input, BufferList outputs, int root, const BufferOptions& options = {},
               SourceLocation where = SourceLocation::current()) const;
-  Work scatter(InputList inputs, Buffer output, int root, const BufferOptions& options = {},
+  Work scatter(ConstBufferList inputs, Buffer output, int root, const BufferOptions& options = {},
                SourceLocation where = SourceLocation::current()) const;
-  Work all_to_all(InputList inputs, OutputList outputs, const BufferOptions& options = {},
+  Work all_to_all(ConstBufferList inputs, BufferList outputs, const BufferOptions& options = {},
                   SourceLocation where = SourceLocation::current()) const;
 
   // Messages involve only their two ranks. A send finishes only once its recv has been called. The

@@ -2,7 +2,8 @@
 
 namespace funcol {
 
-// The place of a call, for error messages. Leave it defaulted, or pass on your own caller's.
+// The file and line of a call, for error messages. Leave it defaulted, or pass on your own
+// caller's.
 class SourceLocation {
  public:
   // `file` must live as long as the process, as a string literal does.

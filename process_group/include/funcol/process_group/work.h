@@ -32,7 +32,8 @@ class [[nodiscard]] Work {
   // As `wait`, but gives up with kDeadlineExceeded after `limit`. The call goes on.
   absl::Status wait_for(absl::Duration limit) const;
   // As `wait_for`, but also gives up, with kCancelled, once `interrupted` returns true. This thread
-  // calls it about every 20 ms while the wait stands still. It may use funcol, but must not throw.
+  // calls it about every 20 ms while the call makes no progress. It may use funcol, but must not
+  // throw.
   absl::Status wait_for(absl::Duration limit, absl::FunctionRef<bool()> interrupted) const;
   // Makes the result usable by later work on `stream`. On a GPU it blocks only until the call is
   // enqueued; `wait` gives any error that comes later. For host memory this is `wait`.
