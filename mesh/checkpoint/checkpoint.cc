@@ -162,7 +162,7 @@ absl::StatusOr<DTensor> Checkpoint::load(std::string_view name, const DeviceMesh
   // A Partial is read as a replica, which `redistribute` then divides.
   std::vector<Placement> stored(placements.begin(), placements.end());
   std::ranges::replace_if(stored, &Placement::is_partial, Placement());
-  const absl::StatusOr<Tensor> saved = meta(name);
+  const absl::StatusOr<Tensor> saved = meta_tensor(name);
   absl::StatusOr<DTensor> tensor =
       saved.ok() ? state_->read(std::string(name), *saved, mesh, stored, options) : saved.status();
   if (saved.ok() && !tensor.ok()) {
