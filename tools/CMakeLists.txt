@@ -25,6 +25,23 @@ set_target_properties(funcol_command PROPERTIES OUTPUT_NAME funcol)
 target_compile_definitions(funcol_command PRIVATE FUNCOL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(funcol_command PRIVATE funcol_tools)
 
+# Called by the name of one of nccl-tests' programs, the command acts as that program. The links are
+# installed outside bin/, where they would hide the real programs.
+file(RELATIVE_PATH installed_command ${CMAKE_INSTALL_FULL_LIBEXECDIR}/funcol
+     ${CMAKE_INSTALL_FULL_BINDIR}/funcol)
+set(links_to_install ${CMAKE_CURRENT_BINARY_DIR}/links_to_install)
+file(MAKE_DIRECTORY ${links_to_install})
+foreach(name all_reduce all_gather reduce_scatter alltoall sendrecv broadcast reduce gather scatter)
+  add_custom_command(
+    TARGET funcol_command POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:funcol_command>
+            $<TARGET_FILE_DIR:funcol_command>/${name}_perf)
+  file(CREATE_LINK ${installed_command} ${links_to_install}/${name}_perf SYMBOLIC)
+endforeach()
+if(FUNCOL_INSTALL)
+  install(DIRECTORY ${links_to_install}/ DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/funcol)
+endif()
+
 # These are mostly parsing and reports, which -O3 takes two thirds longer to compile. The library and
 # the serial reference keep the build's own level.
 foreach(target funcol_tools funcol_command)

@@ -1,6 +1,7 @@
 funcol_add_test(
   bench_test USES_COMMAND
-  SOURCES bench_command_test.cc checkpoints_test.cc harness_test.cc layouts_test.cc sweep_test.cc
+  SOURCES bench_command_test.cc checkpoints_test.cc harness_test.cc layouts_test.cc
+          nccl_tests_test.cc sweep_test.cc
   LIBRARIES funcol_tools)
 
 funcol_add_test(
@@ -20,7 +21,7 @@ if(FUNCOL_HAS_NCCL)
 
   funcol_add_test(
     bench_simulator_test USES_COMMAND
-    SOURCES simulator_test.cc
+    SOURCES nccl_tests_simulator_test.cc simulator_test.cc
     LIBRARIES funcol_tools)
   funcol_use_simulator(bench_simulator_test)
   target_compile_definitions(bench_simulator_test

@@ -6,6 +6,10 @@ target_sources(
           layouts.cc
           lists.cc
           meshes.cc
+          nccl_tests/command.cc
+          nccl_tests/flags.cc
+          nccl_tests/header.cc
+          nccl_tests/ranks.cc
           planning.cc
           report.cc
           sweep.cc
@@ -14,7 +18,7 @@ target_sources(
           values.cc)
 
 if(FUNCOL_HAS_NCCL)
-  target_sources(funcol_tools PRIVATE direct_nccl.cc kernels.cc)
+  target_sources(funcol_tools PRIVATE cuda_graph.cc direct_nccl.cc kernels.cc)
 else()
   target_sources(funcol_tools PRIVATE no_nccl.cc)
 endif()

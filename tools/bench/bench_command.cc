@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <atomic>
@@ -7,9 +5,9 @@
 #include <memory>
 #include <set>
 
-#include "base/cgroup.h"
 #include "base/status.h"
 #include "bench/modes.h"
+#include "bench/nccl_tests/flags.h"
 #include "bench/sweep_flags.h"
 #include "common/command.h"
 #include "funcol/process_group/init.h"
@@ -67,8 +65,9 @@ constexpr char kFooter[] = R"(Examples:
   funcol bench --checkpoints -b 2560M --folder /scratch
   funcol run -n 8 -- funcol bench reduce_scatter -b 1K -e 1K -o all
 
-The flags and columns are those of nccl-tests, except that -n is the number of ranks, as in the
-other commands; its iterations are --iters. Under a launcher, bench joins that launcher's job.
+Here -n is the number of ranks, as in the other commands, and --iters the number of iterations. For
+a command line of nccl-tests, use `funcol all_reduce_perf` and the like. Under a launcher, bench
+joins that launcher's job.
 
 Exit status: 0 good, 1 a wrong value or a failed call, 2 bad usage.)";
 
@@ -97,15 +96,6 @@ absl::Status check_repeats(const Arguments& arguments) {
   if (repeats.checks < 0) return invalid("-c must not be negative");
   if (!arguments.inject.empty() && repeats.checks == 0) return invalid("--inject needs a check");
   return absl::OkStatus();
-}
-
-// Ranks that are sure to exhaust the host should not leave the kernel to choose what to kill.
-absl::Status check_memory(int buffers, int64_t bytes) {
-  const int64_t host = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  const int64_t memory = std::min<int64_t>(host, detail::cgroup_memory().limit.value_or(host));
-  if (bytes <= memory / buffers) return absl::OkStatus();
-  return invalid(buffers, " buffers of ", bytes, " bytes do not fit in this ",
-                 memory < host ? "cgroup's " : "host's ", memory, " bytes of memory");
 }
 
 // Checks the flags that choose the sizes, and gives the bytes in a rank's largest buffer.
@@ -177,17 +167,9 @@ absl::StatusOr<Report> measure(const Arguments& arguments, const ProcessGroup* w
   return run_sweep(harness, points, world->rank() == 0 && !arguments.json ? &std::cout : nullptr);
 }
 
-// Rank 0 prints the report. Wrong values give kDataLoss on every rank.
 absl::Status measure_and_print(const Arguments& arguments, const ProcessGroup* world) {
   FUNCOL_ASSIGN_OR_RETURN(const Report report, measure(arguments, world));
-  if (world == nullptr || world->rank() == 0) {
-    std::cout << (arguments.json ? report.json.text() + '\n' : report.text) << std::flush;
-    if (!std::cout) return absl::UnavailableError("cannot write the results");
-  }
-  // A launcher may end the job as soon as any rank exits with a failure.
-  if (world != nullptr) FUNCOL_RETURN_IF_ERROR(world->barrier().wait());
-  if (report.wrong == 0) return absl::OkStatus();
-  return absl::DataLossError(detail::text("wrong values: ", report.wrong));
+  return print_report(report, arguments.json, world);
 }
 
 int run_as_threads(const Arguments& arguments) {
@@ -206,8 +188,10 @@ int join_job(Arguments arguments, bool ranks_given) {
   const absl::StatusOr<ProcessGroup> world = init({.backend = arguments.backend});
   if (!world.ok()) return complain_of_start(world.status());
   if (ranks_given && arguments.ranks != world->size()) {
-    return complain_of_start(
-        invalid("-n is ", arguments.ranks, ", but the launcher started ", world->size(), " ranks"));
+    return complain_of_start(invalid("-n is ", arguments.ranks, ", but the launcher started ",
+                                     world->size(),
+                                     " ranks; for iterations, use --iters or `funcol ",
+                                     nccl_tests::program_for(arguments.sweep.collective), '`'));
   }
   arguments.ranks = world->size();
   const absl::StatusOr<int64_t> size = largest_size(arguments);
@@ -219,6 +203,11 @@ int join_job(Arguments arguments, bool ranks_given) {
 }
 
 int run(Arguments arguments, const CLI::App& parser) {
+  if (const absl::Status status =
+          nccl_tests::refuse_hidden_flags(parser, arguments.sweep.collective);
+      !status.ok()) {
+    return complain_of_start(status);
+  }
   arguments.repeats.corrupt = !arguments.inject.empty();
   for (const SizedMode& mode : kSizedModes) {
     if (parser.count(mode.flag) > 0) arguments.mode = &mode;
@@ -261,13 +250,7 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   parser.option_defaults()->always_capture_default();
   parser.add_option("COLLECTIVE,--collective", sweep.collective, collective_names());
   parser.add_option("-n,--ranks", arguments.ranks, "Number of ranks (not iterations)");
-  parser.add_option("-b,--minbytes", sweep.min_bytes, "Smallest size; K, M, G are binary");
-  parser.add_option("-e,--maxbytes", sweep.max_bytes, "Largest size");
-  parser.add_option("-i,--stepbytes", sweep.step_bytes, "Added from one size to the next");
-  parser.add_option("-f,--stepfactor", sweep.step_factor, "Multiplies sizes, in place of -i");
-  parser.add_option("-d,--datatype", sweep.dtype, "A dtype, such as half or int32, or all");
-  parser.add_option("-o,--op", sweep.op, "sum, avg, prod, min, max, band, bor, bxor or all");
-  parser.add_option("-r,--root", sweep.root, "The root of a rooted collective, or all");
+  add_sweep_flags(parser, sweep);
   parser.add_option("--iters", repeats.iterations, "Timed calls for each size");
   parser.add_option("-w,--warmup_iters", repeats.warmups, "Untimed calls before the timed calls");
   parser.add_option("-c,--check", repeats.checks, "Checked calls after the timed calls");
@@ -301,6 +284,7 @@ void add_options(CLI::App& parser, Arguments& arguments) {
   parser.add_option("--folder", arguments.folder, "Where --checkpoints keeps its files meanwhile")
       ->check(CLI::ExistingDirectory)
       ->needs("--checkpoints");
+  nccl_tests::add_hidden_flags(parser);
 }
 
 }  // namespace

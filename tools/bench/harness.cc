@@ -1,6 +1,7 @@
 #include "bench/harness.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -8,7 +9,9 @@
 #include <limits>
 #include <thread>
 
+#include "base/cgroup.h"
 #include "base/status.h"
+#include "bench/cuda_graph.h"
 #include "funcol/process_group/allocator.h"
 
 namespace funcol::tools::bench {
@@ -50,6 +53,75 @@ absl::StatusOr<BatchTimes> time_batch(const Candidate& candidate, DeviceStream d
   }
   FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.status));
   return times;
+}
+
+// Waits for each call before it makes the next.
+absl::StatusOr<BatchTimes> time_blocking(const Harness& harness, const Candidate& candidate,
+                                         int calls) {
+  using enum Batching::Blocking;
+  const Batching::Blocking blocking = harness.batching.blocking;
+  BatchTimes times = {.start = now_ns()};
+  for (int call = 0; call < calls; ++call) {
+    FUNCOL_RETURN_IF_ERROR(candidate.call());
+    FUNCOL_RETURN_IF_ERROR(synchronize(harness.device_stream));
+    if (blocking == kNoBarrier) continue;
+    const int64_t finished = now_ns();
+    FUNCOL_RETURN_IF_ERROR(meet(harness.world));
+    if (blocking == kUntimedBarrier) times.start += now_ns() - finished;
+  }
+  times.end = times.launched = now_ns();
+  FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.status));
+  return times;
+}
+
+bool uses_graphs(const Harness& harness) {
+  return harness.batching.graph_launches > 0 && !harness.device_stream.device.is_cpu();
+}
+
+// Captures the calls, and times only the launches of their graph.
+absl::StatusOr<BatchTimes> time_graph(const Harness& harness, const Candidate& candidate, int calls,
+                                      int launches) {
+  const auto make_calls = [&]() -> absl::Status {
+    for (int call = 0; call < calls; ++call) FUNCOL_RETURN_IF_ERROR(candidate.call());
+    return absl::OkStatus();
+  };
+  FUNCOL_RETURN_IF_ERROR(synchronize(harness.device_stream));
+  FUNCOL_ASSIGN_OR_RETURN(const std::unique_ptr<CudaGraph> graph,
+                          CudaGraph::capture(harness.device_stream, make_calls));
+  FUNCOL_RETURN_IF_ERROR(meet(harness.world));
+  return time_batch({.call = [&] { return graph->launch(); },
+                     .drain = [&] { return graph->drain(*harness.world); },
+                     .status = candidate.status},
+                    harness.device_stream, launches);
+}
+
+// The timed part of Harness::mean.
+absl::StatusOr<BatchTimes> time_iterations(const Harness& harness, const Candidate& candidate) {
+  const int calls = harness.repeats.iterations;
+  const int launches = std::max(harness.batching.graph_launches, 1);
+  if (uses_graphs(harness)) return time_graph(harness, candidate, calls, launches);
+  FUNCOL_RETURN_IF_ERROR(meet(harness.world));
+  if (harness.batching.blocking != Batching::Blocking::kNone) {
+    return time_blocking(harness, candidate, calls * launches);
+  }
+  return time_batch(candidate, harness.device_stream, calls * launches);
+}
+
+// Gives the seconds for one collective.
+absl::StatusOr<Measurement> average_over_ranks(const Harness& harness, const BatchTimes& times) {
+  using enum Batching::Average;
+  const Batching& batching = harness.batching;
+  const ProcessGroup* const world = harness.world;
+  std::array<int64_t, 2> totals = {times.end - times.start, times.launched - times.start};
+  if (batching.average == kRankZero && world != nullptr && world->rank() != 0) totals = {};
+  ReduceOp op = ReduceOp::kSum;
+  if (batching.average == kMin) op = ReduceOp::kMin;
+  if (batching.average == kMax) op = ReduceOp::kMax;
+  FUNCOL_RETURN_IF_ERROR(combine(world, totals, op));
+  const int ranks = batching.average == kMean && world != nullptr ? world->size() : 1;
+  const double scale = 1e-9 / harness.repeats.iterations / batching.aggregated /
+                       std::max(batching.graph_launches, 1) / ranks;
+  return Measurement{scale * totals[0], scale * totals[1]};
 }
 
 absl::Status await_start(const ProcessGroup* world, Sampling::Start start) {
@@ -97,19 +169,20 @@ absl::StatusOr<double> median_over_ranks(const ProcessGroup* world, const Sampli
 
 absl::StatusOr<Measurement> Harness::mean(const Candidate& candidate) const {
   FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.fill, /*round=*/0));
+  if (batching.connects_first) {
+    FUNCOL_RETURN_IF_ERROR(time_batch(candidate, device_stream, 1).status());
+  }
   // Calls in flight each hold memory and events, so on a GPU only a whole batch fills the caches.
   const int warmup_calls = device_stream.device.is_cpu() ? 1 : repeats.iterations;
   for (int warmup = 0; warmup < repeats.warmups; ++warmup) {
     FUNCOL_RETURN_IF_ERROR(time_batch(candidate, device_stream, warmup_calls).status());
   }
-  FUNCOL_ASSIGN_OR_RETURN(
-      const BatchTimes times,
-      take_sample(*this, candidate, Sampling::Start::kAfterBarrier, repeats.iterations));
-  std::array<int64_t, 2> totals = {times.end - times.start, times.launched - times.start};
-  FUNCOL_RETURN_IF_ERROR(combine(world, totals, ReduceOp::kSum));
-  const double scale = 1e-9 / repeats.iterations / (world != nullptr ? world->size() : 1);
-  FUNCOL_ASSIGN_OR_RETURN(const WrongCount wrong, check(candidate));
-  return Measurement{scale * totals[0], scale * totals[1], wrong};
+  FUNCOL_ASSIGN_OR_RETURN(const BatchTimes times, time_iterations(*this, candidate));
+  // So that no rank's next work takes a core from a rank that is still being timed.
+  FUNCOL_RETURN_IF_ERROR(meet(world));
+  FUNCOL_ASSIGN_OR_RETURN(Measurement measurement, average_over_ranks(*this, times));
+  FUNCOL_ASSIGN_OR_RETURN(measurement.wrong, check(candidate));
+  return measurement;
 }
 
 absl::StatusOr<std::vector<double>> Harness::medians(absl::Span<const Candidate> candidates,
@@ -190,7 +263,16 @@ absl::StatusOr<MemoryUse> Harness::memory(
 
 absl::Status Harness::run_once(const Candidate& candidate, int round) const {
   FUNCOL_RETURN_IF_ERROR(run_if_set(candidate.fill, round));
+  if (uses_graphs(*this)) return time_graph(*this, candidate, /*calls=*/1, /*launches=*/1).status();
   return time_batch(candidate, device_stream, 1).status();
+}
+
+absl::Status check_memory(int64_t buffers, int64_t bytes) {
+  const int64_t host = static_cast<int64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  const int64_t memory = std::min<int64_t>(host, detail::cgroup_memory().limit.value_or(host));
+  if (bytes <= memory / buffers) return absl::OkStatus();
+  return detail::invalid(buffers, " buffers of ", bytes, " bytes do not fit in this ",
+                         memory < host ? "cgroup's " : "host's ", memory, " bytes of memory");
 }
 
 int64_t now_ns() {

@@ -43,6 +43,29 @@ struct Repeats {
   bool corrupt = false;
 };
 
+// How Harness::mean makes its calls and combines the ranks' times. The enumerators have the values
+// of nccl-tests' -z and -a.
+struct Batching {
+  enum class Blocking {
+    kNone,
+    // Each iteration is waited for, and followed by a barrier that is timed.
+    kTimedBarrier,
+    kNoBarrier,
+    kUntimedBarrier,
+  };
+  enum class Average { kRankZero, kMean, kMin, kMax };
+
+  // How many collectives one `Candidate::call` starts. Times are for one collective.
+  int aggregated = 1;
+  Blocking blocking = Blocking::kNone;
+  // If positive, the timed batch is captured as a CUDA graph and launched this often, and the
+  // checks run as graphs too. The host has no graphs, and repeats the batch. Excludes `blocking`.
+  int graph_launches = 0;
+  Average average = Average::kMean;
+  // Whether one untimed call precedes the warm-ups, to connect. A graph needs such a call.
+  bool connects_first = false;
+};
+
 // Wrong elements over all ranks and checks; empty if there were no checks.
 using WrongCount = std::optional<int64_t>;
 
@@ -94,8 +117,9 @@ struct Harness {
   int corrupted_rank = 0;
   // Where a benchmark may make a folder for its files.
   std::string folder = {};
+  Batching batching = {};
 
-  // nccl-tests' method: a mean over the ranks and a batch of calls, and then the checks.
+  // nccl-tests' method: a mean over a batch of calls, combined over the ranks, and then the checks.
   absl::StatusOr<Measurement> mean(const Candidate& candidate) const;
   // The median seconds of one call of each candidate.
   absl::StatusOr<std::vector<double>> medians(absl::Span<const Candidate> candidates,
@@ -109,6 +133,9 @@ struct Harness {
   // Makes the inputs of `round`, calls, and waits.
   absl::Status run_once(const Candidate& candidate, int round) const;
 };
+
+// Ranks that are sure to exhaust the host should not leave the kernel to choose what to kill.
+absl::Status check_memory(int64_t buffers, int64_t bytes);
 
 // On a clock that the ranks of a host share.
 int64_t now_ns();

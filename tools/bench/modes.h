@@ -15,7 +15,7 @@ namespace funcol::tools::bench {
 
 // The default: one collective over a range of sizes, as in nccl-tests. The table's header and lines
 // go to `progress`, unless it is null, as they become ready; the report's text is the rest.
-absl::StatusOr<Report> run_sweep(Harness harness, absl::Span<const SweepPoint> points,
+absl::StatusOr<Report> run_sweep(const Harness& harness, absl::Span<const SweepPoint> points,
                                  std::ostream* progress);
 
 // --layouts: moves between layouts, each beside the bare collective of as many bytes. `bytes`, the

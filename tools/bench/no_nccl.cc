@@ -1,4 +1,5 @@
-// Stands in for direct_nccl.cc and kernels.cc in a build without the NCCL backend.
+// Stands in for cuda_graph.cc, direct_nccl.cc and kernels.cc in a build without NCCL.
+#include "bench/cuda_graph.h"
 #include "bench/direct_nccl.h"
 #include "bench/modes.h"
 #include "bench/sweep_row.h"
@@ -8,6 +9,11 @@ namespace funcol::tools::bench {
 
 absl::StatusOr<std::unique_ptr<DirectNccl>> DirectNccl::connect(const ProcessGroup& /*world*/,
                                                                 DeviceStream /*device_stream*/) {
+  return detail::count_devices().status();
+}
+
+absl::StatusOr<std::unique_ptr<CudaGraph>> CudaGraph::capture(
+    DeviceStream /*device_stream*/, absl::FunctionRef<absl::Status()> /*work*/) {
   return detail::count_devices().status();
 }
 

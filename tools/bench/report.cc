@@ -4,6 +4,9 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <iostream>
+
+#include "base/status.h"
 
 namespace funcol::tools::bench {
 
@@ -13,6 +16,17 @@ void Report::finish_json(const Platform& platform, const Repeats& repeats,
   json.set("device", platform.device).set("warmup_iters", repeats.warmups);
   json.set("iters", repeats.iterations).set("checks", repeats.checks).set("results", results);
   if (repeats.checks > 0) json.set("wrong", wrong);
+}
+
+absl::Status print_report(const Report& report, bool json, const ProcessGroup* world) {
+  if (world == nullptr || world->rank() == 0) {
+    std::cout << (json ? report.json.text() + '\n' : report.text) << std::flush;
+    if (!std::cout) return absl::UnavailableError("cannot write the results");
+  }
+  // A launcher may end the job as soon as any rank exits with a failure.
+  if (world != nullptr) FUNCOL_RETURN_IF_ERROR(world->barrier().wait());
+  if (report.wrong == 0) return absl::OkStatus();
+  return absl::DataLossError(detail::text("wrong values: ", report.wrong));
 }
 
 std::string heading(absl::Span<const Column> columns, const char* margin) {

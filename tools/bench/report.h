@@ -24,6 +24,10 @@ struct Report {
                    const std::vector<Json>& results);
 };
 
+// Every rank calls this, and rank 0 prints. Wrong values give kDataLoss on every rank. `world` is
+// null where there is no job.
+absl::Status print_report(const Report& report, bool json, const ProcessGroup* world);
+
 struct Column {
   const char* name;
   // A negative width aligns to the left.

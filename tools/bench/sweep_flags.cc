@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -104,6 +105,16 @@ absl::StatusOr<std::vector<SweepPoint>> choose_kinds(const SweepFlags& sweep, in
 }
 
 }  // namespace
+
+void add_sweep_flags(CLI::App& parser, SweepFlags& sweep) {
+  parser.add_option("-b,--minbytes", sweep.min_bytes, "Smallest size; K, M, G are binary");
+  parser.add_option("-e,--maxbytes", sweep.max_bytes, "Largest size");
+  parser.add_option("-i,--stepbytes", sweep.step_bytes, "Added from one size to the next");
+  parser.add_option("-f,--stepfactor", sweep.step_factor, "Multiplies sizes, in place of -i");
+  parser.add_option("-d,--datatype", sweep.dtype, "A dtype, such as half or int32, or all");
+  parser.add_option("-o,--op", sweep.op, "sum, avg, prod, min, max, band, bor, bxor or all");
+  parser.add_option("-r,--root", sweep.root, "The root of a rooted collective, or all");
+}
 
 std::string collective_names() {
   std::string names;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bench/sweep_point.h"
+#include "common/command.h"
 
 namespace funcol::tools::bench {
 
@@ -25,6 +26,9 @@ struct SweepFlags {
   std::string root = "0";
   bool native = false;
 };
+
+// Adds -b, -e, -i, -f, -d, -o and -r.
+void add_sweep_flags(CLI::App& parser, SweepFlags& sweep);
 
 // "all_reduce, all_gather, ...".
 std::string collective_names();

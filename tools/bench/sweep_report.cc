@@ -1,3 +1,5 @@
+#include <absl/time/clock.h>
+
 #include <iomanip>
 
 #include "base/status.h"
@@ -26,6 +28,15 @@ constexpr Column kBaselineColumns[] = {{"size", 11},  {"type", 9},   {"redop", 7
                                        {"funcol", 9}, {"direct", 9}, {"extra", 8},  {"funcol", 8},
                                        {"direct", 8}, {"ratio", 6},  {"#wrong", 6}, {"kernel", 8},
                                        {"copy", 8},   {"ratio", 6},  {"#wrong", 6}};
+
+std::vector<Column> sweep_columns(SweepStyle style) {
+  std::vector<Column> columns(std::begin(kSweepColumns), std::end(kSweepColumns));
+  for (Column& column : columns) {
+    if (style.cpu_time && std::string_view(column.name) == "time") column.name = "cputime";
+  }
+  if (style.timestamps) columns.push_back({"timestamp", 20});
+  return columns;
+}
 
 double bus_bandwidth(const SweepPoint& point, const Measurement& measurement) {
   const double remote_share = static_cast<double>(point.ranks - 1) / point.ranks;
@@ -124,40 +135,55 @@ std::string sweep_header(const SweepPoint& first, const Platform& platform,
   return text("# funcol bench: ", traits_of(first.collective).bench_name, "  ranks: ", first.ranks,
               "  backend: ", platform.backend, "  device: ", platform.device,
               "  warmup iters: ", repeats.warmups, "  iters: ", repeats.iterations,
-              "  checks: ", repeats.checks, "\n#\n#", std::setw(76), "out-of-place", std::setw(31),
-              "in-place", '\n', heading(kSweepColumns));
+              "  checks: ", repeats.checks, '\n', sweep_heading());
 }
 
-std::string sweep_line(const SweepRow& row) {
+std::string sweep_heading(SweepStyle style) {
+  return text("#\n#", std::setw(76), "out-of-place", std::setw(31), "in-place", '\n',
+              heading(sweep_columns(style)));
+}
+
+std::string sweep_line(const SweepRow& row, SweepStyle style) {
   Cells cells = point_cells(row.point);
   cells.insert(cells.begin() + 1, text(row.point.count));
   for (const auto& each : {std::optional(row.out_of_place), row.in_place}) {
     if (!each) continue;
-    cells.insert(cells.end(),
-                 {decimal(each->seconds * 1e6), decimal(bandwidth(row.point.bytes(), *each)),
-                  decimal(bus_bandwidth(row.point, *each)), wrong_cell(each->wrong)});
+    cells.insert(cells.end(), {decimal((style.cpu_time ? each->host_seconds : each->seconds) * 1e6),
+                               decimal(bandwidth(row.point.bytes(), *each)),
+                               decimal(bus_bandwidth(row.point, *each)), wrong_cell(each->wrong)});
   }
-  return table_line(kSweepColumns, cells);
+  cells.resize(std::size(kSweepColumns), "N/A");
+  if (style.timestamps) {
+    cells.push_back(absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::Now(), absl::LocalTimeZone()));
+  }
+  return table_line(sweep_columns(style), cells);
+}
+
+double mean_bus_bandwidth(absl::Span<const SweepRow> rows) {
+  double sum = 0;
+  int count = 0;
+  for (const SweepRow& row : rows) {
+    for (const auto& each : {std::optional(row.out_of_place), row.in_place}) {
+      if (!each) continue;
+      sum += bus_bandwidth(row.point, *each);
+      ++count;
+    }
+  }
+  return quotient(sum, count);
 }
 
 Report sweep_report(absl::Span<const SweepRow> rows, const Platform& platform,
                     const Harness& harness) {
   Report report;
   std::vector<Json> results;
-  double bandwidth_sum = 0;
-  int bandwidth_count = 0;
   for (const SweepRow& row : rows) {
     results.push_back(row_json(row));
-    for (const auto& each : {std::optional(row.out_of_place), row.in_place}) {
-      if (!each) continue;
-      report.wrong += each->wrong.value_or(0);
-      bandwidth_sum += bus_bandwidth(row.point, *each);
-      ++bandwidth_count;
-    }
+    report.wrong += row.out_of_place.wrong.value_or(0);
+    if (row.in_place) report.wrong += row.in_place->wrong.value_or(0);
     if (row.direct) report.wrong += row.direct->wrong.value_or(0);
     if (row.packing) report.wrong += row.packing->wrong().value_or(0);
   }
-  const double mean_bandwidth = bandwidth_sum / bandwidth_count;
+  const double mean_bandwidth = mean_bus_bandwidth(rows);
   const bool checked = harness.repeats.checks > 0;
   report.text = text(harness.device_stream.device.is_cpu() ? "" : baseline_table(rows),
                      "# Out of bounds values : ",

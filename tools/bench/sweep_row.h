@@ -37,8 +37,29 @@ struct SweepRow {
   std::optional<KernelTimes> packing = {};
 };
 
+// What `SweepRow::in_place` holds for a collective whose buffers may not overlap.
+enum class WithoutInPlace { kSkip, kTimeTwoBuffers };
+
+// Every rank calls this. The row has no baselines.
+absl::StatusOr<SweepRow> measure_point(Harness harness, const SweepPoint& point,
+                                       WithoutInPlace without_in_place);
+
+// The call that runs several of `collective` as one, if funcol has such a call.
+std::optional<Collective> coalesced_form(Collective collective);
+
+// nccl-tests' -C and -S.
+struct SweepStyle {
+  // Shows Measurement::host_seconds as the time.
+  bool cpu_time = false;
+  bool timestamps = false;
+};
+
+// A line that describes the run, and then sweep_heading.
 std::string sweep_header(const SweepPoint& first, const Platform& platform, const Repeats& repeats);
-std::string sweep_line(const SweepRow& row);
+std::string sweep_heading(SweepStyle style = {});
+std::string sweep_line(const SweepRow& row, SweepStyle style = {});
+// Over the rows' out-of-place and in-place figures.
+double mean_bus_bandwidth(absl::Span<const SweepRow> rows);
 Report sweep_report(absl::Span<const SweepRow> rows, const Platform& platform,
                     const Harness& harness);
 
