@@ -20,6 +20,8 @@ funcol_add_layer(
           redistribute_list.cc
           router.cc)
 target_include_directories(funcol_mesh_layer PUBLIC . include)
+# Norms and the costs of plans must round alike on processors with and without a fused multiply-add.
+target_compile_options(funcol_mesh_layer PRIVATE -fno-fast-math -ffp-contract=off)
 funcol_add_public_headers(funcol)
 
 add_subdirectory(checkpoint)

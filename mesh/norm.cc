@@ -14,6 +14,7 @@
 #include "access.h"
 #include "base/checks.h"
 #include "base/hash.h"
+#include "base/standard_arithmetic.h"
 #include "base/status.h"
 #include "funcol/collectives.h"
 #include "host_chunks.h"
@@ -168,6 +169,7 @@ absl::StatusOr<std::vector<NormReport>> own_reports(absl::Span<const DTensor> te
     if (!counts_here(tensor) || is_dry_run(parent)) continue;
     NormTerm term(options.order, report.term);
     FUNCOL_RETURN_IF_ERROR(read_in_chunks(tensor.to_local(), DType::kFloat64, [&](auto chunk) {
+      const StandardArithmetic arithmetic;
       term.add_elements(
           {reinterpret_cast<const double*>(chunk.data()), chunk.size() / sizeof(double)});
     }));
@@ -217,6 +219,7 @@ bool nearly_equal(double left, double right) {
 
 // The first rank of each stage speaks for the stage, whose other ranks must have the same norm.
 absl::StatusOr<double> norm_of_reports(absl::Span<const NormReport> reports, double order) {
+  const StandardArithmetic arithmetic;
   FUNCOL_ASSIGN_OR_RETURN(const auto terms, terms_by_mesh(reports, order));
   // By stage, that rank and its list's norm.
   std::map<int64_t, std::pair<int64_t, double>> stages;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/standard_arithmetic.h"
+
 namespace funcol::detail {
 namespace {
 
@@ -72,6 +74,8 @@ double elements_moved(const Leg& leg, const Geometry& geometry) {
 // The cheapest plan that begins with one of `choices` and then moves to `to`. Of plans with equal
 // costs, the first wins.
 Legs cheapest_plan(const Legs& choices, const LayoutState& to, int64_t element_bytes) {
+  // Every rank must choose the same plan.
+  const StandardArithmetic arithmetic;
   Legs best;
   double least_cost = 0;
   for (const Leg& first : choices) {

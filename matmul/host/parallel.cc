@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fork.h"
-#include "kernels/standard_arithmetic.h"
+#include "base/standard_arithmetic.h"
 
 // omp.h belongs to one compiler, and clang-tidy cannot read another's.
 extern "C" int omp_get_max_threads();
@@ -28,7 +28,7 @@ void parallel_for(int64_t count, int64_t weight,
   const int64_t parts = std::clamp<int64_t>(count * weight / kLeastForThread, 1, thread_count());
   const int64_t each = round_up<int64_t>(divide_up(count, parts), 32);
   const auto run_part = [&](int64_t part) {
-    [[maybe_unused]] const StandardArithmetic arithmetic;
+    const StandardArithmetic arithmetic;
     if (part * each < count) body(part * each, std::min(count, (part + 1) * each));
   };
   if (parts == 1) return run_part(0);

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/standard_arithmetic.h"
 #include "host/host.h"
 #include "host/loops.h"
 #include "host/parallel.h"
-#include "kernels/standard_arithmetic.h"
 
 namespace funcol::detail::host {
 namespace {
@@ -33,7 +33,7 @@ void run(const FindLargest& pass) {
 }
 
 void run(const Encode& pass) {
-  [[maybe_unused]] const StandardArithmetic arithmetic;
+  const StandardArithmetic arithmetic;
   const float scale = tensor_scale(*pass.largest, pass.format);
   *pass.scale = {1 / scale, scale};
   parallel_for(pass.count, 1, [&](int64_t begin, int64_t end) {

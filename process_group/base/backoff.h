@@ -42,7 +42,8 @@ class Backoff {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("yield");
+    // `yield` takes no time on a core with one thread, and `isb` about as long as x86's `pause`.
+    asm volatile("isb");
 #endif
   }
 

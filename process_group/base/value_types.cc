@@ -1,9 +1,11 @@
 // Defines what the public headers declare for Device, DType and ReduceOp.
+#include <cmath>
 #include <ostream>
 
 #include "base/checks.h"
 #include "base/dtype_dispatch.h"
 #include "base/half.h"
+#include "base/standard_arithmetic.h"
 #include "base/status.h"
 #include "funcol/process_group/device.h"
 #include "funcol/process_group/reduce_op.h"
@@ -52,7 +54,15 @@ absl::StatusOr<DType> parse_dtype(std::string_view name) {
 
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }
 
-Float16 Float16::from(float value) { return {detail::narrow_float16(value)}; }
+Float16 Float16::from(float value) {
+  // Only a subnormal result is rounded by the processor, and so depends on the thread's mode.
+  if (std::abs(value) >= 0x1p-14F || value == 0) return {detail::narrow_float16(value)};
+  const detail::StandardArithmetic arithmetic;
+  // Volatile, so that the compiler keeps the rounding between the two changes of mode.
+  const volatile float operand = value;
+  const volatile uint16_t rounded = detail::narrow_float16(operand);
+  return {rounded};
+}
 Float16::operator float() const { return detail::widen_float16(bits); }
 
 BFloat16 BFloat16::from(float value) { return {detail::narrow_bfloat16(value)}; }

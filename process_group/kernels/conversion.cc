@@ -1,8 +1,8 @@
 #include "kernels/conversion.h"
 
+#include "base/standard_arithmetic.h"
 #include "kernels/conversion_rules.h"
 #include "kernels/fold.h"
-#include "kernels/standard_arithmetic.h"
 
 namespace funcol::detail {
 namespace {
@@ -36,7 +36,7 @@ FUNCOL_AVX2 void convert_run_avx2(Conversion conversion, const std::byte* in, st
 }  // namespace
 
 void convert(const Conversion& conversion, const std::byte* in, std::byte* out, int64_t count) {
-  [[maybe_unused]] const StandardArithmetic arithmetic;
+  const StandardArithmetic arithmetic;
   const bool avx2 = best_instruction_set() == InstructionSet::kAvx2;
   (avx2 ? convert_run_avx2 : convert_run)(conversion, in, out, count);
 }

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "base/standard_arithmetic.h"
 #include "kernels/fold_rules.h"
-#include "kernels/standard_arithmetic.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -199,7 +199,7 @@ InstructionSet best_instruction_set() {
 
 void fold(DType dtype, ReduceOp op, Terms terms, std::byte* out, int64_t bytes,
           [[maybe_unused]] InstructionSet instructions) {
-  [[maybe_unused]] const StandardArithmetic arithmetic;
+  const StandardArithmetic arithmetic;
   visit_fold_rule(folded_dtype(dtype, op), op, [&]<class Format, ReduceOp kOp>(Format, OpTag<kOp>) {
 #if defined(__x86_64__)
     if (instructions == InstructionSet::kAvx2) return fold_avx2<Format, kOp>(terms, out, bytes);

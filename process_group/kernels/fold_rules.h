@@ -79,12 +79,26 @@ inline constexpr bool kIsRealElement = is_floating_point(kDTypeOf<T>) && !is_flo
 template <class T>
 inline constexpr bool kIsComplexElement = is_complex(kDTypeOf<T>);
 
+// A product that is rounded before its use. Where the target has such an instruction, GCC's
+// vectoriser fuses a complex product's multiplications and additions, despite -ffp-contract=off.
+template <class Real>
+FUNCOL_ANY_DEVICE Real unfused_product(Real left, Real right) {
+#if !defined(__clang__) && !defined(__CUDA_ARCH__) &&                                    \
+    (defined(__ARM_FEATURE_COMPLEX) || defined(__ARM_FEATURE_SVE) || defined(__FMA__) || \
+     defined(__AVX512F__))
+  const volatile Real product = left * right;
+  return product;
+#else
+  return left * right;
+#endif
+}
+
 // The textbook product, which does not recover infinities from NaN as std::complex's may.
 template <ReduceOp kOp, class Real>
 FUNCOL_ANY_DEVICE Complex<Real> combine(Complex<Real> left, Complex<Real> right) {
   static_assert(kOp == ReduceOp::kProduct, "other ops take the two parts as floats");
-  return {left.real * right.real - left.imag * right.imag,
-          left.real * right.imag + left.imag * right.real};
+  return {unfused_product(left.real, right.real) - unfused_product(left.imag, right.imag),
+          unfused_product(left.real, right.imag) + unfused_product(left.imag, right.real)};
 }
 
 template <ReduceOp kOp, class T>

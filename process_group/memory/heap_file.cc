@@ -21,6 +21,8 @@
 namespace funcol::detail {
 namespace {
 
+// Beside pages of 4 KiB. With larger pages, a huge page has 32 MiB or more, which is too much to
+// take for one block; requests for a range of this size then do nothing.
 constexpr uint64_t kHugePage = 2 << 20;
 // MADV_COLLAPSE. Most systems give shared memory no huge pages by default, but since Linux 6.1 this
 // request makes a huge page from a range in which some page is present.

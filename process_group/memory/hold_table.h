@@ -31,6 +31,7 @@ struct HoldRecord {
 // survivors can drop the holds after the process dies. Not thread-safe.
 class HoldTable {
  public:
+  // A multiple of every page size, so that the blocks after a chunk begin on a page.
   static constexpr uint64_t kChunkBytes = 64 << 10;
 
   // Visits the filled records in any process's heap. Returns false if a chunk cannot be mapped.

@@ -174,7 +174,8 @@ absl::Status SharedHeap::open_file() {
 absl::Status SharedHeap::check_available(uint64_t bytes) {
   constexpr uint64_t kCheckedEvery = 4 << 20;
   constexpr int64_t kLargestReserve = 256 << 20;
-  unchecked_bytes_ += bytes;
+  // The smallest block takes a page, which may have 64 KiB.
+  unchecked_bytes_ += std::max(bytes, page_bytes());
   if (unchecked_bytes_ < kCheckedEvery) return absl::OkStatus();
   const uint64_t reserve = std::min(stats_.bytes_in_use / 8, kLargestReserve);
   uint64_t available = available_memory();

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cfenv>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -8,9 +7,12 @@
 #include <vector>
 
 #include "base/dtype_dispatch.h"
+#include "base/hash.h"
+#include "kernels/conversion.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
 #include "support/catch.h"
+#include "support/float_modes.h"
 #include "support/random_layout.h"
 
 namespace funcol::detail {
@@ -78,20 +80,81 @@ TEST_CASE("a fold's bits depend on neither the instruction set nor the position"
   }
 }
 
-#if defined(__x86_64__)
-TEST_CASE("a fold ignores the thread's rounding mode, and leaves it as it was") {
-  const float terms[] = {1, 0x1p-30F};
-  float sum = 0;
-  const auto* first = reinterpret_cast<const std::byte*>(terms);
-  std::fesetround(FE_UPWARD);
-  fold(DType::kFloat32, ReduceOp::kSum, {first, first + 4}, reinterpret_cast<std::byte*>(&sum), 4);
-  const volatile float one = terms[0];
-  const volatile float afterwards = one + terms[1];
-  std::fesetround(FE_TONEAREST);
-  CHECK(sum == 1);
-  CHECK(afterwards > 1);
+constexpr DType kRealDTypes[] = {DType::kFloat16, DType::kBFloat16, DType::kFloat32,
+                                 DType::kFloat64};
+constexpr int64_t kDigestBytes = 16 * 1031;
+
+// Random bits, after infinities of both signs in each format, whose sum is the processor's own NaN.
+Bytes float_terms(int seed) {
+  std::mt19937 random(seed);
+  Bytes bytes(kDigestBytes);
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random() & 0xff);
+  const uint64_t sign = static_cast<uint64_t>(seed % 2) << 63;
+  const uint64_t infinities[] = {sign | 0x7c00ULL << 48, sign | 0x7f80ULL << 48,
+                                 sign | 0x7ff0ULL << 48};
+  std::memcpy(bytes.data(), infinities, sizeof infinities);
+  return bytes;
 }
-#endif
+
+uint64_t digest_of_folds() {
+  using enum ReduceOp;
+  const Bytes inputs[] = {float_terms(0), float_terms(1), float_terms(2)};
+  const std::vector terms = {inputs[0].data(), inputs[1].data(), inputs[2].data()};
+  Hash digest;
+  const auto add = [&](DType dtype, ReduceOp op) {
+    for (const size_t ranks : {2, 3}) {
+      std::vector<uint64_t> out(kDigestBytes / 8);
+      fold(dtype, op, {terms.data(), ranks}, reinterpret_cast<std::byte*>(out.data()),
+           kDigestBytes);
+      digest.add_all(out);
+    }
+  };
+  for (const DType dtype : kRealDTypes) {
+    for (const ReduceOp op : {kSum, kAvg, kProduct, kMin, kMax}) add(dtype, op);
+  }
+  add(DType::kComplex64, kProduct);
+  add(DType::kComplex128, kProduct);
+  return digest.value();
+}
+
+uint64_t digest_of_conversions() {
+  using enum Conversion::Share;
+  constexpr int64_t kCount = kDigestBytes / 8;
+  const Bytes input = float_terms(3);
+  Hash digest;
+  for (const DType from : kRealDTypes) {
+    for (const DType to : kRealDTypes) {
+      for (const Conversion::Share share : {kWhole, kQuotient, kScaled}) {
+        std::vector<uint64_t> out(kCount);
+        convert({.from = from, .to = to, .share = share, .divisor = 3, .factor = 0.1}, input.data(),
+                reinterpret_cast<std::byte*>(out.data()), kCount);
+        digest.add_all(out);
+      }
+    }
+  }
+  return digest.value();
+}
+
+// Recorded on x86-64. A fused multiply-add, or a processor's own NaN, would change these.
+constexpr uint64_t kFoldsDigest = 0xb383712ce9f4dd58;
+constexpr uint64_t kConversionsDigest = 0x61b0faf999e98fae;
+
+TEST_CASE("folds and conversions give the same bits on every processor") {
+  CHECK(digest_of_folds() == kFoldsDigest);
+  CHECK(digest_of_conversions() == kConversionsDigest);
+}
+
+TEST_CASE("folds and conversions ignore the thread's floating-point mode, and leave it as it was") {
+  for (const test::FloatMode mode : test::unusual_float_modes()) {
+    CAPTURE(mode.name);
+    const test::ScopedFloatMode scope(mode);
+    CHECK(digest_of_folds() == kFoldsDigest);
+    CHECK(digest_of_conversions() == kConversionsDigest);
+    CHECK(Float16::from(0x1.4p-24F).bits == 1);
+    CHECK(Float16::from(-0x1.cp-24F).bits == 0x8002);
+    CHECK(scope.is_still_set());
+  }
+}
 
 TEST_CASE("an average divides by more ranks than its dtype can count") {
   const int8_t term = -1;

@@ -1,12 +1,14 @@
 // The calls that take a list of DTensors: redistribute, unshard and norm.
 #include <absl/time/clock.h>
 
+#include <bit>
 #include <cmath>
 #include <random>
 #include <vector>
 
 #include "sharded.h"
 #include "support/catch.h"
+#include "support/float_modes.h"
 #include "support/random_placements.h"
 #include "support/ranks.h"
 
@@ -191,6 +193,25 @@ TEST_CASE("A norm counts each element once, whatever the placements and meshes",
       }
       // The sums are of whole numbers, and so exact.
       EXPECT(ok(norm(tensors, meshes[0], {.order = order})) == model_norm(wholes, order));
+    }
+  });
+}
+
+TEST_CASE("A norm's bits depend on neither the processor nor the thread's mode", "[host]") {
+  on_ranks(1, [](const ProcessGroup& world) {
+    const DeviceMesh mesh = ok(DeviceMesh::create(world, {{"dp", 1}}));
+    const auto norm_of = [&](const std::vector<double>& values) {
+      const Tensor piece = ok(Tensor::from_values<double>(values, {std::ssize(values)}));
+      return std::bit_cast<uint64_t>(
+          ok(norm({DTensor::from_local(piece, mesh, {Shard(0)})}, mesh)));
+    };
+    for (const FloatMode mode : unusual_float_modes()) {
+      const ScopedFloatMode scope(mode);
+      // A fused multiply-add would give another last bit.
+      EXPECT(norm_of({0.25, 0x1.999999999999ap-4}) ==
+             std::bit_cast<uint64_t>(0x1.13b86ea20ae5dp-2));
+      // The square is subnormal.
+      EXPECT(norm_of({0x1p-530}) == std::bit_cast<uint64_t>(0x1p-530));
     }
   });
 }

@@ -4,10 +4,13 @@
 
 #include <bit>
 #include <cmath>
+#include <tuple>
 
+#include "host/host.h"
 #include "host/loops.h"
 #include "model.h"
 #include "support/catch.h"
+#include "support/float_modes.h"
 
 extern "C" void omp_set_num_threads(int count);
 
@@ -76,6 +79,34 @@ TEST_CASE("Every instruction set encodes and decodes as the scalar rules do", "[
     wrong += !same_float(floats[at], expected);
   }
   CHECK(wrong == 0);
+}
+
+TEST_CASE("Quantising ignores the thread's floating-point mode", "[host]") {
+  // From zero and the subnormals up, with every bit of the fraction in use.
+  std::vector<uint32_t> bits(4096);
+  for (uint32_t at = 0; at < bits.size(); ++at) bits[at] = at * 20011;
+  const auto count = std::ssize(bits);
+  const auto quantize = [&] {
+    std::vector<uint8_t> codes(count + count / kBlockLength * kBlockBytes);
+    std::vector<uint32_t> floats(2 * count);
+    StoredScale scale{};
+    const auto largest = static_cast<int32_t>(bits.back());
+    host::run(Encode{raw(bits), DType::kFloat32, count, &largest, DType::kFloat8E4M3, raw(codes),
+                     &scale});
+    host::run(Decode{raw(codes), DType::kFloat8E4M3, count, raw(floats), DType::kFloat32});
+    host::run(Unscale{reinterpret_cast<float*>(floats.data()), count, 3, {&scale, nullptr}});
+    host::run(EncodeBlocks{raw(bits), DType::kFloat32, count, false, raw(codes) + count});
+    host::run(Decode{raw(codes) + count, kMxfp8Blocks, count, raw(floats) + count * sizeof(float),
+                     DType::kFloat32});
+    return std::tuple(codes, floats, std::bit_cast<uint64_t>(scale));
+  };
+  const auto expected = quantize();
+  for (const FloatMode mode : unusual_float_modes()) {
+    CAPTURE(mode.name);
+    const ScopedFloatMode scope(mode);
+    CHECK((quantize() == expected));
+    CHECK(scope.is_still_set());
+  }
 }
 
 TEST_CASE("Every instruction set multiplies few rows by any format", "[host]") {

@@ -94,7 +94,12 @@ Array multiply_complex(const std::vector<Array>& terms) {
     for (size_t next = 1; next < terms.size(); ++next) {
       std::array<Real, 2> term;
       std::memcpy(&term, &terms[next].bytes[offset], sizeof(term));
-      total = {total[0] * term[0] - total[1] * term[1], total[0] * term[1] + total[1] * term[0]};
+      const auto product = [&](int left, int right) -> Real {
+        // Volatile, since GCC's vectoriser fuses complex products despite -ffp-contract=off.
+        const volatile Real rounded = total[left] * term[right];
+        return rounded;
+      };
+      total = {product(0, 0) - product(1, 1), product(0, 1) + product(1, 0)};
     }
     std::memcpy(&result.bytes[offset], &total, sizeof(total));
   }
