@@ -14,18 +14,12 @@ set(FUNCOL_TORCH_PREFIX "" CACHE PATH "Where libtorch is, to build the test of f
 set(FUNCOL_PYTHON "" CACHE FILEPATH "A Python with torch, to build the backend for; setup.py sets it")
 
 include(GNUInstallDirs)
+include(cmake/Versions.cmake)
+include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Net.cmake)
 include(cmake/Torch.cmake)
-
-find_package(Threads REQUIRED)
-find_package(absl REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(OpenSSL 1.1.1 REQUIRED COMPONENTS Crypto)
-# Only the headers of these two are used, so a program that links funcol needs neither.
-find_package(nlohmann_json 3.9 REQUIRED)
-find_path(FUNCOL_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Most of the time for a file goes to its headers, so each target is one unit, unless
 # CMAKE_UNITY_BUILD is given. File-local names must be unique within a target.

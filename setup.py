@@ -24,18 +24,15 @@ def version() -> str:
 
 
 def cmake(*arguments: str) -> None:
-    # The system's libraries come before those of a conda environment, which CMake finds on PATH
-    # and which the system's compiler may be too old for.
-    prefixes = [os.getenv("CMAKE_PREFIX_PATH"), "/usr/local", "/usr"]
-    environment = os.environ | {"CMAKE_PREFIX_PATH": os.pathsep.join(filter(None, prefixes))}
+    environment = dict(os.environ)
     environment.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
     program = shutil.which("cmake")
     if program is None or subprocess.call([program, *arguments], env=environment) != 0:
         sys.exit(
             "funcol could not be built. It needs CMake, a C++20 compiler, Abseil, spdlog, OpenSSL, "
-            "nlohmann/json and xxHash, and libfabric to cross hosts. On Debian: apt-get install "
-            "g++ cmake libabsl-dev libspdlog-dev libssl-dev nlohmann-json3-dev libxxhash-dev "
-            "libfabric-dev"
+            "nlohmann/json and xxHash, and libfabric to cross hosts. On Debian or Ubuntu: "
+            "apt-get install g++ cmake make libabsl-dev libspdlog-dev libssl-dev "
+            "nlohmann-json3-dev libxxhash-dev libfabric-dev python3-dev"
         )
 
 

@@ -12,7 +12,7 @@ if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
   set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
-set(FUNCOL_PUBLIC_LIBRARIES absl::any_invocable absl::function_ref absl::span absl::status
+set(FUNCOL_PUBLIC_LIBRARIES absl::function_ref absl::span absl::status
                             absl::statusor absl::time)
 set(FUNCOL_PRIVATE_LIBRARIES absl::cord absl::inlined_vector absl::strings spdlog::spdlog Threads::Threads
                              OpenSSL::Crypto ${CMAKE_DL_LIBS})

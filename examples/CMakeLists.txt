@@ -7,7 +7,6 @@ if(NOT TARGET funcol_matmul)
   return()
 endif()
 
-find_package(CLI11 REQUIRED)
 foreach(name experts gpt2 train)
   add_executable(example_${name} ${name}.cc)
   funcol_set_build_options(example_${name})

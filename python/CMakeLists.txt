@@ -6,6 +6,9 @@ execute_process(
 foreach(key python_headers suffix torch_headers torch_libraries version)
   string(JSON ${key} GET "${found}" ${key})
 endforeach()
+if(NOT EXISTS ${python_headers}/Python.h)
+  message(FATAL_ERROR "funcol: ${python_headers}/Python.h was not found. Install python3-dev.")
+endif()
 
 funcol_add_objects(
   funcol_python_objects

@@ -1,5 +1,3 @@
-find_package(Catch2 REQUIRED)
-
 add_library(funcol_test_support STATIC support/catch_main.cc support/clock.cc support/platform.cc
                                        support/subprocess.cc support/temporary_directory.cc)
 funcol_set_build_options(funcol_test_support)

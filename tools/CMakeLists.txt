@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 # The command without its main, so that tests can link the parts. Each folder adds its sources.
 add_library(funcol_tools STATIC)
 funcol_set_build_options(funcol_tools)

@@ -1,18 +1,18 @@
 // For a call whose work takes long and blocks, such as a save: it runs on a thread of its own.
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/status/status.h>
 
 #include <string>
 
 #include "base/call.h"
 #include "funcol/future.h"
+#include "funcol/process_group/detail/unique_function.h"
 #include "funcol/process_group/process_group.h"
 
 namespace funcol::detail {
 
-using BackgroundBody = absl::AnyInvocable<absl::Status(const ProcessGroup& own_group)>;
+using BackgroundBody = UniqueFunction<absl::Status(const ProcessGroup& own_group)>;
 
 // Every rank of `group` calls. `body` runs once all have, and once this rank's earlier calls with
 // the same `subject` have finished. It gets a new group of the same ranks, so its collectives have

@@ -20,8 +20,7 @@ SignalsBlocked::SignalsBlocked() {
 
 SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
-absl::StatusOr<std::thread> start_background_thread(const char* name,
-                                                    absl::AnyInvocable<void()> body) {
+absl::StatusOr<std::thread> start_background_thread(const char* name, UniqueFunction<void()> body) {
   // A new thread's first malloc may open a file.
   reserve_standard_streams();
   const SignalsBlocked inherited_by_thread;

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/status/statusor.h>
 
 #include <csignal>
 #include <thread>
+
+#include "funcol/process_group/detail/unique_function.h"
 
 namespace funcol::detail {
 
@@ -21,7 +22,6 @@ class SignalsBlocked {
 };
 
 // Starts a thread that takes none of the program's signals. `name` has at most 15 characters.
-absl::StatusOr<std::thread> start_background_thread(const char* name,
-                                                    absl::AnyInvocable<void()> body);
+absl::StatusOr<std::thread> start_background_thread(const char* name, UniqueFunction<void()> body);
 
 }  // namespace funcol::detail

@@ -9,6 +9,7 @@
 #include <array>
 #include <utility>
 
+#include "base/hex.h"
 #include "transport/packed_status.h"
 
 namespace funcol::detail {
@@ -56,7 +57,7 @@ void decode_edge(absl::string_view encoded, std::vector<FailureCause::Edge>& cyc
   const std::vector<absl::string_view> parts = absl::StrSplit(encoded, ':');
   FailureCause::Edge edge;
   if (parts.size() == 3 && absl::SimpleAtoi(parts[0], &edge.waiting) &&
-      absl::SimpleAtoi(parts[1], &edge.awaited) && absl::SimpleHexAtoi(parts[2], &edge.call)) {
+      absl::SimpleAtoi(parts[1], &edge.awaited) && parse_hex(parts[2], edge.call)) {
     cycle.push_back(edge);
   }
 }
@@ -78,7 +79,7 @@ FailureCause cause_of(const absl::Status& error) {
     if (const auto* name = std::ranges::find(kKindNames, key); name != kKindNames.end()) {
       cause.kind = static_cast<FailureCause::Kind>(name - kKindNames.begin());
     }
-    if (key == "group" && !absl::SimpleHexAtoi(value, &cause.group)) cause.group = 0;
+    if (key == "group" && !parse_hex(value, cause.group)) cause.group = 0;
     for (const absl::string_view item : absl::StrSplit(value, ',')) {
       if (key == "ranks") decode_run(item, cause.ranks);
       if (key == "waits") decode_edge(item, cause.cycle);

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
-
 #include <mutex>
 #include <vector>
 
 #include "base/fork.h"
+#include "funcol/process_group/detail/unique_function.h"
 
 namespace funcol::detail {
 
@@ -14,7 +13,7 @@ namespace funcol::detail {
 class Sweeper {
  public:
   // Returns true when finished. A task may outlive the world group, so it must own what it reads.
-  using Task = absl::AnyInvocable<bool()>;
+  using Task = UniqueFunction<bool()>;
 
   static Sweeper& instance() { return process_local<Sweeper>(); }
 

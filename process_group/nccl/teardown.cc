@@ -174,7 +174,7 @@ bool Teardowns::abort(CommList comms, std::shared_ptr<LaunchLock> launches) {
   return start(std::move(comms), std::move(body));
 }
 
-bool Teardowns::start(CommList comms, absl::AnyInvocable<void()> body) {
+bool Teardowns::start(CommList comms, UniqueFunction<void()> body) {
   std::packaged_task<void()> task(std::move(body));
   std::future<void> done = task.get_future();
   absl::StatusOr<std::thread> thread = start_background_thread("funcol-teardown", std::move(task));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/time/time.h>
 
 #include <atomic>
@@ -11,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "funcol/process_group/detail/unique_function.h"
 #include "nccl/comm.h"
 #include "nccl/gpu.h"
 #include "nccl/host_barrier.h"
@@ -50,7 +50,7 @@ class Teardowns {
     std::thread thread;
   };
 
-  bool start(std::vector<std::shared_ptr<Comm>> comms, absl::AnyInvocable<void()> body);
+  bool start(std::vector<std::shared_ptr<Comm>> comms, UniqueFunction<void()> body);
 
   const NcclApi& nccl_;
   Gpu& gpu_;

@@ -26,6 +26,8 @@ namespace funcol::detail::net {
 namespace {
 
 constexpr char kLibraryName[] = "libfabric.so.1";
+// Empty, unless the build took a libfabric from outside the system's folders.
+constexpr char kBuiltWith[] = FUNCOL_LIBFABRIC_LIBRARY;
 constexpr uint32_t kOldestVersion = FI_VERSION(1, 17);
 // As many as loading the library and its providers has open at one time, with some to spare.
 constexpr int kDescriptorsToLoad = 4;
@@ -95,7 +97,8 @@ absl::StatusOr<Exports> open_library() {
   const SignalsBlocked until_the_handlers_are_back;
   const SignalHandlersKept handlers;
   const PsmHandlersDisabled psm;
-  void* library = dlopen(kLibraryName, RTLD_NOW | RTLD_LOCAL);
+  const char* path = access(kBuiltWith, F_OK) == 0 ? kBuiltWith : kLibraryName;
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     return absl::FailedPreconditionError(
         text("a job on several hosts needs libfabric (Debian's package libfabric1): ", dlerror()));
@@ -110,7 +113,7 @@ absl::StatusOr<Exports> open_library() {
       !find(found.fabric, "fi_fabric") || !find(found.strerror, "fi_strerror") ||
       found.version() < kOldestVersion) {
     return absl::FailedPreconditionError(
-        text("a job on several hosts needs libfabric 1.17 or later, and this host's ", kLibraryName,
+        text("a job on several hosts needs libfabric 1.17 or later, and this host's ", path,
              " is older"));
   }
   // The first search starts the providers, which may install handlers too.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/status/status.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "funcol/process_group/detail/unique_function.h"
 #include "net/topology.h"
 #include "transport/transfer.h"
 
@@ -50,7 +50,7 @@ class Schedule {
     Piece target;
   };
   // Quick work, such as folding one slab.
-  using Compute = absl::AnyInvocable<void()>;
+  using Compute = UniqueFunction<void()>;
   // A transfer among this host's ranks.
   struct Local {
     Transfer* transfer;

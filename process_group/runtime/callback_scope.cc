@@ -41,7 +41,7 @@ CallbackScope::~CallbackScope() {
 
 void CallbackScope::run_inside(Task* task) { tasks_inside.push(task); }
 
-void CallbackScope::run_after(absl::AnyInvocable<void()> task) {
+void CallbackScope::run_after(UniqueFunction<void()> task) {
   tasks_after.push(new Task{std::move(task), nullptr});
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
+#include "funcol/process_group/detail/unique_function.h"
 
 namespace funcol::detail {
 
@@ -19,7 +19,7 @@ class CallbackScope {
   static bool active() { return depth_ > 0; }
 
   struct Task {
-    absl::AnyInvocable<void()> run;
+    UniqueFunction<void()> run;
     // The next Task, or the marker that ends the list.
     void* next;
     // For a Completion's listener; see `on_ready`.
@@ -28,7 +28,7 @@ class CallbackScope {
   // Both need an active scope. `run_inside` takes ownership, and runs tasks in order before the
   // outermost scope ends. `run_after` runs a task once the scope has ended, so the task may block.
   static void run_inside(Task* task);
-  static void run_after(absl::AnyInvocable<void()> task);
+  static void run_after(UniqueFunction<void()> task);
 
  private:
   static inline constinit thread_local int depth_ = 0;

@@ -18,7 +18,7 @@ void Completion::operator delete(void* block, size_t bytes) {
   SmallBlocks::deallocate(block, bytes);
 }
 
-void Completion::on_ready(absl::AnyInvocable<void()> listener, const Completion* dependent) {
+void Completion::on_ready(UniqueFunction<void()> listener, const Completion* dependent) {
   auto* added = new Listener{std::move(listener), listeners_.load(), dependent};
   while (added->next != this) {
     if (listeners_.compare_exchange_weak(added->next, added)) return;

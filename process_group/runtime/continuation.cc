@@ -36,8 +36,8 @@ class Continuation {
  public:
   // A continuation has at most one of these. `on_success` is as the body of `continue_after`.
   struct Body {
-    absl::AnyInvocable<Work()> on_success = nullptr;
-    absl::AnyInvocable<absl::Status(const absl::Status&)> on_outcome = nullptr;
+    UniqueFunction<Work()> on_success = nullptr;
+    UniqueFunction<absl::Status(const absl::Status&)> on_outcome = nullptr;
   };
 
   Continuation(absl::Span<const Work> inputs, Completion* result, Body body)
@@ -133,7 +133,7 @@ Work start_continuation(absl::Span<const Work> inputs, std::unique_ptr<Completio
 }  // namespace
 
 Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
-                    absl::AnyInvocable<Work()> body) {
+                    UniqueFunction<Work()> body) {
   return start_continuation(inputs, std::move(result), {.on_success = std::move(body)});
 }
 
@@ -151,7 +151,7 @@ Work present(const Work& source, std::unique_ptr<Completion> view) {
 
 }  // namespace detail
 
-Work Work::then(absl::AnyInvocable<absl::Status(const absl::Status&)> continuation) const {
+Work Work::then(detail::UniqueFunction<absl::Status(const absl::Status&)> continuation) const {
   return detail::start_continuation({this, 1}, std::make_unique<detail::Completion>(),
                                     {.on_outcome = std::move(continuation)});
 }

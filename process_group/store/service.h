@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
@@ -14,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "funcol/process_group/detail/unique_function.h"
 #include "store/protocol.h"
 #include "store/request_parser.h"
 
@@ -25,7 +25,7 @@ using ClientId = uint64_t;
 class Service {
  public:
   // Queues bytes for a client, which need not be the client whose request is being served.
-  using Send = absl::AnyInvocable<void(ClientId client, std::string_view bytes)>;
+  using Send = UniqueFunction<void(ClientId client, std::string_view bytes)>;
 
   explicit Service(Send send, size_t capacity_bytes = kMaxStoredBytes)
       : send_(std::move(send)), free_bytes_(capacity_bytes) {}

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/time/time.h>
 
 #include <condition_variable>
@@ -8,6 +7,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+
+#include "funcol/process_group/detail/unique_function.h"
 
 namespace funcol::python {
 
@@ -18,8 +19,8 @@ class CallbackThread : public std::enable_shared_from_this<CallbackThread> {
   // Neither function throws.
   struct Task {
     // Comes first, if set. It waits only for funcol, and so is sure to end.
-    absl::AnyInvocable<void()> wait = nullptr;
-    absl::AnyInvocable<void()> run;
+    detail::UniqueFunction<void()> wait = nullptr;
+    detail::UniqueFunction<void()> run;
     // Lets a further thread take this task once an earlier `run` has lasted a second, since that
     // one may be waiting for this one.
     bool may_overtake = false;

@@ -18,7 +18,7 @@ set(DEPENDENCY_PREFIXES [[${CMAKE_PREFIX_PATH}]])
 set(CMAKE_CPACK_COMMAND [[${CMAKE_CPACK_COMMAND}]])
 ")
 
-set(scripts fetch_test layers_test)
+set(scripts fetch_test layers_test versions_test)
 if(FUNCOL_INSTALL AND PROJECT_IS_TOP_LEVEL)
   list(APPEND scripts package_test)
 endif()

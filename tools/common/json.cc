@@ -142,7 +142,8 @@ Field Field::operator[](std::string_view key) const {
 
 std::optional<Field> Field::find(std::string_view key) const {
   expect(value_->is_object(), "an object");
-  const auto member = value_->find(key);
+  // nlohmann/json takes a string_view only since 3.11.
+  const auto member = value_->find(std::string(key));
   if (member == value_->end() || member->is_null()) return std::nullopt;
   return Field({value_, &*member}, (path_.empty() ? "" : path_ + ".").append(key));
 }

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "base/file_descriptor.h"
+#include "base/hex.h"
 #include "base/status.h"
 #include "diagnostics/record_format.h"
 
@@ -68,7 +69,7 @@ std::optional<Header> header_from_name(const std::string& name) {
   Header header;
   const bool fits =
       absl::ConsumePrefix(&world, "funcol-") && absl::ConsumeSuffix(&rank, ".jsonl") &&
-      absl::SimpleHexAtoi(world, &header.world) && absl::SimpleAtoi(rank, &header.rank) &&
+      detail::parse_hex(world, header.world) && absl::SimpleAtoi(rank, &header.rank) &&
       header.rank >= 0 && header.rank < kMaxRecordRanks;
   return fits ? std::optional(header) : std::nullopt;
 }

@@ -2,10 +2,9 @@
 // rank 0, whose first message is a greeting that says how starting went.
 #pragma once
 
-#include <absl/functional/any_invocable.h>
-
 #include <string>
 
+#include "funcol/process_group/detail/unique_function.h"
 #include "workload/job/job.h"
 #include "workload/job/message_socket.h"
 
@@ -19,7 +18,7 @@ struct OwnRanks {
   MessageSocket to_leader;
   // Waits up to `grace` for the ranks to end, and says what went wrong, if anything. Must be called
   // exactly once.
-  absl::AnyInvocable<std::string(absl::Duration grace)> await_end;
+  detail::UniqueFunction<std::string(absl::Duration grace)> await_end;
 };
 
 // The driver outlives these ranks, so it can report any rank's crash and go on with new ranks. The

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
@@ -9,6 +8,7 @@
 
 #include "funcol/process_group/detail/completion.h"
 #include "funcol/process_group/detail/ref.h"
+#include "funcol/process_group/detail/unique_function.h"
 #include "funcol/process_group/device.h"
 
 namespace funcol {
@@ -42,7 +42,7 @@ class [[nodiscard]] Work {
   // Work that ends with what `continuation` returns. That runs once this work has finished, on a
   // GPU too, and is given its outcome, good or bad. It runs now, or else on the thread that
   // finishes the work, and may neither call a collective nor wait. An exception becomes kUnknown.
-  Work then(absl::AnyInvocable<absl::Status(const absl::Status&)> continuation) const;
+  Work then(detail::UniqueFunction<absl::Status(const absl::Status&)> continuation) const;
 
  private:
   friend struct detail::WorkAccess;

@@ -1,7 +1,6 @@
 // Not part of the API.
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
@@ -13,6 +12,7 @@
 #include <utility>
 
 #include "funcol/process_group/detail/ref.h"
+#include "funcol/process_group/detail/unique_function.h"
 
 namespace funcol::detail {
 
@@ -44,7 +44,7 @@ class Completion {
 
   // Runs `listener` on the thread that calls `finish`, or now if that has happened. `dependent`
   // is null, or work that cannot finish before the listener has run.
-  void on_ready(absl::AnyInvocable<void()> listener, const Completion* dependent = nullptr);
+  void on_ready(UniqueFunction<void()> listener, const Completion* dependent = nullptr);
   // Only while the caller keeps this work from finishing.
   void for_each_dependent(absl::FunctionRef<void(const Completion&)> visit) const;
   // Publishes the outcome and gives up the producer's share.

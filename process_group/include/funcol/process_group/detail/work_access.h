@@ -1,7 +1,6 @@
 // Not part of the API.
 #pragma once
 
-#include <absl/functional/any_invocable.h>
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/time/time.h>
@@ -10,6 +9,7 @@
 #include <memory>
 #include <utility>
 
+#include "funcol/process_group/detail/unique_function.h"
 #include "funcol/process_group/work.h"
 
 namespace funcol::detail {
@@ -36,7 +36,7 @@ Work finished_work(absl::Status status, std::unique_ptr<Completion> completion =
 // `body` runs, and `result` gets the outcome and value of the Work that `body` returns. `body` may
 // be null for a `result` that needs nothing more.
 Work continue_after(absl::Span<const Work> inputs, std::unique_ptr<Completion> result,
-                    absl::AnyInvocable<Work()> body);
+                    UniqueFunction<Work()> body);
 
 // Work that ends as `source` does, on a stream too. `view` already has its value, which shares the
 // tensors that `source` fills in. The value may hold groups, so it goes with its last consumer.

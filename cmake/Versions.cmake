@@ -1,0 +1,61 @@
+# The oldest releases that funcol accepts. docs/installing.md lists them too.
+
+set(FUNCOL_OLDEST_g++ 11)
+set(FUNCOL_OLDEST_Clang 16)
+set(FUNCOL_OLDEST_Abseil 20210324)
+set(FUNCOL_OLDEST_spdlog 1.8.1)
+set(FUNCOL_OLDEST_OpenSSL 1.1.1)
+set(FUNCOL_OLDEST_nlohmann/json 3.9.1)
+set(FUNCOL_OLDEST_xxHash 0.8.0)
+set(FUNCOL_OLDEST_CLI11 2.1)
+set(FUNCOL_OLDEST_Catch2 2.13.4)
+set(FUNCOL_OLDEST_libfabric 1.17)
+# Its headers, if a newer library is there to be loaded.
+set(FUNCOL_OLDEST_libfabric-dev 1.11)
+set(FUNCOL_OLDEST_oneDNN 2.0)
+set(FUNCOL_OLDEST_OpenBLAS 0.3.13)
+set(FUNCOL_OLDEST_CUDA 12.3)
+
+# Sets `result` to why the `name` of `version` in `location` will not do, or else to nothing. An empty
+# version passes, since a library that was built between releases may state none.
+function(funcol_version_problem result name location version)
+  set(oldest ${FUNCOL_OLDEST_${name}})
+  if(NOT location)
+    set(problem "${name} ${oldest} or later is needed, and none was found")
+  elseif(NOT version STREQUAL "" AND version VERSION_LESS oldest)
+    set(problem "${name} ${oldest} or later is needed, and ${version} was found (${location})")
+  else()
+    set(problem "")
+  endif()
+  set(${result} "${problem}" PARENT_SCOPE)
+endfunction()
+
+function(funcol_require_version name location version remedy)
+  funcol_version_problem(problem ${name} "${location}" "${version}")
+  if(problem)
+    message(FATAL_ERROR "funcol: ${problem}. ${remedy}")
+  endif()
+endfunction()
+
+# Sets `result` to the numbers that `header` defines the macros after it as, joined by dots.
+function(funcol_header_version result header)
+  set(numbers "")
+  if(EXISTS "${header}")
+    foreach(macro IN LISTS ARGN)
+      file(STRINGS "${header}" line REGEX "^#[ \t]*define[ \t]+${macro}[ \t]" LIMIT_COUNT 1)
+      if(line MATCHES "${macro}[^0-9]+([0-9.]+)")
+        list(APPEND numbers ${CMAKE_MATCH_1})
+      endif()
+    endforeach()
+  endif()
+  list(JOIN numbers . version)
+  set(${result} "${version}" PARENT_SCOPE)
+endfunction()
+
+# Reports that an optional `part` cannot be built. That is an error, unless `option` is AUTO.
+function(funcol_leave_out option part reason)
+  if(NOT ${option} STREQUAL "AUTO")
+    message(FATAL_ERROR "funcol: cannot build ${part}, since ${reason}")
+  endif()
+  message(NOTICE "funcol: building without ${part}, since ${reason}")
+endfunction()
