@@ -1,6 +1,6 @@
 funcol_add_test(
   trace_command_test USES_COMMAND
-  SOURCES command_test.cc jobs_test.cc verdict_test.cc
+  SOURCES command_test.cc jobs_test.cc verdict_test.cc waiting_test.cc
   LIBRARIES funcol_tools)
 funcol_test_judges_times(trace_command_test)
 

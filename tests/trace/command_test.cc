@@ -40,6 +40,33 @@ TEST_CASE("the JSON has the call, the parties and the reason") {
   CHECK(verdict["flaws"].size() == 0);
 }
 
+TEST_CASE("the JSON has the waiting that every rank caused") {
+  MadeJob job = MadeJob::flat(20);
+  for (int64_t start = 0; start < 10 * kSecond; start += kSecond) {
+    for (int rank = 0; rank < 20; ++rank) {
+      job.call(rank, "world", {start + (rank == 7 ? kSecond / 2 : 0), start + kSecond});
+    }
+  }
+  const TemporaryDirectory folder;
+  write_job(job, folder);
+  const Field verdict = verdict_on(folder.path(), "none", {});
+  CHECK(verdict["slow_ranks"].integers() == std::vector{7});
+  CHECK(verdict["collectives_compared"].integer() == 10);
+  CHECK(verdict["messages_compared"].integer() == 0);
+  CHECK(verdict["late"]["last"].integer() == 10);
+  CHECK(verdict["late"]["total_ns"].integer<int64_t>() == 5'000'000'000);
+  REQUIRE(verdict["waiting"].size() == 20);
+  const Field worst = verdict["waiting"].at(0);
+  CHECK(worst["rank"].integer() == 7);
+  CHECK(worst["host"].string() == "node0");
+  CHECK(worst["caused_ns"].integer<int64_t>() == 19 * 5'000'000'000);
+  CHECK(worst["share"].number() == 1);
+  CHECK(worst["calls_held_up"].integer() == 10);
+  CHECK(worst["longest_ns"].integer() == 500'000'000);
+  CHECK(worst["longest_call"]["file"].string() == "train.cc");
+  CHECK(verdict["waiting"].at(19)["waited_ns"].integer<int64_t>() == 5'000'000'000);
+}
+
 TEST_CASE("files read the same however they were saved") {
   const MadeJob job = mismatched_job();
   const TemporaryDirectory folder;

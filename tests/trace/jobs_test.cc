@@ -55,6 +55,17 @@ TEST_CASE("a real slow rank is habitually late") {
   CHECK(late["median_ns"].integer<int64_t>() > 10'000'000);
 }
 
+TEST_CASE("real slow ranks cause most of the waiting") {
+  const auto [fault, slow] = GENERATE(table<std::string, std::vector<int>>(
+      {{"two-late", {3, 2}}, {"pauses", {3}}, {"pipeline", {1}}}));
+  CAPTURE(fault);
+  const tools::Field verdict = verdict_on_job(fault, "none", {});
+  for (size_t place = 0; place < slow.size(); ++place) {
+    CHECK(verdict["waiting"].at(place)["rank"].integer() == slow[place]);
+    CHECK(std::ranges::count(verdict["slow_ranks"].integers(), slow[place]) == 1);
+  }
+}
+
 TEST_CASE("a real cycle on a 2x2 mesh goes through both dims") {
   const std::vector<std::string> groups =
       verdict_on_job("cycle", "cycle", {0, 1, 2, 3})["parties"].list(

@@ -1,5 +1,5 @@
-// A rank of a 2x2 mesh whose job goes wrong in the way named.
-// Usage: traced_job healthy|mismatch|killed|stalled|late|cycle|posted
+// One of four ranks, in a 2x2 mesh or a pipeline, whose job goes wrong in the way named.
+// Usage: traced_job healthy|mismatch|killed|stalled|late|two-late|pauses|cycle|posted|pipeline
 #include <absl/time/clock.h>
 
 #include <csignal>
@@ -18,7 +18,9 @@ absl::Status step(const DeviceMesh& mesh, int rank, std::string_view fault) {
   const bool at_fault = rank == 3;
   if (at_fault && fault == "killed") raise(SIGKILL);
   if (at_fault && fault == "stalled") absl::SleepFor(absl::Seconds(3));
-  if (at_fault && fault == "late") absl::SleepFor(absl::Milliseconds(30));
+  if (at_fault && fault.ends_with("late")) absl::SleepFor(absl::Milliseconds(30));
+  if (rank == 2 && fault == "two-late") absl::SleepFor(absl::Milliseconds(20));
+  if (at_fault && fault == "pauses") absl::SleepFor(absl::Milliseconds(300));
   const int64_t length = at_fault && fault == "mismatch" ? 200 : 100;
   const Tensor x = Tensor::zeros({length}, DType::kFloat32).value();
   AllReduceOptions options;
@@ -39,11 +41,28 @@ absl::Status step(const DeviceMesh& mesh, int rank, std::string_view fault) {
   return all_reduce(*sum, ReduceOp::kAvg, {mesh, "dp"}, options).wait().status();
 }
 
+// Stage 1 is the slow one.
+absl::Status pipeline_step(const ProcessGroup& world) {
+  const int rank = world.rank();
+  if (rank > 0) {
+    const auto input = recv({100}, DType::kFloat32, rank - 1, world).wait();
+    if (!input.ok()) return input.status();
+  }
+  absl::SleepFor(absl::Milliseconds(rank == 1 ? 30 : 5));
+  if (rank + 1 == world.size()) return absl::OkStatus();
+  return send(Tensor::zeros({100}, DType::kFloat32).value(), rank + 1, world).wait();
+}
+
+bool strikes_at(std::string_view fault, int step) {
+  return fault.ends_with("late") || step == kSteps || (fault == "pauses" && step % 10 == 0);
+}
+
 absl::Status train(const ProcessGroup& world, std::string_view fault) {
   const DeviceMesh mesh = DeviceMesh::create(world, {{"dp", 2}, {"tp", 2}}).value();
   absl::Status status;
   for (int number = 1; number <= kSteps && status.ok(); ++number) {
-    status = step(mesh, world.rank(), fault == "late" || number == kSteps ? fault : "");
+    status = fault == "pipeline" ? pipeline_step(world)
+                                 : step(mesh, world.rank(), strikes_at(fault, number) ? fault : "");
   }
   if (!status.ok()) return status;
   status = barrier(world).wait();

@@ -2,6 +2,7 @@ target_sources(
   funcol_tools
   PRIVATE arrivals.cc
           clocks.cc
+          delays.cc
           divergence.cc
           history.cc
           lateness.cc
@@ -10,4 +11,5 @@ target_sources(
           report.cc
           symptoms.cc
           timeline.cc
-          trace_command.cc)
+          trace_command.cc
+          waits.cc)

@@ -1,36 +1,48 @@
+// How much waiting each rank caused, and which ranks are slow.
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <vector>
 
 #include "trace/history.h"
 
 namespace funcol::tools::flight {
 
-// A collective is held up if its last rank arrives at least this long after all the others.
-inline constexpr int64_t kLeastDelayNs = 100'000;
-
-struct Straggler {
+struct RankLateness {
   int rank = 0;
-  // How many of the rank's collectives could be compared, how many were held up by any rank, and
-  // how many by this rank.
+  // Summed over all the ranks that waited for it, directly or through others.
+  int64_t caused_ns = 0;
+  // Its part of what all ranks caused, from 0 to 1.
+  double share = 0;
+  int64_t waited_ns = 0;
+  // How many of its calls could be compared, how many of those any rank held up, and how many it
+  // held up by a delay of its own.
   int64_t calls = 0;
+  int64_t held_up_by_any = 0;
   int64_t held_up = 0;
-  int64_t last = 0;
-  // The delay behind the next to last rank, over the calls that this rank held up.
+  // Of its own delays in the calls that it held up. `longest_call` is the call that it made
+  // after the longest, and null if there are none.
   int64_t median_ns = 0;
   int64_t total_ns = 0;
+  int64_t longest_ns = 0;
+  const RecordedCall* longest_call = nullptr;
+  // Whether it kept others waiting by computing for longer, and by more than noise would explain.
+  bool slow = false;
 };
 
 struct Lateness {
-  // Finished collectives, each in every record that has any call of its group.
-  int64_t compared = 0;
-  std::optional<Straggler> straggler;
+  // Finished calls, each in every record that has any call of its queue.
+  int64_t collectives = 0;
+  int64_t messages = 0;
+  // Each rank that has a record, by falling `caused_ns`.
+  std::vector<RankLateness> ranks;
+
+  // Ascending.
+  std::vector<int> slow_ranks() const;
+  // The first slow rank that held up a tenth of its calls, or null.
+  const RankLateness* habitually_late() const;
 };
 
-// A rank is habitually late if it held up a tenth of its calls, most of the calls that were held up
-// at all, and more than chance would explain. Of several such ranks, the costliest in time is
-// given.
 Lateness find_lateness(const History& history);
 
 }  // namespace funcol::tools::flight

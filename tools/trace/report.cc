@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <string_view>
 #include <vector>
 
@@ -137,14 +138,64 @@ std::string drift_line(const History& history, const RecordedCall& other) {
               other.rank, " at ", source_of(other), ".");
 }
 
-std::string lateness_line(const Lateness& lateness) {
-  if (!lateness.straggler) {
-    return text("No rank is habitually late, over ", counted(lateness.compared, "collective"), ".");
+std::string slowness_line(const Lateness& lateness) {
+  const std::string over =
+      text(", over ", counted(lateness.collectives, "collective"),
+           lateness.messages > 0 ? text(" and ", counted(lateness.messages, "message")) : "", ".");
+  const std::vector<int> slow = lateness.slow_ranks();
+  return slow.empty() ? text("No rank is slow", over) : text("Slow: ", name_ranks(slow), over);
+}
+
+using WaitingRow = std::array<std::string, 7>;
+
+WaitingRow waiting_row(const History& history, const RankLateness& row) {
+  const RecordedCall& call = *row.longest_call;
+  return {
+      text(row.rank),
+      printable(shortened(history.record_of(row.rank)->header.host, 64)),
+      time_span(row.caused_ns),
+      text(std::lround(100 * row.share), "%"),
+      text(row.held_up, " of ", row.calls),
+      time_span(row.longest_ns),
+      text(shortened(call.words->name), " at ", source_of(call), ", ", place_of(history, call))};
+}
+
+void add_aligned_rows(const std::vector<WaitingRow>& rows, std::vector<std::string>& lines) {
+  const size_t first = lines.size();
+  lines.resize(first + rows.size());
+  for (size_t column = 0; column < rows.front().size(); ++column) {
+    const bool is_last = column + 1 == rows.front().size();
+    size_t width = 0;
+    for (const WaitingRow& row : rows) width = std::max(width, row[column].size());
+    for (size_t index = 0; index < rows.size(); ++index) {
+      const std::string& cell = rows[index][column];
+      const std::string padding(is_last ? 0 : width - cell.size(), ' ');
+      lines[first + index] += column == 1 ? text("  ", cell, padding) : text("  ", padding, cell);
+    }
   }
-  const Straggler& late = *lateness.straggler;
-  return text("Rank ", late.rank, " is habitually late: it came last in ", late.last, " of its ",
-              counted(late.calls, "collective"), ", by a median of ", time_span(late.median_ns),
-              " and ", time_span(late.total_ns), " in all.");
+}
+
+// The worst ranks, and the one with the longest delay, which sums over a long job can hide.
+void add_waiting_table(const History& history, const Lateness& lateness,
+                       std::vector<std::string>& lines) {
+  std::vector<WaitingRow> rows = {
+      {"rank", "host", "waiting caused", "share", "calls held up", "longest", "where"}};
+  const auto longest = std::ranges::max_element(lateness.ranks, {}, &RankLateness::longest_ns);
+  int64_t left_out = 0;
+  double share_left_out = 0;
+  for (const RankLateness& row : lateness.ranks) {
+    if (row.held_up == 0) continue;
+    if (rows.size() <= kMostShown || row.rank == longest->rank) {
+      rows.push_back(waiting_row(history, row));
+    } else {
+      ++left_out;
+      share_left_out += row.share;
+    }
+  }
+  if (rows.size() > 1) add_aligned_rows(rows, lines);
+  if (left_out == 0) return;
+  lines.push_back(text("  and ", counted(left_out, "more rank"), " with ",
+                       std::lround(100 * share_left_out), "% in all; --json has every rank"));
 }
 
 void add_clock_lines(const History& history, std::vector<std::string>& lines) {
@@ -215,6 +266,28 @@ void set_divergence(const History& history, const Divergence& found, Json& json)
   json.set("in_progress", found.in_progress);
 }
 
+void set_lateness(const History& history, const Lateness& lateness, Json& json) {
+  json.set("collectives_compared", lateness.collectives)
+      .set("messages_compared", lateness.messages);
+  if (const RankLateness* late = lateness.habitually_late()) {
+    Json entry = Json::object();
+    entry.set("rank", late->rank).set("calls", late->calls).set("held_up", late->held_up_by_any);
+    entry.set("last", late->held_up).set("median_ns", late->median_ns);
+    json.set("late", entry.set("total_ns", late->total_ns));
+  }
+  std::vector<Json> rows;
+  for (const RankLateness& row : lateness.ranks) {
+    Json& entry = rows.emplace_back(Json::object());
+    entry.set("rank", row.rank).set("host", history.record_of(row.rank)->header.host);
+    entry.set("caused_ns", row.caused_ns).set("share", row.share).set("waited_ns", row.waited_ns);
+    entry.set("calls", row.calls).set("calls_held_up", row.held_up);
+    if (row.longest_call == nullptr) continue;
+    entry.set("longest_ns", row.longest_ns);
+    entry.set("longest_call", call_json(history, *row.longest_call));
+  }
+  json.set("slow_ranks", lateness.slow_ranks()).set("waiting", rows);
+}
+
 }  // namespace
 
 std::string text_report(const History& history, const Divergence& divergence,
@@ -240,7 +313,8 @@ std::string text_report(const History& history, const Divergence& divergence,
     lines.push_back(text("In progress for under ", time_span(kLeastStuckNs), ": ",
                          counted(divergence.in_progress, "call"), "."));
   }
-  lines.push_back(lateness_line(lateness));
+  lines.push_back(slowness_line(lateness));
+  add_waiting_table(history, lateness, lines);
 
   const std::vector<int> missing = history.ranks_without_record();
   lines.push_back(
@@ -267,13 +341,7 @@ std::string json_report(const History& history, const Divergence& divergence,
                         const Lateness& lateness) {
   Json json = Json::object();
   set_divergence(history, divergence, json);
-  json.set("collectives_compared", lateness.compared);
-  if (const std::optional<Straggler>& late = lateness.straggler) {
-    Json entry = Json::object();
-    entry.set("rank", late->rank).set("calls", late->calls).set("held_up", late->held_up);
-    entry.set("last", late->last).set("median_ns", late->median_ns).set("total_ns", late->total_ns);
-    json.set("late", entry);
-  }
+  set_lateness(history, lateness, json);
   json.set("world", hex_id(history.world)).set("size", history.size);
   json.set("written_ns", last_written_ns(history)).set("calls", count_calls(history));
   json.set("missing_ranks", history.ranks_without_record());
