@@ -45,9 +45,12 @@ endfunction()
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_compatibility_test(api_0_1 funcol_command run -n 4 -- $<TARGET_FILE:api_0_1>)
 add_compatibility_test(api_0_2 api_0_2)
-add_compatibility_test(cases_0_1 funcol_command replay ${here}/0.1/cases.jsonl)
-add_compatibility_test(traces_0_1 ${CMAKE_COMMAND} -DFUNCOL=$<TARGET_FILE:funcol_command>
-                       -DFOLDER=${here}/0.1/traces -P ${here}/traces_test.cmake)
+foreach(release 0.1 0.2)
+  string(REPLACE . _ suffix ${release})
+  add_compatibility_test(cases_${suffix} funcol_command replay ${here}/${release}/cases.jsonl)
+  add_compatibility_test(traces_${suffix} ${CMAKE_COMMAND} -DFUNCOL=$<TARGET_FILE:funcol_command>
+                         -DFOLDER=${here}/${release}/traces -P ${here}/traces_test.cmake)
+endforeach()
 add_compatibility_test(releases_unchanged sha256sum --check --quiet checksums.txt)
 set_tests_properties(releases_unchanged PROPERTIES WORKING_DIRECTORY ${here})
 add_test(NAME exports_test
