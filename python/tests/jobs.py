@@ -15,6 +15,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 DEADLINE = 120
+TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
 
 
 def on_ranks(size, body, backend="funcol", timeout=60, dying=()):

@@ -5,9 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from jobs import run_program
-
-TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
+from jobs import TORCHRUN, run_program
 
 
 def test_under_torchrun_with_a_restart_and_work_pending_at_exit(tmp_path):
