@@ -5,7 +5,7 @@
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #elif !defined(__aarch64__)
-#error "funcol runs on x86-64 and on aarch64 only"
+#include <cfenv>
 #endif
 
 namespace funcol::detail {
@@ -20,7 +20,7 @@ struct FloatControl {
 
   static Bits read() { return _mm_getcsr(); }
   static void write(Bits bits) { _mm_setcsr(bits); }
-#else
+#elif defined(__aarch64__)
   using Bits = uint64_t;
   // FPCR's AHP, DN, FZ and rounding direction (bits 26 to 22), FZ16 (19), and Armv8.7's NEP, AH
   // and FIZ (2 to 0).
@@ -33,6 +33,14 @@ struct FloatControl {
   }
   // The clobber keeps the loads of operands and the stores of results on their own side.
   static void write(Bits bits) { asm volatile("msr fpcr, %0" : : "r"(bits) : "memory"); }
+#else
+  // Standard C++ can reach only the rounding direction.
+  static_assert(FE_TONEAREST == 0);
+  using Bits = int;
+  static constexpr Bits kModeBits = ~0;
+
+  static Bits read() { return std::fegetround(); }
+  static void write(Bits bits) { std::fesetround(bits); }
 #endif
 };
 

@@ -1,4 +1,4 @@
-// The flight record's file, as docs/flight-recorder.md describes it.
+// The flight record's file, as docs/dev/flight-records.md describes it.
 #pragma once
 
 #include <absl/strings/str_cat.h>

@@ -18,7 +18,7 @@ Program read_back(const std::string& line) {
 }
 
 // Saved cases depend on these. The figures come from a separate implementation of the rules in
-// docs/case-files.md, so a change that breaks this test is wrong.
+// docs/dev/formats.md, so a change that breaks this test is wrong.
 TEST_CASE("the fill rules never change") {
   CHECK(split_mix(0, 0) == 0xe220a8397b1dcdaf);
   const Array sample = filled(DType::kFloat32, {2}, Fill::kModerate, 1);

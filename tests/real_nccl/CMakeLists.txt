@@ -1,4 +1,4 @@
-# The real libnccl on the simulator's CUDA, for tests alone: see docs/real-nccl.md.
+# The real libnccl on the simulator's CUDA, for tests alone: see docs/dev/testing.md.
 set(FUNCOL_REAL_NCCL AUTO CACHE STRING "Test on the real NCCL: ON, OFF, or AUTO if one can be run")
 find_library(FUNCOL_REAL_NCCL_LIBRARY NAMES libnccl.so.2
              HINTS ${FUNCOL_NCCL_INCLUDE_DIR}/../lib ${CUDAToolkit_LIBRARY_DIR}

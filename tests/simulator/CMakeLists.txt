@@ -1,4 +1,4 @@
-# A CPU simulator of the CUDA driver and NCCL, for tests alone: see docs/simulator.md.
+# A CPU simulator of the CUDA driver and NCCL, for tests alone: see docs/dev/testing.md.
 function(funcol_add_simulator_objects target)
   add_library(${target} OBJECT ${ARGN})
   funcol_set_build_options(${target})

@@ -112,7 +112,7 @@ struct ThreadState {
 
 ThreadState& this_thread();
 
-// The rules, numbered as in docs/simulator.md.
+// The rules, numbered as in docs/dev/testing.md.
 enum class Rule {
   kRace = 2,
   kMemory = 3,

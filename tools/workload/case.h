@@ -1,4 +1,4 @@
-// Reading a line of a case file, whose format docs/case-files.md gives.
+// Reading a line of a case file, whose format docs/dev/formats.md gives.
 #pragma once
 
 #include <absl/status/statusor.h>

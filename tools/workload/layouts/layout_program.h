@@ -1,4 +1,4 @@
-// A layout program: one global tensor, and calls that move it between layouts. docs/case-files.md
+// A layout program: one global tensor, and calls that move it between layouts. docs/dev/formats.md
 // gives its form in files, which users keep, so the meanings and names here never change.
 #pragma once
 

@@ -1,5 +1,5 @@
-// A program: calls on a mesh, with all that each rank does about them. docs/case-files.md gives its
-// form in files, which users keep, so the meanings and names here never change.
+// A program: calls on a mesh, with all that each rank does about them. docs/dev/formats.md gives
+// its form in files, which users keep, so the meanings and names here never change.
 #pragma once
 
 #include <absl/strings/str_join.h>
