@@ -46,6 +46,62 @@ TEST_CASE("a progress line gets through while its rank is still running") {
   CHECK(launcher.wait_for_output("50%\r"));
 }
 
+TEST_CASE("output with no line end shows while its rank is still running") {
+  const auto [script, shown] = GENERATE(table<std::string, std::string>({
+      {"printf 'Name? '; exec sleep 600", "[0] Name? "},
+      {R"(printf '\r10%%' >&2; sleep 0.2; printf '\r20%%' >&2; exec sleep 600)", "10%\r[0] 20%"},
+      {"while :; do printf .; sleep 0.02; done", "[0] ....."},
+      {"head -c 8192 /dev/zero | tr '\\0' x; exec sleep 600", std::string(8192, 'x')},
+  }));
+  CHECK(Subprocess(job(1, script, {"--label"})).wait_for_output(shown));
+}
+
+// Runs two ranks, in which `await NAME` waits until the test has called `allow(NAME)`.
+class SteppedJob {
+ public:
+  explicit SteppedJob(const std::string& script)
+      : launcher(
+            job(2, "await() { until [ -e $1 ]; do sleep 0.01; done; }; " + script, {"--label"}),
+            {.directory = directory.path()}) {}
+  void allow(const std::string& step) const { directory.write(step, ""); }
+
+  TemporaryDirectory directory;
+  Subprocess launcher;
+};
+
+TEST_CASE("another rank's line neither joins an unfinished line nor waits for it for ever") {
+  const auto [start, rest, all] = GENERATE(table<std::string, std::string, std::string>({
+      {"wait", "ed", "[0] wait\n[1] other\n[0] ed\n"},
+      {"wait", "", "[0] wait\n[1] other\n"},
+      {"wait\r", "ed", "[0] wait\r\n[1] other\n[0] ed\n"},
+      {"wait\xe2\x96", "\x88", "[0] wait\n[1] other\n[0] \xe2\x96\x88\n"},
+  }));
+  SteppedJob ranks("if [ $RANK = 0 ]; then printf '" + start + "'; await rest; echo '" + rest +
+                   "'; else await other; echo other; fi");
+  REQUIRE(ranks.launcher.wait_for_output("wait"));
+  ranks.allow("other");
+  REQUIRE(ranks.launcher.wait_for_output("other\n"));
+  ranks.allow("rest");
+  CHECK(ranks.launcher.wait().out == all);
+}
+
+TEST_CASE("a line that a full buffer has cut stays whole, however late its end comes") {
+  SteppedJob ranks(R"(
+      if [ $RANK = 1 ]; then await other; sleep 1; echo other; exit; fi
+      printf '%4090s\nstart' first >block; cat block; await rest; echo ' and end')");
+  REQUIRE(ranks.launcher.wait_for_output("first\n"));
+  ranks.allow("other");
+  REQUIRE(ranks.launcher.wait_for_output("other\n"));
+  ranks.allow("rest");
+  CHECK(ranks.launcher.wait().out.ends_with("first\n[1] other\n[0] start and end\n"));
+}
+
+TEST_CASE("the unfinished lines of many ranks all show, each on a line of its own") {
+  const Subprocess launcher(job(4, "printf ready$RANK; exec sleep 600"));
+  const Strings all = {"ready0", "ready1", "ready2", "ready3"};
+  CHECK(eventually([&] { return sorted_lines(launcher.out()) == all; }));
+}
+
 TEST_CASE("ranks can be given the launcher's own output") {
   const std::string script = "readlink /proc/$$/fd/1";
   CHECK(contains(run_process(job(1, script)).out, "pipe:"));
