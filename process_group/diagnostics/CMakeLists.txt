@@ -8,4 +8,6 @@ funcol_add_layer(
           quick_clock.cc
           record_folder.cc
           record_format.cc
+          record_requests.cc
+          stop_signals.cc
           wait_graph.cc)

@@ -7,12 +7,14 @@
 #include <atomic>
 #include <cstdint>
 #include <future>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/deadline.h"
 #include "base/prefetch.h"
 #include "diagnostics/call_record.h"
 #include "diagnostics/quick_clock.h"
@@ -20,12 +22,20 @@
 
 namespace funcol::detail {
 
+class RecordRequests;
+class StopSignalDelay;
+
 // One rank's latest calls, and the file that they are written to.
 class FlightRecorder {
  public:
   static constexpr size_t kCapacity = 2048;
 
   FlightRecorder(uint64_t world, int rank, int size);
+  ~FlightRecorder();
+
+  // Lets other processes ask for the record, and stop signals wait for it. Call this before any
+  // other thread has the recorder.
+  void accept_requests();
 
   // Only the thread that drives the engine calls the next six functions.
   void note_called(CallProgress& progress) {
@@ -71,12 +81,21 @@ class FlightRecorder {
   void write_for_failure(uint64_t failures, const absl::Status& cause, Calls calls);
   // Returns the file's path.
   absl::StatusOr<std::string> write_on_request(std::string_view directory, Calls calls);
+  // If the rank is being stopped, saves its record, once. `failing` says that the rank has not
+  // recovered from its last failure, whose record then stays.
+  void write_if_stopping(absl::FunctionRef<bool()> failing, Calls calls);
+  // Hands the record to a process that has asked for it, if any has. Only one thread calls this.
+  void answer_request(Calls calls);
+  // The rank has left its world.
+  void close_requests();
 
  private:
   // One more, for a draft.
   static constexpr size_t kSlots = kCapacity + 1;
 
-  // Needs `file_mutex_`.
+  std::string format(std::string_view reason, std::vector<CallRecord> calls) const;
+  // The next two functions need `file_mutex_`.
+  void write_to_own_folder(std::string_view reason, Calls calls);
   absl::StatusOr<std::string> write(std::string folder, std::string_view reason,
                                     std::vector<CallRecord> calls);
 
@@ -94,6 +113,17 @@ class FlightRecorder {
   std::future<absl::StatusOr<std::string>> slow_write_;
   // Releases the file, so that a thread that finds nothing to do may let the program end.
   std::atomic<uint64_t> recorded_failures_{0};
+  // Until then, the record of a failure tells more than the record of a stop would.
+  Deadline failure_is_recent_{absl::ZeroDuration()};
+  // Of the last file that was written for a failure or a stop.
+  std::string saved_folder_;
+
+  // Null if requests are not accepted.
+  std::unique_ptr<RecordRequests> requests_;
+  // Guarded by `file_mutex_`. Null once no stop signal need wait for this rank.
+  std::unique_ptr<StopSignalDelay> stop_delay_;
+  // Written under `file_mutex_`. Releases the file, as `recorded_failures_` does.
+  std::atomic<bool> stop_recorded_{false};
 };
 
 }  // namespace funcol::detail

@@ -57,10 +57,7 @@ void remove_old_worlds(const std::string& root) {
 }
 
 absl::Status write_new_file(const std::string& path, std::string_view contents) {
-  // Passing this limit would raise a signal that ends the process.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && contents.size() > limit.rlim_cur) {
-    return system_error(text("writing ", path), EFBIG);
-  }
+  if (exceeds_file_size_limit(contents.size())) return system_error(text("writing ", path), EFBIG);
   unlink(path.c_str());
   const FileDescriptor file = open_descriptor(
       [&] { return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666); });
@@ -83,6 +80,11 @@ std::optional<std::string> chosen_record_folder() {
 std::string temporary_record_folder() {
   const std::string temporary = variable("TMPDIR");
   return text(temporary.empty() ? "/tmp" : temporary, "/funcol-traces-", geteuid());
+}
+
+bool exceeds_file_size_limit(size_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur;
 }
 
 absl::StatusOr<std::string> save_record(std::string folder, const std::string& world, int rank,

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +15,9 @@ namespace funcol::detail {
 std::optional<std::string> chosen_record_folder();
 // The user's folder among the temporary files, which has a subfolder for each of the latest worlds.
 std::string temporary_record_folder();
+
+// Writing past the process's limit would raise a signal that ends the process.
+bool exceeds_file_size_limit(size_t bytes);
 
 // Makes `folder` if need be, or uses the temporary folder if `folder` is empty. Returns the file's
 // path. A reader sees the rank's old file or the new one.

@@ -11,6 +11,7 @@
 #include "base/deadline.h"
 #include "base/status.h"
 #include "base/thread.h"
+#include "diagnostics/stop_signals.h"
 #include "runtime/callback_scope.h"
 #include "runtime/device_queue.h"
 #include "runtime/uncollected_errors.h"
@@ -28,7 +29,7 @@ constexpr absl::Duration kLongestSleep = absl::Milliseconds(10);
 constexpr absl::Duration kAdmissionInterval = absl::Milliseconds(2);
 constexpr absl::Duration kInterruptionInterval = absl::Milliseconds(20);
 constexpr uint64_t kTurnsPerWatch = 16;
-// A quiet rank looks this often for another rank's failure, to write its own flight record.
+// A quiet rank looks this often for a reason to write its flight record.
 constexpr absl::Duration kLongestPark = absl::Milliseconds(100);
 
 }  // namespace
@@ -86,8 +87,10 @@ class Engine::Waiter {
   bool blocked_ = false;
 };
 
-absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> backend) {
+absl::StatusOr<std::shared_ptr<Engine>> Engine::start(std::unique_ptr<Backend> backend,
+                                                      bool dry_run) {
   auto engine = std::make_shared<Engine>(std::move(backend));
+  if (!dry_run) engine->recorder_.accept_requests();
   absl::StatusOr<std::thread> thread =
       start_background_thread("funcol-progress", [engine] { engine->run_progress_thread(); });
   if (!thread.ok()) return engine->fail_start(thread.status());
@@ -113,7 +116,8 @@ Engine::Engine(std::unique_ptr<Backend> backend)
       recorder_(backend_->world_id(), backend_->rank(), backend_->size()) {}
 
 void Engine::shut_down() {
-  record_new_failures();
+  write_due_record();
+  recorder_.close_requests();
   stopping_.store(true);
   tick_bell_.ring();
   park_bell_.ring();
@@ -330,13 +334,17 @@ void Engine::publish(std::unique_ptr<Operation> finished, Driver& driver) {
 absl::Status Engine::tell(absl::Status error) {
   if (error.ok() || inherited()) return error;
   rank_error_.acknowledge(error);
-  record_new_failures();
+  write_due_record();
   return error;
 }
 
 std::vector<CallRecord> Engine::calls() {
   Driver driver(*this);
-  while (!driver.take()) absl::SleepFor(absl::Microseconds(50));
+  for (const Deadline patience(kLongestSleep); !driver.take();) {
+    // A stop signal may be holding the thread that has the queues.
+    if (patience.passed()) resume_held_thread_until([&] { return driver.take(); });
+    absl::SleepFor(absl::Microseconds(50));
+  }
   empty_inbox();
   std::vector<CallRecord> records = recorder_.finished_calls();
   for (const OpQueue* queue : active_) queue->record_pending(records);
@@ -358,10 +366,17 @@ std::string Engine::describe_pending_call() {
   return {};
 }
 
-void Engine::record_new_failures() {
+void Engine::write_due_record() {
+  recorder_.write_if_stopping([this] { return !rank_error_.current().ok(); },
+                              [this] { return calls(); });
   const uint64_t failures = control_.failures() + rank_error_.failures();
   if (!recorder_.is_behind(failures)) return;
   recorder_.write_for_failure(failures, rank_error_.last_cause(), [this] { return calls(); });
+}
+
+void Engine::serve_recorder() {
+  write_due_record();
+  recorder_.answer_request([this] { return calls(); });
 }
 
 void Engine::run_progress_thread() {
@@ -372,14 +387,14 @@ void Engine::run_progress_thread() {
     const uint32_t ticket = tick_bell_.arm();
     if (stopping_.load()) return;
     tick_bell_.sleep(ticket, kTick);
-    record_new_failures();
+    serve_recorder();
     pace_inbox();
 
     // A caller that is in the middle of a wait holds `driving_`, or counts among the waiters.
     Backoff backoff(/*oversubscribed=*/true);
     while (!relieved() && !driving_.load()) {
       progressing_.store(true);
-      record_new_failures();
+      serve_recorder();
       if (take_turn(nullptr, false)) {
         backoff.reset();
       } else if (!backoff.linger()) {

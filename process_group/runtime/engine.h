@@ -30,7 +30,9 @@ namespace funcol::detail {
 // its call in the inbox. Outcomes are published after letting go, since that runs the user's code.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
-  static absl::StatusOr<std::shared_ptr<Engine>> start(std::unique_ptr<Backend> backend);
+  // The engine of a dry run takes no requests for its flight record.
+  static absl::StatusOr<std::shared_ptr<Engine>> start(std::unique_ptr<Backend> backend,
+                                                       bool dry_run);
   explicit Engine(std::unique_ptr<Backend> backend);
   // Ends the progress thread, once all queues are idle for good.
   void shut_down();
@@ -114,7 +116,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
             bool admit_deferred);
   // Lets go of the queues first.
   void publish(std::unique_ptr<Operation> finished, Driver& driver);
-  void record_new_failures();
+  // Writes the flight record if the rank is being stopped, or a group has newly failed.
+  void write_due_record();
+  // As `write_due_record`, and answers other processes' requests. For the progress thread.
+  void serve_recorder();
   // Lists the engine for exit_report.cc.
   void report_at_exit();
 

@@ -40,7 +40,8 @@ absl::StatusOr<ProcessGroup> start_world(std::unique_ptr<Backend> backend, World
                  .world_ranks = all_ranks(backend->size()),
                  .rank = backend->rank(),
                  .timeout = timeout};
-  FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<Engine> running, Engine::start(std::move(backend)));
+  FUNCOL_ASSIGN_OR_RETURN(std::shared_ptr<Engine> running,
+                          Engine::start(std::move(backend), config.dry_run));
   // The progress thread has a share of `running`, so worlds count their shares apart.
   config.engine.reset(running.get(), [running](Engine* /*same*/) mutable {
     std::exchange(running, nullptr)->shut_down();

@@ -8,6 +8,17 @@ foreach(tag open_mpi hydra prterun torchrun names late_names ipv6)
   funcol_add_skippable_test(launch_${tag} launch_test ${tag})
 endforeach()
 
+funcol_add_test(
+  stuck_jobs_test USES_COMMAND
+  SOURCES live_trace_test.cc stopped_job_test.cc
+  LIBRARIES funcol_tools)
+
+add_executable(stuck_rank stuck_rank.cc)
+funcol_set_test_options(stuck_rank)
+target_link_libraries(stuck_rank PRIVATE funcol::funcol)
+add_dependencies(stuck_jobs_test stuck_rank)
+target_compile_definitions(stuck_jobs_test PRIVATE STUCK_RANK="$<TARGET_FILE:stuck_rank>")
+
 if(TARGET example_train)
   funcol_add_test(training_test USES_COMMAND SOURCES training_test.cc)
   add_dependencies(training_test example_train)

@@ -343,6 +343,8 @@ int64_t count_surviving_exec() {
 
 // What a job leaves in its process.
 std::string footprint() {
+  // The flight recorder would catch these while they had their default action.
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) std::signal(signal, [](int) { _exit(1); });
   const auto handlers = signal_handlers();
   const int64_t descriptors = count_surviving_exec();
   // A handler that is replaced only while libfabric loads would still take that moment's signals.

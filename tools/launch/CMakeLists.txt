@@ -9,5 +9,6 @@ target_sources(
           output_relay.cc
           rank_start.cc
           run_command.cc
+          running_ranks.cc
           signal_forwarding.cc
           supervisor.cc)

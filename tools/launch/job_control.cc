@@ -13,6 +13,7 @@
 #include "base/deadline.h"
 #include "launch/messages.h"
 #include "launch/orphans.h"
+#include "launch/running_ranks.h"
 #include "launch/signal_forwarding.h"
 
 namespace funcol::tools {
@@ -177,6 +178,7 @@ class JobControl {
   bool end_descendants() {
     supervisor_.wait(detail::Deadline(absl::ZeroDuration()));
     if (supervisor_.has_children() && !kill_now_) {
+      if (a_rank_failed_) save_records();
       supervisor_.signal_all(SIGTERM);
       wait_for_all(kFailureGrace);
     }
@@ -208,8 +210,15 @@ class JobControl {
       supervisor_.signal_ranks(order->signal);
     } else {
       if (stopping_ && order->signal == SIGINT) kill_now_ = true;
-      stopping_ = true;
+      if (!std::exchange(stopping_, true)) save_records();
       supervisor_.signal_all(order->signal, order->from_terminal ? launchers_group_ : -1);
+    }
+  }
+
+  // Comes before any signal, so that the records show the job before its ranks lose each other.
+  void save_records() const {
+    if (const std::optional<SavedRecords> records = save_records_before_stop(find_descendants())) {
+      report({.kind = Report::Kind::kRecordsSaved, .records = *records});
     }
   }
 

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <iostream>
 #include <system_error>
 #include <utility>
 
@@ -19,6 +20,7 @@
 #include "base/variable.h"
 #include "bootstrap/launchers.h"
 #include "common/command.h"
+#include "common/output.h"
 #include "launch/job_control.h"
 #include "launch/messages.h"
 #include "launch/node_watch.h"
@@ -126,6 +128,10 @@ absl::Status follow_reports(const LaunchOptions& options, const NodeShare& share
       case Report::Kind::kFirstExit:
         nodes.report_exit(report.rank);
         break;
+      case Report::Kind::kRecordsSaved:
+        result.trace_command = text("funcol trace ", shell_word(report.records.folder.data()),
+                                    " --world ", detail::hex_id(report.records.world));
+        break;
       case Report::Kind::kSomeWouldNotEnd:
         status.Update(absl::UnavailableError("some of the job's processes could not be killed"));
         return status;
@@ -198,6 +204,9 @@ int exit_status_for(const absl::StatusOr<LaunchResult>& result) {
   // Standard error may be a closed pipe, which must not replace the exit status.
   std::signal(SIGPIPE, SIG_IGN);
   complain(absl::AbortedError(describe_failure(*result)), kExitCheckFailed);
+  if (!result->trace_command.empty()) {
+    std::cerr << text("funcol: to see where the ranks were, run: ", result->trace_command, '\n');
+  }
   // A shell leaves its loop or script only if the command really died of SIGINT.
   if (result->stop_signal == SIGINT) {
     std::signal(SIGINT, SIG_DFL);

@@ -14,7 +14,7 @@ namespace funcol::tools {
 inline constexpr int kMaxLaunchedRanks = 1024;
 
 enum class RankOutput {
-  // Passed on a line at a time, so that ranks never share a line.
+  // Passed on in such a way that ranks never share a line.
   kLines,
   // As kLines, with "[rank] " before each line.
   kLabelledLines,
@@ -53,6 +53,8 @@ struct LaunchResult {
   int stop_signal = 0;
   // The job's first failure, if it happened on another node.
   std::string other_nodes_failure = {};
+  // The command that reads the flight records of the ranks that the launcher stopped, if any.
+  std::string trace_command = {};
 };
 
 // Runs this node's share of a job, and on node 0 its store. Returns when the ranks and all their

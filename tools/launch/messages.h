@@ -10,6 +10,7 @@
 #include "base/deadline.h"
 #include "base/local_socket.h"
 #include "launch/nodes.h"
+#include "launch/running_ranks.h"
 #include "launch/supervisor.h"
 
 namespace funcol::tools {
@@ -41,6 +42,8 @@ struct Report {
     kRestarting,
     // `rank` is the first of this node's ranks to end for good, well or badly.
     kFirstExit,
+    // Ranks that are about to be stopped have saved their flight records, as `records` says.
+    kRecordsSaved,
     // The last report is kAllEnded or kSomeWouldNotEnd.
     kAllEnded,
     kSomeWouldNotEnd,
@@ -52,6 +55,7 @@ struct Report {
   RankExit exit = {};
   // How often the rank has been restarted, including this time.
   int restarts = 0;
+  SavedRecords records = {};
 };
 
 // Safe in a signal handler. A peer that has gone shows at the next receive.

@@ -25,7 +25,7 @@ constexpr char kFooter[] = R"(Examples:
 Each rank gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
 Unless OMP_NUM_THREADS is set, it becomes each rank's share of the cores.
 Standard input goes to rank 0. When a rank fails and is not restarted, the rest are ended, on
-every node.
+every node. Ranks that the launcher stops first save their flight records, for funcol trace.
 A --master other than loopback needs FUNCOL_JOB_SECRET, the same on every node.
 
 Exit status: 0 good, 1 a rank failed, 2 bad usage or a program that cannot be run,

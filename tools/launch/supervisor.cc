@@ -147,20 +147,24 @@ std::set<pid_t> Supervisor::rank_processes() const {
   return processes;
 }
 
-std::vector<pid_t> find_descendants(const std::set<pid_t>& spared) {
+std::vector<pid_t> list_processes() {
   namespace fs = std::filesystem;
-  // A process with no child need not read all of /proc.
-  if (siginfo_t info; waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return {};
   std::error_code error;
   if (fs::read_symlink("/proc/self", error) != std::to_string(getpid())) return {};
-  std::map<pid_t, std::vector<pid_t>> children;
+  std::vector<pid_t> processes;
   for (fs::directory_iterator entry("/proc", error), end; entry != end; entry.increment(error)) {
     pid_t pid = 0;
-    if (!absl::SimpleAtoi(entry->path().filename().string(), &pid) || spared.contains(pid))
-      continue;
-    children[detail::parent_of(pid)].push_back(pid);
+    if (absl::SimpleAtoi(entry->path().filename().string(), &pid)) processes.push_back(pid);
   }
-  std::vector<pid_t> family = {getpid()};
+  return processes;
+}
+
+std::vector<pid_t> descendants_of(pid_t ancestor, const std::set<pid_t>& spared) {
+  std::map<pid_t, std::vector<pid_t>> children;
+  for (const pid_t pid : list_processes()) {
+    if (!spared.contains(pid)) children[detail::parent_of(pid)].push_back(pid);
+  }
+  std::vector<pid_t> family = {ancestor};
   for (size_t index = 0; index < family.size(); ++index) {
     if (const auto found = children.extract(family[index])) {
       family.insert(family.end(), found.mapped().begin(), found.mapped().end());
@@ -168,6 +172,12 @@ std::vector<pid_t> find_descendants(const std::set<pid_t>& spared) {
   }
   family.erase(family.begin());
   return family;
+}
+
+std::vector<pid_t> find_descendants(const std::set<pid_t>& spared) {
+  // A process with no child need not read all of /proc.
+  if (siginfo_t info; waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return {};
+  return descendants_of(getpid(), spared);
 }
 
 void wait_for_child(pid_t child) {

@@ -74,8 +74,12 @@ class Supervisor {
   bool has_children_ = true;
 };
 
-// This process's children, their children and so on, parents first. Empty if /proc is missing or
-// numbers the processes of another namespace. Leaves out `spared`, and their descendants.
+// Empty if /proc is missing or numbers the processes of another namespace.
+std::vector<pid_t> list_processes();
+// The listed children of `ancestor`, their children and so on, parents first. Leaves out `spared`,
+// and their descendants.
+std::vector<pid_t> descendants_of(pid_t ancestor, const std::set<pid_t>& spared = {});
+// As `descendants_of`, for this process.
 std::vector<pid_t> find_descendants(const std::set<pid_t>& spared = {});
 
 void wait_for_child(pid_t child);

@@ -6,6 +6,7 @@ target_sources(
           divergence.cc
           history.cc
           lateness.cc
+          live_records.cc
           record.cc
           record_files.cc
           report.cc

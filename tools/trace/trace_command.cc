@@ -1,14 +1,18 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <limits>
 #include <memory>
+#include <optional>
 
 #include "base/status.h"
 #include "common/command.h"
 #include "common/output.h"
 #include "diagnostics/record_folder.h"
+#include "trace/live_records.h"
 #include "trace/record_files.h"
 #include "trace/report.h"
 #include "trace/timeline.h"
@@ -22,6 +26,9 @@ struct TraceFlags {
   std::string world;
   std::string timeline;
   bool json = false;
+  bool live = false;
+  std::optional<pid_t> pid;
+  std::string save;
 };
 
 int refuse_trace(const absl::Status& status) {
@@ -42,11 +49,7 @@ absl::Status export_timeline(const History& history, const std::string& path) {
   return file ? absl::OkStatus() : detail::system_error(detail::text("cannot write ", path), errno);
 }
 
-int run_trace(TraceFlags flags) {
-  const std::string chosen = detail::chosen_record_folder().value_or("");
-  if (flags.paths.empty())
-    flags.paths = {chosen.empty() ? detail::temporary_record_folder() : chosen};
-  const absl::StatusOr<History> history = load_history(flags.paths, flags.world);
+int print_verdict(const absl::StatusOr<History>& history, const TraceFlags& flags) {
   if (!history.ok()) return refuse_trace(history.status());
   const Divergence divergence = find_divergence(*history);
   const auto report = flags.json ? json_report : text_report;
@@ -58,6 +61,30 @@ int run_trace(TraceFlags flags) {
     if (!status.ok()) return refuse_trace(status);
   }
   return divergence.finding == Finding::kNone ? kExitGood : kExitCheckFailed;
+}
+
+int trace_running_jobs(const TraceFlags& flags) {
+  const auto histories = load_live_histories({flags.pid, flags.world, flags.save});
+  if (!histories.ok()) return refuse_trace(histories.status());
+  if (histories->size() > 1 && !flags.timeline.empty()) {
+    return refuse_trace(detail::invalid("--perfetto takes one world, and ", histories->size(),
+                                        " are running; choose with --world"));
+  }
+  int worst = kExitGood;
+  for (const absl::StatusOr<History>& history : *histories) {
+    if (!flags.json && &history != &histories->front()) std::cout << '\n';
+    worst = std::max(worst, print_verdict(history, flags));
+  }
+  return worst;
+}
+
+int run_trace(TraceFlags flags) {
+  if (flags.live || flags.pid) return trace_running_jobs(flags);
+  if (!flags.save.empty()) return refuse_trace(detail::invalid("--save needs --live or --pid"));
+  const std::string chosen = detail::chosen_record_folder().value_or("");
+  if (flags.paths.empty())
+    flags.paths = {chosen.empty() ? detail::temporary_record_folder() : chosen};
+  return print_verdict(load_history(flags.paths, flags.world), flags);
 }
 
 }  // namespace
@@ -74,6 +101,15 @@ Command add_trace_command(CLI::App& app) {
       ->add_option("paths", flags->paths,
                    "Folders to search, or single files; by default, where the library writes")
       ->type_name("DIR");
+  parser->add_flag("--live", flags->live, "Examine this user's running jobs on this host")
+      ->excludes("paths");
+  parser->add_option("--pid", flags->pid, "Examine the running job of this rank or launcher")
+      ->type_name("PID")
+      ->check(CLI::Range(1, std::numeric_limits<pid_t>::max()).description(""))
+      ->excludes("paths", "--live");
+  parser->add_option("--save", flags->save, "Also keep the running ranks' records in this folder")
+      ->type_name("DIR")
+      ->check(not_empty);
   parser->add_option("--world", flags->world, "The start of a world's id; by default the newest")
       ->type_name("ID")
       ->check(not_empty);
@@ -81,13 +117,16 @@ Command add_trace_command(CLI::App& app) {
   parser->add_option("--perfetto", flags->timeline, "Also write a timeline for ui.perfetto.dev")
       ->type_name("FILE")
       ->check(not_empty);
-  parser->footer(R"(Ranks write their records when a group fails: to FUNCOL_TRACE_DIR, or else under
-$TMPDIR/funcol-traces-UID. Files that are missing, cut off or damaged are named, and the rest used.
+  parser->footer(R"(Ranks write their records when a group fails or their job is stopped: to
+FUNCOL_TRACE_DIR, or else under $TMPDIR/funcol-traces-UID. --live and --pid ask running ranks instead.
+Files that are missing, cut off or damaged are named, and the rest used.
 Limits: 64 MiB a file, 1 MiB a line, 32 levels of nesting, 65,536 ranks, 4 levels of subfolders.
 
 Examples:
   funcol trace
   FUNCOL_TRACE_DIR=traces funcol run -n 4 -- ./train || funcol trace traces
+  funcol trace --live
+  funcol trace --pid 4711 --save traces
   funcol trace traces --world 3f9c --json
   funcol trace traces --perfetto timeline.json
 
