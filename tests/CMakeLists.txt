@@ -20,6 +20,9 @@ add_library(funcol_test_ranks STATIC support/array.cc support/checks.cc support/
                                      support/ranks.cc support/simulation.cc)
 funcol_set_build_options(funcol_test_ranks)
 target_link_libraries(funcol_test_ranks PUBLIC funcol_test_support ${CMAKE_DL_LIBS})
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(funcol_test_ranks INTERFACE FUNCOL_TEST_EMULATED)
+endif()
 
 # What the sanitizer builds need, and no more.
 add_custom_target(concurrent_tests)
