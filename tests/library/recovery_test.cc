@@ -93,12 +93,16 @@ TEST_CASE("Ranks that know of a loss may go on in another group, however late", 
 
 TEST_CASE("Leaving a group in which a peer had only a refused call fails no other group",
           "[host]") {
-  on_ranks(3, [](const ProcessGroup& world) {
+  std::atomic<int> refused = 0;
+  on_ranks(3, [&](const ProcessGroup& world) {
     std::optional<ProcessGroup> group = ok(world.subgroup({0, 1, 2}));
     if (world.rank() == 2) {
+      // A call on a group that has already failed would get that failure instead.
+      wait_until([&] { return refused == 2; });
       group.reset();
     } else {
       expect_error(broadcast(tensor_of<int>({1}), /*root=*/7, *group), kInvalidArgument);
+      ++refused;
       wait_until([&] { return detail::communicator_of(*group).health().failed(); });
       // Long enough for rank 2 to take over an error of these ranks.
       let_threads_run_for(absl::Milliseconds(200));
