@@ -8,6 +8,7 @@
 
 #include "base/dtype_dispatch.h"
 #include "base/hash.h"
+#include "funcol/process_group/reduce_op.h"
 #include "kernels/conversion.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
