@@ -8,7 +8,7 @@ set(FUNCOL_OLDEST_OpenSSL 1.1.1)
 set(FUNCOL_OLDEST_nlohmann/json 3.9.1)
 set(FUNCOL_OLDEST_xxHash 0.8.0)
 set(FUNCOL_OLDEST_CLI11 2.1)
-set(FUNCOL_OLDEST_Catch2 2.13.4)
+set(FUNCOL_OLDEST_Catch2 2.13.8)
 set(FUNCOL_OLDEST_libfabric 1.17)
 # Its headers, if a newer library is there to be loaded.
 set(FUNCOL_OLDEST_libfabric-dev 1.11)

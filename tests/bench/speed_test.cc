@@ -15,6 +15,11 @@
 #include "support/subprocess.h"
 #include "support/temporary_directory.h"
 
+// For CHECK_THROWS_WITH, which Catch2 3 declares apart.
+#if __has_include(<catch2/matchers/catch_matchers.hpp>)
+#include <catch2/matchers/catch_matchers.hpp>
+#endif
+
 namespace funcol::test {
 namespace {
 

@@ -9,6 +9,12 @@
 #include "job.h"
 #include "support/temporary_directory.h"
 
+// For the random seed, which Catch2 3 declares apart.
+#if __has_include(<catch2/internal/catch_context.hpp>)
+#include <catch2/interfaces/catch_interfaces_config.hpp>
+#include <catch2/internal/catch_context.hpp>
+#endif
+
 namespace funcol::test {
 namespace {
 

@@ -2,7 +2,7 @@ funcol_add_test(
   shm_test
   SOURCES abort_test.cc core_sharing_test.cc methods_test.cc pretended_cores.cc inline_calls_test.cc
           relocation_test.cc segment_table_test.cc
-  LIBRARIES funcol_test_ranks
+  LIBRARIES funcol_test_ranks absl::synchronization
   LABELS concurrent)
 set(cpu_quota _ZN6funcol6detail16cgroup_cpu_quotaERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
 set(sparse _ZN6funcol6detail10SharedHeap15allocate_sparseEl)
