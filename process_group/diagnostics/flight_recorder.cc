@@ -20,6 +20,17 @@ namespace {
 // A launcher that stops a job because of a failure does so within this time.
 constexpr absl::Duration kStopAfterFailure = absl::Minutes(1);
 
+// A stop signal holds the thread that it interrupts until the record is saved, so it must not
+// interrupt a thread that has the file's mutex.
+class UninterruptedLock {
+ public:
+  explicit UninterruptedLock(std::mutex& mutex) : lock_(mutex) {}
+
+ private:
+  SignalsBlocked blocked_;
+  std::lock_guard<std::mutex> lock_;
+};
+
 }  // namespace
 
 FlightRecorder::FlightRecorder(uint64_t world, int rank, int size)
@@ -48,7 +59,7 @@ std::vector<CallRecord> FlightRecorder::finished_calls() const {
 }
 
 void FlightRecorder::write_for_failure(uint64_t failures, const absl::Status& cause, Calls calls) {
-  const std::lock_guard lock(file_mutex_);
+  const UninterruptedLock lock(file_mutex_);
   if (!is_behind(failures)) return;
   // As a job is stopped its ranks lose each other, which says nothing of why it had to be stopped.
   const bool follows_from_stop =
@@ -64,9 +75,7 @@ void FlightRecorder::write_for_failure(uint64_t failures, const absl::Status& ca
 void FlightRecorder::write_if_stopping(absl::FunctionRef<bool()> failing, Calls calls) {
   const bool stopping = stop_signal_is_pending() || (requests_ != nullptr && requests_->stopping());
   if (!stopping || stop_recorded_.load(std::memory_order_acquire)) return;
-  // A stop signal must not hold the very thread that it waits for.
-  const SignalsBlocked blocked;
-  const std::lock_guard lock(file_mutex_);
+  const UninterruptedLock lock(file_mutex_);
   if (stop_recorded_.load(std::memory_order_relaxed)) return;
   if (saved_folder_.empty() || (failure_is_recent_.passed() && !failing())) {
     write_to_own_folder(kRequestedReason, calls);
@@ -87,7 +96,7 @@ void FlightRecorder::answer_request(Calls calls) {
 }
 
 void FlightRecorder::close_requests() {
-  const std::lock_guard lock(file_mutex_);
+  const UninterruptedLock lock(file_mutex_);
   if (requests_ != nullptr) requests_->close();
   stop_delay_.reset();
 }
@@ -113,7 +122,7 @@ void FlightRecorder::write_to_own_folder(std::string_view reason, Calls calls) {
 
 absl::StatusOr<std::string> FlightRecorder::write_on_request(std::string_view directory,
                                                              Calls calls) {
-  const std::lock_guard lock(file_mutex_);
+  const UninterruptedLock lock(file_mutex_);
   return write(directory.empty() ? folder_.value_or("") : std::string(directory), kRequestedReason,
                calls());
 }

@@ -34,5 +34,5 @@ funcol_add_layer(
           staging_pool.cc
           start_up.cc
           straggler_detector.cc)
-target_include_directories(funcol_net_layer SYSTEM PRIVATE ${FUNCOL_LIBFABRIC_HEADERS})
+target_include_directories(funcol_net_layer SYSTEM PRIVATE ${FUNCOL_LIBFABRIC_INCLUDE_DIR})
 target_compile_definitions(funcol_net_layer PRIVATE FUNCOL_LIBFABRIC_LIBRARY="${FUNCOL_LIBFABRIC_LIBRARY}")

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -92,12 +93,22 @@ class SignalHandlersKept {
   std::array<struct sigaction, NSIG> handlers_{};
 };
 
+// The build's copy may lie in the builder's home. Only someone who already controls this program
+// may supply its code.
+bool can_use_built_with() {
+  struct stat library = {};
+  struct stat program = {};
+  if (lstat(kBuiltWith, &library) != 0) return false;
+  return library.st_uid == 0 || library.st_uid == geteuid() ||
+         (stat("/proc/self/exe", &program) == 0 && library.st_uid == program.st_uid);
+}
+
 absl::StatusOr<Exports> open_library() {
   FUNCOL_RETURN_IF_ERROR(check_free_descriptors(kDescriptorsToLoad, "cannot load libfabric"));
   const SignalsBlocked until_the_handlers_are_back;
   const SignalHandlersKept handlers;
   const PsmHandlersDisabled psm;
-  const char* path = access(kBuiltWith, F_OK) == 0 ? kBuiltWith : kLibraryName;
+  const char* path = can_use_built_with() ? kBuiltWith : kLibraryName;
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     return absl::FailedPreconditionError(

@@ -86,9 +86,11 @@ TEST_CASE("another rank's line neither joins an unfinished line nor waits for it
 }
 
 TEST_CASE("a line that a full buffer has cut stays whole, however late its end comes") {
-  SteppedJob ranks(R"(
+  // Blocks as the C library, libstdc++ and Python write them.
+  const int block_bytes = GENERATE(4096, 8191, 8170);
+  SteppedJob ranks("width=" + std::to_string(block_bytes - 6) + R"(
       if [ $RANK = 1 ]; then await other; sleep 1; echo other; exit; fi
-      printf '%4090s\nstart' first >block; cat block; await rest; echo ' and end')");
+      printf "%${width}s\nstart" first >block; cat block; await rest; echo ' and end')");
   REQUIRE(ranks.launcher.wait_for_output("first\n"));
   ranks.allow("other");
   REQUIRE(ranks.launcher.wait_for_output("other\n"));

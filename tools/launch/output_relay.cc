@@ -25,9 +25,10 @@ constexpr size_t kMaxHeldLineBytes = size_t{16} << 20;
 constexpr absl::Duration kQuietTime = absl::Milliseconds(100);
 // How long an unfinished line is held while it grows, and how long other output waits for its end.
 constexpr absl::Duration kLongestHold = absl::Milliseconds(500);
-// The C library writes to a pipe in blocks of this size, which end in the middle of a line. That
-// line's end comes only with the next block, and showing its start would let other ranks split it.
-constexpr ssize_t kStdioBufferBytes = 4096;
+// C, C++ and Python write a full buffer as a block of at least this size, which can end in the
+// middle of a line. That line's end comes only with the next block, and showing its start would let
+// other ranks split it.
+constexpr ssize_t kSmallestBufferBytes = 4096;
 // How long a reader that takes nothing can hold up a launcher that has been told to stop.
 constexpr absl::Duration kStuckReaderLimit = absl::Seconds(2);
 
@@ -143,7 +144,7 @@ size_t OutputRelay::read_from(Source& source, absl::Duration now) {
   }
   source.held.append(fresh);
   source.last_read = now;
-  source.filled_buffer = size % kStdioBufferBytes == 0;
+  source.filled_buffer = size >= kSmallestBufferBytes;
   return size;
 }
 
