@@ -2,7 +2,9 @@
 
 #include <cblas.h>
 
+#include <cstring>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <vector>
 
 #include "base/status.h"
 #include "host/host.h"
@@ -25,6 +27,25 @@ int64_t extent_of(const Matrices& side, int64_t rows, int64_t columns) {
   return side.leading_stride() * (side.by_columns() ? columns : rows);
 }
 
+// oneDNN 3.7 gives wrong sums for a single row or column with gaps between its elements, so this
+// copies such a side into `dense`.
+Matrices without_gaps(const Matrices& side, int64_t batches, int64_t rows, int64_t columns,
+                      std::vector<std::byte>& dense) {
+  if (rows != 1 && columns != 1) return side;
+  const int64_t length = rows * columns;
+  const int64_t stride = rows == 1 ? side.column_stride : side.row_stride;
+  if (length == 1 || stride == 1) return side;
+  const int64_t bytes = element_size(side.dtype);
+  dense.resize(batches * length * bytes);
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    for (int64_t index = 0; index < length; ++index) {
+      std::memcpy(&dense[(batch * length + index) * bytes],
+                  side.data + (batch * side.batch_stride + index * stride) * bytes, bytes);
+    }
+  }
+  return {dense.data(), side.dtype, columns, 1, length};
+}
+
 void multiply_in_onednn(const Gemm& gemm) {
   // Never destroyed, since a thread may still multiply while the process exits.
   static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
@@ -36,8 +57,12 @@ void multiply_in_onednn(const Gemm& gemm) {
                                     dnnl::memory::dims{step, side.row_stride, side.column_stride});
     return dnnl::memory(layout, engine, const_cast<std::byte*>(side.data));
   };
-  const dnnl::memory left = memory_of(gemm.left, gemm.m, gemm.k);
-  const dnnl::memory right = memory_of(gemm.right, gemm.k, gemm.n);
+  std::vector<std::byte> left_copy;
+  std::vector<std::byte> right_copy;
+  const dnnl::memory left =
+      memory_of(without_gaps(gemm.left, gemm.batches, gemm.m, gemm.k, left_copy), gemm.m, gemm.k);
+  const dnnl::memory right =
+      memory_of(without_gaps(gemm.right, gemm.batches, gemm.k, gemm.n, right_copy), gemm.k, gemm.n);
   const dnnl::memory out =
       memory_of({gemm.out, gemm.out_dtype, gemm.n, 1, gemm.m * gemm.n}, gemm.m, gemm.n);
   // oneDNN caches the code that it generates for these shapes.
