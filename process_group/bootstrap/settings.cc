@@ -163,7 +163,11 @@ absl::Status meet_at_master(const Launcher& launcher, const JobLayout& layout, S
   settings.host = variable("MASTER_ADDR");
   FUNCOL_ASSIGN_OR_RETURN(settings.port, integer_setting("MASTER_PORT", std::nullopt, 1, 65535));
   if (launcher.kind == Launcher::Kind::kPlain) {
-    settings.agent_serves_store = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+    // `funcol run` sets torchrun's variable too, for PyTorch programs, but drops the run's id.
+    const bool under_funcol_run =
+        has_variable("FUNCOL_LAUNCHER_STORE") && !has_variable("TORCHELASTIC_RUN_ID");
+    settings.agent_serves_store =
+        !under_funcol_run && variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
     // Variables are inherited, so a launcher's word counts only for the launcher's own address.
     settings.launcher_serves_store =
         settings.agent_serves_store ||

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/deadline.h"
+#include "funcol/process_group/flight_recorder.h"
+#include "interpreter.h"
 #include "runtime/group_handle.h"
 #include "waiting.h"
 
@@ -88,9 +90,15 @@ bool TorchGroup::finish_pending(absl::Duration limit) {
 void TorchGroup::close(absl::Duration limit) {
   // An aborted call ends at once, but its callback is the program's, and may not.
   constexpr absl::Duration kGraceForCallbacks = absl::Seconds(5);
+  const bool interrupted = is_ending_by_interrupt();
   const WithoutGil released;
   const std::optional<ProcessGroup> ranks = find_ranks();
   if (!ranks) return;
+  // Python handles SIGINT itself, so the library's own handler saves no record. A failed world has
+  // written one already.
+  if (interrupted && ranks->name() == "world" && ranks->status().ok()) {
+    write_flight_record(*ranks).IgnoreError();
+  }
   bool finished = false;
   std::exception_ptr raised;
   try {

@@ -121,4 +121,14 @@ bool is_handling_exception() {
          py::bool_(value.attr("code"));
 }
 
+bool is_ending_by_interrupt() {
+  if (!is_python_thread()) return false;
+  const py::gil_scoped_acquire gil;
+  const py::module_ sys = py::module_::import("sys");
+  const py::object handled = py::tuple(sys.attr("exc_info")())[0];
+  const py::object uncaught = py::getattr(sys, "last_type", py::none());
+  return handled.is(py::handle(PyExc_KeyboardInterrupt)) ||
+         uncaught.is(py::handle(PyExc_KeyboardInterrupt));
+}
+
 }  // namespace funcol::python

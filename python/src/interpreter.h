@@ -36,5 +36,7 @@ void count_interrupts();
 
 // Whether this thread is in an `except` or a `finally` that an exception has led to.
 bool is_handling_exception();
+// Whether this thread is handling a KeyboardInterrupt, or one has ended the program.
+bool is_ending_by_interrupt();
 
 }  // namespace funcol::python

@@ -1,10 +1,12 @@
 """The manual's Python programs do what their pages say."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from jobs import TORCHRUN, run_program
+from jobs import DEADLINE, TORCHRUN, run_program
 
 ROOT = Path(__file__).parents[2]
 
@@ -13,9 +15,18 @@ def program_in(page):
     return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
-def test_the_first_program(tmp_path):
-    program = program_in("README.md")
-    ended = run_program(tmp_path, program, *TORCHRUN, "--nproc-per-node=2")
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        (sys.executable, *TORCHRUN, "--nproc-per-node=2"),
+        ("funcol", "run", "-n", "2", "--", sys.executable),
+    ],
+    ids=["torchrun", "funcol run"],
+)
+def test_the_first_program(tmp_path, launcher):
+    program, file = program_in("README.md"), tmp_path / "first.py"
+    file.write_text(program)
+    ended = subprocess.run([*launcher, file], capture_output=True, text=True, timeout=DEADLINE)
     assert ended.returncode == 0, ended.stderr
     assert ended.stdout == re.search(r"print\(x\)  # (.*\n)", program)[1]
 

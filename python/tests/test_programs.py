@@ -1,11 +1,13 @@
 """Programs in interpreters of their own: finding the backend, torchrun, and exit."""
 
+import json
 import shutil
+import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from jobs import TORCHRUN, run_program
+from jobs import DEADLINE, TORCHRUN, run_program
 
 
 def test_under_torchrun_with_a_restart_and_work_pending_at_exit(tmp_path):
@@ -27,6 +29,29 @@ def test_under_torchrun_with_a_restart_and_work_pending_at_exit(tmp_path):
     assert ended.returncode == 0, ended.stderr
     assert ended.stdout.count("sum 2.0") == 2
     assert "terminate" not in ended.stderr.lower()
+
+
+@pytest.mark.parametrize("ending", ["pass", "dist.destroy_process_group()"])
+def test_ctrl_c_in_a_stuck_job_leaves_every_record(tmp_path, flight_records, ending):
+    program = f"""
+        import os, signal, time, torch.distributed as dist
+        dist.init_process_group("funcol")
+        dist.barrier()
+        try:
+            if dist.get_rank() == 0:
+                dist.barrier()
+            time.sleep(1.5)
+            os.kill(os.getppid(), signal.SIGINT)
+            time.sleep(600)
+        finally:
+            {ending}
+    """
+    run_program(tmp_path, program, *TORCHRUN, "--nproc-per-node=2")
+    traced = subprocess.run(
+        ["funcol", "trace", "--json", flight_records], capture_output=True, timeout=DEADLINE
+    )
+    verdict = json.loads(traced.stdout)
+    assert (verdict["finding"], verdict["culprits"]) == ("absent", [1])
 
 
 def test_another_torch_gets_an_error_and_still_imports(tmp_path):

@@ -12,16 +12,16 @@
 namespace funcol::test {
 namespace {
 
-TEST_CASE("each rank is told its place, and nothing of an outer job") {
+TEST_CASE("each rank is told its rank, and nothing of an outer job") {
   const ProcessResult result = run_process(
       job(2, R"([ "$FUNCOL_LAUNCHER_STORE" = "127.0.0.1:$MASTER_PORT" ] &&
                 echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $MASTER_ADDR $KEPT \
-                     ${TORCHELASTIC_USE_AGENT_STORE-dropped})"),
-      {.environment = {{"RANK", "9"}, {"KEPT", "kept"}, {"TORCHELASTIC_USE_AGENT_STORE", "True"}}});
+                     ${TORCHELASTIC_RUN_ID-dropped} $TORCHELASTIC_USE_AGENT_STORE)"),
+      {.environment = {{"RANK", "9"}, {"KEPT", "kept"}, {"TORCHELASTIC_RUN_ID", "outer"}}});
   INFO(result);
   CHECK(result.exit_status == 0);
   CHECK(sorted_lines(result.out) ==
-        Strings{"0 2 0 2 127.0.0.1 kept dropped", "1 2 1 2 127.0.0.1 kept dropped"});
+        Strings{"0 2 0 2 127.0.0.1 kept dropped True", "1 2 1 2 127.0.0.1 kept dropped True"});
   CHECK(result.err.empty());
 }
 

@@ -42,6 +42,8 @@ bool set_environment(const LaunchOptions& options, const NodeShare& share, const
          set("MASTER_PORT", share.store_port) && set(detail::kJobIdVariable, share.job_id) &&
          set(kNodeIdVariable, share.node_id()) &&
          set("FUNCOL_LAUNCHER_STORE", options.host, ':', share.store_port) &&
+         // Without this, PyTorch's rank 0 would try to serve a store on the launcher's port.
+         set("TORCHELASTIC_USE_AGENT_STORE", "True") &&
          set(detail::kMaxRestartsVariable, options.max_restarts) &&
          set("FUNCOL_RESTART_COUNT", start.restarts) && set(kLaunchedRankVariable, start.rank);
 }

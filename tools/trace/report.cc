@@ -300,7 +300,7 @@ std::string text_report(const History& history, const Divergence& divergence,
   if (parties > kMostShown) lines.push_back(text("  and ", parties - kMostShown, " more"));
   if (!divergence.bystanders.empty()) {
     lines.push_back(
-        text("  missed elsewhere, but only while waiting: ", name_ranks(divergence.bystanders)));
+        text("  also late, but only because of waiting: ", name_ranks(divergence.bystanders)));
   }
   if (divergence.out_of_step_since != nullptr) {
     lines.push_back(drift_line(history, *divergence.out_of_step_since));
@@ -314,7 +314,10 @@ std::string text_report(const History& history, const Divergence& divergence,
                          counted(divergence.in_progress, "call"), "."));
   }
   lines.push_back(slowness_line(lateness));
-  add_waiting_table(history, lateness, lines);
+  // Beside a failure, a table of ordinary noise would seem to blame other ranks.
+  if (divergence.finding == Finding::kNone || !lateness.slow_ranks().empty()) {
+    add_waiting_table(history, lateness, lines);
+  }
 
   const std::vector<int> missing = history.ranks_without_record();
   lines.push_back(

@@ -82,8 +82,13 @@ int run_trace(TraceFlags flags) {
   if (flags.live || flags.pid) return trace_running_jobs(flags);
   if (!flags.save.empty()) return refuse_trace(detail::invalid("--save needs --live or --pid"));
   const std::string chosen = detail::chosen_record_folder().value_or("");
-  if (flags.paths.empty())
+  if (flags.paths.empty()) {
     flags.paths = {chosen.empty() ? detail::temporary_record_folder() : chosen};
+    if (std::error_code error; !std::filesystem::exists(flags.paths[0], error) && !error) {
+      return refuse_trace(absl::NotFoundError(detail::text(
+          "there are no flight records in ", flags.paths[0], "; for a running job, use --live")));
+    }
+  }
   return print_verdict(load_history(flags.paths, flags.world), flags);
 }
 
