@@ -195,7 +195,9 @@ TEST_CASE_METHOD(FakeBundle, "a kernel's wrong byte fails its benchmark") {
 }
 
 TEST_CASE_METHOD(FakeBundle, "a step that meets its deadline still gives its counts") {
-  set("REPLAY", "trap 'echo 2 passed, 1 failed, 2 not run; exit 1' TERM; sleep 60 & wait");
+  // The signal comes from `timeout` and again from the launcher. The real command reports once.
+  set("REPLAY",
+      R"(trap 'trap "" TERM; echo 2 passed, 1 failed, 2 not run; exit 1' TERM; sleep 60 & wait)");
   const ProcessResult result = run({"--seconds", "6"});
   INFO(result);
   CHECK(result.exit_status == 1);
