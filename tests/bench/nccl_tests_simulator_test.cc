@@ -1,3 +1,5 @@
+#include <absl/strings/str_cat.h>
+
 #include <array>
 
 #include "base/status.h"
@@ -12,7 +14,8 @@ namespace {
 TEST_CASE("nccl-tests' programs check clean on GPUs, also aggregated and as graphs") {
   const std::string flags = GENERATE("-w 0 -G 2", "-m 2 -G 2", "-m 2 -z 3 -y 1");
   for (const std::string& program : kPrograms) {
-    const ProcessResult result = run_line(program + " -b 8 -e 8K -f 1024 -g 3 -n 2 " + flags);
+    const ProcessResult result =
+        run_line(absl::StrCat(program, " -b 8 -e 8K -f 1024 -g 3 -n 2 ", flags));
     check_clean(result, 2);
     CHECK(contains(result.out, "3 ranks, backend nccl, device funcol simulator"));
     CHECK_FALSE(contains(result.out, "NO GPU"));

@@ -34,7 +34,9 @@ void handle_sigterm() {
 
 bool child_dies_of_sigterm() {
   const pid_t child = fork();
-  while (child == 0) pause();
+  if (child == 0) {
+    while (true) pause();
+  }
   int status = 0;
   return child > 0 && kill(child, SIGTERM) == 0 && waitpid(child, &status, 0) == child &&
          WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM;
@@ -62,6 +64,7 @@ absl::Status keep_calling(const ProcessGroup& world) {
 // own code, so that rank 0 waits for it only through rank 1. In "crash", nobody waits for rank 0.
 absl::Status get_stuck(const ProcessGroup& world, std::string_view mode) {
   std::vector<std::optional<ProcessGroup>> pairs;
+  pairs.reserve(3);
   for (int first = 0; first < 3; ++first) {
     pairs.push_back(world.subgroup({first, (first + 1) % 3}).value());
   }

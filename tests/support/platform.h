@@ -21,8 +21,8 @@ inline bool on_gpus() { return test_backend() == "nccl"; }
 // What the backend and FUNCOL_RANKS_PER_HOST make of a world of threads.
 int ranks_per_host();
 
-// The length for a test of scale. ThreadSanitizer and an emulator make such a test ten times slower,
-// and find the same faults in a shorter one; every other build runs the full length.
+// The length for a test of scale. ThreadSanitizer and qemu make such a test ten times slower, and
+// find the same faults in a shorter one; every other build runs the full length.
 constexpr int at_scale(int length) {
 #if defined(__SANITIZE_THREAD__) || defined(FUNCOL_TEST_EMULATED)
   return length / 8;
