@@ -84,7 +84,9 @@ class WaitCharger {
     for (const TimedMeeting& meeting : waits.meetings) {
       if (meeting.compared) order_.push_back(&meeting);
     }
-    std::ranges::stable_sort(order_, std::greater(), &TimedMeeting::last_call_ns);
+    std::ranges::sort(order_, {}, [](const TimedMeeting* meeting) {
+      return std::pair(-meeting->last_call_ns, meeting);
+    });
   }
 
   // Returns whether the round found anything to charge.
@@ -164,7 +166,8 @@ class WaitCharger {
 }  // namespace
 
 int64_t Delay::own_ns() const {
-  return static_cast<int64_t>(std::min<double>(length_ns * (1 - inherited), kEndOfTime));
+  return static_cast<int64_t>(
+      std::min(length_ns * (1 - inherited), static_cast<double>(kEndOfTime)));
 }
 
 Delays find_delays(const Waits& waits) {

@@ -157,9 +157,8 @@ void mark_slow_ranks(const Waits& waits, std::vector<RankTally>& tallies) {
   for (const int rank : ranks) {
     RankLateness& row = tallies[rank].row;
     const double excess = busy_time(waits.ranks[rank], tallies[rank], start_ns) - usual_busy;
-    const double least =
-        std::min<double>(kLeastPartOfTime * (end_ns - start_ns),
-                         row.longest_ns >= kLongStallNs ? kLongStallNs / 2 : kEndOfTime);
+    double least = kLeastPartOfTime * (end_ns - start_ns);
+    if (row.longest_ns >= kLongStallNs) least = std::min(least, kLongStallNs / 2.0);
     row.slow = row.held_up > 0 && excess > noise && std::min<double>(excess, row.caused_ns) > least;
   }
 }
@@ -190,7 +189,7 @@ Lateness find_lateness(const History& history) {
   for (int rank = 0; rank < std::ssize(tallies); ++rank) {
     RankLateness& row = tallies[rank].row;
     row.rank = rank;
-    row.caused_ns = std::llround(std::min<double>(caused[rank], kEndOfTime));
+    row.caused_ns = std::llround(std::min(caused[rank], static_cast<double>(kEndOfTime)));
     row.share = all_caused > 0 ? caused[rank] / all_caused : 0;
     row.waited_ns = waits.ranks[rank].waited_before(std::ssize(waits.ranks[rank].waits));
     if (row.held_up == 0) continue;
@@ -207,7 +206,8 @@ Lateness find_lateness(const History& history) {
   for (const Record& record : history.records) {
     lateness.ranks.push_back(tallies[record.header.rank].row);
   }
-  std::ranges::stable_sort(lateness.ranks, std::greater(), &RankLateness::caused_ns);
+  std::ranges::sort(lateness.ranks, {},
+                    [](const RankLateness& row) { return std::pair(-row.caused_ns, row.rank); });
   return lateness;
 }
 

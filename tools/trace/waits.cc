@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 namespace funcol::tools::flight {
@@ -101,7 +102,8 @@ std::vector<PendingSpan> pending_spans(const RankWaits& rank,
   std::vector<const RecordedCall*> by_time;
   by_time.reserve(rank.record->calls.size());
   for (const RecordedCall& call : rank.record->calls) by_time.push_back(&call);
-  std::ranges::stable_sort(by_time, {}, &RecordedCall::called_ns);
+  std::ranges::sort(by_time, {},
+                    [](const RecordedCall* call) { return std::pair(call->called_ns, call); });
   std::vector<PendingSpan> spans;
   for (const RecordedCall* call : by_time) {
     const TimedMeeting& meeting = meetings[rank.meeting_of_call[rank.index_of(*call)]];
@@ -111,7 +113,9 @@ std::vector<PendingSpan> pending_spans(const RankWaits& rank,
     const auto next = std::ranges::lower_bound(by_time, end_ns, {}, &RecordedCall::called_ns);
     spans.push_back({call, *std::prev(next), end_ns});
   }
-  std::ranges::stable_sort(spans, {}, &PendingSpan::end_ns);
+  std::ranges::sort(spans, {}, [](const PendingSpan& span) {
+    return std::tuple(span.end_ns, span.call->called_ns, span.call);
+  });
   return spans;
 }
 
