@@ -35,9 +35,11 @@ std::string phase_of(const std::string& call, const std::string& path) {
 // Saves step after step until a rank dies. The victim kills itself before one of its calls on
 // files.
 void save_until_killed(const ProcessGroup& world) {
-  int calls_left =
-      world.rank() == std::stoi(told("TEST_VICTIM")) ? std::stoi(told("TEST_CALL")) : -1;
+  const bool is_victim = world.rank() == std::stoi(told("TEST_VICTIM"));
+  const std::string phase = told("TEST_PHASE");
+  int calls_left = is_victim ? std::stoi(told("TEST_CALL")) : -1;
   const WatchFileCalls watch([&](const std::string& call, const std::string& path) {
+    if (phase != "any" && phase != phase_of(call, path)) return 0;
     if (calls_left-- != 0) return 0;
     std::cout << "killed before " << phase_of(call, path) << std::endl;
     return kill(getpid(), SIGKILL);
@@ -65,7 +67,14 @@ struct Kill {
   // Which of the victim's calls on files, or -1 for a kill from outside after `delay`.
   int call;
   absl::Duration delay = {};
+  // Only the calls of this phase count.
+  const char* phase = "any";
 };
+
+constexpr const char* kPhases[] = {
+    "mkdir",          "write of data",  "write of checksums", "fsync of data", "fsync of checksums",
+    "write of index", "fsync of index", "fsync of folder",    "rename",        "unlink",
+    "rmdir"};
 
 }  // namespace
 
@@ -81,6 +90,8 @@ TEST_CASE("200 kills during saves never lose the last good checkpoint", "[.kills
   kills.reserve(200);
   for (int index = 0; index < 100; ++index) kills.push_back({0, index % 50});
   for (int index = 0; index < 30; ++index) kills.push_back({1 + index % 2, index / 2});
+  // What the kill before has left shifts the calls' numbers, so those alone could miss a phase.
+  for (const char* phase : kPhases) kills.push_back({.victim = 0, .call = 0, .phase = phase});
   while (kills.size() < 200) {
     kills.push_back(
         {static_cast<int>(random() % (kRanks + 1)) - 1, -1, absl::Microseconds(random() % 30'000)});
@@ -95,6 +106,7 @@ TEST_CASE("200 kills during saves never lose the last good checkpoint", "[.kills
     CAPTURE(planned.victim, planned.call, good_step);
     tell_ranks("TEST_VICTIM", text(planned.victim));
     tell_ranks("TEST_CALL", text(planned.call));
+    tell_ranks("TEST_PHASE", planned.phase);
     tell_ranks("TEST_STEP", text(good_step + 1));
     const auto ranks = start_ranks_by_hand(kRanks);
     if (planned.call < 0) {
@@ -123,9 +135,7 @@ TEST_CASE("200 kills during saves never lose the last good checkpoint", "[.kills
       good_step = step;
     });
   }
-  for (const char* phase :
-       {"mkdir", "write of data", "write of checksums", "fsync of data", "fsync of checksums",
-        "write of index", "fsync of index", "fsync of folder", "rename", "unlink", "rmdir"}) {
+  for (const char* phase : kPhases) {
     CAPTURE(phase);
     CHECK(phases[phase] > 0);
   }
