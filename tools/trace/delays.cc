@@ -1,7 +1,6 @@
 #include "trace/delays.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 namespace funcol::tools::flight {
@@ -65,9 +64,7 @@ Delay explain_delay(const Waits& waits, const RecordedCall& late, const Recorded
               .end_wait = late_rank.first_wait_from(late.called_ns)};
   const int64_t late_waited =
       late_rank.waited_before(delay.end_wait) - late_rank.waited_before(delay.first_wait);
-  const int64_t early_waited =
-      early_rank.waited_before(early_rank.first_wait_from(wait.idle_since_ns)) -
-      early_rank.waited_before(early_rank.first_wait_from(since_ns));
+  const int64_t early_waited = early_rank.waited_between(since_ns, wait.idle_since_ns);
   delay.inherited = std::clamp(
       static_cast<double>(late_waited - early_waited) / (late.called_ns - wait.idle_since_ns), 0.0,
       1.0);

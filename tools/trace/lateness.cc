@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -103,8 +102,7 @@ const RecordedCall* call_after_stall(const RankWaits& rank, const RecordedCall& 
     const int64_t called_ns = calls[index].called_ns;
     if (late.called_ns - called_ns >= delay_ns) break;
     const int64_t previous_ns = calls[index - 1].called_ns;
-    const int64_t waited_ns = rank.waited_before(rank.first_wait_from(called_ns)) -
-                              rank.waited_before(rank.first_wait_from(previous_ns));
+    const int64_t waited_ns = rank.waited_between(previous_ns, called_ns);
     if (called_ns <= previous_ns || called_ns - previous_ns - waited_ns <= longest_ns) continue;
     longest_ns = called_ns - previous_ns - waited_ns;
     found = &calls[index];
@@ -125,8 +123,7 @@ double typical_value(std::vector<double> values) {
 double busy_time(const RankWaits& rank, const RankTally& tally, int64_t start_ns) {
   const int64_t from_ns = rank.record->header.dropped > 0 ? tally.first_ns : start_ns;
   if (from_ns >= tally.last_ns) return 0;
-  const double waited = rank.waited_before(rank.first_wait_from(tally.last_ns)) -
-                        rank.waited_before(rank.first_wait_from(from_ns));
+  const double waited = rank.waited_between(from_ns, tally.last_ns);
   return (1 - waited / (tally.last_ns - from_ns)) * (tally.last_ns - start_ns);
 }
 

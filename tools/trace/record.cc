@@ -1,8 +1,8 @@
 #include "trace/record.h"
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/hex.h"
 #include "base/status.h"
 #include "common/json.h"
 #include "diagnostics/record_format.h"
@@ -57,11 +57,8 @@ absl::StatusCode failure_code_named(std::string_view name) {
 }
 
 uint64_t read_id(const Field& field) {
-  const std::string digits = field.string();
-  const char* end = digits.data() + digits.size();
   uint64_t id = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), end, id, 16);
-  if (error != std::errc() || stop != end) field.refuse("expected 1 to 16 hex digits");
+  if (!detail::parse_hex(field.string(), id)) field.refuse("expected 1 to 16 hex digits");
   return id;
 }
 

@@ -53,6 +53,10 @@ struct RankWaits {
   int first_wait_from(int64_t moment_ns) const;
   // The length of the waits before the one with this index.
   int64_t waited_before(int index) const;
+  // The length of the waits that start from `from_ns` and before `to_ns`.
+  int64_t waited_between(int64_t from_ns, int64_t to_ns) const {
+    return waited_before(first_wait_from(to_ns)) - waited_before(first_wait_from(from_ns));
+  }
 };
 
 struct Waits {
