@@ -163,6 +163,11 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   // Launchers stop a job when a rank dies, which is just when there is something to report. A
   // launcher signals every rank, and a rank that ended at once would fail the case in hand.
   catch_interruptions();
+  // No rank may start the run before all have that handler.
+  if (const absl::Status ready = world->barrier({.timeout = options.verdict_timeout()}).wait();
+      !ready.ok()) {
+    return interruption() != 0 ? 128 + interruption() : complain(ready, kExitCheckFailed);
+  }
   if (world->rank() == 0) return lead_joined_job(options, runner, platform_of(*world), drive);
   // Rank 0's status speaks for the job: were this rank to fail first, it might not get to report.
   const absl::Status served = runner.follow();
