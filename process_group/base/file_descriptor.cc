@@ -1,7 +1,6 @@
 #include "base/file_descriptor.h"
 
 #include <fcntl.h>
-#include <sys/eventfd.h>
 
 #include <cerrno>
 #include <vector>
@@ -27,11 +26,15 @@ FileDescriptor::FileDescriptor(int number) : number_(number) {
   close(number);
 }
 
+FileDescriptor open_probe_descriptor() {
+  return open_descriptor([] { return open("/", O_PATH | O_CLOEXEC); });
+}
+
 absl::Status check_free_descriptors(int count, const std::string& action) {
   std::vector<FileDescriptor> opened(count);
-  for (FileDescriptor& place : opened) {
-    place = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
-    if (!place.valid() && (errno == EMFILE || errno == ENFILE)) return system_error(action, errno);
+  for (FileDescriptor& probe : opened) {
+    probe = open_probe_descriptor();
+    if (!probe.valid() && (errno == EMFILE || errno == ENFILE)) return system_error(action, errno);
   }
   return absl::OkStatus();
 }

@@ -43,6 +43,10 @@ FileDescriptor open_descriptor(SystemCall system_call) {
   return FileDescriptor(system_call());
 }
 
+// Takes the lowest free number, to learn it or to count what is free. The descriptor can be neither
+// read nor written, so it does no harm on a standard stream that has just been closed.
+FileDescriptor open_probe_descriptor();
+
 // Returns kResourceExhausted, with `action` as context, unless this process could open `count` more
 // descriptors now. Use it where running out would otherwise look like a hang or another error.
 absl::Status check_free_descriptors(int count, const std::string& action);

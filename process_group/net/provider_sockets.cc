@@ -2,7 +2,6 @@
 
 #include <absl/strings/numbers.h>
 #include <fcntl.h>
-#include <sys/eventfd.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -48,7 +47,7 @@ std::set<int> descriptors_surviving_exec() {
 
 // The number that the next descriptor gets, unless another thread opens or closes one first.
 absl::StatusOr<int> next_descriptor() {
-  const FileDescriptor next = open_descriptor([] { return eventfd(0, EFD_CLOEXEC); });
+  const FileDescriptor next = open_probe_descriptor();
   if (!next.valid()) return system_error("cannot open a socket", errno);
   return next.get();
 }

@@ -109,6 +109,16 @@ TEST_CASE("Closed standard streams stay closed while threads open files and sock
   CHECK(child.passes());
 }
 
+// A stream may be closed between its reservation and the probe, which then has the stream's number.
+TEST_CASE("A probe for the next descriptor fails reads and writes as a closed stream does") {
+  const ForkedChild child([] {
+    const detail::FileDescriptor probe = detail::open_probe_descriptor();
+    for (const int stream : kStandardStreams) EXPECT(dup2(probe.get(), stream) == stream);
+    EXPECT(streams_lead_nowhere());
+  });
+  CHECK(child.passes());
+}
+
 #ifdef WITH_NET
 TEST_CASE("A standard stream that is closed after init does not become a link between hosts") {
   const auto body = [](const ProcessGroup& world) {
