@@ -17,7 +17,7 @@ else()
     message("Skipped: reading machine code needs cuobjdump and nvdisasm")
     return()
   endif()
-  cmake_path(GET nvdisasm PARENT_PATH folder)
+  get_filename_component(folder ${nvdisasm} DIRECTORY)
   set(ENV{PATH} "${folder}:$ENV{PATH}")
   execute_process(COMMAND ${cuobjdump} -sass -arch sm_${ARCHITECTURE} ${FATBIN} OUTPUT_VARIABLE code
                   COMMAND_ERROR_IS_FATAL ANY)
