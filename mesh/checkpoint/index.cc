@@ -3,9 +3,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
+#include "base/hex.h"
 #include "base/status.h"
 #include "checkpoint/checksum.h"
 #include "checkpoint/json.h"
@@ -35,8 +35,9 @@ absl::StatusOr<IndexedFile> parse_file(const Json& description) {
   FUNCOL_RETURN_IF_ERROR(check_file_name(file.name));
   FUNCOL_ASSIGN_OR_RETURN(file.bytes, count_at(description, "bytes"));
   FUNCOL_ASSIGN_OR_RETURN(const std::string digits, string_at(description, "header_checksum"));
-  std::from_chars(digits.data(), digits.data() + digits.size(), file.header_checksum, 16);
-  if (to_hex(file.header_checksum) != digits) return invalid(quote(digits), " is no checksum");
+  if (!parse_hex(digits, file.header_checksum) || to_hex(file.header_checksum) != digits) {
+    return invalid(quote(digits), " is no checksum");
+  }
   return file;
 }
 

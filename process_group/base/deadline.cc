@@ -25,6 +25,12 @@ absl::Duration monotonic_now() {
   return absl::DurationFromTimespec(now);
 }
 
+int64_t monotonic_milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1'000'000;
+}
+
 void advance_clock(absl::Duration step) {
   nanoseconds_advanced.fetch_add(absl::ToInt64Nanoseconds(step), std::memory_order_relaxed);
 }

@@ -3,11 +3,16 @@
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
+#include <cstdint>
+
 namespace funcol::detail {
 
 // Time since some fixed moment, on a clock that never goes back. All failure timers read this
 // clock.
 absl::Duration monotonic_now();
+
+// The same clock for signal handlers, which may not call Abseil. It ignores `advance_clock`.
+int64_t monotonic_milliseconds();
 
 // For tests: moves this process's clock forward, for good. Wakes no thread that sleeps.
 void advance_clock(absl::Duration step);

@@ -30,6 +30,11 @@ std::vector<std::string> status_fields(pid_t pid) {
   return fields;
 }
 
+ProcessState state_in(const std::vector<std::string>& fields) {
+  if (fields.empty() || fields[0] == "Z" || fields[0] == "X") return ProcessState::kEnded;
+  return fields[0] == "T" || fields[0] == "t" ? ProcessState::kStopped : ProcessState::kRunning;
+}
+
 // Identifies this boot and pid namespace. Hosts or containers that start alike give their processes
 // the same pids and start times.
 std::string name_process_table() {
@@ -44,9 +49,11 @@ std::string name_process_table() {
 
 std::optional<std::string> name_process(pid_t pid) {
   const std::vector<std::string> fields = status_fields(pid);
-  if (fields.empty() || fields[0] == "Z" || fields[0] == "X") return std::nullopt;
+  if (state_in(fields) == ProcessState::kEnded) return std::nullopt;
   return text(pid, ' ', fields[kStartTimeField], ' ', name_process_table());
 }
+
+ProcessState state_of(pid_t pid) { return state_in(status_fields(pid)); }
 
 pid_t parent_of(pid_t pid) {
   const std::vector<std::string> fields = status_fields(pid);

@@ -13,6 +13,11 @@ namespace funcol::detail {
 // remote processes with the same pid. Empty if the process has ended or /proc hides it.
 std::optional<std::string> name_process(pid_t pid);
 
+enum class ProcessState { kRunning, kStopped, kEnded };
+
+// A zombie has ended, and so has a process that /proc hides.
+ProcessState state_of(pid_t pid);
+
 // Returns 0 if the process has no parent or /proc hides it. A zombie still has a parent.
 pid_t parent_of(pid_t pid);
 

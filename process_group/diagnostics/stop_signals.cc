@@ -10,7 +10,6 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
-#include <ctime>
 #include <mutex>
 
 #include "base/deadline.h"
@@ -45,12 +44,6 @@ struct HandlerInstallation {
 void delay_stop_signal(int signal, siginfo_t* info, void* context);
 
 // The functions from here to the handler are safe in a signal handler.
-int64_t monotonic_ms() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1'000'000;
-}
-
 struct sigaction action_of(int signal) {
   struct sigaction action{};
   sigaction(signal, nullptr, &action);
@@ -77,10 +70,11 @@ void die_by(int signal) {
 // Returns false if the thread is to run on for now.
 bool hold_thread(int signal) {
   if (delay_state.delays.load() == 0 && delay_state.pending_signal.load() == 0) return true;
-  if (int64_t none = 0; delay_state.signalled_at_ms.compare_exchange_strong(none, monotonic_ms())) {
+  if (int64_t none = 0;
+      delay_state.signalled_at_ms.compare_exchange_strong(none, monotonic_milliseconds())) {
     delay_state.pending_signal.store(signal);
   }
-  while (monotonic_ms() - delay_state.signalled_at_ms.load() <
+  while (monotonic_milliseconds() - delay_state.signalled_at_ms.load() <
          (delay_state.delays.load() > 0 ? kLongestDelayMs : kShortestDelayMs)) {
     if (delay_state.resumers.load() > 0) return false;
     poll(nullptr, 0, 1);

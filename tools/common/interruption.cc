@@ -3,10 +3,13 @@
 #include <atomic>
 #include <csignal>
 #include <cstdint>
-#include <ctime>
+
+#include "base/deadline.h"
 
 namespace funcol::tools {
 namespace {
+
+using detail::monotonic_milliseconds;
 
 // One request often arrives several times: `timeout` signals both its command and the command's
 // process group, and a launcher passes each on.
@@ -18,15 +21,8 @@ std::atomic<int> noted_signal = 0;
 // the signal sees its time.
 std::atomic<int64_t> noted_at = 0;
 
-// Safe in a signal handler.
-int64_t milliseconds_now() {
-  timespec now = {};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1'000'000;
-}
-
 void note(int signal) {
-  const int64_t now = milliseconds_now();
+  const int64_t now = monotonic_milliseconds();
   if (int64_t first = 0; noted_at.compare_exchange_strong(first, now)) {
     noted_signal = signal;
   } else if (now - first > kEchoMilliseconds) {
@@ -45,14 +41,14 @@ void catch_interruptions() {
 }
 
 void ignore_repeats_of(int signal) {
-  noted_at = milliseconds_now();
+  noted_at = monotonic_milliseconds();
   std::signal(signal, note);  // Restarts an interrupted write, unlike catch_interruptions.
 }
 
 int interruption() { return noted_signal; }
 
 bool interruption_overdue() {
-  return interruption() != 0 && milliseconds_now() - noted_at > kPatienceMilliseconds;
+  return interruption() != 0 && monotonic_milliseconds() - noted_at > kPatienceMilliseconds;
 }
 
 }  // namespace funcol::tools

@@ -176,11 +176,8 @@ absl::StatusOr<LaunchResult> launch(const LaunchOptions& options) {
   FUNCOL_RETURN_IF_ERROR(check_options(options));
   open_closed_standard_streams();
 
-  // Each rank takes up to four descriptors here, and the usual soft limit is 1,024.
-  rlimit open_files{};
-  getrlimit(RLIMIT_NOFILE, &open_files);
-  const rlimit raised{.rlim_cur = open_files.rlim_max, .rlim_max = open_files.rlim_max};
-  setrlimit(RLIMIT_NOFILE, &raised);
+  // Each rank takes up to four descriptors here.
+  const rlimit open_files = allow_all_descriptors();
   const absl::Cleanup restore_limit = [&] { setrlimit(RLIMIT_NOFILE, &open_files); };
 
   int was_subreaper = 0;

@@ -8,11 +8,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <utility>
 
 #include "base/deadline.h"
+#include "base/processes.h"
 #include "base/status.h"
 
 namespace funcol::tools {
@@ -30,17 +30,12 @@ std::optional<detail::RecordOwner> owner_behind(const std::filesystem::path& lin
 
 // Why the process cannot answer, or OK.
 absl::Status check_running(pid_t pid) {
-  std::ifstream status(detail::text("/proc/", pid, "/status"));
-  char state = 'X';
-  for (std::string line; std::getline(status, line);) {
-    if (!line.starts_with("State:\t")) continue;
-    state = line[line.find('\t') + 1];
-    break;
-  }
-  if (state == 'T' || state == 't') {
+  using enum detail::ProcessState;
+  const detail::ProcessState state = detail::state_of(pid);
+  if (state == kStopped) {
     return absl::UnavailableError("it is stopped, as by SIGSTOP or a debugger");
   }
-  return state == 'X' || state == 'Z' ? absl::UnavailableError("it has ended") : absl::OkStatus();
+  return state == kEnded ? absl::UnavailableError("it has ended") : absl::OkStatus();
 }
 
 // Another process's end of a rank's request file.

@@ -185,4 +185,12 @@ void wait_for_child(pid_t child) {
   }
 }
 
+rlimit allow_all_descriptors() {
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit raised{.rlim_cur = before.rlim_max, .rlim_max = before.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &raised);
+  return before;
+}
+
 }  // namespace funcol::tools

@@ -4,6 +4,7 @@
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include <csignal>
@@ -83,5 +84,9 @@ std::vector<pid_t> descendants_of(pid_t ancestor, const std::set<pid_t>& spared 
 std::vector<pid_t> find_descendants(const std::set<pid_t>& spared = {});
 
 void wait_for_child(pid_t child);
+
+// Raises this process's soft limit on descriptors, usually 1,024, to the hard limit. Returns the
+// limits from before.
+rlimit allow_all_descriptors();
 
 }  // namespace funcol::tools

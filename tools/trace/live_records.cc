@@ -1,7 +1,6 @@
 #include "trace/live_records.h"
 
 #include <absl/strings/ascii.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -117,19 +116,12 @@ struct WorldAnswers {
   std::vector<Flaw> silences;
 };
 
-// Each rank takes a descriptor, and the usual soft limit is 1,024.
-void allow_all_descriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<absl::StatusOr<History>>> load_live_histories(
     const LiveOptions& options) {
   FUNCOL_ASSIGN_OR_RETURN(const std::vector<RunningRank> ranks, choose_ranks(options));
+  // Each rank takes a descriptor.
   allow_all_descriptors();
   const std::vector<absl::StatusOr<std::string>> answers = fetch_records(ranks);
   std::map<uint64_t, WorldAnswers> worlds;

@@ -3,10 +3,10 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <type_traits>
 
+#include "base/hex.h"
 #include "base/status.h"
 #include "workload/float_format.h"
 
@@ -20,9 +20,8 @@ int hex_digits(DType dtype) { return static_cast<int>(2 * element_size(dtype)); 
 uint64_t read_bit_pattern(const Field& element, DType dtype) {
   const std::string hex = element.string();
   uint64_t bits = 0;
-  const char* end = hex.data() + hex.size();
   if (!hex.starts_with("0x") || std::ssize(hex) != 2 + hex_digits(dtype) ||
-      std::from_chars(hex.data() + 2, end, bits, 16).ptr != end) {
+      !detail::parse_hex(hex.substr(2), bits)) {
     element.refuse(text("a string here must be \"0x\" and the ", hex_digits(dtype),
                         " hex digits of a ", dtype));
   }
