@@ -56,7 +56,7 @@ TEST_CASE("a lost rank is blamed, and not those that were still on their way") {
   job.ranks[4].written = 25;
   job.call(0, "world", {30, 40, kLostRank});
   job.call(1, "world", {900, 900, kLostRank, ""});
-  Judged(job).finds(Finding::kNoRecord, {2}).says("rank 2 left no file").says("4 of 5 ranks");
+  Judged(job).finds(Finding::kNoRecord, {2}).says("rank 2 has no record").says("4 of 5 ranks");
 }
 
 TEST_CASE("a rank lost in the middle of a call is blamed though another finished it") {
@@ -181,7 +181,7 @@ TEST_CASE("records written at different moments, or by some ranks only, show no 
     job.call(1, "world", {(2 + call) * kSecond, (2 + call) * kSecond + 5});
   }
   job.ranks[1].ring_size = GENERATE(2, 100);
-  Judged(job).finds(Finding::kNone, {}).says("no file from rank 2");
+  Judged(job).finds(Finding::kNone, {}).says("no record from rank 2");
 }
 
 TEST_CASE("a failure that no missing rank explains blames nobody") {

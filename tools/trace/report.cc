@@ -117,7 +117,7 @@ std::string party_line(const History& history, const Divergence& found, size_t i
                   name_ranks(found.parties[(index + 1) % found.parties.size()].ranks), " in ",
                   statement_of(*party.call), ", ", place_of(history, *party.call));
     case Role::kNoFile:
-      return text(ranks, " left no file, as happens when a rank is killed, stopped or has exited");
+      return text(ranks, " has no record, as happens when a rank is killed, stopped or has exited");
     case Role::kRecordEnds:
       return text("the record of ", ranks, " does not reach this call", last_call(" in it"));
     case Role::kNeverCalled:
@@ -326,7 +326,7 @@ std::string text_report(const History& history, const Divergence& divergence,
                             absl::UTCTimeZone()),
            ": ", counted(count_calls(history), "call"), " from ", history.records.size(), " of ",
            counted(history.size, "rank"),
-           missing.empty() ? "" : text("; no file from ", name_ranks(missing)), "."));
+           missing.empty() ? "" : text("; no record from ", name_ranks(missing)), "."));
   if (!history.other_worlds.empty()) {
     lines.push_back(
         text("Other worlds are here too (the default is the newest; choose with --world): ",
