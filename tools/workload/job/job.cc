@@ -163,7 +163,7 @@ int join_job(const JobOptions& options, absl::FunctionRef<int(Job&)> drive) {
   // Launchers stop a job when a rank dies, which is just when there is something to report. A
   // launcher signals every rank, and a rank that ended at once would fail the case in hand.
   catch_interruptions();
-  // No rank may start the run before all have that handler.
+  // Once rank 0 has begun the run, a signal must find every rank catching it.
   if (const absl::Status ready = world->barrier({.timeout = options.verdict_timeout()}).wait();
       !ready.ok()) {
     return interruption() != 0 ? 128 + interruption() : complain(ready, kExitCheckFailed);
